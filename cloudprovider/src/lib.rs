@@ -1,0 +1,34 @@
+//! What Tideline asks of a cloud.
+//!
+//! A provider is a thin, honest mirror of its API: it reports what it read and sends each write once. Deciding
+//! whether a read is stale, and whether a write may be repeated, is the planner's job, where it can be simulated.
+
+mod error;
+mod group;
+pub mod notation;
+mod template;
+
+pub use error::{CloudError, CloudErrorKind};
+pub use group::{FailureCause, GroupOverrides, Instance, InstanceState, LaunchFailure, NodeGroup};
+pub use template::{GroupTemplate, Machine, ResourceList, Taint, TaintEffect, Zone};
+
+/// A cloud that runs node groups. Every call has a deadline of its own.
+#[async_trait::async_trait]
+pub trait CloudProvider: Send + Sync {
+    /// Reads every managed group. A group whose template cannot be read is still returned.
+    async fn groups(&self) -> Result<Vec<NodeGroup>, CloudError>;
+
+    /// Reads the named groups afresh, in as few calls as possible. One that is gone or no longer managed is left out.
+    ///
+    /// This precedes every write, so it does not wait to refresh a template that it has seen before.
+    async fn groups_named(&self, names: &[String]) -> Result<Vec<NodeGroup>, CloudError>;
+
+    /// The group's most recent failed launch, unless a clearly later launch has got under way since.
+    async fn launch_failure(&self, group: &str) -> Result<Option<LaunchFailure>, CloudError>;
+
+    /// Sets the desired capacity to an absolute value. Sent once, never retried.
+    async fn set_desired(&self, group: &str, desired: u32) -> Result<(), CloudError>;
+
+    /// Terminates one instance, lowering the desired capacity by its weight if `decrement`. Sent once, never retried.
+    async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), CloudError>;
+}

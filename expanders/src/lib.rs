@@ -1,0 +1,1 @@
+//! Strategies for choosing which node group to grow: options in, options out.

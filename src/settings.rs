@@ -1,0 +1,214 @@
+//! The settings in force, grouped by the part that reads them. `cli` fills them in and holds their defaults.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub planner: PlannerSettings,
+    pub controller: ControllerSettings,
+    pub cloud: CloudSettings,
+    pub logging: LogSettings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlannerSettings {
+    pub scan_interval: Duration,
+    pub frequent_loops: bool,
+    pub demand: DemandSettings,
+    pub templates: TemplateSettings,
+    pub scale_up: ScaleUpSettings,
+    /// Present with `--balance-similar-node-groups`.
+    pub balancing: Option<BalancingSettings>,
+    pub limits: LimitSettings,
+    pub health: HealthSettings,
+    pub scale_down: ScaleDownSettings,
+    pub drainability: DrainabilitySettings,
+    pub removal: RemovalSettings,
+}
+
+/// Which pods ask for nodes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DemandSettings {
+    pub new_pod_delay: Duration,
+    pub expendable_priority_cutoff: i64,
+    pub bypassed_schedulers: Vec<String>,
+    /// Empty allows all.
+    pub allowed_schedulers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TemplateSettings {
+    pub scale_from_unschedulable: bool,
+    pub cache_expiry: Duration,
+    /// `--startup-taint` and `--ignore-taint`.
+    pub startup_taints: Vec<String>,
+    pub startup_taint_prefixes: Vec<String>,
+    pub status_taints: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScaleUpSettings {
+    pub expanders: tideline_expanders::Chain,
+    /// `None` for no limit.
+    pub max_nodes_per_scale_up: Option<u32>,
+    pub enforce_min_size: bool,
+    /// Keep working when the cluster has no ready node.
+    pub from_zero: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BalancingSettings {
+    pub ignored_labels: Vec<String>,
+    /// When not empty, the only test.
+    pub only_labels: Vec<String>,
+    pub memory_ratio: f64,
+    pub allocatable_ratio: f64,
+    pub free_ratio: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LimitSettings {
+    pub max_nodes: Option<u32>,
+    pub cores: Bounds,
+    pub memory_gib: Bounds,
+    /// By the value of the accelerator label.
+    pub gpus: Vec<(String, Bounds)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub min: i64,
+    pub max: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HealthSettings {
+    pub max_node_provision_time: Duration,
+    pub max_node_startup_time: Duration,
+    pub max_unready_percentage: f64,
+    pub ok_unready_count: u32,
+    pub initial_backoff: Duration,
+    pub max_backoff: Duration,
+    pub backoff_reset: Duration,
+    pub force_delete_unregistered: bool,
+}
+
+/// Which nodes are unneeded, and when they may go.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScaleDownSettings {
+    pub enabled: bool,
+    pub unready_enabled: bool,
+    pub utilization_threshold: f64,
+    pub gpu_utilization_threshold: f64,
+    pub ignore_daemonsets_utilization: bool,
+    pub ignore_mirror_pods_utilization: bool,
+    pub unneeded_time: Duration,
+    pub unready_time: Duration,
+    pub delay_after_add: Duration,
+    pub delay_after_delete: Duration,
+    pub delay_after_failure: Duration,
+    pub delays_are_local: bool,
+    pub recheck_timeout: Duration,
+    pub max_parallelism: u32,
+    pub max_drain_parallelism: u32,
+    pub max_soft_taint_changes: u32,
+    pub candidate_ttl: Duration,
+}
+
+/// Which pods keep their node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DrainabilitySettings {
+    pub skip_system_pods: bool,
+    pub system_pod_timeout: Duration,
+    pub skip_local_storage: bool,
+    pub skip_custom_controllers: bool,
+    pub min_replica_count: u32,
+}
+
+/// How a node is taken away.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RemovalSettings {
+    pub cordon: bool,
+    pub delay_after_taint: Duration,
+    /// Cap on an evicted pod's grace period; `None` for no cap. Unused when there are `drain_tiers`.
+    pub max_grace: Option<Duration>,
+    /// From `--drain-priority-config`, lowest priority first.
+    pub drain_tiers: Vec<DrainTier>,
+    pub max_eviction_time: Duration,
+    pub evict_daemons_from_empty_nodes: bool,
+    pub evict_daemons_from_occupied_nodes: bool,
+    pub deletion_delay_timeout: Duration,
+    pub batch_interval: Duration,
+    /// Least time between taking a node out of load balancers and terminating it.
+    pub load_balancer_drain_time: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DrainTier {
+    pub priority: i32,
+    pub max_grace: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ControllerSettings {
+    /// `host:port` in Go's style: an empty host means every interface.
+    pub address: String,
+    pub api: ApiSettings,
+    pub namespace: String,
+    /// The status ConfigMap's name, unless it is not to be written.
+    pub status_config_map: Option<String>,
+    pub record_duplicated_events: bool,
+    pub per_group_metrics: bool,
+    pub liveness: LivenessSettings,
+    /// Present with `--leader-elect`.
+    pub lease: Option<LeaseSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApiSettings {
+    pub server: Option<String>,
+    pub kubeconfig: Option<PathBuf>,
+    /// Requests a second; `None` for no limit.
+    pub qps: Option<f64>,
+    pub burst: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LivenessSettings {
+    pub max_inactivity: Duration,
+    pub max_failing_time: Duration,
+    /// Already raised to the largest of the three.
+    pub max_startup_time: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeaseSettings {
+    pub name: String,
+    pub duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CloudSettings {
+    pub cloud_config: Option<PathBuf>,
+    pub named_groups: Vec<NamedGroup>,
+    /// Tags that a discovered group must all carry; `None` matches any value. Empty turns discovery off.
+    pub discovery_tags: Vec<(String, Option<String>)>,
+    pub static_instance_list: bool,
+}
+
+/// One `--nodes`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedGroup {
+    pub name: String,
+    pub min: u32,
+    pub max: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogSettings {
+    pub verbosity: i64,
+    pub json: bool,
+}
