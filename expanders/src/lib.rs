@@ -1,1 +1,81 @@
-//! Strategies for choosing which node group to grow: options in, options out.
+//! Expanders choose which node group to grow when several could hold the pending pods.
+//!
+//! The planner describes each possibility as a [`Candidate`]. A [`Chain`] of strategies narrows them down, left to
+//! right, and chance settles what is still tied. Nothing here reads a clock or does I/O, and chance comes from the
+//! caller's generator, so a choice repeats exactly.
+
+mod chain;
+mod priorities;
+mod strategies;
+
+use std::fmt;
+
+pub use chain::{Chain, ChainError};
+pub use priorities::{Priorities, PrioritiesError};
+use rand_chacha::ChaCha8Rng;
+
+/// One way to serve pending pods: add `nodes` to `group`, which places `pods` of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate<'a> {
+    pub group: &'a str,
+    pub nodes: u32,
+    pub pods: u32,
+    /// The capacity, not the allocatable part, of one node.
+    pub node_capacity: Size,
+    /// What the placed pods request in all, without DaemonSets.
+    pub requested: Size,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub cpu_millis: i64,
+    pub memory_bytes: i64,
+}
+
+/// What a strategy may use besides the candidates.
+pub struct Context<'a> {
+    pub rng: &'a mut ChaCha8Rng,
+    /// The priority ConfigMap as last read; `None` when there is none.
+    pub priorities: Option<&'a Result<Priorities, PrioritiesError>>,
+    pub remarks: &'a mut Vec<Remark>,
+}
+
+/// A warning about the priority ConfigMap. It displays as the message of Cluster Autoscaler's event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remark {
+    PrioritiesInvalid(PrioritiesError),
+    GroupNotMatched(String),
+    NoGroupMatched,
+}
+
+impl Remark {
+    /// The reason of Cluster Autoscaler's event.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::PrioritiesInvalid(_) => "PriorityConfigMapInvalid",
+            Self::GroupNotMatched(_) => "PriorityConfigMapNotMatchedGroup",
+            Self::NoGroupMatched => "PriorityConfigMapNoGroupMatched",
+        }
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PrioritiesInvalid(PrioritiesError::MissingKey) => {
+                f.write_str("Wrong configmap for priority expander, doesn't contain priorities key. Ignoring update.")
+            }
+            Self::PrioritiesInvalid(error) => {
+                write!(f, "Wrong configuration for priority expander: {error}. Ignoring update.")
+            }
+            Self::GroupNotMatched(group) => write!(
+                f,
+                "Priority expander: node group {group} not found in priority expander configuration. \
+                 The group won't be used."
+            ),
+            Self::NoGroupMatched => f.write_str(
+                "Priority expander: no priorities info found for any of the expansion options. No options filtered.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The value of `--expander`: strategies applied one after another.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::strategies::{self, Random, Strategy};
+use crate::{Candidate, Context};
+
+/// Strategies in the order in which they narrow the choice, written as `priority,least-waste`.
+#[derive(Clone)]
+pub struct Chain(Vec<&'static dyn Strategy>);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ChainError {
+    #[error("there is no expander {0:?}; choose from {names}, joined by commas without spaces", names = usable_names())]
+    Unknown(String),
+    #[error("the price expander needs a price model, and there is none for AWS; least-waste comes closest")]
+    Price,
+    #[error("{0} is named twice")]
+    Repeated(String),
+    #[error("random leaves a single group, so it must come last")]
+    AfterRandom,
+}
+
+fn usable_names() -> String {
+    let usable = strategies::ALL.iter().filter(|strategy| strategy.is_built());
+    usable.map(|strategy| strategy.name()).collect::<Vec<_>>().join(", ")
+}
+
+impl Chain {
+    /// The index of the candidate to grow; `None` only when there are no candidates.
+    pub fn choose(&self, candidates: &[Candidate], context: &mut Context) -> Option<usize> {
+        if candidates.is_empty() {
+            return None;
+        }
+        let mut left: Vec<_> = candidates.iter().enumerate().collect();
+        // The first strategy sees even a lone candidate, so that a broken ConfigMap is reported before it matters.
+        for strategy in self.0.iter().copied().chain([&Random as &dyn Strategy]) {
+            strategy.narrow(&mut left, context);
+            if left.len() == 1 {
+                break;
+            }
+        }
+        left.first().map(|(index, _)| *index)
+    }
+
+    /// Whether the priority ConfigMap has to be read.
+    pub fn uses_priorities(&self) -> bool {
+        self.0.iter().any(|strategy| strategy.uses_priorities())
+    }
+
+    /// The strategies in the chain that are accepted by name but keep every candidate.
+    pub fn unbuilt(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().filter(|strategy| !strategy.is_built()).map(|strategy| strategy.name())
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(|strategy| strategy.name())
+    }
+}
+
+impl FromStr for Chain {
+    type Err = ChainError;
+
+    fn from_str(text: &str) -> Result<Self, ChainError> {
+        let mut chain = Self(Vec::new());
+        for name in text.split(',') {
+            let strategy = match strategies::ALL.iter().find(|strategy| strategy.name() == name) {
+                Some(strategy) => *strategy,
+                None if name == "price" => return Err(ChainError::Price),
+                None => return Err(ChainError::Unknown(name.to_owned())),
+            };
+            if chain.names().any(|earlier| earlier == name) {
+                return Err(ChainError::Repeated(name.to_owned()));
+            }
+            if chain.names().last() == Some(Random.name()) {
+                return Err(ChainError::AfterRandom);
+            }
+            chain.0.push(strategy);
+        }
+        Ok(chain)
+    }
+}
+
+impl PartialEq for Chain {
+    fn eq(&self, other: &Self) -> bool {
+        self.names().eq(other.names())
+    }
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.names().collect::<Vec<_>>().join(","))
+    }
+}
+
+impl fmt::Debug for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Chain({self})")
+    }
+}
