@@ -1,7 +1,7 @@
 //! Compiles a pattern in Go's RE2 syntax, by rewriting the parts that the `regex` crate reads differently.
 //!
-//! In RE2 a brace that starts no repetition is a letter, `\Q…\E` quotes, `\<` is no word boundary, `\d`, `\s`, `\w` and
-//! `\b` know only ASCII, and a class has neither nesting nor set operators.
+//! In RE2 a brace that starts no repetition is a letter, `\Q…\E` quotes, `\<` is no word boundary, `\d`, `\s`, `\w`
+//! and `\b` know only ASCII, and a class has neither nesting nor set operators.
 
 use regex::{Regex, RegexBuilder};
 
@@ -175,7 +175,9 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
 
         #[test]
         fn quoted_text_matches_itself(text in r"[\[\]{}()^$*+?.|\\é a-c&~-]{0,12}") {

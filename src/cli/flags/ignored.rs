@@ -1,0 +1,104 @@
+//! Cluster Autoscaler's flags that change nothing here. They are accepted so that its command lines run unedited.
+
+use super::Kind::{Bool, Commas, Duration, Float, Int, Text};
+use super::{Effect, Reason, Topic, flag};
+
+const PROVISIONING: &str = "ProvisioningRequests";
+const BUFFERS: &str = "CapacityBuffers";
+const PROACTIVE: &str = "Nodes for pods that do not exist yet";
+const GRPC: &str = "The `grpc` expander";
+const EFFORT: &str = "Cluster Autoscaler's limits on its own computing";
+const CLOUDS: &str = "Other clouds";
+const LOGS: &str = "Go's logging libraries";
+const GO: &str = "Other Go libraries";
+const NEW_GROUPS: &str = "Creating node groups";
+
+/// A flag without effect has its subject in place of help, and the docs list such flags by subject.
+#[rustfmt::skip]
+pub const TOPICS: &[Topic] = &[
+    Topic { title: "Always on", effect: Effect::AlwaysOn, flags: &[
+        flag("force-ds", Bool, "false", "Tideline always counts every DaemonSet that will run on a new node"),
+        flag("enable-csi-node-aware-scheduling", Bool, "false", "Tideline always counts a new node's volume limits"),
+        flag("salvo-scale-up", Bool, "false", "Tideline always serves all pending pods in one scan"),
+        flag("parallel-scale-up", Bool, "false", "Tideline always resizes each group whatever happens to the others"),
+    ]},
+    Topic { title: "Not built yet", effect: Effect::None(Reason::NotBuilt), flags: &[
+        flag("scheduler-config-file", Text("FILE"), "", "Scheduler profiles other than the default"),
+        flag("grpc-expander-url", Text("HOST:PORT"), "", GRPC),
+        flag("grpc-expander-cert", Text("FILE"), "", GRPC),
+        flag("enable-dynamic-resource-allocation", Bool, "true", "Dynamic resource allocation"),
+        flag("enable-provisioning-requests", Bool, "false", PROVISIONING),
+        flag("provisioning-request-initial-backoff-time", Duration, "1m", PROVISIONING),
+        flag("provisioning-request-max-backoff-time", Duration, "10m", PROVISIONING),
+        flag("provisioning-request-max-backoff-cache-size", Int, "1000", PROVISIONING),
+        flag("check-capacity-batch-processing", Bool, "false", PROVISIONING),
+        flag("check-capacity-provisioning-request-max-batch-size", Int, "10", PROVISIONING),
+        flag("check-capacity-provisioning-request-batch-timebox", Duration, "10s", PROVISIONING),
+        flag("check-capacity-processor-instance", Text("NAME"), "", PROVISIONING),
+        flag("enable-proactive-scaleup", Bool, "false", PROACTIVE),
+        flag("pod-injection-limit", Int, "5000", PROACTIVE),
+        flag("capacity-buffer-controller-enabled", Bool, "false", BUFFERS),
+        flag("capacity-buffer-pod-injection-enabled", Bool, "false", BUFFERS),
+        flag("capacity-buffer-pod-dry-run-enabled", Bool, "true", BUFFERS),
+        flag("capacity-quotas-enabled", Bool, "false", "CapacityQuotas"),
+        flag("scaleup-simulation-for-skipped-node-groups-enabled", Bool, "false", "Testing pods on skipped groups"),
+        flag("dynamic-node-delete-delay-after-taint-enabled", Bool, "false", "Measuring the wait after a taint"),
+        flag("debugging-snapshot-enabled", Bool, "false", "The `/snapshotz` page"),
+        flag("node-removal-latency-tracking-enabled", Bool, "false", "Optional metrics"),
+        flag("max-node-skip-eval-time-tracker-enabled", Bool, "false", "Optional metrics"),
+    ]},
+    Topic { title: "Not applicable", effect: Effect::None(Reason::Inert), flags: &[
+        flag("max-binpacking-time", Duration, "5m", EFFORT),
+        flag("max-nodegroup-binpacking-duration", Duration, "10s", EFFORT),
+        flag("fastpath-binpacking-enabled", Bool, "false", EFFORT),
+        flag("salvo-scale-up-budget", Duration, "1m", EFFORT),
+        flag("scale-down-simulation-timeout", Duration, "30s", EFFORT),
+        flag("scale-down-non-empty-candidates-count", Int, "30", EFFORT),
+        flag("scale-down-candidates-pool-ratio", Float, "0.1", EFFORT),
+        flag("scale-down-candidates-pool-min-count", Int, "50", EFFORT),
+        flag("max-bulk-soft-taint-time", Duration, "3s", EFFORT),
+        flag("predicate-parallelism", Int, "4", EFFORT),
+        flag("cluster-snapshot-parallelism", Int, "16", EFFORT),
+        flag("cluster-name", Text("NAME"), "", CLOUDS),
+        flag("user-agent", Text("TEXT"), "cluster-autoscaler", CLOUDS),
+        flag("regional", Bool, "false", CLOUDS),
+        flag("gce-concurrent-refreshes", Int, "1", CLOUDS),
+        flag("gce-mig-instances-min-refresh-wait-time", Duration, "5s", CLOUDS),
+        flag("bulk-mig-instances-listing-enabled", Bool, "false", CLOUDS),
+        flag("cloud-provider-gce-lb-src-cidrs", Text("CIDR,..."), "", CLOUDS),
+        flag("cloud-provider-gce-l7lb-src-cidrs", Text("CIDR,..."), "", CLOUDS),
+        flag("clusterapi-cloud-config-authoritative", Bool, "false", CLOUDS),
+        flag("async-node-groups", Bool, "false", CLOUDS),
+        flag("force-delete-failed-nodes", Bool, "false", CLOUDS),
+        flag("leader-elect-resource-namespace", Text("NAME"), "", "The Lease's namespace, which is `--namespace`"),
+        flag("kube-api-content-type", Text("TYPE"), "application/vnd.kubernetes.protobuf", GO),
+        flag("profiling", Bool, "false", GO),
+        flag("feature-gates", Commas("NAME=BOOL,..."), "", GO),
+        flag("logtostderr", Bool, "true", LOGS),
+        flag("alsologtostderr", Bool, "false", LOGS),
+        flag("alsologtostderrthreshold", Text("SEVERITY"), "INFO", LOGS),
+        flag("stderrthreshold", Text("SEVERITY"), "INFO", LOGS),
+        flag("legacy-stderr-threshold-behavior", Bool, "false", LOGS),
+        flag("log-dir", Text("DIRECTORY"), "", LOGS),
+        flag("log-file", Text("FILE"), "", LOGS),
+        flag("log-file-max-size", Int, "1800", LOGS),
+        flag("log-backtrace-at", Text("FILE:LINE"), ":0", LOGS),
+        flag("add-dir-header", Bool, "false", LOGS),
+        flag("skip-headers", Bool, "false", LOGS),
+        flag("skip-log-headers", Bool, "false", LOGS),
+        flag("one-output", Bool, "false", LOGS),
+        flag("vmodule", Text("FILE=LEVEL,..."), "", LOGS),
+        flag("log-flush-frequency", Duration, "5s", LOGS),
+        flag("log-text-split-stream", Bool, "false", LOGS),
+        flag("log-text-info-buffer-size", Text("QUANTITY"), "0", LOGS),
+        flag("log-json-split-stream", Bool, "false", LOGS),
+        flag("log-json-info-buffer-size", Text("QUANTITY"), "0", LOGS),
+    ]},
+    Topic { title: "Removed from Cluster Autoscaler", effect: Effect::None(Reason::Removed), flags: &[
+        flag("max-empty-bulk-delete", Int, "10", "Removing empty nodes; use `--max-scale-down-parallelism`"),
+        flag("parallel-drain", Bool, "true", "Draining side by side; use `--max-drain-parallelism`"),
+        flag("node-autoprovisioning-enabled", Bool, "false", NEW_GROUPS),
+        flag("max-autoprovisioned-node-group-count", Int, "15", NEW_GROUPS),
+        flag("gce-expander-ephemeral-storage-support", Bool, "true", CLOUDS),
+    ]},
+];

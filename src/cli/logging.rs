@@ -1,0 +1,58 @@
+//! The log: one line per event on standard error, as text or JSON.
+
+use tracing::{Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::{self, MakeWriter};
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+
+use crate::settings::LogSettings;
+
+/// Cluster Autoscaler's chart passes `--v=4`, so detail has to start above that.
+const DEBUG_VERBOSITY: i64 = 5;
+
+/// Starts logging. Only the first call in a process counts.
+pub fn init(settings: LogSettings) {
+    let _ = tracing::subscriber::set_global_default(subscriber(settings, std::io::stderr));
+}
+
+fn subscriber<W>(settings: LogSettings, writer: W) -> impl Subscriber
+where
+    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+{
+    let own_level = if settings.verbosity >= DEBUG_VERBOSITY { Level::DEBUG } else { Level::INFO };
+    // The prefix covers every crate of the workspace. Libraries warn of each retry, and their detail can hold secrets.
+    let filter = Targets::new().with_default(Level::ERROR).with_target("tideline", own_level);
+    let lines = fmt::layer().with_writer(writer).with_ansi(false).log_internal_errors(false);
+    let lines = if settings.json { lines.json().flatten_event(true).boxed() } else { lines.with_target(false).boxed() };
+    tracing_subscriber::registry().with(lines).with(filter)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn log(verbosity: i64, json: bool) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        tracing::subscriber::with_default(subscriber(LogSettings { verbosity, json }, file.reopen().unwrap()), || {
+            tracing::info!(target: "tideline_aws::groups", group = "a \"b\"", "decision");
+            tracing::debug!(target: "tideline::planner", "detail");
+            tracing::warn!(target: "aws_smithy_runtime", "retry");
+            tracing::error!(target: "kube_client", "failure");
+        });
+        std::fs::read_to_string(file.path()).unwrap()
+    }
+
+    #[test]
+    fn detail_starts_above_the_charts_verbosity_and_libraries_report_only_errors() {
+        let logged = |verbosity| ["decision", "detail", "retry", "failure"].map(|m| log(verbosity, false).contains(m));
+        assert_eq!(logged(0), [true, false, false, true]);
+        assert_eq!(logged(4), [true, false, false, true]);
+        assert_eq!(logged(5), [true, true, false, true]);
+    }
+
+    #[test]
+    fn a_json_line_has_its_fields_at_the_top() {
+        let line: serde_json::Value = serde_json::from_str(log(0, true).lines().next().unwrap()).unwrap();
+        assert_eq!([&line["level"], &line["message"], &line["group"]], ["INFO", "decision", "a \"b\""]);
+    }
+}

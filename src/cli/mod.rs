@@ -1,0 +1,141 @@
+//! The command line, which is Cluster Autoscaler's with a few additions.
+//!
+//! ```text
+//! arguments ─► pflag ─┬─► flags ─► grammar (clap) ─► values ─► settings, report
+//!                     └─► words ─► the command
+//! ```
+//!
+//! Every step reads the one table in [`flags`].
+
+mod flags;
+mod formats;
+mod grammar;
+pub mod logging;
+mod pflag;
+#[cfg(test)]
+mod reference;
+mod report;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod values;
+mod words;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use self::flags::Effect;
+use self::pflag::Line;
+use self::values::Values;
+use crate::settings::Settings;
+
+/// What a valid command line asks for.
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    pub command: Command,
+    pub settings: Settings,
+    pub output: Output,
+    /// Lines to log at start.
+    pub warnings: Vec<String>,
+    line: Line,
+    values: Values,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    Run,
+    PrintConfig,
+    Simulate { scenario: PathBuf },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+/// Why a command line gives nothing to run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// It is wrong, as this one line explains.
+    #[error("{0}")]
+    Invalid(String),
+    /// It asked for help or for the version, and this is the answer.
+    #[error("{0}")]
+    Answered(String),
+}
+
+impl Error {
+    fn bad_value(flag: &str, value: &str, cause: impl Display) -> Self {
+        Self::Invalid(format!("invalid value {value:?} for --{flag}: {cause}"))
+    }
+}
+
+/// Reads the program's arguments, without its own name.
+pub fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Invocation, Error> {
+    let arguments = arguments.into_iter().map(|argument| argument.into().into_string());
+    let arguments = arguments
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|argument| Error::Invalid(format!("the argument {argument:?} is not UTF-8")))?;
+    Invocation::from_line(pflag::split(&arguments)?)
+}
+
+/// The settings that these flags give.
+pub fn settings_from(flags: &[impl AsRef<str>]) -> Result<Settings, Error> {
+    Ok(Invocation::from_line(Line { flags: only_settings(flags)?, words: Vec::new() })?.settings)
+}
+
+/// Flags from a file have no history to be lenient about, and cannot choose what the program does.
+fn only_settings(arguments: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
+    let line = pflag::split(arguments)?;
+    if let Some(word) = line.words.first() {
+        return Err(Error::Invalid(format!("{:?} is no flag; write each flag as --name=value", word.text)));
+    }
+    for flag in &line.flags {
+        let name = flag.split_once('=').map(|(name, _)| &name[2..]);
+        if name.is_none_or(|name| flags::with_effect(Effect::Command).any(|command| command.name == name)) {
+            return Err(Error::Invalid(format!("{flag} is no setting, and belongs on the command line")));
+        }
+    }
+    Ok(line.flags)
+}
+
+impl Invocation {
+    /// The same invocation, as if `base` had been written first: the command line overrides it, and adds to its lists.
+    pub fn with_base_flags(&self, base: &[impl AsRef<str>]) -> Result<Self, Error> {
+        let flags = [only_settings(base)?, self.line.flags.clone()].concat();
+        Self::from_line(Line { flags, words: self.line.words.clone() })
+    }
+
+    /// What `--print-config` prints.
+    pub fn describe(&self) -> String {
+        match self.output {
+            Output::Text => report::config_text(&self.values, &self.warnings),
+            Output::Json => report::config_json(&self.values, &self.settings, &self.warnings),
+        }
+    }
+
+    fn from_line(line: Line) -> Result<Self, Error> {
+        let words = words::sort(&line.words)?;
+        let mut values = Values::from_matches(&grammar::read(words.subcommand, &line.flags)?);
+        let settings = settings::build(&mut values)?;
+        let output = if values.one_of("output", &["text", "json"])? == "json" { Output::Json } else { Output::Text };
+        let command = match (words.subcommand, words.operand) {
+            _ if values.bool("print-config") => Command::PrintConfig,
+            (None, _) => Command::Run,
+            (Some(_), Some(scenario)) => Command::Simulate { scenario: scenario.into() },
+            (Some(grammar::Subcommand { name, operand, .. }), None) => {
+                return Err(Error::Invalid(format!("{operand} is missing: tideline {name} {operand} [FLAGS]")));
+            }
+        };
+
+        let mut warnings = report::warnings(&values, &settings);
+        warnings.extend(words.strays.iter().copied().map(words::describe_stray));
+        let cloud = &settings.cloud;
+        if words.subcommand.is_none() && cloud.named_groups.is_empty() && cloud.discovery_tags.is_empty() {
+            warnings.push("there is no group to scale: give --node-group-auto-discovery or --nodes".into());
+        }
+        Ok(Self { command, settings, output, warnings, line, values })
+    }
+}

@@ -1,0 +1,62 @@
+//! Tideline, a node-group autoscaler for Kubernetes on AWS. This crate is the program, and has no API beyond [`main`].
+
+mod cli;
+mod settings;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+
+use crate::cli::{Command, Invocation};
+
+/// The exit code for a wrong command line, as in Cluster Autoscaler.
+const USAGE_ERROR: u8 = 2;
+
+/// Does what the process's arguments ask for.
+pub fn main() -> ExitCode {
+    let outcome = match cli::parse(std::env::args_os().skip(1)) {
+        Ok(invocation) => execute(invocation),
+        Err(cli::Error::Answered(answer)) => print(&answer),
+        Err(cli::Error::Invalid(mistake)) => {
+            eprintln!("error: {mistake}\nSee `tideline --help`.");
+            return ExitCode::from(USAGE_ERROR);
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(invocation: Invocation) -> anyhow::Result<()> {
+    match &invocation.command {
+        Command::PrintConfig => print(&invocation.describe()),
+        Command::Run => {
+            start_logging(&invocation);
+            bail!("this build has no controller")
+        }
+        Command::Simulate { scenario } => {
+            start_logging(&invocation);
+            bail!("this build has no simulator to play {}", scenario.display())
+        }
+    }
+}
+
+fn start_logging(invocation: &Invocation) {
+    cli::logging::init(invocation.settings.logging);
+    for warning in &invocation.warnings {
+        tracing::warn!("{warning}");
+    }
+}
+
+/// Writes a result to standard output. A reader that stops early, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
