@@ -1,0 +1,103 @@
+//! A running autoscaler binary, seen from outside.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+
+use crate::host::Port;
+use crate::process::{Folder, Process};
+use crate::wait::until_some;
+use crate::web::{Client, Reply};
+
+/// How to run the autoscaler. `--kubeconfig` and a loopback `--address` are added after `flags`.
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    pub flags: Vec<String>,
+    /// The whole environment, apart from `HOME`.
+    pub env: BTreeMap<String, String>,
+    pub kubeconfig: PathBuf,
+}
+
+pub struct Autoscaler {
+    process: Process,
+    client: Client,
+    _port: Port,
+    _folder: Arc<Folder>,
+}
+
+impl Autoscaler {
+    pub(crate) fn spawn(name: &str, binary: &Path, invocation: &Invocation, folder: Arc<Folder>) -> Self {
+        let port = Port::reserve();
+        let mut command = Command::new(binary);
+        command.args(&invocation.flags).envs(&invocation.env);
+        command.arg("--kubeconfig").arg(&invocation.kubeconfig).arg(format!("--address={}", port.address));
+        let process = Process::spawn(name, &mut command, &folder);
+        Self { process, client: Client::new(&port.url(), Vec::new()), _port: port, _folder: folder }
+    }
+
+    /// All that it has printed.
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    /// Waits for a condition, and fails at once if the autoscaler ends.
+    #[track_caller]
+    pub fn until(&self, what: &str, holds: impl FnMut() -> bool) {
+        self.process.until(what, holds);
+    }
+
+    /// Waits for the HTTP server if it is not up yet.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Reply {
+        let mut reply = None;
+        self.until(&format!("{path} is served"), || {
+            reply = self.client.get(path).ok();
+            reply.is_some()
+        });
+        reply.expect("the wait ended with a reply")
+    }
+
+    /// The sum of the samples of `cluster_autoscaler_<name>` that carry all these labels, if there are any.
+    #[track_caller]
+    pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+        let sample = |line: &str| {
+            let (series, value) = line.strip_prefix("cluster_autoscaler_")?.strip_prefix(name)?.rsplit_once(' ')?;
+            let pairs = if series.is_empty() { "" } else { series.strip_prefix('{')?.strip_suffix('}')? };
+            let carries = |(key, value): &(&str, &str)| pairs.split(',').any(|pair| pair == format!("{key}={value:?}"));
+            labels.iter().all(carries).then(|| value.parse::<f64>().expect("a sample is a number"))
+        };
+        self.get("/metrics").body.lines().filter_map(sample).reduce(|sum, value| sum + value)
+    }
+
+    /// Waits for so many more scans: the way to show that something does not happen, however slow the machine.
+    #[track_caller]
+    pub fn let_scan(&self, times: u32) {
+        let scans = || self.metric("function_duration_seconds_count", &[("function", "main")]).unwrap_or_default();
+        let goal = scans() + f64::from(times);
+        self.until(&format!("{times} more scans have run"), || scans() >= goal);
+    }
+
+    /// Sends a signal, named without `SIG`.
+    pub fn signal(&self, signal: &str) {
+        self.process.signal(signal);
+    }
+
+    #[track_caller]
+    pub fn wait_for_exit(&self) -> ExitStatus {
+        until_some("the autoscaler exits", || self.process.exit_status())
+    }
+
+    /// Ends it as a crash would, with SIGKILL.
+    pub fn kill(&self) {
+        self.process.kill();
+    }
+}
+
+impl Drop for Autoscaler {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.process.log_tail());
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! An AWS account on loopback. Tests set it up directly in moto; the autoscaler goes through the proxy.
+
+mod account;
+mod group;
+mod moto;
+mod proxy;
+
+use std::sync::{Arc, Mutex};
+
+use tokio::task::JoinHandle;
+
+pub use self::group::{Group, Launch};
+pub(crate) use self::moto::DISK_GIB;
+use self::moto::Moto;
+pub use self::proxy::{Call, Outcome};
+use self::proxy::{Fault, Proxy};
+use crate::process::{Folder, lock};
+use crate::web::RUNTIME;
+
+pub const REGION: &str = "us-east-1";
+
+pub struct Aws {
+    proxy: Arc<Proxy>,
+    server: JoinHandle<std::io::Result<()>>,
+    url: String,
+}
+
+impl Aws {
+    pub(crate) fn start(folder: &Folder) -> Self {
+        let moto = Moto::start(folder);
+        let proxy = Proxy { moto, account: Mutex::default(), faults: Mutex::default(), calls: Mutex::default() };
+        let proxy = Arc::new(proxy);
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a loopback port is free");
+        listener.set_nonblocking(true).expect("the socket is open");
+        let url = format!("http://{}", listener.local_addr().expect("the socket is bound"));
+        let routes = axum::Router::new().fallback(proxy::serve).with_state(proxy.clone());
+        let server = RUNTIME.spawn(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await });
+        Self { proxy, server, url }
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn create(&self, group: Group) {
+        lock(&self.proxy.account).create(&self.proxy.moto, group);
+    }
+
+    #[track_caller]
+    pub fn desired(&self, group: &str) -> u32 {
+        lock(&self.proxy.account).group(group).desired()
+    }
+
+    /// The ids of a group's instances.
+    #[track_caller]
+    pub fn instances(&self, group: &str) -> Vec<String> {
+        lock(&self.proxy.account).group(group).instances.clone()
+    }
+
+    /// Sets a group's desired size behind the autoscaler's back. Lowering it terminates the oldest instances.
+    pub fn resize(&self, group: &str, desired: u32) {
+        lock(&self.proxy.account).group(group).resize(&self.proxy.moto, desired);
+    }
+
+    /// From now on the group's launches fail, each resize leaving a `Failed` scaling activity with this message.
+    pub fn run_out_of_capacity(&self, group: &str, message: &str) {
+        lock(&self.proxy.account).group(group).shortage = Some(message.into());
+    }
+
+    /// Ends a shortage, and launches whatever the group still lacks.
+    pub fn restore_capacity(&self, group: &str) {
+        let mut account = lock(&self.proxy.account);
+        let group = account.group(group);
+        group.shortage = None;
+        group.resize(&self.proxy.moto, group.desired());
+    }
+
+    /// Denies every action that starts with `prefix`, such as `ec2:`.
+    pub fn deny(&self, prefix: &str) {
+        self.inject(prefix, Outcome::Denied, usize::MAX);
+    }
+
+    /// Throttles the next calls whose action starts with `prefix`.
+    pub fn throttle(&self, prefix: &str, times: usize) {
+        self.inject(prefix, Outcome::Throttled, times);
+    }
+
+    /// Carries out the next call of this action, then hangs up without answering.
+    pub fn lose_reply(&self, action: &str) {
+        self.inject(action, Outcome::ReplyLost, 1);
+    }
+
+    fn inject(&self, prefix: &str, outcome: Outcome, times: usize) {
+        lock(&self.proxy.faults).push(Fault { prefix: prefix.into(), outcome, times });
+    }
+
+    pub fn clear_faults(&self) {
+        lock(&self.proxy.faults).clear();
+    }
+
+    /// The finished calls whose action starts with `prefix`, oldest first.
+    pub fn calls(&self, prefix: &str) -> Vec<Call> {
+        lock(&self.proxy.calls).iter().filter(|call| call.action.starts_with(prefix)).cloned().collect()
+    }
+
+    /// A view, for another thread, of every running instance's id and group.
+    pub(crate) fn fleet(&self) -> impl Fn() -> Vec<(String, Group)> + Send + use<> {
+        let proxy = self.proxy.clone();
+        move || {
+            let account = lock(&proxy.account);
+            let groups = account.groups.values();
+            groups.flat_map(|group| group.instances.iter().map(|id| (id.clone(), group.spec.clone()))).collect()
+        }
+    }
+}
+
+impl Drop for Aws {
+    fn drop(&mut self) {
+        self.server.abort();
+        // Open connections still hold the proxy, so moto would not end by itself.
+        self.proxy.moto.process.kill();
+        if std::thread::panicking() {
+            for call in self.calls("autoscaling:").iter().filter(|call| !call.action.contains("Describe")) {
+                eprintln!("{call:?}");
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,207 @@
+//! One thread that plays every kubelet, and the cloud controller that deletes the Nodes of terminated instances.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::aws::{Aws, DISK_GIB, Group, Launch, REGION};
+use crate::kubernetes::Api;
+use crate::now;
+use crate::process::lock;
+use crate::wait::POLL;
+
+/// Long enough for a scan to see an instance that has no Node yet.
+const BOOT_TIME: Duration = Duration::from_secs(2);
+/// Long enough to catch a termination that does not wait for evicted pods.
+const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
+
+pub struct Kubelets {
+    shared: Arc<Mutex<Shared>>,
+    stop: mpsc::Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    killed: BTreeSet<String>,
+    shutdowns_held: bool,
+    boots_held: bool,
+}
+
+impl Kubelets {
+    pub(crate) fn start(api: Api, aws: &Aws) -> Self {
+        let shared = Arc::<Mutex<Shared>>::default();
+        let mut state = State { api, shared: shared.clone(), machines: BTreeMap::new(), stopping: BTreeMap::new() };
+        let (fleet, (stop, stopped)) = (aws.fleet(), mpsc::channel());
+        let thread = thread::spawn(move || {
+            while stopped.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+                // The API server may be down. What was not done is tried again.
+                let _ = state.step(&fleet());
+            }
+        });
+        Self { shared, stop, thread: Some(thread) }
+    }
+
+    /// The name of an instance's Node. As on AWS, it is not the instance's id.
+    pub fn node_name(instance: &str) -> String {
+        format!("ip-{}.ec2.internal", &instance[instance.len() - 8..])
+    }
+
+    /// The pods, other than those of DaemonSets, that had not shut down when their instance was terminated.
+    pub fn killed_pods(&self) -> Vec<String> {
+        lock(&self.shared).killed.iter().cloned().collect()
+    }
+
+    /// While held, deleted pods stay in `Terminating`.
+    pub fn hold_shutdowns(&self, held: bool) {
+        lock(&self.shared).shutdowns_held = held;
+    }
+
+    /// While held, new instances do not join the cluster.
+    pub fn hold_boots(&self, held: bool) {
+        lock(&self.shared).boots_held = held;
+    }
+}
+
+impl Drop for Kubelets {
+    fn drop(&mut self) {
+        let _ = self.stop.send(());
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Machine {
+    Booting(Instant),
+    Joined,
+    Terminated,
+    Forgotten,
+}
+
+struct State {
+    api: Api,
+    shared: Arc<Mutex<Shared>>,
+    /// By node name.
+    machines: BTreeMap<String, Machine>,
+    /// When each deleted pod was first seen so, by UID.
+    stopping: BTreeMap<String, Instant>,
+}
+
+impl State {
+    fn step(&mut self, fleet: &[(String, Group)]) -> Result<(), String> {
+        let running: BTreeMap<_, _> = fleet.iter().map(|entry| (Kubelets::node_name(&entry.0), entry)).collect();
+        for (name, (instance, group)) in &running {
+            let machine = self.machines.entry(name.clone()).or_insert_with(|| Machine::Booting(Instant::now()));
+            let booted = matches!(machine, Machine::Booting(since) if since.elapsed() >= BOOT_TIME);
+            if booted && !lock(&self.shared).boots_held {
+                settle(&self.api, "POST", "/api/v1/nodes", Some(&node(name, instance, group)), StatusCode::CONFLICT)?;
+                *machine = Machine::Joined;
+            }
+        }
+        for (name, machine) in &mut self.machines {
+            if !running.contains_key(name) && *machine != Machine::Forgotten {
+                *machine = Machine::Terminated;
+            }
+        }
+        // Pods come before Nodes, so that once a Node is gone, the pods that died with it are on record.
+        let pods = self.api.request("GET", "/api/v1/pods", None)?;
+        for pod in pods.json()["items"].as_array().ok_or(&pods.body)? {
+            self.tend(pod)?;
+        }
+        for (name, machine) in self.machines.iter_mut().filter(|(_, machine)| **machine == Machine::Terminated) {
+            settle(&self.api, "DELETE", &format!("/api/v1/nodes/{name}"), None, StatusCode::NOT_FOUND)?;
+            *machine = Machine::Forgotten;
+        }
+        Ok(())
+    }
+
+    fn tend(&mut self, pod: &Value) -> Result<(), String> {
+        let text = |pointer| pod.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let Some(machine) = self.machines.get(text("/spec/nodeName")) else { return Ok(()) };
+        let (name, uid) = (text("/metadata/name"), text("/metadata/uid"));
+        let path = format!("/api/v1/namespaces/{}/pods/{name}", text("/metadata/namespace"));
+        let remove = || {
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+            settle(&self.api, "DELETE", &path, Some(&options), StatusCode::NOT_FOUND)
+        };
+        if matches!(machine, Machine::Terminated | Machine::Forgotten) {
+            if text("/metadata/ownerReferences/0/kind") != "DaemonSet" {
+                lock(&self.shared).killed.insert(name.into());
+            }
+            remove()
+        } else if !text("/metadata/deletionTimestamp").is_empty() {
+            let since = self.stopping.entry(uid.into()).or_insert_with(Instant::now);
+            let stopped = since.elapsed() >= SHUTDOWN_TIME && !lock(&self.shared).shutdowns_held;
+            if stopped { remove() } else { Ok(()) }
+        } else if text("/status/phase") == "Pending" {
+            let conditions = ["PodScheduled", "Initialized", "ContainersReady", "Ready"]
+                .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now()}));
+            let running = json!({"status": {"phase": "Running", "startTime": now(), "conditions": conditions}});
+            settle(&self.api, "PATCH", &format!("{path}/status"), Some(&running), StatusCode::NOT_FOUND)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Makes a change, unless the server answers `needless`.
+fn settle(api: &Api, method: &str, path: &str, body: Option<&Value>, needless: StatusCode) -> Result<(), String> {
+    let reply = api.request(method, path, body)?;
+    if reply.status.is_success() || reply.status == needless {
+        return Ok(());
+    }
+    eprintln!("kubelets: {method} {path}: {}", reply.body);
+    Err(reply.body)
+}
+
+/// The Node that an EKS image registers: the kernel and the kubelet keep a good part of the advertised size.
+fn node(name: &str, instance: &str, group: &Group) -> Value {
+    let (cores, advertised_mib, pods, reserved_millicores) = match group.instance_type.as_str() {
+        "m5.large" => (2, 8192, 29, 70),
+        "m5.xlarge" => (4, 16384, 58, 80),
+        "m5.2xlarge" => (8, 32768, 58, 90),
+        other => panic!("the stand-in kubelets do not know the size of {other}"),
+    };
+    let memory_mib = advertised_mib * 95 / 100;
+    let mut labels = json!({
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": "amd64",
+        "node.kubernetes.io/instance-type": group.instance_type,
+        "topology.kubernetes.io/region": REGION,
+        "topology.kubernetes.io/zone": group.zone,
+    });
+    for (key, value) in &group.labels {
+        labels[key] = json!(value);
+    }
+    if group.launch == Launch::ManagedNodeGroup {
+        labels["eks.amazonaws.com/nodegroup"] = json!(group.name);
+        labels["eks.amazonaws.com/capacityType"] = json!("ON_DEMAND");
+    }
+    let taints: Vec<_> =
+        group.taints.iter().map(|(key, value)| json!({"key": key, "value": value, "effect": "NoSchedule"})).collect();
+    json!({
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": format!("aws:///{}/{instance}", group.zone), "taints": taints},
+        "status": {
+            "capacity": {
+                "cpu": cores.to_string(),
+                "memory": format!("{memory_mib}Mi"),
+                "ephemeral-storage": format!("{DISK_GIB}Gi"),
+                "pods": pods.to_string(),
+            },
+            "allocatable": {
+                "cpu": format!("{}m", cores * 1000 - reserved_millicores),
+                "memory": format!("{}Mi", memory_mib - (255 + 11 * pods) - 100),
+                "ephemeral-storage": format!("{}Gi", DISK_GIB * 9 / 10 - 1),
+                "pods": pods.to_string(),
+            },
+            "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": now(), "lastTransitionTime": now()}],
+        },
+    })
+}

@@ -1,0 +1,40 @@
+//! Disposable clusters for tests, all on loopback.
+//!
+//! ```text
+//!               ┌─► ControlPlane: etcd, kube-apiserver, kube-scheduler, kube-controller-manager
+//!  Autoscaler ──┤        ▲
+//!  (the binary) │     Kubelets: instances become Nodes, bound pods run
+//!               │        │
+//!               └─► Aws: a recording, fault-injecting proxy ─► moto
+//! ```
+//!
+//! A [`World`] holds all of these; a [`ControlPlane`] also works alone. Every call blocks, and panics when it fails.
+//! Dropping a value kills its processes, and a test that panics keeps their logs and prints where they are.
+
+mod autoscaler;
+mod aws;
+mod host;
+mod kubelets;
+mod kubernetes;
+mod process;
+mod programs;
+mod wait;
+mod web;
+mod workload;
+mod world;
+
+pub use autoscaler::{Autoscaler, Invocation};
+pub use aws::{Aws, Call, Group, Launch, Outcome, REGION};
+pub use host::Port;
+pub use kubelets::Kubelets;
+pub use kubernetes::{Api, ApiRequest, ControlPlane};
+pub use programs::{Program, output_of};
+pub use wait::{until, until_some};
+pub use web::Reply;
+pub use workload::Workload;
+pub use world::World;
+
+/// The time in whole seconds, as both Kubernetes and AWS write it.
+fn now() -> String {
+    format!("{:.0}", k8s_openapi::jiff::Timestamp::now())
+}

@@ -1,0 +1,121 @@
+//! Finds the programs that tests run, and installs those that are missing into the cache, once.
+
+mod release;
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::host::{cache, lock_file};
+
+const KUBERNETES_VERSION: &str = "1.34.3";
+const MOTO_VERSION: &str = "5.2.7";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Program {
+    Etcd,
+    ApiServer,
+    Scheduler,
+    ControllerManager,
+    Helm,
+}
+
+impl Program {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::Scheduler => "kube-scheduler",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Helm => "helm",
+        }
+    }
+
+    fn conda_package(self) -> String {
+        match self {
+            Self::Etcd => "etcd".into(),
+            Self::Helm => "kubernetes-helm".into(),
+            _ => format!("kubernetes-server={KUBERNETES_VERSION}"),
+        }
+    }
+
+    /// The program from `$KUBEBUILDER_ASSETS` or `PATH`, else from conda-forge, else from its makers' releases.
+    pub fn command(self) -> Command {
+        let name = self.name();
+        let found = search("KUBEBUILDER_ASSETS", name).or_else(|| search("PATH", name));
+        Command::new(found.unwrap_or_else(|| {
+            self.install().unwrap_or_else(|error| {
+                panic!("{name} is not in $KUBEBUILDER_ASSETS or on PATH; put it there. Installing it failed: {error}")
+            })
+        }))
+    }
+
+    fn install(self) -> Result<PathBuf, String> {
+        let Some(micromamba) = search("PATH", "micromamba") else {
+            let release = release::of(self)?;
+            return Ok(install_once(&release.id, |folder| release.download(folder))?.join(&release.program));
+        };
+        let package = self.conda_package();
+        let prefix = install_once(&package.replace('=', "-"), |prefix| {
+            let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+            run(Command::new(micromamba).args(create).arg(prefix).arg(&package)).map(drop)
+        })?;
+        Ok(prefix.join("bin").join(self.name()))
+    }
+}
+
+/// moto's server, from a virtual environment of its own: the tests rely on the behaviour of this one version.
+pub(crate) fn moto_server() -> Command {
+    let python = |venv: &Path| Command::new(venv.join("bin/python"));
+    let venv = install_once(&format!("moto-{MOTO_VERSION}"), |venv| {
+        run(Command::new("python3").args(["-m", "venv"]).arg(venv))?;
+        // The `server` extra would bring the dependencies of every AWS service.
+        let packages = [&format!("moto=={MOTO_VERSION}"), "flask~=3.1", "flask-cors~=6.0"];
+        run(python(venv).args(["-m", "pip", "install", "--quiet"]).args(packages)).map(drop)
+    });
+    let venv = venv.unwrap_or_else(|error| {
+        panic!("moto needs python3, version 3.10 or later, with its venv module. Installing it failed: {error}")
+    });
+    let mut server = python(&venv);
+    server.args(["-m", "moto.server"]);
+    server
+}
+
+fn search(variable: &str, name: &str) -> Option<PathBuf> {
+    let found = env::split_paths(&env::var_os(variable)?).map(|folder| folder.join(name)).find(|path| path.is_file());
+    std::path::absolute(found?).ok()
+}
+
+/// Installs in place, since neither a conda prefix nor a virtual environment can be moved, and marks success last.
+fn install_once(id: &str, install: impl FnOnce(&Path) -> Result<(), String>) -> Result<PathBuf, String> {
+    let folder = cache().join(id);
+    let complete = folder.join(".complete");
+    let turn = lock_file("install");
+    turn.lock().map_err(|error| format!("cannot lock the cache: {error}"))?;
+    if !complete.exists() {
+        eprintln!("Installing {id} into {}", folder.display());
+        let _ = fs::remove_dir_all(&folder);
+        install(&folder)?;
+        fs::write(&complete, "").map_err(|error| format!("cannot write {}: {error}", complete.display()))?;
+    }
+    Ok(folder)
+}
+
+fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.stdin(Stdio::null()).output().map_err(|error| format!("cannot run {command:?}: {error}"))?;
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    if !output.status.success() {
+        return Err(format!("{command:?} failed ({}):\n{stdout}{stderr}", output.status));
+    }
+    Ok(stdout.into_owned())
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    match run(command) {
+        Ok(output) => output,
+        Err(error) => panic!("{error}"),
+    }
+}

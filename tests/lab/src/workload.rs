@@ -1,0 +1,51 @@
+//! Deployments and DaemonSets in a line or two.
+
+use serde_json::{Value, json};
+
+/// A workload in the default namespace, whose pods have the label `app=<name>`.
+#[derive(Clone, Debug)]
+pub struct Workload(pub(crate) Value);
+
+impl Workload {
+    /// `cpu` is what each pod requests.
+    pub fn deployment(name: &str, replicas: u32, cpu: &str) -> Self {
+        let mut workload = Self::new("Deployment", name, cpu);
+        workload.0["spec"]["replicas"] = json!(replicas);
+        workload
+    }
+
+    pub fn daemon_set(name: &str, cpu: &str) -> Self {
+        Self::new("DaemonSet", name, cpu)
+    }
+
+    fn new(kind: &str, name: &str, cpu: &str) -> Self {
+        let labels = json!({"app": name});
+        let container =
+            json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": cpu, "memory": "128Mi"}}});
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+        Self(json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}))
+    }
+
+    /// Keeps the pods to the nodes of one [`Group`](crate::Group).
+    pub fn in_pool(self, group: &str) -> Self {
+        self.selecting("pool", group)
+    }
+
+    pub fn selecting(mut self, label: &str, value: &str) -> Self {
+        self.0["spec"]["template"]["spec"]["nodeSelector"][label] = json!(value);
+        self
+    }
+
+    pub fn tolerating(mut self, taint: &str) -> Self {
+        self.0["spec"]["template"]["spec"]["tolerations"] = json!([{"key": taint, "operator": "Exists"}]);
+        self
+    }
+
+    /// Sets the pods' `safe-to-evict` annotation.
+    pub fn safe_to_evict(mut self, safe: bool) -> Self {
+        let annotations = &mut self.0["spec"]["template"]["metadata"]["annotations"];
+        annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = json!(safe.to_string());
+        self
+    }
+}
