@@ -1,1 +1,46 @@
+//! Tideline's provider for AWS Auto Scaling Groups.
+//!
+//! Groups are read afresh on every call. Everything that they refer to changes seldom, so it is fetched in the
+//! background and remembered; a read waits only briefly for what it has never seen.
+//!
+//! ```text
+//! api ─► Auto Scaling groups ─► group, tags ─────────────────────────────┬─► NodeGroup
+//!  └───► lookups (launch templates, images, types, ...) ─► template ─────┘
+//! ```
 
+mod activities;
+mod api;
+mod cache;
+mod cloud_config;
+mod config;
+mod group;
+mod instance_types;
+mod lookups;
+mod provider;
+mod selection;
+mod tags;
+mod template;
+
+pub use config::{AwsConfig, CallObserver, NamedGroup};
+pub use provider::AwsProvider;
+
+/// What is guarded here stays consistent through a panic, so a poisoned lock is as good as any.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// AWS's counts are signed and optional; a missing or negative one reads as zero.
+fn count(number: Option<i32>) -> u32 {
+    number.and_then(|number| u32::try_from(number).ok()).unwrap_or(0)
+}
+
+/// AWS leaves a field out or sends it empty, and means the same.
+fn present(text: Option<&str>) -> Option<&str> {
+    text.filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

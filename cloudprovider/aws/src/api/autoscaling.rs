@@ -1,0 +1,148 @@
+//! The Auto Scaling calls.
+
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use aws_sdk_autoscaling::config::interceptors::BeforeDeserializationInterceptorContextRef;
+use aws_sdk_autoscaling::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_autoscaling::error::BoxError;
+use aws_sdk_autoscaling::primitives::{DateTime, DateTimeFormat};
+use aws_sdk_autoscaling::types::{
+    Activity, AutoScalingGroup, AutoScalingInstanceDetails, Filter, Instance, LaunchConfiguration,
+};
+use tideline_cloudprovider::CloudError;
+
+use super::Api;
+use crate::lock;
+
+const MOST_RECORDS: i32 = 100;
+const LONGEST_GROUP_NAME: usize = 255;
+/// A large scale-up writes an activity per instance, which can push its one failure off the first page.
+const BURST_SECONDS: i64 = 60;
+const MOST_ACTIVITY_PAGES: usize = 5;
+
+impl Api {
+    /// Names that AWS does not know are left out.
+    pub async fn groups_by_name(&self, names: &[&str]) -> Result<Vec<AutoScalingGroup>, CloudError> {
+        // One impossible name would have AWS refuse the whole batch.
+        let possible = |name: &&&str| (1..=LONGEST_GROUP_NAME).contains(&name.chars().count());
+        let names: Vec<String> = names.iter().filter(possible).map(|name| (*name).to_owned()).collect();
+        let mut groups = Vec::new();
+        for batch in names.chunks(MOST_RECORDS as usize) {
+            groups.extend(self.describe_groups(Some(batch.to_vec()), None).await?);
+        }
+        Ok(groups)
+    }
+
+    pub async fn groups_by_filter(&self, filters: Vec<Filter>) -> Result<Vec<AutoScalingGroup>, CloudError> {
+        self.describe_groups(None, Some(filters)).await
+    }
+
+    async fn describe_groups(
+        &self,
+        names: Option<Vec<String>>,
+        filters: Option<Vec<Filter>>,
+    ) -> Result<Vec<AutoScalingGroup>, CloudError> {
+        let request = self.autoscaling.describe_auto_scaling_groups().max_records(MOST_RECORDS);
+        let request = request.set_auto_scaling_group_names(names).set_filters(filters);
+        let groups = self.list(
+            "autoscaling:DescribeAutoScalingGroups",
+            |token| request.clone().set_next_token(token).send(),
+            |page| (page.auto_scaling_groups.unwrap_or_default(), page.next_token),
+        );
+        Ok(groups.await?)
+    }
+
+    pub async fn launch_configurations(&self, names: Vec<String>) -> Result<Vec<LaunchConfiguration>, CloudError> {
+        let request = self.autoscaling.describe_launch_configurations().set_launch_configuration_names(Some(names));
+        let configurations = self.list(
+            "autoscaling:DescribeLaunchConfigurations",
+            |token| request.clone().set_next_token(token).send(),
+            |page| (page.launch_configurations.unwrap_or_default(), page.next_token),
+        );
+        Ok(configurations.await?)
+    }
+
+    /// The instances of every warm pool in the region.
+    pub async fn warm_instances(&self) -> Result<Vec<AutoScalingInstanceDetails>, CloudError> {
+        let instances = self.list(
+            "autoscaling:DescribeAutoScalingInstances",
+            |token| self.autoscaling.describe_auto_scaling_instances().set_next_token(token).send(),
+            |page| {
+                let mut instances = page.auto_scaling_instances.unwrap_or_default();
+                instances
+                    .retain(|instance| instance.lifecycle_state().is_some_and(|state| state.starts_with("Warmed")));
+                (instances, page.next_token)
+            },
+        );
+        Ok(instances.await?)
+    }
+
+    pub async fn warm_pool(&self, group: &str) -> Result<Vec<Instance>, CloudError> {
+        let request = self.autoscaling.describe_warm_pool().auto_scaling_group_name(group);
+        let instances = self.list(
+            "autoscaling:DescribeWarmPool",
+            |token| request.clone().set_next_token(token).send(),
+            |page| (page.instances.unwrap_or_default(), page.next_token),
+        );
+        Ok(instances.await?)
+    }
+
+    /// The group's latest activities, and the time by AWS's clock when they were read.
+    pub async fn recent_activities(&self, group: &str) -> Result<(Vec<Activity>, DateTime), CloudError> {
+        let request = self.autoscaling.describe_scaling_activities().auto_scaling_group_name(group);
+        let request = request.max_records(MOST_RECORDS);
+        let (clock, mut activities, mut token) = (ServerClock::default(), Vec::new(), None::<String>);
+        for _ in 0..MOST_ACTIVITY_PAGES {
+            let send = || request.clone().set_next_token(token.clone()).customize().interceptor(clock.clone()).send();
+            let page = self.read("autoscaling:DescribeScalingActivities", send).await?;
+            activities.extend(page.activities.unwrap_or_default());
+            token = page.next_token.filter(|token| !token.is_empty());
+            if token.is_none() || !all_in_one_burst(&activities) {
+                break;
+            }
+        }
+        let now = *lock(&clock.0);
+        Ok((activities, now.unwrap_or_else(|| SystemTime::now().into())))
+    }
+
+    pub async fn set_desired(&self, group: &str, desired: i32) -> Result<(), CloudError> {
+        let request = self.autoscaling.set_desired_capacity().auto_scaling_group_name(group);
+        let request = request.desired_capacity(desired).honor_cooldown(false);
+        self.send("autoscaling:SetDesiredCapacity", request.send()).await?;
+        Ok(())
+    }
+
+    pub async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), CloudError> {
+        let request = self.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(instance);
+        let request = request.should_decrement_desired_capacity(decrement);
+        self.send("autoscaling:TerminateInstanceInAutoScalingGroup", request.send()).await?;
+        Ok(())
+    }
+}
+
+fn all_in_one_burst(activities: &[Activity]) -> bool {
+    let starts = || activities.iter().filter_map(|activity| activity.start_time().map(DateTime::secs));
+    starts().max().zip(starts().min()).is_none_or(|(newest, oldest)| newest.saturating_sub(oldest) <= BURST_SECONDS)
+}
+
+/// Notes the `Date` header of the latest reply.
+#[derive(Clone, Debug, Default)]
+struct ServerClock(Arc<Mutex<Option<DateTime>>>);
+
+impl Intercept for ServerClock {
+    fn name(&self) -> &'static str {
+        "ServerClock"
+    }
+
+    fn read_before_deserialization(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let date = context.response().headers().get("date");
+        *lock(&self.0) = date.and_then(|date| DateTime::from_str(date, DateTimeFormat::HttpDate).ok());
+        Ok(())
+    }
+}

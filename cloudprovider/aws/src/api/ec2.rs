@@ -1,0 +1,91 @@
+//! The EC2 calls. All are optional: without them, less is known about a new node.
+
+use aws_sdk_ec2::operation::describe_instance_types::builders::DescribeInstanceTypesFluentBuilder;
+use aws_sdk_ec2::types::{Filter, Image, InstanceRequirementsRequest, InstanceTypeInfo, LaunchTemplateVersion};
+use tideline_cloudprovider::CloudError;
+
+use super::{Api, Failure};
+
+impl Api {
+    /// Takes the template's id or its name, not both.
+    pub async fn launch_template_version(
+        &self,
+        id: Option<&str>,
+        name: Option<&str>,
+        version: &str,
+        resolve_alias: bool,
+    ) -> Result<Option<LaunchTemplateVersion>, CloudError> {
+        let request = self
+            .ec2
+            .describe_launch_template_versions()
+            .set_launch_template_id(id.map(str::to_owned))
+            .set_launch_template_name(name.map(str::to_owned))
+            .versions(version)
+            .set_resolve_alias(resolve_alias.then_some(true));
+        let reply = self.read("ec2:DescribeLaunchTemplateVersions", || request.clone().send()).await?;
+        Ok(reply.launch_template_versions.unwrap_or_default().into_iter().next())
+    }
+
+    /// Asks by filter, which passes over an image that is gone where a list of ids would be refused.
+    pub async fn images(&self, ids: Vec<String>) -> Result<Vec<Image>, CloudError> {
+        let request = self.ec2.describe_images().filters(filter("image-id", ids)).include_deprecated(true);
+        let images = self.list(
+            "ec2:DescribeImages",
+            |token| request.clone().set_next_token(token).send(),
+            |page| (page.images.unwrap_or_default(), page.next_token),
+        );
+        Ok(images.await?)
+    }
+
+    /// Names that the region does not know are left out.
+    pub async fn instance_types(&self, names: Vec<String>) -> Result<Vec<InstanceTypeInfo>, CloudError> {
+        let request = self.ec2.describe_instance_types();
+        let by_name = request.clone().set_instance_types(Some(names.iter().map(|name| name.as_str().into()).collect()));
+        match self.list_instance_types(by_name).await {
+            // A filter forgives unknown names, but can take many pages, so it is the second choice.
+            Err(failure) if failure.code().is_some_and(|code| code.starts_with("InvalidInstanceType")) => {
+                Ok(self.list_instance_types(request.filters(filter("instance-type", names))).await?)
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    async fn list_instance_types(
+        &self,
+        request: DescribeInstanceTypesFluentBuilder,
+    ) -> Result<Vec<InstanceTypeInfo>, Failure> {
+        let types = self.list(
+            "ec2:DescribeInstanceTypes",
+            |token| request.clone().set_next_token(token).send(),
+            |page| (page.instance_types.unwrap_or_default(), page.next_token),
+        );
+        types.await
+    }
+
+    pub async fn types_meeting(
+        &self,
+        requirements: &InstanceRequirementsRequest,
+        architecture: &str,
+        virtualization: &str,
+    ) -> Result<Vec<String>, CloudError> {
+        let request = self
+            .ec2
+            .get_instance_types_from_instance_requirements()
+            .instance_requirements(requirements.clone())
+            .architecture_types(architecture.into())
+            .virtualization_types(virtualization.into());
+        let names = self.list(
+            "ec2:GetInstanceTypesFromInstanceRequirements",
+            |token| request.clone().set_next_token(token).send(),
+            |page| {
+                let names = page.instance_types.into_iter().flatten().filter_map(|found| found.instance_type);
+                (names.collect(), page.next_token)
+            },
+        );
+        Ok(names.await?)
+    }
+}
+
+fn filter(name: &str, values: Vec<String>) -> Filter {
+    Filter::builder().name(name).set_values(Some(values)).build()
+}

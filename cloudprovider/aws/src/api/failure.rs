@@ -1,0 +1,125 @@
+//! What a failed request says about its effect. Only a clear refusal, or proof that nothing was sent, counts as
+//! "not carried out"; every doubt is `Uncertain`.
+
+use std::error::Error;
+use std::time::Duration;
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use tideline_cloudprovider::CloudErrorKind::{Denied, NotFound, Rejected, Transient, Uncertain};
+use tideline_cloudprovider::{CloudError, CloudErrorKind};
+
+use super::Action;
+use crate::present;
+
+const STALE_TOKEN: &[&str] = &["InvalidNextToken", "InvalidPaginationToken"];
+const TRY_LATER: &[&str] = &[
+    "Throttling",
+    "ThrottlingException",
+    "ThrottledException",
+    "RequestThrottled",
+    "RequestThrottledException",
+    "RequestLimitExceeded",
+    "TooManyRequestsException",
+    "ScalingActivityInProgress",
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "RequestExpired",
+];
+const NO_PERMISSION: &[&str] = &["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
+const BAD_CREDENTIALS: &[&str] = &[
+    "AuthFailure",
+    "IncompleteSignature",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "MissingAuthenticationToken",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+];
+/// How the HTTP client words a failure to connect. It exposes no type for that, and a change of wording errs on the
+/// safe side.
+const NEVER_CONNECTED: &[&str] = &["client error (Connect)", "tcp connect error", "dns error", "HTTP connect timeout"];
+
+pub(crate) fn may_pass(kind: CloudErrorKind) -> bool {
+    matches!(kind, Transient | Uncertain)
+}
+
+pub(super) struct Failure {
+    pub error: CloudError,
+    code: Option<String>,
+}
+
+impl From<Failure> for CloudError {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+impl Failure {
+    pub fn new(kind: CloudErrorKind, message: String) -> Self {
+        Self { error: CloudError::new(kind, message), code: None }
+    }
+
+    pub fn timed_out(action: Action, deadline: Duration) -> Self {
+        Self::new(Uncertain, format!("{action} got no reply within {} s", deadline.as_secs()))
+    }
+
+    pub fn of<E: ProvideErrorMetadata + Error + 'static>(action: Action, error: &SdkError<E>) -> Self {
+        if let SdkError::ServiceError(reply) = error
+            && !reply.raw().status().is_success()
+        {
+            let (status, refusal) = (reply.raw().status().as_u16(), reply.err());
+            return Self::refused(action, status, present(refusal.code()), refusal.message().unwrap_or_default());
+        }
+        let causes = || std::iter::successors(Some(error as &dyn Error), |&cause| cause.source());
+        let story = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        if let Some(credentials) = causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()) {
+            let kind = if matches!(credentials, CredentialsError::ProviderTimedOut(_)) { Transient } else { Denied };
+            let fix = "give the pod a role through IRSA or EKS Pod Identity, or set AWS_ACCESS_KEY_ID and its secret";
+            return Self::new(kind, format!("{action} was not sent, for want of credentials ({story}); {fix}"));
+        }
+        let kind = match error {
+            SdkError::ConstructionFailure(_) => Rejected,
+            SdkError::DispatchFailure(_) if NEVER_CONNECTED.iter().any(|sign| story.contains(sign)) => Transient,
+            _ => Uncertain,
+        };
+        Self::new(kind, format!("{action} failed: {story}"))
+    }
+
+    fn refused(action: Action, status: u16, code: Option<&str>, words: &str) -> Self {
+        let among = |codes: &[&str]| code.is_some_and(|code| codes.contains(&code));
+        // EC2 appends a kilobyte of ciphertext that differs every time.
+        let words = words.split("Encoded authorization failure message").next().unwrap_or_default().trim();
+        let grant = || format!("; grant {action} in the autoscaler's IAM policy");
+        let (kind, fix) = match status {
+            _ if among(TRY_LATER) || among(STALE_TOKEN) => (Transient, String::new()),
+            429 => (Transient, String::new()),
+            ..=399 | 408 | 500.. => (Uncertain, String::new()),
+            _ if among(BAD_CREDENTIALS) => (Denied, "; check the autoscaler's AWS credentials and clock".into()),
+            _ if among(NO_PERMISSION) => (Denied, grant()),
+            401 | 403 => (Denied, grant()),
+            _ if code.is_some_and(|code| names_something_missing(code, words)) => (NotFound, String::new()),
+            _ => (Rejected, String::new()),
+        };
+        let reason = code.map_or_else(|| format!("HTTP {status}"), str::to_owned);
+        let words = if words.is_empty() { String::new() } else { format!(" ({words})") };
+        let error = CloudError::new(kind, format!("{action} failed with {reason}{words}{fix}"));
+        Self { error, code: code.map(str::to_owned) }
+    }
+
+    /// AWS's error code, if it sent one.
+    pub fn code(&self) -> Option<&str> {
+        self.code.as_deref()
+    }
+
+    pub fn is_stale_token(&self) -> bool {
+        self.code().is_some_and(|code| STALE_TOKEN.contains(&code))
+    }
+}
+
+/// Auto Scaling has one code for every bad request, so only its words tell a missing group from a broken bound.
+fn names_something_missing(code: &str, words: &str) -> bool {
+    let words = words.to_ascii_lowercase();
+    code.contains("NotFound")
+        || code == "ValidationError" && ["not found", "no managed instance"].iter().any(|sign| words.contains(sign))
+}

@@ -1,0 +1,131 @@
+//! The calls to AWS: deadlines, retries, paging, and what each failure means.
+//!
+//! The SDK's own retries are off, because they cannot tell a read from a write that must not be repeated.
+
+mod autoscaling;
+mod clients;
+mod ec2;
+mod failure;
+
+use std::error::Error;
+use std::time::Duration;
+
+use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_eks::types::Nodegroup;
+use tideline_cloudprovider::{CloudError, CloudErrorKind};
+use tokio::time::{Instant, sleep, timeout};
+
+pub(crate) use clients::Environment;
+use failure::Failure;
+pub(crate) use failure::may_pass;
+
+use crate::CallObserver;
+
+const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+/// A read that has taken this long is not tried again.
+const RETRY_WINDOW: Duration = Duration::from_secs(20);
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const LISTING_RESTARTS: u32 = 3;
+/// Far more than any account fills: only a server whose tokens go round in circles gets here.
+const MOST_PAGES: usize = 2_000;
+
+/// A call's name in IAM, such as `ec2:DescribeImages`.
+type Action = &'static str;
+
+/// Some items, and the token that asks for more.
+type Page<T> = (Vec<T>, Option<String>);
+
+pub(crate) struct Api {
+    pub region: String,
+    autoscaling: aws_sdk_autoscaling::Client,
+    ec2: aws_sdk_ec2::Client,
+    eks: aws_sdk_eks::Client,
+    read_attempts: u32,
+    on_call: Option<CallObserver>,
+}
+
+impl Api {
+    pub async fn nodegroup(&self, cluster: &str, name: &str) -> Result<Option<Nodegroup>, CloudError> {
+        let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
+        Ok(self.read("eks:DescribeNodegroup", || request.clone().send()).await?.nodegroup)
+    }
+
+    /// Sends a request exactly once.
+    async fn send<T, E>(
+        &self,
+        action: Action,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<T, Failure>
+    where
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let started = Instant::now();
+        let outcome = match timeout(REQUEST_DEADLINE, Box::pin(request)).await {
+            Ok(reply) => reply.map_err(|error| Failure::of(action, &error)),
+            Err(_) => Err(Failure::timed_out(action, REQUEST_DEADLINE)),
+        };
+        if let Some(on_call) = &self.on_call {
+            let status = outcome.as_ref().map_or_else(|failure| failure.code().unwrap_or("error"), |_| "success");
+            on_call(endpoint_label(action), status, started.elapsed());
+        }
+        outcome
+    }
+
+    /// Sends a request that changes nothing, and repeats it with jittered backoff while its failure may pass.
+    async fn read<T, E, F>(&self, action: Action, request: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let (started, mut backoff) = (Instant::now(), FIRST_BACKOFF);
+        for _ in 1..self.read_attempts {
+            match self.send(action, request()).await {
+                Err(failure) if may_pass(failure.error.kind) && started.elapsed() < RETRY_WINDOW => {}
+                outcome => return outcome,
+            }
+            sleep(backoff.mul_f64(fastrand::f64())).await;
+            backoff = (backoff * 2).min(LONGEST_BACKOFF);
+        }
+        self.send(action, request()).await
+    }
+
+    /// Reads every page. `items` runs on each as it arrives, so that only what is wanted is kept.
+    async fn list<T, O, E, F>(
+        &self,
+        action: Action,
+        request: impl Fn(Option<String>) -> F,
+        items: impl Fn(O) -> Page<T>,
+    ) -> Result<Vec<T>, Failure>
+    where
+        F: Future<Output = Result<O, SdkError<E>>>,
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let (mut all, mut token, mut restarts) = (Vec::new(), None::<String>, 0);
+        for _ in 0..MOST_PAGES {
+            match self.read(action, || request(token.clone())).await {
+                Ok(output) => {
+                    let (page, next) = items(output);
+                    all.extend(page);
+                    token = next.filter(|next| !next.is_empty());
+                    if token.is_none() {
+                        return Ok(all);
+                    }
+                }
+                Err(failure) if failure.is_stale_token() && restarts < LISTING_RESTARTS => {
+                    (all, token, restarts) = (Vec::new(), None, restarts + 1);
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Err(Failure::new(CloudErrorKind::Rejected, format!("{action} was still paging after {MOST_PAGES} pages")))
+    }
+}
+
+fn endpoint_label(action: Action) -> &'static str {
+    match action.split_once(':').map_or(action, |(_, name)| name) {
+        // Dashboards made for Cluster Autoscaler know it by this name.
+        "DescribeAutoScalingGroups" => "DescribeAutoScalingGroupsPages",
+        name => name,
+    }
+}

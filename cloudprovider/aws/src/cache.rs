@@ -1,0 +1,204 @@
+//! Remembers AWS's answers to one kind of question, and fetches them in the background.
+//!
+//! Asking never blocks. A question that is new or due is queued, [`Cache::fetch_queued`] sends the queue in batches,
+//! and the last good answer is served meanwhile, and through any failure.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tideline_cloudprovider::{CloudError, CloudErrorKind};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use crate::api::{Api, may_pass};
+use crate::lock;
+
+/// For each kind of question, so that a service that hangs does not starve the others.
+const CONCURRENT_FETCHES: usize = 8;
+/// How long a first answer is expected before callers are told to do without it.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// After this many failures in a row, another try no longer counts as progress.
+const HOPEFUL_TRIES: u32 = 3;
+const KEEP_UNUSED: Duration = Duration::from_mins(30);
+
+pub(crate) trait Question: Clone + Eq + Hash + Send + Sync + 'static {
+    type Answer: Send + Sync + 'static;
+    /// How many one call can answer.
+    const BATCH: usize = 1;
+    /// What is lost if the call is denied, to be logged once.
+    const IF_DENIED: Option<&str>;
+
+    /// What is asked about, such as `image ami-1`.
+    fn subject(&self) -> String;
+
+    /// How long an answer is served before it is fetched again.
+    fn lifetime(&self) -> Duration;
+
+    /// Leaves out whatever does not exist.
+    fn fetch(api: &Api, batch: &[Self]) -> impl Future<Output = Result<Vec<(Self, Self::Answer)>, CloudError>> + Send;
+}
+
+pub(crate) enum Lookup<T> {
+    Found(Arc<T>),
+    /// An answer is expected soon.
+    Pending,
+    /// There has never been an answer, and none is expected soon.
+    Failed(CloudError),
+}
+
+impl<T> Lookup<T> {
+    pub fn found(&self) -> Option<Arc<T>> {
+        if let Self::Found(answer) = self { Some(Arc::clone(answer)) } else { None }
+    }
+}
+
+/// When a first answer was last asked for or received. Waiting is worthwhile only while that keeps happening.
+#[derive(Clone, Default)]
+pub(crate) struct Progress(Arc<Mutex<Option<Instant>>>);
+
+impl Progress {
+    pub fn made_within(&self, period: Duration) -> bool {
+        lock(&self.0).is_some_and(|last| last.elapsed() < period)
+    }
+
+    fn note(&self) {
+        *lock(&self.0) = Some(Instant::now());
+    }
+}
+
+pub(crate) struct Cache<Q: Question> {
+    state: Arc<Mutex<State<Q>>>,
+    fetches: Arc<Semaphore>,
+    progress: Progress,
+}
+
+struct State<Q: Question> {
+    entries: HashMap<Q, Entry<Q::Answer>>,
+    queue: Vec<Q>,
+    denial_logged: bool,
+}
+
+struct Entry<T> {
+    answer: Option<Arc<T>>,
+    error: Option<CloudError>,
+    failures: u32,
+    /// `None` while it is queued or being fetched.
+    due: Option<Instant>,
+    first_asked: Instant,
+    last_asked: Instant,
+}
+
+impl<Q: Question> Cache<Q> {
+    pub fn new(progress: &Progress) -> Self {
+        let state = State { entries: HashMap::new(), queue: Vec::new(), denial_logged: false };
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            fetches: Arc::new(Semaphore::new(CONCURRENT_FETCHES)),
+            progress: progress.clone(),
+        }
+    }
+
+    pub fn ask(&self, question: &Q) -> Lookup<Q::Answer> {
+        let now = Instant::now();
+        let State { entries, queue, .. } = &mut *lock(&self.state);
+        let entry = entries.entry(question.clone()).or_insert_with(|| Entry::new(now));
+        entry.last_asked = now;
+        let lookup = entry.lookup(question);
+        if entry.due.take_if(|due| *due <= now).is_some() {
+            queue.push(question.clone());
+            if matches!(lookup, Lookup::Pending) && entry.failures < HOPEFUL_TRIES {
+                self.progress.note();
+            }
+        }
+        lookup
+    }
+
+    pub fn fetch_queued(&self, api: &Arc<Api>) {
+        let queue = std::mem::take(&mut lock(&self.state).queue);
+        for batch in queue.chunks(Q::BATCH).map(<[Q]>::to_vec) {
+            let (api, state) = (Arc::clone(api), Arc::clone(&self.state));
+            let (fetches, progress) = (Arc::clone(&self.fetches), self.progress.clone());
+            tokio::spawn(async move {
+                let _turn = fetches.acquire().await;
+                let outcome = Q::fetch(&api, &batch).await;
+                lock(&state).store(&batch, outcome, &progress);
+            });
+        }
+    }
+
+    pub fn forget_unused(&self) {
+        lock(&self.state).entries.retain(|_, entry| entry.last_asked.elapsed() < KEEP_UNUSED);
+    }
+}
+
+impl<Q: Question> State<Q> {
+    fn store(&mut self, batch: &[Q], outcome: Result<Vec<(Q, Q::Answer)>, CloudError>, progress: &Progress) {
+        if let Err(error) = &outcome {
+            self.log(error);
+        }
+        let mut outcome = outcome.map(HashMap::<_, _>::from_iter);
+        // Spreads out refreshes, but by batch, so that what was fetched together stays together.
+        let (now, jitter) = (Instant::now(), 1.0 + fastrand::f64() / 2.0);
+        for question in batch {
+            let Some(entry) = self.entries.get_mut(question) else { continue };
+            let missing = || CloudError::new(CloudErrorKind::NotFound, format!("AWS has no {}", question.subject()));
+            let answer = match &mut outcome {
+                Ok(answers) => answers.remove(question).ok_or_else(missing),
+                Err(error) => Err(error.clone()),
+            };
+            let was_pending = matches!(entry.lookup(question), Lookup::Pending);
+            let wait = entry.record(answer).unwrap_or_else(|| question.lifetime());
+            entry.due = Some(now + wait.mul_f64(jitter));
+            if was_pending && !matches!(entry.lookup(question), Lookup::Pending) {
+                progress.note();
+            }
+        }
+    }
+
+    fn log(&mut self, error: &CloudError) {
+        match Q::IF_DENIED {
+            Some(consequence) if error.kind == CloudErrorKind::Denied && !self.denial_logged => {
+                self.denial_logged = true;
+                tracing::warn!("{error}. Until then, {consequence}");
+            }
+            _ => tracing::debug!("{error}"),
+        }
+    }
+}
+
+impl<T> Entry<T> {
+    fn new(now: Instant) -> Self {
+        Self { answer: None, error: None, failures: 0, due: Some(now), first_asked: now, last_asked: now }
+    }
+
+    fn lookup(&self, question: &impl Question) -> Lookup<T> {
+        let patient = self.first_asked.elapsed() < PATIENCE;
+        match (&self.answer, &self.error) {
+            (Some(answer), _) => Lookup::Found(Arc::clone(answer)),
+            (None, Some(error)) if !patient || !may_pass(error.kind) => Lookup::Failed(error.clone()),
+            (None, None) if !patient => {
+                let message = format!("AWS has not answered about {}", question.subject());
+                Lookup::Failed(CloudError::new(CloudErrorKind::Uncertain, message))
+            }
+            (None, _) => Lookup::Pending,
+        }
+    }
+
+    /// After a failure, returns how long to wait before trying again.
+    fn record(&mut self, outcome: Result<T, CloudError>) -> Option<Duration> {
+        match outcome {
+            Ok(answer) => {
+                (self.answer, self.error, self.failures) = (Some(Arc::new(answer)), None, 0);
+                None
+            }
+            Err(error) => {
+                let (first, longest) = if may_pass(error.kind) { (1, 60) } else { (60, 300) };
+                let seconds = (first << self.failures.min(8)).min(longest);
+                (self.error, self.failures) = (Some(error), self.failures.saturating_add(1));
+                Some(Duration::from_secs(seconds))
+            }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Reads an Auto Scaling group's own state: its bounds, its instances and what it will not do.
+
+use aws_sdk_autoscaling::types::{self as autoscaling, AutoScalingGroup, LaunchTemplateOverrides};
+use tideline_cloudprovider::{Instance, InstanceState, NodeGroup};
+
+use crate::instance_types::InstanceType;
+use crate::lookups::{Lookups, warm_instances};
+use crate::{NamedGroup, count, present};
+
+pub(crate) fn name(asg: &AutoScalingGroup) -> &str {
+    asg.auto_scaling_group_name().unwrap_or_default()
+}
+
+pub(crate) fn tags(asg: &AutoScalingGroup) -> impl Iterator<Item = (&str, &str)> {
+    asg.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())))
+}
+
+pub(crate) fn overrides(asg: &AutoScalingGroup) -> &[LaunchTemplateOverrides] {
+    asg.mixed_instances_policy().and_then(|policy| policy.launch_template()).map_or(&[], |mixed| mixed.overrides())
+}
+
+pub(crate) fn parse_weight(text: Option<&str>) -> Option<u32> {
+    text?.parse().ok().filter(|weight| *weight > 0)
+}
+
+/// What the group's desired capacity counts.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unit {
+    Instances,
+    Vcpus,
+    MemoryMib,
+}
+
+impl Unit {
+    pub fn of(asg: &AutoScalingGroup) -> Self {
+        match asg.desired_capacity_type() {
+            Some("vcpu") => Self::Vcpus,
+            Some("memory-mib") => Self::MemoryMib,
+            _ => Self::Instances,
+        }
+    }
+
+    /// `None` where the weight does not follow from the hardware.
+    pub fn weight(self, hardware: &InstanceType) -> Option<u32> {
+        match self {
+            Self::Instances => None,
+            Self::Vcpus => Some(hardware.vcpus),
+            Self::MemoryMib => Some(hardware.memory_mib),
+        }
+    }
+}
+
+/// The group without what comes from its tags and template, and whether a lookup that it needs is still expected.
+pub(crate) fn read(asg: &AutoScalingGroup, named: Option<&NamedGroup>, lookups: &Lookups) -> (NodeGroup, bool) {
+    let mut group = NodeGroup {
+        name: name(asg).to_owned(),
+        desired: count(asg.desired_capacity()),
+        cannot_launch: launch_obstacle(asg),
+        rebalances_zones: asg.availability_zones().len() > 1 && !suspended(asg, "AZRebalance"),
+        ..NodeGroup::default()
+    };
+    set_bounds(&mut group, asg, named);
+    let weights_pending = add_members(&mut group, asg, lookups);
+
+    let warm = warm_instances(asg, lookups);
+    let pending = weights_pending || warm.is_none();
+    let mut warm = warm.unwrap_or_default();
+    // The pool was read earlier than the group, so the group has the last word.
+    warm.retain(|parked| group.instances.iter().all(|member| member.id != parked.id));
+    group.instances.extend(warm);
+    (group, pending)
+}
+
+fn set_bounds(group: &mut NodeGroup, asg: &AutoScalingGroup, named: Option<&NamedGroup>) {
+    let min = count(asg.min_size());
+    let max = count(asg.max_size()).max(min);
+    (group.cloud_min, group.min, group.max) = (min, min, max);
+    let Some(named) = named else { return };
+    group.min = named.min.clamp(min, max);
+    group.max = named.max.clamp(group.min, max);
+    if (group.min, group.max) != (named.min, named.max) {
+        group.warnings.push(format!(
+            "--nodes gives bounds {}:{} but AWS enforces {min}:{max}, so {}:{} apply; \
+             change the flag, or the group's MinSize and MaxSize",
+            named.min, named.max, group.min, group.max,
+        ));
+    }
+}
+
+/// Returns whether the size of a member's type is still expected.
+fn add_members(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Lookups) -> bool {
+    let (unit, mut pending) = (Unit::of(asg), false);
+    let replaces_unhealthy = !["ReplaceUnhealthy", "Terminate", "Launch"].iter().any(|name| suspended(asg, name));
+    for member in asg.instances() {
+        let Some(id) = present(member.instance_id()) else { continue };
+        let instance_type = member.instance_type().unwrap_or_default();
+        let mut weight = parse_weight(member.weighted_capacity());
+        if unit == Unit::Instances {
+            let own = overrides(asg).iter().find(|choice| choice.instance_type() == Some(instance_type));
+            weight = weight.or_else(|| parse_weight(own?.weighted_capacity())).or(Some(1));
+        } else if !instance_type.is_empty() {
+            let (hardware, expected) = lookups.instance_type(instance_type);
+            weight = hardware.and_then(|hardware| unit.weight(&hardware)).or(weight);
+            pending |= expected;
+        }
+        if weight.is_none() {
+            // A shortfall cannot be told from capacity that is there, so a scale-up would be guesswork.
+            group.cannot_launch.get_or_insert_with(|| {
+                format!(
+                    "its capacity is counted in {}, and the size of instance type {instance_type:?} is unknown; \
+                     grant ec2:DescribeInstanceTypes",
+                    asg.desired_capacity_type().unwrap_or_default(),
+                )
+            });
+        }
+        group.instances.push(Instance {
+            id: id.to_owned(),
+            zone: member.availability_zone().unwrap_or_default().to_owned(),
+            instance_type: instance_type.to_owned(),
+            weight: weight.unwrap_or(1),
+            state: state(member, replaces_unhealthy),
+            protected: member.protected_from_scale_in().unwrap_or(false),
+        });
+    }
+    pending
+}
+
+fn state(member: &autoscaling::Instance, replaces_unhealthy: bool) -> InstanceState {
+    let unhealthy = member.health_status().is_some_and(|health| health.eq_ignore_ascii_case("Unhealthy"));
+    match member.lifecycle_state().and_then(|state| state.as_str().split(':').next()) {
+        Some("Terminating" | "Terminated") => InstanceState::Terminating,
+        Some("Detaching" | "Detached") => InstanceState::Detaching,
+        Some("EnteringStandby" | "Standby" | "Warmed") => InstanceState::Parked,
+        // AWS has condemned it, and owes the group a replacement.
+        Some("InService") if unhealthy && replaces_unhealthy => InstanceState::Terminating,
+        // A state that AWS adds later is taken for a member, so that its place is not bought twice.
+        _ => InstanceState::Active,
+    }
+}
+
+fn launch_obstacle(asg: &AutoScalingGroup) -> Option<String> {
+    if asg.status().is_some_and(|status| status.to_ascii_lowercase().contains("delet")) {
+        return Some("it is being deleted".into());
+    }
+    suspended(asg, "Launch")
+        .then(|| "its Launch process is suspended; resume it with `aws autoscaling resume-processes`".into())
+}
+
+fn suspended(asg: &AutoScalingGroup, process: &str) -> bool {
+    asg.suspended_processes().iter().any(|suspended| suspended.process_name() == Some(process))
+}

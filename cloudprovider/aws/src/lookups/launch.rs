@@ -1,0 +1,170 @@
+//! Launch templates and launch configurations, reduced to what shapes a node.
+
+use std::time::Duration;
+
+use aws_sdk_autoscaling::types::{LaunchConfiguration, LaunchTemplateSpecification};
+use aws_sdk_ec2::types::{LaunchTemplateVersion, ResponseLaunchTemplateData};
+use tideline_cloudprovider::CloudError;
+
+use super::Requirements;
+use super::user_data::Bootstrap;
+use crate::api::{Api, may_pass};
+use crate::cache::Question;
+use crate::{count, present};
+
+const IMAGE_ALIAS: &str = "resolve:ssm:";
+const WITHOUT_LAUNCH_SETTINGS: &str = "instance types come from overrides or running instances, and disks are guessed";
+
+#[derive(Debug, Default)]
+pub(crate) struct LaunchSettings {
+    /// The number that `$Default` or `$Latest` stands for.
+    pub version: Option<i64>,
+    pub instance_type: Option<String>,
+    pub requirements: Option<Requirements>,
+    pub image: Option<String>,
+    pub volumes: Vec<Volume>,
+    /// Set where cores or threads are turned off.
+    pub vcpus: Option<u32>,
+    pub interfaces: u32,
+    pub efa_interfaces: u32,
+    pub bootstrap: Bootstrap,
+}
+
+/// An EBS volume.
+#[derive(Debug)]
+pub(crate) struct Volume {
+    /// Without `/dev/`, which AWS treats as optional.
+    pub device: String,
+    pub gib: Option<u32>,
+}
+
+impl Volume {
+    pub fn new(device: &str, gib: Option<i32>) -> Self {
+        Self { device: device.trim_start_matches("/dev/").to_owned(), gib: Some(count(gib)).filter(|gib| *gib > 0) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TemplateRef {
+    pub id_or_name: String,
+    is_id: bool,
+    /// A number, `$Default` or `$Latest`.
+    pub version: String,
+}
+
+impl TemplateRef {
+    pub fn new(specification: &LaunchTemplateSpecification) -> Option<Self> {
+        let id = present(specification.launch_template_id());
+        Some(Self {
+            id_or_name: id.or(present(specification.launch_template_name()))?.to_owned(),
+            is_id: id.is_some(),
+            version: present(specification.version()).unwrap_or("$Default").to_owned(),
+        })
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        !self.version.starts_with('$')
+    }
+
+    async fn describe(&self, api: &Api, resolve_alias: bool) -> Result<Option<LaunchTemplateVersion>, CloudError> {
+        let (id, name) = (self.is_id.then_some(&*self.id_or_name), (!self.is_id).then_some(&*self.id_or_name));
+        api.launch_template_version(id, name, &self.version, resolve_alias).await
+    }
+
+    async fn settings(&self, api: &Api) -> Result<Option<LaunchSettings>, CloudError> {
+        let Some(mut version) = self.describe(api, false).await? else { return Ok(None) };
+        let image = version.launch_template_data().and_then(ResponseLaunchTemplateData::image_id);
+        // A second call, so that a parameter which we may not read costs only the image.
+        if image.is_some_and(|image| image.starts_with(IMAGE_ALIAS)) {
+            match self.describe(api, true).await {
+                Ok(resolved) => version = resolved.unwrap_or(version),
+                Err(error) if may_pass(error.kind) => return Err(error),
+                Err(error) => tracing::debug!("the image of {} stays unknown: {error}", self.subject()),
+            }
+        }
+        let settings = version.launch_template_data().map(LaunchSettings::from).unwrap_or_default();
+        Ok(Some(LaunchSettings { version: version.version_number(), ..settings }))
+    }
+}
+
+impl Question for TemplateRef {
+    type Answer = LaunchSettings;
+    const IF_DENIED: Option<&str> = Some(WITHOUT_LAUNCH_SETTINGS);
+
+    fn subject(&self) -> String {
+        format!("launch template {} version {}", self.id_or_name, self.version)
+    }
+
+    /// A numbered version never changes, though the parameter that names its image may.
+    fn lifetime(&self) -> Duration {
+        if self.is_pinned() { Duration::from_hours(1) } else { Duration::from_mins(5) }
+    }
+
+    async fn fetch(api: &Api, batch: &[Self]) -> Result<Vec<(Self, LaunchSettings)>, CloudError> {
+        let mut answers = Vec::new();
+        for template in batch {
+            answers.extend(template.settings(api).await?.map(|settings| (template.clone(), settings)));
+        }
+        Ok(answers)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ConfigurationName(pub String);
+
+impl Question for ConfigurationName {
+    type Answer = LaunchSettings;
+    const BATCH: usize = 50;
+    const IF_DENIED: Option<&str> = Some(WITHOUT_LAUNCH_SETTINGS);
+
+    fn subject(&self) -> String {
+        format!("launch configuration {}", self.0)
+    }
+
+    fn lifetime(&self) -> Duration {
+        Duration::from_mins(20)
+    }
+
+    async fn fetch(api: &Api, batch: &[Self]) -> Result<Vec<(Self, LaunchSettings)>, CloudError> {
+        let found = api.launch_configurations(batch.iter().map(|name| name.0.clone()).collect()).await?;
+        Ok(found.iter().filter_map(|one| Some((Self(one.launch_configuration_name.clone()?), one.into()))).collect())
+    }
+}
+
+impl From<&ResponseLaunchTemplateData> for LaunchSettings {
+    fn from(data: &ResponseLaunchTemplateData) -> Self {
+        let volumes = data
+            .block_device_mappings()
+            .iter()
+            .filter_map(|mapping| Some(Volume::new(mapping.device_name()?, mapping.ebs()?.volume_size())));
+        let vcpus = data.cpu_options().map(|cpu| count(cpu.core_count()).saturating_mul(count(cpu.threads_per_core())));
+        let interfaces = data.network_interfaces();
+        let efa = interfaces.iter().filter(|one| one.interface_type().is_some_and(|kind| kind.starts_with("efa")));
+        Self {
+            version: None,
+            instance_type: present(data.instance_type().map(|name| name.as_str())).map(str::to_owned),
+            requirements: data.instance_requirements().map(Requirements::from),
+            image: present(data.image_id()).filter(|image| !image.starts_with(IMAGE_ALIAS)).map(str::to_owned),
+            volumes: volumes.collect(),
+            vcpus: vcpus.filter(|vcpus| *vcpus > 0),
+            interfaces: interfaces.len() as u32,
+            efa_interfaces: efa.count() as u32,
+            bootstrap: Bootstrap::read(data.user_data()),
+        }
+    }
+}
+
+impl From<&LaunchConfiguration> for LaunchSettings {
+    fn from(configuration: &LaunchConfiguration) -> Self {
+        let mappings = configuration.block_device_mappings().iter();
+        Self {
+            instance_type: present(configuration.instance_type()).map(str::to_owned),
+            image: present(configuration.image_id()).map(str::to_owned),
+            volumes: mappings
+                .filter_map(|one| Some(Volume::new(one.device_name()?, one.ebs()?.volume_size())))
+                .collect(),
+            bootstrap: Bootstrap::read(configuration.user_data()),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What EKS knows about a managed node group and its Auto Scaling group does not.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use aws_sdk_eks::types::{self as eks, Nodegroup};
+use tideline_cloudprovider::{CloudError, ResourceList, Taint, TaintEffect};
+
+use super::Os;
+use crate::api::Api;
+use crate::cache::Question;
+use crate::tags::GroupTags;
+use crate::{count, present};
+
+#[derive(Debug, Default)]
+pub(crate) struct ManagedGroup {
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub resources: ResourceList,
+    pub instance_types: Vec<String>,
+    pub os: Option<Os>,
+    pub disk_gib: Option<u32>,
+    /// The image is the operator's own, so EKS does not cap its pod limit.
+    pub custom_image: bool,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct NodegroupRef {
+    cluster: String,
+    pub name: String,
+}
+
+impl NodegroupRef {
+    pub fn new(tags: &GroupTags) -> Option<Self> {
+        Some(Self { cluster: tags.eks_cluster.clone()?, name: tags.eks_nodegroup.clone()? })
+    }
+}
+
+impl Question for NodegroupRef {
+    type Answer = ManagedGroup;
+    const IF_DENIED: Option<&str> = Some("an empty managed node group has only the labels and taints in its tags");
+
+    fn subject(&self) -> String {
+        format!("managed node group {} in cluster {}", self.name, self.cluster)
+    }
+
+    fn lifetime(&self) -> Duration {
+        Duration::from_mins(5)
+    }
+
+    async fn fetch(api: &Api, batch: &[Self]) -> Result<Vec<(Self, ManagedGroup)>, CloudError> {
+        let mut answers = Vec::new();
+        for wanted in batch {
+            let found = api.nodegroup(&wanted.cluster, &wanted.name).await?;
+            answers.extend(found.map(|nodegroup| (wanted.clone(), nodegroup.into())));
+        }
+        Ok(answers)
+    }
+}
+
+impl From<Nodegroup> for ManagedGroup {
+    fn from(nodegroup: Nodegroup) -> Self {
+        let mut labels: BTreeMap<_, _> = nodegroup.labels.clone().into_iter().flatten().collect();
+        if let Some(capacity_type) = nodegroup.capacity_type() {
+            labels.insert("eks.amazonaws.com/capacityType".into(), capacity_type.as_str().into());
+        }
+        let tags = nodegroup.tags().into_iter().flatten().map(|(key, value)| (key.as_str(), value.as_str()));
+        let tags = GroupTags::parse(tags.filter(|(key, _)| key.contains("/node-template/resources/")));
+        Self {
+            labels,
+            taints: nodegroup.taints().iter().filter_map(taint).collect(),
+            resources: tags.resources,
+            instance_types: nodegroup.instance_types().to_vec(),
+            os: nodegroup.ami_type().and_then(|ami_type| Os::named_in(ami_type.as_str())),
+            disk_gib: Some(count(nodegroup.disk_size())).filter(|gib| *gib > 0),
+            custom_image: nodegroup.ami_type() == Some(&eks::AmiTypes::Custom),
+            warnings: tags.warnings.iter().map(|warning| format!("the managed node group's {warning}")).collect(),
+        }
+    }
+}
+
+fn taint(taint: &eks::Taint) -> Option<Taint> {
+    let effect = match taint.effect()? {
+        eks::TaintEffect::NoSchedule => TaintEffect::NoSchedule,
+        eks::TaintEffect::PreferNoSchedule => TaintEffect::PreferNoSchedule,
+        eks::TaintEffect::NoExecute => TaintEffect::NoExecute,
+        _ => return None,
+    };
+    Some(Taint { key: present(taint.key())?.to_owned(), value: taint.value().unwrap_or_default().to_owned(), effect })
+}

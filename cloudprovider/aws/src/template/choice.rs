@@ -1,0 +1,84 @@
+//! The ways in which a group says what to launch, brought to one form.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance, LaunchTemplateOverrides};
+
+use crate::lookups::{ConfigurationName, LaunchSettings, Requirements, TemplateRef};
+use crate::{group, present};
+
+#[derive(Clone)]
+pub(super) enum Source {
+    Template(TemplateRef),
+    Configuration(ConfigurationName),
+}
+
+/// One thing that a group may launch: a source of settings, and what an override changes in them.
+#[derive(Default)]
+pub(super) struct Choice<'a> {
+    pub source: Option<Source>,
+    pub instance_type: Option<&'a str>,
+    pub requirements: Option<Requirements>,
+    pub image: Option<&'a str>,
+    pub weight: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Wanted<'a> {
+    Named(&'a str),
+    Meeting(&'a Requirements),
+}
+
+impl<'a> Choice<'a> {
+    /// In the group's order of preference; never empty.
+    pub fn all(asg: &'a AutoScalingGroup) -> Vec<Self> {
+        let mixed =
+            asg.mixed_instances_policy().and_then(|mixed| mixed.launch_template()?.launch_template_specification());
+        let template = mixed.into_iter().chain(asg.launch_template()).find_map(TemplateRef::new);
+        let configuration = present(asg.launch_configuration_name()).map(|name| ConfigurationName(name.to_owned()));
+        let source = template.map(Source::Template).or(configuration.map(Source::Configuration));
+        match group::overrides(asg) {
+            [] => vec![Self { source, ..Self::default() }],
+            overrides => overrides.iter().map(|changes| Self::overridden(source.as_ref(), changes)).collect(),
+        }
+    }
+
+    fn overridden(source: Option<&Source>, changes: &'a LaunchTemplateOverrides) -> Self {
+        let own_template = changes.launch_template_specification().and_then(TemplateRef::new);
+        Self {
+            source: own_template.map(Source::Template).or_else(|| source.cloned()),
+            instance_type: present(changes.instance_type()),
+            requirements: changes.instance_requirements().map(Requirements::from),
+            image: present(changes.image_id()),
+            weight: group::parse_weight(changes.weighted_capacity()),
+        }
+    }
+
+    /// The override's say on instance types, or else that of the settings beneath it.
+    pub fn wanted<'s>(&'s self, launch: &'s LaunchSettings) -> Option<Wanted<'s>> {
+        let either = |name: Option<&'s str>, requirements: Option<&'s Requirements>| {
+            name.map(Wanted::Named).or(requirements.map(Wanted::Meeting))
+        };
+        either(self.instance_type, self.requirements.as_ref())
+            .or(either(launch.instance_type.as_deref(), launch.requirements.as_ref()))
+    }
+
+    /// The types of the group's instances, except those that were plainly launched from something else.
+    pub fn types_running(&self, asg: &AutoScalingGroup) -> BTreeSet<String> {
+        let current = asg.instances().iter().filter(|instance| self.may_have_launched(instance));
+        current.filter_map(|instance| present(instance.instance_type())).map(str::to_owned).collect()
+    }
+
+    fn may_have_launched(&self, instance: &Instance) -> bool {
+        let template = instance.launch_template().and_then(TemplateRef::new);
+        match (&self.source, template, present(instance.launch_configuration_name())) {
+            (None, ..) | (_, None, None) => true,
+            (Some(Source::Template(ours)), Some(theirs), _) => {
+                let other_version = ours.is_pinned() && theirs.is_pinned() && ours.version != theirs.version;
+                ours.id_or_name == theirs.id_or_name && !other_version
+            }
+            (Some(Source::Configuration(ours)), _, Some(theirs)) => ours.0 == theirs,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Works out what a group's next node will be, from the lookups that have been answered so far.
+//!
+//! Each thing that the group may launch is a [`Choice`]: a launch template or configuration, perhaps with an override.
+//! A choice comes to one or more instance types, and [`predict`] turns each into a node.
+
+mod choice;
+mod predict;
+mod revision;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aws_sdk_autoscaling::types::AutoScalingGroup;
+use tideline_cloudprovider::{CloudError, CloudErrorKind, GroupTemplate, Machine, Zone};
+
+use self::choice::{Choice, Source, Wanted};
+use self::predict::Setup;
+use crate::cache::{Lookup, Question};
+use crate::group::Unit;
+use crate::instance_types::InstanceType;
+use crate::lookups::{Image, ImageId, LaunchSettings, Lookups, ManagedGroup, NodegroupRef, Requirements, TypeQuery};
+use crate::tags::GroupTags;
+
+pub(crate) struct Outcome {
+    pub template: Option<Arc<GroupTemplate>>,
+    pub warnings: Vec<String>,
+    /// A lookup is still expected, and will improve the template.
+    pub pending: bool,
+}
+
+/// `previous` is the group's last template. It is handed back itself if nothing has changed, or if too little is
+/// known yet to replace it.
+pub(crate) fn build(
+    asg: &AutoScalingGroup,
+    tags: &GroupTags,
+    region: &str,
+    lookups: &Lookups,
+    previous: Option<&Arc<GroupTemplate>>,
+) -> Outcome {
+    let mut draft =
+        Draft { asg, lookups, previous, awaited: None, pending: false, warnings: Vec::new(), denials: Vec::new() };
+    let template = draft.template(tags, region);
+    let Draft { awaited, pending, mut warnings, denials, .. } = draft;
+    if let Some(subject) = awaited {
+        warnings.push(format!("still waiting for AWS to describe the {subject}; check for throttling if this lasts"));
+        return Outcome { template: previous.cloned(), warnings, pending: true };
+    }
+    if template.machines.is_empty() {
+        // A denial is logged once for all groups, and is worth repeating only where it leaves one without a type.
+        let mut warning = String::from("no instance type is known, so the group cannot be sized without a node");
+        denials.iter().for_each(|denial| warning += &format!(": {denial}"));
+        if denials.is_empty() && warnings.is_empty() {
+            warning += "; name a type in its launch template or in an override";
+        }
+        warnings.push(warning);
+    }
+    let unchanged = previous.filter(|previous| ***previous == template).cloned();
+    Outcome { template: Some(unchanged.unwrap_or_else(|| Arc::new(template))), warnings, pending }
+}
+
+struct Draft<'a> {
+    asg: &'a AutoScalingGroup,
+    lookups: &'a Lookups,
+    previous: Option<&'a Arc<GroupTemplate>>,
+    /// Something still expected, without which the revision or the list of types would be wrong.
+    awaited: Option<String>,
+    pending: bool,
+    warnings: Vec<String>,
+    denials: Vec<String>,
+}
+
+impl Draft<'_> {
+    fn template(&mut self, tags: &GroupTags, region: &str) -> GroupTemplate {
+        let mut template = GroupTemplate {
+            zones: zones(self.asg, region),
+            labels: tags.labels.clone(),
+            taints: tags.taints.clone(),
+            declared_resources: tags.resources.clone(),
+            ..GroupTemplate::default()
+        };
+        let managed = NodegroupRef::new(tags).map(|nodegroup| self.add_managed(&nodegroup, &mut template));
+        let choices = Choice::all(self.asg);
+        let settings: Vec<_> = choices.iter().map(|choice| self.settings(choice)).collect();
+        template.revision = revision::of(choices.iter().zip(settings.iter().map(Arc::as_ref)), &template);
+
+        for (choice, launch) in choices.iter().zip(&settings) {
+            let image = self.image(choice, launch).unwrap_or_default();
+            let setup = Setup { launch, image: &image, managed: managed.as_deref(), template: &template };
+            let mut machines = self.machines(choice, &setup);
+            machines.retain(|new| !template.machines.contains(new));
+            template.machines.extend(machines);
+        }
+        template
+    }
+
+    fn add_managed(&mut self, nodegroup: &NodegroupRef, template: &mut GroupTemplate) -> Arc<ManagedGroup> {
+        let managed = self.need(nodegroup, self.lookups.nodegroups.ask(nodegroup)).unwrap_or_default();
+        template.labels.extend(managed.labels.clone());
+        template.labels.insert("eks.amazonaws.com/nodegroup".into(), nodegroup.name.clone());
+        // A node has one taint for each key and effect.
+        template
+            .taints
+            .retain(|tagged| !managed.taints.iter().any(|t| t.key == tagged.key && t.effect == tagged.effect));
+        template.taints.extend(managed.taints.iter().cloned());
+        template.declared_resources.extend(managed.resources.clone());
+        self.warnings.extend(managed.warnings.iter().cloned());
+        managed
+    }
+
+    fn settings(&mut self, choice: &Choice) -> Arc<LaunchSettings> {
+        let settings = match &choice.source {
+            Some(Source::Template(template)) => self.need(template, self.lookups.templates.ask(template)),
+            Some(Source::Configuration(name)) => self.need(name, self.lookups.configurations.ask(name)),
+            None => None,
+        };
+        settings.unwrap_or_default()
+    }
+
+    /// Failure is silent: an image only refines the prediction, and is often deregistered while its nodes run on.
+    fn image(&mut self, choice: &Choice, launch: &LaunchSettings) -> Option<Arc<Image>> {
+        let id = ImageId(choice.image.or(launch.image.as_deref())?.to_owned());
+        let lookup = self.lookups.images.ask(&id);
+        if matches!(lookup, Lookup::Pending) {
+            self.pending = true;
+            // Its architecture decides which types meet the requirements.
+            if matches!(choice.wanted(launch), Some(Wanted::Meeting(_))) {
+                self.awaited.get_or_insert_with(|| id.subject());
+            }
+        }
+        lookup.found()
+    }
+
+    fn machines(&mut self, choice: &Choice, setup: &Setup) -> Vec<Machine> {
+        let unit = Unit::of(self.asg);
+        let machine = |(name, hardware): (String, InstanceType)| {
+            let weight = unit.weight(&hardware).or(choice.weight).unwrap_or(1);
+            Machine { weight, ..predict::machine(name, &hardware, setup) }
+        };
+        self.types(choice, setup).into_iter().map(machine).collect()
+    }
+
+    fn types(&mut self, choice: &Choice, setup: &Setup) -> Vec<(String, InstanceType)> {
+        let wanted = choice.wanted(setup.launch);
+        if let Some(Wanted::Named(name)) = wanted {
+            return self.sized(&[name.to_owned()], true);
+        }
+        if let Some(Wanted::Meeting(requirements)) = wanted
+            && self.awaited.is_none()
+            && let Some(names) = self.types_meeting(requirements, setup)
+        {
+            // EC2 may match types that the region does not offer; those cannot launch, and need no warning.
+            let mut types = self.sized(&names, false);
+            types.sort_by(|(a, x), (b, y)| (x.vcpus, x.memory_mib, a).cmp(&(y.vcpus, y.memory_mib, b)));
+            return types;
+        }
+        if self.awaited.is_some() {
+            return Vec::new();
+        }
+        self.sized(&self.types_by_evidence(choice, setup), true)
+    }
+
+    fn types_meeting(&mut self, requirements: &Requirements, setup: &Setup) -> Option<Arc<Vec<String>>> {
+        let image = setup.image;
+        let architecture = match (&image.architecture, setup.template.labels.get(predict::ARCH).map(String::as_str)) {
+            (Some(architecture), _) => architecture,
+            (None, Some("arm64")) => "arm64",
+            (None, Some(_)) => "x86_64",
+            (None, None) => {
+                self.warn(format!(
+                    "the image cannot be read, so instance requirements are matched for x86_64; set an image and grant \
+                     ec2:DescribeImages, or add the tag k8s.io/cluster-autoscaler/node-template/label/{}",
+                    predict::ARCH,
+                ));
+                "x86_64"
+            }
+        };
+        let query = TypeQuery {
+            requirements: requirements.clone(),
+            architecture: architecture.to_owned(),
+            virtualization: image.virtualization.clone().unwrap_or_else(|| "hvm".into()),
+        };
+        self.need(&query, self.lookups.matching_types.ask(&query))
+    }
+
+    /// With the launch settings out of reach: what EKS says, or what the group runs, or what it last ran.
+    fn types_by_evidence(&self, choice: &Choice, setup: &Setup) -> Vec<String> {
+        if let Some(managed) = setup.managed.filter(|managed| !managed.instance_types.is_empty()) {
+            return managed.instance_types.clone();
+        }
+        let mut names = choice.types_running(self.asg);
+        if names.is_empty() {
+            let previous = self.previous.filter(|previous| previous.revision == setup.template.revision);
+            names.extend(previous.into_iter().flat_map(|previous| &previous.machines).map(|m| m.instance_type.clone()));
+        }
+        names.into_iter().collect()
+    }
+
+    fn sized(&mut self, names: &[String], warn_if_unknown: bool) -> Vec<(String, InstanceType)> {
+        let mut types = Vec::new();
+        for name in names {
+            let (hardware, pending) = self.lookups.instance_type(name);
+            self.pending |= pending;
+            match hardware {
+                Some(hardware) => types.push((name.clone(), hardware)),
+                None if pending => self.awaited = self.awaited.take().or_else(|| Some(format!("instance type {name}"))),
+                None if warn_if_unknown => self.warn(format!(
+                    "instance type {name:?} is neither described by EC2 nor in the built-in table; check its spelling, \
+                     that ec2:DescribeInstanceTypes is granted and that --aws-use-static-instance-list is off"
+                )),
+                None => {}
+            }
+        }
+        types
+    }
+
+    fn need<Q: Question>(&mut self, question: &Q, lookup: Lookup<Q::Answer>) -> Option<Arc<Q::Answer>> {
+        match lookup {
+            Lookup::Found(answer) => return Some(answer),
+            Lookup::Pending => self.awaited = self.awaited.take().or_else(|| Some(question.subject())),
+            Lookup::Failed(CloudError { kind: CloudErrorKind::Denied, message }) => {
+                add_once(&mut self.denials, message)
+            }
+            Lookup::Failed(error) => {
+                let fix = match error.kind {
+                    CloudErrorKind::NotFound | CloudErrorKind::Rejected => "correct what the group refers to",
+                    _ => "check that the service can be reached from the cluster",
+                };
+                self.warn(format!("cannot read the {}: {error}; {fix}", question.subject()));
+            }
+        }
+        None
+    }
+
+    fn warn(&mut self, warning: String) {
+        add_once(&mut self.warnings, warning);
+    }
+}
+
+fn add_once(list: &mut Vec<String>, item: String) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}
+
+/// The region is the one that we call: it cannot be cut from the name of a Local Zone such as `us-west-2-lax-1a`.
+fn zones(asg: &AutoScalingGroup, region: &str) -> Vec<Zone> {
+    let zone = |name: &String| {
+        let labels = [
+            ("topology.kubernetes.io/zone", name.as_str()),
+            ("topology.ebs.csi.aws.com/zone", name),
+            ("failure-domain.beta.kubernetes.io/zone", name),
+            ("topology.kubernetes.io/region", region),
+            ("failure-domain.beta.kubernetes.io/region", region),
+        ];
+        Zone { name: name.clone(), labels: owned(labels) }
+    };
+    let mut zones: Vec<_> = asg.availability_zones().iter().map(zone).collect();
+    zones.sort_by(|a, b| a.name.cmp(&b.name));
+    zones
+}
+
+fn owned<const N: usize>(labels: [(&str, &str); N]) -> BTreeMap<String, String> {
+    labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,48 @@
+//! A digest of what shapes a group's nodes.
+//!
+//! What was learned from real nodes is stored under it, so the recipe is a stored format: a change here makes every
+//! cluster learn again. Sizes, zones, weights, the order of overrides and our own predictions stay out of it.
+
+use std::collections::BTreeSet;
+
+use sha2::{Digest, Sha256};
+use tideline_cloudprovider::{GroupTemplate, TaintEffect};
+
+use super::choice::{Choice, Source};
+use crate::lookups::LaunchSettings;
+
+pub(super) fn of<'a>(
+    choices: impl Iterator<Item = (&'a Choice<'a>, &'a LaunchSettings)>,
+    template: &GroupTemplate,
+) -> String {
+    let mut facts = BTreeSet::new();
+    for (choice, launch) in choices {
+        let (name, version) = match &choice.source {
+            Some(Source::Template(template)) => {
+                let resolved = launch.version.filter(|_| !template.is_pinned());
+                (&*template.id_or_name, resolved.map_or_else(|| template.version.clone(), |number| number.to_string()))
+            }
+            Some(Source::Configuration(name)) => (&*name.0, String::new()),
+            None => ("", String::new()),
+        };
+        let requirements = choice.requirements.as_ref().map_or("", |requirements| &requirements.text);
+        let (instance_type, image) = (choice.instance_type.unwrap_or_default(), choice.image.unwrap_or_default());
+        facts.insert(fact(&["launch", name, &version, instance_type, requirements, image]));
+    }
+    facts.extend(template.labels.iter().map(|(key, value)| fact(&["label", key, value])));
+    facts.extend(template.declared_resources.iter().map(|(name, n)| fact(&["resource", name, &n.to_string()])));
+    facts.extend(template.taints.iter().map(|taint| {
+        let effect = match taint.effect {
+            TaintEffect::NoSchedule => "NoSchedule",
+            TaintEffect::PreferNoSchedule => "PreferNoSchedule",
+            TaintEffect::NoExecute => "NoExecute",
+        };
+        fact(&["taint", &taint.key, &taint.value, effect])
+    }));
+    Sha256::digest(facts.into_iter().collect::<String>()).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Each part carries its length, so that no two lists of parts read the same.
+fn fact(parts: &[&str]) -> String {
+    parts.iter().map(|part| format!("{}:{part}", part.len())).collect()
+}
