@@ -17,9 +17,10 @@ use crate::lock;
 
 /// For each kind of question, so that a service that hangs does not starve the others.
 const CONCURRENT_FETCHES: usize = 8;
-/// How long a first answer is expected before callers are told to do without it.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// After this many failures in a row, another try no longer counts as progress.
+/// Callers are told to do without a first answer once this long has been spent on fetching it, or has passed with
+/// the hopeful tries used up. Time alone is not enough: it also passes between reads, while nobody is trying.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// After this many failures in a row, another try is not worth waiting for.
 const HOPEFUL_TRIES: u32 = 3;
 const KEEP_UNUSED: Duration = Duration::from_mins(30);
 
@@ -84,10 +85,18 @@ struct Entry<T> {
     answer: Option<Arc<T>>,
     error: Option<CloudError>,
     failures: u32,
-    /// `None` while it is queued or being fetched.
-    due: Option<Instant>,
+    fetch: Fetch,
+    /// On fetches that have ended.
+    time_spent: Duration,
     first_asked: Instant,
     last_asked: Instant,
+}
+
+#[derive(Clone, Copy)]
+enum Fetch {
+    Due(Instant),
+    /// Queued or in flight.
+    Since(Instant),
 }
 
 impl<Q: Question> Cache<Q> {
@@ -106,7 +115,8 @@ impl<Q: Question> Cache<Q> {
         let entry = entries.entry(question.clone()).or_insert_with(|| Entry::new(now));
         entry.last_asked = now;
         let lookup = entry.lookup(question);
-        if entry.due.take_if(|due| *due <= now).is_some() {
+        if matches!(entry.fetch, Fetch::Due(due) if due <= now) {
+            entry.fetch = Fetch::Since(now);
             queue.push(question.clone());
             if matches!(lookup, Lookup::Pending) && entry.failures < HOPEFUL_TRIES {
                 self.progress.note();
@@ -150,7 +160,8 @@ impl<Q: Question> State<Q> {
             };
             let was_pending = matches!(entry.lookup(question), Lookup::Pending);
             let wait = entry.record(answer).unwrap_or_else(|| question.lifetime());
-            entry.due = Some(now + wait.mul_f64(jitter));
+            entry.time_spent = entry.time_trying();
+            entry.fetch = Fetch::Due(now + wait.mul_f64(jitter));
             if was_pending && !matches!(entry.lookup(question), Lookup::Pending) {
                 progress.note();
             }
@@ -170,11 +181,27 @@ impl<Q: Question> State<Q> {
 
 impl<T> Entry<T> {
     fn new(now: Instant) -> Self {
-        Self { answer: None, error: None, failures: 0, due: Some(now), first_asked: now, last_asked: now }
+        Self {
+            answer: None,
+            error: None,
+            failures: 0,
+            fetch: Fetch::Due(now),
+            time_spent: Duration::ZERO,
+            first_asked: now,
+            last_asked: now,
+        }
+    }
+
+    fn time_trying(&self) -> Duration {
+        match self.fetch {
+            Fetch::Due(_) => self.time_spent,
+            Fetch::Since(start) => self.time_spent + start.elapsed(),
+        }
     }
 
     fn lookup(&self, question: &impl Question) -> Lookup<T> {
-        let patient = self.first_asked.elapsed() < PATIENCE;
+        let waited = if self.failures < HOPEFUL_TRIES { self.time_trying() } else { self.first_asked.elapsed() };
+        let patient = waited < PATIENCE;
         match (&self.answer, &self.error) {
             (Some(answer), _) => Lookup::Found(Arc::clone(answer)),
             (None, Some(error)) if !patient || !may_pass(error.kind) => Lookup::Failed(error.clone()),
