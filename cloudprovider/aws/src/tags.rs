@@ -205,7 +205,12 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn well_formed_tags_are_read_back_exactly(key in KEY, value in VALUE, effect in 0..3usize, mib in 0..1i64 << 30) {
+        fn well_formed_tags_are_read_back_exactly(
+            key in KEY,
+            value in VALUE,
+            effect in 0..3usize,
+            mib in 0..1i64 << 30,
+        ) {
             let effect = [TaintEffect::NoSchedule, TaintEffect::PreferNoSchedule, TaintEffect::NoExecute][effect];
             let tags = node_template(&[
                 (&format!("label/{key}"), &value),
