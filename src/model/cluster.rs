@@ -1,0 +1,273 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tideline_expanders::{Priorities, PrioritiesError};
+
+use super::intern::Interner;
+use super::pod_store::{PodStore, Slot};
+use super::{
+    Budget, DaemonSet, HashMap, HashSet, Identity, Key, Kind, Labels, Node, NodeId, NodeSelector, Object, Owner,
+    Placement, Pod, PodSelector, PodTerm, Storage, Uid, VolumeLimits,
+};
+
+/// Why a change should not wait for the next scheduled scan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stir {
+    /// A pod has begun to wait for a node.
+    Demand,
+    /// A node came, went, or changed in what it can take.
+    Supply,
+}
+
+/// Everything known about the cluster.
+#[derive(Default)]
+pub struct Cluster {
+    pods: PodStore,
+    namespaces: HashMap<Key, Labels>,
+    no_labels: Labels,
+    balanced_services: HashMap<Key, ()>,
+    owners: HashMap<Kind, HashMap<Key, Owner>>,
+    pub daemon_sets: BTreeMap<Key, DaemonSet>,
+    pub budgets: BTreeMap<Key, Budget>,
+    pub storage: Storage,
+    pub priorities: Option<Result<Priorities, PrioritiesError>>,
+    volume_affinities: Interner<NodeSelector>,
+    volume_limits: Interner<VolumeLimits>,
+    bypassed_schedulers: Vec<String>,
+}
+
+impl Cluster {
+    pub fn new(demand: &crate::settings::DemandSettings) -> Self {
+        let mut cluster = Self { bypassed_schedulers: demand.bypassed_schedulers.clone(), ..Self::default() };
+        cluster.pods.expendable_below = demand.expendable_priority_cutoff;
+        cluster
+    }
+
+    pub fn insert(&mut self, key: Key, object: Object) -> Option<Stir> {
+        let storage = &mut self.storage;
+        match object {
+            Object::Pod(pod) => return self.insert_pod(pod),
+            Object::Node(node) => return self.insert_node(*node),
+            Object::Namespace(labels) => drop(self.namespaces.insert(key, labels)),
+            Object::BalancedService => drop(self.balanced_services.insert(key, ())),
+            Object::DaemonSet(mut set) => {
+                self.pods.share(&mut set.pod);
+                self.daemon_sets.insert(key, set);
+            }
+            Object::Owner(kind, owner) => drop(self.owners.entry(kind).or_default().insert(key, owner)),
+            Object::Budget(budget) => drop(self.budgets.insert(key, budget)),
+            Object::Claim(claim) => drop(storage.claims.insert(key, claim)),
+            Object::Volume(mut volume) => {
+                if let Some(affinity) = &mut volume.affinity {
+                    self.volume_affinities.share(affinity, |_| {});
+                }
+                storage.volumes.insert(key, Arc::new(volume));
+            }
+            Object::StorageClass(class) => drop(storage.classes.insert(key, Arc::new(class))),
+            Object::VolumeLimits(limits) => {
+                let mut limits = Arc::new(limits);
+                self.volume_limits.share(&mut limits, |_| {});
+                storage.limits.insert(key, limits);
+            }
+            Object::CsiDriver(driver) => drop(storage.drivers.insert(key, driver)),
+            Object::StorageCapacity(capacity) => drop(storage.capacities.insert(key, capacity)),
+            Object::Attachment(attachment) => drop(storage.attachments.insert(key, attachment)),
+            Object::Priorities(priorities) => self.priorities = Some(priorities),
+        }
+        None
+    }
+
+    /// Pods are told apart by `uid`, everything else by `key`.
+    pub fn remove(&mut self, kind: Kind, key: &Key, uid: Uid) -> Option<Stir> {
+        match kind {
+            Kind::Pod => drop(self.pods.remove(uid)),
+            Kind::Node => return self.pods.remove_node(&key.name).map(|_| Stir::Supply),
+            Kind::Priorities => self.priorities = None,
+            _ => self.table(kind)?.forget(key),
+        }
+        None
+    }
+
+    /// Ends a relist: drops every object of this kind whose [`Self::digest`] was not seen in it.
+    pub fn sweep(&mut self, kind: Kind, seen: &HashSet<u64>) {
+        let unseen = |key: &Key, uid| !seen.contains(&Self::digest(kind, key, uid));
+        let gone: Vec<(Key, Uid)> = match kind {
+            Kind::Pod => self.pods.all().map(|pod| (pod.key(), pod.uid)).filter(|(k, uid)| unseen(k, *uid)).collect(),
+            Kind::Node => {
+                let keys = self.nodes().map(|(_, node)| (Key::global(&node.name), Uid::default()));
+                keys.filter(|(key, uid)| unseen(key, *uid)).collect()
+            }
+            Kind::Priorities => Vec::from_iter(seen.is_empty().then(Default::default)),
+            _ => return self.table(kind).map_or((), |table| table.keep(seen)),
+        };
+        for (key, uid) in gone {
+            self.remove(kind, &key, uid);
+        }
+    }
+
+    pub fn digest(kind: Kind, key: &Key, uid: Uid) -> u64 {
+        use std::hash::BuildHasher;
+        if kind == Kind::Pod { foldhash::quality::FixedState::default().hash_one(uid) } else { key.digest() }
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Arc<Node>)> {
+        self.slots().iter().enumerate().filter_map(|(id, slot)| Some((id, slot.node.as_ref()?)))
+    }
+
+    /// By [`NodeId`].
+    pub fn slots(&self) -> &[Slot] {
+        &self.pods.slots
+    }
+
+    pub fn node_id(&self, name: &str) -> Option<NodeId> {
+        self.pods.slot_id(name)
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.slots()[self.node_id(name)?].node.as_ref()
+    }
+
+    pub fn pod(&self, uid: Uid) -> Option<&Pod> {
+        self.pods.get(uid)
+    }
+
+    /// Expendable ones included.
+    pub fn pods_on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
+        self.pods.on(node)
+    }
+
+    pub fn unbound_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.unbound()
+    }
+
+    pub fn pods_using(&self, claim: &Key) -> impl Iterator<Item = &Pod> {
+        self.pods.using(claim)
+    }
+
+    /// An expendable pod uses no room, asks for no node and keeps none.
+    pub fn is_expendable(&self, pod: &Pod) -> bool {
+        self.pods.is_expendable(pod)
+    }
+
+    /// Whether its scheduler has given up on it for now, or is one that we do not wait for.
+    pub fn is_waiting(&self, pod: &Pod) -> bool {
+        let bypassed = || self.bypassed_schedulers.iter().any(|name| *name == pod.traits.scheduler);
+        pod.deleted.is_none()
+            && (pod.placement == Placement::Unschedulable || pod.placement == Placement::Untried && bypassed())
+    }
+
+    pub fn selects(&self, selector: &PodSelector, pod: &Identity) -> bool {
+        selector.matches(pod, || self.namespaces.get(&Key::global(&pod.namespace)).unwrap_or(&self.no_labels))
+    }
+
+    /// Visits the bound pods that `selector` matches and that are not expendable, in no order.
+    pub fn visit_selected<'a>(&'a self, selector: &PodSelector, mut visit: impl FnMut(&'a Pod, NodeId)) {
+        let mut last = (0, false);
+        self.pods.visit_candidates(selector, |pod, node| {
+            let identity = super::address(&pod.identity);
+            if last.0 != identity {
+                last = (identity, self.selects(selector, &pod.identity));
+            }
+            if last.1 {
+                visit(pod, node);
+            }
+        });
+    }
+
+    /// Every distinct anti-affinity term of any pod, in no order.
+    pub fn anti_affinity_terms(&self) -> impl Iterator<Item = &Arc<PodTerm>> {
+        self.pods.anti_affinity_terms()
+    }
+
+    /// The bound pods that have this anti-affinity term and are not expendable, in no order.
+    pub fn pods_carrying(&self, term: &PodTerm) -> impl Iterator<Item = (&Pod, NodeId)> {
+        self.pods.carrying(term)
+    }
+
+    /// The pod's controller, if it is a built-in one that still exists.
+    pub fn owner_of(&self, pod: &Pod) -> Option<Owner> {
+        let owner = pod.traits.owner.as_ref()?;
+        let key = Key::new(pod.namespace().clone(), owner.name.clone());
+        match owner.built_in? {
+            Kind::DaemonSet => self.daemon_sets.get(&key).map(|_| Owner::default()),
+            kind => self.owners.get(&kind)?.get(&key).copied(),
+        }
+    }
+
+    pub fn has_load_balancers(&self) -> bool {
+        !self.balanced_services.is_empty()
+    }
+
+    fn insert_pod(&mut self, pod: Pod) -> Option<Stir> {
+        let known = self.pods.get(pod.uid);
+        if known == Some(&pod) {
+            return None;
+        }
+        let newly_waiting = self.is_waiting(&pod) && !known.is_some_and(|known| self.is_waiting(known));
+        let stir = (newly_waiting && !self.is_expendable(&pod)).then_some(Stir::Demand);
+        self.pods.insert(pod);
+        stir
+    }
+
+    fn insert_node(&mut self, node: Node) -> Option<Stir> {
+        let known = self.node(&node.name);
+        if known.is_some_and(|known| **known == node) {
+            return None;
+        }
+        let offers_the_same = known.is_some_and(|known| {
+            let repelling = |taint: &&super::Taint| taint.repels();
+            (known.readiness, known.unschedulable, &known.instance, &known.allocatable)
+                == (node.readiness, node.unschedulable, &node.instance, &node.allocatable)
+                && known.taints.iter().filter(repelling).eq(node.taints.iter().filter(repelling))
+        });
+        self.pods.insert_node(node);
+        (!offers_the_same).then_some(Stir::Supply)
+    }
+
+    fn table(&mut self, kind: Kind) -> Option<&mut dyn Table> {
+        let storage = &mut self.storage;
+        Some(match kind {
+            Kind::Pod | Kind::Node | Kind::Priorities => return None,
+            Kind::Namespace => &mut self.namespaces,
+            Kind::Service => &mut self.balanced_services,
+            Kind::DaemonSet => &mut self.daemon_sets,
+            Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
+                self.owners.entry(kind).or_default()
+            }
+            Kind::PodDisruptionBudget => &mut self.budgets,
+            Kind::PersistentVolumeClaim => &mut storage.claims,
+            Kind::PersistentVolume => &mut storage.volumes,
+            Kind::StorageClass => &mut storage.classes,
+            Kind::CsiNode => &mut storage.limits,
+            Kind::CsiDriver => &mut storage.drivers,
+            Kind::CsiStorageCapacity => &mut storage.capacities,
+            Kind::VolumeAttachment => &mut storage.attachments,
+        })
+    }
+}
+
+/// The objects of one kind, where no index depends on them.
+trait Table {
+    fn forget(&mut self, key: &Key);
+    fn keep(&mut self, digests: &HashSet<u64>);
+}
+
+impl<T> Table for HashMap<Key, T> {
+    fn forget(&mut self, key: &Key) {
+        self.remove(key);
+    }
+
+    fn keep(&mut self, digests: &HashSet<u64>) {
+        self.retain(|key, _| digests.contains(&key.digest()));
+    }
+}
+
+impl<T> Table for BTreeMap<Key, T> {
+    fn forget(&mut self, key: &Key) {
+        self.remove(key);
+    }
+
+    fn keep(&mut self, digests: &HashSet<u64>) {
+        self.retain(|key, _| digests.contains(&key.digest()));
+    }
+}

@@ -1,0 +1,46 @@
+//! Label, taint and annotation keys, and resource names, that have a meaning of their own.
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+pub const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
+pub const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
+pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
+pub const ACCELERATOR: &str = "k8s.amazonaws.com/accelerator";
+pub const EKSCTL_INSTANCE_ID: &str = "alpha.eksctl.io/instance-id";
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+pub const HARD_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+pub const SOFT_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
+pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
+pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
+pub const DISK_PRESSURE_TAINT: &str = "node.kubernetes.io/disk-pressure";
+pub const NETWORK_UNAVAILABLE_TAINT: &str = "node.kubernetes.io/network-unavailable";
+pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+/// Taints that report a passing state of one node, and say nothing about its group.
+pub const CONDITION_TAINTS: [&str; 11] = [
+    NOT_READY_TAINT,
+    "node.kubernetes.io/unreachable",
+    UNSCHEDULABLE_TAINT,
+    "node.kubernetes.io/memory-pressure",
+    DISK_PRESSURE_TAINT,
+    "node.kubernetes.io/pid-pressure",
+    NETWORK_UNAVAILABLE_TAINT,
+    UNINITIALIZED_TAINT,
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "cloud.google.com/impending-node-termination",
+    "NodeWithImpairedVolumes",
+];
+
+/// The node annotation that holds a [`super::RemovalRecord`].
+pub const REMOVAL_RECORD: &str = "tideline.io/removal";
+
+pub const GPU_RESOURCES: [&str; 5] =
+    ["nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx"];
+
+pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
+pub const SYSTEM_NAMESPACE: &str = "kube-system";

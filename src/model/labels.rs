@@ -1,0 +1,60 @@
+use std::sync::Arc;
+
+use super::Name;
+use super::intern::Interner;
+
+pub(super) type Label = (Name, Name);
+
+/// Labels, sorted by key. Each pair is shared, since sets that differ mostly differ in one or two.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Box<[Arc<Label>]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        self.0.iter().find(|label| label.0 == key).map(|label| &label.1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.0.iter().map(|label| (&label.0, &label.1))
+    }
+
+    pub fn filtered(&self, mut keep: impl FnMut(&Name, &Name) -> bool) -> Self {
+        Self(self.0.iter().filter(|label| keep(&label.0, &label.1)).cloned().collect())
+    }
+
+    /// These labels with `top` laid over them.
+    pub fn overlaid(&self, top: &Self) -> Self {
+        Self::first_of_each_key(top.0.iter().chain(&self.0).cloned().collect())
+    }
+
+    pub(super) fn share(&mut self, interner: &mut Interner<Label>) {
+        for label in &mut self.0 {
+            interner.share(label, |_| {});
+        }
+    }
+
+    fn first_of_each_key(mut labels: Vec<Arc<Label>>) -> Self {
+        labels.sort_by(|a, b| a.0.cmp(&b.0));
+        labels.dedup_by(|a, b| a.0 == b.0);
+        Self(labels.into())
+    }
+}
+
+impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self::first_of_each_key(pairs.into_iter().map(|(k, v)| Arc::new((Name::new(k), Name::new(v)))).collect())
+    }
+}
+
+impl serde::Serialize for Labels {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Labels {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let pairs = Option::<std::collections::BTreeMap<Name, Name>>::deserialize(deserializer)?;
+        Ok(Self(pairs.into_iter().flatten().map(Arc::new).collect()))
+    }
+}

@@ -1,0 +1,44 @@
+//! The cluster as decisions see it: compact values, and the indexes over them.
+//!
+//! Objects arrive already reduced to the fields that matter. [`Cluster`] shares whatever they have in common, so a pod
+//! is little more than a name and three pointers, and keeps its indexes current one change at a time.
+
+mod cluster;
+mod intern;
+pub mod keys;
+mod labels;
+mod node;
+mod object;
+mod pod;
+mod pod_store;
+mod resources;
+mod selector;
+mod selector_index;
+mod storage;
+mod time;
+
+pub use cluster::{Cluster, Stir};
+pub use intern::address;
+pub use labels::Labels;
+pub use node::{Effect, Node, Readiness, RemovalRecord, Taint, Toleration, TolerationTest};
+pub use object::{Budget, DaemonSet, Key, Kind, Object, Owner};
+pub use pod::{
+    ClaimRef, HostPort, Identity, InlineDisk, Needs, NodeRules, OwnerRef, Placement, Pod, PodTerm, SafeToEvict, Spread,
+    Traits, Uid,
+};
+pub use pod_store::NodeId;
+pub use resources::Resources;
+pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};
+pub use selector_index::SelectorIndex;
+pub use storage::{
+    AccessModes, Attachment, Claim, CsiDriver, Storage, StorageCapacity, StorageClass, Volume, VolumeLimits,
+    VolumeOffer, ZoneRule,
+};
+pub use time::Time;
+
+/// Short text, stored inline, and cheap to clone at any length.
+pub type Name = smol_str::SmolStr;
+
+/// Iteration order must never reach a decision or an output.
+pub type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+pub type HashSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;

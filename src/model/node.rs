@@ -1,0 +1,128 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Name, Resources, Time, keys};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: Name,
+    /// The last segment of `spec.providerID`; empty until that is set.
+    pub instance: Name,
+    pub created: Time,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub unschedulable: bool,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub readiness: Readiness,
+    /// When a condition behind `readiness` last changed.
+    pub readiness_since: Time,
+    pub suspended: bool,
+    pub scale_down_disabled: bool,
+    /// A `delay-deletion` annotation is present.
+    pub deletion_delayed: bool,
+    /// Annotated as no longer the autoscaler's concern.
+    pub disowned: bool,
+    pub removal_record: Option<RemovalRecord>,
+    /// Only its name and instance could be decoded.
+    pub unreadable: bool,
+}
+
+/// What the node's conditions say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    #[default]
+    NotReady,
+    /// The kubelet has stopped reporting.
+    Unreachable,
+}
+
+/// What a removal changed on a node besides the taint, so that anyone can undo exactly that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RemovalRecord {
+    pub version: u32,
+    pub cordoned: bool,
+    pub excluded_from_load_balancers: bool,
+}
+
+impl Node {
+    pub fn taint(&self, key: &str) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.key == key)
+    }
+
+    pub fn is_marked_for_removal(&self) -> bool {
+        self.taint(keys::HARD_TAINT).is_some()
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.labels.get("type").is_some_and(|kind| kind == "virtual-kubelet")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Taint {
+    pub const fn no_schedule(key: &'static str) -> Self {
+        Self { key: Name::new_static(key), value: Name::new_static(""), effect: Effect::NoSchedule }
+    }
+
+    pub fn repels(&self) -> bool {
+        matches!(self.effect, Effect::NoSchedule | Effect::NoExecute)
+    }
+}
+
+impl From<&tideline_cloudprovider::Taint> for Taint {
+    fn from(taint: &tideline_cloudprovider::Taint) -> Self {
+        use tideline_cloudprovider::TaintEffect;
+        let effect = match taint.effect {
+            TaintEffect::NoSchedule => Effect::NoSchedule,
+            TaintEffect::PreferNoSchedule => Effect::PreferNoSchedule,
+            TaintEffect::NoExecute => Effect::NoExecute,
+        };
+        Self { key: Name::new(&taint.key), value: Name::new(&taint.value), effect }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    /// Empty for any key.
+    pub key: Name,
+    pub test: TolerationTest,
+    pub effect: Option<Effect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TolerationTest {
+    Equal(Name),
+    Exists,
+    Greater(i64),
+    Less(i64),
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.effect.is_none_or(|effect| effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && match &self.test {
+                TolerationTest::Equal(value) => *value == taint.value,
+                TolerationTest::Exists => true,
+                TolerationTest::Greater(bound) => taint.value.parse::<i64>().is_ok_and(|value| value > *bound),
+                TolerationTest::Less(bound) => taint.value.parse::<i64>().is_ok_and(|value| value < *bound),
+            }
+    }
+}

@@ -1,0 +1,101 @@
+use std::fmt;
+use std::hash::BuildHasher;
+
+use tideline_expanders::{Priorities, PrioritiesError};
+
+use super::{
+    Attachment, Claim, CsiDriver, Labels, Name, Node, Pod, PodSelector, StorageCapacity, StorageClass, Volume,
+    VolumeLimits,
+};
+
+/// The kinds of Kubernetes object that decisions read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Pod,
+    Node,
+    Namespace,
+    Service,
+    DaemonSet,
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet,
+    Job,
+    PodDisruptionBudget,
+    PersistentVolumeClaim,
+    PersistentVolume,
+    StorageClass,
+    CsiNode,
+    CsiDriver,
+    CsiStorageCapacity,
+    VolumeAttachment,
+    /// The priority expander's ConfigMap.
+    Priorities,
+}
+
+/// An object's namespace, which is empty for a cluster-wide one, and its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: &Name) -> Self {
+        Self { namespace: Name::default(), name: name.clone() }
+    }
+
+    /// Stands in for the key where a whole listing must be remembered.
+    pub fn digest(&self) -> u64 {
+        foldhash::quality::FixedState::default().hash_one(self)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Pod(Pod),
+    Node(Box<Node>),
+    Namespace(Labels),
+    /// A Service through which a load balancer may send traffic to any node.
+    BalancedService,
+    DaemonSet(DaemonSet),
+    Owner(Kind, Owner),
+    Budget(Budget),
+    Claim(Claim),
+    Volume(Volume),
+    StorageClass(StorageClass),
+    VolumeLimits(VolumeLimits),
+    CsiDriver(CsiDriver),
+    StorageCapacity(StorageCapacity),
+    Attachment(Attachment),
+    Priorities(Result<Priorities, PrioritiesError>),
+}
+
+/// A controller that replaces evicted pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    pub replicas: u32,
+    /// Pods that it wants and has not yet created.
+    pub missing: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DaemonSet {
+    /// The pod that it would create, with the defaults and tolerations that it would get.
+    pub pod: Pod,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub pods: PodSelector,
+    pub disruptions_allowed: u32,
+}

@@ -1,0 +1,302 @@
+//! Pods and the nodes that they are bound to, with the indexes that spare a scan from visiting every pod.
+
+use std::collections::BTreeSet;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::intern::Interner;
+use super::labels::Label;
+use super::{
+    HashMap, HashSet, Identity, Key, Name, Needs, Node, NodeRules, Placement, Pod, PodSelector, PodTerm, Resources,
+    Traits, Uid,
+};
+
+/// A node's position in the cluster's table. Positions are reused, so one is good for a single scan.
+pub type NodeId = usize;
+type PodId = u32;
+
+/// The label index files namespaces under this key, which no label can have.
+const NAMESPACE: Name = Name::new_static("");
+
+/// A node's name, the node once it is known, and the pods bound to that name.
+#[derive(Default)]
+pub struct Slot {
+    name: Name,
+    pub node: Option<Arc<Node>>,
+    pods: Vec<PodId>,
+    /// Requests of the pods that are not expendable.
+    pub requested: Resources,
+    /// The part of `requested` that comes from DaemonSet pods, and from mirror pods.
+    pub daemons: Resources,
+    pub mirrors: Resources,
+    pub expendable: Resources,
+    pub terminating: u32,
+}
+
+struct Entry {
+    pod: Pod,
+    slot: Option<u32>,
+}
+
+#[derive(Default)]
+struct Interners {
+    labels: Interner<Label>,
+    identities: Interner<Identity>,
+    needs: Interner<Needs>,
+    rules: Interner<NodeRules>,
+    terms: Interner<PodTerm>,
+    traits: Interner<Traits>,
+}
+
+#[derive(Default)]
+pub(super) struct PodStore {
+    pub expendable_below: i64,
+    entries: Vec<Option<Entry>>,
+    spare_entries: Vec<PodId>,
+    by_uid: HashMap<Uid, PodId>,
+    unbound: BTreeSet<PodId>,
+    pub slots: Vec<Slot>,
+    spare_slots: Vec<NodeId>,
+    slot_ids: HashMap<Name, NodeId>,
+    /// Only for the keys that some affinity term or spread constraint has asked about.
+    by_label: HashMap<Name, HashMap<Name, HashSet<PodId>>>,
+    by_anti_affinity: HashMap<Arc<PodTerm>, HashSet<PodId>>,
+    by_claim: HashMap<Key, SmallVec<[PodId; 4]>>,
+    shared: Interners,
+}
+
+impl PodStore {
+    pub fn is_expendable(&self, pod: &Pod) -> bool {
+        pod.traits.priority.is_some_and(|priority| i64::from(priority) < self.expendable_below)
+    }
+
+    pub fn get(&self, uid: Uid) -> Option<&Pod> {
+        self.entry(*self.by_uid.get(&uid)?).map(|entry| &entry.pod)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Pod> {
+        self.entries.iter().flatten().map(|entry| &entry.pod)
+    }
+
+    pub fn unbound(&self) -> impl Iterator<Item = &Pod> {
+        self.unbound.iter().filter_map(|id| self.entry(*id)).map(|entry| &entry.pod)
+    }
+
+    pub fn on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
+        let ids = self.slots.get(node).map_or(&[][..], |slot| &slot.pods);
+        ids.iter().filter_map(|id| self.entry(*id)).map(|entry| &entry.pod)
+    }
+
+    pub fn slot_id(&self, node: &str) -> Option<NodeId> {
+        self.slot_ids.get(node).copied()
+    }
+
+    pub fn anti_affinity_terms(&self) -> impl Iterator<Item = &Arc<PodTerm>> {
+        self.by_anti_affinity.keys()
+    }
+
+    /// The bound pods that have this anti-affinity term, in no order.
+    pub fn carrying(&self, term: &PodTerm) -> impl Iterator<Item = (&Pod, NodeId)> {
+        self.by_anti_affinity.get(term).into_iter().flatten().filter_map(|id| self.located(*id))
+    }
+
+    pub fn using(&self, claim: &Key) -> impl Iterator<Item = &Pod> {
+        self.by_claim.get(claim).into_iter().flatten().filter_map(|id| self.entry(*id)).map(|entry| &entry.pod)
+    }
+
+    /// Visits every bound pod that `selector` matches, and perhaps some more, in no order.
+    pub fn visit_candidates<'a>(&'a self, selector: &PodSelector, mut visit: impl FnMut(&'a Pod, NodeId)) {
+        if selector.labels.selects_nothing() {
+            return;
+        }
+        let namespace_key = NAMESPACE;
+        let namespaces = selector.namespace_selector.is_none().then_some((&namespace_key, &selector.namespaces[..]));
+        let indexed = selector.labels.anchors().chain(namespaces).filter_map(|(key, values)| {
+            let index = self.by_label.get(key)?;
+            Some(values.iter().filter_map(|value| index.get(value)).collect::<Vec<_>>())
+        });
+        let visit_id = |id| self.located(id).map_or((), |(pod, node)| visit(pod, node));
+        match indexed.min_by_key(|sets| sets.iter().map(|set| set.len()).sum::<usize>()) {
+            Some(sets) => sets.into_iter().flatten().copied().for_each(visit_id),
+            None => (0..self.entries.len() as PodId).for_each(visit_id),
+        }
+    }
+
+    /// Returns what it replaced.
+    pub fn insert(&mut self, mut pod: Pod) -> Option<Pod> {
+        self.share(&mut pod);
+        let previous = self.remove(pod.uid);
+        let id = self.spare_entries.pop().unwrap_or_else(|| {
+            self.entries.push(None);
+            self.entries.len() as PodId - 1
+        });
+        let mut slot = None;
+        if let Placement::Bound(name) = &mut pod.placement {
+            let at = self.claim_slot(name);
+            name.clone_from(&self.slots[at].name);
+            self.slots[at].pods.push(id);
+            self.charge(at, &pod, Resources::add);
+            self.slots[at].terminating += u32::from(pod.deleted.is_some());
+            slot = Some(at as u32);
+        } else {
+            self.unbound.insert(id);
+        }
+        for (key, index) in &mut self.by_label {
+            if let Some(value) = indexed_value(&pod, key) {
+                index.entry(value.clone()).or_default().insert(id);
+            }
+        }
+        for term in &pod.needs.anti_affinity {
+            self.by_anti_affinity.entry(Arc::clone(term)).or_default().insert(id);
+        }
+        for claim in claim_keys(&pod) {
+            self.by_claim.entry(claim).or_default().push(id);
+        }
+        self.by_uid.insert(pod.uid, id);
+        self.entries[id as usize] = Some(Entry { pod, slot });
+        previous
+    }
+
+    pub fn remove(&mut self, uid: Uid) -> Option<Pod> {
+        let id = self.by_uid.remove(&uid)?;
+        let Entry { pod, slot } = self.entries[id as usize].take()?;
+        self.spare_entries.push(id);
+        self.unbound.remove(&id);
+        if let Some(at) = slot.map(|at| at as NodeId) {
+            self.slots[at].pods.retain(|other| *other != id);
+            self.charge(at, &pod, Resources::subtract);
+            self.slots[at].terminating -= u32::from(pod.deleted.is_some());
+            self.release_if_unused(at);
+        }
+        for (key, index) in &mut self.by_label {
+            if let Some(value) = indexed_value(&pod, key) {
+                unfile(index, value, id);
+            }
+        }
+        for term in &pod.needs.anti_affinity {
+            unfile(&mut self.by_anti_affinity, term, id);
+        }
+        for claim in claim_keys(&pod) {
+            if let Some(users) = self.by_claim.get_mut(&claim) {
+                users.retain(|other| *other != id);
+                if users.is_empty() {
+                    self.by_claim.remove(&claim);
+                }
+            }
+        }
+        Some(pod)
+    }
+
+    /// Returns what it replaced.
+    pub fn insert_node(&mut self, mut node: Node) -> Option<Arc<Node>> {
+        node.labels.share(&mut self.shared.labels);
+        let at = self.claim_slot(&node.name);
+        self.slots[at].node.replace(Arc::new(node))
+    }
+
+    pub fn remove_node(&mut self, name: &str) -> Option<Arc<Node>> {
+        let at = self.slot_id(name)?;
+        let node = self.slots[at].node.take();
+        self.release_if_unused(at);
+        node
+    }
+
+    /// Points the pod's parts at the shared copies, and starts indexing the label keys that its terms select by.
+    pub fn share(&mut self, pod: &mut Pod) {
+        let Interners { labels, identities, needs, rules, terms, traits } = &mut self.shared;
+        let mut wanted_keys = Vec::new();
+        identities.share(&mut pod.identity, |identity| identity.labels.share(labels));
+        traits.share(&mut pod.traits, |_| {});
+        needs.share(&mut pod.needs, |needs| {
+            rules.share(&mut needs.rules, |_| {});
+            let spread = needs.spread.iter_mut().map(|spread| &mut spread.term);
+            for term in needs.affinity.iter_mut().chain(&mut needs.anti_affinity).chain(spread) {
+                terms.share(term, |term| {
+                    let before = wanted_keys.len();
+                    wanted_keys.extend(term.pods.labels.anchors().map(|(key, _)| key.clone()));
+                    if wanted_keys.len() == before {
+                        wanted_keys.push(NAMESPACE);
+                    }
+                });
+            }
+        });
+        for key in wanted_keys {
+            self.index_key(key);
+        }
+    }
+
+    fn index_key(&mut self, key: Name) {
+        if self.by_label.contains_key(&key) {
+            return;
+        }
+        let mut index = HashMap::<Name, HashSet<PodId>>::default();
+        for (id, entry) in self.entries.iter().enumerate() {
+            if let Some(value) = entry.as_ref().and_then(|entry| indexed_value(&entry.pod, &key)) {
+                index.entry(value.clone()).or_default().insert(id as PodId);
+            }
+        }
+        self.by_label.insert(key, index);
+    }
+
+    fn entry(&self, id: PodId) -> Option<&Entry> {
+        self.entries[id as usize].as_ref()
+    }
+
+    fn located(&self, id: PodId) -> Option<(&Pod, NodeId)> {
+        let entry = self.entry(id)?;
+        Some((&entry.pod, entry.slot? as NodeId)).filter(|(pod, _)| !self.is_expendable(pod))
+    }
+
+    fn charge(&mut self, at: NodeId, pod: &Pod, apply: fn(&mut Resources, &Resources)) {
+        let expendable = self.is_expendable(pod);
+        let (slot, requests) = (&mut self.slots[at], &pod.needs.requests);
+        if expendable {
+            return apply(&mut slot.expendable, requests);
+        }
+        apply(&mut slot.requested, requests);
+        if pod.traits.mirror {
+            apply(&mut slot.mirrors, requests);
+        } else if pod.traits.daemon {
+            apply(&mut slot.daemons, requests);
+        }
+    }
+
+    fn claim_slot(&mut self, name: &Name) -> NodeId {
+        if let Some(at) = self.slot_id(name) {
+            return at;
+        }
+        let at = self.spare_slots.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() - 1
+        });
+        self.slots[at].name = name.clone();
+        self.slot_ids.insert(name.clone(), at);
+        at
+    }
+
+    fn release_if_unused(&mut self, at: NodeId) {
+        if self.slots[at].node.is_none() && self.slots[at].pods.is_empty() {
+            self.slot_ids.remove(&std::mem::take(&mut self.slots[at]).name);
+            self.spare_slots.push(at);
+        }
+    }
+}
+
+fn indexed_value<'a>(pod: &'a Pod, key: &Name) -> Option<&'a Name> {
+    if *key == NAMESPACE { Some(pod.namespace()) } else { pod.identity.labels.get(key) }
+}
+
+fn claim_keys(pod: &Pod) -> impl Iterator<Item = Key> {
+    pod.claims.iter().map(|claim| Key::new(pod.namespace().clone(), claim.name.clone()))
+}
+
+fn unfile<K: Eq + Hash>(index: &mut HashMap<K, HashSet<PodId>>, key: &K, id: PodId) {
+    if let Some(ids) = index.get_mut(key) {
+        ids.remove(&id);
+        if ids.is_empty() {
+            index.remove(key);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Name;
+use super::keys::GPU_RESOURCES;
+
+const CPU: Name = Name::new_static("cpu");
+const MEMORY: Name = Name::new_static("memory");
+const STORAGE: Name = Name::new_static("ephemeral-storage");
+const PODS: Name = Name::new_static("pods");
+
+/// Amounts of resources: CPU in millicores, everything else in whole units. An absent one is zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<Name, i64>", into = "BTreeMap<Name, i64>")]
+pub struct Resources {
+    pub cpu: i64,
+    pub memory: i64,
+    pub storage: i64,
+    pub pods: i64,
+    /// Sorted by name, without zeros.
+    others: Vec<(Name, i64)>,
+}
+
+impl Resources {
+    pub fn get(&self, name: &str) -> i64 {
+        match name {
+            "cpu" => self.cpu,
+            "memory" => self.memory,
+            "ephemeral-storage" => self.storage,
+            "pods" => self.pods,
+            _ => self.others.iter().find(|(other, _)| other == name).map_or(0, |(_, amount)| *amount),
+        }
+    }
+
+    pub fn set(&mut self, name: &str, amount: i64) {
+        match name {
+            "cpu" => self.cpu = amount,
+            "memory" => self.memory = amount,
+            "ephemeral-storage" => self.storage = amount,
+            "pods" => self.pods = amount,
+            _ => match (self.others.binary_search_by(|(other, _)| other.as_str().cmp(name)), amount) {
+                (Ok(at), 0) => drop(self.others.remove(at)),
+                (Ok(at), _) => self.others[at].1 = amount,
+                (Err(_), 0) => {}
+                (Err(at), _) => self.others.insert(at, (name.into(), amount)),
+            },
+        }
+    }
+
+    /// Every amount that is not zero.
+    pub fn iter(&self) -> impl Iterator<Item = (Name, i64)> {
+        let basic = [(PODS, self.pods), (CPU, self.cpu), (MEMORY, self.memory), (STORAGE, self.storage)];
+        basic.into_iter().filter(|(_, amount)| *amount != 0).chain(self.others.iter().cloned())
+    }
+
+    /// Everything but CPU, memory, storage and pod slots.
+    pub fn extended(&self) -> impl Iterator<Item = (&Name, i64)> {
+        self.others.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, i64::saturating_add);
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.combine(other, i64::saturating_sub);
+    }
+
+    fn combine(&mut self, other: &Self, operation: impl Fn(i64, i64) -> i64) {
+        self.cpu = operation(self.cpu, other.cpu);
+        self.memory = operation(self.memory, other.memory);
+        self.storage = operation(self.storage, other.storage);
+        self.pods = operation(self.pods, other.pods);
+        for (name, amount) in &other.others {
+            self.set(name, operation(self.get(name), *amount));
+        }
+    }
+
+    /// The smaller amount of each resource.
+    pub fn least(&self, other: &Self) -> Self {
+        self.iter().map(|(name, amount)| (name.clone(), amount.min(other.get(&name)))).collect()
+    }
+
+    /// Whether this much free room holds `request`. What is not requested is not checked, even if overdrawn.
+    #[inline]
+    pub fn holds(&self, request: &Self) -> bool {
+        let enough = |free: i64, wanted: i64| wanted <= free || wanted <= 0;
+        enough(self.cpu, request.cpu)
+            && enough(self.memory, request.memory)
+            && enough(self.pods, request.pods)
+            && enough(self.storage, request.storage)
+            && request.others.iter().all(|(name, wanted)| enough(self.get(name), *wanted))
+    }
+
+    /// The first kind of GPU present, and how many there are.
+    pub fn gpus(&self) -> Option<(&Name, i64)> {
+        self.extended().find(|(name, amount)| *amount > 0 && GPU_RESOURCES.contains(&name.as_str()))
+    }
+}
+
+impl<K: AsRef<str>> FromIterator<(K, i64)> for Resources {
+    fn from_iter<I: IntoIterator<Item = (K, i64)>>(amounts: I) -> Self {
+        let mut resources = Self::default();
+        for (name, amount) in amounts {
+            resources.set(name.as_ref(), amount);
+        }
+        resources
+    }
+}
+
+impl From<BTreeMap<Name, i64>> for Resources {
+    fn from(amounts: BTreeMap<Name, i64>) -> Self {
+        amounts.into_iter().collect()
+    }
+}
+
+impl From<Resources> for BTreeMap<Name, i64> {
+    fn from(resources: Resources) -> Self {
+        resources.iter().collect()
+    }
+}
+
+impl From<&tideline_cloudprovider::ResourceList> for Resources {
+    fn from(amounts: &tideline_cloudprovider::ResourceList) -> Self {
+        amounts.iter().map(|(name, amount)| (name, *amount)).collect()
+    }
+}

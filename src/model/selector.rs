@@ -1,0 +1,109 @@
+use super::{Identity, Labels, Name, Node};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Test {
+    In(Box<[Name]>),
+    NotIn(Box<[Name]>),
+    Exists,
+    DoesNotExist,
+    Greater(i64),
+    Less(i64),
+    /// Stands for a requirement that Kubernetes would find invalid.
+    Never,
+}
+
+impl Test {
+    pub fn passes(&self, value: Option<&Name>) -> bool {
+        let number = || value.and_then(|value| value.parse::<i64>().ok());
+        match self {
+            Self::In(values) => value.is_some_and(|value| values.contains(value)),
+            Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+            Self::Greater(bound) => number().is_some_and(|number| number > *bound),
+            Self::Less(bound) => number().is_some_and(|number| number < *bound),
+            Self::Never => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Requirement {
+    pub key: Name,
+    pub test: Test,
+}
+
+impl Requirement {
+    pub fn equals(key: &Name, value: &Name) -> Self {
+        Self { key: key.clone(), test: Test::In([value.clone()].into()) }
+    }
+}
+
+/// Requirements that must all hold. With none, it selects everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector(pub Vec<Requirement>);
+
+impl Selector {
+    pub fn nothing() -> Self {
+        Self(vec![Requirement { key: Name::default(), test: Test::Never }])
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key)))
+    }
+
+    pub(super) fn selects_nothing(&self) -> bool {
+        self.0.iter().any(|requirement| requirement.test == Test::Never)
+    }
+
+    /// The requirements that an index can serve: a key, and the values of which a match must have one.
+    pub(super) fn anchors(&self) -> impl Iterator<Item = (&Name, &[Name])> {
+        self.0.iter().filter_map(|requirement| match &requirement.test {
+            Test::In(values) => Some((&requirement.key, &**values)),
+            _ => None,
+        })
+    }
+}
+
+/// Terms of which one must hold. With none, it selects no node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeSelector(pub Vec<NodeTerm>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeTerm {
+    pub labels: Selector,
+    /// From `matchFields`.
+    pub name: Vec<Test>,
+}
+
+impl NodeSelector {
+    pub fn matches(&self, node: &Node) -> bool {
+        let named = |term: &NodeTerm| term.name.iter().all(|test| test.passes(Some(&node.name)));
+        self.0.iter().any(|term| term.labels.matches(&node.labels) && named(term))
+    }
+
+    /// As volumes are matched, where the node's name is not on offer.
+    pub fn matches_labels(&self, labels: &Labels) -> bool {
+        self.0.iter().any(|term| term.labels.matches(labels))
+    }
+}
+
+/// Selects pods by their labels, in the listed namespaces and in those that `namespace_selector` picks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodSelector {
+    pub namespaces: Vec<Name>,
+    pub namespace_selector: Option<Selector>,
+    pub labels: Selector,
+}
+
+impl PodSelector {
+    pub fn in_namespace(namespace: &Name, labels: Selector) -> Self {
+        Self { namespaces: vec![namespace.clone()], namespace_selector: None, labels }
+    }
+
+    pub(super) fn matches<'a>(&self, pod: &Identity, namespace_labels: impl FnOnce() -> &'a Labels) -> bool {
+        let in_scope = self.namespaces.contains(&pod.namespace)
+            || self.namespace_selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels()));
+        in_scope && self.labels.matches(&pod.labels)
+    }
+}
