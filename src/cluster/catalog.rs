@@ -1,0 +1,68 @@
+//! Where each kind lives in the Kubernetes API, and whether we can work without it.
+
+use crate::model::Kind;
+
+pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
+
+pub struct Resource {
+    pub kind: Kind,
+    /// As in a manifest's `kind`.
+    pub name: &'static str,
+    pub api_version: &'static str,
+    pub plural: &'static str,
+    pub namespaced: bool,
+    /// What is lost if it may not be read. `None` if it is required.
+    pub without_it: Option<&'static str>,
+}
+
+impl Resource {
+    /// The path that lists it, in one namespace or in all.
+    pub fn path(&self, namespace: Option<&str>) -> String {
+        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        let scope = namespace.map(|namespace| format!("namespaces/{namespace}/")).unwrap_or_default();
+        format!("/{root}/{}/{scope}{}", self.api_version, self.plural)
+    }
+
+    const fn global(self) -> Self {
+        Self { namespaced: false, ..self }
+    }
+
+    const fn optional(self, without_it: &'static str) -> Self {
+        Self { without_it: Some(without_it), ..self }
+    }
+}
+
+const fn resource(kind: Kind, name: &'static str, api_version: &'static str, plural: &'static str) -> Resource {
+    Resource { kind, name, api_version, plural, namespaced: true, without_it: None }
+}
+
+const STORAGE: &str = "storage.k8s.io/v1";
+
+pub static RESOURCES: [Resource; 18] = [
+    resource(Kind::Pod, "Pod", "v1", "pods"),
+    resource(Kind::Node, "Node", "v1", "nodes").global(),
+    resource(Kind::Namespace, "Namespace", "v1", "namespaces")
+        .global()
+        .optional("namespace selectors in pod affinity see no labels"),
+    resource(Kind::Service, "Service", "v1", "services").optional("removals do not wait for load balancers"),
+    resource(Kind::DaemonSet, "DaemonSet", "apps/v1", "daemonsets"),
+    resource(Kind::ReplicaSet, "ReplicaSet", "apps/v1", "replicasets"),
+    resource(Kind::ReplicationController, "ReplicationController", "v1", "replicationcontrollers")
+        .optional("their pods keep their nodes"),
+    resource(Kind::StatefulSet, "StatefulSet", "apps/v1", "statefulsets").optional("their pods keep their nodes"),
+    resource(Kind::Job, "Job", "batch/v1", "jobs").optional("their pods keep their nodes"),
+    resource(Kind::PodDisruptionBudget, "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets"),
+    resource(Kind::PersistentVolumeClaim, "PersistentVolumeClaim", "v1", "persistentvolumeclaims"),
+    resource(Kind::PersistentVolume, "PersistentVolume", "v1", "persistentvolumes").global(),
+    resource(Kind::StorageClass, "StorageClass", STORAGE, "storageclasses")
+        .global()
+        .optional("pods with unbound claims cause no scale-up"),
+    resource(Kind::CsiNode, "CSINode", STORAGE, "csinodes").global().optional("volume attach limits are not seen"),
+    resource(Kind::CsiDriver, "CSIDriver", STORAGE, "csidrivers").global().optional("storage capacity is not checked"),
+    resource(Kind::CsiStorageCapacity, "CSIStorageCapacity", STORAGE, "csistoragecapacities")
+        .optional("drivers that track storage capacity are taken to have none"),
+    resource(Kind::VolumeAttachment, "VolumeAttachment", STORAGE, "volumeattachments")
+        .global()
+        .optional("volumes that outlive their pod are not counted against attach limits"),
+    resource(Kind::Priorities, "ConfigMap", "v1", "configmaps").optional("the priority expander keeps every option"),
+];

@@ -1,0 +1,172 @@
+//! The objects that govern pods: their controllers, budgets, namespaces and Services, and the expander's priorities.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::pod::Pod;
+use super::selectors::LabelSelector;
+use super::wire::{Document, Meta, Or};
+use crate::model::{
+    self, Effect, Kind, Name, Object, OwnerRef, Placement, PodSelector, Selector, Test, Toleration, TolerationTest,
+    keys,
+};
+
+#[derive(Deserialize)]
+pub(super) struct Namespace {
+    metadata: Meta,
+}
+
+impl Document for Namespace {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let labels = self.metadata.labels.clone();
+        (self.metadata, Some(Object::Namespace(labels)))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Service {
+    metadata: Meta,
+    spec: Or<ServiceSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServiceSpec {
+    r#type: Or<Name>,
+}
+
+impl Document for Service {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let balanced = matches!(self.spec.r#type.as_str(), "LoadBalancer" | "NodePort");
+        (self.metadata, balanced.then_some(Object::BalancedService))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Owner {
+    metadata: Meta,
+    spec: Or<Replicas>,
+    status: Or<Replicas>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Replicas {
+    replicas: Option<u32>,
+}
+
+impl Document for Owner {
+    fn reduce(self, kind: Kind) -> (Meta, Option<Object>) {
+        let replicas = self.spec.replicas.unwrap_or(1);
+        let missing = replicas.saturating_sub(self.status.replicas.unwrap_or(replicas));
+        (self.metadata, Some(Object::Owner(kind, model::Owner { replicas, missing })))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct DaemonSet {
+    metadata: Meta,
+    spec: Or<DaemonSetSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DaemonSetSpec {
+    template: Or<Pod>,
+}
+
+impl Document for DaemonSet {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let (meta, mut template) = (self.metadata, self.spec.0.template.0);
+        template.metadata.0.name = meta.name.clone();
+        template.metadata.0.namespace = meta.namespace.clone();
+        let mut pod = template.model();
+        let traits = Arc::make_mut(&mut pod.traits);
+        traits.daemon = true;
+        traits.owner =
+            Some(OwnerRef { kind: "DaemonSet".into(), name: meta.name.clone(), built_in: Some(Kind::DaemonSet) });
+        let rules = Arc::make_mut(&mut Arc::make_mut(&mut pod.needs).rules);
+        rules.tolerations.extend(daemon_tolerations(*template.spec.host_network));
+        if let Placement::Bound(node) = std::mem::take(&mut pod.placement) {
+            let pinned = model::NodeTerm { labels: Selector::default(), name: vec![Test::In([node].into())] };
+            rules.affinity = Some(model::NodeSelector(vec![pinned]));
+        }
+        (meta, Some(Object::DaemonSet(model::DaemonSet { pod })))
+    }
+}
+
+/// What the DaemonSet controller adds to every pod.
+fn daemon_tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
+    let always = [
+        (keys::NOT_READY_TAINT, Effect::NoExecute),
+        ("node.kubernetes.io/unreachable", Effect::NoExecute),
+        (keys::DISK_PRESSURE_TAINT, Effect::NoSchedule),
+        ("node.kubernetes.io/memory-pressure", Effect::NoSchedule),
+        ("node.kubernetes.io/pid-pressure", Effect::NoSchedule),
+        (keys::UNSCHEDULABLE_TAINT, Effect::NoSchedule),
+    ];
+    let on_host = host_network.then_some((keys::NETWORK_UNAVAILABLE_TAINT, Effect::NoSchedule));
+    always.into_iter().chain(on_host).map(|(key, effect)| Toleration {
+        key: Name::new_static(key),
+        test: TolerationTest::Exists,
+        effect: Some(effect),
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Budget {
+    metadata: Meta,
+    spec: Or<BudgetSpec>,
+    status: Or<BudgetStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BudgetSpec {
+    selector: Option<LabelSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BudgetStatus {
+    disruptions_allowed: Or<i32>,
+}
+
+impl Document for Budget {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let labels = LabelSelector::reduce_nullable(self.spec.selector.as_ref());
+        let pods = PodSelector::in_namespace(&self.metadata.namespace, labels);
+        let disruptions_allowed = self.status.disruptions_allowed.0.max(0) as u32;
+        (self.metadata, Some(Object::Budget(model::Budget { pods, disruptions_allowed })))
+    }
+}
+
+pub(super) fn unreadable_budget(meta: &Meta) -> Object {
+    let pods = PodSelector::in_namespace(&meta.namespace, Selector::default());
+    Object::Budget(model::Budget { pods, disruptions_allowed: 0 })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Priorities {
+    metadata: Meta,
+    data: Or<PrioritiesData>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PrioritiesData {
+    priorities: Option<String>,
+}
+
+impl Document for Priorities {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let priorities = tideline_expanders::Priorities::parse(self.data.priorities.as_deref());
+        (self.metadata, Some(Object::Priorities(priorities)))
+    }
+}

@@ -1,0 +1,99 @@
+//! Kubernetes JSON to model: one reader for watches, files and the simulator.
+//!
+//! Only the fields that decisions read are decoded; the rest is skipped without being stored. An object that cannot be
+//! decoded is replaced by a stand-in that errs on the side of leaving nodes alone.
+
+mod catalog;
+mod controllers;
+mod node;
+mod node_edit;
+mod pod;
+mod requests;
+mod selectors;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub use catalog::{PRIORITIES_CONFIG_MAP, RESOURCES, Resource};
+pub use node_edit::apply_edit;
+
+use crate::model::{Cluster, Key, Kind, Name, Object, Stir, Uid};
+use wire::{Document, Meta};
+
+/// One object, reduced to what decisions read.
+#[derive(Clone, Debug)]
+pub struct Decoded {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: Uid,
+    pub resource_version: Name,
+    /// `None` when it is of no interest, as a finished pod is.
+    pub object: Option<Object>,
+    /// Why `object` is only a stand-in.
+    pub problem: Option<String>,
+}
+
+impl Decoded {
+    /// The same object, as deleted.
+    pub fn deleted(self) -> Self {
+        Self { object: None, problem: None, ..self }
+    }
+
+    pub fn apply(self, cluster: &mut Cluster) -> Option<Stir> {
+        match self.object {
+            Some(object) => cluster.insert(self.key, object),
+            None => cluster.remove(self.kind, &self.key, self.uid),
+        }
+    }
+}
+
+/// Fails only if not even the object's name can be read.
+pub fn decode(kind: Kind, json: &[u8]) -> Result<Decoded, serde_json::Error> {
+    let (meta, object, problem) = match decode_whole(kind, json) {
+        Ok((meta, object)) => (meta, object, None),
+        Err(problem) => {
+            let (meta, object) = stand_in(kind, json)?;
+            (meta, object, Some(problem.to_string()))
+        }
+    };
+    Ok(Decoded { kind, key: meta.key(), uid: meta.uid(), resource_version: meta.resource_version, object, problem })
+}
+
+fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
+    fn read<D: Document>(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
+        Ok(serde_json::from_slice::<D>(json)?.reduce(kind))
+    }
+    let read = match kind {
+        Kind::Pod => read::<pod::Pod>,
+        Kind::Node => read::<node::Node>,
+        Kind::Namespace => read::<controllers::Namespace>,
+        Kind::Service => read::<controllers::Service>,
+        Kind::DaemonSet => read::<controllers::DaemonSet>,
+        Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => read::<controllers::Owner>,
+        Kind::PodDisruptionBudget => read::<controllers::Budget>,
+        Kind::Priorities => read::<controllers::Priorities>,
+        Kind::PersistentVolumeClaim => read::<storage::Claim>,
+        Kind::PersistentVolume => read::<storage::Volume>,
+        Kind::StorageClass => read::<storage::StorageClass>,
+        Kind::CsiNode => read::<storage::CsiNode>,
+        Kind::CsiDriver => read::<storage::CsiDriver>,
+        Kind::CsiStorageCapacity => read::<storage::Capacity>,
+        Kind::VolumeAttachment => read::<storage::Attachment>,
+    };
+    read(kind, json)
+}
+
+/// A pod still keeps its node, a node still vouches for its instance, and a budget guards its whole namespace.
+fn stand_in(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
+    let wire::Skeleton { metadata, spec } = serde_json::from_slice(json)?;
+    let meta = Meta::from(metadata);
+    let spec = spec.unwrap_or_default();
+    let object = match kind {
+        Kind::Pod => spec.node_name.map(|node| pod::unreadable(&meta, node)),
+        Kind::Node => Some(node::unreadable(&meta, spec.provider_id)),
+        Kind::PodDisruptionBudget => Some(controllers::unreadable_budget(&meta)),
+        _ => None,
+    };
+    Ok((meta, object))
+}

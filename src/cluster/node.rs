@@ -1,0 +1,86 @@
+use serde::Deserialize;
+
+use super::wire::{Amounts, Condition, Document, List, Meta, Or};
+use crate::model::{self, Effect, Kind, Name, Object, Readiness, keys};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Node {
+    metadata: Meta,
+    spec: Or<Spec>,
+    status: Or<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<Name>,
+    unschedulable: Or<bool>,
+    taints: List<Taint>,
+}
+
+#[derive(Deserialize)]
+struct Taint {
+    key: Name,
+    #[serde(default)]
+    value: Or<Name>,
+    effect: Effect,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    capacity: Or<Amounts>,
+    allocatable: Or<Amounts>,
+    conditions: List<Condition>,
+}
+
+impl Document for Node {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let Self { metadata: mut meta, spec: Or(spec), status: Or(status) } = self;
+        let condition = |kind: &str| status.conditions.iter().find(|condition| condition.kind == kind);
+        let holds = |kind: &str| condition(kind).is_some_and(|condition| condition.status == "True");
+        let readiness = if condition("Ready").is_some_and(|condition| condition.status == "Unknown") {
+            Readiness::Unreachable
+        } else if holds("Ready") && !holds("DiskPressure") && !holds("NetworkUnavailable") {
+            Readiness::Ready
+        } else {
+            Readiness::NotReady
+        };
+        let transitions =
+            ["Ready", "DiskPressure", "NetworkUnavailable"].map(|kind| condition(kind)?.last_transition_time);
+        let taints = spec.taints.0.into_iter();
+        let node = model::Node {
+            name: meta.name.clone(),
+            instance: instance_id(spec.provider_id),
+            created: meta.created(),
+            labels: std::mem::take(&mut meta.labels),
+            taints: taints.map(|Taint { key, value, effect }| model::Taint { key, value: value.0, effect }).collect(),
+            unschedulable: *spec.unschedulable,
+            capacity: status.capacity.rounded(),
+            allocatable: status.allocatable.rounded(),
+            readiness,
+            readiness_since: transitions.into_iter().flatten().max().map_or(meta.created(), Into::into),
+            suspended: holds("Suspended"),
+            scale_down_disabled: meta.annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled")
+                == Some("true"),
+            deletion_delayed: (meta.annotations.0.0.iter())
+                .any(|(key, _)| key.starts_with("delay-deletion.cluster-autoscaler.kubernetes.io/")),
+            disowned: meta.annotation("k8s.io/cluster-autoscaler-enabled") == Some("false"),
+            removal_record: meta.annotation(keys::REMOVAL_RECORD).map(super::node_edit::read_record),
+            unreadable: false,
+        };
+        (meta, Some(Object::Node(Box::new(node))))
+    }
+}
+
+/// The zone in a provider id is left out, as it is sometimes missing or wrong.
+fn instance_id(provider_id: Option<Name>) -> Name {
+    provider_id.and_then(|id| id.trim_end_matches('/').rsplit('/').next().map(Name::new)).unwrap_or_default()
+}
+
+pub(super) fn unreadable(meta: &Meta, provider_id: Option<Name>) -> Object {
+    let (name, instance) = (meta.name.clone(), instance_id(provider_id));
+    Object::Node(Box::new(model::Node { name, instance, unreadable: true, ..model::Node::default() }))
+}

@@ -1,0 +1,89 @@
+//! Makes the planner's changes to a Node as raw JSON, so that an update keeps the fields that we do not know.
+
+use serde_json::{Map, Value, json};
+
+use crate::model::{RemovalRecord, Time, keys};
+use crate::planner::NodeEdit;
+
+const RECORD_VERSION: u32 = 1;
+
+/// Returns whether anything changed. Applying an edit again changes nothing.
+pub fn apply_edit(node: &mut Value, edit: NodeEdit) -> bool {
+    match edit {
+        NodeEdit::AddSoftTaint { since } => add_taint(node, keys::SOFT_TAINT, "PreferNoSchedule", since),
+        NodeEdit::RemoveSoftTaint => remove_taint(node, keys::SOFT_TAINT),
+        NodeEdit::Mark { at, cordon } => mark(node, at, cordon),
+        NodeEdit::Unmark { uncordon_unrecorded } => unmark(node, uncordon_unrecorded),
+    }
+}
+
+/// A damaged record claims no change, so nothing of an operator's is undone.
+pub(super) fn read_record(text: &str) -> RemovalRecord {
+    serde_json::from_str(text).unwrap_or_default()
+}
+
+fn record_of(node: &Value) -> Option<RemovalRecord> {
+    node["metadata"]["annotations"][keys::REMOVAL_RECORD].as_str().map(read_record)
+}
+
+fn mark(node: &mut Value, at: Time, cordon: bool) -> bool {
+    let before = record_of(node);
+    let mut record = RemovalRecord { version: RECORD_VERSION, ..before.unwrap_or_default() };
+    let mut changed = add_taint(node, keys::HARD_TAINT, "NoSchedule", at);
+    if cordon && node["spec"]["unschedulable"] != true {
+        object_at(node, &["spec"]).insert("unschedulable".into(), true.into());
+        (record.cordoned, changed) = (true, true);
+    }
+    let labels = object_at(node, &["metadata", "labels"]);
+    if !labels.contains_key(keys::EXCLUDE_FROM_LOAD_BALANCERS) {
+        labels.insert(keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), "true".into());
+        (record.excluded_from_load_balancers, changed) = (true, true);
+    }
+    object_at(node, &["metadata", "annotations"]).insert(keys::REMOVAL_RECORD.into(), json!(record).to_string().into());
+    changed || before != Some(record)
+}
+
+fn unmark(node: &mut Value, uncordon_unrecorded: bool) -> bool {
+    let record = record_of(node);
+    let was_tainted = remove_taint(node, keys::HARD_TAINT);
+    if record.map_or(was_tainted && uncordon_unrecorded, |record| record.cordoned) {
+        object_at(node, &["spec"]).remove("unschedulable");
+    }
+    if let Some(record) = record {
+        object_at(node, &["metadata", "annotations"]).remove(keys::REMOVAL_RECORD);
+        if record.excluded_from_load_balancers {
+            object_at(node, &["metadata", "labels"]).remove(keys::EXCLUDE_FROM_LOAD_BALANCERS);
+        }
+    }
+    was_tainted || record.is_some()
+}
+
+fn add_taint(node: &mut Value, key: &str, effect: &str, at: Time) -> bool {
+    let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+    if taints.iter().any(|taint| taint["key"] == key) {
+        return false;
+    }
+    taints.push(json!({"key": key, "value": at.seconds().to_string(), "effect": effect}));
+    object_at(node, &["spec"]).insert("taints".into(), taints.into());
+    true
+}
+
+fn remove_taint(node: &mut Value, key: &str) -> bool {
+    node.pointer_mut("/spec/taints").and_then(Value::as_array_mut).is_some_and(|taints| {
+        let before = taints.len();
+        taints.retain(|taint| taint["key"] != key);
+        taints.len() < before
+    })
+}
+
+/// The object at `path`, created if need be.
+fn object_at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Map<String, Value> {
+    match (value, path) {
+        (Value::Object(object), []) => object,
+        (Value::Object(object), [first, rest @ ..]) => object_at(object.entry(*first).or_insert(Value::Null), rest),
+        (other, _) => {
+            *other = Value::Object(Map::new());
+            object_at(other, path)
+        }
+    }
+}

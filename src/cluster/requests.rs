@@ -1,0 +1,103 @@
+//! A pod's effective requests, as the scheduler works them out.
+
+use std::ops::Add;
+
+use serde::Deserialize;
+
+use super::pod::{Spec, Status};
+use super::wire::{Amounts, List, Or};
+use crate::model::{Name, Resources};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    name: Name,
+    restart_policy: Or<Name>,
+    resources: Or<Requirements>,
+    pub ports: List<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Port {
+    pub container_port: Or<u16>,
+    pub host_port: Or<u16>,
+    pub protocol: Or<Name>,
+    #[serde(rename = "hostIP")]
+    pub host_ip: Or<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Requirements {
+    pub requests: Or<Amounts>,
+    limits: Or<Amounts>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    name: Name,
+    resources: Option<Requirements>,
+    allocated_resources: Or<Amounts>,
+}
+
+impl Container {
+    pub fn is_sidecar(&self) -> bool {
+        *self.restart_policy == "Always"
+    }
+
+    /// A limit stands in for a missing request. The API server does that for pods, but not for templates.
+    fn requests(&self) -> Amounts {
+        let mut requests = self.resources.requests.0.clone();
+        requests.merge(&self.resources.limits, |request, _| request);
+        requests
+    }
+
+    /// A resize frees nothing until the kubelet has applied it.
+    fn held(&self, statuses: &[ContainerStatus], resize_infeasible: bool) -> Amounts {
+        let status = statuses.iter().find(|status| status.name == self.name);
+        match status.and_then(|status| Some((status.resources.as_ref()?, &status.allocated_resources))) {
+            Some((applied, allocated)) => held(self.requests(), applied, allocated, resize_infeasible),
+            None => self.requests(),
+        }
+    }
+}
+
+fn held(wanted: Amounts, applied: &Requirements, allocated: &Amounts, resize_infeasible: bool) -> Amounts {
+    let mut held = if resize_infeasible { Amounts::default() } else { wanted };
+    held.merge(&applied.requests, Ord::max);
+    held.merge(allocated, Ord::max);
+    held
+}
+
+pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
+    let infeasible = status.resize_is_infeasible();
+    let (mut total, mut init_peak) = (Amounts::default(), Amounts::default());
+    for container in spec.init_containers.iter() {
+        if container.is_sidecar() {
+            total.merge(&container.held(&status.init_container_statuses, infeasible), Add::add);
+        } else {
+            let mut beside_earlier_sidecars = container.requests();
+            beside_earlier_sidecars.merge(&total, Add::add);
+            init_peak.merge(&beside_earlier_sidecars, Ord::max);
+        }
+    }
+    for container in spec.containers.iter() {
+        total.merge(&container.held(&status.container_statuses, infeasible), Add::add);
+    }
+    total.merge(&init_peak, Ord::max);
+
+    let mut pod_level = spec.resources.requests.0.clone();
+    if let Some(applied) = status.resources.as_ref().filter(|_| !pod_level.0.is_empty()) {
+        pod_level = held(pod_level, applied, &status.allocated_resources, infeasible);
+    }
+    pod_level.0.retain(|(name, _)| name == "cpu" || name == "memory" || name.starts_with("hugepages-"));
+    total.merge(&spec.resources.limits, |from_containers, _| from_containers);
+    total.merge(&pod_level, |_, for_the_pod| for_the_pod);
+    total.merge(&spec.overhead, Add::add);
+
+    let mut requests = total.rounded();
+    requests.pods = 1;
+    requests
+}

@@ -1,0 +1,300 @@
+//! Claims, volumes, and the CSI objects that limit them.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::requests::Requirements;
+use super::selectors::{Expression, LabelSelector, NodeSelector, distinct};
+use super::wire::{Amount, Amounts, Document, List, Meta, Or};
+use crate::model::{
+    self, AccessModes, Key, Kind, Name, NodeTerm, Object, Requirement, Selector, Test, Uid, VolumeOffer, ZoneRule, keys,
+};
+
+const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+
+/// The fields that claims and volumes share, and those that only one of them has.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    storage_class_name: Or<Name>,
+    access_modes: List<Name>,
+    volume_mode: Or<Name>,
+    volume_name: Or<Name>,
+    resources: Or<Requirements>,
+    selector: Or<LabelSelector>,
+    capacity: Or<Amounts>,
+    claim_ref: Option<Reference>,
+    node_affinity: Or<VolumeAffinity>,
+    csi: Option<Source>,
+    aws_elastic_block_store: Option<Source>,
+}
+
+impl Spec {
+    fn class(&self, meta: &Meta) -> Name {
+        meta.annotation(CLASS_ANNOTATION).map_or_else(|| self.storage_class_name.0.clone(), Name::new)
+    }
+
+    fn modes(&self) -> AccessModes {
+        const MODES: [&str; 4] = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"];
+        let bits = self.access_modes.iter().filter_map(|mode| MODES.iter().position(|known| known == mode));
+        AccessModes(bits.fold(0, |modes, bit| modes | 1 << bit))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    namespace: Name,
+    name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VolumeAffinity {
+    required: Option<NodeSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Source {
+    driver: Name,
+    #[serde(alias = "volumeID")]
+    volume_handle: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: Or<Name>,
+}
+
+fn bytes(amounts: &Amounts) -> i64 {
+    amounts.get("storage").unwrap_or_default().units()
+}
+
+/// In-tree volumes may be written as `aws://zone/vol-1`.
+pub(super) fn ebs_volume_id(id: &str) -> Name {
+    id.rsplit('/').next().unwrap_or(id).into()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Claim {
+    metadata: Meta,
+    spec: Or<Spec>,
+    status: Or<Status>,
+}
+
+impl Document for Claim {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let (meta, spec) = (self.metadata, self.spec.0);
+        let claim = model::Claim {
+            class: spec.class(&meta),
+            volume: spec.volume_name.0.clone(),
+            bind_completed: meta.annotation("pv.kubernetes.io/bind-completed").is_some(),
+            lost: *self.status.phase == "Lost",
+            deleting: meta.deletion_timestamp.is_some(),
+            selected_node: meta.annotation("volume.kubernetes.io/selected-node").map(Name::new),
+            controller: meta.controller().map(|owner| Uid::new(&owner.uid)),
+            size: bytes(&spec.resources.requests),
+            modes: spec.modes(),
+            block: *spec.volume_mode == "Block",
+            selector: spec.selector.reduce(),
+        };
+        (meta, Some(Object::Claim(claim)))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Volume {
+    metadata: Meta,
+    spec: Or<Spec>,
+    status: Or<Status>,
+}
+
+impl Document for Volume {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let (meta, spec) = (self.metadata, self.spec.0);
+        let zones = [keys::ZONE, keys::REGION, keys::BETA_ZONE, keys::BETA_REGION].into_iter().filter_map(|key| {
+            Some(ZoneRule { key, values: meta.labels.get(key)?.split("__").map(|zone| zone.trim().into()).collect() })
+        });
+        let in_tree = spec.aws_elastic_block_store.as_ref();
+        let mut affinity = spec.node_affinity.required.as_ref().map(NodeSelector::reduce);
+        if in_tree.is_some() {
+            affinity.iter_mut().for_each(use_current_topology_keys);
+        }
+        let phase = self.status.phase.as_str();
+        let on_offer = phase == "Available" || phase == "Pending" && spec.claim_ref.is_some();
+        let volume = model::Volume {
+            affinity: affinity.map(Arc::new),
+            zones: zones.collect(),
+            handle: (spec.csi.as_ref().map(|csi| (csi.driver.clone(), csi.volume_handle.clone())))
+                .or_else(|| in_tree.map(|disk| (keys::EBS_DRIVER.into(), ebs_volume_id(&disk.volume_handle)))),
+            offer: (on_offer && meta.deletion_timestamp.is_none()).then(|| {
+                Box::new(VolumeOffer {
+                    class: spec.class(&meta),
+                    size: bytes(&spec.capacity),
+                    modes: spec.modes(),
+                    block: *spec.volume_mode == "Block",
+                    labels: meta.labels.clone(),
+                    reserved_for: spec.claim_ref.as_ref().map(|to| Key::new(to.namespace.clone(), to.name.clone())),
+                })
+            }),
+        };
+        (meta, Some(Object::Volume(volume)))
+    }
+}
+
+/// CSI migration matches an in-tree volume's beta keys against labels that today's nodes have.
+fn use_current_topology_keys(affinity: &mut model::NodeSelector) {
+    for requirement in affinity.0.iter_mut().flat_map(|term| &mut term.labels.0) {
+        match requirement.key.as_str() {
+            keys::BETA_ZONE => requirement.key = keys::ZONE.into(),
+            keys::BETA_REGION => requirement.key = keys::REGION.into(),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct StorageClass {
+    metadata: Meta,
+    provisioner: Name,
+    volume_binding_mode: Or<Name>,
+    allowed_topologies: List<Topology>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Topology {
+    match_label_expressions: List<Expression>,
+}
+
+impl Document for StorageClass {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let terms =
+            self.allowed_topologies.iter().filter(|term| !term.match_label_expressions.is_empty()).map(|term| {
+                let one_of = |e: &Expression| Requirement { key: e.key.clone(), test: Test::In(distinct(&e.values)) };
+                NodeTerm {
+                    labels: Selector(term.match_label_expressions.iter().map(one_of).collect()),
+                    name: Vec::new(),
+                }
+            });
+        let class = model::StorageClass {
+            name: self.metadata.name.clone(),
+            driver: match self.provisioner.as_str() {
+                "" | "kubernetes.io/no-provisioner" => None,
+                "kubernetes.io/aws-ebs" => Some(keys::EBS_DRIVER.into()),
+                _ => Some(self.provisioner.clone()),
+            },
+            waits_for_consumer: *self.volume_binding_mode == "WaitForFirstConsumer",
+            topologies: (!self.allowed_topologies.is_empty()).then(|| model::NodeSelector(terms.collect())),
+        };
+        (self.metadata, Some(Object::StorageClass(class)))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct CsiNode {
+    metadata: Meta,
+    spec: Or<CsiNodeSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CsiNodeSpec {
+    drivers: List<NodeDriver>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeDriver {
+    name: Name,
+    allocatable: Or<AttachLimit>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AttachLimit {
+    count: Option<u32>,
+}
+
+impl Document for CsiNode {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let limits =
+            self.spec.drivers.iter().filter_map(|driver| Some((driver.name.clone(), driver.allocatable.count?)));
+        (self.metadata, Some(Object::VolumeLimits(limits.collect())))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct CsiDriver {
+    metadata: Meta,
+    spec: Or<CsiDriverSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CsiDriverSpec {
+    storage_capacity: Or<bool>,
+}
+
+impl Document for CsiDriver {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        (self.metadata, Some(Object::CsiDriver(model::CsiDriver { tracks_capacity: *self.spec.storage_capacity })))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Capacity {
+    metadata: Meta,
+    storage_class_name: Name,
+    node_topology: Option<LabelSelector>,
+    capacity: Option<Amount>,
+    maximum_volume_size: Option<Amount>,
+}
+
+impl Document for Capacity {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let capacity = self.maximum_volume_size.or(self.capacity).map(|largest| model::StorageCapacity {
+            class: self.storage_class_name,
+            nodes: LabelSelector::reduce_nullable(self.node_topology.as_ref()),
+            largest_volume: largest.0.units(),
+        });
+        (self.metadata, capacity.map(Object::StorageCapacity))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Attachment {
+    metadata: Meta,
+    spec: Or<AttachmentSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AttachmentSpec {
+    node_name: Name,
+    source: Or<AttachmentSource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AttachmentSource {
+    persistent_volume_name: Option<Name>,
+}
+
+impl Document for Attachment {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let AttachmentSpec { node_name: node, source } = self.spec.0;
+        let attachment = source.0.persistent_volume_name.map(|volume| model::Attachment { node, volume });
+        (self.metadata, attachment.map(Object::Attachment))
+    }
+}

@@ -1,0 +1,229 @@
+//! Pieces that every kind's wire form shares. `null` reads as absent throughout, as it does for the API server.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use tideline_cloudprovider::notation::Quantity;
+
+use crate::model::{Key, Kind, Labels, Name, Object, Resources, Time, Uid};
+
+/// The wire form of one kind.
+pub(super) trait Document: DeserializeOwned {
+    fn reduce(self, kind: Kind) -> (Meta, Option<Object>);
+}
+
+/// A value that may be `null`, which reads as its default.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Or<T>(pub T);
+
+pub(super) type List<T> = Or<Vec<T>>;
+
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Or<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Option::deserialize(deserializer)?.unwrap_or_default()))
+    }
+}
+
+impl<T> Deref for Or<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Meta {
+    pub name: Name,
+    pub namespace: Or<Name>,
+    pub uid: Option<Name>,
+    pub resource_version: Name,
+    pub creation_timestamp: Option<jiff::Timestamp>,
+    pub deletion_timestamp: Option<jiff::Timestamp>,
+    pub labels: Labels,
+    pub annotations: Or<Annotations>,
+    pub owner_references: List<OwnerReference>,
+}
+
+impl Meta {
+    pub fn key(&self) -> Key {
+        Key::new(self.namespace.0.clone(), self.name.clone())
+    }
+
+    pub fn uid(&self) -> Uid {
+        self.uid.as_deref().map_or_else(|| Uid::new(&self.key().to_string()), Uid::new)
+    }
+
+    pub fn created(&self) -> Time {
+        self.creation_timestamp.map(Time::from).unwrap_or_default()
+    }
+
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owner_references.iter().find(|owner| *owner.controller)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.0.0.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct OwnerReference {
+    pub api_version: Name,
+    pub kind: Name,
+    pub name: Name,
+    pub uid: Name,
+    pub controller: Or<bool>,
+}
+
+/// The annotations in domains that we read. Others, which can be large, are skipped.
+#[derive(Default)]
+pub(super) struct Annotations(pub Vec<(Name, Name)>);
+
+impl<'de> Deserialize<'de> for Annotations {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let wanted = |key: &str| {
+            const MARKS: [&str; 5] =
+                ["cluster-autoscaler", "tideline.io/", "config.mirror", "pv.kubernetes.io/", "volume."];
+            MARKS.iter().any(|mark| key.contains(mark))
+        };
+        deserializer.deserialize_map(Entries { wanted, value: PhantomData }).map(Self)
+    }
+}
+
+struct Entries<F, V> {
+    wanted: F,
+    value: PhantomData<V>,
+}
+
+impl<'de, F: Fn(&str) -> bool, V: Deserialize<'de>> Visitor<'de> for Entries<F, V> {
+    type Value = Vec<(Name, V)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(key) = map.next_key::<Name>()? {
+            if (self.wanted)(&key) {
+                entries.push((key, map.next_value()?));
+            } else {
+                map.next_value::<de::IgnoredAny>()?;
+            }
+        }
+        Ok(entries)
+    }
+}
+
+/// A quantity, written as a string or as a bare number.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Amount(pub Quantity);
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct AmountVisitor;
+
+        impl Visitor<'_> for AmountVisitor {
+            type Value = Amount;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a quantity such as 500m, 2 or 1.5Gi")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Amount, E> {
+                text.trim().parse().map(Amount).map_err(E::custom)
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Amount, E> {
+                self.visit_str(&number.to_string())
+            }
+
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Amount, E> {
+                self.visit_str(&number.to_string())
+            }
+        }
+
+        deserializer.deserialize_any(AmountVisitor)
+    }
+}
+
+/// Exact amounts by resource name.
+#[derive(Clone, Default)]
+pub(super) struct Amounts(pub Vec<(Name, Quantity)>);
+
+impl Amounts {
+    pub fn get(&self, name: &str) -> Option<Quantity> {
+        self.0.iter().find(|(known, _)| known == name).map(|(_, amount)| *amount)
+    }
+
+    /// Brings in each of `other`'s amounts; `merge` settles those that both have.
+    pub fn merge(&mut self, other: &Self, merge: impl Fn(Quantity, Quantity) -> Quantity) {
+        for (name, theirs) in &other.0 {
+            match self.0.iter_mut().find(|(known, _)| known == name) {
+                Some((_, ours)) => *ours = merge(*ours, *theirs),
+                None => self.0.push((name.clone(), *theirs)),
+            }
+        }
+    }
+
+    pub fn rounded(&self) -> Resources {
+        // Far above any machine, and low enough that sums over a node's pods stay exact.
+        const CEILING: i64 = 1 << 54;
+        self.0.iter().map(|(name, amount)| (name, amount.amount_of(name).clamp(0, CEILING))).collect()
+    }
+}
+
+impl<'de> Deserialize<'de> for Amounts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let entries = deserializer.deserialize_map(Entries { wanted: |_: &str| true, value: PhantomData::<Amount> })?;
+        Ok(Self(entries.into_iter().map(|(name, amount)| (name, amount.0)).collect()))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Condition {
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub status: Name,
+    pub reason: Or<Name>,
+    pub last_transition_time: Option<jiff::Timestamp>,
+}
+
+/// The least that can be salvaged from an object that does not decode.
+#[derive(Deserialize)]
+pub(super) struct Skeleton {
+    pub metadata: SkeletonMeta,
+    pub spec: Option<SkeletonSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SkeletonMeta {
+    name: Name,
+    #[serde(default)]
+    namespace: Or<Name>,
+    uid: Option<Name>,
+    #[serde(default)]
+    resource_version: Name,
+}
+
+impl From<SkeletonMeta> for Meta {
+    fn from(SkeletonMeta { name, namespace, uid, resource_version }: SkeletonMeta) -> Self {
+        Self { name, namespace, uid, resource_version, ..Self::default() }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct SkeletonSpec {
+    pub node_name: Option<Name>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<Name>,
+}
