@@ -1,0 +1,71 @@
+//! Required pod affinity and anti-affinity, the pod's own and that of others.
+
+use std::slice;
+use std::sync::Arc;
+
+use super::Misfit;
+use super::tally::{Scene, Scope, Subject, Tallies, TallyId};
+use crate::model::{HashSet, NodeId, Pod, PodTerm, SelectorIndex, address};
+
+/// Every anti-affinity term that a pod in the sandbox may carry.
+#[derive(Default)]
+pub(super) struct Repellers<'a> {
+    terms: Vec<&'a Arc<PodTerm>>,
+    index: SelectorIndex,
+}
+
+impl<'a> Repellers<'a> {
+    pub fn new(terms: impl Iterator<Item = &'a Arc<PodTerm>>) -> Self {
+        let (mut repellers, mut seen) = (Self::default(), HashSet::default());
+        for term in terms.filter(|term| seen.insert(address(term))) {
+            repellers.index.insert(&term.pods, repellers.terms.len());
+            repellers.terms.push(term);
+        }
+        repellers
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct AffinityQuery {
+    wanted: Vec<TallyId>,
+    /// It matches its own terms, so it may go first.
+    may_found: bool,
+    shunned: Vec<TallyId>,
+    shunned_by: Vec<TallyId>,
+}
+
+impl AffinityQuery {
+    pub fn new<'a>(pod: &'a Pod, scene: Scene<'_, 'a>, tallies: &mut Tallies<'a>, repellers: &Repellers<'a>) -> Self {
+        let mut tally = |subject, term: &PodTerm| {
+            tallies.tally(scene, subject, Scope { key: term.topology_key.clone(), ..Scope::default() })
+        };
+        let selects_it = |term: &Arc<PodTerm>| scene.cluster.selects(&term.pods, &pod.identity);
+        let (affinity, anti_affinity) = (&pod.needs.affinity, &pod.needs.anti_affinity);
+        let mut repelling: Vec<_> =
+            repellers.index.candidates(&pod.identity).iter().map(|id| repellers.terms[*id]).collect();
+        repelling.retain(|term| selects_it(term));
+        // The terms come in no order, and the first to refuse is the reason given.
+        repelling.sort_by_key(|term| &term.topology_key);
+        Self {
+            wanted: affinity.iter().map(|term| tally(Subject::Matching(affinity), term)).collect(),
+            may_found: affinity.iter().all(selects_it),
+            shunned: anti_affinity.iter().map(|term| tally(Subject::Matching(slice::from_ref(term)), term)).collect(),
+            shunned_by: repelling.into_iter().map(|term| tally(Subject::Carrying(term), term)).collect(),
+        }
+    }
+
+    pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), Misfit> {
+        let goes_first = || self.may_found && self.wanted.iter().all(|tally| tallies.is_empty(*tally));
+        let lonely = |tally: &&TallyId| tallies.beside(**tally, node).is_none_or(|count| count == 0 && !goes_first());
+        let crowded = |tally: &&TallyId| tallies.beside(**tally, node).is_some_and(|count| count > 0);
+        if let Some(tally) = self.wanted.iter().find(lonely) {
+            Err(Misfit::PodAffinity(tallies.key(*tally)))
+        } else if let Some(tally) = self.shunned.iter().find(crowded) {
+            Err(Misfit::AntiAffinity(tallies.key(*tally)))
+        } else if let Some(tally) = self.shunned_by.iter().find(crowded) {
+            Err(Misfit::OthersAntiAffinity(tallies.key(*tally)))
+        } else {
+            Ok(())
+        }
+    }
+}

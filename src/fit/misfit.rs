@@ -1,0 +1,108 @@
+use std::fmt;
+
+use crate::model::{Name, Taint, keys};
+
+/// Why a pod cannot go on a node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Misfit {
+    Cordoned,
+    Taint(Taint),
+    NodeAffinity,
+    HostPort(u16),
+    Insufficient(Vec<Shortage>),
+    DiskInUse,
+    ExclusiveClaimInUse(Name),
+    VolumeLimit(Name),
+    VolumeAffinity,
+    NoVolumeToBind(Name),
+    NoStorageCapacity(Name),
+    VolumeZone,
+    SpreadLabelMissing(Name),
+    Spread(Name),
+    PodAffinity(Name),
+    AntiAffinity(Name),
+    OthersAntiAffinity(Name),
+    /// No node can help.
+    Claim(Name, ClaimProblem),
+    /// Device claims are not modelled, so nothing is bought or evicted on a guess.
+    DeviceClaims,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Shortage {
+    pub resource: Name,
+    pub requested: i64,
+    pub free: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ClaimProblem {
+    Missing,
+    Deleting,
+    VolumeMissing,
+    WronglyOwned,
+    UnboundImmediate,
+}
+
+impl Misfit {
+    /// Whether the node will go on refusing, whatever is placed on or taken from other nodes.
+    pub fn is_lasting(&self) -> bool {
+        match self {
+            Self::Spread(_) | Self::PodAffinity(_) | Self::ExclusiveClaimInUse(_) => false,
+            Self::AntiAffinity(key) | Self::OthersAntiAffinity(key) => key == keys::HOSTNAME,
+            _ => true,
+        }
+    }
+
+    /// The reasons in the scheduler's own words, which is what operators search for.
+    pub fn reasons(&self) -> Vec<String> {
+        vec![match self {
+            Self::Insufficient(shortages) => return shortages.iter().map(Shortage::reason).collect(),
+            Self::Cordoned => "node(s) were unschedulable".into(),
+            Self::Taint(taint) => format!("node(s) had untolerated taint {{{}: {}}}", taint.key, taint.value),
+            Self::NodeAffinity => "node(s) didn't match Pod's node affinity/selector".into(),
+            Self::HostPort(_) => "node(s) didn't have free ports for the requested pod ports".into(),
+            Self::DiskInUse => "node(s) had no available disk".into(),
+            Self::ExclusiveClaimInUse(claim) => format!("ReadWriteOncePod claim \"{claim}\" is in use by another pod"),
+            Self::VolumeLimit(_) => "node(s) exceed max volume count".into(),
+            Self::VolumeAffinity => "node(s) had volume node affinity conflict".into(),
+            Self::NoVolumeToBind(_) => "node(s) didn't find available persistent volumes to bind".into(),
+            Self::NoStorageCapacity(_) => "node(s) did not have enough free storage".into(),
+            Self::VolumeZone => "node(s) had no available volume zone".into(),
+            Self::SpreadLabelMissing(_) => {
+                "node(s) didn't match pod topology spread constraints (missing required label)".into()
+            }
+            Self::Spread(_) => "node(s) didn't match pod topology spread constraints".into(),
+            Self::PodAffinity(_) => "node(s) didn't match pod affinity rules".into(),
+            Self::AntiAffinity(_) => "node(s) didn't match pod anti-affinity rules".into(),
+            Self::OthersAntiAffinity(_) => "node(s) didn't satisfy existing pods anti-affinity rules".into(),
+            Self::Claim(claim, problem) => problem.reason(claim),
+            Self::DeviceClaims => "pod has resource claims, which are not simulated".into(),
+        }]
+    }
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reasons().join(", "))
+    }
+}
+
+impl Shortage {
+    fn reason(&self) -> String {
+        if self.resource == "pods" { "Too many pods".into() } else { format!("Insufficient {}", self.resource) }
+    }
+}
+
+impl ClaimProblem {
+    fn reason(self, claim: &str) -> String {
+        let state = match self {
+            Self::UnboundImmediate => return "pod has unbound immediate PersistentVolumeClaims".into(),
+            Self::Missing => "not found",
+            Self::Deleting => "is being deleted",
+            Self::VolumeMissing => "bound to non-existent persistentvolume",
+            Self::WronglyOwned => "was not created for this pod",
+        };
+        format!("persistentvolumeclaim \"{claim}\" {state}")
+    }
+}

@@ -1,0 +1,20 @@
+//! The scheduler's hard filters, and a place to try things out against them.
+//!
+//! A [`Sandbox`] lays imagined nodes and moves over an unchanged [`Cluster`](crate::model::Cluster), and can take any
+//! of them back. A pod is first turned into a [`Query`], which all pods that the filters cannot tell apart share. A
+//! [`Packer`] then finds each a node, never asking twice about one that has refused the same query for good.
+
+mod affinity;
+mod misfit;
+mod packer;
+mod ports;
+mod resources;
+mod sandbox;
+mod spread;
+mod tally;
+mod volume_binding;
+mod volume_limits;
+
+pub use misfit::Misfit;
+pub use packer::Packer;
+pub use sandbox::{Blueprint, Query, Sandbox};

@@ -1,0 +1,356 @@
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::affinity::{AffinityQuery, Repellers};
+use super::spread::SpreadQuery;
+use super::tally::{Scene, Tallies};
+use super::volume_binding::{BindingQuery, Offers};
+use super::volume_limits::{Attached, LimitQuery, exclusive_claims};
+use super::{Misfit, ports, resources};
+use crate::model::{
+    Cluster, HashMap, Key, Needs, Node, NodeId, Pod, Resources, Taint, Uid, VolumeLimits, address, keys,
+};
+
+/// A node that does not exist yet.
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    pub node: Arc<Node>,
+    pub daemons: Vec<Pod>,
+    /// Taken by static pods.
+    pub reserved: Resources,
+    pub volume_limits: VolumeLimits,
+}
+
+impl Blueprint {
+    /// What is left for other pods.
+    pub fn free(&self) -> Resources {
+        let mut free = self.node.allocatable.clone();
+        free.subtract(&self.reserved);
+        self.daemons.iter().for_each(|daemon| free.subtract(&daemon.needs.requests));
+        free
+    }
+}
+
+/// Stands for all the pods that the filters cannot tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Query(usize);
+
+#[derive(PartialEq, Eq, Hash)]
+struct Question<'a> {
+    needs: &'a Needs,
+    never_preempts: bool,
+    spread: Vec<SpreadQuery>,
+    affinity: AffinityQuery,
+    binding: Result<BindingQuery<'a>, Misfit>,
+    limits: LimitQuery<'a>,
+}
+
+/// One node, real or imagined, and how it differs from what the cluster says.
+#[derive(Default)]
+pub(super) struct Seat<'a> {
+    pub node: Option<Arc<Node>>,
+    pub imagined: bool,
+    /// It only marks out its zone, rack or other domains.
+    pub landmark: bool,
+    /// As if tainted for removal.
+    pub closed: bool,
+    free: Resources,
+    limits: Option<&'a VolumeLimits>,
+    guests: Vec<&'a Pod>,
+    lifted: Vec<Uid>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Step<'a> {
+    Added,
+    Closed(NodeId),
+    Placed(&'a Pod, NodeId),
+    /// The flag tells a guest from a pod that really is there.
+    Lifted(&'a Pod, NodeId, bool),
+}
+
+impl<'a> Step<'a> {
+    pub fn pod_change(&self) -> Option<(&'a Pod, NodeId, i32)> {
+        match *self {
+            Self::Placed(pod, node) => Some((pod, node, 1)),
+            Self::Lifted(pod, node, _) => Some((pod, node, -1)),
+            Self::Added | Self::Closed(_) => None,
+        }
+    }
+}
+
+/// A point to go back to.
+#[derive(Clone, Copy)]
+pub struct Mark(usize);
+
+pub struct Sandbox<'a> {
+    cluster: &'a Cluster,
+    seats: Vec<Seat<'a>>,
+    journal: Vec<Step<'a>>,
+    tallies: Tallies<'a>,
+    repellers: Repellers<'a>,
+    offers: Offers<'a>,
+    attached: Attached<'a>,
+    exclusive_claim_users: HashMap<Key, i32>,
+    questions: Vec<Rc<Question<'a>>>,
+    queries: HashMap<Rc<Question<'a>>, Query>,
+    /// For pods without claims, by identity, needs and preemption.
+    known_shapes: HashMap<(usize, usize, bool), Query>,
+}
+
+impl<'a> Sandbox<'a> {
+    /// `outsiders` are pods that may be placed although the cluster does not hold them. `foreseen` puts what a node
+    /// will soon be in place of what it is.
+    pub fn new(
+        cluster: &'a Cluster,
+        outsiders: impl Iterator<Item = &'a Pod>,
+        foreseen: impl Iterator<Item = (NodeId, &'a Blueprint)>,
+    ) -> Self {
+        let real = |id: NodeId, node: Option<&Arc<Node>>| {
+            let Some(node) = node else { return Seat::default() };
+            let mut free = node.allocatable.clone();
+            free.subtract(&cluster.slots()[id].requested);
+            let limits = cluster.storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits);
+            Seat { node: Some(Arc::clone(node)), free, limits, ..Seat::default() }
+        };
+        let terms = cluster.anti_affinity_terms().chain(outsiders.flat_map(|pod| &pod.needs.anti_affinity));
+        let mut sandbox = Self {
+            cluster,
+            seats: cluster.slots().iter().enumerate().map(|(id, slot)| real(id, slot.node.as_ref())).collect(),
+            repellers: Repellers::new(terms),
+            journal: Vec::new(),
+            tallies: Tallies::default(),
+            offers: Offers::default(),
+            attached: Attached::default(),
+            exclusive_claim_users: HashMap::default(),
+            questions: Vec::new(),
+            queries: HashMap::default(),
+            known_shapes: HashMap::default(),
+        };
+        for (id, blueprint) in foreseen {
+            sandbox.seats[id] = real(id, Some(&blueprint.node));
+            sandbox.furnish(id, blueprint);
+        }
+        sandbox
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.journal.len())
+    }
+
+    pub fn revert(&mut self, mark: Mark) {
+        while self.journal.len() > mark.0 {
+            match self.journal.pop() {
+                Some(Step::Added) => {
+                    self.seats.pop();
+                    self.tallies.pop_seat();
+                }
+                Some(Step::Closed(node)) => self.set_closed(node, false),
+                Some(Step::Placed(pod, node)) => {
+                    self.dismiss_guest(pod, node);
+                    self.account(pod, node, -1);
+                }
+                Some(Step::Lifted(pod, node, was_guest)) => {
+                    let seat = &mut self.seats[node];
+                    if was_guest {
+                        seat.guests.push(pod);
+                    } else {
+                        seat.lifted.pop();
+                    }
+                    self.account(pod, node, 1);
+                }
+                None => {}
+            }
+        }
+    }
+
+    pub fn add_node(&mut self, blueprint: &'a Blueprint) -> NodeId {
+        let free = blueprint.node.allocatable.clone();
+        let id =
+            self.add_seat(Seat { node: Some(Arc::clone(&blueprint.node)), imagined: true, free, ..Seat::default() });
+        self.furnish(id, blueprint);
+        id
+    }
+
+    /// Makes the domains that such a node would open count already, without adding a host.
+    pub fn add_domains_of(&mut self, blueprint: &Blueprint) {
+        self.add_seat(Seat {
+            node: Some(Arc::clone(&blueprint.node)),
+            imagined: true,
+            landmark: true,
+            ..Seat::default()
+        });
+    }
+
+    /// How many topology domains, other than hosts, the queries so far can see.
+    pub fn wide_domains(&self) -> usize {
+        self.tallies.wide_domains()
+    }
+
+    /// Takes the node out of use. It stays a topology domain, as it does while it is drained.
+    pub fn close(&mut self, node: NodeId) {
+        if !self.seats[node].closed {
+            self.set_closed(node, true);
+            self.journal.push(Step::Closed(node));
+        }
+    }
+
+    /// Puts the pod there without asking the filters.
+    pub fn place(&mut self, pod: &'a Pod, node: NodeId) {
+        self.seats[node].guests.push(pod);
+        self.account(pod, node, 1);
+        self.journal.push(Step::Placed(pod, node));
+    }
+
+    /// Takes one of the node's [`Self::residents`] off it.
+    pub fn lift(&mut self, pod: &'a Pod, node: NodeId) {
+        let was_guest = self.dismiss_guest(pod, node);
+        if !was_guest {
+            self.seats[node].lifted.push(pod.uid);
+        }
+        self.account(pod, node, -1);
+        self.journal.push(Step::Lifted(pod, node, was_guest));
+    }
+
+    /// The pods that take room there, really or by our placing.
+    pub fn residents(&self, node: NodeId) -> impl Iterator<Item = &'a Pod> {
+        let (cluster, seat) = (self.cluster, &self.seats[node]);
+        let real =
+            cluster.pods_on(node).filter(move |pod| !cluster.is_expendable(pod) && !seat.lifted.contains(&pod.uid));
+        real.chain(seat.guests.iter().copied())
+    }
+
+    pub fn guests(&self, node: NodeId) -> &[&'a Pod] {
+        &self.seats[node].guests
+    }
+
+    pub fn query(&mut self, pod: &'a Pod) -> Query {
+        let shape = (address(&pod.identity), address(&pod.needs), pod.traits.never_preempts);
+        if let Some(query) = self.known_shapes.get(&shape).filter(|_| pod.claims.is_empty()) {
+            return *query;
+        }
+        let (cluster, tallies) = (self.cluster, &mut self.tallies);
+        let scene = Scene { cluster, seats: &self.seats, journal: &self.journal };
+        let question = Question {
+            needs: &pod.needs,
+            never_preempts: pod.traits.never_preempts,
+            spread: SpreadQuery::all_of(pod, scene, tallies),
+            affinity: AffinityQuery::new(pod, scene, tallies, &self.repellers),
+            binding: match pod.needs.claims_devices {
+                true => Err(Misfit::DeviceClaims),
+                false => BindingQuery::new(pod, &cluster.storage, &self.offers),
+            },
+            limits: LimitQuery::new(pod, cluster),
+        };
+        let query = *self.queries.entry(Rc::new(question)).or_insert_with_key(|question| {
+            self.questions.push(Rc::clone(question));
+            Query(self.questions.len() - 1)
+        });
+        if pod.claims.is_empty() {
+            self.known_shapes.insert(shape, query);
+        }
+        query
+    }
+
+    /// A reason that holds for every node.
+    pub fn hopeless(&self, query: Query) -> Option<&Misfit> {
+        self.questions[query.0].binding.as_ref().err()
+    }
+
+    /// A quick first test. A node that fails it fails [`Self::check`] for good.
+    #[inline]
+    pub fn has_room(&self, query: Query, node: NodeId) -> bool {
+        let seat = &self.seats[node];
+        !seat.closed && seat.free.holds(&self.questions[query.0].needs.requests)
+    }
+
+    /// Runs the filters in the scheduler's order.
+    pub fn check(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
+        let (question, seat, storage) = (&*self.questions[query.0], &self.seats[id], &self.cluster.storage);
+        let (needs, binding) = (question.needs, question.binding.as_ref().map_err(Misfit::clone)?);
+        let node = seat.node.as_deref().filter(|_| !seat.closed).ok_or(Misfit::Cordoned)?;
+        if node.unschedulable && !needs.rules.tolerates(&Taint::no_schedule(keys::UNSCHEDULABLE_TAINT)) {
+            return Err(Misfit::Cordoned);
+        }
+        if let Some(taint) = needs.rules.untolerated(node) {
+            return Err(Misfit::Taint(taint.clone()));
+        }
+        if !needs.rules.selects(node) {
+            return Err(Misfit::NodeAffinity);
+        }
+        ports::check_ports(needs, self.residents(id))?;
+        resources::check(&needs.requests, &seat.free)?;
+        if let Some(slot) = self.cluster.slots().get(id).filter(|_| question.never_preempts) {
+            let mut free = seat.free.clone();
+            free.subtract(&slot.expendable);
+            resources::check(&needs.requests, &free)?;
+        }
+        ports::check_disks(needs, self.residents(id))?;
+        if let Some(claim) = question.limits.contested.iter().find(|claim| self.is_in_use(claim)) {
+            return Err(Misfit::ExclusiveClaimInUse(claim.name.clone()));
+        }
+        if let Some(limits) = seat.limits.filter(|_| !question.limits.is_empty()) {
+            question.limits.check(storage, limits, self.residents(id), self.attached.on(storage, &node.name))?;
+        }
+        binding.check(storage, node)?;
+        question.spread.iter().try_for_each(|spread| spread.check(&self.tallies, id))?;
+        question.affinity.check(&self.tallies, id)
+    }
+
+    /// Whether the pod would fit a new node, leaving the sandbox as it was.
+    pub fn check_new(&mut self, query: Query, blueprint: &'a Blueprint) -> Result<(), Misfit> {
+        let mark = self.mark();
+        let node = self.add_node(blueprint);
+        let verdict = self.check(query, node);
+        self.revert(mark);
+        verdict
+    }
+
+    fn add_seat(&mut self, seat: Seat<'a>) -> NodeId {
+        self.tallies.push_seat(&seat);
+        self.seats.push(seat);
+        self.journal.push(Step::Added);
+        self.seats.len() - 1
+    }
+
+    fn furnish(&mut self, id: NodeId, blueprint: &'a Blueprint) {
+        self.seats[id].free.subtract(&blueprint.reserved);
+        self.seats[id].limits = Some(&blueprint.volume_limits);
+        blueprint.daemons.iter().for_each(|daemon| self.place(daemon, id));
+    }
+
+    fn is_in_use(&self, claim: &Key) -> bool {
+        let cluster = self.cluster;
+        let really =
+            cluster.pods_using(claim).filter(|pod| pod.node().is_some() && !cluster.is_expendable(pod)).count();
+        really as i32 + self.exclusive_claim_users.get(claim).unwrap_or(&0) > 0
+    }
+
+    fn dismiss_guest(&mut self, pod: &Pod, node: NodeId) -> bool {
+        let guests = &mut self.seats[node].guests;
+        guests.iter().rposition(|guest| std::ptr::eq(*guest, pod)).map(|at| guests.remove(at)).is_some()
+    }
+
+    fn account(&mut self, pod: &'a Pod, node: NodeId, change: i32) {
+        let free = &mut self.seats[node].free;
+        if change > 0 {
+            free.subtract(&pod.needs.requests)
+        } else {
+            free.add(&pod.needs.requests)
+        }
+        self.tallies.count_pod(self.cluster, pod, node, change);
+        for claim in exclusive_claims(pod, &self.cluster.storage) {
+            *self.exclusive_claim_users.entry(claim).or_default() += change;
+        }
+    }
+
+    fn set_closed(&mut self, node: NodeId, closed: bool) {
+        self.seats[node].closed = closed;
+        if self.tallies.heed_taints() {
+            let residents: Vec<_> = self.residents(node).collect();
+            residents.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, -1));
+            self.tallies.relocate(node, &self.seats[node]);
+            residents.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, 1));
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Hard topology spread constraints.
+
+use super::Misfit;
+use super::tally::{Scene, Scope, Subject, Tallies, TallyId};
+use crate::model::{NodeId, Pod};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct SpreadQuery {
+    tally: TallyId,
+    /// The most by which the node's domain may already exceed the emptiest one.
+    slack: i64,
+    min_domains: usize,
+}
+
+impl SpreadQuery {
+    pub fn all_of<'a>(pod: &'a Pod, scene: Scene<'_, 'a>, tallies: &mut Tallies<'a>) -> Vec<Self> {
+        let (constraints, rules) = (&pod.needs.spread, &*pod.needs.rules);
+        let selective = !rules.selector.0.is_empty() || rules.affinity.is_some();
+        let queries = constraints.iter().map(|spread| {
+            let key = &spread.term.topology_key;
+            let scope = Scope {
+                key: key.clone(),
+                required_keys: constraints.iter().map(|c| &c.term.topology_key).filter(|other| *other != key).collect(),
+                selected_by: (spread.honors_affinity && selective).then_some(rules),
+                tolerated_by: spread.honors_taints.then_some(rules),
+            };
+            let counts_itself = scene.cluster.selects(&spread.term.pods, &pod.identity);
+            Self {
+                tally: tallies.tally(scene, Subject::Spreading(&spread.term), scope),
+                slack: i64::from(spread.max_skew) - i64::from(counts_itself),
+                min_domains: spread.min_domains as usize,
+            }
+        });
+        queries.collect()
+    }
+
+    pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), Misfit> {
+        let key = || tallies.key(self.tally);
+        let here = tallies.beside(self.tally, node).ok_or_else(|| Misfit::SpreadLabelMissing(key()))?;
+        let lowest = if tallies.domains(self.tally) < self.min_domains { 0 } else { tallies.lowest(self.tally) };
+        if i64::from(here - lowest) > self.slack { Err(Misfit::Spread(key())) } else { Ok(()) }
+    }
+}

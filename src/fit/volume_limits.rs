@@ -1,0 +1,109 @@
+//! How many volumes a node can attach, and claims that only one pod may use.
+
+use std::cell::OnceCell;
+
+use super::Misfit;
+use crate::model::{AccessModes, Cluster, HashMap, Key, Name, Pod, Storage, VolumeLimits};
+
+/// A volume by its driver and its handle, or by its claim until it has one.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct VolumeId<'a> {
+    driver: &'a Name,
+    namespace: Option<&'a Name>,
+    name: &'a Name,
+}
+
+/// The volumes of a pod that count against a limit, each with its claim if it has one.
+fn volumes_of<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (VolumeId<'a>, Option<Key>)> {
+    let claimed = pod.claims.iter().filter_map(|reference| {
+        let key = Key::new(pod.namespace().clone(), reference.name.clone());
+        let claim = storage.claims.get(&key)?;
+        let id = match storage.volumes.get(&Key::global(&claim.volume)) {
+            Some(volume) => volume.handle.as_ref().map(|(driver, name)| VolumeId { driver, namespace: None, name })?,
+            None => {
+                let driver = storage.classes.get(&Key::global(&claim.class))?.driver.as_ref()?;
+                VolumeId { driver, namespace: Some(pod.namespace()), name: &reference.name }
+            }
+        };
+        Some((id, Some(key)))
+    });
+    let inline = pod.needs.disks.iter().map(|disk| VolumeId { driver: &disk.driver, namespace: None, name: &disk.id });
+    claimed.chain(inline.map(|id| (id, None)))
+}
+
+pub(super) fn exclusive_claims<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = Key> {
+    let keys = pod.claims.iter().map(|claim| Key::new(pod.namespace().clone(), claim.name.clone()));
+    keys.filter(|key| storage.claims.get(key).is_some_and(|claim| claim.modes.include(AccessModes::ONCE_POD)))
+}
+
+/// What VolumeAttachments hold on each node, whether or not a pod still uses it.
+#[derive(Default)]
+pub(super) struct Attached<'a>(OnceCell<HashMap<&'a Name, Vec<VolumeId<'a>>>>);
+
+impl<'a> Attached<'a> {
+    pub fn on(&self, storage: &'a Storage, node: &Name) -> &[VolumeId<'a>] {
+        let by_node = self.0.get_or_init(|| {
+            let mut by_node = HashMap::<_, Vec<_>>::default();
+            for attachment in storage.attachments.values() {
+                let volume = storage.volumes.get(&Key::global(&attachment.volume));
+                if let Some((driver, name)) = volume.and_then(|volume| volume.handle.as_ref()) {
+                    by_node.entry(&attachment.node).or_default().push(VolumeId { driver, namespace: None, name });
+                }
+            }
+            by_node
+        });
+        by_node.get(node).map_or(&[], |volumes| volumes)
+    }
+}
+
+/// A volume that no other pod uses is only counted, so that a StatefulSet's pods share one query.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct LimitQuery<'a> {
+    /// One driver per volume.
+    private: Vec<&'a Name>,
+    shared: Vec<VolumeId<'a>>,
+    /// `ReadWriteOncePod` claims that another pod names too.
+    pub contested: Vec<Key>,
+}
+
+impl<'a> LimitQuery<'a> {
+    pub fn new(pod: &'a Pod, cluster: &'a Cluster) -> Self {
+        let is_shared = |claim: &Key| cluster.pods_using(claim).any(|other| other.uid != pod.uid);
+        let mut volumes: Vec<_> = volumes_of(pod, &cluster.storage).collect();
+        volumes.sort();
+        volumes.dedup_by(|a, b| a.0 == b.0);
+        let (shared, private): (Vec<_>, Vec<_>) =
+            volumes.into_iter().partition(|(_, claim)| claim.as_ref().is_none_or(is_shared));
+        Self {
+            private: private.into_iter().map(|(id, _)| id.driver).collect(),
+            shared: shared.into_iter().map(|(id, _)| id).collect(),
+            contested: exclusive_claims(pod, &cluster.storage).filter(is_shared).collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.private.is_empty() && self.shared.is_empty()
+    }
+
+    pub fn check(
+        &self,
+        storage: &'a Storage,
+        limits: &VolumeLimits,
+        residents: impl Iterator<Item = &'a Pod>,
+        attached: &[VolumeId<'a>],
+    ) -> Result<(), Misfit> {
+        let mut in_use: Vec<_> = residents.flat_map(|pod| volumes_of(pod, storage)).map(|(id, _)| id).collect();
+        let unseen = self.shared.iter().filter(|id| !in_use.contains(id)).map(|id| id.driver);
+        let added: Vec<&Name> = unseen.chain(self.private.iter().copied()).collect();
+        in_use.extend_from_slice(attached);
+        in_use.sort_unstable();
+        in_use.dedup();
+        for (driver, limit) in limits {
+            let new = added.iter().filter(|added| **added == driver).count();
+            if new > 0 && new + in_use.iter().filter(|id| id.driver == driver).count() > *limit as usize {
+                return Err(Misfit::VolumeLimit(driver.clone()));
+            }
+        }
+        Ok(())
+    }
+}
