@@ -1,6 +1,10 @@
 //! Tideline, a node-group autoscaler for Kubernetes on AWS. This crate is the program, and has no API beyond [`main`].
 
 mod cli;
+mod cluster;
+mod fit;
+mod model;
+mod planner;
 mod settings;
 
 use std::io::{self, ErrorKind, Write};

@@ -1,0 +1,118 @@
+//! What the planner asks its shell to do, and what it is told in return.
+//!
+//! Each action is one attempt at one call, and gets exactly one outcome. Retries are the planner's to decide.
+
+use std::time::Duration;
+
+use tideline_cloudprovider::{CloudError, LaunchFailure, NodeGroup};
+
+use crate::model::{Key, Name, Node, Pod, Time, Uid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    ReadGroups(GroupRead),
+    ReadLaunchFailure {
+        group: Name,
+    },
+    SetDesired {
+        group: Name,
+        desired: u32,
+    },
+    Terminate {
+        group: Name,
+        instance: Name,
+        decrement: bool,
+    },
+    /// Read the node, apply the edit, and update it; start again on a conflict.
+    EditNode {
+        node: Name,
+        edit: NodeEdit,
+    },
+    /// Read the node and then its pods from the API server, not from a cache.
+    ReadNode {
+        node: Name,
+    },
+    /// Read every node from the API server, not from a cache.
+    ListNodes,
+    Evict {
+        node: Name,
+        pod: PodRef,
+        grace: Duration,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    GroupsRead(GroupRead, Result<Vec<NodeGroup>, CloudError>),
+    LaunchFailureRead {
+        group: Name,
+        result: Result<Option<LaunchFailure>, CloudError>,
+    },
+    DesiredSet {
+        group: Name,
+        result: Result<(), CloudError>,
+    },
+    Terminated {
+        group: Name,
+        result: Result<(), CloudError>,
+    },
+    /// A node that is gone counts as edited.
+    NodeEdited {
+        node: Name,
+        edit: NodeEdit,
+        result: Result<(), String>,
+    },
+    NodeRead {
+        node: Name,
+        result: Reading,
+    },
+    /// The `instance` of every node, which may be empty.
+    NodesListed(Result<Vec<Name>, String>),
+    /// A pod that is gone, or has been replaced under the same name, counts as evicted.
+    Evicted {
+        node: Name,
+        pod: Uid,
+        result: Result<(), String>,
+    },
+}
+
+/// A node and its pods, or `None` if the node is gone.
+pub type Reading = Result<Option<(Box<Node>, Vec<Pod>)>, String>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupRead {
+    /// `None` for every managed group.
+    pub names: Option<Vec<String>>,
+    pub(super) asked: Time,
+    /// Orders reads among themselves and against our writes.
+    pub(super) serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeEdit {
+    AddSoftTaint {
+        since: Time,
+    },
+    RemoveSoftTaint,
+    /// Add the hard taint, leave load balancers, cordon if asked, and record which of these were our doing.
+    Mark {
+        at: Time,
+        cordon: bool,
+    },
+    /// Undo what the record says. Cluster Autoscaler leaves none, so its cordon is lifted only if asked.
+    Unmark {
+        uncordon_unrecorded: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PodRef {
+    pub key: Key,
+    pub uid: Uid,
+}
+
+impl From<&Pod> for PodRef {
+    fn from(pod: &Pod) -> Self {
+        Self { key: pod.key(), uid: pod.uid }
+    }
+}

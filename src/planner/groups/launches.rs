@@ -1,0 +1,159 @@
+//! Watching capacity that has been asked for until it is delivered, fails or times out.
+//!
+//! Capacity that fails is *written off*: it stays in the desired size, where the cloud may still deliver it, but we
+//! stop counting on it.
+
+use std::time::Duration;
+
+use tideline_cloudprovider::notation::format_duration;
+use tideline_cloudprovider::{CloudError, CloudErrorKind, LaunchFailure};
+
+use super::Group;
+use crate::model::{Name, Time};
+use crate::planner::{Action, Failure, FailureKind, Notice, Outbox};
+use crate::settings::HealthSettings;
+
+const FIRST_POLL: Duration = Duration::from_secs(1);
+const LONGEST_POLL: Duration = Duration::from_secs(5);
+/// The cloud dates its answers in whole seconds.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+/// A shortfall that we did not cause may be this much older than our first sight of it.
+const UNSEEN_START: Duration = Duration::from_secs(5 * 60);
+/// The cloud retries ever more slowly, so once nothing has come for `STALLED`, an older failure still explains it.
+const STALLED: Duration = Duration::from_secs(60);
+const STILL_RELEVANT: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Default)]
+pub(super) struct Launches {
+    pub written_off: u32,
+    wait: Option<Wait>,
+    /// Where the instances that are not yet listed are expected.
+    zones: Vec<Name>,
+    asking: bool,
+    denied: bool,
+    last_failure_id: Option<String>,
+}
+
+struct Wait {
+    /// The latest increase.
+    since: Time,
+    /// Failures from here on are about this wait.
+    failures_from: Time,
+    next_poll: Time,
+    /// A failure, and when it was read. It stands once a later read shows that nothing more is arriving.
+    suspected: Option<(LaunchFailure, Time)>,
+    last_delivery: Time,
+}
+
+impl Launches {
+    pub fn begin(&mut self, zones: impl Iterator<Item = Name>, now: Time) {
+        self.zones.extend(zones);
+        self.wait_from(now - CLOCK_SLACK, now);
+    }
+
+    pub fn delivered(&mut self, zone: &str) {
+        if !self.zones.is_empty() {
+            self.zones.remove(self.zones.iter().position(|expected| expected == zone).unwrap_or(0));
+        }
+    }
+
+    fn wait_from(&mut self, failures_from: Time, now: Time) {
+        let fresh =
+            Wait { since: now, failures_from, next_poll: now + FIRST_POLL, suspected: None, last_delivery: now };
+        // A stream of raises must not put off the polls that would show them failing.
+        self.wait = Some(self.wait.take().map_or(fresh, |wait| Wait { since: now, ..wait }));
+    }
+}
+
+impl Group {
+    /// Capacity units in the desired size that no instance fills yet, and that we still expect.
+    pub(super) fn launching(&self) -> u32 {
+        self.cloud.desired.saturating_sub(self.filled).saturating_sub(self.launches.written_off)
+    }
+
+    /// Where the awaited nodes are expected, as far as we placed the orders.
+    pub fn awaited_zones(&self) -> impl Iterator<Item = &Name> {
+        self.launches.zones.iter().chain(self.resizing.queued_zones())
+    }
+
+    pub(super) fn on_instances_read(&mut self, filled_before: u32, missing_before: u32, now: Time) {
+        let missing = self.cloud.desired.saturating_sub(self.filled);
+        self.launches.written_off = match self.cloud.cannot_launch {
+            Some(_) => missing,
+            None => self.launches.written_off.min(missing),
+        };
+        if missing > missing_before && self.launching() > 0 {
+            self.launches.wait_from(now - UNSEEN_START, now);
+        }
+        if let Some(wait) = self.launches.wait.as_mut().filter(|_| self.filled > filled_before) {
+            wait.last_delivery = now;
+        }
+    }
+
+    pub(super) fn watch_launches(&mut self, health: &HealthSettings, out: &mut Outbox) {
+        if self.launching() == 0 {
+            self.launches.wait = None;
+            return self.launches.zones.clear();
+        }
+        let (now, limit) = (out.now, self.provision_time(health));
+        if self.launches.wait.is_none() {
+            self.launches.wait_from(now - UNSEEN_START, now);
+        }
+        let Some(wait) = &mut self.launches.wait else { return };
+        let confirmed =
+            |(_, at): &mut (LaunchFailure, Time)| self.read_asked >= (*at).max(wait.last_delivery) + FIRST_POLL;
+        if let Some((failure, _)) = wait.suspected.take_if(confirmed) {
+            self.launches.last_failure_id = Some(failure.id);
+            self.write_off(Failure { kind: failure.cause.into(), message: failure.message }, health, out);
+        } else if out.reached(wait.since + limit) {
+            self.write_off(Failure::timeout(&self.name, limit), health, out);
+        } else if out.reached(wait.next_poll) {
+            wait.next_poll = now + ((now - wait.since) / 4).clamp(FIRST_POLL, LONGEST_POLL);
+            out.reached(wait.next_poll);
+            // The first poll mostly finds the instances listed, which leaves nothing to ask.
+            let unexplained = wait.suspected.is_none() && self.read_asked > wait.last_delivery;
+            if unexplained && !self.launches.asking && !self.launches.denied {
+                self.launches.asking = true;
+                out.act(Action::ReadLaunchFailure { group: self.name.clone() });
+            }
+            self.read_soon(now);
+        }
+    }
+
+    pub(super) fn on_launch_failure(&mut self, result: Result<Option<LaunchFailure>, CloudError>, out: &mut Outbox) {
+        self.launches.asking = false;
+        match (result, &mut self.launches.wait) {
+            (Ok(Some(failure)), Some(wait)) => {
+                let is_new = out.now - failure.age >= wait.failures_from
+                    && self.launches.last_failure_id.as_ref() != Some(&failure.id);
+                if is_new || out.now - wait.last_delivery >= STALLED && failure.age < STILL_RELEVANT {
+                    wait.suspected = Some((failure, out.now));
+                    wait.next_poll = out.now + FIRST_POLL;
+                }
+            }
+            (Err(error), _) if error.kind == CloudErrorKind::Denied => {
+                self.launches.denied = true;
+                let warning = format!("its failed launches are noticed only at --max-node-provision-time: {error}");
+                out.note(Notice::GroupWarning { group: self.name.clone(), warning });
+            }
+            _ => {}
+        }
+    }
+
+    fn write_off(&mut self, failure: Failure, health: &HealthSettings, out: &mut Outbox) {
+        let units = self.launching();
+        let weights = self.cloud.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
+        let nodes = units.div_ceil(weights.min().unwrap_or(1).max(1));
+        self.launches.written_off += units;
+        (self.launches.wait, self.launches.denied) = (None, false);
+        self.launches.zones.clear();
+        self.fail(nodes, failure, health, out);
+    }
+}
+
+impl Failure {
+    pub(in crate::planner) fn timeout(group: &str, limit: Duration) -> Self {
+        let message = format!("Nodes added to group {group} failed to register within {}", format_duration(limit));
+        Self { kind: FailureKind::Timeout, message }
+    }
+}

@@ -1,0 +1,178 @@
+//! Terminating one instance by id.
+//!
+//! The call lowers the desired size, so a repeat could lower it twice and cost an instance of the cloud's choosing.
+//! After a call without an answer, nothing is repeated until a read that cannot be stale shows the instance untouched.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tideline_cloudprovider::{CloudError, CloudErrorKind, InstanceState, NodeGroup};
+
+use super::{CLOUD_LAG, Group, retry_delay};
+use crate::model::{Name, Time};
+use crate::planner::{Action, Outbox};
+
+/// The oldest read of the group that a termination may be based on.
+const FRESH: Duration = Duration::from_secs(5);
+const DOUBT_POLL: Duration = Duration::from_secs(2);
+const MOST_ATTEMPTS: u32 = 20;
+
+#[derive(Default)]
+pub(super) struct Terminating {
+    pub in_flight: Option<Name>,
+    calls: BTreeMap<Name, Call>,
+}
+
+struct Call {
+    /// The capacity units by which it lowers the desired size.
+    decrement: u32,
+    attempts: u32,
+    at: Time,
+    state: CallState,
+}
+
+#[derive(PartialEq)]
+enum CallState {
+    Sent,
+    Done,
+    InDoubt,
+    ToRepeat,
+    Refused(String),
+}
+
+/// Where the termination of one instance stands.
+#[derive(Debug, PartialEq)]
+pub(in crate::planner) enum Progress {
+    /// Nothing is under way, so it may be sent or called off.
+    Idle,
+    /// It must be neither sent nor called off.
+    Pending,
+    Done,
+    Failed(String),
+}
+
+pub(in crate::planner) enum Termination {
+    Sent,
+    /// The group is being read or written.
+    NotYet,
+    AtMinimum,
+    NotInService,
+}
+
+impl Group {
+    pub fn termination_progress(&mut self, instance: &str, out: &mut Outbox) -> Progress {
+        let leaving = self.instance(instance).is_none_or(|instance| instance.state == InstanceState::Terminating);
+        let Some(call) = self.terminating.calls.get(instance) else {
+            return if leaving { Progress::Done } else { Progress::Idle };
+        };
+        match &call.state {
+            CallState::Sent => Progress::Pending,
+            CallState::Done => Progress::Done,
+            CallState::InDoubt => {
+                self.read_soon(out.now + DOUBT_POLL);
+                Progress::Pending
+            }
+            _ if leaving => Progress::Done,
+            CallState::ToRepeat if out.reached(call.at + retry_delay(call.attempts)) => Progress::Idle,
+            CallState::ToRepeat => Progress::Pending,
+            CallState::Refused(error) => {
+                let error = error.clone();
+                self.terminating.calls.remove(instance);
+                Progress::Failed(error)
+            }
+        }
+    }
+
+    /// Asks for a read unless the last one is fresh enough to terminate on.
+    pub fn is_fresh(&mut self, now: Time) -> bool {
+        let fresh = self.fresh_at.is_some_and(|at| now - at <= FRESH);
+        if !fresh {
+            self.read_soon(now);
+        }
+        fresh
+    }
+
+    /// Never takes the group below `min`. Where the cloud's own minimum stands in the way and `min` does not, the
+    /// instance is terminated without a decrement, and so replaced.
+    pub fn terminate(&mut self, id: &Name, min: u32, out: &mut Outbox) -> Termination {
+        if self.is_writing() || !self.is_fresh(out.now) {
+            return Termination::NotYet;
+        }
+        let Some(weight) = self.instance(id).filter(|i| i.state == InstanceState::Active).map(|i| i.weight) else {
+            return Termination::NotInService;
+        };
+        let in_doubt = self.terminating.calls.values().filter(|call| call.state == CallState::InDoubt);
+        let doubted: u32 = in_doubt.map(|call| call.decrement).sum();
+        let (left, desired) =
+            (self.filled.saturating_sub(weight + doubted), self.cloud.desired.saturating_sub(doubted));
+        if left < min {
+            return Termination::AtMinimum;
+        }
+        // If the group is over its size already, a decrement would cost a second instance.
+        let decrement = left < desired && desired.saturating_sub(weight) >= self.cloud.cloud_min;
+        if !decrement && left < desired && min > 0 {
+            return Termination::AtMinimum;
+        }
+        let attempts = self.terminating.calls.get(id).map_or(0, |call| call.attempts) + 1;
+        let call =
+            Call { decrement: if decrement { weight } else { 0 }, attempts, at: out.now, state: CallState::Sent };
+        self.terminating.calls.insert(id.clone(), call);
+        self.terminating.in_flight = Some(id.clone());
+        out.act(Action::Terminate { group: self.name.clone(), instance: id.clone(), decrement });
+        Termination::Sent
+    }
+
+    pub(super) fn on_terminated(&mut self, result: Result<(), CloudError>, now: Time) {
+        let Some(id) = self.terminating.in_flight.take() else { return };
+        let Some(call) = self.terminating.calls.get_mut(&id) else { return };
+        call.at = now;
+        call.state = match result {
+            Ok(()) => CallState::Done,
+            Err(error) if error.kind == CloudErrorKind::Uncertain => CallState::InDoubt,
+            Err(error) if call.attempts >= MOST_ATTEMPTS => CallState::Refused(error.message),
+            Err(error) if error.kind == CloudErrorKind::Transient => CallState::ToRepeat,
+            // It has left the group by some other hand, which a read will confirm.
+            Err(error) if error.kind == CloudErrorKind::NotFound => CallState::InDoubt,
+            Err(error) => CallState::Refused(error.message),
+        };
+        let (done, decrement) = (call.state == CallState::Done, call.decrement);
+        let Some(instance) = self.position(&id).filter(|_| done).map(|at| &mut self.cloud.instances[at]) else {
+            self.fresh_at = None;
+            return;
+        };
+        instance.state = InstanceState::Terminating;
+        self.filled = self.filled.saturating_sub(instance.weight);
+        self.resizing.on_decrement(decrement);
+        self.wrote(self.cloud.desired.saturating_sub(decrement), now);
+    }
+
+    /// Brings a read up to date with our terminations, and settles those in doubt by it. Instances must be in id order.
+    pub(super) fn correct_for_terminations(&mut self, cloud: &mut NodeGroup, asked: Time, now: Time) {
+        self.terminating.calls.retain(|id, call| {
+            let at = cloud.instances.binary_search_by(|instance| instance.id.as_str().cmp(id)).ok();
+            let standing = at.map(|at| &mut cloud.instances[at]).filter(|i| i.state != InstanceState::Terminating);
+            let cannot_be_stale = asked >= call.at + CLOUD_LAG;
+            match (&call.state, standing) {
+                (CallState::Done, Some(instance)) => {
+                    instance.state = InstanceState::Terminating;
+                    cloud.desired = cloud.desired.saturating_sub(if cannot_be_stale { 0 } else { call.decrement });
+                    true
+                }
+                (CallState::InDoubt, None) => {
+                    (call.state, call.at) = (CallState::Done, now);
+                    self.resizing.on_decrement(call.decrement);
+                    self.floor = self.floor.map(|(floor, until)| (floor.saturating_sub(call.decrement), until));
+                    true
+                }
+                (CallState::InDoubt, Some(_)) if cannot_be_stale => {
+                    call.state = match call.attempts {
+                        ..MOST_ATTEMPTS => CallState::ToRepeat,
+                        _ => CallState::Refused("the cloud does not answer the call to terminate it".into()),
+                    };
+                    true
+                }
+                (_, standing) => standing.is_some() || !cannot_be_stale,
+            }
+        });
+    }
+}

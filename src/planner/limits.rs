@@ -1,0 +1,82 @@
+//! The cluster-wide limits on nodes, cores, memory and GPUs.
+
+use super::Refusal;
+use crate::model::{Name, Node, keys};
+use crate::settings::{Bounds, LimitSettings};
+
+const GIB: i64 = 1 << 30;
+
+/// The cluster's capacity, set against its limits.
+#[derive(Clone)]
+pub(super) struct Totals<'a> {
+    limits: &'a LimitSettings,
+    nodes: u32,
+    /// Millicores, bytes, and then each limited kind of GPU.
+    amounts: Vec<i64>,
+}
+
+impl<'a> Totals<'a> {
+    pub fn new(limits: &'a LimitSettings) -> Self {
+        Self { limits, nodes: 0, amounts: vec![0; 2 + limits.gpus.len()] }
+    }
+
+    pub fn cpu(&self) -> i64 {
+        self.amounts[0]
+    }
+
+    pub fn memory(&self) -> i64 {
+        self.amounts[1]
+    }
+
+    pub fn add(&mut self, node: &Node) {
+        self.nodes += 1;
+        for at in 0..self.amounts.len() {
+            self.amounts[at] = self.amounts[at].saturating_add(self.amount_of(node, at));
+        }
+    }
+
+    pub fn subtract(&mut self, node: &Node) {
+        self.nodes = self.nodes.saturating_sub(1);
+        for at in 0..self.amounts.len() {
+            self.amounts[at] -= self.amount_of(node, at);
+        }
+    }
+
+    pub fn may_add(&self, node: &Node, count: u32) -> Result<(), Refusal> {
+        if self.limits.max_nodes.is_some_and(|max| self.nodes + count > max) {
+            return Err(Refusal::MaxNodesTotal);
+        }
+        let exceeded: Vec<_> = self
+            .crossed(node, |total, amount, bounds| total.saturating_add(amount * i64::from(count)) > bounds.max)
+            .collect();
+        if exceeded.is_empty() { Ok(()) } else { Err(Refusal::OverLimit(exceeded)) }
+    }
+
+    /// The first resource that would fall below its minimum.
+    pub fn short_without(&self, node: &Node) -> Option<Name> {
+        self.crossed(node, |total, amount, bounds| total - amount < bounds.min).next()
+    }
+
+    fn crossed(&self, node: &Node, crosses: impl Fn(i64, i64, Bounds) -> bool) -> impl Iterator<Item = Name> {
+        (0..self.amounts.len()).filter_map(move |at| {
+            let (name, bounds, unit) = match at {
+                0 => ("cpu", self.limits.cores, 1000),
+                1 => ("memory", self.limits.memory_gib, GIB),
+                _ => (self.limits.gpus[at - 2].0.as_str(), self.limits.gpus[at - 2].1, 1),
+            };
+            let bounds = Bounds { min: bounds.min.saturating_mul(unit), max: bounds.max.saturating_mul(unit) };
+            let amount = self.amount_of(node, at);
+            (amount > 0 && crosses(self.amounts[at], amount, bounds)).then(|| name.into())
+        })
+    }
+
+    fn amount_of(&self, node: &Node, at: usize) -> i64 {
+        let is_model = |model: &str| node.labels.get(keys::ACCELERATOR).is_some_and(|label| label == model);
+        match at {
+            _ if node.is_virtual() => 0,
+            0 => node.capacity.cpu,
+            1 => node.capacity.memory,
+            _ => node.capacity.gpus().filter(|_| is_model(&self.limits.gpus[at - 2].0)).map_or(0, |(_, count)| count),
+        }
+    }
+}

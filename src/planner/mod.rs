@@ -1,0 +1,167 @@
+//! Every decision, and all the state behind it. It does no I/O, reads no clock, and draws chance from a seed.
+//!
+//! ```text
+//! loop {
+//!     apply watch events to the Cluster; planner.stir(..)
+//!     planner.handle(outcome)             for each action that has finished
+//!     planner.poll(&cluster, now)         only while the view of the cluster is whole and current
+//!     start the actions; sleep until `wake`, an event or an outcome
+//! }
+//! ```
+//!
+//! A poll scans if that is due, which decides what to buy and what to remove, and then moves each group's resizes and
+//! each node's removal one step on.
+
+mod action;
+mod census;
+mod demand;
+mod groups;
+mod limits;
+mod memory;
+mod notice;
+mod removal;
+mod report;
+mod scale_down;
+mod scale_up;
+mod scan;
+mod schedule;
+mod stragglers;
+mod supply;
+mod taints;
+mod templates;
+mod wording;
+
+use std::time::Duration;
+
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use tideline_cloudprovider::CloudError;
+
+pub use action::{Action, NodeEdit, Outcome, PodRef, Reading};
+pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, RemovalInfo, Resize};
+pub use report::{
+    Blocker, GroupReport, Halt, Keep, NodeCounts, Phase, Refusal, Report, ScaleDownReport, Unhelped, Utilization,
+};
+
+pub use wording::{counted, some_of};
+
+use crate::model::{Cluster, Stir, Time};
+use crate::settings::PlannerSettings;
+
+/// How long after a planner's last write to the cloud another may take over and trust what it reads.
+pub const HAND_OVER_DELAY: Duration = Duration::from_secs(10);
+
+pub struct Planner {
+    settings: PlannerSettings,
+    rng: ChaCha8Rng,
+    schedule: schedule::Schedule,
+    groups: groups::Groups,
+    promises: scale_up::Promises,
+    scale_down: scale_down::ScaleDown,
+    removals: removal::Removals,
+    stragglers: stragglers::Stragglers,
+    outbox: Outbox,
+}
+
+/// The result of one poll.
+#[derive(Debug)]
+pub struct Plan {
+    pub actions: Vec<Action>,
+    pub notices: Vec<Notice>,
+    /// Present if it scanned.
+    pub report: Option<Report>,
+    /// When to poll again if nothing else happens. Always later than now.
+    pub wake: Time,
+}
+
+/// Where the parts of the planner put what the next poll returns.
+#[derive(Default)]
+struct Outbox {
+    now: Time,
+    actions: Vec<Action>,
+    notices: Vec<Notice>,
+    wake: Option<Time>,
+    /// Something changed that a scan would act on.
+    rescan: bool,
+}
+
+impl Outbox {
+    fn act(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    fn note(&mut self, notice: Notice) {
+        self.notices.push(notice);
+    }
+
+    /// Whether `at` has come. If not, the planner is woken when it does.
+    fn reached(&mut self, at: Time) -> bool {
+        if at > self.now {
+            self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
+        }
+        at <= self.now
+    }
+}
+
+impl Planner {
+    pub fn new(settings: PlannerSettings, seed: u64) -> Self {
+        Self {
+            rng: ChaCha8Rng::seed_from_u64(seed),
+            schedule: schedule::Schedule::new(&settings),
+            settings,
+            groups: groups::Groups::default(),
+            promises: scale_up::Promises::default(),
+            scale_down: scale_down::ScaleDown::default(),
+            removals: removal::Removals::default(),
+            stragglers: stragglers::Stragglers::default(),
+            outbox: Outbox::default(),
+        }
+    }
+
+    pub fn stir(&mut self, stir: Stir, now: Time) {
+        self.schedule.stir(stir, now);
+    }
+
+    pub fn handle(&mut self, outcome: Outcome, now: Time) {
+        let (out, groups, health) = (&mut self.outbox, &mut self.groups, &self.settings.health);
+        out.now = now;
+        match outcome {
+            Outcome::GroupsRead(read, result) => groups.on_read(&read, result, out),
+            Outcome::LaunchFailureRead { group, result } => groups.on_launch_failure(&group, result, out),
+            Outcome::DesiredSet { group, result } => groups.on_desired_set(&group, result, health, out),
+            Outcome::Terminated { group, result } => groups.on_terminated(&group, result, out),
+            Outcome::NodeEdited { node, edit: NodeEdit::Mark { .. } | NodeEdit::Unmark { .. }, result } => {
+                self.removals.on_edited(&node, result);
+            }
+            Outcome::NodeEdited { node, .. } => self.scale_down.soft_taints.on_edited(&node, now),
+            Outcome::NodeRead { node, result } => self.removals.on_read(&node, result, now),
+            Outcome::NodesListed(result) => self.stragglers.on_listed(result, now),
+            Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
+        }
+    }
+
+    pub fn poll(&mut self, cluster: &Cluster, now: Time, on_phase: &mut dyn FnMut(Phase)) -> Plan {
+        self.outbox.now = now;
+        self.outbox.wake = None;
+        let due = self.groups.last_listed().and_then(|_| self.schedule.take_due(&mut self.outbox));
+        let report = due.map(|depth| self.scan(cluster, depth, on_phase));
+
+        let (out, groups) = (&mut self.outbox, &mut self.groups);
+        groups.advance(cluster, &self.settings.health, out);
+        for ended in self.removals.advance(cluster, groups, &self.settings, out) {
+            self.scale_down.on_removal_ended(&ended, now);
+            self.schedule.look_again(now);
+        }
+        self.stragglers.advance(groups, &self.settings.health, out);
+        groups.read_if_due(out);
+        self.schedule.set_alarm(out);
+
+        let Outbox { actions, notices, wake, .. } = std::mem::take(out);
+        Plan { actions, notices, report, wake: wake.unwrap_or(now + self.schedule.interval()) }
+    }
+
+    /// Why the groups cannot be read, for as long as that lasts.
+    pub fn cloud_error(&self) -> Option<&CloudError> {
+        self.groups.read_error()
+    }
+}

@@ -1,0 +1,231 @@
+//! Things that happened, as data. Logs, events, counters and timelines are views of these.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tideline_cloudprovider::notation::format_duration;
+use tideline_cloudprovider::{CloudError, FailureCause};
+use tideline_expanders::Remark;
+
+use super::{Blocker, PodRef, Utilization};
+use crate::model::{Key, Name, Node, keys};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    GroupFound {
+        group: Name,
+        min: u32,
+        max: u32,
+        desired: u32,
+    },
+    GroupLost {
+        group: Name,
+    },
+    /// Given once, when it first appears.
+    GroupWarning {
+        group: Name,
+        warning: String,
+    },
+    /// Given when the reads begin to fail, or fail differently.
+    CloudUnreadable(CloudError),
+    CloudReadable,
+    Expander(Remark),
+    /// About to be sent for the first time.
+    ScalingUp(Resize),
+    /// `pods` is empty when the group was raised to its minimum.
+    ScaledUp {
+        resize: Resize,
+        pods: Vec<PodRef>,
+        gpu: Option<Gpu>,
+    },
+    ScaleUpFailed {
+        group: Name,
+        nodes: u32,
+        failure: Failure,
+        pause: Duration,
+        gpu: Option<Gpu>,
+    },
+    /// The desired size was lowered by capacity that never came.
+    CapacityCancelled {
+        group: Name,
+        from: u32,
+        to: u32,
+    },
+    UnregisteredRemoved {
+        group: Name,
+        instance: Name,
+        zone: Name,
+    },
+    UnregisteredRemovalFailed {
+        group: Name,
+        instance: Name,
+        zone: Name,
+        error: String,
+    },
+    RemovalStarted {
+        removal: RemovalInfo,
+        utilization: Utilization,
+        pods: Vec<Key>,
+    },
+    NodeMarked {
+        node: Name,
+    },
+    /// `awaited` is false for a DaemonSet pod that is evicted only as a courtesy.
+    PodEvicted {
+        node: Name,
+        pod: PodRef,
+        awaited: bool,
+    },
+    /// Given up on, which fails the removal.
+    EvictionFailed {
+        node: Name,
+        pod: PodRef,
+        error: String,
+    },
+    NodeRemoved {
+        removal: RemovalInfo,
+        took: Duration,
+    },
+    RemovalFailed {
+        removal: RemovalInfo,
+        why: Abort,
+    },
+    /// The hard taint is off again, after a failed removal or one that a predecessor left.
+    NodeRestored {
+        node: Name,
+    },
+    /// Given once; the attempts go on.
+    NodeRestoreFailed {
+        node: Name,
+        error: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resize {
+    pub group: Name,
+    /// In capacity units.
+    pub from: u32,
+    pub to: u32,
+    pub max: u32,
+    pub nodes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// Empty if the node has the accelerator label and no GPU.
+    pub resource: Name,
+    /// The accelerator label's value.
+    pub model: Option<Name>,
+}
+
+impl Gpu {
+    pub fn of(node: &Node) -> Option<Self> {
+        let (resource, model) = (node.allocatable.gpus(), node.labels.get(keys::ACCELERATOR));
+        (resource.is_some() || model.is_some()).then(|| Self {
+            resource: resource.map(|(name, _)| name.clone()).unwrap_or_default(),
+            model: model.cloned(),
+        })
+    }
+}
+
+/// Why a group did not deliver.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// The cloud's own words, where it gave any.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FailureKind {
+    NoCapacity,
+    Quota,
+    SubnetAddresses,
+    Permission,
+    /// A launch failed for some other reason.
+    Launch,
+    /// The call to resize the group failed.
+    Resize,
+    Timeout,
+}
+
+impl From<FailureCause> for FailureKind {
+    fn from(cause: FailureCause) -> Self {
+        match cause {
+            FailureCause::NoCapacity => Self::NoCapacity,
+            FailureCause::Quota => Self::Quota,
+            FailureCause::SubnetAddresses => Self::SubnetAddresses,
+            FailureCause::Permission => Self::Permission,
+            _ => Self::Launch,
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = match self.kind {
+            FailureKind::NoCapacity => "no capacity",
+            FailureKind::Quota => "account quota reached",
+            FailureKind::SubnetAddresses => "no free subnet addresses",
+            FailureKind::Permission => "launch not permitted",
+            FailureKind::Launch => "launch failed",
+            FailureKind::Resize | FailureKind::Timeout => return f.write_str(&self.message),
+        };
+        write!(f, "{cause}: {}", self.message)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RemovalInfo {
+    pub node: Name,
+    pub group: Name,
+    pub instance: Name,
+    /// No pod needs a new home.
+    pub empty: bool,
+    pub ready: bool,
+    pub gpu: Option<Gpu>,
+}
+
+/// Why a removal was called off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Abort {
+    CannotMark(String),
+    CannotRead(String),
+    /// Somebody took the hard taint off, or annotated the node to stay.
+    Overruled,
+    PodArrived(Key),
+    PodBlocks(Key, Blocker),
+    EvictionRefused {
+        pod: Key,
+        error: String,
+    },
+    PodLingers {
+        pod: Key,
+        waited: Duration,
+    },
+    GroupAtMinimum,
+    /// Its group or instance is no longer ours to change.
+    NotManaged,
+    CannotTerminate(String),
+}
+
+impl fmt::Display for Abort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CannotMark(error) | Self::CannotTerminate(error) => f.write_str(error),
+            Self::CannotRead(error) => write!(f, "cannot confirm what runs on it: {error}"),
+            Self::Overruled => f.write_str("its taint was taken off, or scale-down was disabled for it"),
+            Self::PodArrived(pod) => write!(f, "pod {pod} arrived after the decision"),
+            Self::PodBlocks(pod, blocker) => write!(f, "pod {pod} {blocker}"),
+            Self::EvictionRefused { pod, error } => write!(f, "pod {pod} could not be evicted: {error}"),
+            Self::PodLingers { pod, waited } => {
+                write!(f, "pod {pod} was still there {} after its eviction", format_duration(*waited))
+            }
+            Self::GroupAtMinimum => f.write_str("its group is at its minimum size"),
+            Self::NotManaged => f.write_str("its instance is no longer in service in a managed group"),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The nodes that are being taken away, or put back.
+
+mod drain;
+mod steps;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use self::steps::{Context, Removal, Step};
+use super::census::Census;
+use super::groups::{Group, Groups};
+use super::{HAND_OVER_DELAY, Outbox, Reading, RemovalInfo};
+use crate::model::{Cluster, HashMap, Kind, Name, NodeId, Pod, Time, Uid};
+use crate::settings::PlannerSettings;
+
+/// How long room is held for an evicted pod's replacement, beyond its grace period.
+const REPLACEMENT_WAIT: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Default)]
+pub(super) struct Removals {
+    by_node: BTreeMap<Name, Removal>,
+    /// By group.
+    batch_ends: BTreeMap<Name, Time>,
+    /// Each with the time until which it matters.
+    evicted: Vec<(Pod, Time)>,
+    has_scanned: bool,
+}
+
+pub(super) struct Ended {
+    pub group: Name,
+    pub failed: bool,
+}
+
+impl Removals {
+    pub fn start(&mut self, info: RemovalInfo, planned: Vec<Uid>, now: Time) {
+        self.by_node.insert(info.node.clone(), Removal::new(info, planned, Step::Mark, now, now));
+    }
+
+    pub fn involve(&self, node: &str) -> bool {
+        self.by_node.contains_key(node)
+    }
+
+    /// All of them, and those that drain.
+    pub fn in_flight(&self) -> (usize, usize) {
+        let active = || self.by_node.values().filter(|removal| removal.is_in_flight());
+        (active().count(), active().filter(|removal| !removal.info.empty).count())
+    }
+
+    pub fn draining<'r>(&'r self, cluster: &'r Cluster) -> impl Iterator<Item = NodeId> + 'r {
+        self.by_node.iter().filter(|(_, removal)| removal.is_in_flight()).filter_map(|(node, _)| cluster.node_id(node))
+    }
+
+    /// Evicted pods whose controller has not created their replacements yet.
+    pub fn unreplaced(&mut self, cluster: &Cluster, now: Time) -> Vec<Pod> {
+        self.evicted.retain(|(_, until)| now < *until);
+        let mut counted = HashMap::default();
+        let is_unreplaced = |pod: &&Pod| {
+            let Some(reference) = &pod.traits.owner else { return false };
+            // These wait for the old pod to end.
+            if matches!(reference.built_in, Some(Kind::StatefulSet | Kind::Job)) && cluster.pod(pod.uid).is_some() {
+                return true;
+            }
+            let count: &mut u32 = counted.entry((pod.namespace().clone(), reference.clone())).or_default();
+            *count += 1;
+            cluster.owner_of(pod).is_some_and(|owner| *count <= owner.missing)
+        };
+        self.evicted.iter().rev().map(|(pod, _)| pod).filter(is_unreplaced).cloned().collect()
+    }
+
+    /// Takes on the marked nodes that no removal of ours explains. A hard taint without our record is Cluster
+    /// Autoscaler's at start, and somebody else's business later.
+    pub fn adopt_orphans(&mut self, cluster: &Cluster, groups: &[Group], census: &Census, now: Time) {
+        let at_start = !std::mem::replace(&mut self.has_scanned, true);
+        for (group, members) in groups.iter().zip(&census.groups) {
+            for member in &members.members {
+                let node = &member.node;
+                let orphaned = node.removal_record.is_some() || at_start && node.is_marked_for_removal();
+                if !orphaned || self.involve(&node.name) {
+                    continue;
+                }
+                // Only a node without work can have been terminated, and that may take a while to show.
+                let empty = cluster.pods_on(member.id).all(|pod| pod.belongs_to_node() || pod.is_long_terminating(now));
+                let not_before = if empty { now + HAND_OVER_DELAY } else { now };
+                let (name, instance) = (node.name.clone(), node.instance.clone());
+                let info =
+                    RemovalInfo { node: name, group: group.name.clone(), instance, empty, ready: true, gpu: None };
+                self.by_node.insert(node.name.clone(), Removal::new(info, Vec::new(), Step::Orphaned, not_before, now));
+            }
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        cluster: &Cluster,
+        groups: &mut Groups,
+        settings: &PlannerSettings,
+        out: &mut Outbox,
+    ) -> Vec<Ended> {
+        self.by_node.retain(|_, removal| !removal.can_be_forgotten(cluster, out.now));
+        let mut ended = Vec::new();
+        for removal in self.by_node.values_mut() {
+            let group = removal.info.group.clone();
+            let batch_ends = self.batch_ends.entry(group.clone()).or_default();
+            let mut context = Context { cluster, group: groups.get_mut(&group), settings, batch_ends };
+            ended.extend(removal.advance(&mut context, out).map(|failed| Ended { group, failed }));
+        }
+        ended
+    }
+
+    pub fn on_edited(&mut self, node: &str, result: Result<(), String>) {
+        if let Some(removal) = self.by_node.get_mut(node) {
+            (removal.asking, removal.edited) = (false, Some(result));
+        }
+    }
+
+    pub fn on_read(&mut self, node: &str, reading: Reading, now: Time) {
+        if let Some(removal) = self.by_node.get_mut(node) {
+            (removal.asking, removal.reading) = (false, Some((reading, now)));
+        }
+    }
+
+    pub fn on_evicted(&mut self, node: &Name, pod: Uid, result: Result<(), String>, out: &mut Outbox) {
+        let drain = self.by_node.get_mut(node).and_then(|removal| removal.drain.as_mut());
+        if let Some(pod) =
+            drain.and_then(|drain| drain.on_evicted(node, pod, result, out)).filter(|pod| !pod.traits.daemon)
+        {
+            self.evicted.push((pod.clone(), out.now + pod.traits.grace + REPLACEMENT_WAIT));
+        }
+    }
+}

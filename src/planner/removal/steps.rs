@@ -1,0 +1,282 @@
+//! One node's removal, step by step.
+//!
+//! ```text
+//! Mark → Confirm → Drain → Hold → Verify → Terminate → Ended
+//!   └───────┴────────┴───────┴───────┴─────────┴─────→ Undo → Ended
+//! ```
+//!
+//! `Confirm` and `Verify` read the node and its pods from the API server, since the watch may not yet show a pod that
+//! was bound just before the taint. An instance is terminated only within moments of a read that showed no work on it.
+
+use std::time::Duration;
+
+use super::drain::Drain;
+use crate::model::{Cluster, Pod, Time, Uid};
+use crate::planner::groups::{Group, Progress, Termination, retry_delay};
+use crate::planner::scale_down::{Drainability, Verdict};
+use crate::planner::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo};
+use crate::settings::PlannerSettings;
+
+/// The oldest read of a node that its termination may be based on.
+const FRESH: Duration = Duration::from_secs(2);
+const REREAD: Duration = Duration::from_secs(1);
+/// How long a node or group that cannot be read is kept out of use.
+const READ_PATIENCE: Duration = Duration::from_secs(2 * 60);
+/// The longest that the watch is waited for to show how a removal ended.
+const LINGER: Duration = Duration::from_secs(60);
+
+pub(super) struct Removal {
+    pub info: RemovalInfo,
+    pub step: Step,
+    /// The pods for which room was found.
+    planned: Vec<Uid>,
+    pub drain: Option<Drain>,
+    orphaned: bool,
+    started: Time,
+    marked: Time,
+    drained: Time,
+    /// A call that has not been answered.
+    pub asking: bool,
+    pub reading: Option<(Reading, Time)>,
+    pub edited: Option<Result<(), String>>,
+    not_before: Time,
+    /// When the step began.
+    since: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Step {
+    Mark,
+    Confirm,
+    Drain,
+    Hold,
+    Verify,
+    Terminate,
+    /// Left by a predecessor, whose call to terminate it may not show yet.
+    Orphaned,
+    Undo {
+        failures: u32,
+    },
+    Ended,
+}
+
+/// What every step may read, and the group that it may write.
+pub(super) struct Context<'c> {
+    pub cluster: &'c Cluster,
+    pub group: Option<&'c mut Group>,
+    pub settings: &'c PlannerSettings,
+    /// When the batch that a drained node of this group would join is sent.
+    pub batch_ends: &'c mut Time,
+}
+
+impl Removal {
+    pub fn new(info: RemovalInfo, planned: Vec<Uid>, step: Step, not_before: Time, now: Time) -> Self {
+        let (drain, reading, edited) = (None, None, None);
+        Self {
+            info,
+            step,
+            planned,
+            drain,
+            orphaned: step == Step::Orphaned,
+            started: now,
+            marked: now,
+            drained: now,
+            asking: false,
+            reading,
+            edited,
+            not_before,
+            since: now,
+        }
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        !matches!(self.step, Step::Orphaned | Step::Undo { .. } | Step::Ended)
+    }
+
+    /// Whether the watch has caught up, so that the node need not be remembered any longer.
+    pub fn can_be_forgotten(&self, cluster: &Cluster, now: Time) -> bool {
+        let marked = cluster.node(&self.info.node).is_some_and(|node| node.is_marked_for_removal());
+        self.step == Step::Ended && (!marked || now > self.since + LINGER)
+    }
+
+    /// Returns whether it failed, if it has just been decided.
+    pub fn advance(&mut self, context: &mut Context, out: &mut Outbox) -> Option<bool> {
+        let (was_in_flight, mut failed) = (self.is_in_flight(), false);
+        while !self.asking && out.reached(self.not_before) {
+            match self.take_step(context, out) {
+                Ok(Some(next)) => (self.step, self.since) = (next, out.now),
+                Ok(None) => break,
+                Err(why) => {
+                    out.note(Notice::RemovalFailed { removal: self.info.clone(), why });
+                    (self.step, self.since, self.drain, failed) = (Step::Undo { failures: 0 }, out.now, None, true);
+                }
+            }
+        }
+        out.reached(self.not_before);
+        (was_in_flight && !self.is_in_flight()).then_some(failed)
+    }
+
+    /// Returns the next step, if this one is done.
+    fn take_step(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, Abort> {
+        let settings = &context.settings.removal;
+        match self.step {
+            Step::Mark => match self.edit(NodeEdit::Mark { at: out.now, cordon: settings.cordon }, out) {
+                None => Ok(None),
+                Some(result) => {
+                    result.map_err(Abort::CannotMark)?;
+                    out.note(Notice::NodeMarked { node: self.info.node.clone() });
+                    (self.marked, self.not_before) = (out.now, out.now + settings.delay_after_taint);
+                    Ok(Some(Step::Confirm))
+                }
+            },
+            Step::Confirm => {
+                let Some(pods) = self.read(context, out)? else { return Ok(None) };
+                self.confirm(&pods, context, out.now)?;
+                self.drain = Some(Drain::new(pods.into_iter(), self.info.empty, settings, out.now));
+                Ok(Some(Step::Drain))
+            }
+            Step::Drain => {
+                if context.cluster.node(&self.info.node).is_some_and(|node| node.scale_down_disabled) {
+                    return Err(Abort::Overruled);
+                }
+                let drain =
+                    self.drain.as_mut().map(|drain| drain.advance(&self.info.node, context.cluster, settings, out));
+                self.drained = out.now;
+                Ok(drain.unwrap_or(Ok(true))?.then_some(Step::Hold))
+            }
+            Step::Hold => Ok(self.is_released(context, out).then_some(Step::Verify)),
+            Step::Verify | Step::Terminate => self.terminate(context, out),
+            Step::Orphaned => Ok(self.adopt(context, out)),
+            Step::Undo { failures } => Ok(self.undo(failures, settings.cordon, out)),
+            Step::Ended => Ok(None),
+        }
+    }
+
+    fn confirm(&self, pods: &[Pod], context: &Context, now: Time) -> Result<(), Abort> {
+        let group = context.group.as_ref().ok_or(Abort::NotManaged)?;
+        let instance = group.instance(&self.info.instance).ok_or(Abort::NotManaged)?;
+        if group.filled < group.cloud.min + instance.weight {
+            return Err(Abort::GroupAtMinimum);
+        }
+        let rules = Drainability::new(context.cluster, &context.settings.drainability, now);
+        pods.iter().try_for_each(|pod| match rules.judge(pod) {
+            Verdict::Stays => Ok(()),
+            Verdict::Moves if self.planned.contains(&pod.uid) => Ok(()),
+            Verdict::Moves => Err(Abort::PodArrived(pod.key())),
+            Verdict::Finishes => Err(Abort::PodBlocks(pod.key(), Blocker::StillRunning)),
+            Verdict::Blocks(blocker) => Err(Abort::PodBlocks(pod.key(), blocker)),
+        })
+    }
+
+    /// Waits for load balancers, for `delay-deletion` annotations, and for the group's batch.
+    fn is_released(&self, context: &mut Context, out: &mut Outbox) -> bool {
+        let (cluster, settings) = (context.cluster, &context.settings.removal);
+        if cluster.has_load_balancers() && !out.reached(self.marked + settings.load_balancer_drain_time) {
+            return false;
+        }
+        let delayed = cluster.node(&self.info.node).is_some_and(|node| node.deletion_delayed);
+        if delayed && !out.reached(self.drained + settings.deletion_delay_timeout) {
+            return false;
+        }
+        if *context.batch_ends < self.drained {
+            *context.batch_ends = out.now + settings.batch_interval;
+        }
+        out.reached(*context.batch_ends)
+    }
+
+    fn terminate(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, Abort> {
+        let group = context.group.as_mut().ok_or(Abort::NotManaged)?;
+        match group.termination_progress(&self.info.instance, out) {
+            Progress::Idle => {}
+            Progress::Pending => {
+                self.since = out.now;
+                return Ok(None);
+            }
+            Progress::Failed(error) => return Err(Abort::CannotTerminate(error)),
+            Progress::Done => {
+                out.note(Notice::NodeRemoved { removal: self.info.clone(), took: out.now - self.started });
+                return Ok(Some(Step::Ended));
+            }
+        }
+        if self.step == Step::Verify || out.now - self.since > FRESH {
+            self.step = Step::Verify;
+            let Some(pods) = self.read(context, out)? else { return Ok(None) };
+            let Some(pod) = pods.iter().find(|pod| !pod.belongs_to_node() && !pod.is_long_terminating(out.now)) else {
+                return Ok(Some(Step::Terminate));
+            };
+            let drain = self.drain.as_ref().filter(|drain| drain.covers(pod.uid));
+            drain.ok_or_else(|| Abort::PodArrived(pod.key()))?.still_there(pod, out.now)?;
+            self.not_before = out.now + REREAD;
+            return Ok(Some(Step::Verify));
+        }
+        match group.terminate(&self.info.instance, group.cloud.min, out) {
+            Termination::Sent => Ok(Some(Step::Verify)),
+            Termination::NotYet => Ok(None),
+            Termination::AtMinimum => Err(Abort::GroupAtMinimum),
+            Termination::NotInService => Err(Abort::NotManaged),
+        }
+    }
+
+    /// The node's pods, once both they and its group have been read afresh.
+    fn read(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Vec<Pod>>, Abort> {
+        let patience_ends = self.since + context.settings.removal.delay_after_taint + READ_PATIENCE;
+        let Some((reading, _)) = self.reading.take().filter(|(_, at)| out.now - *at <= FRESH) else {
+            if out.reached(patience_ends) {
+                return Err(Abort::CannotRead("the node or its group could not be read in time".into()));
+            }
+            if context.group.as_mut().ok_or(Abort::NotManaged)?.is_fresh(out.now) {
+                self.asking = true;
+                out.act(Action::ReadNode { node: self.info.node.clone() });
+            }
+            return Ok(None);
+        };
+        match reading {
+            Err(error) if out.now >= patience_ends => Err(Abort::CannotRead(error)),
+            Err(_) => {
+                self.not_before = out.now + REREAD;
+                Ok(None)
+            }
+            Ok(None) => Err(Abort::CannotRead("the node no longer exists".into())),
+            Ok(Some((node, _))) if node.instance != self.info.instance => Err(Abort::NotManaged),
+            Ok(Some((node, _))) if !node.is_marked_for_removal() || node.scale_down_disabled => Err(Abort::Overruled),
+            Ok(Some((_, pods))) => Ok(Some(pods)),
+        }
+    }
+
+    fn adopt(&mut self, context: &mut Context, out: &mut Outbox) -> Option<Step> {
+        let Some(group) = context.group.as_mut() else { return Some(Step::Ended) };
+        if !group.was_read_since(self.not_before) {
+            group.read_soon(out.now);
+            return None;
+        }
+        let going = group.termination_progress(&self.info.instance, out) == Progress::Done;
+        Some(if going { Step::Ended } else { Step::Undo { failures: 0 } })
+    }
+
+    fn undo(&mut self, failures: u32, cordon: bool, out: &mut Outbox) -> Option<Step> {
+        let node = self.info.node.clone();
+        // Only an orphan can be Cluster Autoscaler's; a node of ours without a record was never cordoned by us.
+        match self.edit(NodeEdit::Unmark { uncordon_unrecorded: cordon && self.orphaned }, out)? {
+            Ok(()) => {
+                out.note(Notice::NodeRestored { node });
+                Some(Step::Ended)
+            }
+            Err(error) => {
+                if failures == 0 {
+                    out.note(Notice::NodeRestoreFailed { node, error });
+                }
+                self.not_before = out.now + retry_delay(failures + 1);
+                Some(Step::Undo { failures: failures + 1 })
+            }
+        }
+    }
+
+    /// Asks for the edit, and returns its result when called again.
+    fn edit(&mut self, edit: NodeEdit, out: &mut Outbox) -> Option<Result<(), String>> {
+        self.edited.take().or_else(|| {
+            self.asking = true;
+            out.act(Action::EditNode { node: self.info.node.clone(), edit });
+            None
+        })
+    }
+}

@@ -1,0 +1,212 @@
+//! How things stood at a scan, with a reason for everything that was left as it is.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Failure, PodRef};
+use crate::fit::Misfit;
+use crate::model::{Key, Name, Time};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub at: Time,
+    /// Why nothing was scaled.
+    pub halt: Option<Halt>,
+    pub nodes: NodeCounts,
+    /// Millicores and bytes, without the nodes being removed.
+    pub cpu_capacity: i64,
+    pub memory_capacity: i64,
+    /// In name order.
+    pub groups: Vec<GroupReport>,
+    /// Pods that their scheduler found no node for, and those of bypassed schedulers, before any filtering.
+    pub unschedulable_pods: usize,
+    pub unprocessed_pods: usize,
+    pub unhelped: Vec<Unhelped>,
+    /// Shared with earlier reports while scans only serve new demand.
+    pub scale_down: Arc<ScaleDownReport>,
+    pub removals_in_flight: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    TooManyUnready,
+    NoNodes,
+    NoReadyNodes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeCounts {
+    pub ready: u32,
+    pub not_started: u32,
+    pub unready: u32,
+    /// Those of `unready` that only lack their devices.
+    pub resource_unready: u32,
+    pub suspended: u32,
+    pub being_deleted: u32,
+    pub unregistered: u32,
+    pub long_unregistered: u32,
+}
+
+impl NodeCounts {
+    pub fn registered(&self) -> u32 {
+        self.ready + self.not_started + self.unready + self.suspended + self.being_deleted
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupReport {
+    pub name: Name,
+    /// In capacity units.
+    pub min: u32,
+    pub max: u32,
+    pub target: u32,
+    pub nodes: NodeCounts,
+    pub healthy: bool,
+    /// Nodes are on their way.
+    pub scaling_up: bool,
+    pub backoff: Option<(Failure, Time)>,
+    pub unneeded: usize,
+}
+
+/// Like pods that wait for a node and get none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unhelped {
+    pub pods: Vec<PodRef>,
+    /// Each distinct reason, with the positions in [`Report::groups`] of those that give it.
+    pub refusals: Vec<(Refusal, Vec<u32>)>,
+}
+
+/// Why a group does not grow for a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Misfit(Misfit),
+    NoTemplate,
+    Unhealthy,
+    CannotLaunch(String),
+    BackedOff(Failure),
+    AtMaximum,
+    MaxNodesTotal,
+    /// The cluster-wide limits that one more node would exceed.
+    OverLimit(Vec<Name>),
+    /// The nodes that it delivered for such pods could not hold them.
+    DeliveredMisfits {
+        tries: u32,
+    },
+    /// The pod needs a zone that the cloud will not launch in next.
+    ZoneNotNext,
+}
+
+impl Refusal {
+    /// In Cluster Autoscaler's words where it has any.
+    pub fn reasons(&self) -> Vec<String> {
+        vec![match self {
+            Self::Misfit(misfit) => return misfit.reasons(),
+            Self::NoTemplate | Self::Unhealthy => "not ready for scale-up".into(),
+            Self::CannotLaunch(why) => format!("not ready for scale-up ({why})"),
+            Self::BackedOff(_) => "in backoff after failed scale-up".into(),
+            Self::AtMaximum => "max node group size reached".into(),
+            Self::MaxNodesTotal => "max total nodes in cluster reached".into(),
+            Self::OverLimit(resources) => {
+                format!("exceeded quota: \"cluster-wide\", resources: {}", resources.join(", "))
+            }
+            Self::DeliveredMisfits { .. } => "already launched node(s) for this pod that could not hold it".into(),
+            Self::ZoneNotNext => "would launch in another zone than the pod needs".into(),
+        }]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ScaleDownReport {
+    pub in_cooldown: bool,
+    /// Nodes that could go, each with the time since when.
+    pub unneeded: Vec<(Name, Time)>,
+    /// Every node that is not being removed now, unneeded ones included.
+    pub kept: Vec<(Name, Keep)>,
+}
+
+/// Why a node stays.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Keep {
+    NotManaged,
+    Annotated,
+    Unreadable,
+    Starting,
+    Suspended,
+    UnreadyRemovalDisabled,
+    BeingDeleted,
+    GroupAtMinimum,
+    ResourceMinimum(Name),
+    /// The cloud would even the zones out again by terminating another node undrained.
+    ZonesWouldBeUneven,
+    Utilized {
+        utilization: Utilization,
+        threshold: f64,
+    },
+    Blocked(Key, Blocker),
+    NoRoomFor(Key),
+    Cooldown,
+    /// The cloud has not been readable for too long.
+    CloudViewStale,
+    NotUnneededLongEnough {
+        until: Time,
+        ready: bool,
+    },
+    AwaitsCompletion(Key),
+    TooManyRemovals,
+}
+
+/// Requests as a share of allocatable.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Utilization {
+    pub cpu: f64,
+    pub memory: f64,
+    pub gpu: f64,
+    /// The resource that decides, and its share.
+    pub resource: Name,
+    pub value: f64,
+}
+
+/// Why a pod keeps its node. Its text follows the pod's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    Unreadable,
+    OwnerMissing,
+    TooFewReplicas,
+    NoController,
+    CustomController(Name),
+    YoungSystemPod,
+    NotSafeToEvict,
+    LocalStorage(Name),
+    Budget(Key),
+    /// The Eviction API refuses a pod that more than one budget selects.
+    SeveralBudgets,
+    StillRunning,
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable => f.write_str("could not be decoded"),
+            Self::OwnerMissing => f.write_str("has a controller that no longer exists"),
+            Self::TooFewReplicas => f.write_str("has fewer replicas than --min-replica-count"),
+            Self::NoController => f.write_str("has no controller to replace it"),
+            Self::CustomController(kind) => write!(f, "belongs to a {kind}, which may not replace it"),
+            Self::YoungSystemPod => f.write_str("is a recent kube-system pod without a PodDisruptionBudget"),
+            Self::NotSafeToEvict => f.write_str("is annotated safe-to-evict=false"),
+            Self::LocalStorage(volume) => write!(f, "has local storage in volume {volume}"),
+            Self::Budget(budget) => write!(f, "is guarded by PodDisruptionBudget {budget}, which allows no disruption"),
+            Self::SeveralBudgets => f.write_str("is selected by more than one PodDisruptionBudget"),
+            Self::StillRunning => f.write_str("is annotated safe-to-evict=on-completion and has not finished"),
+        }
+    }
+}
+
+/// The parts of a scan, announced as each begins so that the shell can time them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Census,
+    FitPending,
+    ScaleUp,
+    FindUnneeded,
+    ScaleDown,
+}

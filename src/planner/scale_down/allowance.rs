@@ -1,0 +1,79 @@
+//! How far the groups and the cluster may shrink, and from which zones.
+
+use std::collections::BTreeMap;
+
+use super::eligibility::Candidate;
+use crate::planner::Keep;
+use crate::planner::groups::Group;
+use crate::planner::limits::Totals;
+
+#[derive(Clone)]
+pub(super) struct Allowance<'a> {
+    groups: &'a [Group],
+    totals: Totals<'a>,
+    /// By group: capacity units that are staying, in all and by zone. Zones are counted only if there are several.
+    sizes: Vec<u32>,
+    zones: Vec<BTreeMap<&'a str, Zone>>,
+}
+
+#[derive(Clone, Copy)]
+struct Zone {
+    present: u32,
+    staying: u32,
+}
+
+impl<'a> Allowance<'a> {
+    /// `totals` are without the nodes being removed; their instances must still be [`Self::release`]d.
+    pub fn new(groups: &'a [Group], totals: Totals<'a>) -> Self {
+        let zones = |group: &'a Group| {
+            let several = group.cloud.template.as_ref().is_some_and(|template| template.zones.len() > 1);
+            let counts = if several || group.cloud.rebalances_zones { group.zone_counts() } else { BTreeMap::new() };
+            counts.into_iter().map(|(zone, units)| (zone, Zone { present: units, staying: units })).collect()
+        };
+        Self {
+            groups,
+            totals,
+            sizes: groups.iter().map(|group| group.filled).collect(),
+            zones: groups.iter().map(zones).collect(),
+        }
+    }
+
+    pub fn check(&self, candidate: &Candidate) -> Result<(), Keep> {
+        let group = &self.groups[candidate.group];
+        if self.sizes[candidate.group] < group.cloud.min + group.cloud.instances[candidate.member.instance].weight {
+            return Err(Keep::GroupAtMinimum);
+        }
+        self.totals
+            .short_without(&candidate.member.node)
+            .map_or(Ok(()), |resource| Err(Keep::ResourceMinimum(resource)))
+    }
+
+    /// Whether it is in a fullest zone, once all that was taken has gone.
+    pub fn keeps_zones_even(&self, candidate: &Candidate) -> bool {
+        self.is_in_fullest_zone(candidate, |other| other.staying)
+    }
+
+    /// The same, even if every removal in another zone should fail or lag.
+    pub fn surely_keeps_zones_even(&self, candidate: &Candidate) -> bool {
+        self.is_in_fullest_zone(candidate, |other| other.present)
+    }
+
+    pub fn take(&mut self, candidate: &Candidate) {
+        self.totals.subtract(&candidate.member.node);
+        self.release(candidate.group, candidate.member.instance);
+    }
+
+    pub fn release(&mut self, group: usize, instance: usize) {
+        let instance = &self.groups[group].cloud.instances[instance];
+        self.sizes[group] = self.sizes[group].saturating_sub(instance.weight);
+        if let Some(zone) = self.zones[group].get_mut(instance.zone.as_str()) {
+            zone.staying = zone.staying.saturating_sub(instance.weight);
+        }
+    }
+
+    fn is_in_fullest_zone(&self, candidate: &Candidate, size: impl Fn(&Zone) -> u32) -> bool {
+        let zones = &self.zones[candidate.group];
+        let name = self.groups[candidate.group].cloud.instances[candidate.member.instance].zone.as_str();
+        zones.get(name).is_none_or(|own| zones.iter().all(|(other, zone)| *other == name || size(zone) <= own.staying))
+    }
+}

@@ -1,0 +1,135 @@
+//! Whether a pod lets its node go. The first rule with a verdict decides.
+
+use std::cell::RefCell;
+
+use crate::model::{
+    Budget, Cluster, HashMap, Identity, Key, Kind, Pod, SafeToEvict, SelectorIndex, Time, address, keys,
+};
+use crate::planner::Blocker;
+use crate::settings::DrainabilitySettings;
+
+#[derive(Debug, PartialEq)]
+pub(in crate::planner) enum Verdict {
+    /// It goes with the node, or is as good as gone.
+    Stays,
+    /// It is evicted, and needs room elsewhere.
+    Moves,
+    /// It needs no room elsewhere, but the node waits for it to end.
+    Finishes,
+    Blocks(Blocker),
+}
+
+/// The rules, and what is left of each PodDisruptionBudget as drains are planned.
+pub(in crate::planner) struct Drainability<'a> {
+    cluster: &'a Cluster,
+    settings: &'a DrainabilitySettings,
+    now: Time,
+    budgets: Vec<(&'a Key, &'a Budget)>,
+    left: Vec<u32>,
+    index: SelectorIndex,
+    /// Holding the identity keeps its address from being reused.
+    guards: RefCell<HashMap<usize, (std::sync::Arc<Identity>, Guard)>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Guard {
+    None,
+    One(usize),
+    Several,
+}
+
+impl<'a> Drainability<'a> {
+    pub fn new(cluster: &'a Cluster, settings: &'a DrainabilitySettings, now: Time) -> Self {
+        let budgets: Vec<_> = cluster.budgets.iter().collect();
+        let mut index = SelectorIndex::default();
+        budgets.iter().enumerate().for_each(|(at, (_, budget))| index.insert(&budget.pods, at));
+        let left = budgets.iter().map(|(_, budget)| budget.disruptions_allowed).collect();
+        Self { cluster, settings, now, budgets, left, index, guards: RefCell::default() }
+    }
+
+    pub fn judge(&self, pod: &Pod) -> Verdict {
+        let (traits, settings) = (&pod.traits, self.settings);
+        if traits.unreadable {
+            return Verdict::Blocks(Blocker::Unreadable);
+        }
+        if traits.mirror || pod.is_long_terminating(self.now) {
+            return Verdict::Stays;
+        }
+        if self.cluster.is_expendable(pod) {
+            // It is still evicted, which its budget would refuse.
+            return self.budget_blocker(pod).filter(|_| !traits.daemon).map_or(Verdict::Stays, Verdict::Blocks);
+        }
+        if let Some(blocker) = self.owner_blocker(pod).filter(|_| settings.skip_custom_controllers) {
+            return Verdict::Blocks(blocker);
+        }
+        match traits.safe_to_evict {
+            _ if traits.daemon => Verdict::Stays,
+            Some(SafeToEvict::Yes) => Verdict::Moves,
+            Some(SafeToEvict::OnCompletion) => Verdict::Finishes,
+            _ => self.blocker(pod).map_or(Verdict::Moves, Verdict::Blocks),
+        }
+    }
+
+    /// Counts the pod's eviction against its budget. Returns false if that overdraws it.
+    pub fn spend(&mut self, pod: &Pod) -> bool {
+        let Guard::One(at) = self.guard(pod) else { return true };
+        let covered = self.left[at] > 0;
+        self.left[at] = self.left[at].saturating_sub(1);
+        covered
+    }
+
+    fn owner_blocker(&self, pod: &Pod) -> Option<Blocker> {
+        let kind = pod.traits.owner.as_ref()?.built_in?;
+        let Some(owner) = self.cluster.owner_of(pod) else { return Some(Blocker::OwnerMissing) };
+        let replicated = matches!(kind, Kind::ReplicaSet | Kind::ReplicationController);
+        (replicated && owner.replicas < self.settings.min_replica_count).then_some(Blocker::TooFewReplicas)
+    }
+
+    fn blocker(&self, pod: &Pod) -> Option<Blocker> {
+        let (traits, settings) = (&pod.traits, self.settings);
+        let Some(owner) = &traits.owner else { return Some(Blocker::NoController) };
+        let known_kind = matches!(owner.kind.as_str(), "ReplicaSet" | "ReplicationController" | "Job" | "StatefulSet");
+        let young_system_pod = || {
+            pod.namespace() == keys::SYSTEM_NAMESPACE
+                && self.now <= pod.created + settings.system_pod_timeout
+                && self.guard(pod) == Guard::None
+        };
+        if settings.skip_custom_controllers && !known_kind {
+            Some(Blocker::CustomController(owner.kind.clone()))
+        } else if settings.skip_system_pods && young_system_pod() {
+            Some(Blocker::YoungSystemPod)
+        } else if traits.safe_to_evict == Some(SafeToEvict::No) {
+            Some(Blocker::NotSafeToEvict)
+        } else if let Some(volume) = traits.local_volume.as_ref().filter(|_| settings.skip_local_storage) {
+            Some(Blocker::LocalStorage(volume.clone()))
+        } else {
+            self.budget_blocker(pod)
+        }
+    }
+
+    fn budget_blocker(&self, pod: &Pod) -> Option<Blocker> {
+        match self.guard(pod) {
+            Guard::One(at) if self.left[at] == 0 => Some(Blocker::Budget(self.budgets[at].0.clone())),
+            Guard::Several => Some(Blocker::SeveralBudgets),
+            _ => None,
+        }
+    }
+
+    fn guard(&self, pod: &Pod) -> Guard {
+        if self.budgets.is_empty() {
+            return Guard::None;
+        }
+        let mut guards = self.guards.borrow_mut();
+        let (_, guard) = guards.entry(address(&pod.identity)).or_insert_with(|| {
+            let mut found = self.index.candidates(&pod.identity);
+            found.retain(|at| self.cluster.selects(&self.budgets[*at].1.pods, &pod.identity));
+            let guard = match found[..] {
+                [] => Guard::None,
+                [only] => Guard::One(only),
+                _ => Guard::Several,
+            };
+            (pod.identity.clone(), guard)
+        });
+        *guard
+    }
+}

@@ -1,0 +1,85 @@
+//! Which nodes are worth trying to empty.
+
+use std::time::Duration;
+
+use crate::fit::Sandbox;
+use crate::model::{Cluster, Name, Resources, Time, keys};
+use crate::planner::census::{Member, State};
+use crate::planner::groups::Group;
+use crate::planner::{Keep, Utilization};
+use crate::settings::ScaleDownSettings;
+
+/// Somebody else's hard taint is taken to mean a removal in progress for this long.
+const FOREIGN_TAINT_RESPECTED: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Clone)]
+pub(super) struct Candidate<'c> {
+    pub member: &'c Member,
+    /// The group's position.
+    pub group: usize,
+    pub utilization: Utilization,
+    /// It runs nothing but its own daemons.
+    pub vacant: bool,
+}
+
+/// Returns the node's utilisation and whether it is vacant.
+pub(super) fn examine(
+    member: &Member,
+    group: &Group,
+    (cluster, sandbox): (&Cluster, &Sandbox),
+    settings: &ScaleDownSettings,
+    now: Time,
+) -> Result<(Utilization, bool), Keep> {
+    let node = &member.node;
+    let tainted_at = node.taint(keys::HARD_TAINT).map(|taint| Time::from_seconds(taint.value.parse().unwrap_or(0)));
+    match member.state {
+        _ if node.unreadable => return Err(Keep::Unreadable),
+        _ if node.scale_down_disabled => return Err(Keep::Annotated),
+        _ if tainted_at.is_some_and(|at| now < at + FOREIGN_TAINT_RESPECTED) => return Err(Keep::BeingDeleted),
+        State::BeingDeleted | State::Parked => return Err(Keep::BeingDeleted),
+        State::Starting => return Err(Keep::Starting),
+        State::Suspended => return Err(Keep::Suspended),
+        State::Unready | State::LacksDevices if !settings.unready_enabled => return Err(Keep::UnreadyRemovalDisabled),
+        State::Ready | State::Unready | State::LacksDevices => {}
+    }
+
+    let (slot, overrides) = (&cluster.slots()[member.id], &group.cloud.overrides);
+    let mut requested = slot.requested.clone();
+    sandbox.guests(member.id).iter().for_each(|pod| requested.add(&pod.needs.requests));
+    if slot.terminating > 0 {
+        let gone = cluster.pods_on(member.id).filter(|pod| pod.is_long_terminating(now) && !pod.belongs_to_node());
+        gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));
+    }
+    let vacant = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
+    let mut ignored = Resources::default();
+    if overrides.ignore_daemonsets_utilization.unwrap_or(settings.ignore_daemonsets_utilization) {
+        ignored.add(&slot.daemons);
+    }
+    if settings.ignore_mirror_pods_utilization {
+        ignored.add(&slot.mirrors);
+    }
+    let share = |name: &str| {
+        let available = node.allocatable.get(name) - ignored.get(name);
+        if available > 0 { (requested.get(name) - ignored.get(name)) as f64 / available as f64 } else { 0.0 }
+    };
+
+    let labelled = || node.labels.get(keys::ACCELERATOR).map(|_| Name::new_static(keys::GPU_RESOURCES[0]));
+    let (utilization, threshold) = match node.allocatable.gpus().map(|(name, _)| name.clone()).or_else(labelled) {
+        Some(resource) => {
+            let gpu = share(&resource);
+            let threshold = overrides.gpu_utilization_threshold.unwrap_or(settings.gpu_utilization_threshold);
+            (Utilization { gpu, resource, value: gpu, ..Utilization::default() }, threshold)
+        }
+        None => {
+            let (cpu, memory) = (share("cpu"), share("memory"));
+            let resource = Name::new_static(if cpu >= memory { "cpu" } else { "memory" });
+            let threshold = overrides.utilization_threshold.unwrap_or(settings.utilization_threshold);
+            (Utilization { cpu, memory, gpu: 0.0, resource, value: cpu.max(memory) }, threshold)
+        }
+    };
+    // However heavy its daemons, a node that runs nothing else is of no use. A negative threshold keeps even that.
+    if utilization.value > threshold && (!vacant || threshold < 0.0) {
+        return Err(Keep::Utilized { utilization, threshold });
+    }
+    Ok((utilization, vacant))
+}

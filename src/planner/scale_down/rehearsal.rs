@@ -1,0 +1,110 @@
+//! Finding the nodes that can all go together: each one's pods are moved in the sandbox, and stay where they land.
+
+use super::allowance::Allowance;
+use super::drainability::{Drainability, Verdict};
+use super::eligibility::Candidate;
+use crate::fit::{Packer, Sandbox};
+use crate::model::{Cluster, Key, NodeId, Pod};
+use crate::planner::Keep;
+use crate::planner::census::State;
+use crate::planner::groups::Group;
+
+pub(super) struct Rehearsal<'s, 'a> {
+    pub cluster: &'a Cluster,
+    pub sandbox: &'s mut Sandbox<'a>,
+    pub rules: Drainability<'a>,
+    pub packer: Packer,
+}
+
+pub(super) struct Unneeded<'c, 'a> {
+    pub candidate: Candidate<'c>,
+    /// Its own pods that need a new home.
+    pub movers: Vec<&'a Pod>,
+    /// A pod that must finish first.
+    pub awaits: Option<Key>,
+    /// A budget allows only some of its evictions at once.
+    pub tight: bool,
+}
+
+impl<'a> Rehearsal<'_, 'a> {
+    /// Takes the candidates in order, but puts off any that would leave its group's zones uneven.
+    pub fn run<'c>(
+        &mut self,
+        mut candidates: Vec<Candidate<'c>>,
+        groups: &[Group],
+        mut allowance: Allowance,
+        mut keep: impl FnMut(&Candidate, Keep),
+    ) -> Vec<Unneeded<'c, 'a>> {
+        let (mut unneeded, mut evenly) = (Vec::new(), true);
+        while !candidates.is_empty() {
+            let before = candidates.len();
+            candidates.retain(|candidate| {
+                let must_be_even = evenly || groups[candidate.group].cloud.rebalances_zones;
+                let verdict = match allowance.check(candidate) {
+                    Ok(()) if must_be_even && !allowance.keeps_zones_even(candidate) => return true,
+                    verdict => verdict.and_then(|()| self.empty(candidate)),
+                };
+                match verdict {
+                    Ok(node) => {
+                        allowance.take(candidate);
+                        unneeded.push(node);
+                    }
+                    Err(reason) => keep(candidate, reason),
+                }
+                false
+            });
+            if candidates.len() == before && !std::mem::take(&mut evenly) {
+                candidates.drain(..).for_each(|candidate| keep(&candidate, Keep::ZonesWouldBeUneven));
+            }
+        }
+        unneeded
+    }
+
+    fn empty<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, Keep> {
+        let node = candidate.member.id;
+        let (mut movers, mut awaits) = (Vec::new(), None);
+        for pod in self.cluster.pods_on(node) {
+            match self.rules.judge(pod) {
+                Verdict::Stays => {}
+                Verdict::Moves => movers.push(pod),
+                Verdict::Finishes => awaits = Some(pod.key()),
+                Verdict::Blocks(blocker) => return Err(Keep::Blocked(pod.key(), blocker)),
+            }
+        }
+        let mut homeless: Vec<_> = movers.iter().chain(self.sandbox.guests(node)).copied().collect();
+        homeless.sort_by_key(|pod| std::cmp::Reverse((pod.needs.requests.cpu, pod.needs.requests.memory)));
+        let was_open = candidate.member.state == State::Ready && !candidate.member.node.unschedulable;
+        self.rehome(node, was_open, homeless)?;
+        let overdrafts = movers.iter().filter(|pod| pod.deleted.is_none() && !self.rules.spend(pod)).count();
+        Ok(Unneeded { candidate: candidate.clone(), movers, awaits, tight: overdrafts > 0 })
+    }
+
+    fn rehome(&mut self, node: NodeId, was_open: bool, mut homeless: Vec<&'a Pod>) -> Result<(), Keep> {
+        let (mark, mut homes) = (self.sandbox.mark(), Vec::new());
+        homeless.iter().for_each(|pod| self.sandbox.lift(pod, node));
+        self.sandbox.close(node);
+        // One pod's move can open the way for another that wants to be near it.
+        while !homeless.is_empty() {
+            let before = homeless.len();
+            let mut stuck = false;
+            homeless.retain(|pod| {
+                if stuck {
+                    return true;
+                }
+                let query = self.sandbox.query(pod);
+                let home = self.packer.place(self.sandbox, pod, query);
+                stuck = home.is_none() && pod.needs.affinity.is_empty() && pod.needs.spread.is_empty();
+                homes.extend(home);
+                home.is_none()
+            });
+            if stuck || homeless.len() == before {
+                self.sandbox.revert(mark);
+                homes.sort_unstable();
+                homes.dedup();
+                homes.into_iter().chain(was_open.then_some(node)).for_each(|home| self.packer.offer(home));
+                return Err(Keep::NoRoomFor(homeless[0].key()));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! How many new nodes a set of pods needs: largest pods first, each on the first new node that takes it.
+
+use tideline_expanders::Size;
+
+use super::{Class, Purchase};
+use crate::fit::{Packer, Query, Sandbox};
+use crate::model::NodeId;
+use crate::planner::limits::Totals;
+use crate::planner::supply::Berth;
+use crate::planner::templates::Shape;
+
+/// One group's nodes of one shape, and how many more it can give.
+#[derive(Clone)]
+pub(super) struct Source<'a> {
+    pub group: usize,
+    pub shape: &'a Shape,
+    pub gamble: bool,
+    /// In capacity units, as are `max` and `zone_loads`.
+    pub target: u32,
+    pub max: u32,
+    pub zone_loads: Vec<u32>,
+}
+
+impl Source<'_> {
+    pub fn has_room(&self) -> bool {
+        self.target + self.shape.weight <= self.max
+    }
+
+    /// The zones in which the cloud may launch next: it keeps them even.
+    pub fn next_zones(&self) -> Vec<usize> {
+        self.zones_at(self.zone_loads.iter().copied().min().unwrap_or(0))
+    }
+
+    fn zones_at(&self, load: u32) -> Vec<usize> {
+        (0..self.zone_loads.len()).filter(|zone| self.zone_loads[*zone] == load).collect()
+    }
+}
+
+/// Nodes opened in the sandbox, and the pods placed on them. The caller keeps or reverts them.
+pub(super) struct Estimate<'a> {
+    pub sources: Vec<Source<'a>>,
+    pub totals: Totals<'a>,
+    most_nodes: usize,
+    pub purchases: Vec<Purchase<'a>>,
+    /// A class, and the node for its next unserved pod.
+    pub places: Vec<(usize, NodeId)>,
+    pub requested: Size,
+}
+
+impl<'a> Estimate<'a> {
+    /// With several sources, each node comes from the smallest group that suits the pod.
+    pub fn new(sources: Vec<Source<'a>>, totals: Totals<'a>, most_nodes: usize) -> Self {
+        Self { sources, totals, most_nodes, purchases: Vec::new(), places: Vec::new(), requested: Size::default() }
+    }
+
+    pub fn pack(mut self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], largest_first: &[usize]) -> Self {
+        let (mut packer, mut offered) = (Packer::default(), 0);
+        for at in largest_first {
+            let class = &classes[*at];
+            for pod in class.unserved().iter().take_while(|_| class.may_buy) {
+                let node = packer.place(sandbox, pod, class.query).or_else(|| {
+                    let node = self.open_for(sandbox, class.query)?;
+                    sandbox.place(pod, node);
+                    Some(node)
+                });
+                let Some(node) = node else { break };
+                self.purchases[offered..].iter().for_each(|purchase| packer.offer(purchase.berth.node));
+                offered = self.purchases.len();
+                self.places.push((*at, node));
+                self.requested.cpu_millis = self.requested.cpu_millis.saturating_add(pod.needs.requests.cpu);
+                self.requested.memory_bytes = self.requested.memory_bytes.saturating_add(pod.needs.requests.memory);
+            }
+        }
+        self
+    }
+
+    /// Adds nodes that no pod asked for, until the first source has `target` units.
+    pub fn grow_to(mut self, sandbox: &mut Sandbox<'a>, target: u32) -> Self {
+        while self.sources[0].target < target && self.can_give(0, 1) {
+            self.open(sandbox, 0, self.sources[0].next_zones()[0]);
+        }
+        self
+    }
+
+    fn open_for(&mut self, sandbox: &mut Sandbox<'a>, query: Query) -> Option<NodeId> {
+        let mut smallest_first: Vec<_> = (0..self.sources.len()).filter(|source| self.can_give(*source, 1)).collect();
+        smallest_first.sort_by_key(|source| self.sources[*source].target);
+        let suits = |sandbox: &mut Sandbox<'a>, source: &Source<'a>, zone: &usize| {
+            sandbox.check_new(query, &source.shape.blueprints[*zone]).is_ok()
+        };
+        for at in &smallest_first {
+            let source = &self.sources[*at];
+            if let Some(zone) = source.next_zones().into_iter().find(|zone| suits(sandbox, source, zone)) {
+                return Some(self.open(sandbox, *at, zone));
+            }
+        }
+        // A zone that is one node ahead is reached by first letting the others catch up.
+        for at in smallest_first {
+            let source = &self.sources[at];
+            let lagging = source.next_zones();
+            let mut ahead = source.zones_at(source.zone_loads[lagging[0]] + source.shape.weight).into_iter();
+            let Some(zone) = ahead.find(|zone| suits(sandbox, source, zone)) else { continue };
+            if self.can_give(at, lagging.len() as u32 + 1) {
+                let (mark, before) = (sandbox.mark(), (source.clone(), self.totals.clone(), self.purchases.len()));
+                let nodes: Vec<_> =
+                    lagging.into_iter().chain([zone]).map(|zone| self.open(sandbox, at, zone)).collect();
+                if let Some(node) = nodes.last().filter(|node| sandbox.check(query, **node).is_ok()) {
+                    return Some(*node);
+                }
+                sandbox.revert(mark);
+                (self.sources[at], self.totals) = (before.0, before.1);
+                self.purchases.truncate(before.2);
+            }
+        }
+        None
+    }
+
+    fn can_give(&self, source: usize, nodes: u32) -> bool {
+        let Source { shape, target, max, .. } = &self.sources[source];
+        target + nodes * shape.weight <= *max
+            && self.purchases.len() + nodes as usize <= self.most_nodes
+            && self.totals.may_add(&shape.blueprints[0].node, nodes).is_ok()
+    }
+
+    fn open(&mut self, sandbox: &mut Sandbox<'a>, source: usize, zone: usize) -> NodeId {
+        let source = &mut self.sources[source];
+        let (blueprint, weight) = (&source.shape.blueprints[zone], source.shape.weight);
+        let berth = Berth { node: sandbox.add_node(blueprint), group: source.group, zone };
+        source.target += weight;
+        source.zone_loads[zone] += weight;
+        self.totals.add(&blueprint.node);
+        self.purchases.push(Purchase { berth, blueprint, weight, gamble: source.gamble });
+        berth.node
+    }
+}

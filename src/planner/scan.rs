@@ -1,0 +1,134 @@
+//! One scan: count the nodes, seat the pending pods, buy what is missing, and find what can go.
+
+use std::sync::Arc;
+
+use super::census::{Census, GroupCensus};
+use super::demand::Demand;
+use super::groups::Group;
+use super::scale_up::{self, Situation};
+use super::schedule::Depth;
+use super::supply::{self, Supply};
+use super::templates::{self, Template, Workshop};
+use super::{GroupReport, Halt, Phase, Planner, Report};
+use crate::fit::Sandbox;
+use crate::model::{Cluster, HashSet, Pod};
+
+impl Planner {
+    pub(super) fn scan(&mut self, cluster: &Cluster, depth: Depth, on_phase: &mut dyn FnMut(Phase)) -> Report {
+        on_phase(Phase::Census);
+        let now = self.outbox.now;
+        let census = self.take_stock(cluster);
+        let demand = Demand::gather(cluster, &census, self.removals.draining(cluster), &self.settings.demand, now);
+        let mut report = Report {
+            at: now,
+            halt: self.halt(&census),
+            nodes: census.counts,
+            unschedulable_pods: demand.unschedulable,
+            unprocessed_pods: demand.unprocessed,
+            ..Report::default()
+        };
+        self.decide(cluster, &census, &demand, depth, &mut report, on_phase);
+        report.groups = self.group_reports(cluster, &census);
+        report.scale_down = Arc::clone(&self.scale_down.report);
+        report.removals_in_flight = self.removals.in_flight().0;
+        report
+    }
+
+    /// Everything that is worth doing even in a cluster too ill to scale.
+    fn take_stock(&mut self, cluster: &Cluster) -> Census {
+        let (settings, now) = (&self.settings, self.outbox.now);
+        let census = Census::take(cluster, &mut self.groups.all, settings, &mut self.outbox);
+        if census.newest_stranger > self.groups.last_listed() {
+            self.groups.list_soon();
+        }
+        for (group, members) in self.groups.all.iter_mut().zip(&census.groups) {
+            templates::learn(group, members, cluster, &settings.templates, now);
+        }
+        self.removals.adopt_orphans(cluster, &self.groups.all, &census, now);
+        self.stragglers.review(cluster, &census, &self.groups, &settings.health);
+        census
+    }
+
+    fn halt(&self, census: &Census) -> Option<Halt> {
+        match (self.settings.scale_up.from_zero, census.counts) {
+            (false, counts) if counts.registered() == 0 => Some(Halt::NoNodes),
+            (false, counts) if counts.ready == 0 => Some(Halt::NoReadyNodes),
+            (_, counts) => (!counts.are_healthy(&self.settings.health)).then_some(Halt::TooManyUnready),
+        }
+    }
+
+    fn decide(
+        &mut self,
+        cluster: &Cluster,
+        census: &Census,
+        demand: &Demand,
+        depth: Depth,
+        report: &mut Report,
+        on_phase: &mut dyn FnMut(Phase),
+    ) {
+        let listed_at = self.groups.last_listed().unwrap_or_default();
+        let (settings, groups, out) = (&self.settings, &mut self.groups.all, &mut self.outbox);
+        let workshop = Workshop::new(cluster, groups, &settings.templates, out.now);
+        let template = |(group, members): (&Group, &GroupCensus)| {
+            let under_minimum = settings.scale_up.enforce_min_size && group.target() < group.cloud.min;
+            let needed = !demand.pending.is_empty() || members.has_upcoming(group) || under_minimum;
+            needed.then(|| workshop.template(group, members)).flatten()
+        };
+        let templates: Vec<Option<Template>> = groups.iter().zip(&census.groups).map(template).collect();
+        let foreseen = supply::foresee(&workshop, groups, census, &templates);
+        let trial_pods: Vec<Arc<Pod>> =
+            groups.iter().flat_map(|group| &group.trials).map(|trial| Arc::clone(&trial.pod)).collect();
+        let evicted = self.removals.unreplaced(cluster, out.now);
+
+        on_phase(Phase::FitPending);
+        let daemons = cluster.daemon_sets.values().map(|set| &set.pod);
+        let mut sandbox = Sandbox::new(cluster, daemons.chain(&evicted), foreseen.iter().map(|(id, node)| (*id, node)));
+        demand.leaving.iter().for_each(|(pod, node)| sandbox.lift(pod, *node));
+        demand.nominated.iter().for_each(|(pod, node)| sandbox.place(pod, *node));
+        let leaving: HashSet<_> = self.removals.draining(cluster).collect();
+        let supply = Supply::lay_out(&mut sandbox, (cluster, groups, census), &templates, &leaving, &settings.limits);
+        (report.cpu_capacity, report.memory_capacity) = (supply.staying.cpu(), supply.staying.memory());
+        if report.halt.is_some() {
+            return self.scale_down.pause();
+        }
+
+        on_phase(Phase::ScaleUp);
+        let situation = Situation { cluster, census, supply: &supply, templates: &templates, settings, now: out.now };
+        let (pods, state) = ((&demand.pending[..], &trial_pods[..]), (&mut groups[..], &mut self.promises));
+        report.unhelped = scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
+
+        if depth == Depth::Full {
+            on_phase(Phase::FindUnneeded);
+            self.scale_down.scan(
+                &mut sandbox,
+                situation,
+                (groups, listed_at),
+                (&mut self.removals, &evicted),
+                on_phase,
+                out,
+            );
+        }
+    }
+
+    fn group_reports(&self, cluster: &Cluster, census: &Census) -> Vec<GroupReport> {
+        let mut unneeded = vec![0; census.groups.len()];
+        for id in self.scale_down.unneeded.keys().filter_map(|name| cluster.node_id(name)) {
+            if let Some((_, Some(group))) = census.nodes[id] {
+                unneeded[group] += 1;
+            }
+        }
+        let groups = self.groups.all.iter().zip(&census.groups).zip(unneeded);
+        let reports = groups.map(|((group, members), unneeded)| GroupReport {
+            name: group.name.clone(),
+            min: group.cloud.min,
+            max: group.cloud.max,
+            target: group.cloud.desired,
+            nodes: members.counts,
+            healthy: members.counts.are_healthy(&self.settings.health),
+            scaling_up: members.has_upcoming(group),
+            backoff: group.backed_off(self.outbox.now).map(|backoff| (backoff.failure.clone(), backoff.until)),
+            unneeded,
+        });
+        reports.collect()
+    }
+}

@@ -1,0 +1,131 @@
+//! The sizes that a group's next node may have.
+
+use tideline_cloudprovider::{GroupTemplate, Machine};
+
+use super::fill_in;
+use super::learned::{Learned, Size};
+use crate::model::{Labels, Name, Resources, VolumeLimits, keys};
+use crate::planner::groups::Group;
+
+/// A group selected by attributes can name hundreds of types. Beyond this many, only new sizes are worth a gamble.
+const MOST_GAMBLES: usize = 24;
+
+#[derive(Clone)]
+pub(super) struct Offer {
+    pub instance_type: Option<Name>,
+    pub weight: u32,
+    pub labels: Labels,
+    /// Label keys on which a sample node, being perhaps of another type, is no guide.
+    pub overrides_learned: Vec<Name>,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub volume_limits: VolumeLimits,
+}
+
+/// What is certain comes first, then each type of a mixed group, then the best case for types never seen.
+pub(super) fn offers(cloud: Option<&GroupTemplate>, learned: Option<&Learned>) -> Vec<Offer> {
+    let machines = cloud.map_or(&[][..], |cloud| &cloud.machines);
+    let seen = |machine: &Machine| learned?.sizes.get(machine.instance_type.as_str());
+    let mut typed: Vec<Offer> = machines.iter().map(|machine| expected(machine, learned)).collect();
+    if typed.is_empty() {
+        let declared = cloud.map(|cloud| Resources::from(&cloud.declared_resources)).unwrap_or_default();
+        typed.extend(
+            learned.iter().flat_map(|learned| &learned.sizes).map(|(name, size)| as_seen(name, size, &declared)),
+        );
+    }
+    let Some(mut certain) = typed.iter().cloned().reduce(common_to) else { return typed };
+    let varying =
+        typed.iter().flat_map(|offer| offer.labels.iter()).filter(|(key, _)| certain.labels.get(key).is_none());
+    certain.overrides_learned.extend(varying.map(|(key, _)| key.clone()));
+    certain.overrides_learned.sort_unstable();
+    certain.overrides_learned.dedup();
+    typed.iter_mut().for_each(|offer| offer.overrides_learned.clone_from(&certain.overrides_learned));
+
+    let best_cases: Vec<_> = (machines.iter().zip(&typed).filter(|(machine, _)| seen(machine).is_none()))
+        .map(|(machine, offer)| Offer {
+            instance_type: None,
+            allocatable: (&machine.allocatable_ceiling).into(),
+            ..offer.clone()
+        })
+        .collect();
+    let mut offers = vec![certain];
+    for gambles in [if typed.len() > 1 { typed } else { Vec::new() }, best_cases] {
+        let start = offers.len();
+        for offer in gambles {
+            let kept = &offers[start..];
+            if kept.len() < MOST_GAMBLES || !kept.iter().any(|other| other.allocatable.holds(&offer.allocatable)) {
+                offers.push(offer);
+            }
+        }
+    }
+    offers
+}
+
+/// The resources that a new node of this type should come to report.
+pub(in crate::planner) fn awaited_resources(group: &Group, instance_type: &str) -> Resources {
+    let (cloud, learned) = (group.cloud.template.as_deref(), group.learned.as_ref());
+    match cloud.iter().flat_map(|cloud| &cloud.machines).find(|machine| machine.instance_type == instance_type) {
+        Some(machine) => expected(machine, learned).allocatable,
+        None => offers(cloud, learned).into_iter().next().map(|offer| offer.allocatable).unwrap_or_default(),
+    }
+}
+
+fn expected(machine: &Machine, learned: Option<&Learned>) -> Offer {
+    let mut offer = Offer {
+        instance_type: Some(Name::new(&machine.instance_type)),
+        weight: machine.weight.max(1),
+        labels: machine.labels.iter().collect(),
+        overrides_learned: Vec::new(),
+        capacity: (&machine.capacity).into(),
+        allocatable: (&machine.allocatable).into(),
+        volume_limits: machine.volume_limits.iter().map(|(driver, limit)| (Name::new(driver), *limit)).collect(),
+    };
+    let Some(learned) = learned else { return offer };
+    match learned.sizes.get(machine.instance_type.as_str()) {
+        Some(size) => {
+            // Devices are kept even if the sample lacks them, or one broken plugin would close the group for good.
+            let devices: Resources = offer.allocatable.extended().collect();
+            let seen = as_seen(&Name::default(), size, &devices);
+            (offer.capacity, offer.allocatable) = (seen.capacity, seen.allocatable);
+            offer.volume_limits.extend(seen.volume_limits);
+        }
+        None => {
+            offer.overrides_learned = offer.labels.iter().map(|(key, _)| key.clone()).collect();
+            // A pod limit that the prediction missed for one type is the kubelet's setting for all.
+            if let Some(sibling) = learned.sizes.values().find(|size| size.allocatable.pods != size.predicted.pods) {
+                offer.allocatable.pods = sibling.allocatable.pods;
+            }
+        }
+    }
+    offer
+}
+
+fn as_seen(instance_type: &Name, size: &Size, otherwise: &Resources) -> Offer {
+    let (mut capacity, mut allocatable) = (size.capacity.clone(), size.allocatable.clone());
+    fill_in(&mut capacity, otherwise);
+    fill_in(&mut allocatable, otherwise);
+    Offer {
+        instance_type: Some(instance_type.clone()),
+        weight: 1,
+        labels: [keys::INSTANCE_TYPE, keys::BETA_INSTANCE_TYPE].into_iter().map(|key| (key, instance_type)).collect(),
+        overrides_learned: Vec::new(),
+        capacity,
+        allocatable,
+        volume_limits: size.volume_limits.clone(),
+    }
+}
+
+fn common_to(mut a: Offer, b: Offer) -> Offer {
+    for (driver, limit) in b.volume_limits {
+        a.volume_limits.entry(driver).and_modify(|known| *known = limit.min(*known)).or_insert(limit);
+    }
+    a.overrides_learned.extend(b.overrides_learned);
+    Offer {
+        instance_type: None,
+        weight: a.weight.min(b.weight),
+        labels: a.labels.filtered(|key, value| b.labels.get(key) == Some(value)),
+        capacity: a.capacity.least(&b.capacity),
+        allocatable: a.allocatable.least(&b.allocatable),
+        ..a
+    }
+}
