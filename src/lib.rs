@@ -2,6 +2,7 @@
 
 mod cli;
 mod cluster;
+mod controller;
 mod fit;
 mod model;
 mod planner;
@@ -41,7 +42,7 @@ fn execute(invocation: Invocation) -> anyhow::Result<()> {
         Command::PrintConfig => print(&invocation.describe()),
         Command::Run => {
             start_logging(&invocation);
-            bail!("this build has no controller")
+            controller::run(&invocation.settings)
         }
         Command::Simulate { scenario } => {
             start_logging(&invocation);

@@ -35,6 +35,12 @@ pub(super) struct GroupMemory {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_raised: Option<Time>,
     pub written_off: u32,
+    /// The desired size that our last write left, and one that a write without an answer may yet leave, each with the
+    /// time until which a read may not show it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor: Option<(u32, Time)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<(u32, Time)>,
     /// Instances without a node, and since when.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unregistered: BTreeMap<Name, Time>,

@@ -61,6 +61,7 @@ pub struct Planner {
     removals: removal::Removals,
     stragglers: stragglers::Stragglers,
     outbox: Outbox,
+    winding_down: bool,
 }
 
 /// The result of one poll.
@@ -115,6 +116,7 @@ impl Planner {
             removals: removal::Removals::default(),
             stragglers: stragglers::Stragglers::default(),
             outbox: Outbox::default(),
+            winding_down: false,
         }
     }
 
@@ -144,11 +146,11 @@ impl Planner {
         self.outbox.now = now;
         self.outbox.wake = None;
         let due = self.groups.last_listed().and_then(|_| self.schedule.take_due(&mut self.outbox));
-        let report = due.map(|depth| self.scan(cluster, depth, on_phase));
+        let report = due.filter(|_| !self.winding_down).map(|depth| self.scan(cluster, depth, on_phase));
 
         let (out, groups) = (&mut self.outbox, &mut self.groups);
         groups.advance(cluster, &self.settings.health, out);
-        for ended in self.removals.advance(cluster, groups, &self.settings, out) {
+        for ended in self.removals.advance(cluster, groups, &self.settings, self.winding_down, out) {
             self.scale_down.on_removal_ended(&ended, now);
             self.schedule.look_again(now);
         }
@@ -158,6 +160,16 @@ impl Planner {
 
         let Outbox { actions, notices, wake, .. } = std::mem::take(out);
         Plan { actions, notices, report, wake: wake.unwrap_or(now + self.schedule.interval()) }
+    }
+
+    /// From now on nothing new is decided, and removals that can still be undone are.
+    pub fn wind_down(&mut self) {
+        self.winding_down = true;
+    }
+
+    /// Whether no removal is half done.
+    pub fn is_at_rest(&self) -> bool {
+        self.removals.are_at_rest()
     }
 
     /// Why the groups cannot be read, for as long as that lasts.

@@ -210,6 +210,7 @@ pub enum Abort {
     /// Its group or instance is no longer ours to change.
     NotManaged,
     CannotTerminate(String),
+    Stopping,
 }
 
 impl fmt::Display for Abort {
@@ -224,6 +225,7 @@ impl fmt::Display for Abort {
             Self::PodLingers { pod, waited } => {
                 write!(f, "pod {pod} was still there {} after its eviction", format_duration(*waited))
             }
+            Self::Stopping => f.write_str("the autoscaler is stopping"),
             Self::GroupAtMinimum => f.write_str("its group is at its minimum size"),
             Self::NotManaged => f.write_str("its instance is no longer in service in a managed group"),
         }

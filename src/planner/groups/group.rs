@@ -65,8 +65,9 @@ impl Group {
     pub(super) fn new(cloud: NodeGroup, read: &GroupRead, memory: GroupMemory, out: &mut Outbox) -> Self {
         let name = Name::new(&cloud.name);
         out.note(Notice::GroupFound { group: name.clone(), min: cloud.min, max: cloud.max, desired: cloud.desired });
-        let GroupMemory { learned, backoff, last_raised, written_off, unregistered } = memory;
-        let mut group = Self { name, learned, backoff, last_raised, ..Self::default() };
+        let GroupMemory { learned, backoff, last_raised, written_off, floor, doubt, unregistered } = memory;
+        let mut group = Self { name, learned, backoff, last_raised, floor, ..Self::default() };
+        group.resizing.doubt = doubt;
         group.launches.written_off = written_off;
         group.observe(cloud, read, out);
         for (instance, history) in group.cloud.instances.iter().zip(&mut group.histories) {
@@ -85,6 +86,8 @@ impl Group {
             backoff: self.backoff.clone(),
             last_raised: self.last_raised,
             written_off: self.launches.written_off,
+            floor: self.floor,
+            doubt: self.resizing.doubt.filter(|(_, until)| self.read_asked < *until),
             unregistered: active.map(|(id, since)| (Name::new(id), since)).collect(),
         }
     }

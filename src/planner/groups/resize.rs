@@ -35,7 +35,7 @@ pub(super) struct Resizing {
     /// The highest desired size read lately. A lower reading may be a stale one.
     high_water: Option<(u32, Time)>,
     /// A write without an answer, which may yet land. No other value is written until it cannot.
-    doubt: Option<(u32, Time)>,
+    pub doubt: Option<(u32, Time)>,
     not_before: Time,
     failures: u32,
     last_error: Option<String>,

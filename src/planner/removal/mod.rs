@@ -46,6 +46,10 @@ impl Removals {
         (active().count(), active().filter(|removal| !removal.info.empty).count())
     }
 
+    pub fn are_at_rest(&self) -> bool {
+        self.by_node.values().all(|removal| matches!(removal.step, Step::Ended | Step::Orphaned))
+    }
+
     pub fn draining<'r>(&'r self, cluster: &'r Cluster) -> impl Iterator<Item = NodeId> + 'r {
         self.by_node.iter().filter(|(_, removal)| removal.is_in_flight()).filter_map(|(node, _)| cluster.node_id(node))
     }
@@ -94,6 +98,7 @@ impl Removals {
         cluster: &Cluster,
         groups: &mut Groups,
         settings: &PlannerSettings,
+        winding_down: bool,
         out: &mut Outbox,
     ) -> Vec<Ended> {
         self.by_node.retain(|_, removal| !removal.can_be_forgotten(cluster, out.now));
@@ -101,7 +106,7 @@ impl Removals {
         for removal in self.by_node.values_mut() {
             let group = removal.info.group.clone();
             let batch_ends = self.batch_ends.entry(group.clone()).or_default();
-            let mut context = Context { cluster, group: groups.get_mut(&group), settings, batch_ends };
+            let mut context = Context { cluster, group: groups.get_mut(&group), settings, batch_ends, winding_down };
             ended.extend(removal.advance(&mut context, out).map(|failed| Ended { group, failed }));
         }
         ended

@@ -67,6 +67,7 @@ pub(super) struct Context<'c> {
     pub settings: &'c PlannerSettings,
     /// When the batch that a drained node of this group would join is sent.
     pub batch_ends: &'c mut Time,
+    pub winding_down: bool,
 }
 
 impl Removal {
@@ -102,6 +103,9 @@ impl Removal {
     /// Returns whether it failed, if it has just been decided.
     pub fn advance(&mut self, context: &mut Context, out: &mut Outbox) -> Option<bool> {
         let (was_in_flight, mut failed) = (self.is_in_flight(), false);
+        if context.winding_down && was_in_flight {
+            self.not_before = out.now;
+        }
         while !self.asking && out.reached(self.not_before) {
             match self.take_step(context, out) {
                 Ok(Some(next)) => (self.step, self.since) = (next, out.now),
@@ -120,6 +124,10 @@ impl Removal {
     fn take_step(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, Abort> {
         let settings = &context.settings.removal;
         match self.step {
+            Step::Mark | Step::Confirm | Step::Drain | Step::Hold if context.winding_down => {
+                self.edited = None;
+                Err(Abort::Stopping)
+            }
             Step::Mark => match self.edit(NodeEdit::Mark { at: out.now, cordon: settings.cordon }, out) {
                 None => Ok(None),
                 Some(result) => {
@@ -187,6 +195,7 @@ impl Removal {
     fn terminate(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, Abort> {
         let group = context.group.as_mut().ok_or(Abort::NotManaged)?;
         match group.termination_progress(&self.info.instance, out) {
+            Progress::Idle if context.winding_down => return Err(Abort::Stopping),
             Progress::Idle => {}
             Progress::Pending => {
                 self.since = out.now;

@@ -1,0 +1,197 @@
+//! Kubernetes events, in the core `v1` API, which is the one that Cluster Autoscaler's role may write.
+//!
+//! They are sent in the background from bounded queues, so a burst of pods delays nothing but its own events.
+
+mod wording;
+
+use std::hash::BuildHasher;
+use std::time::Duration;
+
+use http::Method;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::{mpsc, watch};
+
+use super::api::{Api, ApiError, Lane};
+use crate::cluster::PRIORITIES_CONFIG_MAP;
+use crate::model::{HashMap, Name, Time};
+use crate::planner::PodRef;
+use crate::settings::ControllerSettings;
+
+const COMPONENT: &str = "cluster-autoscaler";
+const QUEUE: usize = 1000;
+const QUIET_TIME: Duration = Duration::from_secs(5 * 60);
+/// After this long without a repeat, a like event starts a new count.
+const SERIES_GAP: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Hash)]
+pub enum Subject {
+    Pod(PodRef),
+    Node(Name),
+    Status,
+    Priorities,
+    Lease { name: String, uid: Option<String> },
+}
+
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub enum Tone {
+    Normal,
+    Warning,
+}
+
+struct Entry {
+    subject: Subject,
+    tone: Tone,
+    reason: &'static str,
+    message: String,
+    digest: u64,
+    series: Series,
+}
+
+#[derive(Clone, Copy)]
+struct Series {
+    first: Time,
+    last: Time,
+    count: i32,
+}
+
+pub struct Recorder {
+    /// Events about pods queue apart, so that they cannot crowd out the others.
+    pods: mpsc::Sender<Entry>,
+    others: mpsc::Sender<Entry>,
+    has_status: bool,
+    quiet_time: Duration,
+    series: HashMap<u64, Series>,
+    swept: Time,
+}
+
+pub struct Sender {
+    api: Api,
+    namespace: String,
+    status_name: String,
+    status_uid: watch::Receiver<Option<String>>,
+    pods: mpsc::Receiver<Entry>,
+    others: mpsc::Receiver<Entry>,
+}
+
+pub fn channel(
+    api: Api,
+    settings: &ControllerSettings,
+    status_uid: watch::Receiver<Option<String>>,
+) -> (Recorder, Sender) {
+    let (pods, others) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+    let recorder = Recorder {
+        pods: pods.0,
+        others: others.0,
+        has_status: settings.status_config_map.is_some(),
+        quiet_time: if settings.record_duplicated_events { Duration::ZERO } else { QUIET_TIME },
+        series: HashMap::default(),
+        swept: Time::default(),
+    };
+    let (namespace, status_name) = (settings.namespace.clone(), settings.status_config_map.clone().unwrap_or_default());
+    (recorder, Sender { api, namespace, status_name, status_uid, pods: pods.1, others: others.1 })
+}
+
+impl Recorder {
+    pub fn record(&mut self, subject: Subject, tone: Tone, reason: &'static str, message: &str, now: Time) {
+        if now - self.swept > QUIET_TIME {
+            self.series.retain(|_, series| now - series.last < SERIES_GAP);
+            self.series.shrink_to_fit();
+            self.swept = now;
+        }
+        let digest = self.series.hasher().hash_one((&subject, reason, message));
+        let series = match self.series.get(&digest) {
+            _ if matches!(subject, Subject::Status) && !self.has_status => return,
+            Some(series) if now - series.last < self.quiet_time => return,
+            Some(series) => Series { last: now, count: series.count.saturating_add(1), ..*series },
+            None => Series { first: now, last: now, count: 1 },
+        };
+        let queue = if matches!(subject, Subject::Pod(_)) { &self.pods } else { &self.others };
+        if let Ok(place) = queue.try_reserve() {
+            place.send(Entry { subject, tone, reason, message: message.to_owned(), digest, series });
+            self.series.insert(digest, series);
+        }
+    }
+
+    fn has_room_for_pods(&self) -> bool {
+        self.pods.capacity() > 0
+    }
+}
+
+impl Sender {
+    /// Ends once the recorder is dropped and all but the pods' events are sent.
+    pub async fn run(mut self) {
+        let mut denied = false;
+        loop {
+            let entry = tokio::select! {
+                biased;
+                entry = self.others.recv() => entry,
+                entry = self.pods.recv() => entry,
+            };
+            let Some(entry) = entry else { return };
+            match self.send(entry).await {
+                Err(error)
+                    if error.is(403) && error.message.contains("cannot") && !std::mem::replace(&mut denied, true) =>
+                {
+                    tracing::warn!("events are lost until the role grants create and patch on them: {error}");
+                }
+                Err(error) => tracing::debug!("an event was lost: {error}"),
+                Ok(_) => {}
+            }
+        }
+    }
+
+    async fn send(&self, entry: Entry) -> Result<IgnoredAny, ApiError> {
+        let object = self.reference(entry.subject);
+        let (Series { first, last, count }, about) = (entry.series, object.name.as_deref().unwrap_or_default());
+        let stem = about[..about.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+        let name = format!("{stem}.{:x}", entry.digest ^ first.seconds() as u64);
+        let collection = format!("/api/v1/namespaces/{}/events", object.namespace.as_deref().unwrap_or("default"));
+        if count > 1 {
+            let patch = json!({"count": count, "lastTimestamp": last.to_string()});
+            match self.api.write(Lane::Background, Method::PATCH, &format!("{collection}/{name}"), &patch).await {
+                Err(error) if error.is(404) => {}
+                patched => return patched,
+            }
+        }
+        let event = Event {
+            metadata: meta::ObjectMeta { name: Some(name), ..meta::ObjectMeta::default() },
+            involved_object: object,
+            type_: Some(if entry.tone == Tone::Normal { "Normal" } else { "Warning" }.into()),
+            reason: Some(entry.reason.into()),
+            message: Some(entry.message),
+            count: Some(count),
+            first_timestamp: Some(meta::Time(first.timestamp())),
+            last_timestamp: Some(meta::Time(last.timestamp())),
+            source: Some(EventSource { component: Some(COMPONENT.into()), host: None }),
+            reporting_component: Some(COMPONENT.into()),
+            ..Event::default()
+        };
+        self.api.write(Lane::Background, Method::POST, &collection, &event).await
+    }
+
+    fn reference(&self, subject: Subject) -> ObjectReference {
+        let own = Some(self.namespace.clone());
+        let (kind, namespace, name, uid) = match subject {
+            Subject::Pod(pod) => {
+                ("Pod", Some(pod.key.namespace.into()), pod.key.name.into(), Some(pod.uid.to_string()))
+            }
+            // Like the kubelet, which `kubectl describe node` makes allowance for.
+            Subject::Node(name) => ("Node", None, name.to_string(), Some(name.into())),
+            Subject::Status => ("ConfigMap", own, self.status_name.clone(), self.status_uid.borrow().clone()),
+            Subject::Priorities => ("ConfigMap", own, PRIORITIES_CONFIG_MAP.into(), None),
+            Subject::Lease { name, uid } => ("Lease", own, name, uid),
+        };
+        let api_version = Some(if kind == "Lease" { "coordination.k8s.io/v1" } else { "v1" }.into());
+        ObjectReference {
+            api_version,
+            kind: Some(kind.into()),
+            namespace,
+            name: Some(name),
+            uid,
+            ..ObjectReference::default()
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Which events a notice or a report makes. Reasons and messages are Cluster Autoscaler's, since alerts match on them.
+
+use super::Tone::{Normal, Warning};
+use super::{Recorder, Subject};
+use crate::model::{Time, keys};
+use crate::planner::{Abort, FailureKind, Notice, Refusal, RemovalInfo, Report, Resize, Utilization};
+
+impl Recorder {
+    pub fn on_notice(&mut self, notice: &Notice, now: Time) {
+        let mut say = |subject, tone, reason, message: &str| self.record(subject, tone, reason, message, now);
+        let provider_id = |zone, instance| format!("aws:///{zone}/{instance}");
+        match notice {
+            Notice::Expander(remark) => say(Subject::Priorities, Warning, remark.reason(), &remark.to_string()),
+            Notice::ScalingUp(Resize { group, from, to, max, .. }) => {
+                let message = format!("Scale-up: setting group {group} size to {to} instead of {from} (max: {max})");
+                say(Subject::Status, Normal, "ScaledUpGroup", &message);
+            }
+            Notice::ScaledUp { resize: Resize { group, from, to, max, .. }, pods, .. } => {
+                let message = format!("Scale-up: group {group} size set to {to} instead of {from} (max: {max})");
+                say(Subject::Status, Normal, "ScaledUpGroup", &message);
+                let message = format!("pod triggered scale-up: [{{{group} {from}->{to} (max: {max})}}]");
+                pods.iter().for_each(|pod| say(Subject::Pod(pod.clone()), Normal, "TriggeredScaleUp", &message));
+            }
+            Notice::ScaleUpFailed { group, nodes, failure, .. } => {
+                let (reason, message) = match failure.kind {
+                    FailureKind::Resize => {
+                        ("FailedToScaleUpGroup", format!("Scale-up failed for group {group}: {failure}"))
+                    }
+                    FailureKind::Timeout => ("ScaleUpTimedOut", failure.to_string()),
+                    _ => {
+                        let cause = format!("OutOfResource.{}; source errors: {failure}", failure.code());
+                        ("ScaleUpFailed", format!("Failed adding {nodes} nodes to group {group} due to {cause}"))
+                    }
+                };
+                say(Subject::Status, Warning, reason, &message);
+            }
+            Notice::UnregisteredRemoved { instance, zone, .. } => {
+                let message = format!("Removed unregistered node {}", provider_id(zone, instance));
+                say(Subject::Status, Normal, "DeleteUnregistered", &message);
+            }
+            Notice::UnregisteredRemovalFailed { instance, zone, error, .. } => {
+                let message = format!("Failed to remove node {}: {error}", provider_id(zone, instance));
+                say(Subject::Status, Warning, "DeleteUnregisteredFailed", &message);
+            }
+            Notice::RemovalStarted { removal: RemovalInfo { node, empty: true, .. }, .. } => {
+                say(Subject::Status, Normal, "ScaleDownEmpty", &format!("Scale-down: removing empty node \"{node}\""));
+            }
+            Notice::RemovalStarted { removal: RemovalInfo { node, .. }, utilization, pods } => {
+                let Utilization { cpu, memory, gpu, resource, value } = utilization;
+                let pods = pods.iter().map(|pod| pod.name.as_str()).collect::<Vec<_>>().join(",");
+                let utilization = format!("{{{cpu} {memory} {gpu} 0 {resource} {value}}}");
+                let message =
+                    format!("Scale-down: removing node {node}, utilization: {utilization}, pods to reschedule: {pods}");
+                say(Subject::Status, Normal, "ScaleDown", &message);
+            }
+            Notice::NodeMarked { node } => {
+                say(Subject::Node(node.clone()), Normal, "ScaleDown", "marked the node as toBeDeleted/unschedulable");
+            }
+            Notice::PodEvicted { pod, .. } => {
+                say(Subject::Pod(pod.clone()), Normal, "ScaleDown", "deleting pod for node scale down")
+            }
+            Notice::EvictionFailed { pod, .. } => {
+                say(Subject::Pod(pod.clone()), Warning, "ScaleDownFailed", "failed to delete pod for ScaleDown");
+            }
+            Notice::NodeRemoved { removal: RemovalInfo { node, empty, .. }, .. } => {
+                say(Subject::Node(node.clone()), Normal, "ScaleDown", "nodes removed by cluster autoscaler");
+                match empty {
+                    true => say(
+                        Subject::Status,
+                        Normal,
+                        "ScaleDownEmpty",
+                        &format!("Scale-down: empty node {node} removed"),
+                    ),
+                    false => say(
+                        Subject::Status,
+                        Normal,
+                        "ScaleDown",
+                        &format!("Scale-down: node {node} removed with drain"),
+                    ),
+                }
+            }
+            Notice::RemovalFailed { removal, why } => {
+                let step = match why {
+                    Abort::CannotMark(_) => "mark the node as toBeDeleted/unschedulable",
+                    _ if removal.empty => "delete empty node",
+                    _ => "drain and delete node",
+                };
+                say(
+                    Subject::Node(removal.node.clone()),
+                    Warning,
+                    "ScaleDownFailed",
+                    &format!("failed to {step}: {why}"),
+                );
+            }
+            Notice::NodeRestored { node } => {
+                let message = format!("removed {} taint from node {node}", keys::HARD_TAINT);
+                say(Subject::Node(node.clone()), Normal, "ClusterAutoscalerCleanup", &message);
+            }
+            Notice::NodeRestoreFailed { node, error } => {
+                let message = format!("failed to clean {} on node {node}: {error}", keys::HARD_TAINT);
+                say(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &message);
+            }
+            Notice::GroupFound { .. }
+            | Notice::GroupLost { .. }
+            | Notice::GroupWarning { .. }
+            | Notice::CloudUnreadable(_)
+            | Notice::CloudReadable
+            | Notice::CapacityCancelled { .. } => {}
+        }
+    }
+
+    pub fn on_report(&mut self, report: &Report, max_nodes: Option<u32>) {
+        if let Some(halt) = report.halt {
+            self.record(Subject::Status, Warning, "ClusterUnhealthy", &halt.to_string(), report.at);
+        }
+        let mut refusals = report.unhelped.iter().flat_map(|unhelped| &unhelped.refusals);
+        if let Some(max) = max_nodes.filter(|_| refusals.any(|(refusal, _)| *refusal == Refusal::MaxNodesTotal)) {
+            let message = format!("Max total nodes in cluster reached: {max}");
+            self.record(Subject::Status, Warning, "MaxNodesTotalReached", &message, report.at);
+        }
+        for unhelped in &report.unhelped {
+            if !self.has_room_for_pods() {
+                return;
+            }
+            let message = format!("pod didn't trigger scale-up: {unhelped}");
+            for pod in &unhelped.pods {
+                self.record(Subject::Pod(pod.clone()), Normal, "NotTriggerScaleUp", &message, report.at);
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The log: a line for each thing that happens or changes, and silence otherwise.
+
+use std::hash::{BuildHasher, Hash};
+
+use tracing::{debug, info, warn};
+
+use crate::model::HashSet;
+use crate::planner::{Halt, Keep, Notice, Report, counted, some_of};
+
+/// Per scan and topic. The rest get their turn in later scans.
+const MOST_LINES: usize = 20;
+
+#[derive(Default)]
+pub struct Journal {
+    halt: Option<Halt>,
+    remarks: HashSet<String>,
+    unhelped: Said,
+    unneeded: Said,
+    kept: Said,
+}
+
+/// What has been said and still holds.
+#[derive(Default)]
+struct Said(HashSet<u64>);
+
+impl Said {
+    fn say_what_is_new<K: Hash, T>(&mut self, facts: impl Iterator<Item = (K, T)>, mut say: impl FnMut(T)) {
+        let (mut still_true, mut lines) = (HashSet::with_hasher(self.0.hasher().clone()), 0);
+        for (key, fact) in facts {
+            let digest = self.0.hasher().hash_one(key);
+            if self.0.contains(&digest) {
+                still_true.insert(digest);
+            } else if lines < MOST_LINES && still_true.insert(digest) {
+                lines += 1;
+                say(fact);
+            }
+        }
+        self.0 = still_true;
+    }
+}
+
+impl Journal {
+    pub fn on_notice(&mut self, notice: &Notice) {
+        let (group, node) = subjects(notice);
+        match notice {
+            Notice::ScalingUp(_) | Notice::NodeMarked { .. } | Notice::PodEvicted { awaited: false, .. } => {
+                debug!(group, node, "{notice}");
+            }
+            Notice::Expander(remark) => {
+                if self.remarks.insert(remark.to_string()) {
+                    warn!("{notice}");
+                }
+            }
+            Notice::GroupLost { .. }
+            | Notice::GroupWarning { .. }
+            | Notice::CloudUnreadable(_)
+            | Notice::ScaleUpFailed { .. }
+            | Notice::UnregisteredRemoved { .. }
+            | Notice::UnregisteredRemovalFailed { .. }
+            | Notice::EvictionFailed { .. }
+            | Notice::RemovalFailed { .. }
+            | Notice::NodeRestoreFailed { .. } => warn!(group, node, "{notice}"),
+            _ => info!(group, node, "{notice}"),
+        }
+    }
+
+    pub fn on_report(&mut self, report: &Report) {
+        match (std::mem::replace(&mut self.halt, report.halt), report.halt) {
+            (before, Some(halt)) if before != Some(halt) => {
+                warn!(
+                    "nothing is scaled, with {} of {} nodes unready: {halt}",
+                    report.nodes.unready,
+                    report.nodes.registered()
+                );
+            }
+            (Some(_), None) => info!("the cluster is healthy again"),
+            _ => {}
+        }
+        let unhelped = report.unhelped.iter().map(|unhelped| {
+            let reasons = unhelped.to_string();
+            ((unhelped.pods.first().map(|pod| pod.uid), reasons.clone()), (&unhelped.pods, reasons))
+        });
+        self.unhelped.say_what_is_new(unhelped, |(pods, reasons)| {
+            info!(
+                "no group can grow for {} ({}): {reasons}",
+                counted(pods.len(), "pod"),
+                some_of(pods.iter().map(|pod| &pod.key))
+            );
+        });
+        let unneeded = report.scale_down.unneeded.iter().map(|(node, _)| (node, node.as_str()));
+        self.unneeded.say_what_is_new(unneeded, |node| info!(node, "node {node} is unneeded"));
+        let held_by_a_pod = report.scale_down.kept.iter().filter_map(|(node, keep)| match keep {
+            Keep::Blocked(pod, _) | Keep::NoRoomFor(pod) | Keep::AwaitsCompletion(pod) => {
+                Some(((node, pod), (node.as_str(), keep)))
+            }
+            _ => None,
+        });
+        self.kept.say_what_is_new(held_by_a_pod, |(node, keep)| {
+            info!(node, "node {node} is underused, but stays because {keep}")
+        });
+    }
+}
+
+/// The group and the node that a notice is about, as fields to filter on.
+fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
+    match notice {
+        Notice::GroupFound { group, .. }
+        | Notice::GroupLost { group }
+        | Notice::GroupWarning { group, .. }
+        | Notice::ScaleUpFailed { group, .. }
+        | Notice::CapacityCancelled { group, .. }
+        | Notice::UnregisteredRemoved { group, .. }
+        | Notice::UnregisteredRemovalFailed { group, .. } => (Some(group), None),
+        Notice::ScalingUp(resize) | Notice::ScaledUp { resize, .. } => (Some(&resize.group), None),
+        Notice::RemovalStarted { removal, .. }
+        | Notice::NodeRemoved { removal, .. }
+        | Notice::RemovalFailed { removal, .. } => (Some(&removal.group), Some(&removal.node)),
+        Notice::NodeMarked { node }
+        | Notice::PodEvicted { node, .. }
+        | Notice::EvictionFailed { node, .. }
+        | Notice::NodeRestored { node }
+        | Notice::NodeRestoreFailed { node, .. } => (None, Some(node)),
+        Notice::CloudUnreadable(_) | Notice::CloudReadable | Notice::Expander(_) => (None, None),
+    }
+}

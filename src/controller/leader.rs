@@ -1,0 +1,174 @@
+//! The leader's loop: feed the planner what the watches and calls bring, and carry out what it answers.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tideline_cloudprovider::CloudErrorKind;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::actuator::Actuator;
+use super::health::Health;
+use super::publisher::Publisher;
+use super::view::View;
+use super::watch::Update;
+use crate::model::Time;
+use crate::planner::{Action, Outcome, Phase, Planner};
+
+/// Updates taken in one go, so that a flood of them cannot keep the planner waiting.
+const MOST_UPDATES: usize = 256;
+
+/// Wall-clock time that never jumps, so that setting the clock cannot expire a timer.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    origin: (Instant, Time),
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        Self { origin: (Instant::now(), jiff::Timestamp::now().into()) }
+    }
+
+    pub fn now(self) -> Time {
+        self.origin.1 + self.origin.0.elapsed()
+    }
+
+    fn instant(self, time: Time) -> Instant {
+        self.origin.0 + (time - self.origin.1)
+    }
+}
+
+pub struct Leader {
+    pub planner: Planner,
+    pub publisher: Publisher,
+    pub view: View,
+    pub updates: mpsc::Receiver<Update>,
+    pub actuator: Actuator,
+    pub health: Health,
+    pub clock: Clock,
+    pub scan_interval: Duration,
+    pub pace: Pace,
+}
+
+/// Where the loop stands.
+#[derive(Default)]
+pub struct Pace {
+    calls: JoinSet<Outcome>,
+    wake: Time,
+    /// When the last scan ended, or was last found to be missing.
+    last_loop: Option<Time>,
+    pub last_cloud_write: Option<Instant>,
+}
+
+impl Leader {
+    /// Waits for something to happen, and acts on it. Nothing is lost if this is cancelled.
+    pub async fn step(&mut self) -> anyhow::Result<()> {
+        tokio::select! {
+            update = self.updates.recv() => {
+                let Some(update) = update else { bail!("the watches have stopped") };
+                self.apply(update);
+            }
+            Some(outcome) = self.pace.calls.join_next() => self.handle(outcome.context("a call failed unexpectedly")?),
+            () = sleep_until(self.clock.instant(self.pace.wake)) => {}
+        }
+        for _ in 0..MOST_UPDATES {
+            let Ok(update) = self.updates.try_recv() else { break };
+            self.apply(update);
+        }
+        let now = self.clock.now();
+        self.pace.wake = match self.view.trusted_from() {
+            Some(from) if from <= now => self.poll(now),
+            Some(from) => from,
+            None => now + self.scan_interval,
+        };
+        self.check_health(now);
+        Ok(())
+    }
+
+    pub fn wind_down(&mut self) {
+        self.planner.wind_down();
+        self.pace.wake = self.clock.now();
+    }
+
+    /// Whether every call has been answered, and the planner has nothing left to finish or undo.
+    pub fn is_at_rest(&self) -> bool {
+        self.pace.calls.is_empty() && self.planner.is_at_rest()
+    }
+
+    fn apply(&mut self, update: Update) {
+        let now = self.clock.now();
+        self.view.apply(update, now, |stir| self.planner.stir(stir, now));
+    }
+
+    fn handle(&mut self, outcome: Outcome) {
+        if matches!(outcome, Outcome::DesiredSet { .. } | Outcome::Terminated { .. }) {
+            self.pace.last_cloud_write = Some(Instant::now());
+        }
+        self.planner.handle(outcome, self.clock.now());
+    }
+
+    fn poll(&mut self, now: Time) -> Time {
+        let (started, mut phases) = (Instant::now(), Vec::new());
+        let plan = self.planner.poll(&self.view.cluster, now, &mut |phase| phases.push((phase, Instant::now())));
+        let planned = Instant::now();
+        for action in plan.actions {
+            if matches!(action, Action::SetDesired { .. } | Action::Terminate { .. }) {
+                self.pace.last_cloud_write = Some(planned);
+            }
+            self.pace.calls.spawn(self.actuator.clone().perform(action));
+        }
+        plan.notices.iter().for_each(|notice| self.publisher.on_notice(notice, now));
+        if let Some(report) = plan.report {
+            self.publisher.on_report(report, &self.view.cluster, &self.planner);
+            self.time_scan(now, started, &phases, planned);
+        }
+        plan.wake
+    }
+
+    fn time_scan(&mut self, now: Time, started: Instant, phases: &[(Phase, Instant)], planned: Instant) {
+        let metrics = &self.publisher.metrics;
+        let ends = phases.iter().skip(1).map(|(_, next)| *next).chain([planned]);
+        for ((phase, start), end) in phases.iter().zip(ends) {
+            let (function, activity) = match phase {
+                Phase::Census => ("updateClusterState", None),
+                Phase::FitPending => ("filterOutSchedulable", Some("autoscaling")),
+                Phase::ScaleUp => ("scaleUp", Some("scaleUp")),
+                Phase::FindUnneeded => ("findUnneeded", None),
+                Phase::ScaleDown => ("scaleDown", Some("scaleDown")),
+            };
+            metrics.time(function, end - *start);
+            activity.into_iter().for_each(|activity| metrics.note_activity(activity, now));
+        }
+        if let Some(last) = self.pace.last_loop.replace(self.clock.now()) {
+            metrics.time("loopWait", now - last);
+        }
+        metrics.time("main", started.elapsed());
+        self.note_loop(self.planner.cloud_error().map(|_| "cloudProviderError"), now);
+    }
+
+    fn check_health(&mut self, now: Time) {
+        let denial = self.planner.cloud_error().filter(|error| error.kind == CloudErrorKind::Denied);
+        self.health.set_problem(self.view.missing_permissions().or_else(|| denial.map(ToString::to_string)));
+        let failure = match (self.view.trusted_from(), self.planner.cloud_error()) {
+            (None, _) => "apiCallError",
+            (_, Some(_)) => "cloudProviderError",
+            _ => return,
+        };
+        // Starting up is no failure until it has taken a few intervals.
+        if now - *self.pace.last_loop.get_or_insert(now) >= 2 * self.scan_interval {
+            self.pace.last_loop = Some(now - self.scan_interval);
+            self.note_loop(Some(failure), now);
+        }
+    }
+
+    fn note_loop(&self, failure: Option<&str>, now: Time) {
+        let metrics = &self.publisher.metrics;
+        metrics.note_activity("main", now);
+        match failure {
+            Some(kind) => metrics.note_error(kind),
+            None => metrics.note_activity("mainSuccessful", now),
+        }
+        self.health.note_loop(failure.is_none());
+    }
+}

@@ -1,0 +1,208 @@
+//! Leader election on Cluster Autoscaler's own Lease, so that the two never act together.
+//!
+//! The rules are those that every Kubernetes component follows: a rival may take over once the record has stood
+//! unchanged for its duration by the rival's own clock, and every write is conditional on the version read.
+
+use std::time::Duration;
+
+use http::Method;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tracing::{info, warn};
+
+use super::api::{Api, ApiError, Lane};
+use super::health::Health;
+use crate::settings::LeaseSettings;
+
+/// Whether we may still act. Asked just before each write, since the process may have been paused.
+#[derive(Clone)]
+pub struct Mandate(Option<watch::Receiver<Instant>>);
+
+impl Mandate {
+    /// Without leader election.
+    pub fn unlimited() -> Self {
+        Self(None)
+    }
+
+    pub fn holds(&self) -> bool {
+        self.0.as_ref().is_none_or(|until| Instant::now() < *until.borrow())
+    }
+}
+
+/// Who holds which Lease, for events.
+#[derive(Clone)]
+pub struct Office {
+    pub identity: String,
+    pub name: String,
+    pub uid: Option<String>,
+}
+
+pub struct Elector {
+    api: Api,
+    settings: LeaseSettings,
+    collection: String,
+    identity: String,
+    /// The record as last seen, and since when it has stood.
+    observed: Option<(Lease, Instant)>,
+    valid_until: watch::Sender<Instant>,
+}
+
+impl Elector {
+    pub fn new(api: Api, settings: LeaseSettings, namespace: &str, nonce: u64) -> Self {
+        // A restarted container must not pass for its predecessor, whose last writes may still be landing.
+        let identity = format!("{}_{:08x}", gethostname::gethostname().to_string_lossy(), nonce as u32);
+        let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
+        Self { api, settings, collection, identity, observed: None, valid_until: watch::Sender::new(Instant::now()) }
+    }
+
+    pub async fn acquire(&mut self, health: &Health) -> Mandate {
+        let mut last_said = String::new();
+        loop {
+            let attempt = timeout(self.settings.renew_deadline, self.try_hold()).await;
+            let name = &self.settings.name;
+            let (denied, standing) = match attempt {
+                Ok(Ok(true)) => break,
+                Ok(Ok(false)) => (false, format!("standing by: Lease {name} is held by {}", self.holder())),
+                Ok(Err(error)) if error.is(409) => (false, last_said.clone()),
+                Ok(Err(error)) if error.is(403) => {
+                    (true, format!("missing permission to get, create and update Lease {name}: {error}"))
+                }
+                Ok(Err(error)) => (false, format!("cannot reach Lease {name}, and will keep trying: {error}")),
+                Err(_) => (false, format!("cannot reach Lease {name} in time, and will keep trying")),
+            };
+            health.set_problem(denied.then(|| standing.clone()));
+            if standing != last_said {
+                if standing.starts_with("standing by") {
+                    info!("{standing}")
+                } else {
+                    warn!("{standing}")
+                }
+                last_said = standing;
+            }
+            sleep(self.settings.retry_period).await;
+        }
+        health.set_problem(None);
+        info!("leading as {}", self.identity);
+        Mandate(Some(self.valid_until.subscribe()))
+    }
+
+    /// Renews the Lease until it is lost, and returns why.
+    pub async fn hold(&mut self) -> String {
+        let mut last_error = "no answer".to_owned();
+        loop {
+            let deadline = *self.valid_until.borrow();
+            sleep_until(deadline.min(Instant::now() + self.settings.retry_period)).await;
+            let expired = Instant::now() >= deadline;
+            match timeout_at(deadline, async {
+                if expired { std::future::pending().await } else { self.try_hold().await }
+            })
+            .await
+            {
+                Ok(Ok(true)) => {}
+                Ok(Ok(false)) => {
+                    self.valid_until.send_replace(Instant::now());
+                    return format!("it is now held by {}", self.holder());
+                }
+                Ok(Err(error)) => last_error = error.message,
+                Err(_) => return format!("it could not be renewed within --leader-elect-renew-deadline: {last_error}"),
+            }
+        }
+    }
+
+    /// Lets a standby take over at once.
+    pub async fn release(&mut self) -> Result<(), ApiError> {
+        self.valid_until.send_replace(Instant::now());
+        let mut lease: Lease = self.api.get(Lane::Lease, &self.path()).await?;
+        let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
+        else {
+            return Ok(());
+        };
+        (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1));
+        self.api.write::<Lease>(Lane::Lease, Method::PUT, &self.path(), &lease).await.map(drop)
+    }
+
+    pub fn office(&self) -> Office {
+        let uid = self.lease().and_then(|lease| lease.metadata.uid.clone());
+        Office { identity: self.identity.clone(), name: self.settings.name.clone(), uid }
+    }
+
+    fn lease(&self) -> Option<&Lease> {
+        self.observed.as_ref().map(|(lease, _)| lease)
+    }
+
+    async fn try_hold(&mut self) -> Result<bool, ApiError> {
+        let started = Instant::now();
+        let ours = self.lease().filter(|_| self.holder() == self.identity).cloned();
+        let written = match ours {
+            Some(lease) => self.claim(lease).await,
+            None => Err(ApiError { status: Some(409), message: String::new() }),
+        };
+        let lease = match written {
+            Err(error) if error.is(409) || error.is(404) => {
+                let Some(lease) = self.read_if_free().await? else { return Ok(false) };
+                self.claim(lease).await?
+            }
+            written => written?,
+        };
+        self.observed = Some((lease, Instant::now()));
+        self.valid_until.send_replace(started + self.settings.renew_deadline);
+        Ok(true)
+    }
+
+    async fn read_if_free(&mut self) -> Result<Option<Lease>, ApiError> {
+        let lease: Lease = match self.api.get(Lane::Lease, &self.path()).await {
+            Err(error) if error.is(404) => {
+                let metadata = ObjectMeta { name: Some(self.settings.name.clone()), ..ObjectMeta::default() };
+                // A holder whose Lease was deleted goes on acting until its next renewal.
+                return Ok(self.is_free().then_some(Lease { metadata, spec: None }));
+            }
+            read => read?,
+        };
+        let since = self
+            .observed
+            .as_ref()
+            .filter(|(known, _)| known.spec == lease.spec)
+            .map_or_else(Instant::now, |(_, at)| *at);
+        self.observed = Some((lease.clone(), since));
+        Ok(self.is_free().then_some(lease))
+    }
+
+    fn is_free(&self) -> bool {
+        let Some((lease, since)) = &self.observed else { return true };
+        let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
+        self.holder().is_empty()
+            || self.holder() == self.identity
+            || since.elapsed() >= Duration::from_secs(seconds.max(0) as u64)
+    }
+
+    async fn claim(&self, mut lease: Lease) -> Result<Lease, ApiError> {
+        let now = Some(MicroTime(jiff::Timestamp::now()));
+        let before = lease.spec.take();
+        let mut spec = before.clone().unwrap_or_default();
+        if spec.holder_identity.as_ref() != Some(&self.identity) {
+            let transitions = before.map_or(0, |before| before.lease_transitions.unwrap_or(0).saturating_add(1));
+            (spec.acquire_time, spec.lease_transitions) = (now.clone(), Some(transitions));
+        }
+        let seconds = self.settings.duration.as_secs_f64().ceil() as i32;
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(seconds),
+            renew_time: now,
+            ..spec
+        });
+        match lease.metadata.resource_version {
+            Some(_) => self.api.write(Lane::Lease, Method::PUT, &self.path(), &lease).await,
+            None => self.api.write(Lane::Lease, Method::POST, &self.collection, &lease).await,
+        }
+    }
+
+    fn holder(&self) -> &str {
+        self.lease().and_then(|lease| lease.spec.as_ref()?.holder_identity.as_deref()).unwrap_or_default()
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", self.collection, self.settings.name)
+    }
+}

@@ -1,0 +1,178 @@
+//! How things stood at the last scan.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::{Labels, labels};
+use crate::model::{Cluster, Time, keys};
+use crate::planner::{GroupReport, Halt, Keep, Report, ScaleDownReport};
+use crate::settings::{Settings, TemplateSettings};
+
+type Values = Family<Labels, Gauge>;
+
+/// A gauge without labels: its name, its help, and how to read it off a report.
+type Plain<T> = (&'static str, &'static str, fn(&T) -> i64);
+
+const OF_THE_CLUSTER: [Plain<Report>; 6] = [
+    ("cluster_safe_to_autoscale", "Whether enough nodes are ready", |report| {
+        (report.halt != Some(Halt::TooManyUnready)).into()
+    }),
+    ("scale_down_in_cooldown", "Whether a delay holds removals back", |report| report.scale_down.in_cooldown.into()),
+    ("cluster_cpu_current_cores", "CPU capacity, without nodes being removed", |report| report.cpu_capacity / 1000),
+    ("cluster_memory_current_bytes", "Memory capacity, without nodes being removed", |report| report.memory_capacity),
+    ("unneeded_nodes_count", "Nodes that could be removed", |report| report.scale_down.unneeded.len() as i64),
+    ("pending_node_deletions", "Removals under way", |report| report.removals_in_flight as i64),
+];
+
+const OF_A_GROUP: [Plain<GroupReport>; 4] = [
+    ("node_group_min_count", "The group's minimum size", |group| group.min.into()),
+    ("node_group_max_count", "The group's maximum size", |group| group.max.into()),
+    ("node_group_target_count", "The group's desired size", |group| group.target.into()),
+    ("node_group_healthiness", "Whether the group may grow", |group| group.healthy.into()),
+];
+
+pub(super) struct Gauges {
+    of_the_cluster: [Values; 6],
+    /// With `--emit-per-nodegroup-metrics`.
+    of_groups: Option<([Values; 4], Values)>,
+    nodes: Values,
+    groups: Values,
+    unschedulable: Values,
+    max_nodes: Values,
+    unremovable: Values,
+    taints: Values,
+    last_activity: Values,
+    node_limit: Option<u32>,
+    taint_settings: TemplateSettings,
+    /// The costlier gauges are worked out only when this is new.
+    scale_down: Arc<ScaleDownReport>,
+}
+
+fn set<const N: usize>(values: &Values, pairs: [(&'static str, &str); N], value: i64) {
+    values.get_or_create(&labels(pairs)).set(value);
+}
+
+impl Gauges {
+    pub fn new(registry: &mut Registry, settings: &Settings) -> Self {
+        let mut values = |name: &str, help: &str| {
+            let family = Values::default();
+            registry.register(name, help, family.clone());
+            family
+        };
+        let limits = &settings.planner.limits;
+        let bounded = [("cpu_limits_cores", limits.cores, 1), ("memory_limits_bytes", limits.memory_gib, 1 << 30)];
+        for (name, bounds, unit) in bounded {
+            let family = values(name, "The cluster-wide limit");
+            set(&family, [("direction", "minimum")], bounds.min.saturating_mul(unit));
+            set(&family, [("direction", "maximum")], bounds.max.saturating_mul(unit));
+        }
+        Self {
+            of_the_cluster: OF_THE_CLUSTER.map(|(name, help, _)| values(name, help)),
+            of_groups: settings.controller.per_group_metrics.then(|| {
+                let plain = OF_A_GROUP.map(|(name, help, _)| values(name, help));
+                (plain, values("node_group_backoff_status", "Whether the group is paused after a failure"))
+            }),
+            nodes: values("nodes_count", "Nodes by state"),
+            groups: values("node_groups_count", "Managed node groups"),
+            unschedulable: values("unschedulable_pods_count", "Pods that wait for a node"),
+            max_nodes: values("max_nodes_count", "The most nodes that the groups and limits allow"),
+            unremovable: values(
+                "unremovable_nodes_count",
+                "Nodes that stay, by Cluster Autoscaler 1.36's reason number",
+            ),
+            taints: values("node_taints_count", "Taints on nodes, by kind"),
+            last_activity: values("last_activity", "When each part of the loop last ran, in Unix seconds"),
+            node_limit: limits.max_nodes,
+            taint_settings: settings.planner.templates.clone(),
+            scale_down: Arc::default(),
+        }
+    }
+
+    pub fn note_activity(&self, activity: &str, now: Time) {
+        set(&self.last_activity, [("activity", activity)], now.seconds());
+    }
+
+    pub fn on_report(&mut self, report: &Report, cluster: &Cluster) {
+        for (values, (_, _, read)) in self.of_the_cluster.iter().zip(OF_THE_CLUSTER) {
+            set(values, [], read(report));
+        }
+        let nodes = report.nodes;
+        for (state, count) in [
+            ("ready", nodes.ready),
+            ("unready", nodes.unready),
+            ("notStarted", nodes.not_started),
+            ("suspended", nodes.suspended),
+            ("unregistered", nodes.unregistered),
+            ("longUnregistered", nodes.long_unregistered),
+        ] {
+            set(&self.nodes, [("state", state)], count.into());
+        }
+        set(&self.groups, [("node_group_type", "autoscaled")], report.groups.len() as i64);
+        set(&self.groups, [("node_group_type", "autoprovisioned")], 0);
+        set(&self.unschedulable, [("type", "unschedulable")], report.unschedulable_pods as i64);
+        set(&self.unschedulable, [("type", "scheduler_unprocessed")], report.unprocessed_pods as i64);
+        let room: i64 = report.groups.iter().map(|group| i64::from(group.max)).sum();
+        set(&self.max_nodes, [], self.node_limit.map_or(room, |limit| room.min(limit.into())));
+        self.set_groups(&report.groups);
+        if !Arc::ptr_eq(&std::mem::replace(&mut self.scale_down, Arc::clone(&report.scale_down)), &report.scale_down) {
+            set_tally(&self.unremovable, "reason", report.scale_down.kept.iter().map(|(_, keep)| reason_number(keep)));
+            let taints = cluster.nodes().flat_map(|(_, node)| &node.taints);
+            set_tally(&self.taints, "type", taints.map(|taint| taint_kind(&taint.key, &self.taint_settings)));
+        }
+    }
+
+    fn set_groups(&self, groups: &[GroupReport]) {
+        let Some((plain, backoff)) = &self.of_groups else { return };
+        plain.iter().chain([backoff]).for_each(Values::clear);
+        for group in groups {
+            for (values, (_, _, read)) in plain.iter().zip(OF_A_GROUP) {
+                set(values, [("node_group", &group.name)], read(group));
+            }
+            let reason = group.backoff.as_ref().map_or("", |(failure, _)| failure.code());
+            set(backoff, [("node_group", &group.name), ("reason", reason)], group.backoff.is_some().into());
+        }
+    }
+}
+
+/// A label that no longer occurs is dropped, so that it cannot show a stale count.
+fn set_tally<'a>(values: &Values, label: &'static str, items: impl Iterator<Item = &'a str>) {
+    let mut counts = BTreeMap::<_, i64>::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    values.clear();
+    counts.into_iter().for_each(|(item, count)| set(values, [(label, item)], count));
+}
+
+fn reason_number(keep: &Keep) -> &'static str {
+    match keep {
+        Keep::Annotated => "1",
+        Keep::UnreadyRemovalDisabled => "2",
+        Keep::NotManaged => "3",
+        Keep::NotUnneededLongEnough { ready: true, .. } => "4",
+        Keep::NotUnneededLongEnough { ready: false, .. } => "5",
+        Keep::GroupAtMinimum => "6",
+        Keep::ResourceMinimum(_) => "9",
+        Keep::BeingDeleted => "10",
+        Keep::Utilized { .. } => "11",
+        Keep::NoRoomFor(_) => "14",
+        Keep::Blocked(..) => "15",
+        Keep::Unreadable => "16",
+        Keep::AwaitsCompletion(_) => "18",
+        _ => "12",
+    }
+}
+
+fn taint_kind<'a>(key: &'a str, settings: &TemplateSettings) -> &'a str {
+    const IGNORED: &str = "ignore-taint.cluster-autoscaler.kubernetes.io/";
+    match key {
+        keys::HARD_TAINT | keys::SOFT_TAINT => key,
+        _ if keys::CONDITION_TAINTS.contains(&key) => key,
+        _ if key.starts_with(IGNORED) => IGNORED,
+        _ if settings.is_startup_taint(key) => "startup-taint",
+        _ if settings.is_status_taint(key) => "status-taint",
+        _ => "other",
+    }
+}

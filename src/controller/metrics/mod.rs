@@ -1,0 +1,117 @@
+//! Cluster Autoscaler's metrics, under its names and labels, so that dashboards and alerts keep working.
+
+mod by_hand;
+mod counters;
+mod gauges;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range};
+use prometheus_client::registry::Registry;
+
+use self::by_hand::ByHand;
+use self::counters::Counters;
+use self::gauges::Gauges;
+use crate::model::{Cluster, Time};
+use crate::planner::{Notice, Report};
+use crate::settings::Settings;
+
+const PREFIX: &str = "cluster_autoscaler";
+
+type Labels = Vec<(&'static str, String)>;
+type Histograms = Family<Labels, Histogram>;
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
+}
+
+pub struct Metrics {
+    /// Only the leader's figures mean anything, and sums over replicas must not count a standby's.
+    leading: AtomicBool,
+    durations: Histograms,
+    cloud_calls: Histograms,
+    /// Under one lock, so that a scrape never sees half a scan.
+    state: Mutex<State>,
+}
+
+struct State {
+    registry: Registry,
+    gauges: Gauges,
+    counters: Counters,
+    by_hand: ByHand,
+}
+
+impl Metrics {
+    pub fn new(settings: &Settings) -> Self {
+        let mut registry = Registry::with_prefix(PREFIX);
+        let durations =
+            Histograms::new_with_constructor(|| Histogram::new(exponential_buckets_range(0.1, 1800.0, 150)));
+        let cloud_calls = Histograms::new_with_constructor(|| {
+            Histogram::new([0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0])
+        });
+        registry.register("function_duration_seconds", "Time spent in each part of the loop", durations.clone());
+        registry.register("aws_request_duration_seconds", "Time spent in calls to AWS", cloud_calls.clone());
+        let (gauges, counters) = (Gauges::new(&mut registry, settings), Counters::new(&mut registry));
+        let state = Mutex::new(State { registry, gauges, counters, by_hand: ByHand::new() });
+        Self { leading: AtomicBool::new(false), durations, cloud_calls, state }
+    }
+
+    pub fn begin_leading(&self) {
+        self.leading.store(true, Ordering::Relaxed);
+    }
+
+    pub fn time(&self, function: &'static str, took: Duration) {
+        self.durations.get_or_create(&labels([("function", function)])).observe(took.as_secs_f64());
+        self.state().by_hand.time(function, took);
+    }
+
+    #[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only a provider calls the cloud"))]
+    pub fn time_cloud_call(&self, endpoint: &str, status: &str, took: Duration) {
+        self.cloud_calls
+            .get_or_create(&labels([("endpoint", endpoint), ("status", status)]))
+            .observe(took.as_secs_f64());
+    }
+
+    pub fn note_activity(&self, activity: &str, now: Time) {
+        self.state().gauges.note_activity(activity, now);
+    }
+
+    /// A loop that could not run.
+    pub fn note_error(&self, kind: &str) {
+        self.state().counters.note_error(kind);
+    }
+
+    pub fn on_notice(&self, notice: &Notice) {
+        if let Notice::NodeRemoved { took, .. } = notice {
+            self.time("scaleDown:nodeDeletion", *took);
+        }
+        let mut state = self.state();
+        state.counters.on_notice(notice);
+        state.by_hand.on_notice(notice);
+    }
+
+    pub fn on_report(&self, report: &Report, cluster: &Cluster) {
+        let mut state = self.state();
+        state.gauges.on_report(report, cluster);
+        state.by_hand.on_report(report);
+    }
+
+    pub fn render(&self) -> String {
+        let (mut text, state) = (String::new(), self.state());
+        // Writing to a string cannot fail.
+        if self.leading.load(Ordering::Relaxed) {
+            let _ = prometheus_text::encode(&mut text, &state.registry);
+            let _ = state.by_hand.encode(&mut text);
+        }
+        let _ = state.by_hand.encode_process(&mut text);
+        text
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,117 @@
+//! The live shell around the planner: it wins the Lease, watches the cluster, acts, and reports.
+//!
+//! The planner runs on the main thread and everything that waits runs on others, so a long scan delays neither the
+//! Lease nor the health check.
+
+mod actuator;
+mod api;
+mod events;
+mod health;
+mod journal;
+mod leader;
+mod lease;
+mod metrics;
+mod provider;
+mod publisher;
+mod server;
+mod status;
+mod term;
+mod view;
+mod watch;
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tracing::{info, warn};
+
+use self::actuator::Actuator;
+use self::api::Api;
+use self::health::Health;
+use self::lease::{Elector, Mandate};
+use self::metrics::Metrics;
+use self::term::Term;
+use crate::settings::Settings;
+
+const RELEASE_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Runs until a signal, or until the Lease is lost.
+pub fn run(settings: &Settings) -> anyhow::Result<()> {
+    // Fails only if a provider is installed already, which is as good.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(serve(settings));
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(settings: &Settings) -> anyhow::Result<()> {
+    let mut stop = Box::pin(stop_signal()?);
+    let controller = &settings.controller;
+    let api = Api::connect(&controller.api).await?;
+    let (metrics, health) = (Arc::new(Metrics::new(settings)), Health::new(controller.liveness));
+    let listener = server::bind(&controller.address).await?;
+    let server = tokio::spawn(server::serve(listener, Arc::clone(&metrics), health.clone()));
+    let cloud = provider::connect(&settings.cloud, &metrics).await?;
+    info!("tideline {} is serving on {}", env!("CARGO_PKG_VERSION"), controller.address);
+
+    let seed = std::hash::RandomState::new().hash_one(std::process::id());
+    let mut elector =
+        controller.lease.clone().map(|lease| Elector::new(api.clone(), lease, &controller.namespace, seed));
+    let mandate = match &mut elector {
+        Some(elector) => tokio::select! {
+            mandate = elector.acquire(&health) => mandate,
+            () = &mut stop => return Ok(()),
+        },
+        None => Mandate::unlimited(),
+    };
+    let office = elector.as_ref().map(Elector::office);
+    let (resign, resigned) = oneshot::channel();
+    let mut tenure = tokio::spawn(keep_lease(elector, resigned));
+
+    let lead = async {
+        let mut term = Term::begin(settings, Actuator { api, cloud, mandate }, (metrics, health), office, seed).await;
+        term.run_until(&mut stop).await?;
+        info!("stopping");
+        term.end().await;
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        lost = &mut tenure => return lost?,
+        _ = server => bail!("the HTTP server has stopped"),
+        ended = lead => ended?,
+    }
+    let _ = resign.send(());
+    tenure.await?
+}
+
+/// Renews the Lease until told to resign. Fails if it is lost.
+async fn keep_lease(elector: Option<Elector>, resigned: oneshot::Receiver<()>) -> anyhow::Result<()> {
+    let Some(mut elector) = elector else { return Ok(resigned.await?) };
+    tokio::select! {
+        why = elector.hold() => bail!("lost the Lease: {why}"),
+        resigned = resigned => resigned?,
+    }
+    match tokio::time::timeout(RELEASE_DEADLINE, elector.release()).await {
+        Ok(Ok(())) => info!("released the Lease"),
+        Ok(Err(error)) => warn!("cannot release the Lease, so a successor waits for it to expire: {error}"),
+        Err(_) => warn!("cannot release the Lease in time, so a successor waits for it to expire"),
+    }
+    Ok(())
+}
+
+fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let (mut terminate, mut interrupt, mut quit) =
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?, listen(SignalKind::quit())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = quit.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,38 @@
+//! `/metrics` and `/health-check`.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use axum::Router;
+use axum::routing::get;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use prometheus_client::encoding::prometheus_text;
+use tokio::net::TcpListener;
+
+use super::health::Health;
+use super::metrics::Metrics;
+
+pub async fn bind(address: &str) -> anyhow::Result<TcpListener> {
+    let bound = match address.strip_prefix(':') {
+        // As in Go, no host means every interface, by IPv6 too where there is any.
+        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
+            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
+            bound => bound,
+        },
+        None => TcpListener::bind(address).await,
+    };
+    bound.with_context(|| format!("cannot listen on {address}; choose another with --address"))
+}
+
+pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, health: Health) {
+    let render = async move || ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], metrics.render());
+    let check = async move || match health.check() {
+        Ok(()) => (StatusCode::OK, "OK".to_owned()),
+        Err(why) => (StatusCode::INTERNAL_SERVER_ERROR, why),
+    };
+    let routes = Router::new().route("/metrics", get(render)).route("/health-check", get(check));
+    if let Err(error) = axum::serve(listener, routes).await {
+        tracing::error!("the HTTP server failed: {error}");
+    }
+}

@@ -1,0 +1,280 @@
+//! A scan's report in the schema of Cluster Autoscaler's status.
+
+use serde::Serialize;
+
+use crate::model::{HashMap, Name, Time};
+use crate::planner::{Failure, FailureKind, GroupReport, Halt, NodeCounts, Report};
+
+/// A ConfigMap holds 1 MiB, and the planner's memory takes its share.
+const LARGEST: usize = 600 * 1024;
+const LONGEST_MESSAGE: usize = 500;
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Document {
+    autoscaler_status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster_wide: Option<Conditions>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    node_groups: Vec<Conditions>,
+    pub time: String,
+}
+
+/// Of the cluster or of one group.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Conditions {
+    health: Condition,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<Name>,
+    scale_down: Condition,
+    scale_up: Condition,
+}
+
+/// The fields of all three kinds, in alphabetical order.
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Condition {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backoff_info: Option<BackoffInfo>,
+    #[serde(skip_serializing_if = "is_zero")]
+    candidates: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cloud_provider_target: Option<u32>,
+    last_probe_time: Name,
+    last_transition_time: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_size: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    min_size: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_counts: Option<Counts>,
+    status: &'static str,
+}
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BackoffInfo {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    error_code: &'static str,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    error_message: String,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Counts {
+    long_unregistered: u32,
+    registered: Registered,
+    unregistered: u32,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Registered {
+    #[serde(skip_serializing_if = "is_zero")]
+    being_deleted: u32,
+    not_started: u32,
+    ready: u32,
+    suspended: u32,
+    total: u32,
+    unready: Unready,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Unready {
+    resource_unready: u32,
+    total: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+impl From<NodeCounts> for Counts {
+    fn from(nodes: NodeCounts) -> Self {
+        let NodeCounts { being_deleted, not_started, ready, suspended, long_unregistered, unregistered, .. } = nodes;
+        let unready = Unready { resource_unready: nodes.resource_unready, total: nodes.unready };
+        let registered =
+            Registered { being_deleted, not_started, ready, suspended, total: nodes.registered(), unready };
+        Self { long_unregistered, registered, unregistered }
+    }
+}
+
+/// Cluster Autoscaler's error codes, which alerts are written against.
+pub mod codes {
+    pub const RESIZE: &str = "cloudProviderError";
+    pub const TIMEOUT: &str = "timeout";
+    pub const LAUNCH: &str = "placeholder-cannot-be-fulfilled";
+}
+
+impl Failure {
+    pub fn code(&self) -> &'static str {
+        match self.kind {
+            FailureKind::Resize => codes::RESIZE,
+            FailureKind::Timeout => codes::TIMEOUT,
+            _ => codes::LAUNCH,
+        }
+    }
+}
+
+impl Document {
+    pub fn initializing(now: Time) -> Self {
+        Self { autoscaler_status: "Initializing", time: go_time(now), ..Self::default() }
+    }
+
+    pub(super) fn to_yaml(&self) -> Result<String, serde_saphyr::SerializeError> {
+        let text = serde_saphyr::to_string(self)?;
+        if text.len() <= LARGEST || self.node_groups.is_empty() {
+            return Ok(text);
+        }
+        let mut shorter =
+            Self { message: Some("Some idle node groups are left out for lack of room.".into()), ..self.clone() };
+        shorter
+            .node_groups
+            .sort_by_key(|group| (group.scale_up.status == NO_ACTIVITY, group.health.cloud_provider_target == Some(0)));
+        shorter.node_groups.truncate(self.node_groups.len() * (LARGEST - 4096) / text.len());
+        shorter.to_yaml()
+    }
+}
+
+const NO_ACTIVITY: &str = "NoActivity";
+
+/// Remembers when each status last changed.
+#[derive(Default)]
+pub struct Tracker {
+    /// By group, with the cluster under the empty name, and by condition.
+    since: HashMap<(Name, u8), (&'static str, Name)>,
+}
+
+impl Tracker {
+    pub fn document(&mut self, report: &Report) -> Document {
+        let (before, now) = (std::mem::take(&mut self.since), Name::from(report.at.to_string()));
+        let mut conditions = |name: Option<&Name>, nodes: NodeCounts, healthy: bool, scale_up, candidates: usize| {
+            let mut condition = |kind, status| {
+                let key = (name.cloned().unwrap_or_default(), kind);
+                let since = before.get(&key).filter(|(known, _)| *known == status).map_or(&now, |(_, since)| since);
+                self.since.insert(key, (status, since.clone()));
+                Condition {
+                    last_probe_time: now.clone(),
+                    last_transition_time: since.clone(),
+                    status,
+                    ..Condition::default()
+                }
+            };
+            let scale_down = condition(0, if candidates > 0 { "CandidatesPresent" } else { "NoCandidates" });
+            Conditions {
+                health: Condition {
+                    node_counts: Some(nodes.into()),
+                    ..condition(1, if healthy { "Healthy" } else { "Unhealthy" })
+                },
+                name: name.cloned(),
+                scale_down: Condition { candidates: candidates as u32, ..scale_down },
+                scale_up: condition(2, scale_up),
+            }
+        };
+        let scale_up = if report.groups.iter().any(|group| group.scaling_up) { "InProgress" } else { NO_ACTIVITY };
+        let healthy = report.halt != Some(Halt::TooManyUnready);
+        let cluster_wide = Some(conditions(None, report.nodes, healthy, scale_up, report.scale_down.unneeded.len()));
+        let group = |group: &GroupReport| {
+            let mut status =
+                conditions(Some(&group.name), group.nodes, group.healthy, scale_up_status(group), group.unneeded);
+            let health = &mut status.health;
+            (health.cloud_provider_target, health.min_size, health.max_size) =
+                (Some(group.target), Some(group.min), Some(group.max));
+            status.scale_up.backoff_info =
+                Some(group.backoff.as_ref().map(|(failure, _)| backoff_info(failure)).unwrap_or_default());
+            status
+        };
+        Document {
+            autoscaler_status: "Running",
+            cluster_wide,
+            message: report.halt.filter(|_| healthy).map(|halt| halt.to_string()),
+            node_groups: report.groups.iter().map(group).collect(),
+            time: go_time(report.at),
+        }
+    }
+}
+
+fn scale_up_status(group: &GroupReport) -> &'static str {
+    match group {
+        GroupReport { scaling_up: true, .. } => "InProgress",
+        GroupReport { healthy: false, .. } => "Unhealthy",
+        GroupReport { backoff: Some(_), .. } => "Backoff",
+        _ => NO_ACTIVITY,
+    }
+}
+
+fn backoff_info(failure: &Failure) -> BackoffInfo {
+    const CUT: &str = "<truncated>";
+    let mut error_message = failure.to_string();
+    if error_message.len() > LONGEST_MESSAGE {
+        error_message.truncate(error_message.floor_char_boundary(LONGEST_MESSAGE - CUT.len()));
+        error_message.push_str(CUT);
+    }
+    BackoffInfo { error_code: failure.code(), error_message }
+}
+
+fn go_time(time: Time) -> String {
+    time.timestamp().strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn group(name: &str) -> GroupReport {
+        let nodes = NodeCounts::default();
+        GroupReport {
+            name: name.into(),
+            min: 0,
+            max: 9,
+            target: 1,
+            nodes,
+            healthy: true,
+            scaling_up: false,
+            backoff: None,
+            unneeded: 0,
+        }
+    }
+
+    fn parsed(tracker: &mut Tracker, seconds: i64, groups: Vec<GroupReport>) -> Value {
+        let report = Report { at: Time::from_millis(seconds * 1000 + 250), groups, ..Report::default() };
+        serde_saphyr::from_str(&tracker.document(&report).to_yaml().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_transition_time_moves_only_with_its_status() {
+        let mut tracker = Tracker::default();
+        parsed(&mut tracker, 0, vec![group("007")]);
+        let failure = Failure { kind: FailureKind::NoCapacity, message: "é: \n".repeat(200) };
+        let status =
+            parsed(&mut tracker, 60, vec![GroupReport { backoff: Some((failure, Time::default())), ..group("007") }]);
+        let group = &status["nodeGroups"][0];
+        assert_eq!([&status["time"], &group["name"]], ["1970-01-01 00:01:00.25 +0000 UTC", "007"]);
+        assert_eq!(group["health"]["lastTransitionTime"], "1970-01-01T00:00:00Z");
+        assert_eq!(
+            [&group["scaleUp"]["status"], &group["scaleUp"]["lastTransitionTime"]],
+            ["Backoff", "1970-01-01T00:01:00Z"]
+        );
+        let message = group["scaleUp"]["backoffInfo"]["errorMessage"].as_str().unwrap();
+        assert!(message.starts_with("no capacity: é") && message.ends_with("<truncated>") && message.len() <= 500);
+    }
+
+    #[test]
+    fn with_too_many_groups_for_a_config_map_the_busy_ones_are_kept() {
+        let mut groups: Vec<_> = (0..1500).map(|n| group(&format!("group-{n:04}"))).collect();
+        groups[1499].scaling_up = true;
+        let text = Tracker::default().document(&Report { groups, ..Report::default() }).to_yaml().unwrap();
+        assert!(text.len() <= LARGEST && text.contains("group-1499") && text.contains("left out"));
+        assert_eq!(
+            parsed(&mut Tracker::default(), 0, vec![group("a")])["nodeGroups"][0]["scaleUp"]["backoffInfo"],
+            json!({})
+        );
+    }
+}

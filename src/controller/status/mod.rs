@@ -1,0 +1,119 @@
+//! The status ConfigMap: Cluster Autoscaler's report under one key, and the planner's memory under another.
+
+mod document;
+
+use std::time::Duration;
+
+use http::Method;
+use k8s_openapi::api::core::v1::ConfigMap;
+use tokio::sync::watch;
+use tracing::warn;
+
+pub use document::{Document, Tracker, codes};
+
+use super::api::{Api, ApiError, Lane};
+use super::lease::Mandate;
+
+const STATUS_KEY: &str = "status";
+const MEMORY_KEY: &str = "tideline-state";
+const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+const READ_ATTEMPTS: u32 = 5;
+
+#[derive(Clone)]
+pub struct Contents {
+    pub status: Document,
+    /// `None` leaves what is there.
+    pub memory: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct StatusMap {
+    api: Api,
+    mandate: Mandate,
+    collection: String,
+    name: String,
+    /// As last read or written, which saves a read before each update.
+    known: Option<ConfigMap>,
+    /// Events must name it for `kubectl describe` to find them.
+    pub uid: watch::Sender<Option<String>>,
+}
+
+impl StatusMap {
+    pub fn new(api: Api, mandate: Mandate, namespace: &str, name: &str) -> Self {
+        let collection = format!("/api/v1/namespaces/{namespace}/configmaps");
+        Self { api, mandate, collection, name: name.to_owned(), known: None, uid: watch::Sender::new(None) }
+    }
+
+    /// What a predecessor left.
+    pub async fn read_memory(&mut self) -> Result<Option<String>, ApiError> {
+        let mut attempts = 1;
+        loop {
+            match self.read(Lane::Action).await {
+                Err(error) if !error.is(403) && attempts < READ_ATTEMPTS => attempts += 1,
+                result => {
+                    return Ok(self.known.insert(result?).data.as_ref().and_then(|data| data.get(MEMORY_KEY).cloned()));
+                }
+            }
+            tokio::time::sleep(SHORTEST_INTERVAL).await;
+        }
+    }
+
+    /// Writes the latest contents whenever there are new ones.
+    pub async fn run(mut self, mut latest: watch::Receiver<Contents>) {
+        let mut failing = false;
+        loop {
+            let contents = latest.borrow_and_update().clone();
+            let result = self.write(contents, Lane::Background).await;
+            if let (Err(error), false) = (&result, failing) {
+                warn!("cannot write ConfigMap {}: {error}", self.name);
+            }
+            failing = result.is_err();
+            tokio::time::sleep(SHORTEST_INTERVAL).await;
+            if latest.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    pub async fn write(&mut self, contents: Contents, lane: Lane) -> Result<(), ApiError> {
+        let status = contents.status.to_yaml().map_err(ApiError::other)?;
+        let mut may_retry = true;
+        loop {
+            let mut map = match self.known.take() {
+                Some(map) => map,
+                None => self.read(lane).await?,
+            };
+            map.metadata.annotations.get_or_insert_default().insert(LAST_UPDATED.into(), contents.status.time.clone());
+            let data = map.data.get_or_insert_default();
+            data.insert(STATUS_KEY.into(), status.clone());
+            data.extend(contents.memory.clone().map(|memory| (MEMORY_KEY.into(), memory)));
+            let turn = self.api.turn(lane).await;
+            let written: Result<ConfigMap, _> = match map.metadata.resource_version {
+                _ if !self.mandate.holds() => {
+                    return Err(ApiError { status: None, message: "no longer leading".into() });
+                }
+                Some(_) => turn.write(Method::PUT, &format!("{}/{}", self.collection, self.name), &map).await,
+                None => turn.write(Method::POST, &self.collection, &map).await,
+            };
+            match written {
+                Err(error) if (error.is(409) || error.is(404)) && std::mem::take(&mut may_retry) => {}
+                written => {
+                    self.uid.send_replace(self.known.insert(written?).metadata.uid.clone());
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    async fn read(&self, lane: Lane) -> Result<ConfigMap, ApiError> {
+        match self.api.get(lane, &format!("{}/{}", self.collection, self.name)).await {
+            Err(error) if error.is(404) => {
+                let mut map = ConfigMap::default();
+                map.metadata.name = Some(self.name.clone());
+                Ok(map)
+            }
+            read => read,
+        }
+    }
+}

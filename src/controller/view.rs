@@ -1,0 +1,93 @@
+//! The cluster as the watches have delivered it, and whether that is whole and current enough to act on.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::watch::{Standing, Update};
+use crate::cluster::Resource;
+use crate::model::{Cluster, HashSet, Kind, Stir, Time};
+
+/// A watch that has just resumed has yet to deliver what it missed, or to say that it cannot.
+const CATCH_UP: Duration = Duration::from_secs(1);
+
+pub struct View {
+    pub cluster: Cluster,
+    standings: BTreeMap<Kind, (&'static Resource, Standing)>,
+    caught_up_at: Time,
+    outage_reported: bool,
+    undecodable: HashSet<u64>,
+}
+
+impl View {
+    pub fn new(cluster: Cluster, watched: &[&'static Resource]) -> Self {
+        let standings = watched.iter().map(|resource| (resource.kind, (*resource, Standing::Listing))).collect();
+        Self {
+            cluster,
+            standings,
+            caught_up_at: Time::default(),
+            outage_reported: false,
+            undecodable: HashSet::default(),
+        }
+    }
+
+    pub fn apply(&mut self, update: Update, now: Time, mut on_stir: impl FnMut(Stir)) {
+        match update {
+            Update::Objects(objects) => {
+                for object in objects {
+                    if let Some(problem) =
+                        object.problem.as_ref().filter(|_| self.undecodable.insert(object.key.digest()))
+                    {
+                        warn!(
+                            "cannot decode {:?} {}, so it is treated with caution: {problem}",
+                            object.kind, object.key
+                        );
+                    }
+                    object.apply(&mut self.cluster).into_iter().for_each(&mut on_stir);
+                }
+            }
+            Update::Listed(kind, seen) => self.cluster.sweep(kind, &seen),
+            Update::Standing(resource, standing) => self.on_standing(resource, standing, now),
+        }
+    }
+
+    /// From when it may be acted on. `None` while a watch is down.
+    pub fn trusted_from(&self) -> Option<Time> {
+        let usable = |(resource, standing): &(&Resource, Standing)| match standing {
+            Standing::Current => true,
+            Standing::Refused(_) => resource.without_it.is_some(),
+            Standing::Listing | Standing::Broken(_) => false,
+        };
+        self.standings.values().all(usable).then_some(self.caught_up_at)
+    }
+
+    /// The required resources that we may not read.
+    pub fn missing_permissions(&self) -> Option<String> {
+        let refused = |(resource, standing): &&(&Resource, Standing)| {
+            resource.without_it.is_none() && matches!(standing, Standing::Refused(_))
+        };
+        let names: Vec<_> = self.standings.values().filter(refused).map(|(resource, _)| resource.plural).collect();
+        (!names.is_empty()).then(|| format!("missing permission to list and watch {}", names.join(", ")))
+    }
+
+    fn on_standing(&mut self, resource: &'static Resource, standing: Standing, now: Time) {
+        let Some((_, known)) = self.standings.get_mut(&resource.kind) else { return };
+        let plural = resource.plural;
+        match (&std::mem::replace(known, standing.clone()), &standing, resource.without_it) {
+            (Standing::Refused(_), Standing::Refused(_), _) => {}
+            (_, Standing::Refused(error), Some(loss)) => warn!("cannot read {plural}, so {loss}: {error}"),
+            (_, Standing::Refused(error), None) => {
+                tracing::error!("nothing is scaled until the role grants list and watch on {plural}: {error}");
+            }
+            (_, Standing::Broken(error), _) if !std::mem::replace(&mut self.outage_reported, true) => {
+                warn!("lost the watch on {plural}; nothing is scaled until it is back: {error}");
+            }
+            (Standing::Broken(_), Standing::Current, _) => self.caught_up_at = now + CATCH_UP,
+            _ => {}
+        }
+        if self.trusted_from().is_some() && std::mem::take(&mut self.outage_reported) {
+            info!("all watches are back");
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Lists and watches one kind of object, and says when what it has delivered can be trusted.
+//!
+//! This is not kube's watcher, which holds a page of full objects at a time, restarts its list over one object that
+//! does not decode, and does not say when a broken watch is whole again.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::mpsc::Sender;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::api::{Api, ApiError, next_chunk};
+use crate::cluster::{Decoded, PRIORITIES_CONFIG_MAP, Resource, decode};
+use crate::model::{Cluster, HashSet, Kind, Name};
+
+/// The server ends a watch after this long, which is also how a connection that has silently died is found out.
+const WATCH_LENGTH: Duration = Duration::from_secs(120);
+const WATCH_SLACK: Duration = Duration::from_secs(15);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const OPTIONAL_RETRY: Duration = Duration::from_secs(60);
+
+pub enum Update {
+    Objects(Vec<Decoded>),
+    /// A listing has ended, and these were in it.
+    Listed(Kind, HashSet<u64>),
+    Standing(&'static Resource, Standing),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    Listing,
+    Current,
+    Broken(String),
+    /// We may not read it, or the cluster does not have it.
+    Refused(String),
+}
+
+pub struct Watcher {
+    api: Api,
+    resource: &'static Resource,
+    path: String,
+    filter: String,
+    updates: Sender<Update>,
+    /// Where to resume. `None` when a listing is needed.
+    version: Option<Name>,
+    failures: u32,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Bookmark {
+    metadata: BookmarkMeta,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BookmarkMeta {
+    resource_version: Name,
+}
+
+pub const UNFINISHED_PODS: &str = "status.phase!%3DSucceeded,status.phase!%3DFailed";
+
+impl Watcher {
+    pub fn new(api: Api, resource: &'static Resource, own_namespace: &str, updates: Sender<Update>) -> Self {
+        let (namespace, filter) = match resource.kind {
+            Kind::Priorities => (Some(own_namespace), format!("metadata.name%3D{PRIORITIES_CONFIG_MAP}")),
+            Kind::Pod => (None, UNFINISHED_PODS.to_owned()),
+            _ => (None, String::new()),
+        };
+        Self { api, resource, path: resource.path(namespace), filter, updates, version: None, failures: 0 }
+    }
+
+    pub async fn run(mut self) {
+        while !self.updates.is_closed() {
+            let started = Instant::now();
+            let result = match self.version.clone() {
+                None => self.list().await,
+                Some(version) => self.watch(&version).await,
+            };
+            let Err(error) = result else { continue };
+            self.failures += 1;
+            // Any answer but these means that we cannot resume from where we were.
+            if error.status.is_some_and(|status| status != 429 && status != 503) {
+                self.version = None;
+            }
+            // A server that has just started refuses everyone until it has loaded its roles.
+            let refused = (error.is(403) || error.is(404)) && self.failures > 1;
+            let pause = match (refused, self.resource.without_it) {
+                (true, Some(_)) if self.failures > 4 => OPTIONAL_RETRY,
+                _ => (Duration::from_millis(250) * self.failures.saturating_mul(self.failures)).min(LONGEST_RETRY),
+            };
+            self.report(match error {
+                _ if refused => Standing::Refused(error.message),
+                _ if error.is(410) || error.is(403) || error.is(404) => Standing::Listing,
+                _ => Standing::Broken(error.message),
+            })
+            .await;
+            sleep_until(started + pause).await;
+        }
+    }
+
+    async fn list(&mut self) -> Result<(), ApiError> {
+        let (kind, mut seen, mut nameless) = (self.resource.kind, HashSet::default(), None);
+        let mut listing = self.api.list(&self.path, &self.filter);
+        while let Some(items) = listing.next().await? {
+            let decoded =
+                items.into_iter().filter_map(|json| decode(kind, json).map_err(|error| nameless = Some(error)).ok());
+            let objects: Vec<_> = decoded.collect();
+            seen.extend(objects.iter().map(|object| Cluster::digest(kind, &object.key, object.uid)));
+            let _ = self.updates.send(Update::Objects(objects)).await;
+        }
+        if let Some(error) = nameless {
+            tracing::warn!("skipped an object among the {} whose name cannot be read: {error}", self.resource.plural);
+        }
+        self.version = Some(listing.resource_version());
+        let _ = self.updates.send(Update::Listed(kind, seen)).await;
+        Ok(())
+    }
+
+    async fn watch(&mut self, from: &str) -> Result<(), ApiError> {
+        let started = Instant::now();
+        let mut body = self.api.watch(&self.path, &self.filter, from, WATCH_LENGTH).await?;
+        self.report(Standing::Current).await;
+        let mut buffer = Vec::new();
+        while let Some(chunk) = next_chunk(&mut body, WATCH_LENGTH + WATCH_SLACK).await? {
+            let unfinished = buffer.len();
+            buffer.extend_from_slice(chunk.as_ref());
+            let Some(last_break) = chunk.as_ref().iter().rposition(|byte| *byte == b'\n') else { continue };
+            let mut objects = Vec::new();
+            let mut events =
+                serde_json::Deserializer::from_slice(&buffer[..unfinished + last_break]).into_iter::<Event>();
+            let result = events.try_for_each(|event| self.take(event.map_err(ApiError::other)?, &mut objects));
+            let _ = self.updates.send(Update::Objects(objects)).await;
+            result?;
+            buffer.drain(..=unfinished + last_break);
+            self.failures = 0;
+        }
+        if started.elapsed() < LONGEST_RETRY {
+            sleep(Duration::from_millis(250)).await;
+        } else {
+            self.failures = 0;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, event: Event, objects: &mut Vec<Decoded>) -> Result<(), ApiError> {
+        let json = event.object.get().as_bytes();
+        self.version = Some(match event.r#type {
+            "ERROR" => return Err(ApiError::from_status(None, json)),
+            "BOOKMARK" => serde_json::from_slice::<Bookmark>(json).map_err(ApiError::other)?.metadata.resource_version,
+            change => {
+                let Ok(object) = decode(self.resource.kind, json) else { return Ok(()) };
+                let version = object.resource_version.clone();
+                objects.push(if change == "DELETED" { object.deleted() } else { object });
+                version
+            }
+        });
+        Ok(())
+    }
+
+    async fn report(&self, standing: Standing) {
+        let _ = self.updates.send(Update::Standing(self.resource, standing)).await;
+    }
+}
