@@ -92,8 +92,10 @@ impl Document for DaemonSet {
         let rules = Arc::make_mut(&mut Arc::make_mut(&mut pod.needs).rules);
         rules.tolerations.extend(daemon_tolerations(*template.spec.host_network));
         if let Placement::Bound(node) = std::mem::take(&mut pod.placement) {
-            let pinned = model::NodeTerm { labels: Selector::default(), name: vec![Test::In([node].into())] };
-            rules.affinity = Some(model::NodeSelector(vec![pinned]));
+            let anywhere = model::NodeTerm { labels: Selector::default(), name: Vec::new() };
+            for term in &mut rules.affinity.get_or_insert(model::NodeSelector(vec![anywhere])).0 {
+                term.name.push(Test::In([node.clone()].into()));
+            }
         }
         (meta, Some(Object::DaemonSet(model::DaemonSet { pod })))
     }

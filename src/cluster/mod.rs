@@ -5,6 +5,8 @@
 
 mod catalog;
 mod controllers;
+#[cfg(test)]
+pub mod fixtures;
 mod node;
 mod node_edit;
 mod pod;
@@ -19,7 +21,7 @@ pub use catalog::{PRIORITIES_CONFIG_MAP, RESOURCES, Resource};
 pub use node_edit::apply_edit;
 
 use crate::model::{Cluster, Key, Kind, Name, Object, Stir, Uid};
-use wire::{Document, Meta};
+use wire::{Document, Meta, Or};
 
 /// One object, reduced to what decisions read.
 #[derive(Clone, Debug)]
@@ -57,7 +59,7 @@ pub fn decode(kind: Kind, json: &[u8]) -> Result<Decoded, serde_json::Error> {
             (meta, object, Some(problem.to_string()))
         }
     };
-    Ok(Decoded { kind, key: meta.key(), uid: meta.uid(), resource_version: meta.resource_version, object, problem })
+    Ok(Decoded { kind, key: meta.key(), uid: meta.uid(), resource_version: meta.resource_version.0, object, problem })
 }
 
 fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
@@ -86,12 +88,18 @@ fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde
 
 /// A pod still keeps its node, a node still vouches for its instance, and a budget guards its whole namespace.
 fn stand_in(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
-    let wire::Skeleton { metadata, spec } = serde_json::from_slice(json)?;
-    let meta = Meta::from(metadata);
-    let spec = spec.unwrap_or_default();
+    let whole: serde_json::Value = serde_json::from_slice(json)?;
+    let text = |part: &str, field: &str| whole[part][field].as_str().filter(|text| !text.is_empty()).map(Name::new);
+    let meta = Meta {
+        name: text("metadata", "name").ok_or_else(|| serde::de::Error::missing_field("metadata.name"))?,
+        namespace: Or(text("metadata", "namespace").unwrap_or_default()),
+        uid: text("metadata", "uid"),
+        resource_version: Or(text("metadata", "resourceVersion").unwrap_or_default()),
+        ..Meta::default()
+    };
     let object = match kind {
-        Kind::Pod => spec.node_name.map(|node| pod::unreadable(&meta, node)),
-        Kind::Node => Some(node::unreadable(&meta, spec.provider_id)),
+        Kind::Pod => text("spec", "nodeName").map(|node| pod::unreadable(&meta, node)),
+        Kind::Node => Some(node::unreadable(&meta, text("spec", "providerID"))),
         Kind::PodDisruptionBudget => Some(controllers::unreadable_budget(&meta)),
         _ => None,
     };

@@ -99,8 +99,11 @@ struct AffinityTerm {
 impl AffinityTerm {
     fn reduce(&self, meta: &Meta) -> Arc<PodTerm> {
         let mut labels = LabelSelector::reduce_nullable(self.label_selector.as_ref());
-        fold_keys(&mut labels, &self.match_label_keys, &meta.labels, Test::In);
-        fold_keys(&mut labels, &self.mismatch_label_keys, &meta.labels, Test::NotIn);
+        // The API server folds them in once, and the scheduler ignores later changes to the pod's labels.
+        if !meta.is_stored() {
+            fold_keys(&mut labels, &self.match_label_keys, &meta.labels, Test::In);
+            fold_keys(&mut labels, &self.mismatch_label_keys, &meta.labels, Test::NotIn);
+        }
         let namespace_selector = self.namespace_selector.as_ref().map(LabelSelector::reduce);
         let pods = if self.namespaces.is_empty() && namespace_selector.is_none() {
             PodSelector::in_namespace(&meta.namespace, labels)

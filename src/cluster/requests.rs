@@ -93,7 +93,11 @@ pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
         pod_level = held(pod_level, applied, &status.allocated_resources, infeasible);
     }
     pod_level.0.retain(|(name, _)| name == "cpu" || name == "memory" || name.starts_with("hugepages-"));
+    // The API server's defaults for missing pod-level requests.
     total.merge(&spec.resources.limits, |from_containers, _| from_containers);
+    let mut huge_pages = spec.resources.limits.0.clone();
+    huge_pages.0.retain(|(name, _)| name.starts_with("hugepages-"));
+    total.merge(&huge_pages, |_, limit| limit);
     total.merge(&pod_level, |_, for_the_pod| for_the_pod);
     total.merge(&spec.overhead, Add::add);
 

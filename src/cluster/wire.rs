@@ -41,7 +41,7 @@ pub(super) struct Meta {
     pub name: Name,
     pub namespace: Or<Name>,
     pub uid: Option<Name>,
-    pub resource_version: Name,
+    pub resource_version: Or<Name>,
     pub creation_timestamp: Option<jiff::Timestamp>,
     pub deletion_timestamp: Option<jiff::Timestamp>,
     pub labels: Labels,
@@ -56,6 +56,11 @@ impl Meta {
 
     pub fn uid(&self) -> Uid {
         self.uid.as_deref().map_or_else(|| Uid::new(&self.key().to_string()), Uid::new)
+    }
+
+    /// It has been through an API server, unlike a template or a hand-written manifest.
+    pub fn is_stored(&self) -> bool {
+        !self.resource_version.is_empty()
     }
 
     pub fn created(&self) -> Time {
@@ -101,7 +106,7 @@ struct Entries<F, V> {
     value: PhantomData<V>,
 }
 
-impl<'de, F: Fn(&str) -> bool, V: Deserialize<'de>> Visitor<'de> for Entries<F, V> {
+impl<'de, F: Fn(&str) -> bool, V: Deserialize<'de> + Default> Visitor<'de> for Entries<F, V> {
     type Value = Vec<(Name, V)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -112,7 +117,7 @@ impl<'de, F: Fn(&str) -> bool, V: Deserialize<'de>> Visitor<'de> for Entries<F, 
         let mut entries = Vec::new();
         while let Some(key) = map.next_key::<Name>()? {
             if (self.wanted)(&key) {
-                entries.push((key, map.next_value()?));
+                entries.push((key, map.next_value::<Or<V>>()?.0));
             } else {
                 map.next_value::<de::IgnoredAny>()?;
             }
@@ -194,36 +199,4 @@ pub(super) struct Condition {
     pub status: Name,
     pub reason: Or<Name>,
     pub last_transition_time: Option<jiff::Timestamp>,
-}
-
-/// The least that can be salvaged from an object that does not decode.
-#[derive(Deserialize)]
-pub(super) struct Skeleton {
-    pub metadata: SkeletonMeta,
-    pub spec: Option<SkeletonSpec>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct SkeletonMeta {
-    name: Name,
-    #[serde(default)]
-    namespace: Or<Name>,
-    uid: Option<Name>,
-    #[serde(default)]
-    resource_version: Name,
-}
-
-impl From<SkeletonMeta> for Meta {
-    fn from(SkeletonMeta { name, namespace, uid, resource_version }: SkeletonMeta) -> Self {
-        Self { name, namespace, uid, resource_version, ..Self::default() }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct SkeletonSpec {
-    pub node_name: Option<Name>,
-    #[serde(rename = "providerID")]
-    pub provider_id: Option<Name>,
 }

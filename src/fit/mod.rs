@@ -12,6 +12,8 @@ mod resources;
 mod sandbox;
 mod spread;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod volume_binding;
 mod volume_limits;
 

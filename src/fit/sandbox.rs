@@ -65,8 +65,8 @@ pub(super) enum Step<'a> {
     Added,
     Closed(NodeId),
     Placed(&'a Pod, NodeId),
-    /// The flag tells a guest from a pod that really is there.
-    Lifted(&'a Pod, NodeId, bool),
+    /// With its position among the guests, unless it really is there.
+    Lifted(&'a Pod, NodeId, Option<usize>),
 }
 
 impl<'a> Step<'a> {
@@ -150,10 +150,10 @@ impl<'a> Sandbox<'a> {
                     self.dismiss_guest(pod, node);
                     self.account(pod, node, -1);
                 }
-                Some(Step::Lifted(pod, node, was_guest)) => {
+                Some(Step::Lifted(pod, node, position)) => {
                     let seat = &mut self.seats[node];
-                    if was_guest {
-                        seat.guests.push(pod);
+                    if let Some(position) = position {
+                        seat.guests.insert(position, pod);
                     } else {
                         seat.lifted.pop();
                     }
@@ -204,12 +204,12 @@ impl<'a> Sandbox<'a> {
 
     /// Takes one of the node's [`Self::residents`] off it.
     pub fn lift(&mut self, pod: &'a Pod, node: NodeId) {
-        let was_guest = self.dismiss_guest(pod, node);
-        if !was_guest {
+        let position = self.dismiss_guest(pod, node);
+        if position.is_none() {
             self.seats[node].lifted.push(pod.uid);
         }
         self.account(pod, node, -1);
-        self.journal.push(Step::Lifted(pod, node, was_guest));
+        self.journal.push(Step::Lifted(pod, node, position));
     }
 
     /// The pods that take room there, really or by our placing.
@@ -326,9 +326,11 @@ impl<'a> Sandbox<'a> {
         really as i32 + self.exclusive_claim_users.get(claim).unwrap_or(&0) > 0
     }
 
-    fn dismiss_guest(&mut self, pod: &Pod, node: NodeId) -> bool {
+    fn dismiss_guest(&mut self, pod: &Pod, node: NodeId) -> Option<usize> {
         let guests = &mut self.seats[node].guests;
-        guests.iter().rposition(|guest| std::ptr::eq(*guest, pod)).map(|at| guests.remove(at)).is_some()
+        let position = guests.iter().rposition(|guest| std::ptr::eq(*guest, pod))?;
+        guests.remove(position);
+        Some(position)
     }
 
     fn account(&mut self, pod: &'a Pod, node: NodeId, change: i32) {

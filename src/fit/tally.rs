@@ -135,7 +135,7 @@ pub(super) struct Tallies<'a> {
     tallies: Vec<Tally<'a>>,
     tally_ids: HashMap<(Subject<'a>, usize), TallyId>,
     by_selector: SelectorIndex,
-    by_carried_term: HashMap<usize, TallyId>,
+    by_carried_term: HashMap<&'a PodTerm, TallyId>,
     /// By identity and needs: how many tallies there were when it was last looked up, and those that cover it.
     covering: HashMap<(usize, usize), (usize, Covering)>,
 }
@@ -158,7 +158,7 @@ impl<'a> Tallies<'a> {
         let mut tally = Tally { subject: subject.clone(), layout, counts: Counts::default(), lowest: Cell::new(None) };
         match subject {
             Subject::Carrying(term) => {
-                self.by_carried_term.insert(address(term), id);
+                self.by_carried_term.insert(term, id);
                 cluster.pods_carrying(term).for_each(|(pod, node)| tally.count(domains, pod, node, 1));
             }
             Subject::Spreading(term) | Subject::Matching([term, ..]) => {
@@ -205,7 +205,7 @@ impl<'a> Tallies<'a> {
         let (seen, covering) = self.covering.entry(shape_of(pod)).or_default();
         if *seen < self.tallies.len() {
             let selecting = self.by_selector.candidates(&pod.identity).into_iter();
-            let carried = pod.needs.anti_affinity.iter().filter_map(|term| self.by_carried_term.get(&address(term)));
+            let carried = pod.needs.anti_affinity.iter().filter_map(|term| self.by_carried_term.get(&**term));
             for id in selecting.chain(carried.copied()).filter(|id| id >= seen) {
                 if !covering.contains(&id) && self.tallies[id].covers(cluster, pod) {
                     covering.push(id);

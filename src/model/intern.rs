@@ -30,6 +30,11 @@ impl<T: Clone + Eq + Hash> Interner<T> {
         self.values.insert(Arc::clone(value));
     }
 
+    /// Includes some that are no longer in use.
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.values.iter().map(|value| &**value)
+    }
+
     #[cfg(test)]
     pub fn len(&self) -> usize {
         self.values.len()

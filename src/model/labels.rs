@@ -54,7 +54,7 @@ impl serde::Serialize for Labels {
 
 impl<'de> serde::Deserialize<'de> for Labels {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let pairs = Option::<std::collections::BTreeMap<Name, Name>>::deserialize(deserializer)?;
-        Ok(Self(pairs.into_iter().flatten().map(Arc::new).collect()))
+        let pairs = Option::<std::collections::BTreeMap<Name, Option<Name>>>::deserialize(deserializer)?;
+        Ok(Self(pairs.into_iter().flatten().map(|(key, value)| Arc::new((key, value.unwrap_or_default()))).collect()))
     }
 }

@@ -4,6 +4,8 @@
 //! is little more than a name and three pointers, and keeps its indexes current one change at a time.
 
 mod cluster;
+#[cfg(test)]
+pub mod dice;
 mod intern;
 pub mod keys;
 mod labels;
@@ -15,6 +17,8 @@ mod resources;
 mod selector;
 mod selector_index;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub use cluster::{Cluster, Stir};

@@ -213,13 +213,7 @@ impl PodStore {
             rules.share(&mut needs.rules, |_| {});
             let spread = needs.spread.iter_mut().map(|spread| &mut spread.term);
             for term in needs.affinity.iter_mut().chain(&mut needs.anti_affinity).chain(spread) {
-                terms.share(term, |term| {
-                    let before = wanted_keys.len();
-                    wanted_keys.extend(term.pods.labels.anchors().map(|(key, _)| key.clone()));
-                    if wanted_keys.len() == before {
-                        wanted_keys.push(NAMESPACE);
-                    }
-                });
+                terms.share(term, |term| wanted_keys.extend(keys_to_index(term)));
             }
         });
         for key in wanted_keys {
@@ -231,6 +225,8 @@ impl PodStore {
         if self.by_label.contains_key(&key) {
             return;
         }
+        let still_wanted: HashSet<_> = self.shared.terms.values().flat_map(keys_to_index).collect();
+        self.by_label.retain(|key, _| still_wanted.contains(key));
         let mut index = HashMap::<Name, HashSet<PodId>>::default();
         for (id, entry) in self.entries.iter().enumerate() {
             if let Some(value) = entry.as_ref().and_then(|entry| indexed_value(&entry.pod, &key)) {
@@ -284,6 +280,11 @@ impl PodStore {
     }
 }
 
+fn keys_to_index(term: &PodTerm) -> impl Iterator<Item = Name> {
+    let mut keys = term.pods.labels.anchors().map(|(key, _)| key.clone());
+    std::iter::once(keys.next().unwrap_or(NAMESPACE)).chain(keys)
+}
+
 fn indexed_value<'a>(pod: &'a Pod, key: &Name) -> Option<&'a Name> {
     if *key == NAMESPACE { Some(pod.namespace()) } else { pod.identity.labels.get(key) }
 }
@@ -298,5 +299,49 @@ fn unfile<K: Eq + Hash>(index: &mut HashMap<K, HashSet<PodId>>, key: &K, id: Pod
         if ids.is_empty() {
             index.remove(key);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{ClaimRef, Labels, Requirement, Selector};
+
+    /// A pod that has nothing in common with any other, not even a label key.
+    fn unique_pod(name: &Name) -> Pod {
+        let selector = Selector(vec![Requirement::equals(name, name)]);
+        let term = PodTerm { pods: PodSelector::in_namespace(name, selector.clone()), topology_key: name.clone() };
+        let rules = Arc::new(NodeRules { selector, ..NodeRules::default() });
+        Pod {
+            uid: Uid::new(name),
+            identity: Arc::new(Identity { namespace: name.clone(), labels: Labels::from_iter([(name, name)]) }),
+            needs: Arc::new(Needs { rules, anti_affinity: [Arc::new(term)].into(), ..Needs::default() }),
+            traits: Arc::new(Traits { scheduler: name.clone(), ..Traits::default() }),
+            claims: [ClaimRef { name: name.clone(), ephemeral: false }].into(),
+            placement: Placement::Bound(name.clone()),
+            ..Pod::default()
+        }
+    }
+
+    #[test]
+    fn churn_leaves_nothing_behind() {
+        let mut store = PodStore::default();
+        for name in (0..3000).map(|number| Name::from(number.to_string())) {
+            let pod = unique_pod(&name);
+            store.insert(Pod { placement: Placement::Untried, ..pod.clone() });
+            store.insert_node(Node { name: name.clone(), labels: pod.identity.labels.clone(), ..Node::default() });
+            store.insert(pod);
+            assert_eq!(store.by_label[&name].len(), 1);
+            store.remove_node(&name);
+            store.remove(Uid::new(&name));
+        }
+        assert_eq!((store.entries.len(), store.slots.len()), (1, 1));
+        assert!(store.by_uid.is_empty() && store.unbound.is_empty() && store.slot_ids.is_empty());
+        assert!(store.by_anti_affinity.is_empty() && store.by_claim.is_empty());
+        assert!(store.by_label.values().all(HashMap::is_empty));
+        let Interners { labels, identities, needs, rules, terms, traits } = &store.shared;
+        let sizes =
+            [labels.len(), identities.len(), needs.len(), rules.len(), terms.len(), traits.len(), store.by_label.len()];
+        assert!(sizes.iter().all(|size| *size < 200), "{sizes:?}");
     }
 }

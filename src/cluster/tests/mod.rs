@@ -1,0 +1,13 @@
+mod node_edits;
+mod objects;
+mod pods;
+mod requests;
+
+use serde_json::Value;
+
+use super::fixtures::{manifest, pod_of};
+use crate::model::Pod;
+
+fn pod(fields: Value) -> Pod {
+    pod_of(&manifest("Pod", "web", fields))
+}

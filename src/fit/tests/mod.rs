@@ -1,0 +1,4 @@
+mod filters;
+mod moves;
+mod random;
+mod slow;

@@ -1,0 +1,46 @@
+//! Seeded chance for tests.
+
+use std::cell::RefCell;
+use std::ops::RangeInclusive;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+/// Rolls through a shared reference, so that rolls can nest.
+pub struct Dice(RefCell<ChaCha8Rng>);
+
+impl Dice {
+    pub fn new(seed: u64) -> Self {
+        Self(RefCell::new(ChaCha8Rng::seed_from_u64(seed)))
+    }
+
+    pub fn below(&self, bound: usize) -> usize {
+        self.0.borrow_mut().random_range(0..bound)
+    }
+
+    pub fn chance(&self, percent: usize) -> bool {
+        self.below(100) < percent
+    }
+
+    pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+
+    pub fn maybe<T>(&self, percent: usize, make: impl FnOnce() -> T) -> Option<T> {
+        self.chance(percent).then(make)
+    }
+
+    pub fn maybe_pick<T: Clone>(&self, percent: usize, choices: &[T]) -> Option<T> {
+        self.maybe(percent, || self.pick(choices))
+    }
+
+    pub fn several<T>(&self, count: RangeInclusive<usize>, make: impl FnMut(usize) -> T) -> Vec<T> {
+        (0..count.start() + self.below(count.end() - count.start() + 1)).map(make).collect()
+    }
+
+    /// Different ones, in a random order.
+    pub fn subset<T: Clone>(&self, count: RangeInclusive<usize>, choices: &[T]) -> Vec<T> {
+        let mut left = choices.to_vec();
+        self.several(count, |_| left.swap_remove(self.below(left.len())))
+    }
+}
