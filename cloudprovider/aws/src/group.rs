@@ -2,8 +2,8 @@
 
 use aws_sdk_autoscaling::types::{self as autoscaling, AutoScalingGroup, LaunchTemplateOverrides};
 use tideline_cloudprovider::{Instance, InstanceState, NodeGroup};
+use tideline_machines::InstanceType;
 
-use crate::instance_types::InstanceType;
 use crate::lookups::{Lookups, warm_instances};
 use crate::{NamedGroup, count, present};
 

@@ -4,29 +4,11 @@ use std::time::Duration;
 
 use aws_sdk_ec2::types as ec2;
 use tideline_cloudprovider::CloudError;
+use tideline_machines::{Os, Volume};
 
-use super::Volume;
 use crate::api::Api;
 use crate::cache::Question;
 use crate::present;
-
-/// Operating systems that size a node differently.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Os {
-    #[default]
-    Linux,
-    Bottlerocket,
-    Windows,
-}
-
-impl Os {
-    /// From an image's name or platform, or a managed node group's AMI type. `None` if that gives nothing away.
-    pub fn named_in(text: &str) -> Option<Self> {
-        let text = text.to_ascii_lowercase();
-        let known = [("bottlerocket", Self::Bottlerocket), ("windows", Self::Windows)];
-        known.into_iter().find(|(name, _)| text.starts_with(name)).map(|(_, os)| os)
-    }
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Image {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use aws_sdk_autoscaling::types::{LaunchConfiguration, LaunchTemplateSpecification};
 use aws_sdk_ec2::types::{LaunchTemplateVersion, ResponseLaunchTemplateData};
 use tideline_cloudprovider::CloudError;
+use tideline_machines::Volume;
 
 use super::Requirements;
 use super::user_data::Bootstrap;
@@ -28,20 +29,6 @@ pub(crate) struct LaunchSettings {
     pub interfaces: u32,
     pub efa_interfaces: u32,
     pub bootstrap: Bootstrap,
-}
-
-/// An EBS volume.
-#[derive(Debug)]
-pub(crate) struct Volume {
-    /// Without `/dev/`, which AWS treats as optional.
-    pub device: String,
-    pub gib: Option<u32>,
-}
-
-impl Volume {
-    pub fn new(device: &str, gib: Option<i32>) -> Self {
-        Self { device: device.trim_start_matches("/dev/").to_owned(), gib: Some(count(gib)).filter(|gib| *gib > 0) }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -10,16 +10,17 @@ mod warm_pool;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use image::{Image, ImageId, Os};
-pub(crate) use launch::{ConfigurationName, LaunchSettings, TemplateRef, Volume};
+pub(crate) use image::{Image, ImageId};
+pub(crate) use launch::{ConfigurationName, LaunchSettings, TemplateRef};
 pub(crate) use nodegroup::{ManagedGroup, NodegroupRef};
 pub(crate) use requirements::{Requirements, TypeQuery};
+use tideline_machines::InstanceType;
 pub(crate) use warm_pool::warm_instances;
 use warm_pool::{AllWarmPools, WarmPoolOf};
 
 use crate::api::Api;
 use crate::cache::{Cache, Lookup, Progress};
-use crate::instance_types::{InstanceType, TypeName};
+use crate::instance_types::TypeName;
 
 pub(crate) struct Lookups {
     pub templates: Cache<TemplateRef>,

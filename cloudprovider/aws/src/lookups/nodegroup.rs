@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use aws_sdk_eks::types::{self as eks, Nodegroup};
 use tideline_cloudprovider::{CloudError, ResourceList, Taint, TaintEffect};
+use tideline_machines::Os;
 
-use super::Os;
 use crate::api::Api;
 use crate::cache::Question;
 use crate::tags::GroupTags;

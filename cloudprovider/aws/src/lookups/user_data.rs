@@ -2,8 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-
-use super::Os;
+use tideline_machines::Os;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Bootstrap {

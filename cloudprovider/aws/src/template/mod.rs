@@ -1,23 +1,22 @@
 //! Works out what a group's next node will be, from the lookups that have been answered so far.
 //!
 //! Each thing that the group may launch is a [`Choice`]: a launch template or configuration, perhaps with an override.
-//! A choice comes to one or more instance types, and [`predict`] turns each into a node.
+//! A choice comes to one or more instance types, and [`Setup::machine`] turns each into a node.
 
 mod choice;
-mod predict;
 mod revision;
+mod setup;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use tideline_cloudprovider::{CloudError, CloudErrorKind, GroupTemplate, Machine, Zone};
+use tideline_machines::{ARCH, InstanceType, zone};
 
 use self::choice::{Choice, Source, Wanted};
-use self::predict::Setup;
+use self::setup::Setup;
 use crate::cache::{Lookup, Question};
 use crate::group::Unit;
-use crate::instance_types::InstanceType;
 use crate::lookups::{Image, ImageId, LaunchSettings, Lookups, ManagedGroup, NodegroupRef, Requirements, TypeQuery};
 use crate::tags::GroupTags;
 
@@ -134,7 +133,7 @@ impl Draft<'_> {
         let unit = Unit::of(self.asg);
         let machine = |(name, hardware): (String, InstanceType)| {
             let weight = unit.weight(&hardware).or(choice.weight).unwrap_or(1);
-            Machine { weight, ..predict::machine(name, &hardware, setup) }
+            Machine { weight, ..setup.machine(name, &hardware) }
         };
         self.types(choice, setup).into_iter().map(machine).collect()
     }
@@ -161,7 +160,7 @@ impl Draft<'_> {
 
     fn types_meeting(&mut self, requirements: &Requirements, setup: &Setup) -> Option<Arc<Vec<String>>> {
         let image = setup.image;
-        let architecture = match (&image.architecture, setup.template.labels.get(predict::ARCH).map(String::as_str)) {
+        let architecture = match (&image.architecture, setup.template.labels.get(ARCH).map(String::as_str)) {
             (Some(architecture), _) => architecture,
             (None, Some("arm64")) => "arm64",
             (None, Some(_)) => "x86_64",
@@ -169,7 +168,7 @@ impl Draft<'_> {
                 self.warn(format!(
                     "the image cannot be read, so instance requirements are matched for x86_64; set an image and grant \
                      ec2:DescribeImages, or add the tag k8s.io/cluster-autoscaler/node-template/label/{}",
-                    predict::ARCH,
+                    ARCH,
                 ));
                 "x86_64"
             }
@@ -242,23 +241,8 @@ fn add_once(list: &mut Vec<String>, item: String) {
     }
 }
 
-/// The region is the one that we call: it cannot be cut from the name of a Local Zone such as `us-west-2-lax-1a`.
 fn zones(asg: &AutoScalingGroup, region: &str) -> Vec<Zone> {
-    let zone = |name: &String| {
-        let labels = [
-            ("topology.kubernetes.io/zone", name.as_str()),
-            ("topology.ebs.csi.aws.com/zone", name),
-            ("failure-domain.beta.kubernetes.io/zone", name),
-            ("topology.kubernetes.io/region", region),
-            ("failure-domain.beta.kubernetes.io/region", region),
-        ];
-        Zone { name: name.clone(), labels: owned(labels) }
-    };
-    let mut zones: Vec<_> = asg.availability_zones().iter().map(zone).collect();
+    let mut zones: Vec<_> = asg.availability_zones().iter().map(|name| zone(name, region)).collect();
     zones.sort_by(|a, b| a.name.cmp(&b.name));
     zones
-}
-
-fn owned<const N: usize>(labels: [(&str, &str); N]) -> BTreeMap<String, String> {
-    labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }

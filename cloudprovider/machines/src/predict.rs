@@ -7,11 +7,9 @@ use std::collections::BTreeSet;
 
 use tideline_cloudprovider::{GroupTemplate, Machine, ResourceList};
 
-use super::owned;
-use crate::instance_types::InstanceType;
-use crate::lookups::{Image, LaunchSettings, ManagedGroup, Os, Volume};
+use crate::{InstanceType, Os, Setup, Volume, owned};
 
-pub(super) const ARCH: &str = "kubernetes.io/arch";
+pub const ARCH: &str = "kubernetes.io/arch";
 const OS: &str = "kubernetes.io/os";
 
 const MIB: i64 = 1 << 20;
@@ -22,15 +20,6 @@ const EVICTION_MIB: i64 = 100;
 const ANY_DISK: i64 = 16 * 1024 * GIB;
 /// What most Nitro types allow.
 const USUAL_EBS_ATTACHMENTS: u32 = 27;
-
-/// Everything besides the hardware that shapes a node. What is not known has its default, and says nothing.
-pub(super) struct Setup<'a> {
-    pub launch: &'a LaunchSettings,
-    pub image: &'a Image,
-    pub managed: Option<&'a ManagedGroup>,
-    /// Its labels and declared resources.
-    pub template: &'a GroupTemplate,
-}
 
 /// One resource: as advertised, as pods can count on it, and at its most.
 struct Amounts {
@@ -45,19 +34,20 @@ impl Amounts {
     }
 }
 
-pub(super) fn machine(instance_type: String, hardware: &InstanceType, setup: &Setup) -> Machine {
-    let os = operating_system(setup);
+/// Of `template`, only the labels and the declared resources are read.
+pub fn predict(instance_type: String, hardware: &InstanceType, setup: &Setup, template: &GroupTemplate) -> Machine {
+    let os = operating_system(setup.os, template);
     let pods = pods(hardware, setup, os);
     // Amazon Linux reserves memory for as many pods as the network allows, whatever the kubelet's limit.
     let reserved_for = network_pods(hardware, os).filter(|_| os == Os::Linux).unwrap_or(pods.allocatable);
     let mut resources = vec![
-        ("cpu", cpu(setup.launch.vcpus.unwrap_or(hardware.vcpus).min(hardware.vcpus))),
+        ("cpu", cpu(setup.vcpus.unwrap_or(hardware.vcpus).min(hardware.vcpus))),
         ("memory", memory(hardware, reserved_for)),
         ("ephemeral-storage", storage(hardware, setup, os)),
         ("pods", pods),
     ];
     resources.extend(devices(hardware, setup, os).map(|(name, count)| (name, Amounts::exactly(count.into()))));
-    resources.extend(setup.template.declared_resources.iter().map(|(name, n)| (name.as_str(), Amounts::exactly(*n))));
+    resources.extend(template.declared_resources.iter().map(|(name, n)| (name.as_str(), Amounts::exactly(*n))));
     let list = |pick: fn(&Amounts) -> i64| {
         let mut list = ResourceList::new();
         // In order, so that a declared amount replaces a predicted one.
@@ -65,7 +55,7 @@ pub(super) fn machine(instance_type: String, hardware: &InstanceType, setup: &Se
         list
     };
 
-    let arch = setup.template.labels.get(ARCH).map_or(if hardware.arm { "arm64" } else { "amd64" }, String::as_str);
+    let arch = template.labels.get(ARCH).map_or(if hardware.arm { "arm64" } else { "amd64" }, String::as_str);
     let os = if os == Os::Windows { "windows" } else { "linux" };
     Machine {
         weight: 1,
@@ -85,9 +75,8 @@ pub(super) fn machine(instance_type: String, hardware: &InstanceType, setup: &Se
     }
 }
 
-fn operating_system(setup: &Setup) -> Os {
-    let detected = setup.image.os.or(setup.managed.and_then(|managed| managed.os)).or(setup.launch.bootstrap.os);
-    match setup.template.labels.get(OS).map(String::as_str) {
+fn operating_system(detected: Option<Os>, template: &GroupTemplate) -> Os {
+    match template.labels.get(OS).map(String::as_str) {
         Some("windows") => Os::Windows,
         Some(_) => detected.filter(|os| *os != Os::Windows).unwrap_or_default(),
         None => detected.unwrap_or_default(),
@@ -126,13 +115,13 @@ fn network_pods(hardware: &InstanceType, os: Os) -> Option<i64> {
 
 fn pods(hardware: &InstanceType, setup: &Setup, os: Os) -> Amounts {
     let network = network_pods(hardware, os).unwrap_or(KUBELET_DEFAULT_PODS);
-    let (allocatable, most) = match (setup.launch.bootstrap.max_pods, setup.managed) {
-        (Some(stated), _) => (stated.into(), stated.into()),
-        (None, Some(managed)) if !managed.custom_image => {
+    let (allocatable, most) = match setup.max_pods {
+        Some(stated) => (stated.into(), stated.into()),
+        _ if setup.capped_by_eks => {
             let cap = if hardware.vcpus < 30 { 110 } else { 250 };
             (network.min(cap), cap)
         }
-        _ if setup.launch.bootstrap.is_eks => (network, network),
+        _ if setup.eks_bootstrap => (network, network),
         // Either the network's limit or the kubelet's default holds, and nothing says which.
         _ => (network.min(KUBELET_DEFAULT_PODS), network),
     };
@@ -140,25 +129,25 @@ fn pods(hardware: &InstanceType, setup: &Setup, os: Os) -> Amounts {
 }
 
 fn storage(hardware: &InstanceType, setup: &Setup, os: Os) -> Amounts {
-    let striped = setup.launch.bootstrap.uses_instance_store && hardware.instance_store_gb > 0;
+    let striped = setup.uses_instance_store && hardware.instance_store_gb > 0;
     let known =
         if striped { Some(i64::from(hardware.instance_store_gb) * 1_000_000_000) } else { kubelet_volume(setup, os) };
     let capacity = known.unwrap_or(if os == Os::Windows { 50 * GIB } else { 20 * GIB });
     // User data may mount any of the volumes for the kubelet.
-    let largest = setup.launch.volumes.iter().filter_map(bytes).max().unwrap_or(0);
+    let largest = setup.volumes.iter().filter_map(bytes).max().unwrap_or(0);
     Amounts { capacity, allocatable: capacity - capacity / 10 - GIB, ceiling: known.unwrap_or(ANY_DISK).max(largest) }
 }
 
 /// The size of the volume that holds pods' storage: the root, but on Bottlerocket the data volume.
 fn kubelet_volume(setup: &Setup, os: Os) -> Option<i64> {
-    let devices: &[&str] = match (os, &setup.image.root_device) {
+    let devices: &[&str] = match (os, setup.root_device) {
         (Os::Bottlerocket, _) => &["xvdb"],
         (_, Some(root)) => &[root.trim_start_matches("/dev/")],
         (_, None) => &["xvda", "sda1"],
     };
     let size_in = |volumes: &[Volume]| volumes.iter().filter(|one| devices.contains(&&*one.device)).find_map(bytes);
-    let managed = setup.managed.and_then(|managed| managed.disk_gib).map(|gib| i64::from(gib) * GIB);
-    size_in(&setup.launch.volumes).or(managed).or(size_in(&setup.image.volumes))
+    let managed = setup.managed_disk_gib.map(|gib| i64::from(gib) * GIB);
+    size_in(setup.volumes).or(managed).or(size_in(setup.image_volumes))
 }
 
 fn bytes(volume: &Volume) -> Option<i64> {
@@ -174,7 +163,7 @@ fn devices(hardware: &InstanceType, setup: &Setup, os: Os) -> impl Iterator<Item
         ("habana.ai/gaudi", hardware.gaudis),
         ("aws.amazon.com/neuron", hardware.neuron_devices),
         ("aws.amazon.com/neuroncore", hardware.neuron_cores),
-        ("vpc.amazonaws.com/efa", setup.launch.efa_interfaces),
+        ("vpc.amazonaws.com/efa", setup.efa_interfaces),
         ("vpc.amazonaws.com/PrivateIPv4Address", windows_addresses),
     ];
     devices.into_iter().filter(|(_, count)| *count > 0)
@@ -186,9 +175,9 @@ fn volume_limit(hardware: &InstanceType, setup: &Setup) -> u32 {
         0 => (USUAL_EBS_ATTACHMENTS, true),
         attachments => (attachments, hardware.attachments_shared),
     };
-    let own_volumes = setup.launch.volumes.iter().chain(&setup.image.volumes).map(|volume| &volume.device);
+    let own_volumes = setup.volumes.iter().chain(setup.image_volumes).map(|volume| &volume.device);
     let own_volumes = own_volumes.collect::<BTreeSet<_>>().len().max(1) as u32;
     // The first interface is already allowed for, but by then the CNI has attached a spare one.
-    let interfaces = if shared { setup.launch.interfaces.max(1) } else { 0 };
+    let interfaces = if shared { setup.interfaces.max(1) } else { 0 };
     attachments.saturating_sub(own_volumes + interfaces).max(1)
 }

@@ -1,0 +1,30 @@
+//! EC2 instance types, and the Kubernetes nodes that they become.
+//!
+//! It needs no AWS SDK, so the simulator predicts a node exactly as the AWS provider does.
+
+mod instance_type;
+mod predict;
+mod setup;
+
+use std::collections::BTreeMap;
+
+pub use instance_type::InstanceType;
+pub use predict::{ARCH, predict};
+pub use setup::{Os, Setup, Volume};
+use tideline_cloudprovider::Zone;
+
+/// A zone with its labels. The region cannot be cut from the name of a Local Zone such as `us-west-2-lax-1a`.
+pub fn zone(name: &str, region: &str) -> Zone {
+    let labels = [
+        ("topology.kubernetes.io/zone", name),
+        ("topology.ebs.csi.aws.com/zone", name),
+        ("failure-domain.beta.kubernetes.io/zone", name),
+        ("topology.kubernetes.io/region", region),
+        ("failure-domain.beta.kubernetes.io/region", region),
+    ];
+    Zone { name: name.to_owned(), labels: owned(labels) }
+}
+
+fn owned<const N: usize>(labels: [(&str, &str); N]) -> BTreeMap<String, String> {
+    labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}

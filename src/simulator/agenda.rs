@@ -1,0 +1,30 @@
+use std::collections::BTreeMap;
+
+use crate::model::Time;
+
+/// Things to do, by time, and at the same time in the order that they were added.
+pub struct Agenda<T> {
+    items: BTreeMap<(Time, u64), T>,
+    added: u64,
+}
+
+impl<T> Default for Agenda<T> {
+    fn default() -> Self {
+        Self { items: BTreeMap::new(), added: 0 }
+    }
+}
+
+impl<T> Agenda<T> {
+    pub fn add(&mut self, at: Time, item: T) {
+        self.added += 1;
+        self.items.insert((at, self.added), item);
+    }
+
+    pub fn next(&self) -> Option<Time> {
+        self.items.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    pub fn take_due(&mut self, now: Time) -> Option<T> {
+        self.items.first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove())
+    }
+}

@@ -1,0 +1,335 @@
+//! Auto Scaling groups as AWS runs them, and the machines that they boot.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tideline_cloudprovider::{
+    CloudError, CloudErrorKind, FailureCause, Instance, InstanceState, LaunchFailure, Machine, NodeGroup,
+};
+
+use super::START;
+use super::agenda::Agenda;
+use super::kube::Kube;
+use super::ledger::Killer;
+use super::scenario::{Group, Outage, Trouble};
+use crate::model::{Name, Time};
+
+/// From a change of the desired size until AWS acts on it.
+const REACTION: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_secs(60);
+const LONGEST_RETRY: Duration = Duration::from_secs(8 * 60);
+/// How long before it is ready a node registers.
+const REGISTRATION: Duration = Duration::from_secs(10);
+/// From a termination until the node is seen to be silent, and until both it and its instance are gone.
+const NOTICED: Duration = Duration::from_secs(15);
+const SHUTDOWN: Duration = Duration::from_secs(45);
+/// The age of the nodes that a scenario starts with.
+const INITIAL_AGE: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Default)]
+pub struct Cloud {
+    pub groups: BTreeMap<Name, ScalingGroup>,
+    agenda: Agenda<(Name, Job)>,
+    serial: u64,
+}
+
+pub struct ScalingGroup {
+    /// Its `size` is the desired capacity.
+    pub spec: Group,
+    /// Oldest first.
+    pub servers: Vec<Server>,
+    /// Bounds that `--nodes` puts in place of the group's own.
+    pub flagged_bounds: Option<(u32, u32)>,
+    pub launches_suspended: bool,
+    pub launched: u32,
+    /// The running time of the instances that have been terminated.
+    pub spent: Duration,
+    failure: Option<(LaunchFailure, Time)>,
+    retry: Option<(Time, Duration)>,
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub instance: Instance,
+    /// The name that its node has or will have.
+    pub node: Name,
+    pub launched: Time,
+}
+
+enum Job {
+    Reconcile,
+    Retry,
+    Reach(Name, Stage),
+}
+
+/// The steps in the life of one machine.
+#[derive(Clone, Copy)]
+enum Stage {
+    Registered,
+    Ready,
+    DevicesReady,
+    AgentsReady,
+    Silent,
+    Gone,
+}
+
+impl Cloud {
+    /// Adds a group whose instances have been running for a while.
+    pub fn add(&mut self, spec: Group, kube: &mut Kube) {
+        let name = spec.name.clone();
+        let mut group = ScalingGroup {
+            spec,
+            servers: Vec::new(),
+            flagged_bounds: None,
+            launches_suspended: false,
+            launched: 0,
+            spent: Duration::ZERO,
+            failure: None,
+            retry: None,
+        };
+        let born = kube.now - INITIAL_AGE;
+        while group.filled() < group.spec.size {
+            let Some((zone, machine)) = group.choices().next() else { break };
+            self.serial += 1;
+            let server = group.start(self.serial, zone, &machine, kube.now);
+            kube.register_node(&group.spec, &server, born);
+            kube.finish_starting(&group.spec, &server.node, born);
+        }
+        self.groups.insert(name, group);
+    }
+
+    /// The managed groups among `names`, or all of them.
+    pub fn read(&self, names: Option<&[String]>) -> Vec<NodeGroup> {
+        let wanted = |group: &&ScalingGroup| {
+            group.spec.managed && names.is_none_or(|names| names.iter().any(|name| *name == group.spec.name))
+        };
+        self.groups.values().filter(wanted).map(ScalingGroup::describe).collect()
+    }
+
+    pub fn launch_failure(&self, group: &str, now: Time) -> Option<LaunchFailure> {
+        let (failure, at) = self.groups.get(group)?.failure.as_ref()?;
+        Some(LaunchFailure { age: now - *at, ..failure.clone() })
+    }
+
+    pub fn set_desired(&mut self, name: &str, desired: u32, now: Time) -> Result<(), CloudError> {
+        let missing = || CloudError::new(CloudErrorKind::NotFound, format!("there is no group {name}"));
+        let spec = &mut self.groups.get_mut(name).ok_or_else(missing)?.spec;
+        if !(spec.min..=spec.max).contains(&desired) {
+            let message = format!("a size of {desired} is outside the group's bounds of {} to {}", spec.min, spec.max);
+            return Err(CloudError::new(CloudErrorKind::Rejected, message));
+        }
+        spec.size = desired;
+        self.agenda.add(now + REACTION, (name.into(), Job::Reconcile));
+        Ok(())
+    }
+
+    /// Repeating it decrements again for as long as the instance is listed, which is the worst that AWS may do.
+    pub fn terminate(&mut self, id: &str, decrement: bool, killer: Killer, kube: &mut Kube) -> Result<(), CloudError> {
+        let found = self.groups.values_mut().find_map(|group| {
+            let at = group.servers.iter().position(|server| server.instance.id == id)?;
+            Some((group, at))
+        });
+        let (group, at) =
+            found.ok_or_else(|| CloudError::new(CloudErrorKind::NotFound, format!("instance {id} is in no group")))?;
+        if decrement {
+            let left = group.spec.size.checked_sub(group.servers[at].instance.weight);
+            let refusal = || CloudError::new(CloudErrorKind::Rejected, "it will violate group's min size constraint");
+            group.spec.size = left.filter(|left| *left >= group.spec.min).ok_or_else(refusal)?;
+        }
+        group.stop(at, killer, &mut self.agenda, kube);
+        self.agenda.add(kube.now + REACTION, (group.spec.name.clone(), Job::Reconcile));
+        Ok(())
+    }
+
+    pub fn next_due(&self) -> Option<Time> {
+        self.agenda.next()
+    }
+
+    pub fn advance(&mut self, kube: &mut Kube) {
+        while let Some((name, job)) = self.agenda.take_due(kube.now) {
+            let Some(group) = self.groups.get_mut(&name) else { continue };
+            match job {
+                Job::Retry if group.retry.is_none_or(|(at, _)| at != kube.now) => {}
+                Job::Reconcile | Job::Retry => group.reconcile(&mut self.serial, &mut self.agenda, kube),
+                Job::Reach(node, stage) => group.reach(&node, stage, kube),
+            }
+        }
+    }
+}
+
+impl ScalingGroup {
+    pub fn active(&self) -> impl Iterator<Item = &Server> {
+        self.servers.iter().filter(|server| server.instance.state == InstanceState::Active)
+    }
+
+    pub fn filled(&self) -> u32 {
+        self.active().map(|server| server.instance.weight).sum()
+    }
+
+    /// The running time of all its instances since the start.
+    pub fn running_time(&self, now: Time) -> Duration {
+        self.spent + self.active().map(|server| now - server.launched).sum::<Duration>()
+    }
+
+    fn describe(&self) -> NodeGroup {
+        let spec = &self.spec;
+        let (min, max) = self.flagged_bounds.unwrap_or((spec.min, spec.max));
+        let min = min.clamp(spec.min, spec.max);
+        NodeGroup {
+            name: spec.name.to_string(),
+            min,
+            max: max.clamp(min, spec.max),
+            cloud_min: spec.min,
+            desired: spec.size,
+            instances: self.servers.iter().map(|server| server.instance.clone()).collect(),
+            template: Some(spec.template.clone()),
+            overrides: spec.overrides.clone(),
+            cannot_launch: self.launches_suspended.then(|| "its Launch process is suspended".into()),
+            rebalances_zones: self.rebalances(),
+            warnings: Vec::new(),
+        }
+    }
+
+    fn rebalances(&self) -> bool {
+        self.spec.az_rebalance && self.spec.template.zones.len() > 1
+    }
+
+    fn load(&self, zone: &str) -> u32 {
+        self.active().filter(|server| server.instance.zone == zone).map(|server| server.instance.weight).sum()
+    }
+
+    /// What it would launch, best first: the emptiest zone, and there the first type.
+    fn choices(&self) -> impl Iterator<Item = (String, Machine)> + use<> {
+        let template = self.spec.template.clone();
+        let mut zones: Vec<_> = template.zones.iter().map(|zone| zone.name.clone()).collect();
+        zones.sort_by_cached_key(|zone| self.load(zone));
+        zones.into_iter().flat_map(move |zone| template.machines.clone().into_iter().map(move |m| (zone.clone(), m)))
+    }
+
+    fn trouble(&self, zone: &str, machine: &Machine, now: Time) -> Option<Trouble> {
+        let applies = |outage: &&Outage| outage.applies(now - START, zone, &machine.instance_type);
+        self.spec.outages.iter().find(applies).map(|outage| outage.cause)
+    }
+
+    fn reconcile(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
+        while self.filled() < self.spec.size && self.launch(serial, agenda, kube.now) {}
+        while let Some(at) = self.victim(self.filled().saturating_sub(self.spec.size)) {
+            self.stop(at, Killer::ScaleIn, agenda, kube);
+        }
+        while self.rebalances() && self.is_lopsided(kube.now) && self.launch(serial, agenda, kube.now) {
+            let Some(at) = self.victim(u32::MAX) else { break };
+            self.stop(at, Killer::Rebalance, agenda, kube);
+        }
+    }
+
+    /// Whether moving an instance from the fullest zone to the emptiest would even them out.
+    fn is_lopsided(&self, now: Time) -> bool {
+        let Some(((zone, machine), at)) = self.choices().next().zip(self.victim(u32::MAX)) else { return false };
+        let victim = &self.servers[at].instance;
+        self.trouble(&zone, &machine, now).is_none()
+            && victim.weight == machine.weight
+            && self.load(&victim.zone) > self.load(&zone) + machine.weight
+    }
+
+    /// The oldest unprotected instance of the fullest zone, among those that weigh no more than `excess`.
+    fn victim(&self, excess: u32) -> Option<usize> {
+        let may_go = |at: &usize| {
+            let instance = &self.servers[*at].instance;
+            instance.state == InstanceState::Active && !instance.protected && instance.weight <= excess
+        };
+        (0..self.servers.len()).filter(may_go).min_by_key(|at| std::cmp::Reverse(self.load(&self.servers[*at].instance.zone)))
+    }
+
+    fn launch(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, now: Time) -> bool {
+        if self.launches_suspended {
+            return false;
+        }
+        *serial += 1;
+        let mut first_failure = None;
+        for (zone, machine) in self.choices() {
+            let trouble = self.trouble(&zone, &machine, now);
+            if let Some(failure) = trouble.and_then(|trouble| failure(trouble, *serial, &zone, &machine)) {
+                first_failure.get_or_insert(failure);
+                continue;
+            }
+            let node = self.start(*serial, zone, &machine, now).node;
+            (self.failure, self.retry) = (None, None);
+            if trouble.is_none() {
+                self.boot(&node, agenda, now);
+            }
+            return true;
+        }
+        let pause = self.retry.map_or(FIRST_RETRY, |(_, pause)| (pause * 2).min(LONGEST_RETRY));
+        (self.failure, self.retry) = (first_failure.map(|failure| (failure, now)), Some((now + pause, pause)));
+        agenda.add(now + pause, (self.spec.name.clone(), Job::Retry));
+        false
+    }
+
+    fn start(&mut self, serial: u64, zone: String, machine: &Machine, now: Time) -> Server {
+        self.launched += 1;
+        let instance = Instance {
+            id: format!("i-{serial:08x}"),
+            zone,
+            instance_type: machine.instance_type.clone(),
+            weight: machine.weight,
+            state: InstanceState::Active,
+            protected: self.spec.protected,
+        };
+        let server = Server { instance, node: format!("{}-{}", self.spec.name, self.launched).into(), launched: now };
+        self.servers.push(server.clone());
+        server
+    }
+
+    fn boot(&self, node: &Name, agenda: &mut Agenda<(Name, Job)>, now: Time) {
+        let (spec, ready) = (&self.spec, now + self.spec.boot_time);
+        for (at, stage) in [
+            (ready - REGISTRATION.min(spec.boot_time / 2), Stage::Registered),
+            (ready, Stage::Ready),
+            (ready + spec.real.device_delay, Stage::DevicesReady),
+            (ready + spec.real.startup_taint_delay, Stage::AgentsReady),
+        ] {
+            agenda.add(at, (spec.name.clone(), Job::Reach(node.clone(), stage)));
+        }
+    }
+
+    fn stop(&mut self, at: usize, killer: Killer, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
+        let server = &mut self.servers[at];
+        if std::mem::replace(&mut server.instance.state, InstanceState::Terminating) == InstanceState::Terminating {
+            return;
+        }
+        self.spent += kube.now - server.launched;
+        kube.power_off(&server.node, killer);
+        for (delay, stage) in [(NOTICED, Stage::Silent), (SHUTDOWN, Stage::Gone)] {
+            agenda.add(kube.now + delay, (self.spec.name.clone(), Job::Reach(server.node.clone(), stage)));
+        }
+    }
+
+    fn reach(&mut self, node: &Name, stage: Stage, kube: &mut Kube) {
+        let Some(at) = self.servers.iter().position(|server| server.node == *node) else { return };
+        match stage {
+            Stage::Silent => kube.silence_node(node),
+            Stage::Gone => {
+                self.servers.remove(at);
+                kube.delete_node(node);
+            }
+            _ if self.servers[at].instance.state == InstanceState::Terminating => {}
+            Stage::Registered => kube.register_node(&self.spec, &self.servers[at], kube.now),
+            Stage::Ready => kube.ready_node(node, kube.now),
+            Stage::DevicesReady => kube.report_devices(node),
+            Stage::AgentsReady => kube.lift_startup_taints(&self.spec, node),
+        }
+    }
+}
+
+/// `None` if the instance launches in spite of the trouble.
+fn failure(trouble: Trouble, serial: u64, zone: &str, machine: &Machine) -> Option<LaunchFailure> {
+    let kind = &machine.instance_type;
+    let (cause, message) = match trouble {
+        Trouble::NoCapacity => (FailureCause::NoCapacity, format!("AWS has no {kind} in {zone}")),
+        Trouble::Quota => (FailureCause::Quota, format!("another {kind} would exceed the vCPU limit")),
+        Trouble::SubnetAddresses => (FailureCause::SubnetAddresses, format!("the subnet in {zone} is full")),
+        Trouble::Permission => (FailureCause::Permission, "the group's role may not launch instances".into()),
+        Trouble::NeverJoins => return None,
+    };
+    Some(LaunchFailure { id: format!("activity-{serial}"), age: Duration::ZERO, cause, message })
+}

@@ -1,0 +1,87 @@
+//! The disruption controller, and the Eviction API.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Kube, Phase, text};
+use crate::model::{Key, Kind, Uid};
+use crate::simulator::ledger::Eviction;
+
+/// Where one budget stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    pub healthy: u32,
+    pub needed: u32,
+    pub allowed: u32,
+}
+
+impl Kube {
+    pub fn evict(&mut self, uid: Uid, grace: Duration) -> Result<(), String> {
+        let (Some(pod), Some(live)) = (self.model.pod(uid), self.pods.get(&uid)) else { return Ok(()) };
+        if live.phase == Phase::Terminating {
+            return Ok(());
+        }
+        let mut budgets = self.model.budgets.iter().filter(|(_, budget)| self.model.selects(&budget.pods, &pod.identity));
+        match (budgets.next().filter(|_| live.phase == Phase::Running), budgets.next()) {
+            (None, _) => {}
+            (Some(_), Some(_)) => return Err("the pod has more than one PodDisruptionBudget".into()),
+            (Some((key, _)), None) => {
+                let Standing { healthy, needed, allowed } = self.standing(key);
+                let lenient = self.budget_spec(key)["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
+                let harmless = !self.is_ready(uid) && (lenient || needed > 0 && healthy >= needed);
+                if allowed == 0 && !harmless {
+                    return Err(format!("PodDisruptionBudget {key} needs {needed} healthy pods and has {healthy}"));
+                }
+            }
+        }
+        let (node, daemon) = (pod.node().cloned().unwrap_or_default(), pod.belongs_to_node());
+        self.ledger.evictions.push(Eviction { at: self.now, pod: pod.key(), node, grace, daemon });
+        self.delete_pod(uid, Some(grace));
+        Ok(())
+    }
+
+    pub(super) fn update_budgets(&mut self) {
+        let outdated = self.model.budgets.iter().filter_map(|(key, budget)| {
+            let allowed = Some(self.standing(key).allowed).filter(|allowed| *allowed != budget.disruptions_allowed)?;
+            let mut json = self.object(Kind::PodDisruptionBudget, key)?.clone();
+            json["status"] = json!({"disruptionsAllowed": allowed});
+            Some((key.clone(), json))
+        });
+        for (key, json) in outdated.collect::<Vec<_>>() {
+            self.put(Kind::PodDisruptionBudget, key, json);
+        }
+    }
+
+    pub fn standing(&self, key: &Key) -> Standing {
+        let selects = |uid: Uid| {
+            let both = self.model.budgets.get(key).zip(self.model.pod(uid));
+            both.is_some_and(|(budget, pod)| self.model.selects(&budget.pods, &pod.identity))
+        };
+        let selected: Vec<_> = self.pods.iter().filter(|(uid, _)| selects(**uid)).collect();
+        let healthy = selected.iter().filter(|(uid, _)| self.is_ready(**uid)).count() as u32;
+        // Shares, and `maxUnavailable`, are of what the controllers want. One without a scale makes the budget fail.
+        let owners: BTreeSet<_> = selected.iter().filter_map(|(_, pod)| pod.owner.as_ref()).collect();
+        let scale: Option<u32> = owners.into_iter().map(|owner| self.workloads.get(owner)?.scale()).sum();
+        let spec = self.budget_spec(key);
+        let (expected, needed) = match (&spec["minAvailable"], &spec["maxUnavailable"], scale.unwrap_or(0)) {
+            (Value::Null, Value::Null, _) => (0, 0),
+            (Value::Null, unavailable, scale) => (scale, scale.saturating_sub(amount(unavailable, scale))),
+            (available @ Value::Number(_), ..) => (selected.len() as u32, amount(available, 0)),
+            (available, _, scale) => (scale, amount(available, scale)),
+        };
+        Standing { healthy, needed, allowed: if expected == 0 { 0 } else { healthy.saturating_sub(needed) } }
+    }
+
+    fn budget_spec(&self, key: &Key) -> &Value {
+        self.object(Kind::PodDisruptionBudget, key).map_or(&Value::Null, |json| &json["spec"])
+    }
+}
+
+/// A number of pods, or a percentage of `total` rounded up.
+fn amount(value: &Value, total: u32) -> u32 {
+    let percent = || text(value).strip_suffix('%')?.parse::<u64>().ok();
+    let count = value.as_u64().or_else(|| Some(percent()?.saturating_mul(total.into()).div_ceil(100)));
+    count.unwrap_or(0).try_into().unwrap_or(u32::MAX)
+}

@@ -1,0 +1,219 @@
+//! A Kubernetes cluster: the API server's objects, and the controllers, scheduler and kubelets that act on them.
+//!
+//! Objects are kept as JSON. Every change goes through the real reader, into this cluster's own [`Cluster`] and onto
+//! the queue that the planner's view is fed from.
+
+mod budgets;
+mod nodes;
+mod pods;
+mod scheduler;
+mod volumes;
+mod workloads;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+pub use self::nodes::{Kubelet, LiveNode};
+pub use self::pods::{LivePod, Phase};
+use self::workloads::Workload;
+use super::START;
+use super::agenda::Agenda;
+use super::ledger::{Gauges, Ledger};
+use super::scenario::{Manifest, ObjectId, Role};
+use crate::cluster::{Decoded, decode};
+use crate::model::{Cluster, Key, Kind, Name, Time, Uid};
+use crate::settings::DemandSettings;
+
+pub struct Kube {
+    pub now: Time,
+    /// The truth, in which no pod is expendable.
+    pub model: Cluster,
+    /// Oldest first.
+    pub pods: BTreeMap<Uid, LivePod>,
+    pub nodes: BTreeMap<Name, LiveNode>,
+    /// Changes that no watch has taken yet.
+    pub changes: Vec<Decoded>,
+    pub ledger: Ledger,
+    /// Everything else that the planner reads.
+    objects: BTreeMap<(Kind, Key), Value>,
+    workloads: BTreeMap<ObjectId, Workload>,
+    bare_pods: BTreeMap<ObjectId, Uid>,
+    priority_classes: BTreeMap<Name, Value>,
+    agenda: Agenda<Job>,
+    /// Workloads whose pods or settings have changed.
+    stirred: BTreeSet<ObjectId>,
+    /// Something has changed since the scheduler and the budgets last looked.
+    changed: bool,
+    /// Among the pods that found no room since all last had a node.
+    longest_wait: Option<Duration>,
+    serial: u64,
+}
+
+enum Job {
+    StartPod(Uid),
+    CompletePod(Uid),
+    StopPod(Uid),
+    /// Delete the node's pods if it has been silent since then.
+    GiveUpOnNode(Name, Time),
+}
+
+impl Default for Kube {
+    fn default() -> Self {
+        let everything_counts = DemandSettings {
+            new_pod_delay: Duration::ZERO,
+            expendable_priority_cutoff: i64::MIN,
+            bypassed_schedulers: Vec::new(),
+            allowed_schedulers: Vec::new(),
+        };
+        Self {
+            now: START,
+            model: Cluster::new(&everything_counts),
+            pods: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            changes: Vec::new(),
+            ledger: Ledger::default(),
+            objects: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            bare_pods: BTreeMap::new(),
+            priority_classes: BTreeMap::new(),
+            agenda: Agenda::default(),
+            stirred: BTreeSet::new(),
+            changed: false,
+            longest_wait: None,
+            serial: 0,
+        }
+    }
+}
+
+impl Kube {
+    /// Creates the object, or replaces it.
+    pub fn apply(&mut self, manifest: &Manifest) {
+        let Manifest { id, role, json, habits } = manifest;
+        let namespace = Key::global(&id.key.namespace);
+        if !namespace.name.is_empty() && !self.objects.contains_key(&(Kind::Namespace, namespace.clone())) {
+            self.put_namespace(namespace.clone(), json!({"metadata": {"name": namespace.name}}));
+        }
+        match *role {
+            Role::Workload(_) => self.apply_workload(manifest),
+            Role::Pod => {
+                self.delete(id);
+                let uid = self.create_pod(json.clone(), None, *habits);
+                self.bare_pods.insert(id.clone(), uid);
+            }
+            Role::PriorityClass => drop(self.priority_classes.insert(id.key.name.clone(), json.clone())),
+            Role::Plain(Kind::Namespace) => self.put_namespace(id.key.clone(), json.clone()),
+            Role::Plain(Kind::PersistentVolume) => self.add_volume(id.key.clone(), json.clone()),
+            Role::Plain(kind) => self.put(kind, id.key.clone(), json.clone()),
+        }
+    }
+
+    pub fn delete(&mut self, id: &ObjectId) {
+        match Role::of(id.kind) {
+            Some(Role::Workload(_)) => self.delete_workload(id),
+            Some(Role::Pod) => self.bare_pods.remove(id).into_iter().for_each(|uid| self.delete_pod(uid, None)),
+            Some(Role::PriorityClass) => drop(self.priority_classes.remove(&id.key.name)),
+            Some(Role::Plain(kind)) => self.remove(kind, &id.key),
+            None => {}
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Time> {
+        if self.changed || !self.stirred.is_empty() { Some(self.now) } else { self.agenda.next() }
+    }
+
+    /// Does what is due, and lets the controllers and the scheduler react until nothing changes any more.
+    pub fn advance(&mut self) {
+        while self.next_due().is_some_and(|due| due <= self.now) {
+            while let Some(job) = self.agenda.take_due(self.now) {
+                match job {
+                    Job::StartPod(uid) => self.start_pod(uid),
+                    Job::CompletePod(uid) => self.complete_pod(uid),
+                    Job::StopPod(uid) => self.stop_pod(uid),
+                    Job::GiveUpOnNode(node, since) => self.give_up_on_node(&node, since),
+                }
+            }
+            while let Some(id) = self.stirred.pop_first() {
+                self.reconcile(&id);
+            }
+            if std::mem::take(&mut self.changed) {
+                self.bind_immediate_claims();
+                self.schedule();
+                self.update_budgets();
+            }
+        }
+    }
+
+    /// Every object, as a fresh listing would give it.
+    pub fn list(&self) -> impl Iterator<Item = Decoded> {
+        let others = self.objects.iter().map(|((kind, _), json)| (*kind, json));
+        let nodes = self.nodes.values().map(|node| (Kind::Node, &node.json));
+        let pods = self.pods.values().map(|pod| (Kind::Pod, &pod.json));
+        others.chain(nodes).chain(pods).filter_map(|(kind, json)| read(kind, json))
+    }
+
+    pub fn gauges(&self) -> Gauges {
+        let nodes = self.nodes.values().filter(|node| node.ready && node.kubelet != Kubelet::Off).count();
+        Gauges { nodes, pending: self.pending().count() }
+    }
+
+    /// The pods that wait for a node, other than daemons.
+    pub fn pending(&self) -> impl Iterator<Item = &crate::model::Pod> {
+        self.model.unbound_pods().filter(|pod| !pod.belongs_to_node())
+    }
+
+    fn put_namespace(&mut self, key: Key, mut json: Value) {
+        json["metadata"]["labels"]["kubernetes.io/metadata.name"] = key.name.as_str().into();
+        self.put(Kind::Namespace, key, json);
+    }
+
+    fn put(&mut self, kind: Kind, key: Key, json: Value) {
+        if self.objects.get(&(kind, key.clone())) != Some(&json) {
+            self.publish(read(kind, &json));
+            self.objects.insert((kind, key), json);
+        }
+    }
+
+    fn remove(&mut self, kind: Kind, key: &Key) {
+        let json = self.objects.remove(&(kind, key.clone()));
+        self.publish(json.and_then(|json| read(kind, &json)).map(Decoded::deleted));
+    }
+
+    fn object(&self, kind: Kind, key: &Key) -> Option<&Value> {
+        self.objects.get(&(kind, key.clone()))
+    }
+
+    fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
+        let from_first = self.objects.range((kind, Key::default())..);
+        from_first.take_while(move |((other, _), _)| *other == kind).map(|((_, key), json)| (key, json))
+    }
+
+    fn publish(&mut self, change: Option<Decoded>) {
+        if let Some(change) = change {
+            change.clone().apply(&mut self.model);
+            self.changes.push(change);
+            self.changed = true;
+        }
+    }
+}
+
+fn read(kind: Kind, json: &Value) -> Option<Decoded> {
+    decode(kind, json.to_string().as_bytes()).ok()
+}
+
+/// Adds to a list that may not exist yet.
+fn append(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        _ => *list = json!([item]),
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -1,0 +1,165 @@
+//! A pod's life: admission, binding, starting, and stopping.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Job, Kube, Kubelet, read, text};
+use crate::cluster::Decoded;
+use crate::model::{Kind, Name, Time, Uid};
+use crate::simulator::START;
+use crate::simulator::scenario::{Habits, ObjectId};
+
+pub struct LivePod {
+    pub json: Value,
+    pub owner: Option<ObjectId>,
+    pub phase: Phase,
+    pub node: Option<Name>,
+    pub created: Time,
+    habits: Habits,
+    /// A scheduler has found no room for it.
+    refused: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Unbound,
+    Starting,
+    Running,
+    Terminating,
+}
+
+impl Kube {
+    pub(super) fn create_pod(&mut self, mut json: Value, owner: Option<ObjectId>, habits: Habits) -> Uid {
+        self.serial += 1;
+        let text_uid = format!("00000000-0000-4000-8000-{:012x}", self.serial);
+        let uid = Uid::new(&text_uid);
+        json["metadata"]["uid"] = text_uid.into();
+        json["metadata"]["creationTimestamp"] = self.now.to_string().into();
+        self.admit(&mut json["spec"]);
+        self.create_ephemeral_claims(&json);
+        let node = Some(Name::new(text(&json["spec"]["nodeName"]))).filter(|node| !node.is_empty());
+        let pod = LivePod { json, owner, phase: Phase::Unbound, node: None, created: self.now, habits, refused: false };
+        self.pods.insert(uid, pod);
+        match node {
+            Some(node) => self.bind_pod(uid, &node),
+            None => self.edit_pod(uid, |_| {}),
+        }
+        uid
+    }
+
+    /// Fills in the priority from its class.
+    fn admit(&self, spec: &mut Value) {
+        let name = text(&spec["priorityClassName"]).to_owned();
+        let class = match name.as_str() {
+            "" => self.priority_classes.values().find(|class| class["globalDefault"] == true),
+            name => self.priority_classes.get(name),
+        };
+        if spec["priority"].is_null() {
+            spec["priority"] = match name.as_str() {
+                "system-node-critical" => 2_000_001_000.into(),
+                "system-cluster-critical" => 2_000_000_000.into(),
+                _ => class.map_or(0.into(), |class| class["value"].clone()),
+            };
+        }
+        if let Some(class) = class.filter(|_| spec["preemptionPolicy"].is_null()) {
+            spec["preemptionPolicy"] = class["preemptionPolicy"].clone();
+        }
+    }
+
+    /// Puts the pod there, whether or not it fits.
+    pub fn bind_pod(&mut self, uid: Uid, node: &Name) {
+        self.end_wait(uid);
+        self.bind_claims(uid, node);
+        let Some(start_time) = self.pods.get(&uid).map(|pod| pod.habits.start_time) else { return };
+        self.edit_pod(uid, |pod| {
+            (pod.phase, pod.node) = (Phase::Starting, Some(node.clone()));
+            pod.json["spec"]["nodeName"] = node.as_str().into();
+            pod.json["status"] = json!({"phase": "Pending"});
+        });
+        self.agenda.add(if self.now == START { START } else { self.now + start_time }, Job::StartPod(uid));
+    }
+
+    pub(super) fn refuse_pod(&mut self, uid: Uid, nominated: Option<&Name>) {
+        let conditions = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
+        let status = json!({"phase": "Pending", "conditions": conditions, "nominatedNodeName": nominated});
+        self.edit_pod(uid, |pod| (pod.json["status"], pod.refused) = (status, true));
+    }
+
+    pub(super) fn start_pod(&mut self, uid: Uid) {
+        let works = self.kubelet_of(uid) == Some(Kubelet::Working);
+        let Some(pod) = self.pods.get_mut(&uid).filter(|pod| works && pod.phase == Phase::Starting) else { return };
+        // The planner reads nothing that this changes, so no watch is told.
+        (pod.phase, pod.json["status"]["phase"]) = (Phase::Running, "Running".into());
+        self.stirred.extend(pod.owner.clone());
+        self.changed = true;
+        if let Some(run_time) = pod.habits.run_time {
+            self.agenda.add(self.now + run_time, Job::CompletePod(uid));
+        }
+    }
+
+    pub(super) fn complete_pod(&mut self, uid: Uid) {
+        let works = self.kubelet_of(uid) == Some(Kubelet::Working);
+        let Some(pod) = self.pods.get(&uid).filter(|pod| works && pod.phase == Phase::Running) else { return };
+        if let Some(workload) = pod.owner.as_ref().and_then(|owner| self.workloads.get_mut(owner)) {
+            workload.succeeded += 1;
+        }
+        self.remove_pod(uid);
+    }
+
+    /// Asks the pod to stop, within `grace` or else its own grace period.
+    pub fn delete_pod(&mut self, uid: Uid, grace: Option<Duration>) {
+        let Some(pod) = self.pods.get(&uid).filter(|pod| pod.phase != Phase::Terminating) else { return };
+        let grace = grace.or(self.model.pod(uid).map(|pod| pod.traits.grace)).unwrap_or_default();
+        if self.kubelet_of(uid).is_none() || grace.is_zero() {
+            return self.remove_pod(uid);
+        }
+        self.agenda.add(self.now + pod.habits.stop_time.min(grace), Job::StopPod(uid));
+        let grace_ends = self.now + grace;
+        self.edit_pod(uid, |pod| {
+            pod.phase = Phase::Terminating;
+            pod.json["metadata"]["deletionTimestamp"] = grace_ends.to_string().into();
+        });
+    }
+
+    pub(super) fn stop_pod(&mut self, uid: Uid) {
+        if self.kubelet_of(uid) == Some(Kubelet::Working) {
+            self.remove_pod(uid);
+        }
+    }
+
+    pub(super) fn remove_pod(&mut self, uid: Uid) {
+        self.end_wait(uid);
+        self.delete_ephemeral_claims(uid);
+        let Some(pod) = self.pods.remove(&uid) else { return };
+        self.publish(read(Kind::Pod, &pod.json).map(Decoded::deleted));
+        self.stirred.extend(pod.owner);
+    }
+
+    pub fn edit_pod(&mut self, uid: Uid, edit: impl FnOnce(&mut LivePod)) {
+        let Some(pod) = self.pods.get_mut(&uid) else { return };
+        edit(pod);
+        self.stirred.extend(pod.owner.clone());
+        let change = read(Kind::Pod, &pod.json);
+        self.publish(change);
+    }
+
+    /// What a disruption budget counts as healthy.
+    pub fn is_ready(&self, uid: Uid) -> bool {
+        let running = self.pods.get(&uid).filter(|pod| pod.phase == Phase::Running);
+        running.and_then(|pod| self.nodes.get(pod.node.as_ref()?)).is_some_and(|node| node.ready)
+    }
+
+    fn kubelet_of(&self, uid: Uid) -> Option<Kubelet> {
+        Some(self.nodes.get(self.pods.get(&uid)?.node.as_ref()?)?.kubelet)
+    }
+
+    fn end_wait(&mut self, uid: Uid) {
+        let counts = self.now > START && self.model.pod(uid).is_some_and(|pod| !pod.belongs_to_node());
+        if let Some(pod) = self.pods.get(&uid).filter(|pod| counts && pod.phase == Phase::Unbound) {
+            let wait = self.now - pod.created;
+            self.ledger.waits.push(wait);
+            self.longest_wait = self.longest_wait.max(pod.refused.then_some(wait));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The default scheduler: hard filters, least-allocated scoring, and preemption.
+
+use std::cmp::Reverse;
+
+use super::Kube;
+use crate::fit::{Query, Sandbox};
+use crate::model::{Cluster, Effect, HashSet, Key, Name, Node, NodeId, Placement, Pod, Resources, Taint, Uid};
+use crate::simulator::ledger::Event;
+
+enum Verdict {
+    Bind(Name),
+    Refuse,
+    Preempt(Name, Vec<Uid>),
+}
+
+/// One pass over the pending pods.
+struct Pass<'a> {
+    cluster: &'a Cluster,
+    sandbox: Sandbox<'a>,
+    /// In name order, each with what is requested of it.
+    nodes: Vec<(NodeId, &'a Node, Resources)>,
+    /// Queries that have failed at a priority since the last placement.
+    failed: HashSet<(Query, Option<i32>)>,
+}
+
+impl Kube {
+    pub(super) fn schedule(&mut self) {
+        let ours = |pod: &&Pod| pod.placement != Placement::Held && pod.traits.scheduler == "default-scheduler";
+        let mut queue: Vec<_> = self.model.unbound_pods().filter(ours).collect();
+        // On a real node, daemons are there before it is ready.
+        queue.sort_unstable_by_key(|pod| (!pod.traits.daemon, Reverse(pod.traits.priority), pod.uid));
+        let verdicts = if queue.is_empty() { Vec::new() } else { Pass::new(&self.model).judge(&queue) };
+        let placed_some = verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Bind(_)));
+        for (uid, verdict) in verdicts {
+            match verdict {
+                Verdict::Bind(node) => self.bind_pod(uid, &node),
+                Verdict::Refuse => self.refuse_pod(uid, None),
+                Verdict::Preempt(node, victims) => {
+                    self.refuse_pod(uid, Some(&node));
+                    victims.into_iter().for_each(|victim| self.delete_pod(victim, None));
+                }
+            }
+        }
+        if self.pending().next().is_none()
+            && let Some(longest_wait) = self.longest_wait.take().filter(|_| placed_some)
+        {
+            self.ledger.note(self.now, Event::AllPlaced { longest_wait });
+        }
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn new(cluster: &'a Cluster) -> Self {
+        let mut nodes: Vec<_> =
+            cluster.nodes().map(|(id, node)| (id, &**node, cluster.slots()[id].requested.clone())).collect();
+        nodes.sort_unstable_by_key(|(_, node, _)| (node.name.len(), &node.name));
+        let sandbox = Sandbox::new(cluster, std::iter::empty(), std::iter::empty());
+        Self { cluster, sandbox, nodes, failed: HashSet::default() }
+    }
+
+    /// Only verdicts that change something. It ends early at one whose effects a sandbox cannot show.
+    fn judge(mut self, queue: &[&'a Pod]) -> Vec<(Uid, Verdict)> {
+        let mut verdicts = Vec::new();
+        for pod in queue {
+            let query = self.sandbox.query(pod);
+            let nominated = match &pod.placement {
+                Placement::Nominated(node) => self.nodes.iter().position(|(_, known, _)| known.name == *node),
+                _ => None,
+            };
+            let worth_trying = !self.failed.contains(&(query, pod.traits.priority));
+            if let Some(at) = worth_trying.then(|| self.best_node(pod, query, nominated)).flatten() {
+                self.place(pod, at);
+                verdicts.push((pod.uid, Verdict::Bind(self.nodes[at].1.name.clone())));
+                if self.has_unbound_claims(pod) {
+                    break;
+                }
+            } else if let Some(at) = nominated.filter(|at| self.is_being_cleared(*at, pod)) {
+                self.place(pod, at);
+            } else if let Some(verdict) = worth_trying.then(|| self.preempt(pod, query)).flatten() {
+                verdicts.push((pod.uid, verdict));
+                break;
+            } else {
+                self.failed.insert((query, pod.traits.priority));
+                verdicts.extend((pod.placement != Placement::Unschedulable).then_some((pod.uid, Verdict::Refuse)));
+            }
+        }
+        verdicts
+    }
+
+    fn place(&mut self, pod: &'a Pod, at: usize) {
+        self.sandbox.place(pod, self.nodes[at].0);
+        self.nodes[at].2.add(&pod.needs.requests);
+        self.failed.clear();
+    }
+
+    fn fits(&self, query: Query, node: NodeId) -> bool {
+        self.sandbox.has_room(query, node) && self.sandbox.check(query, node).is_ok()
+    }
+
+    fn best_node(&self, pod: &Pod, query: Query, nominated: Option<usize>) -> Option<usize> {
+        let rank = |at: &usize| {
+            let (_, node, requested) = &self.nodes[*at];
+            let discourages = |taint: &&Taint| {
+                taint.effect == Effect::PreferNoSchedule
+                    && !pod.needs.rules.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+            };
+            let share = |name| {
+                let wanted = i128::from(requested.get(name)) + i128::from(pod.needs.requests.get(name));
+                wanted * 1000 / i128::from(node.allocatable.get(name).max(1))
+            };
+            let discouragement = node.taints.iter().filter(discourages).count();
+            (nominated != Some(*at), discouragement, share("cpu") + share("memory"), requested.pods)
+        };
+        (0..self.nodes.len()).filter(|at| self.fits(query, self.nodes[*at].0)).min_by_key(rank)
+    }
+
+    fn has_unbound_claims(&self, pod: &Pod) -> bool {
+        let claim = |name: &Name| self.cluster.storage.claims.get(&Key::new(pod.namespace().clone(), name.clone()));
+        pod.claims.iter().filter_map(|reference| claim(&reference.name)).any(|claim| !claim.bind_completed)
+    }
+
+    fn is_being_cleared(&self, at: usize, pod: &Pod) -> bool {
+        let mut residents = self.cluster.pods_on(self.nodes[at].0);
+        residents.any(|other| other.deleted.is_some() && other.traits.priority < pod.traits.priority)
+    }
+
+    /// Picks the node where the least important pods, and then the fewest, would have to go.
+    fn preempt(&mut self, pod: &'a Pod, query: Query) -> Option<Verdict> {
+        if pod.traits.never_preempts {
+            return None;
+        }
+        let options = (0..self.nodes.len()).filter_map(|at| Some((at, self.victims(pod, query, self.nodes[at].0)?)));
+        let (at, victims) = options.min_by_key(|(_, victims)| (victims[0].traits.priority, victims.len()))?;
+        Some(Verdict::Preempt(self.nodes[at].1.name.clone(), victims.iter().map(|victim| victim.uid).collect()))
+    }
+
+    /// Most important first, and never empty.
+    fn victims(&mut self, pod: &Pod, query: Query, node: NodeId) -> Option<Vec<&'a Pod>> {
+        let yields = |other: &&Pod| other.traits.priority < pod.traits.priority && !other.belongs_to_node();
+        let mut lesser: Vec<_> = self.cluster.pods_on(node).filter(yields).collect();
+        lesser.sort_unstable_by_key(|other| (Reverse(other.traits.priority), other.uid));
+        let start = self.sandbox.mark();
+        lesser.iter().for_each(|other| self.sandbox.lift(other, node));
+        let possible = !lesser.is_empty() && self.fits(query, node);
+        lesser.retain(|other| {
+            let without = self.sandbox.mark();
+            self.sandbox.place(other, node);
+            let must_go = possible && !self.fits(query, node);
+            if must_go {
+                self.sandbox.revert(without);
+            }
+            must_go
+        });
+        self.sandbox.revert(start);
+        (!lesser.is_empty()).then_some(lesser)
+    }
+}

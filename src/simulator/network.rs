@@ -1,0 +1,48 @@
+//! The one seam between the planner and the world. Faults go here.
+
+use std::time::Duration;
+
+use super::world::World;
+use crate::model::{Kind, Time};
+use crate::planner::{Action, Outcome};
+
+const ONE_WAY: Duration = Duration::from_millis(20);
+
+/// How calls, answers and watch events travel. The defaults are quick and faultless.
+pub trait Network {
+    /// Whether a successor may need the planner's memory, which takes time to save.
+    const MAY_CRASH: bool = true;
+
+    /// How long the call takes to arrive.
+    fn send(&mut self, _action: &Action, _now: Time) -> Duration {
+        ONE_WAY
+    }
+
+    /// Answers a call that has arrived, whether or not by carrying it out, and says how long the answer takes.
+    fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
+        (world.perform(action), ONE_WAY)
+    }
+
+    /// How long a change takes to reach the planner's view. Changes of one kind never overtake each other.
+    fn watch_lag(&mut self, _kind: Kind, _now: Time) -> Duration {
+        ONE_WAY
+    }
+
+    /// Whether the autoscaler dies just after sending this call. Calls already sent still arrive.
+    fn crash_after(&mut self, _action: &Action, _now: Time) -> Option<Crash> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Crash {
+    pub downtime: Duration,
+    /// The successor is given what the planner remembered at its last scan.
+    pub remembers: bool,
+}
+
+pub struct Faultless;
+
+impl Network for Faultless {
+    const MAY_CRASH: bool = false;
+}

@@ -1,0 +1,117 @@
+//! A run in figures.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Seconds, explain};
+use crate::model::{HashMap, Placement, Pod};
+use crate::planner::Report;
+use crate::simulator::START;
+use crate::simulator::cloud::ScalingGroup;
+use crate::simulator::ledger::Killer;
+use crate::simulator::world::World;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub node_hours: f64,
+    pub peak_nodes: usize,
+    pub final_nodes: usize,
+    pub groups: Vec<GroupSummary>,
+    pub pod_wait: Waits,
+    pub evictions: usize,
+    pub pods_lost: Vec<LostPod>,
+    pub pods_pending: Vec<PendingPods>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupSummary {
+    pub name: String,
+    pub node_hours: f64,
+    pub final_instances: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Waits {
+    pub pods: usize,
+    pub p50_seconds: Seconds,
+    pub p95_seconds: Seconds,
+    pub max_seconds: Seconds,
+}
+
+#[derive(Serialize)]
+pub struct LostPod {
+    pub pod: String,
+    pub node: String,
+    pub cause: Killer,
+}
+
+#[derive(Serialize)]
+pub struct PendingPods {
+    pub reason: String,
+    pub pods: Vec<String>,
+}
+
+impl Summary {
+    pub fn of(world: &World, report: &Report) -> Self {
+        let (kube, now, groups) = (&world.kube, world.now(), || world.cloud.groups.values());
+        let ledger = &kube.ledger;
+        let of_group = |group: &ScalingGroup| GroupSummary {
+            name: group.spec.name.to_string(),
+            node_hours: hours(group.running_time(now)),
+            final_instances: group.active().count(),
+        };
+        let still_waiting = kube.pending().map(|pod| now - kube.pods.get(&pod.uid).map_or(START, |pod| pod.created));
+        let final_nodes = kube.gauges().nodes;
+        let lost = ledger.losses.iter();
+        Self {
+            node_hours: hours(groups().map(|group| group.running_time(now)).sum()),
+            peak_nodes: ledger.entries.iter().map(|entry| entry.gauges.nodes).fold(final_nodes, usize::max),
+            final_nodes,
+            groups: groups().map(of_group).collect(),
+            pod_wait: Waits::of(ledger.waits.iter().copied().chain(still_waiting).collect()),
+            evictions: ledger.evictions.iter().filter(|eviction| !eviction.daemon).count(),
+            pods_lost: lost.map(|l| LostPod { pod: l.pod.to_string(), node: l.node.to_string(), cause: l.killer }).collect(),
+            pods_pending: pending(world, report),
+        }
+    }
+}
+
+impl Waits {
+    fn of(mut waits: Vec<Duration>) -> Self {
+        waits.sort_unstable();
+        let rank = |percent: usize| (waits.len() * percent).div_ceil(100).saturating_sub(1);
+        let percentile = |percent| Seconds(waits.get(rank(percent)).copied().unwrap_or_default());
+        Self { pods: waits.len(), p50_seconds: percentile(50), p95_seconds: percentile(95), max_seconds: percentile(100) }
+    }
+}
+
+fn hours(time: Duration) -> f64 {
+    (time.as_secs_f64() / 3.6).round() / 1000.0
+}
+
+fn pending(world: &World, report: &Report) -> Vec<PendingPods> {
+    let mut refused = HashMap::default();
+    for unhelped in &report.unhelped {
+        let reason = explain(unhelped, report);
+        refused.extend(unhelped.pods.iter().map(|pod| (pod.uid, reason.clone())));
+    }
+    let reason = |pod: &Pod| match (refused.get(&pod.uid), &pod.placement) {
+        (Some(reason), _) => reason.clone(),
+        (_, Placement::Held) => "held by a scheduling gate".into(),
+        (_, Placement::Untried) => format!("its scheduler, {}, is not simulated", pod.traits.scheduler),
+        (_, Placement::Nominated(_)) => "waiting for the pods that it preempted to stop".into(),
+        _ if report.halt.is_some() => "scaling is halted".into(),
+        _ if report.groups.iter().any(|group| group.scaling_up) => "nodes are on their way".into(),
+        _ => "no node was asked for; see --expendable-pods-priority-cutoff and --new-pod-scale-up-delay".into(),
+    };
+    let mut pods: Vec<_> = world.kube.pending().collect();
+    pods.sort_unstable_by_key(|pod| pod.uid);
+    let mut by_reason = BTreeMap::<String, Vec<String>>::new();
+    pods.into_iter().for_each(|pod| by_reason.entry(reason(pod)).or_default().push(pod.key().to_string()));
+    by_reason.into_iter().map(|(reason, pods)| PendingPods { reason, pods }).collect()
+}

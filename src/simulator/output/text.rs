@@ -1,0 +1,70 @@
+use std::fmt::{self, Display, Formatter};
+
+use super::summary::Summary;
+use super::timeline::Topic;
+use super::{Account, Seconds};
+use crate::planner::{counted, some_of};
+
+const DAY: u64 = 24 * 60 * 60;
+
+impl Display for Account {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let with_days = self.duration_seconds.0.as_secs() > DAY;
+        let width = clock(self.duration_seconds, with_days).len();
+        writeln!(f, "{:>width$}  NODES  PENDING", "TIME")?;
+        let mut previous = None;
+        for line in &self.timeline {
+            if line.kind == Topic::Scenario && previous.is_some_and(|previous| previous != (line.kind, line.at_seconds)) {
+                writeln!(f)?;
+            }
+            previous = Some((line.kind, line.at_seconds));
+            let mark = match line.kind {
+                Topic::Scenario => '>',
+                Topic::Cluster => ' ',
+                Topic::ScaleUp => '+',
+                Topic::ScaleDown => '-',
+                Topic::Trouble => '!',
+            };
+            let time = clock(line.at_seconds, with_days);
+            writeln!(f, "{time:>width$}  {:>5}  {:>7}  {mark} {}", line.nodes, line.pending_pods, line.message)?;
+        }
+        write!(f, "\nAfter {}\n{}", self.duration_seconds, self.summary)
+    }
+}
+
+impl Display for Summary {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut row = |label: &str, text: String| writeln!(f, "  {label:<13} {text}");
+        let shares: Vec<_> = self.groups.iter().map(|group| format!("{} {:.1}", group.name, group.node_hours)).collect();
+        let shares = if shares.len() > 1 { format!(" ({})", shares.join(", ")) } else { String::new() };
+        row("Node-hours", format!("{:.1}{shares}", self.node_hours))?;
+        row("Nodes", format!("{} at the peak, {} at the end", self.peak_nodes, self.final_nodes))?;
+        let wait = &self.pod_wait;
+        let (pods, p50, p95, max) = (counted(wait.pods, "new pod"), wait.p50_seconds, wait.p95_seconds, wait.max_seconds);
+        row("Pod wait", if wait.pods == 0 { pods } else { format!("p50 {p50}, p95 {p95}, max {max} ({pods})") })?;
+        row("Evictions", self.evictions.to_string())?;
+        row("Pods lost", self.pods_lost.len().to_string())?;
+        row("Pods pending", self.pods_pending.iter().map(|pending| pending.pods.len()).sum::<usize>().to_string())?;
+        let mut pending = self.pods_pending.iter();
+        pending.try_for_each(|pending| row("", format!("{} ({})", some_of(pending.pods.iter()), pending.reason)))
+    }
+}
+
+/// To the nearest second, without units that are zero: `1h5s`.
+impl Display for Seconds {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let seconds = self.0.as_secs_f64().round() as u64;
+        let parts = [(seconds / DAY, 'd'), (seconds % DAY / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+        let mut shown = parts.into_iter().filter(|(count, unit)| *count > 0 || seconds == 0 && *unit == 's');
+        shown.try_for_each(|(count, unit)| write!(f, "{count}{unit}"))
+    }
+}
+
+fn clock(at: Seconds, with_days: bool) -> String {
+    let seconds = at.0.as_secs();
+    let rest = format!("{:02}:{:02}", seconds / 60 % 60, seconds % 60);
+    match with_days {
+        true => format!("{}d {:02}:{rest}", seconds / DAY, seconds % DAY / 3600),
+        false => format!("{}:{rest}", seconds / 3600),
+    }
+}

@@ -1,0 +1,258 @@
+//! A scenario's node groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use tideline_cloudprovider::{GroupOverrides, GroupTemplate, Machine, ResourceList, Taint};
+use tideline_machines::{InstanceType, Setup, Volume, predict, zone};
+
+use super::values::{Amounts, Count, Entries, List, Span, WrittenTaint, suggestion};
+use crate::model::Name;
+
+const DEFAULT_ZONE: &str = "us-east-1a";
+const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Group {
+    pub name: Name,
+    /// In capacity units.
+    pub min: u32,
+    pub max: u32,
+    pub size: u32,
+    /// What the cloud tells the planner.
+    pub template: Arc<GroupTemplate>,
+    pub overrides: GroupOverrides,
+    pub boot_time: Duration,
+    pub managed: bool,
+    pub protected: bool,
+    pub az_rebalance: bool,
+    pub real: Real,
+    pub outages: Vec<Outage>,
+}
+
+/// How real nodes differ from what the cloud tells.
+#[derive(Clone, Default)]
+pub struct Real {
+    pub allocatable: ResourceList,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub startup_taints: Vec<Taint>,
+    /// Both count from when the node is ready.
+    pub startup_taint_delay: Duration,
+    pub device_delay: Duration,
+}
+
+/// A time in which launches go wrong.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Outage {
+    pub cause: Trouble,
+    pub from: Span,
+    pub until: Option<Span>,
+    /// Empty for all.
+    pub zones: Vec<String>,
+    pub instance_types: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Trouble {
+    #[default]
+    NoCapacity,
+    Quota,
+    SubnetAddresses,
+    Permission,
+    /// The instance launches, and no node ever registers.
+    NeverJoins,
+}
+
+impl Outage {
+    pub fn applies(&self, at: Duration, zone: &str, instance_type: &str) -> bool {
+        let covers = |names: &[String], name: &str| names.is_empty() || names.iter().any(|known| known == name);
+        let current = self.from.0 <= at && self.until.is_none_or(|until| at < until.0);
+        current && covers(&self.zones, zone) && covers(&self.instance_types, instance_type)
+    }
+
+    fn check(&self, template: &GroupTemplate) -> Result<()> {
+        ensure!(self.until.is_none_or(|until| until.0 > self.from.0), "an outage's `until` must be after its `from`");
+        let zones: Vec<_> = template.zones.iter().map(|zone| zone.name.as_str()).collect();
+        let types: Vec<_> = template.machines.iter().map(|machine| machine.instance_type.as_str()).collect();
+        for (names, known) in [(&self.zones, zones), (&self.instance_types, types)] {
+            if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+                bail!("an outage names {name:?}, which the group does not use{}", suggestion(name, known.into_iter()));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Written {
+    pub name: Name,
+    instance_type: Option<String>,
+    #[serde(default)]
+    instance_types: List<String>,
+    #[serde(default)]
+    weights: Entries<Count>,
+    #[serde(default)]
+    resources: Amounts,
+    #[serde(rename = "diskGiB")]
+    disk_gib: Option<u16>,
+    #[serde(default)]
+    min: Count,
+    max: Count,
+    size: Option<Count>,
+    #[serde(default)]
+    zones: List<String>,
+    #[serde(default)]
+    labels: Entries<String>,
+    #[serde(default)]
+    taints: List<WrittenTaint>,
+    boot_time: Option<Span>,
+    managed: Option<bool>,
+    #[serde(default)]
+    protected: bool,
+    #[serde(default)]
+    az_rebalance: bool,
+    #[serde(default)]
+    options: Options,
+    #[serde(default)]
+    real: WrittenReal,
+    #[serde(default)]
+    outages: List<Outage>,
+}
+
+/// The `autoscaling-options` tags.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Options {
+    scale_down_utilization_threshold: Option<f64>,
+    scale_down_gpu_utilization_threshold: Option<f64>,
+    scale_down_unneeded_time: Option<Span>,
+    scale_down_unready_time: Option<Span>,
+    ignore_daemon_sets_utilization: Option<bool>,
+    max_node_provision_time: Option<Span>,
+    max_node_startup_time: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct WrittenReal {
+    allocatable: Amounts,
+    labels: Entries<String>,
+    taints: List<WrittenTaint>,
+    startup_taints: List<WrittenTaint>,
+    startup_taint_delay: Span,
+    device_delay: Span,
+}
+
+impl Written {
+    pub fn check(self) -> Result<Group> {
+        ensure!(!self.name.is_empty(), "its name is empty");
+        let (min, max, size) = (self.min.0, self.max.0, self.size.unwrap_or(self.min).0);
+        ensure!(min <= max, "its `min` of {min} is above its `max` of {max}");
+        ensure!((min..=max).contains(&size), "its `size` of {size} must be from `min` to `max`, {min} to {max}");
+        let template = self.template()?;
+        self.outages.0.iter().try_for_each(|outage| outage.check(&template))?;
+        let real = Real {
+            allocatable: self.real.allocatable.0,
+            labels: self.real.labels.0,
+            taints: taints(&self.real.taints),
+            startup_taints: taints(&self.real.startup_taints),
+            startup_taint_delay: self.real.startup_taint_delay.0,
+            device_delay: self.real.device_delay.0,
+        };
+        Ok(Group {
+            name: self.name,
+            min,
+            max,
+            size,
+            template: Arc::new(template),
+            overrides: self.options.check()?,
+            boot_time: self.boot_time.map_or(DEFAULT_BOOT_TIME, |time| time.0),
+            managed: self.managed.unwrap_or(true),
+            protected: self.protected,
+            az_rebalance: self.az_rebalance,
+            real,
+            outages: self.outages.0,
+        })
+    }
+
+    fn template(&self) -> Result<GroupTemplate> {
+        let mut zones: BTreeSet<_> = self.zones.0.iter().map(String::as_str).collect();
+        if zones.is_empty() {
+            zones.insert(DEFAULT_ZONE);
+        }
+        let mut template = GroupTemplate {
+            revision: "1".into(),
+            machines: Vec::new(),
+            zones: zones.into_iter().map(|name| zone(name, region(name))).collect(),
+            labels: self.labels.0.clone(),
+            taints: taints(&self.taints),
+            declared_resources: self.resources.0.clone(),
+        };
+        let volumes = Vec::from_iter(self.disk_gib.map(|gib| Volume::new("xvda", Some(gib.into()))));
+        let setup = Setup { volumes: &volumes, ..Setup::default() };
+        for (name, hardware) in self.hardware()? {
+            let weight = self.weights.0.get(name).map_or(1, |weight| weight.0);
+            ensure!(weight > 0, "the weight of {name} must be at least 1");
+            template.machines.push(Machine { weight, ..predict(name.into(), &hardware, &setup, &template) });
+        }
+        let is_used = |name: &&String| template.machines.iter().any(|machine| machine.instance_type == **name);
+        if let Some(name) = self.weights.0.keys().find(|name| !is_used(name)) {
+            bail!("{name:?} has a weight and is not among its `instanceTypes`");
+        }
+        Ok(template)
+    }
+
+    fn hardware(&self) -> Result<Vec<(&str, InstanceType)>> {
+        let names: Vec<_> = self.instance_type.iter().chain(&self.instance_types.0).map(String::as_str).collect();
+        ensure!(self.instance_type.is_none() || names.len() == 1, "give `instanceType` or `instanceTypes`, not both");
+        if names.is_empty() {
+            let stated = ["cpu", "memory"].iter().all(|name| self.resources.0.contains_key(*name));
+            ensure!(stated, "give it an `instanceType` such as m5.xlarge, or `resources` with cpu and memory");
+            return Ok(vec![("custom", InstanceType::default())]);
+        }
+        let look_up = |name| {
+            let hardware = InstanceType::built_in(name).with_context(|| {
+                let known: Vec<_> = InstanceType::built_in_names().collect();
+                let hint = Some(suggestion(name, known.into_iter())).filter(|hint| !hint.is_empty());
+                format!("unknown instance type {name:?}{}", hint.as_deref().unwrap_or("; give `resources` in its place"))
+            });
+            Ok((name, hardware?))
+        };
+        names.into_iter().map(look_up).collect()
+    }
+}
+
+impl Options {
+    fn check(self) -> Result<GroupOverrides> {
+        let thresholds = [self.scale_down_utilization_threshold, self.scale_down_gpu_utilization_threshold];
+        let are_shares = thresholds.iter().flatten().all(|threshold| (0.0..=1.0).contains(threshold));
+        ensure!(are_shares, "a utilization threshold is a share from 0 to 1, such as 0.5");
+        let time = |span: Option<Span>| span.map(|span| span.0);
+        Ok(GroupOverrides {
+            utilization_threshold: thresholds[0],
+            gpu_utilization_threshold: thresholds[1],
+            unneeded_time: time(self.scale_down_unneeded_time),
+            unready_time: time(self.scale_down_unready_time),
+            ignore_daemonsets_utilization: self.ignore_daemon_sets_utilization,
+            max_node_provision_time: time(self.max_node_provision_time),
+            max_node_startup_time: time(self.max_node_startup_time),
+        })
+    }
+}
+
+fn taints(written: &List<WrittenTaint>) -> Vec<Taint> {
+    written.0.iter().map(|taint| taint.0.clone()).collect()
+}
+
+/// A zone's name up to the end of its first number, which holds for Local Zones too.
+fn region(zone: &str) -> &str {
+    let number = zone.find(|c: char| c.is_ascii_digit()).unwrap_or(zone.len());
+    &zone[..zone[number..].find(|c: char| !c.is_ascii_digit()).map_or(zone.len(), |end| number + end)]
+}

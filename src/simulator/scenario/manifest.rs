@@ -1,0 +1,250 @@
+//! Kubernetes manifests, checked as an API server would and brought to one form.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use k8s_openapi::api::{apps, batch, core, policy, scheduling, storage};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use super::source::Source;
+use super::values::{MOST, Span, nearest};
+use crate::cluster::{PRIORITIES_CONFIG_MAP, RESOURCES, decode};
+use crate::model::{Key, Kind, Name};
+
+type Normalize = fn(&Value) -> Result<Value>;
+
+static KINDS: [(&str, Role, Normalize); 14] = [
+    ("Deployment", Role::Workload(Kind::ReplicaSet), normalize::<apps::v1::Deployment>),
+    ("ReplicaSet", Role::Workload(Kind::ReplicaSet), normalize::<apps::v1::ReplicaSet>),
+    ("StatefulSet", Role::Workload(Kind::StatefulSet), normalize::<apps::v1::StatefulSet>),
+    ("DaemonSet", Role::Workload(Kind::DaemonSet), normalize::<apps::v1::DaemonSet>),
+    ("Job", Role::Workload(Kind::Job), normalize::<batch::v1::Job>),
+    ("Pod", Role::Pod, normalize::<core::v1::Pod>),
+    ("PriorityClass", Role::PriorityClass, normalize::<scheduling::v1::PriorityClass>),
+    ("PodDisruptionBudget", Role::Plain(Kind::PodDisruptionBudget), normalize::<policy::v1::PodDisruptionBudget>),
+    ("PersistentVolume", Role::Plain(Kind::PersistentVolume), normalize::<core::v1::PersistentVolume>),
+    ("PersistentVolumeClaim", Role::Plain(Kind::PersistentVolumeClaim), normalize::<core::v1::PersistentVolumeClaim>),
+    ("StorageClass", Role::Plain(Kind::StorageClass), normalize::<storage::v1::StorageClass>),
+    ("Service", Role::Plain(Kind::Service), normalize::<core::v1::Service>),
+    ("Namespace", Role::Plain(Kind::Namespace), normalize::<core::v1::Namespace>),
+    ("ConfigMap", Role::Plain(Kind::Priorities), normalize::<core::v1::ConfigMap>),
+];
+
+#[derive(Clone)]
+pub struct Manifest {
+    pub id: ObjectId,
+    pub role: Role,
+    /// Every field has the type that its schema gives it.
+    pub json: Value,
+    pub habits: Habits,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ObjectId {
+    pub kind: &'static str,
+    pub key: Key,
+}
+
+/// What the simulated cluster does with a kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It makes pods, whose controller is of this kind.
+    Workload(Kind),
+    Pod,
+    PriorityClass,
+    Plain(Kind),
+}
+
+/// How a pod's containers behave, which a manifest can only say in annotations.
+#[derive(Clone, Copy)]
+pub struct Habits {
+    pub start_time: Duration,
+    pub stop_time: Duration,
+    /// `None` if it never finishes.
+    pub run_time: Option<Duration>,
+}
+
+impl Role {
+    pub fn of(kind: &str) -> Option<Self> {
+        KINDS.iter().find(|(name, ..)| *name == kind).map(|(_, role, _)| *role)
+    }
+
+    pub fn has_replicas(self) -> bool {
+        matches!(self, Self::Workload(kind) if kind != Kind::DaemonSet)
+    }
+
+    fn is_namespaced(self) -> bool {
+        match self {
+            Self::Plain(kind) => RESOURCES.iter().any(|resource| resource.kind == kind && resource.namespaced),
+            role => role != Self::PriorityClass,
+        }
+    }
+}
+
+impl ObjectId {
+    /// Whether `name` is `[namespace/][kind/]name` for it.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let (is_kind, is_namespace) = (|w: &str| w.eq_ignore_ascii_case(self.kind), |w| w == self.key.namespace);
+        match name.split('/').collect::<Vec<_>>()[..] {
+            [name] => name == self.key.name,
+            [either, name] => name == self.key.name && (is_kind(either) || is_namespace(either)),
+            [namespace, kind, name] => name == self.key.name && is_kind(kind) && is_namespace(namespace),
+            _ => false,
+        }
+    }
+
+    pub fn full_name(&self) -> String {
+        let name = format!("{}/{}/{}", self.key.namespace, self.kind.to_lowercase(), self.key.name);
+        name.trim_start_matches('/').into()
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.key)
+    }
+}
+
+/// Reads a list of manifests and names of files, and gives each object with its place.
+pub fn gather(items: Vec<Spanned<Value>>, source: &Source, warnings: &mut Vec<String>) -> Result<Vec<(Manifest, String)>> {
+    let mut documents = Vec::new();
+    for item in items {
+        match (source.place(&item), item.value) {
+            (place, Value::String(name)) => {
+                let file = source.neighbour(&name).context(place)?;
+                documents.extend(file.documents()?.into_iter().map(|document| (file.place(&document), document.value)));
+            }
+            inline => documents.push(inline),
+        }
+    }
+    let mut manifests = Vec::new();
+    for (place, document) in &documents {
+        let list = document["items"].as_array().filter(|_| document["kind"] == "List");
+        for json in list.map_or(std::slice::from_ref(document), Vec::as_slice) {
+            let mut warn = |warning| warnings.push(format!("{place}: {warning}"));
+            manifests.extend(Manifest::new(json, &mut warn).context(place.clone())?.map(|found| (found, place.clone())));
+        }
+    }
+    Ok(manifests)
+}
+
+impl Manifest {
+    /// `None` for an object that has no bearing on scaling.
+    pub fn new(written: &Value, warn: &mut dyn FnMut(String)) -> Result<Option<Self>> {
+        let kind = written["kind"].as_str().context("this is neither a manifest with a `kind` nor the name of a file")?;
+        let name = written["metadata"]["name"].as_str().filter(|name| !name.is_empty());
+        let name = name.with_context(|| format!("this {kind} needs a `metadata.name`"))?;
+        let Some(&(kind, role, normalize)) = KINDS.iter().find(|(known, ..)| *known == kind) else {
+            if let Some(meant) = nearest(kind, KINDS.iter().map(|(known, ..)| *known)) {
+                bail!("unknown kind {kind:?}; did you mean {meant:?}?");
+            }
+            warn(format!("{kind} {name} is left out, as that kind is not simulated"));
+            return Ok(None);
+        };
+        if role == Role::Plain(Kind::Priorities) && name != PRIORITIES_CONFIG_MAP {
+            warn(format!("ConfigMap {name} is left out, as only {PRIORITIES_CONFIG_MAP} is read"));
+            return Ok(None);
+        }
+        let namespace = written["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
+        let namespace = if role.is_namespaced() { namespace.unwrap_or("default") } else { "" };
+        let id = ObjectId { kind, key: Key::new(namespace, Name::new(name)) };
+
+        let mut json = normalize(written).context(id.to_string())?;
+        for field in unknown_fields(written, &json) {
+            warn(format!("{id} has an unknown field, which is ignored: {field}"));
+        }
+        json["status"].take();
+        json["metadata"]["deletionTimestamp"].take();
+        json["metadata"]["namespace"] = namespace.into();
+        let pod = if role == Role::Pod { &json } else { &json["spec"]["template"] };
+        let manifest = Self { habits: Habits::of(pod).context(id.to_string())?, id, role, json };
+        manifest.check().context(manifest.id.to_string())?;
+        Ok(Some(manifest))
+    }
+
+    /// A Job's parallelism.
+    pub fn replicas(&self) -> u32 {
+        self.stated_replicas().as_u64().map_or(1, |replicas| replicas as u32)
+    }
+
+    fn stated_replicas(&self) -> &Value {
+        &self.json["spec"][if self.role == Role::Workload(Kind::Job) { "parallelism" } else { "replicas" }]
+    }
+
+    fn check(&self) -> Result<()> {
+        let (spec, replicas) = (&self.json["spec"], self.stated_replicas());
+        let in_range = replicas.as_i64().is_none_or(|replicas| (0..=MOST.into()).contains(&replicas));
+        ensure!(in_range, "{replicas} replicas is not from 0 to {MOST}");
+        let (kind, mut json) = match self.role {
+            Role::Workload(_) => (Kind::Pod, spec["template"].clone()),
+            Role::Pod => (Kind::Pod, self.json.clone()),
+            Role::Plain(kind) => (kind, self.json.clone()),
+            Role::PriorityClass => return Ok(()),
+        };
+        if kind == Kind::Pod {
+            let has_containers = json["spec"]["containers"].as_array().is_some_and(|containers| !containers.is_empty());
+            let path = if self.role == Role::Pod { "spec" } else { "spec.template.spec" };
+            ensure!(has_containers, "it needs `{path}.containers`");
+            json["metadata"]["name"] = "pod".into();
+        }
+        if kind == Kind::PodDisruptionBudget {
+            let amounts: Vec<_> = ["minAvailable", "maxUnavailable"].iter().filter_map(|key| spec.get(key)).collect();
+            let percent = |amount: &Value| amount.as_str()?.strip_suffix('%')?.parse::<u8>().ok();
+            let valid = matches!(amounts[..], [amount] if amount.is_u64() || percent(amount).is_some_and(|p| p <= 100));
+            ensure!(valid, "give either `minAvailable` or `maxUnavailable`, as a number or a percentage such as 25%");
+        }
+        match decode(kind, json.to_string().as_bytes())?.problem {
+            // The position is one in the JSON made here, and would mislead.
+            Some(problem) => bail!("{}", problem.split(" at line ").next().unwrap_or(&problem)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Habits {
+    fn of(pod: &Value) -> Result<Self> {
+        let time = |name: &str| {
+            let text = pod["metadata"]["annotations"][name].as_str().map(str::to_owned);
+            let span = text.map(Span::try_from).transpose().map_err(|error| anyhow!("annotation {name}: {error}"))?;
+            anyhow::Ok(span.map(|span| span.0))
+        };
+        Ok(Self {
+            start_time: time("tideline.io/start-time")?.unwrap_or(Duration::from_secs(5)),
+            stop_time: time("tideline.io/stop-time")?.unwrap_or(Duration::from_secs(5)),
+            run_time: time("tideline.io/run-time")?.map(|time| time.max(Duration::from_secs(1))),
+        })
+    }
+}
+
+fn normalize<T: DeserializeOwned + Serialize>(written: &Value) -> Result<Value> {
+    let typed: T = serde_path_to_error::deserialize(written).map_err(|error| {
+        let needs_quotes = error.inner().to_string().ends_with("expected a string");
+        anyhow!("{error}{}", if needs_quotes { "; put it in quotes" } else { "" })
+    })?;
+    Ok(serde_json::to_value(typed)?)
+}
+
+/// The paths of the fields that `normalize` dropped.
+fn unknown_fields(written: &Value, kept: &Value) -> Vec<String> {
+    let below = |step: String, written, kept| {
+        unknown_fields(written, kept).into_iter().map(move |rest| format!("{step}.{rest}"))
+    };
+    match (written, kept) {
+        (Value::Object(written), Value::Object(kept)) => {
+            let fields = written.iter().filter(|(_, value)| !value.is_null());
+            let paths = fields.map(|(key, value)| match kept.get(key) {
+                Some(kept) => below(key.clone(), value, kept).collect(),
+                None => vec![key.clone()],
+            });
+            paths.flatten().collect()
+        }
+        (Value::Array(written), Value::Array(kept)) => {
+            written.iter().zip(kept).enumerate().flat_map(|(at, (a, b))| below(at.to_string(), a, b)).collect()
+        }
+        _ => Vec::new(),
+    }
+}

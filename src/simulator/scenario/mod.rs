@@ -1,0 +1,186 @@
+//! The scenario file: read, checked, and with every name resolved, so that playing it cannot fail.
+
+mod group;
+mod manifest;
+mod source;
+mod values;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+pub use self::group::{Group, Outage, Trouble};
+pub use self::manifest::{Habits, Manifest, ObjectId, Role};
+use self::source::Source;
+use self::values::{Count, Entries, List, Span, suggestion};
+use crate::model::Name;
+
+const VERSION: u32 = 1;
+/// How long a scenario without a `duration` goes on after its last step.
+const AFTERMATH: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Default)]
+pub struct Scenario {
+    pub duration: Duration,
+    pub seed: u64,
+    pub flags: Vec<String>,
+    pub groups: Vec<Group>,
+    pub workloads: Vec<Manifest>,
+    pub timeline: Vec<Step>,
+    /// What was left out of the manifests.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Step {
+    pub at: Duration,
+    pub every: Option<Duration>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone)]
+pub enum Change {
+    Apply(Manifest),
+    Delete(ObjectId),
+    Scale(ObjectId, u32),
+    /// The group's oldest instances are terminated without a drain.
+    Interrupt(Name, u32),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct File {
+    #[serde(rename = "version")]
+    _version: u32,
+    duration: Option<Span>,
+    #[serde(default)]
+    seed: u64,
+    #[serde(default)]
+    flags: List<String>,
+    groups: Vec<Spanned<group::Written>>,
+    #[serde(default)]
+    workloads: List<Spanned<Value>>,
+    #[serde(default)]
+    timeline: List<Spanned<WrittenStep>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenStep {
+    at: Span,
+    every: Option<Span>,
+    #[serde(default)]
+    apply: List<Spanned<Value>>,
+    #[serde(default)]
+    scale: Entries<Count>,
+    #[serde(default)]
+    delete: List<String>,
+    #[serde(default)]
+    interrupt: Entries<Count>,
+}
+
+impl Scenario {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::from_source(&Source::read(path)?)
+    }
+
+    #[cfg(test)]
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::from_source(&Source { path: "scenario.yaml".into(), text: text.into() })
+    }
+
+    fn from_source(source: &Source) -> Result<Self> {
+        check_version(source)?;
+        let file: File = source.parse()?;
+        let mut scenario = Self { seed: file.seed, flags: file.flags.0, ..Self::default() };
+        for written in file.groups {
+            let place = source.place(&written);
+            scenario.add_group(written.value).context(place)?;
+        }
+
+        let mut known = BTreeSet::new();
+        for (manifest, place) in manifest::gather(file.workloads.0, source, &mut scenario.warnings)? {
+            ensure!(known.insert(manifest.id.clone()), "{place}: {} is listed twice; keep one", manifest.id);
+            scenario.workloads.push(manifest);
+        }
+        // Classes are looked up as pods are created.
+        scenario.workloads.sort_by_key(|manifest| manifest.role != Role::PriorityClass);
+
+        let mut steps = file.timeline.0;
+        steps.sort_by_key(|step| step.value.at.0);
+        let last = steps.last().map(|step| step.value.at.0).unwrap_or_default();
+        scenario.duration = file.duration.map_or(last + AFTERMATH, |duration| duration.0);
+        for step in steps {
+            let place = source.place(&step);
+            let mut written = step.value;
+            let applied = manifest::gather(std::mem::take(&mut written.apply.0), source, &mut scenario.warnings)?;
+            known.extend(applied.iter().map(|(manifest, _)| manifest.id.clone()));
+            let applied = applied.into_iter().map(|(manifest, _)| Change::Apply(manifest)).collect();
+            scenario.add_step(written, applied, &known).context(place)?;
+        }
+        Ok(scenario)
+    }
+
+    fn add_group(&mut self, written: group::Written) -> Result<()> {
+        let name = written.name.clone();
+        ensure!(self.groups.iter().all(|group| group.name != name), "there are two groups named {name}; rename one");
+        self.groups.push(written.check().with_context(|| format!("group {name}"))?);
+        Ok(())
+    }
+
+    fn add_step(&mut self, step: WrittenStep, mut changes: Vec<Change>, known: &BTreeSet<ObjectId>) -> Result<()> {
+        let (at, every) = (step.at.0, step.every.map(|every| every.0));
+        ensure!(at <= self.duration, "this step comes after the end; lengthen `duration`, or move the step");
+        ensure!(every.is_none_or(|every| every >= Duration::from_secs(1)), "`every` must be at least 1s");
+        for (name, replicas) in step.scale.0 {
+            let scalable = known.iter().filter(|id| Role::of(id.kind).is_some_and(Role::has_replicas));
+            changes.push(Change::Scale(resolve(&name, scalable, "workload with replicas")?, replicas.0));
+        }
+        for name in step.delete.0 {
+            changes.push(Change::Delete(resolve(&name, known.iter(), "object")?));
+        }
+        for (name, count) in step.interrupt.0 {
+            let names = || self.groups.iter().map(|group| group.name.as_str());
+            ensure!(names().any(|known| known == name), "there is no group {name:?}{}", suggestion(&name, names()));
+            changes.push(Change::Interrupt(name.into(), count.0));
+        }
+        ensure!(!changes.is_empty(), "this step does nothing; give it `scale`, `apply`, `delete` or `interrupt`");
+        self.timeline.push(Step { at, every, changes });
+        Ok(())
+    }
+}
+
+/// Comes first, since another version may have other keys.
+fn check_version(source: &Source) -> Result<()> {
+    let (path, documents) = (source.path.display(), source.documents()?);
+    let document = match &documents[..] {
+        [] => bail!("{path} is empty; a scenario starts with `version: {VERSION}` and lists `groups`"),
+        [first, ..] if first.value.get("kind").is_some() => {
+            bail!("{path} is a Kubernetes manifest, not a scenario; name it under `workloads` in one")
+        }
+        [only] => &only.value,
+        [_, second, ..] => bail!("{}: a scenario is one YAML document; put manifests under `workloads`", source.place(second)),
+    };
+    match document.get("version") {
+        None => bail!("{path} has no version; start it with `version: {VERSION}`"),
+        Some(version) if version == VERSION => Ok(()),
+        Some(version) => bail!("{path} has version {version}, and this release reads `version: {VERSION}`"),
+    }
+}
+
+fn resolve<'a>(name: &str, known: impl Iterator<Item = &'a ObjectId> + Clone, what: &str) -> Result<ObjectId> {
+    let matching: Vec<_> = known.clone().filter(|id| id.answers_to(name)).collect();
+    match matching[..] {
+        [only] => Ok(only.clone()),
+        [] => bail!("by then there is no {what} named {name:?}{}", suggestion(name, known.map(|id| id.key.name.as_str()))),
+        _ => {
+            let names: Vec<_> = matching.iter().map(|id| id.full_name()).collect();
+            bail!("{name:?} is ambiguous; write {}", names.join(" or "))
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The loop: jump to whatever is due next, let the world move, and let the planner answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::START;
+use super::agenda::Agenda;
+use super::ledger::Event;
+use super::network::{Crash, Network};
+use super::output::explain;
+use super::scenario::{Scenario, Step};
+use super::world::World;
+use crate::cluster::Decoded;
+use crate::model::{Cluster, HashSet, Kind, Time};
+use crate::planner::{Action, Outcome, Planner, Report};
+use crate::settings::{PlannerSettings, Settings};
+
+/// As in the controller, what is remembered lags a little behind.
+const SAVE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Simulation<N> {
+    pub world: World,
+    pub network: N,
+    pub settings: PlannerSettings,
+    /// Of the latest scan.
+    pub report: Report,
+    /// `None` while it is down.
+    autoscaler: Option<Autoscaler>,
+    /// How many have been started.
+    generation: u64,
+    /// What the status ConfigMap would hold, and since when. `None` if no successor will ever read it.
+    memory: Option<(String, Time)>,
+    seed: u64,
+    agenda: Agenda<Errand>,
+    /// The ledger's entries from here on lack their gauges.
+    gauged: usize,
+}
+
+/// What dies with the process.
+struct Autoscaler {
+    planner: Planner,
+    view: Cluster,
+    inbox: Agenda<Message>,
+    /// When the latest change of each kind arrives.
+    watches: BTreeMap<Kind, Time>,
+    wake: Time,
+}
+
+enum Message {
+    Changed(Decoded),
+    Answered(Outcome),
+}
+
+enum Errand {
+    Step(Step),
+    /// With the generation that sent it.
+    Serve(Action, u64),
+    Start { remembers: bool },
+}
+
+impl<N: Network> Simulation<N> {
+    pub fn new(scenario: &Scenario, settings: &Settings, network: N) -> Self {
+        let mut world = World::default();
+        scenario.groups.iter().for_each(|group| world.cloud.add(group.clone(), &mut world.kube));
+        for named in &settings.cloud.named_groups {
+            if let Some(group) = world.cloud.groups.get_mut(named.name.as_str()) {
+                group.flagged_bounds = Some((named.min, named.max));
+            }
+        }
+        scenario.workloads.iter().for_each(|manifest| world.kube.apply(manifest));
+        let mut agenda = Agenda::default();
+        agenda.add(START, Errand::Start { remembers: false });
+        scenario.timeline.iter().for_each(|step| agenda.add(START + step.at, Errand::Step(step.clone())));
+        Self {
+            world,
+            network,
+            settings: settings.planner.clone(),
+            report: Report::default(),
+            autoscaler: None,
+            generation: 0,
+            memory: N::MAY_CRASH.then(Default::default),
+            seed: scenario.seed,
+            agenda,
+            gauged: 0,
+        }
+    }
+
+    pub fn run_until(&mut self, end: Time) {
+        while self.step(end) {}
+    }
+
+    /// Plays the next moment at which anything happens. If that is after `end`, it goes to `end` and returns false.
+    pub fn step(&mut self, end: Time) -> bool {
+        self.feed_watches();
+        let autoscaler = self.autoscaler.iter().flat_map(|autoscaler| [autoscaler.inbox.next(), Some(autoscaler.wake)]);
+        let next = autoscaler.chain([self.world.next_due(), self.agenda.next()]).flatten().min();
+        let due = next.filter(|next| *next <= end);
+        self.world.kube.now = due.unwrap_or(end).max(self.world.now());
+        if due.is_none() {
+            return false;
+        }
+        self.world.advance();
+        while let Some(errand) = self.agenda.take_due(self.world.now()) {
+            self.run(errand);
+        }
+        self.world.advance();
+        self.feed_watches();
+        self.poll();
+        let kube = &mut self.world.kube;
+        if self.gauged < kube.ledger.entries.len() {
+            let gauges = kube.gauges();
+            kube.ledger.entries[self.gauged..].iter_mut().for_each(|entry| entry.gauges = gauges);
+            self.gauged = kube.ledger.entries.len();
+        }
+        true
+    }
+
+    pub fn crash(&mut self, Crash { downtime, remembers }: Crash) {
+        if self.autoscaler.take().is_some() {
+            self.agenda.add(self.world.now() + downtime, Errand::Start { remembers });
+        }
+    }
+
+    fn run(&mut self, errand: Errand) {
+        let now = self.world.now();
+        match errand {
+            Errand::Step(step) => {
+                step.changes.iter().for_each(|change| self.world.change(change));
+                if let Some(every) = step.every {
+                    self.agenda.add(now + every, Errand::Step(step));
+                }
+            }
+            Errand::Serve(action, generation) => {
+                let (outcome, delay) = self.network.serve(action, &mut self.world);
+                if let Some(autoscaler) = self.autoscaler.as_mut().filter(|_| generation == self.generation) {
+                    autoscaler.inbox.add(now + delay, Message::Answered(outcome));
+                }
+            }
+            Errand::Start { remembers } => self.start(remembers),
+        }
+    }
+
+    fn start(&mut self, remembers: bool) {
+        let now = self.world.now();
+        let mut planner = Planner::new(self.settings.clone(), self.seed.wrapping_add(self.generation));
+        if let Some((memory, _)) = self.memory.as_ref().filter(|(memory, _)| remembers && !memory.is_empty())
+            && let Err(error) = planner.recall(memory, now)
+        {
+            tracing::warn!("the planner's memory is lost: {error}");
+        }
+        let mut view = Cluster::new(&self.settings.demand);
+        self.world.kube.changes.clear();
+        self.world.kube.list().for_each(|object| drop(object.apply(&mut view)));
+        self.generation += 1;
+        self.autoscaler = Some(Autoscaler { planner, view, inbox: Agenda::default(), watches: BTreeMap::new(), wake: now });
+    }
+
+    fn feed_watches(&mut self) {
+        let now = self.world.now();
+        for change in self.world.kube.changes.drain(..) {
+            let Some(Autoscaler { inbox, watches, .. }) = &mut self.autoscaler else { continue };
+            let arrival = watches.entry(change.kind).or_default();
+            *arrival = (now + self.network.watch_lag(change.kind, now)).max(*arrival);
+            inbox.add(*arrival, Message::Changed(change));
+        }
+    }
+
+    fn poll(&mut self) {
+        let now = self.world.now();
+        let Some(Autoscaler { planner, view, inbox, wake, .. }) = &mut self.autoscaler else { return };
+        if *wake > now && inbox.next().is_none_or(|next| next > now) {
+            return;
+        }
+        while let Some(message) = inbox.take_due(now) {
+            match message {
+                Message::Changed(change) => change.apply(view).into_iter().for_each(|stir| planner.stir(stir, now)),
+                Message::Answered(outcome) => planner.handle(outcome, now),
+            }
+        }
+        let plan = planner.poll(view, now, &mut |_| {});
+        *wake = plan.wake;
+        if let Some(saved) = self.memory.as_mut().filter(|(_, at)| plan.report.is_some() && now >= *at + SAVE_INTERVAL)
+            && let Some(memory) = planner.memory(now)
+        {
+            *saved = (memory, now);
+        }
+        plan.notices.into_iter().for_each(|notice| self.world.kube.ledger.note(now, Event::Notice(notice)));
+        if let Some(report) = plan.report {
+            news(&self.report, &report).into_iter().for_each(|event| self.world.kube.ledger.note(now, event));
+            self.report = report;
+        }
+        for action in plan.actions {
+            let (delay, crash) = (self.network.send(&action, now), self.network.crash_after(&action, now));
+            self.agenda.add(now + delay, Errand::Serve(action, self.generation));
+            if let Some(crash) = crash {
+                return self.crash(crash);
+            }
+        }
+    }
+}
+
+/// What a scan found that the one before had not.
+fn news(before: &Report, after: &Report) -> Vec<Event> {
+    let mut events = Vec::from_iter(after.halt.filter(|_| after.halt != before.halt).map(Event::Halted));
+    if before.unhelped != after.unhelped {
+        let known: HashSet<_> = before.unhelped.iter().flat_map(|unhelped| &unhelped.pods).collect();
+        for unhelped in &after.unhelped {
+            let pods: Vec<_> = unhelped.pods.iter().filter(|pod| !known.contains(pod)).map(|pod| pod.key.clone()).collect();
+            events.extend((!pods.is_empty()).then(|| Event::Unhelped { pods, reason: explain(unhelped, after) }));
+        }
+    }
+    if !Arc::ptr_eq(&before.scale_down, &after.scale_down) {
+        let known: BTreeSet<_> = before.scale_down.unneeded.iter().map(|(node, _)| node).collect();
+        let fresh = after.scale_down.unneeded.iter().filter(|(node, _)| !known.contains(node));
+        events.extend(fresh.map(|(node, _)| Event::Unneeded(node.clone())));
+    }
+    events
+}

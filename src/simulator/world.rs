@@ -1,0 +1,89 @@
+//! The cluster and the cloud together, and what each of the planner's actions does to them.
+
+use super::cloud::Cloud;
+use super::kube::Kube;
+use super::ledger::{Event, Killer};
+use super::scenario::Change;
+use crate::cluster::apply_edit;
+use crate::model::Time;
+use crate::planner::{Action, Outcome, counted};
+
+#[derive(Default)]
+pub struct World {
+    pub kube: Kube,
+    pub cloud: Cloud,
+}
+
+impl World {
+    pub fn now(&self) -> Time {
+        self.kube.now
+    }
+
+    pub fn next_due(&self) -> Option<Time> {
+        self.kube.next_due().into_iter().chain(self.cloud.next_due()).min()
+    }
+
+    pub fn advance(&mut self) {
+        self.cloud.advance(&mut self.kube);
+        self.kube.advance();
+    }
+
+    /// Carries the action out at once, and answers truthfully.
+    pub fn perform(&mut self, action: Action) -> Outcome {
+        let Self { kube, cloud } = self;
+        match action {
+            Action::ReadGroups(read) => {
+                let groups = cloud.read(read.names.as_deref());
+                Outcome::GroupsRead(read, Ok(groups))
+            }
+            Action::ReadLaunchFailure { group } => {
+                Outcome::LaunchFailureRead { result: Ok(cloud.launch_failure(&group, kube.now)), group }
+            }
+            Action::SetDesired { group, desired } => {
+                Outcome::DesiredSet { result: cloud.set_desired(&group, desired, kube.now), group }
+            }
+            Action::Terminate { group, instance, decrement } => {
+                Outcome::Terminated { result: cloud.terminate(&instance, decrement, Killer::Termination, kube), group }
+            }
+            Action::EditNode { node, edit } => {
+                kube.edit_node(&node, |json| apply_edit(json, edit));
+                Outcome::NodeEdited { node, edit, result: Ok(()) }
+            }
+            Action::ReadNode { node } => Outcome::NodeRead { result: kube.read_node(&node), node },
+            Action::ListNodes => {
+                let nodes = kube.nodes.keys().filter_map(|name| kube.model.node(name));
+                Outcome::NodesListed(Ok(nodes.map(|node| node.instance.clone()).collect()))
+            }
+            Action::Evict { node, pod, grace } => {
+                Outcome::Evicted { node, pod: pod.uid, result: kube.evict(pod.uid, grace) }
+            }
+        }
+    }
+
+    /// Makes one of the scenario's changes.
+    pub fn change(&mut self, change: &Change) {
+        let Self { kube, cloud } = self;
+        let words = match change {
+            Change::Apply(manifest) => {
+                kube.apply(manifest);
+                format!("{} is applied", manifest.id)
+            }
+            Change::Delete(id) => {
+                kube.delete(id);
+                format!("{id} is deleted")
+            }
+            Change::Scale(id, to) => match kube.scale(id, *to) {
+                Some(from) => format!("{id} goes from {from} to {}", counted(*to as usize, "replica")),
+                None => format!("{id} cannot be scaled, as it has been deleted"),
+            },
+            Change::Interrupt(group, count) => {
+                let active = cloud.groups.get(group).into_iter().flat_map(|group| group.active());
+                let ids: Vec<_> = active.take(*count as usize).map(|server| server.instance.id.clone()).collect();
+                let words = format!("AWS takes back {} of group {group}", counted(ids.len(), "instance"));
+                kube.ledger.note(kube.now, Event::Change(words));
+                return ids.iter().for_each(|id| drop(cloud.terminate(id, false, Killer::Interruption, kube)));
+            }
+        };
+        kube.ledger.note(kube.now, Event::Change(words));
+    }
+}
