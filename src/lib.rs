@@ -7,6 +7,7 @@ mod fit;
 mod model;
 mod planner;
 mod settings;
+mod simulator;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -44,10 +45,7 @@ fn execute(invocation: Invocation) -> anyhow::Result<()> {
             start_logging(&invocation);
             controller::run(&invocation.settings)
         }
-        Command::Simulate { scenario } => {
-            start_logging(&invocation);
-            bail!("this build has no simulator to play {}", scenario.display())
-        }
+        Command::Simulate { scenario } => print(&simulator::simulate(scenario, &invocation)?),
     }
 }
 

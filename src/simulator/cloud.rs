@@ -237,7 +237,9 @@ impl ScalingGroup {
             let instance = &self.servers[*at].instance;
             instance.state == InstanceState::Active && !instance.protected && instance.weight <= excess
         };
-        (0..self.servers.len()).filter(may_go).min_by_key(|at| std::cmp::Reverse(self.load(&self.servers[*at].instance.zone)))
+        (0..self.servers.len())
+            .filter(may_go)
+            .min_by_key(|at| std::cmp::Reverse(self.load(&self.servers[*at].instance.zone)))
     }
 
     fn launch(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, now: Time) -> bool {

@@ -38,10 +38,18 @@ pub enum Event {
     /// A step of the scenario's timeline, in words.
     Change(String),
     Notice(Notice),
-    NodeReady { group: Name, node: Name },
+    NodeReady {
+        group: Name,
+        node: Name,
+    },
     /// The last of the pods that found no room has a node.
-    AllPlaced { longest_wait: Duration },
-    Unhelped { pods: Vec<Key>, reason: String },
+    AllPlaced {
+        longest_wait: Duration,
+    },
+    Unhelped {
+        pods: Vec<Key>,
+        reason: String,
+    },
     Unneeded(Name),
     Halted(Halt),
     Lost(Loss),

@@ -38,7 +38,8 @@ const START: Time = Time::from_seconds(1_893_456_000);
 /// Plays the scenario, and returns what to print.
 pub fn simulate(path: &Path, invocation: &Invocation) -> anyhow::Result<String> {
     let scenario = Scenario::read(path)?;
-    let invocation = invocation.with_base_flags(&scenario.flags).with_context(|| format!("{}: `flags`", path.display()))?;
+    let invocation =
+        invocation.with_base_flags(&scenario.flags).with_context(|| format!("{}: `flags`", path.display()))?;
     crate::start_logging(&invocation);
     for warning in &scenario.warnings {
         tracing::warn!("{warning}");

@@ -56,7 +56,9 @@ enum Errand {
     Step(Step),
     /// With the generation that sent it.
     Serve(Action, u64),
-    Start { remembers: bool },
+    Start {
+        remembers: bool,
+    },
 }
 
 impl<N: Network> Simulation<N> {
@@ -151,9 +153,12 @@ impl<N: Network> Simulation<N> {
         }
         let mut view = Cluster::new(&self.settings.demand);
         self.world.kube.changes.clear();
-        self.world.kube.list().for_each(|object| drop(object.apply(&mut view)));
+        for object in self.world.kube.list() {
+            object.apply(&mut view);
+        }
         self.generation += 1;
-        self.autoscaler = Some(Autoscaler { planner, view, inbox: Agenda::default(), watches: BTreeMap::new(), wake: now });
+        self.autoscaler =
+            Some(Autoscaler { planner, view, inbox: Agenda::default(), watches: BTreeMap::new(), wake: now });
     }
 
     fn feed_watches(&mut self) {
@@ -206,7 +211,8 @@ fn news(before: &Report, after: &Report) -> Vec<Event> {
     if before.unhelped != after.unhelped {
         let known: HashSet<_> = before.unhelped.iter().flat_map(|unhelped| &unhelped.pods).collect();
         for unhelped in &after.unhelped {
-            let pods: Vec<_> = unhelped.pods.iter().filter(|pod| !known.contains(pod)).map(|pod| pod.key.clone()).collect();
+            let pods: Vec<_> =
+                unhelped.pods.iter().filter(|pod| !known.contains(pod)).map(|pod| pod.key.clone()).collect();
             events.extend((!pods.is_empty()).then(|| Event::Unhelped { pods, reason: explain(unhelped, after) }));
         }
     }

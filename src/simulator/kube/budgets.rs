@@ -23,7 +23,8 @@ impl Kube {
         if live.phase == Phase::Terminating {
             return Ok(());
         }
-        let mut budgets = self.model.budgets.iter().filter(|(_, budget)| self.model.selects(&budget.pods, &pod.identity));
+        let mut budgets =
+            self.model.budgets.iter().filter(|(_, budget)| self.model.selects(&budget.pods, &pod.identity));
         match (budgets.next().filter(|_| live.phase == Phase::Running), budgets.next()) {
             (None, _) => {}
             (Some(_), Some(_)) => return Err("the pod has more than one PodDisruptionBudget".into()),

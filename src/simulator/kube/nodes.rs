@@ -38,7 +38,9 @@ pub enum Kubelet {
 impl Kube {
     pub fn register_node(&mut self, group: &Group, server: &Server, at: Time) {
         let (template, instance, name) = (&group.template, &server.instance, &server.node);
-        let Some(machine) = template.machines.iter().find(|m| m.instance_type == instance.instance_type) else { return };
+        let Some(machine) = template.machines.iter().find(|m| m.instance_type == instance.instance_type) else {
+            return;
+        };
         let zone = template.zones.iter().filter(|zone| zone.name == instance.zone).flat_map(|zone| &zone.labels);
         let labels = machine.labels.iter().chain(zone).chain(&template.labels).chain(&group.real.labels);
         let mut labels: BTreeMap<_, _> = labels.map(|(key, value)| (key.as_str(), value.as_str())).collect();
@@ -47,7 +49,8 @@ impl Kube {
         let mut taints: Vec<_> = taints.map(taint).collect();
         taints.push(json!({"key": keys::NOT_READY_TAINT, "effect": "NoSchedule"}));
 
-        let offered: ResourceList = machine.allocatable.clone().into_iter().chain(group.real.allocatable.clone()).collect();
+        let offered: ResourceList =
+            machine.allocatable.clone().into_iter().chain(group.real.allocatable.clone()).collect();
         let (devices, allocatable): (ResourceList, ResourceList) =
             offered.into_iter().partition(|(name, _)| name.contains('/'));
         let capacity = |(name, amount): (&String, &i64)| {

@@ -37,8 +37,14 @@ impl Kube {
 
     /// Gives claims the default class, and binds those that do not wait for a pod.
     pub(super) fn bind_immediate_claims(&mut self) {
-        let mut unbound: Vec<_> =
-            self.model.storage.claims.iter().filter(|(_, claim)| !claim.bind_completed).map(|(key, _)| key.clone()).collect();
+        let mut unbound: Vec<_> = self
+            .model
+            .storage
+            .claims
+            .iter()
+            .filter(|(_, claim)| !claim.bind_completed)
+            .map(|(key, _)| key.clone())
+            .collect();
         unbound.sort_unstable();
         for key in unbound {
             self.default_the_class(&key);
@@ -64,9 +70,12 @@ impl Kube {
     }
 
     fn default_the_class(&mut self, key: &Key) {
-        let is_default = |class: &Value| class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true";
-        let default = self.all(Kind::StorageClass).find(|(_, class)| is_default(class)).map(|(key, _)| key.name.clone());
-        let claim = self.object(Kind::PersistentVolumeClaim, key).filter(|claim| claim["spec"]["storageClassName"].is_null());
+        let is_default =
+            |class: &Value| class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true";
+        let default =
+            self.all(Kind::StorageClass).find(|(_, class)| is_default(class)).map(|(key, _)| key.name.clone());
+        let claim =
+            self.object(Kind::PersistentVolumeClaim, key).filter(|claim| claim["spec"]["storageClassName"].is_null());
         if let Some((mut claim, class)) = claim.cloned().zip(default) {
             claim["spec"]["storageClassName"] = class.as_str().into();
             self.put(Kind::PersistentVolumeClaim, key.clone(), claim);
@@ -77,7 +86,9 @@ impl Kube {
     fn bind_claim(&mut self, key: &Key, claim: &Claim, node: Option<Labels>) {
         let existing = self.offered_volume(key, claim, node.as_ref());
         let volume = existing.or_else(|| self.provision(key, claim, node.as_ref()));
-        let Some((mut volume, mut json)) = volume.zip(self.object(Kind::PersistentVolumeClaim, key).cloned()) else { return };
+        let Some((mut volume, mut json)) = volume.zip(self.object(Kind::PersistentVolumeClaim, key).cloned()) else {
+            return;
+        };
         json["spec"]["volumeName"] = volume["metadata"]["name"].clone();
         json["metadata"]["annotations"]["pv.kubernetes.io/bind-completed"] = "yes".into();
         volume["status"] = json!({"phase": "Bound"});

@@ -42,7 +42,13 @@ impl Workload {
             _ if self.kind != Kind::Job => u64::MAX,
             _ if self.json["spec"]["suspend"] == true => 0,
             Some(completions) => completions.saturating_sub(self.succeeded.into()),
-            None => if self.succeeded > 0 { 0 } else { u64::MAX },
+            None => {
+                if self.succeeded > 0 {
+                    0
+                } else {
+                    u64::MAX
+                }
+            }
         };
         left.min(self.replicas.into()) as usize
     }
@@ -106,7 +112,12 @@ impl Kube {
     }
 
     fn active(&self, workload: &Workload) -> Vec<Uid> {
-        workload.pods.keys().filter(|uid| self.phase(uid).is_some_and(|phase| phase != Phase::Terminating)).copied().collect()
+        workload
+            .pods
+            .keys()
+            .filter(|uid| self.phase(uid).is_some_and(|phase| phase != Phase::Terminating))
+            .copied()
+            .collect()
     }
 
     fn reconcile_replicas(&mut self, id: &ObjectId, workload: &mut Workload) {
@@ -115,7 +126,8 @@ impl Kube {
             self.spawn(id, workload, Seat::Any, |_| {});
         }
         // A Job without a count of completions lets the others finish once one has succeeded.
-        let excess = active.len().saturating_sub(if workload.succeeded > 0 { workload.replicas as usize } else { wanted });
+        let excess =
+            active.len().saturating_sub(if workload.succeeded > 0 { workload.replicas as usize } else { wanted });
         if excess > 0 {
             let mut crowding = BTreeMap::<_, u32>::new();
             active.iter().for_each(|uid| *crowding.entry(self.pods[uid].node.clone()).or_default() += 1);
@@ -175,7 +187,10 @@ impl Kube {
                 spec["affinity"]["nodeAffinity"] =
                     json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": pinned}});
                 for taint in DAEMONS_TOLERATE {
-                    append(&mut spec["tolerations"], json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists"}));
+                    append(
+                        &mut spec["tolerations"],
+                        json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists"}),
+                    );
                 }
             });
         }
@@ -185,9 +200,7 @@ impl Kube {
         workload.created += 1;
         let number = if let Seat::Ordinal(ordinal) = seat { ordinal } else { workload.created };
         let resource = crate::cluster::RESOURCES.iter().find(|resource| resource.kind == workload.kind);
-        let owner = |resource: &crate::cluster::Resource| {
-            json!([{"apiVersion": resource.api_version, "kind": resource.name, "name": id.key.name, "controller": true}])
-        };
+        let owner = |resource: &crate::cluster::Resource| json!([{"apiVersion": resource.api_version, "kind": resource.name, "name": id.key.name, "controller": true}]);
         let mut pod = workload.json["spec"]["template"].clone();
         pod["metadata"]["name"] = format!("{}-{number}", id.key.name).into();
         pod["metadata"]["namespace"] = id.key.namespace.as_str().into();

@@ -75,7 +75,9 @@ impl Summary {
             groups: groups().map(of_group).collect(),
             pod_wait: Waits::of(ledger.waits.iter().copied().chain(still_waiting).collect()),
             evictions: ledger.evictions.iter().filter(|eviction| !eviction.daemon).count(),
-            pods_lost: lost.map(|l| LostPod { pod: l.pod.to_string(), node: l.node.to_string(), cause: l.killer }).collect(),
+            pods_lost: lost
+                .map(|l| LostPod { pod: l.pod.to_string(), node: l.node.to_string(), cause: l.killer })
+                .collect(),
             pods_pending: pending(world, report),
         }
     }
@@ -86,7 +88,12 @@ impl Waits {
         waits.sort_unstable();
         let rank = |percent: usize| (waits.len() * percent).div_ceil(100).saturating_sub(1);
         let percentile = |percent| Seconds(waits.get(rank(percent)).copied().unwrap_or_default());
-        Self { pods: waits.len(), p50_seconds: percentile(50), p95_seconds: percentile(95), max_seconds: percentile(100) }
+        Self {
+            pods: waits.len(),
+            p50_seconds: percentile(50),
+            p95_seconds: percentile(95),
+            max_seconds: percentile(100),
+        }
     }
 }
 

@@ -14,7 +14,8 @@ impl Display for Account {
         writeln!(f, "{:>width$}  NODES  PENDING", "TIME")?;
         let mut previous = None;
         for line in &self.timeline {
-            if line.kind == Topic::Scenario && previous.is_some_and(|previous| previous != (line.kind, line.at_seconds)) {
+            if line.kind == Topic::Scenario && previous.is_some_and(|previous| previous != (line.kind, line.at_seconds))
+            {
                 writeln!(f)?;
             }
             previous = Some((line.kind, line.at_seconds));
@@ -35,12 +36,14 @@ impl Display for Account {
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut row = |label: &str, text: String| writeln!(f, "  {label:<13} {text}");
-        let shares: Vec<_> = self.groups.iter().map(|group| format!("{} {:.1}", group.name, group.node_hours)).collect();
+        let shares: Vec<_> =
+            self.groups.iter().map(|group| format!("{} {:.1}", group.name, group.node_hours)).collect();
         let shares = if shares.len() > 1 { format!(" ({})", shares.join(", ")) } else { String::new() };
         row("Node-hours", format!("{:.1}{shares}", self.node_hours))?;
         row("Nodes", format!("{} at the peak, {} at the end", self.peak_nodes, self.final_nodes))?;
         let wait = &self.pod_wait;
-        let (pods, p50, p95, max) = (counted(wait.pods, "new pod"), wait.p50_seconds, wait.p95_seconds, wait.max_seconds);
+        let (pods, p50, p95, max) =
+            (counted(wait.pods, "new pod"), wait.p50_seconds, wait.p95_seconds, wait.max_seconds);
         row("Pod wait", if wait.pods == 0 { pods } else { format!("p50 {p50}, p95 {p95}, max {max} ({pods})") })?;
         row("Evictions", self.evictions.to_string())?;
         row("Pods lost", self.pods_lost.len().to_string())?;

@@ -59,7 +59,8 @@ pub fn lines(entries: &[Entry]) -> Vec<Line> {
             None => {}
             Some(Telling::Alone(topic, message)) => lines.push(line(topic, message)),
             Some(Telling::Among(batch, name)) => {
-                let recent = batches.iter_mut().rev().take_while(|(first, ..)| at <= lines[*first].at_seconds.0 + TOGETHER);
+                let recent =
+                    batches.iter_mut().rev().take_while(|(first, ..)| at <= lines[*first].at_seconds.0 + TOGETHER);
                 match recent.into_iter().find(|(_, open, _)| *open == batch) {
                     Some((first, _, names)) => {
                         names.push(name);
@@ -106,11 +107,15 @@ fn tell_notice(notice: &Notice) -> Option<Telling> {
         }
         Notice::RemovalStarted { removal, utilization, pods } => {
             let (node, percent, resource) = (&removal.node, utilization.value * 100.0, &utilization.resource);
-            let words = format!("draining {node} ({percent:.0}% of {resource} requested), to move {}", counted(pods.len(), "pod"));
+            let words = format!(
+                "draining {node} ({percent:.0}% of {resource} requested), to move {}",
+                counted(pods.len(), "pod")
+            );
             return Some(Telling::Alone(Topic::ScaleDown, words));
         }
         Notice::ScaledUp { resize, pods, .. } => {
-            let purpose = if pods.is_empty() { ", its minimum".into() } else { format!(" for {}", counted(pods.len(), "pod")) };
+            let purpose =
+                if pods.is_empty() { ", its minimum".into() } else { format!(" for {}", counted(pods.len(), "pod")) };
             let words = format!("raised group {} from {} to {}{purpose}", resize.group, resize.from, resize.to);
             return Some(Telling::Alone(Topic::ScaleUp, words));
         }
@@ -131,11 +136,14 @@ impl Batch {
         match self {
             Self::Ready => (Topic::Cluster, format!("{nodes} ready: {list}")),
             Self::Unneeded => (Topic::ScaleDown, format!("{nodes} no longer needed: {list}")),
-            Self::RemovingEmpty => (Topic::ScaleDown, format!("removing {}: {list}", counted(names.len(), "empty node"))),
-            Self::Removed => (Topic::ScaleDown, format!("terminated {list}")),
-            Self::NeverJoined(group) => {
-                (Topic::ScaleDown, format!("terminated {} of group {group} without a node", counted(names.len(), "instance")))
+            Self::RemovingEmpty => {
+                (Topic::ScaleDown, format!("removing {}: {list}", counted(names.len(), "empty node")))
             }
+            Self::Removed => (Topic::ScaleDown, format!("terminated {list}")),
+            Self::NeverJoined(group) => (
+                Topic::ScaleDown,
+                format!("terminated {} of group {group} without a node", counted(names.len(), "instance")),
+            ),
             Self::Lost(node, killer) => {
                 let cause = match killer {
                     Killer::Termination => "the autoscaler terminated it",

@@ -221,7 +221,10 @@ impl Written {
             let hardware = InstanceType::built_in(name).with_context(|| {
                 let known: Vec<_> = InstanceType::built_in_names().collect();
                 let hint = Some(suggestion(name, known.into_iter())).filter(|hint| !hint.is_empty());
-                format!("unknown instance type {name:?}{}", hint.as_deref().unwrap_or("; give `resources` in its place"))
+                format!(
+                    "unknown instance type {name:?}{}",
+                    hint.as_deref().unwrap_or("; give `resources` in its place")
+                )
             });
             Ok((name, hardware?))
         };

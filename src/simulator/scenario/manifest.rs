@@ -110,7 +110,11 @@ impl fmt::Display for ObjectId {
 }
 
 /// Reads a list of manifests and names of files, and gives each object with its place.
-pub fn gather(items: Vec<Spanned<Value>>, source: &Source, warnings: &mut Vec<String>) -> Result<Vec<(Manifest, String)>> {
+pub fn gather(
+    items: Vec<Spanned<Value>>,
+    source: &Source,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(Manifest, String)>> {
     let mut documents = Vec::new();
     for item in items {
         match (source.place(&item), item.value) {
@@ -126,7 +130,8 @@ pub fn gather(items: Vec<Spanned<Value>>, source: &Source, warnings: &mut Vec<St
         let list = document["items"].as_array().filter(|_| document["kind"] == "List");
         for json in list.map_or(std::slice::from_ref(document), Vec::as_slice) {
             let mut warn = |warning| warnings.push(format!("{place}: {warning}"));
-            manifests.extend(Manifest::new(json, &mut warn).context(place.clone())?.map(|found| (found, place.clone())));
+            manifests
+                .extend(Manifest::new(json, &mut warn).context(place.clone())?.map(|found| (found, place.clone())));
         }
     }
     Ok(manifests)
@@ -135,7 +140,8 @@ pub fn gather(items: Vec<Spanned<Value>>, source: &Source, warnings: &mut Vec<St
 impl Manifest {
     /// `None` for an object that has no bearing on scaling.
     pub fn new(written: &Value, warn: &mut dyn FnMut(String)) -> Result<Option<Self>> {
-        let kind = written["kind"].as_str().context("this is neither a manifest with a `kind` nor the name of a file")?;
+        let kind =
+            written["kind"].as_str().context("this is neither a manifest with a `kind` nor the name of a file")?;
         let name = written["metadata"]["name"].as_str().filter(|name| !name.is_empty());
         let name = name.with_context(|| format!("this {kind} needs a `metadata.name`"))?;
         let Some(&(kind, role, normalize)) = KINDS.iter().find(|(known, ..)| *known == kind) else {

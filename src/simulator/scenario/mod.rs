@@ -164,7 +164,9 @@ fn check_version(source: &Source) -> Result<()> {
             bail!("{path} is a Kubernetes manifest, not a scenario; name it under `workloads` in one")
         }
         [only] => &only.value,
-        [_, second, ..] => bail!("{}: a scenario is one YAML document; put manifests under `workloads`", source.place(second)),
+        [_, second, ..] => {
+            bail!("{}: a scenario is one YAML document; put manifests under `workloads`", source.place(second))
+        }
     };
     match document.get("version") {
         None => bail!("{path} has no version; start it with `version: {VERSION}`"),
@@ -177,7 +179,9 @@ fn resolve<'a>(name: &str, known: impl Iterator<Item = &'a ObjectId> + Clone, wh
     let matching: Vec<_> = known.clone().filter(|id| id.answers_to(name)).collect();
     match matching[..] {
         [only] => Ok(only.clone()),
-        [] => bail!("by then there is no {what} named {name:?}{}", suggestion(name, known.map(|id| id.key.name.as_str()))),
+        [] => {
+            bail!("by then there is no {what} named {name:?}{}", suggestion(name, known.map(|id| id.key.name.as_str())))
+        }
         _ => {
             let names: Vec<_> = matching.iter().map(|id| id.full_name()).collect();
             bail!("{name:?} is ambiguous; write {}", names.join(" or "))

@@ -37,7 +37,10 @@ impl Source {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let documents = serde_saphyr::from_multiple_with_options(&self.text, options());
-        documents.map_err(|error| self.explain(&error))?.pop().with_context(|| format!("{} is empty", self.path.display()))
+        documents
+            .map_err(|error| self.explain(&error))?
+            .pop()
+            .with_context(|| format!("{} is empty", self.path.display()))
     }
 
     /// Without the empty ones.

@@ -84,9 +84,12 @@ impl TryFrom<serde_json::Value> for WrittenTaint {
             "NoExecute" => Some(TaintEffect::NoExecute),
             _ => None,
         };
-        let taint = effect.filter(|_| !key.is_empty()).map(|effect| Taint { key: key.into(), value: value.into(), effect });
+        let taint =
+            effect.filter(|_| !key.is_empty()).map(|effect| Taint { key: key.into(), value: value.into(), effect });
         taint.map(Self).ok_or_else(|| {
-            format!("{written} is not a taint; write key=value:NoSchedule, or the same with PreferNoSchedule or NoExecute")
+            format!(
+                "{written} is not a taint; write key=value:NoSchedule, or the same with PreferNoSchedule or NoExecute"
+            )
         })
     }
 }
@@ -121,7 +124,8 @@ impl<T> From<Option<BTreeMap<String, T>>> for Entries<T> {
 
 /// The known word that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let distances = known.map(|known| (strsim::damerau_levenshtein(&word.to_lowercase(), &known.to_lowercase()), known));
+    let distances =
+        known.map(|known| (strsim::damerau_levenshtein(&word.to_lowercase(), &known.to_lowercase()), known));
     distances.min().filter(|(distance, _)| *distance <= 2.min(word.len() / 3)).map(|(_, known)| known)
 }
 
