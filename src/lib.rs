@@ -1,5 +1,8 @@
 //! Tideline, a node-group autoscaler for Kubernetes on AWS. This crate is the program, and has no API beyond [`main`].
 
+#[cfg(feature = "benchmarks")]
+#[doc(hidden)]
+pub mod bench_rig;
 mod cli;
 mod cluster;
 mod controller;

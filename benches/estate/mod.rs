@@ -1,0 +1,76 @@
+//! Made-up clusters, the same for the same size and style.
+//!
+//! A *tidy* one has 12 groups and Deployments of 100 replicas. An *untidy* one has a group for every five nodes (up to
+//! 1,000) in labelled and tainted pools, workloads of every size in 200 namespaces, StatefulSets with claims, indexed
+//! Jobs, DaemonSets and 2,000 PodDisruptionBudgets. Both have 30 pods a node, and one node in ten is underused.
+
+mod fleet;
+mod objects;
+mod workloads;
+
+use tideline::bench_rig::{Rig, Run};
+
+pub use self::fleet::Fleet;
+use self::workloads::Workloads;
+
+/// When the clusters are looked at. Everything in them is a day older.
+const NOW: i64 = 1_800_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Style {
+    /// Tidy, and without anti-affinity or topology spread.
+    Plain,
+    Tidy,
+    Untidy,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Estate {
+    pub style: Style,
+    pub nodes: usize,
+}
+
+impl std::fmt::Display for Estate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}-{}", format!("{:?}", self.style).to_lowercase(), self.nodes)
+    }
+}
+
+impl Estate {
+    pub fn pending_pods(self) -> usize {
+        if self.style == Style::Untidy { (10 * self.nodes).min(50_000) } else { 3000 }
+    }
+
+    /// Hands over each object's kind and JSON.
+    pub fn generate(self, pending: usize, take: &mut dyn FnMut(&str, &str)) -> Fleet {
+        let fleet = Fleet::new(self);
+        fleet.nodes().for_each(|node| take("Node", &objects::node(node).to_string()));
+        let mut workloads = Workloads::new(self.style, &fleet, take);
+        workloads.fill_nodes();
+        workloads.add_pending(pending);
+        fleet
+    }
+
+    pub fn load(self, pending: usize) -> Loaded {
+        let mut rig = Rig::new(&[
+            "--scale-down-unneeded-time=8760h",
+            "--max-nodes-per-scaleup=0",
+            "--cores-total=0:9000000",
+            "--memory-total=0:90000000",
+        ])
+        .unwrap();
+        let fleet = self.generate(pending, &mut |kind, json| rig.watch(kind, json).unwrap());
+        Loaded { rig, fleet }
+    }
+}
+
+pub struct Loaded {
+    pub rig: Rig,
+    pub fleet: Fleet,
+}
+
+impl Loaded {
+    pub fn start(&self) -> Run {
+        self.rig.start(self.fleet.node_groups(), NOW)
+    }
+}

@@ -1,0 +1,54 @@
+//! One scan of the planner, without any I/O. Name a part to run only that: `cargo bench --bench planner untidy-5000`.
+
+#[allow(dead_code, reason = "each benchmark uses a part")]
+mod estate;
+
+use divan::Bencher;
+
+use self::estate::Estate;
+use self::estate::Style::{Plain, Tidy, Untidy};
+
+const ESTATES: [Estate; 7] = [
+    Estate { style: Plain, nodes: 1000 },
+    Estate { style: Tidy, nodes: 1000 },
+    Estate { style: Tidy, nodes: 5000 },
+    Estate { style: Tidy, nodes: 50_000 },
+    Estate { style: Untidy, nodes: 1000 },
+    Estate { style: Untidy, nodes: 5000 },
+    Estate { style: Untidy, nodes: 50_000 },
+];
+
+fn main() {
+    divan::main();
+}
+
+/// Nothing is pending, and the pods of every underused node are tried elsewhere.
+#[divan::bench(args = ESTATES, sample_count = 20, sample_size = 1)]
+fn quiet_scan(bencher: Bencher, estate: Estate) {
+    let loaded = estate.load(0);
+    let mut run = loaded.start();
+    let unneeded = loaded.rig.scan(&mut run).unneeded_nodes;
+    assert!(unneeded > 0, "the scan has work to do");
+    bencher.bench_local(|| loaded.rig.scan(&mut run));
+    eprintln!("{estate}: {unneeded} nodes unneeded");
+}
+
+/// The scan that first sees a burst, and orders nodes for all of it.
+#[divan::bench(args = ESTATES, sample_count = 3, sample_size = 1)]
+fn burst(bencher: Bencher, estate: Estate) {
+    let loaded = estate.load(estate.pending_pods());
+    bencher.with_inputs(|| loaded.start()).bench_local_refs(|run| loaded.rig.scan(run));
+}
+
+/// The scans that follow, while those nodes boot. They must order nothing more.
+#[divan::bench(args = ESTATES, sample_count = 3, sample_size = 1)]
+fn after_burst(bencher: Bencher, estate: Estate) {
+    let loaded = estate.load(estate.pending_pods());
+    let mut run = loaded.start();
+    let unhelped = loaded.rig.scan(&mut run).unhelped_pods;
+    let (nodes, cost) = loaded.fleet.growth(loaded.rig.resize(&mut run));
+    bencher.bench_local(|| loaded.rig.scan(&mut run));
+    let (nodes_later, _) = loaded.fleet.growth(loaded.rig.resize(&mut run));
+    eprintln!("{estate}: {nodes} nodes at ${cost:.2}/h for {} pods, {unhelped} left without", estate.pending_pods());
+    assert_eq!(nodes_later, nodes, "nothing is bought twice");
+}
