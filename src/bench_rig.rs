@@ -43,12 +43,12 @@ impl Rig {
         Ok(())
     }
 
-    /// A new planner that has asked for these groups and not yet scanned.
+    /// A new planner that has read these groups and not yet scanned.
     pub fn start(&self, groups: Vec<NodeGroup>, unix_seconds: i64) -> Run {
         let (mut planner, now) = (Planner::new(self.settings.clone(), 0), Time::from_seconds(unix_seconds));
         let unanswered = planner.poll(&self.cluster, now, &mut |_| {}).actions;
         let mut run = Run { planner, groups, now, unanswered };
-        run.answer();
+        self.resize(&mut run);
         run
     }
 
@@ -57,7 +57,7 @@ impl Rig {
         run.now = run.now + self.settings.scan_interval.max(Duration::from_secs(1));
         let plan = run.planner.poll(&self.cluster, run.now, &mut |_| {});
         run.unanswered.extend(plan.actions);
-        let Report { unhelped, scale_down, .. } = plan.report.unwrap_or_default();
+        let Report { unhelped, scale_down, .. } = plan.report.expect("a scan is due");
         Findings {
             unhelped_pods: unhelped.iter().map(|class| class.pods.len()).sum(),
             unneeded_nodes: scale_down.unneeded.len(),
