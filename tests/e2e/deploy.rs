@@ -1,0 +1,88 @@
+//! What is in deploy/, applied to a real API server, with the binary run as its Deployment would run it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tideline_lab::{Group, Program, Workload, World, output_of, until};
+
+use crate::support::*;
+
+fn shipped(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy").join(name)
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(shipped(name)).unwrap()
+}
+
+#[test]
+fn the_manifest_and_the_priority_example_are_enough_to_scale_up_and_drain() {
+    let manifest = read("tideline.yaml").replace("YOUR-CLUSTER-NAME", "lab");
+    let yaml = format!("{manifest}\n---\n{}", read("priority-expander.yaml"));
+    scale_up_and_drain(&world(), "kube-system", &yaml, &["--expander=priority"]);
+}
+
+#[test]
+fn the_chart_is_enough_to_scale_up_and_drain_from_a_namespace_of_its_own() {
+    let world = world();
+    let values = json!({
+        "autoDiscovery": {"clusterName": "lab"},
+        "extraArgs": {"expander": "priority,least-waste"},
+        "expanderPriorities": {"50": ["spot"], "10": [".*"]},
+    });
+    let values = world.control_plane.write_file("values.json", &values.to_string());
+    let mut helm = Program::Helm.command();
+    helm.args(["template", "release"]).arg(shipped("chart")).args(["--namespace=autoscaling", "--values"]).arg(values);
+    helm.arg("--kubeconfig").arg(world.control_plane.admin_kubeconfig());
+    scale_up_and_drain(&world, "autoscaling", &output_of(&mut helm), &[]);
+}
+
+/// Applies the objects, and returns the spec of the pod that their Deployment makes, once that pod runs.
+fn install(world: &World, namespace: &str, yaml: &str) -> Value {
+    let metadata = json!({"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
+    world.api().apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
+    for object in serde_saphyr::from_multiple::<Value>(yaml).unwrap() {
+        world.api().apply(&object);
+    }
+    let budgets = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
+    until("the pod is admitted, runs and is covered by its budget", || {
+        world.api().list(&budgets).iter().any(|budget| budget["status"]["currentHealthy"] == 1)
+    });
+    world.api().list(&format!("/api/v1/namespaces/{namespace}/pods"))[0]["spec"].take()
+}
+
+/// The objects must prefer groups with `spot` in their name.
+fn scale_up_and_drain(world: &World, namespace: &str, yaml: &str, more_flags: &[&str]) {
+    let system = world.add_group(Group::new("system", "m5.large").size(1).undiscoverable());
+    // Only its priority speaks for the larger type.
+    world.add_group(Group::new("workers-spot-a", "m5.2xlarge"));
+    world.add_group(Group::new("workers-on-demand-a", "m5.xlarge"));
+    let pod = install(world, namespace, yaml);
+
+    let container = &pod["containers"][0];
+    let args: Vec<_> = items(&container["args"]).iter().map(text).collect();
+    let mut invocation = world.invocation(&[&args, more_flags, SHORT_TIMERS].concat());
+    invocation.kubeconfig = world.control_plane.service_account_kubeconfig(namespace, text(&pod["serviceAccountName"]));
+    let tideline = world.run(&invocation);
+
+    world.deploy(Workload::deployment("sale", 1, "3").safe_to_evict(false));
+    tideline.until("the sale runs", || world.running("sale") == 1);
+    assert_eq!((world.aws.desired("workers-spot-a"), world.aws.desired("workers-on-demand-a")), (1, 0));
+    world.deploy_on(&world.hosts("sale")[0], Workload::deployment("web", 1, "200m"));
+    world.scale("sale", 0);
+    tideline.until("the node is removed", || world.aws.desired("workers-spot-a") == 0);
+    tideline.until("its pod runs elsewhere", || world.hosts("web") == system);
+    expect_status_event(world, "ScaleDown", "removed with drain");
+    assert_eq!(tideline.get(text(&container["livenessProbe"]["httpGet"]["path"])).status, 200);
+    world.api().get(&format!("/api/v1/namespaces/{namespace}/configmaps/cluster-autoscaler-status"));
+
+    let policy: Value = serde_json::from_str(&read("iam-policy.json")).unwrap();
+    let allowed: Vec<_> =
+        items(&policy["Statement"]).iter().flat_map(|each| items(&each["Action"])).map(text).collect();
+    for call in world.aws.calls("") {
+        assert!(allowed.contains(&call.action.as_str()), "the IAM policy lacks {}", call.action);
+    }
+    assert_nothing_forbidden(world);
+    world.assert_no_harm();
+}

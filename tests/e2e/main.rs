@@ -1,0 +1,12 @@
+//! The real `tideline` binary against a real control plane and a stand-in AWS. See docs/testing.md.
+//!
+//! A world takes a while to start, so each test follows one story and checks several things on the way.
+
+mod deploy;
+mod faults;
+mod leadership;
+mod permissions;
+mod reporting;
+mod scale_down;
+mod scale_up;
+mod support;

@@ -1,0 +1,51 @@
+//! Running with less RBAC than Cluster Autoscaler's chart grants.
+
+use tideline_lab::{Group, Workload};
+
+use crate::support::*;
+
+#[test]
+fn a_missing_required_permission_is_named_and_a_missing_optional_one_stops_nothing() {
+    // What older installations, and Cluster Autoscaler's example manifests, lack.
+    let optional = [
+        "csistoragecapacities",
+        "volumeattachments",
+        "resourceslices",
+        "resourceclaims",
+        "deviceclasses",
+        "provisioningrequests",
+        "podtemplates",
+        "cronjobs",
+    ];
+    let world = world();
+    let idle = world.add_group(Group::new("idle", "m5.large").size(1));
+    world.add_group(Group::new("workers", "m5.xlarge"));
+    let mut invocation = invocation(&world, &[]);
+    let withhold = |resources: &[&str]| world.control_plane.chart_kubeconfig("restricted", resources);
+    invocation.kubeconfig = withhold(&[&optional[..], &["poddisruptionbudgets"]].concat());
+    let tideline = world.run(&invocation);
+
+    tideline.until("the health check fails", || tideline.get("/health-check").status == 500);
+    let health = tideline.get("/health-check").body;
+    assert!(health.contains("list") && health.contains("poddisruptionbudgets"), "{health}");
+    assert!(optional.iter().all(|resource| !health.contains(resource)), "{health}");
+    tideline.until("the log names the permission", || tideline.log().contains("poddisruptionbudgets"));
+    assert!(!has_taint(&world, &idle[0], HARD_TAINT), "no node is removed while budgets cannot be seen");
+
+    withhold(&optional);
+    world.deploy(Workload::deployment("web", 1, "3"));
+    tideline.until("the pod runs", || world.running("web") == 1);
+    tideline.until("the idle node is removed", || world.aws.desired("idle") == 0);
+    assert_eq!(tideline.get("/health-check").status, 200);
+
+    let log = tideline.log();
+    let requests = world.control_plane.requests();
+    let refused =
+        |resource: &&str| requests.iter().any(|request| request.resource == *resource && request.status == 403);
+    let missed: Vec<_> = optional.into_iter().filter(refused).collect();
+    assert!(!missed.is_empty(), "none of the optional resources was asked for");
+    for resource in missed {
+        assert_eq!(log.lines().filter(|line| line.contains(resource)).count(), 1, "one warning names {resource}");
+    }
+    world.assert_no_harm();
+}
