@@ -58,3 +58,23 @@ fn scaling_carries_on_after_the_api_server_restarts() {
     assert_eq!(tideline.get("/health-check").status, 200);
     world.assert_no_harm();
 }
+
+#[test]
+fn an_instance_that_never_joins_is_removed_by_id_and_its_busy_neighbour_is_spared() {
+    let world = world();
+    let busy = world.add_group(Group::new("workers", "m5.xlarge").size(1));
+    let original = world.aws.instances("workers");
+    world.deploy_on(&busy[0], Workload::deployment("web", 1, "3"));
+    world.kubelets.hold_boots(true);
+    let tideline = start(&world, &["--max-node-provision-time=8s"]);
+
+    world.scale("web", 2);
+    tideline.until("an instance is terminated", || !world.aws.calls(TERMINATE).is_empty());
+    expect_status_event(&world, "ScaleUpTimedOut", "Nodes added to group workers failed to register within");
+    expect_status_event(&world, "DeleteUnregistered", "Removed unregistered node aws:///us-east-1a/i-");
+    expect_event(&world, "NotTriggerScaleUp", "Pod", "web", "1 in backoff after failed scale-up");
+    assert_eq!((world.aws.desired("workers"), world.aws.instances("workers")), (1, original));
+    assert_eq!(sizes_asked(&world, "workers"), [2]);
+    assert_eq!(tideline.metric("old_unregistered_nodes_removed_count", &[]), Some(1.0));
+    world.assert_no_harm();
+}

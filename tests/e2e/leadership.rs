@@ -85,7 +85,7 @@ fn a_drain_cut_short_by_a_crash_is_finished_by_the_successor_without_killing_a_p
 }
 
 #[test]
-fn a_removal_cut_short_by_a_crash_is_undone_if_the_node_is_needed_again() {
+fn a_removal_is_undone_on_sigterm_and_after_a_crash_if_the_node_is_needed_again() {
     let world = world();
     let nodes = world.add_group(Group::new("workers", "m5.xlarge").size(2));
     let [spare, marked] = &nodes[..] else { unreachable!() };
@@ -96,9 +96,17 @@ fn a_removal_cut_short_by_a_crash_is_undone_if_the_node_is_needed_again() {
     let labels_before = labels();
 
     // Without an election, the successor need not wait for the Lease to run out.
-    let crashed = start(&world, &["--leader-elect=false", "--node-delete-delay-after-taint=1h"]);
-    crashed.until("the node is marked for removal", || has_taint(&world, marked, HARD_TAINT));
-    crashed.kill();
+    let start_removal = || {
+        let tideline = start(&world, &["--leader-elect=false", "--node-delete-delay-after-taint=1h"]);
+        tideline.until("the node is marked for removal", || has_taint(&world, marked, HARD_TAINT));
+        tideline
+    };
+    let stopped = start_removal();
+    stopped.signal("TERM");
+    assert_eq!(stopped.wait_for_exit().code(), Some(0));
+    assert!(!has_taint(&world, marked, HARD_TAINT), "the node is put back before the process ends");
+
+    start_removal().kill();
     let annotations = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"});
     let pinned = world.api().patch(&pod, &json!({"metadata": {"annotations": annotations}}));
 

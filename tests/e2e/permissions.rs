@@ -1,4 +1,4 @@
-//! Running with less RBAC than Cluster Autoscaler's chart grants.
+//! Running with fewer permissions than Cluster Autoscaler's chart and IAM policy grant.
 
 use tideline_lab::{Group, Workload};
 
@@ -30,9 +30,18 @@ fn a_missing_required_permission_is_named_and_a_missing_optional_one_stops_nothi
     assert!(health.contains("list") && health.contains("poddisruptionbudgets"), "{health}");
     assert!(optional.iter().all(|resource| !health.contains(resource)), "{health}");
     tideline.until("the log names the permission", || tideline.log().contains("poddisruptionbudgets"));
+    // No scan runs, so failed attempts are what can be counted. These outlast the node's unneeded time.
+    tideline.until("errors add up", || tideline.metric("errors_total", &[("type", "apiCallError")]) >= Some(8.0));
     assert!(!has_taint(&world, &idle[0], HARD_TAINT), "no node is removed while budgets cannot be seen");
+    assert_eq!(world.aws.desired("idle"), 1);
 
+    let action = "autoscaling:DescribeAutoScalingGroups";
+    world.aws.deny(action);
     withhold(&optional);
+    tideline.until("the health check names the IAM action", || tideline.get("/health-check").body.contains(action));
+    assert_eq!(tideline.get("/health-check").status, 500);
+
+    world.aws.clear_faults();
     world.deploy(Workload::deployment("web", 1, "3"));
     tideline.until("the pod runs", || world.running("web") == 1);
     tideline.until("the idle node is removed", || world.aws.desired("idle") == 0);
