@@ -150,8 +150,8 @@ impl Leader {
     fn check_health(&mut self, now: Time) {
         let denial = self.planner.cloud_error().filter(|error| error.kind == CloudErrorKind::Denied);
         self.health.set_problem(self.view.missing_permissions().or_else(|| denial.map(ToString::to_string)));
-        let failure = match (self.view.trusted_from(), self.planner.cloud_error()) {
-            (None, _) => "apiCallError",
+        let failure = match (self.view.is_failing(), self.planner.cloud_error()) {
+            (true, _) => "apiCallError",
             (_, Some(_)) => "cloudProviderError",
             _ => return,
         };

@@ -62,6 +62,12 @@ impl View {
         self.standings.values().all(usable).then_some(self.caught_up_at)
     }
 
+    /// Whether an error keeps it from being trusted. A listing that only takes long is none.
+    pub fn is_failing(&self) -> bool {
+        let broken = self.standings.values().any(|(_, standing)| matches!(standing, Standing::Broken(_)));
+        broken || self.missing_permissions().is_some()
+    }
+
     /// The required resources that we may not read.
     pub fn missing_permissions(&self) -> Option<String> {
         let refused = |(resource, standing): &&(&Resource, Standing)| {

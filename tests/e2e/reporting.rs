@@ -10,7 +10,9 @@ fn a_scale_up_is_reported_in_cluster_autoscalers_terms_and_rest_is_quiet() {
     let world = world();
     world.add_group(Group::new("workers", "m5.xlarge").bounds(1, 5).size(1));
     let idle = world.add_group(Group::new("idle", "m5.large").zone('b').bounds(0, 2).size(1));
-    let tideline = start(&world, &["--logging-format=json", "--v=1", "--emit-per-nodegroup-metrics", KEEP_NODES]);
+    // The small burst makes the first listing last several scan intervals, which must not count as errors.
+    let flags = ["--logging-format=json", "--v=1", "--emit-per-nodegroup-metrics", "--kube-client-burst=4", KEEP_NODES];
+    let tideline = start(&world, &flags);
 
     world.kubelets.hold_boots(true);
     world.deploy(Workload::deployment("web", 2, "3"));
