@@ -1,0 +1,100 @@
+//! Topology: spread, zonal volumes, and groups that span zones.
+
+use super::fixture::*;
+use crate::model::keys;
+use crate::planner::Keep;
+
+const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
+
+fn a_group_per_zone() -> Setup {
+    group("a", "zones: [us-east-1a]").group("b", "zones: [us-east-1b]").group("c", "zones: [us-east-1c]")
+}
+
+fn ebs() -> Object {
+    object("StorageClass", "ebs", "provisioner: ebs.csi.aws.com, volumeBindingMode: WaitForFirstConsumer")
+}
+
+fn database(replicas: u32) -> Object {
+    let claim = "metadata: {name: data}, spec: {storageClassName: ebs, resources: {requests: {storage: 1Gi}}}";
+    let spec =
+        format!("spec: {{replicas: {replicas}, podManagementPolicy: Parallel, volumeClaimTemplates: [{{{claim}}}]}}");
+    workload("StatefulSet", "db", &spec)
+}
+
+#[test]
+fn spread_pods_open_every_zone_from_zero_in_one_decision() {
+    let mut run = a_group_per_zone().with(small("web", 6).spread_over_zones(3)).after("1s");
+    assert_eq!(run.sizes(), [1, 1, 1]);
+    run.wait("30m");
+    assert_eq!((run.launched(), run.pending(), run.removed().len()), (3, 0, 0));
+}
+
+#[test]
+fn a_large_spread_burst_is_dealt_evenly_and_bought_once() {
+    let mut run = a_group_per_zone().with(big("web", 12).spread_over_zones(3)).after("1s");
+    assert_eq!(run.sizes(), [4, 4, 4]);
+    run.wait("5m");
+    assert_eq!((run.launched(), run.pending()), (12, 0));
+}
+
+#[test]
+fn one_group_over_three_zones_serves_pods_that_avoid_each_others_zone() {
+    let run = group("a", THREE_ZONES).with(small("web", 4).apart_by(keys::ZONE)).after("30m");
+    assert_eq!((run.raises(), run.pending()), (vec!["a 0>3".into()], 1));
+}
+
+#[test]
+fn a_pod_that_needs_the_last_zone_of_a_group_gets_there_and_the_extra_nodes_go() {
+    let pod = small("web", 1).spec("nodeSelector: {topology.kubernetes.io/zone: us-east-1c}");
+    let mut run = group("a", THREE_ZONES).with(pod).after("6m");
+    assert_eq!((run.launched(), run.pending()), (3, 0));
+    assert_eq!(run.wait("30m").zones_of("a"), ["us-east-1c"]);
+}
+
+#[test]
+fn a_zone_that_never_delivers_does_not_drive_its_group_to_the_maximum() {
+    let pod = small("web", 1).spec("nodeSelector: {topology.kubernetes.io/zone: us-east-1b}");
+    let run =
+        group("a", "zones: [us-east-1a, us-east-1b], max: 50, outages: [{zones: [us-east-1b]}]").with(pod).after("1h");
+    assert!(run.launched() <= 4, "{}", run.launched());
+}
+
+#[test]
+fn a_pod_comes_back_to_the_zone_of_its_volume() {
+    let mut run = a_group_per_zone().with(ebs()).with(database(1)).after("3m");
+    let first = run.sizes();
+    assert_eq!(run.scale("db", 0).wait("30m").sizes(), [0, 0, 0]);
+    run.scale("db", 1).wait("3m");
+    assert_eq!((run.sizes(), run.launched(), run.pending()), (first, 2, 0));
+}
+
+#[test]
+fn a_pod_is_not_moved_away_from_its_volume() {
+    let setup = group("a", "size: 1").group("b", "zones: [us-east-1b], min: 1").with(ebs()).with(database(1));
+    assert!(matches!(setup.after("30m").why_kept("a-1"), Keep::NoRoomFor(_)));
+}
+
+#[test]
+fn the_attachment_limit_counts_from_zero() {
+    let run = group("a", "").with(ebs()).with(database(30).requests("cpu: 10m")).after("3m");
+    assert_eq!((run.raises(), run.pending()), (vec!["a 0>2".into()], 0));
+}
+
+#[test]
+fn a_pod_whose_claim_is_missing_buys_nothing() {
+    let pod = small("web", 1).spec("volumes: [{name: data, persistentVolumeClaim: {claimName: lost}}]");
+    assert_eq!(group("a", "").with(pod).after("5m").launched(), 0);
+}
+
+#[test]
+fn removals_keep_a_groups_zones_even() {
+    let run = group("a", &format!("{THREE_ZONES}, min: 3, size: 9")).after("30m");
+    assert_eq!(run.zones_of("a"), ["us-east-1a", "us-east-1b", "us-east-1c"]);
+}
+
+#[test]
+fn no_removal_makes_aws_rebalance_a_group_that_is_busy_in_one_zone() {
+    let pods = big("web", 3).spec("nodeSelector: {topology.kubernetes.io/zone: us-east-1a}");
+    let run = group("a", "zones: [us-east-1a, us-east-1b], size: 6, azRebalance: true").with(pods).after("1h");
+    assert_eq!((run.sizes(), run.launched(), run.why_kept("a-6")), (vec![5], 6, Keep::ZonesWouldBeUneven));
+}
