@@ -35,6 +35,8 @@ pub(super) struct Census {
     pub nodes: Vec<Option<(State, Option<usize>)>>,
     /// When the newest node that no group lists was created.
     pub newest_stranger: Option<Time>,
+    /// Unready nodes that we saw launched and never ready. They are their group's failure, not the cluster's.
+    stillborn: u32,
 }
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ pub(super) struct GroupCensus {
     /// Positions of the instances whose node is still to come, and of those whose node is overdue.
     pub booting: Vec<usize>,
     pub overdue: Vec<usize>,
+    stillborn: u32,
 }
 
 /// The node of an active instance.
@@ -119,7 +122,12 @@ impl Census {
             });
             counts.count(state);
         }
-        Self { groups: censuses, counts, nodes, newest_stranger }
+        let stillborn = censuses.iter().map(|census| census.stillborn).sum();
+        Self { groups: censuses, counts, nodes, newest_stranger, stillborn }
+    }
+
+    pub fn is_healthy(&self, health: &HealthSettings) -> bool {
+        NodeCounts { unready: self.counts.unready.saturating_sub(self.stillborn), ..self.counts }.are_healthy(health)
     }
 }
 
@@ -151,8 +159,11 @@ impl GroupCensus {
             }
         }
         let deadline = group.histories[position].first_seen.min(node.created) + group.provision_time(health);
-        if really_starting && now >= deadline {
-            note_overdue(group, position, health, out);
+        let History { witnessed, first_ready, .. } = group.histories[position];
+        let stillborn = witnessed && first_ready.is_none() && matches!(state, State::Unready | State::LacksDevices);
+        self.stillborn += u32::from(stillborn);
+        if stillborn || really_starting && now >= deadline {
+            note_overdue(group, position, Failure::never_ready(&group.name), health, out);
         }
         let history = &mut group.histories[position];
         (history.had_node, history.without_node_since) = (true, None);
@@ -175,22 +186,23 @@ impl GroupCensus {
         group.histories[position].without_node_since = Some(since);
         if out.now < since + group.provision_time(health) {
             self.counts.unregistered += 1;
-            self.booting.extend((!had_node).then_some(position));
+            // Until that read, the lost node stands for its replacement.
+            self.booting.extend((!had_node || !group.was_read_since(since)).then_some(position));
         } else {
             self.counts.long_unregistered += 1;
             self.overdue.push(position);
             if !had_node {
-                note_overdue(group, position, health, out);
+                note_overdue(group, position, Failure::timeout(&group.name, group.provision_time(health)), health, out);
             }
         }
     }
 }
 
 /// Instances that time out together make one failure.
-fn note_overdue(group: &mut Group, position: usize, health: &HealthSettings, out: &mut Outbox) {
+fn note_overdue(group: &mut Group, position: usize, failure: Failure, health: &HealthSettings, out: &mut Outbox) {
     if !std::mem::replace(&mut group.histories[position].overdue, true) && group.backed_off(out.now).is_none() {
         let nodes = group.active().filter(|(at, _)| group.histories[*at].first_ready.is_none()).count() as u32;
-        group.fail(nodes, Failure::timeout(&group.name, group.provision_time(health)), health, out);
+        group.fail(nodes, failure, health, out);
     }
 }
 

@@ -53,7 +53,7 @@ impl Planner {
         match (self.settings.scale_up.from_zero, census.counts) {
             (false, counts) if counts.registered() == 0 => Some(Halt::NoNodes),
             (false, counts) if counts.ready == 0 => Some(Halt::NoReadyNodes),
-            (_, counts) => (!counts.are_healthy(&self.settings.health)).then_some(Halt::TooManyUnready),
+            _ => (!census.is_healthy(&self.settings.health)).then_some(Halt::TooManyUnready),
         }
     }
 

@@ -5,7 +5,7 @@ use super::groups::Group;
 use super::limits::Totals;
 use super::templates::{Template, Workshop};
 use crate::fit::{Blueprint, Sandbox};
-use crate::model::{Cluster, HashSet, NodeId};
+use crate::model::{Cluster, HashMap, HashSet, Node, NodeId};
 use crate::settings::LimitSettings;
 
 /// Far more than any group can hold, so that an absurd desired size cannot exhaust our memory.
@@ -50,6 +50,23 @@ pub(super) fn foresee(
     foreseen
 }
 
+/// A node that is not ready may not report its GPUs, which count against the limits all the same.
+fn expected_of_unready<'t>(
+    groups: &[Group],
+    census: &Census,
+    templates: &'t [Option<Template>],
+) -> HashMap<NodeId, &'t Node> {
+    let mut expected = HashMap::default();
+    for ((group, members), template) in groups.iter().zip(&census.groups).zip(templates) {
+        let Some(template) = template else { continue };
+        for member in members.members.iter().filter(|member| member.state != State::Ready) {
+            let instance = &group.cloud.instances[member.instance];
+            expected.insert(member.id, &*template.blueprint(&instance.instance_type, &instance.zone).node);
+        }
+    }
+    expected
+}
+
 impl<'a> Supply<'a> {
     /// Closes the nodes that are `leaving`, and adds those that are coming.
     pub fn lay_out(
@@ -61,9 +78,10 @@ impl<'a> Supply<'a> {
     ) -> Self {
         let (committed, staying) = (Totals::new(limits), Totals::new(limits));
         let mut supply = Self { open: Vec::new(), coming: Vec::new(), committed, staying, zone_loads: Vec::new() };
+        let expected = expected_of_unready(groups, census, templates);
         for (id, node) in cluster.nodes() {
             let Some((state, _)) = census.nodes[id].filter(|(state, _)| *state != State::Parked) else { continue };
-            supply.committed.add(node);
+            supply.committed.add(expected.get(&id).copied().unwrap_or(node));
             if state == State::BeingDeleted && !node.disowned || node.is_marked_for_removal() || leaving.contains(&id) {
                 sandbox.close(id);
                 continue;

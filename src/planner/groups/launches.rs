@@ -156,4 +156,11 @@ impl Failure {
         let message = format!("Nodes added to group {group} failed to register within {}", format_duration(limit));
         Self { kind: FailureKind::Timeout, message }
     }
+
+    pub(in crate::planner) fn never_ready(group: &str) -> Self {
+        Self {
+            kind: FailureKind::Timeout,
+            message: format!("Nodes added to group {group} did not become ready in time"),
+        }
+    }
 }

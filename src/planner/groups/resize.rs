@@ -95,7 +95,23 @@ impl Group {
             let error = self.resizing.last_error.take().unwrap_or_else(|| "its current size could not be read".into());
             self.abandon_raise(error, health, out);
         }
-        let Some(write) = self.next_write(may_cancel, out) else { return };
+        if let Some(write) = self.next_write(may_cancel, out) {
+            self.send(write, out);
+        }
+    }
+
+    /// Raises the desired size to capacity that is there already, which launches nothing. Returns false if it cannot.
+    pub(super) fn claim_overshoot(&mut self, to: u32, out: &mut Outbox) -> bool {
+        let refused = self.backed_off(out.now).is_some_and(|backoff| backoff.failure.kind == FailureKind::Resize);
+        let possible = (self.cloud.desired + 1..=self.filled.min(self.cloud.max)).contains(&to) && !refused;
+        if possible && self.resizing.raise.is_none() {
+            self.send(Write::Raise { to, units: 0 }, out);
+        }
+        possible
+    }
+
+    /// Sends it if the last read allows, and otherwise sees to another.
+    fn send(&mut self, write: Write, out: &mut Outbox) {
         if !out.reached(self.resizing.not_before) {
             return;
         }

@@ -108,6 +108,10 @@ impl Group {
         if left < min {
             return Termination::AtMinimum;
         }
+        // A heavy instance can overshoot the desired size so far that its weight cannot be taken off it.
+        if left < desired && doubted == 0 && self.claim_overshoot(self.cloud.cloud_min + weight, out) {
+            return Termination::NotYet;
+        }
         // If the group is over its size already, a decrement would cost a second instance.
         let decrement = left < desired && desired.saturating_sub(weight) >= self.cloud.cloud_min;
         if !decrement && left < desired && min > 0 {

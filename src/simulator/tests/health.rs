@@ -163,3 +163,20 @@ fn a_node_that_never_finishes_starting_counts_as_unready_after_the_start_up_time
     run.wait("1h");
     assert_eq!((run.sizes(), run.pending()), (vec![1, 0], 0));
 }
+
+#[test]
+fn a_burst_of_nodes_that_never_become_ready_does_not_halt_the_cluster() {
+    let stuck = "real: {startupTaints: ['warming:NoSchedule'], startupTaintDelay: 10h}";
+    let run = spot_then_on_demand(stuck).flags("--startup-taint=warming").with(big("web", 6)).after("1h");
+    assert_eq!((run.sizes(), run.launched(), run.pending()), (vec![6, 0], 12, 0));
+}
+
+#[test]
+fn gpus_that_never_appear_are_not_bought_up_to_the_maximum() {
+    for labels in ["", "labels: {k8s.amazonaws.com/accelerator: a10g}"] {
+        let broken = format!("instanceType: g5.xlarge, max: 50, real: {{deviceDelay: 100h}}, {labels}");
+        let setup = spot_then_on_demand(&broken).group("other", "instanceType: g5.2xlarge");
+        let run = setup.with(small("train", 1).requests("nvidia.com/gpu: 1")).after("2h");
+        assert_eq!((run.sizes(), run.launched(), run.pending()), (vec![0, 1, 0], 2, 0), "{labels}");
+    }
+}

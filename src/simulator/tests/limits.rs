@@ -36,8 +36,8 @@ fn the_limits_on_cores_and_memory_trim_a_scale_up() {
 
 #[test]
 fn a_smaller_group_uses_what_is_left_of_a_limit() {
-    let setup = group("a", "resources: {cpu: 8}").group("b", "").flags("--cores-total=0:12 --expander=most-pods");
-    assert_eq!(setup.with(big("web", 6)).after("5m").sizes(), [1, 1]);
+    let setup = group("a", "resources: {cpu: 8}").group("b", "").flags("--cores-total=0:12 --expander=priority");
+    assert_eq!(setup.with(priorities("2: [a], 1: [b]")).with(big("web", 6)).after("5m").sizes(), [1, 1]);
 }
 
 #[test]

@@ -120,14 +120,23 @@ fn a_tight_budget_paces_the_drain_and_the_removal_stays_with_its_node() {
 
 #[test]
 fn a_refused_eviction_puts_the_node_back_after_the_eviction_time() {
-    let mut run = tainted(&[small("web", 1), daemon_set("logs", "100m")], "--max-pod-eviction-time=1m");
-    run.wait("4990ms");
-    run.apply(budget("web", "maxUnavailable: 0")).wait("55s");
+    let web = small("web", 1).annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "true");
+    let objects = [web, budget("web", "maxUnavailable: 0"), daemon_set("logs", "100m")];
+    let mut run = tainted(&objects, "--max-pod-eviction-time=1m");
+    run.wait("60s");
     assert_eq!(run.aborts(), []);
     run.wait("15s");
     assert!(matches!(run.aborts()[..], [Abort::EvictionRefused { .. }]));
     assert_in_service(&run);
     assert_eq!(run.evicted().len(), 0);
+}
+
+#[test]
+fn a_budget_that_appears_after_the_decision_calls_the_removal_off() {
+    let mut run = tainted(&[small("web", 1)], "");
+    run.apply(budget("web", "maxUnavailable: 0")).wait("10s");
+    assert!(matches!(run.aborts()[..], [Abort::PodBlocks(..)]));
+    assert_in_service(&run);
 }
 
 #[test]

@@ -116,3 +116,10 @@ fn a_cordoned_node_is_no_room() {
     run.patch_node("a-1", "spec: {unschedulable: true}").scale("web", 1).wait("2m");
     assert_eq!((run.sizes(), run.pending()), (vec![2], 0));
 }
+
+#[test]
+fn a_node_deleted_from_under_a_running_instance_is_made_up_for() {
+    let mut run = group("a", "size: 1").with(big("web", 1)).after("65s");
+    run.sim.world.kube.delete_node(&"a-1".into());
+    assert_eq!(run.wait("80s").pending(), 0);
+}
