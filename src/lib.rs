@@ -15,7 +15,7 @@ mod simulator;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 
 use crate::cli::{Command, Invocation};
 

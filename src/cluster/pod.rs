@@ -9,7 +9,6 @@ use tideline_cloudprovider::notation::parse_duration;
 
 use super::requests::{Container, ContainerStatus, Requirements, effective_requests};
 use super::selectors::{LabelSelector, NodeSelector, all_of, distinct};
-use super::storage::ebs_volume_id;
 use super::wire::{Amounts, Condition, Document, List, Meta, Or, OwnerReference};
 use crate::model::{
     self, ClaimRef, Effect, HostPort, Identity, InlineDisk, Kind, Labels, Name, Needs, NodeRules, Object, OwnerRef,
@@ -236,7 +235,7 @@ impl Volume {
 
     fn disk(&self) -> Option<InlineDisk> {
         if let Some(disk) = &self.aws_elastic_block_store {
-            return Some(InlineDisk { driver: keys::EBS_DRIVER.into(), id: ebs_volume_id(&disk.id), shareable: false });
+            return Some(InlineDisk { driver: keys::EBS_DRIVER.into(), id: disk.id.clone(), shareable: false });
         }
         let kinds = [("gce-pd", &self.gce_persistent_disk), ("iscsi", &self.iscsi), ("rbd", &self.rbd)];
         let (driver, disk) = kinds.into_iter().find_map(|(kind, disk)| Some((kind.into(), disk.as_ref()?)))?;

@@ -8,7 +8,8 @@ use super::requests::Requirements;
 use super::selectors::{Expression, LabelSelector, NodeSelector, distinct};
 use super::wire::{Amount, Amounts, Document, List, Meta, Or};
 use crate::model::{
-    self, AccessModes, Key, Kind, Name, NodeTerm, Object, Requirement, Selector, Test, Uid, VolumeOffer, ZoneRule, keys,
+    self, AccessModes, Key, Kind, Labels, Name, NodeTerm, Object, Requirement, Selector, Test, Uid, VolumeOffer,
+    ZoneRule, keys,
 };
 
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
@@ -18,6 +19,7 @@ const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     storage_class_name: Or<Name>,
+    volume_attributes_class_name: Or<Name>,
     access_modes: List<Name>,
     volume_mode: Or<Name>,
     volume_name: Or<Name>,
@@ -73,11 +75,6 @@ fn bytes(amounts: &Amounts) -> i64 {
     amounts.get("storage").unwrap_or_default().units()
 }
 
-/// In-tree volumes may be written as `aws://zone/vol-1`.
-pub(super) fn ebs_volume_id(id: &str) -> Name {
-    id.rsplit('/').next().unwrap_or(id).into()
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Claim {
@@ -91,6 +88,7 @@ impl Document for Claim {
         let (meta, spec) = (self.metadata, self.spec.0);
         let claim = model::Claim {
             class: spec.class(&meta),
+            attributes_class: spec.volume_attributes_class_name.0.clone(),
             volume: spec.volume_name.0.clone(),
             bind_completed: meta.annotation("pv.kubernetes.io/bind-completed").is_some(),
             lost: *self.status.phase == "Lost",
@@ -118,23 +116,28 @@ impl Document for Volume {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let (meta, spec) = (self.metadata, self.spec.0);
         let zones = [keys::ZONE, keys::REGION, keys::BETA_ZONE, keys::BETA_REGION].into_iter().filter_map(|key| {
-            Some(ZoneRule { key, values: meta.labels.get(key)?.split("__").map(|zone| zone.trim().into()).collect() })
+            let values = Vec::from_iter(meta.labels.get(key)?.split("__").map(Name::new));
+            // The scheduler ignores a label that it cannot parse.
+            values.iter().all(|value| !value.is_empty()).then_some(ZoneRule { key, values })
         });
-        let in_tree = spec.aws_elastic_block_store.as_ref();
-        let mut affinity = spec.node_affinity.required.as_ref().map(NodeSelector::reduce);
-        if in_tree.is_some() {
-            affinity.iter_mut().for_each(use_current_topology_keys);
-        }
         let phase = self.status.phase.as_str();
         let on_offer = phase == "Available" || phase == "Pending" && spec.claim_ref.is_some();
+        let in_tree = spec.aws_elastic_block_store.as_ref();
+        let mut affinity = spec.node_affinity.required.as_ref().map(NodeSelector::reduce);
+        if in_tree.is_some() && !on_offer {
+            migrate_topology(&mut affinity, &meta.labels);
+        }
         let volume = model::Volume {
             affinity: affinity.map(Arc::new),
             zones: zones.collect(),
-            handle: (spec.csi.as_ref().map(|csi| (csi.driver.clone(), csi.volume_handle.clone())))
-                .or_else(|| in_tree.map(|disk| (keys::EBS_DRIVER.into(), ebs_volume_id(&disk.volume_handle)))),
+            handle: (spec.csi.as_ref().map(|csi| (csi.driver.clone(), csi.volume_handle.clone()))).or_else(|| {
+                in_tree.map(|disk| (keys::EBS_DRIVER.into(), model::ebs_handle(&disk.volume_handle).into()))
+            }),
+            migrated: in_tree.is_some(),
             offer: (on_offer && meta.deletion_timestamp.is_none()).then(|| {
                 Box::new(VolumeOffer {
                     class: spec.class(&meta),
+                    attributes_class: spec.volume_attributes_class_name.0.clone(),
                     size: bytes(&spec.capacity),
                     modes: spec.modes(),
                     block: *spec.volume_mode == "Block",
@@ -147,13 +150,26 @@ impl Document for Volume {
     }
 }
 
-/// CSI migration matches an in-tree volume's beta keys against labels that today's nodes have.
-fn use_current_topology_keys(affinity: &mut model::NodeSelector) {
-    for requirement in affinity.0.iter_mut().flat_map(|term| &mut term.labels.0) {
-        match requirement.key.as_str() {
-            keys::BETA_ZONE => requirement.key = keys::ZONE.into(),
-            keys::BETA_REGION => requirement.key = keys::REGION.into(),
-            _ => {}
+/// A bound in-tree volume needs the EBS driver's own zone label on the node, whether the volume gives its zone in its
+/// affinity or only in a label.
+fn migrate_topology(affinity: &mut Option<model::NodeSelector>, labels: &Labels) {
+    const ZONE_KEYS: [&str; 2] = [keys::ZONE, keys::BETA_ZONE];
+    let requirements = || affinity.iter().flat_map(|affinity| &affinity.0).flat_map(|term| &term.labels.0);
+    let required = ZONE_KEYS.into_iter().find(|key| requirements().any(|requirement| requirement.key == *key));
+    let labelled = ZONE_KEYS.into_iter().find_map(|key| Some((key, labels.get(key)?)));
+    let Some(zone_key) = required.or(labelled.map(|(key, _)| key)) else { return };
+    let anywhere = NodeTerm { labels: Selector::default(), name: Vec::new() };
+    for term in &mut affinity.get_or_insert(model::NodeSelector(vec![anywhere])).0 {
+        for requirement in &mut term.labels.0 {
+            if requirement.key == zone_key {
+                requirement.key = keys::EBS_ZONE.into();
+            } else if requirement.key == keys::BETA_REGION && zone_key == keys::BETA_ZONE {
+                requirement.key = keys::REGION.into();
+            }
+        }
+        if let Some((_, zones)) = labelled.filter(|_| required.is_none()) {
+            let test = Test::In(zones.split("__").map(Name::new).collect());
+            term.labels.0.push(Requirement { key: keys::EBS_ZONE.into(), test });
         }
     }
 }

@@ -321,8 +321,8 @@ impl<'a> Sandbox<'a> {
 
     fn is_in_use(&self, claim: &Key) -> bool {
         let cluster = self.cluster;
-        let really =
-            cluster.pods_using(claim).filter(|pod| pod.node().is_some() && !cluster.is_expendable(pod)).count();
+        let on_a_node = |pod: &&Pod| pod.node().is_some_and(|node| cluster.node(node).is_some());
+        let really = cluster.pods_using(claim).filter(on_a_node).filter(|pod| !cluster.is_expendable(pod)).count();
         really as i32 + self.exclusive_claim_users.get(claim).unwrap_or(&0) > 0
     }
 

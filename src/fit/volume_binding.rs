@@ -22,7 +22,9 @@ impl<'a> Offers<'a> {
             offers
         });
         let usable = offers.iter().filter(|(_, offer, _)| {
-            offer.class == claim.class && offer.size >= claim.size && offer.block == claim.block
+            (&offer.class, &offer.attributes_class) == (&claim.class, &claim.attributes_class)
+                && offer.size >= claim.size
+                && offer.block == claim.block
         });
         if let Some((volume, _, name)) = usable.clone().find(|(_, offer, _)| offer.reserved_for.as_ref() == Some(key)) {
             return vec![(name, volume)];

@@ -3,14 +3,14 @@
 use std::cell::OnceCell;
 
 use super::Misfit;
-use crate::model::{AccessModes, Cluster, HashMap, Key, Name, Pod, Storage, VolumeLimits};
+use crate::model::{AccessModes, Cluster, HashMap, Key, Name, Pod, Storage, VolumeLimits, ebs_handle};
 
 /// A volume by its driver and its handle, or by its claim until it has one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct VolumeId<'a> {
     driver: &'a Name,
     namespace: Option<&'a Name>,
-    name: &'a Name,
+    name: &'a str,
 }
 
 /// The volumes of a pod that count against a limit, each with its claim if it has one.
@@ -27,7 +27,11 @@ fn volumes_of<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (V
         };
         Some((id, Some(key)))
     });
-    let inline = pod.needs.disks.iter().map(|disk| VolumeId { driver: &disk.driver, namespace: None, name: &disk.id });
+    let inline = pod.needs.disks.iter().map(|disk| VolumeId {
+        driver: &disk.driver,
+        namespace: None,
+        name: ebs_handle(&disk.id),
+    });
     claimed.chain(inline.map(|id| (id, None)))
 }
 
@@ -45,7 +49,8 @@ impl<'a> Attached<'a> {
         let by_node = self.0.get_or_init(|| {
             let mut by_node = HashMap::<_, Vec<_>>::default();
             for attachment in storage.attachments.values() {
-                let volume = storage.volumes.get(&Key::global(&attachment.volume));
+                // The scheduler does not see the attachments of in-tree volumes.
+                let volume = storage.volumes.get(&Key::global(&attachment.volume)).filter(|volume| !volume.migrated);
                 if let Some((driver, name)) = volume.and_then(|volume| volume.handle.as_ref()) {
                     by_node.entry(&attachment.node).or_default().push(VolumeId { driver, namespace: None, name });
                 }

@@ -6,6 +6,12 @@ use std::ops::RangeInclusive;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+/// A seed or a number of cases, from the environment.
+pub fn setting(name: &str, default: u64) -> u64 {
+    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number"));
+    std::env::var(name).map_or(default, parse)
+}
+
 /// Rolls through a shared reference, so that rolls can nest.
 pub struct Dice(RefCell<ChaCha8Rng>);
 

@@ -36,7 +36,7 @@ pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, T
 pub use selector_index::SelectorIndex;
 pub use storage::{
     AccessModes, Attachment, Claim, CsiDriver, Storage, StorageCapacity, StorageClass, Volume, VolumeLimits,
-    VolumeOffer, ZoneRule,
+    VolumeOffer, ZoneRule, ebs_handle,
 };
 pub use time::Time;
 

@@ -6,6 +6,11 @@ use super::{HashMap, Key, Labels, Name, NodeSelector, Selector, Uid};
 /// Volumes that a node can attach, by CSI driver. A driver without a count has no limit.
 pub type VolumeLimits = BTreeMap<Name, u32>;
 
+/// The CSI handle of an in-tree EBS volume, whose id may be written as `aws://zone/vol-1`.
+pub fn ebs_handle(id: &str) -> &str {
+    id.rsplit('/').next().unwrap_or(id)
+}
+
 #[derive(Default)]
 pub struct Storage {
     pub claims: HashMap<Key, Claim>,
@@ -32,6 +37,7 @@ impl AccessModes {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Claim {
     pub class: Name,
+    pub attributes_class: Name,
     /// `spec.volumeName`, or empty.
     pub volume: Name,
     pub bind_completed: bool,
@@ -51,6 +57,8 @@ pub struct Volume {
     pub zones: Vec<ZoneRule>,
     /// The CSI driver and its handle, for a volume that counts against attach limits.
     pub handle: Option<(Name, Name)>,
+    /// Written as an in-tree EBS volume, which the CSI driver serves.
+    pub migrated: bool,
     /// Kept only until it is bound.
     pub offer: Option<Box<VolumeOffer>>,
 }
@@ -59,6 +67,7 @@ pub struct Volume {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct VolumeOffer {
     pub class: Name,
+    pub attributes_class: Name,
     pub size: i64,
     pub modes: AccessModes,
     pub block: bool,

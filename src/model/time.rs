@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Time(i64);
 
 impl Time {
+    #[cfg(test)]
     pub const fn from_millis(millis: i64) -> Self {
         Self(millis)
     }

@@ -167,3 +167,90 @@ fn a_volume_that_is_already_on_the_node_is_not_counted_again() {
     assert_eq!(verdicts(&objects, &using("p", "a")), [Ok(())]);
     assert_eq!(verdicts(&objects, &using("p", "b")), [Err(Misfit::VolumeLimit(EBS_DRIVER.into()))]);
 }
+
+fn in_tree_volume(name: &str, labels: Value, affinity: Value) -> Value {
+    let spec = json!({"awsElasticBlockStore": {"volumeID": format!("aws://a/{name}")}, "nodeAffinity": affinity});
+    manifest("PersistentVolume", name, json!({"metadata": {"labels": labels}, "spec": spec}))
+}
+
+#[test]
+fn an_in_tree_volume_needs_the_ebs_drivers_zone_label_wherever_it_gives_its_zone() {
+    let nodes = [node("driver", json!({keys::ZONE: "a", keys::EBS_ZONE: "a"})), node("none", json!({keys::ZONE: "a"}))];
+    for key in [keys::ZONE, keys::BETA_ZONE] {
+        for (labels, affinity) in [(json!({}), pinned(key, "a")), (json!({key: "a__b"}), Value::Null)] {
+            let storage = [bound_claim("old", "ReadWriteOnce"), in_tree_volume("old", labels, affinity)];
+            let objects = [&nodes[..], &storage].concat();
+            assert_eq!(verdicts(&objects, &using("p", "old")), [Ok(()), Err(Misfit::VolumeAffinity)]);
+        }
+    }
+}
+
+#[test]
+fn a_zone_label_that_cannot_be_parsed_is_ignored() {
+    for (zones, verdict) in [("", Ok(())), ("b____c", Ok(())), ("b__c", Err(Misfit::VolumeZone))] {
+        let mut volume = ebs_volume("data");
+        volume["metadata"]["labels"] = json!({keys::ZONE: zones});
+        let objects = [node("n", json!({keys::ZONE: "a"})), bound_claim("data", "ReadWriteOnce"), volume];
+        assert_eq!(verdicts(&objects, &using("p", "data")), [verdict]);
+    }
+}
+
+#[test]
+fn a_claim_takes_only_a_volume_of_its_attributes_class() {
+    let spec = |class: Option<&str>| json!({"storageClassName": "gp3", "volumeAttributesClassName": class});
+    let fits = |wanted, offered| {
+        let objects = [
+            node("n", json!({})),
+            delayed_class("kubernetes.io/no-provisioner"),
+            manifest("PersistentVolumeClaim", "data", json!({"spec": spec(wanted)})),
+            manifest("PersistentVolume", "free", json!({"spec": spec(offered), "status": {"phase": "Available"}})),
+        ];
+        verdicts(&objects, &using("p", "data")) == [Ok(())]
+    };
+    assert!(fits(None, None) && fits(Some("fast"), Some("fast")));
+    assert!(!fits(Some("fast"), None) && !fits(None, Some("fast")));
+}
+
+#[test]
+fn inline_disks_clash_by_their_spelling_but_are_counted_by_their_handle() {
+    let mounting = |name, id| pod(name, json!({"volumes": [{"name": "v", "awsElasticBlockStore": {"volumeID": id}}]}));
+    let objects = [node("n", json!({})), csi_node("n", &[(EBS_DRIVER, Some(1))]), on("n", mounting("holder", "vol-1"))];
+    assert_eq!(verdicts(&objects, &mounting("p", "vol-1")), [Err(Misfit::DiskInUse)]);
+    assert_eq!(verdicts(&objects, &mounting("p", "aws://a/vol-1")), [Ok(())]);
+}
+
+#[test]
+fn an_attachment_that_outlives_its_pod_counts_unless_its_volume_is_in_tree() {
+    let fits = |left_over| {
+        let attachment = json!({"spec": {"nodeName": "n", "source": {"persistentVolumeName": "old"}}});
+        let objects = [
+            node("n", json!({})),
+            csi_node("n", &[(EBS_DRIVER, Some(1))]),
+            manifest("VolumeAttachment", "old", attachment),
+            left_over,
+            bound_claim("data", "ReadWriteOnce"),
+            ebs_volume("data"),
+        ];
+        verdicts(&objects, &using("p", "data")) == [Ok(())]
+    };
+    assert!(!fits(ebs_volume("old")) && fits(in_tree_volume("old", json!({}), Value::Null)));
+}
+
+#[test]
+fn a_pod_on_a_node_that_is_gone_does_not_hold_its_exclusive_claim() {
+    let storage = [bound_claim("data", "ReadWriteOncePod"), ebs_volume("data")];
+    let objects = [&storage[..], &[node("n", json!({})), on("gone", using("holder", "data"))]].concat();
+    assert_eq!(verdicts(&objects, &using("p", "data")), [Ok(())]);
+}
+
+#[test]
+fn a_negative_namespace_selector_spares_the_namespaces_that_it_leaves_out() {
+    let elsewhere = json!({"matchExpressions": [{"key": "team", "operator": "NotIn", "values": ["red"]}]});
+    let term = json!({"labelSelector": {}, "namespaceSelector": elsewhere, "topologyKey": keys::HOSTNAME});
+    let aloof = pod("p", json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}}));
+    let fits = |team| {
+        let namespace = manifest("Namespace", "shop", json!({"metadata": {"labels": {"team": team}}}));
+        verdicts(&[node("n", json!({})), namespace, on("n", pod("other", json!({})))], &aloof) == [Ok(())]
+    };
+    assert!(fits("red") && !fits("blue"));
+}

@@ -1,4 +1,5 @@
 mod filters;
 mod moves;
+mod oracle;
 mod random;
 mod slow;

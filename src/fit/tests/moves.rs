@@ -159,7 +159,7 @@ fn the_tallies_agree_with_counting_every_pod_afresh() {
 fn reverting_restores_every_verdict_and_the_order_of_guests() {
     for seed in 0..60 {
         let dice = Dice::new(seed);
-        let stage = Stage::new(&dice, Mix::any(&dice));
+        let stage = Stage::new(&dice, Mix::of(seed));
         let mut game = Game::new(&stage, &dice);
         (0..15).for_each(|_| game.make_a_move());
         let survey = |game: &mut Game<'_>| {
@@ -180,7 +180,7 @@ fn the_packer_finds_a_node_exactly_when_one_fits() {
     let (mut placed, mut refused) = (0, 0);
     for seed in 0..150 {
         let dice = Dice::new(seed);
-        let stage = Stage::new(&dice, Mix::any(&dice));
+        let stage = Stage::new(&dice, Mix::of(seed));
         let mut game = Game::new(&stage, &dice);
         let (mut packer, mut saved) = (Packer::over(game.nodes()), game.save());
         for step in 0..80 {

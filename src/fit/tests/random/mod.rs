@@ -10,7 +10,7 @@ mod storage;
 use serde_json::{Value, json};
 
 use self::storage::Storage;
-pub use self::storage::csi_node;
+pub use self::storage::{TRACKING_DRIVER, csi_drivers, csi_node};
 use crate::cluster::fixtures::{manifest, without_nulls};
 use crate::model::dice::Dice;
 use crate::model::keys;
@@ -40,14 +40,14 @@ pub struct Mix {
 impl Mix {
     pub const TOPOLOGY: Self = Self { rules: 40, requests: 0, ports: 0, volumes: 0 };
 
-    /// Dense in one thing and sparse in the others.
-    pub fn any(dice: &Dice) -> Self {
-        let sparse = Self { rules: 8, requests: 15, ports: 8, volumes: 12 };
-        dice.pick(&[
-            Self { rules: 35, ..sparse },
-            Self { requests: 80, ports: 40, ..sparse },
-            Self { volumes: 85, ..sparse },
-        ])
+    /// Consecutive seeds take turns at being dense in one thing and sparse in the others.
+    pub fn of(seed: u64) -> Self {
+        let sparse = Self { rules: 6, requests: 10, ports: 6, volumes: 12 };
+        match seed % 3 {
+            0 => Self { volumes: 90, ..sparse },
+            1 => Self { rules: 35, ..sparse },
+            _ => Self { requests: 80, ports: 40, ..sparse },
+        }
     }
 }
 
@@ -70,7 +70,7 @@ impl World {
         }));
         objects.extend(nodes.iter().map(|name| node(dice, name)));
         objects.extend(dice.several(4..=20, |number| {
-            let node = if dice.chance(4) { "vanished".into() } else { dice.pick(&nodes) };
+            let node = if dice.chance(7) { "vanished".into() } else { dice.pick(&nodes) };
             let mut pod = pod(dice, mix, &format!("bound-{number}"), &nodes, &mut storage);
             pod["spec"]["nodeName"] = json!(node);
             pod["metadata"]["deletionTimestamp"] = json!(dice.maybe(15, || DELETED));
@@ -79,7 +79,7 @@ impl World {
         }));
         let incoming = (0..incoming).map(|number| pod(dice, mix, &format!("incoming-{number}"), &nodes, &mut storage));
         let incoming = incoming.map(without_nulls).collect();
-        objects.extend(storage.objects);
+        objects.extend(csi_drivers().into_iter().chain(storage.objects));
         Self { objects: objects.into_iter().map(without_nulls).collect(), incoming }
     }
 }
@@ -97,7 +97,7 @@ fn node(dice: &Dice, name: &str) -> Value {
         "generation": dice.maybe_pick(80, &["1", "5", "07", "10", "new"]),
     });
     let taint = |key| json!({"key": key, "value": dice.maybe_pick(70, &["x", "y"]), "effect": dice.pick(&EFFECTS)});
-    let taints = dice.maybe(25, || Vec::from_iter(dice.subset(1..=2, &TAINT_KEYS).into_iter().map(taint)));
+    let taints = dice.maybe(20, || Vec::from_iter(dice.subset(1..=2, &TAINT_KEYS).into_iter().map(taint)));
     let allocatable = json!({
         "cpu": dice.pick(&["2", "3", "3500m", "4", "6"]),
         "memory": dice.pick(&["2Gi", "3Gi", "4Gi", "6G"]),
@@ -108,7 +108,7 @@ fn node(dice: &Dice, name: &str) -> Value {
     });
     let fields = json!({
         "metadata": {"labels": labels},
-        "spec": {"taints": taints, "unschedulable": dice.chance(10)},
+        "spec": {"taints": taints, "unschedulable": dice.chance(7)},
         "status": {"allocatable": allocatable, "capacity": {"cpu": "64", "memory": "64Gi", "pods": "250"}},
     });
     manifest("Node", name, fields)

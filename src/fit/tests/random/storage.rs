@@ -10,7 +10,15 @@ use crate::model::keys::{self, EBS_DRIVER};
 /// The driver that publishes its storage capacity.
 pub const TRACKING_DRIVER: &str = "local.example.com";
 const IN_TREE: &str = "kubernetes.io/aws-ebs";
-const DELAYED_CLASSES: [&str; 5] = ["static", "zonal", "local", "gp3", "gp2"];
+const DELAYED_CLASSES: [&str; 6] = ["static", "static", "zonal", "local", "gp3", "gp2"];
+
+/// The same in every world.
+pub fn csi_drivers() -> [Value; 2] {
+    [
+        manifest("CSIDriver", EBS_DRIVER, json!({"spec": {}})),
+        manifest("CSIDriver", TRACKING_DRIVER, json!({"spec": {"storageCapacity": true}})),
+    ]
+}
 
 /// As a kubelet writes it.
 pub fn csi_node(name: &str, limits: &[(&str, Option<usize>)]) -> Value {
@@ -51,12 +59,10 @@ impl<'a> Storage<'a> {
             class("gp3", EBS_DRIVER, delayed, None),
             class("gp2", IN_TREE, delayed, None),
             class("immediate", EBS_DRIVER, "Immediate", None),
-            manifest("CSIDriver", EBS_DRIVER, json!({"spec": {}})),
-            manifest("CSIDriver", TRACKING_DRIVER, json!({"spec": {"storageCapacity": true}})),
         ];
         for node in nodes {
-            let drivers = dice.subset(0..=2, &[EBS_DRIVER, EBS_DRIVER, TRACKING_DRIVER]);
-            let mut limits = Vec::from_iter(drivers.into_iter().map(|name| (name, dice.maybe(85, || dice.below(6)))));
+            let drivers = dice.subset(1..=2, &[EBS_DRIVER, EBS_DRIVER, TRACKING_DRIVER]);
+            let mut limits = Vec::from_iter(drivers.into_iter().map(|name| (name, dice.maybe(85, || dice.below(8)))));
             limits.dedup_by_key(|(name, _)| *name);
             objects.push(csi_node(node, &limits));
         }
@@ -70,7 +76,7 @@ impl<'a> Storage<'a> {
             manifest("CSIStorageCapacity", &format!("capacity-{number}"), fields)
         }));
         let mut storage = Self { dice, nodes, objects, claims: Vec::new() };
-        for _ in 0..dice.below(12) {
+        for _ in 0..6 + dice.below(10) {
             storage.add_volume(dice.pick(&["static", "static", "zonal"]), Value::Null, "Available");
         }
         storage
@@ -79,7 +85,7 @@ impl<'a> Storage<'a> {
     /// The volumes of one pod.
     pub fn volumes(&mut self, namespace: &'static str, pod: &str) -> Vec<Value> {
         let dice = self.dice;
-        dice.several(1..=2, |at| {
+        dice.several(1..=dice.pick(&[1, 1, 3]), |at| {
             let name = format!("v{at}");
             let mut volume = match dice.below(10) {
                 0 | 1 => inline_disk(dice),
@@ -93,7 +99,7 @@ impl<'a> Storage<'a> {
 
     fn claim(&mut self, namespace: &'static str) -> String {
         let known = Vec::from_iter(self.claims.iter().filter(|(own, _)| *own == namespace).take(12));
-        if !known.is_empty() && self.dice.chance(45) {
+        if !known.is_empty() && self.dice.chance(35) {
             return self.dice.pick(&known).1.clone();
         }
         let name = format!("claim-{}", self.claims.len());
@@ -154,14 +160,13 @@ impl<'a> Storage<'a> {
         let driver = dice.pick(&[EBS_DRIVER, EBS_DRIVER, EBS_DRIVER, TRACKING_DRIVER]);
         let mut spec = match dice.below(10) {
             0 => json!({"nfs": {"server": "files.example.com", "path": "/"}}),
-            // Only a bound one: the scheduler translates no other.
-            1 | 2 if phase == "Bound" => json!({"awsElasticBlockStore": {"volumeID": format!("aws://a/{handle}")}}),
+            1 | 2 => json!({"awsElasticBlockStore": {"volumeID": format!("aws://a/{handle}")}}),
             _ => json!({"csi": {"driver": driver, "volumeHandle": handle}}),
         };
         let in_tree = !spec["awsElasticBlockStore"].is_null();
         let one_of =
             |key: &str, values: &[&str]| json!({"key": key, "operator": "In", "values": dice.subset(1..=2, values)});
-        let affinity = dice.maybe(60, || {
+        let affinity = dice.maybe(50, || {
             if !in_tree && dice.chance(20) {
                 return rules::node_selector(dice, self.nodes);
             }
@@ -184,13 +189,13 @@ impl<'a> Storage<'a> {
         (spec["storageClassName"], spec["claimRef"]) = (json!(class), claim);
         let labels = json!({
             "disk": dice.maybe_pick(70, &["ssd", "hdd"]),
-            dice.pick(&[keys::ZONE, keys::BETA_ZONE]): dice.maybe_pick(35, &["a", "b", "a__c", "b__c", ""]).filter(|zones| !(in_tree && zones.is_empty())),
+            dice.pick(&[keys::ZONE, keys::BETA_ZONE]): dice.maybe_pick(55, &["a", "b", "a__c", "b__c", ""]).filter(|zones| !(in_tree && zones.is_empty())),
             dice.pick(&[keys::REGION, keys::BETA_REGION]): dice.maybe(12, || "east"),
         });
         let metadata = json!({"labels": labels, "deletionTimestamp": dice.maybe(5, || DELETED)});
         let phase = if spec["claimRef"].is_null() { dice.maybe_pick(10, &["Pending", "Released"]) } else { None }
             .unwrap_or(phase);
-        if dice.chance(25) {
+        if dice.chance(20) {
             let attacher = if in_tree { EBS_DRIVER } else { driver };
             let spec = json!({"attacher": attacher, "nodeName": dice.pick(self.nodes), "source": {"persistentVolumeName": name}});
             self.objects.push(manifest("VolumeAttachment", &name, json!({"spec": spec})));
