@@ -1,6 +1,5 @@
 //! Tideline, a node-group autoscaler for Kubernetes on AWS. This crate is the program, and has no API beyond [`main`].
 
-#[cfg(feature = "benchmarks")]
 #[doc(hidden)]
 pub mod bench_rig;
 mod cli;

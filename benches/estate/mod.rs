@@ -10,7 +10,11 @@ mod workloads;
 
 use tideline::bench_rig::{Rig, Run};
 
-pub use self::fleet::Fleet;
+#[allow(unused_imports, reason = "each benchmark uses a part")]
+pub use self::{
+    fleet::{Fleet, Group, Node, POOL, is_tainted},
+    objects::{CREATED, node, pod_spec},
+};
 use self::workloads::Workloads;
 
 /// When the clusters are looked at. Everything in them is a day older.

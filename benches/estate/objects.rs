@@ -5,7 +5,7 @@ use tideline_cloudprovider::ResourceList;
 
 use super::fleet::{Node, POOL, is_tainted};
 
-const CREATED: &str = "2027-01-14T08:00:00Z";
+pub const CREATED: &str = "2027-01-14T08:00:00Z";
 
 pub fn node(node: Node) -> Value {
     let (group, mut labels) = (node.group, node.group.labels());

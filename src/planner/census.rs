@@ -149,7 +149,6 @@ impl GroupCensus {
         let startup_time = group.cloud.overrides.max_node_startup_time.unwrap_or(health.max_node_startup_time);
         let young = now < node.created + startup_time && group.histories[position].first_ready.is_none();
         let mut state = classify(node, young, settings);
-        let really_starting = state == State::Starting;
         if state == State::Ready && young {
             let awaited = awaited_resources(group, &group.cloud.instances[position].instance_type);
             let worth_waiting = |name: &str| is_accelerator(name) || now < node.readiness_since + RESOURCE_WAIT;
@@ -162,7 +161,7 @@ impl GroupCensus {
         let History { witnessed, first_ready, .. } = group.histories[position];
         let stillborn = witnessed && first_ready.is_none() && matches!(state, State::Unready | State::LacksDevices);
         self.stillborn += u32::from(stillborn);
-        if stillborn || really_starting && now >= deadline {
+        if stillborn || state == State::Starting && now >= deadline {
             note_overdue(group, position, Failure::never_ready(&group.name), health, out);
         }
         let history = &mut group.histories[position];

@@ -21,6 +21,7 @@ mod memory;
 mod notice;
 mod removal;
 mod report;
+mod safeguard;
 mod scale_down;
 mod scale_up;
 mod scan;
@@ -42,7 +43,7 @@ pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, RemovalInfo, Resize};
 pub use report::{
     Blocker, GroupReport, Halt, Keep, NodeCounts, Phase, Refusal, Report, ScaleDownReport, Unhelped, Utilization,
 };
-
+pub use safeguard::Safeguard;
 pub use wording::{counted, some_of};
 
 use crate::model::{Cluster, Stir, Time};

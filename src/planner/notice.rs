@@ -207,6 +207,7 @@ pub enum Abort {
         waited: Duration,
     },
     GroupAtMinimum,
+    ZonesWouldBeUneven,
     /// Its group or instance is no longer ours to change.
     NotManaged,
     CannotTerminate(String),
@@ -227,6 +228,7 @@ impl fmt::Display for Abort {
             }
             Self::Stopping => f.write_str("the autoscaler is stopping"),
             Self::GroupAtMinimum => f.write_str("its group is at its minimum size"),
+            Self::ZonesWouldBeUneven => f.write_str("its zone is no longer the fullest, so AWS would rebalance"),
             Self::NotManaged => f.write_str("its instance is no longer in service in a managed group"),
         }
     }

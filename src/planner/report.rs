@@ -135,6 +135,8 @@ pub enum Keep {
     UnreadyRemovalDisabled,
     BeingDeleted,
     GroupAtMinimum,
+    /// Its weight cannot be taken off the desired size without the cloud terminating a lighter instance too.
+    GroupOverMaximum,
     ResourceMinimum(Name),
     /// The cloud would even the zones out again by terminating another node undrained.
     ZonesWouldBeUneven,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::census::Census;
 use super::groups::{Groups, Progress, Termination};
-use super::{Action, Notice, Outbox};
+use super::{Action, Notice, Outbox, Safeguard};
 use crate::model::{Cluster, Name, Time};
 use crate::settings::HealthSettings;
 
@@ -45,6 +45,7 @@ impl Stragglers {
                 // We first see an instance up to a listing after its launch, by when its node may exist.
                 let launched_after = |created: Time| history.witnessed && created + 4 * RETRY < history.first_seen;
                 if newest_working.is_none_or(launched_after)
+                    && !group.would_be_uneven_without(instance)
                     && (instance.weight <= spare || health.force_delete_unregistered)
                 {
                     spare = spare.saturating_sub(instance.weight);
@@ -86,7 +87,7 @@ impl Stragglers {
                     match group.terminate(&instance, min, out) {
                         Termination::Sent => drop(self.sent.insert(straggler)),
                         Termination::NotYet => {}
-                        Termination::AtMinimum | Termination::NotInService => {
+                        Termination::AtMinimum | Termination::Uneven | Termination::NotInService => {
                             self.wanted.remove(&straggler);
                             self.not_before = out.now + RETRY;
                         }
@@ -109,7 +110,8 @@ impl Stragglers {
     }
 
     fn is_confirmed(&mut self, out: &mut Outbox) -> bool {
-        let fresh = self.listed_at.is_some_and(|at| out.now - at <= FRESH);
+        let fresh =
+            self.listed_at.is_some_and(|at| out.now - at <= FRESH) || !Safeguard::ListNodesBeforeStragglers.holds();
         if !fresh && !std::mem::replace(&mut self.listing, true) {
             out.act(Action::ListNodes);
         }

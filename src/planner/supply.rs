@@ -1,5 +1,6 @@
 //! The nodes that pods can count on: those that are ready, and those on their way.
 
+use super::Safeguard;
 use super::census::{Census, State};
 use super::groups::Group;
 use super::limits::Totals;
@@ -95,6 +96,7 @@ impl<'a> Supply<'a> {
             let loads = templates[at].as_ref().map(|template| supply.add_coming(sandbox, at, group, census, template));
             supply.zone_loads.push(loads.unwrap_or_default());
         }
+        supply.coming.retain(|_| Safeguard::CountComingNodes.holds());
         supply
     }
 

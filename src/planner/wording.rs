@@ -116,6 +116,9 @@ impl Display for Keep {
             Self::UnreadyRemovalDisabled => f.write_str("it is not ready, and --scale-down-unready-enabled is off"),
             Self::BeingDeleted => f.write_str("it is already being removed"),
             Self::GroupAtMinimum => f.write_str("its group would fall below its minimum size"),
+            Self::GroupOverMaximum => {
+                f.write_str("its group is over its maximum size, and AWS would terminate a lighter instance with it")
+            }
             Self::ResourceMinimum(resource) => write!(f, "the cluster would fall below its minimum of {resource}"),
             Self::ZonesWouldBeUneven => f.write_str("its group's zones would be uneven, and AZRebalance is active"),
             Self::Utilized { utilization, threshold } => {

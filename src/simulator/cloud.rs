@@ -20,7 +20,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(60);
 const LONGEST_RETRY: Duration = Duration::from_secs(8 * 60);
 /// How long before it is ready a node registers.
 const REGISTRATION: Duration = Duration::from_secs(10);
-/// From a termination until the node is seen to be silent, and until both it and its instance are gone.
+/// From a termination until the node is seen to be silent.
 const NOTICED: Duration = Duration::from_secs(15);
 const SHUTDOWN: Duration = Duration::from_secs(45);
 /// The age of the nodes that a scenario starts with.
@@ -41,9 +41,13 @@ pub struct ScalingGroup {
     /// Bounds that `--nodes` puts in place of the group's own.
     pub flagged_bounds: Option<(u32, u32)>,
     pub launches_suspended: bool,
+    /// From a termination until both the instance and its node are gone, which a lifecycle hook can draw out.
+    pub shutdown_time: Duration,
     pub launched: u32,
     /// The running time of the instances that have been terminated.
     pub spent: Duration,
+    /// Its desired size has dropped since AWS last looked. An overshoot from a heavy launch alone is left standing.
+    lowered: bool,
     failure: Option<(LaunchFailure, Time)>,
     retry: Option<(Time, Duration)>,
 }
@@ -82,8 +86,10 @@ impl Cloud {
             servers: Vec::new(),
             flagged_bounds: None,
             launches_suspended: false,
+            shutdown_time: SHUTDOWN,
             launched: 0,
             spent: Duration::ZERO,
+            lowered: false,
             failure: None,
             retry: None,
         };
@@ -113,12 +119,12 @@ impl Cloud {
 
     pub fn set_desired(&mut self, name: &str, desired: u32, now: Time) -> Result<(), CloudError> {
         let missing = || CloudError::new(CloudErrorKind::NotFound, format!("there is no group {name}"));
-        let spec = &mut self.groups.get_mut(name).ok_or_else(missing)?.spec;
+        let ScalingGroup { spec, lowered, .. } = self.groups.get_mut(name).ok_or_else(missing)?;
         if !(spec.min..=spec.max).contains(&desired) {
             let message = format!("a size of {desired} is outside the group's bounds of {} to {}", spec.min, spec.max);
             return Err(CloudError::new(CloudErrorKind::Rejected, message));
         }
-        spec.size = desired;
+        *lowered |= desired < std::mem::replace(&mut spec.size, desired);
         self.agenda.add(now + REACTION, (name.into(), Job::Reconcile));
         Ok(())
     }
@@ -135,10 +141,20 @@ impl Cloud {
             let left = group.spec.size.checked_sub(group.servers[at].instance.weight);
             let refusal = || CloudError::new(CloudErrorKind::Rejected, "it will violate group's min size constraint");
             group.spec.size = left.filter(|left| *left >= group.spec.min).ok_or_else(refusal)?;
+            group.lowered = true;
         }
         group.stop(at, killer, &mut self.agenda, kube);
         self.agenda.add(kube.now + REACTION, (group.spec.name.clone(), Job::Reconcile));
         Ok(())
+    }
+
+    /// Launches what the group lacks this instant, whatever its outages.
+    #[cfg(test)]
+    pub fn deliver(&mut self, name: &str, now: Time) {
+        let group = self.groups.get_mut(name).unwrap();
+        let outages = std::mem::take(&mut group.spec.outages);
+        while group.filled() < group.spec.size && group.launch(&mut self.serial, &mut self.agenda, now) {}
+        group.spec.outages = outages;
     }
 
     pub fn next_due(&self) -> Option<Time> {
@@ -212,10 +228,11 @@ impl ScalingGroup {
     }
 
     fn reconcile(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
-        while self.filled() < self.spec.size && self.launch(serial, agenda, kube.now) {}
-        while let Some(at) = self.victim(self.filled().saturating_sub(self.spec.size)) {
+        let lowered = std::mem::take(&mut self.lowered);
+        while let Some(at) = self.victim(self.filled().saturating_sub(self.spec.size)).filter(|_| lowered) {
             self.stop(at, Killer::ScaleIn, agenda, kube);
         }
+        while self.filled() < self.spec.size && self.launch(serial, agenda, kube.now) {}
         while self.rebalances() && self.is_lopsided(kube.now) && self.launch(serial, agenda, kube.now) {
             let Some(at) = self.victim(u32::MAX) else { break };
             self.stop(at, Killer::Rebalance, agenda, kube);
@@ -301,7 +318,7 @@ impl ScalingGroup {
         }
         self.spent += kube.now - server.launched;
         kube.power_off(&server.node, killer);
-        for (delay, stage) in [(NOTICED, Stage::Silent), (SHUTDOWN, Stage::Gone)] {
+        for (delay, stage) in [(NOTICED, Stage::Silent), (self.shutdown_time, Stage::Gone)] {
             agenda.add(kube.now + delay, (self.spec.name.clone(), Job::Reach(server.node.clone(), stage)));
         }
     }

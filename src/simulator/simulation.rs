@@ -44,6 +44,7 @@ struct Autoscaler {
     inbox: Agenda<Message>,
     /// When the latest change of each kind arrives.
     watches: BTreeMap<Kind, Time>,
+    unanswered: usize,
     wake: Time,
 }
 
@@ -124,6 +125,26 @@ impl<N: Network> Simulation<N> {
         }
     }
 
+    /// Asks the autoscaler to stop, as SIGTERM does.
+    #[cfg(test)]
+    pub fn wind_down(&mut self) {
+        if let Some(autoscaler) = &mut self.autoscaler {
+            autoscaler.planner.wind_down();
+            autoscaler.wake = self.world.kube.now;
+        }
+    }
+
+    /// Saves its memory and returns true if it has nothing half done, so that a successor may start at once.
+    #[cfg(test)]
+    pub fn hand_over(&mut self) -> bool {
+        let now = self.world.now();
+        let Some(autoscaler) = self.autoscaler.as_ref().filter(|it| it.unanswered == 0 && it.planner.is_at_rest())
+        else {
+            return false;
+        };
+        autoscaler.planner.memory(now).map(|memory| self.memory = Some((memory, now))).is_some()
+    }
+
     fn run(&mut self, errand: Errand) {
         let now = self.world.now();
         match errand {
@@ -157,8 +178,14 @@ impl<N: Network> Simulation<N> {
             object.apply(&mut view);
         }
         self.generation += 1;
-        self.autoscaler =
-            Some(Autoscaler { planner, view, inbox: Agenda::default(), watches: BTreeMap::new(), wake: now });
+        self.autoscaler = Some(Autoscaler {
+            planner,
+            view,
+            inbox: Agenda::default(),
+            watches: BTreeMap::new(),
+            unanswered: 0,
+            wake: now,
+        });
     }
 
     fn feed_watches(&mut self) {
@@ -173,18 +200,21 @@ impl<N: Network> Simulation<N> {
 
     fn poll(&mut self) {
         let now = self.world.now();
-        let Some(Autoscaler { planner, view, inbox, wake, .. }) = &mut self.autoscaler else { return };
+        let Some(Autoscaler { planner, view, inbox, unanswered, wake, .. }) = &mut self.autoscaler else { return };
         if *wake > now && inbox.next().is_none_or(|next| next > now) {
             return;
         }
         while let Some(message) = inbox.take_due(now) {
             match message {
                 Message::Changed(change) => change.apply(view).into_iter().for_each(|stir| planner.stir(stir, now)),
-                Message::Answered(outcome) => planner.handle(outcome, now),
+                Message::Answered(outcome) => {
+                    *unanswered -= 1;
+                    planner.handle(outcome, now);
+                }
             }
         }
         let plan = planner.poll(view, now, &mut |_| {});
-        *wake = plan.wake;
+        (*wake, *unanswered) = (plan.wake, *unanswered + plan.actions.len());
         if let Some(saved) = self.memory.as_mut().filter(|(_, at)| plan.report.is_some() && now >= *at + SAVE_INTERVAL)
             && let Some(memory) = planner.memory(now)
         {

@@ -195,3 +195,20 @@ impl Sender {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_repeat_of_the_same_message_is_held_back() {
+        let ((pods, _), (others, mut queue)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let (series, swept) = Default::default();
+        let mut recorder = Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept };
+        for (second, message) in [(0, "a"), (1, "b"), (2, "a"), (301, "a")] {
+            recorder.record(Subject::Status, Tone::Normal, "ScaledUpGroup", message, Time::from_seconds(second));
+        }
+        let sent = std::iter::from_fn(|| queue.try_recv().ok()).map(|entry| (entry.message, entry.series.count));
+        assert_eq!(Vec::from_iter(sent), [("a".into(), 1), ("b".into(), 1), ("a".into(), 2)]);
+    }
+}

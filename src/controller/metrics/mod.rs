@@ -115,3 +115,26 @@ impl Metrics {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::planner::{Keep, ScaleDownReport};
+
+    #[test]
+    fn reasons_keep_their_numbers_and_one_that_no_longer_occurs_is_dropped() {
+        let metrics = Metrics::new(&crate::cli::settings_from(&[""; 0]).unwrap());
+        metrics.begin_leading();
+        let unremovable = |keep| {
+            let scale_down = Arc::new(ScaleDownReport { kept: vec![("n".into(), keep)], ..ScaleDownReport::default() });
+            metrics.on_report(&Report { scale_down, ..Report::default() }, &Cluster::default());
+            let text = metrics.render();
+            let series = text.lines().filter_map(|line| line.strip_prefix("cluster_autoscaler_unremovable_nodes_count"));
+            Vec::from_iter(series.map(String::from))
+        };
+        assert_eq!(unremovable(Keep::Annotated), [r#"{reason="1"} 1"#]);
+        assert_eq!(unremovable(Keep::GroupAtMinimum), [r#"{reason="6"} 1"#]);
+    }
+}

@@ -12,7 +12,7 @@ use crate::planner::action::GroupRead;
 use crate::planner::memory::GroupMemory;
 use crate::planner::scale_up::Trial;
 use crate::planner::templates::Learned;
-use crate::planner::{Failure, Gpu, Notice, Outbox};
+use crate::planner::{Failure, Gpu, Notice, Outbox, Safeguard};
 use crate::settings::HealthSettings;
 
 const REBALANCE_WARNING: &str = "it spans zones with AZRebalance active, so AWS may terminate its instances without \
@@ -112,8 +112,11 @@ impl Group {
             out.note(Notice::GroupWarning { group: self.name.clone(), warning: warning.clone() });
         }
         cloud.instances.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        if !Safeguard::RespectBounds.holds() {
+            (cloud.min, cloud.max) = (0, u32::from(u16::MAX));
+        }
         self.correct_for_terminations(&mut cloud, read.asked, out.now);
-        self.floor = self.floor.filter(|(_, until)| read.asked < *until);
+        self.floor = self.floor.filter(|(_, until)| read.asked < *until && Safeguard::TrustOwnWrites.holds());
         cloud.desired = cloud.desired.max(self.floor.map_or(0, |(floor, _)| floor));
 
         let revision = |cloud: &NodeGroup| cloud.template.as_ref().map(|template| template.revision.clone());
@@ -195,7 +198,7 @@ impl Group {
         out.note(Notice::ScaleUpFailed { group, nodes, failure, pause: backoff.pause(), gpu });
         out.rescan = true;
         self.backoff = Some(backoff);
-        self.trials.clear();
+        self.trials.iter_mut().for_each(Trial::on_launch_failed);
     }
 
     pub(super) fn is_writing(&self) -> bool {

@@ -10,7 +10,7 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind, LaunchFailure};
 
 use super::Group;
 use crate::model::{Name, Time};
-use crate::planner::{Action, Failure, FailureKind, Notice, Outbox};
+use crate::planner::{Action, Failure, FailureKind, Notice, Outbox, Safeguard};
 use crate::settings::HealthSettings;
 
 const FIRST_POLL: Duration = Duration::from_secs(1);
@@ -144,7 +144,7 @@ impl Group {
         let units = self.launching();
         let weights = self.cloud.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
         let nodes = units.div_ceil(weights.min().unwrap_or(1).max(1));
-        self.launches.written_off += units;
+        self.launches.written_off += if Safeguard::WriteOffFailedLaunches.holds() { units } else { 0 };
         (self.launches.wait, self.launches.denied) = (None, false);
         self.launches.zones.clear();
         self.fail(nodes, failure, health, out);

@@ -10,7 +10,7 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
 use super::{CLOUD_LAG, Group, retry_delay};
 use crate::model::{Name, Time};
-use crate::planner::{Action, Failure, FailureKind, Notice, Outbox, PodRef, Resize};
+use crate::planner::{Action, Failure, FailureKind, Notice, Outbox, PodRef, Resize, Safeguard};
 use crate::settings::HealthSettings;
 
 /// A raise that cannot be got through in this time fails, so that another group gets its turn.
@@ -63,6 +63,11 @@ impl Resizing {
         self.raise.as_ref().map_or(&[], |raise| &raise.order.zones)
     }
 
+    /// Whether a write without an answer could have landed since the read that was asked for then.
+    pub fn is_in_doubt(&self, read_asked: Time) -> bool {
+        self.doubt.is_some_and(|(_, until)| read_asked < until)
+    }
+
     pub fn on_decrement(&mut self, weight: u32) {
         if let Some((size, _)) = &mut self.high_water {
             *size = size.saturating_sub(weight);
@@ -83,7 +88,8 @@ impl Group {
     /// The size without the capacity that was written off, if the cloud could not take a working instance for it.
     pub(super) fn cancellable(&self) -> Option<u32> {
         let to = self.cloud.desired.saturating_sub(self.launches.written_off).max(self.cloud.min);
-        let nothing_to_pick = || self.active().all(|(_, instance)| instance.protected);
+        let nothing_to_pick =
+            || self.active().all(|(_, instance)| instance.protected) || !Safeguard::LowerOnlyWithNothingToPick.holds();
         (to < self.cloud.desired && self.resizing.raise.is_none() && nothing_to_pick()).then_some(to)
     }
 
@@ -101,9 +107,10 @@ impl Group {
     }
 
     /// Raises the desired size to capacity that is there already, which launches nothing. Returns false if it cannot.
-    pub(super) fn claim_overshoot(&mut self, to: u32, out: &mut Outbox) -> bool {
+    pub(super) fn claim_overshoot(&mut self, out: &mut Outbox) -> bool {
+        let to = self.filled.min(self.cloud.max);
         let refused = self.backed_off(out.now).is_some_and(|backoff| backoff.failure.kind == FailureKind::Resize);
-        let possible = (self.cloud.desired + 1..=self.filled.min(self.cloud.max)).contains(&to) && !refused;
+        let possible = to > self.cloud.desired && !refused && Safeguard::NoDecrementOverSize.holds();
         if possible && self.resizing.raise.is_none() {
             self.send(Write::Raise { to, units: 0 }, out);
         }
@@ -115,15 +122,18 @@ impl Group {
         if !out.reached(self.resizing.not_before) {
             return;
         }
-        if self.fresh_at.is_none_or(|at| out.now - at > FRESH) {
+        if self.fresh_at.is_none_or(|at| out.now - at > FRESH) && Safeguard::ReadBeforeRaising.holds() {
             return self.read_soon(out.now);
         }
         let current =
             |held: Option<(u32, Time)>| held.filter(|(_, until)| self.read_asked < *until).map(|(size, _)| size);
         let (Write::Raise { to, .. } | Write::Cancel { to }) = write;
-        let undercuts =
-            matches!(write, Write::Raise { .. }) && current(self.resizing.high_water).is_some_and(|high| to < high);
-        if undercuts || current(self.resizing.doubt).is_some_and(|doubted| doubted != to) {
+        let undercuts = matches!(write, Write::Raise { .. })
+            && current(self.resizing.high_water).is_some_and(|high| to < high)
+            && Safeguard::NeverUndercutARecentRead.holds();
+        let crosses =
+            current(self.resizing.doubt).is_some_and(|doubted| doubted != to) && Safeguard::AwaitDoubtedResize.holds();
+        if undercuts || crosses {
             self.resizing.not_before = out.now + RECHECK;
             out.reached(self.resizing.not_before);
             return;

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tideline_cloudprovider::{CloudError, CloudErrorKind, InstanceState, NodeGroup};
+use tideline_cloudprovider::{CloudError, CloudErrorKind, Instance, InstanceState, NodeGroup};
 
 use super::{CLOUD_LAG, Group, retry_delay};
 use crate::model::{Name, Time};
-use crate::planner::{Action, Outbox};
+use crate::planner::{Action, Outbox, Safeguard};
 
 /// The oldest read of the group that a termination may be based on.
 const FRESH: Duration = Duration::from_secs(5);
@@ -56,6 +56,8 @@ pub(in crate::planner) enum Termination {
     /// The group is being read or written.
     NotYet,
     AtMinimum,
+    /// The cloud would even the zones out again by terminating another instance.
+    Uneven,
     NotInService,
 }
 
@@ -92,29 +94,55 @@ impl Group {
         fresh
     }
 
+    pub fn would_be_uneven_without(&self, instance: &Instance) -> bool {
+        self.cloud.rebalances_zones && Safeguard::KeepZonesEven.holds() && {
+            let counts = self.zone_counts();
+            counts.values().max() > counts.get(instance.zone.as_str())
+        }
+    }
+
+    /// Whether heavy instances have taken the group so far over its maximum that lowering the desired size by this
+    /// one's weight would cost a lighter one too.
+    pub fn is_wedged_in(&self, instance: &Instance) -> bool {
+        let excess = self.filled.saturating_sub(self.cloud.desired.max(self.cloud.max));
+        excess > 0 && instance.weight > excess && self.active().any(|(_, other)| other.weight <= excess)
+    }
+
     /// Never takes the group below `min`. Where the cloud's own minimum stands in the way and `min` does not, the
     /// instance is terminated without a decrement, and so replaced.
     pub fn terminate(&mut self, id: &Name, min: u32, out: &mut Outbox) -> Termination {
         if self.is_writing() || !self.is_fresh(out.now) {
             return Termination::NotYet;
         }
-        let Some(weight) = self.instance(id).filter(|i| i.state == InstanceState::Active).map(|i| i.weight) else {
+        let Some(instance) = self.instance(id).filter(|instance| instance.state == InstanceState::Active) else {
             return Termination::NotInService;
         };
-        let in_doubt = self.terminating.calls.values().filter(|call| call.state == CallState::InDoubt);
-        let doubted: u32 = in_doubt.map(|call| call.decrement).sum();
-        let (left, desired) =
-            (self.filled.saturating_sub(weight + doubted), self.cloud.desired.saturating_sub(doubted));
+        let weight = instance.weight;
+        let in_doubt = || self.terminating.calls.iter().filter(|(_, call)| call.state == CallState::InDoubt);
+        let doubted_weight: u32 = in_doubt().filter_map(|(id, _)| self.instance(id)).map(|other| other.weight).sum();
+        let desired = self.cloud.desired.saturating_sub(in_doubt().map(|(_, call)| call.decrement).sum());
+        let (filled, left) = (self.filled.saturating_sub(doubted_weight), self.filled.saturating_sub(doubted_weight + weight));
         if left < min {
             return Termination::AtMinimum;
         }
-        // A heavy instance can overshoot the desired size so far that its weight cannot be taken off it.
-        if left < desired && doubted == 0 && self.claim_overshoot(self.cloud.cloud_min + weight, out) {
+        // Which zone is fullest, and what a decrement leaves, is known only once what is under way has shown.
+        let unsettled = doubted_weight > 0 || self.resizing.is_in_doubt(self.read_asked);
+        if self.cloud.rebalances_zones && (unsettled || self.awaited() > 0) || unsettled && filled > desired {
+            self.read_soon(out.now + DOUBT_POLL);
             return Termination::NotYet;
         }
-        // If the group is over its size already, a decrement would cost a second instance.
-        let decrement = left < desired && desired.saturating_sub(weight) >= self.cloud.cloud_min;
-        if !decrement && left < desired && min > 0 {
+        if self.would_be_uneven_without(instance) {
+            return Termination::Uneven;
+        }
+        // A heavy instance can overshoot the desired size. Taking its weight off that would cost a lighter one too.
+        if left < desired && self.claim_overshoot(out) {
+            return Termination::NotYet;
+        }
+        let excess = filled.saturating_sub(desired);
+        let costs_another = left >= desired || self.active().any(|(_, other)| other.weight <= excess);
+        let decrement = desired >= weight + min.max(self.cloud.cloud_min)
+            && !(costs_another && Safeguard::NoDecrementOverSize.holds());
+        if !decrement && left < desired && min > 0 && !costs_another {
             return Termination::AtMinimum;
         }
         let attempts = self.terminating.calls.get(id).map_or(0, |call| call.attempts) + 1;
@@ -132,7 +160,10 @@ impl Group {
         call.at = now;
         call.state = match result {
             Ok(()) => CallState::Done,
-            Err(error) if error.kind == CloudErrorKind::Uncertain => CallState::InDoubt,
+            Err(error) if error.kind == CloudErrorKind::Uncertain => match Safeguard::NeverRepeatATermination.holds() {
+                true => CallState::InDoubt,
+                false => CallState::ToRepeat,
+            },
             Err(error) if call.attempts >= MOST_ATTEMPTS => CallState::Refused(error.message),
             Err(error) if error.kind == CloudErrorKind::Transient => CallState::ToRepeat,
             // It has left the group by some other hand, which a read will confirm.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::{Cluster, Name, Pod, Time, Uid};
-use crate::planner::{Abort, Action, Notice, Outbox, PodRef};
+use crate::planner::{Abort, Action, Notice, Outbox, PodRef, Safeguard};
 use crate::settings::RemovalSettings;
 
 const RETRY: Duration = Duration::from_secs(3);
@@ -35,6 +35,11 @@ enum State {
     Sent,
     Accepted(Time),
     Over,
+}
+
+/// For a pod whose API object is still there.
+pub(super) fn has_ended(pod: &Pod, now: Time) -> bool {
+    if Safeguard::AwaitGracePeriods.holds() { pod.is_long_terminating(now) } else { pod.deleted.is_some() }
 }
 
 impl Drain {
@@ -88,7 +93,7 @@ impl Drain {
         out: &mut Outbox,
     ) -> Result<bool, Abort> {
         for eviction in &mut self.evictions {
-            let ended = || cluster.pod(eviction.pod.uid).is_none_or(|pod| pod.is_long_terminating(out.now));
+            let ended = || cluster.pod(eviction.pod.uid).is_none_or(|pod| has_ended(pod, out.now));
             if matches!(eviction.state, State::Accepted(_)) && (!eviction.awaited || ended()) {
                 (eviction.state, self.progress_at) = (State::Over, out.now);
             }

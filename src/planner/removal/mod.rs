@@ -9,7 +9,7 @@ use std::time::Duration;
 use self::steps::{Context, Removal, Step};
 use super::census::Census;
 use super::groups::{Group, Groups};
-use super::{HAND_OVER_DELAY, Outbox, Reading, RemovalInfo};
+use super::{HAND_OVER_DELAY, Outbox, Reading, RemovalInfo, Safeguard};
 use crate::model::{Cluster, HashMap, Kind, Name, NodeId, Pod, Time, Uid};
 use crate::settings::PlannerSettings;
 
@@ -79,7 +79,7 @@ impl Removals {
             for member in &members.members {
                 let node = &member.node;
                 let orphaned = node.removal_record.is_some() || at_start && node.is_marked_for_removal();
-                if !orphaned || self.involve(&node.name) {
+                if !orphaned || self.involve(&node.name) || !Safeguard::AdoptOrphans.holds() {
                     continue;
                 }
                 // Only a node without work can have been terminated, and that may take a while to show.

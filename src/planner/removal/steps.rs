@@ -10,11 +10,11 @@
 
 use std::time::Duration;
 
-use super::drain::Drain;
+use super::drain::{Drain, has_ended};
 use crate::model::{Cluster, Pod, Time, Uid};
 use crate::planner::groups::{Group, Progress, Termination, retry_delay};
 use crate::planner::scale_down::{Drainability, Verdict};
-use crate::planner::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo};
+use crate::planner::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo, Safeguard};
 use crate::settings::PlannerSettings;
 
 /// The oldest read of a node that its termination may be based on.
@@ -139,7 +139,9 @@ impl Removal {
             },
             Step::Confirm => {
                 let Some(pods) = self.read(context, out)? else { return Ok(None) };
-                self.confirm(&pods, context, out.now)?;
+                if Safeguard::ConfirmAfterTheTaint.holds() {
+                    self.confirm(&pods, context, out.now)?;
+                }
                 self.drain = Some(Drain::new(pods.into_iter(), self.info.empty, settings, out.now));
                 Ok(Some(Step::Drain))
             }
@@ -165,6 +167,9 @@ impl Removal {
         let instance = group.instance(&self.info.instance).ok_or(Abort::NotManaged)?;
         if group.filled < group.cloud.min + instance.weight {
             return Err(Abort::GroupAtMinimum);
+        }
+        if group.would_be_uneven_without(instance) {
+            return Err(Abort::ZonesWouldBeUneven);
         }
         let rules = Drainability::new(context.cluster, &context.settings.drainability, now);
         pods.iter().try_for_each(|pod| match rules.judge(pod) {
@@ -210,7 +215,8 @@ impl Removal {
         if self.step == Step::Verify || out.now - self.since > FRESH {
             self.step = Step::Verify;
             let Some(pods) = self.read(context, out)? else { return Ok(None) };
-            let Some(pod) = pods.iter().find(|pod| !pod.belongs_to_node() && !pod.is_long_terminating(out.now)) else {
+            let at_work = |pod: &&Pod| !pod.belongs_to_node() && !has_ended(pod, out.now);
+            let Some(pod) = pods.iter().find(at_work).filter(|_| Safeguard::VerifyBeforeTerminating.holds()) else {
                 return Ok(Some(Step::Terminate));
             };
             let drain = self.drain.as_ref().filter(|drain| drain.covers(pod.uid));
@@ -222,6 +228,7 @@ impl Removal {
             Termination::Sent => Ok(Some(Step::Verify)),
             Termination::NotYet => Ok(None),
             Termination::AtMinimum => Err(Abort::GroupAtMinimum),
+            Termination::Uneven => Err(Abort::ZonesWouldBeUneven),
             Termination::NotInService => Err(Abort::NotManaged),
         }
     }

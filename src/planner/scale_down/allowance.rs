@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::eligibility::Candidate;
-use crate::planner::Keep;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
+use crate::planner::{Keep, Safeguard};
 
 #[derive(Clone)]
 pub(super) struct Allowance<'a> {
@@ -40,8 +40,12 @@ impl<'a> Allowance<'a> {
 
     pub fn check(&self, candidate: &Candidate) -> Result<(), Keep> {
         let group = &self.groups[candidate.group];
-        if self.sizes[candidate.group] < group.cloud.min + group.cloud.instances[candidate.member.instance].weight {
+        let instance = &group.cloud.instances[candidate.member.instance];
+        if self.sizes[candidate.group] < group.cloud.min + instance.weight {
             return Err(Keep::GroupAtMinimum);
+        }
+        if group.is_wedged_in(instance) {
+            return Err(Keep::GroupOverMaximum);
         }
         self.totals
             .short_without(&candidate.member.node)
@@ -75,5 +79,6 @@ impl<'a> Allowance<'a> {
         let zones = &self.zones[candidate.group];
         let name = self.groups[candidate.group].cloud.instances[candidate.member.instance].zone.as_str();
         zones.get(name).is_none_or(|own| zones.iter().all(|(other, zone)| *other == name || size(zone) <= own.staying))
+            || !Safeguard::KeepZonesEven.holds()
     }
 }

@@ -5,9 +5,9 @@ use super::drainability::{Drainability, Verdict};
 use super::eligibility::Candidate;
 use crate::fit::{Packer, Sandbox};
 use crate::model::{Cluster, Key, NodeId, Pod};
-use crate::planner::Keep;
 use crate::planner::census::State;
 use crate::planner::groups::Group;
+use crate::planner::{Keep, Safeguard};
 
 pub(super) struct Rehearsal<'s, 'a> {
     pub cluster: &'a Cluster,
@@ -74,7 +74,9 @@ impl<'a> Rehearsal<'_, 'a> {
         let mut homeless: Vec<_> = movers.iter().chain(self.sandbox.guests(node)).copied().collect();
         homeless.sort_by_key(|pod| std::cmp::Reverse((pod.needs.requests.cpu, pod.needs.requests.memory)));
         let was_open = candidate.member.state == State::Ready && !candidate.member.node.unschedulable;
-        self.rehome(node, was_open, homeless)?;
+        if Safeguard::RehearseMoves.holds() {
+            self.rehome(node, was_open, homeless)?;
+        }
         let overdrafts = movers.iter().filter(|pod| pod.deleted.is_none() && !self.rules.spend(pod)).count();
         Ok(Unneeded { candidate: candidate.clone(), movers, awaits, tight: overdrafts > 0 })
     }

@@ -24,6 +24,7 @@ pub(in crate::planner) struct Trial {
     /// The zones that it needs, where the cloud picks the zone.
     zones: Vec<Name>,
     gamble: bool,
+    overdue: bool,
     verdict: Verdict,
 }
 
@@ -96,9 +97,9 @@ impl Standings {
             let trials = &mut groups[at].trials;
             let position = *renewed.entry((at, *query)).or_insert_with(|| {
                 let pod = Arc::new(Pod::clone(pod));
-                let (bought_for, zones) = Default::default();
+                let (bought_for, zones, gamble, overdue) = Default::default();
                 let fresh =
-                    Trial { pod, bought_for, since: now, tries: 1, zones, gamble: false, verdict: Verdict::Open };
+                    Trial { pod, bought_for, since: now, tries: 1, zones, gamble, overdue, verdict: Verdict::Open };
                 let Some(position) = self.positions.get(&(at, *query)).copied() else {
                     trials.push(fresh);
                     return trials.len() - 1;
@@ -136,6 +137,15 @@ impl Standings {
 }
 
 impl Trial {
+    /// A node that never came is no miss. One that comes late is still judged.
+    pub fn on_launch_failed(&mut self) {
+        self.bought_for.clear();
+        if self.verdict == Verdict::Missed {
+            self.verdict = Verdict::Open;
+        }
+        self.overdue = true;
+    }
+
     /// For a pod that needs a node now.
     fn has_failed(&self, pod: &Pod) -> bool {
         self.verdict == Verdict::Missed || self.verdict == Verdict::Open && self.bought_for.contains(&pod.uid)
@@ -165,7 +175,7 @@ impl Trial {
                 return self.gamble;
             }
             None if !arrivals.is_empty() => self.verdict = Verdict::Missed,
-            None => return self.verdict == Verdict::Missed || census.has_upcoming(group),
+            None => return self.verdict == Verdict::Missed || self.overdue || census.has_upcoming(group),
         }
         true
     }

@@ -67,6 +67,12 @@ pub fn priorities(table: &str) -> Object {
     object("ConfigMap", crate::cluster::PRIORITIES_CONFIG_MAP, &data)
 }
 
+impl std::fmt::Display for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 impl Object {
     pub fn patch(mut self, entries: &str) -> Self {
         merge(&mut self.0, yaml(entries));

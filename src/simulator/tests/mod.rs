@@ -3,6 +3,8 @@
 mod demand;
 mod drainability;
 mod expanders;
+mod faults;
+mod field;
 mod fixture;
 mod health;
 mod limits;
@@ -10,5 +12,7 @@ mod removal;
 mod restart;
 mod scale_down;
 mod scale_up;
+mod scripted;
 mod templates;
+mod upstream;
 mod zones;

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 
+use crate::aws::REGION;
 use crate::host::Port;
+use crate::kubernetes::ControlPlane;
 use crate::process::{Folder, Process};
 use crate::wait::until_some;
 use crate::web::{Client, Reply};
@@ -19,6 +21,24 @@ pub struct Invocation {
     pub kubeconfig: PathBuf,
 }
 
+impl Invocation {
+    /// These flags, under the RBAC of Cluster Autoscaler's chart, with an environment that keeps AWS on loopback.
+    pub fn new(flags: &[&str], aws_url: &str, control_plane: &ControlPlane) -> Self {
+        let env = [
+            ("AWS_ENDPOINT_URL", aws_url),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("AWS_REGION", REGION),
+            ("AWS_ACCESS_KEY_ID", "lab"),
+            ("AWS_SECRET_ACCESS_KEY", "lab"),
+        ];
+        Self {
+            flags: flags.iter().map(|&flag| flag.to_owned()).collect(),
+            env: env.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            kubeconfig: control_plane.chart_kubeconfig("cluster-autoscaler", &[]),
+        }
+    }
+}
+
 pub struct Autoscaler {
     process: Process,
     client: Client,
@@ -27,6 +47,11 @@ pub struct Autoscaler {
 }
 
 impl Autoscaler {
+    /// For a control plane that is not part of a [`World`](crate::World).
+    pub fn start(binary: &Path, invocation: &Invocation, control_plane: &ControlPlane) -> Self {
+        Self::spawn("autoscaler", binary, invocation, control_plane.folder.clone())
+    }
+
     pub(crate) fn spawn(name: &str, binary: &Path, invocation: &Invocation, folder: Arc<Folder>) -> Self {
         let port = Port::reserve();
         let mut command = Command::new(binary);
@@ -34,6 +59,10 @@ impl Autoscaler {
         command.arg("--kubeconfig").arg(&invocation.kubeconfig).arg(format!("--address={}", port.address));
         let process = Process::spawn(name, &mut command, &folder);
         Self { process, client: Client::new(&port.url(), Vec::new()), _port: port, _folder: folder }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
     }
 
     /// All that it has printed.

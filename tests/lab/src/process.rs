@@ -61,6 +61,10 @@ impl Process {
         Self { name: name.to_owned(), child: Mutex::new(child), log }
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        lock(&self.child).id()
+    }
+
     pub(crate) fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
@@ -90,7 +94,7 @@ impl Process {
     pub(crate) fn signal(&self, signal: &str) {
         // Until the child has been reaped, its id cannot belong to another process.
         assert_eq!(self.exit_status(), None, "{} has already ended", self.name);
-        let id = lock(&self.child).id().to_string();
+        let id = self.id().to_string();
         output_of(Command::new("sh").args(["-c", r#"kill -s "$1" "$2""#, "sh", signal, &id]));
     }
 

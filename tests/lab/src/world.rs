@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::autoscaler::{Autoscaler, Invocation};
-use crate::aws::{Aws, Group, Outcome, REGION};
+use crate::aws::{Aws, Group, Outcome};
 use crate::kubelets::Kubelets;
 use crate::kubernetes::{Api, ControlPlane};
 use crate::wait::until;
@@ -33,20 +33,8 @@ impl World {
         self.control_plane.api()
     }
 
-    /// These flags, under the RBAC of Cluster Autoscaler's chart, with an environment that keeps AWS on loopback.
     pub fn invocation(&self, flags: &[&str]) -> Invocation {
-        let env = [
-            ("AWS_ENDPOINT_URL", self.aws.url()),
-            ("AWS_EC2_METADATA_DISABLED", "true"),
-            ("AWS_REGION", REGION),
-            ("AWS_ACCESS_KEY_ID", "lab"),
-            ("AWS_SECRET_ACCESS_KEY", "lab"),
-        ];
-        Invocation {
-            flags: flags.iter().map(|&flag| flag.to_owned()).collect(),
-            env: env.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-            kubeconfig: self.control_plane.chart_kubeconfig("cluster-autoscaler", &[]),
-        }
+        Invocation::new(flags, self.aws.url(), &self.control_plane)
     }
 
     pub fn run(&self, invocation: &Invocation) -> Autoscaler {

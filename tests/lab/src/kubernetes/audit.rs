@@ -1,9 +1,11 @@
 //! What service accounts asked of the API server, from its audit log.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 #[derive(Clone, Debug)]
 pub struct ApiRequest {
+    pub at: Timestamp,
     /// The service account's name.
     pub account: String,
     pub verb: String,
@@ -36,6 +38,7 @@ pub(super) fn parse(log: &str) -> Vec<ApiRequest> {
             let text = |pointer| entry.pointer(pointer).and_then(Value::as_str);
             let resource = [text("/objectRef/resource").or(text("/requestURI")), text("/objectRef/subresource")];
             ApiRequest {
+                at: text("/requestReceivedTimestamp").and_then(|at| at.parse().ok()).unwrap_or_default(),
                 account: text("/user/username").and_then(|user| user.rsplit(':').next()).unwrap_or_default().into(),
                 verb: text("/verb").unwrap_or_default().into(),
                 resource: resource.into_iter().flatten().collect::<Vec<_>>().join("/"),

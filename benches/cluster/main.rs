@@ -1,0 +1,63 @@
+//! Any binary with Cluster Autoscaler's command line, measured from outside on a real API server. Linux only.
+//!
+//! `cargo bench --bench cluster -- --nodes 1000 --peer ./cluster-autoscaler`
+
+mod aws;
+#[allow(dead_code, reason = "each benchmark uses a part")]
+#[path = "../estate/mod.rs"]
+mod estate;
+mod load;
+mod process;
+mod trial;
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, Command, value_parser};
+
+use self::estate::{Estate, Style};
+
+pub struct Options {
+    estate: Estate,
+    burst: usize,
+    millicores: Option<u32>,
+    schedule: bool,
+}
+
+fn main() {
+    let number = |name| Arg::new(name).long(name).value_parser(value_parser!(u32).range(1..));
+    let path = |name| Arg::new(name).long(name).value_parser(value_parser!(PathBuf));
+    let switch = |name| Arg::new(name).long(name).action(ArgAction::SetTrue);
+    let arguments = Command::new("cluster")
+        .arg(number("nodes").default_value("1000"))
+        .arg(Arg::new("style").long("style").value_parser(["plain", "tidy", "untidy"]).default_value("tidy"))
+        .arg(number("burst").default_value("3000").help("Pods in the burst"))
+        .arg(number("millicores").help("Hold each binary to this CPU limit"))
+        .arg(switch("schedule").help("Boot the ordered nodes, and let kube-scheduler place the burst"))
+        .arg(path("binary").help("Measure this in place of the package's own binary"))
+        .arg(path("peer").action(ArgAction::Append).help("Measure this too"))
+        .arg(switch("bench").hide(true))
+        .get_matches();
+    let number = |name| arguments.get_one::<u32>(name).copied();
+    let style = match arguments.get_one::<String>("style").unwrap().as_str() {
+        "plain" => Style::Plain,
+        "tidy" => Style::Tidy,
+        _ => Style::Untidy,
+    };
+    let options = Options {
+        estate: Estate { style, nodes: number("nodes").unwrap() as usize },
+        burst: number("burst").unwrap() as usize,
+        millicores: number("millicores"),
+        schedule: arguments.get_flag("schedule"),
+    };
+    let own = cfg!(feature = "aws").then(|| PathBuf::from(env!("CARGO_BIN_EXE_tideline")));
+    let own = arguments.get_one::<PathBuf>("binary").cloned().or(own);
+    let binaries = Vec::from_iter(own.into_iter().chain(arguments.get_many("peer").into_iter().flatten().cloned()));
+    if binaries.is_empty() {
+        eprintln!("Nothing to measure: build with the aws feature, or give --binary.");
+    }
+    for binary in binaries {
+        let binary = binary.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", binary.display()));
+        println!("\n{} on {}, with a burst of {}", binary.display(), options.estate, options.burst);
+        trial::run(&binary, &options);
+    }
+}

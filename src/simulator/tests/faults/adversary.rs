@@ -1,0 +1,261 @@
+//! A network that delays, drops, throttles and lies about the past, with a scheduler that picks the worst moment.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tideline_cloudprovider::{CloudErrorKind, InstanceState, NodeGroup};
+
+use super::cast::GUARDED;
+use super::invariants::Referee;
+use super::storm::Tally;
+use crate::model::dice::Dice;
+use crate::model::{Kind, Name, Time};
+use crate::planner::{Action, NodeEdit, Outcome};
+use crate::simulator::agenda::Agenda;
+use crate::simulator::network::{Crash, Network};
+use crate::simulator::tests::fixture::workload;
+use crate::simulator::tests::scripted::failure;
+use crate::simulator::world::World;
+
+const PROMPT: Duration = Duration::from_millis(20);
+/// A write that follows a read this closely was made with all due care.
+const JUST_READ: Duration = Duration::from_secs(8);
+
+/// Percentages. Each run has only some kinds of fault, so that none hides behind another.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Odds {
+    slow: usize,
+    throttled: usize,
+    unanswered: usize,
+    stale: usize,
+    watch_lag: usize,
+    late_binding: usize,
+    late_launch: usize,
+    pub crash: usize,
+}
+
+impl Odds {
+    pub fn new(dice: &Dice) -> Self {
+        let some = |rates: &[usize]| dice.maybe_pick(55, rates).unwrap_or(0);
+        Self {
+            slow: some(&[10, 50]),
+            throttled: some(&[10, 40]),
+            unanswered: some(&[10, 40]),
+            stale: some(&[30, 70]),
+            watch_lag: some(&[5, 30]),
+            late_binding: some(&[15, 40]),
+            late_launch: some(&[50]),
+            crash: some(&[2, 8]),
+        }
+    }
+}
+
+pub struct Adversary {
+    dice: Dice,
+    pub odds: Odds,
+    /// The most that a read lags, and that a write lands after it has timed out. See `docs/safety.md`.
+    staleness: Duration,
+    lateness: Duration,
+    /// The groups as they were from each moment on.
+    past: VecDeque<(Time, Vec<NodeGroup>)>,
+    /// Each with the time at which its caller gave up on it.
+    pub late_writes: Agenda<(Action, Time)>,
+    last_outside_change: BTreeMap<Name, Time>,
+    /// By group: when somebody else changed it, until a read has shown that.
+    unseen: BTreeMap<Name, Time>,
+    last_read: BTreeMap<Name, Time>,
+    intruders: u32,
+    pub referee: Referee,
+    pub tally: Tally,
+    /// Every write and every fault, if it is kept.
+    pub log: Option<Vec<(Time, String)>>,
+}
+
+impl Adversary {
+    pub fn new(dice: Dice, logs: bool) -> Self {
+        let odds = Odds::new(&dice);
+        let (staleness, lateness) = if odds.crash > 0 { (6, 3) } else { (12, 7) };
+        Self {
+            dice,
+            odds,
+            staleness: Duration::from_secs(staleness),
+            lateness: Duration::from_secs(lateness),
+            past: VecDeque::new(),
+            late_writes: Agenda::default(),
+            last_outside_change: BTreeMap::new(),
+            unseen: BTreeMap::new(),
+            last_read: BTreeMap::new(),
+            intruders: 0,
+            referee: Referee::default(),
+            tally: Tally::default(),
+            log: logs.then(Vec::new),
+        }
+    }
+
+    pub fn note(&mut self, now: Time, what: &'static str, detail: &dyn std::fmt::Debug) {
+        self.tally.count(what);
+        if let Some(log) = &mut self.log {
+            log.push((now, format!("{what}: {detail:?}")));
+        }
+    }
+
+    pub fn on_outside_change(&mut self, group: &Name, now: Time) {
+        self.unseen.insert(group.clone(), now);
+        self.last_outside_change.insert(group.clone(), now);
+    }
+
+    /// Must follow every change to the cloud.
+    pub fn remember(&mut self, world: &World) {
+        let unchanged = self.past.back().is_some_and(|(_, groups)| {
+            groups.iter().zip(world.cloud.groups.values()).all(|(then, now)| {
+                then.desired == now.spec.size && then.instances.iter().eq(now.servers.iter().map(|it| &it.instance))
+            })
+        });
+        if !unchanged {
+            self.past.push_back((world.now(), world.cloud.read(None)));
+        }
+        while self.past.get(1).is_some_and(|(since, _)| *since + self.staleness < world.now()) {
+            self.past.pop_front();
+        }
+    }
+
+    /// Carries a call out, under the referee's eyes.
+    pub fn land(&mut self, action: Action, sent: Time, world: &mut World) -> Outcome {
+        if self.is_blind_race(&action, sent, world) {
+            self.note(world.now(), "races that no caller could win, left out", &action);
+            return failure(action, CloudErrorKind::Transient);
+        }
+        if let Some(what) = kind_of_write(&action) {
+            self.note(world.now(), what, &action);
+        }
+        if let Action::SetDesired { group, desired } = &action
+            && *desired < world.cloud.groups[group].spec.size
+            && self.dice.chance(self.odds.late_launch)
+        {
+            self.note(world.now(), "launches just before a size is lowered", group);
+            world.cloud.deliver(group, world.kube.now);
+        }
+        self.referee.perform(action, world)
+    }
+
+    /// AWS takes no preconditions, so a change between a fresh read and our write cannot be defended against.
+    fn is_blind_race(&self, action: &Action, sent: Time, world: &World) -> bool {
+        let (Action::SetDesired { group, .. } | Action::Terminate { group, .. }) = action else { return false };
+        let servers = &world.cloud.groups[group].servers;
+        let collides = match action {
+            _ if world.cloud.groups[group].spec.az_rebalance => true,
+            Action::Terminate { instance, .. } => {
+                servers.iter().any(|it| it.instance.id == *instance && it.instance.state != InstanceState::Active)
+            }
+            _ => true,
+        };
+        let just_read = self.last_read.get(group).is_some_and(|at| sent - *at <= JUST_READ);
+        let overtaken = self.last_outside_change.get(group).is_some_and(|at| *at >= sent);
+        collides && (just_read && self.unseen.contains_key(group) || overtaken)
+    }
+
+    fn read_groups(&mut self, action: Action, world: &mut World) -> Outcome {
+        let (now, mut outcome) = (world.now(), world.perform(action));
+        let Outcome::GroupsRead(read, Ok(groups)) = &mut outcome else { return outcome };
+        let as_of = now - self.dice.maybe(self.odds.stale, || self.up_to(self.staleness)).unwrap_or_default();
+        let past = self.past.iter().rfind(|(since, _)| *since <= as_of).filter(|_| as_of < now);
+        let mut differs = false;
+        for group in groups.iter_mut() {
+            if let Some(then) = past.and_then(|(_, past)| past.iter().find(|then| then.name == group.name)) {
+                differs |= (then.desired, &then.instances) != (group.desired, &group.instances);
+                group.clone_from(then);
+            }
+            if read.names.is_some() {
+                let name = Name::new(&group.name);
+                self.unseen.retain(|changed, at| *changed != name || *at >= as_of);
+                self.last_read.insert(name, now);
+            }
+        }
+        if differs {
+            self.note(now, "stale reads", &(now - as_of, &read.names));
+        }
+        outcome
+    }
+
+    /// A pod that may not be evicted turns up on a node that is on its way out.
+    fn intrude(&mut self, action: &Action, world: &mut World) {
+        let (Action::EditNode { node, edit: NodeEdit::Mark { .. } } | Action::Evict { node, .. }) = action else {
+            return;
+        };
+        if world.kube.nodes.get(node).is_some_and(|node| node.ready) && self.dice.chance(self.odds.late_binding) {
+            self.intruders += 1;
+            let pod = workload("Pod", &format!("{GUARDED}-intruder-{}", self.intruders), "").requests("cpu: 1m");
+            world
+                .kube
+                .apply(&pod.spec(&format!("nodeName: {node}")).annotated("tideline.io/run-time", "90s").manifest());
+            self.note(world.now(), "pods bound during a removal", node);
+        }
+    }
+
+    fn latency(&self) -> Duration {
+        PROMPT + self.dice.maybe(self.odds.slow, || self.up_to(Duration::from_millis(700))).unwrap_or_default()
+    }
+
+    fn up_to(&self, most: Duration) -> Duration {
+        Duration::from_millis(self.dice.below(most.as_millis() as usize) as u64)
+    }
+}
+
+impl Network for Adversary {
+    fn send(&mut self, _: &Action, _: Time) -> Duration {
+        self.latency()
+    }
+
+    fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
+        let (now, latency) = (world.now(), self.latency());
+        if self.dice.chance(self.odds.throttled) {
+            self.note(now, "calls throttled", &action);
+            return (failure(action, CloudErrorKind::Transient), latency);
+        }
+        self.intrude(&action, world);
+        if self.dice.chance(self.odds.unanswered) {
+            let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
+            match self.dice.below(3) {
+                0 => self.note(now, "calls lost", &action),
+                1 if is_cloud_write => {
+                    self.note(now, "writes that land after their timeout", &action);
+                    self.late_writes.add(now + self.up_to(self.lateness), (action.clone(), now));
+                }
+                _ => {
+                    self.note(now, "replies lost", &action);
+                    self.land(action.clone(), now, world);
+                }
+            }
+            return (failure(action, CloudErrorKind::Uncertain), latency);
+        }
+        match action {
+            Action::ReadGroups(_) => (self.read_groups(action, world), latency),
+            _ => (self.land(action, now, world), latency),
+        }
+    }
+
+    fn watch_lag(&mut self, _: Kind, _: Time) -> Duration {
+        let lag = self.dice.maybe(self.odds.watch_lag, || self.up_to(Duration::from_secs(20)));
+        lag.inspect(|_| self.tally.count("watch events delayed")).unwrap_or(PROMPT)
+    }
+
+    fn crash_after(&mut self, action: &Action, now: Time) -> Option<Crash> {
+        let odds = if kind_of_write(action).is_some() { 3 * self.odds.crash } else { self.odds.crash / 4 };
+        // A successor waits for the Lease to expire.
+        let downtime = Duration::from_secs(self.dice.pick(&[15, 15, 20, 90]));
+        let crash = self.dice.maybe(odds, || Crash { downtime, remembers: self.dice.chance(70) })?;
+        self.note(now, "crashes", &(crash, action));
+        Some(crash)
+    }
+}
+
+fn kind_of_write(action: &Action) -> Option<&'static str> {
+    match action {
+        Action::SetDesired { .. } => Some("resizes"),
+        Action::Terminate { .. } => Some("terminations"),
+        Action::Evict { .. } => Some("evictions"),
+        Action::EditNode { edit: NodeEdit::Mark { .. }, .. } => Some("removals begun"),
+        Action::EditNode { edit: NodeEdit::Unmark { .. }, .. } => Some("removals undone"),
+        _ => None,
+    }
+}

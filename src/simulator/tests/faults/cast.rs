@@ -1,0 +1,144 @@
+//! The groups, workloads and flags of one run.
+
+use std::time::Duration;
+
+use crate::model::dice::Dice;
+use crate::model::keys;
+use crate::simulator::tests::fixture::{Object, Setup, budget, daemon_set, object, priorities, workload};
+
+pub const STORM: Duration = Duration::from_mins(15);
+pub const MISSES_FORGOTTEN: Duration = Duration::from_mins(45);
+/// Pods whose name starts like this may never be evicted.
+pub const GUARDED: &str = "guarded";
+const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
+const PROVISION_SECONDS: usize = 150;
+
+pub struct Cast {
+    pub setup: Setup,
+    pub workloads: Vec<String>,
+    /// The manifests, groups and flags, for whoever replays the run.
+    pub description: String,
+}
+
+impl Cast {
+    pub fn new(dice: &Dice) -> Self {
+        let mut cast = Self { setup: Setup::default(), workloads: Vec::new(), description: String::new() };
+        let groups = dice.several(1..=3, |number| format!("g{number}"));
+        groups.iter().for_each(|name| cast.add_group(dice, name));
+        for number in 0..=dice.below(3) {
+            cast.add_workload(dice, number, &groups);
+        }
+        if dice.chance(25) {
+            cast.add(daemon_set("agent", dice.pick(&["100m", "400m"])));
+        }
+        if dice.chance(20) {
+            cast.add(object("Service", "front", "spec: {type: LoadBalancer}"));
+        }
+        let expander = dice.pick(&["least-waste", "random", "most-pods", "least-nodes", "priority"]);
+        if expander == "priority" {
+            cast.add(priorities("3: [g0], 2: [g1], 1: [g2]"));
+        }
+        cast.add_flags(&format!(
+            "--expander={expander} --balance-similar-node-groups={} --cordon-node-before-terminating={} \
+             --scale-down-unneeded-time={}s --scale-down-delay-after-add={}s --scale-down-delay-after-failure=30s \
+             --scale-down-unready-time=2m --unremovable-node-recheck-timeout=1m --max-pod-eviction-time=1m \
+             --node-delete-delay-after-taint={}s --max-drain-parallelism={} --scale-down-utilization-threshold={} \
+             --max-node-provision-time={PROVISION_SECONDS}s --max-node-startup-time=3m \
+             --initial-node-group-backoff-duration=1m --max-node-group-backoff-duration=3m \
+             --node-group-backoff-reset-timeout={}s",
+            dice.chance(30),
+            dice.chance(50),
+            dice.pick(&[10, 30, 60]),
+            dice.pick(&[0, 20, 60]),
+            dice.pick(&[0, 5]),
+            dice.pick(&[1, 1, 4]),
+            dice.pick(&[0.5, 0.7, 0.9]),
+            MISSES_FORGOTTEN.as_secs(),
+        ));
+        cast
+    }
+
+    fn add_group(&mut self, dice: &Dice, name: &str) {
+        let (zones, weighted) = (dice.subset(1..=dice.pick(&[1, 1, 3]), &ZONES), dice.chance(20));
+        // AWS evens out such a group after a zone's outage whatever we do, so those two are not combined.
+        let rebalances = zones.len() > 1 && !weighted && dice.chance(50);
+        let (min, max) = (dice.pick(&[0, 0, 0, 1, 2]), dice.pick(&[4, 8, 30, 30]));
+        let size = min + dice.below(3);
+        let mut entries = vec![
+            format!("zones: {zones:?}, azRebalance: {rebalances}, protected: {}", !rebalances && dice.chance(15)),
+            format!("size: {size}, bootTime: {}s", dice.pick(&[30, 45, 60, 90, PROVISION_SECONDS + 5])),
+            match weighted {
+                true => "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}".into(),
+                false => format!("resources: {{cpu: {}, memory: 16Gi}}", dice.pick(&[2, 4, 4, 8])),
+            },
+        ];
+        if dice.chance(30) {
+            entries.push(format!("max: {}", max + 5));
+            self.add_flags(&format!("--nodes={min}:{max}:{name}"));
+        } else {
+            entries.push(format!("min: {min}, max: {max}"));
+        }
+        entries.extend(dice.maybe_pick(
+            25,
+            &[
+                "real: {allocatable: {cpu: 1800m}}".into(),
+                "real: {taints: ['undeclared:NoSchedule']}".into(),
+                "real: {startupTaints: ['node.cilium.io/agent-not-ready:NoSchedule'], startupTaintDelay: 20s}".into(),
+            ],
+        ));
+        let outage = |_| {
+            let cause = dice.pick(&["noCapacity", "noCapacity", "quota", "neverJoins"]);
+            let from = dice.below(STORM.as_secs() as usize / 2);
+            let mut outage = format!("cause: {cause}, from: {from}s");
+            if cause == "neverJoins" || dice.chance(85) {
+                outage += &format!(", until: {}s", from + dice.pick(&[10, 70, 200, 400]));
+                if weighted && dice.chance(70) {
+                    outage += ", instanceTypes: [m5.2xlarge]";
+                } else if (cause == "neverJoins" || !rebalances) && dice.chance(30) {
+                    outage += &format!(", zones: [{}]", zones[0]);
+                }
+            }
+            format!("{{{outage}}}")
+        };
+        entries.push(format!("labels: {{pool: {name}}}, outages: [{}]", dice.several(0..=2, outage).join(", ")));
+        let entries = entries.join(", ");
+        self.description += &format!("group {name}: {entries}\n");
+        self.setup = std::mem::take(&mut self.setup).group(name, &entries);
+    }
+
+    fn add_workload(&mut self, dice: &Dice, number: usize, groups: &[String]) {
+        let name = format!("{}{number}", if dice.chance(15) { GUARDED } else { "app" });
+        let kind = dice.pick(&["Deployment", "Deployment", "Deployment", "StatefulSet"]);
+        let policy = if kind == "StatefulSet" { ", podManagementPolicy: Parallel" } else { "" };
+        let mut pods = workload(kind, &name, &format!("spec: {{replicas: {}{policy}}}", dice.below(5)))
+            .requests(&format!("cpu: {}m", dice.pick(&[300, 300, 700, 700, 900, 1500, 1900, 3500])))
+            .annotated("tideline.io/stop-time", dice.pick(&["1s", "5s", "25s"]))
+            .annotated("tideline.io/start-time", dice.pick(&["1s", "5s", "40s"]));
+        if name.starts_with(GUARDED) {
+            pods = pods.annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
+        }
+        pods = match dice.below(10) {
+            0 | 1 => pods.apart_by(keys::HOSTNAME),
+            2 => pods.apart_by(keys::ZONE),
+            3 => pods.spread_over_zones(dice.pick(&[1, 1, 2])),
+            4 => pods.spec(&format!("nodeSelector: {{pool: {}}}", dice.pick(groups))),
+            5 => pods.spec(&format!("nodeSelector: {{{}: {}}}", keys::ZONE, dice.pick(&ZONES))),
+            _ => pods,
+        };
+        self.add(pods);
+        if dice.chance(40) {
+            self.add(budget(&name, dice.pick(&["maxUnavailable: 1", "minAvailable: 50%", "minAvailable: 2"])));
+        }
+        self.workloads.push(name);
+    }
+
+    fn add(&mut self, object: Object) {
+        self.description += &format!("{object}\n");
+        self.setup = std::mem::take(&mut self.setup).with(object);
+    }
+
+    fn add_flags(&mut self, flags: &str) {
+        self.description += &format!("{flags}\n");
+        self.setup = std::mem::take(&mut self.setup).flags(flags);
+    }
+}

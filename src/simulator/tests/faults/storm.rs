@@ -1,0 +1,250 @@
+//! One run: the storm, the calm, and the last word on pods that still wait.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+use std::time::Duration;
+
+use super::adversary::{Adversary, Odds};
+use super::cast::{Cast, MISSES_FORGOTTEN, STORM};
+use super::invariants::{Breach, Invariant, bounds, check_tidy};
+use crate::model::dice::Dice;
+use crate::model::{Name, Time};
+use crate::planner::{Action, HAND_OVER_DELAY, Refusal};
+use crate::simulator::kube::Kubelet;
+use crate::simulator::START;
+use crate::simulator::ledger::Killer;
+use crate::simulator::network::Crash;
+use crate::simulator::output::Account;
+use crate::simulator::tests::fixture::Run;
+
+pub const MOST_ADDED_BY_OTHERS: usize = 6;
+/// Longer than any timer that the flags set, so that nothing more can be coming.
+const QUIET: Duration = Duration::from_mins(7);
+const LONGEST_CALM: Duration = Duration::from_mins(90);
+const WIND_DOWN: Duration = Duration::from_secs(10);
+
+pub struct Storm {
+    dice: Dice,
+    run: Run<Adversary>,
+    workloads: Vec<String>,
+    description: String,
+    /// Percentage of events that are somebody else's doing.
+    meddling: usize,
+    added_by_others: usize,
+}
+
+impl Storm {
+    pub fn new(seed: u64, logs: bool) -> Self {
+        let dice = Dice::new(seed);
+        let Cast { setup, workloads, description } = Cast::new(&dice);
+        let run = setup.over(Adversary::new(Dice::new(!seed), logs));
+        let description = format!("{description}{:?}\n", run.sim.network.odds);
+        Self { meddling: dice.pick(&[0, 0, 15, 40]), dice, run, workloads, description, added_by_others: 0 }
+    }
+
+    pub fn play(&mut self) -> Result<(), Breach> {
+        while self.run.elapsed() < STORM {
+            let pause = self.dice.pick(&[500, 2000, 5000, 12_000, 40_000, 90_000, 150_000]);
+            self.pass(Duration::from_millis(pause))?;
+            let (workload, replicas) = (self.dice.pick(&self.workloads), self.dice.below(9) as u32);
+            if self.dice.chance(self.meddling) {
+                self.meddle()?;
+            }
+            // A ramp makes one resize follow close on another.
+            for step in if self.dice.chance(25) { 0 } else { replicas }..=replicas {
+                self.run.scale(&workload, step);
+                self.pass(Duration::from_millis(self.dice.pick(&[300, 1200, 2500])))?;
+            }
+        }
+        self.run.sim.network.odds = Odds::default();
+        self.revive_nodes();
+        self.settle()?;
+        // A group that has missed a pod three times, perhaps for an outage, is asked again after this long.
+        if self.run.refusals().iter().any(|refusal| matches!(refusal, Refusal::DeliveredMisfits { .. })) {
+            self.pass(MISSES_FORGOTTEN)?;
+            self.settle()?;
+        }
+        check_tidy(&self.run.sim.world)?;
+        self.try_every_group()
+    }
+
+    pub fn tally(&mut self) -> Tally {
+        let mut tally = std::mem::take(&mut self.run.sim.network.tally);
+        tally.0.insert("launch failures noticed", self.run.failures().len() as u64);
+        tally.0.insert("simulated minutes", self.run.elapsed().as_secs() / 60);
+        tally
+    }
+
+    pub fn story(&self) -> String {
+        let sim = &self.run.sim;
+        let mut story = format!("{}\n{}\n", self.description, Account::of(&sim.world, &sim.report));
+        for (at, line) in sim.network.log.iter().flatten() {
+            let seconds = (*at - START).as_secs_f64();
+            writeln!(story, "{:3}:{:06.3} {line}", (seconds / 60.0) as u32, seconds % 60.0).unwrap();
+        }
+        story + &format!("{:?}\n", sim.report.scale_down.kept)
+    }
+
+    fn now(&self) -> Time {
+        self.run.sim.world.now()
+    }
+
+    fn pass(&mut self, duration: Duration) -> Result<(), Breach> {
+        let (end, sim) = (self.now() + duration, &mut self.run.sim);
+        loop {
+            sim.network.remember(&sim.world);
+            let stepped = sim.step(sim.network.late_writes.next().map_or(end, |due| due.min(end)));
+            while let Some((write, sent)) = sim.network.late_writes.take_due(sim.world.now()) {
+                sim.network.land(write, sent, &mut sim.world);
+            }
+            sim.network.referee.check(&sim.world)?;
+            if !stepped && sim.world.now() >= end {
+                return Ok(());
+            }
+        }
+    }
+
+    /// What operators, AWS and failing machines do. Pods that die of it are not on our account.
+    fn meddle(&mut self) -> Result<(), Breach> {
+        let (dice, now, sim) = (&self.dice, self.now(), &mut self.run.sim);
+        let name = dice.pick(&Vec::from_iter(sim.world.cloud.groups.keys().cloned()));
+        let group = &sim.world.cloud.groups[&name];
+        let ((min, max), size, rebalances) = (bounds(group), group.spec.size, group.spec.az_rebalance);
+        let servers = Vec::from_iter(group.active().cloned());
+        let server = (!servers.is_empty()).then(|| dice.pick(&servers));
+        let added = 1 + dice.below(3);
+        match (dice.below(6), server) {
+            (0 | 1, _) if self.added_by_others + added <= MOST_ADDED_BY_OTHERS && size + added as u32 <= max => {
+                self.added_by_others += added;
+                sim.world.cloud.set_desired(&name, size + added as u32, now).unwrap();
+                sim.network.note(now, "raises by others", &(&name, size, added));
+            }
+            (2 | 3, Some(server)) if !rebalances => {
+                let decrement = size >= min + server.instance.weight + 2 && group.filled() <= size && dice.chance(40);
+                let (id, world) = (&server.instance.id, &mut sim.world);
+                world.cloud.terminate(id, decrement, Killer::Interruption, &mut world.kube).unwrap();
+                sim.network.note(now, "terminations by others", &(&server.node, id, decrement));
+            }
+            (4, Some(server)) => {
+                sim.world.kube.silence_node(&server.node);
+                sim.network.note(now, "nodes fallen silent", &server.node);
+                return Ok(());
+            }
+            (5, _) if sim.network.odds.crash > 0 => return self.restart(),
+            _ => return Ok(()),
+        }
+        sim.network.on_outside_change(&name, now);
+        Ok(())
+    }
+
+    /// Leaves no more of them silent than a cluster may have and still be scaled.
+    fn revive_nodes(&mut self) {
+        let (now, kube) = (self.now(), &mut self.run.sim.world.kube);
+        let silent = kube.nodes.iter().filter(|(_, node)| node.kubelet == Kubelet::Stuck);
+        Vec::from_iter(silent.skip(2).map(|(name, _)| name.clone())).iter().for_each(|name| kube.ready_node(name, now));
+    }
+
+    /// A rolling update, as the controller goes through it.
+    fn restart(&mut self) -> Result<(), Breach> {
+        let gives_up = self.now() + WIND_DOWN;
+        self.run.sim.wind_down();
+        while !self.run.sim.hand_over() && self.now() < gives_up {
+            self.pass(Duration::from_millis(500))?;
+        }
+        let (now, sim) = (self.now(), &mut self.run.sim);
+        let downtime = Duration::from_secs(1) + if sim.hand_over() { Duration::ZERO } else { HAND_OVER_DELAY };
+        sim.network.note(now, "hand-overs", &downtime);
+        sim.crash(Crash { downtime, remembers: true });
+        Ok(())
+    }
+
+    /// A group that is out of capacity for good is asked again after each pause, which is no unrest.
+    fn settle(&mut self) -> Result<(), Breach> {
+        let (calm_from, mut quiet_from) = (self.now(), self.now());
+        while self.now() - quiet_from < QUIET {
+            self.run.sim.network.referee.last_move = None;
+            let launched = self.run.launched();
+            self.pass(Duration::from_secs(30))?;
+            let last_move = self.run.sim.network.referee.last_move.take();
+            let in_vain = |action: &Action| matches!(action, Action::SetDesired { group, .. } if self.is_dry(group));
+            let unrest = last_move.filter(|(_, action)| !in_vain(action));
+            if unrest.is_some() || launched != self.run.launched() {
+                quiet_from = self.now();
+            }
+            let too_late = self.now() - calm_from > LONGEST_CALM;
+            Invariant::SteadyDemandSettles.unless(unrest.filter(|_| too_late), &self.run.sim.world)?;
+        }
+        Ok(())
+    }
+
+    fn is_dry(&self, group: &Name) -> bool {
+        self.run.sim.world.cloud.groups[group].spec.outages.iter().any(|outage| outage.until.is_none())
+    }
+
+    /// With the autoscaler gone, each group that has room is given one more node. No waiting pod may gain by that.
+    fn try_every_group(&mut self) -> Result<(), Breach> {
+        let waiting = self.run.pending();
+        if waiting == 0 {
+            return Ok(());
+        }
+        self.run.sim.crash(Crash { downtime: Duration::from_hours(24), remembers: false });
+        self.run.sim.network.tally.count("runs that end with pods that no group can hold");
+        for name in Vec::from_iter(self.run.sim.world.cloud.groups.keys().cloned()) {
+            let (now, cloud) = (self.now(), &mut self.run.sim.world.cloud);
+            let group = &cloud.groups[&name];
+            let heaviest = group.spec.template.machines.iter().map(|machine| machine.weight).max().unwrap();
+            let (size, boot_time) = (group.filled().max(group.spec.size), group.spec.boot_time);
+            if size + heaviest <= bounds(group).1 {
+                cloud.set_desired(&name, size + 1, now).unwrap();
+                self.run.sim.run_until(now + boot_time + Duration::from_secs(30));
+                let helped = (self.run.pending() < waiting).then_some(&name);
+                Invariant::EveryPodThatCanRunDoes.unless(helped, &self.run.sim.world)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How often each thing happened.
+#[derive(Default)]
+pub struct Tally(BTreeMap<&'static str, u64>);
+
+impl Tally {
+    pub fn count(&mut self, what: &'static str) {
+        *self.0.entry(what).or_default() += 1;
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(what, times)| *self.0.entry(what).or_default() += times);
+    }
+
+    pub fn assert_complete(&self) {
+        for what in [
+            "calls lost",
+            "calls throttled",
+            "crashes",
+            "evictions",
+            "hand-overs",
+            "launch failures noticed",
+            "launches just before a size is lowered",
+            "nodes fallen silent",
+            "pods bound during a removal",
+            "raises by others",
+            "removals undone",
+            "replies lost",
+            "stale reads",
+            "terminations",
+            "terminations by others",
+            "watch events delayed",
+            "writes that land after their timeout",
+        ] {
+            assert!(self.0.get(what).is_some_and(|times| *times > 0), "there were no {what}");
+        }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(what, times)| writeln!(f, "{times:>12} {what}"))
+    }
+}

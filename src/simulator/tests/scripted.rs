@@ -1,0 +1,66 @@
+//! A network that a test can step into.
+
+use std::time::Duration;
+
+use tideline_cloudprovider::{CloudError, CloudErrorKind};
+
+use crate::model::{Kind, Time};
+use crate::planner::{Action, Outcome};
+use crate::simulator::network::Network;
+use crate::simulator::world::World;
+
+const ONE_WAY: Duration = Duration::from_millis(20);
+
+type Hook = Box<dyn FnMut(&Action, &mut World) -> Option<Outcome>>;
+
+pub struct Scripted {
+    hook: Hook,
+    pub pod_watch_lag: Duration,
+    pub calls: Vec<Action>,
+}
+
+impl Scripted {
+    /// `hook` sees each call as it arrives. If it gives an answer, the call is not carried out.
+    pub fn new(hook: impl FnMut(&Action, &mut World) -> Option<Outcome> + 'static) -> Self {
+        Self { hook: Box::new(hook), pod_watch_lag: ONE_WAY, calls: Vec::new() }
+    }
+
+    pub fn observing() -> Self {
+        Self::new(|_, _| None)
+    }
+
+    pub fn sizes_written(&self) -> Vec<u32> {
+        let size = |call: &Action| if let Action::SetDesired { desired, .. } = call { Some(*desired) } else { None };
+        self.calls.iter().filter_map(size).collect()
+    }
+
+    pub fn terminations(&self) -> usize {
+        self.calls.iter().filter(|call| matches!(call, Action::Terminate { .. })).count()
+    }
+}
+
+impl Network for Scripted {
+    fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
+        self.calls.push(action.clone());
+        ((self.hook)(&action, world).unwrap_or_else(|| world.perform(action)), ONE_WAY)
+    }
+
+    fn watch_lag(&mut self, kind: Kind, _: Time) -> Duration {
+        if kind == Kind::Pod { self.pod_watch_lag } else { ONE_WAY }
+    }
+}
+
+/// The answer to a call that failed. `kind` applies to calls to the cloud.
+pub fn failure(action: Action, kind: CloudErrorKind) -> Outcome {
+    let (cloud, api) = (CloudError::new(kind, "injected fault"), String::from("injected fault"));
+    match action {
+        Action::ReadGroups(read) => Outcome::GroupsRead(read, Err(cloud)),
+        Action::ReadLaunchFailure { group } => Outcome::LaunchFailureRead { group, result: Err(cloud) },
+        Action::SetDesired { group, .. } => Outcome::DesiredSet { group, result: Err(cloud) },
+        Action::Terminate { group, .. } => Outcome::Terminated { group, result: Err(cloud) },
+        Action::EditNode { node, edit } => Outcome::NodeEdited { node, edit, result: Err(api) },
+        Action::ReadNode { node } => Outcome::NodeRead { node, result: Err(api) },
+        Action::ListNodes => Outcome::NodesListed(Err(api)),
+        Action::Evict { node, pod, .. } => Outcome::Evicted { node, pod: pod.uid, result: Err(api) },
+    }
+}
