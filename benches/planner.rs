@@ -4,6 +4,7 @@
 mod estate;
 
 use divan::Bencher;
+use tideline_cloudprovider::NodeGroup;
 
 use self::estate::Estate;
 use self::estate::Style::{Plain, Tidy, Untidy};
@@ -40,7 +41,16 @@ fn burst(bencher: Bencher, estate: Estate) {
     bencher.with_inputs(|| loaded.start()).bench_local_refs(|run| loaded.rig.scan(run));
 }
 
-/// The scans that follow, while those nodes boot. They must order nothing more.
+/// The scans that go on while the same pods wait and no group can take them, each of which must say why.
+#[divan::bench(args = ESTATES, sample_count = 3, sample_size = 1)]
+fn stuck(bencher: Bencher, estate: Estate) {
+    let loaded = estate.load(estate.pending_pods());
+    let full = |group: NodeGroup| NodeGroup { max: group.desired, ..group };
+    let mut run = loaded.start_with(loaded.fleet.node_groups().into_iter().map(full).collect());
+    bencher.bench_local(|| loaded.rig.scan(&mut run));
+}
+
+/// The scans that follow a burst, while those nodes boot. They must order nothing more.
 #[divan::bench(args = ESTATES, sample_count = 3, sample_size = 1)]
 fn after_burst(bencher: Bencher, estate: Estate) {
     let loaded = estate.load(estate.pending_pods());

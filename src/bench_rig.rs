@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::NodeGroup;
 
-use crate::cluster::{RESOURCES, decode};
+use crate::cluster::{Decoded, RESOURCES, decode};
 use crate::model::{Cluster, Time};
 use crate::planner::{Action, Outcome, Planner, Report};
 use crate::settings::PlannerSettings;
@@ -36,10 +36,12 @@ impl Rig {
 
     /// Takes in one object as a watch would.
     pub fn watch(&mut self, kind: &str, json: &str) -> anyhow::Result<()> {
-        let resource = RESOURCES.iter().find(|resource| resource.name == kind);
-        let decoded = decode(resource.ok_or_else(|| anyhow::anyhow!("no kind {kind}"))?.kind, json.as_bytes())?;
-        anyhow::ensure!(decoded.problem.is_none(), "{:?}", decoded.problem);
-        decoded.apply(&mut self.cluster);
+        read(kind, json)?.apply(&mut self.cluster);
+        Ok(())
+    }
+
+    pub fn watch_deletion(&mut self, kind: &str, json: &str) -> anyhow::Result<()> {
+        read(kind, json)?.deleted().apply(&mut self.cluster);
         Ok(())
     }
 
@@ -71,6 +73,13 @@ impl Rig {
         }
         &run.groups
     }
+}
+
+fn read(kind: &str, json: &str) -> anyhow::Result<Decoded> {
+    let resource = RESOURCES.iter().find(|resource| resource.name == kind);
+    let decoded = decode(resource.ok_or_else(|| anyhow::anyhow!("no kind {kind}"))?.kind, json.as_bytes())?;
+    anyhow::ensure!(decoded.problem.is_none(), "{:?}", decoded.problem);
+    Ok(decoded)
 }
 
 impl Run {

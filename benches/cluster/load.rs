@@ -51,7 +51,9 @@ pub fn mark(api: &Api, pod: &str) {
 pub fn in_parallel<T: Send>(items: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
     let items = Mutex::new(items);
     let next = || items.lock().unwrap().next();
-    std::thread::scope(|scope| (0..WRITERS).for_each(|_| drop(scope.spawn(|| std::iter::from_fn(next).for_each(&work)))));
+    std::thread::scope(|scope| {
+        (0..WRITERS).for_each(|_| drop(scope.spawn(|| std::iter::from_fn(next).for_each(&work))))
+    });
 }
 
 pub fn create(api: &Api, kind: &str, object: &Value) {

@@ -89,7 +89,9 @@ pub fn run(binary: &Path, options: &Options) {
 fn invocation(plane: &ControlPlane, aws: &Aws) -> Invocation {
     let endpoint = |service| {
         let url = &aws.url;
-        format!("[ServiceOverride \"{service}\"]\nService={service}\nRegion=us-east-1\nURL={url}\nSigningRegion=us-east-1\n")
+        format!(
+            "[ServiceOverride \"{service}\"]\nService={service}\nRegion=us-east-1\nURL={url}\nSigningRegion=us-east-1\n"
+        )
     };
     let cloud_config = plane.write_file("cloud.conf", &["autoscaling", "ec2", "eks"].map(endpoint).concat());
     let flags = [
@@ -173,7 +175,9 @@ impl Trial<'_> {
                     let status = json!({"status": {"nodeInfo": {"bootID": number.to_string()}}});
                     self.api.patch(&format!("{}/status", nodes[number % nodes.len()]), &status)
                 }
-                _ => self.api.patch(&pods[number % pods.len()], &json!({"metadata": {"labels": {"turn": number.to_string()}}})),
+                _ => self
+                    .api
+                    .patch(&pods[number % pods.len()], &json!({"metadata": {"labels": {"turn": number.to_string()}}})),
             };
             made.fetch_add(1, Ordering::Relaxed);
         });

@@ -9,13 +9,14 @@ mod objects;
 mod workloads;
 
 use tideline::bench_rig::{Rig, Run};
+use tideline_cloudprovider::NodeGroup;
 
+use self::workloads::Workloads;
 #[allow(unused_imports, reason = "each benchmark uses a part")]
 pub use self::{
     fleet::{Fleet, Group, Node, POOL, is_tainted},
     objects::{CREATED, node, pod_spec},
 };
-use self::workloads::Workloads;
 
 /// When the clusters are looked at. Everything in them is a day older.
 const NOW: i64 = 1_800_000_000;
@@ -75,6 +76,10 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn start(&self) -> Run {
-        self.rig.start(self.fleet.node_groups(), NOW)
+        self.start_with(self.fleet.node_groups())
+    }
+
+    pub fn start_with(&self, groups: Vec<NodeGroup>) -> Run {
+        self.rig.start(groups, NOW)
     }
 }

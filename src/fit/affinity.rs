@@ -4,8 +4,11 @@ use std::slice;
 use std::sync::Arc;
 
 use super::Misfit;
-use super::tally::{Scene, Scope, Subject, Tallies, TallyId};
-use crate::model::{HashSet, NodeId, Pod, PodTerm, SelectorIndex, address};
+use super::layout::Scope;
+use super::tally::{Obstacle, Scene, Subject, Tallies, TallyId};
+use crate::model::{HashSet, Name, NodeId, Pod, PodTerm, SelectorIndex, address};
+
+type Wording = fn(Name) -> Misfit;
 
 /// Every anti-affinity term that a pod in the sandbox may carry.
 #[derive(Default)]
@@ -54,18 +57,28 @@ impl AffinityQuery {
         }
     }
 
+    pub fn tallies(&self) -> impl Iterator<Item = TallyId> {
+        self.wanted.iter().chain(&self.shunned).chain(&self.shunned_by).copied()
+    }
+
     pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), Misfit> {
+        self.objection(tallies, node).map_or(Ok(()), |(tally, misfit)| Err(misfit(tallies.key(tally))))
+    }
+
+    pub fn obstacle(&self, tallies: &Tallies, node: NodeId) -> Option<Obstacle> {
+        tallies.wide_obstacle(self.objection(tallies, node)?.0, node)
+    }
+
+    fn objection(&self, tallies: &Tallies, node: NodeId) -> Option<(TallyId, Wording)> {
         let goes_first = || self.may_found && self.wanted.iter().all(|tally| tallies.is_empty(*tally));
         let lonely = |tally: &&TallyId| tallies.beside(**tally, node).is_none_or(|count| count == 0 && !goes_first());
         let crowded = |tally: &&TallyId| tallies.beside(**tally, node).is_some_and(|count| count > 0);
         if let Some(tally) = self.wanted.iter().find(lonely) {
-            Err(Misfit::PodAffinity(tallies.key(*tally)))
+            Some((*tally, Misfit::PodAffinity))
         } else if let Some(tally) = self.shunned.iter().find(crowded) {
-            Err(Misfit::AntiAffinity(tallies.key(*tally)))
-        } else if let Some(tally) = self.shunned_by.iter().find(crowded) {
-            Err(Misfit::OthersAntiAffinity(tallies.key(*tally)))
+            Some((*tally, Misfit::AntiAffinity))
         } else {
-            Ok(())
+            Some((*self.shunned_by.iter().find(crowded)?, Misfit::OthersAntiAffinity))
         }
     }
 }

@@ -5,7 +5,9 @@
 //! [`Packer`] then finds each a node, never asking twice about one that has refused the same query for good.
 
 mod affinity;
+mod layout;
 mod misfit;
+mod move_index;
 mod packer;
 mod ports;
 mod resources;
@@ -19,4 +21,4 @@ mod volume_limits;
 
 pub use misfit::Misfit;
 pub use packer::Packer;
-pub use sandbox::{Blueprint, Query, Sandbox};
+pub use sandbox::{Blueprint, Mark, Query, Sandbox};

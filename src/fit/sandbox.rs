@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::affinity::{AffinityQuery, Repellers};
 use super::spread::SpreadQuery;
-use super::tally::{Scene, Tallies};
+use super::tally::{Obstacle, Scene, Tallies};
 use super::volume_binding::{BindingQuery, Offers};
 use super::volume_limits::{Attached, LimitQuery, exclusive_claims};
 use super::{Misfit, ports, resources};
@@ -35,7 +35,7 @@ impl Blueprint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Query(usize);
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Question<'a> {
     needs: &'a Needs,
     never_preempts: bool,
@@ -49,6 +49,8 @@ struct Question<'a> {
 #[derive(Default)]
 pub(super) struct Seat<'a> {
     pub node: Option<Arc<Node>>,
+    /// The same for nodes whose taints and labels are, apart from the labels that name one node.
+    pub likeness: usize,
     pub imagined: bool,
     /// It only marks out its zone, rack or other domains.
     pub landmark: bool,
@@ -111,7 +113,8 @@ impl<'a> Sandbox<'a> {
             let mut free = node.allocatable.clone();
             free.subtract(&cluster.slots()[id].requested);
             let limits = cluster.storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits);
-            Seat { node: Some(Arc::clone(node)), free, limits, ..Seat::default() }
+            let likeness = cluster.slots()[id].profile.as_ref().map_or(0, address);
+            Seat { node: Some(Arc::clone(node)), likeness, free, limits, ..Seat::default() }
         };
         let terms = cluster.anti_affinity_terms().chain(outsiders.flat_map(|pod| &pod.needs.anti_affinity));
         let mut sandbox = Self {
@@ -128,7 +131,7 @@ impl<'a> Sandbox<'a> {
             known_shapes: HashMap::default(),
         };
         for (id, blueprint) in foreseen {
-            sandbox.seats[id] = real(id, Some(&blueprint.node));
+            sandbox.seats[id] = Seat { likeness: address(&blueprint.node), ..real(id, Some(&blueprint.node)) };
             sandbox.furnish(id, blueprint);
         }
         sandbox
@@ -162,6 +165,7 @@ impl<'a> Sandbox<'a> {
                 None => {}
             }
         }
+        self.tallies.moves.rewind(mark.0);
     }
 
     pub fn add_node(&mut self, blueprint: &'a Blueprint) -> NodeId {
@@ -173,7 +177,7 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Makes the domains that such a node would open count already, without adding a host.
-    pub fn add_domains_of(&mut self, blueprint: &Blueprint) {
+    pub fn add_domains_of(&mut self, blueprint: &'a Blueprint) {
         self.add_seat(Seat {
             node: Some(Arc::clone(&blueprint.node)),
             imagined: true,
@@ -242,14 +246,19 @@ impl<'a> Sandbox<'a> {
             },
             limits: LimitQuery::new(pod, cluster),
         };
-        let query = *self.queries.entry(Rc::new(question)).or_insert_with_key(|question| {
-            self.questions.push(Rc::clone(question));
-            Query(self.questions.len() - 1)
-        });
+        let query = self.register(question);
         if pod.claims.is_empty() {
             self.known_shapes.insert(shape, query);
         }
         query
+    }
+
+    /// The same pods without their spreads over zones and the like, and the most domains that any of those spans.
+    pub fn without_wide_spread(&mut self, query: Query) -> (Query, usize) {
+        let mut question = Question::clone(&self.questions[query.0]);
+        let widths = question.spread.extract_if(.., |spread| spread.wide_domains(&self.tallies).is_some());
+        let domains = widths.filter_map(|spread| spread.wide_domains(&self.tallies)).fold(1, usize::max);
+        (self.register(question), domains)
     }
 
     /// A reason that holds for every node.
@@ -266,18 +275,66 @@ impl<'a> Sandbox<'a> {
 
     /// Runs the filters in the scheduler's order.
     pub fn check(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
-        let (question, seat, storage) = (&*self.questions[query.0], &self.seats[id], &self.cluster.storage);
-        let (needs, binding) = (question.needs, question.binding.as_ref().map_err(Misfit::clone)?);
-        let node = seat.node.as_deref().filter(|_| !seat.closed).ok_or(Misfit::Cordoned)?;
-        if node.unschedulable && !needs.rules.tolerates(&Taint::no_schedule(keys::UNSCHEDULABLE_TAINT)) {
+        self.hopeless(query).map_or(Ok(()), |misfit| Err(misfit.clone()))?;
+        if self.seats[id].closed {
             return Err(Misfit::Cordoned);
         }
-        if let Some(taint) = needs.rules.untolerated(node) {
+        self.check_rules(query, id)?;
+        self.check_beyond_rules(query, id)
+    }
+
+    /// The filters that the node's labels and taints settle. The verdict is the same for the same [`Self::rules_of`].
+    pub fn check_rules(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
+        let rules = &self.questions[query.0].needs.rules;
+        let node = self.seats[id].node.as_deref().ok_or(Misfit::Cordoned)?;
+        if node.unschedulable && !rules.tolerates(&Taint::no_schedule(keys::UNSCHEDULABLE_TAINT)) {
+            return Err(Misfit::Cordoned);
+        }
+        if let Some(taint) = rules.untolerated(node) {
             return Err(Misfit::Taint(taint.clone()));
         }
-        if !needs.rules.selects(node) {
-            return Err(Misfit::NodeAffinity);
-        }
+        if rules.selects(node) { Ok(()) } else { Err(Misfit::NodeAffinity) }
+    }
+
+    pub fn rules_of(&self, query: Query) -> usize {
+        address(&self.questions[query.0].needs.rules)
+    }
+
+    /// Grows whenever a placement or a new node may change what the query's spread or affinity allows.
+    pub fn topology_stamp(&self, query: Query) -> i64 {
+        let question = &self.questions[query.0];
+        let tallies = question.spread.iter().map(SpreadQuery::tally).chain(question.affinity.tallies());
+        tallies.map(|tally| self.tallies.stamp(tally)).sum()
+    }
+
+    /// The same for nodes on which [`Self::check_rules`] is sure to agree.
+    pub(super) fn likeness(&self, node: NodeId) -> usize {
+        self.seats[node].likeness
+    }
+
+    pub(super) fn singles_out_nodes(&self, query: Query) -> bool {
+        self.questions[query.0].needs.rules.singles_out_nodes()
+    }
+
+    pub(super) fn requests(&self, query: Query) -> &Resources {
+        &self.questions[query.0].needs.requests
+    }
+
+    pub(super) fn free(&self, node: NodeId) -> &Resources {
+        &self.seats[node].free
+    }
+
+    /// Why other pods' places keep the query off this node for now, if that is a reason that many nodes share.
+    pub(super) fn obstacle(&self, query: Query, id: NodeId) -> Option<Obstacle> {
+        let question = &self.questions[query.0];
+        let spread = question.spread.iter().find_map(|spread| spread.obstacle(&self.tallies, id));
+        spread.or_else(|| question.affinity.obstacle(&self.tallies, id))
+    }
+
+    pub(super) fn check_beyond_rules(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
+        let (question, seat, storage) = (&*self.questions[query.0], &self.seats[id], &self.cluster.storage);
+        let (needs, binding) = (question.needs, question.binding.as_ref().map_err(Misfit::clone)?);
+        let node = seat.node.as_deref().ok_or(Misfit::Cordoned)?;
         ports::check_ports(needs, self.residents(id))?;
         resources::check(&needs.requests, &seat.free)?;
         if let Some(slot) = self.cluster.slots().get(id).filter(|_| question.never_preempts) {
@@ -306,7 +363,15 @@ impl<'a> Sandbox<'a> {
         verdict
     }
 
-    fn add_seat(&mut self, seat: Seat<'a>) -> NodeId {
+    fn register(&mut self, question: Question<'a>) -> Query {
+        *self.queries.entry(Rc::new(question)).or_insert_with_key(|question| {
+            self.questions.push(Rc::clone(question));
+            Query(self.questions.len() - 1)
+        })
+    }
+
+    fn add_seat(&mut self, mut seat: Seat<'a>) -> NodeId {
+        seat.likeness = seat.node.as_ref().map_or(0, address);
         self.tallies.push_seat(&seat);
         self.seats.push(seat);
         self.journal.push(Step::Added);

@@ -1,7 +1,8 @@
 //! Hard topology spread constraints.
 
 use super::Misfit;
-use super::tally::{Scene, Scope, Subject, Tallies, TallyId};
+use super::layout::Scope;
+use super::tally::{Obstacle, Scene, Subject, Tallies, TallyId};
 use crate::model::{NodeId, Pod};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -34,10 +35,28 @@ impl SpreadQuery {
         queries.collect()
     }
 
+    pub fn tally(&self) -> TallyId {
+        self.tally
+    }
+
+    /// How many domains it spreads over, unless they are hosts.
+    pub fn wide_domains(&self, tallies: &Tallies) -> Option<usize> {
+        (!tallies.is_by_host(self.tally)).then(|| tallies.domains(self.tally).max(self.min_domains))
+    }
+
     pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), Misfit> {
         let key = || tallies.key(self.tally);
         let here = tallies.beside(self.tally, node).ok_or_else(|| Misfit::SpreadLabelMissing(key()))?;
+        if self.allows(tallies, here) { Ok(()) } else { Err(Misfit::Spread(key())) }
+    }
+
+    pub fn obstacle(&self, tallies: &Tallies, node: NodeId) -> Option<Obstacle> {
+        let here = tallies.beside(self.tally, node).filter(|here| !self.allows(tallies, *here))?;
+        Some(tallies.wide_obstacle(self.tally, node).unwrap_or(Obstacle::Skew(self.tally, here)))
+    }
+
+    fn allows(&self, tallies: &Tallies, here: i32) -> bool {
         let lowest = if tallies.domains(self.tally) < self.min_domains { 0 } else { tallies.lowest(self.tally) };
-        if i64::from(here - lowest) > self.slack { Err(Misfit::Spread(key())) } else { Ok(()) }
+        i64::from(here - lowest) <= self.slack
     }
 }

@@ -8,15 +8,21 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::layout::{Counts, Domain, Layout, Scope};
+use super::move_index::MoveIndex;
 use super::sandbox::{Seat, Step};
-use crate::model::{Cluster, HashMap, Name, NodeId, NodeRules, Pod, PodTerm, SelectorIndex, Taint, address, keys};
+use crate::model::{Cluster, HashMap, Name, NodeId, Pod, PodTerm, SelectorIndex, address};
 
 pub(super) type TallyId = usize;
-type Domain = u32;
 type Covering = SmallVec<[TallyId; 4]>;
 
-/// Imagined nodes share their blueprint's labels, so each gets a hostname domain from here up.
-const IMAGINED_HOSTS: Domain = 1 << 31;
+/// A refusal that holds for several nodes at once, and that placing other pods may lift.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Obstacle {
+    Domain(TallyId, Domain),
+    /// Hosts that have at least this many pods already.
+    Skew(TallyId, i32),
+}
 
 /// Which pods a tally counts.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -29,82 +35,11 @@ pub(super) enum Subject<'a> {
     Spreading(&'a Arc<PodTerm>),
 }
 
-/// Which nodes form domains, and by which key.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Scope<'a> {
-    pub key: Name,
-    pub required_keys: Vec<&'a Name>,
-    pub selected_by: Option<&'a NodeRules>,
-    pub tolerated_by: Option<&'a NodeRules>,
-}
-
-/// A scope, worked out for every seat.
-struct Layout<'a> {
-    scope: Scope<'a>,
-    ids: HashMap<Name, Domain>,
-    /// By seat: its domain if it has the key, and whether it is in scope.
-    seats: Vec<(Option<Domain>, bool)>,
-    nodes_per_domain: Counts,
-}
-
-#[derive(Default)]
-struct Counts(HashMap<Domain, i32>);
-
-impl Counts {
-    fn add(&mut self, domain: Domain, change: i32) {
-        let count = self.0.entry(domain).or_default();
-        *count += change;
-        if *count == 0 {
-            self.0.remove(&domain);
-        }
-    }
-}
-
-impl Layout<'_> {
-    fn locate(&mut self, id: NodeId, seat: &Seat) -> (Option<Domain>, bool) {
-        let Some(node) = &seat.node else { return (None, false) };
-        let Some(value) = node.labels.get(&self.scope.key) else { return (None, false) };
-        let domain = if seat.imagined && self.scope.key == keys::HOSTNAME {
-            if seat.landmark {
-                return (None, false);
-            }
-            IMAGINED_HOSTS + id as Domain
-        } else {
-            let next = self.ids.len() as Domain;
-            *self.ids.entry(value.clone()).or_insert(next)
-        };
-        let tolerated = |rules: &NodeRules| {
-            rules.untolerated(node).is_none()
-                && (!seat.closed || rules.tolerates(&Taint::no_schedule(keys::HARD_TAINT)))
-        };
-        let in_scope = self.scope.required_keys.iter().all(|key| node.labels.get(key).is_some())
-            && self.scope.selected_by.is_none_or(|rules| rules.selects(node))
-            && self.scope.tolerated_by.is_none_or(tolerated);
-        (Some(domain), in_scope)
-    }
-
-    fn push(&mut self, seat: &Seat) {
-        let located = self.locate(self.seats.len(), seat);
-        self.seats.push(located);
-        self.count_node(self.seats.len() - 1, 1);
-    }
-
-    fn count_node(&mut self, id: NodeId, change: i32) {
-        if let Some(domain) = self.counted_domain(id) {
-            self.nodes_per_domain.add(domain, change);
-        }
-    }
-
-    fn counted_domain(&self, id: NodeId) -> Option<Domain> {
-        let (domain, in_scope) = self.seats[id];
-        domain.filter(|_| in_scope)
-    }
-}
-
 struct Tally<'a> {
     subject: Subject<'a>,
     layout: usize,
     counts: Counts,
+    total: i64,
     /// The lowest of `counts`, until they next change.
     lowest: Cell<Option<i32>>,
 }
@@ -123,6 +58,7 @@ impl Tally<'_> {
         let terminating = pod.deleted.is_some() && matches!(self.subject, Subject::Spreading(_));
         if let Some(domain) = layout.counted_domain(node).filter(|_| !terminating) {
             self.counts.add(domain, change);
+            self.total += i64::from(change);
             self.lowest.set(None);
         }
     }
@@ -134,6 +70,7 @@ pub(super) struct Tallies<'a> {
     layout_ids: HashMap<Scope<'a>, usize>,
     tallies: Vec<Tally<'a>>,
     tally_ids: HashMap<(Subject<'a>, usize), TallyId>,
+    pub moves: MoveIndex<'a>,
     by_selector: SelectorIndex,
     by_carried_term: HashMap<&'a PodTerm, TallyId>,
     /// By identity and needs: how many tallies there were when it was last looked up, and those that cover it.
@@ -155,11 +92,13 @@ impl<'a> Tallies<'a> {
             return *id;
         }
         let (id, cluster, domains) = (self.tallies.len(), scene.cluster, &self.layouts[layout]);
-        let mut tally = Tally { subject: subject.clone(), layout, counts: Counts::default(), lowest: Cell::new(None) };
-        match subject {
+        let (counts, total, lowest) = Default::default();
+        let mut tally = Tally { subject: subject.clone(), layout, counts, total, lowest };
+        let moves = match subject {
             Subject::Carrying(term) => {
                 self.by_carried_term.insert(term, id);
                 cluster.pods_carrying(term).for_each(|(pod, node)| tally.count(domains, pod, node, 1));
+                self.moves.carrying(scene.journal, term)
             }
             Subject::Spreading(term) | Subject::Matching([term, ..]) => {
                 self.by_selector.insert(&term.pods, id);
@@ -169,16 +108,12 @@ impl<'a> Tallies<'a> {
                         tally.count(domains, pod, node, 1);
                     }
                 });
+                self.moves.selected(scene.journal, &term.pods)
             }
-            Subject::Matching([]) => {}
-        }
-        let mut last = None;
-        for (pod, node, change) in scene.journal.iter().filter_map(Step::pod_change) {
-            let (_, covered) = *last.insert(match last {
-                Some((shape, covered)) if shape == shape_of(pod) => (shape, covered),
-                _ => (shape_of(pod), tally.covers(cluster, pod)),
-            });
-            if covered {
+            Subject::Matching([]) => Vec::new(),
+        };
+        for (pod, node, change) in moves.into_iter().filter_map(|at| scene.journal.get(at as usize)?.pod_change()) {
+            if tally.covers(cluster, pod) {
                 tally.count(domains, pod, node, change);
             }
         }
@@ -189,11 +124,7 @@ impl<'a> Tallies<'a> {
 
     fn layout(&mut self, seats: &[Seat], scope: Scope<'a>) -> usize {
         *self.layout_ids.entry(scope).or_insert_with_key(|scope| {
-            let (ids, nodes_per_domain) = Default::default();
-            let mut layout =
-                Layout { scope: scope.clone(), ids, seats: Vec::with_capacity(seats.len()), nodes_per_domain };
-            seats.iter().for_each(|seat| layout.push(seat));
-            self.layouts.push(layout);
+            self.layouts.push(Layout::new(scope.clone(), seats));
             self.layouts.len() - 1
         })
     }
@@ -224,10 +155,7 @@ impl<'a> Tallies<'a> {
     }
 
     pub fn pop_seat(&mut self) {
-        for layout in &mut self.layouts {
-            layout.count_node(layout.seats.len() - 1, -1);
-            layout.seats.pop();
-        }
+        self.layouts.iter_mut().for_each(Layout::pop);
     }
 
     /// Whether closing a seat can change any count.
@@ -237,15 +165,11 @@ impl<'a> Tallies<'a> {
 
     /// The seat's pods must be counted out before, and in again after.
     pub fn relocate(&mut self, id: NodeId, seat: &Seat) {
-        for layout in &mut self.layouts {
-            layout.count_node(id, -1);
-            layout.seats[id] = layout.locate(id, seat);
-            layout.count_node(id, 1);
-        }
+        self.layouts.iter_mut().for_each(|layout| layout.relocate(id, seat));
     }
 
     pub fn wide_domains(&self) -> usize {
-        let wide = self.layouts.iter().filter(|layout| layout.scope.key != keys::HOSTNAME);
+        let wide = self.layouts.iter().filter(|layout| !layout.by_host);
         wide.map(|layout| layout.nodes_per_domain.0.len()).sum()
     }
 
@@ -256,8 +180,22 @@ impl<'a> Tallies<'a> {
     /// The count in this node's domain, or `None` if it lacks the key.
     pub fn beside(&self, tally: TallyId, node: NodeId) -> Option<i32> {
         let tally = &self.tallies[tally];
-        let domain = self.layouts[tally.layout].seats[node].0?;
+        let domain = self.layouts[tally.layout].domain(node)?;
         Some(tally.counts.0.get(&domain).copied().unwrap_or(0))
+    }
+
+    /// `None` where each host is a domain of its own.
+    pub fn wide_obstacle(&self, tally: TallyId, node: NodeId) -> Option<Obstacle> {
+        let layout = &self.layouts[self.tallies[tally].layout];
+        Some(Obstacle::Domain(tally, layout.domain(node).filter(|_| !layout.by_host)?))
+    }
+
+    pub fn is_by_host(&self, tally: TallyId) -> bool {
+        self.layouts[self.tallies[tally].layout].by_host
+    }
+
+    pub fn stamp(&self, tally: TallyId) -> i64 {
+        self.tallies[tally].total + if self.is_by_host(tally) { 0 } else { self.domains(tally) as i64 }
     }
 
     pub fn is_empty(&self, tally: TallyId) -> bool {

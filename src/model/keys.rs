@@ -44,3 +44,6 @@ pub const GPU_RESOURCES: [&str; 5] =
 
 pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
+
+/// Labels whose value differs on every node.
+pub const OF_ONE_NODE: [&str; 2] = [HOSTNAME, EKSCTL_INSTANCE_ID];

@@ -27,6 +27,24 @@ pub struct Node {
     pub unreadable: bool,
 }
 
+/// What selectors and tolerations see of a node, other than its name. A group's nodes mostly share one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Profile {
+    labels: Labels,
+    taints: Vec<Taint>,
+    unschedulable: bool,
+}
+
+impl From<&Node> for Profile {
+    fn from(node: &Node) -> Self {
+        Self {
+            labels: node.labels.filtered(|key, _| !keys::OF_ONE_NODE.contains(&key.as_str())),
+            taints: node.taints.iter().filter(|taint| taint.repels()).cloned().collect(),
+            unschedulable: node.unschedulable,
+        }
+    }
+}
+
 /// What the node's conditions say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Readiness {

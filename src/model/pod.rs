@@ -2,7 +2,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Key, Kind, Labels, Name, Node, NodeSelector, PodSelector, Resources, Selector, Taint, Time, Toleration};
+use super::{
+    Key, Kind, Labels, Name, Node, NodeSelector, PodSelector, Resources, Selector, Taint, Time, Toleration, keys,
+};
 
 /// A pod that has not finished. The three shared parts vary independently: a StatefulSet's pods differ in `identity`
 /// alone, and a thousand one-pod Jobs may all have the same `needs`.
@@ -114,6 +116,13 @@ pub struct NodeRules {
 impl NodeRules {
     pub fn selects(&self, node: &Node) -> bool {
         self.selector.matches(&node.labels) && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
+    }
+
+    /// Whether they may tell apart two nodes of one [`Profile`](super::node::Profile).
+    pub fn singles_out_nodes(&self) -> bool {
+        let by_label = |selector: &Selector| selector.0.iter().any(|it| keys::OF_ONE_NODE.contains(&it.key.as_str()));
+        let mut terms = self.affinity.iter().flat_map(|affinity| &affinity.0);
+        by_label(&self.selector) || terms.any(|term| !term.name.is_empty() || by_label(&term.labels))
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::intern::Interner;
 use super::labels::Label;
+use super::node::Profile;
 use super::{
     HashMap, HashSet, Identity, Key, Name, Needs, Node, NodeRules, Placement, Pod, PodSelector, PodTerm, Resources,
     Traits, Uid,
@@ -25,6 +26,7 @@ const NAMESPACE: Name = Name::new_static("");
 pub struct Slot {
     name: Name,
     pub node: Option<Arc<Node>>,
+    pub profile: Option<Arc<Profile>>,
     pods: Vec<PodId>,
     /// Requests of the pods that are not expendable.
     pub requested: Resources,
@@ -43,6 +45,7 @@ struct Entry {
 #[derive(Default)]
 struct Interners {
     labels: Interner<Label>,
+    profiles: Interner<Profile>,
     identities: Interner<Identity>,
     needs: Interner<Needs>,
     rules: Interner<NodeRules>,
@@ -192,7 +195,9 @@ impl PodStore {
     /// Returns what it replaced.
     pub fn insert_node(&mut self, mut node: Node) -> Option<Arc<Node>> {
         node.labels.share(&mut self.shared.labels);
-        let at = self.claim_slot(&node.name);
+        let (at, mut profile) = (self.claim_slot(&node.name), Arc::new(Profile::from(&node)));
+        self.shared.profiles.share(&mut profile, |_| {});
+        self.slots[at].profile = Some(profile);
         self.slots[at].node.replace(Arc::new(node))
     }
 
@@ -205,7 +210,7 @@ impl PodStore {
 
     /// Points the pod's parts at the shared copies, and starts indexing the label keys that its terms select by.
     pub fn share(&mut self, pod: &mut Pod) {
-        let Interners { labels, identities, needs, rules, terms, traits } = &mut self.shared;
+        let Interners { labels, identities, needs, rules, terms, traits, .. } = &mut self.shared;
         let mut wanted_keys = Vec::new();
         identities.share(&mut pod.identity, |identity| identity.labels.share(labels));
         traits.share(&mut pod.traits, |_| {});
@@ -339,7 +344,8 @@ mod tests {
         assert!(store.by_uid.is_empty() && store.unbound.is_empty() && store.slot_ids.is_empty());
         assert!(store.by_anti_affinity.is_empty() && store.by_claim.is_empty());
         assert!(store.by_label.values().all(HashMap::is_empty));
-        let Interners { labels, identities, needs, rules, terms, traits } = &store.shared;
+        let Interners { labels, identities, needs, rules, terms, traits, profiles } = &store.shared;
+        assert!(profiles.len() < 200);
         let sizes =
             [labels.len(), identities.len(), needs.len(), rules.len(), terms.len(), traits.len(), store.by_label.len()];
         assert!(sizes.iter().all(|size| *size < 200), "{sizes:?}");

@@ -57,7 +57,7 @@ impl Selector {
     }
 
     /// The requirements that an index can serve: a key, and the values of which a match must have one.
-    pub(super) fn anchors(&self) -> impl Iterator<Item = (&Name, &[Name])> {
+    pub fn anchors(&self) -> impl Iterator<Item = (&Name, &[Name])> {
         self.0.iter().filter_map(|requirement| match &requirement.test {
             Test::In(values) => Some((&requirement.key, &**values)),
             _ => None,

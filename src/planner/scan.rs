@@ -95,7 +95,9 @@ impl Planner {
         on_phase(Phase::ScaleUp);
         let situation = Situation { cluster, census, supply: &supply, templates: &templates, settings, now: out.now };
         let (pods, state) = ((&demand.pending[..], &trial_pods[..]), (&mut groups[..], &mut self.promises));
-        report.unhelped = scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
+        let (unhelped, bought_for) = scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
+        self.scale_down.regrets.on_purchase(bought_for.into_iter(), out.now);
+        report.unhelped = unhelped;
 
         if depth == Depth::Full {
             on_phase(Phase::FindUnneeded);

@@ -13,7 +13,7 @@ use crate::settings::LimitSettings;
 const MOST_AWAITED: u32 = 20_000;
 
 pub(super) struct Supply<'a> {
-    /// Ready, not cordoned and not being removed.
+    /// Ready, not cordoned and not being removed. In ascending order.
     pub open: Vec<NodeId>,
     pub coming: Vec<Berth>,
     /// Everything that exists or is coming, for the maxima.

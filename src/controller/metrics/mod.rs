@@ -131,7 +131,8 @@ mod tests {
             let scale_down = Arc::new(ScaleDownReport { kept: vec![("n".into(), keep)], ..ScaleDownReport::default() });
             metrics.on_report(&Report { scale_down, ..Report::default() }, &Cluster::default());
             let text = metrics.render();
-            let series = text.lines().filter_map(|line| line.strip_prefix("cluster_autoscaler_unremovable_nodes_count"));
+            let series =
+                text.lines().filter_map(|line| line.strip_prefix("cluster_autoscaler_unremovable_nodes_count"));
             Vec::from_iter(series.map(String::from))
         };
         assert_eq!(unremovable(Keep::Annotated), [r#"{reason="1"} 1"#]);

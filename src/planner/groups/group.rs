@@ -179,6 +179,17 @@ impl Group {
         self.backoff.as_ref().filter(|backoff| now < backoff.until)
     }
 
+    /// When it last failed, unless that is forgotten.
+    pub fn last_failure(&self, health: &HealthSettings, now: Time) -> Option<Time> {
+        self.backoff.as_ref().map(|backoff| backoff.failed_at).filter(|at| now < *at + health.backoff_reset)
+    }
+
+    /// The same, unless it has delivered a node since.
+    pub fn standing_failure(&self, health: &HealthSettings, now: Time) -> Option<Time> {
+        let failed_at = self.last_failure(health, now);
+        failed_at.filter(|_| !self.histories.iter().any(|history| history.witnessed && history.first_ready > failed_at))
+    }
+
     pub fn provision_time(&self, health: &HealthSettings) -> Duration {
         self.cloud.overrides.max_node_provision_time.unwrap_or(health.max_node_provision_time)
     }

@@ -121,7 +121,8 @@ impl Group {
         let in_doubt = || self.terminating.calls.iter().filter(|(_, call)| call.state == CallState::InDoubt);
         let doubted_weight: u32 = in_doubt().filter_map(|(id, _)| self.instance(id)).map(|other| other.weight).sum();
         let desired = self.cloud.desired.saturating_sub(in_doubt().map(|(_, call)| call.decrement).sum());
-        let (filled, left) = (self.filled.saturating_sub(doubted_weight), self.filled.saturating_sub(doubted_weight + weight));
+        let (filled, left) =
+            (self.filled.saturating_sub(doubted_weight), self.filled.saturating_sub(doubted_weight + weight));
         if left < min {
             return Termination::AtMinimum;
         }

@@ -3,6 +3,7 @@
 mod allowance;
 mod drainability;
 mod eligibility;
+mod regrets;
 mod rehearsal;
 mod soft_taints;
 
@@ -14,6 +15,7 @@ pub(super) use drainability::{Drainability, Verdict};
 
 use self::allowance::Allowance;
 use self::eligibility::Candidate;
+use self::regrets::Regrets;
 use self::rehearsal::{Rehearsal, Unneeded};
 use self::soft_taints::SoftTaints;
 use super::census::{Member, State};
@@ -33,6 +35,7 @@ pub(super) struct ScaleDown {
     /// Since when each node has been unneeded without a break.
     pub unneeded: BTreeMap<Name, Time>,
     pub soft_taints: SoftTaints,
+    pub regrets: Regrets,
     pub report: Arc<ScaleDownReport>,
     /// Nodes that could not be emptied, and when to try again.
     unremovable: BTreeMap<Name, (Time, Keep)>,
@@ -97,7 +100,7 @@ impl ScaleDown {
             self.restore_timers(&staying, &settings.scale_down, now);
             let candidates = self.candidates(&staying, groups, &allowance, (sandbox, situation), &mut report);
             let packer = Packer::over(destinations(&supply.open, &candidates));
-            let mut rehearsal = Rehearsal { cluster, sandbox, rules, packer };
+            let mut rehearsal = Rehearsal { cluster, sandbox, rules, packer, regrets: &self.regrets };
             for pod in evicted {
                 let query = rehearsal.sandbox.query(pod);
                 rehearsal.packer.place(rehearsal.sandbox, pod, query);
@@ -224,6 +227,7 @@ impl ScaleDown {
             gpu: Gpu::of(&member.node),
         };
         self.unneeded.remove(&removal.node);
+        node.movers.iter().for_each(|pod| self.regrets.on_move(pod, out.now));
         self.last_started.insert(group.name.clone(), out.now);
         removals.start(removal.clone(), node.movers.iter().map(|pod| pod.uid).collect(), out.now);
         let (utilization, pods) =

@@ -3,7 +3,8 @@
 use super::allowance::Allowance;
 use super::drainability::{Drainability, Verdict};
 use super::eligibility::Candidate;
-use crate::fit::{Packer, Sandbox};
+use super::regrets::Regrets;
+use crate::fit::{Mark, Packer, Sandbox};
 use crate::model::{Cluster, Key, NodeId, Pod};
 use crate::planner::census::State;
 use crate::planner::groups::Group;
@@ -14,6 +15,7 @@ pub(super) struct Rehearsal<'s, 'a> {
     pub sandbox: &'s mut Sandbox<'a>,
     pub rules: Drainability<'a>,
     pub packer: Packer,
+    pub regrets: &'s Regrets,
 }
 
 pub(super) struct Unneeded<'c, 'a> {
@@ -81,10 +83,25 @@ impl<'a> Rehearsal<'_, 'a> {
         Ok(Unneeded { candidate: candidate.clone(), movers, awaits, tight: overdrafts > 0 })
     }
 
-    fn rehome(&mut self, node: NodeId, was_open: bool, mut homeless: Vec<&'a Pod>) -> Result<(), Keep> {
-        let (mark, mut homes) = (self.sandbox.mark(), Vec::new());
-        homeless.iter().for_each(|pod| self.sandbox.lift(pod, node));
+    fn rehome(&mut self, node: NodeId, was_open: bool, pods: Vec<&'a Pod>) -> Result<(), Keep> {
+        let (start, mut homes) = (self.sandbox.mark(), Vec::new());
+        pods.iter().for_each(|pod| self.sandbox.lift(pod, node));
         self.sandbox.close(node);
+        let spares = pods.iter().flat_map(|pod| std::iter::repeat_n(*pod, self.regrets.spares(pod) as usize)).collect();
+        let verdict = self.place_all(pods, &mut homes).and_then(|()| {
+            let (moved, mut borrowed) = (self.sandbox.mark(), Vec::new());
+            let verdict = self.place_all(spares, &mut borrowed);
+            self.take_back(moved, borrowed);
+            verdict
+        });
+        if verdict.is_err() {
+            homes.extend(was_open.then_some(node));
+            self.take_back(start, homes);
+        }
+        verdict
+    }
+
+    fn place_all(&mut self, mut homeless: Vec<&'a Pod>, homes: &mut Vec<NodeId>) -> Result<(), Keep> {
         // One pod's move can open the way for another that wants to be near it.
         while !homeless.is_empty() {
             let before = homeless.len();
@@ -100,13 +117,16 @@ impl<'a> Rehearsal<'_, 'a> {
                 home.is_none()
             });
             if stuck || homeless.len() == before {
-                self.sandbox.revert(mark);
-                homes.sort_unstable();
-                homes.dedup();
-                homes.into_iter().chain(was_open.then_some(node)).for_each(|home| self.packer.offer(home));
                 return Err(Keep::NoRoomFor(homeless[0].key()));
             }
         }
         Ok(())
+    }
+
+    fn take_back(&mut self, mark: Mark, mut freed: Vec<NodeId>) {
+        self.sandbox.revert(mark);
+        freed.sort_unstable();
+        freed.dedup();
+        freed.into_iter().for_each(|node| self.packer.offer(node));
     }
 }

@@ -1,10 +1,10 @@
-//! How many new nodes a set of pods needs: largest pods first, each on the first new node that takes it.
+//! How many new nodes a set of pods needs: the hardest to place first, each on the first new node that takes it.
 
 use tideline_expanders::Size;
 
 use super::{Class, Purchase};
 use crate::fit::{Packer, Query, Sandbox};
-use crate::model::NodeId;
+use crate::model::{NodeId, Pod};
 use crate::planner::limits::Totals;
 use crate::planner::supply::Berth;
 use crate::planner::templates::Shape;
@@ -41,6 +41,7 @@ pub(super) struct Estimate<'a> {
     pub sources: Vec<Source<'a>>,
     pub totals: Totals<'a>,
     most_nodes: usize,
+    foresight: bool,
     pub purchases: Vec<Purchase<'a>>,
     /// A class, and the node for its next unserved pod.
     pub places: Vec<(usize, NodeId)>,
@@ -50,28 +51,58 @@ pub(super) struct Estimate<'a> {
 impl<'a> Estimate<'a> {
     /// With several sources, each node comes from the smallest group that suits the pod.
     pub fn new(sources: Vec<Source<'a>>, totals: Totals<'a>, most_nodes: usize) -> Self {
-        Self { sources, totals, most_nodes, purchases: Vec::new(), places: Vec::new(), requested: Size::default() }
+        let (foresight, purchases, places, requested) = Default::default();
+        Self { sources, totals, most_nodes, foresight, purchases, places, requested }
     }
 
-    pub fn pack(mut self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], largest_first: &[usize]) -> Self {
-        let (mut packer, mut offered) = (Packer::default(), 0);
-        for at in largest_first {
-            let class = &classes[*at];
-            for pod in class.unserved().iter().take_while(|_| class.may_buy) {
-                let node = packer.place(sandbox, pod, class.query).or_else(|| {
-                    let node = self.open_for(sandbox, class.query)?;
-                    sandbox.place(pod, node);
-                    Some(node)
-                });
-                let Some(node) = node else { break };
-                self.purchases[offered..].iter().for_each(|purchase| packer.offer(purchase.berth.node));
-                offered = self.purchases.len();
-                self.places.push((*at, node));
-                self.requested.cpu_millis = self.requested.cpu_millis.saturating_add(pod.needs.requests.cpu);
-                self.requested.memory_bytes = self.requested.memory_bytes.saturating_add(pod.needs.requests.memory);
+    /// For a quote: a spread gives this zone its whole share, as it will once the other zones keep pace. A group
+    /// judged by the one pod that the skew allows at first would be chosen for the wrong reasons.
+    pub fn with_foresight(self) -> Self {
+        Self { foresight: true, ..self }
+    }
+
+    /// A node is opened for each pod that `packer` has no room for, and is offered to it.
+    pub fn pack(
+        mut self,
+        sandbox: &mut Sandbox<'a>,
+        packer: &mut Packer,
+        classes: &[Class<'a>],
+        largest_first: &[usize],
+    ) -> Self {
+        for at in largest_first.iter().filter(|at| classes[**at].wants_nodes()) {
+            let (class, pods) = (&classes[*at], classes[*at].unserved());
+            let placed = self.place_run(sandbox, packer, (*at, class.query), pods);
+            if self.foresight && (1..pods.len()).contains(&placed) {
+                let (relaxed, domains) = sandbox.without_wide_spread(class.query);
+                let share = pods.get(placed..pods.len().div_ceil(domains)).filter(|_| relaxed != class.query);
+                self.place_run(sandbox, packer, (*at, relaxed), share.unwrap_or_default());
             }
         }
         self
+    }
+
+    /// Returns how many of the pods, from the first on, were placed.
+    fn place_run(
+        &mut self,
+        sandbox: &mut Sandbox<'a>,
+        packer: &mut Packer,
+        (class, query): (usize, Query),
+        pods: &[&'a Pod],
+    ) -> usize {
+        for (placed, pod) in pods.iter().enumerate() {
+            let opened = self.purchases.len();
+            let node = packer.place(sandbox, pod, query).or_else(|| {
+                let node = self.open_for(sandbox, query)?;
+                sandbox.place(pod, node);
+                Some(node)
+            });
+            let Some(node) = node else { return placed };
+            self.purchases[opened..].iter().for_each(|purchase| packer.offer(purchase.berth.node));
+            self.places.push((class, node));
+            self.requested.cpu_millis = self.requested.cpu_millis.saturating_add(pod.needs.requests.cpu);
+            self.requested.memory_bytes = self.requested.memory_bytes.saturating_add(pod.needs.requests.memory);
+        }
+        pods.len()
     }
 
     /// Adds nodes that no pod asked for, until the first source has `target` units.

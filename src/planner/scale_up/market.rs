@@ -4,25 +4,28 @@ use rand_chacha::ChaCha8Rng;
 use tideline_expanders::{Candidate, Context, Remark, Size};
 
 use super::estimate::{Estimate, Source};
+use super::quotes::{Quote, Round, Stamp};
 use super::trials::Standings;
 use super::{Class, Seating, Situation, balance};
-use crate::fit::{Misfit, Sandbox};
-use crate::model::Time;
+use crate::fit::{Packer, Sandbox};
+use crate::model::{HashMap, Time};
+use crate::planner::Refusal;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
 use crate::planner::templates::Template;
-use crate::planner::{PodRef, Refusal, Unhelped};
 
 pub(super) struct Market<'s, 'a> {
-    groups: &'s [Group],
-    standings: &'s Standings,
-    situation: Situation<'s, 'a>,
+    pub groups: &'s [Group],
+    pub standings: &'s Standings,
+    pub situation: Situation<'s, 'a>,
     /// By group.
     sellers: Vec<Result<Seller<'a>, Refusal>>,
     /// In order of rank.
-    lines: Vec<Line>,
-    totals: Totals<'a>,
-    nodes_left: usize,
+    pub lines: Vec<Line>,
+    /// The classes, gathered by their selectors and tolerations.
+    pub by_rules: Vec<Vec<usize>>,
+    pub totals: Totals<'a>,
+    pub nodes_left: usize,
     remarks: Vec<Remark>,
 }
 
@@ -35,27 +38,20 @@ struct Seller<'a> {
 /// The expanders choose within the first rank that can help. A group that has failed while a pod was waiting comes
 /// after every group that has not, and the one that failed longest ago comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    failed_at: Option<Time>,
-    gamble: bool,
+pub(super) struct Rank {
+    pub failed_at: Option<Time>,
+    pub gamble: bool,
 }
 
 /// One shape of one group.
-struct Line {
-    rank: Rank,
-    group: usize,
-    shape: usize,
-    /// The classes that such a node could ever hold, largest first.
-    classes: Option<Vec<usize>>,
-    /// The last quote, and how many of those classes' pods had been served by then.
-    quote: Option<(Quote, usize)>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Quote {
-    nodes: u32,
-    pods: u32,
-    requested: Size,
+pub(super) struct Line {
+    pub rank: Rank,
+    pub group: usize,
+    pub shape: usize,
+    /// The classes that such a node could ever hold and that still want one, largest first.
+    pub classes: Vec<usize>,
+    /// The last quote, and how those classes stood at the time.
+    pub quote: Option<(Quote, Stamp)>,
 }
 
 impl<'s, 'a> Market<'s, 'a> {
@@ -75,13 +71,13 @@ impl<'s, 'a> Market<'s, 'a> {
         let sellers: Vec<_> = groups.iter().enumerate().map(seller).collect();
         let mut lines = Vec::new();
         for (group, seller) in sellers.iter().enumerate().filter_map(|(at, seller)| Some((at, seller.as_ref().ok()?))) {
-            let retry = last_failure(&groups[group], situation).map(Some);
+            let retry = groups[group].last_failure(&settings.health, now).map(Some);
             for failed_at in [None].into_iter().chain(retry) {
                 lines.extend((0..seller.template.shapes.len()).map(|shape| Line {
                     rank: Rank { failed_at, gamble: shape > 0 },
                     group,
                     shape,
-                    classes: None,
+                    classes: Vec::new(),
                     quote: None,
                 }));
             }
@@ -94,6 +90,7 @@ impl<'s, 'a> Market<'s, 'a> {
             situation,
             sellers,
             lines,
+            by_rules: Vec::new(),
             totals: supply.committed.clone(),
             nodes_left,
             remarks: Vec::new(),
@@ -102,23 +99,37 @@ impl<'s, 'a> Market<'s, 'a> {
 
     /// Makes one choice and adds its nodes. Returns false when no group can help any pod.
     pub fn buy(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, rng: &mut ChaCha8Rng) -> bool {
+        if self.by_rules.is_empty() {
+            self.list_lines(sandbox, &mut seating.classes);
+        }
+        self.buy_once(sandbox, seating, rng)
+            || self.admit_deferred(sandbox, &mut seating.classes) && self.buy_once(sandbox, seating, rng)
+    }
+
+    fn buy_once(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, rng: &mut ChaCha8Rng) -> bool {
+        let mut round = Round::new(sandbox, &seating.classes);
         let mut start = 0;
         while start < self.lines.len() && self.nodes_left > 0 && seating.classes.iter().any(Class::wants_nodes) {
             let end = start + self.lines[start..].partition_point(|line| line.rank == self.lines[start].rank);
-            let quotes: Vec<_> = (start..end).map(|line| (line, self.quote(sandbox, &seating.classes, line))).collect();
+            let quotes = (start..end).map(|line| (line, self.quote(sandbox, &seating.classes, &mut round, line)));
+            let quotes = quotes.collect();
             let Some(line) = self.choose(quotes, rng) else {
                 start = end;
                 continue;
             };
             let lines = self.with_similar(line, start..end, &seating.classes);
-            let estimate = self.estimate(sandbox, &seating.classes, &lines);
+            let estimate = self.estimate(&lines, &seating.classes);
+            let estimate = estimate.pack(sandbox, &mut Packer::default(), &seating.classes, &self.lines[line].classes);
             if !estimate.places.is_empty() {
+                self.note_suppliers(&estimate, &lines, &mut seating.classes);
+                estimate.purchases.iter().for_each(|purchase| seating.packer.offer(purchase.berth.node));
                 self.commit(estimate, seating);
+                seating.hold_back();
+                self.reorder(sandbox, seating, line);
                 return true;
             }
             // Its quote was out of date: a cluster-wide limit has been reached since.
-            self.lines[line].classes = Some(Vec::new());
-            self.lines[line].quote = None;
+            self.lines[line].classes.clear();
         }
         false
     }
@@ -133,114 +144,54 @@ impl<'s, 'a> Market<'s, 'a> {
         }
     }
 
-    /// Every group's reason, for each class that is left over.
-    pub fn explain(&self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>]) -> Vec<Unhelped> {
-        let waits = |class: &&Class| class.wants_nodes() && !self.standings.is_undecided(class) && self.nodes_left > 0;
-        let explain = |class: &Class<'a>| {
-            let mut refusals: Vec<(Refusal, Vec<u32>)> = Vec::new();
-            for group in 0..self.groups.len() {
-                let refusal = self.refusal(sandbox, group, class);
-                match refusals.iter_mut().rfind(|(known, _)| *known == refusal) {
-                    Some((_, groups)) => groups.push(group as u32),
-                    None => refusals.push((refusal, vec![group as u32])),
-                }
-            }
-            let unbound = class.unserved().iter().filter(|pod| pod.node().is_none());
-            Unhelped { pods: unbound.map(|pod| PodRef::from(*pod)).collect(), refusals }
-        };
-        classes.iter().filter(waits).map(explain).filter(|unhelped| !unhelped.pods.is_empty()).collect()
-    }
-
     pub fn into_remarks(self) -> Vec<Remark> {
         self.remarks
     }
 
-    fn refusal(&self, sandbox: &mut Sandbox<'a>, group: usize, class: &Class) -> Refusal {
-        let source = match (&self.sellers[group], self.source(group, 0)) {
-            (Err(refusal), _) => return refusal.clone(),
-            (_, Some(source)) if source.has_room() => source,
-            _ => return Refusal::AtMaximum,
-        };
-        if let Err(refusal) = self.totals.may_add(&source.shape.blueprints[0].node, 1) {
-            return refusal;
-        }
-        let mut verdicts = source.shape.blueprints.iter().map(|blueprint| sandbox.check_new(class.query, blueprint));
-        match verdicts.next() {
-            Some(Err(misfit)) if verdicts.all(|verdict| verdict.is_err()) => Refusal::Misfit(misfit),
-            _ => self.standings.bar(self.groups, group, class).unwrap_or(Refusal::ZoneNotNext),
-        }
+    /// The group's certain nodes, or why it sells none at all.
+    pub fn open_source(&self, group: usize) -> Result<Source<'a>, Refusal> {
+        self.sellers[group].as_ref().map_err(Refusal::clone)?;
+        let source = self.source(group, 0).filter(Source::has_room).ok_or(Refusal::AtMaximum)?;
+        self.totals.may_add(&source.shape.blueprints[0].node, 1).map(|()| source)
     }
 
-    fn source(&self, group: usize, shape: usize) -> Option<Source<'a>> {
+    pub fn source(&self, group: usize, shape: usize) -> Option<Source<'a>> {
         let Seller { template, target, zone_loads } = self.sellers[group].as_ref().ok()?;
         let (max, zone_loads) = (self.groups[group].cloud.max, zone_loads.clone());
         Some(Source { group, shape: &template.shapes[shape], gamble: shape > 0, target: *target, max, zone_loads })
     }
 
-    fn quote(&mut self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], at: usize) -> Quote {
-        if self.lines[at].classes.is_none() {
-            self.lines[at].classes = Some(self.eligible(sandbox, classes, &self.lines[at]));
-        }
-        let eligible = self.lines[at].classes.iter().flatten().map(|class| &classes[*class]);
-        let served = eligible.clone().map(|class| class.served).sum();
-        // What other pods' placement decides can change without any of these being served.
-        let stable = !eligible.filter(|class| class.wants_nodes()).any(Class::is_topological);
-        if let Some((quote, _)) = self.lines[at].quote.filter(|(_, then)| stable && *then == served) {
-            return quote;
-        }
-        let mark = sandbox.mark();
-        let estimate = self.estimate(sandbox, classes, &[at]);
-        sandbox.revert(mark);
-        let quote = Quote {
-            nodes: estimate.purchases.len() as u32,
-            pods: estimate.places.len() as u32,
-            requested: estimate.requested,
-        };
-        self.lines[at].quote = Some((quote, served));
-        quote
-    }
-
-    fn eligible(&self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], line: &Line) -> Vec<usize> {
-        let Some(source) = self.source(line.group, line.shape).filter(Source::has_room) else { return Vec::new() };
-        let failed_at = last_failure(&self.groups[line.group], self.situation);
-        let belongs_here = |class: &Class| {
-            let failed_it =
-                failed_at.is_some_and(|failed_at| class.unserved().iter().any(|pod| pod.created <= failed_at));
-            failed_it == line.rank.failed_at.is_some()
-                && !self.standings.is_undecided(class)
-                && self.standings.bar(self.groups, line.group, class).is_none()
-        };
-        let mark = sandbox.mark();
-        let nodes: Vec<_> = source.shape.blueprints.iter().map(|blueprint| sandbox.add_node(blueprint)).collect();
-        let could_fit = |class: &Class| {
-            let suits = |node: &usize| {
-                sandbox.has_room(class.query, *node)
-                    && !sandbox.check(class.query, *node).as_ref().is_err_and(Misfit::is_lasting)
-            };
-            nodes.iter().any(suits)
-        };
-        let wanted = |at: &usize| classes[*at].wants_nodes() && could_fit(&classes[*at]) && belongs_here(&classes[*at]);
-        let mut eligible: Vec<_> = (0..classes.len()).filter(wanted).collect();
-        sandbox.revert(mark);
-
-        let allocatable = &source.shape.blueprints[0].node.allocatable;
-        let size = |at: &usize| {
-            let requests = &classes[*at].pods[0].needs.requests;
-            requests.cpu as f64 / allocatable.cpu.max(1) as f64
-                + requests.memory as f64 / allocatable.memory.max(1) as f64
-        };
-        eligible.sort_by(|a, b| size(b).total_cmp(&size(a)));
-        eligible
-    }
-
-    /// Packs the first line's classes onto nodes of all the lines.
-    fn estimate(&self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], lines: &[usize]) -> Estimate<'a> {
+    /// For the first line's classes, on nodes of all the lines.
+    pub fn estimate(&self, lines: &[usize], classes: &[Class]) -> Estimate<'a> {
         let first = &self.lines[lines[0]];
-        let eligible = first.classes.as_deref().unwrap_or_default();
-        let proven = || eligible.iter().all(|class| self.standings.has_won(self.groups, first.group, &classes[*class]));
-        let most_nodes = if first.rank.gamble && !proven() { 1 } else { self.nodes_left };
+        let proven = |class: &usize| self.standings.has_won(self.groups, first.group, &classes[*class]);
+        let most_nodes = if first.rank.gamble && !first.classes.iter().all(proven) { 1 } else { self.nodes_left };
         let sources = lines.iter().filter_map(|line| self.source(self.lines[*line].group, self.lines[*line].shape));
-        Estimate::new(sources.collect(), self.totals.clone(), most_nodes).pack(sandbox, classes, eligible)
+        Estimate::new(sources.collect(), self.totals.clone(), most_nodes)
+    }
+
+    fn note_suppliers(&self, estimate: &Estimate, lines: &[usize], classes: &mut [Class]) {
+        let certain = estimate.purchases.iter().filter(|purchase| !purchase.gamble);
+        let groups: HashMap<_, _> = certain.map(|purchase| (purchase.berth.node, purchase.berth.group)).collect();
+        for (class, node) in &estimate.places {
+            let class = &mut classes[*class];
+            let line = lines.iter().find(|line| groups.get(node) == Some(&self.lines[**line].group));
+            class.suppliers.extend(line.filter(|line| class.is_topological() && !class.suppliers.contains(line)));
+        }
+    }
+
+    /// A spread lets each zone take only a pod or two at a time. Rather than ask the expanders for every node, it goes
+    /// back to the lines that they have chosen for these pods, for as long as one of those can take the next.
+    fn reorder(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, chosen: usize) {
+        for at in self.lines[chosen].classes.clone() {
+            let class = &seating.classes[at];
+            if class.wants_nodes() && class.suppliers.len() > 1 {
+                let sources = class.suppliers.iter().filter_map(|line| self.source(self.lines[*line].group, 0));
+                let estimate = Estimate::new(sources.collect(), self.totals.clone(), self.nodes_left);
+                let estimate = estimate.pack(sandbox, &mut seating.packer, &seating.classes, &[at]);
+                self.commit(estimate, seating);
+            }
+        }
     }
 
     fn choose(&mut self, mut quotes: Vec<(usize, Quote)>, rng: &mut ChaCha8Rng) -> Option<usize> {
@@ -271,12 +222,11 @@ impl<'s, 'a> Market<'s, 'a> {
         };
         let joins = |at: &usize| {
             let line = &self.lines[*at];
-            let accepts = |class: &usize| {
-                !classes[*class].wants_nodes() || line.classes.iter().flatten().any(|other| other == class)
-            };
+            let accepts =
+                |class: &usize| !classes[*class].wants_nodes() || line.classes.iter().any(|other| other == class);
             *at != chosen
                 && template(winner).zip(template(line)).is_some_and(|(a, b)| balance::similar(a, b, balancing))
-                && winner.classes.iter().flatten().all(accepts)
+                && winner.classes.iter().all(accepts)
         };
         [chosen].into_iter().chain(rank.filter(joins)).collect()
     }
@@ -296,14 +246,9 @@ impl<'s, 'a> Market<'s, 'a> {
             }
             self.lines.iter_mut().filter(|line| line.group == source.group).for_each(|line| line.quote = None);
         }
-        estimate.purchases.iter().for_each(|purchase| seating.packer.offer(purchase.berth.node));
         self.nodes_left -= estimate.purchases.len();
         self.totals = estimate.totals;
+        estimate.purchases.iter().for_each(|purchase| seating.expect(purchase.berth, self.groups, self.situation));
         seating.purchases.extend(estimate.purchases);
     }
-}
-
-fn last_failure(group: &Group, situation: Situation) -> Option<Time> {
-    let failed_at = group.backoff.as_ref()?.failed_at;
-    (situation.now < failed_at + situation.settings.health.backoff_reset).then_some(failed_at)
 }

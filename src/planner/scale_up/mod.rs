@@ -6,10 +6,13 @@
 
 mod balance;
 mod estimate;
+mod explain;
 mod market;
 mod promises;
+mod quotes;
 mod trials;
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rand_chacha::ChaCha8Rng;
@@ -27,11 +30,13 @@ use super::supply::{Berth, Supply};
 use super::templates::Template;
 use super::{Gpu, Notice, Outbox, PodRef, Unhelped};
 use crate::fit::{Blueprint, Packer, Query, Sandbox};
-use crate::model::{Cluster, HashMap, NodeId, Pod, Time};
+use crate::model::{Cluster, HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
 use crate::settings::PlannerSettings;
 
 /// A plan that opens new zones is made again with those zones counted from the start, at most this often.
 const MOST_REPLANS: usize = 2;
+/// 4 GiB to a core, as in general-purpose machines.
+const BYTES_PER_MILLICORE: i64 = (4 << 30) / 1000;
 
 /// What a scale-up reads.
 #[derive(Clone, Copy)]
@@ -51,6 +56,10 @@ struct Class<'a> {
     /// The first so many have a place.
     served: usize,
     may_buy: bool,
+    /// It waits its turn behind pods that have less choice.
+    deferred: bool,
+    /// The market's lines that have been chosen for some of them.
+    suppliers: Vec<usize>,
 }
 
 impl<'a> Class<'a> {
@@ -59,7 +68,17 @@ impl<'a> Class<'a> {
     }
 
     fn wants_nodes(&self) -> bool {
-        self.may_buy && self.served < self.pods.len()
+        self.may_buy && !self.deferred && self.served < self.pods.len()
+    }
+
+    /// How many nodes it needs if no two of its pods can share one, and otherwise none. Such pods are placed first, so
+    /// that others fill the nodes that they need anyway.
+    fn nodes_of_its_own(&self) -> usize {
+        let needs = &self.pods[0].needs;
+        let shuns_itself = |term: &Arc<PodTerm>| {
+            term.topology_key == keys::HOSTNAME && term.pods.labels.matches(&self.pods[0].identity.labels)
+        };
+        if needs.anti_affinity.iter().any(shuns_itself) || !needs.ports.is_empty() { self.unserved().len() } else { 0 }
     }
 
     /// Whether its fit depends on where other pods are.
@@ -86,6 +105,8 @@ struct Seating<'a> {
     /// In the order made.
     places: Vec<(&'a Pod, Query, NodeId)>,
     purchases: Vec<Purchase<'a>>,
+    /// Nodes expected of groups that have delivered none since they failed, each with the time of that failure.
+    doubtful: HashMap<NodeId, Time>,
 }
 
 impl<'a> Seating<'a> {
@@ -99,25 +120,55 @@ impl<'a> Seating<'a> {
         let Supply { open, coming, .. } = situation.supply;
         let nodes = open.iter().copied().chain(coming.iter().map(|berth| berth.node));
         let mut seating = Self { packer: Packer::over(nodes.collect()), ..Self::default() };
-        let kept = promises.keep(sandbox, pending, coming, groups, &mut seating.places);
+        coming.iter().for_each(|berth| seating.expect(*berth, groups, situation));
+        let kept = promises.keep(sandbox, pending, situation, groups, &mut seating.places);
         let mut positions = HashMap::default();
         for (Pending { pod, may_buy }, query) in pending.iter().filter(|(pending, _)| !kept.contains(&pending.pod.uid))
         {
             let at = *positions.entry((*query, *may_buy)).or_insert_with(|| {
-                seating.classes.push(Class { query: *query, pods: Vec::new(), served: 0, may_buy: *may_buy });
+                let (pods, served, deferred, suppliers) = Default::default();
+                seating.classes.push(Class { query: *query, pods, served, may_buy: *may_buy, deferred, suppliers });
                 seating.classes.len() - 1
             });
             seating.classes[at].pods.push(pod);
         }
+        // Largest first, as the nodes were bought, so that a successor without promises finds room for all.
+        seating.classes.sort_by_key(|class| {
+            let (pod, requests) = (class.pods[0], &class.pods[0].needs.requests);
+            Reverse((
+                pod.traits.priority,
+                class.nodes_of_its_own(),
+                requests.cpu.saturating_add(requests.memory / BYTES_PER_MILLICORE),
+            ))
+        });
         seating.fill(sandbox);
         seating
+    }
+
+    fn expect(&mut self, berth: Berth, groups: &[Group], situation: Situation) {
+        let failed_at = groups[berth.group].standing_failure(&situation.settings.health, situation.now);
+        self.doubtful.extend(failed_at.map(|at| (berth.node, at)));
+    }
+
+    /// A spread that counts on a group that has already failed it buys no more until that node has come, since nodes
+    /// in the other zones would be of no use without it.
+    fn hold_back(&mut self) {
+        if self.doubtful.is_empty() {
+            return;
+        }
+        let at_risk = |(pod, _, node): &&(&Pod, Query, NodeId)| {
+            pod.needs.spread.iter().any(|spread| spread.term.topology_key != keys::HOSTNAME)
+                && self.doubtful.get(node).is_some_and(|failed_at| pod.created <= *failed_at)
+        };
+        let held: HashSet<_> = self.places.iter().filter(at_risk).map(|(_, query, _)| *query).collect();
+        self.classes.iter_mut().for_each(|class| class.may_buy &= !held.contains(&class.query));
     }
 
     /// Places all that can be placed without buying.
     fn fill(&mut self, sandbox: &mut Sandbox<'a>) {
         loop {
             let before = self.places.len();
-            for class in &mut self.classes {
+            for class in self.classes.iter_mut().filter(|class| class.served < class.pods.len()) {
                 while let Some(pod) = class.unserved().first().copied() {
                     let Some(node) = self.packer.place(sandbox, pod, class.query) else { break };
                     self.places.push((pod, class.query, node));
@@ -125,13 +176,13 @@ impl<'a> Seating<'a> {
                 }
             }
             if self.places.len() == before {
-                return;
+                return self.hold_back();
             }
         }
     }
 }
 
-/// Leaves the pods placed in the sandbox, orders the nodes, and returns the pods that get none.
+/// Leaves the pods placed in the sandbox, orders the nodes, and returns the pods that get none and those that do.
 pub(super) fn scale_up<'a>(
     sandbox: &mut Sandbox<'a>,
     situation: Situation<'_, 'a>,
@@ -139,7 +190,7 @@ pub(super) fn scale_up<'a>(
     (groups, promises): (&mut [Group], &mut Promises),
     rng: &mut ChaCha8Rng,
     out: &mut Outbox,
-) -> Vec<Unhelped> {
+) -> (Vec<Unhelped>, Vec<&'a Pod>) {
     let pending: Vec<_> = pending.iter().map(|pending| (*pending, sandbox.query(pending.pod))).collect();
     let standings = Standings::review(sandbox, groups, trial_pods, situation);
     let spreads = pending.iter().any(|(pending, _)| !pending.pod.needs.spread.is_empty());
@@ -156,6 +207,7 @@ pub(super) fn scale_up<'a>(
             break (seating, market);
         }
         sandbox.revert(start);
+        seating.purchases.retain(|purchase| !seating.doubtful.contains_key(&purchase.berth.node));
         seating.purchases.sort_by_key(|purchase| (purchase.berth.group, purchase.berth.zone));
         seating.purchases.dedup_by_key(|purchase| (purchase.berth.group, purchase.berth.zone));
         seating.purchases.iter().for_each(|purchase| sandbox.add_domains_of(purchase.blueprint));
@@ -169,12 +221,17 @@ pub(super) fn scale_up<'a>(
     remarks.into_iter().for_each(|remark| out.note(Notice::Expander(remark)));
 
     let berths = situation.supply.coming.iter().chain(seating.purchases.iter().map(|purchase| &purchase.berth));
-    *promises = Promises::new(&seating.places, berths, groups);
-    place_orders(&seating, groups, &standings, situation);
-    unhelped
+    *promises = Promises::new(&seating.places, berths, groups, situation.cluster);
+    (unhelped, place_orders(&seating, groups, &standings, situation))
 }
 
-fn place_orders(seating: &Seating, groups: &mut [Group], standings: &Standings, situation: Situation) {
+/// Returns the pods that they are for.
+fn place_orders<'a>(
+    seating: &Seating<'a>,
+    groups: &mut [Group],
+    standings: &Standings,
+    situation: Situation,
+) -> Vec<&'a Pod> {
     let mut orders = std::collections::BTreeMap::<usize, Order>::new();
     let mut bought = HashMap::default();
     for purchase in &seating.purchases {
@@ -194,4 +251,5 @@ fn place_orders(seating: &Seating, groups: &mut [Group], standings: &Standings, 
     for (group, order) in orders {
         groups[group].order(order, situation.now);
     }
+    buyers.into_iter().map(|(pod, ..)| pod).collect()
 }

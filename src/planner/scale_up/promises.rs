@@ -1,22 +1,30 @@
-//! Which pods were packed together on each node that is still coming.
+//! Where the last scan put each pending pod.
 //!
 //! Packing the same pods onto the same nodes afresh can come out worse, and the pods left over would be bought for a
 //! second time. So each scan first repeats the last one's packing.
 
 use std::collections::VecDeque;
 
+use super::Situation;
 use crate::fit::{Query, Sandbox};
-use crate::model::{HashMap, HashSet, Name, NodeId, Pod, Uid};
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Uid};
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
 use crate::planner::supply::Berth;
 
+const MOST_PASSES: usize = 4;
+
 #[derive(Default)]
 pub(in crate::planner) struct Promises {
-    /// A group, and a position in its template's zones.
-    berths: Vec<(Name, usize)>,
-    /// In the order placed.
+    homes: Vec<Home>,
+    /// In the order placed, which a spread depends on.
     pods: Vec<(Uid, usize)>,
+}
+
+enum Home {
+    Node(Name),
+    /// A group, and a position in its template's zones.
+    Coming(Name, usize),
 }
 
 impl Promises {
@@ -24,13 +32,25 @@ impl Promises {
         places: &[(&Pod, Query, NodeId)],
         coming: impl Iterator<Item = &'b Berth>,
         groups: &[Group],
+        cluster: &Cluster,
     ) -> Self {
         let (mut promises, mut positions) = (Self::default(), HashMap::default());
         for berth in coming {
-            positions.insert(berth.node, promises.berths.len());
-            promises.berths.push((groups[berth.group].name.clone(), berth.zone));
+            positions.insert(berth.node, promises.homes.len());
+            promises.homes.push(Home::Coming(groups[berth.group].name.clone(), berth.zone));
         }
-        promises.pods = places.iter().filter_map(|(pod, _, node)| Some((pod.uid, *positions.get(node)?))).collect();
+        if promises.homes.is_empty() {
+            return promises;
+        }
+        for (pod, _, id) in places {
+            if let Some(node) = cluster.slots().get(*id).and_then(|slot| slot.node.as_ref()) {
+                positions.entry(*id).or_insert_with(|| {
+                    promises.homes.push(Home::Node(node.name.clone()));
+                    promises.homes.len() - 1
+                });
+            }
+            promises.pods.extend(positions.get(id).map(|home| (pod.uid, *home)));
+        }
         promises
     }
 
@@ -39,7 +59,7 @@ impl Promises {
         &self,
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
-        coming: &[Berth],
+        Situation { cluster, supply, .. }: Situation,
         groups: &[Group],
         places: &mut Vec<(&'a Pod, Query, NodeId)>,
     ) -> HashSet<Uid> {
@@ -49,20 +69,31 @@ impl Promises {
         }
         let pending: HashMap<_, _> =
             pending.iter().map(|(pending, query)| (pending.pod.uid, (pending.pod, *query))).collect();
-        let mut unclaimed = HashMap::<(&Name, usize), VecDeque<NodeId>>::default();
-        for berth in coming {
-            unclaimed.entry((&groups[berth.group].name, berth.zone)).or_default().push_back(berth.node);
+        let mut unclaimed = HashMap::<(Name, usize), VecDeque<NodeId>>::default();
+        for berth in &supply.coming {
+            unclaimed.entry((groups[berth.group].name.clone(), berth.zone)).or_default().push_back(berth.node);
         }
         let mut nodes = HashMap::<usize, Option<NodeId>>::default();
-        for (uid, berth) in &self.pods {
-            let Some((pod, query)) = pending.get(uid).copied() else { continue };
-            let (group, zone) = &self.berths[*berth];
-            let node = *nodes.entry(*berth).or_insert_with(|| unclaimed.get_mut(&(group, *zone))?.pop_front());
-            if let Some(node) = node.filter(|node| sandbox.check(query, *node).is_ok()) {
-                sandbox.place(pod, node);
-                places.push((pod, query, node));
-                kept.insert(*uid);
-            }
+        let mut find = |home: &Home| match home {
+            Home::Node(name) => cluster.node_id(name).filter(|id| supply.open.binary_search(id).is_ok()),
+            Home::Coming(group, zone) => unclaimed.get_mut(&(group.clone(), *zone))?.pop_front(),
+        };
+        let standing = self.pods.iter().filter_map(|(uid, home)| {
+            let (pod, query) = pending.get(uid).copied()?;
+            Some((pod, query, (*nodes.entry(*home).or_insert_with(|| find(&self.homes[*home])))?))
+        });
+        let mut waiting: Vec<_> = standing.collect();
+        // Where some have gone, or a zone has opened since, a spread may admit the rest only in another order.
+        for _ in 0..MOST_PASSES {
+            waiting.retain(|(pod, query, node)| {
+                let verdict = sandbox.check(*query, *node);
+                if verdict.is_ok() {
+                    sandbox.place(pod, *node);
+                    places.push((pod, *query, *node));
+                    kept.insert(pod.uid);
+                }
+                verdict.is_err_and(|misfit| !misfit.is_lasting())
+            });
         }
         kept
     }

@@ -112,12 +112,12 @@ impl Learned {
         learned.seen_at = now;
         learned.zone = Name::new(&group.cloud.instances[newest.instance].zone);
 
-        const OF_ONE_NODE: [&str; 3] = [keys::HOSTNAME, keys::EKSCTL_INSTANCE_ID, keys::EXCLUDE_FROM_LOAD_BALANCERS];
+        let is_personal = |key: &str| keys::OF_ONE_NODE.contains(&key) || key == keys::EXCLUDE_FROM_LOAD_BALANCERS;
         let settled: Vec<_> = samples.iter().filter(|sample| is_settled(sample, now)).collect();
         let on_all = |key: &Name| settled.iter().all(|sample| sample.node.labels.get(key).is_some());
         let witnessed_values =
             settled.first().map_or_else(|| newest.node.labels.clone(), |s| s.node.labels.overlaid(&newest.node.labels));
-        learned.labels = witnessed_values.filtered(|key, _| on_all(key) && !OF_ONE_NODE.contains(&key.as_str()));
+        learned.labels = witnessed_values.filtered(|key, _| on_all(key) && !is_personal(key));
         if let Some(other) = settled.first().map(|sample| &group.cloud.instances[sample.instance].zone) {
             learned.labels = super::moved_to_zone(&learned.labels, other, &learned.zone);
         }

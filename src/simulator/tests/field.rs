@@ -152,7 +152,8 @@ fn capacity_units_are_not_taken_for_nodes() {
 fn a_pod_that_the_reserve_keeps_off_the_smaller_type_costs_at_most_one_wrong_node() {
     for (reserve, launches) in [("", 1), ("real: {allocatable: {memory: 14Gi}}", 2)] {
         let request = if reserve.is_empty() { "memory: 15Gi" } else { "memory: 14400Mi" };
-        let setup = group("large", "instanceType: m5.2xlarge").group("small", &format!("instanceType: t3.xlarge, {reserve}"));
+        let setup =
+            group("large", "instanceType: m5.2xlarge").group("small", &format!("instanceType: t3.xlarge, {reserve}"));
         let mut run = setup.with(small("web", 1).requests(request)).over(Scripted::observing());
         assert_eq!((run.wait("30m").sizes(), run.pending()), (vec![1, 0], 0));
         assert!(run.launched() <= launches);

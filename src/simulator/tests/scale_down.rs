@@ -172,6 +172,24 @@ fn no_more_removals_or_drains_run_at_once_than_the_flags_allow() {
 }
 
 #[test]
+fn a_drain_whose_pods_the_scheduler_cannot_place_is_not_repeated_until_there_is_more_room() {
+    // Each node has one gap. The scheduler gives the larger to the small pod, which is evicted first.
+    let anchor = |name, cpu, node| {
+        let pod = small(name, 1).requests(cpu).spec(&format!("nodeSelector: {{kubernetes.io/hostname: {node}}}"));
+        pod.annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")
+    };
+    let setup =
+        group("a", "size: 2").with(anchor("left", "cpu: 2300m", "a-1")).with(anchor("right", "cpu: 3400m", "a-2"));
+    let mut run =
+        setup.with(small("wide", 0).requests("cpu: 1500m")).with(small("slim", 0).requests("cpu: 400m")).after("1m");
+    run.patch_node("a-1", "spec: {unschedulable: true}").patch_node("a-2", "spec: {unschedulable: true}");
+    run.scale("slim", 1).wait("1s").scale("wide", 1).wait("2m");
+    run.patch_node("a-1", "spec: {unschedulable: false}").patch_node("a-2", "spec: {unschedulable: false}");
+    assert_eq!((run.wait("6h").launched(), run.removed().len(), run.pending()), (4, 1, 0));
+    assert_eq!(run.delete("right").wait("1h").sizes(), [2]);
+}
+
+#[test]
 fn a_thin_cluster_is_packed_and_then_left_alone() {
     let mut run = group("a", "size: 8").with(small("web", 8)).after("40m");
     let settled = (run.sizes(), run.evicted().len(), run.launched());

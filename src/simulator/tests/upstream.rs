@@ -12,7 +12,8 @@ use crate::simulator::network::Faultless;
 fn a_pod_whose_nominated_node_is_gone_gets_a_node() {
     let mut run = group("a", "").with(big("web", 1).spec("schedulerName: other")).after("1s");
     let pod = run.pod("web-1");
-    let status = yaml("nominatedNodeName: gone, conditions: [{type: PodScheduled, status: 'False', reason: Unschedulable}]");
+    let status =
+        yaml("nominatedNodeName: gone, conditions: [{type: PodScheduled, status: 'False', reason: Unschedulable}]");
     run.sim.world.kube.edit_pod(pod, |pod| pod.json["status"] = status);
     assert_eq!(run.wait("15s").sizes(), [1]);
 }

@@ -60,6 +60,14 @@ fn a_zone_that_never_delivers_does_not_drive_its_group_to_the_maximum() {
 }
 
 #[test]
+fn a_spread_that_waits_for_a_dry_zone_does_not_keep_buying_in_the_others() {
+    let setup = group("a", "zones: [us-east-1a], outages: [{until: 4h}]").group("b", "zones: [us-east-1b]");
+    let mut run = setup.with(big("web", 4).spread_over_zones(2)).after("3h");
+    assert_eq!((run.launched(), run.pending()), (2, 3));
+    assert_eq!((run.wait("2h").sizes(), run.pending()), (vec![2, 2], 0));
+}
+
+#[test]
 fn a_pod_comes_back_to_the_zone_of_its_volume() {
     let mut run = a_group_per_zone().with(ebs()).with(database(1)).after("3m");
     let first = run.sizes();

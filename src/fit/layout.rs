@@ -1,0 +1,149 @@
+//! Which topology domain each node is in, for one key and one set of nodes that count.
+
+use super::sandbox::Seat;
+use crate::model::{HashMap, Name, Node, NodeId, NodeRules, Taint, keys};
+
+pub(super) type Domain = u32;
+
+/// Imagined nodes share their blueprint's labels, so each gets a hostname domain from here up.
+const IMAGINED_HOSTS: Domain = 1 << 30;
+
+/// Which nodes form domains, and by which key.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Scope<'a> {
+    pub key: Name,
+    pub required_keys: Vec<&'a Name>,
+    pub selected_by: Option<&'a NodeRules>,
+    pub tolerated_by: Option<&'a NodeRules>,
+}
+
+/// A scope, worked out for every seat.
+pub(super) struct Layout<'a> {
+    pub scope: Scope<'a>,
+    pub by_host: bool,
+    pub nodes_per_domain: Counts,
+    ids: HashMap<Name, Domain>,
+    sites: Vec<Site>,
+    /// By [`Seat::likeness`], unless the scope can tell like nodes apart. They come in runs, so the last is at hand.
+    known: Option<HashMap<usize, Site>>,
+    last_known: (usize, Site),
+}
+
+/// A seat's domain if it has the key, and whether it is in scope. Packed, since every layout has one for every seat.
+#[derive(Clone, Copy)]
+struct Site(u32);
+
+impl Site {
+    const NOWHERE: Self = Self(u32::MAX);
+    const OUT_OF_SCOPE: u32 = 1 << 31;
+
+    fn new(domain: Domain, in_scope: bool) -> Self {
+        Self(if in_scope { domain } else { domain | Self::OUT_OF_SCOPE })
+    }
+
+    fn domain(self) -> Option<Domain> {
+        (self.0 != Self::NOWHERE.0).then_some(self.0 & !Self::OUT_OF_SCOPE)
+    }
+
+    fn counted_domain(self) -> Option<Domain> {
+        (self.0 & Self::OUT_OF_SCOPE == 0).then_some(self.0)
+    }
+}
+
+/// Without zeros.
+#[derive(Default)]
+pub(super) struct Counts(pub HashMap<Domain, i32>);
+
+impl Counts {
+    pub fn add(&mut self, domain: Domain, change: i32) {
+        let count = self.0.entry(domain).or_default();
+        *count += change;
+        if *count == 0 {
+            self.0.remove(&domain);
+        }
+    }
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(scope: Scope<'a>, seats: &[Seat]) -> Self {
+        let is_personal = |key: &&Name| keys::OF_ONE_NODE.contains(&key.as_str());
+        let singles_out = scope.selected_by.is_some_and(NodeRules::singles_out_nodes)
+            || scope.required_keys.iter().chain([&&scope.key]).any(is_personal);
+        let mut layout = Self {
+            by_host: scope.key == keys::HOSTNAME,
+            scope,
+            nodes_per_domain: Counts::default(),
+            ids: HashMap::default(),
+            sites: Vec::with_capacity(seats.len()),
+            known: (!singles_out).then(HashMap::default),
+            last_known: (0, Site::NOWHERE),
+        };
+        seats.iter().for_each(|seat| layout.push(seat));
+        layout
+    }
+
+    /// `None` if the node lacks the key, or the scope's rules do not select it.
+    pub fn domain(&self, id: NodeId) -> Option<Domain> {
+        self.sites[id].domain()
+    }
+
+    pub fn counted_domain(&self, id: NodeId) -> Option<Domain> {
+        self.sites[id].counted_domain()
+    }
+
+    pub fn push(&mut self, seat: &Seat) {
+        let site = self.locate(self.sites.len(), seat);
+        self.sites.push(site);
+        self.count_node(site, 1);
+    }
+
+    pub fn pop(&mut self) {
+        self.sites.pop().into_iter().for_each(|site| self.count_node(site, -1));
+    }
+
+    pub fn relocate(&mut self, id: NodeId, seat: &Seat) {
+        self.count_node(self.sites[id], -1);
+        self.sites[id] = self.locate(id, seat);
+        self.count_node(self.sites[id], 1);
+    }
+
+    fn count_node(&mut self, site: Site, change: i32) {
+        if let Some(domain) = site.counted_domain() {
+            self.nodes_per_domain.add(domain, change);
+        }
+    }
+
+    fn locate(&mut self, id: NodeId, seat: &Seat) -> Site {
+        let Some(node) = &seat.node else { return Site::NOWHERE };
+        let site = if seat.closed || self.known.is_none() && !seat.imagined {
+            self.look_up(node, seat.closed)
+        } else {
+            if self.last_known.0 != seat.likeness {
+                let known = self.known.as_ref().and_then(|known| known.get(&seat.likeness).copied());
+                self.last_known = (seat.likeness, known.unwrap_or_else(|| self.look_up(node, false)));
+                self.known.iter_mut().for_each(|known| known.extend([self.last_known]));
+            }
+            self.last_known.1
+        };
+        match site {
+            _ if !self.by_host || !seat.imagined => site,
+            _ if seat.landmark || site.domain().is_none() => Site::NOWHERE,
+            _ => Site::new(IMAGINED_HOSTS + id as Domain, site.counted_domain().is_some()),
+        }
+    }
+
+    fn look_up(&mut self, node: &Node, closed: bool) -> Site {
+        if self.scope.selected_by.is_some_and(|rules| !rules.selects(node)) {
+            return Site::NOWHERE;
+        }
+        let Some(value) = node.labels.get(&self.scope.key) else { return Site::NOWHERE };
+        let next = self.ids.len() as Domain;
+        let domain = self.ids.get(value).copied().unwrap_or_else(|| *self.ids.entry(value.clone()).or_insert(next));
+        let tolerated = |rules: &NodeRules| {
+            rules.untolerated(node).is_none() && (!closed || rules.tolerates(&Taint::no_schedule(keys::HARD_TAINT)))
+        };
+        let in_scope = self.scope.required_keys.iter().all(|key| node.labels.get(key).is_some())
+            && self.scope.tolerated_by.is_none_or(tolerated);
+        Site::new(domain, in_scope)
+    }
+}

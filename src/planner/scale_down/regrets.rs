@@ -1,0 +1,50 @@
+//! Learning from drains that ended in a purchase.
+//!
+//! The scheduler, not our rehearsal, places evicted pods, and may give the one gap that a large pod needs to a small
+//! one. Left alone, the same drain and the same purchase would repeat for ever. So each time that it happens to a
+//! workload, its pods must have more room to spare before they are moved again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::model::{Key, Pod, Time};
+
+/// Beyond its grace period, how long a purchase for a workload is put down to its pod's eviction.
+const AFTERMATH: Duration = Duration::from_mins(5);
+const REMEMBERED: Duration = Duration::from_hours(24);
+const MOST_SPARES: u32 = 64;
+
+/// Both maps are by the pods' controller, and hold the time until which the entry matters.
+#[derive(Default)]
+pub(in crate::planner) struct Regrets {
+    moved: BTreeMap<Key, Time>,
+    spares: BTreeMap<Key, (u32, Time)>,
+}
+
+impl Regrets {
+    pub fn on_move(&mut self, pod: &Pod, now: Time) {
+        self.moved.extend(workload(pod).map(|key| (key, now + pod.traits.grace + AFTERMATH)));
+    }
+
+    pub fn on_purchase<'p>(&mut self, pods: impl Iterator<Item = &'p Pod>, now: Time) {
+        self.moved.retain(|_, until| now < *until);
+        self.spares.retain(|_, (_, until)| now < *until);
+        if self.moved.is_empty() {
+            return;
+        }
+        for key in pods.filter_map(workload).filter(|key| self.moved.remove(key).is_some()) {
+            let (spares, until) = self.spares.entry(key).or_default();
+            (*spares, *until) = ((*spares * 2).clamp(1, MOST_SPARES), now + REMEMBERED);
+        }
+    }
+
+    /// How many more like it must still fit once the pod has been moved.
+    pub fn spares(&self, pod: &Pod) -> u32 {
+        let key = if self.spares.is_empty() { None } else { workload(pod) };
+        key.and_then(|key| self.spares.get(&key)).map_or(0, |(spares, _)| *spares)
+    }
+}
+
+fn workload(pod: &Pod) -> Option<Key> {
+    Some(Key::new(pod.namespace().clone(), pod.traits.owner.as_ref()?.name.clone()))
+}
