@@ -239,7 +239,9 @@ impl Volume {
         }
         let kinds = [("gce-pd", &self.gce_persistent_disk), ("iscsi", &self.iscsi), ("rbd", &self.rbd)];
         let (driver, disk) = kinds.into_iter().find_map(|(kind, disk)| Some((kind.into(), disk.as_ref()?)))?;
-        Some(InlineDisk { driver, id: format!("{}/{}", *disk.pool, disk.id).into(), shareable: *disk.read_only })
+        // Only Ceph's disks have a pool, and the API server fills in its default.
+        let pool = if disk.pool.is_empty() { "rbd" } else { &disk.pool };
+        Some(InlineDisk { driver, id: format!("{pool}/{}", disk.id).into(), shareable: *disk.read_only })
     }
 }
 

@@ -11,7 +11,9 @@ const ONE_WAY: Duration = Duration::from_millis(20);
 /// How calls, answers and watch events travel. The defaults are quick and faultless.
 pub trait Network {
     /// Whether a successor may need the planner's memory, which takes time to save.
-    const MAY_CRASH: bool = true;
+    fn may_crash(&self) -> bool {
+        true
+    }
 
     /// How long the call takes to arrive.
     fn send(&mut self, _action: &Action, _now: Time) -> Duration {
@@ -44,5 +46,7 @@ pub struct Crash {
 pub struct Faultless;
 
 impl Network for Faultless {
-    const MAY_CRASH: bool = false;
+    fn may_crash(&self) -> bool {
+        false
+    }
 }

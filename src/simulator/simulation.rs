@@ -29,7 +29,7 @@ pub struct Simulation<N> {
     autoscaler: Option<Autoscaler>,
     /// How many have been started.
     generation: u64,
-    /// What the status ConfigMap would hold, and since when. `None` if no successor will ever read it.
+    /// What the status ConfigMap would hold, and since when.
     memory: Option<(String, Time)>,
     seed: u64,
     agenda: Agenda<Errand>,
@@ -82,7 +82,7 @@ impl<N: Network> Simulation<N> {
             report: Report::default(),
             autoscaler: None,
             generation: 0,
-            memory: N::MAY_CRASH.then(Default::default),
+            memory: None,
             seed: scenario.seed,
             agenda,
             gauged: 0,
@@ -167,7 +167,7 @@ impl<N: Network> Simulation<N> {
     fn start(&mut self, remembers: bool) {
         let now = self.world.now();
         let mut planner = Planner::new(self.settings.clone(), self.seed.wrapping_add(self.generation));
-        if let Some((memory, _)) = self.memory.as_ref().filter(|(memory, _)| remembers && !memory.is_empty())
+        if let Some((memory, _)) = self.memory.as_ref().filter(|_| remembers)
             && let Err(error) = planner.recall(memory, now)
         {
             tracing::warn!("the planner's memory is lost: {error}");
@@ -215,10 +215,13 @@ impl<N: Network> Simulation<N> {
         }
         let plan = planner.poll(view, now, &mut |_| {});
         (*wake, *unanswered) = (plan.wake, *unanswered + plan.actions.len());
-        if let Some(saved) = self.memory.as_mut().filter(|(_, at)| plan.report.is_some() && now >= *at + SAVE_INTERVAL)
+        let saving_is_due =
+            plan.report.is_some() && self.memory.as_ref().is_none_or(|(_, at)| now >= *at + SAVE_INTERVAL);
+        if saving_is_due
+            && self.network.may_crash()
             && let Some(memory) = planner.memory(now)
         {
-            *saved = (memory, now);
+            self.memory = Some((memory, now));
         }
         plan.notices.into_iter().for_each(|notice| self.world.kube.ledger.note(now, Event::Notice(notice)));
         if let Some(report) = plan.report {

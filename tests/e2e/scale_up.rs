@@ -164,3 +164,28 @@ fn pods_move_on_from_a_group_without_capacity_and_its_late_launch_kills_nothing(
     assert_eq!(world.hosts("batch"), busy);
     world.assert_no_harm();
 }
+
+#[test]
+fn a_burst_with_anti_affinity_and_a_spread_opens_every_zone_from_zero_and_runs_whole() {
+    let world = world();
+    let zones = ['a', 'b', 'c'];
+    for zone in zones {
+        world.add_group(Group::new(&format!("workers-{zone}"), "m5.xlarge").zone(zone).bounds(0, 20));
+    }
+    let apps = [("plain", 12), ("apart", 4), ("spread", 12)];
+    world.deploy(Workload::deployment("plain", 12, "500m"));
+    world.deploy(Workload::deployment("apart", 4, "1").one_to_a_node());
+    world.deploy(Workload::deployment("spread", 12, "750m").spread_over_zones(3));
+    let refused =
+        |app| world.pods(app).iter().filter(|pod| pod["status"]["conditions"][0]["status"] == "False").count();
+    tideline_lab::until("the scheduler has refused them all", || apps.iter().all(|(app, pods)| refused(app) == *pods));
+
+    world.kubelets.hold_boots(true);
+    let tideline = start(&world, &[KEEP_NODES]);
+    tideline.let_scan(6);
+    let resizes = zones.map(|zone| sizes_asked(&world, &format!("workers-{zone}")));
+    assert!(resizes.iter().all(|sizes| sizes.len() == 1), "one decision serves the burst: {resizes:?}");
+    world.kubelets.hold_boots(false);
+    tideline.until("every pod runs", || apps.iter().all(|(app, pods)| world.running(app) == *pods));
+    world.assert_no_harm();
+}

@@ -220,6 +220,14 @@ fn inline_disks_clash_by_their_spelling_but_are_counted_by_their_handle() {
 }
 
 #[test]
+fn a_ceph_disk_without_a_pool_is_in_the_default_one() {
+    let mounting = |name, pool| pod(name, json!({"volumes": [{"name": "v", "rbd": {"image": "a", "pool": pool}}]}));
+    let objects = [node("n", json!({})), on("n", mounting("holder", Some("rbd")))];
+    assert_eq!(verdicts(&objects, &mounting("p", None)), [Err(Misfit::DiskInUse)]);
+    assert_eq!(verdicts(&objects, &mounting("p", Some("other"))), [Ok(())]);
+}
+
+#[test]
 fn an_attachment_that_outlives_its_pod_counts_unless_its_volume_is_in_tree() {
     let fits = |left_over| {
         let attachment = json!({"spec": {"nodeName": "n", "source": {"persistentVolumeName": "old"}}});

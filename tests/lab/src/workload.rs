@@ -42,6 +42,24 @@ impl Workload {
         self
     }
 
+    pub fn one_to_a_node(mut self) -> Self {
+        let term = json!({"labelSelector": self.0["spec"]["selector"], "topologyKey": "kubernetes.io/hostname"});
+        self.0["spec"]["template"]["spec"]["affinity"] =
+            json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        self
+    }
+
+    pub fn spread_over_zones(mut self, min_domains: u32) -> Self {
+        self.0["spec"]["template"]["spec"]["topologySpreadConstraints"] = json!([{
+            "labelSelector": self.0["spec"]["selector"],
+            "topologyKey": "topology.kubernetes.io/zone",
+            "maxSkew": 1,
+            "minDomains": min_domains,
+            "whenUnsatisfiable": "DoNotSchedule",
+        }]);
+        self
+    }
+
     /// Sets the pods' `safe-to-evict` annotation.
     pub fn safe_to_evict(mut self, safe: bool) -> Self {
         let annotations = &mut self.0["spec"]["template"]["metadata"]["annotations"];

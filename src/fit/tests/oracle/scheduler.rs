@@ -84,8 +84,14 @@ impl Scheduler {
             pod
         });
         let mut objects = Vec::from_iter(world.objects.iter().cloned().chain(gated));
-        // Pods come before the claims that they own.
-        objects.sort_by_key(|object| object["kind"] == "PersistentVolumeClaim");
+        // Pods come before the claims that they own. One that finishes does so before another takes its host port, as
+        // a kubelet sees to, since the scheduler would otherwise take the port for free.
+        objects.sort_by_key(|object| match (text(&object["kind"]), object["status"]["phase"].as_str()) {
+            ("PersistentVolumeClaim", _) => 3,
+            ("Pod", Some("Succeeded" | "Failed")) => 1,
+            ("Pod", _) => 2,
+            _ => 0,
+        });
         let mut uids = BTreeMap::new();
         for mut object in objects {
             if let Some(owner) = object.pointer_mut("/metadata/ownerReferences/0") {

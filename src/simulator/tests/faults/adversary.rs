@@ -31,6 +31,7 @@ pub struct Odds {
     watch_lag: usize,
     late_binding: usize,
     late_launch: usize,
+    surge: usize,
     pub crash: usize,
 }
 
@@ -45,6 +46,7 @@ impl Odds {
             watch_lag: some(&[5, 30]),
             late_binding: some(&[15, 40]),
             late_launch: some(&[50]),
+            surge: some(&[60]),
             crash: some(&[2, 8]),
         }
     }
@@ -159,7 +161,7 @@ impl Adversary {
         let Outcome::GroupsRead(read, Ok(groups)) = &mut outcome else { return outcome };
         let as_of = now - self.dice.maybe(self.odds.stale, || self.up_to(self.staleness)).unwrap_or_default();
         let past = self.past.iter().rfind(|(since, _)| *since <= as_of).filter(|_| as_of < now);
-        let mut differs = false;
+        let (mut differs, unseen) = (false, self.unseen.len());
         for group in groups.iter_mut() {
             if let Some(then) = past.and_then(|(_, past)| past.iter().find(|then| then.name == group.name)) {
                 differs |= (then.desired, &then.instances) != (group.desired, &group.instances);
@@ -170,6 +172,9 @@ impl Adversary {
                 self.unseen.retain(|changed, at| *changed != name || *at >= as_of);
                 self.last_read.insert(name, now);
             }
+        }
+        if self.unseen.len() < unseen {
+            self.surge(world);
         }
         if differs {
             self.note(now, "stale reads", &(now - as_of, &read.names));
@@ -192,6 +197,21 @@ impl Adversary {
         }
     }
 
+    /// Short jobs that need one more node than there is or will be, so that a raise comes at the worst moment.
+    fn surge(&mut self, world: &mut World) {
+        let nodes: u32 = world.cloud.groups.values().map(|group| group.spec.size).sum();
+        if nodes < 12 && self.dice.chance(self.odds.surge) {
+            self.intruders += 1;
+            let job =
+                workload("Job", &format!("surge-{}", self.intruders), &format!("spec: {{parallelism: {}}}", nodes + 1));
+            let port = format!("ports: [{{containerPort: 80, hostPort: {}}}]", 1000 + self.intruders);
+            world
+                .kube
+                .apply(&job.requests("cpu: 1m").container(&port).annotated("tideline.io/run-time", "40s").manifest());
+            self.note(world.now(), "surges just after a doubtful size", &nodes);
+        }
+    }
+
     fn latency(&self) -> Duration {
         PROMPT + self.dice.maybe(self.odds.slow, || self.up_to(Duration::from_millis(700))).unwrap_or_default()
     }
@@ -202,6 +222,10 @@ impl Adversary {
 }
 
 impl Network for Adversary {
+    fn may_crash(&self) -> bool {
+        self.odds.crash > 0
+    }
+
     fn send(&mut self, _: &Action, _: Time) -> Duration {
         self.latency()
     }
@@ -220,6 +244,9 @@ impl Network for Adversary {
                 1 if is_cloud_write => {
                     self.note(now, "writes that land after their timeout", &action);
                     self.late_writes.add(now + self.up_to(self.lateness), (action.clone(), now));
+                    if matches!(action, Action::SetDesired { .. }) {
+                        self.surge(world);
+                    }
                 }
                 _ => {
                     self.note(now, "replies lost", &action);

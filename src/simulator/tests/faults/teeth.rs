@@ -6,21 +6,23 @@ use crate::planner::Safeguard::{self, *};
 
 const MOST_SEEDS: u64 = 5000;
 
-fn assert_missed(safeguard: Safeguard, invariant: Invariant) {
+/// The search starts at a seed that is known to do it, and goes on from there if a change has made that one harmless.
+fn assert_missed(safeguard: Safeguard, invariant: Invariant, first: u64) {
     let breaks = |seed: &u64| {
         safeguard.lifted(|| Storm::new(*seed, false).play()).is_err_and(|breach| breach.invariant == invariant)
     };
-    let seed = (0..MOST_SEEDS).find(breaks).unwrap_or_else(|| panic!("no storm breaks {invariant:?} without it"));
+    let seed =
+        (first..first + MOST_SEEDS).find(breaks).unwrap_or_else(|| panic!("no storm breaks {invariant:?} without it"));
     assert_eq!(Storm::new(seed, false).play(), Ok(()), "seed {seed} fails with the safeguard too");
-    println!("without {safeguard:?}, seed {seed} is the first to break {invariant:?}");
+    println!("without {safeguard:?}, seed {seed} breaks {invariant:?}");
 }
 
 macro_rules! teeth {
-    ($($name:ident: $safeguard:ident => $invariant:ident,)*) => {
+    ($($name:ident: $safeguard:ident => $invariant:ident from $seed:literal,)*) => {
         $(
             #[test]
             fn $name() {
-                assert_missed($safeguard, $invariant);
+                assert_missed($safeguard, $invariant, $seed);
             }
         )*
 
@@ -32,21 +34,21 @@ macro_rules! teeth {
 }
 
 teeth! {
-    lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost,
-    raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost,
-    believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost,
-    undercutting_a_recent_read: NeverUndercutARecentRead => NoPodIsLost,
-    writing_past_a_doubted_resize: AwaitDoubtedResize => NoPodIsLost,
-    repeating_a_termination: NeverRepeatATermination => NoPodIsLost,
-    decrementing_a_group_over_its_size: NoDecrementOverSize => NoPodIsLost,
-    draining_unconfirmed: ConfirmAfterTheTaint => NoGuardedPodIsEvicted,
-    terminating_unverified: VerifyBeforeTerminating => NoPodIsLost,
-    not_waiting_for_pods_to_end: AwaitGracePeriods => NoGracePeriodIsCutShort,
-    trusting_the_watch_about_stragglers: ListNodesBeforeStragglers => NoPodIsLost,
-    leaving_zones_uneven: KeepZonesEven => NoPodIsLost,
-    ignoring_bounds: RespectBounds => BoundsAreRespected,
-    leaving_orphans: AdoptOrphans => NoRemovalIsLeftHalfDone,
-    overlooking_coming_nodes: CountComingNodes => NothingIsBoughtTwice,
-    counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes,
-    removing_without_a_rehearsal: RehearseMoves => SteadyDemandSettles,
+    lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost from 12,
+    raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 67,
+    believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost from 268,
+    undercutting_a_recent_read: NeverUndercutARecentRead => NoPodIsLost from 0,
+    writing_past_a_doubted_resize: AwaitDoubtedResize => NoPodIsLost from 535,
+    repeating_a_termination: NeverRepeatATermination => NoPodIsLost from 13,
+    decrementing_a_group_over_its_size: NoDecrementOverSize => NoPodIsLost from 88,
+    draining_unconfirmed: ConfirmAfterTheTaint => NoGuardedPodIsEvicted from 0,
+    terminating_unverified: VerifyBeforeTerminating => NoPodIsLost from 3,
+    not_waiting_for_pods_to_end: AwaitGracePeriods => NoGracePeriodIsCutShort from 0,
+    trusting_the_watch_about_stragglers: ListNodesBeforeStragglers => NoPodIsLost from 58,
+    leaving_zones_uneven: KeepZonesEven => NoPodIsLost from 0,
+    ignoring_bounds: RespectBounds => BoundsAreRespected from 0,
+    leaving_orphans: AdoptOrphans => NoRemovalIsLeftHalfDone from 35,
+    overlooking_coming_nodes: CountComingNodes => NothingIsBoughtTwice from 1,
+    counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 194,
+    removing_without_a_rehearsal: RehearseMoves => SteadyDemandSettles from 0,
 }
