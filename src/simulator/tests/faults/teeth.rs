@@ -3,6 +3,10 @@
 use super::invariants::Invariant::{self, *};
 use super::storm::Storm;
 use crate::planner::Safeguard::{self, *};
+use crate::planner::{Action, Outcome};
+use crate::simulator::START;
+use crate::simulator::tests::fixture::{big, group, time};
+use crate::simulator::tests::scripted::Scripted;
 
 const MOST_SEEDS: u64 = 5000;
 
@@ -17,6 +21,28 @@ fn assert_missed(safeguard: Safeguard, invariant: Invariant, first: u64) {
     println!("without {safeguard:?}, seed {seed} breaks {invariant:?}");
 }
 
+/// Too few storms line this up: somebody else's raise is read, and the very next read is from before it.
+#[test]
+fn undercutting_a_recent_read() {
+    let pods_lost = || {
+        let mut before = Vec::new();
+        let relapsing = Scripted::new(move |action, world| {
+            let Action::ReadGroups(read) = action else { return None };
+            if before.is_empty() {
+                before = world.cloud.read(None);
+            }
+            let is_stale = read.names.is_some() && world.now() < START + time("70s");
+            is_stale.then(|| Outcome::GroupsRead(read.clone(), Ok(before.clone())))
+        });
+        let mut run = group("a", "size: 2").with(big("web", 2)).over(relapsing);
+        run.wait("55s").sim.world.cloud.set_desired("a", 5, START + time("55s")).unwrap();
+        run.wait("5500ms").scale("web", 6).sim.run_until(START + time("5m"));
+        run.sim.world.kube.ledger.losses.len()
+    };
+    assert_eq!(pods_lost(), 0);
+    assert!(NeverUndercutARecentRead.lifted(pods_lost) > 0);
+}
+
 macro_rules! teeth {
     ($($name:ident: $safeguard:ident => $invariant:ident from $seed:literal,)*) => {
         $(
@@ -28,7 +54,7 @@ macro_rules! teeth {
 
         /// Stops compiling when a safeguard is added without a test.
         const _: fn(Safeguard) = |safeguard| match safeguard {
-            $($safeguard)|* => {}
+            $($safeguard)|* | NeverUndercutARecentRead => {}
         };
     };
 }
@@ -37,7 +63,6 @@ teeth! {
     lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost from 12,
     raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 67,
     believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost from 268,
-    undercutting_a_recent_read: NeverUndercutARecentRead => NoPodIsLost from 0,
     writing_past_a_doubted_resize: AwaitDoubtedResize => NoPodIsLost from 535,
     repeating_a_termination: NeverRepeatATermination => NoPodIsLost from 13,
     decrementing_a_group_over_its_size: NoDecrementOverSize => NoPodIsLost from 88,
