@@ -21,6 +21,9 @@ const PROMPT: Duration = Duration::from_millis(20);
 /// A write that follows a read this closely was made with all due care.
 const JUST_READ: Duration = Duration::from_secs(8);
 
+/// A read this soon after a write was sent may overlap it, and so say nothing.
+const OVERLAP: Duration = Duration::from_millis(2200);
+
 /// Percentages. Each run has only some kinds of fault, so that none hides behind another.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Odds {
@@ -66,6 +69,7 @@ pub struct Adversary {
     /// By group: when somebody else changed it, until a read has shown that.
     unseen: BTreeMap<Name, Time>,
     last_read: BTreeMap<Name, Time>,
+    last_write: BTreeMap<Name, Time>,
     intruders: u32,
     pub referee: Referee,
     pub tally: Tally,
@@ -87,6 +91,7 @@ impl Adversary {
             last_outside_change: BTreeMap::new(),
             unseen: BTreeMap::new(),
             last_read: BTreeMap::new(),
+            last_write: BTreeMap::new(),
             intruders: 0,
             referee: Referee::default(),
             tally: Tally::default(),
@@ -104,6 +109,11 @@ impl Adversary {
     pub fn on_outside_change(&mut self, group: &Name, now: Time) {
         self.unseen.insert(group.clone(), now);
         self.last_outside_change.insert(group.clone(), now);
+    }
+
+    /// A successor has not seen what others did.
+    pub fn on_hand_over(&mut self) {
+        self.unseen.clone_from(&self.last_outside_change);
     }
 
     /// Must follow every change to the cloud.
@@ -169,7 +179,8 @@ impl Adversary {
             }
             if read.names.is_some() {
                 let name = Name::new(&group.name);
-                self.unseen.retain(|changed, at| *changed != name || *at >= as_of);
+                let overlaps = self.last_write.get(&name).is_some_and(|at| now - *at < OVERLAP);
+                self.unseen.retain(|changed, at| *changed != name || *at >= as_of || overlaps);
                 self.last_read.insert(name, now);
             }
         }
@@ -226,7 +237,10 @@ impl Network for Adversary {
         self.odds.crash > 0
     }
 
-    fn send(&mut self, _: &Action, _: Time) -> Duration {
+    fn send(&mut self, action: &Action, now: Time) -> Duration {
+        if let Action::SetDesired { group, .. } | Action::Terminate { group, .. } = action {
+            self.last_write.insert(group.clone(), now);
+        }
         self.latency()
     }
 
@@ -237,7 +251,7 @@ impl Network for Adversary {
             return (failure(action, CloudErrorKind::Transient), latency);
         }
         self.intrude(&action, world);
-        if self.dice.chance(self.odds.unanswered) {
+        if self.dice.chance(self.odds.unanswered) && !self.is_blind_race(&action, now, world) {
             let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
             match self.dice.below(3) {
                 0 => self.note(now, "calls lost", &action),

@@ -154,6 +154,7 @@ impl Storm {
         let (now, sim) = (self.now(), &mut self.run.sim);
         let downtime = Duration::from_secs(1) + if sim.hand_over() { Duration::ZERO } else { HAND_OVER_DELAY };
         sim.network.note(now, "hand-overs", &downtime);
+        sim.network.on_hand_over();
         sim.crash(Crash { downtime, remembers: true });
         Ok(())
     }

@@ -1,12 +1,14 @@
 //! With any one safeguard lifted, some storm must break the invariant that it is there for.
 
+use tideline_cloudprovider::CloudErrorKind;
+
 use super::invariants::Invariant::{self, *};
 use super::storm::Storm;
 use crate::planner::Safeguard::{self, *};
 use crate::planner::{Action, Outcome};
 use crate::simulator::START;
 use crate::simulator::tests::fixture::{big, group, time};
-use crate::simulator::tests::scripted::Scripted;
+use crate::simulator::tests::scripted::{Scripted, failure};
 
 const MOST_SEEDS: u64 = 5000;
 
@@ -25,8 +27,13 @@ fn assert_missed(safeguard: Safeguard, invariant: Invariant, first: u64) {
 #[test]
 fn undercutting_a_recent_read() {
     let pods_lost = || {
-        let mut before = Vec::new();
+        let (mut before, mut writes) = (Vec::new(), 0);
         let relapsing = Scripted::new(move |action, world| {
+            // A second raise would mend the size before AWS has acted on the first.
+            writes += u32::from(matches!(action, Action::SetDesired { .. }));
+            if matches!(action, Action::SetDesired { .. }) && (2..4).contains(&writes) {
+                return Some(failure(action.clone(), CloudErrorKind::Transient));
+            }
             let Action::ReadGroups(read) = action else { return None };
             if before.is_empty() {
                 before = world.cloud.read(None);
@@ -61,7 +68,7 @@ macro_rules! teeth {
 
 teeth! {
     lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost from 12,
-    raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 67,
+    raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 94,
     believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost from 268,
     writing_past_a_doubted_resize: AwaitDoubtedResize => NoPodIsLost from 535,
     repeating_a_termination: NeverRepeatATermination => NoPodIsLost from 13,
