@@ -94,10 +94,14 @@ impl Group {
         fresh
     }
 
+    /// Capacity that the group lacks may have been launched already, unseen. It goes to the emptiest zones, so it can
+    /// make another the fullest only once all have caught up.
     pub fn would_be_uneven_without(&self, instance: &Instance) -> bool {
         self.cloud.rebalances_zones && Safeguard::KeepZonesEven.holds() && {
             let counts = self.zone_counts();
-            counts.values().max() > counts.get(instance.zone.as_str())
+            let own = counts.get(instance.zone.as_str()).copied().unwrap_or(0);
+            let to_catch_up: Option<u32> = counts.values().map(|count| own.checked_sub(*count)).sum();
+            to_catch_up.is_none_or(|units| self.cloud.desired.saturating_sub(self.filled) > units)
         }
     }
 

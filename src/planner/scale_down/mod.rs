@@ -205,7 +205,9 @@ impl ScaleDown {
             Some(Keep::NotUnneededLongEnough { until, ready })
         } else if let Some(pod) = &node.awaits {
             Some(Keep::AwaitsCompletion(pod.clone()))
-        } else if group.cloud.rebalances_zones && !allowance.surely_keeps_zones_even(&node.candidate) {
+        } else if group.cloud.rebalances_zones && !allowance.surely_keeps_zones_even(&node.candidate)
+            || group.would_be_uneven_without(&group.cloud.instances[member.instance])
+        {
             Some(Keep::ZonesWouldBeUneven)
         } else if all >= settings.max_parallelism as usize
             || !node.movers.is_empty() && drains >= settings.max_drain_parallelism as usize
