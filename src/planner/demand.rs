@@ -1,8 +1,15 @@
 //! Which pods need a node.
 
+use std::time::Duration;
+
 use super::census::{Census, State};
 use crate::model::{Cluster, NodeId, Placement, Pod, Time};
 use crate::settings::DemandSettings;
+
+/// Room that a terminating pod must give up within this time comes sooner than a new node would.
+const SOONER_THAN_A_NODE: Duration = Duration::from_secs(45);
+/// A pod that is still there this long after its grace period may be stuck.
+const OVERSTAY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Demand<'a> {
@@ -12,6 +19,8 @@ pub(super) struct Demand<'a> {
     pub nominated: Vec<(&'a Pod, NodeId)>,
     /// Pods still on a node that is being drained. They are among `pending` too.
     pub leaving: Vec<(&'a Pod, NodeId)>,
+    /// Pods whose room the pending ones can count on, as they are about to end.
+    pub ending: Vec<(&'a Pod, NodeId)>,
     pub unschedulable: usize,
     pub unprocessed: usize,
 }
@@ -63,11 +72,23 @@ impl<'a> Demand<'a> {
                 demand.pending.push(Pending { pod, may_buy: true });
             }
         }
+        if !demand.pending.is_empty() {
+            demand.ending = ending(cluster, now).collect();
+        }
         demand
             .pending
             .sort_unstable_by_key(|Pending { pod, .. }| (std::cmp::Reverse(pod.traits.priority), pod.created, pod.uid));
         demand
     }
+}
+
+fn ending(cluster: &Cluster, now: Time) -> impl Iterator<Item = (&Pod, NodeId)> {
+    let is_ending = move |pod: &&Pod| {
+        let soon = pod.deleted.is_some_and(|at| at <= now + SOONER_THAN_A_NODE && now < at + OVERSTAY);
+        soon && !pod.belongs_to_node() && !cluster.is_expendable(pod)
+    };
+    let nodes = cluster.nodes().map(|(id, _)| id).filter(|id| cluster.slots()[*id].terminating > 0);
+    nodes.flat_map(move |id| cluster.pods_on(id).filter(is_ending).map(move |pod| (pod, id)))
 }
 
 fn will_stay(cluster: &Cluster, census: &Census, id: NodeId) -> bool {

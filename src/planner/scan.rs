@@ -83,7 +83,7 @@ impl Planner {
         on_phase(Phase::FitPending);
         let daemons = cluster.daemon_sets.values().map(|set| &set.pod);
         let mut sandbox = Sandbox::new(cluster, daemons.chain(&evicted), foreseen.iter().map(|(id, node)| (*id, node)));
-        demand.leaving.iter().for_each(|(pod, node)| sandbox.lift(pod, *node));
+        demand.leaving.iter().chain(&demand.ending).for_each(|(pod, node)| sandbox.lift(pod, *node));
         demand.nominated.iter().for_each(|(pod, node)| sandbox.place(pod, *node));
         let leaving: HashSet<_> = self.removals.draining(cluster).collect();
         let supply = Supply::lay_out(&mut sandbox, (cluster, groups, census), &templates, &leaving, &settings.limits);

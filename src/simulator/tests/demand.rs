@@ -64,6 +64,21 @@ fn pods_of_a_scheduler_that_is_not_allowed_ask_for_no_node_but_keep_theirs() {
 }
 
 #[test]
+fn no_node_is_bought_for_room_that_a_terminating_pod_is_about_to_give_up() {
+    let launched = |grace: u32, kubelet| {
+        let slow = big("web", 1).spec(&format!("terminationGracePeriodSeconds: {grace}"));
+        let mut run = group("a", "size: 1").with(slow.annotated("tideline.io/stop-time", "1h")).after("1m");
+        run.sim.world.kube.nodes.get_mut("a-1").unwrap().kubelet = kubelet;
+        let pod = run.pod("web-1");
+        run.sim.world.kube.delete_pod(pod, None);
+        assert_eq!(run.wait("2m").pending(), 0);
+        run.launched()
+    };
+    use crate::simulator::kube::Kubelet::{Stuck, Working};
+    assert_eq!([launched(30, Working), launched(600, Working), launched(30, Stuck)], [1, 2, 2]);
+}
+
+#[test]
 fn a_gated_pod_asks_for_no_node() {
     assert_eq!(group("a", "").with(big("web", 1).spec("schedulingGates: [{name: quota}]")).after("5m").launched(), 0);
 }
