@@ -206,10 +206,13 @@ impl<'a> Sandbox<'a> {
         self.journal.push(Step::Placed(pod, node));
     }
 
-    /// Takes one of the node's [`Self::residents`] off it.
+    /// Takes one of the node's [`Self::residents`] off it, unless that has been done.
     pub fn lift(&mut self, pod: &'a Pod, node: NodeId) {
         let position = self.dismiss_guest(pod, node);
         if position.is_none() {
+            if self.seats[node].lifted.contains(&pod.uid) {
+                return;
+            }
             self.seats[node].lifted.push(pod.uid);
         }
         self.account(pod, node, -1);

@@ -87,7 +87,7 @@ impl Group {
             last_raised: self.last_raised,
             written_off: self.launches.written_off,
             floor: self.floor,
-            doubt: self.resizing.doubt.filter(|(_, until)| self.read_asked < *until),
+            doubt: self.resizing.doubt.filter(|_| self.resizing.is_in_doubt(self.read_asked)),
             unregistered: active.map(|(id, since)| (Name::new(id), since)).collect(),
         }
     }

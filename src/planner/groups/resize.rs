@@ -65,7 +65,7 @@ impl Resizing {
 
     /// Whether a write without an answer could have landed since the read that was asked for then.
     pub fn is_in_doubt(&self, read_asked: Time) -> bool {
-        self.doubt.is_some_and(|(_, until)| read_asked < until)
+        standing(self.doubt, read_asked).is_some()
     }
 
     pub fn on_decrement(&mut self, weight: u32) {
@@ -73,6 +73,11 @@ impl Resizing {
             *size = size.saturating_sub(weight);
         }
     }
+}
+
+/// A size that matters to reads asked for before its time.
+fn standing(held: Option<(u32, Time)>, read_asked: Time) -> Option<u32> {
+    held.filter(|(_, until)| read_asked < *until).map(|(size, _)| size)
 }
 
 impl Group {
@@ -125,8 +130,7 @@ impl Group {
         if self.fresh_at.is_none_or(|at| out.now - at > FRESH) && Safeguard::ReadBeforeRaising.holds() {
             return self.read_soon(out.now);
         }
-        let current =
-            |held: Option<(u32, Time)>| held.filter(|(_, until)| self.read_asked < *until).map(|(size, _)| size);
+        let current = |held| standing(held, self.read_asked);
         let (Write::Raise { to, .. } | Write::Cancel { to }) = write;
         let undercuts = matches!(write, Write::Raise { .. })
             && current(self.resizing.high_water).is_some_and(|high| to < high)
@@ -198,7 +202,7 @@ impl Group {
     /// brings the nodes that we wanted.
     pub(super) fn on_desired_read(&mut self, before: u32, out: &mut Outbox) {
         let desired = self.cloud.desired;
-        let high = self.resizing.high_water.filter(|(_, until)| self.read_asked < *until).map_or(0, |(size, _)| size);
+        let high = standing(self.resizing.high_water, self.read_asked).unwrap_or(0);
         if desired >= high {
             self.resizing.high_water = Some((desired, out.now + CLOUD_LAG));
         }

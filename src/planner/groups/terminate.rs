@@ -109,7 +109,19 @@ impl Group {
     /// one's weight would cost a lighter one too.
     pub fn is_wedged_in(&self, instance: &Instance) -> bool {
         let excess = self.filled.saturating_sub(self.cloud.desired.max(self.cloud.max));
-        excess > 0 && instance.weight > excess && self.active().any(|(_, other)| other.weight <= excess)
+        excess > 0 && instance.weight > excess && self.could_be_trimmed_by(excess)
+    }
+
+    /// Whether the cloud would find an instance to terminate if the group were so many units over its desired size.
+    fn could_be_trimmed_by(&self, excess: u32) -> bool {
+        self.active().any(|(_, instance)| instance.weight <= excess)
+    }
+
+    /// The weight of the instances whose termination is in doubt, and by how much those calls lower the desired size.
+    fn in_doubt(&self) -> (u32, u32) {
+        let calls = || self.terminating.calls.iter().filter(|(_, call)| call.state == CallState::InDoubt);
+        let weight = calls().filter_map(|(id, _)| self.instance(id)).map(|instance| instance.weight).sum();
+        (weight, calls().map(|(_, call)| call.decrement).sum())
     }
 
     /// Never takes the group below `min`. Where the cloud's own minimum stands in the way and `min` does not, the
@@ -121,12 +133,10 @@ impl Group {
         let Some(instance) = self.instance(id).filter(|instance| instance.state == InstanceState::Active) else {
             return Termination::NotInService;
         };
-        let weight = instance.weight;
-        let in_doubt = || self.terminating.calls.iter().filter(|(_, call)| call.state == CallState::InDoubt);
-        let doubted_weight: u32 = in_doubt().filter_map(|(id, _)| self.instance(id)).map(|other| other.weight).sum();
-        let desired = self.cloud.desired.saturating_sub(in_doubt().map(|(_, call)| call.decrement).sum());
-        let (filled, left) =
-            (self.filled.saturating_sub(doubted_weight), self.filled.saturating_sub(doubted_weight + weight));
+        let (weight, (doubted_weight, doubted_decrement)) = (instance.weight, self.in_doubt());
+        let desired = self.cloud.desired.saturating_sub(doubted_decrement);
+        let filled = self.filled.saturating_sub(doubted_weight);
+        let left = filled.saturating_sub(weight);
         if left < min {
             return Termination::AtMinimum;
         }
@@ -143,20 +153,21 @@ impl Group {
         if left < desired && self.claim_overshoot(out) {
             return Termination::NotYet;
         }
-        let excess = filled.saturating_sub(desired);
-        let costs_another = left >= desired || self.active().any(|(_, other)| other.weight <= excess);
+        let costs_another = left >= desired || self.could_be_trimmed_by(filled.saturating_sub(desired));
         let decrement = desired >= weight + min.max(self.cloud.cloud_min)
             && !(costs_another && Safeguard::NoDecrementOverSize.holds());
         if !decrement && left < desired && min > 0 && !costs_another {
             return Termination::AtMinimum;
         }
-        let attempts = self.terminating.calls.get(id).map_or(0, |call| call.attempts) + 1;
-        let call =
-            Call { decrement: if decrement { weight } else { 0 }, attempts, at: out.now, state: CallState::Sent };
-        self.terminating.calls.insert(id.clone(), call);
-        self.terminating.in_flight = Some(id.clone());
-        out.act(Action::Terminate { group: self.name.clone(), instance: id.clone(), decrement });
+        self.send_termination(id, if decrement { weight } else { 0 }, out);
         Termination::Sent
+    }
+
+    fn send_termination(&mut self, id: &Name, decrement: u32, out: &mut Outbox) {
+        let attempts = self.terminating.calls.get(id).map_or(0, |call| call.attempts) + 1;
+        self.terminating.calls.insert(id.clone(), Call { decrement, attempts, at: out.now, state: CallState::Sent });
+        self.terminating.in_flight = Some(id.clone());
+        out.act(Action::Terminate { group: self.name.clone(), instance: id.clone(), decrement: decrement > 0 });
     }
 
     pub(super) fn on_terminated(&mut self, result: Result<(), CloudError>, now: Time) {

@@ -85,12 +85,7 @@ impl<'a> Rehearsal<'_, 'a> {
 
     fn rehome(&mut self, node: NodeId, was_open: bool, pods: Vec<&'a Pod>) -> Result<(), Keep> {
         let (start, mut homes) = (self.sandbox.mark(), Vec::new());
-        for pod in &pods {
-            // Scale-up may have counted a terminating pod out already.
-            if pod.deleted.is_none() || self.sandbox.residents(node).any(|resident| resident.uid == pod.uid) {
-                self.sandbox.lift(pod, node);
-            }
-        }
+        pods.iter().for_each(|pod| self.sandbox.lift(pod, node));
         self.sandbox.close(node);
         let spares = pods.iter().flat_map(|pod| std::iter::repeat_n(*pod, self.regrets.spares(pod) as usize)).collect();
         let verdict = self.place_all(pods, &mut homes).and_then(|()| {

@@ -2,6 +2,7 @@
 
 use tideline_expanders::Size;
 
+use super::sequence::{Sequence, better_of_both};
 use super::{Class, Purchase};
 use crate::fit::{Packer, Query, Sandbox};
 use crate::model::{NodeId, Pod};
@@ -37,6 +38,7 @@ impl Source<'_> {
 }
 
 /// Nodes opened in the sandbox, and the pods placed on them. The caller keeps or reverts them.
+#[derive(Clone)]
 pub(super) struct Estimate<'a> {
     pub sources: Vec<Source<'a>>,
     pub totals: Totals<'a>,
@@ -61,15 +63,31 @@ impl<'a> Estimate<'a> {
         Self { foresight: true, ..self }
     }
 
+    /// On new nodes alone, in whichever order takes fewer.
+    pub fn pack_tightly(self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], largest_first: &[usize]) -> Self {
+        let mut as_queued = largest_first.to_vec();
+        as_queued.sort_by_key(|at| classes[*at].turn);
+        let pack = |sandbox: &mut Sandbox<'a>, sequence| {
+            let order = if sequence == Sequence::AsQueued { &as_queued } else { largest_first };
+            self.clone().pack(sandbox, &mut Packer::default(), classes, order)
+        };
+        if as_queued == largest_first {
+            return pack(sandbox, Sequence::LargestFirst);
+        }
+        better_of_both(sandbox, pack, |one, other| {
+            one.purchases.len() < other.purchases.len() && one.places.len() >= other.places.len()
+        })
+    }
+
     /// A node is opened for each pod that `packer` has no room for, and is offered to it.
     pub fn pack(
         mut self,
         sandbox: &mut Sandbox<'a>,
         packer: &mut Packer,
         classes: &[Class<'a>],
-        largest_first: &[usize],
+        order: &[usize],
     ) -> Self {
-        for at in largest_first.iter().filter(|at| classes[**at].wants_nodes()) {
+        for at in order.iter().filter(|at| classes[**at].wants_nodes()) {
             let (class, pods) = (&classes[*at], classes[*at].unserved());
             let placed = self.place_run(sandbox, packer, (*at, class.query), pods);
             if self.foresight && (1..pods.len()).contains(&placed) {

@@ -7,7 +7,7 @@ use super::estimate::{Estimate, Source};
 use super::quotes::{Quote, Round, Stamp};
 use super::trials::Standings;
 use super::{Class, Seating, Situation, balance};
-use crate::fit::{Packer, Sandbox};
+use crate::fit::Sandbox;
 use crate::model::{HashMap, Time};
 use crate::planner::Refusal;
 use crate::planner::groups::Group;
@@ -22,8 +22,6 @@ pub(super) struct Market<'s, 'a> {
     sellers: Vec<Result<Seller<'a>, Refusal>>,
     /// In order of rank.
     pub lines: Vec<Line>,
-    /// The classes, gathered by their selectors and tolerations.
-    pub by_rules: Vec<Vec<usize>>,
     pub totals: Totals<'a>,
     pub nodes_left: usize,
     remarks: Vec<Remark>,
@@ -90,22 +88,23 @@ impl<'s, 'a> Market<'s, 'a> {
             situation,
             sellers,
             lines,
-            by_rules: Vec::new(),
             totals: supply.committed.clone(),
             nodes_left,
             remarks: Vec::new(),
         }
     }
 
-    /// Makes one choice and adds its nodes. Returns false when no group can help any pod.
-    pub fn buy(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, rng: &mut ChaCha8Rng) -> bool {
-        if self.by_rules.is_empty() {
-            self.list_lines(sandbox, &mut seating.classes);
-        }
-        self.buy_once(sandbox, seating, rng)
+    /// Buys until no group can help any pod.
+    pub fn serve(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, rng: &mut ChaCha8Rng) {
+        self.list_lines(sandbox, &mut seating.classes);
+        while self.buy_once(sandbox, seating, rng)
             || self.admit_deferred(sandbox, &mut seating.classes) && self.buy_once(sandbox, seating, rng)
+        {
+            seating.fill(sandbox);
+        }
     }
 
+    /// Makes one choice and adds its nodes.
     fn buy_once(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, rng: &mut ChaCha8Rng) -> bool {
         let mut round = Round::new(sandbox, &seating.classes);
         let mut start = 0;
@@ -119,7 +118,7 @@ impl<'s, 'a> Market<'s, 'a> {
             };
             let lines = self.with_similar(line, start..end, &seating.classes);
             let estimate = self.estimate(&lines, &seating.classes);
-            let estimate = estimate.pack(sandbox, &mut Packer::default(), &seating.classes, &self.lines[line].classes);
+            let estimate = estimate.pack_tightly(sandbox, &seating.classes, &self.lines[line].classes);
             if !estimate.places.is_empty() {
                 self.note_suppliers(&estimate, &lines, &mut seating.classes);
                 estimate.purchases.iter().for_each(|purchase| seating.packer.offer(purchase.berth.node));

@@ -54,6 +54,10 @@ impl Promises {
         promises
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.pods.is_empty()
+    }
+
     /// Places the pods whose promise still holds, and returns them.
     pub(super) fn keep<'a>(
         &self,
@@ -64,7 +68,7 @@ impl Promises {
         places: &mut Vec<(&'a Pod, Query, NodeId)>,
     ) -> HashSet<Uid> {
         let mut kept = HashSet::default();
-        if self.pods.is_empty() {
+        if self.is_empty() {
             return kept;
         }
         let pending: HashMap<_, _> =

@@ -113,13 +113,21 @@ impl<'a> Market<'_, 'a> {
         for (at, class) in classes.iter().enumerate().filter(|(_, class)| class.wants_nodes()) {
             gathered.entry(sandbox.rules_of(class.query)).or_default().push(at);
         }
-        self.by_rules = gathered.into_values().collect();
-        for at in (0..self.lines.len()).filter(|_| !self.by_rules.is_empty()).collect::<Vec<_>>() {
-            (self.lines[at].classes, self.lines[at].quote) = (self.eligible(sandbox, classes, &self.lines[at]), None);
+        let by_rules: Vec<_> = gathered.into_values().collect();
+        for at in (0..self.lines.len()).filter(|_| !by_rules.is_empty()) {
+            let eligible = self.eligible(sandbox, classes, &by_rules, &self.lines[at]);
+            (self.lines[at].classes, self.lines[at].quote) = (eligible, None);
         }
     }
 
-    fn eligible(&self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], line: &Line) -> Vec<usize> {
+    /// `by_rules` are the classes, gathered by their selectors and tolerations.
+    fn eligible(
+        &self,
+        sandbox: &mut Sandbox<'a>,
+        classes: &[Class<'a>],
+        by_rules: &[Vec<usize>],
+        line: &Line,
+    ) -> Vec<usize> {
         let Some(source) = self.source(line.group, line.shape).filter(Source::has_room) else { return Vec::new() };
         let failed_at = self.groups[line.group].last_failure(&self.situation.settings.health, self.situation.now);
         let belongs_here = |class: &Class| {
@@ -141,7 +149,7 @@ impl<'a> Market<'_, 'a> {
         let wanted = |at: &usize| classes[*at].wants_nodes() && could_fit(&classes[*at]) && belongs_here(&classes[*at]);
         let admitted =
             |alike: &&Vec<usize>| nodes.iter().any(|node| sandbox.check_rules(classes[alike[0]].query, *node).is_ok());
-        let mut eligible: Vec<_> = self.by_rules.iter().filter(admitted).flatten().copied().filter(wanted).collect();
+        let mut eligible: Vec<_> = by_rules.iter().filter(admitted).flatten().copied().filter(wanted).collect();
         sandbox.revert(mark);
 
         let allocatable = &source.shape.blueprints[0].node.allocatable;

@@ -22,6 +22,19 @@ fn nodes_that_are_booting_are_not_bought_again_even_with_no_memory() {
 }
 
 #[test]
+fn pods_that_fit_fewer_nodes_as_queued_get_those_and_a_successor_agrees() {
+    let mut setup = group("a", "bootTime: 5m, max: 20");
+    for pair in 0..4 {
+        setup = setup.with(small(&format!("w{pair}-cpu"), 1).requests(&format!("cpu: {}m, memory: 3Gi", 1900 + pair)));
+        setup = setup.with(small(&format!("w{pair}-ram"), 2).requests(&format!("cpu: {}m, memory: 6Gi", 900 + pair)));
+    }
+    let mut run = setup.over(Restartable);
+    assert_eq!(run.wait("1m").raises(), ["a 0>4"], "largest first takes six");
+    restart(&mut run, false).wait("1m");
+    assert_eq!(run.launched(), 4);
+}
+
+#[test]
 fn idle_timers_carry_on_from_memory_or_from_a_recent_soft_taint() {
     let minute = |remembers, flags| {
         let mut run = group("a", "size: 1").flags(flags).over(Restartable);

@@ -1,0 +1,30 @@
+//! The two orders in which pods are packed.
+//!
+//! Largest first is usually the tighter, but it fills whole nodes with pods of one proportion, so that some run out of
+//! CPU and others of memory. The scheduler takes pods as they were queued. Where that needs fewer nodes, the rest would
+//! be paid for and not needed.
+
+use crate::fit::Sandbox;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sequence {
+    LargestFirst,
+    AsQueued,
+}
+
+/// Leaves the sandbox as the attempt that it returns left it. Largest first wins unless the other `beats` it.
+pub(super) fn better_of_both<'a, T>(
+    sandbox: &mut Sandbox<'a>,
+    attempt: impl Fn(&mut Sandbox<'a>, Sequence) -> T,
+    beats: impl Fn(&T, &T) -> bool,
+) -> T {
+    let start = sandbox.mark();
+    let as_queued = attempt(sandbox, Sequence::AsQueued);
+    sandbox.revert(start);
+    let largest_first = attempt(sandbox, Sequence::LargestFirst);
+    if !beats(&as_queued, &largest_first) {
+        return largest_first;
+    }
+    sandbox.revert(start);
+    attempt(sandbox, Sequence::AsQueued)
+}
