@@ -224,7 +224,8 @@ impl ScalingGroup {
 
     fn trouble(&self, zone: &str, machine: &Machine, now: Time) -> Option<Trouble> {
         let applies = |outage: &&Outage| outage.applies(now - START, zone, &machine.instance_type);
-        self.spec.outages.iter().find(applies).map(|outage| outage.cause)
+        let causes = self.spec.outages.iter().filter(applies).map(|outage| outage.cause);
+        causes.min_by_key(|cause| *cause == Trouble::NeverJoins)
     }
 
     fn reconcile(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {

@@ -137,7 +137,8 @@ impl Group {
             && Safeguard::NeverUndercutARecentRead.holds();
         let crosses =
             current(self.resizing.doubt).is_some_and(|doubted| doubted != to) && Safeguard::AwaitDoubtedResize.holds();
-        if undercuts || crosses {
+        let overlaps = self.in_doubt().1 > 0 && self.has_mixed_weights();
+        if undercuts || crosses || overlaps {
             self.resizing.not_before = out.now + RECHECK;
             out.reached(self.resizing.not_before);
             return;

@@ -117,8 +117,16 @@ impl Group {
         self.active().any(|(_, instance)| instance.weight <= excess)
     }
 
+    /// A heavy launch can take such a group over its desired size, and a decrement that lands afterwards then costs a
+    /// light instance too. So launches and terminations must not overlap.
+    pub(super) fn has_mixed_weights(&self) -> bool {
+        let machines = self.cloud.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
+        let mut weights = machines.chain(self.active().map(|(_, instance)| instance.weight));
+        weights.next().is_some_and(|first| weights.any(|weight| weight != first))
+    }
+
     /// The weight of the instances whose termination is in doubt, and by how much those calls lower the desired size.
-    fn in_doubt(&self) -> (u32, u32) {
+    pub(super) fn in_doubt(&self) -> (u32, u32) {
         let calls = || self.terminating.calls.iter().filter(|(_, call)| call.state == CallState::InDoubt);
         let weight = calls().filter_map(|(id, _)| self.instance(id)).map(|instance| instance.weight).sum();
         (weight, calls().map(|(_, call)| call.decrement).sum())
@@ -142,7 +150,8 @@ impl Group {
         }
         // Which zone is fullest, and what a decrement leaves, is known only once what is under way has shown.
         let unsettled = doubted_weight > 0 || self.resizing.is_in_doubt(self.read_asked);
-        if self.cloud.rebalances_zones && (unsettled || self.awaited() > 0) || unsettled && filled > desired {
+        let launches_matter = self.cloud.rebalances_zones || self.has_mixed_weights();
+        if launches_matter && (unsettled || self.awaited() > 0) || unsettled && filled > desired {
             self.read_soon(out.now + DOUBT_POLL);
             return Termination::NotYet;
         }

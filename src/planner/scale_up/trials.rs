@@ -161,15 +161,20 @@ impl Trial {
             _ => member.upcoming,
         };
         let arrivals: Vec<_> = census.members.iter().filter(is_new).collect();
-        let promising = |member: &&&Member| {
-            let zone = &group.cloud.instances[member.instance].zone;
-            let big_enough = member.upcoming || member.node.allocatable.holds(&self.pod.needs.requests);
-            big_enough && (self.zones.is_empty() || self.zones.iter().any(|wanted| wanted == zone))
+        let mut best_in = |zone: Option<&Name>| {
+            let promising = |member: &&&Member| {
+                let big_enough = member.upcoming || member.node.allocatable.holds(&self.pod.needs.requests);
+                big_enough && zone.is_none_or(|zone| *zone == group.cloud.instances[member.instance].zone)
+            };
+            let mut examined: Vec<_> = arrivals.iter().filter(promising).collect();
+            examined.sort_by_key(|member| (member.upcoming, !self.pod.needs.rules.selects(&member.node)));
+            examined.into_iter().take(NODES_EXAMINED).find(|member| could_hold(sandbox, query, member.id))
         };
-        let mut examined: Vec<_> = arrivals.iter().filter(promising).collect();
-        examined.sort_by_key(|member| (member.upcoming, !self.pod.needs.rules.selects(&member.node)));
-        match examined.into_iter().take(NODES_EXAMINED).find(|member| could_hold(sandbox, query, member.id)) {
-            Some(member) if member.upcoming => self.verdict = Verdict::Open,
+        // A node in one of the zones is no proof that the cloud will ever launch in another.
+        let zones = self.zones.iter().map(Some).chain(self.zones.is_empty().then_some(None));
+        let upcoming: Option<Vec<_>> = zones.map(|zone| Some(best_in(zone)?.upcoming)).collect();
+        match upcoming {
+            Some(upcoming) if upcoming.contains(&true) => self.verdict = Verdict::Open,
             Some(_) => {
                 (self.verdict, self.bought_for) = (Verdict::Won, HashSet::default());
                 return self.gamble;

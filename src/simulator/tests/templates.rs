@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::fixture::*;
-use crate::planner::Refusal;
+use super::scripted::Scripted;
+use crate::model::keys;
+use crate::planner::{Action, Refusal};
 use crate::simulator::network::Faultless;
 
 #[test]
@@ -150,4 +152,17 @@ fn a_pod_that_only_the_larger_of_two_types_holds_is_tried_a_few_times_and_no_mor
     assert_eq!((lucky.launched(), lucky.pending()), (1, 0));
     let unlucky = group("a", "instanceTypes: [m5.xlarge, m5.2xlarge], max: 50").with(pod()).after("2h");
     assert_eq!((unlucky.launched(), unlucky.sizes()), (3, vec![0]));
+}
+
+#[test]
+fn in_a_group_of_mixed_weights_no_termination_overlaps_a_launch() {
+    let watchful = Scripted::new(|action, world| {
+        let group = &world.cloud.groups["a"];
+        assert!(!matches!(action, Action::Terminate { .. }) || group.filled() >= group.spec.size, "a launch is due");
+        None
+    });
+    let setup = group("a", "instanceTypes: [m5.xlarge, m5.2xlarge], weights: {m5.2xlarge: 2}, size: 3");
+    let mut run = setup.with(big("web", 2)).over(watchful);
+    run.until(|run| !run.tainted(keys::HARD_TAINT).is_empty()).wait("4s").scale("web", 3).wait("5m");
+    assert_eq!((run.raises(), run.removed().len()), (vec!["a 3>4".into()], 1));
 }

@@ -3,6 +3,7 @@
 use super::fixture::*;
 use crate::model::keys;
 use crate::planner::Keep;
+use crate::simulator::ledger::Killer;
 
 const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
 
@@ -113,4 +114,15 @@ fn no_removal_makes_aws_rebalance_a_group_that_is_busy_in_one_zone() {
     let pods = big("web", 3).spec("nodeSelector: {topology.kubernetes.io/zone: us-east-1a}");
     let run = group("a", "zones: [us-east-1a, us-east-1b], size: 6, azRebalance: true").with(pods).after("1h");
     assert_eq!((run.sizes(), run.launched(), run.why_kept("a-6")), (vec![5], 6, Keep::ZonesWouldBeUneven));
+}
+
+#[test]
+fn a_zone_that_the_cloud_never_picks_is_given_up_although_the_other_node_of_each_order_fits() {
+    let setup = group("a", "zones: [us-east-1a, us-east-1b], size: 2, max: 3").group("b", "min: 1, max: 1");
+    let flags = "--scale-down-unready-enabled=false --scale-down-unneeded-time=1m --scale-down-delay-after-add=0s";
+    let mut run = setup.flags(flags).with(small("web", 0).spread_over_zones(1)).after("1s");
+    let world = &mut run.sim.world;
+    world.cloud.terminate("i-00000001", true, Killer::Interruption, &mut world.kube).unwrap();
+    run.silence(&["a-2"]).wait("2m").scale("web", 4).wait("1h");
+    assert_eq!(run.raises(), ["a 1>3"; 3]);
 }

@@ -12,6 +12,7 @@ use crate::model::dice::Dice;
 use crate::model::{Kind, Name, Time};
 use crate::planner::{Action, NodeEdit, Outcome};
 use crate::simulator::agenda::Agenda;
+use crate::simulator::cloud::ScalingGroup;
 use crate::simulator::network::{Crash, Network};
 use crate::simulator::tests::fixture::workload;
 use crate::simulator::tests::scripted::failure;
@@ -153,9 +154,9 @@ impl Adversary {
     /// AWS takes no preconditions, so a change between a fresh read and our write cannot be defended against.
     fn is_blind_race(&self, action: &Action, sent: Time, world: &World) -> bool {
         let (Action::SetDesired { group, .. } | Action::Terminate { group, .. }) = action else { return false };
-        let servers = &world.cloud.groups[group].servers;
+        let ScalingGroup { spec, servers, .. } = &world.cloud.groups[group];
         let collides = match action {
-            _ if world.cloud.groups[group].spec.az_rebalance => true,
+            _ if spec.az_rebalance || spec.template.machines.iter().any(|machine| machine.weight > 1) => true,
             Action::Terminate { instance, .. } => {
                 servers.iter().any(|it| it.instance.id == *instance && it.instance.state != InstanceState::Active)
             }
