@@ -93,6 +93,7 @@ impl Group {
     }
 
     pub(super) fn observe(&mut self, mut cloud: NodeGroup, read: &GroupRead, out: &mut Outbox) {
+        self.heed_departures(&mut cloud, out.now);
         if read.serial < self.read_serial {
             return;
         }

@@ -21,6 +21,8 @@ const MOST_ATTEMPTS: u32 = 20;
 pub(super) struct Terminating {
     pub in_flight: Option<Name>,
     calls: BTreeMap<Name, Call>,
+    /// When a read last showed each instance terminating. A later one that shows it in service may be stale.
+    seen_leaving: BTreeMap<Name, Time>,
 }
 
 struct Call {
@@ -63,7 +65,8 @@ pub(in crate::planner) enum Termination {
 
 impl Group {
     pub fn termination_progress(&mut self, instance: &str, out: &mut Outbox) -> Progress {
-        let leaving = self.instance(instance).is_none_or(|instance| instance.state == InstanceState::Terminating);
+        let leaving = self.instance(instance).is_none_or(|instance| instance.state == InstanceState::Terminating)
+            || self.terminating.seen_leaving.contains_key(instance);
         let Some(call) = self.terminating.calls.get(instance) else {
             return if leaving { Progress::Done } else { Progress::Idle };
         };
@@ -204,6 +207,19 @@ impl Group {
         self.filled = self.filled.saturating_sub(instance.weight);
         self.resizing.on_decrement(decrement);
         self.wrote(self.cloud.desired.saturating_sub(decrement), now);
+    }
+
+    /// Even a read that is of no other use can show that an instance is on its way out.
+    pub(super) fn heed_departures(&mut self, cloud: &mut NodeGroup, now: Time) {
+        let seen = &mut self.terminating.seen_leaving;
+        seen.retain(|_, at| now < *at + CLOUD_LAG);
+        for instance in &mut cloud.instances {
+            if instance.state == InstanceState::Terminating {
+                seen.insert(Name::new(&instance.id), now);
+            } else if seen.contains_key(instance.id.as_str()) {
+                instance.state = InstanceState::Terminating;
+            }
+        }
     }
 
     /// Brings a read up to date with our terminations, and settles those in doubt by it. Instances must be in id order.

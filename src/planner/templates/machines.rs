@@ -13,6 +13,8 @@ const MOST_GAMBLES: usize = 24;
 #[derive(Clone)]
 pub(super) struct Offer {
     pub instance_type: Option<Name>,
+    /// Nothing that is only assumed counts against it.
+    pub best_case: bool,
     pub weight: u32,
     pub labels: Labels,
     /// Label keys on which a sample node, being perhaps of another type, is no guide.
@@ -44,6 +46,7 @@ pub(super) fn offers(cloud: Option<&GroupTemplate>, learned: Option<&Learned>) -
     let best_cases: Vec<_> = (machines.iter().zip(&typed).filter(|(machine, _)| seen(machine).is_none()))
         .map(|(machine, offer)| Offer {
             instance_type: None,
+            best_case: true,
             allocatable: (&machine.allocatable_ceiling).into(),
             ..offer.clone()
         })
@@ -73,6 +76,7 @@ pub(in crate::planner) fn awaited_resources(group: &Group, instance_type: &str) 
 fn expected(machine: &Machine, learned: Option<&Learned>) -> Offer {
     let mut offer = Offer {
         instance_type: Some(Name::new(&machine.instance_type)),
+        best_case: false,
         weight: machine.weight.max(1),
         labels: machine.labels.iter().collect(),
         overrides_learned: Vec::new(),
@@ -106,6 +110,7 @@ fn as_seen(instance_type: &Name, size: &Size, otherwise: &Resources) -> Offer {
     fill_in(&mut allocatable, otherwise);
     Offer {
         instance_type: Some(instance_type.clone()),
+        best_case: false,
         weight: 1,
         labels: [keys::INSTANCE_TYPE, keys::BETA_INSTANCE_TYPE].into_iter().map(|key| (key, instance_type)).collect(),
         overrides_learned: Vec::new(),
@@ -122,6 +127,7 @@ fn common_to(mut a: Offer, b: Offer) -> Offer {
     a.overrides_learned.extend(b.overrides_learned);
     Offer {
         instance_type: None,
+        best_case: false,
         weight: a.weight.min(b.weight),
         labels: a.labels.filtered(|key, value| b.labels.get(key) == Some(value)),
         capacity: a.capacity.least(&b.capacity),

@@ -190,7 +190,11 @@ impl<'a> Workshop<'a> {
         let daemons = self.cluster.daemon_sets.values().map(|set| &set.pod).filter(lands);
         Blueprint {
             daemons: daemons.filter_map(|daemon| self.as_admitted(daemon, traits.sample)).collect(),
-            reserved: traits.learned.map_or(&self.usual_reserve, |learned| &learned.reserved).clone(),
+            reserved: match traits.learned {
+                Some(learned) => learned.reserved.clone(),
+                None if offer.best_case => Resources::default(),
+                None => self.usual_reserve.clone(),
+            },
             volume_limits: offer.volume_limits.clone(),
             node: Arc::new(node),
         }

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use super::fixture::*;
+use super::scripted::Scripted;
 use crate::model::keys;
-use crate::planner::{Abort, Notice};
+use crate::planner::{Abort, Action, Notice, Outcome};
+use crate::simulator::START;
 use crate::simulator::kube::Kubelet;
+use crate::simulator::ledger::Killer;
 use crate::simulator::network::Faultless;
 
 const STOP_TIME: &str = "tideline.io/stop-time";
@@ -192,4 +195,29 @@ fn a_pod_whose_room_is_taken_during_the_drain_gets_a_new_node() {
     let mut run = tainted(&[web, budget("web", "maxUnavailable: 1")], "");
     run.apply(big("newcomer", 1)).wait("10m");
     assert_eq!((run.pending(), run.launched()), (0, 3));
+}
+
+#[test]
+fn an_instance_once_seen_terminating_is_not_terminated_on_a_read_from_before() {
+    let (mut before, mut reads) = (Vec::new(), 0);
+    let relapsing = Scripted::new(move |action, world| match action {
+        Action::ReadGroups(read) if read.names.is_some() => {
+            reads += 1;
+            if reads == 1 {
+                before = world.cloud.read(None);
+                world.cloud.terminate("i-00000002", false, Killer::Interruption, &mut world.kube).unwrap();
+            }
+            (reads > 1 && world.now() < START + time("10m20s"))
+                .then(|| Outcome::GroupsRead(read.clone(), Ok(before.clone())))
+        }
+        _ => None,
+    });
+    let balanced = object("Service", "front", "spec: {type: LoadBalancer}");
+    let mut run = group("a", "size: 2")
+        .with(big("web", 1))
+        .with(balanced)
+        .flags("--load-balancer-drain-time=12s")
+        .over(relapsing);
+    assert_eq!(run.wait("10m40s").sim.network.terminations(), 0);
+    assert_eq!(run.removals_started(), ["a-2"]);
 }

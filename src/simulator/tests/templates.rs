@@ -166,3 +166,9 @@ fn in_a_group_of_mixed_weights_no_termination_overlaps_a_launch() {
     run.until(|run| !run.tainted(keys::HARD_TAINT).is_empty()).wait("4s").scale("web", 3).wait("5m");
     assert_eq!((run.raises(), run.removed().len()), (vec!["a 3>4".into()], 1));
 }
+
+#[test]
+fn a_static_pod_that_is_only_assumed_does_not_rule_out_a_first_node() {
+    let setup = group("a", "").with(daemon_set("agent", "100m")).with(small("web", 1).requests("cpu: 3900m"));
+    assert_eq!(setup.after("3m").pending(), 0);
+}

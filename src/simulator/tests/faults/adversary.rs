@@ -18,6 +18,8 @@ use crate::simulator::tests::fixture::workload;
 use crate::simulator::tests::scripted::failure;
 use crate::simulator::world::World;
 
+/// The names of short jobs start like this.
+pub const SURGE: &str = "surge";
 const PROMPT: Duration = Duration::from_millis(20);
 /// A write that follows a read this closely was made with all due care.
 const JUST_READ: Duration = Duration::from_secs(8);
@@ -214,8 +216,11 @@ impl Adversary {
         let nodes: u32 = world.cloud.groups.values().map(|group| group.spec.size).sum();
         if nodes < 12 && self.dice.chance(self.odds.surge) {
             self.intruders += 1;
-            let job =
-                workload("Job", &format!("surge-{}", self.intruders), &format!("spec: {{parallelism: {}}}", nodes + 1));
+            let job = workload(
+                "Job",
+                &format!("{SURGE}-{}", self.intruders),
+                &format!("spec: {{parallelism: {}}}", nodes + 1),
+            );
             let port = format!("ports: [{{containerPort: 80, hostPort: {}}}]", 1000 + self.intruders);
             world
                 .kube

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use super::adversary::{Adversary, Odds};
+use super::adversary::{Adversary, Odds, SURGE};
 use super::cast::{Cast, MISSES_FORGOTTEN, STORM};
 use super::invariants::{Breach, Invariant, bounds, check_tidy};
 use crate::model::dice::Dice;
@@ -184,7 +184,9 @@ impl Storm {
 
     /// With the autoscaler gone, each group that has room is given one more node. No waiting pod may gain by that.
     fn try_every_group(&mut self) -> Result<(), Breach> {
-        let waiting = self.run.pending();
+        // Short jobs take their turns on any node, and so get fewer by themselves.
+        let lasting = |run: &Run<_>| run.sim.world.kube.pending().filter(|pod| !pod.name.starts_with(SURGE)).count();
+        let waiting = lasting(&self.run);
         if waiting == 0 {
             return Ok(());
         }
@@ -198,7 +200,7 @@ impl Storm {
             if size + heaviest <= bounds(group).1 {
                 cloud.set_desired(&name, size + 1, now).unwrap();
                 self.run.sim.run_until(now + boot_time + Duration::from_secs(30));
-                let helped = (self.run.pending() < waiting).then_some(&name);
+                let helped = (lasting(&self.run) < waiting).then_some(&name);
                 Invariant::EveryPodThatCanRunDoes.unless(helped, &self.run.sim.world)?;
             }
         }
