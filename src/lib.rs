@@ -7,9 +7,12 @@ mod cluster;
 mod controller;
 mod fit;
 mod model;
+mod overlay_file;
 mod planner;
 mod settings;
 mod simulator;
+mod source;
+mod spelling;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::model::{Kind, Window};
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub planner: PlannerSettings,
@@ -25,6 +27,24 @@ pub struct PlannerSettings {
     pub scale_down: ScaleDownSettings,
     pub drainability: DrainabilitySettings,
     pub removal: RemovalSettings,
+    pub pricing: PricingSettings,
+    /// Present with `--consolidate`.
+    pub consolidation: Option<ConsolidationSettings>,
+    pub recycling: RecyclingSettings,
+    pub budgets: BudgetSettings,
+    pub headroom: Vec<HeadroomRule>,
+    pub reads_interruptions: bool,
+}
+
+impl PlannerSettings {
+    /// A kind that serves a feature is read only while that is on.
+    pub fn watches(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Priorities => self.scale_up.expanders.uses_priorities(),
+            Kind::NodeOverlay => self.pricing.cluster_overlays,
+            _ => true,
+        }
+    }
 }
 
 /// Which pods ask for nodes.
@@ -151,6 +171,67 @@ pub struct DrainTier {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct PricingSettings {
+    /// A decision depends on prices, and not only the metrics.
+    pub decides: bool,
+    pub asks_the_cloud: bool,
+    pub overlay_file: Option<PathBuf>,
+    pub cluster_overlays: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ConsolidationSettings {
+    pub min_saving: Amount,
+    pub after: Duration,
+}
+
+/// A number, or a share of some whole.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Amount {
+    Absolute(f64),
+    Percent(f64),
+}
+
+impl Amount {
+    pub fn of(self, whole: f64) -> f64 {
+        match self {
+            Self::Absolute(number) => number,
+            Self::Percent(percent) => whole * percent / 100.0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RecyclingSettings {
+    pub max_age: Option<Duration>,
+    pub drifted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BudgetSettings {
+    pub rules: Vec<BudgetRule>,
+    pub evictions_per_hour: Option<u32>,
+}
+
+/// How many nodes may be on their way out at once.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BudgetRule {
+    pub nodes: Amount,
+    /// Empty for all.
+    pub reasons: Vec<crate::planner::Reason>,
+    /// `None` for always.
+    pub window: Option<Window>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HeadroomRule {
+    pub share: f64,
+    /// `None` for the whole cluster.
+    pub group: Option<String>,
+    pub window: Option<Window>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct ControllerSettings {
     /// `host:port` in Go's style: an empty host means every interface.
     pub address: String,
@@ -197,6 +278,8 @@ pub struct CloudSettings {
     /// Tags that a discovered group must all carry; `None` matches any value. Empty turns discovery off.
     pub discovery_tags: Vec<(String, Option<String>)>,
     pub static_instance_list: bool,
+    /// Its name or its URL.
+    pub interruption_queue: Option<String>,
 }
 
 /// One `--nodes`.

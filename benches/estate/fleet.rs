@@ -107,6 +107,7 @@ impl Group {
             weight: 1,
             state: InstanceState::Active,
             protected: false,
+            drifted: false,
         };
         NodeGroup {
             name: self.name.clone(),

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::GroupTemplate;
+use crate::{GroupTemplate, SpotShare};
 
 /// One node group as the cloud reported it. Sizes are in capacity units, which are instances unless weights are set.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +18,7 @@ pub struct NodeGroup {
     /// What a new instance will be. `None` comes with a warning that says why.
     pub template: Option<Arc<GroupTemplate>>,
     pub overrides: GroupOverrides,
+    pub spot: SpotShare,
     /// Why raising the desired capacity would launch nothing, such as a suspended process.
     pub cannot_launch: Option<String>,
     /// The group spans zones, and the cloud terminates instances undrained to even them out.
@@ -38,6 +39,8 @@ pub struct Instance {
     pub state: InstanceState,
     /// The cloud will not pick it when the desired capacity drops.
     pub protected: bool,
+    /// It is known to have been launched from another template, or version of one, than the group now uses.
+    pub drifted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +66,8 @@ pub struct GroupOverrides {
     pub ignore_daemonsets_utilization: Option<bool>,
     pub max_node_provision_time: Option<Duration>,
     pub max_node_startup_time: Option<Duration>,
+    /// The share of its CPU and memory to keep unrequested.
+    pub headroom: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,11 +5,15 @@
 
 mod error;
 mod group;
+mod interruption;
 pub mod notation;
+mod price;
 mod template;
 
 pub use error::{CloudError, CloudErrorKind};
 pub use group::{FailureCause, GroupOverrides, Instance, InstanceState, LaunchFailure, NodeGroup};
+pub use interruption::{Interruption, InterruptionCause, LifecycleAction, QueueMessage};
+pub use price::{CapacityType, Price, SpotShare};
 pub use template::{GroupTemplate, Machine, ResourceList, Taint, TaintEffect, Zone};
 
 /// A cloud that runs node groups. Every call has a deadline of its own.
@@ -31,4 +35,19 @@ pub trait CloudProvider: Send + Sync {
 
     /// Terminates one instance, lowering the desired capacity by its weight if `decrement`. Sent once, never retried.
     async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), CloudError>;
+
+    /// What these instance types cost now. Those that the cloud has no price for are left out.
+    async fn prices(&self, capacity_type: CapacityType, instance_types: &[String]) -> Result<Vec<Price>, CloudError>;
+
+    /// Whether the cloud is replacing the group's instances itself.
+    async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError>;
+
+    /// Waits a while for messages on the interruption queue.
+    async fn interruptions(&self) -> Result<Vec<QueueMessage>, CloudError>;
+
+    /// Takes a message off that queue.
+    async fn acknowledge(&self, receipt: &str) -> Result<(), CloudError>;
+
+    /// Lets a termination that a lifecycle hook holds go on.
+    async fn complete(&self, action: &LifecycleAction) -> Result<(), CloudError>;
 }

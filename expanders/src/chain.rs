@@ -15,8 +15,6 @@ pub struct Chain(Vec<&'static dyn Strategy>);
 pub enum ChainError {
     #[error("there is no expander {0:?}; choose from {names}, joined by commas without spaces", names = usable_names())]
     Unknown(String),
-    #[error("the price expander needs a price model, and there is none for AWS; least-waste comes closest")]
-    Price,
     #[error("{0} is named twice")]
     Repeated(String),
     #[error("random leaves a single group, so it must come last")]
@@ -50,6 +48,11 @@ impl Chain {
         self.0.iter().any(|strategy| strategy.uses_priorities())
     }
 
+    /// Whether candidates need their prices.
+    pub fn uses_prices(&self) -> bool {
+        self.0.iter().any(|strategy| strategy.uses_prices())
+    }
+
     /// The strategies in the chain that are accepted by name but keep every candidate.
     pub fn unbuilt(&self) -> impl Iterator<Item = &'static str> {
         self.0.iter().filter(|strategy| !strategy.is_built()).map(|strategy| strategy.name())
@@ -68,7 +71,6 @@ impl FromStr for Chain {
         for name in text.split(',') {
             let strategy = match strategies::ALL.iter().find(|strategy| strategy.name() == name) {
                 Some(strategy) => *strategy,
-                None if name == "price" => return Err(ChainError::Price),
                 None => return Err(ChainError::Unknown(name.to_owned())),
             };
             if chain.names().any(|earlier| earlier == name) {

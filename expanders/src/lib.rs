@@ -15,7 +15,7 @@ pub use priorities::{Priorities, PrioritiesError};
 use rand_chacha::ChaCha8Rng;
 
 /// One way to serve pending pods: add `nodes` to `group`, which places `pods` of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Candidate<'a> {
     pub group: &'a str,
     pub nodes: u32,
@@ -24,12 +24,28 @@ pub struct Candidate<'a> {
     pub node_capacity: Size,
     /// What the placed pods request in all, without DaemonSets.
     pub requested: Size,
+    /// What one node costs an hour, if that is known.
+    pub node_price: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
     pub cpu_millis: i64,
     pub memory_bytes: i64,
+}
+
+impl Size {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            cpu_millis: self.cpu_millis.saturating_add(other.cpu_millis),
+            memory_bytes: self.memory_bytes.saturating_add(other.memory_bytes),
+        }
+    }
+
+    /// CPU and memory as one number, in cores. EC2 charges about as much for a core as for 10 GiB.
+    pub fn work(self) -> f64 {
+        self.cpu_millis as f64 / 1000.0 + self.memory_bytes as f64 / (10u64 << 30) as f64
+    }
 }
 
 /// What a strategy may use besides the candidates.

@@ -12,7 +12,21 @@ fn size(cores: i64, gib: i64) -> Size {
 
 /// `nodes` of the given size, for `pods` that each ask for one core and 2 GiB.
 fn candidate(group: &str, nodes: u32, node_capacity: Size, pods: u32) -> Candidate<'_> {
-    Candidate { group, nodes, pods, node_capacity, requested: size(pods.into(), 2 * i64::from(pods)) }
+    Candidate { group, nodes, pods, node_capacity, requested: size(pods.into(), 2 * i64::from(pods)), node_price: None }
+}
+
+#[test]
+fn price_weighs_the_whole_order_against_the_work_that_it_places() {
+    let priced =
+        |group, nodes, pods, price| Candidate { node_price: price, ..candidate(group, nodes, size(4, 16), pods) };
+    let candidates = [
+        priced("cheap-nodes", 4, 4, Some(0.1)),
+        priced("few-pods", 1, 2, Some(0.2)),
+        priced("best", 1, 7, Some(0.4)),
+        priced("unpriced", 1, 9, None),
+    ];
+    assert_eq!(winners("price", &candidates, None), ["best"]);
+    assert_eq!(winners("price,most-pods", &[priced("a", 1, 1, None), priced("b", 1, 2, None)], None), ["b"]);
 }
 
 fn alike<const N: usize>(groups: [&str; N]) -> [Candidate<'_>; N] {
@@ -143,7 +157,6 @@ fn a_bad_chain_is_refused_with_its_cause() {
     for (text, error) in [
         ("", ChainError::Unknown(String::new())),
         ("priority, random", ChainError::Unknown(" random".into())),
-        ("priority,price", ChainError::Price),
         ("most-pods,priority,most-pods", ChainError::Repeated("most-pods".into())),
         ("random,priority", ChainError::AfterRandom),
     ] {

@@ -7,6 +7,7 @@
 //!
 //! Every step reads the one table in [`flags`].
 
+mod cost;
 mod flags;
 mod formats;
 mod grammar;

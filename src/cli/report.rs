@@ -26,6 +26,7 @@ pub fn warnings(values: &Values, settings: &Settings) -> Vec<String> {
             warnings.push(format!("--{loser} is ignored, because --{winner} is given"));
         }
     }
+    warnings.extend(super::cost::warnings(values));
     warnings
 }
 

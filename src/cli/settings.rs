@@ -6,7 +6,7 @@ use std::time::Duration;
 use tideline_cloudprovider::notation::format_duration;
 
 use super::values::{Value, Values};
-use super::{Error, formats};
+use super::{Error, cost, formats};
 use crate::settings::{
     ApiSettings, BalancingSettings, CloudSettings, ControllerSettings, DemandSettings, DrainabilitySettings,
     HealthSettings, LeaseSettings, LimitSettings, LivenessSettings, LogSettings, PlannerSettings, RemovalSettings,
@@ -59,6 +59,7 @@ fn cloud(values: &Values) -> Result<CloudSettings, Error> {
         named_groups,
         discovery_tags: last_of_each_key(tags.concat()),
         static_instance_list: values.bool("aws-use-static-instance-list"),
+        interruption_queue: values.optional("interruption-queue"),
     })
 }
 
@@ -70,12 +71,19 @@ fn planner(values: &Values) -> Result<PlannerSettings, Error> {
     if values.duration("scan-interval").is_zero() {
         return Err(values.refuse("scan-interval", "it must be above zero"));
     }
+    let scale_up = scale_up(values)?;
     Ok(PlannerSettings {
+        pricing: cost::pricing(values, &scale_up.expanders)?,
+        consolidation: cost::consolidation(values)?,
+        recycling: cost::recycling(values),
+        budgets: cost::budgets(values)?,
+        headroom: values.read_each("headroom", cost::headroom_rule)?,
+        reads_interruptions: !values.text("interruption-queue").is_empty(),
         scan_interval: values.duration("scan-interval"),
         frequent_loops: values.bool("frequent-loops-enabled"),
         demand: demand(values)?,
         templates: templates(values),
-        scale_up: scale_up(values)?,
+        scale_up,
         balancing: values.bool("balance-similar-node-groups").then(|| balancing(values)),
         limits: limits(values)?,
         health: health(values),

@@ -56,6 +56,9 @@ fn other_value(flag: &Flag) -> Option<String> {
         (_, Value::Float(default)) => (default + 0.125).to_string(),
         (_, Value::Duration(default)) => format!("{}s", default.as_secs() + 1),
         ("address", _) => "127.0.0.1:1".into(),
+        ("price-source", _) => "built-in".into(),
+        ("consolidate-min-saving" | "headroom" | "disruption-budget", _) => "20%".into(),
+        ("overlay-file" | "interruption-queue", _) => "other".into(),
         (name, _) if flag.kind == Kind::Text("NAME") => format!("other-{name}"),
         (name, _) => upstream_flags().find(|row| row[0] == name).unwrap()[2].into(),
     })
@@ -63,12 +66,17 @@ fn other_value(flag: &Flag) -> Option<String> {
 
 #[test]
 fn each_setting_changes_something_of_its_own_and_no_other_flag_changes_anything() {
-    let base = settings("--balance-similar-node-groups");
+    const SWITCHES: &str = "--balance-similar-node-groups --consolidate";
+    let base = settings(SWITCHES);
     let mut seen = vec![base.clone()];
     for topic in flags::topics().filter(|topic| topic.effect != Effect::Command) {
         for (flag, value) in topic.flags.iter().filter_map(|flag| Some((flag, other_value(flag)?))) {
-            let value = if flag.name == "balance-similar-node-groups" { "false".into() } else { value };
-            let changed = settings(&format!("--balance-similar-node-groups --{}={value}", flag.name));
+            let value = if ["balance-similar-node-groups", "consolidate"].contains(&flag.name) {
+                "false".into()
+            } else {
+                value
+            };
+            let changed = settings(&format!("{SWITCHES} --{}={value}", flag.name));
             match (topic.effect, flag.name) {
                 (_, "ignore-taint") => assert!(changed != base && seen.contains(&changed)),
                 (Effect::Setting, name) => assert!(!seen.contains(&changed), "--{name} does nothing"),
@@ -194,7 +202,14 @@ fn a_bad_value_is_refused_with_the_flag_and_the_cause() {
         ("--max-binpacking-time=soon", "a duration"),
         ("--cloud-provider=gce", "\"gce\" for --cloud-provider: Tideline supports only aws"),
         ("--estimator=basic", "only binpacking"),
-        ("--expander=priority,price", "price model"),
+        ("--expander=priority,cheap", "least-waste, least-nodes, most-pods, price"),
+        ("--headroom=30", "from 0% to 90%"),
+        ("--headroom=30%;schedule=@daily", "go together"),
+        ("--disruption-budget=1.5", "whole number"),
+        ("--disruption-budget=0;reason=empty", "did you mean \"reasons\""),
+        ("--disruption-budget=0;reasons=drift", "one of empty"),
+        ("--disruption-budget=1;timezone=UTC", "go together"),
+        ("--consolidate-min-saving=150%", "such as 15%"),
         ("--expander=least_waste", "least-waste, least-nodes"),
         ("--nodes=1:10", "MIN:MAX:NAME"),
         ("--nodes=1:10:", "MIN:MAX:NAME"),

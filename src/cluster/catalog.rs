@@ -38,7 +38,7 @@ const fn resource(kind: Kind, name: &'static str, api_version: &'static str, plu
 
 const STORAGE: &str = "storage.k8s.io/v1";
 
-pub static RESOURCES: [Resource; 18] = [
+pub static RESOURCES: [Resource; 19] = [
     resource(Kind::Pod, "Pod", "v1", "pods"),
     resource(Kind::Node, "Node", "v1", "nodes").global(),
     resource(Kind::Namespace, "Namespace", "v1", "namespaces")
@@ -65,4 +65,7 @@ pub static RESOURCES: [Resource; 18] = [
         .global()
         .optional("volumes that outlive their pod are not counted against attach limits"),
     resource(Kind::Priorities, "ConfigMap", "v1", "configmaps").optional("the priority expander keeps every option"),
+    resource(Kind::NodeOverlay, "NodeOverlay", "karpenter.sh/v1alpha1", "nodeoverlays").global().optional(
+        "--enable-node-overlays has no effect until their definition is installed and the role may read them",
+    ),
 ];

@@ -9,6 +9,7 @@ mod controllers;
 pub mod fixtures;
 mod node;
 mod node_edit;
+mod overlay;
 mod pod;
 mod requests;
 mod selectors;
@@ -19,6 +20,7 @@ mod wire;
 
 pub use catalog::{PRIORITIES_CONFIG_MAP, RESOURCES, Resource};
 pub use node_edit::apply_edit;
+pub use overlay::{read_rules as read_overlay_rules, report_on_overlay};
 
 use crate::model::{Cluster, Key, Kind, Name, Object, Stir, Uid};
 use wire::{Document, Meta, Or};
@@ -82,6 +84,7 @@ fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde
         Kind::CsiDriver => read::<storage::CsiDriver>,
         Kind::CsiStorageCapacity => read::<storage::Capacity>,
         Kind::VolumeAttachment => read::<storage::Attachment>,
+        Kind::NodeOverlay => read::<overlay::Overlay>,
     };
     read(kind, json)
 }

@@ -50,12 +50,13 @@ impl Document for Node {
         };
         let transitions =
             ["Ready", "DiskPressure", "NetworkUnavailable"].map(|kind| condition(kind)?.last_transition_time);
-        let taints = spec.taints.0.into_iter();
+        let (taints, labels) = (spec.taints.0.into_iter(), std::mem::take(&mut meta.labels));
+        let is_set = |annotation| meta.annotation(annotation) == Some("true");
         let node = model::Node {
             name: meta.name.clone(),
             instance: instance_id(spec.provider_id),
             created: meta.created(),
-            labels: std::mem::take(&mut meta.labels),
+            labels,
             taints: taints.map(|Taint { key, value, effect }| model::Taint { key, value: value.0, effect }).collect(),
             unschedulable: *spec.unschedulable,
             capacity: status.capacity.rounded(),
@@ -63,8 +64,9 @@ impl Document for Node {
             readiness,
             readiness_since: transitions.into_iter().flatten().max().map_or(meta.created(), Into::into),
             suspended: holds("Suspended"),
-            scale_down_disabled: meta.annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled")
-                == Some("true"),
+            scale_down_disabled: is_set("cluster-autoscaler.kubernetes.io/scale-down-disabled")
+                || is_set(keys::DO_NOT_DISRUPT),
+            replacement_requested: is_set(keys::REPLACE),
             deletion_delayed: (meta.annotations.0.0.iter())
                 .any(|(key, _)| key.starts_with("delay-deletion.cluster-autoscaler.kubernetes.io/")),
             disowned: meta.annotation("k8s.io/cluster-autoscaler-enabled") == Some("false"),

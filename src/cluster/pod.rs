@@ -54,6 +54,7 @@ pub(super) struct Status {
     nominated_node_name: Or<Name>,
     conditions: List<Condition>,
     resize: Or<Name>,
+    start_time: Option<jiff::Timestamp>,
     pub container_statuses: List<ContainerStatus>,
     pub init_container_statuses: List<ContainerStatus>,
     pub resources: Option<Requirements>,
@@ -355,6 +356,13 @@ impl Pod {
                 Some("on-completion") => Some(SafeToEvict::OnCompletion),
                 _ => None,
             },
+            undisturbed_until: meta.annotation(keys::DO_NOT_DISRUPT).and_then(|value| match value {
+                "true" => Some(model::Time::NEVER),
+                _ => {
+                    let (length, start) = (parse_duration(value).ok()?, self.status.start_time);
+                    Some(start.map_or(model::Time::NEVER, |start| model::Time::from(start) + length))
+                }
+            }),
             evict_daemon: annotation("enable-ds-eviction").map(|value| value == "true"),
             local_volume: spec.volumes.iter().find(|v| v.is_local() && !waived(&v.name)).map(|v| v.name.clone()),
             unreadable: false,

@@ -42,6 +42,7 @@ pub(super) struct Meta {
     pub namespace: Or<Name>,
     pub uid: Option<Name>,
     pub resource_version: Or<Name>,
+    pub generation: Or<i64>,
     pub creation_timestamp: Option<jiff::Timestamp>,
     pub deletion_timestamp: Option<jiff::Timestamp>,
     pub labels: Labels,
@@ -93,8 +94,14 @@ pub(super) struct Annotations(pub Vec<(Name, Name)>);
 impl<'de> Deserialize<'de> for Annotations {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let wanted = |key: &str| {
-            const MARKS: [&str; 5] =
-                ["cluster-autoscaler", "tideline.io/", "config.mirror", "pv.kubernetes.io/", "volume."];
+            const MARKS: [&str; 6] = [
+                "cluster-autoscaler",
+                "tideline.io/",
+                "do-not-disrupt",
+                "config.mirror",
+                "pv.kubernetes.io/",
+                "volume.",
+            ];
             MARKS.iter().any(|mark| key.contains(mark))
         };
         deserializer.deserialize_map(Entries { wanted, value: PhantomData }).map(Self)

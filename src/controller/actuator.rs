@@ -13,9 +13,9 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider};
 use super::api::{Api, ApiError, Lane, Turn, whole};
 use super::lease::Mandate;
 use super::watch::UNFINISHED_PODS;
-use crate::cluster::{apply_edit, decode};
+use crate::cluster::{apply_edit, decode, report_on_overlay};
 use crate::model::{Kind, Name, Node, Object, Pod};
-use crate::planner::{Action, NodeEdit, Outcome, PodRef};
+use crate::planner::{Action, NodeEdit, Outcome, OverlayFault, PodRef};
 
 const MOST_CONFLICTS: u32 = 8;
 const NOT_LEADING: &str = "the Lease may have expired";
@@ -57,7 +57,43 @@ impl Actuator {
             Action::Evict { node, pod, grace } => {
                 Outcome::Evicted { node, pod: pod.uid, result: self.evict(&pod, grace).await.map_err(text) }
             }
+            Action::ReadPrices { capacity_type, instance_types } => {
+                Outcome::PricesRead { capacity_type, result: self.cloud.prices(capacity_type, &instance_types).await }
+            }
+            Action::ReadRefresh { group } => {
+                Outcome::RefreshRead { result: self.cloud.is_refreshing(&group).await, group }
+            }
+            Action::ReadInterruptions => Outcome::InterruptionsRead(self.cloud.interruptions().await),
+            Action::Acknowledge { receipt } => {
+                Outcome::Acknowledged(self.write_to_cloud(self.cloud.acknowledge(&receipt)).await)
+            }
+            Action::CompleteLifecycle(action) => {
+                Outcome::LifecycleCompleted(self.write_to_cloud(self.cloud.complete(&action)).await)
+            }
+            Action::ReportOnOverlay { name, generation, fault } => {
+                let result = self.report_on_overlay(&name, generation, fault.as_ref()).await.map_err(text);
+                Outcome::OverlayReported { name, result }
+            }
         }
+    }
+
+    async fn report_on_overlay(
+        &self,
+        name: &str,
+        generation: i64,
+        fault: Option<&OverlayFault>,
+    ) -> Result<(), ApiError> {
+        let path = format!("/apis/karpenter.sh/v1alpha1/nodeoverlays/{name}");
+        let turn = self.api.turn(Lane::Background).await;
+        let mut overlay: Value = match self.api.get(Lane::Background, &path).await {
+            Err(error) if error.is(404) => return Ok(()),
+            overlay => overlay?,
+        };
+        let is_current = overlay["metadata"]["generation"] == generation;
+        if is_current && report_on_overlay(&mut overlay, generation, fault, jiff::Timestamp::now().into()) {
+            self.mandated(turn)?.write::<IgnoredAny>(Method::PUT, &format!("{path}/status"), &overlay).await?;
+        }
+        Ok(())
     }
 
     async fn write_to_cloud(&self, call: impl Future<Output = Result<(), CloudError>>) -> Result<(), CloudError> {

@@ -17,6 +17,7 @@ pub struct Journal {
     unhelped: Said,
     unneeded: Said,
     kept: Said,
+    overdue: Said,
 }
 
 /// What has been said and still holds.
@@ -59,6 +60,11 @@ impl Journal {
             | Notice::UnregisteredRemovalFailed { .. }
             | Notice::EvictionFailed { .. }
             | Notice::RemovalFailed { .. }
+            | Notice::PricesUnreadable { .. }
+            | Notice::OverlayIgnored { .. }
+            | Notice::OverlayStatusFailed { .. }
+            | Notice::Interrupted { .. }
+            | Notice::QueueUnusable(_)
             | Notice::NodeRestoreFailed { .. } => warn!(group, node, "{notice}"),
             _ => info!(group, node, "{notice}"),
         }
@@ -98,6 +104,15 @@ impl Journal {
         self.kept.say_what_is_new(held_by_a_pod, |(node, keep)| {
             info!(node, "node {node} is underused, but stays because {keep}")
         });
+        let is_routine =
+            |keep: &Keep| matches!(keep, Keep::TooManyRemovals | Keep::AwaitsReplacement | Keep::RefreshUnknown);
+        let overdue = report.scale_down.overdue.iter().filter(|(.., keep)| !is_routine(keep));
+        self.overdue.say_what_is_new(
+            overdue.map(|it| ((&it.0, std::mem::discriminant(&it.2)), it)),
+            |(node, reason, keep)| {
+                info!(node = node.as_str(), "node {node} should go, as {reason}, but stays because {keep}")
+            },
+        );
     }
 }
 
@@ -120,6 +135,19 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         | Notice::EvictionFailed { node, .. }
         | Notice::NodeRestored { node }
         | Notice::NodeRestoreFailed { node, .. } => (None, Some(node)),
-        Notice::CloudUnreadable(_) | Notice::CloudReadable | Notice::Expander(_) => (None, None),
+        Notice::Recycling { node, .. } | Notice::Interrupted { node, .. } | Notice::NodeVacated { node } => {
+            (None, Some(node))
+        }
+        Notice::Consolidating { nodes, .. } | Notice::ReplacementDropped { nodes, .. } => {
+            (None, nodes.first().map(|it| it.as_str()))
+        }
+        Notice::CloudUnreadable(_)
+        | Notice::CloudReadable
+        | Notice::Expander(_)
+        | Notice::PricesRead { .. }
+        | Notice::PricesUnreadable { .. }
+        | Notice::OverlayIgnored { .. }
+        | Notice::OverlayStatusFailed { .. }
+        | Notice::QueueUnusable(_) => (None, None),
     }
 }

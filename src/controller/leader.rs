@@ -55,6 +55,8 @@ pub struct Leader {
 #[derive(Default)]
 pub struct Pace {
     calls: JoinSet<Outcome>,
+    /// Nothing is lost if these are never answered, so a hand-over does not wait for them.
+    long_reads: JoinSet<Outcome>,
     wake: Time,
     /// When the last scan ended, or was last found to be missing.
     last_loop: Option<Time>,
@@ -70,6 +72,7 @@ impl Leader {
                 self.apply(update);
             }
             Some(outcome) = self.pace.calls.join_next() => self.handle(outcome.context("a call failed unexpectedly")?),
+            Some(outcome) = self.pace.long_reads.join_next() => self.handle(outcome.context("a read failed unexpectedly")?),
             () = sleep_until(self.clock.instant(self.pace.wake)) => {}
         }
         for _ in 0..MOST_UPDATES {
@@ -116,7 +119,9 @@ impl Leader {
             if matches!(action, Action::SetDesired { .. } | Action::Terminate { .. }) {
                 self.pace.last_cloud_write = Some(planned);
             }
-            self.pace.calls.spawn(self.actuator.clone().perform(action));
+            let lingers = matches!(action, Action::ReadInterruptions | Action::ReadPrices { .. });
+            let calls = if lingers { &mut self.pace.long_reads } else { &mut self.pace.calls };
+            calls.spawn(self.actuator.clone().perform(action));
         }
         plan.notices.iter().for_each(|notice| self.publisher.on_notice(notice, now));
         if let Some(report) = plan.report {

@@ -11,6 +11,7 @@ mod journal;
 mod leader;
 mod lease;
 mod metrics;
+mod overlay_watch;
 mod provider;
 mod publisher;
 mod server;
@@ -33,6 +34,7 @@ use self::api::Api;
 use self::health::Health;
 use self::lease::{Elector, Mandate};
 use self::metrics::Metrics;
+use self::overlay_watch::OverlayWatch;
 use self::term::Term;
 use crate::settings::Settings;
 
@@ -51,6 +53,7 @@ pub fn run(settings: &Settings) -> anyhow::Result<()> {
 async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let mut stop = Box::pin(stop_signal()?);
     let controller = &settings.controller;
+    let overlays = settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?;
     let api = Api::connect(&controller.api).await?;
     let (metrics, health) = (Arc::new(Metrics::new(settings)), Health::new(controller.liveness));
     let listener = server::bind(&controller.address).await?;
@@ -73,7 +76,8 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let mut tenure = tokio::spawn(keep_lease(elector, resigned));
 
     let lead = async {
-        let mut term = Term::begin(settings, Actuator { api, cloud, mandate }, (metrics, health), office, seed).await;
+        let mut term =
+            Term::begin(settings, Actuator { api, cloud, mandate }, (metrics, health), (office, overlays), seed).await;
         term.run_until(&mut stop).await?;
         info!("stopping");
         term.end().await;

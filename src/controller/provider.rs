@@ -22,6 +22,7 @@ pub async fn connect(settings: &CloudSettings, metrics: &Arc<Metrics>) -> anyhow
         named_groups: named.collect(),
         discovery_tags: settings.discovery_tags.clone(),
         static_instance_list: settings.static_instance_list,
+        interruption_queue: settings.interruption_queue.clone(),
         on_call: Some(Arc::new(move |endpoint, status, took| metrics.time_cloud_call(endpoint, status, took))),
     };
     Ok(Arc::new(AwsProvider::connect(config).await?))

@@ -45,6 +45,8 @@ impl Publisher {
     }
 
     pub fn on_notice(&mut self, notice: &Notice, now: Time) {
+        // What the queue said must be saved before it is acknowledged.
+        self.written.take_if(|_| matches!(notice, Notice::Interrupted { .. }));
         self.journal.on_notice(notice);
         self.events.on_notice(notice, now);
         self.metrics.on_notice(notice);

@@ -16,12 +16,13 @@ use super::health::Health;
 use super::leader::{Clock, Leader, Pace};
 use super::lease::Office;
 use super::metrics::Metrics;
+use super::overlay_watch::OverlayWatch;
 use super::publisher::Publisher;
 use super::status::{Contents, Document, StatusMap};
 use super::view::View;
 use super::watch::Watcher;
 use crate::cluster::RESOURCES;
-use crate::model::{Cluster, Kind};
+use crate::model::Cluster;
 use crate::planner::{HAND_OVER_DELAY, Planner};
 use crate::settings::Settings;
 
@@ -45,7 +46,7 @@ impl Term {
         settings: &Settings,
         actuator: Actuator,
         (metrics, health): (Arc<Metrics>, Health),
-        office: Option<Office>,
+        (office, overlays): (Option<Office>, Option<OverlayWatch>),
         seed: u64,
     ) -> Self {
         let (controller, api, clock) = (&settings.controller, &actuator.api, Clock::start());
@@ -72,17 +73,21 @@ impl Term {
             status = Some((map.clone(), tokio::spawn(map.run(latest))));
         }
 
-        let needed = |kind| kind != Kind::Priorities || settings.planner.scale_up.expanders.uses_priorities();
-        let watched: Vec<_> = RESOURCES.iter().filter(|resource| needed(resource.kind)).collect();
+        let watched: Vec<_> = RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)).collect();
         let (sender, updates) = mpsc::channel(BACKLOG);
         let watcher = |resource| Watcher::new(api.clone(), resource, &controller.namespace, sender.clone()).run();
-        let watchers = watched.iter().copied().map(watcher).collect();
+        let mut watchers: JoinSet<()> = watched.iter().copied().map(watcher).collect();
+        let mut cluster = Cluster::new(&settings.planner.demand);
+        if let Some(file) = overlays {
+            cluster.file_overlays = file.overlays.clone();
+            watchers.spawn(file.run(sender.clone()));
+        }
 
         let (recorder, events) = events::channel(api.clone(), controller, status_uid);
         let leader = Leader {
             planner,
             publisher: Publisher::new(metrics, recorder, contents, settings.planner.limits.max_nodes),
-            view: View::new(Cluster::new(&settings.planner.demand), &watched),
+            view: View::new(cluster, &watched),
             updates,
             actuator,
             health,

@@ -47,6 +47,10 @@ impl View {
                     object.apply(&mut self.cluster).into_iter().for_each(&mut on_stir);
                 }
             }
+            Update::FileOverlays(overlays) => {
+                self.cluster.file_overlays = overlays;
+                on_stir(Stir::Supply);
+            }
             Update::Listed(kind, seen) => self.cluster.sweep(kind, &seen),
             Update::Standing(resource, standing) => self.on_standing(resource, standing, now),
         }

@@ -3,6 +3,7 @@
 //! This is not kube's watcher, which holds a page of full objects at a time, restarts its list over one object that
 //! does not decode, and does not say when a broken watch is whole again.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -12,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::api::{Api, ApiError, next_chunk};
 use crate::cluster::{Decoded, PRIORITIES_CONFIG_MAP, Resource, decode};
-use crate::model::{Cluster, HashSet, Kind, Name};
+use crate::model::{Cluster, HashSet, Key, Kind, Name, Overlay};
 
 /// The server ends a watch after this long, which is also how a connection that has silently died is found out.
 const WATCH_LENGTH: Duration = Duration::from_secs(120);
@@ -25,6 +26,7 @@ pub enum Update {
     /// A listing has ended, and these were in it.
     Listed(Kind, HashSet<u64>),
     Standing(&'static Resource, Standing),
+    FileOverlays(BTreeMap<Key, Overlay>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

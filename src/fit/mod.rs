@@ -12,6 +12,7 @@ mod packer;
 mod ports;
 mod resources;
 mod sandbox;
+mod score;
 mod spread;
 mod tally;
 #[cfg(test)]
@@ -22,3 +23,4 @@ mod volume_limits;
 pub use misfit::Misfit;
 pub use packer::Packer;
 pub use sandbox::{Blueprint, Mark, Query, Sandbox};
+pub use score::resource_score;

@@ -65,7 +65,8 @@ pub(super) struct Seat<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Step<'a> {
     Added,
-    Closed(NodeId),
+    /// With whether it has been closed, or opened again.
+    Closed(NodeId, bool),
     Placed(&'a Pod, NodeId),
     /// With its position among the guests, unless it really is there.
     Lifted(&'a Pod, NodeId, Option<usize>),
@@ -76,7 +77,7 @@ impl<'a> Step<'a> {
         match *self {
             Self::Placed(pod, node) => Some((pod, node, 1)),
             Self::Lifted(pod, node, _) => Some((pod, node, -1)),
-            Self::Added | Self::Closed(_) => None,
+            Self::Added | Self::Closed(..) => None,
         }
     }
 }
@@ -148,7 +149,7 @@ impl<'a> Sandbox<'a> {
                     self.seats.pop();
                     self.tallies.pop_seat();
                 }
-                Some(Step::Closed(node)) => self.set_closed(node, false),
+                Some(Step::Closed(node, closed)) => self.set_closed(node, !closed),
                 Some(Step::Placed(pod, node)) => {
                     self.dismiss_guest(pod, node);
                     self.account(pod, node, -1);
@@ -193,10 +194,11 @@ impl<'a> Sandbox<'a> {
 
     /// Takes the node out of use. It stays a topology domain, as it does while it is drained.
     pub fn close(&mut self, node: NodeId) {
-        if !self.seats[node].closed {
-            self.set_closed(node, true);
-            self.journal.push(Step::Closed(node));
-        }
+        self.turn(node, true);
+    }
+
+    pub fn reopen(&mut self, node: NodeId) {
+        self.turn(node, false);
     }
 
     /// Puts the pod there without asking the filters.
@@ -323,7 +325,11 @@ impl<'a> Sandbox<'a> {
         &self.questions[query.0].needs.requests
     }
 
-    pub(super) fn free(&self, node: NodeId) -> &Resources {
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.seats[id].node.as_deref()
+    }
+
+    pub fn free(&self, node: NodeId) -> &Resources {
         &self.seats[node].free
     }
 
@@ -411,6 +417,13 @@ impl<'a> Sandbox<'a> {
         self.tallies.count_pod(self.cluster, pod, node, change);
         for claim in exclusive_claims(pod, &self.cluster.storage) {
             *self.exclusive_claim_users.entry(claim).or_default() += change;
+        }
+    }
+
+    fn turn(&mut self, node: NodeId, closed: bool) {
+        if self.seats[node].closed != closed {
+            self.set_closed(node, closed);
+            self.journal.push(Step::Closed(node, closed));
         }
     }
 

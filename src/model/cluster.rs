@@ -6,8 +6,8 @@ use tideline_expanders::{Priorities, PrioritiesError};
 use super::intern::Interner;
 use super::pod_store::{PodStore, Slot};
 use super::{
-    Budget, DaemonSet, HashMap, HashSet, Identity, Key, Kind, Labels, Node, NodeId, NodeSelector, Object, Owner,
-    Placement, Pod, PodSelector, PodTerm, Storage, Uid, VolumeLimits,
+    Budget, DaemonSet, HashMap, HashSet, Identity, Key, Kind, Labels, Node, NodeId, NodeSelector, Object, Overlay,
+    Owner, Placement, Pod, PodSelector, PodTerm, Storage, Uid, VolumeLimits,
 };
 
 /// Why a change should not wait for the next scheduled scan.
@@ -31,6 +31,9 @@ pub struct Cluster {
     pub budgets: BTreeMap<Key, Budget>,
     pub storage: Storage,
     pub priorities: Option<Result<Priorities, PrioritiesError>>,
+    pub overlays: BTreeMap<Key, Overlay>,
+    /// Those of `--overlay-file`, which no relist sweeps.
+    pub file_overlays: BTreeMap<Key, Overlay>,
     volume_affinities: Interner<NodeSelector>,
     volume_limits: Interner<VolumeLimits>,
     bypassed_schedulers: Vec<String>,
@@ -73,6 +76,7 @@ impl Cluster {
             Object::StorageCapacity(capacity) => drop(storage.capacities.insert(key, capacity)),
             Object::Attachment(attachment) => drop(storage.attachments.insert(key, attachment)),
             Object::Priorities(priorities) => self.priorities = Some(priorities),
+            Object::Overlay(overlay) => drop(self.overlays.insert(key, overlay)),
         }
         None
     }
@@ -147,6 +151,16 @@ impl Cluster {
     /// An expendable pod uses no room, asks for no node and keeps none.
     pub fn is_expendable(&self, pod: &Pod) -> bool {
         self.pods.is_expendable(pod)
+    }
+
+    /// Whether it needs room elsewhere if its node goes.
+    pub fn needs_a_new_home(&self, pod: &Pod) -> bool {
+        !pod.belongs_to_node() && pod.deleted.is_none() && !self.is_expendable(pod)
+    }
+
+    /// Daemons aside.
+    pub fn evictions_to_empty(&self, node: NodeId) -> usize {
+        self.pods_on(node).filter(|pod| !pod.belongs_to_node() && pod.deleted.is_none()).count()
     }
 
     /// Whether its scheduler has given up on it for now, or is one that we do not wait for.
@@ -242,6 +256,7 @@ impl Cluster {
             Kind::CsiDriver => &mut storage.drivers,
             Kind::CsiStorageCapacity => &mut storage.capacities,
             Kind::VolumeAttachment => &mut storage.attachments,
+            Kind::NodeOverlay => &mut self.overlays,
         })
     }
 }

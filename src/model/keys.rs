@@ -13,6 +13,14 @@ pub const ACCELERATOR: &str = "k8s.amazonaws.com/accelerator";
 pub const EKSCTL_INSTANCE_ID: &str = "alpha.eksctl.io/instance-id";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
+/// Only overlays see these two.
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// The node annotation that asks for a replacement.
+pub const REPLACE: &str = "tideline.io/replace";
+
 pub const HARD_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub const SOFT_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";

@@ -11,6 +11,7 @@ pub mod keys;
 mod labels;
 mod node;
 mod object;
+mod overlay;
 mod pod;
 mod pod_store;
 mod resources;
@@ -20,12 +21,14 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod time;
+mod window;
 
 pub use cluster::{Cluster, Stir};
 pub use intern::address;
 pub use labels::Labels;
 pub use node::{Effect, Node, Readiness, RemovalRecord, Taint, Toleration, TolerationTest};
 pub use object::{Budget, DaemonSet, Key, Kind, Object, Owner};
+pub use overlay::{Overlay, OverlayRules, PriceChange};
 pub use pod::{
     ClaimRef, HostPort, Identity, InlineDisk, Needs, NodeRules, OwnerRef, Placement, Pod, PodTerm, SafeToEvict, Spread,
     Traits, Uid,
@@ -39,6 +42,7 @@ pub use storage::{
     VolumeOffer, ZoneRule, ebs_handle,
 };
 pub use time::Time;
+pub use window::Window;
 
 /// Short text, stored inline, and cheap to clone at any length.
 pub type Name = smol_str::SmolStr;

@@ -17,7 +17,9 @@ pub struct Node {
     /// When a condition behind `readiness` last changed.
     pub readiness_since: Time,
     pub suspended: bool,
+    /// By Cluster Autoscaler's annotation, or by Karpenter's.
     pub scale_down_disabled: bool,
+    pub replacement_requested: bool,
     /// A `delay-deletion` annotation is present.
     pub deletion_delayed: bool,
     /// Annotated as no longer the autoscaler's concern.

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use tideline_expanders::{Priorities, PrioritiesError};
 
 use super::{
-    Attachment, Claim, CsiDriver, Labels, Name, Node, Pod, PodSelector, StorageCapacity, StorageClass, Volume,
+    Attachment, Claim, CsiDriver, Labels, Name, Node, Overlay, Pod, PodSelector, StorageCapacity, StorageClass, Volume,
     VolumeLimits,
 };
 
@@ -30,6 +30,7 @@ pub enum Kind {
     VolumeAttachment,
     /// The priority expander's ConfigMap.
     Priorities,
+    NodeOverlay,
 }
 
 /// An object's namespace, which is empty for a cluster-wide one, and its name.
@@ -78,6 +79,7 @@ pub enum Object {
     StorageCapacity(StorageCapacity),
     Attachment(Attachment),
     Priorities(Result<Priorities, PrioritiesError>),
+    Overlay(Overlay),
 }
 
 /// A controller that replaces evicted pods.

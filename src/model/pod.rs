@@ -186,6 +186,8 @@ pub struct Traits {
     pub daemon: bool,
     pub mirror: bool,
     pub safe_to_evict: Option<SafeToEvict>,
+    /// Until when `karpenter.sh/do-not-disrupt` holds.
+    pub undisturbed_until: Option<Time>,
     /// The `enable-ds-eviction` annotation.
     pub evict_daemon: Option<bool>,
     /// The first volume that would lose data, and that no annotation waives.

@@ -93,6 +93,10 @@ impl Resources {
             && request.others.iter().all(|(name, wanted)| enough(self.get(name), *wanted))
     }
 
+    pub fn size(&self) -> tideline_expanders::Size {
+        tideline_expanders::Size { cpu_millis: self.cpu, memory_bytes: self.memory }
+    }
+
     /// The first kind of GPU present, and how many there are.
     pub fn gpus(&self) -> Option<(&Name, i64)> {
         self.extended().find(|(name, amount)| *amount > 0 && GPU_RESOURCES.contains(&name.as_str()))

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Time(i64);
 
 impl Time {
+    pub const NEVER: Self = Self(i64::MAX);
+
     #[cfg(test)]
     pub const fn from_millis(millis: i64) -> Self {
         Self(millis)

@@ -4,8 +4,11 @@
 
 use std::time::Duration;
 
-use tideline_cloudprovider::{CloudError, LaunchFailure, NodeGroup};
+use tideline_cloudprovider::{
+    CapacityType, CloudError, LaunchFailure, LifecycleAction, NodeGroup, Price, QueueMessage,
+};
 
+use super::OverlayFault;
 use crate::model::{Key, Name, Node, Pod, Time, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +41,26 @@ pub enum Action {
         node: Name,
         pod: PodRef,
         grace: Duration,
+    },
+    ReadPrices {
+        capacity_type: CapacityType,
+        instance_types: Vec<String>,
+    },
+    /// Ask whether an instance refresh is running.
+    ReadRefresh {
+        group: Name,
+    },
+    /// Wait a while for messages on the interruption queue.
+    ReadInterruptions,
+    Acknowledge {
+        receipt: String,
+    },
+    CompleteLifecycle(LifecycleAction),
+    /// Set the conditions of a NodeOverlay, unless it has changed since.
+    ReportOnOverlay {
+        name: Name,
+        generation: i64,
+        fault: Option<OverlayFault>,
     },
 }
 
@@ -72,6 +95,21 @@ pub enum Outcome {
     Evicted {
         node: Name,
         pod: Uid,
+        result: Result<(), String>,
+    },
+    PricesRead {
+        capacity_type: CapacityType,
+        result: Result<Vec<Price>, CloudError>,
+    },
+    RefreshRead {
+        group: Name,
+        result: Result<bool, CloudError>,
+    },
+    InterruptionsRead(Result<Vec<QueueMessage>, CloudError>),
+    Acknowledged(Result<(), CloudError>),
+    LifecycleCompleted(Result<(), CloudError>),
+    OverlayReported {
+        name: Name,
         result: Result<(), String>,
     },
 }

@@ -17,7 +17,7 @@ pub(super) struct Demand<'a> {
     pub pending: Vec<Pending<'a>>,
     /// Pods for which the scheduler is making room.
     pub nominated: Vec<(&'a Pod, NodeId)>,
-    /// Pods still on a node that is being drained. They are among `pending` too.
+    /// Pods still on a node that is being drained or replaced. They are among `pending` too.
     pub leaving: Vec<(&'a Pod, NodeId)>,
     /// Pods whose room the pending ones can count on, as they are about to end.
     pub ending: Vec<(&'a Pod, NodeId)>,
@@ -33,10 +33,11 @@ pub(super) struct Pending<'a> {
 }
 
 impl<'a> Demand<'a> {
+    /// Each node that is `leaving` comes with whether nodes may be bought for its pods.
     pub fn gather(
         cluster: &'a Cluster,
         census: &Census,
-        draining: impl Iterator<Item = NodeId>,
+        leaving: impl Iterator<Item = (NodeId, bool)>,
         settings: &DemandSettings,
         now: Time,
     ) -> Self {
@@ -65,11 +66,10 @@ impl<'a> Demand<'a> {
                 }
             }
         }
-        for node in draining {
-            let movable = |pod: &&Pod| !pod.belongs_to_node() && pod.deleted.is_none() && !cluster.is_expendable(pod);
-            for pod in cluster.pods_on(node).filter(movable) {
+        for (node, may_buy) in leaving {
+            for pod in cluster.pods_on(node).filter(|pod| cluster.needs_a_new_home(pod)) {
                 demand.leaving.push((pod, node));
-                demand.pending.push(Pending { pod, may_buy: true });
+                demand.pending.push(Pending { pod, may_buy });
             }
         }
         if !demand.pending.is_empty() {

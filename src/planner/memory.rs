@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Planner;
 use super::groups::Backoff;
+use super::interruptions::Warning;
+use super::removal::EvictionLog;
 use super::templates::Learned;
 use crate::model::{Name, Time};
 
@@ -23,6 +25,11 @@ struct Memory {
     saved_at: Time,
     groups: BTreeMap<Name, GroupMemory>,
     unneeded_since: BTreeMap<Name, Time>,
+    #[serde(skip_serializing_if = "EvictionLog::is_empty")]
+    evictions: EvictionLog,
+    /// By instance.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    interruptions: BTreeMap<Name, Warning>,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +71,8 @@ impl Planner {
             saved_at: now,
             groups: groups.filter(|(_, memory)| *memory != GroupMemory::default()).collect(),
             unneeded_since: self.scale_down.unneeded.clone(),
+            evictions: self.removals.evictions.clone(),
+            interruptions: self.interruptions.warnings.clone(),
         };
         // First to go is what live nodes will teach again.
         let mut expendable: Vec<_> = self.groups.all.iter().collect();
@@ -75,7 +84,8 @@ impl Planner {
             }
             let shed = expendable.split_off(expendable.len() * 3 / 4);
             if shed.is_empty() {
-                memory.unneeded_since = memory.unneeded_since.into_iter().step_by(2).collect();
+                memory.unneeded_since = memory.unneeded_since.into_iter().skip(1).step_by(2).collect();
+                memory.interruptions = memory.interruptions.into_iter().skip(1).step_by(2).collect();
             }
             memory.groups.retain(|name, _| !shed.iter().any(|group| group.name == *name));
         }
@@ -99,7 +109,10 @@ impl Planner {
                 (group.written_off, group.unregistered) = Default::default();
             }
         }
-        self.groups.remembered = memory.groups;
+        (self.groups.remembered, self.removals.evictions) = (memory.groups, memory.evictions);
+        if self.settings.reads_interruptions {
+            self.interruptions.warnings = memory.interruptions;
+        }
         Ok(())
     }
 }

@@ -16,9 +16,12 @@ mod action;
 mod census;
 mod demand;
 mod groups;
+mod headroom;
+mod interruptions;
 mod limits;
 mod memory;
 mod notice;
+mod pricing;
 mod removal;
 mod report;
 mod safeguard;
@@ -39,9 +42,11 @@ use rand_chacha::ChaCha8Rng;
 use tideline_cloudprovider::CloudError;
 
 pub use action::{Action, NodeEdit, Outcome, PodRef, Reading};
-pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, RemovalInfo, Resize};
+pub use interruptions::Fate;
+pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, OverlayFault, Purpose, Reason, RemovalInfo, Resize};
 pub use report::{
-    Blocker, GroupReport, Halt, Keep, NodeCounts, Phase, Refusal, Report, ScaleDownReport, Unhelped, Utilization,
+    Blocker, GroupReport, Halt, Keep, NodeCounts, Phase, PriceSource, Refusal, Report, ScaleDownReport, Spend,
+    Unhelped, Utilization,
 };
 pub use safeguard::Safeguard;
 pub use wording::{counted, some_of};
@@ -57,11 +62,14 @@ pub struct Planner {
     rng: ChaCha8Rng,
     schedule: schedule::Schedule,
     groups: groups::Groups,
+    pricing: pricing::Pricing,
+    interruptions: interruptions::Interruptions,
     promises: scale_up::Promises,
     scale_down: scale_down::ScaleDown,
     removals: removal::Removals,
     stragglers: stragglers::Stragglers,
     outbox: Outbox,
+    has_scanned: bool,
     winding_down: bool,
 }
 
@@ -112,11 +120,14 @@ impl Planner {
             schedule: schedule::Schedule::new(&settings),
             settings,
             groups: groups::Groups::default(),
+            pricing: pricing::Pricing::default(),
+            interruptions: interruptions::Interruptions::default(),
             promises: scale_up::Promises::default(),
             scale_down: scale_down::ScaleDown::default(),
             removals: removal::Removals::default(),
             stragglers: stragglers::Stragglers::default(),
             outbox: Outbox::default(),
+            has_scanned: false,
             winding_down: false,
         }
     }
@@ -140,6 +151,15 @@ impl Planner {
             Outcome::NodeRead { node, result } => self.removals.on_read(&node, result, now),
             Outcome::NodesListed(result) => self.stragglers.on_listed(result, now),
             Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
+            Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
+            Outcome::OverlayReported { name, result } => self.pricing.on_status_written(&name, result, out),
+            Outcome::RefreshRead { group, result } => {
+                self.scale_down.moves.recycling.on_refresh_read(group, result, out)
+            }
+            Outcome::InterruptionsRead(result) => self.interruptions.on_read(result, groups, out),
+            Outcome::Acknowledged(result) | Outcome::LifecycleCompleted(result) => {
+                self.interruptions.on_answered(result, out)
+            }
         }
     }
 
@@ -151,8 +171,13 @@ impl Planner {
 
         let (out, groups) = (&mut self.outbox, &mut self.groups);
         groups.advance(cluster, &self.settings.health, out);
+        let heeds_the_queue = self.settings.reads_interruptions && groups.last_listed().is_some() && !self.winding_down;
+        if heeds_the_queue {
+            self.interruptions.advance(cluster, groups, &mut self.removals, out);
+        }
         for ended in self.removals.advance(cluster, groups, &self.settings, self.winding_down, out) {
             self.scale_down.on_removal_ended(&ended, now);
+            ended.vacated.iter().for_each(|instance| self.interruptions.on_vacated(instance));
             self.schedule.look_again(now);
         }
         self.stragglers.advance(groups, &self.settings.health, out);

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tideline_cloudprovider::notation::format_duration;
-use tideline_cloudprovider::{CloudError, FailureCause};
+use tideline_cloudprovider::{CapacityType, CloudError, FailureCause};
 use tideline_expanders::Remark;
 
-use super::{Blocker, PodRef, Utilization};
+use super::{Blocker, Fate, Keep, PodRef, PriceSource, Utilization};
 use crate::model::{Key, Name, Node, keys};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,10 +33,11 @@ pub enum Notice {
     Expander(Remark),
     /// About to be sent for the first time.
     ScalingUp(Resize),
-    /// `pods` is empty when the group was raised to its minimum.
+    /// `pods` are those that have no node now.
     ScaledUp {
         resize: Resize,
         pods: Vec<PodRef>,
+        purpose: Purpose,
         gpu: Option<Gpu>,
     },
     ScaleUpFailed {
@@ -100,6 +101,117 @@ pub enum Notice {
         node: Name,
         error: String,
     },
+    /// Given for the first read, and after a failure.
+    PricesRead {
+        capacity_type: CapacityType,
+        types: usize,
+    },
+    /// Given when the reads begin to fail.
+    PricesUnreadable {
+        capacity_type: CapacityType,
+        error: CloudError,
+        fallback: PriceSource,
+    },
+    OverlayIgnored {
+        overlay: Name,
+        fault: OverlayFault,
+    },
+    OverlayStatusFailed {
+        error: String,
+    },
+    Recycling {
+        node: Name,
+        reason: Reason,
+    },
+    /// With a group and how many nodes are bought from it, and the price an hour before and after.
+    Consolidating {
+        nodes: Vec<Name>,
+        purchase: Option<(Name, u32)>,
+        before: f64,
+        after: f64,
+    },
+    /// The nodes stay after all. Nothing on them was touched.
+    ReplacementDropped {
+        nodes: Vec<Name>,
+        why: Keep,
+    },
+    Interrupted {
+        node: Name,
+        fate: Fate,
+    },
+    /// It has been drained, and its instance is left to the cloud.
+    NodeVacated {
+        node: Name,
+    },
+    QueueUnusable(CloudError),
+}
+
+/// What nodes are bought for, the most pressing first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Pods,
+    Minimum,
+    Headroom,
+    #[default]
+    Replacement,
+}
+
+/// Why a node is removed, the most pressing last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Empty,
+    Underutilized,
+    Unready,
+    Consolidated,
+    Expired,
+    Drifted,
+    Requested,
+    Maintenance,
+    Interrupted,
+}
+
+impl Reason {
+    /// Those that a disruption budget can name. A consolidated node counts as underutilized.
+    pub const BUDGETED: [Self; 6] =
+        [Self::Empty, Self::Underutilized, Self::Unready, Self::Expired, Self::Drifted, Self::Requested];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "empty",
+            Self::Underutilized => "underutilized",
+            Self::Unready => "unready",
+            Self::Consolidated => "consolidated",
+            Self::Expired => "expired",
+            Self::Drifted => "drifted",
+            Self::Requested => "requested",
+            Self::Maintenance => "maintenance",
+            Self::Interrupted => "interrupted",
+        }
+    }
+
+    /// Whether the point is to pay less, so that a purchase for the same pods would undo it.
+    pub fn saves(self) -> bool {
+        self <= Self::Consolidated
+    }
+}
+
+/// Why an overlay is not in force.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OverlayFault {
+    Invalid(String),
+    /// With the overlay that prevails.
+    Conflict(Name),
+}
+
+impl fmt::Display for OverlayFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid(why) => f.write_str(why),
+            Self::Conflict(other) => {
+                write!(f, "conflict with another overlay, {other}; give one of them a higher weight")
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -183,6 +295,7 @@ pub struct RemovalInfo {
     pub node: Name,
     pub group: Name,
     pub instance: Name,
+    pub reason: Reason,
     /// No pod needs a new home.
     pub empty: bool,
     pub ready: bool,

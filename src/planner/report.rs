@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Failure, PodRef};
+use tideline_expanders::Size;
+
+use super::{Failure, PodRef, Reason};
 use crate::fit::Misfit;
 use crate::model::{Key, Name, Time};
 
@@ -25,6 +27,52 @@ pub struct Report {
     /// Shared with earlier reports while scans only serve new demand.
     pub scale_down: Arc<ScaleDownReport>,
     pub removals_in_flight: usize,
+    /// Left out by a scan that only serves new demand.
+    pub spend: Option<Spend>,
+}
+
+/// What the managed groups cost an hour.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spend {
+    /// In the order of [`Report::groups`].
+    pub by_group: Vec<f64>,
+    /// The part that pays for what no pod requests, nodes that are starting included.
+    pub unrequested: f64,
+    /// Of the nodes that have a price.
+    pub requested: Size,
+    pub unpriced_instances: usize,
+    /// On demand, and Spot.
+    pub sources: [PriceSource; 2],
+}
+
+/// Where prices are from, and since when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PriceSource {
+    Cloud(Time),
+    BuiltIn(Time),
+    /// A fixed share of the on-demand price.
+    Estimate(Time),
+}
+
+impl Default for PriceSource {
+    fn default() -> Self {
+        Self::BuiltIn(Time::default())
+    }
+}
+
+impl PriceSource {
+    pub fn dated(self) -> Time {
+        let (Self::Cloud(at) | Self::BuiltIn(at) | Self::Estimate(at)) = self;
+        at
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cloud(_) => "aws",
+            Self::BuiltIn(_) => "built-in",
+            Self::Estimate(_) => "estimate",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +170,8 @@ pub struct ScaleDownReport {
     pub unneeded: Vec<(Name, Time)>,
     /// Every node that is not being removed now, unneeded ones included.
     pub kept: Vec<(Name, Keep)>,
+    /// Nodes that are due for replacement, with why, and what holds each back.
+    pub overdue: Vec<(Name, Reason, Keep)>,
 }
 
 /// Why a node stays.
@@ -155,6 +205,18 @@ pub enum Keep {
     },
     AwaitsCompletion(Key),
     TooManyRemovals,
+    DisruptionBudget(Reason),
+    EvictionCap {
+        evictions: usize,
+    },
+    Headroom,
+    BeingReplaced(Reason),
+    AwaitsReplacement,
+    ReplacementFailed,
+    SavesTooLittle,
+    NoLongerDue,
+    InstanceRefresh,
+    RefreshUnknown,
 }
 
 /// Requests as a share of allocatable.
@@ -178,6 +240,7 @@ pub enum Blocker {
     CustomController(Name),
     YoungSystemPod,
     NotSafeToEvict,
+    DoNotDisrupt,
     LocalStorage(Name),
     Budget(Key),
     /// The Eviction API refuses a pod that more than one budget selects.
@@ -195,6 +258,7 @@ impl fmt::Display for Blocker {
             Self::CustomController(kind) => write!(f, "belongs to a {kind}, which may not replace it"),
             Self::YoungSystemPod => f.write_str("is a recent kube-system pod without a PodDisruptionBudget"),
             Self::NotSafeToEvict => f.write_str("is annotated safe-to-evict=false"),
+            Self::DoNotDisrupt => f.write_str("is annotated karpenter.sh/do-not-disrupt"),
             Self::LocalStorage(volume) => write!(f, "has local storage in volume {volume}"),
             Self::Budget(budget) => write!(f, "is guarded by PodDisruptionBudget {budget}, which allows no disruption"),
             Self::SeveralBudgets => f.write_str("is selected by more than one PodDisruptionBudget"),

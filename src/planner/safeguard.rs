@@ -30,6 +30,11 @@ pub enum Safeguard {
     WriteOffFailedLaunches,
     /// A node goes only if all its pods have room elsewhere.
     RehearseMoves,
+    KeepWithinBudgets,
+    /// A node that is replaced is drained only once its pods have room on nodes that are ready.
+    ReplacementFirst,
+    /// An instance is not terminated at a time when the cloud may be terminating it too.
+    LeaveDoomedInstancesAlone,
 }
 
 #[cfg(not(test))]

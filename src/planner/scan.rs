@@ -5,20 +5,27 @@ use std::sync::Arc;
 use super::census::{Census, GroupCensus};
 use super::demand::Demand;
 use super::groups::Group;
-use super::scale_up::{self, Situation};
+use super::headroom::{self, Headroom};
+use super::scale_down::Handover;
+use super::scale_up::{self, Served, Situation};
 use super::schedule::Depth;
-use super::supply::{self, Supply};
+use super::supply::{self, Departures, Supply};
 use super::templates::{self, Template, Workshop};
 use super::{GroupReport, Halt, Phase, Planner, Report};
 use crate::fit::Sandbox;
-use crate::model::{Cluster, HashSet, Pod};
+use crate::model::{Cluster, Pod};
 
 impl Planner {
     pub(super) fn scan(&mut self, cluster: &Cluster, depth: Depth, on_phase: &mut dyn FnMut(Phase)) -> Report {
         on_phase(Phase::Census);
         let now = self.outbox.now;
+        if !std::mem::replace(&mut self.has_scanned, true) {
+            headroom::warn_of_unknown_groups(&self.settings.headroom, &self.groups.all, &mut self.outbox);
+        }
         let census = self.take_stock(cluster);
-        let demand = Demand::gather(cluster, &census, self.removals.draining(cluster), &self.settings.demand, now);
+        let draining = self.removals.draining(cluster).map(|node| (node, true));
+        let leaving = draining.chain(self.scale_down.moves.retiring(cluster));
+        let demand = Demand::gather(cluster, &census, leaving, &self.settings.demand, now);
         let mut report = Report {
             at: now,
             halt: self.halt(&census),
@@ -29,6 +36,7 @@ impl Planner {
         };
         self.decide(cluster, &census, &demand, depth, &mut report, on_phase);
         report.groups = self.group_reports(cluster, &census);
+        report.spend = (depth == Depth::Full).then(|| self.pricing.spend(cluster, &self.groups.all, &census));
         report.scale_down = Arc::clone(&self.scale_down.report);
         report.removals_in_flight = self.removals.in_flight().0;
         report
@@ -37,6 +45,7 @@ impl Planner {
     /// Everything that is worth doing even in a cluster too ill to scale.
     fn take_stock(&mut self, cluster: &Cluster) -> Census {
         let (settings, now) = (&self.settings, self.outbox.now);
+        self.pricing.apply(cluster, &mut self.groups.all, &settings.pricing, &mut self.outbox);
         let census = Census::take(cluster, &mut self.groups.all, settings, &mut self.outbox);
         if census.newest_stranger > self.groups.last_listed() {
             self.groups.list_soon();
@@ -44,7 +53,10 @@ impl Planner {
         for (group, members) in self.groups.all.iter_mut().zip(&census.groups) {
             templates::learn(group, members, cluster, &settings.templates, now);
         }
-        self.removals.adopt_orphans(cluster, &self.groups.all, &census, now);
+        let interruptions = settings.reads_interruptions.then_some(&self.interruptions);
+        self.removals.adopt_orphans((cluster, &self.groups.all, &census), interruptions, now);
+        self.scale_down.moves.review(cluster, &self.groups, &self.removals, &mut self.outbox);
+        self.scale_down.moves.recycling.maintained = self.interruptions.maintained();
         self.stragglers.review(cluster, &census, &self.groups, &settings.health);
         census
     }
@@ -67,14 +79,20 @@ impl Planner {
         on_phase: &mut dyn FnMut(Phase),
     ) {
         let listed_at = self.groups.last_listed().unwrap_or_default();
+        let departures = self.departures(cluster);
         let (settings, groups, out) = (&self.settings, &mut self.groups.all, &mut self.outbox);
+        let mut headroom = Headroom::in_force(&settings.headroom, groups, out.now);
+        let consolidates = depth == Depth::Full
+            && !self.pricing.is_awaited()
+            && self.scale_down.is_due_to_consolidate(settings, &self.removals, out.now);
+        let may_buy_any = !demand.pending.is_empty() || consolidates || !departures.retiring.is_empty();
         let workshop = Workshop::new(cluster, groups, &settings.templates, out.now);
-        let template = |(group, members): (&Group, &GroupCensus)| {
+        let template = |(at, (group, members)): (usize, (&Group, &GroupCensus))| {
             let under_minimum = settings.scale_up.enforce_min_size && group.target() < group.cloud.min;
-            let needed = !demand.pending.is_empty() || members.has_upcoming(group) || under_minimum;
+            let needed = may_buy_any || members.has_upcoming(group) || under_minimum || headroom.may_grow(at);
             needed.then(|| workshop.template(group, members)).flatten()
         };
-        let templates: Vec<Option<Template>> = groups.iter().zip(&census.groups).map(template).collect();
+        let templates: Vec<Option<Template>> = groups.iter().zip(&census.groups).enumerate().map(template).collect();
         let foreseen = supply::foresee(&workshop, groups, census, &templates);
         let trial_pods: Vec<Arc<Pod>> =
             groups.iter().flat_map(|group| &group.trials).map(|trial| Arc::clone(&trial.pod)).collect();
@@ -85,8 +103,7 @@ impl Planner {
         let mut sandbox = Sandbox::new(cluster, daemons.chain(&evicted), foreseen.iter().map(|(id, node)| (*id, node)));
         demand.leaving.iter().chain(&demand.ending).for_each(|(pod, node)| sandbox.lift(pod, *node));
         demand.nominated.iter().for_each(|(pod, node)| sandbox.place(pod, *node));
-        let leaving: HashSet<_> = self.removals.draining(cluster).collect();
-        let supply = Supply::lay_out(&mut sandbox, (cluster, groups, census), &templates, &leaving, &settings.limits);
+        let supply = Supply::lay_out(&mut sandbox, (cluster, groups, census), &templates, departures, &settings.limits);
         (report.cpu_capacity, report.memory_capacity) = (supply.staying.cpu(), supply.staying.memory());
         if report.halt.is_some() {
             return self.scale_down.pause();
@@ -94,21 +111,30 @@ impl Planner {
 
         on_phase(Phase::ScaleUp);
         let situation = Situation { cluster, census, supply: &supply, templates: &templates, settings, now: out.now };
-        let (pods, state) = ((&demand.pending[..], &trial_pods[..]), (&mut groups[..], &mut self.promises));
-        let (unhelped, bought_for) = scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
+        let (pods, state) =
+            ((&demand.pending[..], &trial_pods[..]), (&mut groups[..], &mut self.promises, &mut headroom));
+        let Served { unhelped, bought_for, seats } =
+            scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
         self.scale_down.regrets.on_purchase(bought_for.into_iter(), out.now);
         report.unhelped = unhelped;
 
         if depth == Depth::Full {
             on_phase(Phase::FindUnneeded);
-            self.scale_down.scan(
-                &mut sandbox,
-                situation,
-                (groups, listed_at),
-                (&mut self.removals, &evicted),
-                on_phase,
-                out,
-            );
+            let (removals, evicted) = (&mut self.removals, &evicted[..]);
+            let handover = Handover { groups, listed_at, removals, evicted, seats, headroom, consolidates };
+            for (group, order) in self.scale_down.scan(&mut sandbox, situation, handover, on_phase, out) {
+                groups[group].order(order, out.now);
+            }
+        }
+    }
+
+    fn departures(&self, cluster: &Cluster) -> Departures {
+        let retiring = || self.scale_down.moves.retiring(cluster).map(|(node, _)| node);
+        Departures {
+            draining: self.removals.draining(cluster).collect(),
+            retiring: retiring().collect(),
+            shunned: self.scale_down.moves.shunned(cluster).collect(),
+            replaced: retiring().chain(self.removals.replacing(cluster)).collect(),
         }
     }
 

@@ -15,13 +15,28 @@ const MOST_AWAITED: u32 = 20_000;
 pub(super) struct Supply<'a> {
     /// Ready, not cordoned and not being removed. In ascending order.
     pub open: Vec<NodeId>,
+    /// The same, but due for replacement, so no pod is planned onto them.
+    pub shunned: Vec<NodeId>,
     pub coming: Vec<Berth>,
+    pub retiring: HashSet<NodeId>,
+    /// The nodes whose pods are moved for some other reason than that they fit elsewhere.
+    pub replaced: HashSet<NodeId>,
     /// Everything that exists or is coming, for the maxima.
     pub committed: Totals<'a>,
     /// What exists and is staying, for the minima.
     pub staying: Totals<'a>,
     /// By group and by its template's zones: capacity units, awaited ones included.
     pub zone_loads: Vec<Vec<u32>>,
+}
+
+/// The nodes that are on their way out.
+pub(super) struct Departures {
+    pub draining: HashSet<NodeId>,
+    /// Their removal has not started, so they still count towards the minima.
+    pub retiring: HashSet<NodeId>,
+    /// As in [`Supply`].
+    pub shunned: HashSet<NodeId>,
+    pub replaced: HashSet<NodeId>,
 }
 
 /// A node on its way. Its group and zone are positions.
@@ -69,27 +84,31 @@ fn expected_of_unready<'t>(
 }
 
 impl<'a> Supply<'a> {
-    /// Closes the nodes that are `leaving`, and adds those that are coming.
+    /// Closes the nodes that are leaving, and adds those that are coming.
     pub fn lay_out(
         sandbox: &mut Sandbox<'a>,
         (cluster, groups, census): (&Cluster, &[Group], &Census),
         templates: &'a [Option<Template>],
-        leaving: &HashSet<NodeId>,
+        Departures { draining, retiring, shunned, replaced }: Departures,
         limits: &'a LimitSettings,
     ) -> Self {
         let (committed, staying) = (Totals::new(limits), Totals::new(limits));
-        let mut supply = Self { open: Vec::new(), coming: Vec::new(), committed, staying, zone_loads: Vec::new() };
+        let (open, coming, zone_loads) = Default::default();
+        let mut supply = Self { open, shunned: Vec::new(), coming, retiring, replaced, committed, staying, zone_loads };
         let expected = expected_of_unready(groups, census, templates);
         for (id, node) in cluster.nodes() {
             let Some((state, _)) = census.nodes[id].filter(|(state, _)| *state != State::Parked) else { continue };
             supply.committed.add(expected.get(&id).copied().unwrap_or(node));
-            if state == State::BeingDeleted && !node.disowned || node.is_marked_for_removal() || leaving.contains(&id) {
+            if state == State::BeingDeleted && !node.disowned || node.is_marked_for_removal() || draining.contains(&id)
+            {
                 sandbox.close(id);
                 continue;
             }
             supply.staying.add(node);
-            if state == State::Ready && !node.unschedulable {
-                supply.open.push(id);
+            if supply.retiring.contains(&id) {
+                sandbox.close(id);
+            } else if state == State::Ready && !node.unschedulable {
+                if shunned.contains(&id) { &mut supply.shunned } else { &mut supply.open }.push(id);
             }
         }
         for (at, group) in groups.iter().enumerate() {

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use tideline_cloudprovider::notation::format_duration;
 
-use super::{Halt, Keep, Notice, Refusal, Resize, Unhelped};
+use super::{Fate, Halt, Keep, Notice, PriceSource, Purpose, Reason, Refusal, Resize, Unhelped};
 
 /// "1 node", "2 nodes".
 pub fn counted(count: usize, noun: &str) -> String {
@@ -32,10 +32,10 @@ impl Display for Notice {
             Self::CloudReadable => f.write_str("the node groups can be read again"),
             Self::Expander(remark) => remark.fmt(f),
             Self::ScalingUp(Resize { group, from, to, .. }) => write!(f, "raising group {group} from {from} to {to}"),
-            Self::ScaledUp { resize: Resize { group, from, to, max, .. }, pods, .. } => {
+            Self::ScaledUp { resize: Resize { group, from, to, max, .. }, pods, purpose, .. } => {
                 write!(f, "raised group {group} from {from} to {to} (max {max})")?;
                 match pods.len() {
-                    0 => Ok(()),
+                    0 => write!(f, " {purpose}"),
                     count => write!(f, " for {}: {}", counted(count, "pod"), some_of(pods.iter().map(|pod| &pod.key))),
                 }
             }
@@ -51,6 +51,10 @@ impl Display for Notice {
             }
             Self::UnregisteredRemovalFailed { group, instance, error, .. } => {
                 write!(f, "cannot terminate instance {instance} of group {group}, which has no node: {error}")
+            }
+            Self::RemovalStarted { removal, pods, .. } if removal.reason > Reason::Unready => {
+                let (node, group, pods) = (&removal.node, &removal.group, counted(pods.len(), "pod"));
+                write!(f, "removing node {node} of group {group} as {}; there is room for its {pods}", removal.reason)
             }
             Self::RemovalStarted { removal, pods, .. } if pods.is_empty() => {
                 write!(f, "removing empty node {} of group {}", removal.node, removal.group)
@@ -68,11 +72,82 @@ impl Display for Notice {
             Self::NodeRemoved { removal, .. } => {
                 write!(f, "removed node {} (instance {}) of group {}", removal.node, removal.instance, removal.group)
             }
+            Self::RemovalFailed { removal, why } if removal.reason == Reason::Interrupted => {
+                write!(f, "the drain of node {} has not finished: {why}", removal.node)
+            }
             Self::RemovalFailed { removal, why } => write!(f, "called off the removal of node {}: {why}", removal.node),
             Self::NodeRestored { node } => write!(f, "put node {node} back into service"),
             Self::NodeRestoreFailed { node, error } => {
                 write!(f, "cannot put node {node} back into service, and will keep trying: {error}")
             }
+            Self::PricesRead { capacity_type, types } => {
+                write!(f, "read the {} prices of {} from AWS", capacity_type.name(), counted(*types, "instance type"))
+            }
+            Self::PricesUnreadable { capacity_type, error, fallback } => {
+                write!(f, "cannot read {} prices, and goes by {fallback}: {error}", capacity_type.name())
+            }
+            Self::OverlayIgnored { overlay, fault } => write!(f, "overlay {overlay} is ignored: {fault}"),
+            Self::OverlayStatusFailed { error } => {
+                write!(f, "cannot set the status of NodeOverlays, which are in force all the same: {error}")
+            }
+            Self::Recycling { node, reason } => write!(f, "replacing node {node}, as {reason}"),
+            Self::Consolidating { nodes, purchase, before, after } => {
+                write!(f, "moving the pods of {} (${before:.3}/h) to ", some_of(nodes.iter()))?;
+                match purchase {
+                    Some((group, count)) => write!(f, "{} of group {group}", counted(*count as usize, "new node"))?,
+                    None => f.write_str("nodes that are there")?,
+                }
+                write!(f, ", which saves ${:.3}/h", before - after)
+            }
+            Self::ReplacementDropped { nodes, why } => {
+                write!(f, "keeping {} after all, as {why}", some_of(nodes.iter()))
+            }
+            Self::Interrupted { node, fate } => match fate {
+                Fate::Maintenance => write!(f, "AWS has scheduled node {node} for maintenance"),
+                Fate::Reclaimed => write!(f, "AWS is taking Spot node {node} back, so it is drained now"),
+                Fate::Terminating => write!(f, "AWS is terminating node {node}, so it is drained now"),
+            },
+            Self::NodeVacated { node } => write!(f, "drained node {node}, whose instance is left to AWS"),
+            Self::QueueUnusable(error) => write!(f, "--interruption-queue does not work: {error}"),
+        }
+    }
+}
+
+/// Follows "raised the group".
+impl Display for Purpose {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pods => "for pods that are being evicted",
+            Self::Minimum => "to reach its minimum",
+            Self::Headroom => "for headroom",
+            Self::Replacement => "for a replacement",
+        })
+    }
+}
+
+/// Follows "the node goes because".
+impl Display for Reason {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Empty => "it is empty",
+            Self::Underutilized => "it is underused",
+            Self::Unready => "it is not ready",
+            Self::Consolidated => "its pods can run for less",
+            Self::Expired => "it is older than --max-node-age",
+            Self::Drifted => "its launch template is no longer its group's",
+            Self::Requested => "its annotation asks for that",
+            Self::Maintenance => "AWS has scheduled it for maintenance",
+            Self::Interrupted => "AWS is taking it away",
+        })
+    }
+}
+
+impl Display for PriceSource {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cloud(at) => write!(f, "those read at {at}"),
+            Self::BuiltIn(at) => write!(f, "the built-in ones of {} for us-east-1", at.timestamp().strftime("%F")),
+            Self::Estimate(_) => write!(f, "{:.0}% of the on-demand price", tideline_machines::SPOT_ESTIMATE * 100.0),
         }
     }
 }
@@ -109,7 +184,7 @@ impl Display for Keep {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotManaged => f.write_str("it is in no managed group"),
-            Self::Annotated => f.write_str("it is annotated scale-down-disabled=true"),
+            Self::Annotated => f.write_str("it is annotated scale-down-disabled=true or do-not-disrupt=true"),
             Self::Unreadable => f.write_str("it could not be decoded"),
             Self::Starting => f.write_str("it is still starting"),
             Self::Suspended => f.write_str("it is suspended"),
@@ -136,6 +211,20 @@ impl Display for Keep {
             Self::NotUnneededLongEnough { until, .. } => write!(f, "it must remain unneeded until {until}"),
             Self::AwaitsCompletion(pod) => write!(f, "pod {pod} has yet to finish"),
             Self::TooManyRemovals => f.write_str("as many removals as allowed are under way"),
+            Self::DisruptionBudget(reason) => {
+                write!(f, "a --disruption-budget lets no more {} nodes go now", reason.name())
+            }
+            Self::EvictionCap { evictions } => {
+                write!(f, "its {} would exceed --max-evictions-per-hour", counted(*evictions, "eviction"))
+            }
+            Self::Headroom => f.write_str("too little headroom would be left without it"),
+            Self::BeingReplaced(reason) => write!(f, "it is about to be replaced, as {reason}"),
+            Self::AwaitsReplacement => f.write_str("its replacement is not ready"),
+            Self::ReplacementFailed => f.write_str("its replacement failed to launch"),
+            Self::SavesTooLittle => f.write_str("replacing it no longer saves --consolidate-min-saving"),
+            Self::NoLongerDue => f.write_str("it is no longer due for replacement, or not ready"),
+            Self::InstanceRefresh => f.write_str("an instance refresh is running in its group"),
+            Self::RefreshUnknown => f.write_str("AWS has yet to say whether an instance refresh is running"),
         }
     }
 }

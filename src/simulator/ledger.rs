@@ -13,6 +13,8 @@ pub struct Ledger {
     /// From creation until a node was found or the pod was deleted. Daemons, and pods placed at the start, are left out.
     pub waits: Vec<Duration>,
     pub evictions: Vec<Eviction>,
+    /// Requested by the pods that have ended.
+    pub core_hours: f64,
     /// Every pod that was at work, and had not been asked to stop, when its instance was terminated.
     pub losses: Vec<Loss>,
     /// Pods that had been asked to stop, and were still within their grace period.

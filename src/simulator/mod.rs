@@ -37,9 +37,12 @@ const START: Time = Time::from_seconds(1_893_456_000);
 
 /// Plays the scenario, and returns what to print.
 pub fn simulate(path: &Path, invocation: &Invocation) -> anyhow::Result<String> {
-    let scenario = Scenario::read(path)?;
+    let mut scenario = Scenario::read(path)?;
     let invocation =
         invocation.with_base_flags(&scenario.flags).with_context(|| format!("{}: `flags`", path.display()))?;
+    if let Some(file) = &invocation.settings.planner.pricing.overlay_file {
+        scenario.overlays = crate::overlay_file::read(file).context("--overlay-file")?;
+    }
     crate::start_logging(&invocation);
     for warning in &scenario.warnings {
         tracing::warn!("{warning}");

@@ -65,6 +65,8 @@ enum Errand {
 impl<N: Network> Simulation<N> {
     pub fn new(scenario: &Scenario, settings: &Settings, network: N) -> Self {
         let mut world = World::default();
+        world.cloud.prices = scenario.prices.clone();
+        world.kube.model.file_overlays = scenario.overlays.clone();
         scenario.groups.iter().for_each(|group| world.cloud.add(group.clone(), &mut world.kube));
         for named in &settings.cloud.named_groups {
             if let Some(group) = world.cloud.groups.get_mut(named.name.as_str()) {
@@ -173,8 +175,9 @@ impl<N: Network> Simulation<N> {
             tracing::warn!("the planner's memory is lost: {error}");
         }
         let mut view = Cluster::new(&self.settings.demand);
+        view.file_overlays = self.world.kube.model.file_overlays.clone();
         self.world.kube.changes.clear();
-        for object in self.world.kube.list() {
+        for object in self.world.kube.list().filter(|object| self.settings.watches(object.kind)) {
             object.apply(&mut view);
         }
         self.generation += 1;
@@ -190,7 +193,7 @@ impl<N: Network> Simulation<N> {
 
     fn feed_watches(&mut self) {
         let now = self.world.now();
-        for change in self.world.kube.changes.drain(..) {
+        for change in self.world.kube.changes.drain(..).filter(|change| self.settings.watches(change.kind)) {
             let Some(Autoscaler { inbox, watches, .. }) = &mut self.autoscaler else { continue };
             let arrival = watches.entry(change.kind).or_default();
             *arrival = (now + self.network.watch_lag(change.kind, now)).max(*arrival);

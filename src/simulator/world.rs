@@ -1,5 +1,7 @@
 //! The cluster and the cloud together, and what each of the planner's actions does to them.
 
+use tideline_cloudprovider::InterruptionCause;
+
 use super::cloud::Cloud;
 use super::kube::Kube;
 use super::ledger::{Event, Killer};
@@ -57,6 +59,24 @@ impl World {
             Action::Evict { node, pod, grace } => {
                 Outcome::Evicted { node, pod: pod.uid, result: kube.evict(pod.uid, grace) }
             }
+            Action::ReadPrices { capacity_type, instance_types } => {
+                Outcome::PricesRead { capacity_type, result: Ok(cloud.prices(capacity_type, instance_types)) }
+            }
+            Action::ReadRefresh { group } => {
+                let running = cloud.groups.get(&group).is_some_and(|group| kube.now < group.refreshing_until);
+                Outcome::RefreshRead { group, result: Ok(running) }
+            }
+            Action::ReadInterruptions => Outcome::InterruptionsRead(Ok(cloud.queue.receive(kube.now))),
+            Action::Acknowledge { receipt } => {
+                cloud.queue.delete(&receipt);
+                Outcome::Acknowledged(Ok(()))
+            }
+            Action::CompleteLifecycle(action) => {
+                cloud.complete(&action, kube.now);
+                Outcome::LifecycleCompleted(Ok(()))
+            }
+            // The planner reads no status, and the timeline tells of every overlay that is ignored.
+            Action::ReportOnOverlay { name, .. } => Outcome::OverlayReported { name, result: Ok(()) },
         }
     }
 
@@ -76,6 +96,22 @@ impl World {
                 Some(from) => format!("{id} goes from {from} to {}", counted(*to as usize, "replica")),
                 None => format!("{id} cannot be scaled, as it has been deleted"),
             },
+            Change::Reclaim(group, count) => {
+                let warned = cloud.warn(group, &InterruptionCause::SpotWarning, *count, kube.now);
+                format!("AWS will take back {} of group {group} in 2m", counted(warned, "Spot instance"))
+            }
+            Change::Maintain(group, count) => {
+                let warned = cloud.warn(group, &InterruptionCause::Maintenance, *count, kube.now);
+                format!("AWS will retire {} of group {group} in a day", counted(warned, "instance"))
+            }
+            Change::Revise(group) => {
+                cloud.revise(group);
+                format!("group {group} gets a new launch template")
+            }
+            Change::Refresh(name, length) => {
+                cloud.groups.get_mut(name).into_iter().for_each(|group| group.refreshing_until = kube.now + *length);
+                format!("an instance refresh begins in group {name}")
+            }
             Change::Interrupt(group, count) => {
                 let active = cloud.groups.get(group).into_iter().flat_map(|group| group.active());
                 let ids: Vec<_> = active.take(*count as usize).map(|server| server.instance.id.clone()).collect();

@@ -1,25 +1,14 @@
 //! What is in deploy/, applied to a real API server, with the binary run as its Deployment would run it.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
 use serde_json::{Value, json};
 use tideline_lab::{Group, Program, Workload, World, output_of, until};
 
 use crate::support::*;
 
-fn shipped(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy").join(name)
-}
-
-fn read(name: &str) -> String {
-    fs::read_to_string(shipped(name)).unwrap()
-}
-
 #[test]
 fn the_manifest_and_the_priority_example_are_enough_to_scale_up_and_drain() {
-    let manifest = read("tideline.yaml").replace("YOUR-CLUSTER-NAME", "lab");
-    let yaml = format!("{manifest}\n---\n{}", read("priority-expander.yaml"));
+    let manifest = shipped_text("tideline.yaml").replace("YOUR-CLUSTER-NAME", "lab");
+    let yaml = format!("{manifest}\n---\n{}", shipped_text("priority-expander.yaml"));
     scale_up_and_drain(&world(), "kube-system", &yaml, &["--expander=priority"]);
 }
 
@@ -28,7 +17,7 @@ fn the_chart_is_enough_to_scale_up_and_drain_from_a_namespace_of_its_own() {
     let world = world();
     let values = json!({
         "autoDiscovery": {"clusterName": "lab"},
-        "extraArgs": {"expander": "priority,least-waste"},
+        "extraArgs": {"expander": "priority,least-waste", "enable-node-overlays": true},
         "expanderPriorities": {"50": ["spot"], "10": [".*"]},
     });
     let values = world.control_plane.write_file("values.json", &values.to_string());
@@ -77,7 +66,7 @@ fn scale_up_and_drain(world: &World, namespace: &str, yaml: &str, more_flags: &[
     assert_eq!(tideline.get(text(&container["livenessProbe"]["httpGet"]["path"])).status, 200);
     world.api().get(&format!("/api/v1/namespaces/{namespace}/configmaps/cluster-autoscaler-status"));
 
-    let policy: Value = serde_json::from_str(&read("iam-policy.json")).unwrap();
+    let policy: Value = serde_json::from_str(&shipped_text("iam-policy.json")).unwrap();
     let allowed: Vec<_> =
         items(&policy["Statement"]).iter().flat_map(|each| items(&each["Action"])).map(text).collect();
     for call in world.aws.calls("") {

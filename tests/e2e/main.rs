@@ -2,6 +2,7 @@
 //!
 //! A world takes a while to start, so each test follows one story and checks several things on the way.
 
+mod cost;
 mod deploy;
 mod faults;
 mod leadership;

@@ -1,5 +1,7 @@
 //! What the tests share: command lines, and readers for what the autoscaler writes to the cluster.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::Value;
 use tideline_lab::{Autoscaler, Group, Invocation, World};
 
@@ -34,6 +36,14 @@ pub const KEEP_NODES: &str = "--scale-down-unneeded-time=1h";
 
 pub fn world() -> World {
     World::start(env!("CARGO_BIN_EXE_tideline"))
+}
+
+pub fn shipped(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy").join(name)
+}
+
+pub fn shipped_text(name: &str) -> String {
+    std::fs::read_to_string(shipped(name)).unwrap()
 }
 
 /// The chart's flags and short timers. Of two values for one flag, that in `flags` wins.

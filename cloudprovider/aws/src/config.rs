@@ -14,6 +14,8 @@ pub struct AwsConfig {
     pub discovery_tags: Vec<(String, Option<String>)>,
     /// `--aws-use-static-instance-list`: take sizes from the built-in table, and never ask EC2 for them.
     pub static_instance_list: bool,
+    /// `--interruption-queue`: an SQS queue's name or URL.
+    pub interruption_queue: Option<String>,
     pub on_call: Option<CallObserver>,
 }
 

@@ -120,6 +120,7 @@ fn add_members(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Lookups)
             weight: weight.unwrap_or(1),
             state: state(member, replaces_unhealthy),
             protected: member.protected_from_scale_in().unwrap_or(false),
+            drifted: false,
         });
     }
     pending

@@ -13,6 +13,7 @@ mod api;
 mod cache;
 mod cloud_config;
 mod config;
+mod events;
 mod group;
 mod instance_types;
 mod lookups;

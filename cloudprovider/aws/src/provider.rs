@@ -1,9 +1,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
-use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider, GroupTemplate, LaunchFailure, NodeGroup};
+use tideline_cloudprovider::{
+    CapacityType, CloudError, CloudErrorKind, CloudProvider, GroupTemplate, LaunchFailure, LifecycleAction, NodeGroup,
+    Price, QueueMessage,
+};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{Api, Environment};
@@ -11,7 +15,7 @@ use crate::cloud_config::CloudConfig;
 use crate::lookups::Lookups;
 use crate::selection::Selection;
 use crate::tags::GroupTags;
-use crate::{AwsConfig, activities, group, lock, template};
+use crate::{AwsConfig, activities, events, group, lock, template};
 
 /// A read waits for lookups while their answers keep arriving this close together...
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
@@ -29,6 +33,8 @@ pub struct AwsProvider {
     templates: Mutex<HashMap<String, Option<Arc<GroupTemplate>>>>,
     /// Named groups that have been reported as missing.
     missing: Mutex<BTreeSet<String>>,
+    queue: Option<String>,
+    queue_url: OnceCell<String>,
 }
 
 impl AwsProvider {
@@ -53,7 +59,17 @@ impl AwsProvider {
             api: Arc::new(Api::new(environment, cloud_config, config.on_call).map_err(misconfigured)?),
             templates: Mutex::default(),
             missing: Mutex::default(),
+            queue: config.interruption_queue,
+            queue_url: OnceCell::new(),
         })
+    }
+
+    async fn queue_url(&self) -> Result<&str, CloudError> {
+        match self.queue.as_deref() {
+            None => Err(misconfigured("there is no --interruption-queue".into())),
+            Some(url) if url.contains("://") => Ok(url),
+            Some(name) => Ok(self.queue_url.get_or_try_init(|| self.api.queue_url(name)).await?),
+        }
     }
 
     /// By name, and once each: pages can overlap while groups come and go.
@@ -107,6 +123,7 @@ impl AwsProvider {
         let previous = lock(&self.templates).get(name).cloned().flatten();
         let built = template::build(asg, tags, &self.api.region, &self.lookups, previous.as_ref());
         group.template = built.template;
+        template::terms::apply(&mut group, asg, &self.lookups);
         group.overrides = tags.overrides.clone();
         group.warnings.extend(tags.warnings.iter().cloned().chain(built.warnings));
         (group, pending || built.pending)
@@ -151,6 +168,39 @@ impl CloudProvider for AwsProvider {
 
     async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), CloudError> {
         self.api.terminate(instance, decrement).await
+    }
+
+    async fn prices(&self, capacity_type: CapacityType, instance_types: &[String]) -> Result<Vec<Price>, CloudError> {
+        match capacity_type {
+            CapacityType::OnDemand => self.api.on_demand_prices(instance_types).await,
+            CapacityType::Spot => self.api.spot_prices(instance_types).await,
+        }
+    }
+
+    async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError> {
+        self.api.is_refreshing(group).await
+    }
+
+    async fn interruptions(&self) -> Result<Vec<QueueMessage>, CloudError> {
+        let messages = self.api.receive(self.queue_url().await?).await?;
+        let read = |message: aws_sdk_sqs::types::Message| {
+            let interruptions =
+                events::read(message.body().unwrap_or_default(), SystemTime::now()).unwrap_or_else(|error| {
+                    let id = message.message_id().unwrap_or_default();
+                    tracing::warn!("message {id:?} on the interruption queue is dropped, as it is not JSON: {error}");
+                    Vec::new()
+                });
+            Some(QueueMessage { receipt: message.receipt_handle?, interruptions })
+        };
+        Ok(messages.into_iter().filter_map(read).collect())
+    }
+
+    async fn acknowledge(&self, receipt: &str) -> Result<(), CloudError> {
+        self.api.delete_message(self.queue_url().await?, receipt).await
+    }
+
+    async fn complete(&self, action: &LifecycleAction) -> Result<(), CloudError> {
+        self.api.complete(action).await
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tideline_cloudprovider::notation::{Quantity, parse_bool, parse_duration};
+use tideline_cloudprovider::notation::{Quantity, parse_bool, parse_duration, parse_headroom};
 use tideline_cloudprovider::{GroupOverrides, ResourceList, Taint, TaintEffect};
 
 const NODE_TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template/";
+const HEADROOM: &str = "tideline.io/headroom";
 const NAME_RULE: &str = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
 #[derive(Debug, Default, PartialEq)]
@@ -28,6 +29,11 @@ impl GroupTags {
         for (key, value) in tags.into_iter().collect::<BTreeMap<_, _>>() {
             if let Some(name) = key.strip_prefix("eks:") {
                 parsed.read_eks(name, value);
+            } else if key == HEADROOM {
+                match parse_headroom(value) {
+                    Ok(share) => parsed.overrides.headroom = Some(share),
+                    Err(error) => parsed.warnings.push(format!("tag {key:?} is ignored: {error}")),
+                }
             } else if let Some(path) = key.strip_prefix(NODE_TEMPLATE)
                 && let Err(fix) = parsed.read_node_template(path, value)
             {
@@ -160,6 +166,7 @@ mod tests {
             unready_time: Some(Duration::from_mins(2)),
             max_node_provision_time: Some(Duration::from_mins(3)),
             max_node_startup_time: Some(Duration::from_mins(4)),
+            headroom: None,
             ignore_daemonsets_utilization: Some(true),
         };
         assert_eq!(tags, GroupTags { overrides, ..GroupTags::default() });

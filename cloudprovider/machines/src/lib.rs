@@ -4,14 +4,18 @@
 
 mod instance_type;
 mod predict;
+mod prices;
 mod setup;
+mod traits;
 
 use std::collections::BTreeMap;
 
 pub use instance_type::InstanceType;
 pub use predict::{ARCH, predict};
+pub use prices::{PRICES_DATED, SPOT_ESTIMATE, list_price};
 pub use setup::{Os, Setup, Volume};
 use tideline_cloudprovider::Zone;
+pub use traits::{TRAIT_PREFIX, TRAITS, traits};
 
 /// A zone with its labels. The region cannot be cut from the name of a Local Zone such as `us-west-2-lax-1a`.
 pub fn zone(name: &str, region: &str) -> Zone {

@@ -29,6 +29,13 @@ pub fn parse_bool(text: &str) -> Result<bool, NotationError> {
     }
 }
 
+/// Reads a headroom such as `30%` as a share. All of a node can never be free, and a slip there would buy without end.
+pub fn parse_headroom(text: &str) -> Result<f64, NotationError> {
+    let percent = text.strip_suffix('%').and_then(|number| number.parse::<f64>().ok());
+    let percent = percent.or((text == "0").then_some(0.0)).filter(|percent| (0.0..=90.0).contains(percent));
+    percent.map(|percent| percent / 100.0).ok_or_else(|| NotationError::new(text, "a percentage from 0% to 90%"))
+}
+
 /// A decimal number without sign or exponent: `digits` × 10^-`scale`.
 struct Decimal {
     digits: u128,

@@ -16,6 +16,10 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  {{- if hasKey .Values.extraArgs "enable-node-overlays" }}
+  - {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [get, list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeoverlays/status], verbs: [update]}
+  {{- end }}
   {{- with .Values.rbac.additionalRules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

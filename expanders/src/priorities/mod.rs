@@ -59,7 +59,7 @@ impl Priorities {
     }
 
     /// The highest priority with a pattern that occurs anywhere in the group's name.
-    pub(crate) fn of(&self, group: &str) -> Option<i64> {
+    pub fn of(&self, group: &str) -> Option<i64> {
         self.highest_first.iter().find(|(_, pattern)| pattern.is_match(group)).map(|(priority, _)| *priority)
     }
 }

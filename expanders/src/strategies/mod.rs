@@ -4,6 +4,7 @@ mod grpc;
 mod least_nodes;
 mod least_waste;
 mod most_pods;
+mod price;
 mod priority;
 mod random;
 
@@ -15,6 +16,7 @@ pub(crate) const ALL: &[&dyn Strategy] = &[
     &least_waste::LeastWaste,
     &least_nodes::LeastNodes,
     &most_pods::MostPods,
+    &price::Price,
     &priority::Priority,
     &random::Random,
     &grpc::Grpc,
@@ -31,6 +33,10 @@ pub(crate) trait Strategy: Sync {
     fn narrow(&self, shortlist: &mut Shortlist, context: &mut Context);
 
     fn uses_priorities(&self) -> bool {
+        false
+    }
+
+    fn uses_prices(&self) -> bool {
         false
     }
 

@@ -22,8 +22,8 @@ pub const TOPICS: &[Topic] = &[
     ]},
     Topic { title: "Scale-up", effect: Effect::Setting, flags: &[
         flag("expander", Text("NAME,..."), "least-waste",
-            "How to choose among groups that fit: any of `least-waste`, `least-nodes`, `most-pods`, `priority` and \
-             `random`, each breaking the ties of the one before"),
+            "How to choose among groups that fit: any of `least-waste`, `least-nodes`, `most-pods`, `price`, \
+             `priority` and `random`, each breaking the ties of the one before"),
         flag("scan-interval", Duration, "10s", "The longest wait from one scan of the cluster to the next"),
         flag("frequent-loops-enabled", Bool, "true", "Also scan as soon as there is something to act on"),
         flag("new-pod-scale-up-delay", Duration, "0s", "Add no node for a pod until it is older than this"),
@@ -143,6 +143,30 @@ pub const TOPICS: &[Topic] = &[
             "How long a `delay-deletion.cluster-autoscaler.kubernetes.io/` annotation can hold up a termination"),
         flag("node-deletion-batcher-interval", Duration, "0s",
             "Gather a group's drained nodes for this long, then terminate them together"),
+    ]},
+    Topic { title: "Cost", effect: Effect::Setting, flags: &[
+        flag("price-source", Text("auto|aws|built-in"), "auto",
+            "Where prices come from. `auto` asks AWS only for `--expander=price` and `--consolidate`"),
+        flag("overlay-file", Text("FILE"), "",
+            "NodeOverlay manifests that correct prices and resources; read again when the file changes"),
+        flag("enable-node-overlays", Bool, "false", "Also take NodeOverlays from the cluster, and report on each"),
+        flag("consolidate", Bool, "false",
+            "Remove well-used nodes too if their pods fit elsewhere, and replace nodes by cheaper ones"),
+        flag("consolidate-min-saving", Text("PERCENT%|PRICE"), "15%",
+            "The least that such a move must save: a share of what its nodes cost, or an amount an hour"),
+        flag("consolidate-after", Duration, "5m", "Make such a move once it has stayed worthwhile for this long"),
+        flag("headroom", Repeated("PERCENT%[;KEY=VALUE...]"), "",
+            "Keep this share of CPU and memory unrequested. Keys: `group`, `schedule`, `duration`, `timezone`"),
+    ]},
+    Topic { title: "Disruption", effect: Effect::Setting, flags: &[
+        flag("disruption-budget", Repeated("NODES[;KEY=VALUE...]"), "",
+            "How many nodes, or what percentage, may be on their way out at once. Keys: `reasons`, `schedule`, \
+             `duration`, `timezone`"),
+        flag("max-evictions-per-hour", Int, "0", "Start no removal that would evict more in an hour; 0 for no limit"),
+        flag("max-node-age", Duration, "0s", "Replace a node once it is this old; 0s for never"),
+        flag("replace-drifted", Bool, "false", "Replace a node whose launch template is no longer its group's"),
+        flag("interruption-queue", Text("NAME|URL"), "",
+            "An SQS queue of Spot warnings, maintenance and lifecycle actions, whose nodes are replaced and drained"),
     ]},
     Topic { title: "Kubernetes API", effect: Effect::Setting, flags: &[
         flag("kubeconfig", Text("FILE"), "", "Connect as this kubeconfig says, instead of as the pod's ServiceAccount"),

@@ -100,7 +100,29 @@ impl Recorder {
                 let message = format!("failed to clean {} on node {node}: {error}", keys::HARD_TAINT);
                 say(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &message);
             }
-            Notice::GroupFound { .. }
+            Notice::Recycling { node, .. } => {
+                say(Subject::Node(node.clone()), Normal, "Replacing", &notice.to_string())
+            }
+            Notice::Consolidating { nodes, .. } => {
+                nodes
+                    .iter()
+                    .for_each(|node| say(Subject::Node(node.clone()), Normal, "Consolidating", &notice.to_string()));
+            }
+            Notice::ReplacementDropped { nodes, .. } => {
+                nodes.iter().for_each(|node| {
+                    say(Subject::Node(node.clone()), Normal, "ReplacementDropped", &notice.to_string())
+                });
+            }
+            Notice::Interrupted { node, .. } => {
+                say(Subject::Node(node.clone()), Warning, "Interrupted", &notice.to_string())
+            }
+            Notice::NodeVacated { .. }
+            | Notice::PricesRead { .. }
+            | Notice::PricesUnreadable { .. }
+            | Notice::OverlayIgnored { .. }
+            | Notice::OverlayStatusFailed { .. }
+            | Notice::QueueUnusable(_)
+            | Notice::GroupFound { .. }
             | Notice::GroupLost { .. }
             | Notice::GroupWarning { .. }
             | Notice::CloudUnreadable(_)

@@ -118,12 +118,7 @@ impl Counters {
                 self.failed_creations.get_or_create(&labels([("reason", failure.code())])).inc_by((*nodes).into());
             }
             Notice::NodeRemoved { removal, .. } => {
-                let reason = match (removal.ready, removal.empty) {
-                    (false, _) => "unready",
-                    (true, true) => "empty",
-                    (true, false) => "underutilized",
-                };
-                self.scaled_down.add(Some(reason), removal.gpu.as_ref(), 1);
+                self.scaled_down.add(Some(removal.reason.name()), removal.gpu.as_ref(), 1)
             }
             Notice::PodEvicted { awaited: true, .. } => evicted("succeeded"),
             Notice::EvictionFailed { .. } => evicted("failed"),

@@ -1,6 +1,7 @@
 //! Cluster Autoscaler's metrics, under its names and labels, so that dashboards and alerts keep working.
 
 mod by_hand;
+mod cost;
 mod counters;
 mod gauges;
 
@@ -14,6 +15,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range
 use prometheus_client::registry::Registry;
 
 use self::by_hand::ByHand;
+use self::cost::Cost;
 use self::counters::Counters;
 use self::gauges::Gauges;
 use crate::model::{Cluster, Time};
@@ -43,6 +45,7 @@ struct State {
     gauges: Gauges,
     counters: Counters,
     by_hand: ByHand,
+    cost: Cost,
 }
 
 impl Metrics {
@@ -56,7 +59,7 @@ impl Metrics {
         registry.register("function_duration_seconds", "Time spent in each part of the loop", durations.clone());
         registry.register("aws_request_duration_seconds", "Time spent in calls to AWS", cloud_calls.clone());
         let (gauges, counters) = (Gauges::new(&mut registry, settings), Counters::new(&mut registry));
-        let state = Mutex::new(State { registry, gauges, counters, by_hand: ByHand::new() });
+        let state = Mutex::new(State { registry, gauges, counters, by_hand: ByHand::new(), cost: Cost::new() });
         Self { leading: AtomicBool::new(false), durations, cloud_calls, state }
     }
 
@@ -92,12 +95,14 @@ impl Metrics {
         let mut state = self.state();
         state.counters.on_notice(notice);
         state.by_hand.on_notice(notice);
+        state.cost.on_notice(notice);
     }
 
     pub fn on_report(&self, report: &Report, cluster: &Cluster) {
         let mut state = self.state();
         state.gauges.on_report(report, cluster);
         state.by_hand.on_report(report);
+        state.cost.on_report(report);
     }
 
     pub fn render(&self) -> String {
@@ -106,6 +111,7 @@ impl Metrics {
         if self.leading.load(Ordering::Relaxed) {
             let _ = prometheus_text::encode(&mut text, &state.registry);
             let _ = state.by_hand.encode(&mut text);
+            let _ = prometheus_text::encode(&mut text, &state.cost.registry);
         }
         let _ = state.by_hand.encode_process(&mut text);
         text

@@ -10,6 +10,7 @@ use super::{Backoff, CLOUD_LAG};
 use crate::model::{Name, Taint, Time};
 use crate::planner::action::GroupRead;
 use crate::planner::memory::GroupMemory;
+use crate::planner::pricing::Tariff;
 use crate::planner::scale_up::Trial;
 use crate::planner::templates::Learned;
 use crate::planner::{Failure, Gpu, Notice, Outbox, Safeguard};
@@ -30,6 +31,7 @@ pub(in crate::planner) struct Group {
     pub backoff: Option<Backoff>,
     pub learned: Option<Learned>,
     pub trials: Vec<Trial>,
+    pub tariff: Tariff,
     /// Of the nodes last ordered, for the metrics.
     pub gpu: Option<Gpu>,
     pub last_raised: Option<Time>,
@@ -53,6 +55,8 @@ pub(in crate::planner) struct History {
     pub first_seen: Time,
     /// It was launched under our eyes.
     pub witnessed: bool,
+    /// It was not of the group's template even then, so what we know of that may be out of date.
+    pub born_drifted: bool,
     pub had_node: bool,
     pub without_node_since: Option<Time>,
     pub first_ready: Option<Time>,
@@ -141,7 +145,7 @@ impl Group {
         for instance in &self.cloud.instances {
             self.histories.push(known.remove(instance.id.as_str()).unwrap_or_else(|| {
                 self.launches.delivered(&instance.zone);
-                History { first_seen: now, witnessed: true, ..History::default() }
+                History { first_seen: now, witnessed: true, born_drifted: instance.drifted, ..History::default() }
             }));
         }
     }

@@ -10,7 +10,7 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
 use super::{CLOUD_LAG, Group, retry_delay};
 use crate::model::{Name, Time};
-use crate::planner::{Action, Failure, FailureKind, Notice, Outbox, PodRef, Resize, Safeguard};
+use crate::planner::{Action, Failure, FailureKind, Notice, Outbox, PodRef, Purpose, Resize, Safeguard};
 use crate::settings::HealthSettings;
 
 /// A raise that cannot be got through in this time fails, so that another group gets its turn.
@@ -26,6 +26,7 @@ pub(in crate::planner) struct Order {
     /// Where each node is expected to land.
     pub zones: Vec<Name>,
     pub pods: Vec<PodRef>,
+    pub purpose: Purpose,
 }
 
 #[derive(Default)]
@@ -87,7 +88,11 @@ impl Group {
         queued.units += order.units;
         queued.zones.extend(order.zones);
         queued.pods.extend(order.pods);
-        self.last_raised = Some(now);
+        queued.purpose = queued.purpose.min(order.purpose);
+        // A replacement is no sign of growing demand, and must not hold back the removal that it is for.
+        if order.purpose != Purpose::Replacement {
+            self.last_raised = Some(now);
+        }
     }
 
     /// The size without the capacity that was written off, if the cloud could not take a working instance for it.
@@ -226,7 +231,8 @@ impl Group {
         self.launches.begin(order.zones.drain(..nodes as usize), out.now);
         if let Some(sent) = raise.sent.take() {
             let resize = Resize { to: self.cloud.desired, nodes: nodes as u32, ..sent };
-            out.note(Notice::ScaledUp { resize, pods: std::mem::take(&mut order.pods), gpu: self.gpu.clone() });
+            let (pods, purpose) = (std::mem::take(&mut order.pods), order.purpose);
+            out.note(Notice::ScaledUp { resize, pods, purpose, gpu: self.gpu.clone() });
         }
         order.units = order.units.saturating_sub(units);
         self.resizing.raise = (order.units > 0).then_some(Raise { since: out.now, ..raise });

@@ -88,6 +88,12 @@ impl Group {
         }
     }
 
+    /// Whether a call of ours to terminate it has been carried out, or may yet be.
+    pub fn has_been_told_to_terminate(&self, instance: &str) -> bool {
+        let call = self.terminating.calls.get(instance);
+        call.is_some_and(|call| matches!(call.state, CallState::Sent | CallState::Done | CallState::InDoubt))
+    }
+
     /// Asks for a read unless the last one is fresh enough to terminate on.
     pub fn is_fresh(&mut self, now: Time) -> bool {
         let fresh = self.fresh_at.is_some_and(|at| now - at <= FRESH);

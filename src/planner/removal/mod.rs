@@ -1,15 +1,20 @@
 //! The nodes that are being taken away, or put back.
 
 mod drain;
+mod eviction_log;
 mod steps;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
+
+pub(super) use eviction_log::EvictionLog;
 
 use self::steps::{Context, Removal, Step};
 use super::census::Census;
 use super::groups::{Group, Groups};
-use super::{HAND_OVER_DELAY, Outbox, Reading, RemovalInfo, Safeguard};
+use super::interruptions::{Interruptions, REDELIVERY};
+use super::{HAND_OVER_DELAY, Outbox, Reading, Reason, RemovalInfo, Safeguard};
 use crate::model::{Cluster, HashMap, Kind, Name, NodeId, Pod, Time, Uid};
 use crate::settings::PlannerSettings;
 
@@ -23,17 +28,37 @@ pub(super) struct Removals {
     batch_ends: BTreeMap<Name, Time>,
     /// Each with the time until which it matters.
     evicted: Vec<(Pod, Time)>,
+    pub evictions: EvictionLog,
     has_scanned: bool,
 }
 
 pub(super) struct Ended {
     pub group: Name,
     pub failed: bool,
+    /// Its instance, if no work is left on it.
+    pub vacated: Option<Name>,
 }
 
 impl Removals {
     pub fn start(&mut self, info: RemovalInfo, planned: Vec<Uid>, now: Time) {
         self.by_node.insert(info.node.clone(), Removal::new(info, planned, Step::Mark, now, now));
+    }
+
+    /// For a node that the cloud will take whatever we do. Its instance is not terminated in the `hands_off` time.
+    pub fn force(&mut self, info: RemovalInfo, hands_off: Range<Time>, out: &mut Outbox) {
+        let node = info.node.clone();
+        // One that is being undone must finish that first.
+        if self.by_node.get(&node).is_none_or(|removal| matches!(removal.step, Step::Ended | Step::Orphaned)) {
+            self.start(info, Vec::new(), out.now);
+            out.rescan = true;
+        }
+        if let Some(removal) = self.by_node.get_mut(&node).filter(|removal| removal.is_in_flight()) {
+            (removal.info.reason, removal.hands_off) = (Reason::Interrupted, Some(hands_off));
+        }
+    }
+
+    pub fn is_busy_with(&self, node: &str) -> bool {
+        self.by_node.get(node).is_some_and(Removal::is_in_flight)
     }
 
     pub fn involve(&self, node: &str) -> bool {
@@ -52,6 +77,13 @@ impl Removals {
 
     pub fn draining<'r>(&'r self, cluster: &'r Cluster) -> impl Iterator<Item = NodeId> + 'r {
         self.by_node.iter().filter(|(_, removal)| removal.is_in_flight()).filter_map(|(node, _)| cluster.node_id(node))
+    }
+
+    /// Those of them whose pods were not expected to fit elsewhere.
+    pub fn replacing<'r>(&'r self, cluster: &'r Cluster) -> impl Iterator<Item = NodeId> + 'r {
+        let replacing =
+            self.by_node.iter().filter(|(_, removal)| removal.is_in_flight() && !removal.info.reason.saves());
+        replacing.filter_map(|(node, _)| cluster.node_id(node))
     }
 
     /// Evicted pods whose controller has not created their replacements yet.
@@ -73,21 +105,30 @@ impl Removals {
 
     /// Takes on the marked nodes that no removal of ours explains. A hard taint without our record is Cluster
     /// Autoscaler's at start, and somebody else's business later.
-    pub fn adopt_orphans(&mut self, cluster: &Cluster, groups: &[Group], census: &Census, now: Time) {
+    pub fn adopt_orphans(
+        &mut self,
+        (cluster, groups, census): (&Cluster, &[Group], &Census),
+        interruptions: Option<&Interruptions>,
+        now: Time,
+    ) {
         let at_start = !std::mem::replace(&mut self.has_scanned, true);
         for (group, members) in groups.iter().zip(&census.groups) {
             for member in &members.members {
                 let node = &member.node;
                 let orphaned = node.removal_record.is_some() || at_start && node.is_marked_for_removal();
-                if !orphaned || self.involve(&node.name) || !Safeguard::AdoptOrphans.holds() {
+                let is_explained =
+                    || self.involve(&node.name) || interruptions.is_some_and(|it| it.is_doomed(&node.instance));
+                if !orphaned || is_explained() || !Safeguard::AdoptOrphans.holds() {
                     continue;
                 }
                 // Only a node without work can have been terminated, and that may take a while to show.
                 let empty = cluster.pods_on(member.id).all(|pod| pod.belongs_to_node() || pod.is_long_terminating(now));
                 let not_before = if empty { now + HAND_OVER_DELAY } else { now };
+                // A warning that the predecessor had no time to save will come again.
+                let not_before = if at_start && interruptions.is_some() { now + REDELIVERY } else { not_before };
                 let (name, instance) = (node.name.clone(), node.instance.clone());
-                let info =
-                    RemovalInfo { node: name, group: group.name.clone(), instance, empty, ready: true, gpu: None };
+                let (group, reason) = (group.name.clone(), Reason::Underutilized);
+                let info = RemovalInfo { node: name, group, instance, reason, empty, ready: true, gpu: None };
                 self.by_node.insert(node.name.clone(), Removal::new(info, Vec::new(), Step::Orphaned, not_before, now));
             }
         }
@@ -107,7 +148,10 @@ impl Removals {
             let group = removal.info.group.clone();
             let batch_ends = self.batch_ends.entry(group.clone()).or_default();
             let mut context = Context { cluster, group: groups.get_mut(&group), settings, batch_ends, winding_down };
-            ended.extend(removal.advance(&mut context, out).map(|failed| Ended { group, failed }));
+            if let Some(failed) = removal.advance(&mut context, out) {
+                let vacated = (!failed).then(|| removal.info.instance.clone());
+                ended.push(Ended { group, failed: failed && removal.hands_off.is_none(), vacated });
+            }
         }
         ended
     }
@@ -125,11 +169,12 @@ impl Removals {
     }
 
     pub fn on_evicted(&mut self, node: &Name, pod: Uid, result: Result<(), String>, out: &mut Outbox) {
-        let drain = self.by_node.get_mut(node).and_then(|removal| removal.drain.as_mut());
-        if let Some(pod) =
-            drain.and_then(|drain| drain.on_evicted(node, pod, result, out)).filter(|pod| !pod.traits.daemon)
-        {
+        let Some(Removal { drain: Some(drain), hands_off, .. }) = self.by_node.get_mut(node) else { return };
+        if let Some(pod) = drain.on_evicted(node, pod, result, out).filter(|pod| !pod.traits.daemon) {
             self.evicted.push((pod.clone(), out.now + pod.traits.grace + REPLACEMENT_WAIT));
+            if hands_off.is_none() {
+                self.evictions.record(out.now);
+            }
         }
     }
 }

@@ -7,11 +7,16 @@
 //!
 //! `Confirm` and `Verify` read the node and its pods from the API server, since the watch may not yet show a pod that
 //! was bound just before the taint. An instance is terminated only within moments of a read that showed no work on it.
+//!
+//! A *forced* removal is of a node that the cloud will take anyway. No pod keeps it, and it is never undone.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use tideline_cloudprovider::InstanceState;
+
 use super::drain::{Drain, has_ended};
-use crate::model::{Cluster, Pod, Time, Uid};
+use crate::model::{Cluster, Node, Pod, Time, Uid};
 use crate::planner::groups::{Group, Progress, Termination, retry_delay};
 use crate::planner::scale_down::{Drainability, Verdict};
 use crate::planner::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo, Safeguard};
@@ -31,6 +36,8 @@ pub(super) struct Removal {
     /// The pods for which room was found.
     planned: Vec<Uid>,
     pub drain: Option<Drain>,
+    /// Set if it is forced: when the instance must be left to the cloud.
+    pub hands_off: Option<Range<Time>>,
     orphaned: bool,
     started: Time,
     marked: Time,
@@ -78,6 +85,7 @@ impl Removal {
             step,
             planned,
             drain,
+            hands_off: None,
             orphaned: step == Step::Orphaned,
             started: now,
             marked: now,
@@ -112,7 +120,8 @@ impl Removal {
                 Ok(None) => break,
                 Err(why) => {
                     out.note(Notice::RemovalFailed { removal: self.info.clone(), why });
-                    (self.step, self.since, self.drain, failed) = (Step::Undo { failures: 0 }, out.now, None, true);
+                    let next = if self.hands_off.is_some() { Step::Ended } else { Step::Undo { failures: 0 } };
+                    (self.step, self.since, self.drain, failed) = (next, out.now, None, true);
                 }
             }
         }
@@ -133,20 +142,21 @@ impl Removal {
                 Some(result) => {
                     result.map_err(Abort::CannotMark)?;
                     out.note(Notice::NodeMarked { node: self.info.node.clone() });
-                    (self.marked, self.not_before) = (out.now, out.now + settings.delay_after_taint);
+                    let delay = if self.hands_off.is_some() { REREAD } else { settings.delay_after_taint };
+                    (self.marked, self.not_before) = (out.now, out.now + delay.min(settings.delay_after_taint));
                     Ok(Some(Step::Confirm))
                 }
             },
             Step::Confirm => {
                 let Some(pods) = self.read(context, out)? else { return Ok(None) };
-                if Safeguard::ConfirmAfterTheTaint.holds() {
+                if self.hands_off.is_none() && Safeguard::ConfirmAfterTheTaint.holds() {
                     self.confirm(&pods, context, out.now)?;
                 }
                 self.drain = Some(Drain::new(pods.into_iter(), self.info.empty, settings, out.now));
                 Ok(Some(Step::Drain))
             }
             Step::Drain => {
-                if context.cluster.node(&self.info.node).is_some_and(|node| node.scale_down_disabled) {
+                if context.cluster.node(&self.info.node).is_some_and(|node| self.is_overruled_by(node)) {
                     return Err(Abort::Overruled);
                 }
                 let drain =
@@ -155,11 +165,29 @@ impl Removal {
                 Ok(drain.unwrap_or(Ok(true))?.then_some(Step::Hold))
             }
             Step::Hold => Ok(self.is_released(context, out).then_some(Step::Verify)),
+            Step::Verify | Step::Terminate if self.is_left_to_the_cloud(context, out.now) => {
+                if !self.is_vacant(context, out)? {
+                    return Ok(None);
+                }
+                out.note(Notice::NodeVacated { node: self.info.node.clone() });
+                Ok(Some(Step::Ended))
+            }
             Step::Verify | Step::Terminate => self.terminate(context, out),
             Step::Orphaned => Ok(self.adopt(context, out)),
             Step::Undo { failures } => Ok(self.undo(failures, settings.cordon, out)),
             Step::Ended => Ok(None),
         }
+    }
+
+    fn is_overruled_by(&self, node: &Node) -> bool {
+        node.scale_down_disabled && self.hands_off.is_none()
+    }
+
+    fn is_left_to_the_cloud(&self, context: &Context, now: Time) -> bool {
+        let (Some(hands_off), Some(group)) = (&self.hands_off, &context.group) else { return false };
+        let in_service = group.instance(&self.info.instance).is_some_and(|it| it.state == InstanceState::Active);
+        let is_the_clouds = hands_off.contains(&now) && Safeguard::LeaveDoomedInstancesAlone.holds();
+        (is_the_clouds || !in_service) && !group.has_been_told_to_terminate(&self.info.instance)
     }
 
     fn confirm(&self, pods: &[Pod], context: &Context, now: Time) -> Result<(), Abort> {
@@ -213,24 +241,32 @@ impl Removal {
             }
         }
         if self.step == Step::Verify || out.now - self.since > FRESH {
-            self.step = Step::Verify;
-            let Some(pods) = self.read(context, out)? else { return Ok(None) };
-            let at_work = |pod: &&Pod| !pod.belongs_to_node() && !has_ended(pod, out.now);
-            let Some(pod) = pods.iter().find(at_work).filter(|_| Safeguard::VerifyBeforeTerminating.holds()) else {
-                return Ok(Some(Step::Terminate));
-            };
-            let drain = self.drain.as_ref().filter(|drain| drain.covers(pod.uid));
-            drain.ok_or_else(|| Abort::PodArrived(pod.key()))?.still_there(pod, out.now)?;
-            self.not_before = out.now + REREAD;
-            return Ok(Some(Step::Verify));
+            return Ok(self.is_vacant(context, out)?.then_some(Step::Terminate));
         }
-        match group.terminate(&self.info.instance, group.cloud.min, out) {
-            Termination::Sent => Ok(Some(Step::Verify)),
-            Termination::NotYet => Ok(None),
-            Termination::AtMinimum => Err(Abort::GroupAtMinimum),
-            Termination::Uneven => Err(Abort::ZonesWouldBeUneven),
-            Termination::NotInService => Err(Abort::NotManaged),
-        }
+        let refusal = match group.terminate(&self.info.instance, group.cloud.min, out) {
+            Termination::Sent => return Ok(Some(Step::Verify)),
+            Termination::NotYet => return Ok(None),
+            Termination::AtMinimum => Abort::GroupAtMinimum,
+            Termination::Uneven => Abort::ZonesWouldBeUneven,
+            Termination::NotInService => Abort::NotManaged,
+        };
+        self.hands_off.as_ref().ok_or(refusal)?;
+        out.note(Notice::NodeVacated { node: self.info.node.clone() });
+        Ok(Some(Step::Ended))
+    }
+
+    /// Whether a read that has just come shows no work on the node.
+    fn is_vacant(&mut self, context: &mut Context, out: &mut Outbox) -> Result<bool, Abort> {
+        self.step = Step::Verify;
+        let Some(pods) = self.read(context, out)? else { return Ok(false) };
+        let at_work = |pod: &&Pod| !pod.belongs_to_node() && !has_ended(pod, out.now);
+        let Some(pod) = pods.iter().find(at_work).filter(|_| Safeguard::VerifyBeforeTerminating.holds()) else {
+            return Ok(true);
+        };
+        let drain = self.drain.as_ref().filter(|drain| drain.covers(pod.uid));
+        drain.ok_or_else(|| Abort::PodArrived(pod.key()))?.still_there(pod, out.now)?;
+        (self.not_before, self.since) = (out.now + REREAD, out.now);
+        Ok(false)
     }
 
     /// The node's pods, once both they and its group have been read afresh.
@@ -240,7 +276,9 @@ impl Removal {
             if out.reached(patience_ends) {
                 return Err(Abort::CannotRead("the node or its group could not be read in time".into()));
             }
-            if context.group.as_mut().ok_or(Abort::NotManaged)?.is_fresh(out.now) {
+            // A drain against the clock does not wait for the cloud to answer.
+            let is_urgent = self.hands_off.is_some() && self.step == Step::Confirm;
+            if is_urgent || context.group.as_mut().ok_or(Abort::NotManaged)?.is_fresh(out.now) {
                 self.asking = true;
                 out.act(Action::ReadNode { node: self.info.node.clone() });
             }
@@ -254,7 +292,9 @@ impl Removal {
             }
             Ok(None) => Err(Abort::CannotRead("the node no longer exists".into())),
             Ok(Some((node, _))) if node.instance != self.info.instance => Err(Abort::NotManaged),
-            Ok(Some((node, _))) if !node.is_marked_for_removal() || node.scale_down_disabled => Err(Abort::Overruled),
+            Ok(Some((node, _))) if !node.is_marked_for_removal() || self.is_overruled_by(&node) => {
+                Err(Abort::Overruled)
+            }
             Ok(Some((_, pods))) => Ok(Some(pods)),
         }
     }

@@ -1,16 +1,23 @@
 //! How far the groups and the cluster may shrink, and from which zones.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::eligibility::Candidate;
+use crate::model::Node;
 use crate::planner::groups::Group;
+use crate::planner::headroom::Headroom;
 use crate::planner::limits::Totals;
+use crate::planner::supply::Supply;
 use crate::planner::{Keep, Safeguard};
 
 #[derive(Clone)]
 pub(super) struct Allowance<'a> {
     groups: &'a [Group],
     totals: Totals<'a>,
+    /// What exists or is coming, for the replacements that are ordered.
+    committed: Totals<'a>,
+    pub headroom: Headroom,
     /// By group: capacity units that are staying, in all and by zone. Zones are counted only if there are several.
     sizes: Vec<u32>,
     zones: Vec<BTreeMap<&'a str, Zone>>,
@@ -23,8 +30,8 @@ struct Zone {
 }
 
 impl<'a> Allowance<'a> {
-    /// `totals` are without the nodes being removed; their instances must still be [`Self::release`]d.
-    pub fn new(groups: &'a [Group], totals: Totals<'a>) -> Self {
+    /// The instances of the nodes being removed must still be [`Self::release`]d.
+    pub fn new(groups: &'a [Group], supply: &Supply<'a>, headroom: Headroom) -> Self {
         let zones = |group: &'a Group| {
             let several = group.cloud.template.as_ref().is_some_and(|template| template.zones.len() > 1);
             let counts = if several || group.cloud.rebalances_zones { group.zone_counts() } else { BTreeMap::new() };
@@ -32,13 +39,40 @@ impl<'a> Allowance<'a> {
         };
         Self {
             groups,
-            totals,
+            totals: supply.staying.clone(),
+            committed: supply.committed.clone(),
+            headroom,
             sizes: groups.iter().map(|group| group.filled).collect(),
             zones: groups.iter().map(zones).collect(),
         }
     }
 
     pub fn check(&self, candidate: &Candidate) -> Result<(), Keep> {
+        self.check_minima(candidate)?;
+        if self.headroom.holds_without(&[candidate.load], &[]) { Ok(()) } else { Err(Keep::Headroom) }
+    }
+
+    /// Headroom aside, which their replacements may make up for.
+    pub fn lets_go_together(&self, candidates: &[&Candidate]) -> bool {
+        let mut left = Cow::Borrowed(self);
+        candidates.iter().enumerate().all(|(at, candidate)| {
+            if let Some(previous) = at.checked_sub(1) {
+                left.to_mut().take(candidates[previous]);
+            }
+            let is_even = !self.groups[candidate.group].cloud.rebalances_zones || left.keeps_zones_even(candidate);
+            is_even && left.check_minima(candidate).is_ok()
+        })
+    }
+
+    pub fn may_add(&self, node: &Node, count: u32) -> bool {
+        self.committed.may_add(node, count).is_ok()
+    }
+
+    pub fn add(&mut self, node: &Node) {
+        self.committed.add(node);
+    }
+
+    fn check_minima(&self, candidate: &Candidate) -> Result<(), Keep> {
         let group = &self.groups[candidate.group];
         let instance = &group.cloud.instances[candidate.member.instance];
         if self.sizes[candidate.group] < group.cloud.min + instance.weight {
@@ -64,6 +98,7 @@ impl<'a> Allowance<'a> {
 
     pub fn take(&mut self, candidate: &Candidate) {
         self.totals.subtract(&candidate.member.node);
+        self.headroom.remove(&candidate.load);
         self.release(candidate.group, candidate.member.instance);
     }
 

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 
 use crate::model::{
-    Budget, Cluster, HashMap, Identity, Key, Kind, Pod, SafeToEvict, SelectorIndex, Time, address, keys,
+    Budget, Cluster, HashMap, Identity, Key, Kind, NodeId, Pod, SafeToEvict, SelectorIndex, Time, address, keys,
 };
-use crate::planner::Blocker;
+use crate::planner::{Blocker, Keep};
 use crate::settings::DrainabilitySettings;
 
 #[derive(Debug, PartialEq)]
@@ -64,10 +64,35 @@ impl<'a> Drainability<'a> {
         }
         match traits.safe_to_evict {
             _ if traits.daemon => Verdict::Stays,
+            _ if traits.undisturbed_until.is_some_and(|until| self.now < until) => {
+                Verdict::Blocks(Blocker::DoNotDisrupt)
+            }
             Some(SafeToEvict::Yes) => Verdict::Moves,
             Some(SafeToEvict::OnCompletion) => Verdict::Finishes,
             _ => self.blocker(pod).map_or(Verdict::Moves, Verdict::Blocks),
         }
+    }
+
+    /// The node's pods that need a new home, and one that must finish first.
+    pub fn movers(&self, node: NodeId) -> Result<(Vec<&'a Pod>, Option<Key>), Keep> {
+        let (mut movers, mut awaits) = (Vec::new(), None);
+        for pod in self.cluster.pods_on(node) {
+            match self.judge(pod) {
+                Verdict::Stays => {}
+                Verdict::Moves => movers.push(pod),
+                Verdict::Finishes => awaits = Some(pod.key()),
+                Verdict::Blocks(blocker) => return Err(Keep::Blocked(pod.key(), blocker)),
+            }
+        }
+        Ok((movers, awaits))
+    }
+
+    /// What `trial` spends is given back.
+    pub fn tentatively<T>(&mut self, trial: impl FnOnce(&mut Self) -> T) -> T {
+        let left = self.left.clone();
+        let result = trial(self);
+        self.left = left;
+        result
     }
 
     /// Counts the pod's eviction against its budget. Returns false if that overdraws it.

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use crate::fit::Sandbox;
-use crate::model::{Cluster, Name, Resources, Time, keys};
+use crate::model::{Name, Resources, Time, keys};
 use crate::planner::census::{Member, State};
 use crate::planner::groups::Group;
+use crate::planner::headroom::Load;
+use crate::planner::scale_up::Situation;
 use crate::planner::{Keep, Utilization};
-use crate::settings::ScaleDownSettings;
 
 /// Somebody else's hard taint is taken to mean a removal in progress for this long.
 const FOREIGN_TAINT_RESPECTED: Duration = Duration::from_secs(5 * 60);
@@ -20,17 +21,28 @@ pub(super) struct Candidate<'c> {
     pub utilization: Utilization,
     /// It runs nothing but its own daemons.
     pub vacant: bool,
+    pub threshold: f64,
+    /// What the headroom loses with it.
+    pub load: Load,
 }
 
-/// Returns the node's utilisation and whether it is vacant.
-pub(super) fn examine(
-    member: &Member,
-    group: &Group,
-    (cluster, sandbox): (&Cluster, &Sandbox),
-    settings: &ScaleDownSettings,
-    now: Time,
-) -> Result<(Utilization, bool), Keep> {
-    let node = &member.node;
+impl Candidate<'_> {
+    /// However heavy its daemons, a node that runs nothing else is of no use. A negative threshold keeps even that.
+    pub fn if_underused(self) -> Result<Self, Keep> {
+        if self.utilization.value > self.threshold && (!self.vacant || self.threshold < 0.0) {
+            return Err(Keep::Utilized { utilization: self.utilization, threshold: self.threshold });
+        }
+        Ok(self)
+    }
+}
+
+pub(super) fn examine<'c>(
+    member: &'c Member,
+    (at, group): (usize, &Group),
+    sandbox: &Sandbox,
+    Situation { cluster, supply, settings, now, .. }: Situation,
+) -> Result<Candidate<'c>, Keep> {
+    let (node, settings) = (&member.node, &settings.scale_down);
     let tainted_at = node.taint(keys::HARD_TAINT).map(|taint| Time::from_seconds(taint.value.parse().unwrap_or(0)));
     match member.state {
         _ if node.unreadable => return Err(Keep::Unreadable),
@@ -77,9 +89,8 @@ pub(super) fn examine(
             (Utilization { cpu, memory, gpu: 0.0, resource, value: cpu.max(memory) }, threshold)
         }
     };
-    // However heavy its daemons, a node that runs nothing else is of no use. A negative threshold keeps even that.
-    if utilization.value > threshold && (!vacant || threshold < 0.0) {
-        return Err(Keep::Utilized { utilization, threshold });
-    }
-    Ok((utilization, vacant))
+    let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
+    let load =
+        if is_counted { Load::of(at, node, slot.daemons.size().plus(slot.mirrors.size())) } else { Load::default() };
+    Ok(Candidate { member, group: at, utilization, vacant, threshold, load })
 }

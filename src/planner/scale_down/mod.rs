@@ -1,8 +1,14 @@
-//! Deciding which nodes are unneeded, and when each may go.
+//! Deciding which nodes go, and when: those that are unneeded, those due for replacement, and those that cost too much.
 
 mod allowance;
+mod budgets;
+mod consolidation;
 mod drainability;
 mod eligibility;
+mod landing;
+mod moves;
+mod pass;
+mod recycling;
 mod regrets;
 mod rehearsal;
 mod soft_taints;
@@ -14,18 +20,23 @@ use std::time::Duration;
 pub(super) use drainability::{Drainability, Verdict};
 
 use self::allowance::Allowance;
+use self::budgets::Leeway;
+use self::consolidation::Consolidation;
 use self::eligibility::Candidate;
+use self::moves::Moves;
+use self::pass::Pass;
 use self::regrets::Regrets;
 use self::rehearsal::{Rehearsal, Unneeded};
 use self::soft_taints::SoftTaints;
 use super::census::{Member, State};
-use super::groups::Group;
+use super::groups::{Group, Order};
+use super::headroom::Headroom;
 use super::removal::{Ended, Removals};
 use super::scale_up::Situation;
-use super::{Gpu, Keep, Notice, Outbox, Phase, RemovalInfo, ScaleDownReport};
+use super::{Keep, Outbox, Phase, Reason, ScaleDownReport};
 use crate::fit::{Packer, Sandbox};
-use crate::model::{HashSet, Name, NodeId, Pod, Time, keys};
-use crate::settings::ScaleDownSettings;
+use crate::model::{HashMap, HashSet, Name, NodeId, Pod, Time, Uid, keys};
+use crate::settings::{PlannerSettings, ScaleDownSettings};
 
 /// No removal starts on a listing of the groups that is older than this.
 const STALE_CLOUD_VIEW: Duration = Duration::from_secs(3 * 60);
@@ -36,6 +47,8 @@ pub(super) struct ScaleDown {
     pub unneeded: BTreeMap<Name, Time>,
     pub soft_taints: SoftTaints,
     pub regrets: Regrets,
+    pub moves: Moves,
+    consolidation: Consolidation,
     pub report: Arc<ScaleDownReport>,
     /// Nodes that could not be emptied, and when to try again.
     unremovable: BTreeMap<Name, (Time, Keep)>,
@@ -43,6 +56,19 @@ pub(super) struct ScaleDown {
     last_started: BTreeMap<Name, Time>,
     last_failed: BTreeMap<Name, Time>,
     has_scanned: bool,
+}
+
+/// What a scale-down takes over from the rest of the scan.
+pub(super) struct Handover<'p, 'a> {
+    pub groups: &'p [Group],
+    pub listed_at: Time,
+    pub removals: &'p mut Removals,
+    /// Pods whose replacements have yet to appear.
+    pub evicted: &'a [Pod],
+    pub seats: HashMap<Uid, NodeId>,
+    pub headroom: Headroom,
+    /// As [`ScaleDown::is_due_to_consolidate`] said.
+    pub consolidates: bool,
 }
 
 impl ScaleDown {
@@ -55,110 +81,100 @@ impl ScaleDown {
     /// Forgets every timer, as when the cluster's state cannot be trusted.
     pub fn pause(&mut self) {
         self.unneeded.clear();
+        self.moves.clear();
+        self.consolidation.since.clear();
         self.report = Arc::default();
     }
 
-    /// `evicted` are pods whose replacements have yet to appear.
-    pub fn scan<'a>(
-        &mut self,
-        sandbox: &mut Sandbox<'a>,
-        situation: Situation<'_, 'a>,
-        (groups, listed_at): (&[Group], Time),
-        (removals, evicted): (&mut Removals, &'a [Pod]),
-        on_phase: &mut dyn FnMut(Phase),
-        out: &mut Outbox,
-    ) {
-        let Situation { cluster, census, supply, settings, now, .. } = situation;
-        let mut report = ScaleDownReport::default();
-        let mut allowance = Allowance::new(groups, supply.staying.clone());
-        let mut rules = Drainability::new(cluster, &settings.drainability, now);
-        let mut staying = Vec::new();
-        for (group, members) in census.groups.iter().enumerate() {
-            for member in &members.members {
-                if removals.involve(&member.node.name) {
-                    allowance.release(group, member.instance);
-                    let to_evict =
-                        cluster.pods_on(member.id).filter(|pod| pod.deleted.is_none() && !pod.belongs_to_node());
-                    for pod in to_evict {
-                        rules.spend(pod);
-                    }
-                    report.kept.push((member.node.name.clone(), Keep::BeingDeleted));
-                } else {
-                    staying.push((group, member));
-                }
-            }
-        }
-        let unmanaged = cluster.nodes().filter_map(|(id, node)| match census.nodes[id]? {
-            (_, Some(_)) => None,
-            (State::BeingDeleted, None) => Some((node.name.clone(), Keep::BeingDeleted)),
-            (_, None) => Some((node.name.clone(), Keep::NotManaged)),
-        });
-        report.kept.extend(unmanaged);
+    /// One batch of moves is seen through before the next is looked for.
+    pub fn is_due_to_consolidate(&self, settings: &PlannerSettings, removals: &Removals, now: Time) -> bool {
+        let is_on = settings.consolidation.is_some() && settings.scale_down.enabled;
+        is_on && self.consolidation.is_due(now) && self.moves.is_empty() && removals.in_flight().1 == 0
+    }
 
-        let mut unneeded = Vec::new();
-        if settings.scale_down.enabled {
-            self.restore_timers(&staying, &settings.scale_down, now);
-            let candidates = self.candidates(&staying, groups, &allowance, (sandbox, situation), &mut report);
-            let packer = Packer::over(destinations(&supply.open, &candidates));
-            let mut rehearsal = Rehearsal { cluster, sandbox, rules, packer, regrets: &self.regrets };
-            for pod in evicted {
-                let query = rehearsal.sandbox.query(pod);
-                rehearsal.packer.place(rehearsal.sandbox, pod, query);
-            }
-            unneeded = rehearsal.run(candidates, groups, allowance.clone(), |candidate, reason| {
-                let name = &candidate.member.node.name;
-                if matches!(reason, Keep::Blocked(..) | Keep::NoRoomFor(_)) {
-                    self.unremovable.insert(name.clone(), (now + settings.scale_down.recheck_timeout, reason.clone()));
-                }
-                report.kept.push((name.clone(), reason));
-            });
-        }
+    /// Returns the replacements to order, by group.
+    pub fn scan<'p, 'a>(
+        &mut self,
+        sandbox: &'p mut Sandbox<'a>,
+        situation: Situation<'p, 'a>,
+        Handover { groups, listed_at, removals, evicted, seats, headroom, consolidates }: Handover<'p, 'a>,
+        on_phase: &mut dyn FnMut(Phase),
+        out: &'p mut Outbox,
+    ) -> Vec<(usize, Order)> {
+        let Situation { cluster, supply, settings, now, .. } = situation;
+        let mut pass = Pass {
+            allowance: Allowance::new(groups, supply, headroom),
+            leeway: Leeway::new(situation, removals),
+            rules: Drainability::new(cluster, &settings.drainability, now),
+            staying: Vec::new(),
+            cloud_view_is_stale: now - listed_at > STALE_CLOUD_VIEW,
+            report: ScaleDownReport::default(),
+            orders: Vec::new(),
+            sandbox,
+            situation,
+            groups,
+            removals,
+            out,
+        };
+        pass.take_roll();
+        self.moves.proceed(&mut pass, &seats, &mut self.regrets);
+        let delays = &settings.scale_down;
+        let unneeded = if delays.enabled { self.find_unneeded(&mut pass, evicted) } else { Vec::new() };
         let names = unneeded.iter().map(|node| &node.candidate.member.node.name);
         self.unneeded = names.map(|name| (name.clone(), self.unneeded.get(name).copied().unwrap_or(now))).collect();
 
         on_phase(Phase::ScaleDown);
-        let delays = &settings.scale_down;
-        report.in_cooldown = !delays.delays_are_local && groups.iter().any(|group| self.is_cooling(group, delays, now));
-        let held = (now - listed_at > STALE_CLOUD_VIEW)
-            .then_some(Keep::CloudViewStale)
-            .or(report.in_cooldown.then_some(Keep::Cooldown));
-        unneeded.sort_by_key(|node| (!node.movers.is_empty(), node.tight));
-        for node in unneeded {
-            let group = &groups[node.candidate.group];
-            match self.hindrance(&node, group, &allowance, removals, situation).or_else(|| held.clone()) {
-                Some(reason) => report.kept.push((node.candidate.member.node.name.clone(), reason)),
-                None => {
-                    allowance.take(&node.candidate);
-                    self.start(&node, group, removals, out);
-                }
-            }
+        let mut cooling: Vec<_> = groups.iter().map(|group| self.is_cooling(group, delays, now)).collect();
+        pass.report.in_cooldown = !delays.delays_are_local && cooling.contains(&true);
+        cooling.iter_mut().for_each(|cooling| *cooling |= pass.report.in_cooldown);
+        let waiting = self.remove_unneeded(&mut pass, unneeded);
+        self.moves.recycle(&mut pass);
+        if let Some(consolidation) = settings.consolidation.filter(|_| consolidates && self.moves.is_empty()) {
+            waiting.iter().for_each(|candidate| pass.allowance.take(candidate));
+            let state = (&mut self.moves, &self.regrets);
+            self.consolidation.run(&mut pass, state, &mut self.unneeded, &cooling, &consolidation);
         }
-        let members = staying.iter().map(|(_, member)| *member).filter(|member| !removals.involve(&member.node.name));
-        self.soft_taints.reconcile(members, &self.unneeded, delays.max_soft_taint_changes, out);
-        report.unneeded = self.unneeded.iter().map(|(name, since)| (name.clone(), *since)).collect();
-        self.report = Arc::new(report);
+        self.steer_pods_off(&mut pass);
+        pass.report.unneeded = self.unneeded.iter().map(|(name, since)| (name.clone(), *since)).collect();
+        self.report = Arc::new(pass.report);
+        pass.orders
+    }
+
+    fn find_unneeded<'p, 'a>(&mut self, pass: &mut Pass<'p, 'a>, evicted: &'a [Pod]) -> Vec<Unneeded<'p, 'a>> {
+        let Situation { supply, settings, now, .. } = pass.situation;
+        self.restore_timers(&pass.staying, &settings.scale_down, now);
+        let candidates = self.candidates(pass);
+        let packer = Packer::over(destinations(&supply.open, &candidates));
+        pass.rules.tentatively(|rules| {
+            let mut rehearsal = Rehearsal { sandbox: pass.sandbox, rules, packer, regrets: &self.regrets };
+            for pod in evicted {
+                let query = rehearsal.sandbox.query(pod);
+                rehearsal.packer.place(rehearsal.sandbox, pod, query);
+            }
+            rehearsal.run(candidates, pass.groups, pass.allowance.clone(), |candidate, reason| {
+                let name = &candidate.member.node.name;
+                if matches!(reason, Keep::Blocked(..) | Keep::NoRoomFor(_)) {
+                    self.unremovable.insert(name.clone(), (now + settings.scale_down.recheck_timeout, reason.clone()));
+                }
+                pass.report.kept.push((name.clone(), reason));
+            })
+        })
     }
 
     /// In the order in which to try them: the cheapest to lose first, and otherwise as in the last scan.
-    fn candidates<'c>(
-        &mut self,
-        members: &[(usize, &'c Member)],
-        groups: &[Group],
-        allowance: &Allowance,
-        (sandbox, situation): (&Sandbox, Situation),
-        report: &mut ScaleDownReport,
-    ) -> Vec<Candidate<'c>> {
-        let (settings, now) = (&situation.settings.scale_down, situation.now);
+    fn candidates<'p>(&mut self, pass: &mut Pass<'p, '_>) -> Vec<Candidate<'p>> {
+        let (settings, now) = (&pass.situation.settings.scale_down, pass.situation.now);
         self.unremovable.retain(|_, (until, _)| now < *until);
-        let cooling: Vec<_> =
-            groups.iter().map(|group| settings.delays_are_local && self.is_cooling(group, settings, now)).collect();
+        let is_cooling = |group| settings.delays_are_local && self.is_cooling(group, settings, now);
+        let cooling: Vec<_> = pass.groups.iter().map(is_cooling).collect();
         let mut candidates = Vec::new();
-        for (group, member) in members.iter().copied() {
-            let examined = eligibility::examine(member, &groups[group], (situation.cluster, sandbox), settings, now);
-            let verdict = examined.and_then(|(utilization, vacant)| {
-                let candidate = Candidate { member, group, utilization, vacant };
-                allowance.check(&candidate)?;
-                match self.unremovable.get(&member.node.name).filter(|_| !vacant) {
+        for (group, member) in pass.staying.iter().copied() {
+            if pass.situation.supply.retiring.contains(&member.id) {
+                continue;
+            }
+            let verdict = pass.examine(group, member).and_then(Candidate::if_underused).and_then(|candidate| {
+                pass.allowance.check(&candidate)?;
+                match self.unremovable.get(&member.node.name).filter(|_| !candidate.vacant) {
                     _ if cooling[group] => Err(Keep::Cooldown),
                     Some((_, reason)) => Err(reason.clone()),
                     None => Ok(candidate),
@@ -166,7 +182,7 @@ impl ScaleDown {
             });
             match verdict {
                 Ok(candidate) => candidates.push(candidate),
-                Err(reason) => report.kept.push((member.node.name.clone(), reason)),
+                Err(reason) => pass.report.kept.push((member.node.name.clone(), reason)),
             }
         }
         candidates.sort_by_cached_key(|Candidate { member, utilization, vacant, .. }| {
@@ -183,58 +199,62 @@ impl ScaleDown {
         candidates
     }
 
+    /// Returns those that must wait.
+    fn remove_unneeded<'p>(
+        &mut self,
+        pass: &mut Pass<'p, '_>,
+        mut unneeded: Vec<Unneeded<'p, '_>>,
+    ) -> Vec<Candidate<'p>> {
+        let (now, mut waiting) = (pass.situation.now, Vec::new());
+        unneeded.sort_by_key(|node| (!node.movers.is_empty(), node.tight));
+        for node in unneeded {
+            let member = node.candidate.member;
+            let reason = match (member.state, node.movers.is_empty()) {
+                (State::Ready, true) => Reason::Empty,
+                (State::Ready, false) => Reason::Underutilized,
+                _ => Reason::Unready,
+            };
+            if let Err(why) = self.check_turn(pass, &node, reason) {
+                pass.report.kept.push((member.node.name.clone(), why));
+                waiting.push(node.candidate);
+                continue;
+            }
+            self.unneeded.remove(&member.node.name);
+            node.movers.iter().for_each(|pod| self.regrets.on_move(pod, now));
+            self.last_started.insert(pass.groups[node.candidate.group].name.clone(), now);
+            pass.start(&node.candidate, reason, &node.movers);
+        }
+        waiting
+    }
+
     /// What holds an unneeded node back for now.
-    fn hindrance(
-        &self,
-        node: &Unneeded,
-        group: &Group,
-        allowance: &Allowance,
-        removals: &Removals,
-        situation: Situation,
-    ) -> Option<Keep> {
-        let (settings, overrides, member) =
-            (&situation.settings.scale_down, &group.cloud.overrides, node.candidate.member);
-        let ready = member.state == State::Ready;
+    fn check_turn(&self, pass: &Pass, node: &Unneeded, reason: Reason) -> Result<(), Keep> {
+        let (settings, now) = (&pass.situation.settings.scale_down, pass.situation.now);
+        let (overrides, ready) = (&pass.groups[node.candidate.group].cloud.overrides, reason != Reason::Unready);
         let wait = match ready {
             true => overrides.unneeded_time.unwrap_or(settings.unneeded_time),
             false => overrides.unready_time.unwrap_or(settings.unready_time),
         };
-        let until = *self.unneeded.get(&member.node.name)? + wait;
-        let (all, drains) = removals.in_flight();
-        if situation.now < until {
-            Some(Keep::NotUnneededLongEnough { until, ready })
-        } else if let Some(pod) = &node.awaits {
-            Some(Keep::AwaitsCompletion(pod.clone()))
-        } else if group.cloud.rebalances_zones && !allowance.surely_keeps_zones_even(&node.candidate)
-            || group.would_be_uneven_without(&group.cloud.instances[member.instance])
-        {
-            Some(Keep::ZonesWouldBeUneven)
-        } else if all >= settings.max_parallelism as usize
-            || !node.movers.is_empty() && drains >= settings.max_drain_parallelism as usize
-        {
-            Some(Keep::TooManyRemovals)
-        } else {
-            None
+        let until = self.unneeded.get(&node.candidate.member.node.name).copied().unwrap_or(now) + wait;
+        if now < until {
+            return Err(Keep::NotUnneededLongEnough { until, ready });
         }
+        node.awaits.clone().map_or(Ok(()), |pod| Err(Keep::AwaitsCompletion(pod)))?;
+        pass.check_start(&node.candidate, reason, !node.movers.is_empty())?;
+        if pass.report.in_cooldown { Err(Keep::Cooldown) } else { Ok(()) }
     }
 
-    fn start(&mut self, node: &Unneeded, group: &Group, removals: &mut Removals, out: &mut Outbox) {
-        let member = node.candidate.member;
-        let removal = RemovalInfo {
-            node: member.node.name.clone(),
-            group: group.name.clone(),
-            instance: member.node.instance.clone(),
-            empty: node.movers.is_empty(),
-            ready: member.state == State::Ready,
-            gpu: Gpu::of(&member.node),
-        };
-        self.unneeded.remove(&removal.node);
-        node.movers.iter().for_each(|pod| self.regrets.on_move(pod, out.now));
-        self.last_started.insert(group.name.clone(), out.now);
-        removals.start(removal.clone(), node.movers.iter().map(|pod| pod.uid).collect(), out.now);
-        let (utilization, pods) =
-            (node.candidate.utilization.clone(), node.movers.iter().map(|pod| pod.key()).collect());
-        out.note(Notice::RemovalStarted { removal, utilization, pods });
+    /// From every node that is expected to go, so that few pods are moved twice.
+    fn steer_pods_off(&mut self, pass: &mut Pass) {
+        let timed = [&self.moves.due, &self.consolidation.since, &self.unneeded].into_iter().flatten();
+        let expected = self.moves.nodes().chain(timed.map(|(node, since)| (node, *since))).collect();
+        let members = pass.staying.iter().map(|(_, member)| *member).filter(|it| !pass.removals.involve(&it.node.name));
+        self.soft_taints.reconcile(
+            members,
+            &expected,
+            pass.situation.settings.scale_down.max_soft_taint_changes,
+            pass.out,
+        );
     }
 
     fn is_cooling(&self, group: &Group, settings: &ScaleDownSettings, now: Time) -> bool {

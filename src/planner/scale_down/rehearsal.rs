@@ -1,19 +1,18 @@
 //! Finding the nodes that can all go together: each one's pods are moved in the sandbox, and stay where they land.
 
 use super::allowance::Allowance;
-use super::drainability::{Drainability, Verdict};
+use super::drainability::Drainability;
 use super::eligibility::Candidate;
 use super::regrets::Regrets;
 use crate::fit::{Mark, Packer, Sandbox};
-use crate::model::{Cluster, Key, NodeId, Pod};
+use crate::model::{Key, NodeId, Pod};
 use crate::planner::census::State;
 use crate::planner::groups::Group;
 use crate::planner::{Keep, Safeguard};
 
 pub(super) struct Rehearsal<'s, 'a> {
-    pub cluster: &'a Cluster,
     pub sandbox: &'s mut Sandbox<'a>,
-    pub rules: Drainability<'a>,
+    pub rules: &'s mut Drainability<'a>,
     pub packer: Packer,
     pub regrets: &'s Regrets,
 }
@@ -64,15 +63,7 @@ impl<'a> Rehearsal<'_, 'a> {
 
     fn empty<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, Keep> {
         let node = candidate.member.id;
-        let (mut movers, mut awaits) = (Vec::new(), None);
-        for pod in self.cluster.pods_on(node) {
-            match self.rules.judge(pod) {
-                Verdict::Stays => {}
-                Verdict::Moves => movers.push(pod),
-                Verdict::Finishes => awaits = Some(pod.key()),
-                Verdict::Blocks(blocker) => return Err(Keep::Blocked(pod.key(), blocker)),
-            }
-        }
+        let (movers, awaits) = self.rules.movers(node)?;
         let mut homeless: Vec<_> = movers.iter().chain(self.sandbox.guests(node)).copied().collect();
         homeless.sort_by_key(|pod| std::cmp::Reverse((pod.needs.requests.cpu, pod.needs.requests.memory)));
         let was_open = candidate.member.state == State::Ready && !candidate.member.node.unschedulable;

@@ -1,9 +1,9 @@
-//! Keeping the `PreferNoSchedule` taint on exactly the unneeded nodes.
+//! Keeping the `PreferNoSchedule` taint on exactly the nodes that are expected to go.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Name, Time, keys};
+use crate::model::{HashMap, Name, Time, keys};
 use crate::planner::census::Member;
 use crate::planner::{Action, NodeEdit, Outbox};
 
@@ -28,14 +28,14 @@ impl SoftTaints {
     pub(super) fn reconcile<'m>(
         &mut self,
         members: impl Iterator<Item = &'m Member>,
-        unneeded: &BTreeMap<Name, Time>,
+        expected_to_go: &HashMap<&Name, Time>,
         most_changes: u32,
         out: &mut Outbox,
     ) {
         self.edited.retain(|_, ended| ended.is_none_or(|ended| out.now < ended + SETTLING));
         let mut edits = Vec::new();
         for node in members.map(|member| &member.node).filter(|node| !self.edited.contains_key(&node.name)) {
-            match (node.taint(keys::SOFT_TAINT), unneeded.get(&node.name).filter(|_| most_changes > 0)) {
+            match (node.taint(keys::SOFT_TAINT), expected_to_go.get(&node.name).filter(|_| most_changes > 0)) {
                 (Some(_), None) => edits.push((node.name.clone(), NodeEdit::RemoveSoftTaint)),
                 (None, Some(since)) => edits.push((node.name.clone(), NodeEdit::AddSoftTaint { since: *since })),
                 _ => {}

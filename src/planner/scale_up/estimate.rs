@@ -3,16 +3,18 @@
 use tideline_expanders::Size;
 
 use super::sequence::{Sequence, better_of_both};
-use super::{Class, Purchase};
+use super::{Class, Purchase, Situation};
 use crate::fit::{Packer, Query, Sandbox};
-use crate::model::{NodeId, Pod};
+use crate::model::{HashMap, NodeId, Pod};
+use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
 use crate::planner::supply::Berth;
 use crate::planner::templates::Shape;
+use crate::planner::{Purpose, Refusal};
 
 /// One group's nodes of one shape, and how many more it can give.
 #[derive(Clone)]
-pub(super) struct Source<'a> {
+pub(in crate::planner) struct Source<'a> {
     pub group: usize,
     pub shape: &'a Shape,
     pub gamble: bool,
@@ -22,7 +24,30 @@ pub(super) struct Source<'a> {
     pub zone_loads: Vec<u32>,
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    /// A group's certain nodes, or why it cannot be asked for any. Its bounds are left to the caller.
+    pub fn of(at: usize, group: &Group, situation: Situation<'_, 'a>) -> Result<Self, Refusal> {
+        let Situation { census, supply, templates, settings, now, .. } = situation;
+        if let Some(why) = &group.cloud.cannot_launch {
+            return Err(Refusal::CannotLaunch(why.clone()));
+        }
+        let shape = templates[at].as_ref().ok_or(Refusal::NoTemplate)?.certain();
+        match group.backed_off(now) {
+            _ if !census.groups[at].counts.are_healthy(&settings.health) => Err(Refusal::Unhealthy),
+            Some(backoff) => Err(Refusal::BackedOff(backoff.failure.clone())),
+            None => {
+                let (target, max, zone_loads) = (group.target(), group.cloud.max, supply.zone_loads[at].clone());
+                Ok(Self { group: at, shape, gamble: false, target, max, zone_loads })
+            }
+        }
+    }
+
+    /// Counts one more node, in this zone.
+    pub fn give(&mut self, zone: usize) {
+        self.target += self.shape.weight;
+        self.zone_loads[zone] += self.shape.weight;
+    }
+
     pub fn has_room(&self) -> bool {
         self.target + self.shape.weight <= self.max
     }
@@ -44,6 +69,8 @@ pub(super) struct Estimate<'a> {
     pub totals: Totals<'a>,
     most_nodes: usize,
     foresight: bool,
+    /// By class: how many of its pods to place. All, without this.
+    shares: Option<HashMap<usize, usize>>,
     pub purchases: Vec<Purchase<'a>>,
     /// A class, and the node for its next unserved pod.
     pub places: Vec<(usize, NodeId)>,
@@ -53,8 +80,16 @@ pub(super) struct Estimate<'a> {
 impl<'a> Estimate<'a> {
     /// With several sources, each node comes from the smallest group that suits the pod.
     pub fn new(sources: Vec<Source<'a>>, totals: Totals<'a>, most_nodes: usize) -> Self {
-        let (foresight, purchases, places, requested) = Default::default();
-        Self { sources, totals, most_nodes, foresight, purchases, places, requested }
+        let (foresight, shares, purchases, places, requested) = Default::default();
+        Self { sources, totals, most_nodes, foresight, shares, purchases, places, requested }
+    }
+
+    /// Leaves out the pods that would not be on its [best nodes](Self::best_nodes).
+    pub fn for_best_nodes(self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], order: &[usize]) -> Self {
+        let start = sandbox.mark();
+        let (quote, shares) = self.clone().pack(sandbox, &mut Packer::default(), classes, order).best_nodes(classes);
+        sandbox.revert(start);
+        Self { shares: Some(shares), most_nodes: quote.nodes as usize, ..self }
     }
 
     /// For a quote: a spread gives this zone its whole share, as it will once the other zones keep pace. A group
@@ -89,6 +124,7 @@ impl<'a> Estimate<'a> {
     ) -> Self {
         for at in order.iter().filter(|at| classes[**at].wants_nodes()) {
             let (class, pods) = (&classes[*at], classes[*at].unserved());
+            let pods = self.shares.as_ref().map_or(pods, |shares| &pods[..shares.get(at).copied().unwrap_or(0)]);
             let placed = self.place_run(sandbox, packer, (*at, class.query), pods);
             if self.foresight && (1..pods.len()).contains(&placed) {
                 let (relaxed, domains) = sandbox.without_wide_spread(class.query);
@@ -117,17 +153,19 @@ impl<'a> Estimate<'a> {
             let Some(node) = node else { return placed };
             self.purchases[opened..].iter().for_each(|purchase| packer.offer(purchase.berth.node));
             self.places.push((class, node));
-            self.requested.cpu_millis = self.requested.cpu_millis.saturating_add(pod.needs.requests.cpu);
-            self.requested.memory_bytes = self.requested.memory_bytes.saturating_add(pod.needs.requests.memory);
+            self.requested = self.requested.plus(pod.needs.requests.size());
         }
         pods.len()
     }
 
-    /// Adds nodes that no pod asked for, until the first source has `target` units.
-    pub fn grow_to(mut self, sandbox: &mut Sandbox<'a>, target: u32) -> Self {
-        while self.sources[0].target < target && self.can_give(0, 1) {
-            self.open(sandbox, 0, self.sources[0].next_zones()[0]);
+    /// Adds nodes that no pod asked for, each to the smallest group that can give one.
+    pub fn grow_by(mut self, sandbox: &mut Sandbox<'a>, nodes: u32, purpose: Purpose) -> Self {
+        for _ in 0..nodes {
+            let able = (0..self.sources.len()).filter(|at| self.can_give(*at, 1));
+            let Some(at) = able.min_by_key(|at| self.sources[*at].target) else { break };
+            self.open(sandbox, at, self.sources[at].next_zones()[0]);
         }
+        self.purchases.iter_mut().for_each(|purchase| purchase.purpose = purpose);
         self
     }
 
@@ -175,10 +213,9 @@ impl<'a> Estimate<'a> {
         let source = &mut self.sources[source];
         let (blueprint, weight) = (&source.shape.blueprints[zone], source.shape.weight);
         let berth = Berth { node: sandbox.add_node(blueprint), group: source.group, zone };
-        source.target += weight;
-        source.zone_loads[zone] += weight;
+        source.give(zone);
         self.totals.add(&blueprint.node);
-        self.purchases.push(Purchase { berth, blueprint, weight, gamble: source.gamble });
+        self.purchases.push(Purchase { berth, blueprint, weight, gamble: source.gamble, purpose: Purpose::Pods });
         berth.node
     }
 }

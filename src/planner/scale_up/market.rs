@@ -1,9 +1,10 @@
 //! The groups as sellers of nodes: which may grow, for which pods, and in what order they are asked.
 
 use rand_chacha::ChaCha8Rng;
-use tideline_expanders::{Candidate, Context, Remark, Size};
+use tideline_expanders::{Candidate, Context, Remark};
 
 use super::estimate::{Estimate, Source};
+use super::portion::Portion;
 use super::quotes::{Quote, Round, Stamp};
 use super::trials::Standings;
 use super::{Class, Seating, Situation, balance};
@@ -19,18 +20,13 @@ pub(super) struct Market<'s, 'a> {
     pub standings: &'s Standings,
     pub situation: Situation<'s, 'a>,
     /// By group.
-    sellers: Vec<Result<Seller<'a>, Refusal>>,
+    sellers: Vec<Result<Source<'a>, Refusal>>,
+    pub portion: Portion,
     /// In order of rank.
     pub lines: Vec<Line>,
     pub totals: Totals<'a>,
     pub nodes_left: usize,
     remarks: Vec<Remark>,
-}
-
-struct Seller<'a> {
-    template: &'a Template,
-    target: u32,
-    zone_loads: Vec<u32>,
 }
 
 /// The expanders choose within the first rank that can help. A group that has failed while a pod was waiting comes
@@ -53,25 +49,16 @@ pub(super) struct Line {
 }
 
 impl<'s, 'a> Market<'s, 'a> {
-    pub fn open(groups: &'s [Group], standings: &'s Standings, situation: Situation<'s, 'a>) -> Self {
-        let Situation { census, supply, templates, settings, now, .. } = situation;
-        let seller = |(at, group): (usize, &Group)| {
-            if let Some(why) = &group.cloud.cannot_launch {
-                return Err(Refusal::CannotLaunch(why.clone()));
-            }
-            let template = templates[at].as_ref().ok_or(Refusal::NoTemplate)?;
-            match group.backed_off(now) {
-                _ if !census.groups[at].counts.are_healthy(&settings.health) => Err(Refusal::Unhealthy),
-                Some(backoff) => Err(Refusal::BackedOff(backoff.failure.clone())),
-                None => Ok(Seller { template, target: group.target(), zone_loads: supply.zone_loads[at].clone() }),
-            }
-        };
-        let sellers: Vec<_> = groups.iter().enumerate().map(seller).collect();
+    pub fn open(groups: &'s [Group], standings: &'s Standings, situation: Situation<'s, 'a>, portion: Portion) -> Self {
+        let Situation { supply, templates, settings, now, .. } = situation;
+        let sellers: Vec<_> = groups.iter().enumerate().map(|(at, group)| Source::of(at, group, situation)).collect();
         let mut lines = Vec::new();
-        for (group, seller) in sellers.iter().enumerate().filter_map(|(at, seller)| Some((at, seller.as_ref().ok()?))) {
+        for (group, template) in
+            sellers.iter().flatten().filter_map(|it| Some((it.group, templates[it.group].as_ref()?)))
+        {
             let retry = groups[group].last_failure(&settings.health, now).map(Some);
             for failed_at in [None].into_iter().chain(retry) {
-                lines.extend((0..seller.template.shapes.len()).map(|shape| Line {
+                lines.extend((0..template.shapes.len()).map(|shape| Line {
                     rank: Rank { failed_at, gamble: shape > 0 },
                     group,
                     shape,
@@ -87,6 +74,7 @@ impl<'s, 'a> Market<'s, 'a> {
             standings,
             situation,
             sellers,
+            portion,
             lines,
             totals: supply.committed.clone(),
             nodes_left,
@@ -117,7 +105,10 @@ impl<'s, 'a> Market<'s, 'a> {
                 continue;
             };
             let lines = self.with_similar(line, start..end, &seating.classes);
-            let estimate = self.estimate(&lines, &seating.classes);
+            let mut estimate = self.estimate(&lines, &seating.classes);
+            if self.portion == Portion::BestNodes {
+                estimate = estimate.for_best_nodes(sandbox, &seating.classes, &self.lines[line].classes);
+            }
             let estimate = estimate.pack_tightly(sandbox, &seating.classes, &self.lines[line].classes);
             if !estimate.places.is_empty() {
                 self.note_suppliers(&estimate, &lines, &mut seating.classes);
@@ -133,16 +124,6 @@ impl<'s, 'a> Market<'s, 'a> {
         false
     }
 
-    /// Raises the groups that are under their minimum.
-    pub fn top_up(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>) {
-        for (at, group) in self.groups.iter().enumerate() {
-            if let Some(source) = self.source(at, 0).filter(|source| source.target < group.cloud.min) {
-                let estimate = Estimate::new(vec![source], self.totals.clone(), self.nodes_left);
-                self.commit(estimate.grow_to(sandbox, group.cloud.min), seating);
-            }
-        }
-    }
-
     pub fn into_remarks(self) -> Vec<Remark> {
         self.remarks
     }
@@ -155,9 +136,12 @@ impl<'s, 'a> Market<'s, 'a> {
     }
 
     pub fn source(&self, group: usize, shape: usize) -> Option<Source<'a>> {
-        let Seller { template, target, zone_loads } = self.sellers[group].as_ref().ok()?;
-        let (max, zone_loads) = (self.groups[group].cloud.max, zone_loads.clone());
-        Some(Source { group, shape: &template.shapes[shape], gamble: shape > 0, target: *target, max, zone_loads })
+        let certain = self.sellers[group].as_ref().ok()?.clone();
+        Some(Source { shape: &self.template(group)?.shapes[shape], gamble: shape > 0, ..certain })
+    }
+
+    fn template(&self, group: usize) -> Option<&'a Template> {
+        self.situation.templates[group].as_ref()
     }
 
     /// For the first line's classes, on nodes of all the lines.
@@ -193,14 +177,16 @@ impl<'s, 'a> Market<'s, 'a> {
         }
     }
 
-    fn choose(&mut self, mut quotes: Vec<(usize, Quote)>, rng: &mut ChaCha8Rng) -> Option<usize> {
+    pub fn choose(&mut self, mut quotes: Vec<(usize, Quote)>, rng: &mut ChaCha8Rng) -> Option<usize> {
         quotes.retain(|(_, quote)| quote.pods > 0);
         let candidate = |(line, quote): &(usize, Quote)| {
             let Line { group, shape, .. } = self.lines[*line];
-            let capacity = &self.sellers[group].as_ref().ok()?.template.shapes[shape].blueprints[0].node.capacity;
-            let node_capacity = Size { cpu_millis: capacity.cpu, memory_bytes: capacity.memory };
+            let (shape, group, size) =
+                (&self.template(group)?.shapes[shape], &self.groups[group], self.sellers[group].as_ref().ok()?.target);
+            let node_capacity = shape.blueprints[0].node.capacity.size();
+            let node_price = group.price_of_next_unit(size).map(|price| price * f64::from(shape.weight));
             let Quote { nodes, pods, requested } = *quote;
-            Some(Candidate { group: &self.groups[group].name, nodes, pods, node_capacity, requested })
+            Some(Candidate { group: &group.name, nodes, pods, node_capacity, requested, node_price })
         };
         let candidates = quotes.iter().map(candidate).collect::<Option<Vec<_>>>().filter(|found| !found.is_empty())?;
         let mut remarks = Vec::new();
@@ -213,8 +199,8 @@ impl<'s, 'a> Market<'s, 'a> {
     }
 
     /// The chosen line, then those of similar groups that accept all of its pods.
-    fn with_similar(&self, chosen: usize, rank: std::ops::Range<usize>, classes: &[Class]) -> Vec<usize> {
-        let template = |line: &Line| self.sellers[line.group].as_ref().ok().map(|seller| seller.template);
+    pub fn with_similar(&self, chosen: usize, rank: impl Iterator<Item = usize>, classes: &[Class]) -> Vec<usize> {
+        let template = |line: &Line| self.template(line.group);
         let winner = &self.lines[chosen];
         let Some(balancing) = self.situation.settings.balancing.as_ref().filter(|_| !winner.rank.gamble) else {
             return vec![chosen];
@@ -230,7 +216,7 @@ impl<'s, 'a> Market<'s, 'a> {
         [chosen].into_iter().chain(rank.filter(joins)).collect()
     }
 
-    fn commit(&mut self, estimate: Estimate<'a>, seating: &mut Seating<'a>) {
+    pub fn commit(&mut self, estimate: Estimate<'a>, seating: &mut Seating<'a>) {
         let gambled = estimate.purchases.iter().any(|purchase| purchase.gamble);
         for (at, node) in &estimate.places {
             let class = &mut seating.classes[*at];

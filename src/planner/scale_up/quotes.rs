@@ -99,8 +99,7 @@ impl<'a> Market<'_, 'a> {
             let (mark, estimate) = (sandbox.mark(), self.estimate(&[at], classes).with_foresight());
             let estimate = estimate.pack(sandbox, &mut Packer::default(), classes, &line.classes);
             sandbox.revert(mark);
-            let (nodes, pods) = (estimate.purchases.len() as u32, estimate.places.len() as u32);
-            Quote { nodes, pods, requested: estimate.requested }
+            estimate.quote(self.portion, classes)
         });
         // A refusal may rest on a label that the digest leaves out. An offer is checked when it is taken up.
         round.quotes.extend(digest.filter(|_| quote.pods > 0).map(|digest| (digest, quote)));

@@ -7,6 +7,7 @@ use super::sequence::{Sequence, better_of_both};
 use super::{Promises, Situation};
 use crate::fit::{Blueprint, Packer, Query, Sandbox};
 use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
+use crate::planner::Purpose;
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
 use crate::planner::supply::{Berth, Supply};
@@ -68,6 +69,7 @@ pub(super) struct Purchase<'a> {
     pub blueprint: &'a Blueprint,
     pub weight: u32,
     pub gamble: bool,
+    pub purpose: Purpose,
 }
 
 /// Where the pods went.

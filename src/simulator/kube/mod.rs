@@ -7,6 +7,7 @@ mod budgets;
 mod nodes;
 mod pods;
 mod scheduler;
+mod scoring;
 mod volumes;
 mod workloads;
 

@@ -17,6 +17,8 @@ pub struct LivePod {
     pub node: Option<Name>,
     pub created: Time,
     habits: Habits,
+    /// Since when it has been using how many millicores, unless it is a daemon or has been told to stop.
+    usage: Option<(Time, i64)>,
     /// A scheduler has found no room for it.
     refused: bool,
 }
@@ -39,7 +41,16 @@ impl Kube {
         self.admit(&mut json["spec"]);
         self.create_ephemeral_claims(&json);
         let node = Some(Name::new(text(&json["spec"]["nodeName"]))).filter(|node| !node.is_empty());
-        let pod = LivePod { json, owner, phase: Phase::Unbound, node: None, created: self.now, habits, refused: false };
+        let pod = LivePod {
+            json,
+            owner,
+            phase: Phase::Unbound,
+            node: None,
+            created: self.now,
+            habits,
+            usage: None,
+            refused: false,
+        };
         self.pods.insert(uid, pod);
         match node {
             Some(node) => self.bind_pod(uid, &node),
@@ -72,11 +83,14 @@ impl Kube {
         self.end_wait(uid);
         self.bind_claims(uid, node);
         let Some(start_time) = self.pods.get(&uid).map(|pod| pod.habits.start_time) else { return };
+        let now = self.now;
         self.edit_pod(uid, |pod| {
             (pod.phase, pod.node) = (Phase::Starting, Some(node.clone()));
             pod.json["spec"]["nodeName"] = node.as_str().into();
-            pod.json["status"] = json!({"phase": "Pending"});
+            pod.json["status"] = json!({"phase": "Pending", "startTime": now.to_string()});
         });
+        let millicores = self.model.pod(uid).filter(|pod| !pod.belongs_to_node()).map(|pod| pod.needs.requests.cpu);
+        self.pods.entry(uid).and_modify(|pod| pod.usage = millicores.map(|millicores| (self.now, millicores)));
         self.agenda.add(if self.now == START { START } else { self.now + start_time }, Job::StartPod(uid));
     }
 
@@ -115,6 +129,7 @@ impl Kube {
             return self.remove_pod(uid);
         }
         self.agenda.add(self.now + pod.habits.stop_time.min(grace), Job::StopPod(uid));
+        self.end_usage(uid);
         let grace_ends = self.now + grace;
         self.edit_pod(uid, |pod| {
             pod.phase = Phase::Terminating;
@@ -130,6 +145,7 @@ impl Kube {
 
     pub(super) fn remove_pod(&mut self, uid: Uid) {
         self.end_wait(uid);
+        self.end_usage(uid);
         self.delete_ephemeral_claims(uid);
         let Some(pod) = self.pods.remove(&uid) else { return };
         self.publish(read(Kind::Pod, &pod.json).map(Decoded::deleted));
@@ -148,6 +164,21 @@ impl Kube {
     pub fn is_ready(&self, uid: Uid) -> bool {
         let running = self.pods.get(&uid).filter(|pod| pod.phase == Phase::Running);
         running.and_then(|pod| self.nodes.get(pod.node.as_ref()?)).is_some_and(|node| node.ready)
+    }
+
+    /// What the pods have requested while they had a node.
+    pub fn requested_core_hours(&self) -> f64 {
+        self.ledger.core_hours
+            + self.pods.values().filter_map(|pod| pod.usage).map(|it| self.core_hours(it)).sum::<f64>()
+    }
+
+    fn core_hours(&self, (since, millicores): (Time, i64)) -> f64 {
+        (self.now - since).as_secs_f64() / 3600.0 * millicores as f64 / 1000.0
+    }
+
+    fn end_usage(&mut self, uid: Uid) {
+        let usage = self.pods.get_mut(&uid).and_then(|pod| pod.usage.take());
+        self.ledger.core_hours += usage.map_or(0.0, |usage| self.core_hours(usage));
     }
 
     fn kubelet_of(&self, uid: Uid) -> Option<Kubelet> {

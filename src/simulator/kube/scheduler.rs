@@ -1,10 +1,11 @@
-//! The default scheduler: hard filters, least-allocated scoring, and preemption.
+//! The default scheduler: hard filters, scoring, and preemption.
 
 use std::cmp::Reverse;
 
 use super::Kube;
+use super::scoring::scores;
 use crate::fit::{Query, Sandbox};
-use crate::model::{Cluster, Effect, HashSet, Key, Name, Node, NodeId, Placement, Pod, Resources, Taint, Uid};
+use crate::model::{Cluster, HashSet, Key, Name, Node, NodeId, Placement, Pod, Uid};
 use crate::simulator::ledger::Event;
 
 enum Verdict {
@@ -17,8 +18,8 @@ enum Verdict {
 struct Pass<'a> {
     cluster: &'a Cluster,
     sandbox: Sandbox<'a>,
-    /// In name order, each with what is requested of it.
-    nodes: Vec<(NodeId, &'a Node, Resources)>,
+    /// In name order.
+    nodes: Vec<(NodeId, &'a Node)>,
     /// Queries that have failed at a priority since the last placement.
     failed: HashSet<(Query, Option<i32>)>,
 }
@@ -51,9 +52,8 @@ impl Kube {
 
 impl<'a> Pass<'a> {
     fn new(cluster: &'a Cluster) -> Self {
-        let mut nodes: Vec<_> =
-            cluster.nodes().map(|(id, node)| (id, &**node, cluster.slots()[id].requested.clone())).collect();
-        nodes.sort_unstable_by_key(|(_, node, _)| (node.name.len(), &node.name));
+        let mut nodes: Vec<_> = cluster.nodes().map(|(id, node)| (id, &**node)).collect();
+        nodes.sort_unstable_by_key(|(_, node)| (node.name.len(), &node.name));
         let sandbox = Sandbox::new(cluster, std::iter::empty(), std::iter::empty());
         Self { cluster, sandbox, nodes, failed: HashSet::default() }
     }
@@ -64,7 +64,7 @@ impl<'a> Pass<'a> {
         for pod in queue {
             let query = self.sandbox.query(pod);
             let nominated = match &pod.placement {
-                Placement::Nominated(node) => self.nodes.iter().position(|(_, known, _)| known.name == *node),
+                Placement::Nominated(node) => self.nodes.iter().position(|(_, known)| known.name == *node),
                 _ => None,
             };
             let worth_trying = !self.failed.contains(&(query, pod.traits.priority));
@@ -89,7 +89,6 @@ impl<'a> Pass<'a> {
 
     fn place(&mut self, pod: &'a Pod, at: usize) {
         self.sandbox.place(pod, self.nodes[at].0);
-        self.nodes[at].2.add(&pod.needs.requests);
         self.failed.clear();
     }
 
@@ -98,20 +97,19 @@ impl<'a> Pass<'a> {
     }
 
     fn best_node(&self, pod: &Pod, query: Query, nominated: Option<usize>) -> Option<usize> {
-        let rank = |at: &usize| {
-            let (_, node, requested) = &self.nodes[*at];
-            let discourages = |taint: &&Taint| {
-                taint.effect == Effect::PreferNoSchedule
-                    && !pod.needs.rules.tolerations.iter().any(|toleration| toleration.tolerates(taint))
-            };
-            let share = |name| {
-                let wanted = i128::from(requested.get(name)) + i128::from(pod.needs.requests.get(name));
-                wanted * 1000 / i128::from(node.allocatable.get(name).max(1))
-            };
-            let discouragement = node.taints.iter().filter(discourages).count();
-            (nominated != Some(*at), discouragement, share("cpu") + share("memory"), requested.pods)
-        };
-        (0..self.nodes.len()).filter(|at| self.fits(query, self.nodes[*at].0)).min_by_key(rank)
+        let fits = |at: &usize| self.fits(query, self.nodes[*at].0);
+        nominated.filter(fits).or_else(|| {
+            let positions: Vec<_> = (0..self.nodes.len()).filter(fits).collect();
+            let feasible: Vec<_> = positions.iter().map(|at| self.nodes[*at]).collect();
+            // The scheduler breaks a tie by chance, which spreads pods as this does.
+            let rank =
+                |(at, score): &(usize, i64)| (Reverse(*score), Reverse(self.sandbox.free(self.nodes[*at].0).pods));
+            positions
+                .into_iter()
+                .zip(scores(&self.sandbox, pod, &self.nodes, &feasible))
+                .min_by_key(rank)
+                .map(|(at, _)| at)
+        })
     }
 
     fn has_unbound_claims(&self, pod: &Pod) -> bool {

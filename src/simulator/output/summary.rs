@@ -17,6 +17,10 @@ use crate::simulator::world::World;
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub node_hours: f64,
+    /// `None` if an instance had no price.
+    pub cost: Option<f64>,
+    pub requested_core_hours: f64,
+    pub cost_per_requested_core_hour: Option<f64>,
     pub peak_nodes: usize,
     pub final_nodes: usize,
     pub groups: Vec<GroupSummary>,
@@ -31,6 +35,7 @@ pub struct Summary {
 pub struct GroupSummary {
     pub name: String,
     pub node_hours: f64,
+    pub cost: Option<f64>,
     pub final_instances: usize,
 }
 
@@ -63,13 +68,19 @@ impl Summary {
         let of_group = |group: &ScalingGroup| GroupSummary {
             name: group.spec.name.to_string(),
             node_hours: hours(group.running_time(now)),
+            cost: group.cost(&world.cloud.prices, now).map(rounded),
             final_instances: group.active().count(),
         };
         let still_waiting = kube.pending().map(|pod| now - kube.pods.get(&pod.uid).map_or(START, |pod| pod.created));
         let final_nodes = kube.gauges().nodes;
         let lost = ledger.losses.iter();
+        let cost: Option<f64> = groups().map(|group| group.cost(&world.cloud.prices, now)).sum();
+        let core_hours = kube.requested_core_hours();
         Self {
             node_hours: hours(groups().map(|group| group.running_time(now)).sum()),
+            cost: cost.map(rounded),
+            requested_core_hours: rounded(core_hours),
+            cost_per_requested_core_hour: cost.filter(|_| core_hours > 0.0).map(|cost| rounded(cost / core_hours)),
             peak_nodes: ledger.entries.iter().map(|entry| entry.gauges.nodes).fold(final_nodes, usize::max),
             final_nodes,
             groups: groups().map(of_group).collect(),
@@ -95,6 +106,11 @@ impl Waits {
             max_seconds: percentile(100),
         }
     }
+}
+
+/// Adding zero turns the negative zero of an empty sum into zero.
+fn rounded(amount: f64) -> f64 {
+    (amount * 1e6).round() / 1e6 + 0.0
 }
 
 fn hours(time: Duration) -> f64 {

@@ -40,6 +40,11 @@ impl Display for Summary {
             self.groups.iter().map(|group| format!("{} {:.1}", group.name, group.node_hours)).collect();
         let shares = if shares.len() > 1 { format!(" ({})", shares.join(", ")) } else { String::new() };
         row("Node-hours", format!("{:.1}{shares}", self.node_hours))?;
+        if let Some(cost) = self.cost {
+            let rate =
+                self.cost_per_requested_core_hour.map(|rate| format!(", or ${rate:.4} for a requested core-hour"));
+            row("Cost", format!("${cost:.2}{}", rate.unwrap_or_default()))?;
+        }
         row("Nodes", format!("{} at the peak, {} at the end", self.peak_nodes, self.final_nodes))?;
         let wait = &self.pod_wait;
         let (pods, p50, p95, max) =

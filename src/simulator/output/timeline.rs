@@ -113,18 +113,23 @@ fn tell_notice(notice: &Notice) -> Option<Telling> {
             );
             return Some(Telling::Alone(Topic::ScaleDown, words));
         }
-        Notice::ScaledUp { resize, pods, .. } => {
+        Notice::ScaledUp { resize, pods, purpose, .. } => {
             let purpose =
-                if pods.is_empty() { ", its minimum".into() } else { format!(" for {}", counted(pods.len(), "pod")) };
-            let words = format!("raised group {} from {} to {}{purpose}", resize.group, resize.from, resize.to);
+                if pods.is_empty() { purpose.to_string() } else { format!("for {}", counted(pods.len(), "pod")) };
+            let words = format!("raised group {} from {} to {} {purpose}", resize.group, resize.from, resize.to);
             return Some(Telling::Alone(Topic::ScaleUp, words));
         }
         Notice::NodeRemoved { removal, .. } => return Some(Telling::Among(Batch::Removed, removal.node.to_string())),
         Notice::UnregisteredRemoved { group, instance, .. } => {
             return Some(Telling::Among(Batch::NeverJoined(group.clone()), instance.to_string()));
         }
-        Notice::GroupFound { .. } | Notice::CloudReadable => Topic::Cluster,
-        Notice::CapacityCancelled { .. } | Notice::NodeRestored { .. } => Topic::ScaleDown,
+        Notice::GroupFound { .. } | Notice::CloudReadable | Notice::PricesRead { .. } => Topic::Cluster,
+        Notice::Recycling { .. }
+        | Notice::Consolidating { .. }
+        | Notice::ReplacementDropped { .. }
+        | Notice::NodeVacated { .. }
+        | Notice::CapacityCancelled { .. }
+        | Notice::NodeRestored { .. } => Topic::ScaleDown,
         _ => Topic::Trouble,
     };
     Some(Telling::Alone(topic, notice.to_string()))

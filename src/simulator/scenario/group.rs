@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use tideline_cloudprovider::{GroupOverrides, GroupTemplate, Machine, ResourceList, Taint};
+use tideline_cloudprovider::notation::parse_headroom;
+use tideline_cloudprovider::{GroupOverrides, GroupTemplate, Machine, ResourceList, SpotShare, Taint};
 use tideline_machines::{InstanceType, Setup, Volume, predict, zone};
 
-use super::values::{Amounts, Count, Entries, List, Span, WrittenTaint, suggestion};
+use super::values::{Amounts, Count, Entries, List, Span, WrittenTaint};
 use crate::model::Name;
+use crate::spelling::suggestion;
 
 const DEFAULT_ZONE: &str = "us-east-1a";
 const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);
@@ -29,6 +31,9 @@ pub struct Group {
     pub managed: bool,
     pub protected: bool,
     pub az_rebalance: bool,
+    pub spot: SpotShare,
+    /// The timeout of its hook on terminations.
+    pub lifecycle_hook: Option<Duration>,
     pub real: Real,
     pub outages: Vec<Outage>,
 }
@@ -119,6 +124,11 @@ pub struct Written {
     #[serde(default)]
     az_rebalance: bool,
     #[serde(default)]
+    spot_percent: Count,
+    #[serde(default)]
+    on_demand_base: Count,
+    lifecycle_hook: Option<Span>,
+    #[serde(default)]
     options: Options,
     #[serde(default)]
     real: WrittenReal,
@@ -137,6 +147,7 @@ struct Options {
     ignore_daemon_sets_utilization: Option<bool>,
     max_node_provision_time: Option<Span>,
     max_node_startup_time: Option<Span>,
+    headroom: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -156,6 +167,7 @@ impl Written {
         let (min, max, size) = (self.min.0, self.max.0, self.size.unwrap_or(self.min).0);
         ensure!(min <= max, "its `min` of {min} is above its `max` of {max}");
         ensure!((min..=max).contains(&size), "its `size` of {size} must be from `min` to `max`, {min} to {max}");
+        ensure!(self.spot_percent.0 <= 100, "its `spotPercent` must be from 0 to 100");
         let template = self.template()?;
         self.outages.0.iter().try_for_each(|outage| outage.check(&template))?;
         let real = Real {
@@ -177,6 +189,8 @@ impl Written {
             managed: self.managed.unwrap_or(true),
             protected: self.protected,
             az_rebalance: self.az_rebalance,
+            spot: SpotShare { on_demand_base: self.on_demand_base.0, percent: self.spot_percent.0 },
+            lifecycle_hook: self.lifecycle_hook.map(|timeout| timeout.0),
             real,
             outages: self.outages.0,
         })
@@ -246,6 +260,7 @@ impl Options {
             ignore_daemonsets_utilization: self.ignore_daemon_sets_utilization,
             max_node_provision_time: time(self.max_node_provision_time),
             max_node_startup_time: time(self.max_node_startup_time),
+            headroom: self.headroom.as_deref().map(parse_headroom).transpose().context("its `headroom`")?,
         })
     }
 }

@@ -10,14 +10,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::source::Source;
-use super::values::{MOST, Span, nearest};
+use super::values::{MOST, Span};
 use crate::cluster::{PRIORITIES_CONFIG_MAP, RESOURCES, decode};
 use crate::model::{Key, Kind, Name};
+use crate::source::Source;
+use crate::spelling::nearest;
 
 type Normalize = fn(&Value) -> Result<Value>;
 
-static KINDS: [(&str, Role, Normalize); 14] = [
+static KINDS: [(&str, Role, Normalize); 15] = [
     ("Deployment", Role::Workload(Kind::ReplicaSet), normalize::<apps::v1::Deployment>),
     ("ReplicaSet", Role::Workload(Kind::ReplicaSet), normalize::<apps::v1::ReplicaSet>),
     ("StatefulSet", Role::Workload(Kind::StatefulSet), normalize::<apps::v1::StatefulSet>),
@@ -32,6 +33,7 @@ static KINDS: [(&str, Role, Normalize); 14] = [
     ("Service", Role::Plain(Kind::Service), normalize::<core::v1::Service>),
     ("Namespace", Role::Plain(Kind::Namespace), normalize::<core::v1::Namespace>),
     ("ConfigMap", Role::Plain(Kind::Priorities), normalize::<core::v1::ConfigMap>),
+    ("NodeOverlay", Role::Plain(Kind::NodeOverlay), |written| Ok(written.clone())),
 ];
 
 #[derive(Clone)]

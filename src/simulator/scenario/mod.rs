@@ -2,10 +2,10 @@
 
 mod group;
 mod manifest;
-mod source;
+mod prices;
 mod values;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,9 +16,11 @@ use serde_saphyr::Spanned;
 
 pub use self::group::{Group, Outage, Trouble};
 pub use self::manifest::{Habits, Manifest, ObjectId, Role};
-use self::source::Source;
-use self::values::{Count, Entries, List, Span, suggestion};
-use crate::model::Name;
+pub use self::prices::Prices;
+use self::values::{Count, Entries, List, Span};
+use crate::model::{Key, Name, Overlay};
+use crate::source::Source;
+use crate::spelling::suggestion;
 
 const VERSION: u32 = 1;
 /// How long a scenario without a `duration` goes on after its last step.
@@ -30,6 +32,9 @@ pub struct Scenario {
     pub seed: u64,
     pub flags: Vec<String>,
     pub groups: Vec<Group>,
+    pub prices: Prices,
+    /// Those of `--overlay-file`.
+    pub overlays: BTreeMap<Key, Overlay>,
     pub workloads: Vec<Manifest>,
     pub timeline: Vec<Step>,
     /// What was left out of the manifests.
@@ -50,6 +55,11 @@ pub enum Change {
     Scale(ObjectId, u32),
     /// The group's oldest instances are terminated without a drain.
     Interrupt(Name, u32),
+    /// The same after a warning: of Spot instances, and of maintenance.
+    Reclaim(Name, u32),
+    Maintain(Name, u32),
+    Revise(Name),
+    Refresh(Name, Duration),
 }
 
 #[derive(Deserialize)]
@@ -63,6 +73,8 @@ struct File {
     #[serde(default)]
     flags: List<String>,
     groups: Vec<Spanned<group::Written>>,
+    #[serde(default)]
+    prices: Prices,
     #[serde(default)]
     workloads: List<Spanned<Value>>,
     #[serde(default)]
@@ -82,6 +94,14 @@ struct WrittenStep {
     delete: List<String>,
     #[serde(default)]
     interrupt: Entries<Count>,
+    #[serde(default)]
+    reclaim: Entries<Count>,
+    #[serde(default)]
+    maintain: Entries<Count>,
+    #[serde(default)]
+    revise: List<String>,
+    #[serde(default)]
+    refresh: Entries<Span>,
 }
 
 impl Scenario {
@@ -97,11 +117,13 @@ impl Scenario {
     fn from_source(source: &Source) -> Result<Self> {
         check_version(source)?;
         let file: File = source.parse()?;
-        let mut scenario = Self { seed: file.seed, flags: file.flags.0, ..Self::default() };
+        let mut scenario = Self { seed: file.seed, flags: file.flags.0, prices: file.prices, ..Self::default() };
         for written in file.groups {
             let place = source.place(&written);
             scenario.add_group(written.value).context(place)?;
         }
+
+        scenario.prices.check(&scenario.groups).with_context(|| format!("{}: `prices`", source.path.display()))?;
 
         let mut known = BTreeSet::new();
         for (manifest, place) in manifest::gather(file.workloads.0, source, &mut scenario.warnings)? {
@@ -144,12 +166,31 @@ impl Scenario {
         for name in step.delete.0 {
             changes.push(Change::Delete(resolve(&name, known.iter(), "object")?));
         }
-        for (name, count) in step.interrupt.0 {
+        let group = |name: &str| {
             let names = || self.groups.iter().map(|group| group.name.as_str());
-            ensure!(names().any(|known| known == name), "there is no group {name:?}{}", suggestion(&name, names()));
-            changes.push(Change::Interrupt(name.into(), count.0));
+            let found = self.groups.iter().find(|group| group.name == name);
+            found.with_context(|| format!("there is no group {name:?}{}", suggestion(name, names())))
+        };
+        for (name, count) in step.interrupt.0 {
+            changes.push(Change::Interrupt(group(&name)?.name.clone(), count.0));
         }
-        ensure!(!changes.is_empty(), "this step does nothing; give it `scale`, `apply`, `delete` or `interrupt`");
+        for (name, count) in step.reclaim.0 {
+            ensure!(
+                group(&name)?.spot.percent > 0,
+                "group {name} has no Spot instances to reclaim; give it `spotPercent`"
+            );
+            changes.push(Change::Reclaim(name.into(), count.0));
+        }
+        for (name, count) in step.maintain.0 {
+            changes.push(Change::Maintain(group(&name)?.name.clone(), count.0));
+        }
+        for name in step.revise.0 {
+            changes.push(Change::Revise(group(&name)?.name.clone()));
+        }
+        for (name, length) in step.refresh.0 {
+            changes.push(Change::Refresh(group(&name)?.name.clone(), length.0));
+        }
+        ensure!(!changes.is_empty(), "this step does nothing; give it a change such as `scale`, `apply` or `delete`");
         self.timeline.push(Step { at, every, changes });
         Ok(())
     }

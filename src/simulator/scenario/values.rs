@@ -7,6 +7,8 @@ use serde::Deserialize;
 use tideline_cloudprovider::notation::{Quantity, parse_duration};
 use tideline_cloudprovider::{ResourceList, Taint, TaintEffect};
 
+use crate::spelling::suggestion;
+
 const LONGEST: Duration = Duration::from_hours(366 * 24);
 /// As many pods as Kubernetes supports.
 pub const MOST: u32 = 150_000;
@@ -119,22 +121,5 @@ pub struct Entries<T>(pub BTreeMap<String, T>);
 impl<T> From<Option<BTreeMap<String, T>>> for Entries<T> {
     fn from(entries: Option<BTreeMap<String, T>>) -> Self {
         Self(entries.unwrap_or_default())
-    }
-}
-
-/// The known word that `word` is most likely a slip for.
-pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let distances =
-        known.map(|known| (strsim::damerau_levenshtein(&word.to_lowercase(), &known.to_lowercase()), known));
-    distances.min().filter(|(distance, _)| *distance <= 2.min(word.len() / 3)).map(|(_, known)| known)
-}
-
-/// The end of a message about an unknown word.
-pub fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    const MOST_LISTED: usize = 24;
-    match (nearest(word, known.clone()), known.collect::<Vec<_>>()) {
-        (Some(nearest), _) => format!("; did you mean {nearest:?}?"),
-        (None, all) if (1..=MOST_LISTED).contains(&all.len()) => format!("; use one of {}", all.join(", ")),
-        (None, _) => String::new(),
     }
 }

@@ -152,6 +152,12 @@ impl Setup {
         self
     }
 
+    /// One that has spaces in it.
+    pub fn flag(mut self, flag: &str) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
     pub fn with(mut self, object: Object) -> Self {
         self.objects.push(object);
         self

@@ -1,13 +1,19 @@
 //! The planner, played on the simulator. See [`fixture`] for the words that these tests are written in.
 
+mod budgets;
+mod consolidation;
 mod demand;
 mod drainability;
 mod expanders;
 mod faults;
 mod field;
 mod fixture;
+mod headroom;
 mod health;
+mod interruptions;
 mod limits;
+mod prices;
+mod recycling;
 mod removal;
 mod restart;
 mod scale_down;

@@ -62,5 +62,11 @@ pub fn failure(action: Action, kind: CloudErrorKind) -> Outcome {
         Action::ReadNode { node } => Outcome::NodeRead { node, result: Err(api) },
         Action::ListNodes => Outcome::NodesListed(Err(api)),
         Action::Evict { node, pod, .. } => Outcome::Evicted { node, pod: pod.uid, result: Err(api) },
+        Action::ReadPrices { capacity_type, .. } => Outcome::PricesRead { capacity_type, result: Err(cloud) },
+        Action::ReadRefresh { group } => Outcome::RefreshRead { group, result: Err(cloud) },
+        Action::ReadInterruptions => Outcome::InterruptionsRead(Err(cloud)),
+        Action::Acknowledge { .. } => Outcome::Acknowledged(Err(cloud)),
+        Action::CompleteLifecycle(_) => Outcome::LifecycleCompleted(Err(cloud)),
+        Action::ReportOnOverlay { name, .. } => Outcome::OverlayReported { name, result: Err(api) },
     }
 }

@@ -87,11 +87,12 @@ impl Autoscaler {
         reply.expect("the wait ended with a reply")
     }
 
-    /// The sum of the samples of `cluster_autoscaler_<name>` that carry all these labels, if there are any.
+    /// The sum of the samples of `<name>`, or `cluster_autoscaler_<name>`, that carry all these labels, if there are any.
     #[track_caller]
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
         let sample = |line: &str| {
-            let (series, value) = line.strip_prefix("cluster_autoscaler_")?.strip_prefix(name)?.rsplit_once(' ')?;
+            let (series, value) =
+                line.trim_start_matches("cluster_autoscaler_").strip_prefix(name)?.rsplit_once(' ')?;
             let pairs = if series.is_empty() { "" } else { series.strip_prefix('{')?.strip_suffix('}')? };
             let carries = |(key, value): &(&str, &str)| pairs.split(',').any(|pair| pair == format!("{key}={value:?}"));
             labels.iter().all(carries).then(|| value.parse::<f64>().expect("a sample is a number"))

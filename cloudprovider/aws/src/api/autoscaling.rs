@@ -10,7 +10,7 @@ use aws_sdk_autoscaling::primitives::{DateTime, DateTimeFormat};
 use aws_sdk_autoscaling::types::{
     Activity, AutoScalingGroup, AutoScalingInstanceDetails, Filter, Instance, LaunchConfiguration,
 };
-use tideline_cloudprovider::CloudError;
+use tideline_cloudprovider::{CloudError, LifecycleAction};
 
 use super::Api;
 use crate::lock;
@@ -104,6 +104,28 @@ impl Api {
         }
         let now = *lock(&clock.0);
         Ok((activities, now.unwrap_or_else(|| SystemTime::now().into())))
+    }
+
+    /// AWS runs one at a time, and lists the latest first.
+    pub async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError> {
+        const ENDED: [&str; 5] = ["Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful"];
+        let request =
+            self.autoscaling.describe_instance_refreshes().auto_scaling_group_name(group).max_records(MOST_RECORDS);
+        let reply = self.read("autoscaling:DescribeInstanceRefreshes", || request.clone().send()).await?;
+        Ok(reply
+            .instance_refreshes()
+            .iter()
+            .filter_map(|it| it.status())
+            .any(|status| !ENDED.contains(&status.as_str())))
+    }
+
+    /// Repeating it is harmless.
+    pub async fn complete(&self, action: &LifecycleAction) -> Result<(), CloudError> {
+        let request = self.autoscaling.complete_lifecycle_action().lifecycle_action_result("CONTINUE");
+        let request = request.auto_scaling_group_name(&action.group).lifecycle_hook_name(&action.hook);
+        let request = request.instance_id(&action.instance);
+        self.read("autoscaling:CompleteLifecycleAction", || request.clone().send()).await?;
+        Ok(())
     }
 
     pub async fn set_desired(&self, group: &str, desired: i32) -> Result<(), CloudError> {

@@ -66,10 +66,11 @@ impl Api {
         on_call: Option<CallObserver>,
     ) -> Result<Self, String> {
         let region = environment.region.to_string();
-        // The three SDKs have the same builder methods but no trait in common.
+        // The SDKs have the same builder methods but no trait in common.
         macro_rules! client {
-            ($sdk:ident, $service:literal) => {{
+            ($sdk:ident, $service:literal $(, $home:expr)?) => {{
                 let mut builder = $sdk::config::Builder::from(&environment.sdk).retry_config(RetryConfig::disabled());
+                $(builder = builder.region(Region::new($home));)?
                 if let Some(endpoint) = cloud_config.find($service, &region) {
                     check_override($service, endpoint)?;
                     builder = builder
@@ -85,6 +86,8 @@ impl Api {
             autoscaling: client!(aws_sdk_autoscaling, "autoscaling"),
             ec2: client!(aws_sdk_ec2, "ec2"),
             eks: client!(aws_sdk_eks, "eks"),
+            pricing: client!(aws_sdk_pricing, "pricing", super::prices::pricing_region(&region)),
+            sqs: client!(aws_sdk_sqs, "sqs"),
             region,
             read_attempts: environment.read_attempts,
             on_call,

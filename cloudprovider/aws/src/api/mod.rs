@@ -6,6 +6,8 @@ mod autoscaling;
 mod clients;
 mod ec2;
 mod failure;
+mod prices;
+mod sqs;
 
 use std::error::Error;
 use std::time::Duration;
@@ -41,6 +43,8 @@ pub(crate) struct Api {
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
     eks: aws_sdk_eks::Client,
+    pricing: aws_sdk_pricing::Client,
+    sqs: aws_sdk_sqs::Client,
     read_attempts: u32,
     on_call: Option<CallObserver>,
 }

@@ -29,12 +29,13 @@ pub(crate) struct LaunchSettings {
     pub interfaces: u32,
     pub efa_interfaces: u32,
     pub bootstrap: Bootstrap,
+    pub spot: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TemplateRef {
     pub id_or_name: String,
-    is_id: bool,
+    pub is_id: bool,
     /// A number, `$Default` or `$Latest`.
     pub version: String,
 }
@@ -137,6 +138,10 @@ impl From<&ResponseLaunchTemplateData> for LaunchSettings {
             interfaces: interfaces.len() as u32,
             efa_interfaces: efa.count() as u32,
             bootstrap: Bootstrap::read(data.user_data()),
+            spot: data
+                .instance_market_options()
+                .and_then(|it| it.market_type())
+                .is_some_and(|it| it.as_str() == "spot"),
         }
     }
 }
@@ -151,6 +156,7 @@ impl From<&LaunchConfiguration> for LaunchSettings {
                 .filter_map(|one| Some(Volume::new(one.device_name()?, one.ebs()?.volume_size())))
                 .collect(),
             bootstrap: Bootstrap::read(configuration.user_data()),
+            spot: present(configuration.spot_price()).is_some(),
             ..Self::default()
         }
     }

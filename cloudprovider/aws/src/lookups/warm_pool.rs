@@ -91,5 +91,6 @@ fn parked(id: Option<&str>, zone: Option<&str>, instance_type: Option<&str>) -> 
         weight: 1,
         state: InstanceState::Parked,
         protected: false,
+        drifted: false,
     })
 }

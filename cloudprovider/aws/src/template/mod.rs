@@ -6,6 +6,7 @@
 mod choice;
 mod revision;
 mod setup;
+pub(crate) mod terms;
 
 use std::sync::Arc;
 

@@ -7,4 +7,5 @@ mod groups;
 mod lookups;
 mod prediction;
 mod templates;
+mod terms;
 mod writes;

@@ -117,6 +117,7 @@ impl Adversary {
     /// A successor has not seen what others did.
     pub fn on_hand_over(&mut self) {
         self.unseen.clone_from(&self.last_outside_change);
+        self.referee.disruption.on_crash();
     }
 
     /// Must follow every change to the cloud.
@@ -201,7 +202,11 @@ impl Adversary {
         let (Action::EditNode { node, edit: NodeEdit::Mark { .. } } | Action::Evict { node, .. }) = action else {
             return;
         };
-        if world.kube.nodes.get(node).is_some_and(|node| node.ready) && self.dice.chance(self.odds.late_binding) {
+        let in_service = world.cloud.groups.values().flat_map(ScalingGroup::active).any(|server| server.node == *node);
+        if in_service
+            && world.kube.nodes.get(node).is_some_and(|node| node.ready)
+            && self.dice.chance(self.odds.late_binding)
+        {
             self.intruders += 1;
             let pod = workload("Pod", &format!("{GUARDED}-intruder-{}", self.intruders), "").requests("cpu: 1m");
             world
@@ -292,6 +297,7 @@ impl Network for Adversary {
         let downtime = Duration::from_secs(self.dice.pick(&[15, 15, 20, 90]));
         let crash = self.dice.maybe(odds, || Crash { downtime, remembers: self.dice.chance(70) })?;
         self.note(now, "crashes", &(crash, action));
+        self.referee.disruption.on_crash();
         Some(crash)
     }
 }

@@ -18,11 +18,27 @@ pub struct Cast {
     pub workloads: Vec<String>,
     /// The manifests, groups and flags, for whoever replays the run.
     pub description: String,
+    pub thrift: Thrift,
+}
+
+/// The opt-in features that a run has, as far as the storm and the invariants must know.
+#[derive(Clone, Copy, Default)]
+pub struct Thrift {
+    /// Half of the runs have none.
+    pub any: bool,
+    pub queue: bool,
+    pub headroom: bool,
+    pub budget: Option<usize>,
+    pub evictions_per_hour: Option<usize>,
 }
 
 impl Cast {
     pub fn new(dice: &Dice) -> Self {
-        let mut cast = Self { setup: Setup::default(), workloads: Vec::new(), description: String::new() };
+        let (setup, workloads, description, thrift) = Default::default();
+        let mut cast = Self { setup, workloads, description, thrift };
+        if dice.chance(50) {
+            cast.add_thrift(dice);
+        }
         let groups = dice.several(1..=3, |number| format!("g{number}"));
         groups.iter().for_each(|name| cast.add_group(dice, name));
         for number in 0..=dice.below(3) {
@@ -35,6 +51,7 @@ impl Cast {
             cast.add(object("Service", "front", "spec: {type: LoadBalancer}"));
         }
         let expander = dice.pick(&["least-waste", "random", "most-pods", "least-nodes", "priority"]);
+        let expander = if cast.thrift.any && dice.chance(40) { "price" } else { expander };
         if expander == "priority" {
             cast.add(priorities("3: [g0], 2: [g1], 1: [g2]"));
         }
@@ -58,6 +75,21 @@ impl Cast {
         cast
     }
 
+    fn add_thrift(&mut self, dice: &Dice) {
+        let (budget, evictions_per_hour) = (dice.maybe_pick(40, &[1, 2]), dice.maybe_pick(20, &[4, 12]));
+        self.thrift =
+            Thrift { any: true, queue: dice.chance(50), headroom: dice.chance(25), budget, evictions_per_hour };
+        let flags = [
+            Some(format!("--consolidate={} --consolidate-after={}s", dice.chance(75), dice.pick(&[0, 20, 60]))),
+            Some(format!("--consolidate-min-saving={}% --replace-drifted", dice.pick(&[0, 15]))),
+            self.thrift.queue.then(|| "--interruption-queue=queue".into()),
+            self.thrift.headroom.then(|| format!("--headroom={}%", dice.pick(&[10, 30]))),
+            budget.map(|nodes| format!("--disruption-budget={nodes}")),
+            evictions_per_hour.map(|most| format!("--max-evictions-per-hour={most}")),
+        ];
+        flags.iter().flatten().for_each(|flags| self.add_flags(flags));
+    }
+
     fn add_group(&mut self, dice: &Dice, name: &str) {
         let (zones, weighted) = (dice.subset(1..=dice.pick(&[1, 1, 3]), &ZONES), dice.chance(20));
         // AWS evens out such a group after a zone's outage whatever we do, so those two are not combined.
@@ -69,9 +101,16 @@ impl Cast {
             format!("size: {size}, bootTime: {}s", dice.pick(&[30, 45, 60, 90, PROVISION_SECONDS + 5])),
             match weighted {
                 true => "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}".into(),
+                false if self.thrift.any => {
+                    format!("instanceType: {}", dice.pick(&["m5.large", "m5.xlarge", "m6a.xlarge", "c5.2xlarge"]))
+                }
                 false => format!("resources: {{cpu: {}, memory: 16Gi}}", dice.pick(&[2, 4, 4, 8])),
             },
         ];
+        if self.thrift.any {
+            entries.push(format!("spotPercent: {}", dice.pick(&[0, 0, 50, 100])));
+            entries.extend((self.thrift.queue && dice.chance(30)).then(|| "lifecycleHook: 3m".into()));
+        }
         if dice.chance(30) {
             entries.push(format!("max: {}", max + 5));
             self.add_flags(&format!("--nodes={min}:{max}:{name}"));

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::time::Duration;
 
-use super::cast::GUARDED;
+use super::cast::Thrift;
+use super::disruption::Disruption;
 use crate::model::{Key, Name, Time};
 use crate::planner::{Action, NodeEdit, Outcome};
 use crate::simulator::START;
@@ -28,6 +29,8 @@ pub enum Invariant {
     NoRemovalIsLeftHalfDone,
     NothingIdleIsKept,
     SteadyDemandSettles,
+    DisruptionIsWithinBudget,
+    ReplacementsComeFirst,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +60,8 @@ pub struct Referee {
     /// The number of pods without a home for good, from each moment on.
     demand: VecDeque<(Time, usize)>,
     losses_seen: usize,
+    pub thrift: Thrift,
+    pub disruption: Disruption,
 }
 
 impl Referee {
@@ -64,6 +69,7 @@ impl Referee {
         let disrupts = matches!(action, Action::Terminate { .. } | Action::Evict { .. });
         let before = if disrupts { healthy_pods(world) } else { BTreeMap::new() };
         let verdict = check_bounds(&action, world).and_then(|()| self.check_purchase(&action, world));
+        let verdict = verdict.and_then(|()| self.disruption.check(&action, &self.thrift, world));
         if disrupts
             || matches!(action, Action::SetDesired { .. } | Action::EditNode { edit: NodeEdit::Mark { .. }, .. })
         {
@@ -80,17 +86,17 @@ impl Referee {
         self.breach.take().map_or(Ok(()), Err)?;
         self.record_demand(world);
         let ledger = &world.kube.ledger;
+        self.disruption.observe(&self.thrift, world)?;
         let ours = |killer| killer != Killer::Interruption;
         let seen = std::mem::replace(&mut self.losses_seen, ledger.losses.len());
         Invariant::NoPodIsLost.unless(ledger.losses[seen..].iter().find(|loss| ours(loss.killer)), world)?;
-        Invariant::NoGracePeriodIsCutShort.unless(ledger.cut_short.iter().find(|loss| ours(loss.killer)), world)?;
-        let guarded = ledger.evictions.iter().find(|eviction| eviction.pod.name.starts_with(GUARDED));
-        Invariant::NoGuardedPodIsEvicted.unless(guarded, world)
+        Invariant::NoGracePeriodIsCutShort.unless(ledger.cut_short.iter().find(|loss| ours(loss.killer)), world)
     }
 
     fn record_demand(&mut self, world: &World) {
         let (model, now) = (&world.kube.model, world.now());
-        let leaving = model.nodes().filter(|(_, node)| node.is_marked_for_removal());
+        // Any node may be about to be replaced.
+        let leaving = model.nodes().filter(|(_, node)| node.is_marked_for_removal() || self.thrift.any);
         let homeless = world.kube.pending().count() + leaving.map(|(id, _)| model.pods_on(id).count()).sum::<usize>();
         if self.demand.back().is_none_or(|(_, known)| *known != homeless) {
             self.demand.push_back((now, homeless));
@@ -159,21 +165,28 @@ fn check_budgets(before: &BTreeMap<Key, (u32, u32)>, world: &World) -> Result<()
     Invariant::NoBudgetIsOverspent.unless(overspent, world)
 }
 
-/// For a world that has settled.
-pub fn check_tidy(world: &World) -> Result<(), Breach> {
-    let kube = &world.kube;
-    let marked = kube.model.nodes().map(|(_, node)| node).find(|node| {
-        let running = kube.nodes[&node.name].kubelet != Kubelet::Off;
-        running && (node.is_marked_for_removal() || node.unschedulable || node.removal_record.is_some())
-    });
-    Invariant::NoRemovalIsLeftHalfDone.unless(marked.map(|node| &node.name), world)?;
+impl Referee {
+    /// For a world that has settled.
+    pub fn check_tidy(&self, world: &World) -> Result<(), Breach> {
+        let kube = &world.kube;
+        let marked = kube.model.nodes().map(|(_, node)| node).find(|node| {
+            let running = kube.nodes[&node.name].kubelet != Kubelet::Off;
+            running && (node.is_marked_for_removal() || node.unschedulable || node.removal_record.is_some())
+        });
+        Invariant::NoRemovalIsLeftHalfDone.unless(marked.map(|node| &node.name), world)?;
 
-    let is_idle = |node: &Name| kube.pods_on(node).iter().all(|uid| kube.model.pod(*uid).unwrap().belongs_to_node());
-    // In the others, a removal can provoke AWS into one of its own.
-    let is_free = |group: &&ScalingGroup| !group.spec.az_rebalance && group.filled() <= bounds(group).1;
-    let mut idle = world.cloud.groups.values().filter(is_free).flat_map(|group| {
-        let spare = group.filled().saturating_sub(bounds(group).0);
-        group.active().filter(move |server| server.instance.weight <= spare && is_idle(&server.node))
-    });
-    Invariant::NothingIdleIsKept.unless(idle.next().map(|server| &server.node), world)
+        // An unready node that cannot go uses up a budget for good.
+        if self.thrift.headroom || self.thrift.budget.is_some() && kube.nodes.values().any(|node| !node.ready) {
+            return Ok(());
+        }
+        let is_idle =
+            |node: &Name| kube.pods_on(node).iter().all(|uid| kube.model.pod(*uid).unwrap().belongs_to_node());
+        // In the others, a removal can provoke AWS into one of its own.
+        let is_free = |group: &&ScalingGroup| !group.spec.az_rebalance && group.filled() <= bounds(group).1;
+        let mut idle = world.cloud.groups.values().filter(is_free).flat_map(|group| {
+            let spare = group.filled().saturating_sub(bounds(group).0);
+            group.active().filter(move |server| server.instance.weight <= spare && is_idle(&server.node))
+        });
+        Invariant::NothingIdleIsKept.unless(idle.next().map(|server| &server.node), world)
+    }
 }

@@ -6,6 +6,7 @@
 
 mod adversary;
 mod cast;
+mod disruption;
 mod invariants;
 mod storm;
 mod teeth;

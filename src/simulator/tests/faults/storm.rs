@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use super::adversary::{Adversary, Odds, SURGE};
 use super::cast::{Cast, MISSES_FORGOTTEN, STORM};
-use super::invariants::{Breach, Invariant, bounds, check_tidy};
+use super::invariants::{Breach, Invariant, bounds};
 use crate::model::dice::Dice;
 use crate::model::{Name, Time};
-use crate::planner::{Action, HAND_OVER_DELAY, Refusal};
+use crate::planner::{Action, HAND_OVER_DELAY, Keep, Notice, Purpose, Reason, Refusal};
 use crate::simulator::START;
 use crate::simulator::kube::Kubelet;
 use crate::simulator::ledger::Killer;
 use crate::simulator::network::Crash;
 use crate::simulator::output::Account;
+use crate::simulator::scenario::Change;
 use crate::simulator::tests::fixture::Run;
 
 pub const MOST_ADDED_BY_OTHERS: usize = 6;
@@ -36,8 +37,9 @@ pub struct Storm {
 impl Storm {
     pub fn new(seed: u64, logs: bool) -> Self {
         let dice = Dice::new(seed);
-        let Cast { setup, workloads, description } = Cast::new(&dice);
-        let run = setup.over(Adversary::new(Dice::new(!seed), logs));
+        let Cast { setup, workloads, description, thrift } = Cast::new(&dice);
+        let mut run = setup.over(Adversary::new(Dice::new(!seed), logs));
+        run.sim.network.referee.thrift = thrift;
         let description = format!("{description}{:?}\n", run.sim.network.odds);
         Self { meddling: dice.pick(&[0, 0, 15, 40]), dice, run, workloads, description, added_by_others: 0 }
     }
@@ -49,6 +51,9 @@ impl Storm {
             let (workload, replicas) = (self.dice.pick(&self.workloads), self.dice.below(9) as u32);
             if self.dice.chance(self.meddling) {
                 self.meddle()?;
+            }
+            if self.run.sim.network.referee.thrift.any && self.dice.chance(20) {
+                self.call_for_replacements();
             }
             // A ramp makes one resize follow close on another.
             for step in if self.dice.chance(25) { 0 } else { replicas }..=replicas {
@@ -64,13 +69,31 @@ impl Storm {
             self.pass(MISSES_FORGOTTEN)?;
             self.settle()?;
         }
-        check_tidy(&self.run.sim.world)?;
+        // A replacement that cannot be had holds room for its pods until it is given up.
+        while self.run.sim.report.scale_down.kept.iter().any(|(_, why)| matches!(why, Keep::BeingReplaced(_))) {
+            let is_endless = (self.run.elapsed() > STORM + 4 * LONGEST_CALM).then_some("a replacement");
+            Invariant::SteadyDemandSettles.unless(is_endless, &self.run.sim.world)?;
+            self.settle()?;
+        }
+        self.run.sim.network.referee.check_tidy(&self.run.sim.world)?;
         self.try_every_group()
     }
 
     pub fn tally(&mut self) -> Tally {
         let mut tally = std::mem::take(&mut self.run.sim.network.tally);
         tally.0.insert("launch failures noticed", self.run.failures().len() as u64);
+        for (_, notice) in self.run.notices() {
+            match notice {
+                Notice::NodeRemoved { removal, .. } if removal.reason == Reason::Consolidated => {
+                    tally.count("nodes consolidated")
+                }
+                Notice::NodeRemoved { removal, .. } if !removal.reason.saves() => tally.count("nodes replaced"),
+                Notice::ScaledUp { purpose: Purpose::Headroom, .. } => tally.count("raises for headroom"),
+                Notice::ReplacementDropped { .. } => tally.count("replacements dropped"),
+                Notice::NodeVacated { .. } => tally.count("nodes drained and left to the cloud"),
+                _ => {}
+            }
+        }
         tally.0.insert("simulated minutes", self.run.elapsed().as_secs() / 60);
         tally
     }
@@ -135,6 +158,21 @@ impl Storm {
         }
         sim.network.on_outside_change(&name, now);
         Ok(())
+    }
+
+    fn call_for_replacements(&mut self) {
+        let (dice, now, world) = (&self.dice, self.now(), &self.run.sim.world);
+        let name = dice.pick(&Vec::from_iter(world.cloud.groups.keys().cloned()));
+        // AWS evens such a group out after it has lost an instance, whatever we do.
+        let may_lose = self.run.sim.network.referee.thrift.queue && !world.cloud.groups[&name].spec.az_rebalance;
+        let change = match dice.below(6) {
+            0 | 1 => Change::Revise(name),
+            2 => Change::Refresh(name, Duration::from_secs(100)),
+            3 | 4 if may_lose => Change::Reclaim(name, 1 + dice.below(2) as u32),
+            5 if may_lose => Change::Maintain(name, 1),
+            _ => return,
+        };
+        self.run.change(change).sim.network.note(now, "calls for replacements", &());
     }
 
     /// Leaves no more of them silent than a cluster may have and still be scaled.
@@ -230,7 +268,12 @@ impl Tally {
             "hand-overs",
             "launch failures noticed",
             "launches just before a size is lowered",
+            "nodes consolidated",
+            "nodes drained and left to the cloud",
             "nodes fallen silent",
+            "nodes replaced",
+            "raises for headroom",
+            "replacements dropped",
             "pods bound during a removal",
             "raises by others",
             "removals undone",

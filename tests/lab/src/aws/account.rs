@@ -19,6 +19,9 @@ pub(super) struct LiveGroup {
     unfilled: u32,
     /// While set, launches fail with this message.
     pub(super) shortage: Option<String>,
+    /// Once its launch template has a second version: the instances of the first.
+    pub(super) outdated: Option<Vec<String>>,
+    pub(super) refreshing: bool,
     /// Scaling activities as XML, newest first.
     failures: Vec<String>,
 }
@@ -58,6 +61,14 @@ impl LiveGroup {
     /// Mends moto's description of this group.
     fn correct(&self, xml: &str) -> String {
         let element = |tag: &str, text: &dyn std::fmt::Display| format!("<{tag}>{text}</{tag}>");
+        // moto gives every instance the template's default version.
+        let versioned = |instance: &str| match &self.outdated {
+            Some(old) if !old.iter().any(|id| instance.starts_with(id)) => {
+                instance.replace(&element("Version", &1), &element("Version", &2))
+            }
+            _ => instance.to_owned(),
+        };
+        let xml = xml.split("<InstanceId>").map(versioned).collect::<Vec<_>>().join("<InstanceId>");
         xml.replace(&element("DesiredCapacity", &self.instances.len()), &element("DesiredCapacity", &self.desired()))
             .replace(&element("InstanceType", &OVERRIDDEN_TYPE), &element("InstanceType", &self.spec.instance_type))
     }
@@ -66,12 +77,15 @@ impl LiveGroup {
 #[derive(Default)]
 pub(super) struct Account {
     pub(super) groups: BTreeMap<String, LiveGroup>,
+    /// On demand, by instance type.
+    pub(super) prices: BTreeMap<String, f64>,
 }
 
 impl Account {
     pub(super) fn create(&mut self, moto: &Moto, spec: Group) {
         moto.create(&spec);
-        let mut group = LiveGroup { spec, instances: Vec::new(), unfilled: 0, shortage: None, failures: Vec::new() };
+        let (instances, unfilled, shortage, outdated, refreshing, failures) = Default::default();
+        let mut group = LiveGroup { spec, instances, unfilled, shortage, outdated, refreshing, failures };
         group.read_instances(moto);
         self.groups.insert(group.spec.name.clone(), group);
     }

@@ -23,6 +23,7 @@ pub struct Group {
     pub(crate) instance_type: String,
     pub(crate) zone: String,
     pub(crate) launch: Launch,
+    pub(crate) spot: bool,
     pub(crate) min: u32,
     pub(crate) max: u32,
     pub(crate) initial_size: u32,
@@ -44,6 +45,7 @@ impl Group {
             instance_type: instance_type.into(),
             zone: format!("{REGION}a"),
             launch: Launch::Template,
+            spot: false,
             min: 0,
             max: 10,
             initial_size: 0,
@@ -69,6 +71,10 @@ impl Group {
 
     pub fn launch(self, launch: Launch) -> Self {
         Self { launch, ..self }
+    }
+
+    pub fn spot(self) -> Self {
+        Self { spot: true, launch: Launch::MixedPolicy, ..self }
     }
 
     pub fn label(mut self, key: &str, value: &str) -> Self {

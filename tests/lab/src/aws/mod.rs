@@ -1,11 +1,12 @@
 //! An AWS account on loopback. Tests set it up directly in moto; the autoscaler goes through the proxy.
 
 mod account;
+mod extras;
 mod group;
 mod moto;
 mod proxy;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio::task::JoinHandle;
 
@@ -28,7 +29,8 @@ pub struct Aws {
 impl Aws {
     pub(crate) fn start(folder: &Folder) -> Self {
         let moto = Moto::start(folder);
-        let proxy = Proxy { moto, account: Mutex::default(), faults: Mutex::default(), calls: Mutex::default() };
+        let (account, granted, faults, calls) = Default::default();
+        let proxy = Proxy { moto, account, granted, faults, calls };
         let proxy = Arc::new(proxy);
         let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a loopback port is free");
         listener.set_nonblocking(true).expect("the socket is open");

@@ -53,6 +53,14 @@ impl Moto {
         reply.body
     }
 
+    pub(super) fn call_sqs(&self, action: &str, params: &Value) -> Value {
+        let mut request = request("sqs", "/", "application/x-amz-json-1.0", params.to_string());
+        request.headers_mut().insert("x-amz-target", format!("AmazonSQS.{action}").parse().expect("it is plain text"));
+        let reply = self.send(request);
+        assert!(reply.status.is_success(), "moto refused {action}: {}", reply.body);
+        reply.json()
+    }
+
     pub(super) fn create(&self, group: &Group) {
         let Group { name, instance_type, .. } = group;
         let tags: Vec<_> = group.all_tags().iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
@@ -81,6 +89,10 @@ impl Moto {
                     "LaunchTemplateSpecification": template(OVERRIDDEN_TYPE),
                     "Overrides": [{"InstanceType": instance_type}],
                 }});
+                if group.spot {
+                    params["MixedInstancesPolicy"]["InstancesDistribution"] =
+                        json!({"OnDemandPercentageAboveBaseCapacity": 0});
+                }
             }
             Launch::ManagedNodeGroup => {
                 params["LaunchTemplate"] = template(instance_type);

@@ -72,13 +72,15 @@ pub(super) struct Proxy {
     pub(super) moto: Moto,
     /// Held throughout an Auto Scaling call, since moto is not safe against concurrent changes.
     pub(super) account: Mutex<Account>,
+    /// Beyond Cluster Autoscaler's policy.
+    pub(super) granted: Mutex<Vec<String>>,
     pub(super) faults: Mutex<Vec<Fault>>,
     pub(super) calls: Mutex<Vec<Call>>,
 }
 
 impl Proxy {
     fn outcome_for(&self, action: &str) -> Outcome {
-        if !POLICY.contains(&action) {
+        if !POLICY.contains(&action) && !lock(&self.granted).iter().any(|granted| granted == action) {
             return Outcome::OutsidePolicy;
         }
         let mut faults = lock(&self.faults);
@@ -115,6 +117,9 @@ impl Proxy {
     }
 
     fn carry_out(&self, call: &Call, request: Request<Vec<u8>>) -> Result<Reply, String> {
+        if let Some(reply) = lock(&self.account).answer_extra(call) {
+            return Ok(reply);
+        }
         match call.service() {
             "autoscaling" => lock(&self.account).answer(&self.moto, call, request),
             _ => Ok(self.moto.send(request)),
@@ -129,7 +134,9 @@ pub(super) async fn serve(State(proxy): State<Arc<Proxy>>, head: Parts, body: By
     let call = Call { outcome: proxy.outcome_for(&action), action, params };
 
     let mut request = Request::builder().method(head.method).uri(head.uri);
-    for (name, value) in ["authorization", "content-type"].iter().filter_map(|&n| Some((n, head.headers.get(n)?))) {
+    for (name, value) in
+        ["authorization", "content-type", "x-amz-target"].iter().filter_map(|&n| Some((n, head.headers.get(n)?)))
+    {
         request = request.header(name, value);
     }
     let request = request.body(body.to_vec()).expect("the parts come from a valid request");
@@ -143,7 +150,11 @@ pub(super) async fn serve(State(proxy): State<Arc<Proxy>>, head: Parts, body: By
 fn action_of(head: &Parts, params: &BTreeMap<String, String>) -> String {
     let signature = head.headers.get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
     let service = signature.split('/').nth(3).unwrap_or("unsigned");
-    match (params.get("Action"), head.uri.path().split('/').collect::<Vec<_>>().as_slice()) {
+    let target = head.headers.get("x-amz-target").and_then(|value| value.to_str().ok()?.rsplit('.').next());
+    match (
+        params.get("Action").map(String::as_str).or(target),
+        head.uri.path().split('/').collect::<Vec<_>>().as_slice(),
+    ) {
         (Some(action), _) => format!("{service}:{action}"),
         (None, ["", "clusters", _, "node-groups", _]) if head.method == Method::GET => {
             format!("{service}:DescribeNodegroup")
@@ -152,12 +163,12 @@ fn action_of(head: &Parts, params: &BTreeMap<String, String>) -> String {
     }
 }
 
-/// Each of the three services lays out its errors differently.
+/// Each protocol lays out its errors differently.
 fn refusal(call: &Call, status: StatusCode, code: &str, message: &str) -> Response {
     let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
     match call.service() {
         "ec2" => (status, format!("<Response><Errors>{error}</Errors></Response>")).into_response(),
-        "eks" => {
+        "eks" | "pricing" | "sqs" => {
             let kind = [("x-amzn-errortype", format!("{code}Exception"))];
             (status, kind, json!({"message": message}).to_string()).into_response()
         }

@@ -1,17 +1,23 @@
 //! Auto Scaling groups as AWS runs them, and the machines that they boot.
 
+mod billing;
+mod mishaps;
+mod queue;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tideline_cloudprovider::{
-    CloudError, CloudErrorKind, FailureCause, Instance, InstanceState, LaunchFailure, Machine, NodeGroup,
+    CapacityType, CloudError, CloudErrorKind, FailureCause, Instance, InstanceState, InterruptionCause, LaunchFailure,
+    LifecycleAction, Machine, NodeGroup,
 };
 
+use self::queue::Queue;
 use super::START;
 use super::agenda::Agenda;
 use super::kube::Kube;
 use super::ledger::Killer;
-use super::scenario::{Group, Outage, Trouble};
+use super::scenario::{Group, Outage, Prices, Trouble};
 use crate::model::{Name, Time};
 
 /// From a change of the desired size until AWS acts on it.
@@ -29,6 +35,8 @@ const INITIAL_AGE: Duration = Duration::from_secs(60 * 60);
 #[derive(Default)]
 pub struct Cloud {
     pub groups: BTreeMap<Name, ScalingGroup>,
+    pub prices: Prices,
+    pub queue: Queue,
     agenda: Agenda<(Name, Job)>,
     serial: u64,
 }
@@ -44,8 +52,10 @@ pub struct ScalingGroup {
     /// From a termination until both the instance and its node are gone, which a lifecycle hook can draw out.
     pub shutdown_time: Duration,
     pub launched: u32,
-    /// The running time of the instances that have been terminated.
-    pub spent: Duration,
+    /// Until when an instance refresh is reported.
+    pub refreshing_until: Time,
+    /// The running time of the instances that have been terminated, by type.
+    spent: BTreeMap<(String, CapacityType), Duration>,
     /// Its desired size has dropped since AWS last looked. An overshoot from a heavy launch alone is left standing.
     lowered: bool,
     failure: Option<(LaunchFailure, Time)>,
@@ -58,12 +68,26 @@ pub struct Server {
     /// The name that its node has or will have.
     pub node: Name,
     pub launched: Time,
+    pub capacity_type: CapacityType,
+    /// AWS has said that it will take it.
+    pub warned: bool,
+    /// A lifecycle hook keeps it running after this has terminated it.
+    held: Option<Killer>,
+}
+
+impl Server {
+    fn is_active(&self) -> bool {
+        self.instance.state == InstanceState::Active
+    }
 }
 
 enum Job {
     Reconcile,
     Retry,
     Reach(Name, Stage),
+    /// The notice for this node is up.
+    Take(Name),
+    Announce(LifecycleAction),
 }
 
 /// The steps in the life of one machine.
@@ -73,6 +97,8 @@ enum Stage {
     Ready,
     DevicesReady,
     AgentsReady,
+    /// By its lifecycle hook.
+    Released,
     Silent,
     Gone,
 }
@@ -88,7 +114,8 @@ impl Cloud {
             launches_suspended: false,
             shutdown_time: SHUTDOWN,
             launched: 0,
-            spent: Duration::ZERO,
+            refreshing_until: Time::default(),
+            spent: BTreeMap::new(),
             lowered: false,
             failure: None,
             retry: None,
@@ -167,7 +194,16 @@ impl Cloud {
             match job {
                 Job::Retry if group.retry.is_none_or(|(at, _)| at != kube.now) => {}
                 Job::Reconcile | Job::Retry => group.reconcile(&mut self.serial, &mut self.agenda, kube),
-                Job::Reach(node, stage) => group.reach(&node, stage, kube),
+                Job::Reach(node, stage) => group.reach(&node, stage, &mut self.agenda, kube),
+                Job::Take(node) => {
+                    let Some(at) = group.servers.iter().position(|server| server.node == node) else { continue };
+                    group.stop(at, Killer::Interruption, &mut self.agenda, kube);
+                    group.reach(&node, Stage::Released, &mut self.agenda, kube);
+                    self.agenda.add(kube.now + REACTION, (name, Job::Reconcile));
+                }
+                Job::Announce(action) => {
+                    self.queue.send(&action.instance.clone(), InterruptionCause::Lifecycle(action), kube.now);
+                }
             }
         }
     }
@@ -175,7 +211,7 @@ impl Cloud {
 
 impl ScalingGroup {
     pub fn active(&self) -> impl Iterator<Item = &Server> {
-        self.servers.iter().filter(|server| server.instance.state == InstanceState::Active)
+        self.servers.iter().filter(|server| server.is_active())
     }
 
     pub fn filled(&self) -> u32 {
@@ -184,7 +220,7 @@ impl ScalingGroup {
 
     /// The running time of all its instances since the start.
     pub fn running_time(&self, now: Time) -> Duration {
-        self.spent + self.active().map(|server| now - server.launched).sum::<Duration>()
+        self.spent.values().sum::<Duration>() + self.active().map(|server| now - server.launched).sum::<Duration>()
     }
 
     fn describe(&self) -> NodeGroup {
@@ -200,6 +236,7 @@ impl ScalingGroup {
             instances: self.servers.iter().map(|server| server.instance.clone()).collect(),
             template: Some(spec.template.clone()),
             overrides: spec.overrides.clone(),
+            spot: spec.spot,
             cannot_launch: self.launches_suspended.then(|| "its Launch process is suspended".into()),
             rebalances_zones: self.rebalances(),
             warnings: Vec::new(),
@@ -294,8 +331,11 @@ impl ScalingGroup {
             weight: machine.weight,
             state: InstanceState::Active,
             protected: self.spec.protected,
+            drifted: false,
         };
-        let server = Server { instance, node: format!("{}-{}", self.spec.name, self.launched).into(), launched: now };
+        let (node, capacity_type) =
+            (format!("{}-{}", self.spec.name, self.launched).into(), self.next_capacity_type(machine.weight));
+        let server = Server { instance, node, launched: now, capacity_type, warned: false, held: None };
         self.servers.push(server.clone());
         server
     }
@@ -317,16 +357,27 @@ impl ScalingGroup {
         if std::mem::replace(&mut server.instance.state, InstanceState::Terminating) == InstanceState::Terminating {
             return;
         }
-        self.spent += kube.now - server.launched;
-        kube.power_off(&server.node, killer);
-        for (delay, stage) in [(NOTICED, Stage::Silent), (self.shutdown_time, Stage::Gone)] {
-            agenda.add(kube.now + delay, (self.spec.name.clone(), Job::Reach(server.node.clone(), stage)));
-        }
+        *self.spent.entry((server.instance.instance_type.clone(), server.capacity_type)).or_default() +=
+            kube.now - server.launched;
+        server.held = Some(killer);
+        let (name, node) = (self.spec.name.clone(), server.node.clone());
+        let Some(timeout) = self.spec.lifecycle_hook else { return self.reach(&node, Stage::Released, agenda, kube) };
+        let action =
+            LifecycleAction { group: name.to_string(), hook: "drain".into(), instance: server.instance.id.clone() };
+        agenda.add(kube.now, (name.clone(), Job::Announce(action)));
+        agenda.add(kube.now + timeout, (name, Job::Reach(node, Stage::Released)));
     }
 
-    fn reach(&mut self, node: &Name, stage: Stage, kube: &mut Kube) {
+    fn reach(&mut self, node: &Name, stage: Stage, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
         let Some(at) = self.servers.iter().position(|server| server.node == *node) else { return };
         match stage {
+            Stage::Released => {
+                let Some(killer) = self.servers[at].held.take() else { return };
+                kube.power_off(node, killer);
+                for (delay, stage) in [(NOTICED, Stage::Silent), (self.shutdown_time, Stage::Gone)] {
+                    agenda.add(kube.now + delay, (self.spec.name.clone(), Job::Reach(node.clone(), stage)));
+                }
+            }
             Stage::Silent => kube.silence_node(node),
             Stage::Gone => {
                 self.servers.remove(at);

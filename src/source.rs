@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{Error, Options, Spanned};
 
-use super::values::suggestion;
+use crate::spelling::suggestion;
 
 pub struct Source {
     pub path: PathBuf,

@@ -1,0 +1,48 @@
+//! What a group's launch settings say about its running instances: how they are paid for, and which are out of date.
+
+use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance};
+use tideline_cloudprovider::{NodeGroup, SpotShare};
+
+use super::choice::{Choice, Source};
+use crate::lookups::{Lookups, TemplateRef};
+use crate::{count, present};
+
+pub(crate) fn apply(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Lookups) {
+    let sources: Vec<_> = Choice::all(asg).into_iter().filter_map(|choice| choice.source).collect();
+    let settings = sources.iter().map(|source| match source {
+        Source::Template(template) => lookups.templates.ask(template).found(),
+        Source::Configuration(name) => lookups.configurations.ask(name).found(),
+    });
+    let settings: Vec<_> = settings.collect();
+    group.spot = match asg.mixed_instances_policy().and_then(|policy| policy.instances_distribution()) {
+        Some(terms) => SpotShare {
+            on_demand_base: count(terms.on_demand_base_capacity()),
+            percent: 100u32
+                .saturating_sub(terms.on_demand_percentage_above_base_capacity().map_or(100, |it| count(Some(it)))),
+        },
+        None => {
+            SpotShare { on_demand_base: 0, percent: if settings.iter().flatten().any(|it| it.spot) { 100 } else { 0 } }
+        }
+    };
+    let versions: Vec<_> = settings.iter().map(|settings| settings.as_ref().and_then(|it| it.version)).collect();
+    let members = asg.instances().iter().filter(|member| present(member.instance_id()).is_some());
+    for (instance, member) in group.instances.iter_mut().zip(members) {
+        let differs = |(source, version): (&Source, &Option<i64>)| is_surely_not_from(member, source, *version);
+        instance.drifted = !sources.is_empty() && sources.iter().zip(&versions).all(differs);
+    }
+}
+
+/// `resolved` is the number that the source's version stands for. In any doubt, the answer is no.
+fn is_surely_not_from(instance: &Instance, source: &Source, resolved: Option<i64>) -> bool {
+    match (source, instance.launch_template().and_then(TemplateRef::new), present(instance.launch_configuration_name()))
+    {
+        (_, None, None) => false,
+        (Source::Template(ours), Some(theirs), _) if ours.is_id != theirs.is_id => false,
+        (Source::Template(ours), Some(theirs), _) => {
+            let versions = ours.version.parse().ok().or(resolved).zip(theirs.version.parse::<i64>().ok());
+            ours.id_or_name != theirs.id_or_name || versions.is_some_and(|(ours, theirs)| ours != theirs)
+        }
+        (Source::Configuration(ours), _, Some(theirs)) => ours.0 != theirs,
+        _ => true,
+    }
+}

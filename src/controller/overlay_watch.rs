@@ -1,0 +1,49 @@
+//! Reads `--overlay-file` again and again. A mounted ConfigMap changes by a swap of links, which polling cannot miss.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::sync::mpsc::Sender;
+use tracing::{info, warn};
+
+use super::watch::Update;
+use crate::model::{Key, Overlay};
+use crate::overlay_file;
+use crate::planner::counted;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct OverlayWatch {
+    path: PathBuf,
+    /// The last good content.
+    pub overlays: BTreeMap<Key, Overlay>,
+}
+
+impl OverlayWatch {
+    pub fn open(path: PathBuf) -> anyhow::Result<Self> {
+        Ok(Self { overlays: overlay_file::read(&path).map_err(|error| error.context("--overlay-file"))?, path })
+    }
+
+    pub async fn run(mut self, updates: Sender<Update>) {
+        let mut complaint = None;
+        while !updates.is_closed() {
+            match tokio::task::block_in_place(|| overlay_file::read(&self.path)) {
+                Ok(overlays) if complaint.take().is_some() || overlays != self.overlays => {
+                    info!("read {} from {}", counted(overlays.len(), "overlay"), self.path.display());
+                    self.overlays = overlays;
+                    let _ = updates.send(Update::FileOverlays(self.overlays.clone())).await;
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    let words = format!("{error:#}");
+                    if complaint.replace(words.clone()).as_ref() != Some(&words) {
+                        warn!("--overlay-file is not usable, so its last good content stays in force: {words}");
+                    }
+                }
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+}

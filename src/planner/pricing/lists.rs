@@ -1,0 +1,109 @@
+//! The cloud's price lists, when to read them again, and what stands in for a price that they lack.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tideline_cloudprovider::{CapacityType, CloudError, CloudErrorKind, Price};
+use tideline_machines::{PRICES_DATED, SPOT_ESTIMATE, list_price};
+
+use crate::model::{Name, Time};
+use crate::planner::{Action, Notice, Outbox, PriceSource};
+
+const RETRY: Duration = Duration::from_mins(5);
+const RETRY_DENIED: Duration = Duration::from_hours(1);
+
+#[derive(Default)]
+pub(super) struct PriceLists {
+    on_demand: List,
+    spot: List,
+}
+
+#[derive(Default)]
+struct List {
+    /// By type and zone. A failed read leaves the last ones.
+    prices: BTreeMap<Name, BTreeMap<Name, f64>>,
+    read_at: Option<Time>,
+    asked_about: BTreeSet<Name>,
+    asking: bool,
+    due: Time,
+    failing: bool,
+}
+
+impl PriceLists {
+    /// Makes a read due if a group has begun to use a type that was never asked about.
+    pub fn want(&mut self, instance_types: &BTreeSet<Name>) {
+        for list in [&mut self.on_demand, &mut self.spot] {
+            if !list.failing && !instance_types.is_subset(&list.asked_about) {
+                list.due = Time::default();
+            }
+            list.asked_about.clone_from(instance_types);
+        }
+    }
+
+    pub fn read_if_due(&mut self, capacity_type: CapacityType, out: &mut Outbox) {
+        let list = self.list_mut(capacity_type);
+        if !list.asking && !list.asked_about.is_empty() && out.reached(list.due) {
+            let lifetime = Duration::from_hours(if capacity_type == CapacityType::Spot { 1 } else { 12 });
+            (list.asking, list.due) = (true, out.now + lifetime);
+            let instance_types = list.asked_about.iter().map(Name::to_string).collect();
+            out.act(Action::ReadPrices { capacity_type, instance_types });
+        }
+    }
+
+    pub fn on_read(&mut self, capacity_type: CapacityType, result: Result<Vec<Price>, CloudError>, out: &mut Outbox) {
+        let list = self.list_mut(capacity_type);
+        let was_failing = std::mem::replace(&mut list.failing, result.is_err());
+        list.asking = false;
+        match result {
+            Ok(prices) => {
+                for price in prices.into_iter().filter(|price| price.per_hour.is_finite() && price.per_hour > 0.0) {
+                    list.prices
+                        .entry(price.instance_type.into())
+                        .or_default()
+                        .insert(price.zone.into(), price.per_hour);
+                }
+                if list.read_at.replace(out.now).is_none() || was_failing {
+                    out.note(Notice::PricesRead { capacity_type, types: list.prices.len() });
+                }
+            }
+            Err(error) => {
+                list.due = out.now + if error.kind == CloudErrorKind::Denied { RETRY_DENIED } else { RETRY };
+                if !was_failing {
+                    out.note(Notice::PricesUnreadable { capacity_type, error, fallback: self.source(capacity_type) });
+                }
+            }
+        }
+    }
+
+    /// Whether a first answer is on its way.
+    pub fn is_awaited(&self) -> bool {
+        [&self.on_demand, &self.spot].iter().any(|list| list.asking && list.read_at.is_none() && !list.failing)
+    }
+
+    pub fn price(&self, capacity_type: CapacityType, instance_type: &str, zone: &str) -> Option<f64> {
+        let by_zone = self.list(capacity_type).prices.get(instance_type);
+        // A zone without a price of its own is taken to be as dear as the dearest.
+        let listed = by_zone.and_then(|all| all.get(zone).copied().or_else(|| all.values().copied().reduce(f64::max)));
+        listed.or_else(|| match capacity_type {
+            CapacityType::OnDemand => list_price(instance_type),
+            CapacityType::Spot => Some(self.price(CapacityType::OnDemand, instance_type, zone)? * SPOT_ESTIMATE),
+        })
+    }
+
+    pub fn source(&self, capacity_type: CapacityType) -> PriceSource {
+        let list = self.list(capacity_type);
+        match (list.read_at.filter(|_| !list.prices.is_empty()), capacity_type) {
+            (Some(at), _) => PriceSource::Cloud(at),
+            (None, CapacityType::OnDemand) => PriceSource::BuiltIn(Time::from_seconds(PRICES_DATED)),
+            (None, CapacityType::Spot) => PriceSource::Estimate(self.source(CapacityType::OnDemand).dated()),
+        }
+    }
+
+    fn list(&self, capacity_type: CapacityType) -> &List {
+        if capacity_type == CapacityType::Spot { &self.spot } else { &self.on_demand }
+    }
+
+    fn list_mut(&mut self, capacity_type: CapacityType) -> &mut List {
+        if capacity_type == CapacityType::Spot { &mut self.spot } else { &mut self.on_demand }
+    }
+}

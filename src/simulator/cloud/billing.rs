@@ -1,0 +1,40 @@
+//! Which instances are Spot, and what the groups have cost.
+
+use tideline_cloudprovider::{CapacityType, Price};
+
+use super::{Cloud, ScalingGroup};
+use crate::model::Time;
+use crate::simulator::scenario::Prices;
+
+impl Cloud {
+    pub fn prices(&self, capacity_type: CapacityType, instance_types: Vec<String>) -> Vec<Price> {
+        let price = |instance_type: String| {
+            Some(Price { per_hour: self.prices.of(&instance_type, capacity_type)?, instance_type, zone: String::new() })
+        };
+        instance_types.into_iter().filter_map(price).collect()
+    }
+}
+
+impl ScalingGroup {
+    /// From launch to termination, by the second. `None` if an instance had no price.
+    pub fn cost(&self, prices: &Prices, now: Time) -> Option<f64> {
+        let running =
+            self.active().map(|it| ((it.instance.instance_type.as_str(), it.capacity_type), now - it.launched));
+        let ended = self
+            .spent
+            .iter()
+            .map(|((instance_type, capacity_type), time)| ((instance_type.as_str(), *capacity_type), *time));
+        let cost = |((instance_type, capacity_type), time): (_, std::time::Duration)| {
+            Some(prices.of(instance_type, capacity_type)? * time.as_secs_f64() / 3600.0)
+        };
+        running.chain(ended).map(cost).sum()
+    }
+
+    /// AWS rounds in favour of on-demand.
+    pub(super) fn next_capacity_type(&self, weight: u32) -> CapacityType {
+        let spot = self.active().filter(|server| server.capacity_type == CapacityType::Spot);
+        let (spot, size) = (spot.map(|server| server.instance.weight).sum::<u32>() + weight, self.filled() + weight);
+        let allowed = size.saturating_sub(self.spec.spot.on_demand_base) * self.spec.spot.percent / 100;
+        if spot <= allowed { CapacityType::Spot } else { CapacityType::OnDemand }
+    }
+}

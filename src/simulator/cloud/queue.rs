@@ -1,0 +1,58 @@
+//! The SQS queue on which AWS announces interruptions.
+
+use std::time::Duration;
+
+use tideline_cloudprovider::{Interruption, InterruptionCause, QueueMessage};
+
+use crate::model::Time;
+
+const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(30);
+const BATCH: usize = 10;
+
+#[derive(Default)]
+pub struct Queue {
+    messages: Vec<Message>,
+    sent: u64,
+}
+
+struct Message {
+    receipt: String,
+    instance: String,
+    cause: InterruptionCause,
+    at: Time,
+    hidden_until: Time,
+}
+
+impl Queue {
+    pub fn send(&mut self, instance: &str, cause: InterruptionCause, at: Time) {
+        self.sent += 1;
+        self.messages.push(Message {
+            receipt: self.sent.to_string(),
+            instance: instance.into(),
+            cause,
+            at,
+            hidden_until: at,
+        });
+    }
+
+    pub fn receive(&mut self, now: Time) -> Vec<QueueMessage> {
+        let deliver = |message: &mut Message| {
+            message.hidden_until = now + VISIBILITY_TIMEOUT;
+            let (instance, cause, age) = (message.instance.clone(), message.cause.clone(), now - message.at);
+            QueueMessage {
+                receipt: message.receipt.clone(),
+                interruptions: vec![Interruption { instance, cause, age }],
+            }
+        };
+        self.messages.iter_mut().filter(|message| message.hidden_until <= now).take(BATCH).map(deliver).collect()
+    }
+
+    pub fn delete(&mut self, receipt: &str) {
+        self.messages.retain(|message| message.receipt != receipt);
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+}

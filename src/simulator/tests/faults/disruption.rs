@@ -1,0 +1,84 @@
+//! What must hold of voluntary disruption. A node that the cloud is taking away is exempt from all of it.
+
+use std::time::Duration;
+
+use super::cast::{GUARDED, Thrift};
+use super::invariants::{Breach, Invariant};
+use crate::model::{Name, Time};
+use crate::planner::{Action, NodeEdit, Notice, Reason};
+use crate::simulator::kube::Kubelet;
+use crate::simulator::ledger::Event;
+use crate::simulator::world::World;
+
+#[derive(Default)]
+pub struct Disruption {
+    /// The voluntary ones of the last hour.
+    evictions: Vec<Time>,
+    evictions_seen: usize,
+    entries_seen: usize,
+    /// When the replacement for these nodes can be ready at the earliest.
+    purchases: Vec<(Time, Vec<Name>)>,
+}
+
+impl Disruption {
+    /// A successor may not know of the last evictions, and finds its own moves.
+    pub fn on_crash(&mut self) {
+        self.evictions.clear();
+        self.purchases.clear();
+    }
+
+    /// Only the planner can say what a purchase is for. Whether it has come is the world's to say.
+    pub fn observe(&mut self, thrift: &Thrift, world: &World) -> Result<(), Breach> {
+        let entries = &world.kube.ledger.entries;
+        for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
+            match &entry.event {
+                Event::Notice(Notice::Consolidating { nodes, purchase: Some((group, _)), .. }) => {
+                    let boot_ends = entry.at + world.cloud.groups[group].spec.boot_time;
+                    self.purchases.push((boot_ends, nodes.clone()));
+                }
+                Event::Notice(Notice::RemovalStarted { removal, .. }) if removal.reason != Reason::Consolidated => {
+                    self.purchases.retain(|(_, nodes)| !nodes.contains(&removal.node));
+                }
+                Event::Notice(Notice::ReplacementDropped { nodes, .. }) => {
+                    self.purchases.retain(|(_, planned)| !planned.iter().any(|node| nodes.contains(node)));
+                }
+                _ => {}
+            }
+        }
+        let all = &world.kube.ledger.evictions;
+        let new = &all[std::mem::replace(&mut self.evictions_seen, all.len())..];
+        let voluntary = new.iter().filter(|it| !it.daemon && is_voluntary(&it.node, thrift, world));
+        self.evictions.extend(voluntary.map(|eviction| eviction.at));
+        self.evictions.retain(|at| world.now() < *at + Duration::from_hours(1));
+        let over = thrift.evictions_per_hour.filter(|most| self.evictions.len() > *most);
+        Invariant::DisruptionIsWithinBudget.unless(over, world)
+    }
+
+    pub fn check(&self, action: &Action, thrift: &Thrift, world: &World) -> Result<(), Breach> {
+        let (kube, now) = (&world.kube, world.now());
+        let is_voluntary = |node: &Name| is_voluntary(node, thrift, world);
+        match action {
+            Action::EditNode { node, edit: NodeEdit::Mark { .. } } if is_voluntary(node) => {
+                let marked =
+                    kube.model.nodes().map(|(_, it)| it).filter(|it| it.is_marked_for_removal() && it.name != *node);
+                let draining =
+                    marked.filter(|it| is_voluntary(&it.name) && kube.nodes[&it.name].kubelet != Kubelet::Off);
+                let draining: Vec<_> = draining.map(|it| &it.name).collect();
+                let over = thrift.budget.is_some_and(|most| draining.len() >= most);
+                Invariant::DisruptionIsWithinBudget.unless(over.then_some((node, draining)), world)
+            }
+            Action::Evict { node, pod, .. } if is_voluntary(node) => {
+                let Some(pod) = kube.model.pod(pod.uid).filter(|pod| !pod.belongs_to_node()) else { return Ok(()) };
+                Invariant::NoGuardedPodIsEvicted.unless(pod.name.starts_with(GUARDED).then_some(&pod.name), world)?;
+                let early = self.purchases.iter().find(|(boot_ends, nodes)| nodes.contains(node) && now < *boot_ends);
+                Invariant::ReplacementsComeFirst.unless(early, world)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn is_voluntary(node: &Name, thrift: &Thrift, world: &World) -> bool {
+    let mut servers = world.cloud.groups.values().flat_map(|group| group.active());
+    !thrift.queue || servers.any(|server| server.node == *node && !server.warned)
+}

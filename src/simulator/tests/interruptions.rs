@@ -1,0 +1,67 @@
+//! `--interruption-queue`.
+
+use super::fixture::*;
+use super::scripted::Scripted;
+use crate::model::keys;
+use crate::planner::Action;
+use crate::simulator::network::{Crash, Network};
+use crate::simulator::scenario::Change;
+
+fn spot(rest: &str, pods: Object) -> Run<Scripted> {
+    let setup = group("a", &format!("spotPercent: 100, {rest}")).flags("--interruption-queue=q --disruption-budget=0");
+    let mut run = setup.with(pods).over(Scripted::observing());
+    run.wait("1m");
+    run
+}
+
+fn lost(run: &Run<impl Network>) -> usize {
+    run.sim.world.kube.ledger.losses.len()
+}
+
+#[test]
+fn a_spot_warning_orders_one_replacement_at_once_and_drains_even_a_guarded_pod() {
+    let mut run = spot("size: 2", big("web", 2).annotated(keys::DO_NOT_DISRUPT, "true"));
+    assert_eq!(run.change(Change::Reclaim("a".into(), 1)).wait("3s").raises(), ["a 2>3"]);
+    assert_eq!((run.wait("10m").sizes(), run.launched(), run.evicted().len(), lost(&run)), (vec![2], 3, 1, 0));
+    assert!(run.sim.world.cloud.queue.is_empty());
+}
+
+#[test]
+fn a_budget_is_not_overspent_even_then_and_a_slow_drain_leaves_the_instance_to_the_cloud() {
+    let mut run = spot("size: 1", small("web", 4).annotated("tideline.io/start-time", "40s"));
+    run.apply(budget("web", "maxUnavailable: 1")).change(Change::Reclaim("a".into(), 1)).wait("30m");
+    assert_eq!((run.evicted().len() + lost(&run), run.sim.network.terminations(), run.pending()), (4, 0, 0));
+    assert!(lost(&run) > 0);
+}
+
+#[test]
+fn maintenance_gets_its_replacement_first_whatever_the_budgets() {
+    let mut run = spot("size: 1", big("web", 1));
+    run.change(Change::Maintain("a".into(), 1)).wait("10m");
+    assert_eq!((run.removed(), run.sim.world.kube.ledger.waits.clone()), (vec!["a-1".into()], vec![time("0s")]));
+}
+
+#[test]
+fn a_lifecycle_action_is_completed_after_the_drain_and_the_clouds_replacement_is_counted_on() {
+    let mut run = spot("size: 2, lifecycleHook: 30m", big("web", 2).annotated("tideline.io/stop-time", "25s"));
+    run.change(Change::Interrupt("a".into(), 1)).wait("3m");
+    assert_eq!((run.has_node("a-1"), lost(&run), run.sim.world.kube.ledger.cut_short.len()), (false, 0, 0));
+    assert_eq!((run.sim.network.terminations(), run.launched(), run.pending()), (0, 3, 0));
+}
+
+#[test]
+fn the_hook_of_our_own_termination_is_completed_at_once() {
+    let mut run = group("a", "size: 1, lifecycleHook: 30m").flags("--interruption-queue=q").over(Scripted::observing());
+    assert!(!run.wait("11m30s").has_node("a-1"));
+    assert_eq!(run.sim.network.calls.iter().filter(|call| matches!(call, Action::CompleteLifecycle(_))).count(), 1);
+}
+
+#[test]
+fn a_crash_at_any_moment_loses_no_warning() {
+    for seconds in [1, 2, 5, 14, 20] {
+        let mut run = spot("size: 1", big("web", 1).annotated("tideline.io/stop-time", "25s"));
+        run.change(Change::Reclaim("a".into(), 1)).wait(&format!("{seconds}s"));
+        run.sim.crash(Crash { downtime: time("15s"), remembers: true });
+        assert_eq!((run.wait("5m").evicted().len(), lost(&run), run.pending()), (1, 0, 0), "after {seconds} s");
+    }
+}

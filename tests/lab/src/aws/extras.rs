@@ -1,0 +1,93 @@
+//! What the opt-in features ask of AWS: prices, instance refreshes, lifecycle hooks, and a queue.
+
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::Aws;
+use super::account::Account;
+use super::proxy::Call;
+use crate::process::lock;
+use crate::web::Reply;
+
+impl Aws {
+    /// Adds these actions to the autoscaler's IAM policy.
+    pub fn grant<'a>(&self, actions: impl IntoIterator<Item = &'a str>) {
+        lock(&self.proxy.granted).extend(actions.into_iter().map(String::from));
+    }
+
+    pub fn set_on_demand_price(&self, instance_type: &str, per_hour: f64) {
+        lock(&self.proxy.account).prices.insert(instance_type.into(), per_hour);
+    }
+
+    /// Gives the group's launch template a second version, which its present instances do not have.
+    pub fn revise(&self, group: &str) {
+        let params =
+            json!({"LaunchTemplateName": group, "SourceVersion": "1", "LaunchTemplateData": {"KeyName": "new"}});
+        self.proxy.moto.call("ec2", "CreateLaunchTemplateVersion", &params);
+        let mut account = lock(&self.proxy.account);
+        let group = account.group(group);
+        group.outdated = Some(group.instances.clone());
+    }
+
+    pub fn set_refreshing(&self, group: &str, running: bool) {
+        lock(&self.proxy.account).group(group).refreshing = running;
+    }
+
+    pub fn create_queue(&self, name: &str) -> Queue<'_> {
+        let created = self.proxy.moto.call_sqs("CreateQueue", &json!({"QueueName": name}));
+        Queue { aws: self, url: created["QueueUrl"].clone() }
+    }
+}
+
+pub struct Queue<'a> {
+    aws: &'a Aws,
+    url: Value,
+}
+
+impl Queue<'_> {
+    pub fn send(&self, body: &str) {
+        self.aws.proxy.moto.call_sqs("SendMessage", &json!({"QueueUrl": self.url, "MessageBody": body}));
+    }
+
+    /// Of the messages that have been received and not deleted, too.
+    pub fn is_empty(&self) -> bool {
+        let read = self
+            .aws
+            .proxy
+            .moto
+            .call_sqs("GetQueueAttributes", &json!({"QueueUrl": self.url, "AttributeNames": ["All"]}));
+        ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
+            .iter()
+            .all(|count| read["Attributes"][count] == "0")
+    }
+}
+
+impl Account {
+    /// `None` for a call that moto can answer.
+    pub(super) fn answer_extra(&mut self, call: &Call) -> Option<Reply> {
+        let wrapped = |action: &str, result: &str| {
+            format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>")
+        };
+        let body = match call.action.split_once(':')? {
+            ("pricing", "GetProducts") => {
+                let product = |(instance_type, price): (&String, &f64)| {
+                    let term = json!({"priceDimensions": {"rate": {"unit": "Hrs", "pricePerUnit": {"USD": format!("{price:.10}")}}}});
+                    let attributes = json!({"instanceType": instance_type, "tenancy": "Shared"});
+                    json!({"product": {"attributes": attributes}, "terms": {"OnDemand": {"term": term}}}).to_string()
+                };
+                json!({"PriceList": Vec::from_iter(self.prices.iter().map(product))}).to_string()
+            }
+            (_, action @ "DescribeInstanceRefreshes") => {
+                let status =
+                    if self.group(call.param("AutoScalingGroupName")).refreshing { "InProgress" } else { "Successful" };
+                wrapped(
+                    action,
+                    &format!("<InstanceRefreshes><member><Status>{status}</Status></member></InstanceRefreshes>"),
+                )
+            }
+            (_, action @ "CompleteLifecycleAction") => wrapped(action, ""),
+            _ => return None,
+        };
+        Some(Reply { status: StatusCode::OK, body })
+    }
+}
