@@ -2,10 +2,10 @@
 
 use tideline_expanders::Size;
 
-use super::sequence::{Sequence, better_of_both};
+use super::sequence::{Sequence, better_of_both, queue};
 use super::{Class, Purchase, Situation};
 use crate::fit::{Packer, Query, Sandbox};
-use crate::model::{HashMap, NodeId, Pod};
+use crate::model::{HashMap, HashSet, NodeId, Pod};
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
 use crate::planner::supply::Berth;
@@ -100,18 +100,33 @@ impl<'a> Estimate<'a> {
 
     /// On new nodes alone, in whichever order takes fewer.
     pub fn pack_tightly(self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], largest_first: &[usize]) -> Self {
-        let mut as_queued = largest_first.to_vec();
-        as_queued.sort_by_key(|at| classes[*at].turn);
-        let pack = |sandbox: &mut Sandbox<'a>, sequence| {
-            let order = if sequence == Sequence::AsQueued { &as_queued } else { largest_first };
-            self.clone().pack(sandbox, &mut Packer::default(), classes, order)
+        let pack = |sandbox: &mut Sandbox<'a>, sequence| match sequence {
+            Sequence::LargestFirst => self.clone().pack(sandbox, &mut Packer::default(), classes, largest_first),
+            Sequence::AsQueued => self.clone().pack_as_queued(sandbox, classes, largest_first),
         };
-        if as_queued == largest_first {
+        if largest_first.len() < 2 {
             return pack(sandbox, Sequence::LargestFirst);
         }
         better_of_both(sandbox, pack, |one, other| {
             one.purchases.len() < other.purchases.len() && one.places.len() >= other.places.len()
         })
+    }
+
+    fn pack_as_queued(mut self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], among: &[usize]) -> Self {
+        let (mut packer, mut stuck) = (Packer::default(), HashSet::default());
+        for (at, nth) in queue(classes, among.iter().copied().filter(|at| classes[*at].wants_nodes())) {
+            let Some(pod) = self.share(classes, at).get(nth..=nth).filter(|_| !stuck.contains(&at)) else { continue };
+            if self.place_run(sandbox, &mut packer, (at, classes[at].query), pod) == 0 {
+                stuck.insert(at);
+            }
+        }
+        self
+    }
+
+    /// The pods of this class that it is to place.
+    fn share<'c>(&self, classes: &'c [Class<'a>], at: usize) -> &'c [&'a Pod] {
+        let pods = classes[at].unserved();
+        self.shares.as_ref().map_or(pods, |shares| &pods[..shares.get(&at).copied().unwrap_or(0)])
     }
 
     /// A node is opened for each pod that `packer` has no room for, and is offered to it.
@@ -123,8 +138,7 @@ impl<'a> Estimate<'a> {
         order: &[usize],
     ) -> Self {
         for at in order.iter().filter(|at| classes[**at].wants_nodes()) {
-            let (class, pods) = (&classes[*at], classes[*at].unserved());
-            let pods = self.shares.as_ref().map_or(pods, |shares| &pods[..shares.get(at).copied().unwrap_or(0)]);
+            let (class, pods) = (&classes[*at], self.share(classes, *at));
             let placed = self.place_run(sandbox, packer, (*at, class.query), pods);
             if self.foresight && (1..pods.len()).contains(&placed) {
                 let (relaxed, domains) = sandbox.without_wide_spread(class.query);

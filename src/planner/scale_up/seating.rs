@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::sequence::{Sequence, better_of_both};
+use super::sequence::{Sequence, better_of_both, queue};
 use super::{Promises, Situation};
 use crate::fit::{Blueprint, Packer, Query, Sandbox};
 use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
@@ -19,8 +19,6 @@ const BYTES_PER_MILLICORE: i64 = (4 << 30) / 1000;
 pub(super) struct Class<'a> {
     pub query: Query,
     pub pods: Vec<&'a Pod>,
-    /// Its first pod's place in the queue.
-    pub turn: usize,
     /// The first so many have a place.
     pub served: usize,
     pub may_buy: bool,
@@ -100,9 +98,13 @@ impl<'a> Seating<'a> {
             seating.admit(sandbox, pending, promises, groups, situation);
             if sequence == Sequence::AsQueued {
                 seating.fill(sandbox);
-                seating.classes.sort_by_key(|class| class.turn);
             }
             coming.iter().for_each(|berth| seating.packer.offer(berth.node));
+            if sequence == Sequence::AsQueued {
+                for (class, _) in queue(&seating.classes, 0..seating.classes.len()) {
+                    seating.place_next(sandbox, class);
+                }
+            }
             seating.fill(sandbox);
             seating
         };
@@ -127,9 +129,9 @@ impl<'a> Seating<'a> {
         for (Pending { pod, may_buy }, query) in pending.iter().filter(|(pending, _)| !kept.contains(&pending.pod.uid))
         {
             let at = *positions.entry((*query, *may_buy)).or_insert_with(|| {
-                let (turn, (pods, served, deferred, suppliers)) = (self.classes.len(), Default::default());
-                self.classes.push(Class { query: *query, pods, turn, served, may_buy: *may_buy, deferred, suppliers });
-                turn
+                let (pods, served, deferred, suppliers) = Default::default();
+                self.classes.push(Class { query: *query, pods, served, may_buy: *may_buy, deferred, suppliers });
+                self.classes.len() - 1
             });
             self.classes[at].pods.push(pod);
         }
@@ -164,16 +166,21 @@ impl<'a> Seating<'a> {
     pub fn fill(&mut self, sandbox: &mut Sandbox<'a>) {
         loop {
             let before = self.places.len();
-            for class in self.classes.iter_mut().filter(|class| class.served < class.pods.len()) {
-                while let Some(pod) = class.unserved().first().copied() {
-                    let Some(node) = self.packer.place(sandbox, pod, class.query) else { break };
-                    self.places.push((pod, class.query, node));
-                    class.served += 1;
-                }
+            for class in 0..self.classes.len() {
+                while self.place_next(sandbox, class) {}
             }
             if self.places.len() == before {
                 return self.hold_back();
             }
         }
+    }
+
+    fn place_next(&mut self, sandbox: &mut Sandbox<'a>, class: usize) -> bool {
+        let class = &mut self.classes[class];
+        let Some(pod) = class.unserved().first().copied() else { return false };
+        let Some(node) = self.packer.place(sandbox, pod, class.query) else { return false };
+        self.places.push((pod, class.query, node));
+        class.served += 1;
+        true
     }
 }

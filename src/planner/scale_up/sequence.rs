@@ -1,15 +1,28 @@
 //! The two orders in which pods are packed.
 //!
 //! Largest first is usually the tighter, but it fills whole nodes with pods of one proportion, so that some run out of
-//! CPU and others of memory. The scheduler takes pods as they were queued. Where that needs fewer nodes, the rest would
-//! be paid for and not needed.
+//! CPU and others of memory. The scheduler fills each node that joins with pods as they were queued. Where that needs
+//! fewer nodes, the rest would be paid for and not needed.
 
+use std::cmp::Reverse;
+
+use super::Class;
 use crate::fit::Sandbox;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sequence {
     LargestFirst,
     AsQueued,
+}
+
+/// The unserved pods of these classes in the order of the queue, each as its class and its position among those.
+pub(super) fn queue(classes: &[Class], among: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {
+    let mut pods: Vec<_> = among.flat_map(|at| (0..classes[at].unserved().len()).map(move |nth| (at, nth))).collect();
+    pods.sort_by_cached_key(|(at, nth)| {
+        let pod = classes[*at].unserved()[*nth];
+        (Reverse(pod.traits.priority), pod.created, pod.uid)
+    });
+    pods
 }
 
 /// Leaves the sandbox as the attempt that it returns left it. Largest first wins unless the other `beats` it.
