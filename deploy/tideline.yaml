@@ -129,6 +129,7 @@ spec:
           livenessProbe:
             httpGet: {path: /health-check, port: http}
             timeoutSeconds: 5
+          # Enough for 5,000 nodes and 150,000 pods (docs/performance.md).
           # No memory limit: use grows with the cluster, and an autoscaler that is killed for it cannot add nodes.
           resources:
             requests: {cpu: 100m, memory: 128Mi}

@@ -64,6 +64,7 @@ deployment:
 podDisruptionBudget:
   maxUnavailable: 1
 
+# Enough for 5,000 nodes and 150,000 pods (docs/performance.md).
 # No memory limit: use grows with the cluster, and an autoscaler that is killed for it cannot add nodes.
 resources:
   requests:
