@@ -109,7 +109,9 @@ impl<'s, 'a> Market<'s, 'a> {
             if self.portion == Portion::BestNodes {
                 estimate = estimate.for_best_nodes(sandbox, &seating.classes, &self.lines[line].classes);
             }
-            let estimate = estimate.pack_tightly(sandbox, &seating.classes, &self.lines[line].classes);
+            let (classes, among) = (&seating.classes[..], &self.lines[line].classes[..]);
+            let estimate = estimate
+                .for_the_scheduler(sandbox, (classes, among), |it, sandbox| it.pack_tightly(sandbox, classes, among));
             if !estimate.places.is_empty() {
                 self.note_suppliers(&estimate, &lines, &mut seating.classes);
                 estimate.purchases.iter().for_each(|purchase| seating.packer.offer(purchase.berth.node));

@@ -7,6 +7,7 @@
 mod balance;
 mod estimate;
 mod explain;
+mod large_orders;
 mod market;
 mod portion;
 mod promises;
@@ -120,6 +121,23 @@ impl<'s, 'a> Buyer<'_, 's, 'a> {
     }
 
     fn plan(&self, sandbox: &mut Sandbox<'a>, portion: Portion, rng: &mut ChaCha8Rng) -> (Seating<'a>, Market<'s, 'a>) {
+        let start = sandbox.mark();
+        let tight = self.tight_plan(sandbox, portion, rng);
+        if !self.is_worth_rehearsing(&tight.0) {
+            return tight;
+        }
+        self.top_up_for_the_scheduler(sandbox, tight, rng).unwrap_or_else(|| {
+            sandbox.revert(start);
+            self.tight_plan(sandbox, portion, rng)
+        })
+    }
+
+    fn tight_plan(
+        &self,
+        sandbox: &mut Sandbox<'a>,
+        portion: Portion,
+        rng: &mut ChaCha8Rng,
+    ) -> (Seating<'a>, Market<'s, 'a>) {
         let Self { pending, promises, groups, standings, situation } = *self;
         let spreads = pending.iter().any(|(pending, _)| !pending.pod.needs.spread.is_empty());
         let mut replans = 0;

@@ -97,7 +97,9 @@ impl<'a> Market<'_, 'a> {
         let shared = digest.and_then(|digest| round.quotes.get(&digest).copied());
         let quote = shared.unwrap_or_else(|| {
             let (mark, estimate) = (sandbox.mark(), self.estimate(&[at], classes).with_foresight());
-            let estimate = estimate.pack(sandbox, &mut Packer::default(), classes, &line.classes);
+            let estimate = estimate.for_the_scheduler(sandbox, (classes, &line.classes), |estimate, sandbox| {
+                estimate.pack(sandbox, &mut Packer::default(), classes, &line.classes)
+            });
             sandbox.revert(mark);
             estimate.quote(self.portion, classes)
         });

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::sequence::{Sequence, better_of_both, queue};
+use super::large_orders::LARGE_ORDER;
+use super::sequence::{Sequence, better_of_both, by_seniority, queue};
 use super::{Promises, Situation};
-use crate::fit::{Blueprint, Packer, Query, Sandbox};
+use crate::fit::{Blueprint, Packer, Query, Sandbox, scatter};
 use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
 use crate::planner::Purpose;
 use crate::planner::demand::Pending;
@@ -108,11 +109,48 @@ impl<'a> Seating<'a> {
             seating.fill(sandbox);
             seating
         };
-        // A successor has no promises, and must find the packing that the coming nodes were bought for.
-        match promises.is_empty() && !coming.is_empty() {
-            true => better_of_both(sandbox, seat, |one, other| one.left_over() < other.left_over()),
-            false => seat(sandbox, Sequence::LargestFirst),
+        if !promises.is_empty() || coming.is_empty() {
+            return seat(sandbox, Sequence::LargestFirst);
         }
+        // A successor has no promises, and must find the packing that the coming nodes were bought for.
+        let start = sandbox.mark();
+        let pack =
+            |sandbox: &mut Sandbox<'a>| better_of_both(sandbox, seat, |one, other| one.left_over() < other.left_over());
+        let packed = pack(sandbox);
+        let left_over = packed.left_over();
+        if left_over == 0 || coming.len() < LARGE_ORDER {
+            return packed;
+        }
+        let scheduled = packed.into_scheduled(sandbox, pending, groups, situation);
+        if scheduled.left_over() < left_over {
+            return scheduled;
+        }
+        sandbox.revert(start);
+        pack(sandbox)
+    }
+
+    /// The same pods on the same nodes, where the scheduler would put them if all the nodes came at once.
+    pub fn into_scheduled(
+        self,
+        sandbox: &mut Sandbox<'a>,
+        pending: &[(Pending<'a>, Query)],
+        groups: &[Group],
+        situation: Situation,
+    ) -> Self {
+        self.places.iter().rev().for_each(|(pod, _, node)| sandbox.lift(pod, *node));
+        let new = situation.supply.coming.iter().chain(self.purchases.iter().map(|purchase| &purchase.berth));
+        let nodes = Vec::from_iter(situation.supply.open.iter().copied().chain(new.map(|berth| berth.node)));
+        let mut seating = Self { classes: Vec::new(), places: Vec::new(), ..self };
+        seating.admit(sandbox, pending, &Promises::default(), groups, situation);
+        for at in by_seniority(&seating.classes, 0..seating.classes.len()) {
+            let class = &mut seating.classes[at];
+            let homes = scatter(sandbox, class.query, &class.pods, &nodes);
+            class.served = homes.len();
+            seating.places.extend(class.pods.iter().zip(homes).map(|(pod, node)| (*pod, class.query, node)));
+        }
+        seating.packer = Packer::over(nodes);
+        seating.fill(sandbox);
+        seating
     }
 
     /// Keeps the promises, and sorts the other pods into classes, largest first.

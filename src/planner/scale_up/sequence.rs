@@ -1,4 +1,4 @@
-//! The two orders in which pods are packed.
+//! The orders in which pods are packed.
 //!
 //! Largest first is usually the tighter, but it fills whole nodes with pods of one proportion, so that some run out of
 //! CPU and others of memory. The scheduler fills each node that joins with pods as they were queued. Where that needs
@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 
 use super::Class;
 use crate::fit::Sandbox;
+use crate::model::Pod;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sequence {
@@ -18,11 +19,19 @@ pub(super) enum Sequence {
 /// The unserved pods of these classes in the order of the queue, each as its class and its position among those.
 pub(super) fn queue(classes: &[Class], among: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {
     let mut pods: Vec<_> = among.flat_map(|at| (0..classes[at].unserved().len()).map(move |nth| (at, nth))).collect();
-    pods.sort_by_cached_key(|(at, nth)| {
-        let pod = classes[*at].unserved()[*nth];
-        (Reverse(pod.traits.priority), pod.created, pod.uid)
-    });
+    pods.sort_by_cached_key(|(at, nth)| place_in_queue(classes[*at].unserved()[*nth]));
     pods
+}
+
+/// These classes in the order in which their first unserved pods were queued.
+pub(super) fn by_seniority(classes: &[Class], among: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut order = Vec::from_iter(among);
+    order.sort_by_key(|at| classes[*at].unserved().first().copied().map(place_in_queue));
+    order
+}
+
+fn place_in_queue(pod: &Pod) -> impl Ord + use<> {
+    (Reverse(pod.traits.priority), pod.created, pod.uid)
 }
 
 /// Leaves the sandbox as the attempt that it returns left it. Largest first wins unless the other `beats` it.

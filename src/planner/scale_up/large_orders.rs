@@ -1,0 +1,104 @@
+//! Sizing a large order for the scheduler, which spreads pods out where a packer fills one node after another.
+//!
+//! Spreading mixes the pods on each node, which can take fewer nodes than packing. It also splits the free room into
+//! gaps too small for the pods that come last, which would then wait for a second order.
+
+use rand_chacha::ChaCha8Rng;
+
+use super::estimate::Estimate;
+use super::market::Market;
+use super::sequence::by_seniority;
+use super::{Buyer, Class, Seating};
+use crate::fit::{Sandbox, scatter};
+use crate::planner::Purpose;
+
+/// In nodes. In a smaller order, one node is more than the whole margin.
+pub(super) const LARGE_ORDER: usize = 50;
+/// The scheduler breaks ties by chance and scores only some of the nodes, so one node in this many is added.
+const MARGIN: usize = 50;
+/// At most one node in this many is added to a tight packing. Beyond that, a second order is the better deal.
+const MOST_ADDED: usize = 10;
+const MOST_TOP_UPS: usize = 4;
+/// Kinds of pod times nodes. A larger rehearsal would hold the order up.
+const LARGEST_REHEARSAL: usize = 1_000_000;
+
+impl<'a> Estimate<'a> {
+    /// What `pack` makes of it, unless that is a large order of mixed pods that can go on any of its nodes. Then it has
+    /// the nodes that the scheduler needs.
+    pub fn for_the_scheduler(
+        self,
+        sandbox: &mut Sandbox<'a>,
+        (classes, among): (&[Class<'a>], &[usize]),
+        pack: impl Fn(Self, &mut Sandbox<'a>) -> Self,
+    ) -> Self {
+        let start = sandbox.mark();
+        let packed = pack(self.clone(), sandbox);
+        let order = by_seniority(classes, among.iter().copied().filter(|at| classes[*at].wants_nodes()));
+        let (nodes, pods) = (packed.purchases.len(), order.iter().map(|at| classes[*at].unserved().len()).sum());
+        let is_free = |at: &usize| !classes[*at].is_topological() && classes[*at].nodes_of_its_own() == 0;
+        if nodes < LARGE_ORDER
+            || !(2..=LARGEST_REHEARSAL / 10 / nodes).contains(&order.len())
+            || packed.places.len() < pods
+            || !order.iter().all(is_free)
+        {
+            return packed;
+        }
+        let attempt = |sandbox: &mut Sandbox<'a>, nodes: usize| {
+            sandbox.revert(start);
+            let estimate = self.clone().grow_by(sandbox, nodes as u32, Purpose::Pods).scatter(sandbox, classes, &order);
+            (estimate.places.len() == pods).then_some(estimate)
+        };
+        let sizes = Vec::from_iter(nodes * 3 / 4..=nodes + nodes / MOST_ADDED);
+        let fewest = sizes.get(sizes.partition_point(|nodes| attempt(sandbox, *nodes).is_none()));
+        fewest.and_then(|nodes| attempt(sandbox, nodes + nodes / MARGIN)).unwrap_or_else(|| {
+            sandbox.revert(start);
+            pack(self.clone(), sandbox)
+        })
+    }
+
+    fn scatter(mut self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], order: &[usize]) -> Self {
+        let nodes = Vec::from_iter(self.purchases.iter().map(|purchase| purchase.berth.node));
+        for at in order {
+            let (query, pods) = (classes[*at].query, classes[*at].unserved());
+            for (node, pod) in scatter(sandbox, query, pods, &nodes).into_iter().zip(pods) {
+                self.places.push((*at, node));
+                self.requested = self.requested.plus(pod.needs.requests.size());
+            }
+        }
+        self
+    }
+}
+
+impl<'s, 'a> Buyer<'_, 's, 'a> {
+    pub(super) fn is_worth_rehearsing(&self, seating: &Seating) -> bool {
+        let (supply, kinds) = (self.situation.supply, seating.classes.len());
+        let nodes = supply.open.len() + supply.coming.len() + seating.purchases.len();
+        seating.purchases.len() >= LARGE_ORDER
+            && (2..=LARGEST_REHEARSAL / nodes).contains(&kinds)
+            && seating.doubtful.is_empty()
+            && !seating.purchases.iter().any(|purchase| purchase.gamble)
+    }
+
+    /// Seats the pods again as the scheduler would, and buys for those that it would leave over. Returns `None`, with
+    /// the sandbox in disarray, if that takes too many nodes.
+    pub(super) fn top_up_for_the_scheduler(
+        &self,
+        sandbox: &mut Sandbox<'a>,
+        (mut seating, mut market): (Seating<'a>, Market<'s, 'a>),
+        rng: &mut ChaCha8Rng,
+    ) -> Option<(Seating<'a>, Market<'s, 'a>)> {
+        let (seated, ordered) = (seating.places.len(), seating.purchases.len());
+        for _ in 0..MOST_TOP_UPS {
+            let before = seating.purchases.len();
+            seating = seating.into_scheduled(sandbox, self.pending, self.groups, self.situation);
+            market.serve(sandbox, &mut seating, rng);
+            if seating.places.len() < seated || seating.purchases.len() > ordered + ordered / MOST_ADDED {
+                return None;
+            }
+            if seating.purchases.len() == before {
+                break;
+            }
+        }
+        Some((seating, market))
+    }
+}
