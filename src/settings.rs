@@ -183,6 +183,7 @@ pub struct PricingSettings {
 pub struct ConsolidationSettings {
     pub min_saving: Amount,
     pub after: Duration,
+    pub empty_after: Duration,
 }
 
 /// A number, or a share of some whole.

@@ -32,6 +32,7 @@ pub fn consolidation(values: &Values) -> Result<Option<ConsolidationSettings>, E
     let settings = ConsolidationSettings {
         min_saving: values.read("consolidate-min-saving", saving)?,
         after: values.duration("consolidate-after"),
+        empty_after: values.duration("consolidate-empty-after"),
     };
     Ok(values.bool("consolidate").then_some(settings))
 }
@@ -61,7 +62,7 @@ pub fn warnings(values: &Values) -> Vec<String> {
         let idle = names.iter().filter(|name| values.is_given(name) && !values.bool(other));
         warnings.extend(idle.map(|name| format!("--{name} has no effect while --{other} is off")));
     };
-    need(&["consolidate-min-saving", "consolidate-after"], "consolidate");
+    need(&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after"], "consolidate");
     need(&["consolidate", "max-node-age", "replace-drifted"], "scale-down-enabled");
     warnings
 }

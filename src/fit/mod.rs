@@ -25,4 +25,4 @@ pub use misfit::Misfit;
 pub use packer::Packer;
 pub use sandbox::{Blueprint, Mark, Query, Sandbox};
 pub use scatter::scatter;
-pub use score::resource_score;
+pub use score::{crowding, crowding_score, is_kept_apart, resource_score};

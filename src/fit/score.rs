@@ -1,4 +1,28 @@
-use crate::model::Resources;
+//! The parts of the default scheduler's scoring that decide where replicas land.
+
+use crate::model::{Kind, Pod, Resources};
+
+const SPREAD_WEIGHT: i64 = 2;
+/// The skews that the scheduler assumes for pods without a spread of their own.
+const HOST_SKEW: f64 = 3.0;
+const ZONE_SKEW: f64 = 5.0;
+
+/// Whether the scheduler spreads it from its controller's other pods without being asked.
+pub fn is_kept_apart(pod: &Pod) -> bool {
+    let kind = pod.traits.owner.as_ref().and_then(|owner| owner.built_in);
+    matches!(kind, Some(Kind::ReplicaSet | Kind::StatefulSet)) && pod.needs.spread.is_empty()
+}
+
+/// From the pod's siblings on a host and in its zone, each with how many hosts or zones there are to choose from.
+pub fn crowding((on_host, hosts): (u32, usize), (in_zone, zones): (u32, usize)) -> i64 {
+    let weighted = |siblings: u32, domains: usize| f64::from(siblings) * (domains as f64 + 2.0).ln();
+    (weighted(on_host, hosts) + HOST_SKEW - 1.0 + weighted(in_zone, zones) + ZONE_SKEW - 1.0).round() as i64
+}
+
+/// From 0 to 200, given the least and the most crowding among the nodes.
+pub fn crowding_score(crowding: i64, (least, most): (i64, i64)) -> i64 {
+    SPREAD_WEIGHT * (100 * (most.max(1) + least - crowding) / most.max(1))
+}
 
 /// How much the default scheduler likes a node for its resources alone, from 0 to 200: half for how much of it would
 /// be left free, and half for how evenly its CPU and its memory would be used.

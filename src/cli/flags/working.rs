@@ -155,6 +155,8 @@ pub const TOPICS: &[Topic] = &[
         flag("consolidate-min-saving", Text("PERCENT%|PRICE"), "15%",
             "The least that such a move must save: a share of what its nodes cost, or an amount an hour"),
         flag("consolidate-after", Duration, "5m", "Make such a move once it has stayed worthwhile for this long"),
+        flag("consolidate-empty-after", Duration, "1m",
+            "With `--consolidate`, remove a node that has been empty for this long, even just after a scale-up"),
         flag("headroom", Repeated("PERCENT%[;KEY=VALUE...]"), "",
             "Keep this share of CPU and memory unrequested. Keys: `group`, `schedule`, `duration`, `timezone`"),
     ]},

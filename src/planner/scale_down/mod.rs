@@ -175,7 +175,7 @@ impl ScaleDown {
             let verdict = pass.examine(group, member).and_then(Candidate::if_underused).and_then(|candidate| {
                 pass.allowance.check(&candidate)?;
                 match self.unremovable.get(&member.node.name).filter(|_| !candidate.vacant) {
-                    _ if cooling[group] => Err(Keep::Cooldown),
+                    _ if cooling[group] && self.short_wait(pass, &candidate).is_none() => Err(Keep::Cooldown),
                     Some((_, reason)) => Err(reason.clone()),
                     None => Ok(candidate),
                 }
@@ -231,17 +231,32 @@ impl ScaleDown {
     fn check_turn(&self, pass: &Pass, node: &Unneeded, reason: Reason) -> Result<(), Keep> {
         let (settings, now) = (&pass.situation.settings.scale_down, pass.situation.now);
         let (overrides, ready) = (&pass.groups[node.candidate.group].cloud.overrides, reason != Reason::Unready);
+        let name = &node.candidate.member.node.name;
+        let since = self.unneeded.get(name).copied().unwrap_or(now);
+        let short_wait =
+            self.short_wait(pass, &node.candidate).filter(|_| self.consolidation.has_no_use_for(name, since));
         let wait = match ready {
-            true => overrides.unneeded_time.unwrap_or(settings.unneeded_time),
+            true => short_wait.or(overrides.unneeded_time).unwrap_or(settings.unneeded_time),
             false => overrides.unready_time.unwrap_or(settings.unready_time),
         };
-        let until = self.unneeded.get(&node.candidate.member.node.name).copied().unwrap_or(now) + wait;
+        let until = since + wait;
         if now < until {
             return Err(Keep::NotUnneededLongEnough { until, ready });
         }
         node.awaits.clone().map_or(Ok(()), |pod| Err(Keep::AwaitsCompletion(pod)))?;
         pass.check_start(&node.candidate, reason, !node.movers.is_empty())?;
-        if pass.report.in_cooldown { Err(Keep::Cooldown) } else { Ok(()) }
+        if pass.report.in_cooldown && short_wait.is_none() { Err(Keep::Cooldown) } else { Ok(()) }
+    }
+
+    /// With `--consolidate`, an empty node goes sooner, as that evicts nothing. A group's own timer still holds, and so
+    /// does the delay after a failure.
+    fn short_wait(&self, pass: &Pass, candidate: &Candidate) -> Option<Duration> {
+        let (Situation { settings, now, .. }, group) = (pass.situation, &pass.groups[candidate.group]);
+        let wait = settings.consolidation?.empty_after;
+        let has_failed = self.last_failed.values().any(|at| now < *at + settings.scale_down.delay_after_failure);
+        let is_plainly_empty = candidate.vacant && candidate.member.state == State::Ready;
+        let is_shorter = group.cloud.overrides.unneeded_time.is_none() && wait < settings.scale_down.unneeded_time;
+        (is_plainly_empty && is_shorter && !has_failed).then_some(wait)
     }
 
     /// From every node that is expected to go, so that few pods are moved twice.

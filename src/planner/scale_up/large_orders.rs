@@ -10,6 +10,7 @@ use super::market::Market;
 use super::sequence::by_seniority;
 use super::{Buyer, Class, Seating};
 use crate::fit::{Sandbox, scatter};
+use crate::model::HashSet;
 use crate::planner::Purpose;
 
 /// In nodes. In a smaller order, one node is more than the whole margin.
@@ -17,8 +18,8 @@ pub(super) const LARGE_ORDER: usize = 50;
 /// The scheduler breaks ties by chance and scores only some of the nodes, so one node in this many is added.
 const MARGIN: usize = 50;
 /// At most one node in this many is added to a tight packing. Beyond that, a second order is the better deal.
-const MOST_ADDED: usize = 10;
-const MOST_TOP_UPS: usize = 4;
+const MOST_ADDED: usize = 4;
+const MOST_TOP_UPS: usize = 6;
 /// Kinds of pod times nodes. A larger rehearsal would hold the order up.
 const LARGEST_REHEARSAL: usize = 1_000_000;
 
@@ -71,10 +72,11 @@ impl<'a> Estimate<'a> {
 
 impl<'s, 'a> Buyer<'_, 's, 'a> {
     pub(super) fn is_worth_rehearsing(&self, seating: &Seating) -> bool {
-        let (supply, kinds) = (self.situation.supply, seating.classes.len());
-        let nodes = supply.open.len() + supply.coming.len() + seating.purchases.len();
-        seating.purchases.len() >= LARGE_ORDER
-            && (2..=LARGEST_REHEARSAL / nodes).contains(&kinds)
+        let (supply, kinds) = (self.situation.supply, HashSet::from_iter(self.pending.iter().map(|it| it.1)).len());
+        let new = supply.coming.len() + seating.purchases.len();
+        !seating.purchases.is_empty()
+            && new >= LARGE_ORDER
+            && (2..=LARGEST_REHEARSAL / (supply.open.len() + new)).contains(&kinds)
             && seating.doubtful.is_empty()
             && !seating.purchases.iter().any(|purchase| purchase.gamble)
     }
@@ -87,12 +89,13 @@ impl<'s, 'a> Buyer<'_, 's, 'a> {
         (mut seating, mut market): (Seating<'a>, Market<'s, 'a>),
         rng: &mut ChaCha8Rng,
     ) -> Option<(Seating<'a>, Market<'s, 'a>)> {
-        let (seated, ordered) = (seating.places.len(), seating.purchases.len());
+        let (seated, new) = (seating.places.len(), self.situation.supply.coming.len() + seating.purchases.len());
+        let most = seating.purchases.len() + new / MOST_ADDED;
         for _ in 0..MOST_TOP_UPS {
             let before = seating.purchases.len();
-            seating = seating.into_scheduled(sandbox, self.pending, self.groups, self.situation);
+            seating = seating.into_scheduled(sandbox, self.pending, new / MARGIN, self.groups, self.situation);
             market.serve(sandbox, &mut seating, rng);
-            if seating.places.len() < seated || seating.purchases.len() > ordered + ordered / MOST_ADDED {
+            if seating.places.len() < seated || seating.purchases.len() > most {
                 return None;
             }
             if seating.purchases.len() == before {

@@ -121,7 +121,7 @@ impl<'a> Seating<'a> {
         if left_over == 0 || coming.len() < LARGE_ORDER {
             return packed;
         }
-        let scheduled = packed.into_scheduled(sandbox, pending, groups, situation);
+        let scheduled = packed.into_scheduled(sandbox, pending, 0, groups, situation);
         if scheduled.left_over() < left_over {
             return scheduled;
         }
@@ -129,17 +129,19 @@ impl<'a> Seating<'a> {
         pack(sandbox)
     }
 
-    /// The same pods on the same nodes, where the scheduler would put them if all the nodes came at once.
+    /// The same pods on the same nodes, less some `spare` ones, where the scheduler would put them if all came at once.
     pub fn into_scheduled(
         self,
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
+        spare: usize,
         groups: &[Group],
         situation: Situation,
     ) -> Self {
         self.places.iter().rev().for_each(|(pod, _, node)| sandbox.lift(pod, *node));
         let new = situation.supply.coming.iter().chain(self.purchases.iter().map(|purchase| &purchase.berth));
-        let nodes = Vec::from_iter(situation.supply.open.iter().copied().chain(new.map(|berth| berth.node)));
+        let nodes =
+            Vec::from_iter(situation.supply.open.iter().copied().chain(new.skip(spare).map(|berth| berth.node)));
         let mut seating = Self { classes: Vec::new(), places: Vec::new(), ..self };
         seating.admit(sandbox, pending, &Promises::default(), groups, situation);
         for at in by_seniority(&seating.classes, 0..seating.classes.len()) {

@@ -114,3 +114,18 @@ fn a_node_that_is_lost_while_it_waits_for_its_replacement_ends_the_move() {
     assert!(matches!(run.why_kept("dear-1"), Keep::BeingReplaced(_)));
     assert_eq!((run.change(Change::Interrupt("dear".into(), 1)).wait("2h").sizes(), run.pending()), (vec![1, 0], 0));
 }
+
+#[test]
+fn an_empty_node_goes_within_minutes_of_a_scale_up_unless_its_group_has_a_timer_of_its_own() {
+    let size = |rest: &str, flags: &str| {
+        let mut run =
+            group("a", &format!("instanceType: m5.xlarge, {rest}")).flags(flags).with(big("web", 2)).after("2m");
+        assert_eq!(run.scale("web", 1).wait("50s").sizes(), [2]);
+        run.wait("2m").sizes()[0]
+    };
+    assert_eq!(size("", "--consolidate"), 1);
+    assert_eq!(size("", "--consolidate --scale-down-delay-type-local"), 1);
+    assert_eq!(size("", "--consolidate --consolidate-empty-after=5m"), 2);
+    assert_eq!(size("options: {scaleDownUnneededTime: 20m}", "--consolidate"), 2);
+    assert_eq!(size("", ""), 2);
+}

@@ -11,6 +11,7 @@ mod fixture;
 mod headroom;
 mod health;
 mod interruptions;
+mod large_orders;
 mod limits;
 mod prices;
 mod recycling;

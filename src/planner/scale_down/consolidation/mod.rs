@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use self::search::{Proposal, Prospect, Search};
-use super::moves::Moves;
+use super::moves::{Motive, Moves};
 use super::pass::Pass;
 use super::regrets::Regrets;
 use crate::model::{Name, Time};
@@ -27,6 +27,9 @@ pub(super) struct Consolidation {
     pub since: BTreeMap<Name, Time>,
     passed_over: BTreeSet<Name>,
     next_search: Time,
+    last_search: Time,
+    /// Idle nodes that those moves would put to use.
+    earmarked: BTreeSet<Name>,
 }
 
 pub(super) fn saves_enough(settings: &ConsolidationSettings, before: f64, after: f64) -> bool {
@@ -37,6 +40,11 @@ pub(super) fn saves_enough(settings: &ConsolidationSettings, before: f64, after:
 impl Consolidation {
     pub fn is_due(&self, now: Time) -> bool {
         now >= self.next_search
+    }
+
+    /// Whether a search has looked at this node since it fell idle, and found no use for it.
+    pub fn has_no_use_for(&self, node: &Name, idle_since: Time) -> bool {
+        self.last_search >= idle_since && !self.earmarked.contains(node)
     }
 
     /// `unneeded` are the nodes that ordinary scale-down will remove, less those that this puts to use. No move begins
@@ -62,6 +70,8 @@ impl Consolidation {
         let proposals = self.propose(Search::new(pass, spares, regrets, settings), prospects);
         let nodes = proposals.iter().flat_map(|proposal| &proposal.leavers).map(Prospect::name);
         self.since = nodes.map(|node| (node.clone(), self.since.get(node).copied().unwrap_or(now))).collect();
+        let spares = proposals.iter().flat_map(|proposal| &proposal.spares).map(Prospect::name);
+        (self.last_search, self.earmarked) = (now, spares.cloned().collect());
 
         // A node on its way may be a predecessor's replacement, which the next search will find idle.
         let mut censuses = pass.groups.iter().zip(&pass.situation.census.groups);
@@ -131,6 +141,6 @@ fn begin(pass: &mut Pass, moves: &mut Moves, proposal: &Proposal) -> bool {
         after: proposal.after,
     });
     let spare_cost = proposal.spares.iter().map(|spare| spare.price).sum();
-    moves.begin(pass, Reason::Consolidated, &leavers, supplier, Some(spare_cost));
+    moves.begin(pass, Motive::Saving { spare_cost }, &leavers, supplier);
     true
 }
