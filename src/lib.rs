@@ -1,18 +1,25 @@
 //! Tideline, a node-group autoscaler for Kubernetes on AWS. This crate is the program, and has no API beyond [`main`].
 
+mod api;
 #[doc(hidden)]
 pub mod bench_rig;
+mod capture;
 mod cli;
 mod cluster;
 mod controller;
+mod explain;
 mod fit;
+mod html;
+mod inspect;
 mod model;
 mod overlay_file;
 mod planner;
+mod provider;
 mod settings;
 mod simulator;
 mod source;
 mod spelling;
+mod table;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -28,30 +35,30 @@ const USAGE_ERROR: u8 = 2;
 pub fn main() -> ExitCode {
     let outcome = match cli::parse(std::env::args_os().skip(1)) {
         Ok(invocation) => execute(invocation),
-        Err(cli::Error::Answered(answer)) => print(&answer),
+        Err(cli::Error::Answered(answer)) => print(&answer).map(|()| ExitCode::SUCCESS),
         Err(cli::Error::Invalid(mistake)) => {
             eprintln!("error: {mistake}\nSee `tideline --help`.");
             return ExitCode::from(USAGE_ERROR);
         }
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-fn execute(invocation: Invocation) -> anyhow::Result<()> {
+fn execute(invocation: Invocation) -> anyhow::Result<ExitCode> {
     match &invocation.command {
-        Command::PrintConfig => print(&invocation.describe()),
+        Command::PrintConfig => print(&invocation.describe())?,
         Command::Run => {
             start_logging(&invocation);
-            controller::run(&invocation.settings)
+            controller::run(&invocation.settings)?
         }
-        Command::Simulate { scenario } => print(&simulator::simulate(scenario, &invocation)?),
+        Command::Simulate(simulation) => print(&simulator::simulate(simulation, &invocation)?)?,
+        Command::Inspect { question, files } => return inspect::answer(question, files, &invocation),
+        Command::Completions(shell) => print(&cli::completions(*shell))?,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn start_logging(invocation: &Invocation) {

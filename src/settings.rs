@@ -34,6 +34,8 @@ pub struct PlannerSettings {
     pub budgets: BudgetSettings,
     pub headroom: Vec<HeadroomRule>,
     pub reads_interruptions: bool,
+    /// Decisions are reported, and not carried out.
+    pub dry_run: bool,
 }
 
 impl PlannerSettings {
@@ -236,6 +238,7 @@ pub struct HeadroomRule {
 pub struct ControllerSettings {
     /// `host:port` in Go's style: an empty host means every interface.
     pub address: String,
+    pub page: Option<PageSettings>,
     pub api: ApiSettings,
     pub namespace: String,
     /// The status ConfigMap's name, unless it is not to be written.
@@ -248,9 +251,17 @@ pub struct ControllerSettings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct PageSettings {
+    pub address: String,
+    /// It was asked for, so a port that is taken stops the start.
+    pub is_required: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct ApiSettings {
     pub server: Option<String>,
     pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
     /// Requests a second; `None` for no limit.
     pub qps: Option<f64>,
     pub burst: u32,

@@ -32,7 +32,11 @@ impl Source {
 
     /// A file that this one names.
     pub fn neighbour(&self, name: &str) -> Result<Self> {
-        Self::read(&self.path.parent().unwrap_or(Path::new("")).join(name))
+        Self::read(&self.beside(name))
+    }
+
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(name)
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
@@ -55,22 +59,25 @@ impl Source {
     }
 
     fn explain(&self, error: &Error) -> anyhow::Error {
-        let path = self.path.display();
-        let Some(at) = error.location() else { return anyhow!("{path}: {error}") };
-        let cause = match error {
-            Error::SerdeUnknownField { field, expected, .. } => {
-                format!("unknown key {field:?}{}", suggestion(field, expected.iter().copied()))
-            }
-            Error::SerdeUnknownVariant { variant, expected, .. } => {
-                format!("unknown value {variant:?}{}", suggestion(variant, expected.iter().copied()))
-            }
-            _ => {
-                let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-                words.replace(&format!(" at line {}, column {}", at.line(), at.column()), "")
-            }
-        };
-        anyhow!("{path}, line {}, column {}: {cause}", at.line(), at.column())
+        explain_yaml(self.path.display(), error)
     }
+}
+
+pub fn explain_yaml(path: impl std::fmt::Display, error: &Error) -> anyhow::Error {
+    let Some(at) = error.location() else { return anyhow!("{path}: {error}") };
+    let cause = match error {
+        Error::SerdeUnknownField { field, expected, .. } => {
+            format!("unknown key {field:?}{}", suggestion(field, expected.iter().copied()))
+        }
+        Error::SerdeUnknownVariant { variant, expected, .. } => {
+            format!("unknown value {variant:?}{}", suggestion(variant, expected.iter().copied()))
+        }
+        _ => {
+            let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            words.replace(&format!(" at line {}, column {}", at.line(), at.column()), "")
+        }
+    };
+    anyhow!("{path}, line {}, column {}: {cause}", at.line(), at.column())
 }
 
 fn options() -> Options {

@@ -83,3 +83,61 @@ fn a_mistake_is_refused_with_its_place_and_the_fix() {
         assert!(complaint.contains(words) && complaint.contains("scenario.yaml"), "{text}\n{complaint}");
     }
 }
+
+#[test]
+fn two_sets_of_flags_are_compared_and_drawn() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("out.html");
+    let flags = ["--compare", "--scale-down-unneeded-time=1m", "--report", report.to_str().unwrap(), "-o", "json"];
+    let runs = serde_json::from_str::<Value>(&simulate(FLASH_SALE, &flags).unwrap()).unwrap()["runs"].take();
+    assert_eq!(
+        [&runs[0]["summary"], &runs[1]["summary"]],
+        [&summary(FLASH_SALE, &[]), &summary(FLASH_SALE, &flags[1..2])]
+    );
+    let page = fs::read_to_string(&report).unwrap();
+    assert!(page.matches("<svg").count() == 12 && !page.contains("NaN") && !page.contains("://"), "{page}");
+    assert!(simulate(FLASH_SALE, &["--report", FLASH_SALE]).unwrap_err().contains("no page"));
+}
+
+#[test]
+fn a_scenario_starts_where_a_snapshot_left_off() {
+    let snapshot = fs::canonicalize("tests/data/snapshot-v1.json").unwrap();
+    let instances = |summary: &Value| {
+        Vec::from_iter(summary["groups"].as_array().unwrap().iter().map(|it| it["finalInstances"].as_u64().unwrap()))
+    };
+    let alone = summary(&snapshot, &[]);
+    assert_eq!((instances(&alone), &alone["evictions"]), (vec![1, 2, 0], &Value::from(0)));
+    assert_eq!(alone["podsPending"][0]["pods"][0], "shop/db-0");
+
+    let folder = tempfile::tempdir().unwrap();
+    let scenario = folder.path().join("scenario.yaml");
+    fs::write(
+        &scenario,
+        format!("version: 1\nsnapshot: {}\ntimeline: [{{at: 1m, scale: {{search: 4}}}}]", snapshot.display()),
+    )
+    .unwrap();
+    assert_eq!(instances(&summary(scenario, &[])), [4, 2, 0]);
+}
+
+#[test]
+fn a_trace_is_replayed_however_a_spreadsheet_saved_it() {
+    const TRACE: &str = "name,cpu_milli,memory_mib,num_gpu,creation_time,deletion_time,scheduled_time\n\
+                         a,1500,1024,0,600,4800,1200\nb,1000,512,,7200,9000,\n";
+    let folder = tempfile::tempdir().unwrap();
+    let replay = |trace: &str, from: &str| {
+        fs::write(folder.path().join("pods.csv"), trace).unwrap();
+        fs::write(folder.path().join("s.yaml"), format!("{GROUP}trace: {{file: pods.csv, from: {from}}}")).unwrap();
+        let output = simulate(folder.path().join("s.yaml"), &["-o", "json"])?;
+        let hours = serde_json::from_str::<Value>(&output).unwrap()["summary"]["requestedCoreHours"].as_f64().unwrap();
+        Ok::<_, String>((hours * 10.0).round() / 10.0)
+    };
+    let spreadsheet = format!("\u{feff}sep=;\n{};;;\n", TRACE.replace(',', ";").replace("cpu_milli", "CPU Milli"))
+        .replace('\n', "\r\n");
+    let plain = "cpu,memory,creation_time,duration\n1.5,1Gi,600,3600\n1,512Mi,7200,1800";
+    assert_eq!([TRACE, &spreadsheet, plain].map(|trace| replay(trace, "0s")), [Ok(2.0), Ok(2.0), Ok(2.0)]);
+    assert_eq!(replay(TRACE, "2h"), Ok(0.5));
+    assert!(
+        replay(&TRACE.replace("1500", "lots"), "0s").unwrap_err().contains("pods.csv, line 2: cpu_milli: expected")
+    );
+    assert!(replay(&TRACE.replace("memory_mib", "ram"), "0s").unwrap_err().contains("no column memory_mib or memory"));
+}

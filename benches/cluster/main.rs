@@ -21,6 +21,7 @@ pub struct Options {
     burst: usize,
     millicores: Option<u32>,
     schedule: bool,
+    at_once: bool,
 }
 
 fn main() {
@@ -33,6 +34,11 @@ fn main() {
         .arg(number("burst").default_value("3000").help("Pods in the burst"))
         .arg(number("millicores").help("Hold each binary to this CPU limit"))
         .arg(switch("schedule").help("Boot the ordered nodes, and let kube-scheduler place the burst"))
+        .arg(
+            switch("at-once")
+                .conflicts_with("millicores")
+                .help("Stop the binary while the burst arrives, without a Lease"),
+        )
         .arg(path("binary").help("Measure this in place of the package's own binary"))
         .arg(path("peer").action(ArgAction::Append).help("Measure this too"))
         .arg(switch("bench").hide(true))
@@ -48,6 +54,7 @@ fn main() {
         burst: number("burst").unwrap() as usize,
         millicores: number("millicores"),
         schedule: arguments.get_flag("schedule"),
+        at_once: arguments.get_flag("at-once"),
     };
     let own = cfg!(feature = "aws").then(|| PathBuf::from(env!("CARGO_BIN_EXE_tideline")));
     let own = arguments.get_one::<PathBuf>("binary").cloned().or(own);

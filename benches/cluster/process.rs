@@ -44,3 +44,10 @@ pub fn throttle(pid: u32, millicores: u32, done: &AtomicBool) {
     drop(signals);
     shell.wait().unwrap();
 }
+
+pub fn while_stopped(pid: u32, work: impl FnOnce()) {
+    let signal = |name| assert!(Command::new("kill").args(["-s", name, &pid.to_string()]).status().unwrap().success());
+    signal("STOP");
+    work();
+    signal("CONT");
+}

@@ -11,7 +11,7 @@ use tideline_lab::{Api, Autoscaler, ControlPlane, Invocation};
 
 use crate::aws::Aws;
 use crate::load::{Loaded, as_submitted, create, in_parallel, load, mark};
-use crate::process::{cpu_time, peak_mebibytes, throttle};
+use crate::process::{cpu_time, peak_mebibytes, throttle, while_stopped};
 use crate::{Options, estate};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler";
@@ -45,7 +45,8 @@ pub fn run(binary: &Path, options: &Options) {
     let Loaded { fleet, running, waiting } = load(plane.api(), options.estate, options.burst);
     let nodes = Vec::from_iter(fleet.nodes().map(|node| format!("/api/v1/nodes/{}", node.name())));
     let aws = Aws::start(fleet);
-    let invocation = invocation(&plane, &aws);
+    let mut invocation = invocation(&plane, &aws);
+    invocation.flags.extend(options.at_once.then(|| "--leader-elect=false".into()));
     let (began, subject) = (Instant::now(), Autoscaler::start(binary, &invocation, &plane));
     let trial = Trial { subject: &subject, api: plane.api().clone(), aws: &aws };
     let (done, slowest_check) = (AtomicBool::new(false), Mutex::new(Duration::ZERO));
@@ -57,7 +58,7 @@ pub fn run(binary: &Path, options: &Options) {
         }
         subject.get("/health-check");
         scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
+            while !done.load(Ordering::Relaxed) && !options.at_once {
                 let asked = Instant::now();
                 assert!(subject.get("/health-check").status.is_success(), "the health check failed");
                 let mut slowest = slowest_check.lock().unwrap();
@@ -69,17 +70,22 @@ pub fn run(binary: &Path, options: &Options) {
         wait_for("the first scan ends", || trial.scans().1 > 0.0);
         report("start to the end of the first scan, s", began.elapsed().as_secs_f64());
         report("peak memory so far, MiB", peak_mebibytes(subject.pid()));
-        trial.rest();
-        trial.single_pods();
-        trial.churn(&running, &nodes);
-        trial.burst(&waiting, &plane);
+        // The single pods' nodes would be room for the burst.
+        if !options.schedule {
+            trial.rest();
+            trial.single_pods();
+            trial.churn(&running, &nodes);
+        }
+        trial.burst(&waiting, &plane, options.at_once);
     });
-    report("slowest health check, s", slowest_check.lock().unwrap().as_secs_f64());
-    report("changes of leader", trial.api.get(LEASE)["spec"]["leaseTransitions"].as_f64().unwrap_or(0.0));
+    if !options.at_once {
+        report("slowest health check, s", slowest_check.lock().unwrap().as_secs_f64());
+        report("changes of leader", trial.api.get(LEASE)["spec"]["leaseTransitions"].as_f64().unwrap_or(0.0));
+    }
     report("peak memory so far, MiB", peak_mebibytes(subject.pid()));
     if options.schedule {
-        plane = plane.with_scheduler(&[]);
-        trial.schedule(options.estate.nodes);
+        let _plane = plane.with_scheduler(&[]);
+        return trial.schedule(options.estate.nodes);
     }
     drop(subject);
     relist(binary, invocation, &mut plane, &aws);
@@ -186,9 +192,14 @@ impl Trial<'_> {
         report("CPU under that churn, cores", (self.cpu() - cpu) / seconds);
     }
 
-    fn burst(&self, pods: &[String], plane: &ControlPlane) {
+    fn burst(&self, pods: &[String], plane: &ControlPlane, at_once: bool) {
         let (began, (nodes, cost), requests) = (Instant::now(), self.aws.size(), plane.requests().len());
-        in_parallel(pods.iter(), |pod| mark(&self.api, pod));
+        let mark_all = || in_parallel(pods.iter(), |pod| mark(&self.api, pod));
+        if at_once {
+            while_stopped(self.subject.pid(), mark_all)
+        } else {
+            mark_all()
+        }
         let marked = Instant::now();
         report("the burst arrives over, s", (marked - began).as_secs_f64());
         wait_for("the burst causes a resize", || !self.aws.resizes_since(began).is_empty());

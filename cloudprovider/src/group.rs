@@ -1,10 +1,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{GroupTemplate, SpotShare};
 
 /// One node group as the cloud reported it. Sizes are in capacity units, which are instances unless weights are set.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct NodeGroup {
     pub name: String,
     /// The larger of the configured minimum and the one that the cloud enforces.
@@ -27,7 +30,8 @@ pub struct NodeGroup {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Instance {
     /// Also the last path segment of its Node's `spec.providerID`.
     pub id: String,
@@ -43,7 +47,8 @@ pub struct Instance {
     pub drifted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum InstanceState {
     /// Launching or in service: fills part of the desired capacity.
@@ -57,7 +62,8 @@ pub enum InstanceState {
 }
 
 /// Settings that a group overrides for itself.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct GroupOverrides {
     pub utilization_threshold: Option<f64>,
     pub gpu_utilization_threshold: Option<f64>,
@@ -70,7 +76,8 @@ pub struct GroupOverrides {
     pub headroom: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct LaunchFailure {
     /// The same for the same failure, each time that it is read.
     pub id: String,
@@ -81,7 +88,8 @@ pub struct LaunchFailure {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum FailureCause {
     NoCapacity,

@@ -1,5 +1,8 @@
+use serde::{Deserialize, Serialize};
+
 /// How an instance is paid for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum CapacityType {
     OnDemand,
     Spot,
@@ -17,7 +20,8 @@ impl CapacityType {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Price {
     pub instance_type: String,
     /// Empty if it holds in every zone.
@@ -26,7 +30,8 @@ pub struct Price {
 }
 
 /// How much of a group is Spot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct SpotShare {
     /// The first so many capacity units are on demand.
     pub on_demand_base: u32,

@@ -1,12 +1,15 @@
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 /// Amounts by Kubernetes resource name: `cpu` in millicores, everything else in whole units.
 pub type ResourceList = BTreeMap<String, i64>;
 
 /// What the cloud knows about the nodes that a group will launch.
 ///
 /// A new node's labels are its machine's, then its zone's, then the group's; later ones win.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct GroupTemplate {
     /// Changes when, and only when, something that shapes new nodes does. Stable across processes and releases.
     pub revision: String,
@@ -21,7 +24,8 @@ pub struct GroupTemplate {
 }
 
 /// One instance type, as the node that it is predicted to become.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Machine {
     pub instance_type: String,
     /// Capacity units that one instance fills; at least 1.
@@ -37,21 +41,23 @@ pub struct Machine {
     pub volume_limits: BTreeMap<String, u32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Zone {
     pub name: String,
     /// Every label that follows from the zone, the region's included.
     pub labels: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: TaintEffect,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TaintEffect {
     NoSchedule,
     PreferNoSchedule,

@@ -108,6 +108,11 @@ pub fn listen_address(text: &str) -> Result<String, String> {
     }
 }
 
+/// Several arguments in one, quoted as for a shell.
+pub fn words(text: &str) -> Result<Vec<String>, String> {
+    shlex::split(text).ok_or_else(|| "a quotation mark is not closed".into())
+}
+
 /// The name of a Kubernetes object, which ends up in request paths and field selectors.
 pub fn object_name(text: &str) -> Result<String, String> {
     let is_label = |label: &str| {

@@ -1,26 +1,77 @@
 //! The commands and the flag table as a clap command, which reads values and writes the help.
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgAction, ArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, ValueHint};
 
 use super::Error;
+use super::command::takes;
 use super::flags::{self, Effect, Flag, Kind, Topic};
 use super::values::Value;
 
-/// A subcommand with its one operand.
 pub struct Subcommand {
     pub name: &'static str,
+    /// Empty for none.
     pub operand: &'static str,
     operand_help: &'static str,
     about: &'static str,
 }
 
-pub const SUBCOMMANDS: &[Subcommand] = &[Subcommand {
-    name: "simulate",
-    operand: "SCENARIO",
-    operand_help: "A YAML file of node groups and workloads, such as examples/flash-sale.yaml",
-    about: "Play a scenario in virtual time, without a cluster or a cloud, and show what Tideline decides",
-}];
+pub const SUBCOMMANDS: &[Subcommand] = &[
+    Subcommand {
+        name: "doctor",
+        operand: "",
+        operand_help: "",
+        about: "Check permissions, groups and PodDisruptionBudgets, and exit with 1 if there is a problem",
+    },
+    Subcommand {
+        name: "plan",
+        operand: "",
+        operand_help: "",
+        about: "Show what would be added and removed now, and the cost before and after",
+    },
+    Subcommand {
+        name: "explain",
+        operand: "pod/NAME|node/NAME",
+        operand_help: "A pending pod, or a node that does not go",
+        about: "Say why a pod gets no node, or what keeps a node, and what would change that",
+    },
+    Subcommand {
+        name: "snapshot",
+        operand: "[FILE]",
+        operand_help: "Where to save it. Without one, it goes to standard output",
+        about: "Save what a decision depends on, without environment values or other secrets",
+    },
+    Subcommand {
+        name: "simulate",
+        operand: "SCENARIO",
+        operand_help: "A YAML file of node groups and workloads, such as examples/flash-sale.yaml, or a snapshot",
+        about: "Play a scenario in virtual time, without a cluster or a cloud, and show what Tideline decides",
+    },
+    Subcommand {
+        name: "completions",
+        operand: "SHELL",
+        operand_help: "bash, elvish, fish, powershell or zsh",
+        about: "Print a shell's completion script",
+    },
+];
+
+pub fn completions(shell: clap_complete::Shell) -> String {
+    let arguments = |subcommand: Option<&'static Subcommand>| {
+        let working = flags::with_effect(Effect::Command).chain(flags::with_effect(Effect::Setting));
+        working.filter(move |flag| takes(subcommand, flag.name)).map(|flag| {
+            let hint = if flag.kind.placeholder() == "FILE" { ValueHint::FilePath } else { ValueHint::Other };
+            argument(flag).value_hint(hint)
+        })
+    };
+    let subcommands = SUBCOMMANDS.iter().map(|each| {
+        let operand = (!each.operand.is_empty()).then(|| Arg::new("operand").value_hint(ValueHint::FilePath));
+        clap::Command::new(each.name).about(each.about).args(arguments(Some(each))).args(operand)
+    });
+    let command = clap::Command::new("tideline").args(arguments(None)).subcommands(subcommands);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command.disable_help_subcommand(true), "tideline", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
 
 const ABOUT: &str = "Grows and shrinks AWS Auto Scaling groups to fit the pods of a Kubernetes cluster.\n\
                      Takes Cluster Autoscaler's flags. With no command, it runs the autoscaler.";
@@ -55,7 +106,8 @@ fn command(subcommand: Option<&Subcommand>) -> clap::Command {
         Effect::AlwaysOn | Effect::None(_) => false,
     };
     let arguments = flags::topics().flat_map(|topic| {
-        topic.flags.iter().map(move |flag| argument(flag).help_heading(topic.title).hide(!is_shown(topic)))
+        let is_hidden = move |flag: &Flag| !is_shown(topic) || !takes(subcommand, flag.name);
+        topic.flags.iter().map(move |flag| argument(flag).help_heading(topic.title).hide(is_hidden(flag)))
     });
     let command = clap::Command::new("tideline")
         .version(env!("CARGO_PKG_VERSION"))
@@ -73,8 +125,11 @@ fn command(subcommand: Option<&Subcommand>) -> clap::Command {
             .after_help(format!("{}{SYNTAX}", flags_without_effect())),
         Some(Subcommand { name, operand, operand_help, about }) => command
             .about(about)
-            .override_usage(format!("tideline {name} {operand} [FLAGS]"))
-            .arg(Arg::new(operand).help(operand_help).value_name(operand))
+            .override_usage(format!("tideline {name} {operand} [FLAGS]").replace("  ", " "))
+            .args(
+                (!operand.is_empty())
+                    .then(|| Arg::new(operand).help(operand_help).value_name(operand.trim_matches(['[', ']']))),
+            )
             .after_help("It also takes all of the autoscaler's flags, which `tideline --help` lists."),
     }
 }

@@ -7,6 +7,7 @@
 //!
 //! Every step reads the one table in [`flags`].
 
+mod command;
 mod cost;
 mod flags;
 mod formats;
@@ -24,9 +25,10 @@ mod words;
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::path::PathBuf;
 
+pub use self::command::{Command, Question, Simulation};
 use self::flags::Effect;
+pub use self::grammar::completions;
 use self::pflag::Line;
 use self::values::Values;
 use crate::settings::Settings;
@@ -41,13 +43,6 @@ pub struct Invocation {
     pub warnings: Vec<String>,
     line: Line,
     values: Values,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Command {
-    Run,
-    PrintConfig,
-    Simulate { scenario: PathBuf },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +97,46 @@ fn only_settings(arguments: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
     Ok(line.flags)
 }
 
+/// Flags that tie a process to its surroundings, and say nothing of how it decides.
+const LOCAL_FLAGS: [&str; 12] = [
+    "address",
+    "cloud-config",
+    "dry-run",
+    "interruption-queue",
+    "kube-client-burst",
+    "kube-client-qps",
+    "kubeconfig",
+    "kubernetes",
+    "logging-format",
+    "overlay-file",
+    "ui-address",
+    "v",
+];
+
+/// Of an autoscaler's arguments, the settings that mean the same on any machine. Each is `--name=value`.
+pub fn portable_flags(arguments: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
+    let is_portable = |flag: &String| {
+        let name = flag.split_once('=').map_or("", |(name, _)| &name[2..]);
+        flags::with_effect(Effect::Setting).any(|setting| setting.name == name) && !LOCAL_FLAGS.contains(&name)
+    };
+    Ok(pflag::split(arguments)?.flags.into_iter().filter(is_portable).collect())
+}
+
 impl Invocation {
+    pub fn flags(&self) -> &[String] {
+        &self.line.flags
+    }
+
+    pub fn is_given(&self, flag: &str) -> bool {
+        self.values.is_given(flag)
+    }
+
+    /// The same invocation, with `more` written last.
+    pub fn with_more_flags(&self, more: &[impl AsRef<str>]) -> Result<Self, Error> {
+        let flags = [self.line.flags.clone(), only_settings(more)?].concat();
+        Self::from_line(Line { flags, words: self.line.words.clone() })
+    }
+
     /// The same invocation, as if `base` had been written first: the command line overrides it, and adds to its lists.
     pub fn with_base_flags(&self, base: &[impl AsRef<str>]) -> Result<Self, Error> {
         let flags = [only_settings(base)?, self.line.flags.clone()].concat();
@@ -121,15 +155,9 @@ impl Invocation {
         let words = words::sort(&line.words)?;
         let mut values = Values::from_matches(&grammar::read(words.subcommand, &line.flags)?);
         let settings = settings::build(&mut values)?;
-        let output = if values.one_of("output", &["text", "json"])? == "json" { Output::Json } else { Output::Text };
-        let command = match (words.subcommand, words.operand) {
-            _ if values.bool("print-config") => Command::PrintConfig,
-            (None, _) => Command::Run,
-            (Some(_), Some(scenario)) => Command::Simulate { scenario: scenario.into() },
-            (Some(grammar::Subcommand { name, operand, .. }), None) => {
-                return Err(Error::Invalid(format!("{operand} is missing: tideline {name} {operand} [FLAGS]")));
-            }
-        };
+        let is_json = values.text("output") != "table" && values.one_of("output", &["text", "json"])? == "json";
+        let output = if is_json { Output::Json } else { Output::Text };
+        let command = command::read(words.subcommand, &words.operands, &values)?;
 
         let mut warnings = report::warnings(&values, &settings);
         warnings.extend(words.strays.iter().copied().map(words::describe_stray));

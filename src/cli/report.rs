@@ -26,6 +26,9 @@ pub fn warnings(values: &Values, settings: &Settings) -> Vec<String> {
             warnings.push(format!("--{loser} is ignored, because --{winner} is given"));
         }
     }
+    if values.bool("dry-run") && !values.text("interruption-queue").is_empty() {
+        warnings.push("--interruption-queue is not read with --dry-run, as that would hide its messages".into());
+    }
     warnings.extend(super::cost::warnings(values));
     warnings
 }

@@ -9,8 +9,8 @@ use super::values::{Value, Values};
 use super::{Error, cost, formats};
 use crate::settings::{
     ApiSettings, BalancingSettings, CloudSettings, ControllerSettings, DemandSettings, DrainabilitySettings,
-    HealthSettings, LeaseSettings, LimitSettings, LivenessSettings, LogSettings, PlannerSettings, RemovalSettings,
-    ScaleDownSettings, ScaleUpSettings, Settings, TemplateSettings,
+    HealthSettings, LeaseSettings, LimitSettings, LivenessSettings, LogSettings, PageSettings, PlannerSettings,
+    RemovalSettings, ScaleDownSettings, ScaleUpSettings, Settings, TemplateSettings,
 };
 
 /// Also leaves in `values` what follows from other flags, so that `--print-config` shows what is in force.
@@ -78,7 +78,8 @@ fn planner(values: &Values) -> Result<PlannerSettings, Error> {
         recycling: cost::recycling(values),
         budgets: cost::budgets(values)?,
         headroom: values.read_each("headroom", cost::headroom_rule)?,
-        reads_interruptions: !values.text("interruption-queue").is_empty(),
+        reads_interruptions: !values.text("interruption-queue").is_empty() && !values.bool("dry-run"),
+        dry_run: values.bool("dry-run"),
         scan_interval: values.duration("scan-interval"),
         frequent_loops: values.bool("frequent-loops-enabled"),
         demand: demand(values)?,
@@ -223,6 +224,7 @@ fn controller(values: &Values) -> Result<ControllerSettings, Error> {
     let status_config_map = || values.read("status-config-map-name", formats::object_name);
     Ok(ControllerSettings {
         address: values.read("address", formats::listen_address)?,
+        page: page(values)?,
         api: api(values)?,
         namespace: values.read("namespace", formats::object_name)?,
         status_config_map: values.bool("write-status-configmap").then(status_config_map).transpose()?,
@@ -233,8 +235,16 @@ fn controller(values: &Values) -> Result<ControllerSettings, Error> {
             max_failing_time: values.duration("max-failing-time"),
             max_startup_time: values.duration("max-startup-time"),
         },
-        lease: values.bool("leader-elect").then(|| lease(values)).transpose()?,
+        lease: values.bool("leader-elect").then(|| lease(values)).transpose()?.filter(|_| !values.bool("dry-run")),
     })
+}
+
+fn page(values: &Values) -> Result<Option<PageSettings>, Error> {
+    if values.text("ui-address").is_empty() {
+        return Ok(None);
+    }
+    let address = values.read("ui-address", formats::listen_address)?;
+    Ok(Some(PageSettings { address, is_required: values.is_given("ui-address") }))
 }
 
 fn api(values: &Values) -> Result<ApiSettings, Error> {
@@ -247,6 +257,7 @@ fn api(values: &Values) -> Result<ApiSettings, Error> {
     Ok(ApiSettings {
         server: values.optional("kubernetes"),
         kubeconfig: values.optional("kubeconfig"),
+        context: values.optional("context"),
         qps,
         burst: values.count("kube-client-burst"),
     })

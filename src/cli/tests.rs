@@ -262,7 +262,11 @@ fn simulate_takes_flags_on_either_side() {
         "-v5 -o=json simulate -- a.yaml",
     ] {
         let Invocation { command, output, settings, .. } = invoke(line);
-        assert_eq!(command, Command::Simulate { scenario: "a.yaml".into() }, "{line}");
+        assert_eq!(
+            command,
+            Command::Simulate(Simulation { scenario: "a.yaml".into(), report: None, compare: None }),
+            "{line}"
+        );
         assert_eq!((output, settings.logging.verbosity), (Output::Json, 5), "{line}");
     }
     assert_eq!(invoke("--cluster-name simulate").command, Command::Run);
@@ -277,7 +281,13 @@ fn a_mistaken_command_never_starts_the_autoscaler() {
         ("sim a.yaml", "`tideline simulate`"),
         ("a.yaml", "`tideline simulate a.yaml`"),
         ("version", "`tideline --version`"),
-        ("status --nodes=0:1:a", "use simulate"),
+        ("status --nodes=0:1:a", "use doctor, plan"),
+        ("docter", "`tideline doctor`"),
+        ("-f dump.json", "--filename belongs to a command"),
+        ("--report out.html", "tideline simulate"),
+        ("plan dump.json", "give files with -f"),
+        ("explain deployment/web", "neither a pod nor a node"),
+        ("explain", "pod/NAME|node/NAME is missing"),
     ] {
         assert!(refusal(line).contains(advice), "{line}");
     }

@@ -1,4 +1,4 @@
-//! The arguments that are no flags: a subcommand, its operand, and strays.
+//! The arguments that are no flags: a subcommand, its operands, and strays.
 //!
 //! pflag ignores every such word, and so do we, with one exception. A mistyped `simulate` must not start the real
 //! autoscaler, so a word that was evidently meant as a command is an error.
@@ -11,7 +11,7 @@ use super::pflag::{Place, Word};
 
 pub struct Words<'a> {
     pub subcommand: Option<&'static Subcommand>,
-    pub operand: Option<&'a str>,
+    pub operands: Vec<&'a str>,
     pub strays: Vec<&'a Word>,
 }
 
@@ -22,9 +22,9 @@ pub fn sort(words: &[Word]) -> Result<Words<'_>, Error> {
         .partition(|word| word.text.is_empty() || matches!(word.place, Place::AfterBoolean(_)));
     let mut meant = meant.into_iter().peekable();
     let subcommand = meant.peek().map(|word| subcommand(word)).transpose()?.flatten();
-    let operand = subcommand.and_then(|_| meant.nth(1)).map(|word| word.text.as_str());
+    let operands = subcommand.map(|_| meant.by_ref().skip(1).map(|word| word.text.as_str()).collect());
     strays.extend(meant);
-    Ok(Words { subcommand, operand, strays })
+    Ok(Words { subcommand, operands: operands.unwrap_or_default(), strays })
 }
 
 /// Cluster Autoscaler's image has no entry point, so a manifest may name the program in `args`.

@@ -3,6 +3,9 @@
 use crate::model::Kind;
 
 pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
+/// The key of the status ConfigMap that holds the planner's memory.
+pub const MEMORY_KEY: &str = "tideline-state";
+pub const UNFINISHED_PODS: &str = "status.phase!%3DSucceeded,status.phase!%3DFailed";
 
 pub struct Resource {
     pub kind: Kind,
@@ -16,6 +19,23 @@ pub struct Resource {
 }
 
 impl Resource {
+    pub fn of(kind: Kind) -> &'static Self {
+        RESOURCES.iter().find(|resource| resource.kind == kind).expect("every kind is in the catalog")
+    }
+
+    /// The path and the field selector that list what we need of it.
+    pub fn query(&self, own_namespace: &str) -> (String, String) {
+        match self.kind {
+            Kind::Priorities => (self.path(Some(own_namespace)), format!("metadata.name%3D{PRIORITIES_CONFIG_MAP}")),
+            Kind::Pod => (self.path(None), UNFINISHED_PODS.into()),
+            _ => (self.path(None), String::new()),
+        }
+    }
+
+    pub fn api_group(&self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
     /// The path that lists it, in one namespace or in all.
     pub fn path(&self, namespace: Option<&str>) -> String {
         let root = if self.api_version.contains('/') { "apis" } else { "api" };

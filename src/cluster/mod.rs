@@ -3,6 +3,7 @@
 //! Only the fields that decisions read are decoded; the rest is skipped without being stored. An object that cannot be
 //! decoded is replaced by a stand-in that errs on the side of leaving nodes alone.
 
+mod budget_rule;
 mod catalog;
 mod controllers;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod node;
 mod node_edit;
 mod overlay;
 mod pod;
+mod prune;
 mod requests;
 mod selectors;
 mod storage;
@@ -18,11 +20,13 @@ mod storage;
 mod tests;
 mod wire;
 
-pub use catalog::{PRIORITIES_CONFIG_MAP, RESOURCES, Resource};
+pub use budget_rule::healthy_pods_needed;
+pub use catalog::{MEMORY_KEY, PRIORITIES_CONFIG_MAP, RESOURCES, Resource, UNFINISHED_PODS};
 pub use node_edit::apply_edit;
 pub use overlay::{read_rules as read_overlay_rules, report_on_overlay};
+pub use prune::prune;
 
-use crate::model::{Cluster, Key, Kind, Name, Object, Stir, Uid};
+use crate::model::{Cluster, Key, Kind, Name, Object, Stir, Time, Uid};
 use wire::{Document, Meta, Or};
 
 /// One object, reduced to what decisions read.
@@ -36,6 +40,16 @@ pub struct Decoded {
     pub object: Option<Object>,
     /// Why `object` is only a stand-in.
     pub problem: Option<String>,
+    pub progress: Progress,
+}
+
+/// How far a pod has come, which no decision reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Progress {
+    #[default]
+    Other,
+    UnschedulableSince(Time),
+    Ready,
 }
 
 impl Decoded {
@@ -61,7 +75,21 @@ pub fn decode(kind: Kind, json: &[u8]) -> Result<Decoded, serde_json::Error> {
             (meta, object, Some(problem.to_string()))
         }
     };
-    Ok(Decoded { kind, key: meta.key(), uid: meta.uid(), resource_version: meta.resource_version.0, object, problem })
+    let (key, uid, progress) = (meta.key(), meta.uid(), meta.progress);
+    Ok(Decoded { kind, key, uid, resource_version: meta.resource_version.0, object, problem, progress })
+}
+
+/// A problem in one line of JSON, with the path of the field in place of its column.
+pub fn locate(problem: &str, json: &str) -> String {
+    let Some((cause, column)) = problem.rsplit_once(" at line 1 column ") else { return problem.into() };
+    // Reading only what comes before the fault stops inside the same field.
+    let end = json.floor_char_boundary(column.parse::<usize>().unwrap_or(0).saturating_sub(1));
+    let before = json[..end].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '.');
+    let stop =
+        serde_path_to_error::deserialize::<_, serde_json::Value>(&mut serde_json::Deserializer::from_str(before));
+    let path = stop.err().map(|error| error.path().to_string()).unwrap_or_default();
+    let advice = if cause.ends_with("expected a string") { "; put it in quotes" } else { "" };
+    format!("{}: {cause}{advice}", path.trim_end_matches(".?"))
 }
 
 fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tideline_cloudprovider::notation::parse_duration;
 
+use super::Progress;
 use super::requests::{Container, ContainerStatus, Requirements, effective_requests};
 use super::selectors::{LabelSelector, NodeSelector, all_of, distinct};
 use super::wire::{Amounts, Condition, Document, List, Meta, Or, OwnerReference};
@@ -250,7 +251,17 @@ impl Document for Pod {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let finished = matches!(self.status.phase.as_str(), "Succeeded" | "Failed");
         let object = (!finished).then(|| Object::Pod(self.model()));
-        (self.metadata.0, object)
+        let refusal = self.status.condition("PodScheduled").filter(|condition| *condition.reason == "Unschedulable");
+        let progress = match refusal {
+            Some(refusal) => {
+                Progress::UnschedulableSince(refusal.last_transition_time.map(Into::into).unwrap_or_default())
+            }
+            None if self.status.condition("Ready").is_some_and(|condition| condition.status == "True") => {
+                Progress::Ready
+            }
+            None => Progress::Other,
+        };
+        (Meta { progress, ..self.metadata.0 }, object)
     }
 }
 

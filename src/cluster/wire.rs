@@ -48,6 +48,8 @@ pub(super) struct Meta {
     pub labels: Labels,
     pub annotations: Or<Annotations>,
     pub owner_references: List<OwnerReference>,
+    #[serde(skip)]
+    pub progress: super::Progress,
 }
 
 impl Meta {
@@ -93,19 +95,14 @@ pub(super) struct Annotations(pub Vec<(Name, Name)>);
 
 impl<'de> Deserialize<'de> for Annotations {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let wanted = |key: &str| {
-            const MARKS: [&str; 6] = [
-                "cluster-autoscaler",
-                "tideline.io/",
-                "do-not-disrupt",
-                "config.mirror",
-                "pv.kubernetes.io/",
-                "volume.",
-            ];
-            MARKS.iter().any(|mark| key.contains(mark))
-        };
-        deserializer.deserialize_map(Entries { wanted, value: PhantomData }).map(Self)
+        deserializer.deserialize_map(Entries { wanted: is_read, value: PhantomData }).map(Self)
     }
+}
+
+fn is_read(annotation: &str) -> bool {
+    const MARKS: [&str; 6] =
+        ["cluster-autoscaler", "tideline.io/", "do-not-disrupt", "config.mirror", "pv.kubernetes.io/", "volume."];
+    MARKS.iter().any(|mark| annotation.contains(mark))
 }
 
 struct Entries<F, V> {

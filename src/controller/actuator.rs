@@ -10,10 +10,9 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider};
 
-use super::api::{Api, ApiError, Lane, Turn, whole};
 use super::lease::Mandate;
-use super::watch::UNFINISHED_PODS;
-use crate::cluster::{apply_edit, decode, report_on_overlay};
+use crate::api::{Api, ApiError, Lane, Turn, whole};
+use crate::cluster::{UNFINISHED_PODS, apply_edit, decode, report_on_overlay};
 use crate::model::{Kind, Name, Node, Object, Pod};
 use crate::planner::{Action, NodeEdit, Outcome, OverlayFault, PodRef};
 

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::actuator::Actuator;
 use super::health::Health;
+use super::page;
 use super::publisher::Publisher;
 use super::view::View;
 use super::watch::Update;
@@ -44,6 +45,7 @@ pub struct Leader {
     pub publisher: Publisher,
     pub view: View,
     pub updates: mpsc::Receiver<Update>,
+    pub page_requests: mpsc::Receiver<page::Request>,
     pub actuator: Actuator,
     pub health: Health,
     pub clock: Clock,
@@ -73,6 +75,9 @@ impl Leader {
             }
             Some(outcome) = self.pace.calls.join_next() => self.handle(outcome.context("a call failed unexpectedly")?),
             Some(outcome) = self.pace.long_reads.join_next() => self.handle(outcome.context("a read failed unexpectedly")?),
+            Some((query, reply)) = self.page_requests.recv() => {
+                let _ = reply.send(self.publisher.board(&query, &self.view.cluster, &self.planner));
+            }
             () = sleep_until(self.clock.instant(self.pace.wake)) => {}
         }
         for _ in 0..MOST_UPDATES {
@@ -101,6 +106,9 @@ impl Leader {
 
     fn apply(&mut self, update: Update) {
         let now = self.clock.now();
+        if let Update::Objects(objects) = &update {
+            objects.iter().for_each(|it| self.publisher.on_object(it, &self.view.cluster, &self.planner, now));
+        }
         self.view.apply(update, now, |stir| self.planner.stir(stir, now));
     }
 
@@ -123,7 +131,7 @@ impl Leader {
             let calls = if lingers { &mut self.pace.long_reads } else { &mut self.pace.calls };
             calls.spawn(self.actuator.clone().perform(action));
         }
-        plan.notices.iter().for_each(|notice| self.publisher.on_notice(notice, now));
+        plan.notices.iter().for_each(|notice| self.publisher.on_notice(notice, &self.view.cluster, now));
         if let Some(report) = plan.report {
             self.publisher.on_report(report, &self.view.cluster, &self.planner);
             self.time_scan(now, started, &phases, planned);

@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
-use super::api::{Api, ApiError, Lane};
 use super::health::Health;
+use crate::api::{Api, ApiError, Lane};
 use crate::settings::LeaseSettings;
 
 /// Whether we may still act. Asked just before each write, since the process may have been paused.
@@ -24,6 +24,11 @@ impl Mandate {
     /// Without leader election.
     pub fn unlimited() -> Self {
         Self(None)
+    }
+
+    /// For a dry run.
+    pub fn none() -> Self {
+        Self(Some(watch::channel(Instant::now()).1))
     }
 
     pub fn holds(&self) -> bool {

@@ -4,7 +4,6 @@
 //! Lease nor the health check.
 
 mod actuator;
-mod api;
 mod events;
 mod health;
 mod journal;
@@ -12,9 +11,11 @@ mod leader;
 mod lease;
 mod metrics;
 mod overlay_watch;
-mod provider;
+mod page;
 mod publisher;
 mod server;
+mod shadow;
+mod stages;
 mod status;
 mod term;
 mod view;
@@ -30,20 +31,18 @@ use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use self::actuator::Actuator;
-use self::api::Api;
 use self::health::Health;
 use self::lease::{Elector, Mandate};
 use self::metrics::Metrics;
 use self::overlay_watch::OverlayWatch;
 use self::term::Term;
+use crate::api::Api;
 use crate::settings::Settings;
 
 const RELEASE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Runs until a signal, or until the Lease is lost.
 pub fn run(settings: &Settings) -> anyhow::Result<()> {
-    // Fails only if a provider is installed already, which is as good.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(serve(settings));
     runtime.shutdown_background();
@@ -55,10 +54,14 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let controller = &settings.controller;
     let overlays = settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?;
     let api = Api::connect(&controller.api).await?;
+    let api = if settings.planner.dry_run { api.read_only() } else { api };
     let (metrics, health) = (Arc::new(Metrics::new(settings)), Health::new(controller.liveness));
-    let listener = server::bind(&controller.address).await?;
+    let listener = server::bind(&controller.address, "--address").await?;
+    let page_requests = page::open(controller.page.as_ref()).await?;
     let server = tokio::spawn(server::serve(listener, Arc::clone(&metrics), health.clone()));
-    let cloud = provider::connect(&settings.cloud, &metrics).await?;
+    let timer = Arc::clone(&metrics);
+    let on_call = move |call: &str, status: &str, took| timer.time_cloud_call(call, status, took);
+    let cloud = crate::provider::connect(&settings.cloud, Arc::new(on_call)).await?;
     info!("tideline {} is serving on {}", env!("CARGO_PKG_VERSION"), controller.address);
 
     let seed = std::hash::RandomState::new().hash_one(std::process::id());
@@ -69,6 +72,10 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
             mandate = elector.acquire(&health) => mandate,
             () = &mut stop => return Ok(()),
         },
+        None if settings.planner.dry_run => {
+            info!("dry run: no Lease is taken, and nothing is written to the cluster or to AWS");
+            Mandate::none()
+        }
         None => Mandate::unlimited(),
     };
     let office = elector.as_ref().map(Elector::office);
@@ -76,8 +83,8 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let mut tenure = tokio::spawn(keep_lease(elector, resigned));
 
     let lead = async {
-        let mut term =
-            Term::begin(settings, Actuator { api, cloud, mandate }, (metrics, health), (office, overlays), seed).await;
+        let (actuator, windows) = (Actuator { api, cloud, mandate }, (metrics, health, page_requests));
+        let mut term = Term::begin(settings, actuator, windows, (office, overlays), seed).await;
         term.run_until(&mut stop).await?;
         info!("stopping");
         term.end().await;

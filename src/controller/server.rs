@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use super::health::Health;
 use super::metrics::Metrics;
 
-pub async fn bind(address: &str) -> anyhow::Result<TcpListener> {
+pub async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     let bound = match address.strip_prefix(':') {
         // As in Go, no host means every interface, by IPv6 too where there is any.
         Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
@@ -22,7 +22,7 @@ pub async fn bind(address: &str) -> anyhow::Result<TcpListener> {
         },
         None => TcpListener::bind(address).await,
     };
-    bound.with_context(|| format!("cannot listen on {address}; choose another with --address"))
+    bound.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, health: Health) {

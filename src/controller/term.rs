@@ -10,17 +10,18 @@ use tokio::time::{sleep_until, timeout};
 use tracing::warn;
 
 use super::actuator::Actuator;
-use super::api::Lane;
 use super::events::{self, Subject, Tone};
 use super::health::Health;
 use super::leader::{Clock, Leader, Pace};
 use super::lease::Office;
 use super::metrics::Metrics;
 use super::overlay_watch::OverlayWatch;
+use super::page;
 use super::publisher::Publisher;
 use super::status::{Contents, Document, StatusMap};
 use super::view::View;
 use super::watch::Watcher;
+use crate::api::Lane;
 use crate::cluster::RESOURCES;
 use crate::model::Cluster;
 use crate::planner::{HAND_OVER_DELAY, Planner};
@@ -45,7 +46,7 @@ impl Term {
     pub async fn begin(
         settings: &Settings,
         actuator: Actuator,
-        (metrics, health): (Arc<Metrics>, Health),
+        (metrics, health, page_requests): (Arc<Metrics>, Health, mpsc::Receiver<page::Request>),
         (office, overlays): (Option<Office>, Option<OverlayWatch>),
         seed: u64,
     ) -> Self {
@@ -70,7 +71,7 @@ impl Term {
                 );
             }
             status_uid = map.uid.subscribe();
-            status = Some((map.clone(), tokio::spawn(map.run(latest))));
+            status = (!settings.planner.dry_run).then(|| (map.clone(), tokio::spawn(map.run(latest))));
         }
 
         let watched: Vec<_> = RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)).collect();
@@ -86,7 +87,8 @@ impl Term {
         let (recorder, events) = events::channel(api.clone(), controller, status_uid);
         let leader = Leader {
             planner,
-            publisher: Publisher::new(metrics, recorder, contents, settings.planner.limits.max_nodes),
+            publisher: Publisher::new(metrics, recorder, contents),
+            page_requests,
             view: View::new(cluster, &watched),
             updates,
             actuator,

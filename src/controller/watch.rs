@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::api::{Api, ApiError, next_chunk};
-use crate::cluster::{Decoded, PRIORITIES_CONFIG_MAP, Resource, decode};
+use crate::api::{Api, ApiError, next_chunk};
+use crate::cluster::{Decoded, Resource, decode};
 use crate::model::{Cluster, HashSet, Key, Kind, Name, Overlay};
 
 /// The server ends a watch after this long, which is also how a connection that has silently died is found out.
@@ -67,16 +67,10 @@ struct BookmarkMeta {
     resource_version: Name,
 }
 
-pub const UNFINISHED_PODS: &str = "status.phase!%3DSucceeded,status.phase!%3DFailed";
-
 impl Watcher {
     pub fn new(api: Api, resource: &'static Resource, own_namespace: &str, updates: Sender<Update>) -> Self {
-        let (namespace, filter) = match resource.kind {
-            Kind::Priorities => (Some(own_namespace), format!("metadata.name%3D{PRIORITIES_CONFIG_MAP}")),
-            Kind::Pod => (None, UNFINISHED_PODS.to_owned()),
-            _ => (None, String::new()),
-        };
-        Self { api, resource, path: resource.path(namespace), filter, updates, version: None, failures: 0 }
+        let (path, filter) = resource.query(own_namespace);
+        Self { api, resource, path, filter, updates, version: None, failures: 0 }
     }
 
     pub async fn run(mut self) {

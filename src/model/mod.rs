@@ -33,7 +33,7 @@ pub use pod::{
     ClaimRef, HostPort, Identity, InlineDisk, Needs, NodeRules, OwnerRef, Placement, Pod, PodTerm, SafeToEvict, Spread,
     Traits, Uid,
 };
-pub use pod_store::NodeId;
+pub use pod_store::{NodeId, Slot};
 pub use resources::Resources;
 pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};
 pub use selector_index::SelectorIndex;

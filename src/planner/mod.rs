@@ -15,6 +15,7 @@
 mod action;
 mod census;
 mod demand;
+mod dry_run;
 mod groups;
 mod headroom;
 mod interruptions;
@@ -42,13 +43,15 @@ use rand_chacha::ChaCha8Rng;
 use tideline_cloudprovider::CloudError;
 
 pub use action::{Action, NodeEdit, Outcome, PodRef, Reading};
+pub use dry_run::{Intent, Raise, Seat};
 pub use interruptions::Fate;
 pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, OverlayFault, Purpose, Reason, RemovalInfo, Resize};
 pub use report::{
-    Blocker, GroupReport, Halt, Keep, NodeCounts, Phase, PriceSource, Refusal, Report, ScaleDownReport, Spend,
-    Unhelped, Utilization,
+    Blocker, GroupReport, Halt, Keep, NextNode, NodeCounts, Phase, PriceSource, Refusal, Report, ScaleDownReport,
+    Spend, Unhelped, Utilization,
 };
 pub use safeguard::Safeguard;
+pub use scale_down::Inquiry;
 pub use wording::{counted, some_of};
 
 use crate::model::{Cluster, Stir, Time};
@@ -168,7 +171,21 @@ impl Planner {
         self.outbox.wake = None;
         let due = self.groups.last_listed().and_then(|_| self.schedule.take_due(&mut self.outbox));
         let report = due.filter(|_| !self.winding_down).map(|depth| self.scan(cluster, depth, on_phase));
+        if self.settings.dry_run {
+            self.groups.watch_launches(&self.settings.health, &mut self.outbox);
+            self.outbox.actions.retain(Action::changes_nothing);
+        } else {
+            self.carry_on(cluster, now);
+        }
+        self.groups.read_if_due(&mut self.outbox);
+        self.schedule.set_alarm(&mut self.outbox);
 
+        let Outbox { actions, notices, wake, .. } = std::mem::take(&mut self.outbox);
+        Plan { actions, notices, report, wake: wake.unwrap_or(now + self.schedule.interval()) }
+    }
+
+    /// Moves each group's resizes and each node's removal one step on.
+    fn carry_on(&mut self, cluster: &Cluster, now: Time) {
         let (out, groups) = (&mut self.outbox, &mut self.groups);
         groups.advance(cluster, &self.settings.health, out);
         let heeds_the_queue = self.settings.reads_interruptions && groups.last_listed().is_some() && !self.winding_down;
@@ -181,11 +198,10 @@ impl Planner {
             self.schedule.look_again(now);
         }
         self.stragglers.advance(groups, &self.settings.health, out);
-        groups.read_if_due(out);
-        self.schedule.set_alarm(out);
+    }
 
-        let Outbox { actions, notices, wake, .. } = std::mem::take(out);
-        Plan { actions, notices, report, wake: wake.unwrap_or(now + self.schedule.interval()) }
+    pub fn settings(&self) -> &PlannerSettings {
+        &self.settings
     }
 
     /// From now on nothing new is decided, and removals that can still be undone are.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tideline_expanders::Size;
 
-use super::{Failure, PodRef, Reason};
+use super::{Failure, Intent, PodRef, Reason};
 use crate::fit::Misfit;
-use crate::model::{Key, Name, Time};
+use crate::model::{Key, Name, Node, Resources, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -29,6 +29,17 @@ pub struct Report {
     pub removals_in_flight: usize,
     /// Left out by a scan that only serves new demand.
     pub spend: Option<Spend>,
+    /// By group: each kind of node that it may launch. Only in a dry run, or while pods are unhelped.
+    pub next_nodes: Vec<Vec<NextNode>>,
+    /// Only in a dry run.
+    pub intent: Intent,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NextNode {
+    pub node: Arc<Node>,
+    /// What its daemons leave.
+    pub free: Resources,
 }
 
 /// What the managed groups cost an hour.

@@ -34,7 +34,11 @@ impl Planner {
             unprocessed_pods: demand.unprocessed,
             ..Report::default()
         };
+        let timers = self.settings.dry_run.then(|| self.scale_down.unneeded.clone());
         self.decide(cluster, &census, &demand, depth, &mut report, on_phase);
+        if let Some(timers) = timers {
+            self.withhold(&mut report.intent, timers);
+        }
         report.groups = self.group_reports(cluster, &census);
         report.spend = (depth == Depth::Full).then(|| self.pricing.spend(cluster, &self.groups.all, &census));
         report.scale_down = Arc::clone(&self.scale_down.report);
@@ -54,7 +58,9 @@ impl Planner {
             templates::learn(group, members, cluster, &settings.templates, now);
         }
         let interruptions = settings.reads_interruptions.then_some(&self.interruptions);
-        self.removals.adopt_orphans((cluster, &self.groups.all, &census), interruptions, now);
+        if !settings.dry_run {
+            self.removals.adopt_orphans((cluster, &self.groups.all, &census), interruptions, now);
+        }
         self.scale_down.moves.review(cluster, &self.groups, &self.removals, &mut self.outbox);
         self.scale_down.moves.recycling.maintained = self.interruptions.maintained();
         self.stragglers.review(cluster, &census, &self.groups, &settings.health);
@@ -85,7 +91,8 @@ impl Planner {
         let consolidates = depth == Depth::Full
             && !self.pricing.is_awaited()
             && self.scale_down.is_due_to_consolidate(settings, &self.removals, out.now);
-        let may_buy_any = !demand.pending.is_empty() || consolidates || !departures.retiring.is_empty();
+        let may_buy_any =
+            settings.dry_run || !demand.pending.is_empty() || consolidates || !departures.retiring.is_empty();
         let workshop = Workshop::new(cluster, groups, &settings.templates, out.now);
         let template = |(at, (group, members)): (usize, (&Group, &GroupCensus))| {
             let under_minimum = settings.scale_up.enforce_min_size && group.target() < group.cloud.min;
@@ -113,10 +120,13 @@ impl Planner {
         let situation = Situation { cluster, census, supply: &supply, templates: &templates, settings, now: out.now };
         let (pods, state) =
             ((&demand.pending[..], &trial_pods[..]), (&mut groups[..], &mut self.promises, &mut headroom));
-        let Served { unhelped, bought_for, seats } =
+        let Served { unhelped, bought_for, seats, intended_seats } =
             scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
         self.scale_down.regrets.on_purchase(bought_for.into_iter(), out.now);
-        report.unhelped = unhelped;
+        if settings.dry_run || !unhelped.is_empty() {
+            report.next_nodes = templates.iter().map(|it| it.iter().flat_map(Template::next_nodes).collect()).collect();
+        }
+        (report.unhelped, report.intent.seats) = (unhelped, intended_seats);
 
         if depth == Depth::Full {
             on_phase(Phase::FindUnneeded);

@@ -23,7 +23,7 @@ impl TemplateSettings {
     }
 
     /// Whether a new node of the same group would carry it for good.
-    pub(super) fn outlasts_startup(&self, taint: &Taint) -> bool {
+    pub fn outlasts_startup(&self, taint: &Taint) -> bool {
         let key = taint.key.as_str();
         let passing = key == keys::HARD_TAINT || keys::CONDITION_TAINTS.contains(&key) || is_lifted_by_an_agent(key);
         taint.repels() && !passing && !self.is_startup_taint(key) && !self.is_status_taint(key)

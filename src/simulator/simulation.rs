@@ -12,7 +12,7 @@ use super::output::explain;
 use super::scenario::{Scenario, Step};
 use super::world::World;
 use crate::cluster::Decoded;
-use crate::model::{Cluster, HashSet, Kind, Time};
+use crate::model::{Cluster, HashSet, Kind, Name, Time};
 use crate::planner::{Action, Outcome, Planner, Report};
 use crate::settings::{PlannerSettings, Settings};
 
@@ -66,7 +66,7 @@ impl<N: Network> Simulation<N> {
     pub fn new(scenario: &Scenario, settings: &Settings, network: N) -> Self {
         let mut world = World::default();
         world.cloud.prices = scenario.prices.clone();
-        world.kube.model.file_overlays = scenario.overlays.clone();
+        scenario.other_nodes.iter().for_each(|node| world.kube.adopt_node(Name::default(), node.clone()));
         scenario.groups.iter().for_each(|group| world.cloud.add(group.clone(), &mut world.kube));
         for named in &settings.cloud.named_groups {
             if let Some(group) = world.cloud.groups.get_mut(named.name.as_str()) {
@@ -74,6 +74,7 @@ impl<N: Network> Simulation<N> {
             }
         }
         scenario.workloads.iter().for_each(|manifest| world.kube.apply(manifest));
+        scenario.homes.iter().for_each(|(workload, nodes)| world.kube.seat(workload, nodes));
         let mut agenda = Agenda::default();
         agenda.add(START, Errand::Start { remembers: false });
         scenario.timeline.iter().for_each(|step| agenda.add(START + step.at, Errand::Step(step.clone())));

@@ -5,7 +5,9 @@
 mod cost;
 mod deploy;
 mod faults;
+mod inspecting;
 mod leadership;
+mod observing;
 mod permissions;
 mod reporting;
 mod scale_down;

@@ -48,7 +48,7 @@ pub fn shipped_text(name: &str) -> String {
 
 /// The chart's flags and short timers. Of two values for one flag, that in `flags` wins.
 pub fn invocation(world: &World, flags: &[&str]) -> Invocation {
-    world.invocation(&[CHART_FLAGS, SHORT_TIMERS, flags].concat())
+    world.invocation(&[CHART_FLAGS, SHORT_TIMERS, &["--ui-address=127.0.0.1:0"], flags].concat())
 }
 
 pub fn start(world: &World, flags: &[&str]) -> Autoscaler {

@@ -79,6 +79,8 @@ struct State<Q: Question> {
     entries: HashMap<Q, Entry<Q::Answer>>,
     queue: Vec<Q>,
     denial_logged: bool,
+    /// Nothing is fetched, and what was not seeded counts as denied.
+    offline: bool,
 }
 
 struct Entry<T> {
@@ -101,7 +103,7 @@ enum Fetch {
 
 impl<Q: Question> Cache<Q> {
     pub fn new(progress: &Progress) -> Self {
-        let state = State { entries: HashMap::new(), queue: Vec::new(), denial_logged: false };
+        let state = State { entries: HashMap::new(), queue: Vec::new(), denial_logged: false, offline: false };
         Self {
             state: Arc::new(Mutex::new(state)),
             fetches: Arc::new(Semaphore::new(CONCURRENT_FETCHES)),
@@ -111,7 +113,11 @@ impl<Q: Question> Cache<Q> {
 
     pub fn ask(&self, question: &Q) -> Lookup<Q::Answer> {
         let now = Instant::now();
-        let State { entries, queue, .. } = &mut *lock(&self.state);
+        let State { entries, queue, offline, .. } = &mut *lock(&self.state);
+        if *offline && !entries.contains_key(question) {
+            let message = "add the output of `aws ec2 describe-launch-template-versions` to the files";
+            return Lookup::Failed(CloudError::new(CloudErrorKind::Denied, message));
+        }
         let entry = entries.entry(question.clone()).or_insert_with(|| Entry::new(now));
         entry.last_asked = now;
         let lookup = entry.lookup(question);
@@ -123,6 +129,15 @@ impl<Q: Question> Cache<Q> {
             }
         }
         lookup
+    }
+
+    pub fn go_offline(&self) {
+        lock(&self.state).offline = true;
+    }
+
+    pub fn seed(&self, question: Q, answer: Q::Answer) {
+        let entry = Entry { answer: Some(Arc::new(answer)), ..Entry::new(Instant::now()) };
+        lock(&self.state).entries.insert(question, entry);
     }
 
     pub fn fetch_queued(&self, api: &Arc<Api>) {

@@ -13,6 +13,7 @@ mod api;
 mod cache;
 mod cloud_config;
 mod config;
+mod described;
 mod events;
 mod group;
 mod instance_types;
@@ -23,6 +24,7 @@ mod tags;
 mod template;
 
 pub use config::{AwsConfig, CallObserver, NamedGroup};
+pub use described::read_description;
 pub use provider::AwsProvider;
 
 /// What is guarded here stays consistent through a panic, so a poisoned lock is as good as any.

@@ -119,15 +119,26 @@ impl AwsProvider {
     /// The group as it is known at this moment, and whether more is expected.
     fn convert_now(&self, asg: &AutoScalingGroup, tags: &GroupTags) -> (NodeGroup, bool) {
         let name = group::name(asg);
-        let (mut group, pending) = group::read(asg, self.selection.named.get(name), &self.lookups);
         let previous = lock(&self.templates).get(name).cloned().flatten();
-        let built = template::build(asg, tags, &self.api.region, &self.lookups, previous.as_ref());
-        group.template = built.template;
-        template::terms::apply(&mut group, asg, &self.lookups);
-        group.overrides = tags.overrides.clone();
-        group.warnings.extend(tags.warnings.iter().cloned().chain(built.warnings));
-        (group, pending || built.pending)
+        convert(asg, tags, (&self.selection, &self.lookups), &self.api.region, previous.as_ref())
     }
+}
+
+/// Also returns whether a lookup is still expected.
+pub(crate) fn convert(
+    asg: &AutoScalingGroup,
+    tags: &GroupTags,
+    (selection, lookups): (&Selection, &Lookups),
+    region: &str,
+    previous: Option<&Arc<GroupTemplate>>,
+) -> (NodeGroup, bool) {
+    let (mut group, pending) = group::read(asg, selection.named.get(group::name(asg)), lookups);
+    let built = template::build(asg, tags, region, lookups, previous);
+    group.template = built.template;
+    template::terms::apply(&mut group, asg, lookups);
+    group.overrides = tags.overrides.clone();
+    group.warnings.extend(tags.warnings.iter().cloned().chain(built.warnings));
+    (group, pending || built.pending)
 }
 
 #[async_trait::async_trait]

@@ -5,10 +5,16 @@ use super::{Effect, Topic, flag};
 
 #[rustfmt::skip]
 pub const TOPICS: &[Topic] = &[
-    Topic { title: "Output", effect: Effect::Command, flags: &[
+    Topic { title: "Input and output", effect: Effect::Command, flags: &[
         flag("print-config", Bool, "false",
             "Check the flags, print the settings in force and exit, without opening a file or a connection"),
-        flag("output", Text("text|json"), "text", "Format of a result: the settings, or a simulation").short('o'),
+        flag("output", Text("text|json"), "text", "Format of a command's result, or of the settings").short('o'),
+        flag("filename", Repeated("FILE"), "",
+            "Read a snapshot, a dump, manifests or a folder of them instead of the cluster; `-` for standard input").short('f'),
+        flag("context", Text("NAME"), "", "The kubeconfig context to read, instead of the current one"),
+        flag("pod-namespace", Text("NAME"), "", "The namespace of the pod to explain").short('n'),
+        flag("report", Text("FILE"), "", "Also draw the simulation as one self-contained HTML page"),
+        flag("compare", Text("FLAGS"), "", "Simulate again with these flags added, and show both side by side"),
     ]},
     Topic { title: "Node groups", effect: Effect::Setting, flags: &[
         flag("node-group-auto-discovery", Repeated("asg:tag=KEY[=VALUE],..."), "",
@@ -178,6 +184,8 @@ pub const TOPICS: &[Topic] = &[
         flag("kube-client-burst", Int, "10", "Requests that may go out at once before that rate applies"),
     ]},
     Topic { title: "Leader election", effect: Effect::Setting, flags: &[
+        flag("dry-run", Bool, "false",
+            "Run beside another autoscaler: take no Lease, write nothing, and report what would have been done"),
         flag("leader-elect", Bool, "true", "Take a Lease before acting, so that only one autoscaler ever acts"),
         flag("leader-elect-resource-name", Text("NAME"), "cluster-autoscaler",
             "The Lease to take. Sharing Cluster Autoscaler's keeps the two from acting together"),
@@ -194,6 +202,8 @@ pub const TOPICS: &[Topic] = &[
     ]},
     Topic { title: "Status, metrics and logs", effect: Effect::Setting, flags: &[
         flag("address", Text("[HOST]:PORT"), ":8085", "Where to serve `/metrics` and `/health-check`"),
+        flag("ui-address", Text("[HOST]:PORT"), "127.0.0.1:8086",
+            "Where to serve the status page, which names workloads and has no login; empty for nowhere"),
         flag("max-inactivity", Duration, "10m", "Fail the health check after this long without a scan"),
         flag("max-failing-time", Duration, "15m", "Fail the health check after this long without a successful scan"),
         flag("max-startup-time", Duration, "20m",

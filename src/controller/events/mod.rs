@@ -2,6 +2,7 @@
 //!
 //! They are sent in the background from bounded queues, so a burst of pods delays nothing but its own events.
 
+mod reasons;
 mod wording;
 
 use std::hash::BuildHasher;
@@ -14,7 +15,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 
-use super::api::{Api, ApiError, Lane};
+use crate::api::{Api, ApiError, Lane};
 use crate::cluster::PRIORITIES_CONFIG_MAP;
 use crate::model::{HashMap, Name, Time};
 use crate::planner::PodRef;
@@ -65,6 +66,7 @@ pub struct Recorder {
     quiet_time: Duration,
     series: HashMap<u64, Series>,
     swept: Time,
+    explained: reasons::Explained,
 }
 
 pub struct Sender {
@@ -89,6 +91,7 @@ pub fn channel(
         quiet_time: if settings.record_duplicated_events { Duration::ZERO } else { QUIET_TIME },
         series: HashMap::default(),
         swept: Time::default(),
+        explained: reasons::Explained::default(),
     };
     let (namespace, status_name) = (settings.namespace.clone(), settings.status_config_map.clone().unwrap_or_default());
     (recorder, Sender { api, namespace, status_name, status_uid, pods: pods.1, others: others.1 })
@@ -203,8 +206,9 @@ mod tests {
     #[test]
     fn only_a_repeat_of_the_same_message_is_held_back() {
         let ((pods, _), (others, mut queue)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
-        let (series, swept) = Default::default();
-        let mut recorder = Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept };
+        let (series, swept, explained) = Default::default();
+        let mut recorder =
+            Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept, explained };
         for (second, message) in [(0, "a"), (1, "b"), (2, "a"), (301, "a")] {
             recorder.record(Subject::Status, Tone::Normal, "ScaledUpGroup", message, Time::from_seconds(second));
         }

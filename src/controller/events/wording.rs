@@ -2,6 +2,7 @@
 
 use super::Tone::{Normal, Warning};
 use super::{Recorder, Subject};
+use crate::explain::Scene;
 use crate::model::{Time, keys};
 use crate::planner::{Abort, FailureKind, Notice, Refusal, RemovalInfo, Report, Resize, Utilization};
 
@@ -131,7 +132,12 @@ impl Recorder {
         }
     }
 
-    pub fn on_report(&mut self, report: &Report, max_nodes: Option<u32>) {
+    pub fn on_report(&mut self, scene: Scene) {
+        self.say_what_is_unhelped(scene.report, scene.planner.settings().limits.max_nodes);
+        self.explain(scene);
+    }
+
+    fn say_what_is_unhelped(&mut self, report: &Report, max_nodes: Option<u32>) {
         if let Some(halt) = report.halt {
             self.record(Subject::Status, Warning, "ClusterUnhealthy", &halt.to_string(), report.at);
         }

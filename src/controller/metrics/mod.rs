@@ -4,6 +4,7 @@ mod by_hand;
 mod cost;
 mod counters;
 mod gauges;
+mod waits;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -18,6 +19,9 @@ use self::by_hand::ByHand;
 use self::cost::Cost;
 use self::counters::Counters;
 use self::gauges::Gauges;
+use self::waits::Waits;
+use super::shadow::Remark;
+use super::stages::Journey;
 use crate::model::{Cluster, Time};
 use crate::planner::{Notice, Report};
 use crate::settings::Settings;
@@ -46,6 +50,7 @@ struct State {
     counters: Counters,
     by_hand: ByHand,
     cost: Cost,
+    waits: Waits,
 }
 
 impl Metrics {
@@ -59,7 +64,8 @@ impl Metrics {
         registry.register("function_duration_seconds", "Time spent in each part of the loop", durations.clone());
         registry.register("aws_request_duration_seconds", "Time spent in calls to AWS", cloud_calls.clone());
         let (gauges, counters) = (Gauges::new(&mut registry, settings), Counters::new(&mut registry));
-        let state = Mutex::new(State { registry, gauges, counters, by_hand: ByHand::new(), cost: Cost::new() });
+        let (by_hand, cost, waits) = (ByHand::new(), Cost::new(), Waits::new(settings.planner.dry_run));
+        let state = Mutex::new(State { registry, gauges, counters, by_hand, cost, waits });
         Self { leading: AtomicBool::new(false), durations, cloud_calls, state }
     }
 
@@ -72,7 +78,6 @@ impl Metrics {
         self.state().by_hand.time(function, took);
     }
 
-    #[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only a provider calls the cloud"))]
     pub fn time_cloud_call(&self, endpoint: &str, status: &str, took: Duration) {
         self.cloud_calls
             .get_or_create(&labels([("endpoint", endpoint), ("status", status)]))
@@ -98,8 +103,17 @@ impl Metrics {
         state.cost.on_notice(notice);
     }
 
-    pub fn on_report(&self, report: &Report, cluster: &Cluster) {
+    pub fn on_journey(&self, journey: &Journey) {
+        self.state().waits.on_journey(journey);
+    }
+
+    pub fn on_remark(&self, remark: &Remark) {
+        self.state().waits.on_remark(remark);
+    }
+
+    pub fn on_report(&self, report: &Report, cluster: &Cluster, longest_wait: Duration) {
         let mut state = self.state();
+        state.waits.on_report(report, longest_wait);
         state.gauges.on_report(report, cluster);
         state.by_hand.on_report(report);
         state.cost.on_report(report);
@@ -112,6 +126,7 @@ impl Metrics {
             let _ = prometheus_text::encode(&mut text, &state.registry);
             let _ = state.by_hand.encode(&mut text);
             let _ = prometheus_text::encode(&mut text, &state.cost.registry);
+            let _ = prometheus_text::encode(&mut text, &state.waits.registry);
         }
         let _ = state.by_hand.encode_process(&mut text);
         text
@@ -135,7 +150,7 @@ mod tests {
         metrics.begin_leading();
         let unremovable = |keep| {
             let scale_down = Arc::new(ScaleDownReport { kept: vec![("n".into(), keep)], ..ScaleDownReport::default() });
-            metrics.on_report(&Report { scale_down, ..Report::default() }, &Cluster::default());
+            metrics.on_report(&Report { scale_down, ..Report::default() }, &Cluster::default(), Duration::ZERO);
             let text = metrics.render();
             let series =
                 text.lines().filter_map(|line| line.strip_prefix("cluster_autoscaler_unremovable_nodes_count"));

@@ -11,11 +11,11 @@ use tracing::warn;
 
 pub use document::{Document, Tracker, codes};
 
-use super::api::{Api, ApiError, Lane};
 use super::lease::Mandate;
+use crate::api::{Api, ApiError, Lane};
+use crate::cluster::MEMORY_KEY;
 
 const STATUS_KEY: &str = "status";
-const MEMORY_KEY: &str = "tideline-state";
 const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 const READ_ATTEMPTS: u32 = 5;

@@ -154,7 +154,7 @@ impl Group {
         self.position(id).map(|at| &self.cloud.instances[at])
     }
 
-    pub(super) fn position(&self, id: &str) -> Option<usize> {
+    pub fn position(&self, id: &str) -> Option<usize> {
         self.cloud.instances.binary_search_by(|instance| instance.id.as_str().cmp(id)).ok()
     }
 

@@ -91,6 +91,11 @@ impl Groups {
         self.all = groups;
     }
 
+    /// The part of [`Self::advance`] that writes nothing.
+    pub fn watch_launches(&mut self, health: &HealthSettings, out: &mut Outbox) {
+        self.all.iter_mut().for_each(|group| group.watch_launches(health, out));
+    }
+
     pub fn read_if_due(&mut self, out: &mut Outbox) {
         let mut ask = |reader: &mut Reader, names, out: &mut Outbox| {
             reader.in_flight = true;

@@ -95,6 +95,11 @@ impl Group {
         }
     }
 
+    pub fn withdraw_order(&mut self) -> Option<Order> {
+        self.trials.clear();
+        self.resizing.raise.take().map(|raise| raise.order)
+    }
+
     /// The size without the capacity that was written off, if the cloud could not take a working instance for it.
     pub(super) fn cancellable(&self) -> Option<u32> {
         let to = self.cloud.desired.saturating_sub(self.launches.written_off).max(self.cloud.min);

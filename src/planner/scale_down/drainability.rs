@@ -69,7 +69,7 @@ impl<'a> Drainability<'a> {
             }
             Some(SafeToEvict::Yes) => Verdict::Moves,
             Some(SafeToEvict::OnCompletion) => Verdict::Finishes,
-            _ => self.blocker(pod).map_or(Verdict::Moves, Verdict::Blocks),
+            _ => self.blockers(pod).next().map_or(Verdict::Moves, Verdict::Blocks),
         }
     }
 
@@ -110,26 +110,35 @@ impl<'a> Drainability<'a> {
         (replicated && owner.replicas < self.settings.min_replica_count).then_some(Blocker::TooFewReplicas)
     }
 
-    fn blocker(&self, pod: &Pod) -> Option<Blocker> {
+    /// For a pod whose verdict is `first`: also those that would hold once that is mended.
+    pub fn every_blocker(&self, pod: &Pod, first: Blocker) -> Vec<Blocker> {
+        let is_waived = pod.traits.safe_to_evict == Some(SafeToEvict::Yes) || self.cluster.is_expendable(pod);
+        let others = self.blockers(pod).filter(|other| *other != first && !is_waived && !pod.traits.unreadable);
+        [first.clone()].into_iter().chain(others).collect()
+    }
+
+    fn blockers(&self, pod: &Pod) -> impl Iterator<Item = Blocker> {
         let (traits, settings) = (&pod.traits, self.settings);
-        let Some(owner) = &traits.owner else { return Some(Blocker::NoController) };
-        let known_kind = matches!(owner.kind.as_str(), "ReplicaSet" | "ReplicationController" | "Job" | "StatefulSet");
-        let young_system_pod = || {
-            pod.namespace() == keys::SYSTEM_NAMESPACE
-                && self.now <= pod.created + settings.system_pod_timeout
-                && self.guard(pod) == Guard::None
+        let of_owner = match &traits.owner {
+            None => Some(Blocker::NoController),
+            Some(owner) => {
+                let is_known =
+                    matches!(owner.kind.as_str(), "ReplicaSet" | "ReplicationController" | "Job" | "StatefulSet");
+                (settings.skip_custom_controllers && !is_known).then(|| Blocker::CustomController(owner.kind.clone()))
+            }
         };
-        if settings.skip_custom_controllers && !known_kind {
-            Some(Blocker::CustomController(owner.kind.clone()))
-        } else if settings.skip_system_pods && young_system_pod() {
-            Some(Blocker::YoungSystemPod)
-        } else if traits.safe_to_evict == Some(SafeToEvict::No) {
-            Some(Blocker::NotSafeToEvict)
-        } else if let Some(volume) = traits.local_volume.as_ref().filter(|_| settings.skip_local_storage) {
-            Some(Blocker::LocalStorage(volume.clone()))
-        } else {
-            self.budget_blocker(pod)
-        }
+        let is_young_system_pod = settings.skip_system_pods
+            && pod.namespace() == keys::SYSTEM_NAMESPACE
+            && self.now <= pod.created + settings.system_pod_timeout
+            && self.guard(pod) == Guard::None;
+        let all = [
+            of_owner,
+            is_young_system_pod.then_some(Blocker::YoungSystemPod),
+            (traits.safe_to_evict == Some(SafeToEvict::No)).then_some(Blocker::NotSafeToEvict),
+            traits.local_volume.clone().filter(|_| settings.skip_local_storage).map(Blocker::LocalStorage),
+            self.budget_blocker(pod),
+        ];
+        all.into_iter().flatten()
     }
 
     fn budget_blocker(&self, pod: &Pod) -> Option<Blocker> {

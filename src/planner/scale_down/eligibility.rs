@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use tideline_cloudprovider::GroupOverrides;
+
 use crate::fit::Sandbox;
-use crate::model::{Name, Resources, Time, keys};
+use crate::model::{Name, Node, Resources, Slot, Time, keys};
 use crate::planner::census::{Member, State};
 use crate::planner::groups::Group;
 use crate::planner::headroom::Load;
 use crate::planner::scale_up::Situation;
 use crate::planner::{Keep, Utilization};
+use crate::settings::ScaleDownSettings;
 
 /// Somebody else's hard taint is taken to mean a removal in progress for this long.
 const FOREIGN_TAINT_RESPECTED: Duration = Duration::from_secs(5 * 60);
@@ -63,6 +66,20 @@ pub(super) fn examine<'c>(
         gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));
     }
     let vacant = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
+    let (utilization, threshold) = measure(node, slot, &requested, (overrides, settings));
+    let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
+    let load =
+        if is_counted { Load::of(at, node, slot.daemons.size().plus(slot.mirrors.size())) } else { Load::default() };
+    Ok(Candidate { member, group: at, utilization, vacant, threshold, load })
+}
+
+/// The node's utilisation, and the threshold that applies to it.
+pub(super) fn measure(
+    node: &Node,
+    slot: &Slot,
+    requested: &Resources,
+    (overrides, settings): (&GroupOverrides, &ScaleDownSettings),
+) -> (Utilization, f64) {
     let mut ignored = Resources::default();
     if overrides.ignore_daemonsets_utilization.unwrap_or(settings.ignore_daemonsets_utilization) {
         ignored.add(&slot.daemons);
@@ -76,7 +93,7 @@ pub(super) fn examine<'c>(
     };
 
     let labelled = || node.labels.get(keys::ACCELERATOR).map(|_| Name::new_static(keys::GPU_RESOURCES[0]));
-    let (utilization, threshold) = match node.allocatable.gpus().map(|(name, _)| name.clone()).or_else(labelled) {
+    match node.allocatable.gpus().map(|(name, _)| name.clone()).or_else(labelled) {
         Some(resource) => {
             let gpu = share(&resource);
             let threshold = overrides.gpu_utilization_threshold.unwrap_or(settings.gpu_utilization_threshold);
@@ -88,9 +105,5 @@ pub(super) fn examine<'c>(
             let threshold = overrides.utilization_threshold.unwrap_or(settings.utilization_threshold);
             (Utilization { cpu, memory, gpu: 0.0, resource, value: cpu.max(memory) }, threshold)
         }
-    };
-    let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
-    let load =
-        if is_counted { Load::of(at, node, slot.daemons.size().plus(slot.mirrors.size())) } else { Load::default() };
-    Ok(Candidate { member, group: at, utilization, vacant, threshold, load })
+    }
 }

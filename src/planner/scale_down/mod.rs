@@ -5,6 +5,7 @@ mod budgets;
 mod consolidation;
 mod drainability;
 mod eligibility;
+mod inquiry;
 mod landing;
 mod moves;
 mod pass;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use drainability::{Drainability, Verdict};
+pub use inquiry::Inquiry;
 
 use self::allowance::Allowance;
 use self::budgets::Leeway;
@@ -84,6 +86,12 @@ impl ScaleDown {
         self.moves.clear();
         self.consolidation.since.clear();
         self.report = Arc::default();
+    }
+
+    /// After a dry run's scan, none of whose removals has begun.
+    pub fn forget_removals(&mut self) {
+        self.moves.clear();
+        (self.last_started, self.regrets) = Default::default();
     }
 
     /// One batch of moves is seen through before the next is looked for.

@@ -17,9 +17,10 @@ use crate::planner::Purpose;
 pub(super) const LARGE_ORDER: usize = 50;
 /// The scheduler breaks ties by chance and scores only some of the nodes, so one node in this many is added.
 const MARGIN: usize = 50;
-/// At most one node in this many is added to a tight packing. Beyond that, a second order is the better deal.
-const MOST_ADDED: usize = 4;
-const MOST_TOP_UPS: usize = 6;
+/// At most one node in this many is added to a tight packing. Pods are spread over whatever is bought, so it stays on
+/// the bill, and beyond this a second order is the better deal.
+const MOST_ADDED: usize = 10;
+const MOST_TOP_UPS: usize = 4;
 /// Kinds of pod times nodes. A larger rehearsal would hold the order up.
 const LARGEST_REHEARSAL: usize = 1_000_000;
 
@@ -81,27 +82,32 @@ impl<'s, 'a> Buyer<'_, 's, 'a> {
             && !seating.purchases.iter().any(|purchase| purchase.gamble)
     }
 
-    /// Seats the pods again as the scheduler would, and buys for those that it would leave over. Returns `None`, with
-    /// the sandbox in disarray, if that takes too many nodes.
+    /// Adds nodes for the pods that the scheduler would leave over. The tight places stand, so that pods which come
+    /// later use those nodes up. Returns `None`, with the sandbox in disarray, if it takes too many.
     pub(super) fn top_up_for_the_scheduler(
         &self,
         sandbox: &mut Sandbox<'a>,
         (mut seating, mut market): (Seating<'a>, Market<'s, 'a>),
         rng: &mut ChaCha8Rng,
     ) -> Option<(Seating<'a>, Market<'s, 'a>)> {
-        let (seated, new) = (seating.places.len(), self.situation.supply.coming.len() + seating.purchases.len());
-        let most = seating.purchases.len() + new / MOST_ADDED;
+        let (places, classes) = (seating.places.clone(), std::mem::take(&mut seating.classes));
+        let used = HashSet::from_iter(places.iter().map(|(.., node)| *node));
+        let new = self.situation.supply.coming.iter().chain(seating.purchases.iter().map(|it| &it.berth));
+        let needed = new.filter(|berth| used.contains(&berth.node)).count();
+        let most = (needed + needed / MOST_ADDED).saturating_sub(self.situation.supply.coming.len());
         for _ in 0..MOST_TOP_UPS {
             let before = seating.purchases.len();
-            seating = seating.into_scheduled(sandbox, self.pending, new / MARGIN, self.groups, self.situation);
+            seating = seating.into_scheduled(sandbox, self.pending, needed / MARGIN, self.groups, self.situation);
             market.serve(sandbox, &mut seating, rng);
-            if seating.places.len() < seated || seating.purchases.len() > most {
+            if seating.places.len() < places.len() || seating.purchases.len() > most {
                 return None;
             }
             if seating.purchases.len() == before {
                 break;
             }
         }
-        Some((seating, market))
+        seating.places.iter().rev().for_each(|(pod, _, node)| sandbox.lift(pod, *node));
+        places.iter().for_each(|(pod, _, node)| sandbox.place(pod, *node));
+        Some((Seating { places, classes, ..seating }, market))
     }
 }

@@ -36,7 +36,7 @@ use super::groups::{Group, Order};
 use super::headroom::Headroom;
 use super::supply::{Berth, Supply};
 use super::templates::Template;
-use super::{Gpu, Notice, Outbox, PodRef, Purpose, Unhelped};
+use super::{Gpu, Notice, Outbox, PodRef, Purpose, Seat, Unhelped};
 use crate::fit::{Query, Sandbox};
 use crate::model::{Cluster, HashMap, NodeId, Pod, Time, Uid};
 use crate::settings::PlannerSettings;
@@ -62,6 +62,8 @@ pub(super) struct Served<'a> {
     pub bought_for: Vec<&'a Pod>,
     /// Where the pods of nodes that are on their way out have been given room.
     pub seats: HashMap<Uid, NodeId>,
+    /// Only in a dry run: where all have.
+    pub intended_seats: HashMap<Uid, Seat>,
 }
 
 /// Leaves the pods placed in the sandbox, and orders the nodes.
@@ -88,7 +90,22 @@ pub(super) fn scale_up<'a>(
     let berths = situation.supply.coming.iter().chain(seating.purchases.iter().map(|purchase| &purchase.berth));
     *promises = Promises::new(&seating.places, berths, groups, situation.cluster);
     let seats = seating.places.iter().filter(|(pod, ..)| pod.node().is_some()).map(|(pod, _, node)| (pod.uid, *node));
-    Served { unhelped, seats: seats.collect(), bought_for: place_orders(&seating, groups, &standings, situation) }
+    let intended_seats =
+        if situation.settings.dry_run { name_seats(&seating, groups, situation) } else { HashMap::default() };
+    let bought_for = place_orders(&seating, groups, &standings, situation);
+    Served { unhelped, seats: seats.collect(), intended_seats, bought_for }
+}
+
+fn name_seats(seating: &Seating, groups: &[Group], situation: Situation) -> HashMap<Uid, Seat> {
+    let coming = situation.supply.coming.iter().map(|it| (it.node, Seat::Coming(groups[it.group].name.clone())));
+    let new = seating.purchases.iter().map(|it| (it.berth.node, Seat::New(groups[it.berth.group].name.clone())));
+    let berths: HashMap<_, _> = coming.chain(new).collect();
+    let real = |id: NodeId| Some(Seat::Node(situation.cluster.slots().get(id)?.node.as_ref()?.name.clone()));
+    seating
+        .places
+        .iter()
+        .filter_map(|(pod, _, id)| Some((pod.uid, berths.get(id).cloned().or_else(|| real(*id))?)))
+        .collect()
 }
 
 /// Makes plans for the pending pods.

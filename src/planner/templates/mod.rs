@@ -13,6 +13,7 @@ pub(super) use learned::{Learned, learn};
 pub(super) use machines::awaited_resources;
 
 use self::machines::Offer;
+use super::NextNode;
 use super::census::{GroupCensus, Member};
 use super::groups::Group;
 use crate::fit::Blueprint;
@@ -43,6 +44,12 @@ impl Template {
     pub fn blueprint(&self, instance_type: &str, zone: &str) -> &Blueprint {
         let shape = self.shapes.iter().find(|shape| shape.instance_type.as_deref() == Some(instance_type));
         &shape.unwrap_or(self.certain()).blueprints[self.zone_index(zone)]
+    }
+
+    /// The certain ones first.
+    pub fn next_nodes(&self) -> impl Iterator<Item = NextNode> {
+        let blueprints = self.shapes.iter().flat_map(|shape| &shape.blueprints);
+        blueprints.map(|blueprint| NextNode { node: Arc::clone(&blueprint.node), free: blueprint.free() })
     }
 
     pub fn zone_index(&self, zone: &str) -> usize {

@@ -120,6 +120,14 @@ impl Cloud {
             failure: None,
             retry: None,
         };
+        for (zone, machine, mut node) in std::mem::take(&mut group.spec.running) {
+            self.serial += 1;
+            let id = group.start(self.serial, zone, &machine, kube.now).instance.id;
+            node["spec"]["providerID"] = format!("aws:///{id}").into();
+            let real_name = node["metadata"]["name"].as_str().unwrap_or_default();
+            group.servers.last_mut().into_iter().for_each(|server| server.node = Name::new(real_name));
+            kube.adopt_node(name.clone(), node);
+        }
         let born = kube.now - INITIAL_AGE;
         while group.filled() < group.spec.size {
             let Some((zone, machine)) = group.choices().next() else { break };

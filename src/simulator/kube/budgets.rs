@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Kube, Phase, text};
+use super::{Kube, Phase};
+use crate::cluster::healthy_pods_needed;
 use crate::model::{Key, Kind, Uid};
 use crate::simulator::ledger::Eviction;
 
@@ -66,23 +67,13 @@ impl Kube {
         let owners: BTreeSet<_> = selected.iter().filter_map(|(_, pod)| pod.owner.as_ref()).collect();
         let scale: Option<u32> = owners.into_iter().map(|owner| self.workloads.get(owner)?.scale()).sum();
         let spec = self.budget_spec(key);
-        let (expected, needed) = match (&spec["minAvailable"], &spec["maxUnavailable"], scale.unwrap_or(0)) {
-            (Value::Null, Value::Null, _) => (0, 0),
-            (Value::Null, unavailable, scale) => (scale, scale.saturating_sub(amount(unavailable, scale))),
-            (available @ Value::Number(_), ..) => (selected.len() as u32, amount(available, 0)),
-            (available, _, scale) => (scale, amount(available, scale)),
-        };
+        let counts_pods = spec["minAvailable"].is_number() && spec["maxUnavailable"].is_null();
+        let expected = if counts_pods { selected.len() as u32 } else { scale.unwrap_or(0) };
+        let (expected, needed) = healthy_pods_needed(spec, expected).map_or((0, 0), |needed| (expected, needed));
         Standing { healthy, needed, allowed: if expected == 0 { 0 } else { healthy.saturating_sub(needed) } }
     }
 
     fn budget_spec(&self, key: &Key) -> &Value {
         self.object(Kind::PodDisruptionBudget, key).map_or(&Value::Null, |json| &json["spec"])
     }
-}
-
-/// A number of pods, or a percentage of `total` rounded up.
-fn amount(value: &Value, total: u32) -> u32 {
-    let percent = || text(value).strip_suffix('%')?.parse::<u64>().ok();
-    let count = value.as_u64().or_else(|| Some(percent()?.saturating_mul(total.into()).div_ceil(100)));
-    count.unwrap_or(0).try_into().unwrap_or(u32::MAX)
 }

@@ -74,6 +74,16 @@ impl Kube {
         self.put(Kind::CsiNode, Key::global(name), json!({"metadata": {"name": name}, "spec": {"drivers": drivers}}));
     }
 
+    /// One that runs already.
+    pub fn adopt_node(&mut self, group: Name, json: Value) {
+        let name = Name::new(super::text(&json["metadata"]["name"]));
+        let mut conditions = super::items(&json["status"]["conditions"]).iter();
+        let ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+        let node = LiveNode { json, group, ready, kubelet: Kubelet::Working, devices: ResourceList::new() };
+        self.nodes.insert(name.clone(), node);
+        self.edit_node(&name, |_| true);
+    }
+
     /// Takes a registered node through the rest of its start at once.
     pub fn finish_starting(&mut self, group: &Group, name: &Name, at: Time) {
         self.report_devices(name);

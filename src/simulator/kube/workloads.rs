@@ -65,6 +65,15 @@ impl Kube {
         self.stirred.insert(id);
     }
 
+    /// Creates its pods, and binds each in turn to the node given.
+    pub fn seat(&mut self, id: &ObjectId, nodes: &[Option<Name>]) {
+        self.reconcile(id);
+        let pods = Vec::from_iter(self.workloads.get(id).into_iter().flat_map(|it| it.pods.keys().copied()));
+        for (pod, node) in pods.into_iter().zip(nodes).filter_map(|(pod, node)| Some((pod, node.as_ref()?))) {
+            self.bind_pod(pod, node);
+        }
+    }
+
     /// Returns the number that it had.
     pub fn scale(&mut self, id: &ObjectId, replicas: u32) -> Option<u32> {
         self.stirred.insert(id.clone());

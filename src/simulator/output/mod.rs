@@ -14,13 +14,13 @@ use super::START;
 use super::world::World;
 use crate::planner::{Report, Unhelped, some_of};
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Account {
     version: u32,
-    duration_seconds: Seconds,
+    pub duration_seconds: Seconds,
     timeline: Vec<Line>,
     pub summary: Summary,
 }

@@ -58,6 +58,23 @@ impl Display for Summary {
     }
 }
 
+impl Summary {
+    /// Those by which two runs are compared.
+    pub fn figures(&self) -> [(&'static str, String); 8] {
+        let dollars = |amount: Option<f64>, decimals| amount.map_or("unknown".into(), |it| format!("${it:.decimals$}"));
+        [
+            ("Cost", dollars(self.cost, 2)),
+            ("Per core-hour", dollars(self.cost_per_requested_core_hour, 4)),
+            ("Node-hours", format!("{:.1}", self.node_hours)),
+            ("Peak nodes", self.peak_nodes.to_string()),
+            ("Pod wait, p95", self.pod_wait.p95_seconds.to_string()),
+            ("Evictions", self.evictions.to_string()),
+            ("Pods lost", self.pods_lost.len().to_string()),
+            ("Pods pending", self.pods_pending.iter().map(|it| it.pods.len()).sum::<usize>().to_string()),
+        ]
+    }
+}
+
 /// To the nearest second, without units that are zero: `1h5s`.
 impl Display for Seconds {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

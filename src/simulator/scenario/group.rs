@@ -15,7 +15,7 @@ use crate::model::Name;
 use crate::spelling::suggestion;
 
 const DEFAULT_ZONE: &str = "us-east-1a";
-const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);
+pub(super) const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Group {
@@ -36,6 +36,8 @@ pub struct Group {
     pub lifecycle_hook: Option<Duration>,
     pub real: Real,
     pub outages: Vec<Outage>,
+    /// From a snapshot: each instance's zone, type and Node.
+    pub running: Vec<(String, Machine, serde_json::Value)>,
 }
 
 /// How real nodes differ from what the cloud tells.
@@ -193,6 +195,7 @@ impl Written {
             lifecycle_hook: self.lifecycle_hook.map(|timeout| timeout.0),
             real,
             outages: self.outages.0,
+            running: Vec::new(),
         })
     }
 

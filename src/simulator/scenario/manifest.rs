@@ -213,6 +213,12 @@ impl Manifest {
     }
 }
 
+impl Default for Habits {
+    fn default() -> Self {
+        Self { start_time: Duration::from_secs(5), stop_time: Duration::from_secs(5), run_time: None }
+    }
+}
+
 impl Habits {
     fn of(pod: &Value) -> Result<Self> {
         let time = |name: &str| {
@@ -221,8 +227,8 @@ impl Habits {
             anyhow::Ok(span.map(|span| span.0))
         };
         Ok(Self {
-            start_time: time("tideline.io/start-time")?.unwrap_or(Duration::from_secs(5)),
-            stop_time: time("tideline.io/stop-time")?.unwrap_or(Duration::from_secs(5)),
+            start_time: time("tideline.io/start-time")?.unwrap_or(Self::default().start_time),
+            stop_time: time("tideline.io/stop-time")?.unwrap_or(Self::default().stop_time),
             run_time: time("tideline.io/run-time")?.map(|time| time.max(Duration::from_secs(1))),
         })
     }

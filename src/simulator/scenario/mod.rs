@@ -3,6 +3,8 @@
 mod group;
 mod manifest;
 mod prices;
+mod snapshot;
+mod trace;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +20,7 @@ pub use self::group::{Group, Outage, Trouble};
 pub use self::manifest::{Habits, Manifest, ObjectId, Role};
 pub use self::prices::Prices;
 use self::values::{Count, Entries, List, Span};
-use crate::model::{Key, Name, Overlay};
+use crate::model::Name;
 use crate::source::Source;
 use crate::spelling::suggestion;
 
@@ -33,9 +35,10 @@ pub struct Scenario {
     pub flags: Vec<String>,
     pub groups: Vec<Group>,
     pub prices: Prices,
-    /// Those of `--overlay-file`.
-    pub overlays: BTreeMap<Key, Overlay>,
     pub workloads: Vec<Manifest>,
+    /// From a snapshot: the nodes of no group, and where each workload's pods ran.
+    pub other_nodes: Vec<Value>,
+    pub homes: BTreeMap<ObjectId, Vec<Option<Name>>>,
     pub timeline: Vec<Step>,
     /// What was left out of the manifests.
     pub warnings: Vec<String>,
@@ -72,7 +75,9 @@ struct File {
     seed: u64,
     #[serde(default)]
     flags: List<String>,
-    groups: Vec<Spanned<group::Written>>,
+    snapshot: Option<Spanned<String>>,
+    trace: Option<Spanned<trace::Written>>,
+    groups: Option<Vec<Spanned<group::Written>>>,
     #[serde(default)]
     prices: Prices,
     #[serde(default)]
@@ -106,7 +111,12 @@ struct WrittenStep {
 
 impl Scenario {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::from_source(&Source::read(path)?)
+        if !crate::capture::is_snapshot(path) {
+            return Self::from_source(&Source::read(path)?);
+        }
+        let mut scenario = Self { duration: AFTERMATH, ..Self::default() };
+        scenario.start_from(path)?;
+        Ok(scenario)
     }
 
     #[cfg(test)]
@@ -118,7 +128,15 @@ impl Scenario {
         check_version(source)?;
         let file: File = source.parse()?;
         let mut scenario = Self { seed: file.seed, flags: file.flags.0, prices: file.prices, ..Self::default() };
-        for written in file.groups {
+        match &file.snapshot {
+            Some(name) => scenario.start_from(&source.beside(&name.value)).with_context(|| source.place(name))?,
+            None => ensure!(
+                file.groups.is_some(),
+                "{} needs `groups`, or a `snapshot` to start from",
+                source.path.display()
+            ),
+        }
+        for written in file.groups.into_iter().flatten() {
             let place = source.place(&written);
             scenario.add_group(written.value).context(place)?;
         }
@@ -128,14 +146,22 @@ impl Scenario {
         let mut known = BTreeSet::new();
         for (manifest, place) in manifest::gather(file.workloads.0, source, &mut scenario.warnings)? {
             ensure!(known.insert(manifest.id.clone()), "{place}: {} is listed twice; keep one", manifest.id);
+            scenario.workloads.retain(|saved| file.snapshot.is_none() || saved.id != manifest.id);
             scenario.workloads.push(manifest);
         }
+        known.extend(scenario.workloads.iter().map(|manifest| manifest.id.clone()));
         // Classes are looked up as pods are created.
         scenario.workloads.sort_by_key(|manifest| manifest.role != Role::PriorityClass);
 
         let mut steps = file.timeline.0;
         steps.sort_by_key(|step| step.value.at.0);
-        let last = steps.last().map(|step| step.value.at.0).unwrap_or_default();
+        let mut last = steps.last().map(|step| step.value.at.0).unwrap_or_default();
+        if let Some(written) = &file.trace {
+            let trace = source.neighbour(&written.value.file).with_context(|| source.place(written))?;
+            let end;
+            (scenario.timeline, end) = trace::read(&trace, written.value.from.0)?;
+            last = last.max(end);
+        }
         scenario.duration = file.duration.map_or(last + AFTERMATH, |duration| duration.0);
         for step in steps {
             let place = source.place(&step);

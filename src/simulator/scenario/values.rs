@@ -9,7 +9,7 @@ use tideline_cloudprovider::{ResourceList, Taint, TaintEffect};
 
 use crate::spelling::suggestion;
 
-const LONGEST: Duration = Duration::from_hours(366 * 24);
+pub const LONGEST: Duration = Duration::from_hours(366 * 24);
 /// As many pods as Kubernetes supports.
 pub const MOST: u32 = 150_000;
 

@@ -87,6 +87,18 @@ impl Autoscaler {
         reply.expect("the wait ended with a reply")
     }
 
+    /// For a Tideline that was given a `--ui-address`.
+    #[track_caller]
+    pub fn page_url(&self) -> String {
+        let url = || Some(self.log().split_once("the status page is at ")?.1.lines().next()?.to_owned());
+        until_some("the log says where the status page is", url)
+    }
+
+    #[track_caller]
+    pub fn page(&self, path: &str) -> Reply {
+        Client::new(&self.page_url(), Vec::new()).get(path).expect("the status page answers")
+    }
+
     /// The sum of the samples of `<name>`, or `cluster_autoscaler_<name>`, that carry all these labels, if there are any.
     #[track_caller]
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {

@@ -13,6 +13,7 @@
 
 mod autoscaler;
 mod aws;
+mod browser;
 mod host;
 mod kubelets;
 mod kubernetes;
@@ -25,6 +26,7 @@ mod world;
 
 pub use autoscaler::{Autoscaler, Invocation};
 pub use aws::{Aws, Call, Group, Launch, Outcome, REGION};
+pub use browser::Browser;
 pub use host::Port;
 pub use kubelets::Kubelets;
 pub use kubernetes::{Api, ApiRequest, ControlPlane};

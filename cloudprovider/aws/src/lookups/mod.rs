@@ -15,6 +15,7 @@ pub(crate) use launch::{ConfigurationName, LaunchSettings, TemplateRef};
 pub(crate) use nodegroup::{ManagedGroup, NodegroupRef};
 pub(crate) use requirements::{Requirements, TypeQuery};
 use tideline_machines::InstanceType;
+pub(crate) use user_data::Bootstrap;
 pub(crate) use warm_pool::warm_instances;
 use warm_pool::{AllWarmPools, WarmPoolOf};
 
@@ -63,6 +64,12 @@ impl Lookups {
             built_in_types_only,
             progress,
         }
+    }
+
+    pub fn offline() -> Self {
+        let lookups = Self::new(true);
+        for_each_cache!(lookups.go_offline());
+        lookups
     }
 
     /// EC2's account of a type, or else the built-in one; and whether EC2's is still expected.

@@ -20,7 +20,8 @@ use crate::programs::Program;
 use crate::web::Client;
 
 /// Node lifecycle is left out, since nothing sends heartbeats.
-const CONTROLLERS: &str = "deployment,replicaset,daemonset,statefulset,job,disruption,persistentvolume-binder";
+const CONTROLLERS: &str =
+    "deployment,replicaset,daemonset,statefulset,job,disruption,persistentvolume-binder,horizontalpodautoscaling";
 
 /// etcd and an API server, to which a scheduler and controllers can be added:
 /// `ControlPlane::start().with_scheduler(&[])`.

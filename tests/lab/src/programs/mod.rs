@@ -82,7 +82,7 @@ pub(crate) fn moto_server() -> Command {
     server
 }
 
-fn search(variable: &str, name: &str) -> Option<PathBuf> {
+pub(crate) fn search(variable: &str, name: &str) -> Option<PathBuf> {
     let found = env::split_paths(&env::var_os(variable)?).map(|folder| folder.join(name)).find(|path| path.is_file());
     std::path::absolute(found?).ok()
 }

@@ -28,6 +28,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub struct Api {
     client: kube::Client,
     throttle: Arc<Throttle>,
+    read_only: bool,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -69,14 +70,37 @@ impl ApiError {
 pub struct Turn<'a>(&'a Api);
 
 impl Api {
+    /// As Cluster Autoscaler does: to the cluster that it runs in, unless a flag says otherwise.
     pub async fn connect(settings: &ApiSettings) -> anyhow::Result<Self> {
-        let mut config = match (&settings.kubeconfig, &settings.server) {
+        Self::over(Self::configure(settings).await?, settings)
+    }
+
+    /// As kubectl does. Also returns the context's namespace.
+    pub async fn connect_as_user(settings: &ApiSettings) -> anyhow::Result<(Self, String)> {
+        const ADVICE: &str = "cannot use the current kubeconfig; give --kubeconfig, or saved files with -f";
+        let config = match (&settings.kubeconfig, &settings.server) {
+            (None, None) => match kube::Config::from_kubeconfig(&options(settings)).await {
+                Ok(config) => config,
+                Err(error) if settings.context.is_some() => return Err(error).context(ADVICE),
+                Err(error) => kube::Config::incluster().map_err(|_| error).context(ADVICE)?,
+            },
+            _ => Self::configure(settings).await?,
+        };
+        let namespace = config.default_namespace.clone();
+        Ok((Self::over(config, settings)?.read_only(), namespace))
+    }
+
+    /// From now on it sends nothing that could change the cluster.
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
+    }
+
+    async fn configure(settings: &ApiSettings) -> anyhow::Result<kube::Config> {
+        Ok(match (&settings.kubeconfig, &settings.server) {
             (Some(path), _) => {
                 let unusable = || format!("cannot use --kubeconfig {}", path.display());
                 let file = Kubeconfig::read_from(path).with_context(unusable)?;
-                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                    .await
-                    .with_context(unusable)?
+                kube::Config::from_custom_kubeconfig(file, &options(settings)).await.with_context(unusable)?
             }
             (None, Some(url)) => {
                 kube::Config::new(url.parse().with_context(|| format!("--kubernetes {url} is not a URL"))?)
@@ -84,12 +108,17 @@ impl Api {
             (None, None) => {
                 kube::Config::incluster().context("not running in a pod; outside a cluster, give --kubeconfig")?
             }
-        };
+        })
+    }
+
+    fn over(mut config: kube::Config, settings: &ApiSettings) -> anyhow::Result<Self> {
+        // Fails only if a provider is installed already, which is as good.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         // The library would repeat a refused eviction for minutes.
         config.default_retry = false;
         config.headers.push((http::header::USER_AGENT, concat!("tideline/", env!("CARGO_PKG_VERSION")).parse()?));
         let client = kube::Client::try_from(config).context("cannot set up the Kubernetes client")?;
-        Ok(Self { client, throttle: Arc::new(Throttle::new(settings.qps, settings.burst)) })
+        Ok(Self { client, throttle: Arc::new(Throttle::new(settings.qps, settings.burst)), read_only: false })
     }
 
     pub async fn turn(&self, lane: Lane) -> Turn<'_> {
@@ -128,6 +157,10 @@ impl Api {
     }
 
     async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Body, ApiError> {
+        // An access review is a question, though it is posted.
+        if self.read_only && method != Method::GET && !path.starts_with("/apis/authorization.k8s.io/") {
+            return Err(ApiError { status: None, message: "this run is read-only".into() });
+        }
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header("Accept", "application/json");
         let request = request.header("Content-Type", content_type).body(Body::from(body)).map_err(ApiError::other)?;
@@ -149,6 +182,10 @@ impl Turn<'_> {
     ) -> Result<T, ApiError> {
         parse(self.0.send(method, path, serde_json::to_vec(body).map_err(ApiError::other)?).await?).await
     }
+}
+
+fn options(settings: &ApiSettings) -> KubeConfigOptions {
+    KubeConfigOptions { context: settings.context.clone(), ..KubeConfigOptions::default() }
 }
 
 pub async fn whole(body: Body) -> Result<impl AsRef<[u8]>, ApiError> {

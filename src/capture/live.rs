@@ -1,0 +1,156 @@
+//! Reading a cluster and its cloud once. Nothing is written to either.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
+
+use super::{Autoscaler, Capture, Stored};
+use crate::api::{Api, ApiError, Lane};
+use crate::cli::Invocation;
+use crate::cluster::{MEMORY_KEY, RESOURCES, Resource};
+use crate::model::Kind;
+use crate::provider;
+use crate::settings::{ApiSettings, Settings};
+
+/// How the reading went.
+pub struct Access {
+    pub api: Api,
+    /// The kubeconfig context's.
+    pub namespace: String,
+    pub unreadable: Vec<(&'static Resource, ApiError)>,
+    pub cloud_error: Option<String>,
+    /// The names of the cloud's calls that were denied.
+    pub denied_calls: BTreeSet<String>,
+}
+
+impl Access {
+    /// Fails if what is missing would make a decision wrong.
+    pub fn require_whole(&self, capture: &mut Capture) -> Result<()> {
+        for (resource, error) in &self.unreadable {
+            let Some(loss) = resource.without_it else { bail!("cannot list {}: {error}", resource.plural) };
+            capture.notes.push(format!("cannot list {}, so {loss}: {error}", resource.plural));
+        }
+        self.cloud_error.as_ref().map_or(Ok(()), |error| bail!("cannot read the node groups: {error}"))
+    }
+}
+
+/// Also returns the invocation with the flags of the autoscaler that runs there.
+pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Access)> {
+    let own = &invocation.settings.controller.api;
+    // The controller's default rate would make a score of lists take seconds.
+    let unhurried = ApiSettings { qps: own.qps.filter(|_| invocation.is_given("kube-client-qps")), ..own.clone() };
+    let (api, namespace) = Api::connect_as_user(&unhurried).await?;
+    let mut access =
+        Access { api, namespace, unreadable: Vec::new(), cloud_error: None, denied_calls: BTreeSet::new() };
+    let mut capture = Capture::default();
+    capture.list(Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
+    let invocation = capture.adopt_flags(invocation)?;
+    let settings = &invocation.settings;
+    for resource in RESOURCES.iter().filter(|it| it.kind != Kind::Pod && settings.planner.watches(it.kind)) {
+        capture.list(resource, settings, &mut access).await?;
+    }
+    if let Some(name) = &settings.controller.status_config_map {
+        let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
+        let status = access.api.get::<Value>(Lane::Action, &path).await.unwrap_or_default();
+        capture.memory = status["data"][MEMORY_KEY].as_str().map(Into::into);
+    }
+
+    let denied = Arc::new(Mutex::new(BTreeSet::new()));
+    access.cloud_error =
+        capture.read_cloud(settings, Arc::clone(&denied)).await.err().map(|error| format!("{error:#}"));
+    access.denied_calls = denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    capture.at = jiff::Timestamp::now().into();
+    let invocation = capture.add_overlays(invocation)?;
+    Ok((capture, invocation, access))
+}
+
+impl Capture {
+    async fn list(&mut self, resource: &'static Resource, settings: &Settings, access: &mut Access) -> Result<()> {
+        let (path, filter) = resource.query(&settings.controller.namespace);
+        let mut listing = access.api.list(&path, &filter);
+        loop {
+            let items = match listing.next().await {
+                Ok(Some(items)) => items,
+                Ok(None) => return Ok(()),
+                Err(error) if error.is(403) || error.is(404) => {
+                    access.unreadable.push((resource, error));
+                    return Ok(());
+                }
+                Err(error) => bail!("cannot list {} in the cluster; check the kubeconfig: {error}", resource.plural),
+            };
+            for json in items {
+                let object: Value = serde_json::from_slice(json).context("the API server's answer is not JSON")?;
+                if resource.kind == Kind::Pod && self.autoscaler.is_none() {
+                    self.autoscaler = Autoscaler::in_pod(&object["metadata"], &object["spec"]);
+                }
+                let stored = Stored::new(resource.kind, &object)?;
+                self.notes.extend(stored.problem().map(|problem| format!("cannot decode {problem}")));
+                self.put(stored);
+            }
+        }
+    }
+
+    async fn read_cloud(&mut self, settings: &Settings, denied: Arc<Mutex<BTreeSet<String>>>) -> Result<()> {
+        if settings.cloud.named_groups.is_empty() && settings.cloud.discovery_tags.is_empty() {
+            bail!(
+                "no autoscaler runs here whose flags could name them; give --nodes, or \
+                 --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER"
+            );
+        }
+        let on_call = move |call: &str, status: &str, _| {
+            if status.starts_with("AccessDenied") || status == "UnauthorizedOperation" {
+                denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());
+            }
+        };
+        let cloud = provider::connect(&settings.cloud, Arc::new(on_call)).await?;
+        self.groups = cloud.groups().await?;
+        self.read_activity(&*cloud, settings).await;
+        if settings.planner.pricing.asks_the_cloud {
+            self.read_prices(&*cloud).await;
+        }
+        Ok(())
+    }
+
+    /// The first group is asked about in any case, which shows whether that is allowed.
+    async fn read_activity(&mut self, cloud: &dyn CloudProvider, settings: &Settings) {
+        let recycles = settings.planner.recycling.drifted || settings.planner.recycling.max_age.is_some();
+        for (at, group) in self.groups.iter().enumerate() {
+            let is_short = filled(group) < group.desired;
+            if (at == 0 || is_short)
+                && let Ok(Some(failure)) = cloud.launch_failure(&group.name).await
+                && is_short
+            {
+                self.cloud.launch_failures.insert(group.name.clone(), failure);
+            }
+            if recycles && cloud.is_refreshing(&group.name).await == Ok(true) {
+                self.cloud.refreshing_groups.insert(group.name.clone());
+            }
+        }
+    }
+
+    async fn read_prices(&mut self, cloud: &dyn CloudProvider) {
+        let machines = self.groups.iter().flat_map(|group| &group.template).flat_map(|template| &template.machines);
+        let running = self.groups.iter().flat_map(|group| &group.instances).map(|it| &it.instance_type);
+        let types =
+            BTreeSet::from_iter(machines.map(|it| &it.instance_type).chain(running).filter(|it| !it.is_empty()));
+        let types = Vec::from_iter(types.into_iter().cloned());
+        let has_spot = self.groups.iter().any(|group| group.spot.percent > 0);
+        let lists = [
+            (CapacityType::OnDemand, &mut self.cloud.on_demand_prices),
+            (CapacityType::Spot, &mut self.cloud.spot_prices),
+        ];
+        for (capacity_type, list) in lists.into_iter().take(if has_spot { 2 } else { 1 }) {
+            match cloud.prices(capacity_type, &types).await {
+                Ok(prices) => *list = prices,
+                Err(error) => self.notes.push(format!("cannot read {} prices: {error}", capacity_type.name())),
+            }
+        }
+    }
+}
+
+fn filled(group: &NodeGroup) -> u32 {
+    group.instances.iter().filter(|it| it.state == InstanceState::Active).map(|it| it.weight).sum()
+}

@@ -1,0 +1,116 @@
+//! Cutting an object down to the fields that are read, so that what is saved of it can hold no secret.
+//!
+//! Only what is listed here is kept. A field that a decoder learns to read must be added.
+
+use std::sync::LazyLock;
+
+use serde_json::{Map, Value, json};
+
+use crate::model::Kind;
+
+/// The annotations that are read, by name or by prefix.
+const ANNOTATIONS: [&str; 9] = [
+    "cluster-autoscaler.kubernetes.io/",
+    "delay-deletion.cluster-autoscaler.kubernetes.io/",
+    "k8s.io/cluster-autoscaler-enabled",
+    "karpenter.sh/do-not-disrupt",
+    "kubernetes.io/config.mirror",
+    "pv.kubernetes.io/bind-completed",
+    "tideline.io/",
+    "volume.beta.kubernetes.io/storage-class",
+    "volume.kubernetes.io/selected-node",
+];
+
+const CLAIM: &str = "storageClassName volumeAttributesClassName accessModes volumeMode volumeName resources selector";
+
+/// Keeps the named fields whole, and of the `parts` what each says.
+fn fields(whole: &str, mut parts: Value) -> Value {
+    whole.split_whitespace().for_each(|name| parts[name] = true.into());
+    parts
+}
+
+fn only(whole: &str) -> Value {
+    fields(whole, json!({}))
+}
+
+static METADATA: LazyLock<Value> = LazyLock::new(|| {
+    let own = "name namespace uid resourceVersion generation creationTimestamp deletionTimestamp labels annotations";
+    fields(own, json!({"ownerReferences": only("apiVersion kind name uid controller")}))
+});
+
+static POD: LazyLock<Value> = LazyLock::new(|| {
+    let (container, status) = (only("name restartPolicy resources ports"), only("name resources allocatedResources"));
+    let sources = json!({
+        "hostPath": {}, "ephemeral": {"volumeClaimTemplate": {"spec": only(CLAIM)}}, "emptyDir": only("medium"), "persistentVolumeClaim": only("claimName"),
+        "awsElasticBlockStore": only("volumeID readOnly"), "gcePersistentDisk": only("pdName readOnly"),
+        "iscsi": only("iqn readOnly"), "rbd": only("image pool readOnly"),
+    });
+    let spec = fields(
+        "nodeName schedulerName priority priorityClassName preemptionPolicy terminationGracePeriodSeconds hostNetwork \
+         resources overhead nodeSelector affinity tolerations topologySpreadConstraints schedulingGates",
+        json!({"containers": container, "initContainers": container, "volumes": fields("name", sources), "resourceClaims": only("name")}),
+    );
+    let status = fields(
+        "phase nominatedNodeName resize startTime resources allocatedResources",
+        json!({"conditions": *CONDITION, "containerStatuses": status, "initContainerStatuses": status}),
+    );
+    json!({"metadata": *METADATA, "spec": spec, "status": status})
+});
+
+static CONDITION: LazyLock<Value> = LazyLock::new(|| only("type status reason lastTransitionTime"));
+
+fn outline(kind: Kind) -> Value {
+    let mut outline = match kind {
+        Kind::Pod => return POD.clone(),
+        Kind::Node => json!({
+            "spec": only("providerID unschedulable taints"),
+            "status": fields("capacity allocatable", json!({"conditions": *CONDITION})),
+        }),
+        Kind::Namespace => json!({}),
+        Kind::Service => json!({"spec": only("type")}),
+        Kind::DaemonSet => json!({"spec": {"template": *POD}}),
+        Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
+            json!({"spec": only("replicas"), "status": only("replicas")})
+        }
+        Kind::PodDisruptionBudget => json!({
+            "spec": only("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy"),
+            "status": only("disruptionsAllowed expectedPods"),
+        }),
+        Kind::PersistentVolumeClaim => json!({"spec": only(CLAIM), "status": only("phase")}),
+        Kind::PersistentVolume => {
+            let sources = json!({"claimRef": only("namespace name"), "csi": only("driver volumeHandle"), "awsElasticBlockStore": only("volumeID")});
+            json!({"spec": fields(&format!("{CLAIM} capacity nodeAffinity"), sources), "status": only("phase")})
+        }
+        Kind::StorageClass => only("provisioner volumeBindingMode allowedTopologies"),
+        Kind::CsiNode => json!({"spec": {"drivers": only("name allocatable")}}),
+        Kind::CsiDriver => json!({"spec": only("storageCapacity")}),
+        Kind::CsiStorageCapacity => only("storageClassName nodeTopology capacity maximumVolumeSize"),
+        Kind::VolumeAttachment => json!({"spec": fields("nodeName", json!({"source": only("persistentVolumeName")}))}),
+        Kind::Priorities => json!({"data": only("priorities")}),
+        Kind::NodeOverlay => only("spec"),
+    };
+    outline["metadata"] = METADATA.clone();
+    outline
+}
+
+pub fn prune(kind: Kind, object: &Value) -> Value {
+    let mut pruned = if kind == Kind::Pod { keep(object, &POD) } else { keep(object, &outline(kind)) };
+    for path in ["/metadata/annotations", "/spec/template/metadata/annotations"] {
+        if let Some(Value::Object(annotations)) = pruned.pointer_mut(path) {
+            annotations.retain(|key, _| ANNOTATIONS.iter().any(|known| key.starts_with(known)));
+        }
+    }
+    pruned
+}
+
+/// A value of the wrong type is kept for the decoder to refuse.
+fn keep(value: &Value, outline: &Value) -> Value {
+    match (value, outline) {
+        (Value::Array(items), Value::Object(_)) => items.iter().map(|item| keep(item, outline)).collect(),
+        (Value::Object(fields), Value::Object(wanted)) => {
+            let kept = fields.iter().filter_map(|(name, value)| Some((name.clone(), keep(value, wanted.get(name)?))));
+            Map::from_iter(kept).into()
+        }
+        _ => value.clone(),
+    }
+}

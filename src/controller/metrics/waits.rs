@@ -1,0 +1,107 @@
+//! How long pods wait and what for, and a dry run's findings. Cluster Autoscaler has no such metrics.
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use super::{Histograms, Labels, labels};
+use crate::controller::shadow::{Outcome, Remark, SCALE_DOWN, SCALE_UP};
+use crate::controller::stages::{Journey, STAGES};
+use crate::planner::Report;
+
+const SECONDS: [f64; 17] =
+    [0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0, 1800.0];
+
+pub(super) struct Waits {
+    pub registry: Registry,
+    stages: Histograms,
+    whole: Histogram,
+    longest: Gauge<f64, AtomicU64>,
+    at_maximum: Family<Labels, Gauge>,
+    would_add: Family<Labels, Gauge>,
+    would_remove: Gauge,
+    decisions: Family<Labels, Counter>,
+}
+
+impl Waits {
+    pub fn new(dry_run: bool) -> Self {
+        let (longest, at_maximum, would_add, would_remove, decisions) = Default::default();
+        let (stages, whole) = (Histograms::new_with_constructor(|| Histogram::new(SECONDS)), Histogram::new(SECONDS));
+        let registry = Registry::with_prefix("tideline");
+        let mut it = Self { registry, stages, whole, longest, at_maximum, would_add, would_remove, decisions };
+        it.registry.register(
+            "scale_up_stage_seconds",
+            "For each pod that got a new node, the time to this event from the one before",
+            it.stages.clone(),
+        );
+        it.registry.register(
+            "scale_up_pod_seconds",
+            "For the same pods, the time from creation to Ready",
+            it.whole.clone(),
+        );
+        it.registry.register(
+            "longest_pending_seconds",
+            "How long the longest-waiting pod has been unschedulable",
+            it.longest.clone(),
+        );
+        it.registry.register(
+            "node_group_at_maximum",
+            "1 for each group that is at its maximum and not of a fixed size",
+            it.at_maximum.clone(),
+        );
+        STAGES.iter().for_each(|stage| drop(it.stages.get_or_create(&labels([("stage", stage)]))));
+        if dry_run {
+            it.registry.register("dry_run_would_add_nodes", "Nodes that would be ordered now", it.would_add.clone());
+            it.registry.register(
+                "dry_run_would_remove_nodes",
+                "Removals that would begin now",
+                it.would_remove.clone(),
+            );
+            it.registry.register(
+                "dry_run_decisions",
+                "Tideline's, and how the other autoscaler's compare",
+                it.decisions.clone(),
+            );
+            for action in [SCALE_UP, SCALE_DOWN] {
+                for outcome in
+                    [Outcome::Intended, Outcome::Same, Outcome::Different, Outcome::OnlyTideline, Outcome::OnlyOther]
+                {
+                    drop(it.decisions.get_or_create(&labels([("action", action), ("outcome", outcome.name())])));
+                }
+            }
+        }
+        it
+    }
+
+    pub fn on_journey(&self, journey: &Journey) {
+        for (stage, took) in STAGES.iter().zip(journey) {
+            self.stages.get_or_create(&labels([("stage", stage)])).observe(took.as_secs_f64());
+        }
+        self.whole.observe(journey.iter().sum::<Duration>().as_secs_f64());
+    }
+
+    pub fn on_remark(&self, remark: &Remark) {
+        self.decisions.get_or_create(&labels([("action", remark.action), ("outcome", remark.outcome.name())])).inc();
+    }
+
+    pub fn on_report(&self, report: &Report, longest_wait: Duration) {
+        self.longest.set(longest_wait.as_secs_f64());
+        self.at_maximum.clear();
+        for group in report.groups.iter().filter(|group| group.target >= group.max && group.min < group.max) {
+            self.at_maximum.get_or_create(&labels([("node_group", &group.name)])).set(1);
+        }
+        self.would_add.clear();
+        for raise in &report.intent.raises {
+            self.would_add.get_or_create(&labels([("node_group", &raise.group)])).set(raise.nodes as i64);
+        }
+        // A scan that only serves new demand has not looked at removals.
+        if report.spend.is_some() {
+            self.would_remove.set(report.intent.removals.len() as i64);
+        }
+    }
+}

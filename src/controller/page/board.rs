@@ -1,0 +1,202 @@
+//! What the status page shows. Its JSON is these structures.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::explain::{NodeExplanation, Obstacle, Scene, dollars};
+use crate::model::{Name, Time};
+use crate::planner::{GroupReport, Keep, Notice, Unhelped};
+
+const VERSION: u32 = 1;
+pub const PAGE_SIZE: usize = 50;
+const MOST_DECISIONS: usize = 200;
+const MOST_NAMES: usize = 10;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Query {
+    /// Only what has this in its name is listed.
+    pub q: String,
+    /// Of every list, from 1.
+    pub page: u32,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Board {
+    version: u32,
+    pub scanned_at: String,
+    pub dry_run: bool,
+    pub halted: Option<String>,
+    pub nodes: u32,
+    pub ready_nodes: u32,
+    pub unschedulable_pods: usize,
+    pub cost_per_hour: f64,
+    pub unrequested_cost_per_hour: f64,
+    pub groups: Listed<Group>,
+    pub pending: Listed<Pending>,
+    pub kept: Listed<NodeExplanation>,
+    pub decisions: Listed<Decision>,
+}
+
+/// One page of a list.
+#[derive(Serialize)]
+pub struct Listed<T> {
+    pub total: usize,
+    pub items: Vec<T>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group {
+    pub name: Name,
+    pub min: u32,
+    pub max: u32,
+    pub size: u32,
+    pub ready: u32,
+    pub unneeded: usize,
+    pub cost_per_hour: Option<f64>,
+    pub scaling_up: bool,
+    pub trouble: Option<String>,
+}
+
+/// Like pods that wait for a node.
+#[derive(Serialize)]
+pub struct Pending {
+    pub count: usize,
+    /// The first few.
+    pub pods: Vec<String>,
+    pub summary: String,
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reason {
+    /// Zero if it holds whatever the group. Only the first few are named.
+    pub group_count: usize,
+    pub groups: Vec<String>,
+    pub obstacles: Vec<Obstacle>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Decision {
+    pub at: String,
+    pub message: String,
+}
+
+/// The latest first.
+#[derive(Default)]
+pub struct Decisions(VecDeque<Decision>);
+
+impl Decisions {
+    pub fn add(&mut self, message: String, at: Time) {
+        self.0.truncate(MOST_DECISIONS - 1);
+        self.0.push_front(Decision { at: at.to_string(), message });
+    }
+
+    pub fn on_notice(&mut self, notice: &Notice, now: Time) {
+        use Notice::{Expander, GroupFound, NodeMarked, PodEvicted, ScalingUp};
+        if !matches!(notice, Expander(_) | GroupFound { .. } | NodeMarked { .. } | PodEvicted { .. } | ScalingUp(_)) {
+            self.add(notice.to_string(), now);
+        }
+    }
+}
+
+impl Query {
+    fn finds(&self, name: &str) -> bool {
+        name.contains(self.q.trim())
+    }
+
+    /// Only the entries of the page are worked out.
+    fn page_of<E, T>(&self, entries: Vec<E>, work_out: impl FnMut(E) -> Option<T>) -> Listed<T> {
+        let skipped = self.page.saturating_sub(1) as usize * PAGE_SIZE;
+        Listed {
+            total: entries.len(),
+            items: entries.into_iter().skip(skipped).take(PAGE_SIZE).filter_map(work_out).collect(),
+        }
+    }
+}
+
+impl Board {
+    pub fn of(scene: Scene, decisions: &Decisions, query: &Query) -> Self {
+        let (report, spend) = (scene.report, scene.report.spend.clone().unwrap_or_default());
+        let costs = spend.by_group.iter().filter(|_| spend.by_group.len() == report.groups.len()).copied().map(Some);
+        let mut groups = Vec::from_iter(
+            report.groups.iter().zip(costs.chain(std::iter::repeat(None))).filter(|(it, _)| query.finds(&it.name)),
+        );
+        groups.sort_by_key(|(it, _)| it.healthy && it.backoff.is_none());
+        let decisions = decisions.0.iter().filter(|it| query.finds(&it.message));
+        Self {
+            version: VERSION,
+            scanned_at: report.at.to_string(),
+            dry_run: scene.planner.settings().dry_run,
+            halted: report.halt.map(|halt| halt.to_string()),
+            nodes: report.nodes.registered(),
+            ready_nodes: report.nodes.ready,
+            unschedulable_pods: report.unschedulable_pods,
+            cost_per_hour: dollars(spend.by_group.iter().sum()),
+            unrequested_cost_per_hour: dollars(spend.unrequested),
+            groups: query.page_of(groups, |(group, cost)| Some(Group::of(group, cost))),
+            pending: pending(scene, query),
+            kept: kept(scene, query),
+            decisions: query.page_of(decisions.collect(), |it| Some(it.clone())),
+        }
+    }
+}
+
+impl Group {
+    fn of(group: &GroupReport, cost: Option<f64>) -> Self {
+        let paused = group.backoff.as_ref().map(|(failure, until)| Scene::paused(failure, *until).message);
+        let is_full = group.target >= group.max && group.min < group.max;
+        Self {
+            name: group.name.clone(),
+            min: group.min,
+            max: group.max,
+            size: group.target,
+            ready: group.nodes.ready,
+            unneeded: group.unneeded,
+            cost_per_hour: cost.map(dollars),
+            scaling_up: group.scaling_up,
+            trouble: paused
+                .or_else(|| (!group.healthy).then(|| "too many of its nodes are unready".into()))
+                .or_else(|| is_full.then(|| "it is at its maximum".into())),
+        }
+    }
+}
+
+fn pending(scene: Scene, query: &Query) -> Listed<Pending> {
+    let is_found =
+        |unhelped: &&Unhelped| query.q.is_empty() || unhelped.pods.iter().any(|pod| query.finds(&pod.key.to_string()));
+    let mut classes = Vec::from_iter(scene.report.unhelped.iter().filter(is_found));
+    classes.sort_by_key(|unhelped| std::cmp::Reverse(unhelped.pods.len()));
+    query.page_of(classes, |unhelped| {
+        let pod = unhelped.pods.iter().find_map(|pod| scene.cluster.pod(pod.uid).filter(|pod| pod.node().is_none()))?;
+        let explanation = scene.explain_as_one_of(pod, Some(unhelped));
+        let own = [(Vec::new(), &explanation.obstacles[..])].into_iter();
+        let reasons =
+            own.chain(explanation.by_obstacles()).filter(|(_, obstacles)| !obstacles.is_empty()).take(MOST_NAMES);
+        let reason = |(groups, obstacles): (Vec<&str>, &[Obstacle])| Reason {
+            group_count: groups.len(),
+            groups: groups.into_iter().take(MOST_NAMES).map(Into::into).collect(),
+            obstacles: obstacles.into(),
+        };
+        let names = unhelped.pods.iter().map(|pod| pod.key.to_string()).filter(|name| query.finds(name));
+        let (pods, reasons) = (names.take(MOST_NAMES).collect(), reasons.map(reason).collect());
+        Some(Pending { count: unhelped.pods.len(), pods, summary: explanation.summary, reasons })
+    })
+}
+
+/// Those that a pod holds come first, and those that are simply in use last.
+fn kept(scene: Scene, query: &Query) -> Listed<NodeExplanation> {
+    let mut nodes = Vec::from_iter(scene.report.scale_down.kept.iter().filter(|(node, _)| query.finds(node)));
+    nodes.sort_by_key(|(node, keep)| match keep {
+        Keep::Blocked(..) | Keep::NoRoomFor(_) | Keep::AwaitsCompletion(_) => (0, node),
+        Keep::NotManaged => (2, node),
+        Keep::Utilized { .. } => (3, node),
+        _ => (1, node),
+    });
+    let mut inquiry = scene.planner.inquire(scene.cluster, scene.report.at);
+    query.page_of(nodes, |(node, _)| scene.explain_node(&mut inquiry, scene.cluster.node_id(node)?))
+}

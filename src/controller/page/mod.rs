@@ -1,0 +1,81 @@
+//! The status page. It is worked out only when someone asks, so it costs nothing otherwise.
+
+mod board;
+mod markup;
+
+use std::net::IpAddr;
+
+use axum::extract::{Form, State};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST};
+use http::{HeaderMap, StatusCode, Uri};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tracing::{info, warn};
+
+pub use self::board::{Board, Decisions, Query};
+use super::server;
+use crate::settings::PageSettings;
+
+/// Requests that may wait for the leader's loop. More are turned away, so that readers cannot hold scaling up.
+const WAITING: usize = 4;
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// The answer is `None` before the first scan.
+pub type Request = (Query, oneshot::Sender<Option<Board>>);
+
+#[derive(Clone)]
+struct Desk {
+    leader: mpsc::Sender<Request>,
+    is_on_loopback: bool,
+}
+
+/// Starts serving, and returns the requests for the leader to answer.
+pub async fn open(settings: Option<&PageSettings>) -> anyhow::Result<mpsc::Receiver<Request>> {
+    let (leader, requests) = mpsc::channel(WAITING);
+    let Some(PageSettings { address, is_required }) = settings else { return Ok(requests) };
+    match server::bind(address, "--ui-address").await {
+        Ok(listener) => drop(tokio::spawn(serve(listener, leader))),
+        Err(error) if *is_required => return Err(error),
+        Err(error) => warn!("there is no status page: {error:#}"),
+    }
+    Ok(requests)
+}
+
+async fn serve(listener: TcpListener, leader: mpsc::Sender<Request>) {
+    let Ok(address) = listener.local_addr() else { return };
+    info!("the status page is at http://{address}/");
+    let desk = Desk { leader, is_on_loopback: address.ip().is_loopback() };
+    let routes = Router::new().route("/", get(answer)).route("/status.json", get(answer)).with_state(desk);
+    if let Err(error) = axum::serve(listener, routes).await {
+        warn!("the status page has stopped: {error}");
+    }
+}
+
+async fn answer(State(desk): State<Desk>, uri: Uri, headers: HeaderMap, Form(query): Form<Query>) -> Response {
+    if desk.is_on_loopback && !is_for_this_machine(&headers) {
+        return (StatusCode::FORBIDDEN, "Open this page as localhost, or by its IP address.\n").into_response();
+    }
+    let (reply, board) = oneshot::channel();
+    let board = match desk.leader.try_send((query.clone(), reply)) {
+        Ok(()) => tokio::time::timeout(PATIENCE, board).await.ok().and_then(Result::ok).flatten(),
+        Err(_) => None,
+    };
+    let Some(board) = board else {
+        let why = "Nothing to show yet: this replica is starting, is busy, or is not the leader.\n";
+        return (StatusCode::SERVICE_UNAVAILABLE, why).into_response();
+    };
+    let headers = [(CACHE_CONTROL, "no-store"), (CONTENT_SECURITY_POLICY, crate::html::POLICY)];
+    match uri.path() {
+        "/" => (headers, Html(markup::page(&board, &query))).into_response(),
+        _ => (headers, Json(board)).into_response(),
+    }
+}
+
+/// Any site could otherwise read a forwarded port, by pointing a name of its own at loopback.
+fn is_for_this_machine(headers: &HeaderMap) -> bool {
+    let authority = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse::<http::uri::Authority>().ok());
+    authority.is_none_or(|it| it.host() == "localhost" || it.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok())
+}

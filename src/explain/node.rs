@@ -1,0 +1,176 @@
+//! Everything that keeps one node.
+
+use serde::Serialize;
+
+use super::Scene;
+use super::words::{amount, span};
+use crate::model::{Key, NodeId, Pod};
+use crate::planner::{Blocker, Inquiry, Keep};
+
+#[derive(Debug, Serialize)]
+pub struct NodeExplanation {
+    pub node: String,
+    pub group: Option<String>,
+    /// Of the resource that is requested the most, or of the GPUs.
+    pub utilization: f64,
+    pub summary: String,
+    pub reasons: Vec<Stay>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Stay {
+    /// One of `node`, `group`, `utilization`, `pod`, `pdb`, `room`, `timer` and `limit`.
+    pub kind: &'static str,
+    pub message: String,
+    pub fix: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+}
+
+const SAFE_TO_EVICT: &str = "annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true";
+
+fn stay(kind: &'static str, message: impl ToString, fix: impl Into<String>) -> Stay {
+    Stay { kind, message: message.to_string(), fix: fix.into(), pod: None }
+}
+
+impl Scene<'_> {
+    pub fn explain_node(self, inquiry: &mut Inquiry, id: NodeId) -> Option<NodeExplanation> {
+        let (node, report) = (self.cluster.slots().get(id)?.node.as_ref()?, &self.report.scale_down);
+        let first = report.kept.iter().find(|(name, _)| *name == node.name).map(|(_, keep)| keep);
+        let group = self.planner.membership(&node.instance).map(|it| it.group);
+        let findings = inquiry.about(id, first)?;
+        let mut explanation = NodeExplanation {
+            node: node.name.to_string(),
+            group: group.map(ToString::to_string),
+            utilization: (findings.utilization.value * 1000.0).round() / 1000.0,
+            summary: String::new(),
+            reasons: Vec::new(),
+        };
+        if let Some((_, reason)) = self.report.intent.removals.iter().find(|(name, _)| *name == node.name) {
+            return Some(NodeExplanation { summary: format!("it would be removed now, as {reason}"), ..explanation });
+        }
+        let reasons = &mut explanation.reasons;
+        reasons.extend(
+            self.report.halt.map(|halt| stay("limit", format!("nothing is scaled: {halt}"), "mend the unready nodes")),
+        );
+        if !self.planner.settings().scale_down.enabled {
+            reasons.push(stay("limit", "--scale-down-enabled is off", "turn it on"));
+        }
+        reasons.extend(findings.keeps.iter().map(|keep| self.describe(keep, id, explanation.group.as_deref())));
+        let overdue =
+            report.overdue.iter().filter(|(name, _, keep)| *name == node.name && !findings.keeps.contains(keep));
+        reasons.extend(overdue.map(|(.., keep)| self.describe(keep, id, None)));
+
+        let is_unneeded = report.unneeded.iter().any(|(name, _)| *name == node.name);
+        if !is_unneeded && group.is_some() && first != Some(&Keep::BeingDeleted) {
+            let message = format!("once nothing else keeps it, it must stay unneeded for {}", span(findings.wait));
+            reasons.push(stay("timer", message, "shorten --scale-down-unneeded-time"));
+        }
+        explanation.summary = match first {
+            Some(Keep::BeingDeleted) => "it is being removed",
+            Some(Keep::BeingReplaced(_)) => "it is being replaced",
+            _ if is_unneeded => "it is unneeded, and waits for its turn",
+            _ => "it stays",
+        }
+        .into();
+        Some(explanation)
+    }
+
+    fn describe(self, keep: &Keep, id: NodeId, group: Option<&str>) -> Stay {
+        let pod = |key: &Key| self.cluster.pods_on(id).find(|pod| pod.key() == *key);
+        let of_pod = |key: &Key, stay| Stay { pod: Some(key.to_string()), ..stay };
+        let (kind, fix) = match keep {
+            Keep::Blocked(key, blocker) => return of_pod(key, self.blocked(keep, blocker, pod(key))),
+            Keep::NoRoomFor(key) => {
+                let requests = pod(key)
+                    .iter()
+                    .flat_map(|pod| pod.needs.requests.iter())
+                    .filter(|(name, _)| name != "pods")
+                    .collect::<Vec<_>>();
+                let requests =
+                    Vec::from_iter(requests.iter().map(|(name, value)| format!("{name} {}", amount(name, *value))));
+                let message =
+                    if requests.is_empty() { keep.to_string() } else { format!("{keep} ({})", requests.join(", ")) };
+                let fix = "lower its requests, or loosen its selectors, affinity or spread; or try --consolidate";
+                return of_pod(key, stay("room", message, fix));
+            }
+            Keep::AwaitsCompletion(key) => return of_pod(key, stay("pod", keep, "wait for it to finish")),
+            Keep::NotUnneededLongEnough { until, ready } => {
+                let flag = if *ready { "--scale-down-unneeded-time" } else { "--scale-down-unready-time" };
+                let message = format!("it must stay unneeded for another {}", span(*until - self.report.at));
+                return stay("timer", message, format!("wait, or shorten {flag}"));
+            }
+            Keep::GroupAtMinimum => {
+                let min = self.report.groups.iter().find(|it| Some(it.name.as_str()) == group).map(|it| it.min);
+                let message = format!("{keep}{}", min.map(|min| format!(" of {min}")).unwrap_or_default());
+                return stay("group", message, "lower the group's MinSize, and its bound in --nodes if it has one");
+            }
+            Keep::NotManaged => ("group", "give its Auto Scaling group the discovery tags, or name it in --nodes"),
+            Keep::GroupOverMaximum => ("group", "raise the group's MaxSize"),
+            Keep::ZonesWouldBeUneven => ("group", "suspend the group's AZRebalance process"),
+            Keep::InstanceRefresh | Keep::RefreshUnknown => ("group", "wait for the refresh, or cancel it"),
+            Keep::CloudViewStale | Keep::ReplacementFailed => ("group", "see `tideline doctor`"),
+            Keep::Annotated => ("node", "remove that annotation"),
+            Keep::Unreadable => ("node", "see the log for the field that is at fault"),
+            Keep::Suspended => ("node", "resume it"),
+            Keep::UnreadyRemovalDisabled => ("node", "turn that flag on"),
+            Keep::Starting
+            | Keep::BeingDeleted
+            | Keep::BeingReplaced(_)
+            | Keep::AwaitsReplacement
+            | Keep::NoLongerDue => ("node", "wait"),
+            Keep::Utilized { .. } => (
+                "utilization",
+                "lower its pods' requests, raise --scale-down-utilization-threshold, or try --consolidate",
+            ),
+            Keep::Cooldown => ("timer", "wait, or shorten --scale-down-delay-after-add"),
+            Keep::ResourceMinimum(_) => ("limit", "lower the minimum in --cores-total, --memory-total or --gpu-total"),
+            Keep::TooManyRemovals => {
+                ("limit", "wait, or raise --max-drain-parallelism or --max-scale-down-parallelism")
+            }
+            Keep::DisruptionBudget(_) | Keep::EvictionCap { .. } => ("limit", "wait, or raise that flag"),
+            Keep::Headroom => ("limit", "lower --headroom, or the group's tideline.io/headroom tag"),
+            Keep::SavesTooLittle => ("limit", "lower that flag"),
+        };
+        stay(kind, keep, fix)
+    }
+
+    fn blocked(self, keep: &Keep, blocker: &Blocker, pod: Option<&Pod>) -> Stay {
+        let fix = match blocker {
+            Blocker::Budget(_) => {
+                return stay("pdb", keep, "add a replica, make all its pods ready, or loosen the budget");
+            }
+            Blocker::SeveralBudgets => {
+                let selects = |budget| pod.is_some_and(|pod| self.cluster.selects(budget, &pod.identity));
+                let names =
+                    self.cluster.budgets.iter().filter(|(_, it)| selects(&it.pods)).map(|(key, _)| key.to_string());
+                let message = format!("{keep} ({})", Vec::from_iter(names).join(", "));
+                return stay(
+                    "pdb",
+                    message,
+                    "narrow the selectors until only one matches, as Kubernetes evicts no such pod",
+                );
+            }
+            Blocker::Unreadable => "see the log for the field that is at fault".into(),
+            Blocker::OwnerMissing => "delete the pod".into(),
+            Blocker::TooFewReplicas => "add replicas, or lower that flag".into(),
+            Blocker::NoController => format!("run it from a Deployment or a Job, or {SAFE_TO_EVICT}"),
+            Blocker::CustomController(_) => {
+                format!("{SAFE_TO_EVICT}, or give --skip-nodes-with-custom-controller-pods=false")
+            }
+            Blocker::YoungSystemPod => {
+                "give it a PodDisruptionBudget, or give --skip-nodes-with-system-pods=false".into()
+            }
+            Blocker::NotSafeToEvict | Blocker::DoNotDisrupt => {
+                "remove that annotation, or wait for the pod to end".into()
+            }
+            Blocker::LocalStorage(volume) => {
+                format!(
+                    "if the data may be lost, annotate it cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes={volume}"
+                )
+            }
+            Blocker::StillRunning => "wait for it to finish".into(),
+        };
+        stay("pod", keep, fix)
+    }
+}

@@ -1,0 +1,75 @@
+//! Amounts, times and rules as they are written in a manifest.
+
+use std::time::Duration;
+
+use tideline_cloudprovider::notation::format_duration;
+
+use crate::model::{Labels, Requirement, Selector, Taint, Test};
+
+/// `250m`, `4`, `512Mi`, `14.4Gi`.
+pub fn amount(resource: &str, value: i64) -> String {
+    let is_bytes = matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-");
+    match resource {
+        "cpu" if value % 1000 == 0 => (value / 1000).to_string(),
+        "cpu" => format!("{value}m"),
+        _ if is_bytes && value >= 1 << 30 => {
+            let gibibytes = format!("{:.2}", value as f64 / f64::from(1 << 30));
+            format!("{}Gi", gibibytes.trim_end_matches('0').trim_end_matches('.'))
+        }
+        _ if is_bytes && value >= 1 << 20 => format!("{}Mi", value >> 20),
+        _ => value.to_string(),
+    }
+}
+
+/// Without the noise of binary fractions, or a negative zero.
+pub fn dollars(amount: f64) -> f64 {
+    (amount * 1e6).round() / 1e6 + 0.0
+}
+
+/// To the next whole second, without units that are zero.
+pub fn span(duration: Duration) -> String {
+    let text = format_duration(Duration::from_secs(duration.as_secs_f64().ceil() as u64));
+    text.replace("m0s", "m").replace("h0m", "h")
+}
+
+pub fn taint(Taint { key, value, effect }: &Taint) -> String {
+    format!("{key}{}{value}:{effect:?}", if value.is_empty() { "" } else { "=" })
+}
+
+pub(super) fn requirement(Requirement { key, test }: &Requirement) -> String {
+    match test {
+        Test::In(values) if values.len() == 1 => format!("{key}={}", values[0]),
+        Test::In(values) => format!("{key} in ({})", values.join(", ")),
+        Test::NotIn(values) => format!("{key} notin ({})", values.join(", ")),
+        Test::Exists => format!("the label {key}"),
+        Test::DoesNotExist => format!("no label {key}"),
+        Test::Greater(bound) => format!("{key} > {bound}"),
+        Test::Less(bound) => format!("{key} < {bound}"),
+        Test::Never => "a requirement that no node can meet".into(),
+    }
+}
+
+/// Each requirement that the labels fail, with what they have instead.
+pub(super) fn unmet(selector: &Selector, labels: &Labels) -> Vec<String> {
+    let failed = selector.0.iter().filter(|it| !it.test.passes(labels.get(&it.key)));
+    let contrast = |it: &Requirement| match labels.get(&it.key) {
+        _ if it.test == Test::Never => requirement(it),
+        Some(value) => format!("{}, and its nodes have {}={value}", requirement(it), it.key),
+        None => format!("{}, and its nodes lack that label", requirement(it)),
+    };
+    failed.map(contrast).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_and_times_read_as_in_a_manifest() {
+        let amounts =
+            [("cpu", 250), ("cpu", 4000), ("memory", 512 << 20), ("memory", 100 << 30), ("memory", 14735 << 20)];
+        assert_eq!(amounts.map(|(name, value)| amount(name, value)), ["250m", "4", "512Mi", "100Gi", "14.39Gi"]);
+        let spans = [0, 600_000, 590_001, 3_600_000, 4_200_000].map(Duration::from_millis);
+        assert_eq!(spans.map(span), ["0s", "10m", "9m51s", "1h", "1h10m"]);
+    }
+}

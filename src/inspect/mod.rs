@@ -1,0 +1,134 @@
+//! The read-only commands: one dry scan of a [`Capture`], shown in different ways.
+
+mod doctor;
+mod explanation;
+mod plan;
+mod review;
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use self::doctor::Diagnosis;
+use self::plan::Plan;
+use self::review::Review;
+use crate::capture::{self, Capture, live};
+use crate::cli::{Invocation, Output, Question};
+use crate::planner::counted;
+use crate::table::printable;
+
+/// Of every command's JSON.
+const VERSION: u32 = 1;
+
+pub fn answer(question: &Question, files: &[PathBuf], invocation: &Invocation) -> Result<ExitCode> {
+    if invocation.is_given("v") {
+        crate::cli::logging::init(invocation.settings.logging);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(gather_and_answer(question, files, invocation));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invocation) -> Result<ExitCode> {
+    let (mut capture, invocation, access) = match files {
+        [] => live::read(given).await.map(|(capture, invocation, access)| (capture, invocation, Some(access)))?,
+        _ => capture::read(files, given).map(|(capture, invocation)| (capture, invocation, None))?,
+    };
+    if let Some(access) = access.as_ref().filter(|_| *question != Question::Doctor) {
+        access.require_whole(&mut capture)?;
+    }
+    capture.notes.extend(given.warnings.iter().cloned());
+    let (settings, output) = (&invocation.settings, invocation.output);
+    let review = || Review::of(&capture, &settings.planner);
+    match question {
+        Question::Snapshot { file } => save(&capture, &invocation, file.as_deref())?,
+        Question::Plan => show(&Plan::of(&review()?), &capture.notes, output)?,
+        Question::ExplainNode { name } => show(&explanation::node(&review()?, name)?, &capture.notes, output)?,
+        Question::ExplainPod { name, namespace } => {
+            // Those who are used to kubectl will write --namespace.
+            let asked =
+                namespace.as_ref().or(given.is_given("namespace").then_some(&given.settings.controller.namespace));
+            let usual = access.as_ref().map_or("default", |access| &access.namespace);
+            let key = explanation::find_pod(&capture, name, asked.map(String::as_str), usual)?;
+            show(&explanation::pod(&review()?, &capture, &key)?, &capture.notes, output)?;
+        }
+        Question::Doctor => {
+            let diagnosis = Diagnosis::of(&capture, &review()?, settings, access.as_ref()).await;
+            show(&diagnosis, &capture.notes, output)?;
+            return Ok(if diagnosis.problems > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS });
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show<T: Serialize + Display>(result: &T, notes: &[String], output: Output) -> Result<()> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        version: u32,
+        #[serde(flatten)]
+        result: &'a T,
+        notes: &'a [String],
+    }
+    match output {
+        Output::Json => {
+            crate::print(&(serde_json::to_string_pretty(&Versioned { version: VERSION, result, notes })? + "\n"))
+        }
+        Output::Text => {
+            tell(notes);
+            crate::print(&result.to_string())
+        }
+    }
+}
+
+fn tell(notes: &[String]) {
+    notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
+}
+
+#[derive(Serialize)]
+struct Saved {
+    file: String,
+    objects: usize,
+    groups: usize,
+}
+
+impl Display for Saved {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(f, "Saved {} and {} to {}", counted(self.objects, "object"), counted(self.groups, "group"), self.file)
+    }
+}
+
+fn save(capture: &Capture, invocation: &Invocation, file: Option<&Path>) -> Result<()> {
+    let Some(path) = file else {
+        ensure!(
+            !io::stdout().is_terminal(),
+            "name a file, as in `tideline snapshot cluster.json`, or redirect the output"
+        );
+        tell(&capture.notes);
+        let is_cut_off =
+            |error: &anyhow::Error| error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe);
+        return capture
+            .save(invocation, &mut BufWriter::new(io::stdout()))
+            .or_else(|error| if is_cut_off(&error) { Ok(()) } else { Err(error) });
+    };
+    let is_free =
+        fs::metadata(path).ok().is_none_or(|it| it.is_file() && (it.len() == 0 || capture::is_snapshot(path)));
+    ensure!(is_free, "{} exists and is no snapshot, so it is left alone; choose another name", path.display());
+    // An earlier snapshot is replaced only by a whole one.
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    let write = || {
+        capture.save(invocation, &mut BufWriter::new(File::create_new(&partial)?))?;
+        anyhow::Ok(fs::rename(&partial, path)?)
+    };
+    write()
+        .inspect_err(|_| drop(fs::remove_file(&partial)))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    let saved =
+        Saved { file: path.display().to_string(), objects: capture.objects.len(), groups: capture.groups.len() };
+    show(&saved, &capture.notes, invocation.output)
+}

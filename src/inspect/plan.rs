@@ -1,0 +1,169 @@
+//! `tideline plan`.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use serde::Serialize;
+
+use super::review::Review;
+use crate::explain::{dollars, span};
+use crate::model::Name;
+use crate::planner::{Keep, Raise, Reason, counted, some_of};
+use crate::table::Table;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    /// Why nothing is scaled.
+    halted: Option<String>,
+    add: Vec<Addition>,
+    remove: Vec<Removal>,
+    blocked: Vec<Blocked>,
+    cost_per_hour: Cost,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Addition {
+    group: Name,
+    nodes: usize,
+    from: u32,
+    to: u32,
+    purpose: String,
+    pods: Vec<String>,
+    cost_per_hour: Option<f64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Removal {
+    node: Name,
+    group: Name,
+    reason: &'static str,
+    evictions: usize,
+    /// `None` if it would begin now.
+    waits_for: Option<String>,
+    cost_per_hour: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Blocked {
+    pods: Vec<String>,
+    reason: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Cost {
+    before: f64,
+    /// Once all that is listed has happened.
+    after: f64,
+    prices: String,
+    /// Left out of both.
+    unpriced_nodes: usize,
+}
+
+impl Plan {
+    pub fn of(review: &Review) -> Self {
+        let (report, spend) = (&review.report, review.report.spend.clone().unwrap_or_default());
+        let (add, remove) = (Vec::from_iter(report.intent.raises.iter().map(Addition::of)), removals(review));
+        let blocked = report.unhelped.iter().map(|unhelped| Blocked {
+            pods: unhelped.pods.iter().map(|pod| pod.key.to_string()).collect(),
+            reason: unhelped.to_string(),
+        });
+        let before: f64 = spend.by_group.iter().sum();
+        let added: f64 = add.iter().filter_map(|it| it.cost_per_hour).sum();
+        let removed: f64 = remove.iter().filter_map(|it| it.cost_per_hour).sum();
+        let unpriced = add.iter().filter(|it| it.cost_per_hour.is_none()).map(|it| it.nodes);
+        let cost_per_hour = Cost {
+            before: dollars(before),
+            after: dollars(before + added - removed),
+            prices: spend.sources[0].to_string(),
+            unpriced_nodes: spend.unpriced_instances + unpriced.sum::<usize>(),
+        };
+        Self {
+            halted: report.halt.map(|halt| halt.to_string()),
+            add,
+            remove,
+            blocked: blocked.collect(),
+            cost_per_hour,
+        }
+    }
+}
+
+impl Addition {
+    fn of(Raise { group, from, to, nodes, pods, purpose, cost_per_hour }: &Raise) -> Self {
+        let purpose = match pods.len() {
+            0 => purpose.to_string(),
+            count => format!("for {}: {}", counted(count, "pod"), some_of(pods.iter().map(|pod| &pod.key))),
+        };
+        let (pods, cost_per_hour) = (pods.iter().map(|pod| pod.key.to_string()).collect(), cost_per_hour.map(dollars));
+        Self { group: group.clone(), nodes: *nodes, from: *from, to: *to, purpose, pods, cost_per_hour }
+    }
+}
+
+fn removals(Review { cluster, planner, report }: &Review) -> Vec<Removal> {
+    let kept: BTreeMap<_, _> = report.scale_down.kept.iter().map(|(node, keep)| (node, keep)).collect();
+    let unneeded = report.scale_down.unneeded.iter().map(|(node, _)| (node, None));
+    let all: BTreeMap<_, _> =
+        unneeded.chain(report.intent.removals.iter().map(|(node, why)| (node, Some(*why)))).collect();
+    let removal = |(name, starts): (&Name, Option<Reason>)| {
+        let (id, member) = (cluster.node_id(name)?, planner.membership(&cluster.node(name)?.instance)?);
+        let (evictions, keep) = (cluster.evictions_to_empty(id), kept.get(name).filter(|_| starts.is_none()));
+        let reason = starts.unwrap_or(match keep {
+            Some(Keep::NotUnneededLongEnough { ready: false, .. }) => Reason::Unready,
+            _ if evictions == 0 => Reason::Empty,
+            _ => Reason::Underutilized,
+        });
+        let waits_for = keep.map(|keep| match keep {
+            Keep::NotUnneededLongEnough { until, .. } => format!("after {} unneeded", span(*until - report.at)),
+            keep => format!("later, as {keep}"),
+        });
+        let (group, cost_per_hour) = (member.group.clone(), member.cost_per_hour.map(dollars));
+        Some(Removal { node: name.clone(), group, reason: reason.name(), evictions, waits_for, cost_per_hour })
+    };
+    all.into_iter().filter_map(removal).collect()
+}
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let price = |sign: char, cost: Option<f64>| cost.map_or("unknown".into(), |cost| format!("{sign}${cost:.3}"));
+        if let Some(halt) = &self.halted {
+            writeln!(f, "Nothing is scaled: {halt}\n")?;
+        } else if self.add.is_empty() && self.remove.is_empty() {
+            writeln!(f, "Nothing to add or remove.\n")?;
+        }
+        if !self.add.is_empty() {
+            let mut table = Table::new(["ADD TO GROUP", "NODES", "SIZE", "COST/H", "WHY"]);
+            for it in &self.add {
+                table.row([
+                    &it.group,
+                    &it.nodes,
+                    &format!("{} -> {}", it.from, it.to),
+                    &price('+', it.cost_per_hour),
+                    &it.purpose,
+                ]);
+            }
+            writeln!(f, "{table}")?;
+        }
+        if !self.remove.is_empty() {
+            let mut table = Table::new(["REMOVE NODE", "GROUP", "WHY", "EVICTIONS", "COST/H", "WHEN"]);
+            for it in &self.remove {
+                let when = it.waits_for.as_deref().unwrap_or("now");
+                table.row([&it.node, &it.group, &it.reason, &it.evictions, &price('-', it.cost_per_hour), &when]);
+            }
+            writeln!(f, "{table}")?;
+        }
+        if !self.blocked.is_empty() {
+            let mut table = Table::new(["STAYS PENDING", "WHY"]);
+            self.blocked.iter().for_each(|it| table.row([&some_of(it.pods.iter()), &it.reason]));
+            writeln!(f, "{table}For each group's reasons, run `tideline explain pod/NAME`.\n")?;
+        }
+        let Cost { before, after, prices, unpriced_nodes } = &self.cost_per_hour;
+        write!(f, "Cost an hour: ${before:.3} before, ${after:.3} after. Prices are {prices}")?;
+        match unpriced_nodes {
+            0 => writeln!(f, "."),
+            count => writeln!(f, ", leaving out {} without a price.", counted(*count, "node")),
+        }
+    }
+}

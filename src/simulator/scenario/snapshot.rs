@@ -1,0 +1,191 @@
+//! A scenario that starts as a real cluster stood: its groups, its nodes, and each pod where it ran.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tideline_cloudprovider::{InstanceState, Machine, NodeGroup};
+
+use super::group::{DEFAULT_BOOT_TIME, Real};
+use super::{Group, Habits, Manifest, ObjectId, Role, Scenario};
+use crate::capture::{self, Capture};
+use crate::cluster::{RESOURCES, Resource};
+use crate::model::{Cluster, Key, Kind, Name, Node, Pod, Time, keys};
+use crate::simulator::START;
+
+/// What the simulator's own controllers make is not taken over.
+const MADE_ANEW: [Kind; 8] = [
+    Kind::Pod,
+    Kind::Node,
+    Kind::DaemonSet,
+    Kind::ReplicaSet,
+    Kind::ReplicationController,
+    Kind::StatefulSet,
+    Kind::Job,
+    Kind::VolumeAttachment,
+];
+
+impl Scenario {
+    pub(super) fn start_from(&mut self, path: &Path) -> Result<()> {
+        let (capture, invocation) = capture::read(&[path.into()], &crate::cli::parse([""; 0])?)?;
+        self.flags.splice(..0, invocation.flags().iter().cloned());
+        let cluster = capture.cluster(&invocation.settings.planner);
+        let mut nodes: BTreeMap<_, _> =
+            cluster.nodes().map(|(_, node)| ((&node.instance, &node.name), &**node)).collect();
+        for group in &capture.groups {
+            let members = nodes.extract_if(.., |(id, _), _| group.instances.iter().any(|it| it.id == **id));
+            let members = Vec::from_iter(members.map(|(_, node)| node));
+            self.groups.push(as_group(group, &members, &capture).with_context(|| format!("group {}", group.name))?);
+        }
+        self.other_nodes = nodes.into_values().map(|node| as_at_start(node, &capture)).collect();
+
+        for resource in RESOURCES.iter().filter(|resource| !MADE_ANEW.contains(&resource.kind)) {
+            let objects = capture.all(resource.kind).map(|(key, _)| (key, capture.object(resource.kind, key)));
+            self.workloads
+                .extend(objects.map(|(key, json)| manifest(resource.name, key, Role::Plain(resource.kind), json)));
+        }
+        let daemons = capture.all(Kind::DaemonSet).map(|(key, _)| (key, capture.object(Kind::DaemonSet, key)));
+        self.workloads
+            .extend(daemons.map(|(key, json)| manifest("DaemonSet", key, Role::Workload(Kind::DaemonSet), json)));
+        self.take_pods(&capture, &cluster);
+        Ok(())
+    }
+
+    fn take_pods(&mut self, capture: &Capture, cluster: &Cluster) {
+        let pods = cluster.nodes().flat_map(|(id, _)| cluster.pods_on(id)).chain(cluster.unbound_pods());
+        let mut pods = Vec::from_iter(pods.filter(|pod| pod.deleted.is_none() && !pod.traits.unreadable));
+        // In the order of their ordinals.
+        pods.sort_by_key(|pod| (pod.namespace(), pod.name.len(), &pod.name));
+        let mut owned = BTreeMap::<(Kind, Key), Vec<&Pod>>::new();
+        for pod in pods {
+            match pod.traits.owner.as_ref().and_then(|owner| Some((owner.built_in?, &owner.name))) {
+                Some((Kind::DaemonSet, _)) => {}
+                Some((kind, name)) => {
+                    owned.entry((kind, Key::new(pod.namespace().clone(), name.clone()))).or_default().push(pod)
+                }
+                None => self.workloads.push(manifest(
+                    "Pod",
+                    &pod.key(),
+                    Role::Pod,
+                    fresh(pod, capture, &["name", "namespace", "ownerReferences"]),
+                )),
+            }
+        }
+        for ((kind, mut key), pods) in owned {
+            let mut id = ObjectId { kind: Resource::of(kind).name, key: key.clone() };
+            // A timeline names the Deployment, unless a rollout has left it two sets of pods.
+            let hash = pods[0].identity.labels.get("pod-template-hash");
+            if let Some(name) = hash.and_then(|hash| key.name.strip_suffix(&format!("-{hash}"))) {
+                key.name = Name::new(name);
+                let deployment = ObjectId { kind: "Deployment", key };
+                id = if self.homes.contains_key(&deployment) { id } else { deployment };
+            }
+            let kind = if kind == Kind::ReplicationController { Kind::ReplicaSet } else { kind };
+            self.workloads.push(manifest(id.kind, &id.key, Role::Workload(kind), as_workload(kind, &pods, capture)));
+            self.homes.insert(id, pods.iter().map(|pod| pod.node().cloned()).collect());
+        }
+    }
+}
+
+fn manifest(kind: &'static str, key: &Key, role: Role, json: Value) -> Manifest {
+    Manifest { id: ObjectId { kind, key: key.clone() }, role, json, habits: Habits::default() }
+}
+
+/// As it was submitted, with these fields of its metadata besides its labels and annotations.
+fn fresh(pod: &Pod, capture: &Capture, fields: &[&str]) -> Value {
+    let mut json = capture.object(Kind::Pod, &pod.key());
+    let metadata =
+        ["labels", "annotations"].iter().chain(fields).map(|field| (field.to_string(), json["metadata"][field].take()));
+    json!({"metadata": serde_json::Map::from_iter(metadata), "spec": json["spec"]})
+}
+
+fn as_workload(kind: Kind, pods: &[&Pod], capture: &Capture) -> Value {
+    let (mut template, mut claims) = (fresh(pods[0], capture, &[]), Vec::new());
+    template["spec"]["nodeName"].take();
+    if let Some(volumes) = template["spec"]["volumes"].as_array_mut().filter(|_| kind == Kind::StatefulSet) {
+        volumes.retain(|volume| {
+            let own = format!("{}-{}", volume["name"].as_str().unwrap_or_default(), pods[0].name);
+            let is_own = volume["persistentVolumeClaim"]["claimName"] == own;
+            let mut claim = capture.object(Kind::PersistentVolumeClaim, &Key::new(pods[0].namespace().clone(), own));
+            claim["spec"]["volumeName"].take();
+            claims.extend(is_own.then(|| json!({"metadata": {"name": volume["name"]}, "spec": claim["spec"]})));
+            !is_own
+        });
+    }
+    let count = if kind == Kind::Job { "parallelism" } else { "replicas" };
+    json!({"spec": {count: pods.len(), "template": template, "podManagementPolicy": "Parallel", "volumeClaimTemplates": claims}})
+}
+
+/// Of the same age, and without the marks of a removal.
+fn as_at_start(node: &Node, capture: &Capture) -> Value {
+    let mut json = capture.object(Kind::Node, &Key::global(&node.name));
+    let shifted = |time: Time| Value::from((START - (capture.at - time)).to_string());
+    json["metadata"]["creationTimestamp"] = shifted(node.created);
+    for condition in json["status"]["conditions"].as_array_mut().into_iter().flatten().filter(|it| it.is_object()) {
+        condition["lastTransitionTime"] = shifted(node.readiness_since);
+    }
+    if let Some(taints) = json["spec"]["taints"].as_array_mut() {
+        taints.retain(|taint| taint["key"] != keys::SOFT_TAINT);
+    }
+    json
+}
+
+fn as_group(group: &NodeGroup, nodes: &[&Node], capture: &Capture) -> Result<Group> {
+    let is_usable = |template: &&Arc<tideline_cloudprovider::GroupTemplate>| {
+        !template.machines.is_empty() && !template.zones.is_empty()
+    };
+    let template =
+        group.template.as_ref().filter(is_usable).context("its instance type is not known; see `tideline doctor`")?;
+    let running = group.instances.iter().filter(|it| it.state == InstanceState::Active).filter_map(|instance| {
+        let node = nodes.iter().find(|node| node.instance == instance.id && !node.unreadable)?;
+        let machine =
+            Machine { instance_type: instance.instance_type.clone(), weight: instance.weight, ..Machine::default() };
+        Some((instance.zone.clone(), machine, as_at_start(node, capture)))
+    });
+    Ok(Group {
+        name: Name::new(&group.name),
+        min: group.min.min(group.desired),
+        max: group.max.max(group.desired),
+        size: group.desired,
+        template: Arc::clone(template),
+        overrides: group.overrides.clone(),
+        boot_time: DEFAULT_BOOT_TIME,
+        managed: true,
+        protected: false,
+        az_rebalance: group.rebalances_zones,
+        spot: group.spot,
+        lifecycle_hook: None,
+        real: as_real(template, nodes),
+        outages: Vec::new(),
+        running: running.collect(),
+    })
+}
+
+/// What all its nodes have, and the template does not say.
+fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) -> Real {
+    let Some(first) = nodes.first() else { return Real::default() };
+    let predicted = template.machines.iter().map(|it| &it.labels).chain(template.zones.iter().map(|it| &it.labels));
+    let is_unpredicted =
+        |key: &str| !keys::OF_ONE_NODE.contains(&key) && !predicted.clone().any(|labels| labels.contains_key(key));
+    let shared =
+        first.labels.iter().filter(|(key, value)| nodes.iter().all(|node| node.labels.get(key) == Some(value)));
+    let sizes = first.allocatable.iter().filter(|_| template.machines.len() == 1);
+    let untold = first
+        .taints
+        .iter()
+        .filter(|it| nodes.len() > 1 && it.repels() && nodes.iter().all(|node| node.taints.contains(it)));
+    let untold = untold.filter(|it| {
+        !it.key.starts_with("node.kubernetes.io/") && template.taints.iter().all(|told| told.key != it.key)
+    });
+    Real {
+        labels: shared
+            .filter(|(key, _)| is_unpredicted(key))
+            .map(|(key, value)| (key.to_string(), value.to_string()))
+            .collect(),
+        allocatable: sizes.map(|(name, amount)| (name.to_string(), amount)).collect(),
+        taints: untold.filter_map(|it| serde_json::from_value(json!(it)).ok()).collect(),
+        ..Real::default()
+    }
+}

@@ -1,0 +1,117 @@
+//! `doctor`, `plan`, `explain` and `snapshot` on a live cluster, as a newcomer runs them.
+
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tideline_lab::{Group, Invocation, Workload, World, until};
+
+use crate::support::*;
+
+const SECRET: &str = "not-a-real-password";
+
+/// With nothing but a current kubeconfig and AWS credentials.
+fn run(invocation: &Invocation, arguments: &[&str]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tideline"));
+    command
+        .env_clear()
+        .envs(&invocation.env)
+        .env("KUBECONFIG", &invocation.kubeconfig)
+        .args(arguments)
+        .output()
+        .unwrap()
+}
+
+#[track_caller]
+fn answer(invocation: &Invocation, arguments: &[&str]) -> Value {
+    let output = run(invocation, &[arguments, &["-o", "json"]].concat());
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+/// A Cluster Autoscaler that is installed, and never acts.
+fn install_an_autoscaler(world: &World) {
+    let flag = Group::DISCOVERY_FLAG.replace("/lab", "/$(CLUSTER)");
+    let container = json!({
+        "name": "main", "image": "registry.example/autoscaling/cluster-autoscaler:v1.34.0",
+        "command": ["./cluster-autoscaler", flag, "--scale-down-unneeded-time=7m", "--v=4"],
+        "env": [{"name": "CLUSTER", "value": "lab"}, {"name": "AWS_SECRET_ACCESS_KEY", "value": SECRET}],
+    });
+    let spec = json!({"serviceAccountName": "installed", "nodeName": "elsewhere", "containers": [container]});
+    let metadata = json!({"name": "autoscaler", "annotations": {"example.com/token": SECRET}});
+    world.api().create("/api/v1/namespaces/kube-system/pods", &json!({"metadata": metadata, "spec": spec}));
+}
+
+fn is_unschedulable(world: &World, app: &str) -> bool {
+    world.pods(app).first().is_some_and(|pod| pod["status"]["conditions"][0]["reason"] == "Unschedulable")
+}
+
+fn findings<'d>(diagnosis: &'d Value, check: &str, status: &str) -> Vec<&'d str> {
+    let found = items(&diagnosis["checks"]).iter().filter(|it| it["check"] == check && it["status"] == status);
+    found.map(|it| text(&it["message"])).collect()
+}
+
+#[test]
+fn a_newcomer_checks_plans_asks_why_and_saves_it_without_changing_anything() {
+    let world = world();
+    let nodes = world.add_group(Group::new("small", "m5.large").size(2));
+    world.add_group(Group::new("large", "m5.2xlarge"));
+    world.add_group(Group::new("dry", "m5.8xlarge").taint("team", "data"));
+    let mut user = world.invocation(&[]);
+    let restricted = world.control_plane.chart_kubeconfig("installed", &["nodes"]);
+    install_an_autoscaler(&world);
+    let reader = std::mem::replace(&mut user.kubeconfig, world.control_plane.admin_kubeconfig());
+
+    let diagnosis = answer(&user, &["doctor"]);
+    let refused = findings(&diagnosis, "rbac", "problem");
+    assert!(
+        refused.len() == 2 && refused.iter().all(|it| it.contains("kube-system/installed") && it.ends_with(" nodes")),
+        "{diagnosis:#}"
+    );
+    assert_eq!(run(&Invocation { kubeconfig: restricted, ..user.clone() }, &["doctor"]).status.code(), Some(1));
+    world.control_plane.chart_kubeconfig("installed", &[]);
+    until("the doctor finds no problem", || run(&user, &["doctor"]).status.success());
+
+    world.deploy_on(&nodes[0], Workload::deployment("pinned", 1, "100m").safe_to_evict(false));
+    world.deploy(Workload::deployment("web", 2, "5"));
+    world.deploy(Workload::deployment("huge", 1, "20"));
+    world.aws.run_out_of_capacity("dry", "We currently do not have sufficient m5.8xlarge capacity");
+    world.aws.resize("dry", 1);
+    until("the scheduler has refused them", || {
+        is_unschedulable(&world, "huge") && items(&answer(&user, &["plan"])["add"]).iter().any(|it| it["nodes"] == 2)
+    });
+
+    user.kubeconfig = reader;
+    let plan = answer(&user, &["plan"]);
+    assert_eq!((&plan["add"][0]["group"], &plan["remove"][0]["node"]), (&json!("large"), &json!(nodes[1])), "{plan:#}");
+    assert!(text(&plan["remove"][0]["waitsFor"]).starts_with("after 6m5"), "the installed flags hold: {plan:#}");
+    assert_eq!((&plan["costPerHour"]["before"], &plan["costPerHour"]["after"]), (&json!(0.192), &json!(0.864)));
+
+    let huge = format!("pod/{}", text(&world.pods("huge")[0]["metadata"]["name"]));
+    let why = answer(&user, &["explain", &huge, "-n", "default"]);
+    let dry = items(&why["groups"][0]["obstacles"]);
+    assert_eq!(Vec::from_iter(dry.iter().map(|it| text(&it["cause"]))), ["constraint", "inventory"], "{why:#}");
+    assert!(text(&dry[1]["message"]).contains("do not have sufficient m5.8xlarge capacity"));
+    let kept = answer(&user, &["explain", &format!("node/{}", nodes[0])]);
+    assert!(text(&kept["reasons"][0]["pod"]).starts_with("default/pinned-"), "{kept:#}");
+
+    let file = world.control_plane.write_file("snapshot.json", "");
+    let path = file.to_str().unwrap();
+    assert_eq!(answer(&user, &["snapshot", path])["groups"], 3);
+    assert!(!std::fs::read_to_string(&file).unwrap().contains(SECRET));
+    let offline = Invocation { kubeconfig: "/nowhere".into(), env: Default::default(), flags: Vec::new() };
+    let replayed = answer(&offline, &["plan", "-f", path]);
+    assert!(["add", "remove", "blocked", "costPerHour"].iter().all(|key| replayed[key] == plan[key]), "{replayed:#}");
+
+    world.aws.deny("autoscaling:DescribeScalingActivities");
+    assert!(findings(&answer(&user, &["doctor"]), "iam", "warning")[0].contains("DescribeScalingActivities"));
+    world.aws.deny("autoscaling:DescribeAutoScalingGroups");
+    assert!(findings(&answer(&user, &["doctor"]), "iam", "problem")[0].contains("DescribeAutoScalingGroups"));
+
+    let writes = Vec::from_iter(
+        world
+            .control_plane
+            .requests()
+            .into_iter()
+            .filter(|it| it.is_write() && !it.resource.ends_with("accessreviews")),
+    );
+    assert!(writes.is_empty() && world.aws.calls(RESIZE).is_empty(), "{writes:?}");
+}

@@ -1,0 +1,161 @@
+//! Watching it work: a dry run, the reasons in events, where the time went, and the pages.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tideline_lab::{Browser, Group, Workload, output_of, until};
+
+use crate::support::*;
+
+#[test]
+fn a_dry_run_writes_nothing_and_says_where_the_other_autoscaler_differs() {
+    let world = world();
+    let idle = world.add_group(Group::new("idle", "m5.large").size(1));
+    world.add_group(Group::new("fitting", "m5.xlarge"));
+    world.add_group(Group::new("wasteful", "m5.4xlarge"));
+    let mut beside = invocation(&world, &["--dry-run"]);
+    beside.kubeconfig = world.control_plane.chart_kubeconfig("dry", &[]);
+    let dry = world.run(&beside);
+    let counted =
+        |action, outcome| dry.metric("tideline_dry_run_decisions_total", &[("action", action), ("outcome", outcome)]);
+    world.deploy(Workload::deployment("web", 1, "3"));
+    dry.until("it would add one node and remove another", || {
+        dry.metric("tideline_dry_run_would_add_nodes", &[("node_group", "fitting")]) == Some(1.0)
+    });
+    dry.let_scan(5);
+    assert_eq!(dry.log().matches("would raise group fitting from 0 to 1 for 1 pod: default/web-").count(), 1);
+    assert_eq!(dry.log().matches(&format!("would remove node {}", idle[0])).count(), 1);
+    assert!(world.aws.calls(RESIZE).is_empty() && world.aws.calls(TERMINATE).is_empty());
+
+    let _other = start(&world, &["--expander=least-nodes", "--max-nodes-total=9", "--nodes=0:0:fitting"]);
+    dry.until("both decisions are compared", || {
+        (counted("scale_up", "different"), counted("scale_down", "same")) == (Some(1.0), Some(1.0))
+    });
+    assert!(dry.log().contains("raised group wasteful from 0 to 1, where Tideline would have raised fitting"));
+    let own = Vec::from_iter(world.control_plane.requests().into_iter().filter(|it| it.account == "dry"));
+    assert!(!own.is_empty() && own.iter().all(|it| !it.is_write() && it.resource != "leases"), "{own:?}");
+    world.assert_no_harm();
+}
+
+#[test]
+fn a_horizontal_pod_autoscaler_leads_to_new_nodes_and_back_and_each_stage_is_timed() {
+    let world = world();
+    world.add_group(Group::new("workers", "m5.large").size(1));
+    world.deploy(Workload::deployment("web", 1, "1500m"));
+    let tideline = start(&world, &[]);
+    // There is no metrics server, so its bounds are what move it.
+    let bound = |min: u32, max: u32| {
+        let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+        let spec = json!({"scaleTargetRef": target, "minReplicas": min, "maxReplicas": max});
+        world.api().apply(&json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec}));
+    };
+    tideline.until("the first replica runs", || world.running("web") == 1);
+    bound(3, 5);
+    tideline
+        .until("three replicas run on three nodes", || world.running("web") == 3 && world.aws.desired("workers") == 3);
+    tideline
+        .until("both new pods are timed", || tideline.metric("tideline_scale_up_pod_seconds_count", &[]) == Some(2.0));
+    let stages =
+        ["unschedulable", "resize_requested", "instance_launched", "node_registered", "node_ready", "pod_ready"];
+    let seconds = |stage| tideline.metric("tideline_scale_up_stage_seconds_sum", &[("stage", stage)]).unwrap();
+    let whole = tideline.metric("tideline_scale_up_pod_seconds_sum", &[]).unwrap();
+    assert!(whole > 0.0 && (stages.map(seconds).iter().sum::<f64>() - whole).abs() < 1e-6);
+    tideline.until("the log has the stages", || {
+        tideline.log().lines().any(|line| stages.iter().all(|it| line.contains(it)))
+    });
+
+    bound(1, 1);
+    tideline.until("one replica runs on one node", || world.running("web") == 1 && world.aws.desired("workers") == 1);
+    world.assert_no_harm();
+}
+
+#[test]
+fn events_and_the_status_json_give_the_reasons_and_the_monitoring_names_real_metrics() {
+    let world = world();
+    let nodes = world.add_group(Group::new("full", "m5.large").size(2).bounds(0, 2));
+    world.add_group(Group::new("data", "m5.2xlarge").taint("team", "data"));
+    world.deploy_on(&nodes[0], Workload::deployment("first", 1, "100m").safe_to_evict(false));
+    world.deploy_on(&nodes[0], Workload::deployment("second", 1, "100m").safe_to_evict(false));
+    world.deploy_on(&nodes[1], Workload::deployment("busy", 1, "1500m"));
+    world.deploy(Workload::deployment("wide", 1, "3"));
+    let tideline = start(&world, &[]);
+    for words in [
+        "[constraint] its nodes have the taint team=data:NoSchedule",
+        "[request] the pod requests 3 of cpu",
+        "max size of 2",
+    ] {
+        expect_event(&world, "ScaleUpBlocked", "Pod", "wide-", words);
+    }
+    expect_event(&world, "ScaleDownBlocked", "Node", &nodes[0], "default/first-");
+    expect_event(&world, "ScaleDownBlocked", "Node", &nodes[0], "default/second-");
+
+    let board = tideline.page("/status.json?q=wide").json();
+    assert_eq!(
+        (&board["pending"]["total"], &board["kept"]["total"], &board["costPerHour"]),
+        (&json!(1), &json!(0), &json!(0.192))
+    );
+    assert_eq!(board["pending"]["items"][0]["reasons"][0]["obstacles"][0]["cause"], "constraint");
+    assert_eq!(tideline.get("/status.json").status, 404, "the metrics' port names no workload");
+
+    let metrics = tideline.get("/metrics").body;
+    let queries = shipped_text("monitoring/alerts.yaml") + &shipped_text("monitoring/dashboard.json");
+    let words = queries.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    for name in words.filter(|word| word.starts_with("tideline_") || word.starts_with("cluster_autoscaler_")) {
+        assert!(metrics.contains(&format!("\n{name}")), "{name} is not exported");
+    }
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_accepts_the_alerts_and_the_dashboards_queries() {
+    let tests = shipped("../tests/data/alerts-test.yaml");
+    output_of(Command::new("promtool").args(["test", "rules"]).arg(tests));
+
+    let dashboard: Value = serde_json::from_str(&shipped_text("monitoring/dashboard.json")).unwrap();
+    let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
+    let rules =
+        Vec::from_iter(targets.enumerate().map(|(at, it)| json!({"record": format!("query{at}"), "expr": it["expr"]})));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
+    let said = output_of(Command::new("promtool").args(["check", "rules"]).arg(file.path()));
+    assert!(rules.len() > 10 && said.contains(&format!("{} rules found", rules.len())), "{said}");
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn the_status_page_and_the_report_work_in_a_browser() {
+    const MARKUP: &str = "<img src=x onerror=alert(1)>";
+    let world = world();
+    world.add_group(Group::new("workers", "m5.large").size(1));
+    world.add_group(Group::new("dry", "m5.2xlarge"));
+    world.aws.run_out_of_capacity("dry", &format!("Insufficient capacity {MARKUP}"));
+    world.deploy(Workload::deployment("wide", 1, "3"));
+    for number in 0..70 {
+        let node = json!({"metadata": {"name": format!("fargate-{number:02}")}});
+        world.api().create("/api/v1/nodes", &node);
+    }
+    let tideline = start(&world, &[KEEP_NODES, "--ok-total-unready-count=100"]);
+    let browser = Browser::start(&world.control_plane);
+    tideline.until("the page shows AWS's message as text", || {
+        browser.open(&tideline.page_url());
+        browser.text().contains("Pods that no group can grow for 1") && browser.text().contains(MARKUP)
+    });
+    let loaded_or_injected =
+        "performance.getEntriesByType('resource').length + document.querySelectorAll('img, script').length";
+    assert_eq!(browser.evaluate(loaded_or_injected), 0);
+    assert!(browser.text().contains("Kept nodes 71") && !browser.text().contains("fargate-69"));
+    browser.click("//button[text()='Next']");
+    until("the second page shows", || browser.text().contains("fargate-69"));
+    browser.type_into("//input[@type='search']", "fargate-07\u{e007}");
+    until("the filter leaves one node", || browser.text().contains("Kept nodes 1\n"));
+
+    let report = world.control_plane.write_file("report.html", "");
+    let mut simulate = Command::new(env!("CARGO_BIN_EXE_tideline"));
+    output_of(
+        simulate.args(["simulate", "examples/flash-sale.yaml", "--compare=--consolidate", "--report"]).arg(&report),
+    );
+    browser.open_file(&report);
+    let tops = browser.evaluate("[...document.querySelectorAll('svg')].map(it => it.getBBox().height > 100)");
+    assert_eq!((tops, browser.evaluate(loaded_or_injected)), (Value::from([true; 12]), json!(0)));
+    assert!(browser.text().contains("B: --expander=priority --consolidate=true"));
+}

@@ -1,0 +1,247 @@
+//! `plan`, `explain`, `doctor` and `snapshot` on files, as a user runs them.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::{Value, json};
+
+/// As version 1 wrote it, from `examples/dump`. It must never be changed.
+const SNAPSHOT: &str = "tests/data/snapshot-v1.json";
+const CLUSTER: &str = "examples/dump/cluster.yaml";
+
+fn run(arguments: &str, input: &[u8]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tideline"));
+    command.env_clear().args(arguments.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    // It may refuse before it has read everything.
+    let _ = child.stdin.take().unwrap().write_all(input);
+    child.wait_with_output().unwrap()
+}
+
+#[track_caller]
+fn answer(arguments: &str, input: &[u8]) -> Value {
+    let output = run(&format!("{arguments} -o json"), input);
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+#[track_caller]
+fn complaint(arguments: &str, input: &str) -> String {
+    let output = run(arguments, input.as_bytes());
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn column<'v>(list: &'v Value, field: &str) -> Vec<&'v str> {
+    list.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap_or_default()).collect()
+}
+
+#[cfg(feature = "aws")]
+fn decision(mut plan: Value) -> [Value; 4] {
+    ["add", "remove", "blocked", "costPerHour"].map(|key| plan[key].take())
+}
+
+#[test]
+fn a_plan_lists_what_comes_and_goes_with_the_cost() {
+    let plan = answer(&format!("plan -f {SNAPSHOT}"), b"");
+    assert_eq!((column(&plan["add"], "group"), &plan["add"][0]["pods"]), (vec!["compute"], &json!(["shop/search-1"])));
+    assert_eq!(
+        (column(&plan["remove"], "node"), column(&plan["remove"], "waitsFor")),
+        (vec!["node-3"], vec!["after 10m unneeded"])
+    );
+    assert_eq!(plan["blocked"][0]["pods"], json!(["shop/db-0"]));
+    assert_eq!([&plan["costPerHour"]["before"], &plan["costPerHour"]["after"]], [0.576, 0.724]);
+    let hasty =
+        answer(&format!("plan -f {SNAPSHOT} --scale-down-unneeded-time=0s --scale-down-delay-after-add=0s"), b"");
+    assert_eq!(hasty["remove"][0]["waitsFor"], Value::Null);
+}
+
+#[test]
+fn a_pod_is_told_every_obstacle_in_every_group() {
+    let why = answer(&format!("explain pod/db-0 -n shop -f {SNAPSHOT}"), b"");
+    let causes = Vec::from_iter(why["groups"].as_array().unwrap().iter().map(|it| column(&it["obstacles"], "cause")));
+    assert_eq!(column(&why["groups"], "group"), ["compute", "general", "memory"]);
+    assert_eq!(causes, [vec!["request"], vec!["request", "volume", "quota"], vec!["constraint"]]);
+    let table = String::from_utf8(run(&format!("explain pod db-0 -f {SNAPSHOT}"), b"").stdout).unwrap();
+    for words in
+        ["48Gi of memory", "14.45Gi allocatable", "zone=us-east-1b", "max size of 3", "team=data:NoSchedule", "Fix: "]
+    {
+        assert!(table.contains(words), "{words}\n{table}");
+    }
+    let state = |pod: &str, flag: &str| answer(&format!("explain pod/shop/{pod} -f {SNAPSHOT} {flag}"), b"");
+    assert_eq!([&state("search-1", "-v0")["state"], &state("web-1", "-v0")["state"]], ["scaleUp", "scheduled"]);
+    assert_eq!(column(&state("search-1", "--new-pod-scale-up-delay=87600h")["obstacles"], "cause"), ["priority"]);
+    assert!(complaint(&format!("explain pod/db-0 -n other -f {SNAPSHOT}"), "").contains("but in shop"));
+    assert!(complaint(&format!("explain node/nod-1 -f {SNAPSHOT}"), "").contains("did you mean \"node-1\"?"));
+}
+
+#[test]
+fn a_node_is_told_everything_that_keeps_it() {
+    let reasons =
+        |node: &str, flag: &str| answer(&format!("explain node/{node} -f {SNAPSHOT} {flag}"), b"")["reasons"].take();
+    let kept = reasons("node-2", "--nodes=3:3:general");
+    assert_eq!(column(&kept, "kind"), ["group", "pdb", "pod", "timer"]);
+    assert_eq!(column(&kept, "pod"), ["", "shop/cache-1", "shop/export-1", ""]);
+    assert!(column(&kept, "message")[1].contains("PodDisruptionBudget shop/cache"));
+    assert_eq!(column(&reasons("node-3", "-v0"), "message"), ["it must stay unneeded for another 10m"]);
+
+    let cordoned = "{kind: Node, metadata: {name: node-3}, spec: {unschedulable: true}}";
+    let full = answer(&format!("explain node/node-1 -f {SNAPSHOT} -f -"), cordoned.as_bytes());
+    assert_eq!(column(&full["reasons"], "kind"), ["utilization", "room", "timer"]);
+}
+
+#[test]
+fn the_doctor_fails_on_a_problem_and_not_on_a_warning() {
+    let diagnosis = answer(&format!("doctor -f {SNAPSHOT}"), b"");
+    let with = |status: &str| {
+        Vec::from_iter(
+            diagnosis["checks"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|it| it["status"] == status)
+                .map(|it| it["check"].as_str().unwrap()),
+        )
+    };
+    assert_eq!((with("problem"), with("warning")), (vec!["pdbs"], vec!["capacity", "azrebalance"]));
+    assert_eq!(run(&format!("doctor -f {SNAPSHOT}"), b"").status.code(), Some(1));
+    let mended = "{kind: PodDisruptionBudget, metadata: {name: cache, namespace: shop}, \
+                  spec: {maxUnavailable: 1, selector: {matchLabels: {app: cache}}}}";
+    assert!(run(&format!("doctor -f {SNAPSHOT} -f -"), mended.as_bytes()).status.success());
+}
+
+#[test]
+fn manifests_add_the_replicas_that_are_lacking() {
+    let web = |replicas: u32| {
+        let pod =
+            "metadata: {labels: {app: web}}, spec: {containers: [{name: main, resources: {requests: {cpu: 3500m}}}]}";
+        let manifest = format!(
+            "kind: Deployment\nmetadata: {{name: web, namespace: shop}}\nspec: {{replicas: {replicas}, template: {{{pod}}}}}"
+        );
+        let plan = answer(&format!("plan -f {SNAPSHOT} -f -"), manifest.as_bytes());
+        (plan["add"][0]["nodes"].as_u64().unwrap(), column(&plan["remove"], "node").len())
+    };
+    assert_eq!([1, 2, 6].map(web), [(1, 1), (1, 0), (3, 0)]);
+}
+
+#[test]
+fn a_snapshot_holds_no_secret_and_replaces_only_a_snapshot() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("saved.json").display().to_string();
+    let secret = "{kind: Secret, metadata: {name: a}, stringData: {a: not-a-real-password}}";
+    for _ in 0..2 {
+        assert_eq!(
+            answer(&format!("snapshot {file} -f {SNAPSHOT} -f {CLUSTER} -f - --max-nodes-total=3"), secret.as_bytes())
+                ["groups"],
+            3
+        );
+    }
+    assert!(
+        fs::read_to_string(CLUSTER).unwrap().contains("password")
+            && !fs::read_to_string(&file).unwrap().contains("password")
+    );
+    assert_eq!(answer(&format!("plan -f {file}"), b"")["add"], json!([]), "it keeps the flags");
+    fs::write(&file, "precious").unwrap();
+    assert!(complaint(&format!("snapshot {file} -f {SNAPSHOT}"), "").contains("left alone"));
+    assert_eq!(fs::read_to_string(&file).unwrap(), "precious");
+}
+
+#[test]
+fn a_dump_reads_the_same_however_it_was_saved() {
+    let yaml = fs::read_to_string(CLUSTER).unwrap();
+    let list: Value = serde_saphyr::from_str(&yaml).unwrap();
+    let items = list["items"].as_array().unwrap();
+    let joined = |separator: &str| Vec::from_iter(items.iter().map(Value::to_string)).join(separator);
+    let (pods, others): (Vec<_>, Vec<_>) = items.iter().cloned().partition(|it| it["kind"] == "Pod");
+    let kindless = Vec::from_iter(
+        pods.iter().map(|it| json!({"metadata": it["metadata"], "spec": it["spec"], "status": it["status"]})),
+    );
+    let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
+    let forms = [
+        format!("{list:#}").into_bytes(),
+        joined("\n").into_bytes(),
+        format!("---\n{}\n---\n---\nkind: Widget\nitems: [1]\nspec: {{}}\n", joined("\n---\n")).into_bytes(),
+        format!("{} {}", json!({"items": kindless, "kind": "PodList"}), json!(others)).into_bytes(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.into_bytes(),
+    ];
+    let explain = |input: &[u8]| answer("explain node/node-2 -f -", input);
+    let clean = explain(yaml.as_bytes());
+    assert_eq!(column(&clean["reasons"], "kind"), ["group", "pdb", "pod"]);
+    forms.iter().for_each(|form| assert_eq!(explain(form), clean));
+}
+
+#[test]
+fn a_mistake_names_the_file_the_object_and_the_field() {
+    let yaml = fs::read_to_string(CLUSTER).unwrap();
+    let laughs =
+        (1..40).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
+    for (input, words) in [
+        (yaml.replace("48Gi", "48 gigs"), "Pod shop/db-0: spec.containers[0].resources.requests.memory: "),
+        (yaml.replace("{app: web}", "{app: 10}"), "Pod shop/web-1: metadata.labels.app: "),
+        (
+            "{kind: Job, metadata: {name: a}, spec: {parallelism: -1, template: {}}}".into(),
+            "Job default/a: spec.parallelism",
+        ),
+        ("kind: Pod\nmetadata: {}".into(), "needs a `metadata.name`"),
+        ("NAME   READY\nweb-1  1/1\n".into(), "kubectl get -o yaml"),
+        ("{\"items\": [{\"kind\": ".into(), "line 1, column 20: it ends too soon"),
+        ("[".repeat(100_000), "nested deeper than the limit"),
+        (laughs, "line"),
+        (" \n".into(), "is empty"),
+        (fs::read_to_string(SNAPSHOT).unwrap().replace("\"version\":1", "\"version\":2"), "format version 2"),
+    ] {
+        let complaint = complaint("plan -f -", &input);
+        assert!(complaint.contains("standard input") && complaint.contains(words), "{words}\n{complaint}");
+    }
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    huge.as_file().set_len(9 << 30).unwrap();
+    assert!(complaint(&format!("plan -f {}", huge.path().display()), "").contains("limit of 8 GiB"));
+}
+
+#[test]
+#[cfg(feature = "aws")]
+fn the_aws_command_lines_output_gives_the_groups() {
+    assert_eq!(decision(answer("plan -f examples/dump", b"")), decision(answer(&format!("plan -f {SNAPSHOT}"), b"")));
+
+    let group = json!({"AutoScalingGroups": [{
+        "AutoScalingGroupName": "empty", "MinSize": 0, "MaxSize": 2, "DesiredCapacity": 0,
+        "AvailabilityZones": ["us-east-1a"], "LaunchTemplate": {"LaunchTemplateName": "workers", "Version": "$Latest"},
+    }]});
+    let version = |number: u32, name: &str| json!({"LaunchTemplateName": "workers", "VersionNumber": number, "LaunchTemplateData": {"InstanceType": name}});
+    let templates = json!({"LaunchTemplateVersions": [version(2, "m5.2xlarge"), version(1, "m5.large")]});
+    let files = format!("-f {CLUSTER} -f -");
+    assert!(
+        answer(&format!("doctor {files}"), group.to_string().as_bytes())
+            .to_string()
+            .contains("describe-launch-template-versions")
+    );
+    assert_eq!(
+        answer(&format!("plan {files}"), format!("{group}{templates}").as_bytes())["add"][0]["costPerHour"],
+        0.384
+    );
+    let complaint = complaint(&format!("plan {files}"), &group.to_string().replace(":2,", ":\"two\","));
+    assert!(complaint.contains("standard input: AutoScalingGroupName empty: MaxSize"), "{complaint}");
+
+    let lying = fs::read_to_string("examples/dump/groups.json").unwrap().replacen(
+        "\"Tags\": [",
+        "\"Tags\": [{\"Key\": \"k8s.io/cluster-autoscaler/node-template/label/disk\", \"Value\": \"ssd\"},",
+        1,
+    );
+    assert!(
+        answer(&format!("doctor {files}"), lying.as_bytes())
+            .to_string()
+            .contains("promises the label disk=ssd, and its nodes lack it")
+    );
+}
+
+#[test]
+fn completions_know_the_commands_and_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = String::from_utf8(run(&format!("completions {shell}"), b"").stdout).unwrap();
+        assert!(
+            ["explain", "scale-down-unneeded-time", "filename"].iter().all(|word| script.contains(word)),
+            "{shell}"
+        );
+    }
+}

@@ -1,0 +1,94 @@
+//! Headless Chromium, driven through ChromeDriver. Both must be on `PATH`.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use http::Request;
+use serde_json::{Value, json};
+
+use crate::host::Port;
+use crate::process::{Folder, Process};
+use crate::programs::search;
+use crate::web::Client;
+use crate::{ControlPlane, output_of};
+
+pub struct Browser {
+    client: Client,
+    session: String,
+    _driver: Process,
+    _port: Port,
+    _folder: Arc<Folder>,
+}
+
+impl Browser {
+    /// Its log goes with the control plane's.
+    pub fn start(control_plane: &ControlPlane) -> Self {
+        let find = |name| search("PATH", name).unwrap_or_else(|| panic!("{name} is not on PATH; install it"));
+        let (port, folder) = (Port::reserve(), control_plane.folder.clone());
+        let mut command = Command::new(find("chromedriver"));
+        let driver = Process::spawn("chromedriver", command.arg(format!("--port={}", port.address.port())), &folder);
+        // It listens on 127.0.0.1 alone.
+        let client = Client::new(&format!("http://127.0.0.1:{}", port.address.port()), Vec::new());
+        driver.until("ChromeDriver answers", || client.get("/status").is_ok());
+
+        let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+                     --disable-component-update --disable-sync --no-proxy-server --disable-dev-shm-usage";
+        let mut arguments = Vec::from_iter(quiet.split_whitespace());
+        arguments.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*");
+        // As root it does not start otherwise.
+        arguments.extend((output_of(Command::new("id").arg("-u")).trim() == "0").then_some("--no-sandbox"));
+        let options = json!({"goog:chromeOptions": {"binary": find("chromium"), "args": arguments}});
+        let mut browser = Self { client, session: "/session".into(), _driver: driver, _port: port, _folder: folder };
+        let session = browser.post("", json!({"capabilities": {"alwaysMatch": options}}));
+        browser.session = format!("/session/{}", session["sessionId"].as_str().expect("a session has an id"));
+        browser
+    }
+
+    pub fn open(&self, url: &str) {
+        self.post("/url", json!({"url": url}));
+    }
+
+    pub fn open_file(&self, path: &Path) {
+        self.open(&format!("file://{}", path.display()));
+    }
+
+    /// The value of a JavaScript expression.
+    pub fn evaluate(&self, expression: &str) -> Value {
+        self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+    }
+
+    /// As it is rendered, so without what is folded away.
+    pub fn text(&self) -> String {
+        self.evaluate("document.body.innerText").as_str().unwrap_or_default().to_owned()
+    }
+
+    pub fn click(&self, xpath: &str) {
+        self.post(&format!("/element/{}/click", self.find(xpath)), json!({}));
+    }
+
+    pub fn type_into(&self, xpath: &str, text: &str) {
+        let element = self.find(xpath);
+        self.post(&format!("/element/{element}/clear"), json!({}));
+        self.post(&format!("/element/{element}/value"), json!({"text": text}));
+    }
+
+    fn find(&self, xpath: &str) -> String {
+        let element = self.post("/element", json!({"using": "xpath", "value": xpath}));
+        element.as_object().and_then(|it| it.values().next()?.as_str()).expect("an element has an id").to_owned()
+    }
+
+    #[track_caller]
+    fn post(&self, path: &str, body: Value) -> Value {
+        let request = Request::post(format!("{}{path}", self.session)).body(body.to_string().into_bytes());
+        let reply = self.client.send(request.expect("the path is valid")).expect("ChromeDriver answers");
+        assert!(reply.status.is_success(), "{path}: {}", reply.body);
+        reply.json()["value"].take()
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let _ = Request::delete(&self.session).body(Vec::new()).map(|request| self.client.send(request));
+    }
+}
