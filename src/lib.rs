@@ -50,6 +50,12 @@ pub fn main() -> ExitCode {
 fn execute(invocation: Invocation) -> anyhow::Result<ExitCode> {
     match &invocation.command {
         Command::PrintConfig => print(&invocation.describe())?,
+        Command::Run if invocation.settings.planner.dry_run && !invocation.settings.cloud.names_groups() => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let (mut borrowed, notes) = runtime.block_on(capture::live::borrow_flags(&invocation))?;
+            borrowed.warnings.extend(notes);
+            return execute(borrowed);
+        }
         Command::Run => {
             start_logging(&invocation);
             controller::run(&invocation.settings)?

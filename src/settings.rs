@@ -294,6 +294,12 @@ pub struct CloudSettings {
     pub interruption_queue: Option<String>,
 }
 
+impl CloudSettings {
+    pub fn names_groups(&self) -> bool {
+        !self.named_groups.is_empty() || !self.discovery_tags.is_empty()
+    }
+}
+
 /// One `--nodes`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedGroup {

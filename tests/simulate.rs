@@ -135,7 +135,8 @@ fn a_trace_is_replayed_however_a_spreadsheet_saved_it() {
         .replace('\n', "\r\n");
     let plain = "cpu,memory,creation_time,duration\n1.5,1Gi,600,3600\n1,512Mi,7200,1800";
     assert_eq!([TRACE, &spreadsheet, plain].map(|trace| replay(trace, "0s")), [Ok(2.0), Ok(2.0), Ok(2.0)]);
-    assert_eq!(replay(TRACE, "2h"), Ok(0.5));
+    assert_eq!([replay(TRACE, "2h"), replay(&TRACE.replace("1500", "1.5E+03"), "0s")], [Ok(0.5), Ok(2.0)]);
+    assert!(replay(&spreadsheet.replace("7200", "7.200"), "0s").unwrap_err().contains("thousands separator"));
     assert!(
         replay(&TRACE.replace("1500", "lots"), "0s").unwrap_err().contains("pods.csv, line 2: cpu_milli: expected")
     );

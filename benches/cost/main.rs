@@ -45,6 +45,7 @@ fn arms(week: &Week) -> Vec<(&'static str, String)> {
         ("Price", expander("price")),
         ("Consolidate", expander("least-waste") + " --consolidate"),
         ("Both", expander("price") + " --consolidate"),
+        ("Both, after 2 hours", expander("price") + " --consolidate --consolidate-after=2h"),
     ];
     arms.extend(
         week.has_spot.then(|| ("Both, and the queue", expander("price") + " --consolidate --interruption-queue=any")),

@@ -75,24 +75,19 @@ impl Api {
         Self::over(Self::configure(settings).await?, settings)
     }
 
-    /// As kubectl does. Also returns the context's namespace.
+    /// As kubectl does, and sending nothing that could change the cluster. Also returns the context's namespace.
     pub async fn connect_as_user(settings: &ApiSettings) -> anyhow::Result<(Self, String)> {
-        const ADVICE: &str = "cannot use the current kubeconfig; give --kubeconfig, or saved files with -f";
+        let advice = |error| anyhow::anyhow!("cannot use the current kubeconfig, so give --kubeconfig: {error}");
         let config = match (&settings.kubeconfig, &settings.server) {
             (None, None) => match kube::Config::from_kubeconfig(&options(settings)).await {
                 Ok(config) => config,
-                Err(error) if settings.context.is_some() => return Err(error).context(ADVICE),
-                Err(error) => kube::Config::incluster().map_err(|_| error).context(ADVICE)?,
+                Err(error) if settings.context.is_some() => return Err(advice(error)),
+                Err(error) => kube::Config::incluster().map_err(|_| advice(error))?,
             },
             _ => Self::configure(settings).await?,
         };
         let namespace = config.default_namespace.clone();
-        Ok((Self::over(config, settings)?.read_only(), namespace))
-    }
-
-    /// From now on it sends nothing that could change the cluster.
-    pub fn read_only(self) -> Self {
-        Self { read_only: true, ..self }
+        Ok((Self { read_only: true, ..Self::over(config, settings)? }, namespace))
     }
 
     async fn configure(settings: &ApiSettings) -> anyhow::Result<kube::Config> {

@@ -9,6 +9,7 @@ use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use tideline_cloudprovider::NodeGroup;
 
 use super::gaps::{Gaps, PodFacts};
 use super::{Autoscaler, Capture, Stored, input, snapshot};
@@ -47,8 +48,31 @@ pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invo
             .notes
             .push("no file has node groups; add the output of `aws autoscaling describe-auto-scaling-groups`".into());
     }
+    capture.groups.iter().try_for_each(check_sizes)?;
     let invocation = capture.add_overlays(invocation)?;
     Ok((capture, invocation))
+}
+
+/// The planner lays out every node that is on its way.
+fn check_sizes(group: &NodeGroup) -> Result<()> {
+    const MOST_NODES: u32 = 100_000;
+    const HEAVIEST: u32 = 1 << 26;
+    let of_machines = group.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
+    let weights = Vec::from_iter(of_machines.chain(group.instances.iter().map(|instance| instance.weight)));
+    let (name, lightest) = (&group.name, weights.iter().copied().min().unwrap_or(1));
+    let total: u64 = weights.iter().copied().map(u64::from).sum();
+    ensure!(
+        lightest > 0 && total <= HEAVIEST.into(),
+        "group {name}: its weights must be from 1, and {HEAVIEST} at most in all"
+    );
+    ensure!(!name.is_empty(), "a group has no name");
+    ensure!(group.min <= group.max, "group {name}: its minimum size is above its maximum");
+    let size = group.desired.max(group.min);
+    ensure!(
+        size / lightest <= MOST_NODES && size <= HEAVIEST,
+        "group {name}: its size is above the limit of {MOST_NODES} nodes"
+    );
+    Ok(())
 }
 
 pub(super) fn objects_in(path: &Path) -> Result<BTreeMap<(Kind, Key), Box<RawValue>>> {
@@ -212,6 +236,11 @@ impl<'de> Visitor<'de> for Document {
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("objects; save them with `kubectl get -o yaml` or `-o json`")
+    }
+
+    /// The default would quote the whole file.
+    fn visit_str<E: serde::de::Error>(self, _: &str) -> Result<Self, E> {
+        Err(E::invalid_type(serde::de::Unexpected::Other("plain text"), &self))
     }
 
     fn visit_unit<E>(self) -> Result<Self, E> {

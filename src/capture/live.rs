@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
 
@@ -14,6 +14,9 @@ use crate::cluster::{MEMORY_KEY, RESOURCES, Resource};
 use crate::model::Kind;
 use crate::provider;
 use crate::settings::{ApiSettings, Settings};
+
+const NO_GROUPS: &str = "no autoscaler runs here whose flags name any; give --nodes, or \
+    --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER";
 
 /// How the reading went.
 pub struct Access {
@@ -27,6 +30,14 @@ pub struct Access {
 }
 
 impl Access {
+    async fn open(invocation: &Invocation) -> Result<Self> {
+        let own = &invocation.settings.controller.api;
+        // The controller's default rate would make a score of lists take seconds.
+        let unhurried = ApiSettings { qps: own.qps.filter(|_| invocation.is_given("kube-client-qps")), ..own.clone() };
+        let (api, namespace) = Api::connect_as_user(&unhurried).await?;
+        Ok(Self { api, namespace, unreadable: Vec::new(), cloud_error: None, denied_calls: BTreeSet::new() })
+    }
+
     /// Fails if what is missing would make a decision wrong.
     pub fn require_whole(&self, capture: &mut Capture) -> Result<()> {
         for (resource, error) in &self.unreadable {
@@ -39,12 +50,7 @@ impl Access {
 
 /// Also returns the invocation with the flags of the autoscaler that runs there.
 pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Access)> {
-    let own = &invocation.settings.controller.api;
-    // The controller's default rate would make a score of lists take seconds.
-    let unhurried = ApiSettings { qps: own.qps.filter(|_| invocation.is_given("kube-client-qps")), ..own.clone() };
-    let (api, namespace) = Api::connect_as_user(&unhurried).await?;
-    let mut access =
-        Access { api, namespace, unreadable: Vec::new(), cloud_error: None, denied_calls: BTreeSet::new() };
+    let mut access = Access::open(invocation).await?;
     let mut capture = Capture::default();
     capture.list(Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
     let invocation = capture.adopt_flags(invocation)?;
@@ -65,6 +71,22 @@ pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Acces
     capture.at = jiff::Timestamp::now().into();
     let invocation = capture.add_overlays(invocation)?;
     Ok((capture, invocation, access))
+}
+
+/// For a dry run that names no groups: the invocation with the running autoscaler's flags, and a note that says so.
+pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<String>)> {
+    let (api, mut capture) = (Access::open(invocation).await?.api, Capture::default());
+    let (path, filter) = Resource::of(Kind::Pod).query("");
+    let mut listing = api.list(&path, &filter);
+    while capture.autoscaler.is_none()
+        && let Some(items) = listing.next().await.context("cannot list pods")?
+    {
+        let mut pods = items.into_iter().filter_map(|json| serde_json::from_slice::<Value>(json).ok());
+        capture.autoscaler = pods.find_map(|pod| Autoscaler::in_pod(&pod["metadata"], &pod["spec"]));
+    }
+    let invocation = capture.adopt_flags(invocation)?;
+    ensure!(invocation.settings.cloud.names_groups(), "there is no group to scale: {NO_GROUPS}");
+    Ok((invocation, capture.notes))
 }
 
 impl Capture {
@@ -94,12 +116,7 @@ impl Capture {
     }
 
     async fn read_cloud(&mut self, settings: &Settings, denied: Arc<Mutex<BTreeSet<String>>>) -> Result<()> {
-        if settings.cloud.named_groups.is_empty() && settings.cloud.discovery_tags.is_empty() {
-            bail!(
-                "no autoscaler runs here whose flags could name them; give --nodes, or \
-                 --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER"
-            );
-        }
+        ensure!(settings.cloud.names_groups(), NO_GROUPS);
         let on_call = move |call: &str, status: &str, _| {
             if status.starts_with("AccessDenied") || status == "UnauthorizedOperation" {
                 denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());

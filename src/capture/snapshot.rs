@@ -80,15 +80,6 @@ impl Capture {
             head["version"]
         );
         let head: Head = serde_path_to_error::deserialize(head)?;
-        for group in &head.groups {
-            let is_sound =
-                group.min <= group.max && group.instances.iter().all(|it| (1..=1 << 24).contains(&it.weight));
-            ensure!(
-                is_sound && group.desired <= 1 << 24,
-                "groups: {}: its bounds, size or weights are impossible",
-                group.name
-            );
-        }
         (self.at, self.groups, self.cloud, self.memory) = (head.taken_at.into(), head.groups, head.cloud, head.state);
         Ok(portable_flags(&head.flags)?)
     }

@@ -161,8 +161,7 @@ impl Invocation {
 
         let mut warnings = report::warnings(&values, &settings);
         warnings.extend(words.strays.iter().copied().map(words::describe_stray));
-        let cloud = &settings.cloud;
-        if words.subcommand.is_none() && cloud.named_groups.is_empty() && cloud.discovery_tags.is_empty() {
+        if words.subcommand.is_none() && !settings.cloud.names_groups() {
             warnings.push("there is no group to scale: give --node-group-auto-discovery or --nodes".into());
         }
         Ok(Self { command, settings, output, warnings, line, values })

@@ -9,11 +9,13 @@ pub fn resource_of(manifest: &Value) -> &'static Resource {
     RESOURCES.iter().find(|resource| manifest["kind"] == resource.name).expect("the kind is in the catalog")
 }
 
-/// Panics on a stand-in.
+/// Panics on a stand-in, and on a field that is read but that a snapshot would lose.
 #[track_caller]
 pub fn decoded(manifest: &Value) -> Decoded {
     let decoded = decode(resource_of(manifest).kind, manifest.to_string().as_bytes()).unwrap();
     assert_eq!(decoded.problem, None, "{manifest}");
+    let pruned = decode(decoded.kind, super::prune(decoded.kind, manifest).to_string().as_bytes()).unwrap();
+    assert_eq!(format!("{pruned:?}"), format!("{decoded:?}"), "pruning changes {manifest}");
     decoded
 }
 

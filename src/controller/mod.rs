@@ -53,8 +53,10 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let mut stop = Box::pin(stop_signal()?);
     let controller = &settings.controller;
     let overlays = settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?;
-    let api = Api::connect(&controller.api).await?;
-    let api = if settings.planner.dry_run { api.read_only() } else { api };
+    let api = match settings.planner.dry_run {
+        true => Api::connect_as_user(&controller.api).await?.0,
+        false => Api::connect(&controller.api).await?,
+    };
     let (metrics, health) = (Arc::new(Metrics::new(settings)), Health::new(controller.liveness));
     let listener = server::bind(&controller.address, "--address").await?;
     let page_requests = page::open(controller.page.as_ref()).await?;

@@ -101,6 +101,10 @@ fn a_newcomer_checks_plans_asks_why_and_saves_it_without_changing_anything() {
     let replayed = answer(&offline, &["plan", "-f", path]);
     assert!(["add", "remove", "blocked", "costPerHour"].iter().all(|key| replayed[key] == plan[key]), "{replayed:#}");
 
+    let dry = world.run(&Invocation { flags: vec!["--dry-run".into()], ..user.clone() });
+    dry.until("a dry run has borrowed the flags", || dry.log().contains("would raise group large from 0 to 2"));
+    drop(dry);
+
     world.aws.deny("autoscaling:DescribeScalingActivities");
     assert!(findings(&answer(&user, &["doctor"]), "iam", "warning")[0].contains("DescribeScalingActivities"));
     world.aws.deny("autoscaling:DescribeAutoScalingGroups");

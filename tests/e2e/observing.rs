@@ -12,7 +12,7 @@ fn a_dry_run_writes_nothing_and_says_where_the_other_autoscaler_differs() {
     let world = world();
     let idle = world.add_group(Group::new("idle", "m5.large").size(1));
     world.add_group(Group::new("fitting", "m5.xlarge"));
-    world.add_group(Group::new("wasteful", "m5.4xlarge"));
+    world.add_group(Group::new("wasteful", "m5.2xlarge"));
     let mut beside = invocation(&world, &["--dry-run"]);
     beside.kubeconfig = world.control_plane.chart_kubeconfig("dry", &[]);
     let dry = world.run(&beside);
@@ -27,7 +27,7 @@ fn a_dry_run_writes_nothing_and_says_where_the_other_autoscaler_differs() {
     assert_eq!(dry.log().matches(&format!("would remove node {}", idle[0])).count(), 1);
     assert!(world.aws.calls(RESIZE).is_empty() && world.aws.calls(TERMINATE).is_empty());
 
-    let _other = start(&world, &["--expander=least-nodes", "--max-nodes-total=9", "--nodes=0:0:fitting"]);
+    let _other = start(&world, &["--nodes=0:0:fitting"]);
     dry.until("both decisions are compared", || {
         (counted("scale_up", "different"), counted("scale_down", "same")) == (Some(1.0), Some(1.0))
     });

@@ -49,7 +49,10 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
         );
     }
     let names = some_of(capture.groups.iter().map(|group| &group.name));
-    or_else_ok(findings, format!("every node is in one of {}: {names}", counted(capture.groups.len(), "group")))
+    or_else_ok(
+        findings,
+        format!("{} found, and no node is outside them: {names}", counted(capture.groups.len(), "group")),
+    )
 }
 
 pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {

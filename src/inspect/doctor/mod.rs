@@ -64,16 +64,23 @@ impl Diagnosis {
     pub async fn of(capture: &Capture, review: &Review, settings: &Settings, access: Option<&Access>) -> Self {
         let skipped = |why: &str| vec![Status::Skipped.saying(why, "")];
         let (rbac, iam) = match access {
+            Some(access) if !settings.cloud.names_groups() => {
+                (access::rbac(access, capture, settings).await, skipped("no group is named"))
+            }
             Some(access) => (access::rbac(access, capture, settings).await, access::iam(access)),
             None => (skipped("it needs a live cluster"), skipped("it needs a live account")),
         };
-        let is_blind = access.is_some_and(|access| access.cloud_error.is_some());
+        let cloud_error = access.and_then(|access| access.cloud_error.as_ref());
         let of_groups = |findings| if capture.groups.is_empty() { skipped("no group was read") } else { findings };
-        let discovery = groups::discovery(capture, review, &settings.cloud);
+        let discovery = match cloud_error {
+            None => groups::discovery(capture, review, &settings.cloud),
+            Some(_) if settings.cloud.names_groups() => skipped("the groups cannot be read"),
+            Some(advice) => vec![Status::Problem.saying("no group is managed", advice)],
+        };
         let all = [
             ("rbac", rbac),
             ("iam", iam),
-            ("discovery", if is_blind { skipped("the groups cannot be read") } else { discovery }),
+            ("discovery", discovery),
             ("templates", of_groups(templates::check(capture, review))),
             ("capacity", of_groups(groups::capacity(capture, review))),
             ("azrebalance", of_groups(groups::rebalancing(capture))),

@@ -41,7 +41,7 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
     }
     or_else_ok(
         findings,
-        format!("tags and predictions agree with the nodes of the {} with any", counted(compared, "group")),
+        format!("tags and predictions agree with real nodes; {} had nodes to compare", counted(compared, "group")),
     )
 }
 

@@ -19,9 +19,8 @@ pub fn page(scenario: &str, runs: &[Run]) -> String {
     let duration = runs[0].account.duration_seconds;
     let body = html! {
         h1 { (scenario) }
-        p.dim { (duration) " simulated by Tideline " (env!("CARGO_PKG_VERSION")) }
+        p.dim { (duration) " simulated by Tideline " (env!("CARGO_PKG_VERSION")) @if let [run] = runs { ", with " (run.describe_flags()) } }
         @if let [run] = runs {
-            @if !run.flags.is_empty() { p.dim { (run.flags.join(" ")) } }
             dl.tiles { @for (name, figure) in run.account.summary.figures() { div { dt { (name) } dd { (figure) } } } }
         } @else {
             (comparison(runs))

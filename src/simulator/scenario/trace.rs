@@ -61,10 +61,9 @@ pub fn read(source: &Source, from: Duration) -> Result<(Vec<Step>, Duration)> {
         if record.iter().all(str::is_empty) {
             continue;
         }
+        let row = Row { record: &record, headings: &headings, points_may_group: delimiter != Some(b',') };
         ensure!(number < MOST_PODS, "{path} has more than the limit of {MOST_PODS} pods");
-        if let Some((step, ends)) =
-            (Row { record: &record, headings: &headings }).step(&columns, number, from).with_context(place)?
-        {
+        if let Some((step, ends)) = row.step(&columns, number, from).with_context(place)? {
             end = end.max(ends);
             steps.push(step);
         }
@@ -98,6 +97,8 @@ impl Columns {
 struct Row<'r> {
     record: &'r StringRecord,
     headings: &'r StringRecord,
+    /// Where cells are not separated by commas, a spreadsheet may write 1200 as 1.200.
+    points_may_group: bool,
 }
 
 impl Row<'_> {
@@ -144,17 +145,25 @@ impl Row<'_> {
         anyhow!("{}: expected {expected}, not {:?}", &self.headings[at], self.cell(at))
     }
 
+    fn number(&self, at: usize) -> Result<Option<f64>> {
+        let is_grouped =
+            |(whole, rest): (&str, &str)| (1..=3).contains(&whole.len()) && whole != "0" && rest.len() == 3;
+        let number = self.cell(at).parse().ok().filter(|number| (0.0..1e15).contains(number));
+        if number.is_some() && self.points_may_group && self.cell(at).split_once('.').is_some_and(is_grouped) {
+            return Err(self.complain(at, "a number whose point cannot be a thousands separator"));
+        }
+        Ok(number)
+    }
+
     fn time(&self, at: Option<usize>) -> Result<Option<Duration>> {
         let Some(at) = at.filter(|at| !self.cell(*at).is_empty()) else { return Ok(None) };
-        let time = self.cell(at).parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        time.filter(|time| *time <= LONGEST)
-            .map(Some)
-            .ok_or_else(|| self.complain(at, "seconds from the start of the trace, up to a year"))
+        let time = self.number(at)?.map(Duration::from_secs_f64).filter(|time| *time <= LONGEST);
+        time.map(Some).ok_or_else(|| self.complain(at, "seconds from the start of the trace, up to a year"))
     }
 
     fn amount(&self, (at, suffix): (usize, &str)) -> Result<String> {
-        let text = format!("{}{suffix}", self.cell(at));
-        let is_valid = self.cell(at).starts_with(|c: char| c.is_ascii_digit()) && text.parse::<Quantity>().is_ok();
+        let text = self.number(at)?.map_or_else(|| self.cell(at).to_owned(), |number| number.to_string()) + suffix;
+        let is_valid = text.starts_with(|c: char| c.is_ascii_digit()) && text.parse::<Quantity>().is_ok();
         if is_valid {
             Ok(text)
         } else {

@@ -36,6 +36,7 @@ impl LiveGroup {
         let delivered = if self.shortage.is_some() { desired.min(self.instances.len() as u32) } else { desired };
         self.unfilled = desired - delivered;
         if let Some(message) = self.shortage.as_ref().filter(|_| self.unfilled > 0) {
+            let message = message.replace('&', "&amp;").replace('<', "&lt;");
             let (id, now) = (self.failures.len(), k8s_openapi::jiff::Timestamp::now());
             let failure = format!(
                 "<member><ActivityId>{name}-{id}</ActivityId><{GROUP_NAME}>{name}</{GROUP_NAME}>\
