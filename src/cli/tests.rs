@@ -55,7 +55,7 @@ fn other_value(flag: &Flag) -> Option<String> {
         (_, Value::Int(default)) => (default + 1).to_string(),
         (_, Value::Float(default)) => (default + 0.125).to_string(),
         (_, Value::Duration(default)) => format!("{}s", default.as_secs() + 1),
-        ("address", _) => "127.0.0.1:1".into(),
+        ("address" | "ui-address", _) => "127.0.0.1:1".into(),
         ("price-source", _) => "built-in".into(),
         ("consolidate-min-saving" | "headroom" | "disruption-budget", _) => "20%".into(),
         ("overlay-file" | "interruption-queue", _) => "other".into(),
@@ -286,6 +286,7 @@ fn a_mistaken_command_never_starts_the_autoscaler() {
         ("-f dump.json", "--filename belongs to a command"),
         ("--report out.html", "tideline simulate"),
         ("plan dump.json", "give files with -f"),
+        ("simulate a.yaml b.yaml", "one argument too many"),
         ("explain deployment/web", "neither a pod nor a node"),
         ("explain", "pod/NAME|node/NAME is missing"),
     ] {
@@ -310,7 +311,6 @@ fn what_will_surprise_gets_a_warning_and_nothing_else_does() {
         ("--nodes=0:1:a --force-ds=false", "--force-ds=false changes nothing"),
         ("--nodes=0:1:a --scale-down-enabled false", "write --scale-down-enabled=false"),
         ("v=4 --nodes=0:1:a", "\"v=4\" is no flag"),
-        ("simulate a.yaml b.yaml", "\"b.yaml\" is no flag"),
         ("--nodes=0:1:a --balancing-label=a --balancing-ignore-label=b", "--balancing-ignore-label is ignored"),
         ("", "no group to scale"),
     ] {
