@@ -95,6 +95,12 @@ impl Gaps {
     pub fn fill(mut self, capture: &mut Capture, has_snapshot: bool) -> Result<()> {
         if !has_snapshot {
             self.assume_owners(capture)?;
+            let has_nodes = capture.all(Kind::Node).next().is_some();
+            capture.notes.extend(match (has_nodes, self.pods.is_empty()) {
+                (false, _) => Some("no file has nodes, so every instance counts as a node that is on its way".into()),
+                (true, true) => Some("no file has pods, so every node looks empty".into()),
+                (true, false) => None,
+            });
         }
         self.create_pods(capture)?;
         let new: Vec<_> = self.pods.iter().filter(|(_, pod)| pod.is_new).map(|(key, _)| key).collect();

@@ -73,6 +73,9 @@ impl Diagnosis {
         let cloud_error = access.and_then(|access| access.cloud_error.as_ref());
         let of_groups = |findings| if capture.groups.is_empty() { skipped("no group was read") } else { findings };
         let discovery = match cloud_error {
+            None if access.is_none() && capture.groups.is_empty() && capture.other_groups.is_empty() => {
+                skipped("no file has groups")
+            }
             None => groups::discovery(capture, review, &settings.cloud),
             Some(_) if settings.cloud.names_groups() => skipped("the groups cannot be read"),
             Some(advice) => vec![Status::Problem.saying("no group is managed", advice)],
