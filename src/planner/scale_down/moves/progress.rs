@@ -191,8 +191,13 @@ impl Move {
             _ => u32::from(landed.is_err()),
         };
         let Some(source) = source.filter(|_| surges < most) else { return Ok(()) };
+        // A launch changes which zone is the fullest, and would call off the removals that are under way.
+        let members = &pass.situation.census.groups[candidate.group];
+        if group.cloud.rebalances_zones && members.members.iter().any(|it| pass.removals.is_busy_with(&it.node.name)) {
+            return Err(Keep::ZonesWouldBeUneven);
+        }
         // One that a predecessor ordered will do.
-        if !pass.situation.census.groups[candidate.group].has_upcoming(group) {
+        if !members.has_upcoming(group) {
             pass.order(source, 1);
         }
         (self.supplier, self.was_waiting) = (Some((group.name.clone(), surges + 1)), true);

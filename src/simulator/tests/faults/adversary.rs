@@ -117,7 +117,7 @@ impl Adversary {
     /// A successor has not seen what others did.
     pub fn on_hand_over(&mut self) {
         self.unseen.clone_from(&self.last_outside_change);
-        self.referee.disruption.on_crash();
+        self.referee.disruption.on_crash(Time::default());
     }
 
     /// Must follow every change to the cloud.
@@ -297,7 +297,7 @@ impl Network for Adversary {
         let downtime = Duration::from_secs(self.dice.pick(&[15, 15, 20, 90]));
         let crash = self.dice.maybe(odds, || Crash { downtime, remembers: self.dice.chance(70) })?;
         self.note(now, "crashes", &(crash, action));
-        self.referee.disruption.on_crash();
+        self.referee.disruption.on_crash(now + downtime);
         Some(crash)
     }
 }

@@ -16,13 +16,16 @@ pub struct Disruption {
     evictions: Vec<Time>,
     evictions_seen: usize,
     entries_seen: usize,
+    /// Until then no planner runs, so an eviction that lands is one that the last had sent.
+    down_until: Time,
     /// When the replacement for these nodes can be ready at the earliest.
     purchases: Vec<(Time, Vec<Name>)>,
 }
 
 impl Disruption {
     /// A successor may not know of the last evictions, and finds its own moves.
-    pub fn on_crash(&mut self) {
+    pub fn on_crash(&mut self, down_until: Time) {
+        self.down_until = down_until;
         self.evictions.clear();
         self.purchases.clear();
     }
@@ -47,7 +50,8 @@ impl Disruption {
         }
         let all = &world.kube.ledger.evictions;
         let new = &all[std::mem::replace(&mut self.evictions_seen, all.len())..];
-        let voluntary = new.iter().filter(|it| !it.daemon && is_voluntary(&it.node, thrift, world));
+        let voluntary =
+            new.iter().filter(|it| !it.daemon && it.at >= self.down_until && is_voluntary(&it.node, thrift, world));
         self.evictions.extend(voluntary.map(|eviction| eviction.at));
         self.evictions.retain(|at| world.now() < *at + Duration::from_hours(1));
         let over = thrift.evictions_per_hour.filter(|most| self.evictions.len() > *most);
