@@ -37,10 +37,10 @@ impl<'a> Market<'_, 'a> {
         let (census, supply) = (self.situation.census, self.situation.supply);
         let present = supply.open.iter().chain(&supply.shunned).filter_map(|id| Some((*id, census.nodes[*id]?.1?)));
         let coming = supply.coming.iter().chain(seating.purchases.iter().map(|purchase| &purchase.berth));
-        // Room bought to go with pods whose node may well fail again would be removed as soon as it has.
-        let coming = coming.filter(|it| {
-            !seating.doubtful.contains_key(&it.node) || sandbox.guests(it.node).iter().all(|pod| pod.belongs_to_node())
-        });
+        // Room bought to go with pending pods whose node may well fail again would be removed as soon as it has.
+        let has_pending_pods = |id| sandbox.guests(id).iter().any(|pod| pod.node().is_none() && !pod.belongs_to_node());
+        let coming =
+            coming.filter(|berth| !(seating.doubtful.contains_key(&berth.node) && has_pending_pods(berth.node)));
         for (id, group) in present.chain(coming.map(|berth| (berth.node, berth.group))) {
             sandbox.node(id).into_iter().for_each(|node| headroom.add(&Load::with_free(group, node, sandbox.free(id))));
         }

@@ -56,10 +56,10 @@ fn every_invariant_holds_in_every_storm() {
     }
 }
 
-/// Two in which headroom, and one in which recycling under AZRebalance, would otherwise buy and remove nodes for ever.
+/// Storms in which headroom beside a failing group, or recycling under AZRebalance, can buy and remove nodes for ever.
 #[test]
 fn rare_storms_settle_too() {
-    for seed in [3292, 10431, 18824] {
+    for seed in [3292, 3706, 4214, 10431, 18824] {
         assert_eq!(Storm::new(seed, false).play(), Ok(()), "seed {seed}");
     }
 }
