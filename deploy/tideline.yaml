@@ -32,6 +32,12 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
   # Tainting and draining.
   - apiGroups: [""]
     resources: [nodes]

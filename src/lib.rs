@@ -15,6 +15,7 @@ mod model;
 mod overlay_file;
 mod planner;
 mod provider;
+mod scheduler_file;
 mod settings;
 mod simulator;
 mod source;
@@ -58,7 +59,7 @@ fn execute(invocation: Invocation) -> anyhow::Result<ExitCode> {
         }
         Command::Run => {
             start_logging(&invocation);
-            controller::run(&invocation.settings)?
+            controller::run(&invocation)?
         }
         Command::Simulate(simulation) => print(&simulator::simulate(simulation, &invocation)?)?,
         Command::Inspect { question, files } => return inspect::answer(question, files, &invocation),

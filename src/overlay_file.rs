@@ -25,7 +25,8 @@ pub fn read(path: &Path) -> Result<BTreeMap<Key, Overlay>> {
             let name = object["metadata"]["name"].as_str().filter(|name| !name.is_empty());
             let name = name.with_context(|| format!("{place}: this overlay needs a `metadata.name`"))?;
             let rules = read_overlay_rules(&object["spec"]).map_err(|why| anyhow!("{place}: overlay {name}: {why}"))?;
-            let earlier = overlays.insert(Key::new("", name), Overlay { generation: 0, rules: Ok(rules) });
+            let earlier =
+                overlays.insert(Key::new("", name), Overlay { revision: Default::default(), rules: Ok(rules) });
             ensure!(earlier.is_none(), "{place}: there are two overlays named {name}; rename one");
         }
     }

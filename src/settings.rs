@@ -33,6 +33,12 @@ pub struct PlannerSettings {
     pub recycling: RecyclingSettings,
     pub budgets: BudgetSettings,
     pub headroom: Vec<HeadroomRule>,
+    /// Present with `--enable-provisioning-requests`.
+    pub requests: Option<RequestSettings>,
+    pub buffers: BufferSettings,
+    pub capacity_quotas: bool,
+    pub device_claims: bool,
+    pub scheduler_config_file: Option<PathBuf>,
     pub reads_interruptions: bool,
     /// Decisions are reported, and not carried out.
     pub dry_run: bool,
@@ -44,6 +50,14 @@ impl PlannerSettings {
         match kind {
             Kind::Priorities => self.scale_up.expanders.uses_priorities(),
             Kind::NodeOverlay => self.pricing.cluster_overlays,
+            Kind::PodTemplate => self.requests.is_some() || self.watches(Kind::CapacityBuffer),
+            Kind::ProvisioningRequest => self.requests.is_some(),
+            Kind::CapacityBuffer => self.buffers.sized || self.buffers.held,
+            Kind::ResourceQuota => self.buffers.sized,
+            Kind::CapacityQuota => self.capacity_quotas,
+            Kind::ResourceSlice | Kind::ResourceClaim | Kind::ResourceClaimTemplate | Kind::DeviceClass => {
+                self.device_claims
+            }
             _ => true,
         }
     }
@@ -57,6 +71,29 @@ pub struct DemandSettings {
     pub bypassed_schedulers: Vec<String>,
     /// Empty allows all.
     pub allowed_schedulers: Vec<String>,
+    /// Present with `--enable-proactive-scaleup`.
+    pub pod_injection_limit: Option<u32>,
+}
+
+impl DemandSettings {
+    pub fn allows(&self, scheduler: &str) -> bool {
+        self.allowed_schedulers.is_empty() || self.allowed_schedulers.iter().any(|name| name == scheduler)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequestSettings {
+    pub initial_backoff: Duration,
+    pub max_backoff: Duration,
+    /// Unless it is empty, only the check-capacity requests that name it are served.
+    pub processor_instance: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BufferSettings {
+    /// Otherwise their sizes are those that some other controller has put in their status.
+    pub sized: bool,
+    pub held: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -245,9 +282,19 @@ pub struct ControllerSettings {
     pub status_config_map: Option<String>,
     pub record_duplicated_events: bool,
     pub per_group_metrics: bool,
+    pub removal_latency_metric: bool,
+    pub serves_snapshots: bool,
+    pub grpc_expander: Option<GrpcSettings>,
     pub liveness: LivenessSettings,
     /// Present with `--leader-elect`.
     pub lease: Option<LeaseSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GrpcSettings {
+    /// `host:port`.
+    pub address: String,
+    pub certificate: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -13,7 +13,7 @@ pub struct Chain(Vec<&'static dyn Strategy>);
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ChainError {
-    #[error("there is no expander {0:?}; choose from {names}, joined by commas without spaces", names = usable_names())]
+    #[error("there is no expander {0:?}; choose from {names}, joined by commas without spaces", names = all_names())]
     Unknown(String),
     #[error("{0} is named twice")]
     Repeated(String),
@@ -21,14 +21,24 @@ pub enum ChainError {
     AfterRandom,
 }
 
-fn usable_names() -> String {
-    let usable = strategies::ALL.iter().filter(|strategy| strategy.is_built());
-    usable.map(|strategy| strategy.name()).collect::<Vec<_>>().join(", ")
+fn all_names() -> String {
+    strategies::ALL.iter().map(|strategy| strategy.name()).collect::<Vec<_>>().join(", ")
 }
 
 impl Chain {
-    /// The index of the candidate to grow; `None` only when there are no candidates.
+    /// The index of the candidate to grow; `None` only when there are no candidates. `grpc` keeps them all.
     pub fn choose(&self, candidates: &[Candidate], context: &mut Context) -> Option<usize> {
+        self.choose_with(candidates, context, &mut |_| None)
+    }
+
+    /// The same, with `ask` standing for `grpc`. It is given the indices that are still in the running, and answers
+    /// with those to keep, or with `None` to keep all. If it keeps none, none is chosen.
+    pub fn choose_with(
+        &self,
+        candidates: &[Candidate],
+        context: &mut Context,
+        ask: &mut dyn FnMut(&[usize]) -> Option<Vec<usize>>,
+    ) -> Option<usize> {
         if candidates.is_empty() {
             return None;
         }
@@ -36,7 +46,12 @@ impl Chain {
         // The first strategy sees even a lone candidate, so that a broken ConfigMap is reported before it matters.
         for strategy in self.0.iter().copied().chain([&Random as &dyn Strategy]) {
             strategy.narrow(&mut left, context);
-            if left.len() == 1 {
+            if strategy.is_external()
+                && let Some(kept) = ask(&Vec::from_iter(left.iter().map(|(index, _)| *index)))
+            {
+                left.retain(|(index, _)| kept.contains(index));
+            }
+            if left.len() <= 1 {
                 break;
             }
         }
@@ -53,9 +68,9 @@ impl Chain {
         self.0.iter().any(|strategy| strategy.uses_prices())
     }
 
-    /// The strategies in the chain that are accepted by name but keep every candidate.
+    /// The strategies in the chain that are accepted by name but keep every candidate. There are none.
     pub fn unbuilt(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().filter(|strategy| !strategy.is_built()).map(|strategy| strategy.name())
+        std::iter::empty()
     }
 
     fn names(&self) -> impl Iterator<Item = &'static str> {

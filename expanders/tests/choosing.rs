@@ -137,11 +137,16 @@ fn a_broken_config_map_is_reported_even_with_one_candidate() {
 }
 
 #[test]
-fn grpc_passes_every_candidate_on_and_is_known_to_be_unbuilt() {
+fn grpc_keeps_what_its_server_keeps_and_everything_without_an_answer() {
     let candidates = [candidate("two", 2, size(2, 8), 3), candidate("one", 1, size(4, 16), 3)];
     assert_eq!(winners("grpc", &candidates, None), ["one", "two"]);
     assert_eq!(winners("grpc,least-nodes", &candidates, None), ["one"]);
-    assert_eq!("grpc,priority".parse::<Chain>().unwrap().unbuilt().collect::<Vec<_>>(), ["grpc"]);
+    let chosen = |answer: Option<Vec<usize>>| {
+        let context =
+            &mut Context { rng: &mut ChaCha8Rng::seed_from_u64(0), priorities: None, remarks: &mut Vec::new() };
+        "grpc,least-nodes".parse::<Chain>().unwrap().choose_with(&candidates, context, &mut |_| answer.clone())
+    };
+    assert_eq!([Some(vec![0]), Some(vec![0, 1]), Some(vec![]), None].map(chosen), [Some(0), Some(1), None, Some(1)]);
 }
 
 #[test]

@@ -15,9 +15,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use listing::Listing;
 pub use throttle::Lane;
 
-use self::listing::Listing;
 use self::throttle::Throttle;
 use crate::settings::ApiSettings;
 

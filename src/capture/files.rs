@@ -49,7 +49,7 @@ pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invo
             .push("no file has node groups; add the output of `aws autoscaling describe-auto-scaling-groups`".into());
     }
     capture.groups.iter().try_for_each(check_sizes)?;
-    let invocation = capture.add_overlays(invocation)?;
+    let invocation = capture.add_files(invocation)?;
     Ok((capture, invocation))
 }
 

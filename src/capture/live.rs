@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
+use tokio::sync::mpsc::Sender;
 
+use super::snapshot::Writer;
 use super::{Autoscaler, Capture, Stored};
-use crate::api::{Api, ApiError, Lane};
+use crate::api::{Api, ApiError, Lane, Listing};
 use crate::cli::Invocation;
 use crate::cluster::{MEMORY_KEY, RESOURCES, Resource};
 use crate::model::Kind;
@@ -24,6 +26,8 @@ pub struct Access {
     /// The kubeconfig context's.
     pub namespace: String,
     pub unreadable: Vec<(&'static Resource, ApiError)>,
+    /// The kinds that are read on demand, and that nothing has called for.
+    dormant: Vec<Kind>,
     pub cloud_error: Option<String>,
     /// The names of the cloud's calls that were denied.
     pub denied_calls: BTreeSet<String>,
@@ -35,7 +39,22 @@ impl Access {
         // The controller's default rate would make a score of lists take seconds.
         let unhurried = ApiSettings { qps: own.qps.filter(|_| invocation.is_given("kube-client-qps")), ..own.clone() };
         let (api, namespace) = Api::connect_as_user(&unhurried).await?;
-        Ok(Self { api, namespace, unreadable: Vec::new(), cloud_error: None, denied_calls: BTreeSet::new() })
+        Ok(Self::through(api, namespace))
+    }
+
+    fn through(api: Api, namespace: String) -> Self {
+        let dormant = RESOURCES.iter().filter(|resource| resource.on_demand).map(|resource| resource.kind).collect();
+        Self { api, namespace, unreadable: Vec::new(), dormant, cloud_error: None, denied_calls: BTreeSet::new() }
+    }
+
+    /// Whether the controller would watch it in this cluster, as far as that has been read.
+    pub fn reads(&self, resource: &Resource, settings: &Settings) -> bool {
+        settings.planner.watches(resource.kind) && !self.dormant.contains(&resource.kind)
+    }
+
+    fn list(&self, resource: &Resource, settings: &Settings) -> Listing {
+        let (path, filter) = resource.query(&settings.controller.namespace);
+        self.api.list(&path, &filter)
     }
 
     /// Fails if what is missing would make a decision wrong.
@@ -55,22 +74,45 @@ pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Acces
     capture.list(Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
     let invocation = capture.adopt_flags(invocation)?;
     let settings = &invocation.settings;
-    for resource in RESOURCES.iter().filter(|it| it.kind != Kind::Pod && settings.planner.watches(it.kind)) {
-        capture.list(resource, settings, &mut access).await?;
+    for resource in RESOURCES.iter().filter(|it| it.kind != Kind::Pod) {
+        if access.reads(resource, settings) {
+            capture.list(resource, settings, &mut access).await?;
+        }
     }
-    if let Some(name) = &settings.controller.status_config_map {
-        let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
-        let status = access.api.get::<Value>(Lane::Action, &path).await.unwrap_or_default();
-        capture.memory = status["data"][MEMORY_KEY].as_str().map(Into::into);
-    }
+    capture.read_memory(settings, &access.api).await;
 
     let denied = Arc::new(Mutex::new(BTreeSet::new()));
     access.cloud_error =
         capture.read_cloud(settings, Arc::clone(&denied)).await.err().map(|error| format!("{error:#}"));
     access.denied_calls = denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
     capture.at = jiff::Timestamp::now().into();
-    let invocation = capture.add_overlays(invocation)?;
+    let invocation = capture.add_files(invocation)?;
     Ok((capture, invocation, access))
+}
+
+/// Sends a snapshot piece by piece, and holds only the piece that it is at.
+pub async fn stream(
+    invocation: &Invocation,
+    api: &Api,
+    cloud: &dyn CloudProvider,
+    pieces: Sender<Vec<u8>>,
+) -> Result<()> {
+    let (settings, mut access) = (&invocation.settings, Access::through(api.clone(), String::new()));
+    let mut head = Capture { at: jiff::Timestamp::now().into(), ..Capture::default() };
+    head.read_groups(cloud, settings).await.context("cannot read the node groups")?;
+    head.read_memory(settings, api).await;
+    let with_files = head.add_files(invocation.clone())?;
+    let mut writer = Writer::begin(&head, &with_files, Vec::new())?;
+    for resource in &RESOURCES {
+        let (mut listing, mut piece) = (access.list(resource, settings), Capture::default());
+        while access.reads(resource, settings) && piece.read_on(resource, &mut listing, &mut access).await? {
+            writer.add(&std::mem::take(&mut piece))?;
+            pieces.send(std::mem::take(&mut writer.out)).await.ok().context("its reader has gone")?;
+        }
+    }
+    access.require_whole(&mut head)?;
+    writer.add(&head)?;
+    pieces.send(writer.end()?).await.ok().context("its reader has gone")
 }
 
 /// For a dry run that names no groups: the invocation with the running autoscaler's flags, and a note that says so.
@@ -91,27 +133,45 @@ pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<St
 
 impl Capture {
     async fn list(&mut self, resource: &'static Resource, settings: &Settings, access: &mut Access) -> Result<()> {
-        let (path, filter) = resource.query(&settings.controller.namespace);
-        let mut listing = access.api.list(&path, &filter);
-        loop {
-            let items = match listing.next().await {
-                Ok(Some(items)) => items,
-                Ok(None) => return Ok(()),
-                Err(error) if error.is(403) || error.is(404) => {
-                    access.unreadable.push((resource, error));
-                    return Ok(());
-                }
-                Err(error) => bail!("cannot list {} in the cluster; check the kubeconfig: {error}", resource.plural),
-            };
-            for json in items {
-                let object: Value = serde_json::from_slice(json).context("the API server's answer is not JSON")?;
-                if resource.kind == Kind::Pod && self.autoscaler.is_none() {
-                    self.autoscaler = Autoscaler::in_pod(&object["metadata"], &object["spec"]);
-                }
-                let stored = Stored::new(resource.kind, &object)?;
-                self.notes.extend(stored.problem().map(|problem| format!("cannot decode {problem}")));
-                self.put(stored);
+        let mut listing = access.list(resource, settings);
+        while self.read_on(resource, &mut listing, access).await? {}
+        Ok(())
+    }
+
+    /// Takes in some more objects, and returns false at the end.
+    async fn read_on(
+        &mut self,
+        resource: &'static Resource,
+        listing: &mut Listing,
+        access: &mut Access,
+    ) -> Result<bool> {
+        let items = match listing.next().await {
+            Ok(Some(items)) => items,
+            Ok(None) => return Ok(false),
+            Err(error) if error.is(403) || error.is(404) => {
+                access.unreadable.push((resource, error));
+                return Ok(false);
             }
+            Err(error) => bail!("cannot list {} in the cluster; check the kubeconfig: {error}", resource.plural),
+        };
+        for json in items {
+            let object: Value = serde_json::from_slice(json).context("the API server's answer is not JSON")?;
+            if resource.kind == Kind::Pod && self.autoscaler.is_none() {
+                self.autoscaler = Autoscaler::in_pod(&object["metadata"], &object["spec"]);
+            }
+            let stored = Stored::new(resource.kind, &object)?;
+            access.dormant.retain(|kind| !stored.decoded.calls_for(*kind));
+            self.notes.extend(stored.problem().map(|problem| format!("cannot decode {problem}")));
+            self.put(stored);
+        }
+        Ok(true)
+    }
+
+    async fn read_memory(&mut self, settings: &Settings, api: &Api) {
+        if let Some(name) = &settings.controller.status_config_map {
+            let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
+            let status = api.get::<Value>(Lane::Action, &path).await.unwrap_or_default();
+            self.memory = status["data"][MEMORY_KEY].as_str().map(Into::into);
         }
     }
 
@@ -123,10 +183,14 @@ impl Capture {
             }
         };
         let cloud = provider::connect(&settings.cloud, Arc::new(on_call)).await?;
+        self.read_groups(&*cloud, settings).await
+    }
+
+    async fn read_groups(&mut self, cloud: &dyn CloudProvider, settings: &Settings) -> Result<()> {
         self.groups = cloud.groups().await?;
-        self.read_activity(&*cloud, settings).await;
+        self.read_activity(cloud, settings).await;
         if settings.planner.pricing.asks_the_cloud {
-            self.read_prices(&*cloud).await;
+            self.read_prices(cloud).await;
         }
         Ok(())
     }

@@ -27,6 +27,7 @@ pub use self::snapshot::{CloudFacts, is_snapshot};
 use crate::cli::Invocation;
 use crate::cluster::{Decoded, Resource, decode, prune};
 use crate::model::{Cluster, Key, Kind, Time};
+use crate::scheduler_file::SchedulerConfig;
 use crate::settings::PlannerSettings;
 
 #[derive(Default)]
@@ -37,6 +38,7 @@ pub struct Capture {
     pub cloud: CloudFacts,
     /// What a running Tideline remembers.
     pub memory: Option<String>,
+    pub scheduler: SchedulerConfig,
     /// The one that runs in the cluster.
     pub autoscaler: Option<Autoscaler>,
     /// Groups that were seen and are not managed.
@@ -78,6 +80,7 @@ impl Stored {
 impl Capture {
     pub fn cluster(&self, settings: &PlannerSettings) -> Cluster {
         let mut cluster = Cluster::new(&settings.demand);
+        cluster.profile = self.scheduler.profile.clone();
         let watched = self.objects.iter().filter(|((kind, _), _)| settings.watches(*kind));
         for object in watched.filter_map(|((kind, _), json)| decode(*kind, json.get().as_bytes()).ok()) {
             object.apply(&mut cluster);
@@ -97,8 +100,12 @@ impl Capture {
             .unwrap_or_default()
     }
 
-    /// Takes the overlays of `--overlay-file` in as objects, so that a snapshot has them.
-    fn add_overlays(&mut self, invocation: Invocation) -> Result<Invocation> {
+    /// Takes in the files that flags name, so that a snapshot has them. Overlays become objects.
+    fn add_files(&mut self, invocation: Invocation) -> Result<Invocation> {
+        if let Some(file) = &invocation.settings.planner.scheduler_config_file {
+            self.scheduler = SchedulerConfig::read(Some(file))?;
+            self.notes.extend(self.scheduler.warnings.iter().cloned());
+        }
         let Some(file) = &invocation.settings.planner.pricing.overlay_file else { return Ok(invocation) };
         crate::overlay_file::read(file).context("--overlay-file")?;
         if !invocation.settings.planner.pricing.cluster_overlays {

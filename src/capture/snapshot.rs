@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tideline_cloudprovider::{LaunchFailure, NodeGroup, Price};
@@ -12,6 +12,7 @@ use tideline_cloudprovider::{LaunchFailure, NodeGroup, Price};
 use super::Capture;
 use super::autoscaler::selects_groups;
 use crate::cli::{Invocation, portable_flags};
+use crate::scheduler_file::SchedulerConfig;
 
 pub(super) const KIND: &str = "TidelineSnapshot";
 const VERSION: u32 = 1;
@@ -41,6 +42,9 @@ struct Head {
     cloud: CloudFacts,
     /// The planner's memory, which has a version of its own.
     state: Option<String>,
+    /// From `--scheduler-config-file`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    scheduler: Option<Value>,
 }
 
 /// Judged by how it begins.
@@ -51,24 +55,48 @@ pub fn is_snapshot(path: &Path) -> bool {
         && String::from_utf8_lossy(&start).contains(KIND)
 }
 
-impl Capture {
-    pub fn save(&self, invocation: &Invocation, out: &mut dyn Write) -> Result<()> {
+pub(super) struct Writer<W> {
+    pub out: W,
+    is_empty: bool,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes all of the capture but its objects.
+    pub fn begin(capture: &Capture, invocation: &Invocation, mut out: W) -> Result<Self> {
         let head = serde_json::to_string(&Head {
             kind: KIND.into(),
             version: VERSION,
-            taken_at: self.at.timestamp(),
+            taken_at: capture.at.timestamp(),
             // The groups are in it, with their bounds.
             flags: portable_flags(invocation.flags())?.into_iter().filter(|flag| !selects_groups(flag)).collect(),
-            groups: self.groups.clone(),
-            cloud: self.cloud.clone(),
-            state: self.memory.clone(),
+            groups: capture.groups.clone(),
+            cloud: capture.cloud.clone(),
+            state: capture.memory.clone(),
+            scheduler: capture.scheduler.document.clone(),
         })?;
         write!(out, "{},\"items\":[", &head[..head.len() - 1])?;
-        for (at, object) in self.objects.values().enumerate() {
-            write!(out, "{}\n{}", if at == 0 { "" } else { "," }, object.get())?;
+        Ok(Self { out, is_empty: true })
+    }
+
+    pub fn add(&mut self, capture: &Capture) -> Result<()> {
+        for object in capture.objects.values() {
+            write!(self.out, "{}\n{}", if std::mem::take(&mut self.is_empty) { "" } else { "," }, object.get())?;
         }
-        writeln!(out, "\n]}}")?;
-        Ok(out.flush()?)
+        Ok(())
+    }
+
+    pub fn end(mut self) -> Result<W> {
+        writeln!(self.out, "\n]}}")?;
+        self.out.flush()?;
+        Ok(self.out)
+    }
+}
+
+impl Capture {
+    pub fn save(&self, invocation: &Invocation, out: &mut dyn Write) -> Result<()> {
+        let mut writer = Writer::begin(self, invocation, out)?;
+        writer.add(self)?;
+        writer.end().map(drop)
     }
 
     /// Returns its flags.
@@ -81,6 +109,8 @@ impl Capture {
         );
         let head: Head = serde_path_to_error::deserialize(head)?;
         (self.at, self.groups, self.cloud, self.memory) = (head.taken_at.into(), head.groups, head.cloud, head.state);
+        self.scheduler =
+            head.scheduler.as_ref().map(SchedulerConfig::of).transpose().context("scheduler")?.unwrap_or_default();
         Ok(portable_flags(&head.flags)?)
     }
 }

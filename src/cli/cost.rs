@@ -56,17 +56,6 @@ pub fn headroom_rule(text: &str) -> Result<HeadroomRule, String> {
 }
 
 /// The given flags that another one leaves without effect.
-pub fn warnings(values: &Values) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let mut need = |names: &[&str], other: &str| {
-        let idle = names.iter().filter(|name| values.is_given(name) && !values.bool(other));
-        warnings.extend(idle.map(|name| format!("--{name} has no effect while --{other} is off")));
-    };
-    need(&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after"], "consolidate");
-    need(&["consolidate", "max-node-age", "replace-drifted"], "scale-down-enabled");
-    warnings
-}
-
 fn budget_rule(text: &str) -> Result<BudgetRule, String> {
     let (nodes, keys) = split(text, "reasons")?;
     let nodes = amount(nodes.strip_prefix("nodes=").unwrap_or(nodes))

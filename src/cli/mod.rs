@@ -9,6 +9,7 @@
 
 mod command;
 mod cost;
+mod extensions;
 mod flags;
 mod formats;
 mod grammar;
@@ -98,10 +99,13 @@ fn only_settings(arguments: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
 }
 
 /// Flags that tie a process to its surroundings, and say nothing of how it decides.
-const LOCAL_FLAGS: [&str; 12] = [
+const LOCAL_FLAGS: [&str; 16] = [
     "address",
     "cloud-config",
+    "debugging-snapshot-enabled",
     "dry-run",
+    "grpc-expander-cert",
+    "grpc-expander-url",
     "interruption-queue",
     "kube-client-burst",
     "kube-client-qps",
@@ -109,6 +113,7 @@ const LOCAL_FLAGS: [&str; 12] = [
     "kubernetes",
     "logging-format",
     "overlay-file",
+    "scheduler-config-file",
     "ui-address",
     "v",
 ];
@@ -144,10 +149,16 @@ impl Invocation {
     }
 
     /// What `--print-config` prints.
+    /// A warning for the commands that decide without a running controller.
+    pub fn unasked_expander(&self) -> Option<String> {
+        let warning = "only the controller asks the gRPC expander, so here it keeps every group";
+        self.settings.controller.grpc_expander.as_ref().map(|_| warning.into())
+    }
+
     pub fn describe(&self) -> String {
         match self.output {
             Output::Text => report::config_text(&self.values, &self.warnings),
-            Output::Json => report::config_json(&self.values, &self.settings, &self.warnings),
+            Output::Json => report::config_json(&self.values, &self.warnings),
         }
     }
 
@@ -159,7 +170,7 @@ impl Invocation {
         let output = if is_json { Output::Json } else { Output::Text };
         let command = command::read(words.subcommand, &words.operands, &values)?;
 
-        let mut warnings = report::warnings(&values, &settings);
+        let mut warnings = report::warnings(&values);
         warnings.extend(words.strays.iter().copied().map(words::describe_stray));
         if words.subcommand.is_none() && !settings.cloud.names_groups() {
             warnings.push("there is no group to scale: give --node-group-auto-discovery or --nodes".into());

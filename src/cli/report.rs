@@ -7,11 +7,25 @@ use serde::Serialize;
 
 use super::flags::{self, Effect, Flag, Reason};
 use super::values::{Value, Values};
-use crate::settings::Settings;
+
+/// Flags, and the switch without which they do nothing.
+const DEPENDENT: [(&[&str], &str); 4] = [
+    (&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after"], "consolidate"),
+    (&["consolidate", "max-node-age", "replace-drifted"], "scale-down-enabled"),
+    (
+        &[
+            "provisioning-request-initial-backoff-time",
+            "provisioning-request-max-backoff-time",
+            "check-capacity-processor-instance",
+        ],
+        "enable-provisioning-requests",
+    ),
+    (&["pod-injection-limit"], "enable-proactive-scaleup"),
+];
 
 /// The given flags that will not do what they say.
-pub fn warnings(values: &Values, settings: &Settings) -> Vec<String> {
-    let mut warnings = Vec::from_iter(summarise(&without_effect(values, settings)));
+pub fn warnings(values: &Values) -> Vec<String> {
+    let mut warnings = Vec::from_iter(summarise(&without_effect(values)));
     for flag in flags::with_effect(Effect::AlwaysOn) {
         if values.is_given(flag.name) && !values.bool(flag.name) {
             warnings.push(format!("--{}=false changes nothing: {}", flag.name, flag.help));
@@ -29,36 +43,32 @@ pub fn warnings(values: &Values, settings: &Settings) -> Vec<String> {
     if values.bool("dry-run") && !values.text("interruption-queue").is_empty() {
         warnings.push("--interruption-queue is not read with --dry-run, as that would hide its messages".into());
     }
-    warnings.extend(super::cost::warnings(values));
+    for (names, switch) in DEPENDENT {
+        let idle = names.iter().filter(|name| values.is_given(name) && !values.bool(switch));
+        warnings.extend(idle.map(|name| format!("--{name} has no effect while --{switch} is off")));
+    }
+    warnings.extend(super::extensions::warnings(values));
     warnings
 }
 
 #[derive(Serialize)]
 struct Unused {
     flag: &'static str,
-    /// Set when only this part of the flag's value is without effect.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    part: Option<&'static str>,
     reason: Reason,
 }
 
-fn without_effect(values: &Values, settings: &Settings) -> Vec<Unused> {
-    let expanders = settings.planner.scale_up.expanders.unbuilt();
-    let mut unused: Vec<_> =
-        expanders.map(|name| Unused { flag: "expander", part: Some(name), reason: Reason::NotBuilt }).collect();
+fn without_effect(values: &Values) -> Vec<Unused> {
+    let mut unused = Vec::new();
     for reason in Reason::ALL {
         let given = flags::with_effect(Effect::None(reason)).filter(|flag| values.is_given(flag.name));
-        unused.extend(given.map(|flag| Unused { flag: flag.name, part: None, reason }));
+        unused.extend(given.map(|flag| Unused { flag: flag.name, reason }));
     }
     unused
 }
 
 /// All in one line.
 fn summarise(unused: &[Unused]) -> Option<String> {
-    let name = |unused: &Unused| match unused.part {
-        Some(part) => format!("{part} in --{}", unused.flag),
-        None => format!("--{}", unused.flag),
-    };
+    let name = |unused: &Unused| format!("--{}", unused.flag);
     let clause = |alike: &[Unused]| {
         format!("{} ({})", alike.iter().map(name).collect::<Vec<_>>().join(", "), alike[0].reason.phrase())
     };
@@ -102,11 +112,11 @@ struct Config<'a> {
     warnings: &'a [String],
 }
 
-pub fn config_json(values: &Values, settings: &Settings, warnings: &[String]) -> String {
+pub fn config_json(values: &Values, warnings: &[String]) -> String {
     let config = Config {
         version: 1,
         settings: flags::with_effect(Effect::Setting).map(|flag| (flag.name, values.get(flag.name))).collect(),
-        without_effect: without_effect(values, settings),
+        without_effect: without_effect(values),
         warnings,
     };
     serde_json::to_string_pretty(&config).expect("the keys are strings") + "\n"

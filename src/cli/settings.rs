@@ -6,7 +6,7 @@ use std::time::Duration;
 use tideline_cloudprovider::notation::format_duration;
 
 use super::values::{Value, Values};
-use super::{Error, cost, formats};
+use super::{Error, cost, extensions, formats};
 use crate::settings::{
     ApiSettings, BalancingSettings, CloudSettings, ControllerSettings, DemandSettings, DrainabilitySettings,
     HealthSettings, LeaseSettings, LimitSettings, LivenessSettings, LogSettings, PageSettings, PlannerSettings,
@@ -78,6 +78,11 @@ fn planner(values: &Values) -> Result<PlannerSettings, Error> {
         recycling: cost::recycling(values),
         budgets: cost::budgets(values)?,
         headroom: values.read_each("headroom", cost::headroom_rule)?,
+        requests: extensions::requests(values),
+        buffers: extensions::buffers(values),
+        capacity_quotas: values.bool("capacity-quotas-enabled"),
+        device_claims: values.bool("enable-dynamic-resource-allocation"),
+        scheduler_config_file: values.optional("scheduler-config-file"),
         reads_interruptions: !values.text("interruption-queue").is_empty() && !values.bool("dry-run"),
         dry_run: values.bool("dry-run"),
         scan_interval: values.duration("scan-interval"),
@@ -104,6 +109,7 @@ fn demand(values: &Values) -> Result<DemandSettings, Error> {
         expendable_priority_cutoff: values.int("expendable-pods-priority-cutoff"),
         bypassed_schedulers: bypassed,
         allowed_schedulers: allowed,
+        pod_injection_limit: values.bool("enable-proactive-scaleup").then(|| values.count("pod-injection-limit")),
     })
 }
 
@@ -230,6 +236,9 @@ fn controller(values: &Values) -> Result<ControllerSettings, Error> {
         status_config_map: values.bool("write-status-configmap").then(status_config_map).transpose()?,
         record_duplicated_events: values.bool("record-duplicated-events"),
         per_group_metrics: values.bool("emit-per-nodegroup-metrics"),
+        removal_latency_metric: values.bool("node-removal-latency-tracking-enabled"),
+        serves_snapshots: values.bool("debugging-snapshot-enabled"),
+        grpc_expander: extensions::grpc_expander(values)?,
         liveness: LivenessSettings {
             max_inactivity: values.duration("max-inactivity"),
             max_failing_time: values.duration("max-failing-time"),

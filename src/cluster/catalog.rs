@@ -1,6 +1,6 @@
 //! Where each kind lives in the Kubernetes API, and whether we can work without it.
 
-use crate::model::Kind;
+use crate::model::{Key, Kind, Scalable};
 
 pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 /// The key of the status ConfigMap that holds the planner's memory.
@@ -16,6 +16,8 @@ pub struct Resource {
     pub namespaced: bool,
     /// What is lost if it may not be read. `None` if it is required.
     pub without_it: Option<&'static str>,
+    /// It is read only once another object calls for it, so that a cluster which has no use for it needs no permission.
+    pub on_demand: bool,
 }
 
 impl Resource {
@@ -43,6 +45,14 @@ impl Resource {
         format!("/{root}/{}/{scope}{}", self.api_version, self.plural)
     }
 
+    pub fn path_of(&self, key: &Key) -> String {
+        format!("{}/{}", self.path(self.namespaced.then_some(&key.namespace)), key.name)
+    }
+
+    const fn on_demand(self) -> Self {
+        Self { on_demand: true, ..self }
+    }
+
     const fn global(self) -> Self {
         Self { namespaced: false, ..self }
     }
@@ -53,12 +63,28 @@ impl Resource {
 }
 
 const fn resource(kind: Kind, name: &'static str, api_version: &'static str, plural: &'static str) -> Resource {
-    Resource { kind, name, api_version, plural, namespaced: true, without_it: None }
+    Resource { kind, name, api_version, plural, namespaced: true, without_it: None, on_demand: false }
+}
+
+/// `None` unless the workload is of a built-in kind, and its name could be an object's.
+pub fn workload_path(namespace: &str, Scalable { kind, name }: &Scalable) -> Option<String> {
+    let root = match kind.as_str() {
+        "Deployment" | "ReplicaSet" | "StatefulSet" => "apis/apps/v1",
+        "Job" => "apis/batch/v1",
+        "ReplicationController" => "api/v1",
+        _ => return None,
+    };
+    let is_a_name = name.starts_with(char::is_alphanumeric)
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    is_a_name.then(|| format!("/{root}/namespaces/{namespace}/{}s/{name}", kind.to_lowercase()))
 }
 
 const STORAGE: &str = "storage.k8s.io/v1";
+const DEVICES: &str = "resource.k8s.io/v1";
+const NO_DEVICES: &str = "no node is added or drained for a pod with resource claims";
 
-pub static RESOURCES: [Resource; 19] = [
+/// A kind that is read on demand comes after those that may call for it.
+pub static RESOURCES: [Resource; 29] = [
     resource(Kind::Pod, "Pod", "v1", "pods"),
     resource(Kind::Node, "Node", "v1", "nodes").global(),
     resource(Kind::Namespace, "Namespace", "v1", "namespaces")
@@ -88,4 +114,25 @@ pub static RESOURCES: [Resource; 19] = [
     resource(Kind::NodeOverlay, "NodeOverlay", "karpenter.sh/v1alpha1", "nodeoverlays").global().optional(
         "--enable-node-overlays has no effect until their definition is installed and the role may read them",
     ),
+    resource(Kind::PodTemplate, "PodTemplate", "v1", "podtemplates")
+        .optional("no ProvisioningRequest or CapacityBuffer that names one is served"),
+    resource(Kind::ProvisioningRequest, "ProvisioningRequest", "autoscaling.x-k8s.io/v1", "provisioningrequests")
+        .optional("--enable-provisioning-requests has no effect until their definition is installed and the role may read them"),
+    resource(Kind::CapacityBuffer, "CapacityBuffer", "autoscaling.x-k8s.io/v1beta1", "capacitybuffers")
+        .optional("no buffer is held until their definition is installed and the role may read them"),
+    resource(Kind::CapacityQuota, "CapacityQuota", "autoscaling.x-k8s.io/v1alpha1", "capacityquotas")
+        .global()
+        .optional("--capacity-quotas-enabled has no effect until their definition is installed and the role may read them"),
+    resource(Kind::ResourceQuota, "ResourceQuota", "v1", "resourcequotas")
+        .on_demand()
+        .optional("a buffer may be larger than its namespace's quota"),
+    resource(Kind::PodGroup, "PodGroup", "scheduling.volcano.sh/v1beta1", "podgroups")
+        .on_demand()
+        .optional("a gang is taken to need all of its members"),
+    resource(Kind::ResourceSlice, "ResourceSlice", DEVICES, "resourceslices").global().optional(NO_DEVICES),
+    resource(Kind::ResourceClaim, "ResourceClaim", DEVICES, "resourceclaims").on_demand().optional(NO_DEVICES),
+    resource(Kind::DeviceClass, "DeviceClass", DEVICES, "deviceclasses").global().on_demand().optional(NO_DEVICES),
+    resource(Kind::ResourceClaimTemplate, "ResourceClaimTemplate", DEVICES, "resourceclaimtemplates")
+        .on_demand()
+        .optional("no room is found for a PodTemplate that names one"),
 ];

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::pod::Pod;
 use super::selectors::LabelSelector;
-use super::wire::{Document, Meta, Or};
+use super::wire::{Condition, Document, List, Meta, Or, Standard};
 use crate::model::{
-    self, Effect, Kind, Name, Object, OwnerRef, Placement, PodSelector, Selector, Test, Toleration, TolerationTest,
-    keys,
+    self, Effect, Kind, Name, Object, OwnerRef, Placement, PodSelector, Scalable, Selector, Test, Toleration,
+    TolerationTest, keys,
 };
 
 #[derive(Deserialize)]
@@ -44,46 +45,77 @@ impl Document for Service {
     }
 }
 
+pub(super) type Owner = Standard<OwnerSpec, OwnerStatus>;
+
 #[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Owner {
-    metadata: Meta,
-    spec: Or<Replicas>,
-    status: Or<Replicas>,
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct OwnerSpec {
+    #[serde(alias = "parallelism")]
+    replicas: Option<u32>,
+    completions: Option<u32>,
+    suspend: Or<bool>,
+    pod_management_policy: Or<Name>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Replicas {
+pub(super) struct OwnerStatus {
     replicas: Option<u32>,
+    active: Or<u32>,
+    succeeded: Or<u32>,
+    conditions: List<Condition>,
+}
+
+impl Owner {
+    /// How many pods it creates without waiting for any of them.
+    fn at_once(&self, kind: Kind, replicas: u32) -> u32 {
+        let (spec, status) = (&self.spec, &self.status);
+        // A condition that holds says that it has ended, is ending, or is refused its pods.
+        let is_stopped = *spec.suspend || status.conditions.iter().any(|condition| condition.status == "True");
+        match (kind, spec.completions) {
+            _ if is_stopped || self.metadata.deletion_timestamp.is_some() => 0,
+            (Kind::StatefulSet, _) if *spec.pod_management_policy != "Parallel" => 0,
+            (Kind::Job, Some(completions)) => completions.saturating_sub(*status.succeeded).min(replicas),
+            (Kind::Job, None) if *status.succeeded > 0 => 0,
+            _ => replicas,
+        }
+    }
 }
 
 impl Document for Owner {
     fn reduce(self, kind: Kind) -> (Meta, Option<Object>) {
         let replicas = self.spec.replicas.unwrap_or(1);
-        let missing = replicas.saturating_sub(self.status.replicas.unwrap_or(replicas));
-        (self.metadata, Some(Object::Owner(kind, model::Owner { replicas, missing })))
+        let created = self.status.replicas.unwrap_or(replicas);
+        let (at_once, present) =
+            (self.at_once(kind, replicas), if kind == Kind::Job { *self.status.active } else { created });
+        let parent = self.metadata.controller().map(|it| Scalable { kind: it.kind.clone(), name: it.name.clone() });
+        let owner = model::Owner {
+            replicas,
+            missing: replicas.saturating_sub(created),
+            growing_to: if present < at_once { at_once } else { 0 },
+            parent: parent.as_ref().map_or(0, Scalable::digest),
+        };
+        (self.metadata, Some(Object::Owner(kind, owner)))
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct DaemonSet {
-    metadata: Meta,
-    spec: Or<DaemonSetSpec>,
+/// The pod that a workload would create.
+pub fn decode_template(json: &[u8]) -> Result<model::Pod, serde_json::Error> {
+    let Standard::<Templated, IgnoredAny> { metadata, spec, .. } = serde_json::from_slice(json)?;
+    Ok(spec.0.template.0.made_by(&metadata).model())
 }
+
+pub(super) type DaemonSet = Standard<Templated, IgnoredAny>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct DaemonSetSpec {
+pub(super) struct Templated {
     template: Or<Pod>,
 }
 
 impl Document for DaemonSet {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (meta, mut template) = (self.metadata, self.spec.0.template.0);
-        template.metadata.0.name = meta.name.clone();
-        template.metadata.0.namespace = meta.namespace.clone();
+        let (template, meta) = (self.spec.0.template.0.made_by(&self.metadata), self.metadata);
         let mut pod = template.model();
         let traits = Arc::make_mut(&mut pod.traits);
         traits.daemon = true;

@@ -4,27 +4,34 @@
 //! decoded is replaced by a stand-in that errs on the side of leaving nodes alone.
 
 mod budget_rule;
+mod capacity;
 mod catalog;
 mod controllers;
+mod devices;
 #[cfg(test)]
 pub mod fixtures;
 mod node;
 mod node_edit;
 mod overlay;
 mod pod;
+mod profile;
 mod prune;
 mod requests;
 mod selectors;
+mod status;
 mod storage;
 #[cfg(test)]
 mod tests;
 mod wire;
 
 pub use budget_rule::healthy_pods_needed;
-pub use catalog::{MEMORY_KEY, PRIORITIES_CONFIG_MAP, RESOURCES, Resource, UNFINISHED_PODS};
+pub use catalog::{MEMORY_KEY, PRIORITIES_CONFIG_MAP, RESOURCES, Resource, UNFINISHED_PODS, workload_path};
+pub use controllers::decode_template;
 pub use node_edit::apply_edit;
-pub use overlay::{read_rules as read_overlay_rules, report_on_overlay};
+pub use overlay::read_rules as read_overlay_rules;
+pub use profile::read_profile;
 pub use prune::prune;
+pub use status::apply_status;
 
 use crate::model::{Cluster, Key, Kind, Name, Object, Stir, Time, Uid};
 use wire::{Document, Meta, Or};
@@ -56,6 +63,10 @@ impl Decoded {
     /// The same object, as deleted.
     pub fn deleted(self) -> Self {
         Self { object: None, problem: None, ..self }
+    }
+
+    pub fn calls_for(&self, kind: Kind) -> bool {
+        self.object.as_ref().is_some_and(|object| object.calls_for(kind))
     }
 
     pub fn apply(self, cluster: &mut Cluster) -> Option<Stir> {
@@ -113,6 +124,16 @@ fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde
         Kind::CsiStorageCapacity => read::<storage::Capacity>,
         Kind::VolumeAttachment => read::<storage::Attachment>,
         Kind::NodeOverlay => read::<overlay::Overlay>,
+        Kind::PodTemplate => read::<capacity::PodTemplate>,
+        Kind::ProvisioningRequest => read::<capacity::Request>,
+        Kind::CapacityBuffer => read::<capacity::Buffer>,
+        Kind::CapacityQuota => read::<capacity::Quota>,
+        Kind::ResourceQuota => read::<capacity::NamespaceQuota>,
+        Kind::PodGroup => read::<capacity::PodGroup>,
+        Kind::ResourceSlice => read::<devices::Slice>,
+        Kind::ResourceClaim => read::<devices::Claim>,
+        Kind::ResourceClaimTemplate => read::<devices::ClaimTemplate>,
+        Kind::DeviceClass => read::<devices::Class>,
     };
     read(kind, json)
 }

@@ -1,13 +1,12 @@
-//! NodeOverlays: Karpenter's format and its rules of validity, and the conditions that report on one.
+//! NodeOverlays: Karpenter's format and its rules of validity.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tideline_machines::{TRAIT_PREFIX, TRAITS};
 
 use super::selectors::distinct;
 use super::wire::{Amounts, Document, List, Meta, Or};
-use crate::model::{self, Kind, Name, Object, OverlayRules, PriceChange, Requirement, Selector, Test, Time, keys};
-use crate::planner::OverlayFault;
+use crate::model::{self, Kind, Name, Object, OverlayRules, PriceChange, Requirement, Selector, Test, keys};
 
 const MOST_REQUIREMENTS: usize = 100;
 /// What is predicted for every type, or comes with hardware that an overlay cannot add.
@@ -70,7 +69,7 @@ impl TryFrom<Value> for Scalar {
 
 impl Document for Overlay {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let overlay = model::Overlay { generation: self.metadata.generation.0, rules: read_rules(&self.spec) };
+        let overlay = model::Overlay { revision: self.metadata.revision(), rules: read_rules(&self.spec) };
         (self.metadata, Some(Object::Overlay(overlay)))
     }
 }
@@ -168,26 +167,4 @@ fn check_key(key: &str) -> Result<(), String> {
         }
         _ => Ok(()),
     }
-}
-
-/// Sets the conditions of a NodeOverlay, and returns whether that changed them.
-pub fn report_on_overlay(overlay: &mut Value, generation: i64, fault: Option<&OverlayFault>, now: Time) -> bool {
-    let before = overlay["status"]["conditions"].as_array().cloned().unwrap_or_default();
-    let condition = |kind: &str| {
-        let (status, reason, message) = match fault {
-            None => ("True", kind, String::new()),
-            Some(fault @ OverlayFault::Conflict(_)) => ("False", "Conflict", fault.to_string()),
-            Some(OverlayFault::Invalid(why)) => ("False", "RuntimeValidation", why.clone()),
-        };
-        let unchanged = before.iter().find(|known| known["type"] == kind && known["status"] == status);
-        let since = unchanged.map_or_else(|| now.to_string().into(), |known| known["lastTransitionTime"].clone());
-        json!({"type": kind, "status": status, "reason": reason, "message": message,
-            "observedGeneration": generation, "lastTransitionTime": since})
-    };
-    let after = vec![condition("ValidationSucceeded"), condition("Ready")];
-    let changed = before != after;
-    if let Some(object) = overlay.as_object_mut() {
-        object.insert("status".into(), json!({"conditions": after}));
-    }
-    changed
 }

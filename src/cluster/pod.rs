@@ -12,8 +12,9 @@ use super::requests::{Container, ContainerStatus, Requirements, effective_reques
 use super::selectors::{LabelSelector, NodeSelector, all_of, distinct};
 use super::wire::{Amounts, Condition, Document, List, Meta, Or, OwnerReference};
 use crate::model::{
-    self, ClaimRef, Effect, HostPort, Identity, InlineDisk, Kind, Labels, Name, Needs, NodeRules, Object, OwnerRef,
-    Placement, PodSelector, PodTerm, Requirement, SafeToEvict, Selector, Spread, Test, TolerationTest, Traits, keys,
+    self, Affiliation, ClaimRef, DeviceClaimRef, Effect, HostPort, Identity, InlineDisk, Kind, Labels, Name, Needs,
+    NodeRules, Object, OwnerRef, Placement, PodSelector, PodTerm, Requirement, SafeToEvict, Selector, Spread, Test,
+    TolerationTest, Traits, keys,
 };
 
 const ANNOTATION_PREFIX: &str = "cluster-autoscaler.kubernetes.io/";
@@ -45,7 +46,15 @@ pub(super) struct Spec {
     topology_spread_constraints: List<SpreadConstraint>,
     volumes: List<Volume>,
     scheduling_gates: List<IgnoredAny>,
-    resource_claims: List<IgnoredAny>,
+    resource_claims: List<ResourceClaim>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResourceClaim {
+    name: Name,
+    resource_claim_name: Option<Name>,
+    resource_claim_template_name: Or<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -54,6 +63,7 @@ pub(super) struct Status {
     phase: Or<Name>,
     nominated_node_name: Or<Name>,
     conditions: List<Condition>,
+    resource_claim_statuses: List<ResourceClaim>,
     resize: Or<Name>,
     start_time: Option<jiff::Timestamp>,
     pub container_statuses: List<ContainerStatus>,
@@ -129,7 +139,7 @@ fn fold_keys(selector: &mut Selector, keys: &[Name], own: &Labels, test: fn(Box<
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct SpreadConstraint {
+pub(super) struct SpreadConstraint {
     max_skew: u32,
     min_domains: Option<u32>,
     topology_key: Name,
@@ -141,7 +151,7 @@ struct SpreadConstraint {
 }
 
 impl SpreadConstraint {
-    fn reduce(&self, meta: &Meta) -> Option<Spread> {
+    pub fn reduce(&self, meta: &Meta) -> Option<Spread> {
         if *self.when_unsatisfiable == "ScheduleAnyway" {
             return None;
         }
@@ -266,6 +276,13 @@ impl Document for Pod {
 }
 
 impl Pod {
+    /// A template, with the name and the namespace of the object that holds it.
+    pub fn made_by(mut self, holder: &Meta) -> Self {
+        self.metadata.0.name = holder.name.clone();
+        self.metadata.0.namespace = holder.namespace.clone();
+        self
+    }
+
     pub fn model(&self) -> model::Pod {
         let meta = &*self.metadata;
         let traits = self.traits();
@@ -296,6 +313,10 @@ impl Pod {
                 Placement::Nominated(self.status.nominated_node_name.0.clone())
             }
             Some(("False", "Unschedulable")) => Placement::Unschedulable,
+            // Volcano says this of a member that waits for the rest of its gang.
+            Some(("False", "Schedulable" | "Undetermined")) if self.annotation(&keys::GANG).is_some() => {
+                Placement::Unschedulable
+            }
             None | Some(("False", "")) => Placement::Untried,
             Some(_) => Placement::Held,
         }
@@ -330,6 +351,28 @@ impl Pod {
                 protocol: if port.protocol.is_empty() { "TCP".into() } else { port.protocol.0.clone() },
                 ip: Some(port.host_ip.0.clone()).filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
             })
+        })
+    }
+
+    /// The first that it has.
+    fn annotation(&self, keys: &[&str]) -> Option<Name> {
+        keys.iter().find_map(|key| self.metadata.annotation(key).filter(|value| !value.is_empty())).map(Name::new)
+    }
+
+    fn affiliation(&self) -> Option<Box<Affiliation>> {
+        let (gang, request) = (self.annotation(&keys::GANG), self.annotation(&keys::CONSUMED_REQUEST));
+        let task = || self.annotation(&[keys::GANG_TASK]).unwrap_or_default();
+        (gang.is_some() || request.is_some()).then(|| Box::new(Affiliation { gang, task: task(), request }))
+    }
+
+    fn device_claim(&self, claim: &ResourceClaim) -> Option<DeviceClaimRef> {
+        let template = claim.resource_claim_template_name.0.clone();
+        let made = self.status.resource_claim_statuses.iter().find(|status| status.name == claim.name);
+        Some(match (&claim.resource_claim_name, made) {
+            (Some(name), _) => DeviceClaimRef::Named(name.clone()),
+            // A status without a name says that no claim is needed.
+            (None, Some(made)) => DeviceClaimRef::FromTemplate(template, Some(made.resource_claim_name.clone()?)),
+            (None, None) => DeviceClaimRef::FromTemplate(template, None),
         })
     }
 
@@ -376,6 +419,9 @@ impl Pod {
             }),
             evict_daemon: annotation("enable-ds-eviction").map(|value| value == "true"),
             local_volume: spec.volumes.iter().find(|v| v.is_local() && !waived(&v.name)).map(|v| v.name.clone()),
+            affiliation: self.affiliation(),
+            device_claims: spec.resource_claims.iter().filter_map(|claim| self.device_claim(claim)).collect(),
+            states_spread: !spec.topology_spread_constraints.is_empty(),
             unreadable: false,
         }
     }

@@ -6,10 +6,14 @@ use std::sync::LazyLock;
 
 use serde_json::{Map, Value, json};
 
-use crate::model::Kind;
+use crate::model::{Kind, keys};
 
 /// The annotations that are read, by name or by prefix.
-const ANNOTATIONS: [&str; 9] = [
+const ANNOTATIONS: [&str; 13] = [
+    keys::CONSUMED_REQUEST[0],
+    keys::GANG[0],
+    keys::GANG[1],
+    keys::GANG_TASK,
     "cluster-autoscaler.kubernetes.io/",
     "delay-deletion.cluster-autoscaler.kubernetes.io/",
     "k8s.io/cluster-autoscaler-enabled",
@@ -48,16 +52,21 @@ static POD: LazyLock<Value> = LazyLock::new(|| {
     let spec = fields(
         "nodeName schedulerName priority priorityClassName preemptionPolicy terminationGracePeriodSeconds hostNetwork \
          resources overhead nodeSelector affinity tolerations topologySpreadConstraints schedulingGates",
-        json!({"containers": container, "initContainers": container, "volumes": fields("name", sources), "resourceClaims": only("name")}),
+        json!({"containers": container, "initContainers": container, "volumes": fields("name", sources), "resourceClaims": only("name resourceClaimName resourceClaimTemplateName")}),
     );
     let status = fields(
-        "phase nominatedNodeName resize startTime resources allocatedResources",
+        "phase nominatedNodeName resize startTime resources allocatedResources resourceClaimStatuses",
         json!({"conditions": *CONDITION, "containerStatuses": status, "initContainerStatuses": status}),
     );
     json!({"metadata": *METADATA, "spec": spec, "status": status})
 });
 
 static CONDITION: LazyLock<Value> = LazyLock::new(|| only("type status reason lastTransitionTime"));
+
+/// Without the drivers' configuration, which can be anything.
+fn device_wishes() -> Value {
+    json!({"devices": only("requests constraints")})
+}
 
 fn outline(kind: Kind) -> Value {
     let mut outline = match kind {
@@ -70,7 +79,8 @@ fn outline(kind: Kind) -> Value {
         Kind::Service => json!({"spec": only("type")}),
         Kind::DaemonSet => json!({"spec": {"template": *POD}}),
         Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
-            json!({"spec": only("replicas"), "status": only("replicas")})
+            let status = fields("replicas active succeeded", json!({"conditions": *CONDITION}));
+            json!({"spec": only("replicas parallelism completions suspend podManagementPolicy"), "status": status})
         }
         Kind::PodDisruptionBudget => json!({
             "spec": only("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy"),
@@ -87,7 +97,23 @@ fn outline(kind: Kind) -> Value {
         Kind::CsiStorageCapacity => only("storageClassName nodeTopology capacity maximumVolumeSize"),
         Kind::VolumeAttachment => json!({"spec": fields("nodeName", json!({"source": only("persistentVolumeName")}))}),
         Kind::Priorities => json!({"data": only("priorities")}),
-        Kind::NodeOverlay => only("spec"),
+        Kind::NodeOverlay | Kind::CapacityQuota | Kind::ResourceSlice => only("spec"),
+        Kind::PodTemplate => json!({"template": *POD}),
+        Kind::ProvisioningRequest => json!({
+            "spec": fields("podSets provisioningClassName", json!({"parameters": only("noRetry processorInstance")})),
+            "status": {"conditions": *CONDITION},
+        }),
+        Kind::CapacityBuffer => {
+            fields("spec", json!({"status": fields("podTemplateRef replicas", json!({"conditions": *CONDITION}))}))
+        }
+        Kind::ResourceQuota => json!({"spec": only("scopes scopeSelector"), "status": only("hard used")}),
+        Kind::PodGroup => json!({"spec": only("minMember minTaskMember"), "status": only("succeeded")}),
+        Kind::ResourceClaim => {
+            let allocation = fields("nodeSelector", json!({"devices": only("results")}));
+            json!({"spec": device_wishes(), "status": fields("reservedFor", json!({"allocation": allocation}))})
+        }
+        Kind::ResourceClaimTemplate => json!({"spec": {"spec": device_wishes()}}),
+        Kind::DeviceClass => json!({"spec": only("selectors")}),
     };
     outline["metadata"] = METADATA.clone();
     outline
@@ -95,7 +121,7 @@ fn outline(kind: Kind) -> Value {
 
 pub fn prune(kind: Kind, object: &Value) -> Value {
     let mut pruned = if kind == Kind::Pod { keep(object, &POD) } else { keep(object, &outline(kind)) };
-    for path in ["/metadata/annotations", "/spec/template/metadata/annotations"] {
+    for path in ["/metadata/annotations", "/spec/template/metadata/annotations", "/template/metadata/annotations"] {
         if let Some(Value::Object(annotations)) = pruned.pointer_mut(path) {
             annotations.retain(|key, _| ANNOTATIONS.iter().any(|known| key.starts_with(known)));
         }

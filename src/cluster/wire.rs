@@ -8,11 +8,20 @@ use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use tideline_cloudprovider::notation::Quantity;
 
-use crate::model::{Key, Kind, Labels, Name, Object, Resources, Time, Uid};
+use crate::model::{Key, Kind, Labels, Name, Object, Resources, Revision, Time, Uid};
 
 /// The wire form of one kind.
 pub(super) trait Document: DeserializeOwned {
     fn reduce(self, kind: Kind) -> (Meta, Option<Object>);
+}
+
+/// An object with the usual three parts.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Standard<Spec: Default, Status: Default> {
+    pub metadata: Meta,
+    pub spec: Or<Spec>,
+    pub status: Or<Status>,
 }
 
 /// A value that may be `null`, which reads as its default.
@@ -61,6 +70,10 @@ impl Meta {
         self.uid.as_deref().map_or_else(|| Uid::new(&self.key().to_string()), Uid::new)
     }
 
+    pub fn revision(&self) -> Revision {
+        Revision { uid: self.uid(), generation: *self.generation }
+    }
+
     /// It has been through an API server, unlike a template or a hand-written manifest.
     pub fn is_stored(&self) -> bool {
         !self.resource_version.is_empty()
@@ -100,8 +113,17 @@ impl<'de> Deserialize<'de> for Annotations {
 }
 
 fn is_read(annotation: &str) -> bool {
-    const MARKS: [&str; 6] =
-        ["cluster-autoscaler", "tideline.io/", "do-not-disrupt", "config.mirror", "pv.kubernetes.io/", "volume."];
+    const MARKS: [&str; 9] = [
+        "cluster-autoscaler",
+        "tideline.io/",
+        "do-not-disrupt",
+        "config.mirror",
+        "pv.kubernetes.io/",
+        "volume.",
+        "/group-name",
+        "/task-spec",
+        "/consume-",
+    ];
     MARKS.iter().any(|mark| annotation.contains(mark))
 }
 

@@ -12,9 +12,9 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider};
 
 use super::lease::Mandate;
 use crate::api::{Api, ApiError, Lane, Turn, whole};
-use crate::cluster::{UNFINISHED_PODS, apply_edit, decode, report_on_overlay};
-use crate::model::{Kind, Name, Node, Object, Pod};
-use crate::planner::{Action, NodeEdit, Outcome, OverlayFault, PodRef};
+use crate::cluster::{Resource, UNFINISHED_PODS, apply_edit, apply_status, decode, decode_template, workload_path};
+use crate::model::{Key, Kind, Name, Node, Object, Pod, Scalable};
+use crate::planner::{Action, NodeEdit, Outcome, PodRef, Status};
 
 const MOST_CONFLICTS: u32 = 8;
 const NOT_LEADING: &str = "the Lease may have expired";
@@ -69,30 +69,32 @@ impl Actuator {
             Action::CompleteLifecycle(action) => {
                 Outcome::LifecycleCompleted(self.write_to_cloud(self.cloud.complete(&action)).await)
             }
-            Action::ReportOnOverlay { name, generation, fault } => {
-                let result = self.report_on_overlay(&name, generation, fault.as_ref()).await.map_err(text);
-                Outcome::OverlayReported { name, result }
+            Action::WriteStatus { kind, key, status } => {
+                Outcome::StatusWritten { result: self.write_status(kind, &key, &status).await.map_err(text), kind, key }
+            }
+            Action::ReadTemplate { namespace, workload } => {
+                let result = self.read_template(&namespace, &workload).await.map_err(text);
+                Outcome::TemplateRead { namespace, workload, result }
             }
         }
     }
 
-    async fn report_on_overlay(
-        &self,
-        name: &str,
-        generation: i64,
-        fault: Option<&OverlayFault>,
-    ) -> Result<(), ApiError> {
-        let path = format!("/apis/karpenter.sh/v1alpha1/nodeoverlays/{name}");
-        let turn = self.api.turn(Lane::Background).await;
-        let mut overlay: Value = match self.api.get(Lane::Background, &path).await {
-            Err(error) if error.is(404) => return Ok(()),
-            overlay => overlay?,
-        };
-        let is_current = overlay["metadata"]["generation"] == generation;
-        if is_current && report_on_overlay(&mut overlay, generation, fault, jiff::Timestamp::now().into()) {
-            self.mandated(turn)?.write::<IgnoredAny>(Method::PUT, &format!("{path}/status"), &overlay).await?;
-        }
-        Ok(())
+    async fn write_status(&self, kind: Kind, key: &Key, status: &Status) -> Result<(), ApiError> {
+        // A job waits for the answer to its request.
+        let lane = if kind == Kind::ProvisioningRequest { Lane::Action } else { Lane::Background };
+        let path = Resource::of(kind).path_of(key);
+        let edit = |object: &mut Value| apply_status(object, status, jiff::Timestamp::now().into());
+        self.update(lane, &path, "/status", edit).await
+    }
+
+    async fn read_template(&self, namespace: &str, workload: &Scalable) -> Result<Option<Box<Pod>>, ApiError> {
+        let unknown = || ApiError { status: None, message: "only those of Kubernetes' own workloads are read".into() };
+        let json =
+            match self.api.get_raw(Lane::Background, &workload_path(namespace, workload).ok_or_else(unknown)?).await {
+                Err(error) if error.is(404) => return Ok(None),
+                body => whole(body?).await?,
+            };
+        decode_template(json.as_ref()).map(|pod| Some(Box::new(pod))).map_err(ApiError::other)
     }
 
     async fn write_to_cloud(&self, call: impl Future<Output = Result<(), CloudError>>) -> Result<(), CloudError> {
@@ -103,25 +105,36 @@ impl Actuator {
     async fn edit_node(&self, name: &str, edit: NodeEdit) -> Result<(), ApiError> {
         let is_soft = matches!(edit, NodeEdit::AddSoftTaint { .. } | NodeEdit::RemoveSoftTaint);
         let (lane, path) = (if is_soft { Lane::Background } else { Lane::Action }, format!("/api/v1/nodes/{name}"));
-        let attempt = async || {
-            // Waiting between the read and the write would invite a conflict.
-            let turn = self.api.turn(lane).await;
-            let mut node: Value = self.api.get(lane, &path).await?;
-            if apply_edit(&mut node, edit) {
-                self.mandated(turn)?.write::<IgnoredAny>(Method::PUT, &path, &node).await?;
-            }
-            Ok::<_, ApiError>(())
-        };
+        let result = self.update(lane, &path, "", |node| apply_edit(node, edit)).await;
+        if let Some(error) = result.as_ref().err().filter(|_| is_soft) {
+            tracing::debug!("cannot change the soft taint of node {name}: {error}");
+        }
+        result
+    }
+
+    /// Reads the object, and writes this `part` of it if the edit changes anything. One that is gone counts as updated.
+    async fn update(
+        &self,
+        lane: Lane,
+        path: &str,
+        part: &str,
+        edit: impl Fn(&mut Value) -> bool,
+    ) -> Result<(), ApiError> {
         let mut conflicts = 0;
         loop {
-            match attempt().await {
-                Err(error) if error.is(409) && conflicts < MOST_CONFLICTS => conflicts += 1,
+            // Waiting between the read and the write would invite a conflict.
+            let turn = self.api.turn(lane).await;
+            let mut object: Value = match self.api.get(lane, path).await {
                 Err(error) if error.is(404) => return Ok(()),
-                Err(error) if is_soft => {
-                    tracing::debug!("cannot change the soft taint of node {name}: {error}");
-                    return Err(error);
-                }
-                result => return result,
+                object => object?,
+            };
+            if !edit(&mut object) {
+                return Ok(());
+            }
+            match self.mandated(turn)?.write::<IgnoredAny>(Method::PUT, &format!("{path}{part}"), &object).await {
+                Err(error) if error.is(409) && conflicts < MOST_CONFLICTS => conflicts += 1,
+                Err(error) if !(error.is(404) && part.is_empty()) => return Err(error),
+                _ => return Ok(()),
             }
         }
     }

@@ -62,7 +62,7 @@ impl Journal {
             | Notice::RemovalFailed { .. }
             | Notice::PricesUnreadable { .. }
             | Notice::OverlayIgnored { .. }
-            | Notice::OverlayStatusFailed { .. }
+            | Notice::StatusFailed { .. }
             | Notice::Interrupted { .. }
             | Notice::QueueUnusable(_)
             | Notice::NodeRestoreFailed { .. } => warn!(group, node, "{notice}"),
@@ -147,7 +147,8 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         | Notice::PricesRead { .. }
         | Notice::PricesUnreadable { .. }
         | Notice::OverlayIgnored { .. }
-        | Notice::OverlayStatusFailed { .. }
+        | Notice::StatusFailed { .. }
+        | Notice::Verdict { .. }
         | Notice::QueueUnusable(_) => (None, None),
     }
 }

@@ -5,6 +5,7 @@
 
 mod actuator;
 mod events;
+mod grpc;
 mod health;
 mod journal;
 mod leader;
@@ -15,6 +16,7 @@ mod page;
 mod publisher;
 mod server;
 mod shadow;
+mod snapshots;
 mod stages;
 mod status;
 mod term;
@@ -22,7 +24,7 @@ mod view;
 mod watch;
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -31,28 +33,35 @@ use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use self::actuator::Actuator;
+use self::grpc::GrpcExpander;
 use self::health::Health;
 use self::lease::{Elector, Mandate};
 use self::metrics::Metrics;
 use self::overlay_watch::OverlayWatch;
-use self::term::Term;
+use self::snapshots::Snapshots;
+use self::term::{Equipment, Term};
 use crate::api::Api;
-use crate::settings::Settings;
+use crate::cli::Invocation;
+use crate::scheduler_file::SchedulerConfig;
 
 const RELEASE_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Runs until a signal, or until the Lease is lost.
-pub fn run(settings: &Settings) -> anyhow::Result<()> {
+pub fn run(invocation: &Invocation) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = runtime.block_on(serve(settings));
+    let result = runtime.block_on(serve(invocation));
     runtime.shutdown_background();
     result
 }
 
-async fn serve(settings: &Settings) -> anyhow::Result<()> {
+async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let mut stop = Box::pin(stop_signal()?);
-    let controller = &settings.controller;
-    let overlays = settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?;
+    let (settings, controller) = (&invocation.settings, &invocation.settings.controller);
+    let equipment = Equipment {
+        overlays: settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?,
+        profile: SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?.announced().profile,
+        expander: controller.grpc_expander.as_ref().map(GrpcExpander::new).transpose()?,
+    };
     let api = match settings.planner.dry_run {
         true => Api::connect_as_user(&controller.api).await?.0,
         false => Api::connect(&controller.api).await?,
@@ -60,10 +69,14 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
     let (metrics, health) = (Arc::new(Metrics::new(settings)), Health::new(controller.liveness));
     let listener = server::bind(&controller.address, "--address").await?;
     let page_requests = page::open(controller.page.as_ref()).await?;
-    let server = tokio::spawn(server::serve(listener, Arc::clone(&metrics), health.clone()));
+    let snapshots = Arc::new(OnceLock::new());
+    let server = tokio::spawn(server::serve(listener, Arc::clone(&metrics), health.clone(), Arc::clone(&snapshots)));
     let timer = Arc::clone(&metrics);
     let on_call = move |call: &str, status: &str, took| timer.time_cloud_call(call, status, took);
     let cloud = crate::provider::connect(&settings.cloud, Arc::new(on_call)).await?;
+    if controller.serves_snapshots {
+        snapshots.get_or_init(|| Snapshots::new(invocation.clone(), api.clone(), Arc::clone(&cloud)));
+    }
     info!("tideline {} is serving on {}", env!("CARGO_PKG_VERSION"), controller.address);
 
     let seed = std::hash::RandomState::new().hash_one(std::process::id());
@@ -86,7 +99,7 @@ async fn serve(settings: &Settings) -> anyhow::Result<()> {
 
     let lead = async {
         let (actuator, windows) = (Actuator { api, cloud, mandate }, (metrics, health, page_requests));
-        let mut term = Term::begin(settings, actuator, windows, (office, overlays), seed).await;
+        let mut term = Term::begin(settings, actuator, windows, (office, equipment), seed).await;
         term.run_until(&mut stop).await?;
         info!("stopping");
         term.end().await;

@@ -1,9 +1,10 @@
-//! `/metrics` and `/health-check`.
+//! `/metrics`, `/health-check` and `/snapshotz`.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use axum::Router;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -12,6 +13,7 @@ use tokio::net::TcpListener;
 
 use super::health::Health;
 use super::metrics::Metrics;
+use super::snapshots::Snapshots;
 
 pub async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     let bound = match address.strip_prefix(':') {
@@ -25,13 +27,20 @@ pub async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
-pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, health: Health) {
+pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, health: Health, snapshots: Arc<OnceLock<Snapshots>>) {
     let render = async move || ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], metrics.render());
     let check = async move || match health.check() {
         Ok(()) => (StatusCode::OK, "OK".to_owned()),
         Err(why) => (StatusCode::INTERNAL_SERVER_ERROR, why),
     };
-    let routes = Router::new().route("/metrics", get(render)).route("/health-check", get(check));
+    let snapshot = async move || match snapshots.get() {
+        Some(snapshots) => snapshots.clone().answer().await,
+        None => (StatusCode::NOT_FOUND, "This needs --debugging-snapshot-enabled.\n").into_response(),
+    };
+    let routes = Router::new()
+        .route("/metrics", get(render))
+        .route("/health-check", get(check))
+        .route("/snapshotz", get(snapshot));
     if let Err(error) = axum::serve(listener, routes).await {
         tracing::error!("the HTTP server failed: {error}");
     }

@@ -11,6 +11,7 @@ use tracing::warn;
 
 use super::actuator::Actuator;
 use super::events::{self, Subject, Tone};
+use super::grpc::GrpcExpander;
 use super::health::Health;
 use super::leader::{Clock, Leader, Pace};
 use super::lease::Office;
@@ -23,8 +24,8 @@ use super::view::View;
 use super::watch::Watcher;
 use crate::api::Lane;
 use crate::cluster::RESOURCES;
-use crate::model::Cluster;
-use crate::planner::{HAND_OVER_DELAY, Planner};
+use crate::model::{Cluster, SchedulerProfile};
+use crate::planner::{Adviser, HAND_OVER_DELAY, Planner};
 use crate::settings::Settings;
 
 /// Batches of decoded objects that may wait for the planner. Beyond that, the watches stop reading.
@@ -33,6 +34,13 @@ const BACKLOG: usize = 16;
 const WIND_DOWN: Duration = Duration::from_secs(10);
 const LAST_WRITE: Duration = Duration::from_secs(3);
 const LAST_EVENTS: Duration = Duration::from_secs(1);
+
+/// What flags name outside the cluster. It is checked at start, so that a standby fails too.
+pub struct Equipment {
+    pub overlays: Option<OverlayWatch>,
+    pub profile: SchedulerProfile,
+    pub expander: Option<GrpcExpander>,
+}
 
 pub struct Term {
     leader: Leader,
@@ -47,13 +55,14 @@ impl Term {
         settings: &Settings,
         actuator: Actuator,
         (metrics, health, page_requests): (Arc<Metrics>, Health, mpsc::Receiver<page::Request>),
-        (office, overlays): (Option<Office>, Option<OverlayWatch>),
+        (office, Equipment { overlays, profile, expander }): (Option<Office>, Equipment),
         seed: u64,
     ) -> Self {
         let (controller, api, clock) = (&settings.controller, &actuator.api, Clock::start());
         metrics.begin_leading();
         health.begin_leading();
-        let mut planner = Planner::new(settings.planner.clone(), seed);
+        let adviser = expander.map(|expander| Box::new(expander) as Box<dyn Adviser>);
+        let mut planner = Planner::new(settings.planner.clone(), seed).advised_by(adviser);
 
         let (contents, latest) = watch::channel(Contents { status: Document::initializing(clock.now()), memory: None });
         let (mut status, mut status_uid) = (None, watch::channel(None).1);
@@ -74,13 +83,15 @@ impl Term {
             status = (!settings.planner.dry_run).then(|| (map.clone(), tokio::spawn(map.run(latest))));
         }
 
-        let watched: Vec<_> = RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)).collect();
         let (sender, updates) = mpsc::channel(BACKLOG);
-        let watcher = |resource| Watcher::new(api.clone(), resource, &controller.namespace, sender.clone()).run();
-        let mut watchers: JoinSet<()> = watched.iter().copied().map(watcher).collect();
-        let mut cluster = Cluster::new(&settings.planner.demand);
+        let (mut view, mut watchers) = (View::new(Cluster::new(&settings.planner.demand)), JoinSet::new());
+        view.cluster.profile = profile;
+        for resource in RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)) {
+            let watcher = Watcher::new(api.clone(), resource, &controller.namespace, sender.clone());
+            watchers.spawn(watcher.run(view.expect(resource)));
+        }
         if let Some(file) = overlays {
-            cluster.file_overlays = file.overlays.clone();
+            view.cluster.file_overlays = file.overlays.clone();
             watchers.spawn(file.run(sender.clone()));
         }
 
@@ -89,7 +100,7 @@ impl Term {
             planner,
             publisher: Publisher::new(metrics, recorder, contents),
             page_requests,
-            view: View::new(cluster, &watched),
+            view,
             updates,
             actuator,
             health,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use super::watch::{Standing, Update};
@@ -15,21 +16,24 @@ const CATCH_UP: Duration = Duration::from_secs(1);
 pub struct View {
     pub cluster: Cluster,
     standings: BTreeMap<Kind, (&'static Resource, Standing)>,
+    dormant: Vec<(&'static Resource, oneshot::Sender<()>)>,
     caught_up_at: Time,
     outage_reported: bool,
     undecodable: HashSet<u64>,
 }
 
 impl View {
-    pub fn new(cluster: Cluster, watched: &[&'static Resource]) -> Self {
-        let standings = watched.iter().map(|resource| (resource.kind, (*resource, Standing::Listing))).collect();
-        Self {
-            cluster,
-            standings,
-            caught_up_at: Time::default(),
-            outage_reported: false,
-            undecodable: HashSet::default(),
-        }
+    pub fn new(cluster: Cluster) -> Self {
+        let (standings, dormant, caught_up_at, outage_reported, undecodable) = Default::default();
+        Self { cluster, standings, dormant, caught_up_at, outage_reported, undecodable }
+    }
+
+    /// Returns the signal for its watch to start, which a kind that is read on demand may never get.
+    pub fn expect(&mut self, resource: &'static Resource) -> oneshot::Receiver<()> {
+        let (start, started) = oneshot::channel();
+        self.dormant.push((resource, start));
+        self.wake(|resource| !resource.on_demand);
+        started
     }
 
     pub fn apply(&mut self, update: Update, now: Time, mut on_stir: impl FnMut(Stir)) {
@@ -44,6 +48,7 @@ impl View {
                             object.kind, object.key
                         );
                     }
+                    self.wake(|resource| object.calls_for(resource.kind));
                     object.apply(&mut self.cluster).into_iter().for_each(&mut on_stir);
                 }
             }
@@ -79,6 +84,13 @@ impl View {
         };
         let names: Vec<_> = self.standings.values().filter(refused).map(|(resource, _)| resource.plural).collect();
         (!names.is_empty()).then(|| format!("missing permission to list and watch {}", names.join(", ")))
+    }
+
+    fn wake(&mut self, is_called_for: impl Fn(&Resource) -> bool) {
+        for (resource, start) in self.dormant.extract_if(.., |(resource, _)| is_called_for(resource)) {
+            self.standings.insert(resource.kind, (resource, Standing::Listing));
+            let _ = start.send(());
+        }
     }
 
     fn on_standing(&mut self, resource: &'static Resource, standing: Standing, now: Time) {

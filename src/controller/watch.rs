@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::Sender;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::api::{Api, ApiError, next_chunk};
@@ -73,7 +74,9 @@ impl Watcher {
         Self { api, resource, path, filter, updates, version: None, failures: 0 }
     }
 
-    pub async fn run(mut self) {
+    /// It asks nothing of the API server until it is given the `start`.
+    pub async fn run(mut self, start: oneshot::Receiver<()>) {
+        let _ = start.await;
         while !self.updates.is_closed() {
             let started = Instant::now();
             let result = match self.version.clone() {

@@ -2,15 +2,15 @@
 
 use super::words::{self, amount, unmet};
 use super::{Cause, Obstacle};
-use crate::fit::Misfit;
-use crate::model::{Cluster, Key, Labels, NodeSelector, Pod, Requirement, Selector, Test, keys};
+use crate::fit::{DeviceProblem, Misfit};
+use crate::model::{Cluster, Filter, Key, Labels, NodeSelector, Pod, Requirement, Selector, Test, keys};
 use crate::planner::NextNode;
 
 /// All that follow from the node alone. The scheduler's filters stop at the first.
 pub(super) fn with_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Obstacle> {
-    let (rules, node) = (&pod.needs.rules, &next.node);
+    let (rules, node, profile) = (&pod.needs.rules, &next.node, &cluster.profile);
     let mut obstacles = Vec::new();
-    for taint in node.taints.iter().filter(|taint| !rules.tolerates(taint)) {
+    for taint in node.taints.iter().filter(|taint| !rules.tolerates(taint) && profile.runs(Filter::TaintToleration)) {
         obstacles.push(Cause::Constraint.because(
             format!("its nodes have the taint {}, which the pod does not tolerate", words::taint(taint)),
             format!("if the pod belongs there, give it a toleration for {}", taint.key),
@@ -19,15 +19,16 @@ pub(super) fn with_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Ob
     let selector = unmet(&rules.selector, &node.labels).into_iter().map(|it| ("nodeSelector", it));
     let affinity = rules.affinity.iter().filter(|affinity| !affinity.matches(node));
     let affinity = affinity.flat_map(|affinity| nearest_term(affinity, &node.labels)).map(|it| ("node affinity", it));
-    for (field, contrast) in selector.chain(affinity) {
+    for (field, contrast) in selector.chain(affinity).filter(|_| profile.runs(Filter::NodeAffinity)) {
         obstacles.push(Cause::Constraint.because(
             format!("the pod's {field} wants {contrast}"),
             format!("change the {field}; or if its nodes do have the label, tag the group k8s.io/cluster-autoscaler/node-template/label/KEY"),
         ));
     }
-    let short = pod.needs.requests.iter().filter(|(name, wanted)| *wanted > next.free.get(name));
+    let requests = profile.checked(&pod.needs.requests);
+    let short = requests.iter().filter(|(name, wanted)| *wanted > next.free.get(name));
     obstacles.extend(short.map(|(name, wanted)| shortage(&name, wanted, next)));
-    obstacles.extend(out_of_reach(cluster, pod, &node.labels));
+    obstacles.extend(profile.asks(Filter::VolumeBinding, || out_of_reach(cluster, pod, &node.labels)));
     obstacles
 }
 
@@ -73,7 +74,7 @@ fn out_of_reach(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> 
 
 /// Whether no group could make a difference.
 pub(super) fn is_the_pods_own(misfit: &Misfit) -> bool {
-    matches!(misfit, Misfit::Claim(..) | Misfit::DeviceClaims | Misfit::ExclusiveClaimInUse(_))
+    matches!(misfit, Misfit::Claim(..) | Misfit::DeviceClaim(_) | Misfit::ExclusiveClaimInUse(_))
 }
 
 /// For one that [`with_node`] has not found.
@@ -110,7 +111,8 @@ pub(super) fn describe(misfit: &Misfit) -> Obstacle {
             format!("another pod's anti-affinity over {key} keeps the pod away"),
             format!("add a group with another {key}, or change the pod's labels"),
         ),
-        Misfit::DeviceClaims => Request.because(misfit.to_string(), "grow a group for it by hand"),
+        Misfit::AddedAffinity => Constraint.because(misfit.to_string(), "see addedAffinity in --scheduler-config-file"),
+        Misfit::Devices(problem) | Misfit::DeviceClaim(problem) => about_devices(misfit, problem),
         Misfit::VolumeLimit(driver) => Volume.because(
             format!("its nodes cannot attach as many {driver} volumes as the pod has"),
             "use fewer volumes, or an instance type that attaches more",
@@ -134,4 +136,23 @@ pub(super) fn describe(misfit: &Misfit) -> Obstacle {
             format!("no node would help; see `kubectl describe pvc {claim}`, and that its StorageClass exists"),
         ),
     }
+}
+
+fn about_devices(misfit: &Misfit, problem: &DeviceProblem) -> Obstacle {
+    let fix = match problem {
+        DeviceProblem::TooFew(class) => {
+            return Cause::Request.because(
+                format!("its nodes are not known to have as many devices of class {class} as the pod claims"),
+                "claim fewer; or if they do have them, run one node of the group once, so that they are learned",
+            );
+        }
+        DeviceProblem::NoCombination => "claim fewer devices, or loosen the claims' constraints",
+        DeviceProblem::AllocatedElsewhere => "make room on the node that has the claim's devices",
+        DeviceProblem::Missing(..) => {
+            "create it; or if it exists, see `tideline doctor` and --enable-dynamic-resource-allocation"
+        }
+        DeviceProblem::SelectorFails(_) => "mend the CEL expression, in the claim or in its DeviceClass",
+        DeviceProblem::Unmodelled(_) => "grow a group for it by hand",
+    };
+    Cause::Request.because(misfit.to_string(), fix)
 }

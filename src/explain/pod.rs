@@ -71,6 +71,13 @@ impl Scene<'_> {
             groups.iter().for_each(|at| refusals[*at as usize] = Some(refusal));
         }
         explanation.obstacles = self.whatever_the_group(pod, refusals.iter().flatten().copied());
+        explanation.obstacles.extend(unhelped.and_then(|it| it.gang.as_ref()).map(|gang| {
+            let fix = match gang.stuck {
+                Some(_) => "let the groups grow enough for all of them, or lower the PodGroup's minMember",
+                None => "see why its controller has not created the others, or lower the PodGroup's minMember",
+            };
+            Cause::Constraint.because(gang.to_string(), fix)
+        }));
         (explanation.state, explanation.summary) = self.outlook(pod, unhelped.is_some(), &explanation.obstacles);
         let verdict = |(at, refusal)| GroupVerdict {
             group: self.report.groups[at as usize].name.to_string(),
@@ -125,8 +132,7 @@ impl Scene<'_> {
             "see that the scheduler runs, or name it in --bypassed-scheduler-names",
         );
         add(
-            !settings.allowed_schedulers.is_empty()
-                && !settings.allowed_schedulers.iter().any(|name| name == scheduler),
+            !settings.allows(scheduler),
             Cause::Constraint,
             format!("its scheduler, {scheduler}, is not in --allowed-scheduler-names"),
             "add it to that flag",
@@ -208,6 +214,15 @@ impl Scene<'_> {
                     let flags = Vec::from_iter(resources.iter().map(flag)).join(" and ");
                     Cause::Quota.because(format!("one more node would pass the limit of {flags}"), "raise that flag")
                 }
+                Refusal::OverQuota { quota, resources } => Cause::Quota.because(
+                    format!(
+                        "one more node would pass the limit on {} in CapacityQuota {quota}",
+                        resources.join(" and ")
+                    ),
+                    "raise that limit",
+                ),
+                Refusal::Declined => Cause::Quota
+                    .because("the gRPC expander chose no group", "see the log of the server at --grpc-expander-url"),
                 Refusal::DeliveredMisfits { .. } => Cause::Inventory.because(
                     "the nodes that it launched for such pods could not hold them",
                     "make its node-template tags say what its nodes are; `tideline doctor` compares them",

@@ -8,6 +8,8 @@ pub enum Misfit {
     Cordoned,
     Taint(Taint),
     NodeAffinity,
+    /// That of the scheduler's profile.
+    AddedAffinity,
     HostPort(u16),
     Insufficient(Vec<Shortage>),
     DiskInUse,
@@ -22,10 +24,23 @@ pub enum Misfit {
     PodAffinity(Name),
     AntiAffinity(Name),
     OthersAntiAffinity(Name),
-    /// No node can help.
+    Devices(DeviceProblem),
+    /// With these two, no node can help.
     Claim(Name, ClaimProblem),
-    /// Device claims are not modelled, so nothing is bought or evicted on a guess.
-    DeviceClaims,
+    DeviceClaim(DeviceProblem),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceProblem {
+    /// Of this class.
+    TooFew(Name),
+    NoCombination,
+    AllocatedElsewhere,
+    /// A kind and a name.
+    Missing(&'static str, Name),
+    SelectorFails(Name),
+    /// Nothing is bought or evicted on a guess.
+    Unmodelled(Name),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +76,7 @@ impl Misfit {
             Self::Cordoned => "node(s) were unschedulable".into(),
             Self::Taint(taint) => format!("node(s) had untolerated taint {{{}: {}}}", taint.key, taint.value),
             Self::NodeAffinity => "node(s) didn't match Pod's node affinity/selector".into(),
+            Self::AddedAffinity => "node(s) didn't match scheduler-enforced node affinity".into(),
             Self::HostPort(_) => "node(s) didn't have free ports for the requested pod ports".into(),
             Self::DiskInUse => "node(s) had no available disk".into(),
             Self::ExclusiveClaimInUse(claim) => format!("ReadWriteOncePod claim \"{claim}\" is in use by another pod"),
@@ -77,7 +93,7 @@ impl Misfit {
             Self::AntiAffinity(_) => "node(s) didn't match pod anti-affinity rules".into(),
             Self::OthersAntiAffinity(_) => "node(s) didn't satisfy existing pods anti-affinity rules".into(),
             Self::Claim(claim, problem) => problem.reason(claim),
-            Self::DeviceClaims => "pod has resource claims, which are not simulated".into(),
+            Self::Devices(problem) | Self::DeviceClaim(problem) => problem.reason(),
         }]
     }
 }
@@ -91,6 +107,18 @@ impl fmt::Display for Misfit {
 impl Shortage {
     fn reason(&self) -> String {
         if self.resource == "pods" { "Too many pods".into() } else { format!("Insufficient {}", self.resource) }
+    }
+}
+
+impl DeviceProblem {
+    fn reason(&self) -> String {
+        match self {
+            Self::TooFew(_) | Self::NoCombination => "cannot allocate all claims".into(),
+            Self::AllocatedElsewhere => "resourceclaim not available on the node".into(),
+            Self::Missing(kind, name) => format!("{kind} \"{name}\" not found"),
+            Self::SelectorFails(why) => format!("a device selector cannot be evaluated: {why}"),
+            Self::Unmodelled(what) => format!("pod's resource claims involve {what}, which is not simulated"),
+        }
     }
 }
 

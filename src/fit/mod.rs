@@ -5,6 +5,7 @@
 //! [`Packer`] then finds each a node, never asking twice about one that has refused the same query for good.
 
 mod affinity;
+mod devices;
 mod layout;
 mod misfit;
 mod move_index;
@@ -21,7 +22,7 @@ mod tests;
 mod volume_binding;
 mod volume_limits;
 
-pub use misfit::Misfit;
+pub use misfit::{DeviceProblem, Misfit};
 pub use packer::Packer;
 pub use sandbox::{Blueprint, Mark, Query, Sandbox};
 pub use scatter::scatter;

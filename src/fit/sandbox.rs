@@ -1,14 +1,17 @@
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::affinity::{AffinityQuery, Repellers};
+use super::devices::{DeviceQuery, Holdings};
 use super::spread::SpreadQuery;
 use super::tally::{Obstacle, Scene, Tallies};
 use super::volume_binding::{BindingQuery, Offers};
 use super::volume_limits::{Attached, LimitQuery, exclusive_claims};
 use super::{Misfit, ports, resources};
 use crate::model::{
-    Cluster, HashMap, Key, Needs, Node, NodeId, Pod, Resources, Taint, Uid, VolumeLimits, address, keys,
+    Cluster, Device, Filter, HashMap, Key, Name, Needs, Node, NodeId, Pod, Resources, Taint, Uid, VolumeLimits,
+    address, keys,
 };
 
 /// A node that does not exist yet.
@@ -19,6 +22,7 @@ pub struct Blueprint {
     /// Taken by static pods.
     pub reserved: Resources,
     pub volume_limits: VolumeLimits,
+    pub devices: Vec<Arc<Device>>,
 }
 
 impl Blueprint {
@@ -38,10 +42,12 @@ pub struct Query(usize);
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Question<'a> {
     needs: &'a Needs,
+    /// Those that the scheduler heeds.
+    requests: Cow<'a, Resources>,
     never_preempts: bool,
     spread: Vec<SpreadQuery>,
     affinity: AffinityQuery,
-    binding: Result<BindingQuery<'a>, Misfit>,
+    claims: Result<(BindingQuery<'a>, DeviceQuery<'a>), Misfit>,
     limits: LimitQuery<'a>,
 }
 
@@ -58,8 +64,10 @@ pub(super) struct Seat<'a> {
     pub closed: bool,
     free: Resources,
     limits: Option<&'a VolumeLimits>,
-    guests: Vec<&'a Pod>,
-    lifted: Vec<Uid>,
+    /// Those that it is expected to have, besides any that it has published.
+    pub devices: &'a [Arc<Device>],
+    pub guests: Vec<&'a Pod>,
+    pub lifted: Vec<Uid>,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +102,7 @@ pub struct Sandbox<'a> {
     repellers: Repellers<'a>,
     offers: Offers<'a>,
     attached: Attached<'a>,
+    holdings: Holdings<'a>,
     exclusive_claim_users: HashMap<Key, i32>,
     questions: Vec<Rc<Question<'a>>>,
     queries: HashMap<Rc<Question<'a>>, Query>,
@@ -126,6 +135,7 @@ impl<'a> Sandbox<'a> {
             tallies: Tallies::default(),
             offers: Offers::default(),
             attached: Attached::default(),
+            holdings: Holdings::new(&cluster.devices),
             exclusive_claim_users: HashMap::default(),
             questions: Vec::new(),
             queries: HashMap::default(),
@@ -155,11 +165,10 @@ impl<'a> Sandbox<'a> {
                     self.account(pod, node, -1);
                 }
                 Some(Step::Lifted(pod, node, position)) => {
-                    let seat = &mut self.seats[node];
                     if let Some(position) = position {
-                        seat.guests.insert(position, pod);
+                        self.admit_guest(pod, node, position);
                     } else {
-                        seat.lifted.pop();
+                        self.seats[node].lifted.pop();
                     }
                     self.account(pod, node, 1);
                 }
@@ -203,7 +212,7 @@ impl<'a> Sandbox<'a> {
 
     /// Puts the pod there without asking the filters.
     pub fn place(&mut self, pod: &'a Pod, node: NodeId) {
-        self.seats[node].guests.push(pod);
+        self.admit_guest(pod, node, self.seats[node].guests.len());
         self.account(pod, node, 1);
         self.journal.push(Step::Placed(pod, node));
     }
@@ -235,24 +244,26 @@ impl<'a> Sandbox<'a> {
 
     pub fn query(&mut self, pod: &'a Pod) -> Query {
         let shape = (address(&pod.identity), address(&pod.needs), pod.traits.never_preempts);
-        if let Some(query) = self.known_shapes.get(&shape).filter(|_| pod.claims.is_empty()) {
+        let has_claims = !pod.claims.is_empty() || pod.needs.claims_devices;
+        if let Some(query) = self.known_shapes.get(&shape).filter(|_| !has_claims) {
             return *query;
         }
-        let (cluster, tallies) = (self.cluster, &mut self.tallies);
+        let (cluster, profile, tallies) = (self.cluster, &self.cluster.profile, &mut self.tallies);
         let scene = Scene { cluster, seats: &self.seats, journal: &self.journal };
+        let devices = profile.asks(Filter::DynamicResources, || Some(DeviceQuery::new(pod, &cluster.devices)));
+        let binding = BindingQuery::new(pod, &cluster.storage, &self.offers).map(|query| query.under(profile));
         let question = Question {
             needs: &pod.needs,
+            requests: profile.checked(&pod.needs.requests),
             never_preempts: pod.traits.never_preempts,
-            spread: SpreadQuery::all_of(pod, scene, tallies),
-            affinity: AffinityQuery::new(pod, scene, tallies, &self.repellers),
-            binding: match pod.needs.claims_devices {
-                true => Err(Misfit::DeviceClaims),
-                false => BindingQuery::new(pod, &cluster.storage, &self.offers),
-            },
+            spread: profile.asks(Filter::PodTopologySpread, || SpreadQuery::all_of(pod, scene, tallies)),
+            affinity: profile
+                .asks(Filter::InterPodAffinity, || AffinityQuery::new(pod, scene, tallies, &self.repellers)),
+            claims: binding.and_then(|binding| Ok((binding, devices.transpose()?.unwrap_or_default()))),
             limits: LimitQuery::new(pod, cluster),
         };
         let query = self.register(question);
-        if pod.claims.is_empty() {
+        if !has_claims {
             self.known_shapes.insert(shape, query);
         }
         query
@@ -268,14 +279,14 @@ impl<'a> Sandbox<'a> {
 
     /// A reason that holds for every node.
     pub fn hopeless(&self, query: Query) -> Option<&Misfit> {
-        self.questions[query.0].binding.as_ref().err()
+        self.questions[query.0].claims.as_ref().err()
     }
 
     /// A quick first test. A node that fails it fails [`Self::check`] for good.
     #[inline]
     pub fn has_room(&self, query: Query, node: NodeId) -> bool {
         let seat = &self.seats[node];
-        !seat.closed && seat.free.holds(&self.questions[query.0].needs.requests)
+        !seat.closed && seat.free.holds(&self.questions[query.0].requests)
     }
 
     /// Runs the filters in the scheduler's order.
@@ -290,15 +301,21 @@ impl<'a> Sandbox<'a> {
 
     /// The filters that the node's labels and taints settle. The verdict is the same for the same [`Self::rules_of`].
     pub fn check_rules(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
-        let rules = &self.questions[query.0].needs.rules;
+        let (rules, profile) = (&self.questions[query.0].needs.rules, &self.cluster.profile);
         let node = self.seats[id].node.as_deref().ok_or(Misfit::Cordoned)?;
-        if node.unschedulable && !rules.tolerates(&Taint::no_schedule(keys::UNSCHEDULABLE_TAINT)) {
+        let is_cordoned = node.unschedulable && !rules.tolerates(&Taint::no_schedule(keys::UNSCHEDULABLE_TAINT));
+        if is_cordoned && profile.runs(Filter::NodeUnschedulable) {
             return Err(Misfit::Cordoned);
         }
-        if let Some(taint) = rules.untolerated(node) {
+        if let Some(taint) = rules.untolerated(node).filter(|_| profile.runs(Filter::TaintToleration)) {
             return Err(Misfit::Taint(taint.clone()));
         }
-        if rules.selects(node) { Ok(()) } else { Err(Misfit::NodeAffinity) }
+        match &profile.added_affinity {
+            _ if !profile.runs(Filter::NodeAffinity) => Ok(()),
+            Some(added) if !added.matches(node) => Err(Misfit::AddedAffinity),
+            _ if rules.selects(node) => Ok(()),
+            _ => Err(Misfit::NodeAffinity),
+        }
     }
 
     pub fn rules_of(&self, query: Query) -> usize {
@@ -318,11 +335,11 @@ impl<'a> Sandbox<'a> {
     }
 
     pub(super) fn singles_out_nodes(&self, query: Query) -> bool {
-        self.questions[query.0].needs.rules.singles_out_nodes()
+        self.questions[query.0].needs.rules.singles_out_nodes() || self.cluster.profile.added_affinity.is_some()
     }
 
     pub(super) fn requests(&self, query: Query) -> &Resources {
-        &self.questions[query.0].needs.requests
+        &self.questions[query.0].requests
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {
@@ -331,6 +348,11 @@ impl<'a> Sandbox<'a> {
 
     pub fn free(&self, node: NodeId) -> &Resources {
         &self.seats[node].free
+    }
+
+    /// For each driver that has devices there, the share of them that is in use.
+    pub fn device_usage(&self, id: NodeId) -> Vec<(Name, f64)> {
+        self.node(id).map(|node| self.holdings.usage(&self.seats[id], node)).unwrap_or_default()
     }
 
     /// Why other pods' places keep the query off this node for now, if that is a reason that many nodes share.
@@ -342,25 +364,33 @@ impl<'a> Sandbox<'a> {
 
     pub(super) fn check_beyond_rules(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
         let (question, seat, storage) = (&*self.questions[query.0], &self.seats[id], &self.cluster.storage);
-        let (needs, binding) = (question.needs, question.binding.as_ref().map_err(Misfit::clone)?);
+        let (binding, devices) = question.claims.as_ref().map_err(Misfit::clone)?;
+        let (needs, profile) = (question.needs, &self.cluster.profile);
         let node = seat.node.as_deref().ok_or(Misfit::Cordoned)?;
-        ports::check_ports(needs, self.residents(id))?;
-        resources::check(&needs.requests, &seat.free)?;
+        if profile.runs(Filter::NodePorts) {
+            ports::check_ports(needs, self.residents(id))?;
+        }
+        resources::check(&question.requests, &seat.free)?;
         if let Some(slot) = self.cluster.slots().get(id).filter(|_| question.never_preempts) {
             let mut free = seat.free.clone();
             free.subtract(&slot.expendable);
-            resources::check(&needs.requests, &free)?;
+            resources::check(&question.requests, &free)?;
         }
-        ports::check_disks(needs, self.residents(id))?;
-        if let Some(claim) = question.limits.contested.iter().find(|claim| self.is_in_use(claim)) {
-            return Err(Misfit::ExclusiveClaimInUse(claim.name.clone()));
+        if profile.runs(Filter::VolumeRestrictions) {
+            ports::check_disks(needs, self.residents(id))?;
+            if let Some(claim) = question.limits.contested.iter().find(|claim| self.is_in_use(claim)) {
+                return Err(Misfit::ExclusiveClaimInUse(claim.name.clone()));
+            }
         }
-        if let Some(limits) = seat.limits.filter(|_| !question.limits.is_empty()) {
+        if let Some(limits) =
+            seat.limits.filter(|_| !question.limits.is_empty() && profile.runs(Filter::NodeVolumeLimits))
+        {
             question.limits.check(storage, limits, self.residents(id), self.attached.on(storage, &node.name))?;
         }
         binding.check(storage, node)?;
         question.spread.iter().try_for_each(|spread| spread.check(&self.tallies, id))?;
-        question.affinity.check(&self.tallies, id)
+        question.affinity.check(&self.tallies, id)?;
+        if devices.is_empty() { Ok(()) } else { self.holdings.check(devices, id, seat, node) }
     }
 
     /// Whether the pod would fit a new node, leaving the sandbox as it was.
@@ -389,6 +419,7 @@ impl<'a> Sandbox<'a> {
 
     fn furnish(&mut self, id: NodeId, blueprint: &'a Blueprint) {
         self.seats[id].free.subtract(&blueprint.reserved);
+        self.seats[id].devices = &blueprint.devices;
         self.seats[id].limits = Some(&blueprint.volume_limits);
         blueprint.daemons.iter().for_each(|daemon| self.place(daemon, id));
     }
@@ -400,10 +431,16 @@ impl<'a> Sandbox<'a> {
         really as i32 + self.exclusive_claim_users.get(claim).unwrap_or(&0) > 0
     }
 
+    fn admit_guest(&mut self, pod: &'a Pod, node: NodeId, position: usize) {
+        self.seats[node].guests.insert(position, pod);
+        self.holdings.on_guest(pod, node, true);
+    }
+
     fn dismiss_guest(&mut self, pod: &Pod, node: NodeId) -> Option<usize> {
         let guests = &mut self.seats[node].guests;
         let position = guests.iter().rposition(|guest| std::ptr::eq(*guest, pod))?;
         guests.remove(position);
+        self.holdings.on_guest(pod, node, false);
         Some(position)
     }
 

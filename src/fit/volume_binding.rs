@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::Misfit;
 use super::misfit::ClaimProblem;
 use crate::model::{
-    Claim, ClaimRef, Key, Name, Node, NodeSelector, Pod, Storage, StorageClass, Volume, VolumeOffer, ZoneRule, keys,
+    Claim, ClaimRef, Filter, Key, Name, Node, NodeSelector, Pod, SchedulerProfile, Storage, StorageClass, Volume,
+    VolumeOffer, ZoneRule, keys,
 };
 
 /// The volumes that no claim is bound to, smallest first. Most scans never ask.
@@ -63,6 +64,12 @@ impl<'a> BindingQuery<'a> {
         }
         query.unbound.sort_by_key(|claim| claim.size);
         Ok(query)
+    }
+
+    /// Without what no filter of the profile looks at.
+    pub fn under(self, profile: &SchedulerProfile) -> Self {
+        let (affinities, unbound) = profile.asks(Filter::VolumeBinding, || (self.affinities, self.unbound));
+        Self { affinities, unbound, zones: profile.asks(Filter::VolumeZone, || self.zones) }
     }
 
     fn add(

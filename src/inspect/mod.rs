@@ -44,6 +44,7 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
         access.require_whole(&mut capture)?;
     }
     capture.notes.extend(given.warnings.iter().cloned());
+    capture.notes.extend(invocation.unasked_expander());
     let (settings, output) = (&invocation.settings, invocation.output);
     let review = || Review::of(&capture, &settings.planner);
     match question {

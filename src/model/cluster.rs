@@ -6,8 +6,9 @@ use tideline_expanders::{Priorities, PrioritiesError};
 use super::intern::Interner;
 use super::pod_store::{PodStore, Slot};
 use super::{
-    Budget, DaemonSet, HashMap, HashSet, Identity, Key, Kind, Labels, Node, NodeId, NodeSelector, Object, Overlay,
-    Owner, Placement, Pod, PodSelector, PodTerm, Storage, Uid, VolumeLimits,
+    Budget, Capacity, ClaimSpec, DaemonSet, Devices, HashMap, HashSet, Identity, Key, Kind, Labels, Node, NodeId,
+    NodeSelector, Object, Overlay, Owner, Placement, Pod, PodSelector, PodTerm, SchedulerProfile, Slices, Storage, Uid,
+    VolumeLimits,
 };
 
 /// Why a change should not wait for the next scheduled scan.
@@ -34,6 +35,12 @@ pub struct Cluster {
     pub overlays: BTreeMap<Key, Overlay>,
     /// Those of `--overlay-file`, which no relist sweeps.
     pub file_overlays: BTreeMap<Key, Overlay>,
+    pub capacity: Capacity,
+    pub devices: Devices,
+    /// It must be set before the first pod is inserted.
+    pub profile: SchedulerProfile,
+    claim_specs: Interner<ClaimSpec>,
+    anticipates_replicas: bool,
     volume_affinities: Interner<NodeSelector>,
     volume_limits: Interner<VolumeLimits>,
     bypassed_schedulers: Vec<String>,
@@ -42,12 +49,13 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(demand: &crate::settings::DemandSettings) -> Self {
         let mut cluster = Self { bypassed_schedulers: demand.bypassed_schedulers.clone(), ..Self::default() };
+        cluster.anticipates_replicas = demand.pod_injection_limit.is_some();
         cluster.pods.expendable_below = demand.expendable_priority_cutoff;
         cluster
     }
 
     pub fn insert(&mut self, key: Key, object: Object) -> Option<Stir> {
-        let storage = &mut self.storage;
+        let Self { storage, capacity, devices, .. } = self;
         match object {
             Object::Pod(pod) => return self.insert_pod(pod),
             Object::Node(node) => return self.insert_node(*node),
@@ -57,7 +65,10 @@ impl Cluster {
                 self.pods.share(&mut set.pod);
                 self.daemon_sets.insert(key, set);
             }
-            Object::Owner(kind, owner) => drop(self.owners.entry(kind).or_default().insert(key, owner)),
+            Object::Owner(kind, owner) => {
+                let before = self.owners.entry(kind).or_default().insert(key, owner).unwrap_or_default();
+                return (self.anticipates_replicas && owner.growing_to > before.growing_to).then_some(Stir::Demand);
+            }
             Object::Budget(budget) => drop(self.budgets.insert(key, budget)),
             Object::Claim(claim) => drop(storage.claims.insert(key, claim)),
             Object::Volume(mut volume) => {
@@ -77,6 +88,23 @@ impl Cluster {
             Object::Attachment(attachment) => drop(storage.attachments.insert(key, attachment)),
             Object::Priorities(priorities) => self.priorities = Some(priorities),
             Object::Overlay(overlay) => drop(self.overlays.insert(key, overlay)),
+            Object::PodTemplate(mut template) => {
+                self.pods.share(&mut template.pod);
+                return stir_if_new(&*template, capacity.pod_templates.insert(key, (*template).clone()));
+            }
+            Object::ProvisioningRequest(it) => return stir_if_new(&*it, capacity.requests.insert(key, (*it).clone())),
+            Object::Buffer(it) => return stir_if_new(&*it, capacity.buffers.insert(key, (*it).clone())),
+            Object::Quota(it) => return stir_if_new(&it, capacity.quotas.insert(key, it.clone())),
+            Object::NamespaceQuota(quota) => drop(capacity.namespace_quotas.insert(key, quota)),
+            Object::PodGroup(it) => return stir_if_new(&it, capacity.pod_groups.insert(key, it.clone())),
+            Object::Slice(slice) => return devices.slices.insert(key, *slice).then_some(Stir::Supply),
+            Object::DeviceClaim(mut claim) => {
+                self.claim_specs.share(&mut claim.spec, |_| {});
+                // Its pod may have been seen first, and found to have no claim.
+                return devices.claims.insert(key, claim).is_none().then_some(Stir::Demand);
+            }
+            Object::ClaimTemplate(spec) => drop(devices.claim_templates.insert(key, spec)),
+            Object::DeviceClass(class) => drop(devices.classes.insert(key, class)),
         }
         None
     }
@@ -138,6 +166,11 @@ impl Cluster {
     /// Expendable ones included.
     pub fn pods_on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
         self.pods.on(node)
+    }
+
+    /// In no order.
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.all()
     }
 
     pub fn unbound_pods(&self) -> impl Iterator<Item = &Pod> {
@@ -208,11 +241,17 @@ impl Cluster {
         }
     }
 
+    /// In no order.
+    pub fn owners(&self) -> impl Iterator<Item = (Kind, &Key, Owner)> {
+        self.owners.iter().flat_map(|(kind, owners)| owners.iter().map(|(key, owner)| (*kind, key, *owner)))
+    }
+
     pub fn has_load_balancers(&self) -> bool {
         !self.balanced_services.is_empty()
     }
 
-    fn insert_pod(&mut self, pod: Pod) -> Option<Stir> {
+    fn insert_pod(&mut self, mut pod: Pod) -> Option<Stir> {
+        self.profile.add_default_spread(&mut pod);
         let known = self.pods.get(pod.uid);
         if known == Some(&pod) {
             return None;
@@ -239,7 +278,7 @@ impl Cluster {
     }
 
     fn table(&mut self, kind: Kind) -> Option<&mut dyn Table> {
-        let storage = &mut self.storage;
+        let Self { storage, capacity, devices, .. } = self;
         Some(match kind {
             Kind::Pod | Kind::Node | Kind::Priorities => return None,
             Kind::Namespace => &mut self.namespaces,
@@ -257,11 +296,25 @@ impl Cluster {
             Kind::CsiStorageCapacity => &mut storage.capacities,
             Kind::VolumeAttachment => &mut storage.attachments,
             Kind::NodeOverlay => &mut self.overlays,
+            Kind::PodTemplate => &mut capacity.pod_templates,
+            Kind::ProvisioningRequest => &mut capacity.requests,
+            Kind::CapacityBuffer => &mut capacity.buffers,
+            Kind::CapacityQuota => &mut capacity.quotas,
+            Kind::ResourceQuota => &mut capacity.namespace_quotas,
+            Kind::PodGroup => &mut capacity.pod_groups,
+            Kind::ResourceSlice => &mut devices.slices,
+            Kind::ResourceClaim => &mut devices.claims,
+            Kind::ResourceClaimTemplate => &mut devices.claim_templates,
+            Kind::DeviceClass => &mut devices.classes,
         })
     }
 }
 
-/// The objects of one kind, where no index depends on them.
+fn stir_if_new<T: PartialEq>(object: &T, before: Option<T>) -> Option<Stir> {
+    (before.as_ref() != Some(object)).then_some(Stir::Demand)
+}
+
+/// The objects of one kind, other than pods and nodes.
 trait Table {
     fn forget(&mut self, key: &Key);
     fn keep(&mut self, digests: &HashSet<u64>);
@@ -284,5 +337,17 @@ impl<T> Table for BTreeMap<Key, T> {
 
     fn keep(&mut self, digests: &HashSet<u64>) {
         self.retain(|key, _| digests.contains(&key.digest()));
+    }
+}
+
+impl Table for Slices {
+    fn forget(&mut self, key: &Key) {
+        self.remove(key);
+    }
+
+    fn keep(&mut self, digests: &HashSet<u64>) {
+        for key in Vec::from_iter(self.keys().filter(|key| !digests.contains(&key.digest())).cloned()) {
+            self.remove(&key);
+        }
     }
 }

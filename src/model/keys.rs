@@ -21,6 +21,16 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// The node annotation that asks for a replacement.
 pub const REPLACE: &str = "tideline.io/replace";
 
+/// A pod's gang, as Volcano has written it at different times, and its task in that gang.
+pub const GANG: [&str; 2] = ["scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"];
+pub const GANG_TASK: &str = "volcano.sh/task-spec";
+pub const CONSUMED_REQUEST: [&str; 2] = [
+    "autoscaling.x-k8s.io/consume-provisioning-request",
+    "cluster-autoscaler.kubernetes.io/consume-provisioning-request",
+];
+/// The one strategy of a CapacityBuffer that is defined.
+pub const ACTIVE_CAPACITY: &str = "buffer.x-k8s.io/active-capacity";
+
 pub const HARD_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub const SOFT_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
@@ -49,6 +59,11 @@ pub const REMOVAL_RECORD: &str = "tideline.io/removal";
 
 pub const GPU_RESOURCES: [&str; 5] =
     ["nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx"];
+
+/// Of Dynamic Resource Allocation, as `gpu.nvidia.com`, `gpu.amd.com` and `neuron.aws.com` are.
+pub fn is_accelerator_driver(driver: &str) -> bool {
+    driver.starts_with("gpu.") || driver.starts_with("neuron.")
+}
 
 pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";

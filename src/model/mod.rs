@@ -3,7 +3,9 @@
 //! Objects arrive already reduced to the fields that matter. [`Cluster`] shares whatever they have in common, so a pod
 //! is little more than a name and three pointers, and keeps its indexes current one change at a time.
 
+mod capacity;
 mod cluster;
+mod devices;
 #[cfg(test)]
 pub mod dice;
 mod intern;
@@ -14,6 +16,7 @@ mod object;
 mod overlay;
 mod pod;
 mod pod_store;
+mod profile;
 mod resources;
 mod selector;
 mod selector_index;
@@ -23,7 +26,15 @@ mod tests;
 mod time;
 mod window;
 
+pub use capacity::{
+    Affiliation, Buffer, Capacity, Ceilings, NamespaceQuota, PodGroup, PodTemplate, ProvisioningRequest, Quota,
+    Revision, Scalable,
+};
 pub use cluster::{Cluster, Stir};
+pub use devices::{
+    Allocation, Attribute, ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DeviceId, DeviceRequest,
+    DeviceSelectors, Devices, Slice, Slices,
+};
 pub use intern::address;
 pub use labels::Labels;
 pub use node::{Effect, Node, Readiness, RemovalRecord, Taint, Toleration, TolerationTest};
@@ -34,6 +45,7 @@ pub use pod::{
     Traits, Uid,
 };
 pub use pod_store::{NodeId, Slot};
+pub use profile::{Filter, SchedulerProfile};
 pub use resources::Resources;
 pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};
 pub use selector_index::SelectorIndex;

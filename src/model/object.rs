@@ -1,11 +1,13 @@
 use std::fmt;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use tideline_expanders::{Priorities, PrioritiesError};
 
 use super::{
-    Attachment, Claim, CsiDriver, Labels, Name, Node, Overlay, Pod, PodSelector, StorageCapacity, StorageClass, Volume,
-    VolumeLimits,
+    Attachment, Buffer, Claim, ClaimSpec, CsiDriver, DeviceClaim, DeviceClass, Labels, Name, NamespaceQuota, Node,
+    Overlay, Pod, PodGroup, PodSelector, PodTemplate, ProvisioningRequest, Quota, Slice, StorageCapacity, StorageClass,
+    Volume, VolumeLimits,
 };
 
 /// The kinds of Kubernetes object that decisions read.
@@ -31,6 +33,16 @@ pub enum Kind {
     /// The priority expander's ConfigMap.
     Priorities,
     NodeOverlay,
+    PodTemplate,
+    ProvisioningRequest,
+    CapacityBuffer,
+    CapacityQuota,
+    ResourceQuota,
+    PodGroup,
+    ResourceSlice,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    DeviceClass,
 }
 
 /// An object's namespace, which is empty for a cluster-wide one, and its name.
@@ -80,6 +92,31 @@ pub enum Object {
     Attachment(Attachment),
     Priorities(Result<Priorities, PrioritiesError>),
     Overlay(Overlay),
+    PodTemplate(Box<PodTemplate>),
+    ProvisioningRequest(Box<ProvisioningRequest>),
+    Buffer(Box<Buffer>),
+    Quota(Quota),
+    NamespaceQuota(NamespaceQuota),
+    PodGroup(PodGroup),
+    Slice(Box<Slice>),
+    DeviceClaim(DeviceClaim),
+    ClaimTemplate(Arc<ClaimSpec>),
+    DeviceClass(DeviceClass),
+}
+
+impl Object {
+    /// Whether it gives cause to read a kind that is read only on demand.
+    pub fn calls_for(&self, kind: Kind) -> bool {
+        match (self, kind) {
+            (Self::Pod(pod), Kind::PodGroup) => pod.gang().is_some(),
+            (Self::Pod(pod), Kind::ResourceClaim | Kind::DeviceClass) => pod.needs.claims_devices,
+            (Self::PodTemplate(it), Kind::ResourceClaim | Kind::DeviceClass | Kind::ResourceClaimTemplate) => {
+                it.pod.needs.claims_devices
+            }
+            (Self::Buffer(_), Kind::ResourceQuota) => true,
+            _ => false,
+        }
+    }
 }
 
 /// A controller that replaces evicted pods.
@@ -88,6 +125,10 @@ pub struct Owner {
     pub replicas: u32,
     /// Pods that it wants and has not yet created.
     pub missing: u32,
+    /// How many pods it is to have, while it is creating them all at once. Otherwise zero.
+    pub growing_to: u32,
+    /// The [`Scalable::digest`](super::Scalable::digest) of its own controller, or zero.
+    pub parent: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,9 +1,9 @@
-use super::{Name, Selector};
+use super::{Name, Revision, Selector};
 
 /// A NodeOverlay: a correction to the prices or the resources of the instance types that it selects.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Overlay {
-    pub generation: i64,
+    pub revision: Revision,
     /// Or why they are invalid.
     pub rules: Result<OverlayRules, String>,
 }

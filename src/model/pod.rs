@@ -3,7 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Key, Kind, Labels, Name, Node, NodeSelector, PodSelector, Resources, Selector, Taint, Time, Toleration, keys,
+    Affiliation, DeviceClaimRef, Key, Kind, Labels, Name, Node, NodeSelector, PodSelector, Resources, Selector, Taint,
+    Time, Toleration, keys,
 };
 
 /// A pod that has not finished. The three shared parts vary independently: a StatefulSet's pods differ in `identity`
@@ -38,6 +39,19 @@ impl Pod {
         }
     }
 
+    pub fn gang(&self) -> Option<&Name> {
+        self.traits.affiliation.as_ref()?.gang.as_ref()
+    }
+
+    /// Highest priority first, then oldest first.
+    pub fn place_in_queue(&self) -> impl Ord + use<> {
+        (std::cmp::Reverse(self.traits.priority), self.created, self.uid)
+    }
+
+    pub fn is_phantom(&self) -> bool {
+        self.placement == Placement::Phantom
+    }
+
     /// A DaemonSet or mirror pod: part of the node, with no life elsewhere.
     pub fn belongs_to_node(&self) -> bool {
         self.traits.daemon || self.traits.mirror
@@ -59,6 +73,8 @@ pub enum Placement {
     Untried,
     /// Gated, or waiting for some other reason that a node would not mend.
     Held,
+    /// It exists only in a plan, where it holds room for pods to come.
+    Phantom,
 }
 
 /// A UUID in 16 bytes.
@@ -73,6 +89,11 @@ impl Uid {
         let fnv = || text.bytes().fold(1u128, |sum, byte| (sum ^ u128::from(byte)).wrapping_mul((1 << 88) + 0x13b));
         let bits = uuid.filter(|_| text.len() == 36).unwrap_or_else(fnv);
         Self([(bits >> 64) as u64, bits as u64])
+    }
+
+    /// For the same `number`, always the same. The digit that holds a UUID's version is one that none has.
+    pub fn derived(self, number: u64) -> Self {
+        Self([(self.0[0] ^ number << 16) | 0xf000, self.0[1]])
     }
 }
 
@@ -192,6 +213,11 @@ pub struct Traits {
     pub evict_daemon: Option<bool>,
     /// The first volume that would lose data, and that no annotation waives.
     pub local_volume: Option<Name>,
+    pub affiliation: Option<Box<Affiliation>>,
+    /// Not among its needs, which the names of generated claims would keep any two pods from sharing.
+    pub device_claims: Box<[DeviceClaimRef]>,
+    /// It has topology spread constraints, if only as preferences.
+    pub states_spread: bool,
     /// Only its name and node could be decoded.
     pub unreadable: bool,
 }

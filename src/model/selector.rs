@@ -52,7 +52,7 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key)))
     }
 
-    pub(super) fn selects_nothing(&self) -> bool {
+    pub fn selects_nothing(&self) -> bool {
         self.0.iter().any(|requirement| requirement.test == Test::Never)
     }
 

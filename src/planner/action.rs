@@ -8,8 +8,8 @@ use tideline_cloudprovider::{
     CapacityType, CloudError, LaunchFailure, LifecycleAction, NodeGroup, Price, QueueMessage,
 };
 
-use super::OverlayFault;
-use crate::model::{Key, Name, Node, Pod, Time, Uid};
+use super::Status;
+use crate::model::{Key, Kind, Name, Node, Pod, Scalable, Time, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -56,11 +56,16 @@ pub enum Action {
         receipt: String,
     },
     CompleteLifecycle(LifecycleAction),
-    /// Set the conditions of a NodeOverlay, unless it has changed since.
-    ReportOnOverlay {
-        name: Name,
-        generation: i64,
-        fault: Option<OverlayFault>,
+    /// Set these parts of an object's status, unless its spec has changed since.
+    WriteStatus {
+        kind: Kind,
+        key: Key,
+        status: Status,
+    },
+    /// Read the pod that a workload would create.
+    ReadTemplate {
+        namespace: Name,
+        workload: Scalable,
     },
 }
 
@@ -108,9 +113,16 @@ pub enum Outcome {
     InterruptionsRead(Result<Vec<QueueMessage>, CloudError>),
     Acknowledged(Result<(), CloudError>),
     LifecycleCompleted(Result<(), CloudError>),
-    OverlayReported {
-        name: Name,
+    /// An object that is gone counts as written.
+    StatusWritten {
+        kind: Kind,
+        key: Key,
         result: Result<(), String>,
+    },
+    TemplateRead {
+        namespace: Name,
+        workload: Scalable,
+        result: Result<Option<Box<Pod>>, String>,
     },
 }
 

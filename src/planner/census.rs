@@ -1,18 +1,14 @@
 //! Which node belongs to which group, and what state each is in.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tideline_cloudprovider::InstanceState;
 
 use super::groups::{Group, History};
-use super::templates::awaited_resources;
+use super::readiness::Judge;
 use super::{Failure, NodeCounts, Outbox};
-use crate::model::{Cluster, HashMap, Node, NodeId, Readiness, Time, keys};
+use crate::model::{Cluster, HashMap, Node, NodeId, Readiness, Time};
 use crate::settings::{HealthSettings, PlannerSettings};
-
-/// How long a Ready node is given to report a resource that is not an accelerator.
-const RESOURCE_WAIT: Duration = Duration::from_secs(2 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -84,6 +80,7 @@ impl NodeCounts {
 impl Census {
     pub fn take(cluster: &Cluster, groups: &mut [Group], settings: &PlannerSettings, out: &mut Outbox) -> Self {
         let by_instance = nodes_by_instance(cluster);
+        let judge = Judge::new(cluster, settings);
         let mut nodes = vec![None; cluster.slots().len()];
         let mut counts = NodeCounts::default();
         let mut censuses = Vec::with_capacity(groups.len());
@@ -93,7 +90,7 @@ impl Census {
                 let instance = &group.cloud.instances[position];
                 match (instance.state, by_instance.get(instance.id.as_str())) {
                     (InstanceState::Active, Some((id, node))) => {
-                        let state = census.admit(group, position, *id, node, settings, out);
+                        let state = census.admit(group, position, *id, node, judge, out);
                         nodes[*id] = Some((state, Some(at)));
                     }
                     (InstanceState::Active, None) => census.miss(group, position, &settings.health, out),
@@ -118,7 +115,7 @@ impl Census {
             let (state, _) = *nodes[id].get_or_insert_with(|| {
                 newest_stranger = newest_stranger.max(Some(node.created).filter(|_| node.instance.starts_with("i-")));
                 let young = out.now < node.created + settings.health.max_node_startup_time;
-                (if node.is_marked_for_removal() { State::BeingDeleted } else { classify(node, young, settings) }, None)
+                (if node.is_marked_for_removal() { State::BeingDeleted } else { judge.classify(node, young) }, None)
             });
             counts.count(state);
         }
@@ -142,20 +139,15 @@ impl GroupCensus {
         position: usize,
         id: NodeId,
         node: &Arc<Node>,
-        settings: &PlannerSettings,
+        judge: Judge,
         out: &mut Outbox,
     ) -> State {
-        let (now, health) = (out.now, &settings.health);
+        let (now, health) = (out.now, &judge.settings.health);
         let startup_time = group.cloud.overrides.max_node_startup_time.unwrap_or(health.max_node_startup_time);
         let young = now < node.created + startup_time && group.histories[position].first_ready.is_none();
-        let mut state = classify(node, young, settings);
-        if state == State::Ready && young {
-            let awaited = awaited_resources(group, &group.cloud.instances[position].instance_type);
-            let worth_waiting = |name: &str| is_accelerator(name) || now < node.readiness_since + RESOURCE_WAIT;
-            let incomplete = awaited.extended().any(|(name, _)| node.allocatable.get(name) == 0 && worth_waiting(name));
-            if incomplete || settings.templates.awaits_an_agent(node) {
-                state = State::Starting;
-            }
+        let mut state = judge.classify(node, young);
+        if state == State::Ready && young && judge.is_incomplete(node, group, position, now) {
+            state = State::Starting;
         }
         let deadline = group.histories[position].first_seen.min(node.created) + group.provision_time(health);
         let History { witnessed, first_ready, .. } = group.histories[position];
@@ -202,31 +194,6 @@ fn note_overdue(group: &mut Group, position: usize, failure: Failure, health: &H
     if !std::mem::replace(&mut group.histories[position].overdue, true) && group.backed_off(out.now).is_none() {
         let nodes = group.active().filter(|(at, _)| group.histories[*at].first_ready.is_none()).count() as u32;
         group.fail(nodes, failure, health, out);
-    }
-}
-
-fn is_accelerator(resource: &str) -> bool {
-    keys::GPU_RESOURCES.contains(&resource) || resource.starts_with("aws.amazon.com/neuron")
-}
-
-fn classify(node: &Node, young: bool, settings: &PlannerSettings) -> State {
-    let works = node.readiness == Readiness::Ready && !settings.templates.is_tainted_unready(node);
-    let lacks_devices = || {
-        node.labels.get(keys::ACCELERATOR).is_some()
-            && !node.allocatable.extended().any(|(name, _)| is_accelerator(name))
-    };
-    if node.disowned {
-        State::BeingDeleted
-    } else if node.suspended {
-        State::Suspended
-    } else if works && !lacks_devices() {
-        State::Ready
-    } else if young && node.readiness != Readiness::Unreachable {
-        State::Starting
-    } else if works {
-        State::LacksDevices
-    } else {
-        State::Unready
     }
 }
 

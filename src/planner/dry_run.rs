@@ -90,6 +90,7 @@ impl Action {
                 | Self::ListNodes
                 | Self::ReadPrices { .. }
                 | Self::ReadRefresh { .. }
+                | Self::ReadTemplate { .. }
         )
     }
 }

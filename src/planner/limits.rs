@@ -1,7 +1,9 @@
-//! The cluster-wide limits on nodes, cores, memory and GPUs.
+//! The cluster-wide limits on nodes, cores, memory and GPUs, together with the CapacityQuotas.
 
 use super::Refusal;
-use crate::model::{Name, Node, keys};
+use super::quotas::QuotaUsage;
+use super::templates::Shape;
+use crate::model::{Cluster, Name, Node, keys};
 use crate::settings::{Bounds, LimitSettings};
 
 const GIB: i64 = 1 << 30;
@@ -13,11 +15,13 @@ pub(super) struct Totals<'a> {
     nodes: u32,
     /// Millicores, bytes, and then each limited kind of GPU.
     amounts: Vec<i64>,
+    pub quotas: QuotaUsage<'a>,
 }
 
 impl<'a> Totals<'a> {
-    pub fn new(limits: &'a LimitSettings) -> Self {
-        Self { limits, nodes: 0, amounts: vec![0; 2 + limits.gpus.len()] }
+    pub fn new(limits: &'a LimitSettings, cluster: &'a Cluster) -> Self {
+        let quotas = QuotaUsage::new(&cluster.capacity.quotas);
+        Self { limits, nodes: 0, amounts: vec![0; 2 + limits.gpus.len()], quotas }
     }
 
     pub fn cpu(&self) -> i64 {
@@ -30,6 +34,7 @@ impl<'a> Totals<'a> {
 
     pub fn add(&mut self, node: &Node) {
         self.nodes += 1;
+        self.quotas.count(node, 1);
         for at in 0..self.amounts.len() {
             self.amounts[at] = self.amounts[at].saturating_add(self.amount_of(node, at));
         }
@@ -37,19 +42,26 @@ impl<'a> Totals<'a> {
 
     pub fn subtract(&mut self, node: &Node) {
         self.nodes = self.nodes.saturating_sub(1);
+        self.quotas.count(node, -1);
         for at in 0..self.amounts.len() {
             self.amounts[at] -= self.amount_of(node, at);
         }
     }
 
-    pub fn may_add(&self, node: &Node, count: u32) -> Result<(), Refusal> {
+    /// The cloud picks the zone, so a quota must hold whichever that is.
+    pub fn may_add(&self, shape: &Shape, count: u32) -> Result<(), Refusal> {
         if self.limits.max_nodes.is_some_and(|max| self.nodes + count > max) {
             return Err(Refusal::MaxNodesTotal);
         }
         let exceeded: Vec<_> = self
-            .crossed(node, |total, amount, bounds| total.saturating_add(amount * i64::from(count)) > bounds.max)
+            .crossed(&shape.blueprints[0].node, |total, amount, bounds| {
+                total.saturating_add(amount * i64::from(count)) > bounds.max
+            })
             .collect();
-        if exceeded.is_empty() { Ok(()) } else { Err(Refusal::OverLimit(exceeded)) }
+        if !exceeded.is_empty() {
+            return Err(Refusal::OverLimit(exceeded));
+        }
+        shape.blueprints.iter().try_for_each(|blueprint| self.quotas.may_add(&blueprint.node, count))
     }
 
     /// The first resource that would fall below its minimum.

@@ -1,4 +1,5 @@
-//! Every decision, and all the state behind it. It does no I/O, reads no clock, and draws chance from a seed.
+//! Every decision, and all the state behind it. It reads no clock, draws chance from a seed, and does no I/O other than
+//! through an [`Adviser`].
 //!
 //! ```text
 //! loop {
@@ -23,6 +24,8 @@ mod limits;
 mod memory;
 mod notice;
 mod pricing;
+mod quotas;
+mod readiness;
 mod removal;
 mod report;
 mod safeguard;
@@ -30,6 +33,7 @@ mod scale_down;
 mod scale_up;
 mod scan;
 mod schedule;
+mod statuses;
 mod stragglers;
 mod supply;
 mod taints;
@@ -47,11 +51,13 @@ pub use dry_run::{Intent, Raise, Seat};
 pub use interruptions::Fate;
 pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, OverlayFault, Purpose, Reason, RemovalInfo, Resize};
 pub use report::{
-    Blocker, GroupReport, Halt, Keep, NextNode, NodeCounts, Phase, PriceSource, Refusal, Report, ScaleDownReport,
-    Spend, Unhelped, Utilization,
+    Blocker, GangShortfall, GroupReport, Halt, Keep, NextNode, NodeCounts, Phase, PriceSource, Refusal, Report,
+    ScaleDownReport, Spend, Unhelped, Utilization,
 };
 pub use safeguard::Safeguard;
 pub use scale_down::Inquiry;
+pub use scale_up::{Adviser, Offer};
+pub use statuses::{Condition, Status};
 pub use wording::{counted, some_of};
 
 use crate::model::{Cluster, Stir, Time};
@@ -67,10 +73,13 @@ pub struct Planner {
     groups: groups::Groups,
     pricing: pricing::Pricing,
     interruptions: interruptions::Interruptions,
+    prospects: demand::Prospects,
     promises: scale_up::Promises,
+    adviser: Option<Box<dyn Adviser>>,
     scale_down: scale_down::ScaleDown,
     removals: removal::Removals,
     stragglers: stragglers::Stragglers,
+    statuses: statuses::Statuses,
     outbox: Outbox,
     has_scanned: bool,
     winding_down: bool,
@@ -125,14 +134,21 @@ impl Planner {
             groups: groups::Groups::default(),
             pricing: pricing::Pricing::default(),
             interruptions: interruptions::Interruptions::default(),
+            prospects: demand::Prospects::default(),
             promises: scale_up::Promises::default(),
+            adviser: None,
             scale_down: scale_down::ScaleDown::default(),
             removals: removal::Removals::default(),
             stragglers: stragglers::Stragglers::default(),
+            statuses: statuses::Statuses::default(),
             outbox: Outbox::default(),
             has_scanned: false,
             winding_down: false,
         }
+    }
+
+    pub fn advised_by(self, adviser: Option<Box<dyn Adviser>>) -> Self {
+        Self { adviser, ..self }
     }
 
     pub fn stir(&mut self, stir: Stir, now: Time) {
@@ -155,7 +171,10 @@ impl Planner {
             Outcome::NodesListed(result) => self.stragglers.on_listed(result, now),
             Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
-            Outcome::OverlayReported { name, result } => self.pricing.on_status_written(&name, result, out),
+            Outcome::StatusWritten { kind, key, result } => self.statuses.on_written((kind, key), result, out),
+            Outcome::TemplateRead { namespace, workload, result } => {
+                self.prospects.scalables().on_read((namespace, workload), result, out)
+            }
             Outcome::RefreshRead { group, result } => {
                 self.scale_down.moves.recycling.on_refresh_read(group, result, out)
             }
@@ -198,6 +217,9 @@ impl Planner {
             self.schedule.look_again(now);
         }
         self.stragglers.advance(groups, &self.settings.health, out);
+        if !self.winding_down {
+            self.statuses.write_if_due(out);
+        }
     }
 
     pub fn settings(&self) -> &PlannerSettings {

@@ -9,7 +9,7 @@ use tideline_cloudprovider::{CapacityType, CloudError, FailureCause};
 use tideline_expanders::Remark;
 
 use super::{Blocker, Fate, Keep, PodRef, PriceSource, Utilization};
-use crate::model::{Key, Name, Node, keys};
+use crate::model::{Key, Kind, Name, Node, keys};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
@@ -116,8 +116,16 @@ pub enum Notice {
         overlay: Name,
         fault: OverlayFault,
     },
-    OverlayStatusFailed {
+    /// Given when the writes for a kind begin to fail.
+    StatusFailed {
+        kind: Kind,
         error: String,
+    },
+    /// What a ProvisioningRequest or a CapacityBuffer is told.
+    Verdict {
+        kind: Kind,
+        key: Key,
+        message: String,
     },
     Recycling {
         node: Name,
@@ -150,7 +158,10 @@ pub enum Notice {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
     Pods,
+    Replicas,
+    Request,
     Minimum,
+    Buffer,
     Headroom,
     #[default]
     Replacement,

@@ -23,6 +23,8 @@ pub struct Report {
     /// Pods that their scheduler found no node for, and those of bypassed schedulers, before any filtering.
     pub unschedulable_pods: usize,
     pub unprocessed_pods: usize,
+    /// With `--enable-proactive-scaleup`: how many, and how many more there would be without the limit.
+    pub imagined_replicas: Option<(u32, u32)>,
     pub unhelped: Vec<Unhelped>,
     /// Shared with earlier reports while scans only serve new demand.
     pub scale_down: Arc<ScaleDownReport>,
@@ -133,6 +135,17 @@ pub struct Unhelped {
     pub pods: Vec<PodRef>,
     /// Each distinct reason, with the positions in [`Report::groups`] of those that give it.
     pub refusals: Vec<(Refusal, Vec<u32>)>,
+    /// Set if they are the members of a gang, which may differ. The refusals are then for the one that is stuck.
+    pub gang: Option<GangShortfall>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GangShortfall {
+    pub name: Name,
+    pub needed: usize,
+    pub fitting: usize,
+    /// A member that finds no room. `None` if too few members exist.
+    pub stuck: Option<Name>,
 }
 
 /// Why a group does not grow for a pod.
@@ -147,6 +160,12 @@ pub enum Refusal {
     MaxNodesTotal,
     /// The cluster-wide limits that one more node would exceed.
     OverLimit(Vec<Name>),
+    OverQuota {
+        quota: Name,
+        resources: Vec<Name>,
+    },
+    /// The gRPC expander chose none of the groups that could help.
+    Declined,
     /// The nodes that it delivered for such pods could not hold them.
     DeliveredMisfits {
         tries: u32,
@@ -168,6 +187,10 @@ impl Refusal {
             Self::OverLimit(resources) => {
                 format!("exceeded quota: \"cluster-wide\", resources: {}", resources.join(", "))
             }
+            Self::OverQuota { quota, resources } => {
+                format!("exceeded quota: \"CapacityQuota/{quota}\", resources: {}", resources.join(", "))
+            }
+            Self::Declined => "declined by the gRPC expander".into(),
             Self::DeliveredMisfits { .. } => "already launched node(s) for this pod that could not hold it".into(),
             Self::ZoneNotNext => "would launch in another zone than the pod needs".into(),
         }]

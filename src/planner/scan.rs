@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::census::{Census, GroupCensus};
-use super::demand::Demand;
+use super::demand::{Demand, Lot, Wishes};
 use super::groups::Group;
 use super::headroom::{self, Headroom};
 use super::scale_down::Handover;
@@ -13,7 +13,7 @@ use super::supply::{self, Departures, Supply};
 use super::templates::{self, Template, Workshop};
 use super::{GroupReport, Halt, Phase, Planner, Report};
 use crate::fit::Sandbox;
-use crate::model::{Cluster, Pod};
+use crate::model::{Cluster, Kind, Pod};
 
 impl Planner {
     pub(super) fn scan(&mut self, cluster: &Cluster, depth: Depth, on_phase: &mut dyn FnMut(Phase)) -> Report {
@@ -35,7 +35,10 @@ impl Planner {
             ..Report::default()
         };
         let timers = self.settings.dry_run.then(|| self.scale_down.unneeded.clone());
-        self.decide(cluster, &census, &demand, depth, &mut report, on_phase);
+        let wishes = self.prospects.wishes(cluster, &self.settings, &mut report, &mut self.outbox);
+        let lots = self.decide(cluster, &census, (&demand, &wishes), depth, &mut report, on_phase);
+        let world = (cluster, &mut self.groups.all[..]);
+        self.prospects.settle((&wishes, &lots), world, &self.settings, &mut self.statuses, &mut self.outbox);
         if let Some(timers) = timers {
             self.withhold(&mut report.intent, timers);
         }
@@ -49,7 +52,7 @@ impl Planner {
     /// Everything that is worth doing even in a cluster too ill to scale.
     fn take_stock(&mut self, cluster: &Cluster) -> Census {
         let (settings, now) = (&self.settings, self.outbox.now);
-        self.pricing.apply(cluster, &mut self.groups.all, &settings.pricing, &mut self.outbox);
+        self.pricing.apply(cluster, &mut self.groups.all, &settings.pricing, &mut self.statuses, &mut self.outbox);
         let census = Census::take(cluster, &mut self.groups.all, settings, &mut self.outbox);
         if census.newest_stranger > self.groups.last_listed() {
             self.groups.list_soon();
@@ -75,15 +78,16 @@ impl Planner {
         }
     }
 
+    /// Returns how the wishes fared.
     fn decide(
         &mut self,
         cluster: &Cluster,
         census: &Census,
-        demand: &Demand,
+        (demand, wishes): (&Demand, &Wishes),
         depth: Depth,
         report: &mut Report,
         on_phase: &mut dyn FnMut(Phase),
-    ) {
+    ) -> Vec<Lot> {
         let listed_at = self.groups.last_listed().unwrap_or_default();
         let departures = self.departures(cluster);
         let (settings, groups, out) = (&self.settings, &mut self.groups.all, &mut self.outbox);
@@ -91,8 +95,10 @@ impl Planner {
         let consolidates = depth == Depth::Full
             && !self.pricing.is_awaited()
             && self.scale_down.is_due_to_consolidate(settings, &self.removals, out.now);
-        let may_buy_any =
-            settings.dry_run || !demand.pending.is_empty() || consolidates || !departures.retiring.is_empty();
+        let gangs = demand.gangs.iter().map(|gang| gang.party.clone());
+        let parties = Vec::from_iter(gangs.chain(wishes.all.iter().map(|wish| wish.party())));
+        let has_demand = !demand.pending.is_empty() || !parties.is_empty();
+        let may_buy_any = settings.dry_run || has_demand || consolidates || !departures.retiring.is_empty();
         let workshop = Workshop::new(cluster, groups, &settings.templates, out.now);
         let template = |(at, (group, members)): (usize, (&Group, &GroupCensus))| {
             let under_minimum = settings.scale_up.enforce_min_size && group.target() < group.cloud.min;
@@ -106,23 +112,31 @@ impl Planner {
         let evicted = self.removals.unreplaced(cluster, out.now);
 
         on_phase(Phase::FitPending);
-        let daemons = cluster.daemon_sets.values().map(|set| &set.pod);
-        let mut sandbox = Sandbox::new(cluster, daemons.chain(&evicted), foreseen.iter().map(|(id, node)| (*id, node)));
+        let outsiders = cluster.daemon_sets.values().map(|set| &set.pod).chain(&evicted).chain(wishes.models());
+        let mut sandbox = Sandbox::new(cluster, outsiders, foreseen.iter().map(|(id, node)| (*id, node)));
         demand.leaving.iter().chain(&demand.ending).for_each(|(pod, node)| sandbox.lift(pod, *node));
         demand.nominated.iter().for_each(|(pod, node)| sandbox.place(pod, *node));
         let supply = Supply::lay_out(&mut sandbox, (cluster, groups, census), &templates, departures, &settings.limits);
         (report.cpu_capacity, report.memory_capacity) = (supply.staying.cpu(), supply.staying.memory());
+        self.statuses.set(Kind::CapacityQuota, supply.staying.quotas.statuses());
         if report.halt.is_some() {
-            return self.scale_down.pause();
+            self.scale_down.pause();
+            return Vec::new();
         }
 
         on_phase(Phase::ScaleUp);
-        let situation = Situation { cluster, census, supply: &supply, templates: &templates, settings, now: out.now };
-        let (pods, state) =
-            ((&demand.pending[..], &trial_pods[..]), (&mut groups[..], &mut self.promises, &mut headroom));
-        let Served { unhelped, bought_for, seats, intended_seats } =
+        let (adviser, now) = (self.adviser.as_deref(), out.now);
+        let situation = Situation { cluster, census, supply: &supply, templates: &templates, settings, adviser, now };
+        let (pods, state) = (
+            (&demand.pending[..], &parties[..], &trial_pods[..]),
+            (&mut groups[..], &mut self.promises, &mut headroom),
+        );
+        let Served { mut unhelped, mut lots, bought_for, seats, intended_seats } =
             scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
-        self.scale_down.regrets.on_purchase(bought_for.into_iter(), out.now);
+        unhelped.extend(
+            demand.gangs.iter().zip(lots.drain(..demand.gangs.len())).flat_map(|(gang, lot)| gang.unhelped(lot)),
+        );
+        self.scale_down.regrets.on_purchase(&bought_for, demand.leaving.iter().map(|(pod, _)| *pod), now);
         if settings.dry_run || !unhelped.is_empty() {
             report.next_nodes = templates.iter().map(|it| it.iter().flat_map(Template::next_nodes).collect()).collect();
         }
@@ -136,6 +150,7 @@ impl Planner {
                 groups[group].order(order, out.now);
             }
         }
+        lots
     }
 
     fn departures(&self, cluster: &Cluster) -> Departures {

@@ -87,12 +87,12 @@ impl<'a> Supply<'a> {
     /// Closes the nodes that are leaving, and adds those that are coming.
     pub fn lay_out(
         sandbox: &mut Sandbox<'a>,
-        (cluster, groups, census): (&Cluster, &[Group], &Census),
+        (cluster, groups, census): (&'a Cluster, &[Group], &Census),
         templates: &'a [Option<Template>],
         Departures { draining, retiring, shunned, replaced }: Departures,
         limits: &'a LimitSettings,
     ) -> Self {
-        let (committed, staying) = (Totals::new(limits), Totals::new(limits));
+        let (committed, staying) = (Totals::new(limits, cluster), Totals::new(limits, cluster));
         let (open, coming, zone_loads) = Default::default();
         let mut supply = Self { open, shunned: Vec::new(), coming, retiring, replaced, committed, staying, zone_loads };
         let expected = expected_of_unready(groups, census, templates);

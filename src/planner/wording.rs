@@ -5,7 +5,8 @@ use std::fmt::{self, Display, Formatter};
 
 use tideline_cloudprovider::notation::format_duration;
 
-use super::{Fate, Halt, Keep, Notice, PriceSource, Purpose, Reason, Refusal, Resize, Unhelped};
+use super::{Fate, GangShortfall, Halt, Keep, Notice, PriceSource, Purpose, Reason, Refusal, Resize, Unhelped};
+use crate::cluster::Resource;
 
 /// "1 node", "2 nodes".
 pub fn counted(count: usize, noun: &str) -> String {
@@ -87,9 +88,10 @@ impl Display for Notice {
                 write!(f, "cannot read {} prices, and goes by {fallback}: {error}", capacity_type.name())
             }
             Self::OverlayIgnored { overlay, fault } => write!(f, "overlay {overlay} is ignored: {fault}"),
-            Self::OverlayStatusFailed { error } => {
-                write!(f, "cannot set the status of NodeOverlays, which are in force all the same: {error}")
+            Self::StatusFailed { kind, error } => {
+                write!(f, "cannot set the status of {}, and will keep trying: {error}", Resource::of(*kind).plural)
             }
+            Self::Verdict { kind, key, message } => write!(f, "{} {key}: {message}", Resource::of(*kind).name),
             Self::Recycling { node, reason } => write!(f, "replacing node {node}, as {reason}"),
             Self::Consolidating { nodes, purchase, before, after } => {
                 write!(f, "moving the pods of {} (${before:.3}/h) to ", some_of(nodes.iter()))?;
@@ -118,6 +120,9 @@ impl Display for Purpose {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Pods => "for pods that are being evicted",
+            Self::Replicas => "for replicas that are yet to be created",
+            Self::Request => "for a ProvisioningRequest",
+            Self::Buffer => "for a CapacityBuffer",
             Self::Minimum => "to reach its minimum",
             Self::Headroom => "for headroom",
             Self::Replacement => "for a replacement",
@@ -155,6 +160,11 @@ impl Display for PriceSource {
 /// Counts the groups that give each reason, as Cluster Autoscaler's event does.
 impl Display for Unhelped {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.gang {
+            Some(gang) if self.refusals.is_empty() => return gang.fmt(f),
+            Some(gang) => write!(f, "{gang}: ")?,
+            None => {}
+        }
         if let Some((refusal, _)) = self.refusals.iter().find(|(refusal, _)| *refusal == Refusal::MaxNodesTotal) {
             return f.write_str(&refusal.reasons().concat());
         }
@@ -166,6 +176,18 @@ impl Display for Unhelped {
             return f.write_str("no node group is managed; check --nodes and --node-group-auto-discovery");
         }
         f.write_str(&counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Display for GangShortfall {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { name, needed, fitting, stuck } = self;
+        write!(f, "gang {name} starts only with {} placed together", counted(*needed, "pod"))?;
+        match stuck {
+            Some(stuck) => write!(f, ", and there would be room for {fitting} but not for {stuck}"),
+            None if fitting < needed => write!(f, ", and has only {fitting}"),
+            None => f.write_str(", and one of its tasks lacks pods"),
+        }
     }
 }
 

@@ -34,6 +34,7 @@ use self::scenario::Scenario;
 use self::simulation::Simulation;
 use crate::cli::{self, Invocation, Output};
 use crate::model::Time;
+use crate::scheduler_file::SchedulerConfig;
 use crate::table::Table;
 
 /// When every scenario begins: the start of 2030.
@@ -103,7 +104,12 @@ impl Run {
         ensure!(!invocation.settings.planner.dry_run, "a simulation changes nothing real; leave --dry-run out");
         let file = invocation.settings.planner.pricing.overlay_file.as_deref();
         let overlays = file.map(crate::overlay_file::read).transpose().context("--overlay-file")?.unwrap_or_default();
-        let mut simulation = Simulation::new(scenario, &invocation.settings, network::Faultless);
+        let profile = match invocation.settings.planner.scheduler_config_file.as_deref() {
+            Some(file) => SchedulerConfig::read(Some(file))?.announced().profile,
+            None => scenario.scheduler.profile.clone(),
+        };
+        invocation.unasked_expander().into_iter().for_each(|warning| tracing::warn!("{warning}"));
+        let mut simulation = Simulation::new(scenario, &invocation.settings, profile, network::Faultless);
         simulation.world.kube.model.file_overlays = overlays;
 
         // It draws only on a terminal.

@@ -12,7 +12,7 @@ use super::output::explain;
 use super::scenario::{Scenario, Step};
 use super::world::World;
 use crate::cluster::Decoded;
-use crate::model::{Cluster, HashSet, Kind, Name, Time};
+use crate::model::{Cluster, HashSet, Kind, Name, SchedulerProfile, Time};
 use crate::planner::{Action, Outcome, Planner, Report};
 use crate::settings::{PlannerSettings, Settings};
 
@@ -63,8 +63,9 @@ enum Errand {
 }
 
 impl<N: Network> Simulation<N> {
-    pub fn new(scenario: &Scenario, settings: &Settings, network: N) -> Self {
+    pub fn new(scenario: &Scenario, settings: &Settings, profile: SchedulerProfile, network: N) -> Self {
         let mut world = World::default();
+        world.kube.model.profile = profile;
         world.cloud.prices = scenario.prices.clone();
         scenario.other_nodes.iter().for_each(|node| world.kube.adopt_node(Name::default(), node.clone()));
         scenario.groups.iter().for_each(|group| world.cloud.add(group.clone(), &mut world.kube));
@@ -177,6 +178,7 @@ impl<N: Network> Simulation<N> {
         }
         let mut view = Cluster::new(&self.settings.demand);
         view.file_overlays = self.world.kube.model.file_overlays.clone();
+        view.profile = self.world.kube.model.profile.clone();
         self.world.kube.changes.clear();
         for object in self.world.kube.list().filter(|object| self.settings.watches(object.kind)) {
             object.apply(&mut view);

@@ -75,8 +75,13 @@ impl World {
                 cloud.complete(&action, kube.now);
                 Outcome::LifecycleCompleted(Ok(()))
             }
-            // The planner reads no status, and the timeline tells of every overlay that is ignored.
-            Action::ReportOnOverlay { name, .. } => Outcome::OverlayReported { name, result: Ok(()) },
+            Action::WriteStatus { kind, key, status } => {
+                kube.write_status(kind, key.clone(), &status);
+                Outcome::StatusWritten { kind, key, result: Ok(()) }
+            }
+            Action::ReadTemplate { namespace, workload } => {
+                Outcome::TemplateRead { result: Ok(kube.template_of(&namespace, &workload)), namespace, workload }
+            }
         }
     }
 

@@ -33,9 +33,7 @@ fn prices_come_from_aws_and_overlays_from_a_file_and_the_cluster() {
         world.aws.set_on_demand_price(instance_type, price);
     }
     world.add_group(Group::new("spot", "m5.large").spot().size(1).taint("spot", "true"));
-    let account = "{kind: ServiceAccount, name: cluster-autoscaler,";
-    let manifests = shipped_text("node-overlays.yaml").replace("{kind: ServiceAccount, name: tideline,", account);
-    serde_saphyr::from_multiple::<Value>(&manifests).unwrap().iter().for_each(|object| drop(world.api().apply(object)));
+    grant_shipped_roles(&world, "node-overlays.yaml");
     until("overlays are served", || world.api().find(OVERLAYS).is_some());
     let file = world.control_plane.write_file("overlays.yaml", "[]");
     let file_flag = format!("--overlay-file={}", file.display());

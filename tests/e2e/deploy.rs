@@ -17,7 +17,8 @@ fn the_chart_is_enough_to_scale_up_and_drain_from_a_namespace_of_its_own() {
     let world = world();
     let values = json!({
         "autoDiscovery": {"clusterName": "lab"},
-        "extraArgs": {"expander": "priority,least-waste", "enable-node-overlays": true},
+        "extraArgs": {"expander": "priority,least-waste", "enable-node-overlays": true,
+            "enable-provisioning-requests": true, "capacity-buffer-controller-enabled": true, "capacity-quotas-enabled": true},
         "expanderPriorities": {"50": ["spot"], "10": [".*"]},
     });
     let values = world.control_plane.write_file("values.json", &values.to_string());

@@ -2,8 +2,11 @@
 //!
 //! A world takes a while to start, so each test follows one story and checks several things on the way.
 
+mod batch;
 mod cost;
 mod deploy;
+mod devices;
+mod extensions;
 mod faults;
 mod inspecting;
 mod leadership;

@@ -46,6 +46,18 @@ pub fn shipped_text(name: &str) -> String {
     std::fs::read_to_string(shipped(name)).unwrap()
 }
 
+/// Applies the cluster-wide objects of a shipped file, with its roles bound to the account that the tests use.
+pub fn grant_shipped_roles(world: &World, file: &str) {
+    for mut object in serde_saphyr::from_multiple::<Value>(&shipped_text(file)).unwrap() {
+        match text(&object["kind"]) {
+            "ClusterRoleBinding" => object["subjects"][0]["name"] = "cluster-autoscaler".into(),
+            "ClusterRole" | "CustomResourceDefinition" => {}
+            _ => continue,
+        }
+        world.api().apply(&object);
+    }
+}
+
 /// The chart's flags and short timers. Of two values for one flag, that in `flags` wins.
 pub fn invocation(world: &World, flags: &[&str]) -> Invocation {
     world.invocation(&[CHART_FLAGS, SHORT_TIMERS, &["--ui-address=127.0.0.1:0"], flags].concat())

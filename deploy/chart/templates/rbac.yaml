@@ -13,12 +13,34 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceslices], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- if hasKey .Values.extraArgs "enable-node-overlays" }}
   - {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [get, list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodeoverlays/status], verbs: [update]}
+  {{- end }}
+  {{- $requests := hasKey .Values.extraArgs "enable-provisioning-requests" }}
+  {{- $sizes := hasKey .Values.extraArgs "capacity-buffer-controller-enabled" }}
+  {{- $buffers := or $sizes (hasKey .Values.extraArgs "capacity-buffer-pod-injection-enabled") }}
+  {{- $quotas := hasKey .Values.extraArgs "capacity-quotas-enabled" }}
+  {{- range $resource, $used := dict "provisioningrequests" $requests "capacitybuffers" $buffers "capacityquotas" $quotas }}
+  {{- if $used }}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [{{ $resource }}], verbs: [get, list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [{{ $resource }}/status], verbs: [update]}
+  {{- end }}
+  {{- end }}
+  {{- if or $requests $buffers }}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch]}
+  {{- end }}
+  {{- if $sizes }}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   {{- end }}
   {{- with .Values.rbac.additionalRules }}
   {{- toYaml . | nindent 2 }}

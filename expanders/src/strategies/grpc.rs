@@ -1,8 +1,7 @@
 use super::{Shortlist, Strategy};
 use crate::Context;
 
-/// Cluster Autoscaler's external expander. No service is called: every candidate stays, as it does upstream when the
-/// service cannot be reached, so a command line that names it still starts.
+/// A place in the chain for a server's say. The call is the caller's to make: see [`crate::Chain::choose_with`].
 pub(super) struct Grpc;
 
 impl Strategy for Grpc {
@@ -12,7 +11,7 @@ impl Strategy for Grpc {
 
     fn narrow(&self, _: &mut Shortlist, _: &mut Context) {}
 
-    fn is_built(&self) -> bool {
-        false
+    fn is_external(&self) -> bool {
+        true
     }
 }

@@ -40,8 +40,9 @@ pub(crate) trait Strategy: Sync {
         false
     }
 
-    fn is_built(&self) -> bool {
-        true
+    /// Whether the caller narrows the choice in its place.
+    fn is_external(&self) -> bool {
+        false
     }
 }
 

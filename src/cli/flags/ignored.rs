@@ -3,10 +3,6 @@
 use super::Kind::{Bool, Commas, Duration, Float, Int, Text};
 use super::{Effect, Reason, Topic, flag};
 
-const PROVISIONING: &str = "ProvisioningRequests";
-const BUFFERS: &str = "CapacityBuffers";
-const PROACTIVE: &str = "Nodes for pods that do not exist yet";
-const GRPC: &str = "The `grpc` expander";
 const EFFORT: &str = "Cluster Autoscaler's limits on its own computing";
 const CLOUDS: &str = "Other clouds";
 const LOGS: &str = "Go's logging libraries";
@@ -21,31 +17,9 @@ pub const TOPICS: &[Topic] = &[
         flag("enable-csi-node-aware-scheduling", Bool, "false", "Tideline always counts a new node's volume limits"),
         flag("salvo-scale-up", Bool, "false", "Tideline always serves all pending pods in one scan"),
         flag("parallel-scale-up", Bool, "false", "Tideline always resizes each group whatever happens to the others"),
-    ]},
-    Topic { title: "Not built yet", effect: Effect::None(Reason::NotBuilt), flags: &[
-        flag("scheduler-config-file", Text("FILE"), "", "Scheduler profiles other than the default"),
-        flag("grpc-expander-url", Text("HOST:PORT"), "", GRPC),
-        flag("grpc-expander-cert", Text("FILE"), "", GRPC),
-        flag("enable-dynamic-resource-allocation", Bool, "true", "Dynamic resource allocation"),
-        flag("enable-provisioning-requests", Bool, "false", PROVISIONING),
-        flag("provisioning-request-initial-backoff-time", Duration, "1m", PROVISIONING),
-        flag("provisioning-request-max-backoff-time", Duration, "10m", PROVISIONING),
-        flag("provisioning-request-max-backoff-cache-size", Int, "1000", PROVISIONING),
-        flag("check-capacity-batch-processing", Bool, "false", PROVISIONING),
-        flag("check-capacity-provisioning-request-max-batch-size", Int, "10", PROVISIONING),
-        flag("check-capacity-provisioning-request-batch-timebox", Duration, "10s", PROVISIONING),
-        flag("check-capacity-processor-instance", Text("NAME"), "", PROVISIONING),
-        flag("enable-proactive-scaleup", Bool, "false", PROACTIVE),
-        flag("pod-injection-limit", Int, "5000", PROACTIVE),
-        flag("capacity-buffer-controller-enabled", Bool, "false", BUFFERS),
-        flag("capacity-buffer-pod-injection-enabled", Bool, "false", BUFFERS),
-        flag("capacity-buffer-pod-dry-run-enabled", Bool, "true", BUFFERS),
-        flag("capacity-quotas-enabled", Bool, "false", "CapacityQuotas"),
-        flag("scaleup-simulation-for-skipped-node-groups-enabled", Bool, "false", "Testing pods on skipped groups"),
-        flag("dynamic-node-delete-delay-after-taint-enabled", Bool, "false", "Measuring the wait after a taint"),
-        flag("debugging-snapshot-enabled", Bool, "false", "The `/snapshotz` page"),
-        flag("node-removal-latency-tracking-enabled", Bool, "false", "Optional metrics"),
-        flag("max-node-skip-eval-time-tracker-enabled", Bool, "false", "Optional metrics"),
+        flag("check-capacity-batch-processing", Bool, "false", "Tideline always answers every request in one scan"),
+        flag("scaleup-simulation-for-skipped-node-groups-enabled", Bool, "false",
+            "Tideline always says what else would stand in a pod's way in a group that cannot grow"),
     ]},
     Topic { title: "Not applicable", effect: Effect::None(Reason::Inert), flags: &[
         flag("max-binpacking-time", Duration, "5m", EFFORT),
@@ -59,6 +33,16 @@ pub const TOPICS: &[Topic] = &[
         flag("max-bulk-soft-taint-time", Duration, "3s", EFFORT),
         flag("predicate-parallelism", Int, "4", EFFORT),
         flag("cluster-snapshot-parallelism", Int, "16", EFFORT),
+        flag("check-capacity-provisioning-request-max-batch-size", Int, "10", EFFORT),
+        flag("check-capacity-provisioning-request-batch-timebox", Duration, "10s", EFFORT),
+        flag("provisioning-request-max-backoff-cache-size", Int, "1000", EFFORT),
+        flag("max-node-skip-eval-time-tracker-enabled", Bool, "false",
+            "A gauge of the nodes that a scan had no time for. Tideline looks at every node in every scan"),
+        flag("dynamic-node-delete-delay-after-taint-enabled", Bool, "false",
+            "Estimating how far the watches lag. Tideline reads a node's pods afresh after the taint instead"),
+        flag("capacity-buffer-pod-dry-run-enabled", Bool, "true",
+            "Passing a buffer's template through admission, which takes the right to create pods in every namespace. \
+             A `scalableRef` is modelled on a pod that has been admitted"),
         flag("cluster-name", Text("NAME"), "", CLOUDS),
         flag("user-agent", Text("TEXT"), "cluster-autoscaler", CLOUDS),
         flag("regional", Bool, "false", CLOUDS),

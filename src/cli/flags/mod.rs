@@ -48,17 +48,15 @@ pub enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reason {
-    NotBuilt,
     Inert,
     Removed,
 }
 
 impl Reason {
-    pub const ALL: [Self; 3] = [Self::NotBuilt, Self::Inert, Self::Removed];
+    pub const ALL: [Self; 2] = [Self::Inert, Self::Removed];
 
     pub fn phrase(self) -> &'static str {
         match self {
-            Self::NotBuilt => "not built yet",
             Self::Inert => "not applicable to Tideline",
             Self::Removed => "removed from Cluster Autoscaler",
         }

@@ -52,7 +52,10 @@ fn a_node_keeps_its_instance_its_room_and_the_annotations_that_guard_it() {
 #[test]
 fn a_controller_knows_how_many_pods_it_still_lacks() {
     let set = manifest("ReplicaSet", "web", json!({"spec": {"replicas": 5}, "status": {"replicas": 3}}));
-    assert!(matches!(decoded(&set).object, Some(Object::Owner(Kind::ReplicaSet, Owner { replicas: 5, missing: 2 }))));
+    assert!(matches!(
+        decoded(&set).object,
+        Some(Object::Owner(Kind::ReplicaSet, Owner { replicas: 5, missing: 2, .. }))
+    ));
 }
 
 #[test]

@@ -121,7 +121,8 @@ impl Recorder {
             | Notice::PricesRead { .. }
             | Notice::PricesUnreadable { .. }
             | Notice::OverlayIgnored { .. }
-            | Notice::OverlayStatusFailed { .. }
+            | Notice::StatusFailed { .. }
+            | Notice::Verdict { .. }
             | Notice::QueueUnusable(_)
             | Notice::GroupFound { .. }
             | Notice::GroupLost { .. }

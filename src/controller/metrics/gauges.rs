@@ -115,6 +115,10 @@ impl Gauges {
         set(&self.groups, [("node_group_type", "autoprovisioned")], 0);
         set(&self.unschedulable, [("type", "unschedulable")], report.unschedulable_pods as i64);
         set(&self.unschedulable, [("type", "scheduler_unprocessed")], report.unprocessed_pods as i64);
+        if let Some((injected, skipped)) = report.imagined_replicas {
+            set(&self.unschedulable, [("type", "injected")], injected.into());
+            set(&self.unschedulable, [("type", "skipped_injection")], skipped.into());
+        }
         let room: i64 = report.groups.iter().map(|group| i64::from(group.max)).sum();
         set(&self.max_nodes, [], self.node_limit.map_or(room, |limit| room.min(limit.into())));
         self.set_groups(&report.groups);

@@ -4,6 +4,7 @@ mod by_hand;
 mod cost;
 mod counters;
 mod gauges;
+mod removal_latency;
 mod waits;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,6 +20,7 @@ use self::by_hand::ByHand;
 use self::cost::Cost;
 use self::counters::Counters;
 use self::gauges::Gauges;
+use self::removal_latency::RemovalLatency;
 use self::waits::Waits;
 use super::shadow::Remark;
 use super::stages::Journey;
@@ -51,6 +53,7 @@ struct State {
     by_hand: ByHand,
     cost: Cost,
     waits: Waits,
+    removal_latency: Option<RemovalLatency>,
 }
 
 impl Metrics {
@@ -65,7 +68,10 @@ impl Metrics {
         registry.register("aws_request_duration_seconds", "Time spent in calls to AWS", cloud_calls.clone());
         let (gauges, counters) = (Gauges::new(&mut registry, settings), Counters::new(&mut registry));
         let (by_hand, cost, waits) = (ByHand::new(), Cost::new(), Waits::new(settings.planner.dry_run));
-        let state = Mutex::new(State { registry, gauges, counters, by_hand, cost, waits });
+        let usual_wait =
+            settings.controller.removal_latency_metric.then_some(settings.planner.scale_down.unneeded_time);
+        let removal_latency = usual_wait.map(|wait| RemovalLatency::new(&mut registry, wait));
+        let state = Mutex::new(State { registry, gauges, counters, by_hand, cost, waits, removal_latency });
         Self { leading: AtomicBool::new(false), durations, cloud_calls, state }
     }
 
@@ -101,6 +107,7 @@ impl Metrics {
         state.counters.on_notice(notice);
         state.by_hand.on_notice(notice);
         state.cost.on_notice(notice);
+        state.removal_latency.iter_mut().for_each(|latency| latency.on_notice(notice));
     }
 
     pub fn on_journey(&self, journey: &Journey) {
@@ -117,6 +124,7 @@ impl Metrics {
         state.gauges.on_report(report, cluster);
         state.by_hand.on_report(report);
         state.cost.on_report(report);
+        state.removal_latency.iter_mut().for_each(|latency| latency.on_report(report));
     }
 
     pub fn render(&self) -> String {

@@ -67,7 +67,13 @@ fn verdicts(objects: &[Value], incoming: &Value) -> Vec<Result<(), Misfit>> {
 
 fn blueprint(cluster: &Cluster, daemons: Vec<Pod>) -> Blueprint {
     let (node, reserved) = (Arc::clone(cluster.node("n").unwrap()), Resources::from_iter([("cpu", 500)]));
-    Blueprint { node, daemons, reserved, volume_limits: VolumeLimits::from([(EBS_DRIVER.into(), 1)]) }
+    Blueprint {
+        node,
+        daemons,
+        reserved,
+        volume_limits: VolumeLimits::from([(EBS_DRIVER.into(), 1)]),
+        devices: Vec::new(),
+    }
 }
 
 #[test]
@@ -76,12 +82,6 @@ fn an_expendable_pod_takes_room_only_from_a_pod_that_cannot_preempt() {
     let wanting = |policy| pod("p", json!({"preemptionPolicy": policy, "overhead": {"cpu": 1}}));
     assert_eq!(verdicts(&objects, &wanting("PreemptLowerPriority")), [Ok(())]);
     assert_eq!(verdicts(&objects, &wanting("Never"))[0].as_ref().unwrap_err().to_string(), "Insufficient cpu");
-}
-
-#[test]
-fn a_pod_with_device_claims_fits_nowhere() {
-    let claiming = pod("p", json!({"resourceClaims": [{"name": "gpu"}]}));
-    assert_eq!(verdicts(&[node("n", json!({}))], &claiming), [Err(Misfit::DeviceClaims)]);
 }
 
 #[test]

@@ -1,3 +1,4 @@
+mod devices;
 mod filters;
 mod moves;
 mod oracle;

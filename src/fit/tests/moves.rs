@@ -30,6 +30,7 @@ impl Stage {
         let blueprint = |(_, node): (NodeId, &Arc<Node>)| Blueprint {
             node: Arc::new(Node { name: "new".into(), ..Node::clone(node) }),
             daemons: dice.subset(0..=1, &outsiders),
+            devices: Vec::new(),
             reserved: Resources::from_iter([("cpu", 250)]),
             volume_limits: VolumeLimits::from([(keys::EBS_DRIVER.into(), 3)]),
         };

@@ -7,9 +7,17 @@ use super::{Finding, Status, or_else_ok};
 use crate::api::{Api, ApiError, Lane};
 use crate::capture::live::Access;
 use crate::capture::{Autoscaler, Capture};
-use crate::cluster::RESOURCES;
+use crate::cluster::{RESOURCES, Resource};
 use crate::model::Kind;
 use crate::settings::Settings;
+
+/// The statuses that the controller writes, and what is lost if it may not.
+const STATUSES: [(Kind, &str, &str); 4] = [
+    (Kind::NodeOverlay, "nodeoverlays/status", "overlays get no conditions"),
+    (Kind::ProvisioningRequest, "provisioningrequests/status", "no request is answered"),
+    (Kind::CapacityBuffer, "capacitybuffers/status", "buffers get no status"),
+    (Kind::CapacityQuota, "capacityquotas/status", "quotas get no status"),
+];
 
 /// What the controller does with one resource.
 #[derive(Clone, Copy, Default)]
@@ -23,10 +31,10 @@ struct Need<'s> {
     without_it: Option<&'static str>,
 }
 
-fn needs(settings: &Settings) -> Vec<Need<'_>> {
+fn needs<'s>(settings: &'s Settings, access: &Access) -> Vec<Need<'s>> {
     let (controller, namespace) = (&settings.controller, settings.controller.namespace.as_str());
     let need = |verbs, resource| Need { verbs, resource, ..Need::default() };
-    let watched = RESOURCES.iter().filter(|it| settings.planner.watches(it.kind)).map(|it| Need {
+    let watched = RESOURCES.iter().filter(|it| access.reads(it, settings)).map(|it| Need {
         group: it.api_group(),
         namespace: if it.kind == Kind::Priorities { namespace } else { "" },
         name: if it.kind == Kind::Priorities { crate::cluster::PRIORITIES_CONFIG_MAP } else { "" },
@@ -39,6 +47,12 @@ fn needs(settings: &Settings) -> Vec<Need<'_>> {
     }
     let events = Need { without_it: Some("no events are recorded"), ..need(&["create", "patch"], "events") };
     needs.extend([need(&["get", "update"], "nodes"), need(&["create"], "pods/eviction"), events]);
+    let statuses = STATUSES.iter().filter(|(kind, ..)| settings.planner.watches(*kind));
+    for (kind, subresource, loss) in statuses {
+        let (of, without_it) = (Resource::of(*kind), Some(*loss));
+        let pair = [need(&["get"], of.plural), need(&["update"], subresource)];
+        needs.extend(pair.map(|need| Need { group: of.api_group(), without_it, ..need }));
+    }
     let lease = controller.lease.as_ref().map(|lease| Need {
         group: "coordination.k8s.io",
         namespace,
@@ -56,7 +70,7 @@ fn needs(settings: &Settings) -> Vec<Need<'_>> {
 
 /// Of the running autoscaler's ServiceAccount if we may ask about it, and otherwise of ourselves.
 pub(super) async fn rbac(access: &Access, capture: &Capture, settings: &Settings) -> Vec<Finding> {
-    let (needs, mut findings) = (needs(settings), Vec::new());
+    let (needs, mut findings) = (needs(settings, access), Vec::new());
     if let Some(autoscaler) = &capture.autoscaler {
         let who = format!("ServiceAccount {}/{}", autoscaler.key.namespace, autoscaler.service_account);
         match review(&access.api, Some(autoscaler), &who, &needs).await {

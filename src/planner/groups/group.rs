@@ -35,6 +35,8 @@ pub(in crate::planner) struct Group {
     /// Of the nodes last ordered, for the metrics.
     pub gpu: Option<Gpu>,
     pub last_raised: Option<Time>,
+    /// Instances that were launched from the first time on are of no use to what they were for, until the second.
+    disowned: Option<(Time, Time)>,
     pub(super) launches: Launches,
     pub(super) resizing: Resizing,
     pub(super) terminating: Terminating,
@@ -197,6 +199,17 @@ impl Group {
 
     pub fn provision_time(&self, health: &HealthSettings) -> Duration {
         self.cloud.overrides.max_node_provision_time.unwrap_or(health.max_node_provision_time)
+    }
+
+    /// What it has been asked for since then, and may yet deliver, is no longer wanted.
+    pub fn disown(&mut self, since: Time, health: &HealthSettings, now: Time) {
+        let earlier = self.disowned.filter(|(_, until)| now < *until).map_or(since, |(earlier, _)| earlier);
+        self.disowned = Some((earlier.min(since), now + self.provision_time(health)));
+    }
+
+    pub fn has_disowned(&self, instance: usize, now: Time) -> bool {
+        let History { witnessed, first_seen, .. } = self.histories[instance];
+        self.disowned.is_some_and(|(since, until)| witnessed && since <= first_seen && now < until)
     }
 
     pub fn was_read_since(&self, at: Time) -> bool {

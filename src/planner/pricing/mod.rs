@@ -3,7 +3,6 @@
 mod lists;
 mod overlays;
 mod spend;
-mod statuses;
 mod tariff;
 
 use std::collections::BTreeSet;
@@ -15,12 +14,12 @@ pub(super) use tariff::Tariff;
 
 use self::lists::PriceLists;
 use self::overlays::{Offering, Overlays};
-use self::statuses::Statuses;
 use self::tariff::Book;
 use super::census::Census;
 use super::groups::Group;
-use super::{Notice, Outbox, OverlayFault, Spend};
-use crate::model::{Cluster, Name, Overlay};
+use super::statuses::Statuses;
+use super::{Condition, Notice, Outbox, OverlayFault, Spend, Status};
+use crate::model::{Cluster, Key, Kind, Name, Overlay};
 use crate::settings::PricingSettings;
 
 #[derive(Default)]
@@ -30,7 +29,6 @@ pub(super) struct Pricing {
     written: Vec<(Name, Overlay)>,
     overlays: Overlays,
     faults: BTreeSet<(Name, OverlayFault)>,
-    statuses: Statuses,
     unpriced: BTreeSet<Name>,
     /// How many groups the tariffs are for, unless they are out of date.
     settled_for: Option<usize>,
@@ -38,7 +36,14 @@ pub(super) struct Pricing {
 
 impl Pricing {
     /// Brings every tariff up to date, and puts the overlays' resources into every template.
-    pub fn apply(&mut self, cluster: &Cluster, groups: &mut [Group], settings: &PricingSettings, out: &mut Outbox) {
+    pub fn apply(
+        &mut self,
+        cluster: &Cluster,
+        groups: &mut [Group],
+        settings: &PricingSettings,
+        statuses: &mut Statuses,
+        out: &mut Outbox,
+    ) {
         let same = |a: &Option<Arc<GroupTemplate>>, b: &Option<Arc<GroupTemplate>>| {
             a.as_ref().map(Arc::as_ptr) == b.as_ref().map(Arc::as_ptr)
         };
@@ -53,7 +58,7 @@ impl Pricing {
             self.settled_for = None;
         }
         if self.settled_for.replace(groups.len()) != Some(groups.len()) {
-            self.settle(groups, cluster.overlays.len(), out);
+            self.settle(groups, cluster.overlays.len(), statuses, out);
         }
         let book = Book { lists: &self.lists, overlays: &self.overlays };
         for Group { name, cloud, tariff, .. } in groups.iter_mut() {
@@ -69,7 +74,6 @@ impl Pricing {
         if settings.decides && !self.is_awaited() {
             self.warn_of_unpriced(groups, out);
         }
-        self.statuses.write_if_due(out);
     }
 
     /// Whether better prices are about to arrive.
@@ -86,11 +90,7 @@ impl Pricing {
         self.lists.on_read(capacity_type, result, out);
     }
 
-    pub fn on_status_written(&mut self, name: &str, result: Result<(), String>, out: &mut Outbox) {
-        self.statuses.on_written(name, result, out);
-    }
-
-    fn settle(&mut self, groups: &mut [Group], in_cluster: usize, out: &mut Outbox) {
+    fn settle(&mut self, groups: &mut [Group], in_cluster: usize, statuses: &mut Statuses, out: &mut Outbox) {
         let templates = groups.iter().filter_map(|group| Some((group.name.as_str(), group.tariff.listed.as_deref()?)));
         let offerings = templates.flat_map(|(group, template)| {
             template.machines.iter().map(move |machine| Offering { group, template, machine })
@@ -102,7 +102,9 @@ impl Pricing {
 
         let faults;
         (self.overlays, faults) = Overlays::settle(&self.written, &offerings);
-        self.statuses.update(self.written.iter().zip(&faults).take(in_cluster));
+        let judged = self.written.iter().zip(&faults).take(in_cluster);
+        statuses
+            .set(Kind::NodeOverlay, judged.map(|((name, it), fault)| (Key::global(name), status(it, fault.as_ref()))));
         let named = self.written.iter().zip(faults).filter_map(|((name, _), fault)| Some((name.clone(), fault?)));
         let known = std::mem::replace(&mut self.faults, named.collect());
         for (overlay, fault) in self.faults.difference(&known).cloned() {
@@ -124,5 +126,18 @@ impl Pricing {
                 consolidation buys none of its nodes; give the type a price with an overlay";
             out.note(Notice::GroupWarning { group, warning: warning.into() });
         }
+    }
+}
+
+fn status(overlay: &Overlay, fault: Option<&OverlayFault>) -> Status {
+    let condition = |kind| match fault {
+        None => Condition::new(kind, true, kind, ""),
+        Some(fault @ OverlayFault::Conflict(_)) => Condition::new(kind, false, "Conflict", fault.to_string()),
+        Some(fault) => Condition::new(kind, false, "RuntimeValidation", fault.to_string()),
+    };
+    Status {
+        revision: overlay.revision,
+        conditions: ["ValidationSucceeded", "Ready"].map(condition).into(),
+        fields: Vec::new(),
     }
 }

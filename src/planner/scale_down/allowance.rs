@@ -9,6 +9,7 @@ use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
 use crate::planner::limits::Totals;
 use crate::planner::supply::Supply;
+use crate::planner::templates::Shape;
 use crate::planner::{Keep, Safeguard};
 
 #[derive(Clone)]
@@ -64,8 +65,8 @@ impl<'a> Allowance<'a> {
         })
     }
 
-    pub fn may_add(&self, node: &Node, count: u32) -> bool {
-        self.committed.may_add(node, count).is_ok()
+    pub fn may_add(&self, shape: &Shape, count: u32) -> bool {
+        self.committed.may_add(shape, count).is_ok()
     }
 
     pub fn add(&mut self, node: &Node) {

@@ -66,7 +66,8 @@ pub(super) fn examine<'c>(
         gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));
     }
     let vacant = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
-    let (utilization, threshold) = measure(node, slot, &requested, (overrides, settings));
+    let (utilization, threshold) =
+        measure((node, slot), (&requested, sandbox.device_usage(member.id)), (overrides, settings));
     let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
     let load =
         if is_counted { Load::of(at, node, slot.daemons.size().plus(slot.mirrors.size())) } else { Load::default() };
@@ -75,9 +76,8 @@ pub(super) fn examine<'c>(
 
 /// The node's utilisation, and the threshold that applies to it.
 pub(super) fn measure(
-    node: &Node,
-    slot: &Slot,
-    requested: &Resources,
+    (node, slot): (&Node, &Slot),
+    (requested, devices): (&Resources, Vec<(Name, f64)>),
     (overrides, settings): (&GroupOverrides, &ScaleDownSettings),
 ) -> (Utilization, f64) {
     let mut ignored = Resources::default();
@@ -92,18 +92,22 @@ pub(super) fn measure(
         if available > 0 { (requested.get(name) - ignored.get(name)) as f64 / available as f64 } else { 0.0 }
     };
 
-    let labelled = || node.labels.get(keys::ACCELERATOR).map(|_| Name::new_static(keys::GPU_RESOURCES[0]));
-    match node.allocatable.gpus().map(|(name, _)| name.clone()).or_else(labelled) {
-        Some(resource) => {
-            let gpu = share(&resource);
+    let fuller = |a: (Name, f64), b: (Name, f64)| if b.1 > a.1 { b } else { a };
+    let (accelerators, others): (Vec<_>, Vec<_>) =
+        devices.into_iter().partition(|(driver, _)| keys::is_accelerator_driver(driver));
+    let counted = node.allocatable.gpus().map(|(name, _)| (name.clone(), share(name)));
+    let labelled = || node.labels.get(keys::ACCELERATOR).map(|_| (Name::new_static(keys::GPU_RESOURCES[0]), 0.0));
+    match counted.into_iter().chain(accelerators).reduce(fuller).or_else(labelled) {
+        Some((resource, gpu)) => {
             let threshold = overrides.gpu_utilization_threshold.unwrap_or(settings.gpu_utilization_threshold);
             (Utilization { gpu, resource, value: gpu, ..Utilization::default() }, threshold)
         }
         None => {
             let (cpu, memory) = (share("cpu"), share("memory"));
-            let resource = Name::new_static(if cpu >= memory { "cpu" } else { "memory" });
+            let all = [(Name::new_static("memory"), memory)].into_iter().chain(others);
+            let (resource, value) = all.fold((Name::new_static("cpu"), cpu), fuller);
             let threshold = overrides.utilization_threshold.unwrap_or(settings.utilization_threshold);
-            (Utilization { cpu, memory, gpu: 0.0, resource, value: cpu.max(memory) }, threshold)
+            (Utilization { cpu, memory, gpu: 0.0, resource, value }, threshold)
         }
     }
 }

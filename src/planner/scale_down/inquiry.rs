@@ -64,7 +64,8 @@ impl Inquiry<'_> {
         let node = slot.node.as_ref()?;
         let member = self.planner.groups.all.iter().find_map(|group| Some((group, group.instance(&node.instance)?)));
         let overrides = member.map(|(group, _)| group.cloud.overrides.clone()).unwrap_or_default();
-        let (utilization, threshold) = measure(node, slot, &slot.requested, (&overrides, settings));
+        let (utilization, threshold) =
+            measure((node, slot), (&slot.requested, self.sandbox.device_usage(id)), (&overrides, settings));
 
         let mut keeps = Vec::from_iter(node.scale_down_disabled.then_some(Keep::Annotated));
         if member.is_some_and(|(group, instance)| group.filled < group.cloud.min + instance.weight) {

@@ -228,7 +228,7 @@ impl ScaleDown {
                 continue;
             }
             self.unneeded.remove(&member.node.name);
-            node.movers.iter().for_each(|pod| self.regrets.on_move(pod, now));
+            node.movers.iter().chain(&node.phantoms).for_each(|pod| self.regrets.on_move(pod, now));
             self.last_started.insert(pass.groups[node.candidate.group].name.clone(), now);
             pass.start(&node.candidate, reason, &node.movers);
         }
@@ -241,8 +241,9 @@ impl ScaleDown {
         let (overrides, ready) = (&pass.groups[node.candidate.group].cloud.overrides, reason != Reason::Unready);
         let name = &node.candidate.member.node.name;
         let since = self.unneeded.get(name).copied().unwrap_or(now);
-        let short_wait =
-            self.short_wait(pass, &node.candidate).filter(|_| self.consolidation.has_no_use_for(name, since));
+        let is_of_no_use =
+            |_: &Duration| is_disowned(pass, &node.candidate) || self.consolidation.has_no_use_for(name, since);
+        let short_wait = self.short_wait(pass, &node.candidate).filter(is_of_no_use);
         let wait = match ready {
             true => short_wait.or(overrides.unneeded_time).unwrap_or(settings.unneeded_time),
             false => overrides.unready_time.unwrap_or(settings.unready_time),
@@ -257,13 +258,14 @@ impl ScaleDown {
     }
 
     /// With `--consolidate`, an empty node goes sooner, as that evicts nothing. A group's own timer still holds, and so
-    /// does the delay after a failure.
+    /// does the delay after a failure. One that was bought for a request that cannot be met goes at once.
     fn short_wait(&self, pass: &Pass, candidate: &Candidate) -> Option<Duration> {
         let (Situation { settings, now, .. }, group) = (pass.situation, &pass.groups[candidate.group]);
-        let wait = settings.consolidation?.empty_after;
         let has_failed = self.last_failed.values().any(|at| now < *at + settings.scale_down.delay_after_failure);
         let is_plainly_empty = candidate.vacant && candidate.member.state == State::Ready;
-        let is_shorter = group.cloud.overrides.unneeded_time.is_none() && wait < settings.scale_down.unneeded_time;
+        let wait = if is_disowned(pass, candidate) { Duration::ZERO } else { settings.consolidation?.empty_after };
+        let is_shorter = is_disowned(pass, candidate)
+            || group.cloud.overrides.unneeded_time.is_none() && wait < settings.scale_down.unneeded_time;
         (is_plainly_empty && is_shorter && !has_failed).then_some(wait)
     }
 
@@ -299,6 +301,10 @@ impl ScaleDown {
             }
         }
     }
+}
+
+fn is_disowned(pass: &Pass, candidate: &Candidate) -> bool {
+    pass.groups[candidate.group].has_disowned(candidate.member.instance, pass.situation.now)
 }
 
 /// Nodes that stay for sure come first, then the candidates that are least likely to go.

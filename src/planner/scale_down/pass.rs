@@ -124,8 +124,7 @@ impl<'p, 'a> Pass<'p, 'a> {
     }
 
     pub fn may_buy(&self, source: &Source, nodes: u32) -> bool {
-        source.target + nodes * source.shape.weight <= source.max
-            && self.allowance.may_add(&source.shape.blueprints[0].node, nodes)
+        source.target + nodes * source.shape.weight <= source.max && self.allowance.may_add(source.shape, nodes)
     }
 
     pub fn order(&mut self, mut source: Source, nodes: u32) {

@@ -26,13 +26,19 @@ impl Regrets {
         self.moved.extend(workload(pod).map(|key| (key, now + pod.traits.grace + AFTERMATH)));
     }
 
-    pub fn on_purchase<'p>(&mut self, pods: impl Iterator<Item = &'p Pod>, now: Time) {
+    /// Any pod that has moved, or is `leaving`, may be what took a phantom's room.
+    pub fn on_purchase<'p>(&mut self, pods: &[&Pod], leaving: impl Iterator<Item = &'p Pod>, now: Time) {
         self.moved.retain(|_, until| now < *until);
         self.spares.retain(|_, (_, until)| now < *until);
-        if self.moved.is_empty() {
-            return;
-        }
-        for key in pods.filter_map(workload).filter(|key| self.moved.remove(key).is_some()) {
+        let suspects = match pods.iter().any(|pod| pod.is_phantom()) {
+            true => {
+                leaving.for_each(|pod| self.on_move(pod, now));
+                Vec::from_iter(self.moved.keys().cloned())
+            }
+            false if self.moved.is_empty() => return,
+            false => pods.iter().filter_map(|pod| workload(pod)).collect(),
+        };
+        for key in suspects.into_iter().filter(|key| self.moved.remove(key).is_some()) {
             let (spares, until) = self.spares.entry(key).or_default();
             (*spares, *until) = ((*spares * 2).clamp(1, MOST_SPARES), now + REMEMBERED);
         }

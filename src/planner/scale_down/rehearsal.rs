@@ -21,6 +21,7 @@ pub(super) struct Unneeded<'c, 'a> {
     pub candidate: Candidate<'c>,
     /// Its own pods that need a new home.
     pub movers: Vec<&'a Pod>,
+    pub phantoms: Vec<&'a Pod>,
     /// A pod that must finish first.
     pub awaits: Option<Key>,
     /// A budget allows only some of its evictions at once.
@@ -65,13 +66,14 @@ impl<'a> Rehearsal<'_, 'a> {
         let node = candidate.member.id;
         let (movers, awaits) = self.rules.movers(node)?;
         let mut homeless: Vec<_> = movers.iter().chain(self.sandbox.guests(node)).copied().collect();
+        let phantoms = homeless.iter().copied().filter(|pod| pod.is_phantom()).collect();
         homeless.sort_by_key(|pod| std::cmp::Reverse((pod.needs.requests.cpu, pod.needs.requests.memory)));
         let was_open = candidate.member.state == State::Ready && !candidate.member.node.unschedulable;
         if Safeguard::RehearseMoves.holds() {
             self.rehome(node, was_open, homeless)?;
         }
         let overdrafts = movers.iter().filter(|pod| pod.deleted.is_none() && !self.rules.spend(pod)).count();
-        Ok(Unneeded { candidate: candidate.clone(), movers, awaits, tight: overdrafts > 0 })
+        Ok(Unneeded { candidate: candidate.clone(), movers, phantoms, awaits, tight: overdrafts > 0 })
     }
 
     fn rehome(&mut self, node: NodeId, was_open: bool, pods: Vec<&'a Pod>) -> Result<(), Keep> {

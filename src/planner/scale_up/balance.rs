@@ -46,6 +46,7 @@ fn alike(a: &Blueprint, b: &Blueprint, settings: &BalancingSettings) -> bool {
         !IGNORED_LABELS.contains(&key.as_str()) && !settings.ignored_labels.iter().any(|ignored| ignored == *key)
     };
     labels_a.iter().filter(counts).eq(labels_b.iter().filter(counts))
+        && a.devices.len() == b.devices.len()
         && within(&a.node.capacity, &b.node.capacity, |name| if name == "memory" { settings.memory_ratio } else { 0.0 })
         && within(&a.node.allocatable, &b.node.allocatable, |_| settings.allocatable_ratio)
         && within(&a.free(), &b.free(), |_| settings.free_ratio)

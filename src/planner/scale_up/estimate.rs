@@ -220,7 +220,7 @@ impl<'a> Estimate<'a> {
         let Source { shape, target, max, .. } = &self.sources[source];
         target + nodes * shape.weight <= *max
             && self.purchases.len() + nodes as usize <= self.most_nodes
-            && self.totals.may_add(&shape.blueprints[0].node, nodes).is_ok()
+            && self.totals.may_add(shape, nodes).is_ok()
     }
 
     fn open(&mut self, sandbox: &mut Sandbox<'a>, source: usize, zone: usize) -> NodeId {

@@ -11,7 +11,7 @@ impl<'a> Market<'_, 'a> {
         let waits = |class: &&Class| class.wants_nodes() && !self.standings.is_undecided(class) && self.nodes_left > 0;
         let unexplained = |class: &Class| {
             let unbound = class.unserved().iter().filter(|pod| pod.node().is_none());
-            Unhelped { pods: unbound.map(|pod| PodRef::from(*pod)).collect(), refusals: Vec::new() }
+            Unhelped { pods: unbound.map(|pod| PodRef::from(*pod)).collect(), refusals: Vec::new(), gang: None }
         };
         let mut left: Vec<_> = classes.iter().filter(waits).map(|class| (class, unexplained(class))).collect();
         left.retain(|(_, unhelped)| !unhelped.pods.is_empty());
@@ -37,6 +37,7 @@ impl<'a> Market<'_, 'a> {
         let mut verdicts = nodes.iter().map(|node| sandbox.check(class.query, *node));
         match verdicts.next() {
             Some(Err(misfit)) if verdicts.all(|verdict| verdict.is_err()) => Refusal::Misfit(misfit),
+            _ if self.declined.contains(&group) => Refusal::Declined,
             _ => self.standings.bar(self.groups, group, class).unwrap_or(Refusal::ZoneNotNext),
         }
     }

@@ -7,9 +7,9 @@ use super::estimate::{Estimate, Source};
 use super::portion::Portion;
 use super::quotes::{Quote, Round, Stamp};
 use super::trials::Standings;
-use super::{Class, Seating, Situation, balance};
+use super::{Class, Purchase, Seating, Situation, balance};
 use crate::fit::Sandbox;
-use crate::model::{HashMap, Time};
+use crate::model::{HashMap, HashSet, Time};
 use crate::planner::Refusal;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
@@ -26,7 +26,18 @@ pub(super) struct Market<'s, 'a> {
     pub lines: Vec<Line>,
     pub totals: Totals<'a>,
     pub nodes_left: usize,
+    /// Otherwise a gamble is trusted, and a group that has failed is counted on.
+    is_paced: bool,
+    /// The groups that the adviser has turned down.
+    pub declined: HashSet<usize>,
     remarks: Vec<Remark>,
+}
+
+/// What a market has left to sell.
+pub(super) struct Books<'a> {
+    sellers: Vec<Result<Source<'a>, Refusal>>,
+    totals: Totals<'a>,
+    nodes_left: usize,
 }
 
 /// The expanders choose within the first rank that can help. A group that has failed while a pod was waiting comes
@@ -78,18 +89,41 @@ impl<'s, 'a> Market<'s, 'a> {
             lines,
             totals: supply.committed.clone(),
             nodes_left,
+            is_paced: true,
+            declined: HashSet::default(),
             remarks: Vec::new(),
         }
     }
 
     /// Buys until no group can help any pod.
     pub fn serve(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, rng: &mut ChaCha8Rng) {
+        self.declined.clear();
         self.list_lines(sandbox, &mut seating.classes);
         while self.buy_once(sandbox, seating, rng)
             || self.admit_deferred(sandbox, &mut seating.classes) && self.buy_once(sandbox, seating, rng)
         {
             seating.fill(sandbox);
         }
+        self.lines.iter_mut().for_each(|line| line.classes.clear());
+    }
+
+    pub fn books(&self) -> Books<'a> {
+        Books { sellers: self.sellers.clone(), totals: self.totals.clone(), nodes_left: self.nodes_left }
+    }
+
+    pub fn restore(&mut self, books: Books<'a>) {
+        Books { sellers: self.sellers, totals: self.totals, nodes_left: self.nodes_left } = books;
+        self.is_paced = true;
+    }
+
+    pub fn suspend_pacing(&mut self) {
+        (self.is_paced, self.nodes_left) = (false, usize::MAX);
+    }
+
+    /// Returns whether the purchases made since could all have been made at once. If not, it must be restored.
+    pub fn resume_pacing(&mut self, before: &Books, purchases: &[Purchase]) -> bool {
+        (self.is_paced, self.nodes_left) = (true, before.nodes_left.saturating_sub(purchases.len()));
+        purchases.len() <= before.nodes_left && !purchases.iter().any(|purchase| purchase.gamble)
     }
 
     /// Makes one choice and adds its nodes.
@@ -100,7 +134,7 @@ impl<'s, 'a> Market<'s, 'a> {
             let end = start + self.lines[start..].partition_point(|line| line.rank == self.lines[start].rank);
             let quotes = (start..end).map(|line| (line, self.quote(sandbox, &seating.classes, &mut round, line)));
             let quotes = quotes.collect();
-            let Some(line) = self.choose(quotes, rng) else {
+            let Some(line) = self.choose(quotes, &seating.classes, rng) else {
                 start = end;
                 continue;
             };
@@ -134,7 +168,7 @@ impl<'s, 'a> Market<'s, 'a> {
     pub fn open_source(&self, group: usize) -> Result<Source<'a>, Refusal> {
         self.sellers[group].as_ref().map_err(Refusal::clone)?;
         let source = self.source(group, 0).filter(Source::has_room).ok_or(Refusal::AtMaximum)?;
-        self.totals.may_add(&source.shape.blueprints[0].node, 1).map(|()| source)
+        self.totals.may_add(source.shape, 1).map(|()| source)
     }
 
     pub fn source(&self, group: usize, shape: usize) -> Option<Source<'a>> {
@@ -150,7 +184,8 @@ impl<'s, 'a> Market<'s, 'a> {
     pub fn estimate(&self, lines: &[usize], classes: &[Class]) -> Estimate<'a> {
         let first = &self.lines[lines[0]];
         let proven = |class: &usize| self.standings.has_won(self.groups, first.group, &classes[*class]);
-        let most_nodes = if first.rank.gamble && !first.classes.iter().all(proven) { 1 } else { self.nodes_left };
+        let is_a_trial = self.is_paced && first.rank.gamble && !first.classes.iter().all(proven);
+        let most_nodes = if is_a_trial { 1 } else { self.nodes_left };
         let sources = lines.iter().filter_map(|line| self.source(self.lines[*line].group, self.lines[*line].shape));
         Estimate::new(sources.collect(), self.totals.clone(), most_nodes)
     }
@@ -179,7 +214,12 @@ impl<'s, 'a> Market<'s, 'a> {
         }
     }
 
-    pub fn choose(&mut self, mut quotes: Vec<(usize, Quote)>, rng: &mut ChaCha8Rng) -> Option<usize> {
+    pub fn choose(
+        &mut self,
+        mut quotes: Vec<(usize, Quote)>,
+        classes: &[Class<'a>],
+        rng: &mut ChaCha8Rng,
+    ) -> Option<usize> {
         quotes.retain(|(_, quote)| quote.pods > 0);
         let candidate = |(line, quote): &(usize, Quote)| {
             let Line { group, shape, .. } = self.lines[*line];
@@ -194,7 +234,9 @@ impl<'s, 'a> Market<'s, 'a> {
         let mut remarks = Vec::new();
         let mut context =
             Context { rng, priorities: self.situation.cluster.priorities.as_ref(), remarks: &mut remarks };
-        let chosen = self.situation.settings.scale_up.expanders.choose(&candidates, &mut context);
+        let mut ask = |shortlist: &[usize]| self.ask_adviser(&quotes, shortlist, classes);
+        let chosen = self.situation.settings.scale_up.expanders.choose_with(&candidates, &mut context, &mut ask);
+        self.declined.extend(quotes.iter().filter(|_| chosen.is_none()).map(|(line, _)| self.lines[*line].group));
         remarks.retain(|remark| !self.remarks.contains(remark));
         self.remarks.extend(remarks);
         chosen.map(|at| quotes[at].0)
@@ -219,7 +261,7 @@ impl<'s, 'a> Market<'s, 'a> {
     }
 
     pub fn commit(&mut self, estimate: Estimate<'a>, seating: &mut Seating<'a>) {
-        let gambled = estimate.purchases.iter().any(|purchase| purchase.gamble);
+        let gambled = self.is_paced && estimate.purchases.iter().any(|purchase| purchase.gamble);
         for (at, node) in &estimate.places {
             let class = &mut seating.classes[*at];
             seating.places.push((class.pods[class.served], class.query, *node));
@@ -235,7 +277,8 @@ impl<'s, 'a> Market<'s, 'a> {
         }
         self.nodes_left -= estimate.purchases.len();
         self.totals = estimate.totals;
-        estimate.purchases.iter().for_each(|purchase| seating.expect(purchase.berth, self.groups, self.situation));
+        let expected = estimate.purchases.iter().filter(|_| self.is_paced);
+        expected.for_each(|purchase| seating.expect(purchase.berth, self.groups, self.situation));
         seating.purchases.extend(estimate.purchases);
     }
 }

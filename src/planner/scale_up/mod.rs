@@ -2,13 +2,15 @@
 //!
 //! Pods first take free room on nodes that are ready or coming. Then, round by round: each group says what it could
 //! do for those left, the expanders pick one, its nodes are added, and the rest look for room again, which a new zone
-//! or a new neighbour may have opened up.
+//! or a new neighbour may have opened up. Gangs and phantoms follow, party by party.
 
+mod advice;
 mod balance;
 mod estimate;
 mod explain;
 mod large_orders;
 mod market;
+mod parties;
 mod portion;
 mod promises;
 mod quotes;
@@ -22,16 +24,18 @@ use std::sync::Arc;
 use rand_chacha::ChaCha8Rng;
 use tideline_expanders::Remark;
 
+pub use advice::{Adviser, Offer};
 pub(super) use estimate::Source;
 pub(super) use promises::Promises;
 pub(super) use trials::Trial;
 
 use self::market::Market;
+use self::parties::Host;
 use self::portion::Portion;
 use self::seating::{Class, Purchase, Seating};
 use self::trials::Standings;
 use super::census::Census;
-use super::demand::Pending;
+use super::demand::{Lot, Party, Pending};
 use super::groups::{Group, Order};
 use super::headroom::Headroom;
 use super::supply::{Berth, Supply};
@@ -52,12 +56,15 @@ pub(super) struct Situation<'s, 'a> {
     pub supply: &'s Supply<'a>,
     pub templates: &'a [Option<Template>],
     pub settings: &'a PlannerSettings,
+    pub adviser: Option<&'s dyn Adviser>,
     pub now: Time,
 }
 
 /// What a scale-up leaves for the rest of the scan.
 pub(super) struct Served<'a> {
     pub unhelped: Vec<Unhelped>,
+    /// In the order of the parties.
+    pub lots: Vec<Lot>,
     /// The pods that nodes were ordered for, other than those of nodes that are being replaced.
     pub bought_for: Vec<&'a Pod>,
     /// Where the pods of nodes that are on their way out have been given room.
@@ -70,7 +77,7 @@ pub(super) struct Served<'a> {
 pub(super) fn scale_up<'a>(
     sandbox: &mut Sandbox<'a>,
     situation: Situation<'_, 'a>,
-    (pending, trial_pods): (&[Pending<'a>], &'a [Arc<Pod>]),
+    (pending, parties, trial_pods): (&[Pending<'a>], &[Party<'a>], &'a [Arc<Pod>]),
     (groups, promises, headroom): (&mut [Group], &mut Promises, &mut Headroom),
     rng: &mut ChaCha8Rng,
     out: &mut Outbox,
@@ -80,6 +87,7 @@ pub(super) fn scale_up<'a>(
     let buyer = Buyer { pending: &pending, promises, groups, standings: &standings, situation };
     let (mut seating, mut market) = buyer.best_plan(sandbox, rng);
     let unhelped = market.explain(sandbox, &seating.classes);
+    let lots = Host { sandbox, market: &mut market, seating: &mut seating, promises, rng }.serve_all(parties);
     if situation.settings.scale_up.enforce_min_size {
         market.top_up(sandbox, &mut seating);
     }
@@ -93,7 +101,7 @@ pub(super) fn scale_up<'a>(
     let intended_seats =
         if situation.settings.dry_run { name_seats(&seating, groups, situation) } else { HashMap::default() };
     let bought_for = place_orders(&seating, groups, &standings, situation);
-    Served { unhelped, seats: seats.collect(), intended_seats, bought_for }
+    Served { unhelped, lots, seats: seats.collect(), intended_seats, bought_for }
 }
 
 fn name_seats(seating: &Seating, groups: &[Group], situation: Situation) -> HashMap<Uid, Seat> {
@@ -104,6 +112,7 @@ fn name_seats(seating: &Seating, groups: &[Group], situation: Situation) -> Hash
     seating
         .places
         .iter()
+        .filter(|(pod, ..)| !pod.is_phantom())
         .filter_map(|(pod, _, id)| Some((pod.uid, berths.get(id).cloned().or_else(|| real(*id))?)))
         .collect()
 }
@@ -199,7 +208,7 @@ fn place_orders<'a>(
         let order = orders.entry(group).or_default();
         order.units += purchase.weight;
         if purchase.purpose != Purpose::Pods {
-            order.purpose = purchase.purpose;
+            order.purpose = order.purpose.min(purchase.purpose);
         }
         order.zones.extend(situation.templates[group].as_ref().map(|template| template.zones[zone].clone()));
         groups[group].gpu = Gpu::of(&purchase.blueprint.node);
@@ -207,7 +216,7 @@ fn place_orders<'a>(
     }
     let mut buyers: Vec<_> =
         seating.places.iter().filter_map(|(pod, query, node)| Some((*pod, *query, *bought.get(node)?))).collect();
-    for (pod, _, purchase) in buyers.iter().filter(|(pod, ..)| pod.node().is_none()) {
+    for (pod, _, purchase) in buyers.iter().filter(|(pod, ..)| pod.node().is_none() && !pod.is_phantom()) {
         orders.entry(purchase.berth.group).or_default().pods.push(PodRef::from(*pod));
     }
     standings.record(&buyers, groups, situation);
@@ -216,7 +225,9 @@ fn place_orders<'a>(
         node.is_some_and(|node| situation.supply.replaced.contains(&node))
     };
     buyers.retain(|(pod, ..)| !is_replaced(pod));
-    buyers.iter().for_each(|(.., purchase)| orders.entry(purchase.berth.group).or_default().purpose = Purpose::Pods);
+    for (.., purchase) in buyers.iter().filter(|(pod, ..)| !pod.is_phantom()) {
+        orders.entry(purchase.berth.group).or_default().purpose = Purpose::Pods;
+    }
     for (group, order) in orders {
         groups[group].order(order, situation.now);
     }

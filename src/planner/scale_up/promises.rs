@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::Situation;
+use super::{Seating, Situation};
 use crate::fit::{Query, Sandbox};
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Uid};
 use crate::planner::demand::Pending;
@@ -17,8 +17,16 @@ const MOST_PASSES: usize = 4;
 #[derive(Default)]
 pub(in crate::planner) struct Promises {
     homes: Vec<Home>,
-    /// In the order placed, which a spread depends on.
-    pods: Vec<(Uid, usize)>,
+    /// With its turn, which a spread depends on, and its home's position.
+    pods: HashMap<Uid, (u32, u32)>,
+}
+
+/// The nodes that the homes have been found to be in this scan.
+#[derive(Default)]
+pub(super) struct Homes {
+    nodes: HashMap<u32, Option<NodeId>>,
+    /// By group and zone.
+    unclaimed: Option<HashMap<(Name, usize), VecDeque<NodeId>>>,
 }
 
 enum Home {
@@ -42,14 +50,14 @@ impl Promises {
         if promises.homes.is_empty() {
             return promises;
         }
-        for (pod, _, id) in places {
+        for (turn, (pod, _, id)) in (0..).zip(places) {
             if let Some(node) = cluster.slots().get(*id).and_then(|slot| slot.node.as_ref()) {
                 positions.entry(*id).or_insert_with(|| {
                     promises.homes.push(Home::Node(node.name.clone()));
                     promises.homes.len() - 1
                 });
             }
-            promises.pods.extend(positions.get(id).map(|home| (pod.uid, *home)));
+            promises.pods.extend(positions.get(id).map(|home| (pod.uid, (turn, *home as u32))));
         }
         promises
     }
@@ -65,26 +73,28 @@ impl Promises {
         pending: &[(Pending<'a>, Query)],
         Situation { cluster, supply, .. }: Situation,
         groups: &[Group],
-        places: &mut Vec<(&'a Pod, Query, NodeId)>,
+        Seating { places, homes, .. }: &mut Seating<'a>,
     ) -> HashSet<Uid> {
         let mut kept = HashSet::default();
         if self.is_empty() {
             return kept;
         }
-        let pending: HashMap<_, _> =
-            pending.iter().map(|(pending, query)| (pending.pod.uid, (pending.pod, *query))).collect();
-        let mut unclaimed = HashMap::<(Name, usize), VecDeque<NodeId>>::default();
-        for berth in &supply.coming {
-            unclaimed.entry((groups[berth.group].name.clone(), berth.zone)).or_default().push_back(berth.node);
-        }
-        let mut nodes = HashMap::<usize, Option<NodeId>>::default();
+        let promised = pending.iter().filter_map(|(it, query)| Some((*self.pods.get(&it.pod.uid)?, it.pod, *query)));
+        let mut promised = Vec::from_iter(promised);
+        promised.sort_unstable_by_key(|((turn, _), ..)| *turn);
+        let unclaimed = homes.unclaimed.get_or_insert_with(|| {
+            let mut coming = HashMap::<_, VecDeque<_>>::default();
+            for berth in &supply.coming {
+                coming.entry((groups[berth.group].name.clone(), berth.zone)).or_default().push_back(berth.node);
+            }
+            coming
+        });
         let mut find = |home: &Home| match home {
             Home::Node(name) => cluster.node_id(name).filter(|id| supply.open.binary_search(id).is_ok()),
             Home::Coming(group, zone) => unclaimed.get_mut(&(group.clone(), *zone))?.pop_front(),
         };
-        let standing = self.pods.iter().filter_map(|(uid, home)| {
-            let (pod, query) = pending.get(uid).copied()?;
-            Some((pod, query, (*nodes.entry(*home).or_insert_with(|| find(&self.homes[*home])))?))
+        let standing = promised.into_iter().filter_map(|((_, home), pod, query)| {
+            Some((pod, query, (*homes.nodes.entry(home).or_insert_with(|| find(&self.homes[home as usize])))?))
         });
         let mut waiting: Vec<_> = standing.collect();
         // Where some have gone, or a zone has opened since, a spread may admit the rest only in another order.

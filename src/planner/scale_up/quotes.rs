@@ -9,7 +9,7 @@ use super::Class;
 use super::estimate::Source;
 use super::market::{Line, Market};
 use crate::fit::{Misfit, Packer, Sandbox};
-use crate::model::{HashMap, keys};
+use crate::model::{HashMap, address, keys};
 
 /// Pods that more groups than this would take wait until those with less choice are served. They fill the gaps that
 /// the others leave, and what is left of them looks the same to all groups of one size.
@@ -50,7 +50,14 @@ impl Round {
     fn digest(&self, line: &Line, source: &Source, waiting: usize) -> u64 {
         let (shape, emptiest) = (source.shape, source.zone_loads.iter().min().unwrap_or(&0));
         let nodes = shape.blueprints.iter().zip(&source.zone_loads).map(|(blueprint, load)| {
-            (blueprint.node.labels.get(keys::ZONE), load - emptiest, blueprint.free(), &blueprint.volume_limits)
+            let devices = blueprint.devices.first().map(address);
+            (
+                blueprint.node.labels.get(keys::ZONE),
+                load - emptiest,
+                blueprint.free(),
+                &blueprint.volume_limits,
+                devices,
+            )
         });
         let room = waiting.min((source.max.saturating_sub(source.target) / shape.weight) as usize);
         self.quotes.hasher().hash_one((&line.classes, Vec::from_iter(nodes), room))
@@ -94,6 +101,8 @@ impl<'a> Market<'_, 'a> {
             return Quote::default();
         };
         let digest = Some(round.digest(line, &source, stamp.waiting)).filter(|_| !line.rank.gamble);
+        // A quota may select by any label.
+        let digest = digest.filter(|_| self.situation.cluster.capacity.quotas.is_empty());
         let shared = digest.and_then(|digest| round.quotes.get(&digest).copied());
         let quote = shared.unwrap_or_else(|| {
             let (mark, estimate) = (sandbox.mark(), self.estimate(&[at], classes).with_foresight());

@@ -45,7 +45,7 @@ impl<'a> Market<'_, 'a> {
             sandbox.node(id).into_iter().for_each(|node| headroom.add(&Load::with_free(group, node, sandbox.free(id))));
         }
         for at in 0..headroom.0.len() {
-            while let Some((lines, nodes)) = self.choose_for(&headroom.0[at], seating, rng) {
+            while let Some((lines, nodes)) = self.choose_for(&headroom.0[at], rng) {
                 let sources = lines.iter().filter_map(|line| self.source(self.lines[*line].group, 0)).collect();
                 let estimate = Estimate::new(sources, self.totals.clone(), self.nodes_left);
                 let estimate = estimate.grow_by(sandbox, nodes, Purpose::Headroom);
@@ -60,7 +60,7 @@ impl<'a> Market<'_, 'a> {
     }
 
     /// The lines to buy from, and how many nodes. A group that has failed and not delivered since is asked last.
-    fn choose_for(&mut self, scope: &Scope, seating: &Seating, rng: &mut ChaCha8Rng) -> Option<(Vec<usize>, u32)> {
+    fn choose_for(&mut self, scope: &Scope, rng: &mut ChaCha8Rng) -> Option<(Vec<usize>, u32)> {
         if scope.holds() {
             return None;
         }
@@ -81,8 +81,8 @@ impl<'a> Market<'_, 'a> {
         let first = quotes.iter().map(|(failed_at, _)| *failed_at).min()?;
         let quotes: Vec<_> =
             quotes.into_iter().filter(|(failed_at, _)| *failed_at == first).map(|(_, it)| it).collect();
-        let chosen = self.choose(quotes.clone(), rng)?;
+        let chosen = self.choose(quotes.clone(), &[], rng)?;
         let nodes = quotes.iter().find(|(line, _)| *line == chosen)?.1.nodes;
-        Some((self.with_similar(chosen, quotes.iter().map(|(line, _)| *line), &seating.classes), nodes))
+        Some((self.with_similar(chosen, quotes.iter().map(|(line, _)| *line), &[]), nodes))
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::large_orders::LARGE_ORDER;
+use super::promises::Homes;
 use super::sequence::{Sequence, better_of_both, by_seniority, queue};
 use super::{Promises, Situation};
 use crate::fit::{Blueprint, Packer, Query, Sandbox, scatter};
@@ -79,6 +80,7 @@ pub(super) struct Seating<'a> {
     /// In the order made.
     pub places: Vec<(&'a Pod, Query, NodeId)>,
     pub purchases: Vec<Purchase<'a>>,
+    pub homes: Homes,
     /// Nodes expected of groups that have delivered none since they failed, each with the time of that failure.
     pub doubtful: HashMap<NodeId, Time>,
 }
@@ -156,7 +158,7 @@ impl<'a> Seating<'a> {
     }
 
     /// Keeps the promises, and sorts the other pods into classes, largest first.
-    fn admit(
+    pub fn admit(
         &mut self,
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
@@ -164,7 +166,7 @@ impl<'a> Seating<'a> {
         groups: &[Group],
         situation: Situation,
     ) {
-        let kept = promises.keep(sandbox, pending, situation, groups, &mut self.places);
+        let kept = promises.keep(sandbox, pending, situation, groups, self);
         let mut positions = HashMap::default();
         for (Pending { pod, may_buy }, query) in pending.iter().filter(|(pending, _)| !kept.contains(&pending.pod.uid))
         {

@@ -1,12 +1,13 @@
 //! What a group's real nodes teach about its next one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tideline_cloudprovider::GroupTemplate;
 
-use crate::model::{Cluster, Key, Labels, Name, Resources, Taint, Time, VolumeLimits, keys};
+use crate::model::{Cluster, Device, Key, Labels, Name, Resources, Taint, Time, VolumeLimits, keys};
 use crate::planner::census::{GroupCensus, Member, State};
 use crate::planner::groups::Group;
 use crate::settings::TemplateSettings;
@@ -43,6 +44,9 @@ pub(super) struct Size {
     pub capacity: Resources,
     pub allocatable: Resources,
     pub volume_limits: VolumeLimits,
+    /// Those of Dynamic Resource Allocation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<Arc<Device>>,
     /// What the cloud predicted for it. If that changes, so has the node.
     pub predicted: Resources,
 }
@@ -137,13 +141,14 @@ impl Learned {
 
         for sample in samples.iter().rev() {
             let instance_type = instance_type(group, sample);
-            let known_limits = learned.sizes.remove(&instance_type).map(|size| size.volume_limits);
+            let known = learned.sizes.remove(&instance_type).unwrap_or_default();
             let limits =
                 cluster.storage.limits.get(&Key::global(&sample.node.name)).filter(|limits| !limits.is_empty());
             let size = Size {
                 capacity: sample.node.capacity.clone(),
                 allocatable: sample.node.allocatable.clone(),
-                volume_limits: limits.map(|limits| (**limits).clone()).or(known_limits).unwrap_or_default(),
+                volume_limits: limits.map_or(known.volume_limits, |limits| (**limits).clone()),
+                devices: devices_of(sample, known.devices, cluster),
                 predicted: group.cloud.template.as_ref().map(|t| predicted(t, &instance_type)).unwrap_or_default(),
             };
             learned.sizes.insert(instance_type, size);
@@ -179,6 +184,16 @@ impl Learned {
         self.declared_labels = template.labels.iter().collect();
         self.declared_taints = template.taints.iter().map(Taint::from).collect();
     }
+}
+
+/// A driver's devices are kept even if the sample lacks them, or one broken driver would close the group for good.
+fn devices_of(sample: &Member, mut known: Vec<Arc<Device>>, cluster: &Cluster) -> Vec<Arc<Device>> {
+    let (slices, node) = (&cluster.devices.slices, &sample.node.name);
+    if slices.are_complete(node) {
+        known.retain(|device| !slices.has_driver(node, &device.id.driver));
+        known.extend(slices.devices_of(node).cloned());
+    }
+    known
 }
 
 fn declares(group: &Group, taint: &Taint) -> bool {

@@ -1,10 +1,12 @@
 //! The sizes that a group's next node may have.
 
+use std::sync::Arc;
+
 use tideline_cloudprovider::{GroupTemplate, Machine};
 
 use super::fill_in;
 use super::learned::{Learned, Size};
-use crate::model::{Labels, Name, Resources, VolumeLimits, keys};
+use crate::model::{Device, Labels, Name, Resources, VolumeLimits, keys};
 use crate::planner::groups::Group;
 
 /// A group selected by attributes can name hundreds of types. Beyond this many, only new sizes are worth a gamble.
@@ -22,6 +24,7 @@ pub(super) struct Offer {
     pub capacity: Resources,
     pub allocatable: Resources,
     pub volume_limits: VolumeLimits,
+    pub devices: Vec<Arc<Device>>,
 }
 
 /// What is certain comes first, then each type of a mixed group, then the best case for types never seen.
@@ -73,6 +76,11 @@ pub(in crate::planner) fn awaited_resources(group: &Group, instance_type: &str) 
     }
 }
 
+/// The devices that nodes of this type have been seen to publish.
+pub(in crate::planner) fn awaited_devices<'g>(group: &'g Group, instance_type: &str) -> &'g [Arc<Device>] {
+    group.learned.as_ref().and_then(|learned| learned.sizes.get(instance_type)).map_or(&[], |size| &size.devices)
+}
+
 fn expected(machine: &Machine, learned: Option<&Learned>) -> Offer {
     let mut offer = Offer {
         instance_type: Some(Name::new(&machine.instance_type)),
@@ -83,6 +91,7 @@ fn expected(machine: &Machine, learned: Option<&Learned>) -> Offer {
         capacity: (&machine.capacity).into(),
         allocatable: (&machine.allocatable).into(),
         volume_limits: machine.volume_limits.iter().map(|(driver, limit)| (Name::new(driver), *limit)).collect(),
+        devices: Vec::new(),
     };
     let Some(learned) = learned else { return offer };
     match learned.sizes.get(machine.instance_type.as_str()) {
@@ -90,7 +99,7 @@ fn expected(machine: &Machine, learned: Option<&Learned>) -> Offer {
             // Devices are kept even if the sample lacks them, or one broken plugin would close the group for good.
             let devices: Resources = offer.allocatable.extended().collect();
             let seen = as_seen(&Name::default(), size, &devices);
-            (offer.capacity, offer.allocatable) = (seen.capacity, seen.allocatable);
+            (offer.capacity, offer.allocatable, offer.devices) = (seen.capacity, seen.allocatable, seen.devices);
             offer.volume_limits.extend(seen.volume_limits);
         }
         None => {
@@ -117,6 +126,7 @@ fn as_seen(instance_type: &Name, size: &Size, otherwise: &Resources) -> Offer {
         capacity,
         allocatable,
         volume_limits: size.volume_limits.clone(),
+        devices: size.devices.clone(),
     }
 }
 
@@ -132,6 +142,8 @@ fn common_to(mut a: Offer, b: Offer) -> Offer {
         labels: a.labels.filtered(|key, value| b.labels.get(key) == Some(value)),
         capacity: a.capacity.least(&b.capacity),
         allocatable: a.allocatable.least(&b.allocatable),
+        // Two types seldom have the same ones, so a pod that claims any takes a gamble on a type.
+        devices: Vec::new(),
         ..a
     }
 }

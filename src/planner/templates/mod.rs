@@ -10,14 +10,16 @@ mod machines;
 use std::sync::Arc;
 
 pub(super) use learned::{Learned, learn};
-pub(super) use machines::awaited_resources;
+pub(super) use machines::{awaited_devices, awaited_resources};
 
 use self::machines::Offer;
 use super::NextNode;
 use super::census::{GroupCensus, Member};
 use super::groups::Group;
 use crate::fit::Blueprint;
-use crate::model::{Cluster, HashMap, Key, Labels, Name, Node, NodeId, Pod, Readiness, Resources, Taint, Time, keys};
+use crate::model::{
+    Cluster, Device, HashMap, Key, Labels, Name, Node, NodeId, Pod, Readiness, Resources, Taint, Time, keys,
+};
 use crate::settings::TemplateSettings;
 
 pub(super) struct Template {
@@ -152,11 +154,13 @@ impl<'a> Workshop<'a> {
         fill_in(&mut node.capacity, &expected.node.capacity);
         let runs = |daemon: &Pod| self.running_copy(daemon, member.id).is_some();
         let limits = self.cluster.storage.limits.get(&Key::global(&node.name)).filter(|limits| !limits.is_empty());
+        let has_published = |device: &Device| self.cluster.devices.slices.has_driver(&node.name, &device.id.driver);
         let has_static_pods = self.cluster.slots()[member.id].mirrors.pods > 0;
         Blueprint {
             daemons: expected.daemons.iter().filter(|daemon| !runs(daemon)).cloned().collect(),
             reserved: if has_static_pods { Resources::default() } else { expected.reserved.clone() },
             volume_limits: limits.map_or(&expected.volume_limits, |limits| limits).clone(),
+            devices: expected.devices.iter().filter(|device| !has_published(device)).cloned().collect(),
             node: Arc::new(node),
         }
     }
@@ -203,6 +207,7 @@ impl<'a> Workshop<'a> {
                 None => self.usual_reserve.clone(),
             },
             volume_limits: offer.volume_limits.clone(),
+            devices: offer.devices.clone(),
             node: Arc::new(node),
         }
     }

@@ -23,8 +23,9 @@ use super::START;
 use super::agenda::Agenda;
 use super::ledger::{Gauges, Ledger};
 use super::scenario::{Manifest, ObjectId, Role};
-use crate::cluster::{Decoded, decode};
+use crate::cluster::{Decoded, apply_status, decode};
 use crate::model::{Cluster, Key, Kind, Name, Time, Uid};
+use crate::planner::Status;
 use crate::settings::DemandSettings;
 
 pub struct Kube {
@@ -67,6 +68,7 @@ impl Default for Kube {
             expendable_priority_cutoff: i64::MIN,
             bypassed_schedulers: Vec::new(),
             allowed_schedulers: Vec::new(),
+            pod_injection_limit: None,
         };
         Self {
             now: START,
@@ -117,6 +119,13 @@ impl Kube {
             Some(Role::PriorityClass) => drop(self.priority_classes.remove(&id.key.name)),
             Some(Role::Plain(kind)) => self.remove(kind, &id.key),
             None => {}
+        }
+    }
+
+    pub fn write_status(&mut self, kind: Kind, key: Key, status: &Status) {
+        let Some(mut json) = self.object(kind, &key).cloned() else { return };
+        if apply_status(&mut json, status, self.now) {
+            self.put(kind, key, json);
         }
     }
 
@@ -181,7 +190,7 @@ impl Kube {
         self.publish(json.and_then(|json| read(kind, &json)).map(Decoded::deleted));
     }
 
-    fn object(&self, kind: Kind, key: &Key) -> Option<&Value> {
+    pub fn object(&self, kind: Kind, key: &Key) -> Option<&Value> {
         self.objects.get(&(kind, key.clone()))
     }
 

@@ -1,6 +1,7 @@
-//! The default scheduler: hard filters, scoring, and preemption.
+//! The default scheduler: hard filters, scoring, and preemption. Volcano is the same, with gangs and no preemption.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::Kube;
 use super::scoring::scores;
@@ -26,11 +27,11 @@ struct Pass<'a> {
 
 impl Kube {
     pub(super) fn schedule(&mut self) {
-        let ours = |pod: &&Pod| pod.placement != Placement::Held && pod.traits.scheduler == "default-scheduler";
-        let mut queue: Vec<_> = self.model.unbound_pods().filter(ours).collect();
-        // On a real node, daemons are there before it is ready.
-        queue.sort_unstable_by_key(|pod| (!pod.traits.daemon, Reverse(pod.traits.priority), pod.uid));
-        let verdicts = if queue.is_empty() { Vec::new() } else { Pass::new(&self.model).judge(&queue) };
+        let (queue, ganged) = (self.queue_of("default-scheduler"), self.queue_of("volcano"));
+        let mut verdicts = if queue.is_empty() { Vec::new() } else { Pass::new(&self.model).judge(&queue) };
+        if verdicts.is_empty() && !ganged.is_empty() {
+            verdicts = Pass::new(&self.model).judge_gangs(&ganged);
+        }
         let placed_some = verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Bind(_)));
         for (uid, verdict) in verdicts {
             match verdict {
@@ -47,6 +48,14 @@ impl Kube {
         {
             self.ledger.note(self.now, Event::AllPlaced { longest_wait });
         }
+    }
+
+    fn queue_of(&self, scheduler: &str) -> Vec<&Pod> {
+        let asks = |pod: &&Pod| pod.placement != Placement::Held && pod.traits.scheduler == scheduler;
+        let mut queue: Vec<_> = self.model.unbound_pods().filter(asks).collect();
+        // On a real node, daemons are there before it is ready.
+        queue.sort_unstable_by_key(|pod| (!pod.traits.daemon, Reverse(pod.traits.priority), pod.uid));
+        queue
     }
 }
 
@@ -83,6 +92,33 @@ impl<'a> Pass<'a> {
                 self.failed.insert((query, pod.traits.priority));
                 verdicts.extend((pod.placement != Placement::Unschedulable).then_some((pod.uid, Verdict::Refuse)));
             }
+        }
+        verdicts
+    }
+
+    /// A gang's members are bound only if, with those that run, they come to its PodGroup's `minMember`.
+    fn judge_gangs(mut self, queue: &[&'a Pod]) -> Vec<(Uid, Verdict)> {
+        let key = |pod: &Pod| Some(Key::new(pod.namespace().clone(), pod.gang()?.clone()));
+        let (mut gangs, mut verdicts) = (BTreeMap::<_, Vec<&Pod>>::new(), Vec::new());
+        queue.iter().for_each(|pod| gangs.entry(key(pod)).or_default().push(pod));
+        for (gang, members) in gangs {
+            let (start, mut bound) = (self.sandbox.mark(), BTreeMap::new());
+            for pod in &members {
+                let query = self.sandbox.query(pod);
+                let Some(at) = self.best_node(pod, query, None) else { continue };
+                self.place(pod, at);
+                bound.insert(pod.uid, Verdict::Bind(self.nodes[at].1.name.clone()));
+            }
+            let running = self.cluster.pods().filter(|pod| pod.node().is_some() && key(pod) == gang).count();
+            let group = gang.and_then(|gang| self.cluster.capacity.pod_groups.get(&gang));
+            if group.is_some_and(|group| running + bound.len() < group.min_members as usize) {
+                self.sandbox.revert(start);
+                bound.clear();
+            }
+            let left =
+                members.iter().filter(|pod| !bound.contains_key(&pod.uid) && pod.placement != Placement::Unschedulable);
+            verdicts.extend(left.map(|pod| (pod.uid, Verdict::Refuse)));
+            verdicts.extend(bound);
         }
         verdicts
     }

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{Kube, Phase, append, items, text};
-use crate::model::{Key, Kind, Name, Uid};
+use crate::cluster::{Resource, decode_template};
+use crate::model::{Key, Kind, Name, Pod, Scalable, Uid};
 use crate::simulator::scenario::{Habits, Manifest, ObjectId, Role};
 
 /// What the DaemonSet controller lets its pods schedule in spite of.
@@ -80,6 +81,13 @@ impl Kube {
         self.workloads.get_mut(id).map(|workload| std::mem::replace(&mut workload.replicas, replicas))
     }
 
+    pub fn template_of(&self, namespace: &Name, Scalable { kind, name }: &Scalable) -> Option<Box<Pod>> {
+        let key = Key::new(namespace.clone(), name.clone());
+        let (_, workload) = self.workloads.iter().find(|(id, _)| id.kind == kind && id.key == key)?;
+        let json = json!({"metadata": {"name": name, "namespace": namespace}, "spec": workload.json["spec"]});
+        decode_template(json.to_string().as_bytes()).ok().map(Box::new)
+    }
+
     pub(super) fn delete_workload(&mut self, id: &ObjectId) {
         if let Some(workload) = self.workloads.remove(id) {
             self.remove(workload.kind, &id.key);
@@ -104,7 +112,11 @@ impl Kube {
     }
 
     fn publish_workload(&mut self, id: &ObjectId, workload: &Workload) {
-        let metadata = json!({"name": id.key.name, "namespace": id.key.namespace});
+        let mut metadata = json!({"name": id.key.name, "namespace": id.key.namespace});
+        if id.kind == "Deployment" {
+            metadata["ownerReferences"] =
+                json!([{"apiVersion": "apps/v1", "kind": id.kind, "name": id.key.name, "controller": true}]);
+        }
         let json = match workload.kind {
             Kind::DaemonSet => json!({"metadata": metadata, "spec": workload.json["spec"]}),
             Kind::Job => json!({"metadata": metadata}),
@@ -208,12 +220,12 @@ impl Kube {
     fn spawn(&mut self, id: &ObjectId, workload: &mut Workload, seat: Seat, adapt: impl FnOnce(&mut Value)) {
         workload.created += 1;
         let number = if let Seat::Ordinal(ordinal) = seat { ordinal } else { workload.created };
-        let resource = crate::cluster::RESOURCES.iter().find(|resource| resource.kind == workload.kind);
-        let owner = |resource: &crate::cluster::Resource| json!([{"apiVersion": resource.api_version, "kind": resource.name, "name": id.key.name, "controller": true}]);
+        let Resource { api_version, name: kind, .. } = Resource::of(workload.kind);
         let mut pod = workload.json["spec"]["template"].clone();
         pod["metadata"]["name"] = format!("{}-{number}", id.key.name).into();
         pod["metadata"]["namespace"] = id.key.namespace.as_str().into();
-        pod["metadata"]["ownerReferences"] = resource.map(owner).into();
+        pod["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": api_version, "kind": kind, "name": id.key.name, "controller": true}]);
         adapt(&mut pod);
         workload.pods.insert(self.create_pod(pod, Some(id.clone()), workload.habits), seat);
     }

@@ -11,14 +11,16 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::values::{MOST, Span};
-use crate::cluster::{PRIORITIES_CONFIG_MAP, RESOURCES, decode};
+use crate::cluster::{PRIORITIES_CONFIG_MAP, Resource, decode};
 use crate::model::{Key, Kind, Name};
 use crate::source::Source;
 use crate::spelling::nearest;
 
+pub(super) const NO_DEVICES: &str = "has resource claims, which are not simulated: no node is added or drained for it";
+
 type Normalize = fn(&Value) -> Result<Value>;
 
-static KINDS: [(&str, Role, Normalize); 15] = [
+static KINDS: [(&str, Role, Normalize); 20] = [
     ("Deployment", Role::Workload(Kind::ReplicaSet), normalize::<apps::v1::Deployment>),
     ("ReplicaSet", Role::Workload(Kind::ReplicaSet), normalize::<apps::v1::ReplicaSet>),
     ("StatefulSet", Role::Workload(Kind::StatefulSet), normalize::<apps::v1::StatefulSet>),
@@ -33,7 +35,12 @@ static KINDS: [(&str, Role, Normalize); 15] = [
     ("Service", Role::Plain(Kind::Service), normalize::<core::v1::Service>),
     ("Namespace", Role::Plain(Kind::Namespace), normalize::<core::v1::Namespace>),
     ("ConfigMap", Role::Plain(Kind::Priorities), normalize::<core::v1::ConfigMap>),
-    ("NodeOverlay", Role::Plain(Kind::NodeOverlay), |written| Ok(written.clone())),
+    ("PodTemplate", Role::Plain(Kind::PodTemplate), normalize::<core::v1::PodTemplate>),
+    ("NodeOverlay", Role::Plain(Kind::NodeOverlay), as_written),
+    ("ProvisioningRequest", Role::Plain(Kind::ProvisioningRequest), as_written),
+    ("CapacityBuffer", Role::Plain(Kind::CapacityBuffer), as_written),
+    ("CapacityQuota", Role::Plain(Kind::CapacityQuota), as_written),
+    ("PodGroup", Role::Plain(Kind::PodGroup), as_written),
 ];
 
 #[derive(Clone)]
@@ -81,7 +88,7 @@ impl Role {
 
     fn is_namespaced(self) -> bool {
         match self {
-            Self::Plain(kind) => RESOURCES.iter().any(|resource| resource.kind == kind && resource.namespaced),
+            Self::Plain(kind) => Resource::of(kind).namespaced,
             role => role != Self::PriorityClass,
         }
     }
@@ -167,8 +174,12 @@ impl Manifest {
         }
         json["status"].take();
         json["metadata"]["deletionTimestamp"].take();
+        json["metadata"]["creationTimestamp"].take();
         json["metadata"]["namespace"] = namespace.into();
         let pod = if role == Role::Pod { &json } else { &json["spec"]["template"] };
+        if pod["spec"]["resourceClaims"].is_array() {
+            warn(format!("{id} {NO_DEVICES}"));
+        }
         let manifest = Self { habits: Habits::of(pod).context(id.to_string())?, id, role, json };
         manifest.check().context(manifest.id.to_string())?;
         Ok(Some(manifest))
@@ -232,6 +243,10 @@ impl Habits {
             run_time: time("tideline.io/run-time")?.map(|time| time.max(Duration::from_secs(1))),
         })
     }
+}
+
+fn as_written(written: &Value) -> Result<Value> {
+    Ok(written.clone())
 }
 
 fn normalize<T: DeserializeOwned + Serialize>(written: &Value) -> Result<Value> {

@@ -21,6 +21,7 @@ pub use self::manifest::{Habits, Manifest, ObjectId, Role};
 pub use self::prices::Prices;
 use self::values::{Count, Entries, List, Span};
 use crate::model::Name;
+use crate::scheduler_file::SchedulerConfig;
 use crate::source::Source;
 use crate::spelling::suggestion;
 
@@ -39,6 +40,7 @@ pub struct Scenario {
     /// From a snapshot: the nodes of no group, and where each workload's pods ran.
     pub other_nodes: Vec<Value>,
     pub homes: BTreeMap<ObjectId, Vec<Option<Name>>>,
+    pub scheduler: SchedulerConfig,
     pub timeline: Vec<Step>,
     /// What was left out of the manifests.
     pub warnings: Vec<String>,

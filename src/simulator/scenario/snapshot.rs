@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tideline_cloudprovider::{InstanceState, Machine, NodeGroup};
 
 use super::group::{DEFAULT_BOOT_TIME, Real};
+use super::manifest::NO_DEVICES;
 use super::{Group, Habits, Manifest, ObjectId, Role, Scenario};
 use crate::capture::{self, Capture};
 use crate::cluster::{RESOURCES, Resource};
@@ -27,6 +28,9 @@ const MADE_ANEW: [Kind; 8] = [
     Kind::VolumeAttachment,
 ];
 
+const NOT_SIMULATED: [Kind; 4] =
+    [Kind::ResourceSlice, Kind::ResourceClaim, Kind::ResourceClaimTemplate, Kind::DeviceClass];
+
 impl Scenario {
     pub(super) fn start_from(&mut self, path: &Path) -> Result<()> {
         let (capture, invocation) = capture::read(&[path.into()], &crate::cli::parse([""; 0])?)?;
@@ -41,8 +45,12 @@ impl Scenario {
         }
         self.other_nodes = nodes.into_values().map(|node| as_at_start(node, &capture)).collect();
 
-        for resource in RESOURCES.iter().filter(|resource| !MADE_ANEW.contains(&resource.kind)) {
-            let objects = capture.all(resource.kind).map(|(key, _)| (key, capture.object(resource.kind, key)));
+        self.scheduler = capture.scheduler.clone();
+        let claimant = cluster.pods().filter(|pod| pod.needs.claims_devices).map(Pod::key).min();
+        self.warnings.extend(claimant.map(|pod| format!("pod {pod} {NO_DEVICES}")));
+        for resource in RESOURCES.iter().filter(|it| !MADE_ANEW.contains(&it.kind) && !NOT_SIMULATED.contains(&it.kind))
+        {
+            let objects = capture.all(resource.kind).map(|(key, _)| (key, undated(capture.object(resource.kind, key))));
             self.workloads
                 .extend(objects.map(|(key, json)| manifest(resource.name, key, Role::Plain(resource.kind), json)));
         }
@@ -87,6 +95,12 @@ impl Scenario {
             self.homes.insert(id, pods.iter().map(|pod| pod.node().cloned()).collect());
         }
     }
+}
+
+/// A scenario has a calendar of its own, by which a request would have expired long ago.
+fn undated(mut json: Value) -> Value {
+    json["metadata"]["creationTimestamp"].take();
+    json
 }
 
 fn manifest(kind: &'static str, key: &Key, role: Role, json: Value) -> Manifest {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tideline_cloudprovider::notation::parse_duration;
 
-use crate::model::{Name, Node, Uid};
+use crate::cluster::Resource;
+use crate::model::{Key, Kind, Name, Node, Uid};
 use crate::planner::{Abort, Failure, Keep, Notice, Refusal};
 use crate::simulator::START;
 use crate::simulator::cloud::ScalingGroup;
@@ -60,6 +61,11 @@ pub fn daemon_set(name: &str, cpu: &str) -> Object {
 
 pub fn budget(app: &str, rule: &str) -> Object {
     object("PodDisruptionBudget", app, &format!("spec: {{selector: {{matchLabels: {{app: {app}}}}}, {rule}}}"))
+}
+
+pub fn pod_template(name: &str, cpu: &str) -> Object {
+    let container = format!("name: main, resources: {{requests: {{cpu: '{cpu}'}}}}");
+    object("PodTemplate", name, &format!("template: {{spec: {{containers: [{{{container}}}]}}}}"))
 }
 
 pub fn priorities(table: &str) -> Object {
@@ -174,7 +180,15 @@ impl Setup {
         let mut scenario = Scenario::parse(&json!({"version": 1, "groups": self.groups}).to_string()).unwrap();
         scenario.workloads = self.objects.iter().map(Object::manifest).collect();
         let ids = scenario.workloads.iter().map(|manifest| manifest.id.clone()).collect();
-        Run { sim: Simulation::new(&scenario, &crate::cli::settings_from(&self.flags).unwrap(), network), ids }
+        Run {
+            sim: Simulation::new(
+                &scenario,
+                &crate::cli::settings_from(&self.flags).unwrap(),
+                Default::default(),
+                network,
+            ),
+            ids,
+        }
     }
 }
 
@@ -348,6 +362,14 @@ impl<N: Network> Run<N> {
             .flat_map(|unhelped| &unhelped.refusals)
             .map(|(refusal, _)| refusal.clone())
             .collect()
+    }
+
+    /// Each as its type, its status and its reason.
+    pub fn conditions(&self, kind: Kind, name: &str) -> Vec<String> {
+        let namespace = if Resource::of(kind).namespaced { "default" } else { "" };
+        let object = self.sim.world.kube.object(kind, &Key::new(namespace, name)).unwrap();
+        let words = |it: &Value| ["type", "status", "reason"].map(|field| it[field].as_str().unwrap()).join(" ");
+        object["status"]["conditions"].as_array().into_iter().flatten().map(words).collect()
     }
 
     pub fn why_kept(&self, node: &str) -> Keep {

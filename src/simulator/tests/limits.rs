@@ -1,6 +1,7 @@
 //! The bounds of groups and of the cluster.
 
 use super::fixture::*;
+use crate::model::{Key, Kind};
 use crate::planner::{Keep, Refusal};
 
 const T4: &str = "instanceType: g4dn.xlarge, labels: {k8s.amazonaws.com/accelerator: t4}";
@@ -74,4 +75,36 @@ fn the_clusters_minima_stop_removals_and_add_no_node() {
     assert_eq!(left("", "--memory-total=32:1000"), 2);
     assert_eq!(left(T4, "--gpu-total=t4:4:10"), 4);
     assert_eq!(left("", "--cores-total=90:100"), 5);
+}
+
+fn quota(name: &str, selected: &str, limits: &str) -> Object {
+    let spec = format!("spec: {{selector: {{matchLabels: {{{selected}}}}}, limits: {{resources: {{{limits}}}}}}}");
+    object("CapacityQuota", name, &spec)
+}
+
+#[test]
+fn a_quota_limits_the_nodes_that_it_selects_across_groups_and_reports_their_use() {
+    let setup = group("a", "size: 1, labels: {team: ml}").group("b", "labels: {team: ml}").group("c", "max: 1");
+    let setup = setup.with(quota("ml", "team: ml", "cpu: 13, nodes: 9")).with(big("web", 6));
+    assert_eq!(setup.clone().after("5m").pending(), 0, "it needs its flag");
+
+    let mut run = setup.flags("--capacity-quotas-enabled").after("5m");
+    assert_eq!((run.launched(), run.pending()), (4, 2));
+    assert!(run.refusals().contains(&Refusal::OverQuota { quota: "ml".into(), resources: vec!["cpu".into()] }));
+    let status = &run.sim.world.kube.object(Kind::CapacityQuota, &Key::new("", "ml")).unwrap()["status"];
+    assert_eq!(status["used"], yaml("resources: {cpu: '12', nodes: '3'}"));
+    assert_eq!(run.conditions(Kind::CapacityQuota, "ml")[0], "Valid True ValidationSucceeded");
+    assert_eq!(run.apply(quota("ml", "team: ml", "nodes: 0")).wait("30m").evicted().len(), 0, "it removes nothing");
+    assert_eq!(run.delete("ml").wait("5m").pending(), 0);
+}
+
+#[test]
+fn a_quota_holds_for_headroom_and_for_whichever_zone_the_cloud_picks() {
+    let launched = |setup: Setup| setup.flags("--capacity-quotas-enabled").after("10m").launched();
+    assert_eq!(
+        launched(group("a", "").flags("--headroom=80%").with(quota("all", "", "nodes: 2")).with(big("web", 1))),
+        2
+    );
+    let zonal = quota("b", "topology.kubernetes.io/zone: us-east-1b", "nodes: 1");
+    assert_eq!(launched(group("a", "zones: [us-east-1a, us-east-1b]").with(zonal).with(big("web", 6))), 2);
 }

@@ -1,6 +1,7 @@
 //! The planner, played on the simulator. See [`fixture`] for the words that these tests are written in.
 
 mod budgets;
+mod buffers;
 mod consolidation;
 mod demand;
 mod drainability;
@@ -8,6 +9,7 @@ mod expanders;
 mod faults;
 mod field;
 mod fixture;
+mod gangs;
 mod headroom;
 mod health;
 mod interruptions;
@@ -16,6 +18,7 @@ mod limits;
 mod prices;
 mod recycling;
 mod removal;
+mod requests;
 mod restart;
 mod scale_down;
 mod scale_up;

@@ -67,6 +67,7 @@ pub fn failure(action: Action, kind: CloudErrorKind) -> Outcome {
         Action::ReadInterruptions => Outcome::InterruptionsRead(Err(cloud)),
         Action::Acknowledge { .. } => Outcome::Acknowledged(Err(cloud)),
         Action::CompleteLifecycle(_) => Outcome::LifecycleCompleted(Err(cloud)),
-        Action::ReportOnOverlay { name, .. } => Outcome::OverlayReported { name, result: Err(api) },
+        Action::WriteStatus { kind, key, .. } => Outcome::StatusWritten { kind, key, result: Err(api) },
+        Action::ReadTemplate { namespace, workload } => Outcome::TemplateRead { namespace, workload, result: Err(api) },
     }
 }

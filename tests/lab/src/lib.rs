@@ -14,6 +14,7 @@
 mod autoscaler;
 mod aws;
 mod browser;
+mod expander;
 mod host;
 mod kubelets;
 mod kubernetes;
@@ -27,6 +28,7 @@ mod world;
 pub use autoscaler::{Autoscaler, Invocation};
 pub use aws::{Aws, Call, Group, Launch, Outcome, REGION};
 pub use browser::Browser;
+pub use expander::Expander;
 pub use host::Port;
 pub use kubelets::Kubelets;
 pub use kubernetes::{Api, ApiRequest, ControlPlane};

@@ -42,6 +42,13 @@ impl Workload {
         self
     }
 
+    /// Gives each pod a claim made from this ResourceClaimTemplate.
+    pub fn claiming(mut self, template: &str) -> Self {
+        let claims = json!([{"name": "device", "resourceClaimTemplateName": template}]);
+        self.0["spec"]["template"]["spec"]["resourceClaims"] = claims;
+        self
+    }
+
     pub fn one_to_a_node(mut self) -> Self {
         let term = json!({"labelSelector": self.0["spec"]["selector"], "topologyKey": "kubernetes.io/hostname"});
         self.0["spec"]["template"]["spec"]["affinity"] =

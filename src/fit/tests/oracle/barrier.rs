@@ -52,6 +52,12 @@ fn last_objects(id: &str) -> Vec<Value> {
         json!({"attacher": EBS_DRIVER, "nodeName": id, "source": {"persistentVolumeName": named("attached")}});
     let resident = json!({"nodeName": id, "containers": [{"name": "app", "image": "pause"}]});
     let capacity = json!({"storageClassName": id, "nodeTopology": {}, "capacity": "1Gi"});
+    // The worlds' selectors expect these of every device.
+    let attributes = json!({"model": {"string": "none"}, "fast": {"bool": false}, "firmware": {"version": "0.0.0"}});
+    let device = json!({"name": "only", "attributes": attributes, "capacity": {"memory": {"value": "1"}}});
+    let pool = json!({"name": id, "generation": 1, "resourceSliceCount": 1});
+    let slice = json!({"driver": "barrier", "nodeName": id, "pool": pool, "devices": [device]});
+    let request = json!({"name": "only", "exactly": {"deviceClassName": id}});
     vec![
         manifest("Namespace", "default", json!({"metadata": {"labels": labels}})),
         manifest("Node", id, json!({"metadata": {"labels": labels}, "status": {"allocatable": {"pods": "9"}}})),
@@ -69,6 +75,17 @@ fn last_objects(id: &str) -> Vec<Value> {
         claim("excess", "gp3", false),
         claim("delayed", id, false),
         claim("bound", "", true),
+        manifest(
+            "DeviceClass",
+            id,
+            json!({"spec": {"selectors": [{"cel": {"expression": "device.driver == 'barrier'"}}]}}),
+        ),
+        manifest("ResourceSlice", id, json!({"spec": slice})),
+        manifest(
+            "ResourceClaim",
+            id,
+            json!({"metadata": {"namespace": "default"}, "spec": {"devices": {"requests": [request]}}}),
+        ),
     ]
 }
 
@@ -81,6 +98,7 @@ fn probe(id: &str, name: &str, claims: &[&str]) -> Value {
         "nodeSelector": {"barrier": id},
         "tolerations": [{"operator": "Exists"}],
         "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}},
+        "resourceClaims": [{"name": "only", "resourceClaimName": id}],
         "volumes": Vec::from_iter(claims.iter().map(volume)),
     });
     manifest("Pod", name, json!({"metadata": {"namespace": "default"}, "spec": spec}))

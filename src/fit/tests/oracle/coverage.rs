@@ -1,6 +1,7 @@
 //! Which filters the cases have exercised, going by what the scheduler itself said.
 
 use std::fmt;
+use std::ops::Range;
 
 use super::Verdicts;
 use super::barrier::NODE_PREFIX;
@@ -45,7 +46,7 @@ impl Case<'_> {
 /// Words of the scheduler's refusal, and whether the filter has anything to decide in a case.
 type Filter = (&'static str, fn(&Case) -> bool);
 
-const FILTERS: [Filter; 23] = [
+const FILTERS: [Filter; 26] = [
     ("were unschedulable", |case| case.node.unschedulable),
     ("untolerated taint", |case| case.node.taints.iter().any(|taint| taint.repels())),
     ("node affinity/selector", |case| case.pod.needs.rules.affinity.is_some()),
@@ -69,7 +70,14 @@ const FILTERS: [Filter; 23] = [
     ("pod affinity rules", |case| !case.pod.needs.affinity.is_empty()),
     ("match pod anti-affinity rules", |case| !case.pod.needs.anti_affinity.is_empty()),
     ("existing pods anti-affinity rules", |case| case.is_shunned_somewhere()),
+    ("cannot allocate all claims", |case| case.pod.needs.claims_devices),
+    ("resourceclaim not available", |case| case.pod.needs.claims_devices),
+    ("scheduler-enforced node affinity", |case| case.cluster.profile.added_affinity.is_some()),
 ];
+/// Those that an unconfigured scheduler runs in a cluster without devices, and the others.
+pub const USUAL: Range<usize> = 0..23;
+pub const OF_DEVICES: Range<usize> = 23..25;
+pub const OF_A_PROFILE: Range<usize> = 25..26;
 const VOLUME_AFFINITY: &str = "PersistentVolume's node affinity";
 const NO_VOLUME: &str = "persistent volumes to bind";
 const NO_STORAGE: &str = "enough free storage";
@@ -108,8 +116,8 @@ impl Coverage {
         self.placeable += usize::from(self.fits > fits_before);
     }
 
-    pub fn assert_complete(&self) {
-        for (at, (words, _)) in FILTERS.iter().enumerate() {
+    pub fn assert_complete(&self, filters: Range<usize>) {
+        for (at, words) in filters.map(|at| (at, FILTERS[at].0)) {
             assert!(self.passed[at] > 0 && self.refused[at] > 0, "\"{words}\" must both pass and refuse a pod");
         }
     }

@@ -8,6 +8,7 @@ mod coverage;
 mod scheduler;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -27,23 +28,50 @@ type Verdicts = BTreeMap<Name, Result<(), Misfit>>;
 
 #[test]
 fn a_pod_fits_exactly_the_nodes_that_the_real_scheduler_finds_feasible() {
-    let (cases, first_seed) = (setting("TIDELINE_ORACLE_CASES", QUICK_CASES), setting("TIDELINE_ORACLE_SEED", 0));
+    compare(json!({}), Mix::of, QUICK_CASES, coverage::USUAL);
+}
+
+#[test]
+fn so_does_one_that_claims_devices() {
+    compare(json!({}), |_| Mix::DEVICES, 200, coverage::OF_DEVICES);
+}
+
+#[test]
+fn so_does_one_under_a_configured_scheduler() {
+    let term = json!({"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["silver"]}]});
+    let added = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    let profile = json!({
+        "plugins": {
+            "multiPoint": {"disabled": [{"name": "TaintToleration"}, {"name": "VolumeZone"}]},
+            "filter": {"disabled": [{"name": "NodePorts"}, {"name": "NodeUnschedulable"}]},
+        },
+        "pluginConfig": [
+            {"name": "NodeAffinity", "args": {"addedAffinity": added}},
+            {"name": "NodeResourcesFit", "args": {"ignoredResourceGroups": ["nvidia.com"]}},
+        ],
+    });
+    compare(profile, Mix::of, 150, coverage::OF_A_PROFILE);
+}
+
+/// Each of the `filters` must both pass and refuse some pod.
+fn compare(profile: Value, mix: fn(u64) -> Mix, quick_cases: u64, filters: Range<usize>) {
+    let (cases, first_seed) = (setting("TIDELINE_ORACLE_CASES", quick_cases), setting("TIDELINE_ORACLE_SEED", 0));
     assert!(cases > 0, "TIDELINE_ORACLE_CASES must be above 0");
-    let (scheduler, mut coverage) = (Scheduler::start(), Coverage::default());
+    let (scheduler, mut coverage) = (Scheduler::start(profile), Coverage::default());
     let seeds = (0..cases.div_ceil(CASES_PER_WORLD)).map(|world| first_seed.wrapping_add(world));
-    let disagreements: usize = seeds.map(|seed| try_world(&scheduler, seed, &mut coverage)).sum();
+    let disagreements: usize = seeds.map(|seed| try_world(&scheduler, seed, mix(seed), &mut coverage)).sum();
     println!("{coverage}{disagreements} disagreements");
     assert_eq!(disagreements, 0);
     // A shorter run is the replay of one world.
-    if cases >= QUICK_CASES {
-        coverage.assert_complete();
+    if cases >= quick_cases {
+        coverage.assert_complete(filters);
     }
 }
 
 /// Prints each disagreement, and returns how many there were.
-fn try_world(scheduler: &Scheduler, seed: u64, coverage: &mut Coverage) -> usize {
+fn try_world(scheduler: &Scheduler, seed: u64, mix: Mix, coverage: &mut Coverage) -> usize {
     let dice = Dice::new(seed);
-    let world = World::new(&dice, Mix::of(seed), CASES_PER_WORLD as usize);
+    let world = World::new(&dice, mix, CASES_PER_WORLD as usize);
     scheduler.install(&world);
     for pod in world.objects.iter().filter(|object| object["kind"] == "Pod" && dice.chance(25)) {
         scheduler.patch(pod, &json!({"metadata": {"labels": pod_labels(&dice)}}));
@@ -53,7 +81,8 @@ fn try_world(scheduler: &Scheduler, seed: u64, coverage: &mut Coverage) -> usize
     let stored = scheduler.objects();
     scheduler.clear();
 
-    let cluster = cluster_of(&stored);
+    let mut cluster = cluster_of(&stored);
+    cluster.profile = scheduler.profile.clone();
     let mut disagreements = 0;
     for (written, answer) in world.incoming.iter().zip(&answers) {
         let mut pod = pod_of(&answer.pod);

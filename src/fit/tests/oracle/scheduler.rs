@@ -13,14 +13,14 @@ use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::cluster::fixtures::resource_of;
-use crate::cluster::{RESOURCES, Resource};
+use crate::cluster::{Resource, read_profile};
 use crate::fit::tests::random::{NAMESPACES, RUNTIME_CLASS, World, csi_drivers, overhead};
-use crate::model::{Kind, Name};
+use crate::model::{Key, Kind, Name, SchedulerProfile};
 
 const FEASIBLE: &str = "feasible:";
 
 /// The kinds that each world has its own of.
-const PASSING_KINDS: [Kind; 8] = [
+const PASSING_KINDS: [Kind; 11] = [
     Kind::Pod,
     Kind::Node,
     Kind::PersistentVolumeClaim,
@@ -29,6 +29,9 @@ const PASSING_KINDS: [Kind; 8] = [
     Kind::CsiNode,
     Kind::CsiStorageCapacity,
     Kind::VolumeAttachment,
+    Kind::DeviceClass,
+    Kind::ResourceSlice,
+    Kind::ResourceClaim,
 ];
 const LASTING_KINDS: [Kind; 2] = [Kind::Namespace, Kind::CsiDriver];
 
@@ -41,11 +44,14 @@ pub struct Answer {
 
 pub struct Scheduler {
     plane: ControlPlane,
+    /// As we read its configuration.
+    pub profile: SchedulerProfile,
     _extender: Runtime,
 }
 
 impl Scheduler {
-    pub fn start() -> Self {
+    pub fn start(mut profile: Value) -> Self {
+        profile["plugins"]["postFilter"] = json!({"disabled": [{"name": "*"}]});
         let _extender = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = _extender.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -70,11 +76,11 @@ impl Scheduler {
             "percentageOfNodesToScore": 100,
             "podInitialBackoffSeconds": 600,
             "podMaxBackoffSeconds": 600,
-            "profiles": [{"plugins": {"postFilter": {"disabled": [{"name": "*"}]}}}],
+            "profiles": [profile],
             "extenders": [{"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "90s"}],
         });
         let flag = format!("--config={}", plane.write_file("scheduler.json", &config.to_string()).display());
-        Self { plane: plane.with_scheduler(&[&flag]), _extender }
+        Self { plane: plane.with_scheduler(&[&flag]), profile: read_profile(&config).unwrap().0, _extender }
     }
 
     /// Creates the world's objects, and its incoming pods behind a scheduling gate.
@@ -87,7 +93,7 @@ impl Scheduler {
         // Pods come before the claims that they own. One that finishes does so before another takes its host port, as
         // a kubelet sees to, since the scheduler would otherwise take the port for free.
         objects.sort_by_key(|object| match (text(&object["kind"]), object["status"]["phase"].as_str()) {
-            ("PersistentVolumeClaim", _) => 3,
+            ("PersistentVolumeClaim" | "ResourceClaim", _) => 3,
             ("Pod", Some("Succeeded" | "Failed")) => 1,
             ("Pod", _) => 2,
             _ => 0,
@@ -134,7 +140,7 @@ impl Scheduler {
 
     pub fn answers(&self, pods: &[Value]) -> Vec<Answer> {
         until_some("the scheduler has tried every pod", || {
-            let stored = self.list(resource(Kind::Pod));
+            let stored = self.list(Resource::of(Kind::Pod));
             let find = |pod: &Value| stored.iter().find(|other| other["metadata"]["name"] == pod["metadata"]["name"]);
             pods.iter().map(|pod| answer_in(find(pod)?)).collect()
         })
@@ -142,11 +148,11 @@ impl Scheduler {
 
     /// Everything that the scheduler's filters read.
     pub fn objects(&self) -> Vec<Value> {
-        LASTING_KINDS.into_iter().chain(PASSING_KINDS).flat_map(|kind| self.list(resource(kind))).collect()
+        LASTING_KINDS.into_iter().chain(PASSING_KINDS).flat_map(|kind| self.list(Resource::of(kind))).collect()
     }
 
     pub fn clear(&self) {
-        for resource in PASSING_KINDS.map(resource) {
+        for resource in PASSING_KINDS.map(Resource::of) {
             let namespaces = NAMESPACES.into_iter().chain(["default"]).map(Some);
             for scope in if resource.namespaced { namespaces.collect() } else { vec![None] } {
                 self.plane.api().delete(&format!("{}?gracePeriodSeconds=0", resource.path(scope)));
@@ -180,13 +186,9 @@ fn answer_in(pod: &Value) -> Option<Answer> {
     Some(Answer { pod: pod.clone(), feasible, message })
 }
 
-fn resource(kind: Kind) -> &'static Resource {
-    RESOURCES.iter().find(|resource| resource.kind == kind).unwrap()
-}
-
 fn path_of(object: &Value) -> String {
     let metadata = &object["metadata"];
-    format!("{}/{}", resource_of(object).path(metadata["namespace"].as_str()), text(&metadata["name"]))
+    resource_of(object).path_of(&Key::new(metadata["namespace"].as_str().unwrap_or_default(), text(&metadata["name"])))
 }
 
 fn text(value: &Value) -> &str {

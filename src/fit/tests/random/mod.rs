@@ -4,11 +4,13 @@
 //! leave the later ones something to decide.
 
 mod containers;
+mod devices;
 mod rules;
 mod storage;
 
 use serde_json::{Value, json};
 
+use self::devices::Devices;
 use self::storage::Storage;
 pub use self::storage::{TRACKING_DRIVER, csi_drivers, csi_node};
 use crate::cluster::fixtures::{manifest, without_nulls};
@@ -35,14 +37,17 @@ pub struct Mix {
     pub requests: usize,
     pub ports: usize,
     pub volumes: usize,
+    /// Of the incoming pods alone.
+    pub devices: usize,
 }
 
 impl Mix {
-    pub const TOPOLOGY: Self = Self { rules: 40, requests: 0, ports: 0, volumes: 0 };
+    pub const TOPOLOGY: Self = Self { rules: 40, requests: 0, ports: 0, volumes: 0, devices: 0 };
+    pub const DEVICES: Self = Self { rules: 3, requests: 3, ports: 0, volumes: 0, devices: 95 };
 
     /// Consecutive seeds take turns at being dense in one thing and sparse in the others.
     pub fn of(seed: u64) -> Self {
-        let sparse = Self { rules: 6, requests: 10, ports: 6, volumes: 12 };
+        let sparse = Self { rules: 6, requests: 10, ports: 6, volumes: 12, devices: 0 };
         match seed % 3 {
             0 => Self { volumes: 90, ..sparse },
             1 => Self { rules: 35, ..sparse },
@@ -52,7 +57,7 @@ impl Mix {
 }
 
 pub struct World {
-    /// Namespaces, nodes, bound pods and storage.
+    /// Namespaces, nodes, bound pods, storage and devices.
     pub objects: Vec<Value>,
     pub incoming: Vec<Value>,
 }
@@ -78,7 +83,13 @@ impl World {
             pod
         }));
         let incoming = (0..incoming).map(|number| pod(dice, mix, &format!("incoming-{number}"), &nodes, &mut storage));
-        let incoming = incoming.map(without_nulls).collect();
+        let mut incoming = Vec::from_iter(incoming);
+        if mix.devices > 0 {
+            let mut devices = Devices::new(dice, &nodes);
+            incoming.iter_mut().filter(|_| dice.chance(mix.devices)).for_each(|pod| devices.claim(pod));
+            objects.append(&mut devices.objects);
+        }
+        let incoming = incoming.into_iter().map(without_nulls).collect();
         objects.extend(csi_drivers().into_iter().chain(storage.objects));
         Self { objects: objects.into_iter().map(without_nulls).collect(), incoming }
     }

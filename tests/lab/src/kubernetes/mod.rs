@@ -20,8 +20,8 @@ use crate::programs::Program;
 use crate::web::Client;
 
 /// Node lifecycle is left out, since nothing sends heartbeats.
-const CONTROLLERS: &str =
-    "deployment,replicaset,daemonset,statefulset,job,disruption,persistentvolume-binder,horizontalpodautoscaling";
+const CONTROLLERS: &str = "deployment,replicaset,daemonset,statefulset,job,disruption,persistentvolume-binder,\
+    horizontalpodautoscaling,resourceclaim-controller";
 
 /// etcd and an API server, to which a scheduler and controllers can be added:
 /// `ControlPlane::start().with_scheduler(&[])`.
@@ -68,7 +68,7 @@ impl ControlPlane {
         self.with_client(Program::Scheduler, flags)
     }
 
-    /// Adds kube-controller-manager, with the controllers for workloads, disruption budgets and volume binding.
+    /// Adds kube-controller-manager, with the controllers for workloads, disruption budgets and claims.
     pub fn with_controllers(self) -> Self {
         self.with_client(Program::ControllerManager, &[&format!("--controllers={CONTROLLERS}")])
     }

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use crate::host::{cache, lock_file};
 
 const KUBERNETES_VERSION: &str = "1.34.3";
+const GRPC_VERSION: &str = "1.86.0";
 const MOTO_VERSION: &str = "5.2.7";
 
 #[derive(Clone, Copy, Debug)]
@@ -67,19 +68,29 @@ impl Program {
 
 /// moto's server, from a virtual environment of its own: the tests rely on the behaviour of this one version.
 pub(crate) fn moto_server() -> Command {
-    let python = |venv: &Path| Command::new(venv.join("bin/python"));
-    let venv = install_once(&format!("moto-{MOTO_VERSION}"), |venv| {
-        run(Command::new("python3").args(["-m", "venv"]).arg(venv))?;
-        // The `server` extra would bring the dependencies of every AWS service.
-        let packages = [&format!("moto=={MOTO_VERSION}"), "flask~=3.1", "flask-cors~=6.0"];
-        run(python(venv).args(["-m", "pip", "install", "--quiet"]).args(packages)).map(drop)
-    });
-    let venv = venv.unwrap_or_else(|error| {
-        panic!("moto needs python3, version 3.10 or later, with its venv module. Installing it failed: {error}")
-    });
-    let mut server = python(&venv);
+    // The `server` extra would bring the dependencies of every AWS service.
+    let mut server = python_with(&[&format!("moto=={MOTO_VERSION}"), "flask~=3.1", "flask-cors~=6.0"]);
     server.args(["-m", "moto.server"]);
     server
+}
+
+pub(crate) fn grpc_python() -> Command {
+    python_with(&[&format!("grpcio-tools=={GRPC_VERSION}")])
+}
+
+/// The environment is named after the first package.
+fn python_with(packages: &[&str]) -> Command {
+    let python = |venv: &Path| Command::new(venv.join("bin/python"));
+    let venv = install_once(&packages[0].replace("==", "-"), |venv| {
+        run(Command::new("python3").args(["-m", "venv"]).arg(venv))?;
+        run(python(venv).args(["-m", "pip", "install", "--quiet"]).args(packages)).map(drop)
+    });
+    python(&venv.unwrap_or_else(|error| {
+        panic!(
+            "{} needs python3, version 3.10 or later, with its venv module. Installing it failed: {error}",
+            packages[0]
+        )
+    }))
 }
 
 pub(crate) fn search(variable: &str, name: &str) -> Option<PathBuf> {

@@ -1,7 +1,20 @@
-//! Which pods need a node.
+//! Which pods need a node: those that wait, and phantoms for the objects that ask for room ahead of any pod.
+
+mod buffers;
+mod crews;
+mod gangs;
+mod party;
+mod phantoms;
+mod prospects;
+mod replicas;
+mod requests;
+mod scalables;
 
 use std::time::Duration;
 
+pub(super) use self::party::{Lot, Party, Quorum, Reach};
+pub(super) use self::phantoms::{Wish, Wishes};
+pub(super) use self::prospects::Prospects;
 use super::census::{Census, State};
 use crate::model::{Cluster, NodeId, Placement, Pod, Time};
 use crate::settings::DemandSettings;
@@ -15,6 +28,8 @@ const OVERSTAY: Duration = Duration::from_secs(10);
 pub(super) struct Demand<'a> {
     /// Highest priority first, then oldest first.
     pub pending: Vec<Pending<'a>>,
+    /// Their members are not among `pending`.
+    pub gangs: Vec<gangs::Gang<'a>>,
     /// Pods for which the scheduler is making room.
     pub nominated: Vec<(&'a Pod, NodeId)>,
     /// Pods still on a node that is being drained or replaced. They are among `pending` too.
@@ -42,10 +57,7 @@ impl<'a> Demand<'a> {
         now: Time,
     ) -> Self {
         let mut demand = Self::default();
-        let allowed = |pod: &&Pod| {
-            settings.allowed_schedulers.is_empty()
-                || settings.allowed_schedulers.iter().any(|name| *name == pod.traits.scheduler)
-        };
+        let allowed = |pod: &&Pod| settings.allows(&pod.traits.scheduler);
         for pod in cluster.unbound_pods().filter(|pod| pod.deleted.is_none()).filter(allowed) {
             let nominated_to = match &pod.placement {
                 Placement::Nominated(node) => cluster.node_id(node).filter(|id| will_stay(cluster, census, *id)),
@@ -75,9 +87,8 @@ impl<'a> Demand<'a> {
         if !demand.pending.is_empty() {
             demand.ending = ending(cluster, now).collect();
         }
-        demand
-            .pending
-            .sort_unstable_by_key(|Pending { pod, .. }| (std::cmp::Reverse(pod.traits.priority), pod.created, pod.uid));
+        demand.pending.sort_unstable_by_key(|it| it.pod.place_in_queue());
+        demand.gangs = gangs::extract(&mut demand.pending, cluster);
         demand
     }
 }

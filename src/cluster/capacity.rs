@@ -1,0 +1,211 @@
+//! ProvisioningRequests, CapacityBuffers, CapacityQuotas and Volcano's PodGroups, and the objects that they refer to.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::pod::Pod;
+use super::selectors::LabelSelector;
+use super::wire::{Amounts, Condition, Document, List, Meta, Or, Standard};
+use crate::model::{self, Ceilings, Kind, Name, Object, Scalable, keys};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    name: Name,
+    kind: Name,
+}
+
+fn holding<'c>(conditions: &'c [Condition], kind: &str) -> Option<&'c Condition> {
+    conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
+}
+
+fn ceilings(amounts: &Amounts) -> Ceilings {
+    let sorted = BTreeMap::from_iter(amounts.0.iter().map(|(name, amount)| (name.clone(), amount.amount_of(name))));
+    sorted.into_iter().collect()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PodTemplate {
+    metadata: Meta,
+    template: Or<Pod>,
+}
+
+impl Document for PodTemplate {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let (meta, template) = (self.metadata, self.template.0);
+        let template = model::PodTemplate { generation: *meta.generation, pod: template.made_by(&meta).model() };
+        (meta, Some(Object::PodTemplate(Box::new(template))))
+    }
+}
+
+pub(super) type Request = Standard<RequestSpec, RequestStatus>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct RequestSpec {
+    pod_sets: List<PodSet>,
+    provisioning_class_name: Name,
+    parameters: Or<Parameters>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSet {
+    pod_template_ref: Or<Reference>,
+    count: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Parameters {
+    no_retry: Or<Name>,
+    processor_instance: Or<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct RequestStatus {
+    conditions: List<Condition>,
+}
+
+impl Document for Request {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let (meta, spec, conditions) = (self.metadata, self.spec.0, &self.status.conditions);
+        let since = |condition: &Condition| condition.last_transition_time.map(Into::into).unwrap_or_default();
+        let request = model::ProvisioningRequest {
+            revision: meta.revision(),
+            created: meta.created(),
+            pod_sets: spec.pod_sets.iter().map(|set| (set.pod_template_ref.name.clone(), set.count)).collect(),
+            no_retry: *spec.parameters.no_retry == "true",
+            processor_instance: spec.parameters.processor_instance.0.clone(),
+            class: spec.provisioning_class_name,
+            provisioned: holding(conditions, "Provisioned").map(since),
+            ended: meta.deletion_timestamp.is_some()
+                || ["Failed", "BookingExpired"].iter().any(|kind| holding(conditions, kind).is_some()),
+        };
+        (meta, Some(Object::ProvisioningRequest(Box::new(request))))
+    }
+}
+
+pub(super) type Buffer = Standard<BufferSpec, BufferStatus>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct BufferSpec {
+    provisioning_strategy: Option<Name>,
+    pod_template_ref: Option<Reference>,
+    scalable_ref: Option<Reference>,
+    replicas: Option<u32>,
+    percentage: Option<u32>,
+    limits: Or<Amounts>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct BufferStatus {
+    pod_template_ref: Option<Reference>,
+    replicas: Option<u32>,
+    conditions: List<Condition>,
+}
+
+impl Document for Buffer {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let (meta, spec, status) = (self.metadata, self.spec.0, self.status.0);
+        let is_ready = holding(&status.conditions, "ReadyForProvisioning").is_some();
+        let buffer = model::Buffer {
+            revision: meta.revision(),
+            created: meta.created(),
+            strategy: spec.provisioning_strategy.unwrap_or(Name::new_static(keys::ACTIVE_CAPACITY)),
+            pod_template: spec.pod_template_ref.map(|it| it.name),
+            scalable: spec.scalable_ref.map(|it| Scalable { kind: it.kind, name: it.name }),
+            replicas: spec.replicas,
+            percentage: spec.percentage,
+            limits: ceilings(&spec.limits),
+            resolved: status.pod_template_ref.map(|it| it.name).zip(status.replicas).filter(|_| is_ready),
+        };
+        let object = meta.deletion_timestamp.is_none().then(|| Object::Buffer(Box::new(buffer)));
+        (meta, object)
+    }
+}
+
+pub(super) type Quota = Standard<QuotaSpec, IgnoredAny>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct QuotaSpec {
+    selector: Or<LabelSelector>,
+    limits: Or<QuotaLimits>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct QuotaLimits {
+    resources: Or<Amounts>,
+}
+
+impl Document for Quota {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let (nodes, limits) = (self.spec.selector.reduce(), ceilings(&self.spec.limits.resources));
+        let quota = model::Quota { revision: self.metadata.revision(), nodes, limits };
+        (self.metadata, Some(Object::Quota(quota)))
+    }
+}
+
+pub(super) type NamespaceQuota = Standard<QuotaScopes, QuotaUsage>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct QuotaScopes {
+    scopes: List<IgnoredAny>,
+    scope_selector: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct QuotaUsage {
+    hard: Or<Amounts>,
+    used: Or<Amounts>,
+}
+
+impl Document for NamespaceQuota {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let left = self.status.hard.0.0.iter().filter_map(|(key, hard)| {
+            let resource = match key.as_str() {
+                "pods" | "count/pods" => "pods",
+                "cpu" | "memory" | "ephemeral-storage" => key,
+                _ => key.strip_prefix("requests.")?,
+            };
+            let used = self.status.used.get(key).unwrap_or_default().amount_of(resource);
+            Some((resource.into(), hard.amount_of(resource).saturating_sub(used)))
+        });
+        let covers_every_pod = self.spec.scopes.is_empty() && self.spec.scope_selector.is_none();
+        let object = covers_every_pod.then(|| Object::NamespaceQuota(model::NamespaceQuota(left.collect())));
+        (self.metadata, object)
+    }
+}
+
+pub(super) type PodGroup = Standard<PodGroupSpec, PodGroupStatus>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodGroupSpec {
+    min_member: Or<u32>,
+    min_task_member: Or<BTreeMap<Name, u32>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PodGroupStatus {
+    succeeded: Or<u32>,
+}
+
+impl Document for PodGroup {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let PodGroupSpec { min_member, min_task_member } = self.spec.0;
+        let (min_members, min_by_task, succeeded) = (min_member.0, min_task_member.0, *self.status.succeeded);
+        (self.metadata, Some(Object::PodGroup(model::PodGroup { min_members, min_by_task, succeeded })))
+    }
+}

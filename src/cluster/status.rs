@@ -1,0 +1,34 @@
+//! Setting parts of a custom object's status, and leaving the rest as it is.
+
+use serde_json::{Map, Value, json};
+
+use crate::model::{Time, Uid};
+use crate::planner::{Condition, Status};
+
+/// Returns whether that changed the object. One that has moved on from the status's revision is left alone.
+pub fn apply_status(object: &mut Value, status: &Status, now: Time) -> bool {
+    let (metadata, revision) = (&object["metadata"], status.revision);
+    let is_the_same = metadata["uid"].as_str().is_none_or(|uid| Uid::new(uid) == revision.uid)
+        && metadata["generation"].as_i64().unwrap_or(0) == revision.generation;
+    if !is_the_same || !object.is_object() {
+        return false;
+    }
+    let mut fields = object["status"].as_object().cloned().unwrap_or_else(Map::new);
+    let mut conditions = object["status"]["conditions"].as_array().cloned().unwrap_or_default();
+    for Condition { kind, holds, reason, message } in &status.conditions {
+        let (at, truth) = (conditions.iter().position(|it| it["type"] == *kind), if *holds { "True" } else { "False" });
+        let unchanged = at.map(|at| &conditions[at]).filter(|known| known["status"] == truth);
+        let since = unchanged.map_or_else(|| now.to_string().into(), |known| known["lastTransitionTime"].clone());
+        let condition = json!({"type": kind, "status": truth, "reason": reason, "message": message,
+            "observedGeneration": revision.generation, "lastTransitionTime": since});
+        match at {
+            Some(at) => conditions[at] = condition,
+            None => conditions.push(condition),
+        }
+    }
+    fields.extend(status.fields.iter().map(|(name, value)| (name.to_string(), value.clone())));
+    fields.insert("conditions".into(), conditions.into());
+    fields.retain(|_, value| !value.is_null());
+    let before = std::mem::replace(&mut object["status"], fields.into());
+    before != object["status"]
+}

@@ -1,0 +1,114 @@
+//! Which server's certificate is believed.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+/// The certificates in a file, and those that they have issued.
+#[derive(Debug)]
+pub struct Trust {
+    listed: Vec<CertificateDer<'static>>,
+    issued: Arc<WebPkiServerVerifier>,
+}
+
+impl Trust {
+    pub fn read(path: &Path) -> Result<Self> {
+        let pem = std::fs::read(path).context("cannot read it")?;
+        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+        let listed: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().context("it is not PEM")?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(listed.iter().cloned());
+        ensure!(!roots.is_empty(), "it holds no certificate; give the server's, or its issuer's, as PEM");
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        Ok(Self { listed, issued: WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider).build()? })
+    }
+}
+
+impl ServerCertVerifier for Trust {
+    /// As in Go, the server's own certificate will do, though it has another issuer or calls itself an authority, as
+    /// one from `openssl req -x509` does. Those two faults are found only after its dates have been checked.
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.issued.verify_server_cert(own, intermediates, name, ocsp, now) {
+            Err(Error::InvalidCertificate(CertificateError::Other(_) | CertificateError::UnknownIssuer))
+                if self.listed.iter().any(|listed| listed == own) =>
+            {
+                verify_server_name(&own.try_into()?, name).map(|()| ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.issued.verify_tls12_signature(message, own, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.issued.verify_tls13_signature(message, own, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.issued.supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, Issuer, KeyPair};
+
+    use super::*;
+
+    fn params(is_authority: bool) -> CertificateParams {
+        let mut params = CertificateParams::new(["expander".to_owned()]).unwrap();
+        params.is_ca = if is_authority { IsCa::Ca(BasicConstraints::Unconstrained) } else { IsCa::NoCa };
+        params.distinguished_name.push(rcgen::DnType::CommonName, is_authority.to_string());
+        params
+    }
+
+    fn believes(file: &rcgen::Certificate, server: &rcgen::Certificate, name: &'static str) -> bool {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&path, file.pem()).unwrap();
+        let trust = Trust::read(path.path()).unwrap();
+        trust.verify_server_cert(server.der(), &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+    }
+
+    #[test]
+    fn a_server_must_have_the_listed_certificate_or_one_issued_by_it_for_its_name_and_in_date() {
+        let key = || KeyPair::generate().unwrap();
+        let authority_key = key();
+        let authority = params(true).self_signed(&authority_key).unwrap();
+        let issued = params(false).signed_by(&key(), &Issuer::new(params(true), authority_key)).unwrap();
+        for (file, server) in [(&authority, &authority), (&authority, &issued), (&issued, &issued)] {
+            assert!(believes(file, server, "expander") && !believes(file, server, "other"));
+        }
+        for is_authority in [true, false] {
+            assert!(!believes(&authority, &params(is_authority).self_signed(&key()).unwrap(), "expander"));
+            let mut expired = params(is_authority);
+            expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
+            let expired = expired.self_signed(&key()).unwrap();
+            assert!(!believes(&expired, &expired, "expander"));
+        }
+    }
+}

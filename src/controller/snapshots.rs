@@ -1,0 +1,59 @@
+//! `/snapshotz`: what `tideline snapshot` saves, read afresh and sent as it is read.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use tideline_cloudprovider::CloudProvider;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
+
+use crate::api::Api;
+use crate::capture::live;
+use crate::cli::Invocation;
+
+/// A reader that has stalled must not keep others out for ever.
+const LONGEST: std::time::Duration = std::time::Duration::from_mins(10);
+
+#[derive(Clone)]
+pub struct Snapshots {
+    sources: Arc<(Invocation, Api, Arc<dyn CloudProvider>)>,
+    turn: Arc<Semaphore>,
+}
+
+impl Snapshots {
+    pub fn new(invocation: Invocation, api: Api, cloud: Arc<dyn CloudProvider>) -> Self {
+        Self { sources: Arc::new((invocation, api, cloud)), turn: Arc::new(Semaphore::new(1)) }
+    }
+
+    pub async fn answer(self) -> Response {
+        let Ok(turn) = self.turn.try_acquire_owned() else {
+            return (StatusCode::TOO_MANY_REQUESTS, "Another snapshot is being taken.\n").into_response();
+        };
+        let (pieces, mut read) = mpsc::channel(1);
+        let taking = tokio::spawn(async move {
+            let (_turn, (invocation, api, cloud)) = (turn, &*self.sources);
+            timeout(LONGEST, live::stream(invocation, api, &**cloud, pieces)).await?
+        });
+        let Some(first) = read.recv().await else {
+            let why = outcome(taking).await.err().map(|error| format!("{error:#}")).unwrap_or_default();
+            return (StatusCode::SERVICE_UNAVAILABLE, format!("Cannot take a snapshot: {why}\n")).into_response();
+        };
+        // An error breaks the response off, so that half a snapshot cannot pass for a whole one.
+        let rest = futures::stream::unfold(Some((read, taking)), async |state| {
+            let (mut read, taking) = state?;
+            match read.recv().await {
+                Some(piece) => Some((Ok(piece), Some((read, taking)))),
+                None => outcome(taking).await.err().map(|error| (Err(error), None)),
+            }
+        });
+        let body = Body::from_stream(futures::StreamExt::chain(futures::stream::iter([Ok(first)]), rest));
+        ([(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")], body).into_response()
+    }
+}
+
+async fn outcome(taking: tokio::task::JoinHandle<anyhow::Result<()>>) -> anyhow::Result<()> {
+    taking.await?.inspect_err(|error| tracing::warn!("a snapshot has failed: {error:#}"))
+}

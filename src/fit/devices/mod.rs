@@ -1,0 +1,166 @@
+//! Dynamic Resource Allocation: whether a node's devices can serve a pod's claims.
+//!
+//! The sandbox records no allocations. Those of the few pods that it has placed on a node are worked out again for each
+//! question, in the order of their placing, so there is nothing to take back.
+
+mod allocator;
+mod selector;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use self::allocator::{Bench, Stock};
+use super::Misfit;
+use super::misfit::DeviceProblem;
+use super::sandbox::Seat;
+use crate::model::{
+    ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceId, Devices, HashMap, Key, Name, Node, NodeId, NodeSelector,
+    Placement, Pod,
+};
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct DeviceQuery<'a> {
+    /// Where the claims that have their devices can be used.
+    allocated: Vec<&'a NodeSelector>,
+    wanted: Vec<Wanted<'a>>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Wanted<'a> {
+    spec: &'a ClaimSpec,
+    /// The claim, if other pods may name it too.
+    shared: Option<Key>,
+}
+
+impl<'a> DeviceQuery<'a> {
+    /// Fails if no node can help.
+    pub fn new(pod: &Pod, devices: &'a Devices) -> Result<Self, Misfit> {
+        let query = Self::of(pod, devices).map_err(Misfit::DeviceClaim)?;
+        query.wanted.iter().try_for_each(|it| allocator::vet(it.spec, devices)).map_err(Misfit::DeviceClaim)?;
+        Ok(query)
+    }
+
+    fn of(pod: &Pod, devices: &'a Devices) -> Result<Self, DeviceProblem> {
+        let key = |name: &Name| Key::new(pod.namespace().clone(), name.clone());
+        let missing = |kind, name: &Name| DeviceProblem::Missing(kind, name.clone());
+        // What a plan places for a bound pod is its replacement, which gets claims of its own.
+        let is_yet_to_be = matches!(pod.placement, Placement::Bound(_) | Placement::Phantom);
+        let mut query = Self::default();
+        for reference in &pod.traits.device_claims {
+            let (name, shared) = match reference {
+                DeviceClaimRef::Named(name) => (name, Some(key(name))),
+                DeviceClaimRef::FromTemplate(_, Some(name)) if !is_yet_to_be => (name, None),
+                DeviceClaimRef::FromTemplate(template, made) => {
+                    let made = made.as_ref().and_then(|name| Some(&devices.claims.get(&key(name))?.spec));
+                    let spec = devices.claim_templates.get(&key(template)).or(made);
+                    let spec = spec.ok_or_else(|| missing("resourceclaimtemplate", template))?;
+                    query.wanted.push(Wanted { spec, shared: None });
+                    continue;
+                }
+            };
+            let claim = devices.claims.get(&key(name)).filter(|claim| !claim.deleting);
+            let claim = claim.ok_or_else(|| missing("resourceclaim", name))?;
+            // A claim loses its devices with its last pod.
+            match claim.allocation.as_ref().filter(|_| !(is_yet_to_be && claim.reserved_for == [pod.uid])) {
+                Some(allocation) => query.allocated.extend(&allocation.nodes),
+                None => query.wanted.push(Wanted { spec: &claim.spec, shared }),
+            }
+        }
+        Ok(query)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.allocated.is_empty() && self.wanted.is_empty()
+    }
+}
+
+/// Who has which device.
+pub(super) struct Holdings<'a> {
+    devices: &'a Devices,
+    holders: OnceCell<HashMap<&'a DeviceId, &'a DeviceClaim>>,
+    /// For each claim that several pods may share, the nodes on which the sandbox has placed those.
+    homes: HashMap<Key, Vec<NodeId>>,
+}
+
+impl<'a> Holdings<'a> {
+    pub fn new(devices: &'a Devices) -> Self {
+        Self { devices, holders: OnceCell::new(), homes: HashMap::default() }
+    }
+
+    pub fn on_guest(&mut self, pod: &Pod, node: NodeId, arrives: bool) {
+        for reference in &pod.traits.device_claims {
+            let DeviceClaimRef::Named(name) = reference else { continue };
+            let homes = self.homes.entry(Key::new(pod.namespace().clone(), name.clone())).or_default();
+            if arrives {
+                homes.push(node);
+            } else if let Some(at) = homes.iter().rposition(|home| *home == node) {
+                homes.remove(at);
+            }
+        }
+    }
+
+    pub fn check(&self, query: &DeviceQuery<'a>, id: NodeId, seat: &Seat<'a>, node: &Node) -> Result<(), Misfit> {
+        let is_elsewhere = |claim: &Key| self.homes.get(claim).is_some_and(|homes| homes.iter().any(|it| *it != id));
+        if !query.allocated.iter().all(|nodes| nodes.matches(node))
+            || query.wanted.iter().filter_map(|it| it.shared.as_ref()).any(is_elsewhere)
+        {
+            return Err(Misfit::Devices(DeviceProblem::AllocatedElsewhere));
+        }
+        if query.wanted.is_empty() {
+            return Ok(());
+        }
+        let (mut bench, mut served) = self.lay_out(seat, node);
+        self.serve(query, &mut bench, &mut served).map_err(Misfit::Devices)
+    }
+
+    /// For each driver that has devices there, the share of them that is in use.
+    pub fn usage(&self, seat: &Seat<'a>, node: &Node) -> Vec<(Name, f64)> {
+        if self.devices.slices.is_empty() {
+            return Vec::new();
+        }
+        let mut counts = BTreeMap::<&Name, (u32, u32)>::new();
+        for Stock { device, is_taken } in self.lay_out(seat, node).0.stock {
+            let (taken, all) = counts.entry(&device.id.driver).or_default();
+            (*taken, *all) = (*taken + u32::from(is_taken), *all + 1);
+        }
+        counts.into_iter().map(|(driver, (taken, all))| (driver.clone(), f64::from(taken) / f64::from(all))).collect()
+    }
+
+    /// The node's devices once its guests have theirs, and the shared claims that are among those.
+    fn lay_out(&self, seat: &Seat<'a>, node: &Node) -> (Bench<'a>, Vec<Key>) {
+        let is_given_up = |claim: &DeviceClaim| {
+            !claim.reserved_for.is_empty() && claim.reserved_for.iter().all(|pod| seat.lifted.contains(pod))
+        };
+        let real = self
+            .devices
+            .slices
+            .devices_of(&node.name)
+            .map(|device| Stock { device, is_taken: self.holder(&device.id).is_some_and(|claim| !is_given_up(claim)) });
+        let expected = seat.devices.iter().map(|device: &'a Arc<Device>| Stock { device, is_taken: false });
+        let is_complete = self.devices.slices.are_complete(&node.name);
+        let (mut bench, mut served) = (Bench { stock: real.chain(expected).collect(), is_complete }, Vec::new());
+        for guest in seat.guests.iter().filter(|pod| pod.needs.claims_devices && !pod.traits.daemon) {
+            // One that was placed without being asked, as a nominated pod is, may well get none.
+            let _ = DeviceQuery::of(guest, self.devices).and_then(|query| self.serve(&query, &mut bench, &mut served));
+        }
+        (bench, served)
+    }
+
+    fn serve(&self, query: &DeviceQuery, bench: &mut Bench, served: &mut Vec<Key>) -> Result<(), DeviceProblem> {
+        let mut specs = Vec::new();
+        for Wanted { spec, shared } in &query.wanted {
+            if shared.as_ref().is_none_or(|claim| !served.contains(claim)) {
+                specs.push(*spec);
+                served.extend(shared.clone());
+            }
+        }
+        bench.allocate(&specs, self.devices)
+    }
+
+    fn holder(&self, device: &DeviceId) -> Option<&'a DeviceClaim> {
+        let held =
+            |claim: &'a DeviceClaim| claim.allocation.iter().flat_map(|it| &it.devices).map(move |id| (id, claim));
+        self.holders.get_or_init(|| self.devices.claims.values().flat_map(held).collect()).get(device).copied()
+    }
+}

@@ -1,0 +1,102 @@
+//! The objects that ask for capacity ahead of any pod, for several pods at once, or that limit it.
+
+use std::collections::BTreeMap;
+
+use super::{HashMap, Key, Name, Pod, Selector, Time, Uid};
+
+/// Each table is empty while its feature is off.
+#[derive(Default)]
+pub struct Capacity {
+    pub pod_templates: HashMap<Key, PodTemplate>,
+    pub requests: BTreeMap<Key, ProvisioningRequest>,
+    pub buffers: BTreeMap<Key, Buffer>,
+    pub quotas: BTreeMap<Key, Quota>,
+    pub namespace_quotas: BTreeMap<Key, NamespaceQuota>,
+    pub pod_groups: HashMap<Key, PodGroup>,
+}
+
+/// The state of an object that a status speaks of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    pub uid: Uid,
+    pub generation: i64,
+}
+
+/// Amounts by resource, in which zero is a limit like any other.
+pub type Ceilings = Vec<(Name, i64)>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodTemplate {
+    pub generation: i64,
+    pub pod: Pod,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProvisioningRequest {
+    pub revision: Revision,
+    pub created: Time,
+    pub class: Name,
+    /// Each a PodTemplate's name, and how many such pods.
+    pub pod_sets: Vec<(Name, u32)>,
+    pub no_retry: bool,
+    pub processor_instance: Name,
+    pub provisioned: Option<Time>,
+    /// It has failed, or its booking has expired.
+    pub ended: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub revision: Revision,
+    pub created: Time,
+    pub strategy: Name,
+    pub pod_template: Option<Name>,
+    pub scalable: Option<Scalable>,
+    pub replicas: Option<u32>,
+    pub percentage: Option<u32>,
+    pub limits: Ceilings,
+    /// The PodTemplate and the size in its status, if that says that it is ready.
+    pub resolved: Option<(Name, u32)>,
+}
+
+/// A workload in the namespace of whatever names it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Scalable {
+    pub kind: Name,
+    pub name: Name,
+}
+
+impl Scalable {
+    pub fn digest(&self) -> u64 {
+        Key::new(self.kind.clone(), self.name.clone()).digest()
+    }
+}
+
+/// A CapacityQuota: the most that the nodes which it selects may have in all.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quota {
+    pub revision: Revision,
+    pub nodes: Selector,
+    pub limits: Ceilings,
+}
+
+/// What a ResourceQuota has left for pods to request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamespaceQuota(pub Ceilings);
+
+/// How many of a Volcano gang's members must have a node before any is bound.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodGroup {
+    pub min_members: u32,
+    pub min_by_task: BTreeMap<Name, u32>,
+    pub succeeded: u32,
+}
+
+/// What a pod's annotations say that it is a part of, in its own namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Affiliation {
+    pub gang: Option<Name>,
+    pub task: Name,
+    /// The ProvisioningRequest that it consumes.
+    pub request: Option<Name>,
+}

@@ -1,0 +1,105 @@
+//! How a scheduler's configuration changes its filters.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::{Kind, Name, NodeSelector, Pod, PodSelector, PodTerm, Requirement, Resources, Selector, Spread};
+
+/// The labels in which the pods of one StatefulSet differ.
+const OF_ONE_REPLICA: [&str; 3] =
+    ["statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index", "controller-revision-hash"];
+
+/// The default is that of an unconfigured scheduler.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SchedulerProfile {
+    pub disabled: Vec<Filter>,
+    pub ignored_resources: Vec<Name>,
+    pub ignored_resource_groups: Vec<Name>,
+    pub added_affinity: Option<NodeSelector>,
+    /// For pods that state none. They select nothing until they are given to one.
+    pub default_spread: Vec<Spread>,
+}
+
+/// The scheduler's plugins that can refuse a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filter {
+    NodeUnschedulable,
+    TaintToleration,
+    NodeAffinity,
+    NodePorts,
+    NodeResourcesFit,
+    VolumeRestrictions,
+    NodeVolumeLimits,
+    VolumeBinding,
+    VolumeZone,
+    PodTopologySpread,
+    InterPodAffinity,
+    DynamicResources,
+}
+
+impl Filter {
+    pub const ALL: [Self; 12] = [
+        Self::NodeUnschedulable,
+        Self::TaintToleration,
+        Self::NodeAffinity,
+        Self::NodePorts,
+        Self::NodeResourcesFit,
+        Self::VolumeRestrictions,
+        Self::NodeVolumeLimits,
+        Self::VolumeBinding,
+        Self::VolumeZone,
+        Self::PodTopologySpread,
+        Self::InterPodAffinity,
+        Self::DynamicResources,
+    ];
+
+    /// The plugin's.
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+}
+
+impl SchedulerProfile {
+    #[inline]
+    pub fn runs(&self, filter: Filter) -> bool {
+        !self.disabled.contains(&filter)
+    }
+
+    /// What `question` returns if the filter runs, and otherwise a value that asks for nothing.
+    pub fn asks<T: Default>(&self, filter: Filter, question: impl FnOnce() -> T) -> T {
+        if self.runs(filter) { question() } else { T::default() }
+    }
+
+    /// The part of a pod's requests that a node must have room for.
+    pub fn checked<'r>(&self, requests: &'r Resources) -> Cow<'r, Resources> {
+        if !self.runs(Filter::NodeResourcesFit) {
+            return Cow::Owned(Resources::default());
+        }
+        let mut checked = Cow::Borrowed(requests);
+        for (name, _) in requests.extended() {
+            // Only a name with a domain is that of an extended resource.
+            let Some((domain, _)) = name.split_once('/') else { continue };
+            if self.ignored_resources.contains(name) || self.ignored_resource_groups.iter().any(|it| it == domain) {
+                checked.to_mut().set(name, 0);
+            }
+        }
+        checked
+    }
+
+    /// The scheduler spreads a pod among those of its controller, which are taken to be those with its labels.
+    pub(super) fn add_default_spread(&self, pod: &mut Pod) {
+        let kind = pod.traits.owner.as_ref().and_then(|owner| owner.built_in);
+        let is_replica = matches!(kind, Some(Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet));
+        if self.default_spread.is_empty() || pod.traits.states_spread || !is_replica {
+            return;
+        }
+        let shared = pod.identity.labels.iter().filter(|(key, _)| !OF_ONE_REPLICA.contains(&key.as_str()));
+        let labels = Selector(shared.map(|(key, value)| Requirement::equals(key, value)).collect());
+        let pods = PodSelector::in_namespace(pod.namespace(), labels);
+        let own = |spread: &Spread| {
+            let term = PodTerm { pods: pods.clone(), topology_key: spread.term.topology_key.clone() };
+            Spread { term: Arc::new(term), ..spread.clone() }
+        };
+        Arc::make_mut(&mut pod.needs).spread = self.default_spread.iter().map(own).collect();
+    }
+}

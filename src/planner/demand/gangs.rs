@@ -1,0 +1,90 @@
+//! Volcano's gangs, of which no member is bound until enough of them fit.
+
+use std::collections::BTreeMap;
+
+use super::{Lot, Party, Pending, Quorum, Reach};
+use crate::model::{Cluster, Key, Placement, Pod};
+use crate::planner::{GangShortfall, PodRef, Purpose, Unhelped};
+
+/// How Volcano names the group that it makes for a workload that brings none.
+const IMPLIED_GROUP: &str = "podgroup-";
+
+pub(in crate::planner) struct Gang<'a> {
+    pub key: Key,
+    pub party: Party<'a>,
+}
+
+#[derive(Default)]
+struct Members<'a> {
+    pending: Vec<Pending<'a>>,
+    /// Volcano stops at the first that does not fit, and may have said nothing of the rest.
+    untried: Vec<&'a Pod>,
+    placed: Vec<&'a Pod>,
+}
+
+/// Takes the members of the gangs that have yet to start out of `pending`. The gangs are in the order of the queue.
+pub(super) fn extract<'a>(pending: &mut Vec<Pending<'a>>, cluster: &'a Cluster) -> Vec<Gang<'a>> {
+    let key = |pod: &Pod| Some(Key::new(pod.namespace().clone(), pod.gang()?.clone()));
+    let waits_in = |it: &Pending| key(it.pod).filter(|_| it.pod.node().is_none());
+    let mut rolls = BTreeMap::<Key, Members>::new();
+    for (gang, member) in pending.iter().filter_map(|it| Some((waits_in(it)?, *it))) {
+        rolls.entry(gang).or_default().pending.push(member);
+    }
+    if rolls.is_empty() {
+        return Vec::new();
+    }
+    for pod in cluster.pods().filter(|pod| pod.deleted.is_none()) {
+        let Some(members) = key(pod).and_then(|gang| rolls.get_mut(&gang)) else { continue };
+        match pod.placement {
+            Placement::Untried if !cluster.is_waiting(pod) => members.untried.push(pod),
+            Placement::Bound(_) => members.placed.push(pod),
+            Placement::Nominated(_) if members.pending.iter().all(|it| it.pod.uid != pod.uid) => {
+                members.placed.push(pod)
+            }
+            _ => {}
+        }
+    }
+    let parties =
+        rolls.into_iter().filter_map(|(key, members)| Some((key.clone(), members.into_party(&key, cluster)?)));
+    let parties = BTreeMap::from_iter(parties);
+    pending.retain(|it| waits_in(it).is_none_or(|gang| !parties.contains_key(&gang)));
+    let mut gangs = Vec::from_iter(parties.into_iter().map(|(key, party)| Gang { key, party }));
+    gangs.sort_by_key(|gang| gang.party.pods[0].place_in_queue());
+    gangs
+}
+
+impl<'a> Members<'a> {
+    /// `None` if each can be bound by itself.
+    fn into_party(mut self, key: &Key, cluster: &Cluster) -> Option<Party<'a>> {
+        self.untried.sort_unstable_by_key(|pod| pod.place_in_queue());
+        let pods = Vec::from_iter(self.pending.iter().map(|it| it.pod).chain(self.untried));
+        let quorum = match cluster.capacity.pod_groups.get(key) {
+            Some(group) => {
+                let pods =
+                    (group.min_members.saturating_sub(group.succeeded) as usize).saturating_sub(self.placed.len());
+                // Volcano ignores the tasks' minima where they add up to more than the gang's.
+                let asked: u64 = group.min_by_task.values().copied().map(u64::from).sum();
+                let tasks =
+                    group.min_by_task.iter().filter(|_| asked <= group.min_members.into() && group.succeeded == 0);
+                let mut quorum =
+                    Quorum { pods, by_task: tasks.map(|(task, min)| (task.clone(), *min as usize)).collect() };
+                self.placed.iter().for_each(|pod| _ = quorum.count_task(pod));
+                quorum
+            }
+            None if key.name.starts_with(IMPLIED_GROUP) || !self.placed.is_empty() => return None,
+            None => Quorum { pods: pods.len(), ..Quorum::default() },
+        };
+        let reach = if self.pending.iter().all(|it| it.may_buy) { Reach::New } else { Reach::Coming };
+        (quorum.pods > 1).then_some(Party { pods, quorum, reach, purpose: Purpose::Pods })
+    }
+}
+
+impl Gang<'_> {
+    pub fn unhelped(&self, lot: Lot) -> Vec<Unhelped> {
+        let Some(fitting) = lot.refused.filter(|_| self.party.reach == Reach::New) else { return lot.unhelped };
+        let (stuck, refusals) = lot.unhelped.into_iter().next().map(|it| (it.pods, it.refusals)).unwrap_or_default();
+        let (name, needed) = (self.key.name.clone(), self.party.quorum.pods);
+        let gang = Some(GangShortfall { name, needed, fitting, stuck: stuck.first().map(|pod| pod.key.name.clone()) });
+        vec![Unhelped { pods: self.party.pods.iter().map(|pod| PodRef::from(*pod)).collect(), refusals, gang }]
+    }
+}

@@ -1,0 +1,86 @@
+//! Pods that exist only in a plan. They cause scale-up and hold room against scale-down, as pending pods do.
+
+use std::sync::Arc;
+
+use super::{Party, Quorum, Reach};
+use crate::model::{Key, OwnerRef, Placement, Pod, Time, Uid};
+use crate::planner::Purpose;
+
+/// So that an absurd count cannot exhaust our memory.
+pub(super) const MOST_OF_ONE_OBJECT: u32 = 50_000;
+const MOST_IN_A_SCAN: usize = 200_000;
+
+/// The phantoms of one object.
+pub(in crate::planner) struct Wish {
+    pub origin: Key,
+    pub purpose: Purpose,
+    pub reach: Reach,
+    /// All get a place, or none.
+    pub is_atomic: bool,
+    pub pods: Vec<Pod>,
+}
+
+/// One scan's, in the order in which they are served.
+#[derive(Default)]
+pub(in crate::planner) struct Wishes {
+    pub all: Vec<Wish>,
+    phantoms: usize,
+}
+
+/// What a phantom has from the object that it stands for.
+pub(super) struct Origin<'k> {
+    pub key: &'k Key,
+    pub uid: Uid,
+    pub created: Time,
+    pub purpose: Purpose,
+}
+
+impl Wish {
+    pub fn party(&self) -> Party<'_> {
+        let quorum = Quorum { pods: if self.is_atomic { self.pods.len() } else { 0 }, ..Quorum::default() };
+        Party { pods: self.pods.iter().collect(), quorum, reach: self.reach, purpose: self.purpose }
+    }
+}
+
+impl Wishes {
+    /// `sets` are models, and how many like each. Past the limit, an atomic wish waits and any other is cut short.
+    pub(super) fn add(&mut self, origin: Origin, sets: &[(&Pod, u32)], reach: Reach, is_atomic: bool) {
+        let (mut pods, room) = (Vec::new(), (MOST_IN_A_SCAN - self.phantoms).min(MOST_OF_ONE_OBJECT as usize));
+        if is_atomic && sets.iter().map(|(_, count)| *count as usize).sum::<usize>() > room {
+            return;
+        }
+        for (set, (model, count)) in (0..).zip(sets) {
+            let like = origin.phantom_of(model);
+            let uids = (0..u64::from(*count)).map(|nth| origin.uid.derived(set << 32 | nth));
+            pods.extend(uids.take(room - pods.len()).map(|uid| Pod { uid, ..like.clone() }));
+        }
+        self.phantoms += pods.len();
+        self.all.push(Wish { origin: origin.key.clone(), purpose: origin.purpose, reach, is_atomic, pods });
+    }
+
+    /// One phantom of each kind.
+    pub fn models(&self) -> impl Iterator<Item = &Pod> {
+        let sets = self.all.iter().flat_map(|wish| wish.pods.chunk_by(|a, b| Arc::ptr_eq(&a.needs, &b.needs)));
+        sets.map(|set| &set[0])
+    }
+}
+
+impl Origin<'_> {
+    fn phantom_of(&self, model: &Pod) -> Pod {
+        let prefix = match self.purpose {
+            Purpose::Request => "provisioning-request",
+            Purpose::Buffer => "capacity-buffer",
+            _ => "next-replica",
+        };
+        let (name, own_suffix) = (format!("{prefix}-{}", self.key.name).into(), format!("-{}", model.name));
+        // A replica gets volumes of its own, wherever it lands.
+        let shared = model.claims.iter().filter(|claim| !claim.ephemeral && !claim.name.ends_with(&own_suffix));
+        let mut pod =
+            Pod { name, claims: shared.cloned().collect(), created: self.created, deleted: None, ..model.clone() };
+        pod.placement = Placement::Phantom;
+        let traits = Arc::make_mut(&mut pod.traits);
+        traits.owner = Some(OwnerRef { kind: prefix.into(), name: pod.name.clone(), built_in: None });
+        (traits.daemon, traits.mirror) = (false, false);
+        pod
+    }
+}

@@ -1,0 +1,39 @@
+//! `--scheduler-config-file`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::{Value, json};
+
+use crate::cluster::read_profile;
+use crate::model::SchedulerProfile;
+use crate::source::Source;
+
+#[derive(Clone, Default)]
+pub struct SchedulerConfig {
+    pub profile: SchedulerProfile,
+    /// The parts that gave the profile, for a snapshot. `None` for an unconfigured scheduler.
+    pub document: Option<Value>,
+    pub warnings: Vec<String>,
+}
+
+impl SchedulerConfig {
+    pub fn read(path: Option<&Path>) -> Result<Self> {
+        let read = |path| Self::of(&Source::read(path)?.parse()?).with_context(|| path.display().to_string());
+        Ok(path.map(read).transpose().context("--scheduler-config-file")?.unwrap_or_default())
+    }
+
+    pub fn of(whole: &Value) -> Result<Self> {
+        let (profile, warnings) = read_profile(whole).map_err(|why| anyhow!(why))?;
+        // The rest may hold credentials.
+        let document = json!({"apiVersion": whole["apiVersion"], "kind": whole["kind"], "profiles": whole["profiles"]});
+        let warnings = warnings.iter().map(|warning| format!("--scheduler-config-file: {warning}")).collect();
+        Ok(Self { profile, document: Some(document), warnings })
+    }
+
+    /// Logs the warnings.
+    pub fn announced(self) -> Self {
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self
+    }
+}

@@ -1,0 +1,100 @@
+//! Volcano's gangs.
+
+use super::fixture::*;
+use crate::planner::Refusal;
+
+fn members(pods: Object, gang: &str) -> Object {
+    pods.spec("schedulerName: volcano").annotated("scheduling.k8s.io/group-name", gang)
+}
+
+fn pod_group(name: &str, spec: &str) -> Object {
+    object("PodGroup", name, &format!("spec: {{{spec}}}"))
+}
+
+fn gang_of(setup: Setup, pods: u32, minimum: u32) -> Setup {
+    setup.with(pod_group("train", &format!("minMember: {minimum}"))).with(members(big("worker", pods), "train"))
+}
+
+#[test]
+fn a_gang_gets_all_that_it_lacks_in_one_step_and_keeps_the_nodes_that_it_counts_on() {
+    let eager = "--scale-down-unneeded-time=10s --scale-down-delay-after-add=0s";
+    let run = gang_of(group("a", "size: 2"), 5, 5).flags(eager).after("1h");
+    assert_eq!((run.raises(), run.removed(), run.pending()), (vec!["a 2>5".into()], vec![], 0));
+}
+
+#[test]
+fn nothing_is_bought_or_kept_for_a_gang_that_can_never_fit_and_others_are_not_held_up() {
+    let mut run = gang_of(group("a", "size: 1, max: 4"), 5, 5).after("1h");
+    assert_eq!((run.sizes(), run.raises(), run.refusals()), (vec![0], vec![], vec![Refusal::AtMaximum]));
+    let unhelped = &run.sim.report.unhelped[0];
+    assert_eq!(unhelped.pods.len(), 5);
+    assert!(
+        unhelped
+            .to_string()
+            .starts_with("gang train starts only with 5 pods placed together, and there would be room for 4")
+    );
+    run.apply(pod_group("small", "minMember: 2")).apply(members(big("other", 2), "small"));
+    assert_eq!((run.wait("2m").sizes(), run.pending()), (vec![2], 5));
+}
+
+#[test]
+fn one_member_that_fits_no_group_or_is_missing_stops_the_whole_gang() {
+    let run = gang_of(group("a", ""), 3, 4).with(members(small("head", 1).requests("cpu: 64"), "train")).after("5m");
+    assert_eq!(
+        (run.launched(), run.sim.report.unhelped[0].gang.as_ref().unwrap().stuck.as_deref()),
+        (0, Some("head-1"))
+    );
+    let mut run = gang_of(group("a", ""), 3, 4).after("5m");
+    assert_eq!(
+        run.sim.report.unhelped[0].to_string(),
+        "gang train starts only with 4 pods placed together, and has only 3"
+    );
+    assert_eq!(run.scale("worker", 4).wait("2m").raises(), ["a 0>4"]);
+}
+
+#[test]
+fn a_gang_that_can_start_with_some_members_gets_as_many_as_fit() {
+    let mut run = gang_of(group("a", "max: 4"), 6, 3).after("5m");
+    assert_eq!((run.raises(), run.pending()), (vec!["a 0>4".into()], 2));
+    run.cloud_group("a").spec.max = 5;
+    assert_eq!(run.wait("5m").pending(), 1, "once it runs, each further member stands alone");
+}
+
+#[test]
+fn a_task_that_must_run_is_not_crowded_out_by_members_that_could_wait() {
+    let task = |pods: Object, name| members(pods, "train").annotated("volcano.sh/task-spec", name);
+    let launched = |head_cpu: &str| {
+        let setup = group("a", "max: 3").with(pod_group("train", "minMember: 3, minTaskMember: {head: 1}"));
+        setup
+            .with(task(big("worker", 4), "worker"))
+            .with(task(small("head", 1).requests(head_cpu), "head"))
+            .after("30s")
+            .launched()
+    };
+    assert_eq!([launched("cpu: 2"), launched("cpu: 64")], [3, 0]);
+}
+
+#[test]
+fn two_gangs_do_not_split_what_only_one_can_use() {
+    let second = gang_of(group("a", "max: 5"), 3, 3)
+        .with(pod_group("tune", "minMember: 3"))
+        .with(members(big("tuner", 3), "tune"));
+    let run = second.after("10m");
+    assert_eq!((run.sizes(), run.pending()), (vec![3], 3));
+}
+
+#[test]
+fn without_its_pod_group_a_gang_is_taken_to_need_everyone_unless_volcano_made_it_up() {
+    let launched = |gang| group("a", "max: 2").with(members(big("worker", 3), gang)).after("1m").launched();
+    assert_eq!([launched("train"), launched("podgroup-1234")], [0, 2]);
+}
+
+#[test]
+fn a_gang_that_only_some_of_a_groups_types_can_hold_is_tried_with_one_node_first() {
+    let large = members(big("worker", 3).requests("cpu: 7"), "train");
+    let run = group("a", "instanceTypes: [m5.2xlarge, m5.xlarge]")
+        .with(pod_group("train", "minMember: 3"))
+        .with(large)
+        .after("10m");
+    assert_eq!((run.raises(), run.pending()), (vec!["a 0>1".into(), "a 1>3".into()], 0));
+}
