@@ -245,3 +245,31 @@ fn completions_know_the_commands_and_the_flags() {
         );
     }
 }
+
+#[test]
+fn requests_buffers_and_quotas_count_in_a_plan_and_come_through_a_snapshot() {
+    let template = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": 3}}}]}});
+    let sets = [json!({"podTemplateRef": {"name": "big"}, "count": 3})];
+    let objects = [
+        ("PodTemplate", json!({"template": template})),
+        (
+            "ProvisioningRequest",
+            json!({"spec": {"provisioningClassName": "best-effort-atomic-scale-up.autoscaling.x-k8s.io", "podSets": sets}}),
+        ),
+        ("CapacityBuffer", json!({"spec": {"podTemplateRef": {"name": "big"}, "limits": {"cpu": 12}}})),
+        ("CapacityQuota", json!({"spec": {"selector": {}, "limits": {"resources": {"nodes": 0}}}})),
+    ];
+    let objects = Value::from_iter(objects.map(|(kind, mut object)| {
+        (object["kind"], object["metadata"]) = (json!(kind), json!({"name": "big"}));
+        object
+    }));
+    let snapshot = run(&format!("snapshot -f {SNAPSHOT} -f -"), objects.to_string().as_bytes()).stdout;
+    let added = |flags: &str| {
+        let plan = answer(&format!("plan -f - {flags}"), &snapshot);
+        plan["add"].as_array().unwrap().iter().map(|raise| raise["nodes"].as_u64().unwrap()).sum::<u64>()
+    };
+    let (usual, buffers) =
+        (added("--v=0"), "--capacity-buffer-controller-enabled --capacity-buffer-pod-injection-enabled");
+    assert!(added("--enable-provisioning-requests") > usual && added(buffers) > usual && usual > 0);
+    assert_eq!(added(&format!("{buffers} --enable-provisioning-requests --capacity-quotas-enabled")), 0);
+}

@@ -55,10 +55,10 @@ fn other_value(flag: &Flag) -> Option<String> {
         (_, Value::Int(default)) => (default + 1).to_string(),
         (_, Value::Float(default)) => (default + 0.125).to_string(),
         (_, Value::Duration(default)) => format!("{}s", default.as_secs() + 1),
-        ("address" | "ui-address", _) => "127.0.0.1:1".into(),
+        ("address" | "ui-address" | "grpc-expander-url", _) => "127.0.0.1:1".into(),
         ("price-source", _) => "built-in".into(),
         ("consolidate-min-saving" | "headroom" | "disruption-budget", _) => "20%".into(),
-        ("overlay-file" | "interruption-queue", _) => "other".into(),
+        ("overlay-file" | "interruption-queue" | "grpc-expander-cert" | "scheduler-config-file", _) => "other".into(),
         (name, _) if flag.kind == Kind::Text("NAME") => format!("other-{name}"),
         (name, _) => upstream_flags().find(|row| row[0] == name).unwrap()[2].into(),
     })
@@ -66,12 +66,13 @@ fn other_value(flag: &Flag) -> Option<String> {
 
 #[test]
 fn each_setting_changes_something_of_its_own_and_no_other_flag_changes_anything() {
-    const SWITCHES: &str = "--balance-similar-node-groups --consolidate";
+    const SWITCHES: &str = "--balance-similar-node-groups --consolidate --enable-provisioning-requests \
+        --enable-proactive-scaleup --expander=grpc --grpc-expander-url=a:1 --grpc-expander-cert=a";
     let base = settings(SWITCHES);
     let mut seen = vec![base.clone()];
     for topic in flags::topics().filter(|topic| topic.effect != Effect::Command) {
         for (flag, value) in topic.flags.iter().filter_map(|flag| Some((flag, other_value(flag)?))) {
-            let value = if ["balance-similar-node-groups", "consolidate"].contains(&flag.name) {
+            let value = if SWITCHES.split(' ').any(|switch| switch.strip_prefix("--") == Some(flag.name)) {
                 "false".into()
             } else {
                 value
@@ -296,11 +297,11 @@ fn a_mistaken_command_never_starts_the_autoscaler() {
 
 #[test]
 fn one_line_names_the_given_flags_without_effect() {
-    let line = "--nodes=0:1:a --parallel-drain --logtostderr --profiling --expander=grpc --capacity-quotas-enabled";
+    let line = "--nodes=0:1:a --parallel-drain --logtostderr --profiling";
     assert_eq!(
         invoke(line).warnings,
-        ["flags without effect: grpc in --expander, --capacity-quotas-enabled (not built yet); --profiling, \
-          --logtostderr (not applicable to Tideline); --parallel-drain (removed from Cluster Autoscaler)"]
+        ["flags without effect: --profiling, --logtostderr (not applicable to Tideline); \
+          --parallel-drain (removed from Cluster Autoscaler)"]
     );
 }
 
@@ -312,6 +313,9 @@ fn what_will_surprise_gets_a_warning_and_nothing_else_does() {
         ("--nodes=0:1:a --scale-down-enabled false", "write --scale-down-enabled=false"),
         ("v=4 --nodes=0:1:a", "\"v=4\" is no flag"),
         ("--nodes=0:1:a --balancing-label=a --balancing-ignore-label=b", "--balancing-ignore-label is ignored"),
+        ("--nodes=0:1:a --expander=grpc --grpc-expander-url=a:1", "as --grpc-expander-cert is not given"),
+        ("--nodes=0:1:a --grpc-expander-url=a:1", "no effect without grpc in --expander"),
+        ("--nodes=0:1:a --pod-injection-limit=9", "no effect while --enable-proactive-scaleup is off"),
         ("", "no group to scale"),
     ] {
         let warnings = invoke(line).warnings;

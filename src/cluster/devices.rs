@@ -191,6 +191,9 @@ impl ClaimSpec {
             }
         };
         let any = |test: fn(&Alternative) -> bool| requests.iter().flat_map(Request::alternatives).any(test);
+        // Releases of the scheduler disagree on what this does.
+        let may_take_all =
+            requests.iter().flat_map(|it| it.first_available.iter()).any(|it| *it.allocation_mode == "All");
         Arc::new(model::ClaimSpec {
             requests: requests.iter().map(|all| all.alternatives().map(|it| reduce(all, it)).collect()).collect(),
             matched_attributes: constraints.iter().map(|it| it.match_attribute.clone().unwrap_or_default()).collect(),
@@ -198,6 +201,7 @@ impl ClaimSpec {
                 ("adminAccess", any(|it| *it.admin_access)),
                 ("capacity", any(|it| it.capacity.is_some())),
                 ("allocationMode", any(|it| !["", "ExactCount", "All"].contains(&it.allocation_mode.as_str()))),
+                ("allocationMode All within firstAvailable", may_take_all),
                 ("a constraint other than matchAttribute", constraints.iter().any(|it| it.match_attribute.is_none())),
                 ("a request of an unknown form", requests.iter().any(|it| it.alternatives().next().is_none())),
             ]),

@@ -32,3 +32,34 @@ pub fn apply_status(object: &mut Value, status: &Status, now: Time) -> bool {
     let before = std::mem::replace(&mut object["status"], fields.into());
     before != object["status"]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Revision;
+
+    #[test]
+    fn a_status_keeps_what_others_wrote_and_the_time_of_a_condition_that_has_not_turned() {
+        let status = |holds, reason, generation| Status {
+            revision: Revision { uid: Uid::new("one"), generation },
+            conditions: vec![Condition { kind: "Ready", holds, reason, message: String::new() }],
+            fields: vec![("replicas", Value::Null)],
+        };
+        let theirs = json!({"conditions": [{"type": "Theirs"}], "details": 1, "replicas": 2});
+        let mut object = json!({"metadata": {"uid": "one", "generation": 3}, "status": theirs});
+        let mut apply = |status, seconds| {
+            let changed = apply_status(&mut object, &status, Time::from_seconds(seconds));
+            (changed, object["status"]["conditions"][1]["lastTransitionTime"].as_str().unwrap()[17..].to_owned())
+        };
+        assert_eq!(apply(status(false, "First", 3), 1), (true, "01Z".into()));
+        assert_eq!(apply(status(false, "First", 3), 2), (false, "01Z".into()));
+        assert_eq!(apply(status(false, "Second", 3), 3), (true, "01Z".into()));
+        assert_eq!(apply(status(true, "Stale", 2), 4), (false, "01Z".into()));
+        assert_eq!(apply(status(true, "Third", 3), 5), (true, "05Z".into()));
+        let status = &object["status"];
+        assert_eq!(
+            (&status["conditions"][0], &status["details"], status.get("replicas")),
+            (&json!({"type": "Theirs"}), &json!(1), None)
+        );
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::explain::span;
 use crate::model::{Cluster, Name, Time};
-use crate::planner::{Keep, Report, counted, some_of};
+use crate::planner::{Keep, Report, some_of};
 
 /// How long the other autoscaler is given to do the same. It scans every 10 s, and we read the groups as often.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -70,19 +70,9 @@ impl Shadow {
         self.compare_marks(report, cluster).into_iter().for_each(|it| remark(SCALE_DOWN, it));
         for raise in &report.intent.raises {
             if wish(&mut self.raises, &raise.group, raise.to - raise.from, report.at) {
-                let purpose = match raise.pods.len() {
-                    0 => raise.purpose.to_string(),
-                    count => {
-                        format!("for {}: {}", counted(count, "pod"), some_of(raise.pods.iter().map(|pod| &pod.key)))
-                    }
-                };
-                remark(
-                    SCALE_UP,
-                    (
-                        Outcome::Intended,
-                        format!("would raise group {} from {} to {} {purpose}", raise.group, raise.from, raise.to),
-                    ),
-                );
+                let (group, purpose) = (&raise.group, raise.purpose.or_for(&raise.pods));
+                let message = format!("would raise group {group} from {} to {} {purpose}", raise.from, raise.to);
+                remark(SCALE_UP, (Outcome::Intended, message));
             }
         }
         for (node, reason) in

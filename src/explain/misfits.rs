@@ -25,6 +25,12 @@ pub(super) fn with_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Ob
             format!("change the {field}; or if its nodes do have the label, tag the group k8s.io/cluster-autoscaler/node-template/label/KEY"),
         ));
     }
+    let added =
+        profile.added_affinity.iter().filter(|added| !added.matches(node) && profile.runs(Filter::NodeAffinity));
+    obstacles.extend(added.flat_map(|added| nearest_term(added, &node.labels)).map(|contrast| {
+        let message = format!("the scheduler's addedAffinity wants {contrast}");
+        Cause::Constraint.because(message, "use a group that it allows, or change --scheduler-config-file")
+    }));
     let requests = profile.checked(&pod.needs.requests);
     let short = requests.iter().filter(|(name, wanted)| *wanted > next.free.get(name));
     obstacles.extend(short.map(|(name, wanted)| shortage(&name, wanted, next)));

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 pub use self::node::NodeExplanation;
 pub use self::pod::PodExplanation;
-pub use self::words::{amount, dollars, span, taint};
+pub use self::words::{amount, rounded, span, taint};
 use crate::model::Cluster;
 use crate::planner::{Planner, Report};
 

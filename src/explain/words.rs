@@ -22,7 +22,7 @@ pub fn amount(resource: &str, value: i64) -> String {
 }
 
 /// Without the noise of binary fractions, or a negative zero.
-pub fn dollars(amount: f64) -> f64 {
+pub fn rounded(amount: f64) -> f64 {
     (amount * 1e6).round() / 1e6 + 0.0
 }
 

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use serde::Serialize;
 
 use super::review::Review;
-use crate::explain::{dollars, span};
+use crate::explain::{rounded, span};
 use crate::model::Name;
 use crate::planner::{Keep, Raise, Reason, counted, some_of};
 use crate::table::Table;
@@ -76,8 +76,8 @@ impl Plan {
         let removed: f64 = remove.iter().filter_map(|it| it.cost_per_hour).sum();
         let unpriced = add.iter().filter(|it| it.cost_per_hour.is_none()).map(|it| it.nodes);
         let cost_per_hour = Cost {
-            before: dollars(before),
-            after: dollars(before + added - removed),
+            before: rounded(before),
+            after: rounded(before + added - removed),
             prices: spend.sources[0].to_string(),
             unpriced_nodes: spend.unpriced_instances + unpriced.sum::<usize>(),
         };
@@ -93,11 +93,8 @@ impl Plan {
 
 impl Addition {
     fn of(Raise { group, from, to, nodes, pods, purpose, cost_per_hour }: &Raise) -> Self {
-        let purpose = match pods.len() {
-            0 => purpose.to_string(),
-            count => format!("for {}: {}", counted(count, "pod"), some_of(pods.iter().map(|pod| &pod.key))),
-        };
-        let (pods, cost_per_hour) = (pods.iter().map(|pod| pod.key.to_string()).collect(), cost_per_hour.map(dollars));
+        let purpose = purpose.or_for(pods);
+        let (pods, cost_per_hour) = (pods.iter().map(|pod| pod.key.to_string()).collect(), cost_per_hour.map(rounded));
         Self { group: group.clone(), nodes: *nodes, from: *from, to: *to, purpose, pods, cost_per_hour }
     }
 }
@@ -119,7 +116,7 @@ fn removals(Review { cluster, planner, report }: &Review) -> Vec<Removal> {
             Keep::NotUnneededLongEnough { until, .. } => format!("after {} unneeded", span(*until - report.at)),
             keep => format!("later, as {keep}"),
         });
-        let (group, cost_per_hour) = (member.group.clone(), member.cost_per_hour.map(dollars));
+        let (group, cost_per_hour) = (member.group.clone(), member.cost_per_hour.map(rounded));
         Some(Removal { node: name.clone(), group, reason: reason.name(), evictions, waits_for, cost_per_hour })
     };
     all.into_iter().filter_map(removal).collect()

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use tideline_cloudprovider::notation::format_duration;
 
-use super::{Fate, GangShortfall, Halt, Keep, Notice, PriceSource, Purpose, Reason, Refusal, Resize, Unhelped};
+use super::{Fate, GangShortfall, Halt, Keep, Notice, PodRef, PriceSource, Purpose, Reason, Refusal, Resize, Unhelped};
 use crate::cluster::Resource;
 
 /// "1 node", "2 nodes".
@@ -34,11 +34,7 @@ impl Display for Notice {
             Self::Expander(remark) => remark.fmt(f),
             Self::ScalingUp(Resize { group, from, to, .. }) => write!(f, "raising group {group} from {from} to {to}"),
             Self::ScaledUp { resize: Resize { group, from, to, max, .. }, pods, purpose, .. } => {
-                write!(f, "raised group {group} from {from} to {to} (max {max})")?;
-                match pods.len() {
-                    0 => write!(f, " {purpose}"),
-                    count => write!(f, " for {}: {}", counted(count, "pod"), some_of(pods.iter().map(|pod| &pod.key))),
-                }
+                write!(f, "raised group {group} from {from} to {to} (max {max}) {}", purpose.or_for(pods))
             }
             Self::ScaleUpFailed { group, nodes, failure, pause, .. } => {
                 let (nodes, pause) = (counted(*nodes as usize, "node"), format_duration(*pause));
@@ -111,6 +107,16 @@ impl Display for Notice {
             },
             Self::NodeVacated { node } => write!(f, "drained node {node}, whose instance is left to AWS"),
             Self::QueueUnusable(error) => write!(f, "--interruption-queue does not work: {error}"),
+        }
+    }
+}
+
+impl Purpose {
+    /// Names the pods instead, if there are any.
+    pub fn or_for(self, pods: &[PodRef]) -> String {
+        match pods.len() {
+            0 => self.to_string(),
+            count => format!("for {}: {}", counted(count, "pod"), some_of(pods.iter().map(|pod| &pod.key))),
         }
     }
 }

@@ -1,6 +1,7 @@
 mod node_edits;
 mod objects;
 mod pods;
+mod profiles;
 mod requests;
 
 use serde_json::Value;

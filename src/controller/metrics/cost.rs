@@ -9,6 +9,7 @@ use prometheus_client::registry::Registry;
 use tideline_cloudprovider::CapacityType;
 
 use super::{Labels, labels};
+use crate::explain::rounded;
 use crate::planner::{Fate, Notice, Report};
 
 type Values = Family<Labels, Gauge<f64, AtomicU64>>;
@@ -57,8 +58,7 @@ impl Cost {
         let [by_group, unrequested, per_core, per_gib, unpriced, age] = &self.gauges;
         let set = |values: &Values, labels: Labels, value: f64| {
             if value.is_finite() {
-                // Also turns the negative zero of an empty sum into zero.
-                values.get_or_create(&labels).set((value * 1e6).round() / 1e6 + 0.0);
+                values.get_or_create(&labels).set(rounded(value));
             }
         };
         for (group, cost) in report.groups.iter().zip(&spend.by_group) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::explain::{NodeExplanation, Obstacle, Scene, dollars};
+use crate::explain::{NodeExplanation, Obstacle, Scene, rounded};
 use crate::model::{Name, Time};
 use crate::planner::{GroupReport, Keep, Notice, Unhelped};
 
@@ -136,8 +136,8 @@ impl Board {
             nodes: report.nodes.registered(),
             ready_nodes: report.nodes.ready,
             unschedulable_pods: report.unschedulable_pods,
-            cost_per_hour: dollars(spend.by_group.iter().sum()),
-            unrequested_cost_per_hour: dollars(spend.unrequested),
+            cost_per_hour: rounded(spend.by_group.iter().sum()),
+            unrequested_cost_per_hour: rounded(spend.unrequested),
             groups: query.page_of(groups, |(group, cost)| Some(Group::of(group, cost))),
             pending: pending(scene, query),
             kept: kept(scene, query),
@@ -157,7 +157,7 @@ impl Group {
             size: group.target,
             ready: group.nodes.ready,
             unneeded: group.unneeded,
-            cost_per_hour: cost.map(dollars),
+            cost_per_hour: cost.map(rounded),
             scaling_up: group.scaling_up,
             trouble: paused
                 .or_else(|| (!group.healthy).then(|| "too many of its nodes are unready".into()))

@@ -27,12 +27,20 @@ pub(super) fn selects(expression: &Name, device: &Device) -> Result<bool, Name> 
             if parsed.len() >= MOST_REMEMBERED {
                 parsed.clear();
             }
-            let program = parsed.entry(expression.clone()).or_insert_with(|| parse(expression));
+            let program = parsed.entry(expression.clone()).or_insert_with(|| parse_on_a_deep_stack(expression));
             LIBRARY.with(|library| evaluate(program.as_ref().map_err(Name::clone)?, device, library))
         })
     };
     // The library panics on some expressions that it does not support.
     device.verdicts.of(expression, || catch_unwind(AssertUnwindSafe(ask)).unwrap_or(Err("it is not supported".into())))
+}
+
+/// The parser recurses once for each operator in a chain, whatever its limit on nesting.
+fn parse_on_a_deep_stack(expression: &str) -> Result<IdedExpr, Name> {
+    std::thread::scope(|scope| {
+        let parser = std::thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, || parse(expression));
+        parser.ok().and_then(|parser| parser.join().ok()).unwrap_or(Err("it cannot be parsed".into()))
+    })
 }
 
 fn parse(expression: &str) -> Result<IdedExpr, Name> {
@@ -78,7 +86,7 @@ fn evaluate(program: &IdedExpr, device: &Device, library: &Context) -> Result<bo
 
 /// Rewrites the two things that Kubernetes adds to the language: `cel.bind`, and that an unknown domain is empty.
 fn adapt(node: &mut IdedExpr, depth: u32) -> Result<(), Name> {
-    if depth > 100 {
+    if depth > 50 {
         return Err("it is nested too deeply".into());
     }
     children(&mut node.expr)?.into_iter().try_for_each(|child| adapt(child, depth + 1))?;
@@ -98,6 +106,8 @@ fn adapt(node: &mut IdedExpr, depth: u32) -> Result<(), Name> {
             {
                 or_empty(map, domain)
             }
+            // The library fails on an absent field here, but not on an absent key.
+            (operators::OPT_SELECT, None, [map, field]) => call(operators::OPT_INDEX, [map.clone(), field.clone()]),
             ("bind", Some(target), [IdedExpr { expr: Expr::Ident(name), .. }, value, body])
                 if is_named(target, "cel") =>
             {

@@ -57,3 +57,51 @@ impl Replicas {
         Some((imagined, skipped))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::cluster::fixtures::{cluster_of, manifest};
+
+    /// With one pod that runs, and one that no scheduler has seen.
+    fn cluster(kind: &str, fields: Value) -> Cluster {
+        let owner = manifest(kind, "web", fields);
+        let owners = [json!({"apiVersion": owner["apiVersion"], "kind": kind, "name": "web", "controller": true})];
+        let pod = |name, node| {
+            manifest("Pod", name, json!({"metadata": {"ownerReferences": owners}, "spec": {"nodeName": node}}))
+        };
+        cluster_of(&[pod("web-0", "node"), pod("web-1", ""), owner])
+    }
+
+    fn imagined(replicas: &mut Replicas, cluster: &Cluster, seconds: i64) -> usize {
+        let settings = crate::cli::settings_from(&["--enable-proactive-scaleup"]).unwrap().planner.demand;
+        let mut wishes = Wishes::default();
+        replicas.wish(cluster, (&settings, 0), &mut wishes, Time::from_seconds(seconds));
+        wishes.all.iter().map(|wish| wish.pods.len()).sum()
+    }
+
+    #[test]
+    fn only_pods_that_are_about_to_be_created_are_imagined() {
+        let refused = [json!({"type": "ReplicaFailure", "status": "True"})];
+        for (kind, spec, status, expected) in [
+            ("ReplicaSet", json!({"replicas": 10}), json!({"replicas": 2}), 9),
+            ("ReplicaSet", json!({"replicas": 10}), json!({"replicas": 2, "conditions": refused}), 0),
+            ("StatefulSet", json!({"replicas": 10}), json!({"replicas": 2}), 0),
+            ("StatefulSet", json!({"replicas": 10, "podManagementPolicy": "Parallel"}), json!({"replicas": 2}), 9),
+            ("Job", json!({"parallelism": 10, "completions": 20}), json!({"active": 2, "succeeded": 15}), 4),
+            ("Job", json!({"parallelism": 10}), json!({"active": 2, "succeeded": 1}), 0),
+            ("Job", json!({"parallelism": 10, "suspend": true}), json!({"active": 2}), 0),
+        ] {
+            let cluster = cluster(kind, json!({"spec": spec, "status": status}));
+            assert_eq!(imagined(&mut Replicas::default(), &cluster, 0), expected, "{kind} {spec} {status}");
+        }
+    }
+
+    #[test]
+    fn a_controller_that_has_stalled_keeps_no_nodes() {
+        let (cluster, mut replicas) = (cluster("Job", json!({"spec": {"parallelism": 5}})), Replicas::default());
+        assert_eq!([0, 119, 120, 900].map(|seconds| imagined(&mut replicas, &cluster, seconds)), [4, 4, 0, 0]);
+    }
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Seconds, explain};
+use crate::explain::rounded;
 use crate::model::{HashMap, Placement, Pod};
 use crate::planner::Report;
 use crate::simulator::START;
@@ -106,11 +107,6 @@ impl Waits {
             max_seconds: percentile(100),
         }
     }
-}
-
-/// Adding zero turns the negative zero of an empty sum into zero.
-fn rounded(amount: f64) -> f64 {
-    (amount * 1e6).round() / 1e6 + 0.0
 }
 
 fn hours(time: Duration) -> f64 {

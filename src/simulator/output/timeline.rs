@@ -123,7 +123,9 @@ fn tell_notice(notice: &Notice) -> Option<Telling> {
         Notice::UnregisteredRemoved { group, instance, .. } => {
             return Some(Telling::Among(Batch::NeverJoined(group.clone()), instance.to_string()));
         }
-        Notice::GroupFound { .. } | Notice::CloudReadable | Notice::PricesRead { .. } => Topic::Cluster,
+        Notice::GroupFound { .. } | Notice::CloudReadable | Notice::PricesRead { .. } | Notice::Verdict { .. } => {
+            Topic::Cluster
+        }
         Notice::Recycling { .. }
         | Notice::Consolidating { .. }
         | Notice::ReplacementDropped { .. }

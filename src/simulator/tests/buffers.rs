@@ -44,7 +44,7 @@ fn its_size_is_the_larger_of_replicas_and_the_percentage_rounded_up_within_its_l
         ("percentage: 50, limits: {cpu: 2, memory: 0}", Some(2)),
         ("limits: {cpu: 4}", Some(4)),
         ("replicas: 0", Some(0)),
-        ("replicas: 4000000000", Some(50_000)),
+        ("percentage: 4000000000", Some(50_000)),
         ("limits: {memory: 1Gi}", None),
     ] {
         assert_eq!(size_of(spec), expected, "{spec}");

@@ -52,14 +52,14 @@ fn a_young_pod_waits_for_the_longer_of_the_flag_and_its_annotation() {
 #[test]
 fn a_pod_that_no_scheduler_has_judged_counts_only_if_its_scheduler_is_bypassed() {
     let nodes =
-        |flags| group("a", "").flags(flags).with(big("job", 1).spec("schedulerName: volcano")).after("5m").launched();
+        |flags| group("a", "").flags(flags).with(big("job", 1).spec("schedulerName: yunikorn")).after("5m").launched();
     assert_eq!(nodes(""), 0);
-    assert_eq!(nodes("--bypassed-scheduler-names=volcano"), 1);
+    assert_eq!(nodes("--bypassed-scheduler-names=yunikorn"), 1);
 }
 
 #[test]
 fn pods_of_a_scheduler_that_is_not_allowed_ask_for_no_node_but_keep_theirs() {
-    let run = group("a", "size: 1").flags("--allowed-scheduler-names=volcano").with(big("web", 2)).after("30m");
+    let run = group("a", "size: 1").flags("--allowed-scheduler-names=yunikorn").with(big("web", 2)).after("30m");
     assert_eq!((run.sizes(), run.pending(), run.evicted().len()), (vec![1], 1, 0));
 }
 

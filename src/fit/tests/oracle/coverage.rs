@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::Verdicts;
 use super::barrier::NODE_PREFIX;
 use super::scheduler::Answer;
-use crate::fit::Misfit;
 use crate::fit::volume_limits::exclusive_claims;
+use crate::fit::{DeviceProblem, Misfit};
 use crate::model::{Claim, Cluster, Key, Node, Pod, Volume};
 
 struct Case<'a> {
@@ -141,6 +141,7 @@ fn may_differ(misfit: &Misfit, message: &str) -> bool {
         || match misfit {
             Misfit::Claim(..) => message.to_lowercase().contains("persistentvolume"),
             Misfit::NoStorageCapacity(_) => message.contains(NO_VOLUME),
+            Misfit::Devices(DeviceProblem::AllocatedElsewhere) => message.contains("cannot allocate all claims"),
             Misfit::NoVolumeToBind(_) => message.contains(NO_STORAGE),
             _ => false,
         }

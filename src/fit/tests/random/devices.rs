@@ -9,11 +9,12 @@ const DRIVERS: [&str; 2] = ["gpu.example.com", "nic.example.com"];
 const CLASSES: [&str; 6] = ["gpu", "gpu", "gpu", "nic", "any", "big-gpu"];
 
 /// None of them fails on any device, as the scheduler would then give no verdict.
-const SELECTORS: [&str; 12] = [
+const SELECTORS: [&str; 13] = [
     r#"device.attributes[device.driver].model == "a100""#,
     r#"device.attributes[device.driver].model in ["t4", "l4"]"#,
     r#"device.attributes[device.driver].model.upperAscii().matches("^[AL]")"#,
     r#"device.attributes[device.driver].?numa.orValue(7) < 1"#,
+    r#"device.attributes[?"bus.example.com"].?root.hasValue()"#,
     r#"has(device.attributes["gpu.example.com"].model)"#,
     r#""root" in device.attributes["bus.example.com"] && device.attributes["bus.example.com"].root == "p0""#,
     r#"!has(device.attributes["nowhere.example.com"].thing)"#,
@@ -42,7 +43,7 @@ impl<'d> Devices<'d> {
         };
         let (gpu, nic) = (r#"device.driver == "gpu.example.com""#, r#"device.driver.startsWith("nic.")"#);
         let classes: [(_, &[_]); 4] =
-            [("gpu", &[gpu]), ("nic", &[nic]), ("any", &[]), ("big-gpu", &[gpu, SELECTORS[10]])];
+            [("gpu", &[gpu]), ("nic", &[nic]), ("any", &[]), ("big-gpu", &[gpu, SELECTORS[11]])];
         let mut devices = Self { dice, objects: classes.map(class).into(), allocated: Vec::new() };
         for node in nodes {
             dice.subset(usize::from(dice.chance(85))..=2, &DRIVERS)
@@ -106,7 +107,7 @@ impl<'d> Devices<'d> {
     fn spec(&self) -> Value {
         let dice = self.dice;
         let alternative = |name: Option<String>| {
-            let takes_all = dice.chance(12);
+            let takes_all = name.is_none() && dice.chance(15);
             json!({
                 "name": name,
                 "deviceClassName": if dice.chance(2) { "unknown" } else { dice.pick(&CLASSES) },

@@ -213,6 +213,11 @@ fn land(pass: &mut Pass, leavers: &[Candidate], seats: &HashMap<Uid, NodeId>) ->
     pods.iter()
         .filter_map(|pod| Some((*pod, *seats.get(&pod.uid)?)))
         .for_each(|(pod, seat)| pass.sandbox.lift(pod, seat));
+    // The scheduler sees no phantoms, and the scan has already found room for both them and these pods.
+    for node in &supply.open {
+        let phantoms = Vec::from_iter(pass.sandbox.guests(*node).iter().copied().filter(|pod| pod.is_phantom()));
+        phantoms.into_iter().for_each(|phantom| pass.sandbox.lift(phantom, *node));
+    }
     let landing = Landing::over(pass.sandbox, supply.open.iter().chain(&supply.shunned).copied());
     let outlets = landing.outlets(pass.sandbox, &pods);
     let verdict = land_in_any_order(pass.sandbox, &pods, &outlets).map_err(|pod| Keep::NoRoomFor(pod.key()));
