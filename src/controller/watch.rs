@@ -76,7 +76,9 @@ impl Watcher {
 
     /// It asks nothing of the API server until it is given the `start`.
     pub async fn run(mut self, start: oneshot::Receiver<()>) {
-        let _ = start.await;
+        if start.await.is_err() {
+            return;
+        }
         while !self.updates.is_closed() {
             let started = Instant::now();
             let result = match self.version.clone() {

@@ -100,7 +100,7 @@ impl Requests {
         if let Some(fitting) = lot.refused {
             let why = lot.unhelped.first().map(|unhelped| format!(": {unhelped}")).unwrap_or_default();
             let message =
-                format!("There {} room for only {fitting} of its {pods}{why}", if buys { "would be" } else { "is" });
+                format!("There {} room for {fitting} of its {pods}{why}", if buys { "would be" } else { "is" });
             if !buys && cluster.capacity.requests.get(&wish.origin).is_some_and(|request| request.no_retry) {
                 case.end = Some(Condition::new("Failed", true, "CapacityIsNotFound", message));
                 return;

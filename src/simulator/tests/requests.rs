@@ -67,7 +67,7 @@ fn nothing_is_bought_for_a_request_that_cannot_be_met_whole_and_it_is_tried_agai
     let mut run = serving(group("a", "max: 3")).with(request("train", ATOMIC, 4)).after("2m");
     assert_eq!((run.launched(), verdict(&run, "train")), (0, "Provisioned False CapacityIsNotFound".into()));
     let said = run.notices().last().unwrap().1.to_string();
-    assert!(said.ends_with("room for only 3 of its 4 pods: 1 max node group size reached"), "{said}");
+    assert!(said.ends_with("room for 3 of its 4 pods: 1 max node group size reached"), "{said}");
     // It is tried at 0, 1, 3 and 7 minutes.
     run.wait("90s").cloud_group("a").spec.max = 4;
     assert_eq!([run.wait("3m").launched(), run.wait("1m").launched()], [0, 4]);
