@@ -54,6 +54,7 @@ impl Statuses {
             let verdict = status.conditions.last().filter(|verdict| Some(*verdict) != known);
             news.extend(verdict.map(|it| Notice::Verdict { kind, key: key.clone(), message: it.message.clone() }));
         }
+        self.due.retain(|(kind, key), _| self.wanted[kind].contains_key(key));
         news
     }
 

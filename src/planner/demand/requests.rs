@@ -141,7 +141,7 @@ type PodSets<'c> = Vec<(&'c Pod, u32)>;
 impl Case {
     /// The pods to find room for now, or the condition that ends the request.
     fn review<'c>(
-        &self,
+        &mut self,
         sets: Result<PodSets<'c>, &Name>,
         created: Time,
         now: Time,
@@ -154,7 +154,11 @@ impl Case {
             }
             (Some(_), sets) => Ok(sets.ok()),
             _ if now >= created + LIFETIME => failed("Expired", "It could not be met within 7 days".into()),
-            (_, Err(_)) if now < self.first_seen + WAIT_FOR_TEMPLATES => Ok(None),
+            (_, Err(template)) if now < self.first_seen + WAIT_FOR_TEMPLATES => {
+                let message = format!("It waits for PodTemplate {template}");
+                self.verdict = Some(Condition::new("Provisioned", false, "CapacityIsNotProvisioned", message));
+                Ok(None)
+            }
             (_, Err(template)) => failed("FailedToCreatePods", format!("There is no PodTemplate {template}")),
             (_, Ok(sets))
                 if sets.iter().map(|(_, count)| u64::from(*count)).sum::<u64>() > MOST_OF_ONE_OBJECT.into() =>

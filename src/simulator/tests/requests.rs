@@ -83,7 +83,7 @@ fn a_request_expires_after_a_week_or_without_its_template() {
     let mut run = group("a", "").flags(ON).with(request("train", ATOMIC, 1)).after("1m");
     assert_eq!(
         [verdict(&run, "train"), verdict(run.wait("2m"), "train")],
-        ["Accepted True Accepted", "Failed True FailedToCreatePods"]
+        ["Provisioned False CapacityIsNotProvisioned", "Failed True FailedToCreatePods"]
     );
     let run = serving(group("a", "")).with(request("train", ATOMIC, u32::MAX)).after("1s");
     assert_eq!(verdict(&run, "train"), "Failed True FailedToCreatePods");
