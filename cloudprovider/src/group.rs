@@ -1,3 +1,4 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,19 @@ pub struct NodeGroup {
     pub rebalances_zones: bool,
     /// Problems that the operator should mend, such as a malformed tag. Each names its cause and its fix.
     pub warnings: Vec<String>,
+}
+
+/// What the cloud says of a group beyond its [`NodeGroup`]. The default claims nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct GroupDetails {
+    /// The Kubernetes clusters that the group says its instances join. Empty if it names none.
+    pub clusters: BTreeSet<String>,
+    /// When a launch fails in one zone, the cloud tries the group's other zones.
+    pub tries_other_zones: bool,
+    /// The cloud drains a node before it terminates it of its own accord, as EKS does for a managed node group.
+    pub drains_its_nodes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +100,21 @@ pub struct LaunchFailure {
     pub cause: FailureCause,
     /// The cloud's own words.
     pub message: String,
+}
+
+/// A group's latest failed launch, and the zones in which launches have failed lately.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FailedLaunches {
+    pub latest: LaunchFailure,
+    /// How long ago a launch last failed in each zone. Empty if the latest failure names no zone.
+    pub age_by_zone: BTreeMap<String, Duration>,
+}
+
+impl From<LaunchFailure> for FailedLaunches {
+    fn from(latest: LaunchFailure) -> Self {
+        Self { latest, age_by_zone: BTreeMap::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,6 +28,8 @@ pub enum InterruptionCause {
     Stopping,
     /// It goes when the action is completed, or times out.
     Lifecycle(LifecycleAction),
+    /// The same, but the hook did not address the queue: a rule forwarded its action, which may be another party's.
+    ForwardedLifecycle(LifecycleAction),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,7 +11,9 @@ mod price;
 mod template;
 
 pub use error::{CloudError, CloudErrorKind};
-pub use group::{FailureCause, GroupOverrides, Instance, InstanceState, LaunchFailure, NodeGroup};
+pub use group::{
+    FailedLaunches, FailureCause, GroupDetails, GroupOverrides, Instance, InstanceState, LaunchFailure, NodeGroup,
+};
 pub use interruption::{Interruption, InterruptionCause, LifecycleAction, QueueMessage};
 pub use price::{CapacityType, Price, SpotShare};
 pub use template::{GroupTemplate, Machine, ResourceList, Taint, TaintEffect, Zone};
@@ -29,6 +31,21 @@ pub trait CloudProvider: Send + Sync {
 
     /// The group's most recent failed launch, unless a clearly later launch has got under way since.
     async fn launch_failure(&self, group: &str) -> Result<Option<LaunchFailure>, CloudError>;
+
+    /// The same as [`Self::launch_failure`], with the zones in which launches have failed.
+    async fn failed_launches(&self, group: &str) -> Result<Option<FailedLaunches>, CloudError> {
+        Ok(self.launch_failure(group).await?.map(FailedLaunches::from))
+    }
+
+    /// What else the last read of this group showed. It makes no call.
+    fn details(&self, _group: &str) -> GroupDetails {
+        GroupDetails::default()
+    }
+
+    /// Turns on scale-in protection, so that the cloud does not pick these instances when the desired capacity drops.
+    async fn protect(&self, _group: &str, _instances: &[String]) -> Result<(), CloudError> {
+        Err(CloudError::new(CloudErrorKind::Rejected, "this cloud has no scale-in protection"))
+    }
 
     /// Sets the desired capacity to an absolute value. Sent once, never retried.
     async fn set_desired(&self, group: &str, desired: u32) -> Result<(), CloudError>;

@@ -33,8 +33,11 @@ pub(super) struct Removals {
 }
 
 pub(super) struct Ended {
+    pub node: Name,
     pub group: Name,
     pub failed: bool,
+    /// The pod that called the removal off by binding to the node in spite of its taint, after evictions had begun.
+    pub arrived_after_drain: Option<Pod>,
     /// Its instance, if no work is left on it.
     pub vacated: Option<Name>,
 }
@@ -150,7 +153,13 @@ impl Removals {
             let mut context = Context { cluster, group: groups.get_mut(&group), settings, batch_ends, winding_down };
             if let Some(failed) = removal.advance(&mut context, out) {
                 let vacated = (!failed).then(|| removal.info.instance.clone());
-                ended.push(Ended { group, failed: failed && removal.hands_off.is_none(), vacated });
+                ended.push(Ended {
+                    node: removal.info.node.clone(),
+                    group,
+                    failed: failed && removal.hands_off.is_none(),
+                    arrived_after_drain: removal.arrived_after_drain.take(),
+                    vacated,
+                });
             }
         }
         ended

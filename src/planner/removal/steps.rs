@@ -38,6 +38,7 @@ pub(super) struct Removal {
     pub drain: Option<Drain>,
     /// Set if it is forced: when the instance must be left to the cloud.
     pub hands_off: Option<Range<Time>>,
+    pub arrived_after_drain: Option<Pod>,
     orphaned: bool,
     started: Time,
     marked: Time,
@@ -86,6 +87,7 @@ impl Removal {
             planned,
             drain,
             hands_off: None,
+            arrived_after_drain: None,
             orphaned: step == Step::Orphaned,
             started: now,
             marked: now,
@@ -263,8 +265,11 @@ impl Removal {
         let Some(pod) = pods.iter().find(at_work).filter(|_| Safeguard::VerifyBeforeTerminating.holds()) else {
             return Ok(true);
         };
-        let drain = self.drain.as_ref().filter(|drain| drain.covers(pod.uid));
-        drain.ok_or_else(|| Abort::PodArrived(pod.key()))?.still_there(pod, out.now)?;
+        let Some(drain) = self.drain.as_ref().filter(|drain| drain.covers(pod.uid)) else {
+            self.arrived_after_drain = Some(pod.clone());
+            return Err(Abort::PodArrived(pod.key()));
+        };
+        drain.still_there(pod, out.now)?;
         (self.not_before, self.since) = (out.now + REREAD, out.now);
         Ok(false)
     }
