@@ -19,5 +19,5 @@ pub fn page(title: &str, body: Markup) -> String {
             body { main { (body) } }
         }
     };
-    page.into_string()
+    crate::escape::printable_lines(&page.into_string())
 }

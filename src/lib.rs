@@ -7,6 +7,7 @@ mod capture;
 mod cli;
 mod cluster;
 mod controller;
+mod escape;
 mod explain;
 mod fit;
 mod html;
@@ -28,6 +29,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use crate::cli::{Command, Invocation};
+use crate::escape::{printable, printable_lines};
 
 /// The exit code for a wrong command line, as in Cluster Autoscaler.
 const USAGE_ERROR: u8 = 2;
@@ -38,12 +40,13 @@ pub fn main() -> ExitCode {
         Ok(invocation) => execute(invocation),
         Err(cli::Error::Answered(answer)) => print(&answer).map(|()| ExitCode::SUCCESS),
         Err(cli::Error::Invalid(mistake)) => {
-            eprintln!("error: {mistake}\nSee `tideline --help`.");
+            print_aside(&format!("error: {mistake}"));
+            print_aside("See `tideline --help`.");
             return ExitCode::from(USAGE_ERROR);
         }
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        print_aside(&format!("error: {}", with_causes(&error)));
         ExitCode::FAILURE
     })
 }
@@ -77,8 +80,22 @@ fn start_logging(invocation: &Invocation) {
 
 /// Writes a result to standard output. A reader that stops early, such as `head`, is no error.
 fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
+    match io::stdout().write_all(printable_lines(text).as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
+}
+
+/// Writes one line to standard error. If nobody reads that any more, there is nobody to tell.
+fn print_aside(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// Some libraries' errors already end in their cause, which is then not repeated.
+fn with_causes(error: &anyhow::Error) -> String {
+    let causes = error.chain().skip(1).map(ToString::to_string);
+    causes.fold(
+        error.to_string(),
+        |words, cause| if words.ends_with(&cause) { words } else { format!("{words}: {cause}") },
+    )
 }

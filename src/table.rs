@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+pub use crate::escape::printable;
+
 pub struct Table(Vec<Vec<String>>);
 
 impl Table {
@@ -12,11 +14,6 @@ impl Table {
     pub fn row<const N: usize>(&mut self, cells: [&dyn Display; N]) {
         self.0.push(cells.map(|cell| printable(&cell.to_string())).into());
     }
-}
-
-/// Names and messages come from outside, and must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 impl Display for Table {

@@ -1,10 +1,13 @@
 //! The log: one line per event on standard error, as text or JSON.
 
+use std::io::{self, Write};
+
 use tracing::{Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{self, MakeWriter};
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 
+use crate::escape::printable;
 use crate::settings::LogSettings;
 
 /// Cluster Autoscaler's chart passes `--v=4`, so detail has to start above that.
@@ -22,9 +25,31 @@ where
     let own_level = if settings.verbosity >= DEBUG_VERBOSITY { Level::DEBUG } else { Level::INFO };
     // The prefix covers every crate of the workspace. Libraries warn of each retry, and their detail can hold secrets.
     let filter = Targets::new().with_default(Level::ERROR).with_target("tideline", own_level);
-    let lines = fmt::layer().with_writer(writer).with_ansi(false).log_internal_errors(false);
+    let lines = fmt::layer().with_writer(OneLine(writer)).with_ansi(false).log_internal_errors(false);
     let lines = if settings.json { lines.json().flatten_event(true).boxed() } else { lines.with_target(false).boxed() };
     tracing_subscriber::registry().with(lines).with(filter)
+}
+
+/// Keeps each entry on one line, whatever its message and fields hold. An entry arrives in a single write.
+struct OneLine<W>(W);
+
+impl<'a, W: MakeWriter<'a>> MakeWriter<'a> for OneLine<W> {
+    type Writer = OneLine<W::Writer>;
+
+    fn make_writer(&'a self) -> Self::Writer {
+        OneLine(self.0.make_writer())
+    }
+}
+
+impl<W: Write> Write for OneLine<W> {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let line = printable(String::from_utf8_lossy(entry).trim_end_matches('\n')) + "\n";
+        self.0.write_all(line.as_bytes()).map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 #[cfg(test)]
@@ -48,6 +73,22 @@ mod tests {
         assert_eq!(logged(0), [true, false, false, true]);
         assert_eq!(logged(4), [true, false, false, true]);
         assert_eq!(logged(5), [true, true, false, true]);
+    }
+
+    #[test]
+    fn text_from_outside_can_neither_forge_a_line_nor_steer_a_terminal() {
+        const NAME: &str = "a\nERROR forged\r\u{1b}[2J\u{9b}\u{202e}";
+        for json in [false, true] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let subscriber = subscriber(LogSettings { verbosity: 0, json }, file.reopen().unwrap());
+            tracing::subscriber::with_default(subscriber, || tracing::warn!(claim = %NAME, "claim {NAME}"));
+            let log = std::fs::read_to_string(file.path()).unwrap();
+            let line = log.strip_suffix('\n').unwrap();
+            assert!(line.contains("forged") && line.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{line:?}");
+            if json {
+                assert_eq!(serde_json::from_str::<serde_json::Value>(line).unwrap()["claim"], NAME);
+            }
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use super::words::{self, amount, unmet};
 use super::{Cause, Obstacle};
+use crate::escape::is_plain_word;
 use crate::fit::{DeviceProblem, Misfit};
 use crate::model::{Cluster, Filter, Key, Labels, NodeSelector, Pod, Requirement, Selector, Test, keys};
 use crate::planner::NextNode;
@@ -136,6 +137,10 @@ pub(super) fn describe(misfit: &Misfit) -> Obstacle {
         ),
         Misfit::DiskInUse | Misfit::ExclusiveClaimInUse(_) => {
             Volume.because(misfit.to_string(), "stop the pod that uses it, or give each pod its own")
+        }
+        // The API server does not check a pod's `claimName`, so it can be any text.
+        Misfit::Claim(claim, _) if !is_plain_word(claim) => {
+            Volume.because(misfit.to_string(), "no claim can have that name; correct the pod's claimName")
         }
         Misfit::Claim(claim, _) => Volume.because(
             misfit.to_string(),

@@ -130,7 +130,7 @@ impl Run {
     }
 
     fn describe_flags(&self) -> String {
-        if self.flags.is_empty() { "the defaults".into() } else { self.flags.join(" ") }
+        if self.flags.is_empty() { "the defaults".into() } else { crate::escape::printable(&self.flags.join(" ")) }
     }
 }
 

@@ -3,6 +3,7 @@ use std::fmt::{self, Display, Formatter};
 use super::summary::Summary;
 use super::timeline::Topic;
 use super::{Account, Seconds};
+use crate::escape::printable;
 use crate::planner::{counted, some_of};
 
 const DAY: u64 = 24 * 60 * 60;
@@ -27,7 +28,13 @@ impl Display for Account {
                 Topic::Trouble => '!',
             };
             let time = clock(line.at_seconds, with_days);
-            writeln!(f, "{time:>width$}  {:>5}  {:>7}  {mark} {}", line.nodes, line.pending_pods, line.message)?;
+            writeln!(
+                f,
+                "{time:>width$}  {:>5}  {:>7}  {mark} {}",
+                line.nodes,
+                line.pending_pods,
+                printable(&line.message)
+            )?;
         }
         write!(f, "\nAfter {}\n{}", self.duration_seconds, self.summary)
     }
@@ -35,7 +42,7 @@ impl Display for Account {
 
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut row = |label: &str, text: String| writeln!(f, "  {label:<13} {text}");
+        let mut row = |label: &str, text: String| writeln!(f, "  {label:<13} {}", printable(&text));
         let shares: Vec<_> =
             self.groups.iter().map(|group| format!("{} {:.1}", group.name, group.node_hours)).collect();
         let shares = if shares.len() > 1 { format!(" ({})", shares.join(", ")) } else { String::new() };

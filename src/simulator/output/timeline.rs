@@ -123,9 +123,11 @@ fn tell_notice(notice: &Notice) -> Option<Telling> {
         Notice::UnregisteredRemoved { group, instance, .. } => {
             return Some(Telling::Among(Batch::NeverJoined(group.clone()), instance.to_string()));
         }
-        Notice::GroupFound { .. } | Notice::CloudReadable | Notice::PricesRead { .. } | Notice::Verdict { .. } => {
-            Topic::Cluster
+        Notice::PricesRead { capacity_type, types } => {
+            let (market, types) = (capacity_type.name(), counted(*types, "instance type"));
+            return Some(Telling::Alone(Topic::Cluster, format!("using the scenario's {market} prices for {types}")));
         }
+        Notice::GroupFound { .. } | Notice::CloudReadable | Notice::Verdict { .. } => Topic::Cluster,
         Notice::Recycling { .. }
         | Notice::Consolidating { .. }
         | Notice::ReplacementDropped { .. }
