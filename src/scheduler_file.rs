@@ -19,7 +19,7 @@ pub struct SchedulerConfig {
 
 impl SchedulerConfig {
     pub fn read(path: Option<&Path>) -> Result<Self> {
-        let read = |path| Self::of(&Source::read(path)?.parse()?).with_context(|| path.display().to_string());
+        let read = |path| Self::of(&configuration_in(path)?).with_context(|| path.display().to_string());
         Ok(path.map(read).transpose().context("--scheduler-config-file")?.unwrap_or_default())
     }
 
@@ -36,4 +36,11 @@ impl SchedulerConfig {
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self
     }
+}
+
+/// The scheduler reads the first document of a file. Other kinds may stand beside it.
+fn configuration_in(path: &Path) -> Result<Value> {
+    let documents = Source::read(path)?.documents()?.into_iter().map(|document| document.value);
+    let first = documents.min_by_key(|document| document["kind"] != "KubeSchedulerConfiguration");
+    first.with_context(|| format!("{} is empty", path.display()))
 }

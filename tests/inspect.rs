@@ -186,7 +186,8 @@ fn a_mistake_names_the_file_the_object_and_the_field() {
         ("kind: Pod\nmetadata: {}".into(), "needs a `metadata.name`"),
         ("NAME   READY\nweb-1  1/1\n".into(), "kubectl get -o yaml"),
         ("{\"items\": [{\"kind\": ".into(), "line 1, column 20: it ends too soon"),
-        ("[".repeat(100_000), "nested deeper than the limit"),
+        (format!("{{\"kind\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000)), "nested deeper than the limit"),
+        ("// a comment\n{\n\"kind\": \"Pod\"}".into(), "as JSON (line 1, column 1"),
         (laughs, "line"),
         (" \n".into(), "is empty"),
         (fs::read_to_string(SNAPSHOT).unwrap().replace("\"version\":1", "\"version\":2"), "format version 2"),
@@ -272,4 +273,152 @@ fn requests_buffers_and_quotas_count_in_a_plan_and_come_through_a_snapshot() {
         (added("--v=0"), "--capacity-buffer-controller-enabled --capacity-buffer-pod-injection-enabled");
     assert!(added("--enable-provisioning-requests") > usual && added(buffers) > usual && usual > 0);
     assert_eq!(added(&format!("{buffers} --enable-provisioning-requests --capacity-quotas-enabled")), 0);
+}
+
+/// As `kubectl get -o json` prints them.
+fn dump(items: impl IntoIterator<Item = Value>) -> Vec<u8> {
+    json!({"kind": "List", "items": Vec::from_iter(items)}).to_string().into_bytes()
+}
+
+fn stored(kind: &str, namespace: &str, name: &str, mut object: Value) -> Value {
+    object["kind"] = kind.into();
+    object["metadata"] = json!({"name": name, "namespace": namespace, "uid": format!("{namespace}/{name}")});
+    object
+}
+
+fn pending_pod(name: &str, mut spec: Value) -> Value {
+    spec["containers"] = json!([{"name": "main"}]);
+    json!({"kind": "Pod", "metadata": {"name": name}, "spec": spec})
+}
+
+fn has_note(answer: &Value, words: &str) -> bool {
+    answer["notes"].as_array().unwrap().iter().any(|note| note.as_str().unwrap().contains(words))
+}
+
+#[test]
+fn flags_are_borrowed_only_from_where_no_tenant_can_run_a_pod() {
+    let autoscaler = |namespace: &str, name: &str, phase: &str| {
+        let arguments = [format!("--status-config-map-name={name}"), "--scheduler-config-file=/etc/a".into()];
+        let spec = json!({"nodeName": "node-1", "containers": [{"image": "cluster-autoscaler:1", "args": arguments}]});
+        stored("Pod", namespace, name, json!({"spec": spec, "status": {"phase": phase}}))
+    };
+    let borrowed = |input: &[u8], flag: &str| {
+        let snapshot: Value = serde_json::from_slice(&run(&format!("snapshot -f - {flag}"), input).stdout).unwrap();
+        snapshot["flags"][0].as_str()?.strip_prefix("--status-config-map-name=").map(str::to_owned)
+    };
+    let tenants = autoscaler("a-tenant", "impostor", "Running");
+    let all = dump([
+        tenants.clone(),
+        autoscaler("kube-system", "evicted", "Failed"),
+        autoscaler("kube-system", "real", "Running"),
+    ]);
+    assert_eq!(borrowed(&all, "-v0").as_deref(), Some("real"));
+    assert!(has_note(&answer("plan -f -", &all), "kube-system/real also has --scheduler-config-file"));
+
+    let alone = dump([tenants.clone()]);
+    assert_eq!(borrowed(&alone, "-v0"), None);
+    assert_eq!(borrowed(tenants.to_string().as_bytes(), "-v0"), None);
+    assert_eq!(borrowed(&alone, "--namespace=a-tenant").as_deref(), Some("impostor"));
+    let about_its_pod = answer("explain pod/impostor --namespace a-tenant -f -", &alone);
+    assert!(has_note(&about_its_pod, "no flags are taken from a-tenant/impostor"), "{about_its_pod}");
+
+    let mut manifest = autoscaler("scaling", "written", "Pending");
+    manifest["metadata"]["uid"].take();
+    assert_eq!(borrowed(manifest.to_string().as_bytes(), "-v0").as_deref(), Some("written"));
+}
+
+#[test]
+fn a_tenants_config_map_is_not_the_autoscalers() {
+    let of = |namespace: &str| {
+        let priorities = json!({"data": {"priorities": format!("1: [{namespace}]")}});
+        [
+            stored("ConfigMap", namespace, "cluster-autoscaler-priority-expander", priorities),
+            stored("ConfigMap", namespace, "cluster-autoscaler-status", json!({"data": {"tideline-state": namespace}})),
+        ]
+    };
+    let both = dump([of("kube-system"), of("tenant")].concat());
+    for (flag, namespace) in [("-v0", "kube-system"), ("--namespace=tenant", "tenant")] {
+        let snapshot: Value = serde_json::from_slice(&run(&format!("snapshot -f - {flag}"), &both).stdout).unwrap();
+        let kept = Vec::from_iter(snapshot["items"].as_array().unwrap().iter().map(|it| &it["metadata"]["namespace"]));
+        assert_eq!(kept, [namespace]);
+        assert_eq!(snapshot["state"], namespace);
+    }
+}
+
+#[test]
+fn one_odd_object_in_a_dump_costs_only_itself() {
+    let deep = "[".repeat(5000) + &"]".repeat(5000);
+    let claim = json!({"spec": {"devices": {"config": [{"opaque": {"parameters": "DEEP"}}]}}});
+    let claim = stored("ResourceClaim", "tenant", "deep", claim);
+    let garbled = stored("PodGroup", "tenant", "garbled", json!({"spec": {"minMember": "many"}}));
+    let list = String::from_utf8(dump([claim.clone(), garbled.clone()])).unwrap();
+    let usual = answer(&format!("plan -f {SNAPSHOT}"), b"");
+    for form in [format!("# YAML\n{list}"), format!("{claim}\n{garbled}"), list] {
+        let input = form.replace("\"DEEP\"", &deep);
+        let saved = run(&format!("snapshot -f {SNAPSHOT} -f -"), input.as_bytes()).stdout;
+        for plan in [answer(&format!("plan -f {SNAPSHOT} -f -"), input.as_bytes()), answer("plan -f -", &saved)] {
+            assert_eq!(plan["add"], usual["add"]);
+            assert!(has_note(&plan, "cannot decode PodGroup tenant/garbled: spec.minMember"), "{plan}");
+        }
+    }
+}
+
+#[test]
+fn a_namespace_that_no_file_has_is_known_by_its_name_and_what_else_is_missing_is_noted() {
+    let beside_web = |label: &str| {
+        let term = json!({
+            "topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}},
+            "namespaceSelector": {"matchLabels": {label: "shop"}},
+        });
+        let affinity = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        let pod = pending_pod("new", json!({"affinity": affinity}));
+        answer(&format!("explain pod/new -f {CLUSTER} -f -"), pod.to_string().as_bytes())
+    };
+    let (by_name, by_team) = (beside_web("kubernetes.io/metadata.name"), beside_web("team"));
+    assert_eq!((&by_name["state"], has_note(&by_name, "also dump namespaces")), (&json!("fitsNode"), false));
+    assert_eq!((&by_team["state"], has_note(&by_team, "also dump namespaces")), (&json!("blocked"), true));
+
+    let claimant = pending_pod("new", json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}));
+    let plan = answer(&format!("plan -f {CLUSTER} -f - --expander=priority"), claimant.to_string().as_bytes());
+    let kinds = ["resourceclaims", "resourceslices", "configmaps", "persistentvolumes", "podgroups"];
+    assert_eq!(kinds.map(|kind| has_note(&plan, &format!("no file has {kind},"))), [true, true, true, false, false]);
+}
+
+#[test]
+fn a_tenants_text_reaches_neither_a_shell_nor_the_terminal() {
+    let claiming = |name: &str| {
+        let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": name}});
+        pending_pod("odd", json!({"volumes": [volume]})).to_string()
+    };
+    let explain = format!("explain pod/odd -f {SNAPSHOT} -f -");
+    let fix = |name: &str| answer(&explain, claiming(name).as_bytes())["obstacles"][0]["fix"].to_string();
+    assert!(fix("data-0").contains("`kubectl describe pvc data-0`"));
+    assert!(["a; echo $(id)", "--server=example.com"].iter().all(|name| !fix(name).contains("kubectl")));
+
+    let pod = claiming("a\nforged\u{1b}[2J\u{9b}\u{202e}");
+    let plan = format!("plan -f {SNAPSHOT} -f -");
+    let misspelt =
+        pod.replace("\"odd\"", "\"forged\\n\\u001b\"").replace("\"data\"", "[]").replace("\"volumes\"", "\"priority\"");
+    for (arguments, input) in [(&explain, &pod), (&plan, &pod), (&format!("{plan} -o json"), &pod), (&plan, &misspelt)]
+    {
+        let Output { stdout, stderr, .. } = run(arguments, input.as_bytes());
+        let said = String::from_utf8([stdout, stderr].concat()).unwrap();
+        assert!(said.contains("forged") && !said.contains("\nforged"), "{said}");
+        assert!(!said.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{said:?}");
+    }
+}
+
+#[test]
+fn a_snapshot_is_known_by_its_kind_wherever_that_stands() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let is_replaced = |text: &str| {
+        fs::write(&file, text).unwrap();
+        run(&format!("snapshot {} -f {SNAPSHOT}", file.path().display()), b"");
+        fs::read_to_string(&file).unwrap() != text
+    };
+    let snapshot = fs::read_to_string(SNAPSHOT).unwrap();
+    let with_sorted_keys = format!("{:#}", serde_json::from_str::<Value>(&snapshot).unwrap());
+    assert!(is_replaced(&with_sorted_keys));
+    assert!(!is_replaced("# Starts from a TidelineSnapshot.\nversion: 1\nsnapshot: cluster.json\n"));
+    assert!(!is_replaced(&format!("{snapshot}{}", pending_pod("mine", json!({})))));
 }

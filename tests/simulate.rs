@@ -142,3 +142,127 @@ fn a_trace_is_replayed_however_a_spreadsheet_saved_it() {
     );
     assert!(replay(&TRACE.replace("memory_mib", "ram"), "0s").unwrap_err().contains("no column memory_mib or memory"));
 }
+
+/// Plays a scenario beside a `pods.csv`, and returns its result and its warnings, or else its complaint.
+fn play(scenario: &str, trace: &str) -> Result<(Value, String), String> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("pods.csv"), trace).unwrap();
+    fs::write(folder.path().join("s.yaml"), scenario).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tideline"));
+    let output = command.current_dir(&folder).args(["simulate", "s.yaml", "-o", "json"]).output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    if output.status.success() { Ok((serde_json::from_slice(&output.stdout).unwrap(), said)) } else { Err(said) }
+}
+
+fn play_trace(trace: &str) -> Result<(Value, String), String> {
+    play(&format!("{GROUP}trace: {{file: pods.csv}}"), trace)
+}
+
+#[test]
+fn a_decimal_time_is_read_unless_it_may_be_thousands() {
+    let first_at = |trace: &str| {
+        play_trace(trace).map(|(result, _)| {
+            let mut timeline = result["timeline"].as_array().unwrap().iter();
+            timeline.find(|line| line["kind"] == "scenario").unwrap()["atSeconds"].as_f64().unwrap()
+        })
+    };
+    let trace = "Pods of May\n\ncreation_time,cpu_milli,memory_mib\n12.345,1500,512\n";
+    for separator in [",", "\t", "|"] {
+        assert_eq!(first_at(&trace.replace(',', separator)), Ok(12.345));
+    }
+    assert_eq!(first_at(&trace.replace(',', ";").replace("12.345", "12,5")), Ok(12.5));
+    for ambiguous in [trace.replace(',', ";"), trace.replace(',', "\t").replace("1500", "1.500")] {
+        assert!(first_at(&ambiguous).unwrap_err().contains("thousands separator"));
+    }
+}
+
+#[test]
+fn a_row_of_totals_is_left_out_with_a_warning_and_a_pod_named_total_is_not() {
+    const TRACE: &str = "name,creation_time,cpu_milli,memory_mib,duration\na,10,500,100,600\nb,60,200,300,900\n";
+    for (last_row, is_of_totals) in [
+        ("Total,70,700,400,1500", true),
+        ("Grand Total,60,700,400,", true),
+        ("total,70,700,400,1500", true),
+        ("Summe,70,700,400,1500", true),
+        (",,700,400,", true),
+        ("total,90,100,100,600", false),
+        ("c,70,700,400,600", false),
+    ] {
+        let (result, warnings) = play_trace(&format!("{TRACE}{last_row}\n")).unwrap();
+        assert_eq!(result["summary"]["podWait"]["pods"], if is_of_totals { 2 } else { 3 }, "{last_row}");
+        assert_eq!(warnings.contains("pods.csv, line 4: this is a row of totals"), is_of_totals, "{last_row}");
+    }
+}
+
+#[test]
+fn a_scenario_that_is_too_large_as_a_whole_is_refused() {
+    let group = |name: &str| format!("{{name: {name}, instanceType: m5.large, min: 100000, max: 100000}}");
+    let workload = |name: &str, replicas: u32| {
+        let spec = format!("{{replicas: {replicas}, template: {{spec: {{containers: [{{name: main}}]}}}}}}");
+        format!("{{kind: Deployment, metadata: {{name: {name}}}, spec: {spec}}}")
+    };
+    let three = format!("{GROUP}workloads: [{}]\n", ["a", "b", "c"].map(|name| workload(name, 1)).join(", "));
+    for (scenario, words) in [
+        (format!("version: 1\ngroups: [{}, {}]", group("a"), group("b")), "200000 nodes in all"),
+        (format!("{three}timeline: [{{at: 1m, scale: {{a: 150000, b: 150000}}}}]"), "300001 pods at once"),
+        (format!("{three}duration: 100d\ntimeline: [{{at: 0s, every: 1s, scale: {{a: 1}}}}]"), "8640001 changes"),
+    ] {
+        let complaint = play(&scenario, "").unwrap_err();
+        assert!(complaint.contains(words), "{complaint}");
+    }
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    huge.as_file().set_len(9 << 30).unwrap();
+    let as_trace = play(&format!("{GROUP}trace: {{file: {}}}", huge.path().display()), "").unwrap_err();
+    let as_overlays = simulate(FLASH_SALE, &["--overlay-file", huge.path().to_str().unwrap()]).unwrap_err();
+    for complaint in [simulate(&huge, &[]).unwrap_err(), as_trace, as_overlays] {
+        assert!(complaint.contains("limit of 256 MiB"), "{complaint}");
+    }
+}
+
+#[test]
+fn a_snapshot_is_played_wherever_its_kind_stands_and_a_scenario_may_mention_one() {
+    let snapshot: Value = serde_json::from_slice(&fs::read("tests/data/snapshot-v1.json").unwrap()).unwrap();
+    assert_eq!(play(&format!("{snapshot:#}"), "").unwrap().0["summary"], summary("tests/data/snapshot-v1.json", &[]));
+    let (result, _) = play(&format!("# Not a TidelineSnapshot.\n{GROUP}"), "").unwrap();
+    assert_eq!(result["summary"]["groups"][0]["name"], "a");
+}
+
+fn pod(name: &str, metadata: &str, spec: &str) -> String {
+    format!("{{kind: Pod, metadata: {{name: {name}, {metadata}}}, spec: {{containers: [{{name: main}}], {spec}}}}}")
+}
+
+#[test]
+fn a_managed_node_group_has_the_labels_of_eks_on_its_template_and_its_nodes() {
+    let pending_with = |keys: &str, label: &str| {
+        let pod = pod("web", "", &format!("nodeSelector: {{eks.amazonaws.com/{label}}}"));
+        let (result, _) =
+            play(&format!("{}workloads: [{pod}]", GROUP.replace("max: 5", &format!("max: 5, {keys}"))), "")?;
+        Ok::<_, String>(result["summary"]["podsPending"].as_array().unwrap().len())
+    };
+    assert_eq!(pending_with("min: 0", "nodegroup: web"), Ok(1));
+    assert_eq!(pending_with("eksNodeGroup: web", "nodegroup: web"), Ok(0));
+    assert_eq!(pending_with("eksNodeGroup: web, spotPercent: 100", "capacityType: SPOT"), Ok(0));
+    let on_nodes_alone = "sourceLaunchTemplateVersion: '1'";
+    assert_eq!(pending_with("eksNodeGroup: web", on_nodes_alone), Ok(1));
+    assert_eq!(pending_with("eksNodeGroup: web, min: 1", on_nodes_alone), Ok(0));
+    assert!(pending_with("eksNodeGroup: web, spotPercent: 50", "a: b").unwrap_err().contains("all Spot or all"));
+}
+
+#[test]
+fn a_namespace_without_a_manifest_can_be_selected_by_its_name() {
+    let term = "{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}, \
+                namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: data}}}";
+    let affinity = format!("affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}");
+    let pods = [pod("db", "namespace: data, labels: {app: db}", ""), pod("web", "", &affinity)].join(", ");
+    let (result, _) = play(&format!("{GROUP}workloads: [{pods}]"), "").unwrap();
+    assert_eq!(result["summary"]["podsPending"], Value::Array(Vec::new()));
+}
+
+#[test]
+fn the_timeline_gives_prices_as_the_scenarios_and_keeps_each_entry_on_its_line() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, GROUP.replace("name: a", r#"name: "a\nforged\e[2J""#)).unwrap();
+    let text = simulate(&file, &["--consolidate"]).unwrap();
+    assert!(text.contains("the scenario's on-demand prices") && !text.contains("from AWS"), "{text}");
+    assert!(text.contains(r"group a\nforged\u001b[2J"), "{text}");
+}

@@ -1,6 +1,6 @@
 //! Snapshots, dumps, manifests and the cloud's descriptions, in any mix. Of two objects of one name, the later holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -11,10 +11,13 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tideline_cloudprovider::NodeGroup;
 
-use super::gaps::{Gaps, PodFacts};
-use super::{Autoscaler, Capture, Stored, input, snapshot};
+use super::autoscaler::Trust;
+use super::gaps::{Gaps, PodFacts, was_applied};
+use super::own_config::OwnConfig;
+use super::shallow::{DEEPEST, Shallow};
+use super::{Autoscaler, Capture, Stored, input, omissions, snapshot};
 use crate::cli::Invocation;
-use crate::cluster::{MEMORY_KEY, PRIORITIES_CONFIG_MAP, RESOURCES};
+use crate::cluster::RESOURCES;
 use crate::model::{Key, Kind};
 use crate::provider::{self, Description};
 
@@ -24,14 +27,15 @@ pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invo
     for path in paths {
         input::unfold(path)?.iter().try_for_each(|file| reader.read(file))?;
     }
-    let Reader { mut capture, gaps, description, described_in, saved_flags } = reader;
+    let Reader { mut capture, gaps, own_config, needed_kinds, description, described_in, saved_flags } = reader;
     let invocation = match &saved_flags {
         Some(flags) => invocation.with_base_flags(flags).context("the snapshot's `flags`")?,
         None => {
             capture.at = jiff::Timestamp::now().into();
-            capture.adopt_flags(invocation)?
+            capture.adopt_flags(invocation)
         }
     };
+    own_config.add_to(&mut capture, &invocation.settings.controller.namespace)?;
     gaps.fill(&mut capture, saved_flags.is_some())?;
     for named in &invocation.settings.cloud.named_groups {
         for group in capture.groups.iter_mut().filter(|group| group.name == named.name) {
@@ -43,12 +47,23 @@ pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invo
             provider::read(&description, &invocation.settings.cloud).context(described_in.join(", "))?;
         let by_name: BTreeMap<_, _> = capture.groups.drain(..).chain(groups).map(|it| (it.name.clone(), it)).collect();
         (capture.groups, capture.other_groups) = (by_name.into_values().collect(), others);
+        if saved_flags.is_none() {
+            capture.notes.push(
+                "the description of the groups has no prices, failed launches or instance refreshes; \
+                 `tideline snapshot` saves those too"
+                    .into(),
+            );
+        }
     } else if saved_flags.is_none() {
         capture
             .notes
             .push("no file has node groups; add the output of `aws autoscaling describe-auto-scaling-groups`".into());
     }
     capture.groups.iter().try_for_each(check_sizes)?;
+    if saved_flags.is_none() {
+        let notes = omissions::notes(&capture, &needed_kinds, &invocation.settings.planner);
+        capture.notes.extend(notes);
+    }
     let invocation = capture.add_files(invocation)?;
     Ok((capture, invocation))
 }
@@ -85,6 +100,9 @@ pub(super) fn objects_in(path: &Path) -> Result<BTreeMap<(Kind, Key), Box<RawVal
 struct Reader {
     capture: Capture,
     gaps: Gaps,
+    own_config: OwnConfig,
+    /// The kinds that the objects so far depend on.
+    needed_kinds: BTreeSet<Kind>,
     description: Description,
     described_in: Vec<String>,
     /// Present once a snapshot has been read.
@@ -96,6 +114,18 @@ struct Reader {
 struct Document {
     items: Option<Vec<Item>>,
     rest: Map<String, Value>,
+    /// Something in `rest` was nested too deep to be read.
+    is_cut: bool,
+}
+
+/// Where an object was found.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    file: &'a str,
+    /// The `kind` of the list around it, or empty.
+    list_kind: &'a str,
+    /// It stands alone and has never been in a cluster, so the user wrote it and no tenant did.
+    is_own_manifest: bool,
 }
 
 enum Item {
@@ -110,6 +140,9 @@ struct Known {
     id: (Kind, Key),
     json: Box<RawValue>,
     problem: Option<String>,
+    /// Only the API server gives an object a `uid`, so it has accepted this one.
+    has_uid: bool,
+    needed_kinds: Vec<Kind>,
     pod: Option<PodFacts>,
     autoscaler: Option<Autoscaler>,
 }
@@ -123,8 +156,8 @@ impl Item {
         };
         match RESOURCES.iter().find(is_it).map(|resource| resource.kind) {
             _ if Gaps::wants(&value) || name == "Deployment" || name.ends_with("List") => Self::Other(value),
-            Some(Kind::Priorities) if value["data"][MEMORY_KEY].is_string() => Self::Other(value),
-            Some(Kind::Priorities) if value["metadata"]["name"] != PRIORITIES_CONFIG_MAP => Self::Ignored,
+            Some(Kind::Priorities) if OwnConfig::wants(&value) => Self::Other(value),
+            Some(Kind::Priorities) => Self::Ignored,
             Some(kind) => Known::new(kind, &value).map_or_else(Self::Invalid, |known| Self::Object(Box::new(known))),
             None => Self::Ignored,
         }
@@ -134,9 +167,15 @@ impl Item {
 impl Known {
     fn new(kind: Kind, value: &Value) -> Result<Self> {
         let stored = Stored::new(kind, value)?;
-        let pod = PodFacts::of(&stored.decoded);
-        let autoscaler = pod.as_ref().and_then(|_| Autoscaler::in_pod(&value["metadata"], &value["spec"]));
-        Ok(Self { problem: stored.problem(), id: (kind, stored.decoded.key), json: stored.json, pod, autoscaler })
+        Ok(Self {
+            problem: stored.problem(),
+            has_uid: value["metadata"]["uid"].is_string(),
+            needed_kinds: omissions::kinds_needed_by(&stored.decoded),
+            pod: PodFacts::of(&stored.decoded),
+            autoscaler: if kind == Kind::Pod { Autoscaler::candidate_in(value) } else { None },
+            id: (kind, stored.decoded.key),
+            json: stored.json,
+        })
     }
 }
 
@@ -148,42 +187,47 @@ impl Reader {
         documents.into_iter().try_for_each(|document| self.take_document(document, &name)).context(name.clone())
     }
 
-    fn take_document(&mut self, Document { items, mut rest }: Document, file: &str) -> Result<()> {
+    fn take_document(&mut self, Document { items, mut rest, is_cut }: Document, file: &str) -> Result<()> {
         let kind = rest.get("kind").and_then(Value::as_str).unwrap_or_default().to_owned();
+        let is_from_a_cluster = rest.get("metadata").is_some_and(was_applied);
+        ensure!(!is_cut || is_from_a_cluster, "it is nested deeper than the limit of {DEEPEST} levels");
         if kind == snapshot::KIND {
             ensure!(self.saved_flags.is_none(), "this is a second snapshot; give only one");
             self.saved_flags = Some(self.capture.restore(std::mem::take(&mut rest))?);
         }
-        let Some(items) = items.filter(|_| kind.is_empty() || kind.ends_with("List") || kind == snapshot::KIND) else {
-            return if rest.is_empty() { Ok(()) } else { self.take(Item::of(rest.into()), &kind, file) };
-        };
-        items.into_iter().try_for_each(|item| self.take(item, &kind, file))
+        let place = Place { file, list_kind: &kind, is_own_manifest: false };
+        match items.filter(|_| kind.is_empty() || kind.ends_with("List") || kind == snapshot::KIND) {
+            Some(items) => items.into_iter().try_for_each(|item| self.take(item, place)),
+            None if rest.is_empty() => Ok(()),
+            None => self.take(Item::of(rest.into()), Place { is_own_manifest: !is_from_a_cluster, ..place }),
+        }
     }
 
-    fn take(&mut self, item: Item, list_kind: &str, file: &str) -> Result<()> {
+    fn take(&mut self, item: Item, place: Place) -> Result<()> {
         match item {
             Item::Ignored => {}
             Item::Invalid(error) => return Err(error),
-            Item::Other(value) => return self.take_other(value, list_kind, file),
+            Item::Other(value) => return self.take_other(value, place),
             Item::Object(known) => {
-                let Known { id, json, problem, pod, autoscaler } = *known;
+                let Known { id, json, problem, has_uid, needed_kinds, pod, autoscaler } = *known;
                 match problem {
-                    // It was so in the cluster too.
-                    Some(problem) if list_kind == snapshot::KIND => {
+                    // It was so in the cluster too, and the user cannot be asked to mend it.
+                    Some(problem) if has_uid || place.list_kind == snapshot::KIND => {
                         self.capture.notes.push(format!("cannot decode {problem}"))
                     }
                     Some(problem) => bail!(problem),
                     None => {}
                 }
                 self.gaps.note(&id, pod);
-                self.capture.autoscaler = self.capture.autoscaler.take().or(autoscaler);
+                self.needed_kinds.extend(needed_kinds);
+                self.take_candidate(autoscaler, place);
                 self.capture.objects.insert(id, json);
             }
         }
         Ok(())
     }
 
-    fn take_other(&mut self, mut value: Value, list_kind: &str, file: &str) -> Result<()> {
+    fn take_other(&mut self, mut value: Value, place: Place) -> Result<()> {
         let Some(fields) = value.as_object_mut() else {
             bail!("expected an object with a `kind`, not {value:.40}", value = value.to_string())
         };
@@ -191,37 +235,46 @@ impl Reader {
             ["AutoScalingGroups", "LaunchTemplateVersions", "items"].iter().find_map(|key| fields.remove(*key));
         if let Some(items) = wrapper {
             let Value::Array(items) = items else { bail!("expected a list, not {:.40}", items.to_string()) };
-            return items.into_iter().try_for_each(|item| self.take(Item::of(item), "", file));
+            let place = Place { list_kind: "", is_own_manifest: false, ..place };
+            return items.into_iter().try_for_each(|item| self.take(Item::of(item), place));
         }
         let described = match () {
             _ if fields.contains_key("AutoScalingGroupName") => &mut self.description.groups,
             _ if fields.contains_key("LaunchTemplateData") => &mut self.description.launch_templates,
-            _ if fields.contains_key("kind") => return self.take_manifest(value),
+            _ if fields.contains_key("kind") => return self.take_manifest(value, place),
             // The API server's own lists name their items' kind once.
             _ => {
                 const KINDS: &str = "expected Kubernetes objects with a `kind`, a snapshot, or AWS's AutoScalingGroups";
-                let kind = list_kind.strip_suffix("List").filter(|kind| !kind.is_empty()).context(KINDS)?;
+                let kind = place.list_kind.strip_suffix("List").filter(|kind| !kind.is_empty()).context(KINDS)?;
                 fields.insert("kind".into(), kind.into());
-                return self.take(Item::of(value), "", file);
+                return self.take(Item::of(value), Place { list_kind: "", ..place });
             }
         };
         described.push(value);
-        self.described_in.extend((!self.described_in.iter().any(|it| it == file)).then(|| file.to_owned()));
+        self.described_in.extend((!self.described_in.iter().any(|it| it == place.file)).then(|| place.file.into()));
         Ok(())
     }
 
-    fn take_manifest(&mut self, value: Value) -> Result<()> {
+    fn take_manifest(&mut self, value: Value, place: Place) -> Result<()> {
         ensure!(value["kind"].is_string(), "`kind` must be text, not {:.40}", value["kind"].to_string());
-        self.capture.memory = value["data"][MEMORY_KEY].as_str().map(Into::into).or(self.capture.memory.take());
-        let autoscaler = Autoscaler::in_pod(&value["metadata"], &value["spec"]["template"]["spec"]);
-        self.capture.autoscaler = self.capture.autoscaler.take().or(autoscaler);
+        if value["kind"] == "ConfigMap" {
+            return self.own_config.take(value, place.is_own_manifest || place.list_kind == snapshot::KIND);
+        }
+        self.take_candidate(Autoscaler::candidate_in(&value), place);
         self.gaps.take(value)
+    }
+
+    fn take_candidate(&mut self, candidate: Option<Autoscaler>, place: Place) {
+        if let Some(mut candidate) = candidate {
+            candidate.vouched = place.is_own_manifest.then_some(Trust::OwnManifest);
+            self.capture.candidates.push(candidate);
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Item {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(Self::of)
+        Shallow::deserialize(deserializer).map(|item| Self::of(item.value))
     }
 }
 
@@ -256,7 +309,11 @@ impl<'de> Visitor<'de> for Document {
         while let Some(key) = fields.next_key::<String>()? {
             match key.as_str() {
                 "items" => self.items = Some(fields.next_value::<Option<_>>()?.unwrap_or_default()),
-                _ => drop(self.rest.insert(key, fields.next_value()?)),
+                _ => {
+                    let Shallow { value, is_cut } = fields.next_value()?;
+                    self.is_cut |= is_cut;
+                    self.rest.insert(key, value);
+                }
             }
         }
         Ok(self)

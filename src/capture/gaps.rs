@@ -12,6 +12,8 @@ use crate::model::{Identity, Key, Kind, Name, Object, Placement};
 use crate::planner::{counted, some_of};
 
 const MOST_NEW_PODS: u64 = 200_000;
+/// The API server gives every namespace this label, with its name.
+pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 #[derive(Default)]
 pub(super) struct Gaps {
@@ -25,17 +27,20 @@ pub(super) struct PodFacts {
     owner: Option<(Kind, Name)>,
     /// No API server or scheduler has seen it.
     is_new: bool,
-    has_claims: bool,
+    /// Its affinity picks namespaces by a label other than their name.
+    reads_namespace_labels: bool,
 }
 
 impl PodFacts {
     pub fn of(decoded: &Decoded) -> Option<Self> {
         let Some(Object::Pod(pod)) = &decoded.object else { return None };
+        let terms = pod.needs.affinity.iter().chain(&pod.needs.anti_affinity);
+        let mut requirements = terms.flat_map(|term| &term.pods.namespace_selector).flat_map(|selector| &selector.0);
         Some(Self {
             identity: Arc::clone(&pod.identity),
             owner: pod.traits.owner.as_ref().and_then(|owner| Some((owner.built_in?, owner.name.clone()))),
             is_new: decoded.resource_version.is_empty() && pod.placement == Placement::Untried,
-            has_claims: !pod.claims.is_empty(),
+            reads_namespace_labels: requirements.any(|requirement| requirement.key != NAMESPACE_NAME_LABEL),
         })
     }
 }
@@ -48,8 +53,12 @@ fn unapplied(object: &Value) -> Option<Kind> {
         "Job" => Kind::Job,
         _ => return None,
     };
-    let is_stored = !object["metadata"]["resourceVersion"].is_null() || !object["metadata"]["uid"].is_null();
-    (!is_stored && object["spec"]["template"].is_object()).then_some(kind)
+    (!was_applied(&object["metadata"]) && object["spec"]["template"].is_object()).then_some(kind)
+}
+
+/// Whether an API server has stored the object that has this metadata.
+pub(super) fn was_applied(metadata: &Value) -> bool {
+    !metadata["resourceVersion"].is_null() || !metadata["uid"].is_null()
 }
 
 fn owner(kind: Kind, key: &Key, spec: Value) -> Result<Stored> {
@@ -112,12 +121,33 @@ impl Gaps {
             let (count, names) = (counted(new.len(), "pod"), some_of(new.iter()));
             capture.notes.push(format!("the manifests add {count}, taken to be pending: {names}"));
         }
-        if self.pods.values().any(|pod| pod.has_claims) && capture.all(Kind::PersistentVolumeClaim).next().is_none() {
-            capture.notes.push(
-                "pods have claims that no file holds, so they fit nowhere; also dump pvc,pv,storageclasses".into(),
-            );
-        }
+        self.complete_namespaces(capture, has_snapshot)?;
         self.settle_budgets(capture)
+    }
+
+    /// Every pod's namespace exists, and has its name as a label. Its other labels cannot be inferred.
+    fn complete_namespaces(&self, capture: &mut Capture, has_snapshot: bool) -> Result<()> {
+        let pods = self.pods.iter().filter(|(_, pod)| pod.is_new || !has_snapshot);
+        let mut missing = Vec::new();
+        for name in BTreeSet::from_iter(pods.map(|(key, _)| &key.namespace)) {
+            let mut namespace = capture.object(Kind::Namespace, &Key::global(name));
+            if namespace.is_null() {
+                missing.push(name);
+                namespace = json!({"metadata": {"name": name}});
+            }
+            let labels = &mut namespace["metadata"]["labels"];
+            if labels.is_object() || labels.is_null() {
+                labels[NAMESPACE_NAME_LABEL] = name.as_str().into();
+                capture.put(Stored::new(Kind::Namespace, &namespace)?);
+            }
+        }
+        if !missing.is_empty() && self.pods.values().any(|pod| pod.reads_namespace_labels) {
+            capture.notes.push(format!(
+                "pods select namespaces by their labels, and no file has namespace {}; also dump namespaces",
+                some_of(missing.iter())
+            ));
+        }
+        Ok(())
     }
 
     /// Where no file has a kind at all, its absence says nothing of the cluster.

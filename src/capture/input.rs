@@ -1,20 +1,21 @@
 //! Files and standard input as a stream of JSON or YAML documents, however large.
 
-use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 
-use crate::source::explain_yaml;
+use crate::source::{self, SizeLimit, explain_yaml};
 
 /// Of one file. A dump of 150,000 pods is 1 to 3 GiB.
-const LARGEST_GIB: u64 = 8;
-const DEEPEST: usize = 128;
-/// A file up to this size is held whole, so that it can be tried as JSON and then as YAML.
-const SMALL: u64 = 32 << 20;
+const LARGEST: SizeLimit = SizeLimit { bytes: 8 << 30, words: "8 GiB; dump fewer kinds, or use `tideline snapshot`" };
+/// So much of a file's beginning is kept, for the YAML parser to start from if the file is not JSON.
+const KEPT: u64 = 32 << 20;
+/// The API server takes no object that is nested deeper.
+const DEEPEST_YAML: usize = 10_000;
+/// The YAML parser recurses even through what it skips. Only the part of the stack that is used takes memory.
+const YAML_STACK: usize = 256 << 20;
 
 pub(super) fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
@@ -33,79 +34,53 @@ pub(super) fn unfold(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub(super) fn documents<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+/// Neither parser can stand in for the other: YAML does not let JSON values follow one another, as `cat` and `jq`
+/// print them, and its parser is too slow for a large dump.
+pub(super) fn documents<T: DeserializeOwned + Send>(path: &Path) -> Result<Vec<T>> {
     let name = name(path);
-    let mut rest = open(path).with_context(|| format!("cannot read {name}"))?;
-    let mut start = Vec::new();
-    rest.by_ref().take(SMALL).read_to_end(&mut start).with_context(|| format!("cannot read {name}"))?;
-    let is_text =
-        |bytes: &[u8]| !bytes.contains(&0) && str::from_utf8(bytes).err().is_none_or(|it| it.error_len().is_none());
-    ensure!(
-        is_text(&start),
-        "{name} is neither UTF-8 nor UTF-16 with a byte order mark; unpack it, or save it as UTF-8"
-    );
-    let Some(first) = start.trim_ascii_start().first() else { bail!("{name} is empty") };
-    let (is_json, is_whole) = (b"{[".contains(first), (start.len() as u64) < SMALL);
-    match (is_json, is_whole) {
-        (true, true) => json(&mut &start[..], &name).or_else(|error| yaml(&mut &start[..], &name).map_err(|_| error)),
-        (true, false) => json(&mut Cursor::new(start).chain(rest), &name),
-        (false, _) => yaml(&mut Cursor::new(start).chain(rest), &name),
-    }
-}
-
-fn open(path: &Path) -> Result<impl Read + use<>> {
-    let raw: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(io::stdin())
-    } else {
-        let file = File::open(path)?;
-        ensure!(file.metadata()?.len() <= LARGEST_GIB << 30, too_large());
-        Box::new(file)
+    let mut rest = source::open(path, LARGEST).with_context(|| format!("cannot read {name}"))?;
+    let mut start = Cursor::new(Vec::new());
+    let kept = rest.by_ref().take(KEPT).read_to_end(start.get_mut()).with_context(|| format!("cannot read {name}"))?;
+    let as_json = match json(start.by_ref().chain(&mut rest)) {
+        Ok(documents) => return Ok(documents),
+        Err(fault) if start.position() == KEPT => bail!("{name}, {fault}"),
+        Err(fault) => fault,
     };
-    let limited = Limited { inner: raw, left: LARGEST_GIB << 30 };
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(limited))
-}
-
-fn too_large() -> String {
-    format!("it is larger than the limit of {LARGEST_GIB} GiB; dump fewer kinds, or use `tideline snapshot`")
-}
-
-struct Limited {
-    inner: Box<dyn Read>,
-    left: u64,
-}
-
-impl Read for Limited {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.inner.read(buffer)?;
-        self.left = self.left.checked_sub(read as u64).ok_or_else(|| io::Error::other(too_large()))?;
-        Ok(read)
+    // Aliases can make a small file stand for any amount of text.
+    let most_text = if (kept as u64) < KEPT { 8 * KEPT } else { LARGEST.bytes };
+    start.set_position(0);
+    let as_yaml = std::thread::scope(|scope| {
+        let parse = || yaml(start.chain(rest), most_text as usize);
+        let parser = std::thread::Builder::new().stack_size(YAML_STACK).spawn_scoped(scope, parse);
+        parser.map(|parser| parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    match as_yaml.context("cannot start the YAML parser")? {
+        Ok(documents) => Ok(documents),
+        Err(as_yaml) => bail!("cannot read {name} as JSON ({as_json}) or as YAML ({as_yaml})"),
     }
 }
 
-fn json<T: DeserializeOwned>(reader: &mut dyn Read, name: &str) -> Result<Vec<T>> {
+fn json<T: DeserializeOwned>(reader: impl Read) -> Result<Vec<T>, String> {
     let documents = serde_json::Deserializer::from_reader(BufReader::new(reader)).into_iter();
     documents.collect::<Result<_, _>>().map_err(|error| {
-        let (line, column, words) = (error.line(), error.column(), error.to_string());
-        let cause = match words.split(" at line ").next().unwrap_or_default() {
-            _ if error.is_eof() => "it ends too soon; save it again".into(),
-            "recursion limit exceeded" => format!("it is nested deeper than the limit of {DEEPEST} levels"),
-            cause => cause.to_owned(),
-        };
-        anyhow!("{name}, line {line}, column {column}: {cause}")
+        let words = error.to_string();
+        let cause = words.split(" at line ").next().unwrap_or_default();
+        let cause = if error.is_eof() { "it ends too soon; save it again" } else { cause };
+        format!("line {}, column {}: {cause}", error.line(), error.column())
     })
 }
 
-fn yaml<T: DeserializeOwned>(mut reader: &mut dyn Read, name: &str) -> Result<Vec<T>> {
+fn yaml<T: DeserializeOwned>(mut reader: impl Read, most_text: usize) -> Result<Vec<T>, String> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         // As Kubernetes reads a file mode such as 0644.
         legacy_octal_numbers: true,
         // The limit on the file bounds these. What aliases may expand to stays limited.
         budget: serde_saphyr::budget! {
-            max_reader_input_bytes: None, max_depth: DEEPEST, max_documents: usize::MAX, max_nodes: usize::MAX,
-            max_events: usize::MAX, max_total_scalar_bytes: (LARGEST_GIB << 30) as usize,
+            max_reader_input_bytes: None, max_depth: DEEPEST_YAML, flow_nesting_limit: DEEPEST_YAML,
+            max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX, max_total_scalar_bytes: most_text,
         },
     };
     let documents = serde_saphyr::read_with_options(&mut reader, options);
-    documents.collect::<Result<_, _>>().map_err(|error| explain_yaml(name, &error))
+    documents.collect::<Result<_, _>>().map_err(|error| explain_yaml(&error))
 }

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use http::Method;
+use serde_json::{Value, json};
 use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
 use tokio::sync::mpsc::Sender;
 
+use super::autoscaler::Trust;
 use super::snapshot::Writer;
-use super::{Autoscaler, Capture, Stored};
+use super::{Autoscaler, Capture, Stored, shallow};
 use crate::api::{Api, ApiError, Lane, Listing};
 use crate::cli::Invocation;
 use crate::cluster::{MEMORY_KEY, RESOURCES, Resource};
@@ -17,8 +19,11 @@ use crate::model::Kind;
 use crate::provider;
 use crate::settings::{ApiSettings, Settings};
 
-const NO_GROUPS: &str = "no autoscaler runs here whose flags name any; give --nodes, or \
-    --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER";
+const NO_GROUPS: &str = "no autoscaler is known here whose flags name any; give --nodes, or \
+    --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER, or \
+    --namespace if one runs outside kube-system";
+/// So many ServiceAccounts are asked about, however many pods look like an autoscaler.
+const MOST_ACCESS_REVIEWS: usize = 20;
 
 /// How the reading went.
 pub struct Access {
@@ -72,7 +77,8 @@ pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Acces
     let mut access = Access::open(invocation).await?;
     let mut capture = Capture::default();
     capture.list(Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
-    let invocation = capture.adopt_flags(invocation)?;
+    capture.vouch_for_candidates(&access.api, invocation).await;
+    let invocation = capture.adopt_flags(invocation);
     let settings = &invocation.settings;
     for resource in RESOURCES.iter().filter(|it| it.kind != Kind::Pod) {
         if access.reads(resource, settings) {
@@ -120,18 +126,50 @@ pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<St
     let (api, mut capture) = (Access::open(invocation).await?.api, Capture::default());
     let (path, filter) = Resource::of(Kind::Pod).query("");
     let mut listing = api.list(&path, &filter);
-    while capture.autoscaler.is_none()
+    while !capture.has_trusted_autoscaler(invocation)
         && let Some(items) = listing.next().await.context("cannot list pods")?
     {
-        let mut pods = items.into_iter().filter_map(|json| serde_json::from_slice::<Value>(json).ok());
-        capture.autoscaler = pods.find_map(|pod| Autoscaler::in_pod(&pod["metadata"], &pod["spec"]));
+        capture
+            .candidates
+            .extend(items.into_iter().filter_map(|pod| Autoscaler::candidate_in(&shallow::from_server(pod))));
     }
-    let invocation = capture.adopt_flags(invocation)?;
+    capture.vouch_for_candidates(&api, invocation).await;
+    let invocation = capture.adopt_flags(invocation);
     ensure!(invocation.settings.cloud.names_groups(), "there is no group to scale: {NO_GROUPS}");
     Ok((invocation, capture.notes))
 }
 
+/// False too if the user may not ask.
+async fn may_update_nodes(api: &Api, namespace: &str, service_account: &str) -> bool {
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
+        "user": format!("system:serviceaccount:{namespace}:{service_account}"),
+        "resourceAttributes": {"verb": "update", "resource": "nodes"},
+    }});
+    let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+    let answer = api.write::<Value>(Lane::Action, Method::POST, path, &review).await;
+    answer.is_ok_and(|answer| answer["status"]["allowed"] == true)
+}
+
 impl Capture {
+    fn has_trusted_autoscaler(&self, invocation: &Invocation) -> bool {
+        self.candidates.iter().any(|candidate| candidate.is_running() && candidate.trust(invocation).is_some())
+    }
+
+    /// Finds an autoscaler that is installed in a namespace of its own, by a permission that no tenant has.
+    async fn vouch_for_candidates(&mut self, api: &Api, invocation: &Invocation) {
+        if self.has_trusted_autoscaler(invocation) {
+            return;
+        }
+        let account_of = |candidate: &Autoscaler| (candidate.key.namespace.clone(), candidate.service_account.clone());
+        let unknown = self.candidates.iter().filter(|candidate| candidate.trust(invocation).is_none());
+        for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MOST_ACCESS_REVIEWS) {
+            if may_update_nodes(api, &account.0, &account.1).await {
+                let users = self.candidates.iter_mut().filter(|candidate| account_of(candidate) == account);
+                users.for_each(|candidate| candidate.vouched = Some(Trust::UpdatesNodes));
+            }
+        }
+    }
+
     async fn list(&mut self, resource: &'static Resource, settings: &Settings, access: &mut Access) -> Result<()> {
         let mut listing = access.list(resource, settings);
         while self.read_on(resource, &mut listing, access).await? {}
@@ -155,11 +193,17 @@ impl Capture {
             Err(error) => bail!("cannot list {} in the cluster; check the kubeconfig: {error}", resource.plural),
         };
         for json in items {
-            let object: Value = serde_json::from_slice(json).context("the API server's answer is not JSON")?;
-            if resource.kind == Kind::Pod && self.autoscaler.is_none() {
-                self.autoscaler = Autoscaler::in_pod(&object["metadata"], &object["spec"]);
+            let object = shallow::from_server(json);
+            if resource.kind == Kind::Pod {
+                self.candidates.extend(Autoscaler::candidate_in(&object));
             }
-            let stored = Stored::new(resource.kind, &object)?;
+            let stored = match Stored::new(resource.kind, &object) {
+                Ok(stored) => stored,
+                Err(error) => {
+                    self.notes.push(format!("cannot decode one of the {}: {error}", resource.plural));
+                    continue;
+                }
+            };
             access.dormant.retain(|kind| !stored.decoded.calls_for(*kind));
             self.notes.extend(stored.problem().map(|problem| format!("cannot decode {problem}")));
             self.put(stored);

@@ -12,6 +12,9 @@ mod files;
 mod gaps;
 mod input;
 pub mod live;
+mod omissions;
+mod own_config;
+mod shallow;
 mod snapshot;
 
 use std::collections::BTreeMap;
@@ -23,7 +26,8 @@ use tideline_cloudprovider::NodeGroup;
 
 pub use self::autoscaler::Autoscaler;
 pub use self::files::read;
-pub use self::snapshot::{CloudFacts, is_snapshot};
+pub use self::gaps::NAMESPACE_NAME_LABEL;
+pub use self::snapshot::{CloudFacts, FileKind};
 use crate::cli::Invocation;
 use crate::cluster::{Decoded, Resource, decode, prune};
 use crate::model::{Cluster, Key, Kind, Time};
@@ -41,6 +45,8 @@ pub struct Capture {
     pub scheduler: SchedulerConfig,
     /// The one that runs in the cluster.
     pub autoscaler: Option<Autoscaler>,
+    /// What looks like an autoscaler, until one has been chosen.
+    pub candidates: Vec<Autoscaler>,
     /// Groups that were seen and are not managed.
     pub other_groups: Vec<String>,
     /// What was assumed, or left out.

@@ -1,7 +1,7 @@
 //! The snapshot file. Every later release must read every version that was released.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tideline_cloudprovider::{LaunchFailure, NodeGroup, Price};
 
-use super::Capture;
 use super::autoscaler::selects_groups;
+use super::{Capture, input};
 use crate::cli::{Invocation, portable_flags};
 use crate::scheduler_file::SchedulerConfig;
 
@@ -47,12 +47,30 @@ struct Head {
     scheduler: Option<Value>,
 }
 
-/// Judged by how it begins.
-pub fn is_snapshot(path: &Path) -> bool {
-    let mut start = Vec::new();
-    let reader = std::fs::File::open(path).map(encoding_rs_io::DecodeReaderBytes::new);
-    reader.and_then(|reader| reader.take(256).read_to_end(&mut start)).is_ok()
-        && String::from_utf8_lossy(&start).contains(KIND)
+/// What a file is, by the `kind` of its documents.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FileKind {
+    Snapshot,
+    /// Manifests may have been added to it.
+    SnapshotAndMore,
+    Other,
+}
+
+impl FileKind {
+    /// A file that cannot be parsed is no snapshot. A pipe is none either, since asking would use it up.
+    pub fn of(path: &Path) -> Self {
+        #[derive(Deserialize)]
+        struct Document {
+            kind: Option<String>,
+        }
+        let documents =
+            if path.is_file() { input::documents::<Document>(path).unwrap_or_default() } else { Vec::new() };
+        match documents.iter().any(|document| document.kind.as_deref() == Some(KIND)) {
+            true if documents.len() == 1 => Self::Snapshot,
+            true => Self::SnapshotAndMore,
+            false => Self::Other,
+        }
+    }
 }
 
 pub(super) struct Writer<W> {

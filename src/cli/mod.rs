@@ -148,13 +148,20 @@ impl Invocation {
         Self::from_line(Line { flags, words: self.line.words.clone() })
     }
 
-    /// What `--print-config` prints.
+    /// The same invocation, as if this flag had not been given.
+    pub fn without_flag(&self, name: &str) -> Result<Self, Error> {
+        let mut line = self.line.clone();
+        line.flags.retain(|flag| !flag.starts_with(&format!("--{name}=")));
+        Self::from_line(line)
+    }
+
     /// A warning for the commands that decide without a running controller.
     pub fn unasked_expander(&self) -> Option<String> {
         let warning = "only the controller asks the gRPC expander, so here it keeps every group";
         self.settings.controller.grpc_expander.as_ref().map(|_| warning.into())
     }
 
+    /// What `--print-config` prints.
     pub fn describe(&self) -> String {
         match self.output {
             Output::Text => report::config_text(&self.values, &self.warnings),

@@ -17,10 +17,9 @@ use serde::Serialize;
 use self::doctor::Diagnosis;
 use self::plan::Plan;
 use self::review::Review;
-use crate::capture::{self, Capture, live};
+use crate::capture::{self, Capture, FileKind, live};
 use crate::cli::{Invocation, Output, Question};
 use crate::planner::counted;
-use crate::table::printable;
 
 /// Of every command's JSON.
 const VERSION: u32 = 1;
@@ -36,9 +35,12 @@ pub fn answer(question: &Question, files: &[PathBuf], invocation: &Invocation) -
 }
 
 async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invocation) -> Result<ExitCode> {
+    // Those who are used to kubectl write --namespace for a pod's. It must not pass for the autoscaler's namespace then.
+    let names_the_pods_namespace = matches!(question, Question::ExplainPod { namespace: None, .. });
+    let own = if names_the_pods_namespace { &given.without_flag("namespace")? } else { given };
     let (mut capture, invocation, access) = match files {
-        [] => live::read(given).await.map(|(capture, invocation, access)| (capture, invocation, Some(access)))?,
-        _ => capture::read(files, given).map(|(capture, invocation)| (capture, invocation, None))?,
+        [] => live::read(own).await.map(|(capture, invocation, access)| (capture, invocation, Some(access)))?,
+        _ => capture::read(files, own).map(|(capture, invocation)| (capture, invocation, None))?,
     };
     if let Some(access) = access.as_ref().filter(|_| *question != Question::Doctor) {
         access.require_whole(&mut capture)?;
@@ -52,7 +54,6 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
         Question::Plan => show(&Plan::of(&review()?), &capture.notes, output)?,
         Question::ExplainNode { name } => show(&explanation::node(&review()?, name)?, &capture.notes, output)?,
         Question::ExplainPod { name, namespace } => {
-            // Those who are used to kubectl will write --namespace.
             let asked =
                 namespace.as_ref().or(given.is_given("namespace").then_some(&given.settings.controller.namespace));
             let usual = access.as_ref().map_or("default", |access| &access.namespace);
@@ -88,7 +89,7 @@ fn show<T: Serialize + Display>(result: &T, notes: &[String], output: Output) ->
 }
 
 fn tell(notes: &[String]) {
-    notes.iter().for_each(|note| eprintln!("note: {}", printable(note)));
+    notes.iter().for_each(|note| crate::print_aside(&format!("note: {note}")));
 }
 
 #[derive(Serialize)]
@@ -100,7 +101,13 @@ struct Saved {
 
 impl Display for Saved {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        writeln!(f, "Saved {} and {} to {}", counted(self.objects, "object"), counted(self.groups, "group"), self.file)
+        writeln!(
+            f,
+            "Saved {} and {} to {}",
+            counted(self.objects, "object"),
+            counted(self.groups, "group"),
+            crate::escape::printable(&self.file)
+        )
     }
 }
 
@@ -117,8 +124,9 @@ fn save(capture: &Capture, invocation: &Invocation, file: Option<&Path>) -> Resu
             .save(invocation, &mut BufWriter::new(io::stdout()))
             .or_else(|error| if is_cut_off(&error) { Ok(()) } else { Err(error) });
     };
-    let is_free =
-        fs::metadata(path).ok().is_none_or(|it| it.is_file() && (it.len() == 0 || capture::is_snapshot(path)));
+    let is_free = fs::metadata(path)
+        .ok()
+        .is_none_or(|it| it.is_file() && (it.len() == 0 || FileKind::of(path) == FileKind::Snapshot));
     ensure!(is_free, "{} exists and is no snapshot, so it is left alone; choose another name", path.display());
     // An earlier snapshot is replaced only by a whole one.
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));

@@ -40,6 +40,22 @@ fn install_an_autoscaler(world: &World) {
     world.api().create("/api/v1/namespaces/kube-system/pods", &json!({"metadata": metadata, "spec": spec}));
 }
 
+/// Two pods with the autoscaler's image outside kube-system, of which only the second may update nodes.
+fn install_an_impostor_and_an_autoscaler_elsewhere(world: &World) {
+    for name in ["a-tenant", "scaling"] {
+        let container = json!({"name": "main", "image": "cluster-autoscaler", "args": [Group::DISCOVERY_FLAG]});
+        let spec = json!({"serviceAccountName": name, "nodeName": "elsewhere", "containers": [container]});
+        world.api().create("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": name}}));
+        world.api().create("/api/v1/namespaces/default/pods", &json!({"metadata": {"name": name}, "spec": spec}));
+    }
+    let binding = json!({
+        "metadata": {"name": "scaling"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "scaling"}],
+    });
+    world.api().create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding);
+}
+
 fn is_unschedulable(world: &World, app: &str) -> bool {
     world.pods(app).first().is_some_and(|pod| pod["status"]["conditions"][0]["reason"] == "Unschedulable")
 }
@@ -57,8 +73,12 @@ fn a_newcomer_checks_plans_asks_why_and_saves_it_without_changing_anything() {
     world.add_group(Group::new("dry", "m5.8xlarge").taint("team", "data"));
     let mut user = world.invocation(&[]);
     let restricted = world.control_plane.chart_kubeconfig("installed", &["nodes"]);
-    install_an_autoscaler(&world);
     let reader = std::mem::replace(&mut user.kubeconfig, world.control_plane.admin_kubeconfig());
+    install_an_impostor_and_an_autoscaler_elsewhere(&world);
+    until("the flags are those of the pod that may update nodes", || {
+        answer(&user, &["doctor"])["notes"].to_string().contains("the flags are those of default/scaling")
+    });
+    install_an_autoscaler(&world);
 
     let diagnosis = answer(&user, &["doctor"]);
     let refused = findings(&diagnosis, "rbac", "problem");

@@ -11,6 +11,7 @@ use tideline_cloudprovider::{GroupOverrides, GroupTemplate, Machine, ResourceLis
 use tideline_machines::{InstanceType, Setup, Volume, predict, zone};
 
 use super::values::{Amounts, Count, Entries, List, Span, WrittenTaint};
+use crate::escape::is_plain_word;
 use crate::model::Name;
 use crate::spelling::suggestion;
 
@@ -121,6 +122,8 @@ pub struct Written {
     taints: List<WrittenTaint>,
     boot_time: Option<Span>,
     managed: Option<bool>,
+    /// The name of the EKS managed node group that it belongs to.
+    eks_node_group: Option<String>,
     #[serde(default)]
     protected: bool,
     #[serde(default)]
@@ -172,9 +175,11 @@ impl Written {
         ensure!(self.spot_percent.0 <= 100, "its `spotPercent` must be from 0 to 100");
         let template = self.template()?;
         self.outages.0.iter().try_for_each(|outage| outage.check(&template))?;
+        let mut labels = self.eks_labels_of_nodes();
+        labels.extend(self.real.labels.0);
         let real = Real {
             allocatable: self.real.allocatable.0,
-            labels: self.real.labels.0,
+            labels,
             taints: taints(&self.real.taints),
             startup_taints: taints(&self.real.startup_taints),
             startup_taint_delay: self.real.startup_taint_delay.0,
@@ -208,12 +213,12 @@ impl Written {
             revision: "1".into(),
             machines: Vec::new(),
             zones: zones.into_iter().map(|name| zone(name, region(name))).collect(),
-            labels: self.labels.0.clone(),
+            labels: self.eks_labels_of_template()?.into_iter().chain(self.labels.0.clone()).collect(),
             taints: taints(&self.taints),
             declared_resources: self.resources.0.clone(),
         };
         let volumes = Vec::from_iter(self.disk_gib.map(|gib| Volume::new("xvda", Some(gib.into()))));
-        let setup = Setup { volumes: &volumes, ..Setup::default() };
+        let setup = Setup { volumes: &volumes, capped_by_eks: self.eks_node_group.is_some(), ..Setup::default() };
         for (name, hardware) in self.hardware()? {
             let weight = self.weights.0.get(name).map_or(1, |weight| weight.0);
             ensure!(weight > 0, "the weight of {name} must be at least 1");
@@ -224,6 +229,32 @@ impl Written {
             bail!("{name:?} has a weight and is not among its `instanceTypes`");
         }
         Ok(template)
+    }
+
+    /// The labels of a managed node group that AWS tells before any node exists.
+    fn eks_labels_of_template(&self) -> Result<BTreeMap<String, String>> {
+        let Some(name) = &self.eks_node_group else { return Ok(BTreeMap::new()) };
+        ensure!(
+            is_plain_word(name) && name.len() <= 63,
+            "its `eksNodeGroup` must be a name of up to 63 letters, digits, dashes and underscores, such as workers"
+        );
+        let capacity_type = match (self.spot_percent.0, self.on_demand_base.0) {
+            (0, _) => "ON_DEMAND",
+            (100, 0) => "SPOT",
+            _ => bail!("an EKS managed node group is all Spot or all on-demand; give `spotPercent` 0, or 100 alone"),
+        };
+        Ok(eks_labels([("nodegroup", name), ("capacityType", capacity_type)]))
+    }
+
+    /// The labels that only its nodes show. Each group has a launch template of its own, as those of eksctl do.
+    fn eks_labels_of_nodes(&self) -> BTreeMap<String, String> {
+        let Some(name) = &self.eks_node_group else { return BTreeMap::new() };
+        let digest = name.bytes().fold(0u64, |digest, byte| digest.wrapping_mul(257).wrapping_add(byte.into()));
+        eks_labels([
+            ("nodegroup-image", "ami-0123456789abcdef0"),
+            ("sourceLaunchTemplateId", &format!("lt-{digest:017x}")),
+            ("sourceLaunchTemplateVersion", "1"),
+        ])
     }
 
     fn hardware(&self) -> Result<Vec<(&str, InstanceType)>> {
@@ -266,6 +297,10 @@ impl Options {
             headroom: self.headroom.as_deref().map(parse_headroom).transpose().context("its `headroom`")?,
         })
     }
+}
+
+fn eks_labels<const N: usize>(labels: [(&str, &str); N]) -> BTreeMap<String, String> {
+    labels.map(|(name, value)| (format!("eks.amazonaws.com/{name}"), value.to_owned())).into()
 }
 
 fn taints(written: &List<WrittenTaint>) -> Vec<Taint> {

@@ -1,6 +1,7 @@
 //! The scenario file: read, checked, and with every name resolved, so that playing it cannot fail.
 
 mod group;
+mod limits;
 mod manifest;
 mod prices;
 mod snapshot;
@@ -13,13 +14,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
 pub use self::group::{Group, Outage, Trouble};
 pub use self::manifest::{Habits, Manifest, ObjectId, Role};
 pub use self::prices::Prices;
 use self::values::{Count, Entries, List, Span};
+use crate::capture::FileKind;
 use crate::model::Name;
 use crate::scheduler_file::SchedulerConfig;
 use crate::source::Source;
@@ -113,17 +115,18 @@ struct WrittenStep {
 
 impl Scenario {
     pub fn read(path: &Path) -> Result<Self> {
-        if !crate::capture::is_snapshot(path) {
+        if FileKind::of(path) == FileKind::Other {
             return Self::from_source(&Source::read(path)?);
         }
         let mut scenario = Self { duration: AFTERMATH, ..Self::default() };
         scenario.start_from(path)?;
+        limits::check(&scenario).with_context(|| path.display().to_string())?;
         Ok(scenario)
     }
 
     #[cfg(test)]
     pub fn parse(text: &str) -> Result<Self> {
-        Self::from_source(&Source { path: "scenario.yaml".into(), text: text.into() })
+        Self::from_source(&Source::new("scenario.yaml".into(), text.into()))
     }
 
     fn from_source(source: &Source) -> Result<Self> {
@@ -145,12 +148,13 @@ impl Scenario {
 
         scenario.prices.check(&scenario.groups).with_context(|| format!("{}: `prices`", source.path.display()))?;
 
-        let mut known = BTreeSet::new();
+        let (mut known, mut listed) = (BTreeSet::new(), Vec::new());
         for (manifest, place) in manifest::gather(file.workloads.0, source, &mut scenario.warnings)? {
             ensure!(known.insert(manifest.id.clone()), "{place}: {} is listed twice; keep one", manifest.id);
-            scenario.workloads.retain(|saved| file.snapshot.is_none() || saved.id != manifest.id);
-            scenario.workloads.push(manifest);
+            listed.push(manifest);
         }
+        scenario.workloads.retain(|saved| !known.contains(&saved.id));
+        scenario.workloads.extend(listed);
         known.extend(scenario.workloads.iter().map(|manifest| manifest.id.clone()));
         // Classes are looked up as pods are created.
         scenario.workloads.sort_by_key(|manifest| manifest.role != Role::PriorityClass);
@@ -161,7 +165,7 @@ impl Scenario {
         if let Some(written) = &file.trace {
             let trace = source.neighbour(&written.value.file).with_context(|| source.place(written))?;
             let end;
-            (scenario.timeline, end) = trace::read(&trace, written.value.from.0)?;
+            (scenario.timeline, end) = trace::read(&trace, written.value.from.0, &mut scenario.warnings)?;
             last = last.max(end);
         }
         scenario.duration = file.duration.map_or(last + AFTERMATH, |duration| duration.0);
@@ -173,10 +177,36 @@ impl Scenario {
             let applied = applied.into_iter().map(|(manifest, _)| Change::Apply(manifest)).collect();
             scenario.add_step(written, applied, &known).context(place)?;
         }
+        limits::check(&scenario).with_context(|| source.path.display().to_string())?;
+        scenario.add_namespaces()?;
         Ok(scenario)
     }
 
+    /// A pod's affinity may select a namespace by its name label, so those that no manifest creates are added.
+    fn add_namespaces(&mut self) -> Result<()> {
+        let changes = self.timeline.iter().flat_map(|step| &step.changes);
+        let applied = changes.filter_map(|change| if let Change::Apply(it) = change { Some(it) } else { None });
+        let manifests = Vec::from_iter(self.workloads.iter().chain(applied));
+        if !manifests.iter().any(|manifest| manifest.selects_namespaces()) {
+            return Ok(());
+        }
+        let mut missing = BTreeSet::from_iter(manifests.iter().map(|manifest| manifest.id.key.namespace.clone()));
+        for namespace in self.workloads.iter().filter(|manifest| manifest.id.kind == "Namespace") {
+            missing.remove(&namespace.id.key.name);
+        }
+        for name in missing.into_iter().filter(|name| !name.is_empty()) {
+            let namespace = Manifest::new(&json!({"kind": "Namespace", "metadata": {"name": name}}), &mut drop)?;
+            self.workloads.splice(..0, namespace);
+        }
+        Ok(())
+    }
+
     fn add_group(&mut self, written: group::Written) -> Result<()> {
+        ensure!(
+            self.groups.len() < limits::MOST_GROUPS,
+            "there are more groups than the limit of {}",
+            limits::MOST_GROUPS
+        );
         let name = written.name.clone();
         ensure!(self.groups.iter().all(|group| group.name != name), "there are two groups named {name}; rename one");
         self.groups.push(written.check().with_context(|| format!("group {name}"))?);

@@ -45,6 +45,7 @@ impl Scenario {
         }
         self.other_nodes = nodes.into_values().map(|node| as_at_start(node, &capture)).collect();
 
+        self.warnings.extend(capture.notes.iter().cloned());
         self.scheduler = capture.scheduler.clone();
         let claimant = cluster.pods().filter(|pod| pod.needs.claims_devices).map(Pod::key).min();
         self.warnings.extend(claimant.map(|pod| format!("pod {pod} {NO_DEVICES}")));

@@ -14,6 +14,10 @@ use crate::model::Key;
 use crate::source::Source;
 
 const MOST_PODS: usize = 1_000_000;
+/// Titles and notes may stand above the line that names the columns.
+const MOST_ROWS_ABOVE_HEADINGS: usize = 20;
+const SEPARATORS: [u8; 4] = *b",;\t|";
+const NAMES_OF_TOTALS: [&str; 5] = ["total", "totals", "grand total", "subtotal", "sum"];
 const GPU: &str = "nvidia.com/gpu";
 
 #[derive(Deserialize)]
@@ -38,32 +42,31 @@ struct Columns {
 }
 
 /// Returns a step for each pod, and when the last would end if none had to wait.
-pub fn read(source: &Source, from: Duration) -> Result<(Vec<Step>, Duration)> {
+pub fn read(source: &Source, from: Duration, warnings: &mut Vec<String>) -> Result<(Vec<Step>, Duration)> {
     let path = source.path.display();
-    // A spreadsheet may name its separator in a first line.
-    let preamble =
-        source.text.split_inclusive('\n').take_while(|line| line.starts_with("sep=") || line.trim().is_empty());
-    let (skipped, text) = (preamble.clone().count() as u64, &source.text[preamble.map(str::len).sum::<usize>()..]);
-    let heading = text.lines().next().with_context(|| format!("{path} is empty"))?;
-    let delimiter =
-        [b',', b';', b'\t', b'|'].into_iter().max_by_key(|it| heading.bytes().filter(|byte| byte == it).count());
-    let mut reader = csv::ReaderBuilder::new()
-        .delimiter(delimiter.unwrap_or(b','))
-        .trim(csv::Trim::All)
-        .flexible(true)
-        .from_reader(text.as_bytes());
-    let headings = reader.headers()?.clone();
-    let columns = Columns::find(&headings).with_context(|| format!("{path}, line {}", skipped + 1))?;
-    let (mut steps, mut end) = (Vec::new(), Duration::ZERO);
-    for (number, record) in reader.records().enumerate() {
-        let record = record.with_context(|| path.to_string())?;
-        let place = || format!("{path}, line {}", skipped + record.position().map_or(0, csv::Position::line));
-        if record.iter().all(str::is_empty) {
+    ensure!(!source.text.trim().is_empty(), "{path} is empty");
+    let line_of = |record: &StringRecord| format!("{path}, line {}", record.position().map_or(0, csv::Position::line));
+    let (separator, rows_above, headings) = find_headings(&source.text).with_context(|| {
+        format!("{path}: there is no column creation_time; one of the first lines must name the columns")
+    })?;
+    let columns = Columns::find(&headings).with_context(|| line_of(&headings))?;
+    let rows = || {
+        let rows = records(&source.text, separator).skip(rows_above + 1).enumerate();
+        rows.filter(|(_, record)| !record.iter().all(str::is_empty))
+    };
+    // Counting is quick, and a pod takes far more memory than its row.
+    let count = rows().take(MOST_PODS + 1).count();
+    ensure!(count <= MOST_PODS, "{path} has more than the limit of {MOST_PODS} pods");
+
+    let (mut steps, mut end, mut sums) = (Vec::new(), Duration::ZERO, Sums::default());
+    for (at, (number, record)) in rows().enumerate() {
+        let row = Row { record: &record, headings: &headings, separator };
+        if row.is_of_totals(&columns, &sums, at + 1 == count) {
+            warnings.push(format!("{}: this is a row of totals, and is not played as a pod", line_of(&record)));
             continue;
         }
-        let row = Row { record: &record, headings: &headings, points_may_group: delimiter != Some(b',') };
-        ensure!(number < MOST_PODS, "{path} has more than the limit of {MOST_PODS} pods");
-        if let Some((step, ends)) = row.step(&columns, number, from).with_context(place)? {
+        sums.add(&row, &columns);
+        if let Some((step, ends)) = row.step(&columns, number, from).with_context(|| line_of(&record))? {
             end = end.max(ends);
             steps.push(step);
         }
@@ -72,14 +75,67 @@ pub fn read(source: &Source, from: Duration) -> Result<(Vec<Step>, Duration)> {
     Ok((steps, end))
 }
 
+fn records(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
+    let mut reader = csv::ReaderBuilder::new();
+    reader.delimiter(separator).has_headers(false).trim(csv::Trim::All).flexible(true);
+    // With text in memory and rows of any length, the reader has no way to fail.
+    reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok)
+}
+
+/// The separator under which a row has the cell `creation_time`, the number of rows above that one, and the row.
+fn find_headings(text: &str) -> Option<(u8, usize, StringRecord)> {
+    SEPARATORS.into_iter().find_map(|separator| {
+        let mut rows = records(text, separator).take(MOST_ROWS_ABOVE_HEADINGS + 1).enumerate();
+        let is_headings = |row: &StringRecord| row.iter().any(|cell| names(cell, "creation_time"));
+        rows.find(|(_, row)| is_headings(row)).map(|(above, row)| (separator, above, row))
+    })
+}
+
+fn names(heading: &str, column: &str) -> bool {
+    heading.replace([' ', '-'], "_").eq_ignore_ascii_case(column)
+}
+
+/// What the rows so far add up to, in the order of [`Columns::numeric`].
+#[derive(Default)]
+struct Sums {
+    rows: usize,
+    by_column: [f64; 7],
+}
+
+impl Sums {
+    fn add(&mut self, row: &Row, columns: &Columns) {
+        self.rows += 1;
+        for (sum, column) in self.by_column.iter_mut().zip(columns.numeric()) {
+            *sum += column.and_then(|at| row.plain_number(at)).unwrap_or(0.0);
+        }
+    }
+
+    /// Whether the row has requests, and each number in it is the sum of its column.
+    fn are_in(&self, row: &Row, columns: &Columns) -> bool {
+        let mut cells = self.by_column.iter().zip(columns.numeric()).filter_map(|(sum, at)| Some((sum, at?)));
+        let is_sum = |sum: f64, at| row.plain_number(at).is_some_and(|number| (number - sum).abs() <= sum * 1e-9);
+        !row.cell(columns.cpu.0).is_empty() && cells.all(|(sum, at)| row.cell(at).is_empty() || is_sum(*sum, at))
+    }
+}
+
 impl Columns {
+    fn numeric(&self) -> [Option<usize>; 7] {
+        [
+            Some(self.cpu.0),
+            Some(self.memory.0),
+            self.gpus,
+            Some(self.created),
+            self.scheduled,
+            self.deleted,
+            self.duration,
+        ]
+    }
+
     fn find(headings: &StringRecord) -> Result<Self> {
-        let find = |name: &str| headings.iter().position(|it| it.replace([' ', '-'], "_").eq_ignore_ascii_case(name));
+        let find = |name: &str| headings.iter().position(|heading| names(heading, name));
         let either = |(scaled, suffix): (&str, &'static str), plain: &str| {
             let found = find(scaled).map(|at| (at, suffix)).or_else(|| Some((find(plain)?, "")));
-            found.with_context(|| {
-                format!("there is no column {scaled} or {plain}; the first line must name the columns")
-            })
+            found.with_context(|| format!("there is no column {scaled} or {plain}"))
         };
         Ok(Self {
             name: find("name"),
@@ -97,15 +153,29 @@ impl Columns {
 struct Row<'r> {
     record: &'r StringRecord,
     headings: &'r StringRecord,
-    /// Where cells are not separated by commas, a spreadsheet may write 1200 as 1.200.
-    points_may_group: bool,
+    separator: u8,
 }
 
 impl Row<'_> {
+    /// A pod may be named `total` too, and a row of totals may be labelled in any language, so the numbers count.
+    fn is_of_totals(&self, columns: &Columns, sums: &Sums, is_last: bool) -> bool {
+        let labels = [self.cell(columns.name.unwrap_or(0)), self.cell(0)];
+        let is_total = |label: &&str| NAMES_OF_TOTALS.contains(&label.trim_end_matches(':').to_lowercase().as_str());
+        let created = self.plain_number(columns.created);
+        match labels.into_iter().find(is_total) {
+            Some(label) => {
+                let could_name_a_pod = label.bytes().all(|byte| byte.is_ascii_lowercase());
+                !could_name_a_pod || created.is_none() || sums.are_in(self, columns)
+            }
+            // Pods that all start at zero would add up by chance too easily.
+            None => is_last && sums.rows >= 2 && created != Some(0.0) && sums.are_in(self, columns),
+        }
+    }
+
     /// `None` for a pod that has ended by `from`.
     fn step(&self, columns: &Columns, number: usize, from: Duration) -> Result<Option<(Step, Duration)>> {
         let surplus = self.record.iter().skip(self.headings.len()).any(|cell| !cell.is_empty());
-        ensure!(!surplus, "it has more cells than the first line; put a cell that holds the separator in quotes");
+        ensure!(!surplus, "it has more cells than there are columns; put a cell that holds the separator in quotes");
         let created = self.time(Some(columns.created))?.with_context(|| self.complain(columns.created, "seconds"))?;
         let started = self.time(columns.scheduled)?.unwrap_or(created).max(created);
         let length = match (self.time(columns.duration)?, self.time(columns.deleted)?) {
@@ -145,24 +215,42 @@ impl Row<'_> {
         anyhow!("{}: expected {expected}, not {:?}", &self.headings[at], self.cell(at))
     }
 
-    fn number(&self, at: usize) -> Result<Option<f64>> {
-        let is_grouped =
+    /// Where semicolons separate the cells, a comma is a decimal mark.
+    fn plain_number(&self, at: usize) -> Option<f64> {
+        let number = match self.separator {
+            b';' => self.cell(at).replace(',', ".").parse(),
+            _ => self.cell(at).parse(),
+        };
+        number.ok().filter(|number| (0.0..1e15).contains(number))
+    }
+
+    /// Refuses a number such as `1.200` where a spreadsheet may have meant 1200: between semicolons, which go with that
+    /// way of writing, and between tabs or bars in a column that is counted in whole units.
+    fn number(&self, at: usize, is_whole: bool) -> Result<Option<f64>> {
+        let may_be_grouped = self.separator == b';' || self.separator != b',' && is_whole;
+        let looks_grouped =
             |(whole, rest): (&str, &str)| (1..=3).contains(&whole.len()) && whole != "0" && rest.len() == 3;
-        let number = self.cell(at).parse().ok().filter(|number| (0.0..1e15).contains(number));
-        if number.is_some() && self.points_may_group && self.cell(at).split_once('.').is_some_and(is_grouped) {
-            return Err(self.complain(at, "a number whose point cannot be a thousands separator"));
+        let number = self.plain_number(at);
+        if number.is_some() && may_be_grouped && self.cell(at).split_once(['.', ',']).is_some_and(looks_grouped) {
+            bail!(
+                "{}: {:?} may have a thousands separator or a decimal mark; remove the separator, or add a fourth decimal",
+                &self.headings[at],
+                self.cell(at)
+            );
         }
         Ok(number)
     }
 
     fn time(&self, at: Option<usize>) -> Result<Option<Duration>> {
         let Some(at) = at.filter(|at| !self.cell(*at).is_empty()) else { return Ok(None) };
-        let time = self.number(at)?.map(Duration::from_secs_f64).filter(|time| *time <= LONGEST);
+        let time = self.number(at, false)?.map(Duration::from_secs_f64).filter(|time| *time <= LONGEST);
         time.map(Some).ok_or_else(|| self.complain(at, "seconds from the start of the trace, up to a year"))
     }
 
     fn amount(&self, (at, suffix): (usize, &str)) -> Result<String> {
-        let text = self.number(at)?.map_or_else(|| self.cell(at).to_owned(), |number| number.to_string()) + suffix;
+        let text =
+            self.number(at, !suffix.is_empty())?.map_or_else(|| self.cell(at).to_owned(), |number| number.to_string())
+                + suffix;
         let is_valid = text.starts_with(|c: char| c.is_ascii_digit()) && text.parse::<Quantity>().is_ok();
         if is_valid {
             Ok(text)
