@@ -1,10 +1,11 @@
 //! The one place that knows which cloud this build has.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use tideline_cloudprovider::{CloudProvider, NodeGroup};
+use tideline_cloudprovider::{CloudProvider, GroupDetails, NodeGroup};
 
 use crate::settings::CloudSettings;
 
@@ -28,6 +29,14 @@ pub async fn connect(settings: &CloudSettings, on_call: CallObserver) -> anyhow:
 #[cfg(feature = "aws")]
 pub fn read(description: &Description, settings: &CloudSettings) -> anyhow::Result<(Vec<NodeGroup>, Vec<String>)> {
     Ok(tideline_aws::read_description(&description.groups, &description.launch_templates, config(settings))?)
+}
+
+/// Of every group that is described, by name. A description that [`read`] refuses has none.
+#[cfg(feature = "aws")]
+pub fn details(description: &Description) -> BTreeMap<String, GroupDetails> {
+    let mut descriptions = tideline_aws::Descriptions::default();
+    descriptions.groups = &description.groups;
+    tideline_aws::read_descriptions(descriptions, Default::default()).map(|account| account.details).unwrap_or_default()
 }
 
 #[cfg(feature = "aws")]
@@ -58,4 +67,9 @@ pub async fn connect(_: &CloudSettings, _: CallObserver) -> anyhow::Result<Arc<d
 #[cfg(not(feature = "aws"))]
 pub fn read(_: &Description, _: &CloudSettings) -> anyhow::Result<(Vec<NodeGroup>, Vec<String>)> {
     anyhow::bail!(NO_CLOUD)
+}
+
+#[cfg(not(feature = "aws"))]
+pub fn details(_: &Description) -> BTreeMap<String, GroupDetails> {
+    BTreeMap::new()
 }

@@ -208,7 +208,7 @@ fn warnings_from_the_queue_get_a_replacement_and_a_drain() {
     world.kubelets.hold_shutdowns(true);
     let action = json!({"LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING", "EC2InstanceId": hooked,
         "AutoScalingGroupName": "spot", "LifecycleHookName": "drain"});
-    send("EC2 Instance-terminate Lifecycle Action", action);
+    queue.send(&action.to_string());
     tideline.until("its pod is evicted", || world.pods("api").len() == 2);
     tideline.let_scan(3);
     assert!(completions().is_empty(), "the pod is still shutting down");

@@ -1,10 +1,11 @@
 //! Finds a failed launch in a group's scaling history.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aws_sdk_autoscaling::primitives::DateTime;
 use aws_sdk_autoscaling::types::{Activity, ScalingActivityStatusCode};
-use tideline_cloudprovider::{FailureCause, LaunchFailure};
+use tideline_cloudprovider::{FailedLaunches, FailureCause, LaunchFailure};
 
 use crate::present;
 
@@ -16,7 +17,17 @@ const SIGNS: &[(FailureCause, &[&str])] = &[
     (FailureCause::SubnetAddresses, &["insufficientfreeaddresses", "free addresses", "free ip addresses"]),
     (
         FailureCause::Quota,
-        &["vcpulimit", "vcpu limit", "instancelimit", "instance limit", "volumelimit", "countexceeded", "quota"],
+        &[
+            "vcpulimit",
+            "vcpu limit",
+            "instancelimit",
+            "instance limit",
+            "volumelimit",
+            "countexceeded",
+            "count exceeded",
+            "quota",
+            "are already running",
+        ],
     ),
     (
         FailureCause::Permission,
@@ -30,28 +41,55 @@ const SIGNS: &[(FailureCause, &[&str])] = &[
             "permission",
             "servicelinkedrole",
             "kms",
+            // AWS says no more than this when the group's role may not use a volume's KMS key.
+            "client error on launch",
+            "account is currently",
             "optinrequired",
             "accept terms",
         ],
     ),
-    (FailureCause::NoCapacity, &["capacity", "spotmaxpricetoolow", "spot request price", "not supported in your"]),
+    (
+        FailureCause::NoCapacity,
+        &["capacity", "spotmaxpricetoolow", "spot request price", "not supported in your", "no longer supported"],
+    ),
 ];
 
 /// The latest failed launch, unless a clearly later one has got under way. `now` is by AWS's clock.
-pub(crate) fn standing_failure(activities: &[Activity], now: DateTime) -> Option<LaunchFailure> {
-    let (failures, under_way): (Vec<_>, Vec<_>) = activities.iter().filter(|a| is_launch(a)).partition(|a| failed(a));
+pub(crate) fn standing_failure(activities: &[Activity], now: DateTime) -> Option<FailedLaunches> {
+    let (failures, others): (Vec<_>, Vec<_>) = activities.iter().filter(|a| is_launch(a)).partition(|a| failed(a));
     // AWS lists the newest first, and `max_by` keeps the last of equals.
-    let failure = failures.into_iter().rev().max_by(|a, b| ended(a).total_cmp(&ended(b)))?;
-    if under_way.into_iter().any(|launch| started(launch) > ended(failure) + SAME_ATTEMPT_SECONDS) {
+    let failure = failures.iter().rev().max_by(|a, b| ended(a).total_cmp(&ended(b)))?;
+    if others.into_iter().any(|launch| is_under_way(launch) && started(launch) > ended(failure) + SAME_ATTEMPT_SECONDS)
+    {
         return None;
     }
     let message = present(failure.status_message()).or(present(failure.description())).unwrap_or("the launch failed");
-    Some(LaunchFailure {
+    let age = |activity| Duration::try_from_secs_f64(now.as_secs_f64() - ended(activity)).unwrap_or_default();
+    let mut failed_launches = FailedLaunches::from(LaunchFailure {
         id: present(failure.activity_id()).map_or_else(|| started(failure).to_string(), str::to_owned),
-        age: Duration::try_from_secs_f64(now.as_secs_f64() - ended(failure)).unwrap_or_default(),
+        age: age(failure),
         cause: cause_of(message),
         message: message.to_owned(),
-    })
+    });
+    if zone(failure).is_some() {
+        let mut age_by_zone = BTreeMap::new();
+        for (zone, age) in failures.iter().filter_map(|failure| Some((zone(failure)?, age(failure)))) {
+            age_by_zone.entry(zone).and_modify(|known| *known = age.min(*known)).or_insert(age);
+        }
+        failed_launches.age_by_zone = age_by_zone;
+    }
+    Some(failed_launches)
+}
+
+/// An activity's `Details` is JSON inside a string.
+fn zone(activity: &Activity) -> Option<String> {
+    let details: serde_json::Value = serde_json::from_str(activity.details()?).ok()?;
+    present(details["Availability Zone"].as_str()).map(str::to_owned)
+}
+
+/// A launch whose status is missing or unknown is no proof that launches work again.
+fn is_under_way(launch: &Activity) -> bool {
+    launch.status_code().is_some_and(|status| ScalingActivityStatusCode::values().contains(&status.as_str()))
 }
 
 /// Filling a warm pool is no launch here: it neither delivers desired capacity nor fails to.
@@ -102,6 +140,11 @@ mod tests {
             ("You have requested more vCPU capacity than your current vCPU limit of 32 allows", Quota),
             ("Could not launch Spot Instances. MaxSpotInstanceCountExceeded", Quota),
             ("Your quota allows for 0 more running instance(s)", Quota),
+            ("20 instance(s) are already running. Launching EC2 instance failed.", Quota),
+            ("Max spot instance count exceeded. Placing Spot instance request failed.", Quota),
+            ("Client.InternalError: Client error on launch", Permission),
+            ("Your account is currently being verified. Launching EC2 instance failed.", Permission),
+            ("The requested Availability Zone is no longer supported. Please retry your request", NoCapacity),
             ("There are not enough free addresses in subnet 'subnet-1' to satisfy the request", SubnetAddresses),
             ("InsufficientFreeAddressesInSubnet", SubnetAddresses),
             ("You are not authorized to perform this operation", Permission),

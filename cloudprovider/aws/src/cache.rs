@@ -3,7 +3,7 @@
 //! Asking never blocks. A question that is new or due is queued, [`Cache::fetch_queued`] sends the queue in batches,
 //! and the last good answer is served meanwhile, and through any failure.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -30,6 +30,8 @@ pub(crate) trait Question: Clone + Eq + Hash + Send + Sync + 'static {
     const BATCH: usize = 1;
     /// What is lost if the call is denied, to be logged once.
     const IF_DENIED: Option<&str>;
+    /// The command whose output can answer it from a file.
+    const COMMAND: Option<&str> = None;
 
     /// What is asked about, such as `image ami-1`.
     fn subject(&self) -> String;
@@ -81,6 +83,8 @@ struct State<Q: Question> {
     denial_logged: bool,
     /// Nothing is fetched, and what was not seeded counts as denied.
     offline: bool,
+    /// The subjects that were asked about offline, and had not been seeded.
+    unanswered: BTreeSet<String>,
 }
 
 struct Entry<T> {
@@ -103,7 +107,13 @@ enum Fetch {
 
 impl<Q: Question> Cache<Q> {
     pub fn new(progress: &Progress) -> Self {
-        let state = State { entries: HashMap::new(), queue: Vec::new(), denial_logged: false, offline: false };
+        let state = State {
+            entries: HashMap::new(),
+            queue: Vec::new(),
+            denial_logged: false,
+            offline: false,
+            unanswered: BTreeSet::new(),
+        };
         Self {
             state: Arc::new(Mutex::new(state)),
             fetches: Arc::new(Semaphore::new(CONCURRENT_FETCHES)),
@@ -113,9 +123,13 @@ impl<Q: Question> Cache<Q> {
 
     pub fn ask(&self, question: &Q) -> Lookup<Q::Answer> {
         let now = Instant::now();
-        let State { entries, queue, offline, .. } = &mut *lock(&self.state);
+        let State { entries, queue, offline, unanswered, .. } = &mut *lock(&self.state);
         if *offline && !entries.contains_key(question) {
-            let message = "add the output of `aws ec2 describe-launch-template-versions` to the files";
+            unanswered.insert(question.subject());
+            let message = match Q::COMMAND {
+                Some(command) => format!("add the output of `{command}` to the files"),
+                None => format!("files cannot describe the {}", question.subject()),
+            };
             return Lookup::Failed(CloudError::new(CloudErrorKind::Denied, message));
         }
         let entry = entries.entry(question.clone()).or_insert_with(|| Entry::new(now));
@@ -135,8 +149,17 @@ impl<Q: Question> Cache<Q> {
         lock(&self.state).offline = true;
     }
 
-    pub fn seed(&self, question: Q, answer: Q::Answer) {
-        let entry = Entry { answer: Some(Arc::new(answer)), ..Entry::new(Instant::now()) };
+    /// Adds one note for all that was asked offline in vain, if anything is lost by that.
+    pub fn note_unanswered(&self, notes: &mut Vec<String>) {
+        let unanswered = &lock(&self.state).unanswered;
+        let (Some(first), Some(consequence)) = (unanswered.first(), Q::IF_DENIED) else { return };
+        let more = if unanswered.len() > 1 { format!(" and {} more", unanswered.len() - 1) } else { String::new() };
+        let fix = Q::COMMAND.map(|command| format!("; add the output of `{command}`")).unwrap_or_default();
+        notes.push(format!("the files lack the {first}{more}, so {consequence}{fix}"));
+    }
+
+    pub fn seed(&self, question: Q, answer: impl Into<Arc<Q::Answer>>) {
+        let entry = Entry { answer: Some(answer.into()), ..Entry::new(Instant::now()) };
         lock(&self.state).entries.insert(question, entry);
     }
 

@@ -13,9 +13,12 @@ const STOPPING: [&str; 4] = ["stopping", "stopped", "shutting-down", "terminated
 /// Nothing for a message of another kind. Fails only if it is no JSON at all.
 pub(crate) fn read(body: &str, now: SystemTime) -> Result<Vec<Interruption>, serde_json::Error> {
     let mut event: Value = serde_json::from_str(body)?;
-    if let Some(inner) = event["Message"].as_str().filter(|_| event["Type"] == "Notification") {
+    let came_through_sns = event["Type"] == "Notification";
+    if let Some(inner) = event["Message"].as_str().filter(|_| came_through_sns) {
         event = serde_json::from_str(inner)?;
     }
+    // A rule or a topic may pass on the action of any hook, and have other readers who are to complete it.
+    let is_forwarded = came_through_sns || event.get("detail").is_some();
     let sent = [&event["time"], &event["Time"]].into_iter().find_map(|time| {
         SystemTime::try_from(DateTime::from_str(time.as_str()?, DateTimeFormat::DateTimeWithOffset).ok()?).ok()
     });
@@ -40,8 +43,10 @@ pub(crate) fn read(body: &str, now: SystemTime) -> Result<Vec<Interruption>, ser
                 .filter_map(|entity| about(&entity["entityValue"], InterruptionCause::Maintenance))
                 .collect());
         }
-        _ if detail["LifecycleTransition"] == TERMINATING => lifecycle_action(detail)
-            .and_then(|action| about(&detail["EC2InstanceId"], InterruptionCause::Lifecycle(action))),
+        _ if detail["LifecycleTransition"] == TERMINATING => {
+            let cause = if is_forwarded { InterruptionCause::ForwardedLifecycle } else { InterruptionCause::Lifecycle };
+            lifecycle_action(detail).and_then(|action| about(&detail["EC2InstanceId"], cause(action)))
+        }
         _ => None,
     };
     Ok(Vec::from_iter(found))
@@ -91,12 +96,13 @@ mod tests {
     }
 
     #[test]
-    fn a_lifecycle_action_reads_the_same_by_every_route() {
+    fn a_lifecycle_action_is_the_queues_own_only_if_its_hook_sent_it_there() {
         let own = json!({"LifecycleTransition": TERMINATING, "EC2InstanceId": "i-1", "AutoScalingGroupName": "g", "LifecycleHookName": "h"});
         let action = LifecycleAction { group: "g".into(), hook: "h".into(), instance: "i-1".into() };
         let through_sns = json!({"Type": "Notification", "Message": own.to_string()});
-        for message in [&own, &event("EC2 Instance-terminate Lifecycle Action", own.clone()), &through_sns] {
-            assert_eq!(causes(message)[0].1, InterruptionCause::Lifecycle(action.clone()));
+        assert_eq!(causes(&own)[0].1, InterruptionCause::Lifecycle(action.clone()));
+        for message in [&event("EC2 Instance-terminate Lifecycle Action", own.clone()), &through_sns] {
+            assert_eq!(causes(message)[0].1, InterruptionCause::ForwardedLifecycle(action.clone()));
         }
     }
 

@@ -23,6 +23,27 @@ pub(crate) fn parse_weight(text: Option<&str>) -> Option<u32> {
     text?.parse().ok().filter(|weight| *weight > 0)
 }
 
+/// Names a field that AWS always sends and this group lacks. No default for one of them is safe to act on.
+pub(crate) fn missing_field(asg: &AutoScalingGroup) -> Option<&'static str> {
+    let is_size = |size: Option<i32>| size.is_some_and(|size| size >= 0);
+    let all_have = |field: fn(&autoscaling::Instance) -> Option<&str>| {
+        asg.instances().iter().all(|instance| present(field(instance)).is_some())
+    };
+    let fields = [
+        ("AutoScalingGroupName", !name(asg).is_empty()),
+        ("MinSize", is_size(asg.min_size())),
+        ("MaxSize", is_size(asg.max_size())),
+        ("DesiredCapacity", is_size(asg.desired_capacity())),
+        ("AvailabilityZones", !asg.availability_zones().is_empty()),
+        ("Tags", asg.tags.is_some()),
+        ("Instances", asg.instances.is_some() || asg.desired_capacity() == Some(0)),
+        ("an instance's InstanceId", all_have(|instance| instance.instance_id())),
+        ("an instance's AvailabilityZone", all_have(|instance| instance.availability_zone())),
+        ("an instance's LifecycleState", all_have(|instance| instance.lifecycle_state().map(|state| state.as_str()))),
+    ];
+    fields.into_iter().find(|(_, is_present)| !is_present).map(|(field, _)| field)
+}
+
 /// What the group's desired capacity counts.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Unit {
@@ -56,7 +77,8 @@ pub(crate) fn read(asg: &AutoScalingGroup, named: Option<&NamedGroup>, lookups: 
         name: name(asg).to_owned(),
         desired: count(asg.desired_capacity()),
         cannot_launch: launch_obstacle(asg),
-        rebalances_zones: asg.availability_zones().len() > 1 && !suspended(asg, "AZRebalance"),
+        // AZRebalance launches before it terminates, so it does nothing while launches are suspended.
+        rebalances_zones: asg.availability_zones().len() > 1 && !any_suspended(asg, &["AZRebalance", "Launch"]),
         ..NodeGroup::default()
     };
     set_bounds(&mut group, asg, named);
@@ -90,7 +112,7 @@ fn set_bounds(group: &mut NodeGroup, asg: &AutoScalingGroup, named: Option<&Name
 /// Returns whether the size of a member's type is still expected.
 fn add_members(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Lookups) -> bool {
     let (unit, mut pending) = (Unit::of(asg), false);
-    let replaces_unhealthy = !["ReplaceUnhealthy", "Terminate", "Launch"].iter().any(|name| suspended(asg, name));
+    let terminates_unhealthy = !any_suspended(asg, &["ReplaceUnhealthy", "Terminate"]);
     for member in asg.instances() {
         let Some(id) = present(member.instance_id()) else { continue };
         let instance_type = member.instance_type().unwrap_or_default();
@@ -118,7 +140,7 @@ fn add_members(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Lookups)
             zone: member.availability_zone().unwrap_or_default().to_owned(),
             instance_type: instance_type.to_owned(),
             weight: weight.unwrap_or(1),
-            state: state(member, replaces_unhealthy),
+            state: state(member, terminates_unhealthy),
             protected: member.protected_from_scale_in().unwrap_or(false),
             drifted: false,
         });
@@ -126,14 +148,14 @@ fn add_members(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Lookups)
     pending
 }
 
-fn state(member: &autoscaling::Instance, replaces_unhealthy: bool) -> InstanceState {
+fn state(member: &autoscaling::Instance, terminates_unhealthy: bool) -> InstanceState {
     let unhealthy = member.health_status().is_some_and(|health| health.eq_ignore_ascii_case("Unhealthy"));
     match member.lifecycle_state().and_then(|state| state.as_str().split(':').next()) {
         Some("Terminating" | "Terminated") => InstanceState::Terminating,
         Some("Detaching" | "Detached") => InstanceState::Detaching,
         Some("EnteringStandby" | "Standby" | "Warmed") => InstanceState::Parked,
         // AWS has condemned it, and owes the group a replacement.
-        Some("InService") if unhealthy && replaces_unhealthy => InstanceState::Terminating,
+        Some("InService") if unhealthy && terminates_unhealthy => InstanceState::Terminating,
         // A state that AWS adds later is taken for a member, so that its place is not bought twice.
         _ => InstanceState::Active,
     }
@@ -143,10 +165,15 @@ fn launch_obstacle(asg: &AutoScalingGroup) -> Option<String> {
     if asg.status().is_some_and(|status| status.to_ascii_lowercase().contains("delet")) {
         return Some("it is being deleted".into());
     }
-    suspended(asg, "Launch")
-        .then(|| "its Launch process is suspended; resume it with `aws autoscaling resume-processes`".into())
+    let reason = present(suspension(asg, "Launch")?.suspension_reason());
+    let reason = reason.map(|reason| format!(" ({reason:?})")).unwrap_or_default();
+    Some(format!("its Launch process is suspended{reason}; resume it with `aws autoscaling resume-processes`"))
 }
 
-fn suspended(asg: &AutoScalingGroup, process: &str) -> bool {
-    asg.suspended_processes().iter().any(|suspended| suspended.process_name() == Some(process))
+fn suspension<'a>(asg: &'a AutoScalingGroup, process: &str) -> Option<&'a autoscaling::SuspendedProcess> {
+    asg.suspended_processes().iter().find(|suspended| suspended.process_name() == Some(process))
+}
+
+fn any_suspended(asg: &AutoScalingGroup, processes: &[&str]) -> bool {
+    processes.iter().any(|process| suspension(asg, process).is_some())
 }

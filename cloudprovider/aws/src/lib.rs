@@ -14,6 +14,7 @@ mod cache;
 mod cloud_config;
 mod config;
 mod described;
+mod details;
 mod events;
 mod group;
 mod instance_types;
@@ -24,7 +25,7 @@ mod tags;
 mod template;
 
 pub use config::{AwsConfig, CallObserver, NamedGroup};
-pub use described::read_description;
+pub use described::{DescribedAccount, Descriptions, read_description, read_descriptions};
 pub use provider::AwsProvider;
 
 /// What is guarded here stays consistent through a panic, so a poisoned lock is as good as any.
@@ -32,7 +33,8 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
-/// AWS's counts are signed and optional; a missing or negative one reads as zero.
+/// Reads one of AWS's signed and optional counts, where zero stands for none or unknown. A group's sizes have passed
+/// [`group::missing_field`] before they get here.
 fn count(number: Option<i32>) -> u32 {
     number.and_then(|number| u32::try_from(number).ok()).unwrap_or(0)
 }

@@ -4,18 +4,18 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use tideline_cloudprovider::{
-    CapacityType, CloudError, CloudErrorKind, CloudProvider, GroupTemplate, LaunchFailure, LifecycleAction, NodeGroup,
-    Price, QueueMessage,
+    CapacityType, CloudError, CloudErrorKind, CloudProvider, FailedLaunches, GroupDetails, GroupTemplate,
+    LaunchFailure, LifecycleAction, NodeGroup, Price, QueueMessage,
 };
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{Api, Environment};
+use crate::api::{Api, Environment, may_pass};
 use crate::cloud_config::CloudConfig;
-use crate::lookups::Lookups;
+use crate::lookups::{Lookups, NodegroupRef};
 use crate::selection::Selection;
 use crate::tags::GroupTags;
-use crate::{AwsConfig, activities, events, group, lock, template};
+use crate::{AwsConfig, activities, details, events, group, lock, template};
 
 /// A read waits for lookups while their answers keep arriving this close together...
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
@@ -23,18 +23,61 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// Long enough for the follow-up questions of many groups to gather into one batch.
 const LOOKUP_ROUND: Duration = Duration::from_millis(40);
+/// A group that one listing lacks may be in the next, so what is known of it is kept this long.
+const KEEP_UNLISTED: Duration = Duration::from_mins(30);
 
 /// Auto Scaling groups as node groups. Needs a Tokio runtime, on which it looks up templates in the background.
 pub struct AwsProvider {
     api: Arc<Api>,
     selection: Selection,
     lookups: Lookups,
-    /// The last template of each group that has been read, by name.
-    templates: Mutex<HashMap<String, Option<Arc<GroupTemplate>>>>,
-    /// Named groups that have been reported as missing.
-    missing: Mutex<BTreeSet<String>>,
+    /// By the group's name.
+    last_reads: Mutex<HashMap<String, LastRead>>,
+    /// The warnings about missing and incomplete groups that have been logged, and still hold.
+    warnings: Mutex<BTreeSet<String>>,
+    /// The groups of which EKS has failed to say whether it is upgrading them.
+    unanswered_by_eks: Mutex<BTreeSet<String>>,
     queue: Option<String>,
     queue_url: OnceCell<String>,
+}
+
+/// What is remembered of a group from one read to the next.
+struct LastRead {
+    at: Instant,
+    template: Option<Arc<GroupTemplate>>,
+    details: GroupDetails,
+    nodegroup: Option<NodegroupRef>,
+}
+
+/// The groups of one read, by name and once each: pages can overlap while groups come and go.
+#[derive(Default)]
+struct Listing {
+    groups: BTreeMap<String, AutoScalingGroup>,
+    /// The groups that are left out, and a field that each lacks.
+    incomplete: BTreeMap<String, &'static str>,
+}
+
+impl Listing {
+    fn add(&mut self, groups: Vec<AutoScalingGroup>, selection: &Selection) {
+        for asg in groups {
+            let name = group::name(&asg).to_owned();
+            if let Some(field) = group::missing_field(&asg) {
+                self.incomplete.insert(name, field);
+            } else if selection.includes(&asg) {
+                self.groups.insert(name, asg);
+            }
+        }
+        self.incomplete.retain(|name, _| !self.groups.contains_key(name));
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = String> {
+        self.incomplete.iter().map(|(name, field)| {
+            format!(
+                "AWS described group {name:?} without {field}, so that description is ignored; \
+                 if this lasts, check what stands between Tideline and AWS"
+            )
+        })
+    }
 }
 
 impl AwsProvider {
@@ -57,8 +100,9 @@ impl AwsProvider {
             selection: Selection::new(&config),
             lookups: Lookups::new(config.static_instance_list),
             api: Arc::new(Api::new(environment, cloud_config, config.on_call).map_err(misconfigured)?),
-            templates: Mutex::default(),
-            missing: Mutex::default(),
+            last_reads: Mutex::default(),
+            warnings: Mutex::default(),
+            unanswered_by_eks: Mutex::default(),
             queue: config.interruption_queue,
             queue_url: OnceCell::new(),
         })
@@ -72,22 +116,24 @@ impl AwsProvider {
         }
     }
 
-    /// By name, and once each: pages can overlap while groups come and go.
-    fn ours(&self, groups: Vec<AutoScalingGroup>) -> BTreeMap<String, AutoScalingGroup> {
-        let ours = groups.into_iter().filter(|asg| self.selection.includes(asg));
-        ours.map(|asg| (group::name(&asg).to_owned(), asg)).collect()
+    /// Logs each problem of a full listing once, and again only after a listing has been without it.
+    fn report(&self, listing: &Listing) {
+        let is_missing =
+            |name: &&String| !listing.groups.contains_key(*name) && !listing.incomplete.contains_key(*name);
+        let missing = self.selection.named.keys().filter(is_missing).map(|name| {
+            let region = &self.api.region;
+            format!("--nodes names {name:?}, but {region} has no such Auto Scaling group; check the name and region")
+        });
+        let warnings: BTreeSet<_> = missing.chain(listing.warnings()).collect();
+        self.warn_once(warnings.iter().cloned());
+        *lock(&self.warnings) = warnings;
     }
 
-    fn report_missing(&self, found: &BTreeMap<String, AutoScalingGroup>) {
-        let missing: BTreeSet<_> = self.selection.named.keys().filter(|n| !found.contains_key(*n)).cloned().collect();
-        let mut reported = lock(&self.missing);
-        for name in missing.difference(&reported) {
-            let region = &self.api.region;
-            tracing::warn!(
-                "--nodes names {name:?}, but {region} has no such Auto Scaling group; check the name and region"
-            );
+    fn warn_once(&self, warnings: impl Iterator<Item = String>) {
+        let mut logged = lock(&self.warnings);
+        for warning in warnings.filter(|warning| logged.insert(warning.clone())) {
+            tracing::warn!("{warning}");
         }
-        *reported = missing;
     }
 
     /// Converts the groups, giving those that `worth_waiting` picks a little time for their lookups.
@@ -102,7 +148,7 @@ impl AwsProvider {
         loop {
             unsettled.retain(|(asg, tags)| {
                 let (group, pending) = self.convert_now(asg, tags);
-                converted.insert(group::name(asg), group);
+                converted.insert(group::name(asg), (group, details::read(asg, tags), NodegroupRef::new(tags)));
                 pending && worth_waiting(group::name(asg))
             });
             self.lookups.fetch_queued(&self.api);
@@ -112,15 +158,42 @@ impl AwsProvider {
             }
             sleep(LOOKUP_ROUND).await;
         }
-        lock(&self.templates).extend(converted.values().map(|group| (group.name.clone(), group.template.clone())));
-        converted.into_values().collect()
+        let mut last_reads = lock(&self.last_reads);
+        let remember = |(group, details, nodegroup): (NodeGroup, _, _)| {
+            let read = LastRead { at: Instant::now(), template: group.template.clone(), details, nodegroup };
+            last_reads.insert(group.name.clone(), read);
+            group
+        };
+        converted.into_values().map(remember).collect()
     }
 
     /// The group as it is known at this moment, and whether more is expected.
     fn convert_now(&self, asg: &AutoScalingGroup, tags: &GroupTags) -> (NodeGroup, bool) {
         let name = group::name(asg);
-        let previous = lock(&self.templates).get(name).cloned().flatten();
+        let previous = lock(&self.last_reads).get(name).and_then(|read| read.template.clone());
         convert(asg, tags, (&self.selection, &self.lookups), &self.api.region, previous.as_ref())
+    }
+
+    /// Whether EKS is replacing the group's nodes. Where EKS may not be asked, or knows no such group, it is not.
+    async fn is_updating(&self, group: &str) -> Result<bool, CloudError> {
+        let nodegroup = lock(&self.last_reads).get(group).and_then(|read| read.nodegroup.clone());
+        let Some(nodegroup) = nodegroup else { return Ok(false) };
+        match nodegroup.is_updating(&self.api).await {
+            Err(error) if may_pass(error.kind) => {
+                let first_time = lock(&self.unanswered_by_eks).insert(group.to_owned());
+                if first_time {
+                    tracing::warn!(
+                        "no node of group {group:?} is replaced until EKS says whether it is upgrading the group: \
+                         {error}; if this lasts, check that EKS can be reached from the cluster"
+                    );
+                }
+                Err(error)
+            }
+            outcome => {
+                lock(&self.unanswered_by_eks).remove(group);
+                Ok(outcome.unwrap_or(false))
+            }
+        }
     }
 }
 
@@ -144,31 +217,45 @@ pub(crate) fn convert(
 #[async_trait::async_trait]
 impl CloudProvider for AwsProvider {
     async fn groups(&self) -> Result<Vec<NodeGroup>, CloudError> {
-        let mut found = match self.selection.filters() {
-            Some(filters) => self.ours(self.api.groups_by_filter(filters).await?),
-            None => BTreeMap::new(),
-        };
-        let named = self.selection.named.keys().filter(|name| !found.contains_key(*name));
+        let mut listing = Listing::default();
+        if let Some(filters) = self.selection.filters() {
+            listing.add(self.api.groups_by_filter(filters).await?, &self.selection);
+        }
+        let named = self.selection.named.keys().filter(|name| !listing.groups.contains_key(*name));
         let named: Vec<&str> = named.map(String::as_str).collect();
-        found.extend(self.ours(self.api.groups_by_name(&named).await?));
-        self.report_missing(&found);
+        listing.add(self.api.groups_by_name(&named).await?, &self.selection);
+        self.report(&listing);
 
-        let groups = self.convert(&found, |_| true).await;
-        lock(&self.templates).retain(|name, _| found.contains_key(name));
+        let groups = self.convert(&listing.groups, |_| true).await;
+        lock(&self.last_reads).retain(|_, read| read.at.elapsed() < KEEP_UNLISTED);
         self.lookups.forget_unused();
         Ok(groups)
     }
 
     async fn groups_named(&self, names: &[String]) -> Result<Vec<NodeGroup>, CloudError> {
         let names: BTreeSet<&str> = names.iter().map(String::as_str).collect();
-        let mut found = self.ours(self.api.groups_by_name(&Vec::from_iter(names.iter().copied())).await?);
-        found.retain(|name, _| names.contains(name.as_str()));
-        Ok(self.convert(&found, |name| !lock(&self.templates).contains_key(name)).await)
+        let mut listing = Listing::default();
+        listing.add(self.api.groups_by_name(&Vec::from_iter(names.iter().copied())).await?, &self.selection);
+        listing.groups.retain(|name, _| names.contains(name.as_str()));
+        self.warn_once(listing.warnings());
+        Ok(self.convert(&listing.groups, |name| !lock(&self.last_reads).contains_key(name)).await)
     }
 
     async fn launch_failure(&self, group: &str) -> Result<Option<LaunchFailure>, CloudError> {
+        Ok(self.failed_launches(group).await?.map(|failures| failures.latest))
+    }
+
+    async fn failed_launches(&self, group: &str) -> Result<Option<FailedLaunches>, CloudError> {
         let (activities, now) = self.api.recent_activities(group).await?;
         Ok(activities::standing_failure(&activities, now))
+    }
+
+    fn details(&self, group: &str) -> GroupDetails {
+        lock(&self.last_reads).get(group).map(|read| read.details.clone()).unwrap_or_default()
+    }
+
+    async fn protect(&self, group: &str, instances: &[String]) -> Result<(), CloudError> {
+        self.api.protect(group, instances).await
     }
 
     async fn set_desired(&self, group: &str, desired: u32) -> Result<(), CloudError> {
@@ -189,7 +276,12 @@ impl CloudProvider for AwsProvider {
     }
 
     async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError> {
-        self.api.is_refreshing(group).await
+        match tokio::join!(self.api.is_refreshing(group), self.is_updating(group)) {
+            (Ok(true), _) | (_, Ok(true)) => Ok(true),
+            // The caller goes on after a denial, so a denial must not hide that EKS's answer is still open.
+            (_, Err(error)) => Err(error),
+            (refreshing, Ok(false)) => refreshing,
+        }
     }
 
     async fn interruptions(&self) -> Result<Vec<QueueMessage>, CloudError> {

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use tideline_cloudprovider::notation::{Quantity, parse_bool, parse_duration, parse_headroom};
 use tideline_cloudprovider::{GroupOverrides, ResourceList, Taint, TaintEffect};
 
+use crate::present;
+
 const NODE_TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template/";
 const HEADROOM: &str = "tideline.io/headroom";
 const NAME_RULE: &str = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
@@ -25,7 +27,7 @@ impl GroupTags {
     /// The result does not depend on the order of the tags, which AWS does not promise.
     pub fn parse<'a>(tags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut parsed = Self::default();
-        // `eks:` sorts before `k8s.io/`, so a node-template label wins over one from EKS.
+        // `eks:` sorts before `k8s.io/`, so a node-template label wins over one from an `eks:` tag.
         for (key, value) in tags.into_iter().collect::<BTreeMap<_, _>>() {
             if let Some(name) = key.strip_prefix("eks:") {
                 parsed.read_eks(name, value);
@@ -43,16 +45,22 @@ impl GroupTags {
         parsed
     }
 
+    /// Cluster Autoscaler makes a label of every `eks:` tag, but no node has the two that EKS itself writes.
     fn read_eks(&mut self, name: &str, value: &str) {
         match name {
-            _ if value.is_empty() => {}
-            "cluster-name" => self.eks_cluster = Some(value.to_owned()),
-            "nodegroup-name" => self.eks_nodegroup = Some(value.to_owned()),
+            "cluster-name" => self.eks_cluster = present(Some(value)).map(str::to_owned),
+            "nodegroup-name" => self.eks_nodegroup = present(Some(value)).map(str::to_owned),
+            _ if check_key(name).and(check_value(value)).is_ok() => {
+                self.labels.insert(name.to_owned(), value.to_owned());
+            }
             _ => {}
         }
-        if check_key(name).and(check_value(value)).is_ok() {
-            self.labels.insert(name.to_owned(), value.to_owned());
-        }
+    }
+
+    /// The labels that Cluster Autoscaler makes of EKS's own tags.
+    pub fn eks_names(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let names = [("cluster-name", &self.eks_cluster), ("nodegroup-name", &self.eks_nodegroup)];
+        names.into_iter().filter_map(|(key, name)| Some((key, name.as_deref().filter(|name| is_name(name))?)))
     }
 
     fn read_node_template(&mut self, path: &str, value: &str) -> Result<(), String> {
@@ -198,11 +206,17 @@ mod tests {
     }
 
     #[test]
-    fn eks_tags_become_labels_and_yield_to_node_template_labels() {
-        let stated = format!("{NODE_TEMPLATE}label/cluster-name");
-        let tags = GroupTags::parse([(&*stated, "mine"), ("eks:cluster-name", "prod"), ("eks:nodegroup-name", "web")]);
-        assert_eq!((&*tags.labels["cluster-name"], &*tags.labels["nodegroup-name"]), ("mine", "web"));
+    fn the_tags_that_eks_writes_name_the_group_and_promise_no_label() {
+        let tags = GroupTags::parse([("eks:cluster-name", "prod"), ("eks:nodegroup-name", "web")]);
         assert_eq!((tags.eks_cluster.as_deref(), tags.eks_nodegroup.as_deref()), (Some("prod"), Some("web")));
+        assert_eq!(tags.labels, BTreeMap::new());
+    }
+
+    #[test]
+    fn any_other_eks_tag_is_a_label_that_yields_to_a_node_template_label() {
+        let stated = format!("{NODE_TEMPLATE}label/team");
+        let tags = GroupTags::parse([(&*stated, "mine"), ("eks:team", "theirs"), ("eks:tier", "web")]);
+        assert_eq!((&*tags.labels["team"], &*tags.labels["tier"]), ("mine", "web"));
     }
 
     const KEY: &str = "([a-z]{1,5}\\.[a-z]{2,3}/)?[a-zA-Z0-9]([-_.a-z]{0,8}[a-z0-9])?";

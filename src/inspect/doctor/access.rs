@@ -167,12 +167,18 @@ pub(super) fn iam(access: &Access) -> Vec<Finding> {
             "DescribeLaunchTemplateVersions" => ("ec2", "an empty group's next node cannot be predicted"),
             "DescribeSpotPriceHistory" => ("ec2", "Spot prices are estimated"),
             "GetProducts" => ("pricing", "built-in prices stand in"),
-            "DescribeNodegroup" => ("eks", "a managed node group's labels and taints are not known from zero"),
+            "DescribeNodegroup" => {
+                ("eks", "a managed node group's upgrades go unseen, and its labels and taints are not known from zero")
+            }
             _ => ("ec2", "new nodes are predicted less well"),
+        };
+        let policy = match call.as_str() {
+            "DescribeInstanceRefreshes" | "DescribeSpotPriceHistory" | "GetProducts" => "iam-policy-cost.json",
+            _ => "iam-policy.json",
         };
         Status::Warning.saying(
             format!("{service}:{call} is denied, so {loss}"),
-            format!("allow {service}:{call}, as deploy/iam-policy.json does"),
+            format!("allow {service}:{call}, as deploy/{policy} does"),
         )
     });
     let mut findings = or_else_ok(denied.collect(), "these AWS credentials may make every read that Tideline needs");

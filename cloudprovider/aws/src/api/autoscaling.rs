@@ -12,7 +12,7 @@ use aws_sdk_autoscaling::types::{
 };
 use tideline_cloudprovider::{CloudError, LifecycleAction};
 
-use super::Api;
+use super::{Api, may_pass};
 use crate::lock;
 
 const MOST_RECORDS: i32 = 100;
@@ -20,6 +20,7 @@ const LONGEST_GROUP_NAME: usize = 255;
 /// A large scale-up writes an activity per instance, which can push its one failure off the first page.
 const BURST_SECONDS: i64 = 60;
 const MOST_ACTIVITY_PAGES: usize = 5;
+const INSTANCES_PER_PROTECTION: usize = 50;
 
 impl Api {
     /// Names that AWS does not know are left out.
@@ -112,11 +113,29 @@ impl Api {
         let request =
             self.autoscaling.describe_instance_refreshes().auto_scaling_group_name(group).max_records(MOST_RECORDS);
         let reply = self.read("autoscaling:DescribeInstanceRefreshes", || request.clone().send()).await?;
-        Ok(reply
-            .instance_refreshes()
-            .iter()
-            .filter_map(|it| it.status())
-            .any(|status| !ENDED.contains(&status.as_str())))
+        let mut statuses = reply.instance_refreshes().iter().map(|refresh| refresh.status());
+        Ok(statuses.any(|status| status.is_none_or(|status| !ENDED.contains(&status.as_str()))))
+    }
+
+    /// Protects as many as AWS allows, and fails if that is not all of them. Repeating it is harmless.
+    pub async fn protect(&self, group: &str, instances: &[String]) -> Result<(), CloudError> {
+        let request = self.autoscaling.set_instance_protection().auto_scaling_group_name(group);
+        let request = request.protected_from_scale_in(true);
+        let mut outcome = Ok(());
+        for mut batch in instances.chunks(INSTANCES_PER_PROTECTION).map(<[String]>::to_vec) {
+            while !batch.is_empty() {
+                let send = || request.clone().set_instance_ids(Some(batch.clone())).send();
+                let Err(failure) = self.read("autoscaling:SetInstanceProtection", send).await else { break };
+                // AWS refuses a whole batch over one instance that has left or is not yet in service, and names it.
+                let (error, asked) = (failure.error, batch.len());
+                batch.retain(|id| !mentions(&error.message, id));
+                if batch.len() == asked || may_pass(error.kind) {
+                    return Err(error);
+                }
+                outcome = outcome.and(Err(error));
+            }
+        }
+        outcome
     }
 
     /// Repeating it is harmless.
@@ -141,6 +160,10 @@ impl Api {
         self.send("autoscaling:TerminateInstanceInAutoScalingGroup", request.send()).await?;
         Ok(())
     }
+}
+
+fn mentions(message: &str, instance: &str) -> bool {
+    message.split(|character: char| !character.is_ascii_alphanumeric() && character != '-').any(|word| word == instance)
 }
 
 fn all_in_one_burst(activities: &[Activity]) -> bool {

@@ -11,7 +11,9 @@ use aws_config::{AppName, BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
 
-use super::Api;
+use super::prices::pricing_region;
+use super::replies::ReplyCheck;
+use super::{Api, trust};
 use crate::CallObserver;
 use crate::cloud_config::{CloudConfig, ServiceOverride};
 
@@ -43,6 +45,9 @@ impl Environment {
         if let Ok(name) = AppName::new(concat!("tideline-", env!("CARGO_PKG_VERSION"))) {
             loader = loader.app_name(name);
         }
+        if let Some(path) = ca_bundle().await {
+            loader = loader.http_client(trust::client_trusting(&path)?);
+        }
         Ok(Self { sdk: loader.load().await, region, read_attempts })
     }
 
@@ -66,11 +71,12 @@ impl Api {
         on_call: Option<CallObserver>,
     ) -> Result<Self, String> {
         let region = environment.region.to_string();
+        let pricing_region = pricing_region(&region);
         // The SDKs have the same builder methods but no trait in common.
         macro_rules! client {
-            ($sdk:ident, $service:literal $(, $home:expr)?) => {{
+            ($sdk:ident, $service:literal $(, $setting:ident($value:expr))?) => {{
                 let mut builder = $sdk::config::Builder::from(&environment.sdk).retry_config(RetryConfig::disabled());
-                $(builder = builder.region(Region::new($home));)?
+                $(builder = builder.$setting($value);)?
                 if let Some(endpoint) = cloud_config.find($service, &region) {
                     check_override($service, endpoint)?;
                     builder = builder
@@ -83,11 +89,16 @@ impl Api {
             }};
         }
         Ok(Self {
-            autoscaling: client!(aws_sdk_autoscaling, "autoscaling"),
-            ec2: client!(aws_sdk_ec2, "ec2"),
+            autoscaling: client!(aws_sdk_autoscaling, "autoscaling", interceptor(ReplyCheck)),
+            ec2: client!(aws_sdk_ec2, "ec2", interceptor(ReplyCheck)),
             eks: client!(aws_sdk_eks, "eks"),
-            pricing: client!(aws_sdk_pricing, "pricing", super::prices::pricing_region(&region)),
+            pricing: client!(
+                aws_sdk_pricing,
+                "pricing",
+                region(pricing_region.map_or(environment.region.clone(), Region::new))
+            ),
             sqs: client!(aws_sdk_sqs, "sqs"),
+            has_price_list: pricing_region.is_some() || cloud_config.find("pricing", &region).is_some(),
             region,
             read_attempts: environment.read_attempts,
             on_call,
@@ -103,6 +114,15 @@ fn check_override(service: &str, endpoint: &ServiceOverride) -> Result<(), Strin
         Some(("http" | "https", host)) if !host.is_empty() => Ok(()),
         _ => Err(format!("--cloud-config: the URL for {service} is {:?}; write it as https://host", endpoint.url)),
     }
+}
+
+async fn ca_bundle() -> Option<String> {
+    if let Some(path) = variable("AWS_CA_BUNDLE") {
+        return Some(path);
+    }
+    // A config file that does not parse is reported when credentials are sought in it.
+    let profiles = aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;
+    crate::present(profiles.ok()?.get("ca_bundle")).map(str::to_owned)
 }
 
 /// Charts set variables to the empty string where they mean to leave them out.

@@ -10,6 +10,7 @@ use tideline_cloudprovider::CloudErrorKind::{Denied, NotFound, Rejected, Transie
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
 use super::Action;
+use super::replies::PartialReply;
 use crate::present;
 
 const STALE_TOKEN: &[&str] = &["InvalidNextToken", "InvalidPaginationToken"];
@@ -39,6 +40,22 @@ const BAD_CREDENTIALS: &[&str] = &[
 /// How the HTTP client words a failure to connect. It exposes no type for that, and a change of wording errs on the
 /// safe side.
 const NEVER_CONNECTED: &[&str] = &["client error (Connect)", "tcp connect error", "dns error", "HTTP connect timeout"];
+/// How the SDK words a credentials source that refuses, as opposed to one that is down. It has one type for both.
+const CREDENTIALS_REFUSED: &[&str] = &[
+    "AccessDenied",
+    "InvalidIdentityToken",
+    "InvalidClientTokenId",
+    "StatusCode(400)",
+    "StatusCode(401)",
+    "StatusCode(403)",
+    "StatusCode(404)",
+    "No such file",
+    "Permission denied",
+];
+
+pub(crate) fn incomplete_reply(action: Action, field: &'static str) -> CloudError {
+    CloudError::new(Uncertain, format!("{action} failed: {}", PartialReply::Lacks(field)))
+}
 
 pub(crate) fn may_pass(kind: CloudErrorKind) -> bool {
     matches!(kind, Transient | Uncertain)
@@ -72,11 +89,12 @@ impl Failure {
             return Self::refused(action, status, present(refusal.code()), refusal.message().unwrap_or_default());
         }
         let causes = || std::iter::successors(Some(error as &dyn Error), |&cause| cause.source());
+        if let Some(partial) = causes().find_map(|cause| cause.downcast_ref::<PartialReply>()) {
+            return Self::new(Uncertain, format!("{action} failed: {partial}"));
+        }
         let story = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
         if let Some(credentials) = causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()) {
-            let kind = if matches!(credentials, CredentialsError::ProviderTimedOut(_)) { Transient } else { Denied };
-            let fix = "give the pod a role through IRSA or EKS Pod Identity, or set AWS_ACCESS_KEY_ID and its secret";
-            return Self::new(kind, format!("{action} was not sent, for want of credentials ({story}); {fix}"));
+            return Self::without_credentials(action, credentials, &story);
         }
         let kind = match error {
             SdkError::ConstructionFailure(_) => Rejected,
@@ -84,6 +102,17 @@ impl Failure {
             _ => Uncertain,
         };
         Self::new(kind, format!("{action} failed: {story}"))
+    }
+
+    fn without_credentials(action: Action, error: &CredentialsError, story: &str) -> Self {
+        use CredentialsError::{ProviderError, ProviderTimedOut, Unhandled};
+        let source_failed = matches!(error, ProviderError(_) | ProviderTimedOut(_) | Unhandled(_));
+        let (kind, fix) = if source_failed && !CREDENTIALS_REFUSED.iter().any(|sign| story.contains(sign)) {
+            (Transient, "if this lasts, check STS, the EKS Pod Identity agent or whatever else hands them out")
+        } else {
+            (Denied, "give the pod a role through IRSA or EKS Pod Identity, or set AWS_ACCESS_KEY_ID and its secret")
+        };
+        Self::new(kind, format!("{action} was not sent, for want of credentials ({story}); {fix}"))
     }
 
     fn refused(action: Action, status: u16, code: Option<&str>, words: &str) -> Self {

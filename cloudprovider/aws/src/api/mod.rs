@@ -7,7 +7,9 @@ mod clients;
 mod ec2;
 mod failure;
 mod prices;
+mod replies;
 mod sqs;
+mod trust;
 
 use std::error::Error;
 use std::time::Duration;
@@ -19,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use clients::Environment;
 use failure::Failure;
-pub(crate) use failure::may_pass;
+pub(crate) use failure::{incomplete_reply, may_pass};
 
 use crate::CallObserver;
 
@@ -45,14 +47,20 @@ pub(crate) struct Api {
     eks: aws_sdk_eks::Client,
     pricing: aws_sdk_pricing::Client,
     sqs: aws_sdk_sqs::Client,
+    /// Whether there is a Pricing API that takes this region's credentials.
+    has_price_list: bool,
     read_attempts: u32,
     on_call: Option<CallObserver>,
 }
 
 impl Api {
-    pub async fn nodegroup(&self, cluster: &str, name: &str) -> Result<Option<Nodegroup>, CloudError> {
+    pub async fn nodegroup(&self, cluster: &str, name: &str) -> Result<Nodegroup, CloudError> {
+        const ACTION: Action = "eks:DescribeNodegroup";
         let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
-        Ok(self.read("eks:DescribeNodegroup", || request.clone().send()).await?.nodegroup)
+        self.read(ACTION, || request.clone().send())
+            .await?
+            .nodegroup
+            .ok_or_else(|| incomplete_reply(ACTION, "nodegroup"))
     }
 
     /// Sends a request exactly once.

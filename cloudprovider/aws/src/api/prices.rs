@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use aws_sdk_pricing::types::{Filter, FilterType};
 use serde::Deserialize;
-use tideline_cloudprovider::{CloudError, Price};
+use tideline_cloudprovider::{CloudError, CloudErrorKind, Price};
 
 use super::Api;
 
@@ -13,21 +13,45 @@ use super::Api;
 const MOST_BY_NAME: usize = 16;
 const TYPES_PER_CALL: usize = 100;
 
-/// The region whose Pricing endpoint serves this one.
-pub(super) fn pricing_region(region: &str) -> &'static str {
-    match region.split('-').next() {
-        Some("cn") => "cn-northwest-1",
-        Some("ap") => "ap-south-1",
-        Some("eu") => "eu-central-1",
-        _ => "us-east-1",
+/// The region whose Pricing endpoint serves this one. Credentials hold in one partition only, and GovCloud has none.
+pub(super) fn pricing_region(region: &str) -> Option<&'static str> {
+    match Vec::from_iter(region.split('-'))[..] {
+        ["us", "gov", ..] => None,
+        ["us", "iso", ..] => Some("us-iso-east-1"),
+        ["us", "isob", ..] => Some("us-isob-east-1"),
+        ["us", "isof", ..] => Some("us-isof-south-1"),
+        ["eu", "isoe", ..] => Some("eu-isoe-west-1"),
+        ["eusc", ..] => Some("eusc-de-east-1"),
+        ["cn", ..] => Some("cn-northwest-1"),
+        ["ap", ..] => Some("ap-south-1"),
+        ["eu", ..] => Some("eu-central-1"),
+        _ => Some("us-east-1"),
     }
+}
+
+/// China bills in yuan, and the European Sovereign Cloud in euros.
+fn is_billed_in_dollars(region: &str) -> bool {
+    !matches!(region.split('-').next(), Some("cn" | "eusc"))
+}
+
+/// One product of the Pricing API.
+struct Offer {
+    price: Price,
+    currency: String,
+    is_shared: bool,
 }
 
 impl Api {
     pub async fn on_demand_prices(&self, instance_types: &[String]) -> Result<Vec<Price>, CloudError> {
+        if !self.has_price_list {
+            return Err(CloudError::new(
+                CloudErrorKind::Rejected,
+                format!("AWS has no Pricing API for {}", self.region),
+            ));
+        }
         let by_name = instance_types.len() <= MOST_BY_NAME;
         let names = if by_name { instance_types.iter().map(Some).collect() } else { vec![None] };
-        let mut prices = Vec::new();
+        let mut offers = Vec::new();
         for name in names {
             let terms = [
                 ("regionCode", self.region.as_str()),
@@ -47,13 +71,17 @@ impl Api {
                     (page.price_list().iter().filter_map(|product| read_product(product)).collect(), page.next_token)
                 },
             );
-            prices
-                .extend(found.await?.into_iter().filter(|price: &Price| instance_types.contains(&price.instance_type)));
+            let is_wanted = |offer: &Offer| instance_types.contains(&offer.price.instance_type);
+            offers.extend(found.await?.into_iter().filter(is_wanted));
         }
-        Ok(prices)
+        Ok(one_price_for_each_type(offers))
     }
 
     pub async fn spot_prices(&self, instance_types: &[String]) -> Result<Vec<Price>, CloudError> {
+        // Without AWS's on-demand prices, these would be compared with the built-in ones, which are in dollars.
+        if !is_billed_in_dollars(&self.region) {
+            self.on_demand_prices(&instance_types[..instance_types.len().min(1)]).await?;
+        }
         let mut prices = Vec::new();
         for batch in instance_types.chunks(TYPES_PER_CALL) {
             // From now on, the history is the one price that holds in each zone.
@@ -77,8 +105,17 @@ impl Api {
     }
 }
 
-/// `None` for a product that is no shared instance, or has no price. Bare metal is listed as dedicated alone.
-fn read_product(json: &str) -> Option<Price> {
+/// The prices are all in one currency, and a type's shared price wins over its dedicated one.
+fn one_price_for_each_type(mut offers: Vec<Offer>) -> Vec<Price> {
+    let currency = offers.iter().map(|offer| &offer.currency).min().cloned().unwrap_or_default();
+    offers.retain(|offer| offer.currency == currency);
+    offers.sort_by_key(|offer| offer.is_shared);
+    let by_type = offers.into_iter().map(|offer| (offer.price.instance_type.clone(), offer.price));
+    by_type.collect::<BTreeMap<_, _>>().into_values().collect()
+}
+
+/// `None` for a product that is no shared instance, or has no price. Bare metal may be listed as dedicated alone.
+fn read_product(json: &str) -> Option<Offer> {
     #[derive(Deserialize)]
     struct Listing {
         product: Product,
@@ -111,15 +148,15 @@ fn read_product(json: &str) -> Option<Price> {
         price_per_unit: BTreeMap<String, String>,
     }
     let Listing { product: Product { attributes }, terms } = serde_json::from_str(json).ok()?;
-    let is_usual = match attributes.tenancy.as_deref() {
-        Some("Dedicated") => attributes.instance_type.contains(".metal"),
-        tenancy => tenancy.is_none_or(|tenancy| tenancy == "Shared"),
-    };
+    let tenancy = attributes.tenancy.as_deref().unwrap_or("Shared");
+    let is_shared = tenancy == "Shared";
+    let is_usual = is_shared || tenancy == "Dedicated" && attributes.instance_type.contains(".metal");
     let dimensions = terms.on_demand.values().flat_map(|term| term.price_dimensions.values());
-    let mut amounts =
-        dimensions.flat_map(|it| it.price_per_unit.values()).filter_map(|amount| amount.parse::<f64>().ok());
-    let per_hour = amounts.find(|amount| *amount > 0.0).filter(|_| is_usual)?;
-    Some(Price { instance_type: attributes.instance_type, zone: String::new(), per_hour })
+    let amounts = dimensions.flat_map(|dimension| &dimension.price_per_unit);
+    let mut amounts = amounts.filter_map(|(currency, amount)| Some((currency.clone(), amount.parse::<f64>().ok()?)));
+    let (currency, per_hour) = amounts.find(|(_, amount)| *amount > 0.0).filter(|_| is_usual)?;
+    let price = Price { instance_type: attributes.instance_type, zone: String::new(), per_hour };
+    Some(Offer { price, currency, is_shared })
 }
 
 #[cfg(test)]
@@ -128,23 +165,53 @@ mod tests {
 
     use super::*;
 
+    fn product(instance_type: &str, tenancy: &str, currency: &str, amount: &str) -> Option<Offer> {
+        let term = json!({"priceDimensions": {"rate": {"pricePerUnit": {currency: amount}}}});
+        let product = json!({"attributes": {"instanceType": instance_type, "tenancy": tenancy}});
+        read_product(&json!({"product": product, "terms": {"OnDemand": {"term": term}}}).to_string())
+    }
+
+    fn amounts(products: impl IntoIterator<Item = Option<Offer>>) -> Vec<f64> {
+        one_price_for_each_type(products.into_iter().flatten().collect()).iter().map(|price| price.per_hour).collect()
+    }
+
     #[test]
     fn only_the_usual_tenancy_has_a_price() {
-        let price = |instance_type: &str, tenancy: &str, amount: &str| {
-            let term = json!({"priceDimensions": {"rate": {"pricePerUnit": {"USD": amount}}}});
-            let product = json!({"attributes": {"instanceType": instance_type, "tenancy": tenancy}});
-            read_product(&json!({"product": product, "terms": {"OnDemand": {"term": term}}}).to_string())
-                .map(|it| it.per_hour)
-        };
-        assert_eq!(price("m5.large", "Shared", "0.0960000000"), Some(0.096));
-        assert_eq!(price("m5.metal", "Dedicated", "4.608"), Some(4.608));
-        assert_eq!(
-            [
-                price("m5.large", "Dedicated", "0.1"),
-                price("m5.large", "Host", "1"),
-                price("m5.large", "Shared", "0.00")
-            ],
-            [None; 3]
-        );
+        assert_eq!(amounts([product("m5.large", "Shared", "USD", "0.0960000000")]), [0.096]);
+        assert_eq!(amounts([product("m5.metal", "Dedicated", "USD", "4.608")]), [4.608]);
+        for (tenancy, amount) in [("Dedicated", "0.1"), ("Host", "1"), ("Shared", "0.00")] {
+            assert!(product("m5.large", tenancy, "USD", amount).is_none(), "{tenancy} at {amount}");
+        }
+    }
+
+    #[test]
+    fn bare_metal_takes_its_shared_price_whichever_comes_first() {
+        let shared = || product("c6g.metal", "Shared", "USD", "2.176");
+        let dedicated = || product("c6g.metal", "Dedicated", "USD", "2.3066");
+        assert_eq!(amounts([shared(), dedicated()]), [2.176]);
+        assert_eq!(amounts([dedicated(), shared()]), [2.176]);
+    }
+
+    #[test]
+    fn a_list_never_mixes_currencies() {
+        let mixed = [product("c5.large", "Shared", "USD", "0.085"), product("m5.large", "Shared", "CNY", "0.678")];
+        assert_eq!(amounts(mixed), [0.678]);
+    }
+
+    #[test]
+    fn prices_are_asked_for_within_the_regions_own_partition() {
+        for (region, endpoint) in [
+            ("us-west-2", Some("us-east-1")),
+            ("eu-west-1", Some("eu-central-1")),
+            ("cn-north-1", Some("cn-northwest-1")),
+            ("eusc-de-east-1", Some("eusc-de-east-1")),
+            ("us-iso-west-1", Some("us-iso-east-1")),
+            ("us-isob-east-1", Some("us-isob-east-1")),
+            ("us-isof-east-1", Some("us-isof-south-1")),
+            ("eu-isoe-west-1", Some("eu-isoe-west-1")),
+            ("us-gov-west-1", None),
+        ] {
+            assert_eq!(pricing_region(region), endpoint, "{region}");
+        }
     }
 }

@@ -3,7 +3,7 @@
 use aws_sdk_sqs::types::Message;
 use tideline_cloudprovider::CloudError;
 
-use super::Api;
+use super::{Api, incomplete_reply};
 
 /// Within the deadline that every request has.
 const LONG_POLL_SECONDS: i32 = 10;
@@ -13,7 +13,7 @@ const BATCH: i32 = 10;
 impl Api {
     pub async fn queue_url(&self, name: &str) -> Result<String, CloudError> {
         let reply = self.read("sqs:GetQueueUrl", || self.sqs.get_queue_url().queue_name(name).send()).await?;
-        Ok(reply.queue_url.unwrap_or_default())
+        reply.queue_url.filter(|url| !url.is_empty()).ok_or_else(|| incomplete_reply("sqs:GetQueueUrl", "QueueUrl"))
     }
 
     pub async fn receive(&self, url: &str) -> Result<Vec<Message>, CloudError> {

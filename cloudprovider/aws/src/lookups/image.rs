@@ -26,6 +26,7 @@ impl Question for ImageId {
     type Answer = Image;
     const BATCH: usize = 100;
     const IF_DENIED: Option<&str> = Some("an image's disk size, operating system and architecture are guessed");
+    const COMMAND: Option<&str> = Some("aws ec2 describe-images");
 
     fn subject(&self) -> String {
         format!("image {}", self.0)

@@ -9,7 +9,7 @@ use tideline_machines::Volume;
 
 use super::Requirements;
 use super::user_data::Bootstrap;
-use crate::api::{Api, may_pass};
+use crate::api::{Api, incomplete_reply, may_pass};
 use crate::cache::Question;
 use crate::{count, present};
 
@@ -30,6 +30,8 @@ pub(crate) struct LaunchSettings {
     pub efa_interfaces: u32,
     pub bootstrap: Bootstrap,
     pub spot: bool,
+    /// Why the image behind an SSM parameter is not known.
+    pub image_warning: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,22 +64,34 @@ impl TemplateRef {
     async fn settings(&self, api: &Api) -> Result<Option<LaunchSettings>, CloudError> {
         let Some(mut version) = self.describe(api, false).await? else { return Ok(None) };
         let image = version.launch_template_data().and_then(ResponseLaunchTemplateData::image_id);
+        let mut image_warning = None;
         // A second call, so that a parameter which we may not read costs only the image.
         if image.is_some_and(|image| image.starts_with(IMAGE_ALIAS)) {
             match self.describe(api, true).await {
                 Ok(resolved) => version = resolved.unwrap_or(version),
                 Err(error) if may_pass(error.kind) => return Err(error),
-                Err(error) => tracing::debug!("the image of {} stays unknown: {error}", self.subject()),
+                Err(error) => {
+                    // The first call was allowed, so the advice to grant it would mislead.
+                    let refusal = error.message.split("; grant ").next().unwrap_or_default();
+                    image_warning = Some(format!(
+                        "the image of {} is an SSM parameter that cannot be read, so its disk size, operating system \
+                         and architecture are guessed: {refusal}; grant ssm:GetParameters for that parameter",
+                        self.subject(),
+                    ));
+                }
             }
         }
-        let settings = version.launch_template_data().map(LaunchSettings::from).unwrap_or_default();
-        Ok(Some(LaunchSettings { version: version.version_number(), ..settings }))
+        let lacking = |field| incomplete_reply("ec2:DescribeLaunchTemplateVersions", field);
+        let data = version.launch_template_data().ok_or_else(|| lacking("launchTemplateData"))?;
+        let number = version.version_number().ok_or_else(|| lacking("versionNumber"))?;
+        Ok(Some(LaunchSettings { version: Some(number), image_warning, ..data.into() }))
     }
 }
 
 impl Question for TemplateRef {
     type Answer = LaunchSettings;
     const IF_DENIED: Option<&str> = Some(WITHOUT_LAUNCH_SETTINGS);
+    const COMMAND: Option<&str> = Some("aws ec2 describe-launch-template-versions");
 
     fn subject(&self) -> String {
         format!("launch template {} version {}", self.id_or_name, self.version)
@@ -104,6 +118,7 @@ impl Question for ConfigurationName {
     type Answer = LaunchSettings;
     const BATCH: usize = 50;
     const IF_DENIED: Option<&str> = Some(WITHOUT_LAUNCH_SETTINGS);
+    const COMMAND: Option<&str> = Some("aws autoscaling describe-launch-configurations");
 
     fn subject(&self) -> String {
         format!("launch configuration {}", self.0)
@@ -142,6 +157,7 @@ impl From<&ResponseLaunchTemplateData> for LaunchSettings {
                 .instance_market_options()
                 .and_then(|it| it.market_type())
                 .is_some_and(|it| it.as_str() == "spot"),
+            image_warning: None,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod image;
 mod launch;
+mod max_pods;
 mod nodegroup;
 mod requirements;
 mod user_data;
@@ -12,10 +13,10 @@ use std::time::Duration;
 
 pub(crate) use image::{Image, ImageId};
 pub(crate) use launch::{ConfigurationName, LaunchSettings, TemplateRef};
-pub(crate) use nodegroup::{ManagedGroup, NodegroupRef};
+pub(crate) use nodegroup::{ManagedGroup, NodegroupRef, is_updating};
 pub(crate) use requirements::{Requirements, TypeQuery};
 use tideline_machines::InstanceType;
-pub(crate) use user_data::Bootstrap;
+pub(crate) use user_data::InstanceStore;
 pub(crate) use warm_pool::warm_instances;
 use warm_pool::{AllWarmPools, WarmPoolOf};
 
@@ -70,6 +71,13 @@ impl Lookups {
         let lookups = Self::new(true);
         for_each_cache!(lookups.go_offline());
         lookups
+    }
+
+    /// Says what was asked offline and had not been seeded.
+    pub fn notes_on_unanswered(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for_each_cache!(self.note_unanswered(&mut notes));
+        notes
     }
 
     /// EC2's account of a type, or else the built-in one; and whether EC2's is still expected.

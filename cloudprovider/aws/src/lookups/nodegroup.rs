@@ -7,7 +7,7 @@ use aws_sdk_eks::types::{self as eks, Nodegroup};
 use tideline_cloudprovider::{CloudError, ResourceList, Taint, TaintEffect};
 use tideline_machines::Os;
 
-use crate::api::Api;
+use crate::api::{Api, incomplete_reply};
 use crate::cache::Question;
 use crate::tags::GroupTags;
 use crate::{count, present};
@@ -27,7 +27,7 @@ pub(crate) struct ManagedGroup {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct NodegroupRef {
-    cluster: String,
+    pub cluster: String,
     pub name: String,
 }
 
@@ -35,11 +35,18 @@ impl NodegroupRef {
     pub fn new(tags: &GroupTags) -> Option<Self> {
         Some(Self { cluster: tags.eks_cluster.clone()?, name: tags.eks_nodegroup.clone()? })
     }
+
+    /// Asks EKS afresh, because an upgrade makes every node a drifted one well before the cached answer expires.
+    pub async fn is_updating(&self, api: &Api) -> Result<bool, CloudError> {
+        let nodegroup = api.nodegroup(&self.cluster, &self.name).await?;
+        is_updating(&nodegroup).ok_or_else(|| incomplete_reply("eks:DescribeNodegroup", "status"))
+    }
 }
 
 impl Question for NodegroupRef {
     type Answer = ManagedGroup;
     const IF_DENIED: Option<&str> = Some("an empty managed node group has only the labels and taints in its tags");
+    const COMMAND: Option<&str> = Some("aws eks describe-nodegroup");
 
     fn subject(&self) -> String {
         format!("managed node group {} in cluster {}", self.name, self.cluster)
@@ -53,7 +60,7 @@ impl Question for NodegroupRef {
         let mut answers = Vec::new();
         for wanted in batch {
             let found = api.nodegroup(&wanted.cluster, &wanted.name).await?;
-            answers.extend(found.map(|nodegroup| (wanted.clone(), nodegroup.into())));
+            answers.push((wanted.clone(), found.into()));
         }
         Ok(answers)
     }
@@ -78,6 +85,11 @@ impl From<Nodegroup> for ManagedGroup {
             warnings: tags.warnings.iter().map(|warning| format!("the managed node group's {warning}")).collect(),
         }
     }
+}
+
+/// Whether EKS is draining and replacing the nodes itself. `None` if the description has no status.
+pub(crate) fn is_updating(nodegroup: &Nodegroup) -> Option<bool> {
+    Some(matches!(nodegroup.status()?, eks::NodegroupStatus::Updating | eks::NodegroupStatus::Deleting))
 }
 
 fn taint(taint: &eks::Taint) -> Option<Taint> {

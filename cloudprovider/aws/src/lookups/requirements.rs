@@ -13,7 +13,7 @@ use crate::cache::Question;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Requirements {
-    request: Arc<ec2::InstanceRequirementsRequest>,
+    pub request: Arc<ec2::InstanceRequirementsRequest>,
     /// Every field that is set, in a form that does not vary with the SDK. It enters the template's revision.
     pub text: String,
 }
@@ -135,10 +135,11 @@ pub(crate) struct TypeQuery {
 
 impl Question for TypeQuery {
     type Answer = Vec<String>;
-    const IF_DENIED: Option<&str> = Some("a group with instance requirements is known only by its running instances");
+    const IF_DENIED: Option<&str> =
+        Some("instance requirements are matched against the built-in table, which may find more types than EC2 would");
 
     fn subject(&self) -> String {
-        format!("{} instance type that meets the group's requirements", self.architecture)
+        format!("list of {} instance types that meet a group's requirements", self.architecture)
     }
 
     fn lifetime(&self) -> Duration {
@@ -148,8 +149,11 @@ impl Question for TypeQuery {
     async fn fetch(api: &Api, batch: &[Self]) -> Result<Vec<(Self, Vec<String>)>, CloudError> {
         let mut answers = Vec::new();
         for query in batch {
-            let names =
-                api.types_meeting(&query.requirements.request, &query.architecture, &query.virtualization).await?;
+            // This call does not support these two limits, so the template applies them to its answer.
+            let mut request = (*query.requirements.request).clone();
+            request.on_demand_max_price_percentage_over_lowest_price = None;
+            request.spot_max_price_percentage_over_lowest_price = None;
+            let names = api.types_meeting(&request, &query.architecture, &query.virtualization).await?;
             answers.extend((!names.is_empty()).then(|| (query.clone(), names)));
         }
         Ok(answers)

@@ -4,14 +4,26 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tideline_machines::Os;
 
-#[derive(Debug, Default, PartialEq)]
+use super::max_pods::MaxPodsExpression;
+
+#[derive(Debug, Default)]
 pub(crate) struct Bootstrap {
     pub max_pods: Option<u32>,
+    /// The error says why the expression is not read.
+    pub max_pods_expression: Option<Result<MaxPodsExpression, String>>,
     pub os: Option<Os>,
     /// It runs one of EKS's own bootstraps, which size the pod limit by network interfaces.
     pub is_eks: bool,
-    /// The instance store is striped and given to the kubelet.
-    pub uses_instance_store: bool,
+    /// How the instance store is set up, if it is given to the kubelet.
+    pub instance_store: Option<InstanceStore>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum InstanceStore {
+    /// RAID 0.
+    Striped,
+    /// RAID 10, which leaves half of the space.
+    Mirrored,
 }
 
 impl Bootstrap {
@@ -35,11 +47,47 @@ impl Bootstrap {
                 .flat_map(|line| ["max-pods", "maxPods"].map(|key| number_after(key, line)))
                 .flatten()
                 .min(),
+            max_pods_expression: yaml_value("maxPodsExpression", lines()).map(|text| MaxPodsExpression::parse(&text)),
             os,
             is_eks: os == Some(Os::Bottlerocket) || mentions(&["/etc/eks/bootstrap.sh", "node.eks.aws"]),
-            uses_instance_store: mentions(&["--local-disks raid0", "setup-local-disks raid0", "strategy: RAID0"]),
+            instance_store: instance_store(lines()),
         }
     }
+}
+
+/// Recognises nodeadm's `strategy`, the option of `bootstrap.sh`, the script behind both, and Bottlerocket's command.
+fn instance_store<'a>(lines: impl Iterator<Item = &'a str>) -> Option<InstanceStore> {
+    let mut setups = lines.filter_map(|line| {
+        let code = line.split(" #").next().unwrap_or_default();
+        let words = code.split(|character: char| !character.is_ascii_alphanumeric() && !"-_".contains(character));
+        let words: Vec<&str> = words.collect();
+        let has = |wanted: &[&str]| words.iter().any(|word| wanted.iter().any(|it| word.eq_ignore_ascii_case(it)));
+        if has(&["ephemeral-storage"]) && has(&["bind"]) {
+            return (!has(&["--dirs"]) || has(&["kubelet"])).then_some(InstanceStore::Striped);
+        }
+        let is_for_the_kubelet = has(&["strategy", "--local-disks", "setup-local-disks", "LOCAL_DISKS"])
+            && !has(&["--no-bind-kubelet", "--no-bind-mounts"]);
+        let level = if has(&["raid10"]) { InstanceStore::Mirrored } else { InstanceStore::Striped };
+        (is_for_the_kubelet && has(&["raid0", "raid10"])).then_some(level)
+    });
+    setups.next()
+}
+
+/// The text after a key in YAML or JSON: in quotation marks, plain, or on the lines that are indented below the key.
+fn yaml_value<'a>(key: &str, mut lines: impl Iterator<Item = &'a str>) -> Option<String> {
+    let indentation = |line: &str| line.len() - line.trim_start().len();
+    let (line, rest) = lines.find_map(|line| {
+        Some((line, line.split_once(key)?.1.trim_start_matches(['"', '\'', ' ']).strip_prefix(':')?.trim()))
+    })?;
+    let first = if rest.starts_with(['|', '>']) { "" } else { rest.split(" #").next().unwrap_or_default() };
+    let below = lines.take_while(|next| indentation(next) > indentation(line)).map(str::trim);
+    let text = Vec::from_iter(std::iter::once(first).chain(below)).join(" ");
+    let text = text.trim();
+    let value = match text.chars().next()? {
+        quote @ ('"' | '\'') => text[1..].split(quote).next(),
+        _ => text.split([',', '}']).next(),
+    };
+    value.map(|value| value.trim().to_owned())
 }
 
 fn number_after(key: &str, line: &str) -> Option<u32> {
@@ -74,6 +122,45 @@ mod tests {
 
     #[test]
     fn user_data_that_is_not_base64_shows_nothing() {
-        assert_eq!(Bootstrap::read(Some("--max-pods=5")), Bootstrap::default());
+        assert_eq!(Bootstrap::read(Some("--max-pods=5")).max_pods, None);
+    }
+
+    #[test]
+    fn the_instance_store_is_recognised_however_the_setting_is_written() {
+        use InstanceStore::{Mirrored, Striped};
+        for (text, setup) in [
+            ("localStorage:\n  strategy: RAID0", Some(Striped)),
+            ("  strategy: \"RAID0\"", Some(Striped)),
+            ("  \"strategy\":   'RAID10' # four disks\r", Some(Mirrored)),
+            (r#"{"instance":{"localStorage":{"strategy":"RAID0"}}}"#, Some(Striped)),
+            ("/etc/eks/bootstrap.sh prod --local-disks 'raid10'", Some(Mirrored)),
+            ("/bin/setup-local-disks --dir /mnt raid0", Some(Striped)),
+            ("export LOCAL_DISKS=raid0", Some(Striped)),
+            (r#"commands = [["apiclient", "ephemeral-storage", "bind"]]"#, Some(Striped)),
+            ("apiclient ephemeral-storage bind --dirs /var/lib/containerd /var/lib/kubelet", Some(Striped)),
+            ("apiclient ephemeral-storage bind --dirs /var/lib/containerd", None),
+            ("/bin/setup-local-disks --no-bind-kubelet raid0", None),
+            ("  strategy: Mount # not RAID0", None),
+            ("  # strategy: RAID0", None),
+            ("mdadm --create /dev/md0 --level=raid0", None),
+        ] {
+            assert_eq!(Bootstrap::from_text(text).instance_store, setup, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_value_is_found_in_each_style_of_yaml() {
+        for text in [
+            "  key: a > b\n  next: 1",
+            "  key: \"a > b\" # why",
+            "  key: a > b # why",
+            "  key: >-\n    a >\n    b\n  next: 1",
+            "  \"key\": 'a\n    > b'",
+            r#"{"key":"a > b","next":1}"#,
+            "kubelet: {key: a > b}",
+        ] {
+            assert_eq!(yaml_value("key", text.lines()).as_deref(), Some("a > b"), "{text}");
+        }
+        assert_eq!(yaml_value("key", "keyboard: 1".lines()), None);
     }
 }

@@ -4,10 +4,13 @@
 //! A choice comes to one or more instance types, and [`Setup::machine`] turns each into a node.
 
 mod choice;
+mod matching;
+mod price_protection;
 mod revision;
 mod setup;
 pub(crate) mod terms;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
@@ -15,11 +18,14 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind, GroupTemplate, Machine,
 use tideline_machines::{ARCH, InstanceType, zone};
 
 use self::choice::{Choice, Source, Wanted};
+use self::price_protection::PriceProtection;
 use self::setup::Setup;
 use crate::cache::{Lookup, Question};
 use crate::group::Unit;
 use crate::lookups::{Image, ImageId, LaunchSettings, Lookups, ManagedGroup, NodegroupRef, Requirements, TypeQuery};
 use crate::tags::GroupTags;
+
+const TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
 pub(crate) struct Outcome {
     pub template: Option<Arc<GroupTemplate>>,
@@ -37,6 +43,10 @@ pub(crate) fn build(
     lookups: &Lookups,
     previous: Option<&Arc<GroupTemplate>>,
 ) -> Outcome {
+    // Every group launches from something, so a description that names nothing is no news of a change.
+    if previous.is_some() && Choice::all(asg).iter().all(|choice| choice.source.is_none()) {
+        return Outcome { template: previous.cloned(), warnings: Vec::new(), pending: false };
+    }
     let mut draft =
         Draft { asg, lookups, previous, awaited: None, pending: false, warnings: Vec::new(), denials: Vec::new() };
     let template = draft.template(tags, region);
@@ -81,7 +91,7 @@ impl Draft<'_> {
         let managed = NodegroupRef::new(tags).map(|nodegroup| self.add_managed(&nodegroup, &mut template));
         let choices = Choice::all(self.asg);
         let settings: Vec<_> = choices.iter().map(|choice| self.settings(choice)).collect();
-        template.revision = revision::of(choices.iter().zip(settings.iter().map(Arc::as_ref)), &template);
+        template.revision = revision::of(choices.iter().zip(settings.iter().map(Arc::as_ref)), &template, tags);
 
         for (choice, launch) in choices.iter().zip(&settings) {
             let image = self.image(choice, launch).unwrap_or_default();
@@ -113,7 +123,12 @@ impl Draft<'_> {
             Some(Source::Configuration(name)) => self.need(name, self.lookups.configurations.ask(name)),
             None => None,
         };
-        settings.unwrap_or_default()
+        let settings = settings.unwrap_or_default();
+        let unread_expression = settings.bootstrap.max_pods_expression.as_ref().and_then(|read| read.as_ref().err());
+        for warning in settings.image_warning.iter().chain(unread_expression) {
+            self.warn(warning.clone());
+        }
+        settings
     }
 
     /// Failure is silent: an image only refines the prediction, and is often deregistered while its nodes run on.
@@ -144,50 +159,73 @@ impl Draft<'_> {
         if let Some(Wanted::Named(name)) = wanted {
             return self.sized(&[name.to_owned()], true);
         }
+        let running = choice.types_running(self.asg);
         if let Some(Wanted::Meeting(requirements)) = wanted
             && self.awaited.is_none()
-            && let Some(names) = self.types_meeting(requirements, setup)
+            && let Some(names) = self.types_meeting(requirements, setup, &running)
         {
             // EC2 may match types that the region does not offer; those cannot launch, and need no warning.
             let mut types = self.sized(&names, false);
+            let spot = terms::spot_share(self.asg, setup.launch.spot);
+            PriceProtection::new(&requirements.request, spot, Unit::of(self.asg)).apply(&mut types, &running);
             types.sort_by(|(a, x), (b, y)| (x.vcpus, x.memory_mib, a).cmp(&(y.vcpus, y.memory_mib, b)));
             return types;
         }
         if self.awaited.is_some() {
             return Vec::new();
         }
-        self.sized(&self.types_by_evidence(choice, setup), true)
+        self.sized(&self.types_by_evidence(running, setup), true)
     }
 
-    fn types_meeting(&mut self, requirements: &Requirements, setup: &Setup) -> Option<Arc<Vec<String>>> {
-        let image = setup.image;
-        let architecture = match (&image.architecture, setup.template.labels.get(ARCH).map(String::as_str)) {
-            (Some(architecture), _) => architecture,
-            (None, Some("arm64")) => "arm64",
-            (None, Some(_)) => "x86_64",
-            (None, None) => {
-                self.warn(format!(
-                    "the image cannot be read, so instance requirements are matched for x86_64; set an image and grant \
-                     ec2:DescribeImages, or add the tag k8s.io/cluster-autoscaler/node-template/label/{}",
-                    ARCH,
-                ));
-                "x86_64"
-            }
-        };
+    fn types_meeting(
+        &mut self,
+        requirements: &Requirements,
+        setup: &Setup,
+        running: &BTreeSet<String>,
+    ) -> Option<Arc<Vec<String>>> {
         let query = TypeQuery {
             requirements: requirements.clone(),
-            architecture: architecture.to_owned(),
-            virtualization: image.virtualization.clone().unwrap_or_else(|| "hvm".into()),
+            architecture: self.architecture(requirements, setup, running),
+            virtualization: setup.image.virtualization.clone().unwrap_or_else(|| "hvm".into()),
         };
-        self.need(&query, self.lookups.matching_types.ask(&query))
+        let lookup = self.lookups.matching_types.ask(&query);
+        if matches!(&lookup, Lookup::Failed(error) if error.kind == CloudErrorKind::Denied) {
+            let names = matching::built_in_types_meeting(&requirements.request, query.architecture == "arm64");
+            if !names.is_empty() {
+                return Some(Arc::new(names));
+            }
+        }
+        self.need(&query, lookup)
     }
 
-    /// With the launch settings out of reach: what EKS says, or what the group runs, or what it last ran.
-    fn types_by_evidence(&self, choice: &Choice, setup: &Setup) -> Vec<String> {
+    /// In EC2's spelling. The image decides it, and without one a tag, a running instance or the CPU's maker does.
+    fn architecture(&mut self, requirements: &Requirements, setup: &Setup, running: &BTreeSet<String>) -> String {
+        if let Some(architecture) = &setup.image.architecture {
+            return architecture.clone();
+        }
+        let makers = requirements.request.cpu_manufacturers();
+        let are_graviton = makers.iter().map(|maker| maker.as_str() == "amazon-web-services");
+        let is_arm = (setup.template.labels.get(ARCH).map(|label| label == "arm64"))
+            .or_else(|| running.iter().find_map(|name| Some(InstanceType::built_in(name)?.arm)))
+            .or_else(|| are_graviton.reduce(|all, this| all && this));
+        if is_arm.is_none() {
+            self.warn(format!(
+                "the image cannot be read, so instance requirements are matched for x86_64; set an image and grant \
+                 ec2:DescribeImages, or add the tag k8s.io/cluster-autoscaler/node-template/label/{ARCH}"
+            ));
+        }
+        if is_arm == Some(true) { "arm64" } else { "x86_64" }.into()
+    }
+
+    /// With the launch settings out of reach: what EKS says, what the group runs, what its tags say, or what it last ran.
+    fn types_by_evidence(&self, running: BTreeSet<String>, setup: &Setup) -> Vec<String> {
         if let Some(managed) = setup.managed.filter(|managed| !managed.instance_types.is_empty()) {
             return managed.instance_types.clone();
         }
-        let mut names = choice.types_running(self.asg);
+        let mut names = running;
+        if names.is_empty() {
+            names.extend(setup.template.labels.get(TYPE_LABEL).cloned());
+        }
         if names.is_empty() {
             let previous = self.previous.filter(|previous| previous.revision == setup.template.revision);
             names.extend(previous.into_iter().flat_map(|previous| &previous.machines).map(|m| m.instance_type.clone()));

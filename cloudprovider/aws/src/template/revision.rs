@@ -10,10 +10,12 @@ use tideline_cloudprovider::{GroupTemplate, TaintEffect};
 
 use super::choice::{Choice, Source};
 use crate::lookups::LaunchSettings;
+use crate::tags::GroupTags;
 
 pub(super) fn of<'a>(
     choices: impl Iterator<Item = (&'a Choice<'a>, &'a LaunchSettings)>,
     template: &GroupTemplate,
+    tags: &GroupTags,
 ) -> String {
     let mut facts = BTreeSet::new();
     for (choice, launch) in choices {
@@ -30,6 +32,9 @@ pub(super) fn of<'a>(
         facts.insert(fact(&["launch", name, &version, instance_type, requirements, image]));
     }
     facts.extend(template.labels.iter().map(|(key, value)| fact(&["label", key, value])));
+    // Stored revisions count EKS's names for the group as labels, although its nodes do not carry them.
+    let eks_names = tags.eks_names().filter(|(key, _)| !template.labels.contains_key(*key));
+    facts.extend(eks_names.map(|(key, value)| fact(&["label", key, value])));
     facts.extend(template.declared_resources.iter().map(|(name, n)| fact(&["resource", name, &n.to_string()])));
     facts.extend(template.taints.iter().map(|taint| {
         let effect = match taint.effect {

@@ -1,7 +1,7 @@
 use tideline_cloudprovider::{GroupTemplate, Machine};
 use tideline_machines::{InstanceType, predict};
 
-use crate::lookups::{Image, LaunchSettings, ManagedGroup};
+use crate::lookups::{Image, InstanceStore, LaunchSettings, ManagedGroup};
 
 /// Everything besides the hardware that shapes a node. What is not known has its default, and says nothing.
 pub(super) struct Setup<'a> {
@@ -23,12 +23,28 @@ impl Setup<'_> {
             max_pods: launch.bootstrap.max_pods,
             capped_by_eks: managed.is_some_and(|managed| !managed.custom_image),
             eks_bootstrap: launch.bootstrap.is_eks,
-            uses_instance_store: launch.bootstrap.uses_instance_store,
+            uses_instance_store: launch.bootstrap.instance_store.is_some(),
             volumes: &launch.volumes,
             managed_disk_gib: managed.and_then(|managed| managed.disk_gib),
             image_volumes: &image.volumes,
             root_device: image.root_device.as_deref(),
         };
-        predict(instance_type, hardware, &setup, template)
+        predict(instance_type, &self.as_bootstrapped(*hardware), &setup, template)
+    }
+
+    /// The hardware as the kubelet finds it once the user data has run.
+    fn as_bootstrapped(&self, mut hardware: InstanceType) -> InstanceType {
+        let bootstrap = &self.launch.bootstrap;
+        if bootstrap.instance_store == Some(InstanceStore::Mirrored) {
+            hardware.instance_store_gb /= 2;
+        }
+        if let Some(Ok(expression)) = &bootstrap.max_pods_expression
+            && let Some(pods) = expression.evaluate(&hardware)
+        {
+            // nodeadm takes the result for the network's limit, both for the pod limit and for the memory that it
+            // reserves. One interface of n addresses has a limit of n + 1.
+            (hardware.interfaces, hardware.addresses_per_interface) = (1, (pods - 1).max(1));
+        }
+        hardware
     }
 }

@@ -14,21 +14,24 @@ pub(crate) fn apply(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Loo
         Source::Configuration(name) => lookups.configurations.ask(name).found(),
     });
     let settings: Vec<_> = settings.collect();
-    group.spot = match asg.mixed_instances_policy().and_then(|policy| policy.instances_distribution()) {
-        Some(terms) => SpotShare {
-            on_demand_base: count(terms.on_demand_base_capacity()),
-            percent: 100u32
-                .saturating_sub(terms.on_demand_percentage_above_base_capacity().map_or(100, |it| count(Some(it)))),
-        },
-        None => {
-            SpotShare { on_demand_base: 0, percent: if settings.iter().flatten().any(|it| it.spot) { 100 } else { 0 } }
-        }
-    };
+    group.spot = spot_share(asg, settings.iter().flatten().any(|settings| settings.spot));
     let versions: Vec<_> = settings.iter().map(|settings| settings.as_ref().and_then(|it| it.version)).collect();
     let members = asg.instances().iter().filter(|member| present(member.instance_id()).is_some());
     for (instance, member) in group.instances.iter_mut().zip(members) {
         let differs = |(source, version): (&Source, &Option<i64>)| is_surely_not_from(member, source, *version);
         instance.drifted = !sources.is_empty() && sources.iter().zip(&versions).all(differs);
+    }
+}
+
+/// `launches_spot` is what the launch settings say, which counts only for a group without a distribution.
+pub(super) fn spot_share(asg: &AutoScalingGroup, launches_spot: bool) -> SpotShare {
+    match asg.mixed_instances_policy().and_then(|policy| policy.instances_distribution()) {
+        Some(terms) => SpotShare {
+            on_demand_base: count(terms.on_demand_base_capacity()),
+            percent: 100u32
+                .saturating_sub(terms.on_demand_percentage_above_base_capacity().map_or(100, |it| count(Some(it)))),
+        },
+        None => SpotShare { on_demand_base: 0, percent: if launches_spot { 100 } else { 0 } },
     }
 }
 

@@ -78,3 +78,34 @@ async fn pages_are_followed_to_the_end_of_the_latest_burst_and_no_further() {
     assert_eq!(aws.provider().launch_failure("web").await.unwrap().unwrap().id, "11:59:00");
     assert_eq!(aws.count(ACTIVITIES), 2);
 }
+
+#[tokio::test]
+async fn a_launch_without_a_status_supersedes_no_failure() {
+    let mut bare = launch("11:59:30", "");
+    bare["StatusCode"] = Value::Null;
+    assert!(failure_in(&[bare, launch("11:59:00", "Failed")]).await.is_some());
+}
+
+#[tokio::test]
+async fn each_zone_has_the_age_of_its_latest_failure_unless_the_latest_of_all_names_none() {
+    let in_zone = |zone: &str, time, status| {
+        let mut activity = launch(time, status);
+        activity["Details"] = json!({"Subnet ID": "subnet-1", "Availability Zone": zone}).to_string().into();
+        activity
+    };
+    let mut history = vec![
+        in_zone("b", "11:59:57", "Failed"),
+        in_zone("a", "11:59:50", "Failed"),
+        in_zone("b", "11:59:40", "Failed"),
+        in_zone("c", "11:59:30", "Successful"),
+    ];
+    let aws = Aws::start().await;
+    let ages = async |history: &[Value]| {
+        aws.always(ACTIVITIES, Reply::Ok(json!({"Activities": history})));
+        let failures = aws.provider().failed_launches("web").await.unwrap().unwrap();
+        Vec::from_iter(failures.age_by_zone.iter().map(|(zone, age)| format!("{zone} {age:?}")))
+    };
+    assert_eq!(ages(&history).await, ["a 10s", "b 3s"]);
+    history[0]["Details"] = json!("{}");
+    assert_eq!(ages(&history).await, [""; 0]);
+}

@@ -1,6 +1,8 @@
 //! The region, credentials and endpoints.
 
+use std::io::{Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::json;
 use tideline_aws::{AwsConfig, AwsProvider};
@@ -91,4 +93,72 @@ async fn the_environment_is_read_as_by_other_aws_tools() {
     aws.always(GROUPS, THROTTLED);
     assert!(connect_with(&aws, &[&KEYS, &region, &[("AWS_MAX_ATTEMPTS", "2")]]).await.contains("Transient"));
     assert_eq!(aws.count(GROUPS), 1 + 2);
+}
+
+#[tokio::test]
+async fn a_credentials_endpoint_that_is_down_may_pass_and_one_that_refuses_is_a_denial() {
+    let aws = Aws::start().await;
+    for (status, kind) in [(503, "Transient"), (403, "Denied")] {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/credentials", listener.local_addr().unwrap());
+        let answer = async move || axum::http::StatusCode::from_u16(status).unwrap();
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        let variables =
+            [("AWS_REGION", REGION), ("AWS_MAX_ATTEMPTS", "1"), ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &url)];
+        let printed = connect_with(&aws, &[&variables]).await;
+        assert!(printed.contains(&format!("kind: {kind}")), "{printed}");
+    }
+}
+
+/// Serves an account without groups over TLS. Returns its URL and its self-signed certificate.
+fn serve_under_a_private_authority() -> (String, String) {
+    const BODY: &str = "<DescribeAutoScalingGroupsResponse><DescribeAutoScalingGroupsResult><AutoScalingGroups/>\
+        </DescribeAutoScalingGroupsResult></DescribeAutoScalingGroupsResponse>";
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap());
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let mut tls = rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), socket);
+            // The handshake fails for a client that does not trust the certificate.
+            if tls.read(&mut [0; 4096]).is_ok() {
+                let _ = write!(tls, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{BODY}", BODY.len());
+                let _ = tls.read_to_end(&mut Vec::new());
+            }
+        }
+    });
+    (url, made.cert.pem())
+}
+
+#[tokio::test]
+async fn the_authority_in_the_ca_bundle_is_trusted_and_a_bad_bundle_is_refused_by_name() {
+    let (aws, directory) = (Aws::start().await, tempfile::tempdir().unwrap());
+    let (url, certificate) = serve_under_a_private_authority();
+    let file = |name: &str, text: &str| {
+        std::fs::write(directory.path().join(name), text).unwrap();
+        directory.path().join(name).to_str().unwrap().to_owned()
+    };
+    let bundle = file("ca.pem", &certificate);
+    let config = file("config", &format!("[default]\nca_bundle = {bundle}\n"));
+    let garbled = file("garbled.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
+    let usual = [("AWS_REGION", REGION), ("AWS_MAX_ATTEMPTS", "1"), ("AWS_ENDPOINT_URL", &url)];
+    for (variable, expected) in [
+        (("AWS_CA_BUNDLE", ""), "UnknownIssuer"),
+        (("AWS_CA_BUNDLE", &bundle), "Ok(0)"),
+        (("AWS_CONFIG_FILE", &config), "Ok(0)"),
+        (("AWS_CA_BUNDLE", &garbled), "name a PEM file"),
+        (("AWS_CA_BUNDLE", &config), "it has no certificate"),
+    ] {
+        let printed = connect_with(&aws, &[&KEYS, &usual, &[variable]]).await;
+        assert!(printed.contains(expected), "{variable:?}: {printed}");
+    }
+
+    // The proxy is a server of this test, which answers a CONNECT with an error.
+    let proxied = [("AWS_CA_BUNDLE", &*bundle), ("HTTPS_PROXY", &aws.url)];
+    let printed = connect_with(&aws, &[&KEYS, &usual, &proxied]).await;
+    assert!(printed.contains("tunnel"), "a bundle does not turn the proxy off: {printed}");
 }

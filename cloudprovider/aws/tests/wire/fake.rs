@@ -20,6 +20,8 @@ pub const GROUPS: &str = "DescribeAutoScalingGroups";
 pub const TEMPLATES: &str = "DescribeLaunchTemplateVersions";
 pub const TYPES: &str = "DescribeInstanceTypes";
 pub const IMAGES: &str = "DescribeImages";
+pub const MATCHING: &str = "GetInstanceTypesFromInstanceRequirements";
+pub const REFRESHES: &str = "DescribeInstanceRefreshes";
 pub const NODEGROUP: &str = "DescribeNodegroup";
 /// The time on every reply: years from the local clock, so that mixing the two shows.
 const DATE: &str = "Wed, 01 Jan 2020 12:00:00 GMT";
@@ -199,7 +201,7 @@ pub fn discovery() -> AwsConfig {
 pub fn asg(name: &str, changes: Value) -> Value {
     let mut group = json!({
         "AutoScalingGroupName": name, "MinSize": 0, "MaxSize": 10, "DesiredCapacity": 0,
-        "AvailabilityZones": ["us-west-2a"], "Tags": tags(&[]),
+        "AvailabilityZones": ["us-west-2a"], "Tags": tags(&[]), "Instances": [],
         "LaunchTemplate": {"LaunchTemplateId": format!("lt-{name}"), "LaunchTemplateName": name, "Version": "$Latest"},
     });
     group.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -237,6 +239,10 @@ pub fn of_type(name: &str) -> Value {
 
 pub fn template_version(number: u32, data: Value) -> Reply {
     Reply::Ok(json!({"launchTemplateVersionSet": [{"versionNumber": number, "launchTemplateData": data}]}))
+}
+
+pub fn matching(names: &[&str], next: Option<&str>) -> Reply {
+    Reply::Ok(json!({"instanceTypeSet": Vec::from_iter(names.iter().copied().map(of_type)), "nextToken": next}))
 }
 
 pub async fn only_group(provider: &AwsProvider) -> NodeGroup {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use tideline_aws::{AwsConfig, NamedGroup};
 use tideline_cloudprovider::InstanceState::{Active, Detaching, Parked, Terminating};
-use tideline_cloudprovider::{CloudErrorKind, CloudProvider, InstanceState, NodeGroup};
+use tideline_cloudprovider::{CloudErrorKind, CloudProvider, GroupDetails, InstanceState, NodeGroup};
 use tracing::Level;
 
 use crate::fake::*;
@@ -162,22 +162,60 @@ async fn an_unhealthy_instance_is_leaving_unless_its_replacement_is_suspended() 
     assert_eq!(states(&read(json!({"Instances": [sick]})).await), [("i-1", Terminating)]);
     let kept = read(json!({"Instances": [sick], "SuspendedProcesses": [{"ProcessName": "ReplaceUnhealthy"}]})).await;
     assert_eq!((states(&kept), kept.instances[0].protected), (vec![("i-1", Active)], true));
+    let unreplaced = read(json!({"Instances": [sick], "SuspendedProcesses": [{"ProcessName": "Launch"}]})).await;
+    assert_eq!(states(&unreplaced), [("i-1", Terminating)], "AWS terminates it although it launches no other");
 }
 
 #[tokio::test]
 async fn a_group_that_would_launch_nothing_says_why() {
     assert_eq!(read(json!({})).await.cannot_launch, None);
-    let suspended = read(json!({"SuspendedProcesses": [{"ProcessName": "Launch"}]})).await;
-    assert!(suspended.cannot_launch.unwrap().contains("Launch process is suspended"));
+    let launch = json!({"ProcessName": "Launch", "SuspensionReason": "Administrative suspension"});
+    let why = read(json!({"SuspendedProcesses": [launch]})).await.cannot_launch.unwrap();
+    assert!(why.contains("Launch process is suspended (\"Administrative suspension\")"), "{why}");
     assert!(read(json!({"Status": "Delete in progress"})).await.cannot_launch.unwrap().contains("being deleted"));
 }
 
 #[tokio::test]
 async fn zones_are_rebalanced_only_if_there_are_several_and_the_process_runs() {
-    let (zones, suspended) = (["us-west-2a", "us-west-2b"], json!([{"ProcessName": "AZRebalance"}]));
+    let zones = ["us-west-2a", "us-west-2b"];
     assert!(!read(json!({})).await.rebalances_zones);
     assert!(read(json!({"AvailabilityZones": zones})).await.rebalances_zones);
-    assert!(!read(json!({"AvailabilityZones": zones, "SuspendedProcesses": suspended})).await.rebalances_zones);
+    for process in ["AZRebalance", "Launch"] {
+        let group = read(json!({"AvailabilityZones": zones, "SuspendedProcesses": [{"ProcessName": process}]})).await;
+        assert!(!group.rebalances_zones, "{process}");
+    }
+}
+
+async fn details(changes: Value) -> GroupDetails {
+    let provider = Aws::with(web(changes), of_type("m5.large")).await.provider();
+    assert_eq!(provider.details("web"), GroupDetails::default(), "nothing is claimed of a group that was never read");
+    provider.groups().await.unwrap();
+    provider.details("web")
+}
+
+#[tokio::test]
+async fn other_zones_are_tried_unless_there_are_none_or_the_group_forbids_it() {
+    assert!(!details(json!({})).await.tries_other_zones);
+    for (strategy, tries) in [(None, true), (Some("balanced-best-effort"), true), (Some("balanced-only"), false)] {
+        let distribution = json!({"CapacityDistributionStrategy": strategy});
+        let group = json!({"AvailabilityZones": ["a", "b"], "AvailabilityZoneDistribution": distribution});
+        assert_eq!(details(group).await.tries_other_zones, tries, "{strategy:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_group_names_its_cluster_in_the_tags_of_eks_or_of_its_installer() {
+    let managed = [("eks:cluster-name", "prod"), ("eks:nodegroup-name", "web"), ("kubernetes.io/cluster/old", "owned")];
+    for (stated, clusters, is_managed) in [
+        (&[("k8s.io/cluster-autoscaler/prod", "owned"), ("k8s.io/cluster-autoscaler/enabled", "true")][..], "", false),
+        (&[("kubernetes.io/cluster/a", "owned"), ("kubernetes.io/cluster/b", "shared")], "a b", false),
+        (&[("KubernetesCluster", "shop.example.com")], "shop.example.com", false),
+        (&[("alpha.eksctl.io/cluster-name", "prod"), ("kubernetes.io/cluster/", "owned")], "prod", false),
+        (&managed, "prod", true),
+    ] {
+        let found = details(json!({"Tags": tags(stated)})).await;
+        assert_eq!((&*Vec::from_iter(found.clusters).join(" "), found.drains_its_nodes), (clusters, is_managed));
+    }
 }
 
 #[tokio::test]

@@ -2,10 +2,14 @@
 
 mod activities;
 mod connecting;
+mod described;
+mod eks;
 mod fake;
 mod groups;
 mod lookups;
+mod partial_replies;
 mod prediction;
+mod requirements;
 mod templates;
 mod terms;
 mod writes;

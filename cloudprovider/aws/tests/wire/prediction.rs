@@ -119,6 +119,23 @@ async fn the_disk_is_the_volume_that_the_kubelet_uses() {
     let unknown = machine(of_type("m5d.large")).await;
     assert_eq!((unknown.allocatable[DISK], unknown.allocatable_ceiling[DISK]), (17 << 30, 16 << 40));
     assert_eq!(machine(booting("m5d.large", "strategy: RAID0")).await.capacity[DISK], 75_000_000_000);
+    for (strategy, gb) in [("\"RAID0\"", 3600), ("RAID10", 1800)] {
+        let found = machine(booting("m5d.24xlarge", &format!("strategy: {strategy}"))).await;
+        assert_eq!(found.capacity[DISK], gb * 1_000_000_000, "{strategy}");
+    }
+}
+
+#[tokio::test]
+async fn nodeadms_expression_sets_the_reserved_memory_and_any_pod_limit_that_is_not_stated() {
+    let config =
+        |kubelet: &str| booting("m5.large", &format!("apiVersion: node.eks.aws/v1alpha1\nkubelet:\n{kubelet}"));
+    let expression = "  maxPodsExpression: \"((default_enis - 1) * (ips_per_eni - 1)) + 2\"\n";
+    let (usual, fewer) = (machine(config("")).await.allocatable, machine(config(expression)).await.allocatable);
+    assert_eq!((usual["pods"], fewer["pods"], (fewer["memory"] - usual["memory"]) >> 20), (29, 20, 9 * 11));
+    assert_eq!(machine(config(&format!("{expression}  config:\n    maxPods: 12"))).await.allocatable["pods"], 12);
+
+    let unread = Aws::with(web(json!({})), config("  maxPodsExpression: math.least(max_pods, 20)")).await.group().await;
+    assert!(matches!(&unread.warnings[..], [only] if only.contains("maxPodsExpression")), "{:?}", unread.warnings);
 }
 
 #[tokio::test]

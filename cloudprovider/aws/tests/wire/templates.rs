@@ -6,12 +6,6 @@ use tideline_cloudprovider::{Taint, TaintEffect};
 
 use crate::fake::*;
 
-const MATCHING: &str = "GetInstanceTypesFromInstanceRequirements";
-
-fn matching(names: &[&str], next: Option<&str>) -> Reply {
-    Reply::Ok(json!({"instanceTypeSet": Vec::from_iter(names.iter().copied().map(of_type)), "nextToken": next}))
-}
-
 #[tokio::test]
 async fn a_launch_template_is_asked_for_by_id_or_else_by_name_and_defaults_to_its_default_version() {
     let aws = Aws::with(web(json!({})), of_type("m5.large")).await;
@@ -58,7 +52,7 @@ async fn every_override_is_a_machine_with_its_own_launch_template() {
 }
 
 #[tokio::test]
-async fn every_requirement_is_forwarded_and_every_match_is_a_machine_smallest_first() {
+async fn every_requirement_that_ec2_supports_is_forwarded_and_every_match_is_a_machine_smallest_first() {
     let range = json!({"Min": 1, "Max": 2});
     let requirements = json!({
         "VCpuCount": {"Min": 2}, "MemoryMiB": {"Min": 8192}, "MemoryGiBPerVCpu": {"Min": 1.5},
@@ -69,7 +63,7 @@ async fn every_requirement_is_forwarded_and_every_match_is_a_machine_smallest_fi
         "AcceleratorManufacturers": ["nvidia"], "AcceleratorNames": ["t4"], "BareMetal": "excluded",
         "BurstablePerformance": "included", "LocalStorage": "required", "RequireHibernateSupport": true,
         "SpotMaxPricePercentageOverLowestPrice": 10, "MaxSpotPriceAsPercentageOfOptimalOnDemandPrice": 20,
-        "OnDemandMaxPricePercentageOverLowestPrice": 30,
+        "OnDemandMaxPricePercentageOverLowestPrice": 999,
         "BaselinePerformanceFactors": {"Cpu": {"Reference": {"item": {"InstanceFamily": "c6g"}}}},
     });
     let aws = Aws::with(mixed(json!([{"InstanceRequirements": requirements}])), json!({"imageId": "ami-1"})).await;
@@ -83,7 +77,8 @@ async fn every_requirement_is_forwarded_and_every_match_is_a_machine_smallest_fi
     let sent = &aws.requests(MATCHING)[0];
     for field in requirements.as_object().unwrap().keys() {
         let singular = field.trim_end_matches('s');
-        assert!(!listed(sent, &format!("InstanceRequirements.{singular}")).is_empty(), "{field} is missing: {sent:?}");
+        let is_sent = !listed(sent, &format!("InstanceRequirements.{singular}")).is_empty();
+        assert_eq!(is_sent, !field.ends_with("OverLowestPrice"), "{field}: {sent:?}");
     }
     assert_eq!(sent["InstanceRequirements.MemoryMiB.Min"], "8192");
     assert_eq!(sent["InstanceRequirements.AllowedInstanceType.1"], "m6g.*");
@@ -110,7 +105,11 @@ async fn an_image_alias_is_resolved_and_failing_that_only_the_image_is_lost() {
             Some(flag) if flag == "true" => resolved.clone(),
             _ => version("resolve:ssm:/images/latest"),
         });
-        assert_eq!(aws.template().await.machines[0].labels["kubernetes.io/os"], os);
+        let group = aws.group().await;
+        assert_eq!(group.template.unwrap().machines[0].labels["kubernetes.io/os"], os);
+        let warned =
+            group.warnings.iter().any(|warning| warning.ends_with("grant ssm:GetParameters for that parameter"));
+        assert_eq!(warned, os == "linux", "{:?}", group.warnings);
     }
 }
 
@@ -128,13 +127,8 @@ async fn a_managed_group_wins_over_tags_keeps_valueless_taints_and_invents_no_la
     });
     aws.always(NODEGROUP, Reply::Ok(json!({"nodegroup": nodegroup})));
     let template = aws.template().await;
-    let labels = [
-        ("cluster-name", "prod"),
-        ("eks.amazonaws.com/capacityType", "SPOT"),
-        ("eks.amazonaws.com/nodegroup", "workers"),
-        ("nodegroup-name", "workers"),
-        ("team", "eks"),
-    ];
+    let labels =
+        [("eks.amazonaws.com/capacityType", "SPOT"), ("eks.amazonaws.com/nodegroup", "workers"), ("team", "eks")];
     assert_eq!(Vec::from_iter(template.labels.iter().map(|(key, value)| (&**key, &**value))), labels);
     assert_eq!(template.taints, [Taint { key: "gpu".into(), value: String::new(), effect: TaintEffect::NoSchedule }]);
     let capacity = &template.machines[0].capacity;
@@ -198,6 +192,13 @@ async fn the_revision_ignores_whatever_does_not_shape_a_node() {
     }
     let (a, b) = (json!({"InstanceType": "m5.large"}), json!({"InstanceType": "c5.large"}));
     assert_eq!(revision(mixed(json!([a, b]))).await, revision(mixed(json!([b, a]))).await);
+}
+
+#[tokio::test]
+async fn a_managed_group_keeps_the_revision_under_which_its_shape_is_stored() {
+    // printf '%s' 5:label12:cluster-name4:prod 5:label14:nodegroup-name7:workers \
+    //   5:label27:eks.amazonaws.com/nodegroup7:workers 6:launch6:lt-web1:10:0:0: | sha256sum
+    assert_eq!(revision(web(json!({"Tags": managed_tags()}))).await, "a7f38d0ec2bee5ee");
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! How a group's instances are paid for, what they cost, and which are out of date.
 
 use serde_json::{Value, json};
+use tideline_aws::AwsProvider;
 use tideline_cloudprovider::{CapacityType, CloudErrorKind, CloudProvider, SpotShare};
 
 use crate::fake::*;
@@ -57,13 +58,26 @@ async fn spot_prices_are_by_zone_with_the_latest_last() {
 }
 
 #[tokio::test]
+async fn spot_prices_in_another_currency_are_withheld_while_only_dollars_could_be_compared_with_them() {
+    let (aws, types) = (Aws::start().await, ["m5.large".to_owned()]);
+    aws.always("DescribeSpotPriceHistory", Reply::Ok(json!({"spotPriceHistorySet": []})));
+    let in_region = |region| AwsProvider::connect_to(discovery(), &aws.url, region).unwrap();
+    let error = in_region("cn-north-1").prices(CapacityType::Spot, &types).await.unwrap_err();
+    assert!(error.message.starts_with("pricing:GetProducts"), "{error}");
+
+    let error = in_region("us-gov-west-1").prices(CapacityType::OnDemand, &types).await.unwrap_err();
+    assert_eq!(error.message, "AWS has no Pricing API for us-gov-west-1");
+    assert_eq!(in_region("us-gov-west-1").prices(CapacityType::Spot, &types).await, Ok(Vec::new()));
+}
+
+#[tokio::test]
 async fn a_refresh_is_running_in_any_state_but_a_final_one() {
     let aws = Aws::start().await;
     for (status, running) in
         [("InProgress", true), ("Baking", true), ("RollbackInProgress", true), ("Cancelled", false)]
     {
         let refreshes = json!({"InstanceRefreshes": [{"Status": status}, {"Status": "Successful"}]});
-        aws.always("DescribeInstanceRefreshes", Reply::Ok(refreshes));
+        aws.always(REFRESHES, Reply::Ok(refreshes));
         assert_eq!(aws.provider().is_refreshing("web").await, Ok(running), "{status}");
     }
 }

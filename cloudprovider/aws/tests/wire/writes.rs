@@ -1,4 +1,4 @@
-//! The two writes: what is sent, that it is sent once, and what each failure is taken to mean.
+//! The writes: what is sent, that it is sent once, and what each failure is taken to mean.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,6 +14,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use crate::fake::*;
 
 const RESIZE: &str = "SetDesiredCapacity";
+const PROTECT: &str = "SetInstanceProtection";
 const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
 
 #[tokio::test]
@@ -121,4 +122,21 @@ async fn a_write_that_could_not_connect_was_certainly_not_done() {
     let provider = AwsProvider::connect_to(discovery(), &format!("http://{}", socket.local_addr().unwrap()), REGION);
     let error = provider.unwrap().terminate("i-1", true).await.unwrap_err();
     assert_eq!(error.kind, Transient, "{error}");
+}
+
+#[tokio::test]
+async fn instances_are_protected_fifty_to_a_call_and_one_that_is_refused_holds_up_no_other() {
+    let (aws, instances) = (Aws::start().await, Vec::from_iter((0..60).map(|n| format!("i-{n}"))));
+    let error = aws.provider().protect("web", &instances).await.unwrap_err();
+    assert!(error.kind == Denied && error.message.contains("grant autoscaling:SetInstanceProtection"), "{error}");
+
+    aws.on(PROTECT, |query| match listed(query, "InstanceIds.").contains(&"i-12") {
+        true => Reply::Error(400, "ValidationError", "The instance i-12 is not in InService."),
+        false => Reply::Ok(json!({})),
+    });
+    assert_eq!(aws.provider().protect("web", &instances).await.unwrap_err().kind, Rejected);
+    assert_eq!(aws.provider().protect("web", &instances[..2]).await, Ok(()));
+    let requests = aws.requests(PROTECT);
+    assert_eq!(Vec::from_iter(requests.iter().map(|query| listed(query, "InstanceIds.").len())), [50, 50, 49, 10, 2]);
+    assert_eq!((&*requests[4]["AutoScalingGroupName"], &*requests[4]["ProtectedFromScaleIn"]), ("web", "true"));
 }

@@ -1,0 +1,175 @@
+//! Groups from what the AWS command line prints, without a call to AWS.
+//!
+//! Each item is turned into the SDK's own type and put where an answer from AWS would go, so files and a live account
+//! are read by the same code. What that code asks for and no file gives becomes a note.
+
+mod groups;
+mod launch;
+mod nodegroup;
+mod requirements;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_autoscaling::types::AutoScalingGroup;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tideline_cloudprovider::{CloudError, CloudErrorKind, GroupDetails, InstanceState, NodeGroup};
+
+use self::groups::Group;
+use self::launch::{Configuration, Image, Version};
+use self::nodegroup::Nodegroup;
+use crate::lookups::{Lookups, ManagedGroup, NodegroupRef, is_updating};
+use crate::provider::convert;
+use crate::selection::Selection;
+use crate::tags::GroupTags;
+use crate::{AwsConfig, details, group};
+
+const USUAL_TAG: &str = "k8s.io/cluster-autoscaler/enabled";
+
+/// The items that the AWS command line has printed, by the command that printed them.
+#[derive(Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Descriptions<'a> {
+    /// From `aws autoscaling describe-auto-scaling-groups`.
+    pub groups: &'a [Value],
+    /// From `aws ec2 describe-launch-template-versions`.
+    pub launch_templates: &'a [Value],
+    /// From `aws autoscaling describe-launch-configurations`.
+    pub launch_configurations: &'a [Value],
+    /// From `aws ec2 describe-images`.
+    pub images: &'a [Value],
+    /// The `nodegroup` of each `aws eks describe-nodegroup`.
+    pub nodegroups: &'a [Value],
+}
+
+/// What [`Descriptions`] say about an account.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct DescribedAccount {
+    /// The groups that are selected.
+    pub groups: Vec<NodeGroup>,
+    /// The names of the groups that are not.
+    pub other_groups: Vec<String>,
+    /// Of every group, selected or not, by name.
+    pub details: BTreeMap<String, GroupDetails>,
+    /// The selected groups whose nodes EKS is replacing.
+    pub refreshing_groups: BTreeSet<String>,
+    /// What a live account would have said and the descriptions do not, and what is assumed in its place.
+    pub notes: Vec<String>,
+}
+
+/// Reads the items of `describe-auto-scaling-groups` and `describe-launch-template-versions`. Returns the groups that
+/// `config` selects, and the names of the others. [`read_descriptions`] takes more and tells more.
+pub fn read_description(
+    groups: &[Value],
+    launch_templates: &[Value],
+    config: AwsConfig,
+) -> Result<(Vec<NodeGroup>, Vec<String>), CloudError> {
+    let account = read_descriptions(Descriptions { groups, launch_templates, ..Descriptions::default() }, config)?;
+    Ok((account.groups, account.other_groups))
+}
+
+/// If `config` selects no groups at all, those with Cluster Autoscaler's usual tag are taken, or every one if none
+/// has it.
+pub fn read_descriptions(descriptions: Descriptions, mut config: AwsConfig) -> Result<DescribedAccount, CloudError> {
+    let groups = parse::<Group>(descriptions.groups, "AutoScalingGroupName")?;
+    let groups: Vec<AutoScalingGroup> = groups.into_iter().map(Group::into_sdk).collect();
+    let lookups = Lookups::offline();
+    seed_launch_settings(descriptions, &lookups)?;
+    let updating = seed_nodegroups(descriptions.nodegroups, &lookups)?;
+
+    let is_open = config.named_groups.is_empty() && config.discovery_tags.is_empty();
+    let takes_all = is_open && !groups.iter().flat_map(group::tags).any(|(key, _)| key == USUAL_TAG);
+    config.discovery_tags.extend(is_open.then(|| (USUAL_TAG.into(), None)));
+    let selection = Selection::new(&config);
+
+    let mut account = DescribedAccount::default();
+    for asg in &groups {
+        let (name, tags) = (group::name(asg).to_owned(), GroupTags::parse(group::tags(asg)));
+        account.details.insert(name.clone(), details::read(asg, &tags));
+        if !takes_all && !selection.includes(asg) {
+            account.other_groups.push(name);
+            continue;
+        }
+        if NodegroupRef::new(&tags).is_some_and(|nodegroup| updating.contains(&nodegroup)) {
+            account.refreshing_groups.insert(name);
+        }
+        let region = region(asg.availability_zones().first().map_or("", String::as_str));
+        account.groups.push(convert(asg, &tags, (&selection, &lookups), region, None).0);
+    }
+    account.notes = lookups.notes_on_unanswered();
+    account.notes.extend(account.groups.iter().filter_map(note_on_shortfall));
+    Ok(account)
+}
+
+fn seed_launch_settings(descriptions: Descriptions, lookups: &Lookups) -> Result<(), CloudError> {
+    let mut versions = parse::<Version>(descriptions.launch_templates, "LaunchTemplateName")?;
+    versions.sort_by_key(|version| version.version_number);
+    versions.into_iter().for_each(|version| version.seed(lookups));
+    let configurations = parse::<Configuration>(descriptions.launch_configurations, "LaunchConfigurationName")?;
+    configurations.into_iter().for_each(|configuration| configuration.seed(lookups));
+    parse::<Image>(descriptions.images, "ImageId")?.into_iter().for_each(|image| image.seed(lookups));
+    Ok(())
+}
+
+/// Returns those that EKS is updating.
+fn seed_nodegroups(items: &[Value], lookups: &Lookups) -> Result<Vec<NodegroupRef>, CloudError> {
+    let mut updating = Vec::new();
+    for nodegroup in parse::<Nodegroup>(items, "nodegroupName")? {
+        let (reference, nodegroup) = (nodegroup.reference(), nodegroup.into_sdk());
+        updating.retain(|earlier| *earlier != reference);
+        if is_updating(&nodegroup) == Some(true) {
+            updating.push(reference.clone());
+        }
+        lookups.nodegroups.seed(reference, ManagedGroup::from(nodegroup));
+    }
+    Ok(updating)
+}
+
+fn note_on_shortfall(group: &NodeGroup) -> Option<String> {
+    let active = group.instances.iter().filter(|instance| instance.state == InstanceState::Active);
+    let filled: u64 = active.map(|instance| u64::from(instance.weight)).sum();
+    (filled < group.desired.into()).then(|| {
+        format!(
+            "group {:?} is short of its desired capacity, and files do not show failed launches, \
+             so the rest is taken to be on its way",
+            group.name
+        )
+    })
+}
+
+/// `us-west-2` for `us-west-2a` and for `us-west-2-lax-1a`.
+fn region(zone: &str) -> &str {
+    zone.find(|c: char| c.is_ascii_digit()).map_or(zone, |digit| &zone[..=digit])
+}
+
+fn parse<T: DeserializeOwned>(items: &[Value], name: &str) -> Result<Vec<T>, CloudError> {
+    let parse = |item: &Value| {
+        let invalid =
+            |error| format!("{}: {error}", item[name].as_str().map_or("an item".into(), |it| format!("{name} {it}")));
+        serde_path_to_error::deserialize(item)
+            .map_err(|error| CloudError::new(CloudErrorKind::Rejected, invalid(error)))
+    };
+    items.iter().map(parse).collect()
+}
+
+/// YAML that has lost its quotation marks makes numbers and booleans of text.
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+struct Text(String);
+
+impl From<Value> for Text {
+    fn from(value: Value) -> Self {
+        Self(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    }
+}
+
+fn each<T, U>(items: Option<Vec<T>>, convert: impl Fn(T) -> U) -> Option<Vec<U>> {
+    items.map(|items| items.into_iter().map(convert).collect())
+}
+
+/// One of the SDK's enums, all of which take any text.
+fn variant<T: for<'a> From<&'a str>>(name: String) -> T {
+    T::from(&name)
+}
