@@ -26,5 +26,6 @@ mod tests {
         assert!(ROWS.len() > 1000);
         assert!(ROWS.iter().all(|(name, price)| *price > 0.0 && list_price(name) == Some(*price)));
         assert_eq!((list_price("m5.xlarge"), list_price("m5")), (Some(0.192), None));
+        assert_eq!((list_price("c6g.metal"), list_price("c6g.16xlarge")), (Some(2.176), Some(2.176)));
     }
 }

@@ -16,6 +16,8 @@ const RETRY_DENIED: Duration = Duration::from_hours(1);
 pub(super) struct PriceLists {
     on_demand: List,
     spot: List,
+    /// What the cloud's on-demand prices are to the built-in ones, for the types that have both.
+    usual_ratio: Option<f64>,
 }
 
 #[derive(Default)]
@@ -27,6 +29,16 @@ struct List {
     asking: bool,
     due: Time,
     failing: bool,
+}
+
+impl List {
+    fn median_ratio_to_built_in(&self) -> Option<f64> {
+        let ratios =
+            self.prices.iter().filter_map(|(name, by_zone)| Some(by_zone.values().next()? / list_price(name)?));
+        let mut ratios: Vec<f64> = ratios.collect();
+        ratios.sort_by(f64::total_cmp);
+        ratios.get(ratios.len() / 2).copied()
+    }
 }
 
 impl PriceLists {
@@ -65,6 +77,7 @@ impl PriceLists {
                 if list.read_at.replace(out.now).is_none() || was_failing {
                     out.note(Notice::PricesRead { capacity_type, types: list.prices.len() });
                 }
+                self.usual_ratio = self.on_demand.median_ratio_to_built_in();
             }
             Err(error) => {
                 list.due = out.now + if error.kind == CloudErrorKind::Denied { RETRY_DENIED } else { RETRY };
@@ -85,7 +98,7 @@ impl PriceLists {
         // A zone without a price of its own is taken to be as dear as the dearest.
         let listed = by_zone.and_then(|all| all.get(zone).copied().or_else(|| all.values().copied().reduce(f64::max)));
         listed.or_else(|| match capacity_type {
-            CapacityType::OnDemand => list_price(instance_type),
+            CapacityType::OnDemand => self.built_in_price(instance_type),
             CapacityType::Spot => Some(self.price(CapacityType::OnDemand, instance_type, zone)? * SPOT_ESTIMATE),
         })
     }
@@ -97,6 +110,12 @@ impl PriceLists {
             (None, CapacityType::OnDemand) => PriceSource::BuiltIn(Time::from_seconds(PRICES_DATED)),
             (None, CapacityType::Spot) => PriceSource::Estimate(self.source(CapacityType::OnDemand).dated()),
         }
+    }
+
+    /// The cloud's prices may be in another currency, so a gap among them is filled in proportion and never as it is.
+    fn built_in_price(&self, instance_type: &str) -> Option<f64> {
+        let ratio = if self.on_demand.prices.is_empty() { 1.0 } else { self.usual_ratio? };
+        Some(list_price(instance_type)? * ratio)
     }
 
     fn list(&self, capacity_type: CapacityType) -> &List {

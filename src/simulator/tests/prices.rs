@@ -1,10 +1,10 @@
 //! Prices, overlays, and the price expander.
 
-use tideline_cloudprovider::CloudErrorKind;
+use tideline_cloudprovider::{CloudErrorKind, Price};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
-use crate::planner::{Action, Notice, OverlayFault, PriceSource};
+use crate::planner::{Action, Notice, Outcome, OverlayFault, PriceSource};
 use crate::simulator::network::Network;
 
 fn overlay(name: &str, spec: &str) -> Object {
@@ -93,6 +93,18 @@ fn the_cloud_is_asked_only_when_a_decision_needs_it_and_the_table_stands_in_when
         [PriceSource::BuiltIn(_), PriceSource::Estimate(_)]
     ));
     assert_eq!(run.noticed(|notice| matches!(notice, Notice::PricesUnreadable { .. }).then_some(())).len(), 2);
+}
+
+#[test]
+fn a_gap_in_a_list_in_yuan_is_not_filled_in_dollars() {
+    let in_yuan = Scripted::new(|action, _| {
+        let Action::ReadPrices { capacity_type, .. } = *action else { return None };
+        let price = Price { instance_type: "m5.xlarge".into(), zone: String::new(), per_hour: 0.192 * 7.0 };
+        Some(Outcome::PricesRead { capacity_type, result: Ok(vec![price]) })
+    });
+    let setup = group("listed", "instanceType: m5.xlarge, size: 1, min: 1");
+    let setup = setup.group("unlisted", "instanceType: m5.2xlarge, size: 1, min: 1");
+    assert_eq!(hourly(setup.flags("--expander=price").over(in_yuan).wait("1m")), ["1.3440", "2.6880"]);
 }
 
 #[test]
