@@ -59,6 +59,7 @@ impl Rig {
         run.now = run.now + self.settings.scan_interval.max(Duration::from_secs(1));
         let plan = run.planner.poll(&self.cluster, run.now, &mut |_| {});
         run.unanswered.extend(plan.actions);
+        run.unanswered.extend(run.planner.poll(&self.cluster, run.now, &mut |_| {}).actions);
         let Report { unhelped, scale_down, .. } = plan.report.expect("a scan is due");
         Findings {
             unhelped_pods: unhelped.iter().map(|class| class.pods.len()).sum(),
@@ -91,8 +92,8 @@ impl Run {
                 Action::ReadGroups(read) => {
                     let asked =
                         |group: &&NodeGroup| read.names.as_ref().is_none_or(|names| names.contains(&group.name));
-                    let groups = self.groups.iter().filter(asked).cloned().collect();
-                    Outcome::GroupsRead(read, Ok(groups))
+                    let groups: Vec<_> = self.groups.iter().filter(asked).cloned().collect();
+                    Outcome::GroupsRead(read, Ok(groups.into()))
                 }
                 Action::SetDesired { group, desired } => {
                     self.groups

@@ -40,6 +40,9 @@ pub struct PlannerSettings {
     pub device_claims: bool,
     pub scheduler_config_file: Option<PathBuf>,
     pub reads_interruptions: bool,
+    /// The lifecycle hooks to complete even if their actions only come through EventBridge.
+    pub lifecycle_hooks: Vec<String>,
+    pub protects_instances: bool,
     /// Decisions are reported, and not carried out.
     pub dry_run: bool,
 }

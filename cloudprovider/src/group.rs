@@ -42,6 +42,8 @@ pub struct GroupDetails {
     pub tries_other_zones: bool,
     /// The cloud drains a node before it terminates it of its own accord, as EKS does for a managed node group.
     pub drains_its_nodes: bool,
+    /// The cloud launches nothing in the group until somebody lets it again.
+    pub launches_suspended: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A scale-up has failed ({{ $labels.reason }}). Run `tideline doctor` for AWS's message.
+      - alert: TidelineWriteRefused
+        expr: sum by (job, reason) (increase(tideline_refused_writes_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Tideline has refused a write to a group ({{ $labels.reason }}). Run `tideline doctor` to see which.
+      - alert: TidelineCapacityOwed
+        expr: max by (job) (tideline_longest_owed_capacity_seconds) > 6 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A group's launches have failed for six hours, and AWS may suspend it after a day. Run `tideline doctor`.
       - alert: TidelineLoopStalled
         expr: |
           time() - max by (job) (cluster_autoscaler_last_activity{activity="mainSuccessful"}) > 5 * 60

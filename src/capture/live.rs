@@ -232,6 +232,7 @@ impl Capture {
 
     async fn read_groups(&mut self, cloud: &dyn CloudProvider, settings: &Settings) -> Result<()> {
         self.groups = cloud.groups().await?;
+        self.cloud.details = self.groups.iter().map(|group| (group.name.clone(), cloud.details(&group.name))).collect();
         self.read_activity(cloud, settings).await;
         if settings.planner.pricing.asks_the_cloud {
             self.read_prices(cloud).await;

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tideline_cloudprovider::{LaunchFailure, NodeGroup, Price};
+use tideline_cloudprovider::{GroupDetails, LaunchFailure, NodeGroup, Price};
 
 use super::autoscaler::selects_groups;
 use super::{Capture, input};
@@ -26,6 +26,9 @@ pub struct CloudFacts {
     /// By group.
     pub launch_failures: BTreeMap<String, LaunchFailure>,
     pub refreshing_groups: BTreeSet<String>,
+    /// By group.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub details: BTreeMap<String, GroupDetails>,
 }
 
 /// All but the `items`, which follow one to a line.

@@ -99,7 +99,7 @@ fn only_settings(arguments: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
 }
 
 /// Flags that tie a process to its surroundings, and say nothing of how it decides.
-const LOCAL_FLAGS: [&str; 16] = [
+const LOCAL_FLAGS: [&str; 17] = [
     "address",
     "cloud-config",
     "debugging-snapshot-enabled",
@@ -111,6 +111,7 @@ const LOCAL_FLAGS: [&str; 16] = [
     "kube-client-qps",
     "kubeconfig",
     "kubernetes",
+    "lifecycle-hook",
     "logging-format",
     "overlay-file",
     "scheduler-config-file",

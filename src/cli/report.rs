@@ -43,6 +43,9 @@ pub fn warnings(values: &Values) -> Vec<String> {
     if values.bool("dry-run") && !values.text("interruption-queue").is_empty() {
         warnings.push("--interruption-queue is not read with --dry-run, as that would hide its messages".into());
     }
+    if values.is_given("lifecycle-hook") && values.text("interruption-queue").is_empty() {
+        warnings.push("--lifecycle-hook has no effect without --interruption-queue".into());
+    }
     for (names, switch) in DEPENDENT {
         let idle = names.iter().filter(|name| values.is_given(name) && !values.bool(switch));
         warnings.extend(idle.map(|name| format!("--{name} has no effect while --{switch} is off")));

@@ -84,6 +84,8 @@ fn planner(values: &Values) -> Result<PlannerSettings, Error> {
         device_claims: values.bool("enable-dynamic-resource-allocation"),
         scheduler_config_file: values.optional("scheduler-config-file"),
         reads_interruptions: !values.text("interruption-queue").is_empty() && !values.bool("dry-run"),
+        lifecycle_hooks: values.read_each("lifecycle-hook", |name| Ok(name.to_owned()))?,
+        protects_instances: values.bool("protect-instances"),
         dry_run: values.bool("dry-run"),
         scan_interval: values.duration("scan-interval"),
         frequent_loops: values.bool("frequent-loops-enabled"),

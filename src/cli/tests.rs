@@ -59,6 +59,7 @@ fn other_value(flag: &Flag) -> Option<String> {
         ("price-source", _) => "built-in".into(),
         ("consolidate-min-saving" | "headroom" | "disruption-budget", _) => "20%".into(),
         ("overlay-file" | "interruption-queue" | "grpc-expander-cert" | "scheduler-config-file", _) => "other".into(),
+        ("lifecycle-hook", _) => "drain".into(),
         (name, _) if flag.kind == Kind::Text("NAME") => format!("other-{name}"),
         (name, _) => upstream_flags().find(|row| row[0] == name).unwrap()[2].into(),
     })

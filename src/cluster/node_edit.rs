@@ -12,12 +12,13 @@ pub fn apply_edit(node: &mut Value, edit: NodeEdit) -> bool {
     match edit {
         NodeEdit::AddSoftTaint { since } => add_taint(node, keys::SOFT_TAINT, "PreferNoSchedule", since),
         NodeEdit::RemoveSoftTaint => remove_taint(node, keys::SOFT_TAINT),
-        NodeEdit::Mark { at, cordon } => mark(node, at, cordon),
+        NodeEdit::Mark { at, cordon } => mark(node, Some(at), cordon),
+        NodeEdit::Cordon => mark(node, None, true),
         NodeEdit::Unmark { uncordon_unrecorded } => unmark(node, uncordon_unrecorded),
     }
 }
 
-/// A damaged record claims no change, so nothing of an operator's is undone.
+/// A damaged record has version 0 and claims no change, so nothing of an operator's is undone.
 pub(super) fn read_record(text: &str) -> RemovalRecord {
     serde_json::from_str(text).unwrap_or_default()
 }
@@ -26,16 +27,17 @@ fn record_of(node: &Value) -> Option<RemovalRecord> {
     node["metadata"]["annotations"][keys::REMOVAL_RECORD].as_str().map(read_record)
 }
 
-fn mark(node: &mut Value, at: Time, cordon: bool) -> bool {
+/// With `removed_at`, the node also gets the hard taint and leaves load balancers.
+fn mark(node: &mut Value, removed_at: Option<Time>, cordon: bool) -> bool {
     let before = record_of(node);
     let mut record = RemovalRecord { version: RECORD_VERSION, ..before.unwrap_or_default() };
-    let mut changed = add_taint(node, keys::HARD_TAINT, "NoSchedule", at);
+    let mut changed = removed_at.is_some_and(|at| add_taint(node, keys::HARD_TAINT, "NoSchedule", at));
     if cordon && node["spec"]["unschedulable"] != true {
         object_at(node, &["spec"]).insert("unschedulable".into(), true.into());
         (record.cordoned, changed) = (true, true);
     }
     let labels = object_at(node, &["metadata", "labels"]);
-    if !labels.contains_key(keys::EXCLUDE_FROM_LOAD_BALANCERS) {
+    if removed_at.is_some() && !labels.contains_key(keys::EXCLUDE_FROM_LOAD_BALANCERS) {
         labels.insert(keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), "true".into());
         (record.excluded_from_load_balancers, changed) = (true, true);
     }

@@ -1,20 +1,20 @@
 //! Carries out the planner's actions, one attempt each.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::Method;
 use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider};
+use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider, NodeGroup};
 
 use super::lease::Mandate;
 use crate::api::{Api, ApiError, Lane, Turn, whole};
 use crate::cluster::{Resource, UNFINISHED_PODS, apply_edit, apply_status, decode, decode_template, workload_path};
 use crate::model::{Key, Kind, Name, Node, Object, Pod, Scalable};
-use crate::planner::{Action, NodeEdit, Outcome, PodRef, Status};
+use crate::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status};
 
 const MOST_CONFLICTS: u32 = 8;
 const NOT_LEADING: &str = "the Lease may have expired";
@@ -35,10 +35,14 @@ impl Actuator {
                     Some(names) => self.cloud.groups_named(names).await,
                     None => self.cloud.groups().await,
                 };
-                Outcome::GroupsRead(read, result)
+                let with_details = |groups: Vec<NodeGroup>| {
+                    let details = groups.iter().map(|group| (group.name.clone(), self.cloud.details(&group.name)));
+                    GroupsReply { details: details.collect(), groups }
+                };
+                Outcome::GroupsRead(read, result.map(with_details))
             }
             Action::ReadLaunchFailure { group } => {
-                Outcome::LaunchFailureRead { result: self.cloud.launch_failure(&group).await, group }
+                Outcome::LaunchFailureRead { result: self.cloud.failed_launches(&group).await, group }
             }
             Action::SetDesired { group, desired } => {
                 let result = self.write_to_cloud(self.cloud.set_desired(&group, desired)).await;
@@ -48,10 +52,18 @@ impl Actuator {
                 let result = self.write_to_cloud(self.cloud.terminate(&instance, decrement)).await;
                 Outcome::Terminated { group, result }
             }
+            Action::Protect { group, instances } => {
+                let instances = Vec::from_iter(instances.iter().map(Name::to_string));
+                Outcome::Protected { result: self.write_to_cloud(self.cloud.protect(&group, &instances)).await, group }
+            }
             Action::EditNode { node, edit } => {
                 Outcome::NodeEdited { result: self.edit_node(&node, edit).await.map_err(text), node, edit }
             }
-            Action::ReadNode { node } => Outcome::NodeRead { result: self.read_node(&node).await.map_err(text), node },
+            Action::ReadNode { node } => {
+                let (began, mut pods_asked_for) = (Instant::now(), None);
+                let result = self.read_node(&node, &mut pods_asked_for).await.map_err(text);
+                Outcome::NodeRead { node, result, queued: pods_asked_for.map_or(Duration::ZERO, |at| at - began) }
+            }
             Action::ListNodes => Outcome::NodesListed(self.list_instances().await.map_err(text)),
             Action::Evict { node, pod, grace } => {
                 Outcome::Evicted { node, pod: pod.uid, result: self.evict(&pod, grace).await.map_err(text) }
@@ -139,7 +151,11 @@ impl Actuator {
         }
     }
 
-    async fn read_node(&self, name: &str) -> Result<Option<(Box<Node>, Vec<Pod>)>, ApiError> {
+    async fn read_node(
+        &self,
+        name: &str,
+        pods_asked_for: &mut Option<Instant>,
+    ) -> Result<Option<(Box<Node>, Vec<Pod>)>, ApiError> {
         let json = match self.api.get_raw(Lane::Action, &format!("/api/v1/nodes/{name}")).await {
             Err(error) if error.is(404) => return Ok(None),
             body => whole(body?).await?,
@@ -148,6 +164,7 @@ impl Actuator {
             return Ok(None);
         };
         let on_node = format!("spec.nodeName%3D{name},{UNFINISHED_PODS}");
+        *pods_asked_for = Some(Instant::now());
         let objects = self.list(Kind::Pod, "/api/v1/pods", &on_node, |object| match object {
             Object::Pod(pod) => Some(pod),
             _ => None,

@@ -54,6 +54,9 @@ impl Journal {
             }
             Notice::GroupLost { .. }
             | Notice::GroupWarning { .. }
+            | Notice::WriteRefused { .. }
+            | Notice::CapacityOwed { .. }
+            | Notice::NodeRestoredInPart { .. }
             | Notice::CloudUnreadable(_)
             | Notice::ScaleUpFailed { .. }
             | Notice::UnregisteredRemoved { .. }
@@ -122,6 +125,10 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         Notice::GroupFound { group, .. }
         | Notice::GroupLost { group }
         | Notice::GroupWarning { group, .. }
+        | Notice::ReplyIncomplete { group, .. }
+        | Notice::WriteRefused { group, .. }
+        | Notice::CordonedToCancel { group, .. }
+        | Notice::CapacityOwed { group, .. }
         | Notice::ScaleUpFailed { group, .. }
         | Notice::CapacityCancelled { group, .. }
         | Notice::UnregisteredRemoved { group, .. }
@@ -134,6 +141,8 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         | Notice::PodEvicted { node, .. }
         | Notice::EvictionFailed { node, .. }
         | Notice::NodeRestored { node }
+        | Notice::NodeRestoredInPart { node }
+        | Notice::NodeUncordoned { node }
         | Notice::NodeRestoreFailed { node, .. } => (None, Some(node)),
         Notice::Recycling { node, .. } | Notice::Interrupted { node, .. } | Notice::NodeVacated { node } => {
             (None, Some(node))

@@ -73,6 +73,7 @@ impl Publisher {
 
         let before = self.latest.take().unwrap_or_default();
         let up_to_date = (before.halt, before.nodes, &before.groups) == (report.halt, report.nodes, &report.groups)
+            && before.concerns == report.concerns
             && self.written_at.is_some_and(|at| report.at - at < HEARTBEAT);
         if !up_to_date && !self.status.is_closed() {
             self.status

@@ -75,6 +75,9 @@ impl Term {
                 Err(error) => Err(error.message),
             };
             if let Err(error) = recalled {
+                if office.is_some() {
+                    planner.wait_for_unknown_writes(clock.now());
+                }
                 warn!(
                     "cannot use the state in ConfigMap {name}, so timers restart and node shapes are learned again: {error}"
                 );
@@ -140,8 +143,9 @@ impl Term {
                 memory: leader.planner.memory(leader.clock.now()),
                 ..leader.publisher.status.borrow().clone()
             };
+            let has_memory = contents.memory.is_some();
             let saved = matches!(timeout(LAST_WRITE, map.write(contents, Lane::Lease)).await, Ok(Ok(())));
-            handed_over = saved && leader.is_at_rest();
+            handed_over = saved && has_memory && leader.is_at_rest();
         }
         // A successor that does not know of our last write could be misled by a read that does not show it yet.
         let quiet_from = leader

@@ -8,7 +8,7 @@ use tideline_cloudprovider::CapacityType;
 use crate::capture::Capture;
 use crate::explain::Scene;
 use crate::model::{Cluster, Time};
-use crate::planner::{Action, Outcome, Planner, Report};
+use crate::planner::{Action, GroupsReply, Outcome, Planner, Report};
 use crate::settings::PlannerSettings;
 
 /// Long enough for the planner to ask why a launch has failed, and to believe the answer.
@@ -57,13 +57,14 @@ fn answer(Capture { groups, cloud, .. }: &Capture, action: Action) -> Option<Out
         Action::ReadGroups(read) => {
             let asked =
                 groups.iter().filter(|group| read.names.as_ref().is_none_or(|names| names.contains(&group.name)));
-            Outcome::GroupsRead(read.clone(), Ok(asked.cloned().collect()))
+            let reply = GroupsReply { groups: asked.cloned().collect(), details: cloud.details.clone() };
+            Outcome::GroupsRead(read, Ok(reply))
         }
         Action::ReadLaunchFailure { group } => {
             // It was the group's standing failure, however long ago it began.
             let failure = cloud.launch_failures.get(group.as_str()).cloned();
             let failure = failure.map(|it| tideline_cloudprovider::LaunchFailure { age: Duration::ZERO, ..it });
-            Outcome::LaunchFailureRead { group, result: Ok(failure) }
+            Outcome::LaunchFailureRead { group, result: Ok(failure.map(Into::into)) }
         }
         Action::ReadPrices { capacity_type, .. } => {
             let prices = if capacity_type == CapacityType::Spot { &cloud.spot_prices } else { &cloud.on_demand_prices };

@@ -2,10 +2,11 @@
 //!
 //! Each action is one attempt at one call, and gets exactly one outcome. Retries are the planner's to decide.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tideline_cloudprovider::{
-    CapacityType, CloudError, LaunchFailure, LifecycleAction, NodeGroup, Price, QueueMessage,
+    CapacityType, CloudError, FailedLaunches, GroupDetails, LifecycleAction, NodeGroup, Price, QueueMessage,
 };
 
 use super::Status;
@@ -25,6 +26,11 @@ pub enum Action {
         group: Name,
         instance: Name,
         decrement: bool,
+    },
+    /// Turn on scale-in protection.
+    Protect {
+        group: Name,
+        instances: Vec<Name>,
     },
     /// Read the node, apply the edit, and update it; start again on a conflict.
     EditNode {
@@ -71,16 +77,20 @@ pub enum Action {
 
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    GroupsRead(GroupRead, Result<Vec<NodeGroup>, CloudError>),
+    GroupsRead(GroupRead, Result<GroupsReply, CloudError>),
     LaunchFailureRead {
         group: Name,
-        result: Result<Option<LaunchFailure>, CloudError>,
+        result: Result<Option<FailedLaunches>, CloudError>,
     },
     DesiredSet {
         group: Name,
         result: Result<(), CloudError>,
     },
     Terminated {
+        group: Name,
+        result: Result<(), CloudError>,
+    },
+    Protected {
         group: Name,
         result: Result<(), CloudError>,
     },
@@ -93,6 +103,8 @@ pub enum Outcome {
     NodeRead {
         node: Name,
         result: Reading,
+        /// How long the question about the pods waited for its turn before it was sent.
+        queued: Duration,
     },
     /// The `instance` of every node, which may be empty.
     NodesListed(Result<Vec<Name>, String>),
@@ -126,6 +138,19 @@ pub enum Outcome {
     },
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct GroupsReply {
+    pub groups: Vec<NodeGroup>,
+    /// By group. A group that is not in it has the default.
+    pub details: BTreeMap<String, GroupDetails>,
+}
+
+impl From<Vec<NodeGroup>> for GroupsReply {
+    fn from(groups: Vec<NodeGroup>) -> Self {
+        Self { groups, details: BTreeMap::new() }
+    }
+}
+
 /// A node and its pods, or `None` if the node is gone.
 pub type Reading = Result<Option<(Box<Node>, Vec<Pod>)>, String>;
 
@@ -149,6 +174,8 @@ pub enum NodeEdit {
         at: Time,
         cordon: bool,
     },
+    /// Only cordon, and record whether that was our doing. Unlike the hard taint, this does not drain load balancers.
+    Cordon,
     /// Undo what the record says. Cluster Autoscaler leaves none, so its cordon is lifted only if asked.
     Unmark {
         uncordon_unrecorded: bool,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tideline_cloudprovider::InstanceState;
 
-use super::groups::{Group, History};
+use super::groups::{Group, History, judge_ownership};
 use super::readiness::Judge;
 use super::{Failure, NodeCounts, Outbox};
 use crate::model::{Cluster, HashMap, Node, NodeId, Readiness, Time};
@@ -31,8 +31,6 @@ pub(super) struct Census {
     pub nodes: Vec<Option<(State, Option<usize>)>>,
     /// When the newest node that no group lists was created.
     pub newest_stranger: Option<Time>,
-    /// Unready nodes that we saw launched and never ready. They are their group's failure, not the cluster's.
-    stillborn: u32,
 }
 
 #[derive(Default)]
@@ -42,6 +40,7 @@ pub(super) struct GroupCensus {
     /// Positions of the instances whose node is still to come, and of those whose node is overdue.
     pub booting: Vec<usize>,
     pub overdue: Vec<usize>,
+    /// Unready nodes that we saw launched and never ready. They are their group's failure, not the cluster's.
     stillborn: u32,
 }
 
@@ -80,6 +79,7 @@ impl NodeCounts {
 impl Census {
     pub fn take(cluster: &Cluster, groups: &mut [Group], settings: &PlannerSettings, out: &mut Outbox) -> Self {
         let by_instance = nodes_by_instance(cluster);
+        judge_ownership(groups, |instance| by_instance.contains_key(instance), out);
         let judge = Judge::new(cluster, settings);
         let mut nodes = vec![None; cluster.slots().len()];
         let mut counts = NodeCounts::default();
@@ -88,7 +88,11 @@ impl Census {
             let mut census = GroupCensus::default();
             for position in 0..group.cloud.instances.len() {
                 let instance = &group.cloud.instances[position];
-                match (instance.state, by_instance.get(instance.id.as_str())) {
+                let node = by_instance.get(instance.id.as_str());
+                group.histories[position].node_is_alive =
+                    node.is_some_and(|(_, node)| node.readiness != Readiness::Unreachable);
+                match (instance.state, node) {
+                    (_, None) if group.is_another_clusters() => {}
                     (InstanceState::Active, Some((id, node))) => {
                         let state = census.admit(group, position, *id, node, judge, out);
                         nodes[*id] = Some((state, Some(at)));
@@ -119,12 +123,18 @@ impl Census {
             });
             counts.count(state);
         }
-        let stillborn = censuses.iter().map(|census| census.stillborn).sum();
-        Self { groups: censuses, counts, nodes, newest_stranger, stillborn }
+        Self { groups: censuses, counts, nodes, newest_stranger }
     }
 
+    /// Only the groups' nodes count. Others, such as hybrid nodes behind a broken link, say nothing about the groups.
     pub fn is_healthy(&self, health: &HealthSettings) -> bool {
-        NodeCounts { unready: self.counts.unready.saturating_sub(self.stillborn), ..self.counts }.are_healthy(health)
+        let mut counts = NodeCounts::default();
+        for group in &self.groups {
+            let unready = group.counts.unready.saturating_sub(group.stillborn);
+            counts.unready += unready;
+            counts.ready += group.counts.registered() - group.counts.unready;
+        }
+        counts.are_healthy(health)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A message is acknowledged only once what it said has been saved for a successor.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use tideline_cloudprovider::{
 use super::groups::{Group, Groups, retry_delay};
 use super::removal::Removals;
 use super::{Action, Gpu, Notice, Outbox, Reason, RemovalInfo};
-use crate::model::{Cluster, HashSet, Name, Node, Time};
+use crate::model::{Cluster, HashSet, Name, Node, Readiness, Time};
 
 /// The planner's memory is saved more often than this, and a message comes again less often.
 const SAVED_WITHIN: Duration = Duration::from_secs(12);
@@ -39,6 +39,8 @@ pub(super) struct Interruptions {
     not_before: Time,
     failures: u32,
     has_complained: bool,
+    /// The groups whose forwarded lifecycle actions the operator has been told are left alone.
+    groups_with_other_hooks: BTreeSet<String>,
 }
 
 /// This is stored in the cluster: see `memory`.
@@ -81,7 +83,14 @@ impl Interruptions {
         self.warnings.get(instance).is_some_and(|warning| warning.fate != Fate::Maintenance)
     }
 
-    pub fn on_read(&mut self, result: Result<Vec<QueueMessage>, CloudError>, groups: &mut Groups, out: &mut Outbox) {
+    /// `our_hooks` are the names of the lifecycle hooks that are ours even if they do not address the queue.
+    pub fn on_read(
+        &mut self,
+        result: Result<Vec<QueueMessage>, CloudError>,
+        our_hooks: &[String],
+        groups: &mut Groups,
+        out: &mut Outbox,
+    ) {
         self.reading = false;
         let messages = match result {
             Ok(messages) => messages,
@@ -100,7 +109,7 @@ impl Interruptions {
         for QueueMessage { receipt, interruptions } in messages {
             let delay = if interruptions.is_empty() { Duration::ZERO } else { SAVED_WITHIN };
             self.unacknowledged.push((receipt, out.now + delay));
-            interruptions.into_iter().for_each(|interruption| self.hear(interruption, groups, out));
+            interruptions.into_iter().for_each(|interruption| self.hear(interruption, our_hooks, groups, out));
         }
     }
 
@@ -138,17 +147,40 @@ impl Interruptions {
         self.warnings.retain(|id, warning| {
             let found = groups.all.iter().find_map(|group| Some((group, group.instance(id)?)));
             let Some((group, instance)) = found else { return !out.reached(warning.heard + GRACE) };
-            warning.act(id, group, nodes.get(id).copied(), removals, out);
+            let node = nodes.get(id).copied();
+            if warning.is_about_an_earlier_stop(id, group, node) {
+                return false;
+            }
+            warning.act(id, group, node, removals, out);
             let survives = instance.state == InstanceState::Active && out.now > warning.heard + FALSE_ALARM;
             warning.fate == Fate::Maintenance || !survives
         });
     }
 
-    fn hear(&mut self, Interruption { instance, cause, age }: Interruption, groups: &mut Groups, out: &mut Outbox) {
+    fn hear(
+        &mut self,
+        Interruption { instance, cause, age }: Interruption,
+        our_hooks: &[String],
+        groups: &mut Groups,
+        out: &mut Outbox,
+    ) {
         let (fate, hook) = match cause {
             InterruptionCause::Maintenance => (Fate::Maintenance, None),
             InterruptionCause::SpotWarning => (Fate::Reclaimed, None),
             InterruptionCause::Lifecycle(action) => (Fate::Terminating, Some((action.group, action.hook))),
+            InterruptionCause::ForwardedLifecycle(action) if our_hooks.contains(&action.hook) => {
+                (Fate::Terminating, Some((action.group, action.hook)))
+            }
+            InterruptionCause::ForwardedLifecycle(LifecycleAction { group, hook, .. }) => {
+                if our_hooks.is_empty() && self.groups_with_other_hooks.insert(group.clone()) {
+                    let warning = format!(
+                        "a rule forwards the actions of its lifecycle hook {hook:?}, which Tideline completes only if \
+                         the hook also notifies the queue itself, or if --lifecycle-hook names it"
+                    );
+                    out.note(Notice::GroupWarning { group: group.into(), warning });
+                }
+                (Fate::Terminating, None)
+            }
             _ => (Fate::Terminating, None),
         };
         // The group may have begun to launch a replacement of its own.
@@ -168,6 +200,29 @@ impl Interruptions {
 }
 
 impl Warning {
+    /// Takes back to `now` what a predecessor with a fast clock dated later.
+    pub fn limit_to(&mut self, now: Time) {
+        (self.given, self.heard) = (self.given.min(now), self.heard.min(now));
+    }
+
+    /// An instance is stopped on its way into a warm pool. That says nothing about it once it is started again.
+    fn is_about_an_earlier_stop(&self, id: &str, group: &Group, node: Option<&Node>) -> bool {
+        let Some(at) = group.position(id).filter(|_| self.fate == Fate::Terminating && self.hooks.is_empty()) else {
+            return false;
+        };
+        let ready_since = node.filter(|node| node.readiness == Readiness::Ready).map(|node| node.readiness_since);
+        let history = &group.histories[at];
+        match group.cloud.instances[at].state {
+            InstanceState::Parked => ready_since.is_none(),
+            // The group's word may lag behind the message, so only a later read counts.
+            InstanceState::Active if group.was_read_since(self.heard) => {
+                let has_started_since = history.witnessed && history.first_seen > self.given && node.is_none();
+                has_started_since || ready_since.is_some_and(|since| since > self.given)
+            }
+            _ => false,
+        }
+    }
+
     fn act(&mut self, id: &Name, group: &Group, node: Option<&Node>, removals: &mut Removals, out: &mut Outbox) {
         // What follows our own termination is no news.
         self.progress.vacated |=

@@ -10,11 +10,13 @@
 //! }
 //! ```
 //!
-//! A poll scans if that is due, which decides what to buy and what to remove, and then moves each group's resizes and
-//! each node's removal one step on.
+//! A poll either scans, which decides what to buy and what to remove, or moves each group's resizes and each node's
+//! removal one step on. It never does both: a scan takes time, so by its end the poll's `now` is in the past, and a read
+//! that was fresh then may be too old to write on.
 
 mod action;
 mod census;
+mod concern;
 mod demand;
 mod dry_run;
 mod groups;
@@ -23,8 +25,10 @@ mod interruptions;
 mod limits;
 mod memory;
 mod notice;
+mod notice_text;
 mod pricing;
 mod quotas;
+mod read_age;
 mod readiness;
 mod removal;
 mod report;
@@ -46,8 +50,10 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tideline_cloudprovider::CloudError;
 
-pub use action::{Action, NodeEdit, Outcome, PodRef, Reading};
+pub use action::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Reading};
+pub use concern::{Concern, ConcernKind};
 pub use dry_run::{Intent, Raise, Seat};
+pub use groups::{Machine, WriteRefusal};
 pub use interruptions::Fate;
 pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, OverlayFault, Purpose, Reason, RemovalInfo, Resize};
 pub use report::{
@@ -82,6 +88,8 @@ pub struct Planner {
     statuses: statuses::Statuses,
     outbox: Outbox,
     has_scanned: bool,
+    /// When the last poll began, if it scanned.
+    scan_began: Option<Time>,
     winding_down: bool,
 }
 
@@ -92,7 +100,7 @@ pub struct Plan {
     pub notices: Vec<Notice>,
     /// Present if it scanned.
     pub report: Option<Report>,
-    /// When to poll again if nothing else happens. Always later than now.
+    /// When to poll again if nothing else happens. After a scan, that is at once.
     pub wake: Time,
 }
 
@@ -143,6 +151,7 @@ impl Planner {
             statuses: statuses::Statuses::default(),
             outbox: Outbox::default(),
             has_scanned: false,
+            scan_began: None,
             winding_down: false,
         }
     }
@@ -163,11 +172,15 @@ impl Planner {
             Outcome::LaunchFailureRead { group, result } => groups.on_launch_failure(&group, result, out),
             Outcome::DesiredSet { group, result } => groups.on_desired_set(&group, result, health, out),
             Outcome::Terminated { group, result } => groups.on_terminated(&group, result, out),
+            Outcome::Protected { group, result } => groups.on_protected(&group, result, out),
+            Outcome::NodeEdited { node, edit: NodeEdit::Cordon, result } => {
+                self.removals.on_cordoned(&node, result, now)
+            }
             Outcome::NodeEdited { node, edit: NodeEdit::Mark { .. } | NodeEdit::Unmark { .. }, result } => {
                 self.removals.on_edited(&node, result);
             }
             Outcome::NodeEdited { node, .. } => self.scale_down.soft_taints.on_edited(&node, now),
-            Outcome::NodeRead { node, result } => self.removals.on_read(&node, result, now),
+            Outcome::NodeRead { node, result, queued } => self.removals.on_read(&node, result, queued, now),
             Outcome::NodesListed(result) => self.stragglers.on_listed(result, now),
             Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
@@ -178,7 +191,9 @@ impl Planner {
             Outcome::RefreshRead { group, result } => {
                 self.scale_down.moves.recycling.on_refresh_read(group, result, out)
             }
-            Outcome::InterruptionsRead(result) => self.interruptions.on_read(result, groups, out),
+            Outcome::InterruptionsRead(result) => {
+                self.interruptions.on_read(result, &self.settings.lifecycle_hooks, groups, out)
+            }
             Outcome::Acknowledged(result) | Outcome::LifecycleCompleted(result) => {
                 self.interruptions.on_answered(result, out)
             }
@@ -188,16 +203,24 @@ impl Planner {
     pub fn poll(&mut self, cluster: &Cluster, now: Time, on_phase: &mut dyn FnMut(Phase)) -> Plan {
         self.outbox.now = now;
         self.outbox.wake = None;
-        let due = self.groups.last_listed().and_then(|_| self.schedule.take_due(&mut self.outbox));
+        let follows_a_scan =
+            self.scan_began.take().inspect(|began| self.schedule.on_scan_ended(now - *began, now)).is_some();
+        let may_scan = self.groups.last_listed().is_some() && !follows_a_scan;
+        let due = if may_scan { self.schedule.take_due(&mut self.outbox) } else { None };
         let report = due.filter(|_| !self.winding_down).map(|depth| self.scan(cluster, depth, on_phase));
         if self.settings.dry_run {
             self.groups.watch_launches(&self.settings.health, &mut self.outbox);
             self.outbox.actions.retain(Action::changes_nothing);
+        } else if report.is_some() {
+            self.scan_began = Some(now);
+            let Outbox { actions, notices, rescan, .. } = std::mem::take(&mut self.outbox);
+            self.outbox.rescan = rescan;
+            return Plan { actions, notices, report, wake: now };
         } else {
             self.carry_on(cluster, now);
         }
         self.groups.read_if_due(&mut self.outbox);
-        self.schedule.set_alarm(&mut self.outbox);
+        self.schedule.set_alarm(follows_a_scan, &mut self.outbox);
 
         let Outbox { actions, notices, wake, .. } = std::mem::take(&mut self.outbox);
         Plan { actions, notices, report, wake: wake.unwrap_or(now + self.schedule.interval()) }
@@ -206,7 +229,8 @@ impl Planner {
     /// Moves each group's resizes and each node's removal one step on.
     fn carry_on(&mut self, cluster: &Cluster, now: Time) {
         let (out, groups) = (&mut self.outbox, &mut self.groups);
-        groups.advance(cluster, &self.settings.health, out);
+        self.removals.advance_cancellations(cluster, groups, self.winding_down, out);
+        groups.advance(cluster, &self.settings, out);
         let heeds_the_queue = self.settings.reads_interruptions && groups.last_listed().is_some() && !self.winding_down;
         if heeds_the_queue {
             self.interruptions.advance(cluster, groups, &mut self.removals, out);
@@ -216,7 +240,7 @@ impl Planner {
             ended.vacated.iter().for_each(|instance| self.interruptions.on_vacated(instance));
             self.schedule.look_again(now);
         }
-        self.stragglers.advance(groups, &self.settings.health, out);
+        self.stragglers.advance(cluster, groups, &self.settings.health, out);
         if !self.winding_down {
             self.statuses.write_if_due(out);
         }
@@ -229,6 +253,12 @@ impl Planner {
     /// From now on nothing new is decided, and removals that can still be undone are.
     pub fn wind_down(&mut self) {
         self.winding_down = true;
+    }
+
+    /// For a planner whose predecessor's memory cannot be read. The predecessor may have written to the cloud a moment
+    /// ago, and counted on us to know. Must come before the first poll.
+    pub fn wait_for_unknown_writes(&mut self, now: Time) {
+        self.groups.list_no_sooner_than(now + HAND_OVER_DELAY);
     }
 
     /// Whether no removal is half done.

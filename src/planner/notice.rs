@@ -8,7 +8,7 @@ use tideline_cloudprovider::notation::format_duration;
 use tideline_cloudprovider::{CapacityType, CloudError, FailureCause};
 use tideline_expanders::Remark;
 
-use super::{Blocker, Fate, Keep, PodRef, PriceSource, Utilization};
+use super::{Blocker, Fate, Keep, PodRef, PriceSource, Utilization, WriteRefusal};
 use crate::model::{Key, Kind, Name, Node, keys};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +26,16 @@ pub enum Notice {
     GroupWarning {
         group: Name,
         warning: String,
+    },
+    /// A reply lacks the group, or an instance of it whose node is alive. It is not believed yet.
+    ReplyIncomplete {
+        group: Name,
+        instance: Option<Name>,
+    },
+    /// The last check before a write has stopped it. Given every half hour while that goes on.
+    WriteRefused {
+        group: Name,
+        refusal: WriteRefusal,
     },
     /// Given when the reads begin to fail, or fail differently.
     CloudUnreadable(CloudError),
@@ -52,6 +62,20 @@ pub enum Notice {
         group: Name,
         from: u32,
         to: u32,
+    },
+    /// The group's idle nodes are cordoned, so that such capacity can be cancelled.
+    CordonedToCancel {
+        group: Name,
+        nodes: Vec<Name>,
+    },
+    NodeUncordoned {
+        node: Name,
+    },
+    /// Such capacity could not be cancelled for an hour or more.
+    CapacityOwed {
+        group: Name,
+        units: u32,
+        waited: Duration,
     },
     UnregisteredRemoved {
         group: Name,
@@ -94,6 +118,10 @@ pub enum Notice {
     },
     /// The hard taint is off again, after a failed removal or one that a predecessor left.
     NodeRestored {
+        node: Name,
+    },
+    /// The hard taint is off, but the node's record of what else the removal changed could not be read.
+    NodeRestoredInPart {
         node: Name,
     },
     /// Given once; the attempts go on.
@@ -335,6 +363,7 @@ pub enum Abort {
     /// Its group or instance is no longer ours to change.
     NotManaged,
     CannotTerminate(String),
+    Refused(WriteRefusal),
     Stopping,
 }
 
@@ -350,6 +379,7 @@ impl fmt::Display for Abort {
             Self::PodLingers { pod, waited } => {
                 write!(f, "pod {pod} was still there {} after its eviction", format_duration(*waited))
             }
+            Self::Refused(refusal) => write!(f, "Tideline refused {refusal}"),
             Self::Stopping => f.write_str("the autoscaler is stopping"),
             Self::GroupAtMinimum => f.write_str("its group is at its minimum size"),
             Self::ZonesWouldBeUneven => f.write_str("its zone is no longer the fullest, so AWS would rebalance"),

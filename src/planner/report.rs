@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tideline_expanders::Size;
 
-use super::{Failure, Intent, PodRef, Reason};
+use super::{Concern, Failure, Intent, PodRef, Reason};
 use crate::fit::Misfit;
 use crate::model::{Key, Name, Node, Resources, Time};
 
@@ -20,6 +20,7 @@ pub struct Report {
     pub memory_capacity: i64,
     /// In name order.
     pub groups: Vec<GroupReport>,
+    pub concerns: Vec<Concern>,
     /// Pods that their scheduler found no node for, and those of bypassed schedulers, before any filtering.
     pub unschedulable_pods: usize,
     pub unprocessed_pods: usize,

@@ -35,6 +35,13 @@ pub enum Safeguard {
     ReplacementFirst,
     /// An instance is not terminated at a time when the cloud may be terminating it too.
     LeaveDoomedInstancesAlone,
+    /// Every write passes a last check against what the cluster shows.
+    CheckEveryWrite,
+    /// A group or a live instance that one reply leaves out is not taken to be gone.
+    DistrustOmissions,
+    AgeReadsFromTheQuestion,
+    /// An idle node that the cloud could pick is cordoned and read afresh before its group's size is lowered.
+    CordonBeforeCancelling,
 }
 
 #[cfg(not(test))]
@@ -52,7 +59,8 @@ thread_local! {
 #[cfg(test)]
 impl Safeguard {
     pub(super) fn holds(self) -> bool {
-        LIFTED.get() != Some(self)
+        // The last check would hide the absence of most other safeguards, so it is lifted with each.
+        LIFTED.get().is_none_or(|lifted| lifted != self && self != Self::CheckEveryWrite)
     }
 
     /// Affects this thread only.

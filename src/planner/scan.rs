@@ -11,7 +11,7 @@ use super::scale_up::{self, Served, Situation};
 use super::schedule::Depth;
 use super::supply::{self, Departures, Supply};
 use super::templates::{self, Template, Workshop};
-use super::{GroupReport, Halt, Phase, Planner, Report};
+use super::{Concern, GroupReport, Halt, Phase, Planner, Report};
 use crate::fit::Sandbox;
 use crate::model::{Cluster, Kind, Pod};
 
@@ -39,10 +39,15 @@ impl Planner {
         let lots = self.decide(cluster, &census, (&demand, &wishes), depth, &mut report, on_phase);
         let world = (cluster, &mut self.groups.all[..]);
         self.prospects.settle((&wishes, &lots), world, &self.settings, &mut self.statuses, &mut self.outbox);
+        if depth == Depth::Full && !self.settings.dry_run {
+            self.consider_cancellations(cluster, &census);
+        }
         if let Some(timers) = timers {
             self.withhold(&mut report.intent, timers);
         }
         report.groups = self.group_reports(cluster, &census);
+        let groups = self.groups.all.iter().zip(&census.groups);
+        report.concerns = groups.flat_map(|(group, members)| Concern::all_of(group, members, now)).collect();
         report.spend = (depth == Depth::Full).then(|| self.pricing.spend(cluster, &self.groups.all, &census));
         report.scale_down = Arc::clone(&self.scale_down.report);
         report.removals_in_flight = self.removals.in_flight().0;
@@ -66,7 +71,7 @@ impl Planner {
         }
         self.scale_down.moves.review(cluster, &self.groups, &self.removals, &mut self.outbox);
         self.scale_down.moves.recycling.maintained = self.interruptions.maintained();
-        self.stragglers.review(cluster, &census, &self.groups, &settings.health);
+        self.stragglers.review(cluster, &census, &mut self.groups, &settings.health, &mut self.outbox);
         census
     }
 

@@ -9,6 +9,10 @@ use crate::settings::PlannerSettings;
 /// A burst of pods is gathered until it pauses for this long, but no longer than `LONGEST_BATCH`.
 const BATCH_PAUSE: Duration = Duration::from_millis(150);
 const LONGEST_BATCH: Duration = Duration::from_secs(1);
+/// A scan that takes longer than this is followed by as long a pause, so that reads can be answered and acted on while
+/// they are fresh.
+const SLOW_SCAN: Duration = Duration::from_millis(400);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Depth {
@@ -23,6 +27,7 @@ pub(super) struct Schedule {
     next_full: Time,
     next_quick: Option<Time>,
     batch_ends: Option<Time>,
+    paused_until: Time,
 }
 
 impl Schedule {
@@ -34,6 +39,7 @@ impl Schedule {
             next_full: Time::default(),
             next_quick: None,
             batch_ends: None,
+            paused_until: Time::default(),
         }
     }
 
@@ -58,10 +64,16 @@ impl Schedule {
         }
     }
 
+    pub fn on_scan_ended(&mut self, took: Duration, now: Time) {
+        if took > SLOW_SCAN {
+            self.paused_until = now + took.min(LONGEST_PAUSE);
+        }
+    }
+
     pub fn take_due(&mut self, out: &mut Outbox) -> Option<Depth> {
         self.heed_rescan(out);
         // A scheduled scan waits for a burst that is being gathered, rather than cut it in two.
-        if self.next_quick.unwrap_or(self.next_full) > out.now {
+        if self.next_scan() > out.now {
             return None;
         }
         (self.next_quick, self.batch_ends) = (None, None);
@@ -72,9 +84,16 @@ impl Schedule {
         Some(Depth::Full)
     }
 
-    pub fn set_alarm(&mut self, out: &mut Outbox) {
+    /// `may_scan` says whether a scan that is due already would be made by the next poll.
+    pub fn set_alarm(&mut self, may_scan: bool, out: &mut Outbox) {
         self.heed_rescan(out);
-        out.reached(self.next_quick.unwrap_or(self.next_full));
+        if out.reached(self.next_scan()) && may_scan {
+            out.wake = Some(out.now);
+        }
+    }
+
+    fn next_scan(&self) -> Time {
+        self.next_quick.unwrap_or(self.next_full).max(self.paused_until)
     }
 
     fn heed_rescan(&mut self, out: &mut Outbox) {

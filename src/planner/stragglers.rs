@@ -1,19 +1,22 @@
 //! Removing instances that never joined the cluster.
 //!
-//! There is no node to drain, so the one thing to be sure of is that there really is none: the list of nodes is read
-//! afresh just before, and nothing is done while a node that does not name its instance could be the straggler's.
+//! There is no node to drain, so it must be certain that the instance is this cluster's and really has none. The list of
+//! nodes is read afresh just before, and nothing is done while a node that names no instance could be the straggler's.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::census::Census;
-use super::groups::{Groups, Progress, Termination};
+use super::groups::{Group, Groups, Machine, Occupancy, Progress, Termination, Write};
+use super::read_age::{AgeLimit, Replies};
 use super::{Action, Notice, Outbox, Safeguard};
-use crate::model::{Cluster, Name, Time};
+use crate::model::{Cluster, Name, Node, NodeId, Readiness, Time, keys};
 use crate::settings::HealthSettings;
 
 /// The oldest list of nodes that a termination may be based on.
-const FRESH: Duration = Duration::from_secs(3);
+const LIST_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(3), from_a_slow_server: Duration::from_secs(20) };
+/// We first see an instance up to a listing after its launch, by when its node may exist.
+const UNSEEN_LAUNCH: Duration = Duration::from_mins(2);
 const RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -21,50 +24,78 @@ pub(super) struct Stragglers {
     /// Group, instance and zone.
     wanted: BTreeSet<(Name, Name, Name)>,
     sent: BTreeSet<(Name, Name, Name)>,
-    /// Nodes without an instance that were too old to be a straggler's.
-    anonymous_nodes: usize,
-    listing: bool,
-    listed_at: Option<Time>,
+    /// How many nodes the last scan saw that name no EC2 instance.
+    nameless_nodes: usize,
+    /// When the list of nodes that is on its way was asked for.
+    listing: Option<Time>,
+    /// Whether the last list confirms all that is `wanted`.
+    is_listed: bool,
+    replies: Replies,
     not_before: Time,
 }
 
+/// What the cluster shows of an instance that no node names.
+fn occupancy(group: &Group, at: usize, cluster: &Cluster) -> Occupancy {
+    let history = &group.histories[at];
+    let is_older = |node: &Node| history.witnessed && node.created + UNSEEN_LAUNCH < history.first_seen;
+    let may_hold_work = |id: NodeId, node: &Node| {
+        let takes_pods = node.readiness == Readiness::Ready && node.taint(keys::UNINITIALIZED_TAINT).is_none();
+        takes_pods || cluster.pods_on(id).any(|pod| !pod.belongs_to_node())
+    };
+    let unknown = cluster.nodes().filter(|(_, node)| Machine::of(node) == Machine::Unknown && !is_older(node));
+    let possible_nodes = unknown.filter(|(id, node)| may_hold_work(*id, node)).map(|(_, node)| &node.name);
+    Occupancy::NoNode {
+        // Instances that somebody else ordered, and that have not joined either, suggest that they all join elsewhere.
+        ordered_by_us: !group.has_instances_of_unknown_origin(),
+        possible_node: possible_nodes.min().cloned(),
+    }
+}
+
 impl Stragglers {
-    pub fn review(&mut self, cluster: &Cluster, census: &Census, groups: &Groups, health: &HealthSettings) {
+    pub fn review(
+        &mut self,
+        cluster: &Cluster,
+        census: &Census,
+        groups: &mut Groups,
+        health: &HealthSettings,
+        out: &mut Outbox,
+    ) {
         let known = std::mem::take(&mut self.wanted);
         if census.groups.iter().all(|members| members.overdue.is_empty()) {
             return;
         }
-        let anonymous = || cluster.nodes().filter(|(_, node)| node.instance.is_empty() && !node.is_virtual());
-        let works = |id| cluster.pods_on(id).any(|pod| !pod.belongs_to_node());
-        let newest_working = anonymous().filter(|(id, _)| works(*id)).map(|(_, node)| node.created).max();
-        self.anonymous_nodes = cluster.nodes().filter(|(_, node)| node.instance.is_empty()).count();
-        for (group, members) in groups.all.iter().zip(&census.groups) {
+        self.nameless_nodes = cluster.nodes().filter(|(_, node)| !node.instance.starts_with("i-")).count();
+        for (group, members) in groups.all.iter_mut().zip(&census.groups) {
             let mut spare = group.filled.saturating_sub(group.cloud.min);
             for at in &members.overdue {
-                let (instance, history) = (&group.cloud.instances[*at], &group.histories[*at]);
-                // We first see an instance up to a listing after its launch, by when its node may exist.
-                let launched_after = |created: Time| history.witnessed && created + 4 * RETRY < history.first_seen;
-                if newest_working.is_none_or(launched_after)
-                    && !group.would_be_uneven_without(instance)
+                let instance = group.cloud.instances[*at].clone();
+                let (id, occupancy) = (Name::new(&instance.id), occupancy(group, *at, cluster));
+                // Asking now saves a list of the nodes, and tells the operator even where the minimum would keep it.
+                let write = Write::Terminate { instance: id.clone(), decrement: 0, occupancy };
+                if group.check_write(&write, cluster, out).is_err() {
+                    break;
+                }
+                if !group.would_be_uneven_without(&instance)
                     && (instance.weight <= spare || health.force_delete_unregistered)
                 {
                     spare = spare.saturating_sub(instance.weight);
-                    self.wanted.insert((group.name.clone(), Name::new(&instance.id), Name::new(&instance.zone)));
+                    self.wanted.insert((group.name.clone(), id, Name::new(&instance.zone)));
                 }
             }
         }
         if !self.wanted.is_subset(&known) {
-            self.listed_at = None;
+            self.is_listed = false;
         }
     }
 
     pub fn on_listed(&mut self, result: Result<Vec<Name>, String>, now: Time) {
-        self.listing = false;
+        let Some(asked) = self.listing.take() else { return };
         match result {
-            Ok(instances) if instances.iter().filter(|id| id.is_empty()).count() <= self.anonymous_nodes => {
+            Ok(instances) if instances.iter().filter(|id| !id.starts_with("i-")).count() <= self.nameless_nodes => {
                 let before = self.wanted.len();
                 self.wanted.retain(|(_, id, _)| !instances.contains(id));
-                self.listed_at = Some(now);
+                self.is_listed = true;
+                self.replies.note(asked, LIST_AGE, now);
                 if self.wanted.len() < before {
                     self.not_before = now + RETRY;
                 }
@@ -73,7 +104,7 @@ impl Stragglers {
         }
     }
 
-    pub fn advance(&mut self, groups: &mut Groups, health: &HealthSettings, out: &mut Outbox) {
+    pub fn advance(&mut self, cluster: &Cluster, groups: &mut Groups, health: &HealthSettings, out: &mut Outbox) {
         for straggler in self.wanted.union(&self.sent).cloned().collect::<Vec<_>>() {
             let (name, instance, zone) = straggler.clone();
             let progress = groups.get_mut(&name).map(|group| (group.termination_progress(&instance, out), group));
@@ -84,10 +115,19 @@ impl Stragglers {
                         continue;
                     }
                     let min = if health.force_delete_unregistered { 0 } else { group.cloud.min };
-                    match group.terminate(&instance, min, out) {
+                    let Some(at) = group.position(&instance) else { continue };
+                    let has_joined = cluster.nodes().any(|(_, node)| node.instance == instance);
+                    let termination = match has_joined {
+                        true => Termination::NotInService,
+                        false => group.terminate(&instance, min, Some(occupancy(group, at, cluster)), cluster, out),
+                    };
+                    match termination {
                         Termination::Sent => drop(self.sent.insert(straggler)),
                         Termination::NotYet => {}
-                        Termination::AtMinimum | Termination::Uneven | Termination::NotInService => {
+                        Termination::AtMinimum
+                        | Termination::Uneven
+                        | Termination::NotInService
+                        | Termination::Refused(_) => {
                             self.wanted.remove(&straggler);
                             self.not_before = out.now + RETRY;
                         }
@@ -110,9 +150,10 @@ impl Stragglers {
     }
 
     fn is_confirmed(&mut self, out: &mut Outbox) -> bool {
-        let fresh =
-            self.listed_at.is_some_and(|at| out.now - at <= FRESH) || !Safeguard::ListNodesBeforeStragglers.holds();
-        if !fresh && !std::mem::replace(&mut self.listing, true) {
+        let fresh = self.is_listed && self.replies.last_is_fresh(LIST_AGE, out.now)
+            || !Safeguard::ListNodesBeforeStragglers.holds();
+        if !fresh && self.listing.is_none() {
+            self.listing = Some(out.now);
             out.act(Action::ListNodes);
         }
         fresh

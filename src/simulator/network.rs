@@ -30,6 +30,11 @@ pub trait Network {
         ONE_WAY
     }
 
+    /// How long the scan that has just begun takes. The autoscaler does nothing else meanwhile.
+    fn scan_time(&mut self, _now: Time) -> Duration {
+        Duration::ZERO
+    }
+
     /// Whether the autoscaler dies just after sending this call. Calls already sent still arrive.
     fn crash_after(&mut self, _action: &Action, _now: Time) -> Option<Crash> {
         None

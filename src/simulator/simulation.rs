@@ -46,6 +46,14 @@ struct Autoscaler {
     watches: BTreeMap<Kind, Time>,
     unanswered: usize,
     wake: Time,
+    /// When the last scan ends.
+    busy_until: Time,
+}
+
+impl Autoscaler {
+    fn next_poll(&self) -> Time {
+        self.inbox.next().map_or(self.wake, |message| message.min(self.wake)).max(self.busy_until)
+    }
 }
 
 enum Message {
@@ -77,7 +85,7 @@ impl<N: Network> Simulation<N> {
         scenario.workloads.iter().for_each(|manifest| world.kube.apply(manifest));
         scenario.homes.iter().for_each(|(workload, nodes)| world.kube.seat(workload, nodes));
         let mut agenda = Agenda::default();
-        agenda.add(START, Errand::Start { remembers: false });
+        agenda.add(START, Errand::Start { remembers: true });
         scenario.timeline.iter().for_each(|step| agenda.add(START + step.at, Errand::Step(step.clone())));
         Self {
             world,
@@ -100,8 +108,8 @@ impl<N: Network> Simulation<N> {
     /// Plays the next moment at which anything happens. If that is after `end`, it goes to `end` and returns false.
     pub fn step(&mut self, end: Time) -> bool {
         self.feed_watches();
-        let autoscaler = self.autoscaler.iter().flat_map(|autoscaler| [autoscaler.inbox.next(), Some(autoscaler.wake)]);
-        let next = autoscaler.chain([self.world.next_due(), self.agenda.next()]).flatten().min();
+        let autoscaler = self.autoscaler.as_ref().map(Autoscaler::next_poll);
+        let next = [autoscaler, self.world.next_due(), self.agenda.next()].into_iter().flatten().min();
         let due = next.filter(|next| *next <= end);
         self.world.kube.now = due.unwrap_or(end).max(self.world.now());
         if due.is_none() {
@@ -149,6 +157,17 @@ impl<N: Network> Simulation<N> {
         autoscaler.planner.memory(now).map(|memory| self.memory = Some((memory, now))).is_some()
     }
 
+    /// Has the first autoscaler start from this saved state. Must come before the first step.
+    #[cfg(test)]
+    pub fn start_with_memory(&mut self, memory: String) {
+        self.memory = Some((memory, START));
+    }
+
+    #[cfg(test)]
+    pub fn saved_memory(&self) -> Option<&str> {
+        self.memory.as_ref().map(|(memory, _)| memory.as_str())
+    }
+
     fn run(&mut self, errand: Errand) {
         let now = self.world.now();
         match errand {
@@ -191,6 +210,7 @@ impl<N: Network> Simulation<N> {
             watches: BTreeMap::new(),
             unanswered: 0,
             wake: now,
+            busy_until: now,
         });
     }
 
@@ -206,10 +226,8 @@ impl<N: Network> Simulation<N> {
 
     fn poll(&mut self) {
         let now = self.world.now();
-        let Some(Autoscaler { planner, view, inbox, unanswered, wake, .. }) = &mut self.autoscaler else { return };
-        if *wake > now && inbox.next().is_none_or(|next| next > now) {
-            return;
-        }
+        let Some(autoscaler) = self.autoscaler.as_mut().filter(|it| it.next_poll() <= now) else { return };
+        let Autoscaler { planner, view, inbox, unanswered, wake, busy_until, .. } = autoscaler;
         while let Some(message) = inbox.take_due(now) {
             match message {
                 Message::Changed(change) => change.apply(view).into_iter().for_each(|stir| planner.stir(stir, now)),
@@ -221,6 +239,8 @@ impl<N: Network> Simulation<N> {
         }
         let plan = planner.poll(view, now, &mut |_| {});
         (*wake, *unanswered) = (plan.wake, *unanswered + plan.actions.len());
+        *busy_until = now + plan.report.as_ref().map_or(Duration::ZERO, |_| self.network.scan_time(now));
+        let sent = *busy_until;
         let saving_is_due =
             plan.report.is_some() && self.memory.as_ref().is_none_or(|(_, at)| now >= *at + SAVE_INTERVAL);
         if saving_is_due
@@ -236,7 +256,7 @@ impl<N: Network> Simulation<N> {
         }
         for action in plan.actions {
             let (delay, crash) = (self.network.send(&action, now), self.network.crash_after(&action, now));
-            self.agenda.add(now + delay, Errand::Serve(action, self.generation));
+            self.agenda.add(sent + delay, Errand::Serve(action, self.generation));
             if let Some(crash) = crash {
                 return self.crash(crash);
             }

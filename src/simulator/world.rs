@@ -1,5 +1,7 @@
 //! The cluster and the cloud together, and what each of the planner's actions does to them.
 
+use std::time::Duration;
+
 use tideline_cloudprovider::InterruptionCause;
 
 use super::cloud::Cloud;
@@ -8,7 +10,7 @@ use super::ledger::{Event, Killer};
 use super::scenario::Change;
 use crate::cluster::apply_edit;
 use crate::model::Time;
-use crate::planner::{Action, Outcome, counted};
+use crate::planner::{Action, GroupsReply, Outcome, counted};
 
 #[derive(Default)]
 pub struct World {
@@ -36,7 +38,9 @@ impl World {
         match action {
             Action::ReadGroups(read) => {
                 let groups = cloud.read(read.names.as_deref());
-                Outcome::GroupsRead(read, Ok(groups))
+                let details =
+                    groups.iter().map(|group| (group.name.clone(), cloud.groups[group.name.as_str()].details()));
+                Outcome::GroupsRead(read, Ok(GroupsReply { details: details.collect(), groups }))
             }
             Action::ReadLaunchFailure { group } => {
                 Outcome::LaunchFailureRead { result: Ok(cloud.launch_failure(&group, kube.now)), group }
@@ -47,11 +51,16 @@ impl World {
             Action::Terminate { group, instance, decrement } => {
                 Outcome::Terminated { result: cloud.terminate(&instance, decrement, Killer::Termination, kube), group }
             }
+            Action::Protect { group, instances } => {
+                Outcome::Protected { result: cloud.protect(&group, &instances), group }
+            }
             Action::EditNode { node, edit } => {
                 kube.edit_node(&node, |json| apply_edit(json, edit));
                 Outcome::NodeEdited { node, edit, result: Ok(()) }
             }
-            Action::ReadNode { node } => Outcome::NodeRead { result: kube.read_node(&node), node },
+            Action::ReadNode { node } => {
+                Outcome::NodeRead { result: kube.read_node(&node), node, queued: Duration::ZERO }
+            }
             Action::ListNodes => {
                 let nodes = kube.nodes.keys().filter_map(|name| kube.model.node(name));
                 Outcome::NodesListed(Ok(nodes.map(|node| node.instance.clone()).collect()))

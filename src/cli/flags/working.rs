@@ -109,6 +109,9 @@ pub const TOPICS: &[Topic] = &[
         flag("node-group-backoff-reset-timeout", Duration, "3h", "Forget a group's failures this long after the last"),
         flag("force-delete-unregistered-nodes", Bool, "false",
             "Remove instances that never joined even from a group that is at its minimum"),
+        flag("protect-instances", Bool, "false",
+            "Give scale-in protection to every instance that has a node, so that no lower size can kill work, and \
+             capacity that never came can always be cancelled. Needs `autoscaling:SetInstanceProtection`"),
     ]},
     Topic { title: "Scale-down", effect: Effect::Setting, flags: &[
         flag("scale-down-enabled", Bool, "true", "Remove nodes that are not needed"),
@@ -194,6 +197,8 @@ pub const TOPICS: &[Topic] = &[
         flag("replace-drifted", Bool, "false", "Replace a node whose launch template is no longer its group's"),
         flag("interruption-queue", Text("NAME|URL"), "",
             "An SQS queue of Spot warnings, maintenance and lifecycle actions, whose nodes are replaced and drained"),
+        flag("lifecycle-hook", Repeated("NAME"), "",
+            "A lifecycle hook to complete after the drain, although its actions reach that queue only through EventBridge"),
     ]},
     Topic { title: "Kubernetes API", effect: Effect::Setting, flags: &[
         flag("kubeconfig", Text("FILE"), "", "Connect as this kubeconfig says, instead of as the pod's ServiceAccount"),

@@ -97,6 +97,16 @@ impl Recorder {
                 let message = format!("removed {} taint from node {node}", keys::HARD_TAINT);
                 say(Subject::Node(node.clone()), Normal, "ClusterAutoscalerCleanup", &message);
             }
+            Notice::NodeRestoredInPart { node } => {
+                say(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &notice.to_string());
+            }
+            Notice::WriteRefused { .. } => say(Subject::Status, Warning, "WriteRefused", &notice.to_string()),
+            Notice::CapacityOwed { .. } => say(Subject::Status, Warning, "CapacityOwed", &notice.to_string()),
+            Notice::CordonedToCancel { nodes, .. } => {
+                for node in nodes {
+                    say(Subject::Node(node.clone()), Normal, "CancellingCapacity", &notice.to_string());
+                }
+            }
             Notice::NodeRestoreFailed { node, error } => {
                 let message = format!("failed to clean {} on node {node}: {error}", keys::HARD_TAINT);
                 say(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &message);
@@ -126,6 +136,8 @@ impl Recorder {
             | Notice::QueueUnusable(_)
             | Notice::GroupFound { .. }
             | Notice::GroupLost { .. }
+            | Notice::ReplyIncomplete { .. }
+            | Notice::NodeUncordoned { .. }
             | Notice::GroupWarning { .. }
             | Notice::CloudUnreadable(_)
             | Notice::CloudReadable

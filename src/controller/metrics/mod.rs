@@ -6,6 +6,7 @@ mod counters;
 mod gauges;
 mod removal_latency;
 mod waits;
+mod writes;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -22,6 +23,7 @@ use self::counters::Counters;
 use self::gauges::Gauges;
 use self::removal_latency::RemovalLatency;
 use self::waits::Waits;
+use self::writes::Writes;
 use super::shadow::Remark;
 use super::stages::Journey;
 use crate::model::{Cluster, Time};
@@ -53,6 +55,7 @@ struct State {
     by_hand: ByHand,
     cost: Cost,
     waits: Waits,
+    writes: Writes,
     removal_latency: Option<RemovalLatency>,
 }
 
@@ -67,11 +70,12 @@ impl Metrics {
         registry.register("function_duration_seconds", "Time spent in each part of the loop", durations.clone());
         registry.register("aws_request_duration_seconds", "Time spent in calls to AWS", cloud_calls.clone());
         let (gauges, counters) = (Gauges::new(&mut registry, settings), Counters::new(&mut registry));
-        let (by_hand, cost, waits) = (ByHand::new(), Cost::new(), Waits::new(settings.planner.dry_run));
+        let (by_hand, cost, mut waits) = (ByHand::new(), Cost::new(), Waits::new(settings.planner.dry_run));
+        let writes = Writes::new(&mut waits.registry);
         let usual_wait =
             settings.controller.removal_latency_metric.then_some(settings.planner.scale_down.unneeded_time);
         let removal_latency = usual_wait.map(|wait| RemovalLatency::new(&mut registry, wait));
-        let state = Mutex::new(State { registry, gauges, counters, by_hand, cost, waits, removal_latency });
+        let state = Mutex::new(State { registry, gauges, counters, by_hand, cost, waits, writes, removal_latency });
         Self { leading: AtomicBool::new(false), durations, cloud_calls, state }
     }
 
@@ -107,6 +111,7 @@ impl Metrics {
         state.counters.on_notice(notice);
         state.by_hand.on_notice(notice);
         state.cost.on_notice(notice);
+        state.writes.on_notice(notice);
         state.removal_latency.iter_mut().for_each(|latency| latency.on_notice(notice));
     }
 
@@ -120,6 +125,7 @@ impl Metrics {
 
     pub fn on_report(&self, report: &Report, cluster: &Cluster, longest_wait: Duration) {
         let mut state = self.state();
+        state.writes.on_report(report);
         state.waits.on_report(report, longest_wait);
         state.gauges.on_report(report, cluster);
         state.by_hand.on_report(report);

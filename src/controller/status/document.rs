@@ -192,11 +192,18 @@ impl Tracker {
         Document {
             autoscaler_status: "Running",
             cluster_wide,
-            message: report.halt.filter(|_| healthy).map(|halt| halt.to_string()),
+            message: report.halt.filter(|_| healthy).map(|halt| halt.to_string()).or_else(|| concerns(report)),
             node_groups: report.groups.iter().map(group).collect(),
             time: go_time(report.at),
         }
     }
+}
+
+fn concerns(report: &Report) -> Option<String> {
+    const SHOWN: usize = 10;
+    let mut lines = Vec::from_iter(report.concerns.iter().take(SHOWN).map(ToString::to_string));
+    lines.extend((report.concerns.len() > SHOWN).then(|| "`tideline doctor` has more".to_owned()));
+    (!lines.is_empty()).then(|| lines.join("; "))
 }
 
 fn scale_up_status(group: &GroupReport) -> &'static str {

@@ -4,7 +4,7 @@ use super::{Finding, Status, or_else_ok};
 use crate::capture::Capture;
 use crate::explain::{Cause, Scene};
 use crate::inspect::review::Review;
-use crate::planner::{counted, some_of};
+use crate::planner::{ConcernKind, Machine, counted, some_of};
 use crate::settings::CloudSettings;
 
 pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSettings) -> Vec<Finding> {
@@ -30,9 +30,10 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
             Status::Warning.saying(format!("these groups lack the discovery tags, and are not scaled: {names}"), &fix),
         );
     }
-    let nodes = review.cluster.nodes().map(|(_, node)| node).filter(|node| !node.is_virtual());
+    let nodes = review.cluster.nodes().map(|(_, node)| node).filter(|node| Machine::of(node) != Machine::Elsewhere);
     let strangers = Vec::from_iter(nodes.filter(|node| review.planner.membership(&node.instance).is_none()));
-    let (nameless, strangers): (Vec<_>, Vec<_>) = strangers.into_iter().partition(|node| node.instance.is_empty());
+    let (nameless, strangers): (Vec<_>, Vec<_>) =
+        strangers.into_iter().partition(|node| Machine::of(node) == Machine::Unknown);
     let listed = |nodes: &[&std::sync::Arc<crate::model::Node>]| {
         format!("{} ({})", counted(nodes.len(), "node"), some_of(nodes.iter().map(|it| &it.name)))
     };
@@ -43,10 +44,23 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
         );
     }
     if !nameless.is_empty() {
-        let message = format!("no instance can be matched to {}, for want of a spec.providerID", listed(&nameless));
-        findings.push(
-            Status::Warning.saying(message, "run the AWS cloud controller manager, or give the kubelet --provider-id"),
+        let message = format!(
+            "the spec.providerID of {} names no EC2 instance, so Tideline removes neither those nodes nor any instance \
+             that could be theirs",
+            listed(&nameless)
         );
+        findings.push(Status::Warning.saying(
+            message,
+            "run the AWS cloud controller manager, or give the kubelet --provider-id=aws:///ZONE/INSTANCE_ID",
+        ));
+    }
+    for concern in &review.report.concerns {
+        match concern.kind {
+            ConcernKind::OtherCluster(_) | ConcernKind::NeverJoined { .. } => {
+                findings.push(Status::Warning.saying(concern.to_string(), concern.fix()));
+            }
+            ConcernKind::WriteRefused { .. } | ConcernKind::CapacityOwed { .. } => {}
+        }
     }
     let names = some_of(capture.groups.iter().map(|group| &group.name));
     or_else_ok(
@@ -89,6 +103,8 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
             findings.push(Status::Problem.saying(message, "mend or terminate those nodes"));
         }
     }
+    let owed = report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::CapacityOwed { .. }));
+    findings.extend(owed.map(|concern| Status::Warning.saying(concern.to_string(), concern.fix())));
     findings.extend(capture.groups.iter().filter_map(|group| {
         Some(Status::Problem.saying(
             format!("group {} cannot launch, as {}", group.name, group.cannot_launch.as_ref()?),
@@ -101,8 +117,24 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
     or_else_ok(findings, "every group is below its maximum size, and can launch")
 }
 
+/// The writes that the running Tideline has refused lately, or that this scan would.
+pub(super) fn writes(review: &Review) -> Vec<Finding> {
+    let refused =
+        review.report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::WriteRefused { .. }));
+    let findings = refused.map(|concern| Status::Warning.saying(concern.to_string(), concern.fix()));
+    or_else_ok(findings.collect(), "no write to a group has been refused in the last hour")
+}
+
 pub(super) fn rebalancing(capture: &Capture) -> Vec<Finding> {
     let findings = capture.groups.iter().filter(|group| group.rebalances_zones).map(|group| {
+        if capture.cloud.details.get(&group.name).is_some_and(|details| details.drains_its_nodes) {
+            let message = format!(
+                "group {} spans zones, and EKS drains a node for up to 15 minutes before AZRebalance terminates it; \
+                 leave that process on, as upgrades rely on it",
+                group.name
+            );
+            return Status::Ok.saying(message, "");
+        }
         let name = shlex::try_quote(&group.name).unwrap_or_default();
         Status::Warning.saying(
             format!(

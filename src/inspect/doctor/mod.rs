@@ -86,6 +86,7 @@ impl Diagnosis {
             ("discovery", discovery),
             ("templates", of_groups(templates::check(capture, review))),
             ("capacity", of_groups(groups::capacity(capture, review))),
+            ("writes", of_groups(groups::writes(review))),
             ("azrebalance", of_groups(groups::rebalancing(capture))),
             ("pdbs", budgets::check(capture, &review.cluster)),
         ];

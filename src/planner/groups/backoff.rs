@@ -20,7 +20,9 @@ impl Backoff {
         let pause = match previous.filter(|previous| now < previous.failed_at + settings.backoff_reset) {
             None => settings.initial_backoff,
             Some(previous) if now < previous.until => previous.pause(),
-            Some(previous) => previous.pause().saturating_mul(2).min(settings.max_backoff),
+            Some(previous) => {
+                previous.pause().saturating_mul(2).max(settings.initial_backoff).min(settings.max_backoff)
+            }
         };
         Self { failure, failed_at: now, until: now + pause }
     }

@@ -1,16 +1,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tideline_cloudprovider::{Instance, InstanceState, NodeGroup};
+use tideline_cloudprovider::{GroupDetails, Instance, InstanceState, NodeGroup};
 
 use super::launches::Launches;
+use super::omissions::Omissions;
+use super::owed::Owed;
+use super::protection::{Protection, ProtectionCall};
 use super::resize::Resizing;
 use super::terminate::Terminating;
-use super::{Backoff, CLOUD_LAG};
+use super::{Backoff, CLOUD_LAG, LastRefusal, Ownership};
 use crate::model::{Name, Taint, Time};
 use crate::planner::action::GroupRead;
 use crate::planner::memory::GroupMemory;
 use crate::planner::pricing::Tariff;
+use crate::planner::read_age::{AgeLimit, Replies};
 use crate::planner::scale_up::Trial;
 use crate::planner::templates::Learned;
 use crate::planner::{Failure, Gpu, Notice, Outbox, Safeguard};
@@ -19,11 +23,21 @@ use crate::settings::HealthSettings;
 const REBALANCE_WARNING: &str = "it spans zones with AZRebalance active, so AWS may terminate its instances without \
     a drain; only removals that keep its zones even are made. Suspend that process, or use one group per zone";
 
+/// The oldest read of a group that a write may be based on.
+const READ_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(5), from_a_slow_server: CLOUD_LAG };
+/// For this long after it is first ready, the node of a late arrival goes as soon as it is unneeded.
+const LATE_ARRIVAL_TIME: Duration = Duration::from_mins(5);
+
 #[derive(Default)]
 pub(in crate::planner) struct Group {
     pub name: Name,
     /// The last read, with our own writes applied. Instances are in id order.
     pub cloud: NodeGroup,
+    pub details: GroupDetails,
+    pub ownership: Ownership,
+    /// One of its instances has had a node in this cluster.
+    pub(super) has_joined: bool,
+    pub last_refusal: Option<LastRefusal>,
     /// By position in `cloud.instances`.
     pub histories: Vec<History>,
     /// Capacity units of the instances that are launching or in service.
@@ -40,7 +54,14 @@ pub(in crate::planner) struct Group {
     pub(super) launches: Launches,
     pub(super) resizing: Resizing,
     pub(super) terminating: Terminating,
+    pub(super) owed: Owed,
+    pub(super) omissions: Omissions,
+    pub(super) protection: Protection,
     pub(super) read_due: Option<Time>,
+    /// Keeps a reply that is set aside from being asked for again at once.
+    pub(super) read_not_before: Time,
+    pub(super) first_read: Time,
+    replies: Replies,
     pub(super) read_serial: u64,
     pub(super) read_asked: Time,
     /// Reads up to this serial were asked for before our last write ended.
@@ -57,36 +78,66 @@ pub(in crate::planner) struct History {
     pub first_seen: Time,
     /// It was launched under our eyes.
     pub witnessed: bool,
+    /// It was launched because we raised the group.
+    pub ordered_by_us: bool,
+    /// It was launched after its capacity had been written off.
+    pub late: bool,
     /// It was not of the group's template even then, so what we know of that may be out of date.
     pub born_drifted: bool,
     pub had_node: bool,
+    /// At the last scan, it had a node whose kubelet was reporting.
+    pub node_is_alive: bool,
     pub without_node_since: Option<Time>,
     pub first_ready: Option<Time>,
     /// What its node carried when it was first ready.
     pub first_taints: Vec<Taint>,
     pub overdue: bool,
+    pub protection: ProtectionCall,
 }
 
 impl Group {
-    pub(super) fn new(cloud: NodeGroup, read: &GroupRead, memory: GroupMemory, out: &mut Outbox) -> Self {
+    pub(super) fn new(
+        cloud: NodeGroup,
+        details: GroupDetails,
+        read: &GroupRead,
+        memory: GroupMemory,
+        out: &mut Outbox,
+    ) -> Self {
         let name = Name::new(&cloud.name);
         out.note(Notice::GroupFound { group: name.clone(), min: cloud.min, max: cloud.max, desired: cloud.desired });
-        let GroupMemory { learned, backoff, last_raised, written_off, floor, doubt, unregistered } = memory;
-        let mut group = Self { name, learned, backoff, last_raised, floor, ..Self::default() };
-        group.resizing.doubt = doubt;
-        group.launches.written_off = written_off;
-        group.observe(cloud, read, out);
+        let memory = memory.without_stale_timers(out.now);
+        let mut group = Self {
+            name,
+            learned: memory.learned,
+            backoff: memory.backoff,
+            last_raised: memory.last_raised,
+            // We never write a size above the maximum, so such a record is damaged.
+            floor: memory.floor.filter(|(size, _)| *size <= cloud.max),
+            has_joined: memory.joined,
+            last_refusal: memory.last_refusal,
+            first_read: read.asked,
+            ..Self::default()
+        };
+        group.resizing.doubt = memory.doubt;
+        group.launches.written_off = memory.written_off;
+        group.owed.since = memory.short_since;
+        group.observe(cloud, details, read, out);
+        group.launches.ordered_by_us = memory.ordered_units.min(group.cloud.desired.saturating_sub(group.filled));
         for (instance, history) in group.cloud.instances.iter().zip(&mut group.histories) {
-            let since = unregistered.get(instance.id.as_str()).copied();
-            *history =
-                History { first_seen: since.unwrap_or(out.now), without_node_since: since, ..History::default() };
+            let since = memory.unregistered.get(instance.id.as_str()).copied();
+            *history = History {
+                first_seen: since.unwrap_or(out.now),
+                without_node_since: since,
+                ordered_by_us: memory.ordered_instances.contains(instance.id.as_str()),
+                ..History::default()
+            };
         }
         group
     }
 
     pub fn memory(&self) -> GroupMemory {
-        let active =
-            self.active().filter_map(|(at, instance)| Some((&instance.id, self.histories[at].without_node_since?)));
+        let active = || self.active().map(|(at, instance)| (Name::new(&instance.id), &self.histories[at]));
+        let unproven = active().filter(|(_, history)| history.ordered_by_us && !self.has_joined);
         GroupMemory {
             learned: self.learned.clone(),
             backoff: self.backoff.clone(),
@@ -94,11 +145,17 @@ impl Group {
             written_off: self.launches.written_off,
             floor: self.floor,
             doubt: self.resizing.doubt.filter(|_| self.resizing.is_in_doubt(self.read_asked)),
-            unregistered: active.map(|(id, since)| (Name::new(id), since)).collect(),
+            unregistered: active().filter_map(|(id, history)| Some((id, history.without_node_since?))).collect(),
+            joined: self.has_joined,
+            ordered_units: self.launches.ordered_by_us,
+            ordered_instances: unproven.map(|(id, _)| id).collect(),
+            short_since: self.owed.since,
+            last_refusal: self.last_refusal.clone().filter(|last| last.stands(self.read_asked)),
+            missing_since: None,
         }
     }
 
-    pub(super) fn observe(&mut self, mut cloud: NodeGroup, read: &GroupRead, out: &mut Outbox) {
+    pub(super) fn observe(&mut self, mut cloud: NodeGroup, details: GroupDetails, read: &GroupRead, out: &mut Outbox) {
         self.heed_departures(&mut cloud, out.now);
         if read.serial < self.read_serial {
             return;
@@ -108,17 +165,25 @@ impl Group {
         if self.is_writing() || read.serial <= self.written_serial {
             return;
         }
+        cloud.instances.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        if self.is_contradicted(&cloud, read, out) {
+            return self.resizing.note_size(cloud.desired, read.asked, out.now);
+        }
         self.read_asked = read.asked;
         if read.names.is_some() {
             (self.fresh_at, self.read_due) = (Some(out.now), None);
+            self.replies.note(read.asked, READ_AGE, out.now);
         }
-        if cloud.rebalances_zones {
+        self.details = details;
+        if cloud.rebalances_zones && !self.details.drains_its_nodes {
             cloud.warnings.push(REBALANCE_WARNING.into());
+        }
+        if self.is_another_clusters() {
+            cloud.cannot_launch.clone_from(&self.cloud.cannot_launch);
         }
         for warning in cloud.warnings.iter().filter(|warning| !self.cloud.warnings.contains(warning)) {
             out.note(Notice::GroupWarning { group: self.name.clone(), warning: warning.clone() });
         }
-        cloud.instances.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         if !Safeguard::RespectBounds.holds() {
             (cloud.min, cloud.max) = (0, u32::from(u16::MAX));
         }
@@ -133,23 +198,55 @@ impl Group {
         let before = std::mem::replace(&mut self.cloud, cloud);
         let (filled_before, missing_before) = (self.filled, before.desired.saturating_sub(self.filled));
         self.filled = self.active().map(|(_, instance)| instance.weight).sum();
-        self.carry_histories(&before.instances, out.now);
+        let arrivals = self.carry_histories(&before.instances, out.now);
+        self.correct_for_protection();
         self.on_desired_read(before.desired, out);
+        let is_first_read = before.name.is_empty();
+        if !is_first_read {
+            self.on_arrivals(&arrivals, out.now);
+        }
         self.on_instances_read(filled_before, missing_before, out.now);
+        self.track_owed(!is_first_read && !arrivals.is_empty(), out);
         let outline =
             |cloud: &NodeGroup| (cloud.desired, cloud.min, cloud.max, cloud.cannot_launch.is_some(), revision(cloud));
         out.rescan |= outline(&before) != outline(&self.cloud) || filled_before != self.filled;
     }
 
-    fn carry_histories(&mut self, before: &[Instance], now: Time) {
-        let mut known: BTreeMap<&str, History> =
-            before.iter().map(|i| i.id.as_str()).zip(self.histories.drain(..)).collect();
-        for instance in &self.cloud.instances {
-            self.histories.push(known.remove(instance.id.as_str()).unwrap_or_else(|| {
-                self.launches.delivered(&instance.zone);
+    /// Returns the positions of the instances that have newly entered service.
+    fn carry_histories(&mut self, before: &[Instance], now: Time) -> Vec<usize> {
+        let mut known: BTreeMap<&str, (InstanceState, History)> = (before.iter().zip(self.histories.drain(..)))
+            .map(|(instance, history)| (instance.id.as_str(), (instance.state, history)))
+            .collect();
+        let mut arrivals = Vec::new();
+        for (at, instance) in self.cloud.instances.iter().enumerate() {
+            let (is_active, omitted) =
+                (instance.state == InstanceState::Active, self.omissions.take_history(&instance.id));
+            let history = match known.remove(instance.id.as_str()) {
+                // One that leaves a warm pool starts afresh, whatever it did before.
+                Some((InstanceState::Parked, history)) if is_active && !history.node_is_alive => None,
+                Some((_, history)) => Some(history),
+                None => omitted,
+            };
+            self.histories.push(history.unwrap_or_else(|| {
+                arrivals.extend(is_active.then_some(at));
                 History { first_seen: now, witnessed: true, born_drifted: instance.drifted, ..History::default() }
             }));
         }
+        arrivals
+    }
+
+    /// Asks for a read unless the last one is fresh enough to base a write on.
+    pub fn is_fresh(&mut self, now: Time) -> bool {
+        let fresh = self.fresh_at.is_some() && self.replies.last_is_fresh(READ_AGE, now);
+        if !fresh {
+            self.read_soon(now);
+        }
+        fresh
+    }
+
+    /// Whether it has an instance that we did not order.
+    pub fn has_instances_of_unknown_origin(&self) -> bool {
+        self.active().any(|(at, _)| !self.histories[at].ordered_by_us)
     }
 
     pub fn instance(&self, id: &str) -> Option<&Instance> {
@@ -207,9 +304,12 @@ impl Group {
         self.disowned = Some((earlier.min(since), now + self.provision_time(health)));
     }
 
+    /// Whether what the instance was bought for has been given up, or served otherwise because it came so late.
     pub fn has_disowned(&self, instance: usize, now: Time) -> bool {
-        let History { witnessed, first_seen, .. } = self.histories[instance];
-        self.disowned.is_some_and(|(since, until)| witnessed && since <= first_seen && now < until)
+        let History { witnessed, first_seen, first_ready, late, overdue, .. } = self.histories[instance];
+        let is_late_arrival =
+            witnessed && (late || overdue) && first_ready.is_some_and(|at| now < at + LATE_ARRIVAL_TIME);
+        is_late_arrival || self.disowned.is_some_and(|(since, until)| witnessed && since <= first_seen && now < until)
     }
 
     pub fn was_read_since(&self, at: Time) -> bool {

@@ -1,12 +1,13 @@
 //! Watching capacity that has been asked for until it is delivered, fails or times out.
 //!
 //! Capacity that fails is *written off*: it stays in the desired size, where the cloud may still deliver it, but we
-//! stop counting on it.
+//! stop counting on it. From then on it is [owed](super::owed).
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tideline_cloudprovider::notation::format_duration;
-use tideline_cloudprovider::{CloudError, CloudErrorKind, LaunchFailure};
+use tideline_cloudprovider::{CloudError, CloudErrorKind, FailedLaunches, FailureCause, LaunchFailure};
 
 use super::Group;
 use crate::model::{Name, Time};
@@ -22,13 +23,22 @@ const UNSEEN_START: Duration = Duration::from_secs(5 * 60);
 /// The cloud retries ever more slowly, so once nothing has come for `STALLED`, an older failure still explains it.
 const STALLED: Duration = Duration::from_secs(60);
 const STILL_RELEVANT: Duration = Duration::from_secs(60 * 60);
+/// After a launch has failed in one zone, how long the cloud is given to try the next.
+const NEXT_ZONE_WAIT: Duration = Duration::from_secs(30);
+/// All groups together ask why their launches fail no more often than this, after a first burst.
+const BETWEEN_FAILURE_POLLS: Duration = Duration::from_millis(500);
+const FAILURE_POLL_BURST: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Launches {
     pub written_off: u32,
+    /// The part of the missing capacity that we asked for ourselves.
+    pub ordered_by_us: u32,
     wait: Option<Wait>,
     /// Where the instances that are not yet listed are expected.
     zones: Vec<Name>,
+    /// Since when it has been waiting for its turn to ask for failures.
+    wants_to_ask: Option<Time>,
     asking: bool,
     denied: bool,
     last_failure_id: Option<String>,
@@ -43,23 +53,58 @@ struct Wait {
     /// A failure, and when it was read. It stands once a later read shows that nothing more is arriving.
     suspected: Option<(LaunchFailure, Time)>,
     last_delivery: Time,
+    /// The zones in which a launch has failed during this wait, and when we learned of the last of them.
+    failed_zones: BTreeSet<String>,
+    last_zone_failed: Time,
+}
+
+/// The one budget for asking why launches fail, which keeps the cloud's rate limit free for resizes.
+#[derive(Default)]
+pub(super) struct FailurePolls {
+    /// When the polls so far will have been paid for.
+    paid_until: Time,
+}
+
+impl FailurePolls {
+    /// The group that has waited longest asks first.
+    pub fn ask(&mut self, groups: &mut [Group], out: &mut Outbox) {
+        while let Some((_, at)) = (0..groups.len()).filter_map(|at| Some((groups[at].launches.wants_to_ask?, at))).min()
+        {
+            let is_resizing = groups.iter().any(|group| group.resizing.in_flight.is_some());
+            let burst = if is_resizing { Duration::ZERO } else { BETWEEN_FAILURE_POLLS * (FAILURE_POLL_BURST - 1) };
+            if !out.reached(self.paid_until - burst) {
+                return;
+            }
+            self.paid_until = self.paid_until.max(out.now) + BETWEEN_FAILURE_POLLS;
+            (groups[at].launches.wants_to_ask, groups[at].launches.asking) = (None, true);
+            out.act(Action::ReadLaunchFailure { group: groups[at].name.clone() });
+        }
+    }
 }
 
 impl Launches {
-    pub fn begin(&mut self, zones: impl Iterator<Item = Name>, now: Time) {
+    pub fn begin(&mut self, units: u32, zones: impl Iterator<Item = Name>, now: Time) {
+        self.ordered_by_us = self.ordered_by_us.saturating_add(units);
         self.zones.extend(zones);
         self.wait_from(now - CLOCK_SLACK, now);
     }
 
-    pub fn delivered(&mut self, zone: &str) {
+    fn delivered(&mut self, zone: &str) {
         if !self.zones.is_empty() {
             self.zones.remove(self.zones.iter().position(|expected| expected == zone).unwrap_or(0));
         }
     }
 
     fn wait_from(&mut self, failures_from: Time, now: Time) {
-        let fresh =
-            Wait { since: now, failures_from, next_poll: now + FIRST_POLL, suspected: None, last_delivery: now };
+        let fresh = Wait {
+            since: now,
+            failures_from,
+            next_poll: now + FIRST_POLL,
+            suspected: None,
+            last_delivery: now,
+            failed_zones: BTreeSet::new(),
+            last_zone_failed: now,
+        };
         // A stream of raises must not put off the polls that would show them failing.
         self.wait = Some(self.wait.take().map_or(fresh, |wait| Wait { since: now, ..wait }));
     }
@@ -76,8 +121,30 @@ impl Group {
         self.launches.zones.iter().chain(self.resizing.queued_zones())
     }
 
+    /// Sets instances that have newly entered service against what was ordered. It comes before `on_instances_read`.
+    pub(super) fn on_arrivals(&mut self, arrivals: &[usize], now: Time) {
+        let missing = self.cloud.desired.saturating_sub(self.filled);
+        let mut owed_and_delivered = self.launches.written_off.saturating_sub(missing);
+        let ends_the_shortage = owed_and_delivered > 0 && missing == 0 && !arrivals.is_empty();
+        for at in arrivals {
+            let (instance, history) = (&self.cloud.instances[*at], &mut self.histories[*at]);
+            self.launches.delivered(&instance.zone);
+            (history.ordered_by_us, history.late) = (self.launches.ordered_by_us > 0, owed_and_delivered > 0);
+            self.launches.ordered_by_us = self.launches.ordered_by_us.saturating_sub(instance.weight);
+            owed_and_delivered = owed_and_delivered.saturating_sub(instance.weight);
+        }
+        // The group has shown that it can launch again. Whether its nodes join is another matter.
+        let is_about_launches = |kind| !matches!(kind, FailureKind::Timeout | FailureKind::Resize);
+        if let Some(backoff) =
+            self.backoff.as_mut().filter(|it| ends_the_shortage && is_about_launches(it.failure.kind))
+        {
+            backoff.until = backoff.until.min(now);
+        }
+    }
+
     pub(super) fn on_instances_read(&mut self, filled_before: u32, missing_before: u32, now: Time) {
         let missing = self.cloud.desired.saturating_sub(self.filled);
+        self.launches.ordered_by_us = self.launches.ordered_by_us.min(missing);
         self.launches.written_off = match self.cloud.cannot_launch {
             Some(_) => missing,
             None => self.launches.written_off.min(missing),
@@ -92,7 +159,7 @@ impl Group {
 
     pub(super) fn watch_launches(&mut self, health: &HealthSettings, out: &mut Outbox) {
         if self.launching() == 0 {
-            self.launches.wait = None;
+            (self.launches.wait, self.launches.wants_to_ask) = (None, None);
             return self.launches.zones.clear();
         }
         let (now, limit) = (out.now, self.provision_time(health));
@@ -113,20 +180,31 @@ impl Group {
             // The first poll mostly finds the instances listed, which leaves nothing to ask.
             let unexplained = wait.suspected.is_none() && self.read_asked > wait.last_delivery;
             if unexplained && !self.launches.asking && !self.launches.denied {
-                self.launches.asking = true;
-                out.act(Action::ReadLaunchFailure { group: self.name.clone() });
+                self.launches.wants_to_ask.get_or_insert(now);
             }
             self.read_soon(now);
         }
     }
 
-    pub(super) fn on_launch_failure(&mut self, result: Result<Option<LaunchFailure>, CloudError>, out: &mut Outbox) {
+    pub(super) fn on_launch_failure(&mut self, result: Result<Option<FailedLaunches>, CloudError>, out: &mut Outbox) {
         self.launches.asking = false;
         match (result, &mut self.launches.wait) {
-            (Ok(Some(failure)), Some(wait)) => {
+            (Ok(Some(FailedLaunches { latest: failure, age_by_zone, .. })), Some(wait)) => {
+                for (zone, age) in age_by_zone {
+                    if out.now - age >= wait.failures_from && wait.failed_zones.insert(zone) {
+                        wait.last_zone_failed = out.now - age;
+                    }
+                }
+                let mut zones = self.cloud.template.iter().flat_map(|template| &template.zones);
+                let another_zone_may_deliver = self.details.tries_other_zones
+                    && matches!(failure.cause, FailureCause::NoCapacity | FailureCause::SubnetAddresses)
+                    && !wait.failed_zones.is_empty()
+                    && zones.any(|zone| !wait.failed_zones.contains(&zone.name))
+                    && out.now < wait.last_zone_failed.max(wait.last_delivery) + NEXT_ZONE_WAIT;
                 let is_new = out.now - failure.age >= wait.failures_from
                     && self.launches.last_failure_id.as_ref() != Some(&failure.id);
-                if is_new || out.now - wait.last_delivery >= STALLED && failure.age < STILL_RELEVANT {
+                let explains_a_stall = out.now - wait.last_delivery >= STALLED && failure.age < STILL_RELEVANT;
+                if (is_new || explains_a_stall) && !another_zone_may_deliver {
                     wait.suspected = Some((failure, out.now));
                     wait.next_poll = out.now + FIRST_POLL;
                 }
@@ -145,7 +223,7 @@ impl Group {
         let weights = self.cloud.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
         let nodes = units.div_ceil(weights.min().unwrap_or(1).max(1));
         self.launches.written_off += if Safeguard::WriteOffFailedLaunches.holds() { units } else { 0 };
-        (self.launches.wait, self.launches.denied) = (None, false);
+        (self.launches.wait, self.launches.wants_to_ask, self.launches.denied) = (None, None, false);
         self.launches.zones.clear();
         self.fail(nodes, failure, health, out);
     }

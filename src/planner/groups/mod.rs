@@ -1,34 +1,48 @@
 //! The node groups: what the cloud last said of each, corrected by what we know that we did since.
 //!
 //! Neither of the cloud's two writes takes a precondition, and a read may lag behind either. So all writes to a group
-//! pass through here, one at a time, each after a fresh read.
+//! pass through here, one at a time, each after a fresh read and a last check in [`gate`].
 
 mod backoff;
+mod evidence;
+mod gate;
 mod group;
 mod launches;
+mod omissions;
+mod owed;
+mod ownership;
+mod protection;
 mod resize;
 mod terminate;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tideline_cloudprovider::{CloudError, LaunchFailure, NodeGroup};
+use tideline_cloudprovider::{CloudError, FailedLaunches};
 
 pub(super) use backoff::Backoff;
+pub(super) use evidence::LastRefusal;
+pub use gate::WriteRefusal;
+pub(super) use gate::{Occupancy, Write};
 pub(super) use group::{Group, History};
+pub use ownership::Machine;
+pub(super) use ownership::{Ownership, judge_ownership};
 pub(super) use resize::Order;
 pub(super) use terminate::{Progress, Termination};
 
-use super::action::GroupRead;
+use self::launches::FailurePolls;
+use super::action::{GroupRead, GroupsReply};
 use super::memory::GroupMemory;
 use super::{Action, Notice, Outbox};
-use crate::model::{Cluster, Name, Time};
-use crate::settings::HealthSettings;
+use crate::model::{Cluster, Name, Node, Readiness, Time};
+use crate::settings::{HealthSettings, PlannerSettings};
 
 /// The longest that a read is taken to lag behind a write, or a write that timed out to still be on its way.
-const CLOUD_LAG: Duration = Duration::from_secs(20);
+pub(super) const CLOUD_LAG: Duration = Duration::from_secs(20);
 const LISTING_INTERVAL: Duration = Duration::from_secs(60);
 const SHORTEST_LISTING_INTERVAL: Duration = Duration::from_secs(10);
+/// What was learned of a group is kept for this long after it has gone, since its tags may only have been rewritten.
+const GONE_GROUP_REMEMBERED: Duration = Duration::from_hours(24);
 
 /// One kind of read, of which one is in flight at a time.
 #[derive(Default)]
@@ -42,13 +56,14 @@ struct Reader {
 pub(super) struct Groups {
     /// In name order.
     pub all: Vec<Group>,
-    /// From a predecessor, until the group is first seen.
+    /// What is known of the groups that are not in `all`: from a predecessor, or from before they went missing.
     pub remembered: BTreeMap<Name, GroupMemory>,
     listing: Reader,
     by_name: Reader,
     serial: u64,
     last_listed: Option<Time>,
     error: Option<CloudError>,
+    failure_polls: FailurePolls,
 }
 
 impl Groups {
@@ -76,24 +91,40 @@ impl Groups {
         }
     }
 
-    pub fn advance(&mut self, cluster: &Cluster, health: &HealthSettings, out: &mut Outbox) {
-        let mut groups = std::mem::take(&mut self.all);
-        // An instance can be running pods before a lagging read lists it.
-        let unlisted_since = |groups: &[Group], since: Time| {
-            let mut recent = cluster.nodes().filter(|(_, node)| node.created + CLOUD_LAG >= since);
-            recent.any(|(_, node)| !groups.iter().any(|group| group.instance(&node.instance).is_some()))
-        };
-        for at in 0..groups.len() {
-            let may_cancel = groups[at].cancellable().is_some() && !unlisted_since(&groups, out.now - CLOUD_LAG);
-            groups[at].watch_launches(health, out);
-            groups[at].resize(may_cancel, health, out);
+    /// Puts off the first listing, and with it every decision.
+    pub fn list_no_sooner_than(&mut self, at: Time) {
+        self.listing.not_before = at;
+    }
+
+    pub fn advance(&mut self, cluster: &Cluster, settings: &PlannerSettings, out: &mut Outbox) {
+        self.watch_launches(&settings.health, out);
+        for at in 0..self.all.len() {
+            let cancel_to = self.safe_size_without_owed(&self.all[at], cluster, out.now);
+            self.all[at].resize(cancel_to, cluster, &settings.health, out);
+            if settings.protects_instances {
+                self.all[at].protect_instances(cluster, out);
+            }
         }
-        self.all = groups;
     }
 
     /// The part of [`Self::advance`] that writes nothing.
     pub fn watch_launches(&mut self, health: &HealthSettings, out: &mut Outbox) {
         self.all.iter_mut().for_each(|group| group.watch_launches(health, out));
+        self.failure_polls.ask(&mut self.all, out);
+    }
+
+    /// The size to which the group can be lowered now, to cancel the capacity that it is owed.
+    fn safe_size_without_owed(&self, group: &Group, cluster: &Cluster, now: Time) -> Option<u32> {
+        let size = group.size_without_owed().filter(|_| group.instance_at_risk(cluster, now).is_none())?;
+        // A node that no group lists could be this group's, if a read lags behind it or the first reply left it out.
+        let is_barely_known = group.read_asked <= group.first_read + CLOUD_LAG;
+        let could_be_unlisted = |node: &Node| {
+            let is_in_doubt = is_barely_known && node.readiness != Readiness::Unreachable;
+            (is_in_doubt || now <= node.created + 2 * CLOUD_LAG)
+                && Machine::of(node) != Machine::Elsewhere
+                && self.all.iter().all(|group| group.instance(&node.instance).is_none())
+        };
+        (!cluster.nodes().any(|(_, node)| could_be_unlisted(node))).then_some(size)
     }
 
     pub fn read_if_due(&mut self, out: &mut Outbox) {
@@ -106,8 +137,9 @@ impl Groups {
             ask(&mut self.listing, None, out);
         }
         if !self.by_name.in_flight && out.reached(self.by_name.not_before) {
-            let due =
-                self.all.iter().filter(|group| !group.is_writing() && group.read_due.is_some_and(|at| out.reached(at)));
+            let due = self.all.iter().filter(|group| {
+                !group.is_writing() && group.read_due.is_some_and(|at| out.reached(at.max(group.read_not_before)))
+            });
             let names: Vec<String> = due.map(|group| group.name.to_string()).collect();
             if !names.is_empty() {
                 ask(&mut self.by_name, Some(names), out);
@@ -115,11 +147,11 @@ impl Groups {
         }
     }
 
-    pub fn on_read(&mut self, read: &GroupRead, result: Result<Vec<NodeGroup>, CloudError>, out: &mut Outbox) {
+    pub fn on_read(&mut self, read: &GroupRead, result: Result<GroupsReply, CloudError>, out: &mut Outbox) {
         let reader = if read.names.is_some() { &mut self.by_name } else { &mut self.listing };
         reader.in_flight = false;
-        let found = match result {
-            Ok(found) => found,
+        let GroupsReply { groups: found, mut details } = match result {
+            Ok(reply) => reply,
             Err(error) => {
                 reader.failures += 1;
                 reader.not_before = out.now + retry_delay(reader.failures);
@@ -132,43 +164,57 @@ impl Groups {
         };
         reader.failures = 0;
         if read.names.is_none() {
-            reader.not_before = out.now + LISTING_INTERVAL;
+            // Nothing would show that the first listing has left a group out, so a second follows soon.
+            reader.not_before =
+                out.now + if self.last_listed.is_some() { LISTING_INTERVAL } else { SHORTEST_LISTING_INTERVAL };
             self.last_listed = Some(read.asked);
         }
         if self.error.take().is_some() {
             out.note(Notice::CloudReadable);
         }
         for cloud in found {
+            let details = details.remove(&cloud.name).unwrap_or_default();
             match self.position(&cloud.name) {
-                Ok(at) => self.all[at].observe(cloud, read, out),
+                Ok(at) => self.all[at].observe(cloud, details, read, out),
                 Err(at) => {
                     let memory = self.remembered.remove(cloud.name.as_str()).unwrap_or_default();
-                    self.all.insert(at, Group::new(cloud, read, memory, out));
+                    self.all.insert(at, Group::new(cloud, details, read, memory, out));
                 }
             }
         }
-        self.all.retain(|group| {
+        self.forget_missing_groups(read, out);
+    }
+
+    fn forget_missing_groups(&mut self, read: &GroupRead, out: &mut Outbox) {
+        self.all.retain_mut(|group| {
             let asked_for = read.names.as_ref().is_none_or(|names| names.iter().any(|name| *name == group.name));
-            let lost = asked_for && group.read_serial < read.serial && !group.is_writing();
-            if lost {
+            let is_missing = asked_for && group.read_serial < read.serial && !group.is_writing();
+            let is_lost = is_missing && group.on_missing(read, out);
+            if is_lost {
+                self.remembered.insert(group.name.clone(), group.memory());
                 out.note(Notice::GroupLost { group: group.name.clone() });
                 out.rescan = true;
             }
-            !lost
+            !is_lost
         });
-        if read.names.is_none() {
-            self.remembered.clear();
-        }
+        self.remembered
+            .retain(|_, memory| out.now < *memory.missing_since.get_or_insert(out.now) + GONE_GROUP_REMEMBERED);
     }
 
     pub fn on_launch_failure(
         &mut self,
         group: &str,
-        result: Result<Option<LaunchFailure>, CloudError>,
+        result: Result<Option<FailedLaunches>, CloudError>,
         out: &mut Outbox,
     ) {
         if let Some(group) = self.get_mut(group) {
             group.on_launch_failure(result, out);
+        }
+    }
+
+    pub fn on_protected(&mut self, group: &str, result: Result<(), CloudError>, out: &mut Outbox) {
+        if let Some(group) = self.get_mut(group) {
+            group.on_protected(result, out);
         }
     }
 

@@ -2,21 +2,21 @@
 //!
 //! A value below the true size makes the cloud terminate instances of its own choosing, undrained. So a raise is
 //! computed from a fresh read, and never goes below a size seen or written a moment ago; and the size is lowered only
-//! when the cloud has nothing to choose.
+//! to cancel [owed](super::owed) capacity.
 
 use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
-use super::{CLOUD_LAG, Group, retry_delay};
-use crate::model::{Name, Time};
+use super::{CLOUD_LAG, Group, gate, retry_delay};
+use crate::model::{Cluster, Name, Time};
 use crate::planner::{Action, Failure, FailureKind, Notice, Outbox, PodRef, Purpose, Resize, Safeguard};
 use crate::settings::HealthSettings;
 
 /// A raise that cannot be got through in this time fails, so that another group gets its turn.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The oldest read that a write may be based on.
-const FRESH: Duration = Duration::from_millis(500);
+/// A resize follows its read at once, to leave others little time for a write in between.
+const SINCE_THE_REPLY: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_secs(2);
 
 /// Nodes that a scan decided to add.
@@ -69,6 +69,17 @@ impl Resizing {
         standing(self.doubt, read_asked).is_some()
     }
 
+    pub fn is_lowering(&self) -> bool {
+        matches!(self.in_flight, Some(Write::Cancel { .. }))
+    }
+
+    /// Takes note of a desired size that a reply gave.
+    pub fn note_size(&mut self, desired: u32, read_asked: Time, now: Time) {
+        if desired >= standing(self.high_water, read_asked).unwrap_or(0) {
+            self.high_water = Some((desired, now + CLOUD_LAG));
+        }
+    }
+
     pub fn on_decrement(&mut self, weight: u32) {
         if let Some((size, _)) = &mut self.high_water {
             *size = size.saturating_sub(weight);
@@ -100,15 +111,14 @@ impl Group {
         self.resizing.raise.take().map(|raise| raise.order)
     }
 
-    /// The size without the capacity that was written off, if the cloud could not take a working instance for it.
-    pub(super) fn cancellable(&self) -> Option<u32> {
-        let to = self.cloud.desired.saturating_sub(self.launches.written_off).max(self.cloud.min);
-        let nothing_to_pick =
-            || self.active().all(|(_, instance)| instance.protected) || !Safeguard::LowerOnlyWithNothingToPick.holds();
-        (to < self.cloud.desired && self.resizing.raise.is_none() && nothing_to_pick()).then_some(to)
-    }
-
-    pub(super) fn resize(&mut self, may_cancel: bool, health: &HealthSettings, out: &mut Outbox) {
+    /// Sends the raise that is queued, or else lowers the size to `cancel_to`.
+    pub(super) fn resize(
+        &mut self,
+        cancel_to: Option<u32>,
+        cluster: &Cluster,
+        health: &HealthSettings,
+        out: &mut Outbox,
+    ) {
         if self.is_writing() {
             return;
         }
@@ -116,28 +126,29 @@ impl Group {
             let error = self.resizing.last_error.take().unwrap_or_else(|| "its current size could not be read".into());
             self.abandon_raise(error, health, out);
         }
-        if let Some(write) = self.next_write(may_cancel, out) {
-            self.send(write, out);
+        if let Some(write) = self.next_write(cancel_to, out) {
+            self.send(write, cluster, out);
         }
     }
 
     /// Raises the desired size to capacity that is there already, which launches nothing. Returns false if it cannot.
-    pub(super) fn claim_overshoot(&mut self, out: &mut Outbox) -> bool {
+    pub(super) fn claim_overshoot(&mut self, cluster: &Cluster, out: &mut Outbox) -> bool {
         let to = self.filled.min(self.cloud.max);
         let refused = self.backed_off(out.now).is_some_and(|backoff| backoff.failure.kind == FailureKind::Resize);
         let possible = to > self.cloud.desired && !refused && Safeguard::NoDecrementOverSize.holds();
         if possible && self.resizing.raise.is_none() {
-            self.send(Write::Raise { to, units: 0 }, out);
+            self.send(Write::Raise { to, units: 0 }, cluster, out);
         }
         possible
     }
 
     /// Sends it if the last read allows, and otherwise sees to another.
-    fn send(&mut self, write: Write, out: &mut Outbox) {
+    fn send(&mut self, write: Write, cluster: &Cluster, out: &mut Outbox) {
         if !out.reached(self.resizing.not_before) {
             return;
         }
-        if self.fresh_at.is_none_or(|at| out.now - at > FRESH) && Safeguard::ReadBeforeRaising.holds() {
+        let is_just_read = self.is_fresh(out.now) && self.fresh_at.is_some_and(|at| out.now - at <= SINCE_THE_REPLY);
+        if !is_just_read && Safeguard::ReadBeforeRaising.holds() {
             return self.read_soon(out.now);
         }
         let current = |held| standing(held, self.read_asked);
@@ -148,7 +159,7 @@ impl Group {
         let crosses =
             current(self.resizing.doubt).is_some_and(|doubted| doubted != to) && Safeguard::AwaitDoubtedResize.holds();
         let overlaps = self.in_doubt().1 > 0 && self.has_mixed_weights();
-        if undercuts || crosses || overlaps {
+        if undercuts || crosses || overlaps || self.is_refused(to, cluster, out) {
             self.resizing.not_before = out.now + RECHECK;
             out.reached(self.resizing.not_before);
             return;
@@ -162,9 +173,15 @@ impl Group {
         out.act(Action::SetDesired { group: self.name.clone(), desired: to });
     }
 
-    fn next_write(&mut self, may_cancel: bool, out: &mut Outbox) -> Option<Write> {
+    fn is_refused(&mut self, to: u32, cluster: &Cluster, out: &mut Outbox) -> bool {
+        let Err(refusal) = self.check_write(&gate::Write::SetDesired { to }, cluster, out) else { return false };
+        self.resizing.last_error = Some(format!("Tideline refused {refusal}"));
+        true
+    }
+
+    fn next_write(&mut self, cancel_to: Option<u32>, out: &mut Outbox) -> Option<Write> {
         if self.resizing.raise.is_none() {
-            return self.cancellable().filter(|_| may_cancel).map(|to| Write::Cancel { to });
+            return cancel_to.map(|to| Write::Cancel { to });
         }
         // Capacity that was written off is still part of the desired size, and is asked for again first.
         let counted = self.filled + self.launching();
@@ -183,7 +200,11 @@ impl Group {
         self.resizing.failures += 1;
         self.resizing.not_before = out.now + retry_delay(self.resizing.failures);
         match (error.kind, write) {
-            (CloudErrorKind::Uncertain, _) => self.resizing.doubt = Some((to, out.now + CLOUD_LAG)),
+            (CloudErrorKind::Uncertain, Write::Raise { .. }) => self.resizing.doubt = Some((to, out.now + CLOUD_LAG)),
+            (CloudErrorKind::Uncertain, Write::Cancel { .. }) => {
+                self.resizing.doubt = Some((to, out.now + CLOUD_LAG));
+                self.owed.lowered_by = Some(out.now + CLOUD_LAG);
+            }
             (CloudErrorKind::Transient, _) => {}
             (_, Write::Raise { .. }) => return self.abandon_raise(error.message, health, out),
             (_, Write::Cancel { .. }) => self.resizing.not_before = out.now + health.initial_backoff.max(PATIENCE),
@@ -204,6 +225,7 @@ impl Group {
                 self.launches.written_off =
                     self.launches.written_off.saturating_sub(self.cloud.desired.saturating_sub(to));
                 self.resizing.high_water = None;
+                self.owed.lowered_by = self.owed.lowered_by.max(Some(out.now));
                 self.wrote(to, out.now);
             }
         }
@@ -213,10 +235,7 @@ impl Group {
     /// brings the nodes that we wanted.
     pub(super) fn on_desired_read(&mut self, before: u32, out: &mut Outbox) {
         let desired = self.cloud.desired;
-        let high = standing(self.resizing.high_water, self.read_asked).unwrap_or(0);
-        if desired >= high {
-            self.resizing.high_water = Some((desired, out.now + CLOUD_LAG));
-        }
+        self.resizing.note_size(desired, self.read_asked, out.now);
         if desired > before && self.resizing.raise.is_some() {
             let reclaimed = if self.resizing.doubt.is_some_and(|(doubted, _)| doubted == desired) {
                 std::mem::take(&mut self.launches.written_off)
@@ -233,7 +252,7 @@ impl Group {
         let Some(mut raise) = self.resizing.raise.take() else { return };
         let order = &mut raise.order;
         let nodes = (order.zones.len() as u64 * u64::from(units.min(order.units))).div_ceil(order.units.max(1).into());
-        self.launches.begin(order.zones.drain(..nodes as usize), out.now);
+        self.launches.begin(units, order.zones.drain(..nodes as usize), out.now);
         if let Some(sent) = raise.sent.take() {
             let resize = Resize { to: self.cloud.desired, nodes: nodes as u32, ..sent };
             let (pods, purpose) = (std::mem::take(&mut order.pods), order.purpose);

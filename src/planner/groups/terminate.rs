@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind, Instance, InstanceState, NodeGroup};
 
-use super::{CLOUD_LAG, Group, retry_delay};
-use crate::model::{Name, Time};
+use super::{CLOUD_LAG, Group, Occupancy, Write, WriteRefusal, retry_delay};
+use crate::model::{Cluster, Name, Time};
 use crate::planner::{Action, Outbox, Safeguard};
 
-/// The oldest read of the group that a termination may be based on.
-const FRESH: Duration = Duration::from_secs(5);
+/// An instance that is in service this long after its termination has come back from a warm pool.
+const BACK_IN_SERVICE: Duration = Duration::from_secs(60);
 const DOUBT_POLL: Duration = Duration::from_secs(2);
 const MOST_ATTEMPTS: u32 = 20;
 
@@ -61,6 +61,7 @@ pub(in crate::planner) enum Termination {
     /// The cloud would even the zones out again by terminating another instance.
     Uneven,
     NotInService,
+    Refused(WriteRefusal),
 }
 
 impl Group {
@@ -94,13 +95,8 @@ impl Group {
         call.is_some_and(|call| matches!(call.state, CallState::Sent | CallState::Done | CallState::InDoubt))
     }
 
-    /// Asks for a read unless the last one is fresh enough to terminate on.
-    pub fn is_fresh(&mut self, now: Time) -> bool {
-        let fresh = self.fresh_at.is_some_and(|at| now - at <= FRESH);
-        if !fresh {
-            self.read_soon(now);
-        }
-        fresh
+    pub(super) fn is_known_to_be_leaving(&self, instance: &str) -> bool {
+        self.has_been_told_to_terminate(instance) || self.terminating.seen_leaving.contains_key(instance)
     }
 
     /// Capacity that the group lacks may have been launched already, unseen. It goes to the emptiest zones, so it can
@@ -143,7 +139,16 @@ impl Group {
 
     /// Never takes the group below `min`. Where the cloud's own minimum stands in the way and `min` does not, the
     /// instance is terminated without a decrement, and so replaced.
-    pub fn terminate(&mut self, id: &Name, min: u32, out: &mut Outbox) -> Termination {
+    ///
+    /// The caller has just read that the instance's node is idle, or gives `without_node` if it has none.
+    pub fn terminate(
+        &mut self,
+        id: &Name,
+        min: u32,
+        without_node: Option<Occupancy>,
+        cluster: &Cluster,
+        out: &mut Outbox,
+    ) -> Termination {
         if self.is_writing() || !self.is_fresh(out.now) {
             return Termination::NotYet;
         }
@@ -168,7 +173,7 @@ impl Group {
             return Termination::Uneven;
         }
         // A heavy instance can overshoot the desired size. Taking its weight off that would cost a lighter one too.
-        if left < desired && self.claim_overshoot(out) {
+        if left < desired && self.claim_overshoot(cluster, out) {
             return Termination::NotYet;
         }
         let costs_another = left >= desired || self.could_be_trimmed_by(filled.saturating_sub(desired));
@@ -177,7 +182,16 @@ impl Group {
         if !decrement && left < desired && min > 0 && !costs_another {
             return Termination::AtMinimum;
         }
-        self.send_termination(id, if decrement { weight } else { 0 }, out);
+        let decrement = if decrement { weight } else { 0 };
+        let occupancy = match (Self::occupancy(id, cluster, out.now), without_node) {
+            (Occupancy::Idle, Some(without_node)) => without_node,
+            (watched, _) => watched,
+        };
+        let write = Write::Terminate { instance: id.clone(), decrement, occupancy };
+        if let Err(refusal) = self.check_write(&write, cluster, out) {
+            return Termination::Refused(refusal);
+        }
+        self.send_termination(id, decrement, out);
         Termination::Sent
     }
 
@@ -235,12 +249,15 @@ impl Group {
             let standing = at.map(|at| &mut cloud.instances[at]).filter(|i| i.state != InstanceState::Terminating);
             let cannot_be_stale = asked >= call.at + CLOUD_LAG;
             match (&call.state, standing) {
+                // A group that reuses its instances has put it into its warm pool.
+                (CallState::Done, Some(instance)) if instance.state == InstanceState::Parked => !cannot_be_stale,
+                (CallState::Done, Some(_)) if asked >= call.at + BACK_IN_SERVICE => false,
                 (CallState::Done, Some(instance)) => {
                     instance.state = InstanceState::Terminating;
                     cloud.desired = cloud.desired.saturating_sub(if cannot_be_stale { 0 } else { call.decrement });
                     true
                 }
-                (CallState::InDoubt, None) => {
+                (CallState::InDoubt, None | Some(Instance { state: InstanceState::Parked, .. })) => {
                     (call.state, call.at) = (CallState::Done, now);
                     self.resizing.on_decrement(call.decrement);
                     self.floor = self.floor.map(|(floor, until)| (floor.saturating_sub(call.decrement), until));

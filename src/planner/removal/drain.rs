@@ -38,8 +38,13 @@ enum State {
 }
 
 /// For a pod whose API object is still there.
-pub(super) fn has_ended(pod: &Pod, now: Time) -> bool {
+fn has_ended(pod: &Pod, now: Time) -> bool {
     if Safeguard::AwaitGracePeriods.holds() { pod.is_long_terminating(now) } else { pod.deleted.is_some() }
+}
+
+/// Whether terminating the pod's instance would kill work.
+pub(in crate::planner) fn is_at_work(pod: &Pod, now: Time) -> bool {
+    !pod.belongs_to_node() && !has_ended(pod, now)
 }
 
 impl Drain {

@@ -15,14 +15,26 @@ pub(in crate::planner) struct EvictionLog(BTreeMap<Time, u32>);
 impl EvictionLog {
     pub fn record(&mut self, now: Time) {
         self.0.retain(|minute, _| now < *minute + HOUR);
-        *self.0.entry(Time::from_seconds((now.seconds() / 60 + 1) * 60)).or_default() += 1;
+        let count = self.0.entry(end_of_minute(now)).or_default();
+        *count = count.saturating_add(1);
     }
 
     pub fn in_the_last_hour(&self, now: Time) -> u32 {
         self.0.iter().filter(|(minute, _)| now < **minute + HOUR).fold(0, |sum, (_, count)| sum.saturating_add(*count))
     }
 
+    /// Takes back to `now` what a predecessor with a fast clock dated later.
+    pub fn limit_to(&mut self, now: Time) {
+        let minute = end_of_minute(now);
+        let later = self.0.split_off(&minute).into_values().fold(0, u32::saturating_add);
+        self.0.extend((later > 0).then_some((minute, later)));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+}
+
+fn end_of_minute(time: Time) -> Time {
+    Time::from_seconds((time.seconds() / 60 + 1) * 60)
 }

@@ -1,5 +1,6 @@
 //! The nodes that are being taken away, or put back.
 
+mod cancellation;
 mod drain;
 mod eviction_log;
 mod steps;
@@ -8,14 +9,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+pub(super) use drain::is_at_work;
 pub(super) use eviction_log::EvictionLog;
 
+use self::cancellation::{Cancellations, Released};
 use self::steps::{Context, Removal, Step};
 use super::census::Census;
 use super::groups::{Group, Groups};
 use super::interruptions::{Interruptions, REDELIVERY};
-use super::{HAND_OVER_DELAY, Outbox, Reading, Reason, RemovalInfo, Safeguard};
-use crate::model::{Cluster, HashMap, Kind, Name, NodeId, Pod, Time, Uid};
+use super::{HAND_OVER_DELAY, Keep, Outbox, Planner, Reading, Reason, RemovalInfo, Safeguard};
+use crate::model::{Cluster, HashMap, Kind, Name, Node, NodeId, Pod, Time, Uid};
 use crate::settings::PlannerSettings;
 
 /// How long room is held for an evicted pod's replacement, beyond its grace period.
@@ -24,6 +27,7 @@ const REPLACEMENT_WAIT: Duration = Duration::from_secs(5 * 60);
 #[derive(Default)]
 pub(super) struct Removals {
     by_node: BTreeMap<Name, Removal>,
+    cancellations: Cancellations,
     /// By group.
     batch_ends: BTreeMap<Name, Time>,
     /// Each with the time until which it matters.
@@ -65,7 +69,7 @@ impl Removals {
     }
 
     pub fn involve(&self, node: &str) -> bool {
-        self.by_node.contains_key(node)
+        self.by_node.contains_key(node) || self.cancellations.involve(node)
     }
 
     /// All of them, and those that drain.
@@ -76,6 +80,7 @@ impl Removals {
 
     pub fn are_at_rest(&self) -> bool {
         self.by_node.values().all(|removal| matches!(removal.step, Step::Ended | Step::Orphaned))
+            && self.cancellations.are_at_rest()
     }
 
     pub fn draining<'r>(&'r self, cluster: &'r Cluster) -> impl Iterator<Item = NodeId> + 'r {
@@ -129,11 +134,21 @@ impl Removals {
                 let not_before = if empty { now + HAND_OVER_DELAY } else { now };
                 // A warning that the predecessor had no time to save will come again.
                 let not_before = if at_start && interruptions.is_some() { now + REDELIVERY } else { not_before };
-                let (name, instance) = (node.name.clone(), node.instance.clone());
-                let (group, reason) = (group.name.clone(), Reason::Underutilized);
-                let info = RemovalInfo { node: name, group, instance, reason, empty, ready: true, gpu: None };
-                self.by_node.insert(node.name.clone(), Removal::new(info, Vec::new(), Step::Orphaned, not_before, now));
+                self.put_back(node.name.clone(), group.name.clone(), node.instance.clone(), not_before, now);
             }
+        }
+    }
+
+    /// Undoes what the node's record says, unless a read from `not_before` on shows that its instance is going.
+    fn put_back(&mut self, node: Name, group: Name, instance: Name, not_before: Time, now: Time) {
+        let reason = Reason::Underutilized;
+        let info = RemovalInfo { node: node.clone(), group, instance, reason, empty: true, ready: true, gpu: None };
+        self.by_node.entry(node).or_insert_with(|| Removal::new(info, Vec::new(), Step::Orphaned, not_before, now));
+    }
+
+    pub fn advance_cancellations(&mut self, cluster: &Cluster, groups: &mut Groups, stops: bool, out: &mut Outbox) {
+        for Released { node, group, instance } in self.cancellations.advance(cluster, groups, stops, out) {
+            self.put_back(node, group, instance, out.now, out.now);
         }
     }
 
@@ -171,9 +186,15 @@ impl Removals {
         }
     }
 
-    pub fn on_read(&mut self, node: &str, reading: Reading, now: Time) {
-        if let Some(removal) = self.by_node.get_mut(node) {
-            (removal.asking, removal.reading) = (false, Some((reading, now)));
+    pub fn on_cordoned(&mut self, node: &str, result: Result<(), String>, now: Time) {
+        self.cancellations.on_cordoned(node, result, now);
+    }
+
+    pub fn on_read(&mut self, node: &str, reading: Reading, queued: Duration, now: Time) {
+        if !self.cancellations.on_read(node, &reading, now)
+            && let Some(removal) = self.by_node.get_mut(node)
+        {
+            removal.on_read(reading, queued, now);
         }
     }
 
@@ -183,6 +204,26 @@ impl Removals {
             self.evicted.push((pod.clone(), out.now + pod.traits.grace + REPLACEMENT_WAIT));
             if hands_off.is_none() {
                 self.evictions.record(out.now);
+            }
+        }
+    }
+}
+
+impl Planner {
+    /// Begins to cancel the owed capacity of the groups whose nodes are all idle. It follows a scan for unneeded nodes.
+    pub(super) fn consider_cancellations(&mut self, cluster: &Cluster, census: &Census) {
+        let (scale_down, Removals { by_node, cancellations, .. }) = (&self.scale_down, &mut self.removals);
+        let is_spare = |node: &Node| {
+            let stays_for_its_group = |keep: &Keep| matches!(keep, Keep::GroupAtMinimum | Keep::ZonesWouldBeUneven);
+            let mut kept = scale_down.report.kept.iter();
+            let is_unneeded = scale_down.unneeded.contains_key(&node.name)
+                || kept.any(|(name, keep)| *name == node.name && stays_for_its_group(keep));
+            is_unneeded && !by_node.contains_key(&node.name)
+        };
+        for (group, members) in self.groups.all.iter().zip(&census.groups) {
+            // Cordoned nodes are no headroom, so others would be bought in their place.
+            if self.settings.headroom.is_empty() && group.cloud.overrides.headroom.is_none() {
+                cancellations.consider(group, members, cluster, is_spare, &mut self.outbox);
             }
         }
     }

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! `Confirm` and `Verify` read the node and its pods from the API server, since the watch may not yet show a pod that
-//! was bound just before the taint. An instance is terminated only within moments of a read that showed no work on it.
+//! was bound just before the taint. An instance is terminated only within moments of a read that showed no work on it,
+//! and only if the watch shows none either.
 //!
 //! A *forced* removal is of a node that the cloud will take anyway. No pod keeps it, and it is never undone.
 
@@ -15,15 +16,16 @@ use std::time::Duration;
 
 use tideline_cloudprovider::InstanceState;
 
-use super::drain::{Drain, has_ended};
-use crate::model::{Cluster, Node, Pod, Time, Uid};
-use crate::planner::groups::{Group, Progress, Termination, retry_delay};
+use super::drain::{Drain, is_at_work};
+use crate::model::{Cluster, Name, Node, Pod, Time, Uid};
+use crate::planner::groups::{Group, Progress, Termination, WriteRefusal, retry_delay};
+use crate::planner::read_age::{AgeLimit, Replies};
 use crate::planner::scale_down::{Drainability, Verdict};
 use crate::planner::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo, Safeguard};
 use crate::settings::PlannerSettings;
 
 /// The oldest read of a node that its termination may be based on.
-const FRESH: Duration = Duration::from_secs(2);
+const READ_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(2), from_a_slow_server: Duration::from_secs(10) };
 const REREAD: Duration = Duration::from_secs(1);
 /// How long a node or group that cannot be read is kept out of use.
 const READ_PATIENCE: Duration = Duration::from_secs(2 * 60);
@@ -40,12 +42,16 @@ pub(super) struct Removal {
     pub hands_off: Option<Range<Time>>,
     pub arrived_after_drain: Option<Pod>,
     orphaned: bool,
+    /// What to say once the node has been put back.
+    when_restored: fn(Name) -> Notice,
     started: Time,
     marked: Time,
     drained: Time,
     /// A call that has not been answered.
     pub asking: bool,
-    pub reading: Option<(Reading, Time)>,
+    read_asked: Time,
+    reading: Option<Reading>,
+    replies: Replies,
     pub edited: Option<Result<(), String>>,
     not_before: Time,
     /// When the step began.
@@ -89,15 +95,24 @@ impl Removal {
             hands_off: None,
             arrived_after_drain: None,
             orphaned: step == Step::Orphaned,
+            when_restored: |node| Notice::NodeRestored { node },
             started: now,
             marked: now,
             drained: now,
             asking: false,
+            read_asked: now,
             reading,
+            replies: Replies::default(),
             edited,
             not_before,
             since: now,
         }
+    }
+
+    /// `queued` is how long the question waited before it was sent.
+    pub fn on_read(&mut self, reading: Reading, queued: Duration, now: Time) {
+        (self.asking, self.reading) = (false, Some(reading));
+        self.replies.note(self.read_asked + queued, READ_AGE, now);
     }
 
     pub fn is_in_flight(&self) -> bool {
@@ -106,7 +121,8 @@ impl Removal {
 
     /// Whether the watch has caught up, so that the node need not be remembered any longer.
     pub fn can_be_forgotten(&self, cluster: &Cluster, now: Time) -> bool {
-        let marked = cluster.node(&self.info.node).is_some_and(|node| node.is_marked_for_removal());
+        let node = cluster.node(&self.info.node);
+        let marked = node.is_some_and(|node| node.is_marked_for_removal() || node.removal_record.is_some());
         self.step == Step::Ended && (!marked || now > self.since + LINGER)
     }
 
@@ -242,15 +258,22 @@ impl Removal {
                 return Ok(Some(Step::Ended));
             }
         }
-        if self.step == Step::Verify || out.now - self.since > FRESH {
+        if self.step == Step::Verify || !self.replies.last_is_fresh(READ_AGE, out.now) {
             return Ok(self.is_vacant(context, out)?.then_some(Step::Terminate));
         }
-        let refusal = match group.terminate(&self.info.instance, group.cloud.min, out) {
+        let refusal = match group.terminate(&self.info.instance, group.cloud.min, None, context.cluster, out) {
             Termination::Sent => return Ok(Some(Step::Verify)),
             Termination::NotYet => return Ok(None),
             Termination::AtMinimum => Abort::GroupAtMinimum,
             Termination::Uneven => Abort::ZonesWouldBeUneven,
             Termination::NotInService => Abort::NotManaged,
+            Termination::Refused(refusal @ WriteRefusal::InstanceIsBusy { .. }) => {
+                let node = context.cluster.node_id(&self.info.node);
+                let mut pods = node.into_iter().flat_map(|id| context.cluster.pods_on(id));
+                self.arrived_after_drain = pods.find(|pod| is_at_work(pod, out.now)).cloned();
+                return Err(Abort::Refused(refusal));
+            }
+            Termination::Refused(refusal) => Abort::Refused(refusal),
         };
         self.hands_off.as_ref().ok_or(refusal)?;
         out.note(Notice::NodeVacated { node: self.info.node.clone() });
@@ -261,7 +284,7 @@ impl Removal {
     fn is_vacant(&mut self, context: &mut Context, out: &mut Outbox) -> Result<bool, Abort> {
         self.step = Step::Verify;
         let Some(pods) = self.read(context, out)? else { return Ok(false) };
-        let at_work = |pod: &&Pod| !pod.belongs_to_node() && !has_ended(pod, out.now);
+        let at_work = |pod: &&Pod| is_at_work(pod, out.now);
         let Some(pod) = pods.iter().find(at_work).filter(|_| Safeguard::VerifyBeforeTerminating.holds()) else {
             return Ok(true);
         };
@@ -277,14 +300,15 @@ impl Removal {
     /// The node's pods, once both they and its group have been read afresh.
     fn read(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Vec<Pod>>, Abort> {
         let patience_ends = self.since + context.settings.removal.delay_after_taint + READ_PATIENCE;
-        let Some((reading, _)) = self.reading.take().filter(|(_, at)| out.now - *at <= FRESH) else {
+        // A drain against the clock cannot wait for a quicker reply. Its termination has a read of its own.
+        let is_urgent = self.hands_off.is_some() && self.step == Step::Confirm;
+        let is_fresh = is_urgent || self.replies.last_is_fresh(READ_AGE, out.now);
+        let Some(reading) = self.reading.take().filter(|_| is_fresh) else {
             if out.reached(patience_ends) {
                 return Err(Abort::CannotRead("the node or its group could not be read in time".into()));
             }
-            // A drain against the clock does not wait for the cloud to answer.
-            let is_urgent = self.hands_off.is_some() && self.step == Step::Confirm;
             if is_urgent || context.group.as_mut().ok_or(Abort::NotManaged)?.is_fresh(out.now) {
-                self.asking = true;
+                (self.asking, self.read_asked) = (true, out.now);
                 out.act(Action::ReadNode { node: self.info.node.clone() });
             }
             return Ok(None);
@@ -310,6 +334,13 @@ impl Removal {
             group.read_soon(out.now);
             return None;
         }
+        if let Some(node) = context.cluster.node(&self.info.node) {
+            if node.removal_record.is_some_and(|record| record.version == 0) {
+                self.when_restored = |node| Notice::NodeRestoredInPart { node };
+            } else if !node.is_marked_for_removal() {
+                self.when_restored = |node| Notice::NodeUncordoned { node };
+            }
+        }
         let going = group.termination_progress(&self.info.instance, out) == Progress::Done;
         Some(if going { Step::Ended } else { Step::Undo { failures: 0 } })
     }
@@ -319,7 +350,7 @@ impl Removal {
         // Only an orphan can be Cluster Autoscaler's; a node of ours without a record was never cordoned by us.
         match self.edit(NodeEdit::Unmark { uncordon_unrecorded: cordon && self.orphaned }, out)? {
             Ok(()) => {
-                out.note(Notice::NodeRestored { node });
+                out.note((self.when_restored)(node));
                 Some(Step::Ended)
             }
             Err(error) => {

@@ -1,6 +1,7 @@
 //! Auto Scaling groups as AWS runs them, and the machines that they boot.
 
 mod billing;
+mod launching;
 mod mishaps;
 mod queue;
 
@@ -8,24 +9,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tideline_cloudprovider::{
-    CapacityType, CloudError, CloudErrorKind, FailureCause, Instance, InstanceState, InterruptionCause, LaunchFailure,
-    LifecycleAction, Machine, NodeGroup,
+    CapacityType, CloudError, CloudErrorKind, FailedLaunches, GroupDetails, Instance, InstanceState, InterruptionCause,
+    LifecycleAction, NodeGroup,
 };
 
+use self::launching::Attempts;
 use self::queue::Queue;
-use super::START;
 use super::agenda::Agenda;
 use super::kube::Kube;
 use super::ledger::Killer;
-use super::scenario::{Group, Outage, Prices, Trouble};
+use super::scenario::{Group, Prices};
 use crate::model::{Name, Time};
 
 /// From a change of the desired size until AWS acts on it.
 const REACTION: Duration = Duration::from_secs(2);
-const FIRST_RETRY: Duration = Duration::from_secs(60);
-const LONGEST_RETRY: Duration = Duration::from_secs(8 * 60);
-/// How long before it is ready a node registers.
-const REGISTRATION: Duration = Duration::from_secs(10);
 /// From a termination until the node is seen to be silent.
 const NOTICED: Duration = Duration::from_secs(15);
 const SHUTDOWN: Duration = Duration::from_secs(45);
@@ -49,6 +46,9 @@ pub struct ScalingGroup {
     /// Bounds that `--nodes` puts in place of the group's own.
     pub flagged_bounds: Option<(u32, u32)>,
     pub launches_suspended: bool,
+    /// The cluster that its tags name.
+    pub cluster_tag: Option<String>,
+    pub membership: Membership,
     /// From a termination until both the instance and its node are gone, which a lifecycle hook can draw out.
     pub shutdown_time: Duration,
     pub launched: u32,
@@ -58,8 +58,19 @@ pub struct ScalingGroup {
     spent: BTreeMap<(String, CapacityType), Duration>,
     /// Its desired size has dropped since AWS last looked. An overshoot from a heavy launch alone is left standing.
     lowered: bool,
-    failure: Option<(LaunchFailure, Time)>,
-    retry: Option<(Time, Duration)>,
+    attempts: Attempts,
+}
+
+/// What becomes of the instances that a group launches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Membership {
+    #[default]
+    ThisCluster,
+    /// They join this cluster under a provider id that does not name them.
+    #[cfg(test)]
+    ForeignProviderIds,
+    #[cfg(test)]
+    OtherCluster,
 }
 
 #[derive(Clone)]
@@ -67,6 +78,7 @@ pub struct Server {
     pub instance: Instance,
     /// The name that its node has or will have.
     pub node: Name,
+    pub provider_id: String,
     pub launched: Time,
     pub capacity_type: CapacityType,
     /// AWS has said that it will take it.
@@ -112,13 +124,14 @@ impl Cloud {
             servers: Vec::new(),
             flagged_bounds: None,
             launches_suspended: false,
+            cluster_tag: None,
+            membership: Membership::default(),
             shutdown_time: SHUTDOWN,
             launched: 0,
             refreshing_until: Time::default(),
             spent: BTreeMap::new(),
             lowered: false,
-            failure: None,
-            retry: None,
+            attempts: Attempts::default(),
         };
         for (zone, machine, mut node) in std::mem::take(&mut group.spec.running) {
             self.serial += 1;
@@ -147,9 +160,20 @@ impl Cloud {
         self.groups.values().filter(wanted).map(ScalingGroup::describe).collect()
     }
 
-    pub fn launch_failure(&self, group: &str, now: Time) -> Option<LaunchFailure> {
-        let (failure, at) = self.groups.get(group)?.failure.as_ref()?;
-        Some(LaunchFailure { age: now - *at, ..failure.clone() })
+    pub fn launch_failure(&self, group: &str, now: Time) -> Option<FailedLaunches> {
+        self.groups.get(group)?.attempts.failed_launches(now)
+    }
+
+    /// Like AWS, it protects none if one of them is not in service.
+    pub fn protect(&mut self, group: &str, instances: &[Name]) -> Result<(), CloudError> {
+        let servers = self.groups.get_mut(group).into_iter().flat_map(|group| &mut group.servers);
+        let named =
+            Vec::from_iter(servers.filter(|it| it.is_active() && instances.iter().any(|id| *id == it.instance.id)));
+        if named.len() < instances.len() {
+            return Err(CloudError::new(CloudErrorKind::Rejected, "an instance is not in service"));
+        }
+        named.into_iter().for_each(|server| server.instance.protected = true);
+        Ok(())
     }
 
     pub fn set_desired(&mut self, name: &str, desired: u32, now: Time) -> Result<(), CloudError> {
@@ -188,6 +212,7 @@ impl Cloud {
     pub fn deliver(&mut self, name: &str, now: Time) {
         let group = self.groups.get_mut(name).unwrap();
         let outages = std::mem::take(&mut group.spec.outages);
+        group.attempts.start_over();
         while group.filled() < group.spec.size && group.launch(&mut self.serial, &mut self.agenda, now) {}
         group.spec.outages = outages;
     }
@@ -200,7 +225,7 @@ impl Cloud {
         while let Some((name, job)) = self.agenda.take_due(kube.now) {
             let Some(group) = self.groups.get_mut(&name) else { continue };
             match job {
-                Job::Retry if group.retry.is_none_or(|(at, _)| at != kube.now) => {}
+                Job::Retry if !group.attempts.retries_at(kube.now) => {}
                 Job::Reconcile | Job::Retry => group.reconcile(&mut self.serial, &mut self.agenda, kube),
                 Job::Reach(node, stage) => group.reach(&node, stage, &mut self.agenda, kube),
                 Job::Take(node) => {
@@ -251,6 +276,14 @@ impl ScalingGroup {
         }
     }
 
+    pub fn details(&self) -> GroupDetails {
+        let mut details = GroupDetails::default();
+        details.clusters.extend(self.cluster_tag.clone());
+        details.tries_other_zones = self.spec.template.zones.len() > 1;
+        details.launches_suspended = self.launches_suspended;
+        details
+    }
+
     fn rebalances(&self) -> bool {
         self.spec.az_rebalance && self.spec.template.zones.len() > 1
     }
@@ -259,26 +292,15 @@ impl ScalingGroup {
         self.active().filter(|server| server.instance.zone == zone).map(|server| server.instance.weight).sum()
     }
 
-    /// What it would launch, best first: the emptiest zone, and there the first type.
-    fn choices(&self) -> impl Iterator<Item = (String, Machine)> + use<> {
-        let template = self.spec.template.clone();
-        let mut zones: Vec<_> = template.zones.iter().map(|zone| zone.name.clone()).collect();
-        zones.sort_by_cached_key(|zone| self.load(zone));
-        zones.into_iter().flat_map(move |zone| template.machines.clone().into_iter().map(move |m| (zone.clone(), m)))
-    }
-
-    fn trouble(&self, zone: &str, machine: &Machine, now: Time) -> Option<Trouble> {
-        let applies = |outage: &&Outage| outage.applies(now - START, zone, &machine.instance_type);
-        let causes = self.spec.outages.iter().filter(applies).map(|outage| outage.cause);
-        causes.min_by_key(|cause| *cause == Trouble::NeverJoins)
-    }
-
     fn reconcile(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
         let lowered = std::mem::take(&mut self.lowered);
         while let Some(at) = self.victim(self.filled().saturating_sub(self.spec.size)).filter(|_| lowered) {
             self.stop(at, Killer::ScaleIn, agenda, kube);
         }
         while self.filled() < self.spec.size && self.launch(serial, agenda, kube.now) {}
+        if self.filled() >= self.spec.size {
+            self.attempts.start_over();
+        }
         while self.rebalances() && self.is_lopsided(kube.now) && self.launch(serial, agenda, kube.now) {
             let Some(at) = self.victim(u32::MAX) else { break };
             self.stop(at, Killer::Rebalance, agenda, kube);
@@ -303,61 +325,6 @@ impl ScalingGroup {
         (0..self.servers.len())
             .filter(may_go)
             .min_by_key(|at| std::cmp::Reverse(self.load(&self.servers[*at].instance.zone)))
-    }
-
-    fn launch(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, now: Time) -> bool {
-        if self.launches_suspended {
-            return false;
-        }
-        *serial += 1;
-        let mut first_failure = None;
-        for (zone, machine) in self.choices() {
-            let trouble = self.trouble(&zone, &machine, now);
-            if let Some(failure) = trouble.and_then(|trouble| failure(trouble, *serial, &zone, &machine)) {
-                first_failure.get_or_insert(failure);
-                continue;
-            }
-            let node = self.start(*serial, zone, &machine, now).node;
-            (self.failure, self.retry) = (None, None);
-            if trouble.is_none() {
-                self.boot(&node, agenda, now);
-            }
-            return true;
-        }
-        let pause = self.retry.map_or(FIRST_RETRY, |(_, pause)| (pause * 2).min(LONGEST_RETRY));
-        (self.failure, self.retry) = (first_failure.map(|failure| (failure, now)), Some((now + pause, pause)));
-        agenda.add(now + pause, (self.spec.name.clone(), Job::Retry));
-        false
-    }
-
-    fn start(&mut self, serial: u64, zone: String, machine: &Machine, now: Time) -> Server {
-        self.launched += 1;
-        let instance = Instance {
-            id: format!("i-{serial:08x}"),
-            zone,
-            instance_type: machine.instance_type.clone(),
-            weight: machine.weight,
-            state: InstanceState::Active,
-            protected: self.spec.protected,
-            drifted: false,
-        };
-        let (node, capacity_type) =
-            (format!("{}-{}", self.spec.name, self.launched).into(), self.next_capacity_type(machine.weight));
-        let server = Server { instance, node, launched: now, capacity_type, warned: false, held: None };
-        self.servers.push(server.clone());
-        server
-    }
-
-    fn boot(&self, node: &Name, agenda: &mut Agenda<(Name, Job)>, now: Time) {
-        let (spec, ready) = (&self.spec, now + self.spec.boot_time);
-        for (at, stage) in [
-            (ready - REGISTRATION.min(spec.boot_time / 2), Stage::Registered),
-            (ready, Stage::Ready),
-            (ready + spec.real.device_delay, Stage::DevicesReady),
-            (ready + spec.real.startup_taint_delay, Stage::AgentsReady),
-        ] {
-            agenda.add(at, (spec.name.clone(), Job::Reach(node.clone(), stage)));
-        }
     }
 
     fn stop(&mut self, at: usize, killer: Killer, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
@@ -398,17 +365,4 @@ impl ScalingGroup {
             Stage::AgentsReady => kube.lift_startup_taints(&self.spec, node),
         }
     }
-}
-
-/// `None` if the instance launches in spite of the trouble.
-fn failure(trouble: Trouble, serial: u64, zone: &str, machine: &Machine) -> Option<LaunchFailure> {
-    let kind = &machine.instance_type;
-    let (cause, message) = match trouble {
-        Trouble::NoCapacity => (FailureCause::NoCapacity, format!("AWS has no {kind} in {zone}")),
-        Trouble::Quota => (FailureCause::Quota, format!("another {kind} would exceed the vCPU limit")),
-        Trouble::SubnetAddresses => (FailureCause::SubnetAddresses, format!("the subnet in {zone} is full")),
-        Trouble::Permission => (FailureCause::Permission, "the group's role may not launch instances".into()),
-        Trouble::NeverJoins => return None,
-    };
-    Some(LaunchFailure { id: format!("activity-{serial}"), age: Duration::ZERO, cause, message })
 }

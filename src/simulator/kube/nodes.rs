@@ -58,7 +58,7 @@ impl Kube {
         };
         let json = json!({
             "metadata": {"name": name, "creationTimestamp": at.to_string(), "labels": labels},
-            "spec": {"providerID": format!("aws:///{}/{}", instance.zone, instance.id), "taints": taints},
+            "spec": {"providerID": server.provider_id, "taints": taints},
             "status": {
                 "capacity": quantities(&allocatable.iter().map(capacity).collect()),
                 "allocatable": quantities(&allocatable),

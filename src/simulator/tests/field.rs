@@ -43,7 +43,8 @@ fn a_launch_that_succeeds_late_costs_no_busy_node_whenever_it_comes() {
         let (now, size) = (run.sim.world.now(), run.sizes()[0]);
         run.sim.world.cloud.set_desired("a", size, now).unwrap();
         assert_eq!(run.wait("30m").pending(), 0);
-        assert!(run.sim.network.sizes_written().iter().all(|size| *size == 7), "after {seconds} s");
+        let written = run.sim.network.sizes_written();
+        assert!(!written.is_empty() && written.iter().all(|size| *size == 7), "after {seconds} s: {written:?}");
     }
 }
 
@@ -55,7 +56,7 @@ fn one_failure_in_a_burst_cancels_nothing_and_a_lagging_count_is_never_written()
         past.push_back((world.now(), world.cloud.read(None)));
         let Action::ReadGroups(read) = action else { return None };
         let (_, groups) = past.iter().rfind(|(at, _)| *at + time("12s") <= world.now()).unwrap_or(&past[0]);
-        Some(Outcome::GroupsRead(read.clone(), Ok(groups.clone())))
+        Some(Outcome::GroupsRead(read.clone(), Ok(groups.clone().into())))
     });
     let setup = group("a", "size: 60, max: 200, outages: [{from: 70s, until: 75s}]").with(ci_job(60));
     let mut run = setup.over(lagging);

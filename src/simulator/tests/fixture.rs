@@ -12,7 +12,7 @@ use crate::cluster::Resource;
 use crate::model::{Key, Kind, Name, Node, Uid};
 use crate::planner::{Abort, Failure, Keep, Notice, Refusal};
 use crate::simulator::START;
-use crate::simulator::cloud::ScalingGroup;
+use crate::simulator::cloud::{Membership, ScalingGroup};
 use crate::simulator::ledger::{Event, Killer};
 use crate::simulator::network::{Faultless, Network};
 use crate::simulator::output::Account;
@@ -251,6 +251,40 @@ impl<N: Network> Run<N> {
 
     pub fn cloud_group(&mut self, name: &str) -> &mut ScalingGroup {
         self.sim.world.cloud.groups.get_mut(name).unwrap()
+    }
+
+    /// Must come before the first wait, since it rewrites the past of the nodes that the group starts with.
+    pub fn set_membership(&mut self, group: &str, membership: Membership) -> &mut Self {
+        self.cloud_group(group).membership = membership;
+        for server in self.cloud_group(group).servers.clone() {
+            let foreign_id = format!("spec: {{providerID: 'rancher://{}'}}", server.node);
+            match membership {
+                Membership::ThisCluster => {}
+                Membership::ForeignProviderIds => drop(self.patch_node(&server.node, &foreign_id)),
+                Membership::OtherCluster => self.sim.world.kube.delete_node(&server.node),
+            }
+        }
+        self
+    }
+
+    /// Adds a node that no group has. `ready` is the status of its Ready condition.
+    pub fn add_outside_node(&mut self, name: &str, provider_id: &str, ready: &str) -> &mut Self {
+        let created = (START - time("1h")).to_string();
+        let node = json!({
+            "metadata": {"name": name, "creationTimestamp": created},
+            "spec": {"providerID": provider_id},
+            "status": {"conditions": [{"type": "Ready", "status": ready}]},
+        });
+        self.sim.world.kube.adopt_node(Name::default(), node);
+        self
+    }
+
+    /// The reason of each write that the last check stopped.
+    pub fn refused_writes(&self) -> Vec<&'static str> {
+        self.noticed(|notice| match notice {
+            Notice::WriteRefused { refusal, .. } => Some(refusal.reason()),
+            _ => None,
+        })
     }
 
     fn id(&self, name: &str) -> ObjectId {

@@ -1,5 +1,7 @@
 //! `--interruption-queue`.
 
+use tideline_cloudprovider::{InterruptionCause, LifecycleAction};
+
 use super::fixture::*;
 use super::scripted::Scripted;
 use crate::model::keys;
@@ -64,4 +66,20 @@ fn a_crash_at_any_moment_loses_no_warning() {
         run.sim.crash(Crash { downtime: time("15s"), remembers: true });
         assert_eq!((run.wait("5m").evicted().len(), lost(&run), run.pending()), (1, 0, 0), "after {seconds} s");
     }
+}
+
+#[test]
+fn a_forwarded_lifecycle_action_drains_the_node_and_is_completed_only_if_its_hook_is_named() {
+    let completed = |flags| {
+        let setup = group("a", "size: 2, lifecycleHook: 30m").flags("--interruption-queue=q").flags(flags);
+        let mut run = setup.with(big("web", 2)).over(Scripted::observing());
+        let now = run.wait("1m").change(Change::Interrupt("a".into(), 1)).sim.world.now();
+        let action = LifecycleAction { group: "a".into(), hook: "save-logs".into(), instance: "i-00000001".into() };
+        run.sim.world.cloud.queue.send("i-00000001", InterruptionCause::ForwardedLifecycle(action), now);
+        assert_eq!(run.wait("3m").evicted().len(), 1);
+        let hook = |call: &Action| if let Action::CompleteLifecycle(it) = call { Some(it.hook.clone()) } else { None };
+        Vec::from_iter(run.sim.network.calls.iter().filter_map(hook))
+    };
+    assert_eq!(completed(""), ["drain"]);
+    assert_eq!(completed("--lifecycle-hook=save-logs"), ["save-logs", "drain"]);
 }

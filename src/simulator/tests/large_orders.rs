@@ -36,9 +36,10 @@ fn every_pod_runs_on_the_first_order() {
 fn where_the_scheduler_would_need_far_more_nodes_at_once_a_second_order_follows() {
     // It sends replicas to the zones that were bought for the spread pods alone.
     let mut run = burst(12, with_rules).after("5s");
-    assert!(run.launched() < 72);
+    let (first_raises, first_nodes) = (run.raises().len(), run.launched());
+    assert!(first_nodes < 72);
     assert_eq!(run.wait("3m").pending(), 0);
-    assert!(run.launched() < 80);
+    assert!(run.raises().len() > first_raises && (first_nodes + 1..80).contains(&run.launched()));
 }
 
 #[test]

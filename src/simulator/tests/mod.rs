@@ -1,5 +1,6 @@
 //! The planner, played on the simulator. See [`fixture`] for the words that these tests are written in.
 
+mod bad_replies;
 mod budgets;
 mod buffers;
 mod consolidation;
@@ -15,6 +16,8 @@ mod health;
 mod interruptions;
 mod large_orders;
 mod limits;
+mod owed_capacity;
+mod ownership;
 mod prices;
 mod recycling;
 mod removal;
@@ -25,4 +28,5 @@ mod scale_up;
 mod scripted;
 mod templates;
 mod upstream;
+mod warm_pools;
 mod zones;

@@ -208,7 +208,7 @@ fn an_instance_once_seen_terminating_is_not_terminated_on_a_read_from_before() {
                 world.cloud.terminate("i-00000002", false, Killer::Interruption, &mut world.kube).unwrap();
             }
             (reads > 1 && world.now() < START + time("10m20s"))
-                .then(|| Outcome::GroupsRead(read.clone(), Ok(before.clone())))
+                .then(|| Outcome::GroupsRead(read.clone(), Ok(before.clone().into())))
         }
         _ => None,
     });

@@ -1,7 +1,10 @@
 //! What a successor takes over.
 
+use serde_json::{Value, json};
+
 use super::fixture::*;
 use crate::model::keys;
+use crate::simulator::START;
 use crate::simulator::network::{Crash, Network};
 
 /// Faultless, but the planner's memory is saved.
@@ -72,4 +75,57 @@ fn a_taint_and_cordon_left_by_cluster_autoscaler_are_lifted_at_start() {
         &format!("spec: {{unschedulable: true, taints: [{{key: {}, effect: NoSchedule}}]}}", keys::HARD_TAINT),
     );
     assert!(run.wait("5s").node("a-1").taints.is_empty());
+}
+
+#[test]
+fn a_damaged_record_leaves_the_cordon_and_says_so() {
+    let mut run = group("a", "size: 2").with(small("web", 2)).over(Restartable);
+    let node = run.until(|run| !run.tainted(keys::HARD_TAINT).is_empty()).tainted(keys::HARD_TAINT)[0].to_owned();
+    run.patch_node(&node, &format!("metadata: {{annotations: {{{}: '{{\"vers'}}}}", keys::REMOVAL_RECORD));
+    restart(&mut run, false).wait("30s");
+    assert_eq!((run.node(&node).is_marked_for_removal(), run.node(&node).unschedulable), (false, true));
+    let said = run.noticed(|notice| Some(notice.to_string())).join("\n");
+    assert!(said.contains("was damaged") && !said.contains("back into service"), "{said}");
+}
+
+#[test]
+fn no_time_in_a_saved_state_reaches_further_than_its_writer_could_have_meant() {
+    let in_a_year = (START + time("8760h")).seconds() * 1000;
+    let failure = json!({"kind": "quota", "message": ""});
+    for group_state in [
+        json!({"floor": [3, in_a_year]}),
+        json!({"floor": [4_000_000_000_u32, in_a_year]}),
+        json!({"doubt": [3, in_a_year]}),
+        json!({"backoff": {"failure": failure, "failedAt": in_a_year, "until": in_a_year + 60_000}}),
+        json!({"backoff": {"failure": failure, "failedAt": 0, "until": in_a_year}}),
+        json!({"lastRaised": in_a_year, "writtenOff": u32::MAX, "learned": 7}),
+    ] {
+        let mut run = group("a", "size: 1").with(big("web", 2)).over(Restartable);
+        run.sim
+            .start_with_memory(json!({"version": 1, "savedAt": in_a_year, "groups": {"a": group_state}}).to_string());
+        assert_eq!((run.wait("3m").sizes(), run.pending()), (vec![2], 0), "{group_state}");
+        assert_eq!(run.scale("web", 1).wait("20m").sizes(), [1], "{group_state}");
+    }
+}
+
+#[test]
+fn a_timer_from_the_distant_past_removes_nothing_at_once() {
+    let mut run = group("a", "size: 1").over(Restartable);
+    let state = json!({"version": 1, "savedAt": START, "unneededSince": {"a-1": 0}});
+    run.sim.start_with_memory(state.to_string());
+    assert_eq!(run.wait("9m").sizes(), [1]);
+}
+
+#[test]
+fn a_state_that_is_too_large_gives_up_shapes_and_keeps_the_last_writes() {
+    let labels = Vec::from_iter((0..100).map(|number| format!("example.com/label-{number}: {}", "x".repeat(60))));
+    let shape = format!("size: 1, real: {{labels: {{{}}}}}", labels.join(", "));
+    let setup = (0..60).fold(Setup::default(), |setup, number| setup.group(&format!("g{number}"), &shape));
+    let mut run = setup.flags("--balance-similar-node-groups").with(big("web", 120)).over(Restartable);
+    assert!(run.wait("5s").sim.hand_over());
+    let text = run.sim.saved_memory().unwrap();
+    let groups = serde_json::from_str::<Value>(text).unwrap()["groups"].as_object().unwrap().clone();
+    let count = |key: &str| groups.values().filter(|group| !group[key].is_null()).count();
+    assert!(text.len() <= 384 * 1024 && (1..60).contains(&count("learned")), "{} shapes", count("learned"));
+    assert_eq!(count("floor"), run.raises().len());
 }

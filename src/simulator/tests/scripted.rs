@@ -11,18 +11,27 @@ use crate::simulator::world::World;
 
 const ONE_WAY: Duration = Duration::from_millis(20);
 
-type Hook = Box<dyn FnMut(&Action, &mut World) -> Option<Outcome>>;
+type Hook<T> = Box<dyn FnMut(&Action, &mut World) -> Option<T>>;
 
 pub struct Scripted {
-    hook: Hook,
+    hook: Hook<Outcome>,
     pub pod_watch_lag: Duration,
+    pub scan_time: Duration,
+    /// How long the answer to a call takes, if not the usual time.
+    pub reply_time: Hook<Duration>,
     pub calls: Vec<Action>,
 }
 
 impl Scripted {
     /// `hook` sees each call as it arrives. If it gives an answer, the call is not carried out.
     pub fn new(hook: impl FnMut(&Action, &mut World) -> Option<Outcome> + 'static) -> Self {
-        Self { hook: Box::new(hook), pod_watch_lag: ONE_WAY, calls: Vec::new() }
+        Self {
+            hook: Box::new(hook),
+            pod_watch_lag: ONE_WAY,
+            scan_time: Duration::ZERO,
+            reply_time: Box::new(|_, _| None),
+            calls: Vec::new(),
+        }
     }
 
     pub fn observing() -> Self {
@@ -42,7 +51,12 @@ impl Scripted {
 impl Network for Scripted {
     fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
         self.calls.push(action.clone());
-        ((self.hook)(&action, world).unwrap_or_else(|| world.perform(action)), ONE_WAY)
+        let outcome = (self.hook)(&action, world).unwrap_or_else(|| world.perform(action.clone()));
+        (outcome, (self.reply_time)(&action, world).unwrap_or(ONE_WAY))
+    }
+
+    fn scan_time(&mut self, _: Time) -> Duration {
+        self.scan_time
     }
 
     fn watch_lag(&mut self, kind: Kind, _: Time) -> Duration {
@@ -58,8 +72,9 @@ pub fn failure(action: Action, kind: CloudErrorKind) -> Outcome {
         Action::ReadLaunchFailure { group } => Outcome::LaunchFailureRead { group, result: Err(cloud) },
         Action::SetDesired { group, .. } => Outcome::DesiredSet { group, result: Err(cloud) },
         Action::Terminate { group, .. } => Outcome::Terminated { group, result: Err(cloud) },
+        Action::Protect { group, .. } => Outcome::Protected { group, result: Err(cloud) },
         Action::EditNode { node, edit } => Outcome::NodeEdited { node, edit, result: Err(api) },
-        Action::ReadNode { node } => Outcome::NodeRead { node, result: Err(api) },
+        Action::ReadNode { node } => Outcome::NodeRead { node, result: Err(api), queued: Duration::ZERO },
         Action::ListNodes => Outcome::NodesListed(Err(api)),
         Action::Evict { node, pod, .. } => Outcome::Evicted { node, pod: pod.uid, result: Err(api) },
         Action::ReadPrices { capacity_type, .. } => Outcome::PricesRead { capacity_type, result: Err(cloud) },

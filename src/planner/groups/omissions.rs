@@ -1,0 +1,91 @@
+//! What a reply from the cloud leaves out. "Not in this reply" does not mean "gone".
+//!
+//! A reply that lacks a group, or an instance whose node is alive, is set aside and the group is read again. Only an
+//! absence that lasts for longer than a read can lag is believed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tideline_cloudprovider::{InstanceState, NodeGroup};
+
+use super::{CLOUD_LAG, Group, History};
+use crate::model::{Name, Time};
+use crate::planner::action::GroupRead;
+use crate::planner::{Notice, Outbox, Safeguard};
+
+const READ_AGAIN: Duration = Duration::from_secs(1);
+/// For this long, an omitted instance whose node lives on still counts against lowering its group's size.
+const REMEMBERED: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub(super) struct Omissions {
+    /// When the first of the replies that lack the whole group was asked for.
+    group_missing_since: Option<Time>,
+    instances: BTreeMap<Name, OmittedInstance>,
+}
+
+struct OmittedInstance {
+    weight: u32,
+    since: Time,
+    history: History,
+}
+
+impl Omissions {
+    pub fn weight_of(&self, instance: &str) -> Option<u32> {
+        self.instances.get(instance).map(|omitted| omitted.weight)
+    }
+
+    /// An instance that a reply has left out so lately that it may well still be in the group.
+    pub fn recent(&self, now: Time) -> Option<&Name> {
+        self.instances.iter().find(|(_, omitted)| now < omitted.since + CLOUD_LAG).map(|(id, _)| id)
+    }
+
+    /// Forgets that the instance was omitted, and returns what was known of it before.
+    pub fn take_history(&mut self, instance: &str) -> Option<History> {
+        self.instances.remove(instance).map(|omitted| omitted.history)
+    }
+}
+
+impl Group {
+    /// Takes note of a reply that lacks this group. Returns whether the group is now taken to be gone.
+    pub(super) fn on_missing(&mut self, read: &GroupRead, out: &mut Outbox) -> bool {
+        if self.omissions.group_missing_since.is_none() {
+            out.note(Notice::ReplyIncomplete { group: self.name.clone(), instance: None });
+        }
+        let since = *self.omissions.group_missing_since.get_or_insert(read.asked);
+        self.read_again((read.asked - since) / 2, out.now);
+        read.asked > since + CLOUD_LAG || !Safeguard::DistrustOmissions.holds()
+    }
+
+    /// Takes note of the instances that a reply lacks. Returns whether the cluster contradicts the reply.
+    /// The reply's instances must be in id order.
+    pub(super) fn is_contradicted(&mut self, reply: &NodeGroup, read: &GroupRead, out: &mut Outbox) -> bool {
+        self.omissions.group_missing_since = None;
+        self.omissions.instances.retain(|_, omitted| read.asked < omitted.since + REMEMBERED);
+        let mut is_contradicted = false;
+        for (instance, history) in self.cloud.instances.iter().zip(&self.histories) {
+            let id = instance.id.as_str();
+            let is_listed = reply.instances.binary_search_by(|listed| listed.id.as_str().cmp(id)).is_ok();
+            if is_listed || instance.state != InstanceState::Active || self.is_known_to_be_leaving(id) {
+                continue;
+            }
+            if history.node_is_alive && !is_contradicted && !self.omissions.instances.contains_key(id) {
+                out.note(Notice::ReplyIncomplete { group: self.name.clone(), instance: Some(Name::new(id)) });
+            }
+            let first_omission =
+                OmittedInstance { weight: instance.weight, since: read.asked, history: history.clone() };
+            let omitted = self.omissions.instances.entry(Name::new(id)).or_insert(first_omission);
+            is_contradicted |= history.node_is_alive && read.asked <= omitted.since + CLOUD_LAG;
+        }
+        if is_contradicted {
+            self.read_again(Duration::ZERO, out.now);
+        }
+        is_contradicted && Safeguard::DistrustOmissions.holds()
+    }
+
+    fn read_again(&mut self, pause: Duration, now: Time) {
+        self.fresh_at = None;
+        self.read_not_before = now + pause.max(READ_AGAIN);
+        self.read_soon(now);
+    }
+}

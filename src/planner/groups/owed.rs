@@ -1,0 +1,104 @@
+//! Capacity that the cloud owes: part of the desired size that it has failed to launch, and keeps trying to.
+//!
+//! Lowering the size is the only way to cancel it. If a launch succeeds at that moment, the cloud terminates an
+//! instance of its own choosing instead. So the size is lowered only when that cannot cost any work.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::gate::Occupancy;
+use super::{CLOUD_LAG, Group};
+use crate::model::{Cluster, Name, Time};
+use crate::planner::{Notice, Outbox, Safeguard};
+
+/// AWS may suspend a group whose launches have all failed for a day.
+const FIRST_WARNING: Duration = Duration::from_hours(1);
+const BETWEEN_WARNINGS: Duration = Duration::from_hours(6);
+/// The longest that the cloud is given to terminate an instance that a lower size has made one too many.
+const LONGEST_SCALE_IN: Duration = Duration::from_mins(2);
+const SCALE_IN_POLL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Owed {
+    /// Since when the group has been short of its desired size, with nothing delivered.
+    pub since: Option<Time>,
+    warned: Option<Time>,
+    /// Since when reads have shown that the cloud launches nothing.
+    launches_suspended_since: Option<Time>,
+    /// The instances whose nodes are cordoned, and were found idle after that.
+    vacant: BTreeSet<Name>,
+    /// By when our last call to lower the size has landed, if it ever does.
+    pub lowered_by: Option<Time>,
+}
+
+impl Group {
+    /// The capacity units that are owed, and since when.
+    pub fn owed(&self) -> Option<(u32, Time)> {
+        let since = self.owed.since.filter(|_| self.launches.written_off > 0 && !self.is_another_clusters())?;
+        Some((self.launches.written_off, since))
+    }
+
+    /// The desired size without what is owed, unless that is no lower or more capacity is wanted now.
+    pub fn size_without_owed(&self) -> Option<u32> {
+        let size = self.cloud.desired.saturating_sub(self.launches.written_off).max(self.cloud.min);
+        let is_wanted = self.resizing.queued() > 0;
+        (size < self.cloud.desired && !is_wanted && !self.is_another_clusters()).then_some(size)
+    }
+
+    /// An instance that the cloud could pick if the size were lowered, and that is not known to be idle.
+    pub fn instance_at_risk(&self, cluster: &Cluster, now: Time) -> Option<Name> {
+        // Without a launch, the group cannot come to be over its new size.
+        let cannot_launch =
+            self.owed.launches_suspended_since.is_some_and(|since| self.read_asked >= since + CLOUD_LAG);
+        if let Some(omitted) = self.omissions.recent(now) {
+            return Some(omitted.clone());
+        } else if cannot_launch || !Safeguard::LowerOnlyWithNothingToPick.holds() {
+            return None;
+        }
+        let is_vacant =
+            |id: &str| self.owed.vacant.contains(id) && Self::occupancy(id, cluster, now) == Occupancy::Idle;
+        let mut pickable = self.active().map(|(_, instance)| instance).filter(|instance| !instance.protected);
+        pickable.find(|instance| !is_vacant(&instance.id)).map(|instance| Name::new(&instance.id))
+    }
+
+    /// Says which instances are cordoned and idle, and so may be left for the cloud to pick.
+    pub fn set_vacant(&mut self, instances: BTreeSet<Name>) {
+        self.owed.vacant = instances;
+    }
+
+    /// Whether the cloud may yet terminate an instance because we lowered the size. It asks for the read that will tell.
+    pub fn may_still_scale_in(&mut self, now: Time) -> bool {
+        if self.resizing.is_lowering() {
+            return true;
+        }
+        let Some(lowered_by) = self.owed.lowered_by.filter(|at| now < *at + LONGEST_SCALE_IN) else { return false };
+        let is_unsettled = self.read_asked < lowered_by + CLOUD_LAG || self.filled > self.cloud.desired;
+        if is_unsettled {
+            self.read_soon((lowered_by + CLOUD_LAG).max(self.read_asked + SCALE_IN_POLL));
+        }
+        is_unsettled
+    }
+
+    /// Must follow each read that is taken in.
+    pub(super) fn track_owed(&mut self, has_delivered: bool, out: &mut Outbox) {
+        let now = out.now;
+        if has_delivered || self.filled >= self.cloud.desired {
+            (self.owed.since, self.owed.warned) = (None, None);
+        }
+        if self.filled < self.cloud.desired {
+            self.owed.since.get_or_insert(now);
+        }
+        let suspended_since = self.owed.launches_suspended_since.unwrap_or(now);
+        self.owed.launches_suspended_since = self.details.launches_suspended.then_some(suspended_since);
+
+        let Some((units, since)) = self.owed() else { return };
+        if self.details.launches_suspended && self.read_asked < suspended_since + CLOUD_LAG {
+            self.read_soon(suspended_since + CLOUD_LAG);
+        }
+        let due = self.owed.warned.map_or(since + FIRST_WARNING, |warned| warned + BETWEEN_WARNINGS);
+        if now >= due && self.cloud.cannot_launch.is_none() {
+            self.owed.warned = Some(now);
+            out.note(Notice::CapacityOwed { group: self.name.clone(), units, waited: now - since });
+        }
+    }
+}

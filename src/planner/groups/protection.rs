@@ -1,0 +1,97 @@
+//! `--protect-instances`: scale-in protection for every instance that has a node.
+//!
+//! The cloud then never picks such an instance when a desired size drops, whoever lowered it. A termination by id, which
+//! is how nodes are removed, is not affected.
+
+use std::time::Duration;
+
+use tideline_cloudprovider::{CloudError, CloudErrorKind};
+
+use super::gate::Write;
+use super::{CLOUD_LAG, Group, retry_delay};
+use crate::model::{Cluster, Name, Time};
+use crate::planner::{Action, Notice, Outbox};
+
+/// The most that AWS takes in one call.
+const BATCH: usize = 50;
+const RETRY_DENIED: Duration = Duration::from_mins(10);
+/// An instance can have a node while a launch hook still keeps it out of service, where it cannot be protected.
+const RETRY_REJECTED: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(super) struct Protection {
+    in_flight: Vec<Name>,
+    not_before: Time,
+    failures: u32,
+    has_warned: bool,
+}
+
+/// Where the protection of one instance stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(in crate::planner) enum ProtectionCall {
+    #[default]
+    NotMade,
+    /// A read that was asked for before this time may not show it yet.
+    Succeeded(Time),
+    /// One instance can spoil a call for all the others, so from this time on each is tried alone.
+    Rejected(Time),
+}
+
+impl Group {
+    pub(super) fn protect_instances(&mut self, cluster: &Cluster, out: &mut Outbox) {
+        if !self.protection.in_flight.is_empty() || !out.reached(self.protection.not_before) {
+            return;
+        }
+        let (mut batch, mut retry) = (Vec::new(), None);
+        for (at, instance) in self.active().filter(|(at, it)| !it.protected && self.histories[*at].had_node) {
+            match self.histories[at].protection {
+                _ if self.has_been_told_to_terminate(&instance.id) => {}
+                ProtectionCall::Rejected(due) => retry = retry.or(out.reached(due).then(|| Name::new(&instance.id))),
+                _ => batch.push(Name::new(&instance.id)),
+            }
+        }
+        batch.truncate(BATCH);
+        let instances = if batch.is_empty() { Vec::from_iter(retry) } else { batch };
+        if instances.is_empty() || self.check_write(&Write::Protect, cluster, out).is_err() {
+            return;
+        }
+        self.protection.in_flight.clone_from(&instances);
+        out.act(Action::Protect { group: self.name.clone(), instances });
+    }
+
+    pub(super) fn on_protected(&mut self, result: Result<(), CloudError>, out: &mut Outbox) {
+        let instances = std::mem::take(&mut self.protection.in_flight);
+        let call = match result {
+            Ok(()) => ProtectionCall::Succeeded(out.now + CLOUD_LAG),
+            Err(error) if error.kind == CloudErrorKind::Denied => {
+                self.protection.not_before = out.now + RETRY_DENIED;
+                if !std::mem::replace(&mut self.protection.has_warned, true) {
+                    let warning = format!("--protect-instances has no effect on it: {error}");
+                    out.note(Notice::GroupWarning { group: self.name.clone(), warning });
+                }
+                return;
+            }
+            Err(error) if matches!(error.kind, CloudErrorKind::Transient | CloudErrorKind::Uncertain) => {
+                self.protection.failures += 1;
+                self.protection.not_before = out.now + retry_delay(self.protection.failures);
+                return;
+            }
+            Err(_) if instances.len() > 1 => ProtectionCall::Rejected(out.now),
+            Err(_) => ProtectionCall::Rejected(out.now + RETRY_REJECTED),
+        };
+        self.protection.failures = 0;
+        for id in &instances {
+            let Some(at) = self.position(id) else { continue };
+            self.histories[at].protection = call;
+            self.cloud.instances[at].protected |= matches!(call, ProtectionCall::Succeeded(_));
+        }
+    }
+
+    /// Brings a read that has just been taken in up to date with our calls.
+    pub(super) fn correct_for_protection(&mut self) {
+        for (instance, history) in self.cloud.instances.iter_mut().zip(&self.histories) {
+            instance.protected |=
+                matches!(history.protection, ProtectionCall::Succeeded(until) if self.read_asked < until);
+        }
+    }
+}

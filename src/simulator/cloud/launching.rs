@@ -1,0 +1,166 @@
+//! How a group launches instances: it tries one zone after another, and pauses once all have failed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tideline_cloudprovider::{FailedLaunches, FailureCause, Instance, InstanceState, LaunchFailure, Machine};
+
+use super::{Job, Membership, ScalingGroup, Server, Stage};
+use crate::model::{Name, Time};
+use crate::simulator::START;
+use crate::simulator::agenda::Agenda;
+use crate::simulator::scenario::{Outage, Trouble};
+
+/// From a failed launch to the try in another zone. AWS publishes no figure.
+const NEXT_ZONE: Duration = Duration::from_secs(7);
+const FIRST_RETRY: Duration = Duration::from_secs(60);
+const LONGEST_RETRY: Duration = Duration::from_secs(8 * 60);
+/// How long before it is ready a node registers.
+const REGISTRATION: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Attempts {
+    /// The zones that have failed since the group last paused or had all its capacity.
+    tried: BTreeSet<String>,
+    next_zone_at: Time,
+    last_failure: Option<(LaunchFailure, Time)>,
+    failed_at: BTreeMap<String, Time>,
+    /// When the pause ends, and how long it is.
+    retry: Option<(Time, Duration)>,
+}
+
+impl Attempts {
+    pub fn start_over(&mut self) {
+        self.tried.clear();
+        self.next_zone_at = Time::default();
+    }
+
+    pub fn retries_at(&self, now: Time) -> bool {
+        self.retry.is_some_and(|(at, _)| at == now)
+    }
+
+    pub fn failed_launches(&self, now: Time) -> Option<FailedLaunches> {
+        let (failure, at) = self.last_failure.as_ref()?;
+        let mut failed = FailedLaunches::from(LaunchFailure { age: now - *at, ..failure.clone() });
+        failed.age_by_zone.extend(self.failed_at.iter().map(|(zone, at)| (zone.clone(), now - *at)));
+        Some(failed)
+    }
+}
+
+impl ScalingGroup {
+    /// What it would launch, best first: the emptiest zone, and there the first type.
+    pub(super) fn choices(&self) -> impl Iterator<Item = (String, Machine)> + use<> {
+        let template = self.spec.template.clone();
+        let mut zones: Vec<_> = template.zones.iter().map(|zone| zone.name.clone()).collect();
+        zones.sort_by_cached_key(|zone| self.load(zone));
+        zones.into_iter().flat_map(move |zone| template.machines.clone().into_iter().map(move |m| (zone.clone(), m)))
+    }
+
+    pub(super) fn trouble(&self, zone: &str, machine: &Machine, now: Time) -> Option<Trouble> {
+        let applies = |outage: &&Outage| outage.applies(now - START, zone, &machine.instance_type);
+        let causes = self.spec.outages.iter().filter(applies).map(|outage| outage.cause);
+        causes.min_by_key(|cause| *cause == Trouble::NeverJoins)
+    }
+
+    /// Tries every type in the emptiest zone that has not failed yet. Returns whether an instance was launched.
+    pub(super) fn launch(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, now: Time) -> bool {
+        let next_zone = self.choices().map(|(zone, _)| zone).find(|zone| !self.attempts.tried.contains(zone));
+        let Some(zone) = next_zone.filter(|_| !self.launches_suspended && now >= self.attempts.next_zone_at) else {
+            return false;
+        };
+        *serial += 1;
+        let mut first_failure = None;
+        for machine in self.spec.template.machines.clone() {
+            let trouble = self.trouble(&zone, &machine, now);
+            if let Some(failure) = trouble.and_then(|trouble| failure(trouble, *serial, &zone, &machine)) {
+                first_failure.get_or_insert(failure);
+                continue;
+            }
+            let node = self.start(*serial, zone, &machine, now).node;
+            (self.attempts.last_failure, self.attempts.retry) = (None, None);
+            if trouble.is_none() && self.joins_this_cluster() {
+                self.boot(&node, agenda, now);
+            }
+            return true;
+        }
+        self.on_launch_failed(zone, first_failure, agenda, now);
+        false
+    }
+
+    pub fn joins_this_cluster(&self) -> bool {
+        match self.membership {
+            Membership::ThisCluster => true,
+            #[cfg(test)]
+            membership => membership != Membership::OtherCluster,
+        }
+    }
+
+    fn on_launch_failed(
+        &mut self,
+        zone: String,
+        failure: Option<LaunchFailure>,
+        agenda: &mut Agenda<(Name, Job)>,
+        now: Time,
+    ) {
+        let attempts = &mut self.attempts;
+        attempts.last_failure = failure.map(|failure| (failure, now));
+        attempts.failed_at.insert(zone.clone(), now);
+        attempts.tried.insert(zone);
+        if attempts.tried.len() < self.spec.template.zones.len() {
+            attempts.next_zone_at = now + NEXT_ZONE;
+            return agenda.add(attempts.next_zone_at, (self.spec.name.clone(), Job::Reconcile));
+        }
+        attempts.start_over();
+        let pause = attempts.retry.map_or(FIRST_RETRY, |(_, pause)| (pause * 2).min(LONGEST_RETRY));
+        attempts.retry = Some((now + pause, pause));
+        agenda.add(now + pause, (self.spec.name.clone(), Job::Retry));
+    }
+
+    pub(super) fn start(&mut self, serial: u64, zone: String, machine: &Machine, now: Time) -> Server {
+        self.launched += 1;
+        let instance = Instance {
+            id: format!("i-{serial:08x}"),
+            zone,
+            instance_type: machine.instance_type.clone(),
+            weight: machine.weight,
+            state: InstanceState::Active,
+            protected: self.spec.protected,
+            drifted: false,
+        };
+        let (node, capacity_type) =
+            (format!("{}-{}", self.spec.name, self.launched).into(), self.next_capacity_type(machine.weight));
+        let provider_id = match self.membership {
+            #[cfg(test)]
+            Membership::ForeignProviderIds => format!("rancher://{serial}"),
+            _ => format!("aws:///{}/{}", instance.zone, instance.id),
+        };
+        let server = Server { instance, node, provider_id, launched: now, capacity_type, warned: false, held: None };
+        self.servers.push(server.clone());
+        server
+    }
+
+    fn boot(&self, node: &Name, agenda: &mut Agenda<(Name, Job)>, now: Time) {
+        let (spec, ready) = (&self.spec, now + self.spec.boot_time);
+        for (at, stage) in [
+            (ready - REGISTRATION.min(spec.boot_time / 2), Stage::Registered),
+            (ready, Stage::Ready),
+            (ready + spec.real.device_delay, Stage::DevicesReady),
+            (ready + spec.real.startup_taint_delay, Stage::AgentsReady),
+        ] {
+            agenda.add(at, (spec.name.clone(), Job::Reach(node.clone(), stage)));
+        }
+    }
+}
+
+/// `None` if the instance launches in spite of the trouble.
+fn failure(trouble: Trouble, serial: u64, zone: &str, machine: &Machine) -> Option<LaunchFailure> {
+    let kind = &machine.instance_type;
+    let (cause, message) = match trouble {
+        Trouble::NoCapacity => (FailureCause::NoCapacity, format!("AWS has no {kind} in {zone}")),
+        Trouble::Quota => (FailureCause::Quota, format!("another {kind} would exceed the vCPU limit")),
+        Trouble::SubnetAddresses => (FailureCause::SubnetAddresses, format!("the subnet in {zone} is full")),
+        Trouble::Permission => (FailureCause::Permission, "the group's role may not launch instances".into()),
+        Trouble::NeverJoins => return None,
+    };
+    Some(LaunchFailure { id: format!("activity-{serial}"), age: Duration::ZERO, cause, message })
+}
