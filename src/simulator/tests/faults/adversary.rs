@@ -10,7 +10,7 @@ use super::invariants::Referee;
 use super::storm::Tally;
 use crate::model::dice::Dice;
 use crate::model::{Kind, Name, Time};
-use crate::planner::{Action, NodeEdit, Outcome};
+use crate::planner::{Action, GroupsReply, NodeEdit, Outcome};
 use crate::simulator::agenda::Agenda;
 use crate::simulator::cloud::ScalingGroup;
 use crate::simulator::network::{Crash, Network};
@@ -26,6 +26,8 @@ const JUST_READ: Duration = Duration::from_secs(8);
 
 /// A read this soon after a write was sent may overlap it, and so say nothing.
 const OVERLAP: Duration = Duration::from_millis(2200);
+/// The autoscaler's memory is saved more often than this, even between slow scans.
+pub const SAVED_WITHIN: Duration = Duration::from_secs(45);
 
 /// Percentages. Each run has only some kinds of fault, so that none hides behind another.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +36,10 @@ pub struct Odds {
     throttled: usize,
     unanswered: usize,
     stale: usize,
+    missing_group: usize,
+    missing_instances: usize,
+    late_reply: usize,
+    slow_scan: usize,
     watch_lag: usize,
     late_binding: usize,
     late_launch: usize,
@@ -49,6 +55,10 @@ impl Odds {
             throttled: some(&[10, 40]),
             unanswered: some(&[10, 40]),
             stale: some(&[30, 70]),
+            missing_group: some(&[0, 10, 25]),
+            missing_instances: some(&[0, 10, 25]),
+            late_reply: some(&[0, 10, 30]),
+            slow_scan: some(&[0, 0, 20, 100]),
             watch_lag: some(&[5, 30]),
             late_binding: some(&[15, 40]),
             late_launch: some(&[50]),
@@ -73,6 +83,8 @@ pub struct Adversary {
     unseen: BTreeMap<Name, Time>,
     last_read: BTreeMap<Name, Time>,
     last_write: BTreeMap<Name, Time>,
+    /// By what was read: how many replies in a row have been late.
+    late_replies: BTreeMap<Name, u32>,
     intruders: u32,
     pub referee: Referee,
     pub tally: Tally,
@@ -95,6 +107,7 @@ impl Adversary {
             unseen: BTreeMap::new(),
             last_read: BTreeMap::new(),
             last_write: BTreeMap::new(),
+            late_replies: BTreeMap::new(),
             intruders: 0,
             referee: Referee::default(),
             tally: Tally::default(),
@@ -115,9 +128,10 @@ impl Adversary {
     }
 
     /// A successor has not seen what others did.
-    pub fn on_hand_over(&mut self) {
+    pub fn on_hand_over(&mut self, has_saved: bool, now: Time, downtime: Duration) {
         self.unseen.clone_from(&self.last_outside_change);
-        self.referee.disruption.on_crash(Time::default());
+        let forgets_from = if has_saved { Time::NEVER } else { now - SAVED_WITHIN };
+        self.referee.disruption.on_restart(forgets_from, now + downtime);
     }
 
     /// Must follow every change to the cloud.
@@ -172,7 +186,13 @@ impl Adversary {
 
     fn read_groups(&mut self, action: Action, world: &mut World) -> Outcome {
         let (now, mut outcome) = (world.now(), world.perform(action));
-        let Outcome::GroupsRead(read, Ok(groups)) = &mut outcome else { return outcome };
+        let Outcome::GroupsRead(read, Ok(GroupsReply { groups, .. })) = &mut outcome else { return outcome };
+        let before = groups.len();
+        groups.retain(|_| !self.dice.chance(self.odds.missing_group));
+        if groups.len() < before {
+            self.note(now, "replies that lack a group", &Vec::from_iter(groups.iter().map(|it| &it.name)));
+        }
+        let mut partial = Vec::new();
         let as_of = now - self.dice.maybe(self.odds.stale, || self.up_to(self.staleness)).unwrap_or_default();
         let past = self.past.iter().rfind(|(since, _)| *since <= as_of).filter(|_| as_of < now);
         let (mut differs, unseen) = (false, self.unseen.len());
@@ -181,7 +201,15 @@ impl Adversary {
                 differs |= (then.desired, &then.instances) != (group.desired, &group.instances);
                 group.clone_from(then);
             }
-            if read.names.is_some() {
+            let listed = group.instances.len();
+            if self.dice.chance(self.odds.missing_instances) {
+                let share = self.dice.pick(&[30, 100]);
+                group.instances.retain(|_| !self.dice.chance(share));
+            }
+            if group.instances.len() < listed {
+                partial.push((group.name.clone(), Vec::from_iter(group.instances.iter().map(|it| it.id.clone()))));
+                self.last_read.extend(read.names.as_ref().map(|_| (Name::new(&group.name), now)));
+            } else if read.names.is_some() {
                 let name = Name::new(&group.name);
                 let overlaps = self.last_write.get(&name).is_some_and(|at| now - *at < OVERLAP);
                 self.unseen.retain(|changed, at| *changed != name || *at >= as_of || overlaps);
@@ -191,17 +219,39 @@ impl Adversary {
         if self.unseen.len() < unseen {
             self.surge(world);
         }
+        if !partial.is_empty() {
+            self.note(now, "replies that lack instances", &partial);
+        }
         if differs {
             self.note(now, "stale reads", &(now - as_of, &read.names));
         }
         outcome
     }
 
-    /// A pod that may not be evicted turns up on a node that is on its way out.
-    fn intrude(&mut self, action: &Action, world: &mut World) {
-        let (Action::EditNode { node, edit: NodeEdit::Mark { .. } } | Action::Evict { node, .. }) = action else {
-            return;
+    /// How much later than usual the reply to a read comes. A server that is always slow is trusted for longer, so no
+    /// three replies in a row are late. A pod may bind while the reply about its node is on its way.
+    fn delay_reply(&mut self, action: &Action, world: &mut World) -> Duration {
+        let subject = match action {
+            Action::ReadGroups(read) if read.names.is_some() => Name::new("groups"),
+            Action::ReadNode { node } => node.clone(),
+            Action::ListNodes => Name::new("nodes"),
+            _ => return Duration::ZERO,
         };
+        let in_a_row = self.late_replies.entry(subject).or_default();
+        *in_a_row = if *in_a_row < 1 && self.dice.chance(self.odds.late_reply) { *in_a_row + 1 } else { 0 };
+        if *in_a_row == 0 {
+            return Duration::ZERO;
+        }
+        let delay = Duration::from_secs(6) + self.up_to(Duration::from_secs(10));
+        self.note(world.now(), "late replies", &(delay, action));
+        if let Action::ReadNode { node } = action {
+            self.intrude(node, world);
+        }
+        delay
+    }
+
+    /// A pod that may not be evicted turns up on a node that is on its way out.
+    fn intrude(&mut self, node: &Name, world: &mut World) {
         let in_service = world.cloud.groups.values().flat_map(ScalingGroup::active).any(|server| server.node == *node);
         if in_service
             && world.kube.nodes.get(node).is_some_and(|node| node.ready)
@@ -261,7 +311,11 @@ impl Network for Adversary {
             self.note(now, "calls throttled", &action);
             return (failure(action, CloudErrorKind::Transient), latency);
         }
-        self.intrude(&action, world);
+        if let Action::EditNode { node, edit: NodeEdit::Mark { .. } | NodeEdit::Cordon } | Action::Evict { node, .. } =
+            &action
+        {
+            self.intrude(node, world);
+        }
         if self.dice.chance(self.odds.unanswered) && !self.is_blind_race(&action, now, world) {
             let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
             match self.dice.below(3) {
@@ -280,10 +334,16 @@ impl Network for Adversary {
             }
             return (failure(action, CloudErrorKind::Uncertain), latency);
         }
-        match action {
-            Action::ReadGroups(_) => (self.read_groups(action, world), latency),
-            _ => (self.land(action, now, world), latency),
-        }
+        let outcome = match action {
+            Action::ReadGroups(_) => self.read_groups(action.clone(), world),
+            _ => self.land(action.clone(), now, world),
+        };
+        (outcome, latency + self.delay_reply(&action, world))
+    }
+
+    fn scan_time(&mut self, _: Time) -> Duration {
+        let time = self.dice.maybe(self.odds.slow_scan, || self.up_to(Duration::from_secs(5)));
+        time.inspect(|_| self.tally.count("slow scans")).unwrap_or_default()
     }
 
     fn watch_lag(&mut self, _: Kind, _: Time) -> Duration {
@@ -297,7 +357,8 @@ impl Network for Adversary {
         let downtime = Duration::from_secs(self.dice.pick(&[15, 15, 20, 90]));
         let crash = self.dice.maybe(odds, || Crash { downtime, remembers: self.dice.chance(70) })?;
         self.note(now, "crashes", &(crash, action));
-        self.referee.disruption.on_crash(now + downtime);
+        let forgets_from = if crash.remembers { now - SAVED_WITHIN } else { Time::default() };
+        self.referee.disruption.on_restart(forgets_from, now + downtime);
         Some(crash)
     }
 }
@@ -308,6 +369,8 @@ fn kind_of_write(action: &Action) -> Option<&'static str> {
         Action::Terminate { .. } => Some("terminations"),
         Action::Evict { .. } => Some("evictions"),
         Action::EditNode { edit: NodeEdit::Mark { .. }, .. } => Some("removals begun"),
+        Action::EditNode { edit: NodeEdit::Cordon, .. } => Some("nodes cordoned to cancel capacity"),
+        Action::Protect { .. } => Some("calls to protect instances"),
         Action::EditNode { edit: NodeEdit::Unmark { .. }, .. } => Some("removals undone"),
         _ => None,
     }

@@ -4,38 +4,57 @@ use std::time::Duration;
 
 use crate::model::dice::Dice;
 use crate::model::keys;
-use crate::simulator::tests::fixture::{Object, Setup, budget, daemon_set, object, priorities, workload};
+use crate::simulator::cloud::Membership;
+use crate::simulator::network::Network;
+use crate::simulator::tests::fixture::{
+    Object, Run, Setup, budget, daemon_set, object, pod_template, priorities, small, workload,
+};
 
 pub const STORM: Duration = Duration::from_mins(15);
 pub const MISSES_FORGOTTEN: Duration = Duration::from_mins(45);
 /// Pods whose name starts like this may never be evicted.
 pub const GUARDED: &str = "guarded";
+/// These tolerate every taint.
+pub const TOLERANT: &str = "tolerant";
+/// These belong to a tenant whose objects no node can serve.
+pub const ODD: &str = "odd";
+pub const GANG: &str = "gang";
+/// The PodTemplate of every request and buffer.
+pub const TEMPLATE: &str = "batch";
+const CLUSTER: &str = "shop";
 const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 const PROVISION_SECONDS: usize = 150;
 
+#[derive(Default)]
 pub struct Cast {
-    pub setup: Setup,
+    setup: Setup,
     pub workloads: Vec<String>,
     /// The manifests, groups and flags, for whoever replays the run.
     pub description: String,
     pub thrift: Thrift,
+    /// By group: what becomes of its instances, and the cluster that its tags name.
+    memberships: Vec<(String, Membership, Option<&'static str>)>,
+    unready_hybrid_nodes: usize,
 }
 
 /// The opt-in features that a run has, as far as the storm and the invariants must know.
 #[derive(Clone, Copy, Default)]
 pub struct Thrift {
-    /// Half of the runs have none.
+    /// Whether any cost feature is on. Half of the runs have none.
     pub any: bool,
     pub queue: bool,
-    pub headroom: bool,
+    /// In per cent.
+    pub headroom: Option<u32>,
     pub budget: Option<usize>,
     pub evictions_per_hour: Option<usize>,
+    pub requests: bool,
+    pub buffer_pods: usize,
+    pub protects_instances: bool,
 }
 
 impl Cast {
     pub fn new(dice: &Dice) -> Self {
-        let (setup, workloads, description, thrift) = Default::default();
-        let mut cast = Self { setup, workloads, description, thrift };
+        let mut cast = Self::default();
         if dice.chance(50) {
             cast.add_thrift(dice);
         }
@@ -43,6 +62,15 @@ impl Cast {
         groups.iter().for_each(|name| cast.add_group(dice, name));
         for number in 0..=dice.below(3) {
             cast.add_workload(dice, number, &groups);
+        }
+        cast.add_neighbours(dice);
+        cast.add_batch_work(dice);
+        if dice.chance(15) {
+            cast.add_odd_tenant(dice);
+        }
+        if dice.chance(15) {
+            cast.thrift.protects_instances = true;
+            cast.add_flags("--protect-instances");
         }
         if dice.chance(25) {
             cast.add(daemon_set("agent", dice.pick(&["100m", "400m"])));
@@ -75,15 +103,30 @@ impl Cast {
         cast
     }
 
+    pub fn over<N: Network>(&self, network: N) -> Run<N> {
+        let mut run = self.setup.clone().over(network);
+        for (group, membership, cluster) in &self.memberships {
+            run.set_membership(group, *membership).cloud_group(group).cluster_tag = cluster.map(String::from);
+        }
+        for number in 0..self.unready_hybrid_nodes {
+            run.add_outside_node(
+                &format!("hybrid-{number}"),
+                &format!("eks-hybrid:///{CLUSTER}/mi-{number}"),
+                "Unknown",
+            );
+        }
+        run
+    }
+
     fn add_thrift(&mut self, dice: &Dice) {
         let (budget, evictions_per_hour) = (dice.maybe_pick(40, &[1, 2]), dice.maybe_pick(20, &[4, 12]));
-        self.thrift =
-            Thrift { any: true, queue: dice.chance(50), headroom: dice.chance(25), budget, evictions_per_hour };
+        let (queue, headroom) = (dice.chance(50), dice.maybe_pick(25, &[10, 30]));
+        self.thrift = Thrift { any: true, queue, headroom, budget, evictions_per_hour, ..Thrift::default() };
         let flags = [
             Some(format!("--consolidate={} --consolidate-after={}s", dice.chance(75), dice.pick(&[0, 20, 60]))),
             Some(format!("--consolidate-min-saving={}% --replace-drifted", dice.pick(&[0, 15]))),
             self.thrift.queue.then(|| "--interruption-queue=queue".into()),
-            self.thrift.headroom.then(|| format!("--headroom={}%", dice.pick(&[10, 30]))),
+            headroom.map(|percent| format!("--headroom={percent}%")),
             budget.map(|nodes| format!("--disruption-budget={nodes}")),
             evictions_per_hour.map(|most| format!("--max-evictions-per-hour={most}")),
         ];
@@ -140,14 +183,67 @@ impl Cast {
             format!("{{{outage}}}")
         };
         entries.push(format!("labels: {{pool: {name}}}, outages: [{}]", dice.several(0..=2, outage).join(", ")));
-        let entries = entries.join(", ");
-        self.description += &format!("group {name}: {entries}\n");
-        self.setup = std::mem::take(&mut self.setup).group(name, &entries);
+        self.add_group_as(name, &entries.join(", "), Membership::ThisCluster, dice.chance(70).then_some(CLUSTER));
+    }
+
+    fn add_group_as(&mut self, name: &str, entries: &str, membership: Membership, cluster: Option<&'static str>) {
+        self.description += &format!("group {name} ({membership:?}, tagged {cluster:?}): {entries}\n");
+        self.setup = std::mem::take(&mut self.setup).group(name, entries);
+        self.memberships.push((name.into(), membership, cluster));
+    }
+
+    /// Groups whose instances have no node that names them, and nodes that are in no group.
+    fn add_neighbours(&mut self, dice: &Dice) {
+        let entries = format!("size: {}, max: 4", 1 + dice.below(2));
+        match dice.below(20) {
+            0 | 1 => self.add_group_as("theirs", &entries, Membership::OtherCluster, dice.chance(50).then_some("bank")),
+            2 | 3 => {
+                self.add_group_as("rke", &entries, Membership::ForeignProviderIds, dice.chance(50).then_some(CLUSTER))
+            }
+            4 => self.unready_hybrid_nodes = 5,
+            _ => {}
+        }
+    }
+
+    fn add_batch_work(&mut self, dice: &Dice) {
+        if dice.chance(15) {
+            let members = small(GANG, dice.below(5) as u32).requests(&format!("cpu: {}m", dice.pick(&[700, 1500])));
+            self.add(members.spec("schedulerName: volcano").annotated("scheduling.k8s.io/group-name", GANG));
+            self.add(object("PodGroup", GANG, &format!("spec: {{minMember: {}}}", 2 + dice.below(3))));
+            self.workloads.push(GANG.into());
+        }
+        (self.thrift.requests, self.thrift.buffer_pods) = (dice.chance(15), dice.maybe_pick(10, &[1, 3]).unwrap_or(0));
+        if self.thrift.requests || self.thrift.buffer_pods > 0 {
+            self.add(pod_template(TEMPLATE, dice.pick(&["700m", "1500m"])));
+        }
+        if self.thrift.requests {
+            self.add_flags("--enable-provisioning-requests");
+        }
+        if self.thrift.buffer_pods > 0 {
+            self.add_flags("--capacity-buffer-controller-enabled --capacity-buffer-pod-injection-enabled");
+            let spec = format!("spec: {{podTemplateRef: {{name: {TEMPLATE}}}, replicas: {}}}", self.thrift.buffer_pods);
+            self.add(object("CapacityBuffer", "spare", &spec));
+        }
+    }
+
+    fn add_odd_tenant(&mut self, dice: &Dice) {
+        let term = |number| format!("{{topologyKey: k, labelSelector: {{matchLabels: {{a: x{number}}}}}}}");
+        let terms = || Vec::from_iter((0..150).map(term)).join(", ");
+        self.add(match dice.below(4) {
+            0 => daemon_set(ODD, "64"),
+            1 => small(ODD, 2).requests("cpu: '1e14', memory: 8Ei"),
+            2 => small(ODD, 2).spec("schedulerName: fargate-scheduler"),
+            _ => small(ODD, 1).spec(&format!(
+                "affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{}]}}}}",
+                terms()
+            )),
+        });
     }
 
     fn add_workload(&mut self, dice: &Dice, number: usize, groups: &[String]) {
-        let name = format!("{}{number}", if dice.chance(15) { GUARDED } else { "app" });
-        let kind = dice.pick(&["Deployment", "Deployment", "Deployment", "StatefulSet"]);
+        let name = format!("{}{number}", dice.maybe_pick(20, &[GUARDED, GUARDED, GUARDED, TOLERANT]).unwrap_or("app"));
+        let is_tolerant = name.starts_with(TOLERANT);
+        let kind = if !is_tolerant && dice.chance(25) { "StatefulSet" } else { "Deployment" };
         let policy = if kind == "StatefulSet" { ", podManagementPolicy: Parallel" } else { "" };
         let mut pods = workload(kind, &name, &format!("spec: {{replicas: {}{policy}}}", dice.below(5)))
             .requests(&format!("cpu: {}m", dice.pick(&[300, 300, 700, 700, 900, 1500, 1900, 3500])))
@@ -155,6 +251,9 @@ impl Cast {
             .annotated("tideline.io/start-time", dice.pick(&["1s", "5s", "40s"]));
         if name.starts_with(GUARDED) {
             pods = pods.annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
+        }
+        if is_tolerant {
+            pods = pods.spec("tolerations: [{operator: Exists}]");
         }
         pods = match dice.below(10) {
             0 | 1 => pods.apart_by(keys::HOSTNAME),
@@ -165,7 +264,7 @@ impl Cast {
             _ => pods,
         };
         self.add(pods);
-        if dice.chance(40) {
+        if !is_tolerant && dice.chance(40) {
             self.add(budget(&name, dice.pick(&["maxUnavailable: 1", "minAvailable: 50%", "minAvailable: 2"])));
         }
         self.workloads.push(name);

@@ -1,5 +1,7 @@
 //! What must hold of voluntary disruption. A node that the cloud is taking away is exempt from all of it.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::cast::{GUARDED, Thrift};
@@ -20,13 +22,15 @@ pub struct Disruption {
     down_until: Time,
     /// When the replacement for these nodes can be ready at the earliest.
     purchases: Vec<(Time, Vec<Name>)>,
+    /// By group: the part of an upgrade in which the autoscaler must have heard of it.
+    pub upgrades: BTreeMap<Name, Range<Time>>,
 }
 
 impl Disruption {
-    /// A successor may not know of the last evictions, and finds its own moves.
-    pub fn on_crash(&mut self, down_until: Time) {
+    /// A successor finds its own moves, and knows only of the evictions before `forgets_from`.
+    pub fn on_restart(&mut self, forgets_from: Time, down_until: Time) {
         self.down_until = down_until;
-        self.evictions.clear();
+        self.evictions.retain(|at| *at < forgets_from);
         self.purchases.clear();
     }
 
@@ -35,6 +39,12 @@ impl Disruption {
         let entries = &world.kube.ledger.entries;
         for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
             match &entry.event {
+                Event::Notice(Notice::RemovalStarted { removal, .. })
+                    if matches!(removal.reason, Reason::Consolidated | Reason::Drifted)
+                        && self.upgrades.get(&removal.group).is_some_and(|upgrade| upgrade.contains(&entry.at)) =>
+                {
+                    Invariant::UpgradesAreLeftAlone.unless(Some(&removal.node), world)?;
+                }
                 Event::Notice(Notice::Consolidating { nodes, purchase: Some((group, _)), .. }) => {
                     let boot_ends = entry.at + world.cloud.groups[group].spec.boot_time;
                     self.purchases.push((boot_ends, nodes.clone()));

@@ -8,6 +8,8 @@ mod adversary;
 mod cast;
 mod disruption;
 mod invariants;
+mod purchases;
+mod settled;
 mod storm;
 mod teeth;
 
@@ -53,14 +55,6 @@ fn every_invariant_holds_in_every_storm() {
     assert!(breaches.is_empty(), "{} of {count} seeds broke an invariant", breaches.len());
     if count >= QUICK_SEEDS {
         tally.assert_complete();
-    }
-}
-
-/// Storms in which headroom beside a failing group, or recycling under AZRebalance, can buy and remove nodes for ever.
-#[test]
-fn rare_storms_settle_too() {
-    for seed in [3292, 3706, 4214, 10431, 18824] {
-        assert_eq!(Storm::new(seed, false).play(), Ok(()), "seed {seed}");
     }
 }
 

@@ -5,8 +5,9 @@ use std::fmt::{self, Write};
 use std::time::Duration;
 
 use super::adversary::{Adversary, Odds, SURGE};
-use super::cast::{Cast, MISSES_FORGOTTEN, STORM};
+use super::cast::{Cast, GANG, MISSES_FORGOTTEN, ODD, STORM, TEMPLATE};
 use super::invariants::{Breach, Invariant, bounds};
+use super::settled;
 use crate::model::dice::Dice;
 use crate::model::{Name, Time};
 use crate::planner::{Action, HAND_OVER_DELAY, Keep, Notice, Purpose, Reason, Refusal};
@@ -16,9 +17,12 @@ use crate::simulator::ledger::Killer;
 use crate::simulator::network::Crash;
 use crate::simulator::output::Account;
 use crate::simulator::scenario::Change;
-use crate::simulator::tests::fixture::Run;
+use crate::simulator::tests::fixture::{Run, object};
 
-pub const MOST_ADDED_BY_OTHERS: usize = 6;
+const MOST_ADDED_BY_OTHERS: usize = 6;
+const UPGRADE: Duration = Duration::from_mins(4);
+/// The autoscaler asks about an upgrade more often than this while it has nodes to replace.
+const UPGRADE_NOTICED: Duration = Duration::from_secs(90);
 /// Longer than any timer that the flags set, so that nothing more can be coming.
 const QUIET: Duration = Duration::from_mins(7);
 const LONGEST_CALM: Duration = Duration::from_mins(90);
@@ -32,16 +36,26 @@ pub struct Storm {
     /// Percentage of events that are somebody else's doing.
     meddling: usize,
     added_by_others: usize,
+    requests: Vec<String>,
 }
 
 impl Storm {
     pub fn new(seed: u64, logs: bool) -> Self {
         let dice = Dice::new(seed);
-        let Cast { setup, workloads, description, thrift } = Cast::new(&dice);
-        let mut run = setup.over(Adversary::new(Dice::new(!seed), logs));
+        let cast = Cast::new(&dice);
+        let mut run = cast.over(Adversary::new(Dice::new(!seed), logs));
+        let Cast { workloads, description, thrift, .. } = cast;
         run.sim.network.referee.thrift = thrift;
         let description = format!("{description}{:?}\n", run.sim.network.odds);
-        Self { meddling: dice.pick(&[0, 0, 15, 40]), dice, run, workloads, description, added_by_others: 0 }
+        Self {
+            meddling: dice.pick(&[0, 0, 15, 40]),
+            dice,
+            run,
+            workloads,
+            description,
+            added_by_others: 0,
+            requests: Vec::new(),
+        }
     }
 
     pub fn play(&mut self) -> Result<(), Breach> {
@@ -55,6 +69,9 @@ impl Storm {
             if self.run.sim.network.referee.thrift.any && self.dice.chance(20) {
                 self.call_for_replacements();
             }
+            if self.run.sim.network.referee.thrift.requests && self.dice.chance(20) {
+                self.request_capacity();
+            }
             // A ramp makes one resize follow close on another.
             for step in if self.dice.chance(25) { 0 } else { replicas }..=replicas {
                 self.run.scale(&workload, step);
@@ -62,6 +79,9 @@ impl Storm {
             }
         }
         self.run.sim.network.odds = Odds::default();
+        for request in &self.requests {
+            self.run.delete(request);
+        }
         self.revive_nodes();
         self.settle()?;
         // A group that has missed a pod three times, perhaps for an outage, is asked again after this long.
@@ -75,7 +95,7 @@ impl Storm {
             Invariant::SteadyDemandSettles.unless(is_endless, &self.run.sim.world)?;
             self.settle()?;
         }
-        self.run.sim.network.referee.check_tidy(&self.run.sim.world)?;
+        settled::check(&self.run.sim.network.referee.thrift, &self.run.sim.world)?;
         self.try_every_group()
     }
 
@@ -89,6 +109,13 @@ impl Storm {
                 }
                 Notice::NodeRemoved { removal, .. } if !removal.reason.saves() => tally.count("nodes replaced"),
                 Notice::ScaledUp { purpose: Purpose::Headroom, .. } => tally.count("raises for headroom"),
+                Notice::ScaledUp { purpose: Purpose::Request, .. } => tally.count("raises for requests"),
+                Notice::ScaledUp { purpose: Purpose::Buffer, .. } => tally.count("raises for buffers"),
+                Notice::ScaledUp { pods, .. } if pods.iter().any(|pod| pod.key.name.starts_with(GANG)) => {
+                    tally.count("raises for gangs")
+                }
+                Notice::CapacityCancelled { .. } => tally.count("cancellations of owed capacity"),
+                Notice::WriteRefused { refusal, .. } => tally.count(refusal.reason()),
                 Notice::ReplacementDropped { .. } => tally.count("replacements dropped"),
                 Notice::NodeVacated { .. } => tally.count("nodes drained and left to the cloud"),
                 _ => {}
@@ -133,7 +160,7 @@ impl Storm {
         let name = dice.pick(&Vec::from_iter(sim.world.cloud.groups.keys().cloned()));
         let group = &sim.world.cloud.groups[&name];
         let ((min, max), size, rebalances) = (bounds(group), group.spec.size, group.spec.az_rebalance);
-        let servers = Vec::from_iter(group.active().cloned());
+        let servers = Vec::from_iter(group.active().filter(|_| group.joins_this_cluster()).cloned());
         let server = (!servers.is_empty()).then(|| dice.pick(&servers));
         let added = 1 + dice.below(3);
         match (dice.below(6), server) {
@@ -141,6 +168,14 @@ impl Storm {
                 self.added_by_others += added;
                 sim.world.cloud.set_desired(&name, size + added as u32, now).unwrap();
                 sim.network.note(now, "raises by others", &(&name, size, added));
+                sim.network.referee.purchases.on_launches_by_others(&name, added, now);
+                if sim.network.referee.thrift.any && dice.chance(50) {
+                    // EKS begins an upgrade with a new launch template and a larger group.
+                    sim.world.change(&Change::Revise(name.clone()));
+                    sim.world.change(&Change::Refresh(name.clone(), UPGRADE));
+                    sim.network.referee.disruption.upgrades.insert(name.clone(), now + UPGRADE_NOTICED..now + UPGRADE);
+                    sim.network.note(now, "upgrades", &name);
+                }
             }
             (2 | 3, Some(server)) if !rebalances => {
                 let decrement = size >= min + server.instance.weight + 2 && group.filled() <= size && dice.chance(40);
@@ -167,12 +202,23 @@ impl Storm {
         let may_lose = self.run.sim.network.referee.thrift.queue && !world.cloud.groups[&name].spec.az_rebalance;
         let change = match dice.below(6) {
             0 | 1 => Change::Revise(name),
-            2 => Change::Refresh(name, Duration::from_secs(100)),
+            2 if now >= world.cloud.groups[&name].refreshing_until => Change::Refresh(name, Duration::from_secs(100)),
             3 | 4 if may_lose => Change::Reclaim(name, 1 + dice.below(2) as u32),
             5 if may_lose => Change::Maintain(name, 1),
             _ => return,
         };
         self.run.change(change).sim.network.note(now, "calls for replacements", &());
+    }
+
+    fn request_capacity(&mut self) {
+        let (name, count) = (format!("request-{}", self.requests.len()), 1 + self.dice.below(4));
+        let class = "provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io";
+        let spec = format!("spec: {{{class}, podSets: [{{podTemplateRef: {{name: {TEMPLATE}}}, count: {count}}}]}}");
+        let now = self.now();
+        let network = &mut self.run.apply(object("ProvisioningRequest", &name, &spec)).sim.network;
+        network.note(now, "requests", &count);
+        network.referee.purchases.requested_pods += count;
+        self.requests.push(name);
     }
 
     /// Leaves no more of them silent than a cluster may have and still be scaled.
@@ -190,9 +236,10 @@ impl Storm {
             self.pass(Duration::from_millis(500))?;
         }
         let (now, sim) = (self.now(), &mut self.run.sim);
-        let downtime = Duration::from_secs(1) + if sim.hand_over() { Duration::ZERO } else { HAND_OVER_DELAY };
+        let has_saved = sim.hand_over();
+        let downtime = Duration::from_secs(1) + if has_saved { Duration::ZERO } else { HAND_OVER_DELAY };
         sim.network.note(now, "hand-overs", &downtime);
-        sim.network.on_hand_over();
+        sim.network.on_hand_over(has_saved, now, downtime);
         sim.crash(Crash { downtime, remembers: true });
         Ok(())
     }
@@ -223,7 +270,8 @@ impl Storm {
     /// With the autoscaler gone, each group that has room is given one more node. No waiting pod may gain by that.
     fn try_every_group(&mut self) -> Result<(), Breach> {
         // Short jobs take their turns on any node, and so get fewer by themselves.
-        let lasting = |run: &Run<_>| run.sim.world.kube.pending().filter(|pod| !pod.name.starts_with(SURGE)).count();
+        let lasts = |name: &str| !name.starts_with(SURGE) && !name.starts_with(ODD);
+        let lasting = |run: &Run<_>| run.sim.world.kube.pending().filter(|pod| lasts(&pod.name)).count();
         let waiting = lasting(&self.run);
         if waiting == 0 {
             return Ok(());
@@ -262,6 +310,18 @@ impl Tally {
     pub fn assert_complete(&self) {
         for what in [
             "calls lost",
+            "calls to protect instances",
+            "cancellations of owed capacity",
+            "late replies",
+            "may_have_a_node",
+            "not_known_to_be_ours",
+            "raises for buffers",
+            "raises for gangs",
+            "raises for requests",
+            "replies that lack a group",
+            "replies that lack instances",
+            "slow scans",
+            "upgrades",
             "calls throttled",
             "crashes",
             "evictions",

@@ -39,7 +39,7 @@ fn undercutting_a_recent_read() {
                 before = world.cloud.read(None);
             }
             let is_stale = read.names.is_some() && world.now() < START + time("70s");
-            is_stale.then(|| Outcome::GroupsRead(read.clone(), Ok(before.clone())))
+            is_stale.then(|| Outcome::GroupsRead(read.clone(), Ok(before.clone().into())))
         });
         let mut run = group("a", "size: 2").with(big("web", 2)).over(relapsing);
         run.wait("55s").sim.world.cloud.set_desired("a", 5, START + time("55s")).unwrap();
@@ -86,4 +86,8 @@ teeth! {
     ignoring_disruption_budgets: KeepWithinBudgets => DisruptionIsWithinBudget from 5,
     draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 3,
     racing_the_cloud_for_an_instance: LeaveDoomedInstancesAlone => NoPodIsLost from 1437,
+    writing_unchecked: CheckEveryWrite => NoPodIsLost from 0,
+    believing_an_omission: DistrustOmissions => NoPodIsLost from 0,
+    aging_a_read_from_its_reply: AgeReadsFromTheQuestion => NoPodIsLost from 0,
+    cancelling_before_the_cordon_holds: CordonBeforeCancelling => NoPodIsLost from 0,
 }

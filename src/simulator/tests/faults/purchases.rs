@@ -1,0 +1,95 @@
+//! "Nothing is bought twice": no raise may put more nodes on their way than the demand of the moment explains.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::cast::{ODD, Thrift};
+use super::invariants::{Breach, Invariant};
+use crate::model::{Name, Time};
+use crate::planner::{Action, Notice};
+use crate::simulator::START;
+use crate::simulator::cloud::ScalingGroup;
+use crate::simulator::ledger::Event;
+use crate::simulator::world::World;
+
+/// How long demand that has gone may still explain a purchase, given lagging watches and throttled writes.
+const DEMAND_LINGERS: Duration = Duration::from_mins(2);
+
+#[derive(Default)]
+pub struct Purchases {
+    /// The number of pods without a node that will stay, from each moment on.
+    demand: VecDeque<(Time, usize)>,
+    /// Only the planner can say which nodes it means to replace.
+    being_replaced: Vec<Name>,
+    entries_seen: usize,
+    /// By group: when somebody else asked for how many instances.
+    by_others: BTreeMap<Name, Vec<(Time, usize)>>,
+    /// Of all ProvisioningRequests so far.
+    pub requested_pods: usize,
+}
+
+impl Purchases {
+    pub fn on_launches_by_others(&mut self, group: &Name, count: usize, now: Time) {
+        self.by_others.entry(group.clone()).or_default().push((now, count));
+    }
+
+    /// Must follow every step.
+    pub fn observe(&mut self, world: &World) {
+        let (kube, now) = (&world.kube, world.now());
+        let entries = &kube.ledger.entries;
+        for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
+            match &entry.event {
+                Event::Notice(Notice::Recycling { node, .. }) => self.being_replaced.push(node.clone()),
+                Event::Notice(Notice::Consolidating { nodes, .. }) => self.being_replaced.extend_from_slice(nodes),
+                Event::Notice(Notice::ReplacementDropped { nodes, .. }) => {
+                    self.being_replaced.retain(|node| !nodes.contains(node));
+                }
+                _ => {}
+            }
+        }
+        let leaving = kube.model.nodes().filter(|(_, node)| {
+            node.is_marked_for_removal() || node.unschedulable || self.being_replaced.contains(&node.name)
+        });
+        // A node is replaced even if it is empty.
+        let displaced = leaving.map(|(id, _)| kube.model.evictions_to_empty(id).max(1)).sum::<usize>();
+        let demand = kube.pending().filter(|pod| !pod.name.starts_with(ODD)).count() + displaced;
+        if self.demand.back().is_none_or(|(_, known)| *known != demand) {
+            self.demand.push_back((now, demand));
+        }
+        while self.demand.get(1).is_some_and(|(since, _)| *since + DEMAND_LINGERS < now) {
+            self.demand.pop_front();
+        }
+    }
+
+    /// A pod may need one node in each of the group's zones before one lands in the right one.
+    pub fn check(&self, action: &Action, thrift: &Thrift, world: &World) -> Result<(), Breach> {
+        let Action::SetDesired { group: name, desired } = action else { return Ok(()) };
+        let (group, now) = (&world.cloud.groups[name], world.now());
+        let template = &group.spec.template;
+        if *desired <= group.spec.size.max(group.filled()) {
+            return Ok(());
+        }
+        let heaviest = template.machines.iter().map(|machine| machine.weight).max().unwrap();
+        let is_young = |launched: Time| launched > START && now < launched + group.spec.boot_time / 2;
+        let coming = ((desired - group.filled()) / heaviest) as usize
+            + group.active().filter(|server| is_young(server.launched)).count();
+
+        let pods =
+            self.demand.iter().map(|(_, pods)| *pods).max().unwrap_or(0) + self.requested_pods + thrift.buffer_pods;
+        let by_others = self.by_others.get(name).into_iter().flatten().filter(|(at, _)| now < *at + DEMAND_LINGERS);
+        let explained = pods * template.zones.len()
+            + by_others.map(|(_, count)| count).sum::<usize>()
+            + thrift.headroom.map_or(0, |percent| nodes_for_headroom(percent, group, world));
+        Invariant::NothingIsBoughtTwice.unless((coming > explained).then_some((action, coming, explained)), world)
+    }
+}
+
+/// The most nodes of this group that the headroom for all pods could take, if there were none.
+fn nodes_for_headroom(percent: u32, group: &ScalingGroup, world: &World) -> usize {
+    let pods = world.kube.model.pods().filter(|pod| !pod.name.starts_with(ODD));
+    let requested: i64 = pods.map(|pod| pod.needs.requests.cpu).sum();
+    let machines = group.spec.template.machines.iter().map(|machine| machine.allocatable["cpu"]);
+    let smallest = machines.chain(group.spec.real.allocatable.get("cpu").copied()).min().unwrap();
+    // Daemons take up to a quarter of each node, and demand may have fallen since the decision.
+    2 + (2 * requested * i64::from(percent) / i64::from(100 - percent) / smallest) as usize
+}

@@ -1,0 +1,92 @@
+//! What must hold of a world that has settled. Each exception is one that `docs/safety.md` lists.
+
+use super::cast::{GANG, ODD, TOLERANT, Thrift};
+use super::invariants::{Breach, Invariant, bounds};
+use crate::model::{Name, Node, NodeId};
+use crate::simulator::cloud::{Membership, ScalingGroup, Server};
+use crate::simulator::kube::Kubelet;
+use crate::simulator::world::World;
+
+pub fn check(thrift: &Thrift, world: &World) -> Result<(), Breach> {
+    let kube = &world.kube;
+    let marked = kube.model.nodes().map(|(_, node)| node).find(|node| {
+        let running = kube.nodes[&node.name].kubelet != Kubelet::Off;
+        running && (node.is_marked_for_removal() || node.unschedulable || node.removal_record.is_some())
+    });
+    Invariant::NoRemovalIsLeftHalfDone.unless(marked.map(|node| &node.name), world)?;
+
+    let ours = || world.cloud.groups.values().filter(|group| group.membership == Membership::ThisCluster);
+    let owed = ours().find(|group| could_be_given_back(group, thrift, world));
+    Invariant::OwedCapacityIsGivenBack.unless(owed.map(|group| &group.spec.name), world)?;
+
+    // An unready node that cannot go uses up a budget for good.
+    if thrift.budget.is_some() && kube.nodes.values().any(|node| !node.ready && !node.group.is_empty()) {
+        return Ok(());
+    }
+    let idle = ours().flat_map(|group| group.active().filter(|server| could_go(server, group, thrift, world)));
+    let idle = Vec::from_iter(idle.map(|server| &server.node));
+    // Each pod of a buffer, or of a gang that waits for a failing group, may hold a node.
+    let held = thrift.buffer_pods + kube.pending().filter(|pod| pod.name.starts_with(GANG)).count();
+    Invariant::NothingIdleIsKept.unless((idle.len() > held).then_some(idle), world)
+}
+
+fn is_idle(node: &Name, world: &World) -> bool {
+    world.kube.pods_on(node).iter().all(|uid| world.kube.model.pod(*uid).unwrap().belongs_to_node())
+}
+
+fn could_be_given_back(group: &ScalingGroup, thrift: &Thrift, world: &World) -> bool {
+    let kube = &world.kube;
+    let may_be_wanted =
+        kube.pending().any(|pod| !pod.name.starts_with(ODD)) || thrift.headroom.is_some() || thrift.buffer_pods > 0;
+    let cordons_hold = !kube.model.pods().any(|pod| pod.name.starts_with(TOLERANT));
+    let is_safe = |server: &Server| {
+        let is_ready = kube.nodes.get(&server.node).is_some_and(|node| node.ready);
+        server.instance.protected || cordons_hold && is_ready && is_idle(&server.node, world)
+    };
+    group.spec.size > group.filled().max(bounds(group).0) && !may_be_wanted && group.active().all(is_safe)
+}
+
+fn could_go(server: &Server, group: &ScalingGroup, thrift: &Thrift, world: &World) -> bool {
+    let (min, max) = bounds(group);
+    let is_spare = group.filled() >= min + server.instance.weight && group.filled() <= max;
+    if !is_spare || !is_idle(&server.node, world) || group.spec.az_rebalance && could_provoke_a_rebalance(server, group)
+    {
+        return false;
+    }
+    match world.kube.model.node_id(&server.node) {
+        Some(id) => thrift.headroom.is_none_or(|percent| headroom_holds_without(id, percent, world)),
+        None => is_known_to_have_no_node(group, world),
+    }
+}
+
+fn could_provoke_a_rebalance(server: &Server, group: &ScalingGroup) -> bool {
+    let count = |zone: &str| group.active().filter(|other| other.instance.zone == zone).count();
+    let is_in_a_fullest_zone = group.active().all(|other| count(&other.instance.zone) <= count(&server.instance.zone));
+    !is_in_a_fullest_zone || group.spec.size > group.filled()
+}
+
+/// The autoscaler may have forgotten any other evidence in a crash.
+fn is_known_to_have_no_node(group: &ScalingGroup, world: &World) -> bool {
+    let has_nodes = |group: &ScalingGroup| group.active().any(|server| world.kube.nodes.contains_key(&server.node));
+    let mut groups = world.cloud.groups.values();
+    let is_vouched_for = |other: &ScalingGroup| group.cluster_tag.is_some() && other.cluster_tag == group.cluster_tag;
+    groups.clone().all(|other| other.membership != Membership::ForeignProviderIds)
+        && (has_nodes(group) || groups.any(|other| is_vouched_for(other) && has_nodes(other)))
+}
+
+fn headroom_holds_without(removed: NodeId, percent: u32, world: &World) -> bool {
+    let model = &world.kube.model;
+    let counts = |node: &Node| {
+        let live = &world.kube.nodes[&node.name];
+        live.ready && node.instance.starts_with("i-") && !node.taints.iter().any(|taint| taint.repels())
+    };
+    let (mut allocatable, mut requested, mut is_counted) = (0, 0, false);
+    for (id, node) in model.nodes().filter(|(_, node)| counts(node)) {
+        is_counted |= id == removed;
+        if id != removed {
+            allocatable += node.allocatable.cpu;
+            requested += model.pods_on(id).map(|pod| pod.needs.requests.cpu).sum::<i64>();
+        }
+    }
+    !is_counted || requested * 100 <= allocatable * i64::from(100 - percent)
+}
