@@ -47,6 +47,7 @@ pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invo
             provider::read(&description, &invocation.settings.cloud).context(described_in.join(", "))?;
         let by_name: BTreeMap<_, _> = capture.groups.drain(..).chain(groups).map(|it| (it.name.clone(), it)).collect();
         (capture.groups, capture.other_groups) = (by_name.into_values().collect(), others);
+        capture.cloud.details.extend(provider::details(&description));
         if saved_flags.is_none() {
             capture.notes.push(
                 "the description of the groups has no prices, failed launches or instance refreshes; \

@@ -20,6 +20,7 @@ pub(crate) fn read(asg: &AutoScalingGroup, tags: &GroupTags) -> GroupDetails {
     details.tries_other_zones =
         asg.availability_zones().len() > 1 && strategy != Some(&CapacityDistributionStrategy::BalancedOnly);
     details.drains_its_nodes = tags.eks_cluster.is_some() && tags.eks_nodegroup.is_some();
+    details.launches_suspended = group::suspension(asg, "Launch").is_some();
     details
 }
 

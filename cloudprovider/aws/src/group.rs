@@ -170,7 +170,7 @@ fn launch_obstacle(asg: &AutoScalingGroup) -> Option<String> {
     Some(format!("its Launch process is suspended{reason}; resume it with `aws autoscaling resume-processes`"))
 }
 
-fn suspension<'a>(asg: &'a AutoScalingGroup, process: &str) -> Option<&'a autoscaling::SuspendedProcess> {
+pub(crate) fn suspension<'a>(asg: &'a AutoScalingGroup, process: &str) -> Option<&'a autoscaling::SuspendedProcess> {
     asg.suspended_processes().iter().find(|suspended| suspended.process_name() == Some(process))
 }
 
