@@ -102,6 +102,7 @@ pub struct BufferSettings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TemplateSettings {
     pub scale_from_unschedulable: bool,
+    pub force_daemon_sets: bool,
     pub cache_expiry: Duration,
     /// `--startup-taint` and `--ignore-taint`.
     pub startup_taints: Vec<String>,

@@ -118,6 +118,7 @@ fn demand(values: &Values) -> Result<DemandSettings, Error> {
 fn templates(values: &Values) -> TemplateSettings {
     TemplateSettings {
         scale_from_unschedulable: values.bool("scale-from-unschedulable"),
+        force_daemon_sets: values.bool("force-ds"),
         cache_expiry: values.duration("node-info-cache-expire-time"),
         startup_taints: [values.list("startup-taint"), values.list("ignore-taint")].concat(),
         startup_taint_prefixes: values.list("startup-taint-prefix"),

@@ -308,9 +308,9 @@ fn one_line_names_the_given_flags_without_effect() {
 
 #[test]
 fn what_will_surprise_gets_a_warning_and_nothing_else_does() {
-    assert!(invoke("/cluster-autoscaler --nodes=0:1:a --force-ds --lease-resource-name=a").warnings.is_empty());
+    assert!(invoke("/cluster-autoscaler --nodes=0:1:a --salvo-scale-up --lease-resource-name=a").warnings.is_empty());
     for (line, warning) in [
-        ("--nodes=0:1:a --force-ds=false", "--force-ds=false changes nothing"),
+        ("--nodes=0:1:a --salvo-scale-up=false", "--salvo-scale-up=false changes nothing"),
         ("--nodes=0:1:a --scale-down-enabled false", "write --scale-down-enabled=false"),
         ("v=4 --nodes=0:1:a", "\"v=4\" is no flag"),
         ("--nodes=0:1:a --balancing-label=a --balancing-ignore-label=b", "--balancing-ignore-label is ignored"),

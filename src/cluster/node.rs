@@ -72,6 +72,7 @@ impl Document for Node {
             disowned: meta.annotation("k8s.io/cluster-autoscaler-enabled") == Some("false"),
             removal_record: meta.annotation(keys::REMOVAL_RECORD).map(super::node_edit::read_record),
             unreadable: false,
+            expected_storage: Box::default(),
         };
         (meta, Some(Object::Node(Box::new(node))))
     }

@@ -5,7 +5,7 @@ use super::{Cause, Obstacle};
 use crate::escape::is_plain_word;
 use crate::fit::{DeviceProblem, Misfit};
 use crate::model::{Cluster, Filter, Key, Labels, NodeSelector, Pod, Requirement, Selector, Test, keys};
-use crate::planner::NextNode;
+use crate::planner::{Daemon, NextNode};
 
 /// All that follow from the node alone. The scheduler's filters stop at the first.
 pub(super) fn with_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Obstacle> {
@@ -45,7 +45,7 @@ fn nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<String> {
     nearest.unwrap_or_else(|| vec!["one node by name, which no new node has".into()])
 }
 
-fn shortage(name: &str, wanted: i64, NextNode { node, free }: &NextNode) -> Obstacle {
+fn shortage(name: &str, wanted: i64, NextNode { node, free, daemons }: &NextNode) -> Obstacle {
     let (offered, free) = (node.allocatable.get(name), free.get(name).max(0));
     let request = format!("the pod requests {} of {name}", amount(name, wanted));
     if offered == 0 {
@@ -54,8 +54,11 @@ fn shortage(name: &str, wanted: i64, NextNode { node, free }: &NextNode) -> Obst
         return Cause::Request.because(format!("{request}, and its nodes have none"), fix);
     }
     let left = if free < offered { format!(", of which daemons leave {}", amount(name, free)) } else { String::new() };
+    let largest = Daemon::largest(daemons, name)
+        .map(|it| format!(" ({} {} takes {})", it.kind, it.key, amount(name, it.needs.requests.get(name))))
+        .unwrap_or_default();
     Cause::Request.because(
-        format!("{request}, and a new node has {} allocatable{left}", amount(name, offered)),
+        format!("{request}, and a new node has {} allocatable{left}{largest}", amount(name, offered)),
         format!("request less than {}, or use a larger instance type", amount(name, free)),
     )
 }

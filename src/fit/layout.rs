@@ -125,8 +125,10 @@ impl<'a> Layout<'a> {
             }
             self.last_known.1
         };
+        // A blueprint gives its own name to every label whose value differs from node to node.
+        let is_per_node = || self.by_host || node.labels.get(&self.scope.key) == Some(&node.name);
         match site {
-            _ if !self.by_host || !seat.imagined => site,
+            _ if !seat.imagined || !is_per_node() => site,
             _ if seat.landmark || site.domain().is_none() => Site::NOWHERE,
             _ => Site::new(IMAGINED_HOSTS + id as Domain, site.counted_domain().is_some()),
         }

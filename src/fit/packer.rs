@@ -48,6 +48,12 @@ impl Packer {
         self.offered.push(node);
     }
 
+    /// The nodes that have room for the query, and have refused it only because of where other pods are.
+    pub fn undecided(&self, query: Query) -> impl Iterator<Item = NodeId> {
+        let search = self.searches.get(&query).into_iter();
+        search.flat_map(|it| it.blocked.iter().flat_map(|(_, nodes)| nodes).chain(&it.hopeful)).copied()
+    }
+
     pub fn place<'a>(&mut self, sandbox: &mut Sandbox<'a>, pod: &'a Pod, query: Query) -> Option<NodeId> {
         if self.offered.is_empty() || sandbox.hopeless(query).is_some() {
             return None;

@@ -131,7 +131,8 @@ impl Unbound<'_> {
             && class.topologies.as_ref().is_none_or(|topologies| topologies.matches_labels(&node.labels));
         let driver =
             class.driver.as_ref().filter(|_| allowed).ok_or_else(|| Misfit::NoVolumeToBind(class.name.clone()))?;
-        let tracked = storage.drivers.get(&Key::global(driver)).is_some_and(|driver| driver.tracks_capacity);
+        let tracked = storage.drivers.get(&Key::global(driver)).is_some_and(|driver| driver.tracks_capacity)
+            && !node.expected_storage.contains(&class.name);
         let mut capacities = storage.capacities.values().filter(|capacity| capacity.class == class.name);
         if tracked && !capacities.any(|offer| offer.largest_volume >= self.size && offer.nodes.matches(&node.labels)) {
             return Err(Misfit::NoStorageCapacity(class.name.clone()));

@@ -1,6 +1,7 @@
 //! Label, taint and annotation keys, and resource names, that have a meaning of their own.
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const OS: &str = "kubernetes.io/os";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
@@ -10,6 +11,7 @@ pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
 pub const ACCELERATOR: &str = "k8s.amazonaws.com/accelerator";
+pub const EKS_NODE_GROUP: &str = "eks.amazonaws.com/nodegroup";
 pub const EKSCTL_INSTANCE_ID: &str = "alpha.eksctl.io/instance-id";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -57,6 +59,7 @@ pub const CONDITION_TAINTS: [&str; 11] = [
 /// The node annotation that holds a [`super::RemovalRecord`].
 pub const REMOVAL_RECORD: &str = "tideline.io/removal";
 
+/// The resources by which Cluster Autoscaler knows a GPU node.
 pub const GPU_RESOURCES: [&str; 5] =
     ["nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx"];
 
@@ -68,5 +71,5 @@ pub fn is_accelerator_driver(driver: &str) -> bool {
 pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
 
-/// Labels whose value differs on every node.
+/// The well-known labels whose value differs on every node.
 pub const OF_ONE_NODE: [&str; 2] = [HOSTNAME, EKSCTL_INSTANCE_ID];

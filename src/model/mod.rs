@@ -3,6 +3,7 @@
 //! Objects arrive already reduced to the fields that matter. [`Cluster`] shares whatever they have in common, so a pod
 //! is little more than a name and three pointers, and keeps its indexes current one change at a time.
 
+mod accelerators;
 mod capacity;
 mod cluster;
 mod devices;
@@ -26,6 +27,7 @@ mod tests;
 mod time;
 mod window;
 
+pub use accelerators::{is_accelerator, is_default_accelerator};
 pub use capacity::{
     Affiliation, Buffer, Capacity, Ceilings, NamespaceQuota, PodGroup, PodTemplate, ProvisioningRequest, Quota,
     Revision, Scalable,

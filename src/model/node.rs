@@ -27,6 +27,8 @@ pub struct Node {
     pub removal_record: Option<RemovalRecord>,
     /// Only its name and instance could be decoded.
     pub unreadable: bool,
+    /// Only on a node that is still to come: the storage classes for which it will publish capacity of its own.
+    pub expected_storage: Box<[Name]>,
 }
 
 /// What selectors and tolerations see of a node, other than its name. A group's nodes mostly share one.
@@ -75,6 +77,16 @@ impl Node {
         self.taint(keys::HARD_TAINT).is_some()
     }
 
+    /// Whether a label with this value identifies the node, as those of local storage drivers do.
+    pub fn is_named_by(&self, value: &str) -> bool {
+        /// A shorter name could be part of a value by chance.
+        const DISTINCTIVE_LENGTH: usize = 8;
+        let host = self.name.split('.').next().unwrap_or_default();
+        [self.name.as_str(), host, self.instance.as_str()]
+            .into_iter()
+            .any(|name| !name.is_empty() && (value == name || name.len() >= DISTINCTIVE_LENGTH && value.contains(name)))
+    }
+
     pub fn is_virtual(&self) -> bool {
         self.labels.get("type").is_some_and(|kind| kind == "virtual-kubelet")
     }
@@ -99,6 +111,20 @@ pub enum Effect {
 impl Taint {
     pub const fn no_schedule(key: &'static str) -> Self {
         Self { key: Name::new_static(key), value: Name::new_static(""), effect: Effect::NoSchedule }
+    }
+
+    /// Whether a well-known agent puts it on nodes that it is about to drain, reboot or replace.
+    pub fn announces_disruption(&self) -> bool {
+        const PREFIXES: [&str; 6] = [
+            "aws-node-termination-handler/",
+            "karpenter.sh/disrupt",
+            "weave.works/kured",
+            "medik8s.io/",
+            "node.kubernetes.io/out-of-service",
+            "node.cluster.x-k8s.io/outdated-revision",
+        ];
+        let is_an_eks_upgrade = self.key == keys::EKS_NODE_GROUP && self.value == "unschedulable";
+        is_an_eks_upgrade || PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
     }
 
     pub fn repels(&self) -> bool {

@@ -97,9 +97,10 @@ impl Resources {
         tideline_expanders::Size { cpu_millis: self.cpu, memory_bytes: self.memory }
     }
 
-    /// The first kind of GPU present, and how many there are.
+    /// The first kind of accelerator present, whole GPUs before any other, and how many there are.
     pub fn gpus(&self) -> Option<(&Name, i64)> {
-        self.extended().find(|(name, amount)| *amount > 0 && GPU_RESOURCES.contains(&name.as_str()))
+        let named = self.possible_accelerators().filter(|(name, _)| super::is_accelerator(name));
+        named.min_by_key(|(name, _)| !GPU_RESOURCES.contains(&name.as_str()))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The cluster-wide limits on nodes, cores, memory and GPUs, together with the CapacityQuotas.
 
+use tideline_machines::InstanceType;
+
 use super::Refusal;
 use super::quotas::QuotaUsage;
 use super::templates::Shape;
@@ -88,7 +90,20 @@ impl<'a> Totals<'a> {
             _ if node.is_virtual() => 0,
             0 => node.capacity.cpu,
             1 => node.capacity.memory,
-            _ => node.capacity.gpus().filter(|_| is_model(&self.limits.gpus[at - 2].0)).map_or(0, |(_, count)| count),
+            _ if is_model(&self.limits.gpus[at - 2].0) => gpus_of(node),
+            _ => 0,
         }
     }
+}
+
+/// GPUs that are offered in slices or shares count as the devices that the instance type has, so that a node counts the
+/// same before and after its launch.
+fn gpus_of(node: &Node) -> i64 {
+    if let Some((_, whole)) = node.capacity.gpus().filter(|(name, _)| keys::GPU_RESOURCES.contains(&name.as_str())) {
+        return whole;
+    }
+    let hardware = node.labels.get(keys::INSTANCE_TYPE).and_then(|name| InstanceType::built_in(name));
+    let devices = hardware.map(|it| it.nvidia_gpus + it.amd_gpus + it.gaudis + it.neuron_devices);
+    let offered = || node.accelerators().fold(0, |sum: i64, (_, count)| sum.saturating_add(count));
+    devices.filter(|count| *count > 0).map_or_else(offered, i64::from)
 }

@@ -64,6 +64,7 @@ pub use safeguard::Safeguard;
 pub use scale_down::Inquiry;
 pub use scale_up::{Adviser, Offer};
 pub use statuses::{Condition, Status};
+pub use templates::{Absence, Daemon};
 pub use wording::{counted, some_of};
 
 use crate::model::{Cluster, Stir, Time};

@@ -273,7 +273,8 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn of(node: &Node) -> Option<Self> {
-        let (resource, model) = (node.allocatable.gpus(), node.labels.get(keys::ACCELERATOR));
+        let (resource, model) =
+            (node.allocatable.gpus().or(node.accelerators().next()), node.labels.get(keys::ACCELERATOR));
         (resource.is_some() || model.is_some()).then(|| Self {
             resource: resource.map(|(name, _)| name.clone()).unwrap_or_default(),
             model: model.cloned(),

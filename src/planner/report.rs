@@ -43,6 +43,7 @@ pub struct NextNode {
     pub node: Arc<Node>,
     /// What its daemons leave.
     pub free: Resources,
+    pub daemons: Arc<[super::Daemon]>,
 }
 
 /// What the managed groups cost an hour.

@@ -26,7 +26,11 @@ impl TemplateSettings {
     pub fn outlasts_startup(&self, taint: &Taint) -> bool {
         let key = taint.key.as_str();
         let passing = key == keys::HARD_TAINT || keys::CONDITION_TAINTS.contains(&key) || is_lifted_by_an_agent(key);
-        taint.repels() && !passing && !self.is_startup_taint(key) && !self.is_status_taint(key)
+        taint.repels()
+            && !passing
+            && !taint.announces_disruption()
+            && !self.is_startup_taint(key)
+            && !self.is_status_taint(key)
     }
 
     pub(super) fn is_tainted_unready(&self, node: &Node) -> bool {

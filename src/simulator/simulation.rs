@@ -30,7 +30,7 @@ pub struct Simulation<N> {
     /// How many have been started.
     generation: u64,
     /// What the status ConfigMap would hold, and since when.
-    memory: Option<(String, Time)>,
+    pub memory: Option<(String, Time)>,
     seed: u64,
     agenda: Agenda<Errand>,
     /// The ledger's entries from here on lack their gauges.

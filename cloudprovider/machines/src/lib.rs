@@ -11,7 +11,7 @@ mod traits;
 use std::collections::BTreeMap;
 
 pub use instance_type::InstanceType;
-pub use predict::{ARCH, predict};
+pub use predict::{ARCH, likely_memory, predict};
 pub use prices::{PRICES_DATED, SPOT_ESTIMATE, list_price};
 pub use setup::{Os, Setup, Volume};
 use tideline_cloudprovider::Zone;

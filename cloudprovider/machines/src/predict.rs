@@ -20,6 +20,10 @@ const EVICTION_MIB: i64 = 100;
 const ANY_DISK: i64 = 16 * 1024 * GIB;
 /// What most Nitro types allow.
 const USUAL_EBS_ATTACHMENTS: u32 = 27;
+/// EC2 gives this number for the types before Nitro and for no others. The EBS CSI driver takes it to be one less.
+const XEN_EBS_ATTACHMENTS: u32 = 40;
+/// The hypervisor and the kernel take a larger share of this much memory than of the rest.
+const FIRST_MIB: i64 = 32 * 1024;
 
 /// One resource: as advertised, as pods can count on it, and at its most.
 struct Amounts {
@@ -42,7 +46,7 @@ pub fn predict(instance_type: String, hardware: &InstanceType, setup: &Setup, te
     let reserved_for = network_pods(hardware, os).filter(|_| os == Os::Linux).unwrap_or(pods.allocatable);
     let mut resources = vec![
         ("cpu", cpu(setup.vcpus.unwrap_or(hardware.vcpus).min(hardware.vcpus))),
-        ("memory", memory(hardware, reserved_for)),
+        ("memory", memory(hardware, reserved_for, huge_pages(&template.declared_resources))),
         ("ephemeral-storage", storage(hardware, setup, os)),
         ("pods", pods),
     ];
@@ -75,6 +79,19 @@ pub fn predict(instance_type: String, hardware: &InstanceType, setup: &Setup, te
     }
 }
 
+/// The allocatable memory that a node of this prediction most often has: from its `allocatable` up to its ceiling.
+///
+/// A pod that needs more than is promised, and no more than this, is worth one node to find out.
+pub fn likely_memory(machine: &Machine) -> i64 {
+    let amount = |list: &ResourceList, name: &str| list.get(name).copied().unwrap_or(0);
+    // Most Nitro types show the kernel all but 150 MiB and 3.2% of their memory.
+    let visible_mib = amount(&machine.capacity, "memory") / MIB * 968 / 1000 - 150;
+    let allocatable_mib =
+        visible_mib.saturating_sub(kube_reserved_mib(amount(&machine.allocatable, "pods"))) - EVICTION_MIB;
+    let likely = allocatable_mib.saturating_mul(MIB).saturating_sub(huge_pages(&machine.capacity));
+    likely.min(amount(&machine.allocatable_ceiling, "memory")).max(amount(&machine.allocatable, "memory"))
+}
+
 fn operating_system(detected: Option<Os>, template: &GroupTemplate) -> Os {
     match template.labels.get(OS).map(String::as_str) {
         Some("windows") => Os::Windows,
@@ -91,16 +108,30 @@ fn cpu(vcpus: u32) -> Amounts {
     Amounts { capacity: vcpus * 1000, allocatable, ceiling: allocatable }
 }
 
-fn memory(hardware: &InstanceType, pods: i64) -> Amounts {
+fn memory(hardware: &InstanceType, pods: i64, huge_pages: i64) -> Amounts {
     let advertised = i64::from(hardware.memory_mib);
-    // Graviton's firmware takes 64 MiB; the hypervisor and the kernel take up to 7.5% of the rest.
-    let visible = (advertised - if hardware.arm { 64 } else { 0 }) * 925 / 1000;
-    let reserved = pods.saturating_mul(11).saturating_add(255).min(advertised);
+    // Graviton's firmware takes 64 MiB. The hypervisor and the kernel take up to 7.5% of the first part, and of the
+    // rest from 1.5% on bare metal to 5%.
+    let first = advertised.min(FIRST_MIB);
+    let rest = advertised - first;
+    let least_visible = ((first - if hardware.arm { 64 } else { 0 }) * 925 + rest * 950) / 1000;
+    let most_visible = (first * 965 + rest * 985) / 1000;
+    let for_pods = |mib: i64| ((mib - EVICTION_MIB) * MIB).saturating_sub(huge_pages);
     Amounts {
         capacity: advertised * MIB,
-        allocatable: (visible - reserved - EVICTION_MIB) * MIB,
-        ceiling: (advertised * 965 / 1000 - EVICTION_MIB) * MIB,
+        allocatable: for_pods(least_visible - kube_reserved_mib(pods).min(advertised)),
+        ceiling: for_pods(most_visible),
     }
+}
+
+fn kube_reserved_mib(pods: i64) -> i64 {
+    pods.clamp(0, i64::from(u32::MAX)) * 11 + 255
+}
+
+/// The kubelet takes huge pages of every size off allocatable memory.
+fn huge_pages(resources: &ResourceList) -> i64 {
+    let sizes = resources.iter().filter(|(name, _)| name.starts_with("hugepages-"));
+    sizes.fold(0, |sum, (_, bytes)| sum.saturating_add(*bytes))
 }
 
 /// How many pods the VPC CNI can give an address, with the two that use the host's.
@@ -173,6 +204,7 @@ fn devices(hardware: &InstanceType, setup: &Setup, os: Os) -> impl Iterator<Item
 fn volume_limit(hardware: &InstanceType, setup: &Setup) -> u32 {
     let (attachments, shared) = match hardware.ebs_attachments {
         0 => (USUAL_EBS_ATTACHMENTS, true),
+        XEN_EBS_ATTACHMENTS if !hardware.attachments_shared => (XEN_EBS_ATTACHMENTS - 1, false),
         attachments => (attachments, hardware.attachments_shared),
     };
     let own_volumes = setup.volumes.iter().chain(setup.image_volumes).map(|volume| &volume.device);
@@ -180,4 +212,42 @@ fn volume_limit(hardware: &InstanceType, setup: &Setup) -> u32 {
     // The first interface is already allowed for, but by then the CNI has attached a spare one.
     let interfaces = if shared { setup.interfaces.max(1) } else { 0 };
     attachments.saturating_sub(own_volumes + interfaces).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine(name: &str, declared: &[(&str, i64)]) -> Machine {
+        let declared_resources = declared.iter().map(|(name, amount)| ((*name).to_owned(), *amount)).collect();
+        let template = GroupTemplate { declared_resources, ..GroupTemplate::default() };
+        predict(name.into(), &InstanceType::built_in(name).unwrap(), &Setup::default(), &template)
+    }
+
+    fn memories(machine: &Machine) -> [i64; 3] {
+        [machine.allocatable["memory"], likely_memory(machine), machine.allocatable_ceiling["memory"]]
+    }
+
+    /// The real figure is from <https://github.com/aws/karpenter-provider-aws/issues/6611>.
+    #[test]
+    fn a_large_type_is_promised_nearly_what_it_really_has() {
+        let ([promised, likely, ceiling], real) = (memories(&machine("i4i.32xlarge", &[])), 1_007_423 * MIB);
+        assert!((real / 100 * 97..=real).contains(&promised), "{promised}");
+        assert!(likely.abs_diff(real) < real as u64 / 100 && real < ceiling, "{likely} {ceiling}");
+    }
+
+    #[test]
+    fn huge_pages_come_off_memory_unless_memory_is_declared_too() {
+        let pages = [("hugepages-2Mi", 6 * GIB), ("hugepages-1Gi", 2 * GIB)];
+        let plain = memories(&machine("m5.xlarge", &[]));
+        assert_eq!(memories(&machine("m5.xlarge", &pages)), plain.map(|bytes| bytes - 8 * GIB));
+        assert_eq!(memories(&machine("m5.xlarge", &[pages[0], ("memory", 7 * GIB)])), [7 * GIB; 3]);
+        assert_eq!(memories(&machine("m5.xlarge", &[("hugepages-1Gi", i64::MAX), ("pods", i64::MAX)])), [0; 3]);
+    }
+
+    #[test]
+    fn a_type_before_nitro_takes_as_many_volumes_as_the_driver_offers() {
+        let limit = |name| machine(name, &[]).volume_limits["ebs.csi.aws.com"];
+        assert_eq!(["c4.large", "m3.large", "m5.large"].map(limit), [38, 38, 25]);
+    }
 }

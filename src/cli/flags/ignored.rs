@@ -13,7 +13,6 @@ const NEW_GROUPS: &str = "Creating node groups";
 #[rustfmt::skip]
 pub const TOPICS: &[Topic] = &[
     Topic { title: "Always on", effect: Effect::AlwaysOn, flags: &[
-        flag("force-ds", Bool, "false", "Tideline always counts every DaemonSet that will run on a new node"),
         flag("enable-csi-node-aware-scheduling", Bool, "false", "Tideline always counts a new node's volume limits"),
         flag("salvo-scale-up", Bool, "false", "Tideline always serves all pending pods in one scan"),
         flag("parallel-scale-up", Bool, "false", "Tideline always resizes each group whatever happens to the others"),

@@ -81,6 +81,8 @@ pub const TOPICS: &[Topic] = &[
             "A taint that marks a passing state of a ready node, and that new nodes will not have"),
         flag("scale-from-unschedulable", Bool, "false",
             "Expect new nodes to take pods even when the node they are modelled on is cordoned"),
+        flag("force-ds", Bool, "false",
+            "Count a DaemonSet on new nodes even when present nodes show that it gets no pods"),
         flag("node-info-cache-expire-time", Duration, "87600h",
             "How long to trust what a group's nodes looked like after the last of them has gone"),
     ]},

@@ -1,6 +1,6 @@
 //! What is predicted of a group's nodes, against those that it has.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tideline_cloudprovider::{GroupTemplate, InstanceState, NodeGroup};
 
@@ -8,8 +8,8 @@ use super::{Finding, Status, or_else_ok};
 use crate::capture::Capture;
 use crate::explain::{amount, taint};
 use crate::inspect::review::Review;
-use crate::model::{Cluster, HashMap, Name, Node, Readiness, Taint, keys};
-use crate::planner::counted;
+use crate::model::{Cluster, HashMap, Name, Node, Readiness, Taint, is_accelerator, keys};
+use crate::planner::{Absence, Daemon, NextNode, counted, some_of};
 
 const TAG: &str = "k8s.io/cluster-autoscaler/node-template";
 /// A prediction may be this much too high before it is worth a word.
@@ -34,15 +34,51 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
         if let Some(template) = group.template.as_deref().filter(|_| !nodes.is_empty()) {
             let comparison = Comparison { group, template, nodes };
             findings.extend(
-                [comparison.labels(&selected), comparison.taints(review), comparison.resources()].into_iter().flatten(),
+                [comparison.labels(&selected), comparison.taints(review), comparison.resources(&review.cluster)]
+                    .into_iter()
+                    .flatten(),
             );
             compared += 1;
         }
     }
+    findings.extend(daemons(review));
     or_else_ok(
         findings,
         format!("tags and predictions agree with real nodes; {} had nodes to compare", counted(compared, "group")),
     )
+}
+
+/// The daemons that a group's next node will not run, and those that take most of it.
+fn daemons(review: &Review) -> Vec<Finding> {
+    let mut groups_by_daemon = BTreeMap::<_, Vec<&Name>>::new();
+    for (group, next_nodes) in review.report.groups.iter().zip(&review.report.next_nodes) {
+        let Some(NextNode { node, daemons, .. }) = next_nodes.first() else { continue };
+        let takes_most = |daemon: &Daemon| {
+            ["cpu", "memory"].iter().any(|name| daemon.needs.requests.get(name) > node.allocatable.get(name) / 2)
+        };
+        for daemon in daemons.iter().filter(|daemon| daemon.absence.is_some() || takes_most(daemon)) {
+            groups_by_daemon.entry((&daemon.kind, &daemon.key, daemon.absence)).or_default().push(&group.name);
+        }
+    }
+    let findings = groups_by_daemon.into_iter().map(|((kind, key, absence), groups)| {
+        let noun = if groups.len() == 1 { "group" } else { "groups" };
+        let groups = format!("{noun} {}", some_of(groups.iter()));
+        let (message, fix) = match absence {
+            None => {
+                (format!("takes over half of each new node of {groups}"), "lower its requests, or use larger nodes")
+            }
+            Some(Absence::TooLarge) => (
+                format!("does not fit a new node of {groups}, so no room is kept for it"),
+                "lower its requests, or give it a nodeSelector for the nodes that can hold it",
+            ),
+            Some(Absence::GetsNoPods) => (
+                format!("has no pod on the nodes of {groups}, so no room is kept for it on new ones"),
+                "see its events for a quota or a policy that refuses its pods; --force-ds keeps room all the same",
+            ),
+        };
+        Status::Warning.saying(format!("{kind} {key} {message}"), fix)
+    });
+    findings.collect()
 }
 
 /// The keys that some pod's nodeSelector or node affinity names.
@@ -69,7 +105,12 @@ struct Comparison<'c> {
 impl Comparison<'_> {
     fn labels(&self, selected: &BTreeSet<&Name>) -> Vec<Finding> {
         let (name, first, mut findings) = (&self.group.name, self.nodes[0].1, Vec::new());
-        for (key, value) in &self.template.labels {
+        // A version 1 snapshot may show EKS's two tags of these names as labels, which nobody promised.
+        let labels = &self.template.labels;
+        let shows_eks_tags =
+            labels.get("nodegroup-name").is_some_and(|it| labels.get(keys::EKS_NODE_GROUP) == Some(it));
+        let is_promised = |key: &str| !(shows_eks_tags && matches!(key, "nodegroup-name" | "cluster-name"));
+        for (key, value) in labels.iter().filter(|(key, _)| is_promised(key)) {
             if !self.nodes.iter().any(|(_, node)| node.labels.get(key).is_some_and(|it| it == value)) {
                 let real = first.labels.get(key).map_or("lack it".into(), |real| format!("have {key}={real}"));
                 findings.push(Status::Problem.saying(
@@ -84,7 +125,10 @@ impl Comparison<'_> {
         );
         for (key, value) in first.labels.iter().filter(|(key, _)| selected.contains(key) && self.group.min == 0) {
             let is_shared = self.nodes.iter().all(|(_, node)| node.labels.get(key) == Some(value));
-            if is_shared && !predicted.iter().any(|labels| labels.contains_key(key.as_str())) {
+            if is_shared
+                && !first.is_named_by(value)
+                && !predicted.iter().any(|labels| labels.contains_key(key.as_str()))
+            {
                 findings.push(Status::Warning.saying(
                     format!("pods select {key}={value}, which the nodes of group {name} have and its tags do not say"),
                     format!("tag it {TAG}/label/{key}={value}, so that it is known from zero"),
@@ -115,16 +159,27 @@ impl Comparison<'_> {
         missing.chain(untold).collect()
     }
 
-    fn resources(&self) -> Vec<Finding> {
+    fn resources(&self, cluster: &Cluster) -> Vec<Finding> {
         let mut findings = Vec::new();
         for machine in &self.template.machines {
             let alike = Vec::from_iter(self.nodes.iter().filter(|(kind, _)| *kind == machine.instance_type));
+            let offers_accelerators = |node: &Node| {
+                node.allocatable.possible_accelerators().next().is_some()
+                    || cluster
+                        .devices
+                        .slices
+                        .devices_of(&node.name)
+                        .any(|it| keys::is_accelerator_driver(&it.id.driver))
+            };
+            let plugin_works = alike.iter().any(|(_, node)| offers_accelerators(node));
             for (resource, predicted) in &machine.allocatable {
                 let Some(real) = alike.iter().map(|(_, node)| node.allocatable.get(resource)).max() else { continue };
                 let is_declared = self.template.declared_resources.contains_key(resource);
+                let is_offered_otherwise = is_accelerator(resource) && plugin_works && !is_declared;
                 // A dump that was written by hand may well leave the disk out.
                 if *predicted as f64 <= real as f64 * TOLERANCE
                     || real == 0 && resource == "ephemeral-storage" && !is_declared
+                    || is_offered_otherwise
                 {
                     continue;
                 }

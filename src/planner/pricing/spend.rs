@@ -16,8 +16,9 @@ pub(super) fn reckon(cluster: &Cluster, groups: &[Group], census: &Census, sourc
         for member in &members.members {
             let Some(price) = group.price_of(&group.cloud.instances[member.instance]) else { continue };
             let (requested, offered) = (&cluster.slots()[member.id].requested, &member.node.allocatable);
-            let used = match offered.gpus() {
-                Some((name, gpus)) => requested.get(name) as f64 / gpus as f64,
+            let shares = member.node.accelerators().map(|(name, count)| requested.get(name) as f64 / count as f64);
+            let used = match shares.reduce(f64::max) {
+                Some(share) => share,
                 None => requested.size().work() / offered.size().work().max(f64::MIN_POSITIVE),
             };
             spend.unrequested -= price * used.clamp(0.0, 1.0);

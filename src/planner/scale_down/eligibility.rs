@@ -95,7 +95,11 @@ pub(super) fn measure(
     let fuller = |a: (Name, f64), b: (Name, f64)| if b.1 > a.1 { b } else { a };
     let (accelerators, others): (Vec<_>, Vec<_>) =
         devices.into_iter().partition(|(driver, _)| keys::is_accelerator_driver(driver));
-    let counted = node.allocatable.gpus().map(|(name, _)| (name.clone(), share(name)));
+    // Where Cluster Autoscaler sees no GPU node, accelerators can only add to the reasons to keep one.
+    let is_a_gpu_node = node.labels.get(keys::ACCELERATOR).is_some()
+        || keys::GPU_RESOURCES.iter().any(|name| node.allocatable.get(name) > 0);
+    let counted = node.accelerators().map(|(name, _)| (name.clone(), share(name))).reduce(fuller);
+    let (counted, also_counted) = if is_a_gpu_node { (counted, None) } else { (None, counted) };
     let labelled = || node.labels.get(keys::ACCELERATOR).map(|_| (Name::new_static(keys::GPU_RESOURCES[0]), 0.0));
     match counted.into_iter().chain(accelerators).reduce(fuller).or_else(labelled) {
         Some((resource, gpu)) => {
@@ -104,7 +108,7 @@ pub(super) fn measure(
         }
         None => {
             let (cpu, memory) = (share("cpu"), share("memory"));
-            let all = [(Name::new_static("memory"), memory)].into_iter().chain(others);
+            let all = [(Name::new_static("memory"), memory)].into_iter().chain(others).chain(also_counted);
             let (resource, value) = all.fold((Name::new_static("cpu"), cpu), fuller);
             let threshold = overrides.utilization_threshold.unwrap_or(settings.utilization_threshold);
             (Utilization { cpu, memory, gpu: 0.0, resource, value }, threshold)

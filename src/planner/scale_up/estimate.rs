@@ -98,11 +98,19 @@ impl<'a> Estimate<'a> {
         Self { foresight: true, ..self }
     }
 
-    /// On new nodes alone, in whichever order takes fewer.
-    pub fn pack_tightly(self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], largest_first: &[usize]) -> Self {
+    /// Packs in whichever order takes fewer new nodes. Each pod on a new node may let a spread use the `present` ones
+    /// again, so they are asked before another is opened.
+    pub fn pack_tightly(
+        self,
+        sandbox: &mut Sandbox<'a>,
+        classes: &[Class<'a>],
+        largest_first: &[usize],
+        present: &[NodeId],
+    ) -> Self {
+        let packer = || Packer::over(present.to_vec());
         let pack = |sandbox: &mut Sandbox<'a>, sequence| match sequence {
-            Sequence::LargestFirst => self.clone().pack(sandbox, &mut Packer::default(), classes, largest_first),
-            Sequence::AsQueued => self.clone().pack_as_queued(sandbox, classes, largest_first),
+            Sequence::LargestFirst => self.clone().pack(sandbox, &mut packer(), classes, largest_first),
+            Sequence::AsQueued => self.clone().pack_as_queued(sandbox, packer(), classes, largest_first),
         };
         if largest_first.len() < 2 {
             return pack(sandbox, Sequence::LargestFirst);
@@ -112,8 +120,14 @@ impl<'a> Estimate<'a> {
         })
     }
 
-    fn pack_as_queued(mut self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], among: &[usize]) -> Self {
-        let (mut packer, mut stuck) = (Packer::default(), HashSet::default());
+    fn pack_as_queued(
+        mut self,
+        sandbox: &mut Sandbox<'a>,
+        mut packer: Packer,
+        classes: &[Class<'a>],
+        among: &[usize],
+    ) -> Self {
+        let mut stuck = HashSet::default();
         for (at, nth) in queue(classes, among.iter().copied().filter(|at| classes[*at].wants_nodes())) {
             let Some(pod) = self.share(classes, at).get(nth..=nth).filter(|_| !stuck.contains(&at)) else { continue };
             if self.place_run(sandbox, &mut packer, (at, classes[at].query), pod) == 0 {

@@ -3,7 +3,9 @@
 use rand_chacha::ChaCha8Rng;
 use tideline_expanders::{Candidate, Context, Remark};
 
+use super::balance::Side;
 use super::estimate::{Estimate, Source};
+use super::parties::Domain;
 use super::portion::Portion;
 use super::quotes::{Quote, Round, Stamp};
 use super::trials::Standings;
@@ -13,7 +15,7 @@ use crate::model::{HashMap, HashSet, Time};
 use crate::planner::Refusal;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
-use crate::planner::templates::Template;
+use crate::planner::templates::{Odds, Template};
 
 pub(super) struct Market<'s, 'a> {
     pub groups: &'s [Group],
@@ -30,6 +32,8 @@ pub(super) struct Market<'s, 'a> {
     is_paced: bool,
     /// The groups that the adviser has turned down.
     pub declined: HashSet<usize>,
+    /// No group that may launch in one of these is asked.
+    pub avoided: Vec<Domain>,
     remarks: Vec<Remark>,
 }
 
@@ -45,7 +49,8 @@ pub(super) struct Books<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     pub failed_at: Option<Time>,
-    pub gamble: bool,
+    /// A gamble that will likely succeed is not: it competes with the larger nodes that are certain.
+    pub is_a_long_shot: bool,
 }
 
 /// One shape of one group.
@@ -59,6 +64,12 @@ pub(super) struct Line {
     pub quote: Option<(Quote, Stamp)>,
 }
 
+impl Line {
+    pub fn is_a_gamble(&self) -> bool {
+        self.shape > 0
+    }
+}
+
 impl<'s, 'a> Market<'s, 'a> {
     pub fn open(groups: &'s [Group], standings: &'s Standings, situation: Situation<'s, 'a>, portion: Portion) -> Self {
         let Situation { supply, templates, settings, now, .. } = situation;
@@ -69,8 +80,8 @@ impl<'s, 'a> Market<'s, 'a> {
         {
             let retry = groups[group].last_failure(&settings.health, now).map(Some);
             for failed_at in [None].into_iter().chain(retry) {
-                lines.extend((0..template.shapes.len()).map(|shape| Line {
-                    rank: Rank { failed_at, gamble: shape > 0 },
+                lines.extend(template.shapes.iter().map(|shape| shape.odds).enumerate().map(|(shape, odds)| Line {
+                    rank: Rank { failed_at, is_a_long_shot: !matches!(odds, Odds::Certain | Odds::Likely) },
                     group,
                     shape,
                     classes: Vec::new(),
@@ -91,6 +102,7 @@ impl<'s, 'a> Market<'s, 'a> {
             nodes_left,
             is_paced: true,
             declined: HashSet::default(),
+            avoided: Vec::new(),
             remarks: Vec::new(),
         }
     }
@@ -144,8 +156,10 @@ impl<'s, 'a> Market<'s, 'a> {
                 estimate = estimate.for_best_nodes(sandbox, &seating.classes, &self.lines[line].classes);
             }
             let (classes, among) = (&seating.classes[..], &self.lines[line].classes[..]);
-            let estimate = estimate
-                .for_the_scheduler(sandbox, (classes, among), |it, sandbox| it.pack_tightly(sandbox, classes, among));
+            let present = seating.undecided_nodes(among);
+            let estimate = estimate.for_the_scheduler(sandbox, (classes, among), |it, sandbox| {
+                it.pack_tightly(sandbox, classes, among, &present)
+            });
             if !estimate.places.is_empty() {
                 self.note_suppliers(&estimate, &lines, &mut seating.classes);
                 estimate.purchases.iter().for_each(|purchase| seating.packer.offer(purchase.berth.node));
@@ -184,7 +198,7 @@ impl<'s, 'a> Market<'s, 'a> {
     pub fn estimate(&self, lines: &[usize], classes: &[Class]) -> Estimate<'a> {
         let first = &self.lines[lines[0]];
         let proven = |class: &usize| self.standings.has_won(self.groups, first.group, &classes[*class]);
-        let is_a_trial = self.is_paced && first.rank.gamble && !first.classes.iter().all(proven);
+        let is_a_trial = self.is_paced && first.is_a_gamble() && !first.classes.iter().all(proven);
         let most_nodes = if is_a_trial { 1 } else { self.nodes_left };
         let sources = lines.iter().filter_map(|line| self.source(self.lines[*line].group, self.lines[*line].shape));
         Estimate::new(sources.collect(), self.totals.clone(), most_nodes)
@@ -244,9 +258,10 @@ impl<'s, 'a> Market<'s, 'a> {
 
     /// The chosen line, then those of similar groups that accept all of its pods.
     pub fn with_similar(&self, chosen: usize, rank: impl Iterator<Item = usize>, classes: &[Class]) -> Vec<usize> {
-        let template = |line: &Line| self.template(line.group);
+        let side =
+            |line: &Line| Some(Side { group: &self.groups[line.group].name, template: self.template(line.group)? });
         let winner = &self.lines[chosen];
-        let Some(balancing) = self.situation.settings.balancing.as_ref().filter(|_| !winner.rank.gamble) else {
+        let Some(balancing) = self.situation.settings.balancing.as_ref().filter(|_| !winner.is_a_gamble()) else {
             return vec![chosen];
         };
         let joins = |at: &usize| {
@@ -254,7 +269,8 @@ impl<'s, 'a> Market<'s, 'a> {
             let accepts =
                 |class: &usize| !classes[*class].wants_nodes() || line.classes.iter().any(|other| other == class);
             *at != chosen
-                && template(winner).zip(template(line)).is_some_and(|(a, b)| balance::similar(a, b, balancing))
+                && !line.is_a_gamble()
+                && side(winner).zip(side(line)).is_some_and(|(a, b)| balance::similar(a, b, balancing))
                 && winner.classes.iter().all(accepts)
         };
         [chosen].into_iter().chain(rank.filter(joins)).collect()

@@ -10,6 +10,7 @@ use super::estimate::Source;
 use super::market::{Line, Market};
 use crate::fit::{Misfit, Packer, Sandbox};
 use crate::model::{HashMap, address, keys};
+use crate::planner::templates::Odds;
 
 /// Pods that more groups than this would take wait until those with less choice are served. They fill the gaps that
 /// the others leave, and what is left of them looks the same to all groups of one size.
@@ -69,7 +70,7 @@ impl<'a> Market<'_, 'a> {
     pub fn list_lines(&mut self, sandbox: &mut Sandbox<'a>, classes: &mut [Class<'a>]) {
         self.find_classes(sandbox, classes);
         let mut choice = vec![0; classes.len()];
-        let certain = self.lines.iter().filter(|line| !line.rank.gamble);
+        let certain = self.lines.iter().filter(|line| !line.is_a_gamble());
         certain.flat_map(|line| &line.classes).for_each(|class| choice[*class] += 1);
         if choice.iter().any(|lines| (1..=WIDE_CHOICE).contains(lines)) {
             classes.iter_mut().zip(choice).for_each(|(class, lines)| class.deferred = lines > WIDE_CHOICE);
@@ -100,7 +101,7 @@ impl<'a> Market<'_, 'a> {
         let Some(source) = self.source(line.group, line.shape).filter(|_| stamp.waiting > 0) else {
             return Quote::default();
         };
-        let digest = Some(round.digest(line, &source, stamp.waiting)).filter(|_| !line.rank.gamble);
+        let digest = Some(round.digest(line, &source, stamp.waiting)).filter(|_| !line.is_a_gamble());
         // A quota may select by any label.
         let digest = digest.filter(|_| self.situation.cluster.capacity.quotas.is_empty());
         let shared = digest.and_then(|digest| round.quotes.get(&digest).copied());
@@ -139,6 +140,16 @@ impl<'a> Market<'_, 'a> {
         line: &Line,
     ) -> Vec<usize> {
         let Some(source) = self.source(line.group, line.shape).filter(Source::has_room) else { return Vec::new() };
+        if source.shape.blueprints.iter().any(|it| self.avoided.iter().any(|domain| domain.contains(&it.node))) {
+            return Vec::new();
+        }
+        // The likely shape shares a rank with the certain one, and is only for pods that need its extra memory.
+        let certain = self.source(line.group, 0).filter(|_| source.shape.odds == Odds::Likely);
+        let certain_memory = certain.map(|certain| certain.shape.blueprints[0].free().memory.max(0));
+        let needs_it = |class: &Class| certain_memory.is_none_or(|free| class.pods[0].needs.requests.memory > free);
+        if !classes.iter().any(needs_it) {
+            return Vec::new();
+        }
         let failed_at = self.groups[line.group].last_failure(&self.situation.settings.health, self.situation.now);
         let belongs_here = |class: &Class| {
             let failed_it =
@@ -156,7 +167,10 @@ impl<'a> Market<'_, 'a> {
             };
             nodes.iter().any(suits)
         };
-        let wanted = |at: &usize| classes[*at].wants_nodes() && could_fit(&classes[*at]) && belongs_here(&classes[*at]);
+        let wanted = |at: &usize| {
+            let class = &classes[*at];
+            class.wants_nodes() && needs_it(class) && could_fit(class) && belongs_here(class)
+        };
         let admitted =
             |alike: &&Vec<usize>| nodes.iter().any(|node| sandbox.check_rules(classes[alike[0]].query, *node).is_ok());
         let mut eligible: Vec<_> = by_rules.iter().filter(admitted).flatten().copied().filter(wanted).collect();

@@ -181,6 +181,15 @@ impl<'a> Seating<'a> {
             .sort_by_key(|class| Reverse((class.pods[0].traits.priority, class.nodes_of_its_own(), class.size())));
     }
 
+    /// The nodes that may yet take pods of these classes, once others have been placed on new nodes.
+    pub fn undecided_nodes(&self, among: &[usize]) -> Vec<NodeId> {
+        let spreading = among.iter().map(|at| &self.classes[*at]).filter(|it| !it.pods[0].needs.spread.is_empty());
+        let mut nodes = Vec::from_iter(spreading.flat_map(|class| self.packer.undecided(class.query)));
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
+    }
+
     fn left_over(&self) -> i128 {
         self.classes.iter().map(|class| class.unserved().len() as i128 * i128::from(class.size())).sum()
     }

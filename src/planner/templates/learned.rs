@@ -7,7 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tideline_cloudprovider::GroupTemplate;
 
-use crate::model::{Cluster, Device, Key, Labels, Name, Resources, Taint, Time, VolumeLimits, keys};
+use super::labels::{self, LabelChanges};
+use crate::model::{
+    Cluster, Device, Key, Labels, Name, Node, Resources, StorageCapacity, Taint, Time, VolumeLimits, keys,
+};
 use crate::planner::census::{GroupCensus, Member, State};
 use crate::planner::groups::Group;
 use crate::settings::TemplateSettings;
@@ -16,6 +19,12 @@ use crate::settings::TemplateSettings;
 const SAMPLES: usize = 5;
 /// Until a node has been ready this long, agents may still be adding its labels and lifting its taints.
 const SETTLING: Duration = Duration::from_secs(60);
+/// What no node has shown for this long may have been changed by something other than the group's template.
+const TRUSTED_FOR: Duration = Duration::from_secs(6 * 60 * 60);
+/// A predecessor's clock may have been this far ahead.
+const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+/// No machine has 10,000 cores, a million pods or a pebibyte of memory.
+const LARGEST_NODE: [(&str, i64); 3] = [("cpu", 10_000_000), ("pods", 1_000_000), ("memory", 1 << 50)];
 
 /// This is stored in the cluster: see `memory`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,11 +40,23 @@ pub(in crate::planner) struct Learned {
     /// The zone of the node whose label values these are.
     pub(super) zone: Name,
     pub(super) labels: Labels,
+    /// The keys that each node has with a value of its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) per_node_labels: Vec<Name>,
+    #[serde(skip_serializing_if = "LabelChanges::is_empty")]
+    pub(super) label_changes: LabelChanges,
+    /// The newest sample. While it stays the same, a difference in the labels is a change to running nodes.
+    newest_node: Name,
+    /// A node was watched from its launch. Otherwise the nodes may have got their labels and taints at any time.
+    pub(super) saw_launch: bool,
     pub(super) taints: Vec<Taint>,
     /// By instance type.
     pub(super) sizes: BTreeMap<Name, Size>,
-    /// Taken by static pods, and by daemons that no DaemonSet accounts for.
+    /// Taken by static pods.
     pub(super) reserved: Resources,
+    /// The storage classes for which each node publishes capacity of its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) local_storage: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -80,6 +101,7 @@ pub(in crate::planner) fn learn(
     settings: &TemplateSettings,
     now: Time,
 ) {
+    group.learned = group.learned.take().and_then(|learned| learned.checked(now));
     let template = group.cloud.template.clone();
     if let (Some(learned), Some(template)) = (&mut group.learned, &template)
         && learned.revision != template.revision
@@ -116,26 +138,24 @@ impl Learned {
         learned.seen_at = now;
         learned.zone = Name::new(&group.cloud.instances[newest.instance].zone);
 
-        let is_personal = |key: &str| keys::OF_ONE_NODE.contains(&key) || key == keys::EXCLUDE_FROM_LOAD_BALANCERS;
-        let settled: Vec<_> = samples.iter().filter(|sample| is_settled(sample, now)).collect();
-        let on_all = |key: &Name| settled.iter().all(|sample| sample.node.labels.get(key).is_some());
-        let witnessed_values =
-            settled.first().map_or_else(|| newest.node.labels.clone(), |s| s.node.labels.overlaid(&newest.node.labels));
-        learned.labels = witnessed_values.filtered(|key, _| on_all(key) && !is_personal(key));
-        if let Some(other) = settled.first().map(|sample| &group.cloud.instances[sample.instance].zone) {
-            learned.labels = super::moved_to_zone(&learned.labels, other, &learned.zone);
-        }
+        learned.saw_launch |= group.histories[newest.instance].witnessed;
+        learned.learn_labels(group, samples, now);
+        learned.learn_local_storage(&newest.node, cluster);
 
-        // A taint that an operator adds to the last node must not close the group for good.
-        let born_with = |sample: &&Member, taint: &Taint| {
-            let history = &group.histories[sample.instance];
-            history.first_taints.contains(taint) && (history.witnessed || is_first && is_settled(sample, now))
+        // A taint that running nodes gain says nothing about the next one, however many of them gain it. One that
+        // comes before a new node's first pod is as good as there from the start.
+        let history = &group.histories[newest.instance];
+        let has_no_pod_yet = || cluster.pods_on(newest.id).all(|pod| pod.belongs_to_node());
+        let was_born_with = |taint: &Taint| {
+            history.witnessed && history.first_taints.contains(taint)
+                || is_being_set_up(group, newest, now) && has_no_pod_yet()
         };
+        // Nodes that were already running when the group was first seen are all that there is to go by.
+        let is_presumed = is_first && (samples.len() > 1 || is_settled(newest, now));
         let is_the_groups = |taint: &&Taint| {
-            let vouched_for = learned.taints.contains(taint) || declares(group, taint);
             settings.outlasts_startup(taint)
                 && samples.iter().all(|sample| sample.node.taints.contains(taint))
-                && (vouched_for || samples.len() > 1 || born_with(newest, taint))
+                && (learned.taints.contains(taint) || declares(group, taint) || is_presumed || was_born_with(taint))
         };
         learned.taints = newest.node.taints.iter().filter(is_the_groups).cloned().collect();
 
@@ -154,14 +174,50 @@ impl Learned {
             learned.sizes.insert(instance_type, size);
         }
 
-        learned.reserved = Resources::default();
-        let unaccounted = cluster.pods_on(settled.first().unwrap_or(&newest).id).filter(|pod| {
-            let from_daemon_set =
-                pod.traits.owner.as_ref().is_some_and(|owner| owner.built_in == Some(crate::model::Kind::DaemonSet));
-            pod.belongs_to_node() && !from_daemon_set && pod.deleted.is_none()
-        });
-        unaccounted.for_each(|pod| learned.reserved.add(&pod.needs.requests));
+        // A static pod on one node is not the group's, and a node that has not settled may not show its own yet.
+        let static_pods = |sample: &&Member| cluster.slots()[sample.id].mirrors.clone();
+        let settled = samples.iter().filter(|sample| is_settled(sample, now));
+        learned.reserved = settled.map(static_pods).reduce(|a, b| a.least(&b)).unwrap_or_else(|| static_pods(newest));
         learned
+    }
+
+    fn learn_labels(&mut self, group: &Group, samples: &[&Member], now: Time) {
+        let (shared, newest) = (labels::shared_by(group, samples, now), samples[0]);
+        if is_being_set_up(group, newest, now) {
+            self.label_changes = LabelChanges::default();
+        } else if self.newest_node == newest.node.name {
+            self.label_changes.record(&self.labels, &shared.labels);
+        }
+        (self.labels, self.per_node_labels) = (shared.labels, shared.per_node);
+        self.newest_node = newest.node.name.clone();
+    }
+
+    /// A class is kept even if the sample has no capacity for it, or one broken driver would close the group for good.
+    fn learn_local_storage(&mut self, sample: &Node, cluster: &Cluster) {
+        let is_per_node = |key: &Name| key == keys::HOSTNAME || self.per_node_labels.contains(key);
+        let is_the_samples_own = |capacity: &&StorageCapacity| {
+            capacity.nodes.0.iter().any(|it| is_per_node(&it.key)) && capacity.nodes.matches(&sample.labels)
+        };
+        let published = cluster.storage.capacities.values().filter(is_the_samples_own);
+        self.local_storage.extend(published.map(|capacity| capacity.class.clone()));
+        self.local_storage.retain(|class| cluster.storage.classes.contains_key(&Key::global(class)));
+        self.local_storage.sort_unstable();
+        self.local_storage.dedup();
+    }
+
+    pub(super) fn is_stale(&self, now: Time) -> bool {
+        now > self.seen_at + TRUSTED_FOR
+    }
+
+    /// Drops what cannot be true. The stored state may have been damaged, or written under a wrong clock.
+    fn checked(mut self, now: Time) -> Option<Self> {
+        self.sizes.retain(|_, size| {
+            size.allocatable.cpu > 0 && is_possible(&size.allocatable) && is_possible(&size.capacity)
+        });
+        if !is_possible(&self.reserved) || !self.sizes.values().all(|size| size.allocatable.holds(&self.reserved)) {
+            self.reserved = Resources::default();
+        }
+        (self.seen_at.max(self.revised_at) <= now + CLOCK_SKEW).then_some(self)
     }
 
     /// Until a node of the new revision is seen, the old ones are trusted in whatever the revision left alone.
@@ -172,6 +228,7 @@ impl Learned {
         self.declare(template);
         if is_a_change {
             self.revised_at = now;
+            self.label_changes = LabelChanges::default();
             self.labels = self.labels.filtered(|key, _| old_labels.get(key).is_none()).overlaid(&self.declared_labels);
             self.taints.retain(|taint| !old_taints.contains(taint) && !self.declared_taints.contains(taint));
             self.taints.extend(self.declared_taints.iter().cloned());
@@ -196,6 +253,22 @@ fn devices_of(sample: &Member, mut known: Vec<Arc<Device>>, cluster: &Cluster) -
     known
 }
 
+/// Whether a storage driver has said how much room this one node has for volumes of the class.
+pub(in crate::planner) fn has_published_storage(cluster: &Cluster, node: &Node, class: &str) -> bool {
+    cluster.storage.capacities.values().any(|capacity| capacity.class == class && capacity.nodes.matches(&node.labels))
+}
+
+fn is_possible(resources: &Resources) -> bool {
+    resources.iter().all(|(_, amount)| amount > 0)
+        && LARGEST_NODE.iter().all(|(name, most)| resources.get(name) < *most)
+}
+
+/// Whether it was launched under our eyes, and agents may still be setting it up.
+fn is_being_set_up(group: &Group, member: &Member, now: Time) -> bool {
+    let history = &group.histories[member.instance];
+    history.witnessed && history.first_ready.is_some_and(|ready| now <= ready + SETTLING)
+}
+
 fn declares(group: &Group, taint: &Taint) -> bool {
     group.cloud.template.iter().flat_map(|template| &template.taints).any(|declared| Taint::from(declared) == *taint)
 }
@@ -205,7 +278,7 @@ fn predicted(template: &GroupTemplate, instance_type: &str) -> Resources {
     machine.map(|machine| Resources::from(&machine.allocatable)).unwrap_or_default()
 }
 
-fn instance_type(group: &Group, member: &Member) -> Name {
+pub(super) fn instance_type(group: &Group, member: &Member) -> Name {
     let listed = Some(Name::new(&group.cloud.instances[member.instance].instance_type)).filter(|name| !name.is_empty());
     listed.or_else(|| member.node.labels.get(keys::INSTANCE_TYPE).cloned()).unwrap_or_default()
 }

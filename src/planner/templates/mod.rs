@@ -2,39 +2,64 @@
 //!
 //! The cloud predicts it, and real nodes correct the prediction. A group that can launch several types, or one whose
 //! nodes we have never seen, has more than one possible [`Shape`]. The first is what every new node is sure to offer.
-//! The others are gambles, taken only for pods that nothing certain can hold.
+//! The others are gambles, taken one node at a time for pods that the first cannot hold. Whatever was learned and may
+//! no longer be true is left out of one of the gambles, so that a wrong lesson cannot keep a group empty for good.
 
+mod daemons;
+mod labels;
 mod learned;
 mod machines;
+mod twins;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
-pub(super) use learned::{Learned, learn};
-pub(super) use machines::{awaited_devices, awaited_resources};
+pub use daemons::{Absence, Daemon};
+pub(super) use learned::{Learned, has_published_storage, learn};
+pub(super) use machines::{awaited_devices, awaited_resources, awaited_storage};
+use tideline_cloudprovider::GroupTemplate;
 
+use self::daemons::{Daemons, Evidence, Examples};
+use self::labels::moved_to_zone;
 use self::machines::Offer;
+use self::twins::Twins;
 use super::NextNode;
 use super::census::{GroupCensus, Member};
 use super::groups::Group;
 use crate::fit::Blueprint;
-use crate::model::{
-    Cluster, Device, HashMap, Key, Labels, Name, Node, NodeId, Pod, Readiness, Resources, Taint, Time, keys,
-};
+use crate::model::{Cluster, Device, HashMap, Key, Labels, Name, Node, Pod, Readiness, Resources, Taint, Time, keys};
 use crate::settings::TemplateSettings;
 
 pub(super) struct Template {
     pub zones: Vec<Name>,
     pub shapes: Vec<Shape>,
-    /// What the cloud alone predicts, where real nodes have corrected it.
+    /// What the cloud alone predicts, in the first zone.
     pub predicted: Option<Blueprint>,
+    /// Whether the group's own nodes have corrected the prediction.
+    pub is_learned: bool,
 }
 
 pub(super) struct Shape {
     /// Set if this is one particular type, at its expected size.
     pub instance_type: Option<Name>,
+    pub odds: Odds,
     pub weight: u32,
     /// One for each of the template's zones.
     pub blueprints: Vec<Blueprint>,
+    /// The daemons that select the first blueprint and are not charged to it.
+    absent_daemons: Vec<Daemon>,
+}
+
+/// How far a shape can be counted on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Odds {
+    Certain,
+    /// It has the memory that nodes of its type usually have, where the prediction is cautious.
+    Likely,
+    /// It is one of the types among which the cloud chooses.
+    OneType,
+    /// Nothing that is only assumed counts against it.
+    BestCase,
 }
 
 impl Template {
@@ -50,8 +75,15 @@ impl Template {
 
     /// The certain ones first.
     pub fn next_nodes(&self) -> impl Iterator<Item = NextNode> {
-        let blueprints = self.shapes.iter().flat_map(|shape| &shape.blueprints);
-        blueprints.map(|blueprint| NextNode { node: Arc::clone(&blueprint.node), free: blueprint.free() })
+        self.shapes.iter().flat_map(|shape| {
+            let charged = shape.blueprints[0].daemons.iter().map(|pod| Daemon::of(pod, None));
+            let daemons: Arc<[Daemon]> = charged.chain(shape.absent_daemons.iter().cloned()).collect();
+            shape.blueprints.iter().map(move |blueprint| NextNode {
+                node: Arc::clone(&blueprint.node),
+                free: blueprint.free(),
+                daemons: Arc::clone(&daemons),
+            })
+        })
     }
 
     pub fn zone_index(&self, zone: &str) -> usize {
@@ -62,34 +94,51 @@ impl Template {
 /// Builds templates for one scan.
 pub(super) struct Workshop<'a> {
     cluster: &'a Cluster,
+    groups: &'a [Group],
     settings: &'a TemplateSettings,
     now: Time,
+    daemons: Daemons<'a>,
+    /// Most scans need neither of these two.
+    twins: OnceCell<Twins>,
+    all_nodes: OnceCell<Evidence>,
     zone_ids: HashMap<&'a Name, &'a Name>,
     /// Assumed for the static pods of a group whose nodes we have never seen.
     usual_reserve: Resources,
 }
 
-/// The labels and taints of a group's nodes, apart from those that follow from the type and the zone.
-struct Traits<'a> {
-    declared: Labels,
-    learned: Option<&'a Learned>,
+/// What a group's nodes are like, apart from what follows from the type and the zone.
+#[derive(Clone)]
+struct Traits<'t> {
+    group: &'t Name,
+    /// Each with its labels.
+    zones: &'t [(Name, Labels)],
+    declared: &'t Labels,
+    learned: Option<&'t Learned>,
+    /// The labels that real nodes share, unless they are not to be relied on.
+    seen_labels: Option<Labels>,
     /// Its samples are old enough for a label's absence to mean something.
     conclusive: bool,
     taints: Vec<Taint>,
     unschedulable: bool,
-    sample: Option<NodeId>,
+    /// Taken by static pods.
+    reserved: Resources,
+    daemons: Examples<'t>,
 }
 
 impl<'a> Workshop<'a> {
-    pub fn new(cluster: &'a Cluster, groups: &[Group], settings: &'a TemplateSettings, now: Time) -> Self {
+    pub fn new(cluster: &'a Cluster, groups: &'a [Group], settings: &'a TemplateSettings, now: Time) -> Self {
         let zone_id = |node: &'a Node| Some((node.labels.get(keys::ZONE)?, node.labels.get(keys::ZONE_ID)?));
         let seen = groups.iter().filter_map(|group| Some(&group.learned.as_ref()?.reserved)).min_by_key(|r| r.cpu);
         let proxy_is_a_daemon = cluster.daemon_sets.keys().any(|key| key.name.starts_with("kube-proxy"));
         let static_proxy = [("cpu", 100), ("pods", 1)].into_iter().filter(|_| !proxy_is_a_daemon);
         Self {
             cluster,
+            groups,
             settings,
             now,
+            daemons: Daemons::new(cluster, settings, now),
+            twins: OnceCell::new(),
+            all_nodes: OnceCell::new(),
             zone_ids: cluster.nodes().filter_map(|(_, node)| zone_id(node)).collect(),
             usual_reserve: seen.cloned().unwrap_or_else(|| static_proxy.collect()),
         }
@@ -105,19 +154,6 @@ impl<'a> Workshop<'a> {
             .map(|member| Learned::from_samples(group, &[member], None, self.cluster, self.settings, self.now));
         let learned = group.learned.as_ref().or(improvised.as_ref());
 
-        let declared_taints: Vec<_> = cloud.iter().flat_map(|cloud| &cloud.taints).map(Taint::from).collect();
-        let settled = samples.iter().find(|sample| learned::is_settled(sample, self.now));
-        let mut traits = Traits {
-            declared: cloud.iter().flat_map(|cloud| &cloud.labels).collect(),
-            learned,
-            conclusive: settled.is_some(),
-            taints: learned.map_or(&declared_taints, |learned| &learned.taints).clone(),
-            unschedulable: last_resort.is_some_and(|member| member.node.unschedulable)
-                && !self.settings.scale_from_unschedulable,
-            sample: settled.or(samples.first()).map(|sample| sample.id),
-        };
-        traits.taints.retain(|taint| self.settings.outlasts_startup(taint));
-
         let mut zones: Vec<(Name, Labels)> = cloud
             .iter()
             .flat_map(|cloud| &cloud.zones)
@@ -126,22 +162,92 @@ impl<'a> Workshop<'a> {
         if zones.is_empty() {
             zones.push((learned.map(|learned| learned.zone.clone()).unwrap_or_default(), Labels::default()));
         }
-        let shape = |offer: &Offer| Shape {
-            instance_type: offer.instance_type.clone(),
-            weight: offer.weight,
-            blueprints: zones.iter().map(|zone| self.blueprint(&group.name, &traits, offer, zone)).collect(),
+        let declared = cloud.iter().flat_map(|cloud| &cloud.labels).collect();
+        let declared_taints = cloud.iter().flat_map(|cloud| &cloud.taints).map(Taint::from);
+        let unlearned = Traits {
+            group: &group.name,
+            zones: &zones,
+            declared: &declared,
+            learned: None,
+            seen_labels: None,
+            conclusive: false,
+            taints: declared_taints.filter(|taint| self.settings.outlasts_startup(taint)).collect(),
+            unschedulable: last_resort.is_some_and(|member| member.node.unschedulable)
+                && !self.settings.scale_from_unschedulable,
+            reserved: self.usual_reserve.clone(),
+            daemons: Examples::default(),
         };
-        let shapes: Vec<_> = machines::offers(cloud, learned).iter().map(shape).collect();
-        let predicted = learned.and_then(|_| machines::offers(cloud, None).into_iter().next()).map(|offer| {
-            let unlearned =
-                Traits { declared: traits.declared.clone(), learned: None, taints: Vec::new(), sample: None, ..traits };
-            self.blueprint(&group.name, &unlearned, &offer, &zones[0])
-        });
-        (!shapes.is_empty()).then(|| Template {
+
+        let settled = samples.iter().filter(|sample| learned::is_settled(sample, self.now));
+        let settled = Vec::from_iter(settled.map(|sample| sample.id));
+        let others = self.daemons.without_a_daemon_set(&settled);
+        let evidence = self.daemons.evidence(census.members.iter().map(|member| (member.id, &member.node)));
+        let sample = settled.first().copied().or(samples.first().map(|sample| sample.id));
+        let mut expected = Traits {
+            learned,
+            conclusive: !settled.is_empty(),
+            daemons: Examples { sample, evidence: Some(&evidence), others: &others },
+            ..unlearned.clone()
+        };
+        if let Some(learned) = learned {
+            expected.seen_labels = Some(learned.labels.clone());
+            expected.taints = learned.taints.iter().filter(|it| self.settings.outlasts_startup(it)).cloned().collect();
+            expected.reserved = learned.reserved.clone();
+        }
+
+        let shapes = self.shapes(cloud, &expected, &unlearned)?;
+        let in_one_zone = Traits { zones: &zones[..1], ..unlearned };
+        let predicted = predicted_offer(cloud).and_then(|offer| self.shape(&in_one_zone, &offer).blueprints.pop());
+        Some(Template {
+            predicted,
             zones: zones.into_iter().map(|(name, _)| name).collect(),
             shapes,
-            predicted,
+            is_learned: learned.is_some(),
         })
+    }
+
+    fn shapes(&self, cloud: Option<&GroupTemplate>, expected: &Traits, predicted: &Traits) -> Option<Vec<Shape>> {
+        let offers = machines::offers(cloud, expected.learned, self.twins.get_or_init(|| Twins::among(self.groups)));
+        let certain = offers.first()?;
+        let hopeful = self.without_doubtful_lessons(expected, predicted);
+        let shape = |offer: &Offer| match (offer.odds, &hopeful) {
+            (Odds::BestCase, Some(hopeful)) => self.shape(hopeful, offer),
+            _ => self.shape(expected, offer),
+        };
+        let mut shapes = Vec::from_iter(offers.iter().map(shape));
+        if let Some((hopeful, learned)) = hopeful.as_ref().zip(expected.learned) {
+            let offer = learned.is_stale(self.now).then(|| predicted_offer(cloud)).flatten();
+            let offer = Offer { instance_type: None, odds: Odds::BestCase, ..offer.unwrap_or_else(|| certain.clone()) };
+            let retrial = self.shape(hopeful, &offer);
+            let (old, new) = (&shapes[0].blueprints[0], &retrial.blueprints[0]);
+            if old.node != new.node || old.free() != new.free() {
+                shapes.push(retrial);
+            }
+        }
+        Some(shapes)
+    }
+
+    /// What a new node may be at best, or `None` if live nodes confirm all that is expected of it.
+    fn without_doubtful_lessons<'t>(&'t self, expected: &Traits<'t>, predicted: &Traits<'t>) -> Option<Traits<'t>> {
+        let label_changes = expected.learned.map(|learned| &learned.label_changes).filter(|it| !it.is_empty());
+        if expected.conclusive && label_changes.is_none() && expected.daemons.others.is_empty() {
+            return None;
+        }
+        let mut hopeful = expected.clone();
+        hopeful.daemons.others = &[];
+        if let Some(changes) = label_changes {
+            hopeful.seen_labels = hopeful.seen_labels.map(|labels| changes.undo(&labels));
+        }
+        if !expected.conclusive {
+            hopeful.daemons.evidence = Some(self.all_nodes.get_or_init(|| self.daemons.evidence(self.cluster.nodes())));
+        }
+        let is_proven = expected.learned.is_some_and(|learned| learned.saw_launch && !learned.is_stale(self.now));
+        if expected.daemons.sample.is_none() && !is_proven {
+            hopeful.taints.retain(|taint| predicted.taints.contains(taint));
+            hopeful.reserved = Resources::default();
+            hopeful.seen_labels = None;
+        }
+        Some(hopeful)
     }
 
     /// What a node that is still starting will be, with the daemons that it does not run yet.
@@ -152,7 +258,9 @@ impl<'a> Workshop<'a> {
         node.taints.retain(|taint| self.settings.outlasts_startup(taint));
         fill_in(&mut node.allocatable, &expected.node.allocatable);
         fill_in(&mut node.capacity, &expected.node.capacity);
-        let runs = |daemon: &Pod| self.running_copy(daemon, member.id).is_some();
+        let unpublished = |class: &&Name| !has_published_storage(self.cluster, &member.node, class);
+        node.expected_storage = expected.node.expected_storage.iter().filter(unpublished).cloned().collect();
+        let runs = |daemon: &Pod| self.daemons.running_copy(daemon, member.id).is_some();
         let limits = self.cluster.storage.limits.get(&Key::global(&node.name)).filter(|limits| !limits.is_empty());
         let has_published = |device: &Device| self.cluster.devices.slices.has_driver(&node.name, &device.id.driver);
         let has_static_pods = self.cluster.slots()[member.id].mirrors.pods > 0;
@@ -165,17 +273,34 @@ impl<'a> Workshop<'a> {
         }
     }
 
-    fn blueprint(
-        &self,
-        group: &Name,
-        traits: &Traits,
-        offer: &Offer,
-        (zone, zone_labels): &(Name, Labels),
-    ) -> Blueprint {
-        let name = Name::from(format!("template-node-for-{group}"));
-        let mut labels = offer.labels.overlaid(zone_labels).overlaid(&traits.declared);
-        if let Some(learned) = traits.learned {
-            let seen = moved_to_zone(&learned.labels, &learned.zone, zone);
+    fn shape(&self, traits: &Traits, offer: &Offer) -> Shape {
+        let (mut blueprints, mut absent_daemons) = (Vec::with_capacity(traits.zones.len()), None);
+        for (zone, zone_labels) in traits.zones {
+            let node = self.node(traits, offer, zone, zone_labels);
+            let (daemons, absent) = self.daemons.of_new_node(&node, &traits.reserved, traits.daemons);
+            absent_daemons.get_or_insert(absent);
+            blueprints.push(Blueprint {
+                daemons,
+                reserved: traits.reserved.clone(),
+                volume_limits: offer.volume_limits.clone(),
+                devices: offer.devices.clone(),
+                node: Arc::new(node),
+            });
+        }
+        Shape {
+            instance_type: offer.instance_type.clone(),
+            odds: offer.odds,
+            weight: offer.weight,
+            blueprints,
+            absent_daemons: absent_daemons.unwrap_or_default(),
+        }
+    }
+
+    fn node(&self, traits: &Traits, offer: &Offer, zone: &Name, zone_labels: &Labels) -> Node {
+        let name = Name::from(format!("template-node-for-{}", traits.group));
+        let mut labels = offer.labels.overlaid(zone_labels).overlaid(traits.declared);
+        if let Some((seen, learned)) = traits.seen_labels.as_ref().zip(traits.learned) {
+            let seen = moved_to_zone(seen, &learned.zone, zone);
             let seen = seen.filtered(|key, _| key != keys::ZONE_ID || learned.zone == *zone);
             let of_this_type =
                 offer.labels.filtered(|key, _| seen.get(key).is_some() && offer.overrides_learned.contains(key));
@@ -183,61 +308,25 @@ impl<'a> Workshop<'a> {
             labels = if traits.conclusive { seen } else { labels.overlaid(&seen) };
         }
         let zone_id = self.zone_ids.get(zone).map(|id| (keys::ZONE_ID, id.as_str()));
-        let node = Node {
-            labels: labels.overlaid(&zone_id.into_iter().chain([(keys::HOSTNAME, name.as_str())]).collect()),
+        let per_node = traits.learned.iter().flat_map(|learned| &learned.per_node_labels).map(Name::as_str);
+        let per_node = per_node.chain([keys::HOSTNAME]).map(|key| (key, name.as_str()));
+        Node {
+            labels: labels.overlaid(&zone_id.into_iter().chain(per_node).collect()),
             name,
             taints: traits.taints.clone(),
             unschedulable: traits.unschedulable,
             capacity: offer.capacity.clone(),
             allocatable: offer.allocatable.clone(),
             readiness: Readiness::Ready,
+            expected_storage: traits.learned.iter().flat_map(|learned| &learned.local_storage).cloned().collect(),
             ..Node::default()
-        };
-        let lands = |pod: &&Pod| {
-            pod.needs.rules.selects(&node)
-                && pod.needs.rules.untolerated(&node).is_none()
-                && !self.cluster.is_expendable(pod)
-        };
-        let daemons = self.cluster.daemon_sets.values().map(|set| &set.pod).filter(lands);
-        Blueprint {
-            daemons: daemons.filter_map(|daemon| self.as_admitted(daemon, traits.sample)).collect(),
-            reserved: match traits.learned {
-                Some(learned) => learned.reserved.clone(),
-                None if offer.best_case => Resources::default(),
-                None => self.usual_reserve.clone(),
-            },
-            volume_limits: offer.volume_limits.clone(),
-            devices: offer.devices.clone(),
-            node: Arc::new(node),
         }
-    }
-
-    /// A running daemon pod shows what admission adds to its template: sidecars, defaults, a priority.
-    fn as_admitted(&self, daemon: &Pod, sample: Option<NodeId>) -> Option<Pod> {
-        let mut pod = Pod { claims: Box::default(), ..daemon.clone() };
-        if let Some(running) = sample.and_then(|sample| self.running_copy(daemon, sample)) {
-            if self.cluster.is_expendable(running) {
-                return None;
-            }
-            if !pod.needs.requests.holds(&running.needs.requests) {
-                pod.needs = Arc::clone(&running.needs);
-            }
-        }
-        Some(pod)
-    }
-
-    fn running_copy(&self, daemon: &Pod, node: NodeId) -> Option<&'a Pod> {
-        let mut daemons = self.cluster.pods_on(node).filter(|pod| pod.traits.daemon && pod.deleted.is_none());
-        daemons.find(|pod| pod.traits.owner == daemon.traits.owner && pod.namespace() == daemon.namespace())
     }
 }
 
-/// Whichever key names the zone, it names the new one now.
-fn moved_to_zone(labels: &Labels, from: &str, to: &str) -> Labels {
-    if from == to {
-        return labels.clone();
-    }
-    labels.overlaid(&labels.iter().filter(|(_, value)| *value == from).map(|(key, _)| (key, to)).collect())
+/// What every node of the group is sure to offer, going by the cloud alone.
+fn predicted_offer(cloud: Option<&GroupTemplate>) -> Option<Offer> {
+    machines::offers(cloud, None, &Twins::default()).into_iter().next()
 }
 
 fn fill_in(present: &mut Resources, expected: &Resources) {

@@ -178,7 +178,7 @@ impl Kube {
         self.put(Kind::Namespace, key, json);
     }
 
-    fn put(&mut self, kind: Kind, key: Key, json: Value) {
+    pub fn put(&mut self, kind: Kind, key: Key, json: Value) {
         if self.objects.get(&(kind, key.clone())) != Some(&json) {
             self.publish(read(kind, &json));
             self.objects.insert((kind, key), json);

@@ -192,11 +192,13 @@ fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) ->
         .iter()
         .filter(|it| nodes.len() > 1 && it.repels() && nodes.iter().all(|node| node.taints.contains(it)));
     let untold = untold.filter(|it| {
-        !it.key.starts_with("node.kubernetes.io/") && template.taints.iter().all(|told| told.key != it.key)
+        !it.key.starts_with("node.kubernetes.io/")
+            && !it.announces_disruption()
+            && template.taints.iter().all(|told| told.key != it.key)
     });
     Real {
         labels: shared
-            .filter(|(key, _)| is_unpredicted(key))
+            .filter(|(key, value)| is_unpredicted(key) && !first.is_named_by(value))
             .map(|(key, value)| (key.to_string(), value.to_string()))
             .collect(),
         allocatable: sizes.map(|(name, amount)| (name.to_string(), amount)).collect(),

@@ -98,3 +98,33 @@ fn a_gang_that_only_some_of_a_groups_types_can_hold_is_tried_with_one_node_first
         .after("10m");
     assert_eq!((run.raises(), run.pending()), (vec!["a 0>1".into(), "a 1>3".into()], 0));
 }
+
+/// All of its pods share a value of this node label.
+fn together_by(pods: Object, key: &str) -> Object {
+    let term = format!("labelSelector: {{matchLabels: {{app: worker}}}}, topologyKey: {key}");
+    let affinity = format!("podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{{term}}}]}}");
+    members(pods, "train").spec(&format!("affinity: {{{affinity}}}"))
+}
+
+#[test]
+fn a_gang_that_must_share_a_zone_gets_the_best_one_that_holds_it_all() {
+    let raises = |pods: u32| {
+        let setup = group("a", "zones: [us-east-1a], max: 2").group("b", "zones: [us-east-1b], max: 5");
+        let setup = setup.group("c", "zones: [us-east-1c], max: 4").flags("--expander=priority");
+        let setup = setup.with(priorities("30: [a], 20: [c], 10: [b]"));
+        let gang = together_by(big("worker", pods), "topology.kubernetes.io/zone");
+        let run = setup.with(pod_group("train", &format!("minMember: {pods}"))).with(gang).after("5m");
+        (run.raises(), run.sim.report.unhelped.first().map(|it| it.gang.as_ref().unwrap().fitting))
+    };
+    assert_eq!(raises(4), (vec!["c 0>4".into()], None));
+    assert_eq!(raises(5), (vec!["b 0>5".into()], None));
+    assert_eq!(raises(6), (vec![], Some(5)));
+}
+
+#[test]
+fn a_gang_that_must_share_a_node_passes_over_the_gaps_on_present_ones() {
+    let setup = group("a", "size: 20, max: 30").with(small("web", 20).requests("cpu: 3"));
+    let mut run = setup.with(pod_group("train", "minMember: 3")).after("1m");
+    run.apply(together_by(small("worker", 3), "kubernetes.io/hostname"));
+    assert_eq!(run.wait("30s").raises(), ["a 20>21"]);
+}

@@ -15,6 +15,7 @@ mod headroom;
 mod health;
 mod interruptions;
 mod large_orders;
+mod learning;
 mod limits;
 mod owed_capacity;
 mod ownership;

@@ -123,3 +123,18 @@ fn a_node_deleted_from_under_a_running_instance_is_made_up_for() {
     run.sim.world.kube.delete_node(&"a-1".into());
     assert_eq!(run.wait("80s").pending(), 0);
 }
+
+#[test]
+fn present_nodes_are_used_again_once_a_spread_has_enough_domains() {
+    let rule = "maxSkew: 1, minDomains: 3, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: DoNotSchedule";
+    let spread = format!("topologySpreadConstraints: [{{{rule}, labelSelector: {{matchLabels: {{app: web}}}}}}]");
+    let run = group("a", "size: 1, max: 50").with(small("web", 20).requests("cpu: 100m").spec(&spread)).after("5m");
+    assert_eq!((run.raises(), run.pending()), (vec!["a 1>3".into()], 0));
+}
+
+#[test]
+fn a_new_zone_lets_a_spread_use_the_room_in_the_others() {
+    let setup = group("a", "zones: [us-east-1a, us-east-1b, us-east-1c], size: 2");
+    let run = setup.with(small("web", 12).spread_over_zones(3)).after("5m");
+    assert_eq!((run.raises(), run.pending()), (vec!["a 2>3".into()], 0));
+}

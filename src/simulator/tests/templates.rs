@@ -100,14 +100,11 @@ fn a_node_with_a_start_up_taint_is_still_on_its_way() {
 
 #[test]
 fn a_status_taint_on_every_node_is_not_expected_on_the_next() {
-    let pending = |flags| {
-        let mut run = group("a", "size: 2").flags(flags).with(big("web", 2)).after("1m");
-        ["a-1", "a-2"]
-            .iter()
-            .for_each(|node| _ = run.patch_node(node, "spec: {taints: [{key: busy, effect: NoSchedule}]}"));
-        run.scale("web", 3).wait("3m").pending()
+    let launched = |flags| {
+        let setup = group("a", "size: 2, real: {taints: ['busy:NoSchedule']}").flags(flags);
+        setup.with(big("web", 1)).after("30s").launched()
     };
-    assert_eq!((pending(""), pending("--status-taint=busy")), (1, 0));
+    assert_eq!((launched(""), launched("--status-taint=busy")), (2, 3));
 }
 
 #[test]

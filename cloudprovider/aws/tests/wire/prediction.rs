@@ -147,7 +147,7 @@ async fn cores_that_are_turned_off_are_not_counted() {
 
 #[tokio::test]
 async fn only_a_shared_attachment_limit_loses_a_place_to_the_network() {
-    for (name, limit) in [("m5.large", 24), ("m7i.large", 30), ("m4.large", 38)] {
+    for (name, limit) in [("m5.large", 24), ("m7i.large", 30), ("m4.large", 37)] {
         let disks = volumes(&[("/dev/xvda", 20), ("/dev/xvdb", 20)]);
         let found = machine(json!({"instanceType": name, "blockDeviceMappingSet": disks})).await;
         assert_eq!(found.volume_limits["ebs.csi.aws.com"], limit, "{name}");
