@@ -3,6 +3,7 @@ use serde::Deserialize;
 
 use super::items::Items;
 use super::{Api, ApiError, DEADLINE, Lane, next_chunk};
+use crate::cluster::Resource;
 use crate::model::Name;
 
 /// Pages are read as they stream in, so their size costs us nothing, and few pages fit a low request rate.
@@ -12,6 +13,8 @@ const PAGE: usize = 5000;
 pub struct Listing {
     api: Api,
     query: String,
+    /// For a whole kind, the versions that have not been ruled out and their queries. The last is the one in use.
+    versions: Vec<(Resource, String)>,
     page: Option<Body>,
     items: Items,
     /// Of the last page that was read to its end.
@@ -34,11 +37,22 @@ impl Listing {
     pub(super) fn new(api: Api, path: &str, filter: &str) -> Self {
         Self {
             api,
-            query: format!("{path}?limit={PAGE}&fieldSelector={filter}"),
+            query: query(path, filter),
+            versions: Vec::new(),
             page: None,
             items: Items::default(),
             metadata: None,
         }
+    }
+
+    pub(super) fn of_kind(api: Api, resource: &Resource, own_namespace: &str) -> Self {
+        let with_query = |version: Resource| {
+            let (path, filter) = version.query(own_namespace);
+            (version, query(&path, &filter))
+        };
+        let mut versions = Vec::from_iter(resource.versions().map(with_query));
+        versions.reverse();
+        Self { versions, ..Self::new(api, "", "") }
     }
 
     /// Some more objects as raw JSON, or `None` at the end.
@@ -48,8 +62,17 @@ impl Listing {
                 (Some(page), _) => page,
                 (None, Some("")) => return Ok(None),
                 (page @ None, token) => {
-                    let query = format!("{}&continue={}", self.query, token.unwrap_or_default());
-                    page.insert(self.api.get_raw(Lane::Action, &query).await?)
+                    let query = self.versions.last().map_or(&self.query, |(_, query)| query);
+                    let query = format!("{query}&continue={}", token.unwrap_or_default());
+                    let body = match self.api.get_raw(Lane::Action, &query).await {
+                        Err(error) if error.is(404) && token.is_none() && self.versions.len() > 1 => {
+                            self.versions.pop();
+                            continue;
+                        }
+                        body => body?,
+                    };
+                    self.versions.last().into_iter().for_each(|(version, _)| self.api.note_served(*version));
+                    page.insert(body)
                 }
             };
             if let Some(chunk) = next_chunk(page, DEADLINE).await? {
@@ -64,4 +87,8 @@ impl Listing {
     pub fn resource_version(self) -> Name {
         self.metadata.unwrap_or_default().resource_version
     }
+}
+
+fn query(path: &str, filter: &str) -> String {
+    format!("{path}?limit={PAGE}&fieldSelector={filter}")
 }

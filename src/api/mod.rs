@@ -2,9 +2,12 @@
 
 mod items;
 mod listing;
+#[cfg(test)]
+mod tests;
 mod throttle;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -19,14 +22,22 @@ pub use listing::Listing;
 pub use throttle::Lane;
 
 use self::throttle::Throttle;
+use crate::cluster::Resource;
+use crate::model::Kind;
 use crate::settings::ApiSettings;
 
 /// For a whole call, or for each piece of a long answer.
 const DEADLINE: Duration = Duration::from_secs(30);
+/// As in client-go, a call that is answered with 429 and `Retry-After` is repeated this often at most.
+const MOST_REPEATS: u32 = 10;
 
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
+    /// The API server's host and port, for messages.
+    server: Arc<str>,
+    /// For each kind that has been listed, the version that the cluster serves.
+    served: Arc<Mutex<BTreeMap<Kind, Resource>>>,
     throttle: Arc<Throttle>,
     read_only: bool,
 }
@@ -66,8 +77,12 @@ impl ApiError {
     }
 }
 
-/// Leave to make one call, for a caller that must check something between waiting and sending.
-pub struct Turn<'a>(&'a Api);
+/// Leave to make one call, for a caller that must do something between waiting and sending.
+pub struct Turn<'a> {
+    api: &'a Api,
+    lane: Lane,
+    may_send: &'a (dyn Fn() -> bool + Sync),
+}
 
 impl Api {
     /// As Cluster Autoscaler does: to the cluster that it runs in, unless a flag says otherwise.
@@ -112,13 +127,16 @@ impl Api {
         // The library would repeat a refused eviction for minutes.
         config.default_retry = false;
         config.headers.push((http::header::USER_AGENT, concat!("tideline/", env!("CARGO_PKG_VERSION")).parse()?));
+        let address = config.cluster_url.authority().map_or("", |authority| authority.as_str());
+        let server = address.rsplit('@').next().unwrap_or_default().into();
         let client = kube::Client::try_from(config).context("cannot set up the Kubernetes client")?;
-        Ok(Self { client, throttle: Arc::new(Throttle::new(settings.qps, settings.burst)), read_only: false })
+        let throttle = Arc::new(Throttle::new(settings.qps, settings.burst));
+        Ok(Self { client, server, served: Arc::default(), throttle, read_only: false })
     }
 
     pub async fn turn(&self, lane: Lane) -> Turn<'_> {
         self.throttle.admit(lane).await;
-        Turn(self)
+        Turn { api: self, lane, may_send: &|| true }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, lane: Lane, path: &str) -> Result<T, ApiError> {
@@ -126,8 +144,7 @@ impl Api {
     }
 
     pub async fn get_raw(&self, lane: Lane, path: &str) -> Result<Body, ApiError> {
-        self.throttle.admit(lane).await;
-        self.send(Method::GET, path, Vec::new()).await
+        self.turn(lane).await.send(Method::GET, path, Vec::new()).await
     }
 
     pub async fn write<T: DeserializeOwned>(
@@ -144,14 +161,29 @@ impl Api {
         Listing::new(self.clone(), path, filter)
     }
 
-    /// A watch is one long request, and like client-go we do not count it against the rate.
+    /// Lists what we need of a kind, in the newest of its versions that the cluster serves.
+    pub fn list_kind(&self, resource: &Resource, own_namespace: &str) -> Listing {
+        Listing::of_kind(self.clone(), resource, own_namespace)
+    }
+
+    /// The kind in the version in which it was last listed.
+    pub fn served(&self, kind: Kind) -> Resource {
+        *self.served.lock().unwrap_or_else(PoisonError::into_inner).get(&kind).unwrap_or(Resource::of(kind))
+    }
+
+    fn note_served(&self, resource: Resource) {
+        self.served.lock().unwrap_or_else(PoisonError::into_inner).insert(resource.kind, resource);
+    }
+
+    /// A watch is one long request, and like client-go we do not count it against the rate. It is not repeated
+    /// here, as the caller must know that it is not watching.
     pub async fn watch(&self, path: &str, filter: &str, from: &str, lasting: Duration) -> Result<Body, ApiError> {
         let query =
             format!("watch=true&allowWatchBookmarks=true&resourceVersion={from}&timeoutSeconds={}", lasting.as_secs());
-        self.send(Method::GET, &format!("{path}?{query}&fieldSelector={filter}"), Vec::new()).await
+        body_of(self.send_once(Method::GET, &format!("{path}?{query}&fieldSelector={filter}"), Vec::new()).await?).await
     }
 
-    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Body, ApiError> {
+    async fn send_once(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
         // An access review is a question, though it is posted.
         if self.read_only && method != Method::GET && !path.starts_with("/apis/authorization.k8s.io/") {
             return Err(ApiError { status: None, message: "this run is read-only".into() });
@@ -159,24 +191,64 @@ impl Api {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header("Accept", "application/json");
         let request = request.header("Content-Type", content_type).body(Body::from(body)).map_err(ApiError::other)?;
-        let response: Response<Body> = in_time(DEADLINE, self.client.send(request)).await?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response.into_body());
+        let unreachable = |cause: &str| ApiError {
+            status: None,
+            message: format!("cannot reach the API server at {}: {cause}", self.server),
+        };
+        match tokio::time::timeout(DEADLINE, self.client.send(request)).await {
+            Ok(response) => response.map_err(|error| unreachable(&ApiError::other(error).message)),
+            Err(_) => Err(unreachable(&format!("no answer within {} s", DEADLINE.as_secs()))),
         }
-        Err(ApiError::from_status(Some(status.as_u16()), whole(response.into_body()).await?.as_ref()))
     }
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    /// The call is sent, and repeated, only while `holds_the_lease` says so.
+    pub fn only_while(self, holds_the_lease: &'a (dyn Fn() -> bool + Sync)) -> Self {
+        Self { may_send: holds_the_lease, ..self }
+    }
+
     pub async fn write<T: DeserializeOwned>(
         self,
         method: Method,
         path: &str,
         body: &impl Serialize,
     ) -> Result<T, ApiError> {
-        parse(self.0.send(method, path, serde_json::to_vec(body).map_err(ApiError::other)?).await?).await
+        parse(self.send(method, path, serde_json::to_vec(body).map_err(ApiError::other)?).await?).await
     }
+
+    /// A server that answers 429 has not acted on the call, so even a write is safe to repeat.
+    async fn send(self, method: Method, path: &str, body: Vec<u8>) -> Result<Body, ApiError> {
+        // To an eviction, 429 means that a disruption budget refuses it. The Lease is renewed on a schedule of its own.
+        let mut repeats_left = if matches!(self.lane, Lane::Eviction | Lane::Lease) { 0 } else { MOST_REPEATS };
+        let mut patience = DEADLINE;
+        loop {
+            if !(self.may_send)() {
+                return Err(ApiError { status: None, message: "the Lease may have expired".into() });
+            }
+            let response = self.api.send_once(method.clone(), path, body.clone()).await?;
+            let Some(pause) = retry_after(&response).filter(|pause| repeats_left > 0 && *pause <= patience) else {
+                return body_of(response).await;
+            };
+            drop(response);
+            (repeats_left, patience) = (repeats_left - 1, patience - pause);
+            tokio::time::sleep(pause).await;
+            self.api.throttle.admit(self.lane).await;
+        }
+    }
+}
+
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    let header = response.headers().get(http::header::RETRY_AFTER).filter(|_| response.status() == 429)?;
+    header.to_str().ok()?.parse().ok().map(Duration::from_secs)
+}
+
+async fn body_of(response: Response<Body>) -> Result<Body, ApiError> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response.into_body());
+    }
+    Err(ApiError::from_status(Some(status.as_u16()), whole(response.into_body()).await?.as_ref()))
 }
 
 fn options(settings: &ApiSettings) -> KubeConfigOptions {

@@ -3,58 +3,78 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// Never waits. What it overdraws, the others make up for.
     Lease,
+    /// Never waits either, as it saves the planner's state. It writes at most once a second.
+    Status,
     /// Waits for a token.
     Action,
-    /// Leaves half of the burst for actions.
+    /// Waits for a token, one call at a time, so that a long drain delays other actions by one token at most.
+    Eviction,
+    /// Leaves half of the burst for actions, until it has waited so long that it takes a turn among them.
     Background,
 }
+
+/// A call in the background waits for spare tokens only as long as it takes to earn this many.
+const BACKGROUND_PATIENCE: f64 = 10.0;
 
 pub(super) struct Throttle {
     rate: Option<f64>,
     burst: f64,
     /// Tokens, and when they were counted.
     bucket: Mutex<(f64, Instant)>,
+    eviction_queue: tokio::sync::Mutex<()>,
     background_queue: tokio::sync::Mutex<()>,
 }
 
 impl Throttle {
     pub fn new(rate: Option<f64>, burst: u32) -> Self {
         let burst = f64::from(burst.max(1));
-        Self { rate, burst, bucket: Mutex::new((burst, Instant::now())), background_queue: tokio::sync::Mutex::new(()) }
+        let (eviction_queue, background_queue) = Default::default();
+        Self { rate, burst, bucket: Mutex::new((burst, Instant::now())), eviction_queue, background_queue }
     }
 
     pub async fn admit(&self, lane: Lane) {
         let Some(rate) = self.rate else { return };
-        let refill = |tokens: f64| sleep(Duration::from_secs_f64((tokens / rate).clamp(0.001, 3600.0)));
         match lane {
-            // At a rate too low for its renewals, the debt must not grow for ever.
-            Lane::Lease => self.with_tokens(|tokens| *tokens -= f64::from(*tokens > -self.burst)),
-            Lane::Action => {
-                let left = self.with_tokens(|tokens| {
-                    *tokens -= 1.0;
-                    *tokens
-                });
-                if left < 0.0 {
-                    refill(-left).await;
-                }
+            // At a rate too low for these calls, the debt must not grow for ever.
+            Lane::Lease | Lane::Status => self.with_tokens(|tokens| *tokens -= f64::from(*tokens > -self.burst)),
+            Lane::Action => self.take_token(rate).await,
+            Lane::Eviction => {
+                let _place = self.eviction_queue.lock().await;
+                self.take_token(rate).await;
             }
             Lane::Background => {
                 let _place = self.background_queue.lock().await;
-                let wanted = (self.burst / 2.0).floor() + 1.0;
-                while let Some(short) = self.with_tokens(|tokens| {
-                    let short = Some(wanted - *tokens).filter(|short| *short > 0.0);
-                    *tokens -= f64::from(short.is_none());
-                    short
-                }) {
-                    refill(short).await;
+                if timeout(time_to_earn(BACKGROUND_PATIENCE, rate), self.take_spare_token(rate)).await.is_err() {
+                    self.take_token(rate).await;
                 }
             }
+        }
+    }
+
+    async fn take_token(&self, rate: f64) {
+        let left = self.with_tokens(|tokens| {
+            *tokens -= 1.0;
+            *tokens
+        });
+        if left < 0.0 {
+            sleep(time_to_earn(-left, rate)).await;
+        }
+    }
+
+    async fn take_spare_token(&self, rate: f64) {
+        let wanted = (self.burst / 2.0).floor() + 1.0;
+        while let Some(short) = self.with_tokens(|tokens| {
+            let short = Some(wanted - *tokens).filter(|short| *short > 0.0);
+            *tokens -= f64::from(short.is_none());
+            short
+        }) {
+            sleep(time_to_earn(short, rate)).await;
         }
     }
 
@@ -64,6 +84,10 @@ impl Throttle {
         *tokens = (*tokens + elapsed.as_secs_f64() * self.rate.unwrap_or(0.0)).min(self.burst);
         spend(tokens)
     }
+}
+
+fn time_to_earn(tokens: f64, rate: f64) -> Duration {
+    Duration::from_secs_f64((tokens / rate).clamp(0.001, 3600.0))
 }
 
 #[cfg(test)]
@@ -81,6 +105,22 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn calls_beyond_the_burst_go_at_the_rate() {
         assert_eq!(seconds_for(&Throttle::new(Some(5.0), 10), Lane::Action, 60).await.round(), 10.0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn evictions_that_are_refused_again_and_again_starve_no_other_lane() {
+        let throttle = Throttle::new(Some(5.0), 10);
+        let evictions = futures::future::join_all((0..200).map(|_| seconds_for(&throttle, Lane::Eviction, 100)));
+        let others = async {
+            sleep(Duration::from_secs(5)).await;
+            assert_eq!(seconds_for(&throttle, Lane::Status, 1).await, 0.0);
+            assert!(seconds_for(&throttle, Lane::Action, 1).await < 1.0);
+            assert!(seconds_for(&throttle, Lane::Background, 1).await < 3.0);
+        };
+        tokio::select! {
+            _ = evictions => panic!("the evictions ended first"),
+            () = others => {}
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -7,14 +7,21 @@ use serde::de::IgnoredAny;
 
 use super::pod::Pod;
 use super::selectors::LabelSelector;
-use super::wire::{Amounts, Condition, Document, List, Meta, Or, Standard};
+use super::wire::{Amounts, Condition, Document, List, Meta, Or, Standard, owner_ref};
 use crate::model::{self, Ceilings, Kind, Name, Object, Scalable, keys};
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Reference {
     name: Name,
     kind: Name,
+    api_group: Or<Name>,
+}
+
+impl Reference {
+    fn scalable(&self) -> Scalable {
+        owner_ref(Some(self.api_group.as_str()).filter(|group| !group.is_empty()), &self.kind, &self.name).into()
+    }
 }
 
 fn holding<'c>(conditions: &'c [Condition], kind: &str) -> Option<&'c Condition> {
@@ -22,8 +29,7 @@ fn holding<'c>(conditions: &'c [Condition], kind: &str) -> Option<&'c Condition>
 }
 
 fn ceilings(amounts: &Amounts) -> Ceilings {
-    let sorted = BTreeMap::from_iter(amounts.0.iter().map(|(name, amount)| (name.clone(), amount.amount_of(name))));
-    sorted.into_iter().collect()
+    amounts.0.iter().map(|(name, amount)| (name.clone(), amount.amount_of(name))).collect()
 }
 
 #[derive(Default, Deserialize)]
@@ -120,7 +126,7 @@ impl Document for Buffer {
             created: meta.created(),
             strategy: spec.provisioning_strategy.unwrap_or(Name::new_static(keys::ACTIVE_CAPACITY)),
             pod_template: spec.pod_template_ref.map(|it| it.name),
-            scalable: spec.scalable_ref.map(|it| Scalable { kind: it.kind, name: it.name }),
+            scalable: spec.scalable_ref.as_ref().map(Reference::scalable),
             replicas: spec.replicas,
             percentage: spec.percentage,
             limits: ceilings(&spec.limits),
@@ -194,6 +200,27 @@ pub(super) type PodGroup = Standard<PodGroupSpec, PodGroupStatus>;
 pub(super) struct PodGroupSpec {
     min_member: Or<u32>,
     min_task_member: Or<BTreeMap<Name, u32>>,
+    sub_group_policy: List<SubgroupPolicy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SubgroupPolicy {
+    label_selector: Or<LabelSelector>,
+    match_label_keys: List<Name>,
+    sub_group_size: Option<u32>,
+    min_sub_groups: Or<u32>,
+}
+
+impl SubgroupPolicy {
+    fn reduce(self) -> model::SubgroupPolicy {
+        model::SubgroupPolicy {
+            members: self.label_selector.reduce(),
+            label_keys: self.match_label_keys.0,
+            size: self.sub_group_size.unwrap_or(1),
+            min_subgroups: self.min_sub_groups.0,
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -204,8 +231,9 @@ pub(super) struct PodGroupStatus {
 
 impl Document for PodGroup {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let PodGroupSpec { min_member, min_task_member } = self.spec.0;
+        let PodGroupSpec { min_member, min_task_member, sub_group_policy } = self.spec.0;
         let (min_members, min_by_task, succeeded) = (min_member.0, min_task_member.0, *self.status.succeeded);
-        (self.metadata, Some(Object::PodGroup(model::PodGroup { min_members, min_by_task, succeeded })))
+        let subgroups = sub_group_policy.0.into_iter().map(SubgroupPolicy::reduce).collect();
+        (self.metadata, Some(Object::PodGroup(model::PodGroup { min_members, min_by_task, succeeded, subgroups })))
     }
 }

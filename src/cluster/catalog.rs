@@ -7,11 +7,14 @@ pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 pub const MEMORY_KEY: &str = "tideline-state";
 pub const UNFINISHED_PODS: &str = "status.phase!%3DSucceeded,status.phase!%3DFailed";
 
+#[derive(Clone, Copy)]
 pub struct Resource {
     pub kind: Kind,
     /// As in a manifest's `kind`.
     pub name: &'static str,
     pub api_version: &'static str,
+    /// Versions with the same fields, which are read where the cluster does not serve `api_version`.
+    older_versions: &'static [&'static str],
     pub plural: &'static str,
     pub namespaced: bool,
     /// What is lost if it may not be read. `None` if it is required.
@@ -34,6 +37,12 @@ impl Resource {
         }
     }
 
+    /// The same resource in each version that can be read, the newest first.
+    pub fn versions(&self) -> impl Iterator<Item = Self> {
+        let versions = std::iter::once(&self.api_version).chain(self.older_versions);
+        versions.map(|api_version| Self { api_version, ..*self })
+    }
+
     pub fn api_group(&self) -> &'static str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
@@ -53,6 +62,10 @@ impl Resource {
         Self { on_demand: true, ..self }
     }
 
+    const fn or_older(self, older_versions: &'static [&'static str]) -> Self {
+        Self { older_versions, ..self }
+    }
+
     const fn global(self) -> Self {
         Self { namespaced: false, ..self }
     }
@@ -63,7 +76,16 @@ impl Resource {
 }
 
 const fn resource(kind: Kind, name: &'static str, api_version: &'static str, plural: &'static str) -> Resource {
-    Resource { kind, name, api_version, plural, namespaced: true, without_it: None, on_demand: false }
+    Resource {
+        kind,
+        name,
+        api_version,
+        older_versions: &[],
+        plural,
+        namespaced: true,
+        without_it: None,
+        on_demand: false,
+    }
 }
 
 /// `None` unless the workload is of a built-in kind, and its name could be an object's.
@@ -117,10 +139,13 @@ pub static RESOURCES: [Resource; 29] = [
     resource(Kind::PodTemplate, "PodTemplate", "v1", "podtemplates")
         .optional("no ProvisioningRequest or CapacityBuffer that names one is served"),
     resource(Kind::ProvisioningRequest, "ProvisioningRequest", "autoscaling.x-k8s.io/v1", "provisioningrequests")
+        .or_older(&["autoscaling.x-k8s.io/v1beta1"])
         .optional("--enable-provisioning-requests has no effect until their definition is installed and the role may read them"),
     resource(Kind::CapacityBuffer, "CapacityBuffer", "autoscaling.x-k8s.io/v1beta1", "capacitybuffers")
+        .or_older(&["autoscaling.x-k8s.io/v1alpha1"])
         .optional("no buffer is held until their definition is installed and the role may read them"),
-    resource(Kind::CapacityQuota, "CapacityQuota", "autoscaling.x-k8s.io/v1alpha1", "capacityquotas")
+    resource(Kind::CapacityQuota, "CapacityQuota", "autoscaling.x-k8s.io/v1beta1", "capacityquotas")
+        .or_older(&["autoscaling.x-k8s.io/v1alpha1"])
         .global()
         .optional("--capacity-quotas-enabled has no effect until their definition is installed and the role may read them"),
     resource(Kind::ResourceQuota, "ResourceQuota", "v1", "resourcequotas")

@@ -88,7 +88,7 @@ impl Document for Owner {
         let created = self.status.replicas.unwrap_or(replicas);
         let (at_once, present) =
             (self.at_once(kind, replicas), if kind == Kind::Job { *self.status.active } else { created });
-        let parent = self.metadata.controller().map(|it| Scalable { kind: it.kind.clone(), name: it.name.clone() });
+        let parent = self.metadata.controller().map(|it| Scalable::from(it.reduce()));
         let owner = model::Owner {
             replicas,
             missing: replicas.saturating_sub(created),
@@ -102,7 +102,9 @@ impl Document for Owner {
 /// The pod that a workload would create.
 pub fn decode_template(json: &[u8]) -> Result<model::Pod, serde_json::Error> {
     let Standard::<Templated, IgnoredAny> { metadata, spec, .. } = serde_json::from_slice(json)?;
-    Ok(spec.0.template.0.made_by(&metadata).model())
+    let mut pod = spec.0.template.0.made_by(&metadata).model();
+    super::limits::enforce_on_pod(&mut pod);
+    Ok(pod)
 }
 
 pub(super) type DaemonSet = Standard<Templated, IgnoredAny>;

@@ -1,15 +1,17 @@
 //! Kubernetes JSON to model: one reader for watches, files and the simulator.
 //!
 //! Only the fields that decisions read are decoded; the rest is skipped without being stored. An object that cannot be
-//! decoded is replaced by a stand-in that errs on the side of leaving nodes alone.
+//! decoded is replaced by a stand-in that errs on the side of leaving nodes alone, and so is one that is too large.
 
 mod budget_rule;
 mod capacity;
 mod catalog;
 mod controllers;
 mod devices;
+mod editable;
 #[cfg(test)]
 pub mod fixtures;
+mod limits;
 mod node;
 mod node_edit;
 mod overlay;
@@ -27,13 +29,18 @@ mod wire;
 pub use budget_rule::healthy_pods_needed;
 pub use catalog::{MEMORY_KEY, PRIORITIES_CONFIG_MAP, RESOURCES, Resource, UNFINISHED_PODS, workload_path};
 pub use controllers::decode_template;
+pub use editable::Editable;
 pub use node_edit::apply_edit;
 pub use overlay::read_rules as read_overlay_rules;
 pub use profile::read_profile;
 pub use prune::prune;
 pub use status::apply_status;
 
-use crate::model::{Cluster, Key, Kind, Name, Object, Stir, Time, Uid};
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+
+use crate::model::{Cluster, Excess, Key, Kind, Name, Object, Stir, Time, Uid};
 use wire::{Document, Meta, Or};
 
 /// One object, reduced to what decisions read.
@@ -47,6 +54,8 @@ pub struct Decoded {
     pub object: Option<Object>,
     /// Why `object` is only a stand-in.
     pub problem: Option<String>,
+    /// The limit for which it has been set aside.
+    pub excess: Option<Box<Excess>>,
     pub progress: Progress,
 }
 
@@ -62,7 +71,7 @@ pub enum Progress {
 impl Decoded {
     /// The same object, as deleted.
     pub fn deleted(self) -> Self {
-        Self { object: None, problem: None, ..self }
+        Self { object: None, problem: None, excess: None, ..self }
     }
 
     pub fn calls_for(&self, kind: Kind) -> bool {
@@ -70,6 +79,7 @@ impl Decoded {
     }
 
     pub fn apply(self, cluster: &mut Cluster) -> Option<Stir> {
+        cluster.note_excess(self.kind, &self.key, self.uid, self.excess.map(|excess| *excess));
         match self.object {
             Some(object) => cluster.insert(self.key, object),
             None => cluster.remove(self.kind, &self.key, self.uid),
@@ -79,15 +89,16 @@ impl Decoded {
 
 /// Fails only if not even the object's name can be read.
 pub fn decode(kind: Kind, json: &[u8]) -> Result<Decoded, serde_json::Error> {
-    let (meta, object, problem) = match decode_whole(kind, json) {
+    let (meta, mut object, problem) = match decode_whole(kind, json) {
         Ok((meta, object)) => (meta, object, None),
         Err(problem) => {
             let (meta, object) = stand_in(kind, json)?;
             (meta, object, Some(problem.to_string()))
         }
     };
+    let excess = limits::enforce(&mut object).map(Box::new);
     let (key, uid, progress) = (meta.key(), meta.uid(), meta.progress);
-    Ok(Decoded { kind, key, uid, resource_version: meta.resource_version.0, object, problem, progress })
+    Ok(Decoded { kind, key, uid, resource_version: meta.resource_version.0, object, problem, excess, progress })
 }
 
 /// A problem in one line of JSON, with the path of the field in place of its column.
@@ -140,8 +151,13 @@ fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde
 
 /// A pod still keeps its node, a node still vouches for its instance, and a budget guards its whole namespace.
 fn stand_in(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
-    let whole: serde_json::Value = serde_json::from_slice(json)?;
-    let text = |part: &str, field: &str| whole[part][field].as_str().filter(|text| !text.is_empty()).map(Name::new);
+    // The fields stay text, as they may be nested more deeply than a JSON tree can be built.
+    type Fields<'j> = BTreeMap<Name, &'j RawValue>;
+    let whole: Fields = serde_json::from_slice(json)?;
+    let text = |part: &str, field: &str| {
+        let fields: Fields = serde_json::from_str(whole.get(part)?.get()).ok()?;
+        serde_json::from_str::<Name>(fields.get(field)?.get()).ok().filter(|text| !text.is_empty())
+    };
     let meta = Meta {
         name: text("metadata", "name").ok_or_else(|| serde::de::Error::missing_field("metadata.name"))?,
         namespace: Or(text("metadata", "namespace").unwrap_or_default()),

@@ -34,6 +34,8 @@ struct Status {
     capacity: Or<Amounts>,
     allocatable: Or<Amounts>,
     conditions: List<Condition>,
+    #[serde(rename = "declaredFeatures")]
+    declared_features: List<Name>,
 }
 
 impl Document for Node {
@@ -61,6 +63,7 @@ impl Document for Node {
             unschedulable: *spec.unschedulable,
             capacity: status.capacity.rounded(),
             allocatable: status.allocatable.rounded(),
+            features: status.declared_features.iter().collect(),
             readiness,
             readiness_since: transitions.into_iter().flatten().max().map_or(meta.created(), Into::into),
             suspended: holds("Suspended"),

@@ -95,7 +95,7 @@ pub fn read_rules(spec: &Value) -> Result<OverlayRules, String> {
         })?),
         (None, None) => None,
     };
-    let resource = |(name, amount): &(Name, tideline_cloudprovider::notation::Quantity)| match amount.amount_of(name) {
+    let resource = |(name, amount): (&Name, &tideline_cloudprovider::notation::Quantity)| match amount.amount_of(name) {
         _ if RESERVED_RESOURCES.contains(&name.as_str()) => Err(format!("capacity may not set {name}")),
         ..0 => Err(format!("the capacity of {name} is negative")),
         amount => Ok((name.clone(), amount.min(1 << 54))),

@@ -12,9 +12,9 @@ use super::requests::{Container, ContainerStatus, Requirements, effective_reques
 use super::selectors::{LabelSelector, NodeSelector, all_of, distinct};
 use super::wire::{Amounts, Condition, Document, List, Meta, Or, OwnerReference};
 use crate::model::{
-    self, Affiliation, ClaimRef, DeviceClaimRef, Effect, HostPort, Identity, InlineDisk, Kind, Labels, Name, Needs,
-    NodeRules, Object, OwnerRef, Placement, PodSelector, PodTerm, Requirement, SafeToEvict, Selector, Spread, Test,
-    TolerationTest, Traits, keys,
+    self, Affiliation, ClaimRef, DeviceClaimRef, Effect, Features, HashMap, HashSet, HostPort, Identity, InlineDisk,
+    Kind, Labels, Name, Needs, NodeRules, Object, Placement, PodSelector, PodTerm, Requirement, SafeToEvict, Selector,
+    Spread, Test, TolerationTest, Traits, keys,
 };
 
 const ANNOTATION_PREFIX: &str = "cluster-autoscaler.kubernetes.io/";
@@ -36,6 +36,7 @@ pub(super) struct Spec {
     preemption_policy: Or<Name>,
     termination_grace_period_seconds: Option<i64>,
     pub host_network: Or<bool>,
+    host_users: Option<bool>,
     pub containers: List<Container>,
     pub init_containers: List<Container>,
     pub resources: Or<Requirements>,
@@ -75,6 +76,11 @@ pub(super) struct Status {
 impl Status {
     pub fn resize_is_infeasible(&self) -> bool {
         *self.resize == "Infeasible" || self.condition("PodResizePending").is_some_and(|c| *c.reason == "Infeasible")
+    }
+
+    /// The condition in which its scheduler calls it unschedulable.
+    fn refusal(&self) -> Option<&Condition> {
+        self.condition("PodScheduled").filter(|condition| *condition.reason == "Unschedulable")
     }
 
     fn condition(&self, kind: &str) -> Option<&Condition> {
@@ -127,10 +133,14 @@ impl AffinityTerm {
 
 /// Narrows `selector` by the pod's own value of each key, unless the API server has done so already.
 fn fold_keys(selector: &mut Selector, keys: &[Name], own: &Labels, test: fn(Box<[Name]>) -> Test) {
+    if keys.is_empty() {
+        return;
+    }
+    let mut present = HashSet::from_iter(selector.0.iter().cloned());
     for key in keys {
         if let Some(value) = own.get(key) {
             let requirement = Requirement { key: key.clone(), test: test([value.clone()].into()) };
-            if !selector.0.contains(&requirement) {
+            if present.insert(requirement.clone()) {
                 selector.0.push(requirement);
             }
         }
@@ -261,8 +271,7 @@ impl Document for Pod {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let finished = matches!(self.status.phase.as_str(), "Succeeded" | "Failed");
         let object = (!finished).then(|| Object::Pod(self.model()));
-        let refusal = self.status.condition("PodScheduled").filter(|condition| *condition.reason == "Unschedulable");
-        let progress = match refusal {
+        let progress = match self.status.refusal() {
             Some(refusal) => {
                 Progress::UnschedulableSince(refusal.last_transition_time.map(Into::into).unwrap_or_default())
             }
@@ -309,6 +318,7 @@ impl Pod {
         match verdict {
             _ if !self.spec.node_name.is_empty() => Placement::Bound(self.spec.node_name.0.clone()),
             _ if !self.spec.scheduling_gates.is_empty() => Placement::Held,
+            _ if *self.spec.scheduler_name == Traits::FARGATE_SCHEDULER => Placement::Held,
             _ if !self.status.nominated_node_name.is_empty() => {
                 Placement::Nominated(self.status.nominated_node_name.0.clone())
             }
@@ -325,6 +335,8 @@ impl Pod {
     fn needs(&self) -> Needs {
         let (meta, spec) = (&*self.metadata, &*self.spec);
         let terms = |terms: &[AffinityTerm]| terms.iter().map(|term| term.reduce(meta)).collect();
+        let mut ports: Box<[_]> = self.host_ports().collect();
+        ports.sort_unstable();
         Needs {
             requests: effective_requests(spec, &self.status),
             rules: Arc::new(NodeRules {
@@ -332,13 +344,24 @@ impl Pod {
                 affinity: spec.affinity.node_affinity.required.as_ref().map(NodeSelector::reduce),
                 tolerations: spec.tolerations.iter().filter_map(Toleration::reduce).collect(),
             }),
-            ports: self.host_ports().collect(),
+            ports,
             disks: spec.volumes.iter().filter_map(Volume::disk).collect(),
             affinity: terms(&spec.affinity.pod_affinity.required),
             anti_affinity: terms(&spec.affinity.pod_anti_affinity.required),
             spread: spec.topology_spread_constraints.iter().filter_map(|spread| spread.reduce(meta)).collect(),
             claims_devices: !spec.resource_claims.is_empty(),
+            features: self.required_features(),
         }
+    }
+
+    fn required_features(&self) -> Features {
+        let spec = &*self.spec;
+        let mut containers = spec.containers.iter().chain(spec.init_containers.iter());
+        let features = [
+            containers.any(Container::may_restart_all_containers).then_some(Features::RESTART_ALL_CONTAINERS),
+            (*spec.host_network && spec.host_users == Some(false)).then_some(Features::USER_NAMESPACE_ON_HOST_NETWORK),
+        ];
+        features.into_iter().flatten().collect()
     }
 
     fn host_ports(&self) -> impl Iterator<Item = HostPort> {
@@ -361,19 +384,23 @@ impl Pod {
 
     fn affiliation(&self) -> Option<Box<Affiliation>> {
         let (gang, request) = (self.annotation(&keys::GANG), self.annotation(&keys::CONSUMED_REQUEST));
-        let task = || self.annotation(&[keys::GANG_TASK]).unwrap_or_default();
+        let label = || self.metadata.labels.get(keys::GANG_TASK).cloned();
+        let task = || self.annotation(&[keys::GANG_TASK]).or_else(label).unwrap_or_default();
         (gang.is_some() || request.is_some()).then(|| Box::new(Affiliation { gang, task: task(), request }))
     }
 
-    fn device_claim(&self, claim: &ResourceClaim) -> Option<DeviceClaimRef> {
-        let template = claim.resource_claim_template_name.0.clone();
-        let made = self.status.resource_claim_statuses.iter().find(|status| status.name == claim.name);
-        Some(match (&claim.resource_claim_name, made) {
-            (Some(name), _) => DeviceClaimRef::Named(name.clone()),
-            // A status without a name says that no claim is needed.
-            (None, Some(made)) => DeviceClaimRef::FromTemplate(template, Some(made.resource_claim_name.clone()?)),
-            (None, None) => DeviceClaimRef::FromTemplate(template, None),
-        })
+    fn device_claims(&self) -> Box<[DeviceClaimRef]> {
+        let statuses = HashMap::from_iter(self.status.resource_claim_statuses.iter().map(|it| (&it.name, it)));
+        let reference = |claim: &ResourceClaim| {
+            let template = claim.resource_claim_template_name.0.clone();
+            Some(match (&claim.resource_claim_name, statuses.get(&claim.name)) {
+                (Some(name), _) => DeviceClaimRef::Named(name.clone()),
+                // A status without a name says that no claim is needed.
+                (None, Some(made)) => DeviceClaimRef::FromTemplate(template, Some(made.resource_claim_name.clone()?)),
+                (None, None) => DeviceClaimRef::FromTemplate(template, None),
+            })
+        };
+        self.spec.resource_claims.iter().filter_map(reference).collect()
     }
 
     fn traits(&self) -> Traits {
@@ -382,12 +409,11 @@ impl Pod {
             let found = meta.annotations.0.0.iter().find(|(key, _)| key.strip_prefix(ANNOTATION_PREFIX) == Some(name));
             found.map(|(_, value)| value.as_str())
         };
-        let waived = |volume: &Name| {
-            annotation("safe-to-evict-local-volumes").is_some_and(|names| names.split(',').any(|name| name == volume))
-        };
+        let waived = annotation("safe-to-evict-local-volumes").map(|names| HashSet::from_iter(names.split(',')));
+        let waived = |volume: &Name| waived.as_ref().is_some_and(|names| names.contains(volume.as_str()));
         let mirror = meta.annotation("kubernetes.io/config.mirror").is_some();
         // A mirror pod's owner is its node, which would make its traits unique.
-        let owner = meta.controller().filter(|_| !mirror).map(owner_ref);
+        let owner = meta.controller().filter(|_| !mirror).map(OwnerReference::reduce);
         Traits {
             daemon: owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet")
                 || annotation("daemonset-pod") == Some("true"),
@@ -420,24 +446,14 @@ impl Pod {
             evict_daemon: annotation("enable-ds-eviction").map(|value| value == "true"),
             local_volume: spec.volumes.iter().find(|v| v.is_local() && !waived(&v.name)).map(|v| v.name.clone()),
             affiliation: self.affiliation(),
-            device_claims: spec.resource_claims.iter().filter_map(|claim| self.device_claim(claim)).collect(),
+            device_claims: self.device_claims(),
             states_spread: !spec.topology_spread_constraints.is_empty(),
-            unreadable: false,
+            nominated_after_refusal: spec.node_name.is_empty()
+                && !self.status.nominated_node_name.is_empty()
+                && self.status.refusal().is_some(),
+            ..Traits::default()
         }
     }
-}
-
-fn owner_ref(owner: &OwnerReference) -> OwnerRef {
-    let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
-    let built_in = match (group, owner.kind.as_str()) {
-        ("apps" | "extensions", "ReplicaSet") => Some(Kind::ReplicaSet),
-        ("apps" | "extensions", "DaemonSet") => Some(Kind::DaemonSet),
-        ("apps", "StatefulSet") => Some(Kind::StatefulSet),
-        ("batch", "Job") => Some(Kind::Job),
-        ("", "ReplicationController") => Some(Kind::ReplicationController),
-        _ => None,
-    };
-    OwnerRef { kind: owner.kind.clone(), name: owner.name.clone(), built_in }
 }
 
 pub(super) fn unreadable(meta: &Meta, node: Name) -> Object {

@@ -43,7 +43,10 @@ static METADATA: LazyLock<Value> = LazyLock::new(|| {
 });
 
 static POD: LazyLock<Value> = LazyLock::new(|| {
-    let (container, status) = (only("name restartPolicy resources ports"), only("name resources allocatedResources"));
+    let (container, status) = (
+        fields("name restartPolicy resources ports", json!({"restartPolicyRules": only("action")})),
+        only("name resources allocatedResources"),
+    );
     let sources = json!({
         "hostPath": {}, "ephemeral": {"volumeClaimTemplate": {"spec": only(CLAIM)}}, "emptyDir": only("medium"), "persistentVolumeClaim": only("claimName"),
         "awsElasticBlockStore": only("volumeID readOnly"), "gcePersistentDisk": only("pdName readOnly"),
@@ -51,7 +54,7 @@ static POD: LazyLock<Value> = LazyLock::new(|| {
     });
     let spec = fields(
         "nodeName schedulerName priority priorityClassName preemptionPolicy terminationGracePeriodSeconds hostNetwork \
-         resources overhead nodeSelector affinity tolerations topologySpreadConstraints schedulingGates",
+         hostUsers resources overhead nodeSelector affinity tolerations topologySpreadConstraints schedulingGates",
         json!({"containers": container, "initContainers": container, "volumes": fields("name", sources), "resourceClaims": only("name resourceClaimName resourceClaimTemplateName")}),
     );
     let status = fields(
@@ -73,7 +76,7 @@ fn outline(kind: Kind) -> Value {
         Kind::Pod => return POD.clone(),
         Kind::Node => json!({
             "spec": only("providerID unschedulable taints"),
-            "status": fields("capacity allocatable", json!({"conditions": *CONDITION})),
+            "status": fields("capacity allocatable declaredFeatures", json!({"conditions": *CONDITION})),
         }),
         Kind::Namespace => json!({}),
         Kind::Service => json!({"spec": only("type")}),
@@ -107,7 +110,7 @@ fn outline(kind: Kind) -> Value {
             fields("spec", json!({"status": fields("podTemplateRef replicas", json!({"conditions": *CONDITION}))}))
         }
         Kind::ResourceQuota => json!({"spec": only("scopes scopeSelector"), "status": only("hard used")}),
-        Kind::PodGroup => json!({"spec": only("minMember minTaskMember"), "status": only("succeeded")}),
+        Kind::PodGroup => json!({"spec": only("minMember minTaskMember subGroupPolicy"), "status": only("succeeded")}),
         Kind::ResourceClaim => {
             let allocation = fields("nodeSelector", json!({"devices": only("results")}));
             json!({"spec": device_wishes(), "status": fields("reservedFor", json!({"allocation": allocation}))})

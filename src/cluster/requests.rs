@@ -1,5 +1,6 @@
 //! A pod's effective requests, as the scheduler works them out.
 
+use std::collections::BTreeMap;
 use std::ops::Add;
 
 use serde::Deserialize;
@@ -15,6 +16,13 @@ pub(super) struct Container {
     restart_policy: Or<Name>,
     resources: Or<Requirements>,
     pub ports: List<Port>,
+    restart_policy_rules: List<RestartRule>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: Or<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,6 +55,10 @@ impl Container {
         *self.restart_policy == "Always"
     }
 
+    pub fn may_restart_all_containers(&self) -> bool {
+        self.restart_policy_rules.iter().any(|rule| *rule.action == "RestartAllContainers")
+    }
+
     /// A limit stands in for a missing request. The API server does that for pods, but not for templates.
     fn requests(&self) -> Amounts {
         let mut requests = self.resources.requests.0.clone();
@@ -55,8 +67,8 @@ impl Container {
     }
 
     /// A resize frees nothing until the kubelet has applied it.
-    fn held(&self, statuses: &[ContainerStatus], resize_infeasible: bool) -> Amounts {
-        let status = statuses.iter().find(|status| status.name == self.name);
+    fn held(&self, statuses: &BTreeMap<&Name, &ContainerStatus>, resize_infeasible: bool) -> Amounts {
+        let status = statuses.get(&self.name);
         match status.and_then(|status| Some((status.resources.as_ref()?, &status.allocated_resources))) {
             Some((applied, allocated)) => held(self.requests(), applied, allocated, resize_infeasible),
             None => self.requests(),
@@ -73,18 +85,23 @@ fn held(wanted: Amounts, applied: &Requirements, allocated: &Amounts, resize_inf
 
 pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
     let infeasible = status.resize_is_infeasible();
+    let statuses = status.container_statuses.iter().chain(status.init_container_statuses.iter());
+    let statuses = BTreeMap::from_iter(statuses.map(|status| (&status.name, status)));
     let (mut total, mut init_peak) = (Amounts::default(), Amounts::default());
     for container in spec.init_containers.iter() {
         if container.is_sidecar() {
-            total.merge(&container.held(&status.init_container_statuses, infeasible), Add::add);
+            total.merge(&container.held(&statuses, infeasible), Add::add);
         } else {
             let mut beside_earlier_sidecars = container.requests();
-            beside_earlier_sidecars.merge(&total, Add::add);
+            // What only the sidecars request is in the total anyway.
+            for (name, amount) in &mut beside_earlier_sidecars.0 {
+                *amount = *amount + total.get(name).unwrap_or_default();
+            }
             init_peak.merge(&beside_earlier_sidecars, Ord::max);
         }
     }
     for container in spec.containers.iter() {
-        total.merge(&container.held(&status.container_statuses, infeasible), Add::add);
+        total.merge(&container.held(&statuses, infeasible), Add::add);
     }
     total.merge(&init_peak, Ord::max);
 
@@ -92,11 +109,11 @@ pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
     if let Some(applied) = status.resources.as_ref().filter(|_| !pod_level.0.is_empty()) {
         pod_level = held(pod_level, applied, &status.allocated_resources, infeasible);
     }
-    pod_level.0.retain(|(name, _)| name == "cpu" || name == "memory" || name.starts_with("hugepages-"));
+    pod_level.0.retain(|name, _| name == "cpu" || name == "memory" || name.starts_with("hugepages-"));
     // The API server's defaults for missing pod-level requests.
     total.merge(&spec.resources.limits, |from_containers, _| from_containers);
     let mut huge_pages = spec.resources.limits.0.clone();
-    huge_pages.0.retain(|(name, _)| name.starts_with("hugepages-"));
+    huge_pages.0.retain(|name, _| name.starts_with("hugepages-"));
     total.merge(&huge_pages, |_, limit| limit);
     total.merge(&pod_level, |_, for_the_pod| for_the_pod);
     total.merge(&spec.overhead, Add::add);

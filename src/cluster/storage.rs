@@ -168,7 +168,7 @@ fn migrate_topology(affinity: &mut Option<model::NodeSelector>, labels: &Labels)
             }
         }
         if let Some((_, zones)) = labelled.filter(|_| required.is_none()) {
-            let test = Test::In(zones.split("__").map(Name::new).collect());
+            let test = Test::In(distinct(&Vec::from_iter(zones.split("__").map(Name::new))));
             term.labels.0.push(Requirement { key: keys::EBS_ZONE.into(), test });
         }
     }

@@ -1,14 +1,14 @@
 //! Pieces that every kind's wire form shares. `null` reads as absent throughout, as it does for the API server.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::Deref;
 
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use tideline_cloudprovider::notation::Quantity;
 
-use crate::model::{Key, Kind, Labels, Name, Object, Resources, Revision, Time, Uid};
+use crate::model::{Key, Kind, Labels, Name, Object, OwnerRef, Resources, Revision, Time, Uid};
 
 /// The wire form of one kind.
 pub(super) trait Document: DeserializeOwned {
@@ -102,13 +102,33 @@ pub(super) struct OwnerReference {
     pub controller: Or<bool>,
 }
 
+impl OwnerReference {
+    pub fn reduce(&self) -> OwnerRef {
+        let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
+        owner_ref(Some(group).filter(|_| !self.api_version.is_empty()), &self.kind, &self.name)
+    }
+}
+
+/// A reference without an API group, as in a hand-written file, is taken to mean Kubernetes' own kind.
+pub(super) fn owner_ref(group: Option<&str>, kind: &Name, name: &Name) -> OwnerRef {
+    let built_in = match (group, kind.as_str()) {
+        (None | Some("apps" | "extensions"), "ReplicaSet") => Some(Kind::ReplicaSet),
+        (None | Some("apps" | "extensions"), "DaemonSet") => Some(Kind::DaemonSet),
+        (None | Some("apps"), "StatefulSet") => Some(Kind::StatefulSet),
+        (None | Some("batch"), "Job") => Some(Kind::Job),
+        (None | Some(""), "ReplicationController") => Some(Kind::ReplicationController),
+        _ => None,
+    };
+    OwnerRef { kind: kind.clone(), name: name.clone(), built_in }
+}
+
 /// The annotations in domains that we read. Others, which can be large, are skipped.
 #[derive(Default)]
 pub(super) struct Annotations(pub Vec<(Name, Name)>);
 
 impl<'de> Deserialize<'de> for Annotations {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Entries { wanted: is_read, value: PhantomData }).map(Self)
+        deserializer.deserialize_map(AnnotationsVisitor).map(Self)
     }
 }
 
@@ -127,13 +147,10 @@ fn is_read(annotation: &str) -> bool {
     MARKS.iter().any(|mark| annotation.contains(mark))
 }
 
-struct Entries<F, V> {
-    wanted: F,
-    value: PhantomData<V>,
-}
+struct AnnotationsVisitor;
 
-impl<'de, F: Fn(&str) -> bool, V: Deserialize<'de> + Default> Visitor<'de> for Entries<F, V> {
-    type Value = Vec<(Name, V)>;
+impl<'de> Visitor<'de> for AnnotationsVisitor {
+    type Value = Vec<(Name, Name)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a map")
@@ -142,8 +159,8 @@ impl<'de, F: Fn(&str) -> bool, V: Deserialize<'de> + Default> Visitor<'de> for E
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut entries = Vec::new();
         while let Some(key) = map.next_key::<Name>()? {
-            if (self.wanted)(&key) {
-                entries.push((key, map.next_value::<Or<V>>()?.0));
+            if is_read(&key) {
+                entries.push((key, map.next_value::<Or<Name>>()?.0));
             } else {
                 map.next_value::<de::IgnoredAny>()?;
             }
@@ -186,25 +203,22 @@ impl<'de> Deserialize<'de> for Amount {
 
 /// Exact amounts by resource name.
 #[derive(Clone, Default)]
-pub(super) struct Amounts(pub Vec<(Name, Quantity)>);
+pub(super) struct Amounts(pub BTreeMap<Name, Quantity>);
 
 impl Amounts {
     pub fn get(&self, name: &str) -> Option<Quantity> {
-        self.0.iter().find(|(known, _)| known == name).map(|(_, amount)| *amount)
+        self.0.get(name).copied()
     }
 
     /// Brings in each of `other`'s amounts; `merge` settles those that both have.
     pub fn merge(&mut self, other: &Self, merge: impl Fn(Quantity, Quantity) -> Quantity) {
         for (name, theirs) in &other.0 {
-            match self.0.iter_mut().find(|(known, _)| known == name) {
-                Some((_, ours)) => *ours = merge(*ours, *theirs),
-                None => self.0.push((name.clone(), *theirs)),
-            }
+            self.0.entry(name.clone()).and_modify(|ours| *ours = merge(*ours, *theirs)).or_insert(*theirs);
         }
     }
 
     pub fn rounded(&self) -> Resources {
-        // Far above any machine, and low enough that sums over a node's pods stay exact.
+        // Far above any machine, and low enough that the sum over hundreds of pods does not overflow.
         const CEILING: i64 = 1 << 54;
         self.0.iter().map(|(name, amount)| (name, amount.amount_of(name).clamp(0, CEILING))).collect()
     }
@@ -212,8 +226,25 @@ impl Amounts {
 
 impl<'de> Deserialize<'de> for Amounts {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let entries = deserializer.deserialize_map(Entries { wanted: |_: &str| true, value: PhantomData::<Amount> })?;
-        Ok(Self(entries.into_iter().map(|(name, amount)| (name, amount.0)).collect()))
+        struct AmountsVisitor;
+
+        impl<'de> Visitor<'de> for AmountsVisitor {
+            type Value = Amounts;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a map")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Amounts, A::Error> {
+                let mut amounts = Amounts::default();
+                while let Some((name, Or(Amount(amount)))) = map.next_entry()? {
+                    amounts.0.insert(name, amount);
+                }
+                Ok(amounts)
+            }
+        }
+
+        deserializer.deserialize_map(AmountsVisitor)
     }
 }
 

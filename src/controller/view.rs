@@ -1,4 +1,7 @@
 //! The cluster as the watches have delivered it, and whether that is whole and current enough to act on.
+//!
+//! Nothing is decided without the required kinds. An optional kind is waited for briefly, as a relist is routine. After
+//! that it counts as an outage in the cluster, and holds up only the decisions that need it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,16 +9,47 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-use super::watch::{Standing, Update};
+use super::watch::{LONGEST_RETRY, Standing, Update};
 use crate::cluster::Resource;
-use crate::model::{Cluster, HashSet, Kind, Stir, Time};
+use crate::model::{Cluster, HashSet, Kind, Outage, Stir, Time};
 
 /// A watch that has just resumed has yet to deliver what it missed, or to say that it cannot.
 const CATCH_UP: Duration = Duration::from_secs(1);
+/// How long everything waits for an optional kind at start, and when its watch breaks.
+const WAIT_AT_START: Duration = Duration::from_secs(10);
+const WAIT_FOR_RELIST: Duration = Duration::from_secs(2);
+/// A watch that breaks again within this time is not waited for, or one that flaps would hold everything up for good.
+const FLAPPING: Duration = Duration::from_secs(60);
+
+struct Watch {
+    resource: &'static Resource,
+    standing: Standing,
+    has_been_listed: bool,
+    /// For an optional kind, until when everything waits for it.
+    awaited_until: Time,
+    last_broke: Option<Time>,
+    /// The log has said that this optional kind fails.
+    failure_reported: bool,
+}
+
+impl Watch {
+    fn is_required(&self) -> bool {
+        self.resource.without_it.is_none()
+    }
+
+    fn is_behind(&self) -> bool {
+        matches!(self.standing, Standing::Listing | Standing::Broken(_))
+    }
+
+    fn outage(&self) -> Option<Outage> {
+        let outage = if self.has_been_listed { Outage::Stale } else { Outage::NeverListed };
+        (self.is_behind() && !self.is_required()).then_some(outage)
+    }
+}
 
 pub struct View {
     pub cluster: Cluster,
-    standings: BTreeMap<Kind, (&'static Resource, Standing)>,
+    watches: BTreeMap<Kind, Watch>,
     dormant: Vec<(&'static Resource, oneshot::Sender<()>)>,
     caught_up_at: Time,
     outage_reported: bool,
@@ -24,15 +58,15 @@ pub struct View {
 
 impl View {
     pub fn new(cluster: Cluster) -> Self {
-        let (standings, dormant, caught_up_at, outage_reported, undecodable) = Default::default();
-        Self { cluster, standings, dormant, caught_up_at, outage_reported, undecodable }
+        let (watches, dormant, caught_up_at, outage_reported, undecodable) = Default::default();
+        Self { cluster, watches, dormant, caught_up_at, outage_reported, undecodable }
     }
 
     /// Returns the signal for its watch to start, which a kind that is read on demand may never get.
     pub fn expect(&mut self, resource: &'static Resource) -> oneshot::Receiver<()> {
         let (start, started) = oneshot::channel();
         self.dormant.push((resource, start));
-        self.wake(|resource| !resource.on_demand);
+        self.wake(|resource| !resource.on_demand, Time::default());
         started
     }
 
@@ -48,7 +82,7 @@ impl View {
                             object.kind, object.key
                         );
                     }
-                    self.wake(|resource| object.calls_for(resource.kind));
+                    self.wake(|resource| object.calls_for(resource.kind), now + WAIT_FOR_RELIST);
                     object.apply(&mut self.cluster).into_iter().for_each(&mut on_stir);
                 }
             }
@@ -56,60 +90,159 @@ impl View {
                 self.cluster.file_overlays = overlays;
                 on_stir(Stir::Supply);
             }
-            Update::Listed(kind, seen) => self.cluster.sweep(kind, &seen),
-            Update::Standing(resource, standing) => self.on_standing(resource, standing, now),
+            Update::Listed(kind, seen) => {
+                self.cluster.sweep(kind, &seen);
+                if let Some(watch) = self.watches.get_mut(&kind) {
+                    watch.has_been_listed = true;
+                    self.cluster.outages.set(kind, watch.outage());
+                }
+            }
+            Update::Standing(resource, standing) => {
+                let was_out = self.cluster.outages.affect(resource.kind);
+                self.on_standing(resource, standing, now);
+                if was_out && !self.cluster.outages.affect(resource.kind) {
+                    on_stir(Stir::Supply);
+                }
+            }
         }
     }
 
-    /// From when it may be acted on. `None` while a watch is down.
+    /// From when it may be acted on. `None` while the watch of a required kind is down.
     pub fn trusted_from(&self) -> Option<Time> {
-        let usable = |(resource, standing): &(&Resource, Standing)| match standing {
-            Standing::Current => true,
-            Standing::Refused(_) => resource.without_it.is_some(),
-            Standing::Listing | Standing::Broken(_) => false,
-        };
-        self.standings.values().all(usable).then_some(self.caught_up_at)
+        let is_whole = self.required().all(|watch| watch.standing == Standing::Current);
+        let awaited = self.watches.values().filter(|watch| watch.is_behind()).map(|watch| watch.awaited_until);
+        is_whole.then(|| awaited.fold(self.caught_up_at, Time::max))
     }
 
     /// Whether an error keeps it from being trusted. A listing that only takes long is none.
     pub fn is_failing(&self) -> bool {
-        let broken = self.standings.values().any(|(_, standing)| matches!(standing, Standing::Broken(_)));
-        broken || self.missing_permissions().is_some()
+        self.required().any(|watch| matches!(watch.standing, Standing::Broken(_) | Standing::Refused(_)))
     }
 
     /// The required resources that we may not read.
     pub fn missing_permissions(&self) -> Option<String> {
-        let refused = |(resource, standing): &&(&Resource, Standing)| {
-            resource.without_it.is_none() && matches!(standing, Standing::Refused(_))
-        };
-        let names: Vec<_> = self.standings.values().filter(refused).map(|(resource, _)| resource.plural).collect();
+        let refused = self.required().filter(|watch| matches!(watch.standing, Standing::Refused(_)));
+        let names: Vec<_> = refused.map(|watch| watch.resource.plural).collect();
         (!names.is_empty()).then(|| format!("missing permission to list and watch {}", names.join(", ")))
     }
 
-    fn wake(&mut self, is_called_for: impl Fn(&Resource) -> bool) {
+    fn required(&self) -> impl Iterator<Item = &Watch> {
+        self.watches.values().filter(|watch| watch.is_required())
+    }
+
+    fn wake(&mut self, is_called_for: impl Fn(&Resource) -> bool, awaited_until: Time) {
         for (resource, start) in self.dormant.extract_if(.., |(resource, _)| is_called_for(resource)) {
-            self.standings.insert(resource.kind, (resource, Standing::Listing));
+            let (has_been_listed, last_broke, failure_reported) = Default::default();
+            let standing = Standing::Listing;
+            let watch = Watch { resource, standing, has_been_listed, awaited_until, last_broke, failure_reported };
+            self.cluster.outages.set(resource.kind, watch.outage());
+            self.watches.insert(resource.kind, watch);
             let _ = start.send(());
         }
     }
 
     fn on_standing(&mut self, resource: &'static Resource, standing: Standing, now: Time) {
-        let Some((_, known)) = self.standings.get_mut(&resource.kind) else { return };
+        let was_whole = self.trusted_from().is_some();
+        let Some(watch) = self.watches.get_mut(&resource.kind) else { return };
+        let before = std::mem::replace(&mut watch.standing, standing);
+        if before == Standing::Current && watch.is_behind() {
+            let is_flapping = watch.last_broke.replace(now).is_some_and(|at| now < at + FLAPPING);
+            watch.awaited_until = if is_flapping { now } else { now + WAIT_FOR_RELIST };
+        }
+        self.cluster.outages.set(resource.kind, watch.outage());
         let plural = resource.plural;
-        match (&std::mem::replace(known, standing.clone()), &standing, resource.without_it) {
+        match (&before, &watch.standing, resource.without_it) {
             (Standing::Refused(_), Standing::Refused(_), _) => {}
             (_, Standing::Refused(error), Some(loss)) => warn!("cannot read {plural}, so {loss}: {error}"),
             (_, Standing::Refused(error), None) => {
                 tracing::error!("nothing is scaled until the role grants list and watch on {plural}: {error}");
             }
-            (_, Standing::Broken(error), _) if !std::mem::replace(&mut self.outage_reported, true) => {
+            (_, Standing::Broken(error), None) if !std::mem::replace(&mut self.outage_reported, true) => {
                 warn!("lost the watch on {plural}; nothing is scaled until it is back: {error}");
             }
-            (Standing::Broken(_), Standing::Current, _) => self.caught_up_at = now + CATCH_UP,
+            // A first failure may be that of the whole API server, which the required kinds report.
+            (Standing::Broken(_), Standing::Broken(error), Some(_))
+                if was_whole && !std::mem::replace(&mut watch.failure_reported, true) =>
+            {
+                warn!("cannot read {plural}, so the decisions that need them wait: {error}");
+            }
+            (_, Standing::Current, Some(_)) if std::mem::take(&mut watch.failure_reported) => {
+                info!("the watch on {plural} is back");
+            }
+            (Standing::Broken(_), Standing::Current, None) => self.caught_up_at = now + CATCH_UP,
             _ => {}
         }
-        if self.trusted_from().is_some() && std::mem::take(&mut self.outage_reported) {
+        if !was_whole && self.trusted_from().is_some() {
+            self.on_whole_again(now);
+        }
+    }
+
+    /// The optional kinds were probably down for the same reason as the required ones, and get a moment to follow.
+    fn on_whole_again(&mut self, now: Time) {
+        for watch in self.watches.values_mut().filter(|watch| !watch.failure_reported) {
+            let is_starting = !watch.has_been_listed && watch.standing == Standing::Listing;
+            watch.awaited_until = now + if is_starting { WAIT_AT_START } else { LONGEST_RETRY };
+        }
+        if std::mem::take(&mut self.outage_reported) {
             info!("all watches are back");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(view: &mut View, kind: Kind, standing: Standing, second: i64) {
+        let now = Time::from_seconds(second);
+        if standing == Standing::Current {
+            view.apply(Update::Listed(kind, HashSet::default()), now, |_| {});
+        }
+        view.apply(Update::Standing(Resource::of(kind), standing), now, |_| {});
+    }
+
+    fn broken() -> Standing {
+        Standing::Broken("500".into())
+    }
+
+    /// Pods are required and Jobs are optional. The pods have been listed at second 100.
+    fn view() -> View {
+        let mut view = View::new(Cluster::default());
+        let _starts = [Kind::Pod, Kind::Job].map(|kind| view.expect(Resource::of(kind)));
+        assert_eq!(view.trusted_from(), None);
+        report(&mut view, Kind::Pod, Standing::Current, 100);
+        view
+    }
+
+    #[test]
+    fn an_optional_kind_that_hangs_or_fails_from_the_start_is_waited_for_briefly() {
+        let mut view = view();
+        assert_eq!(view.trusted_from(), Some(Time::from_seconds(110)));
+        (130..140).for_each(|second| report(&mut view, Kind::Job, broken(), second));
+        assert_eq!((view.trusted_from(), view.is_failing()), (Some(Time::from_seconds(110)), false));
+        assert!(view.cluster.outages.never_listed(Kind::Job));
+        report(&mut view, Kind::Job, Standing::Current, 150);
+        assert!(!view.cluster.outages.affect(Kind::Job));
+    }
+
+    #[test]
+    fn an_optional_kind_that_flaps_is_waited_for_once() {
+        let mut view = view();
+        let waits = [200, 203, 206].map(|second| {
+            report(&mut view, Kind::Job, Standing::Current, second);
+            report(&mut view, Kind::Job, broken(), second);
+            view.trusted_from().unwrap().seconds() - second
+        });
+        assert_eq!(waits, [2, 0, 0]);
+        assert!(view.cluster.outages.affect(Kind::Job) && !view.cluster.outages.never_listed(Kind::Job));
+    }
+
+    #[test]
+    fn a_forbidden_optional_kind_is_no_outage_and_a_broken_required_one_stops_everything() {
+        let mut view = view();
+        report(&mut view, Kind::Job, Standing::Refused("403".into()), 101);
+        assert_eq!((view.trusted_from(), view.cluster.outages.affect(Kind::Job)), (Some(Time::default()), false));
+        report(&mut view, Kind::Pod, broken(), 102);
+        assert_eq!((view.trusted_from(), view.is_failing()), (None, true));
     }
 }

@@ -19,7 +19,7 @@ use crate::model::{Cluster, HashSet, Key, Kind, Name, Overlay};
 /// The server ends a watch after this long, which is also how a connection that has silently died is found out.
 const WATCH_LENGTH: Duration = Duration::from_secs(120);
 const WATCH_SLACK: Duration = Duration::from_secs(15);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+pub const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const OPTIONAL_RETRY: Duration = Duration::from_secs(60);
 
 pub enum Update {
@@ -42,8 +42,7 @@ pub enum Standing {
 pub struct Watcher {
     api: Api,
     resource: &'static Resource,
-    path: String,
-    filter: String,
+    own_namespace: String,
     updates: Sender<Update>,
     /// Where to resume. `None` when a listing is needed.
     version: Option<Name>,
@@ -70,8 +69,7 @@ struct BookmarkMeta {
 
 impl Watcher {
     pub fn new(api: Api, resource: &'static Resource, own_namespace: &str, updates: Sender<Update>) -> Self {
-        let (path, filter) = resource.query(own_namespace);
-        Self { api, resource, path, filter, updates, version: None, failures: 0 }
+        Self { api, resource, own_namespace: own_namespace.into(), updates, version: None, failures: 0 }
     }
 
     /// It asks nothing of the API server until it is given the `start`.
@@ -109,7 +107,7 @@ impl Watcher {
 
     async fn list(&mut self) -> Result<(), ApiError> {
         let (kind, mut seen, mut nameless) = (self.resource.kind, HashSet::default(), None);
-        let mut listing = self.api.list(&self.path, &self.filter);
+        let mut listing = self.api.list_kind(self.resource, &self.own_namespace);
         while let Some(items) = listing.next().await? {
             let decoded =
                 items.into_iter().filter_map(|json| decode(kind, json).map_err(|error| nameless = Some(error)).ok());
@@ -127,7 +125,8 @@ impl Watcher {
 
     async fn watch(&mut self, from: &str) -> Result<(), ApiError> {
         let started = Instant::now();
-        let mut body = self.api.watch(&self.path, &self.filter, from, WATCH_LENGTH).await?;
+        let (path, filter) = self.api.served(self.resource.kind).query(&self.own_namespace);
+        let mut body = self.api.watch(&path, &filter, from, WATCH_LENGTH).await?;
         self.report(Standing::Current).await;
         let mut buffer = Vec::new();
         while let Some(chunk) = next_chunk(&mut body, WATCH_LENGTH + WATCH_SLACK).await? {

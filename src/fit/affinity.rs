@@ -38,23 +38,36 @@ pub(super) struct AffinityQuery {
 }
 
 impl AffinityQuery {
-    pub fn new<'a>(pod: &'a Pod, scene: Scene<'_, 'a>, tallies: &mut Tallies<'a>, repellers: &Repellers<'a>) -> Self {
-        let mut tally = |subject, term: &PodTerm| {
-            tallies.tally(scene, subject, Scope { key: term.topology_key.clone(), ..Scope::default() })
-        };
-        let selects_it = |term: &Arc<PodTerm>| scene.cluster.selects(&term.pods, &pod.identity);
+    /// The pod's own affinity and anti-affinity.
+    pub fn new<'a>(pod: &'a Pod, scene: Scene<'_, 'a>, tallies: &mut Tallies<'a>) -> Self {
         let (affinity, anti_affinity) = (&pod.needs.affinity, &pod.needs.anti_affinity);
+        let mut tally = |subject, term: &PodTerm| tallies.tally(scene, subject, scope_of(term));
+        // A pod must match all the terms to count for any, so terms with the same key count the same pods.
+        let mut keys = HashSet::default();
+        let by_key = affinity.iter().filter(|term| keys.insert(&term.topology_key));
+        Self {
+            wanted: by_key.map(|term| tally(Subject::Matching(affinity), term)).collect(),
+            may_found: affinity.iter().all(|term| scene.cluster.selects(&term.pods, &pod.identity)),
+            shunned: anti_affinity.iter().map(|term| tally(Subject::Matching(slice::from_ref(term)), term)).collect(),
+            shunned_by: Vec::new(),
+        }
+    }
+
+    /// Adds the anti-affinity of other pods that selects this one.
+    pub fn heed_others<'a>(
+        &mut self,
+        pod: &'a Pod,
+        scene: Scene<'_, 'a>,
+        tallies: &mut Tallies<'a>,
+        repellers: &Repellers<'a>,
+    ) {
         let mut repelling: Vec<_> =
             repellers.index.candidates(&pod.identity).iter().map(|id| repellers.terms[*id]).collect();
-        repelling.retain(|term| selects_it(term));
+        repelling.retain(|term| scene.cluster.selects(&term.pods, &pod.identity));
         // The terms come in no order, and the first to refuse is the reason given.
         repelling.sort_by_key(|term| &term.topology_key);
-        Self {
-            wanted: affinity.iter().map(|term| tally(Subject::Matching(affinity), term)).collect(),
-            may_found: affinity.iter().all(selects_it),
-            shunned: anti_affinity.iter().map(|term| tally(Subject::Matching(slice::from_ref(term)), term)).collect(),
-            shunned_by: repelling.into_iter().map(|term| tally(Subject::Carrying(term), term)).collect(),
-        }
+        let tally = |term: &'a Arc<PodTerm>| tallies.tally(scene, Subject::Carrying(term), scope_of(term));
+        self.shunned_by = repelling.into_iter().map(tally).collect();
     }
 
     pub fn tallies(&self) -> impl Iterator<Item = TallyId> {
@@ -81,4 +94,8 @@ impl AffinityQuery {
             Some((*self.shunned_by.iter().find(crowded)?, Misfit::OthersAntiAffinity))
         }
     }
+}
+
+fn scope_of<'a>(term: &PodTerm) -> Scope<'a> {
+    Scope { key: term.topology_key.clone(), ..Scope::default() }
 }

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::model::{Name, Taint, keys};
+use crate::model::{Name, Skip, Taint, keys};
 
 /// Why a pod cannot go on a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,7 +25,10 @@ pub enum Misfit {
     AntiAffinity(Name),
     OthersAntiAffinity(Name),
     Devices(DeviceProblem),
-    /// With these two, no node can help.
+    /// The node does not declare this feature.
+    UndeclaredFeature(&'static str),
+    /// With these three, no node can help.
+    Skipped(Skip),
     Claim(Name, ClaimProblem),
     DeviceClaim(DeviceProblem),
 }
@@ -92,6 +95,8 @@ impl Misfit {
             Self::PodAffinity(_) => "node(s) didn't match pod affinity rules".into(),
             Self::AntiAffinity(_) => "node(s) didn't match pod anti-affinity rules".into(),
             Self::OthersAntiAffinity(_) => "node(s) didn't satisfy existing pods anti-affinity rules".into(),
+            Self::UndeclaredFeature(_) => "node(s) didn't match Pod's required features".into(),
+            Self::Skipped(skip) => format!("pod {skip}"),
             Self::Claim(claim, problem) => problem.reason(claim),
             Self::Devices(problem) | Self::DeviceClaim(problem) => problem.reason(),
         }]

@@ -5,6 +5,7 @@
 //! [`Packer`] then finds each a node, never asking twice about one that has refused the same query for good.
 
 mod affinity;
+mod budget;
 mod devices;
 mod layout;
 mod misfit;

@@ -7,12 +7,16 @@ pub(super) fn check_ports<'a>(needs: &Needs, residents: impl Iterator<Item = &'a
     if needs.ports.is_empty() {
         return Ok(());
     }
-    let clash = |a: &HostPort, b: &HostPort| {
-        a.port == b.port && a.protocol == b.protocol && (a.ip == b.ip || a.ip.is_none() || b.ip.is_none())
-    };
     let mut taken = residents.flat_map(|pod| &pod.needs.ports);
-    let clashing = taken.find(|taken| needs.ports.iter().any(|wanted| clash(wanted, taken)));
+    let clashing = taken.find(|taken| clashes(taken, &needs.ports));
     clashing.map_or(Ok(()), |taken| Err(Misfit::HostPort(taken.port)))
+}
+
+/// `wanted` is sorted, so of the entries for one port, one that takes every address comes first.
+fn clashes(taken: &HostPort, wanted: &[HostPort]) -> bool {
+    let first = wanted.partition_point(|it| (it.port, &it.protocol) < (taken.port, &taken.protocol));
+    let same_port = wanted.get(first).filter(|it| it.port == taken.port && it.protocol == taken.protocol);
+    same_port.is_some_and(|it| it.ip.is_none() || taken.ip.is_none() || wanted.binary_search(taken).is_ok())
 }
 
 pub(super) fn check_disks<'a>(needs: &Needs, residents: impl Iterator<Item = &'a Pod>) -> Result<(), Misfit> {

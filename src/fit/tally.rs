@@ -11,9 +11,13 @@ use smallvec::SmallVec;
 use super::layout::{Counts, Domain, Layout, Scope};
 use super::move_index::MoveIndex;
 use super::sandbox::{Seat, Step};
-use crate::model::{Cluster, HashMap, Name, NodeId, Pod, PodTerm, SelectorIndex, address};
+use crate::model::{Cluster, HashMap, Name, NodeId, NodeRules, Pod, PodTerm, SelectorIndex, address};
 
 pub(super) type TallyId = usize;
+/// What a new layout and a new tally cost in steps of the [budget](super::budget), besides the nodes and pods in them.
+const LAYOUT_STEPS: u64 = 5000;
+const TALLY_STEPS: u64 = 200;
+
 type Covering = SmallVec<[TallyId; 4]>;
 
 /// A refusal that holds for several nodes at once, and that placing other pods may lift.
@@ -33,6 +37,21 @@ pub(super) enum Subject<'a> {
     Carrying(&'a Arc<PodTerm>),
     /// Those that match and are not terminating.
     Spreading(&'a Arc<PodTerm>),
+}
+
+impl Subject<'_> {
+    /// The work of testing whether it covers a pod, and of counting the pod.
+    fn steps_to_count(&self) -> u64 {
+        match self {
+            Self::Matching(terms) => 1 + terms.iter().map(|term| steps_to_test(term)).sum::<u64>(),
+            Self::Spreading(term) => 1 + steps_to_test(term),
+            Self::Carrying(_) => 2,
+        }
+    }
+}
+
+fn steps_to_test(term: &PodTerm) -> u64 {
+    1 + term.pods.selectors().map(|selector| selector.0.len() as u64).sum::<u64>() / 4
 }
 
 struct Tally<'a> {
@@ -75,6 +94,8 @@ pub(super) struct Tallies<'a> {
     by_carried_term: HashMap<&'a PodTerm, TallyId>,
     /// By identity and needs: how many tallies there were when it was last looked up, and those that cover it.
     covering: HashMap<(usize, usize), (usize, Covering)>,
+    /// The work of starting layouts and tallies, since it was last taken.
+    pub steps: u64,
 }
 
 /// What a new tally is counted from.
@@ -94,6 +115,7 @@ impl<'a> Tallies<'a> {
         let (id, cluster, domains) = (self.tallies.len(), scene.cluster, &self.layouts[layout]);
         let (counts, total, lowest) = Default::default();
         let mut tally = Tally { subject: subject.clone(), layout, counts, total, lowest };
+        let mut visited = 0;
         let moves = match subject {
             Subject::Carrying(term) => {
                 self.by_carried_term.insert(term, id);
@@ -103,15 +125,18 @@ impl<'a> Tallies<'a> {
             Subject::Spreading(term) | Subject::Matching([term, ..]) => {
                 self.by_selector.insert(&term.pods, id);
                 let one_term = !matches!(subject, Subject::Matching([_, _, ..]));
-                cluster.visit_selected(&term.pods, |pod, node| {
+                let tested = cluster.visit_selected(&term.pods, |pod, node| {
+                    visited += 1;
                     if one_term || tally.covers(cluster, pod) {
                         tally.count(domains, pod, node, 1);
                     }
                 });
+                self.steps += tested as u64 * steps_to_test(term);
                 self.moves.selected(scene.journal, &term.pods)
             }
             Subject::Matching([]) => Vec::new(),
         };
+        self.steps += TALLY_STEPS + (visited + moves.len()) as u64 * subject.steps_to_count();
         for (pod, node, change) in moves.into_iter().filter_map(|at| scene.journal.get(at as usize)?.pod_change()) {
             if tally.covers(cluster, pod) {
                 tally.count(domains, pod, node, change);
@@ -124,6 +149,8 @@ impl<'a> Tallies<'a> {
 
     fn layout(&mut self, seats: &[Seat], scope: Scope<'a>) -> usize {
         *self.layout_ids.entry(scope).or_insert_with_key(|scope| {
+            let requirements = scope.selected_by.map_or(0, NodeRules::requirements) + scope.required_keys.len();
+            self.steps += LAYOUT_STEPS + (seats.len() * (1 + requirements / 8)) as u64;
             self.layouts.push(Layout::new(scope.clone(), seats));
             self.layouts.len() - 1
         })
@@ -137,11 +164,10 @@ impl<'a> Tallies<'a> {
         if *seen < self.tallies.len() {
             let selecting = self.by_selector.candidates(&pod.identity).into_iter();
             let carried = pod.needs.anti_affinity.iter().filter_map(|term| self.by_carried_term.get(&**term));
-            for id in selecting.chain(carried.copied()).filter(|id| id >= seen) {
-                if !covering.contains(&id) && self.tallies[id].covers(cluster, pod) {
-                    covering.push(id);
-                }
-            }
+            let mut new: Covering = selecting.chain(carried.copied()).filter(|id| id >= seen).collect();
+            new.sort_unstable();
+            new.dedup();
+            covering.extend(new.into_iter().filter(|id| self.tallies[*id].covers(cluster, pod)));
             *seen = self.tallies.len();
         }
         for id in covering {

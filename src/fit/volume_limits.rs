@@ -98,7 +98,8 @@ impl<'a> LimitQuery<'a> {
         attached: &[VolumeId<'a>],
     ) -> Result<(), Misfit> {
         let mut in_use: Vec<_> = residents.flat_map(|pod| volumes_of(pod, storage)).map(|(id, _)| id).collect();
-        let unseen = self.shared.iter().filter(|id| !in_use.contains(id)).map(|id| id.driver);
+        in_use.sort_unstable();
+        let unseen = self.shared.iter().filter(|id| in_use.binary_search(id).is_err()).map(|id| id.driver);
         let added: Vec<&Name> = unseen.chain(self.private.iter().copied()).collect();
         in_use.extend_from_slice(attached);
         in_use.sort_unstable();

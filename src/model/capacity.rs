@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{HashMap, Key, Name, Pod, Selector, Time, Uid};
+use super::{HashMap, Key, Name, OwnerRef, Pod, Selector, Time, Uid};
 
 /// Each table is empty while its feature is off.
 #[derive(Default)]
@@ -62,8 +62,15 @@ pub struct Buffer {
 /// A workload in the namespace of whatever names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scalable {
+    /// As [`OwnerRef::distinct_kind`] gives it.
     pub kind: Name,
     pub name: Name,
+}
+
+impl From<OwnerRef> for Scalable {
+    fn from(owner: OwnerRef) -> Self {
+        Self { kind: owner.distinct_kind().into(), name: owner.name }
+    }
 }
 
 impl Scalable {
@@ -90,6 +97,19 @@ pub struct PodGroup {
     pub min_members: u32,
     pub min_by_task: BTreeMap<Name, u32>,
     pub succeeded: u32,
+    pub subgroups: Vec<SubgroupPolicy>,
+}
+
+/// One entry of a PodGroup's `subGroupPolicy`. It divides the members that it selects into subgroups.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SubgroupPolicy {
+    pub members: Selector,
+    /// Members that agree in these labels form one subgroup.
+    pub label_keys: Vec<Name>,
+    /// A subgroup is complete with this many members.
+    pub size: u32,
+    /// The gang starts only with this many complete subgroups.
+    pub min_subgroups: u32,
 }
 
 /// What a pod's annotations say that it is a part of, in its own namespace.

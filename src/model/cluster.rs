@@ -6,9 +6,9 @@ use tideline_expanders::{Priorities, PrioritiesError};
 use super::intern::Interner;
 use super::pod_store::{PodStore, Slot};
 use super::{
-    Budget, Capacity, ClaimSpec, DaemonSet, Devices, HashMap, HashSet, Identity, Key, Kind, Labels, Node, NodeId,
-    NodeSelector, Object, Overlay, Owner, Placement, Pod, PodSelector, PodTerm, SchedulerProfile, Slices, Storage, Uid,
-    VolumeLimits,
+    Budget, Capacity, ClaimSpec, DaemonSet, Devices, Excess, HashMap, HashSet, Identity, Key, Kind, Labels, Node,
+    NodeId, NodeSelector, Object, Outages, Overlay, Owner, Placement, Pod, PodSelector, PodTerm, SchedulerProfile,
+    Slices, Storage, Uid, VolumeLimits,
 };
 
 /// Why a change should not wait for the next scheduled scan.
@@ -37,6 +37,9 @@ pub struct Cluster {
     pub file_overlays: BTreeMap<Key, Overlay>,
     pub capacity: Capacity,
     pub devices: Devices,
+    pub outages: Outages,
+    /// The objects that are past a limit. Each is known here by its uid too, as a pod's name may be used again.
+    set_aside: BTreeMap<(Kind, Key), (Uid, Excess)>,
     /// It must be set before the first pod is inserted.
     pub profile: SchedulerProfile,
     claim_specs: Interner<ClaimSpec>,
@@ -109,6 +112,19 @@ impl Cluster {
         None
     }
 
+    /// Records whether the object is past a limit. One that is gone is past none.
+    pub fn note_excess(&mut self, kind: Kind, key: &Key, uid: Uid, excess: Option<Excess>) {
+        if let Some(excess) = excess {
+            self.set_aside.insert((kind, key.clone()), (uid, excess));
+        } else if !self.set_aside.is_empty() {
+            self.set_aside.remove(&(kind, key.clone()));
+        }
+    }
+
+    pub fn set_aside(&self) -> impl Iterator<Item = (Kind, &Key, Uid, Excess)> {
+        self.set_aside.iter().map(|((kind, key), (uid, excess))| (*kind, key, *uid, *excess))
+    }
+
     /// Pods are told apart by `uid`, everything else by `key`.
     pub fn remove(&mut self, kind: Kind, key: &Key, uid: Uid) -> Option<Stir> {
         match kind {
@@ -123,6 +139,7 @@ impl Cluster {
     /// Ends a relist: drops every object of this kind whose [`Self::digest`] was not seen in it.
     pub fn sweep(&mut self, kind: Kind, seen: &HashSet<u64>) {
         let unseen = |key: &Key, uid| !seen.contains(&Self::digest(kind, key, uid));
+        self.set_aside.retain(|(other, key), (uid, _)| *other != kind || !unseen(key, *uid));
         let gone: Vec<(Key, Uid)> = match kind {
             Kind::Pod => self.pods.all().map(|pod| (pod.key(), pod.uid)).filter(|(k, uid)| unseen(k, *uid)).collect(),
             Kind::Node => {
@@ -173,6 +190,10 @@ impl Cluster {
         self.pods.all()
     }
 
+    pub fn pod_count(&self) -> usize {
+        self.pods.count()
+    }
+
     pub fn unbound_pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.unbound()
     }
@@ -207,10 +228,12 @@ impl Cluster {
         selector.matches(pod, || self.namespaces.get(&Key::global(&pod.namespace)).unwrap_or(&self.no_labels))
     }
 
-    /// Visits the bound pods that `selector` matches and that are not expendable, in no order.
-    pub fn visit_selected<'a>(&'a self, selector: &PodSelector, mut visit: impl FnMut(&'a Pod, NodeId)) {
-        let mut last = (0, false);
+    /// Visits the bound pods that `selector` matches and that are not expendable, in no order. Returns how many
+    /// pods it had to test.
+    pub fn visit_selected<'a>(&'a self, selector: &PodSelector, mut visit: impl FnMut(&'a Pod, NodeId)) -> usize {
+        let (mut last, mut tested) = ((0, false), 0);
         self.pods.visit_candidates(selector, |pod, node| {
+            tested += 1;
             let identity = super::address(&pod.identity);
             if last.0 != identity {
                 last = (identity, self.selects(selector, &pod.identity));
@@ -219,6 +242,7 @@ impl Cluster {
                 visit(pod, node);
             }
         });
+        tested
     }
 
     /// Every distinct anti-affinity term of any pod, in no order.
@@ -246,8 +270,9 @@ impl Cluster {
         self.owners.iter().flat_map(|(kind, owners)| owners.iter().map(|(key, owner)| (*kind, key, *owner)))
     }
 
+    /// While Services cannot be read, the cluster is taken to have some.
     pub fn has_load_balancers(&self) -> bool {
-        !self.balanced_services.is_empty()
+        !self.balanced_services.is_empty() || self.outages.affect(Kind::Service)
     }
 
     fn insert_pod(&mut self, mut pod: Pod) -> Option<Stir> {

@@ -119,17 +119,17 @@ pub struct Verdicts(Mutex<Vec<(Name, Result<bool, Name>)>>);
 impl Verdicts {
     const MOST: usize = 64;
 
-    pub fn of(&self, selector: &Name, ask: impl FnOnce() -> Result<bool, Name>) -> Result<bool, Name> {
+    pub fn recall(&self, selector: &Name) -> Option<Result<bool, Name>> {
+        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        known.iter().find(|(asked, _)| asked == selector).map(|(_, verdict)| verdict.clone())
+    }
+
+    pub fn remember(&self, selector: &Name, verdict: Result<bool, Name>) {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, verdict)) = known.iter().find(|(asked, _)| asked == selector) {
-            return verdict.clone();
-        }
         if known.len() == Self::MOST {
             drop(known.remove(0));
         }
-        let verdict = ask();
-        known.push((selector.clone(), verdict.clone()));
-        verdict
+        known.push((selector.clone(), verdict));
     }
 }
 

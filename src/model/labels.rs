@@ -11,7 +11,11 @@ pub struct Labels(Box<[Arc<Label>]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
-        self.0.iter().find(|label| label.0 == key).map(|label| &label.1)
+        // Unequal keys mostly differ in length, which makes a walk the quicker way through the usual few dozen.
+        if self.0.len() <= 64 {
+            return self.0.iter().find(|label| label.0 == key).map(|label| &label.1);
+        }
+        self.0.binary_search_by(|label| label.0.as_str().cmp(key)).ok().map(|at| &self.0[at].1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {

@@ -9,11 +9,13 @@ mod cluster;
 mod devices;
 #[cfg(test)]
 pub mod dice;
+mod features;
 mod intern;
 pub mod keys;
 mod labels;
 mod node;
 mod object;
+mod outages;
 mod overlay;
 mod pod;
 mod pod_store;
@@ -21,6 +23,7 @@ mod profile;
 mod resources;
 mod selector;
 mod selector_index;
+mod skip;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -30,17 +33,19 @@ mod window;
 pub use accelerators::{is_accelerator, is_default_accelerator};
 pub use capacity::{
     Affiliation, Buffer, Capacity, Ceilings, NamespaceQuota, PodGroup, PodTemplate, ProvisioningRequest, Quota,
-    Revision, Scalable,
+    Revision, Scalable, SubgroupPolicy,
 };
 pub use cluster::{Cluster, Stir};
 pub use devices::{
     Allocation, Attribute, ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DeviceId, DeviceRequest,
     DeviceSelectors, Devices, Slice, Slices,
 };
+pub use features::Features;
 pub use intern::address;
 pub use labels::Labels;
 pub use node::{Effect, Node, Readiness, RemovalRecord, Taint, Toleration, TolerationTest};
 pub use object::{Budget, DaemonSet, Key, Kind, Object, Owner};
+pub use outages::{Outage, Outages};
 pub use overlay::{Overlay, OverlayRules, PriceChange};
 pub use pod::{
     ClaimRef, HostPort, Identity, InlineDisk, Needs, NodeRules, OwnerRef, Placement, Pod, PodTerm, SafeToEvict, Spread,
@@ -51,6 +56,7 @@ pub use profile::{Filter, SchedulerProfile};
 pub use resources::Resources;
 pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};
 pub use selector_index::SelectorIndex;
+pub use skip::{Excess, Skip};
 pub use storage::{
     AccessModes, Attachment, Claim, CsiDriver, Storage, StorageCapacity, StorageClass, Volume, VolumeLimits,
     VolumeOffer, ZoneRule, ebs_handle,

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Affiliation, DeviceClaimRef, Key, Kind, Labels, Name, Node, NodeSelector, PodSelector, Resources, Selector, Taint,
-    Time, Toleration, keys,
+    Affiliation, DeviceClaimRef, Excess, Features, Key, Kind, Labels, Name, Node, NodeSelector, PodSelector, Resources,
+    Selector, Taint, Time, Toleration, keys,
 };
 
 /// A pod that has not finished. The three shared parts vary independently: a StatefulSet's pods differ in `identity`
@@ -117,6 +117,7 @@ pub struct Needs {
     /// Includes one pod slot.
     pub requests: Resources,
     pub rules: Arc<NodeRules>,
+    /// They are sorted.
     pub ports: Box<[HostPort]>,
     pub disks: Box<[InlineDisk]>,
     pub affinity: Box<[Arc<PodTerm>]>,
@@ -124,6 +125,15 @@ pub struct Needs {
     pub spread: Box<[Spread]>,
     /// It has Dynamic Resource Allocation claims.
     pub claims_devices: bool,
+    /// Its node must declare these.
+    pub features: Features,
+}
+
+impl Needs {
+    /// The terms of its affinity, its anti-affinity and its topology spread constraints.
+    pub fn pod_terms(&self) -> impl Iterator<Item = &Arc<PodTerm>> {
+        self.affinity.iter().chain(&self.anti_affinity).chain(self.spread.iter().map(|spread| &spread.term))
+    }
 }
 
 /// The part of a pod's needs that a node's labels and taints settle.
@@ -135,6 +145,18 @@ pub struct NodeRules {
 }
 
 impl NodeRules {
+    /// The selectors on a node's labels, of the node selector and of each affinity term.
+    pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        let terms = self.affinity.iter().flat_map(|affinity| &affinity.0);
+        std::iter::once(&self.selector).chain(terms.map(|term| &term.labels))
+    }
+
+    /// How many requirements a node may have to be tested against.
+    pub fn requirements(&self) -> usize {
+        let on_names: usize = self.affinity.iter().flat_map(|affinity| &affinity.0).map(|term| term.name.len()).sum();
+        on_names + self.selectors().map(|selector| selector.0.len()).sum::<usize>()
+    }
+
     pub fn selects(&self, node: &Node) -> bool {
         self.selector.matches(&node.labels) && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
     }
@@ -155,7 +177,7 @@ impl NodeRules {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostPort {
     pub port: u16,
     pub protocol: Name,
@@ -220,6 +242,17 @@ pub struct Traits {
     pub states_spread: bool,
     /// Only its name and node could be decoded.
     pub unreadable: bool,
+    /// The first of its lists that was too long to be kept.
+    pub set_aside: Option<Box<Excess>>,
+    /// Its host ports, volumes or anti-affinity were not kept, so nobody can say which pods fit beside it.
+    pub hides_conflicts: bool,
+    /// It is nominated to a node, and its scheduler has also called it unschedulable.
+    pub nominated_after_refusal: bool,
+}
+
+impl Traits {
+    /// EKS gives this scheduler the pods that a Fargate profile selects. Each gets a machine of its own from Fargate.
+    pub const FARGATE_SCHEDULER: &str = "fargate-scheduler";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -235,4 +268,24 @@ pub struct OwnerRef {
     pub name: Name,
     /// Set when it is one of Kubernetes' own controllers, and not a custom one of the same name.
     pub built_in: Option<Kind>,
+}
+
+impl OwnerRef {
+    /// The kind, under a name that cannot be taken for that of one of Kubernetes' own controllers.
+    pub fn distinct_kind(&self) -> &str {
+        match self.kind.as_str() {
+            kind if self.built_in.is_some() => kind,
+            "Job" => "custom Job",
+            "ReplicaSet" => "custom ReplicaSet",
+            "ReplicationController" => "custom ReplicationController",
+            "StatefulSet" => "custom StatefulSet",
+            kind => kind,
+        }
+    }
+
+    /// Whether it is a custom controller that Cluster Autoscaler looks for among the built-in ones, and so never finds.
+    /// A Volcano Job is one. Cluster Autoscaler trusts a custom StatefulSet or DaemonSet.
+    pub fn is_foreign(&self) -> bool {
+        self.built_in.is_none() && matches!(self.kind.as_str(), "Job" | "ReplicaSet" | "ReplicationController")
+    }
 }

@@ -17,9 +17,11 @@ use super::{
 /// A node's position in the cluster's table. Positions are reused, so one is good for a single scan.
 pub type NodeId = usize;
 type PodId = u32;
+/// Pods by the key and then the value of a label.
+type LabelIndex = HashMap<Name, HashMap<Name, HashSet<PodId>>>;
 
 /// The label index files namespaces under this key, which no label can have.
-const NAMESPACE: Name = Name::new_static("");
+static NAMESPACE: Name = Name::new_static("");
 
 /// A node's name, the node once it is known, and the pods bound to that name.
 #[derive(Default)]
@@ -35,6 +37,23 @@ pub struct Slot {
     pub mirrors: Resources,
     pub expendable: Resources,
     pub terminating: u32,
+    /// How many of its pods [hide their conflicts](Traits::hides_conflicts) with others.
+    pub hiding_conflicts: u32,
+}
+
+impl Slot {
+    fn charge(&mut self, pod: &Pod, is_expendable: bool, apply: fn(&mut Resources, &Resources)) {
+        let requests = &pod.needs.requests;
+        if is_expendable {
+            return apply(&mut self.expendable, requests);
+        }
+        apply(&mut self.requested, requests);
+        if pod.traits.mirror {
+            apply(&mut self.mirrors, requests);
+        } else if pod.traits.daemon {
+            apply(&mut self.daemons, requests);
+        }
+    }
 }
 
 struct Entry {
@@ -64,7 +83,9 @@ pub(super) struct PodStore {
     spare_slots: Vec<NodeId>,
     slot_ids: HashMap<Name, NodeId>,
     /// Only for the keys that some affinity term or spread constraint has asked about.
-    by_label: HashMap<Name, HashMap<Name, HashSet<PodId>>>,
+    by_label: LabelIndex,
+    /// Keys that no term asks about any more are dropped once `by_label` has this many.
+    sweep_keys_at: usize,
     by_anti_affinity: HashMap<Arc<PodTerm>, HashSet<PodId>>,
     by_claim: HashMap<Key, SmallVec<[PodId; 4]>>,
     shared: Interners,
@@ -81,6 +102,10 @@ impl PodStore {
 
     pub fn all(&self) -> impl Iterator<Item = &Pod> {
         self.entries.iter().flatten().map(|entry| &entry.pod)
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_uid.len()
     }
 
     pub fn unbound(&self) -> impl Iterator<Item = &Pod> {
@@ -114,8 +139,7 @@ impl PodStore {
         if selector.labels.selects_nothing() {
             return;
         }
-        let namespace_key = NAMESPACE;
-        let namespaces = selector.namespace_selector.is_none().then_some((&namespace_key, &selector.namespaces[..]));
+        let namespaces = selector.namespace_selector.is_none().then_some((&NAMESPACE, &selector.namespaces[..]));
         let indexed = selector.labels.anchors().chain(namespaces).filter_map(|(key, values)| {
             let index = self.by_label.get(key)?;
             Some(values.iter().filter_map(|value| index.get(value)).collect::<Vec<_>>())
@@ -140,17 +164,15 @@ impl PodStore {
             let at = self.claim_slot(name);
             name.clone_from(&self.slots[at].name);
             self.slots[at].pods.push(id);
-            self.charge(at, &pod, Resources::add);
+            let is_expendable = self.is_expendable(&pod);
+            self.slots[at].charge(&pod, is_expendable, Resources::add);
+            self.slots[at].hiding_conflicts += u32::from(pod.traits.hides_conflicts);
             self.slots[at].terminating += u32::from(pod.deleted.is_some());
             slot = Some(at as u32);
         } else {
             self.unbound.insert(id);
         }
-        for (key, index) in &mut self.by_label {
-            if let Some(value) = indexed_value(&pod, key) {
-                index.entry(value.clone()).or_default().insert(id);
-            }
-        }
+        file(&mut self.by_label, &pod, id);
         for term in &pod.needs.anti_affinity {
             self.by_anti_affinity.entry(Arc::clone(term)).or_default().insert(id);
         }
@@ -169,12 +191,13 @@ impl PodStore {
         self.unbound.remove(&id);
         if let Some(at) = slot.map(|at| at as NodeId) {
             self.slots[at].pods.retain(|other| *other != id);
-            self.charge(at, &pod, Resources::subtract);
+            self.discharge(at, &pod);
+            self.slots[at].hiding_conflicts -= u32::from(pod.traits.hides_conflicts);
             self.slots[at].terminating -= u32::from(pod.deleted.is_some());
             self.release_if_unused(at);
         }
-        for (key, index) in &mut self.by_label {
-            if let Some(value) = indexed_value(&pod, key) {
+        for (key, value) in indexed_labels(&pod) {
+            if let Some(index) = self.by_label.get_mut(key) {
                 unfile(index, value, id);
             }
         }
@@ -221,24 +244,23 @@ impl PodStore {
                 terms.share(term, |term| wanted_keys.extend(keys_to_index(term)));
             }
         });
-        for key in wanted_keys {
-            self.index_key(key);
+        wanted_keys.retain(|key| !self.by_label.contains_key(key));
+        if !wanted_keys.is_empty() {
+            self.index_keys(wanted_keys);
         }
     }
 
-    fn index_key(&mut self, key: Name) {
-        if self.by_label.contains_key(&key) {
-            return;
+    fn index_keys(&mut self, keys: Vec<Name>) {
+        if self.by_label.len() >= self.sweep_keys_at {
+            let still_wanted: HashSet<_> = self.shared.terms.values().flat_map(keys_to_index).collect();
+            self.by_label.retain(|key, _| still_wanted.contains(key));
+            self.sweep_keys_at = self.by_label.len() + self.by_label.len() / 4 + 1;
         }
-        let still_wanted: HashSet<_> = self.shared.terms.values().flat_map(keys_to_index).collect();
-        self.by_label.retain(|key, _| still_wanted.contains(key));
-        let mut index = HashMap::<Name, HashSet<PodId>>::default();
+        let mut added = LabelIndex::from_iter(keys.into_iter().map(|key| (key, HashMap::default())));
         for (id, entry) in self.entries.iter().enumerate() {
-            if let Some(value) = entry.as_ref().and_then(|entry| indexed_value(&entry.pod, &key)) {
-                index.entry(value.clone()).or_default().insert(id as PodId);
-            }
+            entry.iter().for_each(|entry| file(&mut added, &entry.pod, id as PodId));
         }
-        self.by_label.insert(key, index);
+        self.by_label.extend(added);
     }
 
     fn entry(&self, id: PodId) -> Option<&Entry> {
@@ -250,18 +272,19 @@ impl PodStore {
         Some((&entry.pod, entry.slot? as NodeId)).filter(|(pod, _)| !self.is_expendable(pod))
     }
 
-    fn charge(&mut self, at: NodeId, pod: &Pod, apply: fn(&mut Resources, &Resources)) {
-        let expendable = self.is_expendable(pod);
-        let (slot, requests) = (&mut self.slots[at], &pod.needs.requests);
-        if expendable {
-            return apply(&mut slot.expendable, requests);
+    /// Takes a pod that has left the slot out of its sums. Nothing can be subtracted from a sum that has overflowed, so
+    /// then the pods that remain are added up again.
+    fn discharge(&mut self, at: NodeId, pod: &Pod) {
+        let mut slot = std::mem::take(&mut self.slots[at]);
+        if slot.requested.has_overflowed() || slot.expendable.has_overflowed() {
+            [slot.requested, slot.daemons, slot.mirrors, slot.expendable] = Default::default();
+            for remaining in slot.pods.clone().into_iter().filter_map(|id| self.entry(id)) {
+                slot.charge(&remaining.pod, self.is_expendable(&remaining.pod), Resources::add);
+            }
+        } else {
+            slot.charge(pod, self.is_expendable(pod), Resources::subtract);
         }
-        apply(&mut slot.requested, requests);
-        if pod.traits.mirror {
-            apply(&mut slot.mirrors, requests);
-        } else if pod.traits.daemon {
-            apply(&mut slot.daemons, requests);
-        }
+        self.slots[at] = slot;
     }
 
     fn claim_slot(&mut self, name: &Name) -> NodeId {
@@ -287,11 +310,20 @@ impl PodStore {
 
 fn keys_to_index(term: &PodTerm) -> impl Iterator<Item = Name> {
     let mut keys = term.pods.labels.anchors().map(|(key, _)| key.clone());
-    std::iter::once(keys.next().unwrap_or(NAMESPACE)).chain(keys)
+    std::iter::once(keys.next().unwrap_or_else(|| NAMESPACE.clone())).chain(keys)
 }
 
-fn indexed_value<'a>(pod: &'a Pod, key: &Name) -> Option<&'a Name> {
-    if *key == NAMESPACE { Some(pod.namespace()) } else { pod.identity.labels.get(key) }
+fn indexed_labels(pod: &Pod) -> impl Iterator<Item = (&Name, &Name)> {
+    pod.identity.labels.iter().filter(|(key, _)| **key != NAMESPACE).chain([(&NAMESPACE, pod.namespace())])
+}
+
+/// Files the pod under each of its labels whose key the index has.
+fn file(index: &mut LabelIndex, pod: &Pod, id: PodId) {
+    for (key, value) in indexed_labels(pod) {
+        if let Some(by_value) = index.get_mut(key) {
+            by_value.entry(value.clone()).or_default().insert(id);
+        }
+    }
 }
 
 fn claim_keys(pod: &Pod) -> impl Iterator<Item = Key> {

@@ -35,10 +35,11 @@ pub enum Filter {
     PodTopologySpread,
     InterPodAffinity,
     DynamicResources,
+    NodeDeclaredFeatures,
 }
 
 impl Filter {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::NodeUnschedulable,
         Self::TaintToleration,
         Self::NodeAffinity,
@@ -51,6 +52,7 @@ impl Filter {
         Self::PodTopologySpread,
         Self::InterPodAffinity,
         Self::DynamicResources,
+        Self::NodeDeclaredFeatures,
     ];
 
     /// The plugin's.
@@ -90,7 +92,7 @@ impl SchedulerProfile {
     pub(super) fn add_default_spread(&self, pod: &mut Pod) {
         let kind = pod.traits.owner.as_ref().and_then(|owner| owner.built_in);
         let is_replica = matches!(kind, Some(Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet));
-        if self.default_spread.is_empty() || pod.traits.states_spread || !is_replica {
+        if self.default_spread.is_empty() || pod.traits.states_spread || !is_replica || pod.traits.set_aside.is_some() {
             return;
         }
         let shared = pod.identity.labels.iter().filter(|(key, _)| !OF_ONE_REPLICA.contains(&key.as_str()));

@@ -11,6 +11,8 @@ const STORAGE: Name = Name::new_static("ephemeral-storage");
 const PODS: Name = Name::new_static("pods");
 
 /// Amounts of resources: CPU in millicores, everything else in whole units. An absent one is zero.
+///
+/// A sum that overflows stays at the limit whatever is added or subtracted later, as its true value is lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<Name, i64>", into = "BTreeMap<Name, i64>")]
 pub struct Resources {
@@ -29,7 +31,7 @@ impl Resources {
             "memory" => self.memory,
             "ephemeral-storage" => self.storage,
             "pods" => self.pods,
-            _ => self.others.iter().find(|(other, _)| other == name).map_or(0, |(_, amount)| *amount),
+            _ => position(&self.others, name).map_or(0, |at| self.others[at].1),
         }
     }
 
@@ -39,7 +41,7 @@ impl Resources {
             "memory" => self.memory = amount,
             "ephemeral-storage" => self.storage = amount,
             "pods" => self.pods = amount,
-            _ => match (self.others.binary_search_by(|(other, _)| other.as_str().cmp(name)), amount) {
+            _ => match (position(&self.others, name), amount) {
                 (Ok(at), 0) => drop(self.others.remove(at)),
                 (Ok(at), _) => self.others[at].1 = amount,
                 (Err(_), 0) => {}
@@ -60,11 +62,24 @@ impl Resources {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.combine(other, i64::saturating_add);
+        self.combine(other, |ours, theirs| if has_overflowed(ours) { ours } else { ours.saturating_add(theirs) });
     }
 
     pub fn subtract(&mut self, other: &Self) {
-        self.combine(other, i64::saturating_sub);
+        self.combine(other, |ours, theirs| match theirs {
+            _ if has_overflowed(ours) => ours,
+            i64::MAX => i64::MIN,
+            _ => ours.saturating_sub(theirs),
+        });
+    }
+
+    pub fn has_overflowed(&self) -> bool {
+        self.iter().any(|(_, amount)| has_overflowed(amount))
+    }
+
+    /// Drops everything but CPU, memory, storage and pod slots.
+    pub fn clear_extended(&mut self) {
+        self.others = Vec::new();
     }
 
     fn combine(&mut self, other: &Self, operation: impl Fn(i64, i64) -> i64) {
@@ -72,9 +87,20 @@ impl Resources {
         self.memory = operation(self.memory, other.memory);
         self.storage = operation(self.storage, other.storage);
         self.pods = operation(self.pods, other.pods);
-        for (name, amount) in &other.others {
-            self.set(name, operation(self.get(name), *amount));
+        if other.others.is_empty() {
+            return;
         }
+        let known = self.others.len();
+        for (name, amount) in &other.others {
+            match position(&self.others[..known], name) {
+                Ok(at) => self.others[at].1 = operation(self.others[at].1, *amount),
+                Err(_) => self.others.push((name.clone(), operation(0, *amount))),
+            }
+        }
+        if self.others.len() > known {
+            self.others.sort_by(|a, b| a.0.cmp(&b.0));
+        }
+        self.others.retain(|(_, amount)| *amount != 0);
     }
 
     /// The smaller amount of each resource.
@@ -102,6 +128,14 @@ impl Resources {
         let named = self.possible_accelerators().filter(|(name, _)| super::is_accelerator(name));
         named.min_by_key(|(name, _)| !GPU_RESOURCES.contains(&name.as_str()))
     }
+}
+
+fn position(sorted: &[(Name, i64)], name: &str) -> Result<usize, usize> {
+    sorted.binary_search_by(|(other, _)| other.as_str().cmp(name))
+}
+
+fn has_overflowed(amount: i64) -> bool {
+    amount == i64::MAX || amount == i64::MIN
 }
 
 impl<K: AsRef<str>> FromIterator<(K, i64)> for Resources {

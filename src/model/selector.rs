@@ -2,6 +2,7 @@ use super::{Identity, Labels, Name, Node};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Test {
+    /// The values of this test and the next are sorted.
     In(Box<[Name]>),
     NotIn(Box<[Name]>),
     Exists,
@@ -16,8 +17,8 @@ impl Test {
     pub fn passes(&self, value: Option<&Name>) -> bool {
         let number = || value.and_then(|value| value.parse::<i64>().ok());
         match self {
-            Self::In(values) => value.is_some_and(|value| values.contains(value)),
-            Self::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+            Self::In(values) => value.is_some_and(|value| is_among(value, values)),
+            Self::NotIn(values) => value.is_none_or(|value| !is_among(value, values)),
             Self::Exists => value.is_some(),
             Self::DoesNotExist => value.is_none(),
             Self::Greater(bound) => number().is_some_and(|number| number > *bound),
@@ -25,6 +26,10 @@ impl Test {
             Self::Never => false,
         }
     }
+}
+
+fn is_among(name: &Name, sorted: &[Name]) -> bool {
+    if sorted.len() <= 32 { sorted.contains(name) } else { sorted.binary_search(name).is_ok() }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -52,16 +57,27 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key)))
     }
 
+    /// How many values its requirements list in all.
+    pub fn values(&self) -> usize {
+        let count = |requirement: &Requirement| match &requirement.test {
+            Test::In(values) | Test::NotIn(values) => values.len(),
+            _ => 0,
+        };
+        self.0.iter().map(count).sum()
+    }
+
     pub fn selects_nothing(&self) -> bool {
         self.0.iter().any(|requirement| requirement.test == Test::Never)
     }
 
-    /// The requirements that an index can serve: a key, and the values of which a match must have one.
+    /// The requirements that an index can serve: a key, and the values of which a match must have one. Any one
+    /// of them finds every match, so the first few are enough to choose from.
     pub fn anchors(&self) -> impl Iterator<Item = (&Name, &[Name])> {
-        self.0.iter().filter_map(|requirement| match &requirement.test {
+        let anchors = self.0.iter().filter_map(|requirement| match &requirement.test {
             Test::In(values) => Some((&requirement.key, &**values)),
             _ => None,
-        })
+        });
+        anchors.take(8)
     }
 }
 
@@ -91,6 +107,7 @@ impl NodeSelector {
 /// Selects pods by their labels, in the listed namespaces and in those that `namespace_selector` picks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodSelector {
+    /// They are sorted.
     pub namespaces: Vec<Name>,
     pub namespace_selector: Option<Selector>,
     pub labels: Selector,
@@ -101,8 +118,13 @@ impl PodSelector {
         Self { namespaces: vec![namespace.clone()], namespace_selector: None, labels }
     }
 
+    /// The selector of pods, and that of namespaces if there is one.
+    pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        std::iter::once(&self.labels).chain(&self.namespace_selector)
+    }
+
     pub(super) fn matches<'a>(&self, pod: &Identity, namespace_labels: impl FnOnce() -> &'a Labels) -> bool {
-        let in_scope = self.namespaces.contains(&pod.namespace)
+        let in_scope = is_among(&pod.namespace, &self.namespaces)
             || self.namespace_selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels()));
         in_scope && self.labels.matches(&pod.labels)
     }

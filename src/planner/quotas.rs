@@ -5,18 +5,22 @@ use std::collections::BTreeMap;
 use serde_json::{Map, json};
 
 use super::{Condition, Refusal, Status};
-use crate::model::{Key, Name, Node, Quota};
+use crate::fit::Misfit;
+use crate::model::{Cluster, Key, Kind, Name, Node, Quota, Skip};
 
 #[derive(Clone)]
 pub(super) struct QuotaUsage<'a> {
     quotas: &'a BTreeMap<Key, Quota>,
     /// For each limit of each quota, in order.
     used: Vec<i64>,
+    /// The quotas have never been listed, so any node might exceed one.
+    are_unknown: bool,
 }
 
 impl<'a> QuotaUsage<'a> {
-    pub fn new(quotas: &'a BTreeMap<Key, Quota>) -> Self {
-        Self { quotas, used: vec![0; quotas.values().map(|quota| quota.limits.len()).sum()] }
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let (quotas, are_unknown) = (&cluster.capacity.quotas, cluster.outages.never_listed(Kind::CapacityQuota));
+        Self { quotas, are_unknown, used: vec![0; quotas.values().map(|quota| quota.limits.len()).sum()] }
     }
 
     pub fn count(&mut self, node: &Node, times: i64) {
@@ -28,6 +32,9 @@ impl<'a> QuotaUsage<'a> {
     }
 
     pub fn may_add(&self, node: &Node, count: u32) -> Result<(), Refusal> {
+        if self.are_unknown {
+            return Err(Refusal::Misfit(Misfit::Skipped(Skip::KindUnavailable(Kind::CapacityQuota))));
+        }
         self.each().filter(|(_, quota, _)| applies(quota, node)).try_for_each(|(key, quota, first)| {
             let exceeded = quota.limits.iter().zip(&self.used[first..]).filter_map(|((resource, limit), used)| {
                 let added = amount(node, resource).saturating_mul(count.into());

@@ -1,3 +1,4 @@
+mod limits;
 mod node_edits;
 mod objects;
 mod pods;

@@ -3,6 +3,7 @@
 //! They are sent in the background from bounded queues, so a burst of pods delays nothing but its own events.
 
 mod reasons;
+mod set_aside;
 mod wording;
 
 use std::hash::BuildHasher;
@@ -16,8 +17,8 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 
 use crate::api::{Api, ApiError, Lane};
-use crate::cluster::PRIORITIES_CONFIG_MAP;
-use crate::model::{HashMap, Name, Time};
+use crate::cluster::{PRIORITIES_CONFIG_MAP, Resource};
+use crate::model::{HashMap, Key, Kind, Name, Time, Uid};
 use crate::planner::PodRef;
 use crate::settings::ControllerSettings;
 
@@ -30,10 +31,19 @@ const SERIES_GAP: Duration = Duration::from_secs(15 * 60);
 #[derive(Clone, Hash)]
 pub enum Subject {
     Pod(PodRef),
+    /// An object of a tenant's, of any kind.
+    Object {
+        kind: Kind,
+        key: Key,
+        uid: Uid,
+    },
     Node(Name),
     Status,
     Priorities,
-    Lease { name: String, uid: Option<String> },
+    Lease {
+        name: String,
+        uid: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Hash)]
@@ -67,6 +77,7 @@ pub struct Recorder {
     series: HashMap<u64, Series>,
     swept: Time,
     explained: reasons::Explained,
+    announced: set_aside::Announced,
 }
 
 pub struct Sender {
@@ -92,6 +103,7 @@ pub fn channel(
         series: HashMap::default(),
         swept: Time::default(),
         explained: reasons::Explained::default(),
+        announced: set_aside::Announced::default(),
     };
     let (namespace, status_name) = (settings.namespace.clone(), settings.status_config_map.clone().unwrap_or_default());
     (recorder, Sender { api, namespace, status_name, status_uid, pods: pods.1, others: others.1 })
@@ -111,7 +123,7 @@ impl Recorder {
             Some(series) => Series { last: now, count: series.count.saturating_add(1), ..*series },
             None => Series { first: now, last: now, count: 1 },
         };
-        let queue = if matches!(subject, Subject::Pod(_)) { &self.pods } else { &self.others };
+        let queue = if matches!(subject, Subject::Pod(_) | Subject::Object { .. }) { &self.pods } else { &self.others };
         if let Ok(place) = queue.try_reserve() {
             place.send(Entry { subject, tone, reason, message: message.to_owned(), digest, series });
             self.series.insert(digest, series);
@@ -177,7 +189,15 @@ impl Sender {
 
     fn reference(&self, subject: Subject) -> ObjectReference {
         let own = Some(self.namespace.clone());
+        let api_version = match subject {
+            Subject::Lease { .. } => "coordination.k8s.io/v1",
+            Subject::Object { kind, .. } => self.api.served(kind).api_version,
+            _ => "v1",
+        };
         let (kind, namespace, name, uid) = match subject {
+            Subject::Object { kind, key, uid } => {
+                (Resource::of(kind).name, Some(key.namespace.into()), key.name.into(), Some(uid.to_string()))
+            }
             Subject::Pod(pod) => {
                 ("Pod", Some(pod.key.namespace.into()), pod.key.name.into(), Some(pod.uid.to_string()))
             }
@@ -187,9 +207,8 @@ impl Sender {
             Subject::Priorities => ("ConfigMap", own, PRIORITIES_CONFIG_MAP.into(), None),
             Subject::Lease { name, uid } => ("Lease", own, name, uid),
         };
-        let api_version = Some(if kind == "Lease" { "coordination.k8s.io/v1" } else { "v1" }.into());
         ObjectReference {
-            api_version,
+            api_version: Some(api_version.into()),
             kind: Some(kind.into()),
             namespace,
             name: Some(name),
@@ -204,11 +223,29 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_object_that_is_set_aside_gets_a_warning_that_names_it_and_the_limit() {
+        use crate::cluster::fixtures::{cluster_of, manifest};
+        let ((pods, mut queue), (others, _)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let (series, swept, explained, announced) = Default::default();
+        let mut recorder =
+            Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept, explained, announced };
+        let spec = json!({"tolerations": vec![json!({"key": "k"}); 1001]});
+        let cluster = cluster_of([&manifest("DaemonSet", "odd", json!({"spec": {"template": {"spec": spec}}}))]);
+        for (is_dry_run, events) in [(true, 0), (false, 1), (false, 1)] {
+            recorder.announce_set_aside(&cluster, &Default::default(), is_dry_run);
+            assert_eq!(queue.len(), events);
+        }
+        let Entry { subject, tone, message, .. } = queue.try_recv().unwrap();
+        assert!(matches!((subject, tone), (Subject::Object { kind: Kind::DaemonSet, .. }, Tone::Warning)));
+        assert!(message.starts_with("DaemonSet shop/odd is set aside, as it has 1007 tolerations"), "{message}");
+    }
+
+    #[test]
     fn only_a_repeat_of_the_same_message_is_held_back() {
         let ((pods, _), (others, mut queue)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
-        let (series, swept, explained) = Default::default();
+        let (series, swept, explained, announced) = Default::default();
         let mut recorder =
-            Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept, explained };
+            Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept, explained, announced };
         for (second, message) in [(0, "a"), (1, "b"), (2, "a"), (301, "a")] {
             recorder.record(Subject::Status, Tone::Normal, "ScaledUpGroup", message, Time::from_seconds(second));
         }

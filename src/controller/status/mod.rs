@@ -64,7 +64,7 @@ impl StatusMap {
         let mut failing = false;
         loop {
             let contents = latest.borrow_and_update().clone();
-            let result = self.write(contents, Lane::Background).await;
+            let result = self.write(contents, Lane::Status).await;
             if let (Err(error), false) = (&result, failing) {
                 warn!("cannot write ConfigMap {}: {error}", self.name);
             }
@@ -78,7 +78,8 @@ impl StatusMap {
 
     pub async fn write(&mut self, contents: Contents, lane: Lane) -> Result<(), ApiError> {
         let status = contents.status.to_yaml().map_err(ApiError::other)?;
-        let mut may_retry = true;
+        let (mut may_retry, mandate) = (true, self.mandate.clone());
+        let leads = move || mandate.holds();
         loop {
             let mut map = match self.known.take() {
                 Some(map) => map,
@@ -88,11 +89,8 @@ impl StatusMap {
             let data = map.data.get_or_insert_default();
             data.insert(STATUS_KEY.into(), status.clone());
             data.extend(contents.memory.clone().map(|memory| (MEMORY_KEY.into(), memory)));
-            let turn = self.api.turn(lane).await;
+            let turn = self.api.turn(lane).await.only_while(&leads);
             let written: Result<ConfigMap, _> = match map.metadata.resource_version {
-                _ if !self.mandate.holds() => {
-                    return Err(ApiError { status: None, message: "no longer leading".into() });
-                }
                 Some(_) => turn.write(Method::PUT, &format!("{}/{}", self.collection, self.name), &map).await,
                 None => turn.write(Method::POST, &self.collection, &map).await,
             };

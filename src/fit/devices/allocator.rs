@@ -1,13 +1,17 @@
 //! The search for devices that serve all of a pod's claims together.
 
-use super::selector;
+use std::cell::Cell;
+
+use super::{Failure, selector};
+use crate::fit::budget::Budget;
 use crate::fit::misfit::DeviceProblem;
 use crate::model::{Attribute, ClaimSpec, Device, DeviceRequest, Devices, Key};
 
 /// As many as a claim's status can list.
 const MOST_IN_A_CLAIM: usize = 32;
 /// Constraints can make the search exponential, for the scheduler too.
-const MOST_STEPS: u32 = 50_000;
+const MOST_TRIES: u32 = 50_000;
+const FREE_STEPS: u64 = 2000;
 
 /// One node's devices.
 pub(super) struct Bench<'a> {
@@ -30,54 +34,77 @@ struct Choice<'s> {
 }
 
 /// What keeps a claim from being simulated on any node.
-pub(super) fn vet(spec: &ClaimSpec, devices: &Devices) -> Result<(), DeviceProblem> {
+pub(super) fn vet(spec: &ClaimSpec, devices: &Devices, budget: Budget) -> Result<(), Failure> {
     spec.unmodelled.clone().map_or(Ok(()), |field| Err(DeviceProblem::Unmodelled(field)))?;
+    let effort = Effort::new(budget);
     for request in spec.requests.iter().flatten() {
-        let suits = matcher(request, devices)?;
+        let suits = matcher(request, devices, &effort)?;
         for device in devices.slices.shared_devices() {
             if suits(device)? {
-                return Err(DeviceProblem::Unmodelled("a device that several nodes can reach".into()));
+                return Err(DeviceProblem::Unmodelled("a device that several nodes can reach".into()).into());
             }
         }
     }
     Ok(())
 }
 
+/// The work of one search. An ordinary amount is free, so that no number of plain claims uses up a budget.
+struct Effort<'b> {
+    budget: Budget<'b>,
+    free_steps: Cell<u64>,
+}
+
+impl<'b> Effort<'b> {
+    fn new(budget: Budget<'b>) -> Self {
+        Self { budget, free_steps: Cell::new(FREE_STEPS) }
+    }
+
+    fn spend(&self, steps: usize) -> Result<(), Failure> {
+        let free = self.free_steps.get().min(steps as u64);
+        self.free_steps.set(self.free_steps.get() - free);
+        self.budget.spend(steps as u64 - free);
+        if steps as u64 > free && self.budget.is_spent() { Err(Failure::OverBudget) } else { Ok(()) }
+    }
+}
+
 fn matcher(
     request: &DeviceRequest,
     devices: &Devices,
-) -> Result<impl Fn(&Device) -> Result<bool, DeviceProblem>, DeviceProblem> {
+    effort: &Effort,
+) -> Result<impl Fn(&Device) -> Result<bool, Failure>, Failure> {
     let class = devices.classes.get(&Key::global(&request.class));
     let class = class.ok_or_else(|| DeviceProblem::Missing("deviceclass", request.class.clone()))?;
+    effort.spend(1 + request.selectors.iter().map(|selector| selector.len() / 64).sum::<usize>())?;
     Ok(|device: &Device| {
-        let mut verdicts = class.0.iter().chain(&request.selectors).map(|it| selector::selects(it, device));
-        verdicts.find(|verdict| *verdict != Ok(true)).unwrap_or(Ok(true)).map_err(DeviceProblem::SelectorFails)
+        effort.spend(1 + 4 * (class.0.len() + request.selectors.len()))?;
+        let selectors = class.0.iter().chain(&request.selectors);
+        let mut verdicts = selectors.map(|it| selector::selects(it, device, effort.budget));
+        verdicts.find(|verdict| *verdict != Ok(true)).unwrap_or(Ok(true))
     })
 }
 
 impl Bench<'_> {
     /// Takes the devices if all claims can be served, and none otherwise.
-    pub fn allocate(&mut self, claims: &[&ClaimSpec], devices: &Devices) -> Result<(), DeviceProblem> {
-        let mut requests = Vec::new();
+    pub fn allocate(&mut self, claims: &[&ClaimSpec], devices: &Devices, budget: Budget) -> Result<(), Failure> {
+        let (mut requests, effort) = (Vec::new(), Effort::new(budget));
         for (claim, alternatives) in
             claims.iter().enumerate().flat_map(|(at, it)| it.requests.iter().map(move |r| (at, r)))
         {
-            let choices = alternatives.iter().map(|request| self.choice(claim, request, devices));
+            let choices = alternatives.iter().map(|request| self.choice(claim, request, devices, &effort));
             let choices: Vec<_> = choices.collect::<Result<_, _>>()?;
             if choices.iter().all(|choice| choice.among.len() < choice.count) {
-                return Err(DeviceProblem::TooFew(alternatives.first().map(|it| it.class.clone()).unwrap_or_default()));
+                let class = alternatives.first().map(|it| it.class.clone()).unwrap_or_default();
+                return Err(DeviceProblem::TooFew(class).into());
             }
             requests.push(choices);
         }
         let agreed = claims.iter().map(|claim| vec![None; claim.matched_attributes.len()]).collect();
-        let (counts, steps) = (vec![0; claims.len()], 0);
-        let mut search = Search { stock: &mut self.stock, claims, agreed, counts, steps };
-        match search.serve(&requests) {
-            true => Ok(()),
-            false if search.steps > MOST_STEPS => {
-                Err(DeviceProblem::Unmodelled("a choice of devices this wide".into()))
-            }
-            false => Err(DeviceProblem::NoCombination),
+        let (counts, effort) = (vec![0; claims.len()], &effort);
+        let mut search = Search { stock: &mut self.stock, claims, agreed, counts, tries: 0, effort, given_up: None };
+        if search.serve(&requests) {
+            Ok(())
+        } else {
+            Err(search.given_up.unwrap_or(DeviceProblem::NoCombination.into()))
         }
     }
 
@@ -86,8 +113,9 @@ impl Bench<'_> {
         claim: usize,
         request: &'s DeviceRequest,
         devices: &Devices,
-    ) -> Result<Choice<'s>, DeviceProblem> {
-        let (suits, mut among, mut matching) = (matcher(request, devices)?, Vec::new(), 0);
+        effort: &Effort,
+    ) -> Result<Choice<'s>, Failure> {
+        let (suits, mut among, mut matching) = (matcher(request, devices, effort)?, Vec::new(), 0);
         for (at, Stock { device, is_taken }) in self.stock.iter().enumerate() {
             if (!is_taken || request.count.is_none()) && suits(device)? {
                 device.unmodelled.clone().map_or(Ok(()), |field| Err(DeviceProblem::Unmodelled(field)))?;
@@ -96,7 +124,7 @@ impl Bench<'_> {
             }
         }
         if request.count.is_none() && !self.is_complete {
-            return Err(DeviceProblem::TooFew(request.class.clone()));
+            return Err(DeviceProblem::TooFew(request.class.clone()).into());
         }
         let count = request.count.map_or(matching.max(1), |count| count as usize);
         Ok(Choice { claim, constraints: &request.constraints, count, among })
@@ -110,7 +138,9 @@ struct Search<'s, 'a> {
     agreed: Vec<Vec<Option<&'a Attribute>>>,
     /// By claim.
     counts: Vec<usize>,
-    steps: u32,
+    tries: u32,
+    effort: &'s Effort<'s>,
+    given_up: Option<Failure>,
 }
 
 impl Search<'_, '_> {
@@ -130,10 +160,13 @@ impl Search<'_, '_> {
         if left == 0 {
             return self.serve(later);
         }
+        if !self.may_go_on(4 + among.len() / 8) {
+            return false;
+        }
         let free = Vec::from_iter(among.iter().copied().filter(|at| !self.stock[*at].is_taken));
         for (nth, at) in free.iter().enumerate().take((free.len() + 1).saturating_sub(left)) {
-            self.steps += 1;
-            if self.steps > MOST_STEPS {
+            self.tries += 1;
+            if !self.may_go_on(4 + 8 * choice.constraints.len()) {
                 return false;
             }
             let before = self.agreed[choice.claim].clone();
@@ -144,6 +177,14 @@ impl Search<'_, '_> {
             (self.stock[*at].is_taken, self.agreed[choice.claim]) = (false, before);
         }
         false
+    }
+
+    fn may_go_on(&mut self, steps: usize) -> bool {
+        if self.given_up.is_none() {
+            let too_wide = || DeviceProblem::Unmodelled("a choice of devices this wide".into()).into();
+            self.given_up = self.effort.spend(steps).err().or_else(|| (self.tries > MOST_TRIES).then(too_wide));
+        }
+        self.given_up.is_none()
     }
 
     fn agree_on(&mut self, choice: &Choice, at: usize) -> bool {

@@ -4,6 +4,8 @@
 //! question, in the order of their placing, so there is nothing to take back.
 
 mod allocator;
+mod meter;
+mod patterns;
 mod selector;
 
 use std::cell::OnceCell;
@@ -12,11 +14,12 @@ use std::sync::Arc;
 
 use self::allocator::{Bench, Stock};
 use super::Misfit;
+use super::budget::{Budget, Budgets};
 use super::misfit::DeviceProblem;
 use super::sandbox::Seat;
 use crate::model::{
     ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceId, Devices, HashMap, Key, Name, Node, NodeId, NodeSelector,
-    Placement, Pod,
+    Placement, Pod, Skip,
 };
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -24,6 +27,8 @@ pub(super) struct DeviceQuery<'a> {
     /// Where the claims that have their devices can be used.
     allocated: Vec<&'a NodeSelector>,
     wanted: Vec<Wanted<'a>>,
+    /// Its budget pays for the search. It is empty if no devices are wanted.
+    namespace: Name,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -35,9 +40,13 @@ struct Wanted<'a> {
 
 impl<'a> DeviceQuery<'a> {
     /// Fails if no node can help.
-    pub fn new(pod: &Pod, devices: &'a Devices) -> Result<Self, Misfit> {
+    pub fn new(pod: &Pod, devices: &'a Devices, budget: Budget) -> Result<Self, Misfit> {
         let query = Self::of(pod, devices).map_err(Misfit::DeviceClaim)?;
-        query.wanted.iter().try_for_each(|it| allocator::vet(it.spec, devices)).map_err(Misfit::DeviceClaim)?;
+        query
+            .wanted
+            .iter()
+            .try_for_each(|it| allocator::vet(it.spec, devices, budget))
+            .map_err(|failure| failure.into_misfit(Misfit::DeviceClaim))?;
         Ok(query)
     }
 
@@ -67,11 +76,36 @@ impl<'a> DeviceQuery<'a> {
                 None => query.wanted.push(Wanted { spec: &claim.spec, shared }),
             }
         }
+        if !query.wanted.is_empty() {
+            query.namespace = pod.namespace().clone();
+        }
         Ok(query)
     }
 
     pub fn is_empty(&self) -> bool {
         self.allocated.is_empty() && self.wanted.is_empty()
+    }
+}
+
+/// Why a search for devices found none.
+#[derive(Debug, PartialEq)]
+enum Failure {
+    Problem(DeviceProblem),
+    OverBudget,
+}
+
+impl From<DeviceProblem> for Failure {
+    fn from(problem: DeviceProblem) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+impl Failure {
+    fn into_misfit(self, of_problem: fn(DeviceProblem) -> Misfit) -> Misfit {
+        match self {
+            Self::Problem(problem) => of_problem(problem),
+            Self::OverBudget => Misfit::Skipped(Skip::OverBudget),
+        }
     }
 }
 
@@ -100,7 +134,8 @@ impl<'a> Holdings<'a> {
         }
     }
 
-    pub fn check(&self, query: &DeviceQuery<'a>, id: NodeId, seat: &Seat<'a>, node: &Node) -> Result<(), Misfit> {
+    pub fn check(&self, query: &DeviceQuery<'a>, id: NodeId, seat: &Seat<'a>, budgets: &Budgets) -> Result<(), Misfit> {
+        let node = seat.node.as_deref().ok_or(Misfit::Cordoned)?;
         let is_elsewhere = |claim: &Key| self.homes.get(claim).is_some_and(|homes| homes.iter().any(|it| *it != id));
         if !query.allocated.iter().all(|nodes| nodes.matches(node))
             || query.wanted.iter().filter_map(|it| it.shared.as_ref()).any(is_elsewhere)
@@ -110,17 +145,17 @@ impl<'a> Holdings<'a> {
         if query.wanted.is_empty() {
             return Ok(());
         }
-        let (mut bench, mut served) = self.lay_out(seat, node);
-        self.serve(query, &mut bench, &mut served).map_err(Misfit::Devices)
+        let (mut bench, mut served) = self.lay_out(seat, node, budgets);
+        self.serve(query, &mut bench, &mut served, budgets).map_err(|failure| failure.into_misfit(Misfit::Devices))
     }
 
     /// For each driver that has devices there, the share of them that is in use.
-    pub fn usage(&self, seat: &Seat<'a>, node: &Node) -> Vec<(Name, f64)> {
+    pub fn usage(&self, seat: &Seat<'a>, node: &Node, budgets: &Budgets) -> Vec<(Name, f64)> {
         if self.devices.slices.is_empty() {
             return Vec::new();
         }
         let mut counts = BTreeMap::<&Name, (u32, u32)>::new();
-        for Stock { device, is_taken } in self.lay_out(seat, node).0.stock {
+        for Stock { device, is_taken } in self.lay_out(seat, node, budgets).0.stock {
             let (taken, all) = counts.entry(&device.id.driver).or_default();
             (*taken, *all) = (*taken + u32::from(is_taken), *all + 1);
         }
@@ -128,7 +163,7 @@ impl<'a> Holdings<'a> {
     }
 
     /// The node's devices once its guests have theirs, and the shared claims that are among those.
-    fn lay_out(&self, seat: &Seat<'a>, node: &Node) -> (Bench<'a>, Vec<Key>) {
+    fn lay_out(&self, seat: &Seat<'a>, node: &Node, budgets: &Budgets) -> (Bench<'a>, Vec<Key>) {
         let is_given_up = |claim: &DeviceClaim| {
             !claim.reserved_for.is_empty() && claim.reserved_for.iter().all(|pod| seat.lifted.contains(pod))
         };
@@ -142,12 +177,22 @@ impl<'a> Holdings<'a> {
         let (mut bench, mut served) = (Bench { stock: real.chain(expected).collect(), is_complete }, Vec::new());
         for guest in seat.guests.iter().filter(|pod| pod.needs.claims_devices && !pod.traits.daemon) {
             // One that was placed without being asked, as a nominated pod is, may well get none.
-            let _ = DeviceQuery::of(guest, self.devices).and_then(|query| self.serve(&query, &mut bench, &mut served));
+            let Ok(query) = DeviceQuery::of(guest, self.devices) else { continue };
+            if self.serve(&query, &mut bench, &mut served, budgets) == Err(Failure::OverBudget) {
+                // It may have any of them.
+                bench.stock.iter_mut().for_each(|stock| stock.is_taken = true);
+            }
         }
         (bench, served)
     }
 
-    fn serve(&self, query: &DeviceQuery, bench: &mut Bench, served: &mut Vec<Key>) -> Result<(), DeviceProblem> {
+    fn serve(
+        &self,
+        query: &DeviceQuery,
+        bench: &mut Bench,
+        served: &mut Vec<Key>,
+        budgets: &Budgets,
+    ) -> Result<(), Failure> {
         let mut specs = Vec::new();
         for Wanted { spec, shared } in &query.wanted {
             if shared.as_ref().is_none_or(|claim| !served.contains(claim)) {
@@ -155,7 +200,7 @@ impl<'a> Holdings<'a> {
                 served.extend(shared.clone());
             }
         }
-        bench.allocate(&specs, self.devices)
+        bench.allocate(&specs, self.devices, budgets.of(&query.namespace))
     }
 
     fn holder(&self, device: &DeviceId) -> Option<&'a DeviceClaim> {

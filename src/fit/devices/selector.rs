@@ -9,22 +9,51 @@ use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, L
 use kube_cel::cel::parser::Parser;
 use kube_cel::cel::{Context, IdedExpr, Value};
 
+use super::{Failure, meter, patterns};
+use crate::fit::DeviceProblem;
+use crate::fit::budget::Budget;
 use crate::model::{Attribute, Device, Name};
 
 /// The API server's limit, in bytes.
 const LONGEST: usize = 10 * 1024;
-const MOST_REMEMBERED: usize = 256;
+/// Parsed expressions are kept until their text adds up to this many bytes.
+const MOST_REMEMBERED: usize = 64 * 1024;
+/// An error can quote any value that the expression has built.
+const LONGEST_ERROR: usize = 200;
+
+/// What parsing and evaluating cost in steps of the namespace's budget.
+const STEPS_TO_START_PARSING: u64 = 10_000;
+const STEPS_TO_PARSE_A_BYTE: u64 = 200;
+const STEPS_FOR_A_UNIT: u64 = 5;
+const STEPS_FOR_AN_ATTRIBUTE: u64 = 30;
 
 thread_local! {
-    static LIBRARY: Context<'static> = Context::default().with_all();
+    static LIBRARY: Context<'static> = patterns::install(meter::install(Context::default().with_all()));
     static PARSED: RefCell<HashMap<Name, Result<IdedExpr, Name>>> = RefCell::default();
 }
 
-/// Fails with the reason if the expression has no answer, or uses what is not supported.
-pub(super) fn selects(expression: &Name, device: &Device) -> Result<bool, Name> {
-    let ask = || {
+/// Fails if the expression has no answer, costs too much, or uses what is not supported. A verdict that the device
+/// remembers is free, so a namespace that runs out of its budget gets further in the next scan.
+pub(super) fn selects(expression: &Name, device: &Device, budget: Budget) -> Result<bool, Failure> {
+    let verdict = match device.verdicts.recall(expression) {
+        Some(verdict) => verdict,
+        None if budget.is_spent() => return Err(Failure::OverBudget),
+        None => {
+            let verdict = ask(expression, device, budget);
+            let verdict = verdict.map_err(|why| Name::new(&why[..why.floor_char_boundary(LONGEST_ERROR)]));
+            device.verdicts.remember(expression, verdict.clone());
+            verdict
+        }
+    };
+    verdict.map_err(|why| DeviceProblem::SelectorFails(why).into())
+}
+
+fn ask(expression: &Name, device: &Device, budget: Budget) -> Result<bool, Name> {
+    let length = expression.len().min(LONGEST) as u64;
+    budget.spend_on_parsing(expression, STEPS_TO_START_PARSING + STEPS_TO_PARSE_A_BYTE * length);
+    let run = || {
         PARSED.with_borrow_mut(|parsed| {
-            if parsed.len() >= MOST_REMEMBERED {
+            if !parsed.contains_key(expression) && parsed.keys().map(Name::len).sum::<usize>() > MOST_REMEMBERED {
                 parsed.clear();
             }
             let program = parsed.entry(expression.clone()).or_insert_with(|| parse_on_a_deep_stack(expression));
@@ -32,7 +61,11 @@ pub(super) fn selects(expression: &Name, device: &Device) -> Result<bool, Name> 
         })
     };
     // The library panics on some expressions that it does not support.
-    device.verdicts.of(expression, || catch_unwind(AssertUnwindSafe(ask)).unwrap_or(Err("it is not supported".into())))
+    let (verdict, units) =
+        meter::measure(|| catch_unwind(AssertUnwindSafe(run)).unwrap_or(Err("it is not supported".into())));
+    let attributes = (1 + device.attributes.len() + device.capacity.len()) as u64;
+    budget.spend(STEPS_FOR_A_UNIT * units + STEPS_FOR_AN_ATTRIBUTE * attributes);
+    verdict
 }
 
 /// The parser recurses once for each operator in a chain, whatever its limit on nesting.
@@ -50,6 +83,7 @@ fn parse(expression: &str) -> Result<IdedExpr, Name> {
     let parsed = Parser::new().max_recursion_depth(32).enable_optional_syntax(true).parse(expression);
     let mut program = parsed.map_err(|error| Name::new(error.to_string().lines().next().unwrap_or_default()))?;
     adapt(&mut program, 0)?;
+    meter::instrument(&mut program)?;
     Ok(program)
 }
 
@@ -129,7 +163,7 @@ fn adapt(node: &mut IdedExpr, depth: u32) -> Result<(), Name> {
     Ok(())
 }
 
-fn children(expr: &mut Expr) -> Result<Vec<&mut IdedExpr>, Name> {
+pub(super) fn children(expr: &mut Expr) -> Result<Vec<&mut IdedExpr>, Name> {
     Ok(match expr {
         Expr::Call(it) => it.target.as_deref_mut().into_iter().chain(&mut it.args).collect(),
         Expr::Comprehension(it) => {
@@ -157,6 +191,6 @@ fn string(text: &str) -> IdedExpr {
     leaf(Expr::Literal(LiteralValue::String(text.into())))
 }
 
-fn call<const N: usize>(function: &str, args: [IdedExpr; N]) -> IdedExpr {
+pub(super) fn call<const N: usize>(function: &str, args: [IdedExpr; N]) -> IdedExpr {
     leaf(Expr::Call(CallExpr { func_name: function.into(), target: None, args: args.into() }))
 }

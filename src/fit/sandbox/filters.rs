@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use super::{Blueprint, Sandbox};
 use crate::fit::affinity::AffinityQuery;
@@ -11,7 +12,7 @@ use crate::fit::tally::{Obstacle, Scene};
 use crate::fit::volume_binding::BindingQuery;
 use crate::fit::volume_limits::LimitQuery;
 use crate::fit::{Misfit, ports, resources};
-use crate::model::{Filter, Key, Needs, NodeId, Pod, Resources, Taint, address, keys};
+use crate::model::{Filter, Key, Needs, NodeId, Pod, Resources, Selector, Skip, Taint, address, keys};
 
 /// Stands for all the pods that the filters cannot tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,30 +32,69 @@ pub(super) struct Question<'a> {
 
 impl<'a> Sandbox<'a> {
     pub fn query(&mut self, pod: &'a Pod) -> Query {
+        if let Some(excess) = &pod.traits.set_aside {
+            return self.skip(pod, Skip::TooLarge(**excess));
+        }
+        if let Some(kind) = self.cluster.kind_awaited_by(pod) {
+            return self.skip(pod, Skip::KindUnavailable(kind));
+        }
         let shape = (address(&pod.identity), address(&pod.needs), pod.traits.never_preempts);
         let has_claims = !pod.claims.is_empty() || pod.needs.claims_devices;
         if let Some(query) = self.known_shapes.get(&shape).filter(|_| !has_claims) {
             return *query;
         }
-        let (cluster, profile, tallies) = (self.cluster, &self.cluster.profile, &mut self.tallies);
-        let scene = Scene { cluster, seats: &self.seats, journal: &self.journal };
-        let devices = profile.asks(Filter::DynamicResources, || Some(DeviceQuery::new(pod, &cluster.devices)));
-        let binding = BindingQuery::new(pod, &cluster.storage, &self.offers).map(|query| query.under(profile));
-        let question = Question {
-            needs: &pod.needs,
-            requests: profile.checked(&pod.needs.requests),
-            never_preempts: pod.traits.never_preempts,
-            spread: profile.asks(Filter::PodTopologySpread, || SpreadQuery::all_of(pod, scene, tallies)),
-            affinity: profile
-                .asks(Filter::InterPodAffinity, || AffinityQuery::new(pod, scene, tallies, &self.repellers)),
-            claims: binding.and_then(|binding| Ok((binding, devices.transpose()?.unwrap_or_default()))),
-            limits: LimitQuery::new(pod, cluster),
-        };
+        let (reading_steps, steps_per_node) = unusual_steps(pod);
+        let is_costly = reading_steps + steps_per_node > 0 || pod.needs.pod_terms().next().is_some();
+        if is_costly && self.budgets.of(pod.namespace()).is_spent() {
+            return self.skip(pod, Skip::OverBudget);
+        }
+        let (known_questions, question) = (self.questions.len(), self.question(pod));
         let query = self.register(question);
+        let nodes_to_test = if self.questions.len() > known_questions { self.seats.len() } else { 0 };
+        self.budgets.of(pod.namespace()).spend((reading_steps + steps_per_node * nodes_to_test) as u64);
         if !has_claims {
             self.known_shapes.insert(shape, query);
         }
         query
+    }
+
+    fn question(&mut self, pod: &'a Pod) -> Question<'a> {
+        let (cluster, profile, tallies) = (self.cluster, &self.cluster.profile, &mut self.tallies);
+        let scene = Scene { cluster, seats: &self.seats, journal: &self.journal };
+        let budget = self.budgets.of(pod.namespace());
+        let devices = profile.asks(Filter::DynamicResources, || Some(DeviceQuery::new(pod, &cluster.devices, budget)));
+        let binding = BindingQuery::new(pod, &cluster.storage, &self.offers).map(|query| query.under(profile));
+        let spread = profile.asks(Filter::PodTopologySpread, || SpreadQuery::all_of(pod, scene, tallies));
+        let mut affinity = profile.asks(Filter::InterPodAffinity, || AffinityQuery::new(pod, scene, tallies));
+        budget.spend(std::mem::take(&mut tallies.steps));
+        if profile.runs(Filter::InterPodAffinity) {
+            affinity.heed_others(pod, scene, tallies, &self.repellers);
+            // Other namespaces may have written those terms, so this one is not charged for them.
+            tallies.steps = 0;
+        }
+        Question {
+            needs: &pod.needs,
+            requests: profile.checked(&pod.needs.requests),
+            never_preempts: pod.traits.never_preempts,
+            spread,
+            affinity,
+            claims: binding.and_then(|binding| Ok((binding, devices.transpose()?.unwrap_or_default()))),
+            limits: LimitQuery::new(pod, cluster),
+        }
+    }
+
+    /// A query that every node refuses. It leaves out the pod's needs, as it is reading those that may be costly.
+    fn skip(&mut self, pod: &'a Pod, why: Skip) -> Query {
+        static NO_NEEDS: LazyLock<Needs> = LazyLock::new(Needs::default);
+        self.register(Question {
+            needs: &NO_NEEDS,
+            requests: Cow::Borrowed(&pod.needs.requests),
+            never_preempts: false,
+            spread: Vec::new(),
+            affinity: AffinityQuery::default(),
+            claims: Err(Misfit::Skipped(why)),
+            limits: LimitQuery::default(),
+        })
     }
 
     /// The same pods without their spreads over zones and the like, and the most domains that any of those spans.
@@ -142,6 +182,14 @@ impl<'a> Sandbox<'a> {
         let (binding, devices) = question.claims.as_ref().map_err(Misfit::clone)?;
         let (needs, profile) = (question.needs, &self.cluster.profile);
         let node = seat.node.as_deref().ok_or(Misfit::Cordoned)?;
+        if seat.hides_conflicts {
+            return Err(Misfit::Cordoned);
+        }
+        if let Some(feature) = needs.features.first_missing_from(node.features)
+            && profile.runs(Filter::NodeDeclaredFeatures)
+        {
+            return Err(Misfit::UndeclaredFeature(feature));
+        }
         if profile.runs(Filter::NodePorts) {
             ports::check_ports(needs, self.residents(id))?;
         }
@@ -165,7 +213,7 @@ impl<'a> Sandbox<'a> {
         binding.check(storage, node)?;
         question.spread.iter().try_for_each(|spread| spread.check(&self.tallies, id))?;
         question.affinity.check(&self.tallies, id)?;
-        if devices.is_empty() { Ok(()) } else { self.holdings.check(devices, id, seat, node) }
+        if devices.is_empty() { Ok(()) } else { self.holdings.check(devices, id, seat, &self.budgets) }
     }
 
     /// Whether the pod would fit a new node, leaving the sandbox as it was.
@@ -190,4 +238,16 @@ impl<'a> Sandbox<'a> {
         let really = cluster.pods_using(claim).filter(on_a_node).filter(|pod| !cluster.is_expendable(pod)).count();
         really as i32 + self.exclusive_claim_users.get(claim).unwrap_or(&0) > 0
     }
+}
+
+/// The steps that it takes to read the pod's needs, and to test them against one node, beyond those of an ordinary pod.
+fn unusual_steps(pod: &Pod) -> (usize, usize) {
+    const ORDINARY: usize = 100;
+    let needs = &pod.needs;
+    let volumes = 4 * (pod.claims.len() + needs.disks.len());
+    let per_node = needs.rules.requirements() + needs.rules.tolerations.len() + needs.ports.len() / 8 + volumes;
+    let selectors = needs.pod_terms().flat_map(|term| term.pods.selectors()).chain(needs.rules.selectors());
+    let namespaces: usize = needs.pod_terms().map(|term| term.pods.namespaces.len()).sum();
+    let reading = per_node + namespaces + selectors.map(|it: &Selector| 1 + it.0.len() + it.values()).sum::<usize>();
+    (reading.saturating_sub(ORDINARY), per_node.saturating_sub(ORDINARY))
 }

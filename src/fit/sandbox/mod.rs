@@ -8,11 +8,14 @@ use std::sync::Arc;
 pub use self::filters::Query;
 use self::filters::Question;
 use super::affinity::Repellers;
+use super::budget::Budgets;
 use super::devices::Holdings;
 use super::tally::Tallies;
 use super::volume_binding::Offers;
 use super::volume_limits::{Attached, exclusive_claims};
-use crate::model::{Cluster, Device, HashMap, Key, Name, Node, NodeId, Pod, Resources, Uid, VolumeLimits, address};
+use crate::model::{
+    Cluster, Device, HashMap, Key, Kind, Name, Node, NodeId, Pod, Resources, Uid, VolumeLimits, address,
+};
 
 /// A node that does not exist yet.
 #[derive(Clone, Debug)]
@@ -46,6 +49,8 @@ pub(super) struct Seat<'a> {
     pub landmark: bool,
     /// As if tainted for removal.
     pub closed: bool,
+    /// A pod on it is set aside with its conflicts unknown, so no other pod is counted on to fit there.
+    hides_conflicts: bool,
     free: Resources,
     limits: Option<&'a VolumeLimits>,
     /// Those that it is expected to have, besides any that it has published.
@@ -87,6 +92,7 @@ pub struct Sandbox<'a> {
     offers: Offers<'a>,
     attached: Attached<'a>,
     holdings: Holdings<'a>,
+    budgets: Budgets,
     exclusive_claim_users: HashMap<Key, i32>,
     questions: Vec<Rc<Question<'a>>>,
     queries: HashMap<Rc<Question<'a>>, Query>,
@@ -108,7 +114,8 @@ impl<'a> Sandbox<'a> {
             free.subtract(&cluster.slots()[id].requested);
             let limits = cluster.storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits);
             let likeness = cluster.slots()[id].profile.as_ref().map_or(0, address);
-            Seat { node: Some(Arc::clone(node)), likeness, free, limits, ..Seat::default() }
+            let hides_conflicts = cluster.slots()[id].hiding_conflicts > 0;
+            Seat { node: Some(Arc::clone(node)), likeness, hides_conflicts, free, limits, ..Seat::default() }
         };
         let terms = cluster.anti_affinity_terms().chain(outsiders.flat_map(|pod| &pod.needs.anti_affinity));
         let mut sandbox = Self {
@@ -120,6 +127,7 @@ impl<'a> Sandbox<'a> {
             offers: Offers::default(),
             attached: Attached::default(),
             holdings: Holdings::new(&cluster.devices),
+            budgets: Budgets::new(cluster),
             exclusive_claim_users: HashMap::default(),
             questions: Vec::new(),
             queries: HashMap::default(),
@@ -236,7 +244,16 @@ impl<'a> Sandbox<'a> {
 
     /// For each driver that has devices there, the share of them that is in use.
     pub fn device_usage(&self, id: NodeId) -> Vec<(Name, f64)> {
-        self.node(id).map(|node| self.holdings.usage(&self.seats[id], node)).unwrap_or_default()
+        self.node(id).map(|node| self.holdings.usage(&self.seats[id], node, &self.budgets)).unwrap_or_default()
+    }
+
+    /// Whether [`Self::device_usage`] is the whole truth. It is not while a pool of the node's is half published, or
+    /// while the claims on its devices cannot be read.
+    pub fn knows_device_usage(&self, id: NodeId) -> bool {
+        let (slices, outages) = (&self.cluster.devices.slices, &self.cluster.outages);
+        let is_unseen = outages.affect(Kind::ResourceClaim) || outages.affect(Kind::ResourceSlice);
+        let claims_devices = || self.residents(id).any(|pod| pod.needs.claims_devices);
+        self.node(id).is_none_or(|node| slices.are_complete(&node.name)) && !(is_unseen && claims_devices())
     }
 
     fn add_seat(&mut self, mut seat: Seat<'a>) -> NodeId {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::phantoms::{MOST_OF_ONE_OBJECT, Origin};
+use super::phantoms::{MOST_OF_ONE_OBJECT, Origin, TOO_MANY};
 use super::scalables::{Scalables, Workload};
 use super::{Lot, Reach, Wish, Wishes};
-use crate::model::{Buffer, Cluster, Key, Name, Pod, Resources, keys};
+use crate::model::{Buffer, Cluster, Key, Kind, Name, Pod, Resources, keys};
 use crate::planner::{Condition, Outbox, Purpose, Status, counted};
 use crate::settings::BufferSettings;
 
@@ -41,6 +41,10 @@ impl Buffers {
         let workloads = self.scalables.find(cluster, named.filter(|_| settings.sized), out);
         let mut granted = BTreeMap::<&Name, Resources>::new();
         self.statuses.clear();
+        // No buffer can be sized without these kinds. Scale-down waits for them too.
+        if [Kind::PodTemplate, Kind::ResourceQuota].iter().any(|kind| cluster.outages.never_listed(*kind)) {
+            return;
+        }
         for (key, buffer) in buffers {
             let mut status = Status { revision: buffer.revision, conditions: Vec::new(), fields: Vec::new() };
             let size = match (settings.sized, &buffer.scalable) {
@@ -88,8 +92,12 @@ fn hold(key: &Key, buffer: &Buffer, size: Result<Size, Fault>, wishes: &mut Wish
         Ok(Size { replicas: 0, .. }) => Condition::new(PROVISIONING, false, "BufferIsEmpty", "Its size comes to zero"),
         Ok(Size { pod, replicas, .. }) => {
             let origin = Origin { key, uid: buffer.revision.uid, created: buffer.created, purpose: Purpose::Buffer };
-            wishes.add(origin, &[(pod, replicas)], Reach::New, false);
-            let message = format!("Room is held for {}", counted(replicas as usize, "pod"));
+            let held = wishes.add(origin, &[(pod, replicas)], Reach::New, false);
+            let pods = counted(replicas as usize, "pod");
+            let message = match held < replicas as usize {
+                true => format!("Room is held for {held} of its {pods}: {TOO_MANY}"),
+                false => format!("Room is held for {pods}"),
+            };
             Condition::new(PROVISIONING, true, "FakePodsInjected", message)
         }
     }

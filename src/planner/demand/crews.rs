@@ -23,7 +23,7 @@ pub(super) fn muster<'a>(
     }
     for pod in cluster.pods().filter(|pod| pod.deleted.is_none()) {
         let controller =
-            pod.traits.owner.as_ref().map(|it| (pod.namespace().as_str(), it.kind.as_str(), it.name.as_str()));
+            pod.traits.owner.as_ref().map(|it| (pod.namespace().as_str(), it.distinct_kind(), it.name.as_str()));
         let Some(controller) = controller.filter(|controller| wanted.contains(controller)) else { continue };
         let crew = crews.entry(controller).or_insert(Crew { newest: pod, pods: 0, untried: 0 });
         crew.pods += 1;

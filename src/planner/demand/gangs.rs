@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::subgroups::Subgroups;
 use super::{Lot, Party, Pending, Quorum, Reach};
-use crate::model::{Cluster, Key, Placement, Pod};
+use crate::model::{Cluster, HashSet, Key, Kind, Placement, Pod};
 use crate::planner::{GangShortfall, PodRef, Purpose, Unhelped};
 
 /// How Volcano names the group that it makes for a workload that brings none.
@@ -30,17 +31,17 @@ pub(super) fn extract<'a>(pending: &mut Vec<Pending<'a>>, cluster: &'a Cluster) 
     for (gang, member) in pending.iter().filter_map(|it| Some((waits_in(it)?, *it))) {
         rolls.entry(gang).or_default().pending.push(member);
     }
-    if rolls.is_empty() {
+    // While the PodGroups cannot be read, the members stay pending, and are told that they wait for those.
+    if rolls.is_empty() || cluster.outages.affect(Kind::PodGroup) {
         return Vec::new();
     }
+    let waiting = HashSet::from_iter(rolls.values().flat_map(|members| &members.pending).map(|it| it.pod.uid));
     for pod in cluster.pods().filter(|pod| pod.deleted.is_none()) {
         let Some(members) = key(pod).and_then(|gang| rolls.get_mut(&gang)) else { continue };
         match pod.placement {
             Placement::Untried if !cluster.is_waiting(pod) => members.untried.push(pod),
             Placement::Bound(_) => members.placed.push(pod),
-            Placement::Nominated(_) if members.pending.iter().all(|it| it.pod.uid != pod.uid) => {
-                members.placed.push(pod)
-            }
+            Placement::Nominated(_) if !waiting.contains(&pod.uid) => members.placed.push(pod),
             _ => {}
         }
     }
@@ -49,7 +50,7 @@ pub(super) fn extract<'a>(pending: &mut Vec<Pending<'a>>, cluster: &'a Cluster) 
     let parties = BTreeMap::from_iter(parties);
     pending.retain(|it| waits_in(it).is_none_or(|gang| !parties.contains_key(&gang)));
     let mut gangs = Vec::from_iter(parties.into_iter().map(|(key, party)| Gang { key, party }));
-    gangs.sort_by_key(|gang| gang.party.pods[0].place_in_queue());
+    gangs.sort_by_cached_key(|gang| gang.party.pods.iter().map(|pod| pod.place_in_queue()).min());
     gangs
 }
 
@@ -57,17 +58,21 @@ impl<'a> Members<'a> {
     /// `None` if each can be bound by itself.
     fn into_party(mut self, key: &Key, cluster: &Cluster) -> Option<Party<'a>> {
         self.untried.sort_unstable_by_key(|pod| pod.place_in_queue());
-        let pods = Vec::from_iter(self.pending.iter().map(|it| it.pod).chain(self.untried));
+        let mut pods = Vec::from_iter(self.pending.iter().map(|it| it.pod).chain(self.untried));
         let quorum = match cluster.capacity.pod_groups.get(key) {
             Some(group) => {
-                let pods =
+                // The labels of members that have succeeded are not known, so neither are their subgroups.
+                let policies = if group.succeeded == 0 { &group.subgroups[..] } else { &[] };
+                let subgroups = Subgroups::new(policies, &pods, &self.placed);
+                pods.sort_by_key(|pod| subgroups.position_of(pod));
+                let members =
                     (group.min_members.saturating_sub(group.succeeded) as usize).saturating_sub(self.placed.len());
                 // Volcano ignores the tasks' minima where they add up to more than the gang's.
                 let asked: u64 = group.min_by_task.values().copied().map(u64::from).sum();
                 let tasks =
                     group.min_by_task.iter().filter(|_| asked <= group.min_members.into() && group.succeeded == 0);
-                let mut quorum =
-                    Quorum { pods, by_task: tasks.map(|(task, min)| (task.clone(), *min as usize)).collect() };
+                let by_task = tasks.map(|(task, min)| (task.clone(), *min as usize)).collect();
+                let mut quorum = Quorum { pods: members.max(subgroups.fewest().len()), by_task, subgroups };
                 self.placed.iter().for_each(|pod| _ = quorum.count_task(pod));
                 quorum
             }

@@ -9,6 +9,7 @@ mod prospects;
 mod replicas;
 mod requests;
 mod scalables;
+mod subgroups;
 
 use std::time::Duration;
 
@@ -16,7 +17,9 @@ pub(super) use self::party::{Lot, Party, Quorum, Reach};
 pub(super) use self::phantoms::{Wish, Wishes};
 pub(super) use self::prospects::Prospects;
 use super::census::{Census, State};
-use crate::model::{Cluster, NodeId, Placement, Pod, Time};
+use super::{Refusal, Unhelped};
+use crate::fit::Misfit;
+use crate::model::{Cluster, NodeId, Placement, Pod, Skip, Time};
 use crate::settings::DemandSettings;
 
 /// Room that a terminating pod must give up within this time comes sooner than a new node would.
@@ -60,6 +63,7 @@ impl<'a> Demand<'a> {
         let allowed = |pod: &&Pod| settings.allows(&pod.traits.scheduler);
         for pod in cluster.unbound_pods().filter(|pod| pod.deleted.is_none()).filter(allowed) {
             let nominated_to = match &pod.placement {
+                Placement::Nominated(node) if awaits_a_foreign_node(cluster, pod, node) => continue,
                 Placement::Nominated(node) => cluster.node_id(node).filter(|id| will_stay(cluster, census, *id)),
                 _ if cluster.is_waiting(pod) => None,
                 _ => continue,
@@ -93,6 +97,16 @@ impl<'a> Demand<'a> {
     }
 }
 
+impl Unhelped {
+    /// Why its pods were not simulated, if they were not.
+    pub fn skipped(&self) -> Option<&Skip> {
+        self.refusals.iter().find_map(|(refusal, _)| match refusal {
+            Refusal::Misfit(Misfit::Skipped(skip)) => Some(skip),
+            _ => None,
+        })
+    }
+}
+
 fn ending(cluster: &Cluster, now: Time) -> impl Iterator<Item = (&Pod, NodeId)> {
     let is_ending = move |pod: &&Pod| {
         let soon = pod.deleted.is_some_and(|at| at <= now + SOONER_THAN_A_NODE && now < at + OVERSTAY);
@@ -100,6 +114,12 @@ fn ending(cluster: &Cluster, now: Time) -> impl Iterator<Item = (&Pod, NodeId)> 
     };
     let nodes = cluster.nodes().map(|(id, _)| id).filter(|id| cluster.slots()[*id].terminating > 0);
     nodes.flat_map(move |id| cluster.pods_on(id).filter(is_ending).map(move |pod| (pod, id)))
+}
+
+/// Some schedulers bring a machine of their own, and nominate the pod to it before it is a Node. A name that no Node has
+/// means that the node has gone only if the scheduler has also called the pod unschedulable, as it does to preempt.
+fn awaits_a_foreign_node(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
+    cluster.node(node).is_none() && !pod.traits.nominated_after_refusal
 }
 
 fn will_stay(cluster: &Cluster, census: &Census, id: NodeId) -> bool {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Name, Pod};
+use super::subgroups::Subgroups;
+use crate::model::{HashSet, Name, Pod};
 use crate::planner::{Purpose, Unhelped};
 
 #[derive(Clone)]
@@ -26,6 +27,7 @@ pub(in crate::planner) enum Reach {
 pub(in crate::planner) struct Quorum {
     pub pods: usize,
     pub by_task: BTreeMap<Name, usize>,
+    pub subgroups: Subgroups,
 }
 
 #[derive(Default)]
@@ -43,11 +45,9 @@ pub(in crate::planner) struct Lot {
 
 impl Quorum {
     pub fn is_met_by<'p>(&self, pods: impl ExactSizeIterator<Item = &'p Pod>) -> bool {
-        let (mut lacking, count) = (self.clone(), pods.len());
-        if !lacking.by_task.is_empty() {
-            pods.for_each(|pod| _ = lacking.count_task(pod));
-        }
-        count >= self.pods && lacking.by_task.values().all(|pods| *pods == 0)
+        let (mut lacking, pods) = (self.clone(), Vec::from_iter(pods));
+        pods.iter().for_each(|pod| _ = lacking.count_task(pod));
+        pods.len() >= self.pods && lacking.by_task.values().all(|pods| *pods == 0) && self.subgroups.are_met_by(&pods)
     }
 
     /// Takes the pod off what its task lacks, and returns whether that lacked any.
@@ -62,7 +62,10 @@ impl<'a> Party<'a> {
     pub fn fewest(&self) -> Vec<&'a Pod> {
         let (mut pods, mut lacking) = (self.pods.clone(), self.quorum.clone());
         pods.sort_by(|a, b| a.needs.requests.size().work().total_cmp(&b.needs.requests.size().work()));
-        let (mut chosen, others): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| lacking.count_task(pod));
+        let in_subgroups = HashSet::from_iter(self.quorum.subgroups.fewest());
+        pods.sort_by_key(|pod| !in_subgroups.contains(&pod.uid));
+        let (mut chosen, others): (Vec<_>, Vec<_>) =
+            pods.into_iter().partition(|pod| lacking.count_task(pod) || in_subgroups.contains(&pod.uid));
         chosen.extend(others.into_iter().take(self.quorum.pods.saturating_sub(chosen.len())));
         chosen
     }

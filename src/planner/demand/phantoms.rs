@@ -3,12 +3,18 @@
 use std::sync::Arc;
 
 use super::{Party, Quorum, Reach};
-use crate::model::{Key, OwnerRef, Placement, Pod, Time, Uid};
+use crate::model::{HashMap, Key, Name, OwnerRef, Placement, Pod, Time, Uid};
 use crate::planner::Purpose;
 
 /// So that an absurd count cannot exhaust our memory.
 pub(super) const MOST_OF_ONE_OBJECT: u32 = 50_000;
+/// One tenant must leave room for the others.
+const MOST_OF_ONE_NAMESPACE: usize = 60_000;
 const MOST_IN_A_SCAN: usize = 200_000;
+/// A phantom has its own copy of its volume claims, so it counts once more for this many of them.
+const CLAIMS_WORTH_A_PHANTOM: usize = 4;
+
+pub(super) const TOO_MANY: &str = "requests and buffers together ask for more pods than one scan plans for";
 
 /// The phantoms of one object.
 pub(in crate::planner) struct Wish {
@@ -25,6 +31,7 @@ pub(in crate::planner) struct Wish {
 pub(in crate::planner) struct Wishes {
     pub all: Vec<Wish>,
     phantoms: usize,
+    phantoms_by_namespace: HashMap<Name, usize>,
 }
 
 /// What a phantom has from the object that it stands for.
@@ -43,19 +50,28 @@ impl Wish {
 }
 
 impl Wishes {
-    /// `sets` are models, and how many like each. Past the limit, an atomic wish waits and any other is cut short.
-    pub(super) fn add(&mut self, origin: Origin, sets: &[(&Pod, u32)], reach: Reach, is_atomic: bool) {
-        let (mut pods, room) = (Vec::new(), (MOST_IN_A_SCAN - self.phantoms).min(MOST_OF_ONE_OBJECT as usize));
-        if is_atomic && sets.iter().map(|(_, count)| *count as usize).sum::<usize>() > room {
-            return;
+    /// `sets` are models, and how many like each. Past a limit, an atomic wish waits and any other is cut short.
+    /// Returns how many phantoms were made.
+    pub(super) fn add(&mut self, origin: Origin, sets: &[(&Pod, u32)], reach: Reach, is_atomic: bool) -> usize {
+        let in_namespace = self.phantoms_by_namespace.entry(origin.key.namespace.clone()).or_default();
+        let room = (MOST_IN_A_SCAN - self.phantoms).min(MOST_OF_ONE_NAMESPACE - *in_namespace);
+        let room = room.min(MOST_OF_ONE_OBJECT as usize);
+        let weight = |model: &Pod| 1 + model.claims.len() / CLAIMS_WORTH_A_PHANTOM;
+        if is_atomic && sets.iter().map(|(model, count)| weight(model) * *count as usize).sum::<usize>() > room {
+            return 0;
         }
+        let (mut pods, mut used) = (Vec::new(), 0);
         for (set, (model, count)) in (0..).zip(sets) {
-            let like = origin.phantom_of(model);
-            let uids = (0..u64::from(*count)).map(|nth| origin.uid.derived(set << 32 | nth));
-            pods.extend(uids.take(room - pods.len()).map(|uid| Pod { uid, ..like.clone() }));
+            let (like, count) = (origin.phantom_of(model), ((room - used) / weight(model)).min(*count as usize));
+            let uids = (0..count as u64).map(|nth| origin.uid.derived(set << 32 | nth));
+            pods.extend(uids.map(|uid| Pod { uid, ..like.clone() }));
+            used += count * weight(model);
         }
-        self.phantoms += pods.len();
+        self.phantoms += used;
+        *in_namespace += used;
+        let made = pods.len();
         self.all.push(Wish { origin: origin.key.clone(), purpose: origin.purpose, reach, is_atomic, pods });
+        made
     }
 
     /// One phantom of each kind.
@@ -82,5 +98,21 @@ impl Origin<'_> {
         traits.owner = Some(OwnerRef { kind: prefix.into(), name: pod.name.clone(), built_in: None });
         (traits.daemon, traits.mirror) = (false, false);
         pod
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_namespace_cannot_use_up_the_phantoms_of_a_scan() {
+        let (mut wishes, model) = (Wishes::default(), Pod::default());
+        let made = ["odd", "odd", "odd", "odd", "shop"].map(|namespace| {
+            let key = Key::new(namespace, "buffer");
+            let origin = Origin { key: &key, uid: Uid::default(), created: Time::default(), purpose: Purpose::Buffer };
+            wishes.add(origin, &[(&model, u32::MAX)], Reach::New, false)
+        });
+        assert_eq!(made, [50_000, 10_000, 0, 0, 50_000]);
     }
 }

@@ -7,7 +7,7 @@ use super::crews::muster;
 use super::phantoms::Origin;
 use super::{Reach, Wishes};
 use crate::cluster::Resource;
-use crate::model::{Cluster, Key, Kind, Placement, Time, Uid};
+use crate::model::{Cluster, Key, Kind, Placement, Time, Traits, Uid};
 use crate::planner::Purpose;
 use crate::settings::DemandSettings;
 
@@ -43,8 +43,10 @@ impl Replicas {
             let would_ask = settings.allows(&model.traits.scheduler)
                 && settings.new_pod_delay.max(model.traits.scale_up_delay).is_zero()
                 && model.placement != Placement::Held
+                && model.traits.scheduler != Traits::FARGATE_SCHEDULER
                 && model.gang().is_none()
-                && !cluster.is_expendable(model);
+                && !cluster.is_expendable(model)
+                && !cluster.outages.affect(*kind);
             let missing = owner.growing_to.saturating_sub(crew.pods - crew.untried);
             if !would_ask || now >= since + STALLED || missing == 0 {
                 continue;

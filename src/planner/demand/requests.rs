@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::phantoms::{MOST_OF_ONE_OBJECT, Origin};
+use super::phantoms::{MOST_OF_ONE_OBJECT, Origin, TOO_MANY};
 use super::{Lot, Reach, Wish, Wishes};
-use crate::model::{Cluster, Key, Name, Placement, Pod, ProvisioningRequest, Revision, Time};
+use crate::model::{Cluster, Key, Kind, Name, Placement, Pod, ProvisioningRequest, Revision, Time};
 use crate::planner::groups::Group;
 use crate::planner::{Condition, Outbox, Purpose, Status, counted};
 use crate::settings::{HealthSettings, RequestSettings};
@@ -75,10 +75,24 @@ impl Requests {
             // A manifest that no API server has seen has no date.
             let created = if request.created == Time::default() { case.first_seen } else { request.created };
             let origin = Origin { key, uid: request.revision.uid, created, purpose: Purpose::Request };
-            match (case.review(pod_sets(cluster, key, request), created, out.now), case.provisioned) {
+            let sets = pod_sets(cluster, key, request);
+            // A request fails for good, so it is not judged on what cannot be read.
+            let is_unknowable = match &sets {
+                Ok(sets) => sets.iter().any(|(pod, _)| cluster.kind_awaited_by(pod).is_some()),
+                Err(_) => cluster.outages.affect(Kind::PodTemplate),
+            };
+            if is_unknowable && case.provisioned.is_none() {
+                continue;
+            }
+            match (case.review(sets, created, out.now), case.provisioned) {
                 (Err(end), _) => case.end = Some(end),
                 (Ok(None), _) => {}
-                (Ok(Some(sets)), None) => wishes.add(origin, &sets, reach, true),
+                (Ok(Some(sets)), None) => {
+                    if wishes.add(origin, &sets, reach, true) == 0 {
+                        let message = format!("It waits, as {TOO_MANY}");
+                        case.verdict = Some(Condition::new("Provisioned", false, "CapacityIsNotProvisioned", message));
+                    }
+                }
                 (Ok(Some(sets)), Some(_)) => {
                     let unclaimed = case.unclaimed(sets, consumers.get(key).map_or(&[], Vec::as_slice));
                     wishes.add(origin, &unclaimed, Reach::Coming, false);

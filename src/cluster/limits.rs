@@ -1,0 +1,134 @@
+//! The longest lists that an object may have. The API server limits only an object's bytes, and the work of a scan
+//! grows with its lists.
+//!
+//! An object past a limit is set aside: the long list is dropped as it is decoded, and what is left of the object errs
+//! on the side of leaving nodes alone. Each limit is far above what workloads need.
+
+use std::sync::Arc;
+
+use crate::model::{
+    Excess, HashSet, Name, Needs, NodeRules, Object, Pod, PodSelector, PodTerm, Selector, SubgroupPolicy,
+};
+
+struct Limit {
+    what: &'static str,
+    most: usize,
+}
+
+const LABELS: Limit = Limit { what: "labels", most: 1000 };
+const RESOURCES: Limit = Limit { what: "extended resources", most: 128 };
+const TOLERATIONS: Limit = Limit { what: "tolerations", most: 1000 };
+const AFFINITY_TERMS: Limit = Limit { what: "pod affinity terms", most: 128 };
+const ANTI_AFFINITY_TERMS: Limit = Limit { what: "pod anti-affinity terms", most: 128 };
+const SPREAD_CONSTRAINTS: Limit = Limit { what: "topology spread constraints", most: 32 };
+const TOPOLOGY_KEYS: Limit = Limit { what: "topology keys", most: 32 };
+const REQUIREMENTS: Limit = Limit { what: "selector requirements", most: 2000 };
+const VALUES: Limit = Limit { what: "selector values", most: 20_000 };
+const HOST_PORTS: Limit = Limit { what: "host ports", most: 4096 };
+const INLINE_DISKS: Limit = Limit { what: "inline disks", most: 128 };
+const VOLUME_CLAIMS: Limit = Limit { what: "volume claims", most: 512 };
+const RESOURCE_CLAIMS: Limit = Limit { what: "resource claims", most: 128 };
+const POD_SETS: Limit = Limit { what: "pod sets", most: 128 };
+const SUBGROUP_POLICIES: Limit = Limit { what: "subgroup policies", most: 128 };
+
+impl Limit {
+    fn check(&self, count: usize) -> Result<(), Excess> {
+        if count <= self.most { Ok(()) } else { Err(Excess { what: self.what, count, limit: self.most }) }
+    }
+}
+
+/// Cuts down an object that is past a limit, or drops it, and returns the first such limit.
+pub(super) fn enforce(object: &mut Option<Object>) -> Option<Excess> {
+    match object.as_mut()? {
+        Object::Pod(pod) => enforce_on_pod(pod),
+        Object::DaemonSet(set) => enforce_on_pod(&mut set.pod),
+        Object::PodTemplate(template) => enforce_on_pod(&mut template.pod),
+        Object::Budget(budget) => {
+            let excess = check_selectors(budget.pods.selectors()).err()?;
+            // It may select any pod of its namespace, so none of those is evicted.
+            (budget.pods.labels, budget.disruptions_allowed) = (Selector::default(), 0);
+            Some(excess)
+        }
+        Object::Claim(claim) => {
+            let excess = check_selectors([&claim.selector]).err()?;
+            claim.selector = Selector::nothing();
+            Some(excess)
+        }
+        Object::ProvisioningRequest(request) => {
+            POD_SETS.check(request.pod_sets.len()).err().inspect(|_| *object = None)
+        }
+        Object::Buffer(buffer) => RESOURCES.check(buffer.limits.len()).err().inspect(|_| *object = None),
+        Object::PodGroup(group) => check_subgroups(&group.subgroups).err().inspect(|_| *object = None),
+        _ => None,
+    }
+}
+
+/// Only the lists that are too long are dropped, so a running pod still takes its room and keeps others away.
+pub(super) fn enforce_on_pod(pod: &mut Pod) -> Option<Excess> {
+    let needs: &mut Needs = Arc::make_mut(&mut pod.needs);
+    let conflicts = [
+        drop_if(check_terms(&ANTI_AFFINITY_TERMS, needs.anti_affinity.iter()), &mut needs.anti_affinity),
+        drop_if(HOST_PORTS.check(needs.ports.len()), &mut needs.ports),
+        drop_if(INLINE_DISKS.check(needs.disks.len()), &mut needs.disks),
+        drop_if(VOLUME_CLAIMS.check(pod.claims.len()), &mut pod.claims),
+    ];
+    let (resources, rules) = (RESOURCES.check(needs.requests.extended().count()), check_rules(&needs.rules));
+    let others = [
+        drop_if(check_terms(&AFFINITY_TERMS, needs.affinity.iter()), &mut needs.affinity),
+        drop_if(check_terms(&SPREAD_CONSTRAINTS, needs.spread.iter().map(|it| &it.term)), &mut needs.spread),
+        resources.err(),
+        rules.err(),
+        LABELS.check(pod.identity.labels.iter().count()).err(),
+    ];
+    if resources.is_err() || rules.is_err() {
+        // A DaemonSet that is cut down like this is charged to no new node.
+        needs.rules = Arc::new(NodeRules { selector: Selector::nothing(), ..NodeRules::default() });
+    }
+    if resources.is_err() && pod.node().is_none() {
+        Arc::make_mut(&mut pod.needs).requests.clear_extended();
+    }
+    let traits = Arc::make_mut(&mut pod.traits);
+    let claims = drop_if(RESOURCE_CLAIMS.check(traits.device_claims.len()), &mut traits.device_claims);
+    let excess = conflicts.into_iter().chain(others).chain([claims]).flatten().next()?;
+    traits.set_aside = Some(Box::new(excess));
+    traits.hides_conflicts = conflicts.iter().any(Option::is_some);
+    Some(excess)
+}
+
+fn drop_if<T>(verdict: Result<(), Excess>, list: &mut Box<[T]>) -> Option<Excess> {
+    verdict.err().inspect(|_| *list = Box::default())
+}
+
+fn check_rules(rules: &NodeRules) -> Result<(), Excess> {
+    TOLERATIONS.check(rules.tolerations.len())?;
+    REQUIREMENTS.check(rules.requirements())?;
+    check_selectors(rules.selectors())
+}
+
+fn check_terms<'t>(
+    limit: &Limit,
+    terms: impl ExactSizeIterator<Item = &'t Arc<PodTerm>> + Clone,
+) -> Result<(), Excess> {
+    limit.check(terms.len())?;
+    if terms.len() > TOPOLOGY_KEYS.most {
+        TOPOLOGY_KEYS.check(HashSet::<&Name>::from_iter(terms.clone().map(|term| &term.topology_key)).len())?;
+    }
+    VALUES.check(terms.clone().map(|term| term.pods.namespaces.len()).sum())?;
+    check_selectors(terms.map(|term| &term.pods).flat_map(PodSelector::selectors))
+}
+
+fn check_subgroups(policies: &[SubgroupPolicy]) -> Result<(), Excess> {
+    SUBGROUP_POLICIES.check(policies.len())?;
+    REQUIREMENTS.check(policies.iter().map(|policy| policy.label_keys.len()).sum())?;
+    check_selectors(policies.iter().map(|policy| &policy.members))
+}
+
+fn check_selectors<'s>(selectors: impl IntoIterator<Item = &'s Selector>) -> Result<(), Excess> {
+    let (mut requirements, mut values) = (0, 0);
+    for selector in selectors {
+        requirements += selector.0.len();
+        values += selector.values();
+    }
+    REQUIREMENTS.check(requirements)?;
+    VALUES.check(values)
+}

@@ -1,0 +1,55 @@
+//! Telling the owner of an object, and the operator, that the object has been set aside.
+
+use tracing::warn;
+
+use super::{Recorder, Subject, Tone};
+use crate::cluster::Resource;
+use crate::model::{Cluster, HashSet, Key, Kind, Skip, Uid};
+use crate::planner::Report;
+
+const REASON: &str = "SetAside";
+/// The others get their turn in later scans.
+const MOST_NEW_IN_A_SCAN: usize = 20;
+
+/// The objects that are set aside and have been named in the log.
+#[derive(Default)]
+pub(super) struct Announced(HashSet<Uid>);
+
+impl Recorder {
+    /// Logs each object once, and records a warning on it unless this is a dry run.
+    pub fn announce_set_aside(&mut self, cluster: &Cluster, report: &Report, is_dry_run: bool) {
+        let too_large = cluster.set_aside().map(|(kind, key, uid, excess)| (kind, key, uid, Skip::TooLarge(excess)));
+        let over_budget = report.unhelped.iter().filter(|unhelped| unhelped.skipped() == Some(&Skip::OverBudget));
+        let over_budget = over_budget.flat_map(|unhelped| &unhelped.pods).filter(|pod| cluster.pod(pod.uid).is_some());
+        let over_budget = over_budget.map(|pod| (Kind::Pod, &pod.key, pod.uid, Skip::OverBudget));
+        let (before, mut new) = (std::mem::take(&mut self.announced.0), 0);
+        for (kind, key, uid, skip) in too_large.chain(over_budget) {
+            let is_new = !before.contains(&uid);
+            if is_new && new == MOST_NEW_IN_A_SCAN {
+                continue;
+            }
+            let message = message(kind, key, &skip);
+            if is_new {
+                new += 1;
+                warn!("{message}");
+            }
+            self.announced.0.insert(uid);
+            if !is_dry_run {
+                let subject = Subject::Object { kind, key: key.clone(), uid };
+                self.record(subject, Tone::Warning, REASON, &message, report.at);
+            }
+        }
+    }
+}
+
+fn message(kind: Kind, key: &Key, skip: &Skip) -> String {
+    let effect = match kind {
+        Kind::Pod => "No node is added or drained for it",
+        Kind::PodDisruptionBudget => "No pod of its namespace is evicted for a scale-down",
+        Kind::DaemonSet => "New nodes may have less room than is planned",
+        Kind::PersistentVolumeClaim => "It is taken to match no existing volume",
+        Kind::PodGroup => "Its gang is taken to need all of its members",
+        _ => "No room is found for it",
+    };
+    format!("{} {key} {skip}. {effect}; {}", Resource::of(kind).name, skip.fix())
+}
