@@ -58,8 +58,7 @@ impl Access {
     }
 
     fn list(&self, resource: &Resource, settings: &Settings) -> Listing {
-        let (path, filter) = resource.query(&settings.controller.namespace);
-        self.api.list(&path, &filter)
+        self.api.list_kind(resource, &settings.controller.namespace)
     }
 
     /// Fails if what is missing would make a decision wrong.
@@ -115,6 +114,7 @@ pub async fn stream(
             writer.add(&std::mem::take(&mut piece))?;
             pieces.send(std::mem::take(&mut writer.out)).await.ok().context("its reader has gone")?;
         }
+        piece.require_every_kind()?;
     }
     access.require_whole(&mut head)?;
     writer.add(&head)?;
@@ -188,6 +188,12 @@ impl Capture {
             Ok(None) => return Ok(false),
             Err(error) if error.is(403) || error.is(404) => {
                 access.unreadable.push((resource, error));
+                return Ok(false);
+            }
+            Err(error) if resource.without_it.is_some() => {
+                self.notes
+                    .push(format!("cannot list {}, so the decisions that need them wait: {error}", resource.plural));
+                self.failed_kinds.push(resource.kind);
                 return Ok(false);
             }
             Err(error) => bail!("cannot list {} in the cluster; check the kubeconfig: {error}", resource.plural),

@@ -30,7 +30,7 @@ pub use self::gaps::NAMESPACE_NAME_LABEL;
 pub use self::snapshot::{CloudFacts, FileKind};
 use crate::cli::Invocation;
 use crate::cluster::{Decoded, Resource, decode, prune};
-use crate::model::{Cluster, Key, Kind, Time};
+use crate::model::{Cluster, Key, Kind, Outage, Time};
 use crate::scheduler_file::SchedulerConfig;
 use crate::settings::PlannerSettings;
 
@@ -49,6 +49,8 @@ pub struct Capture {
     pub candidates: Vec<Autoscaler>,
     /// Groups that were seen and are not managed.
     pub other_groups: Vec<String>,
+    /// The optional kinds that the API server failed to list.
+    pub failed_kinds: Vec<Kind>,
     /// What was assumed, or left out.
     pub notes: Vec<String>,
 }
@@ -91,7 +93,14 @@ impl Capture {
         for object in watched.filter_map(|((kind, _), json)| decode(*kind, json.get().as_bytes()).ok()) {
             object.apply(&mut cluster);
         }
+        self.failed_kinds.iter().for_each(|kind| cluster.outages.set(*kind, Some(Outage::NeverListed)));
         cluster
+    }
+
+    /// A snapshot cannot say that a kind failed, and would pass for one of a cluster without such objects.
+    pub fn require_every_kind(&self) -> Result<()> {
+        let Some(kind) = self.failed_kinds.first() else { return Ok(()) };
+        anyhow::bail!("the API server failed to list {}, so a snapshot would be wrong", Resource::of(*kind).plural)
     }
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &RawValue)> {

@@ -25,6 +25,8 @@ where
     let own_level = if settings.verbosity >= DEBUG_VERBOSITY { Level::DEBUG } else { Level::INFO };
     // The prefix covers every crate of the workspace. Libraries warn of each retry, and their detail can hold secrets.
     let filter = Targets::new().with_default(Level::ERROR).with_target("tideline", own_level);
+    // The Kubernetes client logs each failed call without its cause. Tideline reports those itself, once.
+    let filter = filter.with_target("kube_client::client::builder", tracing::level_filters::LevelFilter::OFF);
     let lines = fmt::layer().with_writer(OneLine(writer)).with_ansi(false).log_internal_errors(false);
     let lines = if settings.json { lines.json().flatten_event(true).boxed() } else { lines.with_target(false).boxed() };
     tracing_subscriber::registry().with(lines).with(filter)

@@ -11,8 +11,8 @@ use serde_json::Value;
 use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider, NodeGroup};
 
 use super::lease::Mandate;
-use crate::api::{Api, ApiError, Lane, Turn, whole};
-use crate::cluster::{Resource, UNFINISHED_PODS, apply_edit, apply_status, decode, decode_template, workload_path};
+use crate::api::{Api, ApiError, Lane, whole};
+use crate::cluster::{Editable, UNFINISHED_PODS, apply_edit, apply_status, decode, decode_template, workload_path};
 use crate::model::{Key, Kind, Name, Node, Object, Pod, Scalable};
 use crate::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status};
 
@@ -94,7 +94,7 @@ impl Actuator {
     async fn write_status(&self, kind: Kind, key: &Key, status: &Status) -> Result<(), ApiError> {
         // A job waits for the answer to its request.
         let lane = if kind == Kind::ProvisioningRequest { Lane::Action } else { Lane::Background };
-        let path = Resource::of(kind).path_of(key);
+        let path = self.api.served(kind).path_of(key);
         let edit = |object: &mut Value| apply_status(object, status, jiff::Timestamp::now().into());
         self.update(lane, &path, "/status", edit).await
     }
@@ -132,18 +132,20 @@ impl Actuator {
         part: &str,
         edit: impl Fn(&mut Value) -> bool,
     ) -> Result<(), ApiError> {
-        let mut conflicts = 0;
+        let (mut conflicts, leads) = (0, || self.mandate.holds());
+        let unread: &[&str] = if part == "/status" { &["spec"] } else { &[] };
         loop {
             // Waiting between the read and the write would invite a conflict.
-            let turn = self.api.turn(lane).await;
-            let mut object: Value = match self.api.get(lane, path).await {
+            let turn = self.api.turn(lane).await.only_while(&leads);
+            let json = match self.api.get_raw(lane, path).await {
                 Err(error) if error.is(404) => return Ok(()),
-                object => object?,
+                body => whole(body?).await?,
             };
-            if !edit(&mut object) {
+            let mut editable = Editable::parse(json.as_ref(), unread).map_err(ApiError::other)?;
+            if !edit(&mut editable.object) {
                 return Ok(());
             }
-            match self.mandated(turn)?.write::<IgnoredAny>(Method::PUT, &format!("{path}{part}"), &object).await {
+            match turn.write::<IgnoredAny>(Method::PUT, &format!("{path}{part}"), &editable).await {
                 Err(error) if error.is(409) && conflicts < MOST_CONFLICTS => conflicts += 1,
                 Err(error) if !(error.is(404) && part.is_empty()) => return Err(error),
                 _ => return Ok(()),
@@ -208,14 +210,11 @@ impl Actuator {
                 ..DeleteOptions::default()
             }),
         };
-        let turn = self.api.turn(Lane::Action).await;
-        match self.mandated(turn)?.write::<IgnoredAny>(Method::POST, &path, &eviction).await {
+        let leads = || self.mandate.holds();
+        let turn = self.api.turn(Lane::Eviction).await.only_while(&leads);
+        match turn.write::<IgnoredAny>(Method::POST, &path, &eviction).await {
             Err(error) if !(error.is(404) || error.is(409) && error.message.contains("UID")) => Err(error),
             _ => Ok(()),
         }
-    }
-
-    fn mandated<'a>(&self, turn: Turn<'a>) -> Result<Turn<'a>, ApiError> {
-        self.mandate.holds().then_some(turn).ok_or(ApiError { status: None, message: NOT_LEADING.into() })
     }
 }

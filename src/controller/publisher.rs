@@ -60,6 +60,7 @@ impl Publisher {
 
     pub fn on_report(&mut self, mut report: Report, cluster: &Cluster, planner: &Planner) {
         self.journal.on_report(&report);
+        self.events.announce_set_aside(cluster, &report, planner.settings().dry_run);
         if planner.settings().dry_run {
             self.compare(&report, cluster);
         } else {

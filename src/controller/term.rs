@@ -144,7 +144,7 @@ impl Term {
                 ..leader.publisher.status.borrow().clone()
             };
             let has_memory = contents.memory.is_some();
-            let saved = matches!(timeout(LAST_WRITE, map.write(contents, Lane::Lease)).await, Ok(Ok(())));
+            let saved = matches!(timeout(LAST_WRITE, map.write(contents, Lane::Status)).await, Ok(Ok(())));
             handed_over = saved && has_memory && leader.is_at_rest();
         }
         // A successor that does not know of our last write could be misled by a read that does not show it yet.

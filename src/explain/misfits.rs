@@ -11,6 +11,9 @@ use crate::planner::{Daemon, NextNode};
 pub(super) fn with_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Obstacle> {
     let (rules, node, profile) = (&pod.needs.rules, &next.node, &cluster.profile);
     let mut obstacles = Vec::new();
+    if pod.traits.set_aside.is_some() {
+        return obstacles;
+    }
     for taint in node.taints.iter().filter(|taint| !rules.tolerates(taint) && profile.runs(Filter::TaintToleration)) {
         obstacles.push(Cause::Constraint.because(
             format!("its nodes have the taint {}, which the pod does not tolerate", words::taint(taint)),
@@ -84,7 +87,7 @@ fn out_of_reach(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> 
 
 /// Whether no group could make a difference.
 pub(super) fn is_the_pods_own(misfit: &Misfit) -> bool {
-    matches!(misfit, Misfit::Claim(..) | Misfit::DeviceClaim(_) | Misfit::ExclusiveClaimInUse(_))
+    matches!(misfit, Misfit::Skipped(_) | Misfit::Claim(..) | Misfit::DeviceClaim(_) | Misfit::ExclusiveClaimInUse(_))
 }
 
 /// For one that [`with_node`] has not found.
@@ -120,6 +123,11 @@ pub(super) fn describe(misfit: &Misfit) -> Obstacle {
         Misfit::OthersAntiAffinity(key) => Constraint.because(
             format!("another pod's anti-affinity over {key} keeps the pod away"),
             format!("add a group with another {key}, or change the pod's labels"),
+        ),
+        Misfit::Skipped(skip) => Constraint.because(format!("the pod {skip}"), skip.fix()),
+        Misfit::UndeclaredFeature(feature) => Constraint.because(
+            format!("the pod needs the feature {feature}, which its nodes do not declare"),
+            "use a group whose kubelets are new enough, and have that feature gate on",
         ),
         Misfit::AddedAffinity => Constraint.because(misfit.to_string(), "see addedAffinity in --scheduler-config-file"),
         Misfit::Devices(problem) | Misfit::DeviceClaim(problem) => about_devices(misfit, problem),

@@ -112,6 +112,8 @@ impl Scene<'_> {
             Keep::CloudViewStale | Keep::ReplacementFailed => ("group", "see `tideline doctor`"),
             Keep::Annotated => ("node", "remove that annotation"),
             Keep::Unreadable => ("node", "see the log for the field that is at fault"),
+            Keep::KindUnavailable(_) => ("node", "see the log for what the API server answers"),
+            Keep::DeviceUseUnknown => ("node", "see that its ResourceSlices are complete, and that claims can be read"),
             Keep::Suspended => ("node", "resume it"),
             Keep::UnreadyRemovalDisabled => ("node", "turn that flag on"),
             Keep::Starting
@@ -152,6 +154,10 @@ impl Scene<'_> {
                 );
             }
             Blocker::Unreadable => "see the log for the field that is at fault".into(),
+            Blocker::Skipped(skip) => skip.fix(),
+            Blocker::ForeignController(_) => {
+                "wait for it, or give --skip-nodes-with-custom-controller-pods=false".into()
+            }
             Blocker::OwnerMissing => "delete the pod".into(),
             Blocker::TooFewReplicas => "add replicas, or lower that flag".into(),
             Blocker::NoController => format!("run it from a Deployment or a Job, or {SAFE_TO_EVICT}"),

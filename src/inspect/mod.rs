@@ -51,7 +51,14 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
     let review = || Review::of(&capture, &settings.planner);
     match question {
         Question::Snapshot { file } => save(&capture, &invocation, file.as_deref())?,
-        Question::Plan => show(&Plan::of(&review()?), &capture.notes, output)?,
+        Question::Plan => {
+            let review = review()?;
+            let set_aside = review
+                .cluster
+                .set_aside()
+                .map(|(kind, key, _, excess)| format!("{kind:?} {key} is set aside, as {excess}"));
+            show(&Plan::of(&review), &Vec::from_iter(capture.notes.iter().cloned().chain(set_aside)), output)?;
+        }
         Question::ExplainNode { name } => show(&explanation::node(&review()?, name)?, &capture.notes, output)?,
         Question::ExplainPod { name, namespace } => {
             let asked =
@@ -112,6 +119,7 @@ impl Display for Saved {
 }
 
 fn save(capture: &Capture, invocation: &Invocation, file: Option<&Path>) -> Result<()> {
+    capture.require_every_kind()?;
     let Some(path) = file else {
         ensure!(
             !io::stdout().is_terminal(),

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name, Resources, Time, keys};
+use super::{Features, Labels, Name, Resources, Time, keys};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
@@ -13,6 +13,7 @@ pub struct Node {
     pub unschedulable: bool,
     pub capacity: Resources,
     pub allocatable: Resources,
+    pub features: Features,
     pub readiness: Readiness,
     /// When a condition behind `readiness` last changed.
     pub readiness_since: Time,

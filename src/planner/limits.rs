@@ -22,7 +22,7 @@ pub(super) struct Totals<'a> {
 
 impl<'a> Totals<'a> {
     pub fn new(limits: &'a LimitSettings, cluster: &'a Cluster) -> Self {
-        let quotas = QuotaUsage::new(&cluster.capacity.quotas);
+        let quotas = QuotaUsage::new(cluster);
         Self { limits, nodes: 0, amounts: vec![0; 2 + limits.gpus.len()], quotas }
     }
 

@@ -77,6 +77,7 @@ impl<'a> Judge<'a> {
             node.labels.get(keys::ACCELERATOR).is_some()
                 && node.accelerators().next().is_none()
                 && !self.publishes(node)
+                && !self.cluster.outages.affect(crate::model::Kind::ResourceSlice)
         };
         if node.disowned {
             State::BeingDeleted

@@ -7,7 +7,7 @@ use tideline_expanders::Size;
 
 use super::{Concern, Failure, Intent, PodRef, Reason};
 use crate::fit::Misfit;
-use crate::model::{Key, Name, Node, Resources, Time};
+use crate::model::{Key, Kind, Name, Node, Resources, Skip, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -253,6 +253,9 @@ pub enum Keep {
     NoLongerDue,
     InstanceRefresh,
     RefreshUnknown,
+    /// Objects of this kind may hold room on it, and cannot be read.
+    KindUnavailable(Kind),
+    DeviceUseUnknown,
 }
 
 /// Requests as a share of allocatable.
@@ -274,6 +277,9 @@ pub enum Blocker {
     TooFewReplicas,
     NoController,
     CustomController(Name),
+    /// A custom controller whose kind has the name of a built-in one.
+    ForeignController(Name),
+    Skipped(Skip),
     YoungSystemPod,
     NotSafeToEvict,
     DoNotDisrupt,
@@ -292,6 +298,8 @@ impl fmt::Display for Blocker {
             Self::TooFewReplicas => f.write_str("has fewer replicas than --min-replica-count"),
             Self::NoController => f.write_str("has no controller to replace it"),
             Self::CustomController(kind) => write!(f, "belongs to a {kind}, which may not replace it"),
+            Self::ForeignController(kind) => write!(f, "belongs to a custom {kind}, which may not replace it"),
+            Self::Skipped(skip) => skip.fmt(f),
             Self::YoungSystemPod => f.write_str("is a recent kube-system pod without a PodDisruptionBudget"),
             Self::NotSafeToEvict => f.write_str("is annotated safe-to-evict=false"),
             Self::DoNotDisrupt => f.write_str("is annotated karpenter.sh/do-not-disrupt"),

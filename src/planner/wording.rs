@@ -121,6 +121,8 @@ impl Display for Keep {
             Self::NotManaged => f.write_str("it is in no managed group"),
             Self::Annotated => f.write_str("it is annotated scale-down-disabled=true or do-not-disrupt=true"),
             Self::Unreadable => f.write_str("it could not be decoded"),
+            Self::KindUnavailable(kind) => write!(f, "{kind:?} objects, which may hold room on it, cannot be read"),
+            Self::DeviceUseUnknown => f.write_str("it is not known which of its devices are in use"),
             Self::Starting => f.write_str("it is still starting"),
             Self::Suspended => f.write_str("it is suspended"),
             Self::UnreadyRemovalDisabled => f.write_str("it is not ready, and --scale-down-unready-enabled is off"),

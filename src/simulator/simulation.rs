@@ -214,6 +214,12 @@ impl<N: Network> Simulation<N> {
         });
     }
 
+    /// Tells the running autoscaler that a kind cannot be read, or can be again. A restart forgets it.
+    #[cfg(test)]
+    pub fn set_outage(&mut self, kind: Kind, outage: Option<crate::model::Outage>) {
+        self.autoscaler.as_mut().expect("it is running").view.outages.set(kind, outage);
+    }
+
     fn feed_watches(&mut self) {
         let now = self.world.now();
         for change in self.world.kube.changes.drain(..).filter(|change| self.settings.watches(change.kind)) {

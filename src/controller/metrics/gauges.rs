@@ -42,6 +42,7 @@ pub(super) struct Gauges {
     nodes: Values,
     groups: Values,
     unschedulable: Values,
+    skipped: Values,
     max_nodes: Values,
     unremovable: Values,
     taints: Values,
@@ -79,6 +80,7 @@ impl Gauges {
             nodes: values("nodes_count", "Nodes by state"),
             groups: values("node_groups_count", "Managed node groups"),
             unschedulable: values("unschedulable_pods_count", "Pods that wait for a node"),
+            skipped: values("skipped_pods_count", "Pending pods whose placement was not simulated"),
             max_nodes: values("max_nodes_count", "The most nodes that the groups and limits allow"),
             unremovable: values(
                 "unremovable_nodes_count",
@@ -115,6 +117,8 @@ impl Gauges {
         set(&self.groups, [("node_group_type", "autoprovisioned")], 0);
         set(&self.unschedulable, [("type", "unschedulable")], report.unschedulable_pods as i64);
         set(&self.unschedulable, [("type", "scheduler_unprocessed")], report.unprocessed_pods as i64);
+        let skipped = report.unhelped.iter().filter(|it| it.skipped().is_some()).map(|it| it.pods.len() as i64);
+        set(&self.skipped, [("requestor", "filter-out-pod-list-processor")], skipped.sum());
         if let Some((injected, skipped)) = report.imagined_replicas {
             set(&self.unschedulable, [("type", "injected")], injected.into());
             set(&self.unschedulable, [("type", "skipped_injection")], skipped.into());

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::model::{
-    Budget, Cluster, HashMap, Identity, Key, Kind, NodeId, Pod, SafeToEvict, SelectorIndex, Time, address, keys,
+    Budget, Cluster, HashMap, Identity, Key, Kind, NodeId, Pod, SafeToEvict, SelectorIndex, Skip, Time, address, keys,
 };
 use crate::planner::{Blocker, Keep};
 use crate::settings::DrainabilitySettings;
@@ -62,6 +62,9 @@ impl<'a> Drainability<'a> {
         if let Some(blocker) = self.owner_blocker(pod).filter(|_| settings.skip_custom_controllers) {
             return Verdict::Blocks(blocker);
         }
+        if let Some(excess) = traits.set_aside.as_deref().filter(|_| !traits.daemon) {
+            return Verdict::Blocks(Blocker::Skipped(Skip::TooLarge(*excess)));
+        }
         match traits.safe_to_evict {
             _ if traits.daemon => Verdict::Stays,
             _ if traits.undisturbed_until.is_some_and(|until| self.now < until) => {
@@ -104,7 +107,14 @@ impl<'a> Drainability<'a> {
     }
 
     fn owner_blocker(&self, pod: &Pod) -> Option<Blocker> {
-        let kind = pod.traits.owner.as_ref()?.built_in?;
+        let reference = pod.traits.owner.as_ref()?;
+        if reference.is_foreign() && !pod.traits.daemon {
+            return Some(Blocker::ForeignController(reference.kind.clone()));
+        }
+        let kind = reference.built_in?;
+        if self.cluster.outages.affect(kind) {
+            return Some(Blocker::Skipped(Skip::KindUnavailable(kind)));
+        }
         let Some(owner) = self.cluster.owner_of(pod) else { return Some(Blocker::OwnerMissing) };
         let replicated = matches!(kind, Kind::ReplicaSet | Kind::ReplicationController);
         (replicated && owner.replicas < self.settings.min_replica_count).then_some(Blocker::TooFewReplicas)

@@ -58,6 +58,13 @@ pub(super) fn examine<'c>(
         State::Ready | State::Unready | State::LacksDevices => {}
     }
 
+    if let Some(kind) = cluster.kind_awaited_by_scale_down() {
+        return Err(Keep::KindUnavailable(kind));
+    }
+    if member.state == State::Ready && !sandbox.knows_device_usage(member.id) {
+        return Err(Keep::DeviceUseUnknown);
+    }
+
     let (slot, overrides) = (&cluster.slots()[member.id], &group.cloud.overrides);
     let mut requested = slot.requested.clone();
     sandbox.guests(member.id).iter().for_each(|pod| requested.add(&pod.needs.requests));

@@ -9,7 +9,7 @@ use tideline_cloudprovider::GroupTemplate;
 
 use super::labels::{self, LabelChanges};
 use crate::model::{
-    Cluster, Device, Key, Labels, Name, Node, Resources, StorageCapacity, Taint, Time, VolumeLimits, keys,
+    Cluster, Device, Features, Key, Labels, Name, Node, Resources, StorageCapacity, Taint, Time, VolumeLimits, keys,
 };
 use crate::planner::census::{GroupCensus, Member, State};
 use crate::planner::groups::Group;
@@ -50,6 +50,8 @@ pub(in crate::planner) struct Learned {
     /// A node was watched from its launch. Otherwise the nodes may have got their labels and taints at any time.
     pub(super) saw_launch: bool,
     pub(super) taints: Vec<Taint>,
+    /// What the newest node declares. State that an earlier release saved does not say.
+    pub(super) features: Option<Features>,
     /// By instance type.
     pub(super) sizes: BTreeMap<Name, Size>,
     /// Taken by static pods.
@@ -136,6 +138,7 @@ impl Learned {
         let mut learned = previous.unwrap_or_default();
         let Some(newest) = samples.first() else { return learned };
         learned.seen_at = now;
+        learned.features = Some(newest.node.features);
         learned.zone = Name::new(&group.cloud.instances[newest.instance].zone);
 
         learned.saw_launch |= group.histories[newest.instance].witnessed;

@@ -27,7 +27,9 @@ use super::NextNode;
 use super::census::{GroupCensus, Member};
 use super::groups::Group;
 use crate::fit::Blueprint;
-use crate::model::{Cluster, Device, HashMap, Key, Labels, Name, Node, Pod, Readiness, Resources, Taint, Time, keys};
+use crate::model::{
+    Cluster, Device, Features, HashMap, Key, Labels, Name, Node, Pod, Readiness, Resources, Taint, Time, keys,
+};
 use crate::settings::TemplateSettings;
 
 pub(super) struct Template {
@@ -317,6 +319,11 @@ impl<'a> Workshop<'a> {
             unschedulable: traits.unschedulable,
             capacity: offer.capacity.clone(),
             allocatable: offer.allocatable.clone(),
+            features: match traits.learned {
+                Some(learned) => learned.features.unwrap_or(Features::ALL),
+                None if offer.odds == Odds::BestCase => Features::ALL,
+                None => Features::default(),
+            },
             readiness: Readiness::Ready,
             expected_storage: traits.learned.iter().flat_map(|learned| &learned.local_storage).cloned().collect(),
             ..Node::default()

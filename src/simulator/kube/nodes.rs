@@ -62,6 +62,7 @@ impl Kube {
             "status": {
                 "capacity": quantities(&allocatable.iter().map(capacity).collect()),
                 "allocatable": quantities(&allocatable),
+                "declaredFeatures": crate::model::Features::ALL,
                 "conditions": readiness("False", at),
             },
         });

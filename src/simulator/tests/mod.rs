@@ -28,6 +28,7 @@ mod scale_down;
 mod scale_up;
 mod scripted;
 mod templates;
+mod tenants;
 mod upstream;
 mod warm_pools;
 mod zones;
