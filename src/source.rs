@@ -117,6 +117,10 @@ impl Source {
 
 /// The cause, after its line and column if it has them.
 pub fn explain_yaml(error: &Error) -> String {
+    if let Error::IOError { cause } = error {
+        let advice = if cause.kind() == io::ErrorKind::InvalidData { "; unpack it, or save it as UTF-8" } else { "" };
+        return format!("{cause}{advice}");
+    }
     let Some(at) = error.location() else { return error.to_string() };
     let cause = match error {
         Error::SerdeUnknownField { field, expected, .. } => {

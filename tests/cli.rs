@@ -129,3 +129,10 @@ fn a_reader_that_has_gone_is_no_error() {
     let output = program().arg("--help").stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
 }
+
+#[test]
+fn outside_a_pod_it_says_how_to_go_on() {
+    let Finished { code, stderr, .. } = tideline(&["--nodes=0:1:a"]);
+    assert_eq!(code, Some(1));
+    assert!(stderr.contains("give --kubeconfig") && stderr.ends_with("`tideline plan`\n"), "{stderr}");
+}

@@ -195,6 +195,8 @@ fn a_mistake_names_the_file_the_object_and_the_field() {
         let complaint = complaint("plan -f -", &input);
         assert!(complaint.contains("standard input") && complaint.contains(words), "{words}\n{complaint}");
     }
+    assert!(String::from_utf8_lossy(&run("plan -f -", b"# caf\xe9 au lait\nkind: Pod").stderr).contains("UTF-8"));
+    assert!(has_note(&answer(&format!("plan -f {SNAPSHOT} --nodes=0:3:lost"), b""), "--nodes names group lost"));
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(9 << 30).unwrap();
     assert!(complaint(&format!("plan -f {}", huge.path().display()), "").contains("limit of 8 GiB"));

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const FLASH_SALE: &str = "examples/flash-sale.yaml";
 const GROUP: &str = "version: 1\ngroups: [{name: a, instanceType: m5.large, max: 5}]\n";
@@ -227,14 +227,11 @@ fn a_snapshot_is_played_wherever_its_kind_stands_and_a_scenario_may_mention_one(
     assert_eq!(result["summary"]["groups"][0]["name"], "a");
 }
 
-fn pod(name: &str, metadata: &str, spec: &str) -> String {
-    format!("{{kind: Pod, metadata: {{name: {name}, {metadata}}}, spec: {{containers: [{{name: main}}], {spec}}}}}")
-}
-
 #[test]
 fn a_managed_node_group_has_the_labels_of_eks_on_its_template_and_its_nodes() {
     let pending_with = |keys: &str, label: &str| {
-        let pod = pod("web", "", &format!("nodeSelector: {{eks.amazonaws.com/{label}}}"));
+        let spec = format!("{{containers: [{{name: main}}], nodeSelector: {{eks.amazonaws.com/{label}}}}}");
+        let pod = format!("{{kind: Pod, metadata: {{name: web}}, spec: {spec}}}");
         let (result, _) =
             play(&format!("{}workloads: [{pod}]", GROUP.replace("max: 5", &format!("max: 5, {keys}"))), "")?;
         Ok::<_, String>(result["summary"]["podsPending"].as_array().unwrap().len())
@@ -249,13 +246,18 @@ fn a_managed_node_group_has_the_labels_of_eks_on_its_template_and_its_nodes() {
 }
 
 #[test]
-fn a_namespace_without_a_manifest_can_be_selected_by_its_name() {
-    let term = "{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}, \
-                namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: data}}}";
-    let affinity = format!("affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}");
-    let pods = [pod("db", "namespace: data, labels: {app: db}", ""), pod("web", "", &affinity)].join(", ");
-    let (result, _) = play(&format!("{GROUP}workloads: [{pods}]"), "").unwrap();
-    assert_eq!(result["summary"]["podsPending"], Value::Array(Vec::new()));
+fn what_cannot_be_decoded_or_found_is_named_and_the_rest_of_a_snapshot_is_played() {
+    let mut snapshot: Value = serde_json::from_slice(&fs::read("tests/data/snapshot-v1.json").unwrap()).unwrap();
+    let usual = play(&snapshot.to_string(), "").unwrap().0;
+    for kind in ["Node", "Namespace", "DaemonSet"] {
+        let odd = json!({"kind": kind, "metadata": {"name": "odd", "labels": 5}, "spec": 5, "status": 5});
+        snapshot["items"].as_array_mut().unwrap().push(odd);
+    }
+    let (result, warnings) = play(&snapshot.to_string(), "").unwrap();
+    assert_eq!((&result, warnings.matches("cannot decode").count()), (&usual, 3));
+
+    let (_, warnings) = play(&format!("{GROUP}flags: ['--nodes=0:3:lost']"), "").unwrap();
+    assert!(warnings.contains("--nodes names group lost, which was not found"), "{warnings}");
 }
 
 #[test]

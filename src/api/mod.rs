@@ -115,9 +115,15 @@ impl Api {
             (None, Some(url)) => {
                 kube::Config::new(url.parse().with_context(|| format!("--kubernetes {url} is not a URL"))?)
             }
-            (None, None) => {
-                kube::Config::incluster().context("not running in a pod; outside a cluster, give --kubeconfig")?
-            }
+            (None, None) => kube::Config::incluster().map_err(|error| match error {
+                kube::config::InClusterError::ReadEnvironmentVariable(_) => anyhow::anyhow!(
+                    "not running in a pod; give --kubeconfig to run the autoscaler from here, \
+                     or see what it would do with `tideline doctor` and `tideline plan`"
+                ),
+                error => {
+                    anyhow::anyhow!("cannot use the pod's ServiceAccount; check that its token is mounted: {error}")
+                }
+            })?,
         })
     }
 

@@ -81,7 +81,7 @@ fn check_sizes(group: &NodeGroup) -> Result<()> {
         lightest > 0 && total <= HEAVIEST.into(),
         "group {name}: its weights must be from 1, and {HEAVIEST} at most in all"
     );
-    ensure!(!name.is_empty(), "a group has no name");
+    ensure!(!name.is_empty(), "a group has no name; see AutoScalingGroupName, or `groups` in a snapshot");
     ensure!(group.min <= group.max, "group {name}: its minimum size is above its maximum");
     let size = group.desired.max(group.min);
     ensure!(

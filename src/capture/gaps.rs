@@ -13,7 +13,7 @@ use crate::planner::{counted, some_of};
 
 const MOST_NEW_PODS: u64 = 200_000;
 /// The API server gives every namespace this label, with its name.
-pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
+const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 #[derive(Default)]
 pub(super) struct Gaps {

@@ -26,7 +26,6 @@ use tideline_cloudprovider::NodeGroup;
 
 pub use self::autoscaler::Autoscaler;
 pub use self::files::read;
-pub use self::gaps::NAMESPACE_NAME_LABEL;
 pub use self::snapshot::{CloudFacts, FileKind};
 use crate::cli::Invocation;
 use crate::cluster::{Decoded, Resource, decode, prune};

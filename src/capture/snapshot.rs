@@ -123,6 +123,7 @@ impl Capture {
     /// Returns its flags.
     pub(super) fn restore(&mut self, head: Map<String, Value>) -> Result<Vec<String>> {
         let head = Value::from(head);
+        ensure!(head["version"].is_u64(), "the snapshot's `version` must be a whole number, such as {VERSION}");
         ensure!(
             head["version"] == VERSION,
             "the snapshot has format version {}, and this release reads version {VERSION}; use a newer Tideline",

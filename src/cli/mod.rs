@@ -162,6 +162,14 @@ impl Invocation {
         self.settings.controller.grpc_expander.as_ref().map(|_| warning.into())
     }
 
+    /// A warning for each group that `--nodes` names and that is not there.
+    pub fn missing_groups(&self, is_there: impl Fn(&str) -> bool) -> Vec<String> {
+        let missing = self.settings.cloud.named_groups.iter().filter(|group| !is_there(&group.name));
+        missing
+            .map(|group| format!("--nodes names group {}, which was not found; check its name", group.name))
+            .collect()
+    }
+
     /// What `--print-config` prints.
     pub fn describe(&self) -> String {
         match self.output {

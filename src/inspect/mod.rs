@@ -47,6 +47,11 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
     }
     capture.notes.extend(given.warnings.iter().cloned());
     capture.notes.extend(invocation.unasked_expander());
+    // The doctor has a finding of its own for these.
+    if *question != Question::Doctor {
+        let missing = invocation.missing_groups(|name| capture.groups.iter().any(|group| group.name == name));
+        capture.notes.extend(missing);
+    }
     let (settings, output) = (&invocation.settings, invocation.output);
     let review = || Review::of(&capture, &settings.planner);
     match question {

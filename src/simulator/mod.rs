@@ -108,7 +108,8 @@ impl Run {
             Some(file) => SchedulerConfig::read(Some(file))?.announced().profile,
             None => scenario.scheduler.profile.clone(),
         };
-        invocation.unasked_expander().into_iter().for_each(|warning| tracing::warn!("{warning}"));
+        let missing_groups = invocation.missing_groups(|name| scenario.groups.iter().any(|group| group.name == name));
+        invocation.unasked_expander().into_iter().chain(missing_groups).for_each(|warning| tracing::warn!("{warning}"));
         let mut simulation = Simulation::new(scenario, &invocation.settings, profile, network::Faultless);
         simulation.world.kube.model.file_overlays = overlays;
 

@@ -125,7 +125,7 @@ impl Recorder {
         };
         let queue = if matches!(subject, Subject::Pod(_) | Subject::Object { .. }) { &self.pods } else { &self.others };
         if let Ok(place) = queue.try_reserve() {
-            place.send(Entry { subject, tone, reason, message: message.to_owned(), digest, series });
+            place.send(Entry { subject, tone, reason, message: crate::escape::printable(message), digest, series });
             self.series.insert(digest, series);
         }
     }

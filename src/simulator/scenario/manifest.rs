@@ -11,7 +11,6 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::values::{MOST, Span};
-use crate::capture::NAMESPACE_NAME_LABEL;
 use crate::cluster::{PRIORITIES_CONFIG_MAP, Resource, decode};
 use crate::model::{Key, Kind, Name};
 use crate::source::Source;
@@ -177,9 +176,6 @@ impl Manifest {
         json["metadata"]["deletionTimestamp"].take();
         json["metadata"]["creationTimestamp"].take();
         json["metadata"]["namespace"] = namespace.into();
-        if role == Role::Plain(Kind::Namespace) {
-            json["metadata"]["labels"][NAMESPACE_NAME_LABEL] = name.into();
-        }
         let pod = if role == Role::Pod { &json } else { &json["spec"]["template"] };
         if pod["spec"]["resourceClaims"].is_array() {
             warn(format!("{id} {NO_DEVICES}"));
@@ -187,14 +183,6 @@ impl Manifest {
         let manifest = Self { habits: Habits::of(pod).context(id.to_string())?, id, role, json };
         manifest.check().context(manifest.id.to_string())?;
         Ok(Some(manifest))
-    }
-
-    /// Whether its pods' affinity or anti-affinity has a `namespaceSelector`.
-    pub fn selects_namespaces(&self) -> bool {
-        let pod = if self.role == Role::Pod { &self.json } else { &self.json["spec"]["template"] };
-        let rules = ["podAffinity", "podAntiAffinity"].map(|rule| &pod["spec"]["affinity"][rule]);
-        let terms = rules.iter().filter_map(|rule| rule["requiredDuringSchedulingIgnoredDuringExecution"].as_array());
-        terms.flatten().any(|term| term["namespaceSelector"].is_object())
     }
 
     /// A Job's parallelism.

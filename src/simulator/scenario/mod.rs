@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use serde_saphyr::Spanned;
 
 pub use self::group::{Group, Outage, Trouble};
@@ -178,27 +178,7 @@ impl Scenario {
             scenario.add_step(written, applied, &known).context(place)?;
         }
         limits::check(&scenario).with_context(|| source.path.display().to_string())?;
-        scenario.add_namespaces()?;
         Ok(scenario)
-    }
-
-    /// A pod's affinity may select a namespace by its name label, so those that no manifest creates are added.
-    fn add_namespaces(&mut self) -> Result<()> {
-        let changes = self.timeline.iter().flat_map(|step| &step.changes);
-        let applied = changes.filter_map(|change| if let Change::Apply(it) = change { Some(it) } else { None });
-        let manifests = Vec::from_iter(self.workloads.iter().chain(applied));
-        if !manifests.iter().any(|manifest| manifest.selects_namespaces()) {
-            return Ok(());
-        }
-        let mut missing = BTreeSet::from_iter(manifests.iter().map(|manifest| manifest.id.key.namespace.clone()));
-        for namespace in self.workloads.iter().filter(|manifest| manifest.id.kind == "Namespace") {
-            missing.remove(&namespace.id.key.name);
-        }
-        for name in missing.into_iter().filter(|name| !name.is_empty()) {
-            let namespace = Manifest::new(&json!({"kind": "Namespace", "metadata": {"name": name}}), &mut drop)?;
-            self.workloads.splice(..0, namespace);
-        }
-        Ok(())
     }
 
     fn add_group(&mut self, written: group::Written) -> Result<()> {
@@ -270,6 +250,9 @@ fn check_version(source: &Source) -> Result<()> {
     match document.get("version") {
         None => bail!("{path} has no version; start it with `version: {VERSION}`"),
         Some(version) if version == VERSION => Ok(()),
+        Some(version) if !version.is_u64() => {
+            bail!("{path} has version {version}; write the number, as in `version: {VERSION}`")
+        }
         Some(version) => bail!("{path} has version {version}, and this release reads `version: {VERSION}`"),
     }
 }

@@ -12,7 +12,7 @@ use super::group::{DEFAULT_BOOT_TIME, Real};
 use super::manifest::NO_DEVICES;
 use super::{Group, Habits, Manifest, ObjectId, Role, Scenario};
 use crate::capture::{self, Capture};
-use crate::cluster::{RESOURCES, Resource};
+use crate::cluster::{RESOURCES, Resource, decode};
 use crate::model::{Cluster, Key, Kind, Name, Node, Pod, Time, keys};
 use crate::simulator::START;
 
@@ -43,7 +43,8 @@ impl Scenario {
             let members = Vec::from_iter(members.map(|(_, node)| node));
             self.groups.push(as_group(group, &members, &capture).with_context(|| format!("group {}", group.name))?);
         }
-        self.other_nodes = nodes.into_values().map(|node| as_at_start(node, &capture)).collect();
+        self.other_nodes =
+            nodes.into_values().filter(|node| !node.unreadable).map(|node| as_at_start(node, &capture)).collect();
 
         self.warnings.extend(capture.notes.iter().cloned());
         self.scheduler = capture.scheduler.clone();
@@ -51,11 +52,11 @@ impl Scenario {
         self.warnings.extend(claimant.map(|pod| format!("pod {pod} {NO_DEVICES}")));
         for resource in RESOURCES.iter().filter(|it| !MADE_ANEW.contains(&it.kind) && !NOT_SIMULATED.contains(&it.kind))
         {
-            let objects = capture.all(resource.kind).map(|(key, _)| (key, undated(capture.object(resource.kind, key))));
+            let objects = usable(&capture, resource.kind).map(|key| (key, undated(capture.object(resource.kind, key))));
             self.workloads
                 .extend(objects.map(|(key, json)| manifest(resource.name, key, Role::Plain(resource.kind), json)));
         }
-        let daemons = capture.all(Kind::DaemonSet).map(|(key, _)| (key, capture.object(Kind::DaemonSet, key)));
+        let daemons = usable(&capture, Kind::DaemonSet).map(|key| (key, capture.object(Kind::DaemonSet, key)));
         self.workloads
             .extend(daemons.map(|(key, json)| manifest("DaemonSet", key, Role::Workload(Kind::DaemonSet), json)));
         self.take_pods(&capture, &cluster);
@@ -96,6 +97,14 @@ impl Scenario {
             self.homes.insert(id, pods.iter().map(|pod| pod.node().cloned()).collect());
         }
     }
+}
+
+/// Leaves out what cannot be decoded and has no stand-in. The capture's notes name those.
+fn usable(capture: &Capture, kind: Kind) -> impl Iterator<Item = &Key> {
+    capture.all(kind).filter_map(move |(key, json)| {
+        let decoded = decode(kind, json.get().as_bytes()).ok()?;
+        (decoded.problem.is_none() || decoded.object.is_some()).then_some(key)
+    })
 }
 
 /// A scenario has a calendar of its own, by which a request would have expired long ago.

@@ -50,18 +50,15 @@ pub fn read(source: &Source, from: Duration, warnings: &mut Vec<String>) -> Resu
         format!("{path}: there is no column creation_time; one of the first lines must name the columns")
     })?;
     let columns = Columns::find(&headings).with_context(|| line_of(&headings))?;
-    let rows = || {
-        let rows = records(&source.text, separator).skip(rows_above + 1).enumerate();
-        rows.filter(|(_, record)| !record.iter().all(str::is_empty))
-    };
+    let rows = || records(&source.text, separator).skip(rows_above + 1).filter(|row| !row.iter().all(str::is_empty));
     // Counting is quick, and a pod takes far more memory than its row.
     let count = rows().take(MOST_PODS + 1).count();
     ensure!(count <= MOST_PODS, "{path} has more than the limit of {MOST_PODS} pods");
 
     let (mut steps, mut end, mut sums) = (Vec::new(), Duration::ZERO, Sums::default());
-    for (at, (number, record)) in rows().enumerate() {
+    for (number, record) in rows().enumerate() {
         let row = Row { record: &record, headings: &headings, separator };
-        if row.is_of_totals(&columns, &sums, at + 1 == count) {
+        if row.is_of_totals(&columns, &sums, number + 1 == count) {
             warnings.push(format!("{}: this is a row of totals, and is not played as a pod", line_of(&record)));
             continue;
         }
@@ -192,7 +189,8 @@ impl Row<'_> {
         let (at, elapsed) = (created.saturating_sub(from), from.saturating_sub(created));
         let run_time = length.map(|length| length.saturating_sub(elapsed).max(Duration::from_secs(1)));
         // Rows may share a name, and are pods of their own all the same.
-        let name = format!("{}-{}", columns.name.map_or("pod", |at| self.cell(at)), number + 1);
+        let name = columns.name.map(|at| self.cell(at)).filter(|name| !name.is_empty());
+        let name = format!("{}-{}", name.unwrap_or("pod"), number + 1);
         let wants_gpus =
             requests[GPU].as_str().and_then(|it| it.parse::<Quantity>().ok()).is_some_and(|it| it.units() > 0);
         let tolerations = Vec::from_iter(wants_gpus.then(|| json!({"key": GPU, "operator": "Exists"})));
