@@ -110,6 +110,53 @@ fn the_doctor_fails_on_a_problem_and_not_on_a_warning() {
     assert!(run(&format!("doctor -f {SNAPSHOT} -f -"), mended.as_bytes()).status.success());
 }
 
+/// What `doctor` finds wrong with the templates of the snapshot, once `edit` has changed it and the group `general`.
+fn template_findings(edit: impl Fn(&mut Vec<Value>, &mut Value)) -> Vec<String> {
+    let mut snapshot: Value = serde_json::from_str(&fs::read_to_string(SNAPSHOT).unwrap()).unwrap();
+    let mut items = snapshot["items"].as_array().unwrap().clone();
+    edit(&mut items, &mut snapshot["groups"][1]["template"]);
+    snapshot["items"] = items.into();
+    let diagnosis = answer("doctor -f -", snapshot.to_string().as_bytes());
+    let findings = diagnosis["checks"].as_array().unwrap().iter();
+    let wrong = findings.filter(|it| it["check"] == "templates" && it["status"] != "ok");
+    wrong.map(|it| it["message"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_doctor_passes_sliced_gpus_and_the_tags_of_eks_and_still_finds_wrong_tags() {
+    let findings = |offered: &str, declared: Value| {
+        template_findings(|items, template| {
+            for node in items.iter_mut().filter(|it| it["kind"] == "Node") {
+                node["status"]["allocatable"][offered] = "7".into();
+                node["metadata"]["labels"]["eks.amazonaws.com/nodegroup"] = "web".into();
+            }
+            template["labels"] =
+                json!({"eks.amazonaws.com/nodegroup": "web", "nodegroup-name": "web", "cluster-name": "shop"});
+            template["machines"][0]["allocatable"]["nvidia.com/gpu"] = 1.into();
+            template["declaredResources"] = declared.clone();
+        })
+    };
+    assert_eq!(findings("nvidia.com/mig-1g.10gb", json!({})), [""; 0]);
+    for wrong in [findings("nvidia.com/gpu.shared", json!({"nvidia.com/gpu": 1})), findings("hugepages-2Mi", json!({}))]
+    {
+        assert!(matches!(&wrong[..], [only] if only.contains("1 of nvidia.com/gpu")), "{wrong:?}");
+    }
+}
+
+#[test]
+fn the_doctor_names_the_daemon_sets_for_which_no_room_is_kept() {
+    let findings = template_findings(|items, _| {
+        items.extend([("huge", "640"), ("refused", "10m")].map(|(name, cpu)| {
+            let pod = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}});
+            let metadata = json!({"namespace": "tenant", "name": name, "resourceVersion": "1"});
+            json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": {"template": pod}})
+        }));
+    });
+    assert_eq!(findings.len(), 2, "{findings:?}");
+    assert!(findings[0].starts_with("DaemonSet tenant/huge does not fit a new node of groups compute, general,"));
+    assert!(findings[1].starts_with("DaemonSet tenant/refused has no pod on the nodes of group general,"));
+}
+
 #[test]
 fn manifests_add_the_replicas_that_are_lacking() {
     let web = |replicas: u32| {

@@ -183,7 +183,7 @@ fn a_taint_that_was_there_first_is_believed_while_nodes_show_it_and_then_put_to_
     assert_eq!(run.wait("30m").pending(), 0);
 
     let lasting = group("a", "size: 2, real: {taints: ['secret:NoSchedule']}").with(big("web", 3)).after("5h");
-    assert_eq!(lasting.raises(), ["a 0>1"]);
+    assert_eq!((lasting.launched(), lasting.sizes()), (3, vec![0]));
 }
 
 #[test]

@@ -44,6 +44,19 @@ fn an_atomic_request_is_bought_in_one_step_and_is_provisioned_only_once_its_node
 }
 
 #[test]
+fn a_request_whose_pods_must_share_a_zone_is_met_in_one_that_holds_them_all() {
+    let term = "labelSelector: {matchLabels: {app: job}}, topologyKey: topology.kubernetes.io/zone";
+    let affinity = format!("podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{{term}}}]}}");
+    let together = format!("template: {{metadata: {{labels: {{app: job}}}}, spec: {{affinity: {{{affinity}}}}}}}");
+    let setup = group("a", "zones: [us-east-1a], min: 1, max: 2").group("b", "zones: [us-east-1b]").flags(ON);
+    let run = setup.with(pod_template("big", "3500m").patch(&together)).with(request("train", ATOMIC, 4)).after("3m");
+    assert_eq!(
+        (run.raises(), verdict(&run, "train")),
+        (vec!["b 0>4".into()], "Provisioned True CapacityIsProvisioned".into())
+    );
+}
+
+#[test]
 fn a_booking_holds_its_nodes_for_ten_minutes_and_late_consumers_still_get_nodes() {
     let eager = "--scale-down-unneeded-time=1m --scale-down-delay-after-add=0s";
     let mut run = serving(group("a", "")).flags(eager).with(request("train", ATOMIC, 2)).after("11m");
