@@ -37,7 +37,8 @@ pub(super) struct Stragglers {
 /// What the cluster shows of an instance that no node names.
 fn occupancy(group: &Group, at: usize, cluster: &Cluster) -> Occupancy {
     let history = &group.histories[at];
-    let is_older = |node: &Node| history.witnessed && node.created + UNSEEN_LAUNCH < history.first_seen;
+    // Only of an instance that we ordered do we know that it is no older than our first sight of it.
+    let is_older = |node: &Node| history.ordered_by_us && node.created + UNSEEN_LAUNCH < history.first_seen;
     let may_hold_work = |id: NodeId, node: &Node| {
         let takes_pods = node.readiness == Readiness::Ready && node.taint(keys::UNINITIALIZED_TAINT).is_none();
         takes_pods || cluster.pods_on(id).any(|pod| !pod.belongs_to_node())

@@ -157,17 +157,6 @@ impl<N: Network> Simulation<N> {
         autoscaler.planner.memory(now).map(|memory| self.memory = Some((memory, now))).is_some()
     }
 
-    /// Has the first autoscaler start from this saved state. Must come before the first step.
-    #[cfg(test)]
-    pub fn start_with_memory(&mut self, memory: String) {
-        self.memory = Some((memory, START));
-    }
-
-    #[cfg(test)]
-    pub fn saved_memory(&self) -> Option<&str> {
-        self.memory.as_ref().map(|(memory, _)| memory.as_str())
-    }
-
     fn run(&mut self, errand: Errand) {
         let now = self.world.now();
         match errand {

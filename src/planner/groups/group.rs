@@ -203,7 +203,7 @@ impl Group {
         self.on_desired_read(before.desired, out);
         let is_first_read = before.name.is_empty();
         if !is_first_read {
-            self.on_arrivals(&arrivals, out.now);
+            self.on_arrivals(&arrivals, out);
         }
         self.on_instances_read(filled_before, missing_before, out.now);
         self.track_owed(!is_first_read && !arrivals.is_empty(), out);
@@ -304,12 +304,15 @@ impl Group {
         self.disowned = Some((earlier.min(since), now + self.provision_time(health)));
     }
 
-    /// Whether what the instance was bought for has been given up, or served otherwise because it came so late.
     pub fn has_disowned(&self, instance: usize, now: Time) -> bool {
-        let History { witnessed, first_seen, first_ready, late, overdue, .. } = self.histories[instance];
-        let is_late_arrival =
-            witnessed && (late || overdue) && first_ready.is_some_and(|at| now < at + LATE_ARRIVAL_TIME);
-        is_late_arrival || self.disowned.is_some_and(|(since, until)| witnessed && since <= first_seen && now < until)
+        let History { witnessed, first_seen, .. } = self.histories[instance];
+        self.disowned.is_some_and(|(since, until)| witnessed && since <= first_seen && now < until)
+    }
+
+    /// Whether the instance's node has only just become ready, after its launch had been given up.
+    pub fn is_late_arrival(&self, instance: usize, now: Time) -> bool {
+        let History { witnessed, first_ready, late, overdue, .. } = self.histories[instance];
+        witnessed && (late || overdue) && first_ready.is_some_and(|at| now < at + LATE_ARRIVAL_TIME)
     }
 
     pub fn was_read_since(&self, at: Time) -> bool {

@@ -122,23 +122,30 @@ impl Group {
     }
 
     /// Sets instances that have newly entered service against what was ordered. It comes before `on_instances_read`.
-    pub(super) fn on_arrivals(&mut self, arrivals: &[usize], now: Time) {
+    pub(super) fn on_arrivals(&mut self, arrivals: &[usize], out: &mut Outbox) {
         let missing = self.cloud.desired.saturating_sub(self.filled);
-        let mut owed_and_delivered = self.launches.written_off.saturating_sub(missing);
-        let ends_the_shortage = owed_and_delivered > 0 && missing == 0 && !arrivals.is_empty();
+        let arrived: u32 = arrivals.iter().map(|at| self.cloud.instances[*at].weight).sum();
+        let delivered_late = self.launches.written_off.saturating_sub(missing).min(arrived);
+        // If somebody else has asked for capacity too, there is no telling whose these instances are.
+        let overshoot = arrivals.iter().map(|at| self.cloud.instances[*at].weight).max().unwrap_or(0);
+        let are_all_ours = self.launches.ordered_by_us.saturating_add(overshoot) > missing.saturating_add(arrived);
+        let mut still_late = delivered_late;
         for at in arrivals {
             let (instance, history) = (&self.cloud.instances[*at], &mut self.histories[*at]);
             self.launches.delivered(&instance.zone);
-            (history.ordered_by_us, history.late) = (self.launches.ordered_by_us > 0, owed_and_delivered > 0);
+            (history.ordered_by_us, history.late) = (are_all_ours && self.launches.ordered_by_us > 0, still_late > 0);
             self.launches.ordered_by_us = self.launches.ordered_by_us.saturating_sub(instance.weight);
-            owed_and_delivered = owed_and_delivered.saturating_sub(instance.weight);
+            still_late = still_late.saturating_sub(instance.weight);
         }
+        if delivered_late == 0 {
+            return;
+        }
+        // The scan that queued a raise did not count on these instances.
+        self.resizing.reduce_order(delivered_late);
         // The group has shown that it can launch again. Whether its nodes join is another matter.
         let is_about_launches = |kind| !matches!(kind, FailureKind::Timeout | FailureKind::Resize);
-        if let Some(backoff) =
-            self.backoff.as_mut().filter(|it| ends_the_shortage && is_about_launches(it.failure.kind))
-        {
-            backoff.until = backoff.until.min(now);
+        if let Some(backoff) = self.backoff.as_mut().filter(|it| missing == 0 && is_about_launches(it.failure.kind)) {
+            backoff.until = backoff.until.min(out.now);
         }
     }
 

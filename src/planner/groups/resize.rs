@@ -69,6 +69,15 @@ impl Resizing {
         standing(self.doubt, read_asked).is_some()
     }
 
+    /// Takes capacity that has come unasked off the queued raise.
+    pub fn reduce_order(&mut self, units: u32) {
+        let Some(Raise { order, .. }) = &mut self.raise else { return };
+        let left = order.units.saturating_sub(units);
+        let nodes_left = (order.zones.len() as u64 * u64::from(left)).div_ceil(order.units.max(1).into());
+        order.zones.truncate(nodes_left as usize);
+        order.units = left;
+    }
+
     pub fn is_lowering(&self) -> bool {
         matches!(self.in_flight, Some(Write::Cancel { .. }))
     }

@@ -303,8 +303,12 @@ impl ScaleDown {
     }
 }
 
+/// Whether what the node was bought for has been given up, or has been served otherwise.
 fn is_disowned(pass: &Pass, candidate: &Candidate) -> bool {
-    pass.groups[candidate.group].has_disowned(candidate.member.instance, pass.situation.now)
+    let (group, Situation { settings, now, .. }) = (&pass.groups[candidate.group], pass.situation);
+    // Consolidation may have a use for a late arrival, and removes it soon if it has none.
+    let is_late = settings.consolidation.is_none() && group.is_late_arrival(candidate.member.instance, now);
+    is_late || group.has_disowned(candidate.member.instance, now)
 }
 
 /// Nodes that stay for sure come first, then the candidates that are least likely to go.

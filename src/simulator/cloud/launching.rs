@@ -62,9 +62,12 @@ impl ScalingGroup {
         causes.min_by_key(|cause| *cause == Trouble::NeverJoins)
     }
 
-    /// Tries every type in the emptiest zone that has not failed yet. Returns whether an instance was launched.
+    /// Tries every type in the emptiest zone that has not just failed. Returns whether an instance was launched.
     pub(super) fn launch(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, now: Time) -> bool {
-        let next_zone = self.choices().map(|(zone, _)| zone).find(|zone| !self.attempts.tried.contains(zone));
+        let is_worth_trying = |(zone, machine): &(String, Machine)| {
+            !self.attempts.tried.contains(zone) || self.trouble(zone, machine, now).is_none()
+        };
+        let next_zone = self.choices().find(is_worth_trying).map(|(zone, _)| zone);
         let Some(zone) = next_zone.filter(|_| !self.launches_suspended && now >= self.attempts.next_zone_at) else {
             return false;
         };

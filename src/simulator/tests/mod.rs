@@ -27,6 +27,7 @@ mod restart;
 mod scale_down;
 mod scale_up;
 mod scripted;
+mod settling;
 mod templates;
 mod tenants;
 mod upstream;

@@ -134,6 +134,14 @@ fn a_late_arrival_goes_at_once_if_nothing_needs_it_and_ends_its_groups_pause() {
 }
 
 #[test]
+fn owed_capacity_that_has_come_unseen_counts_towards_the_next_raise() {
+    let setup = group("a", "size: 1, outages: [{until: 30s}]").flags("--initial-node-group-backoff-duration=10s");
+    let mut run = setup.with(big("web", 3)).after("8s");
+    run.scale("web", 1).until(|run| run.launched() == 3).scale("web", 4).wait("5m");
+    assert_eq!((run.launched(), run.pending()), (4, 0));
+}
+
+#[test]
 fn with_protection_owed_capacity_is_cancelled_beside_busy_nodes_and_removals_go_on() {
     let setup = group("a", "size: 1, outages: [{from: 2m}]").flags("--protect-instances");
     let mut run = setup.with(big("web", 2)).over(Scripted::observing());

@@ -38,12 +38,16 @@ fn could_be_given_back(group: &ScalingGroup, thrift: &Thrift, world: &World) -> 
     let kube = &world.kube;
     let may_be_wanted =
         kube.pending().any(|pod| !pod.name.starts_with(ODD)) || thrift.headroom.is_some() || thrift.buffer_pods > 0;
+    let awaits_a_replacement = group.active().any(|server| server.instance.drifted || server.warned);
     let cordons_hold = !kube.model.pods().any(|pod| pod.name.starts_with(TOLERANT));
     let is_safe = |server: &Server| {
         let is_ready = kube.nodes.get(&server.node).is_some_and(|node| node.ready);
         server.instance.protected || cordons_hold && is_ready && is_idle(&server.node, world)
     };
-    group.spec.size > group.filled().max(bounds(group).0) && !may_be_wanted && group.active().all(is_safe)
+    group.spec.size > group.filled().max(bounds(group).0)
+        && !may_be_wanted
+        && !awaits_a_replacement
+        && group.active().all(is_safe)
 }
 
 fn could_go(server: &Server, group: &ScalingGroup, thrift: &Thrift, world: &World) -> bool {

@@ -1,0 +1,36 @@
+//! Situations that are too rare for the fault simulation to meet in CI, and in which nodes could be bought and removed
+//! for ever.
+
+use super::fixture::*;
+use crate::simulator::scenario::Change;
+
+const QUICK: &str =
+    "--scale-down-unneeded-time=10s --scale-down-delay-after-add=0s --scale-down-delay-after-failure=30s";
+
+#[test]
+fn no_headroom_is_bought_for_a_pod_that_waits_for_a_dry_group() {
+    let setup = group("a", "").group("dry", "labels: {pool: dry}, outages: [{}]").flags(QUICK).flags("--headroom=30%");
+    let mut run = setup.with(big("web", 1).spec("nodeSelector: {pool: dry}")).after("1h");
+    let (launched, failures) = (run.launched(), run.failures().len());
+    assert_eq!(run.wait("5h").launched(), launched);
+    assert!(run.failures().len() > failures, "the dry group is still tried");
+}
+
+#[test]
+fn no_headroom_is_bought_for_a_replacement_that_a_dry_group_cannot_launch() {
+    let setup = group("a", "").group("dry", "size: 2, labels: {pool: dry}, outages: [{}]").flags(QUICK);
+    let pods = small("web", 2).requests("cpu: 2500m").spec("nodeSelector: {pool: dry}");
+    let mut run = setup.flags("--headroom=30% --replace-drifted").with(pods).after("1m");
+    let launched = run.change(Change::Revise("dry".into())).wait("1h").launched();
+    assert_eq!((run.wait("5h").launched(), run.evicted().len()), (launched, 0));
+}
+
+#[test]
+fn under_rebalancing_the_launch_for_one_recycling_does_not_call_off_the_removal_of_another() {
+    let setup = group("a", "zones: [us-east-1a, us-east-1b, us-east-1c], size: 4, azRebalance: true").flags(QUICK);
+    let pods = big("web", 4).annotated("tideline.io/stop-time", "25s");
+    let mut run = setup.flags("--replace-drifted --max-drain-parallelism=4").with(pods).after("1m");
+    run.change(Change::Revise("a".into())).wait("3h");
+    assert_eq!(run.cloud_group("a").active().filter(|server| server.instance.drifted).count(), 0);
+    assert_eq!((run.sizes(), run.aborts()), (vec![4], vec![]));
+}
