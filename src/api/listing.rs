@@ -1,3 +1,6 @@
+use std::time::Instant;
+
+use http::Method;
 use kube::client::Body;
 use serde::Deserialize;
 
@@ -19,6 +22,7 @@ pub struct Listing {
     items: Items,
     /// Of the last page that was read to its end.
     metadata: Option<Metadata>,
+    first_sent: Option<Instant>,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +46,7 @@ impl Listing {
             page: None,
             items: Items::default(),
             metadata: None,
+            first_sent: None,
         }
     }
 
@@ -64,7 +69,9 @@ impl Listing {
                 (page @ None, token) => {
                     let query = self.versions.last().map_or(&self.query, |(_, query)| query);
                     let query = format!("{query}&continue={}", token.unwrap_or_default());
-                    let body = match self.api.get_raw(Lane::Action, &query).await {
+                    let turn = self.api.turn(Lane::Action).await;
+                    self.first_sent.get_or_insert_with(Instant::now);
+                    let body = match turn.send(Method::GET, &query, Vec::new()).await {
                         Err(error) if error.is(404) && token.is_none() && self.versions.len() > 1 => {
                             self.versions.pop();
                             continue;
@@ -81,6 +88,11 @@ impl Listing {
             let envelope: Envelope = serde_json::from_slice(self.items.envelope()).map_err(ApiError::other)?;
             (self.page, self.items, self.metadata) = (None, Items::default(), Some(envelope.metadata));
         }
+    }
+
+    /// When its first request left, after waiting for its turn. What it lists is no older than that.
+    pub fn first_sent(&self) -> Option<Instant> {
+        self.first_sent
     }
 
     /// Known once it has been read to its end.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider, NodeGroup};
 
 use super::lease::Mandate;
-use crate::api::{Api, ApiError, Lane, whole};
+use crate::api::{Api, ApiError, Lane, Listing, whole};
 use crate::cluster::{Editable, UNFINISHED_PODS, apply_edit, apply_status, decode, decode_template, workload_path};
 use crate::model::{Key, Kind, Name, Node, Object, Pod, Scalable};
 use crate::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status};
@@ -166,12 +166,14 @@ impl Actuator {
             return Ok(None);
         };
         let on_node = format!("spec.nodeName%3D{name},{UNFINISHED_PODS}");
-        *pods_asked_for = Some(Instant::now());
-        let objects = self.list(Kind::Pod, "/api/v1/pods", &on_node, |object| match object {
+        let mut listing = self.api.list("/api/v1/pods", &on_node);
+        let pods = read_all(&mut listing, Kind::Pod, |object| match object {
             Object::Pod(pod) => Some(pod),
             _ => None,
         });
-        Ok(Some((node, objects.await?)))
+        let pods = pods.await;
+        *pods_asked_for = listing.first_sent();
+        Ok(Some((node, pods?)))
     }
 
     async fn list_instances(&self) -> Result<Vec<Name>, ApiError> {
@@ -179,23 +181,7 @@ impl Actuator {
             Object::Node(node) => Some(node.instance),
             _ => None,
         };
-        self.list(Kind::Node, "/api/v1/nodes", "", instance).await
-    }
-
-    async fn list<T>(
-        &self,
-        kind: Kind,
-        path: &str,
-        filter: &str,
-        pick: impl Fn(Object) -> Option<T>,
-    ) -> Result<Vec<T>, ApiError> {
-        let (mut listing, mut picked) = (self.api.list(path, filter), Vec::new());
-        while let Some(items) = listing.next().await? {
-            for json in items {
-                picked.extend(decode(kind, json).map_err(ApiError::other)?.object.and_then(&pick));
-            }
-        }
-        Ok(picked)
+        read_all(&mut self.api.list("/api/v1/nodes", ""), Kind::Node, instance).await
     }
 
     async fn evict(&self, pod: &PodRef, grace: Duration) -> Result<(), ApiError> {
@@ -217,4 +203,18 @@ impl Actuator {
             _ => Ok(()),
         }
     }
+}
+
+async fn read_all<T>(
+    listing: &mut Listing,
+    kind: Kind,
+    pick: impl Fn(Object) -> Option<T>,
+) -> Result<Vec<T>, ApiError> {
+    let mut picked = Vec::new();
+    while let Some(items) = listing.next().await? {
+        for json in items {
+            picked.extend(decode(kind, json).map_err(ApiError::other)?.object.and_then(&pick));
+        }
+    }
+    Ok(picked)
 }
