@@ -17,8 +17,8 @@ const DEMAND_LINGERS: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
 pub struct Purchases {
-    /// The number of pods without a node that will stay, from each moment on.
-    demand: VecDeque<(Time, usize)>,
+    /// From each moment on.
+    demand: VecDeque<(Time, Demand)>,
     /// Only the planner can say which nodes it means to replace.
     being_replaced: Vec<Name>,
     entries_seen: usize,
@@ -26,6 +26,14 @@ pub struct Purchases {
     by_others: BTreeMap<Name, Vec<(Time, usize)>>,
     /// Of all ProvisioningRequests so far.
     pub requested_pods: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Demand {
+    /// The pods without a node that will stay.
+    pods: usize,
+    /// What all pods request.
+    millicores: i64,
 }
 
 impl Purchases {
@@ -52,7 +60,9 @@ impl Purchases {
         });
         // A node is replaced even if it is empty.
         let displaced = leaving.map(|(id, _)| kube.model.evictions_to_empty(id).max(1)).sum::<usize>();
-        let demand = kube.pending().filter(|pod| !pod.name.starts_with(ODD)).count() + displaced;
+        let pods = kube.pending().filter(|pod| !pod.name.starts_with(ODD)).count() + displaced;
+        let ordinary = kube.model.pods().filter(|pod| !pod.name.starts_with(ODD));
+        let demand = Demand { pods, millicores: ordinary.map(|pod| pod.needs.requests.cpu).sum() };
         if self.demand.back().is_none_or(|(_, known)| *known != demand) {
             self.demand.push_back((now, demand));
         }
@@ -74,22 +84,22 @@ impl Purchases {
         let coming = ((desired - group.filled()) / heaviest) as usize
             + group.active().filter(|server| is_young(server.launched)).count();
 
-        let pods =
-            self.demand.iter().map(|(_, pods)| *pods).max().unwrap_or(0) + self.requested_pods + thrift.buffer_pods;
+        let pods = self.demand.iter().map(|(_, demand)| demand.pods).max().unwrap_or(0)
+            + self.requested_pods
+            + thrift.buffer_pods;
+        let millicores = self.demand.iter().map(|(_, demand)| demand.millicores).max().unwrap_or(0);
         let by_others = self.by_others.get(name).into_iter().flatten().filter(|(at, _)| now < *at + DEMAND_LINGERS);
         let explained = pods * template.zones.len()
             + by_others.map(|(_, count)| count).sum::<usize>()
-            + thrift.headroom.map_or(0, |percent| nodes_for_headroom(percent, group, world));
+            + thrift.headroom.map_or(0, |percent| nodes_for_headroom(percent, millicores, group));
         Invariant::NothingIsBoughtTwice.unless((coming > explained).then_some((action, coming, explained)), world)
     }
 }
 
 /// The most nodes of this group that the headroom for all pods could take, if there were none.
-fn nodes_for_headroom(percent: u32, group: &ScalingGroup, world: &World) -> usize {
-    let pods = world.kube.model.pods().filter(|pod| !pod.name.starts_with(ODD));
-    let requested: i64 = pods.map(|pod| pod.needs.requests.cpu).sum();
+fn nodes_for_headroom(percent: u32, requested: i64, group: &ScalingGroup) -> usize {
     let machines = group.spec.template.machines.iter().map(|machine| machine.allocatable["cpu"]);
     let smallest = machines.chain(group.spec.real.allocatable.get("cpu").copied()).min().unwrap();
-    // Daemons take up to a quarter of each node, and demand may have fallen since the decision.
+    // Daemons take up to a quarter of each new node, and call for headroom themselves.
     2 + (2 * requested * i64::from(percent) / i64::from(100 - percent) / smallest) as usize
 }

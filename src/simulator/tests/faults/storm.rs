@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use std::time::Duration;
 
 use super::adversary::{Adversary, Odds, SURGE};
-use super::cast::{Cast, GANG, MISSES_FORGOTTEN, ODD, STORM, TEMPLATE};
+use super::cast::{Cast, GANG, MISSES_FORGOTTEN, ODD, STORM, TEMPLATE, TOLERANT};
 use super::invariants::{Breach, Invariant, bounds};
 use super::settled;
 use crate::model::dice::Dice;
@@ -181,6 +181,7 @@ impl Storm {
                 let decrement = size >= min + server.instance.weight + 2 && group.filled() <= size && dice.chance(40);
                 let (id, world) = (&server.instance.id, &mut sim.world);
                 world.cloud.terminate(id, decrement, Killer::Interruption, &mut world.kube).unwrap();
+                sim.network.referee.purchases.on_launches_by_others(&name, usize::from(!decrement), now);
                 sim.network.note(now, "terminations by others", &(&server.node, id, decrement));
             }
             (4, Some(server)) => {
@@ -269,8 +270,9 @@ impl Storm {
 
     /// With the autoscaler gone, each group that has room is given one more node. No waiting pod may gain by that.
     fn try_every_group(&mut self) -> Result<(), Breach> {
-        // Short jobs take their turns on any node, and so get fewer by themselves.
-        let lasts = |name: &str| !name.starts_with(SURGE) && !name.starts_with(ODD);
+        // Short jobs take their turns on any node, and so get fewer by themselves. A pod that tolerates everything
+        // can take a new node's room ahead of its daemons, which is no room to count on.
+        let lasts = |name: &str| ![SURGE, ODD, TOLERANT].iter().any(|prefix| name.starts_with(prefix));
         let lasting = |run: &Run<_>| run.sim.world.kube.pending().filter(|pod| lasts(&pod.name)).count();
         let waiting = lasting(&self.run);
         if waiting == 0 {
