@@ -9,6 +9,7 @@ use crate::model::{HashMap, HashSet, Name, NodeId, Pod, Time, Uid};
 use crate::planner::Refusal;
 use crate::planner::census::{GroupCensus, Member, State};
 use crate::planner::groups::Group;
+use crate::planner::templates::comes_with_its_node;
 
 /// Where the cloud picks the type or the zone, one miss proves nothing.
 const TRIES_WITH_CHANCE: u32 = 3;
@@ -189,7 +190,7 @@ impl Trial {
 /// Whether the node would take the pod if nobody else had got there first.
 fn could_hold(sandbox: &mut Sandbox, query: Query, node: NodeId) -> bool {
     let mark = sandbox.mark();
-    for pod in sandbox.residents(node).filter(|pod| !pod.belongs_to_node()).collect::<Vec<_>>() {
+    for pod in sandbox.residents(node).filter(|pod| !comes_with_its_node(pod)).collect::<Vec<_>>() {
         sandbox.lift(pod, node);
     }
     let verdict = sandbox.check(query, node);

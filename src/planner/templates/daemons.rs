@@ -101,13 +101,11 @@ impl<'a> Daemons<'a> {
     /// gone, so they are read from live nodes at each scan and never remembered.
     pub fn without_a_daemon_set(&self, samples: &[NodeId]) -> Vec<Pod> {
         let Some((first, others)) = samples.split_first() else { return Vec::new() };
-        // Whatever its pods' annotations say, a ReplicaSet or a Job puts no pod on a node for being new.
-        let may_follow_nodes = |pod: &Pod| pod.traits.owner.as_ref().is_none_or(|owner| owner.built_in.is_none());
         let on_every_node = self.cluster.pods_on(*first).filter(|pod| {
-            pod.traits.daemon
+            comes_with_its_node(pod)
+                && daemon_set_of(pod).is_none()
                 && !pod.traits.mirror
                 && pod.deleted.is_none()
-                && may_follow_nodes(pod)
                 && !self.cluster.is_expendable(pod)
                 && others.iter().all(|node| self.running_copy(pod, *node).is_some())
         });
@@ -205,6 +203,13 @@ impl<'a> Daemons<'a> {
         });
         daemon_set_of(daemon).is_some_and(|key| waiting.contains(&key))
     }
+}
+
+/// Whether the next node of its group may be expected to run a pod like it. Whatever its pods' annotations say, a
+/// ReplicaSet or a Job puts no pod on a node for being new.
+pub(in crate::planner) fn comes_with_its_node(pod: &Pod) -> bool {
+    let controller = || pod.traits.owner.as_ref().and_then(|owner| owner.built_in);
+    pod.belongs_to_node() && controller().is_none_or(|kind| kind == Kind::DaemonSet)
 }
 
 fn daemon_set_of(pod: &Pod) -> Option<Key> {

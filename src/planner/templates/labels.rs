@@ -43,14 +43,17 @@ pub(super) fn shared_by(group: &Group, samples: &[&Member], now: Time) -> Shared
         if is_known_to_vary || !settled.iter().all(|sample| sample.node.labels.get(key).is_some()) {
             return false;
         }
+        // Most labels are settled here, which keeps a scan cheap.
+        if samples.len() > 1 && samples[..2].iter().all(|sample| sample.node.labels.get(key) == Some(value)) {
+            return true;
+        }
         let names_a_node = samples.iter().any(|sample| sample.node.is_named_by(value));
-        let is_per_node =
-            (names_a_node || peers.len() >= FEWEST_TO_COMPARE && differs_on_all(key)) && !is_declared(key);
+        let is_per_node = (names_a_node || differs_on_all(key)) && !is_declared(key);
         per_node.extend(is_per_node.then(|| key.clone()));
         !is_per_node
     });
-    if let Some(oldest_values) = settled.first() {
-        labels = moved_to_zone(&labels, zone(oldest_values), zone(newest));
+    if let Some(other) = settled.first() {
+        labels = moved_to_zone(&labels, zone(other), zone(newest));
     }
     SharedLabels { labels, per_node }
 }

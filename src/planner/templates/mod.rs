@@ -14,6 +14,7 @@ mod twins;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+pub(super) use daemons::comes_with_its_node;
 pub use daemons::{Absence, Daemon};
 pub(super) use learned::{Learned, has_published_storage, learn};
 pub(super) use machines::{awaited_devices, awaited_resources, awaited_storage};
@@ -100,7 +101,7 @@ pub(super) struct Workshop<'a> {
     settings: &'a TemplateSettings,
     now: Time,
     daemons: Daemons<'a>,
-    /// Most scans need neither of these two.
+    /// These two are worked out when first needed, which in most scans is never.
     twins: OnceCell<Twins>,
     all_nodes: OnceCell<Evidence>,
     zone_ids: HashMap<&'a Name, &'a Name>,

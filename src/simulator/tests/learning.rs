@@ -89,6 +89,12 @@ fn a_replica_that_calls_itself_a_daemon_is_not_expected_on_new_nodes() {
 }
 
 #[test]
+fn a_replica_that_calls_itself_a_daemon_and_takes_a_new_node_is_no_fault_of_the_group() {
+    let mut run = group("a", "").with(big("odd", 1).annotated(DAEMON_POD, "true")).after("1m");
+    assert_eq!((run.apply(big("web", 1)).wait("5m").sizes(), run.pending()), (vec![2], 0));
+}
+
+#[test]
 fn a_daemon_without_a_daemon_set_is_charged_while_every_node_runs_it() {
     let agent = workload("Pod", "agent", "").requests("cpu: 2").annotated(DAEMON_POD, "true");
     let setup = group("a", "min: 1").with(agent);
