@@ -248,7 +248,10 @@ impl Capture {
 
     /// The first group is asked about in any case, which shows whether that is allowed.
     async fn read_activity(&mut self, cloud: &dyn CloudProvider, settings: &Settings) {
-        let recycles = settings.planner.recycling.drifted || settings.planner.recycling.max_age.is_some();
+        let recycles = settings.planner.recycling.drifted
+            || settings.planner.recycling.max_age.is_some()
+            || settings.planner.consolidation.is_some()
+            || self.all(Kind::Node).any(|(_, node)| node.get().contains(crate::model::keys::REPLACE));
         for (at, group) in self.groups.iter().enumerate() {
             let is_short = filled(group) < group.desired;
             if (at == 0 || is_short)

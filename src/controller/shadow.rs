@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::explain::span;
 use crate::model::{Cluster, Name, Time};
-use crate::planner::{Keep, Report, some_of};
+use crate::planner::{Keep, PlannedRemoval, Report, some_of};
 
 /// How long the other autoscaler is given to do the same. It scans every 10 s, and we read the groups as often.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -75,8 +75,8 @@ impl Shadow {
                 remark(SCALE_UP, (Outcome::Intended, message));
             }
         }
-        for (node, reason) in
-            report.intent.removals.iter().filter(|(node, _)| wish(&mut self.removals, node, 1, report.at))
+        for PlannedRemoval { node, reason, .. } in
+            report.intent.removals.iter().filter(|it| wish(&mut self.removals, &it.node, 1, report.at))
         {
             remark(SCALE_DOWN, (Outcome::Intended, format!("would remove node {node}, as {reason}")));
         }
@@ -139,6 +139,7 @@ impl Shadow {
         let compare = |node: &Name| {
             let deed = format!("the other autoscaler is removing node {node}");
             let keep = self.kept.kept.iter().find(|(name, _)| name == node).map(|(_, keep)| keep);
+            let overdue = self.kept.overdue.iter().find(|(name, ..)| name == node).map(|(.., keep)| keep);
             let is_imminent =
                 matches!(keep, Some(Keep::NotUnneededLongEnough { until, .. }) if *until <= report.at + PATIENCE);
             match keep {
@@ -146,7 +147,8 @@ impl Shadow {
                     (Outcome::Same, format!("{deed}, as Tideline would have"))
                 }
                 None | Some(Keep::TooManyRemovals) => (Outcome::Same, format!("{deed}, as Tideline would have")),
-                Some(keep) if self.kept.unneeded.iter().any(|(name, _)| name == node) => {
+                Some(keep) if overdue.is_some() || self.kept.unneeded.iter().any(|(name, _)| name == node) => {
+                    let keep = overdue.unwrap_or(keep);
                     (Outcome::Different, format!("{deed}, which Tideline would remove later, as {keep}"))
                 }
                 Some(keep) => (Outcome::OnlyOther, format!("{deed}, which Tideline would keep, as {keep}")),

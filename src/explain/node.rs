@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::Scene;
 use super::words::{amount, span};
-use crate::model::{Key, NodeId, Pod};
-use crate::planner::{Blocker, Inquiry, Keep};
+use crate::model::{Key, NodeId, Pod, keys};
+use crate::planner::{Blocker, Inquiry, Keep, PlannedRemoval, Reason};
 
 #[derive(Debug, Serialize)]
 pub struct NodeExplanation {
@@ -33,47 +33,64 @@ fn stay(kind: &'static str, message: impl ToString, fix: impl Into<String>) -> S
     Stay { kind, message: message.to_string(), fix: fix.into(), pod: None }
 }
 
+impl Stay {
+    /// Reasons are listed from the widest to the narrowest, with the timers last.
+    fn rank(&self) -> u8 {
+        match self.kind {
+            "utilization" => 1,
+            "pod" | "pdb" => 2,
+            "room" => 3,
+            "timer" => 4,
+            _ => 0,
+        }
+    }
+}
+
 impl Scene<'_> {
-    pub fn explain_node(self, inquiry: &mut Inquiry, id: NodeId) -> Option<NodeExplanation> {
+    pub fn explain_node(self, inquiry: &Inquiry, id: NodeId) -> Option<NodeExplanation> {
         let (node, report) = (self.cluster.slots().get(id)?.node.as_ref()?, &self.report.scale_down);
-        let first = report.kept.iter().find(|(name, _)| *name == node.name).map(|(_, keep)| keep);
-        let group = self.planner.membership(&node.instance).map(|it| it.group);
-        let findings = inquiry.about(id, first)?;
-        let mut explanation = NodeExplanation {
+        let group = self.planner.membership(&node.instance).map(|it| it.group.as_str());
+        let findings = inquiry.about(id, report)?;
+        let explanation = NodeExplanation {
             node: node.name.to_string(),
-            group: group.map(ToString::to_string),
+            group: group.map(Into::into),
             utilization: (findings.utilization.value * 1000.0).round() / 1000.0,
             summary: String::new(),
             reasons: Vec::new(),
         };
-        if let Some((_, reason)) = self.report.intent.removals.iter().find(|(name, _)| *name == node.name) {
-            return Some(NodeExplanation { summary: format!("it would be removed now, as {reason}"), ..explanation });
+        if let Some(PlannedRemoval { reason, .. }) = self.report.intent.removals.iter().find(|it| it.node == node.name)
+        {
+            let deed = if *reason > Reason::Unready { "replaced" } else { "removed" };
+            return Some(NodeExplanation { summary: format!("it would be {deed} now, as {reason}"), ..explanation });
         }
-        let reasons = &mut explanation.reasons;
-        reasons.extend(
+        let mut reasons = Vec::from_iter(
             self.report.halt.map(|halt| stay("limit", format!("nothing is scaled: {halt}"), "mend the unready nodes")),
         );
         if !self.planner.settings().scale_down.enabled {
             reasons.push(stay("limit", "--scale-down-enabled is off", "turn it on"));
         }
-        reasons.extend(findings.keeps.iter().map(|keep| self.describe(keep, id, explanation.group.as_deref())));
-        let overdue =
-            report.overdue.iter().filter(|(name, _, keep)| *name == node.name && !findings.keeps.contains(keep));
-        reasons.extend(overdue.map(|(.., keep)| self.describe(keep, id, None)));
+        // What holds back its replacement comes before what keeps it from being unneeded.
+        let overdue = report.overdue.iter().find(|(name, ..)| *name == node.name);
+        reasons.extend(overdue.map(|(.., keep)| self.describe(keep, id, group)));
+        let others = findings.keeps.iter().filter(|keep| overdue.is_none_or(|(.., known)| known != *keep));
+        let mut others = Vec::from_iter(others.map(|keep| self.describe(keep, id, group)));
+        others.sort_by_key(Stay::rank);
+        reasons.extend(others);
 
         let is_unneeded = report.unneeded.iter().any(|(name, _)| *name == node.name);
-        if !is_unneeded && group.is_some() && first != Some(&Keep::BeingDeleted) {
-            let message = format!("once nothing else keeps it, it must stay unneeded for {}", span(findings.wait));
-            reasons.push(stay("timer", message, "shorten --scale-down-unneeded-time"));
-        }
-        explanation.summary = match first {
-            Some(Keep::BeingDeleted) => "it is being removed",
-            Some(Keep::BeingReplaced(_)) => "it is being replaced",
-            _ if is_unneeded => "it is unneeded, and waits for its turn",
-            _ => "it stays",
-        }
-        .into();
-        Some(explanation)
+        let is_being_replaced = findings.keeps.iter().any(|keep| matches!(keep, Keep::BeingReplaced(_)));
+        let summary = match overdue {
+            _ if findings.keeps.contains(&Keep::BeingDeleted) => "it is being removed".into(),
+            _ if is_being_replaced => "it is being replaced".into(),
+            _ if is_unneeded => "it is unneeded, and waits for its turn".into(),
+            Some((_, reason, _)) => format!("it waits to be replaced, as {reason}"),
+            None => {
+                let message = format!("once nothing else keeps it, it must stay unneeded for {}", span(findings.wait));
+                reasons.extend(group.map(|_| stay("timer", message, "shorten --scale-down-unneeded-time")));
+                "it stays".into()
+            }
+        };
+        Some(NodeExplanation { summary, reasons, ..explanation })
     }
 
     fn describe(self, keep: &Keep, id: NodeId, group: Option<&str>) -> Stay {
@@ -105,10 +122,24 @@ impl Scene<'_> {
                 let message = format!("{keep}{}", min.map(|min| format!(" of {min}")).unwrap_or_default());
                 return stay("group", message, "lower the group's MinSize, and its bound in --nodes if it has one");
             }
+            Keep::CannotGrow { need, .. } => {
+                let fix = "let its group grow, such as by raising its MaxSize; see `tideline doctor`".into();
+                return Stay { message: keep.to_string(), fix, ..self.describe(need, id, group) };
+            }
+            Keep::NotWorthwhileLongEnough { until } => {
+                let message =
+                    format!("moving its pods must stay worthwhile for another {}", span(*until - self.report.at));
+                return stay("timer", message, "wait, or shorten --consolidate-after");
+            }
+            Keep::NoAllocatable(_) => ("utilization", "see to its kubelet, or to the device plugin of that resource"),
+            Keep::Postponed { .. } => ("timer", "wait"),
+            Keep::RecentlyUnremovable { .. } => ("timer", "wait, or shorten --unremovable-node-recheck-timeout"),
+            Keep::OtherChangesFirst => ("limit", "wait"),
+            Keep::ScaleUpLimit => ("limit", "wait, or raise --max-nodes-per-scaleup"),
             Keep::NotManaged => ("group", "give its Auto Scaling group the discovery tags, or name it in --nodes"),
             Keep::GroupOverMaximum => ("group", "raise the group's MaxSize"),
             Keep::ZonesWouldBeUneven => ("group", "suspend the group's AZRebalance process"),
-            Keep::InstanceRefresh | Keep::RefreshUnknown => ("group", "wait for the refresh, or cancel it"),
+            Keep::InstanceRefresh | Keep::RefreshUnknown => ("group", "wait for it to end"),
             Keep::CloudViewStale | Keep::ReplacementFailed => ("group", "see `tideline doctor`"),
             Keep::Annotated => ("node", "remove that annotation"),
             Keep::Unreadable => ("node", "see the log for the field that is at fault"),
@@ -142,6 +173,11 @@ impl Scene<'_> {
             Blocker::Budget(_) => {
                 return stay("pdb", keep, "add a replica, make all its pods ready, or loosen the budget");
             }
+            Blocker::BudgetSetAside(_) => return stay("pdb", keep, "wait for those nodes to go, or loosen the budget"),
+            Blocker::ComesBack => format!(
+                "take nodeName out of its template, and narrow its tolerations to leave out the taint {}",
+                keys::HARD_TAINT
+            ),
             Blocker::SeveralBudgets => {
                 let selects = |budget| pod.is_some_and(|pod| self.cluster.selects(budget, &pod.identity));
                 let names =

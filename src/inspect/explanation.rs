@@ -43,8 +43,8 @@ pub fn pod(review: &Review, capture: &Capture, key: &Key) -> Result<PodExplanati
 }
 
 pub fn node(review: &Review, name: &str) -> Result<NodeExplanation> {
-    let mut inquiry = review.planner.inquire(&review.cluster, review.report.at);
-    review.cluster.node_id(name).and_then(|id| review.scene().explain_node(&mut inquiry, id)).with_context(|| {
+    let inquiry = review.planner.inquire(&review.cluster, review.report.at);
+    review.cluster.node_id(name).and_then(|id| review.scene().explain_node(&inquiry, id)).with_context(|| {
         let names = || review.cluster.nodes().map(|(_, node)| node.name.as_str());
         let meant = names().find(|known| known.starts_with(name)).or_else(|| nearest(name, names()));
         format!("there is no node named {name:?}{}", did_you_mean(meant))

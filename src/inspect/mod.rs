@@ -15,8 +15,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use self::doctor::Diagnosis;
-use self::plan::Plan;
-use self::review::Review;
+pub use self::plan::Plan;
+pub use self::review::Review;
 use crate::capture::{self, Capture, FileKind, live};
 use crate::cli::{Invocation, Output, Question};
 use crate::planner::counted;
@@ -53,28 +53,25 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
         capture.notes.extend(missing);
     }
     let (settings, output) = (&invocation.settings, invocation.output);
-    let review = || Review::of(&capture, &settings.planner);
+    let review = |about| Review::of(&capture, &settings.planner, about);
+    let notes = |review: &Review| [&capture.notes[..], &review.notes_on_inputs, &review.notes].concat();
     match question {
         Question::Snapshot { file } => save(&capture, &invocation, file.as_deref())?,
-        Question::Plan => {
-            let review = review()?;
-            let set_aside = review
-                .cluster
-                .set_aside()
-                .map(|(kind, key, _, excess)| format!("{kind:?} {key} is set aside, as {excess}"));
-            show(&Plan::of(&review), &Vec::from_iter(capture.notes.iter().cloned().chain(set_aside)), output)?;
+        Question::Plan => review(None).and_then(|it| show(&Plan::of(&it), &notes(&it), output))?,
+        Question::ExplainNode { name } => {
+            review(Some(name)).and_then(|it| show(&explanation::node(&it, name)?, &notes(&it), output))?
         }
-        Question::ExplainNode { name } => show(&explanation::node(&review()?, name)?, &capture.notes, output)?,
         Question::ExplainPod { name, namespace } => {
             let asked =
                 namespace.as_ref().or(given.is_given("namespace").then_some(&given.settings.controller.namespace));
             let usual = access.as_ref().map_or("default", |access| &access.namespace);
             let key = explanation::find_pod(&capture, name, asked.map(String::as_str), usual)?;
-            show(&explanation::pod(&review()?, &capture, &key)?, &capture.notes, output)?;
+            review(None).and_then(|it| show(&explanation::pod(&it, &capture, &key)?, &notes(&it), output))?;
         }
         Question::Doctor => {
-            let diagnosis = Diagnosis::of(&capture, &review()?, settings, access.as_ref()).await;
-            show(&diagnosis, &capture.notes, output)?;
+            let review = review(None)?;
+            let diagnosis = Diagnosis::of(&capture, &review, settings, access.as_ref()).await;
+            show(&diagnosis, &[&capture.notes[..], &review.notes].concat(), output)?;
             return Ok(if diagnosis.problems > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS });
         }
     }

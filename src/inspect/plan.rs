@@ -1,14 +1,13 @@
 //! `tideline plan`.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 
 use super::review::Review;
 use crate::explain::{rounded, span};
-use crate::model::Name;
-use crate::planner::{Keep, Raise, Reason, counted, some_of};
+use crate::model::{Name, Time};
+use crate::planner::{Keep, PlannedRemoval, Raise, counted, some_of};
 use crate::table::Table;
 
 #[derive(Serialize)]
@@ -31,6 +30,8 @@ struct Addition {
     to: u32,
     purpose: String,
     pods: Vec<String>,
+    /// `None` if they would be ordered now.
+    waits_for: Option<String>,
     cost_per_hour: Option<f64>,
 }
 
@@ -43,6 +44,7 @@ struct Removal {
     evictions: usize,
     /// `None` if it would begin now.
     waits_for: Option<String>,
+    /// What its going saves, which is nothing while its replacement is not among the additions.
     cost_per_hour: Option<f64>,
 }
 
@@ -66,7 +68,12 @@ struct Cost {
 impl Plan {
     pub fn of(review: &Review) -> Self {
         let (report, spend) = (&review.report, review.report.spend.clone().unwrap_or_default());
-        let (add, remove) = (Vec::from_iter(report.intent.raises.iter().map(Addition::of)), removals(review));
+        let (intent, now) = (&report.intent, report.at);
+        let later = intent.later_raises.iter().map(|(raise, keep)| Addition::of(raise, Some(waiting(keep, now))));
+        let add = Vec::from_iter(intent.raises.iter().map(|raise| Addition::of(raise, None)).chain(later));
+        let removals = intent.removals.iter().chain(&intent.later_removals);
+        let mut remove = Vec::from_iter(removals.map(|removal| Removal::of(removal, now)));
+        remove.sort_by(|one, other| one.node.cmp(&other.node));
         let blocked = report.unhelped.iter().map(|unhelped| Blocked {
             pods: unhelped.pods.iter().map(|pod| pod.key.to_string()).collect(),
             reason: unhelped.to_string(),
@@ -92,39 +99,41 @@ impl Plan {
 }
 
 impl Addition {
-    fn of(Raise { group, from, to, nodes, pods, purpose, cost_per_hour }: &Raise) -> Self {
+    fn of(Raise { group, from, to, nodes, pods, purpose, cost_per_hour }: &Raise, waits_for: Option<String>) -> Self {
         let purpose = purpose.or_for(pods);
         let (pods, cost_per_hour) = (pods.iter().map(|pod| pod.key.to_string()).collect(), cost_per_hour.map(rounded));
-        Self { group: group.clone(), nodes: *nodes, from: *from, to: *to, purpose, pods, cost_per_hour }
+        Self { group: group.clone(), nodes: *nodes, from: *from, to: *to, purpose, pods, waits_for, cost_per_hour }
     }
 }
 
-fn removals(Review { cluster, planner, report }: &Review) -> Vec<Removal> {
-    let kept: BTreeMap<_, _> = report.scale_down.kept.iter().map(|(node, keep)| (node, keep)).collect();
-    let unneeded = report.scale_down.unneeded.iter().map(|(node, _)| (node, None));
-    let all: BTreeMap<_, _> =
-        unneeded.chain(report.intent.removals.iter().map(|(node, why)| (node, Some(*why)))).collect();
-    let removal = |(name, starts): (&Name, Option<Reason>)| {
-        let (id, member) = (cluster.node_id(name)?, planner.membership(&cluster.node(name)?.instance)?);
-        let (evictions, keep) = (cluster.evictions_to_empty(id), kept.get(name).filter(|_| starts.is_none()));
-        let reason = starts.unwrap_or(match keep {
-            Some(Keep::NotUnneededLongEnough { ready: false, .. }) => Reason::Unready,
-            _ if evictions == 0 => Reason::Empty,
-            _ => Reason::Underutilized,
-        });
-        let waits_for = keep.map(|keep| match keep {
-            Keep::NotUnneededLongEnough { until, .. } => format!("after {} unneeded", span(*until - report.at)),
-            keep => format!("later, as {keep}"),
-        });
-        let (group, cost_per_hour) = (member.group.clone(), member.cost_per_hour.map(rounded));
-        Some(Removal { node: name.clone(), group, reason: reason.name(), evictions, waits_for, cost_per_hour })
-    };
-    all.into_iter().filter_map(removal).collect()
+impl Removal {
+    fn of(removal: &PlannedRemoval, now: Time) -> Self {
+        Self {
+            node: removal.node.clone(),
+            group: removal.group.clone(),
+            reason: removal.reason.name(),
+            evictions: removal.evictions,
+            waits_for: removal.waits_for.as_ref().map(|keep| waiting(keep, now)),
+            cost_per_hour: removal.saving_per_hour.map(rounded),
+        }
+    }
+}
+
+fn waiting(keep: &Keep, now: Time) -> String {
+    match keep {
+        Keep::NotUnneededLongEnough { until, .. } => format!("after {} unneeded", span(*until - now)),
+        Keep::NotWorthwhileLongEnough { until } => format!("after {} worthwhile", span(*until - now)),
+        keep => format!("later, as {keep}"),
+    }
 }
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let price = |sign: char, cost: Option<f64>| cost.map_or("unknown".into(), |cost| format!("{sign}${cost:.3}"));
+        let price = |sign: char, cost: Option<f64>| match cost {
+            None => "unknown".into(),
+            Some(0.0) => "no change".into(),
+            Some(cost) => format!("{sign}${cost:.3}"),
+        };
         if let Some(halt) = &self.halted {
             writeln!(f, "Nothing is scaled: {halt}\n")?;
         } else if self.add.is_empty() && self.remove.is_empty() {
@@ -133,12 +142,13 @@ impl Display for Plan {
         if !self.add.is_empty() {
             let mut table = Table::new(["ADD TO GROUP", "NODES", "SIZE", "COST/H", "WHY"]);
             for it in &self.add {
+                let when = it.waits_for.as_ref().map(|wait| format!(", {wait}")).unwrap_or_default();
                 table.row([
                     &it.group,
                     &it.nodes,
                     &format!("{} -> {}", it.from, it.to),
                     &price('+', it.cost_per_hour),
-                    &it.purpose,
+                    &format!("{}{when}", it.purpose),
                 ]);
             }
             writeln!(f, "{table}")?;

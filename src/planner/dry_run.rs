@@ -2,17 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, Notice, Planner, PodRef, Purpose, Reason};
-use crate::model::{HashMap, Name, Time, Uid};
+use super::groups::Group;
+use super::scale_down::LaterPurchase;
+use super::{Action, Keep, Notice, Plan, Planner, PodRef, Purpose, Reason};
+use crate::model::{Cluster, HashMap, Name, Time, Uid};
 
 /// What a scan would have done.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Intent {
     pub raises: Vec<Raise>,
-    /// The removals and replacements that would have begun. Other unneeded nodes wait for their turn.
-    pub removals: Vec<(Name, Reason)>,
+    /// The removals and replacements that would have begun.
+    pub removals: Vec<PlannedRemoval>,
+    /// The replacements of consolidations that have to wait, each with what for.
+    pub later_raises: Vec<(Raise, Keep)>,
+    /// The nodes that are unneeded, due for replacement or worth consolidating, and have to wait.
+    pub later_removals: Vec<PlannedRemoval>,
     /// Where each pending pod was given room.
     pub seats: HashMap<Uid, Seat>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlannedRemoval {
+    pub node: Name,
+    pub group: Name,
+    pub reason: Reason,
+    pub evictions: usize,
+    /// Zero for a node that is replaced by one that is not among the raises yet. `None` if it has no price.
+    pub saving_per_hour: Option<f64>,
+    pub waits_for: Option<Keep>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,48 +51,77 @@ pub enum Seat {
     New(Name),
 }
 
+impl Raise {
+    /// For `units` more than the `size` that the group is counted on for.
+    fn new(group: &Group, size: u32, units: u32, nodes: usize) -> Self {
+        let from = group.cloud.desired;
+        Self {
+            group: group.name.clone(),
+            from,
+            to: (size + units).max(from),
+            nodes,
+            cost_per_hour: (size..size + units).map(|size| group.price_of_next_unit(size)).sum(),
+            pods: Vec::new(),
+            purpose: Purpose::Replacement,
+        }
+    }
+}
+
 impl Planner {
+    /// Whether this scan has begun to recycle a node. The controller would scan again at once, to buy for its pods.
+    pub(super) fn has_begun_recycling(&self) -> bool {
+        self.outbox.notices.iter().any(|notice| matches!(notice, Notice::Recycling { .. }))
+    }
+
     /// `timers` are those of the unneeded nodes before the scan.
     pub(super) fn withhold(&mut self, intent: &mut Intent, timers: BTreeMap<Name, Time>) {
+        let outlook = self.scale_down.forget_removals();
+        (intent.removals, intent.later_removals) =
+            outlook.removals.into_values().partition(|it| it.waits_for.is_none());
+        let mut sizes = Vec::from_iter(self.groups.all.iter().map(Group::target));
+        for LaterPurchase { group, nodes, units, waits_for } in outlook.purchases {
+            let raise = Raise::new(&self.groups.all[group], sizes[group], units, nodes);
+            intent.later_raises.push((Raise { from: raise.from.max(sizes[group]), ..raise }, waits_for));
+            sizes[group] += units;
+        }
         for group in &mut self.groups.all {
             let Some(order) = group.withdraw_order() else { continue };
-            let (from, size) = (group.cloud.desired, group.target());
-            intent.raises.push(Raise {
-                group: group.name.clone(),
-                from,
-                to: (size + order.units).max(from),
-                nodes: order.zones.len(),
-                cost_per_hour: (size..size + order.units).map(|size| group.price_of_next_unit(size)).sum(),
-                pods: order.pods,
-                purpose: order.purpose,
-            });
+            let raise = Raise::new(group, group.target(), order.units, order.zones.len());
+            intent.raises.push(Raise { pods: order.pods, purpose: order.purpose, ..raise });
+        }
+        for removal in intent.removals.iter().filter(|it| it.reason <= Reason::Unready) {
+            let since = timers.get(&removal.node).copied().unwrap_or(self.outbox.now);
+            self.scale_down.unneeded.insert(removal.node.clone(), since);
         }
         self.outbox.notices.retain(|notice| {
-            match notice {
-                Notice::RemovalStarted { removal, .. } => {
-                    let since = timers.get(&removal.node).copied().unwrap_or(self.outbox.now);
-                    self.scale_down.unneeded.insert(removal.node.clone(), since);
-                    intent.removals.push((removal.node.clone(), removal.reason));
-                }
-                Notice::Recycling { node, reason } => intent.removals.push((node.clone(), *reason)),
-                Notice::Consolidating { nodes, .. } => {
-                    intent.removals.extend(nodes.iter().map(|node| (node.clone(), Reason::Consolidated)));
-                }
-                _ => return true,
-            }
-            false
+            !matches!(notice, Notice::RemovalStarted { .. } | Notice::Recycling { .. } | Notice::Consolidating { .. })
         });
-        (self.removals, self.promises) = Default::default();
-        self.scale_down.forget_removals();
+        // The evictions of the last hour are the running controller's, and still count.
+        let evictions = std::mem::take(&mut self.removals).evictions;
+        (self.removals.evictions, self.promises) = (evictions, Default::default());
         // To see soon whether another autoscaler does the same.
         if !intent.raises.is_empty() {
             self.groups.list_soon();
         }
     }
 
-    /// Makes the next poll a full scan.
+    /// Whether this dry run has taken up the state of a controller that may still be running.
+    pub fn follows_a_controller(&self) -> bool {
+        self.scale_down.follows_a_controller
+    }
+
+    /// Lets a dry run read the groups and watch their launches, without deciding anything.
+    pub fn poll_without_scanning(&mut self, cluster: &Cluster, now: Time) -> Plan {
+        let was_winding_down = std::mem::replace(&mut self.winding_down, true);
+        let plan = self.poll(cluster, now, &mut |_| {});
+        self.winding_down = was_winding_down;
+        plan
+    }
+
+    /// Makes the next poll a full scan, with a search for consolidations.
     pub fn scan_again(&mut self) {
         self.schedule = super::schedule::Schedule::new(&self.settings);
+        self.scale_down.search_again();
         self.outbox.rescan = false;
     }
 }

@@ -10,6 +10,8 @@ use super::Planner;
 use super::groups::{Backoff, CLOUD_LAG, LastRefusal};
 use super::interruptions::Warning;
 use super::removal::EvictionLog;
+use super::scale_down::SavedScaleDown;
+use super::scale_up::SavedPromises;
 use super::templates::Learned;
 use crate::model::{Name, Time};
 use crate::settings::HealthSettings;
@@ -31,6 +33,10 @@ struct Memory {
     saved_at: Time,
     groups: BTreeMap<Name, GroupMemory>,
     unneeded_since: BTreeMap<Name, Time>,
+    #[serde(skip_serializing_if = "SavedScaleDown::is_empty")]
+    scale_down: SavedScaleDown,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "none_if_damaged")]
+    promises: Option<SavedPromises>,
     #[serde(skip_serializing_if = "EvictionLog::is_empty")]
     evictions: EvictionLog,
     /// By instance.
@@ -129,12 +135,16 @@ impl Memory {
     /// `has_nodes` says whether a group has nodes, from which its shape can be learned again.
     fn shrink(&mut self, has_nodes: impl Fn(&Name) -> bool) -> bool {
         let mut with_shapes = Vec::from_iter(self.groups.iter_mut().filter(|(_, group)| group.learned.is_some()));
-        if !with_shapes.is_empty() {
+        if self.promises.take().is_some() || self.scale_down.drop_progress() {
+            return true;
+        } else if !with_shapes.is_empty() {
             with_shapes.sort_by_key(|(name, group)| (group.missing_since.is_some(), has_nodes(name)));
             let kept = with_shapes.len() * 3 / 4;
             with_shapes[kept..].iter_mut().for_each(|(_, group)| group.learned = None);
         } else if !self.unneeded_since.is_empty() {
             halve(&mut self.unneeded_since);
+        } else if !self.scale_down.is_empty() {
+            self.scale_down = SavedScaleDown::default();
         } else if self.groups.values().any(|group| *group != group.last_writes()) {
             let with_more = self.groups.values_mut().filter(|group| **group != group.last_writes());
             with_more.step_by(2).for_each(|group| *group = group.last_writes());
@@ -172,6 +182,8 @@ impl Planner {
             saved_at: now,
             groups: groups.filter(|(_, memory)| *memory != GroupMemory::default()).collect(),
             unneeded_since: self.scale_down.unneeded.clone(),
+            scale_down: self.scale_down.save(),
+            promises: self.promises.save(),
             evictions: self.removals.evictions.clone(),
             interruptions: self.interruptions.warnings.clone(),
         };
@@ -198,7 +210,10 @@ impl Planner {
             return Err(MemoryError::UnknownVersion(version));
         }
         let mut memory: Memory = serde_json::from_str(text)?;
-        if (now - LONGEST_GAP..=now + CLOCK_SKEW).contains(&memory.saved_at) {
+        let is_recent = (now - LONGEST_GAP..=now + CLOCK_SKEW).contains(&memory.saved_at);
+        self.scale_down.recall(memory.scale_down, is_recent, &self.settings, now);
+        self.promises = memory.promises.filter(|_| self.follows_a_controller()).unwrap_or_default().into();
+        if is_recent {
             keep_sensible_timers(&mut memory.unneeded_since, now);
             self.scale_down.unneeded = memory.unneeded_since;
         } else {

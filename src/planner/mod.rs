@@ -52,13 +52,13 @@ use tideline_cloudprovider::CloudError;
 
 pub use action::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Reading};
 pub use concern::{Concern, ConcernKind};
-pub use dry_run::{Intent, Raise, Seat};
+pub use dry_run::{Intent, PlannedRemoval, Raise, Seat};
 pub use groups::{Machine, WriteRefusal};
 pub use interruptions::Fate;
 pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, OverlayFault, Purpose, Reason, RemovalInfo, Resize};
 pub use report::{
-    Blocker, GangShortfall, GroupReport, Halt, Keep, NextNode, NodeCounts, Phase, PriceSource, Refusal, Report,
-    ScaleDownReport, Spend, Unhelped, Utilization,
+    Blocker, Examined, GangShortfall, GroupReport, Halt, Keep, NextNode, NodeCounts, Phase, PriceSource, Refusal,
+    Report, ScaleDownReport, Spend, Unhelped, Utilization,
 };
 pub use safeguard::Safeguard;
 pub use scale_down::Inquiry;
@@ -189,9 +189,7 @@ impl Planner {
             Outcome::TemplateRead { namespace, workload, result } => {
                 self.prospects.scalables().on_read((namespace, workload), result, out)
             }
-            Outcome::RefreshRead { group, result } => {
-                self.scale_down.moves.recycling.on_refresh_read(group, result, out)
-            }
+            Outcome::RefreshRead { group, result } => self.scale_down.refreshes.on_read(group, result, out),
             Outcome::InterruptionsRead(result) => {
                 self.interruptions.on_read(result, &self.settings.lifecycle_hooks, groups, out)
             }

@@ -196,7 +196,8 @@ pub enum Purpose {
 }
 
 /// Why a node is removed, the most pressing last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Reason {
     Empty,
     Underutilized,

@@ -206,8 +206,17 @@ pub struct ScaleDownReport {
     pub unneeded: Vec<(Name, Time)>,
     /// Every node that is not being removed now, unneeded ones included.
     pub kept: Vec<(Name, Keep)>,
-    /// Nodes that are due for replacement, with why, and what holds each back.
+    /// Nodes that are due for replacement or worth consolidating, with why, and what holds each back.
     pub overdue: Vec<(Name, Reason, Keep)>,
+    pub examined: Option<Examined>,
+}
+
+/// The node that the scan was asked about, with every test that it fails.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Examined {
+    pub node: Name,
+    pub utilization: Utilization,
+    pub failed: Vec<Keep>,
 }
 
 /// Why a node stays.
@@ -230,6 +239,8 @@ pub enum Keep {
         utilization: Utilization,
         threshold: f64,
     },
+    /// It does not say how much it has of this resource, so its utilisation cannot be known.
+    NoAllocatable(Name),
     Blocked(Key, Blocker),
     NoRoomFor(Key),
     Cooldown,
@@ -256,6 +267,27 @@ pub enum Keep {
     /// Objects of this kind may hold room on it, and cannot be read.
     KindUnavailable(Kind),
     DeviceUseUnknown,
+    /// One more node of its group would mend `need`, and the group cannot give one.
+    CannotGrow {
+        need: Box<Keep>,
+        refusal: Box<Refusal>,
+    },
+    /// The scan has no more nodes to give for its replacement.
+    ScaleUpLimit,
+    /// Its last replacement was given up. `why` is the text of the reason, since it is stored in the cluster.
+    Postponed {
+        until: Time,
+        why: String,
+    },
+    NotWorthwhileLongEnough {
+        until: Time,
+    },
+    /// No consolidation begins while nodes are being added, drained or replaced.
+    OtherChangesFirst,
+    /// The running controller could not empty it a moment ago. Its saved state does not say why.
+    RecentlyUnremovable {
+        until: Time,
+    },
 }
 
 /// Requests as a share of allocatable.
@@ -285,9 +317,13 @@ pub enum Blocker {
     DoNotDisrupt,
     LocalStorage(Name),
     Budget(Key),
+    /// The budget allows disruptions, and other nodes that are going need them all.
+    BudgetSetAside(Key),
     /// The Eviction API refuses a pod that more than one budget selects.
     SeveralBudgets,
     StillRunning,
+    /// A pod of its workload was recreated on a node that was being drained.
+    ComesBack,
 }
 
 impl fmt::Display for Blocker {
@@ -305,6 +341,10 @@ impl fmt::Display for Blocker {
             Self::DoNotDisrupt => f.write_str("is annotated karpenter.sh/do-not-disrupt"),
             Self::LocalStorage(volume) => write!(f, "has local storage in volume {volume}"),
             Self::Budget(budget) => write!(f, "is guarded by PodDisruptionBudget {budget}, which allows no disruption"),
+            Self::BudgetSetAside(budget) => {
+                write!(f, "is guarded by PodDisruptionBudget {budget}, whose disruptions are set aside for other nodes")
+            }
+            Self::ComesBack => f.write_str("would come back if evicted, as its workload did during an earlier drain"),
             Self::SeveralBudgets => f.write_str("is selected by more than one PodDisruptionBudget"),
             Self::StillRunning => f.write_str("is annotated safe-to-evict=on-completion and has not finished"),
         }

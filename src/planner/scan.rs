@@ -17,6 +17,29 @@ use crate::model::{Cluster, Kind, Pod};
 
 impl Planner {
     pub(super) fn scan(&mut self, cluster: &Cluster, depth: Depth, on_phase: &mut dyn FnMut(Phase)) -> Report {
+        let timers = self.settings.dry_run.then(|| self.scale_down.unneeded.clone());
+        let (census, mut report) = self.count_and_decide(cluster, depth, on_phase);
+        if let Some(timers) = timers {
+            if self.has_begun_recycling() {
+                self.count_and_decide(cluster, Depth::Demand, &mut |_| {});
+            }
+            self.withhold(&mut report.intent, timers);
+        }
+        report.groups = self.group_reports(cluster, &census);
+        let (groups, now) = (self.groups.all.iter().zip(&census.groups), self.outbox.now);
+        report.concerns = groups.flat_map(|(group, members)| Concern::all_of(group, members, now)).collect();
+        report.spend = (depth == Depth::Full).then(|| self.pricing.spend(cluster, &self.groups.all, &census));
+        report.scale_down = Arc::clone(&self.scale_down.report);
+        report.removals_in_flight = self.removals.in_flight().0;
+        report
+    }
+
+    fn count_and_decide(
+        &mut self,
+        cluster: &Cluster,
+        depth: Depth,
+        on_phase: &mut dyn FnMut(Phase),
+    ) -> (Census, Report) {
         on_phase(Phase::Census);
         let now = self.outbox.now;
         if !std::mem::replace(&mut self.has_scanned, true) {
@@ -34,7 +57,6 @@ impl Planner {
             unprocessed_pods: demand.unprocessed,
             ..Report::default()
         };
-        let timers = self.settings.dry_run.then(|| self.scale_down.unneeded.clone());
         let wishes = self.prospects.wishes(cluster, &self.settings, &mut report, &mut self.outbox);
         let lots = self.decide(cluster, &census, (&demand, &wishes), depth, &mut report, on_phase);
         let world = (cluster, &mut self.groups.all[..]);
@@ -42,16 +64,7 @@ impl Planner {
         if depth == Depth::Full && !self.settings.dry_run {
             self.consider_cancellations(cluster, &census);
         }
-        if let Some(timers) = timers {
-            self.withhold(&mut report.intent, timers);
-        }
-        report.groups = self.group_reports(cluster, &census);
-        let groups = self.groups.all.iter().zip(&census.groups);
-        report.concerns = groups.flat_map(|(group, members)| Concern::all_of(group, members, now)).collect();
-        report.spend = (depth == Depth::Full).then(|| self.pricing.spend(cluster, &self.groups.all, &census));
-        report.scale_down = Arc::clone(&self.scale_down.report);
-        report.removals_in_flight = self.removals.in_flight().0;
-        report
+        (census, report)
     }
 
     /// Everything that is worth doing even in a cluster too ill to scale.
@@ -68,6 +81,8 @@ impl Planner {
         let interruptions = settings.reads_interruptions.then_some(&self.interruptions);
         if !settings.dry_run {
             self.removals.adopt_orphans((cluster, &self.groups.all, &census), interruptions, now);
+        } else {
+            self.scale_down.assume_removals(cluster, &self.groups.all, &census, &mut self.removals, now);
         }
         self.scale_down.moves.review(cluster, &self.groups, &self.removals, &mut self.outbox);
         self.scale_down.moves.recycling.maintained = self.interruptions.maintained();
@@ -94,7 +109,7 @@ impl Planner {
         on_phase: &mut dyn FnMut(Phase),
     ) -> Vec<Lot> {
         let listed_at = self.groups.last_listed().unwrap_or_default();
-        let departures = self.departures(cluster);
+        let departures = self.departures(cluster, census);
         let (settings, groups, out) = (&self.settings, &mut self.groups.all, &mut self.outbox);
         let mut headroom = Headroom::in_force(&settings.headroom, groups, out.now);
         let consolidates = depth == Depth::Full
@@ -103,7 +118,9 @@ impl Planner {
         let gangs = demand.gangs.iter().map(|gang| gang.party.clone());
         let parties = Vec::from_iter(gangs.chain(wishes.all.iter().map(|wish| wish.party())));
         let has_demand = !demand.pending.is_empty() || !parties.is_empty();
-        let may_buy_any = settings.dry_run || has_demand || consolidates || !departures.retiring.is_empty();
+        let recycles = depth == Depth::Full
+            && self.scale_down.moves.recycling.due(groups, census, settings, out.now).next().is_some();
+        let may_buy_any = settings.dry_run || has_demand || consolidates || recycles || !departures.retiring.is_empty();
         let workshop = Workshop::new(cluster, groups, &settings.templates, out.now);
         let template = |(at, (group, members)): (usize, (&Group, &GroupCensus))| {
             let under_minimum = settings.scale_up.enforce_min_size && group.target() < group.cloud.min;
@@ -136,7 +153,7 @@ impl Planner {
             (&demand.pending[..], &parties[..], &trial_pods[..]),
             (&mut groups[..], &mut self.promises, &mut headroom),
         );
-        let Served { mut unhelped, mut lots, bought_for, seats, intended_seats } =
+        let Served { mut unhelped, mut lots, bought_for, seats, intended_seats, replacements } =
             scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
         unhelped.extend(
             demand.gangs.iter().zip(lots.drain(..demand.gangs.len())).flat_map(|(gang, lot)| gang.unhelped(lot)),
@@ -150,20 +167,19 @@ impl Planner {
         if depth == Depth::Full {
             on_phase(Phase::FindUnneeded);
             let (removals, evicted) = (&mut self.removals, &evicted[..]);
-            let handover = Handover { groups, listed_at, removals, evicted, seats, headroom, consolidates };
-            for (group, order) in self.scale_down.scan(&mut sandbox, situation, handover, on_phase, out) {
-                groups[group].order(order, out.now);
-            }
+            let handover =
+                Handover { groups, listed_at, removals, evicted, seats, headroom, replacements, consolidates };
+            self.scale_down.scan(&mut sandbox, situation, handover, on_phase, out).order(groups, situation);
         }
         lots
     }
 
-    fn departures(&self, cluster: &Cluster) -> Departures {
+    fn departures(&self, cluster: &Cluster, census: &Census) -> Departures {
         let retiring = || self.scale_down.moves.retiring(cluster).map(|(node, _)| node);
         Departures {
             draining: self.removals.draining(cluster).collect(),
             retiring: retiring().collect(),
-            shunned: self.scale_down.moves.shunned(cluster).collect(),
+            shunned: self.scale_down.moves.shunned(&self.groups.all, census, &self.settings, self.outbox.now),
             replaced: retiring().chain(self.removals.replacing(cluster)).collect(),
         }
     }

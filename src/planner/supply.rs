@@ -47,6 +47,13 @@ pub(super) struct Berth {
     pub zone: usize,
 }
 
+/// Nodes are tried in this order. Their ids depend on when each was first seen, so a command that went by those could
+/// decide otherwise than the controller.
+pub(super) fn in_name_order(cluster: &Cluster, mut nodes: Vec<NodeId>) -> Vec<NodeId> {
+    nodes.sort_by_key(|id| cluster.slots()[*id].node.as_ref().map(|node| &node.name));
+    nodes
+}
+
 /// What each node that is still starting will be.
 pub(super) fn foresee(
     workshop: &Workshop,

@@ -147,7 +147,7 @@ impl Display for Keep {
             Self::CloudViewStale => f.write_str("the node groups cannot be read"),
             Self::NotUnneededLongEnough { until, .. } => write!(f, "it must remain unneeded until {until}"),
             Self::AwaitsCompletion(pod) => write!(f, "pod {pod} has yet to finish"),
-            Self::TooManyRemovals => f.write_str("as many removals as allowed are under way"),
+            Self::TooManyRemovals => f.write_str("no more removals may be under way at once"),
             Self::DisruptionBudget(reason) => {
                 write!(f, "a --disruption-budget lets no more {} nodes go now", reason.name())
             }
@@ -160,8 +160,25 @@ impl Display for Keep {
             Self::ReplacementFailed => f.write_str("its replacement failed to launch"),
             Self::SavesTooLittle => f.write_str("replacing it no longer saves --consolidate-min-saving"),
             Self::NoLongerDue => f.write_str("it is no longer due for replacement, or not ready"),
-            Self::InstanceRefresh => f.write_str("an instance refresh is running in its group"),
-            Self::RefreshUnknown => f.write_str("AWS has yet to say whether an instance refresh is running"),
+            Self::InstanceRefresh => f.write_str("an EKS upgrade or an instance refresh is running in its group"),
+            Self::RefreshUnknown => f.write_str("AWS has yet to say whether its group is being refreshed or upgraded"),
+            Self::NoAllocatable(resource) => {
+                write!(f, "it reports no allocatable {resource}, so its utilisation cannot be known")
+            }
+            Self::CannotGrow { need, refusal } => {
+                write!(f, "{need}, and its group cannot grow: {}", refusal.reasons().join(", "))
+            }
+            Self::ScaleUpLimit => f.write_str("the limits on scale-up let this scan order no replacement for it"),
+            Self::Postponed { until, why } => {
+                write!(f, "its replacement is not tried again until {until}, having been given up as {why}")
+            }
+            Self::NotWorthwhileLongEnough { until } => {
+                write!(f, "moving its pods must remain worthwhile until {until}")
+            }
+            Self::OtherChangesFirst => f.write_str("other nodes are being added, drained or replaced first"),
+            Self::RecentlyUnremovable { until } => {
+                write!(f, "it could not be emptied a moment ago, and is not tried again until {until}")
+            }
         }
     }
 }

@@ -146,6 +146,14 @@ impl<N: Network> Simulation<N> {
         }
     }
 
+    /// The running planner, which is polled in the next step.
+    #[cfg(test)]
+    pub fn planner(&mut self) -> Option<&mut Planner> {
+        let autoscaler = self.autoscaler.as_mut()?;
+        autoscaler.wake = self.world.kube.now;
+        Some(&mut autoscaler.planner)
+    }
+
     /// Saves its memory and returns true if it has nothing half done, so that a successor may start at once.
     #[cfg(test)]
     pub fn hand_over(&mut self) -> bool {

@@ -80,7 +80,7 @@ fn prices_come_from_aws_and_overlays_from_a_file_and_the_cluster() {
 
 #[test]
 fn a_node_is_consolidated_only_within_budgets_and_after_its_replacement_is_ready() {
-    let world = world();
+    let world = world_with_the_cost_policy();
     world.add_group(Group::new("cheap", "m5.xlarge"));
     let dear = world.add_group(Group::new("dear", "m5.2xlarge").size(1));
     world.deploy(Workload::deployment("web", 3, "1"));

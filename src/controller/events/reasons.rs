@@ -63,24 +63,20 @@ impl Recorder {
             Keep::Blocked(pod, _) | Keep::NoRoomFor(pod) => (node, std::mem::discriminant(keep), Some(pod.clone())),
             _ => (node, std::mem::discriminant(keep), None),
         };
-        let is_routine = |keep: &Keep| {
-            use Keep::{BeingDeleted, BeingReplaced, Cooldown, NotManaged, Starting, TooManyRemovals, Utilized};
-            matches!(
-                keep,
-                BeingDeleted | BeingReplaced(_) | Cooldown | NotManaged | Starting | TooManyRemovals | Utilized { .. }
-            )
-        };
-        let kept = scene.report.scale_down.kept.iter().filter(|(_, keep)| !is_routine(keep));
+        let report = &scene.report.scale_down;
+        let overdue = report.overdue.iter().map(|(node, _, keep)| (node, keep));
+        let kept = overdue.chain(report.kept.iter().map(|(node, keep)| (node, keep)));
+        let kept = kept.filter(|(_, keep)| !is_routine(keep));
         let due =
-            Vec::from_iter(kept.filter(|(node, keep)| self.explained.is_due(fact(node, keep))).take(MOST_IN_A_SCAN));
+            Vec::from_iter(kept.filter(|(node, keep)| self.explained.is_due(fact(*node, keep))).take(MOST_IN_A_SCAN));
         // The other events of this queue matter more.
         if due.is_empty() || self.others.capacity() < self.others.max_capacity() - MOST_IN_A_SCAN {
             return;
         }
-        let (now, mut inquiry) = (scene.report.at, scene.planner.inquire(scene.cluster, scene.report.at));
+        let (now, inquiry) = (scene.report.at, scene.planner.inquire(scene.cluster, scene.report.at));
         for (node, keep) in due {
             self.explained.note(fact(node, keep), now);
-            let Some(it) = scene.cluster.node_id(node).and_then(|id| scene.explain_node(&mut inquiry, id)) else {
+            let Some(it) = scene.cluster.node_id(node).and_then(|id| scene.explain_node(&inquiry, id)) else {
                 continue;
             };
             let reasons = Vec::from_iter(it.reasons.into_iter().map(|reason| reason.message));
@@ -88,6 +84,23 @@ impl Recorder {
             self.record(Subject::Node(node.clone()), Normal, "ScaleDownBlocked", &message, now);
         }
     }
+}
+
+fn is_routine(keep: &Keep) -> bool {
+    matches!(
+        keep,
+        Keep::AwaitsReplacement
+            | Keep::BeingDeleted
+            | Keep::BeingReplaced(_)
+            | Keep::Cooldown
+            | Keep::NotManaged
+            | Keep::NotWorthwhileLongEnough { .. }
+            | Keep::OtherChangesFirst
+            | Keep::RefreshUnknown
+            | Keep::Starting
+            | Keep::TooManyRemovals
+            | Keep::Utilized { .. }
+    )
 }
 
 fn in_one_line(explanation: &PodExplanation) -> String {

@@ -165,9 +165,10 @@ fn reason_number(keep: &Keep) -> &'static str {
         Keep::ResourceMinimum(_) => "9",
         Keep::BeingDeleted => "10",
         Keep::Utilized { .. } => "11",
+        Keep::RecentlyUnremovable { .. } => "13",
         Keep::NoRoomFor(_) => "14",
         Keep::Blocked(..) => "15",
-        Keep::Unreadable => "16",
+        Keep::Unreadable | Keep::NoAllocatable(_) => "16",
         Keep::AwaitsCompletion(_) => "18",
         _ => "12",
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::explain::{NodeExplanation, Obstacle, Scene, rounded};
-use crate::model::{Name, Time};
+use crate::model::{HashSet, Name, Time};
 use crate::planner::{GroupReport, Keep, Notice, Unhelped};
 
 const VERSION: u32 = 1;
@@ -188,15 +188,17 @@ fn pending(scene: Scene, query: &Query) -> Listed<Pending> {
     })
 }
 
-/// Those that a pod holds come first, and those that are simply in use last.
+/// Those that a pod holds or that should be replaced come first, and those that are simply in use last.
 fn kept(scene: Scene, query: &Query) -> Listed<NodeExplanation> {
     let mut nodes = Vec::from_iter(scene.report.scale_down.kept.iter().filter(|(node, _)| query.finds(node)));
+    let overdue = HashSet::from_iter(scene.report.scale_down.overdue.iter().map(|(node, ..)| node));
     nodes.sort_by_key(|(node, keep)| match keep {
         Keep::Blocked(..) | Keep::NoRoomFor(_) | Keep::AwaitsCompletion(_) => (0, node),
+        _ if overdue.contains(node) => (0, node),
         Keep::NotManaged => (2, node),
         Keep::Utilized { .. } => (3, node),
         _ => (1, node),
     });
-    let mut inquiry = scene.planner.inquire(scene.cluster, scene.report.at);
-    query.page_of(nodes, |(node, _)| scene.explain_node(&mut inquiry, scene.cluster.node_id(node)?))
+    let inquiry = scene.planner.inquire(scene.cluster, scene.report.at);
+    query.page_of(nodes, |(node, _)| scene.explain_node(&inquiry, scene.cluster.node_id(node)?))
 }

@@ -4,20 +4,16 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::eligibility::Candidate;
-use crate::model::Node;
 use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
 use crate::planner::limits::Totals;
 use crate::planner::supply::Supply;
-use crate::planner::templates::Shape;
 use crate::planner::{Keep, Safeguard};
 
 #[derive(Clone)]
 pub(super) struct Allowance<'a> {
     groups: &'a [Group],
     totals: Totals<'a>,
-    /// What exists or is coming, for the replacements that are ordered.
-    committed: Totals<'a>,
     pub headroom: Headroom,
     /// By group: capacity units that are staying, in all and by zone. Zones are counted only if there are several.
     sizes: Vec<u32>,
@@ -41,7 +37,6 @@ impl<'a> Allowance<'a> {
         Self {
             groups,
             totals: supply.staying.clone(),
-            committed: supply.committed.clone(),
             headroom,
             sizes: groups.iter().map(|group| group.filled).collect(),
             zones: groups.iter().map(zones).collect(),
@@ -63,14 +58,6 @@ impl<'a> Allowance<'a> {
             let is_even = !self.groups[candidate.group].cloud.rebalances_zones || left.keeps_zones_even(candidate);
             is_even && left.check_minima(candidate).is_ok()
         })
-    }
-
-    pub fn may_add(&self, shape: &Shape, count: u32) -> bool {
-        self.committed.may_add(shape, count).is_ok()
-    }
-
-    pub fn add(&mut self, node: &Node) {
-        self.committed.add(node);
     }
 
     fn check_minima(&self, candidate: &Candidate) -> Result<(), Keep> {

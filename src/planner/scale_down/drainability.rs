@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use super::futile_drains::FutileDrains;
 use crate::model::{
     Budget, Cluster, HashMap, Identity, Key, Kind, NodeId, Pod, SafeToEvict, SelectorIndex, Skip, Time, address, keys,
 };
@@ -27,6 +28,7 @@ pub(in crate::planner) struct Drainability<'a> {
     budgets: Vec<(&'a Key, &'a Budget)>,
     left: Vec<u32>,
     index: SelectorIndex,
+    futile_drains: FutileDrains,
     /// Holding the identity keeps its address from being reused.
     guards: RefCell<HashMap<usize, (std::sync::Arc<Identity>, Guard)>>,
 }
@@ -44,7 +46,20 @@ impl<'a> Drainability<'a> {
         let mut index = SelectorIndex::default();
         budgets.iter().enumerate().for_each(|(at, (_, budget))| index.insert(&budget.pods, at));
         let left = budgets.iter().map(|(_, budget)| budget.disruptions_allowed).collect();
-        Self { cluster, settings, now, budgets, left, index, guards: RefCell::default() }
+        Self {
+            cluster,
+            settings,
+            now,
+            budgets,
+            left,
+            index,
+            futile_drains: FutileDrains::default(),
+            guards: RefCell::default(),
+        }
+    }
+
+    pub(super) fn knowing(self, futile_drains: &FutileDrains) -> Self {
+        Self { futile_drains: futile_drains.clone(), ..self }
     }
 
     pub fn judge(&self, pod: &Pod) -> Verdict {
@@ -54,6 +69,9 @@ impl<'a> Drainability<'a> {
         }
         if traits.mirror || pod.is_long_terminating(self.now) {
             return Verdict::Stays;
+        }
+        if self.futile_drains.would_return(pod) {
+            return Verdict::Blocks(Blocker::ComesBack);
         }
         if self.cluster.is_expendable(pod) {
             // It is still evicted, which its budget would refuse.
@@ -76,18 +94,22 @@ impl<'a> Drainability<'a> {
         }
     }
 
-    /// The node's pods that need a new home, and one that must finish first.
+    /// The node's pods that need a new home, and one that must finish first. Of several pods that keep it, the first by
+    /// name is given, whatever the order in which they were seen.
     pub fn movers(&self, node: NodeId) -> Result<(Vec<&'a Pod>, Option<Key>), Keep> {
-        let (mut movers, mut awaits) = (Vec::new(), None);
+        let (mut movers, mut finishing, mut blocking) = (Vec::new(), Vec::new(), Vec::new());
         for pod in self.cluster.pods_on(node) {
             match self.judge(pod) {
                 Verdict::Stays => {}
                 Verdict::Moves => movers.push(pod),
-                Verdict::Finishes => awaits = Some(pod.key()),
-                Verdict::Blocks(blocker) => return Err(Keep::Blocked(pod.key(), blocker)),
+                Verdict::Finishes => finishing.push(pod.key()),
+                Verdict::Blocks(blocker) => blocking.push((pod.key(), blocker)),
             }
         }
-        Ok((movers, awaits))
+        match blocking.into_iter().min_by(|one, other| one.0.cmp(&other.0)) {
+            Some((pod, blocker)) => Err(Keep::Blocked(pod, blocker)),
+            None => Ok((movers, finishing.into_iter().min())),
+        }
     }
 
     /// What `trial` spends is given back.
@@ -153,7 +175,10 @@ impl<'a> Drainability<'a> {
 
     fn budget_blocker(&self, pod: &Pod) -> Option<Blocker> {
         match self.guard(pod) {
-            Guard::One(at) if self.left[at] == 0 => Some(Blocker::Budget(self.budgets[at].0.clone())),
+            Guard::One(at) if self.left[at] == 0 => match self.budgets[at] {
+                (key, Budget { disruptions_allowed: 0, .. }) => Some(Blocker::Budget(key.clone())),
+                (key, _) => Some(Blocker::BudgetSetAside(key.clone())),
+            },
             Guard::Several => Some(Blocker::SeveralBudgets),
             _ => None,
         }

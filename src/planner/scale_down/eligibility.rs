@@ -5,7 +5,7 @@ use std::time::Duration;
 use tideline_cloudprovider::GroupOverrides;
 
 use crate::fit::Sandbox;
-use crate::model::{Name, Node, Resources, Slot, Time, keys};
+use crate::model::{Cluster, Name, Node, NodeId, Resources, Slot, Time, keys};
 use crate::planner::census::{Member, State};
 use crate::planner::groups::Group;
 use crate::planner::headroom::Load;
@@ -21,30 +21,57 @@ pub(super) struct Candidate<'c> {
     pub member: &'c Member,
     /// The group's position.
     pub group: usize,
-    pub utilization: Utilization,
-    /// It runs nothing but its own daemons.
-    pub vacant: bool,
-    pub threshold: f64,
+    pub usage: Usage,
     /// What the headroom loses with it.
     pub load: Load,
 }
 
-impl Candidate<'_> {
+/// How much of a node is requested, counting the pods that the scan has planned onto it.
+#[derive(Clone)]
+pub(super) struct Usage {
+    pub utilization: Utilization,
+    pub threshold: f64,
+    /// It runs nothing but its own daemons.
+    pub vacant: bool,
+    /// A resource that it should have and reports none of, so that `utilization` may be far too low.
+    lacking: Option<Name>,
+}
+
+impl<'c> Candidate<'c> {
+    /// Measures the node, whether or not its state lets it go.
+    pub fn new(member: &'c Member, at: usize, group: &Group, sandbox: &Sandbox, situation: Situation) -> Self {
+        let Situation { cluster, supply, settings, now, .. } = situation;
+        let (node, slot) = (&member.node, &cluster.slots()[member.id]);
+        let gauge = Gauge { cluster, sandbox, settings: &settings.scale_down, now };
+        let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
+        let load = if is_counted {
+            Load::of(at, node, slot.daemons.size().plus(slot.mirrors.size()))
+        } else {
+            Load::default()
+        };
+        Self { member, group: at, usage: gauge.usage(member.id, node, &group.cloud.overrides), load }
+    }
+
+    /// A node that never became ready may never have said what it offers. If nothing runs on it, that is no matter.
+    pub fn check_use_is_known(&self) -> Result<(), Keep> {
+        let lacking = self.usage.lacking.clone().filter(|_| self.member.state == State::Ready || !self.usage.vacant);
+        lacking.map_or(Ok(()), |resource| Err(Keep::NoAllocatable(resource)))
+    }
+
     /// However heavy its daemons, a node that runs nothing else is of no use. A negative threshold keeps even that.
-    pub fn if_underused(self) -> Result<Self, Keep> {
-        if self.utilization.value > self.threshold && (!self.vacant || self.threshold < 0.0) {
-            return Err(Keep::Utilized { utilization: self.utilization, threshold: self.threshold });
+    pub fn check_underused(&self) -> Result<(), Keep> {
+        self.check_use_is_known()?;
+        let Usage { ref utilization, threshold, vacant, .. } = self.usage;
+        if utilization.value > threshold && (!vacant || threshold < 0.0) {
+            return Err(Keep::Utilized { utilization: utilization.clone(), threshold });
         }
-        Ok(self)
+        Ok(())
     }
 }
 
-pub(super) fn examine<'c>(
-    member: &'c Member,
-    (at, group): (usize, &Group),
-    sandbox: &Sandbox,
-    Situation { cluster, supply, settings, now, .. }: Situation,
-) -> Result<Candidate<'c>, Keep> {
+/// Whether the node's own state and annotations, and what can be seen of it, let it be removed at all.
+pub(super) fn check_state(member: &Member, sandbox: &Sandbox, situation: Situation) -> Result<(), Keep> {
+    let Situation { cluster, settings, now, .. } = situation;
     let (node, settings) = (&member.node, &settings.scale_down);
     let tainted_at = node.taint(keys::HARD_TAINT).map(|taint| Time::from_seconds(taint.value.parse().unwrap_or(0)));
     match member.state {
@@ -57,32 +84,53 @@ pub(super) fn examine<'c>(
         State::Unready | State::LacksDevices if !settings.unready_enabled => return Err(Keep::UnreadyRemovalDisabled),
         State::Ready | State::Unready | State::LacksDevices => {}
     }
-
     if let Some(kind) = cluster.kind_awaited_by_scale_down() {
         return Err(Keep::KindUnavailable(kind));
     }
     if member.state == State::Ready && !sandbox.knows_device_usage(member.id) {
         return Err(Keep::DeviceUseUnknown);
     }
+    Ok(())
+}
 
-    let (slot, overrides) = (&cluster.slots()[member.id], &group.cloud.overrides);
-    let mut requested = slot.requested.clone();
-    sandbox.guests(member.id).iter().for_each(|pod| requested.add(&pod.needs.requests));
-    if slot.terminating > 0 {
-        let gone = cluster.pods_on(member.id).filter(|pod| pod.is_long_terminating(now) && !pod.belongs_to_node());
-        gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));
+/// How long a node must be unneeded before it goes.
+pub(super) fn unneeded_time(ready: bool, overrides: &GroupOverrides, settings: &ScaleDownSettings) -> Duration {
+    match ready {
+        true => overrides.unneeded_time.unwrap_or(settings.unneeded_time),
+        false => overrides.unready_time.unwrap_or(settings.unready_time),
     }
-    let vacant = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
-    let (utilization, threshold) =
-        measure((node, slot), (&requested, sandbox.device_usage(member.id)), (overrides, settings));
-    let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
-    let load =
-        if is_counted { Load::of(at, node, slot.daemons.size().plus(slot.mirrors.size())) } else { Load::default() };
-    Ok(Candidate { member, group: at, utilization, vacant, threshold, load })
+}
+
+/// Measures nodes as the sandbox has them.
+pub(super) struct Gauge<'g, 'a> {
+    pub cluster: &'g Cluster,
+    pub sandbox: &'g Sandbox<'a>,
+    pub settings: &'g ScaleDownSettings,
+    pub now: Time,
+}
+
+impl Gauge<'_, '_> {
+    pub fn usage(&self, id: NodeId, node: &Node, overrides: &GroupOverrides) -> Usage {
+        let Self { cluster, sandbox, settings, now } = *self;
+        let slot = &cluster.slots()[id];
+        let mut requested = slot.requested.clone();
+        sandbox.guests(id).iter().for_each(|pod| requested.add(&pod.needs.requests));
+        if slot.terminating > 0 {
+            let gone = cluster.pods_on(id).filter(|pod| pod.is_long_terminating(now) && !pod.belongs_to_node());
+            gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));
+        }
+        let vacant = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
+        let (utilization, threshold) =
+            measure((node, slot), (&requested, sandbox.device_usage(id)), (overrides, settings));
+
+        let requested_gpus = requested.gpus().map(|(name, _)| name.as_str());
+        let lacking = ["cpu", "memory"].into_iter().chain(requested_gpus).find(|name| node.allocatable.get(name) <= 0);
+        Usage { utilization, threshold, vacant, lacking: lacking.map(Name::new) }
+    }
 }
 
 /// The node's utilisation, and the threshold that applies to it.
-pub(super) fn measure(
+fn measure(
     (node, slot): (&Node, &Slot),
     (requested, devices): (&Resources, Vec<(Name, f64)>),
     (overrides, settings): (&GroupOverrides, &ScaleDownSettings),
@@ -96,7 +144,9 @@ pub(super) fn measure(
     }
     let share = |name: &str| {
         let available = node.allocatable.get(name) - ignored.get(name);
-        if available > 0 { (requested.get(name) - ignored.get(name)) as f64 / available as f64 } else { 0.0 }
+        let used = requested.get(name) - ignored.get(name);
+        // Where the ignored pods leave nothing, any other request fills the node.
+        if available > 0 { used as f64 / available as f64 } else { f64::from(used > 0) }
     };
 
     let fuller = |a: (Name, f64), b: (Name, f64)| if b.1 > a.1 { b } else { a };

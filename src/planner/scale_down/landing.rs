@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use crate::fit::{Misfit, Sandbox, resource_score};
-use crate::model::{HashSet, NodeId, Pod, Resources, keys};
+use crate::model::{HashSet, Name, NodeId, Pod, Resources, keys};
 
 /// The nodes that take pods, those that the scheduler likes best first.
 pub(super) struct Landing(Vec<NodeId>);
@@ -14,7 +14,7 @@ pub(super) struct Landing(Vec<NodeId>);
 impl Landing {
     pub fn over(sandbox: &Sandbox, nodes: impl Iterator<Item = NodeId>) -> Self {
         let mut nodes: Vec<_> = nodes.collect();
-        nodes.sort_by_cached_key(|node| Reverse(liking(sandbox, *node, &Resources::default())));
+        nodes.sort_by_cached_key(|id| (Reverse(liking(sandbox, *id, &Resources::default())), name(sandbox, *id)));
         Self(nodes)
     }
 
@@ -39,7 +39,7 @@ impl Landing {
                 }
             }
         }
-        outlets.sort_unstable();
+        outlets.sort_by_key(|id| name(sandbox, *id));
         outlets.dedup();
         outlets
     }
@@ -92,6 +92,11 @@ fn land<'a>(sandbox: &mut Sandbox<'a>, mut waiting: Vec<&'a Pod>, outlets: &[Nod
             return waiting;
         }
     }
+}
+
+/// Names break every tie, since a node's id differs between the controller and a command.
+fn name<'s>(sandbox: &'s Sandbox, id: NodeId) -> Option<&'s Name> {
+    sandbox.node(id).map(|node| &node.name)
 }
 
 /// A soft taint outweighs everything that the resources can say.

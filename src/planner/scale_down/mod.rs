@@ -5,13 +5,17 @@ mod budgets;
 mod consolidation;
 mod drainability;
 mod eligibility;
+mod futile_drains;
 mod inquiry;
 mod landing;
 mod moves;
+mod outlook;
 mod pass;
 mod recycling;
+mod refreshes;
 mod regrets;
 mod rehearsal;
+mod saved;
 mod soft_taints;
 
 use std::collections::BTreeMap;
@@ -20,24 +24,29 @@ use std::time::Duration;
 
 pub(super) use drainability::{Drainability, Verdict};
 pub use inquiry::Inquiry;
+pub(super) use outlook::{LaterPurchase, Outlook};
+pub(super) use saved::SavedScaleDown;
 
 use self::allowance::Allowance;
 use self::budgets::Leeway;
 use self::consolidation::Consolidation;
-use self::eligibility::Candidate;
+use self::eligibility::{Candidate, unneeded_time};
+use self::futile_drains::FutileDrains;
 use self::moves::Moves;
-use self::pass::Pass;
+use self::pass::{Pass, Started};
+use self::refreshes::Refreshes;
 use self::regrets::Regrets;
 use self::rehearsal::{Rehearsal, Unneeded};
 use self::soft_taints::SoftTaints;
 use super::census::{Member, State};
-use super::groups::{Group, Order};
+use super::groups::Group;
 use super::headroom::Headroom;
 use super::removal::{Ended, Removals};
-use super::scale_up::Situation;
-use super::{Keep, Outbox, Phase, Reason, ScaleDownReport};
+use super::scale_up::{Replacements, Situation};
+use super::supply::in_name_order;
+use super::{Examined, Keep, Outbox, Phase, Reason, ScaleDownReport};
 use crate::fit::{Packer, Sandbox};
-use crate::model::{HashMap, HashSet, Name, NodeId, Pod, Time, Uid, keys};
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid, keys};
 use crate::settings::{PlannerSettings, ScaleDownSettings};
 
 /// No removal starts on a listing of the groups that is older than this.
@@ -47,17 +56,28 @@ const STALE_CLOUD_VIEW: Duration = Duration::from_secs(3 * 60);
 pub(super) struct ScaleDown {
     /// Since when each node has been unneeded without a break.
     pub unneeded: BTreeMap<Name, Time>,
+    /// The same for empty nodes that are only being held as room for a move, in case that is given up.
+    idle_since: BTreeMap<Name, Time>,
     pub soft_taints: SoftTaints,
     pub regrets: Regrets,
     pub moves: Moves,
+    pub refreshes: Refreshes,
     consolidation: Consolidation,
+    futile_drains: FutileDrains,
+    /// The removals that are in flight, other than forced ones.
+    started: BTreeMap<Name, Started>,
+    /// A dry run began from the recent state of a controller.
+    pub follows_a_controller: bool,
+    asked_about: Option<Name>,
+    /// Of a dry run's scan.
+    outlook: Option<Outlook>,
     pub report: Arc<ScaleDownReport>,
     /// Nodes that could not be emptied, and when to try again.
     unremovable: BTreeMap<Name, (Time, Keep)>,
     /// By group.
     last_started: BTreeMap<Name, Time>,
     last_failed: BTreeMap<Name, Time>,
-    has_scanned: bool,
+    last_scan: Option<Time>,
 }
 
 /// What a scale-down takes over from the rest of the scan.
@@ -69,12 +89,17 @@ pub(super) struct Handover<'p, 'a> {
     pub evicted: &'a [Pod],
     pub seats: HashMap<Uid, NodeId>,
     pub headroom: Headroom,
+    pub replacements: Replacements<'a>,
     /// As [`ScaleDown::is_due_to_consolidate`] said.
     pub consolidates: bool,
 }
 
 impl ScaleDown {
     pub fn on_removal_ended(&mut self, ended: &Ended, now: Time) {
+        self.started.remove(&ended.node);
+        if let Some(pod) = &ended.arrived_after_drain {
+            self.futile_drains.learn(pod, &ended.node, now);
+        }
         if ended.failed {
             self.last_failed.insert(ended.group.clone(), now);
         }
@@ -83,41 +108,60 @@ impl ScaleDown {
     /// Forgets every timer, as when the cluster's state cannot be trusted.
     pub fn pause(&mut self) {
         self.unneeded.clear();
+        self.idle_since.clear();
         self.moves.clear();
-        self.consolidation.since.clear();
+        self.consolidation.forget_moves();
         self.report = Arc::default();
     }
 
     /// After a dry run's scan, none of whose removals has begun.
-    pub fn forget_removals(&mut self) {
+    pub fn forget_removals(&mut self) -> Outlook {
         self.moves.clear();
-        (self.last_started, self.regrets) = Default::default();
+        (self.started, self.last_started, self.regrets) = Default::default();
+        self.outlook.take().unwrap_or_default()
+    }
+
+    /// Makes the next scan search for consolidations, however recent the last search was.
+    pub fn search_again(&mut self) {
+        self.consolidation.make_due();
     }
 
     /// One batch of moves is seen through before the next is looked for.
     pub fn is_due_to_consolidate(&self, settings: &PlannerSettings, removals: &Removals, now: Time) -> bool {
         let is_on = settings.consolidation.is_some() && settings.scale_down.enabled;
-        is_on && self.consolidation.is_due(now) && self.moves.is_empty() && removals.in_flight().1 == 0
+        is_on && self.consolidation.is_due(now) && self.is_between_batches(removals)
     }
 
-    /// Returns the replacements to order, by group.
+    fn is_between_batches(&self, removals: &Removals) -> bool {
+        !self.moves.are_under_way() && removals.in_flight().1 == 0
+    }
+
+    /// Returns the replacements that it has bought, which are yet to be ordered.
     pub fn scan<'p, 'a>(
         &mut self,
         sandbox: &'p mut Sandbox<'a>,
         situation: Situation<'p, 'a>,
-        Handover { groups, listed_at, removals, evicted, seats, headroom, consolidates }: Handover<'p, 'a>,
+        Handover { groups, listed_at, removals, evicted, seats, headroom, replacements, consolidates }: Handover<
+            'p,
+            'a,
+        >,
         on_phase: &mut dyn FnMut(Phase),
         out: &'p mut Outbox,
-    ) -> Vec<(usize, Order)> {
+    ) -> Replacements<'a> {
         let Situation { cluster, supply, settings, now, .. } = situation;
+        self.futile_drains.review(cluster, now);
         let mut pass = Pass {
             allowance: Allowance::new(groups, supply, headroom),
             leeway: Leeway::new(situation, removals),
-            rules: Drainability::new(cluster, &settings.drainability, now),
+            rules: Drainability::new(cluster, &settings.drainability, now).knowing(&self.futile_drains),
             staying: Vec::new(),
             cloud_view_is_stale: now - listed_at > STALE_CLOUD_VIEW,
             report: ScaleDownReport::default(),
-            orders: Vec::new(),
+            refreshes: std::mem::take(&mut self.refreshes),
+            previous_scan: self.last_scan.replace(now),
+            started: Vec::new(),
+            outlook: settings.dry_run.then(Outlook::default),
+            replacements,
             sandbox,
             situation,
             groups,
@@ -128,44 +172,78 @@ impl ScaleDown {
         self.moves.proceed(&mut pass, &seats, &mut self.regrets);
         let delays = &settings.scale_down;
         let unneeded = if delays.enabled { self.find_unneeded(&mut pass, evicted) } else { Vec::new() };
-        let names = unneeded.iter().map(|node| &node.candidate.member.node.name);
-        self.unneeded = names.map(|name| (name.clone(), self.unneeded.get(name).copied().unwrap_or(now))).collect();
+        self.update_timers(&unneeded, &seats, situation);
 
         on_phase(Phase::ScaleDown);
         let mut cooling: Vec<_> = groups.iter().map(|group| self.is_cooling(group, delays, now)).collect();
         pass.report.in_cooldown = !delays.delays_are_local && cooling.contains(&true);
         cooling.iter_mut().for_each(|cooling| *cooling |= pass.report.in_cooldown);
         let waiting = self.remove_unneeded(&mut pass, unneeded);
-        self.moves.recycle(&mut pass);
-        if let Some(consolidation) = settings.consolidation.filter(|_| consolidates && self.moves.is_empty()) {
+        self.moves.recycle(&mut pass, &self.unneeded);
+        let searches = consolidates && !self.moves.are_under_way();
+        if let Some(consolidation) = settings.consolidation.filter(|_| searches) {
             waiting.iter().for_each(|candidate| pass.allowance.take(candidate));
             let state = (&mut self.moves, &self.regrets);
             self.consolidation.run(&mut pass, state, &mut self.unneeded, &cooling, &consolidation);
         }
+        let may_search = searches || self.is_between_batches(pass.removals);
+        self.consolidation.report_waiting(&mut pass, may_search);
         self.steer_pods_off(&mut pass);
         pass.report.unneeded = self.unneeded.iter().map(|(name, since)| (name.clone(), *since)).collect();
         self.report = Arc::new(pass.report);
-        pass.orders
+        self.started.extend(pass.started);
+        (self.refreshes, self.outlook) = (pass.refreshes, pass.outlook);
+        pass.replacements
+    }
+
+    fn update_timers(&mut self, unneeded: &[Unneeded], seats: &HashMap<Uid, NodeId>, situation: Situation) {
+        let Situation { cluster, supply, now, .. } = situation;
+        let mut before = std::mem::take(&mut self.unneeded);
+        before.append(&mut self.idle_since);
+        let names = unneeded.iter().map(|node| &node.candidate.member.node.name);
+        self.unneeded = names.map(|name| (name.clone(), before.remove(name).unwrap_or(now))).collect();
+        if !supply.retiring.is_empty() {
+            let is_held = |id: NodeId| cluster.evictions_to_empty(id) == 0 && seats.values().any(|seat| *seat == id);
+            before.retain(|name, _| cluster.node_id(name).is_some_and(is_held));
+            self.idle_since = before;
+        }
     }
 
     fn find_unneeded<'p, 'a>(&mut self, pass: &mut Pass<'p, 'a>, evicted: &'a [Pod]) -> Vec<Unneeded<'p, 'a>> {
-        let Situation { supply, settings, now, .. } = pass.situation;
-        self.restore_timers(&pass.staying, &settings.scale_down, now);
+        let Situation { cluster, supply, settings, now, .. } = pass.situation;
+        if pass.previous_scan.is_none() {
+            self.restore_timers(&pass.staying, &settings.scale_down, now);
+        }
+        let subject = self.asked_about.as_ref().and_then(|name| pass.find(name));
+        let subject =
+            subject.map(|(at, member)| Candidate::new(member, at, &pass.groups[at], pass.sandbox, pass.situation));
         let candidates = self.candidates(pass);
-        let packer = Packer::over(destinations(&supply.open, &candidates));
+        let packer = Packer::over(destinations(cluster, &supply.open, &candidates));
         pass.rules.tentatively(|rules| {
             let mut rehearsal = Rehearsal { sandbox: pass.sandbox, rules, packer, regrets: &self.regrets };
             for pod in evicted {
                 let query = rehearsal.sandbox.query(pod);
                 rehearsal.packer.place(rehearsal.sandbox, pod, query);
             }
-            rehearsal.run(candidates, pass.groups, pass.allowance.clone(), |candidate, reason| {
+            let unneeded = rehearsal.run(candidates, pass.groups, pass.allowance.clone(), |candidate, reason| {
                 let name = &candidate.member.node.name;
                 if matches!(reason, Keep::Blocked(..) | Keep::NoRoomFor(_)) {
                     self.unremovable.insert(name.clone(), (now + settings.scale_down.recheck_timeout, reason.clone()));
                 }
                 pass.report.kept.push((name.clone(), reason));
-            })
+            });
+            pass.report.examined = subject.map(|subject| {
+                let Member { id, node, .. } = subject.member;
+                let is_going = pass.removals.involve(&node.name)
+                    || supply.retiring.contains(id)
+                    || unneeded.iter().any(|it| it.candidate.member.id == *id);
+                let failed = match is_going {
+                    true => Vec::new(),
+                    false => inquiry::failed_tests(&subject, cluster, &pass.allowance, &mut rehearsal),
+                };
+                Examined { node: node.name.clone(), utilization: subject.usage.utilization, failed }
+            });
+            unneeded
         })
     }
 
@@ -180,9 +258,10 @@ impl ScaleDown {
             if pass.situation.supply.retiring.contains(&member.id) {
                 continue;
             }
-            let verdict = pass.examine(group, member).and_then(Candidate::if_underused).and_then(|candidate| {
+            let verdict = pass.examine(group, member).and_then(|candidate| {
+                candidate.check_underused()?;
                 pass.allowance.check(&candidate)?;
-                match self.unremovable.get(&member.node.name).filter(|_| !candidate.vacant) {
+                match self.unremovable.get(&member.node.name).filter(|_| !candidate.usage.vacant) {
                     _ if cooling[group] && self.short_wait(pass, &candidate).is_none() => Err(Keep::Cooldown),
                     Some((_, reason)) => Err(reason.clone()),
                     None => Ok(candidate),
@@ -193,14 +272,14 @@ impl ScaleDown {
                 Err(reason) => pass.report.kept.push((member.node.name.clone(), reason)),
             }
         }
-        candidates.sort_by_cached_key(|Candidate { member, utilization, vacant, .. }| {
+        candidates.sort_by_cached_key(|Candidate { member, usage, .. }| {
             let since = self.unneeded.get(&member.node.name).copied();
             (
-                !vacant,
+                !usage.vacant,
                 member.state == State::Ready,
                 since.is_none(),
                 since,
-                (utilization.value * 1e6) as i64,
+                (usage.utilization.value * 1e6) as i64,
                 member.node.name.clone(),
             )
         });
@@ -223,6 +302,7 @@ impl ScaleDown {
                 _ => Reason::Unready,
             };
             if let Err(why) = self.check_turn(pass, &node, reason) {
+                pass.foresee(node.candidate.group, member, reason, Some(&why));
                 pass.report.kept.push((member.node.name.clone(), why));
                 waiting.push(node.candidate);
                 continue;
@@ -243,13 +323,14 @@ impl ScaleDown {
         let since = self.unneeded.get(name).copied().unwrap_or(now);
         let is_of_no_use =
             |_: &Duration| is_disowned(pass, &node.candidate) || self.consolidation.has_no_use_for(name, since);
-        let short_wait = self.short_wait(pass, &node.candidate).filter(is_of_no_use);
-        let wait = match ready {
-            true => short_wait.or(overrides.unneeded_time).unwrap_or(settings.unneeded_time),
-            false => overrides.unready_time.unwrap_or(settings.unready_time),
-        };
-        let until = since + wait;
+        let possible_wait = self.short_wait(pass, &node.candidate);
+        let short_wait = possible_wait.filter(is_of_no_use);
+        let until = since + short_wait.unwrap_or(unneeded_time(ready, overrides, settings));
         if now < until {
+            // The short wait will apply once a search has seen the node, unless that finds a use for it.
+            let expected = possible_wait.filter(|_| !self.consolidation.earmarked.contains(name));
+            let next_scan = now + pass.situation.settings.scan_interval;
+            let until = expected.map_or(until, |wait| until.min((since + wait).max(next_scan)));
             return Err(Keep::NotUnneededLongEnough { until, ready });
         }
         node.awaits.clone().map_or(Ok(()), |pod| Err(Keep::AwaitsCompletion(pod)))?;
@@ -262,7 +343,7 @@ impl ScaleDown {
     fn short_wait(&self, pass: &Pass, candidate: &Candidate) -> Option<Duration> {
         let (Situation { settings, now, .. }, group) = (pass.situation, &pass.groups[candidate.group]);
         let has_failed = self.last_failed.values().any(|at| now < *at + settings.scale_down.delay_after_failure);
-        let is_plainly_empty = candidate.vacant && candidate.member.state == State::Ready;
+        let is_plainly_empty = candidate.usage.vacant && candidate.member.state == State::Ready;
         let wait = if is_disowned(pass, candidate) { Duration::ZERO } else { settings.consolidation?.empty_after };
         let is_shorter = is_disowned(pass, candidate)
             || group.cloud.overrides.unneeded_time.is_none() && wait < settings.scale_down.unneeded_time;
@@ -291,7 +372,7 @@ impl ScaleDown {
 
     /// At start, a recent soft taint says since when its node has been unneeded.
     fn restore_timers(&mut self, members: &[(usize, &Member)], settings: &ScaleDownSettings, now: Time) {
-        if std::mem::replace(&mut self.has_scanned, true) || settings.candidate_ttl.is_zero() {
+        if settings.candidate_ttl.is_zero() {
             return;
         }
         for node in members.iter().map(|(_, member)| &member.node) {
@@ -312,10 +393,14 @@ fn is_disowned(pass: &Pass, candidate: &Candidate) -> bool {
 }
 
 /// Nodes that stay for sure come first, then the candidates that are least likely to go.
-fn destinations(open: &[NodeId], candidates: &[Candidate]) -> Vec<NodeId> {
-    let is_open: HashSet<_> = if candidates.is_empty() { HashSet::default() } else { open.iter().copied().collect() };
+fn destinations(cluster: &Cluster, open: &[NodeId], candidates: &[Candidate]) -> Vec<NodeId> {
+    if candidates.is_empty() {
+        return open.to_vec();
+    }
+    let is_open: HashSet<_> = open.iter().copied().collect();
     let doubtful: Vec<_> =
         candidates.iter().rev().map(|candidate| candidate.member.id).filter(|id| is_open.contains(id)).collect();
     let is_doubtful: HashSet<_> = doubtful.iter().copied().collect();
-    open.iter().copied().filter(|id| !is_doubtful.contains(id)).chain(doubtful).collect()
+    let staying = in_name_order(cluster, open.iter().copied().filter(|id| !is_doubtful.contains(id)).collect());
+    [staying, doubtful].concat()
 }

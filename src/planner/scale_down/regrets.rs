@@ -7,7 +7,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::model::{Key, Pod, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Key, Name, Pod, Time};
 
 /// Beyond its grace period, how long a purchase for a workload is put down to its pod's eviction.
 const AFTERMATH: Duration = Duration::from_mins(5);
@@ -21,7 +23,31 @@ pub(in crate::planner) struct Regrets {
     spares: BTreeMap<Key, (u32, Time)>,
 }
 
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) struct SavedRegret {
+    namespace: Name,
+    controller: Name,
+    spares: u32,
+    until: Time,
+}
+
 impl Regrets {
+    pub(super) fn save(&self) -> Vec<SavedRegret> {
+        let saved = self.spares.iter().map(|(key, &(spares, until))| SavedRegret {
+            namespace: key.namespace.clone(),
+            controller: key.name.clone(),
+            spares,
+            until,
+        });
+        saved.collect()
+    }
+
+    pub(super) fn recall(&mut self, saved: Vec<SavedRegret>) {
+        for SavedRegret { namespace, controller, spares, until } in saved {
+            self.spares.insert(Key::new(namespace, controller), (spares.min(MOST_SPARES), until));
+        }
+    }
+
     pub fn on_move(&mut self, pod: &Pod, now: Time) {
         self.moved.extend(workload(pod).map(|key| (key, now + pod.traits.grace + AFTERMATH)));
     }

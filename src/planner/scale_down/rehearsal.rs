@@ -65,36 +65,74 @@ impl<'a> Rehearsal<'_, 'a> {
     fn empty<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, Keep> {
         let node = candidate.member.id;
         let (movers, awaits) = self.rules.movers(node)?;
-        let mut homeless: Vec<_> = movers.iter().chain(self.sandbox.guests(node)).copied().collect();
+        let homeless: Vec<_> = movers.iter().chain(self.sandbox.guests(node)).copied().collect();
         let phantoms = homeless.iter().copied().filter(|pod| pod.is_phantom()).collect();
-        homeless.sort_by_key(|pod| std::cmp::Reverse((pod.needs.requests.cpu, pod.needs.requests.memory)));
-        let was_open = candidate.member.state == State::Ready && !candidate.member.node.unschedulable;
         if Safeguard::RehearseMoves.holds() {
-            self.rehome(node, was_open, homeless)?;
+            self.rehome(candidate, homeless)?;
         }
         let overdrafts = movers.iter().filter(|pod| pod.deleted.is_none() && !self.rules.spend(pod)).count();
         Ok(Unneeded { candidate: candidate.clone(), movers, phantoms, awaits, tight: overdrafts > 0 })
     }
 
-    fn rehome(&mut self, node: NodeId, was_open: bool, pods: Vec<&'a Pod>) -> Result<(), Keep> {
-        let (start, mut homes) = (self.sandbox.mark(), Vec::new());
-        pods.iter().for_each(|pod| self.sandbox.lift(pod, node));
-        self.sandbox.close(node);
-        let spares = pods.iter().flat_map(|pod| std::iter::repeat_n(*pod, self.regrets.spares(pod) as usize)).collect();
-        let verdict = self.place_all(pods, &mut homes).and_then(|()| {
-            let (moved, mut borrowed) = (self.sandbox.mark(), Vec::new());
-            let verdict = self.place_all(spares, &mut borrowed);
-            self.take_back(moved, borrowed);
+    fn rehome(&mut self, candidate: &Candidate, mut pods: Vec<&'a Pod>) -> Result<(), Keep> {
+        let (sandbox, packer) = (&mut *self.sandbox, &mut self.packer);
+        let mut trial = Trial::emptying(sandbox, candidate, &mut pods);
+        let mut spares =
+            pods.iter().flat_map(|pod| std::iter::repeat_n(*pod, self.regrets.spares(pod) as usize)).collect();
+        let verdict = trial.place_all(sandbox, packer, &mut pods).and_then(|()| {
+            let mut with_spares = Trial { start: sandbox.mark(), touched: Vec::new() };
+            let verdict = with_spares.place_all(sandbox, packer, &mut spares);
+            with_spares.take_back(sandbox, packer);
             verdict
         });
         if verdict.is_err() {
-            homes.extend(was_open.then_some(node));
-            self.take_back(start, homes);
+            trial.take_back(sandbox, packer);
         }
         verdict
     }
+}
 
-    fn place_all(&mut self, mut homeless: Vec<&'a Pod>, homes: &mut Vec<NodeId>) -> Result<(), Keep> {
+/// Up to `most` of these pods of the candidate that would find no room elsewhere. The sandbox is left as it was.
+pub(super) fn stranded<'a>(
+    sandbox: &mut Sandbox<'a>,
+    packer: &mut Packer,
+    candidate: &Candidate,
+    mut pods: Vec<&'a Pod>,
+    most: usize,
+) -> Vec<&'a Pod> {
+    let (mut trial, mut stranded) = (Trial::emptying(sandbox, candidate, &mut pods), Vec::new());
+    while stranded.len() < most && trial.place_all(sandbox, packer, &mut pods).is_err() {
+        stranded.push(pods.remove(0));
+    }
+    trial.take_back(sandbox, packer);
+    stranded
+}
+
+/// Placements that may have to be taken back.
+struct Trial {
+    start: Mark,
+    /// The nodes that have more room again once they are.
+    touched: Vec<NodeId>,
+}
+
+impl Trial {
+    /// Takes the pods off the candidate and closes it. It also sorts them, the largest first.
+    fn emptying<'a>(sandbox: &mut Sandbox<'a>, candidate: &Candidate, pods: &mut [&'a Pod]) -> Self {
+        let (start, member) = (sandbox.mark(), candidate.member);
+        pods.sort_by_key(|pod| (std::cmp::Reverse((pod.needs.requests.cpu, pod.needs.requests.memory)), pod.uid));
+        pods.iter().for_each(|pod| sandbox.lift(pod, member.id));
+        sandbox.close(member.id);
+        let was_open = member.state == State::Ready && !member.node.unschedulable;
+        Self { start, touched: Vec::from_iter(was_open.then_some(member.id)) }
+    }
+
+    /// On failure, `homeless` is left with the pods that were not placed, and the error names the first of them.
+    fn place_all<'a>(
+        &mut self,
+        sandbox: &mut Sandbox<'a>,
+        packer: &mut Packer,
+        homeless: &mut Vec<&'a Pod>,
+    ) -> Result<(), Keep> {
         // One pod's move can open the way for another that wants to be near it.
         while !homeless.is_empty() {
             let before = homeless.len();
@@ -103,10 +141,10 @@ impl<'a> Rehearsal<'_, 'a> {
                 if stuck {
                     return true;
                 }
-                let query = self.sandbox.query(pod);
-                let home = self.packer.place(self.sandbox, pod, query);
+                let query = sandbox.query(pod);
+                let home = packer.place(sandbox, pod, query);
                 stuck = home.is_none() && pod.needs.affinity.is_empty() && pod.needs.spread.is_empty();
-                homes.extend(home);
+                self.touched.extend(home);
                 home.is_none()
             });
             if stuck || homeless.len() == before {
@@ -116,10 +154,10 @@ impl<'a> Rehearsal<'_, 'a> {
         Ok(())
     }
 
-    fn take_back(&mut self, mark: Mark, mut freed: Vec<NodeId>) {
-        self.sandbox.revert(mark);
-        freed.sort_unstable();
-        freed.dedup();
-        freed.into_iter().for_each(|node| self.packer.offer(node));
+    fn take_back(mut self, sandbox: &mut Sandbox, packer: &mut Packer) {
+        sandbox.revert(self.start);
+        self.touched.sort_unstable();
+        self.touched.dedup();
+        self.touched.into_iter().for_each(|node| packer.offer(node));
     }
 }

@@ -230,7 +230,7 @@ impl<'a> Estimate<'a> {
         None
     }
 
-    fn can_give(&self, source: usize, nodes: u32) -> bool {
+    pub fn can_give(&self, source: usize, nodes: u32) -> bool {
         let Source { shape, target, max, .. } = &self.sources[source];
         target + nodes * shape.weight <= *max
             && self.purchases.len() + nodes as usize <= self.most_nodes

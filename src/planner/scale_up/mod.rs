@@ -14,6 +14,7 @@ mod parties;
 mod portion;
 mod promises;
 mod quotes;
+mod replacements;
 mod reserve;
 mod seating;
 mod sequence;
@@ -26,7 +27,8 @@ use tideline_expanders::Remark;
 
 pub use advice::{Adviser, Offer};
 pub(super) use estimate::Source;
-pub(super) use promises::Promises;
+pub(super) use promises::{Promises, SavedPromises};
+pub(super) use replacements::Replacements;
 pub(super) use trials::Trial;
 
 use self::market::Market;
@@ -71,6 +73,7 @@ pub(super) struct Served<'a> {
     pub seats: HashMap<Uid, NodeId>,
     /// Only in a dry run: where all have.
     pub intended_seats: HashMap<Uid, Seat>,
+    pub replacements: Replacements<'a>,
 }
 
 /// Leaves the pods placed in the sandbox, and orders the nodes.
@@ -92,6 +95,7 @@ pub(super) fn scale_up<'a>(
         market.top_up(sandbox, &mut seating);
     }
     market.keep_headroom(sandbox, &mut seating, headroom, rng);
+    let replacements = Replacements::after(&market);
     let remarks: Vec<Remark> = market.into_remarks();
     remarks.into_iter().for_each(|remark| out.note(Notice::Expander(remark)));
 
@@ -101,7 +105,7 @@ pub(super) fn scale_up<'a>(
     let intended_seats =
         if situation.settings.dry_run { name_seats(&seating, groups, situation) } else { HashMap::default() };
     let bought_for = place_orders(&seating, groups, &standings, situation);
-    Served { unhelped, lots, seats: seats.collect(), intended_seats, bought_for }
+    Served { unhelped, lots, seats: seats.collect(), intended_seats, bought_for, replacements }
 }
 
 fn name_seats(seating: &Seating, groups: &[Group], situation: Situation) -> HashMap<Uid, Seat> {

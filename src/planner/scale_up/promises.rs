@@ -3,8 +3,13 @@
 //! Packing the same pods onto the same nodes afresh can come out worse, and the pods left over would be bought for a
 //! second time. So each scan first repeats the last one's packing.
 
+mod saved;
+
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
+pub(in crate::planner) use self::saved::SavedPromises;
 use super::{Seating, Situation};
 use crate::fit::{Query, Sandbox};
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Uid};
@@ -29,6 +34,8 @@ pub(super) struct Homes {
     unclaimed: Option<HashMap<(Name, usize), VecDeque<NodeId>>>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 enum Home {
     Node(Name),
     /// A group, and a position in its template's zones.

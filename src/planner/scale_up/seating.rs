@@ -12,7 +12,7 @@ use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
 use crate::planner::Purpose;
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
-use crate::planner::supply::{Berth, Supply};
+use crate::planner::supply::{Berth, Supply, in_name_order};
 
 /// 4 GiB to a core, as in general-purpose machines.
 const BYTES_PER_MILLICORE: i64 = (4 << 30) / 1000;
@@ -96,7 +96,8 @@ impl<'a> Seating<'a> {
     ) -> Self {
         let Supply { open, coming, .. } = situation.supply;
         let seat = |sandbox: &mut Sandbox<'a>, sequence| {
-            let mut seating = Self { packer: Packer::over(open.clone()), ..Self::default() };
+            let mut seating =
+                Self { packer: Packer::over(in_name_order(situation.cluster, open.clone())), ..Self::default() };
             coming.iter().for_each(|berth| seating.expect(*berth, groups, situation));
             seating.admit(sandbox, pending, promises, groups, situation);
             if sequence == Sequence::AsQueued {

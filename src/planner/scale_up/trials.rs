@@ -38,6 +38,7 @@ enum Verdict {
 }
 
 /// For one scan: each trial's position in its group, by the group's position and the pod's query.
+#[derive(Default)]
 pub(super) struct Standings {
     positions: HashMap<(usize, Query), usize>,
     /// Pods that wait to see what a gamble brings.

@@ -1,5 +1,6 @@
 //! `--consolidate`.
 
+use super::commands::{explain, messages, plan};
 use super::fixture::*;
 use crate::model::keys;
 use crate::planner::Keep;
@@ -128,4 +129,31 @@ fn an_empty_node_goes_within_minutes_of_a_scale_up_unless_its_group_has_a_timer_
     assert_eq!(size("", "--consolidate --consolidate-empty-after=5m"), 2);
     assert_eq!(size("options: {scaleDownUnneededTime: 20m}", "--consolidate"), 2);
     assert_eq!(size("", ""), 2);
+}
+
+#[test]
+fn replacements_are_ordered_within_the_limit_for_one_scale_up() {
+    let setup = with_a_cheap_group("instanceType: m5.4xlarge, size: 3", "").flags("--max-nodes-per-scaleup=1");
+    let pods = big("web", 3).apart_by(keys::HOSTNAME);
+    let run = setup.with(pods).after("1h");
+    assert_eq!(run.raises(), ["cheap 0>1", "cheap 1>2", "cheap 2>3"]);
+    assert_eq!(run.sizes(), [3, 0]);
+}
+
+#[test]
+fn nothing_is_moved_out_of_or_into_a_group_that_is_being_refreshed() {
+    for refreshed in ["dear", "cheap"] {
+        let mut run = with_a_cheap_group(DEAR, "").with(small("web", 4)).after("0s");
+        assert_eq!(run.change(Change::Refresh(refreshed.into(), time("1h"))).wait("59m").launched(), 1, "{refreshed}");
+        assert_eq!(plan(&mut run)["remove"], serde_json::json!([]));
+        assert_eq!(run.wait("15m").sizes(), [1, 0], "{refreshed}");
+    }
+}
+
+#[test]
+fn a_refresh_that_begins_while_the_replacement_boots_ends_the_move() {
+    let mut run = with_a_cheap_group(DEAR, "").with(small("web", 4)).after("0s");
+    run.until(|run| run.sizes() == [1, 1]).wait("55s").change(Change::Refresh("dear".into(), time("1h")));
+    assert_eq!((run.wait("59m").evicted().len(), run.sizes()), (0, vec![0, 1]));
+    assert!(messages(&explain(&mut run, "dear-1")).contains("an EKS upgrade or an instance refresh is running"));
 }

@@ -1,9 +1,11 @@
 //! Which pods keep their node.
 
+use super::commands::{explain, messages};
 use super::fixture::*;
+use super::scripted::Scripted;
 use crate::model::Key;
 use crate::planner::{Blocker, Keep};
-use crate::simulator::network::Faultless;
+use crate::simulator::network::{Crash, Faultless};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
@@ -122,4 +124,61 @@ fn a_node_waits_for_a_pod_that_must_complete_and_then_goes_at_once() {
 fn an_expendable_pod_keeps_no_node_but_is_evicted_before_it_goes() {
     let run = group("a", "size: 1").with(big("filler", 1).spec("priority: -100")).after("30m");
     assert_eq!((run.sizes(), run.launched(), run.evicted()), (vec![0], 1, vec!["filler-1"]));
+}
+
+/// Its pod is on `a-1`, and is put there again whenever it is evicted.
+fn returning(kind: &str, how: &str) -> Object {
+    workload(kind, "web", "").spec(how)
+}
+
+const TOLERATES_ALL: &str = "tolerations: [{operator: Exists}]";
+const PINNED: &str = "nodeName: a-1";
+
+/// `a-1` is the larger node, so the scheduler prefers it to `spare-1`.
+fn with_a_small_spare(pods: Object, flags: &str) -> Setup {
+    let setup = group("a", "instanceType: m5.4xlarge, size: 1, max: 1");
+    setup.group("spare", "instanceType: m5.xlarge, min: 1, max: 1").with(pods).flags(flags)
+}
+
+#[test]
+fn a_drain_whose_pod_comes_back_is_not_repeated_for_any_reason() {
+    let only_if_empty = "--scale-down-utilization-threshold=0.01";
+    for flags in [String::new(), format!("{only_if_empty} --consolidate"), format!("{only_if_empty} --max-node-age=1m")]
+    {
+        for (kind, how) in [("Deployment", TOLERATES_ALL), ("Deployment", PINNED), ("StatefulSet", PINNED)] {
+            let mut run = with_a_small_spare(returning(kind, how), &flags).after("3h");
+            assert_eq!((run.evicted().len(), run.has_node("a-1")), (1, true), "{kind} {how} {flags}");
+            assert!(messages(&explain(&mut run, "a-1")).contains("would come back if evicted"), "{how} {flags}");
+        }
+    }
+}
+
+#[test]
+fn an_expendable_pod_that_comes_back_is_evicted_once_too() {
+    let run = with_a_small_spare(returning("Deployment", PINNED).spec("priority: -100"), "").after("3h");
+    assert_eq!(run.evicted().len(), 1);
+}
+
+#[test]
+fn a_futile_drain_is_remembered_across_a_restart() {
+    let mut run = with_a_small_spare(returning("Deployment", TOLERATES_ALL), "").over(Scripted::observing());
+    run.wait("30m").sim.crash(Crash { downtime: time("1h"), remembers: true });
+    assert_eq!(run.wait("3h").evicted().len(), 1);
+    assert!(matches!(run.why_kept("a-1"), Keep::Blocked(_, Blocker::ComesBack)));
+}
+
+#[test]
+fn a_futile_drain_is_forgotten_when_its_workload_changes_or_leaves() {
+    let mut run = with_a_small_spare(returning("Deployment", TOLERATES_ALL), "").after("30m");
+    run.apply(small("web", 1)).scale("web", 0).wait("5s").scale("web", 1).wait("1h");
+    assert_eq!((run.removed(), run.pending()), (vec!["a-1".into()], 0));
+
+    let mut run = with_a_small_spare(returning("Deployment", PINNED), "").after("30m");
+    let is_remembered = |run: &mut Run<Faultless>| {
+        let now = run.sim.world.now();
+        run.sim.planner().unwrap().memory(now).unwrap().contains("futileDrains")
+    };
+    assert!(is_remembered(&mut run));
+    assert!(!is_remembered(run.delete("web").wait("15m")));
+    assert_eq!(run.removed(), ["a-1"]);
 }

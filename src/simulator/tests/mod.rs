@@ -3,6 +3,7 @@
 mod bad_replies;
 mod budgets;
 mod buffers;
+mod commands;
 mod consolidation;
 mod demand;
 mod drainability;

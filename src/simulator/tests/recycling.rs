@@ -1,5 +1,6 @@
 //! Replacing nodes for their age, their launch template, or an annotation.
 
+use super::commands::explain;
 use super::fixture::*;
 use crate::model::keys;
 use crate::planner::{Blocker, Keep};
@@ -57,7 +58,7 @@ fn a_group_at_its_minimum_grows_by_one_first_and_one_that_cannot_grow_says_so() 
 
     let mut run = drifting("size: 1, max: 1", big("web", 1));
     run.wait("5m");
-    assert!(matches!(run.sim.report.scale_down.overdue[..], [(_, _, Keep::NoRoomFor(_))]));
+    assert!(matches!(run.sim.report.scale_down.overdue[..], [(_, _, Keep::CannotGrow { .. })]));
     assert!(run.wait("5h").evicted().is_empty());
 }
 
@@ -89,4 +90,89 @@ fn recycling_waits_for_an_instance_refresh_a_budget_and_a_guarded_pod() {
 fn no_pod_leaves_for_a_template_whose_nodes_never_join() {
     let mut run = drifting("size: 2, outages: [{cause: neverJoins}]", big("web", 2));
     assert_eq!((run.wait("6h").evicted().len(), run.pending()), (0, 0));
+}
+
+fn ask_to_replace<'r, N: Network>(run: &'r mut Run<N>, node: &str) -> &'r mut Run<N> {
+    run.patch_node(node, &format!("metadata: {{annotations: {{{}: 'true'}}}}", keys::REPLACE))
+}
+
+/// The node of group `stuck` is the only place for its pod. That of group `usual` can be replaced.
+fn stuck_and_usual(stuck: &str) -> Setup {
+    let pinned = |name: &str| big(name, 1).spec(&format!("nodeSelector: {{pool: {name}}}"));
+    let setup = group("stuck", &format!("size: 1, labels: {{pool: stuck}}, {stuck}"));
+    setup.group("usual", "size: 1, labels: {pool: usual}").with(pinned("stuck")).with(pinned("usual"))
+}
+
+#[test]
+fn a_replacement_that_cannot_start_says_why_and_holds_up_no_other() {
+    for (stuck, why) in [
+        ("max: 1", "no other node has room for pod default/stuck-1, and its group cannot grow: max node group size"),
+        ("min: 1, max: 1", "below its minimum size, and its group cannot grow: max node group size"),
+        ("outages: [{cause: quota}]", "its group cannot grow: in backoff"),
+    ] {
+        let mut run = stuck_and_usual(stuck).flags("--disruption-budget=1").after("1s");
+        ask_to_replace(&mut run, "stuck-1").wait("30s");
+        assert_eq!(ask_to_replace(&mut run, "usual-1").wait("3m").removed(), ["usual-1"], "{stuck}");
+        let explanation = explain(&mut run, "stuck-1");
+        assert!(explanation.reasons[0].message.contains(why), "{explanation:?}");
+    }
+}
+
+#[test]
+fn a_replacement_that_could_not_start_does_once_its_group_may_grow() {
+    let mut run = stuck_and_usual("max: 1").after("1s");
+    ask_to_replace(&mut run, "stuck-1").wait("3h").cloud_group("stuck").spec.max = 2;
+    assert_eq!(run.wait("4m").removed(), ["stuck-1"]);
+}
+
+#[test]
+fn a_move_that_a_budget_stalls_gives_up_its_turn_at_once_and_its_room_soon() {
+    let mut run = stuck_and_usual("").flags("--disruption-budget=1 --scale-down-unneeded-time=1m").after("1s");
+    ask_to_replace(&mut run, "stuck-1").until(|run| run.sizes() == [2, 1]).apply(budget("stuck", "minAvailable: 1"));
+    assert_eq!(ask_to_replace(&mut run, "usual-1").wait("3m30s").removed(), ["usual-1"]);
+    assert_eq!(run.wait("5m").removed(), ["usual-1", "stuck-2"]);
+    assert_eq!(run.delete("PodDisruptionBudget/stuck").wait("3m").removed()[2..], ["stuck-1"]);
+}
+
+#[test]
+fn a_node_that_a_pod_comes_to_keep_holds_no_idle_node_as_room() {
+    let setup = group("a", "size: 1").flags("--scale-down-unneeded-time=1m").with(small("web", 3));
+    let mut run = setup.after("1s");
+    let guarded = small("guarded", 1).annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
+    ask_to_replace(&mut run, "a-1").until(|run| run.sizes() == [2]).apply(guarded);
+    assert_eq!((run.wait("4m").removed(), run.evicted().len()), (vec!["a-2".into()], 0));
+    assert_eq!(run.wait("3h").launched(), 2);
+}
+
+#[test]
+fn nodes_that_a_dry_group_cannot_even_out_hold_no_idle_node_and_buy_none_elsewhere() {
+    // The fullest zone's nodes are guarded, and no other may go before the group has grown.
+    let zoned = "size: 3, zones: [us-east-1a, us-east-1b], azRebalance: true, outages: [{cause: quota, from: 1s}]";
+    let in_zone = |name, zone| format!("nodeSelector: {{{}: {zone}, pool: {name}}}", keys::ZONE);
+    let guarded = big("guarded", 2).annotated(keys::DO_NOT_DISRUPT, "true").spec(&in_zone("a", "us-east-1a"));
+    let setup = group("a", &format!("{zoned}, labels: {{pool: a}}")).group("b", "").with(guarded).with(big("web", 1));
+    let mut run = setup.flags("--replace-drifted --max-node-group-backoff-duration=5m").after("2s");
+    run.change(Change::Revise("a".into())).wait("5m");
+    assert_eq!(run.launched(), 3);
+    let now = run.sim.world.now();
+    run.sim.world.cloud.set_desired("b", 1, now).unwrap();
+    assert_eq!((run.wait("20m").removed(), run.wait("3h").launched()), (vec!["b-1".into()], 4));
+}
+
+#[test]
+fn a_refresh_that_begins_during_a_move_ends_it_with_nothing_evicted() {
+    // The replacement is ready a minute after its order.
+    for delay in ["0s", "55s"] {
+        let mut run = drifting("size: 1", big("web", 1));
+        run.until(|run| run.sizes() == [2]).wait(delay).change(Change::Refresh("a".into(), time("1h")));
+        assert_eq!(run.wait("59m").evicted().len(), 0, "{delay}");
+        assert_eq!(drifted(run.wait("10m")), 0, "{delay}");
+    }
+}
+
+#[test]
+fn replacements_count_against_the_limits_with_the_same_scans_scale_up() {
+    let setup = group("a", "size: 2, min: 2").flags("--max-node-age=1m --max-drain-parallelism=2");
+    let run = setup.flags("--max-nodes-per-scaleup=1").with(small("web", 1)).after("15s");
+    assert_eq!(run.raises(), ["a 2>3"]);
 }

@@ -197,3 +197,20 @@ fn a_thin_cluster_is_packed_and_then_left_alone() {
     run.wait("3h");
     assert_eq!((run.sizes(), run.evicted().len(), run.launched()), settled);
 }
+
+#[test]
+fn a_node_whose_use_cannot_be_known_stays() {
+    let setup = group("a", "instanceType: m5.xlarge, size: 1").group("spare", "instanceType: m5.large, min: 1");
+    for (flags, resource) in [("", "cpu"), ("", "memory"), ("--consolidate", "cpu")] {
+        let mut run = setup.clone().with(small("web", 1)).flags(flags).after("1s");
+        run.patch_node("a-1", &format!("status: {{allocatable: {{{resource}: '0'}}}}")).wait("1h");
+        assert_eq!(run.why_kept("a-1"), Keep::NoAllocatable(resource.into()));
+    }
+}
+
+#[test]
+fn an_unready_node_that_offers_nothing_and_runs_nothing_goes() {
+    let mut run = group("a", "size: 1").after("1s");
+    run.patch_node("a-1", "status: {allocatable: {cpu: '0'}}").silence(&["a-1"]);
+    assert_eq!(run.wait("1h").removed(), ["a-1"]);
+}

@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use self::search::{Proposal, Prospect, Search};
-use super::moves::{Motive, Moves};
+use super::moves::{Motive, Move, Moves};
+use super::outlook::LaterPurchase;
 use super::pass::Pass;
 use super::regrets::Regrets;
 use crate::model::{Name, Time};
-use crate::planner::census::{Member, State};
-use crate::planner::{Notice, Reason};
+use crate::planner::{Keep, Notice, Reason};
 use crate::settings::ConsolidationSettings;
 
 const SEARCH_INTERVAL: Duration = Duration::from_mins(1);
@@ -27,9 +27,11 @@ pub(super) struct Consolidation {
     pub since: BTreeMap<Name, Time>,
     passed_over: BTreeSet<Name>,
     next_search: Time,
-    last_search: Time,
+    pub last_search: Time,
     /// Idle nodes that those moves would put to use.
-    earmarked: BTreeSet<Name>,
+    pub earmarked: BTreeSet<Name>,
+    /// The nodes of the moves that the last search found and did not begin, with what each waits for.
+    waiting: Vec<(Name, Keep)>,
 }
 
 pub(super) fn saves_enough(settings: &ConsolidationSettings, before: f64, after: f64) -> bool {
@@ -40,6 +42,25 @@ pub(super) fn saves_enough(settings: &ConsolidationSettings, before: f64, after:
 impl Consolidation {
     pub fn is_due(&self, now: Time) -> bool {
         now >= self.next_search
+    }
+
+    pub fn make_due(&mut self) {
+        self.next_search = Time::default();
+    }
+
+    pub fn forget_moves(&mut self) {
+        self.since.clear();
+        self.waiting.clear();
+    }
+
+    /// Reports the nodes that are worth moving and have to wait. Unless it `may_search`, they wait for that.
+    pub fn report_waiting(&self, pass: &mut Pass, may_search: bool) {
+        let mut waiting = match may_search {
+            true => self.waiting.clone(),
+            false => self.since.keys().map(|node| (node.clone(), Keep::OtherChangesFirst)).collect(),
+        };
+        waiting.retain(|(node, _)| pass.find(node).is_some() && !pass.removals.involve(node));
+        pass.report.overdue.extend(waiting.into_iter().map(|(node, why)| (node, Reason::Consolidated, why)));
     }
 
     /// Whether a search has looked at this node since it fell idle, and found no use for it.
@@ -59,37 +80,94 @@ impl Consolidation {
     ) {
         let now = pass.situation.now;
         self.next_search = now + SEARCH_INTERVAL.min(settings.after);
-        let (mut prospects, mut spares) = (Vec::new(), Vec::new());
-        for (group, member) in pass.staying.iter().filter(|(_, member)| !pass.removals.involve(&member.node.name)) {
-            if unneeded.contains_key(&member.node.name) {
-                spares.extend(Prospect::of(pass, *group, member).filter(|it| it.candidate.vacant));
-            } else if is_settled(pass, member, settings) && moves.is_resting(&member.node.name, now).is_none() {
-                prospects.extend(Prospect::of(pass, *group, member).filter(Prospect::may_be_moved));
+        // A group that the cloud is refreshing is left out of the search, and asked about again for the next one.
+        let refreshing = Vec::from_iter((0..pass.groups.len()).filter(|group| pass.is_refreshing(*group)));
+        let _ = pass.check_refreshes(refreshing, pass.recently());
+        let (mut prospects, mut young, mut spares) = (Vec::new(), Vec::new(), Vec::new());
+        for &(group, member) in &pass.staying {
+            let node = &member.node;
+            let prospect = || Prospect::of(pass, group, member);
+            if pass.removals.involve(&node.name) || moves.involve(&node.name) || pass.is_refreshing(group) {
+                continue;
+            } else if unneeded.contains_key(&node.name) {
+                spares.extend(prospect().filter(|it| it.candidate.usage.vacant));
+            } else if moves.check_rested(&node.name, now).is_err() {
+                continue;
+            } else if now >= node.created + settings.after {
+                prospects.extend(prospect().filter(Prospect::may_be_moved));
+            } else if pass.outlook.is_some() {
+                young.extend(prospect().filter(Prospect::may_be_moved));
             }
         }
-        let proposals = self.propose(Search::new(pass, spares, regrets, settings), prospects);
+        let mut search = Search::new(pass, spares, regrets, settings);
+        let mut proposals = self.propose(&mut search, prospects);
         let nodes = proposals.iter().flat_map(|proposal| &proposal.leavers).map(Prospect::name);
         self.since = nodes.map(|node| (node.clone(), self.since.get(node).copied().unwrap_or(now))).collect();
         let spares = proposals.iter().flat_map(|proposal| &proposal.spares).map(Prospect::name);
         (self.last_search, self.earmarked) = (now, spares.cloned().collect());
+        // A dry run also looks ahead to the nodes that are still too young. They have no timer, so none can begin.
+        proposals.extend(Self::default().propose(&mut search, young));
 
-        // A node on its way may be a predecessor's replacement, which the next search will find idle.
-        let mut censuses = pass.groups.iter().zip(&pass.situation.census.groups);
-        if pass.cloud_view_is_stale || censuses.any(|(group, members)| members.has_upcoming(group)) {
-            return;
-        }
-        let is_ripe = |it: &Prospect| now >= self.since[it.name()] + settings.after && !cooling[it.candidate.group];
-        for proposal in proposals.iter().filter(|proposal| proposal.leavers.iter().all(is_ripe)) {
-            if begin(pass, moves, proposal) {
-                unneeded.retain(|node, _| !proposal.spares.iter().any(|spare| spare.name() == node));
+        let mut held = Vec::new();
+        for proposal in &proposals {
+            match self.check(pass, proposal, cooling, settings).and_then(|()| begin(pass, moves, proposal)) {
+                Ok(()) => unneeded.retain(|node, _| !proposal.spares.iter().any(|spare| spare.name() == node)),
+                Err(why) => held.push((proposal, why)),
+            }
+            if let Some(outlook) = &mut pass.outlook {
+                outlook.removals.retain(|node, _| !proposal.spares.iter().any(|spare| spare.name() == node));
             }
         }
+        if held.iter().any(|(_, why)| *why == Keep::RefreshUnknown) {
+            self.make_due();
+        }
         self.since.retain(|node, _| !moves.involve(node));
+        self.waiting.clear();
+        for (proposal, why) in &held {
+            self.waiting.extend(proposal.leavers.iter().map(|it| (it.name().clone(), why.clone())));
+        }
+        foresee(pass, &held);
+    }
+
+    /// What keeps a worthwhile move from beginning now.
+    fn check(
+        &self,
+        pass: &mut Pass,
+        proposal: &Proposal,
+        cooling: &[bool],
+        settings: &ConsolidationSettings,
+    ) -> Result<(), Keep> {
+        let leavers = || proposal.leavers.iter().map(|it| &it.candidate);
+        // This is asked in every search, so that the answer is there by the time that it is needed.
+        let involved = proposal.leavers.iter().chain(&proposal.spares).map(|it| it.candidate.group);
+        let involved = involved.chain(proposal.purchase.map(|(group, _)| group));
+        let refresh = pass.check_refreshes(involved, pass.recently() - SEARCH_INTERVAL);
+
+        let evictions = leavers().map(|candidate| pass.evictions(candidate)).sum();
+        pass.leeway.check(Reason::Consolidated, proposal.leavers.len(), evictions)?;
+        let nodes = leavers().map(|candidate| &candidate.member.node);
+        let since =
+            nodes.map(|node| self.since.get(&node.name).copied().unwrap_or(node.created + settings.after)).max();
+        if let Some(until) = since.map(|since| since + settings.after).filter(|until| pass.situation.now < *until) {
+            return Err(Keep::NotWorthwhileLongEnough { until });
+        }
+        if leavers().any(|candidate| cooling[candidate.group]) {
+            return Err(Keep::Cooldown);
+        }
+        if pass.cloud_view_is_stale {
+            return Err(Keep::CloudViewStale);
+        }
+        // A node on its way may be a predecessor's replacement, which the next search will find idle.
+        let mut censuses = pass.groups.iter().zip(&pass.situation.census.groups);
+        if censuses.any(|(group, members)| members.has_upcoming(group)) {
+            return Err(Keep::OtherChangesFirst);
+        }
+        refresh
     }
 
     fn propose<'p, 'a>(
         &mut self,
-        mut search: Search<'_, 'p, 'a>,
+        search: &mut Search<'_, 'p, 'a>,
         mut left: Vec<Prospect<'p, 'a>>,
     ) -> Vec<Proposal<'p, 'a>> {
         // The best come last. Those of the last search stay ahead, so that their timers can run out.
@@ -114,33 +192,40 @@ impl Consolidation {
     }
 }
 
-fn is_settled(pass: &Pass, member: &Member, settings: &ConsolidationSettings) -> bool {
-    member.state == State::Ready && pass.situation.now >= member.node.created + settings.after
-}
-
-/// Returns false if a limit holds it back.
-fn begin(pass: &mut Pass, moves: &mut Moves, proposal: &Proposal) -> bool {
+fn begin(pass: &mut Pass, moves: &mut Moves, proposal: &Proposal) -> Result<(), Keep> {
     let leavers: Vec<_> = proposal.leavers.iter().map(|it| &it.candidate).collect();
-    let evictions = leavers.iter().map(|candidate| pass.evictions(candidate)).sum();
-    let most = pass.situation.settings.scale_down.max_parallelism as usize;
-    if pass.leeway.check(Reason::Consolidated, leavers.len(), evictions).is_err()
-        || !moves.is_empty() && moves.nodes().count() + leavers.len() > most
-    {
-        return false;
+    let moving: usize = moves.under_way().map(|it| it.nodes.len()).sum();
+    if moving > 0 && moving + leavers.len() > pass.situation.settings.scale_down.max_parallelism as usize {
+        return Err(Keep::TooManyRemovals);
     }
-    let mut supplier = None;
+    let spare_cost = proposal.spares.iter().map(|spare| spare.price).sum();
+    let mut it = Move::new(pass, Motive::Saving { spare_cost }, &leavers);
     if let Some((group, nodes)) = proposal.purchase {
-        let Some(source) = pass.source(group).filter(|source| pass.may_buy(source, nodes)) else { return false };
-        pass.order(source, nodes);
-        supplier = Some((pass.groups[group].name.clone(), nodes));
+        it.buy(pass, group, nodes)?;
     }
     pass.out.note(Notice::Consolidating {
-        nodes: proposal.leavers.iter().map(|it| it.name().clone()).collect(),
-        purchase: supplier.clone(),
+        nodes: it.nodes.clone(),
+        purchase: it.supplier.as_ref().map(|supplier| (supplier.group.clone(), supplier.nodes)),
         before: proposal.before,
         after: proposal.after,
     });
-    let spare_cost = proposal.spares.iter().map(|spare| spare.price).sum();
-    moves.begin(pass, Motive::Saving { spare_cost }, &leavers, supplier);
-    true
+    moves.begin(pass, it, &leavers);
+    Ok(())
+}
+
+/// Tells a dry run of the moves that have to wait, as far as the limits would let their replacements be bought together.
+fn foresee(pass: &mut Pass, held: &[(&Proposal, Keep)]) {
+    let Some(mut later) = pass.outlook.as_ref().map(|_| pass.replacements.clone()) else { return };
+    for (proposal, why) in held {
+        if let Some((group, nodes)) = proposal.purchase {
+            let units = later.source(group).map_or(0, |source| source.shape.weight * nodes);
+            let Some(outlook) = pass.outlook.as_mut().filter(|_| later.buy(pass.sandbox, group, nodes)) else {
+                continue;
+            };
+            outlook.purchases.push(LaterPurchase { group, nodes: nodes as usize, units, waits_for: why.clone() });
+        }
+        for Prospect { candidate, .. } in &proposal.leavers {
+            pass.foresee(candidate.group, candidate.member, Reason::Consolidated, Some(why));
+        }
+    }
 }

@@ -74,6 +74,7 @@ pub(super) struct Search<'s, 'p, 'a> {
 impl<'p, 'a> Prospect<'p, 'a> {
     pub fn of(pass: &Pass<'p, 'a>, at: usize, member: &'p Member) -> Option<Self> {
         let (group, candidate) = (&pass.groups[at], pass.examine(at, member).ok()?);
+        candidate.check_use_is_known().ok()?;
         let price = group.saving_without(&group.cloud.instances[member.instance]);
         let price = price.filter(|_| member.state == State::Ready && !member.node.unschedulable)?;
         Some(Self { movers: pass.movers(&candidate).ok()?, candidate, price, priority: priority(pass, at) })
@@ -81,7 +82,7 @@ impl<'p, 'a> Prospect<'p, 'a> {
 
     /// A threshold of zero says that only empty nodes are to go.
     pub fn may_be_moved(&self) -> bool {
-        self.candidate.threshold > 0.0 && !self.movers.is_empty()
+        self.candidate.usage.threshold > 0.0 && !self.movers.is_empty()
     }
 
     pub fn name(&self) -> &Name {
@@ -112,14 +113,15 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
     ) -> Self {
         let seller = |group: usize| {
             let spares: Vec<_> = spares.extract_if(.., |spare| spare.candidate.group == group).collect();
-            let source = pass.source(group).zip(pass.groups[group].price_of_next_node());
+            let source = pass.replacements.source(group).ok().cloned().zip(pass.groups[group].price_of_next_node());
             let free = match (spares.first(), &source) {
                 (Some(spare), _) => pass.sandbox.free(spare.candidate.member.id).clone(),
                 (None, source) => source.as_ref()?.0.shape.blueprints[0].free(),
             };
             Some(Seller { group, priority: priority(pass, group), spares, source, free })
         };
-        let sellers: Vec<_> = (0..pass.groups.len()).filter_map(seller).collect();
+        let sellers: Vec<_> =
+            (0..pass.groups.len()).filter(|group| !pass.is_refreshing(*group)).filter_map(seller).collect();
         let rates = sellers.iter().filter_map(|seller| Some(seller.source.as_ref()?.1 / seller.free.size().work()));
         let best_rate = rates.filter(|rate| (0.0..f64::INFINITY).contains(rate)).reduce(f64::min).unwrap_or(0.0);
         let landing = Landing::over(pass.sandbox, pass.situation.supply.open.iter().copied());
@@ -287,7 +289,8 @@ impl<'a> Seller<'_, 'a> {
         match u32::try_from(nodes.saturating_sub(self.spares.len())).ok().filter(|bought| *bought < 1000)? {
             0 => Some(of_spares),
             bought => {
-                let (_, price) = self.source.as_ref().filter(|(source, _)| pass.may_buy(source, bought))?;
+                let (_, price) =
+                    self.source.as_ref().filter(|(source, _)| pass.replacements.may_buy(source, bought))?;
                 Some(of_spares + price * f64::from(bought))
             }
         }

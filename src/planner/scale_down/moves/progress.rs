@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{HashMap, Name, NodeId, Pod, Time, Uid};
 use crate::planner::scale_down::consolidation::saves_enough;
 use crate::planner::scale_down::eligibility::Candidate;
@@ -9,24 +11,43 @@ use crate::planner::scale_down::landing::{Landing, land_in_any_order};
 use crate::planner::scale_down::pass::Pass;
 use crate::planner::scale_down::recycling::Recycling;
 use crate::planner::scale_down::regrets::Regrets;
-use crate::planner::{Keep, Reason, Safeguard};
+use crate::planner::{Blocker, Keep, Reason, Safeguard};
 
-/// Beyond the time that its replacement may take, how long a move waits for whatever holds it back.
+/// Beyond the time that its replacement may take, how long a move may last.
 const PATIENCE: Duration = Duration::from_mins(10);
+/// How long a stalled move holds its room, after the last drain that it may be waiting for has ended.
+const LONGEST_STALL: Duration = Duration::from_mins(3);
 
-pub(super) struct Move {
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(in crate::planner::scale_down) struct Move {
     pub motive: Motive,
     /// Those whose removal has not started.
     pub nodes: Vec<Name>,
-    /// The group that was asked for nodes, unless scale-up buys them, and how many.
-    pub supplier: Option<(Name, u32)>,
+    /// `None` if it has ordered nothing itself, and scale-up buys whatever its pods need.
+    pub supplier: Option<Supplier>,
     pub begun: Time,
-    pub deadline: Time,
+    deadline: Time,
     /// Nodes were on their way at the last scan, and their daemons may not have landed yet.
     was_waiting: bool,
+    /// When it began, or its replacement came. What the cloud said about a refresh before that does not count.
+    ready_since: Time,
+    /// Since when it has waited for something other than its replacement or its turn.
+    hindered_since: Option<Time>,
+    /// That has lasted for more than one scan.
+    pub is_stalled: bool,
 }
 
-#[derive(Clone, Copy)]
+/// The group that a move has asked for nodes.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(in crate::planner::scale_down) struct Supplier {
+    pub group: Name,
+    pub nodes: u32,
+    pub asked: Time,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub(in crate::planner::scale_down) enum Motive {
     /// A consolidation that has yet to start, with what the idle nodes that it puts to use cost.
     Saving { spare_cost: f64 },
@@ -41,9 +62,16 @@ pub(super) enum Hold {
     GiveUp(Keep),
 }
 
+/// A move does not wait for what is unlikely to pass by itself.
 impl From<Keep> for Hold {
     fn from(why: Keep) -> Self {
-        Self::Wait(why)
+        match why {
+            Keep::Blocked(_, Blocker::Budget(_) | Blocker::BudgetSetAside(_)) => Self::Wait(why),
+            Keep::Blocked(..) | Keep::NoRoomFor(_) | Keep::CannotGrow { .. } | Keep::InstanceRefresh => {
+                Self::GiveUp(why)
+            }
+            _ => Self::Wait(why),
+        }
     }
 }
 
@@ -65,30 +93,113 @@ fn deadline(pass: &Pass) -> Time {
 }
 
 impl Move {
-    pub fn new(pass: &Pass, motive: Motive, nodes: Vec<Name>, supplier: Option<(Name, u32)>) -> Self {
-        Self { motive, nodes, supplier, begun: pass.situation.now, deadline: deadline(pass), was_waiting: false }
+    pub fn new(pass: &Pass, motive: Motive, leavers: &[&Candidate]) -> Self {
+        Self {
+            motive,
+            nodes: leavers.iter().map(|candidate| candidate.member.node.name.clone()).collect(),
+            supplier: None,
+            begun: pass.situation.now,
+            deadline: deadline(pass),
+            was_waiting: false,
+            ready_since: pass.situation.now,
+            hindered_since: None,
+            is_stalled: false,
+        }
+    }
+
+    /// Orders so many more nodes for this move.
+    pub fn buy(&mut self, pass: &mut Pass, group: usize, nodes: u32) -> Result<(), Keep> {
+        pass.buy(group, nodes)?;
+        self.rely_on(pass, group, nodes);
+        Ok(())
+    }
+
+    fn rely_on(&mut self, pass: &Pass, group: usize, more_nodes: u32) {
+        let (group, nodes) = (pass.groups[group].name.clone(), self.nodes_bought().saturating_add(more_nodes));
+        self.supplier = Some(Supplier { group, nodes, asked: pass.situation.now });
+    }
+
+    fn nodes_bought(&self) -> u32 {
+        self.supplier.as_ref().map_or(0, |supplier| supplier.nodes)
     }
 
     /// Starts as many of its removals as may start.
-    pub fn advance(
+    pub(super) fn advance(
         &mut self,
         pass: &mut Pass,
         seats: &HashMap<Uid, NodeId>,
-        recycling: &mut Recycling,
+        recycling: &Recycling,
         regrets: &mut Regrets,
     ) -> Result<(), Hold> {
-        let mut leavers = Vec::new();
+        let (settings, now, mut leavers) = (pass.situation.settings, pass.situation.now, Vec::new());
         for node in &self.nodes {
             let (group, member) = pass.find(node).ok_or(Hold::GiveUp(Keep::NotManaged))?;
             if let Motive::Due(reason) = &mut self.motive {
-                *reason = recycling.reason(pass, group, member).ok_or(Hold::GiveUp(Keep::NoLongerDue))?;
+                let due = recycling.reason(&pass.groups[group], member, settings, now);
+                *reason = due.ok_or(Hold::GiveUp(Keep::NoLongerDue))?;
             }
             leavers.push(pass.examine(group, member).map_err(Hold::GiveUp)?);
         }
+        let replacement = self.check_replacement(pass, &leavers, seats);
+        // A refresh ends the move at once, while an answer that is not in yet only matters when all else is ready.
+        match self.check_refreshes(pass, leavers.iter()) {
+            Err(Keep::InstanceRefresh) => Err(Keep::InstanceRefresh)?,
+            refresh => replacement.and(refresh)?,
+        }
         match self.motive {
-            Motive::Due(_) => leavers.iter().try_for_each(|leaver| self.recycle(pass, leaver, seats, recycling)),
+            Motive::Due(_) => leavers.iter().try_for_each(|leaver| self.recycle(pass, leaver, seats)),
             Motive::Saving { .. } | Motive::Finishing => self.consolidate(pass, &leavers, seats, regrets),
         }
+    }
+
+    /// Notes what holds it back in this scan, and returns whether it still has the time.
+    pub(super) fn may_wait_for(&mut self, why: &Keep, pass: &Pass) -> bool {
+        let now = pass.situation.now;
+        let is_hindered = !matches!(why, Keep::AwaitsReplacement | Keep::TooManyRemovals);
+        self.is_stalled = is_hindered && self.hindered_since.is_some();
+        let since = self.hindered_since.filter(|_| pass.removals.in_flight().1 == 0).unwrap_or(now);
+        self.hindered_since = is_hindered.then_some(since);
+        // One that is half done has pods on its replacement, so giving it up would free nothing.
+        now < self.deadline && (!is_hindered || now < since + LONGEST_STALL || self.motive == Motive::Finishing)
+    }
+
+    /// Whether the cloud is leaving the groups of these nodes alone. Maintenance cannot wait for it.
+    pub(super) fn check_refreshes<'c>(
+        &self,
+        pass: &mut Pass,
+        leavers: impl Iterator<Item = &'c Candidate<'c>>,
+    ) -> Result<(), Keep> {
+        if self.motive == Motive::Due(Reason::Maintenance) {
+            return Ok(());
+        }
+        let groups = Vec::from_iter(leavers.map(|leaver| leaver.group).chain(self.supplier_position(pass)));
+        pass.check_refreshes(groups, pass.recently().max(self.ready_since))
+    }
+
+    /// Waits while nodes are on their way for it, and for one scan more.
+    fn check_replacement(
+        &mut self,
+        pass: &Pass,
+        leavers: &[Candidate],
+        seats: &HashMap<Uid, NodeId>,
+    ) -> Result<(), Keep> {
+        let (cluster, supply) = (pass.situation.cluster, pass.situation.supply);
+        let is_being_supplied = self.supplier_position(pass).is_some_and(|group| has_upcoming(pass, group));
+        let has_no_node_yet =
+            |pod: &Pod| seats.get(&pod.uid).is_some_and(|seat| supply.open.binary_search(seat).is_err());
+        let is_waiting = match self.motive {
+            Motive::Saving { .. } => is_being_supplied,
+            Motive::Finishing => false,
+            Motive::Due(_) => {
+                is_being_supplied || leavers.iter().flat_map(|it| cluster.pods_on(it.member.id)).any(has_no_node_yet)
+            }
+        };
+        let was_waiting = std::mem::replace(&mut self.was_waiting, is_waiting);
+        if was_waiting && !is_waiting {
+            self.ready_since = pass.situation.now;
+        }
+        let waits = (is_waiting || was_waiting) && Safeguard::ReplacementFirst.holds();
+        if waits { Err(Keep::AwaitsReplacement) } else { Ok(()) }
     }
 
     fn consolidate(
@@ -98,8 +209,7 @@ impl Move {
         seats: &HashMap<Uid, NodeId>,
         regrets: &mut Regrets,
     ) -> Result<(), Hold> {
-        self.wait_while(matches!(self.motive, Motive::Saving { .. }) && self.is_being_supplied(pass))?;
-        land(pass, leavers, seats).map_err(Hold::GiveUp)?;
+        land(pass, leavers, seats)?;
         self.check_saving(pass, leavers)?;
         for candidate in leavers {
             let movers = pass.movers(candidate)?;
@@ -110,24 +220,22 @@ impl Move {
         Ok(())
     }
 
-    fn recycle(
-        &mut self,
-        pass: &mut Pass,
-        candidate: &Candidate,
-        seats: &HashMap<Uid, NodeId>,
-        recycling: &mut Recycling,
-    ) -> Result<(), Hold> {
-        let (cluster, supply) = (pass.situation.cluster, pass.situation.supply);
-        let has_no_node_yet =
-            |pod: &Pod| seats.get(&pod.uid).is_some_and(|seat| supply.open.binary_search(seat).is_err());
-        self.wait_while(self.is_being_supplied(pass) || cluster.pods_on(candidate.member.id).any(has_no_node_yet))?;
+    fn recycle(&mut self, pass: &mut Pass, candidate: &Candidate, seats: &HashMap<Uid, NodeId>) -> Result<(), Hold> {
         let landed = land(pass, std::slice::from_ref(candidate), seats);
         let movers = pass.movers(candidate)?;
-        self.make_way(pass, candidate, &landed)?;
-        if !movers.iter().all(|pod| pod.deleted.is_some() || seats.contains_key(&pod.uid)) {
-            landed?;
+        // The scheduler might not find the room that its pods have been given, which one more node makes sure of.
+        let lacks_room = landed.clone().err().filter(|_| pass.replacements.source(candidate.group).is_ok());
+        let need = own_group_must_grow(pass, candidate).or(lacks_room);
+        if let Some(need) = need.filter(|need| self.nodes_bought() < most_nodes_for(need, pass, candidate)) {
+            self.grow_own_group(pass, candidate, need)?;
+            return Err(Hold::Wait(Keep::AwaitsReplacement));
         }
-        recycling.check_refresh(pass, candidate.group, self.motive.reason())?;
+        if !movers.iter().all(|pod| pod.deleted.is_some() || seats.contains_key(&pod.uid)) {
+            landed.map_err(|why| match pass.replacements.are_used_up() {
+                true => Keep::ScaleUpLimit,
+                false => pass.with_refusal(candidate.group, why),
+            })?;
+        }
         Ok(self.start(pass, candidate, &movers)?)
     }
 
@@ -146,17 +254,9 @@ impl Move {
         Ok(())
     }
 
-    fn is_being_supplied(&self, pass: &Pass) -> bool {
-        let mut groups = pass.groups.iter().zip(&pass.situation.census.groups);
-        let supplier = self.supplier.as_ref().and_then(|(name, _)| groups.find(|(group, _)| group.name == *name));
-        supplier.is_some_and(|(group, members)| members.has_upcoming(group))
-    }
-
-    /// And for one scan more.
-    fn wait_while(&mut self, is_waiting: bool) -> Result<(), Keep> {
-        let was_waiting = std::mem::replace(&mut self.was_waiting, is_waiting);
-        let waits = (is_waiting || was_waiting) && Safeguard::ReplacementFirst.holds();
-        if waits { Err(Keep::AwaitsReplacement) } else { Ok(()) }
+    fn supplier_position(&self, pass: &Pass) -> Option<usize> {
+        let supplier = self.supplier.as_ref()?;
+        pass.groups.iter().position(|group| group.name == supplier.group)
     }
 
     fn check_saving(&self, pass: &Pass, leavers: &[Candidate]) -> Result<(), Hold> {
@@ -168,41 +268,54 @@ impl Move {
             let group = &pass.groups[candidate.group];
             group.saving_without(&group.cloud.instances[candidate.member.instance])
         };
-        let bought = self.supplier.as_ref().map_or(Some(0.0), |(name, nodes)| {
-            Some(pass.groups.iter().find(|group| group.name == *name)?.price_of_next_node()? * f64::from(*nodes))
+        let bought = self.supplier.as_ref().map_or(Some(0.0), |supplier| {
+            Some(pass.groups[self.supplier_position(pass)?].price_of_next_node()? * f64::from(supplier.nodes))
         });
         let prices = leavers.iter().map(price).sum::<Option<f64>>().zip(bought);
         let pays = prices.is_some_and(|(before, bought)| saves_enough(&settings, before, bought + spare_cost));
         if pays { Ok(()) } else { Err(Hold::GiveUp(Keep::SavesTooLittle)) }
     }
 
-    /// Adds a node to its own group where only that lets it go: at a minimum, outside the fullest zone, or with room
-    /// for its pods that the scheduler might not find.
-    fn make_way(&mut self, pass: &mut Pass, candidate: &Candidate, landed: &Result<(), Keep>) -> Result<(), Keep> {
-        let (group, surges) = (&pass.groups[candidate.group], self.supplier.as_ref().map_or(0, |(_, nodes)| *nodes));
-        let hindrance =
-            pass.allowance.check(candidate).and_then(|()| pass.check_start(candidate, self.motive.reason(), false));
-        let source = pass.source(candidate.group);
-        let most = match hindrance {
-            Err(Keep::GroupAtMinimum | Keep::ResourceMinimum(_)) => {
-                group.cloud.instances[candidate.member.instance].weight
-            }
-            Err(Keep::ZonesWouldBeUneven) => source.as_ref().map_or(0, |source| source.zone_loads.len() as u32),
-            _ => u32::from(landed.is_err()),
-        };
-        let Some(source) = source.filter(|_| surges < most) else { return Ok(()) };
+    /// Sees to one more node in the candidate's own group, to mend `need`.
+    pub(super) fn grow_own_group(&mut self, pass: &mut Pass, candidate: &Candidate, need: Keep) -> Result<(), Keep> {
+        let (group, members) = (candidate.group, &pass.situation.census.groups[candidate.group].members);
         // A launch changes which zone is the fullest, and would call off the removals that are under way.
-        let members = &pass.situation.census.groups[candidate.group];
-        if group.cloud.rebalances_zones && members.members.iter().any(|it| pass.removals.is_busy_with(&it.node.name)) {
+        if pass.groups[group].cloud.rebalances_zones
+            && members.iter().any(|it| pass.removals.is_busy_with(&it.node.name))
+        {
             return Err(Keep::ZonesWouldBeUneven);
         }
-        // One that a predecessor ordered will do.
-        if !members.has_upcoming(group) {
-            pass.order(source, 1);
+        // One that is on its way will do, such as one that a predecessor ordered.
+        if has_upcoming(pass, group) {
+            self.rely_on(pass, group, 0);
+        } else if pass.replacements.source(group).is_ok() {
+            self.buy(pass, group, 1)?;
+        } else {
+            return Err(pass.with_refusal(group, need));
         }
-        (self.supplier, self.was_waiting) = (Some((group.name.clone(), surges + 1)), true);
-        Err(Keep::AwaitsReplacement)
+        self.was_waiting = true;
+        Ok(())
     }
+}
+
+/// What keeps the node until its own group has grown: a minimum, or being outside the fullest zone.
+pub(super) fn own_group_must_grow(pass: &Pass, candidate: &Candidate) -> Option<Keep> {
+    let hindrance = pass.allowance.check(candidate).and_then(|()| pass.check_zones(candidate)).err();
+    hindrance.filter(|it| matches!(it, Keep::GroupAtMinimum | Keep::ResourceMinimum(_) | Keep::ZonesWouldBeUneven))
+}
+
+/// How many nodes a move may add to its own group to mend `need`.
+fn most_nodes_for(need: &Keep, pass: &Pass, candidate: &Candidate) -> u32 {
+    let group = &pass.groups[candidate.group];
+    match need {
+        Keep::NoRoomFor(_) => 1,
+        Keep::ZonesWouldBeUneven => group.zone_counts().len() as u32,
+        _ => group.cloud.instances[candidate.member.instance].weight,
+    }
+}
+
+fn has_upcoming(pass: &Pass, group: usize) -> bool {
+    pass.situation.census.groups[group].has_upcoming(&pass.groups[group])
 }
 
 /// Whether the scheduler would find room for all their pods on the nodes that are ready.

@@ -1,0 +1,32 @@
+//! What a dry run's scale-down would do, now and later. Each stage records its own decisions here as it makes them.
+
+use std::collections::BTreeMap;
+
+use crate::model::Name;
+use crate::planner::{Keep, PlannedRemoval};
+
+#[derive(Default)]
+pub(in crate::planner) struct Outlook {
+    pub removals: BTreeMap<Name, PlannedRemoval>,
+    pub purchases: Vec<LaterPurchase>,
+}
+
+/// The replacements of a consolidation that has not begun.
+pub(in crate::planner) struct LaterPurchase {
+    /// The group's position.
+    pub group: usize,
+    pub nodes: usize,
+    pub units: u32,
+    pub waits_for: Keep,
+}
+
+impl Outlook {
+    /// A node can be up for removal twice, such as for its age and for being unneeded. What begins now prevails, and
+    /// otherwise what saves money.
+    pub(super) fn add(&mut self, removal: PlannedRemoval) {
+        let rank = |it: &PlannedRemoval| (it.waits_for.is_none(), it.saving_per_hour != Some(0.0));
+        if self.removals.get(&removal.node).is_none_or(|known| rank(known) < rank(&removal)) {
+            self.removals.insert(removal.node.clone(), removal);
+        }
+    }
+}

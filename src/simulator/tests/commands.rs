@@ -1,0 +1,412 @@
+//! `plan` and `explain` on a snapshot of a simulated moment, held against the controller that runs there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tideline_cloudprovider::CapacityType;
+
+use super::fixture::*;
+use crate::capture::{self, Capture, CloudFacts};
+use crate::cluster::Resource;
+use crate::explain::NodeExplanation;
+use crate::inspect::{Plan, Review};
+use crate::model::dice::{Dice, setting};
+use crate::model::{Kind, Time, keys};
+use crate::planner::{Action, Keep, Notice, Outcome, ScaleDownReport};
+use crate::simulator::network::Network;
+use crate::simulator::scenario::Change;
+use crate::simulator::world::World;
+
+const QUICK_SEEDS: u64 = 16;
+const MOMENTS: usize = 30;
+/// When a node's replacement has begun, the scan that buys for its pods follows after this long.
+const SECOND_SCAN: &str = "150ms";
+
+/// Writes the moment as `tideline snapshot` would, and reads it as `-f` does.
+fn snapshot(run: &mut Run<impl Network>) -> Capture {
+    snapshot_with(run, &[])
+}
+
+fn snapshot_with(run: &mut Run<impl Network>, more_items: &[Value]) -> Capture {
+    let now = run.sim.world.now();
+    let state = run.sim.planner().unwrap().memory(now);
+    let World { kube, cloud, .. } = &run.sim.world;
+    let others = kube.list().filter_map(|it| Some((it.kind, kube.object(it.kind, &it.key)?)));
+    let nodes = kube.nodes.values().map(|node| (Kind::Node, &node.json));
+    let pods = kube.pods.values().map(|pod| (Kind::Pod, &pod.json));
+    let items = others.chain(nodes).chain(pods).map(|(kind, json)| {
+        let (mut item, resource) = (json.clone(), Resource::of(kind));
+        (item["kind"], item["apiVersion"]) = (resource.name.into(), resource.api_version.into());
+        // Without this, it would be taken for a manifest that has yet to be applied.
+        item["metadata"]["resourceVersion"] = "1".into();
+        item
+    });
+    let machines = cloud.groups.values().flat_map(|group| &group.spec.template.machines);
+    let types = Vec::from_iter(machines.map(|machine| machine.instance_type.clone()));
+    let short = cloud.groups.iter().filter(|(_, group)| group.filled() < group.spec.size);
+    let refreshing = cloud.groups.iter().filter(|(_, group)| now < group.refreshing_until);
+    let facts = CloudFacts {
+        on_demand_prices: cloud.prices(CapacityType::OnDemand, types.clone()),
+        spot_prices: cloud.prices(CapacityType::Spot, types),
+        launch_failures: short
+            .filter_map(|(name, _)| Some((name.to_string(), cloud.launch_failure(name, now)?.latest)))
+            .collect(),
+        refreshing_groups: refreshing.map(|(name, _)| name.to_string()).collect(),
+        details: cloud.groups.iter().map(|(name, group)| (name.to_string(), group.details())).collect(),
+    };
+    let snapshot = json!({
+        "kind": "TidelineSnapshot", "version": 1, "takenAt": now.timestamp(), "groups": cloud.read(None),
+        "cloud": facts, "state": state, "items": Vec::from_iter(items.chain(more_items.iter().cloned())),
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, snapshot.to_string()).unwrap();
+    capture::read(&[file.path().into()], &crate::cli::parse(["plan"]).unwrap()).unwrap().0
+}
+
+fn review(run: &mut Run<impl Network>, about: Option<&str>) -> Review {
+    Review::of(&snapshot(run), &run.sim.settings, about).unwrap()
+}
+
+pub fn plan(run: &mut Run<impl Network>) -> Value {
+    serde_json::to_value(Plan::of(&review(run, None))).unwrap()
+}
+
+pub fn explain(run: &mut Run<impl Network>, node: &str) -> NodeExplanation {
+    let review = review(run, Some(node));
+    let inquiry = review.planner.inquire(&review.cluster, review.report.at);
+    review.scene().explain_node(&inquiry, review.cluster.node_id(node).unwrap()).unwrap()
+}
+
+pub fn messages(explanation: &NodeExplanation) -> String {
+    Vec::from_iter(explanation.reasons.iter().map(|reason| reason.message.as_str())).join("; ")
+}
+
+fn rows<'v>(plan: &'v Value, list: &str) -> &'v [Value] {
+    plan[list].as_array().unwrap()
+}
+
+/// Each row of the list, as these of its fields.
+fn table(plan: &Value, list: &str, fields: &[&str]) -> Value {
+    rows(plan, list).iter().map(|row| Value::from_iter(fields.iter().map(|field| row[field].clone()))).collect()
+}
+
+fn costs(plan: &Value) -> [f64; 2] {
+    ["before", "after"].map(|when| plan["costPerHour"][when].as_f64().unwrap())
+}
+
+/// Nothing is ever in flight, so the controller sees what a snapshot does.
+struct Instant;
+
+impl Network for Instant {
+    fn may_crash(&self) -> bool {
+        false
+    }
+
+    fn send(&mut self, _: &Action, _: Time) -> Duration {
+        Duration::ZERO
+    }
+
+    fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
+        (world.perform(action), Duration::ZERO)
+    }
+
+    fn watch_lag(&mut self, _: Kind, _: Time) -> Duration {
+        Duration::ZERO
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Decisions {
+    /// By group, its new size.
+    raises: BTreeMap<String, u64>,
+    /// The removals and moves that begin, each with its reason.
+    removals: BTreeMap<String, String>,
+    blocked_pods: BTreeSet<String>,
+    unneeded: BTreeMap<String, Time>,
+    /// By node: why it stays, and what holds back its replacement.
+    kept: BTreeMap<String, String>,
+    overdue: BTreeMap<String, String>,
+    cost_in_mills: i64,
+}
+
+impl Decisions {
+    fn with_reasons(report: &ScaleDownReport) -> Self {
+        let words = |keep: &Keep| match keep {
+            // Of a node that could not be emptied, the saved state has only the time.
+            Keep::Blocked(..) | Keep::NoRoomFor(_) | Keep::RecentlyUnremovable { .. } => "it cannot be emptied".into(),
+            keep => keep.to_string(),
+        };
+        Self {
+            unneeded: report.unneeded.iter().map(|(node, since)| (node.to_string(), *since)).collect(),
+            kept: report.kept.iter().map(|(node, keep)| (node.to_string(), words(keep))).collect(),
+            overdue: report.overdue.iter().map(|(node, _, keep)| (node.to_string(), keep.to_string())).collect(),
+            ..Self::default()
+        }
+    }
+
+    fn planned(review: &Review) -> Self {
+        let plan = serde_json::to_value(Plan::of(review)).unwrap();
+        let now = |list| rows(&plan, list).iter().filter(|row| row["waitsFor"].is_null());
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        Self {
+            raises: now("add").map(|row| (text(&row["group"]), row["to"].as_u64().unwrap())).collect(),
+            removals: now("remove").map(|row| (text(&row["node"]), text(&row["reason"]))).collect(),
+            blocked_pods: rows(&plan, "blocked").iter().flat_map(|row| rows(row, "pods")).map(text).collect(),
+            cost_in_mills: (costs(&plan)[0] * 1000.0).round() as i64,
+            ..Self::with_reasons(&review.report.scale_down)
+        }
+    }
+
+    /// Lets the controller scan now, knowing of refreshes what a snapshot knows, and sees what it does.
+    fn taken(run: &mut Run<Instant>) -> Self {
+        let (now, seen) = (run.sim.world.now(), run.notices().count());
+        for group in Vec::from_iter(run.sim.world.cloud.groups.keys().cloned()) {
+            let answer = run.sim.world.perform(Action::ReadRefresh { group });
+            run.sim.planner().unwrap().handle(answer, now);
+        }
+        run.sim.planner().unwrap().scan_again();
+        assert!(run.sim.step(now));
+        let (report, mut removals) = (run.sim.report.clone(), BTreeMap::new());
+        for (_, notice) in run.notices().skip(seen) {
+            let (nodes, reason) = match notice {
+                Notice::RemovalStarted { removal, .. } => (vec![removal.node.clone()], removal.reason.name()),
+                Notice::Recycling { node, reason } => (vec![node.clone()], reason.name()),
+                Notice::Consolidating { nodes, .. } => (nodes.clone(), "consolidated"),
+                _ => continue,
+            };
+            removals.extend(nodes.iter().map(|node| (node.to_string(), reason.to_owned())));
+        }
+        let recycles = run.notices().skip(seen).any(|(_, notice)| matches!(notice, Notice::Recycling { .. }));
+        let raises =
+            run.wait(if recycles { SECOND_SCAN } else { "0s" }).notices().skip(seen).filter_map(|(_, notice)| {
+                match notice {
+                    Notice::ScaledUp { resize, .. } => Some((resize.group.to_string(), resize.to.into())),
+                    _ => None,
+                }
+            });
+        let blocked = report.unhelped.iter().flat_map(|unhelped| &unhelped.pods);
+        Self {
+            raises: raises.collect(),
+            removals,
+            blocked_pods: blocked.map(|pod| pod.key.to_string()).collect(),
+            cost_in_mills: (report.spend.unwrap().by_group.iter().sum::<f64>() * 1000.0).round() as i64,
+            ..Self::with_reasons(&report.scale_down)
+        }
+    }
+}
+
+/// Its groups differ in price and that ends every tie, since a command does not share the controller's chance.
+fn random_cluster(dice: &Dice) -> (Setup, Vec<String>) {
+    let mut setup = Setup::default();
+    for (number, instance_type) in dice.subset(1..=3, &["m5.xlarge", "c5.2xlarge", "m6a.2xlarge"]).iter().enumerate() {
+        let (min, spot) = (dice.pick(&[0, 0, 1]), dice.pick(&[0, 0, 100]));
+        let (size, max) = (min + dice.below(3), dice.pick(&[3, 10, 10]));
+        let zones = dice.pick(&["us-east-1a", "us-east-1a", "us-east-1a, us-east-1b"]);
+        let outage = dice.maybe(15, || format!("{{from: {}m, until: 25m}}", dice.below(15))).unwrap_or_default();
+        let rest = format!(
+            "instanceType: {instance_type}, min: {min}, size: {size}, max: {max}, spotPercent: {spot}, \
+             zones: [{zones}], outages: [{outage}]"
+        );
+        setup = setup.group(&format!("g{number}"), &rest);
+    }
+    let workloads = dice.several(1..=3, |number| format!("app{number}"));
+    for name in &workloads {
+        let pods = small(name, dice.below(7) as u32).requests(dice.pick(&["cpu: 500m", "cpu: 900m", "cpu: 3"]));
+        setup = setup.with(match dice.below(10) {
+            0 => pods.annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+            1 => pods.spec("tolerations: [{operator: Exists}]"),
+            2 => pods.apart_by(keys::HOSTNAME),
+            _ => pods,
+        });
+        if dice.chance(30) {
+            setup = setup.with(budget(name, "maxUnavailable: 1"));
+        }
+    }
+    let optional = [
+        (60, dice.pick(&["--consolidate", "--consolidate --consolidate-after=1m"])),
+        (30, "--max-node-age=70m"),
+        (40, "--replace-drifted"),
+        (15, "--headroom=20%"),
+        (20, "--disruption-budget=1"),
+        (20, "--max-evictions-per-hour=6"),
+        (20, "--max-nodes-per-scaleup=1"),
+        (20, "--max-nodes-total=6"),
+        (30, "--max-drain-parallelism=3"),
+        (30, "--scale-down-delay-after-delete=1m"),
+        (30, "--scale-down-delay-type-local"),
+    ];
+    setup = optional.iter().filter(|(percent, _)| dice.chance(*percent)).fold(setup, |setup, (_, it)| setup.flags(it));
+    let flags = format!(
+        "--expander={} --scale-down-unneeded-time={} --scale-down-delay-after-add={}",
+        dice.pick(&["price", "least-waste,price", "most-pods,price"]),
+        dice.pick(&["0s", "1m", "10m"]),
+        dice.pick(&["0s", "2m"]),
+    );
+    (setup.flags(&flags), workloads)
+}
+
+fn has_unlisted_instances(run: &mut Run<Instant>) -> bool {
+    let servers = run.sim.world.cloud.groups.values().flat_map(|group| group.active());
+    let instances = Vec::from_iter(servers.map(|server| server.instance.id.clone()));
+    run.sim.planner().is_some_and(|planner| instances.iter().any(|id| planner.membership(id).is_none()))
+}
+
+type Tamper = fn(&mut Capture);
+
+/// Plays one cluster, and compares at random moments. `tamper` may spoil each snapshot.
+fn compare(seed: u64, tamper: Tamper, seen: &mut BTreeSet<String>) -> Result<(), String> {
+    let dice = Dice::new(seed);
+    let (setup, workloads) = random_cluster(&dice);
+    let mut run = setup.over(Instant);
+    // These differ from the built-in prices, so a plan that ignored them would show it.
+    let prices = "m5.xlarge: {onDemand: 0.23, spot: 0.11}, c5.2xlarge: {onDemand: 0.31, spot: 0.17}";
+    run.sim.world.cloud.prices = serde_json::from_value(yaml(prices)).unwrap();
+    for _ in 0..MOMENTS {
+        let group = dice.pick(&Vec::from_iter(run.sim.world.cloud.groups.keys().cloned()));
+        let nodes = Vec::from_iter(run.sim.world.kube.nodes.keys().cloned());
+        // The controller hears of a change at the cloud only with its next listing.
+        match dice.below(30) {
+            0 => run.change(Change::Revise(group)).wait("61s"),
+            1 => run.change(Change::Refresh(group, time("5m"))),
+            _ => &mut run,
+        };
+        run.wait(dice.pick(&["1013ms", "4027ms", "9031ms", "9031ms", "31051ms", "95071ms", "200s"]));
+        while has_unlisted_instances(&mut run) {
+            run.wait("1s");
+        }
+        match dice.below(12) {
+            0..=2 => run.scale(&dice.pick(&workloads), dice.below(10) as u32),
+            3 if run.has_node(nodes.last().map_or("", |node| node)) => run.patch_node(
+                &nodes[nodes.len() - 1],
+                &format!("metadata: {{annotations: {{{}: 'true'}}}}", keys::REPLACE),
+            ),
+            _ => &mut run,
+        };
+        let mut capture = snapshot(run.wait("1ms"));
+        tamper(&mut capture);
+        let mut planned = Decisions::planned(&Review::of(&capture, &run.sim.settings, None).unwrap());
+        let taken = Decisions::taken(&mut run);
+        // A plan also looks ahead to consolidating the nodes that are too young for the controller to look at.
+        let settled = |node: &str| {
+            let after = run.sim.settings.consolidation.map(|it| it.after).unwrap_or_default();
+            !run.has_node(node) || run.node(node).created + after <= capture.at
+        };
+        planned.overdue.retain(|node, _| settled(node) || taken.overdue.contains_key(node));
+        if planned != taken {
+            return Err(format!("seed {seed} after {:?}\nplan: {planned:?}\ndone: {taken:?}", run.elapsed()));
+        }
+        seen.extend(taken.removals.into_values().chain(taken.raises.keys().map(|_| "raise".into())));
+    }
+    Ok(())
+}
+
+/// `TIDELINE_PLAN_SEEDS` sets how many clusters are played.
+#[test]
+fn at_any_moment_the_plan_is_what_the_controller_does_next() {
+    let (seeds, mut seen) = (0..setting("TIDELINE_PLAN_SEEDS", QUICK_SEEDS), BTreeSet::new());
+    let differences = Vec::from_iter(seeds.filter_map(|seed| compare(seed, |_| {}, &mut seen).err()));
+    assert!(differences.is_empty(), "{}", differences.join("\n\n"));
+    for decision in ["raise", "empty", "underutilized", "consolidated", "expired", "drifted", "requested"] {
+        assert!(seen.contains(decision), "no moment had the decision {decision}");
+    }
+}
+
+#[test]
+fn a_plan_that_lacks_part_of_the_snapshot_is_found_out() {
+    fn without_state(capture: &mut Capture, key: &str) {
+        let mut state: Value = serde_json::from_str(capture.memory.as_ref().unwrap()).unwrap();
+        state.as_object_mut().unwrap().remove(key);
+        capture.memory = Some(state.to_string());
+    }
+    let losses: [(&str, Tamper); 5] = [
+        ("the moves", |capture| without_state(capture, "scaleDown")),
+        ("the packing", |capture| without_state(capture, "promises")),
+        ("the evictions", |capture| without_state(capture, "evictions")),
+        ("the prices", |capture| capture.cloud.on_demand_prices.clear()),
+        ("the refreshes", |capture| capture.cloud.refreshing_groups.clear()),
+    ];
+    for (lost, tamper) in losses {
+        let differs = |seed| compare(seed, tamper, &mut BTreeSet::new()).is_err();
+        assert!((0..QUICK_SEEDS).any(differs), "no difference shows without {lost}");
+    }
+}
+
+#[test]
+fn a_consolidation_is_planned_with_default_flags_and_with_what_it_waits_for() {
+    let setup = group("cheap", "instanceType: m5.xlarge").group("dear", "instanceType: m5.2xlarge, size: 1");
+    let mut run = setup.flags("--consolidate").with(small("web", 4)).after("2m");
+    let early = plan(&mut run);
+    assert_eq!(table(&early, "remove", &["node", "reason"]), json!([["dear-1", "consolidated"]]));
+    assert_eq!(table(&early, "add", &["group", "from", "to"]), json!([["cheap", 0, 1]]));
+    assert!(early["add"][0]["waitsFor"].as_str().unwrap().ends_with("worthwhile"), "{early}");
+    assert_eq!(costs(&early), [0.384, 0.192]);
+    assert_eq!(explain(&mut run, "dear-1").summary, "it waits to be replaced, as its pods can run for less");
+
+    run.until(|run| run.sizes() == [1, 1]).wait("15s");
+    let (moving, why) = (plan(&mut run), explain(&mut run, "dear-1"));
+    assert_eq!((rows(&moving, "add").len(), costs(&moving)), (0, [0.576, 0.192]));
+    assert_eq!((&*why.summary, &*why.reasons[0].message), ("it is being replaced", "its replacement is not ready"));
+}
+
+#[test]
+fn nodes_that_are_too_young_to_consolidate_are_planned_for_later() {
+    let setup = group("a", "instanceType: m5.2xlarge").group("b", "instanceType: m5.xlarge, max: 0");
+    let mut run = setup.flags("--consolidate").with(big("web", 1)).after("2m");
+    run.cloud_group("b").spec.max = 5;
+    assert_eq!(table(&plan(&mut run), "remove", &["node", "reason"]), json!([["a-1", "consolidated"]]));
+    assert_eq!(run.wait("20m").sizes(), [0, 1]);
+}
+
+#[test]
+fn every_expired_node_is_planned_and_none_is_taken_for_a_saving() {
+    let mut run = group("a", "instanceType: m5.xlarge, size: 3").with(big("web", 3)).after("1s");
+    run.sim.settings.recycling.max_age = Some(time("1m"));
+    let plan = plan(&mut run);
+    let waiting = "later, as no more removals may be under way at once";
+    assert_eq!(
+        table(&plan, "remove", &["node", "reason", "waitsFor"]),
+        json!([["a-1", "expired", null], ["a-2", "expired", waiting], ["a-3", "expired", waiting]])
+    );
+    assert_eq!((table(&plan, "add", &["group", "nodes"]), costs(&plan)), (json!([["a", 1]]), [0.576, 0.576]));
+}
+
+#[test]
+fn a_budget_whose_disruption_is_set_aside_is_not_said_to_allow_none() {
+    let setup = group("a", "size: 2").with(small("web", 2)).with(budget("web", "maxUnavailable: 1"));
+    let why = messages(&explain(&mut setup.after("1m"), "a-2"));
+    assert!(why.contains("default/web, whose disruptions are set aside") && !why.contains("allows no"), "{why}");
+}
+
+#[test]
+fn a_pod_that_is_long_past_its_deletion_does_not_count_in_the_explanation() {
+    let mut run = group("a", "size: 1, min: 1").with(small("web", 3).requests("cpu: 1")).after("1s");
+    let (pod, deleted) = (run.pod("web-1"), run.sim.world.now().to_string());
+    run.sim.world.kube.edit_pod(pod, |pod| pod.json["metadata"]["deletionTimestamp"] = deleted.into());
+    assert_eq!(explain(run.wait("1s"), "a-1").utilization, 0.75);
+    assert_eq!(explain(run.wait("5m"), "a-1").utilization, 0.5);
+}
+
+#[test]
+fn a_node_with_only_part_of_its_devices_published_is_not_taken_for_unused() {
+    let mut run = group("a", "size: 1").after("1s");
+    let mut verdict = |slices_in_pool: u32| {
+        let pool = json!({"name": "a-1", "generation": 1, "resourceSliceCount": slices_in_pool});
+        let spec = json!({"driver": "gpu.example.com", "nodeName": "a-1", "pool": pool, "devices": [{"name": "gpu"}]});
+        let slice = json!({"kind": "ResourceSlice", "metadata": {"name": "first"}, "spec": spec});
+        let review = Review::of(&snapshot_with(&mut run, &[slice]), &run.sim.settings, None).unwrap();
+        review.report.scale_down.kept[0].1.clone()
+    };
+    assert!(matches!(verdict(1), Keep::NotUnneededLongEnough { .. }));
+    assert_eq!(verdict(2), Keep::DeviceUseUnknown);
+}
+
+#[test]
+fn the_planners_warnings_become_notes() {
+    let mut run = group("a", "size: 1").flags("--headroom=10%;group=nowhere").after("1s");
+    let mut capture = snapshot(&mut run);
+    capture.memory = Some("{".into());
+    let notes = Review::of(&capture, &run.sim.settings, None).unwrap().notes;
+    assert!(notes[0].starts_with("the saved state cannot be used"), "{notes:?}");
+    assert_eq!(notes[1..], ["group nowhere: --headroom names it, but no managed group has that name"]);
+}
