@@ -1,4 +1,4 @@
-//! One thread that plays every kubelet, and the cloud controller that deletes the Nodes of terminated instances.
+//! One thread that plays every kubelet, Fargate, and the cloud controller that deletes the Nodes of terminated instances.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,16 +9,19 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::aws::{Aws, DISK_GIB, Group, Launch, REGION};
+use crate::aws::{Aws, Instance};
 use crate::kubernetes::Api;
-use crate::now;
 use crate::process::lock;
 use crate::wait::POLL;
+use crate::{nodes, now};
 
 /// Long enough for a scan to see an instance that has no Node yet.
 const BOOT_TIME: Duration = Duration::from_secs(2);
 /// Long enough to catch a termination that does not wait for evicted pods.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) const FARGATE_SCHEDULER: &str = "fargate-scheduler";
+pub(crate) const FARGATE_NODE_PREFIX: &str = "fargate-";
 
 pub struct Kubelets {
     shared: Arc<Mutex<Shared>>,
@@ -31,6 +34,7 @@ struct Shared {
     killed: BTreeSet<String>,
     shutdowns_held: bool,
     boots_held: bool,
+    fargate_held: bool,
 }
 
 impl Kubelets {
@@ -66,6 +70,11 @@ impl Kubelets {
     pub fn hold_boots(&self, held: bool) {
         lock(&self.shared).boots_held = held;
     }
+
+    /// While held, Fargate's new pods stay pending, each nominated to a name that no Node has.
+    pub fn hold_fargate(&self, held: bool) {
+        lock(&self.shared).fargate_held = held;
+    }
 }
 
 impl Drop for Kubelets {
@@ -81,6 +90,8 @@ enum Machine {
     Joined,
     Terminated,
     Forgotten,
+    /// It has no instance, and stays for good.
+    Fargate,
 }
 
 struct State {
@@ -93,18 +104,19 @@ struct State {
 }
 
 impl State {
-    fn step(&mut self, fleet: &[(String, Group)]) -> Result<(), String> {
-        let running: BTreeMap<_, _> = fleet.iter().map(|entry| (Kubelets::node_name(&entry.0), entry)).collect();
-        for (name, (instance, group)) in &running {
+    fn step(&mut self, fleet: &[Instance]) -> Result<(), String> {
+        let running: BTreeMap<_, _> =
+            fleet.iter().map(|instance| (Kubelets::node_name(&instance.id), instance)).collect();
+        for (name, instance) in &running {
             let machine = self.machines.entry(name.clone()).or_insert_with(|| Machine::Booting(Instant::now()));
             let booted = matches!(machine, Machine::Booting(since) if since.elapsed() >= BOOT_TIME);
             if booted && !lock(&self.shared).boots_held {
-                settle(&self.api, "POST", "/api/v1/nodes", Some(&node(name, instance, group)), StatusCode::CONFLICT)?;
+                settle(&self.api, "POST", "/api/v1/nodes", Some(&nodes::on_ec2(name, instance)), StatusCode::CONFLICT)?;
                 *machine = Machine::Joined;
             }
         }
         for (name, machine) in &mut self.machines {
-            if !running.contains_key(name) && *machine != Machine::Forgotten {
+            if !running.contains_key(name) && !matches!(machine, Machine::Forgotten | Machine::Fargate) {
                 *machine = Machine::Terminated;
             }
         }
@@ -122,9 +134,12 @@ impl State {
 
     fn tend(&mut self, pod: &Value) -> Result<(), String> {
         let text = |pointer| pod.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let Some(machine) = self.machines.get(text("/spec/nodeName")) else { return Ok(()) };
         let (name, uid) = (text("/metadata/name"), text("/metadata/uid"));
         let path = format!("/api/v1/namespaces/{}/pods/{name}", text("/metadata/namespace"));
+        if text("/spec/schedulerName") == FARGATE_SCHEDULER && text("/spec/nodeName").is_empty() {
+            return self.start_on_fargate(pod, &path);
+        }
+        let Some(machine) = self.machines.get(text("/spec/nodeName")) else { return Ok(()) };
         let remove = || {
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
             settle(&self.api, "DELETE", &path, Some(&options), StatusCode::NOT_FOUND)
@@ -147,6 +162,23 @@ impl State {
             Ok(())
         }
     }
+
+    /// Fargate first nominates the pod to the id of its task, and binds it once the task's Node has registered.
+    fn start_on_fargate(&mut self, pod: &Value, path: &str) -> Result<(), String> {
+        let task = pod["metadata"]["uid"].as_str().unwrap_or_default().replace('-', "");
+        if pod["status"]["nominatedNodeName"].is_null() {
+            let nomination = json!({"status": {"nominatedNodeName": task}});
+            return settle(&self.api, "PATCH", &format!("{path}/status"), Some(&nomination), StatusCode::NOT_FOUND);
+        }
+        if lock(&self.shared).fargate_held {
+            return Ok(());
+        }
+        let node = format!("{FARGATE_NODE_PREFIX}{}", Kubelets::node_name(&task));
+        settle(&self.api, "POST", "/api/v1/nodes", Some(&nodes::on_fargate(&node, &task)), StatusCode::CONFLICT)?;
+        let binding = json!({"metadata": {"name": pod["metadata"]["name"]}, "target": {"kind": "Node", "name": node}});
+        self.machines.insert(node, Machine::Fargate);
+        settle(&self.api, "POST", &format!("{path}/binding"), Some(&binding), StatusCode::NOT_FOUND)
+    }
 }
 
 /// Makes a change, unless the server answers `needless`.
@@ -157,51 +189,4 @@ fn settle(api: &Api, method: &str, path: &str, body: Option<&Value>, needless: S
     }
     eprintln!("kubelets: {method} {path}: {}", reply.body);
     Err(reply.body)
-}
-
-/// The Node that an EKS image registers: the kernel and the kubelet keep a good part of the advertised size.
-fn node(name: &str, instance: &str, group: &Group) -> Value {
-    let (cores, advertised_mib, pods, reserved_millicores) = match group.instance_type.as_str() {
-        "m5.large" => (2, 8192, 29, 70),
-        "m5.xlarge" => (4, 16384, 58, 80),
-        "m5.2xlarge" => (8, 32768, 58, 90),
-        other => panic!("the stand-in kubelets do not know the size of {other}"),
-    };
-    let memory_mib = advertised_mib * 95 / 100;
-    let mut labels = json!({
-        "kubernetes.io/hostname": name,
-        "kubernetes.io/os": "linux",
-        "kubernetes.io/arch": "amd64",
-        "node.kubernetes.io/instance-type": group.instance_type,
-        "topology.kubernetes.io/region": REGION,
-        "topology.kubernetes.io/zone": group.zone,
-    });
-    for (key, value) in &group.labels {
-        labels[key] = json!(value);
-    }
-    if group.launch == Launch::ManagedNodeGroup {
-        labels["eks.amazonaws.com/nodegroup"] = json!(group.name);
-        labels["eks.amazonaws.com/capacityType"] = json!("ON_DEMAND");
-    }
-    let taints: Vec<_> =
-        group.taints.iter().map(|(key, value)| json!({"key": key, "value": value, "effect": "NoSchedule"})).collect();
-    json!({
-        "metadata": {"name": name, "labels": labels},
-        "spec": {"providerID": format!("aws:///{}/{instance}", group.zone), "taints": taints},
-        "status": {
-            "capacity": {
-                "cpu": cores.to_string(),
-                "memory": format!("{memory_mib}Mi"),
-                "ephemeral-storage": format!("{DISK_GIB}Gi"),
-                "pods": pods.to_string(),
-            },
-            "allocatable": {
-                "cpu": format!("{}m", cores * 1000 - reserved_millicores),
-                "memory": format!("{}Mi", memory_mib - (255 + 11 * pods) - 100),
-                "ephemeral-storage": format!("{}Gi", DISK_GIB * 9 / 10 - 1),
-                "pods": pods.to_string(),
-            },
-            "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": now(), "lastTransitionTime": now()}],
-        },
-    })
 }

@@ -18,6 +18,7 @@ mod expander;
 mod host;
 mod kubelets;
 mod kubernetes;
+mod nodes;
 mod process;
 mod programs;
 mod wait;

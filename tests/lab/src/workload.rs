@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::kubelets::FARGATE_SCHEDULER;
+
 /// A workload in the default namespace, whose pods have the label `app=<name>`.
 #[derive(Clone, Debug)]
 pub struct Workload(pub(crate) Value);
@@ -39,6 +41,18 @@ impl Workload {
 
     pub fn tolerating(mut self, taint: &str) -> Self {
         self.0["spec"]["template"]["spec"]["tolerations"] = json!([{"key": taint, "operator": "Exists"}]);
+        self
+    }
+
+    /// Has each pod ask for one device of this kind.
+    pub fn requesting(mut self, resource: &str) -> Self {
+        self.0["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"][resource] = json!("1");
+        self
+    }
+
+    /// Leaves the pods to Fargate's scheduler, as EKS does with those that match a Fargate profile.
+    pub fn on_fargate(mut self) -> Self {
+        self.0["spec"]["template"]["spec"]["schedulerName"] = json!(FARGATE_SCHEDULER);
         self
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::autoscaler::{Autoscaler, Invocation};
 use crate::aws::{Aws, Group, Outcome};
-use crate::kubelets::Kubelets;
+use crate::kubelets::{FARGATE_NODE_PREFIX, Kubelets};
 use crate::kubernetes::{Api, ControlPlane};
 use crate::wait::until;
 use crate::workload::Workload;
@@ -104,11 +104,10 @@ impl World {
     pub fn assert_no_harm(&self) {
         let instances = self.aws.fleet();
         until("the Nodes of terminated instances are gone", || {
-            let alive: Vec<_> = instances().iter().map(|(instance, _)| Kubelets::node_name(instance)).collect();
-            self.api()
-                .list("/api/v1/nodes")
-                .iter()
-                .all(|node| alive.iter().any(|name| node["metadata"]["name"] == **name))
+            let alive: Vec<_> = instances().iter().map(|instance| Kubelets::node_name(&instance.id)).collect();
+            let nodes = self.api().list("/api/v1/nodes");
+            let mut names = nodes.iter().filter_map(|node| node["metadata"]["name"].as_str());
+            names.all(|name| name.starts_with(FARGATE_NODE_PREFIX) || alive.iter().any(|alive| alive == name))
         });
         let killed = self.kubelets.killed_pods();
         assert!(killed.is_empty(), "these pods died with their instance: {killed:?}");

@@ -3,77 +3,12 @@
 use std::collections::BTreeMap;
 
 use http::{Request, StatusCode};
-use serde_json::json;
 
 use super::group::Group;
-use super::moto::{Moto, OVERRIDDEN_TYPE, texts};
+use super::live_group::{GROUP_NAME, LiveGroup};
+use super::moto::Moto;
 use super::proxy::Call;
 use crate::web::Reply;
-
-const GROUP_NAME: &str = "AutoScalingGroupName";
-
-pub(super) struct LiveGroup {
-    pub(super) spec: Group,
-    pub(super) instances: Vec<String>,
-    /// Capacity that was asked for and not delivered. moto, which always delivers, is not told of it.
-    unfilled: u32,
-    /// While set, launches fail with this message.
-    pub(super) shortage: Option<String>,
-    /// Once its launch template has a second version: the instances of the first.
-    pub(super) outdated: Option<Vec<String>>,
-    pub(super) refreshing: bool,
-    /// Scaling activities as XML, newest first.
-    failures: Vec<String>,
-}
-
-impl LiveGroup {
-    pub(super) fn desired(&self) -> u32 {
-        self.instances.len() as u32 + self.unfilled
-    }
-
-    pub(super) fn resize(&mut self, moto: &Moto, desired: u32) -> Reply {
-        let name = &self.spec.name;
-        let delivered = if self.shortage.is_some() { desired.min(self.instances.len() as u32) } else { desired };
-        self.unfilled = desired - delivered;
-        if let Some(message) = self.shortage.as_ref().filter(|_| self.unfilled > 0) {
-            let message = message.replace('&', "&amp;").replace('<', "&lt;");
-            let (id, now) = (self.failures.len(), k8s_openapi::jiff::Timestamp::now());
-            let failure = format!(
-                "<member><ActivityId>{name}-{id}</ActivityId><{GROUP_NAME}>{name}</{GROUP_NAME}>\
-                 <Description>Launching a new EC2 instance.  Status Reason: {message}</Description>\
-                 <Cause>An instance was started in response to a difference between desired and actual capacity.</Cause>\
-                 <StartTime>{now:.3}</StartTime><EndTime>{now:.3}</EndTime><Progress>100</Progress>\
-                 <StatusCode>Failed</StatusCode><StatusMessage>{message}</StatusMessage></member>"
-            );
-            self.failures.insert(0, failure);
-        }
-        let params = json!({GROUP_NAME: name, "DesiredCapacity": delivered});
-        let body = moto.call("autoscaling", "SetDesiredCapacity", &params);
-        self.read_instances(moto);
-        Reply { status: StatusCode::OK, body }
-    }
-
-    fn read_instances(&mut self, moto: &Moto) {
-        let params = json!({"AutoScalingGroupNames": [self.spec.name]});
-        let described = moto.call("autoscaling", "DescribeAutoScalingGroups", &params);
-        self.instances = texts(&described, "InstanceId").into_iter().map(str::to_owned).collect();
-    }
-
-    /// Mends moto's description of this group.
-    fn correct(&self, xml: &str) -> String {
-        let element = |tag: &str, text: &dyn std::fmt::Display| format!("<{tag}>{text}</{tag}>");
-        // moto gives every instance the template's default version.
-        let versioned = |instance: &str| match &self.outdated {
-            Some(old) if !old.iter().any(|id| instance.starts_with(id)) => {
-                instance.replace(&element("Version", &1), &element("Version", &2))
-            }
-            _ => instance.to_owned(),
-        };
-        let xml = xml.split("<InstanceId>").map(versioned).collect::<Vec<_>>().join("<InstanceId>");
-        xml.replace(&element("DesiredCapacity", &self.instances.len()), &element("DesiredCapacity", &self.desired()))
-            .replace(&element("InstanceType", &OVERRIDDEN_TYPE), &element("InstanceType", &self.spec.instance_type))
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Account {
@@ -84,11 +19,7 @@ pub(super) struct Account {
 
 impl Account {
     pub(super) fn create(&mut self, moto: &Moto, spec: Group) {
-        moto.create(&spec);
-        let (instances, unfilled, shortage, outdated, refreshing, failures) = Default::default();
-        let mut group = LiveGroup { spec, instances, unfilled, shortage, outdated, refreshing, failures };
-        group.read_instances(moto);
-        self.groups.insert(group.spec.name.clone(), group);
+        self.groups.insert(spec.name.clone(), LiveGroup::create(moto, spec));
     }
 
     #[track_caller]
@@ -120,7 +51,9 @@ impl Account {
         let group = self.named_in(call)?;
         let (asked, Group { min, max, .. }) = (call.param("DesiredCapacity"), &group.spec);
         match asked.parse() {
-            Ok(desired) if (*min..=*max).contains(&desired) => Ok(group.resize(moto, desired)),
+            Ok(desired) if (*min..=*max).contains(&desired) => {
+                Ok(Reply { status: StatusCode::OK, body: group.resize(moto, desired) })
+            }
             _ => Err(format!("New SetDesiredCapacity value {asked} is outside the group's bounds of {min} and {max}.")),
         }
     }
@@ -129,12 +62,25 @@ impl Account {
         let id = call.param("InstanceId");
         let group = (self.groups.values_mut().find(|group| group.instances.iter().any(|instance| instance == id)))
             .ok_or_else(|| format!("Instance Id not found - No managed instance found for instance ID: {id}"))?;
-        if call.param("ShouldDecrementDesiredCapacity") == "true" && group.desired() <= group.spec.min {
-            return Err("Terminating instance without replacement will violate group's min size constraint.".into());
+        if call.param("ShouldDecrementDesiredCapacity") == "true" {
+            if group.desired <= group.spec.min {
+                return Err("Terminating instance without replacement will violate group's min size constraint.".into());
+            }
+            group.desired -= 1;
         }
         let reply = moto.send(request);
         group.read_instances(moto);
         Ok(reply)
+    }
+
+    /// moto's node groups are always `ACTIVE`.
+    pub(super) fn correct_node_group(&self, reply: Reply) -> Reply {
+        let mut described = reply.json();
+        let name = &described["nodegroup"]["nodegroupName"];
+        if self.groups.values().any(|group| group.updating && *name == group.spec.node_group) {
+            described["nodegroup"]["status"] = "UPDATING".into();
+        }
+        Reply { body: described.to_string(), ..reply }
     }
 
     fn correct_groups(&self, reply: Reply) -> Reply {

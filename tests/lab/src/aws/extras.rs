@@ -1,10 +1,11 @@
-//! What the opt-in features ask of AWS: prices, instance refreshes, lifecycle hooks, and a queue.
+//! What the opt-in features ask of AWS: prices, refreshes and upgrades, protection, lifecycle hooks, and a queue.
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::Aws;
 use super::account::Account;
+use super::moto::texts;
 use super::proxy::Call;
 use crate::process::lock;
 use crate::web::Reply;
@@ -31,6 +32,23 @@ impl Aws {
 
     pub fn set_refreshing(&self, group: &str, running: bool) {
         lock(&self.proxy.account).group(group).refreshing = running;
+    }
+
+    /// Begins an upgrade as EKS does: with a new launch template version, and without an instance refresh.
+    pub fn begin_upgrade(&self, group: &str) {
+        lock(&self.proxy.account).group(group).updating = true;
+        self.revise(group);
+    }
+
+    /// Ends the upgrade with the old instances still in place, as when it fails.
+    pub fn abandon_upgrade(&self, group: &str) {
+        lock(&self.proxy.account).group(group).updating = false;
+    }
+
+    /// How many of the group's instances have scale-in protection. moto does not pick those when the size drops.
+    pub fn protected_instances(&self, group: &str) -> usize {
+        let described = lock(&self.proxy.account).group(group).describe_in_moto(&self.proxy.moto);
+        texts(&described, "ProtectedFromScaleIn").into_iter().filter(|protected| *protected == "true").count()
     }
 
     pub fn create_queue(&self, name: &str) -> Queue<'_> {

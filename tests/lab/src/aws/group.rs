@@ -19,9 +19,12 @@ pub enum Launch {
 
 #[derive(Clone, Debug)]
 pub struct Group {
+    /// The Auto Scaling group's.
     pub(crate) name: String,
+    /// The name that EKS knows it by.
+    pub(crate) node_group: String,
     pub(crate) instance_type: String,
-    pub(crate) zone: String,
+    pub(crate) zones: Vec<String>,
     pub(crate) launch: Launch,
     pub(crate) spot: bool,
     pub(crate) min: u32,
@@ -30,6 +33,8 @@ pub struct Group {
     pub(crate) labels: BTreeMap<String, String>,
     /// All have the effect `NoSchedule`.
     pub(crate) taints: BTreeMap<String, String>,
+    /// What a device plugin offers on each node.
+    pub(crate) devices: BTreeMap<String, u32>,
     tags: BTreeMap<String, String>,
 }
 
@@ -38,23 +43,35 @@ impl Group {
     pub const DISCOVERY_FLAG: &str =
         "--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/lab";
 
-    /// An empty group of up to ten instances from a launch template. Its nodes have the label `pool=<name>`.
+    /// An empty managed node group of up to ten instances. Its nodes have the label `pool=<name>`.
     pub fn new(name: &str, instance_type: &str) -> Self {
         let group = Self {
             name: name.into(),
+            node_group: name.into(),
             instance_type: instance_type.into(),
-            zone: format!("{REGION}a"),
-            launch: Launch::Template,
+            zones: vec![format!("{REGION}a")],
+            launch: Launch::ManagedNodeGroup,
             spot: false,
             min: 0,
             max: 10,
             initial_size: 0,
             labels: BTreeMap::new(),
             taints: BTreeMap::new(),
+            devices: BTreeMap::new(),
             tags: BTreeMap::new(),
         };
         let group = group.label("pool", name).tag("k8s.io/cluster-autoscaler/enabled", "true");
         group.tag(&format!("k8s.io/cluster-autoscaler/{CLUSTER}"), "owned")
+    }
+
+    /// Names the Auto Scaling group as EKS does, after the node group and its id. That is often too long for a label.
+    pub fn named_by_eks(self) -> Self {
+        Self { name: format!("eks-{}-0ec8a1f2-5b3d-47c9-9e6a-7d41b2c3f805", self.node_group), ..self }
+    }
+
+    /// The name of the Auto Scaling group.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn size(self, initial_size: u32) -> Self {
@@ -66,7 +83,12 @@ impl Group {
     }
 
     pub fn zone(self, letter: char) -> Self {
-        Self { zone: format!("{REGION}{letter}"), ..self }
+        self.zones(&[letter])
+    }
+
+    /// AWS launches in the zone that has the fewest instances, and of several in the first.
+    pub fn zones(self, letters: &[char]) -> Self {
+        Self { zones: letters.iter().map(|letter| format!("{REGION}{letter}")).collect(), ..self }
     }
 
     pub fn launch(self, launch: Launch) -> Self {
@@ -87,6 +109,12 @@ impl Group {
         self
     }
 
+    /// Its nodes offer these devices and no GPU under another name, and a tag says so.
+    pub fn offering(mut self, resource: &str, count: u32) -> Self {
+        self.devices.insert(resource.into(), count);
+        self.tag(&format!("k8s.io/cluster-autoscaler/node-template/resources/{resource}"), &count.to_string())
+    }
+
     pub fn tag(mut self, key: &str, value: &str) -> Self {
         self.tags.insert(key.into(), value.into());
         self
@@ -100,9 +128,10 @@ impl Group {
 
     pub(super) fn all_tags(&self) -> BTreeMap<String, String> {
         let mut tags = self.tags.clone();
+        tags.insert(format!("kubernetes.io/cluster/{CLUSTER}"), "owned".into());
         if self.launch == Launch::ManagedNodeGroup {
             tags.insert("eks:cluster-name".into(), CLUSTER.into());
-            tags.insert("eks:nodegroup-name".into(), self.name.clone());
+            tags.insert("eks:nodegroup-name".into(), self.node_group.clone());
             return tags;
         }
         let tag = |kind, key| format!("k8s.io/cluster-autoscaler/node-template/{kind}/{key}");

@@ -3,6 +3,7 @@
 mod account;
 mod extras;
 mod group;
+mod live_group;
 mod moto;
 mod proxy;
 
@@ -11,14 +12,21 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 
 pub use self::group::{Group, Launch};
-pub(crate) use self::moto::DISK_GIB;
 use self::moto::Moto;
+pub(crate) use self::moto::{DISK_GIB, IMAGE};
 pub use self::proxy::{Call, Outcome};
 use self::proxy::{Fault, Proxy};
 use crate::process::{Folder, lock};
 use crate::web::RUNTIME;
 
 pub const REGION: &str = "us-east-1";
+
+/// A running instance.
+pub(crate) struct Instance {
+    pub(crate) id: String,
+    pub(crate) zone: String,
+    pub(crate) group: Group,
+}
 
 pub struct Aws {
     proxy: Arc<Proxy>,
@@ -50,7 +58,7 @@ impl Aws {
 
     #[track_caller]
     pub fn desired(&self, group: &str) -> u32 {
-        lock(&self.proxy.account).group(group).desired()
+        lock(&self.proxy.account).group(group).desired
     }
 
     /// The ids of a group's instances.
@@ -66,15 +74,30 @@ impl Aws {
 
     /// From now on the group's launches fail, each resize leaving a `Failed` scaling activity with this message.
     pub fn run_out_of_capacity(&self, group: &str, message: &str) {
-        lock(&self.proxy.account).group(group).shortage = Some(message.into());
+        let mut account = lock(&self.proxy.account);
+        let group = account.group(group);
+        group.shortages = group.spec.zones.iter().map(|zone| (zone.clone(), message.into())).collect();
+    }
+
+    /// From now on the group's launches fail in this zone. After a failure, nothing more happens until
+    /// [`Self::try_next_zone`].
+    pub fn run_out_of_capacity_in(&self, group: &str, zone: char) {
+        let zone = format!("{REGION}{zone}");
+        let message = format!("We currently do not have sufficient capacity in the zone you requested ({zone}).");
+        lock(&self.proxy.account).group(group).shortages.insert(zone, message);
+    }
+
+    /// Does what AWS does some seconds after a failed launch.
+    pub fn try_next_zone(&self, group: &str) {
+        lock(&self.proxy.account).group(group).launch(&self.proxy.moto);
     }
 
     /// Ends a shortage, and launches whatever the group still lacks.
     pub fn restore_capacity(&self, group: &str) {
         let mut account = lock(&self.proxy.account);
         let group = account.group(group);
-        group.shortage = None;
-        group.resize(&self.proxy.moto, group.desired());
+        group.shortages.clear();
+        group.resize(&self.proxy.moto, group.desired);
     }
 
     /// Denies every action that starts with `prefix`, such as `ec2:`.
@@ -105,13 +128,17 @@ impl Aws {
         lock(&self.proxy.calls).iter().filter(|call| call.action.starts_with(prefix)).cloned().collect()
     }
 
-    /// A view, for another thread, of every running instance's id and group.
-    pub(crate) fn fleet(&self) -> impl Fn() -> Vec<(String, Group)> + Send + use<> {
+    /// A view, for another thread, of every running instance.
+    pub(crate) fn fleet(&self) -> impl Fn() -> Vec<Instance> + Send + use<> {
         let proxy = self.proxy.clone();
         move || {
             let account = lock(&proxy.account);
-            let groups = account.groups.values();
-            groups.flat_map(|group| group.instances.iter().map(|id| (id.clone(), group.spec.clone()))).collect()
+            let instances = account.groups.values().flat_map(|group| {
+                let instance =
+                    |id: &String| Instance { id: id.clone(), zone: group.zones[id].clone(), group: group.spec.clone() };
+                group.instances.iter().map(instance)
+            });
+            instances.collect()
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::process::{Folder, Process};
 use crate::programs::moto_server;
 use crate::web::{Client, Reply};
 
-const IMAGE: &str = "ami-0123456789abcdef0";
+pub(crate) const IMAGE: &str = "ami-0123456789abcdef0";
 const ROOT_DEVICE: &str = "/dev/xvda";
 pub(crate) const DISK_GIB: u64 = 80;
 /// The instance type in a mixed policy's launch template, which its override replaces.
@@ -65,7 +65,7 @@ impl Moto {
         let Group { name, instance_type, .. } = group;
         let tags: Vec<_> = group.all_tags().iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
         let mut params = json!({
-            "AutoScalingGroupName": name, "AvailabilityZones": [group.zone], "Tags": tags,
+            "AutoScalingGroupName": name, "AvailabilityZones": group.zones, "Tags": tags,
             "MinSize": group.min, "MaxSize": group.max, "DesiredCapacity": group.initial_size,
         });
         let disks = json!([{"DeviceName": ROOT_DEVICE, "Ebs": {"VolumeSize": DISK_GIB}}]);
@@ -113,7 +113,7 @@ impl Moto {
             .map(|(key, value)| json!({"key": key, "value": value, "effect": "NO_SCHEDULE"}))
             .collect();
         let node_group = json!({
-            "nodegroupName": group.name, "nodeRole": role, "subnets": ["subnet-1"], "diskSize": DISK_GIB,
+            "nodegroupName": group.node_group, "nodeRole": role, "subnets": ["subnet-1"], "diskSize": DISK_GIB,
             "instanceTypes": [group.instance_type], "labels": group.labels, "taints": taints,
         });
         let reply = post(&format!("/clusters/{CLUSTER}/node-groups"), node_group);

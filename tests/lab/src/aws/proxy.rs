@@ -122,6 +122,7 @@ impl Proxy {
         }
         match call.service() {
             "autoscaling" => lock(&self.account).answer(&self.moto, call, request),
+            "eks" => Ok(lock(&self.account).correct_node_group(self.moto.send(request))),
             _ => Ok(self.moto.send(request)),
         }
     }

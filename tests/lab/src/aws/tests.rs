@@ -47,3 +47,32 @@ fn the_proxy_adds_what_aws_does_and_moto_does_not() {
     let outcomes: Vec<_> = aws.calls("autoscaling:Set").iter().map(|call| call.outcome).collect();
     assert_eq!(outcomes, [Outcome::Invalid, Outcome::Throttled, Outcome::ReplyLost, Outcome::Answered]);
 }
+
+#[test]
+fn a_group_tries_one_zone_after_another_and_keeps_protected_instances() {
+    let folder = Folder::new();
+    let aws = Aws::start(&folder);
+    aws.create(Group::new("web", "m5.large").zones(&['c', 'a', 'b']));
+    let body = |action, params| call(&aws, action, params).unwrap().body;
+    let zones = || {
+        let described = body("autoscaling:DescribeAutoScalingGroups", json!({}));
+        let mut zones = texts(&described, "AvailabilityZone");
+        zones.sort_unstable();
+        zones.join(" ")
+    };
+
+    aws.run_out_of_capacity_in("web", 'c');
+    aws.resize("web", 2);
+    let activities = body("autoscaling:DescribeScalingActivities", json!({"AutoScalingGroupName": "web"}));
+    assert!(texts(&activities, "Details")[0].contains("us-east-1c") && zones().is_empty());
+    aws.try_next_zone("web");
+    assert_eq!(zones(), "us-east-1a us-east-1b");
+
+    let kept = aws.instances("web").remove(0);
+    let protection = json!({"AutoScalingGroupName": "web", "InstanceIds": [kept], "ProtectedFromScaleIn": true});
+    assert_eq!(texts(&body("autoscaling:SetInstanceProtection", protection.clone()), "Code"), ["AccessDenied"]);
+    aws.grant(["autoscaling:SetInstanceProtection"]);
+    body("autoscaling:SetInstanceProtection", protection);
+    aws.resize("web", 0);
+    assert_eq!((aws.desired("web"), aws.protected_instances("web"), aws.instances("web")), (0, 1, vec![kept]));
+}
