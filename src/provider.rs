@@ -1,6 +1,6 @@
 //! The one place that knows which cloud this build has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,22 @@ pub type CallObserver = Arc<dyn Fn(&str, &str, Duration) + Send + Sync>;
 pub struct Description {
     pub groups: Vec<Value>,
     pub launch_templates: Vec<Value>,
+    pub launch_configurations: Vec<Value>,
+    pub images: Vec<Value>,
+    pub nodegroups: Vec<Value>,
+}
+
+/// What a [`Description`] comes to.
+pub struct DescribedGroups {
+    /// The groups that are managed.
+    pub groups: Vec<NodeGroup>,
+    /// The names of the groups that are not.
+    pub other_groups: Vec<String>,
+    pub details: BTreeMap<String, GroupDetails>,
+    /// The groups whose instances the cloud is replacing itself.
+    pub refreshing_groups: BTreeSet<String>,
+    /// What the description lacks, and what is assumed in its place.
+    pub notes: Vec<String>,
 }
 
 #[cfg(feature = "aws")]
@@ -25,18 +41,17 @@ pub async fn connect(settings: &CloudSettings, on_call: CallObserver) -> anyhow:
     Ok(Arc::new(tideline_aws::AwsProvider::connect(config).await?))
 }
 
-/// The groups that are managed, and the names of the others.
 #[cfg(feature = "aws")]
-pub fn read(description: &Description, settings: &CloudSettings) -> anyhow::Result<(Vec<NodeGroup>, Vec<String>)> {
-    Ok(tideline_aws::read_description(&description.groups, &description.launch_templates, config(settings))?)
-}
-
-/// Of every group that is described, by name. A description that [`read`] refuses has none.
-#[cfg(feature = "aws")]
-pub fn details(description: &Description) -> BTreeMap<String, GroupDetails> {
+pub fn read(description: &Description, settings: &CloudSettings) -> anyhow::Result<DescribedGroups> {
     let mut descriptions = tideline_aws::Descriptions::default();
     descriptions.groups = &description.groups;
-    tideline_aws::read_descriptions(descriptions, Default::default()).map(|account| account.details).unwrap_or_default()
+    descriptions.launch_templates = &description.launch_templates;
+    descriptions.launch_configurations = &description.launch_configurations;
+    descriptions.images = &description.images;
+    descriptions.nodegroups = &description.nodegroups;
+    let tideline_aws::DescribedAccount { groups, other_groups, details, refreshing_groups, notes, .. } =
+        tideline_aws::read_descriptions(descriptions, config(settings))?;
+    Ok(DescribedGroups { groups, other_groups, details, refreshing_groups, notes })
 }
 
 #[cfg(feature = "aws")]
@@ -65,11 +80,6 @@ pub async fn connect(_: &CloudSettings, _: CallObserver) -> anyhow::Result<Arc<d
 }
 
 #[cfg(not(feature = "aws"))]
-pub fn read(_: &Description, _: &CloudSettings) -> anyhow::Result<(Vec<NodeGroup>, Vec<String>)> {
+pub fn read(_: &Description, _: &CloudSettings) -> anyhow::Result<DescribedGroups> {
     anyhow::bail!(NO_CLOUD)
-}
-
-#[cfg(not(feature = "aws"))]
-pub fn details(_: &Description) -> BTreeMap<String, GroupDetails> {
-    BTreeMap::new()
 }

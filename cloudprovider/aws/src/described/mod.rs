@@ -14,7 +14,7 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tideline_cloudprovider::{CloudError, CloudErrorKind, GroupDetails, InstanceState, NodeGroup};
+use tideline_cloudprovider::{CloudError, CloudErrorKind, GroupDetails, NodeGroup};
 
 use self::groups::Group;
 use self::launch::{Configuration, Image, Version};
@@ -99,7 +99,6 @@ pub fn read_descriptions(descriptions: Descriptions, mut config: AwsConfig) -> R
         account.groups.push(convert(asg, &tags, (&selection, &lookups), region, None).0);
     }
     account.notes = lookups.notes_on_unanswered();
-    account.notes.extend(account.groups.iter().filter_map(note_on_shortfall));
     Ok(account)
 }
 
@@ -125,18 +124,6 @@ fn seed_nodegroups(items: &[Value], lookups: &Lookups) -> Result<Vec<NodegroupRe
         lookups.nodegroups.seed(reference, ManagedGroup::from(nodegroup));
     }
     Ok(updating)
-}
-
-fn note_on_shortfall(group: &NodeGroup) -> Option<String> {
-    let active = group.instances.iter().filter(|instance| instance.state == InstanceState::Active);
-    let filled: u64 = active.map(|instance| u64::from(instance.weight)).sum();
-    (filled < group.desired.into()).then(|| {
-        format!(
-            "group {:?} is short of its desired capacity, and files do not show failed launches, \
-             so the rest is taken to be on its way",
-            group.name
-        )
-    })
 }
 
 /// `us-west-2` for `us-west-2a` and for `us-west-2-lax-1a`.

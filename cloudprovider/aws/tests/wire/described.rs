@@ -88,7 +88,7 @@ fn instance_requirements_in_a_group_or_in_its_launch_template_give_types() {
 #[test]
 fn each_kind_of_thing_that_the_files_lack_gets_one_note() {
     let described = read_groups(&[
-        web(json!({"Tags": managed_tags(), "DesiredCapacity": 1})),
+        web(json!({"Tags": managed_tags()})),
         asg("warm", json!({"WarmPoolConfiguration": {"MinSize": 1}})),
         asg("classic", json!({"LaunchTemplate": null, "LaunchConfigurationName": "old"})),
         asg("theirs", json!({"Tags": [{"Key": "kubernetes.io/cluster/bank", "Value": "owned"}]})),
@@ -98,7 +98,6 @@ fn each_kind_of_thing_that_the_files_lack_gets_one_note() {
         "describe-launch-configurations",
         "describe-nodegroup",
         "warm pool of warm",
-        "\"web\" is short of its desired capacity",
     ];
     assert_eq!(described.notes.len(), expected.len(), "{:#?}", described.notes);
     for (note, words) in described.notes.iter().zip(expected) {
