@@ -10,8 +10,8 @@ use crate::support::*;
 const OVERLAYS: &str = "/apis/karpenter.sh/v1alpha1/nodeoverlays";
 
 fn world_with_the_cost_policy() -> World {
-    let (world, policy) = (world(), serde_json::from_str::<Value>(&shipped_text("iam-policy-cost.json")).unwrap());
-    world.aws.grant(items(&policy["Statement"]).iter().flat_map(|statement| items(&statement["Action"])).map(text));
+    let world = world();
+    grant_shipped_policy(&world, "iam-policy-cost.json");
     world
 }
 
@@ -119,14 +119,19 @@ fn a_node_is_consolidated_only_within_budgets_and_after_its_replacement_is_ready
 }
 
 #[test]
-fn nodes_are_recycled_for_drift_on_request_and_for_age_but_not_during_a_refresh() {
+fn nodes_are_recycled_for_drift_on_request_and_for_age_but_not_during_an_upgrade_or_a_refresh() {
     let world = world_with_the_cost_policy();
     let first = world.add_group(Group::new("workers", "m5.xlarge").size(1));
     world.deploy(Workload::deployment("web", 1, "3"));
     until("the pod runs", || world.running("web") == 1);
-    world.aws.revise("workers");
-    world.aws.set_refreshing("workers", true);
     let flags = ["--replace-drifted", "--leader-elect=false"];
+    world.aws.begin_upgrade("workers");
+    let tideline = start(&world, &flags);
+    tideline.until("the upgrade is seen", || tideline.log().contains("an instance refresh is running"));
+    drop(tideline);
+
+    world.aws.set_refreshing("workers", true);
+    world.aws.abandon_upgrade("workers");
     let tideline = start(&world, &flags);
     tideline.until("the refresh is seen", || tideline.log().contains("an instance refresh is running"));
     assert_eq!(sizes_asked(&world, "workers"), [0; 0]);

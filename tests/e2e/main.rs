@@ -6,6 +6,7 @@ mod batch;
 mod cost;
 mod deploy;
 mod devices;
+mod eks;
 mod extensions;
 mod faults;
 mod inspecting;

@@ -58,6 +58,12 @@ pub fn grant_shipped_roles(world: &World, file: &str) {
     }
 }
 
+/// Adds the actions of a shipped IAM policy to Cluster Autoscaler's.
+pub fn grant_shipped_policy(world: &World, file: &str) {
+    let policy: Value = serde_json::from_str(&shipped_text(file)).unwrap();
+    world.aws.grant(items(&policy["Statement"]).iter().flat_map(|statement| items(&statement["Action"])).map(text));
+}
+
 /// The chart's flags and short timers. Of two values for one flag, that in `flags` wins.
 pub fn invocation(world: &World, flags: &[&str]) -> Invocation {
     world.invocation(&[CHART_FLAGS, SHORT_TIMERS, &["--ui-address=127.0.0.1:0"], flags].concat())
