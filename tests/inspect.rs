@@ -471,3 +471,26 @@ fn a_snapshot_is_known_by_its_kind_wherever_that_stands() {
     assert!(!is_replaced("# Starts from a TidelineSnapshot.\nversion: 1\nsnapshot: cluster.json\n"));
     assert!(!is_replaced(&format!("{snapshot}{}", pending_pod("mine", json!({})))));
 }
+
+#[test]
+#[cfg(feature = "aws")]
+fn what_a_dumped_group_refers_to_is_read_from_other_files_or_named_in_a_note() {
+    let tags =
+        [("eks:cluster-name", "shop"), ("eks:nodegroup-name", "web")].map(|(k, v)| json!({"Key": k, "Value": v}));
+    let groups = json!({"AutoScalingGroups": [{
+        "AutoScalingGroupName": "web", "MinSize": 0, "MaxSize": 3, "DesiredCapacity": 0, "Tags": tags,
+        "AvailabilityZones": ["us-east-1a"], "LaunchConfigurationName": "old",
+    }]});
+    let pod =
+        json!({"kind": "Pod", "metadata": {"name": "a"}, "spec": {"nodeSelector": {"team": "a"}, "containers": []}});
+    let bare = answer("plan -f -", json!([groups, pod]).to_string().as_bytes());
+    assert!(has_note(&bare, "describe-launch-configurations") && has_note(&bare, "describe-nodegroup"), "{bare:#}");
+
+    let configuration = json!({"LaunchConfigurationName": "old", "InstanceType": "m5.large", "ImageId": "ami-1"});
+    let whole = json!([
+        groups, pod, {"LaunchConfigurations": [configuration]}, {"Images": [{"ImageId": "ami-1"}]},
+        {"nodegroup": {"clusterName": "shop", "nodegroupName": "web", "labels": {"team": "a"}}},
+    ]);
+    let plan = answer("plan -f -", whole.to_string().as_bytes());
+    assert!(column(&plan["add"], "group") == ["web"] && !has_note(&plan, "the files lack"), "{plan:#}");
+}

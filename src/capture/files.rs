@@ -19,7 +19,7 @@ use super::{Autoscaler, Capture, Stored, input, omissions, snapshot};
 use crate::cli::Invocation;
 use crate::cluster::RESOURCES;
 use crate::model::{Key, Kind};
-use crate::provider::{self, Description};
+use crate::provider::{self, DescribedGroups, Description};
 
 /// Also returns the invocation with the flags that the files bring.
 pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invocation)> {
@@ -43,11 +43,13 @@ pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invo
         }
     }
     if !description.groups.is_empty() {
-        let (groups, others) =
+        let DescribedGroups { groups, other_groups, details, refreshing_groups, notes } =
             provider::read(&description, &invocation.settings.cloud).context(described_in.join(", "))?;
         let by_name: BTreeMap<_, _> = capture.groups.drain(..).chain(groups).map(|it| (it.name.clone(), it)).collect();
-        (capture.groups, capture.other_groups) = (by_name.into_values().collect(), others);
-        capture.cloud.details.extend(provider::details(&description));
+        (capture.groups, capture.other_groups) = (by_name.into_values().collect(), other_groups);
+        capture.cloud.details.extend(details);
+        capture.cloud.refreshing_groups.extend(refreshing_groups);
+        capture.notes.extend(notes);
         if saved_flags.is_none() {
             capture.notes.push(
                 "the description of the groups has no prices, failed launches or instance refreshes; \
@@ -232,17 +234,24 @@ impl Reader {
         let Some(fields) = value.as_object_mut() else {
             bail!("expected an object with a `kind`, not {value:.40}", value = value.to_string())
         };
-        let wrapper =
-            ["AutoScalingGroups", "LaunchTemplateVersions", "items"].iter().find_map(|key| fields.remove(*key));
+        let wrapper = ["AutoScalingGroups", "LaunchTemplateVersions", "LaunchConfigurations", "Images", "items"]
+            .iter()
+            .find_map(|key| fields.remove(*key));
         if let Some(items) = wrapper {
             let Value::Array(items) = items else { bail!("expected a list, not {:.40}", items.to_string()) };
             let place = Place { list_kind: "", is_own_manifest: false, ..place };
             return items.into_iter().try_for_each(|item| self.take(Item::of(item), place));
         }
+        if let Some(nodegroup) = fields.get("nodegroup").filter(|it| it["nodegroupName"].is_string()).cloned() {
+            return self.take_other(nodegroup, place);
+        }
         let described = match () {
             _ if fields.contains_key("AutoScalingGroupName") => &mut self.description.groups,
             _ if fields.contains_key("LaunchTemplateData") => &mut self.description.launch_templates,
             _ if fields.contains_key("kind") => return self.take_manifest(value, place),
+            _ if fields.contains_key("LaunchConfigurationName") => &mut self.description.launch_configurations,
+            _ if fields.contains_key("ImageId") => &mut self.description.images,
+            _ if fields.contains_key("nodegroupName") => &mut self.description.nodegroups,
             // The API server's own lists name their items' kind once.
             _ => {
                 const KINDS: &str = "expected Kubernetes objects with a `kind`, a snapshot, or AWS's AutoScalingGroups";

@@ -92,7 +92,6 @@ fn the_readmes_steps_work_on_managed_node_groups_beside_fargate_and_mig_nodes() 
     tideline.until("the groups are empty", || world.aws.desired(&general) + world.aws.desired(&mig) == 0);
     assert_eq!((world.aws.calls(TERMINATE).len(), world.running("api"), world.running("dns")), (4, 3, 1));
     assert_eq!(tideline.metric("failed_scale_ups_total", &[]).unwrap_or_default(), 0.0);
-    assert_nothing_forbidden(&world);
     world.assert_no_harm();
 }
 

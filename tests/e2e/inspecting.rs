@@ -10,7 +10,7 @@ use crate::support::*;
 const SECRET: &str = "not-a-real-password";
 
 /// With nothing but a current kubeconfig and AWS credentials.
-fn run(invocation: &Invocation, arguments: &[&str]) -> Output {
+pub fn run(invocation: &Invocation, arguments: &[&str]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tideline"));
     command
         .env_clear()
@@ -22,13 +22,13 @@ fn run(invocation: &Invocation, arguments: &[&str]) -> Output {
 }
 
 #[track_caller]
-fn answer(invocation: &Invocation, arguments: &[&str]) -> Value {
+pub fn answer(invocation: &Invocation, arguments: &[&str]) -> Value {
     let output = run(invocation, &[arguments, &["-o", "json"]].concat());
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
 /// A Cluster Autoscaler that is installed, and never acts.
-fn install_an_autoscaler(world: &World) {
+pub fn install_an_autoscaler(world: &World) {
     let flag = Group::DISCOVERY_FLAG.replace("/lab", "/$(CLUSTER)");
     let container = json!({
         "name": "main", "image": "registry.example/autoscaling/cluster-autoscaler:v1.34.0",

@@ -56,9 +56,9 @@ fn groups_grow_without_any_ec2_permission_at_the_endpoints_of_a_cloud_config() {
     let world = world();
     world.add_group(Group::new("configuration", "m5.xlarge").launch(Launch::Configuration));
     world.add_group(Group::new("mixed", "m5.xlarge").launch(Launch::MixedPolicy));
-    world.add_group(Group::new("running", "m5.xlarge").size(1));
+    world.add_group(Group::new("running", "m5.xlarge").launch(Launch::Template).size(1));
     // Its instance type is in its launch template alone, which cannot be read.
-    world.add_group(Group::new("unknowable", "m5.xlarge"));
+    world.add_group(Group::new("unknowable", "m5.xlarge").launch(Launch::Template));
     world.aws.deny("ec2:");
 
     let overrides = ["autoscaling", "ec2", "eks"].map(|service| {
