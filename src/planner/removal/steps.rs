@@ -329,7 +329,7 @@ impl Removal {
     }
 
     fn adopt(&mut self, context: &mut Context, out: &mut Outbox) -> Option<Step> {
-        let Some(group) = context.group.as_mut() else { return Some(Step::Ended) };
+        let Some(group) = context.group.as_mut() else { return Some(Step::Undo { failures: 0 }) };
         if !group.was_read_since(self.not_before) {
             group.read_soon(out.now);
             return None;

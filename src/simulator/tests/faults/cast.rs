@@ -150,8 +150,11 @@ impl Cast {
                 false => format!("resources: {{cpu: {}, memory: 16Gi}}", dice.pick(&[2, 4, 4, 8])),
             },
         ];
+        let spot_percent = if self.thrift.any { dice.pick(&[0, 0, 50, 100]) } else { 0 };
+        entries.push(format!("spotPercent: {spot_percent}"));
+        let is_managed_by_eks = !weighted && spot_percent != 50 && dice.chance(70);
+        entries.extend(is_managed_by_eks.then(|| format!("eksNodeGroup: {name}")));
         if self.thrift.any {
-            entries.push(format!("spotPercent: {}", dice.pick(&[0, 0, 50, 100])));
             entries.extend((self.thrift.queue && dice.chance(30)).then(|| "lifecycleHook: 3m".into()));
         }
         if dice.chance(30) {
@@ -183,7 +186,8 @@ impl Cast {
             format!("{{{outage}}}")
         };
         entries.push(format!("labels: {{pool: {name}}}, outages: [{}]", dice.several(0..=2, outage).join(", ")));
-        self.add_group_as(name, &entries.join(", "), Membership::ThisCluster, dice.chance(70).then_some(CLUSTER));
+        let cluster = (is_managed_by_eks || dice.chance(30)).then_some(CLUSTER);
+        self.add_group_as(name, &entries.join(", "), Membership::ThisCluster, cluster);
     }
 
     fn add_group_as(&mut self, name: &str, entries: &str, membership: Membership, cluster: Option<&'static str>) {
