@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-pub use crate::escape::printable;
+use crate::escape::printable;
 
 pub struct Table(Vec<Vec<String>>);
 

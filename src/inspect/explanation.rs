@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail};
 use super::review::Review;
 use crate::capture::Capture;
 use crate::cluster::decode;
+use crate::escape::printable;
 use crate::explain::{NodeExplanation, PodExplanation};
 use crate::model::{Key, Kind};
 use crate::planner::some_of;
 use crate::spelling::nearest;
-use crate::table::{Table, printable};
+use crate::table::Table;
 
 /// Without a namespace `asked` for, it is looked for in the `usual` one and then in all.
 pub fn find_pod(capture: &Capture, name: &str, asked: Option<&str>, usual: &str) -> Result<Key> {

@@ -77,8 +77,8 @@ pub(crate) fn read(asg: &AutoScalingGroup, named: Option<&NamedGroup>, lookups: 
         name: name(asg).to_owned(),
         desired: count(asg.desired_capacity()),
         cannot_launch: launch_obstacle(asg),
-        // AZRebalance launches before it terminates, so it does nothing while launches are suspended.
-        rebalances_zones: asg.availability_zones().len() > 1 && !any_suspended(asg, &["AZRebalance", "Launch"]),
+        // A suspended Launch process only puts AZRebalance off: zones that become uneven meanwhile are evened out later.
+        rebalances_zones: asg.availability_zones().len() > 1 && suspension(asg, "AZRebalance").is_none(),
         ..NodeGroup::default()
     };
     set_bounds(&mut group, asg, named);

@@ -142,7 +142,7 @@ pub(super) fn rebalancing(capture: &Capture) -> Vec<Finding> {
                 group.name
             ),
             format!(
-                "aws autoscaling suspend-processes --auto-scaling-group-name {name} --scaling-processes AZRebalance"
+                "aws autoscaling suspend-processes --auto-scaling-group-name={name} --scaling-processes AZRebalance"
             ),
         )
     });

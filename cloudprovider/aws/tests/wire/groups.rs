@@ -180,9 +180,9 @@ async fn zones_are_rebalanced_only_if_there_are_several_and_the_process_runs() {
     let zones = ["us-west-2a", "us-west-2b"];
     assert!(!read(json!({})).await.rebalances_zones);
     assert!(read(json!({"AvailabilityZones": zones})).await.rebalances_zones);
-    for process in ["AZRebalance", "Launch"] {
+    for (process, rebalances) in [("AZRebalance", false), ("Launch", true)] {
         let group = read(json!({"AvailabilityZones": zones, "SuspendedProcesses": [{"ProcessName": process}]})).await;
-        assert!(!group.rebalances_zones, "{process}");
+        assert_eq!(group.rebalances_zones, rebalances, "{process}");
     }
 }
 
