@@ -18,7 +18,7 @@ use crate::simulator::network::Network;
 use crate::simulator::scenario::Change;
 use crate::simulator::world::World;
 
-const QUICK_SEEDS: u64 = 16;
+const QUICK_SEEDS: u64 = 45;
 const MOMENTS: usize = 30;
 /// When a node's replacement has begun, the scan that buys for its pods follows after this long.
 const SECOND_SCAN: &str = "150ms";
@@ -272,6 +272,14 @@ fn compare(seed: u64, tamper: Tamper, seen: &mut BTreeSet<String>) -> Result<(),
             _ => &mut run,
         };
         run.wait(dice.pick(&["1013ms", "4027ms", "9031ms", "9031ms", "31051ms", "95071ms", "200s"]));
+        // Few moments would otherwise fall between the end of a timer and the scan that acts on it.
+        let ScaleDownReport { kept, overdue, .. } = &*run.sim.report.scale_down;
+        let mut keeps = overdue.iter().map(|(.., keep)| keep).chain(kept.iter().map(|(_, keep)| keep));
+        let timer = keeps.find_map(|keep| match keep {
+            Keep::NotUnneededLongEnough { until, .. } | Keep::NotWorthwhileLongEnough { until } => Some(*until),
+            _ => None,
+        });
+        timer.filter(|_| dice.chance(30)).into_iter().for_each(|until| run.sim.run_until(until - time("1ms")));
         while has_unlisted_instances(&mut run) {
             run.wait("1s");
         }
@@ -319,10 +327,9 @@ fn a_plan_that_lacks_part_of_the_snapshot_is_found_out() {
         state.as_object_mut().unwrap().remove(key);
         capture.memory = Some(state.to_string());
     }
-    let losses: [(&str, Tamper); 5] = [
+    let losses: [(&str, Tamper); 4] = [
         ("the moves", |capture| without_state(capture, "scaleDown")),
         ("the packing", |capture| without_state(capture, "promises")),
-        ("the evictions", |capture| without_state(capture, "evictions")),
         ("the prices", |capture| capture.cloud.on_demand_prices.clear()),
         ("the refreshes", |capture| capture.cloud.refreshing_groups.clear()),
     ];
@@ -369,6 +376,18 @@ fn every_expired_node_is_planned_and_none_is_taken_for_a_saving() {
         json!([["a-1", "expired", null], ["a-2", "expired", waiting], ["a-3", "expired", waiting]])
     );
     assert_eq!((table(&plan, "add", &["group", "nodes"]), costs(&plan)), (json!([["a", 1]]), [0.576, 0.576]));
+}
+
+#[test]
+fn the_last_hours_evictions_count_in_every_scan_of_a_dry_run() {
+    let mut run = group("a", "size: 3").flags("--max-evictions-per-hour=1").with(small("web", 3)).after("15m");
+    let Review { mut planner, cluster, report, .. } = review(&mut run, None);
+    planner.scan_again();
+    let second = planner.poll(&cluster, report.at, &mut |_| {}).report.unwrap();
+    for intent in [report.intent, second.intent] {
+        let waits = Vec::from_iter(intent.later_removals.into_iter().map(|removal| removal.waits_for));
+        assert_eq!((intent.removals, waits), (vec![], vec![Some(Keep::EvictionCap { evictions: 1 })]));
+    }
 }
 
 #[test]
