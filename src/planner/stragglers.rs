@@ -47,7 +47,7 @@ fn occupancy(group: &Group, at: usize, cluster: &Cluster) -> Occupancy {
     let possible_nodes = unknown.filter(|(id, node)| may_hold_work(*id, node)).map(|(_, node)| &node.name);
     Occupancy::NoNode {
         // Instances that somebody else ordered, and that have not joined either, suggest that they all join elsewhere.
-        ordered_by_us: !group.has_instances_of_unknown_origin(),
+        ordered_by_us: group.was_all_ordered_by_us(),
         possible_node: possible_nodes.min().cloned(),
     }
 }

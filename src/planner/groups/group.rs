@@ -249,6 +249,12 @@ impl Group {
         self.active().any(|(at, _)| !self.histories[at].ordered_by_us)
     }
 
+    /// Whether our own orders account for all of its desired size and all its instances, listed lately or not.
+    pub fn was_all_ordered_by_us(&self) -> bool {
+        let is_accounted_for = self.filled.saturating_add(self.launches.ordered_by_us) >= self.cloud.desired;
+        is_accounted_for && !self.has_instances_of_unknown_origin() && self.omissions.were_all_ordered_by_us()
+    }
+
     pub fn instance(&self, id: &str) -> Option<&Instance> {
         self.position(id).map(|at| &self.cloud.instances[at])
     }

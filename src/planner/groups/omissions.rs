@@ -35,6 +35,10 @@ impl Omissions {
         self.instances.get(instance).map(|omitted| omitted.weight)
     }
 
+    pub fn were_all_ordered_by_us(&self) -> bool {
+        self.instances.values().all(|omitted| omitted.history.ordered_by_us)
+    }
+
     /// An instance that a reply has left out so lately that it may well still be in the group.
     pub fn recent(&self, now: Time) -> Option<&Name> {
         self.instances.iter().find(|(_, omitted)| now < omitted.since + CLOUD_LAG).map(|(id, _)| id)

@@ -124,7 +124,7 @@ impl Group {
 
     /// A heavy launch can take such a group over its desired size, and a decrement that lands afterwards then costs a
     /// light instance too. So launches and terminations must not overlap.
-    pub(super) fn has_mixed_weights(&self) -> bool {
+    pub fn has_mixed_weights(&self) -> bool {
         let machines = self.cloud.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
         let mut weights = machines.chain(self.active().map(|(_, instance)| instance.weight));
         weights.next().is_some_and(|first| weights.any(|weight| weight != first))

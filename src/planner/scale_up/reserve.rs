@@ -44,6 +44,10 @@ impl<'a> Market<'_, 'a> {
         for (id, group) in present.chain(coming.map(|berth| (berth.node, berth.group))) {
             sandbox.node(id).into_iter().for_each(|node| headroom.add(&Load::with_free(group, node, sandbox.free(id))));
         }
+        // If such a node is a replacement and fails, the node that it was to replace stays, and is headroom again.
+        if !supply.retiring.is_empty() && !seating.doubtful.is_empty() {
+            return;
+        }
         for at in 0..headroom.0.len() {
             while let Some((lines, nodes)) = self.choose_for(&headroom.0[at], rng) {
                 let sources = lines.iter().filter_map(|line| self.source(self.lines[*line].group, 0)).collect();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Class, Purchase, Situation};
 use crate::fit::{Misfit, Query, Sandbox};
-use crate::model::{HashMap, HashSet, Name, NodeId, Pod, Time, Uid};
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid};
 use crate::planner::Refusal;
 use crate::planner::census::{GroupCensus, Member, State};
 use crate::planner::groups::Group;
@@ -59,7 +59,10 @@ impl Standings {
             for (mut trial, pod) in std::mem::take(&mut group.trials).into_iter().zip(&mut pods) {
                 let query = sandbox.query(pod);
                 let expired = situation.now > trial.since + situation.settings.health.backoff_reset;
-                if expired || sandbox.hopeless(query).is_some() || !trial.judge(sandbox, query, group, census) {
+                if expired
+                    || sandbox.hopeless(query).is_some()
+                    || !trial.judge(sandbox, query, group, census, situation.cluster)
+                {
                     continue;
                 }
                 if trial.gamble && trial.verdict != Verdict::Won && census.has_upcoming(group) {
@@ -154,7 +157,14 @@ impl Trial {
     }
 
     /// Looks at the nodes that have come since, and returns whether the trial is still worth keeping.
-    fn judge(&mut self, sandbox: &mut Sandbox, query: Query, group: &Group, census: &GroupCensus) -> bool {
+    fn judge(
+        &mut self,
+        sandbox: &mut Sandbox,
+        query: Query,
+        group: &Group,
+        census: &GroupCensus,
+        cluster: &Cluster,
+    ) -> bool {
         if self.verdict == Verdict::Won {
             return true;
         }
@@ -175,8 +185,13 @@ impl Trial {
         // A node in one of the zones is no proof that the cloud will ever launch in another.
         let zones = self.zones.iter().map(Some).chain(self.zones.is_empty().then_some(None));
         let upcoming: Option<Vec<_>> = zones.map(|zone| Some(best_in(zone)?.upcoming)).collect();
+        // A gang is of no use in part, and one heavy instance may hold fewer of its members than the light ones ordered.
+        let gang_still_waits =
+            || cluster.pod(self.pod.uid).is_some_and(|pod| pod.node().is_none() && pod.gang().is_some());
+        let is_unproven = !self.gamble && group.has_mixed_weights() && gang_still_waits();
         match upcoming {
             Some(upcoming) if upcoming.contains(&true) => self.verdict = Verdict::Open,
+            Some(_) if is_unproven => self.verdict = Verdict::Missed,
             Some(_) => {
                 (self.verdict, self.bought_for) = (Verdict::Won, HashSet::default());
                 return self.gamble;

@@ -65,7 +65,8 @@ impl ScalingGroup {
     /// Tries every type in the emptiest zone that has not just failed. Returns whether an instance was launched.
     pub(super) fn launch(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, now: Time) -> bool {
         let is_worth_trying = |(zone, machine): &(String, Machine)| {
-            !self.attempts.tried.contains(zone) || self.trouble(zone, machine, now).is_none()
+            !self.attempts.tried.contains(zone)
+                || self.trouble(zone, machine, now).is_none_or(|it| it == Trouble::NeverJoins)
         };
         let next_zone = self.choices().find(is_worth_trying).map(|(zone, _)| zone);
         let Some(zone) = next_zone.filter(|_| !self.launches_suspended && now >= self.attempts.next_zone_at) else {

@@ -8,6 +8,7 @@ use super::fixture::*;
 use super::scripted::Scripted;
 use crate::planner::{Abort, Action, Notice, Outcome};
 use crate::simulator::START;
+use crate::simulator::cloud::Membership;
 use crate::simulator::world::World;
 
 /// Lets `spoil` change each description of the groups.
@@ -90,6 +91,17 @@ fn a_size_below_the_live_nodes_is_refused_however_long_the_cloud_insists() {
     assert_eq!((run.sim.network.sizes_written(), run.refused_writes()), (vec![], vec!["below_live_nodes"]));
     assert!(run.sim.report.concerns[0].to_string().contains("refused a size of 2, as the cluster shows 4 live nodes"));
     assert_eq!((run.wait("10m").sizes(), run.pending()), (vec![5], 0));
+}
+
+#[test]
+fn a_reply_that_lacks_a_neighbours_instance_does_not_make_its_group_ours() {
+    let network = spoiling(|groups, world| {
+        let is_hidden = between(world, "14m", "18m");
+        groups[0].instances.retain(|instance| !is_hidden || instance.id != "i-00000001");
+    });
+    let mut run = group("theirs", "size: 1, max: 2").with(big("web", 2)).over(network);
+    run.set_membership("theirs", Membership::OtherCluster).wait("1h");
+    assert_eq!((run.sizes(), run.sim.network.terminations()), (vec![2], 0));
 }
 
 #[test]

@@ -128,3 +128,11 @@ fn a_gang_that_must_share_a_node_passes_over_the_gaps_on_present_ones() {
     run.apply(together_by(small("worker", 3), "kubernetes.io/hostname"));
     assert_eq!(run.wait("30s").raises(), ["a 20>21"]);
 }
+
+#[test]
+fn a_gang_that_a_weighted_groups_heavy_instance_cannot_hold_is_not_bought_for_again_and_again() {
+    let weighted = "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}, max: 2";
+    let apart = members(small("worker", 2).apart_by(crate::model::keys::HOSTNAME), "train");
+    let run = group("a", weighted).with(pod_group("train", "minMember: 2")).with(apart).after("2h");
+    assert_eq!((run.sizes(), run.launched(), run.pending()), (vec![0], 3, 2));
+}

@@ -26,6 +26,16 @@ fn no_headroom_is_bought_for_a_replacement_that_a_dry_group_cannot_launch() {
 }
 
 #[test]
+fn no_headroom_is_bought_to_go_with_a_smaller_replacement_that_keeps_failing() {
+    let mixed = "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}, size: 2";
+    let setup = group("a", "").group("dry", &format!("{mixed}, labels: {{pool: dry}}, outages: [{{}}]")).flags(QUICK);
+    let pods = big("web", 1).spec("nodeSelector: {pool: dry}");
+    let mut run = setup.flags("--headroom=30% --replace-drifted").with(pods).after("1m");
+    let launched = run.change(Change::Revise("dry".into())).wait("1h").launched();
+    assert_eq!(run.wait("5h").launched(), launched);
+}
+
+#[test]
 fn under_rebalancing_the_launch_for_one_recycling_does_not_call_off_the_removal_of_another() {
     let setup = group("a", "zones: [us-east-1a, us-east-1b, us-east-1c], size: 4, azRebalance: true").flags(QUICK);
     let pods = big("web", 4).annotated("tideline.io/stop-time", "25s");

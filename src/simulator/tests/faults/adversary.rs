@@ -131,7 +131,7 @@ impl Adversary {
     pub fn on_hand_over(&mut self, has_saved: bool, now: Time, downtime: Duration) {
         self.unseen.clone_from(&self.last_outside_change);
         let forgets_from = if has_saved { Time::NEVER } else { now - SAVED_WITHIN };
-        self.referee.disruption.on_restart(forgets_from, now + downtime);
+        self.referee.on_restart(forgets_from, now + downtime);
     }
 
     /// Must follow every change to the cloud.
@@ -358,7 +358,7 @@ impl Network for Adversary {
         let crash = self.dice.maybe(odds, || Crash { downtime, remembers: self.dice.chance(70) })?;
         self.note(now, "crashes", &(crash, action));
         let forgets_from = if crash.remembers { now - SAVED_WITHIN } else { Time::default() };
-        self.referee.disruption.on_restart(forgets_from, now + downtime);
+        self.referee.on_restart(forgets_from, now + downtime);
         Some(crash)
     }
 }

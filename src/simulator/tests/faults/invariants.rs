@@ -88,6 +88,12 @@ impl Referee {
         outcome
     }
 
+    /// The successor starts at `down_until`, and does not know of the evictions since `forgets_from`.
+    pub fn on_restart(&mut self, forgets_from: Time, down_until: Time) {
+        self.disruption.on_restart(forgets_from, down_until);
+        self.purchases.restarts.push(down_until);
+    }
+
     /// Must follow every step.
     pub fn check(&mut self, world: &World) -> Result<(), Breach> {
         self.breach.take().map_or(Ok(()), Err)?;

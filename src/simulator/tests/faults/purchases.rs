@@ -22,8 +22,9 @@ pub struct Purchases {
     /// Only the planner can say which nodes it means to replace.
     being_replaced: Vec<Name>,
     entries_seen: usize,
-    /// By group: when somebody else asked for how many instances.
-    by_others: BTreeMap<Name, Vec<(Time, usize)>>,
+    /// By group: when how many instances were asked for that no pod accounts for.
+    allowed: BTreeMap<Name, Vec<(Time, usize)>>,
+    pub restarts: Vec<Time>,
     /// Of all ProvisioningRequests so far.
     pub requested_pods: usize,
 }
@@ -37,8 +38,8 @@ struct Demand {
 }
 
 impl Purchases {
-    pub fn on_launches_by_others(&mut self, group: &Name, count: usize, now: Time) {
-        self.by_others.entry(group.clone()).or_default().push((now, count));
+    pub fn allow_launches(&mut self, group: &Name, count: usize, now: Time) {
+        self.allowed.entry(group.clone()).or_default().push((now, count));
     }
 
     /// Must follow every step.
@@ -48,7 +49,14 @@ impl Purchases {
         for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
             match &entry.event {
                 Event::Notice(Notice::Recycling { node, .. }) => self.being_replaced.push(node.clone()),
-                Event::Notice(Notice::Consolidating { nodes, .. }) => self.being_replaced.extend_from_slice(nodes),
+                Event::Notice(Notice::Consolidating { nodes, purchase, .. }) => {
+                    self.being_replaced.extend_from_slice(nodes);
+                    // One node may be replaced by several smaller ones.
+                    if let Some((group, count)) = purchase {
+                        let extra = (*count as usize).saturating_sub(nodes.len());
+                        self.allow_launches(group, extra, now);
+                    }
+                }
                 Event::Notice(Notice::ReplacementDropped { nodes, .. }) => {
                     self.being_replaced.retain(|node| !nodes.contains(node));
                 }
@@ -88,12 +96,27 @@ impl Purchases {
             + self.requested_pods
             + thrift.buffer_pods;
         let millicores = self.demand.iter().map(|(_, demand)| demand.millicores).max().unwrap_or(0);
-        let by_others = self.by_others.get(name).into_iter().flatten().filter(|(at, _)| now < *at + DEMAND_LINGERS);
-        let explained = pods * template.zones.len()
-            + by_others.map(|(_, count)| count).sum::<usize>()
+        let allowed = self.allowed.get(name).into_iter().flatten().filter(|(at, _)| now < *at + DEMAND_LINGERS);
+        // A successor does not know which types its predecessor has tried for a pod.
+        let restarts = self.restarts.iter().filter(|at| now < **at + group.spec.boot_time).count();
+        let tries = if template.machines.len() > 1 { 1 + restarts } else { 1 };
+        let explained = tries * pods * template.zones.len()
+            + nodes_to_even_out_zones(group, |launched| !is_young(launched))
+            + allowed.map(|(_, count)| count).sum::<usize>()
             + thrift.headroom.map_or(0, |percent| nodes_for_headroom(percent, millicores, group));
         Invariant::NothingIsBoughtTwice.unless((coming > explained).then_some((action, coming, explained)), world)
     }
+}
+
+/// The cloud fills the emptier zones first, so a pod that needs the fullest must wait for them to catch up.
+fn nodes_to_even_out_zones(group: &ScalingGroup, counts: impl Fn(Time) -> bool) -> usize {
+    let load = |zone: &str| -> u32 {
+        let servers = group.active().filter(|server| server.instance.zone == zone && counts(server.launched));
+        servers.map(|server| server.instance.weight).sum()
+    };
+    let loads = Vec::from_iter(group.spec.template.zones.iter().map(|zone| load(&zone.name)));
+    let fullest = loads.iter().max().unwrap();
+    loads.iter().map(|load| (fullest - load) as usize).sum()
 }
 
 /// The most nodes of this group that the headroom for all pods could take, if there were none.

@@ -7,6 +7,9 @@ use crate::simulator::cloud::{Membership, ScalingGroup, Server};
 use crate::simulator::kube::Kubelet;
 use crate::simulator::world::World;
 
+/// In millicores.
+const LARGEST_BATCH_POD: i64 = 1500;
+
 pub fn check(thrift: &Thrift, world: &World) -> Result<(), Breach> {
     let kube = &world.kube;
     let marked = kube.model.nodes().map(|(_, node)| node).find(|node| {
@@ -25,9 +28,12 @@ pub fn check(thrift: &Thrift, world: &World) -> Result<(), Breach> {
     }
     let idle = ours().flat_map(|group| group.active().filter(|server| could_go(server, group, thrift, world)));
     let idle = Vec::from_iter(idle.map(|server| &server.node));
-    // Each pod of a buffer, or of a gang that waits for a failing group, may hold a node.
-    let held = thrift.buffer_pods + kube.pending().filter(|pod| pod.name.starts_with(GANG)).count();
-    Invariant::NothingIdleIsKept.unless((idle.len() > held).then_some(idle), world)
+    Invariant::NothingIdleIsKept.unless((idle.len() > pods_that_hold_room(thrift, world)).then_some(idle), world)
+}
+
+/// Those of a buffer, and of a gang that waits for a failing group. Each may keep a node.
+fn pods_that_hold_room(thrift: &Thrift, world: &World) -> usize {
+    thrift.buffer_pods + world.kube.pending().filter(|pod| pod.name.starts_with(GANG)).count()
 }
 
 fn is_idle(node: &Name, world: &World) -> bool {
@@ -58,7 +64,7 @@ fn could_go(server: &Server, group: &ScalingGroup, thrift: &Thrift, world: &Worl
         return false;
     }
     match world.kube.model.node_id(&server.node) {
-        Some(id) => thrift.headroom.is_none_or(|percent| headroom_holds_without(id, percent, world)),
+        Some(id) => thrift.headroom.is_none_or(|percent| headroom_holds_without(id, percent, thrift, world)),
         None => is_known_to_have_no_node(group, world),
     }
 }
@@ -78,13 +84,14 @@ fn is_known_to_have_no_node(group: &ScalingGroup, world: &World) -> bool {
         && (has_nodes(group) || groups.any(|other| is_vouched_for(other) && has_nodes(other)))
 }
 
-fn headroom_holds_without(removed: NodeId, percent: u32, world: &World) -> bool {
+fn headroom_holds_without(removed: NodeId, percent: u32, thrift: &Thrift, world: &World) -> bool {
     let model = &world.kube.model;
     let counts = |node: &Node| {
         let live = &world.kube.nodes[&node.name];
         live.ready && node.instance.starts_with("i-") && !node.taints.iter().any(|taint| taint.repels())
     };
-    let (mut allocatable, mut requested, mut is_counted) = (0, 0, false);
+    let reserved = pods_that_hold_room(thrift, world) as i64 * LARGEST_BATCH_POD;
+    let (mut allocatable, mut requested, mut is_counted) = (0, reserved, false);
     for (id, node) in model.nodes().filter(|(_, node)| counts(node)) {
         is_counted |= id == removed;
         if id != removed {

@@ -10,7 +10,7 @@ use super::invariants::{Breach, Invariant, bounds};
 use super::settled;
 use crate::model::dice::Dice;
 use crate::model::{Name, Time};
-use crate::planner::{Action, HAND_OVER_DELAY, Keep, Notice, Purpose, Reason, Refusal};
+use crate::planner::{Action, HAND_OVER_DELAY, Keep, NodeEdit, Notice, Purpose, Reason, Refusal};
 use crate::simulator::START;
 use crate::simulator::kube::Kubelet;
 use crate::simulator::ledger::Killer;
@@ -89,10 +89,19 @@ impl Storm {
             self.pass(MISSES_FORGOTTEN)?;
             self.settle()?;
         }
-        // A replacement that cannot be had holds room for its pods until it is given up.
-        while self.run.sim.report.scale_down.kept.iter().any(|(_, why)| matches!(why, Keep::BeingReplaced(_))) {
+        // An idle node may be the room for the pods of another, whose drain waits for the hourly cap.
+        if self.keeps_a_node(|why| matches!(why, Keep::EvictionCap { .. })) {
+            self.pass(Duration::from_hours(1))?;
+            self.settle()?;
+        }
+        // Each try of a dry group holds room for a replacement's pods, and cordons nodes to cancel what it has failed.
+        while self.keeps_a_node(|why| matches!(why, Keep::BeingReplaced(_)))
+            || self.has_a_cordoned_node_in_a_dry_group()
+        {
             let is_endless = (self.run.elapsed() > STORM + 4 * LONGEST_CALM).then_some("a replacement");
             Invariant::SteadyDemandSettles.unless(is_endless, &self.run.sim.world)?;
+            // A dry group is tried again at regular times, which must not keep in step with these checks.
+            self.pass(Duration::from_secs(13))?;
             self.settle()?;
         }
         settled::check(&self.run.sim.network.referee.thrift, &self.run.sim.world)?;
@@ -168,7 +177,7 @@ impl Storm {
                 self.added_by_others += added;
                 sim.world.cloud.set_desired(&name, size + added as u32, now).unwrap();
                 sim.network.note(now, "raises by others", &(&name, size, added));
-                sim.network.referee.purchases.on_launches_by_others(&name, added, now);
+                sim.network.referee.purchases.allow_launches(&name, added, now);
                 if sim.network.referee.thrift.any && dice.chance(50) {
                     // EKS begins an upgrade with a new launch template and a larger group.
                     sim.world.change(&Change::Revise(name.clone()));
@@ -181,7 +190,7 @@ impl Storm {
                 let decrement = size >= min + server.instance.weight + 2 && group.filled() <= size && dice.chance(40);
                 let (id, world) = (&server.instance.id, &mut sim.world);
                 world.cloud.terminate(id, decrement, Killer::Interruption, &mut world.kube).unwrap();
-                sim.network.referee.purchases.on_launches_by_others(&name, usize::from(!decrement), now);
+                sim.network.referee.purchases.allow_launches(&name, usize::from(!decrement), now);
                 sim.network.note(now, "terminations by others", &(&server.node, id, decrement));
             }
             (4, Some(server)) => {
@@ -253,7 +262,11 @@ impl Storm {
             let launched = self.run.launched();
             self.pass(Duration::from_secs(30))?;
             let last_move = self.run.sim.network.referee.last_move.take();
-            let in_vain = |action: &Action| matches!(action, Action::SetDesired { group, .. } if self.is_dry(group));
+            let in_vain = |action: &Action| match action {
+                Action::SetDesired { group, .. } => self.is_dry(group),
+                Action::EditNode { node, edit: NodeEdit::Cordon } => self.is_in_a_dry_group(node),
+                _ => false,
+            };
             let unrest = last_move.filter(|(_, action)| !in_vain(action));
             if unrest.is_some() || launched != self.run.launched() {
                 quiet_from = self.now();
@@ -262,6 +275,19 @@ impl Storm {
             Invariant::SteadyDemandSettles.unless(unrest.filter(|_| too_late), &self.run.sim.world)?;
         }
         Ok(())
+    }
+
+    fn keeps_a_node(&self, is_the_reason: impl Fn(&Keep) -> bool) -> bool {
+        self.run.sim.report.scale_down.kept.iter().any(|(_, why)| is_the_reason(why))
+    }
+
+    fn has_a_cordoned_node_in_a_dry_group(&self) -> bool {
+        let mut nodes = self.run.sim.world.kube.model.nodes().map(|(_, node)| node);
+        nodes.any(|node| node.unschedulable && !node.is_marked_for_removal() && self.is_in_a_dry_group(&node.name))
+    }
+
+    fn is_in_a_dry_group(&self, node: &Name) -> bool {
+        self.run.sim.world.kube.nodes.get(node).is_some_and(|node| self.is_dry(&node.group))
     }
 
     fn is_dry(&self, group: &Name) -> bool {
