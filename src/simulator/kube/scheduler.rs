@@ -109,7 +109,11 @@ impl<'a> Pass<'a> {
                 self.place(pod, at);
                 bound.insert(pod.uid, Verdict::Bind(self.nodes[at].1.name.clone()));
             }
-            let running = self.cluster.pods().filter(|pod| pod.node().is_some() && key(pod) == gang).count();
+            let running = self
+                .cluster
+                .pods()
+                .filter(|pod| pod.node().is_some() && pod.deleted.is_none() && key(pod) == gang)
+                .count();
             let group = gang.and_then(|gang| self.cluster.capacity.pod_groups.get(&gang));
             if group.is_some_and(|group| running + bound.len() < group.min_members as usize) {
                 self.sandbox.revert(start);

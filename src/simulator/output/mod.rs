@@ -47,6 +47,9 @@ impl Serialize for Seconds {
 
 /// Why no group grows for these pods, by the groups' names.
 pub fn explain(unhelped: &Unhelped, report: &Report) -> String {
+    if let Some(gang) = unhelped.gang.as_ref().filter(|_| unhelped.refusals.is_empty()) {
+        return gang.to_string();
+    }
     let reasons = unhelped.refusals.iter().map(|(refusal, groups)| {
         let names = some_of(groups.iter().map(|at| &report.groups[*at as usize].name));
         let reasons = refusal.reasons().join(", ");

@@ -31,8 +31,14 @@ fn no_headroom_is_bought_to_go_with_a_smaller_replacement_that_keeps_failing() {
     let setup = group("a", "").group("dry", &format!("{mixed}, labels: {{pool: dry}}, outages: [{{}}]")).flags(QUICK);
     let pods = big("web", 1).spec("nodeSelector: {pool: dry}");
     let mut run = setup.flags("--headroom=30% --replace-drifted").with(pods).after("1m");
-    let launched = run.change(Change::Revise("dry".into())).wait("1h").launched();
-    assert_eq!(run.wait("5h").launched(), launched);
+    assert!(run.change(Change::Revise("dry".into())).wait("6h").launched() <= 2, "only the first try is not in doubt");
+}
+
+#[test]
+fn a_recycling_whose_replacement_keeps_failing_is_tried_ever_more_seldom() {
+    let setup = group("dry", "size: 1, outages: [{}]").flags("--replace-drifted --max-node-group-backoff-duration=5m");
+    let mut run = setup.with(big("web", 1)).after("1m");
+    assert!((4..=8).contains(&run.change(Change::Revise("dry".into())).wait("6h").failures().len()));
 }
 
 #[test]

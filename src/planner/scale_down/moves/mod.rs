@@ -113,13 +113,25 @@ impl Moves {
             match failure {
                 _ if it.nodes.is_empty() => {}
                 None => self.all.push(it),
-                // Instances that come and never work are paid for. Asking for ones that do not come is free.
-                Some(backoff) if backoff.failure.kind == FailureKind::Timeout => {
+                // Instances that come and never work are paid for. So are nodes that other groups give for some of a
+                // recycled node's pods, so after one free retry a recycling rests too.
+                Some(backoff) if backoff.failure.kind == FailureKind::Timeout || self.has_failed_before(&it) => {
                     self.give_up(it, Keep::ReplacementFailed, out)
                 }
-                Some(_) => out.note(Notice::ReplacementDropped { nodes: it.nodes, why: Keep::ReplacementFailed }),
+                Some(_) => {
+                    let why = Keep::ReplacementFailed;
+                    for node in it.nodes.iter().filter(|_| it.motive.is_recycling()) {
+                        self.resting
+                            .insert(node.clone(), Rest { since: out.now, until: out.now, why: why.to_string() });
+                    }
+                    out.note(Notice::ReplacementDropped { nodes: it.nodes, why });
+                }
             }
         }
+    }
+
+    fn has_failed_before(&self, it: &Move) -> bool {
+        it.motive.is_recycling() && it.nodes.iter().any(|node| self.resting.contains_key(node))
     }
 
     fn give_up(&mut self, it: Move, why: Keep, out: &mut Outbox) {

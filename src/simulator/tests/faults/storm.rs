@@ -94,17 +94,7 @@ impl Storm {
             self.pass(Duration::from_hours(1))?;
             self.settle()?;
         }
-        // Each try of a dry group holds room for a replacement's pods, and cordons nodes to cancel what it has failed.
-        while self.keeps_a_node(|why| matches!(why, Keep::BeingReplaced(_)))
-            || self.has_a_cordoned_node_in_a_dry_group()
-        {
-            let is_endless = (self.run.elapsed() > STORM + 4 * LONGEST_CALM).then_some("a replacement");
-            Invariant::SteadyDemandSettles.unless(is_endless, &self.run.sim.world)?;
-            // A dry group is tried again at regular times, which must not keep in step with these checks.
-            self.pass(Duration::from_secs(13))?;
-            self.settle()?;
-        }
-        settled::check(&self.run.sim.network.referee.thrift, &self.run.sim.world)?;
+        self.check_settled()?;
         self.try_every_group()
     }
 
@@ -281,9 +271,17 @@ impl Storm {
         self.run.sim.report.scale_down.kept.iter().any(|(_, why)| is_the_reason(why))
     }
 
-    fn has_a_cordoned_node_in_a_dry_group(&self) -> bool {
-        let mut nodes = self.run.sim.world.kube.model.nodes().map(|(_, node)| node);
-        nodes.any(|node| node.unschedulable && !node.is_marked_for_removal() && self.is_in_a_dry_group(&node.name))
+    /// Each new try of a dry group raises it, holds room for a replacement's pods, or cordons nodes for a moment. So a
+    /// breach counts only if it lasts.
+    fn check_settled(&mut self) -> Result<(), Breach> {
+        let gives_up = self.now() + QUIET;
+        loop {
+            let verdict = settled::check(&self.run.sim.network.referee.thrift, &self.run.sim.world);
+            if verdict.is_ok() || self.now() >= gives_up {
+                return verdict;
+            }
+            self.pass(Duration::from_secs(23))?;
+        }
     }
 
     fn is_in_a_dry_group(&self, node: &Name) -> bool {
