@@ -37,6 +37,8 @@ pub enum Safeguard {
     LeaveDoomedInstancesAlone,
     /// Every write passes a last check against what the cluster shows.
     CheckEveryWrite,
+    /// An instance without a node is terminated only if it is known to be this cluster's and to have none.
+    TouchOnlyWhatIsOurs,
     /// A group or a live instance that one reply leaves out is not taken to be gone.
     DistrustOmissions,
     AgeReadsFromTheQuestion,

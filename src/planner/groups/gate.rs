@@ -60,9 +60,10 @@ pub enum WriteRefusal {
 }
 
 pub(super) fn check(write: &Write, evidence: &Evidence) -> Result<(), WriteRefusal> {
-    if !Safeguard::CheckEveryWrite.holds() {
-        return Ok(());
-    }
+    judge(write, evidence).or_else(|refusal| if refusal.safeguard().holds() { Err(refusal) } else { Ok(()) })
+}
+
+fn judge(write: &Write, evidence: &Evidence) -> Result<(), WriteRefusal> {
     if let Ownership::OtherCluster(cluster) = &evidence.ownership {
         return Err(WriteRefusal::OtherCluster { cluster: cluster.clone() });
     }
@@ -128,6 +129,17 @@ impl WriteRefusal {
             Self::InstanceIsBusy { .. } => "instance_is_busy",
             Self::NotKnownToBeOurs { .. } => "not_known_to_be_ours",
             Self::MayHaveANode { .. } => "may_have_a_node",
+        }
+    }
+
+    fn safeguard(&self) -> Safeguard {
+        match self {
+            Self::BelowLiveNodes { .. } | Self::InstanceAtRisk { .. } | Self::InstanceIsBusy { .. } => {
+                Safeguard::CheckEveryWrite
+            }
+            Self::OtherCluster { .. } | Self::NotKnownToBeOurs { .. } | Self::MayHaveANode { .. } => {
+                Safeguard::TouchOnlyWhatIsOurs
+            }
         }
     }
 

@@ -41,7 +41,8 @@ impl Omissions {
 
     /// An instance that a reply has left out so lately that it may well still be in the group.
     pub fn recent(&self, now: Time) -> Option<&Name> {
-        self.instances.iter().find(|(_, omitted)| now < omitted.since + CLOUD_LAG).map(|(id, _)| id)
+        let recent = self.instances.iter().find(|(_, omitted)| now < omitted.since + CLOUD_LAG);
+        recent.map(|(id, _)| id).filter(|_| Safeguard::DistrustOmissions.holds())
     }
 
     /// Forgets that the instance was omitted, and returns what was known of it before.

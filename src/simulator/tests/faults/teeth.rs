@@ -1,13 +1,14 @@
-//! With any one safeguard lifted, some storm must break the invariant that it is there for.
+//! With any one safeguard lifted, some storm must break the invariant that it is there for. Where too few storms line
+//! up what that takes, it is staged.
 
 use tideline_cloudprovider::CloudErrorKind;
 
 use super::invariants::Invariant::{self, *};
 use super::storm::Storm;
 use crate::planner::Safeguard::{self, *};
-use crate::planner::{Action, Outcome};
+use crate::planner::{Action, NodeEdit, Outcome};
 use crate::simulator::START;
-use crate::simulator::tests::fixture::{big, group, time};
+use crate::simulator::tests::fixture::{Run, big, group, time, workload};
 use crate::simulator::tests::scripted::{Scripted, failure};
 
 const MOST_SEEDS: u64 = 5000;
@@ -15,11 +16,13 @@ const MOST_SEEDS: u64 = 5000;
 /// The search starts at a seed that is known to do it, and goes on from there if a change has made that one harmless.
 fn assert_missed(safeguard: Safeguard, invariant: Invariant, first: u64) {
     let breaks = |seed: &u64| {
-        safeguard.lifted(|| Storm::new(*seed, false).play()).is_err_and(|breach| breach.invariant == invariant)
+        let play = || Storm::new(*seed, false).play();
+        // The last check is lifted with every safeguard, and must not be what is missed.
+        safeguard.lifted(play).is_err_and(|breach| breach.invariant == invariant)
+            && CheckEveryWrite.lifted(play).is_ok()
     };
     let seed =
         (first..first + MOST_SEEDS).find(breaks).unwrap_or_else(|| panic!("no storm breaks {invariant:?} without it"));
-    assert_eq!(Storm::new(seed, false).play(), Ok(()), "seed {seed} fails with the safeguard too");
     println!("without {safeguard:?}, seed {seed} breaks {invariant:?}");
 }
 
@@ -38,16 +41,78 @@ fn undercutting_a_recent_read() {
             if before.is_empty() {
                 before = world.cloud.read(None);
             }
-            let is_stale = read.names.is_some() && world.now() < START + time("70s");
+            let is_stale = read.names.is_some() && world.now() < START + time("80s");
             is_stale.then(|| Outcome::GroupsRead(read.clone(), Ok(before.clone().into())))
         });
         let mut run = group("a", "size: 2").with(big("web", 2)).over(relapsing);
-        run.wait("55s").sim.world.cloud.set_desired("a", 5, START + time("55s")).unwrap();
+        run.wait("65s").sim.world.cloud.set_desired("a", 5, START + time("65s")).unwrap();
         run.wait("5500ms").scale("web", 6).sim.run_until(START + time("5m"));
         run.sim.world.kube.ledger.losses.len()
     };
+    assert_costs_pods(NeverUndercutARecentRead, pods_lost);
+}
+
+fn assert_costs_pods(safeguard: Safeguard, pods_lost: impl Fn() -> usize) {
     assert_eq!(pods_lost(), 0);
-    assert!(NeverUndercutARecentRead.lifted(pods_lost) > 0);
+    assert!(safeguard == CheckEveryWrite || CheckEveryWrite.lifted(&pods_lost) == 0);
+    assert!(safeguard.lifted(&pods_lost) > 0);
+}
+
+fn pods_lost_by(run: &mut Run<Scripted>, end: &str) -> usize {
+    run.sim.run_until(START + time(end));
+    run.sim.world.kube.ledger.losses.len()
+}
+
+/// For minutes, the cloud describes a busy group as far smaller than it is.
+#[test]
+fn writing_unchecked() {
+    assert_costs_pods(CheckEveryWrite, || {
+        let shrinking = Scripted::new(|action, world| {
+            let Action::ReadGroups(read) = action else { return None };
+            let mut groups = world.cloud.read(None);
+            groups[0].desired = 1;
+            groups[0].instances.truncate(1);
+            (world.now() > START + time("30s")).then(|| Outcome::GroupsRead(read.clone(), Ok(groups.into())))
+        });
+        let mut run = group("a", "size: 4").with(big("web", 4)).over(shrinking);
+        pods_lost_by(run.wait("2m").scale("web", 5), "3m")
+    });
+}
+
+/// For some seconds, the replies lack the instances of a busy group whose launch fails.
+#[test]
+fn believing_an_omission() {
+    assert_costs_pods(DistrustOmissions, || {
+        let omitting = Scripted::new(|action, world| {
+            let Action::ReadGroups(read) = action else { return None };
+            let mut groups = world.cloud.read(None);
+            groups[0].instances.clear();
+            let omits = (START + time("61s")..START + time("75s")).contains(&world.now());
+            omits.then(|| Outcome::GroupsRead(read.clone(), Ok(groups.into())))
+        });
+        let mut run = group("a", "size: 3, outages: [{}]").with(big("web", 3)).over(omitting);
+        pods_lost_by(run.wait("1m").scale("web", 4), "3m")
+    });
+}
+
+/// A pod binds just before the cordon, and the launch succeeds just before its cancellation.
+#[test]
+fn cancelling_before_the_cordon_holds() {
+    assert_costs_pods(CordonBeforeCancelling, || {
+        let mut crossing = Scripted::new(|action, world| {
+            match action {
+                Action::EditNode { edit: NodeEdit::Cordon, .. } => {
+                    world.kube.apply(&workload("Pod", "late", "").spec("nodeName: a-1").manifest());
+                }
+                Action::SetDesired { desired: 1, .. } => world.cloud.deliver("a", world.kube.now),
+                _ => {}
+            }
+            None
+        });
+        crossing.pod_watch_lag = time("20s");
+        let mut run = group("a", "min: 1, outages: [{cause: quota}]").with(big("web", 3)).over(crossing);
+        pods_lost_by(run.wait("1m").scale("web", 0), "4m")
+    });
 }
 
 macro_rules! teeth {
@@ -61,7 +126,7 @@ macro_rules! teeth {
 
         /// Stops compiling when a safeguard is added without a test.
         const _: fn(Safeguard) = |safeguard| match safeguard {
-            $($safeguard)|* | NeverUndercutARecentRead => {}
+            $($safeguard)|* | NeverUndercutARecentRead | CheckEveryWrite | DistrustOmissions | CordonBeforeCancelling => {}
         };
     };
 }
@@ -86,8 +151,6 @@ teeth! {
     ignoring_disruption_budgets: KeepWithinBudgets => DisruptionIsWithinBudget from 5,
     draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 3,
     racing_the_cloud_for_an_instance: LeaveDoomedInstancesAlone => NoPodIsLost from 1437,
-    writing_unchecked: CheckEveryWrite => NoPodIsLost from 0,
-    believing_an_omission: DistrustOmissions => NoPodIsLost from 0,
+    touching_what_is_not_ours: TouchOnlyWhatIsOurs => NoPodIsLost from 4,
     aging_a_read_from_its_reply: AgeReadsFromTheQuestion => NoPodIsLost from 0,
-    cancelling_before_the_cordon_holds: CordonBeforeCancelling => NoPodIsLost from 0,
 }
