@@ -31,7 +31,7 @@ pub struct Findings {
 impl Rig {
     pub fn new(flags: &[&str]) -> anyhow::Result<Self> {
         let settings = crate::cli::settings_from(flags)?.planner;
-        Ok(Self { cluster: Cluster::new(&settings.demand), settings })
+        Ok(Self { cluster: Cluster::new(settings.demand.cluster_options()), settings })
     }
 
     /// Takes in one object as a watch would.

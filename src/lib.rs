@@ -64,7 +64,7 @@ fn execute(invocation: Invocation) -> anyhow::Result<ExitCode> {
             start_logging(&invocation);
             controller::run(&invocation)?
         }
-        Command::Simulate(simulation) => print(&simulator::simulate(simulation, &invocation)?)?,
+        Command::Simulate(simulation) => print(&inspect::simulate(simulation, &invocation)?)?,
         Command::Inspect { question, files } => return inspect::answer(question, files, &invocation),
         Command::Completions(shell) => print(&cli::completions(*shell))?,
     }

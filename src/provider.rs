@@ -1,39 +1,15 @@
 //! The one place that knows which cloud this build has.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
-use tideline_cloudprovider::{CloudProvider, GroupDetails, NodeGroup};
+use tideline_cloudprovider::CloudProvider;
 
+use crate::capture::{DescribedGroups, Description};
 use crate::settings::CloudSettings;
 
 /// Is told of each call: its name, `success` or the error's code, and how long it took.
 pub type CallObserver = Arc<dyn Fn(&str, &str, Duration) + Send + Sync>;
-
-/// What the cloud's own command line has printed.
-#[derive(Default)]
-pub struct Description {
-    pub groups: Vec<Value>,
-    pub launch_templates: Vec<Value>,
-    pub launch_configurations: Vec<Value>,
-    pub images: Vec<Value>,
-    pub nodegroups: Vec<Value>,
-}
-
-/// What a [`Description`] comes to.
-pub struct DescribedGroups {
-    /// The groups that are managed.
-    pub groups: Vec<NodeGroup>,
-    /// The names of the groups that are not.
-    pub other_groups: Vec<String>,
-    pub details: BTreeMap<String, GroupDetails>,
-    /// The groups whose instances the cloud is replacing itself.
-    pub refreshing_groups: BTreeSet<String>,
-    /// What the description lacks, and what is assumed in its place.
-    pub notes: Vec<String>,
-}
 
 #[cfg(feature = "aws")]
 pub async fn connect(settings: &CloudSettings, on_call: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::model::{Kind, Window};
+use crate::model::{ClusterOptions, Kind, Window};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -68,6 +68,7 @@ impl PlannerSettings {
 
 /// Which pods ask for nodes.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(test, derive(Default))]
 pub struct DemandSettings {
     pub new_pod_delay: Duration,
     pub expendable_priority_cutoff: i64,
@@ -79,6 +80,14 @@ pub struct DemandSettings {
 }
 
 impl DemandSettings {
+    pub fn cluster_options(&self) -> ClusterOptions {
+        ClusterOptions {
+            expendable_priority_cutoff: self.expendable_priority_cutoff,
+            bypassed_schedulers: self.bypassed_schedulers.clone(),
+            anticipates_replicas: self.pod_injection_limit.is_some(),
+        }
+    }
+
     pub fn allows(&self, scheduler: &str) -> bool {
         self.allowed_schedulers.is_empty() || self.allowed_schedulers.iter().any(|name| name == scheduler)
     }
@@ -146,6 +155,7 @@ pub struct Bounds {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(test, derive(Default))]
 pub struct HealthSettings {
     pub max_node_provision_time: Duration,
     pub max_node_startup_time: Duration,

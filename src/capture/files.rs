@@ -15,14 +15,17 @@ use super::autoscaler::Trust;
 use super::gaps::{Gaps, PodFacts, was_applied};
 use super::own_config::OwnConfig;
 use super::shallow::{DEEPEST, Shallow};
-use super::{Autoscaler, Capture, Stored, input, omissions, snapshot};
+use super::{Autoscaler, Capture, DescribedGroups, Description, DescriptionReader, Stored, input, omissions, snapshot};
 use crate::cli::Invocation;
 use crate::cluster::RESOURCES;
 use crate::model::{Key, Kind};
-use crate::provider::{self, DescribedGroups, Description};
 
 /// Also returns the invocation with the flags that the files bring.
-pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invocation)> {
+pub fn read(
+    paths: &[PathBuf],
+    invocation: &Invocation,
+    read_description: DescriptionReader,
+) -> Result<(Capture, Invocation)> {
     let mut reader = Reader::default();
     for path in paths {
         input::unfold(path)?.iter().try_for_each(|file| reader.read(file))?;
@@ -44,7 +47,7 @@ pub fn read(paths: &[PathBuf], invocation: &Invocation) -> Result<(Capture, Invo
     }
     if !description.groups.is_empty() {
         let DescribedGroups { groups, other_groups, details, refreshing_groups, notes } =
-            provider::read(&description, &invocation.settings.cloud).context(described_in.join(", "))?;
+            read_description(&description, &invocation.settings.cloud).context(described_in.join(", "))?;
         let by_name: BTreeMap<_, _> = capture.groups.drain(..).chain(groups).map(|it| (it.name.clone(), it)).collect();
         (capture.groups, capture.other_groups) = (by_name.into_values().collect(), other_groups);
         capture.cloud.details.extend(details);

@@ -75,20 +75,20 @@ impl Access {
 pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Access)> {
     let mut access = Access::open(invocation).await?;
     let mut capture = Capture::default();
-    capture.list(Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
-    capture.vouch_for_candidates(&access.api, invocation).await;
+    list(&mut capture, Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
+    vouch_for_candidates(&mut capture, &access.api, invocation).await;
     let invocation = capture.adopt_flags(invocation);
     let settings = &invocation.settings;
     for resource in RESOURCES.iter().filter(|it| it.kind != Kind::Pod) {
         if access.reads(resource, settings) {
-            capture.list(resource, settings, &mut access).await?;
+            list(&mut capture, resource, settings, &mut access).await?;
         }
     }
-    capture.read_memory(settings, &access.api).await;
+    read_memory(&mut capture, settings, &access.api).await;
 
     let denied = Arc::new(Mutex::new(BTreeSet::new()));
     access.cloud_error =
-        capture.read_cloud(settings, Arc::clone(&denied)).await.err().map(|error| format!("{error:#}"));
+        read_cloud(&mut capture, settings, Arc::clone(&denied)).await.err().map(|error| format!("{error:#}"));
     access.denied_calls = denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
     capture.at = jiff::Timestamp::now().into();
     let invocation = capture.add_files(invocation)?;
@@ -104,13 +104,13 @@ pub async fn stream(
 ) -> Result<()> {
     let (settings, mut access) = (&invocation.settings, Access::through(api.clone(), String::new()));
     let mut head = Capture { at: jiff::Timestamp::now().into(), ..Capture::default() };
-    head.read_groups(cloud, settings).await.context("cannot read the node groups")?;
-    head.read_memory(settings, api).await;
+    read_groups(&mut head, cloud, settings).await.context("cannot read the node groups")?;
+    read_memory(&mut head, settings, api).await;
     let with_files = head.add_files(invocation.clone())?;
     let mut writer = Writer::begin(&head, &with_files, Vec::new())?;
     for resource in &RESOURCES {
         let (mut listing, mut piece) = (access.list(resource, settings), Capture::default());
-        while access.reads(resource, settings) && piece.read_on(resource, &mut listing, &mut access).await? {
+        while access.reads(resource, settings) && read_on(&mut piece, resource, &mut listing, &mut access).await? {
             writer.add(&std::mem::take(&mut piece))?;
             pieces.send(std::mem::take(&mut writer.out)).await.ok().context("its reader has gone")?;
         }
@@ -126,14 +126,14 @@ pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<St
     let (api, mut capture) = (Access::open(invocation).await?.api, Capture::default());
     let (path, filter) = Resource::of(Kind::Pod).query("");
     let mut listing = api.list(&path, &filter);
-    while !capture.has_trusted_autoscaler(invocation)
+    while !has_trusted_autoscaler(&capture, invocation)
         && let Some(items) = listing.next().await.context("cannot list pods")?
     {
         capture
             .candidates
             .extend(items.into_iter().filter_map(|pod| Autoscaler::candidate_in(&shallow::from_server(pod))));
     }
-    capture.vouch_for_candidates(&api, invocation).await;
+    vouch_for_candidates(&mut capture, &api, invocation).await;
     let invocation = capture.adopt_flags(invocation);
     ensure!(invocation.settings.cloud.names_groups(), "there is no group to scale: {NO_GROUPS}");
     Ok((invocation, capture.notes))
@@ -150,138 +150,142 @@ async fn may_update_nodes(api: &Api, namespace: &str, service_account: &str) -> 
     answer.is_ok_and(|answer| answer["status"]["allowed"] == true)
 }
 
-impl Capture {
-    fn has_trusted_autoscaler(&self, invocation: &Invocation) -> bool {
-        self.candidates.iter().any(|candidate| candidate.is_running() && candidate.trust(invocation).is_some())
-    }
+fn has_trusted_autoscaler(capture: &Capture, invocation: &Invocation) -> bool {
+    capture.candidates.iter().any(|candidate| candidate.is_running() && candidate.trust(invocation).is_some())
+}
 
-    /// Finds an autoscaler that is installed in a namespace of its own, by a permission that no tenant has.
-    async fn vouch_for_candidates(&mut self, api: &Api, invocation: &Invocation) {
-        if self.has_trusted_autoscaler(invocation) {
-            return;
-        }
-        let account_of = |candidate: &Autoscaler| (candidate.key.namespace.clone(), candidate.service_account.clone());
-        let unknown = self.candidates.iter().filter(|candidate| candidate.trust(invocation).is_none());
-        for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MOST_ACCESS_REVIEWS) {
-            if may_update_nodes(api, &account.0, &account.1).await {
-                let users = self.candidates.iter_mut().filter(|candidate| account_of(candidate) == account);
-                users.for_each(|candidate| candidate.vouched = Some(Trust::UpdatesNodes));
-            }
+/// Finds an autoscaler that is installed in a namespace of its own, by a permission that no tenant has.
+async fn vouch_for_candidates(capture: &mut Capture, api: &Api, invocation: &Invocation) {
+    if has_trusted_autoscaler(capture, invocation) {
+        return;
+    }
+    let account_of = |candidate: &Autoscaler| (candidate.key.namespace.clone(), candidate.service_account.clone());
+    let unknown = capture.candidates.iter().filter(|candidate| candidate.trust(invocation).is_none());
+    for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MOST_ACCESS_REVIEWS) {
+        if may_update_nodes(api, &account.0, &account.1).await {
+            let users = capture.candidates.iter_mut().filter(|candidate| account_of(candidate) == account);
+            users.for_each(|candidate| candidate.vouched = Some(Trust::UpdatesNodes));
         }
     }
+}
 
-    async fn list(&mut self, resource: &'static Resource, settings: &Settings, access: &mut Access) -> Result<()> {
-        let mut listing = access.list(resource, settings);
-        while self.read_on(resource, &mut listing, access).await? {}
-        Ok(())
-    }
+async fn list(
+    capture: &mut Capture,
+    resource: &'static Resource,
+    settings: &Settings,
+    access: &mut Access,
+) -> Result<()> {
+    let mut listing = access.list(resource, settings);
+    while read_on(capture, resource, &mut listing, access).await? {}
+    Ok(())
+}
 
-    /// Takes in some more objects, and returns false at the end.
-    async fn read_on(
-        &mut self,
-        resource: &'static Resource,
-        listing: &mut Listing,
-        access: &mut Access,
-    ) -> Result<bool> {
-        let items = match listing.next().await {
-            Ok(Some(items)) => items,
-            Ok(None) => return Ok(false),
-            Err(error) if error.is(403) || error.is(404) => {
-                access.unreadable.push((resource, error));
-                return Ok(false);
-            }
-            Err(error) if resource.without_it.is_some() => {
-                self.notes
-                    .push(format!("cannot list {}, so the decisions that need them wait: {error}", resource.plural));
-                self.failed_kinds.push(resource.kind);
-                return Ok(false);
-            }
-            Err(error) => bail!("cannot list {} in the cluster; check the kubeconfig: {error}", resource.plural),
-        };
-        for json in items {
-            let object = shallow::from_server(json);
-            if resource.kind == Kind::Pod {
-                self.candidates.extend(Autoscaler::candidate_in(&object));
-            }
-            let stored = match Stored::new(resource.kind, &object) {
-                Ok(stored) => stored,
-                Err(error) => {
-                    self.notes.push(format!("cannot decode one of the {}: {error}", resource.plural));
-                    continue;
-                }
-            };
-            access.dormant.retain(|kind| !stored.decoded.calls_for(*kind));
-            self.notes.extend(stored.problem().map(|problem| format!("cannot decode {problem}")));
-            self.put(stored);
+/// Takes in some more objects, and returns false at the end.
+async fn read_on(
+    capture: &mut Capture,
+    resource: &'static Resource,
+    listing: &mut Listing,
+    access: &mut Access,
+) -> Result<bool> {
+    let items = match listing.next().await {
+        Ok(Some(items)) => items,
+        Ok(None) => return Ok(false),
+        Err(error) if error.is(403) || error.is(404) => {
+            access.unreadable.push((resource, error));
+            return Ok(false);
         }
-        Ok(true)
-    }
-
-    async fn read_memory(&mut self, settings: &Settings, api: &Api) {
-        if let Some(name) = &settings.controller.status_config_map {
-            let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
-            let status = api.get::<Value>(Lane::Action, &path).await.unwrap_or_default();
-            self.memory = status["data"][MEMORY_KEY].as_str().map(Into::into);
+        Err(error) if resource.without_it.is_some() => {
+            capture
+                .notes
+                .push(format!("cannot list {}, so the decisions that need them wait: {error}", resource.plural));
+            capture.failed_kinds.push(resource.kind);
+            return Ok(false);
         }
-    }
-
-    async fn read_cloud(&mut self, settings: &Settings, denied: Arc<Mutex<BTreeSet<String>>>) -> Result<()> {
-        ensure!(settings.cloud.names_groups(), NO_GROUPS);
-        let on_call = move |call: &str, status: &str, _| {
-            if status.starts_with("AccessDenied") || status == "UnauthorizedOperation" {
-                denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());
+        Err(error) => bail!("cannot list {} in the cluster; check the kubeconfig: {error}", resource.plural),
+    };
+    for json in items {
+        let object = shallow::from_server(json);
+        if resource.kind == Kind::Pod {
+            capture.candidates.extend(Autoscaler::candidate_in(&object));
+        }
+        let stored = match Stored::new(resource.kind, &object) {
+            Ok(stored) => stored,
+            Err(error) => {
+                capture.notes.push(format!("cannot decode one of the {}: {error}", resource.plural));
+                continue;
             }
         };
-        let cloud = provider::connect(&settings.cloud, Arc::new(on_call)).await?;
-        self.read_groups(&*cloud, settings).await
+        access.dormant.retain(|kind| !stored.decoded.calls_for(*kind));
+        capture.notes.extend(stored.problem().map(|problem| format!("cannot decode {problem}")));
+        capture.put(stored);
     }
+    Ok(true)
+}
 
-    async fn read_groups(&mut self, cloud: &dyn CloudProvider, settings: &Settings) -> Result<()> {
-        self.groups = cloud.groups().await?;
-        self.cloud.details = self.groups.iter().map(|group| (group.name.clone(), cloud.details(&group.name))).collect();
-        self.read_activity(cloud, settings).await;
-        if settings.planner.pricing.asks_the_cloud {
-            self.read_prices(cloud).await;
+async fn read_memory(capture: &mut Capture, settings: &Settings, api: &Api) {
+    if let Some(name) = &settings.controller.status_config_map {
+        let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
+        let status = api.get::<Value>(Lane::Action, &path).await.unwrap_or_default();
+        capture.memory = status["data"][MEMORY_KEY].as_str().map(Into::into);
+    }
+}
+
+async fn read_cloud(capture: &mut Capture, settings: &Settings, denied: Arc<Mutex<BTreeSet<String>>>) -> Result<()> {
+    ensure!(settings.cloud.names_groups(), NO_GROUPS);
+    let on_call = move |call: &str, status: &str, _| {
+        if status.starts_with("AccessDenied") || status == "UnauthorizedOperation" {
+            denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());
         }
-        Ok(())
-    }
+    };
+    let cloud = provider::connect(&settings.cloud, Arc::new(on_call)).await?;
+    read_groups(capture, &*cloud, settings).await
+}
 
-    /// The first group is asked about in any case, which shows whether that is allowed.
-    async fn read_activity(&mut self, cloud: &dyn CloudProvider, settings: &Settings) {
-        let recycles = settings.planner.recycling.drifted
-            || settings.planner.recycling.max_age.is_some()
-            || settings.planner.consolidation.is_some()
-            || self.all(Kind::Node).any(|(_, node)| node.get().contains(crate::model::keys::REPLACE));
-        for (at, group) in self.groups.iter().enumerate() {
-            let is_short = filled(group) < group.desired;
-            if (at == 0 || is_short)
-                && let Ok(Some(failure)) = cloud.launch_failure(&group.name).await
-                && is_short
-            {
-                self.cloud.launch_failures.insert(group.name.clone(), failure);
-            }
-            if recycles && cloud.is_refreshing(&group.name).await == Ok(true) {
-                self.cloud.refreshing_groups.insert(group.name.clone());
-            }
+async fn read_groups(capture: &mut Capture, cloud: &dyn CloudProvider, settings: &Settings) -> Result<()> {
+    capture.groups = cloud.groups().await?;
+    capture.cloud.details =
+        capture.groups.iter().map(|group| (group.name.clone(), cloud.details(&group.name))).collect();
+    read_activity(capture, cloud, settings).await;
+    if settings.planner.pricing.asks_the_cloud {
+        read_prices(capture, cloud).await;
+    }
+    Ok(())
+}
+
+/// The first group is asked about in any case, which shows whether that is allowed.
+async fn read_activity(capture: &mut Capture, cloud: &dyn CloudProvider, settings: &Settings) {
+    let recycles = settings.planner.recycling.drifted
+        || settings.planner.recycling.max_age.is_some()
+        || settings.planner.consolidation.is_some()
+        || capture.all(Kind::Node).any(|(_, node)| node.get().contains(crate::model::keys::REPLACE));
+    for (at, group) in capture.groups.iter().enumerate() {
+        let is_short = filled(group) < group.desired;
+        if (at == 0 || is_short)
+            && let Ok(Some(failure)) = cloud.launch_failure(&group.name).await
+            && is_short
+        {
+            capture.cloud.launch_failures.insert(group.name.clone(), failure);
+        }
+        if recycles && cloud.is_refreshing(&group.name).await == Ok(true) {
+            capture.cloud.refreshing_groups.insert(group.name.clone());
         }
     }
+}
 
-    async fn read_prices(&mut self, cloud: &dyn CloudProvider) {
-        let machines = self.groups.iter().flat_map(|group| &group.template).flat_map(|template| &template.machines);
-        let running = self.groups.iter().flat_map(|group| &group.instances).map(|it| &it.instance_type);
-        let types =
-            BTreeSet::from_iter(machines.map(|it| &it.instance_type).chain(running).filter(|it| !it.is_empty()));
-        let types = Vec::from_iter(types.into_iter().cloned());
-        let has_spot = self.groups.iter().any(|group| group.spot.percent > 0);
-        let lists = [
-            (CapacityType::OnDemand, &mut self.cloud.on_demand_prices),
-            (CapacityType::Spot, &mut self.cloud.spot_prices),
-        ];
-        for (capacity_type, list) in lists.into_iter().take(if has_spot { 2 } else { 1 }) {
-            match cloud.prices(capacity_type, &types).await {
-                Ok(prices) => *list = prices,
-                Err(error) => self.notes.push(format!("cannot read {} prices: {error}", capacity_type.name())),
-            }
+async fn read_prices(capture: &mut Capture, cloud: &dyn CloudProvider) {
+    let machines = capture.groups.iter().flat_map(|group| &group.template).flat_map(|template| &template.machines);
+    let running = capture.groups.iter().flat_map(|group| &group.instances).map(|it| &it.instance_type);
+    let types = BTreeSet::from_iter(machines.map(|it| &it.instance_type).chain(running).filter(|it| !it.is_empty()));
+    let types = Vec::from_iter(types.into_iter().cloned());
+    let has_spot = capture.groups.iter().any(|group| group.spot.percent > 0);
+    let lists = [
+        (CapacityType::OnDemand, &mut capture.cloud.on_demand_prices),
+        (CapacityType::Spot, &mut capture.cloud.spot_prices),
+    ];
+    for (capacity_type, list) in lists.into_iter().take(if has_spot { 2 } else { 1 }) {
+        match cloud.prices(capacity_type, &types).await {
+            Ok(prices) => *list = prices,
+            Err(error) => capture.notes.push(format!("cannot read {} prices: {error}", capacity_type.name())),
         }
     }
 }

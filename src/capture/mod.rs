@@ -8,12 +8,14 @@
 //! Objects are pruned on the way in, so a decision on a live cluster and one on its snapshot see the same.
 
 mod autoscaler;
+mod description;
 mod files;
 mod gaps;
 mod input;
 pub mod live;
 mod omissions;
 mod own_config;
+mod review;
 mod shallow;
 mod snapshot;
 
@@ -25,7 +27,9 @@ use serde_json::value::RawValue;
 use tideline_cloudprovider::NodeGroup;
 
 pub use self::autoscaler::Autoscaler;
+pub use self::description::{DescribedGroups, Description, DescriptionReader};
 pub use self::files::read;
+pub use self::review::Review;
 pub use self::snapshot::{CloudFacts, FileKind};
 use crate::cli::Invocation;
 use crate::cluster::{Decoded, Resource, decode, prune};
@@ -86,7 +90,7 @@ impl Stored {
 
 impl Capture {
     pub fn cluster(&self, settings: &PlannerSettings) -> Cluster {
-        let mut cluster = Cluster::new(&settings.demand);
+        let mut cluster = Cluster::new(settings.demand.cluster_options());
         cluster.profile = self.scheduler.profile.clone();
         let watched = self.objects.iter().filter(|((kind, _), _)| settings.watches(*kind));
         for object in watched.filter_map(|((kind, _), json)| decode(*kind, json.get().as_bytes()).ok()) {

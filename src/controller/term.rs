@@ -87,7 +87,8 @@ impl Term {
         }
 
         let (sender, updates) = mpsc::channel(BACKLOG);
-        let (mut view, mut watchers) = (View::new(Cluster::new(&settings.planner.demand)), JoinSet::new());
+        let (mut view, mut watchers) =
+            (View::new(Cluster::new(settings.planner.demand.cluster_options())), JoinSet::new());
         view.cluster.profile = profile;
         for resource in RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)) {
             let watcher = Watcher::new(api.clone(), resource, &controller.namespace, sender.clone());

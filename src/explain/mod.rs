@@ -4,6 +4,7 @@
 
 mod misfits;
 mod node;
+mod plan;
 mod pod;
 mod words;
 
@@ -12,6 +13,7 @@ use std::fmt;
 use serde::Serialize;
 
 pub use self::node::NodeExplanation;
+pub use self::plan::{Cost, Plan};
 pub use self::pod::PodExplanation;
 pub use self::words::{amount, rounded, span, taint};
 use crate::model::Cluster;

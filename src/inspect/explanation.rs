@@ -1,11 +1,12 @@
 //! `tideline explain`: finding the pod or the node, and the tables.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Formatter};
 
 use anyhow::{Context, Result, bail};
 
-use super::review::Review;
+use super::Answer;
 use crate::capture::Capture;
+use crate::capture::Review;
 use crate::cluster::decode;
 use crate::escape::printable;
 use crate::explain::{NodeExplanation, PodExplanation};
@@ -52,8 +53,8 @@ pub fn node(review: &Review, name: &str) -> Result<NodeExplanation> {
     })
 }
 
-impl Display for PodExplanation {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+impl Answer for PodExplanation {
+    fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", printable(&format!("Pod {}: {}.", self.pod, self.summary)))?;
         let own = self.obstacles.iter().map(|obstacle| ("(any)", Some(obstacle)));
         let by_group = self.groups.iter().flat_map(|verdict| {
@@ -75,8 +76,8 @@ impl Display for PodExplanation {
     }
 }
 
-impl Display for NodeExplanation {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+impl Answer for NodeExplanation {
+    fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let group = self.group.as_ref().map(|group| format!(" of group {group}")).unwrap_or_default();
         let heading =
             format!("Node {}{group}, {:.0}% requested: {}.", self.node, self.utilization * 100.0, self.summary);

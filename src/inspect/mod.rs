@@ -3,9 +3,9 @@
 mod doctor;
 mod explanation;
 mod plan;
-mod review;
+mod simulate;
 
-use std::fmt::Display;
+use std::fmt::{self, Formatter};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -15,10 +15,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use self::doctor::Diagnosis;
-pub use self::plan::Plan;
-pub use self::review::Review;
-use crate::capture::{self, Capture, FileKind, live};
+pub use self::simulate::simulate;
+use crate::capture::{self, Capture, FileKind, Review, live};
 use crate::cli::{Invocation, Output, Question};
+use crate::explain::Plan;
 use crate::planner::counted;
 
 /// Of every command's JSON.
@@ -40,7 +40,9 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
     let own = if names_the_pods_namespace { &given.without_flag("namespace")? } else { given };
     let (mut capture, invocation, access) = match files {
         [] => live::read(own).await.map(|(capture, invocation, access)| (capture, invocation, Some(access)))?,
-        _ => capture::read(files, own).map(|(capture, invocation)| (capture, invocation, None))?,
+        _ => {
+            capture::read(files, own, crate::provider::read).map(|(capture, invocation)| (capture, invocation, None))?
+        }
     };
     if let Some(access) = access.as_ref().filter(|_| *question != Question::Doctor) {
         access.require_whole(&mut capture)?;
@@ -57,7 +59,7 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
     let notes = |review: &Review| [&capture.notes[..], &review.notes_on_inputs, &review.notes].concat();
     match question {
         Question::Snapshot { file } => save(&capture, &invocation, file.as_deref())?,
-        Question::Plan => review(None).and_then(|it| show(&Plan::of(&it), &notes(&it), output))?,
+        Question::Plan => review(None).and_then(|it| show(&Plan::of(&it.report), &notes(&it), output))?,
         Question::ExplainNode { name } => {
             review(Some(name)).and_then(|it| show(&explanation::node(&it, name)?, &notes(&it), output))?
         }
@@ -78,7 +80,12 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
     Ok(ExitCode::SUCCESS)
 }
 
-fn show<T: Serialize + Display>(result: &T, notes: &[String], output: Output) -> Result<()> {
+/// A command's result, which is printed as text or as JSON.
+trait Answer: Serialize {
+    fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result;
+}
+
+fn show<T: Answer>(result: &T, notes: &[String], output: Output) -> Result<()> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
         version: u32,
@@ -92,7 +99,7 @@ fn show<T: Serialize + Display>(result: &T, notes: &[String], output: Output) ->
         }
         Output::Text => {
             tell(notes);
-            crate::print(&result.to_string())
+            crate::print(&fmt::from_fn(|f| result.write_text(f)).to_string())
         }
     }
 }
@@ -108,8 +115,8 @@ struct Saved {
     groups: usize,
 }
 
-impl Display for Saved {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Answer for Saved {
+    fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
             "Saved {} and {} to {}",

@@ -49,11 +49,21 @@ pub struct Cluster {
     bypassed_schedulers: Vec<String>,
 }
 
+/// The settings that decide how a [`Cluster`] indexes pods, and which changes start a scan.
+pub struct ClusterOptions {
+    /// Pods with a lower priority are expendable.
+    pub expendable_priority_cutoff: i64,
+    /// The pods of these schedulers count as unschedulable before the scheduler has tried them.
+    pub bypassed_schedulers: Vec<String>,
+    /// Whether a controller that raises its replica count starts a scan before its pods exist.
+    pub anticipates_replicas: bool,
+}
+
 impl Cluster {
-    pub fn new(demand: &crate::settings::DemandSettings) -> Self {
-        let mut cluster = Self { bypassed_schedulers: demand.bypassed_schedulers.clone(), ..Self::default() };
-        cluster.anticipates_replicas = demand.pod_injection_limit.is_some();
-        cluster.pods.expendable_below = demand.expendable_priority_cutoff;
+    pub fn new(options: ClusterOptions) -> Self {
+        let ClusterOptions { expendable_priority_cutoff, bypassed_schedulers, anticipates_replicas } = options;
+        let mut cluster = Self { bypassed_schedulers, anticipates_replicas, ..Self::default() };
+        cluster.pods.expendable_below = expendable_priority_cutoff;
         cluster
     }
 

@@ -35,7 +35,7 @@ pub use capacity::{
     Affiliation, Buffer, Capacity, Ceilings, NamespaceQuota, PodGroup, PodTemplate, ProvisioningRequest, Quota,
     Revision, Scalable, SubgroupPolicy,
 };
-pub use cluster::{Cluster, Stir};
+pub use cluster::{Cluster, ClusterOptions, Stir};
 pub use devices::{
     Allocation, Attribute, ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DeviceId, DeviceRequest,
     DeviceSelectors, Devices, Slice, Slices,

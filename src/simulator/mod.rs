@@ -1,4 +1,4 @@
-//! `tideline simulate`: the real planner on an embedded cluster and cloud, in virtual time.
+//! The real planner on an embedded cluster and cloud, in virtual time.
 //!
 //! ```text
 //! scenario ─► world (kube, cloud) ─ watch events ─► network ─► the planner's view ─► planner
@@ -16,7 +16,6 @@ mod kube;
 mod ledger;
 mod network;
 mod output;
-mod report;
 mod samples;
 mod scenario;
 mod simulation;
@@ -24,121 +23,36 @@ mod simulation;
 mod tests;
 mod world;
 
-use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::json;
+use std::collections::BTreeMap;
 
-use self::output::Account;
-use self::samples::Sample;
-use self::scenario::Scenario;
+pub use self::output::{Account, Seconds, VERSION as JSON_VERSION};
+pub use self::samples::Sample;
+pub use self::scenario::Scenario;
 use self::simulation::Simulation;
-use crate::cli::{self, Invocation, Output};
-use crate::model::Time;
-use crate::scheduler_file::SchedulerConfig;
-use crate::table::Table;
+use crate::model::{Key, Overlay, SchedulerProfile, Time};
+use crate::settings::Settings;
 
 /// When every scenario begins: the start of 2030.
 const START: Time = Time::from_seconds(1_893_456_000);
-/// About one for each point of a chart's width.
-const SAMPLES: u32 = 480;
-/// A shorter run shows no progress.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+/// How many intervals a run is sampled in: about one for each point of a chart's width.
+pub const SAMPLES: u32 = 480;
 
-/// One playing of a scenario.
-struct Run {
-    /// Tells it from another, and is empty if there is none.
-    label: &'static str,
-    flags: Vec<String>,
-    account: Account,
-    samples: Vec<Sample>,
+/// What a scenario is played with, from the flags and the files that they name.
+pub struct Setup<'a> {
+    pub settings: &'a Settings,
+    pub profile: SchedulerProfile,
+    pub overlays: BTreeMap<Key, Overlay>,
 }
 
-/// Plays the scenario, and returns what to print.
-pub fn simulate(
-    cli::Simulation { scenario: path, report, compare }: &cli::Simulation,
-    invocation: &Invocation,
-) -> Result<String> {
-    let scenario = Scenario::read(path)?;
-    let first = invocation.with_base_flags(&scenario.flags).with_context(|| format!("{}: `flags`", path.display()))?;
-    let second = compare.as_ref().map(|flags| first.with_more_flags(flags).context("--compare")).transpose()?;
-    if let Some(report) = report {
-        check_report_path(report).with_context(|| format!("cannot write the report to {}", report.display()))?;
+/// Plays a scenario to its end. `on_progress` is told how many of the [`SAMPLES`] intervals have passed.
+pub fn play(scenario: &Scenario, setup: Setup, mut on_progress: impl FnMut(u32)) -> (Account, Vec<Sample>) {
+    let mut simulation = Simulation::new(scenario, setup.settings, setup.profile, network::Faultless);
+    simulation.world.kube.model.file_overlays = setup.overlays;
+    let mut samples = Vec::new();
+    for interval in 0..=SAMPLES {
+        simulation.run_until(START + scenario.duration * interval / SAMPLES);
+        samples.push(Sample::of(&simulation.world, samples.last()));
+        on_progress(interval);
     }
-    crate::start_logging(second.as_ref().unwrap_or(&first));
-    scenario.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let runs = match &second {
-        None => vec![Run::play("", &scenario, &first)?],
-        Some(second) => vec![Run::play("A: ", &scenario, &first)?, Run::play("B: ", &scenario, second)?],
-    };
-    if let Some(report) = report {
-        let page = report::page(&path.file_name().unwrap_or_default().to_string_lossy(), &runs);
-        std::fs::write(report, page).with_context(|| format!("cannot write the report to {}", report.display()))?;
-    }
-    let with_flags = |run: &Run| json!({"flags": run.flags, "summary": run.account.summary});
-    Ok(match (invocation.output, &runs[..]) {
-        (Output::Text, [a, b]) => side_by_side(a, b),
-        (Output::Text, _) => runs[0].account.to_string(),
-        (Output::Json, [a, b]) => {
-            format!("{:#}\n", json!({"version": output::VERSION, "runs": [with_flags(a), with_flags(b)]}))
-        }
-        (Output::Json, _) => serde_json::to_string_pretty(&runs[0].account)? + "\n",
-    })
-}
-
-/// Before a long run, and so that a slip does not replace the scenario itself.
-fn check_report_path(path: &std::path::Path) -> Result<()> {
-    ensure!(
-        path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir()),
-        "there is no such folder"
-    );
-    let is_page = path.extension().is_some_and(|ending| ending == "html" || ending == "htm");
-    ensure!(
-        !path.is_dir() && (is_page || !path.is_file()),
-        "something that is no page is there; give a name that ends in .html"
-    );
-    Ok(())
-}
-
-impl Run {
-    fn play(label: &'static str, scenario: &Scenario, invocation: &Invocation) -> Result<Self> {
-        ensure!(!invocation.settings.planner.dry_run, "a simulation changes nothing real; leave --dry-run out");
-        let file = invocation.settings.planner.pricing.overlay_file.as_deref();
-        let overlays = file.map(crate::overlay_file::read).transpose().context("--overlay-file")?.unwrap_or_default();
-        let profile = match invocation.settings.planner.scheduler_config_file.as_deref() {
-            Some(file) => SchedulerConfig::read(Some(file))?.announced().profile,
-            None => scenario.scheduler.profile.clone(),
-        };
-        let missing_groups = invocation.missing_groups(|name| scenario.groups.iter().any(|group| group.name == name));
-        invocation.unasked_expander().into_iter().chain(missing_groups).for_each(|warning| tracing::warn!("{warning}"));
-        let mut simulation = Simulation::new(scenario, &invocation.settings, profile, network::Faultless);
-        simulation.world.kube.model.file_overlays = overlays;
-
-        // It draws only on a terminal.
-        let style = ProgressStyle::with_template("{prefix}{wide_bar} {percent}%, {eta} left")?;
-        let progress = ProgressBar::new(SAMPLES.into()).with_style(style);
-        let mut samples = Vec::new();
-        for at in 0..=SAMPLES {
-            simulation.run_until(START + scenario.duration * at / SAMPLES);
-            samples.push(Sample::of(&simulation.world, samples.last()));
-            if progress.elapsed() > PATIENCE {
-                progress.set_prefix(label);
-                progress.set_position(at.into());
-            }
-        }
-        progress.finish_and_clear();
-        let account = Account::of(&simulation.world, &simulation.report);
-        Ok(Self { label, flags: cli::portable_flags(invocation.flags())?, account, samples })
-    }
-
-    fn describe_flags(&self) -> String {
-        if self.flags.is_empty() { "the defaults".into() } else { crate::escape::printable(&self.flags.join(" ")) }
-    }
-}
-
-fn side_by_side(a: &Run, b: &Run) -> String {
-    let mut table = Table::new(["", "A", "B"]);
-    for ((name, of_a), (_, of_b)) in a.account.summary.figures().into_iter().zip(b.account.summary.figures()) {
-        table.row([&name, &of_a, &of_b]);
-    }
-    format!("A: {}\nB: {}\n\nAfter {}\n{table}", a.describe_flags(), b.describe_flags(), a.account.duration_seconds)
+    (Account::of(&simulation.world, &simulation.report), samples)
 }

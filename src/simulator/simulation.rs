@@ -192,7 +192,7 @@ impl<N: Network> Simulation<N> {
         {
             tracing::warn!("the planner's memory is lost: {error}");
         }
-        let mut view = Cluster::new(&self.settings.demand);
+        let mut view = Cluster::new(self.settings.demand.cluster_options());
         view.file_overlays = self.world.kube.model.file_overlays.clone();
         view.profile = self.world.kube.model.profile.clone();
         self.world.kube.changes.clear();

@@ -2,8 +2,8 @@
 
 use super::{Finding, Status, or_else_ok};
 use crate::capture::Capture;
+use crate::capture::Review;
 use crate::explain::{Cause, Scene};
-use crate::inspect::review::Review;
 use crate::planner::{ConcernKind, Machine, counted, some_of};
 use crate::settings::CloudSettings;
 

@@ -5,12 +5,13 @@ mod budgets;
 mod groups;
 mod templates;
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Formatter};
 
 use serde::Serialize;
 
-use super::review::Review;
+use super::Answer;
 use crate::capture::Capture;
+use crate::capture::Review;
 use crate::capture::live::Access;
 use crate::planner::counted;
 use crate::settings::Settings;
@@ -100,8 +101,8 @@ impl Diagnosis {
     }
 }
 
-impl Display for Diagnosis {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+impl Answer for Diagnosis {
+    fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut table = Table::new(["CHECK", "RESULT", "FINDING"]);
         for Finding { check, status, message, fix } in &self.checks {
             let result =

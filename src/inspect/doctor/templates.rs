@@ -6,8 +6,8 @@ use tideline_cloudprovider::{GroupTemplate, InstanceState, NodeGroup};
 
 use super::{Finding, Status, or_else_ok};
 use crate::capture::Capture;
+use crate::capture::Review;
 use crate::explain::{amount, taint};
-use crate::inspect::review::Review;
 use crate::model::{Cluster, HashMap, Name, Node, Readiness, Taint, is_accelerator, keys};
 use crate::planner::{Absence, Daemon, NextNode, counted, some_of};
 

@@ -78,7 +78,7 @@ mod tests {
     }
 
     fn imagined(replicas: &mut Replicas, cluster: &Cluster, seconds: i64) -> usize {
-        let settings = crate::cli::settings_from(&["--enable-proactive-scaleup"]).unwrap().planner.demand;
+        let settings = DemandSettings { pod_injection_limit: Some(5000), ..DemandSettings::default() };
         let mut wishes = Wishes::default();
         replicas.wish(cluster, (&settings, 0), &mut wishes, Time::from_seconds(seconds));
         wishes.all.iter().map(|wish| wish.pods.len()).sum()

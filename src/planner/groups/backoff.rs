@@ -39,7 +39,12 @@ mod tests {
 
     #[test]
     fn the_pause_doubles_up_to_its_ceiling_and_is_forgotten_after_a_quiet_spell() {
-        let settings = crate::cli::settings_from(&[""; 0]).unwrap().planner.health;
+        let settings = HealthSettings {
+            initial_backoff: Duration::from_mins(5),
+            max_backoff: Duration::from_mins(30),
+            backoff_reset: Duration::from_hours(3),
+            ..HealthSettings::default()
+        };
         let mut last = None;
         let pauses = [0, 2, 8, 20, 45, 80, 261].map(|minute| {
             let failure = Failure { kind: FailureKind::Timeout, message: String::new() };

@@ -24,9 +24,8 @@ use super::agenda::Agenda;
 use super::ledger::{Gauges, Ledger};
 use super::scenario::{Manifest, ObjectId, Role};
 use crate::cluster::{Decoded, apply_status, decode};
-use crate::model::{Cluster, Key, Kind, Name, Time, Uid};
+use crate::model::{Cluster, ClusterOptions, Key, Kind, Name, Time, Uid};
 use crate::planner::Status;
-use crate::settings::DemandSettings;
 
 pub struct Kube {
     pub now: Time,
@@ -63,16 +62,14 @@ enum Job {
 
 impl Default for Kube {
     fn default() -> Self {
-        let everything_counts = DemandSettings {
-            new_pod_delay: Duration::ZERO,
+        let everything_counts = ClusterOptions {
             expendable_priority_cutoff: i64::MIN,
             bypassed_schedulers: Vec::new(),
-            allowed_schedulers: Vec::new(),
-            pod_injection_limit: None,
+            anticipates_replicas: false,
         };
         Self {
             now: START,
-            model: Cluster::new(&everything_counts),
+            model: Cluster::new(everything_counts),
             pods: BTreeMap::new(),
             nodes: BTreeMap::new(),
             changes: Vec::new(),

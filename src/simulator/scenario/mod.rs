@@ -21,7 +21,7 @@ pub use self::group::{Group, Outage, Trouble};
 pub use self::manifest::{Habits, Manifest, ObjectId, Role};
 pub use self::prices::Prices;
 use self::values::{Count, Entries, List, Span};
-use crate::capture::FileKind;
+use crate::capture::{DescriptionReader, FileKind};
 use crate::model::Name;
 use crate::scheduler_file::SchedulerConfig;
 use crate::source::Source;
@@ -114,27 +114,29 @@ struct WrittenStep {
 }
 
 impl Scenario {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, read_description: DescriptionReader) -> Result<Self> {
         if FileKind::of(path) == FileKind::Other {
-            return Self::from_source(&Source::read(path)?);
+            return Self::from_source(&Source::read(path)?, read_description);
         }
         let mut scenario = Self { duration: AFTERMATH, ..Self::default() };
-        scenario.start_from(path)?;
+        scenario.start_from(path, read_description)?;
         limits::check(&scenario).with_context(|| path.display().to_string())?;
         Ok(scenario)
     }
 
     #[cfg(test)]
     pub fn parse(text: &str) -> Result<Self> {
-        Self::from_source(&Source::new("scenario.yaml".into(), text.into()))
+        Self::from_source(&Source::new("scenario.yaml".into(), text.into()), super::tests::fixture::no_descriptions)
     }
 
-    fn from_source(source: &Source) -> Result<Self> {
+    fn from_source(source: &Source, read_description: DescriptionReader) -> Result<Self> {
         check_version(source)?;
         let file: File = source.parse()?;
         let mut scenario = Self { seed: file.seed, flags: file.flags.0, prices: file.prices, ..Self::default() };
         match &file.snapshot {
-            Some(name) => scenario.start_from(&source.beside(&name.value)).with_context(|| source.place(name))?,
+            Some(name) => scenario
+                .start_from(&source.beside(&name.value), read_description)
+                .with_context(|| source.place(name))?,
             None => ensure!(
                 file.groups.is_some(),
                 "{} needs `groups`, or a `snapshot` to start from",

@@ -11,7 +11,7 @@ use tideline_cloudprovider::{InstanceState, Machine, NodeGroup};
 use super::group::{DEFAULT_BOOT_TIME, Real};
 use super::manifest::NO_DEVICES;
 use super::{Group, Habits, Manifest, ObjectId, Role, Scenario};
-use crate::capture::{self, Capture};
+use crate::capture::{self, Capture, DescriptionReader};
 use crate::cluster::{RESOURCES, Resource, decode};
 use crate::model::{Cluster, Key, Kind, Name, Node, Pod, Time, keys};
 use crate::simulator::START;
@@ -32,8 +32,8 @@ const NOT_SIMULATED: [Kind; 4] =
     [Kind::ResourceSlice, Kind::ResourceClaim, Kind::ResourceClaimTemplate, Kind::DeviceClass];
 
 impl Scenario {
-    pub(super) fn start_from(&mut self, path: &Path) -> Result<()> {
-        let (capture, invocation) = capture::read(&[path.into()], &crate::cli::parse([""; 0])?)?;
+    pub(super) fn start_from(&mut self, path: &Path, read_description: DescriptionReader) -> Result<()> {
+        let (capture, invocation) = capture::read(&[path.into()], &crate::cli::parse([""; 0])?, read_description)?;
         self.flags.splice(..0, invocation.flags().iter().cloned());
         let cluster = capture.cluster(&invocation.settings.planner);
         let mut nodes: BTreeMap<_, _> =

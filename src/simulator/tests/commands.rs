@@ -7,15 +7,17 @@ use serde_json::{Value, json};
 use tideline_cloudprovider::CapacityType;
 
 use super::fixture::*;
+use crate::capture::Review;
 use crate::capture::{self, Capture, CloudFacts};
 use crate::cluster::Resource;
 use crate::explain::NodeExplanation;
-use crate::inspect::{Plan, Review};
+use crate::explain::Plan;
 use crate::model::dice::{Dice, setting};
 use crate::model::{Kind, Time, keys};
 use crate::planner::{Action, Keep, Notice, Outcome, ScaleDownReport};
 use crate::simulator::network::Network;
 use crate::simulator::scenario::Change;
+use crate::simulator::tests::fixture::no_descriptions;
 use crate::simulator::world::World;
 
 const QUICK_SEEDS: u64 = 45;
@@ -61,7 +63,7 @@ fn snapshot_with(run: &mut Run<impl Network>, more_items: &[Value]) -> Capture {
     });
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, snapshot.to_string()).unwrap();
-    capture::read(&[file.path().into()], &crate::cli::parse(["plan"]).unwrap()).unwrap().0
+    capture::read(&[file.path().into()], &crate::cli::parse(["plan"]).unwrap(), no_descriptions).unwrap().0
 }
 
 fn review(run: &mut Run<impl Network>, about: Option<&str>) -> Review {
@@ -69,7 +71,7 @@ fn review(run: &mut Run<impl Network>, about: Option<&str>) -> Review {
 }
 
 pub fn plan(run: &mut Run<impl Network>) -> Value {
-    serde_json::to_value(Plan::of(&review(run, None))).unwrap()
+    serde_json::to_value(Plan::of(&review(run, None).report)).unwrap()
 }
 
 pub fn explain(run: &mut Run<impl Network>, node: &str) -> NodeExplanation {
@@ -146,7 +148,7 @@ impl Decisions {
     }
 
     fn planned(review: &Review) -> Self {
-        let plan = serde_json::to_value(Plan::of(review)).unwrap();
+        let plan = serde_json::to_value(Plan::of(&review.report)).unwrap();
         let now = |list| rows(&plan, list).iter().filter(|row| row["waitsFor"].is_null());
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         Self {

@@ -8,9 +8,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tideline_cloudprovider::notation::parse_duration;
 
+use crate::capture::{DescribedGroups, Description};
 use crate::cluster::Resource;
 use crate::model::{Key, Kind, Name, Node, Uid};
 use crate::planner::{Abort, Failure, Keep, Notice, Refusal};
+use crate::settings::CloudSettings;
 use crate::simulator::START;
 use crate::simulator::cloud::{Membership, ScalingGroup};
 use crate::simulator::ledger::{Event, Killer};
@@ -18,6 +20,11 @@ use crate::simulator::network::{Faultless, Network};
 use crate::simulator::output::Account;
 use crate::simulator::scenario::{Change, Manifest, ObjectId, Scenario};
 use crate::simulator::simulation::Simulation;
+
+/// Stands in for the cloud provider in tests whose files hold no output of the cloud's command line.
+pub fn no_descriptions(_: &Description, _: &CloudSettings) -> anyhow::Result<DescribedGroups> {
+    anyhow::bail!("this test has no cloud provider")
+}
 
 pub fn yaml(entries: &str) -> Value {
     serde_saphyr::from_str(&format!("{{{entries}}}")).unwrap()

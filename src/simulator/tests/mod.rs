@@ -10,7 +10,7 @@ mod drainability;
 mod expanders;
 mod faults;
 mod field;
-mod fixture;
+pub mod fixture;
 mod gangs;
 mod headroom;
 mod health;

@@ -1,14 +1,12 @@
 //! `--report`: one run, or two side by side, as a page that stands alone.
 
-mod chart;
-
 use maud::{Markup, html};
 
-use self::chart::{COLOURS, Chart, Series};
 use super::Run;
-use super::samples::Sample;
+use super::chart::{COLOURS, Chart, Series};
 use crate::model::Resources;
 use crate::planner::some_of;
+use crate::simulator::Sample;
 
 const GIB: f64 = (1u64 << 30) as f64;
 

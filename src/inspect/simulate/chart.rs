@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use crate::simulator::output::Seconds;
+use crate::simulator::Seconds;
 
 /// Okabe and Ito's, which people with any kind of colour vision can tell apart.
 pub const COLOURS: [&str; 7] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999"];

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tideline_cloudprovider::CapacityType;
 
-use crate::capture::Capture;
+use super::Capture;
 use crate::explain::Scene;
 use crate::model::{Cluster, Name};
 use crate::planner::{Action, GroupsReply, Notice, Outcome, Planner, Report, some_of};
