@@ -9,12 +9,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, 
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider, NodeGroup};
+use tideline_core::decode::{Editable, apply_edit, apply_status, decode, decode_template};
+use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, Scalable, UNFINISHED_PODS, workload_path};
+use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status};
 
 use super::lease::Mandate;
-use crate::api::{Api, ApiError, Lane, Listing, whole};
-use crate::cluster::{Editable, UNFINISHED_PODS, apply_edit, apply_status, decode, decode_template, workload_path};
-use crate::model::{Key, Kind, Name, Node, Object, Pod, Scalable};
-use crate::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status};
+use crate::client::{Api, ApiError, Lane, Listing, whole};
 
 const MOST_CONFLICTS: u32 = 8;
 const NOT_LEADING: &str = "the Lease may have expired";

@@ -4,9 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tideline_cloudprovider::notation::format_duration;
+use tideline_input::settings::LivenessSettings;
 use tokio::time::Instant;
-
-use crate::settings::LivenessSettings;
 
 #[derive(Clone)]
 pub struct Health {
@@ -81,7 +80,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn each_limit_applies_in_its_own_phase() {
-        let health = Health::new(crate::cli::settings_from(&[""; 0]).unwrap().controller.liveness);
+        let health = Health::new(tideline_input::flags::settings_from(&[""; 0]).unwrap().controller.liveness);
         assert!(healthy_after(&health, 60).await, "a standby");
         health.begin_leading();
         assert!(healthy_after(&health, 19).await, "starting");

@@ -2,10 +2,10 @@
 
 use std::hash::{BuildHasher, Hash};
 
+use tideline_core::model::HashSet;
+use tideline_core::planner::{Halt, Keep, Notice, Report};
+use tideline_core::text::{counted, some_of};
 use tracing::{debug, info, warn};
-
-use crate::model::HashSet;
-use crate::planner::{Halt, Keep, Notice, Report, counted, some_of};
 
 /// Per scan and topic. The rest get their turn in later scans.
 const MOST_LINES: usize = 20;

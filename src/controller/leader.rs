@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tideline_cloudprovider::CloudErrorKind;
+use tideline_core::model::Time;
+use tideline_core::planner::{Action, Outcome, Phase, Planner};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -14,8 +16,6 @@ use super::page;
 use super::publisher::Publisher;
 use super::view::View;
 use super::watch::Update;
-use crate::model::Time;
-use crate::planner::{Action, Outcome, Phase, Planner};
 
 /// Updates taken in one go, so that a flood of them cannot keep the planner waiting.
 const MOST_UPDATES: usize = 256;

@@ -8,13 +8,13 @@ use std::time::Duration;
 use http::Method;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use tideline_input::settings::LeaseSettings;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::health::Health;
-use crate::api::{Api, ApiError, Lane};
-use crate::settings::LeaseSettings;
+use crate::client::{Api, ApiError, Lane};
 
 /// Whether we may still act. Asked just before each write, since the process may have been paused.
 #[derive(Clone)]

@@ -28,6 +28,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use tideline_input::files::scheduler_config::SchedulerConfig;
+use tideline_input::flags::Invocation;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
@@ -40,9 +42,7 @@ use self::metrics::Metrics;
 use self::overlay_watch::OverlayWatch;
 use self::snapshots::Snapshots;
 use self::term::{Equipment, Term};
-use crate::api::Api;
-use crate::cli::Invocation;
-use crate::scheduler_file::SchedulerConfig;
+use crate::client::Api;
 
 const RELEASE_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -73,7 +73,7 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let server = tokio::spawn(server::serve(listener, Arc::clone(&metrics), health.clone(), Arc::clone(&snapshots)));
     let timer = Arc::clone(&metrics);
     let on_call = move |call: &str, status: &str, took| timer.time_cloud_call(call, status, took);
-    let cloud = crate::provider::connect(&settings.cloud, Arc::new(on_call)).await?;
+    let cloud = crate::cloud::connect(&settings.cloud, Arc::new(on_call)).await?;
     if controller.serves_snapshots {
         snapshots.get_or_init(|| Snapshots::new(invocation.clone(), api.clone(), Arc::clone(&cloud)));
     }

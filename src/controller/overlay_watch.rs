@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tideline_core::model::{Key, Overlay};
+use tideline_core::text::counted;
+use tideline_input::files::overlays;
 use tokio::sync::mpsc::Sender;
 use tracing::{info, warn};
 
 use super::watch::Update;
-use crate::model::{Key, Overlay};
-use crate::overlay_file;
-use crate::planner::counted;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
@@ -23,13 +23,13 @@ pub struct OverlayWatch {
 
 impl OverlayWatch {
     pub fn open(path: PathBuf) -> anyhow::Result<Self> {
-        Ok(Self { overlays: overlay_file::read(&path).map_err(|error| error.context("--overlay-file"))?, path })
+        Ok(Self { overlays: overlays::read(&path).map_err(|error| error.context("--overlay-file"))?, path })
     }
 
     pub async fn run(mut self, updates: Sender<Update>) {
         let mut complaint = None;
         while !updates.is_closed() {
-            match tokio::task::block_in_place(|| overlay_file::read(&self.path)) {
+            match tokio::task::block_in_place(|| overlays::read(&self.path)) {
                 Ok(overlays) if complaint.take().is_some() || overlays != self.overlays => {
                     info!("read {} from {}", counted(overlays.len(), "overlay"), self.path.display());
                     self.overlays = overlays;

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tideline_core::decode::Decoded;
+use tideline_core::explain::Scene;
+use tideline_core::model::{Cluster, Time};
+use tideline_core::planner::{Notice, Planner, Report};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -13,10 +17,6 @@ use super::page::{Board, Decisions, Query};
 use super::shadow::{Outcome, Shadow};
 use super::stages::Stages;
 use super::status::{Contents, Tracker};
-use crate::cluster::Decoded;
-use crate::explain::Scene;
-use crate::model::{Cluster, Time};
-use crate::planner::{Notice, Planner, Report};
 
 /// An unchanged status is still rewritten this often, since its time is how monitors tell that we are alive.
 const HEARTBEAT: Duration = Duration::from_secs(9);

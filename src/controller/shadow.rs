@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::explain::span;
-use crate::model::{Cluster, Name, Time};
-use crate::planner::{Keep, PlannedRemoval, Report, some_of};
+use tideline_core::explain::span;
+use tideline_core::model::{Cluster, Name, Time};
+use tideline_core::planner::{Keep, PlannedRemoval, Report};
+use tideline_core::text::some_of;
 
 /// How long the other autoscaler is given to do the same. It scans every 10 s, and we read the groups as often.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -20,7 +21,7 @@ pub struct Shadow {
     /// The nodes that were tainted for removal, or gone, at the last scan. `None` before the first.
     marked: Option<BTreeSet<Name>>,
     /// What kept each node at the scan before.
-    kept: std::sync::Arc<crate::planner::ScaleDownReport>,
+    kept: std::sync::Arc<tideline_core::planner::ScaleDownReport>,
 }
 
 struct Wish {
@@ -167,8 +168,9 @@ fn wish(wishes: &mut BTreeMap<Name, Wish>, name: &Name, units: u32, now: Time) -
 
 #[cfg(test)]
 mod tests {
+    use tideline_core::planner::{GroupReport, Intent, NodeCounts, Purpose, Raise};
+
     use super::*;
-    use crate::planner::{GroupReport, Intent, NodeCounts, Purpose, Raise};
 
     /// Each step is a second, the sizes of groups `a` and `b`, and the units that `a` would be raised by.
     fn outcomes(steps: &[(i64, [u32; 2], u32)]) -> Vec<Outcome> {

@@ -7,12 +7,11 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use tideline_cloudprovider::CloudProvider;
+use tideline_input::flags::Invocation;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 
-use crate::api::Api;
-use crate::capture::live;
-use crate::cli::Invocation;
+use crate::client::{Api, capture};
 
 /// A reader that has stalled must not keep others out for ever.
 const LONGEST: std::time::Duration = std::time::Duration::from_mins(10);
@@ -35,7 +34,7 @@ impl Snapshots {
         let (pieces, mut read) = mpsc::channel(1);
         let taking = tokio::spawn(async move {
             let (_turn, (invocation, api, cloud)) = (turn, &*self.sources);
-            timeout(LONGEST, live::stream(invocation, api, &**cloud, pieces)).await?
+            timeout(LONGEST, capture::stream(invocation, api, &**cloud, pieces)).await?
         });
         let Some(first) = read.recv().await else {
             let why = outcome(taking).await.err().map(|error| format!("{error:#}")).unwrap_or_default();

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::cluster::{Decoded, Progress};
-use crate::model::{Cluster, HashMap, Kind, Name, Object, Time, Uid};
-use crate::planner::{Notice, Planner, counted};
+use tideline_core::decode::{Decoded, Progress};
+use tideline_core::model::{Cluster, HashMap, Kind, Name, Object, Time, Uid};
+use tideline_core::planner::{Notice, Planner};
+use tideline_core::text::counted;
 
 /// Each ends with the event that it is named for, and begins with the one before. The first begins at the creation.
 pub const STAGES: [&str; 6] =

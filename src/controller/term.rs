@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use tideline_core::model::{Cluster, RESOURCES, SchedulerProfile};
+use tideline_core::planner::{Adviser, HAND_OVER_DELAY, Planner};
+use tideline_input::settings::Settings;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep_until, timeout};
@@ -22,11 +25,7 @@ use super::publisher::Publisher;
 use super::status::{Contents, Document, StatusMap};
 use super::view::View;
 use super::watch::Watcher;
-use crate::api::Lane;
-use crate::cluster::RESOURCES;
-use crate::model::{Cluster, SchedulerProfile};
-use crate::planner::{Adviser, HAND_OVER_DELAY, Planner};
-use crate::settings::Settings;
+use crate::client::Lane;
 
 /// Batches of decoded objects that may wait for the planner. Beyond that, the watches stop reading.
 const BACKLOG: usize = 16;

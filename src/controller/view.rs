@@ -6,12 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tideline_core::model::{Cluster, HashSet, Kind, Outage, Resource, Stir, Time};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use super::watch::{LONGEST_RETRY, Standing, Update};
-use crate::cluster::Resource;
-use crate::model::{Cluster, HashSet, Kind, Outage, Stir, Time};
 
 /// A watch that has just resumed has yet to deliver what it missed, or to say that it cannot.
 const CATCH_UP: Duration = Duration::from_secs(1);

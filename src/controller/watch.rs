@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tideline_core::decode::{Decoded, decode};
+use tideline_core::model::{Cluster, HashSet, Key, Kind, Name, Overlay, Resource};
 use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::api::{Api, ApiError, next_chunk};
-use crate::cluster::{Decoded, Resource, decode};
-use crate::model::{Cluster, HashSet, Key, Kind, Name, Overlay};
+use crate::client::{Api, ApiError, next_chunk};
 
 /// The server ends a watch after this long, which is also how a connection that has silently died is found out.
 const WATCH_LENGTH: Duration = Duration::from_secs(120);

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::model::Time;
+use tideline_core::model::Time;
 
 /// Things to do, by time, and at the same time in the order that they were added.
 pub struct Agenda<T> {

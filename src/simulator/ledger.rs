@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use serde::Serialize;
-
-use crate::model::{Key, Name, Time};
-use crate::planner::{Halt, Notice};
+use tideline_core::model::{Key, Name, Time};
+use tideline_core::planner::{Halt, Notice};
 
 #[derive(Default)]
 pub struct Ledger {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use tideline_core::model::{Kind, Time};
+use tideline_core::planner::{Action, Outcome};
+
 use super::world::World;
-use crate::model::{Kind, Time};
-use crate::planner::{Action, Outcome};
 
 const ONE_WAY: Duration = Duration::from_millis(20);
 

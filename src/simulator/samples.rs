@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use tideline_core::model::{Resources, Time};
+
 use super::START;
 use super::world::World;
-use crate::model::{Resources, Time};
 
 #[derive(Clone, Default)]
 pub struct Sample {

@@ -4,6 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tideline_core::decode::Decoded;
+use tideline_core::model::{Cluster, HashSet, Kind, Name, SchedulerProfile, Time};
+use tideline_core::planner::settings::PlannerSettings;
+use tideline_core::planner::{Action, Outcome, Planner, Report};
+use tideline_input::settings::Settings;
+
 use super::START;
 use super::agenda::Agenda;
 use super::ledger::Event;
@@ -11,10 +17,6 @@ use super::network::{Crash, Network};
 use super::output::explain;
 use super::scenario::{Scenario, Step};
 use super::world::World;
-use crate::cluster::Decoded;
-use crate::model::{Cluster, HashSet, Kind, Name, SchedulerProfile, Time};
-use crate::planner::{Action, Outcome, Planner, Report};
-use crate::settings::{PlannerSettings, Settings};
 
 /// As in the controller, what is remembered lags a little behind.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
@@ -213,7 +215,7 @@ impl<N: Network> Simulation<N> {
 
     /// Tells the running autoscaler that a kind cannot be read, or can be again. A restart forgets it.
     #[cfg(test)]
-    pub fn set_outage(&mut self, kind: Kind, outage: Option<crate::model::Outage>) {
+    pub fn set_outage(&mut self, kind: Kind, outage: Option<tideline_core::model::Outage>) {
         self.autoscaler.as_mut().expect("it is running").view.outages.set(kind, outage);
     }
 

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use tideline_cloudprovider::InterruptionCause;
+use tideline_core::decode::apply_edit;
+use tideline_core::model::Time;
+use tideline_core::planner::{Action, GroupsReply, Outcome};
+use tideline_core::text::counted;
 
 use super::cloud::Cloud;
 use super::kube::Kube;
 use super::ledger::{Event, Killer};
 use super::scenario::Change;
-use crate::cluster::apply_edit;
-use crate::model::Time;
-use crate::planner::{Action, GroupsReply, Outcome, counted};
 
 #[derive(Default)]
 pub struct World {

@@ -14,13 +14,12 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use tideline_core::model::{HashMap, Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource, Time, Uid};
+use tideline_core::planner::PodRef;
+use tideline_input::settings::ControllerSettings;
 use tokio::sync::{mpsc, watch};
 
-use crate::api::{Api, ApiError, Lane};
-use crate::cluster::{PRIORITIES_CONFIG_MAP, Resource};
-use crate::model::{HashMap, Key, Kind, Name, Time, Uid};
-use crate::planner::PodRef;
-use crate::settings::ControllerSettings;
+use crate::client::{Api, ApiError, Lane};
 
 const COMPONENT: &str = "cluster-autoscaler";
 const QUEUE: usize = 1000;
@@ -125,7 +124,14 @@ impl Recorder {
         };
         let queue = if matches!(subject, Subject::Pod(_) | Subject::Object { .. }) { &self.pods } else { &self.others };
         if let Ok(place) = queue.try_reserve() {
-            place.send(Entry { subject, tone, reason, message: crate::escape::printable(message), digest, series });
+            place.send(Entry {
+                subject,
+                tone,
+                reason,
+                message: tideline_core::text::printable(message),
+                digest,
+                series,
+            });
             self.series.insert(digest, series);
         }
     }
@@ -224,7 +230,7 @@ mod tests {
 
     #[test]
     fn an_object_that_is_set_aside_gets_a_warning_that_names_it_and_the_limit() {
-        use crate::cluster::fixtures::{cluster_of, manifest};
+        use tideline_core::decode::fixtures::{cluster_of, manifest};
         let ((pods, mut queue), (others, _)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
         let (series, swept, explained, announced) = Default::default();
         let mut recorder =

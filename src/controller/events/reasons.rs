@@ -3,11 +3,13 @@
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
+use tideline_core::explain::{Obstacle, PodExplanation, Scene};
+use tideline_core::model::{HashMap, Time};
+use tideline_core::planner::Keep;
+use tideline_core::text::some_of;
+
 use super::Tone::Normal;
 use super::{Recorder, Subject};
-use crate::explain::{Obstacle, PodExplanation, Scene};
-use crate::model::{HashMap, Time};
-use crate::planner::{Keep, some_of};
 
 /// The API server forgets an event after an hour.
 const REPEAT: Duration = Duration::from_mins(45);

@@ -1,11 +1,10 @@
 //! Telling the owner of an object, and the operator, that the object has been set aside.
 
+use tideline_core::model::{Cluster, HashSet, Key, Kind, Resource, Skip, Uid};
+use tideline_core::planner::Report;
 use tracing::warn;
 
 use super::{Recorder, Subject, Tone};
-use crate::cluster::Resource;
-use crate::model::{Cluster, HashSet, Key, Kind, Skip, Uid};
-use crate::planner::Report;
 
 const REASON: &str = "SetAside";
 /// The others get their turn in later scans.

@@ -1,10 +1,12 @@
 //! Which events a notice or a report makes. Reasons and messages are Cluster Autoscaler's, since alerts match on them.
 
+use tideline_core::explain::Scene;
+use tideline_core::model::{Time, keys};
+use tideline_core::planner::{Abort, FailureKind, Notice, Refusal, RemovalInfo, Report, Resize, Utilization};
+
 use super::Tone::{Normal, Warning};
 use super::{Recorder, Subject};
-use crate::explain::Scene;
-use crate::model::{Time, keys};
-use crate::planner::{Abort, FailureKind, Notice, Refusal, RemovalInfo, Report, Resize, Utilization};
+use crate::controller::status::failure_code;
 
 impl Recorder {
     pub fn on_notice(&mut self, notice: &Notice, now: Time) {
@@ -29,7 +31,7 @@ impl Recorder {
                     }
                     FailureKind::Timeout => ("ScaleUpTimedOut", failure.to_string()),
                     _ => {
-                        let cause = format!("OutOfResource.{}; source errors: {failure}", failure.code());
+                        let cause = format!("OutOfResource.{}; source errors: {failure}", failure_code(failure));
                         ("ScaleUpFailed", format!("Failed adding {nodes} nodes to group {group} due to {cause}"))
                     }
                 };

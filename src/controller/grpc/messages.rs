@@ -11,9 +11,8 @@ use k8s_pb::apimachinery::pkg::api::resource::Quantity;
 use k8s_pb::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use prost::Message;
 use prost::bytes::Bytes;
-
-use crate::model::{self, Labels, Name, Requirement, Resources, Test, TolerationTest};
-use crate::planner::Offer;
+use tideline_core::model::{self, Labels, Name, Requirement, Resources, Test, TolerationTest};
+use tideline_core::planner::Offer;
 
 /// Servers refuse more than 4 MiB unless told otherwise, so each option lists no more pods than fit its share of this.
 const ROOM_FOR_PODS: usize = 3 << 20;

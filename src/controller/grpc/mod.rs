@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use http::uri::PathAndQuery;
+use tideline_core::model::Time;
+use tideline_core::planner::{Adviser, Offer};
+use tideline_input::settings::GrpcSettings;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tracing::{info, warn};
 
 use self::messages::{Request, Response};
 use self::trust::Trust;
-use crate::model::Time;
-use crate::planner::{Adviser, Offer};
-use crate::settings::GrpcSettings;
 
 const METHOD: &str = "/grpcplugin.Expander/BestOptions";
 /// For all the calls of one scan together.

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
+use tideline_core::planner::{Notice, Refusal, Report};
+
 use super::PREFIX;
-use crate::planner::{Notice, Refusal, Report};
 
 const WINDOW: Duration = Duration::from_secs(60 * 60);
 const MOST_SAMPLES: usize = 1024;

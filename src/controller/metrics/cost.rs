@@ -7,10 +7,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tideline_cloudprovider::CapacityType;
+use tideline_core::explain::rounded;
+use tideline_core::planner::{Fate, Notice, Report};
 
 use super::{Labels, labels};
-use crate::explain::rounded;
-use crate::planner::{Fate, Notice, Report};
 
 type Values = Family<Labels, Gauge<f64, AtomicU64>>;
 

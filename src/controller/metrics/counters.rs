@@ -3,10 +3,10 @@
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
+use tideline_core::planner::{Gpu, Notice};
 
 use super::{Labels, labels};
-use crate::controller::status::codes;
-use crate::planner::{Gpu, Notice};
+use crate::controller::status::{codes, failure_code};
 
 type Counts = Family<Labels, Counter>;
 
@@ -114,8 +114,10 @@ impl Counters {
         match notice {
             Notice::ScaledUp { resize, gpu, .. } => self.scaled_up.add(None, gpu.as_ref(), resize.nodes),
             Notice::ScaleUpFailed { nodes, failure, gpu, .. } => {
-                self.failed_scale_ups.add(Some(failure.code()), gpu.as_ref(), 1);
-                self.failed_creations.get_or_create(&labels([("reason", failure.code())])).inc_by((*nodes).into());
+                self.failed_scale_ups.add(Some(failure_code(failure)), gpu.as_ref(), 1);
+                self.failed_creations
+                    .get_or_create(&labels([("reason", failure_code(failure))]))
+                    .inc_by((*nodes).into());
             }
             Notice::NodeRemoved { removal, .. } => {
                 self.scaled_down.add(Some(removal.reason.name()), removal.gpu.as_ref(), 1)

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use tideline_core::model::{Cluster, Time, keys};
+use tideline_core::planner::settings::TemplateSettings;
+use tideline_core::planner::{GroupReport, Halt, Keep, Report, ScaleDownReport};
+use tideline_input::settings::Settings;
 
 use super::{Labels, labels};
-use crate::model::{Cluster, Time, keys};
-use crate::planner::{GroupReport, Halt, Keep, Report, ScaleDownReport};
-use crate::settings::{Settings, TemplateSettings};
+use crate::controller::status::failure_code;
 
 type Values = Family<Labels, Gauge>;
 
@@ -140,7 +142,7 @@ impl Gauges {
             for (values, (_, _, read)) in plain.iter().zip(OF_A_GROUP) {
                 set(values, [("node_group", &group.name)], read(group));
             }
-            let reason = group.backoff.as_ref().map_or("", |(failure, _)| failure.code());
+            let reason = group.backoff.as_ref().map_or("", |(failure, _)| failure_code(failure));
             set(backoff, [("node_group", &group.name), ("reason", reason)], group.backoff.is_some().into());
         }
     }

@@ -16,6 +16,9 @@ use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range};
 use prometheus_client::registry::Registry;
+use tideline_core::model::{Cluster, Time};
+use tideline_core::planner::{Notice, Report};
+use tideline_input::settings::Settings;
 
 use self::by_hand::ByHand;
 use self::cost::Cost;
@@ -26,9 +29,6 @@ use self::waits::Waits;
 use self::writes::Writes;
 use super::shadow::Remark;
 use super::stages::Journey;
-use crate::model::{Cluster, Time};
-use crate::planner::{Notice, Report};
-use crate::settings::Settings;
 
 const PREFIX: &str = "cluster_autoscaler";
 
@@ -155,12 +155,13 @@ impl Metrics {
 mod tests {
     use std::sync::Arc;
 
+    use tideline_core::planner::{Keep, ScaleDownReport};
+
     use super::*;
-    use crate::planner::{Keep, ScaleDownReport};
 
     #[test]
     fn reasons_keep_their_numbers_and_one_that_no_longer_occurs_is_dropped() {
-        let metrics = Metrics::new(&crate::cli::settings_from(&[""; 0]).unwrap());
+        let metrics = Metrics::new(&tideline_input::flags::settings_from(&[""; 0]).unwrap());
         metrics.begin_leading();
         let unremovable = |keep| {
             let scale_down = Arc::new(ScaleDownReport { kept: vec![("n".into(), keep)], ..ScaleDownReport::default() });

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use tideline_core::model::{HashMap, Name, Time};
+use tideline_core::planner::{Keep, Notice, Report};
 
 use super::{Histograms, labels};
-use crate::model::{HashMap, Name, Time};
-use crate::planner::{Keep, Notice, Report};
 
 pub(super) struct RemovalLatency {
     seconds: Histograms,

@@ -8,11 +8,11 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use tideline_core::planner::Report;
 
 use super::{Histograms, Labels, labels};
 use crate::controller::shadow::{Outcome, Remark, SCALE_DOWN, SCALE_UP};
 use crate::controller::stages::{Journey, STAGES};
-use crate::planner::Report;
 
 const SECONDS: [f64; 17] =
     [0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0, 1800.0];

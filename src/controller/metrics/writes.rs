@@ -4,9 +4,9 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use tideline_core::planner::{Concern, ConcernKind, Notice, Report, WriteRefusal};
 
 use super::{Labels, labels};
-use crate::planner::{Concern, ConcernKind, Notice, Report, WriteRefusal};
 
 #[derive(Default)]
 pub(super) struct Writes {

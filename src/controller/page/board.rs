@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
-
-use crate::explain::{NodeExplanation, Obstacle, Scene, rounded};
-use crate::model::{HashSet, Name, Time};
-use crate::planner::{GroupReport, Keep, Notice, Unhelped};
+use tideline_core::explain::{NodeExplanation, Obstacle, Scene, rounded};
+use tideline_core::model::{HashSet, Name, Time};
+use tideline_core::planner::{GroupReport, Keep, Notice, Unhelped};
 
 const VERSION: u32 = 1;
 pub const PAGE_SIZE: usize = 50;

@@ -1,9 +1,9 @@
 //! The board as HTML.
 
 use maud::{Markup, html};
+use tideline_core::explain::NodeExplanation;
 
 use super::board::{Board, Listed, PAGE_SIZE, Pending, Query};
-use crate::explain::NodeExplanation;
 
 /// Of one node's reasons. The rest unfold.
 const SHOWN: usize = 3;
@@ -28,7 +28,7 @@ pub(super) fn page(board: &Board, query: &Query) -> String {
         (section("Recent decisions", &board.decisions, query, decisions(board)))
         (section("Kept nodes", &board.kept, query, kept(&board.kept.items)))
     };
-    crate::html::page("Tideline", body)
+    crate::output::html::page("Tideline", body)
 }
 
 fn price(dollars: f64) -> String {

@@ -11,13 +11,13 @@ use axum::routing::get;
 use axum::{Json, Router};
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST};
 use http::{HeaderMap, StatusCode, Uri};
+use tideline_input::settings::PageSettings;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
 pub use self::board::{Board, Decisions, Query};
 use super::server;
-use crate::settings::PageSettings;
 
 /// Requests that may wait for the leader's loop. More are turned away, so that readers cannot hold scaling up.
 const WAITING: usize = 4;
@@ -67,7 +67,7 @@ async fn answer(State(desk): State<Desk>, uri: Uri, headers: HeaderMap, Form(que
         let why = "Nothing to show yet: this replica is starting, is busy, or is not the leader.\n";
         return (StatusCode::SERVICE_UNAVAILABLE, why).into_response();
     };
-    let headers = [(CACHE_CONTROL, "no-store"), (CONTENT_SECURITY_POLICY, crate::html::POLICY)];
+    let headers = [(CACHE_CONTROL, "no-store"), (CONTENT_SECURITY_POLICY, crate::output::html::POLICY)];
     match uri.path() {
         "/" => (headers, Html(markup::page(&board, &query))).into_response(),
         _ => (headers, Json(board)).into_response(),

@@ -1,9 +1,8 @@
 //! A scan's report in the schema of Cluster Autoscaler's status.
 
 use serde::Serialize;
-
-use crate::model::{HashMap, Name, Time};
-use crate::planner::{Failure, FailureKind, GroupReport, Halt, NodeCounts, Report};
+use tideline_core::model::{HashMap, Name, Time};
+use tideline_core::planner::{Failure, FailureKind, GroupReport, Halt, NodeCounts, Report};
 
 /// A ConfigMap holds 1 MiB, and the planner's memory takes its share.
 const LARGEST: usize = 600 * 1024;
@@ -111,13 +110,12 @@ pub mod codes {
     pub const LAUNCH: &str = "placeholder-cannot-be-fulfilled";
 }
 
-impl Failure {
-    pub fn code(&self) -> &'static str {
-        match self.kind {
-            FailureKind::Resize => codes::RESIZE,
-            FailureKind::Timeout => codes::TIMEOUT,
-            _ => codes::LAUNCH,
-        }
+/// Cluster Autoscaler's error code for a failed scale-up.
+pub fn failure_code(failure: &Failure) -> &'static str {
+    match failure.kind {
+        FailureKind::Resize => codes::RESIZE,
+        FailureKind::Timeout => codes::TIMEOUT,
+        _ => codes::LAUNCH,
     }
 }
 
@@ -222,7 +220,7 @@ fn backoff_info(failure: &Failure) -> BackoffInfo {
         error_message.truncate(error_message.floor_char_boundary(LONGEST_MESSAGE - CUT.len()));
         error_message.push_str(CUT);
     }
-    BackoffInfo { error_code: failure.code(), error_message }
+    BackoffInfo { error_code: failure_code(failure), error_message }
 }
 
 fn go_time(time: Time) -> String {

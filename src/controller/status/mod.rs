@@ -4,16 +4,16 @@ mod document;
 
 use std::time::Duration;
 
+pub use document::{Document, Tracker, codes};
 use http::Method;
 use k8s_openapi::api::core::v1::ConfigMap;
+use tideline_core::model::MEMORY_KEY;
 use tokio::sync::watch;
 use tracing::warn;
 
-pub use document::{Document, Tracker, codes};
-
+pub use self::document::failure_code;
 use super::lease::Mandate;
-use crate::api::{Api, ApiError, Lane};
-use crate::cluster::MEMORY_KEY;
+use crate::client::{Api, ApiError, Lane};
 
 const STATUS_KEY: &str = "status";
 const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";

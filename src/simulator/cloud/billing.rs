@@ -1,10 +1,10 @@
 //! Which instances are Spot, and what the groups have cost.
 
 use tideline_cloudprovider::{CapacityType, Price};
+use tideline_core::model::Time;
 
 use super::{Cloud, ScalingGroup};
-use crate::model::Time;
-use crate::simulator::scenario::Prices;
+use crate::scenario::Prices;
 
 impl Cloud {
     pub fn prices(&self, capacity_type: CapacityType, instance_types: Vec<String>) -> Vec<Price> {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tideline_cloudprovider::{FailedLaunches, FailureCause, Instance, InstanceState, LaunchFailure, Machine};
+use tideline_core::model::{Name, Time};
 
 use super::{Job, Membership, ScalingGroup, Server, Stage};
-use crate::model::{Name, Time};
-use crate::simulator::START;
-use crate::simulator::agenda::Agenda;
-use crate::simulator::scenario::{Outage, Trouble};
+use crate::START;
+use crate::agenda::Agenda;
+use crate::scenario::{Outage, Trouble};
 
 /// From a failed launch to the try in another zone. AWS publishes no figure.
 const NEXT_ZONE: Duration = Duration::from_secs(7);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tideline_cloudprovider::{CapacityType, InterruptionCause, LifecycleAction};
+use tideline_core::model::{Name, Time};
 
 use super::{Cloud, Job, Stage};
-use crate::model::{Name, Time};
 
 const SPOT_NOTICE: Duration = Duration::from_mins(2);
 const MAINTENANCE_NOTICE: Duration = Duration::from_hours(24);

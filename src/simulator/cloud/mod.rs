@@ -12,6 +12,7 @@ use tideline_cloudprovider::{
     CapacityType, CloudError, CloudErrorKind, FailedLaunches, GroupDetails, Instance, InstanceState, InterruptionCause,
     LifecycleAction, NodeGroup,
 };
+use tideline_core::model::{Name, Time};
 
 use self::launching::Attempts;
 use self::queue::Queue;
@@ -19,7 +20,6 @@ use super::agenda::Agenda;
 use super::kube::Kube;
 use super::ledger::Killer;
 use super::scenario::{Group, Prices};
-use crate::model::{Name, Time};
 
 /// From a change of the desired size until AWS acts on it.
 const REACTION: Duration = Duration::from_secs(2);

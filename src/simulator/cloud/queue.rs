@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use tideline_cloudprovider::{Interruption, InterruptionCause, QueueMessage};
-
-use crate::model::Time;
+use tideline_core::model::Time;
 
 const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH: usize = 10;

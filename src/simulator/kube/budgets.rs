@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tideline_core::decode::healthy_pods_needed;
+use tideline_core::model::{Key, Kind, Uid};
 
 use super::{Kube, Phase};
-use crate::cluster::healthy_pods_needed;
-use crate::model::{Key, Kind, Uid};
-use crate::simulator::ledger::Eviction;
+use crate::ledger::Eviction;
 
 /// Where one budget stands.
 #[derive(Clone, Copy, Debug)]

@@ -15,6 +15,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tideline_core::decode::{Decoded, apply_status, decode};
+use tideline_core::model::{Cluster, ClusterOptions, Key, Kind, Name, Time, Uid};
+use tideline_core::planner::Status;
 
 pub use self::nodes::{Kubelet, LiveNode};
 pub use self::pods::{LivePod, Phase};
@@ -23,9 +26,6 @@ use super::START;
 use super::agenda::Agenda;
 use super::ledger::{Gauges, Ledger};
 use super::scenario::{Manifest, ObjectId, Role};
-use crate::cluster::{Decoded, apply_status, decode};
-use crate::model::{Cluster, ClusterOptions, Key, Kind, Name, Time, Uid};
-use crate::planner::Status;
 
 pub struct Kube {
     pub now: Time,
@@ -166,7 +166,7 @@ impl Kube {
     }
 
     /// The pods that wait for a node, other than daemons.
-    pub fn pending(&self) -> impl Iterator<Item = &crate::model::Pod> {
+    pub fn pending(&self) -> impl Iterator<Item = &tideline_core::model::Pod> {
         self.model.unbound_pods().filter(|pod| !pod.belongs_to_node())
     }
 

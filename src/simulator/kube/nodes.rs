@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tideline_cloudprovider::{ResourceList, Taint};
+use tideline_core::decode::Decoded;
+use tideline_core::model::{Effect, Key, Kind, Name, Time, Uid, keys};
+use tideline_core::planner::Reading;
 
 use super::{Job, Kube, Phase, append, read};
-use crate::cluster::Decoded;
-use crate::model::{Effect, Key, Kind, Name, Time, Uid, keys};
-use crate::planner::Reading;
-use crate::simulator::cloud::Server;
-use crate::simulator::ledger::{Event, Killer, Loss};
-use crate::simulator::scenario::Group;
+use crate::cloud::Server;
+use crate::ledger::{Event, Killer, Loss};
+use crate::scenario::Group;
 
 const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
 /// The toleration that every pod is given for a silent node.
@@ -62,7 +62,7 @@ impl Kube {
             "status": {
                 "capacity": quantities(&allocatable.iter().map(capacity).collect()),
                 "allocatable": quantities(&allocatable),
-                "declaredFeatures": crate::model::Features::ALL,
+                "declaredFeatures": tideline_core::model::Features::ALL,
                 "conditions": readiness("False", at),
             },
         });
@@ -218,7 +218,7 @@ fn readiness(status: &str, since: Time) -> Value {
 }
 
 fn taint(taint: &Taint) -> Value {
-    let effect: Effect = crate::model::Taint::from(taint).effect;
+    let effect: Effect = tideline_core::model::Taint::from(taint).effect;
     json!({"key": taint.key, "value": taint.value, "effect": effect})
 }
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tideline_core::decode::Decoded;
+use tideline_core::model::{Kind, Name, Time, Uid};
 
 use super::{Job, Kube, Kubelet, read, text};
-use crate::cluster::Decoded;
-use crate::model::{Kind, Name, Time, Uid};
-use crate::simulator::START;
-use crate::simulator::scenario::{Habits, ObjectId};
+use crate::START;
+use crate::scenario::{Habits, ObjectId};
 
 pub struct LivePod {
     pub json: Value,

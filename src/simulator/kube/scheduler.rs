@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use tideline_core::model::{Cluster, HashSet, Key, Name, Node, NodeId, Placement, Pod, Uid};
+use tideline_core::scheduler::{Query, Sandbox};
+
 use super::Kube;
 use super::scoring::scores;
-use crate::fit::{Query, Sandbox};
-use crate::model::{Cluster, HashSet, Key, Name, Node, NodeId, Placement, Pod, Uid};
-use crate::simulator::ledger::Event;
+use crate::ledger::Event;
 
 enum Verdict {
     Bind(Name),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::fit::{Sandbox, crowding, crowding_score, is_kept_apart, resource_score};
-use crate::model::{Effect, Name, Node, NodeId, Pod, keys};
+use tideline_core::model::{Effect, Name, Node, NodeId, Pod, keys};
+use tideline_core::scheduler::{Sandbox, crowding, crowding_score, is_kept_apart, resource_score};
 
 const TAINT_WEIGHT: i64 = 3;
 

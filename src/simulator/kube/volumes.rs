@@ -1,9 +1,9 @@
 //! The volume controller and a CSI provisioner, which makes each volume in one zone.
 
 use serde_json::{Value, json};
+use tideline_core::model::{Claim, Key, Kind, Labels, Name, Uid, keys};
 
 use super::{Kube, items, text};
-use crate::model::{Claim, Key, Kind, Labels, Name, Uid, keys};
 
 impl Kube {
     pub(super) fn add_volume(&mut self, key: Key, mut json: Value) {

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use tideline_core::decode::decode_template;
+use tideline_core::model::{Key, Kind, Name, Pod, Resource, Scalable, Uid};
 
 use super::{Kube, Phase, append, items, text};
-use crate::cluster::{Resource, decode_template};
-use crate::model::{Key, Kind, Name, Pod, Scalable, Uid};
-use crate::simulator::scenario::{Habits, Manifest, ObjectId, Role};
+use crate::scenario::{Habits, Manifest, ObjectId, Role};
 
 /// What the DaemonSet controller lets its pods schedule in spite of.
 const DAEMONS_TOLERATE: [&str; 4] = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"];

@@ -7,12 +7,13 @@ mod timeline;
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
+use tideline_core::planner::{Report, Unhelped};
+use tideline_core::text::some_of;
 
 use self::summary::Summary;
 use self::timeline::Line;
 use super::START;
 use super::world::World;
-use crate::planner::{Report, Unhelped, some_of};
 
 pub const VERSION: u32 = 1;
 

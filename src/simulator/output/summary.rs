@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
+use tideline_core::explain::rounded;
+use tideline_core::model::{HashMap, Placement, Pod};
+use tideline_core::planner::Report;
 
 use super::{Seconds, explain};
-use crate::explain::rounded;
-use crate::model::{HashMap, Placement, Pod};
-use crate::planner::Report;
-use crate::simulator::START;
-use crate::simulator::cloud::ScalingGroup;
-use crate::simulator::ledger::Killer;
-use crate::simulator::world::World;
+use crate::START;
+use crate::cloud::ScalingGroup;
+use crate::ledger::Killer;
+use crate::world::World;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,10 +1,10 @@
 use std::fmt::{self, Display, Formatter};
 
+use tideline_core::text::{counted, printable, some_of};
+
 use super::summary::Summary;
 use super::timeline::Topic;
 use super::{Account, Seconds};
-use crate::escape::printable;
-use crate::planner::{counted, some_of};
 
 const DAY: u64 = 24 * 60 * 60;
 

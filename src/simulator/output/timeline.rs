@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use serde::Serialize;
+use tideline_core::model::Name;
+use tideline_core::planner::Notice;
+use tideline_core::text::{counted, some_of};
 
 use super::Seconds;
-use crate::model::Name;
-use crate::planner::{Notice, counted, some_of};
-use crate::simulator::START;
-use crate::simulator::ledger::{Entry, Event, Killer};
+use crate::START;
+use crate::ledger::{Entry, Event, Killer};
 
 /// Like events this soon after the first of them share its line.
 const TOGETHER: Duration = Duration::from_secs(2);

@@ -8,12 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use tideline_cloudprovider::notation::parse_headroom;
 use tideline_cloudprovider::{GroupOverrides, GroupTemplate, Machine, ResourceList, SpotShare, Taint};
+use tideline_core::model::Name;
+use tideline_core::text::{is_plain_word, suggestion};
 use tideline_machines::{InstanceType, Setup, Volume, predict, zone};
 
 use super::values::{Amounts, Count, Entries, List, Span, WrittenTaint};
-use crate::escape::is_plain_word;
-use crate::model::Name;
-use crate::spelling::suggestion;
 
 const DEFAULT_ZONE: &str = "us-east-1a";
 pub(super) const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);

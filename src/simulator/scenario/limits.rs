@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tideline_core::model::Kind;
 
 use super::{Change, Manifest, ObjectId, Role, Scenario};
-use crate::model::Kind;
 
 pub const MOST_GROUPS: usize = 10_000;
 /// At the start.

@@ -9,12 +9,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use tideline_core::decode::decode;
+use tideline_core::model::{Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource};
+use tideline_core::text::nearest;
+use tideline_input::files::source::Source;
 
 use super::values::{MOST, Span};
-use crate::cluster::{PRIORITIES_CONFIG_MAP, Resource, decode};
-use crate::model::{Key, Kind, Name};
-use crate::source::Source;
-use crate::spelling::nearest;
 
 pub(super) const NO_DEVICES: &str = "has resource claims, which are not simulated: no node is added or drained for it";
 

@@ -16,16 +16,16 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use tideline_core::model::Name;
+use tideline_core::text::suggestion;
+use tideline_input::capture::{DescriptionReader, FileKind};
+use tideline_input::files::scheduler_config::SchedulerConfig;
+use tideline_input::files::source::Source;
 
 pub use self::group::{Group, Outage, Trouble};
 pub use self::manifest::{Habits, Manifest, ObjectId, Role};
 pub use self::prices::Prices;
 use self::values::{Count, Entries, List, Span};
-use crate::capture::{DescriptionReader, FileKind};
-use crate::model::Name;
-use crate::scheduler_file::SchedulerConfig;
-use crate::source::Source;
-use crate::spelling::suggestion;
 
 const VERSION: u32 = 1;
 /// How long a scenario without a `duration` goes on after its last step.

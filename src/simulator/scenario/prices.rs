@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use tideline_cloudprovider::CapacityType;
+use tideline_core::text::suggestion;
 use tideline_machines::{SPOT_ESTIMATE, list_price};
 
 use super::Group;
-use crate::spelling::suggestion;
 
 /// By instance type. What is not stated is as in the built-in table.
 #[derive(Clone, Default, Deserialize)]

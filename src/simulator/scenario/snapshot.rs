@@ -7,14 +7,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tideline_cloudprovider::{InstanceState, Machine, NodeGroup};
+use tideline_core::decode::decode;
+use tideline_core::model::{Cluster, Key, Kind, Name, Node, Pod, RESOURCES, Resource, Time, keys};
+use tideline_input::capture::{self, Capture, DescriptionReader};
 
 use super::group::{DEFAULT_BOOT_TIME, Real};
 use super::manifest::NO_DEVICES;
 use super::{Group, Habits, Manifest, ObjectId, Role, Scenario};
-use crate::capture::{self, Capture, DescriptionReader};
-use crate::cluster::{RESOURCES, Resource, decode};
-use crate::model::{Cluster, Key, Kind, Name, Node, Pod, Time, keys};
-use crate::simulator::START;
+use crate::START;
 
 /// What the simulator's own controllers make is not taken over.
 const MADE_ANEW: [Kind; 8] = [
@@ -33,7 +33,8 @@ const NOT_SIMULATED: [Kind; 4] =
 
 impl Scenario {
     pub(super) fn start_from(&mut self, path: &Path, read_description: DescriptionReader) -> Result<()> {
-        let (capture, invocation) = capture::read(&[path.into()], &crate::cli::parse([""; 0])?, read_description)?;
+        let (capture, invocation) =
+            capture::read(&[path.into()], &tideline_input::flags::parse([""; 0])?, read_description)?;
         self.flags.splice(..0, invocation.flags().iter().cloned());
         let cluster = capture.cluster(&invocation.settings.planner);
         let mut nodes: BTreeMap<_, _> =

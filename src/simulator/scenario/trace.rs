@@ -7,11 +7,11 @@ use csv::StringRecord;
 use serde::Deserialize;
 use serde_json::json;
 use tideline_cloudprovider::notation::Quantity;
+use tideline_core::model::Key;
+use tideline_input::files::source::Source;
 
 use super::values::{LONGEST, Span};
 use super::{Change, Habits, Manifest, ObjectId, Role, Step};
-use crate::model::Key;
-use crate::source::Source;
 
 const MOST_PODS: usize = 1_000_000;
 /// Titles and notes may stand above the line that names the columns.

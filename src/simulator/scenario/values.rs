@@ -6,8 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tideline_cloudprovider::notation::{Quantity, parse_duration};
 use tideline_cloudprovider::{ResourceList, Taint, TaintEffect};
-
-use crate::spelling::suggestion;
+use tideline_core::text::suggestion;
 
 pub const LONGEST: Duration = Duration::from_hours(366 * 24);
 /// As many pods as Kubernetes supports.

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use tideline_cloudprovider::NodeGroup;
+use tideline_core::planner::{Abort, Action, Notice, Outcome};
 
 use super::fixture::*;
 use super::scripted::Scripted;
-use crate::planner::{Abort, Action, Notice, Outcome};
-use crate::simulator::START;
-use crate::simulator::cloud::Membership;
-use crate::simulator::world::World;
+use crate::START;
+use crate::cloud::Membership;
+use crate::world::World;
 
 /// Lets `spoil` change each description of the groups.
 fn spoiling(mut spoil: impl FnMut(&mut Vec<NodeGroup>, &World) + 'static) -> Scripted {

@@ -1,8 +1,9 @@
 //! Disruption budgets, and Karpenter's annotation.
 
+use tideline_core::model::keys;
+use tideline_core::planner::{Blocker, Keep, Reason};
+
 use super::fixture::*;
-use crate::model::keys;
-use crate::planner::{Blocker, Keep, Reason};
 
 #[test]
 fn a_budget_counts_nodes_until_they_are_gone_and_a_percentage_rounds_up() {

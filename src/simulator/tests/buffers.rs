@@ -1,8 +1,9 @@
 //! CapacityBuffers.
 
+use tideline_core::model::{Key, Kind};
+
 use super::fixture::*;
-use crate::model::{Key, Kind};
-use crate::simulator::network::Faultless;
+use crate::network::Faultless;
 
 const ON: &str = "--capacity-buffer-controller-enabled --capacity-buffer-pod-injection-enabled";
 const OF_WEB: &str = "scalableRef: {apiGroup: apps, kind: Deployment, name: web}";
@@ -93,7 +94,7 @@ fn each_flag_does_its_half() {
 #[test]
 fn buffers_of_mixed_shapes_come_to_rest_with_and_without_consolidation() {
     for (seed, flags) in (0..12).zip(["", "--consolidate"].into_iter().cycle()) {
-        let dice = crate::model::dice::Dice::new(seed);
+        let dice = tideline_core::model::dice::Dice::new(seed);
         let cpu = || dice.pick(&["300m", "700m", "1100m", "1900m", "3"]);
         let mut setup = group("a", "instanceType: m5.xlarge, max: 40")
             .group("b", "instanceType: m5.2xlarge, max: 40")

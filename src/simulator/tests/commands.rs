@@ -5,20 +5,17 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tideline_cloudprovider::CapacityType;
+use tideline_core::explain::{NodeExplanation, Plan};
+use tideline_core::model::dice::{Dice, setting};
+use tideline_core::model::{Kind, Resource, Time, keys};
+use tideline_core::planner::{Action, Keep, Notice, Outcome, ScaleDownReport};
+use tideline_input::capture::{self, Capture, CloudFacts, Review};
 
 use super::fixture::*;
-use crate::capture::Review;
-use crate::capture::{self, Capture, CloudFacts};
-use crate::cluster::Resource;
-use crate::explain::NodeExplanation;
-use crate::explain::Plan;
-use crate::model::dice::{Dice, setting};
-use crate::model::{Kind, Time, keys};
-use crate::planner::{Action, Keep, Notice, Outcome, ScaleDownReport};
-use crate::simulator::network::Network;
-use crate::simulator::scenario::Change;
-use crate::simulator::tests::fixture::no_descriptions;
-use crate::simulator::world::World;
+use crate::network::Network;
+use crate::scenario::Change;
+use crate::tests::fixture::no_descriptions;
+use crate::world::World;
 
 const QUICK_SEEDS: u64 = 45;
 const MOMENTS: usize = 30;
@@ -63,7 +60,7 @@ fn snapshot_with(run: &mut Run<impl Network>, more_items: &[Value]) -> Capture {
     });
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, snapshot.to_string()).unwrap();
-    capture::read(&[file.path().into()], &crate::cli::parse(["plan"]).unwrap(), no_descriptions).unwrap().0
+    capture::read(&[file.path().into()], &tideline_input::flags::parse(["plan"]).unwrap(), no_descriptions).unwrap().0
 }
 
 fn review(run: &mut Run<impl Network>, about: Option<&str>) -> Review {

@@ -1,10 +1,11 @@
 //! `--consolidate`.
 
+use tideline_core::model::keys;
+use tideline_core::planner::Keep;
+
 use super::commands::{explain, messages, plan};
 use super::fixture::*;
-use crate::model::keys;
-use crate::planner::Keep;
-use crate::simulator::scenario::Change;
+use crate::scenario::Change;
 
 const DEAR: &str = "instanceType: m5.2xlarge, size: 1";
 

@@ -1,7 +1,8 @@
 //! Which pending pods may ask for a node, and when.
 
+use tideline_core::planner::Halt;
+
 use super::fixture::*;
-use crate::planner::Halt;
 
 #[test]
 fn a_pod_below_the_priority_cutoff_asks_for_no_node() {
@@ -74,7 +75,7 @@ fn no_node_is_bought_for_room_that_a_terminating_pod_is_about_to_give_up() {
         assert_eq!(run.wait("2m").pending(), 0);
         run.launched()
     };
-    use crate::simulator::kube::Kubelet::{Stuck, Working};
+    use crate::kube::Kubelet::{Stuck, Working};
     assert_eq!([launched(30, Working), launched(600, Working), launched(30, Stuck)], [1, 2, 2]);
 }
 

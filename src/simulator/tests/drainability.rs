@@ -1,11 +1,12 @@
 //! Which pods keep their node.
 
+use tideline_core::model::Key;
+use tideline_core::planner::{Blocker, Keep};
+
 use super::commands::{explain, messages};
 use super::fixture::*;
 use super::scripted::Scripted;
-use crate::model::Key;
-use crate::planner::{Blocker, Keep};
-use crate::simulator::network::{Crash, Faultless};
+use crate::network::{Crash, Faultless};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 

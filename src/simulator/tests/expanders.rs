@@ -1,7 +1,8 @@
 //! Which group is chosen, and how similar groups share.
 
+use tideline_core::planner::Notice;
+
 use super::fixture::*;
-use crate::planner::Notice;
 
 fn three_sizes() -> Setup {
     group("a-small", "")

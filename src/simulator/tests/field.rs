@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use tideline_cloudprovider::{CloudErrorKind, InstanceState};
+use tideline_core::model::keys;
+use tideline_core::planner::{Abort, Action, NodeEdit, Notice, Outcome, Refusal};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
-use crate::model::keys;
-use crate::planner::{Abort, Action, NodeEdit, Notice, Outcome, Refusal};
-use crate::simulator::START;
-use crate::simulator::network::{Crash, Faultless};
+use crate::START;
+use crate::network::{Crash, Faultless};
 
 const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
 

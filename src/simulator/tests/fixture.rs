@@ -7,19 +7,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tideline_cloudprovider::notation::parse_duration;
+use tideline_core::model::{Key, Kind, Name, Node, Resource, Uid};
+use tideline_core::planner::{Abort, Failure, Keep, Notice, Refusal};
+use tideline_input::capture::{DescribedGroups, Description};
+use tideline_input::settings::CloudSettings;
 
-use crate::capture::{DescribedGroups, Description};
-use crate::cluster::Resource;
-use crate::model::{Key, Kind, Name, Node, Uid};
-use crate::planner::{Abort, Failure, Keep, Notice, Refusal};
-use crate::settings::CloudSettings;
-use crate::simulator::START;
-use crate::simulator::cloud::{Membership, ScalingGroup};
-use crate::simulator::ledger::{Event, Killer};
-use crate::simulator::network::{Faultless, Network};
-use crate::simulator::output::Account;
-use crate::simulator::scenario::{Change, Manifest, ObjectId, Scenario};
-use crate::simulator::simulation::Simulation;
+use crate::START;
+use crate::cloud::{Membership, ScalingGroup};
+use crate::ledger::{Event, Killer};
+use crate::network::{Faultless, Network};
+use crate::output::Account;
+use crate::scenario::{Change, Manifest, ObjectId, Scenario};
+use crate::simulation::Simulation;
 
 /// Stands in for the cloud provider in tests whose files hold no output of the cloud's command line.
 pub fn no_descriptions(_: &Description, _: &CloudSettings) -> anyhow::Result<DescribedGroups> {
@@ -77,7 +76,7 @@ pub fn pod_template(name: &str, cpu: &str) -> Object {
 
 pub fn priorities(table: &str) -> Object {
     let data = format!("data: {{priorities: '{{{table}}}'}}");
-    object("ConfigMap", crate::cluster::PRIORITIES_CONFIG_MAP, &data)
+    object("ConfigMap", tideline_core::model::PRIORITIES_CONFIG_MAP, &data)
 }
 
 impl std::fmt::Display for Object {
@@ -190,7 +189,7 @@ impl Setup {
         Run {
             sim: Simulation::new(
                 &scenario,
-                &crate::cli::settings_from(&self.flags).unwrap(),
+                &tideline_input::flags::settings_from(&self.flags).unwrap(),
                 Default::default(),
                 network,
             ),

@@ -1,7 +1,8 @@
 //! Volcano's gangs.
 
+use tideline_core::planner::Refusal;
+
 use super::fixture::*;
-use crate::planner::Refusal;
 
 fn members(pods: Object, gang: &str) -> Object {
     pods.spec("schedulerName: volcano").annotated("scheduling.k8s.io/group-name", gang)
@@ -132,7 +133,7 @@ fn a_gang_that_must_share_a_node_passes_over_the_gaps_on_present_ones() {
 #[test]
 fn a_gang_that_a_weighted_groups_heavy_instance_cannot_hold_is_not_bought_for_again_and_again() {
     let weighted = "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}, max: 2";
-    let apart = members(small("worker", 2).apart_by(crate::model::keys::HOSTNAME), "train");
+    let apart = members(small("worker", 2).apart_by(tideline_core::model::keys::HOSTNAME), "train");
     let run = group("a", weighted).with(pod_group("train", "minMember: 2")).with(apart).after("2h");
     assert_eq!((run.sizes(), run.launched(), run.pending()), (vec![0], 3, 2));
 }

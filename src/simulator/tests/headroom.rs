@@ -1,7 +1,8 @@
 //! `--headroom`.
 
+use tideline_core::planner::Keep;
+
 use super::fixture::*;
-use crate::planner::Keep;
 
 #[test]
 fn the_share_is_kept_as_demand_rises_and_falls_and_nothing_flaps() {

@@ -1,9 +1,10 @@
 //! Launches that fail, instances that never join, and nodes that fall silent.
 
+use tideline_core::planner::{FailureKind, Halt, Notice, Refusal};
+
 use super::fixture::*;
-use crate::planner::{FailureKind, Halt, Notice, Refusal};
-use crate::simulator::network::Faultless;
-use crate::simulator::scenario::Change;
+use crate::network::Faultless;
+use crate::scenario::Change;
 
 fn spot_then_on_demand(spot: &str) -> Setup {
     group("on-demand", "")

@@ -1,13 +1,13 @@
 //! `--interruption-queue`.
 
 use tideline_cloudprovider::{InterruptionCause, LifecycleAction};
+use tideline_core::model::keys;
+use tideline_core::planner::Action;
 
 use super::fixture::*;
 use super::scripted::Scripted;
-use crate::model::keys;
-use crate::planner::Action;
-use crate::simulator::network::{Crash, Network};
-use crate::simulator::scenario::Change;
+use crate::network::{Crash, Network};
+use crate::scenario::Change;
 
 fn spot(rest: &str, pods: Object) -> Run<Scripted> {
     let setup = group("a", &format!("spotPercent: 100, {rest}")).flags("--interruption-queue=q --disruption-budget=0");

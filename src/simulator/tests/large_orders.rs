@@ -1,8 +1,9 @@
 //! Orders of many nodes for pods of many kinds, which the scheduler spreads out.
 
+use tideline_core::model::keys;
+
 use super::fixture::*;
-use crate::model::keys;
-use crate::simulator::network::Crash;
+use crate::network::Crash;
 
 fn burst(kinds: u32, rule: impl Fn(u32, Object) -> Object) -> Setup {
     let groups = ["a", "b", "c"].iter().fold(Setup::default(), |setup, zone| {

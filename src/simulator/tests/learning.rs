@@ -1,13 +1,13 @@
 //! What real nodes show outranks a prediction, and whatever is learned can be unlearned.
 
 use serde_json::{Value, json};
+use tideline_core::explain::Scene;
+use tideline_core::model::{Key, Kind};
+use tideline_core::planner::{Absence, Keep, Notice, Refusal};
 
 use super::fixture::*;
 use super::scripted::Scripted;
-use crate::explain::Scene;
-use crate::model::{Key, Kind};
-use crate::planner::{Absence, Keep, Notice, Refusal};
-use crate::simulator::network::{Crash, Faultless, Network};
+use crate::network::{Crash, Faultless, Network};
 
 const DAEMON_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 const LABELLED: &str = "labels: {k8s.amazonaws.com/accelerator: a10g}";
@@ -74,7 +74,8 @@ fn the_reason_for_a_pod_that_daemons_crowd_out_names_the_largest() {
     let setup = group("a", "").with(daemon_set("logs", "100m")).with(daemon_set("scanner", "2"));
     let run = setup.with(daemon_set("odd", "64")).with(big("web", 1)).after("1m");
     let (cluster, report) = (&run.sim.world.kube.model, &run.sim.report);
-    let planner = crate::planner::Planner::new(crate::cli::settings_from(&[""; 0]).unwrap().planner, 0);
+    let planner =
+        tideline_core::planner::Planner::new(tideline_input::flags::settings_from(&[""; 0]).unwrap().planner, 0);
     let explanation = Scene { cluster, planner: &planner, report }.explain_pod(cluster.pod(run.pod("web-1")).unwrap());
     let message = &explanation.groups[0].obstacles[0].message;
     assert!(message.ends_with("(DaemonSet default/scanner takes 2)"), "{message}");

@@ -1,8 +1,9 @@
 //! The bounds of groups and of the cluster.
 
+use tideline_core::model::{Key, Kind};
+use tideline_core::planner::{Keep, Refusal};
+
 use super::fixture::*;
-use crate::model::{Key, Kind};
-use crate::planner::{Keep, Refusal};
 
 const T4: &str = "instanceType: g4dn.xlarge, labels: {k8s.amazonaws.com/accelerator: t4}";
 

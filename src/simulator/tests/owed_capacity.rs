@@ -1,11 +1,11 @@
 //! Launches that fail in some zones or all, the capacity that the cloud then owes, and `--protect-instances`.
 
 use tideline_cloudprovider::CloudErrorKind;
+use tideline_core::planner::{Action, NodeEdit, Notice, Outcome};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
-use crate::planner::{Action, NodeEdit, Notice, Outcome};
-use crate::simulator::network::Crash;
+use crate::network::Crash;
 
 const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
 const QUOTA: &str = "outages: [{cause: quota}]";

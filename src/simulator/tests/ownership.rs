@@ -1,10 +1,11 @@
 //! Instances that have no node here, and nodes that are in no group.
 
+use tideline_core::planner::ConcernKind;
+
 use super::fixture::*;
 use super::scripted::Scripted;
-use crate::planner::ConcernKind;
-use crate::simulator::cloud::Membership;
-use crate::simulator::network::Crash;
+use crate::cloud::Membership;
+use crate::network::Crash;
 
 fn with_a_neighbour(cluster: Option<&str>, size: u32) -> Run<Scripted> {
     let setup = group("ours", "min: 1, max: 1").group("theirs", &format!("size: {size}"));

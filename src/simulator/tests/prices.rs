@@ -1,11 +1,11 @@
 //! Prices, overlays, and the price expander.
 
 use tideline_cloudprovider::{CloudErrorKind, Price};
+use tideline_core::planner::{Action, Notice, Outcome, OverlayFault, PriceSource};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
-use crate::planner::{Action, Notice, Outcome, OverlayFault, PriceSource};
-use crate::simulator::network::Network;
+use crate::network::Network;
 
 fn overlay(name: &str, spec: &str) -> Object {
     object("NodeOverlay", name, &format!("spec: {{{spec}}}"))

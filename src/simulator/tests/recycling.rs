@@ -1,11 +1,12 @@
 //! Replacing nodes for their age, their launch template, or an annotation.
 
+use tideline_core::model::keys;
+use tideline_core::planner::{Blocker, Keep};
+
 use super::commands::explain;
 use super::fixture::*;
-use crate::model::keys;
-use crate::planner::{Blocker, Keep};
-use crate::simulator::network::Network;
-use crate::simulator::scenario::Change;
+use crate::network::Network;
+use crate::scenario::Change;
 
 fn drifting(rest: &str, pods: Object) -> Run<impl Network + use<>> {
     let mut run = group("a", rest).flags("--replace-drifted").with(pods).after("1s");

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use tideline_core::model::keys;
+use tideline_core::planner::{Abort, Action, Notice, Outcome};
+
 use super::fixture::*;
 use super::scripted::Scripted;
-use crate::model::keys;
-use crate::planner::{Abort, Action, Notice, Outcome};
-use crate::simulator::START;
-use crate::simulator::kube::Kubelet;
-use crate::simulator::ledger::Killer;
-use crate::simulator::network::Faultless;
+use crate::START;
+use crate::kube::Kubelet;
+use crate::ledger::Killer;
+use crate::network::Faultless;
 
 const STOP_TIME: &str = "tideline.io/stop-time";
 

@@ -1,8 +1,9 @@
 //! ProvisioningRequests.
 
+use tideline_core::model::Kind;
+
 use super::fixture::*;
-use crate::model::Kind;
-use crate::simulator::network::{Crash, Faultless};
+use crate::network::{Crash, Faultless};
 
 const ON: &str = "--enable-provisioning-requests";
 const CHECK: &str = "check-capacity";

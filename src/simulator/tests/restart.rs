@@ -1,11 +1,11 @@
 //! What a successor takes over.
 
 use serde_json::{Value, json};
+use tideline_core::model::keys;
 
 use super::fixture::*;
-use crate::model::keys;
-use crate::simulator::START;
-use crate::simulator::network::{Crash, Network};
+use crate::START;
+use crate::network::{Crash, Network};
 
 /// Faultless, but the planner's memory is saved.
 struct Restartable;

@@ -1,9 +1,10 @@
 //! Which nodes are unneeded, and when they go.
 
+use tideline_core::model::keys;
+use tideline_core::planner::Keep;
+
 use super::fixture::*;
-use crate::model::keys;
-use crate::planner::Keep;
-use crate::simulator::network::Faultless;
+use crate::network::Faultless;
 
 #[test]
 fn an_empty_node_goes_after_the_unneeded_time_of_the_flag_or_of_its_group() {

@@ -1,10 +1,11 @@
 //! Which pods get a node, and how many nodes they get.
 
+use tideline_core::model::keys;
+use tideline_core::planner::Refusal;
+use tideline_core::scheduler::Misfit;
+
 use super::fixture::*;
-use crate::fit::Misfit;
-use crate::model::keys;
-use crate::planner::Refusal;
-use crate::simulator::scenario::Change;
+use crate::scenario::Change;
 
 #[test]
 fn a_burst_is_served_by_one_raise_and_nothing_is_bought_twice_while_it_boots() {

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
+use tideline_core::model::{Kind, Time};
+use tideline_core::planner::{Action, Outcome};
 
-use crate::model::{Kind, Time};
-use crate::planner::{Action, Outcome};
-use crate::simulator::network::Network;
-use crate::simulator::world::World;
+use crate::network::Network;
+use crate::world::World;
 
 const ONE_WAY: Duration = Duration::from_millis(20);
 

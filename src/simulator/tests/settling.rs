@@ -2,7 +2,7 @@
 //! for ever.
 
 use super::fixture::*;
-use crate::simulator::scenario::Change;
+use crate::scenario::Change;
 
 const QUICK: &str =
     "--scale-down-unneeded-time=10s --scale-down-delay-after-add=0s --scale-down-delay-after-failure=30s";

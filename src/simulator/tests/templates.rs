@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use tideline_core::model::keys;
+use tideline_core::planner::{Action, Refusal};
+
 use super::fixture::*;
 use super::scripted::Scripted;
-use crate::model::keys;
-use crate::planner::{Action, Refusal};
-use crate::simulator::network::Faultless;
+use crate::network::Faultless;
 
 #[test]
 fn a_pod_as_large_as_the_advertised_size_gets_the_next_type_up() {

@@ -1,10 +1,11 @@
 //! Odd objects, foreign controllers and schedulers, and optional kinds that fail: each holds up only itself.
 
+use tideline_core::model::{Kind, Outage, Skip};
+use tideline_core::planner::{Blocker, Keep, Refusal};
+use tideline_core::scheduler::Misfit;
+
 use super::fixture::*;
-use crate::fit::Misfit;
-use crate::model::{Kind, Outage, Skip};
-use crate::planner::{Blocker, Keep, Refusal};
-use crate::simulator::network::Faultless;
+use crate::network::Faultless;
 
 fn with_too_many_tolerations(pods: Object) -> Object {
     pods.spec(&format!("tolerations: [{}]", vec!["{key: k}"; 1001].join(", ")))

@@ -1,12 +1,12 @@
 //! Where Cluster Autoscaler's source does the wrong thing, and a drop-in must not follow it.
 
 use tideline_cloudprovider::CloudErrorKind;
+use tideline_core::model::{Name, keys};
+use tideline_core::planner::{Abort, Action, Blocker, FailureKind, Keep};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
-use crate::model::{Name, keys};
-use crate::planner::{Abort, Action, Blocker, FailureKind, Keep};
-use crate::simulator::network::Faultless;
+use crate::network::Faultless;
 
 #[test]
 fn a_pod_whose_nominated_node_is_gone_gets_a_node() {
@@ -100,6 +100,6 @@ fn a_departing_instance_does_not_hide_that_its_replacement_failed() {
     let setup = group("a", "size: 1, outages: [{}]").group("b", "").with(big("web", 1));
     let mut run = setup.after("1m");
     run.cloud_group("a").shutdown_time = time("1h");
-    run.change(crate::simulator::scenario::Change::Interrupt(Name::new("a"), 1)).wait("8m");
+    run.change(crate::scenario::Change::Interrupt(Name::new("a"), 1)).wait("8m");
     assert_eq!((run.failures()[0].0.kind, run.sizes()[1], run.pending()), (FailureKind::NoCapacity, 1, 0));
 }

@@ -1,12 +1,12 @@
 //! Instances that enter and leave a warm pool.
 
 use tideline_cloudprovider::{InstanceState, InterruptionCause};
+use tideline_core::model::Name;
+use tideline_core::planner::{Action, Outcome};
 
 use super::fixture::*;
 use super::scripted::Scripted;
-use crate::model::Name;
-use crate::planner::{Action, Outcome};
-use crate::simulator::world::World;
+use crate::world::World;
 
 const INSTANCE: &str = "i-00000002";
 

@@ -1,9 +1,10 @@
 //! Topology: spread, zonal volumes, and groups that span zones.
 
+use tideline_core::model::keys;
+use tideline_core::planner::Keep;
+
 use super::fixture::*;
-use crate::model::keys;
-use crate::planner::Keep;
-use crate::simulator::ledger::Killer;
+use crate::ledger::Killer;
 
 const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
 

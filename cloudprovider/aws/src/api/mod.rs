@@ -16,12 +16,11 @@ use std::time::Duration;
 
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_eks::types::Nodegroup;
-use tideline_cloudprovider::{CloudError, CloudErrorKind};
-use tokio::time::{Instant, sleep, timeout};
-
 pub(crate) use clients::Environment;
 use failure::Failure;
 pub(crate) use failure::{incomplete_reply, may_pass};
+use tideline_cloudprovider::{CloudError, CloudErrorKind};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::CallObserver;
 

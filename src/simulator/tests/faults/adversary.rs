@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tideline_cloudprovider::{CloudErrorKind, InstanceState, NodeGroup};
+use tideline_core::model::dice::Dice;
+use tideline_core::model::{Kind, Name, Time};
+use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome};
 
 use super::cast::GUARDED;
 use super::invariants::Referee;
 use super::storm::Tally;
-use crate::model::dice::Dice;
-use crate::model::{Kind, Name, Time};
-use crate::planner::{Action, GroupsReply, NodeEdit, Outcome};
-use crate::simulator::agenda::Agenda;
-use crate::simulator::cloud::ScalingGroup;
-use crate::simulator::network::{Crash, Network};
-use crate::simulator::tests::fixture::workload;
-use crate::simulator::tests::scripted::failure;
-use crate::simulator::world::World;
+use crate::agenda::Agenda;
+use crate::cloud::ScalingGroup;
+use crate::network::{Crash, Network};
+use crate::tests::fixture::workload;
+use crate::tests::scripted::failure;
+use crate::world::World;
 
 /// The names of short jobs start like this.
 pub const SURGE: &str = "surge";

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use crate::model::dice::Dice;
-use crate::model::keys;
-use crate::simulator::cloud::Membership;
-use crate::simulator::network::Network;
-use crate::simulator::tests::fixture::{
+use tideline_core::model::dice::Dice;
+use tideline_core::model::keys;
+
+use crate::cloud::Membership;
+use crate::network::Network;
+use crate::tests::fixture::{
     Object, Run, Setup, budget, daemon_set, object, pod_template, priorities, small, workload,
 };
 

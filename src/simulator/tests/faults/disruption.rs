@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use tideline_core::model::{Name, Time};
+use tideline_core::planner::{Action, NodeEdit, Notice, Reason};
+
 use super::cast::{GUARDED, Thrift};
 use super::invariants::{Breach, Invariant};
-use crate::model::{Name, Time};
-use crate::planner::{Action, NodeEdit, Notice, Reason};
-use crate::simulator::kube::Kubelet;
-use crate::simulator::ledger::Event;
-use crate::simulator::world::World;
+use crate::kube::Kubelet;
+use crate::ledger::Event;
+use crate::world::World;
 
 #[derive(Default)]
 pub struct Disruption {

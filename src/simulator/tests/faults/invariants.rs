@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use tideline_core::model::{Key, Name, Time};
+use tideline_core::planner::{Action, NodeEdit, Outcome};
+
 use super::cast::{TOLERANT, Thrift};
 use super::disruption::Disruption;
 use super::purchases::Purchases;
-use crate::model::{Key, Name, Time};
-use crate::planner::{Action, NodeEdit, Outcome};
-use crate::simulator::START;
-use crate::simulator::cloud::ScalingGroup;
-use crate::simulator::kube::Kubelet;
-use crate::simulator::ledger::{Killer, Loss};
-use crate::simulator::world::World;
+use crate::START;
+use crate::cloud::ScalingGroup;
+use crate::kube::Kubelet;
+use crate::ledger::{Killer, Loss};
+use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {

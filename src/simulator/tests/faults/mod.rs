@@ -17,9 +17,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
+use tideline_core::model::dice::setting;
+
 use self::invariants::Breach;
 use self::storm::{Storm, Tally};
-use crate::model::dice::setting;
 
 const QUICK_SEEDS: u64 = 200;
 

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use tideline_core::model::{Name, Time};
+use tideline_core::planner::{Action, Notice};
+
 use super::cast::{ODD, Thrift};
 use super::invariants::{Breach, Invariant};
-use crate::model::{Name, Time};
-use crate::planner::{Action, Notice};
-use crate::simulator::START;
-use crate::simulator::cloud::ScalingGroup;
-use crate::simulator::ledger::Event;
-use crate::simulator::world::World;
+use crate::START;
+use crate::cloud::ScalingGroup;
+use crate::ledger::Event;
+use crate::world::World;
 
 /// How long demand that has gone may still explain a purchase, given lagging watches and throttled writes.
 const DEMAND_LINGERS: Duration = Duration::from_mins(2);

@@ -1,11 +1,12 @@
 //! What must hold of a world that has settled. Each exception is one that `docs/safety.md` lists.
 
+use tideline_core::model::{Name, Node, NodeId};
+
 use super::cast::{GANG, ODD, TOLERANT, Thrift};
 use super::invariants::{Breach, Invariant, bounds};
-use crate::model::{Name, Node, NodeId};
-use crate::simulator::cloud::{Membership, ScalingGroup, Server};
-use crate::simulator::kube::Kubelet;
-use crate::simulator::world::World;
+use crate::cloud::{Membership, ScalingGroup, Server};
+use crate::kube::Kubelet;
+use crate::world::World;
 
 /// In millicores.
 const LARGEST_BATCH_POD: i64 = 1500;

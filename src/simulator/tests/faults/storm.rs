@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
+use tideline_core::model::dice::Dice;
+use tideline_core::model::{Name, Time};
+use tideline_core::planner::{Action, HAND_OVER_DELAY, Keep, NodeEdit, Notice, Purpose, Reason, Refusal};
+
 use super::adversary::{Adversary, Odds, SURGE};
 use super::cast::{Cast, GANG, MISSES_FORGOTTEN, ODD, STORM, TEMPLATE, TOLERANT};
 use super::invariants::{Breach, Invariant, bounds};
 use super::settled;
-use crate::model::dice::Dice;
-use crate::model::{Name, Time};
-use crate::planner::{Action, HAND_OVER_DELAY, Keep, NodeEdit, Notice, Purpose, Reason, Refusal};
-use crate::simulator::START;
-use crate::simulator::kube::Kubelet;
-use crate::simulator::ledger::Killer;
-use crate::simulator::network::Crash;
-use crate::simulator::output::Account;
-use crate::simulator::scenario::Change;
-use crate::simulator::tests::fixture::{Run, object};
+use crate::START;
+use crate::kube::Kubelet;
+use crate::ledger::Killer;
+use crate::network::Crash;
+use crate::output::Account;
+use crate::scenario::Change;
+use crate::tests::fixture::{Run, object};
 
 const MOST_ADDED_BY_OTHERS: usize = 6;
 const UPGRADE: Duration = Duration::from_mins(4);

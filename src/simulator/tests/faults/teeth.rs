@@ -2,14 +2,14 @@
 //! up what that takes, it is staged.
 
 use tideline_cloudprovider::CloudErrorKind;
+use tideline_core::planner::Safeguard::{self, *};
+use tideline_core::planner::{Action, NodeEdit, Outcome};
 
 use super::invariants::Invariant::{self, *};
 use super::storm::Storm;
-use crate::planner::Safeguard::{self, *};
-use crate::planner::{Action, NodeEdit, Outcome};
-use crate::simulator::START;
-use crate::simulator::tests::fixture::{Run, big, group, time, workload};
-use crate::simulator::tests::scripted::{Scripted, failure};
+use crate::START;
+use crate::tests::fixture::{Run, big, group, time, workload};
+use crate::tests::scripted::{Scripted, failure};
 
 const MOST_SEEDS: u64 = 5000;
 

@@ -2,10 +2,9 @@
 
 mod release;
 
-use std::env;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use crate::host::{cache, lock_file};
 

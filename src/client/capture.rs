@@ -1,0 +1,292 @@
+//! Reading a cluster and its cloud once. Nothing is written to either.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use http::Method;
+use serde_json::{Value, json};
+use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
+use tideline_core::model::{Kind, MEMORY_KEY, RESOURCES, Resource};
+use tideline_input::capture::{Autoscaler, Capture, SnapshotWriter, Stored, Trust, object_from_server};
+use tideline_input::flags::Invocation;
+use tideline_input::settings::{ApiSettings, Settings};
+use tokio::sync::mpsc::Sender;
+
+use super::{Api, ApiError, Lane, Listing};
+use crate::cloud;
+
+const NO_GROUPS: &str = "no autoscaler is known here whose flags name any; give --nodes, or \
+    --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER, or \
+    --namespace if one runs outside kube-system";
+/// So many ServiceAccounts are asked about, however many pods look like an autoscaler.
+const MOST_ACCESS_REVIEWS: usize = 20;
+
+/// How the reading went.
+pub struct Access {
+    pub api: Api,
+    /// The kubeconfig context's.
+    pub namespace: String,
+    pub unreadable: Vec<(&'static Resource, ApiError)>,
+    /// The kinds that are read on demand, and that nothing has called for.
+    dormant: Vec<Kind>,
+    pub cloud_error: Option<String>,
+    /// The names of the cloud's calls that were denied.
+    pub denied_calls: BTreeSet<String>,
+}
+
+impl Access {
+    async fn open(invocation: &Invocation) -> Result<Self> {
+        let own = &invocation.settings.controller.api;
+        // The controller's default rate would make a score of lists take seconds.
+        let unhurried = ApiSettings { qps: own.qps.filter(|_| invocation.is_given("kube-client-qps")), ..own.clone() };
+        let (api, namespace) = Api::connect_as_user(&unhurried).await?;
+        Ok(Self::through(api, namespace))
+    }
+
+    fn through(api: Api, namespace: String) -> Self {
+        let dormant = RESOURCES.iter().filter(|resource| resource.on_demand).map(|resource| resource.kind).collect();
+        Self { api, namespace, unreadable: Vec::new(), dormant, cloud_error: None, denied_calls: BTreeSet::new() }
+    }
+
+    /// Whether the controller would watch it in this cluster, as far as that has been read.
+    pub fn reads(&self, resource: &Resource, settings: &Settings) -> bool {
+        settings.planner.watches(resource.kind) && !self.dormant.contains(&resource.kind)
+    }
+
+    fn list(&self, resource: &Resource, settings: &Settings) -> Listing {
+        self.api.list_kind(resource, &settings.controller.namespace)
+    }
+
+    /// Fails if what is missing would make a decision wrong.
+    pub fn require_whole(&self, capture: &mut Capture) -> Result<()> {
+        for (resource, error) in &self.unreadable {
+            let Some(loss) = resource.without_it else { bail!("cannot list {}: {error}", resource.plural) };
+            capture.notes.push(format!("cannot list {}, so {loss}: {error}", resource.plural));
+        }
+        self.cloud_error.as_ref().map_or(Ok(()), |error| bail!("cannot read the node groups: {error}"))
+    }
+}
+
+/// Also returns the invocation with the flags of the autoscaler that runs there.
+pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Access)> {
+    let mut access = Access::open(invocation).await?;
+    let mut capture = Capture::default();
+    list(&mut capture, Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
+    vouch_for_candidates(&mut capture, &access.api, invocation).await;
+    let invocation = capture.adopt_flags(invocation);
+    let settings = &invocation.settings;
+    for resource in RESOURCES.iter().filter(|it| it.kind != Kind::Pod) {
+        if access.reads(resource, settings) {
+            list(&mut capture, resource, settings, &mut access).await?;
+        }
+    }
+    read_memory(&mut capture, settings, &access.api).await;
+
+    let denied = Arc::new(Mutex::new(BTreeSet::new()));
+    access.cloud_error =
+        read_cloud(&mut capture, settings, Arc::clone(&denied)).await.err().map(|error| format!("{error:#}"));
+    access.denied_calls = denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    capture.at = jiff::Timestamp::now().into();
+    let invocation = capture.add_files(invocation)?;
+    Ok((capture, invocation, access))
+}
+
+/// Sends a snapshot piece by piece, and holds only the piece that it is at.
+pub async fn stream(
+    invocation: &Invocation,
+    api: &Api,
+    cloud: &dyn CloudProvider,
+    pieces: Sender<Vec<u8>>,
+) -> Result<()> {
+    let (settings, mut access) = (&invocation.settings, Access::through(api.clone(), String::new()));
+    let mut head = Capture { at: jiff::Timestamp::now().into(), ..Capture::default() };
+    read_groups(&mut head, cloud, settings).await.context("cannot read the node groups")?;
+    read_memory(&mut head, settings, api).await;
+    let with_files = head.add_files(invocation.clone())?;
+    let mut writer = SnapshotWriter::begin(&head, &with_files, Vec::new())?;
+    for resource in &RESOURCES {
+        let (mut listing, mut piece) = (access.list(resource, settings), Capture::default());
+        while access.reads(resource, settings) && read_on(&mut piece, resource, &mut listing, &mut access).await? {
+            writer.add(&std::mem::take(&mut piece))?;
+            pieces.send(std::mem::take(&mut writer.out)).await.ok().context("its reader has gone")?;
+        }
+        piece.require_every_kind()?;
+    }
+    access.require_whole(&mut head)?;
+    writer.add(&head)?;
+    pieces.send(writer.end()?).await.ok().context("its reader has gone")
+}
+
+/// For a dry run that names no groups: the invocation with the running autoscaler's flags, and a note that says so.
+pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<String>)> {
+    let (api, mut capture) = (Access::open(invocation).await?.api, Capture::default());
+    let (path, filter) = Resource::of(Kind::Pod).query("");
+    let mut listing = api.list(&path, &filter);
+    while !has_trusted_autoscaler(&capture, invocation)
+        && let Some(items) = listing.next().await.context("cannot list pods")?
+    {
+        capture
+            .candidates
+            .extend(items.into_iter().filter_map(|pod| Autoscaler::candidate_in(&object_from_server(pod))));
+    }
+    vouch_for_candidates(&mut capture, &api, invocation).await;
+    let invocation = capture.adopt_flags(invocation);
+    ensure!(invocation.settings.cloud.names_groups(), "there is no group to scale: {NO_GROUPS}");
+    Ok((invocation, capture.notes))
+}
+
+/// False too if the user may not ask.
+async fn may_update_nodes(api: &Api, namespace: &str, service_account: &str) -> bool {
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
+        "user": format!("system:serviceaccount:{namespace}:{service_account}"),
+        "resourceAttributes": {"verb": "update", "resource": "nodes"},
+    }});
+    let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+    let answer = api.write::<Value>(Lane::Action, Method::POST, path, &review).await;
+    answer.is_ok_and(|answer| answer["status"]["allowed"] == true)
+}
+
+fn has_trusted_autoscaler(capture: &Capture, invocation: &Invocation) -> bool {
+    capture.candidates.iter().any(|candidate| candidate.is_running() && candidate.trust(invocation).is_some())
+}
+
+/// Finds an autoscaler that is installed in a namespace of its own, by a permission that no tenant has.
+async fn vouch_for_candidates(capture: &mut Capture, api: &Api, invocation: &Invocation) {
+    if has_trusted_autoscaler(capture, invocation) {
+        return;
+    }
+    let account_of = |candidate: &Autoscaler| (candidate.key.namespace.clone(), candidate.service_account.clone());
+    let unknown = capture.candidates.iter().filter(|candidate| candidate.trust(invocation).is_none());
+    for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MOST_ACCESS_REVIEWS) {
+        if may_update_nodes(api, &account.0, &account.1).await {
+            let users = capture.candidates.iter_mut().filter(|candidate| account_of(candidate) == account);
+            users.for_each(|candidate| candidate.vouched = Some(Trust::UpdatesNodes));
+        }
+    }
+}
+
+async fn list(
+    capture: &mut Capture,
+    resource: &'static Resource,
+    settings: &Settings,
+    access: &mut Access,
+) -> Result<()> {
+    let mut listing = access.list(resource, settings);
+    while read_on(capture, resource, &mut listing, access).await? {}
+    Ok(())
+}
+
+/// Takes in some more objects, and returns false at the end.
+async fn read_on(
+    capture: &mut Capture,
+    resource: &'static Resource,
+    listing: &mut Listing,
+    access: &mut Access,
+) -> Result<bool> {
+    let items = match listing.next().await {
+        Ok(Some(items)) => items,
+        Ok(None) => return Ok(false),
+        Err(error) if error.is(403) || error.is(404) => {
+            access.unreadable.push((resource, error));
+            return Ok(false);
+        }
+        Err(error) if resource.without_it.is_some() => {
+            capture
+                .notes
+                .push(format!("cannot list {}, so the decisions that need them wait: {error}", resource.plural));
+            capture.failed_kinds.push(resource.kind);
+            return Ok(false);
+        }
+        Err(error) => bail!("cannot list {} in the cluster; check the kubeconfig: {error}", resource.plural),
+    };
+    for json in items {
+        let object = object_from_server(json);
+        if resource.kind == Kind::Pod {
+            capture.candidates.extend(Autoscaler::candidate_in(&object));
+        }
+        let stored = match Stored::new(resource.kind, &object) {
+            Ok(stored) => stored,
+            Err(error) => {
+                capture.notes.push(format!("cannot decode one of the {}: {error}", resource.plural));
+                continue;
+            }
+        };
+        access.dormant.retain(|kind| !stored.decoded.calls_for(*kind));
+        capture.notes.extend(stored.problem().map(|problem| format!("cannot decode {problem}")));
+        capture.put(stored);
+    }
+    Ok(true)
+}
+
+async fn read_memory(capture: &mut Capture, settings: &Settings, api: &Api) {
+    if let Some(name) = &settings.controller.status_config_map {
+        let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
+        let status = api.get::<Value>(Lane::Action, &path).await.unwrap_or_default();
+        capture.memory = status["data"][MEMORY_KEY].as_str().map(Into::into);
+    }
+}
+
+async fn read_cloud(capture: &mut Capture, settings: &Settings, denied: Arc<Mutex<BTreeSet<String>>>) -> Result<()> {
+    ensure!(settings.cloud.names_groups(), NO_GROUPS);
+    let on_call = move |call: &str, status: &str, _| {
+        if status.starts_with("AccessDenied") || status == "UnauthorizedOperation" {
+            denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());
+        }
+    };
+    let cloud = cloud::connect(&settings.cloud, Arc::new(on_call)).await?;
+    read_groups(capture, &*cloud, settings).await
+}
+
+async fn read_groups(capture: &mut Capture, cloud: &dyn CloudProvider, settings: &Settings) -> Result<()> {
+    capture.groups = cloud.groups().await?;
+    capture.cloud.details =
+        capture.groups.iter().map(|group| (group.name.clone(), cloud.details(&group.name))).collect();
+    read_activity(capture, cloud, settings).await;
+    if settings.planner.pricing.asks_the_cloud {
+        read_prices(capture, cloud).await;
+    }
+    Ok(())
+}
+
+/// The first group is asked about in any case, which shows whether that is allowed.
+async fn read_activity(capture: &mut Capture, cloud: &dyn CloudProvider, settings: &Settings) {
+    let recycles = settings.planner.recycling.drifted
+        || settings.planner.recycling.max_age.is_some()
+        || settings.planner.consolidation.is_some()
+        || capture.all(Kind::Node).any(|(_, node)| node.get().contains(tideline_core::model::keys::REPLACE));
+    for (at, group) in capture.groups.iter().enumerate() {
+        let is_short = filled(group) < group.desired;
+        if (at == 0 || is_short)
+            && let Ok(Some(failure)) = cloud.launch_failure(&group.name).await
+            && is_short
+        {
+            capture.cloud.launch_failures.insert(group.name.clone(), failure);
+        }
+        if recycles && cloud.is_refreshing(&group.name).await == Ok(true) {
+            capture.cloud.refreshing_groups.insert(group.name.clone());
+        }
+    }
+}
+
+async fn read_prices(capture: &mut Capture, cloud: &dyn CloudProvider) {
+    let machines = capture.groups.iter().flat_map(|group| &group.template).flat_map(|template| &template.machines);
+    let running = capture.groups.iter().flat_map(|group| &group.instances).map(|it| &it.instance_type);
+    let types = BTreeSet::from_iter(machines.map(|it| &it.instance_type).chain(running).filter(|it| !it.is_empty()));
+    let types = Vec::from_iter(types.into_iter().cloned());
+    let has_spot = capture.groups.iter().any(|group| group.spot.percent > 0);
+    let lists = [
+        (CapacityType::OnDemand, &mut capture.cloud.on_demand_prices),
+        (CapacityType::Spot, &mut capture.cloud.spot_prices),
+    ];
+    for (capacity_type, list) in lists.into_iter().take(if has_spot { 2 } else { 1 }) {
+        match cloud.prices(capacity_type, &types).await {
+            Ok(prices) => *list = prices,
+            Err(error) => capture.notes.push(format!("cannot read {} prices: {error}", capacity_type.name())),
+        }
+    }
+}
+
+fn filled(group: &NodeGroup) -> u32 {
+    group.instances.iter().filter(|it| it.state == InstanceState::Active).map(|it| it.weight).sum()
+}

@@ -1,0 +1,105 @@
+use std::time::Instant;
+
+use http::Method;
+use kube::client::Body;
+use serde::Deserialize;
+use tideline_core::model::{Name, Resource};
+
+use super::items::Items;
+use super::{Api, ApiError, DEADLINE, Lane, next_chunk};
+
+/// Pages are read as they stream in, so their size costs us nothing, and few pages fit a low request rate.
+const PAGE: usize = 5000;
+
+/// A consistent listing, read a few objects at a time.
+pub struct Listing {
+    api: Api,
+    query: String,
+    /// For a whole kind, the versions that have not been ruled out and their queries. The last is the one in use.
+    versions: Vec<(Resource, String)>,
+    page: Option<Body>,
+    items: Items,
+    /// Of the last page that was read to its end.
+    metadata: Option<Metadata>,
+    first_sent: Option<Instant>,
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    resource_version: Name,
+    r#continue: String,
+}
+
+impl Listing {
+    pub(super) fn new(api: Api, path: &str, filter: &str) -> Self {
+        Self {
+            api,
+            query: query(path, filter),
+            versions: Vec::new(),
+            page: None,
+            items: Items::default(),
+            metadata: None,
+            first_sent: None,
+        }
+    }
+
+    pub(super) fn of_kind(api: Api, resource: &Resource, own_namespace: &str) -> Self {
+        let with_query = |version: Resource| {
+            let (path, filter) = version.query(own_namespace);
+            (version, query(&path, &filter))
+        };
+        let mut versions = Vec::from_iter(resource.versions().map(with_query));
+        versions.reverse();
+        Self { versions, ..Self::new(api, "", "") }
+    }
+
+    /// Some more objects as raw JSON, or `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Vec<&[u8]>>, ApiError> {
+        loop {
+            let page = match (&mut self.page, self.metadata.as_ref().map(|metadata| metadata.r#continue.as_str())) {
+                (Some(page), _) => page,
+                (None, Some("")) => return Ok(None),
+                (page @ None, token) => {
+                    let query = self.versions.last().map_or(&self.query, |(_, query)| query);
+                    let query = format!("{query}&continue={}", token.unwrap_or_default());
+                    let turn = self.api.turn(Lane::Action).await;
+                    self.first_sent.get_or_insert_with(Instant::now);
+                    let body = match turn.send(Method::GET, &query, Vec::new()).await {
+                        Err(error) if error.is(404) && token.is_none() && self.versions.len() > 1 => {
+                            self.versions.pop();
+                            continue;
+                        }
+                        body => body?,
+                    };
+                    self.versions.last().into_iter().for_each(|(version, _)| self.api.note_served(*version));
+                    page.insert(body)
+                }
+            };
+            if let Some(chunk) = next_chunk(page, DEADLINE).await? {
+                return Ok(Some(self.items.feed(chunk.as_ref())));
+            }
+            let envelope: Envelope = serde_json::from_slice(self.items.envelope()).map_err(ApiError::other)?;
+            (self.page, self.items, self.metadata) = (None, Items::default(), Some(envelope.metadata));
+        }
+    }
+
+    /// When its first request left, after waiting for its turn. What it lists is no older than that.
+    pub fn first_sent(&self) -> Option<Instant> {
+        self.first_sent
+    }
+
+    /// Known once it has been read to its end.
+    pub fn resource_version(self) -> Name {
+        self.metadata.unwrap_or_default().resource_version
+    }
+}
+
+fn query(path: &str, filter: &str) -> String {
+    format!("{path}?limit={PAGE}&fieldSelector={filter}")
+}

@@ -1,0 +1,283 @@
+//! Calls to the Kubernetes API server, each with a deadline and within `--kube-client-qps`.
+
+pub mod capture;
+mod items;
+mod listing;
+#[cfg(test)]
+mod tests;
+mod throttle;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::Context;
+use http::{Method, Request, Response};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+pub use listing::Listing;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+pub use throttle::Lane;
+use tideline_core::model::{Kind, Resource};
+use tideline_input::settings::ApiSettings;
+
+use self::throttle::Throttle;
+
+/// For a whole call, or for each piece of a long answer.
+const DEADLINE: Duration = Duration::from_secs(30);
+/// As in client-go, a call that is answered with 429 and `Retry-After` is repeated this often at most.
+const MOST_REPEATS: u32 = 10;
+
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    /// The API server's host and port, for messages.
+    server: Arc<str>,
+    /// For each kind that has been listed, the version that the cluster serves.
+    served: Arc<Mutex<BTreeMap<Kind, Resource>>>,
+    throttle: Arc<Throttle>,
+    read_only: bool,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// `None` if there was no answer.
+    pub status: Option<u16>,
+    pub message: String,
+}
+
+impl ApiError {
+    pub fn is(&self, status: u16) -> bool {
+        self.status == Some(status)
+    }
+
+    pub fn other(error: impl Into<anyhow::Error>) -> Self {
+        let error = error.into();
+        Self { status: None, message: error.root_cause().to_string() }
+    }
+
+    /// From the `Status` object that the server answers a failure with.
+    pub fn from_status(status: Option<u16>, body: &[u8]) -> Self {
+        #[derive(Deserialize)]
+        struct Status {
+            code: Option<u16>,
+            message: String,
+        }
+        match serde_json::from_slice::<Status>(body) {
+            Ok(answer) => Self { status: status.or(answer.code), message: answer.message },
+            Err(_) => {
+                let text: String = String::from_utf8_lossy(body).chars().take(200).collect();
+                Self { status, message: format!("the API server answered {}: {}", status.unwrap_or(0), text.trim()) }
+            }
+        }
+    }
+}
+
+/// Leave to make one call, for a caller that must do something between waiting and sending.
+pub struct Turn<'a> {
+    api: &'a Api,
+    lane: Lane,
+    may_send: &'a (dyn Fn() -> bool + Sync),
+}
+
+impl Api {
+    /// As Cluster Autoscaler does: to the cluster that it runs in, unless a flag says otherwise.
+    pub async fn connect(settings: &ApiSettings) -> anyhow::Result<Self> {
+        Self::over(Self::configure(settings).await?, settings)
+    }
+
+    /// As kubectl does, and sending nothing that could change the cluster. Also returns the context's namespace.
+    pub async fn connect_as_user(settings: &ApiSettings) -> anyhow::Result<(Self, String)> {
+        let advice = |error| anyhow::anyhow!("cannot use the current kubeconfig, so give --kubeconfig: {error}");
+        let config = match (&settings.kubeconfig, &settings.server) {
+            (None, None) => match kube::Config::from_kubeconfig(&options(settings)).await {
+                Ok(config) => config,
+                Err(error) if settings.context.is_some() => return Err(advice(error)),
+                Err(error) => kube::Config::incluster().map_err(|_| advice(error))?,
+            },
+            _ => Self::configure(settings).await?,
+        };
+        let namespace = config.default_namespace.clone();
+        Ok((Self { read_only: true, ..Self::over(config, settings)? }, namespace))
+    }
+
+    async fn configure(settings: &ApiSettings) -> anyhow::Result<kube::Config> {
+        Ok(match (&settings.kubeconfig, &settings.server) {
+            (Some(path), _) => {
+                let unusable = || format!("cannot use --kubeconfig {}", path.display());
+                let file = Kubeconfig::read_from(path).with_context(unusable)?;
+                kube::Config::from_custom_kubeconfig(file, &options(settings)).await.with_context(unusable)?
+            }
+            (None, Some(url)) => {
+                kube::Config::new(url.parse().with_context(|| format!("--kubernetes {url} is not a URL"))?)
+            }
+            (None, None) => kube::Config::incluster().map_err(|error| match error {
+                kube::config::InClusterError::ReadEnvironmentVariable(_) => anyhow::anyhow!(
+                    "not running in a pod; give --kubeconfig to run the autoscaler from here, \
+                     or see what it would do with `tideline doctor` and `tideline plan`"
+                ),
+                error => {
+                    anyhow::anyhow!("cannot use the pod's ServiceAccount; check that its token is mounted: {error}")
+                }
+            })?,
+        })
+    }
+
+    fn over(mut config: kube::Config, settings: &ApiSettings) -> anyhow::Result<Self> {
+        // Fails only if a provider is installed already, which is as good.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        // The library would repeat a refused eviction for minutes.
+        config.default_retry = false;
+        config.headers.push((http::header::USER_AGENT, concat!("tideline/", env!("CARGO_PKG_VERSION")).parse()?));
+        let address = config.cluster_url.authority().map_or("", |authority| authority.as_str());
+        let server = address.rsplit('@').next().unwrap_or_default().into();
+        let client = kube::Client::try_from(config).context("cannot set up the Kubernetes client")?;
+        let throttle = Arc::new(Throttle::new(settings.qps, settings.burst));
+        Ok(Self { client, server, served: Arc::default(), throttle, read_only: false })
+    }
+
+    pub async fn turn(&self, lane: Lane) -> Turn<'_> {
+        self.throttle.admit(lane).await;
+        Turn { api: self, lane, may_send: &|| true }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, lane: Lane, path: &str) -> Result<T, ApiError> {
+        parse(self.get_raw(lane, path).await?).await
+    }
+
+    pub async fn get_raw(&self, lane: Lane, path: &str) -> Result<Body, ApiError> {
+        self.turn(lane).await.send(Method::GET, path, Vec::new()).await
+    }
+
+    pub async fn write<T: DeserializeOwned>(
+        &self,
+        lane: Lane,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        self.turn(lane).await.write(method, path, body).await
+    }
+
+    pub fn list(&self, path: &str, filter: &str) -> Listing {
+        Listing::new(self.clone(), path, filter)
+    }
+
+    /// Lists what we need of a kind, in the newest of its versions that the cluster serves.
+    pub fn list_kind(&self, resource: &Resource, own_namespace: &str) -> Listing {
+        Listing::of_kind(self.clone(), resource, own_namespace)
+    }
+
+    /// The kind in the version in which it was last listed.
+    pub fn served(&self, kind: Kind) -> Resource {
+        *self.served.lock().unwrap_or_else(PoisonError::into_inner).get(&kind).unwrap_or(Resource::of(kind))
+    }
+
+    fn note_served(&self, resource: Resource) {
+        self.served.lock().unwrap_or_else(PoisonError::into_inner).insert(resource.kind, resource);
+    }
+
+    /// A watch is one long request, and like client-go we do not count it against the rate. It is not repeated
+    /// here, as the caller must know that it is not watching.
+    pub async fn watch(&self, path: &str, filter: &str, from: &str, lasting: Duration) -> Result<Body, ApiError> {
+        let query =
+            format!("watch=true&allowWatchBookmarks=true&resourceVersion={from}&timeoutSeconds={}", lasting.as_secs());
+        body_of(self.send_once(Method::GET, &format!("{path}?{query}&fieldSelector={filter}"), Vec::new()).await?).await
+    }
+
+    async fn send_once(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
+        // An access review is a question, though it is posted.
+        if self.read_only && method != Method::GET && !path.starts_with("/apis/authorization.k8s.io/") {
+            return Err(ApiError { status: None, message: "this run is read-only".into() });
+        }
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header("Accept", "application/json");
+        let request = request.header("Content-Type", content_type).body(Body::from(body)).map_err(ApiError::other)?;
+        let unreachable = |cause: &str| ApiError {
+            status: None,
+            message: format!("cannot reach the API server at {}: {cause}", self.server),
+        };
+        match tokio::time::timeout(DEADLINE, self.client.send(request)).await {
+            Ok(response) => response.map_err(|error| unreachable(&ApiError::other(error).message)),
+            Err(_) => Err(unreachable(&format!("no answer within {} s", DEADLINE.as_secs()))),
+        }
+    }
+}
+
+impl<'a> Turn<'a> {
+    /// The call is sent, and repeated, only while `holds_the_lease` says so.
+    pub fn only_while(self, holds_the_lease: &'a (dyn Fn() -> bool + Sync)) -> Self {
+        Self { may_send: holds_the_lease, ..self }
+    }
+
+    pub async fn write<T: DeserializeOwned>(
+        self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        parse(self.send(method, path, serde_json::to_vec(body).map_err(ApiError::other)?).await?).await
+    }
+
+    /// A server that answers 429 has not acted on the call, so even a write is safe to repeat.
+    async fn send(self, method: Method, path: &str, body: Vec<u8>) -> Result<Body, ApiError> {
+        // To an eviction, 429 means that a disruption budget refuses it. The Lease is renewed on a schedule of its own.
+        let mut repeats_left = if matches!(self.lane, Lane::Eviction | Lane::Lease) { 0 } else { MOST_REPEATS };
+        let mut patience = DEADLINE;
+        loop {
+            if !(self.may_send)() {
+                return Err(ApiError { status: None, message: "the Lease may have expired".into() });
+            }
+            let response = self.api.send_once(method.clone(), path, body.clone()).await?;
+            let Some(pause) = retry_after(&response).filter(|pause| repeats_left > 0 && *pause <= patience) else {
+                return body_of(response).await;
+            };
+            drop(response);
+            (repeats_left, patience) = (repeats_left - 1, patience - pause);
+            tokio::time::sleep(pause).await;
+            self.api.throttle.admit(self.lane).await;
+        }
+    }
+}
+
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    let header = response.headers().get(http::header::RETRY_AFTER).filter(|_| response.status() == 429)?;
+    header.to_str().ok()?.parse().ok().map(Duration::from_secs)
+}
+
+async fn body_of(response: Response<Body>) -> Result<Body, ApiError> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response.into_body());
+    }
+    Err(ApiError::from_status(Some(status.as_u16()), whole(response.into_body()).await?.as_ref()))
+}
+
+fn options(settings: &ApiSettings) -> KubeConfigOptions {
+    KubeConfigOptions { context: settings.context.clone(), ..KubeConfigOptions::default() }
+}
+
+pub async fn whole(body: Body) -> Result<impl AsRef<[u8]>, ApiError> {
+    in_time(DEADLINE, body.collect_bytes()).await
+}
+
+/// `None` at the end.
+pub async fn next_chunk(body: &mut Body, deadline: Duration) -> Result<Option<impl AsRef<[u8]> + use<>>, ApiError> {
+    let frame = in_time(deadline, async { body.frame().await.transpose() }).await?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+async fn parse<T: DeserializeOwned>(body: Body) -> Result<T, ApiError> {
+    serde_json::from_slice(whole(body).await?.as_ref()).map_err(ApiError::other)
+}
+
+async fn in_time<T>(deadline: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    let late = |_| ApiError {
+        status: None,
+        message: format!("the API server did not answer within {} s", deadline.as_secs()),
+    };
+    tokio::time::timeout(deadline, call).await.map_err(late)?.map_err(ApiError::other)
+}

@@ -1,0 +1,60 @@
+//! The one place that knows which cloud this build has.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tideline_cloudprovider::CloudProvider;
+use tideline_input::capture::{DescribedGroups, Description};
+use tideline_input::settings::CloudSettings;
+
+/// Is told of each call: its name, `success` or the error's code, and how long it took.
+pub type CallObserver = Arc<dyn Fn(&str, &str, Duration) + Send + Sync>;
+
+#[cfg(feature = "aws")]
+pub async fn connect(settings: &CloudSettings, on_call: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {
+    let config = tideline_aws::AwsConfig { on_call: Some(on_call), ..config(settings) };
+    Ok(Arc::new(tideline_aws::AwsProvider::connect(config).await?))
+}
+
+#[cfg(feature = "aws")]
+pub fn read(description: &Description, settings: &CloudSettings) -> anyhow::Result<DescribedGroups> {
+    let mut descriptions = tideline_aws::Descriptions::default();
+    descriptions.groups = &description.groups;
+    descriptions.launch_templates = &description.launch_templates;
+    descriptions.launch_configurations = &description.launch_configurations;
+    descriptions.images = &description.images;
+    descriptions.nodegroups = &description.nodegroups;
+    let tideline_aws::DescribedAccount { groups, other_groups, details, refreshing_groups, notes, .. } =
+        tideline_aws::read_descriptions(descriptions, config(settings))?;
+    Ok(DescribedGroups { groups, other_groups, details, refreshing_groups, notes })
+}
+
+#[cfg(feature = "aws")]
+fn config(settings: &CloudSettings) -> tideline_aws::AwsConfig {
+    let named = settings.named_groups.iter().map(|group| tideline_aws::NamedGroup {
+        name: group.name.clone(),
+        min: group.min,
+        max: group.max,
+    });
+    tideline_aws::AwsConfig {
+        cloud_config: settings.cloud_config.clone(),
+        named_groups: named.collect(),
+        discovery_tags: settings.discovery_tags.clone(),
+        static_instance_list: settings.static_instance_list,
+        interruption_queue: settings.interruption_queue.clone(),
+        on_call: None,
+    }
+}
+
+#[cfg(not(feature = "aws"))]
+const NO_CLOUD: &str = "this build has no cloud provider; build it with the default `aws` feature";
+
+#[cfg(not(feature = "aws"))]
+pub async fn connect(_: &CloudSettings, _: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {
+    anyhow::bail!(NO_CLOUD)
+}
+
+#[cfg(not(feature = "aws"))]
+pub fn read(_: &Description, _: &CloudSettings) -> anyhow::Result<DescribedGroups> {
+    anyhow::bail!(NO_CLOUD)
+}

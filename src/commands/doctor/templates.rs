@@ -1,0 +1,202 @@
+//! What is predicted of a group's nodes, against those that it has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tideline_cloudprovider::{GroupTemplate, InstanceState, NodeGroup};
+use tideline_core::explain::{amount, taint};
+use tideline_core::model::{Cluster, HashMap, Name, Node, Readiness, Taint, is_accelerator, keys};
+use tideline_core::planner::{Absence, Daemon, NextNode};
+use tideline_core::text::{counted, some_of};
+use tideline_input::capture::{Capture, Review};
+
+use super::{Finding, Status, or_else_ok};
+
+const TAG: &str = "k8s.io/cluster-autoscaler/node-template";
+/// A prediction may be this much too high before it is worth a word.
+const TOLERANCE: f64 = 1.01;
+
+pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
+    let ready = review.cluster.nodes().filter(|(_, node)| node.readiness == Readiness::Ready);
+    let by_instance: HashMap<_, _> = ready.map(|(_, node)| (node.instance.as_str(), &**node)).collect();
+    let (selected, mut findings, mut compared) = (selected_labels(&review.cluster), Vec::new(), 0);
+    for (report, next) in
+        review.report.groups.iter().zip(review.report.next_nodes.iter().map(Vec::len).chain(std::iter::repeat(1)))
+    {
+        let Some(group) = capture.groups.iter().find(|group| group.name == report.name) else { continue };
+        let status = if next == 0 { Status::Problem } else { Status::Warning };
+        findings.extend(group.warnings.iter().map(|warning| {
+            let (message, fix) = warning.rsplit_once("; ").or(warning.rsplit_once(": ")).unwrap_or((warning, ""));
+            status.saying(format!("group {}: {message}", group.name), fix)
+        }));
+        let current = group.instances.iter().filter(|it| it.state == InstanceState::Active && !it.drifted);
+        let nodes =
+            Vec::from_iter(current.filter_map(|it| Some((it.instance_type.as_str(), *by_instance.get(&*it.id)?))));
+        if let Some(template) = group.template.as_deref().filter(|_| !nodes.is_empty()) {
+            let comparison = Comparison { group, template, nodes };
+            findings.extend(
+                [comparison.labels(&selected), comparison.taints(review), comparison.resources(&review.cluster)]
+                    .into_iter()
+                    .flatten(),
+            );
+            compared += 1;
+        }
+    }
+    findings.extend(daemons(review));
+    or_else_ok(
+        findings,
+        format!("tags and predictions agree with real nodes; {} had nodes to compare", counted(compared, "group")),
+    )
+}
+
+/// The daemons that a group's next node will not run, and those that take most of it.
+fn daemons(review: &Review) -> Vec<Finding> {
+    let mut groups_by_daemon = BTreeMap::<_, Vec<&Name>>::new();
+    for (group, next_nodes) in review.report.groups.iter().zip(&review.report.next_nodes) {
+        let Some(NextNode { node, daemons, .. }) = next_nodes.first() else { continue };
+        let takes_most = |daemon: &Daemon| {
+            ["cpu", "memory"].iter().any(|name| daemon.needs.requests.get(name) > node.allocatable.get(name) / 2)
+        };
+        for daemon in daemons.iter().filter(|daemon| daemon.absence.is_some() || takes_most(daemon)) {
+            groups_by_daemon.entry((&daemon.kind, &daemon.key, daemon.absence)).or_default().push(&group.name);
+        }
+    }
+    let findings = groups_by_daemon.into_iter().map(|((kind, key, absence), groups)| {
+        let noun = if groups.len() == 1 { "group" } else { "groups" };
+        let groups = format!("{noun} {}", some_of(groups.iter()));
+        let (message, fix) = match absence {
+            None => {
+                (format!("takes over half of each new node of {groups}"), "lower its requests, or use larger nodes")
+            }
+            Some(Absence::TooLarge) => (
+                format!("does not fit a new node of {groups}, so no room is kept for it"),
+                "lower its requests, or give it a nodeSelector for the nodes that can hold it",
+            ),
+            Some(Absence::GetsNoPods) => (
+                format!("has no pod on the nodes of {groups}, so no room is kept for it on new ones"),
+                "see its events for a quota or a policy that refuses its pods; --force-ds keeps room all the same",
+            ),
+        };
+        Status::Warning.saying(format!("{kind} {key} {message}"), fix)
+    });
+    findings.collect()
+}
+
+/// The keys that some pod's nodeSelector or node affinity names.
+fn selected_labels(cluster: &Cluster) -> BTreeSet<&Name> {
+    let pods = cluster.nodes().flat_map(|(id, _)| cluster.pods_on(id)).chain(cluster.unbound_pods());
+    let selectors = pods.filter(|pod| !pod.belongs_to_node()).flat_map(|pod| {
+        let terms = pod.needs.rules.affinity.iter().flat_map(|affinity| &affinity.0);
+        terms.map(|term| &term.labels).chain([&pod.needs.rules.selector])
+    });
+    selectors
+        .flat_map(|selector| &selector.0)
+        .map(|it| &it.key)
+        .filter(|key| !keys::OF_ONE_NODE.contains(&key.as_str()))
+        .collect()
+}
+
+struct Comparison<'c> {
+    group: &'c NodeGroup,
+    template: &'c GroupTemplate,
+    /// Each with its instance type. Never empty.
+    nodes: Vec<(&'c str, &'c Node)>,
+}
+
+impl Comparison<'_> {
+    fn labels(&self, selected: &BTreeSet<&Name>) -> Vec<Finding> {
+        let (name, first, mut findings) = (&self.group.name, self.nodes[0].1, Vec::new());
+        // A version 1 snapshot may show EKS's two tags of these names as labels, which nobody promised.
+        let labels = &self.template.labels;
+        let shows_eks_tags =
+            labels.get("nodegroup-name").is_some_and(|it| labels.get(keys::EKS_NODE_GROUP) == Some(it));
+        let is_promised = |key: &str| !(shows_eks_tags && matches!(key, "nodegroup-name" | "cluster-name"));
+        for (key, value) in labels.iter().filter(|(key, _)| is_promised(key)) {
+            if !self.nodes.iter().any(|(_, node)| node.labels.get(key).is_some_and(|it| it == value)) {
+                let real = first.labels.get(key).map_or("lack it".into(), |real| format!("have {key}={real}"));
+                findings.push(Status::Problem.saying(
+                    format!("group {name} promises the label {key}={value}, and its nodes {real}"),
+                    format!("correct the tag {TAG}/label/{key}, or the kubelet's --node-labels"),
+                ));
+            }
+        }
+        let of_machines = self.template.machines.iter().map(|it| &it.labels);
+        let predicted = Vec::from_iter(
+            of_machines.chain(self.template.zones.iter().map(|it| &it.labels)).chain([&self.template.labels]),
+        );
+        for (key, value) in first.labels.iter().filter(|(key, _)| selected.contains(key) && self.group.min == 0) {
+            let is_shared = self.nodes.iter().all(|(_, node)| node.labels.get(key) == Some(value));
+            if is_shared
+                && !first.is_named_by(value)
+                && !predicted.iter().any(|labels| labels.contains_key(key.as_str()))
+            {
+                findings.push(Status::Warning.saying(
+                    format!("pods select {key}={value}, which the nodes of group {name} have and its tags do not say"),
+                    format!("tag it {TAG}/label/{key}={value}, so that it is known from zero"),
+                ));
+            }
+        }
+        findings
+    }
+
+    fn taints(&self, review: &Review) -> Vec<Finding> {
+        let (name, settings) = (&self.group.name, &review.planner.settings().templates);
+        let declared = Vec::from_iter(self.template.taints.iter().map(Taint::from));
+        let matters = |it: &&Taint| it.repels() && settings.outlasts_startup(it);
+        let having = |it: &Taint| self.nodes.iter().filter(|(_, node)| node.taints.contains(it)).count();
+        let missing = declared.iter().filter(matters).filter(|it| having(it) == 0).map(|it| {
+            Status::Problem.saying(
+                format!("group {name} promises the taint {}, and its nodes lack it", taint(it)),
+                format!("correct the tag {TAG}/taint/{}, or the kubelet's --register-with-taints", it.key),
+            )
+        });
+        let shared = self.nodes[0].1.taints.iter().filter(matters).filter(|it| having(it) == self.nodes.len());
+        let untold = shared.filter(|it| !declared.contains(it)).map(|it| {
+            Status::Warning.saying(
+                format!("the nodes of group {name} have the taint {}, and its tags do not say so", taint(it)),
+                format!("tag it {TAG}/taint/{}={}:{:?}, so that it is known from zero", it.key, it.value, it.effect),
+            )
+        });
+        missing.chain(untold).collect()
+    }
+
+    fn resources(&self, cluster: &Cluster) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for machine in &self.template.machines {
+            let alike = Vec::from_iter(self.nodes.iter().filter(|(kind, _)| *kind == machine.instance_type));
+            let offers_accelerators = |node: &Node| {
+                node.allocatable.possible_accelerators().next().is_some()
+                    || cluster
+                        .devices
+                        .slices
+                        .devices_of(&node.name)
+                        .any(|it| keys::is_accelerator_driver(&it.id.driver))
+            };
+            let plugin_works = alike.iter().any(|(_, node)| offers_accelerators(node));
+            for (resource, predicted) in &machine.allocatable {
+                let Some(real) = alike.iter().map(|(_, node)| node.allocatable.get(resource)).max() else { continue };
+                let is_declared = self.template.declared_resources.contains_key(resource);
+                let is_offered_otherwise = is_accelerator(resource) && plugin_works && !is_declared;
+                // A dump that was written by hand may well leave the disk out.
+                if *predicted as f64 <= real as f64 * TOLERANCE
+                    || real == 0 && resource == "ephemeral-storage" && !is_declared
+                    || is_offered_otherwise
+                {
+                    continue;
+                }
+                let (group, kind) = (&self.group.name, &machine.instance_type);
+                let (predicted, shown) = (amount(resource, *predicted), amount(resource, real));
+                let message = format!(
+                    "a new {kind} of group {group} is predicted to offer {predicted} of {resource}, and its nodes offer {shown}"
+                );
+                findings.push(match real {
+                    0 => Status::Problem.saying(
+                        message,
+                        format!("run the device plugin for {resource}, or remove the tag that promises it"),
+                    ),
+                    _ => Status::Warning.saying(message, format!("tag the group {TAG}/resources/{resource}={shown}")),
+                });
+            }
+        }
+        findings
+    }
+}

@@ -1,0 +1,57 @@
+//! `tideline plan`.
+
+use std::fmt::{self, Formatter};
+
+use tideline_core::explain::{Cost, Plan};
+use tideline_core::text::{counted, some_of};
+
+use super::Answer;
+use crate::output::table::Table;
+
+impl Answer for Plan {
+    fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let price = |sign: char, cost: Option<f64>| match cost {
+            None => "unknown".into(),
+            Some(0.0) => "no change".into(),
+            Some(cost) => format!("{sign}${cost:.3}"),
+        };
+        if let Some(halt) = &self.halted {
+            writeln!(f, "Nothing is scaled: {halt}\n")?;
+        } else if self.add.is_empty() && self.remove.is_empty() {
+            writeln!(f, "Nothing to add or remove.\n")?;
+        }
+        if !self.add.is_empty() {
+            let mut table = Table::new(["ADD TO GROUP", "NODES", "SIZE", "COST/H", "WHY"]);
+            for it in &self.add {
+                let when = it.waits_for.as_ref().map(|wait| format!(", {wait}")).unwrap_or_default();
+                table.row([
+                    &it.group,
+                    &it.nodes,
+                    &format!("{} -> {}", it.from, it.to),
+                    &price('+', it.cost_per_hour),
+                    &format!("{}{when}", it.purpose),
+                ]);
+            }
+            writeln!(f, "{table}")?;
+        }
+        if !self.remove.is_empty() {
+            let mut table = Table::new(["REMOVE NODE", "GROUP", "WHY", "EVICTIONS", "COST/H", "WHEN"]);
+            for it in &self.remove {
+                let when = it.waits_for.as_deref().unwrap_or("now");
+                table.row([&it.node, &it.group, &it.reason, &it.evictions, &price('-', it.cost_per_hour), &when]);
+            }
+            writeln!(f, "{table}")?;
+        }
+        if !self.blocked.is_empty() {
+            let mut table = Table::new(["STAYS PENDING", "WHY"]);
+            self.blocked.iter().for_each(|it| table.row([&some_of(it.pods.iter()), &it.reason]));
+            writeln!(f, "{table}For each group's reasons, run `tideline explain pod/NAME`.\n")?;
+        }
+        let Cost { before, after, prices, unpriced_nodes } = &self.cost_per_hour;
+        write!(f, "Cost an hour: ${before:.3} before, ${after:.3} after. Prices are {prices}")?;
+        match unpriced_nodes {
+            0 => writeln!(f, "."),
+            count => writeln!(f, ", leaving out {} without a price.", counted(*count, "node")),
+        }
+    }
+}

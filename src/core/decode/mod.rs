@@ -1,0 +1,172 @@
+//! Kubernetes JSON to model: one reader for watches, files and the simulator.
+//!
+//! Only the fields that decisions read are decoded; the rest is skipped without being stored. An object that cannot be
+//! decoded is replaced by a stand-in that errs on the side of leaving nodes alone, and so is one that is too large.
+
+mod budget_rule;
+mod capacity;
+mod controllers;
+mod devices;
+mod editable;
+#[cfg(any(test, feature = "testing"))]
+pub mod fixtures;
+mod limits;
+mod node;
+mod node_edit;
+mod overlay;
+mod pod;
+mod profile;
+mod prune;
+mod requests;
+mod selectors;
+mod status;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::collections::BTreeMap;
+
+pub use budget_rule::healthy_pods_needed;
+pub use controllers::decode_template;
+pub use editable::Editable;
+pub use node_edit::apply_edit;
+pub use overlay::read_rules as read_overlay_rules;
+pub use profile::read_profile;
+pub use prune::prune;
+use serde_json::value::RawValue;
+pub use status::apply_status;
+use wire::{Document, Meta, Or};
+
+use crate::model::{Cluster, Excess, Key, Kind, Name, Object, Stir, Time, Uid};
+
+/// One object, reduced to what decisions read.
+#[derive(Clone, Debug)]
+pub struct Decoded {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: Uid,
+    pub resource_version: Name,
+    /// `None` when it is of no interest, as a finished pod is.
+    pub object: Option<Object>,
+    /// Why `object` is only a stand-in.
+    pub problem: Option<String>,
+    /// The limit for which it has been set aside.
+    pub excess: Option<Box<Excess>>,
+    pub progress: Progress,
+}
+
+/// How far a pod has come, which no decision reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Progress {
+    #[default]
+    Other,
+    UnschedulableSince(Time),
+    Ready,
+}
+
+impl Decoded {
+    /// The same object, as deleted.
+    pub fn deleted(self) -> Self {
+        Self { object: None, problem: None, excess: None, ..self }
+    }
+
+    pub fn calls_for(&self, kind: Kind) -> bool {
+        self.object.as_ref().is_some_and(|object| object.calls_for(kind))
+    }
+
+    pub fn apply(self, cluster: &mut Cluster) -> Option<Stir> {
+        cluster.note_excess(self.kind, &self.key, self.uid, self.excess.map(|excess| *excess));
+        match self.object {
+            Some(object) => cluster.insert(self.key, object),
+            None => cluster.remove(self.kind, &self.key, self.uid),
+        }
+    }
+}
+
+/// Fails only if not even the object's name can be read.
+pub fn decode(kind: Kind, json: &[u8]) -> Result<Decoded, serde_json::Error> {
+    let (meta, mut object, problem) = match decode_whole(kind, json) {
+        Ok((meta, object)) => (meta, object, None),
+        Err(problem) => {
+            let (meta, object) = stand_in(kind, json)?;
+            (meta, object, Some(problem.to_string()))
+        }
+    };
+    let excess = limits::enforce(&mut object).map(Box::new);
+    let (key, uid, progress) = (meta.key(), meta.uid(), meta.progress);
+    Ok(Decoded { kind, key, uid, resource_version: meta.resource_version.0, object, problem, excess, progress })
+}
+
+/// A problem in one line of JSON, with the path of the field in place of its column.
+pub fn locate(problem: &str, json: &str) -> String {
+    let Some((cause, column)) = problem.rsplit_once(" at line 1 column ") else { return problem.into() };
+    // Reading only what comes before the fault stops inside the same field.
+    let end = json.floor_char_boundary(column.parse::<usize>().unwrap_or(0).saturating_sub(1));
+    let before = json[..end].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '.');
+    let stop =
+        serde_path_to_error::deserialize::<_, serde_json::Value>(&mut serde_json::Deserializer::from_str(before));
+    let path = stop.err().map(|error| error.path().to_string()).unwrap_or_default();
+    let advice = if cause.ends_with("expected a string") { "; put it in quotes" } else { "" };
+    format!("{}: {cause}{advice}", path.trim_end_matches(".?"))
+}
+
+fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
+    fn read<D: Document>(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
+        Ok(serde_json::from_slice::<D>(json)?.reduce(kind))
+    }
+    let read = match kind {
+        Kind::Pod => read::<pod::Pod>,
+        Kind::Node => read::<node::Node>,
+        Kind::Namespace => read::<controllers::Namespace>,
+        Kind::Service => read::<controllers::Service>,
+        Kind::DaemonSet => read::<controllers::DaemonSet>,
+        Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => read::<controllers::Owner>,
+        Kind::PodDisruptionBudget => read::<controllers::Budget>,
+        Kind::Priorities => read::<controllers::Priorities>,
+        Kind::PersistentVolumeClaim => read::<storage::Claim>,
+        Kind::PersistentVolume => read::<storage::Volume>,
+        Kind::StorageClass => read::<storage::StorageClass>,
+        Kind::CsiNode => read::<storage::CsiNode>,
+        Kind::CsiDriver => read::<storage::CsiDriver>,
+        Kind::CsiStorageCapacity => read::<storage::Capacity>,
+        Kind::VolumeAttachment => read::<storage::Attachment>,
+        Kind::NodeOverlay => read::<overlay::Overlay>,
+        Kind::PodTemplate => read::<capacity::PodTemplate>,
+        Kind::ProvisioningRequest => read::<capacity::Request>,
+        Kind::CapacityBuffer => read::<capacity::Buffer>,
+        Kind::CapacityQuota => read::<capacity::Quota>,
+        Kind::ResourceQuota => read::<capacity::NamespaceQuota>,
+        Kind::PodGroup => read::<capacity::PodGroup>,
+        Kind::ResourceSlice => read::<devices::Slice>,
+        Kind::ResourceClaim => read::<devices::Claim>,
+        Kind::ResourceClaimTemplate => read::<devices::ClaimTemplate>,
+        Kind::DeviceClass => read::<devices::Class>,
+    };
+    read(kind, json)
+}
+
+/// A pod still keeps its node, a node still vouches for its instance, and a budget guards its whole namespace.
+fn stand_in(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
+    // The fields stay text, as they may be nested more deeply than a JSON tree can be built.
+    type Fields<'j> = BTreeMap<Name, &'j RawValue>;
+    let whole: Fields = serde_json::from_slice(json)?;
+    let text = |part: &str, field: &str| {
+        let fields: Fields = serde_json::from_str(whole.get(part)?.get()).ok()?;
+        serde_json::from_str::<Name>(fields.get(field)?.get()).ok().filter(|text| !text.is_empty())
+    };
+    let meta = Meta {
+        name: text("metadata", "name").ok_or_else(|| serde::de::Error::missing_field("metadata.name"))?,
+        namespace: Or(text("metadata", "namespace").unwrap_or_default()),
+        uid: text("metadata", "uid"),
+        resource_version: Or(text("metadata", "resourceVersion").unwrap_or_default()),
+        ..Meta::default()
+    };
+    let object = match kind {
+        Kind::Pod => text("spec", "nodeName").map(|node| pod::unreadable(&meta, node)),
+        Kind::Node => Some(node::unreadable(&meta, text("spec", "providerID"))),
+        Kind::PodDisruptionBudget => Some(controllers::unreadable_budget(&meta)),
+        _ => None,
+    };
+    Ok((meta, object))
+}

@@ -1,0 +1,180 @@
+//! Why a pod would not run on a group's next node.
+
+use super::words::{self, amount, unmet};
+use super::{Cause, Obstacle};
+use crate::model::{Cluster, Filter, Key, Labels, NodeSelector, Pod, Requirement, Selector, Test, keys};
+use crate::planner::{Daemon, NextNode};
+use crate::scheduler::{DeviceProblem, Misfit};
+use crate::text::is_plain_word;
+
+/// All that follow from the node alone. The scheduler's filters stop at the first.
+pub(super) fn with_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Obstacle> {
+    let (rules, node, profile) = (&pod.needs.rules, &next.node, &cluster.profile);
+    let mut obstacles = Vec::new();
+    if pod.traits.set_aside.is_some() {
+        return obstacles;
+    }
+    for taint in node.taints.iter().filter(|taint| !rules.tolerates(taint) && profile.runs(Filter::TaintToleration)) {
+        obstacles.push(Cause::Constraint.because(
+            format!("its nodes have the taint {}, which the pod does not tolerate", words::taint(taint)),
+            format!("if the pod belongs there, give it a toleration for {}", taint.key),
+        ));
+    }
+    let selector = unmet(&rules.selector, &node.labels).into_iter().map(|it| ("nodeSelector", it));
+    let affinity = rules.affinity.iter().filter(|affinity| !affinity.matches(node));
+    let affinity = affinity.flat_map(|affinity| nearest_term(affinity, &node.labels)).map(|it| ("node affinity", it));
+    for (field, contrast) in selector.chain(affinity).filter(|_| profile.runs(Filter::NodeAffinity)) {
+        obstacles.push(Cause::Constraint.because(
+            format!("the pod's {field} wants {contrast}"),
+            format!("change the {field}; or if its nodes do have the label, tag the group k8s.io/cluster-autoscaler/node-template/label/KEY"),
+        ));
+    }
+    let added =
+        profile.added_affinity.iter().filter(|added| !added.matches(node) && profile.runs(Filter::NodeAffinity));
+    obstacles.extend(added.flat_map(|added| nearest_term(added, &node.labels)).map(|contrast| {
+        let message = format!("the scheduler's addedAffinity wants {contrast}");
+        Cause::Constraint.because(message, "use a group that it allows, or change --scheduler-config-file")
+    }));
+    let requests = profile.checked(&pod.needs.requests);
+    let short = requests.iter().filter(|(name, wanted)| *wanted > next.free.get(name));
+    obstacles.extend(short.map(|(name, wanted)| shortage(&name, wanted, next)));
+    obstacles.extend(profile.asks(Filter::VolumeBinding, || out_of_reach(cluster, pod, &node.labels)));
+    obstacles
+}
+
+fn nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<String> {
+    let failures = selector.0.iter().map(|term| unmet(&term.labels, labels));
+    let nearest = failures.filter(|failures| !failures.is_empty()).min_by_key(Vec::len);
+    nearest.unwrap_or_else(|| vec!["one node by name, which no new node has".into()])
+}
+
+fn shortage(name: &str, wanted: i64, NextNode { node, free, daemons }: &NextNode) -> Obstacle {
+    let (offered, free) = (node.allocatable.get(name), free.get(name).max(0));
+    let request = format!("the pod requests {} of {name}", amount(name, wanted));
+    if offered == 0 {
+        let tag = format!("k8s.io/cluster-autoscaler/node-template/resources/{name}");
+        let fix = format!("use a group whose nodes have {name}; or if these do, tag the group {tag}");
+        return Cause::Request.because(format!("{request}, and its nodes have none"), fix);
+    }
+    let left = if free < offered { format!(", of which daemons leave {}", amount(name, free)) } else { String::new() };
+    let largest = Daemon::largest(daemons, name)
+        .map(|it| format!(" ({} {} takes {})", it.kind, it.key, amount(name, it.needs.requests.get(name))))
+        .unwrap_or_default();
+    Cause::Request.because(
+        format!("{request}, and a new node has {} allocatable{left}{largest}", amount(name, offered)),
+        format!("request less than {}, or use a larger instance type", amount(name, free)),
+    )
+}
+
+fn out_of_reach(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> {
+    let obstacle = |claim: &crate::model::ClaimRef| {
+        let name = &cluster.storage.claims.get(&Key::new(pod.namespace().clone(), claim.name.clone()))?.volume;
+        let volume = cluster.storage.volumes.get(&Key::global(name))?;
+        let by_affinity = volume.affinity.as_ref().filter(|it| !it.matches_labels(labels));
+        let by_label = volume.zones.iter().map(|rule| {
+            let key = rule.key.replace(keys::BETA_ZONE, keys::ZONE).replace(keys::BETA_REGION, keys::REGION);
+            Requirement { key: key.into(), test: Test::In(rule.values.clone().into()) }
+        });
+        let by_label = Selector(by_label.filter(|it| labels.get(&it.key).is_some()).collect());
+        let failures = by_affinity.map_or_else(|| unmet(&by_label, labels), |it| nearest_term(it, labels));
+        Some(Cause::Volume.because(
+            format!("volume {name} of claim {} needs {}", claim.name, failures.first()?),
+            "let a group in the volume's zone grow, or move the data to a new volume",
+        ))
+    };
+    pod.claims.iter().filter_map(obstacle).collect()
+}
+
+/// Whether no group could make a difference.
+pub(super) fn is_the_pods_own(misfit: &Misfit) -> bool {
+    matches!(misfit, Misfit::Skipped(_) | Misfit::Claim(..) | Misfit::DeviceClaim(_) | Misfit::ExclusiveClaimInUse(_))
+}
+
+/// For one that [`with_node`] has not found.
+pub(super) fn describe(misfit: &Misfit) -> Obstacle {
+    use Cause::{Constraint, Request, Volume};
+    match misfit {
+        Misfit::Cordoned => Constraint.because(
+            "its only nodes are cordoned, so a new one is expected to be",
+            "uncordon one, or give --scale-from-unschedulable",
+        ),
+        Misfit::Taint(_) | Misfit::NodeAffinity => {
+            Constraint.because(misfit.to_string(), "change the pod's tolerations, nodeSelector or node affinity")
+        }
+        Misfit::Insufficient(_) => Request.because(misfit.to_string(), "request less, or use a larger instance type"),
+        Misfit::HostPort(port) => Constraint
+            .because(format!("a DaemonSet uses host port {port} on its nodes"), "use another hostPort, or none"),
+        Misfit::SpreadLabelMissing(key) => Constraint.because(
+            format!("the pod spreads over {key}, and its nodes lack that label"),
+            format!("if they do have it, tag the group k8s.io/cluster-autoscaler/node-template/label/{key}"),
+        ),
+        Misfit::Spread(key) => Constraint.because(
+            format!("a node there would break the pod's topology spread over {key}"),
+            "let a group in the emptiest domain grow, or raise maxSkew, or use whenUnsatisfiable: ScheduleAnyway",
+        ),
+        Misfit::PodAffinity(key) => Constraint.because(
+            format!("the pods that it must share a {key} with would not be there"),
+            "make room beside those pods, or make the pod affinity a preference",
+        ),
+        Misfit::AntiAffinity(key) => Constraint.because(
+            format!("the pod's anti-affinity over {key} rules out a node there"),
+            format!("add a group with another {key}, or make the anti-affinity a preference"),
+        ),
+        Misfit::OthersAntiAffinity(key) => Constraint.because(
+            format!("another pod's anti-affinity over {key} keeps the pod away"),
+            format!("add a group with another {key}, or change the pod's labels"),
+        ),
+        Misfit::Skipped(skip) => Constraint.because(format!("the pod {skip}"), skip.fix()),
+        Misfit::UndeclaredFeature(feature) => Constraint.because(
+            format!("the pod needs the feature {feature}, which its nodes do not declare"),
+            "use a group whose kubelets are new enough, and have that feature gate on",
+        ),
+        Misfit::AddedAffinity => Constraint.because(misfit.to_string(), "see addedAffinity in --scheduler-config-file"),
+        Misfit::Devices(problem) | Misfit::DeviceClaim(problem) => about_devices(misfit, problem),
+        Misfit::VolumeLimit(driver) => Volume.because(
+            format!("its nodes cannot attach as many {driver} volumes as the pod has"),
+            "use fewer volumes, or an instance type that attaches more",
+        ),
+        Misfit::VolumeAffinity | Misfit::VolumeZone => {
+            Volume.because(misfit.to_string(), "let a group in the volume's zone grow")
+        }
+        Misfit::NoVolumeToBind(class) => Volume.because(
+            format!("StorageClass {class} has no volume for a node there, and can provision none"),
+            "create a PersistentVolume, or widen the class's allowedTopologies",
+        ),
+        Misfit::NoStorageCapacity(class) => Volume.because(
+            format!("StorageClass {class} reports too little capacity for a node there"),
+            "claim less, or add storage there",
+        ),
+        Misfit::DiskInUse | Misfit::ExclusiveClaimInUse(_) => {
+            Volume.because(misfit.to_string(), "stop the pod that uses it, or give each pod its own")
+        }
+        // The API server does not check a pod's `claimName`, so it can be any text.
+        Misfit::Claim(claim, _) if !is_plain_word(claim) => {
+            Volume.because(misfit.to_string(), "no claim can have that name; correct the pod's claimName")
+        }
+        Misfit::Claim(claim, _) => Volume.because(
+            misfit.to_string(),
+            format!("no node would help; see `kubectl describe pvc {claim}`, and that its StorageClass exists"),
+        ),
+    }
+}
+
+fn about_devices(misfit: &Misfit, problem: &DeviceProblem) -> Obstacle {
+    let fix = match problem {
+        DeviceProblem::TooFew(class) => {
+            return Cause::Request.because(
+                format!("its nodes are not known to have as many devices of class {class} as the pod claims"),
+                "claim fewer; or if they do have them, run one node of the group once, so that they are learned",
+            );
+        }
+        DeviceProblem::NoCombination => "claim fewer devices, or loosen the claims' constraints",
+        DeviceProblem::AllocatedElsewhere => "make room on the node that has the claim's devices",
+        DeviceProblem::Missing(..) => {
+            "create it; or if it exists, see `tideline doctor` and --enable-dynamic-resource-allocation"
+        }
+        DeviceProblem::SelectorFails(_) => "mend the CEL expression, in the claim or in its DeviceClass",
+        DeviceProblem::Unmodelled(_) => "grow a group for it by hand",
+    };
+    Cause::Request.because(misfit.to_string(), fix)
+}

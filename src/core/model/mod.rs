@@ -1,0 +1,74 @@
+//! The cluster as decisions see it: compact values, and the indexes over them.
+//!
+//! Objects arrive already reduced to the fields that matter. [`Cluster`] shares whatever they have in common, so a pod
+//! is little more than a name and three pointers, and keeps its indexes current one change at a time.
+
+mod accelerators;
+mod capacity;
+mod catalog;
+mod cluster;
+mod devices;
+#[cfg(any(test, feature = "testing"))]
+pub mod dice;
+mod features;
+mod intern;
+pub mod keys;
+mod labels;
+mod node;
+mod object;
+mod outages;
+mod overlay;
+mod pod;
+mod pod_store;
+mod profile;
+mod resources;
+mod selector;
+mod selector_index;
+mod skip;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod time;
+mod window;
+
+pub use accelerators::{is_accelerator, is_default_accelerator};
+pub use capacity::{
+    Affiliation, Buffer, Capacity, Ceilings, NamespaceQuota, PodGroup, PodTemplate, ProvisioningRequest, Quota,
+    Revision, Scalable, SubgroupPolicy,
+};
+pub use catalog::{MEMORY_KEY, PRIORITIES_CONFIG_MAP, RESOURCES, Resource, UNFINISHED_PODS, workload_path};
+pub use cluster::{Cluster, ClusterOptions, Stir};
+pub use devices::{
+    Allocation, Attribute, ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DeviceId, DeviceRequest,
+    DeviceSelectors, Devices, Slice, Slices,
+};
+pub use features::Features;
+pub use intern::address;
+pub use labels::Labels;
+pub use node::{Effect, Node, Readiness, RemovalRecord, Taint, Toleration, TolerationTest};
+pub use object::{Budget, DaemonSet, Key, Kind, Object, Owner};
+pub use outages::{Outage, Outages};
+pub use overlay::{Overlay, OverlayRules, PriceChange};
+pub use pod::{
+    ClaimRef, HostPort, Identity, InlineDisk, Needs, NodeRules, OwnerRef, Placement, Pod, PodTerm, SafeToEvict, Spread,
+    Traits, Uid,
+};
+pub use pod_store::{NodeId, Slot};
+pub use profile::{Filter, SchedulerProfile};
+pub use resources::Resources;
+pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};
+pub use selector_index::SelectorIndex;
+pub use skip::{Excess, Skip};
+pub use storage::{
+    AccessModes, Attachment, Claim, CsiDriver, Storage, StorageCapacity, StorageClass, Volume, VolumeLimits,
+    VolumeOffer, ZoneRule, ebs_handle,
+};
+pub use time::Time;
+pub use window::Window;
+
+/// Short text, stored inline, and cheap to clone at any length.
+pub type Name = smol_str::SmolStr;
+
+/// Iteration order must never reach a decision or an output.
+pub type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+pub type HashSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;

@@ -1,0 +1,89 @@
+//! What is wrong with a group for the time being. The status ConfigMap, the metrics and `doctor` show these.
+
+use std::fmt;
+
+use super::WriteRefusal;
+use super::census::GroupCensus;
+use super::groups::{Group, Ownership};
+use crate::model::{Name, Time};
+use crate::text::counted;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Concern {
+    pub group: Name,
+    pub kind: ConcernKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ConcernKind {
+    OtherCluster(Name),
+    /// It had instances before we ordered any, and none of its instances is known to have joined this cluster.
+    NeverJoined {
+        instances: usize,
+    },
+    WriteRefused {
+        at: Time,
+        message: String,
+        fix: String,
+    },
+    CapacityOwed {
+        units: u32,
+        since: Time,
+    },
+}
+
+pub(super) const OWED_CAPACITY_FIX: &str = "mend the cause of the failed launches, or turn on --protect-instances, \
+    with which such capacity is cancelled";
+
+impl Concern {
+    pub(super) fn all_of(group: &Group, members: &GroupCensus, now: Time) -> Vec<Self> {
+        let mut kinds = Vec::new();
+        match &group.ownership {
+            Ownership::OtherCluster(cluster) => kinds.push(ConcernKind::OtherCluster(cluster.clone())),
+            Ownership::Unproven if group.has_instances_of_unknown_origin() => {
+                kinds.push(ConcernKind::NeverJoined { instances: members.booting.len() + members.overdue.len() });
+            }
+            Ownership::Unproven | Ownership::ThisCluster => {}
+        }
+        if let Some(last) = group.last_refusal.as_ref().filter(|last| last.stands(now)) {
+            let (message, fix) = (last.message.clone(), last.fix.clone());
+            kinds.push(ConcernKind::WriteRefused { at: last.announced, message, fix });
+        }
+        kinds.extend(group.owed().map(|(units, since)| ConcernKind::CapacityOwed { units, since }));
+        kinds.into_iter().map(|kind| Self { group: group.name.clone(), kind }).collect()
+    }
+
+    pub fn fix(&self) -> &str {
+        match &self.kind {
+            ConcernKind::OtherCluster(cluster) => WriteRefusal::OtherCluster { cluster: cluster.clone() }.fix(),
+            ConcernKind::NeverJoined { .. } => {
+                "unless they are still starting, check that the group is this cluster's, and the nodes' spec.providerID"
+            }
+            ConcernKind::WriteRefused { fix, .. } => fix,
+            ConcernKind::CapacityOwed { .. } => OWED_CAPACITY_FIX,
+        }
+    }
+}
+
+impl fmt::Display for Concern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let group = &self.group;
+        match &self.kind {
+            ConcernKind::OtherCluster(cluster) => {
+                write!(f, "group {group} is left alone, as its tags give it to cluster {cluster}")
+            }
+            ConcernKind::NeverJoined { instances } => {
+                let instances = counted(*instances, "instance");
+                write!(f, "group {group} has {instances} and no node in this cluster, so none will be terminated")
+            }
+            ConcernKind::WriteRefused { at, message, .. } => {
+                write!(f, "group {group}: at {at}, Tideline refused {message}")
+            }
+            ConcernKind::CapacityOwed { units, since } => write!(
+                f,
+                "group {group} has been {units} short of its desired size since {since}, and AWS may suspend a group \
+                 whose launches fail for a day"
+            ),
+        }
+    }
+}

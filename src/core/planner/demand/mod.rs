@@ -1,0 +1,128 @@
+//! Which pods need a node: those that wait, and phantoms for the objects that ask for room ahead of any pod.
+
+mod buffers;
+mod crews;
+mod gangs;
+mod party;
+mod phantoms;
+mod prospects;
+mod replicas;
+mod requests;
+mod scalables;
+mod subgroups;
+
+use std::time::Duration;
+
+pub(super) use self::party::{Lot, Party, Quorum, Reach};
+pub(super) use self::phantoms::{Wish, Wishes};
+pub(super) use self::prospects::Prospects;
+use super::census::{Census, State};
+use super::{Refusal, Unhelped};
+use crate::model::{Cluster, NodeId, Placement, Pod, Skip, Time};
+use crate::planner::settings::DemandSettings;
+use crate::scheduler::Misfit;
+
+/// Room that a terminating pod must give up within this time comes sooner than a new node would.
+const SOONER_THAN_A_NODE: Duration = Duration::from_secs(45);
+/// A pod that is still there this long after its grace period may be stuck.
+const OVERSTAY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Demand<'a> {
+    /// Highest priority first, then oldest first.
+    pub pending: Vec<Pending<'a>>,
+    /// Their members are not among `pending`.
+    pub gangs: Vec<gangs::Gang<'a>>,
+    /// Pods for which the scheduler is making room.
+    pub nominated: Vec<(&'a Pod, NodeId)>,
+    /// Pods still on a node that is being drained or replaced. They are among `pending` too.
+    pub leaving: Vec<(&'a Pod, NodeId)>,
+    /// Pods whose room the pending ones can count on, as they are about to end.
+    pub ending: Vec<(&'a Pod, NodeId)>,
+    pub unschedulable: usize,
+    pub unprocessed: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Pending<'a> {
+    pub pod: &'a Pod,
+    /// A pod that is too young may take free room, but no more.
+    pub may_buy: bool,
+}
+
+impl<'a> Demand<'a> {
+    /// Each node that is `leaving` comes with whether nodes may be bought for its pods.
+    pub fn gather(
+        cluster: &'a Cluster,
+        census: &Census,
+        leaving: impl Iterator<Item = (NodeId, bool)>,
+        settings: &DemandSettings,
+        now: Time,
+    ) -> Self {
+        let mut demand = Self::default();
+        let allowed = |pod: &&Pod| settings.allows(&pod.traits.scheduler);
+        for pod in cluster.unbound_pods().filter(|pod| pod.deleted.is_none()).filter(allowed) {
+            let nominated_to = match &pod.placement {
+                Placement::Nominated(node) if awaits_a_foreign_node(cluster, pod, node) => continue,
+                Placement::Nominated(node) => cluster.node_id(node).filter(|id| will_stay(cluster, census, *id)),
+                _ if cluster.is_waiting(pod) => None,
+                _ => continue,
+            };
+            match pod.placement {
+                Placement::Untried => demand.unprocessed += 1,
+                _ => demand.unschedulable += usize::from(nominated_to.is_none()),
+            }
+            match nominated_to {
+                _ if cluster.is_expendable(pod) => {}
+                Some(node) => demand.nominated.push((pod, node)),
+                None if pod.belongs_to_node() => {}
+                None => {
+                    let delay = settings.new_pod_delay.max(pod.traits.scale_up_delay);
+                    demand.pending.push(Pending { pod, may_buy: delay.is_zero() || now > pod.created + delay });
+                }
+            }
+        }
+        for (node, may_buy) in leaving {
+            for pod in cluster.pods_on(node).filter(|pod| cluster.needs_a_new_home(pod)) {
+                demand.leaving.push((pod, node));
+                demand.pending.push(Pending { pod, may_buy });
+            }
+        }
+        if !demand.pending.is_empty() {
+            demand.ending = ending(cluster, now).collect();
+        }
+        demand.pending.sort_unstable_by_key(|it| it.pod.place_in_queue());
+        demand.gangs = gangs::extract(&mut demand.pending, cluster);
+        demand
+    }
+}
+
+impl Unhelped {
+    /// Why its pods were not simulated, if they were not.
+    pub fn skipped(&self) -> Option<&Skip> {
+        self.refusals.iter().find_map(|(refusal, _)| match refusal {
+            Refusal::Misfit(Misfit::Skipped(skip)) => Some(skip),
+            _ => None,
+        })
+    }
+}
+
+fn ending(cluster: &Cluster, now: Time) -> impl Iterator<Item = (&Pod, NodeId)> {
+    let is_ending = move |pod: &&Pod| {
+        let soon = pod.deleted.is_some_and(|at| at <= now + SOONER_THAN_A_NODE && now < at + OVERSTAY);
+        soon && !pod.belongs_to_node() && !cluster.is_expendable(pod)
+    };
+    let nodes = cluster.nodes().map(|(id, _)| id).filter(|id| cluster.slots()[*id].terminating > 0);
+    nodes.flat_map(move |id| cluster.pods_on(id).filter(is_ending).map(move |pod| (pod, id)))
+}
+
+/// Some schedulers bring a machine of their own, and nominate the pod to it before it is a Node. A name that no Node has
+/// means that the node has gone only if the scheduler has also called the pod unschedulable, as it does to preempt.
+fn awaits_a_foreign_node(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
+    cluster.node(node).is_none() && !pod.traits.nominated_after_refusal
+}
+
+fn will_stay(cluster: &Cluster, census: &Census, id: NodeId) -> bool {
+    let marked = cluster.slots()[id].node.as_ref().is_some_and(|node| node.is_marked_for_removal());
+    !marked && matches!(census.nodes[id], Some((State::Ready | State::Starting, _)))
+}

@@ -1,0 +1,271 @@
+//! Every decision, and all the state behind it. It reads no clock, draws chance from a seed, and does no I/O other than
+//! through an [`Adviser`].
+//!
+//! ```text
+//! loop {
+//!     apply watch events to the Cluster; planner.stir(..)
+//!     planner.handle(outcome)             for each action that has finished
+//!     planner.poll(&cluster, now)         only while the view of the cluster is whole and current
+//!     start the actions; sleep until `wake`, an event or an outcome
+//! }
+//! ```
+//!
+//! A poll either scans, which decides what to buy and what to remove, or moves each group's resizes and each node's
+//! removal one step on. It never does both: a scan takes time, so by its end the poll's `now` is in the past, and a read
+//! that was fresh then may be too old to write on.
+
+mod action;
+mod census;
+mod concern;
+mod demand;
+mod dry_run;
+mod groups;
+mod headroom;
+mod interruptions;
+mod limits;
+mod memory;
+mod notice;
+mod notice_text;
+mod pricing;
+mod quotas;
+mod read_age;
+mod readiness;
+mod removal;
+mod report;
+mod safeguard;
+mod scale_down;
+mod scale_up;
+mod scan;
+mod schedule;
+pub mod settings;
+mod statuses;
+mod stragglers;
+mod supply;
+mod taints;
+mod templates;
+mod wording;
+
+use std::time::Duration;
+
+pub use action::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Reading};
+pub use concern::{Concern, ConcernKind};
+pub use dry_run::{Intent, PlannedRemoval, Raise, Seat};
+pub use groups::{Machine, WriteRefusal};
+pub use interruptions::Fate;
+pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, OverlayFault, Purpose, Reason, RemovalInfo, Resize};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+pub use report::{
+    Blocker, Examined, GangShortfall, GroupReport, Halt, Keep, NextNode, NodeCounts, Phase, PriceSource, Refusal,
+    Report, ScaleDownReport, Spend, Unhelped, Utilization,
+};
+pub use safeguard::Safeguard;
+pub use scale_down::Inquiry;
+pub use scale_up::{Adviser, Offer};
+pub use statuses::{Condition, Status};
+pub use templates::{Absence, Daemon};
+use tideline_cloudprovider::CloudError;
+
+use crate::model::{Cluster, Stir, Time};
+use crate::planner::settings::PlannerSettings;
+
+/// How long after a planner's last write to the cloud another may take over and trust what it reads.
+pub const HAND_OVER_DELAY: Duration = Duration::from_secs(10);
+
+pub struct Planner {
+    settings: PlannerSettings,
+    rng: ChaCha8Rng,
+    schedule: schedule::Schedule,
+    groups: groups::Groups,
+    pricing: pricing::Pricing,
+    interruptions: interruptions::Interruptions,
+    prospects: demand::Prospects,
+    promises: scale_up::Promises,
+    adviser: Option<Box<dyn Adviser>>,
+    scale_down: scale_down::ScaleDown,
+    removals: removal::Removals,
+    stragglers: stragglers::Stragglers,
+    statuses: statuses::Statuses,
+    outbox: Outbox,
+    has_scanned: bool,
+    /// When the last poll began, if it scanned.
+    scan_began: Option<Time>,
+    winding_down: bool,
+}
+
+/// The result of one poll.
+#[derive(Debug)]
+pub struct Plan {
+    pub actions: Vec<Action>,
+    pub notices: Vec<Notice>,
+    /// Present if it scanned.
+    pub report: Option<Report>,
+    /// When to poll again if nothing else happens. After a scan, that is at once.
+    pub wake: Time,
+}
+
+/// Where the parts of the planner put what the next poll returns.
+#[derive(Default)]
+struct Outbox {
+    now: Time,
+    actions: Vec<Action>,
+    notices: Vec<Notice>,
+    wake: Option<Time>,
+    /// Something changed that a scan would act on.
+    rescan: bool,
+}
+
+impl Outbox {
+    fn act(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    fn note(&mut self, notice: Notice) {
+        self.notices.push(notice);
+    }
+
+    /// Whether `at` has come. If not, the planner is woken when it does.
+    fn reached(&mut self, at: Time) -> bool {
+        if at > self.now {
+            self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
+        }
+        at <= self.now
+    }
+}
+
+impl Planner {
+    pub fn new(settings: PlannerSettings, seed: u64) -> Self {
+        Self {
+            rng: ChaCha8Rng::seed_from_u64(seed),
+            schedule: schedule::Schedule::new(&settings),
+            settings,
+            groups: groups::Groups::default(),
+            pricing: pricing::Pricing::default(),
+            interruptions: interruptions::Interruptions::default(),
+            prospects: demand::Prospects::default(),
+            promises: scale_up::Promises::default(),
+            adviser: None,
+            scale_down: scale_down::ScaleDown::default(),
+            removals: removal::Removals::default(),
+            stragglers: stragglers::Stragglers::default(),
+            statuses: statuses::Statuses::default(),
+            outbox: Outbox::default(),
+            has_scanned: false,
+            scan_began: None,
+            winding_down: false,
+        }
+    }
+
+    pub fn advised_by(self, adviser: Option<Box<dyn Adviser>>) -> Self {
+        Self { adviser, ..self }
+    }
+
+    pub fn stir(&mut self, stir: Stir, now: Time) {
+        self.schedule.stir(stir, now);
+    }
+
+    pub fn handle(&mut self, outcome: Outcome, now: Time) {
+        let (out, groups, health) = (&mut self.outbox, &mut self.groups, &self.settings.health);
+        out.now = now;
+        match outcome {
+            Outcome::GroupsRead(read, result) => groups.on_read(&read, result, out),
+            Outcome::LaunchFailureRead { group, result } => groups.on_launch_failure(&group, result, out),
+            Outcome::DesiredSet { group, result } => groups.on_desired_set(&group, result, health, out),
+            Outcome::Terminated { group, result } => groups.on_terminated(&group, result, out),
+            Outcome::Protected { group, result } => groups.on_protected(&group, result, out),
+            Outcome::NodeEdited { node, edit: NodeEdit::Cordon, result } => {
+                self.removals.on_cordoned(&node, result, now)
+            }
+            Outcome::NodeEdited { node, edit: NodeEdit::Mark { .. } | NodeEdit::Unmark { .. }, result } => {
+                self.removals.on_edited(&node, result);
+            }
+            Outcome::NodeEdited { node, .. } => self.scale_down.soft_taints.on_edited(&node, now),
+            Outcome::NodeRead { node, result, queued } => self.removals.on_read(&node, result, queued, now),
+            Outcome::NodesListed(result) => self.stragglers.on_listed(result, now),
+            Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
+            Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
+            Outcome::StatusWritten { kind, key, result } => self.statuses.on_written((kind, key), result, out),
+            Outcome::TemplateRead { namespace, workload, result } => {
+                self.prospects.scalables().on_read((namespace, workload), result, out)
+            }
+            Outcome::RefreshRead { group, result } => self.scale_down.refreshes.on_read(group, result, out),
+            Outcome::InterruptionsRead(result) => {
+                self.interruptions.on_read(result, &self.settings.lifecycle_hooks, groups, out)
+            }
+            Outcome::Acknowledged(result) | Outcome::LifecycleCompleted(result) => {
+                self.interruptions.on_answered(result, out)
+            }
+        }
+    }
+
+    pub fn poll(&mut self, cluster: &Cluster, now: Time, on_phase: &mut dyn FnMut(Phase)) -> Plan {
+        self.outbox.now = now;
+        self.outbox.wake = None;
+        let follows_a_scan =
+            self.scan_began.take().inspect(|began| self.schedule.on_scan_ended(now - *began, now)).is_some();
+        let may_scan = self.groups.last_listed().is_some() && !follows_a_scan;
+        let due = if may_scan { self.schedule.take_due(&mut self.outbox) } else { None };
+        let report = due.filter(|_| !self.winding_down).map(|depth| self.scan(cluster, depth, on_phase));
+        if self.settings.dry_run {
+            self.groups.watch_launches(&self.settings.health, &mut self.outbox);
+            self.outbox.actions.retain(Action::changes_nothing);
+        } else if report.is_some() {
+            self.scan_began = Some(now);
+            let Outbox { actions, notices, rescan, .. } = std::mem::take(&mut self.outbox);
+            self.outbox.rescan = rescan;
+            return Plan { actions, notices, report, wake: now };
+        } else {
+            self.carry_on(cluster, now);
+        }
+        self.groups.read_if_due(&mut self.outbox);
+        self.schedule.set_alarm(follows_a_scan, &mut self.outbox);
+
+        let Outbox { actions, notices, wake, .. } = std::mem::take(&mut self.outbox);
+        Plan { actions, notices, report, wake: wake.unwrap_or(now + self.schedule.interval()) }
+    }
+
+    /// Moves each group's resizes and each node's removal one step on.
+    fn carry_on(&mut self, cluster: &Cluster, now: Time) {
+        let (out, groups) = (&mut self.outbox, &mut self.groups);
+        self.removals.advance_cancellations(cluster, groups, self.winding_down, out);
+        groups.advance(cluster, &self.settings, out);
+        let heeds_the_queue = self.settings.reads_interruptions && groups.last_listed().is_some() && !self.winding_down;
+        if heeds_the_queue {
+            self.interruptions.advance(cluster, groups, &mut self.removals, out);
+        }
+        for ended in self.removals.advance(cluster, groups, &self.settings, self.winding_down, out) {
+            self.scale_down.on_removal_ended(&ended, now);
+            ended.vacated.iter().for_each(|instance| self.interruptions.on_vacated(instance));
+            self.schedule.look_again(now);
+        }
+        self.stragglers.advance(cluster, groups, &self.settings.health, out);
+        if !self.winding_down {
+            self.statuses.write_if_due(out);
+        }
+    }
+
+    pub fn settings(&self) -> &PlannerSettings {
+        &self.settings
+    }
+
+    /// From now on nothing new is decided, and removals that can still be undone are.
+    pub fn wind_down(&mut self) {
+        self.winding_down = true;
+    }
+
+    /// For a planner whose predecessor's memory cannot be read. The predecessor may have written to the cloud a moment
+    /// ago, and counted on us to know. Must come before the first poll.
+    pub fn wait_for_unknown_writes(&mut self, now: Time) {
+        self.groups.list_no_sooner_than(now + HAND_OVER_DELAY);
+    }
+
+    /// Whether no removal is half done.
+    pub fn is_at_rest(&self) -> bool {
+        self.removals.are_at_rest()
+    }
+
+    /// Why the groups cannot be read, for as long as that lasts.
+    pub fn cloud_error(&self) -> Option<&CloudError> {
+        self.groups.read_error()
+    }
+}

@@ -1,0 +1,126 @@
+//! Notices as sentences, for logs, events and timelines.
+
+use std::fmt::{self, Display, Formatter};
+
+use tideline_cloudprovider::notation::format_duration;
+
+use super::concern::OWED_CAPACITY_FIX;
+use super::{Fate, Notice, Reason, Resize};
+use crate::model::{Resource, keys};
+use crate::text::{counted, some_of};
+
+impl Display for Notice {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::GroupFound { group, min, max, desired } => {
+                write!(f, "managing group {group}: size {desired}, min {min}, max {max}")
+            }
+            Self::GroupLost { group } => write!(f, "group {group} is gone, or no longer managed"),
+            Self::GroupWarning { group, warning } => write!(f, "group {group}: {warning}"),
+            Self::ReplyIncomplete { group, instance: None } => {
+                write!(f, "AWS's reply lacks group {group}, which is read again before it is taken to be gone")
+            }
+            Self::ReplyIncomplete { group, instance: Some(instance) } => {
+                write!(f, "AWS's reply lacks instance {instance}, whose node is alive, so group {group} is read again")
+            }
+            Self::WriteRefused { group, refusal } => write!(f, "group {group}: refused {refusal}; {}", refusal.fix()),
+            Self::CloudUnreadable(error) => write!(f, "cannot read the node groups, and will keep trying: {error}"),
+            Self::CloudReadable => f.write_str("the node groups can be read again"),
+            Self::Expander(remark) => remark.fmt(f),
+            Self::ScalingUp(Resize { group, from, to, .. }) => write!(f, "raising group {group} from {from} to {to}"),
+            Self::ScaledUp { resize: Resize { group, from, to, max, .. }, pods, purpose, .. } => {
+                write!(f, "raised group {group} from {from} to {to} (max {max}) {}", purpose.or_for(pods))
+            }
+            Self::ScaleUpFailed { group, nodes, failure, pause, .. } => {
+                let (nodes, pause) = (counted(*nodes as usize, "node"), format_duration(*pause));
+                write!(f, "group {group} failed to add {nodes} and is paused for {pause}: {failure}")
+            }
+            Self::CapacityCancelled { group, from, to } => {
+                write!(f, "lowered group {group} from {from} to {to}, cancelling capacity that never came")
+            }
+            Self::CordonedToCancel { group, nodes } => write!(
+                f,
+                "cordoning the idle nodes of group {group} ({}) for a moment, to cancel capacity that never came",
+                some_of(nodes.iter())
+            ),
+            Self::NodeUncordoned { node } => write!(f, "uncordoned node {node}"),
+            Self::CapacityOwed { group, units, waited } => write!(
+                f,
+                "group {group} has been {units} short of its desired size for {}, and AWS may suspend a group whose \
+                 launches fail for a day; {OWED_CAPACITY_FIX}",
+                counted((waited.as_secs() / 3600) as usize, "hour")
+            ),
+            Self::UnregisteredRemoved { group, instance, .. } => {
+                write!(f, "terminated instance {instance} of group {group}, which has no node")
+            }
+            Self::UnregisteredRemovalFailed { group, instance, error, .. } => {
+                write!(f, "cannot terminate instance {instance} of group {group}, which has no node: {error}")
+            }
+            Self::RemovalStarted { removal, pods, .. } if removal.reason > Reason::Unready => {
+                let (node, group, pods) = (&removal.node, &removal.group, counted(pods.len(), "pod"));
+                write!(f, "removing node {node} of group {group} as {}; there is room for its {pods}", removal.reason)
+            }
+            Self::RemovalStarted { removal, pods, .. } if pods.is_empty() => {
+                write!(f, "removing empty node {} of group {}", removal.node, removal.group)
+            }
+            Self::RemovalStarted { removal, utilization, pods } => {
+                let (percent, resource) = (utilization.value * 100.0, &utilization.resource);
+                write!(f, "removing node {} of group {} at {percent:.0}% {resource}; ", removal.node, removal.group)?;
+                write!(f, "there is room elsewhere for {}", some_of(pods.iter()))
+            }
+            Self::NodeMarked { node } => write!(f, "tainted node {node} for removal"),
+            Self::PodEvicted { node, pod, .. } => write!(f, "evicted pod {} from node {node}", pod.key),
+            Self::EvictionFailed { node, pod, error } => {
+                write!(f, "cannot evict pod {} from node {node}: {error}", pod.key)
+            }
+            Self::NodeRemoved { removal, .. } => {
+                write!(f, "removed node {} (instance {}) of group {}", removal.node, removal.instance, removal.group)
+            }
+            Self::RemovalFailed { removal, why } if removal.reason == Reason::Interrupted => {
+                write!(f, "the drain of node {} has not finished: {why}", removal.node)
+            }
+            Self::RemovalFailed { removal, why } => write!(f, "called off the removal of node {}: {why}", removal.node),
+            Self::NodeRestored { node } => write!(f, "put node {node} back into service"),
+            Self::NodeRestoredInPart { node } => write!(
+                f,
+                "took the taint off node {node}, but its annotation {} was damaged; unless they are yours, uncordon it \
+                 and remove its label {}",
+                keys::REMOVAL_RECORD,
+                keys::EXCLUDE_FROM_LOAD_BALANCERS
+            ),
+            Self::NodeRestoreFailed { node, error } => {
+                write!(f, "cannot put node {node} back into service, and will keep trying: {error}")
+            }
+            Self::PricesRead { capacity_type, types } => {
+                write!(f, "read the {} prices of {} from AWS", capacity_type.name(), counted(*types, "instance type"))
+            }
+            Self::PricesUnreadable { capacity_type, error, fallback } => {
+                write!(f, "cannot read {} prices, and goes by {fallback}: {error}", capacity_type.name())
+            }
+            Self::OverlayIgnored { overlay, fault } => write!(f, "overlay {overlay} is ignored: {fault}"),
+            Self::StatusFailed { kind, error } => {
+                write!(f, "cannot set the status of {}, and will keep trying: {error}", Resource::of(*kind).plural)
+            }
+            Self::Verdict { kind, key, message } => write!(f, "{} {key}: {message}", Resource::of(*kind).name),
+            Self::Recycling { node, reason } => write!(f, "replacing node {node}, as {reason}"),
+            Self::Consolidating { nodes, purchase, before, after } => {
+                write!(f, "moving the pods of {} (${before:.3}/h) to ", some_of(nodes.iter()))?;
+                match purchase {
+                    Some((group, count)) => write!(f, "{} of group {group}", counted(*count as usize, "new node"))?,
+                    None => f.write_str("nodes that are there")?,
+                }
+                write!(f, ", which saves ${:.3}/h", before - after)
+            }
+            Self::ReplacementDropped { nodes, why } => {
+                write!(f, "keeping {} after all, as {why}", some_of(nodes.iter()))
+            }
+            Self::Interrupted { node, fate } => match fate {
+                Fate::Maintenance => write!(f, "AWS has scheduled node {node} for maintenance"),
+                Fate::Reclaimed => write!(f, "AWS is taking Spot node {node} back, so it is drained now"),
+                Fate::Terminating => write!(f, "AWS is terminating node {node}, so it is drained now"),
+            },
+            Self::NodeVacated { node } => write!(f, "drained node {node}, whose instance is left to AWS"),
+            Self::QueueUnusable(error) => write!(f, "--interruption-queue does not work: {error}"),
+        }
+    }
+}

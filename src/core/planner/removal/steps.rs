@@ -1,0 +1,374 @@
+//! One node's removal, step by step.
+//!
+//! ```text
+//! Mark → Confirm → Drain → Hold → Verify → Terminate → Ended
+//!   └───────┴────────┴───────┴───────┴─────────┴─────→ Undo → Ended
+//! ```
+//!
+//! `Confirm` and `Verify` read the node and its pods from the API server, since the watch may not yet show a pod that
+//! was bound just before the taint. An instance is terminated only within moments of a read that showed no work on it,
+//! and only if the watch shows none either.
+//!
+//! A *forced* removal is of a node that the cloud will take anyway. No pod keeps it, and it is never undone.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use tideline_cloudprovider::InstanceState;
+
+use super::drain::{Drain, is_at_work};
+use crate::model::{Cluster, Name, Node, Pod, Time, Uid};
+use crate::planner::groups::{Group, Progress, Termination, WriteRefusal, retry_delay};
+use crate::planner::read_age::{AgeLimit, Replies};
+use crate::planner::scale_down::{Drainability, Verdict};
+use crate::planner::settings::PlannerSettings;
+use crate::planner::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo, Safeguard};
+
+/// The oldest read of a node that its termination may be based on.
+const READ_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(2), from_a_slow_server: Duration::from_secs(10) };
+const REREAD: Duration = Duration::from_secs(1);
+/// How long a node or group that cannot be read is kept out of use.
+const READ_PATIENCE: Duration = Duration::from_secs(2 * 60);
+/// The longest that the watch is waited for to show how a removal ended.
+const LINGER: Duration = Duration::from_secs(60);
+
+pub(super) struct Removal {
+    pub info: RemovalInfo,
+    pub step: Step,
+    /// The pods for which room was found.
+    planned: Vec<Uid>,
+    pub drain: Option<Drain>,
+    /// Set if it is forced: when the instance must be left to the cloud.
+    pub hands_off: Option<Range<Time>>,
+    pub arrived_after_drain: Option<Pod>,
+    orphaned: bool,
+    /// What to say once the node has been put back.
+    when_restored: fn(Name) -> Notice,
+    started: Time,
+    marked: Time,
+    drained: Time,
+    /// A call that has not been answered.
+    pub asking: bool,
+    read_asked: Time,
+    reading: Option<Reading>,
+    replies: Replies,
+    pub edited: Option<Result<(), String>>,
+    not_before: Time,
+    /// When the step began.
+    since: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Step {
+    Mark,
+    Confirm,
+    Drain,
+    Hold,
+    Verify,
+    Terminate,
+    /// Left by a predecessor, whose call to terminate it may not show yet.
+    Orphaned,
+    Undo {
+        failures: u32,
+    },
+    Ended,
+}
+
+/// What every step may read, and the group that it may write.
+pub(super) struct Context<'c> {
+    pub cluster: &'c Cluster,
+    pub group: Option<&'c mut Group>,
+    pub settings: &'c PlannerSettings,
+    /// When the batch that a drained node of this group would join is sent.
+    pub batch_ends: &'c mut Time,
+    pub winding_down: bool,
+}
+
+impl Removal {
+    pub fn new(info: RemovalInfo, planned: Vec<Uid>, step: Step, not_before: Time, now: Time) -> Self {
+        let (drain, reading, edited) = (None, None, None);
+        Self {
+            info,
+            step,
+            planned,
+            drain,
+            hands_off: None,
+            arrived_after_drain: None,
+            orphaned: step == Step::Orphaned,
+            when_restored: |node| Notice::NodeRestored { node },
+            started: now,
+            marked: now,
+            drained: now,
+            asking: false,
+            read_asked: now,
+            reading,
+            replies: Replies::default(),
+            edited,
+            not_before,
+            since: now,
+        }
+    }
+
+    /// `queued` is how long the question waited before it was sent.
+    pub fn on_read(&mut self, reading: Reading, queued: Duration, now: Time) {
+        (self.asking, self.reading) = (false, Some(reading));
+        self.replies.note(self.read_asked + queued, READ_AGE, now);
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        !matches!(self.step, Step::Orphaned | Step::Undo { .. } | Step::Ended)
+    }
+
+    /// Whether the watch has caught up, so that the node need not be remembered any longer.
+    pub fn can_be_forgotten(&self, cluster: &Cluster, now: Time) -> bool {
+        let node = cluster.node(&self.info.node);
+        let marked = node.is_some_and(|node| node.is_marked_for_removal() || node.removal_record.is_some());
+        self.step == Step::Ended && (!marked || now > self.since + LINGER)
+    }
+
+    /// Returns whether it failed, if it has just been decided.
+    pub fn advance(&mut self, context: &mut Context, out: &mut Outbox) -> Option<bool> {
+        let (was_in_flight, mut failed) = (self.is_in_flight(), false);
+        if context.winding_down && was_in_flight {
+            self.not_before = out.now;
+        }
+        while !self.asking && out.reached(self.not_before) {
+            match self.take_step(context, out) {
+                Ok(Some(next)) => (self.step, self.since) = (next, out.now),
+                Ok(None) => break,
+                Err(why) => {
+                    out.note(Notice::RemovalFailed { removal: self.info.clone(), why });
+                    let next = if self.hands_off.is_some() { Step::Ended } else { Step::Undo { failures: 0 } };
+                    (self.step, self.since, self.drain, failed) = (next, out.now, None, true);
+                }
+            }
+        }
+        out.reached(self.not_before);
+        (was_in_flight && !self.is_in_flight()).then_some(failed)
+    }
+
+    /// Returns the next step, if this one is done.
+    fn take_step(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, Abort> {
+        let settings = &context.settings.removal;
+        match self.step {
+            Step::Mark | Step::Confirm | Step::Drain | Step::Hold if context.winding_down => {
+                self.edited = None;
+                Err(Abort::Stopping)
+            }
+            Step::Mark => match self.edit(NodeEdit::Mark { at: out.now, cordon: settings.cordon }, out) {
+                None => Ok(None),
+                Some(result) => {
+                    result.map_err(Abort::CannotMark)?;
+                    out.note(Notice::NodeMarked { node: self.info.node.clone() });
+                    let delay = if self.hands_off.is_some() { REREAD } else { settings.delay_after_taint };
+                    (self.marked, self.not_before) = (out.now, out.now + delay.min(settings.delay_after_taint));
+                    Ok(Some(Step::Confirm))
+                }
+            },
+            Step::Confirm => {
+                let Some(pods) = self.read(context, out)? else { return Ok(None) };
+                if self.hands_off.is_none() && Safeguard::ConfirmAfterTheTaint.holds() {
+                    self.confirm(&pods, context, out.now)?;
+                }
+                self.drain = Some(Drain::new(pods.into_iter(), self.info.empty, settings, out.now));
+                Ok(Some(Step::Drain))
+            }
+            Step::Drain => {
+                if context.cluster.node(&self.info.node).is_some_and(|node| self.is_overruled_by(node)) {
+                    return Err(Abort::Overruled);
+                }
+                let drain =
+                    self.drain.as_mut().map(|drain| drain.advance(&self.info.node, context.cluster, settings, out));
+                self.drained = out.now;
+                Ok(drain.unwrap_or(Ok(true))?.then_some(Step::Hold))
+            }
+            Step::Hold => Ok(self.is_released(context, out).then_some(Step::Verify)),
+            Step::Verify | Step::Terminate if self.is_left_to_the_cloud(context, out.now) => {
+                if !self.is_vacant(context, out)? {
+                    return Ok(None);
+                }
+                out.note(Notice::NodeVacated { node: self.info.node.clone() });
+                Ok(Some(Step::Ended))
+            }
+            Step::Verify | Step::Terminate => self.terminate(context, out),
+            Step::Orphaned => Ok(self.adopt(context, out)),
+            Step::Undo { failures } => Ok(self.undo(failures, settings.cordon, out)),
+            Step::Ended => Ok(None),
+        }
+    }
+
+    fn is_overruled_by(&self, node: &Node) -> bool {
+        node.scale_down_disabled && self.hands_off.is_none()
+    }
+
+    fn is_left_to_the_cloud(&self, context: &Context, now: Time) -> bool {
+        let (Some(hands_off), Some(group)) = (&self.hands_off, &context.group) else { return false };
+        let in_service = group.instance(&self.info.instance).is_some_and(|it| it.state == InstanceState::Active);
+        let is_the_clouds = hands_off.contains(&now) && Safeguard::LeaveDoomedInstancesAlone.holds();
+        (is_the_clouds || !in_service) && !group.has_been_told_to_terminate(&self.info.instance)
+    }
+
+    fn confirm(&self, pods: &[Pod], context: &Context, now: Time) -> Result<(), Abort> {
+        let group = context.group.as_ref().ok_or(Abort::NotManaged)?;
+        let instance = group.instance(&self.info.instance).ok_or(Abort::NotManaged)?;
+        if group.filled < group.cloud.min + instance.weight {
+            return Err(Abort::GroupAtMinimum);
+        }
+        if group.would_be_uneven_without(instance) {
+            return Err(Abort::ZonesWouldBeUneven);
+        }
+        let rules = Drainability::new(context.cluster, &context.settings.drainability, now);
+        pods.iter().try_for_each(|pod| match rules.judge(pod) {
+            Verdict::Stays => Ok(()),
+            Verdict::Moves if self.planned.contains(&pod.uid) => Ok(()),
+            Verdict::Moves => Err(Abort::PodArrived(pod.key())),
+            Verdict::Finishes => Err(Abort::PodBlocks(pod.key(), Blocker::StillRunning)),
+            Verdict::Blocks(blocker) => Err(Abort::PodBlocks(pod.key(), blocker)),
+        })
+    }
+
+    /// Waits for load balancers, for `delay-deletion` annotations, and for the group's batch.
+    fn is_released(&self, context: &mut Context, out: &mut Outbox) -> bool {
+        let (cluster, settings) = (context.cluster, &context.settings.removal);
+        if cluster.has_load_balancers() && !out.reached(self.marked + settings.load_balancer_drain_time) {
+            return false;
+        }
+        let delayed = cluster.node(&self.info.node).is_some_and(|node| node.deletion_delayed);
+        if delayed && !out.reached(self.drained + settings.deletion_delay_timeout) {
+            return false;
+        }
+        if *context.batch_ends < self.drained {
+            *context.batch_ends = out.now + settings.batch_interval;
+        }
+        out.reached(*context.batch_ends)
+    }
+
+    fn terminate(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, Abort> {
+        let group = context.group.as_mut().ok_or(Abort::NotManaged)?;
+        match group.termination_progress(&self.info.instance, out) {
+            Progress::Idle if context.winding_down => return Err(Abort::Stopping),
+            Progress::Idle => {}
+            Progress::Pending => {
+                self.since = out.now;
+                return Ok(None);
+            }
+            Progress::Failed(error) => return Err(Abort::CannotTerminate(error)),
+            Progress::Done => {
+                out.note(Notice::NodeRemoved { removal: self.info.clone(), took: out.now - self.started });
+                return Ok(Some(Step::Ended));
+            }
+        }
+        if self.step == Step::Verify || !self.replies.last_is_fresh(READ_AGE, out.now) {
+            return Ok(self.is_vacant(context, out)?.then_some(Step::Terminate));
+        }
+        let refusal = match group.terminate(&self.info.instance, group.cloud.min, None, context.cluster, out) {
+            Termination::Sent => return Ok(Some(Step::Verify)),
+            Termination::NotYet => return Ok(None),
+            Termination::AtMinimum => Abort::GroupAtMinimum,
+            Termination::Uneven => Abort::ZonesWouldBeUneven,
+            Termination::NotInService => Abort::NotManaged,
+            Termination::Refused(refusal @ WriteRefusal::InstanceIsBusy { .. }) => {
+                let node = context.cluster.node_id(&self.info.node);
+                let mut pods = node.into_iter().flat_map(|id| context.cluster.pods_on(id));
+                self.arrived_after_drain = pods.find(|pod| is_at_work(pod, out.now)).cloned();
+                return Err(Abort::Refused(refusal));
+            }
+            Termination::Refused(refusal) => Abort::Refused(refusal),
+        };
+        self.hands_off.as_ref().ok_or(refusal)?;
+        out.note(Notice::NodeVacated { node: self.info.node.clone() });
+        Ok(Some(Step::Ended))
+    }
+
+    /// Whether a read that has just come shows no work on the node.
+    fn is_vacant(&mut self, context: &mut Context, out: &mut Outbox) -> Result<bool, Abort> {
+        self.step = Step::Verify;
+        let Some(pods) = self.read(context, out)? else { return Ok(false) };
+        let at_work = |pod: &&Pod| is_at_work(pod, out.now);
+        let Some(pod) = pods.iter().find(at_work).filter(|_| Safeguard::VerifyBeforeTerminating.holds()) else {
+            return Ok(true);
+        };
+        let Some(drain) = self.drain.as_ref().filter(|drain| drain.covers(pod.uid)) else {
+            self.arrived_after_drain = Some(pod.clone());
+            return Err(Abort::PodArrived(pod.key()));
+        };
+        drain.still_there(pod, out.now)?;
+        (self.not_before, self.since) = (out.now + REREAD, out.now);
+        Ok(false)
+    }
+
+    /// The node's pods, once both they and its group have been read afresh.
+    fn read(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Vec<Pod>>, Abort> {
+        let patience_ends = self.since + context.settings.removal.delay_after_taint + READ_PATIENCE;
+        // A drain against the clock cannot wait for a quicker reply. Its termination has a read of its own.
+        let is_urgent = self.hands_off.is_some() && self.step == Step::Confirm;
+        let is_fresh = is_urgent || self.replies.last_is_fresh(READ_AGE, out.now);
+        let Some(reading) = self.reading.take().filter(|_| is_fresh) else {
+            if out.reached(patience_ends) {
+                return Err(Abort::CannotRead("the node or its group could not be read in time".into()));
+            }
+            if is_urgent || context.group.as_mut().ok_or(Abort::NotManaged)?.is_fresh(out.now) {
+                (self.asking, self.read_asked) = (true, out.now);
+                out.act(Action::ReadNode { node: self.info.node.clone() });
+            }
+            return Ok(None);
+        };
+        match reading {
+            Err(error) if out.now >= patience_ends => Err(Abort::CannotRead(error)),
+            Err(_) => {
+                self.not_before = out.now + REREAD;
+                Ok(None)
+            }
+            Ok(None) => Err(Abort::CannotRead("the node no longer exists".into())),
+            Ok(Some((node, _))) if node.instance != self.info.instance => Err(Abort::NotManaged),
+            Ok(Some((node, _))) if !node.is_marked_for_removal() || self.is_overruled_by(&node) => {
+                Err(Abort::Overruled)
+            }
+            Ok(Some((_, pods))) => Ok(Some(pods)),
+        }
+    }
+
+    fn adopt(&mut self, context: &mut Context, out: &mut Outbox) -> Option<Step> {
+        let Some(group) = context.group.as_mut() else { return Some(Step::Undo { failures: 0 }) };
+        if !group.was_read_since(self.not_before) {
+            group.read_soon(out.now);
+            return None;
+        }
+        if let Some(node) = context.cluster.node(&self.info.node) {
+            if node.removal_record.is_some_and(|record| record.version == 0) {
+                self.when_restored = |node| Notice::NodeRestoredInPart { node };
+            } else if !node.is_marked_for_removal() {
+                self.when_restored = |node| Notice::NodeUncordoned { node };
+            }
+        }
+        let going = group.termination_progress(&self.info.instance, out) == Progress::Done;
+        Some(if going { Step::Ended } else { Step::Undo { failures: 0 } })
+    }
+
+    fn undo(&mut self, failures: u32, cordon: bool, out: &mut Outbox) -> Option<Step> {
+        let node = self.info.node.clone();
+        // Only an orphan can be Cluster Autoscaler's; a node of ours without a record was never cordoned by us.
+        match self.edit(NodeEdit::Unmark { uncordon_unrecorded: cordon && self.orphaned }, out)? {
+            Ok(()) => {
+                out.note((self.when_restored)(node));
+                Some(Step::Ended)
+            }
+            Err(error) => {
+                if failures == 0 {
+                    out.note(Notice::NodeRestoreFailed { node, error });
+                }
+                self.not_before = out.now + retry_delay(failures + 1);
+                Some(Step::Undo { failures: failures + 1 })
+            }
+        }
+    }
+
+    /// Asks for the edit, and returns its result when called again.
+    fn edit(&mut self, edit: NodeEdit, out: &mut Outbox) -> Option<Result<(), String>> {
+        self.edited.take().or_else(|| {
+            self.asking = true;
+            out.act(Action::EditNode { node: self.info.node.clone(), edit });
+            None
+        })
+    }
+}

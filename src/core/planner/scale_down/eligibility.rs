@@ -1,0 +1,174 @@
+//! Which nodes are worth trying to empty.
+
+use std::time::Duration;
+
+use tideline_cloudprovider::GroupOverrides;
+
+use crate::model::{Cluster, Name, Node, NodeId, Resources, Slot, Time, keys};
+use crate::planner::census::{Member, State};
+use crate::planner::groups::Group;
+use crate::planner::headroom::Load;
+use crate::planner::scale_up::Situation;
+use crate::planner::settings::ScaleDownSettings;
+use crate::planner::{Keep, Utilization};
+use crate::scheduler::Sandbox;
+
+/// Somebody else's hard taint is taken to mean a removal in progress for this long.
+const FOREIGN_TAINT_RESPECTED: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Clone)]
+pub(super) struct Candidate<'c> {
+    pub member: &'c Member,
+    /// The group's position.
+    pub group: usize,
+    pub usage: Usage,
+    /// What the headroom loses with it.
+    pub load: Load,
+}
+
+/// How much of a node is requested, counting the pods that the scan has planned onto it.
+#[derive(Clone)]
+pub(super) struct Usage {
+    pub utilization: Utilization,
+    pub threshold: f64,
+    /// It runs nothing but its own daemons.
+    pub vacant: bool,
+    /// A resource that it should have and reports none of, so that `utilization` may be far too low.
+    lacking: Option<Name>,
+}
+
+impl<'c> Candidate<'c> {
+    /// Measures the node, whether or not its state lets it go.
+    pub fn new(member: &'c Member, at: usize, group: &Group, sandbox: &Sandbox, situation: Situation) -> Self {
+        let Situation { cluster, supply, settings, now, .. } = situation;
+        let (node, slot) = (&member.node, &cluster.slots()[member.id]);
+        let gauge = Gauge { cluster, sandbox, settings: &settings.scale_down, now };
+        let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
+        let load = if is_counted {
+            Load::of(at, node, slot.daemons.size().plus(slot.mirrors.size()))
+        } else {
+            Load::default()
+        };
+        Self { member, group: at, usage: gauge.usage(member.id, node, &group.cloud.overrides), load }
+    }
+
+    /// A node that never became ready may never have said what it offers. If nothing runs on it, that is no matter.
+    pub fn check_use_is_known(&self) -> Result<(), Keep> {
+        let lacking = self.usage.lacking.clone().filter(|_| self.member.state == State::Ready || !self.usage.vacant);
+        lacking.map_or(Ok(()), |resource| Err(Keep::NoAllocatable(resource)))
+    }
+
+    /// However heavy its daemons, a node that runs nothing else is of no use. A negative threshold keeps even that.
+    pub fn check_underused(&self) -> Result<(), Keep> {
+        self.check_use_is_known()?;
+        let Usage { ref utilization, threshold, vacant, .. } = self.usage;
+        if utilization.value > threshold && (!vacant || threshold < 0.0) {
+            return Err(Keep::Utilized { utilization: utilization.clone(), threshold });
+        }
+        Ok(())
+    }
+}
+
+/// Whether the node's own state and annotations, and what can be seen of it, let it be removed at all.
+pub(super) fn check_state(member: &Member, sandbox: &Sandbox, situation: Situation) -> Result<(), Keep> {
+    let Situation { cluster, settings, now, .. } = situation;
+    let (node, settings) = (&member.node, &settings.scale_down);
+    let tainted_at = node.taint(keys::HARD_TAINT).map(|taint| Time::from_seconds(taint.value.parse().unwrap_or(0)));
+    match member.state {
+        _ if node.unreadable => return Err(Keep::Unreadable),
+        _ if node.scale_down_disabled => return Err(Keep::Annotated),
+        _ if tainted_at.is_some_and(|at| now < at + FOREIGN_TAINT_RESPECTED) => return Err(Keep::BeingDeleted),
+        State::BeingDeleted | State::Parked => return Err(Keep::BeingDeleted),
+        State::Starting => return Err(Keep::Starting),
+        State::Suspended => return Err(Keep::Suspended),
+        State::Unready | State::LacksDevices if !settings.unready_enabled => return Err(Keep::UnreadyRemovalDisabled),
+        State::Ready | State::Unready | State::LacksDevices => {}
+    }
+    if let Some(kind) = cluster.kind_awaited_by_scale_down() {
+        return Err(Keep::KindUnavailable(kind));
+    }
+    if member.state == State::Ready && !sandbox.knows_device_usage(member.id) {
+        return Err(Keep::DeviceUseUnknown);
+    }
+    Ok(())
+}
+
+/// How long a node must be unneeded before it goes.
+pub(super) fn unneeded_time(ready: bool, overrides: &GroupOverrides, settings: &ScaleDownSettings) -> Duration {
+    match ready {
+        true => overrides.unneeded_time.unwrap_or(settings.unneeded_time),
+        false => overrides.unready_time.unwrap_or(settings.unready_time),
+    }
+}
+
+/// Measures nodes as the sandbox has them.
+pub(super) struct Gauge<'g, 'a> {
+    pub cluster: &'g Cluster,
+    pub sandbox: &'g Sandbox<'a>,
+    pub settings: &'g ScaleDownSettings,
+    pub now: Time,
+}
+
+impl Gauge<'_, '_> {
+    pub fn usage(&self, id: NodeId, node: &Node, overrides: &GroupOverrides) -> Usage {
+        let Self { cluster, sandbox, settings, now } = *self;
+        let slot = &cluster.slots()[id];
+        let mut requested = slot.requested.clone();
+        sandbox.guests(id).iter().for_each(|pod| requested.add(&pod.needs.requests));
+        if slot.terminating > 0 {
+            let gone = cluster.pods_on(id).filter(|pod| pod.is_long_terminating(now) && !pod.belongs_to_node());
+            gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));
+        }
+        let vacant = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
+        let (utilization, threshold) =
+            measure((node, slot), (&requested, sandbox.device_usage(id)), (overrides, settings));
+
+        let requested_gpus = requested.gpus().map(|(name, _)| name.as_str());
+        let lacking = ["cpu", "memory"].into_iter().chain(requested_gpus).find(|name| node.allocatable.get(name) <= 0);
+        Usage { utilization, threshold, vacant, lacking: lacking.map(Name::new) }
+    }
+}
+
+/// The node's utilisation, and the threshold that applies to it.
+fn measure(
+    (node, slot): (&Node, &Slot),
+    (requested, devices): (&Resources, Vec<(Name, f64)>),
+    (overrides, settings): (&GroupOverrides, &ScaleDownSettings),
+) -> (Utilization, f64) {
+    let mut ignored = Resources::default();
+    if overrides.ignore_daemonsets_utilization.unwrap_or(settings.ignore_daemonsets_utilization) {
+        ignored.add(&slot.daemons);
+    }
+    if settings.ignore_mirror_pods_utilization {
+        ignored.add(&slot.mirrors);
+    }
+    let share = |name: &str| {
+        let available = node.allocatable.get(name) - ignored.get(name);
+        let used = requested.get(name) - ignored.get(name);
+        // Where the ignored pods leave nothing, any other request fills the node.
+        if available > 0 { used as f64 / available as f64 } else { f64::from(used > 0) }
+    };
+
+    let fuller = |a: (Name, f64), b: (Name, f64)| if b.1 > a.1 { b } else { a };
+    let (accelerators, others): (Vec<_>, Vec<_>) =
+        devices.into_iter().partition(|(driver, _)| keys::is_accelerator_driver(driver));
+    // Where Cluster Autoscaler sees no GPU node, accelerators can only add to the reasons to keep one.
+    let is_a_gpu_node = node.labels.get(keys::ACCELERATOR).is_some()
+        || keys::GPU_RESOURCES.iter().any(|name| node.allocatable.get(name) > 0);
+    let counted = node.accelerators().map(|(name, _)| (name.clone(), share(name))).reduce(fuller);
+    let (counted, also_counted) = if is_a_gpu_node { (counted, None) } else { (None, counted) };
+    let labelled = || node.labels.get(keys::ACCELERATOR).map(|_| (Name::new_static(keys::GPU_RESOURCES[0]), 0.0));
+    match counted.into_iter().chain(accelerators).reduce(fuller).or_else(labelled) {
+        Some((resource, gpu)) => {
+            let threshold = overrides.gpu_utilization_threshold.unwrap_or(settings.gpu_utilization_threshold);
+            (Utilization { gpu, resource, value: gpu, ..Utilization::default() }, threshold)
+        }
+        None => {
+            let (cpu, memory) = (share("cpu"), share("memory"));
+            let all = [(Name::new_static("memory"), memory)].into_iter().chain(others).chain(also_counted);
+            let (resource, value) = all.fold((Name::new_static("cpu"), cpu), fuller);
+            let threshold = overrides.utilization_threshold.unwrap_or(settings.utilization_threshold);
+            (Utilization { cpu, memory, gpu: 0.0, resource, value }, threshold)
+        }
+    }
+}

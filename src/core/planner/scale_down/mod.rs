@@ -1,0 +1,406 @@
+//! Deciding which nodes go, and when: those that are unneeded, those due for replacement, and those that cost too much.
+
+mod allowance;
+mod budgets;
+mod consolidation;
+mod drainability;
+mod eligibility;
+mod futile_drains;
+mod inquiry;
+mod landing;
+mod moves;
+mod outlook;
+mod pass;
+mod recycling;
+mod refreshes;
+mod regrets;
+mod rehearsal;
+mod saved;
+mod soft_taints;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) use drainability::{Drainability, Verdict};
+pub use inquiry::Inquiry;
+pub(super) use outlook::{LaterPurchase, Outlook};
+pub(super) use saved::SavedScaleDown;
+
+use self::allowance::Allowance;
+use self::budgets::Leeway;
+use self::consolidation::Consolidation;
+use self::eligibility::{Candidate, unneeded_time};
+use self::futile_drains::FutileDrains;
+use self::moves::Moves;
+use self::pass::{Pass, Started};
+use self::refreshes::Refreshes;
+use self::regrets::Regrets;
+use self::rehearsal::{Rehearsal, Unneeded};
+use self::soft_taints::SoftTaints;
+use super::census::{Member, State};
+use super::groups::Group;
+use super::headroom::Headroom;
+use super::removal::{Ended, Removals};
+use super::scale_up::{Replacements, Situation};
+use super::supply::in_name_order;
+use super::{Examined, Keep, Outbox, Phase, Reason, ScaleDownReport};
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid, keys};
+use crate::planner::settings::{PlannerSettings, ScaleDownSettings};
+use crate::scheduler::{Packer, Sandbox};
+
+/// No removal starts on a listing of the groups that is older than this.
+const STALE_CLOUD_VIEW: Duration = Duration::from_secs(3 * 60);
+
+#[derive(Default)]
+pub(super) struct ScaleDown {
+    /// Since when each node has been unneeded without a break.
+    pub unneeded: BTreeMap<Name, Time>,
+    /// The same for empty nodes that are only being held as room for a move, in case that is given up.
+    idle_since: BTreeMap<Name, Time>,
+    pub soft_taints: SoftTaints,
+    pub regrets: Regrets,
+    pub moves: Moves,
+    pub refreshes: Refreshes,
+    consolidation: Consolidation,
+    futile_drains: FutileDrains,
+    /// The removals that are in flight, other than forced ones.
+    started: BTreeMap<Name, Started>,
+    /// A dry run began from the recent state of a controller.
+    pub follows_a_controller: bool,
+    asked_about: Option<Name>,
+    /// Of a dry run's scan.
+    outlook: Option<Outlook>,
+    pub report: Arc<ScaleDownReport>,
+    /// Nodes that could not be emptied, and when to try again.
+    unremovable: BTreeMap<Name, (Time, Keep)>,
+    /// By group.
+    last_started: BTreeMap<Name, Time>,
+    last_failed: BTreeMap<Name, Time>,
+    last_scan: Option<Time>,
+}
+
+/// What a scale-down takes over from the rest of the scan.
+pub(super) struct Handover<'p, 'a> {
+    pub groups: &'p [Group],
+    pub listed_at: Time,
+    pub removals: &'p mut Removals,
+    /// Pods whose replacements have yet to appear.
+    pub evicted: &'a [Pod],
+    pub seats: HashMap<Uid, NodeId>,
+    pub headroom: Headroom,
+    pub replacements: Replacements<'a>,
+    /// As [`ScaleDown::is_due_to_consolidate`] said.
+    pub consolidates: bool,
+}
+
+impl ScaleDown {
+    pub fn on_removal_ended(&mut self, ended: &Ended, now: Time) {
+        self.started.remove(&ended.node);
+        if let Some(pod) = &ended.arrived_after_drain {
+            self.futile_drains.learn(pod, &ended.node, now);
+        }
+        if ended.failed {
+            self.last_failed.insert(ended.group.clone(), now);
+        }
+    }
+
+    /// Forgets every timer, as when the cluster's state cannot be trusted.
+    pub fn pause(&mut self) {
+        self.unneeded.clear();
+        self.idle_since.clear();
+        self.moves.clear();
+        self.consolidation.forget_moves();
+        self.report = Arc::default();
+    }
+
+    /// After a dry run's scan, none of whose removals has begun.
+    pub fn forget_removals(&mut self) -> Outlook {
+        self.moves.clear();
+        (self.started, self.last_started, self.regrets) = Default::default();
+        self.outlook.take().unwrap_or_default()
+    }
+
+    /// Makes the next scan search for consolidations, however recent the last search was.
+    pub fn search_again(&mut self) {
+        self.consolidation.make_due();
+    }
+
+    /// One batch of moves is seen through before the next is looked for.
+    pub fn is_due_to_consolidate(&self, settings: &PlannerSettings, removals: &Removals, now: Time) -> bool {
+        let is_on = settings.consolidation.is_some() && settings.scale_down.enabled;
+        is_on && self.consolidation.is_due(now) && self.is_between_batches(removals)
+    }
+
+    fn is_between_batches(&self, removals: &Removals) -> bool {
+        !self.moves.are_under_way() && removals.in_flight().1 == 0
+    }
+
+    /// Returns the replacements that it has bought, which are yet to be ordered.
+    pub fn scan<'p, 'a>(
+        &mut self,
+        sandbox: &'p mut Sandbox<'a>,
+        situation: Situation<'p, 'a>,
+        Handover { groups, listed_at, removals, evicted, seats, headroom, replacements, consolidates }: Handover<
+            'p,
+            'a,
+        >,
+        on_phase: &mut dyn FnMut(Phase),
+        out: &'p mut Outbox,
+    ) -> Replacements<'a> {
+        let Situation { cluster, supply, settings, now, .. } = situation;
+        self.futile_drains.review(cluster, now);
+        let mut pass = Pass {
+            allowance: Allowance::new(groups, supply, headroom),
+            leeway: Leeway::new(situation, removals),
+            rules: Drainability::new(cluster, &settings.drainability, now).knowing(&self.futile_drains),
+            staying: Vec::new(),
+            cloud_view_is_stale: now - listed_at > STALE_CLOUD_VIEW,
+            report: ScaleDownReport::default(),
+            refreshes: std::mem::take(&mut self.refreshes),
+            previous_scan: self.last_scan.replace(now),
+            started: Vec::new(),
+            outlook: settings.dry_run.then(Outlook::default),
+            replacements,
+            sandbox,
+            situation,
+            groups,
+            removals,
+            out,
+        };
+        pass.take_roll();
+        self.moves.proceed(&mut pass, &seats, &mut self.regrets);
+        let delays = &settings.scale_down;
+        let unneeded = if delays.enabled { self.find_unneeded(&mut pass, evicted) } else { Vec::new() };
+        self.update_timers(&unneeded, &seats, situation);
+
+        on_phase(Phase::ScaleDown);
+        let mut cooling: Vec<_> = groups.iter().map(|group| self.is_cooling(group, delays, now)).collect();
+        pass.report.in_cooldown = !delays.delays_are_local && cooling.contains(&true);
+        cooling.iter_mut().for_each(|cooling| *cooling |= pass.report.in_cooldown);
+        let waiting = self.remove_unneeded(&mut pass, unneeded);
+        self.moves.recycle(&mut pass, &self.unneeded);
+        let searches = consolidates && !self.moves.are_under_way();
+        if let Some(consolidation) = settings.consolidation.filter(|_| searches) {
+            waiting.iter().for_each(|candidate| pass.allowance.take(candidate));
+            let state = (&mut self.moves, &self.regrets);
+            self.consolidation.run(&mut pass, state, &mut self.unneeded, &cooling, &consolidation);
+        }
+        let may_search = searches || self.is_between_batches(pass.removals);
+        self.consolidation.report_waiting(&mut pass, may_search);
+        self.steer_pods_off(&mut pass);
+        pass.report.unneeded = self.unneeded.iter().map(|(name, since)| (name.clone(), *since)).collect();
+        self.report = Arc::new(pass.report);
+        self.started.extend(pass.started);
+        (self.refreshes, self.outlook) = (pass.refreshes, pass.outlook);
+        pass.replacements
+    }
+
+    fn update_timers(&mut self, unneeded: &[Unneeded], seats: &HashMap<Uid, NodeId>, situation: Situation) {
+        let Situation { cluster, supply, now, .. } = situation;
+        let mut before = std::mem::take(&mut self.unneeded);
+        before.append(&mut self.idle_since);
+        let names = unneeded.iter().map(|node| &node.candidate.member.node.name);
+        self.unneeded = names.map(|name| (name.clone(), before.remove(name).unwrap_or(now))).collect();
+        if !supply.retiring.is_empty() {
+            let is_held = |id: NodeId| cluster.evictions_to_empty(id) == 0 && seats.values().any(|seat| *seat == id);
+            before.retain(|name, _| cluster.node_id(name).is_some_and(is_held));
+            self.idle_since = before;
+        }
+    }
+
+    fn find_unneeded<'p, 'a>(&mut self, pass: &mut Pass<'p, 'a>, evicted: &'a [Pod]) -> Vec<Unneeded<'p, 'a>> {
+        let Situation { cluster, supply, settings, now, .. } = pass.situation;
+        if pass.previous_scan.is_none() {
+            self.restore_timers(&pass.staying, &settings.scale_down, now);
+        }
+        let subject = self.asked_about.as_ref().and_then(|name| pass.find(name));
+        let subject =
+            subject.map(|(at, member)| Candidate::new(member, at, &pass.groups[at], pass.sandbox, pass.situation));
+        let candidates = self.candidates(pass);
+        let packer = Packer::over(destinations(cluster, &supply.open, &candidates));
+        pass.rules.tentatively(|rules| {
+            let mut rehearsal = Rehearsal { sandbox: pass.sandbox, rules, packer, regrets: &self.regrets };
+            for pod in evicted {
+                let query = rehearsal.sandbox.query(pod);
+                rehearsal.packer.place(rehearsal.sandbox, pod, query);
+            }
+            let unneeded = rehearsal.run(candidates, pass.groups, pass.allowance.clone(), |candidate, reason| {
+                let name = &candidate.member.node.name;
+                if matches!(reason, Keep::Blocked(..) | Keep::NoRoomFor(_)) {
+                    self.unremovable.insert(name.clone(), (now + settings.scale_down.recheck_timeout, reason.clone()));
+                }
+                pass.report.kept.push((name.clone(), reason));
+            });
+            pass.report.examined = subject.map(|subject| {
+                let Member { id, node, .. } = subject.member;
+                let is_going = pass.removals.involve(&node.name)
+                    || supply.retiring.contains(id)
+                    || unneeded.iter().any(|it| it.candidate.member.id == *id);
+                let failed = match is_going {
+                    true => Vec::new(),
+                    false => inquiry::failed_tests(&subject, cluster, &pass.allowance, &mut rehearsal),
+                };
+                Examined { node: node.name.clone(), utilization: subject.usage.utilization, failed }
+            });
+            unneeded
+        })
+    }
+
+    /// In the order in which to try them: the cheapest to lose first, and otherwise as in the last scan.
+    fn candidates<'p>(&mut self, pass: &mut Pass<'p, '_>) -> Vec<Candidate<'p>> {
+        let (settings, now) = (&pass.situation.settings.scale_down, pass.situation.now);
+        self.unremovable.retain(|_, (until, _)| now < *until);
+        let is_cooling = |group| settings.delays_are_local && self.is_cooling(group, settings, now);
+        let cooling: Vec<_> = pass.groups.iter().map(is_cooling).collect();
+        let mut candidates = Vec::new();
+        for (group, member) in pass.staying.iter().copied() {
+            if pass.situation.supply.retiring.contains(&member.id) {
+                continue;
+            }
+            let verdict = pass.examine(group, member).and_then(|candidate| {
+                candidate.check_underused()?;
+                pass.allowance.check(&candidate)?;
+                match self.unremovable.get(&member.node.name).filter(|_| !candidate.usage.vacant) {
+                    _ if cooling[group] && self.short_wait(pass, &candidate).is_none() => Err(Keep::Cooldown),
+                    Some((_, reason)) => Err(reason.clone()),
+                    None => Ok(candidate),
+                }
+            });
+            match verdict {
+                Ok(candidate) => candidates.push(candidate),
+                Err(reason) => pass.report.kept.push((member.node.name.clone(), reason)),
+            }
+        }
+        candidates.sort_by_cached_key(|Candidate { member, usage, .. }| {
+            let since = self.unneeded.get(&member.node.name).copied();
+            (
+                !usage.vacant,
+                member.state == State::Ready,
+                since.is_none(),
+                since,
+                (usage.utilization.value * 1e6) as i64,
+                member.node.name.clone(),
+            )
+        });
+        candidates
+    }
+
+    /// Returns those that must wait.
+    fn remove_unneeded<'p>(
+        &mut self,
+        pass: &mut Pass<'p, '_>,
+        mut unneeded: Vec<Unneeded<'p, '_>>,
+    ) -> Vec<Candidate<'p>> {
+        let (now, mut waiting) = (pass.situation.now, Vec::new());
+        unneeded.sort_by_key(|node| (!node.movers.is_empty(), node.tight));
+        for node in unneeded {
+            let member = node.candidate.member;
+            let reason = match (member.state, node.movers.is_empty()) {
+                (State::Ready, true) => Reason::Empty,
+                (State::Ready, false) => Reason::Underutilized,
+                _ => Reason::Unready,
+            };
+            if let Err(why) = self.check_turn(pass, &node, reason) {
+                pass.foresee(node.candidate.group, member, reason, Some(&why));
+                pass.report.kept.push((member.node.name.clone(), why));
+                waiting.push(node.candidate);
+                continue;
+            }
+            self.unneeded.remove(&member.node.name);
+            node.movers.iter().chain(&node.phantoms).for_each(|pod| self.regrets.on_move(pod, now));
+            self.last_started.insert(pass.groups[node.candidate.group].name.clone(), now);
+            pass.start(&node.candidate, reason, &node.movers);
+        }
+        waiting
+    }
+
+    /// What holds an unneeded node back for now.
+    fn check_turn(&self, pass: &Pass, node: &Unneeded, reason: Reason) -> Result<(), Keep> {
+        let (settings, now) = (&pass.situation.settings.scale_down, pass.situation.now);
+        let (overrides, ready) = (&pass.groups[node.candidate.group].cloud.overrides, reason != Reason::Unready);
+        let name = &node.candidate.member.node.name;
+        let since = self.unneeded.get(name).copied().unwrap_or(now);
+        let is_of_no_use =
+            |_: &Duration| is_disowned(pass, &node.candidate) || self.consolidation.has_no_use_for(name, since);
+        let possible_wait = self.short_wait(pass, &node.candidate);
+        let short_wait = possible_wait.filter(is_of_no_use);
+        let until = since + short_wait.unwrap_or(unneeded_time(ready, overrides, settings));
+        if now < until {
+            // The short wait will apply once a search has seen the node, unless that finds a use for it.
+            let expected = possible_wait.filter(|_| !self.consolidation.earmarked.contains(name));
+            let next_scan = now + pass.situation.settings.scan_interval;
+            let until = expected.map_or(until, |wait| until.min((since + wait).max(next_scan)));
+            return Err(Keep::NotUnneededLongEnough { until, ready });
+        }
+        node.awaits.clone().map_or(Ok(()), |pod| Err(Keep::AwaitsCompletion(pod)))?;
+        pass.check_start(&node.candidate, reason, !node.movers.is_empty())?;
+        if pass.report.in_cooldown && short_wait.is_none() { Err(Keep::Cooldown) } else { Ok(()) }
+    }
+
+    /// With `--consolidate`, an empty node goes sooner, as that evicts nothing. A group's own timer still holds, and so
+    /// does the delay after a failure. One that was bought for a request that cannot be met goes at once.
+    fn short_wait(&self, pass: &Pass, candidate: &Candidate) -> Option<Duration> {
+        let (Situation { settings, now, .. }, group) = (pass.situation, &pass.groups[candidate.group]);
+        let has_failed = self.last_failed.values().any(|at| now < *at + settings.scale_down.delay_after_failure);
+        let is_plainly_empty = candidate.usage.vacant && candidate.member.state == State::Ready;
+        let wait = if is_disowned(pass, candidate) { Duration::ZERO } else { settings.consolidation?.empty_after };
+        let is_shorter = is_disowned(pass, candidate)
+            || group.cloud.overrides.unneeded_time.is_none() && wait < settings.scale_down.unneeded_time;
+        (is_plainly_empty && is_shorter && !has_failed).then_some(wait)
+    }
+
+    /// From every node that is expected to go, so that few pods are moved twice.
+    fn steer_pods_off(&mut self, pass: &mut Pass) {
+        let timed = [&self.moves.due, &self.consolidation.since, &self.unneeded].into_iter().flatten();
+        let expected = self.moves.nodes().chain(timed.map(|(node, since)| (node, *since))).collect();
+        let members = pass.staying.iter().map(|(_, member)| *member).filter(|it| !pass.removals.involve(&it.node.name));
+        self.soft_taints.reconcile(
+            members,
+            &expected,
+            pass.situation.settings.scale_down.max_soft_taint_changes,
+            pass.out,
+        );
+    }
+
+    fn is_cooling(&self, group: &Group, settings: &ScaleDownSettings, now: Time) -> bool {
+        let within = |event: Option<&Time>, delay: Duration| event.is_some_and(|at| now < *at + delay);
+        within(group.last_raised.as_ref(), settings.delay_after_add)
+            || within(self.last_started.get(&group.name), settings.delay_after_delete)
+            || within(self.last_failed.get(&group.name), settings.delay_after_failure)
+    }
+
+    /// At start, a recent soft taint says since when its node has been unneeded.
+    fn restore_timers(&mut self, members: &[(usize, &Member)], settings: &ScaleDownSettings, now: Time) {
+        if settings.candidate_ttl.is_zero() {
+            return;
+        }
+        for node in members.iter().map(|(_, member)| &member.node) {
+            let since = node.taint(keys::SOFT_TAINT).and_then(|taint| taint.value.parse().ok()).map(Time::from_seconds);
+            if let Some(since) = since.filter(|since| *since <= now && now - *since <= settings.candidate_ttl) {
+                self.unneeded.entry(node.name.clone()).or_insert(since);
+            }
+        }
+    }
+}
+
+/// Whether what the node was bought for has been given up, or has been served otherwise.
+fn is_disowned(pass: &Pass, candidate: &Candidate) -> bool {
+    let (group, Situation { settings, now, .. }) = (&pass.groups[candidate.group], pass.situation);
+    // Consolidation may have a use for a late arrival, and removes it soon if it has none.
+    let is_late = settings.consolidation.is_none() && group.is_late_arrival(candidate.member.instance, now);
+    is_late || group.has_disowned(candidate.member.instance, now)
+}
+
+/// Nodes that stay for sure come first, then the candidates that are least likely to go.
+fn destinations(cluster: &Cluster, open: &[NodeId], candidates: &[Candidate]) -> Vec<NodeId> {
+    if candidates.is_empty() {
+        return open.to_vec();
+    }
+    let is_open: HashSet<_> = open.iter().copied().collect();
+    let doubtful: Vec<_> =
+        candidates.iter().rev().map(|candidate| candidate.member.id).filter(|id| is_open.contains(id)).collect();
+    let is_doubtful: HashSet<_> = doubtful.iter().copied().collect();
+    let staying = in_name_order(cluster, open.iter().copied().filter(|id| !is_doubtful.contains(id)).collect());
+    [staying, doubtful].concat()
+}

@@ -1,0 +1,259 @@
+//! Replacing nodes: the replacement first, then one more check, and only then the removal.
+//!
+//! Until its removal starts, a node is only *retiring*: nothing on it is touched, and its pods hold room elsewhere as
+//! pending ones do. So a move can be dropped at any time, and a successor finds the same one again.
+//!
+//! One move must not hold up the others. So a move begins only if it can be expected to end. If it then waits for
+//! anything but its replacement or its turn, it is *stalled*: it no longer counts against the limits, and is soon given
+//! up.
+
+mod progress;
+mod room;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::progress::{Hold, own_group_must_grow};
+pub(super) use self::progress::{Motive, Move};
+use self::room::Room;
+use super::eligibility::Candidate;
+use super::pass::Pass;
+use super::recycling::Recycling;
+use super::regrets::Regrets;
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Time, Uid};
+use crate::planner::census::{Census, Member};
+use crate::planner::groups::{Group, Groups};
+use crate::planner::removal::Removals;
+use crate::planner::settings::PlannerSettings;
+use crate::planner::{FailureKind, Keep, Notice, Outbox, Reason};
+
+/// A node whose move was given up is left alone for a time that doubles between these.
+const SHORTEST_REST: Duration = Duration::from_mins(10);
+const LONGEST_REST: Duration = Duration::from_hours(12);
+/// The first rest where the same cause would also keep a new move from beginning. It is short, so that a node which was
+/// bought for the move is still there when the cause has passed.
+const BRIEF_REST: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+pub(in crate::planner) struct Moves {
+    pub(super) all: Vec<Move>,
+    pub(super) resting: BTreeMap<Name, Rest>,
+    /// The nodes that were due for replacement at the last scan, each since when.
+    pub(super) due: BTreeMap<Name, Time>,
+    pub recycling: Recycling,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Rest {
+    since: Time,
+    until: Time,
+    why: String,
+}
+
+/// A node that is due for replacement.
+struct Due<'p> {
+    reason: Reason,
+    group: usize,
+    member: &'p Member,
+}
+
+impl Moves {
+    /// Each with whether scale-up may buy for its pods.
+    pub fn retiring<'m>(&'m self, cluster: &'m Cluster) -> impl Iterator<Item = (NodeId, bool)> + 'm {
+        let nodes = self.all.iter().flat_map(|it| it.nodes.iter().map(|node| (node, it.motive.is_recycling())));
+        nodes.filter_map(|(node, may_buy)| Some((cluster.node_id(node)?, may_buy)))
+    }
+
+    /// While nodes are being recycled, their pods are not planned onto others that are about to be.
+    pub fn shunned(&self, groups: &[Group], census: &Census, settings: &PlannerSettings, now: Time) -> HashSet<NodeId> {
+        if !self.all.iter().any(|it| it.motive.is_recycling()) {
+            return HashSet::default();
+        }
+        self.recycling.due(groups, census, settings, now).collect()
+    }
+
+    pub(super) fn are_under_way(&self) -> bool {
+        self.under_way().next().is_some()
+    }
+
+    /// Those that are not stalled.
+    pub(super) fn under_way(&self) -> impl Iterator<Item = &Move> {
+        self.all.iter().filter(|it| !it.is_stalled)
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (&Name, Time)> {
+        self.all.iter().flat_map(|it| it.nodes.iter().map(|node| (node, it.begun)))
+    }
+
+    pub(super) fn involve(&self, node: &Name) -> bool {
+        self.all.iter().any(|it| it.nodes.contains(node))
+    }
+
+    pub(super) fn check_rested(&self, node: &Name, now: Time) -> Result<(), Keep> {
+        let rest = self.resting.get(node).filter(|rest| now < rest.until);
+        rest.map_or(Ok(()), |rest| Err(Keep::Postponed { until: rest.until, why: rest.why.clone() }))
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.all.clear();
+    }
+
+    /// Drops the nodes that have gone some other way, and the moves whose own order has failed.
+    pub fn review(&mut self, cluster: &Cluster, groups: &Groups, removals: &Removals, out: &mut Outbox) {
+        self.resting.retain(|node, _| cluster.node(node).is_some());
+        for mut it in std::mem::take(&mut self.all) {
+            it.nodes.retain(|node| cluster.node(node).is_some() && !removals.involve(node));
+            let supplier = it.supplier.as_ref().filter(|_| it.motive != Motive::Finishing);
+            let failure = supplier.and_then(|supplier| {
+                let backoff = groups.all[groups.position(&supplier.group).ok()?].backoff.as_ref();
+                backoff.filter(|backoff| backoff.failed_at >= supplier.asked)
+            });
+            match failure {
+                _ if it.nodes.is_empty() => {}
+                None => self.all.push(it),
+                // Instances that come and never work are paid for. So are nodes that other groups give for some of a
+                // recycled node's pods, so after one free retry a recycling rests too.
+                Some(backoff) if backoff.failure.kind == FailureKind::Timeout || self.has_failed_before(&it) => {
+                    self.give_up(it, Keep::ReplacementFailed, out)
+                }
+                Some(_) => {
+                    let why = Keep::ReplacementFailed;
+                    for node in it.nodes.iter().filter(|_| it.motive.is_recycling()) {
+                        self.resting
+                            .insert(node.clone(), Rest { since: out.now, until: out.now, why: why.to_string() });
+                    }
+                    out.note(Notice::ReplacementDropped { nodes: it.nodes, why });
+                }
+            }
+        }
+    }
+
+    fn has_failed_before(&self, it: &Move) -> bool {
+        it.motive.is_recycling() && it.nodes.iter().any(|node| self.resting.contains_key(node))
+    }
+
+    fn give_up(&mut self, it: Move, why: Keep, out: &mut Outbox) {
+        use Keep::{AwaitsCompletion, Blocked, DisruptionBudget, EvictionCap, InstanceRefresh, NoLongerDue};
+        let is_checked_first = matches!(
+            why,
+            AwaitsCompletion(_)
+                | Blocked(..)
+                | DisruptionBudget(_)
+                | EvictionCap { .. }
+                | InstanceRefresh
+                | NoLongerDue
+        );
+        let shortest = if is_checked_first && it.motive.is_recycling() { BRIEF_REST } else { SHORTEST_REST };
+        for node in &it.nodes {
+            let last = self.resting.get(node).map_or(Duration::ZERO, |rest| rest.until - rest.since);
+            let until = out.now + last.saturating_mul(2).clamp(shortest, LONGEST_REST);
+            self.resting.insert(node.clone(), Rest { since: out.now, until, why: why.to_string() });
+        }
+        out.note(Notice::ReplacementDropped { nodes: it.nodes, why });
+    }
+
+    /// `seats` are where scale-up has put the retiring nodes' pods.
+    pub(super) fn proceed(&mut self, pass: &mut Pass, seats: &HashMap<Uid, NodeId>, regrets: &mut Regrets) {
+        for mut it in std::mem::take(&mut self.all) {
+            match it.advance(pass, seats, &self.recycling, regrets) {
+                Ok(()) => {}
+                Err(Hold::Wait(why)) if it.may_wait_for(&why, pass) => {
+                    for (group, member) in Vec::from_iter(it.nodes.iter().filter_map(|node| pass.find(node))) {
+                        pass.hold_back(group, member, it.motive.reason(), why.clone());
+                    }
+                    self.all.push(it);
+                }
+                Err(Hold::Wait(why) | Hold::GiveUp(why)) => self.give_up(it, why, pass.out),
+            }
+        }
+        for it in &self.all {
+            for (group, member) in Vec::from_iter(it.nodes.iter().filter_map(|node| pass.find(node))) {
+                match pass.examine(group, member) {
+                    // It leaves the disruption budgets to others, but must not lose its place above the minima.
+                    Ok(candidate) if it.is_stalled => pass.allowance.take(&candidate),
+                    Ok(candidate) => pass.reserve(&candidate),
+                    Err(_) => {}
+                }
+                pass.report.kept.push((member.node.name.clone(), Keep::BeingReplaced(it.motive.reason())));
+            }
+        }
+    }
+
+    /// Begins to replace the nodes that are due, as many at a time as may be drained. The oldest comes first, but one
+    /// whose move has been given up before comes after the others. The pods of the `unneeded` are known to have room.
+    pub(super) fn recycle(&mut self, pass: &mut Pass, unneeded: &BTreeMap<Name, Time>) {
+        let (settings, now) = (pass.situation.settings, pass.situation.now);
+        let due = pass.staying.iter().filter_map(|&(group, member)| {
+            Some(Due { reason: self.recycling.reason(&pass.groups[group], member, settings, now)?, group, member })
+        });
+        let mut due: Vec<_> = due.filter(|it| !pass.removals.involve(&it.member.node.name)).collect();
+        due.sort_by_key(|&Due { reason, member, .. }| {
+            let node = &member.node;
+            (self.resting.contains_key(&node.name), std::cmp::Reverse(reason), node.created, &node.name)
+        });
+        let since = |node: &Name| (node.clone(), self.due.get(node).copied().unwrap_or(now));
+        self.due = due.iter().map(|it| since(&it.member.node.name)).collect();
+        due.retain(|it| !self.involve(&it.member.node.name));
+        if due.is_empty() {
+            return;
+        }
+        let (start, mut room) = (pass.sandbox.mark(), Room::new(pass));
+        for it in due {
+            let room = Some(&mut room).filter(|_| !unneeded.contains_key(&it.member.node.name));
+            if let Err(why) = self.begin_recycling(pass, &it, room) {
+                pass.hold_back(it.group, it.member, it.reason, why);
+            }
+        }
+        pass.sandbox.revert(start);
+    }
+
+    fn begin_recycling<'p>(
+        &mut self,
+        pass: &mut Pass<'p, '_>,
+        &Due { reason, group, member }: &Due<'p>,
+        room: Option<&mut Room>,
+    ) -> Result<(), Keep> {
+        let candidate = pass.examine(group, member)?;
+        pass.leeway.check(reason, 1, pass.evictions(&candidate))?;
+        let recycled = self.under_way().filter(|it| it.motive.is_recycling()).count();
+        if reason != Reason::Maintenance
+            && recycled >= pass.situation.settings.scale_down.max_drain_parallelism as usize
+        {
+            return Err(Keep::TooManyRemovals);
+        }
+        let movers = pass.movers(&candidate)?;
+        let need = own_group_must_grow(pass, &candidate);
+        if let Some(need) = need.clone().filter(|_| pass.replacements.source(group).is_err()) {
+            return Err(pass.with_refusal(group, need));
+        }
+        // A node whose pods were taken to be leaving in this scan has just had its move given up.
+        if let Some(room) = room.filter(|_| !pass.situation.supply.retiring.contains(&member.id)) {
+            room.check(pass, &candidate, movers)?;
+        }
+        self.check_rested(&member.node.name, pass.situation.now)?;
+        if reason != Reason::Maintenance {
+            pass.check_refreshes([group], pass.recently())?;
+        }
+        let mut it = Move::new(pass, Motive::Due(reason), &[&candidate]);
+        // This comes first, so that nothing is bought elsewhere for the pods of a node that may never be able to go.
+        if let Some(need) = need {
+            it.grow_own_group(pass, &candidate, need)?;
+        }
+        pass.out.note(Notice::Recycling { node: member.node.name.clone(), reason });
+        self.begin(pass, it, &[&candidate]);
+        Ok(())
+    }
+
+    pub(super) fn begin(&mut self, pass: &mut Pass, it: Move, leavers: &[&Candidate]) {
+        for candidate in leavers {
+            pass.reserve(candidate);
+            pass.foresee(candidate.group, candidate.member, it.motive.reason(), None);
+        }
+        // The answer is for the next scan, in which the first removal may start.
+        let _ = it.check_refreshes(pass, leavers.iter().copied());
+        self.all.push(it);
+        pass.out.rescan = true;
+    }
+}

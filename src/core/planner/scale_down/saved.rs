@@ -1,0 +1,133 @@
+//! Scale-down's part of the saved state.
+//!
+//! A successor takes up only what was learned from futile drains, and finds its own moves. The rest is there for the
+//! read-only commands, which stand in for the running controller and so must know what it is in the middle of.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::ScaleDown;
+use super::futile_drains::FutileDrains;
+use super::moves::{Move, Rest};
+use super::pass::{Started, removal_of};
+use super::regrets::SavedRegret;
+use crate::model::{Cluster, Name, Time};
+use crate::planner::census::Census;
+use crate::planner::groups::Group;
+use crate::planner::removal::Removals;
+use crate::planner::settings::PlannerSettings;
+use crate::planner::{Keep, Reason};
+
+/// The status is rewritten every few seconds, and a large cluster may have thousands of such nodes.
+const MOST_UNREMOVABLE: usize = 500;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(in crate::planner) struct SavedScaleDown {
+    #[serde(skip_serializing_if = "FutileDrains::is_empty")]
+    futile_drains: FutileDrains,
+    /// A [`Progress`]. It is parsed apart, so that one which cannot be read costs nothing else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    progress: Option<Box<RawValue>>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Progress {
+    started: BTreeMap<Name, Started>,
+    moves: Vec<Move>,
+    resting: BTreeMap<Name, Rest>,
+    unremovable_until: BTreeMap<Name, Time>,
+    idle_since: BTreeMap<Name, Time>,
+    last_started: BTreeMap<Name, Time>,
+    last_failed: BTreeMap<Name, Time>,
+    regrets: Vec<SavedRegret>,
+    worthwhile_since: BTreeMap<Name, Time>,
+    last_search: Time,
+    earmarked: BTreeSet<Name>,
+}
+
+impl SavedScaleDown {
+    pub fn is_empty(&self) -> bool {
+        self.futile_drains.is_empty() && self.progress.is_none()
+    }
+
+    /// For a state that is too large. Returns whether there was any.
+    pub fn drop_progress(&mut self) -> bool {
+        self.progress.take().is_some()
+    }
+}
+
+impl ScaleDown {
+    pub fn save(&self) -> SavedScaleDown {
+        let unremovable = self.unremovable.iter().map(|(node, (until, _))| (node.clone(), *until));
+        let progress = Progress {
+            started: self.started.clone(),
+            moves: self.moves.all.clone(),
+            resting: self.moves.resting.clone(),
+            unremovable_until: unremovable.take(MOST_UNREMOVABLE).collect(),
+            idle_since: self.idle_since.clone(),
+            last_started: self.last_started.clone(),
+            last_failed: self.last_failed.clone(),
+            regrets: self.regrets.save(),
+            worthwhile_since: self.consolidation.since.clone(),
+            last_search: self.consolidation.last_search,
+            earmarked: self.consolidation.earmarked.clone(),
+        };
+        let text = (progress != Progress::default()).then(|| serde_json::value::to_raw_value(&progress).ok()).flatten();
+        SavedScaleDown { futile_drains: self.futile_drains.clone(), progress: text }
+    }
+
+    /// The state `is_recent` if the controller that saved it may still be running.
+    pub fn recall(&mut self, saved: SavedScaleDown, is_recent: bool, settings: &PlannerSettings, now: Time) {
+        self.futile_drains = saved.futile_drains;
+        self.futile_drains.keep_within_bounds(now);
+        self.follows_a_controller = settings.dry_run && is_recent;
+        let text = saved.progress.filter(|_| self.follows_a_controller);
+        let Some(progress) = text.and_then(|text| serde_json::from_str::<Progress>(text.get()).ok()) else { return };
+
+        // The command may have been given other flags than the controller has.
+        let consolidates = settings.consolidation.is_some() && settings.scale_down.enabled;
+        self.moves.all = progress.moves.into_iter().filter(|it| consolidates || it.motive.is_recycling()).collect();
+        self.moves.resting = progress.resting;
+        let latest = now + settings.scale_down.recheck_timeout;
+        let unremovable = progress.unremovable_until.into_iter().map(|(node, until)| (node, until.min(latest)));
+        self.unremovable =
+            unremovable.map(|(node, until)| (node, (until, Keep::RecentlyUnremovable { until }))).collect();
+        let in_the_past = |times: BTreeMap<Name, Time>| times.into_iter().filter(|(_, at)| *at <= now).collect();
+        self.started = progress.started;
+        self.idle_since = in_the_past(progress.idle_since);
+        self.last_started = in_the_past(progress.last_started);
+        self.last_failed = in_the_past(progress.last_failed);
+        self.regrets.recall(progress.regrets);
+        self.consolidation.since = in_the_past(progress.worthwhile_since);
+        self.consolidation.last_search = progress.last_search.min(now);
+        self.consolidation.earmarked = progress.earmarked;
+    }
+
+    /// In a dry run, a node that Tideline has marked is being removed by the running controller. It counts against the
+    /// limits, and its pods need room, as they do there.
+    pub fn assume_removals(
+        &self,
+        cluster: &Cluster,
+        groups: &[Group],
+        census: &Census,
+        removals: &mut Removals,
+        now: Time,
+    ) {
+        for (group, census) in groups.iter().zip(&census.groups) {
+            let marked = census.members.iter().filter(|it| it.node.removal_record.is_some());
+            for member in marked.filter(|it| it.node.is_marked_for_removal()) {
+                let started = self.started.get(&member.node.name).copied().unwrap_or_else(|| Started {
+                    reason: Reason::Underutilized,
+                    empty: cluster.pods_on(member.id).all(|pod| pod.belongs_to_node()),
+                });
+                if !removals.involve(&member.node.name) {
+                    removals.start(removal_of(group, member, started), Vec::new(), now);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Whether two groups are alike enough to share a scale-up.
+
+use crate::model::{Name, Node, Resources, keys};
+use crate::planner::settings::BalancingSettings;
+use crate::planner::templates::Template;
+use crate::scheduler::Blueprint;
+
+/// Labels that tell groups or zones apart, and say nothing of what a node can run.
+const IGNORED_LABELS: [&str; 19] = [
+    keys::HOSTNAME,
+    keys::ZONE,
+    keys::REGION,
+    keys::BETA_ZONE,
+    keys::BETA_REGION,
+    keys::EBS_ZONE,
+    keys::ZONE_ID,
+    keys::EKSCTL_INSTANCE_ID,
+    "alpha.eksctl.io/nodegroup-name",
+    "beta.kubernetes.io/fluentd-ds-ready",
+    keys::EKS_NODE_GROUP,
+    "eks.amazonaws.com/nodegroup-image",
+    "eks.amazonaws.com/sourceLaunchTemplateId",
+    "eks.amazonaws.com/sourceLaunchTemplateVersion",
+    "k8s.amazonaws.com/eniConfig",
+    "kops.k8s.io/instancegroup",
+    "lifecycle",
+    "vpc.amazonaws.com/eniConfig",
+    // Version 1 snapshots may have this on the groups of EKS, although no node does.
+    "nodegroup-name",
+];
+
+/// One of the two groups that are compared.
+#[derive(Clone, Copy)]
+pub(super) struct Side<'a> {
+    pub group: &'a str,
+    pub template: &'a Template,
+}
+
+pub(super) fn similar(a: Side, b: Side, settings: &BalancingSettings) -> bool {
+    let are_alike = |of_a: &Blueprint, of_b: &Blueprint| {
+        have_like_labels([(a.group, &of_a.node), (b.group, &of_b.node)], settings)
+            && (!settings.only_labels.is_empty() || have_like_sizes(of_a, of_b, settings))
+    };
+    let (a, b) = (a.template, b.template);
+    // A prediction rarely resembles a real node, so a group without one is compared by the predictions for both.
+    let predictions = a.predicted.as_ref().zip(b.predicted.as_ref()).filter(|_| !a.is_learned || !b.is_learned);
+    are_alike(&a.certain().blueprints[0], &b.certain().blueprints[0])
+        || predictions.is_some_and(|(of_a, of_b)| are_alike(of_a, of_b))
+}
+
+/// Each node comes with the name of its group.
+fn have_like_labels(nodes: [(&str, &Node); 2], settings: &BalancingSettings) -> bool {
+    let [of_a, of_b] = nodes.map(|(_, node)| &node.labels);
+    if !settings.only_labels.is_empty() {
+        return settings.only_labels.iter().all(|key| of_a.get(key).is_some() && of_a.get(key) == of_b.get(key));
+    }
+    let may_differ = |key: &Name| {
+        IGNORED_LABELS.contains(&key.as_str())
+            || settings.ignored_labels.iter().any(|ignored| ignored == key)
+            || nodes.iter().all(|(group, node)| only_names_its_place(key, group, node))
+    };
+    of_a.iter().chain(of_b.iter()).all(|(key, _)| of_a.get(key) == of_b.get(key) || may_differ(key))
+}
+
+/// Whether the node's value for this label merely repeats its name, its zone or its group.
+fn only_names_its_place(key: &str, group: &str, node: &Node) -> bool {
+    let Some(value) = node.labels.get(key) else { return false };
+    let repeats = |other: &str| node.labels.get(other) == Some(value);
+    let names_the_group = value == group || repeats(keys::EKS_NODE_GROUP) || repeats("alpha.eksctl.io/nodegroup-name");
+    // `team=data` on a group called `data` still tells it from another team's.
+    let is_about_groups = || ["group", "pool", "asg"].iter().any(|word| key.to_ascii_lowercase().contains(word));
+    *value == node.name || repeats(keys::ZONE) || repeats(keys::ZONE_ID) || names_the_group && is_about_groups()
+}
+
+fn have_like_sizes(a: &Blueprint, b: &Blueprint, settings: &BalancingSettings) -> bool {
+    a.devices.len() == b.devices.len()
+        && within(&a.node.capacity, &b.node.capacity, |name| if name == "memory" { settings.memory_ratio } else { 0.0 })
+        && within(&a.node.allocatable, &b.node.allocatable, |_| settings.allocatable_ratio)
+        && within(&a.free(), &b.free(), |_| settings.free_ratio)
+}
+
+fn within(a: &Resources, b: &Resources, ratio: impl Fn(&str) -> f64) -> bool {
+    a.iter().chain(b.iter()).all(|(name, _)| {
+        let (x, y) = (a.get(&name), b.get(&name));
+        x.abs_diff(y) as f64 <= ratio(&name) * x.max(y).abs() as f64
+    })
+}

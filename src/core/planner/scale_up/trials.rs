@@ -1,0 +1,215 @@
+//! Checking that the nodes bought for a kind of pod can hold it, so that a wrong idea of a group is paid for a bounded
+//! number of times and never climbs to the group's maximum.
+
+use std::sync::Arc;
+
+use super::{Class, Purchase, Situation};
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid};
+use crate::planner::Refusal;
+use crate::planner::census::{GroupCensus, Member, State};
+use crate::planner::groups::Group;
+use crate::planner::templates::comes_with_its_node;
+use crate::scheduler::{Misfit, Query, Sandbox};
+
+/// Where the cloud picks the type or the zone, one miss proves nothing.
+const TRIES_WITH_CHANCE: u32 = 3;
+const NODES_EXAMINED: usize = 8;
+
+/// Nodes bought from one group for one kind of pod, of which none has yet been seen to hold it.
+#[derive(Clone)]
+pub(in crate::planner) struct Trial {
+    pub pod: Arc<Pod>,
+    bought_for: HashSet<Uid>,
+    since: Time,
+    tries: u32,
+    /// The zones that it needs, where the cloud picks the zone.
+    zones: Vec<Name>,
+    gamble: bool,
+    overdue: bool,
+    verdict: Verdict,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Open,
+    Missed,
+    /// Kept only for gambles, as leave to stake more than one node on the next.
+    Won,
+}
+
+/// For one scan: each trial's position in its group, by the group's position and the pod's query.
+#[derive(Default)]
+pub(super) struct Standings {
+    positions: HashMap<(usize, Query), usize>,
+    /// Pods that wait to see what a gamble brings.
+    undecided: HashSet<Query>,
+}
+
+impl Standings {
+    /// `pods` are those of all trials, in order.
+    pub fn review<'a>(
+        sandbox: &mut Sandbox<'a>,
+        groups: &mut [Group],
+        pods: &'a [Arc<Pod>],
+        situation: Situation,
+    ) -> Self {
+        let mut standings = Self { positions: HashMap::default(), undecided: HashSet::default() };
+        let mut pods = pods.iter();
+        for (at, (group, census)) in groups.iter_mut().zip(&situation.census.groups).enumerate() {
+            for (mut trial, pod) in std::mem::take(&mut group.trials).into_iter().zip(&mut pods) {
+                let query = sandbox.query(pod);
+                let expired = situation.now > trial.since + situation.settings.health.backoff_reset;
+                if expired
+                    || sandbox.hopeless(query).is_some()
+                    || !trial.judge(sandbox, query, group, census, situation.cluster)
+                {
+                    continue;
+                }
+                if trial.gamble && trial.verdict != Verdict::Won && census.has_upcoming(group) {
+                    standings.undecided.insert(query);
+                }
+                standings.positions.insert((at, query), group.trials.len());
+                group.trials.push(trial);
+            }
+        }
+        standings
+    }
+
+    pub fn is_undecided(&self, class: &Class) -> bool {
+        self.undecided.contains(&class.query)
+    }
+
+    pub fn has_won(&self, groups: &[Group], group: usize, class: &Class) -> bool {
+        self.trial(groups, group, class.query).is_some_and(|trial| trial.verdict == Verdict::Won)
+    }
+
+    pub fn bar(&self, groups: &[Group], group: usize, class: &Class) -> Option<Refusal> {
+        let trial = self.trial(groups, group, class.query)?;
+        let template = groups[group].cloud.template.as_ref();
+        let chancy = template.is_some_and(|template| template.zones.len() > 1 || template.machines.len() > 1);
+        let barred = match chancy {
+            true => trial.tries >= TRIES_WITH_CHANCE && class.unserved().iter().any(|pod| trial.has_failed(pod)),
+            false => trial.verdict == Verdict::Missed,
+        };
+        barred.then_some(Refusal::DeliveredMisfits { tries: trial.tries })
+    }
+
+    /// Opens or renews a trial for each kind of pod that was placed on a purchase.
+    pub fn record(&self, buyers: &[(&Pod, Query, &Purchase)], groups: &mut [Group], situation: Situation) {
+        let mut renewed = HashMap::default();
+        for (pod, query, purchase) in buyers {
+            let (at, now) = (purchase.berth.group, situation.now);
+            let trials = &mut groups[at].trials;
+            let position = *renewed.entry((at, *query)).or_insert_with(|| {
+                let pod = Arc::new(Pod::clone(pod));
+                let (bought_for, zones, gamble, overdue) = Default::default();
+                let fresh =
+                    Trial { pod, bought_for, since: now, tries: 1, zones, gamble, overdue, verdict: Verdict::Open };
+                let Some(position) = self.positions.get(&(at, *query)).copied() else {
+                    trials.push(fresh);
+                    return trials.len() - 1;
+                };
+                let trial = &mut trials[position];
+                if trial.verdict == Verdict::Won {
+                    *trial = fresh;
+                } else if trial.has_failed(&fresh.pod) {
+                    trial.tries += 1;
+                }
+                position
+            });
+            let trial = &mut trials[position];
+            trial.bought_for.insert(pod.uid);
+            trial.gamble |= purchase.gamble;
+            let zones = situation.templates[at].as_ref().map_or(&[][..], |template| &template.zones);
+            let needs = &pod.needs;
+            let wide = |term: &Arc<crate::model::PodTerm>| term.topology_key != crate::model::keys::HOSTNAME;
+            let zonal = needs
+                .spread
+                .iter()
+                .map(|spread| &spread.term)
+                .chain(&needs.affinity)
+                .chain(&needs.anti_affinity)
+                .any(wide);
+            if zonal && zones.len() > 1 && !trial.zones.contains(&zones[purchase.berth.zone]) {
+                trial.zones.push(zones[purchase.berth.zone].clone());
+            }
+        }
+    }
+
+    fn trial<'g>(&self, groups: &'g [Group], group: usize, query: Query) -> Option<&'g Trial> {
+        groups[group].trials.get(*self.positions.get(&(group, query))?)
+    }
+}
+
+impl Trial {
+    /// A node that never came is no miss. One that comes late is still judged.
+    pub fn on_launch_failed(&mut self) {
+        self.bought_for.clear();
+        if self.verdict == Verdict::Missed {
+            self.verdict = Verdict::Open;
+        }
+        self.overdue = true;
+    }
+
+    /// For a pod that needs a node now.
+    fn has_failed(&self, pod: &Pod) -> bool {
+        self.verdict == Verdict::Missed || self.verdict == Verdict::Open && self.bought_for.contains(&pod.uid)
+    }
+
+    /// Looks at the nodes that have come since, and returns whether the trial is still worth keeping.
+    fn judge(
+        &mut self,
+        sandbox: &mut Sandbox,
+        query: Query,
+        group: &Group,
+        census: &GroupCensus,
+        cluster: &Cluster,
+    ) -> bool {
+        if self.verdict == Verdict::Won {
+            return true;
+        }
+        let is_new = |member: &&Member| match member.state {
+            State::Ready => group.histories[member.instance].first_ready.is_some_and(|ready| ready > self.since),
+            _ => member.upcoming,
+        };
+        let arrivals: Vec<_> = census.members.iter().filter(is_new).collect();
+        let mut best_in = |zone: Option<&Name>| {
+            let promising = |member: &&&Member| {
+                let big_enough = member.upcoming || member.node.allocatable.holds(&self.pod.needs.requests);
+                big_enough && zone.is_none_or(|zone| *zone == group.cloud.instances[member.instance].zone)
+            };
+            let mut examined: Vec<_> = arrivals.iter().filter(promising).collect();
+            examined.sort_by_key(|member| (member.upcoming, !self.pod.needs.rules.selects(&member.node)));
+            examined.into_iter().take(NODES_EXAMINED).find(|member| could_hold(sandbox, query, member.id))
+        };
+        // A node in one of the zones is no proof that the cloud will ever launch in another.
+        let zones = self.zones.iter().map(Some).chain(self.zones.is_empty().then_some(None));
+        let upcoming: Option<Vec<_>> = zones.map(|zone| Some(best_in(zone)?.upcoming)).collect();
+        // A gang is of no use in part, and one heavy instance may hold fewer of its members than the light ones ordered.
+        let gang_still_waits =
+            || cluster.pod(self.pod.uid).is_some_and(|pod| pod.node().is_none() && pod.gang().is_some());
+        let is_unproven = !self.gamble && group.has_mixed_weights() && gang_still_waits();
+        match upcoming {
+            Some(upcoming) if upcoming.contains(&true) => self.verdict = Verdict::Open,
+            Some(_) if is_unproven => self.verdict = Verdict::Missed,
+            Some(_) => {
+                (self.verdict, self.bought_for) = (Verdict::Won, HashSet::default());
+                return self.gamble;
+            }
+            None if !arrivals.is_empty() => self.verdict = Verdict::Missed,
+            None => return self.verdict == Verdict::Missed || self.overdue || census.has_upcoming(group),
+        }
+        true
+    }
+}
+
+/// Whether the node would take the pod if nobody else had got there first.
+fn could_hold(sandbox: &mut Sandbox, query: Query, node: NodeId) -> bool {
+    let mark = sandbox.mark();
+    for pod in sandbox.residents(node).filter(|pod| !comes_with_its_node(pod)).collect::<Vec<_>>() {
+        sandbox.lift(pod, node);
+    }
+    let verdict = sandbox.check(query, node);
+    sandbox.revert(mark);
+    !verdict.as_ref().is_err_and(Misfit::is_lasting)
+}

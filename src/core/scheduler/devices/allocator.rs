@@ -1,0 +1,196 @@
+//! The search for devices that serve all of a pod's claims together.
+
+use std::cell::Cell;
+
+use super::{Failure, selector};
+use crate::model::{Attribute, ClaimSpec, Device, DeviceRequest, Devices, Key};
+use crate::scheduler::budget::Budget;
+use crate::scheduler::misfit::DeviceProblem;
+
+/// As many as a claim's status can list.
+const MOST_IN_A_CLAIM: usize = 32;
+/// Constraints can make the search exponential, for the scheduler too.
+const MOST_TRIES: u32 = 50_000;
+const FREE_STEPS: u64 = 2000;
+
+/// One node's devices.
+pub(super) struct Bench<'a> {
+    pub stock: Vec<Stock<'a>>,
+    /// No pool is in the middle of being published.
+    pub is_complete: bool,
+}
+
+pub(super) struct Stock<'a> {
+    pub device: &'a Device,
+    pub is_taken: bool,
+}
+
+/// One way to serve one request: so many of these positions in the stock.
+struct Choice<'s> {
+    claim: usize,
+    constraints: &'s [usize],
+    count: usize,
+    among: Vec<usize>,
+}
+
+/// What keeps a claim from being simulated on any node.
+pub(super) fn vet(spec: &ClaimSpec, devices: &Devices, budget: Budget) -> Result<(), Failure> {
+    spec.unmodelled.clone().map_or(Ok(()), |field| Err(DeviceProblem::Unmodelled(field)))?;
+    let effort = Effort::new(budget);
+    for request in spec.requests.iter().flatten() {
+        let suits = matcher(request, devices, &effort)?;
+        for device in devices.slices.shared_devices() {
+            if suits(device)? {
+                return Err(DeviceProblem::Unmodelled("a device that several nodes can reach".into()).into());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The work of one search. An ordinary amount is free, so that no number of plain claims uses up a budget.
+struct Effort<'b> {
+    budget: Budget<'b>,
+    free_steps: Cell<u64>,
+}
+
+impl<'b> Effort<'b> {
+    fn new(budget: Budget<'b>) -> Self {
+        Self { budget, free_steps: Cell::new(FREE_STEPS) }
+    }
+
+    fn spend(&self, steps: usize) -> Result<(), Failure> {
+        let free = self.free_steps.get().min(steps as u64);
+        self.free_steps.set(self.free_steps.get() - free);
+        self.budget.spend(steps as u64 - free);
+        if steps as u64 > free && self.budget.is_spent() { Err(Failure::OverBudget) } else { Ok(()) }
+    }
+}
+
+fn matcher(
+    request: &DeviceRequest,
+    devices: &Devices,
+    effort: &Effort,
+) -> Result<impl Fn(&Device) -> Result<bool, Failure>, Failure> {
+    let class = devices.classes.get(&Key::global(&request.class));
+    let class = class.ok_or_else(|| DeviceProblem::Missing("deviceclass", request.class.clone()))?;
+    effort.spend(1 + request.selectors.iter().map(|selector| selector.len() / 64).sum::<usize>())?;
+    Ok(|device: &Device| {
+        effort.spend(1 + 4 * (class.0.len() + request.selectors.len()))?;
+        let selectors = class.0.iter().chain(&request.selectors);
+        let mut verdicts = selectors.map(|it| selector::selects(it, device, effort.budget));
+        verdicts.find(|verdict| *verdict != Ok(true)).unwrap_or(Ok(true))
+    })
+}
+
+impl Bench<'_> {
+    /// Takes the devices if all claims can be served, and none otherwise.
+    pub fn allocate(&mut self, claims: &[&ClaimSpec], devices: &Devices, budget: Budget) -> Result<(), Failure> {
+        let (mut requests, effort) = (Vec::new(), Effort::new(budget));
+        for (claim, alternatives) in
+            claims.iter().enumerate().flat_map(|(at, it)| it.requests.iter().map(move |r| (at, r)))
+        {
+            let choices = alternatives.iter().map(|request| self.choice(claim, request, devices, &effort));
+            let choices: Vec<_> = choices.collect::<Result<_, _>>()?;
+            if choices.iter().all(|choice| choice.among.len() < choice.count) {
+                let class = alternatives.first().map(|it| it.class.clone()).unwrap_or_default();
+                return Err(DeviceProblem::TooFew(class).into());
+            }
+            requests.push(choices);
+        }
+        let agreed = claims.iter().map(|claim| vec![None; claim.matched_attributes.len()]).collect();
+        let (counts, effort) = (vec![0; claims.len()], &effort);
+        let mut search = Search { stock: &mut self.stock, claims, agreed, counts, tries: 0, effort, given_up: None };
+        if search.serve(&requests) {
+            Ok(())
+        } else {
+            Err(search.given_up.unwrap_or(DeviceProblem::NoCombination.into()))
+        }
+    }
+
+    fn choice<'s>(
+        &self,
+        claim: usize,
+        request: &'s DeviceRequest,
+        devices: &Devices,
+        effort: &Effort,
+    ) -> Result<Choice<'s>, Failure> {
+        let (suits, mut among, mut matching) = (matcher(request, devices, effort)?, Vec::new(), 0);
+        for (at, Stock { device, is_taken }) in self.stock.iter().enumerate() {
+            if (!is_taken || request.count.is_none()) && suits(device)? {
+                device.unmodelled.clone().map_or(Ok(()), |field| Err(DeviceProblem::Unmodelled(field)))?;
+                matching += 1;
+                among.extend((!is_taken).then_some(at));
+            }
+        }
+        if request.count.is_none() && !self.is_complete {
+            return Err(DeviceProblem::TooFew(request.class.clone()).into());
+        }
+        let count = request.count.map_or(matching.max(1), |count| count as usize);
+        Ok(Choice { claim, constraints: &request.constraints, count, among })
+    }
+}
+
+struct Search<'s, 'a> {
+    stock: &'s mut [Stock<'a>],
+    claims: &'s [&'s ClaimSpec],
+    /// By claim and by constraint: the value that the devices taken so far have.
+    agreed: Vec<Vec<Option<&'a Attribute>>>,
+    /// By claim.
+    counts: Vec<usize>,
+    tries: u32,
+    effort: &'s Effort<'s>,
+    given_up: Option<Failure>,
+}
+
+impl Search<'_, '_> {
+    /// Leaves everything as it was unless it succeeds.
+    fn serve(&mut self, requests: &[Vec<Choice>]) -> bool {
+        let Some((choices, later)) = requests.split_first() else { return true };
+        choices.iter().any(|choice| {
+            self.counts[choice.claim] += choice.count;
+            let found =
+                self.counts[choice.claim] <= MOST_IN_A_CLAIM && self.pick(choice, choice.count, &choice.among, later);
+            self.counts[choice.claim] -= choice.count;
+            found
+        })
+    }
+
+    fn pick(&mut self, choice: &Choice, left: usize, among: &[usize], later: &[Vec<Choice>]) -> bool {
+        if left == 0 {
+            return self.serve(later);
+        }
+        if !self.may_go_on(4 + among.len() / 8) {
+            return false;
+        }
+        let free = Vec::from_iter(among.iter().copied().filter(|at| !self.stock[*at].is_taken));
+        for (nth, at) in free.iter().enumerate().take((free.len() + 1).saturating_sub(left)) {
+            self.tries += 1;
+            if !self.may_go_on(4 + 8 * choice.constraints.len()) {
+                return false;
+            }
+            let before = self.agreed[choice.claim].clone();
+            self.stock[*at].is_taken = true;
+            if self.agree_on(choice, *at) && self.pick(choice, left - 1, &free[nth + 1..], later) {
+                return true;
+            }
+            (self.stock[*at].is_taken, self.agreed[choice.claim]) = (false, before);
+        }
+        false
+    }
+
+    fn may_go_on(&mut self, steps: usize) -> bool {
+        if self.given_up.is_none() {
+            let too_wide = || DeviceProblem::Unmodelled("a choice of devices this wide".into()).into();
+            self.given_up = self.effort.spend(steps).err().or_else(|| (self.tries > MOST_TRIES).then(too_wide));
+        }
+        self.given_up.is_none()
+    }
+
+    fn agree_on(&mut self, choice: &Choice, at: usize) -> bool {
+        choice.constraints.iter().all(|constraint| {
+            let own = self.stock[at].device.attribute(&self.claims[choice.claim].matched_attributes[*constraint]);
+            own.is_some_and(|own| *self.agreed[choice.claim][*constraint].get_or_insert(own) == own)
+        })
+    }
+}

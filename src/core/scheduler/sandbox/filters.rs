@@ -1,0 +1,253 @@
+//! Asking the scheduler's filters about a pod and a node of the sandbox.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use super::{Blueprint, Sandbox};
+use crate::model::{Filter, Key, Needs, NodeId, Pod, Resources, Selector, Skip, Taint, address, keys};
+use crate::scheduler::affinity::AffinityQuery;
+use crate::scheduler::devices::DeviceQuery;
+use crate::scheduler::spread::SpreadQuery;
+use crate::scheduler::tally::{Obstacle, Scene};
+use crate::scheduler::volume_binding::BindingQuery;
+use crate::scheduler::volume_limits::LimitQuery;
+use crate::scheduler::{Misfit, ports, resources};
+
+/// Stands for all the pods that the filters cannot tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Query(usize);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Question<'a> {
+    needs: &'a Needs,
+    /// Those that the scheduler heeds.
+    requests: Cow<'a, Resources>,
+    never_preempts: bool,
+    spread: Vec<SpreadQuery>,
+    affinity: AffinityQuery,
+    claims: Result<(BindingQuery<'a>, DeviceQuery<'a>), Misfit>,
+    limits: LimitQuery<'a>,
+}
+
+impl<'a> Sandbox<'a> {
+    pub fn query(&mut self, pod: &'a Pod) -> Query {
+        if let Some(excess) = &pod.traits.set_aside {
+            return self.skip(pod, Skip::TooLarge(**excess));
+        }
+        if let Some(kind) = self.cluster.kind_awaited_by(pod) {
+            return self.skip(pod, Skip::KindUnavailable(kind));
+        }
+        let shape = (address(&pod.identity), address(&pod.needs), pod.traits.never_preempts);
+        let has_claims = !pod.claims.is_empty() || pod.needs.claims_devices;
+        if let Some(query) = self.known_shapes.get(&shape).filter(|_| !has_claims) {
+            return *query;
+        }
+        let (reading_steps, steps_per_node) = unusual_steps(pod);
+        let is_costly = reading_steps + steps_per_node > 0 || pod.needs.pod_terms().next().is_some();
+        if is_costly && self.budgets.of(pod.namespace()).is_spent() {
+            return self.skip(pod, Skip::OverBudget);
+        }
+        let (known_questions, question) = (self.questions.len(), self.question(pod));
+        let query = self.register(question);
+        let nodes_to_test = if self.questions.len() > known_questions { self.seats.len() } else { 0 };
+        self.budgets.of(pod.namespace()).spend((reading_steps + steps_per_node * nodes_to_test) as u64);
+        if !has_claims {
+            self.known_shapes.insert(shape, query);
+        }
+        query
+    }
+
+    fn question(&mut self, pod: &'a Pod) -> Question<'a> {
+        let (cluster, profile, tallies) = (self.cluster, &self.cluster.profile, &mut self.tallies);
+        let scene = Scene { cluster, seats: &self.seats, journal: &self.journal };
+        let budget = self.budgets.of(pod.namespace());
+        let devices = profile.asks(Filter::DynamicResources, || Some(DeviceQuery::new(pod, &cluster.devices, budget)));
+        let binding = BindingQuery::new(pod, &cluster.storage, &self.offers).map(|query| query.under(profile));
+        let spread = profile.asks(Filter::PodTopologySpread, || SpreadQuery::all_of(pod, scene, tallies));
+        let mut affinity = profile.asks(Filter::InterPodAffinity, || AffinityQuery::new(pod, scene, tallies));
+        budget.spend(std::mem::take(&mut tallies.steps));
+        if profile.runs(Filter::InterPodAffinity) {
+            affinity.heed_others(pod, scene, tallies, &self.repellers);
+            // Other namespaces may have written those terms, so this one is not charged for them.
+            tallies.steps = 0;
+        }
+        Question {
+            needs: &pod.needs,
+            requests: profile.checked(&pod.needs.requests),
+            never_preempts: pod.traits.never_preempts,
+            spread,
+            affinity,
+            claims: binding.and_then(|binding| Ok((binding, devices.transpose()?.unwrap_or_default()))),
+            limits: LimitQuery::new(pod, cluster),
+        }
+    }
+
+    /// A query that every node refuses. It leaves out the pod's needs, as it is reading those that may be costly.
+    fn skip(&mut self, pod: &'a Pod, why: Skip) -> Query {
+        static NO_NEEDS: LazyLock<Needs> = LazyLock::new(Needs::default);
+        self.register(Question {
+            needs: &NO_NEEDS,
+            requests: Cow::Borrowed(&pod.needs.requests),
+            never_preempts: false,
+            spread: Vec::new(),
+            affinity: AffinityQuery::default(),
+            claims: Err(Misfit::Skipped(why)),
+            limits: LimitQuery::default(),
+        })
+    }
+
+    /// The same pods without their spreads over zones and the like, and the most domains that any of those spans.
+    pub fn without_wide_spread(&mut self, query: Query) -> (Query, usize) {
+        let mut question = Question::clone(&self.questions[query.0]);
+        let widths = question.spread.extract_if(.., |spread| spread.wide_domains(&self.tallies).is_some());
+        let domains = widths.filter_map(|spread| spread.wide_domains(&self.tallies)).fold(1, usize::max);
+        (self.register(question), domains)
+    }
+
+    /// A reason that holds for every node.
+    pub fn hopeless(&self, query: Query) -> Option<&Misfit> {
+        self.questions[query.0].claims.as_ref().err()
+    }
+
+    /// A quick first test. A node that fails it fails [`Self::check`] for good.
+    #[inline]
+    pub fn has_room(&self, query: Query, node: NodeId) -> bool {
+        let seat = &self.seats[node];
+        !seat.closed && seat.free.holds(&self.questions[query.0].requests)
+    }
+
+    /// Runs the filters in the scheduler's order.
+    pub fn check(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
+        self.hopeless(query).map_or(Ok(()), |misfit| Err(misfit.clone()))?;
+        if self.seats[id].closed {
+            return Err(Misfit::Cordoned);
+        }
+        self.check_rules(query, id)?;
+        self.check_beyond_rules(query, id)
+    }
+
+    /// The filters that the node's labels and taints settle. The verdict is the same for the same [`Self::rules_of`].
+    pub fn check_rules(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
+        let (rules, profile) = (&self.questions[query.0].needs.rules, &self.cluster.profile);
+        let node = self.seats[id].node.as_deref().ok_or(Misfit::Cordoned)?;
+        let is_cordoned = node.unschedulable && !rules.tolerates(&Taint::no_schedule(keys::UNSCHEDULABLE_TAINT));
+        if is_cordoned && profile.runs(Filter::NodeUnschedulable) {
+            return Err(Misfit::Cordoned);
+        }
+        if let Some(taint) = rules.untolerated(node).filter(|_| profile.runs(Filter::TaintToleration)) {
+            return Err(Misfit::Taint(taint.clone()));
+        }
+        match &profile.added_affinity {
+            _ if !profile.runs(Filter::NodeAffinity) => Ok(()),
+            Some(added) if !added.matches(node) => Err(Misfit::AddedAffinity),
+            _ if rules.selects(node) => Ok(()),
+            _ => Err(Misfit::NodeAffinity),
+        }
+    }
+
+    pub fn rules_of(&self, query: Query) -> usize {
+        address(&self.questions[query.0].needs.rules)
+    }
+
+    /// Grows whenever a placement or a new node may change what the query's spread or affinity allows.
+    pub fn topology_stamp(&self, query: Query) -> i64 {
+        let question = &self.questions[query.0];
+        let tallies = question.spread.iter().map(SpreadQuery::tally).chain(question.affinity.tallies());
+        tallies.map(|tally| self.tallies.stamp(tally)).sum()
+    }
+
+    /// The same for nodes on which [`Self::check_rules`] is sure to agree.
+    pub(in crate::scheduler) fn likeness(&self, node: NodeId) -> usize {
+        self.seats[node].likeness
+    }
+
+    pub(in crate::scheduler) fn singles_out_nodes(&self, query: Query) -> bool {
+        self.questions[query.0].needs.rules.singles_out_nodes() || self.cluster.profile.added_affinity.is_some()
+    }
+
+    pub(in crate::scheduler) fn requests(&self, query: Query) -> &Resources {
+        &self.questions[query.0].requests
+    }
+
+    /// Why other pods' places keep the query off this node for now, if that is a reason that many nodes share.
+    pub(in crate::scheduler) fn obstacle(&self, query: Query, id: NodeId) -> Option<Obstacle> {
+        let question = &self.questions[query.0];
+        let spread = question.spread.iter().find_map(|spread| spread.obstacle(&self.tallies, id));
+        spread.or_else(|| question.affinity.obstacle(&self.tallies, id))
+    }
+
+    pub(in crate::scheduler) fn check_beyond_rules(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
+        let (question, seat, storage) = (&*self.questions[query.0], &self.seats[id], &self.cluster.storage);
+        let (binding, devices) = question.claims.as_ref().map_err(Misfit::clone)?;
+        let (needs, profile) = (question.needs, &self.cluster.profile);
+        let node = seat.node.as_deref().ok_or(Misfit::Cordoned)?;
+        if seat.hides_conflicts {
+            return Err(Misfit::Cordoned);
+        }
+        if let Some(feature) = needs.features.first_missing_from(node.features)
+            && profile.runs(Filter::NodeDeclaredFeatures)
+        {
+            return Err(Misfit::UndeclaredFeature(feature));
+        }
+        if profile.runs(Filter::NodePorts) {
+            ports::check_ports(needs, self.residents(id))?;
+        }
+        resources::check(&question.requests, &seat.free)?;
+        if let Some(slot) = self.cluster.slots().get(id).filter(|_| question.never_preempts) {
+            let mut free = seat.free.clone();
+            free.subtract(&slot.expendable);
+            resources::check(&question.requests, &free)?;
+        }
+        if profile.runs(Filter::VolumeRestrictions) {
+            ports::check_disks(needs, self.residents(id))?;
+            if let Some(claim) = question.limits.contested.iter().find(|claim| self.is_in_use(claim)) {
+                return Err(Misfit::ExclusiveClaimInUse(claim.name.clone()));
+            }
+        }
+        if let Some(limits) =
+            seat.limits.filter(|_| !question.limits.is_empty() && profile.runs(Filter::NodeVolumeLimits))
+        {
+            question.limits.check(storage, limits, self.residents(id), self.attached.on(storage, &node.name))?;
+        }
+        binding.check(storage, node)?;
+        question.spread.iter().try_for_each(|spread| spread.check(&self.tallies, id))?;
+        question.affinity.check(&self.tallies, id)?;
+        if devices.is_empty() { Ok(()) } else { self.holdings.check(devices, id, seat, &self.budgets) }
+    }
+
+    /// Whether the pod would fit a new node, leaving the sandbox as it was.
+    pub fn check_new(&mut self, query: Query, blueprint: &'a Blueprint) -> Result<(), Misfit> {
+        let mark = self.mark();
+        let node = self.add_node(blueprint);
+        let verdict = self.check(query, node);
+        self.revert(mark);
+        verdict
+    }
+
+    fn register(&mut self, question: Question<'a>) -> Query {
+        *self.queries.entry(Rc::new(question)).or_insert_with_key(|question| {
+            self.questions.push(Rc::clone(question));
+            Query(self.questions.len() - 1)
+        })
+    }
+
+    fn is_in_use(&self, claim: &Key) -> bool {
+        let cluster = self.cluster;
+        let on_a_node = |pod: &&Pod| pod.node().is_some_and(|node| cluster.node(node).is_some());
+        let really = cluster.pods_using(claim).filter(on_a_node).filter(|pod| !cluster.is_expendable(pod)).count();
+        really as i32 + self.exclusive_claim_users.get(claim).unwrap_or(&0) > 0
+    }
+}
+
+/// The steps that it takes to read the pod's needs, and to test them against one node, beyond those of an ordinary pod.
+fn unusual_steps(pod: &Pod) -> (usize, usize) {
+    const ORDINARY: usize = 100;
+    let needs = &pod.needs;
+    let volumes = 4 * (pod.claims.len() + needs.disks.len());
+    let per_node = needs.rules.requirements() + needs.rules.tolerations.len() + needs.ports.len() / 8 + volumes;
+    let selectors = needs.pod_terms().flat_map(|term| term.pods.selectors()).chain(needs.rules.selectors());
+    let namespaces: usize = needs.pod_terms().map(|term| term.pods.namespaces.len()).sum();
+    let reading = per_node + namespaces + selectors.map(|it: &Selector| 1 + it.0.len() + it.values()).sum::<usize>();
+    (reading.saturating_sub(ORDINARY), per_node.saturating_sub(ORDINARY))
+}

@@ -1,0 +1,224 @@
+//! Random moves in a sandbox, checked against versions that remember nothing.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use super::random::{Mix, World};
+use super::slow::{Host, Slow};
+use crate::decode::fixtures::{cluster_of, pod_of};
+use crate::model::dice::Dice;
+use crate::model::{Cluster, HashSet, Labels, Node, NodeId, Pod, Resources, VolumeLimits, keys};
+use crate::scheduler::sandbox::Mark;
+use crate::scheduler::{Blueprint, Misfit, Packer, Sandbox};
+
+/// Everything that a sandbox borrows.
+struct Stage {
+    cluster: Cluster,
+    /// Copies of the pending pods that share nothing with the cluster.
+    outsiders: Vec<Pod>,
+    blueprints: Vec<Blueprint>,
+}
+
+impl Stage {
+    fn new(dice: &Dice, mix: Mix) -> Self {
+        let mut world = World::new(dice, mix, 10);
+        for pod in world.objects.iter_mut().filter(|object| object["kind"] == "Pod" && dice.chance(10)) {
+            pod["spec"]["priority"] = (-1).into();
+        }
+        let cluster = cluster_of(world.objects.iter().chain(&world.incoming));
+        let outsiders = Vec::from_iter(world.incoming.iter().map(pod_of));
+        let blueprint = |(_, node): (NodeId, &Arc<Node>)| Blueprint {
+            node: Arc::new(Node { name: "new".into(), ..Node::clone(node) }),
+            daemons: dice.subset(0..=1, &outsiders),
+            devices: Vec::new(),
+            reserved: Resources::from_iter([("cpu", 250)]),
+            volume_limits: VolumeLimits::from([(keys::EBS_DRIVER.into(), 3)]),
+        };
+        let blueprints = cluster.nodes().map(blueprint).collect();
+        Self { cluster, outsiders, blueprints }
+    }
+
+    fn any_pod(&self, dice: &Dice) -> &Pod {
+        let bound = self.cluster.nodes().flat_map(|(id, _)| self.cluster.pods_on(id)).take(4);
+        dice.pick(&Vec::from_iter(self.cluster.unbound_pods().chain(&self.outsiders).chain(bound)))
+    }
+}
+
+/// A sandbox, and the same state in plain lists.
+struct Game<'a> {
+    stage: &'a Stage,
+    dice: &'a Dice,
+    sandbox: Sandbox<'a>,
+    hosts: Vec<Host<'a>>,
+}
+
+impl<'a> Game<'a> {
+    fn new(stage: &'a Stage, dice: &'a Dice) -> Self {
+        let cluster = &stage.cluster;
+        let hosts = cluster.slots().iter().enumerate().map(|(id, slot)| Host {
+            node: slot.node.as_deref().cloned(),
+            pods: cluster.pods_on(id).filter(|pod| !cluster.is_expendable(pod)).collect(),
+            landmark: false,
+        });
+        let sandbox = Sandbox::new(cluster, stage.outsiders.iter(), std::iter::empty());
+        Self { stage, dice, sandbox, hosts: hosts.collect() }
+    }
+
+    fn nodes(&self) -> Vec<NodeId> {
+        (0..self.hosts.len()).filter(|id| self.hosts[*id].node.is_some() && !self.hosts[*id].landmark).collect()
+    }
+
+    fn add(&mut self, landmark: bool) -> NodeId {
+        let (blueprint, id) = (&self.stage.blueprints[self.dice.below(self.stage.blueprints.len())], self.hosts.len());
+        let mut node = Node::clone(&blueprint.node);
+        if node.labels.get(keys::HOSTNAME).is_some() {
+            node.labels = node.labels.overlaid(&Labels::from_iter([(keys::HOSTNAME, format!("new-{id}"))]));
+        }
+        if landmark {
+            self.sandbox.add_domains_of(blueprint);
+        } else {
+            assert_eq!(self.sandbox.add_node(blueprint), id);
+        }
+        let pods = blueprint.daemons.iter().filter(|_| !landmark).collect();
+        self.hosts.push(Host { node: Some(node), pods, landmark });
+        id
+    }
+
+    fn lift(&mut self, node: NodeId) {
+        let pods = &mut self.hosts[node].pods;
+        if !pods.is_empty() {
+            self.sandbox.lift(pods.swap_remove(self.dice.below(pods.len())), node);
+        }
+    }
+
+    fn close(&mut self, node: NodeId) {
+        self.sandbox.close(node);
+        self.hosts[node].close();
+    }
+
+    fn make_a_move(&mut self) {
+        let node = self.dice.pick(&self.nodes());
+        match self.dice.below(12) {
+            0 => drop(self.add(true)),
+            1 | 2 => drop(self.add(false)),
+            3 => self.close(node),
+            4..=6 => self.lift(node),
+            _ => {
+                let pod = self.stage.any_pod(self.dice);
+                self.sandbox.place(pod, node);
+                self.hosts[node].pods.push(pod);
+            }
+        }
+    }
+
+    fn save(&self) -> (Mark, Vec<Host<'a>>) {
+        (self.sandbox.mark(), self.hosts.clone())
+    }
+
+    fn restore(&mut self, (mark, hosts): (Mark, Vec<Host<'a>>)) {
+        self.sandbox.revert(mark);
+        self.hosts = hosts;
+    }
+
+    fn verdicts(&mut self, pod: &'a Pod) -> Vec<(NodeId, Result<(), Misfit>)> {
+        let query = self.sandbox.query(pod);
+        self.nodes().into_iter().map(|node| (node, self.sandbox.check(query, node))).collect()
+    }
+}
+
+#[test]
+fn the_tallies_agree_with_counting_every_pod_afresh() {
+    let mut kinds = HashSet::default();
+    for seed in 0..150 {
+        let dice = Dice::new(seed);
+        let stage = Stage::new(&dice, Mix::TOPOLOGY);
+        let (mut game, mut saved) = (Game::new(&stage, &dice), Vec::new());
+        for step in 0..50 {
+            match dice.below(8) {
+                0 => saved.push(game.save()),
+                1 => saved.pop().into_iter().for_each(|state| game.restore(state)),
+                _ => game.make_a_move(),
+            }
+            // A pod's tallies start when it is first asked about, which may be at any step.
+            let pod = stage.any_pod(&dice);
+            for (node, verdict) in game.verdicts(pod) {
+                if let Err(Misfit::Cordoned | Misfit::Taint(_) | Misfit::NodeAffinity | Misfit::Insufficient(_)) =
+                    verdict
+                {
+                    continue;
+                }
+                let slow = Slow { cluster: &stage.cluster, hosts: &game.hosts }.check(pod, &game.hosts[node]);
+                assert_eq!(verdict, slow, "seed {seed}, step {step}, node {node}, {pod:?}");
+                kinds.insert(verdict.err().as_ref().map(discriminant));
+            }
+        }
+    }
+    assert_eq!(kinds.len(), 6, "a fit and each of the five refusals must come up");
+}
+
+#[test]
+fn reverting_restores_every_verdict_and_the_order_of_guests() {
+    for seed in 0..60 {
+        let dice = Dice::new(seed);
+        let stage = Stage::new(&dice, Mix::of(seed));
+        let mut game = Game::new(&stage, &dice);
+        (0..15).for_each(|_| game.make_a_move());
+        let survey = |game: &mut Game<'_>| {
+            let verdicts = Vec::from_iter(game.stage.cluster.unbound_pods().map(|pod| game.verdicts(pod)));
+            let residents = |node| Vec::from_iter(game.sandbox.residents(node).map(|pod| pod.name.clone()));
+            (verdicts, Vec::from_iter(game.nodes().into_iter().map(residents)), game.sandbox.wide_domains())
+        };
+        let (before, saved) = (survey(&mut game), game.save());
+        (0..30).for_each(|_| game.make_a_move());
+        assert_ne!(survey(&mut game), before, "seed {seed}");
+        game.restore(saved);
+        assert_eq!(survey(&mut game), before, "seed {seed}");
+    }
+}
+
+#[test]
+fn the_packer_finds_a_node_exactly_when_one_fits() {
+    let (mut placed, mut refused) = (0, 0);
+    for seed in 0..150 {
+        let dice = Dice::new(seed);
+        let stage = Stage::new(&dice, Mix::of(seed));
+        let mut game = Game::new(&stage, &dice);
+        let (mut packer, mut saved) = (Packer::over(game.nodes()), game.save());
+        for step in 0..80 {
+            let node = dice.pick(&game.nodes());
+            match dice.below(30) {
+                0 | 1 => packer.offer(game.add(false)),
+                2 => game.close(node),
+                3..=6 => {
+                    game.lift(node);
+                    packer.offer(node);
+                }
+                7 => saved = game.save(),
+                8 if saved.1.len() == game.hosts.len() => {
+                    let changed = |id: &NodeId| {
+                        let (then, now) = (&saved.1[*id], &game.hosts[*id]);
+                        then.pods != now.pods || then.node != now.node
+                    };
+                    game.nodes().into_iter().filter(changed).for_each(|node| packer.offer(node));
+                    game.restore(saved.clone());
+                }
+                _ => {}
+            }
+            let pod = stage.any_pod(&dice);
+            let fitting = Vec::from_iter(game.verdicts(pod).into_iter().filter_map(|(id, fit)| fit.ok().and(Some(id))));
+            let query = game.sandbox.query(pod);
+            match packer.place(&mut game.sandbox, pod, query) {
+                Some(node) => {
+                    assert!(fitting.contains(&node), "seed {seed}, step {step}");
+                    game.hosts[node].pods.push(pod);
+                    placed += 1;
+                }
+                None => {
+                    assert_eq!(fitting, [0; 0], "seed {seed}, step {step}");
+                    refused += 1;
+                }
+            }
+        }
+    }
+    assert!(placed > 1000 && refused > 1000, "{placed} placed, {refused} refused");
+}

@@ -1,0 +1,9 @@
+//! Small helpers for the text that people read.
+
+mod counts;
+mod escape;
+mod spelling;
+
+pub use counts::{counted, some_of};
+pub use escape::{is_plain_word, printable, printable_lines};
+pub use spelling::{nearest, suggestion};

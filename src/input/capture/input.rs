@@ -1,0 +1,86 @@
+//! Files and standard input as a stream of JSON or YAML documents, however large.
+
+use std::io::{BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
+
+use crate::files::source::{self, SizeLimit, explain_yaml};
+
+/// Of one file. A dump of 150,000 pods is 1 to 3 GiB.
+const LARGEST: SizeLimit = SizeLimit { bytes: 8 << 30, words: "8 GiB; dump fewer kinds, or use `tideline snapshot`" };
+/// So much of a file's beginning is kept, for the YAML parser to start from if the file is not JSON.
+const KEPT: u64 = 32 << 20;
+/// The API server takes no object that is nested deeper.
+const DEEPEST_YAML: usize = 10_000;
+/// The YAML parser recurses even through what it skips. Only the part of the stack that is used takes memory.
+const YAML_STACK: usize = 256 << 20;
+
+pub(super) fn name(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+}
+
+/// A folder stands for its `.json`, `.yaml` and `.yml` files.
+pub(super) fn unfold(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
+    files.retain(|file| file.extension().is_some_and(|ending| ["json", "yaml", "yml"].iter().any(|it| ending == *it)));
+    files.sort();
+    ensure!(!files.is_empty(), "{} has no .json, .yaml or .yml file", path.display());
+    Ok(files)
+}
+
+/// Neither parser can stand in for the other: YAML does not let JSON values follow one another, as `cat` and `jq`
+/// print them, and its parser is too slow for a large dump.
+pub(super) fn documents<T: DeserializeOwned + Send>(path: &Path) -> Result<Vec<T>> {
+    let name = name(path);
+    let mut rest = source::open(path, LARGEST).with_context(|| format!("cannot read {name}"))?;
+    let mut start = Cursor::new(Vec::new());
+    let kept = rest.by_ref().take(KEPT).read_to_end(start.get_mut()).with_context(|| format!("cannot read {name}"))?;
+    let as_json = match json(start.by_ref().chain(&mut rest)) {
+        Ok(documents) => return Ok(documents),
+        Err(fault) if start.position() == KEPT => bail!("{name}, {fault}"),
+        Err(fault) => fault,
+    };
+    // Aliases can make a small file stand for any amount of text.
+    let most_text = if (kept as u64) < KEPT { 8 * KEPT } else { LARGEST.bytes };
+    start.set_position(0);
+    let as_yaml = std::thread::scope(|scope| {
+        let parse = || yaml(start.chain(rest), most_text as usize);
+        let parser = std::thread::Builder::new().stack_size(YAML_STACK).spawn_scoped(scope, parse);
+        parser.map(|parser| parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    match as_yaml.context("cannot start the YAML parser")? {
+        Ok(documents) => Ok(documents),
+        Err(as_yaml) => bail!("cannot read {name} as JSON ({as_json}) or as YAML ({as_yaml})"),
+    }
+}
+
+fn json<T: DeserializeOwned>(reader: impl Read) -> Result<Vec<T>, String> {
+    let documents = serde_json::Deserializer::from_reader(BufReader::new(reader)).into_iter();
+    documents.collect::<Result<_, _>>().map_err(|error| {
+        let words = error.to_string();
+        let cause = words.split(" at line ").next().unwrap_or_default();
+        let cause = if error.is_eof() { "it ends too soon; save it again" } else { cause };
+        format!("line {}, column {}: {cause}", error.line(), error.column())
+    })
+}
+
+fn yaml<T: DeserializeOwned>(mut reader: impl Read, most_text: usize) -> Result<Vec<T>, String> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        // As Kubernetes reads a file mode such as 0644.
+        legacy_octal_numbers: true,
+        // The limit on the file bounds these. What aliases may expand to stays limited.
+        budget: serde_saphyr::budget! {
+            max_reader_input_bytes: None, max_depth: DEEPEST_YAML, flow_nesting_limit: DEEPEST_YAML,
+            max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX, max_total_scalar_bytes: most_text,
+        },
+    };
+    let documents = serde_saphyr::read_with_options(&mut reader, options);
+    documents.collect::<Result<_, _>>().map_err(|error| explain_yaml(&error))
+}

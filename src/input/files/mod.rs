@@ -1,0 +1,5 @@
+//! Reading the files that users name.
+
+pub mod overlays;
+pub mod scheduler_config;
+pub mod source;

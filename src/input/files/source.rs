@@ -1,0 +1,146 @@
+//! Reading the files that users name, and errors that point into them.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytes;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_saphyr::{Error, Options, Spanned};
+use tideline_core::text::suggestion;
+
+/// Of a file that is held in memory whole, together with the files that it names.
+const HELD_WHOLE: SizeLimit = SizeLimit { bytes: 256 << 20, words: "256 MiB; check that it is the right file" };
+
+#[derive(Clone, Copy)]
+pub struct SizeLimit {
+    pub bytes: u64,
+    /// The limit as an error gives it, with what to do about it.
+    pub words: &'static str,
+}
+
+impl SizeLimit {
+    fn exceeded(self) -> io::Error {
+        io::Error::other(format!("it is larger than the limit of {}", self.words))
+    }
+}
+
+/// Opens a user's file as UTF-8 text. The name `-` stands for standard input.
+pub fn open(path: &Path, limit: SizeLimit) -> io::Result<impl Read + Send + use<>> {
+    let bytes: Box<dyn Read + Send> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else if path.metadata()?.len() > limit.bytes {
+        return Err(limit.exceeded());
+    } else {
+        Box::new(File::open(path)?)
+    };
+    Ok(DecodeReaderBytes::new(Limited { bytes, limit, read: 0 }))
+}
+
+/// Holds a pipe, whose length is not known beforehand, to the limit too.
+struct Limited {
+    bytes: Box<dyn Read + Send>,
+    limit: SizeLimit,
+    read: u64,
+}
+
+impl Read for Limited {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.bytes.read(buffer)?;
+        self.read += count as u64;
+        if self.read > self.limit.bytes { Err(self.limit.exceeded()) } else { Ok(count) }
+    }
+}
+
+/// A file that is held in memory whole.
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+    /// Its own size and that of the files read through it. A file that is named twice counts twice.
+    bytes_in_all: Cell<usize>,
+}
+
+impl Source {
+    pub fn new(path: PathBuf, text: String) -> Self {
+        Self { bytes_in_all: text.len().into(), path, text }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = open(path, HELD_WHOLE).and_then(io::read_to_string);
+        Ok(Self::new(path.into(), text.with_context(|| format!("cannot read {}", path.display()))?))
+    }
+
+    /// A file that this one names.
+    pub fn neighbour(&self, name: &str) -> Result<Self> {
+        let neighbour = Self::read(&self.beside(name))?;
+        self.bytes_in_all.update(|bytes| bytes + neighbour.text.len());
+        ensure!(
+            self.bytes_in_all.get() as u64 <= HELD_WHOLE.bytes,
+            "with {name}, the files come to more than the limit of {} MiB in all",
+            HELD_WHOLE.bytes >> 20
+        );
+        Ok(neighbour)
+    }
+
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(name)
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let documents = serde_saphyr::from_multiple_with_options(&self.text, options());
+        documents
+            .map_err(|error| self.explain(&error))?
+            .pop()
+            .with_context(|| format!("{} is empty", self.path.display()))
+    }
+
+    /// Without the empty ones.
+    pub fn documents(&self) -> Result<Vec<Spanned<Value>>> {
+        let documents: Vec<Spanned<Value>> =
+            serde_saphyr::from_multiple_with_options(&self.text, options()).map_err(|error| self.explain(&error))?;
+        Ok(documents.into_iter().filter(|document| !document.value.is_null()).collect())
+    }
+
+    pub fn place<T>(&self, item: &Spanned<T>) -> String {
+        format!("{}, line {}", self.path.display(), item.referenced.line())
+    }
+
+    fn explain(&self, error: &Error) -> anyhow::Error {
+        let separator = if error.location().is_some() { "," } else { ":" };
+        anyhow!("{}{separator} {}", self.path.display(), explain_yaml(error))
+    }
+}
+
+/// The cause, after its line and column if it has them.
+pub fn explain_yaml(error: &Error) -> String {
+    if let Error::IOError { cause } = error {
+        let advice = if cause.kind() == io::ErrorKind::InvalidData { "; unpack it, or save it as UTF-8" } else { "" };
+        return format!("{cause}{advice}");
+    }
+    let Some(at) = error.location() else { return error.to_string() };
+    let cause = match error {
+        Error::SerdeUnknownField { field, expected, .. } => {
+            format!("unknown key {field:?}{}", suggestion(field, expected.iter().copied()))
+        }
+        Error::SerdeUnknownVariant { variant, expected, .. } => {
+            format!("unknown value {variant:?}{}", suggestion(variant, expected.iter().copied()))
+        }
+        _ => {
+            let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            words.replace(&format!(" at line {}, column {}", at.line(), at.column()), "")
+        }
+    };
+    format!("line {}, column {}: {cause}", at.line(), at.column())
+}
+
+fn options() -> Options {
+    serde_saphyr::options! {
+        with_snippet: false,
+        // As Kubernetes reads a file mode such as 0644.
+        legacy_octal_numbers: true,
+        budget: serde_saphyr::budget! { max_documents: 100_000, max_nodes: 20_000_000, max_events: 50_000_000 },
+    }
+}

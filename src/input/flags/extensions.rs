@@ -1,0 +1,56 @@
+//! The flags of Cluster Autoscaler's optional APIs.
+
+use tideline_core::planner::settings::{BufferSettings, RequestSettings};
+
+use super::Error;
+use super::values::Values;
+use crate::settings::GrpcSettings;
+
+const GRPC_FLAGS: [&str; 2] = ["grpc-expander-url", "grpc-expander-cert"];
+
+pub fn requests(values: &Values) -> Option<RequestSettings> {
+    values.bool("enable-provisioning-requests").then(|| RequestSettings {
+        initial_backoff: values.duration("provisioning-request-initial-backoff-time"),
+        max_backoff: values.duration("provisioning-request-max-backoff-time"),
+        processor_instance: values.text("check-capacity-processor-instance").into(),
+    })
+}
+
+pub fn buffers(values: &Values) -> BufferSettings {
+    BufferSettings {
+        sized: values.bool("capacity-buffer-controller-enabled"),
+        held: values.bool("capacity-buffer-pod-injection-enabled"),
+    }
+}
+
+pub fn grpc_expander(values: &Values) -> Result<Option<GrpcSettings>, Error> {
+    if !names_grpc(values) || GRPC_FLAGS.iter().any(|flag| values.text(flag).is_empty()) {
+        return Ok(None);
+    }
+    let address = values.read("grpc-expander-url", grpc_address)?;
+    Ok(Some(GrpcSettings { address, certificate: values.text("grpc-expander-cert").into() }))
+}
+
+fn names_grpc(values: &Values) -> bool {
+    values.text("expander").split(',').any(|name| name == "grpc")
+}
+
+/// From a gRPC target, which may name its resolver.
+fn grpc_address(target: &str) -> Result<String, String> {
+    let bare = ["dns:///", "passthrough:///", "https://"].iter().find_map(|scheme| target.strip_prefix(scheme));
+    let authority = bare.unwrap_or(target).parse::<http::uri::Authority>();
+    let authority = authority.map_err(|_| "write it as HOST:PORT".to_owned())?;
+    Ok(authority.to_string())
+}
+
+pub fn warnings(values: &Values) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for flag in GRPC_FLAGS {
+        match (names_grpc(values), values.text(flag).is_empty()) {
+            (true, true) => warnings.push(format!("grpc in --expander keeps every group, as --{flag} is not given")),
+            (false, false) => warnings.push(format!("--{flag} has no effect without grpc in --expander")),
+            _ => {}
+        }
+    }
+    warnings
+}

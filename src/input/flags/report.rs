@@ -1,0 +1,126 @@
+//! What the operator is told about the flags: the warnings at start, and `--print-config`.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use serde::Serialize;
+
+use super::table::{self, Effect, Flag, Reason};
+use super::values::{Value, Values};
+
+/// Flags, and the switch without which they do nothing.
+const DEPENDENT: [(&[&str], &str); 4] = [
+    (&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after"], "consolidate"),
+    (&["consolidate", "max-node-age", "replace-drifted"], "scale-down-enabled"),
+    (
+        &[
+            "provisioning-request-initial-backoff-time",
+            "provisioning-request-max-backoff-time",
+            "check-capacity-processor-instance",
+        ],
+        "enable-provisioning-requests",
+    ),
+    (&["pod-injection-limit"], "enable-proactive-scaleup"),
+];
+
+/// The given flags that will not do what they say.
+pub fn warnings(values: &Values) -> Vec<String> {
+    let mut warnings = Vec::from_iter(summarise(&without_effect(values)));
+    for flag in table::with_effect(Effect::AlwaysOn) {
+        if values.is_given(flag.name) && !values.bool(flag.name) {
+            warnings.push(format!("--{}=false changes nothing: {}", flag.name, flag.help));
+        }
+    }
+    for (loser, winner) in [
+        ("balancing-ignore-label", "balancing-label"),
+        ("lease-resource-name", "leader-elect-resource-name"),
+        ("kubernetes", "kubeconfig"),
+    ] {
+        if [loser, winner].iter().all(|name| values.is_given(name) && !values.get(name).to_string().is_empty()) {
+            warnings.push(format!("--{loser} is ignored, because --{winner} is given"));
+        }
+    }
+    if values.bool("dry-run") && !values.text("interruption-queue").is_empty() {
+        warnings.push("--interruption-queue is not read with --dry-run, as that would hide its messages".into());
+    }
+    if values.is_given("lifecycle-hook") && values.text("interruption-queue").is_empty() {
+        warnings.push("--lifecycle-hook has no effect without --interruption-queue".into());
+    }
+    for (names, switch) in DEPENDENT {
+        let idle = names.iter().filter(|name| values.is_given(name) && !values.bool(switch));
+        warnings.extend(idle.map(|name| format!("--{name} has no effect while --{switch} is off")));
+    }
+    warnings.extend(super::extensions::warnings(values));
+    warnings
+}
+
+#[derive(Serialize)]
+struct Unused {
+    flag: &'static str,
+    reason: Reason,
+}
+
+fn without_effect(values: &Values) -> Vec<Unused> {
+    let mut unused = Vec::new();
+    for reason in Reason::ALL {
+        let given = table::with_effect(Effect::None(reason)).filter(|flag| values.is_given(flag.name));
+        unused.extend(given.map(|flag| Unused { flag: flag.name, reason }));
+    }
+    unused
+}
+
+/// All in one line.
+fn summarise(unused: &[Unused]) -> Option<String> {
+    let name = |unused: &Unused| format!("--{}", unused.flag);
+    let clause = |alike: &[Unused]| {
+        format!("{} ({})", alike.iter().map(name).collect::<Vec<_>>().join(", "), alike[0].reason.phrase())
+    };
+    let clauses: Vec<_> = unused.chunk_by(|a, b| a.reason == b.reason).map(clause).collect();
+    (!clauses.is_empty()).then(|| format!("flags without effect: {}", clauses.join("; ")))
+}
+
+/// The settings by topic, each as a flag, with the default beside those that differ from it.
+pub fn config_text(values: &Values, warnings: &[String]) -> String {
+    let mut sections = Vec::new();
+    for topic in table::topics().filter(|topic| topic.effect == Effect::Setting) {
+        sections.push((topic.title, topic.flags.iter().flat_map(|flag| setting_lines(flag, values)).collect()));
+    }
+    sections.push(("Warnings", warnings.to_vec()));
+
+    let mut text = String::new();
+    for (title, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+        let gap = if text.is_empty() { "" } else { "\n" };
+        let _ = writeln!(text, "{gap}{title}:\n  {}", lines.join("\n  "));
+    }
+    text
+}
+
+fn setting_lines(flag: &Flag, values: &Values) -> Vec<String> {
+    let (name, default) = (flag.name, Value::default_of(flag));
+    match values.get(name) {
+        Value::List(items) if !items.is_empty() => items.iter().map(|item| format!("--{name}={item}")).collect(),
+        value if value.to_string().is_empty() => vec![format!("--{name} (not set)")],
+        value if *value == default || flag.default.is_empty() => vec![format!("--{name}={value}")],
+        value => vec![format!("--{name}={value} (default {default})")],
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Config<'a> {
+    /// Of this format.
+    version: u32,
+    settings: BTreeMap<&'static str, &'a Value>,
+    without_effect: Vec<Unused>,
+    warnings: &'a [String],
+}
+
+pub fn config_json(values: &Values, warnings: &[String]) -> String {
+    let config = Config {
+        version: 1,
+        settings: table::with_effect(Effect::Setting).map(|flag| (flag.name, values.get(flag.name))).collect(),
+        without_effect: without_effect(values),
+        warnings,
+    };
+    serde_json::to_string_pretty(&config).expect("the keys are strings") + "\n"
+}

@@ -1,0 +1,23 @@
+//! The frame of every page that Tideline writes. A page has no script, and loads nothing.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'";
+
+pub fn page(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                link rel="icon" href="data:,";
+                title { (title) }
+                style { (PreEscaped(include_str!("html.css"))) }
+            }
+            body { main { (body) } }
+        }
+    };
+    tideline_core::text::printable_lines(&page.into_string())
+}
