@@ -2,54 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::groups::Group;
-use super::scale_down::LaterPurchase;
-use super::{Action, Keep, Notice, Plan, Planner, PodRef, Purpose, Reason};
-use crate::model::{Cluster, HashMap, Name, Time, Uid};
-
-/// What a scan would have done.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Intent {
-    pub raises: Vec<Raise>,
-    /// The removals and replacements that would have begun.
-    pub removals: Vec<PlannedRemoval>,
-    /// The replacements of consolidations that have to wait, each with what for.
-    pub later_raises: Vec<(Raise, Keep)>,
-    /// The nodes that are unneeded, due for replacement or worth consolidating, and have to wait.
-    pub later_removals: Vec<PlannedRemoval>,
-    /// Where each pending pod was given room.
-    pub seats: HashMap<Uid, Seat>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct PlannedRemoval {
-    pub node: Name,
-    pub group: Name,
-    pub reason: Reason,
-    pub evictions: usize,
-    /// Zero for a node that is replaced by one that is not among the raises yet. `None` if it has no price.
-    pub saving_per_hour: Option<f64>,
-    pub waits_for: Option<Keep>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Raise {
-    pub group: Name,
-    pub from: u32,
-    pub to: u32,
-    pub nodes: usize,
-    pub pods: Vec<PodRef>,
-    pub purpose: Purpose,
-    pub cost_per_hour: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Seat {
-    Node(Name),
-    /// These two name a group.
-    Coming(Name),
-    New(Name),
-}
+use crate::model::{Cluster, Name, Time};
+use crate::planner::groups::Group;
+use crate::planner::scale_down::LaterPurchase;
+use crate::planner::types::{Action, Intent, Notice, Purpose, Raise, Reason};
+use crate::planner::{Plan, Planner};
 
 impl Raise {
     /// For `units` more than the `size` that the group is counted on for.
@@ -120,7 +77,7 @@ impl Planner {
 
     /// Makes the next poll a full scan, with a search for consolidations.
     pub fn scan_again(&mut self) {
-        self.schedule = super::schedule::Schedule::new(&self.settings);
+        self.schedule = crate::planner::schedule::Schedule::new(&self.settings);
         self.scale_down.search_again();
         self.outbox.rescan = false;
     }

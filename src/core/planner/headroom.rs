@@ -5,10 +5,10 @@
 
 use tideline_expanders::Size;
 
-use super::groups::Group;
-use super::{Notice, Outbox};
 use crate::model::{Node, Resources, Time};
+use crate::planner::groups::Group;
 use crate::planner::settings::HeadroomRule;
+use crate::planner::types::{Notice, Outbox};
 use crate::scheduler::Blueprint;
 
 /// CPU and memory.

@@ -11,10 +11,10 @@ use tideline_cloudprovider::{
     CloudError, CloudErrorKind, InstanceState, Interruption, InterruptionCause, LifecycleAction, QueueMessage,
 };
 
-use super::groups::{Group, Groups, retry_delay};
-use super::removal::Removals;
-use super::{Action, Gpu, Notice, Outbox, Reason, RemovalInfo};
 use crate::model::{Cluster, HashSet, Name, Node, Readiness, Time};
+use crate::planner::groups::{Group, Groups, retry_delay};
+use crate::planner::removal::Removals;
+use crate::planner::types::{Action, Fate, Gpu, Notice, Outbox, Reason, RemovalInfo};
 
 /// The planner's memory is saved more often than this, and a message comes again less often.
 const SAVED_WITHIN: Duration = Duration::from_secs(12);
@@ -55,15 +55,6 @@ pub(super) struct Warning {
     hooks: Vec<(String, String)>,
     #[serde(skip)]
     progress: Progress,
-}
-
-/// From the least pressing to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Fate {
-    Maintenance,
-    Reclaimed,
-    Terminating,
 }
 
 #[derive(Clone, Default)]

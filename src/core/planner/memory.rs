@@ -6,15 +6,15 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::Planner;
-use super::groups::{Backoff, CLOUD_LAG, LastRefusal};
-use super::interruptions::Warning;
-use super::removal::EvictionLog;
-use super::scale_down::SavedScaleDown;
-use super::scale_up::SavedPromises;
-use super::templates::Learned;
 use crate::model::{Name, Time};
+use crate::planner::Planner;
+use crate::planner::groups::{Backoff, CLOUD_LAG, LastRefusal};
+use crate::planner::interruptions::Warning;
+use crate::planner::removal::EvictionLog;
+use crate::planner::scale_down::SavedScaleDown;
+use crate::planner::scale_up::SavedPromises;
 use crate::planner::settings::HealthSettings;
+use crate::planner::templates::Learned;
 
 const VERSION: u32 = 1;
 /// It shares a ConfigMap, which holds 1 MiB, with the status.

@@ -14,24 +14,20 @@
 //! removal one step on. It never does both: a scan takes time, so by its end the poll's `now` is in the past, and a read
 //! that was fresh then may be too old to write on.
 
-mod action;
 mod census;
-mod concern;
+mod context;
 mod demand;
+mod drainability;
 mod dry_run;
 mod groups;
 mod headroom;
+mod inquiry;
 mod interruptions;
 mod limits;
 mod memory;
-mod notice;
-mod notice_text;
 mod pricing;
-mod quotas;
 mod read_age;
-mod readiness;
 mod removal;
-mod report;
 mod safeguard;
 mod scale_down;
 mod scale_up;
@@ -43,34 +39,19 @@ mod stragglers;
 mod supply;
 mod taints;
 mod templates;
-mod wording;
+mod types;
 
-use std::time::Duration;
-
-pub use action::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Reading};
-pub use concern::{Concern, ConcernKind};
-pub use dry_run::{Intent, PlannedRemoval, Raise, Seat};
-pub use groups::{Machine, WriteRefusal};
-pub use interruptions::Fate;
-pub use notice::{Abort, Failure, FailureKind, Gpu, Notice, OverlayFault, Purpose, Reason, RemovalInfo, Resize};
+pub use context::{Adviser, Offer};
+pub use groups::{HAND_OVER_DELAY, Machine};
+pub use inquiry::Inquiry;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-pub use report::{
-    Blocker, Examined, GangShortfall, GroupReport, Halt, Keep, NextNode, NodeCounts, Phase, PriceSource, Refusal,
-    Report, ScaleDownReport, Spend, Unhelped, Utilization,
-};
 pub use safeguard::Safeguard;
-pub use scale_down::Inquiry;
-pub use scale_up::{Adviser, Offer};
-pub use statuses::{Condition, Status};
-pub use templates::{Absence, Daemon};
 use tideline_cloudprovider::CloudError;
+pub use types::*;
 
 use crate::model::{Cluster, Stir, Time};
 use crate::planner::settings::PlannerSettings;
-
-/// How long after a planner's last write to the cloud another may take over and trust what it reads.
-pub const HAND_OVER_DELAY: Duration = Duration::from_secs(10);
 
 pub struct Planner {
     settings: PlannerSettings,
@@ -102,35 +83,6 @@ pub struct Plan {
     pub report: Option<Report>,
     /// When to poll again if nothing else happens. After a scan, that is at once.
     pub wake: Time,
-}
-
-/// Where the parts of the planner put what the next poll returns.
-#[derive(Default)]
-struct Outbox {
-    now: Time,
-    actions: Vec<Action>,
-    notices: Vec<Notice>,
-    wake: Option<Time>,
-    /// Something changed that a scan would act on.
-    rescan: bool,
-}
-
-impl Outbox {
-    fn act(&mut self, action: Action) {
-        self.actions.push(action);
-    }
-
-    fn note(&mut self, notice: Notice) {
-        self.notices.push(notice);
-    }
-
-    /// Whether `at` has come. If not, the planner is woken when it does.
-    fn reached(&mut self, at: Time) -> bool {
-        if at > self.now {
-            self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
-        }
-        at <= self.now
-    }
 }
 
 impl Planner {

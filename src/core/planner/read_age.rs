@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Safeguard;
 use crate::model::Time;
+use crate::planner::safeguard::Safeguard;
 
 /// After this many late replies in a row, the server is slow, and asking again would not help.
 const LATE_REPLIES_TOLERATED: u32 = 3;

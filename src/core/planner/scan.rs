@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
-use super::census::{Census, GroupCensus};
-use super::demand::{Demand, Lot, Wishes};
-use super::groups::Group;
-use super::headroom::{self, Headroom};
-use super::scale_down::Handover;
-use super::scale_up::{self, Served, Situation};
-use super::schedule::Depth;
-use super::supply::{self, Departures, Supply};
-use super::templates::{self, Template, Workshop};
-use super::{Concern, GroupReport, Halt, Phase, Planner, Report};
-use crate::model::{Cluster, Kind, Pod};
+use crate::model::{Cluster, Kind, Node, Pod};
+use crate::planner::Planner;
+use crate::planner::census::{self, Census, GroupCensus};
+use crate::planner::context::Situation;
+use crate::planner::demand::{Demand, Lot, Wishes};
+use crate::planner::groups::Group;
+use crate::planner::headroom::{self, Headroom};
+use crate::planner::interruptions::REDELIVERY;
+use crate::planner::scale_down::Handover;
+use crate::planner::scale_up::{self, Served};
+use crate::planner::schedule::Depth;
+use crate::planner::supply::{self, Departures, Supply};
+use crate::planner::templates::{self, Template, Workshop};
+use crate::planner::types::{GroupReport, Halt, Keep, Phase, Report};
 use crate::scheduler::Sandbox;
 
 impl Planner {
@@ -27,7 +30,7 @@ impl Planner {
         }
         report.groups = self.group_reports(cluster, &census);
         let (groups, now) = (self.groups.all.iter().zip(&census.groups), self.outbox.now);
-        report.concerns = groups.flat_map(|(group, members)| Concern::all_of(group, members, now)).collect();
+        report.concerns = groups.flat_map(|(group, members)| census::concerns(group, members, now)).collect();
         report.spend = (depth == Depth::Full).then(|| self.pricing.spend(cluster, &self.groups.all, &census));
         report.scale_down = Arc::clone(&self.scale_down.report);
         report.removals_in_flight = self.removals.in_flight().0;
@@ -78,9 +81,10 @@ impl Planner {
         for (group, members) in self.groups.all.iter_mut().zip(&census.groups) {
             templates::learn(group, members, cluster, &settings.templates, now);
         }
-        let interruptions = settings.reads_interruptions.then_some(&self.interruptions);
         if !settings.dry_run {
-            self.removals.adopt_orphans((cluster, &self.groups.all, &census), interruptions, now);
+            let is_interrupted = |instance: &str| self.interruptions.is_doomed(instance);
+            let redelivery = settings.reads_interruptions.then_some(REDELIVERY);
+            self.removals.adopt_orphans((cluster, &self.groups.all, &census), is_interrupted, redelivery, now);
         } else {
             self.scale_down.assume_removals(cluster, &self.groups.all, &census, &mut self.removals, now);
         }
@@ -172,6 +176,23 @@ impl Planner {
             self.scale_down.scan(&mut sandbox, situation, handover, on_phase, out).order(groups, situation);
         }
         lots
+    }
+
+    /// Begins to cancel the owed capacity of the groups whose nodes are all idle. It follows a scan for unneeded nodes.
+    fn consider_cancellations(&mut self, cluster: &Cluster, census: &Census) {
+        let scale_down = &self.scale_down;
+        let is_spare = |node: &Node| {
+            let stays_for_its_group = |keep: &Keep| matches!(keep, Keep::GroupAtMinimum | Keep::ZonesWouldBeUneven);
+            let mut kept = scale_down.report.kept.iter();
+            scale_down.unneeded.contains_key(&node.name)
+                || kept.any(|(name, keep)| *name == node.name && stays_for_its_group(keep))
+        };
+        for (group, members) in self.groups.all.iter().zip(&census.groups) {
+            // Cordoned nodes are no headroom, so others would be bought in their place.
+            if self.settings.headroom.is_empty() && group.cloud.overrides.headroom.is_none() {
+                self.removals.consider_cancellation(group, members, cluster, is_spare, &mut self.outbox);
+            }
+        }
     }
 
     fn departures(&self, cluster: &Cluster, census: &Census) -> Departures {

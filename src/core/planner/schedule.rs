@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Outbox;
 use crate::model::{Stir, Time};
 use crate::planner::settings::PlannerSettings;
+use crate::planner::types::Outbox;
 
 /// A burst of pods is gathered until it pauses for this long, but no longer than `LONGEST_BATCH`.
 const BATCH_PAUSE: Duration = Duration::from_millis(150);

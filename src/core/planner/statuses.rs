@@ -3,37 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde_json::Value;
-
-use super::{Action, Notice, Outbox};
-use crate::model::{Key, Kind, Revision, Time};
+use crate::model::{Key, Kind, Time};
+use crate::planner::types::{Action, Notice, Outbox, Status};
 
 const RETRY: Duration = Duration::from_secs(15);
 const MOST_IN_FLIGHT: usize = 4;
-
-/// The parts of an object's status that are ours to set.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Status {
-    pub revision: Revision,
-    /// The last one says most.
-    pub conditions: Vec<Condition>,
-    /// Null removes a field.
-    pub fields: Vec<(&'static str, Value)>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Condition {
-    pub kind: &'static str,
-    pub holds: bool,
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Condition {
-    pub(super) fn new(kind: &'static str, holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { kind, holds, reason, message: message.into() }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Statuses {

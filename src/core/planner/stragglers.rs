@@ -6,12 +6,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::census::Census;
-use super::groups::{Group, Groups, Machine, Occupancy, Progress, Termination, Write};
-use super::read_age::{AgeLimit, Replies};
-use super::{Action, Notice, Outbox, Safeguard};
 use crate::model::{Cluster, Name, Node, NodeId, Readiness, Time, keys};
+use crate::planner::census::Census;
+use crate::planner::groups::{Group, Groups, Machine, Occupancy, Progress, Termination, Write};
+use crate::planner::read_age::{AgeLimit, Replies};
+use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
+use crate::planner::types::{Action, Notice, Outbox};
 
 /// The oldest list of nodes that a termination may be based on.
 const LIST_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(3), from_a_slow_server: Duration::from_secs(20) };

@@ -1,12 +1,12 @@
 //! The nodes that pods can count on: those that are ready, and those on their way.
 
-use super::Safeguard;
-use super::census::{Census, State};
-use super::groups::Group;
-use super::limits::Totals;
-use super::templates::{Template, Workshop};
 use crate::model::{Cluster, HashMap, HashSet, Node, NodeId};
+use crate::planner::census::{Census, State};
+use crate::planner::groups::Group;
+use crate::planner::limits::Totals;
+use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::LimitSettings;
+use crate::planner::templates::{Template, Workshop};
 use crate::scheduler::{Blueprint, Sandbox};
 
 /// Far more than any group can hold, so that an absurd desired size cannot exhaust our memory.

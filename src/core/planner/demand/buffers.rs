@@ -9,7 +9,7 @@ use super::scalables::{Scalables, Workload};
 use super::{Lot, Reach, Wish, Wishes};
 use crate::model::{Buffer, Cluster, Key, Kind, Name, Pod, Resources, keys};
 use crate::planner::settings::BufferSettings;
-use crate::planner::{Condition, Outbox, Purpose, Status};
+use crate::planner::types::{Condition, Outbox, Purpose, Status};
 use crate::text::counted;
 
 const READY: &str = "ReadyForProvisioning";

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::subgroups::Subgroups;
 use super::{Lot, Party, Pending, Quorum, Reach};
 use crate::model::{Cluster, HashSet, Key, Kind, Placement, Pod};
-use crate::planner::{GangShortfall, PodRef, Purpose, Unhelped};
+use crate::planner::types::{GangShortfall, PodRef, Purpose, Unhelped};
 
 /// How Volcano names the group that it makes for a workload that brings none.
 const IMPLIED_GROUP: &str = "podgroup-";

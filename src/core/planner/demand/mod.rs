@@ -16,10 +16,10 @@ use std::time::Duration;
 pub(super) use self::party::{Lot, Party, Quorum, Reach};
 pub(super) use self::phantoms::{Wish, Wishes};
 pub(super) use self::prospects::Prospects;
-use super::census::{Census, State};
-use super::{Refusal, Unhelped};
 use crate::model::{Cluster, NodeId, Placement, Pod, Skip, Time};
+use crate::planner::census::{Census, State};
 use crate::planner::settings::DemandSettings;
+use crate::planner::types::{Refusal, Unhelped};
 use crate::scheduler::Misfit;
 
 /// Room that a terminating pod must give up within this time comes sooner than a new node would.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::subgroups::Subgroups;
 use crate::model::{HashSet, Name, Pod};
-use crate::planner::{Purpose, Unhelped};
+use crate::planner::types::{Purpose, Unhelped};
 
 #[derive(Clone)]
 pub(in crate::planner) struct Party<'a> {

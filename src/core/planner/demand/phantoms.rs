@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Party, Quorum, Reach};
 use crate::model::{HashMap, Key, Name, OwnerRef, Placement, Pod, Time, Uid};
-use crate::planner::Purpose;
+use crate::planner::types::Purpose;
 
 /// So that an absurd count cannot exhaust our memory.
 pub(super) const MOST_OF_ONE_OBJECT: u32 = 50_000;

@@ -9,7 +9,7 @@ use crate::model::{Cluster, Kind};
 use crate::planner::groups::Group;
 use crate::planner::settings::PlannerSettings;
 use crate::planner::statuses::Statuses;
-use crate::planner::{Outbox, Purpose, Report};
+use crate::planner::types::{Outbox, Purpose, Report};
 
 #[derive(Default)]
 pub(in crate::planner) struct Prospects {

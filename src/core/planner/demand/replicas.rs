@@ -7,8 +7,8 @@ use super::crews::muster;
 use super::phantoms::Origin;
 use super::{Reach, Wishes};
 use crate::model::{Cluster, Key, Kind, Placement, Resource, Time, Traits, Uid};
-use crate::planner::Purpose;
 use crate::planner::settings::DemandSettings;
+use crate::planner::types::Purpose;
 
 /// A controller that has made no pod for this long is held up by something that a node would not mend.
 const STALLED: Duration = Duration::from_mins(2);

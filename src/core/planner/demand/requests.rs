@@ -8,7 +8,7 @@ use super::{Lot, Reach, Wish, Wishes};
 use crate::model::{Cluster, Key, Kind, Name, Placement, Pod, ProvisioningRequest, Revision, Time};
 use crate::planner::groups::Group;
 use crate::planner::settings::{HealthSettings, RequestSettings};
-use crate::planner::{Condition, Outbox, Purpose, Status};
+use crate::planner::types::{Condition, Outbox, Purpose, Status};
 use crate::text::counted;
 
 const CHECK_CAPACITY: &str = "check-capacity.autoscaling.x-k8s.io";

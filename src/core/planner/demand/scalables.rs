@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::crews::{Controller, muster};
 use crate::model::{Cluster, HashMap, Name, Pod, Resource, Scalable, Time};
-use crate::planner::{Action, Outbox};
+use crate::planner::types::{Action, Outbox};
 
 const READ_AGAIN: Duration = Duration::from_mins(1);
 

@@ -3,8 +3,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Time;
-use crate::planner::Failure;
 use crate::planner::settings::HealthSettings;
+use crate::planner::types::Failure;
 
 /// A group's last failure, and the pause that it earned. Success does not shorten the next one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ impl Backoff {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::planner::FailureKind;
+    use crate::planner::types::FailureKind;
 
     #[test]
     fn the_pause_doubles_up_to_its_ceiling_and_is_forgotten_after_a_quiet_spell() {

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use tideline_cloudprovider::InstanceState;
 
 use super::Group;
-use super::gate::{self, Evidence, Occupancy, Write, WriteRefusal};
-use crate::model::{Cluster, Name, Node, NodeId, Readiness, Time};
-use crate::planner::removal::is_at_work;
-use crate::planner::{Notice, Outbox};
+use super::gate::{self, Evidence, Occupancy, Write};
+use crate::model::{Cluster, Name, Node, NodeId, Pod, Readiness, Time};
+use crate::planner::safeguard::Safeguard;
+use crate::planner::types::{Notice, Outbox, WriteRefusal};
 
 /// A refusal that goes on is announced again after this long.
 const ANNOUNCE_AGAIN: Duration = Duration::from_mins(30);
@@ -23,6 +23,16 @@ pub(in crate::planner) struct LastRefusal {
     pub message: String,
     pub fix: String,
     pub announced: Time,
+}
+
+/// For a pod whose API object is still there.
+pub(in crate::planner) fn has_ended(pod: &Pod, now: Time) -> bool {
+    if Safeguard::AwaitGracePeriods.holds() { pod.is_long_terminating(now) } else { pod.deleted.is_some() }
+}
+
+/// Whether terminating the pod's instance would kill work.
+pub(in crate::planner) fn is_at_work(pod: &Pod, now: Time) -> bool {
+    !pod.belongs_to_node() && !has_ended(pod, now)
 }
 
 impl LastRefusal {

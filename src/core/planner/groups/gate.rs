@@ -3,12 +3,10 @@
 //! The rest of the planner should never ask for a write that fails here. When it does, because the cloud has answered
 //! badly or because of a fault of ours, the write is dropped and the operator is told.
 
-use std::fmt;
-
 use super::ownership::Ownership;
 use crate::model::{Key, Name};
-use crate::planner::Safeguard;
-use crate::text::counted;
+use crate::planner::safeguard::Safeguard;
+use crate::planner::types::WriteRefusal;
 
 #[derive(Clone, Debug)]
 pub(in crate::planner) enum Write {
@@ -49,19 +47,20 @@ pub(super) struct Evidence {
     pub instance_at_risk: Option<Name>,
 }
 
-/// Why a write was not sent.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WriteRefusal {
-    OtherCluster { cluster: Name },
-    BelowLiveNodes { size: u32, live_nodes: usize },
-    InstanceAtRisk { size: u32, instance: Name },
-    InstanceIsBusy { instance: Name, pod: Key },
-    NotKnownToBeOurs { instance: Name },
-    MayHaveANode { instance: Name, node: Name },
+pub(super) fn check(write: &Write, evidence: &Evidence) -> Result<(), WriteRefusal> {
+    judge(write, evidence).or_else(|refusal| if safeguard_of(&refusal).holds() { Err(refusal) } else { Ok(()) })
 }
 
-pub(super) fn check(write: &Write, evidence: &Evidence) -> Result<(), WriteRefusal> {
-    judge(write, evidence).or_else(|refusal| if refusal.safeguard().holds() { Err(refusal) } else { Ok(()) })
+/// The safeguard that a refusal belongs to.
+fn safeguard_of(refusal: &WriteRefusal) -> Safeguard {
+    match refusal {
+        WriteRefusal::BelowLiveNodes { .. }
+        | WriteRefusal::InstanceAtRisk { .. }
+        | WriteRefusal::InstanceIsBusy { .. } => Safeguard::CheckEveryWrite,
+        WriteRefusal::OtherCluster { .. }
+        | WriteRefusal::NotKnownToBeOurs { .. }
+        | WriteRefusal::MayHaveANode { .. } => Safeguard::TouchOnlyWhatIsOurs,
+    }
 }
 
 fn judge(write: &Write, evidence: &Evidence) -> Result<(), WriteRefusal> {
@@ -107,83 +106,6 @@ fn check_occupancy(instance: Name, occupancy: &Occupancy, ownership: &Ownership)
             Err(WriteRefusal::NotKnownToBeOurs { instance })
         }
         Occupancy::NoNode { .. } => Ok(()),
-    }
-}
-
-impl WriteRefusal {
-    /// Every value of [`Self::reason`].
-    pub const REASONS: [&str; 6] = [
-        "other_cluster",
-        "below_live_nodes",
-        "instance_at_risk",
-        "instance_is_busy",
-        "not_known_to_be_ours",
-        "may_have_a_node",
-    ];
-
-    /// The label of the metric.
-    pub fn reason(&self) -> &'static str {
-        match self {
-            Self::OtherCluster { .. } => "other_cluster",
-            Self::BelowLiveNodes { .. } => "below_live_nodes",
-            Self::InstanceAtRisk { .. } => "instance_at_risk",
-            Self::InstanceIsBusy { .. } => "instance_is_busy",
-            Self::NotKnownToBeOurs { .. } => "not_known_to_be_ours",
-            Self::MayHaveANode { .. } => "may_have_a_node",
-        }
-    }
-
-    fn safeguard(&self) -> Safeguard {
-        match self {
-            Self::BelowLiveNodes { .. } | Self::InstanceAtRisk { .. } | Self::InstanceIsBusy { .. } => {
-                Safeguard::CheckEveryWrite
-            }
-            Self::OtherCluster { .. } | Self::NotKnownToBeOurs { .. } | Self::MayHaveANode { .. } => {
-                Safeguard::TouchOnlyWhatIsOurs
-            }
-        }
-    }
-
-    pub fn fix(&self) -> &'static str {
-        match self {
-            Self::OtherCluster { .. } => "add this cluster's own tag to --node-group-auto-discovery",
-            Self::BelowLiveNodes { .. } | Self::InstanceAtRisk { .. } => {
-                "if this lasts, compare `aws autoscaling describe-auto-scaling-groups` with `kubectl get nodes`"
-            }
-            Self::InstanceIsBusy { .. } => "do not let ordinary pods tolerate every taint, or name their node",
-            Self::NotKnownToBeOurs { .. } => {
-                "if the group is this cluster's, find out why it does not join, and terminate the instance yourself"
-            }
-            Self::MayHaveANode { .. } => "make each EC2 node's spec.providerID end in its instance id",
-        }
-    }
-}
-
-/// Follows "refused".
-impl fmt::Display for WriteRefusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::OtherCluster { cluster } => write!(f, "to change it, as its tags give it to cluster {cluster}"),
-            Self::BelowLiveNodes { size, live_nodes } => {
-                write!(f, "a size of {size}, as the cluster shows {} in it", counted(*live_nodes, "live node"))
-            }
-            Self::InstanceAtRisk { size, instance } => {
-                write!(f, "to lower it to {size}, as AWS could pick instance {instance}, which may hold work")
-            }
-            Self::InstanceIsBusy { instance, pod } => {
-                write!(f, "to terminate instance {instance}, which runs pod {pod}")
-            }
-            Self::NotKnownToBeOurs { instance } => write!(
-                f,
-                "to terminate instance {instance}, which has no node, as no instance of the group is known to have \
-                 joined this cluster"
-            ),
-            Self::MayHaveANode { instance, node } => write!(
-                f,
-                "to terminate instance {instance}, as node {node} could be its node: that node's providerID names no \
-                 EC2 instance"
-            ),
-        }
     }
 }
 

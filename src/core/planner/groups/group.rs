@@ -9,16 +9,15 @@ use super::owed::Owed;
 use super::protection::{Protection, ProtectionCall};
 use super::resize::Resizing;
 use super::terminate::Terminating;
-use super::{Backoff, CLOUD_LAG, LastRefusal, Ownership};
+use super::{Backoff, CLOUD_LAG, LastRefusal, Ownership, Trial};
 use crate::model::{Name, Taint, Time};
-use crate::planner::action::GroupRead;
 use crate::planner::memory::GroupMemory;
 use crate::planner::pricing::Tariff;
 use crate::planner::read_age::{AgeLimit, Replies};
-use crate::planner::scale_up::Trial;
+use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
 use crate::planner::templates::Learned;
-use crate::planner::{Failure, Gpu, Notice, Outbox, Safeguard};
+use crate::planner::types::{Failure, Gpu, GroupRead, Notice, Outbox};
 
 const REBALANCE_WARNING: &str = "it spans zones with AZRebalance active, so AWS may terminate its instances without \
     a drain; only removals that keep its zones even are made. Suspend that process, or use one group per zone";

@@ -11,8 +11,9 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind, FailedLaunches, Failure
 
 use super::Group;
 use crate::model::{Name, Time};
+use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
-use crate::planner::{Action, Failure, FailureKind, Notice, Outbox, Safeguard};
+use crate::planner::types::{Action, Failure, FailureKind, Notice, Outbox};
 
 const FIRST_POLL: Duration = Duration::from_secs(1);
 const LONGEST_POLL: Duration = Duration::from_secs(5);

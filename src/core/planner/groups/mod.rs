@@ -14,13 +14,13 @@ mod ownership;
 mod protection;
 mod resize;
 mod terminate;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(super) use backoff::Backoff;
-pub(super) use evidence::LastRefusal;
-pub use gate::WriteRefusal;
+pub(super) use evidence::{LastRefusal, has_ended, is_at_work};
 pub(super) use gate::{Occupancy, Write};
 pub(super) use group::{Group, History};
 pub use ownership::Machine;
@@ -28,16 +28,18 @@ pub(super) use ownership::{Ownership, judge_ownership};
 pub(super) use resize::Order;
 pub(super) use terminate::{Progress, Termination};
 use tideline_cloudprovider::{CloudError, FailedLaunches};
+pub(super) use trial::{Trial, TrialVerdict};
 
 use self::launches::FailurePolls;
-use super::action::{GroupRead, GroupsReply};
-use super::memory::GroupMemory;
-use super::{Action, Notice, Outbox};
 use crate::model::{Cluster, Name, Node, Readiness, Time};
+use crate::planner::memory::GroupMemory;
 use crate::planner::settings::{HealthSettings, PlannerSettings};
+use crate::planner::types::{Action, GroupRead, GroupsReply, Notice, Outbox};
 
 /// The longest that a read is taken to lag behind a write, or a write that timed out to still be on its way.
 pub(super) const CLOUD_LAG: Duration = Duration::from_secs(20);
+/// How long after a planner's last write to the cloud another may take over and trust what it reads.
+pub const HAND_OVER_DELAY: Duration = Duration::from_secs(10);
 const LISTING_INTERVAL: Duration = Duration::from_secs(60);
 const SHORTEST_LISTING_INTERVAL: Duration = Duration::from_secs(10);
 /// What was learned of a group is kept for this long after it has gone, since its tags may only have been rewritten.

@@ -10,8 +10,8 @@ use tideline_cloudprovider::{InstanceState, NodeGroup};
 
 use super::{CLOUD_LAG, Group, History};
 use crate::model::{Name, Time};
-use crate::planner::action::GroupRead;
-use crate::planner::{Notice, Outbox, Safeguard};
+use crate::planner::safeguard::Safeguard;
+use crate::planner::types::{GroupRead, Notice, Outbox};
 
 const READ_AGAIN: Duration = Duration::from_secs(1);
 /// For this long, an omitted instance whose node lives on still counts against lowering its group's size.

@@ -9,7 +9,8 @@ use std::time::Duration;
 use super::gate::Occupancy;
 use super::{CLOUD_LAG, Group};
 use crate::model::{Cluster, Name, Time};
-use crate::planner::{Notice, Outbox, Safeguard};
+use crate::planner::safeguard::Safeguard;
+use crate::planner::types::{Notice, Outbox};
 
 /// AWS may suspend a group whose launches have all failed for a day.
 const FIRST_WARNING: Duration = Duration::from_hours(1);

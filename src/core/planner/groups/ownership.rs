@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::Group;
 use crate::model::{Name, Node};
-use crate::planner::{Notice, Outbox};
+use crate::planner::types::{Notice, Outbox};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::planner) enum Ownership {

@@ -10,7 +10,7 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind};
 use super::gate::Write;
 use super::{CLOUD_LAG, Group, retry_delay};
 use crate::model::{Cluster, Name, Time};
-use crate::planner::{Action, Notice, Outbox};
+use crate::planner::types::{Action, Notice, Outbox};
 
 /// The most that AWS takes in one call.
 const BATCH: usize = 50;

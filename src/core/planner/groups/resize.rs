@@ -10,8 +10,9 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
 use super::{CLOUD_LAG, Group, gate, retry_delay};
 use crate::model::{Cluster, Name, Time};
+use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
-use crate::planner::{Action, Failure, FailureKind, Notice, Outbox, PodRef, Purpose, Resize, Safeguard};
+use crate::planner::types::{Action, Failure, FailureKind, Notice, Outbox, PodRef, Purpose, Resize};
 
 /// A raise that cannot be got through in this time fails, so that another group gets its turn.
 const PATIENCE: Duration = Duration::from_secs(60);

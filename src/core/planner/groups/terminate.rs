@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind, Instance, InstanceState, NodeGroup};
 
-use super::{CLOUD_LAG, Group, Occupancy, Write, WriteRefusal, retry_delay};
+use super::{CLOUD_LAG, Group, Occupancy, Write, retry_delay};
 use crate::model::{Cluster, Name, Time};
-use crate::planner::{Action, Outbox, Safeguard};
+use crate::planner::safeguard::Safeguard;
+use crate::planner::types::{Action, Outbox, WriteRefusal};
 
 /// An instance that is in service this long after its termination has come back from a warm pool.
 const BACK_IN_SERVICE: Duration = Duration::from_secs(60);

@@ -7,7 +7,7 @@ use tideline_cloudprovider::{CapacityType, CloudError, CloudErrorKind, Price};
 use tideline_machines::{PRICES_DATED, SPOT_ESTIMATE, list_price};
 
 use crate::model::{Name, Time};
-use crate::planner::{Action, Notice, Outbox, PriceSource};
+use crate::planner::types::{Action, Notice, Outbox, PriceSource};
 
 const RETRY: Duration = Duration::from_mins(5);
 const RETRY_DENIED: Duration = Duration::from_hours(1);

@@ -14,12 +14,12 @@ use tideline_cloudprovider::{CapacityType, CloudError, GroupTemplate, Price};
 use self::lists::PriceLists;
 use self::overlays::{Offering, Overlays};
 use self::tariff::Book;
-use super::census::Census;
-use super::groups::Group;
-use super::statuses::Statuses;
-use super::{Condition, Notice, Outbox, OverlayFault, Spend, Status};
 use crate::model::{Cluster, Key, Kind, Name, Overlay};
+use crate::planner::census::Census;
+use crate::planner::groups::Group;
 use crate::planner::settings::PricingSettings;
+use crate::planner::statuses::Statuses;
+use crate::planner::types::{Condition, Notice, Outbox, OverlayFault, Spend, Status};
 
 #[derive(Default)]
 pub(super) struct Pricing {

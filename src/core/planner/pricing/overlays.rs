@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use tideline_cloudprovider::{CapacityType, GroupTemplate, Machine};
 
 use crate::model::{Labels, Name, Overlay, OverlayRules, keys};
-use crate::planner::OverlayFault;
+use crate::planner::types::OverlayFault;
 
 /// One instance type of one group.
 #[derive(Clone, Copy)]

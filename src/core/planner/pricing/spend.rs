@@ -3,7 +3,7 @@
 use crate::model::Cluster;
 use crate::planner::census::Census;
 use crate::planner::groups::Group;
-use crate::planner::{PriceSource, Spend};
+use crate::planner::types::{PriceSource, Spend};
 
 pub(super) fn reckon(cluster: &Cluster, groups: &[Group], census: &Census, sources: [PriceSource; 2]) -> Spend {
     let mut spend = Spend { sources, ..Spend::default() };

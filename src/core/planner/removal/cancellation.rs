@@ -7,11 +7,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::is_at_work;
 use crate::model::{Cluster, Name, Node, Taint, Time, keys};
 use crate::planner::census::{GroupCensus, State};
-use crate::planner::groups::{Group, Groups};
-use crate::planner::{Action, NodeEdit, Notice, Outbox, Reading, Safeguard};
+use crate::planner::groups::{Group, Groups, is_at_work};
+use crate::planner::safeguard::Safeguard;
+use crate::planner::types::{Action, NodeEdit, Notice, Outbox, Reading};
 
 /// How long all nodes must have been idle, so that a pod which is about to be scheduled finds them open.
 const IDLE_FOR: Duration = Duration::from_secs(10);

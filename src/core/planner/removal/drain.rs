@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use crate::model::{Cluster, Name, Pod, Time, Uid};
+use crate::planner::groups::has_ended;
 use crate::planner::settings::RemovalSettings;
-use crate::planner::{Abort, Action, Notice, Outbox, PodRef, Safeguard};
+use crate::planner::types::{Abort, Action, Notice, Outbox, PodRef};
 
 const RETRY: Duration = Duration::from_secs(3);
 /// Beyond its grace period, how long a pod may take to disappear.
@@ -35,16 +36,6 @@ enum State {
     Sent,
     Accepted(Time),
     Over,
-}
-
-/// For a pod whose API object is still there.
-fn has_ended(pod: &Pod, now: Time) -> bool {
-    if Safeguard::AwaitGracePeriods.holds() { pod.is_long_terminating(now) } else { pod.deleted.is_some() }
-}
-
-/// Whether terminating the pod's instance would kill work.
-pub(in crate::planner) fn is_at_work(pod: &Pod, now: Time) -> bool {
-    !pod.belongs_to_node() && !has_ended(pod, now)
 }
 
 impl Drain {

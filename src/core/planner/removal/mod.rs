@@ -9,17 +9,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-pub(super) use drain::is_at_work;
 pub(super) use eviction_log::EvictionLog;
 
 use self::cancellation::{Cancellations, Released};
 use self::steps::{Context, Removal, Step};
-use super::census::Census;
-use super::groups::{Group, Groups};
-use super::interruptions::{Interruptions, REDELIVERY};
-use super::{HAND_OVER_DELAY, Keep, Outbox, Planner, Reading, Reason, RemovalInfo, Safeguard};
 use crate::model::{Cluster, HashMap, Kind, Name, Node, NodeId, Pod, Time, Uid};
+use crate::planner::census::{Census, GroupCensus};
+use crate::planner::groups::{Group, Groups, HAND_OVER_DELAY};
+use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::PlannerSettings;
+use crate::planner::types::{Outbox, Reading, Reason, RemovalInfo};
 
 /// How long room is held for an evicted pod's replacement, beyond its grace period.
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(5 * 60);
@@ -112,11 +111,13 @@ impl Removals {
     }
 
     /// Takes on the marked nodes that no removal of ours explains. A hard taint without our record is Cluster
-    /// Autoscaler's at start, and somebody else's business later.
+    /// Autoscaler's at start, and somebody else's business later. `redelivery` is how long the interruption queue, if
+    /// there is one, takes to repeat a message.
     pub fn adopt_orphans(
         &mut self,
         (cluster, groups, census): (&Cluster, &[Group], &Census),
-        interruptions: Option<&Interruptions>,
+        is_interrupted: impl Fn(&str) -> bool,
+        redelivery: Option<Duration>,
         now: Time,
     ) {
         let at_start = !std::mem::replace(&mut self.has_scanned, true);
@@ -124,8 +125,7 @@ impl Removals {
             for member in &members.members {
                 let node = &member.node;
                 let orphaned = node.removal_record.is_some() || at_start && node.is_marked_for_removal();
-                let is_explained =
-                    || self.involve(&node.name) || interruptions.is_some_and(|it| it.is_doomed(&node.instance));
+                let is_explained = || self.involve(&node.name) || is_interrupted(&node.instance);
                 if !orphaned || is_explained() || !Safeguard::AdoptOrphans.holds() {
                     continue;
                 }
@@ -133,7 +133,10 @@ impl Removals {
                 let empty = cluster.pods_on(member.id).all(|pod| pod.belongs_to_node() || pod.is_long_terminating(now));
                 let not_before = if empty { now + HAND_OVER_DELAY } else { now };
                 // A warning that the predecessor had no time to save will come again.
-                let not_before = if at_start && interruptions.is_some() { now + REDELIVERY } else { not_before };
+                let not_before = match redelivery {
+                    Some(delay) if at_start => now + delay,
+                    _ => not_before,
+                };
                 self.put_back(node.name.clone(), group.name.clone(), node.instance.clone(), not_before, now);
             }
         }
@@ -144,6 +147,19 @@ impl Removals {
         let reason = Reason::Underutilized;
         let info = RemovalInfo { node: node.clone(), group, instance, reason, empty: true, ready: true, gpu: None };
         self.by_node.entry(node).or_insert_with(|| Removal::new(info, Vec::new(), Step::Orphaned, not_before, now));
+    }
+
+    /// Begins to cancel the group's owed capacity if all of its nodes are spare, and none is being removed.
+    pub fn consider_cancellation(
+        &mut self,
+        group: &Group,
+        members: &GroupCensus,
+        cluster: &Cluster,
+        is_spare: impl Fn(&Node) -> bool,
+        out: &mut Outbox,
+    ) {
+        let is_free = |node: &Node| is_spare(node) && !self.by_node.contains_key(&node.name);
+        self.cancellations.consider(group, members, cluster, is_free, out);
     }
 
     pub fn advance_cancellations(&mut self, cluster: &Cluster, groups: &mut Groups, stops: bool, out: &mut Outbox) {
@@ -204,26 +220,6 @@ impl Removals {
             self.evicted.push((pod.clone(), out.now + pod.traits.grace + REPLACEMENT_WAIT));
             if hands_off.is_none() {
                 self.evictions.record(out.now);
-            }
-        }
-    }
-}
-
-impl Planner {
-    /// Begins to cancel the owed capacity of the groups whose nodes are all idle. It follows a scan for unneeded nodes.
-    pub(super) fn consider_cancellations(&mut self, cluster: &Cluster, census: &Census) {
-        let (scale_down, Removals { by_node, cancellations, .. }) = (&self.scale_down, &mut self.removals);
-        let is_spare = |node: &Node| {
-            let stays_for_its_group = |keep: &Keep| matches!(keep, Keep::GroupAtMinimum | Keep::ZonesWouldBeUneven);
-            let mut kept = scale_down.report.kept.iter();
-            let is_unneeded = scale_down.unneeded.contains_key(&node.name)
-                || kept.any(|(name, keep)| *name == node.name && stays_for_its_group(keep));
-            is_unneeded && !by_node.contains_key(&node.name)
-        };
-        for (group, members) in self.groups.all.iter().zip(&census.groups) {
-            // Cordoned nodes are no headroom, so others would be bought in their place.
-            if self.settings.headroom.is_empty() && group.cloud.overrides.headroom.is_none() {
-                cancellations.consider(group, members, cluster, is_spare, &mut self.outbox);
             }
         }
     }

@@ -16,13 +16,14 @@ use std::time::Duration;
 
 use tideline_cloudprovider::InstanceState;
 
-use super::drain::{Drain, is_at_work};
+use super::drain::Drain;
 use crate::model::{Cluster, Name, Node, Pod, Time, Uid};
-use crate::planner::groups::{Group, Progress, Termination, WriteRefusal, retry_delay};
+use crate::planner::drainability::{Drainability, Verdict};
+use crate::planner::groups::{Group, Progress, Termination, is_at_work, retry_delay};
 use crate::planner::read_age::{AgeLimit, Replies};
-use crate::planner::scale_down::{Drainability, Verdict};
+use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo, Safeguard};
+use crate::planner::types::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo, WriteRefusal};
 
 /// The oldest read of a node that its termination may be based on.
 const READ_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(2), from_a_slow_server: Duration::from_secs(10) };

@@ -7,8 +7,9 @@ use super::eligibility::Candidate;
 use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
 use crate::planner::limits::Totals;
+use crate::planner::safeguard::Safeguard;
 use crate::planner::supply::Supply;
-use crate::planner::{Keep, Safeguard};
+use crate::planner::types::Keep;
 
 #[derive(Clone)]
 pub(super) struct Allowance<'a> {

@@ -1,9 +1,10 @@
 //! How much disruption the operator's budgets still allow.
 
 use crate::planner::census::State;
+use crate::planner::context::Situation;
 use crate::planner::removal::Removals;
-use crate::planner::scale_up::Situation;
-use crate::planner::{Keep, Reason, Safeguard};
+use crate::planner::safeguard::Safeguard;
+use crate::planner::types::{Keep, Reason};
 
 /// What is left in one scan. `None` is no limit.
 #[derive(Default)]

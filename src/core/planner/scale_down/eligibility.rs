@@ -6,11 +6,11 @@ use tideline_cloudprovider::GroupOverrides;
 
 use crate::model::{Cluster, Name, Node, NodeId, Resources, Slot, Time, keys};
 use crate::planner::census::{Member, State};
+use crate::planner::context::Situation;
 use crate::planner::groups::Group;
 use crate::planner::headroom::Load;
-use crate::planner::scale_up::Situation;
 use crate::planner::settings::ScaleDownSettings;
-use crate::planner::{Keep, Utilization};
+use crate::planner::types::{Keep, Utilization};
 use crate::scheduler::Sandbox;
 
 /// Somebody else's hard taint is taken to mean a removal in progress for this long.
@@ -28,7 +28,7 @@ pub(super) struct Candidate<'c> {
 
 /// How much of a node is requested, counting the pods that the scan has planned onto it.
 #[derive(Clone)]
-pub(super) struct Usage {
+pub(in crate::planner) struct Usage {
     pub utilization: Utilization,
     pub threshold: f64,
     /// It runs nothing but its own daemons.
@@ -94,7 +94,11 @@ pub(super) fn check_state(member: &Member, sandbox: &Sandbox, situation: Situati
 }
 
 /// How long a node must be unneeded before it goes.
-pub(super) fn unneeded_time(ready: bool, overrides: &GroupOverrides, settings: &ScaleDownSettings) -> Duration {
+pub(in crate::planner) fn unneeded_time(
+    ready: bool,
+    overrides: &GroupOverrides,
+    settings: &ScaleDownSettings,
+) -> Duration {
     match ready {
         true => overrides.unneeded_time.unwrap_or(settings.unneeded_time),
         false => overrides.unready_time.unwrap_or(settings.unready_time),
@@ -102,7 +106,7 @@ pub(super) fn unneeded_time(ready: bool, overrides: &GroupOverrides, settings: &
 }
 
 /// Measures nodes as the sandbox has them.
-pub(super) struct Gauge<'g, 'a> {
+pub(in crate::planner) struct Gauge<'g, 'a> {
     pub cluster: &'g Cluster,
     pub sandbox: &'g Sandbox<'a>,
     pub settings: &'g ScaleDownSettings,

@@ -3,10 +3,8 @@
 mod allowance;
 mod budgets;
 mod consolidation;
-mod drainability;
 mod eligibility;
-mod futile_drains;
-mod inquiry;
+mod examination;
 mod landing;
 mod moves;
 mod outlook;
@@ -22,31 +20,31 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use drainability::{Drainability, Verdict};
-pub use inquiry::Inquiry;
+pub(super) use eligibility::{Gauge, unneeded_time};
 pub(super) use outlook::{LaterPurchase, Outlook};
 pub(super) use saved::SavedScaleDown;
 
 use self::allowance::Allowance;
 use self::budgets::Leeway;
 use self::consolidation::Consolidation;
-use self::eligibility::{Candidate, unneeded_time};
-use self::futile_drains::FutileDrains;
+use self::eligibility::Candidate;
 use self::moves::Moves;
 use self::pass::{Pass, Started};
 use self::refreshes::Refreshes;
 use self::regrets::Regrets;
 use self::rehearsal::{Rehearsal, Unneeded};
 use self::soft_taints::SoftTaints;
-use super::census::{Member, State};
-use super::groups::Group;
-use super::headroom::Headroom;
-use super::removal::{Ended, Removals};
-use super::scale_up::{Replacements, Situation};
-use super::supply::in_name_order;
-use super::{Examined, Keep, Outbox, Phase, Reason, ScaleDownReport};
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid, keys};
+use crate::planner::census::{Member, State};
+use crate::planner::context::Situation;
+use crate::planner::drainability::{Drainability, FutileDrains};
+use crate::planner::groups::Group;
+use crate::planner::headroom::Headroom;
+use crate::planner::removal::{Ended, Removals};
+use crate::planner::scale_up::Replacements;
 use crate::planner::settings::{PlannerSettings, ScaleDownSettings};
+use crate::planner::supply::in_name_order;
+use crate::planner::types::{Examined, Keep, Outbox, Phase, Reason, ScaleDownReport};
 use crate::scheduler::{Packer, Sandbox};
 
 /// No removal starts on a listing of the groups that is older than this.
@@ -63,12 +61,12 @@ pub(super) struct ScaleDown {
     pub moves: Moves,
     pub refreshes: Refreshes,
     consolidation: Consolidation,
-    futile_drains: FutileDrains,
+    pub futile_drains: FutileDrains,
     /// The removals that are in flight, other than forced ones.
     started: BTreeMap<Name, Started>,
     /// A dry run began from the recent state of a controller.
     pub follows_a_controller: bool,
-    asked_about: Option<Name>,
+    pub asked_about: Option<Name>,
     /// Of a dry run's scan.
     outlook: Option<Outlook>,
     pub report: Arc<ScaleDownReport>,
@@ -239,7 +237,7 @@ impl ScaleDown {
                     || unneeded.iter().any(|it| it.candidate.member.id == *id);
                 let failed = match is_going {
                     true => Vec::new(),
-                    false => inquiry::failed_tests(&subject, cluster, &pass.allowance, &mut rehearsal),
+                    false => examination::failed_tests(&subject, cluster, &pass.allowance, &mut rehearsal),
                 };
                 Examined { node: node.name.clone(), utilization: subject.usage.utilization, failed }
             });

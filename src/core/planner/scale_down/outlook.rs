@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::Name;
-use crate::planner::{Keep, PlannedRemoval};
+use crate::planner::types::{Keep, PlannedRemoval};
 
 #[derive(Default)]
 pub(in crate::planner) struct Outlook {

@@ -4,16 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use super::allowance::Allowance;
 use super::budgets::Leeway;
-use super::drainability::Drainability;
 use super::eligibility::{self, Candidate};
 use super::outlook::Outlook;
 use super::refreshes::{RENEWAL, Refreshes};
 use crate::model::{Name, Pod, Time};
 use crate::planner::census::{Member, State};
+use crate::planner::context::Situation;
+use crate::planner::drainability::Drainability;
 use crate::planner::groups::Group;
 use crate::planner::removal::Removals;
-use crate::planner::scale_up::{Replacements, Situation};
-use crate::planner::{Gpu, Keep, Notice, Outbox, PlannedRemoval, Reason, RemovalInfo, ScaleDownReport};
+use crate::planner::scale_up::Replacements;
+use crate::planner::types::{Gpu, Keep, Notice, Outbox, PlannedRemoval, Reason, RemovalInfo, ScaleDownReport};
 use crate::scheduler::Sandbox;
 
 pub(super) struct Pass<'p, 'a> {

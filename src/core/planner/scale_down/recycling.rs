@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use crate::model::{HashSet, Name, NodeId, Time};
-use crate::planner::Reason;
 use crate::planner::census::{Census, Member, State};
 use crate::planner::groups::Group;
 use crate::planner::settings::PlannerSettings;
+use crate::planner::types::Reason;
 
 /// Longer than it takes to learn of a new version of a launch template.
 const TEMPLATE_LAG: Duration = Duration::from_mins(10);

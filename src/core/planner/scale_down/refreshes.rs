@@ -8,7 +8,7 @@ use std::time::Duration;
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
 use crate::model::{Name, Time};
-use crate::planner::{Action, Keep, Notice, Outbox};
+use crate::planner::types::{Action, Keep, Notice, Outbox};
 
 /// An answer that is older than this is asked for again.
 pub(super) const RENEWAL: Duration = Duration::from_secs(30);
@@ -46,7 +46,7 @@ impl Refreshes {
     }
 
     /// What the last answer said, however old it is.
-    pub(super) fn was_running(&self, group: &Name) -> bool {
+    pub fn was_running(&self, group: &Name) -> bool {
         self.by_group.get(group).is_some_and(|status| status.is_running)
     }
 

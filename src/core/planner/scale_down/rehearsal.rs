@@ -1,13 +1,14 @@
 //! Finding the nodes that can all go together: each one's pods are moved in the sandbox, and stay where they land.
 
 use super::allowance::Allowance;
-use super::drainability::Drainability;
 use super::eligibility::Candidate;
 use super::regrets::Regrets;
 use crate::model::{Key, NodeId, Pod};
 use crate::planner::census::State;
+use crate::planner::drainability::Drainability;
 use crate::planner::groups::Group;
-use crate::planner::{Keep, Safeguard};
+use crate::planner::safeguard::Safeguard;
+use crate::planner::types::Keep;
 use crate::scheduler::{Mark, Packer, Sandbox};
 
 pub(super) struct Rehearsal<'s, 'a> {

@@ -9,16 +9,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::ScaleDown;
-use super::futile_drains::FutileDrains;
 use super::moves::{Move, Rest};
 use super::pass::{Started, removal_of};
 use super::regrets::SavedRegret;
 use crate::model::{Cluster, Name, Time};
 use crate::planner::census::Census;
+use crate::planner::drainability::FutileDrains;
 use crate::planner::groups::Group;
 use crate::planner::removal::Removals;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::{Keep, Reason};
+use crate::planner::types::{Keep, Reason};
 
 /// The status is rewritten every few seconds, and a large cluster may have thousands of such nodes.
 const MOST_UNREMOVABLE: usize = 500;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::model::{HashMap, Name, Time, keys};
 use crate::planner::census::Member;
-use crate::planner::{Action, NodeEdit, Outbox};
+use crate::planner::types::{Action, NodeEdit, Outbox};
 
 /// Time for the watch to show an edit, or before one that failed is tried again.
 const SETTLING: Duration = Duration::from_secs(2);

@@ -3,22 +3,7 @@
 use super::Class;
 use super::market::Market;
 use super::quotes::Quote;
-use crate::model::{Node, Pod, Time};
-
-/// What stands behind `grpc` in `--expander`. It is the one call that the planner waits for.
-pub trait Adviser {
-    /// The positions of the offers to keep, which may be none. `None` if there is no usable answer.
-    fn best(&self, offers: &[Offer], scan: Time) -> Option<Vec<usize>>;
-}
-
-/// One way to grow.
-pub struct Offer<'a> {
-    pub group: &'a str,
-    pub nodes: u32,
-    /// What each of them is expected to be.
-    pub node: &'a Node,
-    pub pods: Vec<&'a Pod>,
-}
+use crate::planner::context::Offer;
 
 impl<'a> Market<'_, 'a> {
     /// `shortlist` and the answer are positions among the `quotes`.

@@ -3,13 +3,14 @@
 use tideline_expanders::Size;
 
 use super::sequence::{Sequence, better_of_both, queue};
-use super::{Class, Purchase, Situation};
+use super::{Class, Purchase};
 use crate::model::{HashMap, HashSet, NodeId, Pod};
+use crate::planner::context::Situation;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
 use crate::planner::supply::Berth;
 use crate::planner::templates::Shape;
-use crate::planner::{Purpose, Refusal};
+use crate::planner::types::{Purpose, Refusal};
 use crate::scheduler::{Packer, Query, Sandbox};
 
 /// One group's nodes of one shape, and how many more it can give.

@@ -3,7 +3,7 @@
 use super::Class;
 use super::market::Market;
 use crate::model::NodeId;
-use crate::planner::{PodRef, Refusal, Unhelped};
+use crate::planner::types::{PodRef, Refusal, Unhelped};
 use crate::scheduler::Sandbox;
 
 impl<'a> Market<'_, 'a> {

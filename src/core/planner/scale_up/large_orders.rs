@@ -10,7 +10,7 @@ use super::market::Market;
 use super::sequence::by_seniority;
 use super::{Buyer, Class, Seating};
 use crate::model::HashSet;
-use crate::planner::Purpose;
+use crate::planner::types::Purpose;
 use crate::scheduler::{Sandbox, scatter};
 
 /// In nodes. In a smaller order, one node is more than the whole margin.

@@ -9,12 +9,13 @@ use super::parties::Domain;
 use super::portion::Portion;
 use super::quotes::{Quote, Round, Stamp};
 use super::trials::Standings;
-use super::{Class, Purchase, Seating, Situation, balance};
+use super::{Class, Purchase, Seating, balance};
 use crate::model::{HashMap, HashSet, Time};
-use crate::planner::Refusal;
+use crate::planner::context::Situation;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
 use crate::planner::templates::{Odds, Template};
+use crate::planner::types::Refusal;
 use crate::scheduler::Sandbox;
 
 pub(super) struct Market<'s, 'a> {

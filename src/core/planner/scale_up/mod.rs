@@ -22,44 +22,28 @@ mod trials;
 
 use std::sync::Arc;
 
-pub use advice::{Adviser, Offer};
 pub(super) use estimate::Source;
 pub(super) use promises::{Promises, SavedPromises};
 use rand_chacha::ChaCha8Rng;
 pub(super) use replacements::Replacements;
 use tideline_expanders::Remark;
-pub(super) use trials::Trial;
 
 use self::market::Market;
 use self::parties::Host;
 use self::portion::Portion;
 use self::seating::{Class, Purchase, Seating};
 use self::trials::Standings;
-use super::census::Census;
-use super::demand::{Lot, Party, Pending};
-use super::groups::{Group, Order};
-use super::headroom::Headroom;
-use super::supply::{Berth, Supply};
-use super::templates::Template;
-use super::{Gpu, Notice, Outbox, PodRef, Purpose, Seat, Unhelped};
-use crate::model::{Cluster, HashMap, NodeId, Pod, Time, Uid};
-use crate::planner::settings::PlannerSettings;
+use crate::model::{HashMap, NodeId, Pod, Uid};
+use crate::planner::context::Situation;
+use crate::planner::demand::{Lot, Party, Pending};
+use crate::planner::groups::{Group, Order};
+use crate::planner::headroom::Headroom;
+use crate::planner::supply::Berth;
+use crate::planner::types::{Gpu, Notice, Outbox, PodRef, Purpose, Seat, Unhelped};
 use crate::scheduler::{Query, Sandbox};
 
 /// A plan that opens new zones is made again with those zones counted from the start, at most this often.
 const MOST_REPLANS: usize = 2;
-
-/// What a scale-up reads.
-#[derive(Clone, Copy)]
-pub(super) struct Situation<'s, 'a> {
-    pub cluster: &'a Cluster,
-    pub census: &'s Census,
-    pub supply: &'s Supply<'a>,
-    pub templates: &'a [Option<Template>],
-    pub settings: &'a PlannerSettings,
-    pub adviser: Option<&'s dyn Adviser>,
-    pub now: Time,
-}
 
 /// What a scale-up leaves for the rest of the scan.
 pub(super) struct Served<'a> {

@@ -9,8 +9,9 @@
 use rand_chacha::ChaCha8Rng;
 
 use super::market::Market;
-use super::{Promises, Seating, Situation};
+use super::{Promises, Seating};
 use crate::model::{Name, Node, NodeId, Pod, Resources, keys};
+use crate::planner::context::Situation;
 use crate::planner::demand::{Lot, Party, Pending, Reach};
 use crate::scheduler::{Packer, Sandbox};
 

@@ -10,8 +10,9 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 pub(in crate::planner) use self::saved::SavedPromises;
-use super::{Seating, Situation};
+use super::Seating;
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Uid};
+use crate::planner::context::Situation;
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
 use crate::planner::supply::Berth;

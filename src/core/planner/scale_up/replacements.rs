@@ -3,10 +3,11 @@
 use super::estimate::{Estimate, Source};
 use super::market::Market;
 use super::trials::Standings;
-use super::{Purchase, Seating, Situation, place_orders};
+use super::{Purchase, Seating, place_orders};
+use crate::planner::context::Situation;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
-use crate::planner::{Purpose, Refusal};
+use crate::planner::types::{Purpose, Refusal};
 use crate::scheduler::Sandbox;
 
 #[derive(Clone)]

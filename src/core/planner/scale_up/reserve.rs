@@ -7,8 +7,8 @@ use super::Seating;
 use super::estimate::Estimate;
 use super::market::Market;
 use super::quotes::Quote;
-use crate::planner::Purpose;
 use crate::planner::headroom::{Headroom, Load, Scope};
+use crate::planner::types::Purpose;
 use crate::scheduler::Sandbox;
 
 impl<'a> Market<'_, 'a> {

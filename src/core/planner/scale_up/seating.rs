@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::Promises;
 use super::large_orders::LARGE_ORDER;
 use super::promises::Homes;
 use super::sequence::{Sequence, better_of_both, by_seniority, queue};
-use super::{Promises, Situation};
 use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
-use crate::planner::Purpose;
+use crate::planner::context::Situation;
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
 use crate::planner::supply::{Berth, Supply, in_name_order};
+use crate::planner::types::Purpose;
 use crate::scheduler::{Blueprint, Packer, Query, Sandbox, scatter};
 
 /// 4 GiB to a core, as in general-purpose machines.

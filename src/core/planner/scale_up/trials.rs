@@ -3,39 +3,18 @@
 
 use std::sync::Arc;
 
-use super::{Class, Purchase, Situation};
-use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid};
-use crate::planner::Refusal;
+use super::{Class, Purchase};
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod};
 use crate::planner::census::{GroupCensus, Member, State};
-use crate::planner::groups::Group;
+use crate::planner::context::Situation;
+use crate::planner::groups::{Group, Trial, TrialVerdict};
 use crate::planner::templates::comes_with_its_node;
+use crate::planner::types::Refusal;
 use crate::scheduler::{Misfit, Query, Sandbox};
 
 /// Where the cloud picks the type or the zone, one miss proves nothing.
 const TRIES_WITH_CHANCE: u32 = 3;
 const NODES_EXAMINED: usize = 8;
-
-/// Nodes bought from one group for one kind of pod, of which none has yet been seen to hold it.
-#[derive(Clone)]
-pub(in crate::planner) struct Trial {
-    pub pod: Arc<Pod>,
-    bought_for: HashSet<Uid>,
-    since: Time,
-    tries: u32,
-    /// The zones that it needs, where the cloud picks the zone.
-    zones: Vec<Name>,
-    gamble: bool,
-    overdue: bool,
-    verdict: Verdict,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Open,
-    Missed,
-    /// Kept only for gambles, as leave to stake more than one node on the next.
-    Won,
-}
 
 /// For one scan: each trial's position in its group, by the group's position and the pod's query.
 #[derive(Default)]
@@ -65,7 +44,7 @@ impl Standings {
                 {
                     continue;
                 }
-                if trial.gamble && trial.verdict != Verdict::Won && census.has_upcoming(group) {
+                if trial.gamble && trial.verdict != TrialVerdict::Won && census.has_upcoming(group) {
                     standings.undecided.insert(query);
                 }
                 standings.positions.insert((at, query), group.trials.len());
@@ -80,7 +59,7 @@ impl Standings {
     }
 
     pub fn has_won(&self, groups: &[Group], group: usize, class: &Class) -> bool {
-        self.trial(groups, group, class.query).is_some_and(|trial| trial.verdict == Verdict::Won)
+        self.trial(groups, group, class.query).is_some_and(|trial| trial.verdict == TrialVerdict::Won)
     }
 
     pub fn bar(&self, groups: &[Group], group: usize, class: &Class) -> Option<Refusal> {
@@ -89,7 +68,7 @@ impl Standings {
         let chancy = template.is_some_and(|template| template.zones.len() > 1 || template.machines.len() > 1);
         let barred = match chancy {
             true => trial.tries >= TRIES_WITH_CHANCE && class.unserved().iter().any(|pod| trial.has_failed(pod)),
-            false => trial.verdict == Verdict::Missed,
+            false => trial.verdict == TrialVerdict::Missed,
         };
         barred.then_some(Refusal::DeliveredMisfits { tries: trial.tries })
     }
@@ -103,14 +82,22 @@ impl Standings {
             let position = *renewed.entry((at, *query)).or_insert_with(|| {
                 let pod = Arc::new(Pod::clone(pod));
                 let (bought_for, zones, gamble, overdue) = Default::default();
-                let fresh =
-                    Trial { pod, bought_for, since: now, tries: 1, zones, gamble, overdue, verdict: Verdict::Open };
+                let fresh = Trial {
+                    pod,
+                    bought_for,
+                    since: now,
+                    tries: 1,
+                    zones,
+                    gamble,
+                    overdue,
+                    verdict: TrialVerdict::Open,
+                };
                 let Some(position) = self.positions.get(&(at, *query)).copied() else {
                     trials.push(fresh);
                     return trials.len() - 1;
                 };
                 let trial = &mut trials[position];
-                if trial.verdict == Verdict::Won {
+                if trial.verdict == TrialVerdict::Won {
                     *trial = fresh;
                 } else if trial.has_failed(&fresh.pod) {
                     trial.tries += 1;
@@ -142,18 +129,9 @@ impl Standings {
 }
 
 impl Trial {
-    /// A node that never came is no miss. One that comes late is still judged.
-    pub fn on_launch_failed(&mut self) {
-        self.bought_for.clear();
-        if self.verdict == Verdict::Missed {
-            self.verdict = Verdict::Open;
-        }
-        self.overdue = true;
-    }
-
     /// For a pod that needs a node now.
     fn has_failed(&self, pod: &Pod) -> bool {
-        self.verdict == Verdict::Missed || self.verdict == Verdict::Open && self.bought_for.contains(&pod.uid)
+        self.verdict == TrialVerdict::Missed || self.verdict == TrialVerdict::Open && self.bought_for.contains(&pod.uid)
     }
 
     /// Looks at the nodes that have come since, and returns whether the trial is still worth keeping.
@@ -165,7 +143,7 @@ impl Trial {
         census: &GroupCensus,
         cluster: &Cluster,
     ) -> bool {
-        if self.verdict == Verdict::Won {
+        if self.verdict == TrialVerdict::Won {
             return true;
         }
         let is_new = |member: &&Member| match member.state {
@@ -190,14 +168,14 @@ impl Trial {
             || cluster.pod(self.pod.uid).is_some_and(|pod| pod.node().is_none() && pod.gang().is_some());
         let is_unproven = !self.gamble && group.has_mixed_weights() && gang_still_waits();
         match upcoming {
-            Some(upcoming) if upcoming.contains(&true) => self.verdict = Verdict::Open,
-            Some(_) if is_unproven => self.verdict = Verdict::Missed,
+            Some(upcoming) if upcoming.contains(&true) => self.verdict = TrialVerdict::Open,
+            Some(_) if is_unproven => self.verdict = TrialVerdict::Missed,
             Some(_) => {
-                (self.verdict, self.bought_for) = (Verdict::Won, HashSet::default());
+                (self.verdict, self.bought_for) = (TrialVerdict::Won, HashSet::default());
                 return self.gamble;
             }
-            None if !arrivals.is_empty() => self.verdict = Verdict::Missed,
-            None => return self.verdict == Verdict::Missed || self.overdue || census.has_upcoming(group),
+            None if !arrivals.is_empty() => self.verdict = TrialVerdict::Missed,
+            None => return self.verdict == TrialVerdict::Missed || self.overdue || census.has_upcoming(group),
         }
         true
     }

@@ -8,34 +8,14 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{
-    Cluster, HashSet, Key, Kind, Name, Needs, Node, NodeId, Placement, Pod, Readiness, Resources, Time,
-};
+use crate::model::{Cluster, HashSet, Key, Kind, Name, Node, NodeId, Placement, Pod, Readiness, Resources, Time};
 use crate::planner::settings::TemplateSettings;
+use crate::planner::types::{Absence, Daemon};
 
 /// A node that has been ready this long has had time to get its daemon pods.
 const TIME_TO_GET_PODS: Duration = Duration::from_secs(30);
 /// A DaemonSet is looked for on at most this many of the nodes that it selects.
 const MOST_NODES_SEARCHED: usize = 16;
-
-/// A daemon that selects a group's next node.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Daemon {
-    /// The kind and the name of its controller, or of the pod itself if it has none.
-    pub kind: Name,
-    pub key: Key,
-    pub needs: Arc<Needs>,
-    /// Why it is not charged to the node. `None` if it is.
-    pub absence: Option<Absence>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Absence {
-    /// Its pod does not fit beside the node's other daemons.
-    TooLarge,
-    /// Nodes that should run its pod do not, and not for want of room.
-    GetsNoPods,
-}
 
 impl Daemon {
     pub(super) fn of(pod: &Pod, absence: Option<Absence>) -> Self {

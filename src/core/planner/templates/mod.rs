@@ -15,7 +15,6 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 pub(super) use daemons::comes_with_its_node;
-pub use daemons::{Absence, Daemon};
 pub(super) use learned::{Learned, has_published_storage, learn};
 pub(super) use machines::{awaited_devices, awaited_resources, awaited_storage};
 use tideline_cloudprovider::GroupTemplate;
@@ -24,13 +23,13 @@ use self::daemons::{Daemons, Evidence, Examples};
 use self::labels::moved_to_zone;
 use self::machines::Offer;
 use self::twins::Twins;
-use super::NextNode;
-use super::census::{GroupCensus, Member};
-use super::groups::Group;
 use crate::model::{
     Cluster, Device, Features, HashMap, Key, Labels, Name, Node, Pod, Readiness, Resources, Taint, Time, keys,
 };
+use crate::planner::census::{GroupCensus, Member};
+use crate::planner::groups::Group;
 use crate::planner::settings::TemplateSettings;
+use crate::planner::types::{Daemon, NextNode};
 use crate::scheduler::Blueprint;
 
 pub(super) struct Template {

@@ -14,7 +14,7 @@ use super::pass::Pass;
 use super::regrets::Regrets;
 use crate::model::{Name, Time};
 use crate::planner::settings::ConsolidationSettings;
-use crate::planner::{Keep, Notice, Reason};
+use crate::planner::types::{Keep, Notice, Reason};
 
 const SEARCH_INTERVAL: Duration = Duration::from_mins(1);
 /// In one search. The others have their turn in the next.

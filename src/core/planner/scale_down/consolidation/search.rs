@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use super::saves_enough;
 use crate::model::{Name, NodeId, Pod, Resources, keys};
-use crate::planner::Reason;
 use crate::planner::census::{Member, State};
 use crate::planner::headroom::Load;
 use crate::planner::scale_down::allowance::Allowance;
@@ -15,6 +14,7 @@ use crate::planner::scale_down::pass::Pass;
 use crate::planner::scale_down::regrets::Regrets;
 use crate::planner::scale_up::Source;
 use crate::planner::settings::ConsolidationSettings;
+use crate::planner::types::Reason;
 use crate::scheduler::Query;
 
 const MOST_REPLACED_TOGETHER: usize = 4;

@@ -27,7 +27,7 @@ use crate::planner::census::{Census, Member};
 use crate::planner::groups::{Group, Groups};
 use crate::planner::removal::Removals;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::{FailureKind, Keep, Notice, Outbox, Reason};
+use crate::planner::types::{FailureKind, Keep, Notice, Outbox, Reason};
 
 /// A node whose move was given up is left alone for a time that doubles between these.
 const SHORTEST_REST: Duration = Duration::from_mins(10);

@@ -5,13 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{HashMap, Name, NodeId, Pod, Time, Uid};
+use crate::planner::safeguard::Safeguard;
 use crate::planner::scale_down::consolidation::saves_enough;
 use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::landing::{Landing, land_in_any_order};
 use crate::planner::scale_down::pass::Pass;
 use crate::planner::scale_down::recycling::Recycling;
 use crate::planner::scale_down::regrets::Regrets;
-use crate::planner::{Blocker, Keep, Reason, Safeguard};
+use crate::planner::types::{Blocker, Keep, Reason};
 
 /// Beyond the time that its replacement may take, how long a move may last.
 const PATIENCE: Duration = Duration::from_mins(10);

@@ -4,11 +4,11 @@
 //! on the side of trying: what is bought, and whether that is enough, is for the scale-up to say.
 
 use crate::model::{HashMap, NodeId, Pod};
-use crate::planner::Keep;
 use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::pass::Pass;
 use crate::planner::scale_down::rehearsal::stranded;
 use crate::planner::supply::in_name_order;
+use crate::planner::types::Keep;
 use crate::scheduler::{Packer, Query};
 
 pub(super) struct Room {

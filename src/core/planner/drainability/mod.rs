@@ -1,13 +1,15 @@
 //! Whether a pod lets its node go. The first rule with a verdict decides.
 
+mod futile_drains;
+
 use std::cell::RefCell;
 
-use super::futile_drains::FutileDrains;
+pub(super) use self::futile_drains::FutileDrains;
 use crate::model::{
     Budget, Cluster, HashMap, Identity, Key, Kind, NodeId, Pod, SafeToEvict, SelectorIndex, Skip, Time, address, keys,
 };
 use crate::planner::settings::DrainabilitySettings;
-use crate::planner::{Blocker, Keep};
+use crate::planner::types::{Blocker, Keep};
 
 #[derive(Debug, PartialEq)]
 pub(in crate::planner) enum Verdict {
@@ -58,7 +60,7 @@ impl<'a> Drainability<'a> {
         }
     }
 
-    pub(super) fn knowing(self, futile_drains: &FutileDrains) -> Self {
+    pub fn knowing(self, futile_drains: &FutileDrains) -> Self {
         Self { futile_drains: futile_drains.clone(), ..self }
     }
 

@@ -5,12 +5,11 @@
 
 use std::time::Duration;
 
-use super::allowance::Allowance;
-use super::drainability::{Drainability, Verdict};
-use super::eligibility::{Candidate, Gauge, unneeded_time};
-use super::rehearsal::{Rehearsal, stranded};
 use crate::model::{Cluster, Name, NodeId, Readiness, Time};
-use crate::planner::{Keep, Planner, ScaleDownReport, Utilization};
+use crate::planner::Planner;
+use crate::planner::drainability::{Drainability, Verdict};
+use crate::planner::scale_down::{Gauge, unneeded_time};
+use crate::planner::types::{Keep, ScaleDownReport, Utilization};
 use crate::scheduler::Sandbox;
 
 pub struct Inquiry<'a> {
@@ -58,21 +57,6 @@ impl Planner {
             Some(Membership { group: &group.name, launched: history.witnessed.then_some(history.first_seen) })
         })
     }
-}
-
-/// The tests that a candidate fails, once the rehearsal has moved the pods of the nodes that are unneeded.
-pub(super) fn failed_tests<'a>(
-    candidate: &Candidate,
-    cluster: &'a Cluster,
-    allowance: &Allowance,
-    rehearsal: &mut Rehearsal<'_, 'a>,
-) -> Vec<Keep> {
-    let node = candidate.member.id;
-    let tests = [allowance.check(candidate), candidate.check_underused(), rehearsal.rules.movers(node).map(drop)];
-    let pods = cluster.pods_on(node).chain(rehearsal.sandbox.guests(node).iter().copied());
-    let pods = pods.filter(|pod| cluster.needs_a_new_home(pod)).collect();
-    let stranded = stranded(rehearsal.sandbox, &mut rehearsal.packer, candidate, pods, usize::MAX);
-    tests.into_iter().filter_map(Result::err).chain(stranded.iter().map(|pod| Keep::NoRoomFor(pod.key()))).collect()
 }
 
 impl Inquiry<'_> {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::census::State;
-use super::groups::Group;
-use super::templates::{awaited_devices, awaited_resources, awaited_storage, has_published_storage};
+use super::State;
 use crate::model::{Cluster, Name, Node, Readiness, Resources, Time, is_accelerator, is_default_accelerator, keys};
+use crate::planner::groups::Group;
 use crate::planner::settings::PlannerSettings;
+use crate::planner::templates::{awaited_devices, awaited_resources, awaited_storage, has_published_storage};
 
 /// How long a Ready node is given to report local storage, or a resource that is not an accelerator.
 const RESOURCE_WAIT: Duration = Duration::from_secs(2 * 60);

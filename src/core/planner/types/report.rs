@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tideline_expanders::Size;
 
 use super::{Concern, Failure, Intent, PodRef, Reason};
-use crate::model::{Key, Kind, Name, Node, Resources, Skip, Time};
+use crate::model::{Key, Kind, Name, Needs, Node, Resources, Skip, Time};
 use crate::scheduler::Misfit;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,7 +43,26 @@ pub struct NextNode {
     pub node: Arc<Node>,
     /// What its daemons leave.
     pub free: Resources,
-    pub daemons: Arc<[super::Daemon]>,
+    pub daemons: Arc<[Daemon]>,
+}
+
+/// A daemon that selects a group's next node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Daemon {
+    /// The kind and the name of its controller, or of the pod itself if it has none.
+    pub kind: Name,
+    pub key: Key,
+    pub needs: Arc<Needs>,
+    /// Why it is not charged to the node. `None` if it is.
+    pub absence: Option<Absence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Absence {
+    /// Its pod does not fit beside the node's other daemons.
+    TooLarge,
+    /// Nodes that should run its pod do not, and not for want of room.
+    GetsNoPods,
 }
 
 /// What the managed groups cost an hour.

@@ -3,8 +3,6 @@
 use std::fmt;
 
 use super::WriteRefusal;
-use super::census::GroupCensus;
-use super::groups::{Group, Ownership};
 use crate::model::{Name, Time};
 use crate::text::counted;
 
@@ -36,23 +34,6 @@ pub(super) const OWED_CAPACITY_FIX: &str = "mend the cause of the failed launche
     with which such capacity is cancelled";
 
 impl Concern {
-    pub(super) fn all_of(group: &Group, members: &GroupCensus, now: Time) -> Vec<Self> {
-        let mut kinds = Vec::new();
-        match &group.ownership {
-            Ownership::OtherCluster(cluster) => kinds.push(ConcernKind::OtherCluster(cluster.clone())),
-            Ownership::Unproven if group.has_instances_of_unknown_origin() => {
-                kinds.push(ConcernKind::NeverJoined { instances: members.booting.len() + members.overdue.len() });
-            }
-            Ownership::Unproven | Ownership::ThisCluster => {}
-        }
-        if let Some(last) = group.last_refusal.as_ref().filter(|last| last.stands(now)) {
-            let (message, fix) = (last.message.clone(), last.fix.clone());
-            kinds.push(ConcernKind::WriteRefused { at: last.announced, message, fix });
-        }
-        kinds.extend(group.owed().map(|(units, since)| ConcernKind::CapacityOwed { units, since }));
-        kinds.into_iter().map(|kind| Self { group: group.name.clone(), kind }).collect()
-    }
-
     pub fn fix(&self) -> &str {
         match &self.kind {
             ConcernKind::OtherCluster(cluster) => WriteRefusal::OtherCluster { cluster: cluster.clone() }.fix(),

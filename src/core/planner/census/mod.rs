@@ -1,14 +1,18 @@
 //! Which node belongs to which group, and what state each is in.
 
+mod concerns;
+mod readiness;
+
 use std::sync::Arc;
 
 use tideline_cloudprovider::InstanceState;
 
-use super::groups::{Group, History, judge_ownership};
-use super::readiness::Judge;
-use super::{Failure, NodeCounts, Outbox};
+pub(super) use self::concerns::concerns;
+use self::readiness::Judge;
 use crate::model::{Cluster, HashMap, Node, NodeId, Readiness, Time};
+use crate::planner::groups::{Group, History, judge_ownership};
 use crate::planner::settings::{HealthSettings, PlannerSettings};
+use crate::planner::types::{Failure, NodeCounts, Outbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {

@@ -158,9 +158,9 @@ pub type Reading = Result<Option<(Box<Node>, Vec<Pod>)>, String>;
 pub struct GroupRead {
     /// `None` for every managed group.
     pub names: Option<Vec<String>>,
-    pub(super) asked: Time,
+    pub(in crate::planner) asked: Time,
     /// Orders reads among themselves and against our writes.
-    pub(super) serial: u64,
+    pub(in crate::planner) serial: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,12 +1,14 @@
 //! The cluster-wide limits on nodes, cores, memory and GPUs, together with the CapacityQuotas.
 
+mod quotas;
+
 use tideline_machines::InstanceType;
 
-use super::Refusal;
-use super::quotas::QuotaUsage;
-use super::templates::Shape;
+use self::quotas::QuotaUsage;
 use crate::model::{Cluster, Name, Node, keys};
 use crate::planner::settings::{Bounds, LimitSettings};
+use crate::planner::templates::Shape;
+use crate::planner::types::Refusal;
 
 const GIB: i64 = 1 << 30;
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, json};
 
-use super::{Condition, Refusal, Status};
 use crate::model::{Cluster, Key, Kind, Name, Node, Quota, Skip};
+use crate::planner::types::{Condition, Refusal, Status};
 use crate::scheduler::Misfit;
 
 #[derive(Clone)]
-pub(super) struct QuotaUsage<'a> {
+pub(in crate::planner) struct QuotaUsage<'a> {
     quotas: &'a BTreeMap<Key, Quota>,
     /// For each limit of each quota, in order.
     used: Vec<i64>,

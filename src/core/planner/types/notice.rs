@@ -8,7 +8,7 @@ use tideline_cloudprovider::notation::format_duration;
 use tideline_cloudprovider::{CapacityType, CloudError, FailureCause};
 use tideline_expanders::Remark;
 
-use super::{Blocker, Fate, Keep, PodRef, PriceSource, Utilization, WriteRefusal};
+use super::{Blocker, Keep, PodRef, PriceSource, Utilization, WriteRefusal};
 use crate::model::{Key, Kind, Name, Node, keys};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -388,4 +388,13 @@ impl fmt::Display for Abort {
             Self::NotManaged => f.write_str("its instance is no longer in service in a managed group"),
         }
     }
+}
+
+/// From the least pressing to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fate {
+    Maintenance,
+    Reclaimed,
+    Terminating,
 }

@@ -1,0 +1,83 @@
+//! Why the last check before a write to a group refused it.
+
+use std::fmt;
+
+use crate::model::{Key, Name};
+use crate::text::counted;
+
+/// Why a write was not sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WriteRefusal {
+    OtherCluster { cluster: Name },
+    BelowLiveNodes { size: u32, live_nodes: usize },
+    InstanceAtRisk { size: u32, instance: Name },
+    InstanceIsBusy { instance: Name, pod: Key },
+    NotKnownToBeOurs { instance: Name },
+    MayHaveANode { instance: Name, node: Name },
+}
+
+impl WriteRefusal {
+    /// Every value of [`Self::reason`].
+    pub const REASONS: [&str; 6] = [
+        "other_cluster",
+        "below_live_nodes",
+        "instance_at_risk",
+        "instance_is_busy",
+        "not_known_to_be_ours",
+        "may_have_a_node",
+    ];
+
+    /// The label of the metric.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::OtherCluster { .. } => "other_cluster",
+            Self::BelowLiveNodes { .. } => "below_live_nodes",
+            Self::InstanceAtRisk { .. } => "instance_at_risk",
+            Self::InstanceIsBusy { .. } => "instance_is_busy",
+            Self::NotKnownToBeOurs { .. } => "not_known_to_be_ours",
+            Self::MayHaveANode { .. } => "may_have_a_node",
+        }
+    }
+
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::OtherCluster { .. } => "add this cluster's own tag to --node-group-auto-discovery",
+            Self::BelowLiveNodes { .. } | Self::InstanceAtRisk { .. } => {
+                "if this lasts, compare `aws autoscaling describe-auto-scaling-groups` with `kubectl get nodes`"
+            }
+            Self::InstanceIsBusy { .. } => "do not let ordinary pods tolerate every taint, or name their node",
+            Self::NotKnownToBeOurs { .. } => {
+                "if the group is this cluster's, find out why it does not join, and terminate the instance yourself"
+            }
+            Self::MayHaveANode { .. } => "make each EC2 node's spec.providerID end in its instance id",
+        }
+    }
+}
+
+/// Follows "refused".
+impl fmt::Display for WriteRefusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OtherCluster { cluster } => write!(f, "to change it, as its tags give it to cluster {cluster}"),
+            Self::BelowLiveNodes { size, live_nodes } => {
+                write!(f, "a size of {size}, as the cluster shows {} in it", counted(*live_nodes, "live node"))
+            }
+            Self::InstanceAtRisk { size, instance } => {
+                write!(f, "to lower it to {size}, as AWS could pick instance {instance}, which may hold work")
+            }
+            Self::InstanceIsBusy { instance, pod } => {
+                write!(f, "to terminate instance {instance}, which runs pod {pod}")
+            }
+            Self::NotKnownToBeOurs { instance } => write!(
+                f,
+                "to terminate instance {instance}, which has no node, as no instance of the group is known to have \
+                 joined this cluster"
+            ),
+            Self::MayHaveANode { instance, node } => write!(
+                f,
+                "to terminate instance {instance}, as node {node} could be its node: that node's providerID names no \
+                 EC2 instance"
+            ),
+        }
+    }
+}
