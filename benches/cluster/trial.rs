@@ -15,7 +15,7 @@ use crate::process::{cpu_time, peak_mebibytes, throttle, while_stopped};
 use crate::{Options, estate};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler";
-const LONGEST_WAIT: Duration = Duration::from_mins(20);
+const MAX_WAIT: Duration = Duration::from_mins(20);
 const CHURN: Duration = Duration::from_secs(20);
 const CHANGES_PER_SECOND: u32 = 550;
 
@@ -26,7 +26,7 @@ fn report(what: &str, value: f64) {
 fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < LONGEST_WAIT, "gave up waiting until {what}");
+        assert!(began.elapsed() < MAX_WAIT, "gave up waiting until {what}");
         sleep(Duration::from_millis(100));
     }
 }

@@ -20,7 +20,7 @@ const NO_GROUPS: &str = "no autoscaler is known here whose flags name any; give 
     --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER, or \
     --namespace if one runs outside kube-system";
 /// So many ServiceAccounts are asked about, however many pods look like an autoscaler.
-const MOST_ACCESS_REVIEWS: usize = 20;
+const MAX_ACCESS_REVIEWS: usize = 20;
 
 /// How the reading went.
 pub struct Access {
@@ -158,7 +158,7 @@ async fn vouch_for_candidates(capture: &mut Capture, api: &Api, invocation: &Inv
     }
     let account_of = |candidate: &Autoscaler| (candidate.key.namespace.clone(), candidate.service_account.clone());
     let unknown = capture.candidates.iter().filter(|candidate| candidate.trust(invocation).is_none());
-    for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MOST_ACCESS_REVIEWS) {
+    for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MAX_ACCESS_REVIEWS) {
         if may_update_nodes(api, &account.0, &account.1).await {
             let users = capture.candidates.iter_mut().filter(|candidate| account_of(candidate) == account);
             users.for_each(|candidate| candidate.vouched = Some(Trust::UpdatesNodes));

@@ -28,7 +28,7 @@ use self::throttle::Throttle;
 /// For a whole call, or for each piece of a long answer.
 const DEADLINE: Duration = Duration::from_secs(30);
 /// As in client-go, a call that is answered with 429 and `Retry-After` is repeated this often at most.
-const MOST_REPEATS: u32 = 10;
+const MAX_REPEATS: u32 = 10;
 
 #[derive(Clone)]
 pub struct Api {
@@ -225,7 +225,7 @@ impl<'a> Turn<'a> {
     /// A server that answers 429 has not acted on the call, so even a write is safe to repeat.
     async fn send(self, method: Method, path: &str, body: Vec<u8>) -> Result<Body, ApiError> {
         // To an eviction, 429 means that a disruption budget refuses it. The Lease is renewed on a schedule of its own.
-        let mut repeats_left = if matches!(self.lane, Lane::Eviction | Lane::Lease) { 0 } else { MOST_REPEATS };
+        let mut repeats_left = if matches!(self.lane, Lane::Eviction | Lane::Lease) { 0 } else { MAX_REPEATS };
         let mut patience = DEADLINE;
         loop {
             if !(self.may_send)() {

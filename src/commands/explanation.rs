@@ -38,12 +38,12 @@ fn did_you_mean(name: Option<&str>) -> String {
 pub fn pod(review: &Review, capture: &Capture, key: &Key) -> Result<PodExplanation> {
     let uid = decode(Kind::Pod, capture.object(Kind::Pod, key).to_string().as_bytes())?.uid;
     let pod = review.cluster.pod(uid).with_context(|| format!("pod {key} has finished, or cannot be decoded"))?;
-    Ok(review.scene().explain_pod(pod))
+    Ok(review.explainer().explain_pod(pod))
 }
 
 pub fn node(review: &Review, name: &str) -> Result<NodeExplanation> {
     let inquiry = review.planner.inquire(&review.cluster, review.report.at);
-    review.cluster.node_id(name).and_then(|id| review.scene().explain_node(&inquiry, id)).with_context(|| {
+    review.cluster.node_id(name).and_then(|id| review.explainer().explain_node(&inquiry, id)).with_context(|| {
         let names = || review.cluster.nodes().map(|(_, node)| node.name.as_str());
         let meant = names().find(|known| known.starts_with(name)).or_else(|| nearest(name, names()));
         format!("there is no node named {name:?}{}", did_you_mean(meant))

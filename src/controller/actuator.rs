@@ -13,17 +13,17 @@ use tideline_core::decode::{Editable, apply_edit, apply_status, decode, decode_t
 use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, Scalable, UNFINISHED_PODS, workload_path};
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status};
 
-use super::lease::Mandate;
+use super::lease::LeaseGuard;
 use crate::client::{Api, ApiError, Lane, Listing, whole};
 
-const MOST_CONFLICTS: u32 = 8;
+const MAX_CONFLICTS: u32 = 8;
 const NOT_LEADING: &str = "the Lease may have expired";
 
 #[derive(Clone)]
 pub struct Actuator {
     pub api: Api,
     pub cloud: Arc<dyn CloudProvider>,
-    pub mandate: Mandate,
+    pub lease_guard: LeaseGuard,
 }
 
 impl Actuator {
@@ -110,7 +110,7 @@ impl Actuator {
     }
 
     async fn write_to_cloud(&self, call: impl Future<Output = Result<(), CloudError>>) -> Result<(), CloudError> {
-        if self.mandate.holds() { call.await } else { Err(CloudError::new(CloudErrorKind::Transient, NOT_LEADING)) }
+        if self.lease_guard.holds() { call.await } else { Err(CloudError::new(CloudErrorKind::Transient, NOT_LEADING)) }
     }
 
     /// Cluster Autoscaler's role may update nodes but not patch them.
@@ -132,7 +132,7 @@ impl Actuator {
         part: &str,
         edit: impl Fn(&mut Value) -> bool,
     ) -> Result<(), ApiError> {
-        let (mut conflicts, leads) = (0, || self.mandate.holds());
+        let (mut conflicts, leads) = (0, || self.lease_guard.holds());
         let unread: &[&str] = if part == "/status" { &["spec"] } else { &[] };
         loop {
             // Waiting between the read and the write would invite a conflict.
@@ -146,7 +146,7 @@ impl Actuator {
                 return Ok(());
             }
             match turn.write::<IgnoredAny>(Method::PUT, &format!("{path}{part}"), &editable).await {
-                Err(error) if error.is(409) && conflicts < MOST_CONFLICTS => conflicts += 1,
+                Err(error) if error.is(409) && conflicts < MAX_CONFLICTS => conflicts += 1,
                 Err(error) if !(error.is(404) && part.is_empty()) => return Err(error),
                 _ => return Ok(()),
             }
@@ -196,7 +196,7 @@ impl Actuator {
                 ..DeleteOptions::default()
             }),
         };
-        let leads = || self.mandate.holds();
+        let leads = || self.lease_guard.holds();
         let turn = self.api.turn(Lane::Eviction).await.only_while(&leads);
         match turn.write::<IgnoredAny>(Method::POST, &path, &eviction).await {
             Err(error) if !(error.is(404) || error.is(409) && error.message.contains("UID")) => Err(error),

@@ -3,12 +3,12 @@
 use std::hash::{BuildHasher, Hash};
 
 use tideline_core::model::HashSet;
-use tideline_core::planner::{Halt, Keep, Notice, Report};
+use tideline_core::planner::{Halt, Notice, Report, UnremovableReason};
 use tideline_core::text::{counted, some_of};
 use tracing::{debug, info, warn};
 
 /// Per scan and topic. The rest get their turn in later scans.
-const MOST_LINES: usize = 20;
+const MAX_LINES: usize = 20;
 
 #[derive(Default)]
 pub struct Journal {
@@ -31,7 +31,7 @@ impl Said {
             let digest = self.0.hasher().hash_one(key);
             if self.0.contains(&digest) {
                 still_true.insert(digest);
-            } else if lines < MOST_LINES && still_true.insert(digest) {
+            } else if lines < MAX_LINES && still_true.insert(digest) {
                 lines += 1;
                 say(fact);
             }
@@ -99,16 +99,22 @@ impl Journal {
         let unneeded = report.scale_down.unneeded.iter().map(|(node, _)| (node, node.as_str()));
         self.unneeded.say_what_is_new(unneeded, |node| info!(node, "node {node} is unneeded"));
         let held_by_a_pod = report.scale_down.kept.iter().filter_map(|(node, keep)| match keep {
-            Keep::Blocked(pod, _) | Keep::NoRoomFor(pod) | Keep::AwaitsCompletion(pod) => {
-                Some(((node, pod), (node.as_str(), keep)))
-            }
+            UnremovableReason::Blocked(pod, _)
+            | UnremovableReason::NoRoomFor(pod)
+            | UnremovableReason::AwaitsCompletion(pod) => Some(((node, pod), (node.as_str(), keep))),
             _ => None,
         });
         self.kept.say_what_is_new(held_by_a_pod, |(node, keep)| {
             info!(node, "node {node} is underused, but stays because {keep}")
         });
-        let is_routine =
-            |keep: &Keep| matches!(keep, Keep::TooManyRemovals | Keep::AwaitsReplacement | Keep::RefreshUnknown);
+        let is_routine = |keep: &UnremovableReason| {
+            matches!(
+                keep,
+                UnremovableReason::TooManyRemovals
+                    | UnremovableReason::AwaitsReplacement
+                    | UnremovableReason::RefreshUnknown
+            )
+        };
         let overdue = report.scale_down.overdue.iter().filter(|(.., keep)| !is_routine(keep));
         self.overdue.say_what_is_new(
             overdue.map(|it| ((&it.0, std::mem::discriminant(&it.2)), it)),

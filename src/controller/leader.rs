@@ -18,7 +18,7 @@ use super::view::View;
 use super::watch::Update;
 
 /// Updates taken in one go, so that a flood of them cannot keep the planner waiting.
-const MOST_UPDATES: usize = 256;
+const MAX_UPDATES: usize = 256;
 
 /// Wall-clock time that never jumps, so that setting the clock cannot expire a timer.
 #[derive(Clone, Copy)]
@@ -80,7 +80,7 @@ impl Leader {
             }
             () = sleep_until(self.clock.instant(self.pace.wake)) => {}
         }
-        for _ in 0..MOST_UPDATES {
+        for _ in 0..MAX_UPDATES {
             let Ok(update) = self.updates.try_recv() else { break };
             self.apply(update);
         }
@@ -109,7 +109,7 @@ impl Leader {
         if let Update::Objects(objects) = &update {
             objects.iter().for_each(|it| self.publisher.on_object(it, &self.view.cluster, &self.planner, now));
         }
-        self.view.apply(update, now, |stir| self.planner.stir(stir, now));
+        self.view.apply(update, now, |trigger| self.planner.trigger_scan(trigger, now));
     }
 
     fn handle(&mut self, outcome: Outcome) {

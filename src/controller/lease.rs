@@ -18,9 +18,9 @@ use crate::client::{Api, ApiError, Lane};
 
 /// Whether we may still act. Asked just before each write, since the process may have been paused.
 #[derive(Clone)]
-pub struct Mandate(Option<watch::Receiver<Instant>>);
+pub struct LeaseGuard(Option<watch::Receiver<Instant>>);
 
-impl Mandate {
+impl LeaseGuard {
     /// Without leader election.
     pub fn unlimited() -> Self {
         Self(None)
@@ -38,7 +38,7 @@ impl Mandate {
 
 /// Who holds which Lease, for events.
 #[derive(Clone)]
-pub struct Office {
+pub struct LeaseHolder {
     pub identity: String,
     pub name: String,
     pub uid: Option<String>,
@@ -62,7 +62,7 @@ impl Elector {
         Self { api, settings, collection, identity, observed: None, valid_until: watch::Sender::new(Instant::now()) }
     }
 
-    pub async fn acquire(&mut self, health: &Health) -> Mandate {
+    pub async fn acquire(&mut self, health: &Health) -> LeaseGuard {
         let mut last_said = String::new();
         loop {
             let attempt = timeout(self.settings.renew_deadline, self.try_hold()).await;
@@ -90,7 +90,7 @@ impl Elector {
         }
         health.set_problem(None);
         info!("leading as {}", self.identity);
-        Mandate(Some(self.valid_until.subscribe()))
+        LeaseGuard(Some(self.valid_until.subscribe()))
     }
 
     /// Renews the Lease until it is lost, and returns why.
@@ -128,9 +128,9 @@ impl Elector {
         self.api.write::<Lease>(Lane::Lease, Method::PUT, &self.path(), &lease).await.map(drop)
     }
 
-    pub fn office(&self) -> Office {
+    pub fn lease_holder(&self) -> LeaseHolder {
         let uid = self.lease().and_then(|lease| lease.metadata.uid.clone());
-        Office { identity: self.identity.clone(), name: self.settings.name.clone(), uid }
+        LeaseHolder { identity: self.identity.clone(), name: self.settings.name.clone(), uid }
     }
 
     fn lease(&self) -> Option<&Lease> {

@@ -37,7 +37,7 @@ use tracing::{info, warn};
 use self::actuator::Actuator;
 use self::grpc::GrpcExpander;
 use self::health::Health;
-use self::lease::{Elector, Mandate};
+use self::lease::{Elector, LeaseGuard};
 use self::metrics::Metrics;
 use self::overlay_watch::OverlayWatch;
 use self::snapshots::Snapshots;
@@ -82,24 +82,24 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let seed = std::hash::RandomState::new().hash_one(std::process::id());
     let mut elector =
         controller.lease.clone().map(|lease| Elector::new(api.clone(), lease, &controller.namespace, seed));
-    let mandate = match &mut elector {
+    let lease_guard = match &mut elector {
         Some(elector) => tokio::select! {
-            mandate = elector.acquire(&health) => mandate,
+            lease_guard = elector.acquire(&health) => lease_guard,
             () = &mut stop => return Ok(()),
         },
         None if settings.planner.dry_run => {
             info!("dry run: no Lease is taken, and nothing is written to the cluster or to AWS");
-            Mandate::none()
+            LeaseGuard::none()
         }
-        None => Mandate::unlimited(),
+        None => LeaseGuard::unlimited(),
     };
-    let office = elector.as_ref().map(Elector::office);
+    let lease_holder = elector.as_ref().map(Elector::lease_holder);
     let (resign, resigned) = oneshot::channel();
     let mut tenure = tokio::spawn(keep_lease(elector, resigned));
 
     let lead = async {
-        let (actuator, windows) = (Actuator { api, cloud, mandate }, (metrics, health, page_requests));
-        let mut term = Term::begin(settings, actuator, windows, (office, equipment), seed).await;
+        let (actuator, windows) = (Actuator { api, cloud, lease_guard }, (metrics, health, page_requests));
+        let mut term = Term::begin(settings, actuator, windows, (lease_holder, equipment), seed).await;
         term.run_until(&mut stop).await?;
         info!("stopping");
         term.end().await;

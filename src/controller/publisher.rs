@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tideline_core::decode::Decoded;
-use tideline_core::explain::Scene;
+use tideline_core::explain::Explainer;
 use tideline_core::model::{Cluster, Time};
 use tideline_core::planner::{Notice, Planner, Report};
 use tokio::sync::watch;
@@ -64,7 +64,7 @@ impl Publisher {
         if planner.settings().dry_run {
             self.compare(&report, cluster);
         } else {
-            self.events.on_report(Scene { cluster, planner, report: &report });
+            self.events.on_report(Explainer { cluster, planner, report: &report });
         }
         for line in self.stages.settle(cluster, report.at) {
             info!("{line}");
@@ -86,7 +86,7 @@ impl Publisher {
     }
 
     pub fn board(&self, query: &Query, cluster: &Cluster, planner: &Planner) -> Option<Board> {
-        Some(Board::of(Scene { cluster, planner, report: self.latest.as_ref()? }, &self.decisions, query))
+        Some(Board::of(Explainer { cluster, planner, report: self.latest.as_ref()? }, &self.decisions, query))
     }
 
     fn compare(&mut self, report: &Report, cluster: &Cluster) {

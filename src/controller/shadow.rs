@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tideline_core::explain::span;
 use tideline_core::model::{Cluster, Name, Time};
-use tideline_core::planner::{Keep, PlannedRemoval, Report};
+use tideline_core::planner::{PlannedRemoval, Report, UnremovableReason};
 use tideline_core::text::some_of;
 
 /// How long the other autoscaler is given to do the same. It scans every 10 s, and we read the groups as often.
@@ -69,7 +69,7 @@ impl Shadow {
         let mut remark = |action, (outcome, message)| remarks.push(Remark { action, outcome, message });
         self.compare_sizes(report).into_iter().for_each(|it| remark(SCALE_UP, it));
         self.compare_marks(report, cluster).into_iter().for_each(|it| remark(SCALE_DOWN, it));
-        for raise in &report.intent.raises {
+        for raise in &report.dry_run.raises {
             if wish(&mut self.raises, &raise.group, raise.to - raise.from, report.at) {
                 let (group, purpose) = (&raise.group, raise.purpose.or_for(&raise.pods));
                 let message = format!("would raise group {group} from {} to {} {purpose}", raise.from, raise.to);
@@ -77,7 +77,7 @@ impl Shadow {
             }
         }
         for PlannedRemoval { node, reason, .. } in
-            report.intent.removals.iter().filter(|it| wish(&mut self.removals, &it.node, 1, report.at))
+            report.dry_run.removals.iter().filter(|it| wish(&mut self.removals, &it.node, 1, report.at))
         {
             remark(SCALE_DOWN, (Outcome::Intended, format!("would remove node {node}, as {reason}")));
         }
@@ -127,7 +127,7 @@ impl Shadow {
             });
         }
         // Those that the other's nodes have met are settled.
-        self.raises.retain(|group, _| !passed_over || report.intent.raises.iter().any(|raise| raise.group == *group));
+        self.raises.retain(|group, _| !passed_over || report.dry_run.raises.iter().any(|raise| raise.group == *group));
         remarks
     }
 
@@ -141,13 +141,14 @@ impl Shadow {
             let deed = format!("the other autoscaler is removing node {node}");
             let keep = self.kept.kept.iter().find(|(name, _)| name == node).map(|(_, keep)| keep);
             let overdue = self.kept.overdue.iter().find(|(name, ..)| name == node).map(|(.., keep)| keep);
-            let is_imminent =
-                matches!(keep, Some(Keep::NotUnneededLongEnough { until, .. }) if *until <= report.at + PATIENCE);
+            let is_imminent = matches!(keep, Some(UnremovableReason::NotUnneededLongEnough { until, .. }) if *until <= report.at + PATIENCE);
             match keep {
                 _ if self.removals.remove(node).is_some() || is_imminent => {
                     (Outcome::Same, format!("{deed}, as Tideline would have"))
                 }
-                None | Some(Keep::TooManyRemovals) => (Outcome::Same, format!("{deed}, as Tideline would have")),
+                None | Some(UnremovableReason::TooManyRemovals) => {
+                    (Outcome::Same, format!("{deed}, as Tideline would have"))
+                }
                 Some(keep) if overdue.is_some() || self.kept.unneeded.iter().any(|(name, _)| name == node) => {
                     let keep = overdue.unwrap_or(keep);
                     (Outcome::Different, format!("{deed}, which Tideline would remove later, as {keep}"))
@@ -168,7 +169,7 @@ fn wish(wishes: &mut BTreeMap<Name, Wish>, name: &Name, units: u32, now: Time) -
 
 #[cfg(test)]
 mod tests {
-    use tideline_core::planner::{GroupReport, Intent, NodeCounts, Purpose, Raise};
+    use tideline_core::planner::{DryRunDecisions, GroupReport, NodeCounts, Purpose, Raise};
 
     use super::*;
 
@@ -197,10 +198,11 @@ mod tests {
                 purpose: Purpose::Pods,
                 cost_per_hour: None,
             };
-            let intent = Intent { raises: Vec::from_iter((*units > 0).then_some(raise)), ..Intent::default() };
+            let dry_run =
+                DryRunDecisions { raises: Vec::from_iter((*units > 0).then_some(raise)), ..DryRunDecisions::default() };
             let groups = ["a", "b"].into_iter().zip(*sizes).map(group).collect();
             shadow.on_report(
-                &Report { at: Time::from_seconds(*second), groups, intent, ..Report::default() },
+                &Report { at: Time::from_seconds(*second), groups, dry_run, ..Report::default() },
                 &Cluster::default(),
             )
         };

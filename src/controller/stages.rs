@@ -11,7 +11,7 @@ use tideline_core::text::counted;
 /// Each ends with the event that it is named for, and begins with the one before. The first begins at the creation.
 pub const STAGES: [&str; 6] =
     ["unschedulable", "resize_requested", "instance_launched", "node_registered", "node_ready", "pod_ready"];
-const LONGEST_WATCH: Duration = Duration::from_mins(30);
+const MAX_WATCH: Duration = Duration::from_mins(30);
 /// Kubernetes dates things in whole seconds, and by other clocks than ours.
 const SLACK: Duration = Duration::from_secs(2);
 
@@ -88,7 +88,7 @@ impl Stages {
     /// Returns a line for each scale-up that has run its course.
     pub fn settle(&mut self, cluster: &Cluster, now: Time) -> Vec<String> {
         self.unschedulable_since.retain(|uid, _| cluster.pod(*uid).is_some());
-        let ended = self.scale_ups.extract_if(.., |_, it| it.awaited == 0 || now >= it.requested + LONGEST_WATCH);
+        let ended = self.scale_ups.extract_if(.., |_, it| it.awaited == 0 || now >= it.requested + MAX_WATCH);
         let lines = Vec::from_iter(ended.filter(|(_, it)| it.pods > 0).map(|(_, it)| it.tell()));
         self.watched.retain(|_, (serial, _)| self.scale_ups.contains_key(serial));
         self.watched.shrink_to(2 * self.watched.len());
@@ -98,7 +98,7 @@ impl Stages {
 
     /// Of the pods that may ask for a node.
     pub fn longest_wait(&self, cluster: &Cluster, now: Time) -> Duration {
-        let asks = |uid: &Uid| cluster.pod(*uid).is_some_and(|pod| cluster.needs_a_new_home(pod));
+        let asks = |uid: &Uid| cluster.pod(*uid).is_some_and(|pod| cluster.needs_rescheduling(pod));
         self.unschedulable_since
             .iter()
             .filter(|(uid, _)| asks(uid))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use tideline_core::model::{Cluster, RESOURCES, SchedulerProfile};
-use tideline_core::planner::{Adviser, HAND_OVER_DELAY, Planner};
+use tideline_core::planner::{ExternalExpander, HAND_OVER_DELAY, Planner};
 use tideline_input::settings::Settings;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
@@ -13,11 +13,11 @@ use tokio::time::{sleep_until, timeout};
 use tracing::warn;
 
 use super::actuator::Actuator;
-use super::events::{self, Subject, Tone};
+use super::events::{self, EventType, Subject};
 use super::grpc::GrpcExpander;
 use super::health::Health;
 use super::leader::{Clock, Leader, Pace};
-use super::lease::Office;
+use super::lease::LeaseHolder;
 use super::metrics::Metrics;
 use super::overlay_watch::OverlayWatch;
 use super::page;
@@ -46,7 +46,7 @@ pub struct Term {
     watchers: JoinSet<()>,
     status: Option<(StatusMap, JoinHandle<()>)>,
     events: JoinHandle<()>,
-    office: Option<Office>,
+    lease_holder: Option<LeaseHolder>,
 }
 
 impl Term {
@@ -54,19 +54,19 @@ impl Term {
         settings: &Settings,
         actuator: Actuator,
         (metrics, health, page_requests): (Arc<Metrics>, Health, mpsc::Receiver<page::Request>),
-        (office, Equipment { overlays, profile, expander }): (Option<Office>, Equipment),
+        (lease_holder, Equipment { overlays, profile, expander }): (Option<LeaseHolder>, Equipment),
         seed: u64,
     ) -> Self {
         let (controller, api, clock) = (&settings.controller, &actuator.api, Clock::start());
         metrics.begin_leading();
         health.begin_leading();
-        let adviser = expander.map(|expander| Box::new(expander) as Box<dyn Adviser>);
-        let mut planner = Planner::new(settings.planner.clone(), seed).advised_by(adviser);
+        let external_expander = expander.map(|expander| Box::new(expander) as Box<dyn ExternalExpander>);
+        let mut planner = Planner::new(settings.planner.clone(), seed).with_external_expander(external_expander);
 
         let (contents, latest) = watch::channel(Contents { status: Document::initializing(clock.now()), memory: None });
         let (mut status, mut status_uid) = (None, watch::channel(None).1);
         if let Some(name) = &controller.status_config_map {
-            let mut map = StatusMap::new(api.clone(), actuator.mandate.clone(), &controller.namespace, name);
+            let mut map = StatusMap::new(api.clone(), actuator.lease_guard.clone(), &controller.namespace, name);
             let recalled = match map.read_memory().await {
                 Ok(memory) => {
                     memory.map_or(Ok(()), |text| planner.recall(&text, clock.now()).map_err(|error| error.to_string()))
@@ -74,7 +74,7 @@ impl Term {
                 Err(error) => Err(error.message),
             };
             if let Err(error) = recalled {
-                if office.is_some() {
+                if lease_holder.is_some() {
                     planner.wait_for_unknown_writes(clock.now());
                 }
                 warn!(
@@ -111,7 +111,7 @@ impl Term {
             scan_interval: settings.planner.scan_interval,
             pace: Pace::default(),
         };
-        let mut term = Self { leader, watchers, status, events: tokio::spawn(events.run()), office };
+        let mut term = Self { leader, watchers, status, events: tokio::spawn(events.run()), lease_holder };
         term.announce("became leader");
         term
     }
@@ -151,7 +151,7 @@ impl Term {
         let quiet_from = leader
             .pace
             .last_cloud_write
-            .filter(|_| !handed_over && self.office.is_some())
+            .filter(|_| !handed_over && self.lease_holder.is_some())
             .map(|at| at + HAND_OVER_DELAY);
         drop(self.leader);
         let _ = timeout(LAST_EVENTS, self.events).await;
@@ -161,11 +161,11 @@ impl Term {
     }
 
     fn announce(&mut self, what: &str) {
-        if let Some(Office { identity, name, uid }) = self.office.clone() {
+        if let Some(LeaseHolder { identity, name, uid }) = self.lease_holder.clone() {
             let (message, now) = (format!("{identity} {what}"), self.leader.clock.now());
             self.leader.publisher.events.record(
                 Subject::Lease { name, uid },
-                Tone::Normal,
+                EventType::Normal,
                 "LeaderElection",
                 &message,
                 now,

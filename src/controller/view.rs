@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tideline_core::model::{Cluster, HashSet, Kind, Outage, Resource, Stir, Time};
+use tideline_core::model::{Cluster, HashSet, Kind, Outage, Resource, ScanTrigger, Time};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-use super::watch::{LONGEST_RETRY, Standing, Update};
+use super::watch::{MAX_RETRY, Standing, Update};
 
 /// A watch that has just resumed has yet to deliver what it missed, or to say that it cannot.
 const CATCH_UP: Duration = Duration::from_secs(1);
@@ -69,7 +69,7 @@ impl View {
         started
     }
 
-    pub fn apply(&mut self, update: Update, now: Time, mut on_stir: impl FnMut(Stir)) {
+    pub fn apply(&mut self, update: Update, now: Time, mut on_trigger: impl FnMut(ScanTrigger)) {
         match update {
             Update::Objects(objects) => {
                 for object in objects {
@@ -82,12 +82,12 @@ impl View {
                         );
                     }
                     self.wake(|resource| object.calls_for(resource.kind), now + WAIT_FOR_RELIST);
-                    object.apply(&mut self.cluster).into_iter().for_each(&mut on_stir);
+                    object.apply(&mut self.cluster).into_iter().for_each(&mut on_trigger);
                 }
             }
             Update::FileOverlays(overlays) => {
                 self.cluster.file_overlays = overlays;
-                on_stir(Stir::Supply);
+                on_trigger(ScanTrigger::Supply);
             }
             Update::Listed(kind, seen) => {
                 self.cluster.sweep(kind, &seen);
@@ -100,7 +100,7 @@ impl View {
                 let was_out = self.cluster.outages.affect(resource.kind);
                 self.on_standing(resource, standing, now);
                 if was_out && !self.cluster.outages.affect(resource.kind) {
-                    on_stir(Stir::Supply);
+                    on_trigger(ScanTrigger::Supply);
                 }
             }
         }
@@ -180,7 +180,7 @@ impl View {
     fn on_whole_again(&mut self, now: Time) {
         for watch in self.watches.values_mut().filter(|watch| !watch.failure_reported) {
             let is_starting = !watch.has_been_listed && watch.standing == Standing::Listing;
-            watch.awaited_until = now + if is_starting { WAIT_AT_START } else { LONGEST_RETRY };
+            watch.awaited_until = now + if is_starting { WAIT_AT_START } else { MAX_RETRY };
         }
         if std::mem::take(&mut self.outage_reported) {
             info!("all watches are back");

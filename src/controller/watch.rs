@@ -19,7 +19,7 @@ use crate::client::{Api, ApiError, next_chunk};
 /// The server ends a watch after this long, which is also how a connection that has silently died is found out.
 const WATCH_LENGTH: Duration = Duration::from_secs(120);
 const WATCH_SLACK: Duration = Duration::from_secs(15);
-pub const LONGEST_RETRY: Duration = Duration::from_secs(5);
+pub const MAX_RETRY: Duration = Duration::from_secs(5);
 const OPTIONAL_RETRY: Duration = Duration::from_secs(60);
 
 pub enum Update {
@@ -93,7 +93,7 @@ impl Watcher {
             let refused = (error.is(403) || error.is(404)) && self.failures > 1;
             let pause = match (refused, self.resource.without_it) {
                 (true, Some(_)) if self.failures > 4 => OPTIONAL_RETRY,
-                _ => (Duration::from_millis(250) * self.failures.saturating_mul(self.failures)).min(LONGEST_RETRY),
+                _ => (Duration::from_millis(250) * self.failures.saturating_mul(self.failures)).min(MAX_RETRY),
             };
             self.report(match error {
                 _ if refused => Standing::Refused(error.message),
@@ -142,7 +142,7 @@ impl Watcher {
             buffer.drain(..=unfinished + last_break);
             self.failures = 0;
         }
-        if started.elapsed() < LONGEST_RETRY {
+        if started.elapsed() < MAX_RETRY {
             sleep(Duration::from_millis(250)).await;
         } else {
             self.failures = 0;

@@ -47,7 +47,7 @@ pub enum Event {
     AllPlaced {
         longest_wait: Duration,
     },
-    Unhelped {
+    NoScaleUpInfo {
         pods: Vec<Key>,
         reason: String,
     },

@@ -235,7 +235,9 @@ impl<N: Network> Simulation<N> {
         let Autoscaler { planner, view, inbox, unanswered, wake, busy_until, .. } = autoscaler;
         while let Some(message) = inbox.take_due(now) {
             match message {
-                Message::Changed(change) => change.apply(view).into_iter().for_each(|stir| planner.stir(stir, now)),
+                Message::Changed(change) => {
+                    change.apply(view).into_iter().for_each(|trigger| planner.trigger_scan(trigger, now))
+                }
                 Message::Answered(outcome) => {
                     *unanswered -= 1;
                     planner.handle(outcome, now);
@@ -277,7 +279,7 @@ fn news(before: &Report, after: &Report) -> Vec<Event> {
         for unhelped in &after.unhelped {
             let pods: Vec<_> =
                 unhelped.pods.iter().filter(|pod| !known.contains(pod)).map(|pod| pod.key.clone()).collect();
-            events.extend((!pods.is_empty()).then(|| Event::Unhelped { pods, reason: explain(unhelped, after) }));
+            events.extend((!pods.is_empty()).then(|| Event::NoScaleUpInfo { pods, reason: explain(unhelped, after) }));
         }
     }
     if !Arc::ptr_eq(&before.scale_down, &after.scale_down) {

@@ -18,9 +18,9 @@ use crate::tags::GroupTags;
 use crate::{AwsConfig, activities, details, events, group, lock, template};
 
 /// A read waits for lookups while their answers keep arriving this close together...
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+const MAX_SILENCE: Duration = Duration::from_secs(3);
 /// ...and no longer than this in all. They carry on in the background, for the next read to find.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 /// Long enough for the follow-up questions of many groups to gather into one batch.
 const LOOKUP_ROUND: Duration = Duration::from_millis(40);
 /// A group that one listing lacks may be in the next, so what is known of it is kept this long.
@@ -152,7 +152,7 @@ impl AwsProvider {
                 pending && worth_waiting(group::name(asg))
             });
             self.lookups.fetch_queued(&self.api);
-            let hopeful = self.lookups.made_progress_within(LONGEST_SILENCE) && started.elapsed() < LONGEST_WAIT;
+            let hopeful = self.lookups.made_progress_within(MAX_SILENCE) && started.elapsed() < MAX_WAIT;
             if unsettled.is_empty() || !hopeful {
                 break;
             }

@@ -14,7 +14,7 @@ pub(super) fn check(capture: &Capture, cluster: &Cluster) -> Vec<Finding> {
     for (key, budget) in &cluster.budgets {
         let mut running = 0;
         cluster.visit_selected(&budget.pods, |pod, _| {
-            if cluster.needs_a_new_home(pod) {
+            if cluster.needs_rescheduling(pod) {
                 guards.entry(pod.uid).or_default().push(key);
                 running += 1;
             }

@@ -1,6 +1,6 @@
 //! Whether the groups are found, and can grow and shrink.
 
-use tideline_core::explain::{Cause, Scene};
+use tideline_core::explain::{Cause, Explainer};
 use tideline_core::planner::{ConcernKind, Machine};
 use tideline_core::text::{counted, some_of};
 use tideline_input::capture::{Capture, Review};
@@ -75,7 +75,7 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
     let mut held_up = vec![0; report.groups.len()];
     for unhelped in &report.unhelped {
         let Some(pod) = unhelped.pods.first().and_then(|pod| review.cluster.pod(pod.uid)) else { continue };
-        let verdicts = review.scene().explain_as_one_of(pod, Some(unhelped)).groups;
+        let verdicts = review.explainer().explain_as_one_of(pod, Some(unhelped)).groups;
         for (pods, verdict) in held_up.iter_mut().zip(verdicts) {
             let is_only_full = matches!(&verdict.obstacles[..], [only] if only.cause == Cause::Quota);
             *pods += if is_only_full { unhelped.pods.len() } else { 0 };
@@ -84,7 +84,7 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
     for (group, pods) in report.groups.iter().zip(held_up) {
         let (name, fix) = (&group.name, "raise its MaxSize, and its bound in --nodes if it has one");
         let raised =
-            report.intent.raises.iter().find(|raise| raise.group == *name).map_or(group.target, |raise| raise.to);
+            report.dry_run.raises.iter().find(|raise| raise.group == *name).map_or(group.target, |raise| raise.to);
         let stands = if group.target >= group.max { "is at" } else { "is about to reach" };
         let full = format!("group {name} {stands} its maximum size of {}", group.max);
         if raised >= group.max && pods > 0 {
@@ -92,7 +92,7 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
         } else if raised >= group.max {
             findings.push(Status::Warning.saying(full, fix));
         }
-        if let Some(obstacle) = group.backoff.as_ref().map(|(failure, until)| Scene::paused(failure, *until)) {
+        if let Some(obstacle) = group.backoff.as_ref().map(|(failure, until)| Explainer::paused(failure, *until)) {
             findings.push(Status::Problem.saying(format!("group {name}: {}", obstacle.message), obstacle.fix));
         }
         if !group.healthy {

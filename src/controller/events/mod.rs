@@ -46,14 +46,14 @@ pub enum Subject {
 }
 
 #[derive(Clone, Copy, PartialEq, Hash)]
-pub enum Tone {
+pub enum EventType {
     Normal,
     Warning,
 }
 
 struct Entry {
     subject: Subject,
-    tone: Tone,
+    event_type: EventType,
     reason: &'static str,
     message: String,
     digest: u64,
@@ -109,7 +109,7 @@ pub fn channel(
 }
 
 impl Recorder {
-    pub fn record(&mut self, subject: Subject, tone: Tone, reason: &'static str, message: &str, now: Time) {
+    pub fn record(&mut self, subject: Subject, event_type: EventType, reason: &'static str, message: &str, now: Time) {
         if now - self.swept > QUIET_TIME {
             self.series.retain(|_, series| now - series.last < SERIES_GAP);
             self.series.shrink_to_fit();
@@ -126,7 +126,7 @@ impl Recorder {
         if let Ok(place) = queue.try_reserve() {
             place.send(Entry {
                 subject,
-                tone,
+                event_type,
                 reason,
                 message: tideline_core::text::printable(message),
                 digest,
@@ -180,7 +180,7 @@ impl Sender {
         let event = Event {
             metadata: meta::ObjectMeta { name: Some(name), ..meta::ObjectMeta::default() },
             involved_object: object,
-            type_: Some(if entry.tone == Tone::Normal { "Normal" } else { "Warning" }.into()),
+            type_: Some(if entry.event_type == EventType::Normal { "Normal" } else { "Warning" }.into()),
             reason: Some(entry.reason.into()),
             message: Some(entry.message),
             count: Some(count),
@@ -241,8 +241,8 @@ mod tests {
             recorder.announce_set_aside(&cluster, &Default::default(), is_dry_run);
             assert_eq!(queue.len(), events);
         }
-        let Entry { subject, tone, message, .. } = queue.try_recv().unwrap();
-        assert!(matches!((subject, tone), (Subject::Object { kind: Kind::DaemonSet, .. }, Tone::Warning)));
+        let Entry { subject, event_type, message, .. } = queue.try_recv().unwrap();
+        assert!(matches!((subject, event_type), (Subject::Object { kind: Kind::DaemonSet, .. }, EventType::Warning)));
         assert!(message.starts_with("DaemonSet shop/odd is set aside, as it has 1007 tolerations"), "{message}");
     }
 
@@ -253,7 +253,7 @@ mod tests {
         let mut recorder =
             Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept, explained, announced };
         for (second, message) in [(0, "a"), (1, "b"), (2, "a"), (301, "a")] {
-            recorder.record(Subject::Status, Tone::Normal, "ScaledUpGroup", message, Time::from_seconds(second));
+            recorder.record(Subject::Status, EventType::Normal, "ScaledUpGroup", message, Time::from_seconds(second));
         }
         let sent = std::iter::from_fn(|| queue.try_recv().ok()).map(|entry| (entry.message, entry.series.count));
         assert_eq!(Vec::from_iter(sent), [("a".into(), 1), ("b".into(), 1), ("a".into(), 2)]);

@@ -3,19 +3,19 @@
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
-use tideline_core::explain::{Obstacle, PodExplanation, Scene};
+use tideline_core::explain::{Explainer, Obstacle, PodExplanation};
 use tideline_core::model::{HashMap, Time};
-use tideline_core::planner::Keep;
+use tideline_core::planner::UnremovableReason;
 use tideline_core::text::some_of;
 
-use super::Tone::Normal;
+use super::EventType::Normal;
 use super::{Recorder, Subject};
 
 /// The API server forgets an event after an hour.
 const REPEAT: Duration = Duration::from_mins(45);
 /// Of pods' kinds, and of nodes. The rest get their turn in later scans.
-const MOST_IN_A_SCAN: usize = 5;
-const LONGEST_MESSAGE: usize = 1000;
+const MAX_IN_A_SCAN: usize = 5;
+const MAX_MESSAGE: usize = 1000;
 
 /// What has been explained, and when.
 #[derive(Default)]
@@ -32,25 +32,25 @@ impl Explained {
 }
 
 impl Recorder {
-    pub(super) fn explain(&mut self, scene: Scene) {
-        self.explained.0.retain(|_, at| scene.report.at < *at + REPEAT);
-        self.explain_pods(scene);
-        self.explain_nodes(scene);
+    pub(super) fn explain(&mut self, explainer: Explainer) {
+        self.explained.0.retain(|_, at| explainer.report.at < *at + REPEAT);
+        self.explain_pods(explainer);
+        self.explain_nodes(explainer);
     }
 
-    fn explain_pods(&mut self, scene: Scene) {
-        let (now, mut turns) = (scene.report.at, 0..MOST_IN_A_SCAN);
-        for unhelped in &scene.report.unhelped {
+    fn explain_pods(&mut self, explainer: Explainer) {
+        let (now, mut turns) = (explainer.report.at, 0..MAX_IN_A_SCAN);
+        for unhelped in &explainer.report.unhelped {
             if !self.has_room_for_pods() {
                 return;
             }
             let reasons = self.explained.0.hasher().hash_one(unhelped.to_string());
             let due = Vec::from_iter(unhelped.pods.iter().filter(|pod| self.explained.is_due((pod.uid, reasons))));
-            let Some(pod) = due.first().and_then(|pod| scene.cluster.pod(pod.uid)) else { continue };
+            let Some(pod) = due.first().and_then(|pod| explainer.cluster.pod(pod.uid)) else { continue };
             if turns.next().is_none() {
                 return;
             }
-            let message = in_one_line(&scene.explain_as_one_of(pod, Some(unhelped)));
+            let message = in_one_line(&explainer.explain_as_one_of(pod, Some(unhelped)));
             // Another pod's claim has another name.
             for pod in due.into_iter().take(if pod.claims.is_empty() { self.pods.capacity() } else { 1 }) {
                 self.record(Subject::Pod(pod.clone()), Normal, "ScaleUpBlocked", &message, now);
@@ -60,25 +60,27 @@ impl Recorder {
     }
 
     /// Not those that are simply in use, or not ours.
-    fn explain_nodes(&mut self, scene: Scene) {
-        let fact = |node, keep: &Keep| match keep {
-            Keep::Blocked(pod, _) | Keep::NoRoomFor(pod) => (node, std::mem::discriminant(keep), Some(pod.clone())),
+    fn explain_nodes(&mut self, explainer: Explainer) {
+        let fact = |node, keep: &UnremovableReason| match keep {
+            UnremovableReason::Blocked(pod, _) | UnremovableReason::NoRoomFor(pod) => {
+                (node, std::mem::discriminant(keep), Some(pod.clone()))
+            }
             _ => (node, std::mem::discriminant(keep), None),
         };
-        let report = &scene.report.scale_down;
+        let report = &explainer.report.scale_down;
         let overdue = report.overdue.iter().map(|(node, _, keep)| (node, keep));
         let kept = overdue.chain(report.kept.iter().map(|(node, keep)| (node, keep)));
         let kept = kept.filter(|(_, keep)| !is_routine(keep));
         let due =
-            Vec::from_iter(kept.filter(|(node, keep)| self.explained.is_due(fact(*node, keep))).take(MOST_IN_A_SCAN));
+            Vec::from_iter(kept.filter(|(node, keep)| self.explained.is_due(fact(*node, keep))).take(MAX_IN_A_SCAN));
         // The other events of this queue matter more.
-        if due.is_empty() || self.others.capacity() < self.others.max_capacity() - MOST_IN_A_SCAN {
+        if due.is_empty() || self.others.capacity() < self.others.max_capacity() - MAX_IN_A_SCAN {
             return;
         }
-        let (now, inquiry) = (scene.report.at, scene.planner.inquire(scene.cluster, scene.report.at));
+        let (now, inquiry) = (explainer.report.at, explainer.planner.inquire(explainer.cluster, explainer.report.at));
         for (node, keep) in due {
             self.explained.note(fact(node, keep), now);
-            let Some(it) = scene.cluster.node_id(node).and_then(|id| scene.explain_node(&inquiry, id)) else {
+            let Some(it) = explainer.cluster.node_id(node).and_then(|id| explainer.explain_node(&inquiry, id)) else {
                 continue;
             };
             let reasons = Vec::from_iter(it.reasons.into_iter().map(|reason| reason.message));
@@ -88,20 +90,20 @@ impl Recorder {
     }
 }
 
-fn is_routine(keep: &Keep) -> bool {
+fn is_routine(keep: &UnremovableReason) -> bool {
     matches!(
         keep,
-        Keep::AwaitsReplacement
-            | Keep::BeingDeleted
-            | Keep::BeingReplaced(_)
-            | Keep::Cooldown
-            | Keep::NotManaged
-            | Keep::NotWorthwhileLongEnough { .. }
-            | Keep::OtherChangesFirst
-            | Keep::RefreshUnknown
-            | Keep::Starting
-            | Keep::TooManyRemovals
-            | Keep::Utilized { .. }
+        UnremovableReason::AwaitsReplacement
+            | UnremovableReason::BeingDeleted
+            | UnremovableReason::BeingReplaced(_)
+            | UnremovableReason::Cooldown
+            | UnremovableReason::NotManaged
+            | UnremovableReason::NotWorthwhileLongEnough { .. }
+            | UnremovableReason::OtherChangesFirst
+            | UnremovableReason::RefreshUnknown
+            | UnremovableReason::Starting
+            | UnremovableReason::TooManyRemovals
+            | UnremovableReason::Utilized { .. }
     )
 }
 
@@ -116,8 +118,8 @@ fn in_one_line(explanation: &PodExplanation) -> String {
 }
 
 fn shortened(mut message: String) -> String {
-    if message.len() > LONGEST_MESSAGE {
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE - 40));
+    if message.len() > MAX_MESSAGE {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE - 40));
         message += "... (`tideline explain` has the rest)";
     }
     message

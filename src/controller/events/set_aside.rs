@@ -4,11 +4,11 @@ use tideline_core::model::{Cluster, HashSet, Key, Kind, Resource, Skip, Uid};
 use tideline_core::planner::Report;
 use tracing::warn;
 
-use super::{Recorder, Subject, Tone};
+use super::{EventType, Recorder, Subject};
 
 const REASON: &str = "SetAside";
 /// The others get their turn in later scans.
-const MOST_NEW_IN_A_SCAN: usize = 20;
+const MAX_NEW_IN_A_SCAN: usize = 20;
 
 /// The objects that are set aside and have been named in the log.
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Recorder {
         let (before, mut new) = (std::mem::take(&mut self.announced.0), 0);
         for (kind, key, uid, skip) in too_large.chain(over_budget) {
             let is_new = !before.contains(&uid);
-            if is_new && new == MOST_NEW_IN_A_SCAN {
+            if is_new && new == MAX_NEW_IN_A_SCAN {
                 continue;
             }
             let message = message(kind, key, &skip);
@@ -35,7 +35,7 @@ impl Recorder {
             self.announced.0.insert(uid);
             if !is_dry_run {
                 let subject = Subject::Object { kind, key: key.clone(), uid };
-                self.record(subject, Tone::Warning, REASON, &message, report.at);
+                self.record(subject, EventType::Warning, REASON, &message, report.at);
             }
         }
     }

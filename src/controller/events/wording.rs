@@ -1,16 +1,19 @@
 //! Which events a notice or a report makes. Reasons and messages are Cluster Autoscaler's, since alerts match on them.
 
-use tideline_core::explain::Scene;
+use tideline_core::explain::Explainer;
 use tideline_core::model::{Time, keys};
-use tideline_core::planner::{Abort, FailureKind, Notice, Refusal, RemovalInfo, Report, Resize, Utilization};
+use tideline_core::planner::{
+    AbortReason, FailureKind, NoScaleUpReason, Notice, RemovalInfo, Report, Resize, Utilization,
+};
 
-use super::Tone::{Normal, Warning};
+use super::EventType::{Normal, Warning};
 use super::{Recorder, Subject};
 use crate::controller::status::failure_code;
 
 impl Recorder {
     pub fn on_notice(&mut self, notice: &Notice, now: Time) {
-        let mut say = |subject, tone, reason, message: &str| self.record(subject, tone, reason, message, now);
+        let mut say =
+            |subject, event_type, reason, message: &str| self.record(subject, event_type, reason, message, now);
         let provider_id = |zone, instance| format!("aws:///{zone}/{instance}");
         match notice {
             Notice::Expander(remark) => say(Subject::Priorities, Warning, remark.reason(), &remark.to_string()),
@@ -84,7 +87,7 @@ impl Recorder {
             }
             Notice::RemovalFailed { removal, why } => {
                 let step = match why {
-                    Abort::CannotMark(_) => "mark the node as toBeDeleted/unschedulable",
+                    AbortReason::CannotMark(_) => "mark the node as toBeDeleted/unschedulable",
                     _ if removal.empty => "delete empty node",
                     _ => "drain and delete node",
                 };
@@ -147,9 +150,9 @@ impl Recorder {
         }
     }
 
-    pub fn on_report(&mut self, scene: Scene) {
-        self.say_what_is_unhelped(scene.report, scene.planner.settings().limits.max_nodes);
-        self.explain(scene);
+    pub fn on_report(&mut self, explainer: Explainer) {
+        self.say_what_is_unhelped(explainer.report, explainer.planner.settings().limits.max_nodes);
+        self.explain(explainer);
     }
 
     fn say_what_is_unhelped(&mut self, report: &Report, max_nodes: Option<u32>) {
@@ -157,7 +160,8 @@ impl Recorder {
             self.record(Subject::Status, Warning, "ClusterUnhealthy", &halt.to_string(), report.at);
         }
         let mut refusals = report.unhelped.iter().flat_map(|unhelped| &unhelped.refusals);
-        if let Some(max) = max_nodes.filter(|_| refusals.any(|(refusal, _)| *refusal == Refusal::MaxNodesTotal)) {
+        if let Some(max) = max_nodes.filter(|_| refusals.any(|(refusal, _)| *refusal == NoScaleUpReason::MaxNodesTotal))
+        {
             let message = format!("Max total nodes in cluster reached: {max}");
             self.record(Subject::Status, Warning, "MaxNodesTotalReached", &message, report.at);
         }

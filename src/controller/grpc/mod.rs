@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use http::uri::PathAndQuery;
 use tideline_core::model::Time;
-use tideline_core::planner::{Adviser, Offer};
+use tideline_core::planner::{ExternalExpander, Offer};
 use tideline_input::settings::GrpcSettings;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
@@ -72,7 +72,7 @@ impl GrpcExpander {
     }
 }
 
-impl Adviser for GrpcExpander {
+impl ExternalExpander for GrpcExpander {
     fn best(&self, offers: &[Offer], scan: Time) -> Option<Vec<usize>> {
         let started = Instant::now();
         if self.resting_until.get().is_some_and(|until| started < until) {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
-use tideline_core::planner::{Notice, Refusal, Report};
+use tideline_core::planner::{NoScaleUpReason, Notice, Report};
 
 use super::PREFIX;
 
 const WINDOW: Duration = Duration::from_secs(60 * 60);
-const MOST_SAMPLES: usize = 1024;
+const MAX_SAMPLES: usize = 1024;
 /// Linux reports CPU time in hundredths of a second on every architecture.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -35,7 +35,7 @@ impl ByHand {
 
     pub fn time(&mut self, function: &'static str, took: Duration) {
         let summary = self.summaries.entry(function).or_default();
-        if summary.recent.len() == MOST_SAMPLES {
+        if summary.recent.len() == MAX_SAMPLES {
             summary.recent.pop_front();
         }
         summary.recent.push_back((Instant::now(), took.as_secs_f64()));
@@ -50,9 +50,10 @@ impl ByHand {
     pub fn on_report(&mut self, report: &Report) {
         for (count, resource) in self.skipped.iter_mut().zip(["cpu", "memory"]) {
             let mut refusals = report.unhelped.iter().flat_map(|unhelped| &unhelped.refusals);
-            *count += u64::from(
-                refusals.any(|(why, _)| matches!(why, Refusal::OverLimit(over) if over.iter().any(|r| r == resource))),
-            );
+            *count +=
+                u64::from(refusals.any(
+                    |(why, _)| matches!(why, NoScaleUpReason::OverLimit(over) if over.iter().any(|r| r == resource)),
+                ));
         }
     }
 

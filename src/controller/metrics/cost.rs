@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tideline_cloudprovider::CapacityType;
 use tideline_core::explain::rounded;
-use tideline_core::planner::{Fate, Notice, Report};
+use tideline_core::planner::{InterruptionKind, Notice, Report};
 
 use super::{Labels, labels};
 
@@ -45,9 +45,9 @@ impl Cost {
     pub fn on_notice(&self, notice: &Notice) {
         let Notice::Interrupted { fate, .. } = notice else { return };
         let cause = match fate {
-            Fate::Maintenance => "maintenance",
-            Fate::Reclaimed => "spot",
-            Fate::Terminating => "termination",
+            InterruptionKind::Maintenance => "maintenance",
+            InterruptionKind::Reclaimed => "spot",
+            InterruptionKind::Terminating => "termination",
         };
         self.interruptions.get_or_create(&labels([("cause", cause)])).inc();
     }

@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tideline_core::model::{Cluster, Time, keys};
 use tideline_core::planner::settings::TemplateSettings;
-use tideline_core::planner::{GroupReport, Halt, Keep, Report, ScaleDownReport};
+use tideline_core::planner::{GroupReport, Halt, Report, ScaleDownReport, UnremovableReason};
 use tideline_input::settings::Settings;
 
 use super::{Labels, labels};
@@ -121,7 +121,7 @@ impl Gauges {
         set(&self.unschedulable, [("type", "scheduler_unprocessed")], report.unprocessed_pods as i64);
         let skipped = report.unhelped.iter().filter(|it| it.skipped().is_some()).map(|it| it.pods.len() as i64);
         set(&self.skipped, [("requestor", "filter-out-pod-list-processor")], skipped.sum());
-        if let Some((injected, skipped)) = report.imagined_replicas {
+        if let Some((injected, skipped)) = report.injected_replicas {
             set(&self.unschedulable, [("type", "injected")], injected.into());
             set(&self.unschedulable, [("type", "skipped_injection")], skipped.into());
         }
@@ -156,22 +156,22 @@ fn set_tally<'a>(values: &Values, label: &'static str, items: impl Iterator<Item
     counts.into_iter().for_each(|(item, count)| set(values, [(label, item)], count));
 }
 
-fn reason_number(keep: &Keep) -> &'static str {
+fn reason_number(keep: &UnremovableReason) -> &'static str {
     match keep {
-        Keep::Annotated => "1",
-        Keep::UnreadyRemovalDisabled => "2",
-        Keep::NotManaged => "3",
-        Keep::NotUnneededLongEnough { ready: true, .. } => "4",
-        Keep::NotUnneededLongEnough { ready: false, .. } => "5",
-        Keep::GroupAtMinimum => "6",
-        Keep::ResourceMinimum(_) => "9",
-        Keep::BeingDeleted => "10",
-        Keep::Utilized { .. } => "11",
-        Keep::RecentlyUnremovable { .. } => "13",
-        Keep::NoRoomFor(_) => "14",
-        Keep::Blocked(..) => "15",
-        Keep::Unreadable | Keep::NoAllocatable(_) => "16",
-        Keep::AwaitsCompletion(_) => "18",
+        UnremovableReason::Annotated => "1",
+        UnremovableReason::UnreadyRemovalDisabled => "2",
+        UnremovableReason::NotManaged => "3",
+        UnremovableReason::NotUnneededLongEnough { ready: true, .. } => "4",
+        UnremovableReason::NotUnneededLongEnough { ready: false, .. } => "5",
+        UnremovableReason::GroupAtMinimum => "6",
+        UnremovableReason::ResourceMinimum(_) => "9",
+        UnremovableReason::BeingDeleted => "10",
+        UnremovableReason::Utilized { .. } => "11",
+        UnremovableReason::RecentlyUnremovable { .. } => "13",
+        UnremovableReason::NoRoomFor(_) => "14",
+        UnremovableReason::Blocked(..) => "15",
+        UnremovableReason::Unreadable | UnremovableReason::NoAllocatable(_) => "16",
+        UnremovableReason::AwaitsCompletion(_) => "18",
         _ => "12",
     }
 }

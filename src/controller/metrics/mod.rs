@@ -155,7 +155,7 @@ impl Metrics {
 mod tests {
     use std::sync::Arc;
 
-    use tideline_core::planner::{Keep, ScaleDownReport};
+    use tideline_core::planner::{ScaleDownReport, UnremovableReason};
 
     use super::*;
 
@@ -171,7 +171,7 @@ mod tests {
                 text.lines().filter_map(|line| line.strip_prefix("cluster_autoscaler_unremovable_nodes_count"));
             Vec::from_iter(series.map(String::from))
         };
-        assert_eq!(unremovable(Keep::Annotated), [r#"{reason="1"} 1"#]);
-        assert_eq!(unremovable(Keep::GroupAtMinimum), [r#"{reason="6"} 1"#]);
+        assert_eq!(unremovable(UnremovableReason::Annotated), [r#"{reason="1"} 1"#]);
+        assert_eq!(unremovable(UnremovableReason::GroupAtMinimum), [r#"{reason="6"} 1"#]);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tideline_core::model::{HashMap, Name, Time};
-use tideline_core::planner::{Keep, Notice, Report};
+use tideline_core::planner::{Notice, Report, UnremovableReason};
 
 use super::{Histograms, labels};
 
@@ -39,7 +39,7 @@ impl RemovalLatency {
             self.due.insert(node.clone(), ended.remove(node).unwrap_or(*since + self.usual_wait));
         }
         for (node, keep) in &scale_down.kept {
-            if let Keep::NotUnneededLongEnough { until, .. } = keep {
+            if let UnremovableReason::NotUnneededLongEnough { until, .. } = keep {
                 self.due.entry(node.clone()).and_modify(|due| *due = *until);
             }
         }

@@ -96,12 +96,12 @@ impl Waits {
             self.at_maximum.get_or_create(&labels([("node_group", &group.name)])).set(1);
         }
         self.would_add.clear();
-        for raise in &report.intent.raises {
+        for raise in &report.dry_run.raises {
             self.would_add.get_or_create(&labels([("node_group", &raise.group)])).set(raise.nodes as i64);
         }
         // A scan that only serves new demand has not looked at removals.
         if report.spend.is_some() {
-            self.would_remove.set(report.intent.removals.len() as i64);
+            self.would_remove.set(report.dry_run.removals.len() as i64);
         }
     }
 }

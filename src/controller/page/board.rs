@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
-use tideline_core::explain::{NodeExplanation, Obstacle, Scene, rounded};
+use tideline_core::explain::{Explainer, NodeExplanation, Obstacle, rounded};
 use tideline_core::model::{HashSet, Name, Time};
-use tideline_core::planner::{GroupReport, Keep, Notice, Unhelped};
+use tideline_core::planner::{GroupReport, NoScaleUpInfo, Notice, UnremovableReason};
 
 const VERSION: u32 = 1;
 pub const PAGE_SIZE: usize = 50;
-const MOST_DECISIONS: usize = 200;
-const MOST_NAMES: usize = 10;
+const MAX_DECISIONS: usize = 200;
+const MAX_NAMES: usize = 10;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -91,7 +91,7 @@ pub struct Decisions(VecDeque<Decision>);
 
 impl Decisions {
     pub fn add(&mut self, message: String, at: Time) {
-        self.0.truncate(MOST_DECISIONS - 1);
+        self.0.truncate(MAX_DECISIONS - 1);
         self.0.push_front(Decision { at: at.to_string(), message });
     }
 
@@ -119,8 +119,8 @@ impl Query {
 }
 
 impl Board {
-    pub fn of(scene: Scene, decisions: &Decisions, query: &Query) -> Self {
-        let (report, spend) = (scene.report, scene.report.spend.clone().unwrap_or_default());
+    pub fn of(explainer: Explainer, decisions: &Decisions, query: &Query) -> Self {
+        let (report, spend) = (explainer.report, explainer.report.spend.clone().unwrap_or_default());
         let costs = spend.by_group.iter().filter(|_| spend.by_group.len() == report.groups.len()).copied().map(Some);
         let mut groups = Vec::from_iter(
             report.groups.iter().zip(costs.chain(std::iter::repeat(None))).filter(|(it, _)| query.finds(&it.name)),
@@ -130,7 +130,7 @@ impl Board {
         Self {
             version: VERSION,
             scanned_at: report.at.to_string(),
-            dry_run: scene.planner.settings().dry_run,
+            dry_run: explainer.planner.settings().dry_run,
             halted: report.halt.map(|halt| halt.to_string()),
             nodes: report.nodes.registered(),
             ready_nodes: report.nodes.ready,
@@ -138,8 +138,8 @@ impl Board {
             cost_per_hour: rounded(spend.by_group.iter().sum()),
             unrequested_cost_per_hour: rounded(spend.unrequested),
             groups: query.page_of(groups, |(group, cost)| Some(Group::of(group, cost))),
-            pending: pending(scene, query),
-            kept: kept(scene, query),
+            pending: pending(explainer, query),
+            kept: kept(explainer, query),
             decisions: query.page_of(decisions.collect(), |it| Some(it.clone())),
         }
     }
@@ -147,7 +147,7 @@ impl Board {
 
 impl Group {
     fn of(group: &GroupReport, cost: Option<f64>) -> Self {
-        let paused = group.backoff.as_ref().map(|(failure, until)| Scene::paused(failure, *until).message);
+        let paused = group.backoff.as_ref().map(|(failure, until)| Explainer::paused(failure, *until).message);
         let is_full = group.target >= group.max && group.min < group.max;
         Self {
             name: group.name.clone(),
@@ -165,39 +165,43 @@ impl Group {
     }
 }
 
-fn pending(scene: Scene, query: &Query) -> Listed<Pending> {
-    let is_found =
-        |unhelped: &&Unhelped| query.q.is_empty() || unhelped.pods.iter().any(|pod| query.finds(&pod.key.to_string()));
-    let mut classes = Vec::from_iter(scene.report.unhelped.iter().filter(is_found));
+fn pending(explainer: Explainer, query: &Query) -> Listed<Pending> {
+    let is_found = |unhelped: &&NoScaleUpInfo| {
+        query.q.is_empty() || unhelped.pods.iter().any(|pod| query.finds(&pod.key.to_string()))
+    };
+    let mut classes = Vec::from_iter(explainer.report.unhelped.iter().filter(is_found));
     classes.sort_by_key(|unhelped| std::cmp::Reverse(unhelped.pods.len()));
     query.page_of(classes, |unhelped| {
-        let pod = unhelped.pods.iter().find_map(|pod| scene.cluster.pod(pod.uid).filter(|pod| pod.node().is_none()))?;
-        let explanation = scene.explain_as_one_of(pod, Some(unhelped));
+        let pod =
+            unhelped.pods.iter().find_map(|pod| explainer.cluster.pod(pod.uid).filter(|pod| pod.node().is_none()))?;
+        let explanation = explainer.explain_as_one_of(pod, Some(unhelped));
         let own = [(Vec::new(), &explanation.obstacles[..])].into_iter();
         let reasons =
-            own.chain(explanation.by_obstacles()).filter(|(_, obstacles)| !obstacles.is_empty()).take(MOST_NAMES);
+            own.chain(explanation.by_obstacles()).filter(|(_, obstacles)| !obstacles.is_empty()).take(MAX_NAMES);
         let reason = |(groups, obstacles): (Vec<&str>, &[Obstacle])| Reason {
             group_count: groups.len(),
-            groups: groups.into_iter().take(MOST_NAMES).map(Into::into).collect(),
+            groups: groups.into_iter().take(MAX_NAMES).map(Into::into).collect(),
             obstacles: obstacles.into(),
         };
         let names = unhelped.pods.iter().map(|pod| pod.key.to_string()).filter(|name| query.finds(name));
-        let (pods, reasons) = (names.take(MOST_NAMES).collect(), reasons.map(reason).collect());
+        let (pods, reasons) = (names.take(MAX_NAMES).collect(), reasons.map(reason).collect());
         Some(Pending { count: unhelped.pods.len(), pods, summary: explanation.summary, reasons })
     })
 }
 
 /// Those that a pod holds or that should be replaced come first, and those that are simply in use last.
-fn kept(scene: Scene, query: &Query) -> Listed<NodeExplanation> {
-    let mut nodes = Vec::from_iter(scene.report.scale_down.kept.iter().filter(|(node, _)| query.finds(node)));
-    let overdue = HashSet::from_iter(scene.report.scale_down.overdue.iter().map(|(node, ..)| node));
+fn kept(explainer: Explainer, query: &Query) -> Listed<NodeExplanation> {
+    let mut nodes = Vec::from_iter(explainer.report.scale_down.kept.iter().filter(|(node, _)| query.finds(node)));
+    let overdue = HashSet::from_iter(explainer.report.scale_down.overdue.iter().map(|(node, ..)| node));
     nodes.sort_by_key(|(node, keep)| match keep {
-        Keep::Blocked(..) | Keep::NoRoomFor(_) | Keep::AwaitsCompletion(_) => (0, node),
+        UnremovableReason::Blocked(..) | UnremovableReason::NoRoomFor(_) | UnremovableReason::AwaitsCompletion(_) => {
+            (0, node)
+        }
         _ if overdue.contains(node) => (0, node),
-        Keep::NotManaged => (2, node),
-        Keep::Utilized { .. } => (3, node),
+        UnremovableReason::NotManaged => (2, node),
+        UnremovableReason::Utilized { .. } => (3, node),
         _ => (1, node),
     });
-    let inquiry = scene.planner.inquire(scene.cluster, scene.report.at);
-    query.page_of(nodes, |(node, _)| scene.explain_node(&inquiry, scene.cluster.node_id(node)?))
+    let inquiry = explainer.planner.inquire(explainer.cluster, explainer.report.at);
+    query.page_of(nodes, |(node, _)| explainer.explain_node(&inquiry, explainer.cluster.node_id(node)?))
 }

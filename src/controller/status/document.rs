@@ -6,7 +6,7 @@ use tideline_core::planner::{Failure, FailureKind, GroupReport, Halt, NodeCounts
 
 /// A ConfigMap holds 1 MiB, and the planner's memory takes its share.
 const LARGEST: usize = 600 * 1024;
-const LONGEST_MESSAGE: usize = 500;
+const MAX_MESSAGE: usize = 500;
 
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -216,8 +216,8 @@ fn scale_up_status(group: &GroupReport) -> &'static str {
 fn backoff_info(failure: &Failure) -> BackoffInfo {
     const CUT: &str = "<truncated>";
     let mut error_message = failure.to_string();
-    if error_message.len() > LONGEST_MESSAGE {
-        error_message.truncate(error_message.floor_char_boundary(LONGEST_MESSAGE - CUT.len()));
+    if error_message.len() > MAX_MESSAGE {
+        error_message.truncate(error_message.floor_char_boundary(MAX_MESSAGE - CUT.len()));
         error_message.push_str(CUT);
     }
     BackoffInfo { error_code: failure_code(failure), error_message }

@@ -12,12 +12,12 @@ use tokio::sync::watch;
 use tracing::warn;
 
 pub use self::document::failure_code;
-use super::lease::Mandate;
+use super::lease::LeaseGuard;
 use crate::client::{Api, ApiError, Lane};
 
 const STATUS_KEY: &str = "status";
 const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
-const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const READ_ATTEMPTS: u32 = 5;
 
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub struct Contents {
 #[derive(Clone)]
 pub struct StatusMap {
     api: Api,
-    mandate: Mandate,
+    lease_guard: LeaseGuard,
     collection: String,
     name: String,
     /// As last read or written, which saves a read before each update.
@@ -40,9 +40,9 @@ pub struct StatusMap {
 }
 
 impl StatusMap {
-    pub fn new(api: Api, mandate: Mandate, namespace: &str, name: &str) -> Self {
+    pub fn new(api: Api, lease_guard: LeaseGuard, namespace: &str, name: &str) -> Self {
         let collection = format!("/api/v1/namespaces/{namespace}/configmaps");
-        Self { api, mandate, collection, name: name.to_owned(), known: None, uid: watch::Sender::new(None) }
+        Self { api, lease_guard, collection, name: name.to_owned(), known: None, uid: watch::Sender::new(None) }
     }
 
     /// What a predecessor left.
@@ -55,7 +55,7 @@ impl StatusMap {
                     return Ok(self.known.insert(result?).data.as_ref().and_then(|data| data.get(MEMORY_KEY).cloned()));
                 }
             }
-            tokio::time::sleep(SHORTEST_INTERVAL).await;
+            tokio::time::sleep(MIN_INTERVAL).await;
         }
     }
 
@@ -69,7 +69,7 @@ impl StatusMap {
                 warn!("cannot write ConfigMap {}: {error}", self.name);
             }
             failing = result.is_err();
-            tokio::time::sleep(SHORTEST_INTERVAL).await;
+            tokio::time::sleep(MIN_INTERVAL).await;
             if latest.changed().await.is_err() {
                 return;
             }
@@ -78,8 +78,8 @@ impl StatusMap {
 
     pub async fn write(&mut self, contents: Contents, lane: Lane) -> Result<(), ApiError> {
         let status = contents.status.to_yaml().map_err(ApiError::other)?;
-        let (mut may_retry, mandate) = (true, self.mandate.clone());
-        let leads = move || mandate.holds();
+        let (mut may_retry, lease_guard) = (true, self.lease_guard.clone());
+        let leads = move || lease_guard.holds();
         loop {
             let mut map = match self.known.take() {
                 Some(map) => map,

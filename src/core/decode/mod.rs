@@ -38,7 +38,7 @@ use serde_json::value::RawValue;
 pub use status::apply_status;
 use wire::{Document, Meta, Or};
 
-use crate::model::{Cluster, Excess, Key, Kind, Name, Object, Stir, Time, Uid};
+use crate::model::{Cluster, Excess, Key, Kind, Name, Object, ScanTrigger, Time, Uid};
 
 /// One object, reduced to what decisions read.
 #[derive(Clone, Debug)]
@@ -75,7 +75,7 @@ impl Decoded {
         self.object.as_ref().is_some_and(|object| object.calls_for(kind))
     }
 
-    pub fn apply(self, cluster: &mut Cluster) -> Option<Stir> {
+    pub fn apply(self, cluster: &mut Cluster) -> Option<ScanTrigger> {
         cluster.note_excess(self.kind, &self.key, self.uid, self.excess.map(|excess| *excess));
         match self.object {
             Some(object) => cluster.insert(self.key, object),

@@ -8,7 +8,7 @@ use super::selectors::distinct;
 use super::wire::{Amounts, Document, List, Meta, Or};
 use crate::model::{self, Kind, Name, Object, OverlayRules, PriceChange, Requirement, Selector, Test, keys};
 
-const MOST_REQUIREMENTS: usize = 100;
+const MAX_REQUIREMENTS: usize = 100;
 /// What is predicted for every type, or comes with hardware that an overlay cannot add.
 const RESERVED_RESOURCES: [&str; 9] = [
     "cpu",
@@ -82,8 +82,8 @@ pub fn read_rules(spec: &Value) -> Result<OverlayRules, String> {
         let needs_quotes = error.inner().to_string().ends_with("expected a string");
         format!("spec: {error}{}", if needs_quotes { "; put it in quotes" } else { "" })
     })?;
-    if spec.requirements.len() > MOST_REQUIREMENTS {
-        return Err(format!("it has more than {MOST_REQUIREMENTS} requirements"));
+    if spec.requirements.len() > MAX_REQUIREMENTS {
+        return Err(format!("it has more than {MAX_REQUIREMENTS} requirements"));
     }
     let price = match (&spec.price, &spec.price_adjustment) {
         (Some(_), Some(_)) => return Err("it has both price and priceAdjustment; keep one".into()),

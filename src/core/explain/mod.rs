@@ -2,7 +2,7 @@
 //!
 //! `tideline explain`, the events and the status page all show what is worked out here.
 
-mod misfits;
+mod filter_failures;
 mod node;
 mod plan;
 mod pod;
@@ -21,7 +21,7 @@ use crate::planner::{Planner, Report};
 
 /// One scan, and what it was about.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct Explainer<'a> {
     pub cluster: &'a Cluster,
     pub planner: &'a Planner,
     pub report: &'a Report,

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::Scene;
+use super::Explainer;
 use super::words::{amount, span};
 use crate::model::{Key, NodeId, Pod, keys};
-use crate::planner::{Blocker, Inquiry, Keep, PlannedRemoval, Reason};
+use crate::planner::{BlockingPodReason, Inquiry, PlannedRemoval, RemovalReason, UnremovableReason};
 
 #[derive(Debug, Serialize)]
 pub struct NodeExplanation {
@@ -46,7 +46,7 @@ impl Stay {
     }
 }
 
-impl Scene<'_> {
+impl Explainer<'_> {
     pub fn explain_node(self, inquiry: &Inquiry, id: NodeId) -> Option<NodeExplanation> {
         let (node, report) = (self.cluster.slots().get(id)?.node.as_ref()?, &self.report.scale_down);
         let group = self.planner.membership(&node.instance).map(|it| it.group.as_str());
@@ -58,9 +58,9 @@ impl Scene<'_> {
             summary: String::new(),
             reasons: Vec::new(),
         };
-        if let Some(PlannedRemoval { reason, .. }) = self.report.intent.removals.iter().find(|it| it.node == node.name)
+        if let Some(PlannedRemoval { reason, .. }) = self.report.dry_run.removals.iter().find(|it| it.node == node.name)
         {
-            let deed = if *reason > Reason::Unready { "replaced" } else { "removed" };
+            let deed = if *reason > RemovalReason::Unready { "replaced" } else { "removed" };
             return Some(NodeExplanation { summary: format!("it would be {deed} now, as {reason}"), ..explanation });
         }
         let mut reasons = Vec::from_iter(
@@ -78,9 +78,9 @@ impl Scene<'_> {
         reasons.extend(others);
 
         let is_unneeded = report.unneeded.iter().any(|(name, _)| *name == node.name);
-        let is_being_replaced = findings.keeps.iter().any(|keep| matches!(keep, Keep::BeingReplaced(_)));
+        let is_being_replaced = findings.keeps.iter().any(|keep| matches!(keep, UnremovableReason::BeingReplaced(_)));
         let summary = match overdue {
-            _ if findings.keeps.contains(&Keep::BeingDeleted) => "it is being removed".into(),
+            _ if findings.keeps.contains(&UnremovableReason::BeingDeleted) => "it is being removed".into(),
             _ if is_being_replaced => "it is being replaced".into(),
             _ if is_unneeded => "it is unneeded, and waits for its turn".into(),
             Some((_, reason, _)) => format!("it waits to be replaced, as {reason}"),
@@ -93,12 +93,12 @@ impl Scene<'_> {
         Some(NodeExplanation { summary, reasons, ..explanation })
     }
 
-    fn describe(self, keep: &Keep, id: NodeId, group: Option<&str>) -> Stay {
+    fn describe(self, keep: &UnremovableReason, id: NodeId, group: Option<&str>) -> Stay {
         let pod = |key: &Key| self.cluster.pods_on(id).find(|pod| pod.key() == *key);
         let of_pod = |key: &Key, stay| Stay { pod: Some(key.to_string()), ..stay };
         let (kind, fix) = match keep {
-            Keep::Blocked(key, blocker) => return of_pod(key, self.blocked(keep, blocker, pod(key))),
-            Keep::NoRoomFor(key) => {
+            UnremovableReason::Blocked(key, blocker) => return of_pod(key, self.blocked(keep, blocker, pod(key))),
+            UnremovableReason::NoRoomFor(key) => {
                 let requests = pod(key)
                     .iter()
                     .flat_map(|pod| pod.needs.requests.iter())
@@ -111,74 +111,90 @@ impl Scene<'_> {
                 let fix = "lower its requests, or loosen its selectors, affinity or spread; or try --consolidate";
                 return of_pod(key, stay("room", message, fix));
             }
-            Keep::AwaitsCompletion(key) => return of_pod(key, stay("pod", keep, "wait for it to finish")),
-            Keep::NotUnneededLongEnough { until, ready } => {
+            UnremovableReason::AwaitsCompletion(key) => return of_pod(key, stay("pod", keep, "wait for it to finish")),
+            UnremovableReason::NotUnneededLongEnough { until, ready } => {
                 let flag = if *ready { "--scale-down-unneeded-time" } else { "--scale-down-unready-time" };
                 let message = format!("it must stay unneeded for another {}", span(*until - self.report.at));
                 return stay("timer", message, format!("wait, or shorten {flag}"));
             }
-            Keep::GroupAtMinimum => {
+            UnremovableReason::GroupAtMinimum => {
                 let min = self.report.groups.iter().find(|it| Some(it.name.as_str()) == group).map(|it| it.min);
                 let message = format!("{keep}{}", min.map(|min| format!(" of {min}")).unwrap_or_default());
                 return stay("group", message, "lower the group's MinSize, and its bound in --nodes if it has one");
             }
-            Keep::CannotGrow { need, .. } => {
+            UnremovableReason::CannotGrow { need, .. } => {
                 let fix = "let its group grow, such as by raising its MaxSize; see `tideline doctor`".into();
                 return Stay { message: keep.to_string(), fix, ..self.describe(need, id, group) };
             }
-            Keep::NotWorthwhileLongEnough { until } => {
+            UnremovableReason::NotWorthwhileLongEnough { until } => {
                 let message =
                     format!("moving its pods must stay worthwhile for another {}", span(*until - self.report.at));
                 return stay("timer", message, "wait, or shorten --consolidate-after");
             }
-            Keep::NoAllocatable(_) => ("utilization", "see to its kubelet, or to the device plugin of that resource"),
-            Keep::Postponed { .. } => ("timer", "wait"),
-            Keep::RecentlyUnremovable { .. } => ("timer", "wait, or shorten --unremovable-node-recheck-timeout"),
-            Keep::OtherChangesFirst => ("limit", "wait"),
-            Keep::ScaleUpLimit => ("limit", "wait, or raise --max-nodes-per-scaleup"),
-            Keep::NotManaged => ("group", "give its Auto Scaling group the discovery tags, or name it in --nodes"),
-            Keep::GroupOverMaximum => ("group", "raise the group's MaxSize"),
-            Keep::ZonesWouldBeUneven => ("group", "suspend the group's AZRebalance process"),
-            Keep::InstanceRefresh | Keep::RefreshUnknown => ("group", "wait for it to end"),
-            Keep::CloudViewStale | Keep::ReplacementFailed => ("group", "see `tideline doctor`"),
-            Keep::Annotated => ("node", "remove that annotation"),
-            Keep::Unreadable => ("node", "see the log for the field that is at fault"),
-            Keep::KindUnavailable(_) => ("node", "see the log for what the API server answers"),
-            Keep::DeviceUseUnknown => ("node", "see that its ResourceSlices are complete, and that claims can be read"),
-            Keep::Suspended => ("node", "resume it"),
-            Keep::UnreadyRemovalDisabled => ("node", "turn that flag on"),
-            Keep::Starting
-            | Keep::BeingDeleted
-            | Keep::BeingReplaced(_)
-            | Keep::AwaitsReplacement
-            | Keep::NoLongerDue => ("node", "wait"),
-            Keep::Utilized { .. } => (
+            UnremovableReason::NoAllocatable(_) => {
+                ("utilization", "see to its kubelet, or to the device plugin of that resource")
+            }
+            UnremovableReason::Postponed { .. } => ("timer", "wait"),
+            UnremovableReason::RecentlyUnremovable { .. } => {
+                ("timer", "wait, or shorten --unremovable-node-recheck-timeout")
+            }
+            UnremovableReason::OtherChangesFirst => ("limit", "wait"),
+            UnremovableReason::ScaleUpLimit => ("limit", "wait, or raise --max-nodes-per-scaleup"),
+            UnremovableReason::NotManaged => {
+                ("group", "give its Auto Scaling group the discovery tags, or name it in --nodes")
+            }
+            UnremovableReason::GroupOverMaximum => ("group", "raise the group's MaxSize"),
+            UnremovableReason::ZonesWouldBeUneven => ("group", "suspend the group's AZRebalance process"),
+            UnremovableReason::InstanceRefresh | UnremovableReason::RefreshUnknown => ("group", "wait for it to end"),
+            UnremovableReason::CloudViewStale | UnremovableReason::ReplacementFailed => {
+                ("group", "see `tideline doctor`")
+            }
+            UnremovableReason::Annotated => ("node", "remove that annotation"),
+            UnremovableReason::Unreadable => ("node", "see the log for the field that is at fault"),
+            UnremovableReason::KindUnavailable(_) => ("node", "see the log for what the API server answers"),
+            UnremovableReason::DeviceUseUnknown => {
+                ("node", "see that its ResourceSlices are complete, and that claims can be read")
+            }
+            UnremovableReason::Suspended => ("node", "resume it"),
+            UnremovableReason::UnreadyRemovalDisabled => ("node", "turn that flag on"),
+            UnremovableReason::Starting
+            | UnremovableReason::BeingDeleted
+            | UnremovableReason::BeingReplaced(_)
+            | UnremovableReason::AwaitsReplacement
+            | UnremovableReason::NoLongerDue => ("node", "wait"),
+            UnremovableReason::Utilized { .. } => (
                 "utilization",
                 "lower its pods' requests, raise --scale-down-utilization-threshold, or try --consolidate",
             ),
-            Keep::Cooldown => ("timer", "wait, or shorten --scale-down-delay-after-add"),
-            Keep::ResourceMinimum(_) => ("limit", "lower the minimum in --cores-total, --memory-total or --gpu-total"),
-            Keep::TooManyRemovals => {
+            UnremovableReason::Cooldown => ("timer", "wait, or shorten --scale-down-delay-after-add"),
+            UnremovableReason::ResourceMinimum(_) => {
+                ("limit", "lower the minimum in --cores-total, --memory-total or --gpu-total")
+            }
+            UnremovableReason::TooManyRemovals => {
                 ("limit", "wait, or raise --max-drain-parallelism or --max-scale-down-parallelism")
             }
-            Keep::DisruptionBudget(_) | Keep::EvictionCap { .. } => ("limit", "wait, or raise that flag"),
-            Keep::Headroom => ("limit", "lower --headroom, or the group's tideline.io/headroom tag"),
-            Keep::SavesTooLittle => ("limit", "lower that flag"),
+            UnremovableReason::DisruptionBudget(_) | UnremovableReason::EvictionCap { .. } => {
+                ("limit", "wait, or raise that flag")
+            }
+            UnremovableReason::Headroom => ("limit", "lower --headroom, or the group's tideline.io/headroom tag"),
+            UnremovableReason::SavesTooLittle => ("limit", "lower that flag"),
         };
         stay(kind, keep, fix)
     }
 
-    fn blocked(self, keep: &Keep, blocker: &Blocker, pod: Option<&Pod>) -> Stay {
+    fn blocked(self, keep: &UnremovableReason, blocker: &BlockingPodReason, pod: Option<&Pod>) -> Stay {
         let fix = match blocker {
-            Blocker::Budget(_) => {
+            BlockingPodReason::Budget(_) => {
                 return stay("pdb", keep, "add a replica, make all its pods ready, or loosen the budget");
             }
-            Blocker::BudgetSetAside(_) => return stay("pdb", keep, "wait for those nodes to go, or loosen the budget"),
-            Blocker::ComesBack => format!(
+            BlockingPodReason::BudgetSetAside(_) => {
+                return stay("pdb", keep, "wait for those nodes to go, or loosen the budget");
+            }
+            BlockingPodReason::ComesBack => format!(
                 "take nodeName out of its template, and narrow its tolerations to leave out the taint {}",
                 keys::HARD_TAINT
             ),
-            Blocker::SeveralBudgets => {
+            BlockingPodReason::SeveralBudgets => {
                 let selects = |budget| pod.is_some_and(|pod| self.cluster.selects(budget, &pod.identity));
                 let names =
                     self.cluster.budgets.iter().filter(|(_, it)| selects(&it.pods)).map(|(key, _)| key.to_string());
@@ -189,29 +205,29 @@ impl Scene<'_> {
                     "narrow the selectors until only one matches, as Kubernetes evicts no such pod",
                 );
             }
-            Blocker::Unreadable => "see the log for the field that is at fault".into(),
-            Blocker::Skipped(skip) => skip.fix(),
-            Blocker::ForeignController(_) => {
+            BlockingPodReason::Unreadable => "see the log for the field that is at fault".into(),
+            BlockingPodReason::Skipped(skip) => skip.fix(),
+            BlockingPodReason::ForeignController(_) => {
                 "wait for it, or give --skip-nodes-with-custom-controller-pods=false".into()
             }
-            Blocker::OwnerMissing => "delete the pod".into(),
-            Blocker::TooFewReplicas => "add replicas, or lower that flag".into(),
-            Blocker::NoController => format!("run it from a Deployment or a Job, or {SAFE_TO_EVICT}"),
-            Blocker::CustomController(_) => {
+            BlockingPodReason::OwnerMissing => "delete the pod".into(),
+            BlockingPodReason::TooFewReplicas => "add replicas, or lower that flag".into(),
+            BlockingPodReason::NoController => format!("run it from a Deployment or a Job, or {SAFE_TO_EVICT}"),
+            BlockingPodReason::CustomController(_) => {
                 format!("{SAFE_TO_EVICT}, or give --skip-nodes-with-custom-controller-pods=false")
             }
-            Blocker::YoungSystemPod => {
+            BlockingPodReason::YoungSystemPod => {
                 "give it a PodDisruptionBudget, or give --skip-nodes-with-system-pods=false".into()
             }
-            Blocker::NotSafeToEvict | Blocker::DoNotDisrupt => {
+            BlockingPodReason::NotSafeToEvict | BlockingPodReason::DoNotDisrupt => {
                 "remove that annotation, or wait for the pod to end".into()
             }
-            Blocker::LocalStorage(volume) => {
+            BlockingPodReason::LocalStorage(volume) => {
                 format!(
                     "if the data may be lost, annotate it cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes={volume}"
                 )
             }
-            Blocker::StillRunning => "wait for it to finish".into(),
+            BlockingPodReason::StillRunning => "wait for it to finish".into(),
         };
         stay("pod", keep, fix)
     }

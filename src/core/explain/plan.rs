@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{rounded, span};
 use crate::model::{Name, Time};
-use crate::planner::{Keep, PlannedRemoval, Raise, Report};
+use crate::planner::{PlannedRemoval, Raise, Report, UnremovableReason};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,10 +64,10 @@ pub struct Cost {
 impl Plan {
     pub fn of(report: &Report) -> Self {
         let spend = report.spend.clone().unwrap_or_default();
-        let (intent, now) = (&report.intent, report.at);
-        let later = intent.later_raises.iter().map(|(raise, keep)| Addition::of(raise, Some(waiting(keep, now))));
-        let add = Vec::from_iter(intent.raises.iter().map(|raise| Addition::of(raise, None)).chain(later));
-        let removals = intent.removals.iter().chain(&intent.later_removals);
+        let (dry_run, now) = (&report.dry_run, report.at);
+        let later = dry_run.later_raises.iter().map(|(raise, keep)| Addition::of(raise, Some(waiting(keep, now))));
+        let add = Vec::from_iter(dry_run.raises.iter().map(|raise| Addition::of(raise, None)).chain(later));
+        let removals = dry_run.removals.iter().chain(&dry_run.later_removals);
         let mut remove = Vec::from_iter(removals.map(|removal| Removal::of(removal, now)));
         remove.sort_by(|one, other| one.node.cmp(&other.node));
         let blocked = report.unhelped.iter().map(|unhelped| Blocked {
@@ -115,10 +115,10 @@ impl Removal {
     }
 }
 
-fn waiting(keep: &Keep, now: Time) -> String {
+fn waiting(keep: &UnremovableReason, now: Time) -> String {
     match keep {
-        Keep::NotUnneededLongEnough { until, .. } => format!("after {} unneeded", span(*until - now)),
-        Keep::NotWorthwhileLongEnough { until } => format!("after {} worthwhile", span(*until - now)),
+        UnremovableReason::NotUnneededLongEnough { until, .. } => format!("after {} unneeded", span(*until - now)),
+        UnremovableReason::NotWorthwhileLongEnough { until } => format!("after {} worthwhile", span(*until - now)),
         keep => format!("later, as {keep}"),
     }
 }

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::words::span;
-use super::{Cause, Obstacle, Scene, misfits};
+use super::{Cause, Explainer, Obstacle, filter_failures};
 use crate::model::{Placement, Pod, Time};
-use crate::planner::{Failure, FailureKind, Refusal, Seat, Unhelped};
+use crate::planner::{Failure, FailureKind, NoScaleUpInfo, NoScaleUpReason, PlannedPlacement};
 
 #[derive(Debug, Serialize)]
 pub struct PodExplanation {
@@ -49,13 +49,13 @@ impl PodExplanation {
     }
 }
 
-impl Scene<'_> {
+impl Explainer<'_> {
     pub fn explain_pod(self, pod: &Pod) -> PodExplanation {
         let unhelped = self.report.unhelped.iter().find(|it| it.pods.iter().any(|other| other.uid == pod.uid));
         self.explain_as_one_of(pod, unhelped)
     }
 
-    pub fn explain_as_one_of(self, pod: &Pod, unhelped: Option<&Unhelped>) -> PodExplanation {
+    pub fn explain_as_one_of(self, pod: &Pod, unhelped: Option<&NoScaleUpInfo>) -> PodExplanation {
         let mut explanation = PodExplanation {
             pod: pod.key().to_string(),
             state: State::Scheduled,
@@ -88,12 +88,16 @@ impl Scene<'_> {
     }
 
     fn outlook(self, pod: &Pod, is_unhelped: bool, obstacles: &[Obstacle]) -> (State, String) {
-        match (self.report.intent.seats.get(&pod.uid), &pod.placement) {
-            (Some(Seat::Node(node)), _) => (State::FitsNode, format!("it fits node {node}, so no new node is needed")),
-            (Some(Seat::Coming(group)), _) => {
+        match (self.report.dry_run.placements.get(&pod.uid), &pod.placement) {
+            (Some(PlannedPlacement::Node(node)), _) => {
+                (State::FitsNode, format!("it fits node {node}, so no new node is needed"))
+            }
+            (Some(PlannedPlacement::Coming(group)), _) => {
                 (State::NodeComing, format!("a node of group {group} is on its way for it"))
             }
-            (Some(Seat::New(group)), _) => (State::ScaleUp, format!("group {group} would be raised for it")),
+            (Some(PlannedPlacement::New(group)), _) => {
+                (State::ScaleUp, format!("group {group} would be raised for it"))
+            }
             _ if is_unhelped => (State::Blocked, "no group can grow for it".into()),
             _ if pod.deleted.is_some() => (State::NotAsking, "it is being deleted".into()),
             (_, Placement::Nominated(node)) => {
@@ -106,7 +110,7 @@ impl Scene<'_> {
         }
     }
 
-    fn whatever_the_group<'r>(self, pod: &Pod, refusals: impl Iterator<Item = &'r Refusal>) -> Vec<Obstacle> {
+    fn whatever_the_group<'r>(self, pod: &Pod, refusals: impl Iterator<Item = &'r NoScaleUpReason>) -> Vec<Obstacle> {
         let (settings, scheduler) = (&self.planner.settings().demand, &pod.traits.scheduler);
         let mut obstacles = Vec::new();
         let mut add = |holds: bool, cause: Cause, message: String, fix: &str| {
@@ -164,21 +168,23 @@ impl Scene<'_> {
             "mend the nodes, or see --max-total-unready-percentage and --scale-up-from-zero",
         );
         let mut own = refusals.filter_map(|refusal| match refusal {
-            Refusal::Misfit(misfit) if misfits::is_the_pods_own(misfit) => Some(misfits::describe(misfit)),
+            NoScaleUpReason::FilterFailure(filter_failure) if filter_failures::is_the_pods_own(filter_failure) => {
+                Some(filter_failures::describe(filter_failure))
+            }
             _ => None,
         });
         obstacles.extend(own.next());
         obstacles
     }
 
-    fn in_group(self, pod: &Pod, at: usize, refusal: Option<&Refusal>) -> Vec<Obstacle> {
+    fn in_group(self, pod: &Pod, at: usize, refusal: Option<&NoScaleUpReason>) -> Vec<Obstacle> {
         let (group, limits) = (&self.report.groups[at], &self.planner.settings().limits);
         let kinds = self.report.next_nodes.get(at).into_iter().flatten();
-        let nearest = kinds.map(|next| misfits::with_node(self.cluster, pod, next)).min_by_key(Vec::len);
+        let nearest = kinds.map(|next| filter_failures::with_node(self.cluster, pod, next)).min_by_key(Vec::len);
         let mut obstacles = nearest.unwrap_or_default();
         let fits_alone = obstacles.is_empty();
         obstacles.extend(group.backoff.iter().map(|(failure, until)| Self::paused(failure, *until)));
-        if group.target >= group.max || refusal == Some(&Refusal::AtMaximum) {
+        if group.target >= group.max || refusal == Some(&NoScaleUpReason::AtMaximum) {
             let verb = if group.target >= group.max { "is at" } else { "would pass" };
             obstacles.push(Cause::Quota.because(
                 format!("it {verb} its max size of {}", group.max),
@@ -187,25 +193,29 @@ impl Scene<'_> {
         }
         obstacles.extend(refusal.and_then(|refusal| {
             Some(match refusal {
-                Refusal::AtMaximum | Refusal::BackedOff(_) => return None,
-                Refusal::Misfit(misfit) if !fits_alone || misfits::is_the_pods_own(misfit) => return None,
-                Refusal::Misfit(misfit) => misfits::describe(misfit),
-                Refusal::NoTemplate => Cause::Permission.because(
+                NoScaleUpReason::AtMaximum | NoScaleUpReason::BackedOff(_) => return None,
+                NoScaleUpReason::FilterFailure(filter_failure)
+                    if !fits_alone || filter_failures::is_the_pods_own(filter_failure) =>
+                {
+                    return None;
+                }
+                NoScaleUpReason::FilterFailure(filter_failure) => filter_failures::describe(filter_failure),
+                NoScaleUpReason::NoTemplate => Cause::Permission.because(
                     "it has no node, and its instance type cannot be read",
                     "grant ec2:DescribeLaunchTemplateVersions; `tideline doctor` says what AWS answered",
                 ),
-                Refusal::Unhealthy => Cause::Inventory.because(
+                NoScaleUpReason::Unhealthy => Cause::Inventory.because(
                     format!("{} of its {} nodes are not ready", group.nodes.unready, group.nodes.registered()),
                     "mend or terminate those nodes",
                 ),
-                Refusal::CannotLaunch(why) => {
+                NoScaleUpReason::CannotLaunch(why) => {
                     Cause::Inventory.because(format!("it cannot launch, as {why}"), "let the group launch again")
                 }
-                Refusal::MaxNodesTotal => Cause::Quota.because(
+                NoScaleUpReason::MaxNodesTotal => Cause::Quota.because(
                     format!("the cluster has reached --max-nodes-total={}", limits.max_nodes.unwrap_or(0)),
                     "raise that flag",
                 ),
-                Refusal::OverLimit(resources) => {
+                NoScaleUpReason::OverLimit(resources) => {
                     let flag = |resource: &crate::model::Name| match resource.as_str() {
                         "cpu" => format!("{} cores in --cores-total", limits.cores.max),
                         "memory" => format!("{} GiB in --memory-total", limits.memory_gib.max),
@@ -214,20 +224,20 @@ impl Scene<'_> {
                     let flags = Vec::from_iter(resources.iter().map(flag)).join(" and ");
                     Cause::Quota.because(format!("one more node would pass the limit of {flags}"), "raise that flag")
                 }
-                Refusal::OverQuota { quota, resources } => Cause::Quota.because(
+                NoScaleUpReason::OverQuota { quota, resources } => Cause::Quota.because(
                     format!(
                         "one more node would pass the limit on {} in CapacityQuota {quota}",
                         resources.join(" and ")
                     ),
                     "raise that limit",
                 ),
-                Refusal::Declined => Cause::Quota
+                NoScaleUpReason::Declined => Cause::Quota
                     .because("the gRPC expander chose no group", "see the log of the server at --grpc-expander-url"),
-                Refusal::DeliveredMisfits { .. } => Cause::Inventory.because(
+                NoScaleUpReason::DeliveredNodesDidNotFit { .. } => Cause::Inventory.because(
                     "the nodes that it launched for such pods could not hold them",
                     "make its node-template tags say what its nodes are; `tideline doctor` compares them",
                 ),
-                Refusal::ZoneNotNext => Cause::Inventory.because(
+                NoScaleUpReason::ZoneNotNext => Cause::Inventory.because(
                     "AWS would launch its next node in another zone than the pod needs",
                     "use one group for each zone",
                 ),

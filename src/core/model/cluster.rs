@@ -13,7 +13,7 @@ use super::{
 
 /// Why a change should not wait for the next scheduled scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stir {
+pub enum ScanTrigger {
     /// A pod has begun to wait for a node.
     Demand,
     /// A node came, went, or changed in what it can take.
@@ -67,7 +67,7 @@ impl Cluster {
         cluster
     }
 
-    pub fn insert(&mut self, key: Key, object: Object) -> Option<Stir> {
+    pub fn insert(&mut self, key: Key, object: Object) -> Option<ScanTrigger> {
         let Self { storage, capacity, devices, .. } = self;
         match object {
             Object::Pod(pod) => return self.insert_pod(pod),
@@ -80,7 +80,8 @@ impl Cluster {
             }
             Object::Owner(kind, owner) => {
                 let before = self.owners.entry(kind).or_default().insert(key, owner).unwrap_or_default();
-                return (self.anticipates_replicas && owner.growing_to > before.growing_to).then_some(Stir::Demand);
+                return (self.anticipates_replicas && owner.growing_to > before.growing_to)
+                    .then_some(ScanTrigger::Demand);
             }
             Object::Budget(budget) => drop(self.budgets.insert(key, budget)),
             Object::Claim(claim) => drop(storage.claims.insert(key, claim)),
@@ -103,18 +104,20 @@ impl Cluster {
             Object::Overlay(overlay) => drop(self.overlays.insert(key, overlay)),
             Object::PodTemplate(mut template) => {
                 self.pods.share(&mut template.pod);
-                return stir_if_new(&*template, capacity.pod_templates.insert(key, (*template).clone()));
+                return trigger_if_new(&*template, capacity.pod_templates.insert(key, (*template).clone()));
             }
-            Object::ProvisioningRequest(it) => return stir_if_new(&*it, capacity.requests.insert(key, (*it).clone())),
-            Object::Buffer(it) => return stir_if_new(&*it, capacity.buffers.insert(key, (*it).clone())),
-            Object::Quota(it) => return stir_if_new(&it, capacity.quotas.insert(key, it.clone())),
+            Object::ProvisioningRequest(it) => {
+                return trigger_if_new(&*it, capacity.requests.insert(key, (*it).clone()));
+            }
+            Object::Buffer(it) => return trigger_if_new(&*it, capacity.buffers.insert(key, (*it).clone())),
+            Object::Quota(it) => return trigger_if_new(&it, capacity.quotas.insert(key, it.clone())),
             Object::NamespaceQuota(quota) => drop(capacity.namespace_quotas.insert(key, quota)),
-            Object::PodGroup(it) => return stir_if_new(&it, capacity.pod_groups.insert(key, it.clone())),
-            Object::Slice(slice) => return devices.slices.insert(key, *slice).then_some(Stir::Supply),
+            Object::PodGroup(it) => return trigger_if_new(&it, capacity.pod_groups.insert(key, it.clone())),
+            Object::Slice(slice) => return devices.slices.insert(key, *slice).then_some(ScanTrigger::Supply),
             Object::DeviceClaim(mut claim) => {
                 self.claim_specs.share(&mut claim.spec, |_| {});
                 // Its pod may have been seen first, and found to have no claim.
-                return devices.claims.insert(key, claim).is_none().then_some(Stir::Demand);
+                return devices.claims.insert(key, claim).is_none().then_some(ScanTrigger::Demand);
             }
             Object::ClaimTemplate(spec) => drop(devices.claim_templates.insert(key, spec)),
             Object::DeviceClass(class) => drop(devices.classes.insert(key, class)),
@@ -136,10 +139,10 @@ impl Cluster {
     }
 
     /// Pods are told apart by `uid`, everything else by `key`.
-    pub fn remove(&mut self, kind: Kind, key: &Key, uid: Uid) -> Option<Stir> {
+    pub fn remove(&mut self, kind: Kind, key: &Key, uid: Uid) -> Option<ScanTrigger> {
         match kind {
             Kind::Pod => drop(self.pods.remove(uid)),
-            Kind::Node => return self.pods.remove_node(&key.name).map(|_| Stir::Supply),
+            Kind::Node => return self.pods.remove_node(&key.name).map(|_| ScanTrigger::Supply),
             Kind::Priorities => self.priorities = None,
             _ => self.table(kind)?.forget(key),
         }
@@ -218,7 +221,7 @@ impl Cluster {
     }
 
     /// Whether it needs room elsewhere if its node goes.
-    pub fn needs_a_new_home(&self, pod: &Pod) -> bool {
+    pub fn needs_rescheduling(&self, pod: &Pod) -> bool {
         !pod.belongs_to_node() && pod.deleted.is_none() && !self.is_expendable(pod)
     }
 
@@ -285,19 +288,19 @@ impl Cluster {
         !self.balanced_services.is_empty() || self.outages.affect(Kind::Service)
     }
 
-    fn insert_pod(&mut self, mut pod: Pod) -> Option<Stir> {
+    fn insert_pod(&mut self, mut pod: Pod) -> Option<ScanTrigger> {
         self.profile.add_default_spread(&mut pod);
         let known = self.pods.get(pod.uid);
         if known == Some(&pod) {
             return None;
         }
         let newly_waiting = self.is_waiting(&pod) && !known.is_some_and(|known| self.is_waiting(known));
-        let stir = (newly_waiting && !self.is_expendable(&pod)).then_some(Stir::Demand);
+        let trigger = (newly_waiting && !self.is_expendable(&pod)).then_some(ScanTrigger::Demand);
         self.pods.insert(pod);
-        stir
+        trigger
     }
 
-    fn insert_node(&mut self, node: Node) -> Option<Stir> {
+    fn insert_node(&mut self, node: Node) -> Option<ScanTrigger> {
         let known = self.node(&node.name);
         if known.is_some_and(|known| **known == node) {
             return None;
@@ -309,7 +312,7 @@ impl Cluster {
                 && known.taints.iter().filter(repelling).eq(node.taints.iter().filter(repelling))
         });
         self.pods.insert_node(node);
-        (!offers_the_same).then_some(Stir::Supply)
+        (!offers_the_same).then_some(ScanTrigger::Supply)
     }
 
     fn table(&mut self, kind: Kind) -> Option<&mut dyn Table> {
@@ -345,8 +348,8 @@ impl Cluster {
     }
 }
 
-fn stir_if_new<T: PartialEq>(object: &T, before: Option<T>) -> Option<Stir> {
-    (before.as_ref() != Some(object)).then_some(Stir::Demand)
+fn trigger_if_new<T: PartialEq>(object: &T, before: Option<T>) -> Option<ScanTrigger> {
+    (before.as_ref() != Some(object)).then_some(ScanTrigger::Demand)
 }
 
 /// The objects of one kind, other than pods and nodes.

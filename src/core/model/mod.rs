@@ -8,8 +8,6 @@ mod capacity;
 mod catalog;
 mod cluster;
 mod devices;
-#[cfg(any(test, feature = "testing"))]
-pub mod dice;
 mod features;
 mod intern;
 pub mod keys;
@@ -21,6 +19,8 @@ mod overlay;
 mod pod;
 mod pod_store;
 mod profile;
+#[cfg(any(test, feature = "testing"))]
+pub mod random;
 mod resources;
 mod selector;
 mod selector_index;
@@ -37,7 +37,7 @@ pub use capacity::{
     Revision, Scalable, SubgroupPolicy,
 };
 pub use catalog::{MEMORY_KEY, PRIORITIES_CONFIG_MAP, RESOURCES, Resource, UNFINISHED_PODS, workload_path};
-pub use cluster::{Cluster, ClusterOptions, Stir};
+pub use cluster::{Cluster, ClusterOptions, ScanTrigger};
 pub use devices::{
     Allocation, Attribute, ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DeviceId, DeviceRequest,
     DeviceSelectors, Devices, Slice, Slices,

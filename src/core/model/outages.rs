@@ -57,7 +57,7 @@ impl Cluster {
             (Kind::ResourceSlice | Kind::ResourceClaim, _) | (Kind::DeviceClass, Outage::NeverListed) => {
                 pod.needs.claims_devices
             }
-            (Kind::ResourceClaimTemplate, Outage::NeverListed) => pod.needs.claims_devices && pod.is_phantom(),
+            (Kind::ResourceClaimTemplate, Outage::NeverListed) => pod.needs.claims_devices && pod.is_fake(),
             (Kind::PodGroup, _) => pod.gang().is_some() && pod.node().is_none(),
             _ => false,
         };

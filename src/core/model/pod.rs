@@ -48,7 +48,7 @@ impl Pod {
         (std::cmp::Reverse(self.traits.priority), self.created, self.uid)
     }
 
-    pub fn is_phantom(&self) -> bool {
+    pub fn is_fake(&self) -> bool {
         self.placement == Placement::Phantom
     }
 

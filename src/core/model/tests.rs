@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::dice::Dice;
+use super::random::Random;
 use super::*;
 
 const NODES: [&str; 4] = ["n0", "n1", "n2", "n3"];
@@ -10,55 +10,57 @@ const KEYS: [&str; 3] = ["app", "tier", "hash"];
 const VALUES: [&str; 3] = ["a", "b", "c"];
 const CLAIMS: [&str; 2] = ["data", "logs"];
 
-fn names(dice: &Dice, count: std::ops::RangeInclusive<usize>, choices: &[&str]) -> Vec<Name> {
-    dice.subset(count, choices).into_iter().map(Name::new).collect()
+fn names(random: &Random, count: std::ops::RangeInclusive<usize>, choices: &[&str]) -> Vec<Name> {
+    random.subset(count, choices).into_iter().map(Name::new).collect()
 }
 
-fn labels(dice: &Dice) -> Labels {
-    dice.subset(0..=3, &KEYS).into_iter().map(|key| (key, dice.pick(&VALUES))).collect()
+fn labels(random: &Random) -> Labels {
+    random.subset(0..=3, &KEYS).into_iter().map(|key| (key, random.pick(&VALUES))).collect()
 }
 
-fn selector(dice: &Dice) -> Selector {
-    Selector(dice.several(0..=2, |_| {
-        let values: Box<[Name]> = names(dice, 1..=2, &VALUES).into();
+fn selector(random: &Random) -> Selector {
+    Selector(random.several(0..=2, |_| {
+        let values: Box<[Name]> = names(random, 1..=2, &VALUES).into();
         let others = [Test::NotIn(values.clone()), Test::Exists, Test::DoesNotExist, Test::Never];
-        Requirement { key: dice.pick(&KEYS).into(), test: dice.maybe_pick(35, &others).unwrap_or(Test::In(values)) }
+        Requirement { key: random.pick(&KEYS).into(), test: random.maybe_pick(35, &others).unwrap_or(Test::In(values)) }
     }))
 }
 
-fn pod_selector(dice: &Dice) -> PodSelector {
-    let namespace_selector = dice.maybe(25, || selector(dice));
-    PodSelector { namespaces: names(dice, 0..=2, &NAMESPACES), namespace_selector, labels: selector(dice) }
+fn pod_selector(random: &Random) -> PodSelector {
+    let namespace_selector = random.maybe(25, || selector(random));
+    PodSelector { namespaces: names(random, 0..=2, &NAMESPACES), namespace_selector, labels: selector(random) }
 }
 
-fn identity(dice: &Dice) -> Identity {
-    Identity { namespace: dice.pick(&NAMESPACES).into(), labels: labels(dice) }
+fn identity(random: &Random) -> Identity {
+    Identity { namespace: random.pick(&NAMESPACES).into(), labels: labels(random) }
 }
 
-fn random_pod(dice: &Dice, terms: &[PodTerm]) -> Pod {
-    let name = format!("pod-{}", dice.below(30));
-    let requests = [("pods", 1), ("cpu", dice.below(3) as i64), ("nvidia.com/gpu", dice.below(2) as i64)];
-    let anti_affinity = dice.several(0..=2, |_| Arc::new(dice.pick(terms))).into();
-    let (daemon, mirror, priority) = (dice.chance(20), dice.chance(10), dice.maybe_pick(40, &[-1, 0]));
-    let claim = |_| ClaimRef { name: dice.pick(&CLAIMS).into(), ephemeral: false };
+fn random_pod(random: &Random, terms: &[PodTerm]) -> Pod {
+    let name = format!("pod-{}", random.below(30));
+    let requests = [("pods", 1), ("cpu", random.below(3) as i64), ("nvidia.com/gpu", random.below(2) as i64)];
+    let anti_affinity = random.several(0..=2, |_| Arc::new(random.pick(terms))).into();
+    let (daemon, mirror, priority) = (random.chance(20), random.chance(10), random.maybe_pick(40, &[-1, 0]));
+    let claim = |_| ClaimRef { name: random.pick(&CLAIMS).into(), ephemeral: false };
     Pod {
         uid: Uid::new(&name),
         name: name.into(),
-        identity: Arc::new(identity(dice)),
+        identity: Arc::new(identity(random)),
         needs: Arc::new(Needs { requests: requests.into_iter().collect(), anti_affinity, ..Needs::default() }),
         traits: Arc::new(Traits { daemon, mirror, priority, ..Traits::default() }),
-        claims: dice.several(0..=2, claim).into(),
-        placement: dice.maybe(75, || Placement::Bound(dice.pick(&NODES).into())).unwrap_or(Placement::Unschedulable),
+        claims: random.several(0..=2, claim).into(),
+        placement: random
+            .maybe(75, || Placement::Bound(random.pick(&NODES).into()))
+            .unwrap_or(Placement::Unschedulable),
         created: Time::default(),
-        deleted: dice.maybe(15, Time::default),
+        deleted: random.maybe(15, Time::default),
     }
 }
 
-fn put_pod(cluster: &mut Cluster, pod: &Pod) -> Option<Stir> {
+fn put_pod(cluster: &mut Cluster, pod: &Pod) -> Option<ScanTrigger> {
     cluster.insert(pod.key(), Object::Pod(pod.clone()))
 }
 
-fn put_node(cluster: &mut Cluster, node: &Node) -> Option<Stir> {
+fn put_node(cluster: &mut Cluster, node: &Node) -> Option<ScanTrigger> {
     cluster.insert(Key::global(&node.name), Object::Node(Box::new(node.clone())))
 }
 
@@ -76,17 +78,17 @@ struct Plain {
 }
 
 impl Plain {
-    fn change(&mut self, cluster: &mut Cluster, dice: &Dice, terms: &[PodTerm]) {
-        let pod = random_pod(dice, terms);
-        let node = Node { name: dice.pick(&NODES).into(), labels: labels(dice), ..Node::default() };
-        match dice.below(20) {
+    fn change(&mut self, cluster: &mut Cluster, random: &Random, terms: &[PodTerm]) {
+        let pod = random_pod(random, terms);
+        let node = Node { name: random.pick(&NODES).into(), labels: labels(random), ..Node::default() };
+        match random.below(20) {
             0 => {
-                self.pods.retain(|_, _| dice.chance(70));
+                self.pods.retain(|_, _| random.chance(70));
                 let seen = self.pods.values().map(|pod| Cluster::digest(Kind::Pod, &pod.key(), pod.uid));
                 cluster.sweep(Kind::Pod, &seen.collect());
             }
             1 => {
-                self.nodes.retain(|_, _| dice.chance(70));
+                self.nodes.retain(|_, _| random.chance(70));
                 let seen = self.nodes.keys().map(|name| Cluster::digest(Kind::Node, &Key::global(name), pod.uid));
                 cluster.sweep(Kind::Node, &seen.collect());
             }
@@ -165,11 +167,11 @@ impl Plain {
 fn the_indexes_agree_with_a_plain_list_after_every_change() {
     for seed in 0..30 {
         println!("seed {seed}");
-        let (dice, mut cluster, mut plain) = (Dice::new(seed), Cluster::default(), Plain::default());
-        let terms = dice.several(6..=6, |_| PodTerm { pods: pod_selector(&dice), topology_key: "zone".into() });
+        let (random, mut cluster, mut plain) = (Random::new(seed), Cluster::default(), Plain::default());
+        let terms = random.several(6..=6, |_| PodTerm { pods: pod_selector(&random), topology_key: "zone".into() });
         for step in 0..150 {
             // Terms come into use one by one, so that some indexes start on a cluster that has pods already.
-            plain.change(&mut cluster, &dice, &terms[..=step / 25]);
+            plain.change(&mut cluster, &random, &terms[..=step / 25]);
             plain.assert_same_nodes(&cluster);
             plain.assert_same_pods(&cluster, &terms);
         }
@@ -178,10 +180,10 @@ fn the_indexes_agree_with_a_plain_list_after_every_change() {
 
 #[test]
 fn the_selector_index_misses_no_match() {
-    let (dice, cluster, mut index) = (Dice::new(1), Cluster::default(), SelectorIndex::default());
-    let selectors = dice.several(200..=200, |_| pod_selector(&dice));
+    let (random, cluster, mut index) = (Random::new(1), Cluster::default(), SelectorIndex::default());
+    let selectors = random.several(200..=200, |_| pod_selector(&random));
     selectors.iter().enumerate().for_each(|(id, selector)| index.insert(selector, id));
-    for pod in dice.several(200..=200, |_| identity(&dice)) {
+    for pod in random.several(200..=200, |_| identity(&random)) {
         let (candidates, matches) = (index.candidates(&pod), |id: &usize| cluster.selects(&selectors[*id], &pod));
         assert!(candidates.len() < selectors.len());
         assert!(candidates.into_iter().filter(matches).eq((0..selectors.len()).filter(matches)), "{pod:?}");
@@ -204,22 +206,25 @@ fn a_sweep_drops_what_the_listing_lacks_and_spares_other_kinds() {
 }
 
 #[test]
-fn a_pod_stirs_a_scan_once_when_it_begins_to_wait() {
+fn a_pod_triggers_a_scan_once_when_it_begins_to_wait() {
     let (mut cluster, untried) = (Cluster::default(), Pod::default());
     let waiting = Pod { placement: Placement::Unschedulable, ..Pod::default() };
     let changed = Pod { created: Time::from_seconds(1), ..waiting.clone() };
     let traits = Arc::new(Traits { priority: Some(-1), ..Traits::default() });
     let expendable = Pod { uid: Uid::new("other"), traits, ..waiting.clone() };
-    let stirs = [&untried, &waiting, &waiting, &changed, &expendable].map(|pod| put_pod(&mut cluster, pod));
-    assert_eq!(stirs, [None, Some(Stir::Demand), None, None, None]);
+    let triggers = [&untried, &waiting, &waiting, &changed, &expendable].map(|pod| put_pod(&mut cluster, pod));
+    assert_eq!(triggers, [None, Some(ScanTrigger::Demand), None, None, None]);
 }
 
 #[test]
-fn a_node_stirs_a_scan_only_when_what_it_can_take_changes() {
+fn a_node_triggers_a_scan_only_when_what_it_can_take_changes() {
     let (mut cluster, node) = (Cluster::default(), Node { name: "n".into(), ..Node::default() });
     let tainted = |effect| Node { taints: vec![Taint { effect, ..Taint::no_schedule("t") }], ..node.clone() };
     let states = [node.clone(), node.clone(), tainted(Effect::PreferNoSchedule), tainted(Effect::NoSchedule)];
-    assert_eq!(states.map(|node| put_node(&mut cluster, &node)), [Some(Stir::Supply), None, None, Some(Stir::Supply)]);
+    assert_eq!(
+        states.map(|node| put_node(&mut cluster, &node)),
+        [Some(ScanTrigger::Supply), None, None, Some(ScanTrigger::Supply)]
+    );
 }
 
 #[test]

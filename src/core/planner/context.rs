@@ -8,18 +8,18 @@ use crate::planner::templates::Template;
 
 /// What scale-up and scale-down read in one scan.
 #[derive(Clone, Copy)]
-pub(super) struct Situation<'s, 'a> {
+pub(super) struct ScanContext<'s, 'a> {
     pub cluster: &'a Cluster,
     pub census: &'s Census,
     pub supply: &'s Supply<'a>,
     pub templates: &'a [Option<Template>],
     pub settings: &'a PlannerSettings,
-    pub adviser: Option<&'s dyn Adviser>,
+    pub external_expander: Option<&'s dyn ExternalExpander>,
     pub now: Time,
 }
 
 /// What stands behind `grpc` in `--expander`. It is the one call that the planner waits for.
-pub trait Adviser {
+pub trait ExternalExpander {
     /// The positions of the offers to keep, which may be none. `None` if there is no usable answer.
     fn best(&self, offers: &[Offer], scan: Time) -> Option<Vec<usize>>;
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::model::{Cluster, Name, Time};
 use crate::planner::groups::Group;
-use crate::planner::scale_down::LaterPurchase;
-use crate::planner::types::{Action, Intent, Notice, Purpose, Raise, Reason};
+use crate::planner::scale_down::LaterScaleUp;
+use crate::planner::types::{Action, DryRunDecisions, Notice, Purpose, Raise, RemovalReason};
 use crate::planner::{Plan, Planner};
 
 impl Raise {
@@ -31,22 +31,22 @@ impl Planner {
     }
 
     /// `timers` are those of the unneeded nodes before the scan.
-    pub(super) fn withhold(&mut self, intent: &mut Intent, timers: BTreeMap<Name, Time>) {
+    pub(super) fn withhold(&mut self, dry_run: &mut DryRunDecisions, timers: BTreeMap<Name, Time>) {
         let outlook = self.scale_down.forget_removals();
-        (intent.removals, intent.later_removals) =
+        (dry_run.removals, dry_run.later_removals) =
             outlook.removals.into_values().partition(|it| it.waits_for.is_none());
         let mut sizes = Vec::from_iter(self.groups.all.iter().map(Group::target));
-        for LaterPurchase { group, nodes, units, waits_for } in outlook.purchases {
+        for LaterScaleUp { group, nodes, units, waits_for } in outlook.purchases {
             let raise = Raise::new(&self.groups.all[group], sizes[group], units, nodes);
-            intent.later_raises.push((Raise { from: raise.from.max(sizes[group]), ..raise }, waits_for));
+            dry_run.later_raises.push((Raise { from: raise.from.max(sizes[group]), ..raise }, waits_for));
             sizes[group] += units;
         }
         for group in &mut self.groups.all {
             let Some(order) = group.withdraw_order() else { continue };
             let raise = Raise::new(group, group.target(), order.units, order.zones.len());
-            intent.raises.push(Raise { pods: order.pods, purpose: order.purpose, ..raise });
+            dry_run.raises.push(Raise { pods: order.pods, purpose: order.purpose, ..raise });
         }
-        for removal in intent.removals.iter().filter(|it| it.reason <= Reason::Unready) {
+        for removal in dry_run.removals.iter().filter(|it| it.reason <= RemovalReason::Unready) {
             let since = timers.get(&removal.node).copied().unwrap_or(self.outbox.now);
             self.scale_down.unneeded.insert(removal.node.clone(), since);
         }
@@ -55,9 +55,9 @@ impl Planner {
         });
         // The evictions of the last hour are the running controller's, and still count.
         let evictions = std::mem::take(&mut self.removals).evictions;
-        (self.removals.evictions, self.promises) = (evictions, Default::default());
+        (self.removals.evictions, self.hints) = (evictions, Default::default());
         // To see soon whether another autoscaler does the same.
-        if !intent.raises.is_empty() {
+        if !dry_run.raises.is_empty() {
             self.groups.list_soon();
         }
     }

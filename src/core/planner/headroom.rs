@@ -9,7 +9,7 @@ use crate::model::{Node, Resources, Time};
 use crate::planner::groups::Group;
 use crate::planner::settings::HeadroomRule;
 use crate::planner::types::{Notice, Outbox};
-use crate::scheduler::Blueprint;
+use crate::scheduler::TemplateNode;
 
 /// CPU and memory.
 type Pair = [f64; 2];
@@ -45,8 +45,8 @@ impl Load {
         Self::of(group, node, requested.size())
     }
 
-    pub fn of_new(group: usize, blueprint: &Blueprint) -> Self {
-        Self::with_free(group, &blueprint.node, &blueprint.free())
+    pub fn of_new(group: usize, template_node: &TemplateNode) -> Self {
+        Self::with_free(group, &template_node.node, &template_node.free())
     }
 }
 

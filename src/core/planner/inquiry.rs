@@ -9,7 +9,7 @@ use crate::model::{Cluster, Name, NodeId, Readiness, Time};
 use crate::planner::Planner;
 use crate::planner::drainability::{Drainability, Verdict};
 use crate::planner::scale_down::{Gauge, unneeded_time};
-use crate::planner::types::{Keep, ScaleDownReport, Utilization};
+use crate::planner::types::{ScaleDownReport, UnremovableReason, Utilization};
 use crate::scheduler::Sandbox;
 
 pub struct Inquiry<'a> {
@@ -24,7 +24,7 @@ pub struct Findings {
     pub utilization: Utilization,
     /// How long it must be unneeded before it goes.
     pub wait: Duration,
-    pub keeps: Vec<Keep>,
+    pub keeps: Vec<UnremovableReason>,
 }
 
 /// What the planner knows of a node's instance.
@@ -67,7 +67,7 @@ impl Inquiry<'_> {
         let verdict = report.kept.iter().find(|(name, _)| *name == node.name).map(|(_, keep)| keep);
         let examined = report.examined.as_ref().filter(|it| it.node == node.name);
         let utilization = match (verdict, examined) {
-            (Some(Keep::Utilized { utilization, .. }), _) => utilization.clone(),
+            (Some(UnremovableReason::Utilized { utilization, .. }), _) => utilization.clone(),
             (_, Some(examined)) => examined.utilization.clone(),
             _ => {
                 let gauge = Gauge { cluster: self.cluster, sandbox: &self.sandbox, settings, now: self.now };
@@ -75,11 +75,12 @@ impl Inquiry<'_> {
             }
         };
 
-        let mut keeps = if verdict == Some(&Keep::BeingDeleted) { Vec::new() } else { self.held_by_pods(id) };
+        let mut keeps =
+            if verdict == Some(&UnremovableReason::BeingDeleted) { Vec::new() } else { self.held_by_pods(id) };
         let is_refreshing = group.is_some_and(|group| self.planner.scale_down.refreshes.was_running(&group.name));
         let consolidation_yields = is_refreshing && self.planner.settings.consolidation.is_some();
         let of_the_scan = verdict.into_iter().chain(examined.iter().flat_map(|it| &it.failed)).cloned();
-        for keep in of_the_scan.chain(consolidation_yields.then_some(Keep::InstanceRefresh)) {
+        for keep in of_the_scan.chain(consolidation_yields.then_some(UnremovableReason::InstanceRefresh)) {
             if !keeps.contains(&keep) {
                 keeps.push(keep);
             }
@@ -88,15 +89,19 @@ impl Inquiry<'_> {
         Some(Findings { utilization, wait, keeps })
     }
 
-    fn held_by_pods(&self, id: NodeId) -> Vec<Keep> {
+    fn held_by_pods(&self, id: NodeId) -> Vec<UnremovableReason> {
         let (mut pods, mut keeps) = (Vec::from_iter(self.cluster.pods_on(id)), Vec::new());
         pods.sort_by_cached_key(|pod| pod.key());
         for pod in pods {
             match self.rules.judge(pod) {
                 Verdict::Stays | Verdict::Moves => {}
-                Verdict::Finishes => keeps.push(Keep::AwaitsCompletion(pod.key())),
-                Verdict::Blocks(first) => keeps
-                    .extend(self.rules.every_blocker(pod, first).into_iter().map(|it| Keep::Blocked(pod.key(), it))),
+                Verdict::Finishes => keeps.push(UnremovableReason::AwaitsCompletion(pod.key())),
+                Verdict::Blocks(first) => keeps.extend(
+                    self.rules
+                        .every_blocker(pod, first)
+                        .into_iter()
+                        .map(|it| UnremovableReason::Blocked(pod.key(), it)),
+                ),
             }
         }
         keeps

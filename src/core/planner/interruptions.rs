@@ -14,7 +14,7 @@ use tideline_cloudprovider::{
 use crate::model::{Cluster, HashSet, Name, Node, Readiness, Time};
 use crate::planner::groups::{Group, Groups, retry_delay};
 use crate::planner::removal::Removals;
-use crate::planner::types::{Action, Fate, Gpu, Notice, Outbox, Reason, RemovalInfo};
+use crate::planner::types::{Action, Gpu, InterruptionKind, Notice, Outbox, RemovalInfo, RemovalReason};
 
 /// The planner's memory is saved more often than this, and a message comes again less often.
 const SAVED_WITHIN: Duration = Duration::from_secs(12);
@@ -47,7 +47,7 @@ pub(super) struct Interruptions {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Warning {
-    fate: Fate,
+    fate: InterruptionKind,
     given: Time,
     heard: Time,
     /// The groups and names of the hooks that hold its termination.
@@ -67,11 +67,15 @@ struct Progress {
 
 impl Interruptions {
     pub fn maintained(&self) -> HashSet<Name> {
-        self.warnings.iter().filter(|(_, it)| it.fate == Fate::Maintenance).map(|(id, _)| id.clone()).collect()
+        self.warnings
+            .iter()
+            .filter(|(_, it)| it.fate == InterruptionKind::Maintenance)
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     pub fn is_doomed(&self, instance: &str) -> bool {
-        self.warnings.get(instance).is_some_and(|warning| warning.fate != Fate::Maintenance)
+        self.warnings.get(instance).is_some_and(|warning| warning.fate != InterruptionKind::Maintenance)
     }
 
     /// `our_hooks` are the names of the lifecycle hooks that are ours even if they do not address the queue.
@@ -144,7 +148,7 @@ impl Interruptions {
             }
             warning.act(id, group, node, removals, out);
             let survives = instance.state == InstanceState::Active && out.now > warning.heard + FALSE_ALARM;
-            warning.fate == Fate::Maintenance || !survives
+            warning.fate == InterruptionKind::Maintenance || !survives
         });
     }
 
@@ -156,11 +160,11 @@ impl Interruptions {
         out: &mut Outbox,
     ) {
         let (fate, hook) = match cause {
-            InterruptionCause::Maintenance => (Fate::Maintenance, None),
-            InterruptionCause::SpotWarning => (Fate::Reclaimed, None),
-            InterruptionCause::Lifecycle(action) => (Fate::Terminating, Some((action.group, action.hook))),
+            InterruptionCause::Maintenance => (InterruptionKind::Maintenance, None),
+            InterruptionCause::SpotWarning => (InterruptionKind::Reclaimed, None),
+            InterruptionCause::Lifecycle(action) => (InterruptionKind::Terminating, Some((action.group, action.hook))),
             InterruptionCause::ForwardedLifecycle(action) if our_hooks.contains(&action.hook) => {
-                (Fate::Terminating, Some((action.group, action.hook)))
+                (InterruptionKind::Terminating, Some((action.group, action.hook)))
             }
             InterruptionCause::ForwardedLifecycle(LifecycleAction { group, hook, .. }) => {
                 if our_hooks.is_empty() && self.groups_with_other_hooks.insert(group.clone()) {
@@ -170,9 +174,9 @@ impl Interruptions {
                     );
                     out.note(Notice::GroupWarning { group: group.into(), warning });
                 }
-                (Fate::Terminating, None)
+                (InterruptionKind::Terminating, None)
             }
-            _ => (Fate::Terminating, None),
+            _ => (InterruptionKind::Terminating, None),
         };
         // The group may have begun to launch a replacement of its own.
         if let Some(group) = groups.all.iter_mut().find(|group| group.instance(&instance).is_some()) {
@@ -198,7 +202,9 @@ impl Warning {
 
     /// An instance is stopped on its way into a warm pool. That says nothing about it once it is started again.
     fn is_about_an_earlier_stop(&self, id: &str, group: &Group, node: Option<&Node>) -> bool {
-        let Some(at) = group.position(id).filter(|_| self.fate == Fate::Terminating && self.hooks.is_empty()) else {
+        let Some(at) =
+            group.position(id).filter(|_| self.fate == InterruptionKind::Terminating && self.hooks.is_empty())
+        else {
             return false;
         };
         let ready_since = node.filter(|node| node.readiness == Readiness::Ready).map(|node| node.readiness_since);
@@ -225,14 +231,21 @@ impl Warning {
             }
             let is_current = group.was_read_since(self.heard) || out.reached(self.heard + RETRY);
             let hands_off = match self.fate {
-                Fate::Maintenance => return,
-                Fate::Reclaimed => self.given + RECLAIMED.start..self.given + RECLAIMED.end,
-                Fate::Terminating => Time::default()..Time::NEVER,
+                InterruptionKind::Maintenance => return,
+                InterruptionKind::Reclaimed => self.given + RECLAIMED.start..self.given + RECLAIMED.end,
+                InterruptionKind::Terminating => Time::default()..Time::NEVER,
             };
             if removals.is_busy_with(&node.name) || is_current && out.reached(self.progress.not_before) {
                 let (node, group, instance, gpu) = (node.name.clone(), group.name.clone(), id.clone(), Gpu::of(node));
-                let info =
-                    RemovalInfo { node, group, instance, reason: Reason::Interrupted, empty: false, ready: true, gpu };
+                let info = RemovalInfo {
+                    node,
+                    group,
+                    instance,
+                    reason: RemovalReason::Interrupted,
+                    empty: false,
+                    ready: true,
+                    gpu,
+                };
                 removals.force(info, hands_off, out);
                 self.progress.not_before = out.now + RETRY;
             }

@@ -12,7 +12,7 @@ use crate::planner::groups::{Backoff, CLOUD_LAG, LastRefusal};
 use crate::planner::interruptions::Warning;
 use crate::planner::removal::EvictionLog;
 use crate::planner::scale_down::SavedScaleDown;
-use crate::planner::scale_up::SavedPromises;
+use crate::planner::scale_up::SavedHints;
 use crate::planner::settings::HealthSettings;
 use crate::planner::templates::Learned;
 
@@ -20,7 +20,7 @@ const VERSION: u32 = 1;
 /// It shares a ConfigMap, which holds 1 MiB, with the status.
 const LARGEST: usize = 384 * 1024;
 /// Timers claim that a node has been idle without a break, which a longer gap would leave unproven.
-const LONGEST_GAP: Duration = Duration::from_secs(5 * 60);
+const MAX_GAP: Duration = Duration::from_secs(5 * 60);
 /// Clocks may differ by this much. A state from further in the future was saved by a clock that cannot be trusted.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
 /// A timer that began longer ago than this is taken for damage, since it would have something removed at once.
@@ -36,7 +36,8 @@ struct Memory {
     #[serde(skip_serializing_if = "SavedScaleDown::is_empty")]
     scale_down: SavedScaleDown,
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "none_if_damaged")]
-    promises: Option<SavedPromises>,
+    #[serde(rename = "promises")]
+    hints: Option<SavedHints>,
     #[serde(skip_serializing_if = "EvictionLog::is_empty")]
     evictions: EvictionLog,
     /// By instance.
@@ -97,7 +98,7 @@ impl GroupMemory {
     }
 
     pub fn without_stale_timers(mut self, now: Time) -> Self {
-        if self.missing_since.is_some_and(|since| now - since > LONGEST_GAP) {
+        if self.missing_since.is_some_and(|since| now - since > MAX_GAP) {
             self.drop_timers();
         }
         self
@@ -135,7 +136,7 @@ impl Memory {
     /// `has_nodes` says whether a group has nodes, from which its shape can be learned again.
     fn shrink(&mut self, has_nodes: impl Fn(&Name) -> bool) -> bool {
         let mut with_shapes = Vec::from_iter(self.groups.iter_mut().filter(|(_, group)| group.learned.is_some()));
-        if self.promises.take().is_some() || self.scale_down.drop_progress() {
+        if self.hints.take().is_some() || self.scale_down.drop_progress() {
             return true;
         } else if !with_shapes.is_empty() {
             with_shapes.sort_by_key(|(name, group)| (group.missing_since.is_some(), has_nodes(name)));
@@ -183,7 +184,7 @@ impl Planner {
             groups: groups.filter(|(_, memory)| *memory != GroupMemory::default()).collect(),
             unneeded_since: self.scale_down.unneeded.clone(),
             scale_down: self.scale_down.save(),
-            promises: self.promises.save(),
+            hints: self.hints.save(),
             evictions: self.removals.evictions.clone(),
             interruptions: self.interruptions.warnings.clone(),
         };
@@ -210,9 +211,9 @@ impl Planner {
             return Err(MemoryError::UnknownVersion(version));
         }
         let mut memory: Memory = serde_json::from_str(text)?;
-        let is_recent = (now - LONGEST_GAP..=now + CLOCK_SKEW).contains(&memory.saved_at);
+        let is_recent = (now - MAX_GAP..=now + CLOCK_SKEW).contains(&memory.saved_at);
         self.scale_down.recall(memory.scale_down, is_recent, &self.settings, now);
-        self.promises = memory.promises.filter(|_| self.follows_a_controller()).unwrap_or_default().into();
+        self.hints = memory.hints.filter(|_| self.follows_a_controller()).unwrap_or_default().into();
         if is_recent {
             keep_sensible_timers(&mut memory.unneeded_since, now);
             self.scale_down.unneeded = memory.unneeded_since;

@@ -1,9 +1,9 @@
 //! Every decision, and all the state behind it. It reads no clock, draws chance from a seed, and does no I/O other than
-//! through an [`Adviser`].
+//! through an [`ExternalExpander`].
 //!
 //! ```text
 //! loop {
-//!     apply watch events to the Cluster; planner.stir(..)
+//!     apply watch events to the Cluster; planner.trigger_scan(..)
 //!     planner.handle(outcome)             for each action that has finished
 //!     planner.poll(&cluster, now)         only while the view of the cluster is whole and current
 //!     start the actions; sleep until `wake`, an event or an outcome
@@ -35,13 +35,13 @@ mod scan;
 mod schedule;
 pub mod settings;
 mod statuses;
-mod stragglers;
 mod supply;
 mod taints;
 mod templates;
 mod types;
+mod unregistered_nodes;
 
-pub use context::{Adviser, Offer};
+pub use context::{ExternalExpander, Offer};
 pub use groups::{HAND_OVER_DELAY, Machine};
 pub use inquiry::Inquiry;
 use rand::SeedableRng;
@@ -50,7 +50,7 @@ pub use safeguard::Safeguard;
 use tideline_cloudprovider::CloudError;
 pub use types::*;
 
-use crate::model::{Cluster, Stir, Time};
+use crate::model::{Cluster, ScanTrigger, Time};
 use crate::planner::settings::PlannerSettings;
 
 pub struct Planner {
@@ -60,12 +60,12 @@ pub struct Planner {
     groups: groups::Groups,
     pricing: pricing::Pricing,
     interruptions: interruptions::Interruptions,
-    prospects: demand::Prospects,
-    promises: scale_up::Promises,
-    adviser: Option<Box<dyn Adviser>>,
+    pod_injector: demand::PodInjector,
+    hints: scale_up::Hints,
+    external_expander: Option<Box<dyn ExternalExpander>>,
     scale_down: scale_down::ScaleDown,
     removals: removal::Removals,
-    stragglers: stragglers::Stragglers,
+    unregistered_nodes: unregistered_nodes::UnregisteredNodes,
     statuses: statuses::Statuses,
     outbox: Outbox,
     has_scanned: bool,
@@ -94,12 +94,12 @@ impl Planner {
             groups: groups::Groups::default(),
             pricing: pricing::Pricing::default(),
             interruptions: interruptions::Interruptions::default(),
-            prospects: demand::Prospects::default(),
-            promises: scale_up::Promises::default(),
-            adviser: None,
+            pod_injector: demand::PodInjector::default(),
+            hints: scale_up::Hints::default(),
+            external_expander: None,
             scale_down: scale_down::ScaleDown::default(),
             removals: removal::Removals::default(),
-            stragglers: stragglers::Stragglers::default(),
+            unregistered_nodes: unregistered_nodes::UnregisteredNodes::default(),
             statuses: statuses::Statuses::default(),
             outbox: Outbox::default(),
             has_scanned: false,
@@ -108,12 +108,12 @@ impl Planner {
         }
     }
 
-    pub fn advised_by(self, adviser: Option<Box<dyn Adviser>>) -> Self {
-        Self { adviser, ..self }
+    pub fn with_external_expander(self, external_expander: Option<Box<dyn ExternalExpander>>) -> Self {
+        Self { external_expander, ..self }
     }
 
-    pub fn stir(&mut self, stir: Stir, now: Time) {
-        self.schedule.stir(stir, now);
+    pub fn trigger_scan(&mut self, trigger: ScanTrigger, now: Time) {
+        self.schedule.trigger(trigger, now);
     }
 
     pub fn handle(&mut self, outcome: Outcome, now: Time) {
@@ -133,12 +133,12 @@ impl Planner {
             }
             Outcome::NodeEdited { node, .. } => self.scale_down.soft_taints.on_edited(&node, now),
             Outcome::NodeRead { node, result, queued } => self.removals.on_read(&node, result, queued, now),
-            Outcome::NodesListed(result) => self.stragglers.on_listed(result, now),
+            Outcome::NodesListed(result) => self.unregistered_nodes.on_listed(result, now),
             Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
             Outcome::StatusWritten { kind, key, result } => self.statuses.on_written((kind, key), result, out),
             Outcome::TemplateRead { namespace, workload, result } => {
-                self.prospects.scalables().on_read((namespace, workload), result, out)
+                self.pod_injector.scalables().on_read((namespace, workload), result, out)
             }
             Outcome::RefreshRead { group, result } => self.scale_down.refreshes.on_read(group, result, out),
             Outcome::InterruptionsRead(result) => {
@@ -190,7 +190,7 @@ impl Planner {
             ended.vacated.iter().for_each(|instance| self.interruptions.on_vacated(instance));
             self.schedule.look_again(now);
         }
-        self.stragglers.advance(cluster, groups, &self.settings.health, out);
+        self.unregistered_nodes.advance(cluster, groups, &self.settings.health, out);
         if !self.winding_down {
             self.statuses.write_if_due(out);
         }

@@ -20,7 +20,7 @@ pub enum Safeguard {
     VerifyBeforeTerminating,
     AwaitGracePeriods,
     /// The nodes are listed afresh before an instance without one is terminated.
-    ListNodesBeforeStragglers,
+    ListNodesBeforeTerminating,
     KeepZonesEven,
     RespectBounds,
     /// A removal that a predecessor left is undone.
@@ -29,7 +29,7 @@ pub enum Safeguard {
     /// Capacity that fails to launch is no longer counted on.
     WriteOffFailedLaunches,
     /// A node goes only if all its pods have room elsewhere.
-    RehearseMoves,
+    SimulateMoves,
     KeepWithinBudgets,
     /// A node that is replaced is drained only once its pods have room on nodes that are ready.
     ReplacementFirst,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::model::{Cluster, Kind, Node, Pod};
 use crate::planner::Planner;
 use crate::planner::census::{self, Census, GroupCensus};
-use crate::planner::context::Situation;
-use crate::planner::demand::{Demand, Lot, Wishes};
+use crate::planner::context::ScanContext;
+use crate::planner::demand::{BatchResult, Demand, FakePodSets};
 use crate::planner::groups::Group;
 use crate::planner::headroom::{self, Headroom};
 use crate::planner::interruptions::REDELIVERY;
@@ -14,8 +14,8 @@ use crate::planner::scale_down::Handover;
 use crate::planner::scale_up::{self, Served};
 use crate::planner::schedule::Depth;
 use crate::planner::supply::{self, Departures, Supply};
-use crate::planner::templates::{self, Template, Workshop};
-use crate::planner::types::{GroupReport, Halt, Keep, Phase, Report};
+use crate::planner::templates::{self, Template, TemplateBuilder};
+use crate::planner::types::{GroupReport, Halt, Phase, Report, UnremovableReason};
 use crate::scheduler::Sandbox;
 
 impl Planner {
@@ -26,7 +26,7 @@ impl Planner {
             if self.has_begun_recycling() {
                 self.count_and_decide(cluster, Depth::Demand, &mut |_| {});
             }
-            self.withhold(&mut report.intent, timers);
+            self.withhold(&mut report.dry_run, timers);
         }
         report.groups = self.group_reports(cluster, &census);
         let (groups, now) = (self.groups.all.iter().zip(&census.groups), self.outbox.now);
@@ -60,10 +60,16 @@ impl Planner {
             unprocessed_pods: demand.unprocessed,
             ..Report::default()
         };
-        let wishes = self.prospects.wishes(cluster, &self.settings, &mut report, &mut self.outbox);
-        let lots = self.decide(cluster, &census, (&demand, &wishes), depth, &mut report, on_phase);
+        let fake_pod_sets = self.pod_injector.fake_pod_sets(cluster, &self.settings, &mut report, &mut self.outbox);
+        let batch_results = self.decide(cluster, &census, (&demand, &fake_pod_sets), depth, &mut report, on_phase);
         let world = (cluster, &mut self.groups.all[..]);
-        self.prospects.settle((&wishes, &lots), world, &self.settings, &mut self.statuses, &mut self.outbox);
+        self.pod_injector.settle(
+            (&fake_pod_sets, &batch_results),
+            world,
+            &self.settings,
+            &mut self.statuses,
+            &mut self.outbox,
+        );
         if depth == Depth::Full && !self.settings.dry_run {
             self.consider_cancellations(cluster, &census);
         }
@@ -90,7 +96,7 @@ impl Planner {
         }
         self.scale_down.moves.review(cluster, &self.groups, &self.removals, &mut self.outbox);
         self.scale_down.moves.recycling.maintained = self.interruptions.maintained();
-        self.stragglers.review(cluster, &census, &mut self.groups, &settings.health, &mut self.outbox);
+        self.unregistered_nodes.review(cluster, &census, &mut self.groups, &settings.health, &mut self.outbox);
         census
     }
 
@@ -107,11 +113,11 @@ impl Planner {
         &mut self,
         cluster: &Cluster,
         census: &Census,
-        (demand, wishes): (&Demand, &Wishes),
+        (demand, fake_pod_sets): (&Demand, &FakePodSets),
         depth: Depth,
         report: &mut Report,
         on_phase: &mut dyn FnMut(Phase),
-    ) -> Vec<Lot> {
+    ) -> Vec<BatchResult> {
         let listed_at = self.groups.last_listed().unwrap_or_default();
         let departures = self.departures(cluster, census);
         let (settings, groups, out) = (&self.settings, &mut self.groups.all, &mut self.outbox);
@@ -119,28 +125,28 @@ impl Planner {
         let consolidates = depth == Depth::Full
             && !self.pricing.is_awaited()
             && self.scale_down.is_due_to_consolidate(settings, &self.removals, out.now);
-        let gangs = demand.gangs.iter().map(|gang| gang.party.clone());
-        let parties = Vec::from_iter(gangs.chain(wishes.all.iter().map(|wish| wish.party())));
-        let has_demand = !demand.pending.is_empty() || !parties.is_empty();
+        let gangs = demand.gangs.iter().map(|gang| gang.batch.clone());
+        let batches = Vec::from_iter(gangs.chain(fake_pod_sets.all.iter().map(|wish| wish.batch())));
+        let has_demand = !demand.pending.is_empty() || !batches.is_empty();
         let recycles = depth == Depth::Full
             && self.scale_down.moves.recycling.due(groups, census, settings, out.now).next().is_some();
         let may_buy_any = settings.dry_run || has_demand || consolidates || recycles || !departures.retiring.is_empty();
-        let workshop = Workshop::new(cluster, groups, &settings.templates, out.now);
+        let builder = TemplateBuilder::new(cluster, groups, &settings.templates, out.now);
         let template = |(at, (group, members)): (usize, (&Group, &GroupCensus))| {
             let under_minimum = settings.scale_up.enforce_min_size && group.target() < group.cloud.min;
             let needed = may_buy_any || members.has_upcoming(group) || under_minimum || headroom.may_grow(at);
-            needed.then(|| workshop.template(group, members)).flatten()
+            needed.then(|| builder.template(group, members)).flatten()
         };
         let templates: Vec<Option<Template>> = groups.iter().zip(&census.groups).enumerate().map(template).collect();
-        let foreseen = supply::foresee(&workshop, groups, census, &templates);
+        let foreseen = supply::foresee(&builder, groups, census, &templates);
         let trial_pods: Vec<Arc<Pod>> =
             groups.iter().flat_map(|group| &group.trials).map(|trial| Arc::clone(&trial.pod)).collect();
         let evicted = self.removals.unreplaced(cluster, out.now);
 
         on_phase(Phase::FitPending);
-        let outsiders = cluster.daemon_sets.values().map(|set| &set.pod).chain(&evicted).chain(wishes.models());
+        let outsiders = cluster.daemon_sets.values().map(|set| &set.pod).chain(&evicted).chain(fake_pod_sets.models());
         let mut sandbox = Sandbox::new(cluster, outsiders, foreseen.iter().map(|(id, node)| (*id, node)));
-        demand.leaving.iter().chain(&demand.ending).for_each(|(pod, node)| sandbox.lift(pod, *node));
+        demand.leaving.iter().chain(&demand.ending).for_each(|(pod, node)| sandbox.remove_pod(pod, *node));
         demand.nominated.iter().for_each(|(pod, node)| sandbox.place(pod, *node));
         let supply = Supply::lay_out(&mut sandbox, (cluster, groups, census), &templates, departures, &settings.limits);
         (report.cpu_capacity, report.memory_capacity) = (supply.staying.cpu(), supply.staying.memory());
@@ -151,38 +157,43 @@ impl Planner {
         }
 
         on_phase(Phase::ScaleUp);
-        let (adviser, now) = (self.adviser.as_deref(), out.now);
-        let situation = Situation { cluster, census, supply: &supply, templates: &templates, settings, adviser, now };
-        let (pods, state) = (
-            (&demand.pending[..], &parties[..], &trial_pods[..]),
-            (&mut groups[..], &mut self.promises, &mut headroom),
-        );
-        let Served { mut unhelped, mut lots, bought_for, seats, intended_seats, replacements } =
-            scale_up::scale_up(&mut sandbox, situation, pods, state, &mut self.rng, out);
+        let (external_expander, now) = (self.external_expander.as_deref(), out.now);
+        let context =
+            ScanContext { cluster, census, supply: &supply, templates: &templates, settings, external_expander, now };
+        let (pods, state) =
+            ((&demand.pending[..], &batches[..], &trial_pods[..]), (&mut groups[..], &mut self.hints, &mut headroom));
+        let Served { mut unhelped, mut batch_results, bought_for, placements, planned_placements, replacements } =
+            scale_up::scale_up(&mut sandbox, context, pods, state, &mut self.rng, out);
         unhelped.extend(
-            demand.gangs.iter().zip(lots.drain(..demand.gangs.len())).flat_map(|(gang, lot)| gang.unhelped(lot)),
+            demand
+                .gangs
+                .iter()
+                .zip(batch_results.drain(..demand.gangs.len()))
+                .flat_map(|(gang, result)| gang.unhelped(result)),
         );
         self.scale_down.regrets.on_purchase(&bought_for, demand.leaving.iter().map(|(pod, _)| *pod), now);
         if settings.dry_run || !unhelped.is_empty() {
             report.next_nodes = templates.iter().map(|it| it.iter().flat_map(Template::next_nodes).collect()).collect();
         }
-        (report.unhelped, report.intent.seats) = (unhelped, intended_seats);
+        (report.unhelped, report.dry_run.placements) = (unhelped, planned_placements);
 
         if depth == Depth::Full {
             on_phase(Phase::FindUnneeded);
             let (removals, evicted) = (&mut self.removals, &evicted[..]);
             let handover =
-                Handover { groups, listed_at, removals, evicted, seats, headroom, replacements, consolidates };
-            self.scale_down.scan(&mut sandbox, situation, handover, on_phase, out).order(groups, situation);
+                Handover { groups, listed_at, removals, evicted, placements, headroom, replacements, consolidates };
+            self.scale_down.scan(&mut sandbox, context, handover, on_phase, out).order(groups, context);
         }
-        lots
+        batch_results
     }
 
     /// Begins to cancel the owed capacity of the groups whose nodes are all idle. It follows a scan for unneeded nodes.
     fn consider_cancellations(&mut self, cluster: &Cluster, census: &Census) {
         let scale_down = &self.scale_down;
         let is_spare = |node: &Node| {
-            let stays_for_its_group = |keep: &Keep| matches!(keep, Keep::GroupAtMinimum | Keep::ZonesWouldBeUneven);
+            let stays_for_its_group = |keep: &UnremovableReason| {
+                matches!(keep, UnremovableReason::GroupAtMinimum | UnremovableReason::ZonesWouldBeUneven)
+            };
             let mut kept = scale_down.report.kept.iter();
             scale_down.unneeded.contains_key(&node.name)
                 || kept.any(|(name, keep)| *name == node.name && stays_for_its_group(keep))

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use crate::model::{Stir, Time};
+use crate::model::{ScanTrigger, Time};
 use crate::planner::settings::PlannerSettings;
 use crate::planner::types::Outbox;
 
-/// A burst of pods is gathered until it pauses for this long, but no longer than `LONGEST_BATCH`.
+/// A burst of pods is gathered until it pauses for this long, but no longer than `MAX_BATCH`.
 const BATCH_PAUSE: Duration = Duration::from_millis(150);
-const LONGEST_BATCH: Duration = Duration::from_secs(1);
+const MAX_BATCH: Duration = Duration::from_secs(1);
 /// A scan that takes longer than this is followed by as long a pause, so that reads can be answered and acted on while
 /// they are fresh.
 const SLOW_SCAN: Duration = Duration::from_millis(400);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Depth {
@@ -47,12 +47,12 @@ impl Schedule {
         self.interval
     }
 
-    pub fn stir(&mut self, stir: Stir, now: Time) {
+    pub fn trigger(&mut self, trigger: ScanTrigger, now: Time) {
         if self.eager {
-            let ends = *self.batch_ends.get_or_insert(now + LONGEST_BATCH);
-            self.next_quick = match stir {
-                Stir::Demand => Some(ends.min(now + BATCH_PAUSE)),
-                Stir::Supply => self.next_quick.or(Some(ends)),
+            let ends = *self.batch_ends.get_or_insert(now + MAX_BATCH);
+            self.next_quick = match trigger {
+                ScanTrigger::Demand => Some(ends.min(now + BATCH_PAUSE)),
+                ScanTrigger::Supply => self.next_quick.or(Some(ends)),
             };
         }
     }
@@ -60,13 +60,13 @@ impl Schedule {
     /// A removal has ended, so another may start.
     pub fn look_again(&mut self, now: Time) {
         if self.eager {
-            self.next_full = self.next_full.min(now + LONGEST_BATCH);
+            self.next_full = self.next_full.min(now + MAX_BATCH);
         }
     }
 
     pub fn on_scan_ended(&mut self, took: Duration, now: Time) {
         if took > SLOW_SCAN {
-            self.paused_until = now + took.min(LONGEST_PAUSE);
+            self.paused_until = now + took.min(MAX_PAUSE);
         }
     }
 
@@ -98,7 +98,7 @@ impl Schedule {
 
     fn heed_rescan(&mut self, out: &mut Outbox) {
         if std::mem::take(&mut out.rescan) {
-            self.stir(Stir::Demand, out.now);
+            self.trigger(ScanTrigger::Demand, out.now);
         }
     }
 }

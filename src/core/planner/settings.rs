@@ -264,7 +264,7 @@ pub struct BudgetSettings {
 pub struct BudgetRule {
     pub nodes: Amount,
     /// Empty for all.
-    pub reasons: Vec<crate::planner::types::Reason>,
+    pub reasons: Vec<crate::planner::types::RemovalReason>,
     /// `None` for always.
     pub window: Option<Window>,
 }

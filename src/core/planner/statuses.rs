@@ -7,7 +7,7 @@ use crate::model::{Key, Kind, Time};
 use crate::planner::types::{Action, Notice, Outbox, Status};
 
 const RETRY: Duration = Duration::from_secs(15);
-const MOST_IN_FLIGHT: usize = 4;
+const MAX_IN_FLIGHT: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Statuses {
@@ -35,9 +35,8 @@ impl Statuses {
     pub fn write_if_due(&mut self, out: &mut Outbox) {
         self.due.retain(|(kind, key), at| {
             let Some(status) = self.wanted[kind].get(key) else { return false };
-            let goes = self.in_flight.len() < MOST_IN_FLIGHT
-                && out.reached(*at)
-                && self.in_flight.insert((*kind, key.clone()));
+            let goes =
+                self.in_flight.len() < MAX_IN_FLIGHT && out.reached(*at) && self.in_flight.insert((*kind, key.clone()));
             if goes {
                 out.act(Action::WriteStatus { kind: *kind, key: key.clone(), status: status.clone() });
             }

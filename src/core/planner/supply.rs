@@ -6,18 +6,18 @@ use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::LimitSettings;
-use crate::planner::templates::{Template, Workshop};
-use crate::scheduler::{Blueprint, Sandbox};
+use crate::planner::templates::{Template, TemplateBuilder};
+use crate::scheduler::{Sandbox, TemplateNode};
 
 /// Far more than any group can hold, so that an absurd desired size cannot exhaust our memory.
-const MOST_AWAITED: u32 = 20_000;
+const MAX_AWAITED: u32 = 20_000;
 
 pub(super) struct Supply<'a> {
     /// Ready, not cordoned and not being removed. In ascending order.
     pub open: Vec<NodeId>,
     /// The same, but due for replacement, so no pod is planned onto them.
     pub shunned: Vec<NodeId>,
-    pub coming: Vec<Berth>,
+    pub coming: Vec<UpcomingNode>,
     pub retiring: HashSet<NodeId>,
     /// The nodes whose pods are moved for some other reason than that they fit elsewhere.
     pub replaced: HashSet<NodeId>,
@@ -41,7 +41,7 @@ pub(super) struct Departures {
 
 /// A node on its way. Its group and zone are positions.
 #[derive(Clone, Copy)]
-pub(super) struct Berth {
+pub(super) struct UpcomingNode {
     pub node: NodeId,
     pub group: usize,
     pub zone: usize,
@@ -56,18 +56,18 @@ pub(super) fn in_name_order(cluster: &Cluster, mut nodes: Vec<NodeId>) -> Vec<No
 
 /// What each node that is still starting will be.
 pub(super) fn foresee(
-    workshop: &Workshop,
+    builder: &TemplateBuilder,
     groups: &[Group],
     census: &Census,
     templates: &[Option<Template>],
-) -> Vec<(NodeId, Blueprint)> {
+) -> Vec<(NodeId, TemplateNode)> {
     let mut foreseen = Vec::new();
     for ((group, members), template) in groups.iter().zip(&census.groups).zip(templates) {
         let Some(template) = template else { continue };
         for member in members.members.iter().filter(|member| member.upcoming) {
             let instance = &group.cloud.instances[member.instance];
-            let expected = template.blueprint(&instance.instance_type, &instance.zone);
-            foreseen.push((member.id, workshop.foresee(member, expected)));
+            let expected = template.template_node(&instance.instance_type, &instance.zone);
+            foreseen.push((member.id, builder.foresee(member, expected)));
         }
     }
     foreseen
@@ -84,7 +84,7 @@ fn expected_of_unready<'t>(
         let Some(template) = template else { continue };
         for member in members.members.iter().filter(|member| member.state != State::Ready) {
             let instance = &group.cloud.instances[member.instance];
-            expected.insert(member.id, &*template.blueprint(&instance.instance_type, &instance.zone).node);
+            expected.insert(member.id, &*template.template_node(&instance.instance_type, &instance.zone).node);
         }
     }
     expected
@@ -136,28 +136,28 @@ impl<'a> Supply<'a> {
     ) -> Vec<u32> {
         let (members, instances) = (&census.groups[at], &group.cloud.instances);
         for member in members.members.iter().filter(|member| member.upcoming && !member.node.unschedulable) {
-            self.coming.push(Berth {
+            self.coming.push(UpcomingNode {
                 node: member.id,
                 group: at,
                 zone: template.zone_index(&instances[member.instance].zone),
             });
         }
-        let mut add = |blueprint: &'a Blueprint, zone: usize| {
-            self.committed.add(&blueprint.node);
-            self.coming.push(Berth { node: sandbox.add_node(blueprint), group: at, zone });
+        let mut add = |template_node: &'a TemplateNode, zone: usize| {
+            self.committed.add(&template_node.node);
+            self.coming.push(UpcomingNode { node: sandbox.add_node(template_node), group: at, zone });
         };
         for instance in members.booting.iter().map(|position| &instances[*position]) {
-            add(template.blueprint(&instance.instance_type, &instance.zone), template.zone_index(&instance.zone));
+            add(template.template_node(&instance.instance_type, &instance.zone), template.zone_index(&instance.zone));
         }
         let counts = group.zone_counts();
         let mut loads: Vec<u32> =
             template.zones.iter().map(|zone| counts.get(zone.as_str()).copied().unwrap_or(0)).collect();
         let (shape, mut expected_zones) = (template.certain(), group.awaited_zones());
-        for _ in 0..group.awaited().div_ceil(shape.weight).min(MOST_AWAITED) {
+        for _ in 0..group.awaited().div_ceil(shape.weight).min(MAX_AWAITED) {
             let emptiest = || (0..loads.len()).min_by_key(|zone| loads[*zone]).unwrap_or(0);
             let zone = expected_zones.next().map_or_else(emptiest, |zone| template.zone_index(zone));
             loads[zone] += shape.weight;
-            add(&shape.blueprints[zone], zone);
+            add(&shape.template_nodes[zone], zone);
         }
         loads
     }

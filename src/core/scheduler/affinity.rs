@@ -3,12 +3,12 @@
 use std::slice;
 use std::sync::Arc;
 
-use super::Misfit;
+use super::FilterFailure;
 use super::layout::Scope;
-use super::tally::{Obstacle, Scene, Subject, Tallies, TallyId};
+use super::tally::{Obstacle, SandboxView, Subject, Tallies, TallyId};
 use crate::model::{HashSet, Name, NodeId, Pod, PodTerm, SelectorIndex, address};
 
-type Wording = fn(Name) -> Misfit;
+type Wording = fn(Name) -> FilterFailure;
 
 /// Every anti-affinity term that a pod in the sandbox may carry.
 #[derive(Default)]
@@ -39,15 +39,15 @@ pub(super) struct AffinityQuery {
 
 impl AffinityQuery {
     /// The pod's own affinity and anti-affinity.
-    pub fn new<'a>(pod: &'a Pod, scene: Scene<'_, 'a>, tallies: &mut Tallies<'a>) -> Self {
+    pub fn new<'a>(pod: &'a Pod, view: SandboxView<'_, 'a>, tallies: &mut Tallies<'a>) -> Self {
         let (affinity, anti_affinity) = (&pod.needs.affinity, &pod.needs.anti_affinity);
-        let mut tally = |subject, term: &PodTerm| tallies.tally(scene, subject, scope_of(term));
+        let mut tally = |subject, term: &PodTerm| tallies.tally(view, subject, scope_of(term));
         // A pod must match all the terms to count for any, so terms with the same key count the same pods.
         let mut keys = HashSet::default();
         let by_key = affinity.iter().filter(|term| keys.insert(&term.topology_key));
         Self {
             wanted: by_key.map(|term| tally(Subject::Matching(affinity), term)).collect(),
-            may_found: affinity.iter().all(|term| scene.cluster.selects(&term.pods, &pod.identity)),
+            may_found: affinity.iter().all(|term| view.cluster.selects(&term.pods, &pod.identity)),
             shunned: anti_affinity.iter().map(|term| tally(Subject::Matching(slice::from_ref(term)), term)).collect(),
             shunned_by: Vec::new(),
         }
@@ -57,16 +57,16 @@ impl AffinityQuery {
     pub fn heed_others<'a>(
         &mut self,
         pod: &'a Pod,
-        scene: Scene<'_, 'a>,
+        view: SandboxView<'_, 'a>,
         tallies: &mut Tallies<'a>,
         repellers: &Repellers<'a>,
     ) {
         let mut repelling: Vec<_> =
             repellers.index.candidates(&pod.identity).iter().map(|id| repellers.terms[*id]).collect();
-        repelling.retain(|term| scene.cluster.selects(&term.pods, &pod.identity));
+        repelling.retain(|term| view.cluster.selects(&term.pods, &pod.identity));
         // The terms come in no order, and the first to refuse is the reason given.
         repelling.sort_by_key(|term| &term.topology_key);
-        let tally = |term: &'a Arc<PodTerm>| tallies.tally(scene, Subject::Carrying(term), scope_of(term));
+        let tally = |term: &'a Arc<PodTerm>| tallies.tally(view, Subject::Carrying(term), scope_of(term));
         self.shunned_by = repelling.into_iter().map(tally).collect();
     }
 
@@ -74,8 +74,8 @@ impl AffinityQuery {
         self.wanted.iter().chain(&self.shunned).chain(&self.shunned_by).copied()
     }
 
-    pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), Misfit> {
-        self.objection(tallies, node).map_or(Ok(()), |(tally, misfit)| Err(misfit(tallies.key(tally))))
+    pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), FilterFailure> {
+        self.objection(tallies, node).map_or(Ok(()), |(tally, filter_failure)| Err(filter_failure(tallies.key(tally))))
     }
 
     pub fn obstacle(&self, tallies: &Tallies, node: NodeId) -> Option<Obstacle> {
@@ -87,11 +87,11 @@ impl AffinityQuery {
         let lonely = |tally: &&TallyId| tallies.beside(**tally, node).is_none_or(|count| count == 0 && !goes_first());
         let crowded = |tally: &&TallyId| tallies.beside(**tally, node).is_some_and(|count| count > 0);
         if let Some(tally) = self.wanted.iter().find(lonely) {
-            Some((*tally, Misfit::PodAffinity))
+            Some((*tally, FilterFailure::PodAffinity))
         } else if let Some(tally) = self.shunned.iter().find(crowded) {
-            Some((*tally, Misfit::AntiAffinity))
+            Some((*tally, FilterFailure::AntiAffinity))
         } else {
-            Some((*self.shunned_by.iter().find(crowded)?, Misfit::OthersAntiAffinity))
+            Some((*self.shunned_by.iter().find(crowded)?, FilterFailure::OthersAntiAffinity))
         }
     }
 }

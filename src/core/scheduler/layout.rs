@@ -1,6 +1,6 @@
 //! Which topology domain each node is in, for one key and one set of nodes that count.
 
-use super::sandbox::Seat;
+use super::sandbox::NodeInfo;
 use crate::model::{HashMap, Name, Node, NodeId, NodeRules, Taint, keys};
 
 pub(super) type Domain = u32;
@@ -24,7 +24,7 @@ pub(super) struct Layout<'a> {
     pub nodes_per_domain: Counts,
     ids: HashMap<Name, Domain>,
     sites: Vec<Site>,
-    /// By [`Seat::likeness`], unless the scope can tell like nodes apart. They come in runs, so the last is at hand.
+    /// By [`NodeInfo::likeness`], unless the scope can tell like nodes apart. They come in runs, so the last is at hand.
     known: Option<HashMap<usize, Site>>,
     last_known: (usize, Site),
 }
@@ -65,7 +65,7 @@ impl Counts {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(scope: Scope<'a>, seats: &[Seat]) -> Self {
+    pub fn new(scope: Scope<'a>, node_infos: &[NodeInfo]) -> Self {
         let is_personal = |key: &&Name| keys::OF_ONE_NODE.contains(&key.as_str());
         let singles_out = scope.selected_by.is_some_and(NodeRules::singles_out_nodes)
             || scope.required_keys.iter().chain([&&scope.key]).any(is_personal);
@@ -74,11 +74,11 @@ impl<'a> Layout<'a> {
             scope,
             nodes_per_domain: Counts::default(),
             ids: HashMap::default(),
-            sites: Vec::with_capacity(seats.len()),
+            sites: Vec::with_capacity(node_infos.len()),
             known: (!singles_out).then(HashMap::default),
             last_known: (0, Site::NOWHERE),
         };
-        seats.iter().for_each(|seat| layout.push(seat));
+        node_infos.iter().for_each(|node_info| layout.push(node_info));
         layout
     }
 
@@ -91,8 +91,8 @@ impl<'a> Layout<'a> {
         self.sites[id].counted_domain()
     }
 
-    pub fn push(&mut self, seat: &Seat) {
-        let site = self.locate(self.sites.len(), seat);
+    pub fn push(&mut self, node_info: &NodeInfo) {
+        let site = self.locate(self.sites.len(), node_info);
         self.sites.push(site);
         self.count_node(site, 1);
     }
@@ -101,9 +101,9 @@ impl<'a> Layout<'a> {
         self.sites.pop().into_iter().for_each(|site| self.count_node(site, -1));
     }
 
-    pub fn relocate(&mut self, id: NodeId, seat: &Seat) {
+    pub fn relocate(&mut self, id: NodeId, node_info: &NodeInfo) {
         self.count_node(self.sites[id], -1);
-        self.sites[id] = self.locate(id, seat);
+        self.sites[id] = self.locate(id, node_info);
         self.count_node(self.sites[id], 1);
     }
 
@@ -113,14 +113,14 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn locate(&mut self, id: NodeId, seat: &Seat) -> Site {
-        let Some(node) = &seat.node else { return Site::NOWHERE };
-        let site = if seat.closed || self.known.is_none() && !seat.imagined {
-            self.look_up(node, seat.closed)
+    fn locate(&mut self, id: NodeId, node_info: &NodeInfo) -> Site {
+        let Some(node) = &node_info.node else { return Site::NOWHERE };
+        let site = if node_info.closed || self.known.is_none() && !node_info.imagined {
+            self.look_up(node, node_info.closed)
         } else {
-            if self.last_known.0 != seat.likeness {
-                let known = self.known.as_ref().and_then(|known| known.get(&seat.likeness).copied());
-                self.last_known = (seat.likeness, known.unwrap_or_else(|| self.look_up(node, false)));
+            if self.last_known.0 != node_info.likeness {
+                let known = self.known.as_ref().and_then(|known| known.get(&node_info.likeness).copied());
+                self.last_known = (node_info.likeness, known.unwrap_or_else(|| self.look_up(node, false)));
                 self.known.iter_mut().for_each(|known| known.extend([self.last_known]));
             }
             self.last_known.1
@@ -128,8 +128,8 @@ impl<'a> Layout<'a> {
         // A blueprint gives its own name to every label whose value differs from node to node.
         let is_per_node = || self.by_host || node.labels.get(&self.scope.key) == Some(&node.name);
         match site {
-            _ if !seat.imagined || !is_per_node() => site,
-            _ if seat.landmark || site.domain().is_none() => Site::NOWHERE,
+            _ if !node_info.imagined || !is_per_node() => site,
+            _ if node_info.landmark || site.domain().is_none() => Site::NOWHERE,
             _ => Site::new(IMAGINED_HOSTS + id as Domain, site.counted_domain().is_some()),
         }
     }

@@ -7,14 +7,14 @@
 mod affinity;
 mod budget;
 mod devices;
+mod filter_failure;
 mod layout;
-mod misfit;
 mod move_index;
 mod packer;
+mod place_as_scheduler;
 mod ports;
 mod resources;
 mod sandbox;
-mod scatter;
 mod score;
 mod spread;
 mod tally;
@@ -23,8 +23,8 @@ mod tests;
 mod volume_binding;
 mod volume_limits;
 
-pub use misfit::{DeviceProblem, Misfit};
+pub use filter_failure::{DeviceProblem, FilterFailure};
 pub use packer::Packer;
-pub use sandbox::{Blueprint, Mark, Query, Sandbox};
-pub use scatter::scatter;
+pub use place_as_scheduler::place_as_scheduler;
+pub use sandbox::{Mark, Query, Sandbox, TemplateNode};
 pub use score::{crowding, crowding_score, is_kept_apart, resource_score};

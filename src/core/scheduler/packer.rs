@@ -55,7 +55,7 @@ impl Packer {
     }
 
     pub fn place<'a>(&mut self, sandbox: &mut Sandbox<'a>, pod: &'a Pod, query: Query) -> Option<NodeId> {
-        if self.offered.is_empty() || sandbox.hopeless(query).is_some() {
+        if self.offered.is_empty() || sandbox.failure_on_every_node(query).is_some() {
             return None;
         }
         let search = self.searches.entry(query).or_default();
@@ -150,7 +150,7 @@ impl Search {
             return false;
         }
         let verdict = sandbox.check_beyond_rules(query, node);
-        if verdict.as_ref().is_err_and(|misfit| !misfit.is_lasting()) {
+        if verdict.as_ref().is_err_and(|filter_failure| !filter_failure.is_lasting()) {
             file(&mut self.hopeful, node);
         }
         verdict.is_ok()

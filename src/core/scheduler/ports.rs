@@ -1,15 +1,15 @@
 //! What two pods on one node cannot both hold: host ports and inline disks.
 
-use super::Misfit;
+use super::FilterFailure;
 use crate::model::{HostPort, InlineDisk, Needs, Pod};
 
-pub(super) fn check_ports<'a>(needs: &Needs, residents: impl Iterator<Item = &'a Pod>) -> Result<(), Misfit> {
+pub(super) fn check_ports<'a>(needs: &Needs, pods_on_node: impl Iterator<Item = &'a Pod>) -> Result<(), FilterFailure> {
     if needs.ports.is_empty() {
         return Ok(());
     }
-    let mut taken = residents.flat_map(|pod| &pod.needs.ports);
+    let mut taken = pods_on_node.flat_map(|pod| &pod.needs.ports);
     let clashing = taken.find(|taken| clashes(taken, &needs.ports));
-    clashing.map_or(Ok(()), |taken| Err(Misfit::HostPort(taken.port)))
+    clashing.map_or(Ok(()), |taken| Err(FilterFailure::HostPort(taken.port)))
 }
 
 /// `wanted` is sorted, so of the entries for one port, one that takes every address comes first.
@@ -19,11 +19,11 @@ fn clashes(taken: &HostPort, wanted: &[HostPort]) -> bool {
     same_port.is_some_and(|it| it.ip.is_none() || taken.ip.is_none() || wanted.binary_search(taken).is_ok())
 }
 
-pub(super) fn check_disks<'a>(needs: &Needs, residents: impl Iterator<Item = &'a Pod>) -> Result<(), Misfit> {
+pub(super) fn check_disks<'a>(needs: &Needs, pods_on_node: impl Iterator<Item = &'a Pod>) -> Result<(), FilterFailure> {
     let clash = |a: &InlineDisk, b: &InlineDisk| a.driver == b.driver && a.id == b.id && !(a.shareable && b.shareable);
-    let mut mounted = residents.flat_map(|pod| &pod.needs.disks);
+    let mut mounted = pods_on_node.flat_map(|pod| &pod.needs.disks);
     if !needs.disks.is_empty() && mounted.any(|mounted| needs.disks.iter().any(|wanted| clash(wanted, mounted))) {
-        return Err(Misfit::DiskInUse);
+        return Err(FilterFailure::DiskInUse);
     }
     Ok(())
 }

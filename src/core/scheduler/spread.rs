@@ -1,8 +1,8 @@
 //! Hard topology spread constraints.
 
-use super::Misfit;
+use super::FilterFailure;
 use super::layout::Scope;
-use super::tally::{Obstacle, Scene, Subject, Tallies, TallyId};
+use super::tally::{Obstacle, SandboxView, Subject, Tallies, TallyId};
 use crate::model::{NodeId, Pod};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -14,7 +14,7 @@ pub(super) struct SpreadQuery {
 }
 
 impl SpreadQuery {
-    pub fn all_of<'a>(pod: &'a Pod, scene: Scene<'_, 'a>, tallies: &mut Tallies<'a>) -> Vec<Self> {
+    pub fn all_of<'a>(pod: &'a Pod, view: SandboxView<'_, 'a>, tallies: &mut Tallies<'a>) -> Vec<Self> {
         let (constraints, rules) = (&pod.needs.spread, &*pod.needs.rules);
         let selective = !rules.selector.0.is_empty() || rules.affinity.is_some();
         let queries = constraints.iter().map(|spread| {
@@ -25,9 +25,9 @@ impl SpreadQuery {
                 selected_by: (spread.honors_affinity && selective).then_some(rules),
                 tolerated_by: spread.honors_taints.then_some(rules),
             };
-            let counts_itself = scene.cluster.selects(&spread.term.pods, &pod.identity);
+            let counts_itself = view.cluster.selects(&spread.term.pods, &pod.identity);
             Self {
-                tally: tallies.tally(scene, Subject::Spreading(&spread.term), scope),
+                tally: tallies.tally(view, Subject::Spreading(&spread.term), scope),
                 slack: i64::from(spread.max_skew) - i64::from(counts_itself),
                 min_domains: spread.min_domains as usize,
             }
@@ -44,10 +44,10 @@ impl SpreadQuery {
         (!tallies.is_by_host(self.tally)).then(|| tallies.domains(self.tally).max(self.min_domains))
     }
 
-    pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), Misfit> {
+    pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), FilterFailure> {
         let key = || tallies.key(self.tally);
-        let here = tallies.beside(self.tally, node).ok_or_else(|| Misfit::SpreadLabelMissing(key()))?;
-        if self.allows(tallies, here) { Ok(()) } else { Err(Misfit::Spread(key())) }
+        let here = tallies.beside(self.tally, node).ok_or_else(|| FilterFailure::SpreadLabelMissing(key()))?;
+        if self.allows(tallies, here) { Ok(()) } else { Err(FilterFailure::Spread(key())) }
     }
 
     pub fn obstacle(&self, tallies: &Tallies, node: NodeId) -> Option<Obstacle> {

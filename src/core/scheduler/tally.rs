@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::layout::{Counts, Domain, Layout, Scope};
 use super::move_index::MoveIndex;
-use super::sandbox::{Seat, Step};
+use super::sandbox::{NodeInfo, Step};
 use crate::model::{Cluster, HashMap, Name, NodeId, NodeRules, Pod, PodTerm, SelectorIndex, address};
 
 pub(super) type TallyId = usize;
@@ -100,19 +100,19 @@ pub(super) struct Tallies<'a> {
 
 /// What a new tally is counted from.
 #[derive(Clone, Copy)]
-pub(super) struct Scene<'s, 'a> {
+pub(super) struct SandboxView<'s, 'a> {
     pub cluster: &'a Cluster,
-    pub seats: &'s [Seat<'a>],
+    pub node_infos: &'s [NodeInfo<'a>],
     pub journal: &'s [Step<'a>],
 }
 
 impl<'a> Tallies<'a> {
-    pub fn tally(&mut self, scene: Scene<'_, 'a>, subject: Subject<'a>, scope: Scope<'a>) -> TallyId {
-        let layout = self.layout(scene.seats, scope);
+    pub fn tally(&mut self, view: SandboxView<'_, 'a>, subject: Subject<'a>, scope: Scope<'a>) -> TallyId {
+        let layout = self.layout(view.node_infos, scope);
         if let Some(id) = self.tally_ids.get(&(subject.clone(), layout)) {
             return *id;
         }
-        let (id, cluster, domains) = (self.tallies.len(), scene.cluster, &self.layouts[layout]);
+        let (id, cluster, domains) = (self.tallies.len(), view.cluster, &self.layouts[layout]);
         let (counts, total, lowest) = Default::default();
         let mut tally = Tally { subject: subject.clone(), layout, counts, total, lowest };
         let mut visited = 0;
@@ -120,7 +120,7 @@ impl<'a> Tallies<'a> {
             Subject::Carrying(term) => {
                 self.by_carried_term.insert(term, id);
                 cluster.pods_carrying(term).for_each(|(pod, node)| tally.count(domains, pod, node, 1));
-                self.moves.carrying(scene.journal, term)
+                self.moves.carrying(view.journal, term)
             }
             Subject::Spreading(term) | Subject::Matching([term, ..]) => {
                 self.by_selector.insert(&term.pods, id);
@@ -132,12 +132,12 @@ impl<'a> Tallies<'a> {
                     }
                 });
                 self.steps += tested as u64 * steps_to_test(term);
-                self.moves.selected(scene.journal, &term.pods)
+                self.moves.selected(view.journal, &term.pods)
             }
             Subject::Matching([]) => Vec::new(),
         };
         self.steps += TALLY_STEPS + (visited + moves.len()) as u64 * subject.steps_to_count();
-        for (pod, node, change) in moves.into_iter().filter_map(|at| scene.journal.get(at as usize)?.pod_change()) {
+        for (pod, node, change) in moves.into_iter().filter_map(|at| view.journal.get(at as usize)?.pod_change()) {
             if tally.covers(cluster, pod) {
                 tally.count(domains, pod, node, change);
             }
@@ -147,11 +147,11 @@ impl<'a> Tallies<'a> {
         id
     }
 
-    fn layout(&mut self, seats: &[Seat], scope: Scope<'a>) -> usize {
+    fn layout(&mut self, node_infos: &[NodeInfo], scope: Scope<'a>) -> usize {
         *self.layout_ids.entry(scope).or_insert_with_key(|scope| {
             let requirements = scope.selected_by.map_or(0, NodeRules::requirements) + scope.required_keys.len();
-            self.steps += LAYOUT_STEPS + (seats.len() * (1 + requirements / 8)) as u64;
-            self.layouts.push(Layout::new(scope.clone(), seats));
+            self.steps += LAYOUT_STEPS + (node_infos.len() * (1 + requirements / 8)) as u64;
+            self.layouts.push(Layout::new(scope.clone(), node_infos));
             self.layouts.len() - 1
         })
     }
@@ -176,8 +176,8 @@ impl<'a> Tallies<'a> {
         }
     }
 
-    pub fn push_seat(&mut self, seat: &Seat) {
-        self.layouts.iter_mut().for_each(|layout| layout.push(seat));
+    pub fn push_seat(&mut self, node_info: &NodeInfo) {
+        self.layouts.iter_mut().for_each(|layout| layout.push(node_info));
     }
 
     pub fn pop_seat(&mut self) {
@@ -190,8 +190,8 @@ impl<'a> Tallies<'a> {
     }
 
     /// The seat's pods must be counted out before, and in again after.
-    pub fn relocate(&mut self, id: NodeId, seat: &Seat) {
-        self.layouts.iter_mut().for_each(|layout| layout.relocate(id, seat));
+    pub fn relocate(&mut self, id: NodeId, node_info: &NodeInfo) {
+        self.layouts.iter_mut().for_each(|layout| layout.relocate(id, node_info));
     }
 
     pub fn wide_domains(&self) -> usize {

@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::Misfit;
-use super::misfit::ClaimProblem;
+use super::FilterFailure;
+use super::filter_failure::ClaimProblem;
 use crate::model::{
     Claim, ClaimRef, Filter, Key, Name, Node, NodeSelector, Pod, SchedulerProfile, Storage, StorageClass, Volume,
     VolumeOffer, ZoneRule, keys,
@@ -55,12 +55,12 @@ struct Unbound<'a> {
 
 impl<'a> BindingQuery<'a> {
     /// Fails if no node can help.
-    pub fn new(pod: &Pod, storage: &'a Storage, offers: &Offers<'a>) -> Result<Self, Misfit> {
+    pub fn new(pod: &Pod, storage: &'a Storage, offers: &Offers<'a>) -> Result<Self, FilterFailure> {
         let mut query = Self::default();
         for reference in &pod.claims {
             query
                 .add(pod, reference, storage, offers)
-                .map_err(|problem| Misfit::Claim(reference.name.clone(), problem))?;
+                .map_err(|problem| FilterFailure::Claim(reference.name.clone(), problem))?;
         }
         query.unbound.sort_by_key(|claim| claim.size);
         Ok(query)
@@ -108,9 +108,9 @@ impl<'a> BindingQuery<'a> {
         }
     }
 
-    pub fn check(&self, storage: &Storage, node: &Node) -> Result<(), Misfit> {
+    pub fn check(&self, storage: &Storage, node: &Node) -> Result<(), FilterFailure> {
         if !self.affinities.iter().all(|affinity| affinity.matches_labels(&node.labels)) {
-            return Err(Misfit::VolumeAffinity);
+            return Err(FilterFailure::VolumeAffinity);
         }
         let mut taken = Vec::new();
         for claim in &self.unbound {
@@ -120,22 +120,25 @@ impl<'a> BindingQuery<'a> {
                 None => claim.check_provisioning(storage, node)?,
             }
         }
-        if self.zones.iter().all(|rule| in_zone(rule, node)) { Ok(()) } else { Err(Misfit::VolumeZone) }
+        if self.zones.iter().all(|rule| in_zone(rule, node)) { Ok(()) } else { Err(FilterFailure::VolumeZone) }
     }
 }
 
 impl Unbound<'_> {
-    fn check_provisioning(&self, storage: &Storage, node: &Node) -> Result<(), Misfit> {
+    fn check_provisioning(&self, storage: &Storage, node: &Node) -> Result<(), FilterFailure> {
         let class = self.class;
         let allowed = self.selected_node.is_none_or(|selected| *selected == node.name)
             && class.topologies.as_ref().is_none_or(|topologies| topologies.matches_labels(&node.labels));
-        let driver =
-            class.driver.as_ref().filter(|_| allowed).ok_or_else(|| Misfit::NoVolumeToBind(class.name.clone()))?;
+        let driver = class
+            .driver
+            .as_ref()
+            .filter(|_| allowed)
+            .ok_or_else(|| FilterFailure::NoVolumeToBind(class.name.clone()))?;
         let tracked = storage.drivers.get(&Key::global(driver)).is_some_and(|driver| driver.tracks_capacity)
             && !node.expected_storage.contains(&class.name);
         let mut capacities = storage.capacities.values().filter(|capacity| capacity.class == class.name);
         if tracked && !capacities.any(|offer| offer.largest_volume >= self.size && offer.nodes.matches(&node.labels)) {
-            return Err(Misfit::NoStorageCapacity(class.name.clone()));
+            return Err(FilterFailure::NoStorageCapacity(class.name.clone()));
         }
         Ok(())
     }

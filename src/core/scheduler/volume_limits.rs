@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::Misfit;
+use super::FilterFailure;
 use crate::model::{AccessModes, Cluster, HashMap, Key, Name, Pod, Storage, VolumeLimits, ebs_handle};
 
 /// A volume by its driver and its handle, or by its claim until it has one.
@@ -94,10 +94,10 @@ impl<'a> LimitQuery<'a> {
         &self,
         storage: &'a Storage,
         limits: &VolumeLimits,
-        residents: impl Iterator<Item = &'a Pod>,
+        pods_on_node: impl Iterator<Item = &'a Pod>,
         attached: &[VolumeId<'a>],
-    ) -> Result<(), Misfit> {
-        let mut in_use: Vec<_> = residents.flat_map(|pod| volumes_of(pod, storage)).map(|(id, _)| id).collect();
+    ) -> Result<(), FilterFailure> {
+        let mut in_use: Vec<_> = pods_on_node.flat_map(|pod| volumes_of(pod, storage)).map(|(id, _)| id).collect();
         in_use.sort_unstable();
         let unseen = self.shared.iter().filter(|id| in_use.binary_search(id).is_err()).map(|id| id.driver);
         let added: Vec<&Name> = unseen.chain(self.private.iter().copied()).collect();
@@ -107,7 +107,7 @@ impl<'a> LimitQuery<'a> {
         for (driver, limit) in limits {
             let new = added.iter().filter(|added| **added == driver).count();
             if new > 0 && new + in_use.iter().filter(|id| id.driver == driver).count() > *limit as usize {
-                return Err(Misfit::VolumeLimit(driver.clone()));
+                return Err(FilterFailure::VolumeLimit(driver.clone()));
             }
         }
         Ok(())

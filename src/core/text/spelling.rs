@@ -9,10 +9,10 @@ pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&
 
 /// The end of a message about an unknown word.
 pub fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    const MOST_LISTED: usize = 24;
+    const MAX_LISTED: usize = 24;
     match (nearest(word, known.clone()), known.collect::<Vec<_>>()) {
         (Some(nearest), _) => format!("; did you mean {nearest:?}?"),
-        (None, all) if (1..=MOST_LISTED).contains(&all.len()) => format!("; use one of {}", all.join(", ")),
+        (None, all) if (1..=MAX_LISTED).contains(&all.len()) => format!("; use one of {}", all.join(", ")),
         (None, _) => String::new(),
     }
 }

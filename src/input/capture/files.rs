@@ -75,7 +75,7 @@ pub fn read(
 
 /// The planner lays out every node that is on its way.
 fn check_sizes(group: &NodeGroup) -> Result<()> {
-    const MOST_NODES: u32 = 100_000;
+    const MAX_NODES: u32 = 100_000;
     const HEAVIEST: u32 = 1 << 26;
     let of_machines = group.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
     let weights = Vec::from_iter(of_machines.chain(group.instances.iter().map(|instance| instance.weight)));
@@ -89,8 +89,8 @@ fn check_sizes(group: &NodeGroup) -> Result<()> {
     ensure!(group.min <= group.max, "group {name}: its minimum size is above its maximum");
     let size = group.desired.max(group.min);
     ensure!(
-        size / lightest <= MOST_NODES && size <= HEAVIEST,
-        "group {name}: its size is above the limit of {MOST_NODES} nodes"
+        size / lightest <= MAX_NODES && size <= HEAVIEST,
+        "group {name}: its size is above the limit of {MAX_NODES} nodes"
     );
     Ok(())
 }

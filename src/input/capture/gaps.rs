@@ -11,7 +11,7 @@ use tideline_core::text::{counted, some_of};
 
 use super::{Capture, Stored};
 
-const MOST_NEW_PODS: u64 = 200_000;
+const MAX_NEW_PODS: u64 = 200_000;
 /// The API server gives every namespace this label, with its name.
 const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -196,7 +196,7 @@ impl Gaps {
             };
             let lacking = wanted.saturating_sub(self.pods.values().filter(is_its).count() as u64);
             created += lacking;
-            ensure!(created <= MOST_NEW_PODS, "the manifests ask for more than the limit of {MOST_NEW_PODS} new pods");
+            ensure!(created <= MAX_NEW_PODS, "the manifests ask for more than the limit of {MAX_NEW_PODS} new pods");
             let resource = Resource::of(*kind);
             let reference = json!({"apiVersion": resource.api_version, "kind": resource.name, "name": key.name, "controller": true});
             let names = (0..).map(|number| Key::new(key.namespace.clone(), format!("{}-{number}", key.name)));
@@ -248,8 +248,8 @@ fn wanted(workload: &Value) -> Result<u64> {
         Value::Null => Ok(1),
         count => count
             .as_u64()
-            .filter(|count| *count <= MOST_NEW_PODS)
-            .with_context(|| format!("spec.{field}: expected a whole number up to {MOST_NEW_PODS}, not {count}")),
+            .filter(|count| *count <= MAX_NEW_PODS)
+            .with_context(|| format!("spec.{field}: expected a whole number up to {MAX_NEW_PODS}, not {count}")),
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tideline_cloudprovider::CapacityType;
-use tideline_core::explain::Scene;
+use tideline_core::explain::Explainer;
 use tideline_core::model::{Cluster, Name};
 use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::planner::{Action, GroupsReply, Notice, Outcome, Planner, Report};
@@ -19,7 +19,7 @@ use super::Capture;
 /// Long enough for the planner to ask why a launch has failed, and to believe the answer.
 const TIME_TO_SEE_A_FAILURE: u64 = 8;
 /// An answer can raise another question, as when prices make a move worthwhile whose group must then be asked about.
-const MOST_SCANS: usize = 5;
+const MAX_SCANS: usize = 5;
 
 pub struct Review {
     pub cluster: Cluster,
@@ -52,7 +52,7 @@ impl Review {
             plan.actions.retain(|action| {
                 matches!(action, Action::ReadPrices { .. } | Action::ReadRefresh { .. }) && !questions.contains(action)
             });
-            if plan.actions.is_empty() || scans == MOST_SCANS {
+            if plan.actions.is_empty() || scans == MAX_SCANS {
                 let report = plan.report.context("the planner has not scanned")?;
                 notes.extend(as_notes(&plan.notices));
                 let set_aside = cluster
@@ -65,8 +65,8 @@ impl Review {
         }
     }
 
-    pub fn scene(&self) -> Scene<'_> {
-        Scene { cluster: &self.cluster, planner: &self.planner, report: &self.report }
+    pub fn explainer(&self) -> Explainer<'_> {
+        Explainer { cluster: &self.cluster, planner: &self.planner, report: &self.report }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tideline_cloudprovider::notation::{parse_duration, parse_headroom};
 use tideline_core::model::Window;
-use tideline_core::planner::Reason;
+use tideline_core::planner::RemovalReason;
 use tideline_core::planner::settings::{
     Amount, BudgetRule, BudgetSettings, ConsolidationSettings, HeadroomRule, PricingSettings, RecyclingSettings,
 };
@@ -62,8 +62,10 @@ fn budget_rule(text: &str) -> Result<BudgetRule, String> {
         .filter(|nodes| !matches!(nodes, Amount::Absolute(count) if count.fract() > 0.0))
         .ok_or("expected a whole number of nodes or a percentage, as in 10%;reasons=underutilized")?;
     let reason = |word: &str| {
-        let known = Reason::BUDGETED.into_iter().find(|reason| reason.name().eq_ignore_ascii_case(word.trim()));
-        known.ok_or_else(|| format!("{word:?} is not one of {}", Reason::BUDGETED.map(Reason::name).join(", ")))
+        let known = RemovalReason::BUDGETED.into_iter().find(|reason| reason.name().eq_ignore_ascii_case(word.trim()));
+        known.ok_or_else(|| {
+            format!("{word:?} is not one of {}", RemovalReason::BUDGETED.map(RemovalReason::name).join(", "))
+        })
     };
     let reasons = keys.get("reasons").into_iter().flat_map(|list| list.split(',')).map(reason);
     Ok(BudgetRule { nodes, reasons: reasons.collect::<Result<_, _>>()?, window: window(&keys)? })

@@ -14,7 +14,7 @@ use crate::scenario::{Outage, Trouble};
 /// From a failed launch to the try in another zone. AWS publishes no figure.
 const NEXT_ZONE: Duration = Duration::from_secs(7);
 const FIRST_RETRY: Duration = Duration::from_secs(60);
-const LONGEST_RETRY: Duration = Duration::from_secs(8 * 60);
+const MAX_RETRY: Duration = Duration::from_secs(8 * 60);
 /// How long before it is ready a node registers.
 const REGISTRATION: Duration = Duration::from_secs(10);
 
@@ -115,7 +115,7 @@ impl ScalingGroup {
             return agenda.add(attempts.next_zone_at, (self.spec.name.clone(), Job::Reconcile));
         }
         attempts.start_over();
-        let pause = attempts.retry.map_or(FIRST_RETRY, |(_, pause)| (pause * 2).min(LONGEST_RETRY));
+        let pause = attempts.retry.map_or(FIRST_RETRY, |(_, pause)| (pause * 2).min(MAX_RETRY));
         attempts.retry = Some((now + pause, pause));
         agenda.add(now + pause, (self.spec.name.clone(), Job::Retry));
     }

@@ -159,8 +159,8 @@ impl<'a> Pass<'a> {
     }
 
     fn is_being_cleared(&self, at: usize, pod: &Pod) -> bool {
-        let mut residents = self.cluster.pods_on(self.nodes[at].0);
-        residents.any(|other| other.deleted.is_some() && other.traits.priority < pod.traits.priority)
+        let mut pods_on_node = self.cluster.pods_on(self.nodes[at].0);
+        pods_on_node.any(|other| other.deleted.is_some() && other.traits.priority < pod.traits.priority)
     }
 
     /// Picks the node where the least important pods, and then the fewest, would have to go.
@@ -179,7 +179,7 @@ impl<'a> Pass<'a> {
         let mut lesser: Vec<_> = self.cluster.pods_on(node).filter(yields).collect();
         lesser.sort_unstable_by_key(|other| (Reverse(other.traits.priority), other.uid));
         let start = self.sandbox.mark();
-        lesser.iter().for_each(|other| self.sandbox.lift(other, node));
+        lesser.iter().for_each(|other| self.sandbox.remove_pod(other, node));
         let possible = !lesser.is_empty() && self.fits(query, node);
         lesser.retain(|other| {
             let without = self.sandbox.mark();

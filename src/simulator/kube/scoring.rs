@@ -33,7 +33,7 @@ fn crowding_of_each(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasi
     };
     let (mut by_host, mut by_zone) = (BTreeMap::new(), BTreeMap::<Option<&Name>, u32>::new());
     for (id, node) in all.iter().filter(|(_, node)| pod.needs.rules.selects(node)) {
-        let siblings = sandbox.residents(*id).filter(is_sibling).count() as u32;
+        let siblings = sandbox.pods_on_node(*id).filter(is_sibling).count() as u32;
         by_host.insert(*id, siblings);
         *by_zone.entry(node.labels.get(keys::ZONE)).or_default() += siblings;
     }

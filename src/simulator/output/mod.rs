@@ -7,7 +7,7 @@ mod timeline;
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
-use tideline_core::planner::{Report, Unhelped};
+use tideline_core::planner::{NoScaleUpInfo, Report};
 use tideline_core::text::some_of;
 
 use self::summary::Summary;
@@ -47,7 +47,7 @@ impl Serialize for Seconds {
 }
 
 /// Why no group grows for these pods, by the groups' names.
-pub fn explain(unhelped: &Unhelped, report: &Report) -> String {
+pub fn explain(unhelped: &NoScaleUpInfo, report: &Report) -> String {
     if let Some(gang) = unhelped.gang.as_ref().filter(|_| unhelped.refusals.is_empty()) {
         return gang.to_string();
     }

@@ -91,7 +91,7 @@ fn tell(event: &Event) -> Option<Telling> {
         Event::AllPlaced { longest_wait } => {
             Alone(Topic::Cluster, format!("every pod has a node; the longest wait was {}", Seconds(*longest_wait)))
         }
-        Event::Unhelped { pods, reason } => {
+        Event::NoScaleUpInfo { pods, reason } => {
             Alone(Topic::Trouble, format!("no group can grow for {} ({reason})", listed(pods, "pod")))
         }
         Event::Unneeded(node) => Among(Batch::Unneeded, node.to_string()),

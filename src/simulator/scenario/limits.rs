@@ -9,13 +9,13 @@ use tideline_core::model::Kind;
 
 use super::{Change, Manifest, ObjectId, Role, Scenario};
 
-pub const MOST_GROUPS: usize = 10_000;
+pub const MAX_GROUPS: usize = 10_000;
 /// At the start.
-const MOST_NODES: u64 = 150_000;
+const MAX_NODES: u64 = 150_000;
 /// At any one time. It is twice what Kubernetes supports.
-const MOST_PODS: u64 = 300_000;
+const MAX_PODS: u64 = 300_000;
 /// With every repetition of a step counted.
-const MOST_CHANGES: u128 = 2_000_000;
+const MAX_CHANGES: u128 = 2_000_000;
 
 pub fn check(scenario: &Scenario) -> Result<()> {
     let nodes_of = |group: &super::Group| {
@@ -23,7 +23,7 @@ pub fn check(scenario: &Scenario) -> Result<()> {
         u64::from(group.size / lightest.max(1))
     };
     let nodes: u64 = scenario.groups.iter().map(nodes_of).sum();
-    ensure!(nodes <= MOST_NODES, "its groups start with {nodes} nodes in all, above the limit of {MOST_NODES}");
+    ensure!(nodes <= MAX_NODES, "its groups start with {nodes} nodes in all, above the limit of {MAX_NODES}");
 
     let changes = scenario.timeline.iter().map(|step| {
         let repeats =
@@ -32,12 +32,12 @@ pub fn check(scenario: &Scenario) -> Result<()> {
     });
     let changes: u128 = changes.sum();
     ensure!(
-        changes <= MOST_CHANGES,
-        "its timeline makes {changes} changes, above the limit of {MOST_CHANGES}; lengthen `every`, or shorten `duration`"
+        changes <= MAX_CHANGES,
+        "its timeline makes {changes} changes, above the limit of {MAX_CHANGES}; lengthen `every`, or shorten `duration`"
     );
 
     let pods = most_pods_at_once(scenario, nodes);
-    ensure!(pods <= MOST_PODS, "it asks for {pods} pods at once, above the limit of {MOST_PODS}");
+    ensure!(pods <= MAX_PODS, "it asks for {pods} pods at once, above the limit of {MAX_PODS}");
     Ok(())
 }
 

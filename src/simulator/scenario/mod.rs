@@ -185,9 +185,9 @@ impl Scenario {
 
     fn add_group(&mut self, written: group::Written) -> Result<()> {
         ensure!(
-            self.groups.len() < limits::MOST_GROUPS,
+            self.groups.len() < limits::MAX_GROUPS,
             "there are more groups than the limit of {}",
-            limits::MOST_GROUPS
+            limits::MAX_GROUPS
         );
         let name = written.name.clone();
         ensure!(self.groups.iter().all(|group| group.name != name), "there are two groups named {name}; rename one");

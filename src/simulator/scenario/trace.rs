@@ -13,9 +13,9 @@ use tideline_input::files::source::Source;
 use super::values::{LONGEST, Span};
 use super::{Change, Habits, Manifest, ObjectId, Role, Step};
 
-const MOST_PODS: usize = 1_000_000;
+const MAX_PODS: usize = 1_000_000;
 /// Titles and notes may stand above the line that names the columns.
-const MOST_ROWS_ABOVE_HEADINGS: usize = 20;
+const MAX_ROWS_ABOVE_HEADINGS: usize = 20;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const NAMES_OF_TOTALS: [&str; 5] = ["total", "totals", "grand total", "subtotal", "sum"];
 const GPU: &str = "nvidia.com/gpu";
@@ -52,8 +52,8 @@ pub fn read(source: &Source, from: Duration, warnings: &mut Vec<String>) -> Resu
     let columns = Columns::find(&headings).with_context(|| line_of(&headings))?;
     let rows = || records(&source.text, separator).skip(rows_above + 1).filter(|row| !row.iter().all(str::is_empty));
     // Counting is quick, and a pod takes far more memory than its row.
-    let count = rows().take(MOST_PODS + 1).count();
-    ensure!(count <= MOST_PODS, "{path} has more than the limit of {MOST_PODS} pods");
+    let count = rows().take(MAX_PODS + 1).count();
+    ensure!(count <= MAX_PODS, "{path} has more than the limit of {MAX_PODS} pods");
 
     let (mut steps, mut end, mut sums) = (Vec::new(), Duration::ZERO, Sums::default());
     for (number, record) in rows().enumerate() {
@@ -82,7 +82,7 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
 /// The separator under which a row has the cell `creation_time`, the number of rows above that one, and the row.
 fn find_headings(text: &str) -> Option<(u8, usize, StringRecord)> {
     SEPARATORS.into_iter().find_map(|separator| {
-        let mut rows = records(text, separator).take(MOST_ROWS_ABOVE_HEADINGS + 1).enumerate();
+        let mut rows = records(text, separator).take(MAX_ROWS_ABOVE_HEADINGS + 1).enumerate();
         let is_headings = |row: &StringRecord| row.iter().any(|cell| names(cell, "creation_time"));
         rows.find(|(_, row)| is_headings(row)).map(|(above, row)| (separator, above, row))
     })

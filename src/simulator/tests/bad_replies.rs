@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use tideline_cloudprovider::NodeGroup;
-use tideline_core::planner::{Abort, Action, Notice, Outcome};
+use tideline_core::planner::{AbortReason, Action, Notice, Outcome};
 
 use super::fixture::*;
 use super::scripted::Scripted;
@@ -135,7 +135,7 @@ fn pod_binds_behind_the_last_read(reply_time: &'static str, watch_lag: &str) -> 
 #[test]
 fn a_late_reply_about_a_node_is_not_terminated_on() {
     let run = pod_binds_behind_the_last_read("20s", "1m");
-    assert!(matches!(run.aborts()[..], [Abort::PodArrived(_)]));
+    assert!(matches!(run.aborts()[..], [AbortReason::PodArrived(_)]));
 }
 
 #[test]

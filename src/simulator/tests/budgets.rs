@@ -1,7 +1,7 @@
 //! Disruption budgets, and Karpenter's annotation.
 
 use tideline_core::model::keys;
-use tideline_core::planner::{Blocker, Keep, Reason};
+use tideline_core::planner::{BlockingPodReason, RemovalReason, UnremovableReason};
 
 use super::fixture::*;
 
@@ -19,7 +19,10 @@ fn nothing_goes_in_business_hours() {
     // The simulation begins at midnight UTC on a Tuesday, which is nine in the morning in Tokyo.
     let budget = "--disruption-budget=0;schedule=0 9 * * mon-fri;duration=8h;timezone=Asia/Tokyo";
     let mut run = group("a", "size: 2").flag(budget).flags("--scan-interval=1m").after("7h59m");
-    assert_eq!((run.sizes(), run.why_kept("a-1")), (vec![2], Keep::DisruptionBudget(Reason::Empty)));
+    assert_eq!(
+        (run.sizes(), run.why_kept("a-1")),
+        (vec![2], UnremovableReason::DisruptionBudget(RemovalReason::Empty))
+    );
     assert_eq!(run.wait("3m").sizes(), [0]);
 }
 
@@ -47,8 +50,8 @@ fn do_not_disrupt_keeps_a_node_and_outranks_safe_to_evict() {
         .annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "true");
     let mut run = group("a", "size: 3").with(pods).after("1s");
     run.patch_node("a-3", &format!("metadata: {{annotations: {{{}: 'true'}}}}", keys::DO_NOT_DISRUPT)).wait("1h");
-    assert!(matches!(run.why_kept("a-1"), Keep::Blocked(_, Blocker::DoNotDisrupt)));
-    assert_eq!((run.sizes(), run.why_kept("a-3")), (vec![3], Keep::Annotated));
+    assert!(matches!(run.why_kept("a-1"), UnremovableReason::Blocked(_, BlockingPodReason::DoNotDisrupt)));
+    assert_eq!((run.sizes(), run.why_kept("a-3")), (vec![3], UnremovableReason::Annotated));
 }
 
 #[test]

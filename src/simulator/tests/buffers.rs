@@ -94,14 +94,14 @@ fn each_flag_does_its_half() {
 #[test]
 fn buffers_of_mixed_shapes_come_to_rest_with_and_without_consolidation() {
     for (seed, flags) in (0..12).zip(["", "--consolidate"].into_iter().cycle()) {
-        let dice = tideline_core::model::dice::Dice::new(seed);
-        let cpu = || dice.pick(&["300m", "700m", "1100m", "1900m", "3"]);
+        let random = tideline_core::model::random::Random::new(seed);
+        let cpu = || random.pick(&["300m", "700m", "1100m", "1900m", "3"]);
         let mut setup = group("a", "instanceType: m5.xlarge, max: 40")
             .group("b", "instanceType: m5.2xlarge, max: 40")
             .flags(ON)
             .flags(flags);
         for at in 0..3 {
-            let spec = format!("spec: {{podTemplateRef: {{name: t{at}}}, replicas: {}}}", 1 + dice.below(5));
+            let spec = format!("spec: {{podTemplateRef: {{name: t{at}}}, replicas: {}}}", 1 + random.below(5));
             setup = setup.with(pod_template(&format!("t{at}"), cpu())).with(object(
                 "CapacityBuffer",
                 &format!("b{at}"),

@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tideline_cloudprovider::CapacityType;
 use tideline_core::explain::{NodeExplanation, Plan};
-use tideline_core::model::dice::{Dice, setting};
+use tideline_core::model::random::{Random, setting};
 use tideline_core::model::{Kind, Resource, Time, keys};
-use tideline_core::planner::{Action, Keep, Notice, Outcome, ScaleDownReport};
+use tideline_core::planner::{Action, Notice, Outcome, ScaleDownReport, UnremovableReason};
 use tideline_input::capture::{self, Capture, CloudFacts, Review};
 
 use super::fixture::*;
@@ -74,7 +74,7 @@ pub fn plan(run: &mut Run<impl Network>) -> Value {
 pub fn explain(run: &mut Run<impl Network>, node: &str) -> NodeExplanation {
     let review = review(run, Some(node));
     let inquiry = review.planner.inquire(&review.cluster, review.report.at);
-    review.scene().explain_node(&inquiry, review.cluster.node_id(node).unwrap()).unwrap()
+    review.explainer().explain_node(&inquiry, review.cluster.node_id(node).unwrap()).unwrap()
 }
 
 pub fn messages(explanation: &NodeExplanation) -> String {
@@ -131,9 +131,11 @@ struct Decisions {
 
 impl Decisions {
     fn with_reasons(report: &ScaleDownReport) -> Self {
-        let words = |keep: &Keep| match keep {
+        let words = |keep: &UnremovableReason| match keep {
             // Of a node that could not be emptied, the saved state has only the time.
-            Keep::Blocked(..) | Keep::NoRoomFor(_) | Keep::RecentlyUnremovable { .. } => "it cannot be emptied".into(),
+            UnremovableReason::Blocked(..)
+            | UnremovableReason::NoRoomFor(_)
+            | UnremovableReason::RecentlyUnremovable { .. } => "it cannot be emptied".into(),
             keep => keep.to_string(),
         };
         Self {
@@ -196,34 +198,35 @@ impl Decisions {
 }
 
 /// Its groups differ in price and that ends every tie, since a command does not share the controller's chance.
-fn random_cluster(dice: &Dice) -> (Setup, Vec<String>) {
+fn random_cluster(random: &Random) -> (Setup, Vec<String>) {
     let mut setup = Setup::default();
-    for (number, instance_type) in dice.subset(1..=3, &["m5.xlarge", "c5.2xlarge", "m6a.2xlarge"]).iter().enumerate() {
-        let (min, spot) = (dice.pick(&[0, 0, 1]), dice.pick(&[0, 0, 100]));
-        let (size, max) = (min + dice.below(3), dice.pick(&[3, 10, 10]));
-        let zones = dice.pick(&["us-east-1a", "us-east-1a", "us-east-1a, us-east-1b"]);
-        let outage = dice.maybe(15, || format!("{{from: {}m, until: 25m}}", dice.below(15))).unwrap_or_default();
+    for (number, instance_type) in random.subset(1..=3, &["m5.xlarge", "c5.2xlarge", "m6a.2xlarge"]).iter().enumerate()
+    {
+        let (min, spot) = (random.pick(&[0, 0, 1]), random.pick(&[0, 0, 100]));
+        let (size, max) = (min + random.below(3), random.pick(&[3, 10, 10]));
+        let zones = random.pick(&["us-east-1a", "us-east-1a", "us-east-1a, us-east-1b"]);
+        let outage = random.maybe(15, || format!("{{from: {}m, until: 25m}}", random.below(15))).unwrap_or_default();
         let rest = format!(
             "instanceType: {instance_type}, min: {min}, size: {size}, max: {max}, spotPercent: {spot}, \
              zones: [{zones}], outages: [{outage}]"
         );
         setup = setup.group(&format!("g{number}"), &rest);
     }
-    let workloads = dice.several(1..=3, |number| format!("app{number}"));
+    let workloads = random.several(1..=3, |number| format!("app{number}"));
     for name in &workloads {
-        let pods = small(name, dice.below(7) as u32).requests(dice.pick(&["cpu: 500m", "cpu: 900m", "cpu: 3"]));
-        setup = setup.with(match dice.below(10) {
+        let pods = small(name, random.below(7) as u32).requests(random.pick(&["cpu: 500m", "cpu: 900m", "cpu: 3"]));
+        setup = setup.with(match random.below(10) {
             0 => pods.annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
             1 => pods.spec("tolerations: [{operator: Exists}]"),
             2 => pods.apart_by(keys::HOSTNAME),
             _ => pods,
         });
-        if dice.chance(30) {
+        if random.chance(30) {
             setup = setup.with(budget(name, "maxUnavailable: 1"));
         }
     }
     let optional = [
-        (60, dice.pick(&["--consolidate", "--consolidate --consolidate-after=1m"])),
+        (60, random.pick(&["--consolidate", "--consolidate --consolidate-after=1m"])),
         (30, "--max-node-age=70m"),
         (40, "--replace-drifted"),
         (15, "--headroom=20%"),
@@ -235,12 +238,13 @@ fn random_cluster(dice: &Dice) -> (Setup, Vec<String>) {
         (30, "--scale-down-delay-after-delete=1m"),
         (30, "--scale-down-delay-type-local"),
     ];
-    setup = optional.iter().filter(|(percent, _)| dice.chance(*percent)).fold(setup, |setup, (_, it)| setup.flags(it));
+    setup =
+        optional.iter().filter(|(percent, _)| random.chance(*percent)).fold(setup, |setup, (_, it)| setup.flags(it));
     let flags = format!(
         "--expander={} --scale-down-unneeded-time={} --scale-down-delay-after-add={}",
-        dice.pick(&["price", "least-waste,price", "most-pods,price"]),
-        dice.pick(&["0s", "1m", "10m"]),
-        dice.pick(&["0s", "2m"]),
+        random.pick(&["price", "least-waste,price", "most-pods,price"]),
+        random.pick(&["0s", "1m", "10m"]),
+        random.pick(&["0s", "2m"]),
     );
     (setup.flags(&flags), workloads)
 }
@@ -255,35 +259,36 @@ type Tamper = fn(&mut Capture);
 
 /// Plays one cluster, and compares at random moments. `tamper` may spoil each snapshot.
 fn compare(seed: u64, tamper: Tamper, seen: &mut BTreeSet<String>) -> Result<(), String> {
-    let dice = Dice::new(seed);
-    let (setup, workloads) = random_cluster(&dice);
+    let random = Random::new(seed);
+    let (setup, workloads) = random_cluster(&random);
     let mut run = setup.over(Instant);
     // These differ from the built-in prices, so a plan that ignored them would show it.
     let prices = "m5.xlarge: {onDemand: 0.23, spot: 0.11}, c5.2xlarge: {onDemand: 0.31, spot: 0.17}";
     run.sim.world.cloud.prices = serde_json::from_value(yaml(prices)).unwrap();
     for _ in 0..MOMENTS {
-        let group = dice.pick(&Vec::from_iter(run.sim.world.cloud.groups.keys().cloned()));
+        let group = random.pick(&Vec::from_iter(run.sim.world.cloud.groups.keys().cloned()));
         let nodes = Vec::from_iter(run.sim.world.kube.nodes.keys().cloned());
         // The controller hears of a change at the cloud only with its next listing.
-        match dice.below(30) {
+        match random.below(30) {
             0 => run.change(Change::Revise(group)).wait("61s"),
             1 => run.change(Change::Refresh(group, time("5m"))),
             _ => &mut run,
         };
-        run.wait(dice.pick(&["1013ms", "4027ms", "9031ms", "9031ms", "31051ms", "95071ms", "200s"]));
+        run.wait(random.pick(&["1013ms", "4027ms", "9031ms", "9031ms", "31051ms", "95071ms", "200s"]));
         // Few moments would otherwise fall between the end of a timer and the scan that acts on it.
         let ScaleDownReport { kept, overdue, .. } = &*run.sim.report.scale_down;
         let mut keeps = overdue.iter().map(|(.., keep)| keep).chain(kept.iter().map(|(_, keep)| keep));
         let timer = keeps.find_map(|keep| match keep {
-            Keep::NotUnneededLongEnough { until, .. } | Keep::NotWorthwhileLongEnough { until } => Some(*until),
+            UnremovableReason::NotUnneededLongEnough { until, .. }
+            | UnremovableReason::NotWorthwhileLongEnough { until } => Some(*until),
             _ => None,
         });
-        timer.filter(|_| dice.chance(30)).into_iter().for_each(|until| run.sim.run_until(until - time("1ms")));
+        timer.filter(|_| random.chance(30)).into_iter().for_each(|until| run.sim.run_until(until - time("1ms")));
         while has_unlisted_instances(&mut run) {
             run.wait("1s");
         }
-        match dice.below(12) {
-            0..=2 => run.scale(&dice.pick(&workloads), dice.below(10) as u32),
+        match random.below(12) {
+            0..=2 => run.scale(&random.pick(&workloads), random.below(10) as u32),
             3 if run.has_node(nodes.last().map_or("", |node| node)) => run.patch_node(
                 &nodes[nodes.len() - 1],
                 &format!("metadata: {{annotations: {{{}: 'true'}}}}", keys::REPLACE),
@@ -383,9 +388,9 @@ fn the_last_hours_evictions_count_in_every_scan_of_a_dry_run() {
     let Review { mut planner, cluster, report, .. } = review(&mut run, None);
     planner.scan_again();
     let second = planner.poll(&cluster, report.at, &mut |_| {}).report.unwrap();
-    for intent in [report.intent, second.intent] {
-        let waits = Vec::from_iter(intent.later_removals.into_iter().map(|removal| removal.waits_for));
-        assert_eq!((intent.removals, waits), (vec![], vec![Some(Keep::EvictionCap { evictions: 1 })]));
+    for dry_run in [report.dry_run, second.dry_run] {
+        let waits = Vec::from_iter(dry_run.later_removals.into_iter().map(|removal| removal.waits_for));
+        assert_eq!((dry_run.removals, waits), (vec![], vec![Some(UnremovableReason::EvictionCap { evictions: 1 })]));
     }
 }
 
@@ -415,8 +420,8 @@ fn a_node_with_only_part_of_its_devices_published_is_not_taken_for_unused() {
         let review = Review::of(&snapshot_with(&mut run, &[slice]), &run.sim.settings, None).unwrap();
         review.report.scale_down.kept[0].1.clone()
     };
-    assert!(matches!(verdict(1), Keep::NotUnneededLongEnough { .. }));
-    assert_eq!(verdict(2), Keep::DeviceUseUnknown);
+    assert!(matches!(verdict(1), UnremovableReason::NotUnneededLongEnough { .. }));
+    assert_eq!(verdict(2), UnremovableReason::DeviceUseUnknown);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! `--consolidate`.
 
 use tideline_core::model::keys;
-use tideline_core::planner::Keep;
+use tideline_core::planner::UnremovableReason;
 
 use super::commands::{explain, messages, plan};
 use super::fixture::*;
@@ -113,7 +113,7 @@ fn pods_that_may_not_be_disturbed_and_groups_at_their_minimum_stay() {
 fn a_node_that_is_lost_while_it_waits_for_its_replacement_ends_the_move() {
     let mut run = with_a_cheap_group(DEAR, "bootTime: 4m").with(small("web", 4)).after("0s");
     run.until(|run| run.sizes() == [1, 1]).wait("15s");
-    assert!(matches!(run.why_kept("dear-1"), Keep::BeingReplaced(_)));
+    assert!(matches!(run.why_kept("dear-1"), UnremovableReason::BeingReplaced(_)));
     assert_eq!((run.change(Change::Interrupt("dear".into(), 1)).wait("2h").sizes(), run.pending()), (vec![1, 0], 0));
 }
 

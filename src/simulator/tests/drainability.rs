@@ -1,7 +1,7 @@
 //! Which pods keep their node.
 
 use tideline_core::model::Key;
-use tideline_core::planner::{Blocker, Keep};
+use tideline_core::planner::{BlockingPodReason, UnremovableReason};
 
 use super::commands::{explain, messages};
 use super::fixture::*;
@@ -15,10 +15,10 @@ fn beside_a_spare(objects: &[Object], flags: &str) -> Run<Faultless> {
     objects.iter().cloned().fold(group("a", "size: 1").group("spare", "min: 1"), Setup::with).flags(flags).after("12m")
 }
 
-fn blocker(objects: &[Object], flags: &str) -> Option<Blocker> {
+fn blocker(objects: &[Object], flags: &str) -> Option<BlockingPodReason> {
     let run = beside_a_spare(objects, flags);
     (run.removed() != ["a-1"]).then(|| match run.why_kept("a-1") {
-        Keep::Blocked(_, blocker) => blocker,
+        UnremovableReason::Blocked(_, blocker) => blocker,
         other => panic!("it stays because {other}"),
     })
 }
@@ -38,13 +38,16 @@ fn pods_of_the_built_in_controllers_may_move() {
 
 #[test]
 fn a_bare_pod_keeps_its_node_unless_it_is_safe_to_evict() {
-    assert_eq!(blocker(&[workload("Pod", "web", "")], ""), Some(Blocker::NoController));
+    assert_eq!(blocker(&[workload("Pod", "web", "")], ""), Some(BlockingPodReason::NoController));
     assert_eq!(blocker(&[workload("Pod", "web", "").annotated(SAFE_TO_EVICT, "true")], ""), None);
 }
 
 #[test]
 fn a_pod_that_is_not_safe_to_evict_keeps_its_node_unless_it_is_a_daemon() {
-    assert_eq!(blocker(&[small("web", 1).annotated(SAFE_TO_EVICT, "false")], ""), Some(Blocker::NotSafeToEvict));
+    assert_eq!(
+        blocker(&[small("web", 1).annotated(SAFE_TO_EVICT, "false")], ""),
+        Some(BlockingPodReason::NotSafeToEvict)
+    );
     assert_eq!(blocker(&[daemon_set("logs", "100m").annotated(SAFE_TO_EVICT, "false")], ""), None);
 }
 
@@ -57,15 +60,15 @@ fn a_pod_annotated_as_a_daemon_goes_with_its_node() {
 #[test]
 fn a_custom_or_missing_controller_keeps_the_node_unless_that_rule_is_off() {
     let (custom, orphan) = ([owned_by("argoproj.io/v1", "Workflow")], [owned_by("apps/v1", "ReplicaSet")]);
-    assert_eq!(blocker(&custom, ""), Some(Blocker::CustomController("Workflow".into())));
-    assert_eq!(blocker(&orphan, ""), Some(Blocker::OwnerMissing));
+    assert_eq!(blocker(&custom, ""), Some(BlockingPodReason::CustomController("Workflow".into())));
+    assert_eq!(blocker(&orphan, ""), Some(BlockingPodReason::OwnerMissing));
     assert_eq!(blocker(&custom, "--skip-nodes-with-custom-controller-pods=false"), None);
     assert_eq!(blocker(&orphan, "--skip-nodes-with-custom-controller-pods=false"), None);
 }
 
 #[test]
 fn too_few_replicas_keep_their_node() {
-    assert_eq!(blocker(&[small("web", 1)], "--min-replica-count=2"), Some(Blocker::TooFewReplicas));
+    assert_eq!(blocker(&[small("web", 1)], "--min-replica-count=2"), Some(BlockingPodReason::TooFewReplicas));
     assert_eq!(blocker(&[small("web", 2)], "--min-replica-count=2"), None);
 }
 
@@ -74,8 +77,8 @@ fn local_storage_keeps_its_node_unless_it_is_memory_or_waived() {
     let with = |volume: &str| small("web", 1).spec(&format!("volumes: [{{name: tmp, {volume}}}]"));
     let waived =
         with("emptyDir: {}").annotated("cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes", "x,tmp");
-    assert_eq!(blocker(&[with("emptyDir: {}")], ""), Some(Blocker::LocalStorage("tmp".into())));
-    assert_eq!(blocker(&[with("hostPath: {path: /tmp}")], ""), Some(Blocker::LocalStorage("tmp".into())));
+    assert_eq!(blocker(&[with("emptyDir: {}")], ""), Some(BlockingPodReason::LocalStorage("tmp".into())));
+    assert_eq!(blocker(&[with("hostPath: {path: /tmp}")], ""), Some(BlockingPodReason::LocalStorage("tmp".into())));
     assert_eq!(blocker(&[with("emptyDir: {medium: Memory}")], ""), None);
     assert_eq!(blocker(&[waived], ""), None);
     assert_eq!(blocker(&[with("emptyDir: {}")], "--skip-nodes-with-local-storage=false"), None);
@@ -86,16 +89,16 @@ fn a_system_pod_keeps_its_node_while_it_is_young_and_has_no_budget() {
     const IN_SYSTEM: &str = "metadata: {namespace: kube-system}";
     const NO_WAIT: &str = "--blocking-system-pod-distruption-timeout=0";
     let dns = || small("dns", 1).patch(IN_SYSTEM);
-    assert_eq!(blocker(&[dns()], ""), Some(Blocker::YoungSystemPod));
+    assert_eq!(blocker(&[dns()], ""), Some(BlockingPodReason::YoungSystemPod));
     assert_eq!(blocker(&[dns()], "--skip-nodes-with-system-pods=false"), None);
     assert_eq!(blocker(&[dns(), budget("dns", "maxUnavailable: 1").patch(IN_SYSTEM)], ""), None);
     assert_eq!(beside_a_spare(&[dns()], "").wait("65m").removed(), ["a-1"]);
-    assert_eq!(blocker(&[dns().annotated(SAFE_TO_EVICT, "false")], NO_WAIT), Some(Blocker::NotSafeToEvict));
+    assert_eq!(blocker(&[dns().annotated(SAFE_TO_EVICT, "false")], NO_WAIT), Some(BlockingPodReason::NotSafeToEvict));
 }
 
 #[test]
 fn a_budget_with_nothing_to_spare_keeps_the_node() {
-    let spent = Some(Blocker::Budget(Key::new("default", "web")));
+    let spent = Some(BlockingPodReason::Budget(Key::new("default", "web")));
     assert_eq!(blocker(&[small("web", 2), budget("web", "minAvailable: 2")], ""), spent);
     assert_eq!(blocker(&[small("web", 2), budget("web", "minAvailable: 1")], ""), None);
     assert_eq!(blocker(&[small("web", 2), budget("other", "maxUnavailable: 0")], ""), None);
@@ -106,7 +109,7 @@ fn a_pod_under_two_budgets_keeps_its_node_since_it_could_not_be_evicted() {
     let second = budget("web", "maxUnavailable: 1").patch("metadata: {name: second}");
     assert_eq!(
         blocker(&[small("web", 2), budget("web", "maxUnavailable: 1"), second], ""),
-        Some(Blocker::SeveralBudgets)
+        Some(BlockingPodReason::SeveralBudgets)
     );
 }
 
@@ -116,7 +119,7 @@ fn a_node_waits_for_a_pod_that_must_complete_and_then_goes_at_once() {
         .annotated(SAFE_TO_EVICT, "on-completion")
         .annotated("tideline.io/run-time", "20m");
     let mut run = beside_a_spare(&[job], "");
-    assert!(matches!(run.why_kept("a-1"), Keep::AwaitsCompletion(_)));
+    assert!(matches!(run.why_kept("a-1"), UnremovableReason::AwaitsCompletion(_)));
     run.wait("9m");
     assert_eq!((run.removed().len(), run.evicted().len()), (1, 0));
 }
@@ -165,7 +168,7 @@ fn a_futile_drain_is_remembered_across_a_restart() {
     let mut run = with_a_small_spare(returning("Deployment", TOLERATES_ALL), "").over(Scripted::observing());
     run.wait("30m").sim.crash(Crash { downtime: time("1h"), remembers: true });
     assert_eq!(run.wait("3h").evicted().len(), 1);
-    assert!(matches!(run.why_kept("a-1"), Keep::Blocked(_, Blocker::ComesBack)));
+    assert!(matches!(run.why_kept("a-1"), UnremovableReason::Blocked(_, BlockingPodReason::ComesBack)));
 }
 
 #[test]

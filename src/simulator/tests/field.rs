@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tideline_cloudprovider::{CloudErrorKind, InstanceState};
 use tideline_core::model::keys;
-use tideline_core::planner::{Abort, Action, NodeEdit, Notice, Outcome, Refusal};
+use tideline_core::planner::{AbortReason, Action, NoScaleUpReason, NodeEdit, Notice, Outcome};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
@@ -89,7 +89,7 @@ fn a_pod_that_binds_just_before_the_taint_is_found_although_the_watch_lags() {
     network.pod_watch_lag = time("10s");
     let mut run = group("a", "size: 1").over(network);
     run.wait("30m");
-    assert!(matches!(run.aborts()[..], [Abort::PodBlocks(..)]));
+    assert!(matches!(run.aborts()[..], [AbortReason::PodBlocks(..)]));
     assert_eq!((run.sizes(), run.evicted().len(), run.node("a-1").taints.len()), (vec![1], 0, 0));
 }
 
@@ -191,7 +191,7 @@ fn a_mixed_group_that_delivers_small_nodes_gives_way_or_gives_up_with_a_reason()
             assert_eq!((run.launched(), run.pending()), (7, 0));
         } else {
             assert_eq!((run.launched(), run.pending()), (9, 1));
-            assert!(run.refusals().iter().any(|refusal| !matches!(refusal, Refusal::AtMaximum)));
+            assert!(run.refusals().iter().any(|refusal| !matches!(refusal, NoScaleUpReason::AtMaximum)));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tideline_cloudprovider::notation::parse_duration;
 use tideline_core::model::{Key, Kind, Name, Node, Resource, Uid};
-use tideline_core::planner::{Abort, Failure, Keep, Notice, Refusal};
+use tideline_core::planner::{AbortReason, Failure, NoScaleUpReason, Notice, UnremovableReason};
 use tideline_input::capture::{DescribedGroups, Description};
 use tideline_input::settings::CloudSettings;
 
@@ -382,7 +382,7 @@ impl<N: Network> Run<N> {
         })
     }
 
-    pub fn aborts(&self) -> Vec<Abort> {
+    pub fn aborts(&self) -> Vec<AbortReason> {
         self.noticed(|notice| match notice {
             Notice::RemovalFailed { why, .. } => Some(why.clone()),
             _ => None,
@@ -394,7 +394,7 @@ impl<N: Network> Run<N> {
     }
 
     /// What the latest scan gave as reasons for buying nothing.
-    pub fn refusals(&self) -> Vec<Refusal> {
+    pub fn refusals(&self) -> Vec<NoScaleUpReason> {
         self.sim
             .report
             .unhelped
@@ -412,7 +412,7 @@ impl<N: Network> Run<N> {
         object["status"]["conditions"].as_array().into_iter().flatten().map(words).collect()
     }
 
-    pub fn why_kept(&self, node: &str) -> Keep {
+    pub fn why_kept(&self, node: &str) -> UnremovableReason {
         let kept = self.sim.report.scale_down.kept.iter().find(|(name, _)| name == node);
         kept.unwrap_or_else(|| panic!("node {node} is not kept")).1.clone()
     }

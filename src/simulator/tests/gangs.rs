@@ -1,6 +1,6 @@
 //! Volcano's gangs.
 
-use tideline_core::planner::Refusal;
+use tideline_core::planner::NoScaleUpReason;
 
 use super::fixture::*;
 
@@ -26,7 +26,7 @@ fn a_gang_gets_all_that_it_lacks_in_one_step_and_keeps_the_nodes_that_it_counts_
 #[test]
 fn nothing_is_bought_or_kept_for_a_gang_that_can_never_fit_and_others_are_not_held_up() {
     let mut run = gang_of(group("a", "size: 1, max: 4"), 5, 5).after("1h");
-    assert_eq!((run.sizes(), run.raises(), run.refusals()), (vec![0], vec![], vec![Refusal::AtMaximum]));
+    assert_eq!((run.sizes(), run.raises(), run.refusals()), (vec![0], vec![], vec![NoScaleUpReason::AtMaximum]));
     let unhelped = &run.sim.report.unhelped[0];
     assert_eq!(unhelped.pods.len(), 5);
     assert!(

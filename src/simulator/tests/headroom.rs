@@ -1,6 +1,6 @@
 //! `--headroom`.
 
-use tideline_core::planner::Keep;
+use tideline_core::planner::UnremovableReason;
 
 use super::fixture::*;
 
@@ -12,7 +12,7 @@ fn the_share_is_kept_as_demand_rises_and_falls_and_nothing_flaps() {
     assert_eq!(run.scale("web", 19).wait("1s").pending(), 0, "the headroom takes them at once");
     assert_eq!(run.wait("5m").sizes(), [7]);
     assert_eq!((run.scale("web", 6).wait("3h").sizes(), run.launched()), (vec![3], 7));
-    assert!(run.sim.report.scale_down.kept.iter().any(|(_, why)| *why == Keep::Headroom));
+    assert!(run.sim.report.scale_down.kept.iter().any(|(_, why)| *why == UnremovableReason::Headroom));
     assert_eq!(run.scale("web", 0).wait("1h").sizes(), [0]);
 }
 

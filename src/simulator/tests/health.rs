@@ -1,6 +1,6 @@
 //! Launches that fail, instances that never join, and nodes that fall silent.
 
-use tideline_core::planner::{FailureKind, Halt, Notice, Refusal};
+use tideline_core::planner::{FailureKind, Halt, NoScaleUpReason, Notice};
 
 use super::fixture::*;
 use crate::network::Faultless;
@@ -70,7 +70,7 @@ fn the_pause_doubles_up_to_its_ceiling_and_the_pod_runs_once_capacity_is_back() 
     let flags = "--initial-node-group-backoff-duration=2m --max-node-group-backoff-duration=10m";
     let mut run = group("a", "outages: [{until: 30m}]").flags(flags).with(big("web", 1)).after("29m");
     assert_eq!(pauses_in_minutes(&run), [2, 4, 8, 10, 10]);
-    assert!(matches!(run.refusals()[..], [Refusal::BackedOff(_)]));
+    assert!(matches!(run.refusals()[..], [NoScaleUpReason::BackedOff(_)]));
     assert_eq!(run.wait("10m").pending(), 0);
 }
 

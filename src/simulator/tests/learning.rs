@@ -1,9 +1,9 @@
 //! What real nodes show outranks a prediction, and whatever is learned can be unlearned.
 
 use serde_json::{Value, json};
-use tideline_core::explain::Scene;
+use tideline_core::explain::Explainer;
 use tideline_core::model::{Key, Kind};
-use tideline_core::planner::{Absence, Keep, Notice, Refusal};
+use tideline_core::planner::{Absence, NoScaleUpReason, Notice, UnremovableReason};
 
 use super::fixture::*;
 use super::scripted::Scripted;
@@ -76,7 +76,8 @@ fn the_reason_for_a_pod_that_daemons_crowd_out_names_the_largest() {
     let (cluster, report) = (&run.sim.world.kube.model, &run.sim.report);
     let planner =
         tideline_core::planner::Planner::new(tideline_input::flags::settings_from(&[""; 0]).unwrap().planner, 0);
-    let explanation = Scene { cluster, planner: &planner, report }.explain_pod(cluster.pod(run.pod("web-1")).unwrap());
+    let explanation =
+        Explainer { cluster, planner: &planner, report }.explain_pod(cluster.pod(run.pod("web-1")).unwrap());
     let message = &explanation.groups[0].obstacles[0].message;
     assert!(message.ends_with("(DaemonSet default/scanner takes 2)"), "{message}");
     let absent = report.next_nodes[0][0].daemons.iter().filter_map(|it| Some((it.key.to_string(), it.absence?)));
@@ -151,10 +152,12 @@ fn slices_count_for_utilisation_and_metrics_and_as_whole_devices_for_limits() {
     let infer = |pods| small("infer", pods).requests(&format!("cpu: 10m, {slice}: 1"));
     for labels in ["", LABELLED] {
         let run = sliced(slice, &format!("size: 1, {labels}")).with(infer(3)).after("20m");
-        assert!(matches!(run.why_kept("a-1"), Keep::Utilized { utilization, .. } if utilization.value == 0.75));
+        assert!(
+            matches!(run.why_kept("a-1"), UnremovableReason::Utilized { utilization, .. } if utilization.value == 0.75)
+        );
     }
     let run = sliced(slice, &format!("size: 1, {LABELLED}")).flags("--gpu-total=a10g:0:3").with(infer(20)).after("20m");
-    assert_eq!((run.sizes(), run.refusals()), (vec![3], vec![Refusal::OverLimit(vec!["a10g".into()])]));
+    assert_eq!((run.sizes(), run.refusals()), (vec![3], vec![NoScaleUpReason::OverLimit(vec!["a10g".into()])]));
     let resources = run.noticed(|notice| match notice {
         Notice::ScaledUp { gpu, .. } => Some(gpu.clone()?.resource),
         _ => None,

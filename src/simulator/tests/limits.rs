@@ -1,7 +1,7 @@
 //! The bounds of groups and of the cluster.
 
 use tideline_core::model::{Key, Kind};
-use tideline_core::planner::{Keep, Refusal};
+use tideline_core::planner::{NoScaleUpReason, UnremovableReason};
 
 use super::fixture::*;
 
@@ -10,7 +10,7 @@ const T4: &str = "instanceType: g4dn.xlarge, labels: {k8s.amazonaws.com/accelera
 #[test]
 fn a_full_group_hands_the_rest_to_the_next_and_then_pods_wait() {
     let run = group("a", "max: 2").group("b", "max: 3").with(big("web", 7)).after("5m");
-    assert_eq!((run.sizes(), run.pending(), run.refusals()), (vec![2, 3], 2, vec![Refusal::AtMaximum]));
+    assert_eq!((run.sizes(), run.pending(), run.refusals()), (vec![2, 3], 2, vec![NoScaleUpReason::AtMaximum]));
 }
 
 #[test]
@@ -25,14 +25,14 @@ fn the_node_limit_counts_unmanaged_and_upcoming_nodes() {
     let setup = group("a", "bootTime: 3m").group("static", "managed: false, size: 2").flags("--max-nodes-total=5");
     let mut run = setup.with(big("web", 4)).after("1m");
     run.scale("web", 9).wait("5m");
-    assert_eq!((run.sizes(), run.refusals()), (vec![3, 2], vec![Refusal::MaxNodesTotal]));
+    assert_eq!((run.sizes(), run.refusals()), (vec![3, 2], vec![NoScaleUpReason::MaxNodesTotal]));
 }
 
 #[test]
 fn the_limits_on_cores_and_memory_trim_a_scale_up() {
     for (flag, resource) in [("--cores-total=0:15", "cpu"), ("--memory-total=0:63", "memory")] {
         let run = group("a", "size: 1").flags(flag).with(big("web", 6)).after("5m");
-        assert_eq!((run.sizes(), run.refusals()), (vec![3], vec![Refusal::OverLimit(vec![resource.into()])]));
+        assert_eq!((run.sizes(), run.refusals()), (vec![3], vec![NoScaleUpReason::OverLimit(vec![resource.into()])]));
     }
 }
 
@@ -66,7 +66,7 @@ fn a_group_under_its_minimum_grows_only_when_that_is_enforced() {
 #[test]
 fn a_group_never_shrinks_below_its_minimum() {
     let run = group("a", "min: 2, size: 5").after("30m");
-    assert_eq!((run.sizes(), run.why_kept("a-5"), run.aborts()), (vec![2], Keep::GroupAtMinimum, vec![]));
+    assert_eq!((run.sizes(), run.why_kept("a-5"), run.aborts()), (vec![2], UnremovableReason::GroupAtMinimum, vec![]));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_quota_limits_the_nodes_that_it_selects_across_groups_and_reports_their_use(
 
     let mut run = setup.flags("--capacity-quotas-enabled").after("5m");
     assert_eq!((run.launched(), run.pending()), (4, 2));
-    assert!(run.refusals().contains(&Refusal::OverQuota { quota: "ml".into(), resources: vec!["cpu".into()] }));
+    assert!(run.refusals().contains(&NoScaleUpReason::OverQuota { quota: "ml".into(), resources: vec!["cpu".into()] }));
     let status = &run.sim.world.kube.object(Kind::CapacityQuota, &Key::new("", "ml")).unwrap()["status"];
     assert_eq!(status["used"], yaml("resources: {cpu: '12', nodes: '3'}"));
     assert_eq!(run.conditions(Kind::CapacityQuota, "ml")[0], "Valid True ValidationSucceeded");

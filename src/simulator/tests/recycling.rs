@@ -1,7 +1,7 @@
 //! Replacing nodes for their age, their launch template, or an annotation.
 
 use tideline_core::model::keys;
-use tideline_core::planner::{Blocker, Keep};
+use tideline_core::planner::{BlockingPodReason, UnremovableReason};
 
 use super::commands::explain;
 use super::fixture::*;
@@ -59,7 +59,7 @@ fn a_group_at_its_minimum_grows_by_one_first_and_one_that_cannot_grow_says_so() 
 
     let mut run = drifting("size: 1, max: 1", big("web", 1));
     run.wait("5m");
-    assert!(matches!(run.sim.report.scale_down.overdue[..], [(_, _, Keep::CannotGrow { .. })]));
+    assert!(matches!(run.sim.report.scale_down.overdue[..], [(_, _, UnremovableReason::CannotGrow { .. })]));
     assert!(run.wait("5h").evicted().is_empty());
 }
 
@@ -84,7 +84,10 @@ fn recycling_waits_for_an_instance_refresh_a_budget_and_a_guarded_pod() {
 
     let mut run = drifting("size: 1", big("web", 1).annotated(keys::DO_NOT_DISRUPT, "true"));
     assert_eq!(run.wait("1h").launched(), 1);
-    assert!(matches!(run.sim.report.scale_down.overdue[..], [(_, _, Keep::Blocked(_, Blocker::DoNotDisrupt))]));
+    assert!(matches!(
+        run.sim.report.scale_down.overdue[..],
+        [(_, _, UnremovableReason::Blocked(_, BlockingPodReason::DoNotDisrupt))]
+    ));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tideline_core::model::keys;
-use tideline_core::planner::{Abort, Action, Notice, Outcome};
+use tideline_core::planner::{AbortReason, Action, Notice, Outcome};
 
 use super::fixture::*;
 use super::scripted::Scripted;
@@ -130,7 +130,7 @@ fn a_refused_eviction_puts_the_node_back_after_the_eviction_time() {
     run.wait("60s");
     assert_eq!(run.aborts(), []);
     run.wait("15s");
-    assert!(matches!(run.aborts()[..], [Abort::EvictionRefused { .. }]));
+    assert!(matches!(run.aborts()[..], [AbortReason::EvictionRefused { .. }]));
     assert_in_service(&run);
     assert_eq!(run.evicted().len(), 0);
 }
@@ -139,7 +139,7 @@ fn a_refused_eviction_puts_the_node_back_after_the_eviction_time() {
 fn a_budget_that_appears_after_the_decision_calls_the_removal_off() {
     let mut run = tainted(&[small("web", 1)], "");
     run.apply(budget("web", "maxUnavailable: 0")).wait("10s");
-    assert!(matches!(run.aborts()[..], [Abort::PodBlocks(..)]));
+    assert!(matches!(run.aborts()[..], [AbortReason::PodBlocks(..)]));
     assert_in_service(&run);
 }
 
@@ -148,7 +148,7 @@ fn a_pod_that_never_ends_puts_the_node_back() {
     let mut run = tainted(&[small("web", 1)], "--max-graceful-termination-sec=30");
     run.sim.world.kube.nodes.get_mut("a-1").unwrap().kubelet = Kubelet::Stuck;
     run.wait("70s");
-    assert!(matches!(run.aborts()[..], [Abort::PodLingers { .. }]));
+    assert!(matches!(run.aborts()[..], [AbortReason::PodLingers { .. }]));
     assert_in_service(&run);
 }
 
@@ -157,7 +157,7 @@ fn a_pod_that_binds_as_the_node_is_tainted_calls_the_removal_off() {
     let mut run = tainted(&[small("late", 1).spec("schedulerName: slow")], "");
     let pod = run.pod("late-1");
     run.sim.world.kube.bind_pod(pod, &"a-1".into());
-    assert!(matches!(run.wait("10s").aborts()[..], [Abort::PodArrived(_)]));
+    assert!(matches!(run.wait("10s").aborts()[..], [AbortReason::PodArrived(_)]));
     assert_in_service(&run);
 }
 
@@ -166,7 +166,7 @@ fn an_operator_can_overrule_a_removal() {
     let annotate = "metadata: {annotations: {cluster-autoscaler.kubernetes.io/scale-down-disabled: 'true'}}";
     for patch in ["spec: {taints: []}", annotate] {
         let mut run = tainted(&[small("web", 1)], "");
-        assert_eq!(run.patch_node("a-1", patch).wait("10s").aborts(), [Abort::Overruled]);
+        assert_eq!(run.patch_node("a-1", patch).wait("10s").aborts(), [AbortReason::Overruled]);
         assert_in_service(&run);
     }
 }
@@ -177,7 +177,7 @@ fn an_operators_cordon_outlasts_a_failed_removal() {
     run.patch_node("a-1", "spec: {unschedulable: true}").until(|run| !run.tainted(keys::HARD_TAINT).is_empty());
     run.cloud_group("a").spec.min = 1;
     run.wait("1m");
-    assert_eq!((run.aborts(), run.node("a-1").unschedulable), (vec![Abort::GroupAtMinimum], true));
+    assert_eq!((run.aborts(), run.node("a-1").unschedulable), (vec![AbortReason::GroupAtMinimum], true));
     assert!(!run.node("a-1").is_marked_for_removal());
 }
 

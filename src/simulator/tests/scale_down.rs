@@ -1,7 +1,7 @@
 //! Which nodes are unneeded, and when they go.
 
 use tideline_core::model::keys;
-use tideline_core::planner::Keep;
+use tideline_core::planner::UnremovableReason;
 
 use super::fixture::*;
 use crate::network::Faultless;
@@ -86,13 +86,16 @@ fn room_elsewhere_is_promised_only_once_so_no_pod_is_left_without_a_node() {
 #[test]
 fn a_node_stays_if_its_pod_may_not_join_the_others() {
     let run = group("a", "size: 2").with(small("web", 2).apart_by(keys::HOSTNAME)).after("30m");
-    assert!(matches!((run.why_kept("a-1"), run.why_kept("a-2")), (Keep::NoRoomFor(_), Keep::NoRoomFor(_))));
+    assert!(matches!(
+        (run.why_kept("a-1"), run.why_kept("a-2")),
+        (UnremovableReason::NoRoomFor(_), UnremovableReason::NoRoomFor(_))
+    ));
 }
 
 #[test]
 fn an_unmanaged_or_annotated_node_never_goes_but_takes_pods() {
     let run = group("a", "size: 1").group("static", "size: 2, managed: false").with(small("web", 1)).after("30m");
-    assert_eq!((run.sizes(), run.why_kept("static-2")), (vec![0, 2], Keep::NotManaged));
+    assert_eq!((run.sizes(), run.why_kept("static-2")), (vec![0, 2], UnremovableReason::NotManaged));
 
     let mut run = group("a", "size: 2").with(small("web", 1)).after("1s");
     run.patch_node("a-2", "metadata: {annotations: {cluster-autoscaler.kubernetes.io/scale-down-disabled: 'true'}}");
@@ -109,7 +112,10 @@ fn a_silent_node_goes_after_the_unready_time_unless_that_is_turned_off() {
     assert_eq!(silent("").removed().len(), 0);
     assert_eq!(silent("").wait("10m").removed(), ["a-1"]);
     assert_eq!(silent("--scale-down-unready-time=10m").removed(), ["a-1"]);
-    assert_eq!(silent("--scale-down-unready-enabled=false").wait("1h").why_kept("a-1"), Keep::UnreadyRemovalDisabled);
+    assert_eq!(
+        silent("--scale-down-unready-enabled=false").wait("1h").why_kept("a-1"),
+        UnremovableReason::UnreadyRemovalDisabled
+    );
 }
 
 fn idle_beside_a_scale_up_at_9m(flags: &str) -> Run<Faultless> {
@@ -205,7 +211,7 @@ fn a_node_whose_use_cannot_be_known_stays() {
     for (flags, resource) in [("", "cpu"), ("", "memory"), ("--consolidate", "cpu")] {
         let mut run = setup.clone().with(small("web", 1)).flags(flags).after("1s");
         run.patch_node("a-1", &format!("status: {{allocatable: {{{resource}: '0'}}}}")).wait("1h");
-        assert_eq!(run.why_kept("a-1"), Keep::NoAllocatable(resource.into()));
+        assert_eq!(run.why_kept("a-1"), UnremovableReason::NoAllocatable(resource.into()));
     }
 }
 

@@ -1,8 +1,8 @@
 //! Which pods get a node, and how many nodes they get.
 
 use tideline_core::model::keys;
-use tideline_core::planner::Refusal;
-use tideline_core::scheduler::Misfit;
+use tideline_core::planner::NoScaleUpReason;
+use tideline_core::scheduler::FilterFailure;
 
 use super::fixture::*;
 use crate::scenario::Change;
@@ -45,7 +45,10 @@ fn a_pod_that_fits_no_group_buys_nothing_and_every_group_says_why() {
     assert_eq!(run.launched(), 0);
     assert!(matches!(
         run.refusals()[..],
-        [Refusal::Misfit(Misfit::Insufficient(_)), Refusal::Misfit(Misfit::Taint(_))]
+        [
+            NoScaleUpReason::FilterFailure(FilterFailure::Insufficient(_)),
+            NoScaleUpReason::FilterFailure(FilterFailure::Taint(_))
+        ]
     ));
 }
 

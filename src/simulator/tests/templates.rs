@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tideline_core::model::keys;
-use tideline_core::planner::{Action, Refusal};
+use tideline_core::planner::{Action, NoScaleUpReason};
 
 use super::fixture::*;
 use super::scripted::Scripted;
@@ -122,7 +122,7 @@ fn a_group_known_only_by_a_cordoned_node_grows_only_when_that_is_allowed() {
 fn a_weighted_group_is_raised_in_capacity_units_and_shrinks_by_them() {
     let setup = group("a", "instanceTypes: [m5.xlarge], weights: {m5.xlarge: 4}, max: 14");
     let mut run = setup.with(big("web", 4)).after("5m");
-    assert_eq!((run.sizes(), run.launched(), run.refusals()), (vec![12], 3, vec![Refusal::AtMaximum]));
+    assert_eq!((run.sizes(), run.launched(), run.refusals()), (vec![12], 3, vec![NoScaleUpReason::AtMaximum]));
     assert_eq!(run.scale("web", 1).wait("30m").sizes(), [4]);
 }
 

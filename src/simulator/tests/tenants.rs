@@ -1,8 +1,8 @@
 //! Odd objects, foreign controllers and schedulers, and optional kinds that fail: each holds up only itself.
 
 use tideline_core::model::{Kind, Outage, Skip};
-use tideline_core::planner::{Blocker, Keep, Refusal};
-use tideline_core::scheduler::Misfit;
+use tideline_core::planner::{BlockingPodReason, NoScaleUpReason, UnremovableReason};
+use tideline_core::scheduler::FilterFailure;
 
 use super::fixture::*;
 use crate::network::Faultless;
@@ -19,8 +19,8 @@ fn without(kind: Kind, setup: Setup, objects: &[Object]) -> Run<Faultless> {
     run
 }
 
-fn skipped(skip: Skip) -> Refusal {
-    Refusal::Misfit(Misfit::Skipped(skip))
+fn skipped(skip: Skip) -> NoScaleUpReason {
+    NoScaleUpReason::FilterFailure(FilterFailure::Skipped(skip))
 }
 
 fn gang(pods: Object) -> Object {
@@ -39,7 +39,10 @@ fn a_pending_pod_past_a_limit_gets_no_node_and_a_reason_while_others_are_served(
 fn a_running_pod_past_a_limit_keeps_its_node() {
     let odd = with_too_many_tolerations(small("odd", 1)).spec("nodeName: a-1");
     let run = group("a", "size: 1").group("spare", "min: 1").with(odd).after("15m");
-    assert!(matches!(run.why_kept("a-1"), Keep::Blocked(_, Blocker::Skipped(Skip::TooLarge(_)))));
+    assert!(matches!(
+        run.why_kept("a-1"),
+        UnremovableReason::Blocked(_, BlockingPodReason::Skipped(Skip::TooLarge(_)))
+    ));
 }
 
 #[test]
@@ -95,7 +98,10 @@ fn while_jobs_cannot_be_read_only_their_nodes_stay() {
     let job = workload("Job", "report", "").spec("nodeName: a-1");
     let mut run = without(Kind::Job, group("a", "size: 2").group("spare", "min: 1"), &[job]);
     assert_eq!(run.wait("15m").removed(), ["a-2"]);
-    assert!(matches!(run.why_kept("a-1"), Keep::Blocked(_, Blocker::Skipped(Skip::KindUnavailable(Kind::Job)))));
+    assert!(matches!(
+        run.why_kept("a-1"),
+        UnremovableReason::Blocked(_, BlockingPodReason::Skipped(Skip::KindUnavailable(Kind::Job)))
+    ));
 }
 
 #[test]
@@ -108,7 +114,7 @@ fn until_quotas_are_listed_nothing_is_bought_and_until_buffers_are_nothing_is_re
 
     let mut run = without(Kind::CapacityBuffer, setup(), &[big("web", 1)]);
     assert_eq!(run.wait("25m").sizes(), [1, 1]);
-    assert_eq!(run.why_kept("idle-1"), Keep::KindUnavailable(Kind::CapacityBuffer));
+    assert_eq!(run.why_kept("idle-1"), UnremovableReason::KindUnavailable(Kind::CapacityBuffer));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use tideline_cloudprovider::CloudErrorKind;
 use tideline_core::model::{Name, keys};
-use tideline_core::planner::{Abort, Action, Blocker, FailureKind, Keep};
+use tideline_core::planner::{AbortReason, Action, BlockingPodReason, FailureKind, UnremovableReason};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
@@ -63,7 +63,7 @@ fn an_old_system_pod_that_is_not_safe_to_evict_keeps_its_node() {
     let pod = small("dns", 1).patch("metadata: {namespace: kube-system}");
     let pod = pod.annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
     let run = group("a", "size: 1").group("spare", "min: 1").with(pod).after("3h");
-    assert!(matches!(run.why_kept("a-1"), Keep::Blocked(_, Blocker::NotSafeToEvict)));
+    assert!(matches!(run.why_kept("a-1"), UnremovableReason::Blocked(_, BlockingPodReason::NotSafeToEvict)));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_refused_termination_puts_back_its_own_node_and_no_other() {
     });
     let mut run = group("a", "size: 3").over(refusing);
     run.until(|run| run.removed().len() == 2 && !run.aborts().is_empty()).wait("5s");
-    assert!(matches!(run.aborts()[..], [Abort::CannotTerminate(_)]));
+    assert!(matches!(run.aborts()[..], [AbortReason::CannotTerminate(_)]));
     assert_eq!((run.tainted(keys::HARD_TAINT), run.sizes()), (vec!["a-1", "a-3"], vec![1]));
 }
 
@@ -92,7 +92,7 @@ fn the_groups_real_minimum_is_read_before_anything_is_evicted() {
     let mut run = group("a", "size: 2").with(small("web", 2)).over(Faultless);
     run.until(|run| !run.tainted(keys::HARD_TAINT).is_empty()).cloud_group("a").spec.min = 2;
     run.wait("1m");
-    assert_eq!((run.aborts(), run.evicted().len()), (vec![Abort::GroupAtMinimum], 0));
+    assert_eq!((run.aborts(), run.evicted().len()), (vec![AbortReason::GroupAtMinimum], 0));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Topology: spread, zonal volumes, and groups that span zones.
 
 use tideline_core::model::keys;
-use tideline_core::planner::Keep;
+use tideline_core::planner::UnremovableReason;
 
 use super::fixture::*;
 use crate::ledger::Killer;
@@ -81,7 +81,7 @@ fn a_pod_comes_back_to_the_zone_of_its_volume() {
 #[test]
 fn a_pod_is_not_moved_away_from_its_volume() {
     let setup = group("a", "size: 1").group("b", "zones: [us-east-1b], min: 1").with(ebs()).with(database(1));
-    assert!(matches!(setup.after("30m").why_kept("a-1"), Keep::NoRoomFor(_)));
+    assert!(matches!(setup.after("30m").why_kept("a-1"), UnremovableReason::NoRoomFor(_)));
 }
 
 #[test]
@@ -106,7 +106,10 @@ fn removals_keep_a_groups_zones_even() {
 fn under_rebalancing_a_tie_between_zones_is_not_broken_while_a_launch_may_have_gone_unseen() {
     let setup = group("a", "zones: [us-east-1a, us-east-1b], size: 2, azRebalance: true, outages: [{until: 1h}]");
     let mut run = setup.with(big("web", 3)).after("1m");
-    assert_eq!((run.scale("web", 1).wait("50m").sizes(), run.why_kept("a-2")), (vec![3], Keep::ZonesWouldBeUneven));
+    assert_eq!(
+        (run.scale("web", 1).wait("50m").sizes(), run.why_kept("a-2")),
+        (vec![3], UnremovableReason::ZonesWouldBeUneven)
+    );
     assert_eq!(run.wait("1h").sizes(), [1]);
 }
 
@@ -114,7 +117,7 @@ fn under_rebalancing_a_tie_between_zones_is_not_broken_while_a_launch_may_have_g
 fn no_removal_makes_aws_rebalance_a_group_that_is_busy_in_one_zone() {
     let pods = big("web", 3).spec("nodeSelector: {topology.kubernetes.io/zone: us-east-1a}");
     let run = group("a", "zones: [us-east-1a, us-east-1b], size: 6, azRebalance: true").with(pods).after("1h");
-    assert_eq!((run.sizes(), run.launched(), run.why_kept("a-6")), (vec![5], 6, Keep::ZonesWouldBeUneven));
+    assert_eq!((run.sizes(), run.launched(), run.why_kept("a-6")), (vec![5], 6, UnremovableReason::ZonesWouldBeUneven));
 }
 
 #[test]

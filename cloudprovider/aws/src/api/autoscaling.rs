@@ -15,21 +15,21 @@ use tideline_cloudprovider::{CloudError, LifecycleAction};
 use super::{Api, may_pass};
 use crate::lock;
 
-const MOST_RECORDS: i32 = 100;
-const LONGEST_GROUP_NAME: usize = 255;
+const MAX_RECORDS: i32 = 100;
+const MAX_GROUP_NAME: usize = 255;
 /// A large scale-up writes an activity per instance, which can push its one failure off the first page.
 const BURST_SECONDS: i64 = 60;
-const MOST_ACTIVITY_PAGES: usize = 5;
+const MAX_ACTIVITY_PAGES: usize = 5;
 const INSTANCES_PER_PROTECTION: usize = 50;
 
 impl Api {
     /// Names that AWS does not know are left out.
     pub async fn groups_by_name(&self, names: &[&str]) -> Result<Vec<AutoScalingGroup>, CloudError> {
         // One impossible name would have AWS refuse the whole batch.
-        let possible = |name: &&&str| (1..=LONGEST_GROUP_NAME).contains(&name.chars().count());
+        let possible = |name: &&&str| (1..=MAX_GROUP_NAME).contains(&name.chars().count());
         let names: Vec<String> = names.iter().filter(possible).map(|name| (*name).to_owned()).collect();
         let mut groups = Vec::new();
-        for batch in names.chunks(MOST_RECORDS as usize) {
+        for batch in names.chunks(MAX_RECORDS as usize) {
             groups.extend(self.describe_groups(Some(batch.to_vec()), None).await?);
         }
         Ok(groups)
@@ -44,7 +44,7 @@ impl Api {
         names: Option<Vec<String>>,
         filters: Option<Vec<Filter>>,
     ) -> Result<Vec<AutoScalingGroup>, CloudError> {
-        let request = self.autoscaling.describe_auto_scaling_groups().max_records(MOST_RECORDS);
+        let request = self.autoscaling.describe_auto_scaling_groups().max_records(MAX_RECORDS);
         let request = request.set_auto_scaling_group_names(names).set_filters(filters);
         let groups = self.list(
             "autoscaling:DescribeAutoScalingGroups",
@@ -92,9 +92,9 @@ impl Api {
     /// The group's latest activities, and the time by AWS's clock when they were read.
     pub async fn recent_activities(&self, group: &str) -> Result<(Vec<Activity>, DateTime), CloudError> {
         let request = self.autoscaling.describe_scaling_activities().auto_scaling_group_name(group);
-        let request = request.max_records(MOST_RECORDS);
+        let request = request.max_records(MAX_RECORDS);
         let (clock, mut activities, mut token) = (ServerClock::default(), Vec::new(), None::<String>);
-        for _ in 0..MOST_ACTIVITY_PAGES {
+        for _ in 0..MAX_ACTIVITY_PAGES {
             let send = || request.clone().set_next_token(token.clone()).customize().interceptor(clock.clone()).send();
             let page = self.read("autoscaling:DescribeScalingActivities", send).await?;
             activities.extend(page.activities.unwrap_or_default());
@@ -111,7 +111,7 @@ impl Api {
     pub async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError> {
         const ENDED: [&str; 5] = ["Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful"];
         let request =
-            self.autoscaling.describe_instance_refreshes().auto_scaling_group_name(group).max_records(MOST_RECORDS);
+            self.autoscaling.describe_instance_refreshes().auto_scaling_group_name(group).max_records(MAX_RECORDS);
         let reply = self.read("autoscaling:DescribeInstanceRefreshes", || request.clone().send()).await?;
         let mut statuses = reply.instance_refreshes().iter().map(|refresh| refresh.status());
         Ok(statuses.any(|status| status.is_none_or(|status| !ENDED.contains(&status.as_str()))))

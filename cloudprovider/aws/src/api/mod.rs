@@ -28,10 +28,10 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 /// A read that has taken this long is not tried again.
 const RETRY_WINDOW: Duration = Duration::from_secs(20);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 const LISTING_RESTARTS: u32 = 3;
 /// Far more than any account fills: only a server whose tokens go round in circles gets here.
-const MOST_PAGES: usize = 2_000;
+const MAX_PAGES: usize = 2_000;
 
 /// A call's name in IAM, such as `ec2:DescribeImages`.
 type Action = &'static str;
@@ -96,7 +96,7 @@ impl Api {
                 outcome => return outcome,
             }
             sleep(backoff.mul_f64(fastrand::f64())).await;
-            backoff = (backoff * 2).min(LONGEST_BACKOFF);
+            backoff = (backoff * 2).min(MAX_BACKOFF);
         }
         self.send(action, request()).await
     }
@@ -113,7 +113,7 @@ impl Api {
         E: ProvideErrorMetadata + Error + 'static,
     {
         let (mut all, mut token, mut restarts) = (Vec::new(), None::<String>, 0);
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             match self.read(action, || request(token.clone())).await {
                 Ok(output) => {
                     let (page, next) = items(output);
@@ -129,7 +129,7 @@ impl Api {
                 Err(failure) => return Err(failure),
             }
         }
-        Err(Failure::new(CloudErrorKind::Rejected, format!("{action} was still paging after {MOST_PAGES} pages")))
+        Err(Failure::new(CloudErrorKind::Rejected, format!("{action} was still paging after {MAX_PAGES} pages")))
     }
 }
 

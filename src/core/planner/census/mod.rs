@@ -45,7 +45,7 @@ pub(super) struct GroupCensus {
     pub booting: Vec<usize>,
     pub overdue: Vec<usize>,
     /// Unready nodes that we saw launched and never ready. They are their group's failure, not the cluster's.
-    stillborn: u32,
+    never_ready: u32,
 }
 
 /// The node of an active instance.
@@ -134,7 +134,7 @@ impl Census {
     pub fn is_healthy(&self, health: &HealthSettings) -> bool {
         let mut counts = NodeCounts::default();
         for group in &self.groups {
-            let unready = group.counts.unready.saturating_sub(group.stillborn);
+            let unready = group.counts.unready.saturating_sub(group.never_ready);
             counts.unready += unready;
             counts.ready += group.counts.registered() - group.counts.unready;
         }
@@ -165,9 +165,9 @@ impl GroupCensus {
         }
         let deadline = group.histories[position].first_seen.min(node.created) + group.provision_time(health);
         let History { witnessed, first_ready, .. } = group.histories[position];
-        let stillborn = witnessed && first_ready.is_none() && matches!(state, State::Unready | State::LacksDevices);
-        self.stillborn += u32::from(stillborn);
-        if stillborn || state == State::Starting && now >= deadline {
+        let never_ready = witnessed && first_ready.is_none() && matches!(state, State::Unready | State::LacksDevices);
+        self.never_ready += u32::from(never_ready);
+        if never_ready || state == State::Starting && now >= deadline {
             note_overdue(group, position, Failure::never_ready(&group.name), health, out);
         }
         let history = &mut group.histories[position];

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::phantoms::{MOST_OF_ONE_OBJECT, Origin, TOO_MANY};
+use super::phantoms::{MAX_OF_ONE_OBJECT, Origin, TOO_MANY};
 use super::scalables::{Scalables, Workload};
-use super::{Lot, Reach, Wish, Wishes};
+use super::{BatchResult, FakePodSet, FakePodSets, Reach};
 use crate::model::{Buffer, Cluster, Key, Kind, Name, Pod, Resources, keys};
 use crate::planner::settings::BufferSettings;
 use crate::planner::types::{Condition, Outbox, Purpose, Status};
@@ -34,7 +34,13 @@ type Fault = (&'static str, String);
 
 impl Buffers {
     /// The oldest has the first claim on its namespace's quota.
-    pub fn wish(&mut self, cluster: &Cluster, settings: BufferSettings, wishes: &mut Wishes, out: &mut Outbox) {
+    pub fn wish(
+        &mut self,
+        cluster: &Cluster,
+        settings: BufferSettings,
+        fake_pod_sets: &mut FakePodSets,
+        out: &mut Outbox,
+    ) {
         let mut buffers =
             Vec::from_iter(cluster.capacity.buffers.iter().filter(|(_, it)| it.strategy == keys::ACTIVE_CAPACITY));
         buffers.sort_by_key(|(_, buffer)| buffer.created);
@@ -69,16 +75,16 @@ impl Buffers {
                 }
                 size => size,
             };
-            status.conditions.extend(settings.held.then(|| hold(key, buffer, size, wishes)));
+            status.conditions.extend(settings.held.then(|| hold(key, buffer, size, fake_pod_sets)));
             self.statuses.insert(key.clone(), status);
         }
     }
 
-    pub fn on_lot(&mut self, wish: &Wish, lot: &Lot) {
+    pub fn on_lot(&mut self, wish: &FakePodSet, result: &BatchResult) {
         let holding = self.statuses.get_mut(&wish.origin).and_then(|status| status.conditions.last_mut());
-        if let Some((condition, unhelped)) = holding.zip(lot.unhelped.first()) {
+        if let Some((condition, unhelped)) = holding.zip(result.unhelped.first()) {
             condition.message =
-                format!("Room is held for {} of its {}: {unhelped}", lot.seated, counted(wish.pods.len(), "pod"));
+                format!("Room is held for {} of its {}: {unhelped}", result.seated, counted(wish.pods.len(), "pod"));
         }
     }
 
@@ -87,13 +93,13 @@ impl Buffers {
     }
 }
 
-fn hold(key: &Key, buffer: &Buffer, size: Result<Size, Fault>, wishes: &mut Wishes) -> Condition {
+fn hold(key: &Key, buffer: &Buffer, size: Result<Size, Fault>, fake_pod_sets: &mut FakePodSets) -> Condition {
     match size {
         Err((reason, message)) => Condition::new(PROVISIONING, false, reason, message),
         Ok(Size { replicas: 0, .. }) => Condition::new(PROVISIONING, false, "BufferIsEmpty", "Its size comes to zero"),
         Ok(Size { pod, replicas, .. }) => {
             let origin = Origin { key, uid: buffer.revision.uid, created: buffer.created, purpose: Purpose::Buffer };
-            let held = wishes.add(origin, &[(pod, replicas)], Reach::New, false);
+            let held = fake_pod_sets.add(origin, &[(pod, replicas)], Reach::New, false);
             let pods = counted(replicas as usize, "pod");
             let message = match held < replicas as usize {
                 true => format!("Room is held for {held} of its {pods}: {TOO_MANY}"),
@@ -117,7 +123,7 @@ fn of_template<'c>(cluster: &'c Cluster, key: &Key, name: &'c Name, replicas: u3
 fn as_resolved<'c>(cluster: &'c Cluster, key: &Key, buffer: &'c Buffer) -> Result<Size<'c>, Fault> {
     let unsized_yet = || not_ready("No controller has sized it; see --capacity-buffer-controller-enabled");
     let (name, replicas) = buffer.resolved.as_ref().ok_or_else(unsized_yet)?;
-    of_template(cluster, key, name, MOST_OF_ONE_OBJECT.min(*replicas))
+    of_template(cluster, key, name, MAX_OF_ONE_OBJECT.min(*replicas))
 }
 
 fn by_template<'c>(cluster: &'c Cluster, key: &Key, buffer: &'c Buffer) -> Result<Size<'c>, Fault> {
@@ -143,7 +149,7 @@ fn replicas(buffer: &Buffer, pod: &Pod, of_workload: Option<u32>) -> Result<u32,
     let replicas = asked.into_iter().chain(allowed).min();
     let replicas = replicas
         .ok_or_else(|| not_ready("It needs replicas, a percentage, or a limit on something that its pod requests"))?;
-    Ok(replicas.min(MOST_OF_ONE_OBJECT.into()) as u32)
+    Ok(replicas.min(MAX_OF_ONE_OBJECT.into()) as u32)
 }
 
 /// `None` if the pod requests none of it.

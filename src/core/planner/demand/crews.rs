@@ -6,7 +6,7 @@ use crate::model::{Cluster, HashMap, HashSet, Placement, Pod};
 pub(super) type Controller<'a> = (&'a str, &'a str, &'a str);
 
 #[derive(Clone, Copy)]
-pub(super) struct Crew<'a> {
+pub(super) struct ControllerPods<'a> {
     pub newest: &'a Pod,
     pub pods: u32,
     /// Those that are no demand yet, as no scheduler has looked at them.
@@ -16,8 +16,8 @@ pub(super) struct Crew<'a> {
 pub(super) fn muster<'a>(
     cluster: &'a Cluster,
     controllers: impl Iterator<Item = Controller<'a>>,
-) -> HashMap<Controller<'a>, Crew<'a>> {
-    let (wanted, mut crews) = (HashSet::from_iter(controllers), HashMap::<_, Crew>::default());
+) -> HashMap<Controller<'a>, ControllerPods<'a>> {
+    let (wanted, mut crews) = (HashSet::from_iter(controllers), HashMap::<_, ControllerPods>::default());
     if wanted.is_empty() {
         return crews;
     }
@@ -25,7 +25,7 @@ pub(super) fn muster<'a>(
         let controller =
             pod.traits.owner.as_ref().map(|it| (pod.namespace().as_str(), it.distinct_kind(), it.name.as_str()));
         let Some(controller) = controller.filter(|controller| wanted.contains(controller)) else { continue };
-        let crew = crews.entry(controller).or_insert(Crew { newest: pod, pods: 0, untried: 0 });
+        let crew = crews.entry(controller).or_insert(ControllerPods { newest: pod, pods: 0, untried: 0 });
         crew.pods += 1;
         crew.untried += u32::from(pod.placement == Placement::Untried && !cluster.is_waiting(pod));
         crew.newest = std::cmp::max_by_key(crew.newest, pod, |pod| (pod.created, pod.uid));

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::subgroups::Subgroups;
-use super::{Lot, Party, Pending, Quorum, Reach};
+use super::{BatchResult, Pending, PodBatch, Quorum, Reach};
 use crate::model::{Cluster, HashSet, Key, Kind, Placement, Pod};
-use crate::planner::types::{GangShortfall, PodRef, Purpose, Unhelped};
+use crate::planner::types::{GangShortfall, NoScaleUpInfo, PodRef, Purpose};
 
 /// How Volcano names the group that it makes for a workload that brings none.
 const IMPLIED_GROUP: &str = "podgroup-";
 
 pub(in crate::planner) struct Gang<'a> {
     pub key: Key,
-    pub party: Party<'a>,
+    pub batch: PodBatch<'a>,
 }
 
 #[derive(Default)]
@@ -45,18 +45,18 @@ pub(super) fn extract<'a>(pending: &mut Vec<Pending<'a>>, cluster: &'a Cluster) 
             _ => {}
         }
     }
-    let parties =
+    let batches =
         rolls.into_iter().filter_map(|(key, members)| Some((key.clone(), members.into_party(&key, cluster)?)));
-    let parties = BTreeMap::from_iter(parties);
-    pending.retain(|it| waits_in(it).is_none_or(|gang| !parties.contains_key(&gang)));
-    let mut gangs = Vec::from_iter(parties.into_iter().map(|(key, party)| Gang { key, party }));
-    gangs.sort_by_cached_key(|gang| gang.party.pods.iter().map(|pod| pod.place_in_queue()).min());
+    let batches = BTreeMap::from_iter(batches);
+    pending.retain(|it| waits_in(it).is_none_or(|gang| !batches.contains_key(&gang)));
+    let mut gangs = Vec::from_iter(batches.into_iter().map(|(key, batch)| Gang { key, batch }));
+    gangs.sort_by_cached_key(|gang| gang.batch.pods.iter().map(|pod| pod.place_in_queue()).min());
     gangs
 }
 
 impl<'a> Members<'a> {
     /// `None` if each can be bound by itself.
-    fn into_party(mut self, key: &Key, cluster: &Cluster) -> Option<Party<'a>> {
+    fn into_party(mut self, key: &Key, cluster: &Cluster) -> Option<PodBatch<'a>> {
         self.untried.sort_unstable_by_key(|pod| pod.place_in_queue());
         let mut pods = Vec::from_iter(self.pending.iter().map(|it| it.pod).chain(self.untried));
         let quorum = match cluster.capacity.pod_groups.get(key) {
@@ -80,16 +80,16 @@ impl<'a> Members<'a> {
             None => Quorum { pods: pods.len(), ..Quorum::default() },
         };
         let reach = if self.pending.iter().all(|it| it.may_buy) { Reach::New } else { Reach::Coming };
-        (quorum.pods > 1).then_some(Party { pods, quorum, reach, purpose: Purpose::Pods })
+        (quorum.pods > 1).then_some(PodBatch { pods, quorum, reach, purpose: Purpose::Pods })
     }
 }
 
 impl Gang<'_> {
-    pub fn unhelped(&self, lot: Lot) -> Vec<Unhelped> {
-        let Some(fitting) = lot.refused.filter(|_| self.party.reach == Reach::New) else { return lot.unhelped };
-        let (stuck, refusals) = lot.unhelped.into_iter().next().map(|it| (it.pods, it.refusals)).unwrap_or_default();
-        let (name, needed) = (self.key.name.clone(), self.party.quorum.pods);
+    pub fn unhelped(&self, result: BatchResult) -> Vec<NoScaleUpInfo> {
+        let Some(fitting) = result.refused.filter(|_| self.batch.reach == Reach::New) else { return result.unhelped };
+        let (stuck, refusals) = result.unhelped.into_iter().next().map(|it| (it.pods, it.refusals)).unwrap_or_default();
+        let (name, needed) = (self.key.name.clone(), self.batch.quorum.pods);
         let gang = Some(GangShortfall { name, needed, fitting, stuck: stuck.first().map(|pod| pod.key.name.clone()) });
-        vec![Unhelped { pods: self.party.pods.iter().map(|pod| PodRef::from(*pod)).collect(), refusals, gang }]
+        vec![NoScaleUpInfo { pods: self.batch.pods.iter().map(|pod| PodRef::from(*pod)).collect(), refusals, gang }]
     }
 }

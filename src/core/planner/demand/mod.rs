@@ -1,11 +1,11 @@
 //! Which pods need a node: those that wait, and phantoms for the objects that ask for room ahead of any pod.
 
+mod batch;
 mod buffers;
 mod crews;
 mod gangs;
-mod party;
 mod phantoms;
-mod prospects;
+mod pod_injector;
 mod replicas;
 mod requests;
 mod scalables;
@@ -13,14 +13,14 @@ mod subgroups;
 
 use std::time::Duration;
 
-pub(super) use self::party::{Lot, Party, Quorum, Reach};
-pub(super) use self::phantoms::{Wish, Wishes};
-pub(super) use self::prospects::Prospects;
+pub(super) use self::batch::{BatchResult, PodBatch, Quorum, Reach};
+pub(super) use self::phantoms::{FakePodSet, FakePodSets};
+pub(super) use self::pod_injector::PodInjector;
 use crate::model::{Cluster, NodeId, Placement, Pod, Skip, Time};
 use crate::planner::census::{Census, State};
 use crate::planner::settings::DemandSettings;
-use crate::planner::types::{Refusal, Unhelped};
-use crate::scheduler::Misfit;
+use crate::planner::types::{NoScaleUpInfo, NoScaleUpReason};
+use crate::scheduler::FilterFailure;
 
 /// Room that a terminating pod must give up within this time comes sooner than a new node would.
 const SOONER_THAN_A_NODE: Duration = Duration::from_secs(45);
@@ -83,7 +83,7 @@ impl<'a> Demand<'a> {
             }
         }
         for (node, may_buy) in leaving {
-            for pod in cluster.pods_on(node).filter(|pod| cluster.needs_a_new_home(pod)) {
+            for pod in cluster.pods_on(node).filter(|pod| cluster.needs_rescheduling(pod)) {
                 demand.leaving.push((pod, node));
                 demand.pending.push(Pending { pod, may_buy });
             }
@@ -97,11 +97,11 @@ impl<'a> Demand<'a> {
     }
 }
 
-impl Unhelped {
+impl NoScaleUpInfo {
     /// Why its pods were not simulated, if they were not.
     pub fn skipped(&self) -> Option<&Skip> {
         self.refusals.iter().find_map(|(refusal, _)| match refusal {
-            Refusal::Misfit(Misfit::Skipped(skip)) => Some(skip),
+            NoScaleUpReason::FilterFailure(FilterFailure::Skipped(skip)) => Some(skip),
             _ => None,
         })
     }

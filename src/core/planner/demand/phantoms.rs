@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use super::{Party, Quorum, Reach};
+use super::{PodBatch, Quorum, Reach};
 use crate::model::{HashMap, Key, Name, OwnerRef, Placement, Pod, Time, Uid};
 use crate::planner::types::Purpose;
 
 /// So that an absurd count cannot exhaust our memory.
-pub(super) const MOST_OF_ONE_OBJECT: u32 = 50_000;
+pub(super) const MAX_OF_ONE_OBJECT: u32 = 50_000;
 /// One tenant must leave room for the others.
-const MOST_OF_ONE_NAMESPACE: usize = 60_000;
-const MOST_IN_A_SCAN: usize = 200_000;
+const MAX_OF_ONE_NAMESPACE: usize = 60_000;
+const MAX_IN_A_SCAN: usize = 200_000;
 /// A phantom has its own copy of its volume claims, so it counts once more for this many of them.
 const CLAIMS_WORTH_A_PHANTOM: usize = 4;
 
 pub(super) const TOO_MANY: &str = "requests and buffers together ask for more pods than one scan plans for";
 
 /// The phantoms of one object.
-pub(in crate::planner) struct Wish {
+pub(in crate::planner) struct FakePodSet {
     pub origin: Key,
     pub purpose: Purpose,
     pub reach: Reach,
@@ -28,8 +28,8 @@ pub(in crate::planner) struct Wish {
 
 /// One scan's, in the order in which they are served.
 #[derive(Default)]
-pub(in crate::planner) struct Wishes {
-    pub all: Vec<Wish>,
+pub(in crate::planner) struct FakePodSets {
+    pub all: Vec<FakePodSet>,
     phantoms: usize,
     phantoms_by_namespace: HashMap<Name, usize>,
 }
@@ -42,20 +42,20 @@ pub(super) struct Origin<'k> {
     pub purpose: Purpose,
 }
 
-impl Wish {
-    pub fn party(&self) -> Party<'_> {
+impl FakePodSet {
+    pub fn batch(&self) -> PodBatch<'_> {
         let quorum = Quorum { pods: if self.is_atomic { self.pods.len() } else { 0 }, ..Quorum::default() };
-        Party { pods: self.pods.iter().collect(), quorum, reach: self.reach, purpose: self.purpose }
+        PodBatch { pods: self.pods.iter().collect(), quorum, reach: self.reach, purpose: self.purpose }
     }
 }
 
-impl Wishes {
+impl FakePodSets {
     /// `sets` are models, and how many like each. Past a limit, an atomic wish waits and any other is cut short.
     /// Returns how many phantoms were made.
     pub(super) fn add(&mut self, origin: Origin, sets: &[(&Pod, u32)], reach: Reach, is_atomic: bool) -> usize {
         let in_namespace = self.phantoms_by_namespace.entry(origin.key.namespace.clone()).or_default();
-        let room = (MOST_IN_A_SCAN - self.phantoms).min(MOST_OF_ONE_NAMESPACE - *in_namespace);
-        let room = room.min(MOST_OF_ONE_OBJECT as usize);
+        let room = (MAX_IN_A_SCAN - self.phantoms).min(MAX_OF_ONE_NAMESPACE - *in_namespace);
+        let room = room.min(MAX_OF_ONE_OBJECT as usize);
         let weight = |model: &Pod| 1 + model.claims.len() / CLAIMS_WORTH_A_PHANTOM;
         if is_atomic && sets.iter().map(|(model, count)| weight(model) * *count as usize).sum::<usize>() > room {
             return 0;
@@ -70,7 +70,7 @@ impl Wishes {
         self.phantoms += used;
         *in_namespace += used;
         let made = pods.len();
-        self.all.push(Wish { origin: origin.key.clone(), purpose: origin.purpose, reach, is_atomic, pods });
+        self.all.push(FakePodSet { origin: origin.key.clone(), purpose: origin.purpose, reach, is_atomic, pods });
         made
     }
 
@@ -107,11 +107,11 @@ mod tests {
 
     #[test]
     fn one_namespace_cannot_use_up_the_phantoms_of_a_scan() {
-        let (mut wishes, model) = (Wishes::default(), Pod::default());
+        let (mut fake_pod_sets, model) = (FakePodSets::default(), Pod::default());
         let made = ["odd", "odd", "odd", "odd", "shop"].map(|namespace| {
             let key = Key::new(namespace, "buffer");
             let origin = Origin { key: &key, uid: Uid::default(), created: Time::default(), purpose: Purpose::Buffer };
-            wishes.add(origin, &[(&model, u32::MAX)], Reach::New, false)
+            fake_pod_sets.add(origin, &[(&model, u32::MAX)], Reach::New, false)
         });
         assert_eq!(made, [50_000, 10_000, 0, 0, 50_000]);
     }

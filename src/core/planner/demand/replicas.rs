@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::crews::muster;
 use super::phantoms::Origin;
-use super::{Reach, Wishes};
+use super::{FakePodSets, Reach};
 use crate::model::{Cluster, Key, Kind, Placement, Resource, Time, Traits, Uid};
 use crate::planner::settings::DemandSettings;
 use crate::planner::types::Purpose;
@@ -25,7 +25,7 @@ impl Replicas {
         &mut self,
         cluster: &Cluster,
         (settings, pending): (&DemandSettings, usize),
-        wishes: &mut Wishes,
+        fake_pod_sets: &mut FakePodSets,
         now: Time,
     ) -> Option<(u32, u32)> {
         let room = settings.pod_injection_limit?.saturating_sub(pending as u32);
@@ -53,7 +53,12 @@ impl Replicas {
             let count = missing.min(room - imagined);
             (imagined, skipped) = (imagined + count, skipped.saturating_add(missing - count));
             let (uid, purpose) = (Uid::new(&format!("{kind:?}/{key}")), Purpose::Replicas);
-            wishes.add(Origin { key, uid, created: model.created, purpose }, &[(model, count)], Reach::New, false);
+            fake_pod_sets.add(
+                Origin { key, uid, created: model.created, purpose },
+                &[(model, count)],
+                Reach::New,
+                false,
+            );
         }
         Some((imagined, skipped))
     }
@@ -78,9 +83,9 @@ mod tests {
 
     fn imagined(replicas: &mut Replicas, cluster: &Cluster, seconds: i64) -> usize {
         let settings = DemandSettings { pod_injection_limit: Some(5000), ..DemandSettings::default() };
-        let mut wishes = Wishes::default();
-        replicas.wish(cluster, (&settings, 0), &mut wishes, Time::from_seconds(seconds));
-        wishes.all.iter().map(|wish| wish.pods.len()).sum()
+        let mut fake_pod_sets = FakePodSets::default();
+        replicas.wish(cluster, (&settings, 0), &mut fake_pod_sets, Time::from_seconds(seconds));
+        fake_pod_sets.all.iter().map(|wish| wish.pods.len()).sum()
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::phantoms::{MOST_OF_ONE_OBJECT, Origin, TOO_MANY};
-use super::{Lot, Reach, Wish, Wishes};
+use super::phantoms::{MAX_OF_ONE_OBJECT, Origin, TOO_MANY};
+use super::{BatchResult, FakePodSet, FakePodSets, Reach};
 use crate::model::{Cluster, Key, Kind, Name, Placement, Pod, ProvisioningRequest, Revision, Time};
 use crate::planner::groups::Group;
 use crate::planner::settings::{HealthSettings, RequestSettings};
@@ -55,7 +55,13 @@ fn reach_of(request: &ProvisioningRequest, settings: &RequestSettings) -> Option
 
 impl Requests {
     /// Bookings come first, then requests that nodes have been bought for, then the oldest.
-    pub fn wish(&mut self, cluster: &Cluster, settings: &RequestSettings, wishes: &mut Wishes, out: &mut Outbox) {
+    pub fn wish(
+        &mut self,
+        cluster: &Cluster,
+        settings: &RequestSettings,
+        fake_pod_sets: &mut FakePodSets,
+        out: &mut Outbox,
+    ) {
         let open = cluster.capacity.requests.iter().filter(|(_, request)| !request.ended);
         let mut ours = Vec::from_iter(open.filter_map(|(key, it)| Some((key, it, reach_of(it, settings)?))));
         let mut known = std::mem::take(&mut self.0);
@@ -89,14 +95,14 @@ impl Requests {
                 (Err(end), _) => case.end = Some(end),
                 (Ok(None), _) => {}
                 (Ok(Some(sets)), None) => {
-                    if wishes.add(origin, &sets, reach, true) == 0 {
+                    if fake_pod_sets.add(origin, &sets, reach, true) == 0 {
                         let message = format!("It waits, as {TOO_MANY}");
                         case.verdict = Some(Condition::new("Provisioned", false, "CapacityIsNotProvisioned", message));
                     }
                 }
                 (Ok(Some(sets)), Some(_)) => {
                     let unclaimed = case.unclaimed(sets, consumers.get(key).map_or(&[], Vec::as_slice));
-                    wishes.add(origin, &unclaimed, Reach::Coming, false);
+                    fake_pod_sets.add(origin, &unclaimed, Reach::Coming, false);
                 }
             }
         }
@@ -104,7 +110,7 @@ impl Requests {
 
     pub fn on_lot(
         &mut self,
-        (wish, lot): (&Wish, &Lot),
+        (wish, result): (&FakePodSet, &BatchResult),
         cluster: &Cluster,
         groups: &mut [Group],
         (settings, health): (&RequestSettings, &HealthSettings),
@@ -112,8 +118,8 @@ impl Requests {
     ) {
         let Some(case) = self.0.get_mut(&wish.origin).filter(|case| case.provisioned.is_none()) else { return };
         let (pods, buys) = (counted(wish.pods.len(), "pod"), wish.reach == Reach::New);
-        if let Some(fitting) = lot.refused {
-            let why = lot.unhelped.first().map(|unhelped| format!(": {unhelped}")).unwrap_or_default();
+        if let Some(fitting) = result.refused {
+            let why = result.unhelped.first().map(|unhelped| format!(": {unhelped}")).unwrap_or_default();
             let message =
                 format!("There {} room for {fitting} of its {pods}{why}", if buys { "would be" } else { "is" });
             if !buys && cluster.capacity.requests.get(&wish.origin).is_some_and(|request| request.no_retry) {
@@ -130,13 +136,13 @@ impl Requests {
                     .filter(|it| suppliers.contains(&it.name))
                     .for_each(|it| it.disown(since, health, now));
             }
-        } else if lot.ready == wish.pods.len() {
+        } else if result.ready == wish.pods.len() {
             let reason = if buys { "CapacityIsProvisioned" } else { "CapacityIsFound" };
             let message = format!("There is room for its {pods} on nodes that are ready");
             (case.verdict, case.provisioned) = (Some(Condition::new("Provisioned", true, reason, message)), Some(now));
         } else {
             let (suppliers, _) = case.purchases.get_or_insert_with(|| (BTreeSet::new(), now));
-            suppliers.extend(lot.suppliers.iter().map(|at| groups[*at].name.clone()));
+            suppliers.extend(result.suppliers.iter().map(|at| groups[*at].name.clone()));
             let message = format!("Nodes are on their way for its {pods}");
             case.verdict = Some(Condition::new("Provisioned", false, "CapacityIsNotProvisioned", message));
         }
@@ -176,9 +182,9 @@ impl Case {
             }
             (_, Err(template)) => failed("FailedToCreatePods", format!("There is no PodTemplate {template}")),
             (_, Ok(sets))
-                if sets.iter().map(|(_, count)| u64::from(*count)).sum::<u64>() > MOST_OF_ONE_OBJECT.into() =>
+                if sets.iter().map(|(_, count)| u64::from(*count)).sum::<u64>() > MAX_OF_ONE_OBJECT.into() =>
             {
-                failed("FailedToCreatePods", format!("It asks for more than {MOST_OF_ONE_OBJECT} pods"))
+                failed("FailedToCreatePods", format!("It asks for more than {MAX_OF_ONE_OBJECT} pods"))
             }
             (_, Ok(sets)) => Ok(self.retry.is_none_or(|(at, _)| now >= at).then_some(sets)),
         }

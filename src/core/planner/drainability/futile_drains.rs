@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Cluster, Name, Pod, Taint, Time, keys};
 
 /// Beyond this, the workload that was learned first is forgotten.
-const MOST_WORKLOADS: usize = 100;
+const MAX_WORKLOADS: usize = 100;
 /// How often the cluster is searched for each workload's pods.
 const RECHECK: Duration = Duration::from_mins(10);
 /// A StatefulSet keeps its name when its template changes, and changes this label on its pods.
@@ -67,7 +67,7 @@ impl FutileDrains {
     }
 
     pub fn keep_within_bounds(&mut self, now: Time) {
-        self.0.drain(..self.0.len().saturating_sub(MOST_WORKLOADS));
+        self.0.drain(..self.0.len().saturating_sub(MAX_WORKLOADS));
         self.0.iter_mut().for_each(|workload| workload.last_seen = workload.last_seen.min(now));
     }
 
@@ -107,10 +107,10 @@ mod tests {
     #[test]
     fn the_oldest_workload_gives_way_and_those_without_pods_are_forgotten() {
         let (mut drains, start) = (FutileDrains::default(), Time::from_seconds(0));
-        (0..=MOST_WORKLOADS).for_each(|number| drains.learn(&pinned(number), &"node".into(), start));
-        assert_eq!([0, 1, MOST_WORKLOADS].map(|number| drains.would_return(&pinned(number))), [false, true, true]);
+        (0..=MAX_WORKLOADS).for_each(|number| drains.learn(&pinned(number), &"node".into(), start));
+        assert_eq!([0, 1, MAX_WORKLOADS].map(|number| drains.would_return(&pinned(number))), [false, true, true]);
         drains.review(&Cluster::default(), start + RECHECK / 2);
-        assert_eq!(drains.0.len(), MOST_WORKLOADS, "the watch may not show the pod yet");
+        assert_eq!(drains.0.len(), MAX_WORKLOADS, "the watch may not show the pod yet");
         drains.review(&Cluster::default(), start + RECHECK);
         assert!(drains.is_empty());
     }

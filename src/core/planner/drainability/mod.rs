@@ -9,7 +9,7 @@ use crate::model::{
     Budget, Cluster, HashMap, Identity, Key, Kind, NodeId, Pod, SafeToEvict, SelectorIndex, Skip, Time, address, keys,
 };
 use crate::planner::settings::DrainabilitySettings;
-use crate::planner::types::{Blocker, Keep};
+use crate::planner::types::{BlockingPodReason, UnremovableReason};
 
 #[derive(Debug, PartialEq)]
 pub(in crate::planner) enum Verdict {
@@ -19,7 +19,7 @@ pub(in crate::planner) enum Verdict {
     Moves,
     /// It needs no room elsewhere, but the node waits for it to end.
     Finishes,
-    Blocks(Blocker),
+    Blocks(BlockingPodReason),
 }
 
 /// The rules, and what is left of each PodDisruptionBudget as drains are planned.
@@ -67,13 +67,13 @@ impl<'a> Drainability<'a> {
     pub fn judge(&self, pod: &Pod) -> Verdict {
         let (traits, settings) = (&pod.traits, self.settings);
         if traits.unreadable {
-            return Verdict::Blocks(Blocker::Unreadable);
+            return Verdict::Blocks(BlockingPodReason::Unreadable);
         }
         if traits.mirror || pod.is_long_terminating(self.now) {
             return Verdict::Stays;
         }
         if self.futile_drains.would_return(pod) {
-            return Verdict::Blocks(Blocker::ComesBack);
+            return Verdict::Blocks(BlockingPodReason::ComesBack);
         }
         if self.cluster.is_expendable(pod) {
             // It is still evicted, which its budget would refuse.
@@ -83,12 +83,12 @@ impl<'a> Drainability<'a> {
             return Verdict::Blocks(blocker);
         }
         if let Some(excess) = traits.set_aside.as_deref().filter(|_| !traits.daemon) {
-            return Verdict::Blocks(Blocker::Skipped(Skip::TooLarge(*excess)));
+            return Verdict::Blocks(BlockingPodReason::Skipped(Skip::TooLarge(*excess)));
         }
         match traits.safe_to_evict {
             _ if traits.daemon => Verdict::Stays,
             _ if traits.undisturbed_until.is_some_and(|until| self.now < until) => {
-                Verdict::Blocks(Blocker::DoNotDisrupt)
+                Verdict::Blocks(BlockingPodReason::DoNotDisrupt)
             }
             Some(SafeToEvict::Yes) => Verdict::Moves,
             Some(SafeToEvict::OnCompletion) => Verdict::Finishes,
@@ -98,7 +98,7 @@ impl<'a> Drainability<'a> {
 
     /// The node's pods that need a new home, and one that must finish first. Of several pods that keep it, the first by
     /// name is given, whatever the order in which they were seen.
-    pub fn movers(&self, node: NodeId) -> Result<(Vec<&'a Pod>, Option<Key>), Keep> {
+    pub fn movers(&self, node: NodeId) -> Result<(Vec<&'a Pod>, Option<Key>), UnremovableReason> {
         let (mut movers, mut finishing, mut blocking) = (Vec::new(), Vec::new(), Vec::new());
         for pod in self.cluster.pods_on(node) {
             match self.judge(pod) {
@@ -109,7 +109,7 @@ impl<'a> Drainability<'a> {
             }
         }
         match blocking.into_iter().min_by(|one, other| one.0.cmp(&other.0)) {
-            Some((pod, blocker)) => Err(Keep::Blocked(pod, blocker)),
+            Some((pod, blocker)) => Err(UnremovableReason::Blocked(pod, blocker)),
             None => Ok((movers, finishing.into_iter().min())),
         }
     }
@@ -130,35 +130,36 @@ impl<'a> Drainability<'a> {
         covered
     }
 
-    fn owner_blocker(&self, pod: &Pod) -> Option<Blocker> {
+    fn owner_blocker(&self, pod: &Pod) -> Option<BlockingPodReason> {
         let reference = pod.traits.owner.as_ref()?;
         if reference.is_foreign() && !pod.traits.daemon {
-            return Some(Blocker::ForeignController(reference.kind.clone()));
+            return Some(BlockingPodReason::ForeignController(reference.kind.clone()));
         }
         let kind = reference.built_in?;
         if self.cluster.outages.affect(kind) {
-            return Some(Blocker::Skipped(Skip::KindUnavailable(kind)));
+            return Some(BlockingPodReason::Skipped(Skip::KindUnavailable(kind)));
         }
-        let Some(owner) = self.cluster.owner_of(pod) else { return Some(Blocker::OwnerMissing) };
+        let Some(owner) = self.cluster.owner_of(pod) else { return Some(BlockingPodReason::OwnerMissing) };
         let replicated = matches!(kind, Kind::ReplicaSet | Kind::ReplicationController);
-        (replicated && owner.replicas < self.settings.min_replica_count).then_some(Blocker::TooFewReplicas)
+        (replicated && owner.replicas < self.settings.min_replica_count).then_some(BlockingPodReason::TooFewReplicas)
     }
 
     /// For a pod whose verdict is `first`: also those that would hold once that is mended.
-    pub fn every_blocker(&self, pod: &Pod, first: Blocker) -> Vec<Blocker> {
+    pub fn every_blocker(&self, pod: &Pod, first: BlockingPodReason) -> Vec<BlockingPodReason> {
         let is_waived = pod.traits.safe_to_evict == Some(SafeToEvict::Yes) || self.cluster.is_expendable(pod);
         let others = self.blockers(pod).filter(|other| *other != first && !is_waived && !pod.traits.unreadable);
         [first.clone()].into_iter().chain(others).collect()
     }
 
-    fn blockers(&self, pod: &Pod) -> impl Iterator<Item = Blocker> {
+    fn blockers(&self, pod: &Pod) -> impl Iterator<Item = BlockingPodReason> {
         let (traits, settings) = (&pod.traits, self.settings);
         let of_owner = match &traits.owner {
-            None => Some(Blocker::NoController),
+            None => Some(BlockingPodReason::NoController),
             Some(owner) => {
                 let is_known =
                     matches!(owner.kind.as_str(), "ReplicaSet" | "ReplicationController" | "Job" | "StatefulSet");
-                (settings.skip_custom_controllers && !is_known).then(|| Blocker::CustomController(owner.kind.clone()))
+                (settings.skip_custom_controllers && !is_known)
+                    .then(|| BlockingPodReason::CustomController(owner.kind.clone()))
             }
         };
         let is_young_system_pod = settings.skip_system_pods
@@ -167,21 +168,21 @@ impl<'a> Drainability<'a> {
             && self.guard(pod) == Guard::None;
         let all = [
             of_owner,
-            is_young_system_pod.then_some(Blocker::YoungSystemPod),
-            (traits.safe_to_evict == Some(SafeToEvict::No)).then_some(Blocker::NotSafeToEvict),
-            traits.local_volume.clone().filter(|_| settings.skip_local_storage).map(Blocker::LocalStorage),
+            is_young_system_pod.then_some(BlockingPodReason::YoungSystemPod),
+            (traits.safe_to_evict == Some(SafeToEvict::No)).then_some(BlockingPodReason::NotSafeToEvict),
+            traits.local_volume.clone().filter(|_| settings.skip_local_storage).map(BlockingPodReason::LocalStorage),
             self.budget_blocker(pod),
         ];
         all.into_iter().flatten()
     }
 
-    fn budget_blocker(&self, pod: &Pod) -> Option<Blocker> {
+    fn budget_blocker(&self, pod: &Pod) -> Option<BlockingPodReason> {
         match self.guard(pod) {
             Guard::One(at) if self.left[at] == 0 => match self.budgets[at] {
-                (key, Budget { disruptions_allowed: 0, .. }) => Some(Blocker::Budget(key.clone())),
-                (key, _) => Some(Blocker::BudgetSetAside(key.clone())),
+                (key, Budget { disruptions_allowed: 0, .. }) => Some(BlockingPodReason::Budget(key.clone())),
+                (key, _) => Some(BlockingPodReason::BudgetSetAside(key.clone())),
             },
-            Guard::Several => Some(Blocker::SeveralBudgets),
+            Guard::Several => Some(BlockingPodReason::SeveralBudgets),
             _ => None,
         }
     }

@@ -12,7 +12,7 @@ use super::terminate::Terminating;
 use super::{Backoff, CLOUD_LAG, LastRefusal, Ownership, Trial};
 use crate::model::{Name, Taint, Time};
 use crate::planner::memory::GroupMemory;
-use crate::planner::pricing::Tariff;
+use crate::planner::pricing::GroupPrices;
 use crate::planner::read_age::{AgeLimit, Replies};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
@@ -44,7 +44,7 @@ pub(in crate::planner) struct Group {
     pub backoff: Option<Backoff>,
     pub learned: Option<Learned>,
     pub trials: Vec<Trial>,
-    pub tariff: Tariff,
+    pub prices: GroupPrices,
     /// Of the nodes last ordered, for the metrics.
     pub gpu: Option<Gpu>,
     pub last_raised: Option<Time>,

@@ -16,7 +16,7 @@ use crate::planner::settings::HealthSettings;
 use crate::planner::types::{Action, Failure, FailureKind, Notice, Outbox};
 
 const FIRST_POLL: Duration = Duration::from_secs(1);
-const LONGEST_POLL: Duration = Duration::from_secs(5);
+const MAX_POLL: Duration = Duration::from_secs(5);
 /// The cloud dates its answers in whole seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 /// A shortfall that we did not cause may be this much older than our first sight of it.
@@ -183,7 +183,7 @@ impl Group {
         } else if out.reached(wait.since + limit) {
             self.write_off(Failure::timeout(&self.name, limit), health, out);
         } else if out.reached(wait.next_poll) {
-            wait.next_poll = now + ((now - wait.since) / 4).clamp(FIRST_POLL, LONGEST_POLL);
+            wait.next_poll = now + ((now - wait.since) / 4).clamp(FIRST_POLL, MAX_POLL);
             out.reached(wait.next_poll);
             // The first poll mostly finds the instances listed, which leaves nothing to ask.
             let unexplained = wait.suspected.is_none() && self.read_asked > wait.last_delivery;

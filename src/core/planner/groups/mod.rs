@@ -41,7 +41,7 @@ pub(super) const CLOUD_LAG: Duration = Duration::from_secs(20);
 /// How long after a planner's last write to the cloud another may take over and trust what it reads.
 pub const HAND_OVER_DELAY: Duration = Duration::from_secs(10);
 const LISTING_INTERVAL: Duration = Duration::from_secs(60);
-const SHORTEST_LISTING_INTERVAL: Duration = Duration::from_secs(10);
+const MIN_LISTING_INTERVAL: Duration = Duration::from_secs(10);
 /// What was learned of a group is kept for this long after it has gone, since its tags may only have been rewritten.
 const GONE_GROUP_REMEMBERED: Duration = Duration::from_hours(24);
 
@@ -88,7 +88,7 @@ impl Groups {
     /// A node that no group lists may mean that one has changed.
     pub fn list_soon(&mut self) {
         if let Some(listed) = self.last_listed.filter(|_| self.listing.failures == 0) {
-            self.listing.not_before = self.listing.not_before.min(listed + SHORTEST_LISTING_INTERVAL);
+            self.listing.not_before = self.listing.not_before.min(listed + MIN_LISTING_INTERVAL);
         }
     }
 
@@ -167,7 +167,7 @@ impl Groups {
         if read.names.is_none() {
             // Nothing would show that the first listing has left a group out, so a second follows soon.
             reader.not_before =
-                out.now + if self.last_listed.is_some() { LISTING_INTERVAL } else { SHORTEST_LISTING_INTERVAL };
+                out.now + if self.last_listed.is_some() { LISTING_INTERVAL } else { MIN_LISTING_INTERVAL };
             self.last_listed = Some(read.asked);
         }
         if self.error.take().is_some() {

@@ -16,7 +16,7 @@ use crate::planner::types::{Notice, Outbox};
 const FIRST_WARNING: Duration = Duration::from_hours(1);
 const BETWEEN_WARNINGS: Duration = Duration::from_hours(6);
 /// The longest that the cloud is given to terminate an instance that a lower size has made one too many.
-const LONGEST_SCALE_IN: Duration = Duration::from_mins(2);
+const MAX_SCALE_IN: Duration = Duration::from_mins(2);
 const SCALE_IN_POLL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl Group {
         if self.resizing.is_lowering() {
             return true;
         }
-        let Some(lowered_by) = self.owed.lowered_by.filter(|at| now < *at + LONGEST_SCALE_IN) else { return false };
+        let Some(lowered_by) = self.owed.lowered_by.filter(|at| now < *at + MAX_SCALE_IN) else { return false };
         let is_unsettled = self.read_asked < lowered_by + CLOUD_LAG || self.filled > self.cloud.desired;
         if is_unsettled {
             self.read_soon((lowered_by + CLOUD_LAG).max(self.read_asked + SCALE_IN_POLL));

@@ -16,7 +16,7 @@ use crate::planner::types::{Action, Outbox, WriteRefusal};
 /// An instance that is in service this long after its termination has come back from a warm pool.
 const BACK_IN_SERVICE: Duration = Duration::from_secs(60);
 const DOUBT_POLL: Duration = Duration::from_secs(2);
-const MOST_ATTEMPTS: u32 = 20;
+const MAX_ATTEMPTS: u32 = 20;
 
 #[derive(Default)]
 pub(super) struct Terminating {
@@ -213,7 +213,7 @@ impl Group {
                 true => CallState::InDoubt,
                 false => CallState::ToRepeat,
             },
-            Err(error) if call.attempts >= MOST_ATTEMPTS => CallState::Refused(error.message),
+            Err(error) if call.attempts >= MAX_ATTEMPTS => CallState::Refused(error.message),
             Err(error) if error.kind == CloudErrorKind::Transient => CallState::ToRepeat,
             // It has left the group by some other hand, which a read will confirm.
             Err(error) if error.kind == CloudErrorKind::NotFound => CallState::InDoubt,
@@ -266,7 +266,7 @@ impl Group {
                 }
                 (CallState::InDoubt, Some(_)) if cannot_be_stale => {
                     call.state = match call.attempts {
-                        ..MOST_ATTEMPTS => CallState::ToRepeat,
+                        ..MAX_ATTEMPTS => CallState::ToRepeat,
                         _ => CallState::Refused("the cloud does not answer the call to terminate it".into()),
                     };
                     true

@@ -8,7 +8,7 @@ use self::quotas::QuotaUsage;
 use crate::model::{Cluster, Name, Node, keys};
 use crate::planner::settings::{Bounds, LimitSettings};
 use crate::planner::templates::Shape;
-use crate::planner::types::Refusal;
+use crate::planner::types::NoScaleUpReason;
 
 const GIB: i64 = 1 << 30;
 
@@ -53,19 +53,19 @@ impl<'a> Totals<'a> {
     }
 
     /// The cloud picks the zone, so a quota must hold whichever that is.
-    pub fn may_add(&self, shape: &Shape, count: u32) -> Result<(), Refusal> {
+    pub fn may_add(&self, shape: &Shape, count: u32) -> Result<(), NoScaleUpReason> {
         if self.limits.max_nodes.is_some_and(|max| self.nodes + count > max) {
-            return Err(Refusal::MaxNodesTotal);
+            return Err(NoScaleUpReason::MaxNodesTotal);
         }
         let exceeded: Vec<_> = self
-            .crossed(&shape.blueprints[0].node, |total, amount, bounds| {
+            .crossed(&shape.template_nodes[0].node, |total, amount, bounds| {
                 total.saturating_add(amount * i64::from(count)) > bounds.max
             })
             .collect();
         if !exceeded.is_empty() {
-            return Err(Refusal::OverLimit(exceeded));
+            return Err(NoScaleUpReason::OverLimit(exceeded));
         }
-        shape.blueprints.iter().try_for_each(|blueprint| self.quotas.may_add(&blueprint.node, count))
+        shape.template_nodes.iter().try_for_each(|template_node| self.quotas.may_add(&template_node.node, count))
     }
 
     /// The first resource that would fall below its minimum.

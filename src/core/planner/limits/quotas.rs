@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Map, json};
 
 use crate::model::{Cluster, Key, Kind, Name, Node, Quota, Skip};
-use crate::planner::types::{Condition, Refusal, Status};
-use crate::scheduler::Misfit;
+use crate::planner::types::{Condition, NoScaleUpReason, Status};
+use crate::scheduler::FilterFailure;
 
 #[derive(Clone)]
 pub(in crate::planner) struct QuotaUsage<'a> {
@@ -31,9 +31,11 @@ impl<'a> QuotaUsage<'a> {
         }
     }
 
-    pub fn may_add(&self, node: &Node, count: u32) -> Result<(), Refusal> {
+    pub fn may_add(&self, node: &Node, count: u32) -> Result<(), NoScaleUpReason> {
         if self.are_unknown {
-            return Err(Refusal::Misfit(Misfit::Skipped(Skip::KindUnavailable(Kind::CapacityQuota))));
+            return Err(NoScaleUpReason::FilterFailure(FilterFailure::Skipped(Skip::KindUnavailable(
+                Kind::CapacityQuota,
+            ))));
         }
         self.each().filter(|(_, quota, _)| applies(quota, node)).try_for_each(|(key, quota, first)| {
             let exceeded = quota.limits.iter().zip(&self.used[first..]).filter_map(|((resource, limit), used)| {
@@ -41,7 +43,11 @@ impl<'a> QuotaUsage<'a> {
                 (added > 0 && used.saturating_add(added) > *limit).then(|| resource.clone())
             });
             let resources = Vec::from_iter(exceeded);
-            if resources.is_empty() { Ok(()) } else { Err(Refusal::OverQuota { quota: key.name.clone(), resources }) }
+            if resources.is_empty() {
+                Ok(())
+            } else {
+                Err(NoScaleUpReason::OverQuota { quota: key.name.clone(), resources })
+            }
         })
     }
 

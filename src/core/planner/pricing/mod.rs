@@ -1,19 +1,19 @@
-//! Prices and overlays: each group's [`Tariff`], worked out again only when something behind it has changed.
+//! Prices and overlays: each group's [`GroupPrices`], worked out again only when something behind it has changed.
 
 mod lists;
 mod overlays;
+mod prices;
 mod spend;
-mod tariff;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub(super) use tariff::Tariff;
+pub(super) use prices::GroupPrices;
 use tideline_cloudprovider::{CapacityType, CloudError, GroupTemplate, Price};
 
 use self::lists::PriceLists;
 use self::overlays::{Offering, Overlays};
-use self::tariff::Book;
+use self::prices::PriceLookup;
 use crate::model::{Cluster, Key, Kind, Name, Overlay};
 use crate::planner::census::Census;
 use crate::planner::groups::Group;
@@ -46,9 +46,9 @@ impl Pricing {
         let same = |a: &Option<Arc<GroupTemplate>>, b: &Option<Arc<GroupTemplate>>| {
             a.as_ref().map(Arc::as_ptr) == b.as_ref().map(Arc::as_ptr)
         };
-        for Group { cloud, tariff, .. } in groups.iter_mut() {
-            if !same(&cloud.template, &tariff.listed) && !same(&cloud.template, &tariff.furnished) {
-                (tariff.listed, self.settled_for) = (cloud.template.clone(), None);
+        for Group { cloud, prices, .. } in groups.iter_mut() {
+            if !same(&cloud.template, &prices.listed) && !same(&cloud.template, &prices.furnished) {
+                (prices.listed, self.settled_for) = (cloud.template.clone(), None);
             }
         }
         let written = || cluster.overlays.iter().chain(&cluster.file_overlays).map(|(key, it)| (&key.name, it));
@@ -59,10 +59,10 @@ impl Pricing {
         if self.settled_for.replace(groups.len()) != Some(groups.len()) {
             self.settle(groups, cluster.overlays.len(), statuses, out);
         }
-        let book = Book { lists: &self.lists, overlays: &self.overlays };
-        for Group { name, cloud, tariff, .. } in groups.iter_mut() {
-            cloud.template.clone_from(&tariff.furnished);
-            tariff.cover(name, &cloud.instances, book);
+        let lookup = PriceLookup { lists: &self.lists, overlays: &self.overlays };
+        for Group { name, cloud, prices, .. } in groups.iter_mut() {
+            cloud.template.clone_from(&prices.furnished);
+            prices.cover(name, &cloud.instances, lookup);
         }
         if settings.asks_the_cloud {
             self.lists.read_if_due(CapacityType::OnDemand, out);
@@ -90,7 +90,7 @@ impl Pricing {
     }
 
     fn settle(&mut self, groups: &mut [Group], in_cluster: usize, statuses: &mut Statuses, out: &mut Outbox) {
-        let templates = groups.iter().filter_map(|group| Some((group.name.as_str(), group.tariff.listed.as_deref()?)));
+        let templates = groups.iter().filter_map(|group| Some((group.name.as_str(), group.prices.listed.as_deref()?)));
         let offerings = templates.flat_map(|(group, template)| {
             template.machines.iter().map(move |machine| Offering { group, template, machine })
         });
@@ -110,14 +110,14 @@ impl Pricing {
             out.note(Notice::OverlayIgnored { overlay, fault });
         }
 
-        let book = Book { lists: &self.lists, overlays: &self.overlays };
+        let lookup = PriceLookup { lists: &self.lists, overlays: &self.overlays };
         for group in groups {
-            group.tariff = Tariff::new(&group.name, group.tariff.listed.take(), book);
+            group.prices = GroupPrices::new(&group.name, group.prices.listed.take(), lookup);
         }
     }
 
     fn warn_of_unpriced(&mut self, groups: &[Group], out: &mut Outbox) {
-        let is_unpriced = |group: &&Group| group.tariff.listed.is_some() && group.price_of_next_node().is_none();
+        let is_unpriced = |group: &&Group| group.prices.listed.is_some() && group.price_of_next_node().is_none();
         let unpriced = groups.iter().filter(is_unpriced).map(|group| group.name.clone()).collect();
         let known = std::mem::replace(&mut self.unpriced, unpriced);
         for group in self.unpriced.difference(&known).cloned() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::model::{Cluster, Name, Pod, Time, Uid};
 use crate::planner::groups::has_ended;
 use crate::planner::settings::RemovalSettings;
-use crate::planner::types::{Abort, Action, Notice, Outbox, PodRef};
+use crate::planner::types::{AbortReason, Action, Notice, Outbox, PodRef};
 
 const RETRY: Duration = Duration::from_secs(3);
 /// Beyond its grace period, how long a pod may take to disappear.
@@ -87,7 +87,7 @@ impl Drain {
         cluster: &Cluster,
         settings: &RemovalSettings,
         out: &mut Outbox,
-    ) -> Result<bool, Abort> {
+    ) -> Result<bool, AbortReason> {
         for eviction in &mut self.evictions {
             let ended = || cluster.pod(eviction.pod.uid).is_none_or(|pod| has_ended(pod, out.now));
             if matches!(eviction.state, State::Accepted(_)) && (!eviction.awaited || ended()) {
@@ -110,14 +110,14 @@ impl Drain {
                     if !some_are_ending && out.now >= self.progress_at + settings.max_eviction_time =>
                 {
                     out.note(Notice::EvictionFailed { node: node.clone(), pod: pod(), error: error.clone() });
-                    return Err(Abort::EvictionRefused { pod: eviction.pod.key(), error: error.clone() });
+                    return Err(AbortReason::EvictionRefused { pod: eviction.pod.key(), error: error.clone() });
                 }
                 State::Due(at) | State::Refused { retry: at, .. } if out.reached(*at) => {
                     out.act(Action::Evict { node: node.clone(), pod: pod(), grace: eviction.grace });
                     eviction.state = State::Sent;
                 }
                 State::Accepted(at) if out.reached(*at + eviction.patience) => {
-                    return Err(Abort::PodLingers { pod: eviction.pod.key(), waited: eviction.patience });
+                    return Err(AbortReason::PodLingers { pod: eviction.pod.key(), waited: eviction.patience });
                 }
                 State::Accepted(_) => drop(out.reached(out.now + RECHECK)),
                 _ => {}
@@ -127,12 +127,12 @@ impl Drain {
     }
 
     /// A fresh read shows a pod that the watch did not. Fails once that has gone on for too long.
-    pub fn still_there(&self, pod: &Pod, now: Time) -> Result<(), Abort> {
+    pub fn still_there(&self, pod: &Pod, now: Time) -> Result<(), AbortReason> {
         let patience = self.evictions.iter().find(|eviction| eviction.pod.uid == pod.uid).map_or(SLACK, |e| e.patience);
         if now < self.progress_at + patience {
             Ok(())
         } else {
-            Err(Abort::PodLingers { pod: pod.key(), waited: patience })
+            Err(AbortReason::PodLingers { pod: pod.key(), waited: patience })
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::planner::census::{Census, GroupCensus};
 use crate::planner::groups::{Group, Groups, HAND_OVER_DELAY};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::types::{Outbox, Reading, Reason, RemovalInfo};
+use crate::planner::types::{Outbox, Reading, RemovalInfo, RemovalReason};
 
 /// How long room is held for an evicted pod's replacement, beyond its grace period.
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(5 * 60);
@@ -59,7 +59,7 @@ impl Removals {
             out.rescan = true;
         }
         if let Some(removal) = self.by_node.get_mut(&node).filter(|removal| removal.is_in_flight()) {
-            (removal.info.reason, removal.hands_off) = (Reason::Interrupted, Some(hands_off));
+            (removal.info.reason, removal.hands_off) = (RemovalReason::Interrupted, Some(hands_off));
         }
     }
 
@@ -144,7 +144,7 @@ impl Removals {
 
     /// Undoes what the node's record says, unless a read from `not_before` on shows that its instance is going.
     fn put_back(&mut self, node: Name, group: Name, instance: Name, not_before: Time, now: Time) {
-        let reason = Reason::Underutilized;
+        let reason = RemovalReason::Underutilized;
         let info = RemovalInfo { node: node.clone(), group, instance, reason, empty: true, ready: true, gpu: None };
         self.by_node.entry(node).or_insert_with(|| Removal::new(info, Vec::new(), Step::Orphaned, not_before, now));
     }

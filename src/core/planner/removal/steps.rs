@@ -23,7 +23,9 @@ use crate::planner::groups::{Group, Progress, Termination, is_at_work, retry_del
 use crate::planner::read_age::{AgeLimit, Replies};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::types::{Abort, Action, Blocker, NodeEdit, Notice, Outbox, Reading, RemovalInfo, WriteRefusal};
+use crate::planner::types::{
+    AbortReason, Action, BlockingPodReason, NodeEdit, Notice, Outbox, Reading, RemovalInfo, WriteRefusal,
+};
 
 /// The oldest read of a node that its termination may be based on.
 const READ_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(2), from_a_slow_server: Duration::from_secs(10) };
@@ -149,17 +151,17 @@ impl Removal {
     }
 
     /// Returns the next step, if this one is done.
-    fn take_step(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, Abort> {
+    fn take_step(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, AbortReason> {
         let settings = &context.settings.removal;
         match self.step {
             Step::Mark | Step::Confirm | Step::Drain | Step::Hold if context.winding_down => {
                 self.edited = None;
-                Err(Abort::Stopping)
+                Err(AbortReason::Stopping)
             }
             Step::Mark => match self.edit(NodeEdit::Mark { at: out.now, cordon: settings.cordon }, out) {
                 None => Ok(None),
                 Some(result) => {
-                    result.map_err(Abort::CannotMark)?;
+                    result.map_err(AbortReason::CannotMark)?;
                     out.note(Notice::NodeMarked { node: self.info.node.clone() });
                     let delay = if self.hands_off.is_some() { REREAD } else { settings.delay_after_taint };
                     (self.marked, self.not_before) = (out.now, out.now + delay.min(settings.delay_after_taint));
@@ -176,7 +178,7 @@ impl Removal {
             }
             Step::Drain => {
                 if context.cluster.node(&self.info.node).is_some_and(|node| self.is_overruled_by(node)) {
-                    return Err(Abort::Overruled);
+                    return Err(AbortReason::Overruled);
                 }
                 let drain =
                     self.drain.as_mut().map(|drain| drain.advance(&self.info.node, context.cluster, settings, out));
@@ -209,22 +211,22 @@ impl Removal {
         (is_the_clouds || !in_service) && !group.has_been_told_to_terminate(&self.info.instance)
     }
 
-    fn confirm(&self, pods: &[Pod], context: &Context, now: Time) -> Result<(), Abort> {
-        let group = context.group.as_ref().ok_or(Abort::NotManaged)?;
-        let instance = group.instance(&self.info.instance).ok_or(Abort::NotManaged)?;
+    fn confirm(&self, pods: &[Pod], context: &Context, now: Time) -> Result<(), AbortReason> {
+        let group = context.group.as_ref().ok_or(AbortReason::NotManaged)?;
+        let instance = group.instance(&self.info.instance).ok_or(AbortReason::NotManaged)?;
         if group.filled < group.cloud.min + instance.weight {
-            return Err(Abort::GroupAtMinimum);
+            return Err(AbortReason::GroupAtMinimum);
         }
         if group.would_be_uneven_without(instance) {
-            return Err(Abort::ZonesWouldBeUneven);
+            return Err(AbortReason::ZonesWouldBeUneven);
         }
         let rules = Drainability::new(context.cluster, &context.settings.drainability, now);
         pods.iter().try_for_each(|pod| match rules.judge(pod) {
             Verdict::Stays => Ok(()),
             Verdict::Moves if self.planned.contains(&pod.uid) => Ok(()),
-            Verdict::Moves => Err(Abort::PodArrived(pod.key())),
-            Verdict::Finishes => Err(Abort::PodBlocks(pod.key(), Blocker::StillRunning)),
-            Verdict::Blocks(blocker) => Err(Abort::PodBlocks(pod.key(), blocker)),
+            Verdict::Moves => Err(AbortReason::PodArrived(pod.key())),
+            Verdict::Finishes => Err(AbortReason::PodBlocks(pod.key(), BlockingPodReason::StillRunning)),
+            Verdict::Blocks(blocker) => Err(AbortReason::PodBlocks(pod.key(), blocker)),
         })
     }
 
@@ -244,16 +246,16 @@ impl Removal {
         out.reached(*context.batch_ends)
     }
 
-    fn terminate(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, Abort> {
-        let group = context.group.as_mut().ok_or(Abort::NotManaged)?;
+    fn terminate(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, AbortReason> {
+        let group = context.group.as_mut().ok_or(AbortReason::NotManaged)?;
         match group.termination_progress(&self.info.instance, out) {
-            Progress::Idle if context.winding_down => return Err(Abort::Stopping),
+            Progress::Idle if context.winding_down => return Err(AbortReason::Stopping),
             Progress::Idle => {}
             Progress::Pending => {
                 self.since = out.now;
                 return Ok(None);
             }
-            Progress::Failed(error) => return Err(Abort::CannotTerminate(error)),
+            Progress::Failed(error) => return Err(AbortReason::CannotTerminate(error)),
             Progress::Done => {
                 out.note(Notice::NodeRemoved { removal: self.info.clone(), took: out.now - self.started });
                 return Ok(Some(Step::Ended));
@@ -265,16 +267,16 @@ impl Removal {
         let refusal = match group.terminate(&self.info.instance, group.cloud.min, None, context.cluster, out) {
             Termination::Sent => return Ok(Some(Step::Verify)),
             Termination::NotYet => return Ok(None),
-            Termination::AtMinimum => Abort::GroupAtMinimum,
-            Termination::Uneven => Abort::ZonesWouldBeUneven,
-            Termination::NotInService => Abort::NotManaged,
+            Termination::AtMinimum => AbortReason::GroupAtMinimum,
+            Termination::Uneven => AbortReason::ZonesWouldBeUneven,
+            Termination::NotInService => AbortReason::NotManaged,
             Termination::Refused(refusal @ WriteRefusal::InstanceIsBusy { .. }) => {
                 let node = context.cluster.node_id(&self.info.node);
                 let mut pods = node.into_iter().flat_map(|id| context.cluster.pods_on(id));
                 self.arrived_after_drain = pods.find(|pod| is_at_work(pod, out.now)).cloned();
-                return Err(Abort::Refused(refusal));
+                return Err(AbortReason::Refused(refusal));
             }
-            Termination::Refused(refusal) => Abort::Refused(refusal),
+            Termination::Refused(refusal) => AbortReason::Refused(refusal),
         };
         self.hands_off.as_ref().ok_or(refusal)?;
         out.note(Notice::NodeVacated { node: self.info.node.clone() });
@@ -282,7 +284,7 @@ impl Removal {
     }
 
     /// Whether a read that has just come shows no work on the node.
-    fn is_vacant(&mut self, context: &mut Context, out: &mut Outbox) -> Result<bool, Abort> {
+    fn is_vacant(&mut self, context: &mut Context, out: &mut Outbox) -> Result<bool, AbortReason> {
         self.step = Step::Verify;
         let Some(pods) = self.read(context, out)? else { return Ok(false) };
         let at_work = |pod: &&Pod| is_at_work(pod, out.now);
@@ -291,7 +293,7 @@ impl Removal {
         };
         let Some(drain) = self.drain.as_ref().filter(|drain| drain.covers(pod.uid)) else {
             self.arrived_after_drain = Some(pod.clone());
-            return Err(Abort::PodArrived(pod.key()));
+            return Err(AbortReason::PodArrived(pod.key()));
         };
         drain.still_there(pod, out.now)?;
         (self.not_before, self.since) = (out.now + REREAD, out.now);
@@ -299,31 +301,31 @@ impl Removal {
     }
 
     /// The node's pods, once both they and its group have been read afresh.
-    fn read(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Vec<Pod>>, Abort> {
+    fn read(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Vec<Pod>>, AbortReason> {
         let patience_ends = self.since + context.settings.removal.delay_after_taint + READ_PATIENCE;
         // A drain against the clock cannot wait for a quicker reply. Its termination has a read of its own.
         let is_urgent = self.hands_off.is_some() && self.step == Step::Confirm;
         let is_fresh = is_urgent || self.replies.last_is_fresh(READ_AGE, out.now);
         let Some(reading) = self.reading.take().filter(|_| is_fresh) else {
             if out.reached(patience_ends) {
-                return Err(Abort::CannotRead("the node or its group could not be read in time".into()));
+                return Err(AbortReason::CannotRead("the node or its group could not be read in time".into()));
             }
-            if is_urgent || context.group.as_mut().ok_or(Abort::NotManaged)?.is_fresh(out.now) {
+            if is_urgent || context.group.as_mut().ok_or(AbortReason::NotManaged)?.is_fresh(out.now) {
                 (self.asking, self.read_asked) = (true, out.now);
                 out.act(Action::ReadNode { node: self.info.node.clone() });
             }
             return Ok(None);
         };
         match reading {
-            Err(error) if out.now >= patience_ends => Err(Abort::CannotRead(error)),
+            Err(error) if out.now >= patience_ends => Err(AbortReason::CannotRead(error)),
             Err(_) => {
                 self.not_before = out.now + REREAD;
                 Ok(None)
             }
-            Ok(None) => Err(Abort::CannotRead("the node no longer exists".into())),
-            Ok(Some((node, _))) if node.instance != self.info.instance => Err(Abort::NotManaged),
+            Ok(None) => Err(AbortReason::CannotRead("the node no longer exists".into())),
+            Ok(Some((node, _))) if node.instance != self.info.instance => Err(AbortReason::NotManaged),
             Ok(Some((node, _))) if !node.is_marked_for_removal() || self.is_overruled_by(&node) => {
-                Err(Abort::Overruled)
+                Err(AbortReason::Overruled)
             }
             Ok(Some((_, pods))) => Ok(Some(pods)),
         }

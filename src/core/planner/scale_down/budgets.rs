@@ -1,21 +1,21 @@
 //! How much disruption the operator's budgets still allow.
 
 use crate::planner::census::State;
-use crate::planner::context::Situation;
+use crate::planner::context::ScanContext;
 use crate::planner::removal::Removals;
 use crate::planner::safeguard::Safeguard;
-use crate::planner::types::{Keep, Reason};
+use crate::planner::types::{RemovalReason, UnremovableReason};
 
 /// What is left in one scan. `None` is no limit.
 #[derive(Default)]
-pub(super) struct Leeway {
-    /// In the order of [`Reason::BUDGETED`].
-    nodes: [Option<i64>; Reason::BUDGETED.len()],
+pub(super) struct DisruptionBudgets {
+    /// In the order of [`RemovalReason::BUDGETED`].
+    nodes: [Option<i64>; RemovalReason::BUDGETED.len()],
     evictions: Option<i64>,
 }
 
-impl Leeway {
-    pub fn new(Situation { cluster, census, settings, now, .. }: Situation, removals: &Removals) -> Self {
+impl DisruptionBudgets {
+    pub fn new(ScanContext { cluster, census, settings, now, .. }: ScanContext, removals: &Removals) -> Self {
         let budgets = &settings.budgets;
         if budgets.rules.is_empty() && budgets.evictions_per_hour.is_none() || !Safeguard::KeepWithinBudgets.holds() {
             return Self::default();
@@ -36,23 +36,23 @@ impl Leeway {
             let rules = in_force.iter().filter(|rule| rule.reasons.is_empty() || rule.reasons.contains(&reason));
             let allowed = rules.map(|rule| rule.nodes.of(started.into()).ceil() as i64).min()?;
             // Or broken nodes would be kept for being broken.
-            Some(allowed - leaving - if reason == Reason::Unready { 0 } else { unready })
+            Some(allowed - leaving - if reason == RemovalReason::Unready { 0 } else { unready })
         };
         let owed: usize = removals.draining(cluster).map(|node| cluster.evictions_to_empty(node)).sum();
         let made = i64::from(removals.evictions.in_the_last_hour(now));
         Self {
-            nodes: Reason::BUDGETED.map(left),
+            nodes: RemovalReason::BUDGETED.map(left),
             evictions: budgets.evictions_per_hour.map(|most| i64::from(most) - made - owed as i64),
         }
     }
 
-    pub fn check(&self, reason: Reason, nodes: usize, evictions: usize) -> Result<(), Keep> {
-        let budgeted = if reason == Reason::Consolidated { Reason::Underutilized } else { reason };
-        let Some(at) = Reason::BUDGETED.iter().position(|known| *known == budgeted) else { return Ok(()) };
+    pub fn check(&self, reason: RemovalReason, nodes: usize, evictions: usize) -> Result<(), UnremovableReason> {
+        let budgeted = if reason == RemovalReason::Consolidated { RemovalReason::Underutilized } else { reason };
+        let Some(at) = RemovalReason::BUDGETED.iter().position(|known| *known == budgeted) else { return Ok(()) };
         if self.nodes[at].is_some_and(|left| left < nodes as i64) {
-            Err(Keep::DisruptionBudget(budgeted))
+            Err(UnremovableReason::DisruptionBudget(budgeted))
         } else if evictions > 0 && self.evictions.is_some_and(|left| left < evictions as i64) {
-            Err(Keep::EvictionCap { evictions })
+            Err(UnremovableReason::EvictionCap { evictions })
         } else {
             Ok(())
         }

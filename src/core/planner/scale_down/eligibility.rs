@@ -6,11 +6,11 @@ use tideline_cloudprovider::GroupOverrides;
 
 use crate::model::{Cluster, Name, Node, NodeId, Resources, Slot, Time, keys};
 use crate::planner::census::{Member, State};
-use crate::planner::context::Situation;
+use crate::planner::context::ScanContext;
 use crate::planner::groups::Group;
 use crate::planner::headroom::Load;
 use crate::planner::settings::ScaleDownSettings;
-use crate::planner::types::{Keep, Utilization};
+use crate::planner::types::{UnremovableReason, Utilization};
 use crate::scheduler::Sandbox;
 
 /// Somebody else's hard taint is taken to mean a removal in progress for this long.
@@ -39,8 +39,8 @@ pub(in crate::planner) struct Usage {
 
 impl<'c> Candidate<'c> {
     /// Measures the node, whether or not its state lets it go.
-    pub fn new(member: &'c Member, at: usize, group: &Group, sandbox: &Sandbox, situation: Situation) -> Self {
-        let Situation { cluster, supply, settings, now, .. } = situation;
+    pub fn new(member: &'c Member, at: usize, group: &Group, sandbox: &Sandbox, context: ScanContext) -> Self {
+        let ScanContext { cluster, supply, settings, now, .. } = context;
         let (node, slot) = (&member.node, &cluster.slots()[member.id]);
         let gauge = Gauge { cluster, sandbox, settings: &settings.scale_down, now };
         let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
@@ -53,42 +53,46 @@ impl<'c> Candidate<'c> {
     }
 
     /// A node that never became ready may never have said what it offers. If nothing runs on it, that is no matter.
-    pub fn check_use_is_known(&self) -> Result<(), Keep> {
+    pub fn check_use_is_known(&self) -> Result<(), UnremovableReason> {
         let lacking = self.usage.lacking.clone().filter(|_| self.member.state == State::Ready || !self.usage.vacant);
-        lacking.map_or(Ok(()), |resource| Err(Keep::NoAllocatable(resource)))
+        lacking.map_or(Ok(()), |resource| Err(UnremovableReason::NoAllocatable(resource)))
     }
 
     /// However heavy its daemons, a node that runs nothing else is of no use. A negative threshold keeps even that.
-    pub fn check_underused(&self) -> Result<(), Keep> {
+    pub fn check_underused(&self) -> Result<(), UnremovableReason> {
         self.check_use_is_known()?;
         let Usage { ref utilization, threshold, vacant, .. } = self.usage;
         if utilization.value > threshold && (!vacant || threshold < 0.0) {
-            return Err(Keep::Utilized { utilization: utilization.clone(), threshold });
+            return Err(UnremovableReason::Utilized { utilization: utilization.clone(), threshold });
         }
         Ok(())
     }
 }
 
 /// Whether the node's own state and annotations, and what can be seen of it, let it be removed at all.
-pub(super) fn check_state(member: &Member, sandbox: &Sandbox, situation: Situation) -> Result<(), Keep> {
-    let Situation { cluster, settings, now, .. } = situation;
+pub(super) fn check_state(member: &Member, sandbox: &Sandbox, context: ScanContext) -> Result<(), UnremovableReason> {
+    let ScanContext { cluster, settings, now, .. } = context;
     let (node, settings) = (&member.node, &settings.scale_down);
     let tainted_at = node.taint(keys::HARD_TAINT).map(|taint| Time::from_seconds(taint.value.parse().unwrap_or(0)));
     match member.state {
-        _ if node.unreadable => return Err(Keep::Unreadable),
-        _ if node.scale_down_disabled => return Err(Keep::Annotated),
-        _ if tainted_at.is_some_and(|at| now < at + FOREIGN_TAINT_RESPECTED) => return Err(Keep::BeingDeleted),
-        State::BeingDeleted | State::Parked => return Err(Keep::BeingDeleted),
-        State::Starting => return Err(Keep::Starting),
-        State::Suspended => return Err(Keep::Suspended),
-        State::Unready | State::LacksDevices if !settings.unready_enabled => return Err(Keep::UnreadyRemovalDisabled),
+        _ if node.unreadable => return Err(UnremovableReason::Unreadable),
+        _ if node.scale_down_disabled => return Err(UnremovableReason::Annotated),
+        _ if tainted_at.is_some_and(|at| now < at + FOREIGN_TAINT_RESPECTED) => {
+            return Err(UnremovableReason::BeingDeleted);
+        }
+        State::BeingDeleted | State::Parked => return Err(UnremovableReason::BeingDeleted),
+        State::Starting => return Err(UnremovableReason::Starting),
+        State::Suspended => return Err(UnremovableReason::Suspended),
+        State::Unready | State::LacksDevices if !settings.unready_enabled => {
+            return Err(UnremovableReason::UnreadyRemovalDisabled);
+        }
         State::Ready | State::Unready | State::LacksDevices => {}
     }
     if let Some(kind) = cluster.kind_awaited_by_scale_down() {
-        return Err(Keep::KindUnavailable(kind));
+        return Err(UnremovableReason::KindUnavailable(kind));
     }
     if member.state == State::Ready && !sandbox.knows_device_usage(member.id) {
-        return Err(Keep::DeviceUseUnknown);
+        return Err(UnremovableReason::DeviceUseUnknown);
     }
     Ok(())
 }
@@ -118,7 +122,7 @@ impl Gauge<'_, '_> {
         let Self { cluster, sandbox, settings, now } = *self;
         let slot = &cluster.slots()[id];
         let mut requested = slot.requested.clone();
-        sandbox.guests(id).iter().for_each(|pod| requested.add(&pod.needs.requests));
+        sandbox.added_pods(id).iter().for_each(|pod| requested.add(&pod.needs.requests));
         if slot.terminating > 0 {
             let gone = cluster.pods_on(id).filter(|pod| pod.is_long_terminating(now) && !pod.belongs_to_node());
             gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));

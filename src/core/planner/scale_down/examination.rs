@@ -1,22 +1,26 @@
 //! Putting the one node that a scan was asked about through every test.
 
-use super::allowance::Allowance;
 use super::eligibility::Candidate;
-use super::rehearsal::{Rehearsal, stranded};
+use super::limits::ScaleDownLimits;
+use super::removal_simulator::{RemovalSimulator, stranded};
 use crate::model::Cluster;
-use crate::planner::types::Keep;
+use crate::planner::types::UnremovableReason;
 
 /// The tests that a candidate fails, once the rehearsal has moved the pods of the nodes that are unneeded.
 pub(super) fn failed_tests<'a>(
     candidate: &Candidate,
     cluster: &'a Cluster,
-    allowance: &Allowance,
-    rehearsal: &mut Rehearsal<'_, 'a>,
-) -> Vec<Keep> {
+    limits: &ScaleDownLimits,
+    removal_simulator: &mut RemovalSimulator<'_, 'a>,
+) -> Vec<UnremovableReason> {
     let node = candidate.member.id;
-    let tests = [allowance.check(candidate), candidate.check_underused(), rehearsal.rules.movers(node).map(drop)];
-    let pods = cluster.pods_on(node).chain(rehearsal.sandbox.guests(node).iter().copied());
-    let pods = pods.filter(|pod| cluster.needs_a_new_home(pod)).collect();
-    let stranded = stranded(rehearsal.sandbox, &mut rehearsal.packer, candidate, pods, usize::MAX);
-    tests.into_iter().filter_map(Result::err).chain(stranded.iter().map(|pod| Keep::NoRoomFor(pod.key()))).collect()
+    let tests = [limits.check(candidate), candidate.check_underused(), removal_simulator.rules.movers(node).map(drop)];
+    let pods = cluster.pods_on(node).chain(removal_simulator.sandbox.added_pods(node).iter().copied());
+    let pods = pods.filter(|pod| cluster.needs_rescheduling(pod)).collect();
+    let stranded = stranded(removal_simulator.sandbox, &mut removal_simulator.packer, candidate, pods, usize::MAX);
+    tests
+        .into_iter()
+        .filter_map(Result::err)
+        .chain(stranded.iter().map(|pod| UnremovableReason::NoRoomFor(pod.key())))
+        .collect()
 }

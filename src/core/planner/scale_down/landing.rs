@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use crate::model::{HashSet, Name, NodeId, Pod, Resources, keys};
-use crate::scheduler::{Misfit, Sandbox, resource_score};
+use crate::scheduler::{FilterFailure, Sandbox, resource_score};
 
 /// The nodes that take pods, those that the scheduler likes best first.
 pub(super) struct Landing(Vec<NodeId>);
@@ -30,7 +30,7 @@ impl Landing {
             for node in self.0.iter().filter(|node| sandbox.has_room(query, **node)) {
                 let verdict = sandbox.check(query, *node);
                 let count = if verdict.is_ok() { &mut willing } else { &mut hopeful };
-                if !verdict.as_ref().is_err_and(Misfit::is_lasting) && *count < pods.len() {
+                if !verdict.as_ref().is_err_and(FilterFailure::is_lasting) && *count < pods.len() {
                     *count += 1;
                     outlets.push(*node);
                 }

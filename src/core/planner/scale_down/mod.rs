@@ -1,18 +1,18 @@
 //! Deciding which nodes go, and when: those that are unneeded, those due for replacement, and those that cost too much.
 
-mod allowance;
 mod budgets;
 mod consolidation;
 mod eligibility;
 mod examination;
 mod landing;
+mod limits;
 mod moves;
 mod outlook;
 mod pass;
 mod recycling;
 mod refreshes;
 mod regrets;
-mod rehearsal;
+mod removal_simulator;
 mod saved;
 mod soft_taints;
 
@@ -21,22 +21,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use eligibility::{Gauge, unneeded_time};
-pub(super) use outlook::{LaterPurchase, Outlook};
+pub(super) use outlook::{LaterScaleUp, Outlook};
 pub(super) use saved::SavedScaleDown;
 
-use self::allowance::Allowance;
-use self::budgets::Leeway;
+use self::budgets::DisruptionBudgets;
 use self::consolidation::Consolidation;
 use self::eligibility::Candidate;
+use self::limits::ScaleDownLimits;
 use self::moves::Moves;
 use self::pass::{Pass, Started};
 use self::refreshes::Refreshes;
-use self::regrets::Regrets;
-use self::rehearsal::{Rehearsal, Unneeded};
+use self::regrets::DrainPenalties;
+use self::removal_simulator::{RemovalSimulator, Unneeded};
 use self::soft_taints::SoftTaints;
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid, keys};
 use crate::planner::census::{Member, State};
-use crate::planner::context::Situation;
+use crate::planner::context::ScanContext;
 use crate::planner::drainability::{Drainability, FutileDrains};
 use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
@@ -44,7 +44,7 @@ use crate::planner::removal::{Ended, Removals};
 use crate::planner::scale_up::Replacements;
 use crate::planner::settings::{PlannerSettings, ScaleDownSettings};
 use crate::planner::supply::in_name_order;
-use crate::planner::types::{Examined, Keep, Outbox, Phase, Reason, ScaleDownReport};
+use crate::planner::types::{Examined, Outbox, Phase, RemovalReason, ScaleDownReport, UnremovableReason};
 use crate::scheduler::{Packer, Sandbox};
 
 /// No removal starts on a listing of the groups that is older than this.
@@ -57,7 +57,7 @@ pub(super) struct ScaleDown {
     /// The same for empty nodes that are only being held as room for a move, in case that is given up.
     idle_since: BTreeMap<Name, Time>,
     pub soft_taints: SoftTaints,
-    pub regrets: Regrets,
+    pub regrets: DrainPenalties,
     pub moves: Moves,
     pub refreshes: Refreshes,
     consolidation: Consolidation,
@@ -71,7 +71,7 @@ pub(super) struct ScaleDown {
     outlook: Option<Outlook>,
     pub report: Arc<ScaleDownReport>,
     /// Nodes that could not be emptied, and when to try again.
-    unremovable: BTreeMap<Name, (Time, Keep)>,
+    unremovable: BTreeMap<Name, (Time, UnremovableReason)>,
     /// By group.
     last_started: BTreeMap<Name, Time>,
     last_failed: BTreeMap<Name, Time>,
@@ -85,7 +85,7 @@ pub(super) struct Handover<'p, 'a> {
     pub removals: &'p mut Removals,
     /// Pods whose replacements have yet to appear.
     pub evicted: &'a [Pod],
-    pub seats: HashMap<Uid, NodeId>,
+    pub placements: HashMap<Uid, NodeId>,
     pub headroom: Headroom,
     pub replacements: Replacements<'a>,
     /// As [`ScaleDown::is_due_to_consolidate`] said.
@@ -138,19 +138,19 @@ impl ScaleDown {
     pub fn scan<'p, 'a>(
         &mut self,
         sandbox: &'p mut Sandbox<'a>,
-        situation: Situation<'p, 'a>,
-        Handover { groups, listed_at, removals, evicted, seats, headroom, replacements, consolidates }: Handover<
+        context: ScanContext<'p, 'a>,
+        Handover { groups, listed_at, removals, evicted, placements, headroom, replacements, consolidates }: Handover<
             'p,
             'a,
         >,
         on_phase: &mut dyn FnMut(Phase),
         out: &'p mut Outbox,
     ) -> Replacements<'a> {
-        let Situation { cluster, supply, settings, now, .. } = situation;
+        let ScanContext { cluster, supply, settings, now, .. } = context;
         self.futile_drains.review(cluster, now);
         let mut pass = Pass {
-            allowance: Allowance::new(groups, supply, headroom),
-            leeway: Leeway::new(situation, removals),
+            limits: ScaleDownLimits::new(groups, supply, headroom),
+            leeway: DisruptionBudgets::new(context, removals),
             rules: Drainability::new(cluster, &settings.drainability, now).knowing(&self.futile_drains),
             staying: Vec::new(),
             cloud_view_is_stale: now - listed_at > STALE_CLOUD_VIEW,
@@ -161,16 +161,16 @@ impl ScaleDown {
             outlook: settings.dry_run.then(Outlook::default),
             replacements,
             sandbox,
-            situation,
+            context,
             groups,
             removals,
             out,
         };
         pass.take_roll();
-        self.moves.proceed(&mut pass, &seats, &mut self.regrets);
+        self.moves.proceed(&mut pass, &placements, &mut self.regrets);
         let delays = &settings.scale_down;
         let unneeded = if delays.enabled { self.find_unneeded(&mut pass, evicted) } else { Vec::new() };
-        self.update_timers(&unneeded, &seats, situation);
+        self.update_timers(&unneeded, &placements, context);
 
         on_phase(Phase::ScaleDown);
         let mut cooling: Vec<_> = groups.iter().map(|group| self.is_cooling(group, delays, now)).collect();
@@ -180,7 +180,7 @@ impl ScaleDown {
         self.moves.recycle(&mut pass, &self.unneeded);
         let searches = consolidates && !self.moves.are_under_way();
         if let Some(consolidation) = settings.consolidation.filter(|_| searches) {
-            waiting.iter().for_each(|candidate| pass.allowance.take(candidate));
+            waiting.iter().for_each(|candidate| pass.limits.take(candidate));
             let state = (&mut self.moves, &self.regrets);
             self.consolidation.run(&mut pass, state, &mut self.unneeded, &cooling, &consolidation);
         }
@@ -194,38 +194,40 @@ impl ScaleDown {
         pass.replacements
     }
 
-    fn update_timers(&mut self, unneeded: &[Unneeded], seats: &HashMap<Uid, NodeId>, situation: Situation) {
-        let Situation { cluster, supply, now, .. } = situation;
+    fn update_timers(&mut self, unneeded: &[Unneeded], placements: &HashMap<Uid, NodeId>, context: ScanContext) {
+        let ScanContext { cluster, supply, now, .. } = context;
         let mut before = std::mem::take(&mut self.unneeded);
         before.append(&mut self.idle_since);
         let names = unneeded.iter().map(|node| &node.candidate.member.node.name);
         self.unneeded = names.map(|name| (name.clone(), before.remove(name).unwrap_or(now))).collect();
         if !supply.retiring.is_empty() {
-            let is_held = |id: NodeId| cluster.evictions_to_empty(id) == 0 && seats.values().any(|seat| *seat == id);
+            let is_held =
+                |id: NodeId| cluster.evictions_to_empty(id) == 0 && placements.values().any(|seat| *seat == id);
             before.retain(|name, _| cluster.node_id(name).is_some_and(is_held));
             self.idle_since = before;
         }
     }
 
     fn find_unneeded<'p, 'a>(&mut self, pass: &mut Pass<'p, 'a>, evicted: &'a [Pod]) -> Vec<Unneeded<'p, 'a>> {
-        let Situation { cluster, supply, settings, now, .. } = pass.situation;
+        let ScanContext { cluster, supply, settings, now, .. } = pass.context;
         if pass.previous_scan.is_none() {
             self.restore_timers(&pass.staying, &settings.scale_down, now);
         }
         let subject = self.asked_about.as_ref().and_then(|name| pass.find(name));
         let subject =
-            subject.map(|(at, member)| Candidate::new(member, at, &pass.groups[at], pass.sandbox, pass.situation));
+            subject.map(|(at, member)| Candidate::new(member, at, &pass.groups[at], pass.sandbox, pass.context));
         let candidates = self.candidates(pass);
         let packer = Packer::over(destinations(cluster, &supply.open, &candidates));
         pass.rules.tentatively(|rules| {
-            let mut rehearsal = Rehearsal { sandbox: pass.sandbox, rules, packer, regrets: &self.regrets };
+            let mut removal_simulator =
+                RemovalSimulator { sandbox: pass.sandbox, rules, packer, regrets: &self.regrets };
             for pod in evicted {
-                let query = rehearsal.sandbox.query(pod);
-                rehearsal.packer.place(rehearsal.sandbox, pod, query);
+                let query = removal_simulator.sandbox.query(pod);
+                removal_simulator.packer.place(removal_simulator.sandbox, pod, query);
             }
-            let unneeded = rehearsal.run(candidates, pass.groups, pass.allowance.clone(), |candidate, reason| {
+            let unneeded = removal_simulator.run(candidates, pass.groups, pass.limits.clone(), |candidate, reason| {
                 let name = &candidate.member.node.name;
-                if matches!(reason, Keep::Blocked(..) | Keep::NoRoomFor(_)) {
+                if matches!(reason, UnremovableReason::Blocked(..) | UnremovableReason::NoRoomFor(_)) {
                     self.unremovable.insert(name.clone(), (now + settings.scale_down.recheck_timeout, reason.clone()));
                 }
                 pass.report.kept.push((name.clone(), reason));
@@ -237,7 +239,7 @@ impl ScaleDown {
                     || unneeded.iter().any(|it| it.candidate.member.id == *id);
                 let failed = match is_going {
                     true => Vec::new(),
-                    false => examination::failed_tests(&subject, cluster, &pass.allowance, &mut rehearsal),
+                    false => examination::failed_tests(&subject, cluster, &pass.limits, &mut removal_simulator),
                 };
                 Examined { node: node.name.clone(), utilization: subject.usage.utilization, failed }
             });
@@ -247,20 +249,22 @@ impl ScaleDown {
 
     /// In the order in which to try them: the cheapest to lose first, and otherwise as in the last scan.
     fn candidates<'p>(&mut self, pass: &mut Pass<'p, '_>) -> Vec<Candidate<'p>> {
-        let (settings, now) = (&pass.situation.settings.scale_down, pass.situation.now);
+        let (settings, now) = (&pass.context.settings.scale_down, pass.context.now);
         self.unremovable.retain(|_, (until, _)| now < *until);
         let is_cooling = |group| settings.delays_are_local && self.is_cooling(group, settings, now);
         let cooling: Vec<_> = pass.groups.iter().map(is_cooling).collect();
         let mut candidates = Vec::new();
         for (group, member) in pass.staying.iter().copied() {
-            if pass.situation.supply.retiring.contains(&member.id) {
+            if pass.context.supply.retiring.contains(&member.id) {
                 continue;
             }
             let verdict = pass.examine(group, member).and_then(|candidate| {
                 candidate.check_underused()?;
-                pass.allowance.check(&candidate)?;
+                pass.limits.check(&candidate)?;
                 match self.unremovable.get(&member.node.name).filter(|_| !candidate.usage.vacant) {
-                    _ if cooling[group] && self.short_wait(pass, &candidate).is_none() => Err(Keep::Cooldown),
+                    _ if cooling[group] && self.short_wait(pass, &candidate).is_none() => {
+                        Err(UnremovableReason::Cooldown)
+                    }
                     Some((_, reason)) => Err(reason.clone()),
                     None => Ok(candidate),
                 }
@@ -290,14 +294,14 @@ impl ScaleDown {
         pass: &mut Pass<'p, '_>,
         mut unneeded: Vec<Unneeded<'p, '_>>,
     ) -> Vec<Candidate<'p>> {
-        let (now, mut waiting) = (pass.situation.now, Vec::new());
+        let (now, mut waiting) = (pass.context.now, Vec::new());
         unneeded.sort_by_key(|node| (!node.movers.is_empty(), node.tight));
         for node in unneeded {
             let member = node.candidate.member;
             let reason = match (member.state, node.movers.is_empty()) {
-                (State::Ready, true) => Reason::Empty,
-                (State::Ready, false) => Reason::Underutilized,
-                _ => Reason::Unready,
+                (State::Ready, true) => RemovalReason::Empty,
+                (State::Ready, false) => RemovalReason::Underutilized,
+                _ => RemovalReason::Unready,
             };
             if let Err(why) = self.check_turn(pass, &node, reason) {
                 pass.foresee(node.candidate.group, member, reason, Some(&why));
@@ -314,9 +318,9 @@ impl ScaleDown {
     }
 
     /// What holds an unneeded node back for now.
-    fn check_turn(&self, pass: &Pass, node: &Unneeded, reason: Reason) -> Result<(), Keep> {
-        let (settings, now) = (&pass.situation.settings.scale_down, pass.situation.now);
-        let (overrides, ready) = (&pass.groups[node.candidate.group].cloud.overrides, reason != Reason::Unready);
+    fn check_turn(&self, pass: &Pass, node: &Unneeded, reason: RemovalReason) -> Result<(), UnremovableReason> {
+        let (settings, now) = (&pass.context.settings.scale_down, pass.context.now);
+        let (overrides, ready) = (&pass.groups[node.candidate.group].cloud.overrides, reason != RemovalReason::Unready);
         let name = &node.candidate.member.node.name;
         let since = self.unneeded.get(name).copied().unwrap_or(now);
         let is_of_no_use =
@@ -327,19 +331,19 @@ impl ScaleDown {
         if now < until {
             // The short wait will apply once a search has seen the node, unless that finds a use for it.
             let expected = possible_wait.filter(|_| !self.consolidation.earmarked.contains(name));
-            let next_scan = now + pass.situation.settings.scan_interval;
+            let next_scan = now + pass.context.settings.scan_interval;
             let until = expected.map_or(until, |wait| until.min((since + wait).max(next_scan)));
-            return Err(Keep::NotUnneededLongEnough { until, ready });
+            return Err(UnremovableReason::NotUnneededLongEnough { until, ready });
         }
-        node.awaits.clone().map_or(Ok(()), |pod| Err(Keep::AwaitsCompletion(pod)))?;
+        node.awaits.clone().map_or(Ok(()), |pod| Err(UnremovableReason::AwaitsCompletion(pod)))?;
         pass.check_start(&node.candidate, reason, !node.movers.is_empty())?;
-        if pass.report.in_cooldown && short_wait.is_none() { Err(Keep::Cooldown) } else { Ok(()) }
+        if pass.report.in_cooldown && short_wait.is_none() { Err(UnremovableReason::Cooldown) } else { Ok(()) }
     }
 
     /// With `--consolidate`, an empty node goes sooner, as that evicts nothing. A group's own timer still holds, and so
     /// does the delay after a failure. One that was bought for a request that cannot be met goes at once.
     fn short_wait(&self, pass: &Pass, candidate: &Candidate) -> Option<Duration> {
-        let (Situation { settings, now, .. }, group) = (pass.situation, &pass.groups[candidate.group]);
+        let (ScanContext { settings, now, .. }, group) = (pass.context, &pass.groups[candidate.group]);
         let has_failed = self.last_failed.values().any(|at| now < *at + settings.scale_down.delay_after_failure);
         let is_plainly_empty = candidate.usage.vacant && candidate.member.state == State::Ready;
         let wait = if is_disowned(pass, candidate) { Duration::ZERO } else { settings.consolidation?.empty_after };
@@ -356,7 +360,7 @@ impl ScaleDown {
         self.soft_taints.reconcile(
             members,
             &expected,
-            pass.situation.settings.scale_down.max_soft_taint_changes,
+            pass.context.settings.scale_down.max_soft_taint_changes,
             pass.out,
         );
     }
@@ -384,7 +388,7 @@ impl ScaleDown {
 
 /// Whether what the node was bought for has been given up, or has been served otherwise.
 fn is_disowned(pass: &Pass, candidate: &Candidate) -> bool {
-    let (group, Situation { settings, now, .. }) = (&pass.groups[candidate.group], pass.situation);
+    let (group, ScanContext { settings, now, .. }) = (&pass.groups[candidate.group], pass.context);
     // Consolidation may have a use for a late arrival, and removes it soon if it has none.
     let is_late = settings.consolidation.is_none() && group.is_late_arrival(candidate.member.instance, now);
     is_late || group.has_disowned(candidate.member.instance, now)

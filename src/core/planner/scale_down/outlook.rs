@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 
 use crate::model::Name;
-use crate::planner::types::{Keep, PlannedRemoval};
+use crate::planner::types::{PlannedRemoval, UnremovableReason};
 
 #[derive(Default)]
 pub(in crate::planner) struct Outlook {
     pub removals: BTreeMap<Name, PlannedRemoval>,
-    pub purchases: Vec<LaterPurchase>,
+    pub purchases: Vec<LaterScaleUp>,
 }
 
 /// The replacements of a consolidation that has not begun.
-pub(in crate::planner) struct LaterPurchase {
+pub(in crate::planner) struct LaterScaleUp {
     /// The group's position.
     pub group: usize,
     pub nodes: usize,
     pub units: u32,
-    pub waits_for: Keep,
+    pub waits_for: UnremovableReason,
 }
 
 impl Outlook {

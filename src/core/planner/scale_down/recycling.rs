@@ -6,7 +6,7 @@ use crate::model::{HashSet, Name, NodeId, Time};
 use crate::planner::census::{Census, Member, State};
 use crate::planner::groups::Group;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::types::Reason;
+use crate::planner::types::RemovalReason;
 
 /// Longer than it takes to learn of a new version of a launch template.
 const TEMPLATE_LAG: Duration = Duration::from_mins(10);
@@ -18,7 +18,13 @@ pub(in crate::planner) struct Recycling {
 }
 
 impl Recycling {
-    pub fn reason(&self, group: &Group, member: &Member, settings: &PlannerSettings, now: Time) -> Option<Reason> {
+    pub fn reason(
+        &self,
+        group: &Group,
+        member: &Member,
+        settings: &PlannerSettings,
+        now: Time,
+    ) -> Option<RemovalReason> {
         let node = &member.node;
         let has_drifted = || {
             let history = &group.histories[member.instance];
@@ -27,11 +33,11 @@ impl Recycling {
         };
         match () {
             () if member.state != State::Ready => None,
-            () if self.maintained.contains(&node.instance) => Some(Reason::Maintenance),
+            () if self.maintained.contains(&node.instance) => Some(RemovalReason::Maintenance),
             () if !settings.scale_down.enabled => None,
-            () if node.replacement_requested => Some(Reason::Requested),
-            () if settings.recycling.drifted && has_drifted() => Some(Reason::Drifted),
-            () => settings.recycling.max_age.filter(|age| now >= node.created + *age).map(|_| Reason::Expired),
+            () if node.replacement_requested => Some(RemovalReason::Requested),
+            () if settings.recycling.drifted && has_drifted() => Some(RemovalReason::Drifted),
+            () => settings.recycling.max_age.filter(|age| now >= node.created + *age).map(|_| RemovalReason::Expired),
         }
     }
 

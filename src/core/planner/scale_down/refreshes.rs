@@ -8,7 +8,7 @@ use std::time::Duration;
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
 use crate::model::{Name, Time};
-use crate::planner::types::{Action, Keep, Notice, Outbox};
+use crate::planner::types::{Action, Notice, Outbox, UnremovableReason};
 
 /// An answer that is older than this is asked for again.
 pub(super) const RENEWAL: Duration = Duration::from_secs(30);
@@ -30,16 +30,16 @@ struct Status {
 
 impl Refreshes {
     /// Passes if the cloud, when asked at `not_before` or later, said that it is leaving the group alone.
-    pub(super) fn check(&mut self, group: &Name, not_before: Time, out: &mut Outbox) -> Result<(), Keep> {
+    pub(super) fn check(&mut self, group: &Name, not_before: Time, out: &mut Outbox) -> Result<(), UnremovableReason> {
         let status = self.by_group.entry(group.clone()).or_default();
         if status.asking_since.is_none() && status.as_of < Some(not_before.max(out.now - RENEWAL)) {
             status.asking_since = Some(out.now);
             out.act(Action::ReadRefresh { group: group.clone() });
         }
         if status.is_running {
-            Err(Keep::InstanceRefresh)
+            Err(UnremovableReason::InstanceRefresh)
         } else if status.as_of < Some(not_before) {
-            Err(Keep::RefreshUnknown)
+            Err(UnremovableReason::RefreshUnknown)
         } else {
             Ok(())
         }

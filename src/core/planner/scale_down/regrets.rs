@@ -14,26 +14,26 @@ use crate::model::{Key, Name, Pod, Time};
 /// Beyond its grace period, how long a purchase for a workload is put down to its pod's eviction.
 const AFTERMATH: Duration = Duration::from_mins(5);
 const REMEMBERED: Duration = Duration::from_hours(24);
-const MOST_SPARES: u32 = 64;
+const MAX_SPARES: u32 = 64;
 
 /// Both maps are by the pods' controller, and hold the time until which the entry matters.
 #[derive(Default)]
-pub(in crate::planner) struct Regrets {
+pub(in crate::planner) struct DrainPenalties {
     moved: BTreeMap<Key, Time>,
     spares: BTreeMap<Key, (u32, Time)>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-pub(super) struct SavedRegret {
+pub(super) struct SavedDrainPenalty {
     namespace: Name,
     controller: Name,
     spares: u32,
     until: Time,
 }
 
-impl Regrets {
-    pub(super) fn save(&self) -> Vec<SavedRegret> {
-        let saved = self.spares.iter().map(|(key, &(spares, until))| SavedRegret {
+impl DrainPenalties {
+    pub(super) fn save(&self) -> Vec<SavedDrainPenalty> {
+        let saved = self.spares.iter().map(|(key, &(spares, until))| SavedDrainPenalty {
             namespace: key.namespace.clone(),
             controller: key.name.clone(),
             spares,
@@ -42,9 +42,9 @@ impl Regrets {
         saved.collect()
     }
 
-    pub(super) fn recall(&mut self, saved: Vec<SavedRegret>) {
-        for SavedRegret { namespace, controller, spares, until } in saved {
-            self.spares.insert(Key::new(namespace, controller), (spares.min(MOST_SPARES), until));
+    pub(super) fn recall(&mut self, saved: Vec<SavedDrainPenalty>) {
+        for SavedDrainPenalty { namespace, controller, spares, until } in saved {
+            self.spares.insert(Key::new(namespace, controller), (spares.min(MAX_SPARES), until));
         }
     }
 
@@ -56,7 +56,7 @@ impl Regrets {
     pub fn on_purchase<'p>(&mut self, pods: &[&Pod], leaving: impl Iterator<Item = &'p Pod>, now: Time) {
         self.moved.retain(|_, until| now < *until);
         self.spares.retain(|_, (_, until)| now < *until);
-        let suspects = match pods.iter().any(|pod| pod.is_phantom()) {
+        let suspects = match pods.iter().any(|pod| pod.is_fake()) {
             true => {
                 leaving.for_each(|pod| self.on_move(pod, now));
                 Vec::from_iter(self.moved.keys().cloned())
@@ -66,7 +66,7 @@ impl Regrets {
         };
         for key in suspects.into_iter().filter(|key| self.moved.remove(key).is_some()) {
             let (spares, until) = self.spares.entry(key).or_default();
-            (*spares, *until) = ((*spares * 2).clamp(1, MOST_SPARES), now + REMEMBERED);
+            (*spares, *until) = ((*spares * 2).clamp(1, MAX_SPARES), now + REMEMBERED);
         }
     }
 

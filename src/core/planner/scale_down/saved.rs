@@ -11,17 +11,17 @@ use serde_json::value::RawValue;
 use super::ScaleDown;
 use super::moves::{Move, Rest};
 use super::pass::{Started, removal_of};
-use super::regrets::SavedRegret;
+use super::regrets::SavedDrainPenalty;
 use crate::model::{Cluster, Name, Time};
 use crate::planner::census::Census;
 use crate::planner::drainability::FutileDrains;
 use crate::planner::groups::Group;
 use crate::planner::removal::Removals;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::types::{Keep, Reason};
+use crate::planner::types::{RemovalReason, UnremovableReason};
 
 /// The status is rewritten every few seconds, and a large cluster may have thousands of such nodes.
-const MOST_UNREMOVABLE: usize = 500;
+const MAX_UNREMOVABLE: usize = 500;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -43,7 +43,7 @@ struct Progress {
     idle_since: BTreeMap<Name, Time>,
     last_started: BTreeMap<Name, Time>,
     last_failed: BTreeMap<Name, Time>,
-    regrets: Vec<SavedRegret>,
+    regrets: Vec<SavedDrainPenalty>,
     worthwhile_since: BTreeMap<Name, Time>,
     last_search: Time,
     earmarked: BTreeSet<Name>,
@@ -67,7 +67,7 @@ impl ScaleDown {
             started: self.started.clone(),
             moves: self.moves.all.clone(),
             resting: self.moves.resting.clone(),
-            unremovable_until: unremovable.take(MOST_UNREMOVABLE).collect(),
+            unremovable_until: unremovable.take(MAX_UNREMOVABLE).collect(),
             idle_since: self.idle_since.clone(),
             last_started: self.last_started.clone(),
             last_failed: self.last_failed.clone(),
@@ -94,8 +94,9 @@ impl ScaleDown {
         self.moves.resting = progress.resting;
         let latest = now + settings.scale_down.recheck_timeout;
         let unremovable = progress.unremovable_until.into_iter().map(|(node, until)| (node, until.min(latest)));
-        self.unremovable =
-            unremovable.map(|(node, until)| (node, (until, Keep::RecentlyUnremovable { until }))).collect();
+        self.unremovable = unremovable
+            .map(|(node, until)| (node, (until, UnremovableReason::RecentlyUnremovable { until })))
+            .collect();
         let in_the_past = |times: BTreeMap<Name, Time>| times.into_iter().filter(|(_, at)| *at <= now).collect();
         self.started = progress.started;
         self.idle_since = in_the_past(progress.idle_since);
@@ -121,7 +122,7 @@ impl ScaleDown {
             let marked = census.members.iter().filter(|it| it.node.removal_record.is_some());
             for member in marked.filter(|it| it.node.is_marked_for_removal()) {
                 let started = self.started.get(&member.node.name).copied().unwrap_or_else(|| Started {
-                    reason: Reason::Underutilized,
+                    reason: RemovalReason::Underutilized,
                     empty: cluster.pods_on(member.id).all(|pod| pod.belongs_to_node()),
                 });
                 if !removals.involve(&member.node.name) {

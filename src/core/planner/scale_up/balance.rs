@@ -3,7 +3,7 @@
 use crate::model::{Name, Node, Resources, keys};
 use crate::planner::settings::BalancingSettings;
 use crate::planner::templates::Template;
-use crate::scheduler::Blueprint;
+use crate::scheduler::TemplateNode;
 
 /// Labels that tell groups or zones apart, and say nothing of what a node can run.
 const IGNORED_LABELS: [&str; 19] = [
@@ -37,14 +37,14 @@ pub(super) struct Side<'a> {
 }
 
 pub(super) fn similar(a: Side, b: Side, settings: &BalancingSettings) -> bool {
-    let are_alike = |of_a: &Blueprint, of_b: &Blueprint| {
+    let are_alike = |of_a: &TemplateNode, of_b: &TemplateNode| {
         have_like_labels([(a.group, &of_a.node), (b.group, &of_b.node)], settings)
             && (!settings.only_labels.is_empty() || have_like_sizes(of_a, of_b, settings))
     };
     let (a, b) = (a.template, b.template);
     // A prediction rarely resembles a real node, so a group without one is compared by the predictions for both.
     let predictions = a.predicted.as_ref().zip(b.predicted.as_ref()).filter(|_| !a.is_learned || !b.is_learned);
-    are_alike(&a.certain().blueprints[0], &b.certain().blueprints[0])
+    are_alike(&a.certain().template_nodes[0], &b.certain().template_nodes[0])
         || predictions.is_some_and(|(of_a, of_b)| are_alike(of_a, of_b))
 }
 
@@ -72,7 +72,7 @@ fn only_names_its_place(key: &str, group: &str, node: &Node) -> bool {
     *value == node.name || repeats(keys::ZONE) || repeats(keys::ZONE_ID) || names_the_group && is_about_groups()
 }
 
-fn have_like_sizes(a: &Blueprint, b: &Blueprint, settings: &BalancingSettings) -> bool {
+fn have_like_sizes(a: &TemplateNode, b: &TemplateNode, settings: &BalancingSettings) -> bool {
     a.devices.len() == b.devices.len()
         && within(&a.node.capacity, &b.node.capacity, |name| if name == "memory" { settings.memory_ratio } else { 0.0 })
         && within(&a.node.allocatable, &b.node.allocatable, |_| settings.allocatable_ratio)

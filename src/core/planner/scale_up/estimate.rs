@@ -3,19 +3,19 @@
 use tideline_expanders::Size;
 
 use super::sequence::{Sequence, better_of_both, queue};
-use super::{Class, Purchase};
+use super::{NewNode, PodEquivalenceGroup};
 use crate::model::{HashMap, HashSet, NodeId, Pod};
-use crate::planner::context::Situation;
+use crate::planner::context::ScanContext;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
-use crate::planner::supply::Berth;
+use crate::planner::supply::UpcomingNode;
 use crate::planner::templates::Shape;
-use crate::planner::types::{Purpose, Refusal};
+use crate::planner::types::{NoScaleUpReason, Purpose};
 use crate::scheduler::{Packer, Query, Sandbox};
 
 /// One group's nodes of one shape, and how many more it can give.
 #[derive(Clone)]
-pub(in crate::planner) struct Source<'a> {
+pub(in crate::planner) struct GrowableGroup<'a> {
     pub group: usize,
     pub shape: &'a Shape,
     pub gamble: bool,
@@ -25,17 +25,17 @@ pub(in crate::planner) struct Source<'a> {
     pub zone_loads: Vec<u32>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> GrowableGroup<'a> {
     /// A group's certain nodes, or why it cannot be asked for any. Its bounds are left to the caller.
-    pub fn of(at: usize, group: &Group, situation: Situation<'_, 'a>) -> Result<Self, Refusal> {
-        let Situation { census, supply, templates, settings, now, .. } = situation;
+    pub fn of(at: usize, group: &Group, context: ScanContext<'_, 'a>) -> Result<Self, NoScaleUpReason> {
+        let ScanContext { census, supply, templates, settings, now, .. } = context;
         if let Some(why) = &group.cloud.cannot_launch {
-            return Err(Refusal::CannotLaunch(why.clone()));
+            return Err(NoScaleUpReason::CannotLaunch(why.clone()));
         }
-        let shape = templates[at].as_ref().ok_or(Refusal::NoTemplate)?.certain();
+        let shape = templates[at].as_ref().ok_or(NoScaleUpReason::NoTemplate)?.certain();
         match group.backed_off(now) {
-            _ if !census.groups[at].counts.are_healthy(&settings.health) => Err(Refusal::Unhealthy),
-            Some(backoff) => Err(Refusal::BackedOff(backoff.failure.clone())),
+            _ if !census.groups[at].counts.are_healthy(&settings.health) => Err(NoScaleUpReason::Unhealthy),
+            Some(backoff) => Err(NoScaleUpReason::BackedOff(backoff.failure.clone())),
             None => {
                 let (target, max, zone_loads) = (group.target(), group.cloud.max, supply.zone_loads[at].clone());
                 Ok(Self { group: at, shape, gamble: false, target, max, zone_loads })
@@ -65,28 +65,33 @@ impl<'a> Source<'a> {
 
 /// Nodes opened in the sandbox, and the pods placed on them. The caller keeps or reverts them.
 #[derive(Clone)]
-pub(super) struct Estimate<'a> {
-    pub sources: Vec<Source<'a>>,
+pub(super) struct Binpacker<'a> {
+    pub sources: Vec<GrowableGroup<'a>>,
     pub totals: Totals<'a>,
     most_nodes: usize,
     foresight: bool,
     /// By class: how many of its pods to place. All, without this.
     shares: Option<HashMap<usize, usize>>,
-    pub purchases: Vec<Purchase<'a>>,
+    pub purchases: Vec<NewNode<'a>>,
     /// A class, and the node for its next unserved pod.
     pub places: Vec<(usize, NodeId)>,
     pub requested: Size,
 }
 
-impl<'a> Estimate<'a> {
+impl<'a> Binpacker<'a> {
     /// With several sources, each node comes from the smallest group that suits the pod.
-    pub fn new(sources: Vec<Source<'a>>, totals: Totals<'a>, most_nodes: usize) -> Self {
+    pub fn new(sources: Vec<GrowableGroup<'a>>, totals: Totals<'a>, most_nodes: usize) -> Self {
         let (foresight, shares, purchases, places, requested) = Default::default();
         Self { sources, totals, most_nodes, foresight, shares, purchases, places, requested }
     }
 
     /// Leaves out the pods that would not be on its [best nodes](Self::best_nodes).
-    pub fn for_best_nodes(self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], order: &[usize]) -> Self {
+    pub fn for_best_nodes(
+        self,
+        sandbox: &mut Sandbox<'a>,
+        classes: &[PodEquivalenceGroup<'a>],
+        order: &[usize],
+    ) -> Self {
         let start = sandbox.mark();
         let (quote, shares) = self.clone().pack(sandbox, &mut Packer::default(), classes, order).best_nodes(classes);
         sandbox.revert(start);
@@ -104,7 +109,7 @@ impl<'a> Estimate<'a> {
     pub fn pack_tightly(
         self,
         sandbox: &mut Sandbox<'a>,
-        classes: &[Class<'a>],
+        classes: &[PodEquivalenceGroup<'a>],
         largest_first: &[usize],
         present: &[NodeId],
     ) -> Self {
@@ -125,7 +130,7 @@ impl<'a> Estimate<'a> {
         mut self,
         sandbox: &mut Sandbox<'a>,
         mut packer: Packer,
-        classes: &[Class<'a>],
+        classes: &[PodEquivalenceGroup<'a>],
         among: &[usize],
     ) -> Self {
         let mut stuck = HashSet::default();
@@ -139,7 +144,7 @@ impl<'a> Estimate<'a> {
     }
 
     /// The pods of this class that it is to place.
-    fn share<'c>(&self, classes: &'c [Class<'a>], at: usize) -> &'c [&'a Pod] {
+    fn share<'c>(&self, classes: &'c [PodEquivalenceGroup<'a>], at: usize) -> &'c [&'a Pod] {
         let pods = classes[at].unserved();
         self.shares.as_ref().map_or(pods, |shares| &pods[..shares.get(&at).copied().unwrap_or(0)])
     }
@@ -149,7 +154,7 @@ impl<'a> Estimate<'a> {
         mut self,
         sandbox: &mut Sandbox<'a>,
         packer: &mut Packer,
-        classes: &[Class<'a>],
+        classes: &[PodEquivalenceGroup<'a>],
         order: &[usize],
     ) -> Self {
         for at in order.iter().filter(|at| classes[**at].wants_nodes()) {
@@ -201,8 +206,8 @@ impl<'a> Estimate<'a> {
     fn open_for(&mut self, sandbox: &mut Sandbox<'a>, query: Query) -> Option<NodeId> {
         let mut smallest_first: Vec<_> = (0..self.sources.len()).filter(|source| self.can_give(*source, 1)).collect();
         smallest_first.sort_by_key(|source| self.sources[*source].target);
-        let suits = |sandbox: &mut Sandbox<'a>, source: &Source<'a>, zone: &usize| {
-            sandbox.check_new(query, &source.shape.blueprints[*zone]).is_ok()
+        let suits = |sandbox: &mut Sandbox<'a>, source: &GrowableGroup<'a>, zone: &usize| {
+            sandbox.check_new(query, &source.shape.template_nodes[*zone]).is_ok()
         };
         for at in &smallest_first {
             let source = &self.sources[*at];
@@ -232,7 +237,7 @@ impl<'a> Estimate<'a> {
     }
 
     pub fn can_give(&self, source: usize, nodes: u32) -> bool {
-        let Source { shape, target, max, .. } = &self.sources[source];
+        let GrowableGroup { shape, target, max, .. } = &self.sources[source];
         target + nodes * shape.weight <= *max
             && self.purchases.len() + nodes as usize <= self.most_nodes
             && self.totals.may_add(shape, nodes).is_ok()
@@ -240,11 +245,11 @@ impl<'a> Estimate<'a> {
 
     fn open(&mut self, sandbox: &mut Sandbox<'a>, source: usize, zone: usize) -> NodeId {
         let source = &mut self.sources[source];
-        let (blueprint, weight) = (&source.shape.blueprints[zone], source.shape.weight);
-        let berth = Berth { node: sandbox.add_node(blueprint), group: source.group, zone };
+        let (template_node, weight) = (&source.shape.template_nodes[zone], source.shape.weight);
+        let berth = UpcomingNode { node: sandbox.add_node(template_node), group: source.group, zone };
         source.give(zone);
-        self.totals.add(&blueprint.node);
-        self.purchases.push(Purchase { berth, blueprint, weight, gamble: source.gamble, purpose: Purpose::Pods });
+        self.totals.add(&template_node.node);
+        self.purchases.push(NewNode { berth, template_node, weight, gamble: source.gamble, purpose: Purpose::Pods });
         berth.node
     }
 }

@@ -1,9 +1,9 @@
 //! Mixing groups by price: each round takes only the nodes that a group fills best, and leaves the other pods to groups
 //! that suit them better.
 
-use super::Class;
-use super::estimate::Estimate;
-use super::quotes::Quote;
+use super::PodEquivalenceGroup;
+use super::estimate::Binpacker;
+use super::quotes::Estimate;
 use crate::model::HashMap;
 
 /// Nodes with at least this share of the fullest one's work are taken along with it.
@@ -15,18 +15,20 @@ pub(super) enum Portion {
     BestNodes,
 }
 
-impl Estimate<'_> {
-    pub fn quote(&self, portion: Portion, classes: &[Class]) -> Quote {
+impl Binpacker<'_> {
+    pub fn quote(&self, portion: Portion, classes: &[PodEquivalenceGroup]) -> Estimate {
         match portion {
-            Portion::Whole => {
-                Quote { nodes: self.purchases.len() as u32, pods: self.places.len() as u32, requested: self.requested }
-            }
+            Portion::Whole => Estimate {
+                nodes: self.purchases.len() as u32,
+                pods: self.places.len() as u32,
+                requested: self.requested,
+            },
             Portion::BestNodes => self.best_nodes(classes).0,
         }
     }
 
     /// Also how many pods of each class are on them.
-    pub fn best_nodes(&self, classes: &[Class]) -> (Quote, HashMap<usize, usize>) {
+    pub fn best_nodes(&self, classes: &[PodEquivalenceGroup]) -> (Estimate, HashMap<usize, usize>) {
         let size = |class: usize| classes[class].pods[0].needs.requests.size();
         let mut work = HashMap::default();
         self.places.iter().for_each(|(class, node)| *work.entry(*node).or_insert(0.0) += size(*class).work());
@@ -36,7 +38,7 @@ impl Estimate<'_> {
         work.retain(|_, work| *work >= fullest * NEARLY_AS_FULL);
 
         let (mut quote, mut shares) =
-            (Quote { nodes: (work.len() + empty) as u32, ..Quote::default() }, HashMap::default());
+            (Estimate { nodes: (work.len() + empty) as u32, ..Estimate::default() }, HashMap::default());
         for (class, _) in self.places.iter().filter(|(_, node)| work.contains_key(node)) {
             *shares.entry(*class).or_default() += 1;
             quote.pods += 1;

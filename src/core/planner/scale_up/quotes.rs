@@ -5,19 +5,19 @@ use std::hash::BuildHasher;
 
 use tideline_expanders::Size;
 
-use super::Class;
-use super::estimate::Source;
-use super::market::{Line, Market};
+use super::PodEquivalenceGroup;
+use super::estimate::GrowableGroup;
+use super::orchestrator::{ExpansionOption, Orchestrator};
 use crate::model::{HashMap, address, keys};
 use crate::planner::templates::Odds;
-use crate::scheduler::{Misfit, Packer, Sandbox};
+use crate::scheduler::{FilterFailure, Packer, Sandbox};
 
 /// Pods that more groups than this would take wait until those with less choice are served. They fill the gaps that
 /// the others leave, and what is left of them looks the same to all groups of one size.
 const WIDE_CHOICE: usize = 32;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Quote {
+pub(super) struct Estimate {
     pub nodes: u32,
     pub pods: u32,
     pub requested: Size,
@@ -36,27 +36,29 @@ pub(super) struct Round {
     /// By class, for those that still want nodes.
     stamps: Vec<Option<Stamp>>,
     /// By a digest of the classes and of the nodes on offer.
-    quotes: HashMap<u64, Quote>,
+    quotes: HashMap<u64, Estimate>,
 }
 
 impl Round {
-    pub fn new(sandbox: &Sandbox, classes: &[Class]) -> Self {
-        let stamp =
-            |class: &Class| Stamp { waiting: class.unserved().len(), topology: sandbox.topology_stamp(class.query) };
+    pub fn new(sandbox: &Sandbox, classes: &[PodEquivalenceGroup]) -> Self {
+        let stamp = |class: &PodEquivalenceGroup| Stamp {
+            waiting: class.unserved().len(),
+            topology: sandbox.topology_stamp(class.query),
+        };
         let stamps = classes.iter().map(|class| class.wants_nodes().then(|| stamp(class))).collect();
         Self { stamps, quotes: HashMap::default() }
     }
 
     /// Groups that differ only in what none of these pods cares about get the same.
-    fn digest(&self, line: &Line, source: &Source, waiting: usize) -> u64 {
+    fn digest(&self, line: &ExpansionOption, source: &GrowableGroup, waiting: usize) -> u64 {
         let (shape, emptiest) = (source.shape, source.zone_loads.iter().min().unwrap_or(&0));
-        let nodes = shape.blueprints.iter().zip(&source.zone_loads).map(|(blueprint, load)| {
-            let devices = blueprint.devices.first().map(address);
+        let nodes = shape.template_nodes.iter().zip(&source.zone_loads).map(|(template_node, load)| {
+            let devices = template_node.devices.first().map(address);
             (
-                blueprint.node.labels.get(keys::ZONE),
+                template_node.node.labels.get(keys::ZONE),
                 load - emptiest,
-                blueprint.free(),
-                &blueprint.volume_limits,
+                template_node.free(),
+                &template_node.volume_limits,
                 devices,
             )
         });
@@ -65,9 +67,9 @@ impl Round {
     }
 }
 
-impl<'a> Market<'_, 'a> {
+impl<'a> Orchestrator<'_, 'a> {
     /// Finds each line's classes, and defers those with a wide choice.
-    pub fn list_lines(&mut self, sandbox: &mut Sandbox<'a>, classes: &mut [Class<'a>]) {
+    pub fn list_lines(&mut self, sandbox: &mut Sandbox<'a>, classes: &mut [PodEquivalenceGroup<'a>]) {
         self.find_classes(sandbox, classes);
         let mut choice = vec![0; classes.len()];
         let certain = self.lines.iter().filter(|line| !line.is_a_gamble());
@@ -78,7 +80,7 @@ impl<'a> Market<'_, 'a> {
     }
 
     /// Returns whether there were any.
-    pub fn admit_deferred(&mut self, sandbox: &mut Sandbox<'a>, classes: &mut [Class<'a>]) -> bool {
+    pub fn admit_deferred(&mut self, sandbox: &mut Sandbox<'a>, classes: &mut [PodEquivalenceGroup<'a>]) -> bool {
         let any = classes.iter().any(|class| class.deferred);
         if any {
             classes.iter_mut().for_each(|class| class.deferred = false);
@@ -87,7 +89,13 @@ impl<'a> Market<'_, 'a> {
         any
     }
 
-    pub fn quote(&mut self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>], round: &mut Round, at: usize) -> Quote {
+    pub fn quote(
+        &mut self,
+        sandbox: &mut Sandbox<'a>,
+        classes: &[PodEquivalenceGroup<'a>],
+        round: &mut Round,
+        at: usize,
+    ) -> Estimate {
         let mut stamp = Stamp::default();
         self.lines[at].classes.retain(|class| {
             let Some(own) = round.stamps[*class] else { return false };
@@ -99,11 +107,11 @@ impl<'a> Market<'_, 'a> {
             return quote;
         }
         let Some(source) = self.source(line.group, line.shape).filter(|_| stamp.waiting > 0) else {
-            return Quote::default();
+            return Estimate::default();
         };
         let digest = Some(round.digest(line, &source, stamp.waiting)).filter(|_| !line.is_a_gamble());
         // A quota may select by any label.
-        let digest = digest.filter(|_| self.situation.cluster.capacity.quotas.is_empty());
+        let digest = digest.filter(|_| self.context.cluster.capacity.quotas.is_empty());
         let shared = digest.and_then(|digest| round.quotes.get(&digest).copied());
         let quote = shared.unwrap_or_else(|| {
             let (mark, estimate) = (sandbox.mark(), self.estimate(&[at], classes).with_foresight());
@@ -119,7 +127,7 @@ impl<'a> Market<'_, 'a> {
         quote
     }
 
-    fn find_classes(&mut self, sandbox: &mut Sandbox<'a>, classes: &[Class<'a>]) {
+    fn find_classes(&mut self, sandbox: &mut Sandbox<'a>, classes: &[PodEquivalenceGroup<'a>]) {
         let mut gathered = HashMap::<usize, Vec<usize>>::default();
         for (at, class) in classes.iter().enumerate().filter(|(_, class)| class.wants_nodes()) {
             gathered.entry(sandbox.rules_of(class.query)).or_default().push(at);
@@ -135,23 +143,26 @@ impl<'a> Market<'_, 'a> {
     fn eligible(
         &self,
         sandbox: &mut Sandbox<'a>,
-        classes: &[Class<'a>],
+        classes: &[PodEquivalenceGroup<'a>],
         by_rules: &[Vec<usize>],
-        line: &Line,
+        line: &ExpansionOption,
     ) -> Vec<usize> {
-        let Some(source) = self.source(line.group, line.shape).filter(Source::has_room) else { return Vec::new() };
-        if source.shape.blueprints.iter().any(|it| self.avoided.iter().any(|domain| domain.contains(&it.node))) {
+        let Some(source) = self.source(line.group, line.shape).filter(GrowableGroup::has_room) else {
+            return Vec::new();
+        };
+        if source.shape.template_nodes.iter().any(|it| self.avoided.iter().any(|domain| domain.contains(&it.node))) {
             return Vec::new();
         }
         // The likely shape shares a rank with the certain one, and is only for pods that need its extra memory.
         let certain = self.source(line.group, 0).filter(|_| source.shape.odds == Odds::Likely);
-        let certain_memory = certain.map(|certain| certain.shape.blueprints[0].free().memory.max(0));
-        let needs_it = |class: &Class| certain_memory.is_none_or(|free| class.pods[0].needs.requests.memory > free);
+        let certain_memory = certain.map(|certain| certain.shape.template_nodes[0].free().memory.max(0));
+        let needs_it =
+            |class: &PodEquivalenceGroup| certain_memory.is_none_or(|free| class.pods[0].needs.requests.memory > free);
         if !classes.iter().any(needs_it) {
             return Vec::new();
         }
-        let failed_at = self.groups[line.group].last_failure(&self.situation.settings.health, self.situation.now);
-        let belongs_here = |class: &Class| {
+        let failed_at = self.groups[line.group].last_failure(&self.context.settings.health, self.context.now);
+        let belongs_here = |class: &PodEquivalenceGroup| {
             let failed_it =
                 failed_at.is_some_and(|failed_at| class.unserved().iter().any(|pod| pod.created <= failed_at));
             failed_it == line.rank.failed_at.is_some()
@@ -159,11 +170,12 @@ impl<'a> Market<'_, 'a> {
                 && self.standings.bar(self.groups, line.group, class).is_none()
         };
         let mark = sandbox.mark();
-        let nodes: Vec<_> = source.shape.blueprints.iter().map(|blueprint| sandbox.add_node(blueprint)).collect();
-        let could_fit = |class: &Class| {
+        let nodes: Vec<_> =
+            source.shape.template_nodes.iter().map(|template_node| sandbox.add_node(template_node)).collect();
+        let could_fit = |class: &PodEquivalenceGroup| {
             let suits = |node: &usize| {
                 sandbox.has_room(class.query, *node)
-                    && !sandbox.check(class.query, *node).as_ref().is_err_and(Misfit::is_lasting)
+                    && !sandbox.check(class.query, *node).as_ref().is_err_and(FilterFailure::is_lasting)
             };
             nodes.iter().any(suits)
         };
@@ -176,7 +188,7 @@ impl<'a> Market<'_, 'a> {
         let mut eligible: Vec<_> = by_rules.iter().filter(admitted).flatten().copied().filter(wanted).collect();
         sandbox.revert(mark);
 
-        let allocatable = &source.shape.blueprints[0].node.allocatable;
+        let allocatable = &source.shape.template_nodes[0].node.allocatable;
         let size = |at: &usize| {
             let requests = &classes[*at].pods[0].needs.requests;
             requests.cpu as f64 / allocatable.cpu.max(1) as f64

@@ -1,38 +1,43 @@
 //! Buying the nodes that scale-down asks for, within what the same scan's scale-up has left of every limit.
 
-use super::estimate::{Estimate, Source};
-use super::market::Market;
+use super::estimate::{Binpacker, GrowableGroup};
+use super::orchestrator::Orchestrator;
 use super::trials::Standings;
-use super::{Purchase, Seating, place_orders};
-use crate::planner::context::Situation;
+use super::{NewNode, Placements, place_orders};
+use crate::planner::context::ScanContext;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
-use crate::planner::types::{Purpose, Refusal};
+use crate::planner::types::{NoScaleUpReason, Purpose};
 use crate::scheduler::Sandbox;
 
 #[derive(Clone)]
 pub(in crate::planner) struct Replacements<'a> {
     /// By group.
-    sources: Vec<Result<Source<'a>, Refusal>>,
+    sources: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
     totals: Totals<'a>,
     /// What is left of `--max-nodes-per-scaleup`.
     nodes_left: usize,
-    purchases: Vec<Purchase<'a>>,
+    purchases: Vec<NewNode<'a>>,
 }
 
 impl<'a> Replacements<'a> {
     /// The market must have made all its purchases.
-    pub(super) fn after(market: &Market<'_, 'a>) -> Self {
-        let sources = (0..market.groups.len()).map(|group| market.open_source(group)).collect();
-        Self { sources, totals: market.totals.clone(), nodes_left: market.nodes_left, purchases: Vec::new() }
+    pub(super) fn after(orchestrator: &Orchestrator<'_, 'a>) -> Self {
+        let sources = (0..orchestrator.groups.len()).map(|group| orchestrator.open_source(group)).collect();
+        Self {
+            sources,
+            totals: orchestrator.totals.clone(),
+            nodes_left: orchestrator.nodes_left,
+            purchases: Vec::new(),
+        }
     }
 
     /// The group's next nodes, or why it cannot grow. `--max-nodes-per-scaleup` is no such reason, since the next scan
     /// has it afresh.
-    pub fn source(&self, group: usize) -> Result<&Source<'a>, Refusal> {
-        let source = self.sources[group].as_ref().map_err(Refusal::clone)?;
+    pub fn source(&self, group: usize) -> Result<&GrowableGroup<'a>, NoScaleUpReason> {
+        let source = self.sources[group].as_ref().map_err(NoScaleUpReason::clone)?;
         if !source.has_room() {
-            return Err(Refusal::AtMaximum);
+            return Err(NoScaleUpReason::AtMaximum);
         }
         self.totals.may_add(source.shape, 1).map(|()| source)
     }
@@ -42,7 +47,7 @@ impl<'a> Replacements<'a> {
         self.nodes_left == 0
     }
 
-    pub fn may_buy(&self, source: &Source<'a>, nodes: u32) -> bool {
+    pub fn may_buy(&self, source: &GrowableGroup<'a>, nodes: u32) -> bool {
         self.estimate(source).can_give(0, nodes)
     }
 
@@ -59,12 +64,12 @@ impl<'a> Replacements<'a> {
         true
     }
 
-    pub fn order(self, groups: &mut [Group], situation: Situation<'_, 'a>) {
-        let seating = Seating { purchases: self.purchases, ..Seating::default() };
-        place_orders(&seating, groups, &Standings::default(), situation);
+    pub fn order(self, groups: &mut [Group], context: ScanContext<'_, 'a>) {
+        let placements = Placements { purchases: self.purchases, ..Placements::default() };
+        place_orders(&placements, groups, &Standings::default(), context);
     }
 
-    fn estimate(&self, source: &Source<'a>) -> Estimate<'a> {
-        Estimate::new(vec![source.clone()], self.totals.clone(), self.nodes_left)
+    fn estimate(&self, source: &GrowableGroup<'a>) -> Binpacker<'a> {
+        Binpacker::new(vec![source.clone()], self.totals.clone(), self.nodes_left)
     }
 }

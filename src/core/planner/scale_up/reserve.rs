@@ -3,22 +3,22 @@
 use rand_chacha::ChaCha8Rng;
 use tideline_expanders::Size;
 
-use super::Seating;
-use super::estimate::Estimate;
-use super::market::Market;
-use super::quotes::Quote;
+use super::Placements;
+use super::estimate::Binpacker;
+use super::orchestrator::Orchestrator;
+use super::quotes::Estimate;
 use crate::planner::headroom::{Headroom, Load, Scope};
 use crate::planner::types::Purpose;
 use crate::scheduler::Sandbox;
 
-impl<'a> Market<'_, 'a> {
+impl<'a> Orchestrator<'_, 'a> {
     /// Raises the groups that are under their minimum.
-    pub fn top_up(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>) {
+    pub fn top_up(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>) {
         for (at, group) in self.groups.iter().enumerate() {
             if let Some(source) = self.source(at, 0).filter(|source| source.target < group.cloud.min) {
                 let nodes = (group.cloud.min - source.target).div_ceil(source.shape.weight);
-                let estimate = Estimate::new(vec![source], self.totals.clone(), self.nodes_left);
-                self.commit(estimate.grow_by(sandbox, nodes, Purpose::Minimum), seating);
+                let estimate = Binpacker::new(vec![source], self.totals.clone(), self.nodes_left);
+                self.commit(estimate.grow_by(sandbox, nodes, Purpose::Minimum), placements);
             }
         }
     }
@@ -27,35 +27,36 @@ impl<'a> Market<'_, 'a> {
     pub fn keep_headroom(
         &mut self,
         sandbox: &mut Sandbox<'a>,
-        seating: &mut Seating<'a>,
+        placements: &mut Placements<'a>,
         headroom: &mut Headroom,
         rng: &mut ChaCha8Rng,
     ) {
         if headroom.0.is_empty() {
             return;
         }
-        let (census, supply) = (self.situation.census, self.situation.supply);
+        let (census, supply) = (self.context.census, self.context.supply);
         let present = supply.open.iter().chain(&supply.shunned).filter_map(|id| Some((*id, census.nodes[*id]?.1?)));
-        let coming = supply.coming.iter().chain(seating.purchases.iter().map(|purchase| &purchase.berth));
+        let coming = supply.coming.iter().chain(placements.purchases.iter().map(|purchase| &purchase.berth));
         // Room bought to go with pending pods whose node may well fail again would be removed as soon as it has.
-        let has_pending_pods = |id| sandbox.guests(id).iter().any(|pod| pod.node().is_none() && !pod.belongs_to_node());
+        let has_pending_pods =
+            |id| sandbox.added_pods(id).iter().any(|pod| pod.node().is_none() && !pod.belongs_to_node());
         let coming =
-            coming.filter(|berth| !(seating.doubtful.contains_key(&berth.node) && has_pending_pods(berth.node)));
+            coming.filter(|berth| !(placements.doubtful.contains_key(&berth.node) && has_pending_pods(berth.node)));
         for (id, group) in present.chain(coming.map(|berth| (berth.node, berth.group))) {
             sandbox.node(id).into_iter().for_each(|node| headroom.add(&Load::with_free(group, node, sandbox.free(id))));
         }
         // If such a node is a replacement and fails, the node that it was to replace stays, and is headroom again.
-        if !supply.retiring.is_empty() && !seating.doubtful.is_empty() {
+        if !supply.retiring.is_empty() && !placements.doubtful.is_empty() {
             return;
         }
         for at in 0..headroom.0.len() {
             while let Some((lines, nodes)) = self.choose_for(&headroom.0[at], rng) {
                 let sources = lines.iter().filter_map(|line| self.source(self.lines[*line].group, 0)).collect();
-                let estimate = Estimate::new(sources, self.totals.clone(), self.nodes_left);
+                let estimate = Binpacker::new(sources, self.totals.clone(), self.nodes_left);
                 let estimate = estimate.grow_by(sandbox, nodes, Purpose::Headroom);
-                estimate.purchases.iter().for_each(|it| headroom.add(&Load::of_new(it.berth.group, it.blueprint)));
+                estimate.purchases.iter().for_each(|it| headroom.add(&Load::of_new(it.berth.group, it.template_node)));
                 let bought = !estimate.purchases.is_empty();
-                self.commit(estimate, seating);
+                self.commit(estimate, placements);
                 if !bought {
                     break;
                 }
@@ -72,14 +73,13 @@ impl<'a> Market<'_, 'a> {
             let line = &self.lines[at];
             let source =
                 self.open_source(line.group).ok().filter(|_| line.shape == 0 && line.rank.failed_at.is_none())?;
-            let load = Load::of_new(line.group, &source.shape.blueprints[0]);
+            let load = Load::of_new(line.group, &source.shape.template_nodes[0]);
             let needed = scope.nodes_needed(&load).filter(|_| scope.covers(&load))?.max(1);
             let nodes = needed.min((source.max - source.target) / source.shape.weight);
             let [cpu_millis, memory_bytes] =
                 scope.shortfall().map(|lacking| (lacking * f64::from(nodes) / f64::from(needed)) as i64);
-            let failed_at =
-                self.groups[line.group].standing_failure(&self.situation.settings.health, self.situation.now);
-            Some((failed_at, (at, Quote { nodes, pods: 1, requested: Size { cpu_millis, memory_bytes } })))
+            let failed_at = self.groups[line.group].standing_failure(&self.context.settings.health, self.context.now);
+            Some((failed_at, (at, Estimate { nodes, pods: 1, requested: Size { cpu_millis, memory_bytes } })))
         };
         let quotes: Vec<_> = (0..self.lines.len()).filter_map(quote).collect();
         let first = quotes.iter().map(|(failed_at, _)| *failed_at).min()?;

@@ -4,7 +4,7 @@
 //! CPU and others of memory. The scheduler fills each node that joins with pods as they were queued. Where that needs
 //! fewer nodes, the rest would be paid for and not needed.
 
-use super::Class;
+use super::PodEquivalenceGroup;
 use crate::model::Pod;
 use crate::scheduler::Sandbox;
 
@@ -15,14 +15,14 @@ pub(super) enum Sequence {
 }
 
 /// The unserved pods of these classes in the order of the queue, each as its class and its position among those.
-pub(super) fn queue(classes: &[Class], among: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {
+pub(super) fn queue(classes: &[PodEquivalenceGroup], among: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {
     let mut pods: Vec<_> = among.flat_map(|at| (0..classes[at].unserved().len()).map(move |nth| (at, nth))).collect();
     pods.sort_by_cached_key(|(at, nth)| classes[*at].unserved()[*nth].place_in_queue());
     pods
 }
 
 /// These classes in the order in which their first unserved pods were queued.
-pub(super) fn by_seniority(classes: &[Class], among: impl Iterator<Item = usize>) -> Vec<usize> {
+pub(super) fn by_seniority(classes: &[PodEquivalenceGroup], among: impl Iterator<Item = usize>) -> Vec<usize> {
     let mut order = Vec::from_iter(among);
     order.sort_by_key(|at| classes[*at].unserved().first().copied().map(Pod::place_in_queue));
     order

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use super::{Class, Purchase};
+use super::{NewNode, PodEquivalenceGroup};
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod};
 use crate::planner::census::{GroupCensus, Member, State};
-use crate::planner::context::Situation;
+use crate::planner::context::ScanContext;
 use crate::planner::groups::{Group, Trial, TrialVerdict};
 use crate::planner::templates::comes_with_its_node;
-use crate::planner::types::Refusal;
-use crate::scheduler::{Misfit, Query, Sandbox};
+use crate::planner::types::NoScaleUpReason;
+use crate::scheduler::{FilterFailure, Query, Sandbox};
 
 /// Where the cloud picks the type or the zone, one miss proves nothing.
 const TRIES_WITH_CHANCE: u32 = 3;
@@ -30,17 +30,17 @@ impl Standings {
         sandbox: &mut Sandbox<'a>,
         groups: &mut [Group],
         pods: &'a [Arc<Pod>],
-        situation: Situation,
+        context: ScanContext,
     ) -> Self {
         let mut standings = Self { positions: HashMap::default(), undecided: HashSet::default() };
         let mut pods = pods.iter();
-        for (at, (group, census)) in groups.iter_mut().zip(&situation.census.groups).enumerate() {
+        for (at, (group, census)) in groups.iter_mut().zip(&context.census.groups).enumerate() {
             for (mut trial, pod) in std::mem::take(&mut group.trials).into_iter().zip(&mut pods) {
                 let query = sandbox.query(pod);
-                let expired = situation.now > trial.since + situation.settings.health.backoff_reset;
+                let expired = context.now > trial.since + context.settings.health.backoff_reset;
                 if expired
-                    || sandbox.hopeless(query).is_some()
-                    || !trial.judge(sandbox, query, group, census, situation.cluster)
+                    || sandbox.failure_on_every_node(query).is_some()
+                    || !trial.judge(sandbox, query, group, census, context.cluster)
                 {
                     continue;
                 }
@@ -54,15 +54,15 @@ impl Standings {
         standings
     }
 
-    pub fn is_undecided(&self, class: &Class) -> bool {
+    pub fn is_undecided(&self, class: &PodEquivalenceGroup) -> bool {
         self.undecided.contains(&class.query)
     }
 
-    pub fn has_won(&self, groups: &[Group], group: usize, class: &Class) -> bool {
+    pub fn has_won(&self, groups: &[Group], group: usize, class: &PodEquivalenceGroup) -> bool {
         self.trial(groups, group, class.query).is_some_and(|trial| trial.verdict == TrialVerdict::Won)
     }
 
-    pub fn bar(&self, groups: &[Group], group: usize, class: &Class) -> Option<Refusal> {
+    pub fn bar(&self, groups: &[Group], group: usize, class: &PodEquivalenceGroup) -> Option<NoScaleUpReason> {
         let trial = self.trial(groups, group, class.query)?;
         let template = groups[group].cloud.template.as_ref();
         let chancy = template.is_some_and(|template| template.zones.len() > 1 || template.machines.len() > 1);
@@ -70,14 +70,14 @@ impl Standings {
             true => trial.tries >= TRIES_WITH_CHANCE && class.unserved().iter().any(|pod| trial.has_failed(pod)),
             false => trial.verdict == TrialVerdict::Missed,
         };
-        barred.then_some(Refusal::DeliveredMisfits { tries: trial.tries })
+        barred.then_some(NoScaleUpReason::DeliveredNodesDidNotFit { tries: trial.tries })
     }
 
     /// Opens or renews a trial for each kind of pod that was placed on a purchase.
-    pub fn record(&self, buyers: &[(&Pod, Query, &Purchase)], groups: &mut [Group], situation: Situation) {
+    pub fn record(&self, buyers: &[(&Pod, Query, &NewNode)], groups: &mut [Group], context: ScanContext) {
         let mut renewed = HashMap::default();
         for (pod, query, purchase) in buyers {
-            let (at, now) = (purchase.berth.group, situation.now);
+            let (at, now) = (purchase.berth.group, context.now);
             let trials = &mut groups[at].trials;
             let position = *renewed.entry((at, *query)).or_insert_with(|| {
                 let pod = Arc::new(Pod::clone(pod));
@@ -107,7 +107,7 @@ impl Standings {
             let trial = &mut trials[position];
             trial.bought_for.insert(pod.uid);
             trial.gamble |= purchase.gamble;
-            let zones = situation.templates[at].as_ref().map_or(&[][..], |template| &template.zones);
+            let zones = context.templates[at].as_ref().map_or(&[][..], |template| &template.zones);
             let needs = &pod.needs;
             let wide = |term: &Arc<crate::model::PodTerm>| term.topology_key != crate::model::keys::HOSTNAME;
             let zonal = needs
@@ -184,10 +184,10 @@ impl Trial {
 /// Whether the node would take the pod if nobody else had got there first.
 fn could_hold(sandbox: &mut Sandbox, query: Query, node: NodeId) -> bool {
     let mark = sandbox.mark();
-    for pod in sandbox.residents(node).filter(|pod| !comes_with_its_node(pod)).collect::<Vec<_>>() {
-        sandbox.lift(pod, node);
+    for pod in sandbox.pods_on_node(node).filter(|pod| !comes_with_its_node(pod)).collect::<Vec<_>>() {
+        sandbox.remove_pod(pod, node);
     }
     let verdict = sandbox.check(query, node);
     sandbox.revert(mark);
-    !verdict.as_ref().is_err_and(Misfit::is_lasting)
+    !verdict.as_ref().is_err_and(FilterFailure::is_lasting)
 }

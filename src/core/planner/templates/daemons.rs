@@ -15,7 +15,7 @@ use crate::planner::types::{Absence, Daemon};
 /// A node that has been ready this long has had time to get its daemon pods.
 const TIME_TO_GET_PODS: Duration = Duration::from_secs(30);
 /// A DaemonSet is looked for on at most this many of the nodes that it selects.
-const MOST_NODES_SEARCHED: usize = 16;
+const MAX_NODES_SEARCHED: usize = 16;
 
 impl Daemon {
     pub(super) fn of(pod: &Pod, absence: Option<Absence>) -> Self {
@@ -169,7 +169,7 @@ impl<'a> Daemons<'a> {
             free.subtract(&slot.requested);
             had_room |= free.holds(&daemon.needs.requests);
             searched += 1;
-            if searched == MOST_NODES_SEARCHED {
+            if searched == MAX_NODES_SEARCHED {
                 break;
             }
         }

@@ -12,7 +12,7 @@ use crate::planner::groups::Group;
 /// With fewer nodes, values that all differ may be two versions of a group's label.
 const FEWEST_TO_COMPARE: usize = 3;
 /// The stored state is bounded, and an agent may write any number of labels.
-const MOST_CHANGES: usize = 32;
+const MAX_CHANGES: usize = 32;
 
 pub(super) struct SharedLabels {
     pub labels: Labels,
@@ -82,7 +82,7 @@ impl LabelChanges {
             return;
         }
         for (key, _) in before.iter().chain(after.iter()) {
-            if before.get(key) != after.get(key) && self.0.len() < MOST_CHANGES {
+            if before.get(key) != after.get(key) && self.0.len() < MAX_CHANGES {
                 self.0.entry(key.clone()).or_insert_with(|| before.get(key).cloned());
             }
         }

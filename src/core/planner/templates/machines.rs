@@ -12,7 +12,7 @@ use crate::model::{Device, Labels, Name, Resources, VolumeLimits, is_accelerator
 use crate::planner::groups::Group;
 
 /// A group selected by attributes can name hundreds of types. Beyond this many, only new sizes are worth a gamble.
-const MOST_GAMBLES: usize = 24;
+const MAX_GAMBLES: usize = 24;
 
 #[derive(Clone)]
 pub(super) struct Offer {
@@ -74,7 +74,7 @@ pub(super) fn offers(cloud: Option<&GroupTemplate>, learned: Option<&Learned>, t
         let start = offers.len();
         for offer in gambles {
             let kept = &offers[start..];
-            if kept.len() < MOST_GAMBLES || !kept.iter().any(|other| other.allocatable.holds(&offer.allocatable)) {
+            if kept.len() < MAX_GAMBLES || !kept.iter().any(|other| other.allocatable.holds(&offer.allocatable)) {
                 offers.push(offer);
             }
         }

@@ -30,13 +30,13 @@ use crate::planner::census::{GroupCensus, Member};
 use crate::planner::groups::Group;
 use crate::planner::settings::TemplateSettings;
 use crate::planner::types::{Daemon, NextNode};
-use crate::scheduler::Blueprint;
+use crate::scheduler::TemplateNode;
 
 pub(super) struct Template {
     pub zones: Vec<Name>,
     pub shapes: Vec<Shape>,
     /// What the cloud alone predicts, in the first zone.
-    pub predicted: Option<Blueprint>,
+    pub predicted: Option<TemplateNode>,
     /// Whether the group's own nodes have corrected the prediction.
     pub is_learned: bool,
 }
@@ -47,7 +47,7 @@ pub(super) struct Shape {
     pub odds: Odds,
     pub weight: u32,
     /// One for each of the template's zones.
-    pub blueprints: Vec<Blueprint>,
+    pub template_nodes: Vec<TemplateNode>,
     /// The daemons that select the first blueprint and are not charged to it.
     absent_daemons: Vec<Daemon>,
 }
@@ -70,19 +70,19 @@ impl Template {
     }
 
     /// For an instance whose type and zone are known.
-    pub fn blueprint(&self, instance_type: &str, zone: &str) -> &Blueprint {
+    pub fn template_node(&self, instance_type: &str, zone: &str) -> &TemplateNode {
         let shape = self.shapes.iter().find(|shape| shape.instance_type.as_deref() == Some(instance_type));
-        &shape.unwrap_or(self.certain()).blueprints[self.zone_index(zone)]
+        &shape.unwrap_or(self.certain()).template_nodes[self.zone_index(zone)]
     }
 
     /// The certain ones first.
     pub fn next_nodes(&self) -> impl Iterator<Item = NextNode> {
         self.shapes.iter().flat_map(|shape| {
-            let charged = shape.blueprints[0].daemons.iter().map(|pod| Daemon::of(pod, None));
+            let charged = shape.template_nodes[0].daemons.iter().map(|pod| Daemon::of(pod, None));
             let daemons: Arc<[Daemon]> = charged.chain(shape.absent_daemons.iter().cloned()).collect();
-            shape.blueprints.iter().map(move |blueprint| NextNode {
-                node: Arc::clone(&blueprint.node),
-                free: blueprint.free(),
+            shape.template_nodes.iter().map(move |template_node| NextNode {
+                node: Arc::clone(&template_node.node),
+                free: template_node.free(),
                 daemons: Arc::clone(&daemons),
             })
         })
@@ -94,7 +94,7 @@ impl Template {
 }
 
 /// Builds templates for one scan.
-pub(super) struct Workshop<'a> {
+pub(super) struct TemplateBuilder<'a> {
     cluster: &'a Cluster,
     groups: &'a [Group],
     settings: &'a TemplateSettings,
@@ -127,7 +127,7 @@ struct Traits<'t> {
     daemons: Examples<'t>,
 }
 
-impl<'a> Workshop<'a> {
+impl<'a> TemplateBuilder<'a> {
     pub fn new(cluster: &'a Cluster, groups: &'a [Group], settings: &'a TemplateSettings, now: Time) -> Self {
         let zone_id = |node: &'a Node| Some((node.labels.get(keys::ZONE)?, node.labels.get(keys::ZONE_ID)?));
         let seen = groups.iter().filter_map(|group| Some(&group.learned.as_ref()?.reserved)).min_by_key(|r| r.cpu);
@@ -199,7 +199,7 @@ impl<'a> Workshop<'a> {
 
         let shapes = self.shapes(cloud, &expected, &unlearned)?;
         let in_one_zone = Traits { zones: &zones[..1], ..unlearned };
-        let predicted = predicted_offer(cloud).and_then(|offer| self.shape(&in_one_zone, &offer).blueprints.pop());
+        let predicted = predicted_offer(cloud).and_then(|offer| self.shape(&in_one_zone, &offer).template_nodes.pop());
         Some(Template {
             predicted,
             zones: zones.into_iter().map(|(name, _)| name).collect(),
@@ -221,7 +221,7 @@ impl<'a> Workshop<'a> {
             let offer = learned.is_stale(self.now).then(|| predicted_offer(cloud)).flatten();
             let offer = Offer { instance_type: None, odds: Odds::BestCase, ..offer.unwrap_or_else(|| certain.clone()) };
             let retrial = self.shape(hopeful, &offer);
-            let (old, new) = (&shapes[0].blueprints[0], &retrial.blueprints[0]);
+            let (old, new) = (&shapes[0].template_nodes[0], &retrial.template_nodes[0]);
             if old.node != new.node || old.free() != new.free() {
                 shapes.push(retrial);
             }
@@ -253,7 +253,7 @@ impl<'a> Workshop<'a> {
     }
 
     /// What a node that is still starting will be, with the daemons that it does not run yet.
-    pub fn foresee(&self, member: &Member, expected: &Blueprint) -> Blueprint {
+    pub fn foresee(&self, member: &Member, expected: &TemplateNode) -> TemplateNode {
         let mut node = Node::clone(&member.node);
         node.readiness = Readiness::Ready;
         node.labels = expected.node.labels.overlaid(&node.labels);
@@ -266,7 +266,7 @@ impl<'a> Workshop<'a> {
         let limits = self.cluster.storage.limits.get(&Key::global(&node.name)).filter(|limits| !limits.is_empty());
         let has_published = |device: &Device| self.cluster.devices.slices.has_driver(&node.name, &device.id.driver);
         let has_static_pods = self.cluster.slots()[member.id].mirrors.pods > 0;
-        Blueprint {
+        TemplateNode {
             daemons: expected.daemons.iter().filter(|daemon| !runs(daemon)).cloned().collect(),
             reserved: if has_static_pods { Resources::default() } else { expected.reserved.clone() },
             volume_limits: limits.map_or(&expected.volume_limits, |limits| limits).clone(),
@@ -276,12 +276,12 @@ impl<'a> Workshop<'a> {
     }
 
     fn shape(&self, traits: &Traits, offer: &Offer) -> Shape {
-        let (mut blueprints, mut absent_daemons) = (Vec::with_capacity(traits.zones.len()), None);
+        let (mut template_nodes, mut absent_daemons) = (Vec::with_capacity(traits.zones.len()), None);
         for (zone, zone_labels) in traits.zones {
             let node = self.node(traits, offer, zone, zone_labels);
             let (daemons, absent) = self.daemons.of_new_node(&node, &traits.reserved, traits.daemons);
             absent_daemons.get_or_insert(absent);
-            blueprints.push(Blueprint {
+            template_nodes.push(TemplateNode {
                 daemons,
                 reserved: traits.reserved.clone(),
                 volume_limits: offer.volume_limits.clone(),
@@ -293,7 +293,7 @@ impl<'a> Workshop<'a> {
             instance_type: offer.instance_type.clone(),
             odds: offer.odds,
             weight: offer.weight,
-            blueprints,
+            template_nodes,
             absent_daemons: absent_daemons.unwrap_or_default(),
         }
     }

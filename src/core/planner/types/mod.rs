@@ -2,7 +2,7 @@
 
 mod action;
 mod concern;
-mod intent;
+mod dry_run;
 mod notice;
 mod notice_text;
 mod outbox;
@@ -13,12 +13,15 @@ mod write_refusal;
 
 pub use action::{Action, GroupRead, GroupsReply, NodeEdit, Outcome, PodRef, Reading};
 pub use concern::{Concern, ConcernKind};
-pub use intent::{Intent, PlannedRemoval, Raise, Seat};
-pub use notice::{Abort, Failure, FailureKind, Fate, Gpu, Notice, OverlayFault, Purpose, Reason, RemovalInfo, Resize};
+pub use dry_run::{DryRunDecisions, PlannedPlacement, PlannedRemoval, Raise};
+pub use notice::{
+    AbortReason, Failure, FailureKind, Gpu, InterruptionKind, Notice, OverlayFault, Purpose, RemovalInfo,
+    RemovalReason, Resize,
+};
 pub(super) use outbox::Outbox;
 pub use report::{
-    Absence, Blocker, Daemon, Examined, GangShortfall, GroupReport, Halt, Keep, NextNode, NodeCounts, Phase,
-    PriceSource, Refusal, Report, ScaleDownReport, Spend, Unhelped, Utilization,
+    Absence, BlockingPodReason, Daemon, Examined, GangShortfall, GroupReport, Halt, NextNode, NoScaleUpInfo,
+    NoScaleUpReason, NodeCounts, Phase, PriceSource, Report, ScaleDownReport, Spend, UnremovableReason, Utilization,
 };
 pub use status::{Condition, Status};
 pub use write_refusal::WriteRefusal;

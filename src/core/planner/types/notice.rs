@@ -8,7 +8,7 @@ use tideline_cloudprovider::notation::format_duration;
 use tideline_cloudprovider::{CapacityType, CloudError, FailureCause};
 use tideline_expanders::Remark;
 
-use super::{Blocker, Keep, PodRef, PriceSource, Utilization, WriteRefusal};
+use super::{BlockingPodReason, PodRef, PriceSource, UnremovableReason, Utilization, WriteRefusal};
 use crate::model::{Key, Kind, Name, Node, keys};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,7 +114,7 @@ pub enum Notice {
     },
     RemovalFailed {
         removal: RemovalInfo,
-        why: Abort,
+        why: AbortReason,
     },
     /// The hard taint is off again, after a failed removal or one that a predecessor left.
     NodeRestored {
@@ -157,7 +157,7 @@ pub enum Notice {
     },
     Recycling {
         node: Name,
-        reason: Reason,
+        reason: RemovalReason,
     },
     /// With a group and how many nodes are bought from it, and the price an hour before and after.
     Consolidating {
@@ -169,11 +169,11 @@ pub enum Notice {
     /// The nodes stay after all. Nothing on them was touched.
     ReplacementDropped {
         nodes: Vec<Name>,
-        why: Keep,
+        why: UnremovableReason,
     },
     Interrupted {
         node: Name,
-        fate: Fate,
+        fate: InterruptionKind,
     },
     /// It has been drained, and its instance is left to the cloud.
     NodeVacated {
@@ -198,7 +198,7 @@ pub enum Purpose {
 /// Why a node is removed, the most pressing last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Reason {
+pub enum RemovalReason {
     Empty,
     Underutilized,
     Unready,
@@ -210,7 +210,7 @@ pub enum Reason {
     Interrupted,
 }
 
-impl Reason {
+impl RemovalReason {
     /// Those that a disruption budget can name. A consolidated node counts as underutilized.
     pub const BUDGETED: [Self; 6] =
         [Self::Empty, Self::Underutilized, Self::Unready, Self::Expired, Self::Drifted, Self::Requested];
@@ -336,7 +336,7 @@ pub struct RemovalInfo {
     pub node: Name,
     pub group: Name,
     pub instance: Name,
-    pub reason: Reason,
+    pub reason: RemovalReason,
     /// No pod needs a new home.
     pub empty: bool,
     pub ready: bool,
@@ -345,13 +345,13 @@ pub struct RemovalInfo {
 
 /// Why a removal was called off.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Abort {
+pub enum AbortReason {
     CannotMark(String),
     CannotRead(String),
     /// Somebody took the hard taint off, or annotated the node to stay.
     Overruled,
     PodArrived(Key),
-    PodBlocks(Key, Blocker),
+    PodBlocks(Key, BlockingPodReason),
     EvictionRefused {
         pod: Key,
         error: String,
@@ -369,7 +369,7 @@ pub enum Abort {
     Stopping,
 }
 
-impl fmt::Display for Abort {
+impl fmt::Display for AbortReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::CannotMark(error) | Self::CannotTerminate(error) => f.write_str(error),
@@ -393,7 +393,7 @@ impl fmt::Display for Abort {
 /// From the least pressing to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Fate {
+pub enum InterruptionKind {
     Maintenance,
     Reclaimed,
     Terminating,

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use tideline_cloudprovider::notation::format_duration;
 
 use super::concern::OWED_CAPACITY_FIX;
-use super::{Fate, Notice, Reason, Resize};
+use super::{InterruptionKind, Notice, RemovalReason, Resize};
 use crate::model::{Resource, keys};
 use crate::text::{counted, some_of};
 
@@ -56,7 +56,7 @@ impl Display for Notice {
             Self::UnregisteredRemovalFailed { group, instance, error, .. } => {
                 write!(f, "cannot terminate instance {instance} of group {group}, which has no node: {error}")
             }
-            Self::RemovalStarted { removal, pods, .. } if removal.reason > Reason::Unready => {
+            Self::RemovalStarted { removal, pods, .. } if removal.reason > RemovalReason::Unready => {
                 let (node, group, pods) = (&removal.node, &removal.group, counted(pods.len(), "pod"));
                 write!(f, "removing node {node} of group {group} as {}; there is room for its {pods}", removal.reason)
             }
@@ -76,7 +76,7 @@ impl Display for Notice {
             Self::NodeRemoved { removal, .. } => {
                 write!(f, "removed node {} (instance {}) of group {}", removal.node, removal.instance, removal.group)
             }
-            Self::RemovalFailed { removal, why } if removal.reason == Reason::Interrupted => {
+            Self::RemovalFailed { removal, why } if removal.reason == RemovalReason::Interrupted => {
                 write!(f, "the drain of node {} has not finished: {why}", removal.node)
             }
             Self::RemovalFailed { removal, why } => write!(f, "called off the removal of node {}: {why}", removal.node),
@@ -115,9 +115,9 @@ impl Display for Notice {
                 write!(f, "keeping {} after all, as {why}", some_of(nodes.iter()))
             }
             Self::Interrupted { node, fate } => match fate {
-                Fate::Maintenance => write!(f, "AWS has scheduled node {node} for maintenance"),
-                Fate::Reclaimed => write!(f, "AWS is taking Spot node {node} back, so it is drained now"),
-                Fate::Terminating => write!(f, "AWS is terminating node {node}, so it is drained now"),
+                InterruptionKind::Maintenance => write!(f, "AWS has scheduled node {node} for maintenance"),
+                InterruptionKind::Reclaimed => write!(f, "AWS is taking Spot node {node} back, so it is drained now"),
+                InterruptionKind::Terminating => write!(f, "AWS is terminating node {node}, so it is drained now"),
             },
             Self::NodeVacated { node } => write!(f, "drained node {node}, whose instance is left to AWS"),
             Self::QueueUnusable(error) => write!(f, "--interruption-queue does not work: {error}"),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tideline_expanders::Size;
 
-use super::{Concern, Failure, Intent, PodRef, Reason};
+use super::{Concern, DryRunDecisions, Failure, PodRef, RemovalReason};
 use crate::model::{Key, Kind, Name, Needs, Node, Resources, Skip, Time};
-use crate::scheduler::Misfit;
+use crate::scheduler::FilterFailure;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
@@ -25,8 +25,8 @@ pub struct Report {
     pub unschedulable_pods: usize,
     pub unprocessed_pods: usize,
     /// With `--enable-proactive-scaleup`: how many, and how many more there would be without the limit.
-    pub imagined_replicas: Option<(u32, u32)>,
-    pub unhelped: Vec<Unhelped>,
+    pub injected_replicas: Option<(u32, u32)>,
+    pub unhelped: Vec<NoScaleUpInfo>,
     /// Shared with earlier reports while scans only serve new demand.
     pub scale_down: Arc<ScaleDownReport>,
     pub removals_in_flight: usize,
@@ -35,7 +35,7 @@ pub struct Report {
     /// By group: each kind of node that it may launch. Only in a dry run, or while pods are unhelped.
     pub next_nodes: Vec<Vec<NextNode>>,
     /// Only in a dry run.
-    pub intent: Intent,
+    pub dry_run: DryRunDecisions,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -152,10 +152,10 @@ pub struct GroupReport {
 
 /// Like pods that wait for a node and get none.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Unhelped {
+pub struct NoScaleUpInfo {
     pub pods: Vec<PodRef>,
     /// Each distinct reason, with the positions in [`Report::groups`] of those that give it.
-    pub refusals: Vec<(Refusal, Vec<u32>)>,
+    pub refusals: Vec<(NoScaleUpReason, Vec<u32>)>,
     /// Set if they are the members of a gang, which may differ. The refusals are then for the one that is stuck.
     pub gang: Option<GangShortfall>,
 }
@@ -171,8 +171,8 @@ pub struct GangShortfall {
 
 /// Why a group does not grow for a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    Misfit(Misfit),
+pub enum NoScaleUpReason {
+    FilterFailure(FilterFailure),
     NoTemplate,
     Unhealthy,
     CannotLaunch(String),
@@ -188,18 +188,18 @@ pub enum Refusal {
     /// The gRPC expander chose none of the groups that could help.
     Declined,
     /// The nodes that it delivered for such pods could not hold them.
-    DeliveredMisfits {
+    DeliveredNodesDidNotFit {
         tries: u32,
     },
     /// The pod needs a zone that the cloud will not launch in next.
     ZoneNotNext,
 }
 
-impl Refusal {
+impl NoScaleUpReason {
     /// In Cluster Autoscaler's words where it has any.
     pub fn reasons(&self) -> Vec<String> {
         vec![match self {
-            Self::Misfit(misfit) => return misfit.reasons(),
+            Self::FilterFailure(filter_failure) => return filter_failure.reasons(),
             Self::NoTemplate | Self::Unhealthy => "not ready for scale-up".into(),
             Self::CannotLaunch(why) => format!("not ready for scale-up ({why})"),
             Self::BackedOff(_) => "in backoff after failed scale-up".into(),
@@ -212,7 +212,9 @@ impl Refusal {
                 format!("exceeded quota: \"CapacityQuota/{quota}\", resources: {}", resources.join(", "))
             }
             Self::Declined => "declined by the gRPC expander".into(),
-            Self::DeliveredMisfits { .. } => "already launched node(s) for this pod that could not hold it".into(),
+            Self::DeliveredNodesDidNotFit { .. } => {
+                "already launched node(s) for this pod that could not hold it".into()
+            }
             Self::ZoneNotNext => "would launch in another zone than the pod needs".into(),
         }]
     }
@@ -224,9 +226,9 @@ pub struct ScaleDownReport {
     /// Nodes that could go, each with the time since when.
     pub unneeded: Vec<(Name, Time)>,
     /// Every node that is not being removed now, unneeded ones included.
-    pub kept: Vec<(Name, Keep)>,
+    pub kept: Vec<(Name, UnremovableReason)>,
     /// Nodes that are due for replacement or worth consolidating, with why, and what holds each back.
-    pub overdue: Vec<(Name, Reason, Keep)>,
+    pub overdue: Vec<(Name, RemovalReason, UnremovableReason)>,
     pub examined: Option<Examined>,
 }
 
@@ -235,12 +237,12 @@ pub struct ScaleDownReport {
 pub struct Examined {
     pub node: Name,
     pub utilization: Utilization,
-    pub failed: Vec<Keep>,
+    pub failed: Vec<UnremovableReason>,
 }
 
 /// Why a node stays.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Keep {
+pub enum UnremovableReason {
     NotManaged,
     Annotated,
     Unreadable,
@@ -260,7 +262,7 @@ pub enum Keep {
     },
     /// It does not say how much it has of this resource, so its utilisation cannot be known.
     NoAllocatable(Name),
-    Blocked(Key, Blocker),
+    Blocked(Key, BlockingPodReason),
     NoRoomFor(Key),
     Cooldown,
     /// The cloud has not been readable for too long.
@@ -271,12 +273,12 @@ pub enum Keep {
     },
     AwaitsCompletion(Key),
     TooManyRemovals,
-    DisruptionBudget(Reason),
+    DisruptionBudget(RemovalReason),
     EvictionCap {
         evictions: usize,
     },
     Headroom,
-    BeingReplaced(Reason),
+    BeingReplaced(RemovalReason),
     AwaitsReplacement,
     ReplacementFailed,
     SavesTooLittle,
@@ -288,8 +290,8 @@ pub enum Keep {
     DeviceUseUnknown,
     /// One more node of its group would mend `need`, and the group cannot give one.
     CannotGrow {
-        need: Box<Keep>,
-        refusal: Box<Refusal>,
+        need: Box<UnremovableReason>,
+        refusal: Box<NoScaleUpReason>,
     },
     /// The scan has no more nodes to give for its replacement.
     ScaleUpLimit,
@@ -322,7 +324,7 @@ pub struct Utilization {
 
 /// Why a pod keeps its node. Its text follows the pod's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Blocker {
+pub enum BlockingPodReason {
     Unreadable,
     OwnerMissing,
     TooFewReplicas,
@@ -345,7 +347,7 @@ pub enum Blocker {
     ComesBack,
 }
 
-impl fmt::Display for Blocker {
+impl fmt::Display for BlockingPodReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreadable => f.write_str("could not be decoded"),

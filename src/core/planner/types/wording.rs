@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::{GangShortfall, Halt, Keep, PodRef, PriceSource, Purpose, Reason, Refusal, Unhelped};
+use super::{
+    GangShortfall, Halt, NoScaleUpInfo, NoScaleUpReason, PodRef, PriceSource, Purpose, RemovalReason, UnremovableReason,
+};
 use crate::text::{counted, some_of};
 
 impl Purpose {
@@ -32,7 +34,7 @@ impl Display for Purpose {
 }
 
 /// Follows "the node goes because".
-impl Display for Reason {
+impl Display for RemovalReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Empty => "it is empty",
@@ -59,14 +61,15 @@ impl Display for PriceSource {
 }
 
 /// Counts the groups that give each reason, as Cluster Autoscaler's event does.
-impl Display for Unhelped {
+impl Display for NoScaleUpInfo {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match &self.gang {
             Some(gang) if self.refusals.is_empty() => return gang.fmt(f),
             Some(gang) => write!(f, "{gang}: ")?,
             None => {}
         }
-        if let Some((refusal, _)) = self.refusals.iter().find(|(refusal, _)| *refusal == Refusal::MaxNodesTotal) {
+        if let Some((refusal, _)) = self.refusals.iter().find(|(refusal, _)| *refusal == NoScaleUpReason::MaxNodesTotal)
+        {
             return f.write_str(&refusal.reasons().concat());
         }
         let mut counts = BTreeMap::<String, usize>::new();
@@ -103,7 +106,7 @@ impl Display for Halt {
 }
 
 /// Follows "the node stays because".
-impl Display for Keep {
+impl Display for UnremovableReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotManaged => f.write_str("it is in no managed group"),

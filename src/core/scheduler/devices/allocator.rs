@@ -5,12 +5,12 @@ use std::cell::Cell;
 use super::{Failure, selector};
 use crate::model::{Attribute, ClaimSpec, Device, DeviceRequest, Devices, Key};
 use crate::scheduler::budget::Budget;
-use crate::scheduler::misfit::DeviceProblem;
+use crate::scheduler::filter_failure::DeviceProblem;
 
 /// As many as a claim's status can list.
-const MOST_IN_A_CLAIM: usize = 32;
+const MAX_IN_A_CLAIM: usize = 32;
 /// Constraints can make the search exponential, for the scheduler too.
-const MOST_TRIES: u32 = 50_000;
+const MAX_TRIES: u32 = 50_000;
 const FREE_STEPS: u64 = 2000;
 
 /// One node's devices.
@@ -150,7 +150,7 @@ impl Search<'_, '_> {
         choices.iter().any(|choice| {
             self.counts[choice.claim] += choice.count;
             let found =
-                self.counts[choice.claim] <= MOST_IN_A_CLAIM && self.pick(choice, choice.count, &choice.among, later);
+                self.counts[choice.claim] <= MAX_IN_A_CLAIM && self.pick(choice, choice.count, &choice.among, later);
             self.counts[choice.claim] -= choice.count;
             found
         })
@@ -182,7 +182,7 @@ impl Search<'_, '_> {
     fn may_go_on(&mut self, steps: usize) -> bool {
         if self.given_up.is_none() {
             let too_wide = || DeviceProblem::Unmodelled("a choice of devices this wide".into()).into();
-            self.given_up = self.effort.spend(steps).err().or_else(|| (self.tries > MOST_TRIES).then(too_wide));
+            self.given_up = self.effort.spend(steps).err().or_else(|| (self.tries > MAX_TRIES).then(too_wide));
         }
         self.given_up.is_none()
     }

@@ -16,7 +16,7 @@ use kube_cel::cel::{Context, ExecutionError, FunctionContext, IdedExpr, ResolveR
 use super::selector::{call, children};
 use crate::model::Name;
 
-const MOST_UNITS: u64 = 200_000;
+const MAX_UNITS: u64 = 200_000;
 const TOO_COSTLY: &str = "it takes too much time or memory";
 
 /// The wrappers. An expression cannot call them, as their names are not identifiers.
@@ -70,12 +70,12 @@ thread_local! {
 pub(super) fn measure(evaluate: impl FnOnce() -> Result<bool, Name>) -> (Result<bool, Name>, u64) {
     UNITS.set(0);
     let verdict = evaluate();
-    if UNITS.get() > MOST_UNITS { (Err(TOO_COSTLY.into()), MOST_UNITS) } else { (verdict, UNITS.get()) }
+    if UNITS.get() > MAX_UNITS { (Err(TOO_COSTLY.into()), MAX_UNITS) } else { (verdict, UNITS.get()) }
 }
 
 pub(super) fn count(units: u64) -> Result<(), ExecutionError> {
     UNITS.set(UNITS.get().saturating_add(units));
-    if UNITS.get() > MOST_UNITS { Err(ExecutionError::function_error("cost", TOO_COSTLY)) } else { Ok(()) }
+    if UNITS.get() > MAX_UNITS { Err(ExecutionError::function_error("cost", TOO_COSTLY)) } else { Ok(()) }
 }
 
 pub(super) fn install(mut library: Context<'static>) -> Context<'static> {

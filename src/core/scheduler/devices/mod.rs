@@ -13,10 +13,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::allocator::{Bench, Stock};
-use super::Misfit;
+use super::FilterFailure;
 use super::budget::{Budget, Budgets};
-use super::misfit::DeviceProblem;
-use super::sandbox::Seat;
+use super::filter_failure::DeviceProblem;
+use super::sandbox::NodeInfo;
 use crate::model::{
     ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceId, Devices, HashMap, Key, Name, Node, NodeId, NodeSelector,
     Placement, Pod, Skip,
@@ -40,13 +40,13 @@ struct Wanted<'a> {
 
 impl<'a> DeviceQuery<'a> {
     /// Fails if no node can help.
-    pub fn new(pod: &Pod, devices: &'a Devices, budget: Budget) -> Result<Self, Misfit> {
-        let query = Self::of(pod, devices).map_err(Misfit::DeviceClaim)?;
+    pub fn new(pod: &Pod, devices: &'a Devices, budget: Budget) -> Result<Self, FilterFailure> {
+        let query = Self::of(pod, devices).map_err(FilterFailure::DeviceClaim)?;
         query
             .wanted
             .iter()
             .try_for_each(|it| allocator::vet(it.spec, devices, budget))
-            .map_err(|failure| failure.into_misfit(Misfit::DeviceClaim))?;
+            .map_err(|failure| failure.into_misfit(FilterFailure::DeviceClaim))?;
         Ok(query)
     }
 
@@ -101,10 +101,10 @@ impl From<DeviceProblem> for Failure {
 }
 
 impl Failure {
-    fn into_misfit(self, of_problem: fn(DeviceProblem) -> Misfit) -> Misfit {
+    fn into_misfit(self, of_problem: fn(DeviceProblem) -> FilterFailure) -> FilterFailure {
         match self {
             Self::Problem(problem) => of_problem(problem),
-            Self::OverBudget => Misfit::Skipped(Skip::OverBudget),
+            Self::OverBudget => FilterFailure::Skipped(Skip::OverBudget),
         }
     }
 }
@@ -134,28 +134,35 @@ impl<'a> Holdings<'a> {
         }
     }
 
-    pub fn check(&self, query: &DeviceQuery<'a>, id: NodeId, seat: &Seat<'a>, budgets: &Budgets) -> Result<(), Misfit> {
-        let node = seat.node.as_deref().ok_or(Misfit::Cordoned)?;
+    pub fn check(
+        &self,
+        query: &DeviceQuery<'a>,
+        id: NodeId,
+        node_info: &NodeInfo<'a>,
+        budgets: &Budgets,
+    ) -> Result<(), FilterFailure> {
+        let node = node_info.node.as_deref().ok_or(FilterFailure::Cordoned)?;
         let is_elsewhere = |claim: &Key| self.homes.get(claim).is_some_and(|homes| homes.iter().any(|it| *it != id));
         if !query.allocated.iter().all(|nodes| nodes.matches(node))
             || query.wanted.iter().filter_map(|it| it.shared.as_ref()).any(is_elsewhere)
         {
-            return Err(Misfit::Devices(DeviceProblem::AllocatedElsewhere));
+            return Err(FilterFailure::Devices(DeviceProblem::AllocatedElsewhere));
         }
         if query.wanted.is_empty() {
             return Ok(());
         }
-        let (mut bench, mut served) = self.lay_out(seat, node, budgets);
-        self.serve(query, &mut bench, &mut served, budgets).map_err(|failure| failure.into_misfit(Misfit::Devices))
+        let (mut bench, mut served) = self.lay_out(node_info, node, budgets);
+        self.serve(query, &mut bench, &mut served, budgets)
+            .map_err(|failure| failure.into_misfit(FilterFailure::Devices))
     }
 
     /// For each driver that has devices there, the share of them that is in use.
-    pub fn usage(&self, seat: &Seat<'a>, node: &Node, budgets: &Budgets) -> Vec<(Name, f64)> {
+    pub fn usage(&self, node_info: &NodeInfo<'a>, node: &Node, budgets: &Budgets) -> Vec<(Name, f64)> {
         if self.devices.slices.is_empty() {
             return Vec::new();
         }
         let mut counts = BTreeMap::<&Name, (u32, u32)>::new();
-        for Stock { device, is_taken } in self.lay_out(seat, node, budgets).0.stock {
+        for Stock { device, is_taken } in self.lay_out(node_info, node, budgets).0.stock {
             let (taken, all) = counts.entry(&device.id.driver).or_default();
             (*taken, *all) = (*taken + u32::from(is_taken), *all + 1);
         }
@@ -163,19 +170,19 @@ impl<'a> Holdings<'a> {
     }
 
     /// The node's devices once its guests have theirs, and the shared claims that are among those.
-    fn lay_out(&self, seat: &Seat<'a>, node: &Node, budgets: &Budgets) -> (Bench<'a>, Vec<Key>) {
+    fn lay_out(&self, node_info: &NodeInfo<'a>, node: &Node, budgets: &Budgets) -> (Bench<'a>, Vec<Key>) {
         let is_given_up = |claim: &DeviceClaim| {
-            !claim.reserved_for.is_empty() && claim.reserved_for.iter().all(|pod| seat.lifted.contains(pod))
+            !claim.reserved_for.is_empty() && claim.reserved_for.iter().all(|pod| node_info.lifted.contains(pod))
         };
         let real = self
             .devices
             .slices
             .devices_of(&node.name)
             .map(|device| Stock { device, is_taken: self.holder(&device.id).is_some_and(|claim| !is_given_up(claim)) });
-        let expected = seat.devices.iter().map(|device: &'a Arc<Device>| Stock { device, is_taken: false });
+        let expected = node_info.devices.iter().map(|device: &'a Arc<Device>| Stock { device, is_taken: false });
         let is_complete = self.devices.slices.are_complete(&node.name);
         let (mut bench, mut served) = (Bench { stock: real.chain(expected).collect(), is_complete }, Vec::new());
-        for guest in seat.guests.iter().filter(|pod| pod.needs.claims_devices && !pod.traits.daemon) {
+        for guest in node_info.added_pods.iter().filter(|pod| pod.needs.claims_devices && !pod.traits.daemon) {
             // One that was placed without being asked, as a nominated pod is, may well get none.
             let Ok(query) = DeviceQuery::of(guest, self.devices) else { continue };
             if self.serve(&query, &mut bench, &mut served, budgets) == Err(Failure::OverBudget) {

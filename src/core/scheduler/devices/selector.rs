@@ -17,9 +17,9 @@ use crate::scheduler::budget::Budget;
 /// The API server's limit, in bytes.
 const LONGEST: usize = 10 * 1024;
 /// Parsed expressions are kept until their text adds up to this many bytes.
-const MOST_REMEMBERED: usize = 64 * 1024;
+const MAX_REMEMBERED: usize = 64 * 1024;
 /// An error can quote any value that the expression has built.
-const LONGEST_ERROR: usize = 200;
+const MAX_ERROR: usize = 200;
 
 /// What parsing and evaluating cost in steps of the namespace's budget.
 const STEPS_TO_START_PARSING: u64 = 10_000;
@@ -40,7 +40,7 @@ pub(super) fn selects(expression: &Name, device: &Device, budget: Budget) -> Res
         None if budget.is_spent() => return Err(Failure::OverBudget),
         None => {
             let verdict = ask(expression, device, budget);
-            let verdict = verdict.map_err(|why| Name::new(&why[..why.floor_char_boundary(LONGEST_ERROR)]));
+            let verdict = verdict.map_err(|why| Name::new(&why[..why.floor_char_boundary(MAX_ERROR)]));
             device.verdicts.remember(expression, verdict.clone());
             verdict
         }
@@ -53,7 +53,7 @@ fn ask(expression: &Name, device: &Device, budget: Budget) -> Result<bool, Name>
     budget.spend_on_parsing(expression, STEPS_TO_START_PARSING + STEPS_TO_PARSE_A_BYTE * length);
     let run = || {
         PARSED.with_borrow_mut(|parsed| {
-            if !parsed.contains_key(expression) && parsed.keys().map(Name::len).sum::<usize>() > MOST_REMEMBERED {
+            if !parsed.contains_key(expression) && parsed.keys().map(Name::len).sum::<usize>() > MAX_REMEMBERED {
                 parsed.clear();
             }
             let program = parsed.entry(expression.clone()).or_insert_with(|| parse_on_a_deep_stack(expression));

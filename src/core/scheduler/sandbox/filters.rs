@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use super::{Blueprint, Sandbox};
+use super::{Sandbox, TemplateNode};
 use crate::model::{Filter, Key, Needs, NodeId, Pod, Resources, Selector, Skip, Taint, address, keys};
 use crate::scheduler::affinity::AffinityQuery;
 use crate::scheduler::devices::DeviceQuery;
 use crate::scheduler::spread::SpreadQuery;
-use crate::scheduler::tally::{Obstacle, Scene};
+use crate::scheduler::tally::{Obstacle, SandboxView};
 use crate::scheduler::volume_binding::BindingQuery;
 use crate::scheduler::volume_limits::LimitQuery;
-use crate::scheduler::{Misfit, ports, resources};
+use crate::scheduler::{FilterFailure, ports, resources};
 
 /// Stands for all the pods that the filters cannot tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub(super) struct Question<'a> {
     never_preempts: bool,
     spread: Vec<SpreadQuery>,
     affinity: AffinityQuery,
-    claims: Result<(BindingQuery<'a>, DeviceQuery<'a>), Misfit>,
+    claims: Result<(BindingQuery<'a>, DeviceQuery<'a>), FilterFailure>,
     limits: LimitQuery<'a>,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Sandbox<'a> {
         }
         let (known_questions, question) = (self.questions.len(), self.question(pod));
         let query = self.register(question);
-        let nodes_to_test = if self.questions.len() > known_questions { self.seats.len() } else { 0 };
+        let nodes_to_test = if self.questions.len() > known_questions { self.node_infos.len() } else { 0 };
         self.budgets.of(pod.namespace()).spend((reading_steps + steps_per_node * nodes_to_test) as u64);
         if !has_claims {
             self.known_shapes.insert(shape, query);
@@ -60,15 +60,15 @@ impl<'a> Sandbox<'a> {
 
     fn question(&mut self, pod: &'a Pod) -> Question<'a> {
         let (cluster, profile, tallies) = (self.cluster, &self.cluster.profile, &mut self.tallies);
-        let scene = Scene { cluster, seats: &self.seats, journal: &self.journal };
+        let view = SandboxView { cluster, node_infos: &self.node_infos, journal: &self.journal };
         let budget = self.budgets.of(pod.namespace());
         let devices = profile.asks(Filter::DynamicResources, || Some(DeviceQuery::new(pod, &cluster.devices, budget)));
         let binding = BindingQuery::new(pod, &cluster.storage, &self.offers).map(|query| query.under(profile));
-        let spread = profile.asks(Filter::PodTopologySpread, || SpreadQuery::all_of(pod, scene, tallies));
-        let mut affinity = profile.asks(Filter::InterPodAffinity, || AffinityQuery::new(pod, scene, tallies));
+        let spread = profile.asks(Filter::PodTopologySpread, || SpreadQuery::all_of(pod, view, tallies));
+        let mut affinity = profile.asks(Filter::InterPodAffinity, || AffinityQuery::new(pod, view, tallies));
         budget.spend(std::mem::take(&mut tallies.steps));
         if profile.runs(Filter::InterPodAffinity) {
-            affinity.heed_others(pod, scene, tallies, &self.repellers);
+            affinity.heed_others(pod, view, tallies, &self.repellers);
             // Other namespaces may have written those terms, so this one is not charged for them.
             tallies.steps = 0;
         }
@@ -92,7 +92,7 @@ impl<'a> Sandbox<'a> {
             never_preempts: false,
             spread: Vec::new(),
             affinity: AffinityQuery::default(),
-            claims: Err(Misfit::Skipped(why)),
+            claims: Err(FilterFailure::Skipped(why)),
             limits: LimitQuery::default(),
         })
     }
@@ -106,43 +106,43 @@ impl<'a> Sandbox<'a> {
     }
 
     /// A reason that holds for every node.
-    pub fn hopeless(&self, query: Query) -> Option<&Misfit> {
+    pub fn failure_on_every_node(&self, query: Query) -> Option<&FilterFailure> {
         self.questions[query.0].claims.as_ref().err()
     }
 
     /// A quick first test. A node that fails it fails [`Self::check`] for good.
     #[inline]
     pub fn has_room(&self, query: Query, node: NodeId) -> bool {
-        let seat = &self.seats[node];
-        !seat.closed && seat.free.holds(&self.questions[query.0].requests)
+        let node_info = &self.node_infos[node];
+        !node_info.closed && node_info.free.holds(&self.questions[query.0].requests)
     }
 
     /// Runs the filters in the scheduler's order.
-    pub fn check(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
-        self.hopeless(query).map_or(Ok(()), |misfit| Err(misfit.clone()))?;
-        if self.seats[id].closed {
-            return Err(Misfit::Cordoned);
+    pub fn check(&self, query: Query, id: NodeId) -> Result<(), FilterFailure> {
+        self.failure_on_every_node(query).map_or(Ok(()), |filter_failure| Err(filter_failure.clone()))?;
+        if self.node_infos[id].closed {
+            return Err(FilterFailure::Cordoned);
         }
         self.check_rules(query, id)?;
         self.check_beyond_rules(query, id)
     }
 
     /// The filters that the node's labels and taints settle. The verdict is the same for the same [`Self::rules_of`].
-    pub fn check_rules(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
+    pub fn check_rules(&self, query: Query, id: NodeId) -> Result<(), FilterFailure> {
         let (rules, profile) = (&self.questions[query.0].needs.rules, &self.cluster.profile);
-        let node = self.seats[id].node.as_deref().ok_or(Misfit::Cordoned)?;
+        let node = self.node_infos[id].node.as_deref().ok_or(FilterFailure::Cordoned)?;
         let is_cordoned = node.unschedulable && !rules.tolerates(&Taint::no_schedule(keys::UNSCHEDULABLE_TAINT));
         if is_cordoned && profile.runs(Filter::NodeUnschedulable) {
-            return Err(Misfit::Cordoned);
+            return Err(FilterFailure::Cordoned);
         }
         if let Some(taint) = rules.untolerated(node).filter(|_| profile.runs(Filter::TaintToleration)) {
-            return Err(Misfit::Taint(taint.clone()));
+            return Err(FilterFailure::Taint(taint.clone()));
         }
         match &profile.added_affinity {
             _ if !profile.runs(Filter::NodeAffinity) => Ok(()),
-            Some(added) if !added.matches(node) => Err(Misfit::AddedAffinity),
+            Some(added) if !added.matches(node) => Err(FilterFailure::AddedAffinity),
             _ if rules.selects(node) => Ok(()),
-            _ => Err(Misfit::NodeAffinity),
+            _ => Err(FilterFailure::NodeAffinity),
         }
     }
 
@@ -159,7 +159,7 @@ impl<'a> Sandbox<'a> {
 
     /// The same for nodes on which [`Self::check_rules`] is sure to agree.
     pub(in crate::scheduler) fn likeness(&self, node: NodeId) -> usize {
-        self.seats[node].likeness
+        self.node_infos[node].likeness
     }
 
     pub(in crate::scheduler) fn singles_out_nodes(&self, query: Query) -> bool {
@@ -177,49 +177,49 @@ impl<'a> Sandbox<'a> {
         spread.or_else(|| question.affinity.obstacle(&self.tallies, id))
     }
 
-    pub(in crate::scheduler) fn check_beyond_rules(&self, query: Query, id: NodeId) -> Result<(), Misfit> {
-        let (question, seat, storage) = (&*self.questions[query.0], &self.seats[id], &self.cluster.storage);
-        let (binding, devices) = question.claims.as_ref().map_err(Misfit::clone)?;
+    pub(in crate::scheduler) fn check_beyond_rules(&self, query: Query, id: NodeId) -> Result<(), FilterFailure> {
+        let (question, node_info, storage) = (&*self.questions[query.0], &self.node_infos[id], &self.cluster.storage);
+        let (binding, devices) = question.claims.as_ref().map_err(FilterFailure::clone)?;
         let (needs, profile) = (question.needs, &self.cluster.profile);
-        let node = seat.node.as_deref().ok_or(Misfit::Cordoned)?;
-        if seat.hides_conflicts {
-            return Err(Misfit::Cordoned);
+        let node = node_info.node.as_deref().ok_or(FilterFailure::Cordoned)?;
+        if node_info.hides_conflicts {
+            return Err(FilterFailure::Cordoned);
         }
         if let Some(feature) = needs.features.first_missing_from(node.features)
             && profile.runs(Filter::NodeDeclaredFeatures)
         {
-            return Err(Misfit::UndeclaredFeature(feature));
+            return Err(FilterFailure::UndeclaredFeature(feature));
         }
         if profile.runs(Filter::NodePorts) {
-            ports::check_ports(needs, self.residents(id))?;
+            ports::check_ports(needs, self.pods_on_node(id))?;
         }
-        resources::check(&question.requests, &seat.free)?;
+        resources::check(&question.requests, &node_info.free)?;
         if let Some(slot) = self.cluster.slots().get(id).filter(|_| question.never_preempts) {
-            let mut free = seat.free.clone();
+            let mut free = node_info.free.clone();
             free.subtract(&slot.expendable);
             resources::check(&question.requests, &free)?;
         }
         if profile.runs(Filter::VolumeRestrictions) {
-            ports::check_disks(needs, self.residents(id))?;
+            ports::check_disks(needs, self.pods_on_node(id))?;
             if let Some(claim) = question.limits.contested.iter().find(|claim| self.is_in_use(claim)) {
-                return Err(Misfit::ExclusiveClaimInUse(claim.name.clone()));
+                return Err(FilterFailure::ExclusiveClaimInUse(claim.name.clone()));
             }
         }
         if let Some(limits) =
-            seat.limits.filter(|_| !question.limits.is_empty() && profile.runs(Filter::NodeVolumeLimits))
+            node_info.limits.filter(|_| !question.limits.is_empty() && profile.runs(Filter::NodeVolumeLimits))
         {
-            question.limits.check(storage, limits, self.residents(id), self.attached.on(storage, &node.name))?;
+            question.limits.check(storage, limits, self.pods_on_node(id), self.attached.on(storage, &node.name))?;
         }
         binding.check(storage, node)?;
         question.spread.iter().try_for_each(|spread| spread.check(&self.tallies, id))?;
         question.affinity.check(&self.tallies, id)?;
-        if devices.is_empty() { Ok(()) } else { self.holdings.check(devices, id, seat, &self.budgets) }
+        if devices.is_empty() { Ok(()) } else { self.holdings.check(devices, id, node_info, &self.budgets) }
     }
 
     /// Whether the pod would fit a new node, leaving the sandbox as it was.
-    pub fn check_new(&mut self, query: Query, blueprint: &'a Blueprint) -> Result<(), Misfit> {
+    pub fn check_new(&mut self, query: Query, template_node: &'a TemplateNode) -> Result<(), FilterFailure> {
         let mark = self.mark();
-        let node = self.add_node(blueprint);
+        let node = self.add_node(template_node);
         let verdict = self.check(query, node);
         self.revert(mark);
         verdict

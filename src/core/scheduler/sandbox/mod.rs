@@ -19,7 +19,7 @@ use crate::model::{
 
 /// A node that does not exist yet.
 #[derive(Clone, Debug)]
-pub struct Blueprint {
+pub struct TemplateNode {
     pub node: Arc<Node>,
     pub daemons: Vec<Pod>,
     /// Taken by static pods.
@@ -28,7 +28,7 @@ pub struct Blueprint {
     pub devices: Vec<Arc<Device>>,
 }
 
-impl Blueprint {
+impl TemplateNode {
     /// What is left for other pods.
     pub fn free(&self) -> Resources {
         let mut free = self.node.allocatable.clone();
@@ -40,7 +40,7 @@ impl Blueprint {
 
 /// One node, real or imagined, and how it differs from what the cluster says.
 #[derive(Default)]
-pub(super) struct Seat<'a> {
+pub(super) struct NodeInfo<'a> {
     pub node: Option<Arc<Node>>,
     /// The same for nodes whose taints and labels are, apart from the labels that name one node.
     pub likeness: usize,
@@ -55,7 +55,7 @@ pub(super) struct Seat<'a> {
     limits: Option<&'a VolumeLimits>,
     /// Those that it is expected to have, besides any that it has published.
     pub devices: &'a [Arc<Device>],
-    pub guests: Vec<&'a Pod>,
+    pub added_pods: Vec<&'a Pod>,
     pub lifted: Vec<Uid>,
 }
 
@@ -85,7 +85,7 @@ pub struct Mark(usize);
 
 pub struct Sandbox<'a> {
     cluster: &'a Cluster,
-    seats: Vec<Seat<'a>>,
+    node_infos: Vec<NodeInfo<'a>>,
     journal: Vec<Step<'a>>,
     tallies: Tallies<'a>,
     repellers: Repellers<'a>,
@@ -106,21 +106,21 @@ impl<'a> Sandbox<'a> {
     pub fn new(
         cluster: &'a Cluster,
         outsiders: impl Iterator<Item = &'a Pod>,
-        foreseen: impl Iterator<Item = (NodeId, &'a Blueprint)>,
+        foreseen: impl Iterator<Item = (NodeId, &'a TemplateNode)>,
     ) -> Self {
         let real = |id: NodeId, node: Option<&Arc<Node>>| {
-            let Some(node) = node else { return Seat::default() };
+            let Some(node) = node else { return NodeInfo::default() };
             let mut free = node.allocatable.clone();
             free.subtract(&cluster.slots()[id].requested);
             let limits = cluster.storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits);
             let likeness = cluster.slots()[id].profile.as_ref().map_or(0, address);
             let hides_conflicts = cluster.slots()[id].hiding_conflicts > 0;
-            Seat { node: Some(Arc::clone(node)), likeness, hides_conflicts, free, limits, ..Seat::default() }
+            NodeInfo { node: Some(Arc::clone(node)), likeness, hides_conflicts, free, limits, ..NodeInfo::default() }
         };
         let terms = cluster.anti_affinity_terms().chain(outsiders.flat_map(|pod| &pod.needs.anti_affinity));
         let mut sandbox = Self {
             cluster,
-            seats: cluster.slots().iter().enumerate().map(|(id, slot)| real(id, slot.node.as_ref())).collect(),
+            node_infos: cluster.slots().iter().enumerate().map(|(id, slot)| real(id, slot.node.as_ref())).collect(),
             repellers: Repellers::new(terms),
             journal: Vec::new(),
             tallies: Tallies::default(),
@@ -133,9 +133,10 @@ impl<'a> Sandbox<'a> {
             queries: HashMap::default(),
             known_shapes: HashMap::default(),
         };
-        for (id, blueprint) in foreseen {
-            sandbox.seats[id] = Seat { likeness: address(&blueprint.node), ..real(id, Some(&blueprint.node)) };
-            sandbox.furnish(id, blueprint);
+        for (id, template_node) in foreseen {
+            sandbox.node_infos[id] =
+                NodeInfo { likeness: address(&template_node.node), ..real(id, Some(&template_node.node)) };
+            sandbox.furnish(id, template_node);
         }
         sandbox
     }
@@ -148,7 +149,7 @@ impl<'a> Sandbox<'a> {
         while self.journal.len() > mark.0 {
             match self.journal.pop() {
                 Some(Step::Added) => {
-                    self.seats.pop();
+                    self.node_infos.pop();
                     self.tallies.pop_seat();
                 }
                 Some(Step::Closed(node, closed)) => self.set_closed(node, !closed),
@@ -160,7 +161,7 @@ impl<'a> Sandbox<'a> {
                     if let Some(position) = position {
                         self.admit_guest(pod, node, position);
                     } else {
-                        self.seats[node].lifted.pop();
+                        self.node_infos[node].lifted.pop();
                     }
                     self.account(pod, node, 1);
                 }
@@ -170,21 +171,25 @@ impl<'a> Sandbox<'a> {
         self.tallies.moves.rewind(mark.0);
     }
 
-    pub fn add_node(&mut self, blueprint: &'a Blueprint) -> NodeId {
-        let free = blueprint.node.allocatable.clone();
-        let id =
-            self.add_seat(Seat { node: Some(Arc::clone(&blueprint.node)), imagined: true, free, ..Seat::default() });
-        self.furnish(id, blueprint);
+    pub fn add_node(&mut self, template_node: &'a TemplateNode) -> NodeId {
+        let free = template_node.node.allocatable.clone();
+        let id = self.add_seat(NodeInfo {
+            node: Some(Arc::clone(&template_node.node)),
+            imagined: true,
+            free,
+            ..NodeInfo::default()
+        });
+        self.furnish(id, template_node);
         id
     }
 
     /// Makes the domains that such a node would open count already, without adding a host.
-    pub fn add_domains_of(&mut self, blueprint: &'a Blueprint) {
-        self.add_seat(Seat {
-            node: Some(Arc::clone(&blueprint.node)),
+    pub fn add_domains_of(&mut self, template_node: &'a TemplateNode) {
+        self.add_seat(NodeInfo {
+            node: Some(Arc::clone(&template_node.node)),
             imagined: true,
             landmark: true,
-            ..Seat::default()
+            ..NodeInfo::default()
         });
     }
 
@@ -204,47 +209,48 @@ impl<'a> Sandbox<'a> {
 
     /// Puts the pod there without asking the filters.
     pub fn place(&mut self, pod: &'a Pod, node: NodeId) {
-        self.admit_guest(pod, node, self.seats[node].guests.len());
+        self.admit_guest(pod, node, self.node_infos[node].added_pods.len());
         self.account(pod, node, 1);
         self.journal.push(Step::Placed(pod, node));
     }
 
-    /// Takes one of the node's [`Self::residents`] off it, unless that has been done.
-    pub fn lift(&mut self, pod: &'a Pod, node: NodeId) {
+    /// Takes one of the node's [`Self::pods_on_node`] off it, unless that has been done.
+    pub fn remove_pod(&mut self, pod: &'a Pod, node: NodeId) {
         let position = self.dismiss_guest(pod, node);
         if position.is_none() {
-            if self.seats[node].lifted.contains(&pod.uid) {
+            if self.node_infos[node].lifted.contains(&pod.uid) {
                 return;
             }
-            self.seats[node].lifted.push(pod.uid);
+            self.node_infos[node].lifted.push(pod.uid);
         }
         self.account(pod, node, -1);
         self.journal.push(Step::Lifted(pod, node, position));
     }
 
     /// The pods that take room there, really or by our placing.
-    pub fn residents(&self, node: NodeId) -> impl Iterator<Item = &'a Pod> {
-        let (cluster, seat) = (self.cluster, &self.seats[node]);
-        let real =
-            cluster.pods_on(node).filter(move |pod| !cluster.is_expendable(pod) && !seat.lifted.contains(&pod.uid));
-        real.chain(seat.guests.iter().copied())
+    pub fn pods_on_node(&self, node: NodeId) -> impl Iterator<Item = &'a Pod> {
+        let (cluster, node_info) = (self.cluster, &self.node_infos[node]);
+        let real = cluster
+            .pods_on(node)
+            .filter(move |pod| !cluster.is_expendable(pod) && !node_info.lifted.contains(&pod.uid));
+        real.chain(node_info.added_pods.iter().copied())
     }
 
-    pub fn guests(&self, node: NodeId) -> &[&'a Pod] {
-        &self.seats[node].guests
+    pub fn added_pods(&self, node: NodeId) -> &[&'a Pod] {
+        &self.node_infos[node].added_pods
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {
-        self.seats[id].node.as_deref()
+        self.node_infos[id].node.as_deref()
     }
 
     pub fn free(&self, node: NodeId) -> &Resources {
-        &self.seats[node].free
+        &self.node_infos[node].free
     }
 
     /// For each driver that has devices there, the share of them that is in use.
     pub fn device_usage(&self, id: NodeId) -> Vec<(Name, f64)> {
-        self.node(id).map(|node| self.holdings.usage(&self.seats[id], node, &self.budgets)).unwrap_or_default()
+        self.node(id).map(|node| self.holdings.usage(&self.node_infos[id], node, &self.budgets)).unwrap_or_default()
     }
 
     /// Whether [`Self::device_usage`] is the whole truth. It is not while a pool of the node's is half published, or
@@ -252,40 +258,40 @@ impl<'a> Sandbox<'a> {
     pub fn knows_device_usage(&self, id: NodeId) -> bool {
         let (slices, outages) = (&self.cluster.devices.slices, &self.cluster.outages);
         let is_unseen = outages.affect(Kind::ResourceClaim) || outages.affect(Kind::ResourceSlice);
-        let claims_devices = || self.residents(id).any(|pod| pod.needs.claims_devices);
+        let claims_devices = || self.pods_on_node(id).any(|pod| pod.needs.claims_devices);
         self.node(id).is_none_or(|node| slices.are_complete(&node.name)) && !(is_unseen && claims_devices())
     }
 
-    fn add_seat(&mut self, mut seat: Seat<'a>) -> NodeId {
-        seat.likeness = seat.node.as_ref().map_or(0, address);
-        self.tallies.push_seat(&seat);
-        self.seats.push(seat);
+    fn add_seat(&mut self, mut node_info: NodeInfo<'a>) -> NodeId {
+        node_info.likeness = node_info.node.as_ref().map_or(0, address);
+        self.tallies.push_seat(&node_info);
+        self.node_infos.push(node_info);
         self.journal.push(Step::Added);
-        self.seats.len() - 1
+        self.node_infos.len() - 1
     }
 
-    fn furnish(&mut self, id: NodeId, blueprint: &'a Blueprint) {
-        self.seats[id].free.subtract(&blueprint.reserved);
-        self.seats[id].devices = &blueprint.devices;
-        self.seats[id].limits = Some(&blueprint.volume_limits);
-        blueprint.daemons.iter().for_each(|daemon| self.place(daemon, id));
+    fn furnish(&mut self, id: NodeId, template_node: &'a TemplateNode) {
+        self.node_infos[id].free.subtract(&template_node.reserved);
+        self.node_infos[id].devices = &template_node.devices;
+        self.node_infos[id].limits = Some(&template_node.volume_limits);
+        template_node.daemons.iter().for_each(|daemon| self.place(daemon, id));
     }
 
     fn admit_guest(&mut self, pod: &'a Pod, node: NodeId, position: usize) {
-        self.seats[node].guests.insert(position, pod);
+        self.node_infos[node].added_pods.insert(position, pod);
         self.holdings.on_guest(pod, node, true);
     }
 
     fn dismiss_guest(&mut self, pod: &Pod, node: NodeId) -> Option<usize> {
-        let guests = &mut self.seats[node].guests;
-        let position = guests.iter().rposition(|guest| std::ptr::eq(*guest, pod))?;
-        guests.remove(position);
+        let added_pods = &mut self.node_infos[node].added_pods;
+        let position = added_pods.iter().rposition(|guest| std::ptr::eq(*guest, pod))?;
+        added_pods.remove(position);
         self.holdings.on_guest(pod, node, false);
         Some(position)
     }
 
     fn account(&mut self, pod: &'a Pod, node: NodeId, change: i32) {
-        let free = &mut self.seats[node].free;
+        let free = &mut self.node_infos[node].free;
         if change > 0 {
             free.subtract(&pod.needs.requests)
         } else {
@@ -298,19 +304,19 @@ impl<'a> Sandbox<'a> {
     }
 
     fn turn(&mut self, node: NodeId, closed: bool) {
-        if self.seats[node].closed != closed {
+        if self.node_infos[node].closed != closed {
             self.set_closed(node, closed);
             self.journal.push(Step::Closed(node, closed));
         }
     }
 
     fn set_closed(&mut self, node: NodeId, closed: bool) {
-        self.seats[node].closed = closed;
+        self.node_infos[node].closed = closed;
         if self.tallies.heed_taints() {
-            let residents: Vec<_> = self.residents(node).collect();
-            residents.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, -1));
-            self.tallies.relocate(node, &self.seats[node]);
-            residents.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, 1));
+            let pods_on_node: Vec<_> = self.pods_on_node(node).collect();
+            pods_on_node.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, -1));
+            self.tallies.relocate(node, &self.node_infos[node]);
+            pods_on_node.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, 1));
         }
     }
 }

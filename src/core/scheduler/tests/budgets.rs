@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::decode::fixtures::{cluster_of, decoded, manifest};
 use crate::model::{Cluster, Kind, Outage, Skip, Uid};
-use crate::scheduler::{DeviceProblem, Misfit, Sandbox};
+use crate::scheduler::{DeviceProblem, FilterFailure, Sandbox};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -21,7 +21,7 @@ fn sandbox_of(cluster: &Cluster) -> Sandbox<'_> {
 }
 
 /// The verdict of the first node on each of these pods, all in one scan.
-fn verdicts<S: AsRef<str>>(cluster: &Cluster, pods: &[S]) -> Vec<Result<(), Misfit>> {
+fn verdicts<S: AsRef<str>>(cluster: &Cluster, pods: &[S]) -> Vec<Result<(), FilterFailure>> {
     let mut sandbox = sandbox_of(cluster);
     let verdict = |key: &S| {
         let query = sandbox.query(cluster.pod(Uid::new(key.as_ref())).unwrap());
@@ -48,7 +48,7 @@ fn claimant(namespace: &str, expression: &str) -> [Value; 2] {
     ]
 }
 
-fn verdict_of_selector(expression: &str) -> Result<(), Misfit> {
+fn verdict_of_selector(expression: &str) -> Result<(), FilterFailure> {
     let cluster = cluster_of(with_devices(1, 1).iter().chain(&claimant("shop", expression)));
     verdicts(&cluster, &["shop/p"]).remove(0)
 }
@@ -76,7 +76,7 @@ fn a_selector_that_would_take_too_much_time_or_memory_fails() {
         "lists.range(1000).all(n, device.driver.matches('(.{30}){30}') || true)".into(),
     ] {
         let too_costly = DeviceProblem::SelectorFails("it takes too much time or memory".into());
-        assert_eq!(verdict_of_selector(&expression), Err(Misfit::Devices(too_costly)), "{expression}");
+        assert_eq!(verdict_of_selector(&expression), Err(FilterFailure::Devices(too_costly)), "{expression}");
     }
 }
 
@@ -108,7 +108,7 @@ fn the_deepest_selector_fits_the_stack_of_the_main_thread() {
 fn selectors_that_are_each_within_the_limit_use_up_only_their_own_namespaces_budget() {
     let claimants = [claimant("odd", "lists.range(1500).distinct().size() == 0"), claimant("shop", "true")];
     let cluster = cluster_of(with_devices(64, 1).iter().chain(claimants.as_flattened()));
-    assert_eq!(verdicts(&cluster, &["odd/p", "shop/p"]), [Err(Misfit::Skipped(Skip::OverBudget)), Ok(())]);
+    assert_eq!(verdicts(&cluster, &["odd/p", "shop/p"]), [Err(FilterFailure::Skipped(Skip::OverBudget)), Ok(())]);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn many_pods_that_are_each_within_the_limits_use_up_only_their_own_namespaces_bu
     let verdicts = verdicts(&cluster, &keys);
     assert_eq!(
         (&verdicts[0], &verdicts[99..]),
-        (&Ok(()), &[Err(Misfit::Skipped(Skip::OverBudget)), Ok(()), Ok(())][..])
+        (&Ok(()), &[Err(FilterFailure::Skipped(Skip::OverBudget)), Ok(()), Ok(())][..])
     );
 }
 
@@ -149,7 +149,7 @@ fn requests_that_overflow_a_nodes_sum_leave_no_false_room_and_take_none_once_the
     let mut cluster = cluster_of(usual.iter().chain(&huge));
 
     let mut sandbox = sandbox_of(&cluster);
-    cluster.pods_on(0).filter(|pod| pod.name.starts_with("huge")).take(590).for_each(|pod| sandbox.lift(pod, 0));
+    cluster.pods_on(0).filter(|pod| pod.name.starts_with("huge")).take(590).for_each(|pod| sandbox.remove_pod(pod, 0));
     assert!(sandbox.free(0).cpu < 0);
 
     drop(sandbox);
@@ -182,7 +182,7 @@ fn a_pod_fits_only_a_node_that_declares_the_features_which_it_uses() {
             node["status"]["declaredFeatures"] = json!(declared);
             verdicts(&cluster_of(&[node, pod("shop", "p", spec.clone())]), &["shop/p"]).remove(0)
         };
-        assert_eq!(verdict(&["Other"]), Err(Misfit::UndeclaredFeature(feature)));
+        assert_eq!(verdict(&["Other"]), Err(FilterFailure::UndeclaredFeature(feature)));
         assert_eq!(verdict(&["Other", feature]), Ok(()));
     }
 }

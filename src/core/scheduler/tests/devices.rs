@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::decode::fixtures::{cluster_of, manifest};
 use crate::model::{Cluster, Pod, Uid};
-use crate::scheduler::{DeviceProblem, Misfit, Sandbox};
+use crate::scheduler::{DeviceProblem, FilterFailure, Sandbox};
 
 /// Nodes `a` and `b` have two devices each, to which `extra` is added.
 fn world(extra: Value, more: impl IntoIterator<Item = Value>) -> Cluster {
@@ -77,7 +77,7 @@ fn a_running_pod_can_move_only_if_its_claim_is_freed_by_that() {
         });
         let cluster = world(json!({}), [held, running]);
         let (mut sandbox, pod) = (sandbox_of(&cluster), named(&cluster, "running"));
-        sandbox.lift(pod, 0);
+        sandbox.remove_pod(pod, 0);
         fits(&mut sandbox, pod)[1]
     };
     assert_eq!([movable(&["running"]), movable(&["running", "other"])], [true, false]);
@@ -90,7 +90,7 @@ fn what_is_not_simulated_fits_nowhere_and_is_named() {
         let mut sandbox = sandbox_of(&cluster);
         let query = sandbox.query(named(&cluster, "p"));
         match sandbox.check(query, 0) {
-            Err(Misfit::Devices(problem) | Misfit::DeviceClaim(problem)) => problem,
+            Err(FilterFailure::Devices(problem) | FilterFailure::DeviceClaim(problem)) => problem,
             other => panic!("{other:?}"),
         }
     };

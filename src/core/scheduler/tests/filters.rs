@@ -8,7 +8,7 @@ use super::random::csi_node;
 use crate::decode::fixtures::{cluster_of, manifest, pod_of};
 use crate::model::keys::{self, EBS_DRIVER};
 use crate::model::{Cluster, Pod, Resources, Uid, VolumeLimits};
-use crate::scheduler::{Blueprint, Misfit, Sandbox};
+use crate::scheduler::{FilterFailure, Sandbox, TemplateNode};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -58,16 +58,16 @@ fn named<'a>(cluster: &'a Cluster, name: &str) -> &'a Pod {
 }
 
 /// For each node, in the order given.
-fn verdicts(objects: &[Value], incoming: &Value) -> Vec<Result<(), Misfit>> {
+fn verdicts(objects: &[Value], incoming: &Value) -> Vec<Result<(), FilterFailure>> {
     let (cluster, pod) = (cluster_of(objects.iter().chain([incoming])), pod_of(incoming));
     let mut sandbox = sandbox_of(&cluster);
     let query = sandbox.query(&pod);
     cluster.nodes().map(|(id, _)| sandbox.check(query, id)).collect()
 }
 
-fn blueprint(cluster: &Cluster, daemons: Vec<Pod>) -> Blueprint {
+fn template_node(cluster: &Cluster, daemons: Vec<Pod>) -> TemplateNode {
     let (node, reserved) = (Arc::clone(cluster.node("n").unwrap()), Resources::from_iter([("cpu", 500)]));
-    Blueprint {
+    TemplateNode {
         node,
         daemons,
         reserved,
@@ -88,11 +88,11 @@ fn an_expendable_pod_takes_room_only_from_a_pod_that_cannot_preempt() {
 fn a_new_node_is_charged_for_its_daemons_and_static_pods() {
     let wanting = |name, cpu| pod(name, json!({"overhead": {"cpu": cpu}}));
     let cluster = cluster_of(&[node("n", json!({})), wanting("fits", "1"), wanting("spills", "1001m")]);
-    let blueprint = blueprint(&cluster, vec![pod_of(&wanting("daemon", "500m"))]);
+    let template_node = template_node(&cluster, vec![pod_of(&wanting("daemon", "500m"))]);
     let mut sandbox = sandbox_of(&cluster);
     let [fits, spills] = ["fits", "spills"].map(|name| sandbox.query(named(&cluster, name)));
-    assert!(sandbox.check_new(fits, &blueprint).is_ok() && sandbox.check_new(spills, &blueprint).is_err());
-    assert_eq!(blueprint.free().cpu, 1000);
+    assert!(sandbox.check_new(fits, &template_node).is_ok() && sandbox.check_new(spills, &template_node).is_err());
+    assert_eq!(template_node.free().cpu, 1000);
 }
 
 #[test]
@@ -102,8 +102,8 @@ fn a_foreseen_node_is_judged_as_it_will_be_with_the_pods_it_has() {
     starting["spec"]["taints"] = json!([{"key": keys::NOT_READY_TAINT, "effect": "NoSchedule"}]);
     let early = on("starting", wanting("early", "1"));
     let cluster = cluster_of(&[starting, node("n", json!({})), early, wanting("p", "500m")]);
-    let (blueprint, pod) = (blueprint(&cluster, Vec::new()), named(&cluster, "p"));
-    let mut sandbox = Sandbox::new(&cluster, std::iter::empty(), [(0, &blueprint)].into_iter());
+    let (template_node, pod) = (template_node(&cluster, Vec::new()), named(&cluster, "p"));
+    let mut sandbox = Sandbox::new(&cluster, std::iter::empty(), [(0, &template_node)].into_iter());
     let query = sandbox.query(pod);
     assert_eq!(sandbox.check(query, 0), Ok(()));
     sandbox.place(pod, 0);
@@ -126,12 +126,12 @@ fn the_first_pod_of_a_group_may_go_anywhere_and_the_rest_must_join_it() {
 fn pods_that_differ_only_in_their_own_volume_share_a_query_and_still_fill_the_limit() {
     let stateful = |name| [using(name, name), bound_claim(name, "ReadWriteOnce"), ebs_volume(name)];
     let cluster = cluster_of([node("n", json!({}))].iter().chain(&stateful("a")).chain(&stateful("b")));
-    let blueprint = blueprint(&cluster, Vec::new());
+    let template_node = template_node(&cluster, Vec::new());
     let (mut sandbox, [a, b]) = (sandbox_of(&cluster), ["a", "b"].map(|name| named(&cluster, name)));
-    let (query, node) = (sandbox.query(a), sandbox.add_node(&blueprint));
+    let (query, node) = (sandbox.query(a), sandbox.add_node(&template_node));
     assert_eq!((sandbox.query(b), sandbox.check(query, node)), (query, Ok(())));
     sandbox.place(a, node);
-    assert_eq!(sandbox.check(query, node), Err(Misfit::VolumeLimit(EBS_DRIVER.into())));
+    assert_eq!(sandbox.check(query, node), Err(FilterFailure::VolumeLimit(EBS_DRIVER.into())));
 }
 
 #[test]
@@ -140,9 +140,9 @@ fn an_exclusive_claim_is_free_only_while_its_user_is_lifted() {
     let others = [node("n", json!({})), node("m", json!({})), on("n", using("holder", "data")), using("p", "data")];
     let cluster = cluster_of(storage.iter().chain(&others));
     let (mut sandbox, holder) = (sandbox_of(&cluster), named(&cluster, "holder"));
-    let (query, in_use) = (sandbox.query(named(&cluster, "p")), Err(Misfit::ExclusiveClaimInUse("data".into())));
+    let (query, in_use) = (sandbox.query(named(&cluster, "p")), Err(FilterFailure::ExclusiveClaimInUse("data".into())));
     assert_eq!(sandbox.check(query, 1), in_use);
-    sandbox.lift(holder, 0);
+    sandbox.remove_pod(holder, 0);
     assert_eq!(sandbox.check(query, 1), Ok(()));
     sandbox.place(holder, 1);
     assert_eq!(sandbox.check(query, 0), in_use);
@@ -155,7 +155,7 @@ fn a_moved_pod_is_held_to_its_claims_zone_but_not_to_that_of_an_ephemeral_volume
     let objects =
         [node("m", json!({keys::ZONE: "b"})), delayed_class(EBS_DRIVER), bound_claim("p-v", "ReadWriteOnce"), volume];
     let ephemeral = pod("p", json!({"volumes": [{"name": "v", "ephemeral": {}}]}));
-    assert_eq!(verdicts(&objects, &on("n", using("p", "p-v"))), [Err(Misfit::VolumeAffinity)]);
+    assert_eq!(verdicts(&objects, &on("n", using("p", "p-v"))), [Err(FilterFailure::VolumeAffinity)]);
     assert_eq!(verdicts(&objects, &on("n", ephemeral)), [Ok(())]);
 }
 
@@ -165,7 +165,7 @@ fn a_volume_that_is_already_on_the_node_is_not_counted_again() {
     let full = [node("n", json!({})), csi_node("n", &[(EBS_DRIVER, Some(1))]), on("n", using("holder", "a"))];
     let objects = [&storage[..], &full].concat();
     assert_eq!(verdicts(&objects, &using("p", "a")), [Ok(())]);
-    assert_eq!(verdicts(&objects, &using("p", "b")), [Err(Misfit::VolumeLimit(EBS_DRIVER.into()))]);
+    assert_eq!(verdicts(&objects, &using("p", "b")), [Err(FilterFailure::VolumeLimit(EBS_DRIVER.into()))]);
 }
 
 fn in_tree_volume(name: &str, labels: Value, affinity: Value) -> Value {
@@ -180,14 +180,14 @@ fn an_in_tree_volume_needs_the_ebs_drivers_zone_label_wherever_it_gives_its_zone
         for (labels, affinity) in [(json!({}), pinned(key, "a")), (json!({key: "a__b"}), Value::Null)] {
             let storage = [bound_claim("old", "ReadWriteOnce"), in_tree_volume("old", labels, affinity)];
             let objects = [&nodes[..], &storage].concat();
-            assert_eq!(verdicts(&objects, &using("p", "old")), [Ok(()), Err(Misfit::VolumeAffinity)]);
+            assert_eq!(verdicts(&objects, &using("p", "old")), [Ok(()), Err(FilterFailure::VolumeAffinity)]);
         }
     }
 }
 
 #[test]
 fn a_zone_label_that_cannot_be_parsed_is_ignored() {
-    for (zones, verdict) in [("", Ok(())), ("b____c", Ok(())), ("b__c", Err(Misfit::VolumeZone))] {
+    for (zones, verdict) in [("", Ok(())), ("b____c", Ok(())), ("b__c", Err(FilterFailure::VolumeZone))] {
         let mut volume = ebs_volume("data");
         volume["metadata"]["labels"] = json!({keys::ZONE: zones});
         let objects = [node("n", json!({keys::ZONE: "a"})), bound_claim("data", "ReadWriteOnce"), volume];
@@ -215,7 +215,7 @@ fn a_claim_takes_only_a_volume_of_its_attributes_class() {
 fn inline_disks_clash_by_their_spelling_but_are_counted_by_their_handle() {
     let mounting = |name, id| pod(name, json!({"volumes": [{"name": "v", "awsElasticBlockStore": {"volumeID": id}}]}));
     let objects = [node("n", json!({})), csi_node("n", &[(EBS_DRIVER, Some(1))]), on("n", mounting("holder", "vol-1"))];
-    assert_eq!(verdicts(&objects, &mounting("p", "vol-1")), [Err(Misfit::DiskInUse)]);
+    assert_eq!(verdicts(&objects, &mounting("p", "vol-1")), [Err(FilterFailure::DiskInUse)]);
     assert_eq!(verdicts(&objects, &mounting("p", "aws://a/vol-1")), [Ok(())]);
 }
 
@@ -223,7 +223,7 @@ fn inline_disks_clash_by_their_spelling_but_are_counted_by_their_handle() {
 fn a_ceph_disk_without_a_pool_is_in_the_default_one() {
     let mounting = |name, pool| pod(name, json!({"volumes": [{"name": "v", "rbd": {"image": "a", "pool": pool}}]}));
     let objects = [node("n", json!({})), on("n", mounting("holder", Some("rbd")))];
-    assert_eq!(verdicts(&objects, &mounting("p", None)), [Err(Misfit::DiskInUse)]);
+    assert_eq!(verdicts(&objects, &mounting("p", None)), [Err(FilterFailure::DiskInUse)]);
     assert_eq!(verdicts(&objects, &mounting("p", Some("other"))), [Ok(())]);
 }
 

@@ -6,54 +6,54 @@ use std::sync::Arc;
 use super::random::{Mix, World};
 use super::slow::{Host, Slow};
 use crate::decode::fixtures::{cluster_of, pod_of};
-use crate::model::dice::Dice;
+use crate::model::random::Random;
 use crate::model::{Cluster, HashSet, Labels, Node, NodeId, Pod, Resources, VolumeLimits, keys};
 use crate::scheduler::sandbox::Mark;
-use crate::scheduler::{Blueprint, Misfit, Packer, Sandbox};
+use crate::scheduler::{FilterFailure, Packer, Sandbox, TemplateNode};
 
 /// Everything that a sandbox borrows.
 struct Stage {
     cluster: Cluster,
     /// Copies of the pending pods that share nothing with the cluster.
     outsiders: Vec<Pod>,
-    blueprints: Vec<Blueprint>,
+    template_nodes: Vec<TemplateNode>,
 }
 
 impl Stage {
-    fn new(dice: &Dice, mix: Mix) -> Self {
-        let mut world = World::new(dice, mix, 10);
-        for pod in world.objects.iter_mut().filter(|object| object["kind"] == "Pod" && dice.chance(10)) {
+    fn new(random: &Random, mix: Mix) -> Self {
+        let mut world = World::new(random, mix, 10);
+        for pod in world.objects.iter_mut().filter(|object| object["kind"] == "Pod" && random.chance(10)) {
             pod["spec"]["priority"] = (-1).into();
         }
         let cluster = cluster_of(world.objects.iter().chain(&world.incoming));
         let outsiders = Vec::from_iter(world.incoming.iter().map(pod_of));
-        let blueprint = |(_, node): (NodeId, &Arc<Node>)| Blueprint {
+        let template_node = |(_, node): (NodeId, &Arc<Node>)| TemplateNode {
             node: Arc::new(Node { name: "new".into(), ..Node::clone(node) }),
-            daemons: dice.subset(0..=1, &outsiders),
+            daemons: random.subset(0..=1, &outsiders),
             devices: Vec::new(),
             reserved: Resources::from_iter([("cpu", 250)]),
             volume_limits: VolumeLimits::from([(keys::EBS_DRIVER.into(), 3)]),
         };
-        let blueprints = cluster.nodes().map(blueprint).collect();
-        Self { cluster, outsiders, blueprints }
+        let template_nodes = cluster.nodes().map(template_node).collect();
+        Self { cluster, outsiders, template_nodes }
     }
 
-    fn any_pod(&self, dice: &Dice) -> &Pod {
+    fn any_pod(&self, random: &Random) -> &Pod {
         let bound = self.cluster.nodes().flat_map(|(id, _)| self.cluster.pods_on(id)).take(4);
-        dice.pick(&Vec::from_iter(self.cluster.unbound_pods().chain(&self.outsiders).chain(bound)))
+        random.pick(&Vec::from_iter(self.cluster.unbound_pods().chain(&self.outsiders).chain(bound)))
     }
 }
 
 /// A sandbox, and the same state in plain lists.
 struct Game<'a> {
     stage: &'a Stage,
-    dice: &'a Dice,
+    random: &'a Random,
     sandbox: Sandbox<'a>,
     hosts: Vec<Host<'a>>,
 }
 
 impl<'a> Game<'a> {
-    fn new(stage: &'a Stage, dice: &'a Dice) -> Self {
+    fn new(stage: &'a Stage, random: &'a Random) -> Self {
         let cluster = &stage.cluster;
         let hosts = cluster.slots().iter().enumerate().map(|(id, slot)| Host {
             node: slot.node.as_deref().cloned(),
@@ -61,7 +61,7 @@ impl<'a> Game<'a> {
             landmark: false,
         });
         let sandbox = Sandbox::new(cluster, stage.outsiders.iter(), std::iter::empty());
-        Self { stage, dice, sandbox, hosts: hosts.collect() }
+        Self { stage, random, sandbox, hosts: hosts.collect() }
     }
 
     fn nodes(&self) -> Vec<NodeId> {
@@ -69,25 +69,26 @@ impl<'a> Game<'a> {
     }
 
     fn add(&mut self, landmark: bool) -> NodeId {
-        let (blueprint, id) = (&self.stage.blueprints[self.dice.below(self.stage.blueprints.len())], self.hosts.len());
-        let mut node = Node::clone(&blueprint.node);
+        let (template_node, id) =
+            (&self.stage.template_nodes[self.random.below(self.stage.template_nodes.len())], self.hosts.len());
+        let mut node = Node::clone(&template_node.node);
         if node.labels.get(keys::HOSTNAME).is_some() {
             node.labels = node.labels.overlaid(&Labels::from_iter([(keys::HOSTNAME, format!("new-{id}"))]));
         }
         if landmark {
-            self.sandbox.add_domains_of(blueprint);
+            self.sandbox.add_domains_of(template_node);
         } else {
-            assert_eq!(self.sandbox.add_node(blueprint), id);
+            assert_eq!(self.sandbox.add_node(template_node), id);
         }
-        let pods = blueprint.daemons.iter().filter(|_| !landmark).collect();
+        let pods = template_node.daemons.iter().filter(|_| !landmark).collect();
         self.hosts.push(Host { node: Some(node), pods, landmark });
         id
     }
 
-    fn lift(&mut self, node: NodeId) {
+    fn remove_pod(&mut self, node: NodeId) {
         let pods = &mut self.hosts[node].pods;
         if !pods.is_empty() {
-            self.sandbox.lift(pods.swap_remove(self.dice.below(pods.len())), node);
+            self.sandbox.remove_pod(pods.swap_remove(self.random.below(pods.len())), node);
         }
     }
 
@@ -97,14 +98,14 @@ impl<'a> Game<'a> {
     }
 
     fn make_a_move(&mut self) {
-        let node = self.dice.pick(&self.nodes());
-        match self.dice.below(12) {
+        let node = self.random.pick(&self.nodes());
+        match self.random.below(12) {
             0 => drop(self.add(true)),
             1 | 2 => drop(self.add(false)),
             3 => self.close(node),
-            4..=6 => self.lift(node),
+            4..=6 => self.remove_pod(node),
             _ => {
-                let pod = self.stage.any_pod(self.dice);
+                let pod = self.stage.any_pod(self.random);
                 self.sandbox.place(pod, node);
                 self.hosts[node].pods.push(pod);
             }
@@ -120,7 +121,7 @@ impl<'a> Game<'a> {
         self.hosts = hosts;
     }
 
-    fn verdicts(&mut self, pod: &'a Pod) -> Vec<(NodeId, Result<(), Misfit>)> {
+    fn verdicts(&mut self, pod: &'a Pod) -> Vec<(NodeId, Result<(), FilterFailure>)> {
         let query = self.sandbox.query(pod);
         self.nodes().into_iter().map(|node| (node, self.sandbox.check(query, node))).collect()
     }
@@ -130,20 +131,24 @@ impl<'a> Game<'a> {
 fn the_tallies_agree_with_counting_every_pod_afresh() {
     let mut kinds = HashSet::default();
     for seed in 0..150 {
-        let dice = Dice::new(seed);
-        let stage = Stage::new(&dice, Mix::TOPOLOGY);
-        let (mut game, mut saved) = (Game::new(&stage, &dice), Vec::new());
+        let random = Random::new(seed);
+        let stage = Stage::new(&random, Mix::TOPOLOGY);
+        let (mut game, mut saved) = (Game::new(&stage, &random), Vec::new());
         for step in 0..50 {
-            match dice.below(8) {
+            match random.below(8) {
                 0 => saved.push(game.save()),
                 1 => saved.pop().into_iter().for_each(|state| game.restore(state)),
                 _ => game.make_a_move(),
             }
             // A pod's tallies start when it is first asked about, which may be at any step.
-            let pod = stage.any_pod(&dice);
+            let pod = stage.any_pod(&random);
             for (node, verdict) in game.verdicts(pod) {
-                if let Err(Misfit::Cordoned | Misfit::Taint(_) | Misfit::NodeAffinity | Misfit::Insufficient(_)) =
-                    verdict
+                if let Err(
+                    FilterFailure::Cordoned
+                    | FilterFailure::Taint(_)
+                    | FilterFailure::NodeAffinity
+                    | FilterFailure::Insufficient(_),
+                ) = verdict
                 {
                     continue;
                 }
@@ -159,14 +164,14 @@ fn the_tallies_agree_with_counting_every_pod_afresh() {
 #[test]
 fn reverting_restores_every_verdict_and_the_order_of_guests() {
     for seed in 0..60 {
-        let dice = Dice::new(seed);
-        let stage = Stage::new(&dice, Mix::of(seed));
-        let mut game = Game::new(&stage, &dice);
+        let random = Random::new(seed);
+        let stage = Stage::new(&random, Mix::of(seed));
+        let mut game = Game::new(&stage, &random);
         (0..15).for_each(|_| game.make_a_move());
         let survey = |game: &mut Game<'_>| {
             let verdicts = Vec::from_iter(game.stage.cluster.unbound_pods().map(|pod| game.verdicts(pod)));
-            let residents = |node| Vec::from_iter(game.sandbox.residents(node).map(|pod| pod.name.clone()));
-            (verdicts, Vec::from_iter(game.nodes().into_iter().map(residents)), game.sandbox.wide_domains())
+            let pods_on_node = |node| Vec::from_iter(game.sandbox.pods_on_node(node).map(|pod| pod.name.clone()));
+            (verdicts, Vec::from_iter(game.nodes().into_iter().map(pods_on_node)), game.sandbox.wide_domains())
         };
         let (before, saved) = (survey(&mut game), game.save());
         (0..30).for_each(|_| game.make_a_move());
@@ -180,17 +185,17 @@ fn reverting_restores_every_verdict_and_the_order_of_guests() {
 fn the_packer_finds_a_node_exactly_when_one_fits() {
     let (mut placed, mut refused) = (0, 0);
     for seed in 0..150 {
-        let dice = Dice::new(seed);
-        let stage = Stage::new(&dice, Mix::of(seed));
-        let mut game = Game::new(&stage, &dice);
+        let random = Random::new(seed);
+        let stage = Stage::new(&random, Mix::of(seed));
+        let mut game = Game::new(&stage, &random);
         let (mut packer, mut saved) = (Packer::over(game.nodes()), game.save());
         for step in 0..80 {
-            let node = dice.pick(&game.nodes());
-            match dice.below(30) {
+            let node = random.pick(&game.nodes());
+            match random.below(30) {
                 0 | 1 => packer.offer(game.add(false)),
                 2 => game.close(node),
                 3..=6 => {
-                    game.lift(node);
+                    game.remove_pod(node);
                     packer.offer(node);
                 }
                 7 => saved = game.save(),
@@ -204,7 +209,7 @@ fn the_packer_finds_a_node_exactly_when_one_fits() {
                 }
                 _ => {}
             }
-            let pod = stage.any_pod(&dice);
+            let pod = stage.any_pod(&random);
             let fitting = Vec::from_iter(game.verdicts(pod).into_iter().filter_map(|(id, fit)| fit.ok().and(Some(id))));
             let query = game.sandbox.query(pod);
             match packer.place(&mut game.sandbox, pod, query) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::model::{Cluster, Name, Node, Pod, PodTerm, Spread, Taint, keys};
-use crate::scheduler::Misfit;
+use crate::scheduler::FilterFailure;
 
 #[derive(Clone, Default)]
 pub struct Host<'a> {
@@ -31,12 +31,12 @@ pub struct Slow<'s, 'a> {
 }
 
 impl Slow<'_, '_> {
-    pub fn check(&self, pod: &Pod, host: &Host) -> Result<(), Misfit> {
+    pub fn check(&self, pod: &Pod, host: &Host) -> Result<(), FilterFailure> {
         pod.needs.spread.iter().try_for_each(|spread| self.check_spread(pod, spread, host))?;
         self.check_affinity(pod, host)?;
         for term in &pod.needs.anti_affinity {
             if self.neighbours(host, &term.topology_key).any(|other| self.selects(term, other)) {
-                return Err(Misfit::AntiAffinity(term.topology_key.clone()));
+                return Err(FilterFailure::AntiAffinity(term.topology_key.clone()));
             }
         }
         let mut closed_by = BTreeSet::new();
@@ -48,12 +48,12 @@ impl Slow<'_, '_> {
                 }
             }
         }
-        closed_by.first().map_or(Ok(()), |key| Err(Misfit::OthersAntiAffinity(Name::clone(key))))
+        closed_by.first().map_or(Ok(()), |key| Err(FilterFailure::OthersAntiAffinity(Name::clone(key))))
     }
 
-    fn check_spread(&self, pod: &Pod, spread: &Spread, host: &Host) -> Result<(), Misfit> {
+    fn check_spread(&self, pod: &Pod, spread: &Spread, host: &Host) -> Result<(), FilterFailure> {
         let (key, rules) = (&spread.term.topology_key, &pod.needs.rules);
-        let here = host.domain(key).ok_or(Misfit::SpreadLabelMissing(key.clone()))?;
+        let here = host.domain(key).ok_or(FilterFailure::SpreadLabelMissing(key.clone()))?;
         let mut counts = BTreeMap::<&Name, usize>::new();
         for other in self.hosts {
             let (Some(node), Some(domain)) = (&other.node, other.domain(key)) else { continue };
@@ -68,17 +68,17 @@ impl Slow<'_, '_> {
         }
         let lowest = if counts.len() < spread.min_domains as usize { 0 } else { *counts.values().min().unwrap() };
         let with_pod = counts.get(here).unwrap_or(&0) + usize::from(self.selects(&spread.term, pod));
-        if with_pod > lowest + spread.max_skew as usize { Err(Misfit::Spread(key.clone())) } else { Ok(()) }
+        if with_pod > lowest + spread.max_skew as usize { Err(FilterFailure::Spread(key.clone())) } else { Ok(()) }
     }
 
-    fn check_affinity(&self, pod: &Pod, host: &Host) -> Result<(), Misfit> {
+    fn check_affinity(&self, pod: &Pod, host: &Host) -> Result<(), FilterFailure> {
         let terms = &pod.needs.affinity;
         let wanted = |other: &Pod| terms.iter().all(|term| self.selects(term, other));
         let has_company = |host, term: &Arc<PodTerm>| self.neighbours(host, &term.topology_key).any(wanted);
         let goes_first = wanted(pod) && !self.hosts.iter().any(|any| terms.iter().any(|term| has_company(any, term)));
         for term in terms {
             if host.domain(&term.topology_key).is_none() || !(goes_first || has_company(host, term)) {
-                return Err(Misfit::PodAffinity(term.topology_key.clone()));
+                return Err(FilterFailure::PodAffinity(term.topology_key.clone()));
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tideline_cloudprovider::{CloudErrorKind, InstanceState, NodeGroup};
-use tideline_core::model::dice::Dice;
+use tideline_core::model::random::Random;
 use tideline_core::model::{Kind, Name, Time};
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome};
 
@@ -48,8 +48,8 @@ pub struct Odds {
 }
 
 impl Odds {
-    pub fn new(dice: &Dice) -> Self {
-        let some = |rates: &[usize]| dice.maybe_pick(55, rates).unwrap_or(0);
+    pub fn new(random: &Random) -> Self {
+        let some = |rates: &[usize]| random.maybe_pick(55, rates).unwrap_or(0);
         Self {
             slow: some(&[10, 50]),
             throttled: some(&[10, 40]),
@@ -69,7 +69,7 @@ impl Odds {
 }
 
 pub struct Adversary {
-    dice: Dice,
+    random: Random,
     pub odds: Odds,
     /// The most that a read lags, and that a write lands after it has timed out. See `docs/safety.md`.
     staleness: Duration,
@@ -93,11 +93,11 @@ pub struct Adversary {
 }
 
 impl Adversary {
-    pub fn new(dice: Dice, logs: bool) -> Self {
-        let odds = Odds::new(&dice);
+    pub fn new(random: Random, logs: bool) -> Self {
+        let odds = Odds::new(&random);
         let (staleness, lateness) = if odds.crash > 0 { (6, 3) } else { (12, 7) };
         Self {
-            dice,
+            random,
             odds,
             staleness: Duration::from_secs(staleness),
             lateness: Duration::from_secs(lateness),
@@ -160,7 +160,7 @@ impl Adversary {
         }
         if let Action::SetDesired { group, desired } = &action
             && *desired < world.cloud.groups[group].spec.size
-            && self.dice.chance(self.odds.late_launch)
+            && self.random.chance(self.odds.late_launch)
         {
             self.note(world.now(), "launches just before a size is lowered", group);
             world.cloud.deliver(group, world.kube.now);
@@ -188,12 +188,12 @@ impl Adversary {
         let (now, mut outcome) = (world.now(), world.perform(action));
         let Outcome::GroupsRead(read, Ok(GroupsReply { groups, .. })) = &mut outcome else { return outcome };
         let before = groups.len();
-        groups.retain(|_| !self.dice.chance(self.odds.missing_group));
+        groups.retain(|_| !self.random.chance(self.odds.missing_group));
         if groups.len() < before {
             self.note(now, "replies that lack a group", &Vec::from_iter(groups.iter().map(|it| &it.name)));
         }
         let mut partial = Vec::new();
-        let as_of = now - self.dice.maybe(self.odds.stale, || self.up_to(self.staleness)).unwrap_or_default();
+        let as_of = now - self.random.maybe(self.odds.stale, || self.up_to(self.staleness)).unwrap_or_default();
         let past = self.past.iter().rfind(|(since, _)| *since <= as_of).filter(|_| as_of < now);
         let (mut differs, unseen) = (false, self.unseen.len());
         for group in groups.iter_mut() {
@@ -202,9 +202,9 @@ impl Adversary {
                 group.clone_from(then);
             }
             let listed = group.instances.len();
-            if self.dice.chance(self.odds.missing_instances) {
-                let share = self.dice.pick(&[30, 100]);
-                group.instances.retain(|_| !self.dice.chance(share));
+            if self.random.chance(self.odds.missing_instances) {
+                let share = self.random.pick(&[30, 100]);
+                group.instances.retain(|_| !self.random.chance(share));
             }
             if group.instances.len() < listed {
                 partial.push((group.name.clone(), Vec::from_iter(group.instances.iter().map(|it| it.id.clone()))));
@@ -238,7 +238,7 @@ impl Adversary {
             _ => return Duration::ZERO,
         };
         let in_a_row = self.late_replies.entry(subject).or_default();
-        *in_a_row = if *in_a_row < 1 && self.dice.chance(self.odds.late_reply) { *in_a_row + 1 } else { 0 };
+        *in_a_row = if *in_a_row < 1 && self.random.chance(self.odds.late_reply) { *in_a_row + 1 } else { 0 };
         if *in_a_row == 0 {
             return Duration::ZERO;
         }
@@ -255,7 +255,7 @@ impl Adversary {
         let in_service = world.cloud.groups.values().flat_map(ScalingGroup::active).any(|server| server.node == *node);
         if in_service
             && world.kube.nodes.get(node).is_some_and(|node| node.ready)
-            && self.dice.chance(self.odds.late_binding)
+            && self.random.chance(self.odds.late_binding)
         {
             self.intruders += 1;
             let pod = workload("Pod", &format!("{GUARDED}-intruder-{}", self.intruders), "").requests("cpu: 1m");
@@ -269,7 +269,7 @@ impl Adversary {
     /// Short jobs that need one more node than there is or will be, so that a raise comes at the worst moment.
     fn surge(&mut self, world: &mut World) {
         let nodes: u32 = world.cloud.groups.values().map(|group| group.spec.size).sum();
-        if nodes < 12 && self.dice.chance(self.odds.surge) {
+        if nodes < 12 && self.random.chance(self.odds.surge) {
             self.intruders += 1;
             let job = workload(
                 "Job",
@@ -285,11 +285,11 @@ impl Adversary {
     }
 
     fn latency(&self) -> Duration {
-        PROMPT + self.dice.maybe(self.odds.slow, || self.up_to(Duration::from_millis(700))).unwrap_or_default()
+        PROMPT + self.random.maybe(self.odds.slow, || self.up_to(Duration::from_millis(700))).unwrap_or_default()
     }
 
     fn up_to(&self, most: Duration) -> Duration {
-        Duration::from_millis(self.dice.below(most.as_millis() as usize) as u64)
+        Duration::from_millis(self.random.below(most.as_millis() as usize) as u64)
     }
 }
 
@@ -307,7 +307,7 @@ impl Network for Adversary {
 
     fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
         let (now, latency) = (world.now(), self.latency());
-        if self.dice.chance(self.odds.throttled) {
+        if self.random.chance(self.odds.throttled) {
             self.note(now, "calls throttled", &action);
             return (failure(action, CloudErrorKind::Transient), latency);
         }
@@ -316,9 +316,9 @@ impl Network for Adversary {
         {
             self.intrude(node, world);
         }
-        if self.dice.chance(self.odds.unanswered) && !self.is_blind_race(&action, now, world) {
+        if self.random.chance(self.odds.unanswered) && !self.is_blind_race(&action, now, world) {
             let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
-            match self.dice.below(3) {
+            match self.random.below(3) {
                 0 => self.note(now, "calls lost", &action),
                 1 if is_cloud_write => {
                     self.note(now, "writes that land after their timeout", &action);
@@ -342,20 +342,20 @@ impl Network for Adversary {
     }
 
     fn scan_time(&mut self, _: Time) -> Duration {
-        let time = self.dice.maybe(self.odds.slow_scan, || self.up_to(Duration::from_secs(5)));
+        let time = self.random.maybe(self.odds.slow_scan, || self.up_to(Duration::from_secs(5)));
         time.inspect(|_| self.tally.count("slow scans")).unwrap_or_default()
     }
 
     fn watch_lag(&mut self, _: Kind, _: Time) -> Duration {
-        let lag = self.dice.maybe(self.odds.watch_lag, || self.up_to(Duration::from_secs(20)));
+        let lag = self.random.maybe(self.odds.watch_lag, || self.up_to(Duration::from_secs(20)));
         lag.inspect(|_| self.tally.count("watch events delayed")).unwrap_or(PROMPT)
     }
 
     fn crash_after(&mut self, action: &Action, now: Time) -> Option<Crash> {
         let odds = if kind_of_write(action).is_some() { 3 * self.odds.crash } else { self.odds.crash / 4 };
         // A successor waits for the Lease to expire.
-        let downtime = Duration::from_secs(self.dice.pick(&[15, 15, 20, 90]));
-        let crash = self.dice.maybe(odds, || Crash { downtime, remembers: self.dice.chance(70) })?;
+        let downtime = Duration::from_secs(self.random.pick(&[15, 15, 20, 90]));
+        let crash = self.random.maybe(odds, || Crash { downtime, remembers: self.random.chance(70) })?;
         self.note(now, "crashes", &(crash, action));
         let forgets_from = if crash.remembers { now - SAVED_WITHIN } else { Time::default() };
         self.referee.on_restart(forgets_from, now + downtime);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tideline_core::model::dice::Dice;
 use tideline_core::model::keys;
+use tideline_core::model::random::Random;
 
 use crate::cloud::Membership;
 use crate::network::Network;
@@ -54,33 +54,33 @@ pub struct Thrift {
 }
 
 impl Cast {
-    pub fn new(dice: &Dice) -> Self {
+    pub fn new(random: &Random) -> Self {
         let mut cast = Self::default();
-        if dice.chance(50) {
-            cast.add_thrift(dice);
+        if random.chance(50) {
+            cast.add_thrift(random);
         }
-        let groups = dice.several(1..=3, |number| format!("g{number}"));
-        groups.iter().for_each(|name| cast.add_group(dice, name));
-        for number in 0..=dice.below(3) {
-            cast.add_workload(dice, number, &groups);
+        let groups = random.several(1..=3, |number| format!("g{number}"));
+        groups.iter().for_each(|name| cast.add_group(random, name));
+        for number in 0..=random.below(3) {
+            cast.add_workload(random, number, &groups);
         }
-        cast.add_neighbours(dice);
-        cast.add_batch_work(dice);
-        if dice.chance(15) {
-            cast.add_odd_tenant(dice);
+        cast.add_neighbours(random);
+        cast.add_batch_work(random);
+        if random.chance(15) {
+            cast.add_odd_tenant(random);
         }
-        if dice.chance(15) {
+        if random.chance(15) {
             cast.thrift.protects_instances = true;
             cast.add_flags("--protect-instances");
         }
-        if dice.chance(25) {
-            cast.add(daemon_set("agent", dice.pick(&["100m", "400m"])));
+        if random.chance(25) {
+            cast.add(daemon_set("agent", random.pick(&["100m", "400m"])));
         }
-        if dice.chance(20) {
+        if random.chance(20) {
             cast.add(object("Service", "front", "spec: {type: LoadBalancer}"));
         }
-        let expander = dice.pick(&["least-waste", "random", "most-pods", "least-nodes", "priority"]);
-        let expander = if cast.thrift.any && dice.chance(40) { "price" } else { expander };
+        let expander = random.pick(&["least-waste", "random", "most-pods", "least-nodes", "priority"]);
+        let expander = if cast.thrift.any && random.chance(40) { "price" } else { expander };
         if expander == "priority" {
             cast.add(priorities("3: [g0], 2: [g1], 1: [g2]"));
         }
@@ -92,13 +92,13 @@ impl Cast {
              --max-node-provision-time={PROVISION_SECONDS}s --max-node-startup-time=3m \
              --initial-node-group-backoff-duration=1m --max-node-group-backoff-duration=3m \
              --node-group-backoff-reset-timeout={}s",
-            dice.chance(30),
-            dice.chance(50),
-            dice.pick(&[10, 30, 60]),
-            dice.pick(&[0, 20, 60]),
-            dice.pick(&[0, 5]),
-            dice.pick(&[1, 1, 4]),
-            dice.pick(&[0.5, 0.7, 0.9]),
+            random.chance(30),
+            random.chance(50),
+            random.pick(&[10, 30, 60]),
+            random.pick(&[0, 20, 60]),
+            random.pick(&[0, 5]),
+            random.pick(&[1, 1, 4]),
+            random.pick(&[0.5, 0.7, 0.9]),
             MISSES_FORGOTTEN.as_secs(),
         ));
         cast
@@ -119,13 +119,13 @@ impl Cast {
         run
     }
 
-    fn add_thrift(&mut self, dice: &Dice) {
-        let (budget, evictions_per_hour) = (dice.maybe_pick(40, &[1, 2]), dice.maybe_pick(20, &[4, 12]));
-        let (queue, headroom) = (dice.chance(50), dice.maybe_pick(25, &[10, 30]));
+    fn add_thrift(&mut self, random: &Random) {
+        let (budget, evictions_per_hour) = (random.maybe_pick(40, &[1, 2]), random.maybe_pick(20, &[4, 12]));
+        let (queue, headroom) = (random.chance(50), random.maybe_pick(25, &[10, 30]));
         self.thrift = Thrift { any: true, queue, headroom, budget, evictions_per_hour, ..Thrift::default() };
         let flags = [
-            Some(format!("--consolidate={} --consolidate-after={}s", dice.chance(75), dice.pick(&[0, 20, 60]))),
-            Some(format!("--consolidate-min-saving={}% --replace-drifted", dice.pick(&[0, 15]))),
+            Some(format!("--consolidate={} --consolidate-after={}s", random.chance(75), random.pick(&[0, 20, 60]))),
+            Some(format!("--consolidate-min-saving={}% --replace-drifted", random.pick(&[0, 15]))),
             self.thrift.queue.then(|| "--interruption-queue=queue".into()),
             headroom.map(|percent| format!("--headroom={percent}%")),
             budget.map(|nodes| format!("--disruption-budget={nodes}")),
@@ -134,37 +134,37 @@ impl Cast {
         flags.iter().flatten().for_each(|flags| self.add_flags(flags));
     }
 
-    fn add_group(&mut self, dice: &Dice, name: &str) {
-        let (zones, weighted) = (dice.subset(1..=dice.pick(&[1, 1, 3]), &ZONES), dice.chance(20));
+    fn add_group(&mut self, random: &Random, name: &str) {
+        let (zones, weighted) = (random.subset(1..=random.pick(&[1, 1, 3]), &ZONES), random.chance(20));
         // AWS evens out such a group after a zone's outage whatever we do, so those two are not combined.
-        let rebalances = zones.len() > 1 && !weighted && dice.chance(50);
-        let (min, max) = (dice.pick(&[0, 0, 0, 1, 2]), dice.pick(&[4, 8, 30, 30]));
-        let size = min + dice.below(3);
+        let rebalances = zones.len() > 1 && !weighted && random.chance(50);
+        let (min, max) = (random.pick(&[0, 0, 0, 1, 2]), random.pick(&[4, 8, 30, 30]));
+        let size = min + random.below(3);
         let mut entries = vec![
-            format!("zones: {zones:?}, azRebalance: {rebalances}, protected: {}", !rebalances && dice.chance(15)),
-            format!("size: {size}, bootTime: {}s", dice.pick(&[30, 45, 60, 90, PROVISION_SECONDS + 5])),
+            format!("zones: {zones:?}, azRebalance: {rebalances}, protected: {}", !rebalances && random.chance(15)),
+            format!("size: {size}, bootTime: {}s", random.pick(&[30, 45, 60, 90, PROVISION_SECONDS + 5])),
             match weighted {
                 true => "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}".into(),
                 false if self.thrift.any => {
-                    format!("instanceType: {}", dice.pick(&["m5.large", "m5.xlarge", "m6a.xlarge", "c5.2xlarge"]))
+                    format!("instanceType: {}", random.pick(&["m5.large", "m5.xlarge", "m6a.xlarge", "c5.2xlarge"]))
                 }
-                false => format!("resources: {{cpu: {}, memory: 16Gi}}", dice.pick(&[2, 4, 4, 8])),
+                false => format!("resources: {{cpu: {}, memory: 16Gi}}", random.pick(&[2, 4, 4, 8])),
             },
         ];
-        let spot_percent = if self.thrift.any { dice.pick(&[0, 0, 50, 100]) } else { 0 };
+        let spot_percent = if self.thrift.any { random.pick(&[0, 0, 50, 100]) } else { 0 };
         entries.push(format!("spotPercent: {spot_percent}"));
-        let is_managed_by_eks = !weighted && spot_percent != 50 && dice.chance(70);
+        let is_managed_by_eks = !weighted && spot_percent != 50 && random.chance(70);
         entries.extend(is_managed_by_eks.then(|| format!("eksNodeGroup: {name}")));
         if self.thrift.any {
-            entries.extend((self.thrift.queue && dice.chance(30)).then(|| "lifecycleHook: 3m".into()));
+            entries.extend((self.thrift.queue && random.chance(30)).then(|| "lifecycleHook: 3m".into()));
         }
-        if dice.chance(30) {
+        if random.chance(30) {
             entries.push(format!("max: {}", max + 5));
             self.add_flags(&format!("--nodes={min}:{max}:{name}"));
         } else {
             entries.push(format!("min: {min}, max: {max}"));
         }
-        entries.extend(dice.maybe_pick(
+        entries.extend(random.maybe_pick(
             25,
             &[
                 "real: {allocatable: {cpu: 1800m}}".into(),
@@ -173,21 +173,21 @@ impl Cast {
             ],
         ));
         let outage = |_| {
-            let cause = dice.pick(&["noCapacity", "noCapacity", "quota", "neverJoins"]);
-            let from = dice.below(STORM.as_secs() as usize / 2);
+            let cause = random.pick(&["noCapacity", "noCapacity", "quota", "neverJoins"]);
+            let from = random.below(STORM.as_secs() as usize / 2);
             let mut outage = format!("cause: {cause}, from: {from}s");
-            if cause == "neverJoins" || dice.chance(85) {
-                outage += &format!(", until: {}s", from + dice.pick(&[10, 70, 200, 400]));
-                if weighted && dice.chance(70) {
+            if cause == "neverJoins" || random.chance(85) {
+                outage += &format!(", until: {}s", from + random.pick(&[10, 70, 200, 400]));
+                if weighted && random.chance(70) {
                     outage += ", instanceTypes: [m5.2xlarge]";
-                } else if (cause == "neverJoins" || !rebalances) && dice.chance(30) {
+                } else if (cause == "neverJoins" || !rebalances) && random.chance(30) {
                     outage += &format!(", zones: [{}]", zones[0]);
                 }
             }
             format!("{{{outage}}}")
         };
-        entries.push(format!("labels: {{pool: {name}}}, outages: [{}]", dice.several(0..=2, outage).join(", ")));
-        let cluster = (is_managed_by_eks || dice.chance(30)).then_some(CLUSTER);
+        entries.push(format!("labels: {{pool: {name}}}, outages: [{}]", random.several(0..=2, outage).join(", ")));
+        let cluster = (is_managed_by_eks || random.chance(30)).then_some(CLUSTER);
         self.add_group_as(name, &entries.join(", "), Membership::ThisCluster, cluster);
     }
 
@@ -198,28 +198,31 @@ impl Cast {
     }
 
     /// Groups whose instances have no node that names them, and nodes that are in no group.
-    fn add_neighbours(&mut self, dice: &Dice) {
-        let entries = format!("size: {}, max: 4", 1 + dice.below(2));
-        match dice.below(20) {
-            0 | 1 => self.add_group_as("theirs", &entries, Membership::OtherCluster, dice.chance(50).then_some("bank")),
+    fn add_neighbours(&mut self, random: &Random) {
+        let entries = format!("size: {}, max: 4", 1 + random.below(2));
+        match random.below(20) {
+            0 | 1 => {
+                self.add_group_as("theirs", &entries, Membership::OtherCluster, random.chance(50).then_some("bank"))
+            }
             2 | 3 => {
-                self.add_group_as("rke", &entries, Membership::ForeignProviderIds, dice.chance(50).then_some(CLUSTER))
+                self.add_group_as("rke", &entries, Membership::ForeignProviderIds, random.chance(50).then_some(CLUSTER))
             }
             4 => self.unready_hybrid_nodes = 5,
             _ => {}
         }
     }
 
-    fn add_batch_work(&mut self, dice: &Dice) {
-        if dice.chance(15) {
-            let members = small(GANG, dice.below(5) as u32).requests(&format!("cpu: {}m", dice.pick(&[700, 1500])));
+    fn add_batch_work(&mut self, random: &Random) {
+        if random.chance(15) {
+            let members = small(GANG, random.below(5) as u32).requests(&format!("cpu: {}m", random.pick(&[700, 1500])));
             self.add(members.spec("schedulerName: volcano").annotated("scheduling.k8s.io/group-name", GANG));
-            self.add(object("PodGroup", GANG, &format!("spec: {{minMember: {}}}", 2 + dice.below(3))));
+            self.add(object("PodGroup", GANG, &format!("spec: {{minMember: {}}}", 2 + random.below(3))));
             self.workloads.push(GANG.into());
         }
-        (self.thrift.requests, self.thrift.buffer_pods) = (dice.chance(15), dice.maybe_pick(10, &[1, 3]).unwrap_or(0));
+        (self.thrift.requests, self.thrift.buffer_pods) =
+            (random.chance(15), random.maybe_pick(10, &[1, 3]).unwrap_or(0));
         if self.thrift.requests || self.thrift.buffer_pods > 0 {
-            self.add(pod_template(TEMPLATE, dice.pick(&["700m", "1500m"])));
+            self.add(pod_template(TEMPLATE, random.pick(&["700m", "1500m"])));
         }
         if self.thrift.requests {
             self.add_flags("--enable-provisioning-requests");
@@ -231,10 +234,10 @@ impl Cast {
         }
     }
 
-    fn add_odd_tenant(&mut self, dice: &Dice) {
+    fn add_odd_tenant(&mut self, random: &Random) {
         let term = |number| format!("{{topologyKey: k, labelSelector: {{matchLabels: {{a: x{number}}}}}}}");
         let terms = || Vec::from_iter((0..150).map(term)).join(", ");
-        self.add(match dice.below(4) {
+        self.add(match random.below(4) {
             0 => daemon_set(ODD, "64"),
             1 => small(ODD, 2).requests("cpu: '1e14', memory: 8Ei"),
             2 => small(ODD, 2).spec("schedulerName: fargate-scheduler"),
@@ -245,32 +248,33 @@ impl Cast {
         });
     }
 
-    fn add_workload(&mut self, dice: &Dice, number: usize, groups: &[String]) {
-        let name = format!("{}{number}", dice.maybe_pick(20, &[GUARDED, GUARDED, GUARDED, TOLERANT]).unwrap_or("app"));
+    fn add_workload(&mut self, random: &Random, number: usize, groups: &[String]) {
+        let name =
+            format!("{}{number}", random.maybe_pick(20, &[GUARDED, GUARDED, GUARDED, TOLERANT]).unwrap_or("app"));
         let is_tolerant = name.starts_with(TOLERANT);
-        let kind = if !is_tolerant && dice.chance(25) { "StatefulSet" } else { "Deployment" };
+        let kind = if !is_tolerant && random.chance(25) { "StatefulSet" } else { "Deployment" };
         let policy = if kind == "StatefulSet" { ", podManagementPolicy: Parallel" } else { "" };
-        let mut pods = workload(kind, &name, &format!("spec: {{replicas: {}{policy}}}", dice.below(5)))
-            .requests(&format!("cpu: {}m", dice.pick(&[300, 300, 700, 700, 900, 1500, 1900, 3500])))
-            .annotated("tideline.io/stop-time", dice.pick(&["1s", "5s", "25s"]))
-            .annotated("tideline.io/start-time", dice.pick(&["1s", "5s", "40s"]));
+        let mut pods = workload(kind, &name, &format!("spec: {{replicas: {}{policy}}}", random.below(5)))
+            .requests(&format!("cpu: {}m", random.pick(&[300, 300, 700, 700, 900, 1500, 1900, 3500])))
+            .annotated("tideline.io/stop-time", random.pick(&["1s", "5s", "25s"]))
+            .annotated("tideline.io/start-time", random.pick(&["1s", "5s", "40s"]));
         if name.starts_with(GUARDED) {
             pods = pods.annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
         }
         if is_tolerant {
             pods = pods.spec("tolerations: [{operator: Exists}]");
         }
-        pods = match dice.below(10) {
+        pods = match random.below(10) {
             0 | 1 => pods.apart_by(keys::HOSTNAME),
             2 => pods.apart_by(keys::ZONE),
-            3 => pods.spread_over_zones(dice.pick(&[1, 1, 2])),
-            4 => pods.spec(&format!("nodeSelector: {{pool: {}}}", dice.pick(groups))),
-            5 => pods.spec(&format!("nodeSelector: {{{}: {}}}", keys::ZONE, dice.pick(&ZONES))),
+            3 => pods.spread_over_zones(random.pick(&[1, 1, 2])),
+            4 => pods.spec(&format!("nodeSelector: {{pool: {}}}", random.pick(groups))),
+            5 => pods.spec(&format!("nodeSelector: {{{}: {}}}", keys::ZONE, random.pick(&ZONES))),
             _ => pods,
         };
         self.add(pods);
-        if !is_tolerant && dice.chance(40) {
-            self.add(budget(&name, dice.pick(&["maxUnavailable: 1", "minAvailable: 50%", "minAvailable: 2"])));
+        if !is_tolerant && random.chance(40) {
+            self.add(budget(&name, random.pick(&["maxUnavailable: 1", "minAvailable: 50%", "minAvailable: 2"])));
         }
         self.workloads.push(name);
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use tideline_core::model::{Name, Time};
-use tideline_core::planner::{Action, NodeEdit, Notice, Reason};
+use tideline_core::planner::{Action, NodeEdit, Notice, RemovalReason};
 
 use super::cast::{GUARDED, Thrift};
 use super::invariants::{Breach, Invariant};
@@ -41,7 +41,7 @@ impl Disruption {
         for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
             match &entry.event {
                 Event::Notice(Notice::RemovalStarted { removal, .. })
-                    if matches!(removal.reason, Reason::Consolidated | Reason::Drifted)
+                    if matches!(removal.reason, RemovalReason::Consolidated | RemovalReason::Drifted)
                         && self.upgrades.get(&removal.group).is_some_and(|upgrade| upgrade.contains(&entry.at)) =>
                 {
                     Invariant::UpgradesAreLeftAlone.unless(Some(&removal.node), world)?;
@@ -50,7 +50,9 @@ impl Disruption {
                     let boot_ends = entry.at + world.cloud.groups[group].spec.boot_time;
                     self.purchases.push((boot_ends, nodes.clone()));
                 }
-                Event::Notice(Notice::RemovalStarted { removal, .. }) if removal.reason != Reason::Consolidated => {
+                Event::Notice(Notice::RemovalStarted { removal, .. })
+                    if removal.reason != RemovalReason::Consolidated =>
+                {
                     self.purchases.retain(|(_, nodes)| !nodes.contains(&removal.node));
                 }
                 Event::Notice(Notice::ReplacementDropped { nodes, .. }) => {

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
-use tideline_core::model::dice::setting;
+use tideline_core::model::random::setting;
 
 use self::invariants::Breach;
 use self::storm::{Storm, Tally};

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use tideline_core::model::dice::Dice;
+use tideline_core::model::random::Random;
 use tideline_core::model::{Name, Time};
-use tideline_core::planner::{Action, HAND_OVER_DELAY, Keep, NodeEdit, Notice, Purpose, Reason, Refusal};
+use tideline_core::planner::{
+    Action, HAND_OVER_DELAY, NoScaleUpReason, NodeEdit, Notice, Purpose, RemovalReason, UnremovableReason,
+};
 
 use super::adversary::{Adversary, Odds, SURGE};
 use super::cast::{Cast, GANG, MISSES_FORGOTTEN, ODD, STORM, TEMPLATE, TOLERANT};
@@ -20,17 +22,17 @@ use crate::output::Account;
 use crate::scenario::Change;
 use crate::tests::fixture::{Run, object};
 
-const MOST_ADDED_BY_OTHERS: usize = 6;
+const MAX_ADDED_BY_OTHERS: usize = 6;
 const UPGRADE: Duration = Duration::from_mins(4);
 /// The autoscaler asks about an upgrade more often than this while it has nodes to replace.
 const UPGRADE_NOTICED: Duration = Duration::from_secs(90);
 /// Longer than any timer that the flags set, so that nothing more can be coming.
 const QUIET: Duration = Duration::from_mins(7);
-const LONGEST_CALM: Duration = Duration::from_mins(90);
+const MAX_CALM: Duration = Duration::from_mins(90);
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
 pub struct Storm {
-    dice: Dice,
+    random: Random,
     run: Run<Adversary>,
     workloads: Vec<String>,
     description: String,
@@ -42,15 +44,15 @@ pub struct Storm {
 
 impl Storm {
     pub fn new(seed: u64, logs: bool) -> Self {
-        let dice = Dice::new(seed);
-        let cast = Cast::new(&dice);
-        let mut run = cast.over(Adversary::new(Dice::new(!seed), logs));
+        let random = Random::new(seed);
+        let cast = Cast::new(&random);
+        let mut run = cast.over(Adversary::new(Random::new(!seed), logs));
         let Cast { workloads, description, thrift, .. } = cast;
         run.sim.network.referee.thrift = thrift;
         let description = format!("{description}{:?}\n", run.sim.network.odds);
         Self {
-            meddling: dice.pick(&[0, 0, 15, 40]),
-            dice,
+            meddling: random.pick(&[0, 0, 15, 40]),
+            random,
             run,
             workloads,
             description,
@@ -61,22 +63,22 @@ impl Storm {
 
     pub fn play(&mut self) -> Result<(), Breach> {
         while self.run.elapsed() < STORM {
-            let pause = self.dice.pick(&[500, 2000, 5000, 12_000, 40_000, 90_000, 150_000]);
+            let pause = self.random.pick(&[500, 2000, 5000, 12_000, 40_000, 90_000, 150_000]);
             self.pass(Duration::from_millis(pause))?;
-            let (workload, replicas) = (self.dice.pick(&self.workloads), self.dice.below(9) as u32);
-            if self.dice.chance(self.meddling) {
+            let (workload, replicas) = (self.random.pick(&self.workloads), self.random.below(9) as u32);
+            if self.random.chance(self.meddling) {
                 self.meddle()?;
             }
-            if self.run.sim.network.referee.thrift.any && self.dice.chance(20) {
+            if self.run.sim.network.referee.thrift.any && self.random.chance(20) {
                 self.call_for_replacements();
             }
-            if self.run.sim.network.referee.thrift.requests && self.dice.chance(20) {
+            if self.run.sim.network.referee.thrift.requests && self.random.chance(20) {
                 self.request_capacity();
             }
             // A ramp makes one resize follow close on another.
-            for step in if self.dice.chance(25) { 0 } else { replicas }..=replicas {
+            for step in if self.random.chance(25) { 0 } else { replicas }..=replicas {
                 self.run.scale(&workload, step);
-                self.pass(Duration::from_millis(self.dice.pick(&[300, 1200, 2500])))?;
+                self.pass(Duration::from_millis(self.random.pick(&[300, 1200, 2500])))?;
             }
         }
         self.run.sim.network.odds = Odds::default();
@@ -86,12 +88,13 @@ impl Storm {
         self.revive_nodes();
         self.settle()?;
         // A group that has missed a pod three times, perhaps for an outage, is asked again after this long.
-        if self.run.refusals().iter().any(|refusal| matches!(refusal, Refusal::DeliveredMisfits { .. })) {
+        if self.run.refusals().iter().any(|refusal| matches!(refusal, NoScaleUpReason::DeliveredNodesDidNotFit { .. }))
+        {
             self.pass(MISSES_FORGOTTEN)?;
             self.settle()?;
         }
         // An idle node may be the room for the pods of another, whose drain waits for the hourly cap.
-        if self.keeps_a_node(|why| matches!(why, Keep::EvictionCap { .. })) {
+        if self.keeps_a_node(|why| matches!(why, UnremovableReason::EvictionCap { .. })) {
             self.pass(Duration::from_hours(1))?;
             self.settle()?;
         }
@@ -104,7 +107,7 @@ impl Storm {
         tally.0.insert("launch failures noticed", self.run.failures().len() as u64);
         for (_, notice) in self.run.notices() {
             match notice {
-                Notice::NodeRemoved { removal, .. } if removal.reason == Reason::Consolidated => {
+                Notice::NodeRemoved { removal, .. } if removal.reason == RemovalReason::Consolidated => {
                     tally.count("nodes consolidated")
                 }
                 Notice::NodeRemoved { removal, .. } if !removal.reason.saves() => tally.count("nodes replaced"),
@@ -156,20 +159,20 @@ impl Storm {
 
     /// What operators, AWS and failing machines do. Pods that die of it are not on our account.
     fn meddle(&mut self) -> Result<(), Breach> {
-        let (dice, now, sim) = (&self.dice, self.now(), &mut self.run.sim);
-        let name = dice.pick(&Vec::from_iter(sim.world.cloud.groups.keys().cloned()));
+        let (random, now, sim) = (&self.random, self.now(), &mut self.run.sim);
+        let name = random.pick(&Vec::from_iter(sim.world.cloud.groups.keys().cloned()));
         let group = &sim.world.cloud.groups[&name];
         let ((min, max), size, rebalances) = (bounds(group), group.spec.size, group.spec.az_rebalance);
         let servers = Vec::from_iter(group.active().filter(|_| group.joins_this_cluster()).cloned());
-        let server = (!servers.is_empty()).then(|| dice.pick(&servers));
-        let added = 1 + dice.below(3);
-        match (dice.below(6), server) {
-            (0 | 1, _) if self.added_by_others + added <= MOST_ADDED_BY_OTHERS && size + added as u32 <= max => {
+        let server = (!servers.is_empty()).then(|| random.pick(&servers));
+        let added = 1 + random.below(3);
+        match (random.below(6), server) {
+            (0 | 1, _) if self.added_by_others + added <= MAX_ADDED_BY_OTHERS && size + added as u32 <= max => {
                 self.added_by_others += added;
                 sim.world.cloud.set_desired(&name, size + added as u32, now).unwrap();
                 sim.network.note(now, "raises by others", &(&name, size, added));
                 sim.network.referee.purchases.allow_launches(&name, added, now);
-                if sim.network.referee.thrift.any && dice.chance(50) {
+                if sim.network.referee.thrift.any && random.chance(50) {
                     // EKS begins an upgrade with a new launch template and a larger group.
                     sim.world.change(&Change::Revise(name.clone()));
                     sim.world.change(&Change::Refresh(name.clone(), UPGRADE));
@@ -178,7 +181,7 @@ impl Storm {
                 }
             }
             (2 | 3, Some(server)) if !rebalances => {
-                let decrement = size >= min + server.instance.weight + 2 && group.filled() <= size && dice.chance(40);
+                let decrement = size >= min + server.instance.weight + 2 && group.filled() <= size && random.chance(40);
                 let (id, world) = (&server.instance.id, &mut sim.world);
                 world.cloud.terminate(id, decrement, Killer::Interruption, &mut world.kube).unwrap();
                 sim.network.referee.purchases.allow_launches(&name, usize::from(!decrement), now);
@@ -197,14 +200,14 @@ impl Storm {
     }
 
     fn call_for_replacements(&mut self) {
-        let (dice, now, world) = (&self.dice, self.now(), &self.run.sim.world);
-        let name = dice.pick(&Vec::from_iter(world.cloud.groups.keys().cloned()));
+        let (random, now, world) = (&self.random, self.now(), &self.run.sim.world);
+        let name = random.pick(&Vec::from_iter(world.cloud.groups.keys().cloned()));
         // AWS evens such a group out after it has lost an instance, whatever we do.
         let may_lose = self.run.sim.network.referee.thrift.queue && !world.cloud.groups[&name].spec.az_rebalance;
-        let change = match dice.below(6) {
+        let change = match random.below(6) {
             0 | 1 => Change::Revise(name),
             2 if now >= world.cloud.groups[&name].refreshing_until => Change::Refresh(name, Duration::from_secs(100)),
-            3 | 4 if may_lose => Change::Reclaim(name, 1 + dice.below(2) as u32),
+            3 | 4 if may_lose => Change::Reclaim(name, 1 + random.below(2) as u32),
             5 if may_lose => Change::Maintain(name, 1),
             _ => return,
         };
@@ -212,7 +215,7 @@ impl Storm {
     }
 
     fn request_capacity(&mut self) {
-        let (name, count) = (format!("request-{}", self.requests.len()), 1 + self.dice.below(4));
+        let (name, count) = (format!("request-{}", self.requests.len()), 1 + self.random.below(4));
         let class = "provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io";
         let spec = format!("spec: {{{class}, podSets: [{{podTemplateRef: {{name: {TEMPLATE}}}, count: {count}}}]}}");
         let now = self.now();
@@ -262,13 +265,13 @@ impl Storm {
             if unrest.is_some() || launched != self.run.launched() {
                 quiet_from = self.now();
             }
-            let too_late = self.now() - calm_from > LONGEST_CALM;
+            let too_late = self.now() - calm_from > MAX_CALM;
             Invariant::SteadyDemandSettles.unless(unrest.filter(|_| too_late), &self.run.sim.world)?;
         }
         Ok(())
     }
 
-    fn keeps_a_node(&self, is_the_reason: impl Fn(&Keep) -> bool) -> bool {
+    fn keeps_a_node(&self, is_the_reason: impl Fn(&UnremovableReason) -> bool) -> bool {
         self.run.sim.report.scale_down.kept.iter().any(|(_, why)| is_the_reason(why))
     }
 

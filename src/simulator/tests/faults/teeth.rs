@@ -11,7 +11,7 @@ use crate::START;
 use crate::tests::fixture::{Run, big, group, time, workload};
 use crate::tests::scripted::{Scripted, failure};
 
-const MOST_SEEDS: u64 = 5000;
+const MAX_SEEDS: u64 = 5000;
 
 /// The search starts at a seed that is known to do it, and goes on from there if a change has made that one harmless.
 fn assert_missed(safeguard: Safeguard, invariant: Invariant, first: u64) {
@@ -22,7 +22,7 @@ fn assert_missed(safeguard: Safeguard, invariant: Invariant, first: u64) {
             && CheckEveryWrite.lifted(play).is_ok()
     };
     let seed =
-        (first..first + MOST_SEEDS).find(breaks).unwrap_or_else(|| panic!("no storm breaks {invariant:?} without it"));
+        (first..first + MAX_SEEDS).find(breaks).unwrap_or_else(|| panic!("no storm breaks {invariant:?} without it"));
     println!("without {safeguard:?}, seed {seed} breaks {invariant:?}");
 }
 
@@ -141,13 +141,13 @@ teeth! {
     draining_unconfirmed: ConfirmAfterTheTaint => NoGuardedPodIsEvicted from 0,
     terminating_unverified: VerifyBeforeTerminating => NoPodIsLost from 3,
     not_waiting_for_pods_to_end: AwaitGracePeriods => NoGracePeriodIsCutShort from 3,
-    trusting_the_watch_about_stragglers: ListNodesBeforeStragglers => NoPodIsLost from 234,
+    trusting_the_watch_about_stragglers: ListNodesBeforeTerminating => NoPodIsLost from 234,
     leaving_zones_uneven: KeepZonesEven => NoPodIsLost from 3,
     ignoring_bounds: RespectBounds => BoundsAreRespected from 0,
     leaving_orphans: AdoptOrphans => NoRemovalIsLeftHalfDone from 46,
     overlooking_coming_nodes: CountComingNodes => NothingIsBoughtTwice from 22,
     counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 200,
-    removing_without_a_rehearsal: RehearseMoves => SteadyDemandSettles from 1,
+    removing_without_a_rehearsal: SimulateMoves => SteadyDemandSettles from 1,
     ignoring_disruption_budgets: KeepWithinBudgets => DisruptionIsWithinBudget from 5,
     draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 3,
     racing_the_cloud_for_an_instance: LeaveDoomedInstancesAlone => NoPodIsLost from 1437,

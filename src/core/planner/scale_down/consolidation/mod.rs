@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use self::search::{Proposal, Prospect, Search};
 use super::moves::{Motive, Move, Moves};
-use super::outlook::LaterPurchase;
+use super::outlook::LaterScaleUp;
 use super::pass::Pass;
-use super::regrets::Regrets;
+use super::regrets::DrainPenalties;
 use crate::model::{Name, Time};
 use crate::planner::settings::ConsolidationSettings;
-use crate::planner::types::{Keep, Notice, Reason};
+use crate::planner::types::{Notice, RemovalReason, UnremovableReason};
 
 const SEARCH_INTERVAL: Duration = Duration::from_mins(1);
 /// In one search. The others have their turn in the next.
-const MOST_EXAMINED: usize = 100;
-const MOST_PROPOSED: usize = 30;
+const MAX_EXAMINED: usize = 100;
+const MAX_PROPOSED: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Consolidation {
@@ -31,7 +31,7 @@ pub(super) struct Consolidation {
     /// Idle nodes that those moves would put to use.
     pub earmarked: BTreeSet<Name>,
     /// The nodes of the moves that the last search found and did not begin, with what each waits for.
-    waiting: Vec<(Name, Keep)>,
+    waiting: Vec<(Name, UnremovableReason)>,
 }
 
 pub(super) fn saves_enough(settings: &ConsolidationSettings, before: f64, after: f64) -> bool {
@@ -57,10 +57,10 @@ impl Consolidation {
     pub fn report_waiting(&self, pass: &mut Pass, may_search: bool) {
         let mut waiting = match may_search {
             true => self.waiting.clone(),
-            false => self.since.keys().map(|node| (node.clone(), Keep::OtherChangesFirst)).collect(),
+            false => self.since.keys().map(|node| (node.clone(), UnremovableReason::OtherChangesFirst)).collect(),
         };
         waiting.retain(|(node, _)| pass.find(node).is_some() && !pass.removals.involve(node));
-        pass.report.overdue.extend(waiting.into_iter().map(|(node, why)| (node, Reason::Consolidated, why)));
+        pass.report.overdue.extend(waiting.into_iter().map(|(node, why)| (node, RemovalReason::Consolidated, why)));
     }
 
     /// Whether a search has looked at this node since it fell idle, and found no use for it.
@@ -73,17 +73,17 @@ impl Consolidation {
     pub fn run(
         &mut self,
         pass: &mut Pass,
-        (moves, regrets): (&mut Moves, &Regrets),
+        (moves, regrets): (&mut Moves, &DrainPenalties),
         unneeded: &mut BTreeMap<Name, Time>,
         cooling: &[bool],
         settings: &ConsolidationSettings,
     ) {
-        let now = pass.situation.now;
+        let now = pass.context.now;
         self.next_search = now + SEARCH_INTERVAL.min(settings.after);
         // A group that the cloud is refreshing is left out of the search, and asked about again for the next one.
         let refreshing = Vec::from_iter((0..pass.groups.len()).filter(|group| pass.is_refreshing(*group)));
         let _ = pass.check_refreshes(refreshing, pass.recently());
-        let (mut prospects, mut young, mut spares) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut pod_injector, mut young, mut spares) = (Vec::new(), Vec::new(), Vec::new());
         for &(group, member) in &pass.staying {
             let node = &member.node;
             let prospect = || Prospect::of(pass, group, member);
@@ -94,13 +94,13 @@ impl Consolidation {
             } else if moves.check_rested(&node.name, now).is_err() {
                 continue;
             } else if now >= node.created + settings.after {
-                prospects.extend(prospect().filter(Prospect::may_be_moved));
+                pod_injector.extend(prospect().filter(Prospect::may_be_moved));
             } else if pass.outlook.is_some() {
                 young.extend(prospect().filter(Prospect::may_be_moved));
             }
         }
         let mut search = Search::new(pass, spares, regrets, settings);
-        let mut proposals = self.propose(&mut search, prospects);
+        let mut proposals = self.propose(&mut search, pod_injector);
         let nodes = proposals.iter().flat_map(|proposal| &proposal.leavers).map(Prospect::name);
         self.since = nodes.map(|node| (node.clone(), self.since.get(node).copied().unwrap_or(now))).collect();
         let spares = proposals.iter().flat_map(|proposal| &proposal.spares).map(Prospect::name);
@@ -118,7 +118,7 @@ impl Consolidation {
                 outlook.removals.retain(|node, _| !proposal.spares.iter().any(|spare| spare.name() == node));
             }
         }
-        if held.iter().any(|(_, why)| *why == Keep::RefreshUnknown) {
+        if held.iter().any(|(_, why)| *why == UnremovableReason::RefreshUnknown) {
             self.make_due();
         }
         self.since.retain(|node, _| !moves.involve(node));
@@ -136,7 +136,7 @@ impl Consolidation {
         proposal: &Proposal,
         cooling: &[bool],
         settings: &ConsolidationSettings,
-    ) -> Result<(), Keep> {
+    ) -> Result<(), UnremovableReason> {
         let leavers = || proposal.leavers.iter().map(|it| &it.candidate);
         // This is asked in every search, so that the answer is there by the time that it is needed.
         let involved = proposal.leavers.iter().chain(&proposal.spares).map(|it| it.candidate.group);
@@ -144,23 +144,23 @@ impl Consolidation {
         let refresh = pass.check_refreshes(involved, pass.recently() - SEARCH_INTERVAL);
 
         let evictions = leavers().map(|candidate| pass.evictions(candidate)).sum();
-        pass.leeway.check(Reason::Consolidated, proposal.leavers.len(), evictions)?;
+        pass.leeway.check(RemovalReason::Consolidated, proposal.leavers.len(), evictions)?;
         let nodes = leavers().map(|candidate| &candidate.member.node);
         let since =
             nodes.map(|node| self.since.get(&node.name).copied().unwrap_or(node.created + settings.after)).max();
-        if let Some(until) = since.map(|since| since + settings.after).filter(|until| pass.situation.now < *until) {
-            return Err(Keep::NotWorthwhileLongEnough { until });
+        if let Some(until) = since.map(|since| since + settings.after).filter(|until| pass.context.now < *until) {
+            return Err(UnremovableReason::NotWorthwhileLongEnough { until });
         }
         if leavers().any(|candidate| cooling[candidate.group]) {
-            return Err(Keep::Cooldown);
+            return Err(UnremovableReason::Cooldown);
         }
         if pass.cloud_view_is_stale {
-            return Err(Keep::CloudViewStale);
+            return Err(UnremovableReason::CloudViewStale);
         }
         // A node on its way may be a predecessor's replacement, which the next search will find idle.
-        let mut censuses = pass.groups.iter().zip(&pass.situation.census.groups);
+        let mut censuses = pass.groups.iter().zip(&pass.context.census.groups);
         if censuses.any(|(group, members)| members.has_upcoming(group)) {
-            return Err(Keep::OtherChangesFirst);
+            return Err(UnremovableReason::OtherChangesFirst);
         }
         refresh
     }
@@ -177,8 +177,8 @@ impl Consolidation {
             (std::cmp::Reverse(turn), (search.promise(it) * 1e9) as i64, it.name().clone())
         });
         let (mut proposals, mut proposed) = (Vec::new(), 0);
-        for _ in 0..MOST_EXAMINED {
-            let Some(anchor) = left.pop_if(|_| proposed < MOST_PROPOSED) else { break };
+        for _ in 0..MAX_EXAMINED {
+            let Some(anchor) = left.pop_if(|_| proposed < MAX_PROPOSED) else { break };
             self.passed_over.insert(anchor.name().clone());
             if let Some(proposal) = search.best_move(anchor, &mut left) {
                 proposed += proposal.leavers.len();
@@ -192,11 +192,11 @@ impl Consolidation {
     }
 }
 
-fn begin(pass: &mut Pass, moves: &mut Moves, proposal: &Proposal) -> Result<(), Keep> {
+fn begin(pass: &mut Pass, moves: &mut Moves, proposal: &Proposal) -> Result<(), UnremovableReason> {
     let leavers: Vec<_> = proposal.leavers.iter().map(|it| &it.candidate).collect();
     let moving: usize = moves.under_way().map(|it| it.nodes.len()).sum();
-    if moving > 0 && moving + leavers.len() > pass.situation.settings.scale_down.max_parallelism as usize {
-        return Err(Keep::TooManyRemovals);
+    if moving > 0 && moving + leavers.len() > pass.context.settings.scale_down.max_parallelism as usize {
+        return Err(UnremovableReason::TooManyRemovals);
     }
     let spare_cost = proposal.spares.iter().map(|spare| spare.price).sum();
     let mut it = Move::new(pass, Motive::Saving { spare_cost }, &leavers);
@@ -214,7 +214,7 @@ fn begin(pass: &mut Pass, moves: &mut Moves, proposal: &Proposal) -> Result<(), 
 }
 
 /// Tells a dry run of the moves that have to wait, as far as the limits would let their replacements be bought together.
-fn foresee(pass: &mut Pass, held: &[(&Proposal, Keep)]) {
+fn foresee(pass: &mut Pass, held: &[(&Proposal, UnremovableReason)]) {
     let Some(mut later) = pass.outlook.as_ref().map(|_| pass.replacements.clone()) else { return };
     for (proposal, why) in held {
         if let Some((group, nodes)) = proposal.purchase {
@@ -222,10 +222,10 @@ fn foresee(pass: &mut Pass, held: &[(&Proposal, Keep)]) {
             let Some(outlook) = pass.outlook.as_mut().filter(|_| later.buy(pass.sandbox, group, nodes)) else {
                 continue;
             };
-            outlook.purchases.push(LaterPurchase { group, nodes: nodes as usize, units, waits_for: why.clone() });
+            outlook.purchases.push(LaterScaleUp { group, nodes: nodes as usize, units, waits_for: why.clone() });
         }
         for Prospect { candidate, .. } in &proposal.leavers {
-            pass.foresee(candidate.group, candidate.member, Reason::Consolidated, Some(why));
+            pass.foresee(candidate.group, candidate.member, RemovalReason::Consolidated, Some(why));
         }
     }
 }

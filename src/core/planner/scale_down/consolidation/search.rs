@@ -7,19 +7,19 @@ use super::saves_enough;
 use crate::model::{Name, NodeId, Pod, Resources, keys};
 use crate::planner::census::{Member, State};
 use crate::planner::headroom::Load;
-use crate::planner::scale_down::allowance::Allowance;
 use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::landing::{Landing, land_in_any_order, left_over};
+use crate::planner::scale_down::limits::ScaleDownLimits;
 use crate::planner::scale_down::pass::Pass;
-use crate::planner::scale_down::regrets::Regrets;
-use crate::planner::scale_up::Source;
+use crate::planner::scale_down::regrets::DrainPenalties;
+use crate::planner::scale_up::GrowableGroup;
 use crate::planner::settings::ConsolidationSettings;
-use crate::planner::types::Reason;
+use crate::planner::types::RemovalReason;
 use crate::scheduler::Query;
 
-const MOST_REPLACED_TOGETHER: usize = 4;
+const MAX_REPLACED_TOGETHER: usize = 4;
 /// Of the replacements that are large enough on paper, how many are rehearsed.
-const MOST_REHEARSED: usize = 8;
+const MAX_REHEARSED: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Prospect<'p, 'a> {
@@ -47,7 +47,7 @@ struct Seller<'p, 'a> {
     priority: Option<i64>,
     spares: Vec<Prospect<'p, 'a>>,
     /// With the price of a node.
-    source: Option<(Source<'a>, f64)>,
+    source: Option<(GrowableGroup<'a>, f64)>,
     free: Resources,
 }
 
@@ -61,10 +61,10 @@ struct Offer {
 
 pub(super) struct Search<'s, 'p, 'a> {
     pass: &'s mut Pass<'p, 'a>,
-    regrets: &'s Regrets,
+    regrets: &'s DrainPenalties,
     settings: &'s ConsolidationSettings,
     /// As it would be after the moves found so far, which stay in the sandbox too.
-    allowance: Allowance<'p>,
+    limits: ScaleDownLimits<'p>,
     landing: Landing,
     sellers: Vec<Seller<'p, 'a>>,
     /// The least that a unit of work can be had for.
@@ -100,15 +100,15 @@ impl<'p, 'a> Prospect<'p, 'a> {
 }
 
 fn priority(pass: &Pass, group: usize) -> Option<i64> {
-    let priorities = pass.situation.cluster.priorities.as_ref()?.as_ref().ok()?;
-    priorities.of(&pass.groups[group].name).filter(|_| pass.situation.settings.scale_up.expanders.uses_priorities())
+    let priorities = pass.context.cluster.priorities.as_ref()?.as_ref().ok()?;
+    priorities.of(&pass.groups[group].name).filter(|_| pass.context.settings.scale_up.expanders.uses_priorities())
 }
 
 impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
     pub fn new(
         pass: &'s mut Pass<'p, 'a>,
         mut spares: Vec<Prospect<'p, 'a>>,
-        regrets: &'s Regrets,
+        regrets: &'s DrainPenalties,
         settings: &'s ConsolidationSettings,
     ) -> Self {
         let seller = |group: usize| {
@@ -116,7 +116,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
             let source = pass.replacements.source(group).ok().cloned().zip(pass.groups[group].price_of_next_node());
             let free = match (spares.first(), &source) {
                 (Some(spare), _) => pass.sandbox.free(spare.candidate.member.id).clone(),
-                (None, source) => source.as_ref()?.0.shape.blueprints[0].free(),
+                (None, source) => source.as_ref()?.0.shape.template_nodes[0].free(),
             };
             Some(Seller { group, priority: priority(pass, group), spares, source, free })
         };
@@ -124,8 +124,8 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
             (0..pass.groups.len()).filter(|group| !pass.is_refreshing(*group)).filter_map(seller).collect();
         let rates = sellers.iter().filter_map(|seller| Some(seller.source.as_ref()?.1 / seller.free.size().work()));
         let best_rate = rates.filter(|rate| (0.0..f64::INFINITY).contains(rate)).reduce(f64::min).unwrap_or(0.0);
-        let landing = Landing::over(pass.sandbox, pass.situation.supply.open.iter().copied());
-        Self { allowance: pass.allowance.clone(), pass, regrets, settings, landing, sellers, best_rate }
+        let landing = Landing::over(pass.sandbox, pass.context.supply.open.iter().copied());
+        Self { limits: pass.limits.clone(), pass, regrets, settings, landing, sellers, best_rate }
     }
 
     /// What it costs beyond the best price for its work, for each eviction that moving it takes.
@@ -140,11 +140,11 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         anchor: Prospect<'p, 'a>,
         others: &mut Vec<Prospect<'p, 'a>>,
     ) -> Option<Proposal<'p, 'a>> {
-        let partners = others.iter().rev().filter(|other| anchor.goes_with(other)).take(MOST_REPLACED_TOGETHER - 1);
-        let party: Vec<_> = [&anchor].into_iter().chain(partners).cloned().collect();
+        let partners = others.iter().rev().filter(|other| anchor.goes_with(other)).take(MAX_REPLACED_TOGETHER - 1);
+        let batch: Vec<_> = [&anchor].into_iter().chain(partners).cloned().collect();
         let mut best = None::<(f64, usize)>;
-        for size in 1..=party.len() {
-            let (start, leavers) = (self.pass.sandbox.mark(), &party[..size]);
+        for size in 1..=batch.len() {
+            let (start, leavers) = (self.pass.sandbox.mark(), &batch[..size]);
             let found = self.rehearse(leavers);
             self.pass.sandbox.revert(start);
             let Some(offer) = found else { continue };
@@ -157,19 +157,19 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
                 break;
             }
         }
-        let leavers = party[..best?.1].to_vec();
+        let leavers = batch[..best?.1].to_vec();
         let offer = self.rehearse(&leavers)?;
         others.retain(|other| !leavers.iter().any(|it| it.name() == other.name()));
         Some(self.accept(leavers, offer))
     }
 
     fn accept(&mut self, leavers: Vec<Prospect<'p, 'a>>, offer: Option<Offer>) -> Proposal<'p, 'a> {
-        leavers.iter().for_each(|it| self.allowance.take(&it.candidate));
+        leavers.iter().for_each(|it| self.limits.take(&it.candidate));
         let before = leavers.iter().map(|it| it.price).sum();
         let Some(offer) = offer else {
             return Proposal { leavers, spares: Vec::new(), purchase: None, before, after: 0.0 };
         };
-        self.loads(offer).iter().for_each(|load| self.allowance.headroom.add(load));
+        self.loads(offer).iter().for_each(|load| self.limits.headroom.add(load));
         let seller = &mut self.sellers[offer.seller];
         let spares: Vec<_> = seller.spares.drain(..offer.nodes.min(seller.spares.len())).collect();
         let bought = offer.nodes - spares.len();
@@ -183,15 +183,15 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
     /// Makes the move in the sandbox, with the replacement that it needs, if any. The caller reverts it.
     fn rehearse(&mut self, leavers: &[Prospect<'p, 'a>]) -> Option<Option<Offer>> {
         let candidates: Vec<_> = leavers.iter().map(|it| &it.candidate).collect();
-        if !self.allowance.lets_go_together(&candidates) || !self.is_within_budget(leavers) {
+        if !self.limits.lets_go_together(&candidates) || !self.is_within_budget(leavers) {
             return None;
         }
         let sandbox = &mut *self.pass.sandbox;
         let mut pods = Vec::new();
         for Prospect { candidate, movers, .. } in leavers {
             let (node, first) = (candidate.member.id, pods.len());
-            pods.extend(movers.iter().chain(sandbox.guests(node)).filter(|pod| pod.deleted.is_none()).copied());
-            pods[first..].iter().for_each(|pod| sandbox.lift(pod, node));
+            pods.extend(movers.iter().chain(sandbox.added_pods(node)).filter(|pod| pod.deleted.is_none()).copied());
+            pods[first..].iter().for_each(|pod| sandbox.remove_pod(pod, node));
             sandbox.close(node);
         }
         let workload = |pod: &'a Pod| (pod.namespace(), pod.traits.owner.as_ref().map(|owner| &owner.name));
@@ -206,20 +206,20 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
             (leavers.iter().map(|it| it.price).sum(), Vec::from_iter(candidates.iter().map(|it| it.load)));
         if left.is_empty()
             && saves_enough(self.settings, before, 0.0)
-            && self.allowance.headroom.holds_without(&loads, &[])
+            && self.limits.headroom.holds_without(&loads, &[])
             && land_in_any_order(sandbox, &pods, &outlets).is_ok()
         {
             return Some(None);
         }
         let mut offers = self.offers(leavers, &left, before);
-        offers.retain(|offer| self.allowance.headroom.holds_without(&loads, &self.loads(*offer)));
-        offers.into_iter().take(MOST_REHEARSED).find(|offer| self.lands_with(*offer, &pods, &outlets)).map(Some)
+        offers.retain(|offer| self.limits.headroom.holds_without(&loads, &self.loads(*offer)));
+        offers.into_iter().take(MAX_REHEARSED).find(|offer| self.lands_with(*offer, &pods, &outlets)).map(Some)
     }
 
     /// A party that is too large for a budget would keep its members from going one by one.
     fn is_within_budget(&self, leavers: &[Prospect]) -> bool {
         let evictions = leavers.iter().map(|it| self.pass.evictions(&it.candidate)).sum();
-        leavers.len() == 1 || self.pass.leeway.check(Reason::Consolidated, leavers.len(), evictions).is_ok()
+        leavers.len() == 1 || self.pass.leeway.check(RemovalReason::Consolidated, leavers.len(), evictions).is_ok()
     }
 
     /// Those that could hold the pods that are `left` and would save enough, the most preferred first.
@@ -256,7 +256,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
     fn loads(&self, offer: Offer) -> Vec<Load> {
         let seller = &self.sellers[offer.seller];
         let new =
-            seller.source.iter().map(|(source, _)| Load::of_new(seller.group, &source.shape.blueprints[0])).cycle();
+            seller.source.iter().map(|(source, _)| Load::of_new(seller.group, &source.shape.template_nodes[0])).cycle();
         seller.spares.iter().map(|spare| spare.candidate.load).chain(new).take(offer.nodes).collect()
     }
 
@@ -271,7 +271,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
             for _ in seller.spares.len()..offer.nodes {
                 let zone = source.next_zones()[0];
                 source.give(zone);
-                outlets.push(sandbox.add_node(&source.shape.blueprints[zone]));
+                outlets.push(sandbox.add_node(&source.shape.template_nodes[zone]));
             }
         }
         let landed = land_in_any_order(sandbox, pods, &outlets).is_ok();
@@ -302,11 +302,13 @@ impl<'a> Seller<'_, 'a> {
         let start = sandbox.mark();
         let node = match (self.spares.first(), &self.source) {
             (Some(spare), _) => spare.candidate.member.id,
-            (None, Some((source, _))) => sandbox.add_node(&source.shape.blueprints[source.next_zones()[0]]),
+            (None, Some((source, _))) => sandbox.add_node(&source.shape.template_nodes[source.next_zones()[0]]),
             (None, None) => return false,
         };
         sandbox.reopen(node);
-        let admits = queries.iter().all(|query| !sandbox.check(*query, node).is_err_and(|misfit| misfit.is_lasting()));
+        let admits = queries
+            .iter()
+            .all(|query| !sandbox.check(*query, node).is_err_and(|filter_failure| filter_failure.is_lasting()));
         sandbox.revert(start);
         admits
     }

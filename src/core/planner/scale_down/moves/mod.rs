@@ -21,17 +21,17 @@ use self::room::Room;
 use super::eligibility::Candidate;
 use super::pass::Pass;
 use super::recycling::Recycling;
-use super::regrets::Regrets;
+use super::regrets::DrainPenalties;
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Time, Uid};
 use crate::planner::census::{Census, Member};
 use crate::planner::groups::{Group, Groups};
 use crate::planner::removal::Removals;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::types::{FailureKind, Keep, Notice, Outbox, Reason};
+use crate::planner::types::{FailureKind, Notice, Outbox, RemovalReason, UnremovableReason};
 
 /// A node whose move was given up is left alone for a time that doubles between these.
-const SHORTEST_REST: Duration = Duration::from_mins(10);
-const LONGEST_REST: Duration = Duration::from_hours(12);
+const MIN_REST: Duration = Duration::from_mins(10);
+const MAX_REST: Duration = Duration::from_hours(12);
 /// The first rest where the same cause would also keep a new move from beginning. It is short, so that a node which was
 /// bought for the move is still there when the cause has passed.
 const BRIEF_REST: Duration = Duration::from_mins(1);
@@ -54,7 +54,7 @@ pub(super) struct Rest {
 
 /// A node that is due for replacement.
 struct Due<'p> {
-    reason: Reason,
+    reason: RemovalReason,
     group: usize,
     member: &'p Member,
 }
@@ -91,9 +91,9 @@ impl Moves {
         self.all.iter().any(|it| it.nodes.contains(node))
     }
 
-    pub(super) fn check_rested(&self, node: &Name, now: Time) -> Result<(), Keep> {
+    pub(super) fn check_rested(&self, node: &Name, now: Time) -> Result<(), UnremovableReason> {
         let rest = self.resting.get(node).filter(|rest| now < rest.until);
-        rest.map_or(Ok(()), |rest| Err(Keep::Postponed { until: rest.until, why: rest.why.clone() }))
+        rest.map_or(Ok(()), |rest| Err(UnremovableReason::Postponed { until: rest.until, why: rest.why.clone() }))
     }
 
     pub(super) fn clear(&mut self) {
@@ -116,10 +116,10 @@ impl Moves {
                 // Instances that come and never work are paid for. So are nodes that other groups give for some of a
                 // recycled node's pods, so after one free retry a recycling rests too.
                 Some(backoff) if backoff.failure.kind == FailureKind::Timeout || self.has_failed_before(&it) => {
-                    self.give_up(it, Keep::ReplacementFailed, out)
+                    self.give_up(it, UnremovableReason::ReplacementFailed, out)
                 }
                 Some(_) => {
-                    let why = Keep::ReplacementFailed;
+                    let why = UnremovableReason::ReplacementFailed;
                     for node in it.nodes.iter().filter(|_| it.motive.is_recycling()) {
                         self.resting
                             .insert(node.clone(), Rest { since: out.now, until: out.now, why: why.to_string() });
@@ -134,8 +134,10 @@ impl Moves {
         it.motive.is_recycling() && it.nodes.iter().any(|node| self.resting.contains_key(node))
     }
 
-    fn give_up(&mut self, it: Move, why: Keep, out: &mut Outbox) {
-        use Keep::{AwaitsCompletion, Blocked, DisruptionBudget, EvictionCap, InstanceRefresh, NoLongerDue};
+    fn give_up(&mut self, it: Move, why: UnremovableReason, out: &mut Outbox) {
+        use UnremovableReason::{
+            AwaitsCompletion, Blocked, DisruptionBudget, EvictionCap, InstanceRefresh, NoLongerDue,
+        };
         let is_checked_first = matches!(
             why,
             AwaitsCompletion(_)
@@ -145,19 +147,19 @@ impl Moves {
                 | InstanceRefresh
                 | NoLongerDue
         );
-        let shortest = if is_checked_first && it.motive.is_recycling() { BRIEF_REST } else { SHORTEST_REST };
+        let shortest = if is_checked_first && it.motive.is_recycling() { BRIEF_REST } else { MIN_REST };
         for node in &it.nodes {
             let last = self.resting.get(node).map_or(Duration::ZERO, |rest| rest.until - rest.since);
-            let until = out.now + last.saturating_mul(2).clamp(shortest, LONGEST_REST);
+            let until = out.now + last.saturating_mul(2).clamp(shortest, MAX_REST);
             self.resting.insert(node.clone(), Rest { since: out.now, until, why: why.to_string() });
         }
         out.note(Notice::ReplacementDropped { nodes: it.nodes, why });
     }
 
-    /// `seats` are where scale-up has put the retiring nodes' pods.
-    pub(super) fn proceed(&mut self, pass: &mut Pass, seats: &HashMap<Uid, NodeId>, regrets: &mut Regrets) {
+    /// `placements` are where scale-up has put the retiring nodes' pods.
+    pub(super) fn proceed(&mut self, pass: &mut Pass, placements: &HashMap<Uid, NodeId>, regrets: &mut DrainPenalties) {
         for mut it in std::mem::take(&mut self.all) {
-            match it.advance(pass, seats, &self.recycling, regrets) {
+            match it.advance(pass, placements, &self.recycling, regrets) {
                 Ok(()) => {}
                 Err(Hold::Wait(why)) if it.may_wait_for(&why, pass) => {
                     for (group, member) in Vec::from_iter(it.nodes.iter().filter_map(|node| pass.find(node))) {
@@ -172,11 +174,11 @@ impl Moves {
             for (group, member) in Vec::from_iter(it.nodes.iter().filter_map(|node| pass.find(node))) {
                 match pass.examine(group, member) {
                     // It leaves the disruption budgets to others, but must not lose its place above the minima.
-                    Ok(candidate) if it.is_stalled => pass.allowance.take(&candidate),
+                    Ok(candidate) if it.is_stalled => pass.limits.take(&candidate),
                     Ok(candidate) => pass.reserve(&candidate),
                     Err(_) => {}
                 }
-                pass.report.kept.push((member.node.name.clone(), Keep::BeingReplaced(it.motive.reason())));
+                pass.report.kept.push((member.node.name.clone(), UnremovableReason::BeingReplaced(it.motive.reason())));
             }
         }
     }
@@ -184,7 +186,7 @@ impl Moves {
     /// Begins to replace the nodes that are due, as many at a time as may be drained. The oldest comes first, but one
     /// whose move has been given up before comes after the others. The pods of the `unneeded` are known to have room.
     pub(super) fn recycle(&mut self, pass: &mut Pass, unneeded: &BTreeMap<Name, Time>) {
-        let (settings, now) = (pass.situation.settings, pass.situation.now);
+        let (settings, now) = (pass.context.settings, pass.context.now);
         let due = pass.staying.iter().filter_map(|&(group, member)| {
             Some(Due { reason: self.recycling.reason(&pass.groups[group], member, settings, now)?, group, member })
         });
@@ -214,14 +216,14 @@ impl Moves {
         pass: &mut Pass<'p, '_>,
         &Due { reason, group, member }: &Due<'p>,
         room: Option<&mut Room>,
-    ) -> Result<(), Keep> {
+    ) -> Result<(), UnremovableReason> {
         let candidate = pass.examine(group, member)?;
         pass.leeway.check(reason, 1, pass.evictions(&candidate))?;
         let recycled = self.under_way().filter(|it| it.motive.is_recycling()).count();
-        if reason != Reason::Maintenance
-            && recycled >= pass.situation.settings.scale_down.max_drain_parallelism as usize
+        if reason != RemovalReason::Maintenance
+            && recycled >= pass.context.settings.scale_down.max_drain_parallelism as usize
         {
-            return Err(Keep::TooManyRemovals);
+            return Err(UnremovableReason::TooManyRemovals);
         }
         let movers = pass.movers(&candidate)?;
         let need = own_group_must_grow(pass, &candidate);
@@ -229,11 +231,11 @@ impl Moves {
             return Err(pass.with_refusal(group, need));
         }
         // A node whose pods were taken to be leaving in this scan has just had its move given up.
-        if let Some(room) = room.filter(|_| !pass.situation.supply.retiring.contains(&member.id)) {
+        if let Some(room) = room.filter(|_| !pass.context.supply.retiring.contains(&member.id)) {
             room.check(pass, &candidate, movers)?;
         }
-        self.check_rested(&member.node.name, pass.situation.now)?;
-        if reason != Reason::Maintenance {
+        self.check_rested(&member.node.name, pass.context.now)?;
+        if reason != RemovalReason::Maintenance {
             pass.check_refreshes([group], pass.recently())?;
         }
         let mut it = Move::new(pass, Motive::Due(reason), &[&candidate]);

@@ -11,13 +11,13 @@ use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::landing::{Landing, land_in_any_order};
 use crate::planner::scale_down::pass::Pass;
 use crate::planner::scale_down::recycling::Recycling;
-use crate::planner::scale_down::regrets::Regrets;
-use crate::planner::types::{Blocker, Keep, Reason};
+use crate::planner::scale_down::regrets::DrainPenalties;
+use crate::planner::types::{BlockingPodReason, RemovalReason, UnremovableReason};
 
 /// Beyond the time that its replacement may take, how long a move may last.
 const PATIENCE: Duration = Duration::from_mins(10);
 /// How long a stalled move holds its room, after the last drain that it may be waiting for has ended.
-const LONGEST_STALL: Duration = Duration::from_mins(3);
+const MAX_STALL: Duration = Duration::from_mins(3);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,31 +55,34 @@ pub(in crate::planner::scale_down) enum Motive {
     /// One that has lost its first node, and is finished whatever it saves.
     Finishing,
     /// One node is recycled.
-    Due(Reason),
+    Due(RemovalReason),
 }
 
 pub(super) enum Hold {
-    Wait(Keep),
-    GiveUp(Keep),
+    Wait(UnremovableReason),
+    GiveUp(UnremovableReason),
 }
 
 /// A move does not wait for what is unlikely to pass by itself.
-impl From<Keep> for Hold {
-    fn from(why: Keep) -> Self {
+impl From<UnremovableReason> for Hold {
+    fn from(why: UnremovableReason) -> Self {
         match why {
-            Keep::Blocked(_, Blocker::Budget(_) | Blocker::BudgetSetAside(_)) => Self::Wait(why),
-            Keep::Blocked(..) | Keep::NoRoomFor(_) | Keep::CannotGrow { .. } | Keep::InstanceRefresh => {
-                Self::GiveUp(why)
+            UnremovableReason::Blocked(_, BlockingPodReason::Budget(_) | BlockingPodReason::BudgetSetAside(_)) => {
+                Self::Wait(why)
             }
+            UnremovableReason::Blocked(..)
+            | UnremovableReason::NoRoomFor(_)
+            | UnremovableReason::CannotGrow { .. }
+            | UnremovableReason::InstanceRefresh => Self::GiveUp(why),
             _ => Self::Wait(why),
         }
     }
 }
 
 impl Motive {
-    pub fn reason(self) -> Reason {
+    pub fn reason(self) -> RemovalReason {
         match self {
-            Self::Saving { .. } | Self::Finishing => Reason::Consolidated,
+            Self::Saving { .. } | Self::Finishing => RemovalReason::Consolidated,
             Self::Due(reason) => reason,
         }
     }
@@ -90,7 +93,7 @@ impl Motive {
 }
 
 fn deadline(pass: &Pass) -> Time {
-    pass.situation.now + pass.situation.settings.health.max_node_provision_time + PATIENCE
+    pass.context.now + pass.context.settings.health.max_node_provision_time + PATIENCE
 }
 
 impl Move {
@@ -99,17 +102,17 @@ impl Move {
             motive,
             nodes: leavers.iter().map(|candidate| candidate.member.node.name.clone()).collect(),
             supplier: None,
-            begun: pass.situation.now,
+            begun: pass.context.now,
             deadline: deadline(pass),
             was_waiting: false,
-            ready_since: pass.situation.now,
+            ready_since: pass.context.now,
             hindered_since: None,
             is_stalled: false,
         }
     }
 
     /// Orders so many more nodes for this move.
-    pub fn buy(&mut self, pass: &mut Pass, group: usize, nodes: u32) -> Result<(), Keep> {
+    pub fn buy(&mut self, pass: &mut Pass, group: usize, nodes: u32) -> Result<(), UnremovableReason> {
         pass.buy(group, nodes)?;
         self.rely_on(pass, group, nodes);
         Ok(())
@@ -117,7 +120,7 @@ impl Move {
 
     fn rely_on(&mut self, pass: &Pass, group: usize, more_nodes: u32) {
         let (group, nodes) = (pass.groups[group].name.clone(), self.nodes_bought().saturating_add(more_nodes));
-        self.supplier = Some(Supplier { group, nodes, asked: pass.situation.now });
+        self.supplier = Some(Supplier { group, nodes, asked: pass.context.now });
     }
 
     fn nodes_bought(&self) -> u32 {
@@ -128,40 +131,40 @@ impl Move {
     pub(super) fn advance(
         &mut self,
         pass: &mut Pass,
-        seats: &HashMap<Uid, NodeId>,
+        placements: &HashMap<Uid, NodeId>,
         recycling: &Recycling,
-        regrets: &mut Regrets,
+        regrets: &mut DrainPenalties,
     ) -> Result<(), Hold> {
-        let (settings, now, mut leavers) = (pass.situation.settings, pass.situation.now, Vec::new());
+        let (settings, now, mut leavers) = (pass.context.settings, pass.context.now, Vec::new());
         for node in &self.nodes {
-            let (group, member) = pass.find(node).ok_or(Hold::GiveUp(Keep::NotManaged))?;
+            let (group, member) = pass.find(node).ok_or(Hold::GiveUp(UnremovableReason::NotManaged))?;
             if let Motive::Due(reason) = &mut self.motive {
                 let due = recycling.reason(&pass.groups[group], member, settings, now);
-                *reason = due.ok_or(Hold::GiveUp(Keep::NoLongerDue))?;
+                *reason = due.ok_or(Hold::GiveUp(UnremovableReason::NoLongerDue))?;
             }
             leavers.push(pass.examine(group, member).map_err(Hold::GiveUp)?);
         }
-        let replacement = self.check_replacement(pass, &leavers, seats);
+        let replacement = self.check_replacement(pass, &leavers, placements);
         // A refresh ends the move at once, while an answer that is not in yet only matters when all else is ready.
         match self.check_refreshes(pass, leavers.iter()) {
-            Err(Keep::InstanceRefresh) => Err(Keep::InstanceRefresh)?,
+            Err(UnremovableReason::InstanceRefresh) => Err(UnremovableReason::InstanceRefresh)?,
             refresh => replacement.and(refresh)?,
         }
         match self.motive {
-            Motive::Due(_) => leavers.iter().try_for_each(|leaver| self.recycle(pass, leaver, seats)),
-            Motive::Saving { .. } | Motive::Finishing => self.consolidate(pass, &leavers, seats, regrets),
+            Motive::Due(_) => leavers.iter().try_for_each(|leaver| self.recycle(pass, leaver, placements)),
+            Motive::Saving { .. } | Motive::Finishing => self.consolidate(pass, &leavers, placements, regrets),
         }
     }
 
     /// Notes what holds it back in this scan, and returns whether it still has the time.
-    pub(super) fn may_wait_for(&mut self, why: &Keep, pass: &Pass) -> bool {
-        let now = pass.situation.now;
-        let is_hindered = !matches!(why, Keep::AwaitsReplacement | Keep::TooManyRemovals);
+    pub(super) fn may_wait_for(&mut self, why: &UnremovableReason, pass: &Pass) -> bool {
+        let now = pass.context.now;
+        let is_hindered = !matches!(why, UnremovableReason::AwaitsReplacement | UnremovableReason::TooManyRemovals);
         self.is_stalled = is_hindered && self.hindered_since.is_some();
         let since = self.hindered_since.filter(|_| pass.removals.in_flight().1 == 0).unwrap_or(now);
         self.hindered_since = is_hindered.then_some(since);
         // One that is half done has pods on its replacement, so giving it up would free nothing.
-        now < self.deadline && (!is_hindered || now < since + LONGEST_STALL || self.motive == Motive::Finishing)
+        now < self.deadline && (!is_hindered || now < since + MAX_STALL || self.motive == Motive::Finishing)
     }
 
     /// Whether the cloud is leaving the groups of these nodes alone. Maintenance cannot wait for it.
@@ -169,8 +172,8 @@ impl Move {
         &self,
         pass: &mut Pass,
         leavers: impl Iterator<Item = &'c Candidate<'c>>,
-    ) -> Result<(), Keep> {
-        if self.motive == Motive::Due(Reason::Maintenance) {
+    ) -> Result<(), UnremovableReason> {
+        if self.motive == Motive::Due(RemovalReason::Maintenance) {
             return Ok(());
         }
         let groups = Vec::from_iter(leavers.map(|leaver| leaver.group).chain(self.supplier_position(pass)));
@@ -182,12 +185,12 @@ impl Move {
         &mut self,
         pass: &Pass,
         leavers: &[Candidate],
-        seats: &HashMap<Uid, NodeId>,
-    ) -> Result<(), Keep> {
-        let (cluster, supply) = (pass.situation.cluster, pass.situation.supply);
+        placements: &HashMap<Uid, NodeId>,
+    ) -> Result<(), UnremovableReason> {
+        let (cluster, supply) = (pass.context.cluster, pass.context.supply);
         let is_being_supplied = self.supplier_position(pass).is_some_and(|group| has_upcoming(pass, group));
         let has_no_node_yet =
-            |pod: &Pod| seats.get(&pod.uid).is_some_and(|seat| supply.open.binary_search(seat).is_err());
+            |pod: &Pod| placements.get(&pod.uid).is_some_and(|seat| supply.open.binary_search(seat).is_err());
         let is_waiting = match self.motive {
             Motive::Saving { .. } => is_being_supplied,
             Motive::Finishing => false,
@@ -197,53 +200,58 @@ impl Move {
         };
         let was_waiting = std::mem::replace(&mut self.was_waiting, is_waiting);
         if was_waiting && !is_waiting {
-            self.ready_since = pass.situation.now;
+            self.ready_since = pass.context.now;
         }
         let waits = (is_waiting || was_waiting) && Safeguard::ReplacementFirst.holds();
-        if waits { Err(Keep::AwaitsReplacement) } else { Ok(()) }
+        if waits { Err(UnremovableReason::AwaitsReplacement) } else { Ok(()) }
     }
 
     fn consolidate(
         &mut self,
         pass: &mut Pass,
         leavers: &[Candidate],
-        seats: &HashMap<Uid, NodeId>,
-        regrets: &mut Regrets,
+        placements: &HashMap<Uid, NodeId>,
+        regrets: &mut DrainPenalties,
     ) -> Result<(), Hold> {
-        land(pass, leavers, seats)?;
+        land(pass, leavers, placements)?;
         self.check_saving(pass, leavers)?;
         for candidate in leavers {
             let movers = pass.movers(candidate)?;
             self.start(pass, candidate, &movers)?;
-            movers.iter().for_each(|pod| regrets.on_move(pod, pass.situation.now));
+            movers.iter().for_each(|pod| regrets.on_move(pod, pass.context.now));
             self.motive = Motive::Finishing;
         }
         Ok(())
     }
 
-    fn recycle(&mut self, pass: &mut Pass, candidate: &Candidate, seats: &HashMap<Uid, NodeId>) -> Result<(), Hold> {
-        let landed = land(pass, std::slice::from_ref(candidate), seats);
+    fn recycle(
+        &mut self,
+        pass: &mut Pass,
+        candidate: &Candidate,
+        placements: &HashMap<Uid, NodeId>,
+    ) -> Result<(), Hold> {
+        let landed = land(pass, std::slice::from_ref(candidate), placements);
         let movers = pass.movers(candidate)?;
         // The scheduler might not find the room that its pods have been given, which one more node makes sure of.
         let lacks_room = landed.clone().err().filter(|_| pass.replacements.source(candidate.group).is_ok());
         let need = own_group_must_grow(pass, candidate).or(lacks_room);
         if let Some(need) = need.filter(|need| self.nodes_bought() < most_nodes_for(need, pass, candidate)) {
             self.grow_own_group(pass, candidate, need)?;
-            return Err(Hold::Wait(Keep::AwaitsReplacement));
+            return Err(Hold::Wait(UnremovableReason::AwaitsReplacement));
         }
-        if !movers.iter().all(|pod| pod.deleted.is_some() || seats.contains_key(&pod.uid)) {
+        if !movers.iter().all(|pod| pod.deleted.is_some() || placements.contains_key(&pod.uid)) {
             landed.map_err(|why| match pass.replacements.are_used_up() {
-                true => Keep::ScaleUpLimit,
+                true => UnremovableReason::ScaleUpLimit,
                 false => pass.with_refusal(candidate.group, why),
             })?;
         }
         Ok(self.start(pass, candidate, &movers)?)
     }
 
-    fn start(&mut self, pass: &mut Pass, candidate: &Candidate, movers: &[&Pod]) -> Result<(), Keep> {
-        pass.allowance.check(candidate)?;
+    fn start(&mut self, pass: &mut Pass, candidate: &Candidate, movers: &[&Pod]) -> Result<(), UnremovableReason> {
+        pass.limits.check(candidate)?;
         let verdict = pass.check_start(candidate, self.motive.reason(), !movers.is_empty());
-        if matches!(verdict, Ok(()) | Err(Keep::TooManyRemovals)) {
+        if matches!(verdict, Ok(()) | Err(UnremovableReason::TooManyRemovals)) {
             self.deadline = deadline(pass);
         }
         verdict?;
@@ -261,8 +269,7 @@ impl Move {
     }
 
     fn check_saving(&self, pass: &Pass, leavers: &[Candidate]) -> Result<(), Hold> {
-        let (Motive::Saving { spare_cost }, Some(settings)) = (self.motive, pass.situation.settings.consolidation)
-        else {
+        let (Motive::Saving { spare_cost }, Some(settings)) = (self.motive, pass.context.settings.consolidation) else {
             return Ok(());
         };
         let price = |candidate: &Candidate| {
@@ -274,17 +281,22 @@ impl Move {
         });
         let prices = leavers.iter().map(price).sum::<Option<f64>>().zip(bought);
         let pays = prices.is_some_and(|(before, bought)| saves_enough(&settings, before, bought + spare_cost));
-        if pays { Ok(()) } else { Err(Hold::GiveUp(Keep::SavesTooLittle)) }
+        if pays { Ok(()) } else { Err(Hold::GiveUp(UnremovableReason::SavesTooLittle)) }
     }
 
     /// Sees to one more node in the candidate's own group, to mend `need`.
-    pub(super) fn grow_own_group(&mut self, pass: &mut Pass, candidate: &Candidate, need: Keep) -> Result<(), Keep> {
-        let (group, members) = (candidate.group, &pass.situation.census.groups[candidate.group].members);
+    pub(super) fn grow_own_group(
+        &mut self,
+        pass: &mut Pass,
+        candidate: &Candidate,
+        need: UnremovableReason,
+    ) -> Result<(), UnremovableReason> {
+        let (group, members) = (candidate.group, &pass.context.census.groups[candidate.group].members);
         // A launch changes which zone is the fullest, and would call off the removals that are under way.
         if pass.groups[group].cloud.rebalances_zones
             && members.iter().any(|it| pass.removals.is_busy_with(&it.node.name))
         {
-            return Err(Keep::ZonesWouldBeUneven);
+            return Err(UnremovableReason::ZonesWouldBeUneven);
         }
         // One that is on its way will do, such as one that a predecessor ordered.
         if has_upcoming(pass, group) {
@@ -300,41 +312,49 @@ impl Move {
 }
 
 /// What keeps the node until its own group has grown: a minimum, or being outside the fullest zone.
-pub(super) fn own_group_must_grow(pass: &Pass, candidate: &Candidate) -> Option<Keep> {
-    let hindrance = pass.allowance.check(candidate).and_then(|()| pass.check_zones(candidate)).err();
-    hindrance.filter(|it| matches!(it, Keep::GroupAtMinimum | Keep::ResourceMinimum(_) | Keep::ZonesWouldBeUneven))
+pub(super) fn own_group_must_grow(pass: &Pass, candidate: &Candidate) -> Option<UnremovableReason> {
+    let hindrance = pass.limits.check(candidate).and_then(|()| pass.check_zones(candidate)).err();
+    hindrance.filter(|it| {
+        matches!(
+            it,
+            UnremovableReason::GroupAtMinimum
+                | UnremovableReason::ResourceMinimum(_)
+                | UnremovableReason::ZonesWouldBeUneven
+        )
+    })
 }
 
 /// How many nodes a move may add to its own group to mend `need`.
-fn most_nodes_for(need: &Keep, pass: &Pass, candidate: &Candidate) -> u32 {
+fn most_nodes_for(need: &UnremovableReason, pass: &Pass, candidate: &Candidate) -> u32 {
     let group = &pass.groups[candidate.group];
     match need {
-        Keep::NoRoomFor(_) => 1,
-        Keep::ZonesWouldBeUneven => group.zone_counts().len() as u32,
+        UnremovableReason::NoRoomFor(_) => 1,
+        UnremovableReason::ZonesWouldBeUneven => group.zone_counts().len() as u32,
         _ => group.cloud.instances[candidate.member.instance].weight,
     }
 }
 
 fn has_upcoming(pass: &Pass, group: usize) -> bool {
-    pass.situation.census.groups[group].has_upcoming(&pass.groups[group])
+    pass.context.census.groups[group].has_upcoming(&pass.groups[group])
 }
 
 /// Whether the scheduler would find room for all their pods on the nodes that are ready.
-fn land(pass: &mut Pass, leavers: &[Candidate], seats: &HashMap<Uid, NodeId>) -> Result<(), Keep> {
-    let (cluster, supply, start) = (pass.situation.cluster, pass.situation.supply, pass.sandbox.mark());
+fn land(pass: &mut Pass, leavers: &[Candidate], placements: &HashMap<Uid, NodeId>) -> Result<(), UnremovableReason> {
+    let (cluster, supply, start) = (pass.context.cluster, pass.context.supply, pass.sandbox.mark());
     let on_them = leavers.iter().flat_map(|candidate| cluster.pods_on(candidate.member.id));
-    let pods: Vec<_> = on_them.filter(|pod| cluster.needs_a_new_home(pod)).collect();
+    let pods: Vec<_> = on_them.filter(|pod| cluster.needs_rescheduling(pod)).collect();
     pods.iter()
-        .filter_map(|pod| Some((*pod, *seats.get(&pod.uid)?)))
-        .for_each(|(pod, seat)| pass.sandbox.lift(pod, seat));
+        .filter_map(|pod| Some((*pod, *placements.get(&pod.uid)?)))
+        .for_each(|(pod, seat)| pass.sandbox.remove_pod(pod, seat));
     // The scheduler sees no phantoms, and the scan has already found room for both them and these pods.
     for node in &supply.open {
-        let phantoms = Vec::from_iter(pass.sandbox.guests(*node).iter().copied().filter(|pod| pod.is_phantom()));
-        phantoms.into_iter().for_each(|phantom| pass.sandbox.lift(phantom, *node));
+        let phantoms = Vec::from_iter(pass.sandbox.added_pods(*node).iter().copied().filter(|pod| pod.is_fake()));
+        phantoms.into_iter().for_each(|phantom| pass.sandbox.remove_pod(phantom, *node));
     }
     let landing = Landing::over(pass.sandbox, supply.open.iter().chain(&supply.shunned).copied());
     let outlets = landing.outlets(pass.sandbox, &pods);
-    let verdict = land_in_any_order(pass.sandbox, &pods, &outlets).map_err(|pod| Keep::NoRoomFor(pod.key()));
+    let verdict =
+        land_in_any_order(pass.sandbox, &pods, &outlets).map_err(|pod| UnremovableReason::NoRoomFor(pod.key()));
     pass.sandbox.revert(start);
     if Safeguard::ReplacementFirst.holds() { verdict } else { Ok(()) }
 }

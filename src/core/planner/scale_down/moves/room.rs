@@ -6,9 +6,9 @@
 use crate::model::{HashMap, NodeId, Pod};
 use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::pass::Pass;
-use crate::planner::scale_down::rehearsal::stranded;
+use crate::planner::scale_down::removal_simulator::stranded;
 use crate::planner::supply::in_name_order;
-use crate::planner::types::Keep;
+use crate::planner::types::UnremovableReason;
 use crate::scheduler::{Packer, Query};
 
 pub(super) struct Room {
@@ -20,10 +20,10 @@ pub(super) struct Room {
 impl Room {
     /// Opens the unneeded nodes again, since they would be put to use. The caller reverts the sandbox.
     pub fn new(pass: &mut Pass) -> Self {
-        let supply = pass.situation.supply;
+        let supply = pass.context.supply;
         let is_staying = |id: &NodeId| pass.sandbox.node(*id).is_some_and(|node| !pass.removals.involve(&node.name));
         let nodes = supply.open.iter().chain(&supply.shunned).copied().filter(is_staying).collect();
-        let mut nodes = in_name_order(pass.situation.cluster, nodes);
+        let mut nodes = in_name_order(pass.context.cluster, nodes);
         nodes.iter().for_each(|node| pass.sandbox.reopen(*node));
         nodes.extend(supply.coming.iter().map(|coming| coming.node));
         Self { packer: Packer::over(nodes), can_be_bought: HashMap::default() }
@@ -34,23 +34,23 @@ impl Room {
         pass: &mut Pass<'_, 'a>,
         candidate: &Candidate,
         mut pods: Vec<&'a Pod>,
-    ) -> Result<(), Keep> {
+    ) -> Result<(), UnremovableReason> {
         pods.retain(|pod| {
             let query = pass.sandbox.query(pod);
             pod.deleted.is_none() && !*self.can_be_bought.entry(query).or_insert_with(|| can_be_bought(pass, query))
         });
         match stranded(pass.sandbox, &mut self.packer, candidate, pods, 1).first() {
-            Some(pod) => Err(pass.with_refusal(candidate.group, Keep::NoRoomFor(pod.key()))),
+            Some(pod) => Err(pass.with_refusal(candidate.group, UnremovableReason::NoRoomFor(pod.key()))),
             None => Ok(()),
         }
     }
 }
 
 fn can_be_bought(pass: &mut Pass, query: Query) -> bool {
-    let templates = pass.situation.templates.iter().enumerate();
+    let templates = pass.context.templates.iter().enumerate();
     let able = templates.filter(|(group, _)| pass.replacements.source(*group).is_ok());
     let shapes = able.flat_map(|(_, template)| template).flat_map(|template| &template.shapes);
-    shapes
-        .flat_map(|shape| &shape.blueprints)
-        .any(|blueprint| !pass.sandbox.check_new(query, blueprint).is_err_and(|misfit| misfit.is_lasting()))
+    shapes.flat_map(|shape| &shape.template_nodes).any(|template_node| {
+        !pass.sandbox.check_new(query, template_node).is_err_and(|filter_failure| filter_failure.is_lasting())
+    })
 }

@@ -8,7 +8,7 @@ use super::barrier::NODE_PREFIX;
 use super::scheduler::Answer;
 use crate::model::{Claim, Cluster, Key, Node, Pod, Volume};
 use crate::scheduler::volume_limits::exclusive_claims;
-use crate::scheduler::{DeviceProblem, Misfit};
+use crate::scheduler::{DeviceProblem, FilterFailure};
 
 struct Case<'a> {
     cluster: &'a Cluster,
@@ -100,8 +100,8 @@ impl Coverage {
         let fits_before = self.fits;
         for (name, verdict) in ours.iter().filter(|(name, _)| !name.starts_with(NODE_PREFIX)) {
             self.verdicts += 1;
-            if let Err(misfit) = verdict {
-                filters_behind(misfit)
+            if let Err(filter_failure) = verdict {
+                filters_behind(filter_failure)
                     .for_each(|at| self.refused[at] += usize::from(answer.message.contains(FILTERS[at].0)));
             } else {
                 let case = Case { cluster, pod, node: cluster.node(name).unwrap() };
@@ -124,25 +124,29 @@ impl Coverage {
 }
 
 /// Positions in [`FILTERS`].
-fn filters_behind(misfit: &Misfit) -> impl Iterator<Item = usize> {
-    let reasons = if *misfit == Misfit::VolumeAffinity { vec![VOLUME_AFFINITY.into()] } else { misfit.reasons() };
+fn filters_behind(filter_failure: &FilterFailure) -> impl Iterator<Item = usize> {
+    let reasons = if *filter_failure == FilterFailure::VolumeAffinity {
+        vec![VOLUME_AFFINITY.into()]
+    } else {
+        filter_failure.reasons()
+    };
     reasons.into_iter().filter_map(|reason| FILTERS.iter().position(|(words, _)| reason.contains(words)))
 }
 
 /// Whether the scheduler's message has our reason too.
-pub fn is_confirmed(misfit: &Misfit, message: &str) -> bool {
-    filters_behind(misfit).all(|at| message.contains(FILTERS[at].0)) || may_differ(misfit, message)
+pub fn is_confirmed(filter_failure: &FilterFailure, message: &str) -> bool {
+    filters_behind(filter_failure).all(|at| message.contains(FILTERS[at].0)) || may_differ(filter_failure, message)
 }
 
 /// The scheduler skips nodes that a pod's terms rule out by name, and looks at several claims in another order.
-fn may_differ(misfit: &Misfit, message: &str) -> bool {
+fn may_differ(filter_failure: &FilterFailure, message: &str) -> bool {
     let by_name = message.contains("plugin(s) [NodeAffinity]") || message.contains("terms conflict");
     by_name
-        || match misfit {
-            Misfit::Claim(..) => message.to_lowercase().contains("persistentvolume"),
-            Misfit::NoStorageCapacity(_) => message.contains(NO_VOLUME),
-            Misfit::Devices(DeviceProblem::AllocatedElsewhere) => message.contains("cannot allocate all claims"),
-            Misfit::NoVolumeToBind(_) => message.contains(NO_STORAGE),
+        || match filter_failure {
+            FilterFailure::Claim(..) => message.to_lowercase().contains("persistentvolume"),
+            FilterFailure::NoStorageCapacity(_) => message.contains(NO_VOLUME),
+            FilterFailure::Devices(DeviceProblem::AllocatedElsewhere) => message.contains("cannot allocate all claims"),
+            FilterFailure::NoVolumeToBind(_) => message.contains(NO_STORAGE),
             _ => false,
         }
 }

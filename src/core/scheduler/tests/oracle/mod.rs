@@ -17,14 +17,14 @@ use self::coverage::Coverage;
 use self::scheduler::{Answer, Scheduler};
 use super::random::{Mix, World, pod_labels};
 use crate::decode::fixtures::{cluster_of, pod_of};
-use crate::model::dice::{Dice, setting};
+use crate::model::random::{Random, setting};
 use crate::model::{Cluster, Labels, Name, Needs, Pod, Selector};
-use crate::scheduler::{Misfit, Sandbox};
+use crate::scheduler::{FilterFailure, Sandbox};
 
 const CASES_PER_WORLD: u64 = 50;
 const QUICK_CASES: u64 = 400;
 
-type Verdicts = BTreeMap<Name, Result<(), Misfit>>;
+type Verdicts = BTreeMap<Name, Result<(), FilterFailure>>;
 
 #[test]
 fn a_pod_fits_exactly_the_nodes_that_the_real_scheduler_finds_feasible() {
@@ -70,11 +70,11 @@ fn compare(profile: Value, mix: fn(u64) -> Mix, quick_cases: u64, filters: Range
 
 /// Prints each disagreement, and returns how many there were.
 fn try_world(scheduler: &Scheduler, seed: u64, mix: Mix, coverage: &mut Coverage) -> usize {
-    let dice = Dice::new(seed);
-    let world = World::new(&dice, mix, CASES_PER_WORLD as usize);
+    let random = Random::new(seed);
+    let world = World::new(&random, mix, CASES_PER_WORLD as usize);
     scheduler.install(&world);
-    for pod in world.objects.iter().filter(|object| object["kind"] == "Pod" && dice.chance(25)) {
-        scheduler.patch(pod, &json!({"metadata": {"labels": pod_labels(&dice)}}));
+    for pod in world.objects.iter().filter(|object| object["kind"] == "Pod" && random.chance(25)) {
+        scheduler.patch(pod, &json!({"metadata": {"labels": pod_labels(&random)}}));
     }
     barrier::wait_for_caches(scheduler, seed);
     let answers = scheduler.release(&world.incoming);
@@ -126,8 +126,8 @@ fn agree(ours: &Verdicts, answer: &Answer) -> Result<(), &'static str> {
     if !ours.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(node, _)| node).eq(&answer.feasible) {
         return Err("the nodes differ");
     }
-    let mut misfits = ours.values().filter_map(|verdict| verdict.as_ref().err());
-    if misfits.all(|misfit| coverage::is_confirmed(misfit, &answer.message)) {
+    let mut filter_failures = ours.values().filter_map(|verdict| verdict.as_ref().err());
+    if filter_failures.all(|filter_failure| coverage::is_confirmed(filter_failure, &answer.message)) {
         Ok(())
     } else {
         Err("the reasons differ")

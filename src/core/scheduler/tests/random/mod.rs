@@ -14,8 +14,8 @@ use self::devices::Devices;
 use self::storage::Storage;
 pub use self::storage::{TRACKING_DRIVER, csi_drivers, csi_node};
 use crate::decode::fixtures::{manifest, without_nulls};
-use crate::model::dice::Dice;
 use crate::model::keys;
+use crate::model::random::Random;
 
 pub const NAMESPACES: [&str; 3] = ["shop", "mail", "test"];
 pub const RUNTIME_CLASS: &str = "sandboxed";
@@ -63,30 +63,31 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(dice: &Dice, mix: Mix, incoming: usize) -> Self {
-        let nodes = dice.several(4..=8, |number| format!("node-{number}"));
-        let mut storage = Storage::new(dice, &nodes);
+    pub fn new(random: &Random, mix: Mix, incoming: usize) -> Self {
+        let nodes = random.several(4..=8, |number| format!("node-{number}"));
+        let mut storage = Storage::new(random, &nodes);
         let mut objects = Vec::from(NAMESPACES.map(|name| {
             manifest(
                 "Namespace",
                 name,
-                json!({"metadata": {"labels": {"team": dice.maybe_pick(75, &["red", "blue"])}}}),
+                json!({"metadata": {"labels": {"team": random.maybe_pick(75, &["red", "blue"])}}}),
             )
         }));
-        objects.extend(nodes.iter().map(|name| node(dice, name)));
-        objects.extend(dice.several(4..=20, |number| {
-            let node = if dice.chance(7) { "vanished".into() } else { dice.pick(&nodes) };
-            let mut pod = pod(dice, mix, &format!("bound-{number}"), &nodes, &mut storage);
+        objects.extend(nodes.iter().map(|name| node(random, name)));
+        objects.extend(random.several(4..=20, |number| {
+            let node = if random.chance(7) { "vanished".into() } else { random.pick(&nodes) };
+            let mut pod = pod(random, mix, &format!("bound-{number}"), &nodes, &mut storage);
             pod["spec"]["nodeName"] = json!(node);
-            pod["metadata"]["deletionTimestamp"] = json!(dice.maybe(15, || DELETED));
-            pod["status"] = containers::status(dice, &pod["spec"]);
+            pod["metadata"]["deletionTimestamp"] = json!(random.maybe(15, || DELETED));
+            pod["status"] = containers::status(random, &pod["spec"]);
             pod
         }));
-        let incoming = (0..incoming).map(|number| pod(dice, mix, &format!("incoming-{number}"), &nodes, &mut storage));
+        let incoming =
+            (0..incoming).map(|number| pod(random, mix, &format!("incoming-{number}"), &nodes, &mut storage));
         let mut incoming = Vec::from_iter(incoming);
         if mix.devices > 0 {
-            let mut devices = Devices::new(dice, &nodes);
-            incoming.iter_mut().filter(|_| dice.chance(mix.devices)).for_each(|pod| devices.claim(pod));
+            let mut devices = Devices::new(random, &nodes);
+            incoming.iter_mut().filter(|_| random.chance(mix.devices)).for_each(|pod| devices.claim(pod));
             objects.append(&mut devices.objects);
         }
         let incoming = incoming.into_iter().map(without_nulls).collect();
@@ -95,44 +96,44 @@ impl World {
     }
 }
 
-fn node(dice: &Dice, name: &str) -> Value {
-    let zone = dice.maybe_pick(88, &ZONES);
+fn node(random: &Random, name: &str) -> Value {
+    let zone = random.maybe_pick(88, &ZONES);
     let labels = json!({
-        keys::HOSTNAME: dice.maybe(95, || name),
-        keys::ZONE: zone.filter(|_| dice.chance(92)),
-        keys::BETA_ZONE: zone.filter(|_| dice.chance(30)),
-        keys::EBS_ZONE: zone.filter(|_| dice.chance(80)),
-        keys::REGION: zone.and(dice.maybe_pick(85, &["east", "east", "west"])),
-        "rack": dice.maybe_pick(75, &["r1", "r2"]),
-        "tier": dice.maybe_pick(70, &["gold", "silver", ""]),
-        "generation": dice.maybe_pick(80, &["1", "5", "07", "10", "new"]),
+        keys::HOSTNAME: random.maybe(95, || name),
+        keys::ZONE: zone.filter(|_| random.chance(92)),
+        keys::BETA_ZONE: zone.filter(|_| random.chance(30)),
+        keys::EBS_ZONE: zone.filter(|_| random.chance(80)),
+        keys::REGION: zone.and(random.maybe_pick(85, &["east", "east", "west"])),
+        "rack": random.maybe_pick(75, &["r1", "r2"]),
+        "tier": random.maybe_pick(70, &["gold", "silver", ""]),
+        "generation": random.maybe_pick(80, &["1", "5", "07", "10", "new"]),
     });
-    let taint = |key| json!({"key": key, "value": dice.maybe_pick(70, &["x", "y"]), "effect": dice.pick(&EFFECTS)});
-    let taints = dice.maybe(20, || Vec::from_iter(dice.subset(1..=2, &TAINT_KEYS).into_iter().map(taint)));
+    let taint = |key| json!({"key": key, "value": random.maybe_pick(70, &["x", "y"]), "effect": random.pick(&EFFECTS)});
+    let taints = random.maybe(20, || Vec::from_iter(random.subset(1..=2, &TAINT_KEYS).into_iter().map(taint)));
     let allocatable = json!({
-        "cpu": dice.pick(&["2", "3", "3500m", "4", "6"]),
-        "memory": dice.pick(&["2Gi", "3Gi", "4Gi", "6G"]),
-        "pods": dice.pick(&["2", "3", "5", "110", "110", "110", "110", "110"]),
-        "ephemeral-storage": dice.maybe_pick(85, &["2Gi", "4Gi"]),
-        "nvidia.com/gpu": dice.maybe_pick(60, &["0", "1", "2", "4"]),
-        "hugepages-2Mi": dice.maybe_pick(70, &["4Mi", "10Mi", "16Mi"]),
+        "cpu": random.pick(&["2", "3", "3500m", "4", "6"]),
+        "memory": random.pick(&["2Gi", "3Gi", "4Gi", "6G"]),
+        "pods": random.pick(&["2", "3", "5", "110", "110", "110", "110", "110"]),
+        "ephemeral-storage": random.maybe_pick(85, &["2Gi", "4Gi"]),
+        "nvidia.com/gpu": random.maybe_pick(60, &["0", "1", "2", "4"]),
+        "hugepages-2Mi": random.maybe_pick(70, &["4Mi", "10Mi", "16Mi"]),
     });
     let fields = json!({
         "metadata": {"labels": labels},
-        "spec": {"taints": taints, "unschedulable": dice.chance(7)},
+        "spec": {"taints": taints, "unschedulable": random.chance(7)},
         "status": {"allocatable": allocatable, "capacity": {"cpu": "64", "memory": "64Gi", "pods": "250"}},
     });
     manifest("Node", name, fields)
 }
 
-pub fn pod_labels(dice: &Dice) -> Value {
-    json!({"app": dice.maybe_pick(92, &APPS), "version": dice.maybe_pick(70, &["1", "2"])})
+pub fn pod_labels(random: &Random) -> Value {
+    json!({"app": random.maybe_pick(92, &APPS), "version": random.maybe_pick(70, &["1", "2"])})
 }
 
-fn pod(dice: &Dice, mix: Mix, name: &str, nodes: &[String], storage: &mut Storage) -> Value {
-    let namespace = dice.maybe_pick(35, &NAMESPACES).unwrap_or(NAMESPACES[0]);
-    let mut spec = containers::spec(dice, mix);
-    rules::add(dice, mix.rules, nodes, &mut spec);
-    spec["volumes"] = json!(dice.maybe(mix.volumes, || storage.volumes(namespace, name)));
-    manifest("Pod", name, json!({"metadata": {"namespace": namespace, "labels": pod_labels(dice)}, "spec": spec}))
+fn pod(random: &Random, mix: Mix, name: &str, nodes: &[String], storage: &mut Storage) -> Value {
+    let namespace = random.maybe_pick(35, &NAMESPACES).unwrap_or(NAMESPACES[0]);
+    let mut spec = containers::spec(random, mix);
+    rules::add(random, mix.rules, nodes, &mut spec);
+    spec["volumes"] = json!(random.maybe(mix.volumes, || storage.volumes(namespace, name)));
+    manifest("Pod", name, json!({"metadata": {"namespace": namespace, "labels": pod_labels(random)}, "spec": spec}))
 }

@@ -1,21 +1,21 @@
 //! Finding the nodes that can all go together: each one's pods are moved in the sandbox, and stay where they land.
 
-use super::allowance::Allowance;
 use super::eligibility::Candidate;
-use super::regrets::Regrets;
+use super::limits::ScaleDownLimits;
+use super::regrets::DrainPenalties;
 use crate::model::{Key, NodeId, Pod};
 use crate::planner::census::State;
 use crate::planner::drainability::Drainability;
 use crate::planner::groups::Group;
 use crate::planner::safeguard::Safeguard;
-use crate::planner::types::Keep;
+use crate::planner::types::UnremovableReason;
 use crate::scheduler::{Mark, Packer, Sandbox};
 
-pub(super) struct Rehearsal<'s, 'a> {
+pub(super) struct RemovalSimulator<'s, 'a> {
     pub sandbox: &'s mut Sandbox<'a>,
     pub rules: &'s mut Drainability<'a>,
     pub packer: Packer,
-    pub regrets: &'s Regrets,
+    pub regrets: &'s DrainPenalties,
 }
 
 pub(super) struct Unneeded<'c, 'a> {
@@ -29,27 +29,27 @@ pub(super) struct Unneeded<'c, 'a> {
     pub tight: bool,
 }
 
-impl<'a> Rehearsal<'_, 'a> {
+impl<'a> RemovalSimulator<'_, 'a> {
     /// Takes the candidates in order, but puts off any that would leave its group's zones uneven.
     pub fn run<'c>(
         &mut self,
         mut candidates: Vec<Candidate<'c>>,
         groups: &[Group],
-        mut allowance: Allowance,
-        mut keep: impl FnMut(&Candidate, Keep),
+        mut limits: ScaleDownLimits,
+        mut keep: impl FnMut(&Candidate, UnremovableReason),
     ) -> Vec<Unneeded<'c, 'a>> {
         let (mut unneeded, mut evenly) = (Vec::new(), true);
         while !candidates.is_empty() {
             let before = candidates.len();
             candidates.retain(|candidate| {
                 let must_be_even = evenly || groups[candidate.group].cloud.rebalances_zones;
-                let verdict = match allowance.check(candidate) {
-                    Ok(()) if must_be_even && !allowance.keeps_zones_even(candidate) => return true,
+                let verdict = match limits.check(candidate) {
+                    Ok(()) if must_be_even && !limits.keeps_zones_even(candidate) => return true,
                     verdict => verdict.and_then(|()| self.empty(candidate)),
                 };
                 match verdict {
                     Ok(node) => {
-                        allowance.take(candidate);
+                        limits.take(candidate);
                         unneeded.push(node);
                     }
                     Err(reason) => keep(candidate, reason),
@@ -57,25 +57,25 @@ impl<'a> Rehearsal<'_, 'a> {
                 false
             });
             if candidates.len() == before && !std::mem::take(&mut evenly) {
-                candidates.drain(..).for_each(|candidate| keep(&candidate, Keep::ZonesWouldBeUneven));
+                candidates.drain(..).for_each(|candidate| keep(&candidate, UnremovableReason::ZonesWouldBeUneven));
             }
         }
         unneeded
     }
 
-    fn empty<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, Keep> {
+    fn empty<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, UnremovableReason> {
         let node = candidate.member.id;
         let (movers, awaits) = self.rules.movers(node)?;
-        let homeless: Vec<_> = movers.iter().chain(self.sandbox.guests(node)).copied().collect();
-        let phantoms = homeless.iter().copied().filter(|pod| pod.is_phantom()).collect();
-        if Safeguard::RehearseMoves.holds() {
+        let homeless: Vec<_> = movers.iter().chain(self.sandbox.added_pods(node)).copied().collect();
+        let phantoms = homeless.iter().copied().filter(|pod| pod.is_fake()).collect();
+        if Safeguard::SimulateMoves.holds() {
             self.rehome(candidate, homeless)?;
         }
         let overdrafts = movers.iter().filter(|pod| pod.deleted.is_none() && !self.rules.spend(pod)).count();
         Ok(Unneeded { candidate: candidate.clone(), movers, phantoms, awaits, tight: overdrafts > 0 })
     }
 
-    fn rehome(&mut self, candidate: &Candidate, mut pods: Vec<&'a Pod>) -> Result<(), Keep> {
+    fn rehome(&mut self, candidate: &Candidate, mut pods: Vec<&'a Pod>) -> Result<(), UnremovableReason> {
         let (sandbox, packer) = (&mut *self.sandbox, &mut self.packer);
         let mut trial = Trial::emptying(sandbox, candidate, &mut pods);
         let mut spares =
@@ -121,7 +121,7 @@ impl Trial {
     fn emptying<'a>(sandbox: &mut Sandbox<'a>, candidate: &Candidate, pods: &mut [&'a Pod]) -> Self {
         let (start, member) = (sandbox.mark(), candidate.member);
         pods.sort_by_key(|pod| (std::cmp::Reverse((pod.needs.requests.cpu, pod.needs.requests.memory)), pod.uid));
-        pods.iter().for_each(|pod| sandbox.lift(pod, member.id));
+        pods.iter().for_each(|pod| sandbox.remove_pod(pod, member.id));
         sandbox.close(member.id);
         let was_open = member.state == State::Ready && !member.node.unschedulable;
         Self { start, touched: Vec::from_iter(was_open.then_some(member.id)) }
@@ -133,7 +133,7 @@ impl Trial {
         sandbox: &mut Sandbox<'a>,
         packer: &mut Packer,
         homeless: &mut Vec<&'a Pod>,
-    ) -> Result<(), Keep> {
+    ) -> Result<(), UnremovableReason> {
         // One pod's move can open the way for another that wants to be near it.
         while !homeless.is_empty() {
             let before = homeless.len();
@@ -149,7 +149,7 @@ impl Trial {
                 home.is_none()
             });
             if stuck || homeless.len() == before {
-                return Err(Keep::NoRoomFor(homeless[0].key()));
+                return Err(UnremovableReason::NoRoomFor(homeless[0].key()));
             }
         }
         Ok(())

@@ -21,7 +21,7 @@ const UNSEEN_LAUNCH: Duration = Duration::from_mins(2);
 const RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Stragglers {
+pub(super) struct UnregisteredNodes {
     /// Group, instance and zone.
     wanted: BTreeSet<(Name, Name, Name)>,
     sent: BTreeSet<(Name, Name, Name)>,
@@ -53,7 +53,7 @@ fn occupancy(group: &Group, at: usize, cluster: &Cluster) -> Occupancy {
     }
 }
 
-impl Stragglers {
+impl UnregisteredNodes {
     pub fn review(
         &mut self,
         cluster: &Cluster,
@@ -153,7 +153,7 @@ impl Stragglers {
 
     fn is_confirmed(&mut self, out: &mut Outbox) -> bool {
         let fresh = self.is_listed && self.replies.last_is_fresh(LIST_AGE, out.now)
-            || !Safeguard::ListNodesBeforeStragglers.holds();
+            || !Safeguard::ListNodesBeforeTerminating.holds();
         if !fresh && self.listing.is_none() {
             self.listing = Some(out.now);
             out.act(Action::ListNodes);

@@ -4,7 +4,7 @@ use super::buffers::Buffers;
 use super::replicas::Replicas;
 use super::requests::Requests;
 use super::scalables::Scalables;
-use super::{Lot, Wishes};
+use super::{BatchResult, FakePodSets};
 use crate::model::{Cluster, Kind};
 use crate::planner::groups::Group;
 use crate::planner::settings::PlannerSettings;
@@ -12,46 +12,47 @@ use crate::planner::statuses::Statuses;
 use crate::planner::types::{Outbox, Purpose, Report};
 
 #[derive(Default)]
-pub(in crate::planner) struct Prospects {
+pub(in crate::planner) struct PodInjector {
     replicas: Replicas,
     requests: Requests,
     buffers: Buffers,
 }
 
-impl Prospects {
+impl PodInjector {
     /// Buffers come last, as their room is there to be used.
-    pub fn wishes(
+    pub fn fake_pod_sets(
         &mut self,
         cluster: &Cluster,
         settings: &PlannerSettings,
         report: &mut Report,
         out: &mut Outbox,
-    ) -> Wishes {
-        let mut wishes = Wishes::default();
+    ) -> FakePodSets {
+        let mut fake_pod_sets = FakePodSets::default();
         let pending = report.unschedulable_pods + report.unprocessed_pods;
-        report.imagined_replicas = self.replicas.wish(cluster, (&settings.demand, pending), &mut wishes, out.now);
+        report.injected_replicas =
+            self.replicas.wish(cluster, (&settings.demand, pending), &mut fake_pod_sets, out.now);
         if let Some(requests) = &settings.requests {
-            self.requests.wish(cluster, requests, &mut wishes, out);
+            self.requests.wish(cluster, requests, &mut fake_pod_sets, out);
         }
-        self.buffers.wish(cluster, settings.buffers, &mut wishes, out);
-        wishes
+        self.buffers.wish(cluster, settings.buffers, &mut fake_pod_sets, out);
+        fake_pod_sets
     }
 
-    /// There are no `lots` if scaling has halted.
+    /// There are no `batch_results` if scaling has halted.
     pub fn settle(
         &mut self,
-        (wishes, lots): (&Wishes, &[Lot]),
+        (fake_pod_sets, batch_results): (&FakePodSets, &[BatchResult]),
         (cluster, groups): (&Cluster, &mut [Group]),
         settings: &PlannerSettings,
         statuses: &mut Statuses,
         out: &mut Outbox,
     ) {
-        for (wish, lot) in wishes.all.iter().zip(lots) {
+        for (wish, result) in fake_pod_sets.all.iter().zip(batch_results) {
             match (wish.purpose, &settings.requests) {
                 (Purpose::Request, Some(requests)) => {
-                    self.requests.on_lot((wish, lot), cluster, groups, (requests, &settings.health), out.now);
+                    self.requests.on_lot((wish, result), cluster, groups, (requests, &settings.health), out.now);
                 }
-                (Purpose::Buffer, _) => self.buffers.on_lot(wish, lot),
+                (Purpose::Buffer, _) => self.buffers.on_lot(wish, result),
                 _ => {}
             }
         }

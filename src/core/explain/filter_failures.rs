@@ -4,7 +4,7 @@ use super::words::{self, amount, unmet};
 use super::{Cause, Obstacle};
 use crate::model::{Cluster, Filter, Key, Labels, NodeSelector, Pod, Requirement, Selector, Test, keys};
 use crate::planner::{Daemon, NextNode};
-use crate::scheduler::{DeviceProblem, Misfit};
+use crate::scheduler::{DeviceProblem, FilterFailure};
 use crate::text::is_plain_word;
 
 /// All that follow from the node alone. The scheduler's filters stop at the first.
@@ -86,81 +86,90 @@ fn out_of_reach(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> 
 }
 
 /// Whether no group could make a difference.
-pub(super) fn is_the_pods_own(misfit: &Misfit) -> bool {
-    matches!(misfit, Misfit::Skipped(_) | Misfit::Claim(..) | Misfit::DeviceClaim(_) | Misfit::ExclusiveClaimInUse(_))
+pub(super) fn is_the_pods_own(filter_failure: &FilterFailure) -> bool {
+    matches!(
+        filter_failure,
+        FilterFailure::Skipped(_)
+            | FilterFailure::Claim(..)
+            | FilterFailure::DeviceClaim(_)
+            | FilterFailure::ExclusiveClaimInUse(_)
+    )
 }
 
 /// For one that [`with_node`] has not found.
-pub(super) fn describe(misfit: &Misfit) -> Obstacle {
+pub(super) fn describe(filter_failure: &FilterFailure) -> Obstacle {
     use Cause::{Constraint, Request, Volume};
-    match misfit {
-        Misfit::Cordoned => Constraint.because(
+    match filter_failure {
+        FilterFailure::Cordoned => Constraint.because(
             "its only nodes are cordoned, so a new one is expected to be",
             "uncordon one, or give --scale-from-unschedulable",
         ),
-        Misfit::Taint(_) | Misfit::NodeAffinity => {
-            Constraint.because(misfit.to_string(), "change the pod's tolerations, nodeSelector or node affinity")
+        FilterFailure::Taint(_) | FilterFailure::NodeAffinity => Constraint
+            .because(filter_failure.to_string(), "change the pod's tolerations, nodeSelector or node affinity"),
+        FilterFailure::Insufficient(_) => {
+            Request.because(filter_failure.to_string(), "request less, or use a larger instance type")
         }
-        Misfit::Insufficient(_) => Request.because(misfit.to_string(), "request less, or use a larger instance type"),
-        Misfit::HostPort(port) => Constraint
+        FilterFailure::HostPort(port) => Constraint
             .because(format!("a DaemonSet uses host port {port} on its nodes"), "use another hostPort, or none"),
-        Misfit::SpreadLabelMissing(key) => Constraint.because(
+        FilterFailure::SpreadLabelMissing(key) => Constraint.because(
             format!("the pod spreads over {key}, and its nodes lack that label"),
             format!("if they do have it, tag the group k8s.io/cluster-autoscaler/node-template/label/{key}"),
         ),
-        Misfit::Spread(key) => Constraint.because(
+        FilterFailure::Spread(key) => Constraint.because(
             format!("a node there would break the pod's topology spread over {key}"),
             "let a group in the emptiest domain grow, or raise maxSkew, or use whenUnsatisfiable: ScheduleAnyway",
         ),
-        Misfit::PodAffinity(key) => Constraint.because(
+        FilterFailure::PodAffinity(key) => Constraint.because(
             format!("the pods that it must share a {key} with would not be there"),
             "make room beside those pods, or make the pod affinity a preference",
         ),
-        Misfit::AntiAffinity(key) => Constraint.because(
+        FilterFailure::AntiAffinity(key) => Constraint.because(
             format!("the pod's anti-affinity over {key} rules out a node there"),
             format!("add a group with another {key}, or make the anti-affinity a preference"),
         ),
-        Misfit::OthersAntiAffinity(key) => Constraint.because(
+        FilterFailure::OthersAntiAffinity(key) => Constraint.because(
             format!("another pod's anti-affinity over {key} keeps the pod away"),
             format!("add a group with another {key}, or change the pod's labels"),
         ),
-        Misfit::Skipped(skip) => Constraint.because(format!("the pod {skip}"), skip.fix()),
-        Misfit::UndeclaredFeature(feature) => Constraint.because(
+        FilterFailure::Skipped(skip) => Constraint.because(format!("the pod {skip}"), skip.fix()),
+        FilterFailure::UndeclaredFeature(feature) => Constraint.because(
             format!("the pod needs the feature {feature}, which its nodes do not declare"),
             "use a group whose kubelets are new enough, and have that feature gate on",
         ),
-        Misfit::AddedAffinity => Constraint.because(misfit.to_string(), "see addedAffinity in --scheduler-config-file"),
-        Misfit::Devices(problem) | Misfit::DeviceClaim(problem) => about_devices(misfit, problem),
-        Misfit::VolumeLimit(driver) => Volume.because(
+        FilterFailure::AddedAffinity => {
+            Constraint.because(filter_failure.to_string(), "see addedAffinity in --scheduler-config-file")
+        }
+        FilterFailure::Devices(problem) | FilterFailure::DeviceClaim(problem) => about_devices(filter_failure, problem),
+        FilterFailure::VolumeLimit(driver) => Volume.because(
             format!("its nodes cannot attach as many {driver} volumes as the pod has"),
             "use fewer volumes, or an instance type that attaches more",
         ),
-        Misfit::VolumeAffinity | Misfit::VolumeZone => {
-            Volume.because(misfit.to_string(), "let a group in the volume's zone grow")
+        FilterFailure::VolumeAffinity | FilterFailure::VolumeZone => {
+            Volume.because(filter_failure.to_string(), "let a group in the volume's zone grow")
         }
-        Misfit::NoVolumeToBind(class) => Volume.because(
+        FilterFailure::NoVolumeToBind(class) => Volume.because(
             format!("StorageClass {class} has no volume for a node there, and can provision none"),
             "create a PersistentVolume, or widen the class's allowedTopologies",
         ),
-        Misfit::NoStorageCapacity(class) => Volume.because(
+        FilterFailure::NoStorageCapacity(class) => Volume.because(
             format!("StorageClass {class} reports too little capacity for a node there"),
             "claim less, or add storage there",
         ),
-        Misfit::DiskInUse | Misfit::ExclusiveClaimInUse(_) => {
-            Volume.because(misfit.to_string(), "stop the pod that uses it, or give each pod its own")
+        FilterFailure::DiskInUse | FilterFailure::ExclusiveClaimInUse(_) => {
+            Volume.because(filter_failure.to_string(), "stop the pod that uses it, or give each pod its own")
         }
         // The API server does not check a pod's `claimName`, so it can be any text.
-        Misfit::Claim(claim, _) if !is_plain_word(claim) => {
-            Volume.because(misfit.to_string(), "no claim can have that name; correct the pod's claimName")
+        FilterFailure::Claim(claim, _) if !is_plain_word(claim) => {
+            Volume.because(filter_failure.to_string(), "no claim can have that name; correct the pod's claimName")
         }
-        Misfit::Claim(claim, _) => Volume.because(
-            misfit.to_string(),
+        FilterFailure::Claim(claim, _) => Volume.because(
+            filter_failure.to_string(),
             format!("no node would help; see `kubectl describe pvc {claim}`, and that its StorageClass exists"),
         ),
     }
 }
 
-fn about_devices(misfit: &Misfit, problem: &DeviceProblem) -> Obstacle {
+fn about_devices(filter_failure: &FilterFailure, problem: &DeviceProblem) -> Obstacle {
     let fix = match problem {
         DeviceProblem::TooFew(class) => {
             return Cause::Request.because(
@@ -176,5 +185,5 @@ fn about_devices(misfit: &Misfit, problem: &DeviceProblem) -> Obstacle {
         DeviceProblem::SelectorFails(_) => "mend the CEL expression, in the claim or in its DeviceClass",
         DeviceProblem::Unmodelled(_) => "grow a group for it by hand",
     };
-    Cause::Request.because(misfit.to_string(), fix)
+    Cause::Request.because(filter_failure.to_string(), fix)
 }

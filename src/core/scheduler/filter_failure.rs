@@ -4,7 +4,7 @@ use crate::model::{Name, Skip, Taint, keys};
 
 /// Why a pod cannot go on a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Misfit {
+pub enum FilterFailure {
     Cordoned,
     Taint(Taint),
     NodeAffinity,
@@ -62,7 +62,7 @@ pub enum ClaimProblem {
     UnboundImmediate,
 }
 
-impl Misfit {
+impl FilterFailure {
     /// Whether the node will go on refusing, whatever is placed on or taken from other nodes.
     pub fn is_lasting(&self) -> bool {
         match self {
@@ -103,7 +103,7 @@ impl Misfit {
     }
 }
 
-impl fmt::Display for Misfit {
+impl fmt::Display for FilterFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reasons().join(", "))
     }

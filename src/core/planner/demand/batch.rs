@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::subgroups::Subgroups;
 use crate::model::{HashSet, Name, Pod};
-use crate::planner::types::{Purpose, Unhelped};
+use crate::planner::types::{NoScaleUpInfo, Purpose};
 
 #[derive(Clone)]
-pub(in crate::planner) struct Party<'a> {
+pub(in crate::planner) struct PodBatch<'a> {
     pub pods: Vec<&'a Pod>,
     /// Unless so many get a place, none does.
     pub quorum: Quorum,
@@ -31,7 +31,7 @@ pub(in crate::planner) struct Quorum {
 }
 
 #[derive(Default)]
-pub(in crate::planner) struct Lot {
+pub(in crate::planner) struct BatchResult {
     /// How many pods have a place, and how many of those on a node that is ready.
     pub seated: usize,
     pub ready: usize,
@@ -40,7 +40,7 @@ pub(in crate::planner) struct Lot {
     /// The positions of the groups that are raised for it.
     pub suppliers: Vec<usize>,
     /// Why no group grows for those that are left over.
-    pub unhelped: Vec<Unhelped>,
+    pub unhelped: Vec<NoScaleUpInfo>,
 }
 
 impl Quorum {
@@ -57,7 +57,7 @@ impl Quorum {
     }
 }
 
-impl<'a> Party<'a> {
+impl<'a> PodBatch<'a> {
     /// The smallest pods that make the quorum.
     pub fn fewest(&self) -> Vec<&'a Pod> {
         let (mut pods, mut lacking) = (self.pods.clone(), self.quorum.clone());

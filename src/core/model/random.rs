@@ -13,9 +13,9 @@ pub fn setting(name: &str, default: u64) -> u64 {
 }
 
 /// Rolls through a shared reference, so that rolls can nest.
-pub struct Dice(RefCell<ChaCha8Rng>);
+pub struct Random(RefCell<ChaCha8Rng>);
 
-impl Dice {
+impl Random {
     pub fn new(seed: u64) -> Self {
         Self(RefCell::new(ChaCha8Rng::seed_from_u64(seed)))
     }

@@ -4,29 +4,29 @@ use rand_chacha::ChaCha8Rng;
 use tideline_expanders::{Candidate, Context, Remark};
 
 use super::balance::Side;
-use super::estimate::{Estimate, Source};
-use super::parties::Domain;
+use super::batches::Domain;
+use super::estimate::{Binpacker, GrowableGroup};
 use super::portion::Portion;
-use super::quotes::{Quote, Round, Stamp};
+use super::quotes::{Estimate, Round, Stamp};
 use super::trials::Standings;
-use super::{Class, Purchase, Seating, balance};
+use super::{NewNode, Placements, PodEquivalenceGroup, balance};
 use crate::model::{HashMap, HashSet, Time};
-use crate::planner::context::Situation;
+use crate::planner::context::ScanContext;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
 use crate::planner::templates::{Odds, Template};
-use crate::planner::types::Refusal;
+use crate::planner::types::NoScaleUpReason;
 use crate::scheduler::Sandbox;
 
-pub(super) struct Market<'s, 'a> {
+pub(super) struct Orchestrator<'s, 'a> {
     pub groups: &'s [Group],
     pub standings: &'s Standings,
-    pub situation: Situation<'s, 'a>,
+    pub context: ScanContext<'s, 'a>,
     /// By group.
-    sellers: Vec<Result<Source<'a>, Refusal>>,
+    sellers: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
     pub portion: Portion,
     /// In order of rank.
-    pub lines: Vec<Line>,
+    pub lines: Vec<ExpansionOption>,
     pub totals: Totals<'a>,
     pub nodes_left: usize,
     /// Otherwise a gamble is trusted, and a group that has failed is counted on.
@@ -39,8 +39,8 @@ pub(super) struct Market<'s, 'a> {
 }
 
 /// What a market has left to sell.
-pub(super) struct Books<'a> {
-    sellers: Vec<Result<Source<'a>, Refusal>>,
+pub(super) struct Checkpoint<'a> {
+    sellers: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
     totals: Totals<'a>,
     nodes_left: usize,
 }
@@ -55,38 +55,41 @@ pub(super) struct Rank {
 }
 
 /// One shape of one group.
-pub(super) struct Line {
+pub(super) struct ExpansionOption {
     pub rank: Rank,
     pub group: usize,
     pub shape: usize,
     /// The classes that such a node could ever hold and that still want one, largest first.
     pub classes: Vec<usize>,
     /// The last quote, and how those classes stood at the time.
-    pub quote: Option<(Quote, Stamp)>,
+    pub quote: Option<(Estimate, Stamp)>,
 }
 
-impl Line {
+impl ExpansionOption {
     pub fn is_a_gamble(&self) -> bool {
         self.shape > 0
     }
 }
 
-impl<'s, 'a> Market<'s, 'a> {
-    pub fn open(groups: &'s [Group], standings: &'s Standings, situation: Situation<'s, 'a>, portion: Portion) -> Self {
-        let Situation { supply, templates, settings, now, .. } = situation;
-        let sellers: Vec<_> = groups.iter().enumerate().map(|(at, group)| Source::of(at, group, situation)).collect();
+impl<'s, 'a> Orchestrator<'s, 'a> {
+    pub fn open(groups: &'s [Group], standings: &'s Standings, context: ScanContext<'s, 'a>, portion: Portion) -> Self {
+        let ScanContext { supply, templates, settings, now, .. } = context;
+        let sellers: Vec<_> =
+            groups.iter().enumerate().map(|(at, group)| GrowableGroup::of(at, group, context)).collect();
         let mut lines = Vec::new();
         for (group, template) in
             sellers.iter().flatten().filter_map(|it| Some((it.group, templates[it.group].as_ref()?)))
         {
             let retry = groups[group].last_failure(&settings.health, now).map(Some);
             for failed_at in [None].into_iter().chain(retry) {
-                lines.extend(template.shapes.iter().map(|shape| shape.odds).enumerate().map(|(shape, odds)| Line {
-                    rank: Rank { failed_at, is_a_long_shot: !matches!(odds, Odds::Certain | Odds::Likely) },
-                    group,
-                    shape,
-                    classes: Vec::new(),
-                    quote: None,
+                lines.extend(template.shapes.iter().map(|shape| shape.odds).enumerate().map(|(shape, odds)| {
+                    ExpansionOption {
+                        rank: Rank { failed_at, is_a_long_shot: !matches!(odds, Odds::Certain | Odds::Likely) },
+                        group,
+                        shape,
+                        classes: Vec::new(),
+                        quote: None,
+                    }
                 }));
             }
         }
@@ -95,7 +98,7 @@ impl<'s, 'a> Market<'s, 'a> {
         Self {
             groups,
             standings,
-            situation,
+            context,
             sellers,
             portion,
             lines,
@@ -109,23 +112,23 @@ impl<'s, 'a> Market<'s, 'a> {
     }
 
     /// Buys until no group can help any pod.
-    pub fn serve(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, rng: &mut ChaCha8Rng) {
+    pub fn serve(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, rng: &mut ChaCha8Rng) {
         self.declined.clear();
-        self.list_lines(sandbox, &mut seating.classes);
-        while self.buy_once(sandbox, seating, rng)
-            || self.admit_deferred(sandbox, &mut seating.classes) && self.buy_once(sandbox, seating, rng)
+        self.list_lines(sandbox, &mut placements.classes);
+        while self.buy_once(sandbox, placements, rng)
+            || self.admit_deferred(sandbox, &mut placements.classes) && self.buy_once(sandbox, placements, rng)
         {
-            seating.fill(sandbox);
+            placements.fill(sandbox);
         }
         self.lines.iter_mut().for_each(|line| line.classes.clear());
     }
 
-    pub fn books(&self) -> Books<'a> {
-        Books { sellers: self.sellers.clone(), totals: self.totals.clone(), nodes_left: self.nodes_left }
+    pub fn books(&self) -> Checkpoint<'a> {
+        Checkpoint { sellers: self.sellers.clone(), totals: self.totals.clone(), nodes_left: self.nodes_left }
     }
 
-    pub fn restore(&mut self, books: Books<'a>) {
-        Books { sellers: self.sellers, totals: self.totals, nodes_left: self.nodes_left } = books;
+    pub fn restore(&mut self, books: Checkpoint<'a>) {
+        Checkpoint { sellers: self.sellers, totals: self.totals, nodes_left: self.nodes_left } = books;
         self.is_paced = true;
     }
 
@@ -134,39 +137,42 @@ impl<'s, 'a> Market<'s, 'a> {
     }
 
     /// Returns whether the purchases made since could all have been made at once. If not, it must be restored.
-    pub fn resume_pacing(&mut self, before: &Books, purchases: &[Purchase]) -> bool {
+    pub fn resume_pacing(&mut self, before: &Checkpoint, purchases: &[NewNode]) -> bool {
         (self.is_paced, self.nodes_left) = (true, before.nodes_left.saturating_sub(purchases.len()));
         purchases.len() <= before.nodes_left && !purchases.iter().any(|purchase| purchase.gamble)
     }
 
     /// Makes one choice and adds its nodes.
-    fn buy_once(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, rng: &mut ChaCha8Rng) -> bool {
-        let mut round = Round::new(sandbox, &seating.classes);
+    fn buy_once(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, rng: &mut ChaCha8Rng) -> bool {
+        let mut round = Round::new(sandbox, &placements.classes);
         let mut start = 0;
-        while start < self.lines.len() && self.nodes_left > 0 && seating.classes.iter().any(Class::wants_nodes) {
+        while start < self.lines.len()
+            && self.nodes_left > 0
+            && placements.classes.iter().any(PodEquivalenceGroup::wants_nodes)
+        {
             let end = start + self.lines[start..].partition_point(|line| line.rank == self.lines[start].rank);
-            let quotes = (start..end).map(|line| (line, self.quote(sandbox, &seating.classes, &mut round, line)));
+            let quotes = (start..end).map(|line| (line, self.quote(sandbox, &placements.classes, &mut round, line)));
             let quotes = quotes.collect();
-            let Some(line) = self.choose(quotes, &seating.classes, rng) else {
+            let Some(line) = self.choose(quotes, &placements.classes, rng) else {
                 start = end;
                 continue;
             };
-            let lines = self.with_similar(line, start..end, &seating.classes);
-            let mut estimate = self.estimate(&lines, &seating.classes);
+            let lines = self.with_similar(line, start..end, &placements.classes);
+            let mut estimate = self.estimate(&lines, &placements.classes);
             if self.portion == Portion::BestNodes {
-                estimate = estimate.for_best_nodes(sandbox, &seating.classes, &self.lines[line].classes);
+                estimate = estimate.for_best_nodes(sandbox, &placements.classes, &self.lines[line].classes);
             }
-            let (classes, among) = (&seating.classes[..], &self.lines[line].classes[..]);
-            let present = seating.undecided_nodes(among);
+            let (classes, among) = (&placements.classes[..], &self.lines[line].classes[..]);
+            let present = placements.undecided_nodes(among);
             let estimate = estimate.for_the_scheduler(sandbox, (classes, among), |it, sandbox| {
                 it.pack_tightly(sandbox, classes, among, &present)
             });
             if !estimate.places.is_empty() {
-                self.note_suppliers(&estimate, &lines, &mut seating.classes);
-                estimate.purchases.iter().for_each(|purchase| seating.packer.offer(purchase.berth.node));
-                self.commit(estimate, seating);
-                seating.hold_back();
-                self.reorder(sandbox, seating, line);
+                self.note_suppliers(&estimate, &lines, &mut placements.classes);
+                estimate.purchases.iter().for_each(|purchase| placements.packer.offer(purchase.berth.node));
+                self.commit(estimate, placements);
+                placements.hold_back();
+                self.reorder(sandbox, placements, line);
                 return true;
             }
             // Its quote was out of date: a cluster-wide limit has been reached since.
@@ -180,32 +186,32 @@ impl<'s, 'a> Market<'s, 'a> {
     }
 
     /// The group's certain nodes, or why it sells none at all.
-    pub fn open_source(&self, group: usize) -> Result<Source<'a>, Refusal> {
-        self.sellers[group].as_ref().map_err(Refusal::clone)?;
-        let source = self.source(group, 0).filter(Source::has_room).ok_or(Refusal::AtMaximum)?;
+    pub fn open_source(&self, group: usize) -> Result<GrowableGroup<'a>, NoScaleUpReason> {
+        self.sellers[group].as_ref().map_err(NoScaleUpReason::clone)?;
+        let source = self.source(group, 0).filter(GrowableGroup::has_room).ok_or(NoScaleUpReason::AtMaximum)?;
         self.totals.may_add(source.shape, 1).map(|()| source)
     }
 
-    pub fn source(&self, group: usize, shape: usize) -> Option<Source<'a>> {
+    pub fn source(&self, group: usize, shape: usize) -> Option<GrowableGroup<'a>> {
         let certain = self.sellers[group].as_ref().ok()?.clone();
-        Some(Source { shape: &self.template(group)?.shapes[shape], gamble: shape > 0, ..certain })
+        Some(GrowableGroup { shape: &self.template(group)?.shapes[shape], gamble: shape > 0, ..certain })
     }
 
     fn template(&self, group: usize) -> Option<&'a Template> {
-        self.situation.templates[group].as_ref()
+        self.context.templates[group].as_ref()
     }
 
     /// For the first line's classes, on nodes of all the lines.
-    pub fn estimate(&self, lines: &[usize], classes: &[Class]) -> Estimate<'a> {
+    pub fn estimate(&self, lines: &[usize], classes: &[PodEquivalenceGroup]) -> Binpacker<'a> {
         let first = &self.lines[lines[0]];
         let proven = |class: &usize| self.standings.has_won(self.groups, first.group, &classes[*class]);
         let is_a_trial = self.is_paced && first.is_a_gamble() && !first.classes.iter().all(proven);
         let most_nodes = if is_a_trial { 1 } else { self.nodes_left };
         let sources = lines.iter().filter_map(|line| self.source(self.lines[*line].group, self.lines[*line].shape));
-        Estimate::new(sources.collect(), self.totals.clone(), most_nodes)
+        Binpacker::new(sources.collect(), self.totals.clone(), most_nodes)
     }
 
-    fn note_suppliers(&self, estimate: &Estimate, lines: &[usize], classes: &mut [Class]) {
+    fn note_suppliers(&self, estimate: &Binpacker, lines: &[usize], classes: &mut [PodEquivalenceGroup]) {
         let certain = estimate.purchases.iter().filter(|purchase| !purchase.gamble);
         let groups: HashMap<_, _> = certain.map(|purchase| (purchase.berth.node, purchase.berth.group)).collect();
         for (class, node) in &estimate.places {
@@ -217,40 +223,39 @@ impl<'s, 'a> Market<'s, 'a> {
 
     /// A spread lets each zone take only a pod or two at a time. Rather than ask the expanders for every node, it goes
     /// back to the lines that they have chosen for these pods, for as long as one of those can take the next.
-    fn reorder(&mut self, sandbox: &mut Sandbox<'a>, seating: &mut Seating<'a>, chosen: usize) {
+    fn reorder(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, chosen: usize) {
         for at in self.lines[chosen].classes.clone() {
-            let class = &seating.classes[at];
+            let class = &placements.classes[at];
             if class.wants_nodes() && class.suppliers.len() > 1 {
                 let sources = class.suppliers.iter().filter_map(|line| self.source(self.lines[*line].group, 0));
-                let estimate = Estimate::new(sources.collect(), self.totals.clone(), self.nodes_left);
-                let estimate = estimate.pack(sandbox, &mut seating.packer, &seating.classes, &[at]);
-                self.commit(estimate, seating);
+                let estimate = Binpacker::new(sources.collect(), self.totals.clone(), self.nodes_left);
+                let estimate = estimate.pack(sandbox, &mut placements.packer, &placements.classes, &[at]);
+                self.commit(estimate, placements);
             }
         }
     }
 
     pub fn choose(
         &mut self,
-        mut quotes: Vec<(usize, Quote)>,
-        classes: &[Class<'a>],
+        mut quotes: Vec<(usize, Estimate)>,
+        classes: &[PodEquivalenceGroup<'a>],
         rng: &mut ChaCha8Rng,
     ) -> Option<usize> {
         quotes.retain(|(_, quote)| quote.pods > 0);
-        let candidate = |(line, quote): &(usize, Quote)| {
-            let Line { group, shape, .. } = self.lines[*line];
+        let candidate = |(line, quote): &(usize, Estimate)| {
+            let ExpansionOption { group, shape, .. } = self.lines[*line];
             let (shape, group, size) =
                 (&self.template(group)?.shapes[shape], &self.groups[group], self.sellers[group].as_ref().ok()?.target);
-            let node_capacity = shape.blueprints[0].node.capacity.size();
+            let node_capacity = shape.template_nodes[0].node.capacity.size();
             let node_price = group.price_of_next_unit(size).map(|price| price * f64::from(shape.weight));
-            let Quote { nodes, pods, requested } = *quote;
+            let Estimate { nodes, pods, requested } = *quote;
             Some(Candidate { group: &group.name, nodes, pods, node_capacity, requested, node_price })
         };
         let candidates = quotes.iter().map(candidate).collect::<Option<Vec<_>>>().filter(|found| !found.is_empty())?;
         let mut remarks = Vec::new();
-        let mut context =
-            Context { rng, priorities: self.situation.cluster.priorities.as_ref(), remarks: &mut remarks };
-        let mut ask = |shortlist: &[usize]| self.ask_adviser(&quotes, shortlist, classes);
-        let chosen = self.situation.settings.scale_up.expanders.choose_with(&candidates, &mut context, &mut ask);
+        let mut context = Context { rng, priorities: self.context.cluster.priorities.as_ref(), remarks: &mut remarks };
+        let mut ask = |shortlist: &[usize]| self.ask_external_expander(&quotes, shortlist, classes);
+        let chosen = self.context.settings.scale_up.expanders.choose_with(&candidates, &mut context, &mut ask);
         self.declined.extend(quotes.iter().filter(|_| chosen.is_none()).map(|(line, _)| self.lines[*line].group));
         remarks.retain(|remark| !self.remarks.contains(remark));
         self.remarks.extend(remarks);
@@ -258,11 +263,17 @@ impl<'s, 'a> Market<'s, 'a> {
     }
 
     /// The chosen line, then those of similar groups that accept all of its pods.
-    pub fn with_similar(&self, chosen: usize, rank: impl Iterator<Item = usize>, classes: &[Class]) -> Vec<usize> {
-        let side =
-            |line: &Line| Some(Side { group: &self.groups[line.group].name, template: self.template(line.group)? });
+    pub fn with_similar(
+        &self,
+        chosen: usize,
+        rank: impl Iterator<Item = usize>,
+        classes: &[PodEquivalenceGroup],
+    ) -> Vec<usize> {
+        let side = |line: &ExpansionOption| {
+            Some(Side { group: &self.groups[line.group].name, template: self.template(line.group)? })
+        };
         let winner = &self.lines[chosen];
-        let Some(balancing) = self.situation.settings.balancing.as_ref().filter(|_| !winner.is_a_gamble()) else {
+        let Some(balancing) = self.context.settings.balancing.as_ref().filter(|_| !winner.is_a_gamble()) else {
             return vec![chosen];
         };
         let joins = |at: &usize| {
@@ -277,11 +288,11 @@ impl<'s, 'a> Market<'s, 'a> {
         [chosen].into_iter().chain(rank.filter(joins)).collect()
     }
 
-    pub fn commit(&mut self, estimate: Estimate<'a>, seating: &mut Seating<'a>) {
+    pub fn commit(&mut self, estimate: Binpacker<'a>, placements: &mut Placements<'a>) {
         let gambled = self.is_paced && estimate.purchases.iter().any(|purchase| purchase.gamble);
         for (at, node) in &estimate.places {
-            let class = &mut seating.classes[*at];
-            seating.places.push((class.pods[class.served], class.query, *node));
+            let class = &mut placements.classes[*at];
+            placements.places.push((class.pods[class.served], class.query, *node));
             class.served += 1;
             // The rest wait to see what this one brings.
             class.may_buy &= !gambled;
@@ -295,7 +306,7 @@ impl<'s, 'a> Market<'s, 'a> {
         self.nodes_left -= estimate.purchases.len();
         self.totals = estimate.totals;
         let expected = estimate.purchases.iter().filter(|_| self.is_paced);
-        expected.for_each(|purchase| seating.expect(purchase.berth, self.groups, self.situation));
-        seating.purchases.extend(estimate.purchases);
+        expected.for_each(|purchase| placements.expect(purchase.berth, self.groups, self.context));
+        placements.purchases.extend(estimate.purchases);
     }
 }

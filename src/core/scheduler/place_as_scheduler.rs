@@ -9,8 +9,15 @@ use super::{Query, Sandbox, resource_score};
 use crate::model::{Name, NodeId, Pod, keys};
 
 /// For pods of one query. Returns where each went, up to the first that fits nowhere.
-pub fn scatter<'a>(sandbox: &mut Sandbox<'a>, query: Query, pods: &[&'a Pod], nodes: &[NodeId]) -> Vec<NodeId> {
-    let Some(first) = pods.first().filter(|_| sandbox.hopeless(query).is_none()) else { return Vec::new() };
+pub fn place_as_scheduler<'a>(
+    sandbox: &mut Sandbox<'a>,
+    query: Query,
+    pods: &[&'a Pod],
+    nodes: &[NodeId],
+) -> Vec<NodeId> {
+    let Some(first) = pods.first().filter(|_| sandbox.failure_on_every_node(query).is_none()) else {
+        return Vec::new();
+    };
     let mut field = Field { query, keeps_apart: is_kept_apart(first), piles: Vec::new(), zones: Vec::new(), hosts: 0 };
     for node in nodes.iter().filter(|node| sandbox.has_room(query, **node)) {
         field.admit(sandbox, *node);

@@ -3,23 +3,23 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::Promises;
+use super::Hints;
+use super::hints::Homes;
 use super::large_orders::LARGE_ORDER;
-use super::promises::Homes;
 use super::sequence::{Sequence, better_of_both, by_seniority, queue};
 use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
-use crate::planner::context::Situation;
+use crate::planner::context::ScanContext;
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
-use crate::planner::supply::{Berth, Supply, in_name_order};
+use crate::planner::supply::{Supply, UpcomingNode, in_name_order};
 use crate::planner::types::Purpose;
-use crate::scheduler::{Blueprint, Packer, Query, Sandbox, scatter};
+use crate::scheduler::{Packer, Query, Sandbox, TemplateNode, place_as_scheduler};
 
 /// 4 GiB to a core, as in general-purpose machines.
 const BYTES_PER_MILLICORE: i64 = (4 << 30) / 1000;
 
 /// Pending pods that the filters cannot tell apart.
-pub(super) struct Class<'a> {
+pub(super) struct PodEquivalenceGroup<'a> {
     pub query: Query,
     pub pods: Vec<&'a Pod>,
     /// The first so many have a place.
@@ -31,7 +31,7 @@ pub(super) struct Class<'a> {
     pub suppliers: Vec<usize>,
 }
 
-impl<'a> Class<'a> {
+impl<'a> PodEquivalenceGroup<'a> {
     pub fn unserved(&self) -> &[&'a Pod] {
         &self.pods[self.served..]
     }
@@ -65,9 +65,9 @@ impl<'a> Class<'a> {
 
 /// One node to be bought.
 #[derive(Clone, Copy)]
-pub(super) struct Purchase<'a> {
-    pub berth: Berth,
-    pub blueprint: &'a Blueprint,
+pub(super) struct NewNode<'a> {
+    pub berth: UpcomingNode,
+    pub template_node: &'a TemplateNode,
     pub weight: u32,
     pub gamble: bool,
     pub purpose: Purpose,
@@ -75,45 +75,45 @@ pub(super) struct Purchase<'a> {
 
 /// Where the pods went.
 #[derive(Default)]
-pub(super) struct Seating<'a> {
-    pub classes: Vec<Class<'a>>,
+pub(super) struct Placements<'a> {
+    pub classes: Vec<PodEquivalenceGroup<'a>>,
     pub packer: Packer,
     /// In the order made.
     pub places: Vec<(&'a Pod, Query, NodeId)>,
-    pub purchases: Vec<Purchase<'a>>,
+    pub purchases: Vec<NewNode<'a>>,
     pub homes: Homes,
     /// Nodes expected of groups that have delivered none since they failed, each with the time of that failure.
     pub doubtful: HashMap<NodeId, Time>,
 }
 
-impl<'a> Seating<'a> {
+impl<'a> Placements<'a> {
     /// Places all that can be placed without buying.
     pub fn new(
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
-        promises: &Promises,
+        hints: &Hints,
         groups: &[Group],
-        situation: Situation,
+        context: ScanContext,
     ) -> Self {
-        let Supply { open, coming, .. } = situation.supply;
+        let Supply { open, coming, .. } = context.supply;
         let seat = |sandbox: &mut Sandbox<'a>, sequence| {
-            let mut seating =
-                Self { packer: Packer::over(in_name_order(situation.cluster, open.clone())), ..Self::default() };
-            coming.iter().for_each(|berth| seating.expect(*berth, groups, situation));
-            seating.admit(sandbox, pending, promises, groups, situation);
+            let mut placements =
+                Self { packer: Packer::over(in_name_order(context.cluster, open.clone())), ..Self::default() };
+            coming.iter().for_each(|berth| placements.expect(*berth, groups, context));
+            placements.admit(sandbox, pending, hints, groups, context);
             if sequence == Sequence::AsQueued {
-                seating.fill(sandbox);
+                placements.fill(sandbox);
             }
-            coming.iter().for_each(|berth| seating.packer.offer(berth.node));
+            coming.iter().for_each(|berth| placements.packer.offer(berth.node));
             if sequence == Sequence::AsQueued {
-                for (class, _) in queue(&seating.classes, 0..seating.classes.len()) {
-                    seating.place_next(sandbox, class);
+                for (class, _) in queue(&placements.classes, 0..placements.classes.len()) {
+                    placements.place_next(sandbox, class);
                 }
             }
-            seating.fill(sandbox);
-            seating
+            placements.fill(sandbox);
+            placements
         };
-        if !promises.is_empty() || coming.is_empty() {
+        if !hints.is_empty() || coming.is_empty() {
             return seat(sandbox, Sequence::LargestFirst);
         }
         // A successor has no promises, and must find the packing that the coming nodes were bought for.
@@ -125,7 +125,7 @@ impl<'a> Seating<'a> {
         if left_over == 0 || coming.len() < LARGE_ORDER {
             return packed;
         }
-        let scheduled = packed.into_scheduled(sandbox, pending, 0, groups, situation);
+        let scheduled = packed.into_scheduled(sandbox, pending, 0, groups, context);
         if scheduled.left_over() < left_over {
             return scheduled;
         }
@@ -140,23 +140,22 @@ impl<'a> Seating<'a> {
         pending: &[(Pending<'a>, Query)],
         spare: usize,
         groups: &[Group],
-        situation: Situation,
+        context: ScanContext,
     ) -> Self {
-        self.places.iter().rev().for_each(|(pod, _, node)| sandbox.lift(pod, *node));
-        let new = situation.supply.coming.iter().chain(self.purchases.iter().map(|purchase| &purchase.berth));
-        let nodes =
-            Vec::from_iter(situation.supply.open.iter().copied().chain(new.skip(spare).map(|berth| berth.node)));
-        let mut seating = Self { classes: Vec::new(), places: Vec::new(), ..self };
-        seating.admit(sandbox, pending, &Promises::default(), groups, situation);
-        for at in by_seniority(&seating.classes, 0..seating.classes.len()) {
-            let class = &mut seating.classes[at];
-            let homes = scatter(sandbox, class.query, &class.pods, &nodes);
+        self.places.iter().rev().for_each(|(pod, _, node)| sandbox.remove_pod(pod, *node));
+        let new = context.supply.coming.iter().chain(self.purchases.iter().map(|purchase| &purchase.berth));
+        let nodes = Vec::from_iter(context.supply.open.iter().copied().chain(new.skip(spare).map(|berth| berth.node)));
+        let mut placements = Self { classes: Vec::new(), places: Vec::new(), ..self };
+        placements.admit(sandbox, pending, &Hints::default(), groups, context);
+        for at in by_seniority(&placements.classes, 0..placements.classes.len()) {
+            let class = &mut placements.classes[at];
+            let homes = place_as_scheduler(sandbox, class.query, &class.pods, &nodes);
             class.served = homes.len();
-            seating.places.extend(class.pods.iter().zip(homes).map(|(pod, node)| (*pod, class.query, node)));
+            placements.places.extend(class.pods.iter().zip(homes).map(|(pod, node)| (*pod, class.query, node)));
         }
-        seating.packer = Packer::over(nodes);
-        seating.fill(sandbox);
-        seating
+        placements.packer = Packer::over(nodes);
+        placements.fill(sandbox);
+        placements
     }
 
     /// Keeps the promises, and sorts the other pods into classes, largest first.
@@ -164,17 +163,24 @@ impl<'a> Seating<'a> {
         &mut self,
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
-        promises: &Promises,
+        hints: &Hints,
         groups: &[Group],
-        situation: Situation,
+        context: ScanContext,
     ) {
-        let kept = promises.keep(sandbox, pending, situation, groups, self);
+        let kept = hints.keep(sandbox, pending, context, groups, self);
         let mut positions = HashMap::default();
         for (Pending { pod, may_buy }, query) in pending.iter().filter(|(pending, _)| !kept.contains(&pending.pod.uid))
         {
             let at = *positions.entry((*query, *may_buy)).or_insert_with(|| {
                 let (pods, served, deferred, suppliers) = Default::default();
-                self.classes.push(Class { query: *query, pods, served, may_buy: *may_buy, deferred, suppliers });
+                self.classes.push(PodEquivalenceGroup {
+                    query: *query,
+                    pods,
+                    served,
+                    may_buy: *may_buy,
+                    deferred,
+                    suppliers,
+                });
                 self.classes.len() - 1
             });
             self.classes[at].pods.push(pod);
@@ -196,8 +202,8 @@ impl<'a> Seating<'a> {
         self.classes.iter().map(|class| class.unserved().len() as i128 * i128::from(class.size())).sum()
     }
 
-    pub fn expect(&mut self, berth: Berth, groups: &[Group], situation: Situation) {
-        let failed_at = groups[berth.group].standing_failure(&situation.settings.health, situation.now);
+    pub fn expect(&mut self, berth: UpcomingNode, groups: &[Group], context: ScanContext) {
+        let failed_at = groups[berth.group].standing_failure(&context.settings.health, context.now);
         self.doubtful.extend(failed_at.map(|at| (berth.node, at)));
     }
 

@@ -9,10 +9,10 @@ use crate::planner::headroom::Headroom;
 use crate::planner::limits::Totals;
 use crate::planner::safeguard::Safeguard;
 use crate::planner::supply::Supply;
-use crate::planner::types::Keep;
+use crate::planner::types::UnremovableReason;
 
 #[derive(Clone)]
-pub(super) struct Allowance<'a> {
+pub(super) struct ScaleDownLimits<'a> {
     groups: &'a [Group],
     totals: Totals<'a>,
     pub headroom: Headroom,
@@ -27,7 +27,7 @@ struct Zone {
     staying: u32,
 }
 
-impl<'a> Allowance<'a> {
+impl<'a> ScaleDownLimits<'a> {
     /// The instances of the nodes being removed must still be [`Self::release`]d.
     pub fn new(groups: &'a [Group], supply: &Supply<'a>, headroom: Headroom) -> Self {
         let zones = |group: &'a Group| {
@@ -44,9 +44,9 @@ impl<'a> Allowance<'a> {
         }
     }
 
-    pub fn check(&self, candidate: &Candidate) -> Result<(), Keep> {
+    pub fn check(&self, candidate: &Candidate) -> Result<(), UnremovableReason> {
         self.check_minima(candidate)?;
-        if self.headroom.holds_without(&[candidate.load], &[]) { Ok(()) } else { Err(Keep::Headroom) }
+        if self.headroom.holds_without(&[candidate.load], &[]) { Ok(()) } else { Err(UnremovableReason::Headroom) }
     }
 
     /// Headroom aside, which their replacements may make up for.
@@ -61,18 +61,18 @@ impl<'a> Allowance<'a> {
         })
     }
 
-    fn check_minima(&self, candidate: &Candidate) -> Result<(), Keep> {
+    fn check_minima(&self, candidate: &Candidate) -> Result<(), UnremovableReason> {
         let group = &self.groups[candidate.group];
         let instance = &group.cloud.instances[candidate.member.instance];
         if self.sizes[candidate.group] < group.cloud.min + instance.weight {
-            return Err(Keep::GroupAtMinimum);
+            return Err(UnremovableReason::GroupAtMinimum);
         }
         if group.is_wedged_in(instance) {
-            return Err(Keep::GroupOverMaximum);
+            return Err(UnremovableReason::GroupOverMaximum);
         }
         self.totals
             .short_without(&candidate.member.node)
-            .map_or(Ok(()), |resource| Err(Keep::ResourceMinimum(resource)))
+            .map_or(Ok(()), |resource| Err(UnremovableReason::ResourceMinimum(resource)))
     }
 
     /// Whether it is in a fullest zone, once all that was taken has gone.

@@ -26,7 +26,7 @@ impl Rate {
 }
 
 #[derive(Default)]
-pub(in crate::planner) struct Tariff {
+pub(in crate::planner) struct GroupPrices {
     /// As the cloud gave it, and with the overlays' resources.
     pub(super) listed: Option<Arc<GroupTemplate>>,
     pub(super) furnished: Option<Arc<GroupTemplate>>,
@@ -38,12 +38,12 @@ pub(in crate::planner) struct Tariff {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Book<'a> {
+pub(super) struct PriceLookup<'a> {
     pub lists: &'a PriceLists,
     pub overlays: &'a Overlays,
 }
 
-impl Book<'_> {
+impl PriceLookup<'_> {
     fn rate(self, group: &str, template: Option<&GroupTemplate>, instance_type: &str, zone: &str) -> Rate {
         let offering = template.and_then(|template| {
             let machine = template.machines.iter().find(|machine| machine.instance_type == instance_type)?;
@@ -56,11 +56,11 @@ impl Book<'_> {
     }
 }
 
-impl Tariff {
-    pub(super) fn new(group: &str, listed: Option<Arc<GroupTemplate>>, book: Book) -> Self {
+impl GroupPrices {
+    pub(super) fn new(group: &str, listed: Option<Arc<GroupTemplate>>, lookup: PriceLookup) -> Self {
         let Some(template) = listed.as_deref() else { return Self::default() };
         let rates = template.machines.iter().flat_map(|machine| {
-            let rate = |zone| book.rate(group, Some(template), &machine.instance_type, zone);
+            let rate = |zone| lookup.rate(group, Some(template), &machine.instance_type, zone);
             template.zones.iter().map(move |zone| (rate(zone.name.as_str()), f64::from(machine.weight.max(1))))
         });
         let rates: Vec<_> = rates.collect();
@@ -68,16 +68,16 @@ impl Tariff {
         Self {
             next_unit: per_unit.reduce(Rate::dearer).unwrap_or_default(),
             next_node: rates.iter().map(|(rate, _)| *rate).reduce(Rate::dearer).unwrap_or_default(),
-            furnished: book.overlays.furnish(group, template).map(Arc::new).or_else(|| listed.clone()),
+            furnished: lookup.overlays.furnish(group, template).map(Arc::new).or_else(|| listed.clone()),
             running: BTreeMap::new(),
             listed,
         }
     }
 
-    pub(super) fn cover(&mut self, group: &str, instances: &[Instance], book: Book) {
+    pub(super) fn cover(&mut self, group: &str, instances: &[Instance], lookup: PriceLookup) {
         for instance in instances {
             if self.rate_of(instance).is_none() {
-                let rate = book.rate(group, self.listed.as_deref(), &instance.instance_type, &instance.zone);
+                let rate = lookup.rate(group, self.listed.as_deref(), &instance.instance_type, &instance.zone);
                 let by_zone = self.running.entry(Name::new(&instance.instance_type)).or_default();
                 by_zone.insert(Name::new(&instance.zone), rate);
             }
@@ -93,21 +93,21 @@ impl Tariff {
 impl Group {
     /// The instance's part of the group's bill.
     pub fn price_of(&self, instance: &Instance) -> Option<f64> {
-        self.tariff.rate_of(instance)?.at(self.cloud.spot.on_average(self.filled))
+        self.prices.rate_of(instance)?.at(self.cloud.spot.on_average(self.filled))
     }
 
     /// How much lower the bill is without it.
     pub fn saving_without(&self, instance: &Instance) -> Option<f64> {
-        self.tariff.rate_of(instance)?.at(self.cloud.spot.at_the_margin(self.filled))
+        self.prices.rate_of(instance)?.at(self.cloud.spot.at_the_margin(self.filled))
     }
 
     /// For the capacity unit that follows `size`.
     pub fn price_of_next_unit(&self, size: u32) -> Option<f64> {
-        self.tariff.next_unit.at(self.cloud.spot.at_the_margin(size + 1))
+        self.prices.next_unit.at(self.cloud.spot.at_the_margin(size + 1))
     }
 
     /// The most that one more node can cost.
     pub fn price_of_next_node(&self) -> Option<f64> {
-        self.tariff.next_node.at(self.cloud.spot.at_the_margin(self.target() + 1))
+        self.prices.next_node.at(self.cloud.spot.at_the_margin(self.target() + 1))
     }
 }

@@ -9,19 +9,19 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-pub(in crate::planner) use self::saved::SavedPromises;
-use super::Seating;
+pub(in crate::planner) use self::saved::SavedHints;
+use super::Placements;
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Uid};
-use crate::planner::context::Situation;
+use crate::planner::context::ScanContext;
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
-use crate::planner::supply::Berth;
+use crate::planner::supply::UpcomingNode;
 use crate::scheduler::{Query, Sandbox};
 
-const MOST_PASSES: usize = 4;
+const MAX_PASSES: usize = 4;
 
 #[derive(Default)]
-pub(in crate::planner) struct Promises {
+pub(in crate::planner) struct Hints {
     homes: Vec<Home>,
     /// With its turn, which a spread depends on, and its home's position.
     pods: HashMap<Uid, (u32, u32)>,
@@ -43,31 +43,31 @@ enum Home {
     Coming(Name, usize),
 }
 
-impl Promises {
+impl Hints {
     pub(super) fn new<'b>(
         places: &[(&Pod, Query, NodeId)],
-        coming: impl Iterator<Item = &'b Berth>,
+        coming: impl Iterator<Item = &'b UpcomingNode>,
         groups: &[Group],
         cluster: &Cluster,
     ) -> Self {
-        let (mut promises, mut positions) = (Self::default(), HashMap::default());
+        let (mut hints, mut positions) = (Self::default(), HashMap::default());
         for berth in coming {
-            positions.insert(berth.node, promises.homes.len());
-            promises.homes.push(Home::Coming(groups[berth.group].name.clone(), berth.zone));
+            positions.insert(berth.node, hints.homes.len());
+            hints.homes.push(Home::Coming(groups[berth.group].name.clone(), berth.zone));
         }
-        if promises.homes.is_empty() {
-            return promises;
+        if hints.homes.is_empty() {
+            return hints;
         }
         for (turn, (pod, _, id)) in (0..).zip(places) {
             if let Some(node) = cluster.slots().get(*id).and_then(|slot| slot.node.as_ref()) {
                 positions.entry(*id).or_insert_with(|| {
-                    promises.homes.push(Home::Node(node.name.clone()));
-                    promises.homes.len() - 1
+                    hints.homes.push(Home::Node(node.name.clone()));
+                    hints.homes.len() - 1
                 });
             }
-            promises.pods.extend(positions.get(id).map(|home| (pod.uid, (turn, *home as u32))));
+            hints.pods.extend(positions.get(id).map(|home| (pod.uid, (turn, *home as u32))));
         }
-        promises
+        hints
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -79,9 +79,9 @@ impl Promises {
         &self,
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
-        Situation { cluster, supply, .. }: Situation,
+        ScanContext { cluster, supply, .. }: ScanContext,
         groups: &[Group],
-        Seating { places, homes, .. }: &mut Seating<'a>,
+        Placements { places, homes, .. }: &mut Placements<'a>,
     ) -> HashSet<Uid> {
         let mut kept = HashSet::default();
         if self.is_empty() {
@@ -106,7 +106,7 @@ impl Promises {
         });
         let mut waiting: Vec<_> = standing.collect();
         // Where some have gone, or a zone has opened since, a spread may admit the rest only in another order.
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MAX_PASSES {
             waiting.retain(|(pod, query, node)| {
                 let verdict = sandbox.check(*query, *node);
                 if verdict.is_ok() {
@@ -114,7 +114,7 @@ impl Promises {
                     places.push((pod, *query, *node));
                     kept.insert(pod.uid);
                 }
-                verdict.is_err_and(|misfit| !misfit.is_lasting())
+                verdict.is_err_and(|filter_failure| !filter_failure.is_lasting())
             });
         }
         kept
