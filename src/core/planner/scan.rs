@@ -133,7 +133,7 @@ impl Planner {
         let may_buy_any = settings.dry_run || has_demand || consolidates || recycles || !departures.retiring.is_empty();
         let builder = TemplateBuilder::new(cluster, groups, &settings.templates, out.now);
         let template = |(at, (group, members)): (usize, (&Group, &GroupCensus))| {
-            let under_minimum = settings.scale_up.enforce_min_size && group.target() < group.cloud.min;
+            let under_minimum = settings.scale_up.enforce_min_size && group.units_below_minimum(group.target()) > 0;
             let needed = may_buy_any || members.has_upcoming(group) || under_minimum || headroom.may_grow(at);
             needed.then(|| builder.template(group, members)).flatten()
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::model::{Cluster, Name, Node, NodeId, Readiness, Time, keys};
 use crate::planner::census::Census;
-use crate::planner::groups::{Group, Groups, Machine, Occupancy, Progress, Termination, Write};
+use crate::planner::groups::{Group, Groups, Machine, Minimum, Occupancy, Progress, Termination, Write};
 use crate::planner::read_age::{AgeLimit, Replies};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
@@ -68,7 +68,7 @@ impl UnregisteredNodes {
         }
         self.nameless_nodes = cluster.nodes().filter(|(_, node)| !node.instance.starts_with("i-")).count();
         for (group, members) in groups.all.iter_mut().zip(&census.groups) {
-            let mut spare = group.filled.saturating_sub(group.cloud.min);
+            let mut spare = group.units_above_minimum(group.filled);
             for at in &members.overdue {
                 let instance = group.cloud.instances[*at].clone();
                 let (id, occupancy) = (Name::new(&instance.id), occupancy(group, *at, cluster));
@@ -116,12 +116,12 @@ impl UnregisteredNodes {
                     if !out.reached(self.not_before) || !group.is_fresh(out.now) || !self.is_confirmed(out) {
                         continue;
                     }
-                    let min = if health.force_delete_unregistered { 0 } else { group.cloud.min };
+                    let minimum = if health.force_delete_unregistered { Minimum::Ignore } else { Minimum::Keep };
                     let Some(at) = group.position(&instance) else { continue };
                     let has_joined = cluster.nodes().any(|(_, node)| node.instance == instance);
                     let termination = match has_joined {
                         true => Termination::NotInService,
-                        false => group.terminate(&instance, min, Some(occupancy(group, at, cluster)), cluster, out),
+                        false => group.terminate(&instance, minimum, Some(occupancy(group, at, cluster)), cluster, out),
                     };
                     match termination {
                         Termination::Sent => drop(self.sent.insert(straggler)),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind, Instance, InstanceState, NodeGroup};
 
-use super::{CLOUD_LAG, Group, Occupancy, Write, retry_delay};
+use super::{CLOUD_LAG, Group, Minimum, Occupancy, Write, retry_delay};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{Action, Outbox, WriteRefusal};
@@ -145,7 +145,7 @@ impl Group {
     pub fn terminate(
         &mut self,
         id: &Name,
-        min: u32,
+        minimum: Minimum,
         without_node: Option<Occupancy>,
         cluster: &Cluster,
         out: &mut Outbox,
@@ -160,6 +160,7 @@ impl Group {
         let desired = self.cloud.desired.saturating_sub(doubted_decrement);
         let filled = self.filled.saturating_sub(doubted_weight);
         let left = filled.saturating_sub(weight);
+        let min = if minimum == Minimum::Keep { self.cloud.min } else { 0 };
         if left < min {
             return Termination::AtMinimum;
         }

@@ -19,7 +19,7 @@ use tideline_cloudprovider::InstanceState;
 use super::drain::Drain;
 use crate::model::{Cluster, Name, Node, Pod, Time, Uid};
 use crate::planner::drainability::{Drainability, Verdict};
-use crate::planner::groups::{Group, Progress, Termination, is_at_work, retry_delay};
+use crate::planner::groups::{Group, Minimum, Progress, Termination, is_at_work, retry_delay};
 use crate::planner::read_age::{AgeLimit, Replies};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::PlannerSettings;
@@ -214,7 +214,7 @@ impl Removal {
     fn confirm(&self, pods: &[Pod], context: &Context, now: Time) -> Result<(), AbortReason> {
         let group = context.group.as_ref().ok_or(AbortReason::NotManaged)?;
         let instance = group.instance(&self.info.instance).ok_or(AbortReason::NotManaged)?;
-        if group.filled < group.cloud.min + instance.weight {
+        if group.units_above_minimum(group.filled) < instance.weight {
             return Err(AbortReason::GroupAtMinimum);
         }
         if group.would_be_uneven_without(instance) {
@@ -264,7 +264,7 @@ impl Removal {
         if self.step == Step::Verify || !self.replies.last_is_fresh(READ_AGE, out.now) {
             return Ok(self.is_vacant(context, out)?.then_some(Step::Terminate));
         }
-        let refusal = match group.terminate(&self.info.instance, group.cloud.min, None, context.cluster, out) {
+        let refusal = match group.terminate(&self.info.instance, Minimum::Keep, None, context.cluster, out) {
             Termination::Sent => return Ok(Some(Step::Verify)),
             Termination::NotYet => return Ok(None),
             Termination::AtMinimum => AbortReason::GroupAtMinimum,

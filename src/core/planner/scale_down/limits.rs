@@ -64,7 +64,7 @@ impl<'a> ScaleDownLimits<'a> {
     fn check_minima(&self, candidate: &Candidate) -> Result<(), UnremovableReason> {
         let group = &self.groups[candidate.group];
         let instance = &group.cloud.instances[candidate.member.instance];
-        if self.sizes[candidate.group] < group.cloud.min + instance.weight {
+        if group.units_above_minimum(self.sizes[candidate.group]) < instance.weight {
             return Err(UnremovableReason::GroupAtMinimum);
         }
         if group.is_wedged_in(instance) {

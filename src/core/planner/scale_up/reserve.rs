@@ -15,8 +15,8 @@ impl<'a> Orchestrator<'_, 'a> {
     /// Raises the groups that are under their minimum.
     pub fn top_up(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>) {
         for (at, group) in self.groups.iter().enumerate() {
-            if let Some(source) = self.source(at, 0).filter(|source| source.target < group.cloud.min) {
-                let nodes = (group.cloud.min - source.target).div_ceil(source.shape.weight);
+            if let Some(source) = self.source(at, 0).filter(|source| group.units_below_minimum(source.target) > 0) {
+                let nodes = group.units_below_minimum(source.target).div_ceil(source.shape.weight);
                 let estimate = Binpacker::new(vec![source], self.totals.clone(), self.nodes_left);
                 self.commit(estimate.grow_by(sandbox, nodes, Purpose::Minimum), placements);
             }
