@@ -1,13 +1,18 @@
+//! How a provider reports a failed call.
+
 /// A failed call to the cloud.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct CloudError {
+    /// The caller decides from this whether to try again. In doubt about a write, use [`CloudErrorKind::Uncertain`].
     pub kind: CloudErrorKind,
-    /// Names the call and gives the cloud's own words; for a denial, also the permission to grant.
+    /// The text that the operator sees. It names the call, quotes the cloud and, for a denial, names the permission to
+    /// grant.
     pub message: String,
 }
 
 impl CloudError {
+    /// Creates an error whose `message` is shown to the operator.
     pub fn new(kind: CloudErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
@@ -17,14 +22,14 @@ impl CloudError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CloudErrorKind {
-    /// Not carried out, and worth repeating: throttled, busy, or never sent.
+    /// The call was not carried out and is worth repeating: it was throttled, the cloud was busy, or it was never sent.
     Transient,
-    /// A timeout, a broken connection or a server error: a write may or may not have been carried out.
+    /// A write may or may not have been carried out, as after a timeout, a broken connection or a server error.
     Uncertain,
-    /// Not carried out: the credentials or their permissions are lacking.
+    /// The call was not carried out, because the credentials or their permissions are lacking.
     Denied,
-    /// Not carried out: the group or instance does not exist.
+    /// The call was not carried out, because the group or instance does not exist.
     NotFound,
-    /// Not carried out, and repeating it will not help.
+    /// The call was not carried out, and repeating it will not help.
     Rejected,
 }

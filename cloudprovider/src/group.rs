@@ -1,3 +1,5 @@
+//! Node groups, their instances and their failed launches, as a provider reports them.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use crate::{GroupTemplate, SpotShare};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeGroup {
+    /// The name by which flags, the priority ConfigMap and calls to the provider refer to the group.
     pub name: String,
     /// The larger of the configured minimum and the one that the cloud enforces.
     pub min: u32,
@@ -17,11 +20,15 @@ pub struct NodeGroup {
     pub max: u32,
     /// The minimum that the cloud itself enforces.
     pub cloud_min: u32,
+    /// The size that the cloud is trying to reach, which Cluster Autoscaler calls the target size.
     pub desired: u32,
+    /// The group's instances in every state, whether or not they have registered as nodes.
     pub instances: Vec<Instance>,
-    /// What a new instance will be. `None` comes with a warning that says why.
+    /// What the group's next node will look like. A provider that gives `None` adds a warning that says why.
     pub template: Option<Arc<GroupTemplate>>,
+    /// The settings that replace the flags' values for this group.
     pub overrides: GroupOverrides,
+    /// How much of the group runs on Spot capacity.
     pub spot: SpotShare,
     /// Why raising the desired capacity would launch nothing, such as a suspended process.
     pub cannot_launch: Option<String>,
@@ -31,7 +38,7 @@ pub struct NodeGroup {
     pub warnings: Vec<String>,
 }
 
-/// What the cloud says of a group beyond its [`NodeGroup`]. The default claims nothing.
+/// What the cloud says about a group beyond its [`NodeGroup`]. The default suits a provider that knows none of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -46,61 +53,74 @@ pub struct GroupDetails {
     pub launches_suspended: bool,
 }
 
+/// One machine in a node group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Instance {
-    /// Also the last path segment of its Node's `spec.providerID`.
+    /// The cloud's id for the instance. It must equal the last path segment of its Node's `spec.providerID`.
     pub id: String,
+    /// The zone that the instance runs in, spelled as in [`crate::Zone::name`].
     pub zone: String,
-    /// Empty if the cloud did not say.
+    /// The instance's type, or empty if the cloud did not say.
     pub instance_type: String,
-    /// Capacity units that it fills; at least 1.
+    /// How many capacity units the instance counts for. It is at least 1.
     pub weight: u32,
+    /// Where the instance is in its lifecycle.
     pub state: InstanceState,
-    /// The cloud will not pick it when the desired capacity drops.
+    /// The instance has scale-in protection, so the cloud will not pick it when the desired capacity drops.
     pub protected: bool,
-    /// It is known to have been launched from another template, or version of one, than the group now uses.
+    /// The instance is known to come from another template, or version of one, than the group now uses.
     pub drifted: bool,
 }
 
+/// Where an instance is in its lifecycle, which decides whether it counts towards the desired capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum InstanceState {
-    /// Launching or in service: fills part of the desired capacity.
+    /// The instance is launching or in service, and counts towards the desired capacity.
     Active,
-    /// In standby or in a warm pool: neither capacity nor ours to remove.
+    /// The instance is in standby or in a warm pool. It does not count as capacity, and Tideline must not remove it.
     Parked,
-    /// Being detached: no longer capacity, but it keeps running.
+    /// The instance is leaving the group. It no longer counts as capacity, but it keeps running.
     Detaching,
-    /// On its way out, perhaps held by a lifecycle hook.
+    /// The instance is being terminated, though a lifecycle hook may be delaying that.
     Terminating,
 }
 
-/// Settings that a group overrides for itself.
+/// Settings that a group overrides for itself, on AWS through tags. Where a field is `None`, the flag applies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GroupOverrides {
+    /// Overrides `--scale-down-utilization-threshold`.
     pub utilization_threshold: Option<f64>,
+    /// Overrides `--scale-down-gpu-utilization-threshold`.
     pub gpu_utilization_threshold: Option<f64>,
+    /// Overrides `--scale-down-unneeded-time`.
     pub unneeded_time: Option<Duration>,
+    /// Overrides `--scale-down-unready-time`.
     pub unready_time: Option<Duration>,
+    /// Overrides `--ignore-daemonsets-utilization`.
     pub ignore_daemonsets_utilization: Option<bool>,
+    /// Overrides `--max-node-provision-time`.
     pub max_node_provision_time: Option<Duration>,
+    /// Overrides `--max-node-startup-time`.
     pub max_node_startup_time: Option<Duration>,
-    /// The share of its CPU and memory to keep unrequested.
+    /// The share of the group's CPU and memory to keep unrequested, such as 0.3 for 30%.
     pub headroom: Option<f64>,
 }
 
+/// A failed attempt by the cloud to launch an instance. The planner puts the group in backoff when it sees one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LaunchFailure {
-    /// The same for the same failure, each time that it is read.
+    /// Identifies the failure, so that it is counted once. It must be the same each time that the failure is read.
     pub id: String,
-    /// How long ago it failed, by the cloud's clock alone.
+    /// How long ago the launch failed. Measure it by the cloud's clock alone, as the local clock may differ.
     pub age: Duration,
+    /// The kind of problem that made the launch fail.
     pub cause: FailureCause,
-    /// The cloud's own words.
+    /// The cloud's own description of the failure, which the operator sees.
     pub message: String,
 }
 
@@ -108,6 +128,7 @@ pub struct LaunchFailure {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FailedLaunches {
+    /// The most recent failure, in any zone.
     pub latest: LaunchFailure,
     /// How long ago a launch last failed in each zone. Empty if the latest failure names no zone.
     pub age_by_zone: BTreeMap<String, Duration>,
@@ -119,13 +140,19 @@ impl From<LaunchFailure> for FailedLaunches {
     }
 }
 
+/// Why a launch failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum FailureCause {
+    /// The cloud has no instance of this type to give in this zone, or none at the Spot price offered.
     NoCapacity,
+    /// The account has reached one of its limits, such as that on vCPUs.
     Quota,
+    /// The subnet has no free IP address.
     SubnetAddresses,
+    /// The account or the group's role may not launch the instance, or use something that it needs.
     Permission,
+    /// The provider does not recognise the cause.
     Other,
 }

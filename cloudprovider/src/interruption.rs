@@ -1,40 +1,51 @@
+//! Warnings that the cloud is about to take an instance away, as read from the interruption queue.
+
 use std::time::Duration;
 
-/// One message from the interruption queue. It comes again until it is acknowledged.
+/// One message from the interruption queue. The queue delivers it again until it is acknowledged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueMessage {
+    /// The handle to pass to [`crate::CloudProvider::acknowledge`].
     pub receipt: String,
-    /// Empty for a message that calls for nothing.
+    /// What the message announces. It is empty for a message that needs no action.
     pub interruptions: Vec<Interruption>,
 }
 
-/// Word that the cloud will take an instance away.
+/// A warning that the cloud will take an instance away.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interruption {
+    /// The [id](crate::Instance::id) of the instance.
     pub instance: String,
+    /// Why the instance goes, which also says how soon.
     pub cause: InterruptionCause,
-    /// How long ago the cloud gave it.
+    /// How long ago the cloud sent the warning.
     pub age: Duration,
 }
 
+/// Why the cloud takes an instance away.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum InterruptionCause {
-    /// It goes two minutes after the warning.
+    /// The cloud reclaims the instance two minutes after the warning.
     SpotWarning,
-    /// It goes in some days.
+    /// The instance is scheduled for maintenance in some days.
     Maintenance,
-    /// It is going already.
+    /// The instance is already stopping or terminating.
     Stopping,
-    /// It goes when the action is completed, or times out.
+    /// A lifecycle hook delays the termination until its action is completed or times out.
     Lifecycle(LifecycleAction),
-    /// The same, but the hook did not address the queue: a rule forwarded its action, which may be another party's.
+    /// Like [`Self::Lifecycle`], but the hook did not send its action to this queue. A rule forwarded it, so it may be
+    /// meant for another program to complete.
     ForwardedLifecycle(LifecycleAction),
 }
 
+/// A termination that a lifecycle hook is delaying. [`crate::CloudProvider::complete`] lets it proceed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LifecycleAction {
+    /// The name of the instance's node group.
     pub group: String,
+    /// The name of the lifecycle hook.
     pub hook: String,
+    /// The id of the instance.
     pub instance: String,
 }

@@ -1,7 +1,7 @@
-//! What Tideline asks of a cloud.
+//! The interface between Tideline and a cloud. To support another cloud, implement [`CloudProvider`].
 //!
-//! A provider is a thin, honest mirror of its API: it reports what it read and sends each write once. Deciding
-//! whether a read is stale, and whether a write may be repeated, is the planner's job, where it can be simulated.
+//! A provider is a thin layer over its cloud's API: it reports what it read and sends each write once. Deciding whether
+//! a read is stale, and whether a write may be repeated, is the planner's job, where it can be simulated.
 
 mod error;
 mod group;
@@ -18,26 +18,28 @@ pub use interruption::{Interruption, InterruptionCause, LifecycleAction, QueueMe
 pub use price::{CapacityType, Price, SpotShare};
 pub use template::{GroupTemplate, Machine, ResourceList, Taint, TaintEffect, Zone};
 
-/// A cloud that runs node groups. Every call has a deadline of its own.
+/// A cloud that runs node groups. An implementation must put a timeout on every call that it makes.
 #[async_trait::async_trait]
 pub trait CloudProvider: Send + Sync {
     /// Reads every managed group. A group whose template cannot be read is still returned.
     async fn groups(&self) -> Result<Vec<NodeGroup>, CloudError>;
 
-    /// Reads the named groups afresh, in as few calls as possible. One that is gone or no longer managed is left out.
+    /// Reads the named groups afresh, in as few calls as possible. A group that is gone or no longer managed is left
+    /// out.
     ///
-    /// This precedes every write, so it does not wait to refresh a template that it has seen before.
+    /// Tideline calls this before every write, so it must not wait to refresh a template that it has seen before.
     async fn groups_named(&self, names: &[String]) -> Result<Vec<NodeGroup>, CloudError>;
 
-    /// The group's most recent failed launch, unless a clearly later launch has got under way since.
+    /// Returns the group's most recent failed launch, unless a clearly later launch has got under way since.
     async fn launch_failure(&self, group: &str) -> Result<Option<LaunchFailure>, CloudError>;
 
-    /// The same as [`Self::launch_failure`], with the zones in which launches have failed.
+    /// Returns the same failure as [`Self::launch_failure`], with the zones in which launches have failed. The default
+    /// names no zones.
     async fn failed_launches(&self, group: &str) -> Result<Option<FailedLaunches>, CloudError> {
         Ok(self.launch_failure(group).await?.map(FailedLaunches::from))
     }
 
-    /// What else the last read of this group showed. It makes no call.
+    /// Returns what else the last read of this group showed. It must not call the cloud.
     fn details(&self, _group: &str) -> GroupDetails {
         GroupDetails::default()
     }
@@ -47,24 +49,25 @@ pub trait CloudProvider: Send + Sync {
         Err(CloudError::new(CloudErrorKind::Rejected, "this cloud has no scale-in protection"))
     }
 
-    /// Sets the desired capacity to an absolute value. Sent once, never retried.
+    /// Sets the desired capacity to an absolute value. The provider must send this once and never retry it.
     async fn set_desired(&self, group: &str, desired: u32) -> Result<(), CloudError>;
 
-    /// Terminates one instance, lowering the desired capacity by its weight if `decrement`. Sent once, never retried.
+    /// Terminates one instance, and lowers the desired capacity by its weight if `decrement` is set. The provider must
+    /// send this once and never retry it.
     async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), CloudError>;
 
-    /// What these instance types cost now. Those that the cloud has no price for are left out.
+    /// Returns what these instance types cost now. Types that the cloud has no price for are left out.
     async fn prices(&self, capacity_type: CapacityType, instance_types: &[String]) -> Result<Vec<Price>, CloudError>;
 
-    /// Whether the cloud is replacing the group's instances itself.
+    /// Returns whether the cloud is replacing the group's instances itself, as in an instance refresh.
     async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError>;
 
-    /// Waits a while for messages on the interruption queue.
+    /// Long-polls the interruption queue, and returns the messages that arrived, if any.
     async fn interruptions(&self) -> Result<Vec<QueueMessage>, CloudError>;
 
-    /// Takes a message off that queue.
+    /// Deletes a message from the interruption queue, given its [`QueueMessage::receipt`].
     async fn acknowledge(&self, receipt: &str) -> Result<(), CloudError>;
 
-    /// Lets a termination that a lifecycle hook holds go on.
+    /// Completes a lifecycle action, so that the termination that its hook is delaying proceeds.
     async fn complete(&self, action: &LifecycleAction) -> Result<(), CloudError>;
 }

@@ -1,17 +1,22 @@
+//! What instances cost, and whether they run on demand or as Spot.
+
 use serde::{Deserialize, Serialize};
 
 /// How an instance is paid for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CapacityType {
+    /// The instance runs at the regular price.
     OnDemand,
+    /// The instance runs at a discount on spare capacity, which the cloud may reclaim.
     Spot,
 }
 
 impl CapacityType {
+    /// Every capacity type.
     pub const ALL: [Self; 2] = [Self::OnDemand, Self::Spot];
 
-    /// As in the label `karpenter.sh/capacity-type`.
+    /// Returns the name as the label `karpenter.sh/capacity-type` spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::OnDemand => "on-demand",
@@ -20,32 +25,35 @@ impl CapacityType {
     }
 }
 
+/// What one instance of a type costs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Price {
+    /// The type, spelled as in [`crate::Machine::instance_type`].
     pub instance_type: String,
-    /// Empty if it holds in every zone.
+    /// The zone in which the price holds, or empty if it holds in every zone.
     pub zone: String,
+    /// The hourly price. All of a provider's prices must be in one currency.
     pub per_hour: f64,
 }
 
-/// How much of a group is Spot.
+/// How much of a group runs on Spot capacity. The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SpotShare {
-    /// The first so many capacity units are on demand.
+    /// How many capacity units run on demand before any run as Spot.
     pub on_demand_base: u32,
-    /// Of the rest.
+    /// The percentage of the capacity above `on_demand_base` that is Spot.
     pub percent: u32,
 }
 
 impl SpotShare {
-    /// From 0 to 1, for the unit that takes the group to this size.
+    /// Returns the Spot share, from 0 to 1, of the one capacity unit that takes the group to `size`.
     pub fn at_the_margin(self, size: u32) -> f64 {
         if size > self.on_demand_base { f64::from(self.percent) / 100.0 } else { 0.0 }
     }
 
-    /// From 0 to 1, for a whole group of this size.
+    /// Returns the Spot share, from 0 to 1, of a whole group of this size.
     pub fn on_average(self, size: u32) -> f64 {
         self.at_the_margin(size) * f64::from(size.saturating_sub(self.on_demand_base)) / f64::from(size.max(1))
     }

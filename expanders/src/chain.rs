@@ -10,13 +10,17 @@ use crate::{Candidate, Context};
 #[derive(Clone)]
 pub struct Chain(Vec<&'static dyn Strategy>);
 
+/// Why a value of `--expander` is invalid.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ChainError {
+    /// No strategy has this name.
     #[error("there is no expander {0:?}; choose from {names}, joined by commas without spaces", names = all_names())]
     Unknown(String),
+    /// This strategy appears more than once.
     #[error("{0} is named twice")]
     Repeated(String),
+    /// A strategy follows `random`, where it would have nothing left to choose from.
     #[error("random leaves a single group, so it must come last")]
     AfterRandom,
 }
@@ -26,13 +30,16 @@ fn all_names() -> String {
 }
 
 impl Chain {
-    /// The index of the candidate to grow; `None` only when there are no candidates. `grpc` keeps them all.
+    /// Returns the index of the candidate to scale up, or `None` if there are no candidates. Here `grpc` keeps every
+    /// candidate: use [`Self::choose_with`] to consult a server.
     pub fn choose(&self, candidates: &[Candidate], context: &mut Context) -> Option<usize> {
         self.choose_with(candidates, context, &mut |_| None)
     }
 
-    /// The same, with `ask` standing for `grpc`. It is given the indices that are still in the running, and answers
-    /// with those to keep, or with `None` to keep all. If it keeps none, none is chosen.
+    /// Chooses like [`Self::choose`], and calls `ask` where the chain has `grpc`.
+    ///
+    /// `ask` gets the indices of the remaining candidates. It returns those to keep, or `None` to keep all. If it keeps
+    /// none, no candidate is chosen.
     pub fn choose_with(
         &self,
         candidates: &[Candidate],
@@ -42,20 +49,20 @@ impl Chain {
         if candidates.is_empty() {
             return None;
         }
-        let mut left: Vec<_> = candidates.iter().enumerate().collect();
+        let mut shortlist: Vec<_> = candidates.iter().enumerate().collect();
         // The first strategy sees even a lone candidate, so that a broken ConfigMap is reported before it matters.
         for strategy in self.0.iter().copied().chain([&Random as &dyn Strategy]) {
-            strategy.narrow(&mut left, context);
+            strategy.narrow(&mut shortlist, context);
             if strategy.is_external()
-                && let Some(kept) = ask(&Vec::from_iter(left.iter().map(|(index, _)| *index)))
+                && let Some(kept) = ask(&Vec::from_iter(shortlist.iter().map(|(index, _)| *index)))
             {
-                left.retain(|(index, _)| kept.contains(index));
+                shortlist.retain(|(index, _)| kept.contains(index));
             }
-            if left.len() <= 1 {
+            if shortlist.len() <= 1 {
                 break;
             }
         }
-        left.first().map(|(index, _)| *index)
+        shortlist.first().map(|(index, _)| *index)
     }
 
     /// Whether the priority ConfigMap has to be read.
@@ -68,7 +75,8 @@ impl Chain {
         self.0.iter().any(|strategy| strategy.uses_prices())
     }
 
-    /// The strategies in the chain that are accepted by name but keep every candidate. There are none.
+    /// Lists the strategies in the chain that are accepted by name but not implemented. Every strategy is implemented,
+    /// so the list is empty.
     pub fn unbuilt(&self) -> impl Iterator<Item = &'static str> {
         std::iter::empty()
     }
@@ -84,9 +92,8 @@ impl FromStr for Chain {
     fn from_str(text: &str) -> Result<Self, ChainError> {
         let mut chain = Self(Vec::new());
         for name in text.split(',') {
-            let strategy = match strategies::ALL.iter().find(|strategy| strategy.name() == name) {
-                Some(strategy) => *strategy,
-                None => return Err(ChainError::Unknown(name.to_owned())),
+            let Some(&strategy) = strategies::ALL.iter().find(|strategy| strategy.name() == name) else {
+                return Err(ChainError::Unknown(name.to_owned()));
             };
             if chain.names().any(|earlier| earlier == name) {
                 return Err(ChainError::Repeated(name.to_owned()));

@@ -1,3 +1,5 @@
+//! Tests of how each expander, and a chain of them, chooses among candidates.
+
 use std::collections::BTreeSet;
 
 use rand::SeedableRng;

@@ -2,38 +2,50 @@
 
 use std::sync::LazyLock;
 
-/// Sorted by name. `scripts/instance_types.py` writes the file, by the rules that the AWS provider applies to
-/// EC2's answers.
+/// The rows of the built-in table, sorted by name. `scripts/instance_types.py` writes the file, by the rules that the
+/// AWS provider applies to EC2's answers.
 static ROWS: LazyLock<Vec<&str>> =
     LazyLock::new(|| include_str!("../data/instance-types.txt").lines().filter(|row| !row.starts_with('#')).collect());
 
-/// A count of zero means none, or that it is not known.
+/// The hardware of an EC2 instance type. A count of zero means none, or that the count is not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct InstanceType {
+    /// The CPU is arm64 rather than x86-64.
     pub arm: bool,
+    /// The default number of vCPUs.
     pub vcpus: u32,
+    /// The advertised memory, of which the kernel sees a little less.
     pub memory_mib: u32,
-    /// On the default network card, the only one that gives pods their addresses.
+    /// The most network interfaces on the default network card, the only card that gives pods their addresses.
     pub interfaces: u32,
+    /// The most IPv4 addresses on one network interface.
     pub addresses_per_interface: u32,
+    /// The most EBS volumes that can be attached, the root volume included.
     pub ebs_attachments: u32,
-    /// Each further network interface takes the place of a volume.
+    /// Network interfaces count against `ebs_attachments`, so each further one takes the place of a volume.
     pub attachments_shared: bool,
+    /// The total size of the local disks.
     pub instance_store_gb: u32,
+    /// The count that a node offers as `nvidia.com/gpu`.
     pub nvidia_gpus: u32,
+    /// The count that a node offers as `amd.com/gpu`.
     pub amd_gpus: u32,
+    /// The count that a node offers as `habana.ai/gaudi`.
     pub gaudis: u32,
+    /// The count that a node offers as `aws.amazon.com/neuron`.
     pub neuron_devices: u32,
+    /// The count that a node offers as `aws.amazon.com/neuroncore`, over all devices.
     pub neuron_cores: u32,
 }
 
 impl InstanceType {
+    /// Looks up a type such as `m5.large` in the built-in table.
     pub fn built_in(name: &str) -> Option<Self> {
         let row = ROWS.binary_search_by_key(&Some(name), |row| row.split(' ').next()).ok()?;
         Self::from_row(ROWS[row])
     }
 
-    /// Every name that [`Self::built_in`] knows.
+    /// Lists every name that [`Self::built_in`] knows.
     pub fn built_in_names() -> impl Iterator<Item = &'static str> {
         ROWS.iter().filter_map(|row| row.split(' ').next())
     }

@@ -17,7 +17,8 @@ pub use setup::{Os, Setup, Volume};
 use tideline_cloudprovider::Zone;
 pub use traits::{TRAIT_PREFIX, TRAITS, traits};
 
-/// A zone with its labels. The region cannot be cut from the name of a Local Zone such as `us-west-2-lax-1a`.
+/// Returns a zone with its topology labels. The caller gives the region, because it is not simply the name without its
+/// last letter in a Local Zone such as `us-west-2-lax-1a`.
 pub fn zone(name: &str, region: &str) -> Zone {
     let labels = [
         ("topology.kubernetes.io/zone", name),
@@ -26,9 +27,9 @@ pub fn zone(name: &str, region: &str) -> Zone {
         ("topology.kubernetes.io/region", region),
         ("failure-domain.beta.kubernetes.io/region", region),
     ];
-    Zone { name: name.to_owned(), labels: owned(labels) }
+    Zone { name: name.to_owned(), labels: label_map(labels) }
 }
 
-fn owned<const N: usize>(labels: [(&str, &str); N]) -> BTreeMap<String, String> {
+fn label_map<const N: usize>(labels: [(&str, &str); N]) -> BTreeMap<String, String> {
     labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }

@@ -7,8 +7,9 @@ use std::collections::BTreeSet;
 
 use tideline_cloudprovider::{GroupTemplate, Machine, ResourceList};
 
-use crate::{InstanceType, Os, Setup, Volume, owned};
+use crate::{InstanceType, Os, Setup, Volume, label_map};
 
+/// The node label that names the CPU architecture.
 pub const ARCH: &str = "kubernetes.io/arch";
 const OS: &str = "kubernetes.io/os";
 
@@ -16,16 +17,16 @@ const MIB: i64 = 1 << 20;
 const GIB: i64 = 1 << 30;
 const KUBELET_DEFAULT_PODS: i64 = 110;
 const EVICTION_MIB: i64 = 100;
-/// The largest general-purpose gp2 volume: the ceiling for a disk that could be anything.
-const ANY_DISK: i64 = 16 * 1024 * GIB;
-/// What most Nitro types allow.
+/// The size of the largest general-purpose gp2 volume, which is the ceiling for a disk of unknown size.
+const MAX_DISK_BYTES: i64 = 16 * 1024 * GIB;
+/// The number of attachments that most Nitro types allow.
 const USUAL_EBS_ATTACHMENTS: u32 = 27;
 /// EC2 gives this number for the types before Nitro and for no others. The EBS CSI driver takes it to be one less.
 const XEN_EBS_ATTACHMENTS: u32 = 40;
 /// The hypervisor and the kernel take a larger share of this much memory than of the rest.
 const FIRST_MIB: i64 = 32 * 1024;
 
-/// One resource: as advertised, as pods can count on it, and at its most.
+/// The prediction for one resource. The fields mean what the three resource lists of [`Machine`] do.
 struct Amounts {
     capacity: i64,
     allocatable: i64,
@@ -38,23 +39,29 @@ impl Amounts {
     }
 }
 
-/// Of `template`, only the labels and the declared resources are read.
+/// Predicts the node that an instance of this type will register as, with a weight of 1.
+///
+/// Only the labels and the declared resources of `template` are read. They win over what would be predicted.
 pub fn predict(instance_type: String, hardware: &InstanceType, setup: &Setup, template: &GroupTemplate) -> Machine {
     let os = operating_system(setup.os, template);
     let pods = pods(hardware, setup, os);
     // Amazon Linux reserves memory for as many pods as the network allows, whatever the kubelet's limit.
-    let reserved_for = network_pods(hardware, os).filter(|_| os == Os::Linux).unwrap_or(pods.allocatable);
+    let reserved_for_pods = match network_pods(hardware, os) {
+        Some(network_limit) if os == Os::Linux => network_limit,
+        _ => pods.allocatable,
+    };
     let mut resources = vec![
         ("cpu", cpu(setup.vcpus.unwrap_or(hardware.vcpus).min(hardware.vcpus))),
-        ("memory", memory(hardware, reserved_for, huge_pages(&template.declared_resources))),
+        ("memory", memory(hardware, reserved_for_pods, huge_pages(&template.declared_resources))),
         ("ephemeral-storage", storage(hardware, setup, os)),
         ("pods", pods),
     ];
     resources.extend(devices(hardware, setup, os).map(|(name, count)| (name, Amounts::exactly(count.into()))));
-    resources.extend(template.declared_resources.iter().map(|(name, n)| (name.as_str(), Amounts::exactly(*n))));
+    resources
+        .extend(template.declared_resources.iter().map(|(name, amount)| (name.as_str(), Amounts::exactly(*amount))));
     let list = |pick: fn(&Amounts) -> i64| {
         let mut list = ResourceList::new();
-        // In order, so that a declared amount replaces a predicted one.
+        // The declared amounts come last, so that they replace the predicted ones.
         list.extend(resources.iter().map(|(name, amounts)| ((*name).to_owned(), pick(amounts).max(0))));
         list
     };
@@ -63,7 +70,7 @@ pub fn predict(instance_type: String, hardware: &InstanceType, setup: &Setup, te
     let os = if os == Os::Windows { "windows" } else { "linux" };
     Machine {
         weight: 1,
-        labels: owned([
+        labels: label_map([
             (ARCH, arch),
             ("beta.kubernetes.io/arch", arch),
             (OS, os),
@@ -79,9 +86,10 @@ pub fn predict(instance_type: String, hardware: &InstanceType, setup: &Setup, te
     }
 }
 
-/// The allocatable memory that a node of this prediction most often has: from its `allocatable` up to its ceiling.
+/// Returns the allocatable memory that a node of this prediction most often has. It lies between the machine's
+/// `allocatable` and its ceiling.
 ///
-/// A pod that needs more than is promised, and no more than this, is worth one node to find out.
+/// A pod that needs more than `allocatable`, and no more than this, is worth a speculative scale-up of one node.
 pub fn likely_memory(machine: &Machine) -> i64 {
     let amount = |list: &ResourceList, name: &str| list.get(name).copied().unwrap_or(0);
     // Most Nitro types show the kernel all but 150 MiB and 3.2% of their memory.
@@ -92,6 +100,7 @@ pub fn likely_memory(machine: &Machine) -> i64 {
     likely.min(amount(&machine.allocatable_ceiling, "memory")).max(amount(&machine.allocatable, "memory"))
 }
 
+/// The template's OS label wins over what was detected, but cannot tell Bottlerocket from other Linux.
 fn operating_system(detected: Option<Os>, template: &GroupTemplate) -> Os {
     match template.labels.get(OS).map(String::as_str) {
         Some("windows") => Os::Windows,
@@ -101,7 +110,8 @@ fn operating_system(detected: Option<Os>, template: &GroupTemplate) -> Os {
 }
 
 fn cpu(vcpus: u32) -> Amounts {
-    // In tenths of a millicore: 6% of the first core, 1% of the second, 0.5% of the next two, 0.25% of the rest.
+    // The kubelet reserves 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
+    // `reserved` is in tenths of a millicore.
     let vcpus = i64::from(vcpus);
     let reserved = 600 + 100 * (vcpus - 1).clamp(0, 1) + 50 * (vcpus - 2).clamp(0, 2) + 25 * (vcpus - 4).max(0);
     let allocatable = (vcpus * 10_000 - reserved) / 10;
@@ -114,7 +124,8 @@ fn memory(hardware: &InstanceType, pods: i64, huge_pages: i64) -> Amounts {
     // rest from 1.5% on bare metal to 5%.
     let first = advertised.min(FIRST_MIB);
     let rest = advertised - first;
-    let least_visible = ((first - if hardware.arm { 64 } else { 0 }) * 925 + rest * 950) / 1000;
+    let firmware = if hardware.arm { 64 } else { 0 };
+    let least_visible = ((first - firmware) * 925 + rest * 950) / 1000;
     let most_visible = (first * 965 + rest * 985) / 1000;
     let for_pods = |mib: i64| ((mib - EVICTION_MIB) * MIB).saturating_sub(huge_pages);
     Amounts {
@@ -134,7 +145,7 @@ fn huge_pages(resources: &ResourceList) -> i64 {
     sizes.fold(0, |sum, (_, bytes)| sum.saturating_add(*bytes))
 }
 
-/// How many pods the VPC CNI can give an address, with the two that use the host's.
+/// Returns how many pods the VPC CNI can give an address, plus the two that use the host's network.
 fn network_pods(hardware: &InstanceType, os: Os) -> Option<i64> {
     let per_interface = i64::from(hardware.addresses_per_interface.checked_sub(1)?);
     let pods = match os {
@@ -166,7 +177,11 @@ fn storage(hardware: &InstanceType, setup: &Setup, os: Os) -> Amounts {
     let capacity = known.unwrap_or(if os == Os::Windows { 50 * GIB } else { 20 * GIB });
     // User data may mount any of the volumes for the kubelet.
     let largest = setup.volumes.iter().filter_map(bytes).max().unwrap_or(0);
-    Amounts { capacity, allocatable: capacity - capacity / 10 - GIB, ceiling: known.unwrap_or(ANY_DISK).max(largest) }
+    Amounts {
+        capacity,
+        allocatable: capacity - capacity / 10 - GIB,
+        ceiling: known.unwrap_or(MAX_DISK_BYTES).max(largest),
+    }
 }
 
 /// The size of the volume that holds pods' storage: the root, but on Bottlerocket the data volume.
@@ -176,7 +191,8 @@ fn kubelet_volume(setup: &Setup, os: Os) -> Option<i64> {
         (_, Some(root)) => &[root.trim_start_matches("/dev/")],
         (_, None) => &["xvda", "sda1"],
     };
-    let size_in = |volumes: &[Volume]| volumes.iter().filter(|one| devices.contains(&&*one.device)).find_map(bytes);
+    let size_in =
+        |volumes: &[Volume]| volumes.iter().filter(|volume| devices.contains(&volume.device.as_str())).find_map(bytes);
     let managed = setup.managed_disk_gib.map(|gib| i64::from(gib) * GIB);
     size_in(setup.volumes).or(managed).or(size_in(setup.image_volumes))
 }
@@ -230,9 +246,9 @@ mod tests {
 
     /// The real figure is from <https://github.com/aws/karpenter-provider-aws/issues/6611>.
     #[test]
-    fn a_large_type_is_promised_nearly_what_it_really_has() {
-        let ([promised, likely, ceiling], real) = (memories(&machine("i4i.32xlarge", &[])), 1_007_423 * MIB);
-        assert!((real / 100 * 97..=real).contains(&promised), "{promised}");
+    fn a_large_type_is_predicted_nearly_what_it_really_has() {
+        let ([predicted, likely, ceiling], real) = (memories(&machine("i4i.32xlarge", &[])), 1_007_423 * MIB);
+        assert!((real / 100 * 97..=real).contains(&predicted), "{predicted}");
         assert!(likely.abs_diff(real) < real as u64 / 100 && real < ceiling, "{likely} {ceiling}");
     }
 

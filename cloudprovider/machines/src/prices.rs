@@ -1,4 +1,4 @@
-//! The prices to go by where AWS cannot be asked.
+//! The built-in prices, which apply where AWS cannot be asked.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ static ROWS: LazyLock<Vec<(&str, f64)>> = LazyLock::new(|| {
     rows.filter_map(|(name, price)| Some((name, price.parse().ok()?))).collect()
 });
 
-/// US dollars an hour, for Linux on demand in us-east-1.
+/// Returns the built-in price in US dollars an hour, for Linux on demand in us-east-1.
 pub fn list_price(instance_type: &str) -> Option<f64> {
     ROWS.binary_search_by_key(&instance_type, |(name, _)| name).ok().map(|row| ROWS[row].1)
 }

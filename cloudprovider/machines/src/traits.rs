@@ -1,12 +1,14 @@
-//! An instance type in the labels that Karpenter gives it. No node carries them: they serve overlays alone.
+//! Describes an instance type with the labels that Karpenter gives it. No node carries them: they exist so that
+//! overlays can select types by them.
 
 use tideline_cloudprovider::Machine;
 
 use crate::InstanceType;
 
+/// The start of the key of every label that [`traits`] returns.
 pub const TRAIT_PREFIX: &str = "karpenter.k8s.aws/instance-";
 
-/// Each follows [`TRAIT_PREFIX`]. Karpenter's others, such as bandwidths, are not known.
+/// The label names that can follow [`TRAIT_PREFIX`]. Karpenter's other labels, such as bandwidths, are not known.
 pub const TRAITS: [&str; 16] = [
     "category",
     "generation",
@@ -26,7 +28,7 @@ pub const TRAITS: [&str; 16] = [
     "accelerator-name",
 ];
 
-/// Families, and what their devices are called.
+/// The name of the GPU or accelerator in each instance family that has one.
 const DEVICES: [(&[&str], &str); 17] = [
     (&["g4dn"], "t4"),
     (&["g4ad"], "radeon-pro-v520"),
@@ -47,30 +49,20 @@ const DEVICES: [(&[&str], &str); 17] = [
     (&["trn2"], "trainium2"),
 ];
 
-/// The labels that have a value for this type.
+/// Returns the labels, as keys and values, that have a value for this machine's type.
 pub fn traits(machine: &Machine) -> impl Iterator<Item = (String, String)> {
-    let (family, size) = machine.instance_type.split_once('.').unwrap_or((&machine.instance_type, ""));
-    let (category, rest) = family.split_at(family.find(|c: char| !c.is_ascii_lowercase()).unwrap_or(family.len()));
-    let rest = rest.trim_start_matches('-');
-    let (generation, options) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+    let NameParts { family, size, category, generation, options } = NameParts::of(&machine.instance_type);
     let hardware = InstanceType::built_in(&machine.instance_type);
     let stated = |resource: &str| machine.capacity.get(resource).copied().unwrap_or(0);
-    let (vcpus, memory_mib) =
-        hardware.map_or((stated("cpu") / 1000, stated("memory") >> 20), |it| (it.vcpus.into(), it.memory_mib.into()));
+    let vcpus = hardware.map_or(stated("cpu") / 1000, |hardware| hardware.vcpus.into());
+    let memory_mib = hardware.map_or(stated("memory") >> 20, |hardware| hardware.memory_mib.into());
     let hardware = hardware.unwrap_or_default();
-    let arm = machine.labels.get(crate::ARCH).is_some_and(|arch| arch == "arm64");
-    let amd = options.starts_with('a') || ["g5", "g6", "gr6", "p5", "inf2"].iter().any(|it| family.starts_with(it));
     let gpus = [("nvidia", hardware.nvidia_gpus), ("amd", hardware.amd_gpus), ("habana", hardware.gaudis)];
     let (gpu_maker, gpus) = gpus.into_iter().find(|(_, count)| *count > 0).unwrap_or(("", 0));
     let device = DEVICES.iter().find(|(families, _)| families.contains(&family)).map_or("", |(_, name)| name);
 
     let number = |value: i64| if value > 0 { value.to_string() } else { String::new() };
     let only_with = |count: u32, text: &str| if count > 0 { text.to_owned() } else { String::new() };
-    let cpu_maker = match () {
-        () if arm => "aws",
-        () if amd && family != "p5en" => "amd",
-        () => "intel",
-    };
     let values: [String; TRAITS.len()] = [
         category.into(),
         generation.into(),
@@ -78,7 +70,7 @@ pub fn traits(machine: &Machine) -> impl Iterator<Item = (String, String)> {
         size.into(),
         number(vcpus),
         number(memory_mib),
-        cpu_maker.into(),
+        cpu_manufacturer(machine, family, options).into(),
         family.ends_with("-flex").to_string(),
         "default".into(),
         number(hardware.instance_store_gb.into()),
@@ -91,6 +83,44 @@ pub fn traits(machine: &Machine) -> impl Iterator<Item = (String, String)> {
     ];
     let known = TRAITS.into_iter().zip(values).filter(|(_, value)| !value.is_empty());
     known.map(|(name, value)| (format!("{TRAIT_PREFIX}{name}"), value))
+}
+
+/// The parts of an instance type's name. The examples are for `m6a.large`.
+struct NameParts<'a> {
+    /// `m6a`
+    family: &'a str,
+    /// `large`
+    size: &'a str,
+    /// `m`
+    category: &'a str,
+    /// `6`
+    generation: &'a str,
+    /// `a`
+    options: &'a str,
+}
+
+impl<'a> NameParts<'a> {
+    fn of(name: &'a str) -> Self {
+        let (family, size) = name.split_once('.').unwrap_or((name, ""));
+        let (category, rest) = family.split_at(family.find(|c: char| !c.is_ascii_lowercase()).unwrap_or(family.len()));
+        let rest = rest.trim_start_matches('-');
+        let (generation, options) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+        Self { family, size, category, generation, options }
+    }
+}
+
+fn cpu_manufacturer(machine: &Machine, family: &str, options: &str) -> &'static str {
+    let is_arm = machine.labels.get(crate::ARCH).is_some_and(|arch| arch == "arm64");
+    // These accelerated families have AMD CPUs, although their names do not say so.
+    let is_amd_family = ["g5", "g6", "gr6", "p5", "inf2"].iter().any(|prefix| family.starts_with(prefix));
+    let is_amd = (options.starts_with('a') || is_amd_family) && family != "p5en";
+    if is_arm {
+        "aws"
+    } else if is_amd {
+        "amd"
+    } else {
+        "intel"
+    }
 }
 
 #[cfg(test)]

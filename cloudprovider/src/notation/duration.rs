@@ -1,3 +1,5 @@
+//! Durations in Go's syntax, which Cluster Autoscaler's flags and tags use.
+
 use std::time::Duration;
 
 use super::{Decimal, NotationError, power_of_ten, split_sign};
@@ -14,7 +16,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, NotationError> {
     let mut nanos = 0u128;
     loop {
         let (number, tail) = Decimal::split(rest).ok_or_else(invalid)?;
-        let (unit, tail) = tail.split_at(tail.find(|c: char| c.is_ascii_digit() || c == '.').unwrap_or(tail.len()));
+        let unit_end = tail.find(|c: char| c.is_ascii_digit() || c == '.').unwrap_or(tail.len());
+        let (unit, tail) = tail.split_at(unit_end);
         let part = number.digits * unit_nanos(unit).ok_or_else(invalid)?;
         nanos = nanos.saturating_add(part.saturating_mul(power_of_ten(-number.scale)) / power_of_ten(number.scale));
         rest = tail;
@@ -46,7 +49,8 @@ pub fn format_duration(duration: Duration) -> String {
         format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
     };
     let nanos = duration.as_nanos();
-    let (minutes, seconds) = (duration.as_secs() / 60, in_unit(nanos % (60 * SECOND), 9, "s"));
+    let minutes = duration.as_secs() / 60;
+    let seconds = in_unit(nanos % (60 * SECOND), 9, "s");
     match nanos {
         1..1_000 => format!("{nanos}ns"),
         1_000..1_000_000 => in_unit(nanos, 3, "µs"),

@@ -29,11 +29,18 @@ pub fn parse_bool(text: &str) -> Result<bool, NotationError> {
     }
 }
 
-/// Reads a headroom such as `30%` as a share. All of a node can never be free, and a slip there would buy without end.
+/// Reads a headroom such as `30%` as a share, such as 0.3.
+///
+/// It rejects more than 90%: all of a node can never be free, so a mistake here would add nodes without end.
 pub fn parse_headroom(text: &str) -> Result<f64, NotationError> {
-    let percent = text.strip_suffix('%').and_then(|number| number.parse::<f64>().ok());
-    let percent = percent.or((text == "0").then_some(0.0)).filter(|percent| (0.0..=90.0).contains(percent));
-    percent.map(|percent| percent / 100.0).ok_or_else(|| NotationError::new(text, "a percentage from 0% to 90%"))
+    let percent = match text {
+        "0" => Some(0.0),
+        _ => text.strip_suffix('%').and_then(|number| number.parse::<f64>().ok()),
+    };
+    match percent {
+        Some(percent) if (0.0..=90.0).contains(&percent) => Ok(percent / 100.0),
+        _ => Err(NotationError::new(text, "a percentage from 0% to 90%")),
+    }
 }
 
 /// A decimal number without sign or exponent: `digits` × 10^-`scale`.
@@ -66,6 +73,7 @@ impl Decimal {
     }
 }
 
+/// Returns whether `text` is negative, and the text after its sign.
 fn split_sign(text: &str) -> (bool, &str) {
     match text.strip_prefix('-') {
         Some(rest) => (true, rest),
@@ -73,7 +81,7 @@ fn split_sign(text: &str) -> (bool, &str) {
     }
 }
 
-/// 10^`exponent`, saturating.
+/// Returns 10^`exponent`, saturating. A negative exponent gives 1.
 fn power_of_ten(exponent: i64) -> u128 {
     10u128.saturating_pow(exponent.clamp(0, 64) as u32)
 }

@@ -1,27 +1,29 @@
+//! Kubernetes resource quantities, such as `500m` and `1.5Gi`.
+
 use std::ops::Add;
 use std::str::FromStr;
 
 use super::{Decimal, NotationError, power_of_ten, split_sign};
 
 const NANOS: i128 = 1_000_000_000;
-const LARGEST: u128 = i64::MAX as u128 * NANOS as u128;
+const MAX_NANOS: u128 = i64::MAX as u128 * NANOS as u128;
 
 /// A Kubernetes quantity, exact to a billionth, so that a sum is rounded only once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(i128);
 
 impl Quantity {
-    /// Whole units, rounded up.
+    /// Returns the amount in whole units, rounded up.
     pub fn units(self) -> i64 {
         self.rounded_up_to(NANOS)
     }
 
-    /// Thousandths, rounded up.
+    /// Returns the amount in thousandths, rounded up.
     pub fn millis(self) -> i64 {
         self.rounded_up_to(NANOS / 1000)
     }
 
-    /// The amount as the scheduler counts this resource: `cpu` in millicores, everything else in whole units.
+    /// Returns the amount as the scheduler counts this resource: `cpu` in millicores, everything else in whole units.
     pub fn amount_of(self, resource: &str) -> i64 {
         if resource == "cpu" { self.millis() } else { self.units() }
     }
@@ -49,7 +51,9 @@ impl FromStr for Quantity {
         let (bits, exponent) = multiplier(suffix).ok_or_else(invalid)?;
         let digits = (number.digits + u128::from(number.inexact)) << bits;
         let shift = i64::from(exponent) + 9 - number.scale;
-        let nanos = digits.saturating_mul(power_of_ten(shift)).div_ceil(power_of_ten(-shift)).min(LARGEST) as i128;
+        // At most one of the two powers is above 1, depending on the sign of `shift`.
+        let nanos = digits.saturating_mul(power_of_ten(shift)).div_ceil(power_of_ten(-shift));
+        let nanos = nanos.min(MAX_NANOS) as i128;
         Ok(Self(if negative { -nanos } else { nanos }))
     }
 }

@@ -16,26 +16,39 @@ pub struct Priorities {
     highest_first: Vec<(i64, Regex)>,
 }
 
+/// Why the priority ConfigMap cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PrioritiesError {
+    /// The ConfigMap lacks the `priorities` key.
     #[error("the ConfigMap has no priorities key")]
     MissingKey,
+    /// The value holds no YAML document.
     #[error("the priorities key is empty")]
     Empty,
+    /// The value is not YAML of the expected form. The text is the parser's message.
     #[error("priorities must map whole numbers to lists of patterns, as in `10: [\".*\"]`: {0}")]
     Yaml(String),
+    /// A pattern is not a valid regular expression.
     #[error("{pattern:?} under priority {priority} is not a regular expression: {cause}")]
-    Pattern { priority: i64, pattern: String, cause: String },
+    Pattern {
+        /// The priority under which the pattern is listed.
+        priority: i64,
+        /// The pattern as it was written.
+        pattern: String,
+        /// What is wrong with the pattern, in one line.
+        cause: String,
+    },
 }
 
-/// A priority may have no list, and an item of a list no text.
+/// The parsed YAML. A priority may have no list, and an item of a list may have no text.
 type Document = BTreeMap<Rank, Option<Vec<Option<String>>>>;
 
 impl Priorities {
     /// Reads the value of the `priorities` key; `None` stands for a ConfigMap without that key.
     pub fn parse(text: Option<&str>) -> Result<Self, PrioritiesError> {
-        // As Go's YAML reader does: the last of two equal keys counts, 010 is octal, and only one document is read.
+        // These options match Go's YAML reader: the last of two equal keys counts, and 010 is octal. Like Go, the code
+        // below uses only the first document.
         let options = serde_saphyr::options! {
             duplicate_keys: DuplicateKeyPolicy::PassThrough,
             legacy_octal_numbers: true,
@@ -58,7 +71,7 @@ impl Priorities {
         Ok(Self { highest_first })
     }
 
-    /// The highest priority with a pattern that occurs anywhere in the group's name.
+    /// Returns the highest priority that has a pattern which matches anywhere in the group's name.
     pub fn of(&self, group: &str) -> Option<i64> {
         self.highest_first.iter().find(|(_, pattern)| pattern.is_match(group)).map(|(priority, _)| *priority)
     }

@@ -1,11 +1,11 @@
 //! Compiles a pattern in Go's RE2 syntax, by rewriting the parts that the `regex` crate reads differently.
 //!
-//! In RE2 a brace that starts no repetition is a letter, `\Q…\E` quotes, `\<` is no word boundary, `\d`, `\s`, `\w`
+//! In RE2 a brace that starts no repetition is a literal, `\Q…\E` quotes, `\<` is no word boundary, `\d`, `\s`, `\w`
 //! and `\b` know only ASCII, and a class has neither nesting nor set operators.
 
 use regex::{Regex, RegexBuilder};
 
-/// On failure, says why in one line.
+/// Compiles an RE2 pattern. The error says in one line what is wrong with it.
 pub(super) fn compile(pattern: &str) -> Result<Regex, String> {
     let rewritten = Rewriter { rest: pattern, output: String::new() }.pattern();
     RegexBuilder::new(&rewritten).octal(true).build().map_err(|error| {
@@ -14,6 +14,7 @@ pub(super) fn compile(pattern: &str) -> Result<Regex, String> {
     })
 }
 
+/// Reads an RE2 pattern from `rest`, and writes the same pattern for the `regex` crate to `output`.
 struct Rewriter<'a> {
     rest: &'a str,
     output: String,
@@ -37,13 +38,14 @@ impl Rewriter<'_> {
         self.output
     }
 
+    /// Rewrites the literal text that follows `\Q`.
     fn quotation(&mut self) {
         let (quoted, rest) = self.rest.split_once(r"\E").unwrap_or((self.rest, ""));
         self.output.push_str(&regex::escape(quoted));
         self.rest = rest;
     }
 
-    /// After a backslash.
+    /// Rewrites what follows a backslash.
     fn escape(&mut self) {
         match self.next() {
             Some('d') => self.output.push_str("[[:digit:]]"),
@@ -68,7 +70,8 @@ impl Rewriter<'_> {
         }
     }
 
-    /// After an opening bracket. An unclosed class is left for the compiler to report.
+    /// Rewrites the character class that follows an opening bracket. An unclosed class is left for the compiler to
+    /// report.
     fn class(&mut self) {
         let opening = if self.skip("^") { "[^" } else { "[" };
         self.output.push_str(opening);
@@ -98,7 +101,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// After an opening brace: whether `2}`, `2,}` or `2,5}` follows.
+    /// Whether `2}`, `2,}` or `2,5}` follows the opening brace that was just read.
     fn at_repetition(&self) -> bool {
         let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
         self.rest.split_once('}').is_some_and(|(bounds, _)| {
@@ -112,7 +115,7 @@ impl Rewriter<'_> {
     }
 
     fn copy_through(&mut self, end: &str) {
-        let (copied, rest) = self.rest.split_at(self.rest.find(end).map_or(self.rest.len(), |at| at + end.len()));
+        let (copied, rest) = self.rest.split_at(self.rest.find(end).map_or(self.rest.len(), |start| start + end.len()));
         self.output.push_str(copied);
         self.rest = rest;
     }
@@ -123,8 +126,11 @@ impl Rewriter<'_> {
         Some(letter)
     }
 
+    /// Moves past `prefix` if it comes next, and returns whether it did.
     fn skip(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).inspect(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(prefix) else { return false };
+        self.rest = rest;
+        true
     }
 }
 

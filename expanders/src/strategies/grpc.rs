@@ -1,7 +1,10 @@
+//! The `grpc` expander.
+
 use super::{Shortlist, Strategy};
 use crate::Context;
 
-/// A place in the chain for a server's say. The call is the caller's to make: see [`crate::Chain::choose_with`].
+/// Marks where in the chain an external expander is asked. The caller makes the call: see
+/// [`crate::Chain::choose_with`].
 pub(super) struct Grpc;
 
 impl Strategy for Grpc {

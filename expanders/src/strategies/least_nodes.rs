@@ -1,3 +1,5 @@
+//! The `least-nodes` expander.
+
 use super::{Shortlist, Strategy, keep_lowest};
 use crate::Context;
 

@@ -1,3 +1,5 @@
+//! The `least-waste` expander.
+
 use super::{Shortlist, Strategy, keep_lowest};
 use crate::{Candidate, Context};
 
@@ -20,7 +22,7 @@ impl Strategy for LeastWaste {
 }
 
 fn idle_share(nodes: u32, per_node: i64, requested: i64) -> f64 {
-    let bought = f64::from(nodes) * per_node as f64;
+    let added = f64::from(nodes) * per_node as f64;
     // A template that lacks the resource must not look like a perfect fit.
-    if bought > 0.0 { (bought - requested as f64) / bought } else { 1.0 }
+    if added > 0.0 { (added - requested as f64) / added } else { 1.0 }
 }

@@ -1,4 +1,4 @@
-//! One file per strategy. To add one, implement [`Strategy`] and list it in [`ALL`].
+//! The strategies, one in each file. To add one, implement [`Strategy`] and list it in [`ALL`].
 
 mod grpc;
 mod least_nodes;
@@ -12,6 +12,7 @@ pub(crate) use random::Random;
 
 use crate::{Candidate, Context};
 
+/// Every strategy that `--expander` can name.
 pub(crate) const ALL: &[&dyn Strategy] = &[
     &least_waste::LeastWaste,
     &least_nodes::LeastNodes,
@@ -22,25 +23,28 @@ pub(crate) const ALL: &[&dyn Strategy] = &[
     &grpc::Grpc,
 ];
 
-/// The candidates still in the running, each with its index in the caller's list.
+/// The candidates that remain, each with its index in the caller's list.
 pub(crate) type Shortlist<'a> = Vec<(usize, &'a Candidate<'a>)>;
 
+/// One expander: a rule that narrows down the candidates.
 pub(crate) trait Strategy: Sync {
-    /// What `--expander` calls it.
+    /// Returns the name that selects this strategy in `--expander`.
     fn name(&self) -> &'static str;
 
     /// Drops all but the best candidates. It is given at least one, and keeps at least one.
     fn narrow(&self, shortlist: &mut Shortlist, context: &mut Context);
 
+    /// Whether the strategy reads [`Context::priorities`].
     fn uses_priorities(&self) -> bool {
         false
     }
 
+    /// Whether the strategy reads [`Candidate::node_price`].
     fn uses_prices(&self) -> bool {
         false
     }
 
-    /// Whether the caller narrows the choice in its place.
+    /// Whether the caller narrows the candidates on this strategy's behalf, by asking an external expander.
     fn is_external(&self) -> bool {
         false
     }

@@ -1,3 +1,5 @@
+//! The `most-pods` expander.
+
 use std::cmp::Reverse;
 
 use super::{Shortlist, Strategy, keep_lowest};

@@ -1,3 +1,5 @@
+//! The `price` expander.
+
 use super::{Shortlist, Strategy, keep_lowest};
 use crate::{Candidate, Context};
 
@@ -14,7 +16,7 @@ impl Strategy for Price {
         keep_lowest(shortlist, |&Candidate { nodes, pods, requested, node_price, .. }| {
             // Pods that request nothing still count for something.
             let work = requested.work() + f64::from(pods.max(1)) / 1000.0;
-            // In single precision, so that rounding does not split a tie.
+            // The score is in single precision, so that rounding errors do not break a tie.
             node_price.map_or(f32::INFINITY, |price| (price * f64::from(nodes) / work) as f32)
         });
     }

@@ -1,10 +1,12 @@
+//! The `priority` expander.
+
 use std::cmp::Reverse;
 
 use super::{Shortlist, Strategy, keep_lowest};
 use crate::{Context, Remark};
 
-/// Prefers the groups that the priority ConfigMap ranks highest. Where it gives no answer, all stay: a mistake in it
-/// must not leave pods pending.
+/// Prefers the groups that the priority ConfigMap ranks highest. If it ranks none of them, every candidate stays,
+/// because a mistake in the ConfigMap must not leave pods pending.
 pub(super) struct Priority;
 
 impl Strategy for Priority {

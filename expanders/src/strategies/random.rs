@@ -1,3 +1,5 @@
+//! The `random` expander, which also breaks the ties that any chain leaves.
+
 use rand::RngExt;
 
 use super::{Shortlist, Strategy};
