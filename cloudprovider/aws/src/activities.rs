@@ -12,7 +12,8 @@ use crate::present;
 /// The launches of one scale-up start moments apart, so one of them succeeding says nothing about the rest.
 const SAME_ATTEMPT_SECONDS: f64 = 5.0;
 
-/// Lower-case fragments of AWS's messages. The first cause that matches wins, so the vaguest comes last.
+/// Lower-case fragments of AWS's status messages, by the cause that they point to. The first cause that matches wins,
+/// so the vaguest comes last.
 const SIGNS: &[(FailureCause, &[&str])] = &[
     (FailureCause::SubnetAddresses, &["insufficientfreeaddresses", "free addresses", "free ip addresses"]),
     (
@@ -54,13 +55,14 @@ const SIGNS: &[(FailureCause, &[&str])] = &[
     ),
 ];
 
-/// The latest failed launch, unless a clearly later one has got under way. `now` is by AWS's clock.
+/// Returns the latest failed launch, unless a clearly later launch has got under way. `now` is by AWS's clock.
 pub(crate) fn standing_failure(activities: &[Activity], now: DateTime) -> Option<FailedLaunches> {
-    let (failures, others): (Vec<_>, Vec<_>) = activities.iter().filter(|a| is_launch(a)).partition(|a| failed(a));
+    let launches = activities.iter().filter(|activity| is_launch(activity));
+    let (failures, others): (Vec<_>, Vec<_>) = launches.partition(|launch| failed(launch));
     // AWS lists the newest first, and `max_by` keeps the last of equals.
     let failure = failures.iter().rev().max_by(|a, b| ended(a).total_cmp(&ended(b)))?;
-    if others.into_iter().any(|launch| is_under_way(launch) && started(launch) > ended(failure) + SAME_ATTEMPT_SECONDS)
-    {
+    let attempt_end = ended(failure) + SAME_ATTEMPT_SECONDS;
+    if others.into_iter().any(|launch| is_under_way(launch) && started(launch) > attempt_end) {
         return None;
     }
     let message = present(failure.status_message()).or(present(failure.description())).unwrap_or("the launch failed");
@@ -81,7 +83,7 @@ pub(crate) fn standing_failure(activities: &[Activity], now: DateTime) -> Option
     Some(failed_launches)
 }
 
-/// An activity's `Details` is JSON inside a string.
+/// Reads the zone from the activity's `Details`, which is JSON inside a string.
 fn zone(activity: &Activity) -> Option<String> {
     let details: serde_json::Value = serde_json::from_str(activity.details()?).ok()?;
     present(details["Availability Zone"].as_str()).map(str::to_owned)
@@ -92,14 +94,14 @@ fn is_under_way(launch: &Activity) -> bool {
     launch.status_code().is_some_and(|status| ScalingActivityStatusCode::values().contains(&status.as_str()))
 }
 
-/// Filling a warm pool is no launch here: it neither delivers desired capacity nor fails to.
+/// Filling a warm pool does not count as a launch, because it has no bearing on the desired capacity.
 fn is_launch(activity: &Activity) -> bool {
     match present(activity.description()) {
         Some(description) => description.starts_with("Launching") && !description.contains("into warm pool"),
-        None => ![activity.status_message(), activity.cause()]
-            .into_iter()
-            .flatten()
-            .any(|text| text.contains("Terminating") || text.contains("taken out of service")),
+        None => {
+            let mut texts = [activity.status_message(), activity.cause()].into_iter().flatten();
+            !texts.any(|text| text.contains("Terminating") || text.contains("taken out of service"))
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-//! Remembers AWS's answers to one kind of question, and fetches them in the background.
+//! Caches the things that groups refer to, such as launch templates and images, and fetches them in the background.
 //!
-//! Asking never blocks. A question that is new or due is queued, [`Cache::fetch_queued`] sends the queue in batches,
-//! and the last good answer is served meanwhile, and through any failure.
+//! A [`Question`] is the key of a cache entry, and its answer is the value. [`Cache::ask`] never blocks: it queues a
+//! question that is new or due for a refresh, and [`Cache::fetch_queued`] sends the queue in batches. The last good
+//! answer is served meanwhile, and through any failure.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
@@ -15,35 +16,40 @@ use tokio::time::Instant;
 use crate::api::{Api, may_pass};
 use crate::lock;
 
-/// For each kind of question, so that a service that hangs does not starve the others.
+/// Each cache has this limit to itself, so that a service that hangs does not starve the others.
 const CONCURRENT_FETCHES: usize = 8;
-/// Callers are told to do without a first answer once this long has been spent on fetching it, or has passed with
-/// the hopeful tries used up. Time alone is not enough: it also passes between reads, while nobody is trying.
+/// How long a lookup may stay [`Lookup::Pending`]. At first only the time spent on fetching counts, because time also
+/// passes between reads, while nothing is being tried. After [`MAX_AWAITED_TRIES`] failures, all the time since the
+/// question was first asked counts.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// After this many failures in a row, another try is not worth waiting for.
 const HOPEFUL_TRIES: u32 = 3;
+/// An entry that nobody has asked for in this long is dropped.
 const KEEP_UNUSED: Duration = Duration::from_mins(30);
 
+/// One thing to look up in AWS, such as an image by its id. Each type of question has a [`Cache`] of its own.
 pub(crate) trait Question: Clone + Eq + Hash + Send + Sync + 'static {
     type Answer: Send + Sync + 'static;
-    /// How many one call can answer.
+    /// How many questions one call to AWS can answer.
     const BATCH: usize = 1;
-    /// What is lost if the call is denied, to be logged once.
+    /// What is lost if the call is denied. It completes a warning that is logged once; `None` logs no warning.
     const IF_DENIED: Option<&str>;
-    /// The command whose output can answer it from a file.
+    /// The AWS command whose output, saved to a file, answers the question offline.
     const COMMAND: Option<&str> = None;
 
-    /// What is asked about, such as `image ami-1`.
+    /// Names what is asked about, such as `image ami-1`, for use in messages.
     fn subject(&self) -> String;
 
     /// How long an answer is served before it is fetched again.
     fn lifetime(&self) -> Duration;
 
-    /// Leaves out whatever does not exist.
+    /// Asks AWS about a batch of questions. The result leaves out those whose subject does not exist.
     fn fetch(api: &Api, batch: &[Self]) -> impl Future<Output = Result<Vec<(Self, Self::Answer)>, CloudError>> + Send;
 }
 
+/// What a cache knows about a question at this moment.
 pub(crate) enum Lookup<T> {
+    /// The latest good answer, which may be due for a refresh.
     Found(Arc<T>),
     /// An answer is expected soon.
     Pending,
@@ -57,7 +63,8 @@ impl<T> Lookup<T> {
     }
 }
 
-/// When a first answer was last asked for or received. Waiting is worthwhile only while that keeps happening.
+/// When a first answer was last requested or received, in any cache. A read of the groups waits for its lookups only
+/// while that keeps happening.
 #[derive(Clone, Default)]
 pub(crate) struct Progress(Arc<Mutex<Option<Instant>>>);
 
@@ -71,6 +78,7 @@ impl Progress {
     }
 }
 
+/// The answers to one type of question.
 pub(crate) struct Cache<Q: Question> {
     state: Arc<Mutex<State<Q>>>,
     fetches: Arc<Semaphore>,
@@ -81,7 +89,7 @@ struct State<Q: Question> {
     entries: HashMap<Q, Entry<Q::Answer>>,
     queue: Vec<Q>,
     denial_logged: bool,
-    /// Nothing is fetched, and what was not seeded counts as denied.
+    /// Nothing is fetched, and a question that [`Cache::seed`] has not answered counts as denied.
     offline: bool,
     /// The subjects that were asked about offline, and had not been seeded.
     unanswered: BTreeSet<String>,
@@ -90,9 +98,10 @@ struct State<Q: Question> {
 struct Entry<T> {
     answer: Option<Arc<T>>,
     error: Option<CloudError>,
+    /// How many fetches in a row have failed.
     failures: u32,
     fetch: Fetch,
-    /// On fetches that have ended.
+    /// The time spent on fetches that have ended.
     time_spent: Duration,
     first_asked: Instant,
     last_asked: Instant,
@@ -100,8 +109,9 @@ struct Entry<T> {
 
 #[derive(Clone, Copy)]
 enum Fetch {
+    /// The next fetch is due at this time.
     Due(Instant),
-    /// Queued or in flight.
+    /// A fetch has been queued or in flight since this time.
     Since(Instant),
 }
 
@@ -121,6 +131,7 @@ impl<Q: Question> Cache<Q> {
         }
     }
 
+    /// Returns what is known now, and queues a fetch if one is due.
     pub fn ask(&self, question: &Q) -> Lookup<Q::Answer> {
         let now = Instant::now();
         let State { entries, queue, offline, unanswered, .. } = &mut *lock(&self.state);
@@ -145,11 +156,12 @@ impl<Q: Question> Cache<Q> {
         lookup
     }
 
+    /// Stops all fetching, for reading groups from files.
     pub fn go_offline(&self) {
         lock(&self.state).offline = true;
     }
 
-    /// Adds one note for all that was asked offline in vain, if anything is lost by that.
+    /// Adds one note about all the questions that the files could not answer, if anything is lost by that.
     pub fn note_unanswered(&self, notes: &mut Vec<String>) {
         let unanswered = &lock(&self.state).unanswered;
         let (Some(first), Some(consequence)) = (unanswered.first(), Q::IF_DENIED) else { return };
@@ -158,18 +170,22 @@ impl<Q: Question> Cache<Q> {
         notes.push(format!("the files lack the {first}{more}, so {consequence}{fix}"));
     }
 
+    /// Stores an answer that came from a file.
     pub fn seed(&self, question: Q, answer: impl Into<Arc<Q::Answer>>) {
         let entry = Entry { answer: Some(answer.into()), ..Entry::new(Instant::now()) };
         lock(&self.state).entries.insert(question, entry);
     }
 
+    /// Spawns a background task for each batch of queued questions.
     pub fn fetch_queued(&self, api: &Arc<Api>) {
         let queue = std::mem::take(&mut lock(&self.state).queue);
         for batch in queue.chunks(Q::BATCH).map(<[Q]>::to_vec) {
-            let (api, state) = (Arc::clone(api), Arc::clone(&self.state));
-            let (fetches, progress) = (Arc::clone(&self.fetches), self.progress.clone());
+            let api = Arc::clone(api);
+            let state = Arc::clone(&self.state);
+            let fetches = Arc::clone(&self.fetches);
+            let progress = self.progress.clone();
             tokio::spawn(async move {
-                let _turn = fetches.acquire().await;
+                let _permit = fetches.acquire().await;
                 let outcome = Q::fetch(&api, &batch).await;
                 lock(&state).store(&batch, outcome, &progress);
             });
@@ -182,13 +198,15 @@ impl<Q: Question> Cache<Q> {
 }
 
 impl<Q: Question> State<Q> {
+    /// Records the outcome of a fetch, and schedules the next one.
     fn store(&mut self, batch: &[Q], outcome: Result<Vec<(Q, Q::Answer)>, CloudError>, progress: &Progress) {
         if let Err(error) = &outcome {
             self.log(error);
         }
         let mut outcome = outcome.map(HashMap::<_, _>::from_iter);
-        // Spreads out refreshes, but by batch, so that what was fetched together stays together.
-        let (now, jitter) = (Instant::now(), 1.0 + fastrand::f64() / 2.0);
+        let now = Instant::now();
+        // The jitter spreads out refreshes. A batch shares one value, so that it is refreshed as one batch again.
+        let jitter = 1.0 + fastrand::f64() / 2.0;
         for question in batch {
             let Some(entry) = self.entries.get_mut(question) else { continue };
             let missing = || CloudError::new(CloudErrorKind::NotFound, format!("AWS has no {}", question.subject()));
@@ -239,11 +257,11 @@ impl<T> Entry<T> {
 
     fn lookup(&self, question: &impl Question) -> Lookup<T> {
         let waited = if self.failures < HOPEFUL_TRIES { self.time_trying() } else { self.first_asked.elapsed() };
-        let patient = waited < PATIENCE;
+        let timed_out = waited >= PATIENCE;
         match (&self.answer, &self.error) {
             (Some(answer), _) => Lookup::Found(Arc::clone(answer)),
-            (None, Some(error)) if !patient || !may_pass(error.kind) => Lookup::Failed(error.clone()),
-            (None, None) if !patient => {
+            (None, Some(error)) if timed_out || !may_pass(error.kind) => Lookup::Failed(error.clone()),
+            (None, None) if timed_out => {
                 let message = format!("AWS has not answered about {}", question.subject());
                 Lookup::Failed(CloudError::new(CloudErrorKind::Uncertain, message))
             }
@@ -251,17 +269,20 @@ impl<T> Entry<T> {
         }
     }
 
-    /// After a failure, returns how long to wait before trying again.
+    /// Stores an answer or an error. For an error, returns how long to wait before trying again.
     fn record(&mut self, outcome: Result<T, CloudError>) -> Option<Duration> {
         match outcome {
             Ok(answer) => {
-                (self.answer, self.error, self.failures) = (Some(Arc::new(answer)), None, 0);
+                self.answer = Some(Arc::new(answer));
+                self.error = None;
+                self.failures = 0;
                 None
             }
             Err(error) => {
-                let (first, longest) = if may_pass(error.kind) { (1, 60) } else { (60, 300) };
-                let seconds = (first << self.failures.min(8)).min(longest);
-                (self.error, self.failures) = (Some(error), self.failures.saturating_add(1));
+                let (first_seconds, max_seconds) = if may_pass(error.kind) { (1, 60) } else { (60, 300) };
+                let seconds = (first_seconds << self.failures.min(8)).min(max_seconds);
+                self.error = Some(error);
+                self.failures = self.failures.saturating_add(1);
                 Some(Duration::from_secs(seconds))
             }
         }

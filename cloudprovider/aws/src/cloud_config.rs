@@ -13,11 +13,13 @@ use std::path::Path;
 
 const FIELDS: [&str; 6] = ["Service", "Region", "URL", "SigningRegion", "SigningMethod", "SigningName"];
 
+/// The endpoint overrides in a `--cloud-config` file.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct CloudConfig {
     by_service_and_region: BTreeMap<(String, String), ServiceOverride>,
 }
 
+/// Where to send the requests for one service in one region, and how to sign them.
 #[derive(Debug, PartialEq)]
 pub(crate) struct ServiceOverride {
     pub url: String,
@@ -52,8 +54,10 @@ impl CloudConfig {
             let mut required = |field| {
                 optional(field).ok_or_else(|| format!("[ServiceOverride {name:?}] has no {field}; add `{field} = ...`"))
             };
-            let (service, region) = (required("Service")?, required("Region")?);
-            let (url, signing_region) = (required("URL")?, required("SigningRegion")?);
+            let service = required("Service")?;
+            let region = required("Region")?;
+            let url = required("URL")?;
+            let signing_region = required("SigningRegion")?;
             let endpoint = ServiceOverride { url, signing_region, signing_name };
             if config.by_service_and_region.insert((service.clone(), region.clone()), endpoint).is_some() {
                 return Err(format!("{service} in {region} is overridden twice; remove [ServiceOverride {name:?}]"));
@@ -63,7 +67,7 @@ impl CloudConfig {
     }
 }
 
-/// The fields of each override, by its name. A section that is opened again carries on where it left off.
+/// Returns the fields of each override, by its name. Sections that have the same name are merged.
 fn override_sections(text: &str) -> Result<BTreeMap<String, Fields>, String> {
     let mut overrides = BTreeMap::<String, Fields>::new();
     let mut section = None;
@@ -116,13 +120,14 @@ fn parse_setting(line: &str) -> Result<(&'static str, String), String> {
 }
 
 fn without_comment(line: &str) -> &str {
-    let (mut quoted, mut escaped) = (false, false);
-    for (at, character) in line.char_indices() {
+    let mut quoted = false;
+    let mut escaped = false;
+    for (offset, character) in line.char_indices() {
         match character {
             _ if escaped => escaped = false,
             '\\' => escaped = true,
             '"' => quoted = !quoted,
-            ';' | '#' if !quoted => return &line[..at],
+            ';' | '#' if !quoted => return &line[..offset],
             _ => {}
         }
     }
@@ -130,7 +135,8 @@ fn without_comment(line: &str) -> &str {
 }
 
 fn unquote(text: &str) -> Result<String, String> {
-    let (mut plain, mut quoted) = (String::new(), false);
+    let mut plain = String::new();
+    let mut quoted = false;
     let mut characters = text.chars();
     while let Some(character) = characters.next() {
         match character {

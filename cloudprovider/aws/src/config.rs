@@ -1,3 +1,5 @@
+//! The settings from which an [`crate::AwsProvider`] is made.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,26 +9,29 @@ use std::time::Duration;
 pub struct AwsConfig {
     /// `--cloud-config`: an INI file of endpoint overrides.
     pub cloud_config: Option<PathBuf>,
-    /// `--nodes`. Of two entries for one name, the last holds.
+    /// `--nodes`: the groups to manage by name. If a name appears twice, the last entry wins.
     pub named_groups: Vec<NamedGroup>,
-    /// `--node-group-auto-discovery`: a group must have every key, with the value if one is given. Of two entries for
-    /// one key, the last holds.
+    /// `--node-group-auto-discovery`: a group must have every key, with the value if one is given. If a key appears
+    /// twice, the last entry wins.
     pub discovery_tags: Vec<(String, Option<String>)>,
     /// `--aws-use-static-instance-list`: take sizes from the built-in table, and never ask EC2 for them.
     pub static_instance_list: bool,
     /// `--interruption-queue`: an SQS queue's name or URL.
     pub interruption_queue: Option<String>,
+    /// Called after each request to AWS, to record metrics.
     pub on_call: Option<CallObserver>,
 }
 
-/// A group that is managed by name, within bounds of the operator's choosing.
+/// The name of the Auto Scaling group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedGroup {
+    /// The minimum size. It is clamped to the group's own bounds.
     pub name: String,
+    /// The maximum size. It is clamped to the group's own bounds.
     pub min: u32,
     pub max: u32,
 }
 
-/// Is told of each request: its `endpoint` and `status`, as `aws_request_duration_seconds` labels them, and how long
-/// it took.
+/// A callback that receives each request's `endpoint` and `status`, as `aws_request_duration_seconds` labels them, and
+/// how long the request took.
 pub type CallObserver = Arc<dyn Fn(&str, &str, Duration) + Send + Sync>;

@@ -1,4 +1,4 @@
-//! What a group says about the cluster that it belongs to, and about what AWS does to it unasked.
+//! Reads a group's [`GroupDetails`]: the cluster that it belongs to, and what AWS does to it of its own accord.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,8 @@ pub(crate) fn read(asg: &AutoScalingGroup, tags: &GroupTags) -> GroupDetails {
     details
 }
 
-/// The discovery tag `k8s.io/cluster-autoscaler/NAME` does not count: it is the one that gets copied between clusters.
+/// Returns the clusters that the group's tags name. The discovery tag `k8s.io/cluster-autoscaler/NAME` does not count,
+/// because it is the one that gets copied between clusters.
 fn clusters(asg: &AutoScalingGroup, tags: &GroupTags) -> BTreeSet<String> {
     // EKS writes its tag itself, so it outranks whatever was written beside it.
     if let Some(cluster) = &tags.eks_cluster {

@@ -1,5 +1,5 @@
-//! What a message on the interruption queue says: an EventBridge event, or a lifecycle hook's own notification, either
-//! of which may have come through SNS.
+//! Parses a message from the interruption queue. It is an EventBridge event or a lifecycle hook's own notification, and
+//! either may have come through SNS.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,19 +10,17 @@ use tideline_cloudprovider::{Interruption, InterruptionCause, LifecycleAction};
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 const STOPPING: [&str; 4] = ["stopping", "stopped", "shutting-down", "terminated"];
 
-/// Nothing for a message of another kind. Fails only if it is no JSON at all.
+/// Returns the interruptions that a message announces, which is none for a message of another kind. Fails only if the
+/// message is not JSON.
 pub(crate) fn read(body: &str, now: SystemTime) -> Result<Vec<Interruption>, serde_json::Error> {
     let mut event: Value = serde_json::from_str(body)?;
     let came_through_sns = event["Type"] == "Notification";
-    if let Some(inner) = event["Message"].as_str().filter(|_| came_through_sns) {
+    if came_through_sns && let Some(inner) = event["Message"].as_str() {
         event = serde_json::from_str(inner)?;
     }
     // A rule or a topic may pass on the action of any hook, and have other readers who are to complete it.
     let is_forwarded = came_through_sns || event.get("detail").is_some();
-    let sent = [&event["time"], &event["Time"]].into_iter().find_map(|time| {
-        SystemTime::try_from(DateTime::from_str(time.as_str()?, DateTimeFormat::DateTimeWithOffset).ok()?).ok()
-    });
-    let age = sent.and_then(|sent| now.duration_since(sent).ok()).unwrap_or(Duration::ZERO);
+    let age = sent_at(&event).and_then(|sent| now.duration_since(sent).ok()).unwrap_or(Duration::ZERO);
     let about = |instance: &Value, cause| Some(Interruption { instance: instance.as_str()?.to_owned(), cause, age });
 
     let detail = event.get("detail").unwrap_or(&event);
@@ -34,14 +32,13 @@ pub(crate) fn read(body: &str, now: SystemTime) -> Result<Vec<Interruption>, ser
             about(&detail["instance-id"], InterruptionCause::Stopping)
         }
         "AWS Health Event" if detail["service"] == "EC2" && detail["eventTypeCategory"] == "scheduledChange" => {
-            let entities = detail["affectedEntities"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter(|_| detail["statusCode"] != "closed");
-            return Ok(entities
-                .filter_map(|entity| about(&entity["entityValue"], InterruptionCause::Maintenance))
-                .collect());
+            if detail["statusCode"] == "closed" {
+                return Ok(Vec::new());
+            }
+            let entities = detail["affectedEntities"].as_array().into_iter().flatten();
+            let interruptions =
+                entities.filter_map(|entity| about(&entity["entityValue"], InterruptionCause::Maintenance));
+            return Ok(interruptions.collect());
         }
         _ if detail["LifecycleTransition"] == TERMINATING => {
             let cause = if is_forwarded { InterruptionCause::ForwardedLifecycle } else { InterruptionCause::Lifecycle };
@@ -50,6 +47,13 @@ pub(crate) fn read(body: &str, now: SystemTime) -> Result<Vec<Interruption>, ser
         _ => None,
     };
     Ok(Vec::from_iter(found))
+}
+
+/// EventBridge calls the field `time`, and a lifecycle hook calls it `Time`.
+fn sent_at(event: &Value) -> Option<SystemTime> {
+    [&event["time"], &event["Time"]].into_iter().find_map(|time| {
+        SystemTime::try_from(DateTime::from_str(time.as_str()?, DateTimeFormat::DateTimeWithOffset).ok()?).ok()
+    })
 }
 
 fn lifecycle_action(detail: &Value) -> Option<LifecycleAction> {
@@ -72,7 +76,7 @@ mod tests {
         read(&message.to_string(), now)
             .unwrap()
             .into_iter()
-            .map(|it| (it.instance, it.cause, it.age.as_secs()))
+            .map(|interruption| (interruption.instance, interruption.cause, interruption.age.as_secs()))
             .collect()
     }
 

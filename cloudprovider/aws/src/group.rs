@@ -1,4 +1,4 @@
-//! Reads an Auto Scaling group's own state: its bounds, its instances and what it will not do.
+//! Reads an Auto Scaling group's own state: its bounds, its instances and its suspended processes.
 
 use aws_sdk_autoscaling::types::{self as autoscaling, AutoScalingGroup, LaunchTemplateOverrides};
 use tideline_cloudprovider::{Instance, InstanceState, NodeGroup};
@@ -15,15 +15,17 @@ pub(crate) fn tags(asg: &AutoScalingGroup) -> impl Iterator<Item = (&str, &str)>
     asg.tags().iter().filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())))
 }
 
+/// Returns the overrides of the group's mixed instances policy, if it has one.
 pub(crate) fn overrides(asg: &AutoScalingGroup) -> &[LaunchTemplateOverrides] {
     asg.mixed_instances_policy().and_then(|policy| policy.launch_template()).map_or(&[], |mixed| mixed.overrides())
 }
 
+/// Parses a `WeightedCapacity`, which AWS sends as text.
 pub(crate) fn parse_weight(text: Option<&str>) -> Option<u32> {
     text?.parse().ok().filter(|weight| *weight > 0)
 }
 
-/// Names a field that AWS always sends and this group lacks. No default for one of them is safe to act on.
+/// Names a field that AWS always sends and this group lacks. None of these fields has a default that is safe to act on.
 pub(crate) fn missing_field(asg: &AutoScalingGroup) -> Option<&'static str> {
     let is_size = |size: Option<i32>| size.is_some_and(|size| size >= 0);
     let all_have = |field: fn(&autoscaling::Instance) -> Option<&str>| {
@@ -61,7 +63,7 @@ impl Unit {
         }
     }
 
-    /// `None` where the weight does not follow from the hardware.
+    /// Returns the capacity units that one instance counts for, or `None` if that does not follow from its hardware.
     pub fn weight(self, hardware: &InstanceType) -> Option<u32> {
         match self {
             Self::Instances => None,
@@ -71,7 +73,8 @@ impl Unit {
     }
 }
 
-/// The group without what comes from its tags and template, and whether a lookup that it needs is still expected.
+/// Reads the group, except for what comes from its tags and template. Also returns whether a lookup that the group
+/// needs is still pending.
 pub(crate) fn read(asg: &AutoScalingGroup, named: Option<&NamedGroup>, lookups: &Lookups) -> (NodeGroup, bool) {
     let mut group = NodeGroup {
         name: name(asg).to_owned(),
@@ -87,16 +90,19 @@ pub(crate) fn read(asg: &AutoScalingGroup, named: Option<&NamedGroup>, lookups: 
     let warm = warm_instances(asg, lookups);
     let pending = weights_pending || warm.is_none();
     let mut warm = warm.unwrap_or_default();
-    // The pool was read earlier than the group, so the group has the last word.
+    // The pool was read earlier than the group, so the group wins where both list an instance.
     warm.retain(|parked| group.instances.iter().all(|member| member.id != parked.id));
     group.instances.extend(warm);
     (group, pending)
 }
 
+/// Sets the group's bounds to those of `--nodes`, narrowed to the ones that AWS enforces.
 fn set_bounds(group: &mut NodeGroup, asg: &AutoScalingGroup, named: Option<&NamedGroup>) {
     let min = count(asg.min_size());
     let max = count(asg.max_size()).max(min);
-    (group.cloud_min, group.min, group.max) = (min, min, max);
+    group.cloud_min = min;
+    group.min = min;
+    group.max = max;
     let Some(named) = named else { return };
     group.min = named.min.clamp(min, max);
     group.max = named.max.clamp(group.min, max);
@@ -109,9 +115,10 @@ fn set_bounds(group: &mut NodeGroup, asg: &AutoScalingGroup, named: Option<&Name
     }
 }
 
-/// Returns whether the size of a member's type is still expected.
+/// Adds the group's instances. Returns whether the lookup of an instance's type is still pending.
 fn add_members(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Lookups) -> bool {
-    let (unit, mut pending) = (Unit::of(asg), false);
+    let unit = Unit::of(asg);
+    let mut pending = false;
     let terminates_unhealthy = !any_suspended(asg, &["ReplaceUnhealthy", "Terminate"]);
     for member in asg.instances() {
         let Some(id) = present(member.instance_id()) else { continue };
@@ -121,12 +128,12 @@ fn add_members(group: &mut NodeGroup, asg: &AutoScalingGroup, lookups: &Lookups)
             let own = overrides(asg).iter().find(|choice| choice.instance_type() == Some(instance_type));
             weight = weight.or_else(|| parse_weight(own?.weighted_capacity())).or(Some(1));
         } else if !instance_type.is_empty() {
-            let (hardware, expected) = lookups.instance_type(instance_type);
+            let (hardware, type_pending) = lookups.instance_type(instance_type);
             weight = hardware.and_then(|hardware| unit.weight(&hardware)).or(weight);
-            pending |= expected;
+            pending |= type_pending;
         }
         if weight.is_none() {
-            // A shortfall cannot be told from capacity that is there, so a scale-up would be guesswork.
+            // Without the weight, nobody can tell how much capacity is missing, so a scale-up would be a guess.
             group.cannot_launch.get_or_insert_with(|| {
                 format!(
                     "its capacity is counted in {}, and the size of instance type {instance_type:?} is unknown; \
@@ -154,13 +161,14 @@ fn state(member: &autoscaling::Instance, terminates_unhealthy: bool) -> Instance
         Some("Terminating" | "Terminated") => InstanceState::Terminating,
         Some("Detaching" | "Detached") => InstanceState::Detaching,
         Some("EnteringStandby" | "Standby" | "Warmed") => InstanceState::Parked,
-        // AWS has condemned it, and owes the group a replacement.
+        // AWS will terminate the instance and launch a replacement.
         Some("InService") if unhealthy && terminates_unhealthy => InstanceState::Terminating,
-        // A state that AWS adds later is taken for a member, so that its place is not bought twice.
+        // A state that AWS adds in future counts as active, so that no second instance is launched in its place.
         _ => InstanceState::Active,
     }
 }
 
+/// Says why raising the desired capacity would launch nothing, if that is so.
 fn launch_obstacle(asg: &AutoScalingGroup) -> Option<String> {
     if asg.status().is_some_and(|status| status.to_ascii_lowercase().contains("delet")) {
         return Some("it is being deleted".into());
@@ -170,6 +178,7 @@ fn launch_obstacle(asg: &AutoScalingGroup) -> Option<String> {
     Some(format!("its Launch process is suspended{reason}; resume it with `aws autoscaling resume-processes`"))
 }
 
+/// Returns the record of a scaling process, such as `Launch`, if the process is suspended.
 pub(crate) fn suspension<'a>(asg: &'a AutoScalingGroup, process: &str) -> Option<&'a autoscaling::SuspendedProcess> {
     asg.suspended_processes().iter().find(|suspended| suspended.process_name() == Some(process))
 }

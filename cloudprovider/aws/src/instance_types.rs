@@ -10,8 +10,9 @@ use crate::api::Api;
 use crate::cache::Question;
 use crate::count;
 
-/// Whatever the description leaves out keeps its value from `known`.
-fn described(mut known: InstanceType, info: &InstanceTypeInfo) -> Option<InstanceType> {
+/// Updates `known` from EC2's description, keeping whatever the description leaves out. Returns `None` if the type
+/// still has no CPU or memory size.
+fn merge_description(mut known: InstanceType, info: &InstanceTypeInfo) -> Option<InstanceType> {
     let update = |field: &mut u32, value: Option<i64>| {
         *field = value.and_then(|value| u32::try_from(value).ok()).unwrap_or(*field);
     };
@@ -36,19 +37,27 @@ fn described(mut known: InstanceType, info: &InstanceTypeInfo) -> Option<Instanc
     }
     if let Some(gpus) = info.gpu_info() {
         let made_by = |maker: &str| {
-            let theirs =
-                gpus.gpus().iter().filter(|gpu| gpu.manufacturer().is_some_and(|m| m.eq_ignore_ascii_case(maker)));
-            // A slice of a GPU has a count of zero, and appears on the node as one device.
-            let devices =
-                theirs.map(|gpu| Some(count(gpu.count())).filter(|n| *n > 0).unwrap_or(count(gpu.logical_gpu_count())));
+            let theirs = gpus
+                .gpus()
+                .iter()
+                .filter(|gpu| gpu.manufacturer().is_some_and(|name| name.eq_ignore_ascii_case(maker)));
+            let devices = theirs.map(|gpu| match count(gpu.count()) {
+                // A slice of a GPU has a count of zero, and appears on the node as one device.
+                0 => count(gpu.logical_gpu_count()),
+                whole_gpus => whole_gpus,
+            });
             devices.fold(0, u32::saturating_add)
         };
-        (known.nvidia_gpus, known.amd_gpus, known.gaudis) = (made_by("NVIDIA"), made_by("AMD"), made_by("Habana"));
+        known.nvidia_gpus = made_by("NVIDIA");
+        known.amd_gpus = made_by("AMD");
+        known.gaudis = made_by("Habana");
     }
     if let Some(neuron) = info.neuron_info() {
-        (known.neuron_devices, known.neuron_cores) = (0, 0);
+        known.neuron_devices = 0;
+        known.neuron_cores = 0;
         for device in neuron.neuron_devices() {
-            let (devices, cores) = (count(device.count()), count(device.core_info().and_then(|core| core.count())));
+            let devices = count(device.count());
+            let cores = count(device.core_info().and_then(|core| core.count()));
             known.neuron_devices = known.neuron_devices.saturating_add(devices);
             known.neuron_cores = known.neuron_cores.saturating_add(devices.saturating_mul(cores));
         }
@@ -56,6 +65,7 @@ fn described(mut known: InstanceType, info: &InstanceTypeInfo) -> Option<Instanc
     (known.vcpus > 0 && known.memory_mib > 0).then_some(known)
 }
 
+/// Looks up the hardware of an instance type by its name.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct TypeName(pub String);
 
@@ -76,7 +86,7 @@ impl Question for TypeName {
         let infos = api.instance_types(batch.iter().map(|name| name.0.clone()).collect()).await?;
         let answers = infos.iter().filter_map(|info| {
             let name = info.instance_type()?.as_str();
-            Some((Self(name.to_owned()), described(InstanceType::built_in(name).unwrap_or_default(), info)?))
+            Some((Self(name.to_owned()), merge_description(InstanceType::built_in(name).unwrap_or_default(), info)?))
         });
         Ok(answers.collect())
     }

@@ -28,7 +28,7 @@ pub use config::{AwsConfig, CallObserver, NamedGroup};
 pub use described::{DescribedAccount, Descriptions, read_description, read_descriptions};
 pub use provider::AwsProvider;
 
-/// What is guarded here stays consistent through a panic, so a poisoned lock is as good as any.
+/// Locks a mutex and ignores poisoning, because the data behind this crate's locks stays consistent through a panic.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
@@ -39,7 +39,7 @@ fn count(number: Option<i32>) -> u32 {
     number.and_then(|number| u32::try_from(number).ok()).unwrap_or(0)
 }
 
-/// AWS leaves a field out or sends it empty, and means the same.
+/// Treats empty text as missing. AWS may leave a field out or send it empty, and means the same by both.
 fn present(text: Option<&str>) -> Option<&str> {
     text.filter(|text| !text.is_empty())
 }

@@ -1,3 +1,5 @@
+//! The [`CloudProvider`] for AWS, which puts the API calls, the lookups and the templates together.
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -17,26 +19,29 @@ use crate::selection::Selection;
 use crate::tags::GroupTags;
 use crate::{AwsConfig, activities, details, events, group, lock, template};
 
-/// A read waits for lookups while their answers keep arriving this close together...
+/// A read stops waiting for lookups when none has made progress for this long.
 const MAX_SILENCE: Duration = Duration::from_secs(3);
-/// ...and no longer than this in all. They carry on in the background, for the next read to find.
+/// A read waits no longer than this for lookups. They carry on in the background, for the next read to find.
 const MAX_WAIT: Duration = Duration::from_secs(10);
-/// Long enough for the follow-up questions of many groups to gather into one batch.
+/// How often a waiting read checks its lookups. It is long enough for the follow-up questions of many groups to gather
+/// into one batch.
 const LOOKUP_ROUND: Duration = Duration::from_millis(40);
 /// A group that one listing lacks may be in the next, so what is known of it is kept this long.
 const KEEP_UNLISTED: Duration = Duration::from_mins(30);
 
-/// Auto Scaling groups as node groups. Needs a Tokio runtime, on which it looks up templates in the background.
+/// Presents Auto Scaling groups as node groups. It needs a Tokio runtime, on which it looks up templates in the
+/// background.
 pub struct AwsProvider {
     api: Arc<Api>,
     selection: Selection,
     lookups: Lookups,
-    /// By the group's name.
+    /// What the last read showed of each group, by the group's name.
     last_reads: Mutex<HashMap<String, LastRead>>,
     /// The warnings about missing and incomplete groups that have been logged, and still hold.
     warnings: Mutex<BTreeSet<String>>,
-    /// The groups of which EKS has failed to say whether it is upgrading them.
+    /// The groups for which EKS did not say whether it is upgrading them. Each is warned about once.
     unanswered_by_eks: Mutex<BTreeSet<String>>,
+    /// The name or URL of the interruption queue.
     queue: Option<String>,
     queue_url: OnceCell<String>,
 }
@@ -49,7 +54,7 @@ struct LastRead {
     nodegroup: Option<NodegroupRef>,
 }
 
-/// The groups of one read, by name and once each: pages can overlap while groups come and go.
+/// The groups of one read. They are keyed by name because pages can overlap while groups come and go.
 #[derive(Default)]
 struct Listing {
     groups: BTreeMap<String, AutoScalingGroup>,
@@ -116,7 +121,7 @@ impl AwsProvider {
         }
     }
 
-    /// Logs each problem of a full listing once, and again only after a listing has been without it.
+    /// Logs each problem of a full listing once. A problem is logged again only if it goes away and comes back.
     fn report(&self, listing: &Listing) {
         let is_missing =
             |name: &&String| !listing.groups.contains_key(*name) && !listing.incomplete.contains_key(*name);
@@ -136,7 +141,8 @@ impl AwsProvider {
         }
     }
 
-    /// Converts the groups, giving those that `worth_waiting` picks a little time for their lookups.
+    /// Converts the groups to node groups, and remembers the result. It waits a little for the pending lookups of the
+    /// groups that `worth_waiting` picks.
     async fn convert(
         &self,
         groups: &BTreeMap<String, AutoScalingGroup>,
@@ -152,8 +158,8 @@ impl AwsProvider {
                 pending && worth_waiting(group::name(asg))
             });
             self.lookups.fetch_queued(&self.api);
-            let hopeful = self.lookups.made_progress_within(MAX_SILENCE) && started.elapsed() < MAX_WAIT;
-            if unsettled.is_empty() || !hopeful {
+            let may_keep_waiting = self.lookups.made_progress_within(MAX_SILENCE) && started.elapsed() < MAX_WAIT;
+            if unsettled.is_empty() || !may_keep_waiting {
                 break;
             }
             sleep(LOOKUP_ROUND).await;
@@ -167,14 +173,14 @@ impl AwsProvider {
         converted.into_values().map(remember).collect()
     }
 
-    /// The group as it is known at this moment, and whether more is expected.
+    /// Converts a group with what is known at this moment. Also returns whether a lookup is still pending.
     fn convert_now(&self, asg: &AutoScalingGroup, tags: &GroupTags) -> (NodeGroup, bool) {
         let name = group::name(asg);
         let previous = lock(&self.last_reads).get(name).and_then(|read| read.template.clone());
-        convert(asg, tags, (&self.selection, &self.lookups), &self.api.region, previous.as_ref())
+        convert(asg, tags, &self.selection, &self.lookups, &self.api.region, previous.as_ref())
     }
 
-    /// Whether EKS is replacing the group's nodes. Where EKS may not be asked, or knows no such group, it is not.
+    /// Whether EKS is replacing the group's nodes. The answer is no if the call is denied, or EKS knows no such group.
     async fn is_updating(&self, group: &str) -> Result<bool, CloudError> {
         let nodegroup = lock(&self.last_reads).get(group).and_then(|read| read.nodegroup.clone());
         let Some(nodegroup) = nodegroup else { return Ok(false) };
@@ -197,11 +203,14 @@ impl AwsProvider {
     }
 }
 
-/// Also returns whether a lookup is still expected.
+/// Converts an Auto Scaling group to a node group. Also returns whether a lookup is still pending.
+///
+/// `previous` is the template from the group's last read.
 pub(crate) fn convert(
     asg: &AutoScalingGroup,
     tags: &GroupTags,
-    (selection, lookups): (&Selection, &Lookups),
+    selection: &Selection,
+    lookups: &Lookups,
     region: &str,
     previous: Option<&Arc<GroupTemplate>>,
 ) -> (NodeGroup, bool) {
@@ -278,7 +287,8 @@ impl CloudProvider for AwsProvider {
     async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError> {
         match tokio::join!(self.api.is_refreshing(group), self.is_updating(group)) {
             (Ok(true), _) | (_, Ok(true)) => Ok(true),
-            // The caller goes on after a denial, so a denial must not hide that EKS's answer is still open.
+            // The caller carries on after a denial, so a denial from Auto Scaling must not hide that EKS gave no
+            // answer.
             (_, Err(error)) => Err(error),
             (refreshing, Ok(false)) => refreshing,
         }
@@ -286,16 +296,7 @@ impl CloudProvider for AwsProvider {
 
     async fn interruptions(&self) -> Result<Vec<QueueMessage>, CloudError> {
         let messages = self.api.receive(self.queue_url().await?).await?;
-        let read = |message: aws_sdk_sqs::types::Message| {
-            let interruptions =
-                events::read(message.body().unwrap_or_default(), SystemTime::now()).unwrap_or_else(|error| {
-                    let id = message.message_id().unwrap_or_default();
-                    tracing::warn!("message {id:?} on the interruption queue is dropped, as it is not JSON: {error}");
-                    Vec::new()
-                });
-            Some(QueueMessage { receipt: message.receipt_handle?, interruptions })
-        };
-        Ok(messages.into_iter().filter_map(read).collect())
+        Ok(messages.into_iter().filter_map(queue_message).collect())
     }
 
     async fn acknowledge(&self, receipt: &str) -> Result<(), CloudError> {
@@ -305,6 +306,17 @@ impl CloudProvider for AwsProvider {
     async fn complete(&self, action: &LifecycleAction) -> Result<(), CloudError> {
         self.api.complete(action).await
     }
+}
+
+/// Returns `None` for a message without a receipt, which could not be acknowledged.
+fn queue_message(message: aws_sdk_sqs::types::Message) -> Option<QueueMessage> {
+    let body = message.body().unwrap_or_default();
+    let interruptions = events::read(body, SystemTime::now()).unwrap_or_else(|error| {
+        let id = message.message_id().unwrap_or_default();
+        tracing::warn!("message {id:?} on the interruption queue is dropped, as it is not JSON: {error}");
+        Vec::new()
+    });
+    Some(QueueMessage { receipt: message.receipt_handle?, interruptions })
 }
 
 fn load_cloud_config(config: &AwsConfig) -> Result<CloudConfig, CloudError> {

@@ -11,6 +11,7 @@ const NODE_TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template/";
 const HEADROOM: &str = "tideline.io/headroom";
 const NAME_RULE: &str = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
+/// The parsed tags of one group.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct GroupTags {
     pub labels: BTreeMap<String, String>,
@@ -19,12 +20,12 @@ pub(crate) struct GroupTags {
     pub overrides: GroupOverrides,
     pub eks_cluster: Option<String>,
     pub eks_nodegroup: Option<String>,
-    /// One for each tag that was meant for us and is ignored.
+    /// One warning for each tag that is meant for the autoscaler but is malformed, and so ignored.
     pub warnings: Vec<String>,
 }
 
 impl GroupTags {
-    /// The result does not depend on the order of the tags, which AWS does not promise.
+    /// Parses keys and values. The result does not depend on their order, which AWS does not guarantee.
     pub fn parse<'a>(tags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut parsed = Self::default();
         // `eks:` sorts before `k8s.io/`, so a node-template label wins over one from an `eks:` tag.
@@ -45,7 +46,8 @@ impl GroupTags {
         parsed
     }
 
-    /// Cluster Autoscaler makes a label of every `eks:` tag, but no node has the two that EKS itself writes.
+    /// Reads an `eks:` tag. Cluster Autoscaler makes a label of each one, but the two that EKS itself writes are on no
+    /// real node, so they only identify the managed node group.
     fn read_eks(&mut self, name: &str, value: &str) {
         match name {
             "cluster-name" => self.eks_cluster = present(Some(value)).map(str::to_owned),
@@ -57,12 +59,14 @@ impl GroupTags {
         }
     }
 
-    /// The labels that Cluster Autoscaler makes of EKS's own tags.
+    /// Returns the labels that Cluster Autoscaler would make of EKS's own two tags. Only the template's revision uses
+    /// them.
     pub fn eks_names(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let names = [("cluster-name", &self.eks_cluster), ("nodegroup-name", &self.eks_nodegroup)];
         names.into_iter().filter_map(|(key, name)| Some((key, name.as_deref().filter(|name| is_name(name))?)))
     }
 
+    /// Reads a tag whose key is [`NODE_TEMPLATE`] followed by `path`. The error tells the operator how to mend it.
     fn read_node_template(&mut self, path: &str, value: &str) -> Result<(), String> {
         match path.split_once('/') {
             Some(("label", key)) => {
@@ -110,7 +114,8 @@ impl GroupTags {
     }
 }
 
-/// The key and value are taken as they are: dropping an odd taint would invite pods that the real one repels.
+/// Parses `value:effect`. The key and value are not validated, because dropping an odd taint would make the group look
+/// right for pods that its real nodes reject.
 fn parse_taint(key: &str, text: &str) -> Result<Taint, &'static str> {
     let (value, effect) = match text.split_once(':') {
         _ if key.is_empty() => return Err("put the taint's key after taint/"),
@@ -206,7 +211,7 @@ mod tests {
     }
 
     #[test]
-    fn the_tags_that_eks_writes_name_the_group_and_promise_no_label() {
+    fn the_tags_that_eks_writes_name_the_group_and_add_no_label() {
         let tags = GroupTags::parse([("eks:cluster-name", "prod"), ("eks:nodegroup-name", "web")]);
         assert_eq!((tags.eks_cluster.as_deref(), tags.eks_nodegroup.as_deref()), (Some("prod"), Some("web")));
         assert_eq!(tags.labels, BTreeMap::new());

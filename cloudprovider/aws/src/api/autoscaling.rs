@@ -17,15 +17,16 @@ use crate::lock;
 
 const MAX_RECORDS: i32 = 100;
 const MAX_GROUP_NAME: usize = 255;
-/// A large scale-up writes an activity per instance, which can push its one failure off the first page.
+/// Activities that start within this time count as one burst, and paging goes on until the burst ends. A large scale-up
+/// writes an activity per instance, which can push its one failure off the first page.
 const BURST_SECONDS: i64 = 60;
 const MAX_ACTIVITY_PAGES: usize = 5;
 const INSTANCES_PER_PROTECTION: usize = 50;
 
 impl Api {
-    /// Names that AWS does not know are left out.
+    /// Describes the named groups. Names that AWS does not know are left out.
     pub async fn groups_by_name(&self, names: &[&str]) -> Result<Vec<AutoScalingGroup>, CloudError> {
-        // One impossible name would have AWS refuse the whole batch.
+        // One name of an invalid length would make AWS reject the whole batch.
         let possible = |name: &&&str| (1..=MAX_GROUP_NAME).contains(&name.chars().count());
         let names: Vec<String> = names.iter().filter(possible).map(|name| (*name).to_owned()).collect();
         let mut groups = Vec::new();
@@ -64,7 +65,7 @@ impl Api {
         Ok(configurations.await?)
     }
 
-    /// The instances of every warm pool in the region.
+    /// Lists the instances of every warm pool in the region.
     pub async fn warm_instances(&self) -> Result<Vec<AutoScalingInstanceDetails>, CloudError> {
         let instances = self.list(
             "autoscaling:DescribeAutoScalingInstances",
@@ -89,11 +90,13 @@ impl Api {
         Ok(instances.await?)
     }
 
-    /// The group's latest activities, and the time by AWS's clock when they were read.
+    /// Returns the group's latest activities, and the time by AWS's clock when they were read.
     pub async fn recent_activities(&self, group: &str) -> Result<(Vec<Activity>, DateTime), CloudError> {
         let request = self.autoscaling.describe_scaling_activities().auto_scaling_group_name(group);
         let request = request.max_records(MAX_RECORDS);
-        let (clock, mut activities, mut token) = (ServerClock::default(), Vec::new(), None::<String>);
+        let clock = ServerClock::default();
+        let mut activities = Vec::new();
+        let mut token: Option<String> = None;
         for _ in 0..MAX_ACTIVITY_PAGES {
             let send = || request.clone().set_next_token(token.clone()).customize().interceptor(clock.clone()).send();
             let page = self.read("autoscaling:DescribeScalingActivities", send).await?;
@@ -107,7 +110,8 @@ impl Api {
         Ok((activities, now.unwrap_or_else(|| SystemTime::now().into())))
     }
 
-    /// AWS runs one at a time, and lists the latest first.
+    /// Whether an instance refresh is under way. One page is enough, as AWS runs one at a time and lists the latest
+    /// first.
     pub async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError> {
         const ENDED: [&str; 5] = ["Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful"];
         let request =
@@ -117,7 +121,8 @@ impl Api {
         Ok(statuses.any(|status| status.is_none_or(|status| !ENDED.contains(&status.as_str()))))
     }
 
-    /// Protects as many as AWS allows, and fails if that is not all of them. Repeating it is harmless.
+    /// Protects as many instances from scale-in as AWS allows, and fails if that is not all of them. It is safe to
+    /// retry.
     pub async fn protect(&self, group: &str, instances: &[String]) -> Result<(), CloudError> {
         let request = self.autoscaling.set_instance_protection().auto_scaling_group_name(group);
         let request = request.protected_from_scale_in(true);
@@ -126,10 +131,12 @@ impl Api {
             while !batch.is_empty() {
                 let send = || request.clone().set_instance_ids(Some(batch.clone())).send();
                 let Err(failure) = self.read("autoscaling:SetInstanceProtection", send).await else { break };
-                // AWS refuses a whole batch over one instance that has left or is not yet in service, and names it.
-                let (error, asked) = (failure.error, batch.len());
+                // AWS rejects a whole batch over one instance that has left or is not yet in service, and names it.
+                // The batch is sent again without that instance.
+                let error = failure.error;
+                let sent_count = batch.len();
                 batch.retain(|id| !mentions(&error.message, id));
-                if batch.len() == asked || may_pass(error.kind) {
+                if batch.len() == sent_count || may_pass(error.kind) {
                     return Err(error);
                 }
                 outcome = outcome.and(Err(error));
@@ -138,7 +145,7 @@ impl Api {
         outcome
     }
 
-    /// Repeating it is harmless.
+    /// Lets a termination that a lifecycle hook is delaying proceed. It is safe to retry.
     pub async fn complete(&self, action: &LifecycleAction) -> Result<(), CloudError> {
         let request = self.autoscaling.complete_lifecycle_action().lifecycle_action_result("CONTINUE");
         let request = request.auto_scaling_group_name(&action.group).lifecycle_hook_name(&action.hook);
@@ -171,7 +178,7 @@ fn all_in_one_burst(activities: &[Activity]) -> bool {
     starts().max().zip(starts().min()).is_none_or(|(newest, oldest)| newest.saturating_sub(oldest) <= BURST_SECONDS)
 }
 
-/// Notes the `Date` header of the latest reply.
+/// Records AWS's clock from the `Date` header of the latest reply.
 #[derive(Clone, Debug, Default)]
 struct ServerClock(Arc<Mutex<Option<DateTime>>>);
 

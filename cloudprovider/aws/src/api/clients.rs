@@ -20,6 +20,7 @@ use crate::cloud_config::{CloudConfig, ServiceOverride};
 const DEFAULT_READ_ATTEMPTS: u32 = 5;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
 
+/// The region, credentials and SDK settings that all clients share.
 pub(crate) struct Environment {
     sdk: SdkConfig,
     region: Region,
@@ -27,6 +28,7 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
+    /// Reads the settings from environment variables, the shared config file and instance metadata.
     pub async fn of_process() -> Result<Self, String> {
         let read_attempts = read_attempts(variable("AWS_MAX_ATTEMPTS").as_deref())?;
         let from_variables = variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION")).map(Region::new);
@@ -39,7 +41,8 @@ impl Environment {
         )?;
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
             .region(region.clone())
-            // For fetching credentials. Left unset, the SDK reads the retry variables itself and panics on a bad one.
+            // This applies to fetching credentials. Without it, the SDK reads the retry variables and panics on a bad
+            // one.
             .retry_config(RetryConfig::standard())
             .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_DEADLINE).build());
         if let Ok(name) = AppName::new(concat!("tideline-", env!("CARGO_PKG_VERSION"))) {
@@ -51,7 +54,8 @@ impl Environment {
         Ok(Self { sdk: loader.load().await, region, read_attempts })
     }
 
-    /// One endpoint for every service, with made-up keys. Reads nothing from the process or the host.
+    /// For tests: uses one endpoint for every service, with made-up keys, and reads nothing from the process or the
+    /// host.
     pub fn fixed(endpoint: &str, region: &str) -> Self {
         let region = Region::new(region.to_owned());
         let sdk = SdkConfig::builder()
@@ -116,6 +120,7 @@ fn check_override(service: &str, endpoint: &ServiceOverride) -> Result<(), Strin
     }
 }
 
+/// Returns the path of the extra certificate authorities to trust, if one is configured.
 async fn ca_bundle() -> Option<String> {
     if let Some(path) = variable("AWS_CA_BUNDLE") {
         return Some(path);
@@ -125,7 +130,7 @@ async fn ca_bundle() -> Option<String> {
     crate::present(profiles.ok()?.get("ca_bundle")).map(str::to_owned)
 }
 
-/// Charts set variables to the empty string where they mean to leave them out.
+/// Reads an environment variable. An empty one counts as unset, because Helm charts leave variables out that way.
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)

@@ -7,7 +7,8 @@ use tideline_cloudprovider::CloudError;
 use super::{Api, Failure};
 
 impl Api {
-    /// Takes the template's id or its name, not both.
+    /// Describes one version of a launch template, given the template's id or its name but not both. With
+    /// `resolve_alias`, EC2 replaces an SSM parameter by the image id that it holds.
     pub async fn launch_template_version(
         &self,
         id: Option<&str>,
@@ -26,7 +27,8 @@ impl Api {
         Ok(reply.launch_template_versions.unwrap_or_default().into_iter().next())
     }
 
-    /// Asks by filter, which passes over an image that is gone where a list of ids would be refused.
+    /// Describes the images. It uses a filter, which skips an image that is gone, where a list of ids would be
+    /// rejected.
     pub async fn images(&self, ids: Vec<String>) -> Result<Vec<Image>, CloudError> {
         let request = self.ec2.describe_images().filters(filter("image-id", ids)).include_deprecated(true);
         let images = self.list(
@@ -37,12 +39,12 @@ impl Api {
         Ok(images.await?)
     }
 
-    /// Names that the region does not know are left out.
+    /// Describes the named instance types. Names that the region does not know are left out.
     pub async fn instance_types(&self, names: Vec<String>) -> Result<Vec<InstanceTypeInfo>, CloudError> {
         let request = self.ec2.describe_instance_types();
         let by_name = request.clone().set_instance_types(Some(names.iter().map(|name| name.as_str().into()).collect()));
         match self.list_instance_types(by_name).await {
-            // A filter forgives unknown names, but can take many pages, so it is the second choice.
+            // A filter ignores unknown names, but can take many pages, so it is only the fallback.
             Err(failure) if failure.code().is_some_and(|code| code.starts_with("InvalidInstanceType")) => {
                 Ok(self.list_instance_types(request.filters(filter("instance-type", names))).await?)
             }
@@ -62,6 +64,7 @@ impl Api {
         types.await
     }
 
+    /// Lists the names of the instance types that meet the requirements.
     pub async fn types_meeting(
         &self,
         requirements: &InstanceRequirementsRequest,

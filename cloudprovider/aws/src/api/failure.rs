@@ -1,5 +1,5 @@
-//! What a failed request says about its effect. Only a clear refusal, or proof that nothing was sent, counts as
-//! "not carried out"; every doubt is `Uncertain`.
+//! Classifies a failed request by what it says about the request's effect. Only a clear rejection, or proof that
+//! nothing was sent, counts as "not carried out". Every doubtful case is `Uncertain`.
 
 use std::error::Error;
 use std::time::Duration;
@@ -37,8 +37,8 @@ const BAD_CREDENTIALS: &[&str] = &[
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 ];
-/// How the HTTP client words a failure to connect. It exposes no type for that, and a change of wording errs on the
-/// safe side.
+/// How the HTTP client words a failure to connect, for which it exposes no type. If the wording changes, such a failure
+/// becomes `Uncertain`, which is safe.
 const NEVER_CONNECTED: &[&str] = &["client error (Connect)", "tcp connect error", "dns error", "HTTP connect timeout"];
 /// How the SDK words a credentials source that refuses, as opposed to one that is down. It has one type for both.
 const CREDENTIALS_REFUSED: &[&str] = &[
@@ -53,14 +53,17 @@ const CREDENTIALS_REFUSED: &[&str] = &[
     "Permission denied",
 ];
 
+/// Returns the error for a reply that lacks a field which AWS always sends.
 pub(crate) fn incomplete_reply(action: Action, field: &'static str) -> CloudError {
     CloudError::new(Uncertain, format!("{action} failed: {}", PartialReply::Lacks(field)))
 }
 
+/// Whether the same call may succeed later. That does not make a write safe to repeat.
 pub(crate) fn may_pass(kind: CloudErrorKind) -> bool {
     matches!(kind, Transient | Uncertain)
 }
 
+/// A failed request, with AWS's error code for the callers that act on it.
 pub(super) struct Failure {
     pub error: CloudError,
     code: Option<String>,
@@ -81,12 +84,14 @@ impl Failure {
         Self::new(Uncertain, format!("{action} got no reply within {} s", deadline.as_secs()))
     }
 
+    /// Classifies an error from any of the SDK's clients.
     pub fn of<E: ProvideErrorMetadata + Error + 'static>(action: Action, error: &SdkError<E>) -> Self {
         if let SdkError::ServiceError(reply) = error
             && !reply.raw().status().is_success()
         {
-            let (status, refusal) = (reply.raw().status().as_u16(), reply.err());
-            return Self::refused(action, status, present(refusal.code()), refusal.message().unwrap_or_default());
+            let status = reply.raw().status().as_u16();
+            let rejection = reply.err();
+            return Self::refused(action, status, present(rejection.code()), rejection.message().unwrap_or_default());
         }
         let causes = || std::iter::successors(Some(error as &dyn Error), |&cause| cause.source());
         if let Some(partial) = causes().find_map(|cause| cause.downcast_ref::<PartialReply>()) {
@@ -115,6 +120,7 @@ impl Failure {
         Self::new(kind, format!("{action} was not sent, for want of credentials ({story}); {fix}"))
     }
 
+    /// Classifies a reply with an error status. `aws_message` is AWS's own description of the error.
     fn refused(action: Action, status: u16, code: Option<&str>, words: &str) -> Self {
         let among = |codes: &[&str]| code.is_some_and(|code| codes.contains(&code));
         // EC2 appends a kilobyte of ciphertext that differs every time.
@@ -146,7 +152,8 @@ impl Failure {
     }
 }
 
-/// Auto Scaling has one code for every bad request, so only its words tell a missing group from a broken bound.
+/// Auto Scaling has one code for every bad request, so only its message tells a missing group from a size out of
+/// bounds.
 fn names_something_missing(code: &str, words: &str) -> bool {
     let words = words.to_ascii_lowercase();
     code.contains("NotFound")

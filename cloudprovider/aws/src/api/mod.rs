@@ -30,7 +30,7 @@ const RETRY_WINDOW: Duration = Duration::from_secs(20);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 const LISTING_RESTARTS: u32 = 3;
-/// Far more than any account fills: only a server whose tokens go round in circles gets here.
+/// No account fills this many pages. Only a server whose tokens go round in circles reaches the limit.
 const MAX_PAGES: usize = 2_000;
 
 /// A call's name in IAM, such as `ec2:DescribeImages`.
@@ -39,6 +39,7 @@ type Action = &'static str;
 /// Some items, and the token that asks for more.
 type Page<T> = (Vec<T>, Option<String>);
 
+/// The clients of the AWS services. Each service's calls are methods in a file of their own.
 pub(crate) struct Api {
     pub region: String,
     autoscaling: aws_sdk_autoscaling::Client,
@@ -48,6 +49,7 @@ pub(crate) struct Api {
     sqs: aws_sdk_sqs::Client,
     /// Whether there is a Pricing API that takes this region's credentials.
     has_price_list: bool,
+    /// How many times a request that is safe to repeat is tried.
     read_attempts: u32,
     on_call: Option<CallObserver>,
 }
@@ -56,10 +58,8 @@ impl Api {
     pub async fn nodegroup(&self, cluster: &str, name: &str) -> Result<Nodegroup, CloudError> {
         const ACTION: Action = "eks:DescribeNodegroup";
         let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
-        self.read(ACTION, || request.clone().send())
-            .await?
-            .nodegroup
-            .ok_or_else(|| incomplete_reply(ACTION, "nodegroup"))
+        let reply = self.read(ACTION, || request.clone().send()).await?;
+        reply.nodegroup.ok_or_else(|| incomplete_reply(ACTION, "nodegroup"))
     }
 
     /// Sends a request exactly once.
@@ -83,13 +83,14 @@ impl Api {
         outcome
     }
 
-    /// Sends a request that changes nothing, and repeats it with jittered backoff while its failure may pass.
+    /// Sends a request that is safe to repeat, and retries it with jittered backoff after a temporary failure.
     async fn read<T, E, F>(&self, action: Action, request: impl Fn() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + Error + 'static,
     {
-        let (started, mut backoff) = (Instant::now(), FIRST_BACKOFF);
+        let started = Instant::now();
+        let mut backoff = FIRST_BACKOFF;
         for _ in 1..self.read_attempts {
             match self.send(action, request()).await {
                 Err(failure) if may_pass(failure.error.kind) && started.elapsed() < RETRY_WINDOW => {}
@@ -101,7 +102,8 @@ impl Api {
         self.send(action, request()).await
     }
 
-    /// Reads every page. `items` runs on each as it arrives, so that only what is wanted is kept.
+    /// Reads every page, and starts again if a page token goes stale. `items` runs on each page as it arrives, so that
+    /// only what is wanted is kept.
     async fn list<T, O, E, F>(
         &self,
         action: Action,
@@ -112,7 +114,9 @@ impl Api {
         F: Future<Output = Result<O, SdkError<E>>>,
         E: ProvideErrorMetadata + Error + 'static,
     {
-        let (mut all, mut token, mut restarts) = (Vec::new(), None::<String>, 0);
+        let mut all = Vec::new();
+        let mut token: Option<String> = None;
+        let mut restarts = 0;
         for _ in 0..MAX_PAGES {
             match self.read(action, || request(token.clone())).await {
                 Ok(output) => {
@@ -124,7 +128,9 @@ impl Api {
                     }
                 }
                 Err(failure) if failure.is_stale_token() && restarts < LISTING_RESTARTS => {
-                    (all, token, restarts) = (Vec::new(), None, restarts + 1);
+                    all = Vec::new();
+                    token = None;
+                    restarts += 1;
                 }
                 Err(failure) => return Err(failure),
             }
@@ -133,6 +139,7 @@ impl Api {
     }
 }
 
+/// Returns the `endpoint` label of the request metric.
 fn endpoint_label(action: Action) -> &'static str {
     match action.split_once(':').map_or(action, |(_, name)| name) {
         // Dashboards made for Cluster Autoscaler know it by this name.

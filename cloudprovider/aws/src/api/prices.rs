@@ -13,7 +13,8 @@ use super::Api;
 const MAX_BY_NAME: usize = 16;
 const TYPES_PER_CALL: usize = 100;
 
-/// The region whose Pricing endpoint serves this one. Credentials hold in one partition only, and GovCloud has none.
+/// Returns the region whose Pricing endpoint serves this region. Credentials are valid in one partition only, and
+/// GovCloud's partition has no such endpoint.
 pub(super) fn pricing_region(region: &str) -> Option<&'static str> {
     match Vec::from_iter(region.split('-'))[..] {
         ["us", "gov", ..] => None,
@@ -49,6 +50,7 @@ impl Api {
                 format!("AWS has no Pricing API for {}", self.region),
             ));
         }
+        // `None` lists every type in the region.
         let by_name = instance_types.len() <= MAX_BY_NAME;
         let names = if by_name { instance_types.iter().map(Some).collect() } else { vec![None] };
         let mut offers = Vec::new();
@@ -78,13 +80,14 @@ impl Api {
     }
 
     pub async fn spot_prices(&self, instance_types: &[String]) -> Result<Vec<Price>, CloudError> {
-        // Without AWS's on-demand prices, these would be compared with the built-in ones, which are in dollars.
+        // Spot prices in another currency are usable only if AWS's on-demand prices can be read too. Otherwise they
+        // would be compared with the built-in prices, which are in dollars.
         if !is_billed_in_dollars(&self.region) {
             self.on_demand_prices(&instance_types[..instance_types.len().min(1)]).await?;
         }
         let mut prices = Vec::new();
         for batch in instance_types.chunks(TYPES_PER_CALL) {
-            // From now on, the history is the one price that holds in each zone.
+            // A history that starts now holds only the current price in each zone.
             let request = self.ec2.describe_spot_price_history().start_time(SystemTime::now().into());
             let request = request.product_descriptions("Linux/UNIX").product_descriptions("Linux/UNIX (Amazon VPC)");
             let request = request.set_instance_types(Some(batch.iter().map(|name| name.as_str().into()).collect()));
@@ -94,18 +97,18 @@ impl Api {
                 |page| (page.spot_price_history.unwrap_or_default(), page.next_token),
             );
             let mut found = found.await?;
-            found.sort_by_key(|quote| quote.timestamp);
-            prices.extend(found.into_iter().filter_map(|quote| {
-                let (instance_type, per_hour) =
-                    (quote.instance_type?.as_str().to_owned(), quote.spot_price?.parse().ok()?);
-                Some(Price { instance_type, zone: quote.availability_zone?, per_hour })
+            found.sort_by_key(|entry| entry.timestamp);
+            prices.extend(found.into_iter().filter_map(|entry| {
+                let instance_type = entry.instance_type?.as_str().to_owned();
+                let per_hour = entry.spot_price?.parse().ok()?;
+                Some(Price { instance_type, zone: entry.availability_zone?, per_hour })
             }));
         }
         Ok(prices)
     }
 }
 
-/// The prices are all in one currency, and a type's shared price wins over its dedicated one.
+/// Keeps one price for each type, all in one currency. A type's shared price wins over its dedicated one.
 fn one_price_for_each_type(mut offers: Vec<Offer>) -> Vec<Price> {
     let currency = offers.iter().map(|offer| &offer.currency).min().cloned().unwrap_or_default();
     offers.retain(|offer| offer.currency == currency);
@@ -114,7 +117,8 @@ fn one_price_for_each_type(mut offers: Vec<Offer>) -> Vec<Price> {
     by_type.collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
-/// `None` for a product that is no shared instance, or has no price. Bare metal may be listed as dedicated alone.
+/// Parses one product. Returns `None` unless it has a price and shared tenancy, or is bare metal, which may be listed
+/// only as dedicated.
 fn read_product(json: &str) -> Option<Offer> {
     #[derive(Deserialize)]
     struct Listing {
@@ -144,17 +148,20 @@ fn read_product(json: &str) -> Option<Offer> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Dimension {
-        /// By currency, of which a region has one.
+        /// The amounts by currency. A region has only one.
         price_per_unit: BTreeMap<String, String>,
     }
     let Listing { product: Product { attributes }, terms } = serde_json::from_str(json).ok()?;
     let tenancy = attributes.tenancy.as_deref().unwrap_or("Shared");
     let is_shared = tenancy == "Shared";
-    let is_usual = is_shared || tenancy == "Dedicated" && attributes.instance_type.contains(".metal");
+    let is_dedicated_metal = tenancy == "Dedicated" && attributes.instance_type.contains(".metal");
+    if !is_shared && !is_dedicated_metal {
+        return None;
+    }
     let dimensions = terms.on_demand.values().flat_map(|term| term.price_dimensions.values());
     let amounts = dimensions.flat_map(|dimension| &dimension.price_per_unit);
     let mut amounts = amounts.filter_map(|(currency, amount)| Some((currency.clone(), amount.parse::<f64>().ok()?)));
-    let (currency, per_hour) = amounts.find(|(_, amount)| *amount > 0.0).filter(|_| is_usual)?;
+    let (currency, per_hour) = amounts.find(|(_, amount)| *amount > 0.0)?;
     let price = Price { instance_type: attributes.instance_type, zone: String::new(), per_hour };
     Some(Offer { price, currency, is_shared })
 }

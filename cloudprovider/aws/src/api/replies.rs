@@ -15,7 +15,7 @@ use aws_sdk_autoscaling::operation::describe_auto_scaling_groups::DescribeAutoSc
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use aws_smithy_xml::decode::{Document, ScopedDecoder};
 
-/// The root element of a reply, and the list that AWS sends in it even when that list is empty.
+/// Each pair is the root element of a reply, and the list that AWS sends in it even when that list is empty.
 const REQUIRED_LISTS: [(&str, &str); 4] = [
     ("DescribeAutoScalingGroupsResponse", "AutoScalingGroups"),
     ("DescribeAutoScalingInstancesResponse", "AutoScalingInstances"),
@@ -23,6 +23,7 @@ const REQUIRED_LISTS: [(&str, &str); 4] = [
     ("DescribeScalingActivitiesResponse", "Activities"),
 ];
 
+/// The way in which a reply is incomplete.
 #[derive(Debug)]
 pub(super) enum PartialReply {
     BreaksOff,
@@ -81,6 +82,7 @@ impl Intercept for ReplyCheck {
     }
 }
 
+/// Checks that the XML closes every element that it opens, and has the list that its kind of reply requires.
 fn check_whole(body: &[u8]) -> Result<(), PartialReply> {
     let document = || Document::try_from(body).map_err(|_| PartialReply::BreaksOff);
     let last_depth = document()?.try_fold(None, |_, token| token.map(|(_, depth)| Some(depth)));
@@ -94,7 +96,8 @@ fn check_whole(body: &[u8]) -> Result<(), PartialReply> {
     if elements.any(|element| element.matches(list)) { Ok(()) } else { Err(PartialReply::Lacks(list)) }
 }
 
-/// `groups` is what the SDK made of `body`, so the two list the same groups in the same order.
+/// Unsets the fields that `body` lacks and the SDK filled with defaults. `groups` is what the SDK made of `body`, so
+/// the two list the same groups in the same order.
 fn unset_made_up_fields(groups: &mut [AutoScalingGroup], body: &[u8]) -> Result<(), BoxError> {
     let mut document = Document::try_from(body)?;
     let mut response = document.root_element()?;
@@ -108,7 +111,9 @@ fn unset_made_up_fields(groups: &mut [AutoScalingGroup], body: &[u8]) -> Result<
 }
 
 fn unset_in_group(element: &mut ScopedDecoder, group: &mut AutoScalingGroup) {
-    let (min, max, desired) = (group.min_size.take(), group.max_size.take(), group.desired_capacity.take());
+    let min = group.min_size.take();
+    let max = group.max_size.take();
+    let desired = group.desired_capacity.take();
     while let Some(mut field) = element.next_tag() {
         match field.start_el().local() {
             "MinSize" => group.min_size = min,
@@ -127,6 +132,7 @@ fn unset_in_group(element: &mut ScopedDecoder, group: &mut AutoScalingGroup) {
     }
 }
 
+/// Visits each `member` element of an XML list together with the item that the SDK made of it.
 fn for_each_member<T>(list: &mut ScopedDecoder, items: &mut [T], visit: impl Fn(&mut ScopedDecoder, &mut T)) {
     let mut items = items.iter_mut();
     while let Some(mut element) = list.next_tag() {

@@ -5,7 +5,7 @@ use tideline_cloudprovider::CloudError;
 
 use super::{Api, incomplete_reply};
 
-/// Within the deadline that every request has.
+/// This must stay below the timeout that every request has.
 const LONG_POLL_SECONDS: i32 = 10;
 const VISIBILITY_SECONDS: i32 = 30;
 const BATCH: i32 = 10;

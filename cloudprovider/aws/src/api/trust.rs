@@ -9,7 +9,7 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-/// The SDK's usual client, which also trusts the authorities in this PEM file.
+/// Returns the SDK's usual client, changed to also trust the authorities in this PEM file.
 pub(super) fn client_trusting(path: &str) -> Result<SharedHttpClient, String> {
     let tls = tls_context(path).map_err(|problem| {
         format!(

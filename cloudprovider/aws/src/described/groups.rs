@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use super::requirements::Requirements;
 use super::{Text, each, variant};
 
+/// One item of `aws autoscaling describe-auto-scaling-groups`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Group {
@@ -103,17 +104,18 @@ struct Tag {
 
 impl Group {
     pub fn into_sdk(self) -> sdk::AutoScalingGroup {
-        let process = |it: Process| {
+        let process = |process: Process| {
             sdk::SuspendedProcess::builder()
-                .process_name(it.process_name)
-                .set_suspension_reason(it.suspension_reason)
+                .process_name(process.process_name)
+                .set_suspension_reason(process.suspension_reason)
                 .build()
         };
-        let zone_distribution = self.availability_zone_distribution.map(|it| {
-            let strategy = it.capacity_distribution_strategy.map(variant);
+        let zone_distribution = self.availability_zone_distribution.map(|distribution| {
+            let strategy = distribution.capacity_distribution_strategy.map(variant);
             sdk::AvailabilityZoneDistribution::builder().set_capacity_distribution_strategy(strategy).build()
         });
-        let tag = |it: Tag| sdk::TagDescription::builder().key(it.key).set_value(it.value.map(|it| it.0)).build();
+        let tag =
+            |tag: Tag| sdk::TagDescription::builder().key(tag.key).set_value(tag.value.map(|text| text.0)).build();
         sdk::AutoScalingGroup::builder()
             .auto_scaling_group_name(self.auto_scaling_group_name)
             .min_size(self.min_size)
@@ -142,32 +144,32 @@ impl Template {
         sdk::LaunchTemplateSpecification::builder()
             .set_launch_template_id(self.launch_template_id)
             .set_launch_template_name(self.launch_template_name)
-            .set_version(self.version.map(|it| it.0))
+            .set_version(self.version.map(|text| text.0))
             .build()
     }
 }
 
 impl Mixed {
     fn into_sdk(self) -> sdk::MixedInstancesPolicy {
-        let changes = |it: Override| {
+        let convert_override = |changes: Override| {
             sdk::LaunchTemplateOverrides::builder()
-                .set_instance_type(it.instance_type)
-                .set_instance_requirements(it.instance_requirements.map(Requirements::into_sdk))
-                .set_image_id(it.image_id)
-                .set_weighted_capacity(it.weighted_capacity.map(|it| it.0))
-                .set_launch_template_specification(it.launch_template_specification.map(Template::into_sdk))
+                .set_instance_type(changes.instance_type)
+                .set_instance_requirements(changes.instance_requirements.map(Requirements::into_sdk))
+                .set_image_id(changes.image_id)
+                .set_weighted_capacity(changes.weighted_capacity.map(|text| text.0))
+                .set_launch_template_specification(changes.launch_template_specification.map(Template::into_sdk))
                 .build()
         };
-        let template = self.launch_template.map(|it| {
+        let template = self.launch_template.map(|template| {
             sdk::LaunchTemplate::builder()
-                .set_launch_template_specification(it.launch_template_specification.map(Template::into_sdk))
-                .set_overrides(each(it.overrides, changes))
+                .set_launch_template_specification(template.launch_template_specification.map(Template::into_sdk))
+                .set_overrides(each(template.overrides, convert_override))
                 .build()
         });
-        let distribution = self.instances_distribution.map(|it| {
+        let distribution = self.instances_distribution.map(|distribution| {
             sdk::InstancesDistribution::builder()
-                .set_on_demand_base_capacity(it.on_demand_base_capacity)
-                .set_on_demand_percentage_above_base_capacity(it.on_demand_percentage_above_base_capacity)
+                .set_on_demand_base_capacity(distribution.on_demand_base_capacity)
+                .set_on_demand_percentage_above_base_capacity(distribution.on_demand_percentage_above_base_capacity)
                 .build()
         });
         sdk::MixedInstancesPolicy::builder()
@@ -188,7 +190,7 @@ impl Instance {
             .set_launch_configuration_name(self.launch_configuration_name)
             .set_launch_template(self.launch_template.map(Template::into_sdk))
             .set_protected_from_scale_in(self.protected_from_scale_in)
-            .set_weighted_capacity(self.weighted_capacity.map(|it| it.0))
+            .set_weighted_capacity(self.weighted_capacity.map(|text| text.0))
             .build()
     }
 }

@@ -8,6 +8,7 @@ use super::requirements::Requirements;
 use super::{each, variant};
 use crate::lookups::{self, ConfigurationName, ImageId, LaunchSettings, Lookups, TemplateRef};
 
+/// One item of `aws ec2 describe-launch-template-versions`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Version {
@@ -58,7 +59,7 @@ struct Interface {
     interface_type: Option<String>,
 }
 
-/// Block device mappings in one of the SDK's three pairs of types for them.
+/// Converts block device mappings to one of the SDK's three pairs of types for them.
 macro_rules! mappings {
     ($mappings:expr, $mapping:ty, $disk:ty) => {
         each($mappings, |mapping: Mapping| {
@@ -69,12 +70,16 @@ macro_rules! mappings {
 }
 
 impl Version {
-    /// To be called in rising order of versions, so that the last stays as `$Latest`.
+    /// Stores this version under every name by which a group can refer to it. Call it in rising order of versions, so
+    /// that the highest ends up as `$Latest`.
     pub fn seed(self, lookups: &Lookups) {
         let settings = LaunchSettings { version: Some(self.version_number), ..self.launch_template_data.settings() };
         let settings = std::sync::Arc::new(settings);
-        let default = self.default_version.filter(|is| *is).map(|_| "$Default".to_owned());
-        for version in [self.version_number.to_string(), "$Latest".into()].into_iter().chain(default) {
+        let mut versions = vec![self.version_number.to_string(), "$Latest".to_owned()];
+        if self.default_version == Some(true) {
+            versions.push("$Default".to_owned());
+        }
+        for version in versions {
             for (name, is_id) in [(&self.launch_template_id, true), (&self.launch_template_name, false)] {
                 let id_or_name = name.clone().unwrap_or_default();
                 lookups.templates.seed(TemplateRef { id_or_name, is_id, version: version.clone() }, settings.clone());
@@ -114,6 +119,7 @@ impl Data {
     }
 }
 
+/// One item of `aws autoscaling describe-launch-configurations`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Configuration {
@@ -141,6 +147,7 @@ impl Configuration {
     }
 }
 
+/// One item of `aws ec2 describe-images`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Image {

@@ -1,7 +1,7 @@
-//! Groups from what the AWS command line prints, without a call to AWS.
+//! Reads groups from the saved output of the AWS command line, without a call to AWS.
 //!
-//! Each item is turned into the SDK's own type and put where an answer from AWS would go, so files and a live account
-//! are read by the same code. What that code asks for and no file gives becomes a note.
+//! Each item is converted to the SDK's own type and stored in the caches of [`Lookups`], so files and a live account
+//! are read by the same code. Whatever that code looks up and no file provides becomes a note.
 
 mod groups;
 mod launch;
@@ -31,13 +31,13 @@ const USUAL_TAG: &str = "k8s.io/cluster-autoscaler/enabled";
 #[derive(Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Descriptions<'a> {
-    /// From `aws autoscaling describe-auto-scaling-groups`.
+    /// The items of `aws autoscaling describe-auto-scaling-groups`.
     pub groups: &'a [Value],
-    /// From `aws ec2 describe-launch-template-versions`.
+    /// The items of `aws ec2 describe-launch-template-versions`.
     pub launch_templates: &'a [Value],
-    /// From `aws autoscaling describe-launch-configurations`.
+    /// The items of `aws autoscaling describe-launch-configurations`.
     pub launch_configurations: &'a [Value],
-    /// From `aws ec2 describe-images`.
+    /// The items of `aws ec2 describe-images`.
     pub images: &'a [Value],
     /// The `nodegroup` of each `aws eks describe-nodegroup`.
     pub nodegroups: &'a [Value],
@@ -49,9 +49,9 @@ pub struct Descriptions<'a> {
 pub struct DescribedAccount {
     /// The groups that are selected.
     pub groups: Vec<NodeGroup>,
-    /// The names of the groups that are not.
+    /// The names of the groups that are not selected.
     pub other_groups: Vec<String>,
-    /// Of every group, selected or not, by name.
+    /// The details of every group, selected or not, by name.
     pub details: BTreeMap<String, GroupDetails>,
     /// The selected groups whose nodes EKS is replacing.
     pub refreshing_groups: BTreeSet<String>,
@@ -60,7 +60,7 @@ pub struct DescribedAccount {
 }
 
 /// Reads the items of `describe-auto-scaling-groups` and `describe-launch-template-versions`. Returns the groups that
-/// `config` selects, and the names of the others. [`read_descriptions`] takes more and tells more.
+/// `config` selects, and the names of the others. [`read_descriptions`] accepts more kinds of item, and returns more.
 pub fn read_description(
     groups: &[Value],
     launch_templates: &[Value],
@@ -70,8 +70,10 @@ pub fn read_description(
     Ok((account.groups, account.other_groups))
 }
 
-/// If `config` selects no groups at all, those with Cluster Autoscaler's usual tag are taken, or every one if none
-/// has it.
+/// Reads node groups from the output of the AWS command line.
+///
+/// If `config` has neither named groups nor discovery tags, the groups tagged `k8s.io/cluster-autoscaler/enabled` are
+/// selected, or all groups if none has that tag.
 pub fn read_descriptions(descriptions: Descriptions, mut config: AwsConfig) -> Result<DescribedAccount, CloudError> {
     let groups = parse::<Group>(descriptions.groups, "AutoScalingGroupName")?;
     let groups: Vec<AutoScalingGroup> = groups.into_iter().map(Group::into_sdk).collect();
@@ -79,14 +81,17 @@ pub fn read_descriptions(descriptions: Descriptions, mut config: AwsConfig) -> R
     seed_launch_settings(descriptions, &lookups)?;
     let updating = seed_nodegroups(descriptions.nodegroups, &lookups)?;
 
-    let is_open = config.named_groups.is_empty() && config.discovery_tags.is_empty();
-    let takes_all = is_open && !groups.iter().flat_map(group::tags).any(|(key, _)| key == USUAL_TAG);
-    config.discovery_tags.extend(is_open.then(|| (USUAL_TAG.into(), None)));
+    let has_no_selection = config.named_groups.is_empty() && config.discovery_tags.is_empty();
+    let takes_all = has_no_selection && !groups.iter().flat_map(group::tags).any(|(key, _)| key == USUAL_TAG);
+    if has_no_selection {
+        config.discovery_tags.push((USUAL_TAG.into(), None));
+    }
     let selection = Selection::new(&config);
 
     let mut account = DescribedAccount::default();
     for asg in &groups {
-        let (name, tags) = (group::name(asg).to_owned(), GroupTags::parse(group::tags(asg)));
+        let name = group::name(asg).to_owned();
+        let tags = GroupTags::parse(group::tags(asg));
         account.details.insert(name.clone(), details::read(asg, &tags));
         if !takes_all && !selection.includes(asg) {
             account.other_groups.push(name);
@@ -96,7 +101,8 @@ pub fn read_descriptions(descriptions: Descriptions, mut config: AwsConfig) -> R
             account.refreshing_groups.insert(name);
         }
         let region = region(asg.availability_zones().first().map_or("", String::as_str));
-        account.groups.push(convert(asg, &tags, (&selection, &lookups), region, None).0);
+        let (node_group, _pending) = convert(asg, &tags, &selection, &lookups, region, None);
+        account.groups.push(node_group);
     }
     account.notes = lookups.notes_on_unanswered();
     Ok(account)
@@ -105,18 +111,24 @@ pub fn read_descriptions(descriptions: Descriptions, mut config: AwsConfig) -> R
 fn seed_launch_settings(descriptions: Descriptions, lookups: &Lookups) -> Result<(), CloudError> {
     let mut versions = parse::<Version>(descriptions.launch_templates, "LaunchTemplateName")?;
     versions.sort_by_key(|version| version.version_number);
-    versions.into_iter().for_each(|version| version.seed(lookups));
-    let configurations = parse::<Configuration>(descriptions.launch_configurations, "LaunchConfigurationName")?;
-    configurations.into_iter().for_each(|configuration| configuration.seed(lookups));
-    parse::<Image>(descriptions.images, "ImageId")?.into_iter().for_each(|image| image.seed(lookups));
+    for version in versions {
+        version.seed(lookups);
+    }
+    for configuration in parse::<Configuration>(descriptions.launch_configurations, "LaunchConfigurationName")? {
+        configuration.seed(lookups);
+    }
+    for image in parse::<Image>(descriptions.images, "ImageId")? {
+        image.seed(lookups);
+    }
     Ok(())
 }
 
-/// Returns those that EKS is updating.
+/// Stores the managed node groups in `lookups`, and returns those that EKS is updating.
 fn seed_nodegroups(items: &[Value], lookups: &Lookups) -> Result<Vec<NodegroupRef>, CloudError> {
     let mut updating = Vec::new();
     for nodegroup in parse::<Nodegroup>(items, "nodegroupName")? {
-        let (reference, nodegroup) = (nodegroup.reference(), nodegroup.into_sdk());
+        let reference = nodegroup.reference();
+        let nodegroup = nodegroup.into_sdk();
         updating.retain(|earlier| *earlier != reference);
         if is_updating(&nodegroup) == Some(true) {
             updating.push(reference.clone());
@@ -126,22 +138,26 @@ fn seed_nodegroups(items: &[Value], lookups: &Lookups) -> Result<Vec<NodegroupRe
     Ok(updating)
 }
 
-/// `us-west-2` for `us-west-2a` and for `us-west-2-lax-1a`.
+/// Returns a zone's region: `us-west-2` for both `us-west-2a` and `us-west-2-lax-1a`.
 fn region(zone: &str) -> &str {
     zone.find(|c: char| c.is_ascii_digit()).map_or(zone, |digit| &zone[..=digit])
 }
 
-fn parse<T: DeserializeOwned>(items: &[Value], name: &str) -> Result<Vec<T>, CloudError> {
-    let parse = |item: &Value| {
-        let invalid =
-            |error| format!("{}: {error}", item[name].as_str().map_or("an item".into(), |it| format!("{name} {it}")));
-        serde_path_to_error::deserialize(item)
-            .map_err(|error| CloudError::new(CloudErrorKind::Rejected, invalid(error)))
+/// Parses every item. An error names the item by the value of its `name_key`.
+fn parse<T: DeserializeOwned>(items: &[Value], name_key: &str) -> Result<Vec<T>, CloudError> {
+    let parse_item = |item: &Value| {
+        serde_path_to_error::deserialize(item).map_err(|error| {
+            let subject = match item[name_key].as_str() {
+                Some(name) => format!("{name_key} {name}"),
+                None => "an item".to_owned(),
+            };
+            CloudError::new(CloudErrorKind::Rejected, format!("{subject}: {error}"))
+        })
     };
-    items.iter().map(parse).collect()
+    items.iter().map(parse_item).collect()
 }
 
-/// YAML that has lost its quotation marks makes numbers and booleans of text.
+/// A string that may arrive as a number or a boolean, as it does from YAML that has lost its quotation marks.
 #[derive(Deserialize)]
 #[serde(from = "Value")]
 struct Text(String);
@@ -152,11 +168,12 @@ impl From<Value> for Text {
     }
 }
 
+/// Converts each item of an optional list.
 fn each<T, U>(items: Option<Vec<T>>, convert: impl Fn(T) -> U) -> Option<Vec<U>> {
     items.map(|items| items.into_iter().map(convert).collect())
 }
 
-/// One of the SDK's enums, all of which take any text.
+/// Converts a name to one of the SDK's enums, all of which accept any text.
 fn variant<T: for<'a> From<&'a str>>(name: String) -> T {
     T::from(&name)
 }

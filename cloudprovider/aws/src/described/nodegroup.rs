@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{Text, each, variant};
 use crate::lookups::NodegroupRef;
 
+/// The `nodegroup` object of that command's output.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Nodegroup {

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::{each, variant};
 
+/// An `InstanceRequirements` object. The odd field names are what `PascalCase` turns into AWS's spelling.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Requirements {

@@ -10,6 +10,7 @@ use crate::api::Api;
 use crate::cache::Question;
 use crate::present;
 
+/// The parts of an AMI's description that shape a node.
 #[derive(Debug, Default)]
 pub(crate) struct Image {
     pub architecture: Option<String>,
@@ -19,6 +20,7 @@ pub(crate) struct Image {
     pub volumes: Vec<Volume>,
 }
 
+/// Looks up an [`Image`] by its id.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ImageId(pub String);
 

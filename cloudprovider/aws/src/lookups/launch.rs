@@ -16,15 +16,17 @@ use crate::{count, present};
 const IMAGE_ALIAS: &str = "resolve:ssm:";
 const WITHOUT_LAUNCH_SETTINGS: &str = "instance types come from overrides or running instances, and disks are guessed";
 
+/// What a launch template version or a launch configuration says about new nodes. The default stands for settings that
+/// could not be read.
 #[derive(Debug, Default)]
 pub(crate) struct LaunchSettings {
-    /// The number that `$Default` or `$Latest` stands for.
+    /// The launch template's version number, which tells what `$Default` or `$Latest` stands for.
     pub version: Option<i64>,
     pub instance_type: Option<String>,
     pub requirements: Option<Requirements>,
     pub image: Option<String>,
     pub volumes: Vec<Volume>,
-    /// Set where cores or threads are turned off.
+    /// The number of vCPUs, if cores or threads are turned off.
     pub vcpus: Option<u32>,
     pub interfaces: u32,
     pub efa_interfaces: u32,
@@ -34,6 +36,7 @@ pub(crate) struct LaunchSettings {
     pub image_warning: Option<String>,
 }
 
+/// Looks up one version of a launch template.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TemplateRef {
     pub id_or_name: String,
@@ -52,12 +55,13 @@ impl TemplateRef {
         })
     }
 
+    /// Whether the version is a number, rather than `$Default` or `$Latest`.
     pub fn is_pinned(&self) -> bool {
         !self.version.starts_with('$')
     }
 
     async fn describe(&self, api: &Api, resolve_alias: bool) -> Result<Option<LaunchTemplateVersion>, CloudError> {
-        let (id, name) = (self.is_id.then_some(&*self.id_or_name), (!self.is_id).then_some(&*self.id_or_name));
+        let (id, name) = if self.is_id { (Some(&*self.id_or_name), None) } else { (None, Some(&*self.id_or_name)) };
         api.launch_template_version(id, name, &self.version, resolve_alias).await
     }
 
@@ -65,17 +69,17 @@ impl TemplateRef {
         let Some(mut version) = self.describe(api, false).await? else { return Ok(None) };
         let image = version.launch_template_data().and_then(ResponseLaunchTemplateData::image_id);
         let mut image_warning = None;
-        // A second call, so that a parameter which we may not read costs only the image.
+        // The parameter is resolved in a second call, so that a denial loses only the image and not the other settings.
         if image.is_some_and(|image| image.starts_with(IMAGE_ALIAS)) {
             match self.describe(api, true).await {
                 Ok(resolved) => version = resolved.unwrap_or(version),
                 Err(error) if may_pass(error.kind) => return Err(error),
                 Err(error) => {
                     // The first call was allowed, so the advice to grant it would mislead.
-                    let refusal = error.message.split("; grant ").next().unwrap_or_default();
+                    let cause = error.message.split("; grant ").next().unwrap_or_default();
                     image_warning = Some(format!(
                         "the image of {} is an SSM parameter that cannot be read, so its disk size, operating system \
-                         and architecture are guessed: {refusal}; grant ssm:GetParameters for that parameter",
+                         and architecture are guessed: {cause}; grant ssm:GetParameters for that parameter",
                         self.subject(),
                     ));
                 }
@@ -111,6 +115,7 @@ impl Question for TemplateRef {
     }
 }
 
+/// Looks up a launch configuration by its name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ConfigurationName(pub String);
 
@@ -130,7 +135,10 @@ impl Question for ConfigurationName {
 
     async fn fetch(api: &Api, batch: &[Self]) -> Result<Vec<(Self, LaunchSettings)>, CloudError> {
         let found = api.launch_configurations(batch.iter().map(|name| name.0.clone()).collect()).await?;
-        Ok(found.iter().filter_map(|one| Some((Self(one.launch_configuration_name.clone()?), one.into()))).collect())
+        let answers = found.iter().filter_map(|configuration| {
+            Some((Self(configuration.launch_configuration_name.clone()?), configuration.into()))
+        });
+        Ok(answers.collect())
     }
 }
 
@@ -142,7 +150,10 @@ impl From<&ResponseLaunchTemplateData> for LaunchSettings {
             .filter_map(|mapping| Some(Volume::new(mapping.device_name()?, mapping.ebs()?.volume_size())));
         let vcpus = data.cpu_options().map(|cpu| count(cpu.core_count()).saturating_mul(count(cpu.threads_per_core())));
         let interfaces = data.network_interfaces();
-        let efa = interfaces.iter().filter(|one| one.interface_type().is_some_and(|kind| kind.starts_with("efa")));
+        let efa = interfaces
+            .iter()
+            .filter(|interface| interface.interface_type().is_some_and(|kind| kind.starts_with("efa")));
+        let market_type = data.instance_market_options().and_then(|options| options.market_type());
         Self {
             version: None,
             instance_type: present(data.instance_type().map(|name| name.as_str())).map(str::to_owned),
@@ -153,10 +164,7 @@ impl From<&ResponseLaunchTemplateData> for LaunchSettings {
             interfaces: interfaces.len() as u32,
             efa_interfaces: efa.count() as u32,
             bootstrap: Bootstrap::read(data.user_data()),
-            spot: data
-                .instance_market_options()
-                .and_then(|it| it.market_type())
-                .is_some_and(|it| it.as_str() == "spot"),
+            spot: market_type.is_some_and(|market_type| market_type.as_str() == "spot"),
             image_warning: None,
         }
     }
@@ -169,7 +177,7 @@ impl From<&LaunchConfiguration> for LaunchSettings {
             instance_type: present(configuration.instance_type()).map(str::to_owned),
             image: present(configuration.image_id()).map(str::to_owned),
             volumes: mappings
-                .filter_map(|one| Some(Volume::new(one.device_name()?, one.ebs()?.volume_size())))
+                .filter_map(|mapping| Some(Volume::new(mapping.device_name()?, mapping.ebs()?.volume_size())))
                 .collect(),
             bootstrap: Bootstrap::read(configuration.user_data()),
             spot: present(configuration.spot_price()).is_some(),

@@ -4,15 +4,17 @@
 
 use tideline_machines::InstanceType;
 
-/// This also bounds how deep the evaluation recurses.
+/// The length limit also bounds how deep the evaluation recurses.
 const LONGEST: usize = 200;
-/// From the loosest binding to the tightest. Of two that start alike, the longer comes first.
+/// The binary operators, from the loosest binding to the tightest. Of two that start alike, the longer comes first.
 const OPERATORS: [&[&str]; 5] = [&["||"], &["&&"], &["==", "!=", "<=", ">=", "<", ">"], &["+", "-"], &["*", "/", "%"]];
 
+/// An expression that is known to be readable.
 #[derive(Debug)]
 pub(crate) struct MaxPodsExpression(String);
 
 impl MaxPodsExpression {
+    /// Checks the expression. The error is a warning for the operator.
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.len() <= LONGEST && Evaluation::run(text, &InstanceType::default()).is_ok() {
             return Ok(Self(text.to_owned()));
@@ -23,7 +25,7 @@ impl MaxPodsExpression {
         ))
     }
 
-    /// `None` where nodeadm too would fall back on the network's limit.
+    /// Returns the pod limit for this hardware, or `None` where nodeadm too would fall back on the network's limit.
     pub fn evaluate(&self, hardware: &InstanceType) -> Option<u32> {
         let pods = i32::try_from(Evaluation::run(&self.0, hardware).ok()??).ok()?;
         u32::try_from(pods).ok().filter(|pods| *pods > 0)
@@ -33,10 +35,11 @@ impl MaxPodsExpression {
 /// The text is not an expression of the kind that is read here.
 struct Unreadable;
 
-/// A condition is 0 or 1. `None` stands for an overflow or a division by zero, which a branch not taken may have.
+/// The value of an expression, in which a condition is 0 or 1. `None` stands for an overflow or a division by zero,
+/// which does no harm in a branch that is not taken.
 type Value = Option<i64>;
 
-/// Works out the value as it reads the text.
+/// A recursive-descent parser that works out the value as it reads the text.
 struct Evaluation<'a> {
     rest: &'a str,
     hardware: &'a InstanceType,

@@ -24,6 +24,7 @@ use crate::api::Api;
 use crate::cache::{Cache, Lookup, Progress};
 use crate::instance_types::TypeName;
 
+/// The caches that the AWS provider reads when it converts a group.
 pub(crate) struct Lookups {
     pub templates: Cache<TemplateRef>,
     pub configurations: Cache<ConfigurationName>,
@@ -37,6 +38,7 @@ pub(crate) struct Lookups {
     progress: Progress,
 }
 
+/// Calls the same method on every cache. The caches have different types, so a loop cannot.
 macro_rules! for_each_cache {
     ($lookups:ident.$method:ident($($argument:expr)?)) => {
         $lookups.templates.$method($($argument)?);
@@ -67,24 +69,29 @@ impl Lookups {
         }
     }
 
+    /// Returns caches that never call AWS, to be seeded from files.
     pub fn offline() -> Self {
         let lookups = Self::new(true);
         for_each_cache!(lookups.go_offline());
         lookups
     }
 
-    /// Says what was asked offline and had not been seeded.
+    /// Returns notes about the lookups that the files could not answer.
     pub fn notes_on_unanswered(&self) -> Vec<String> {
         let mut notes = Vec::new();
         for_each_cache!(self.note_unanswered(&mut notes));
         notes
     }
 
-    /// EC2's account of a type, or else the built-in one; and whether EC2's is still expected.
+    /// Returns a type's hardware from EC2, or else from the built-in table, and whether EC2's answer is still pending.
     pub fn instance_type(&self, name: &str) -> (Option<InstanceType>, bool) {
-        match (!self.built_in_types_only).then(|| self.types.ask(&TypeName(name.to_owned()))) {
-            Some(Lookup::Found(described)) => (Some(*described), false),
-            lookup => (InstanceType::built_in(name), matches!(lookup, Some(Lookup::Pending))),
+        if self.built_in_types_only {
+            return (InstanceType::built_in(name), false);
+        }
+        match self.types.ask(&TypeName(name.to_owned())) {
+            Lookup::Found(described) => (Some(*described), false),
+            Lookup::Pending => (InstanceType::built_in(name), true),
+            Lookup::Failed(_) => (InstanceType::built_in(name), false),
         }
     }
 

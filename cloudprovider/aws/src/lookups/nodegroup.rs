@@ -12,6 +12,7 @@ use crate::cache::Question;
 use crate::tags::GroupTags;
 use crate::{count, present};
 
+/// The parts of an EKS managed node group that shape its nodes.
 #[derive(Debug, Default)]
 pub(crate) struct ManagedGroup {
     pub labels: BTreeMap<String, String>,
@@ -25,6 +26,7 @@ pub(crate) struct ManagedGroup {
     pub warnings: Vec<String>,
 }
 
+/// Looks up a [`ManagedGroup`].
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct NodegroupRef {
     pub cluster: String,
@@ -32,11 +34,13 @@ pub(crate) struct NodegroupRef {
 }
 
 impl NodegroupRef {
+    /// Returns the managed node group that an Auto Scaling group's tags name, if any.
     pub fn new(tags: &GroupTags) -> Option<Self> {
         Some(Self { cluster: tags.eks_cluster.clone()?, name: tags.eks_nodegroup.clone()? })
     }
 
-    /// Asks EKS afresh, because an upgrade makes every node a drifted one well before the cached answer expires.
+    /// Whether EKS is replacing the nodes. It bypasses the cache, because an upgrade makes every node drifted well
+    /// before the cached answer expires.
     pub async fn is_updating(&self, api: &Api) -> Result<bool, CloudError> {
         let nodegroup = api.nodegroup(&self.cluster, &self.name).await?;
         is_updating(&nodegroup).ok_or_else(|| incomplete_reply("eks:DescribeNodegroup", "status"))

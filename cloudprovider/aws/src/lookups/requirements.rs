@@ -11,6 +11,7 @@ use tideline_cloudprovider::CloudError;
 use crate::api::Api;
 use crate::cache::Question;
 
+/// Instance requirements in the form in which EC2 takes them. Two are equal if their `text` is.
 #[derive(Clone, Debug)]
 pub(crate) struct Requirements {
     pub request: Arc<ec2::InstanceRequirementsRequest>,
@@ -32,7 +33,8 @@ impl Hash for Requirements {
     }
 }
 
-/// Auto Scaling's requirements, EC2's, and those that EC2 takes in a request are three types with the same fields.
+/// Converts to [`Requirements`]. Auto Scaling's requirements, EC2's, and those that EC2 takes in a request are three
+/// types with the same fields.
 macro_rules! convert {
     ($source:ident $(, $extra:ident)?) => {
         convert!($source,
@@ -74,29 +76,30 @@ macro_rules! convert {
         choices: [$($choice:ident),*],
         values: [$($value:ident),*]
     ) => {{
-        let (mut request, mut text) = (ec2::InstanceRequirementsRequest::builder().build(), String::new());
+        let mut request = ec2::InstanceRequirementsRequest::builder().build();
+        let mut text = String::new();
         $(if let Some(range) = &$source.$range {
             request.$range = Some(ec2::$range_type::builder().set_min(range.min).set_max(range.max).build());
-            note(&mut text, concat!(stringify!($range), ".min"), range.min);
-            note(&mut text, concat!(stringify!($range), ".max"), range.max);
+            append_field(&mut text, concat!(stringify!($range), ".min"), range.min);
+            append_field(&mut text, concat!(stringify!($range), ".max"), range.max);
         })*
         $(if !$source.$list().is_empty() {
             request.$list = Some($source.$list().iter().map(|item| item.as_str().into()).collect());
-            note(&mut text, stringify!($list), $source.$list());
+            append_field(&mut text, stringify!($list), $source.$list());
         })*
         $(
             request.$choice = $source.$choice().map(|choice| choice.as_str().into());
-            note(&mut text, stringify!($choice), $source.$choice());
+            append_field(&mut text, stringify!($choice), $source.$choice());
         )*
         $(
             request.$value = $source.$value;
-            note(&mut text, stringify!($value), $source.$value);
+            append_field(&mut text, stringify!($value), $source.$value);
         )*
         let references = $source.baseline_performance_factors().and_then(|factors| factors.cpu());
         let references = references.into_iter().flat_map(|cpu| cpu.references());
         let families: Vec<&str> = references.filter_map(|reference| reference.instance_family()).collect();
         request.baseline_performance_factors = at_least_as_fast_as(&families);
-        note(&mut text, "baseline_cpu", families);
+        append_field(&mut text, "baseline_cpu", families);
         Requirements { request: Arc::new(request), text }
     }};
 }
@@ -113,19 +116,24 @@ impl From<&ec2::InstanceRequirements> for Requirements {
     }
 }
 
-fn note(text: &mut String, field: &str, values: impl IntoIterator<Item = impl Display>) {
+/// Appends `field=value;` for each value, sorted so that their order does not change the text.
+fn append_field(text: &mut String, field: &str, values: impl IntoIterator<Item = impl Display>) {
     let mut values: Vec<_> = values.into_iter().map(|value| format!("{field}={value};")).collect();
     values.sort();
     text.extend(values);
 }
 
 fn at_least_as_fast_as(families: &[&str]) -> Option<ec2::BaselinePerformanceFactorsRequest> {
+    if families.is_empty() {
+        return None;
+    }
     let reference = |family: &&str| ec2::PerformanceFactorReferenceRequest::builder().instance_family(*family).build();
     let cpu =
         ec2::CpuPerformanceFactorRequest::builder().set_references(Some(families.iter().map(reference).collect()));
-    (!families.is_empty()).then(|| ec2::BaselinePerformanceFactorsRequest::builder().cpu(cpu.build()).build())
+    Some(ec2::BaselinePerformanceFactorsRequest::builder().cpu(cpu.build()).build())
 }
 
+/// Looks up the names of the instance types that meet some requirements.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct TypeQuery {
     pub requirements: Requirements,
@@ -154,7 +162,9 @@ impl Question for TypeQuery {
             request.on_demand_max_price_percentage_over_lowest_price = None;
             request.spot_max_price_percentage_over_lowest_price = None;
             let names = api.types_meeting(&request, &query.architecture, &query.virtualization).await?;
-            answers.extend((!names.is_empty()).then(|| (query.clone(), names)));
+            if !names.is_empty() {
+                answers.push((query.clone(), names));
+            }
         }
         Ok(answers)
     }

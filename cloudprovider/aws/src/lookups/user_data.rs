@@ -6,18 +6,21 @@ use tideline_machines::Os;
 
 use super::max_pods::MaxPodsExpression;
 
+/// What the user data reveals about how a node sets up its kubelet.
 #[derive(Debug, Default)]
 pub(crate) struct Bootstrap {
     pub max_pods: Option<u32>,
     /// The error says why the expression is not read.
     pub max_pods_expression: Option<Result<MaxPodsExpression, String>>,
+    /// nodeadm's `maxPodsExpression`, or a warning that says why it cannot be read.
     pub os: Option<Os>,
-    /// It runs one of EKS's own bootstraps, which size the pod limit by network interfaces.
+    /// The user data runs one of EKS's own bootstraps, which size the pod limit by network interfaces.
     pub is_eks: bool,
     /// How the instance store is set up, if it is given to the kubelet.
     pub instance_store: Option<InstanceStore>,
 }
 
+/// How the local disks are combined for the kubelet.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum InstanceStore {
     /// RAID 0.
@@ -27,7 +30,7 @@ pub(crate) enum InstanceStore {
 }
 
 impl Bootstrap {
-    /// Compressed or malformed user data shows nothing.
+    /// Reads base64-encoded user data. If it is compressed or malformed, the result is the default.
     pub fn read(base64: Option<&str>) -> Self {
         let packed: String = base64.unwrap_or_default().split_ascii_whitespace().collect();
         Self::from_text(&String::from_utf8_lossy(&BASE64_STANDARD.decode(packed).unwrap_or_default()))
@@ -38,15 +41,15 @@ impl Bootstrap {
         let mentions = |signs: &[&str]| lines().any(|line| signs.iter().any(|sign| line.contains(sign)));
         let os = if mentions(&["<powershell>"]) {
             Some(Os::Windows)
+        } else if mentions(&["settings.kubernetes"]) {
+            Some(Os::Bottlerocket)
         } else {
-            mentions(&["settings.kubernetes"]).then_some(Os::Bottlerocket)
+            None
         };
+        let pod_limits = lines().flat_map(|line| ["max-pods", "maxPods"].map(|key| number_after(key, line))).flatten();
         Self {
-            // Of several settings, which one wins depends on the image, so count on the smallest.
-            max_pods: lines()
-                .flat_map(|line| ["max-pods", "maxPods"].map(|key| number_after(key, line)))
-                .flatten()
-                .min(),
+            // Which of several settings wins depends on the image, so only the smallest is safe to count on.
+            max_pods: pod_limits.min(),
             max_pods_expression: yaml_value("maxPodsExpression", lines()).map(|text| MaxPodsExpression::parse(&text)),
             os,
             is_eks: os == Some(Os::Bottlerocket) || mentions(&["/etc/eks/bootstrap.sh", "node.eks.aws"]),
@@ -56,24 +59,33 @@ impl Bootstrap {
 }
 
 /// Recognises nodeadm's `strategy`, the option of `bootstrap.sh`, the script behind both, and Bottlerocket's command.
-fn instance_store<'a>(lines: impl Iterator<Item = &'a str>) -> Option<InstanceStore> {
-    let mut setups = lines.filter_map(|line| {
-        let code = line.split(" #").next().unwrap_or_default();
-        let words = code.split(|character: char| !character.is_ascii_alphanumeric() && !"-_".contains(character));
-        let words: Vec<&str> = words.collect();
-        let has = |wanted: &[&str]| words.iter().any(|word| wanted.iter().any(|it| word.eq_ignore_ascii_case(it)));
-        if has(&["ephemeral-storage"]) && has(&["bind"]) {
-            return (!has(&["--dirs"]) || has(&["kubelet"])).then_some(InstanceStore::Striped);
-        }
-        let is_for_the_kubelet = has(&["strategy", "--local-disks", "setup-local-disks", "LOCAL_DISKS"])
-            && !has(&["--no-bind-kubelet", "--no-bind-mounts"]);
-        let level = if has(&["raid10"]) { InstanceStore::Mirrored } else { InstanceStore::Striped };
-        (is_for_the_kubelet && has(&["raid0", "raid10"])).then_some(level)
-    });
-    setups.next()
+fn instance_store<'a>(mut lines: impl Iterator<Item = &'a str>) -> Option<InstanceStore> {
+    lines.find_map(instance_store_in_line)
 }
 
-/// The text after a key in YAML or JSON: in quotation marks, plain, or on the lines that are indented below the key.
+fn instance_store_in_line(line: &str) -> Option<InstanceStore> {
+    let code = line.split(" #").next().unwrap_or_default();
+    let words = code.split(|character: char| !character.is_ascii_alphanumeric() && !"-_".contains(character));
+    let words: Vec<&str> = words.collect();
+    let has_any = |wanted: &[&str]| words.iter().any(|word| wanted.iter().any(|name| word.eq_ignore_ascii_case(name)));
+    if has_any(&["ephemeral-storage"]) && has_any(&["bind"]) {
+        let binds_kubelet = !has_any(&["--dirs"]) || has_any(&["kubelet"]);
+        return binds_kubelet.then_some(InstanceStore::Striped);
+    }
+    let is_for_the_kubelet = has_any(&["strategy", "--local-disks", "setup-local-disks", "LOCAL_DISKS"])
+        && !has_any(&["--no-bind-kubelet", "--no-bind-mounts"]);
+    if !is_for_the_kubelet {
+        None
+    } else if has_any(&["raid10"]) {
+        Some(InstanceStore::Mirrored)
+    } else if has_any(&["raid0"]) {
+        Some(InstanceStore::Striped)
+    } else {
+        None
+    }
+}
+
+/// Returns the text after a key in YAML or JSON. It may be quoted, plain, or on the lines indented below the key.
 fn yaml_value<'a>(key: &str, mut lines: impl Iterator<Item = &'a str>) -> Option<String> {
     let indentation = |line: &str| line.len() - line.trim_start().len();
     let (line, rest) = lines.find_map(|line| {
@@ -90,6 +102,7 @@ fn yaml_value<'a>(key: &str, mut lines: impl Iterator<Item = &'a str>) -> Option
     value.map(|value| value.trim().to_owned())
 }
 
+/// Returns the first positive number that follows `key` in the line.
 fn number_after(key: &str, line: &str) -> Option<u32> {
     line.split(key).skip(1).find_map(|rest| {
         let rest = rest.trim_start_matches([' ', '\t', '=', ':', '"', '\'']);

@@ -13,7 +13,7 @@ use crate::{group, present};
 
 const LIFETIME: Duration = Duration::from_mins(1);
 
-/// The group's warm instances as last seen, or `None` while a first answer is expected.
+/// Returns the group's warm instances as last seen, or `None` while the first lookup is pending.
 pub(crate) fn warm_instances(asg: &AutoScalingGroup, lookups: &Lookups) -> Option<Vec<Instance>> {
     if asg.warm_pool_configuration().is_none() || asg.warm_pool_size() == Some(0) {
         return Some(Vec::new());
@@ -31,6 +31,7 @@ pub(crate) fn warm_instances(asg: &AutoScalingGroup, lookups: &Lookups) -> Optio
     }
 }
 
+/// Looks up the warm instances of every group in the region, by the group's name.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct AllWarmPools;
 
@@ -56,6 +57,7 @@ impl Question for AllWarmPools {
     }
 }
 
+/// Looks up the warm instances of one group, for when [`AllWarmPools`] does not give them.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct WarmPoolOf(String);
 
@@ -75,8 +77,9 @@ impl Question for WarmPoolOf {
         let mut answers = Vec::new();
         for pool in batch {
             let found = api.warm_pool(&pool.0).await?;
-            let found =
-                found.iter().filter_map(|one| parked(one.instance_id(), one.availability_zone(), one.instance_type()));
+            let found = found
+                .iter()
+                .filter_map(|warm| parked(warm.instance_id(), warm.availability_zone(), warm.instance_type()));
             answers.push((pool.clone(), found.collect()));
         }
         Ok(answers)

@@ -1,4 +1,4 @@
-//! The ways in which a group says what to launch, brought to one form.
+//! Brings the ways in which a group says what to launch into one form, the [`Choice`].
 
 use std::collections::BTreeSet;
 
@@ -7,6 +7,7 @@ use aws_sdk_autoscaling::types::{AutoScalingGroup, Instance, LaunchTemplateOverr
 use crate::lookups::{ConfigurationName, LaunchSettings, Requirements, TemplateRef};
 use crate::{group, present};
 
+/// Where a group's launch settings come from.
 #[derive(Clone)]
 pub(super) enum Source {
     Template(TemplateRef),
@@ -23,6 +24,7 @@ pub(super) struct Choice<'a> {
     pub weight: Option<u32>,
 }
 
+/// How a group selects instance types: by naming one, or by requirements that they must meet.
 #[derive(Clone, Copy)]
 pub(super) enum Wanted<'a> {
     Named(&'a str),
@@ -30,7 +32,7 @@ pub(super) enum Wanted<'a> {
 }
 
 impl<'a> Choice<'a> {
-    /// In the group's order of preference; never empty.
+    /// Returns everything that the group may launch, in its order of preference. The list is never empty.
     pub fn all(asg: &'a AutoScalingGroup) -> Vec<Self> {
         let mixed =
             asg.mixed_instances_policy().and_then(|mixed| mixed.launch_template()?.launch_template_specification());
@@ -54,7 +56,7 @@ impl<'a> Choice<'a> {
         }
     }
 
-    /// The override's say on instance types, or else that of the settings beneath it.
+    /// Returns how instance types are selected. The override wins over the launch settings.
     pub fn wanted<'s>(&'s self, launch: &'s LaunchSettings) -> Option<Wanted<'s>> {
         let either = |name: Option<&'s str>, requirements: Option<&'s Requirements>| {
             name.map(Wanted::Named).or(requirements.map(Wanted::Meeting))
@@ -63,7 +65,7 @@ impl<'a> Choice<'a> {
             .or(either(launch.instance_type.as_deref(), launch.requirements.as_ref()))
     }
 
-    /// The types of the group's instances, except those that were plainly launched from something else.
+    /// Returns the types of the group's instances, except those that were plainly launched from something else.
     pub fn types_running(&self, asg: &AutoScalingGroup) -> BTreeSet<String> {
         let current = asg.instances().iter().filter(|instance| self.may_have_launched(instance));
         current.filter_map(|instance| present(instance.instance_type())).map(str::to_owned).collect()

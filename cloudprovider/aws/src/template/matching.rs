@@ -11,6 +11,7 @@ use tideline_machines::{ARCH, InstanceType, TRAIT_PREFIX, traits};
 const PREVIOUS_GENERATIONS: [&str; 16] =
     ["a1", "c1", "c3", "c4", "g3", "g3s", "i2", "m1", "m2", "m3", "m4", "p3", "p3dn", "r3", "r4", "t1"];
 
+/// Lists the built-in types of one architecture that meet the requirements.
 pub(super) fn built_in_types_meeting(wanted: &InstanceRequirementsRequest, arm: bool) -> Vec<String> {
     let meets = |name: &&str| {
         InstanceType::built_in(name).is_some_and(|hardware| {
@@ -27,7 +28,7 @@ pub(super) fn is_current_generation(name: &str) -> bool {
     !PREVIOUS_GENERATIONS.contains(&name.split('.').next().unwrap_or_default())
 }
 
-/// The letters before the generation: `m` for `m6a.large`, and `trn` for `trn1.2xlarge`.
+/// Returns the letters before the generation: `m` for `m6a.large`, and `trn` for `trn1.2xlarge`.
 pub(super) fn series(name: &str) -> &str {
     name.split(|character: char| !character.is_ascii_lowercase()).next().unwrap_or_default()
 }
@@ -77,24 +78,30 @@ fn has_the_chips(wanted: &InstanceRequirementsRequest, name: &str, hardware: &In
         Some(if value == "aws" { "amazon-web-services".into() } else { value })
     };
     let has_gpus = hardware.nvidia_gpus + hardware.amd_gpus + hardware.gaudis > 0;
-    let accelerator_type = if has_gpus { Some("gpu") } else { (hardware.neuron_devices > 0).then_some("inference") };
+    let accelerator_type = if has_gpus {
+        Some("gpu")
+    } else if hardware.neuron_devices > 0 {
+        Some("inference")
+    } else {
+        None
+    };
     admits(wanted.accelerator_types(), || accelerator_type.map(String::from))
         && admits(wanted.cpu_manufacturers(), || first_trait(&["cpu-manufacturer"]))
         && admits(wanted.accelerator_manufacturers(), || first_trait(&["gpu-manufacturer", "accelerator-manufacturer"]))
         && admits(wanted.accelerator_names(), || first_trait(&["gpu-name", "accelerator-name"]))
 }
 
-/// An empty list asks for nothing.
+/// Whether the value is in the list. An empty list admits everything.
 fn admits(list: &[impl AsRef<str>], value: impl FnOnce() -> Option<String>) -> bool {
     list.is_empty() || value().is_some_and(|value| list.iter().any(|item| item.as_ref() == value))
 }
 
-/// In the pattern, `*` stands for any text.
+/// Matches a name against a pattern in which `*` stands for any text.
 fn matches_wildcards(pattern: &str, name: &str) -> bool {
     let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix));
-    between.is_some_and(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)).is_some())
+    let Some(between) = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix)) else { return false };
+    middle.split('*').try_fold(between, |text, part| Some(text.split_once(part)?.1)).is_some()
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Works out what a group's next node will be, from the lookups that have been answered so far.
 //!
 //! Each thing that the group may launch is a [`Choice`]: a launch template or configuration, perhaps with an override.
-//! A choice comes to one or more instance types, and [`Setup::machine`] turns each into a node.
+//! Each stands for one or more instance types, and [`Setup::machine`] predicts the node for each type.
 
 mod choice;
 mod matching;
@@ -27,15 +27,16 @@ use crate::tags::GroupTags;
 
 const TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
+/// The result of [`build`].
 pub(crate) struct Outcome {
     pub template: Option<Arc<GroupTemplate>>,
     pub warnings: Vec<String>,
-    /// A lookup is still expected, and will improve the template.
+    /// A lookup that will improve the template is still pending.
     pub pending: bool,
 }
 
-/// `previous` is the group's last template. It is handed back itself if nothing has changed, or if too little is
-/// known yet to replace it.
+/// Builds a group's template. `previous` is the group's last template, and is returned again if nothing has changed, or
+/// if too little is known yet to replace it.
 pub(crate) fn build(
     asg: &AutoScalingGroup,
     tags: &GroupTags,
@@ -43,7 +44,7 @@ pub(crate) fn build(
     lookups: &Lookups,
     previous: Option<&Arc<GroupTemplate>>,
 ) -> Outcome {
-    // Every group launches from something, so a description that names nothing is no news of a change.
+    // Every group launches from something, so a description that names nothing is incomplete rather than a change.
     if previous.is_some() && Choice::all(asg).iter().all(|choice| choice.source.is_none()) {
         return Outcome { template: previous.cloned(), warnings: Vec::new(), pending: false };
     }
@@ -58,7 +59,9 @@ pub(crate) fn build(
     if template.machines.is_empty() {
         // A denial is logged once for all groups, and is worth repeating only where it leaves one without a type.
         let mut warning = String::from("no instance type is known, so the group cannot be sized without a node");
-        denials.iter().for_each(|denial| warning += &format!(": {denial}"));
+        for denial in &denials {
+            warning += &format!(": {denial}");
+        }
         if denials.is_empty() && warnings.is_empty() {
             warning += "; name a type in its launch template or in an override";
         }
@@ -68,14 +71,17 @@ pub(crate) fn build(
     Outcome { template: Some(unchanged.unwrap_or_else(|| Arc::new(template))), warnings, pending }
 }
 
+/// The state of one [`build`]: its inputs, and the problems found so far.
 struct Draft<'a> {
     asg: &'a AutoScalingGroup,
     lookups: &'a Lookups,
     previous: Option<&'a Arc<GroupTemplate>>,
-    /// Something still expected, without which the revision or the list of types would be wrong.
+    /// The subject of the first pending lookup without which the revision or the list of types would be wrong.
     awaited: Option<String>,
+    /// A lookup that would refine the template is pending.
     pending: bool,
     warnings: Vec<String>,
+    /// The messages of the lookups that were denied.
     denials: Vec<String>,
 }
 
@@ -103,14 +109,15 @@ impl Draft<'_> {
         template
     }
 
+    /// Adds the labels, taints and resources of an EKS managed node group, which win over those from tags.
     fn add_managed(&mut self, nodegroup: &NodegroupRef, template: &mut GroupTemplate) -> Arc<ManagedGroup> {
         let managed = self.need(nodegroup, self.lookups.nodegroups.ask(nodegroup)).unwrap_or_default();
         template.labels.extend(managed.labels.clone());
         template.labels.insert("eks.amazonaws.com/nodegroup".into(), nodegroup.name.clone());
         // A node has one taint for each key and effect.
-        template
-            .taints
-            .retain(|tagged| !managed.taints.iter().any(|t| t.key == tagged.key && t.effect == tagged.effect));
+        template.taints.retain(|tagged| {
+            !managed.taints.iter().any(|taint| taint.key == tagged.key && taint.effect == tagged.effect)
+        });
         template.taints.extend(managed.taints.iter().cloned());
         template.declared_resources.extend(managed.resources.clone());
         self.warnings.extend(managed.warnings.iter().cloned());
@@ -131,7 +138,8 @@ impl Draft<'_> {
         settings
     }
 
-    /// Failure is silent: an image only refines the prediction, and is often deregistered while its nodes run on.
+    /// Looks up the image. A failure gives no warning: an image only refines the prediction, and is often deregistered
+    /// while its nodes run on.
     fn image(&mut self, choice: &Choice, launch: &LaunchSettings) -> Option<Arc<Image>> {
         let id = ImageId(choice.image.or(launch.image.as_deref())?.to_owned());
         let lookup = self.lookups.images.ask(&id);
@@ -154,10 +162,11 @@ impl Draft<'_> {
         self.types(choice, setup).into_iter().map(machine).collect()
     }
 
+    /// Returns the instance types that `choice` may launch, with their hardware.
     fn types(&mut self, choice: &Choice, setup: &Setup) -> Vec<(String, InstanceType)> {
         let wanted = choice.wanted(setup.launch);
         if let Some(Wanted::Named(name)) = wanted {
-            return self.sized(&[name.to_owned()], true);
+            return self.sized(&[name.to_owned()], IfUnknown::Warn);
         }
         let running = choice.types_running(self.asg);
         if let Some(Wanted::Meeting(requirements)) = wanted
@@ -165,18 +174,21 @@ impl Draft<'_> {
             && let Some(names) = self.types_meeting(requirements, setup, &running)
         {
             // EC2 may match types that the region does not offer; those cannot launch, and need no warning.
-            let mut types = self.sized(&names, false);
+            let mut types = self.sized(&names, IfUnknown::Skip);
             let spot = terms::spot_share(self.asg, setup.launch.spot);
             PriceProtection::new(&requirements.request, spot, Unit::of(self.asg)).apply(&mut types, &running);
-            types.sort_by(|(a, x), (b, y)| (x.vcpus, x.memory_mib, a).cmp(&(y.vcpus, y.memory_mib, b)));
+            types.sort_by(|(a_name, a), (b_name, b)| {
+                (a.vcpus, a.memory_mib, a_name).cmp(&(b.vcpus, b.memory_mib, b_name))
+            });
             return types;
         }
         if self.awaited.is_some() {
             return Vec::new();
         }
-        self.sized(&self.types_by_evidence(running, setup), true)
+        self.sized(&self.types_by_evidence(running, setup), IfUnknown::Warn)
     }
 
+    /// Asks EC2 which types meet the requirements. If that is denied, the built-in table is searched instead.
     fn types_meeting(
         &mut self,
         requirements: &Requirements,
@@ -198,7 +210,8 @@ impl Draft<'_> {
         self.need(&query, lookup)
     }
 
-    /// In EC2's spelling. The image decides it, and without one a tag, a running instance or the CPU's maker does.
+    /// Returns the architecture in EC2's spelling. The image decides it. Without an image, a label, a running instance
+    /// or the required CPU manufacturer does.
     fn architecture(&mut self, requirements: &Requirements, setup: &Setup, running: &BTreeSet<String>) -> String {
         if let Some(architecture) = &setup.image.architecture {
             return architecture.clone();
@@ -217,7 +230,8 @@ impl Draft<'_> {
         if is_arm == Some(true) { "arm64" } else { "x86_64" }.into()
     }
 
-    /// With the launch settings out of reach: what EKS says, what the group runs, what its tags say, or what it last ran.
+    /// Infers the types when the launch settings do not give them. It takes the first of these that names any: the
+    /// managed node group, the running instances, the instance type label, and the previous template.
     fn types_by_evidence(&self, running: BTreeSet<String>, setup: &Setup) -> Vec<String> {
         if let Some(managed) = setup.managed.filter(|managed| !managed.instance_types.is_empty()) {
             return managed.instance_types.clone();
@@ -226,14 +240,17 @@ impl Draft<'_> {
         if names.is_empty() {
             names.extend(setup.template.labels.get(TYPE_LABEL).cloned());
         }
-        if names.is_empty() {
-            let previous = self.previous.filter(|previous| previous.revision == setup.template.revision);
-            names.extend(previous.into_iter().flat_map(|previous| &previous.machines).map(|m| m.instance_type.clone()));
+        if names.is_empty()
+            && let Some(previous) = self.previous
+            && previous.revision == setup.template.revision
+        {
+            names.extend(previous.machines.iter().map(|machine| machine.instance_type.clone()));
         }
         names.into_iter().collect()
     }
 
-    fn sized(&mut self, names: &[String], warn_if_unknown: bool) -> Vec<(String, InstanceType)> {
+    /// Pairs each name with its hardware, and leaves out the types whose hardware is not known.
+    fn sized(&mut self, names: &[String], if_unknown: IfUnknown) -> Vec<(String, InstanceType)> {
         let mut types = Vec::new();
         for name in names {
             let (hardware, pending) = self.lookups.instance_type(name);
@@ -241,7 +258,7 @@ impl Draft<'_> {
             match hardware {
                 Some(hardware) => types.push((name.clone(), hardware)),
                 None if pending => self.awaited = self.awaited.take().or_else(|| Some(format!("instance type {name}"))),
-                None if warn_if_unknown => self.warn(format!(
+                None if if_unknown == IfUnknown::Warn => self.warn(format!(
                     "instance type {name:?} is neither described by EC2 nor in the built-in table; check its spelling, \
                      that ec2:DescribeInstanceTypes is granted and that --aws-use-static-instance-list is off"
                 )),
@@ -251,6 +268,7 @@ impl Draft<'_> {
         types
     }
 
+    /// Returns the answer to a lookup that the template needs, or records why there is none.
     fn need<Q: Question>(&mut self, question: &Q, lookup: Lookup<Q::Answer>) -> Option<Arc<Q::Answer>> {
         match lookup {
             Lookup::Found(answer) => return Some(answer),
@@ -272,6 +290,13 @@ impl Draft<'_> {
     fn warn(&mut self, warning: String) {
         add_once(&mut self.warnings, warning);
     }
+}
+
+/// What to do about an instance type that neither EC2 nor the built-in table knows.
+#[derive(Clone, Copy, PartialEq)]
+enum IfUnknown {
+    Warn,
+    Skip,
 }
 
 fn add_once(list: &mut Vec<String>, item: String) {

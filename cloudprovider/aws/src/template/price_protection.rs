@@ -1,7 +1,7 @@
-//! Leaves out the types that meet a group's instance requirements and that Auto Scaling will not launch for their price.
+//! Leaves out the types that meet a group's instance requirements but cost too much for Auto Scaling to launch them.
 //!
-//! EC2 does not apply these limits when it lists the matches, so they are applied here, by the built-in prices. With
-//! 2 to 16 vCPUs and the default of 20%, only types of 2 vCPUs are left, and no node is bought for a pod of 10.
+//! EC2 does not apply these limits when it lists the matches, so they are applied here, by the built-in prices. With 2
+//! to 16 vCPUs and the default of 20%, only types of 2 vCPUs are left, so a pod that needs 10 causes no scale-up.
 
 use std::collections::BTreeSet;
 
@@ -16,6 +16,7 @@ const DEFAULT_ON_DEMAND_PERCENT: i32 = 20;
 /// AWS calls its default for Spot "optimal" and gives no figure. This is the default that it used to document.
 const DEFAULT_SPOT_PERCENT: i32 = 100;
 
+/// The price limit that Auto Scaling applies to one group's instance requirements.
 pub(super) struct PriceProtection {
     /// A type may cost this many times as much as the one that AWS compares it with.
     factor: f64,
@@ -23,7 +24,7 @@ pub(super) struct PriceProtection {
 }
 
 impl PriceProtection {
-    /// A group that buys both on demand and as Spot may launch whatever either limit allows.
+    /// Works out the limit. A group that mixes on-demand and Spot may launch whatever either limit allows.
     pub fn new(wanted: &InstanceRequirementsRequest, spot: SpotShare, unit: Unit) -> Self {
         let over = |percent: i32| 1.0 + f64::from(percent.max(0)) / 100.0;
         let on_demand =
@@ -41,7 +42,8 @@ impl PriceProtection {
         Self { factor, unit }
     }
 
-    /// A type that the group is `running` has been launched, whatever its price.
+    /// Removes the types that are over the limit. A type that the group is `running` stays, as AWS evidently launches
+    /// it.
     pub fn apply(&self, types: &mut Vec<(String, InstanceType)>, running: &BTreeSet<String>) {
         let Some(limit) = self.lowest_price(types).map(|lowest| lowest * self.factor) else { return };
         let is_affordable = |name: &str, hardware: &InstanceType| Some(self.price(name, hardware)? <= limit);
@@ -67,7 +69,7 @@ impl PriceProtection {
             .or_else(|| lowest_among(|_| true))
     }
 
-    /// For each unit in which the group counts its capacity.
+    /// Returns the built-in price for each capacity unit of the group.
     fn price(&self, name: &str, hardware: &InstanceType) -> Option<f64> {
         Some(list_price(name)? / f64::from(self.unit.weight(hardware).unwrap_or(1)))
     }

@@ -12,6 +12,7 @@ use super::choice::{Choice, Source};
 use crate::lookups::LaunchSettings;
 use crate::tags::GroupTags;
 
+/// Returns the revision, as 16 hexadecimal digits.
 pub(super) fn of<'a>(
     choices: impl Iterator<Item = (&'a Choice<'a>, &'a LaunchSettings)>,
     template: &GroupTemplate,
@@ -21,21 +22,27 @@ pub(super) fn of<'a>(
     for (choice, launch) in choices {
         let (name, version) = match &choice.source {
             Some(Source::Template(template)) => {
-                let resolved = launch.version.filter(|_| !template.is_pinned());
-                (&*template.id_or_name, resolved.map_or_else(|| template.version.clone(), |number| number.to_string()))
+                let version = match launch.version {
+                    Some(resolved) if !template.is_pinned() => resolved.to_string(),
+                    _ => template.version.clone(),
+                };
+                (&*template.id_or_name, version)
             }
             Some(Source::Configuration(name)) => (&*name.0, String::new()),
             None => ("", String::new()),
         };
         let requirements = choice.requirements.as_ref().map_or("", |requirements| &requirements.text);
-        let (instance_type, image) = (choice.instance_type.unwrap_or_default(), choice.image.unwrap_or_default());
+        let instance_type = choice.instance_type.unwrap_or_default();
+        let image = choice.image.unwrap_or_default();
         facts.insert(fact(&["launch", name, &version, instance_type, requirements, image]));
     }
     facts.extend(template.labels.iter().map(|(key, value)| fact(&["label", key, value])));
     // Stored revisions count EKS's names for the group as labels, although its nodes do not carry them.
     let eks_names = tags.eks_names().filter(|(key, _)| !template.labels.contains_key(*key));
     facts.extend(eks_names.map(|(key, value)| fact(&["label", key, value])));
-    facts.extend(template.declared_resources.iter().map(|(name, n)| fact(&["resource", name, &n.to_string()])));
+    facts.extend(
+        template.declared_resources.iter().map(|(name, amount)| fact(&["resource", name, &amount.to_string()])),
+    );
     facts.extend(template.taints.iter().map(|taint| {
         let effect = match taint.effect {
             TaintEffect::NoSchedule => "NoSchedule",
@@ -47,7 +54,7 @@ pub(super) fn of<'a>(
     Sha256::digest(facts.into_iter().collect::<String>()).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Each part carries its length, so that no two lists of parts read the same.
+/// Encodes one fact. Each part carries its length, so that no two lists of parts give the same text.
 fn fact(parts: &[&str]) -> String {
     parts.iter().map(|part| format!("{}:{part}", part.len())).collect()
 }

@@ -1,18 +1,21 @@
+//! Combines a group's launch settings, image and managed node group into the input of the node prediction.
+
 use tideline_cloudprovider::{GroupTemplate, Machine};
 use tideline_machines::{InstanceType, predict};
 
 use crate::lookups::{Image, InstanceStore, LaunchSettings, ManagedGroup};
 
-/// Everything besides the hardware that shapes a node. What is not known has its default, and says nothing.
+/// Everything besides the hardware that shapes a node. A part that could not be read has its default value.
 pub(super) struct Setup<'a> {
     pub launch: &'a LaunchSettings,
     pub image: &'a Image,
     pub managed: Option<&'a ManagedGroup>,
-    /// Its labels and declared resources.
+    /// The template so far, for its labels, declared resources and revision.
     pub template: &'a GroupTemplate,
 }
 
 impl Setup<'_> {
+    /// Predicts the node that an instance of this type becomes.
     pub fn machine(&self, instance_type: String, hardware: &InstanceType) -> Machine {
         let Self { launch, image, managed, template } = *self;
         let setup = tideline_machines::Setup {
@@ -32,7 +35,7 @@ impl Setup<'_> {
         predict(instance_type, &self.as_bootstrapped(*hardware), &setup, template)
     }
 
-    /// The hardware as the kubelet finds it once the user data has run.
+    /// Returns the hardware as the kubelet finds it once the user data has run.
     fn as_bootstrapped(&self, mut hardware: InstanceType) -> InstanceType {
         let bootstrap = &self.launch.bootstrap;
         if bootstrap.instance_store == Some(InstanceStore::Mirrored) {
@@ -43,7 +46,8 @@ impl Setup<'_> {
         {
             // nodeadm takes the result for the network's limit, both for the pod limit and for the memory that it
             // reserves. One interface of n addresses has a limit of n + 1.
-            (hardware.interfaces, hardware.addresses_per_interface) = (1, (pods - 1).max(1));
+            hardware.interfaces = 1;
+            hardware.addresses_per_interface = (pods - 1).max(1);
         }
         hardware
     }
