@@ -14,7 +14,7 @@ const SAME_ATTEMPT_SECONDS: f64 = 5.0;
 
 /// Lower-case fragments of AWS's status messages, by the cause that they point to. The first cause that matches wins,
 /// so the vaguest comes last.
-const SIGNS: &[(FailureCause, &[&str])] = &[
+const CAUSE_FRAGMENTS: &[(FailureCause, &[&str])] = &[
     (FailureCause::SubnetAddresses, &["insufficientfreeaddresses", "free addresses", "free ip addresses"]),
     (
         FailureCause::Quota,
@@ -56,7 +56,7 @@ const SIGNS: &[(FailureCause, &[&str])] = &[
 ];
 
 /// Returns the latest failed launch, unless a clearly later launch has got under way. `now` is by AWS's clock.
-pub(crate) fn standing_failure(activities: &[Activity], now: DateTime) -> Option<FailedLaunches> {
+pub(crate) fn current_failure(activities: &[Activity], now: DateTime) -> Option<FailedLaunches> {
     let launches = activities.iter().filter(|activity| is_launch(activity));
     let (failures, others): (Vec<_>, Vec<_>) = launches.partition(|launch| failed(launch));
     // AWS lists the newest first, and `max_by` keeps the last of equals.
@@ -119,7 +119,8 @@ fn ended(activity: &Activity) -> f64 {
 
 fn cause_of(message: &str) -> FailureCause {
     let message = message.to_ascii_lowercase();
-    let found = SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| message.contains(sign)));
+    let found =
+        CAUSE_FRAGMENTS.iter().find(|(_, fragments)| fragments.iter().any(|fragment| message.contains(fragment)));
     found.map_or(FailureCause::Other, |(cause, _)| *cause)
 }
 

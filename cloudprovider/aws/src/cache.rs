@@ -13,7 +13,7 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::api::{Api, may_pass};
+use crate::api::{Api, is_temporary};
 use crate::lock;
 
 /// Each cache has this limit to itself, so that a service that hangs does not starve the others.
@@ -21,11 +21,11 @@ const CONCURRENT_FETCHES: usize = 8;
 /// How long a lookup may stay [`Lookup::Pending`]. At first only the time spent on fetching counts, because time also
 /// passes between reads, while nothing is being tried. After [`MAX_AWAITED_TRIES`] failures, all the time since the
 /// question was first asked counts.
-const PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 /// After this many failures in a row, another try is not worth waiting for.
-const HOPEFUL_TRIES: u32 = 3;
+const MAX_AWAITED_TRIES: u32 = 3;
 /// An entry that nobody has asked for in this long is dropped.
-const KEEP_UNUSED: Duration = Duration::from_mins(30);
+const UNUSED_ENTRY_LIFETIME: Duration = Duration::from_mins(30);
 
 /// One thing to look up in AWS, such as an image by its id. Each type of question has a [`Cache`] of its own.
 pub(crate) trait Question: Clone + Eq + Hash + Send + Sync + 'static {
@@ -149,7 +149,7 @@ impl<Q: Question> Cache<Q> {
         if matches!(entry.fetch, Fetch::Due(due) if due <= now) {
             entry.fetch = Fetch::Since(now);
             queue.push(question.clone());
-            if matches!(lookup, Lookup::Pending) && entry.failures < HOPEFUL_TRIES {
+            if matches!(lookup, Lookup::Pending) && entry.failures < MAX_AWAITED_TRIES {
                 self.progress.note();
             }
         }
@@ -193,7 +193,7 @@ impl<Q: Question> Cache<Q> {
     }
 
     pub fn forget_unused(&self) {
-        lock(&self.state).entries.retain(|_, entry| entry.last_asked.elapsed() < KEEP_UNUSED);
+        lock(&self.state).entries.retain(|_, entry| entry.last_asked.elapsed() < UNUSED_ENTRY_LIFETIME);
     }
 }
 
@@ -256,11 +256,11 @@ impl<T> Entry<T> {
     }
 
     fn lookup(&self, question: &impl Question) -> Lookup<T> {
-        let waited = if self.failures < HOPEFUL_TRIES { self.time_trying() } else { self.first_asked.elapsed() };
-        let timed_out = waited >= PATIENCE;
+        let waited = if self.failures < MAX_AWAITED_TRIES { self.time_trying() } else { self.first_asked.elapsed() };
+        let timed_out = waited >= FIRST_ANSWER_TIMEOUT;
         match (&self.answer, &self.error) {
             (Some(answer), _) => Lookup::Found(Arc::clone(answer)),
-            (None, Some(error)) if timed_out || !may_pass(error.kind) => Lookup::Failed(error.clone()),
+            (None, Some(error)) if timed_out || !is_temporary(error.kind) => Lookup::Failed(error.clone()),
             (None, None) if timed_out => {
                 let message = format!("AWS has not answered about {}", question.subject());
                 Lookup::Failed(CloudError::new(CloudErrorKind::Uncertain, message))
@@ -279,7 +279,7 @@ impl<T> Entry<T> {
                 None
             }
             Err(error) => {
-                let (first_seconds, max_seconds) = if may_pass(error.kind) { (1, 60) } else { (60, 300) };
+                let (first_seconds, max_seconds) = if is_temporary(error.kind) { (1, 60) } else { (60, 300) };
                 let seconds = (first_seconds << self.failures.min(8)).min(max_seconds);
                 self.error = Some(error);
                 self.failures = self.failures.saturating_add(1);

@@ -22,13 +22,14 @@ pub struct AwsConfig {
     pub on_call: Option<CallObserver>,
 }
 
-/// The name of the Auto Scaling group.
+/// A group that is managed by name, within bounds of the operator's choosing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedGroup {
-    /// The minimum size. It is clamped to the group's own bounds.
+    /// The name of the Auto Scaling group.
     pub name: String,
-    /// The maximum size. It is clamped to the group's own bounds.
+    /// The minimum size. It is clamped to the group's own bounds.
     pub min: u32,
+    /// The maximum size. It is clamped to the group's own bounds.
     pub max: u32,
 }
 

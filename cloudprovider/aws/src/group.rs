@@ -79,8 +79,9 @@ pub(crate) fn read(asg: &AutoScalingGroup, named: Option<&NamedGroup>, lookups: 
     let mut group = NodeGroup {
         name: name(asg).to_owned(),
         desired: count(asg.desired_capacity()),
-        cannot_launch: launch_obstacle(asg),
-        // A suspended Launch process only puts AZRebalance off: zones that become uneven meanwhile are evened out later.
+        cannot_launch: cannot_launch_reason(asg),
+        // A suspended Launch process only postpones AZRebalance: zones that become uneven meanwhile are evened out
+        // later.
         rebalances_zones: asg.availability_zones().len() > 1 && suspension(asg, "AZRebalance").is_none(),
         ..NodeGroup::default()
     };
@@ -169,7 +170,7 @@ fn state(member: &autoscaling::Instance, terminates_unhealthy: bool) -> Instance
 }
 
 /// Says why raising the desired capacity would launch nothing, if that is so.
-fn launch_obstacle(asg: &AutoScalingGroup) -> Option<String> {
+fn cannot_launch_reason(asg: &AutoScalingGroup) -> Option<String> {
     if asg.status().is_some_and(|status| status.to_ascii_lowercase().contains("delet")) {
         return Some("it is being deleted".into());
     }

@@ -12,7 +12,7 @@ use tideline_cloudprovider::{
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
-use crate::api::{Api, Environment, may_pass};
+use crate::api::{Api, Environment, is_temporary};
 use crate::cloud_config::CloudConfig;
 use crate::lookups::{Lookups, NodegroupRef};
 use crate::selection::Selection;
@@ -20,14 +20,14 @@ use crate::tags::GroupTags;
 use crate::{AwsConfig, activities, details, events, group, lock, template};
 
 /// A read stops waiting for lookups when none has made progress for this long.
-const MAX_SILENCE: Duration = Duration::from_secs(3);
+const LOOKUP_PROGRESS_TIMEOUT: Duration = Duration::from_secs(3);
 /// A read waits no longer than this for lookups. They carry on in the background, for the next read to find.
-const MAX_WAIT: Duration = Duration::from_secs(10);
+const MAX_LOOKUP_WAIT: Duration = Duration::from_secs(10);
 /// How often a waiting read checks its lookups. It is long enough for the follow-up questions of many groups to gather
 /// into one batch.
-const LOOKUP_ROUND: Duration = Duration::from_millis(40);
+const LOOKUP_POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// A group that one listing lacks may be in the next, so what is known of it is kept this long.
-const KEEP_UNLISTED: Duration = Duration::from_mins(30);
+const UNLISTED_GROUP_LIFETIME: Duration = Duration::from_mins(30);
 
 /// Presents Auto Scaling groups as node groups. It needs a Tokio runtime, on which it looks up templates in the
 /// background.
@@ -149,20 +149,21 @@ impl AwsProvider {
         worth_waiting: impl Fn(&str) -> bool,
     ) -> Vec<NodeGroup> {
         let started = Instant::now();
-        let mut unsettled: Vec<_> = groups.values().map(|asg| (asg, GroupTags::parse(group::tags(asg)))).collect();
+        let mut waiting: Vec<_> = groups.values().map(|asg| (asg, GroupTags::parse(group::tags(asg)))).collect();
         let mut converted = BTreeMap::new();
         loop {
-            unsettled.retain(|(asg, tags)| {
+            waiting.retain(|(asg, tags)| {
                 let (group, pending) = self.convert_now(asg, tags);
                 converted.insert(group::name(asg), (group, details::read(asg, tags), NodegroupRef::new(tags)));
                 pending && worth_waiting(group::name(asg))
             });
             self.lookups.fetch_queued(&self.api);
-            let may_keep_waiting = self.lookups.made_progress_within(MAX_SILENCE) && started.elapsed() < MAX_WAIT;
-            if unsettled.is_empty() || !may_keep_waiting {
+            let may_keep_waiting =
+                self.lookups.made_progress_within(LOOKUP_PROGRESS_TIMEOUT) && started.elapsed() < MAX_LOOKUP_WAIT;
+            if waiting.is_empty() || !may_keep_waiting {
                 break;
             }
-            sleep(LOOKUP_ROUND).await;
+            sleep(LOOKUP_POLL_INTERVAL).await;
         }
         let mut last_reads = lock(&self.last_reads);
         let remember = |(group, details, nodegroup): (NodeGroup, _, _)| {
@@ -185,7 +186,7 @@ impl AwsProvider {
         let nodegroup = lock(&self.last_reads).get(group).and_then(|read| read.nodegroup.clone());
         let Some(nodegroup) = nodegroup else { return Ok(false) };
         match nodegroup.is_updating(&self.api).await {
-            Err(error) if may_pass(error.kind) => {
+            Err(error) if is_temporary(error.kind) => {
                 let first_time = lock(&self.unanswered_by_eks).insert(group.to_owned());
                 if first_time {
                     tracing::warn!(
@@ -217,7 +218,7 @@ pub(crate) fn convert(
     let (mut group, pending) = group::read(asg, selection.named.get(group::name(asg)), lookups);
     let built = template::build(asg, tags, region, lookups, previous);
     group.template = built.template;
-    template::terms::apply(&mut group, asg, lookups);
+    template::spot_and_drift::apply(&mut group, asg, lookups);
     group.overrides = tags.overrides.clone();
     group.warnings.extend(tags.warnings.iter().cloned().chain(built.warnings));
     (group, pending || built.pending)
@@ -236,7 +237,7 @@ impl CloudProvider for AwsProvider {
         self.report(&listing);
 
         let groups = self.convert(&listing.groups, |_| true).await;
-        lock(&self.last_reads).retain(|_, read| read.at.elapsed() < KEEP_UNLISTED);
+        lock(&self.last_reads).retain(|_, read| read.at.elapsed() < UNLISTED_GROUP_LIFETIME);
         self.lookups.forget_unused();
         Ok(groups)
     }
@@ -256,7 +257,7 @@ impl CloudProvider for AwsProvider {
 
     async fn failed_launches(&self, group: &str) -> Result<Option<FailedLaunches>, CloudError> {
         let (activities, now) = self.api.recent_activities(group).await?;
-        Ok(activities::standing_failure(&activities, now))
+        Ok(activities::current_failure(&activities, now))
     }
 
     fn details(&self, group: &str) -> GroupDetails {

@@ -21,8 +21,8 @@ impl Selection {
         Self { named: named.collect(), tags: tags.collect() }
     }
 
-    /// Returns the filters that list the discovered groups. Without discovery it returns `None`, because to AWS an empty
-    /// list of filters means every group in the account.
+    /// Returns the filters that list the discovered groups. Without discovery it returns `None`, because to AWS an
+    /// empty list of filters means every group in the account.
     pub fn filters(&self) -> Option<Vec<Filter>> {
         if self.tags.is_empty() {
             return None;

@@ -12,7 +12,7 @@ use aws_sdk_autoscaling::types::{
 };
 use tideline_cloudprovider::{CloudError, LifecycleAction};
 
-use super::{Api, may_pass};
+use super::{Api, is_temporary};
 use crate::lock;
 
 const MAX_RECORDS: i32 = 100;
@@ -99,7 +99,7 @@ impl Api {
         let mut token: Option<String> = None;
         for _ in 0..MAX_ACTIVITY_PAGES {
             let send = || request.clone().set_next_token(token.clone()).customize().interceptor(clock.clone()).send();
-            let page = self.read("autoscaling:DescribeScalingActivities", send).await?;
+            let page = self.send_with_retries("autoscaling:DescribeScalingActivities", send).await?;
             activities.extend(page.activities.unwrap_or_default());
             token = page.next_token.filter(|token| !token.is_empty());
             if token.is_none() || !all_in_one_burst(&activities) {
@@ -116,7 +116,7 @@ impl Api {
         const ENDED: [&str; 5] = ["Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful"];
         let request =
             self.autoscaling.describe_instance_refreshes().auto_scaling_group_name(group).max_records(MAX_RECORDS);
-        let reply = self.read("autoscaling:DescribeInstanceRefreshes", || request.clone().send()).await?;
+        let reply = self.send_with_retries("autoscaling:DescribeInstanceRefreshes", || request.clone().send()).await?;
         let mut statuses = reply.instance_refreshes().iter().map(|refresh| refresh.status());
         Ok(statuses.any(|status| status.is_none_or(|status| !ENDED.contains(&status.as_str()))))
     }
@@ -130,13 +130,15 @@ impl Api {
         for mut batch in instances.chunks(INSTANCES_PER_PROTECTION).map(<[String]>::to_vec) {
             while !batch.is_empty() {
                 let send = || request.clone().set_instance_ids(Some(batch.clone())).send();
-                let Err(failure) = self.read("autoscaling:SetInstanceProtection", send).await else { break };
+                let Err(failure) = self.send_with_retries("autoscaling:SetInstanceProtection", send).await else {
+                    break;
+                };
                 // AWS rejects a whole batch over one instance that has left or is not yet in service, and names it.
                 // The batch is sent again without that instance.
                 let error = failure.error;
                 let sent_count = batch.len();
                 batch.retain(|id| !mentions(&error.message, id));
-                if batch.len() == sent_count || may_pass(error.kind) {
+                if batch.len() == sent_count || is_temporary(error.kind) {
                     return Err(error);
                 }
                 outcome = outcome.and(Err(error));
@@ -150,21 +152,21 @@ impl Api {
         let request = self.autoscaling.complete_lifecycle_action().lifecycle_action_result("CONTINUE");
         let request = request.auto_scaling_group_name(&action.group).lifecycle_hook_name(&action.hook);
         let request = request.instance_id(&action.instance);
-        self.read("autoscaling:CompleteLifecycleAction", || request.clone().send()).await?;
+        self.send_with_retries("autoscaling:CompleteLifecycleAction", || request.clone().send()).await?;
         Ok(())
     }
 
     pub async fn set_desired(&self, group: &str, desired: i32) -> Result<(), CloudError> {
         let request = self.autoscaling.set_desired_capacity().auto_scaling_group_name(group);
         let request = request.desired_capacity(desired).honor_cooldown(false);
-        self.send("autoscaling:SetDesiredCapacity", request.send()).await?;
+        self.send_once("autoscaling:SetDesiredCapacity", request.send()).await?;
         Ok(())
     }
 
     pub async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), CloudError> {
         let request = self.autoscaling.terminate_instance_in_auto_scaling_group().instance_id(instance);
         let request = request.should_decrement_desired_capacity(decrement);
-        self.send("autoscaling:TerminateInstanceInAutoScalingGroup", request.send()).await?;
+        self.send_once("autoscaling:TerminateInstanceInAutoScalingGroup", request.send()).await?;
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ use crate::CallObserver;
 use crate::cloud_config::{CloudConfig, ServiceOverride};
 
 const DEFAULT_READ_ATTEMPTS: u32 = 5;
-const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The region, credentials and SDK settings that all clients share.
 pub(crate) struct Environment {
@@ -44,7 +44,7 @@ impl Environment {
             // This applies to fetching credentials. Without it, the SDK reads the retry variables and panics on a bad
             // one.
             .retry_config(RetryConfig::standard())
-            .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_DEADLINE).build());
+            .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build());
         if let Ok(name) = AppName::new(concat!("tideline-", env!("CARGO_PKG_VERSION"))) {
             loader = loader.app_name(name);
         }

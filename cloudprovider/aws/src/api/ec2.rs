@@ -23,7 +23,7 @@ impl Api {
             .set_launch_template_name(name.map(str::to_owned))
             .versions(version)
             .set_resolve_alias(resolve_alias.then_some(true));
-        let reply = self.read("ec2:DescribeLaunchTemplateVersions", || request.clone().send()).await?;
+        let reply = self.send_with_retries("ec2:DescribeLaunchTemplateVersions", || request.clone().send()).await?;
         Ok(reply.launch_template_versions.unwrap_or_default().into_iter().next())
     }
 

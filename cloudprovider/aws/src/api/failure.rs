@@ -59,7 +59,7 @@ pub(crate) fn incomplete_reply(action: Action, field: &'static str) -> CloudErro
 }
 
 /// Whether the same call may succeed later. That does not make a write safe to repeat.
-pub(crate) fn may_pass(kind: CloudErrorKind) -> bool {
+pub(crate) fn is_temporary(kind: CloudErrorKind) -> bool {
     matches!(kind, Transient | Uncertain)
 }
 
@@ -91,40 +91,48 @@ impl Failure {
         {
             let status = reply.raw().status().as_u16();
             let rejection = reply.err();
-            return Self::refused(action, status, present(rejection.code()), rejection.message().unwrap_or_default());
+            return Self::from_error_reply(
+                action,
+                status,
+                present(rejection.code()),
+                rejection.message().unwrap_or_default(),
+            );
         }
         let causes = || std::iter::successors(Some(error as &dyn Error), |&cause| cause.source());
         if let Some(partial) = causes().find_map(|cause| cause.downcast_ref::<PartialReply>()) {
             return Self::new(Uncertain, format!("{action} failed: {partial}"));
         }
-        let story = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        let cause_chain = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
         if let Some(credentials) = causes().find_map(|cause| cause.downcast_ref::<CredentialsError>()) {
-            return Self::without_credentials(action, credentials, &story);
+            return Self::without_credentials(action, credentials, &cause_chain);
         }
         let kind = match error {
             SdkError::ConstructionFailure(_) => Rejected,
-            SdkError::DispatchFailure(_) if NEVER_CONNECTED.iter().any(|sign| story.contains(sign)) => Transient,
+            SdkError::DispatchFailure(_) if NEVER_CONNECTED.iter().any(|fragment| cause_chain.contains(fragment)) => {
+                Transient
+            }
             _ => Uncertain,
         };
-        Self::new(kind, format!("{action} failed: {story}"))
+        Self::new(kind, format!("{action} failed: {cause_chain}"))
     }
 
-    fn without_credentials(action: Action, error: &CredentialsError, story: &str) -> Self {
+    fn without_credentials(action: Action, error: &CredentialsError, cause_chain: &str) -> Self {
         use CredentialsError::{ProviderError, ProviderTimedOut, Unhandled};
         let source_failed = matches!(error, ProviderError(_) | ProviderTimedOut(_) | Unhandled(_));
-        let (kind, fix) = if source_failed && !CREDENTIALS_REFUSED.iter().any(|sign| story.contains(sign)) {
+        let (kind, fix) = if source_failed && !CREDENTIALS_REFUSED.iter().any(|fragment| cause_chain.contains(fragment))
+        {
             (Transient, "if this lasts, check STS, the EKS Pod Identity agent or whatever else hands them out")
         } else {
             (Denied, "give the pod a role through IRSA or EKS Pod Identity, or set AWS_ACCESS_KEY_ID and its secret")
         };
-        Self::new(kind, format!("{action} was not sent, for want of credentials ({story}); {fix}"))
+        Self::new(kind, format!("{action} was not sent, for want of credentials ({cause_chain}); {fix}"))
     }
 
     /// Classifies a reply with an error status. `aws_message` is AWS's own description of the error.
-    fn refused(action: Action, status: u16, code: Option<&str>, words: &str) -> Self {
+    fn from_error_reply(action: Action, status: u16, code: Option<&str>, aws_message: &str) -> Self {
         let among = |codes: &[&str]| code.is_some_and(|code| codes.contains(&code));
         // EC2 appends a kilobyte of ciphertext that differs every time.
-        let words = words.split("Encoded authorization failure message").next().unwrap_or_default().trim();
+        let aws_message = aws_message.split("Encoded authorization failure message").next().unwrap_or_default().trim();
         let grant = || format!("; grant {action} in the autoscaler's IAM policy");
         let (kind, fix) = match status {
             _ if among(TRY_LATER) || among(STALE_TOKEN) => (Transient, String::new()),
@@ -133,12 +141,12 @@ impl Failure {
             _ if among(BAD_CREDENTIALS) => (Denied, "; check the autoscaler's AWS credentials and clock".into()),
             _ if among(NO_PERMISSION) => (Denied, grant()),
             401 | 403 => (Denied, grant()),
-            _ if code.is_some_and(|code| names_something_missing(code, words)) => (NotFound, String::new()),
+            _ if code.is_some_and(|code| names_something_missing(code, aws_message)) => (NotFound, String::new()),
             _ => (Rejected, String::new()),
         };
         let reason = code.map_or_else(|| format!("HTTP {status}"), str::to_owned);
-        let words = if words.is_empty() { String::new() } else { format!(" ({words})") };
-        let error = CloudError::new(kind, format!("{action} failed with {reason}{words}{fix}"));
+        let aws_message = if aws_message.is_empty() { String::new() } else { format!(" ({aws_message})") };
+        let error = CloudError::new(kind, format!("{action} failed with {reason}{aws_message}{fix}"));
         Self { error, code: code.map(str::to_owned) }
     }
 
@@ -154,8 +162,9 @@ impl Failure {
 
 /// Auto Scaling has one code for every bad request, so only its message tells a missing group from a size out of
 /// bounds.
-fn names_something_missing(code: &str, words: &str) -> bool {
-    let words = words.to_ascii_lowercase();
+fn names_something_missing(code: &str, aws_message: &str) -> bool {
+    let aws_message = aws_message.to_ascii_lowercase();
     code.contains("NotFound")
-        || code == "ValidationError" && ["not found", "no managed instance"].iter().any(|sign| words.contains(sign))
+        || code == "ValidationError"
+            && ["not found", "no managed instance"].iter().any(|fragment| aws_message.contains(fragment))
 }

@@ -18,18 +18,18 @@ use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_eks::types::Nodegroup;
 pub(crate) use clients::Environment;
 use failure::Failure;
-pub(crate) use failure::{incomplete_reply, may_pass};
+pub(crate) use failure::{incomplete_reply, is_temporary};
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::CallObserver;
 
-const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// A read that has taken this long is not tried again.
 const RETRY_WINDOW: Duration = Duration::from_secs(20);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
-const LISTING_RESTARTS: u32 = 3;
+const MAX_LISTING_RESTARTS: u32 = 3;
 /// No account fills this many pages. Only a server whose tokens go round in circles reaches the limit.
 const MAX_PAGES: usize = 2_000;
 
@@ -58,12 +58,12 @@ impl Api {
     pub async fn nodegroup(&self, cluster: &str, name: &str) -> Result<Nodegroup, CloudError> {
         const ACTION: Action = "eks:DescribeNodegroup";
         let request = self.eks.describe_nodegroup().cluster_name(cluster).nodegroup_name(name);
-        let reply = self.read(ACTION, || request.clone().send()).await?;
+        let reply = self.send_with_retries(ACTION, || request.clone().send()).await?;
         reply.nodegroup.ok_or_else(|| incomplete_reply(ACTION, "nodegroup"))
     }
 
     /// Sends a request exactly once.
-    async fn send<T, E>(
+    async fn send_once<T, E>(
         &self,
         action: Action,
         request: impl Future<Output = Result<T, SdkError<E>>>,
@@ -72,9 +72,9 @@ impl Api {
         E: ProvideErrorMetadata + Error + 'static,
     {
         let started = Instant::now();
-        let outcome = match timeout(REQUEST_DEADLINE, Box::pin(request)).await {
+        let outcome = match timeout(REQUEST_TIMEOUT, Box::pin(request)).await {
             Ok(reply) => reply.map_err(|error| Failure::of(action, &error)),
-            Err(_) => Err(Failure::timed_out(action, REQUEST_DEADLINE)),
+            Err(_) => Err(Failure::timed_out(action, REQUEST_TIMEOUT)),
         };
         if let Some(on_call) = &self.on_call {
             let status = outcome.as_ref().map_or_else(|failure| failure.code().unwrap_or("error"), |_| "success");
@@ -84,7 +84,7 @@ impl Api {
     }
 
     /// Sends a request that is safe to repeat, and retries it with jittered backoff after a temporary failure.
-    async fn read<T, E, F>(&self, action: Action, request: impl Fn() -> F) -> Result<T, Failure>
+    async fn send_with_retries<T, E, F>(&self, action: Action, request: impl Fn() -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + Error + 'static,
@@ -92,14 +92,14 @@ impl Api {
         let started = Instant::now();
         let mut backoff = FIRST_BACKOFF;
         for _ in 1..self.read_attempts {
-            match self.send(action, request()).await {
-                Err(failure) if may_pass(failure.error.kind) && started.elapsed() < RETRY_WINDOW => {}
+            match self.send_once(action, request()).await {
+                Err(failure) if is_temporary(failure.error.kind) && started.elapsed() < RETRY_WINDOW => {}
                 outcome => return outcome,
             }
             sleep(backoff.mul_f64(fastrand::f64())).await;
             backoff = (backoff * 2).min(MAX_BACKOFF);
         }
-        self.send(action, request()).await
+        self.send_once(action, request()).await
     }
 
     /// Reads every page, and starts again if a page token goes stale. `items` runs on each page as it arrives, so that
@@ -118,7 +118,7 @@ impl Api {
         let mut token: Option<String> = None;
         let mut restarts = 0;
         for _ in 0..MAX_PAGES {
-            match self.read(action, || request(token.clone())).await {
+            match self.send_with_retries(action, || request(token.clone())).await {
                 Ok(output) => {
                     let (page, next) = items(output);
                     all.extend(page);
@@ -127,7 +127,7 @@ impl Api {
                         return Ok(all);
                     }
                 }
-                Err(failure) if failure.is_stale_token() && restarts < LISTING_RESTARTS => {
+                Err(failure) if failure.is_stale_token() && restarts < MAX_LISTING_RESTARTS => {
                     all = Vec::new();
                     token = None;
                     restarts += 1;

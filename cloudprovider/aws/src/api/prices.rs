@@ -10,7 +10,7 @@ use tideline_cloudprovider::{CloudError, CloudErrorKind, Price};
 use super::Api;
 
 /// For up to this many types, each is asked about by name. For more, listing the region takes fewer calls.
-const MAX_BY_NAME: usize = 16;
+const MAX_TYPES_BY_NAME: usize = 16;
 const TYPES_PER_CALL: usize = 100;
 
 /// Returns the region whose Pricing endpoint serves this region. Credentials are valid in one partition only, and
@@ -51,7 +51,7 @@ impl Api {
             ));
         }
         // `None` lists every type in the region.
-        let by_name = instance_types.len() <= MAX_BY_NAME;
+        let by_name = instance_types.len() <= MAX_TYPES_BY_NAME;
         let names = if by_name { instance_types.iter().map(Some).collect() } else { vec![None] };
         let mut offers = Vec::new();
         for name in names {

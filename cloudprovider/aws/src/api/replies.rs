@@ -26,14 +26,14 @@ const REQUIRED_LISTS: [(&str, &str); 4] = [
 /// The way in which a reply is incomplete.
 #[derive(Debug)]
 pub(super) enum PartialReply {
-    BreaksOff,
+    Truncated,
     Lacks(&'static str),
 }
 
 impl fmt::Display for PartialReply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::BreaksOff => f.write_str("the reply is not a whole XML document"),
+            Self::Truncated => f.write_str("the reply is not a whole XML document"),
             Self::Lacks(list) => write!(f, "the reply has no {list}"),
         }
     }
@@ -75,8 +75,8 @@ impl Intercept for ReplyCheck {
             && let Some(output) = output.downcast_mut::<DescribeAutoScalingGroupsOutput>()
             && let Some(groups) = &mut output.auto_scaling_groups
         {
-            let body = body.as_ref().and_then(|body| body.bytes()).ok_or(PartialReply::BreaksOff)?;
-            unset_made_up_fields(groups, body)?;
+            let body = body.as_ref().and_then(|body| body.bytes()).ok_or(PartialReply::Truncated)?;
+            unset_defaulted_fields(groups, body)?;
         }
         Ok(())
     }
@@ -84,13 +84,13 @@ impl Intercept for ReplyCheck {
 
 /// Checks that the XML closes every element that it opens, and has the list that its kind of reply requires.
 fn check_whole(body: &[u8]) -> Result<(), PartialReply> {
-    let document = || Document::try_from(body).map_err(|_| PartialReply::BreaksOff);
+    let document = || Document::try_from(body).map_err(|_| PartialReply::Truncated);
     let last_depth = document()?.try_fold(None, |_, token| token.map(|(_, depth)| Some(depth)));
     if !matches!(last_depth, Ok(Some(0))) {
-        return Err(PartialReply::BreaksOff);
+        return Err(PartialReply::Truncated);
     }
     let mut document = document()?;
-    let root = document.next_start_element().ok_or(PartialReply::BreaksOff)?;
+    let root = document.next_start_element().ok_or(PartialReply::Truncated)?;
     let Some((_, list)) = REQUIRED_LISTS.into_iter().find(|(name, _)| root.matches(name)) else { return Ok(()) };
     let mut elements = std::iter::from_fn(|| document.next_start_element());
     if elements.any(|element| element.matches(list)) { Ok(()) } else { Err(PartialReply::Lacks(list)) }
@@ -98,10 +98,10 @@ fn check_whole(body: &[u8]) -> Result<(), PartialReply> {
 
 /// Unsets the fields that `body` lacks and the SDK filled with defaults. `groups` is what the SDK made of `body`, so
 /// the two list the same groups in the same order.
-fn unset_made_up_fields(groups: &mut [AutoScalingGroup], body: &[u8]) -> Result<(), BoxError> {
+fn unset_defaulted_fields(groups: &mut [AutoScalingGroup], body: &[u8]) -> Result<(), BoxError> {
     let mut document = Document::try_from(body)?;
     let mut response = document.root_element()?;
-    let mut result = response.next_tag().ok_or(PartialReply::BreaksOff)?;
+    let mut result = response.next_tag().ok_or(PartialReply::Truncated)?;
     while let Some(mut list) = result.next_tag() {
         if list.start_el().matches("AutoScalingGroups") {
             for_each_member(&mut list, groups, unset_in_group);

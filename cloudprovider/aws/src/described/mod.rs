@@ -25,7 +25,7 @@ use crate::selection::Selection;
 use crate::tags::GroupTags;
 use crate::{AwsConfig, details, group};
 
-const USUAL_TAG: &str = "k8s.io/cluster-autoscaler/enabled";
+const DEFAULT_DISCOVERY_TAG: &str = "k8s.io/cluster-autoscaler/enabled";
 
 /// The items that the AWS command line has printed, by the command that printed them.
 #[derive(Clone, Copy, Default)]
@@ -82,9 +82,10 @@ pub fn read_descriptions(descriptions: Descriptions, mut config: AwsConfig) -> R
     let updating = seed_nodegroups(descriptions.nodegroups, &lookups)?;
 
     let has_no_selection = config.named_groups.is_empty() && config.discovery_tags.is_empty();
-    let takes_all = has_no_selection && !groups.iter().flat_map(group::tags).any(|(key, _)| key == USUAL_TAG);
+    let takes_all =
+        has_no_selection && !groups.iter().flat_map(group::tags).any(|(key, _)| key == DEFAULT_DISCOVERY_TAG);
     if has_no_selection {
-        config.discovery_tags.push((USUAL_TAG.into(), None));
+        config.discovery_tags.push((DEFAULT_DISCOVERY_TAG.into(), None));
     }
     let selection = Selection::new(&config);
 

@@ -9,7 +9,7 @@ use tideline_machines::Volume;
 
 use super::Requirements;
 use super::user_data::Bootstrap;
-use crate::api::{Api, incomplete_reply, may_pass};
+use crate::api::{Api, incomplete_reply, is_temporary};
 use crate::cache::Question;
 use crate::{count, present};
 
@@ -73,7 +73,7 @@ impl TemplateRef {
         if image.is_some_and(|image| image.starts_with(IMAGE_ALIAS)) {
             match self.describe(api, true).await {
                 Ok(resolved) => version = resolved.unwrap_or(version),
-                Err(error) if may_pass(error.kind) => return Err(error),
+                Err(error) if is_temporary(error.kind) => return Err(error),
                 Err(error) => {
                     // The first call was allowed, so the advice to grant it would mislead.
                     let cause = error.message.split("; grant ").next().unwrap_or_default();

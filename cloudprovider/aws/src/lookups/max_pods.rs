@@ -5,7 +5,7 @@
 use tideline_machines::InstanceType;
 
 /// The length limit also bounds how deep the evaluation recurses.
-const LONGEST: usize = 200;
+const MAX_EXPRESSION_LENGTH: usize = 200;
 /// The binary operators, from the loosest binding to the tightest. Of two that start alike, the longer comes first.
 const OPERATORS: [&[&str]; 5] = [&["||"], &["&&"], &["==", "!=", "<=", ">=", "<", ">"], &["+", "-"], &["*", "/", "%"]];
 
@@ -16,12 +16,12 @@ pub(crate) struct MaxPodsExpression(String);
 impl MaxPodsExpression {
     /// Checks the expression. The error is a warning for the operator.
     pub fn parse(text: &str) -> Result<Self, String> {
-        if text.len() <= LONGEST && Evaluation::run(text, &InstanceType::default()).is_ok() {
+        if text.len() <= MAX_EXPRESSION_LENGTH && Evaluation::run(text, &InstanceType::default()).is_ok() {
             return Ok(Self(text.to_owned()));
         }
         Err(format!(
             "maxPodsExpression in its user data is not read, as it is more than arithmetic and conditions of up to \
-             {LONGEST} characters; tag the group k8s.io/cluster-autoscaler/node-template/resources/pods"
+             {MAX_EXPRESSION_LENGTH} characters; tag the group k8s.io/cluster-autoscaler/node-template/resources/pods"
         ))
     }
 

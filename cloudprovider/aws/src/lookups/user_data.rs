@@ -10,9 +10,8 @@ use super::max_pods::MaxPodsExpression;
 #[derive(Debug, Default)]
 pub(crate) struct Bootstrap {
     pub max_pods: Option<u32>,
-    /// The error says why the expression is not read.
-    pub max_pods_expression: Option<Result<MaxPodsExpression, String>>,
     /// nodeadm's `maxPodsExpression`, or a warning that says why it cannot be read.
+    pub max_pods_expression: Option<Result<MaxPodsExpression, String>>,
     pub os: Option<Os>,
     /// The user data runs one of EKS's own bootstraps, which size the pod limit by network interfaces.
     pub is_eks: bool,
@@ -38,7 +37,8 @@ impl Bootstrap {
 
     fn from_text(text: &str) -> Self {
         let lines = || text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        let mentions = |signs: &[&str]| lines().any(|line| signs.iter().any(|sign| line.contains(sign)));
+        let mentions =
+            |fragments: &[&str]| lines().any(|line| fragments.iter().any(|fragment| line.contains(fragment)));
         let os = if mentions(&["<powershell>"]) {
             Some(Os::Windows)
         } else if mentions(&["settings.kubernetes"]) {

@@ -12,13 +12,13 @@ const PREVIOUS_GENERATIONS: [&str; 16] =
     ["a1", "c1", "c3", "c4", "g3", "g3s", "i2", "m1", "m2", "m3", "m4", "p3", "p3dn", "r3", "r4", "t1"];
 
 /// Lists the built-in types of one architecture that meet the requirements.
-pub(super) fn built_in_types_meeting(wanted: &InstanceRequirementsRequest, arm: bool) -> Vec<String> {
+pub(super) fn built_in_types_meeting(requirements: &InstanceRequirementsRequest, arm: bool) -> Vec<String> {
     let meets = |name: &&str| {
         InstanceType::built_in(name).is_some_and(|hardware| {
             hardware.arm == arm
-                && has_the_size(wanted, &hardware)
-                && is_of_the_kind(wanted, name, &hardware)
-                && has_the_chips(wanted, name, &hardware)
+                && matches_size(requirements, &hardware)
+                && matches_kind(requirements, name, &hardware)
+                && matches_processors(requirements, name, &hardware)
         })
     };
     InstanceType::built_in_names().filter(meets).map(str::to_owned).collect()
@@ -33,7 +33,7 @@ pub(super) fn series(name: &str) -> &str {
     name.split(|character: char| !character.is_ascii_lowercase()).next().unwrap_or_default()
 }
 
-fn has_the_size(wanted: &InstanceRequirementsRequest, hardware: &InstanceType) -> bool {
+fn matches_size(requirements: &InstanceRequirementsRequest, hardware: &InstanceType) -> bool {
     // Each range is a type of its own in the SDK.
     macro_rules! within {
         ($range:expr, $amount:expr) => {
@@ -46,14 +46,14 @@ fn has_the_size(wanted: &InstanceRequirementsRequest, hardware: &InstanceType) -
     }
     let gib_per_vcpu = f64::from(hardware.memory_mib) / 1024.0 / f64::from(hardware.vcpus);
     let accelerators = hardware.nvidia_gpus + hardware.amd_gpus + hardware.gaudis + hardware.neuron_devices;
-    within!(wanted.v_cpu_count(), hardware.vcpus)
-        && within!(wanted.memory_mib(), hardware.memory_mib)
-        && within!(wanted.memory_gib_per_v_cpu(), gib_per_vcpu)
-        && within!(wanted.total_local_storage_gb(), hardware.instance_store_gb)
-        && within!(wanted.accelerator_count(), accelerators)
+    within!(requirements.v_cpu_count(), hardware.vcpus)
+        && within!(requirements.memory_mib(), hardware.memory_mib)
+        && within!(requirements.memory_gib_per_v_cpu(), gib_per_vcpu)
+        && within!(requirements.total_local_storage_gb(), hardware.instance_store_gb)
+        && within!(requirements.accelerator_count(), accelerators)
 }
 
-fn is_of_the_kind(wanted: &InstanceRequirementsRequest, name: &str, hardware: &InstanceType) -> bool {
+fn matches_kind(requirements: &InstanceRequirementsRequest, name: &str, hardware: &InstanceType) -> bool {
     let allows = |choice: &str, has_it: bool| match choice {
         "required" => has_it,
         "excluded" => !has_it,
@@ -61,15 +61,15 @@ fn is_of_the_kind(wanted: &InstanceRequirementsRequest, name: &str, hardware: &I
     };
     let is_named_in = |patterns: &[String]| patterns.iter().any(|pattern| matches_wildcards(pattern, name));
     let generation = if is_current_generation(name) { "current" } else { "previous" };
-    allows(wanted.bare_metal().map_or("excluded", AsRef::as_ref), name.contains(".metal"))
-        && allows(wanted.burstable_performance().map_or("excluded", AsRef::as_ref), series(name) == "t")
-        && allows(wanted.local_storage().map_or("included", AsRef::as_ref), hardware.instance_store_gb > 0)
-        && admits(wanted.instance_generations(), || Some(generation.into()))
-        && (wanted.allowed_instance_types().is_empty() || is_named_in(wanted.allowed_instance_types()))
-        && !is_named_in(wanted.excluded_instance_types())
+    allows(requirements.bare_metal().map_or("excluded", AsRef::as_ref), name.contains(".metal"))
+        && allows(requirements.burstable_performance().map_or("excluded", AsRef::as_ref), series(name) == "t")
+        && allows(requirements.local_storage().map_or("included", AsRef::as_ref), hardware.instance_store_gb > 0)
+        && admits(requirements.instance_generations(), || Some(generation.into()))
+        && (requirements.allowed_instance_types().is_empty() || is_named_in(requirements.allowed_instance_types()))
+        && !is_named_in(requirements.excluded_instance_types())
 }
 
-fn has_the_chips(wanted: &InstanceRequirementsRequest, name: &str, hardware: &InstanceType) -> bool {
+fn matches_processors(requirements: &InstanceRequirementsRequest, name: &str, hardware: &InstanceType) -> bool {
     let first_trait = |keys: &[&str]| {
         let labels = [(ARCH.to_owned(), if hardware.arm { "arm64" } else { "amd64" }.to_owned())].into();
         let machine = Machine { instance_type: name.to_owned(), labels, ..Machine::default() };
@@ -85,10 +85,12 @@ fn has_the_chips(wanted: &InstanceRequirementsRequest, name: &str, hardware: &In
     } else {
         None
     };
-    admits(wanted.accelerator_types(), || accelerator_type.map(String::from))
-        && admits(wanted.cpu_manufacturers(), || first_trait(&["cpu-manufacturer"]))
-        && admits(wanted.accelerator_manufacturers(), || first_trait(&["gpu-manufacturer", "accelerator-manufacturer"]))
-        && admits(wanted.accelerator_names(), || first_trait(&["gpu-name", "accelerator-name"]))
+    admits(requirements.accelerator_types(), || accelerator_type.map(String::from))
+        && admits(requirements.cpu_manufacturers(), || first_trait(&["cpu-manufacturer"]))
+        && admits(requirements.accelerator_manufacturers(), || {
+            first_trait(&["gpu-manufacturer", "accelerator-manufacturer"])
+        })
+        && admits(requirements.accelerator_names(), || first_trait(&["gpu-name", "accelerator-name"]))
 }
 
 /// Whether the value is in the list. An empty list admits everything.

@@ -1,14 +1,14 @@
 //! Works out what a group's next node will be, from the lookups that have been answered so far.
 //!
-//! Each thing that the group may launch is a [`Choice`]: a launch template or configuration, perhaps with an override.
-//! Each stands for one or more instance types, and [`Setup::machine`] predicts the node for each type.
+//! Each thing that the group may launch is a [`LaunchChoice`]: a launch template or configuration, perhaps with an
+//! override. Each stands for one or more instance types, and [`Setup::machine`] predicts the node for each type.
 
 mod choice;
 mod matching;
 mod price_protection;
 mod revision;
 mod setup;
-pub(crate) mod terms;
+pub(crate) mod spot_and_drift;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use aws_sdk_autoscaling::types::AutoScalingGroup;
 use tideline_cloudprovider::{CloudError, CloudErrorKind, GroupTemplate, Machine, Zone};
 use tideline_machines::{ARCH, InstanceType, zone};
 
-use self::choice::{Choice, Source, Wanted};
+use self::choice::{LaunchChoice, LaunchSource, TypeSelector};
 use self::price_protection::PriceProtection;
 use self::setup::Setup;
 use crate::cache::{Lookup, Question};
@@ -28,7 +28,7 @@ use crate::tags::GroupTags;
 const TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
 /// The result of [`build`].
-pub(crate) struct Outcome {
+pub(crate) struct BuiltTemplate {
     pub template: Option<Arc<GroupTemplate>>,
     pub warnings: Vec<String>,
     /// A lookup that will improve the template is still pending.
@@ -43,18 +43,25 @@ pub(crate) fn build(
     region: &str,
     lookups: &Lookups,
     previous: Option<&Arc<GroupTemplate>>,
-) -> Outcome {
+) -> BuiltTemplate {
     // Every group launches from something, so a description that names nothing is incomplete rather than a change.
-    if previous.is_some() && Choice::all(asg).iter().all(|choice| choice.source.is_none()) {
-        return Outcome { template: previous.cloned(), warnings: Vec::new(), pending: false };
+    if previous.is_some() && LaunchChoice::all(asg).iter().all(|choice| choice.source.is_none()) {
+        return BuiltTemplate { template: previous.cloned(), warnings: Vec::new(), pending: false };
     }
-    let mut draft =
-        Draft { asg, lookups, previous, awaited: None, pending: false, warnings: Vec::new(), denials: Vec::new() };
+    let mut draft = TemplateDraft {
+        asg,
+        lookups,
+        previous,
+        awaited: None,
+        pending: false,
+        warnings: Vec::new(),
+        denials: Vec::new(),
+    };
     let template = draft.template(tags, region);
-    let Draft { awaited, pending, mut warnings, denials, .. } = draft;
+    let TemplateDraft { awaited, pending, mut warnings, denials, .. } = draft;
     if let Some(subject) = awaited {
         warnings.push(format!("still waiting for AWS to describe the {subject}; check for throttling if this lasts"));
-        return Outcome { template: previous.cloned(), warnings, pending: true };
+        return BuiltTemplate { template: previous.cloned(), warnings, pending: true };
     }
     if template.machines.is_empty() {
         // A denial is logged once for all groups, and is worth repeating only where it leaves one without a type.
@@ -68,11 +75,11 @@ pub(crate) fn build(
         warnings.push(warning);
     }
     let unchanged = previous.filter(|previous| ***previous == template).cloned();
-    Outcome { template: Some(unchanged.unwrap_or_else(|| Arc::new(template))), warnings, pending }
+    BuiltTemplate { template: Some(unchanged.unwrap_or_else(|| Arc::new(template))), warnings, pending }
 }
 
 /// The state of one [`build`]: its inputs, and the problems found so far.
-struct Draft<'a> {
+struct TemplateDraft<'a> {
     asg: &'a AutoScalingGroup,
     lookups: &'a Lookups,
     previous: Option<&'a Arc<GroupTemplate>>,
@@ -85,7 +92,7 @@ struct Draft<'a> {
     denials: Vec<String>,
 }
 
-impl Draft<'_> {
+impl TemplateDraft<'_> {
     fn template(&mut self, tags: &GroupTags, region: &str) -> GroupTemplate {
         let mut template = GroupTemplate {
             zones: zones(self.asg, region),
@@ -95,9 +102,9 @@ impl Draft<'_> {
             ..GroupTemplate::default()
         };
         let managed = NodegroupRef::new(tags).map(|nodegroup| self.add_managed(&nodegroup, &mut template));
-        let choices = Choice::all(self.asg);
+        let choices = LaunchChoice::all(self.asg);
         let settings: Vec<_> = choices.iter().map(|choice| self.settings(choice)).collect();
-        template.revision = revision::of(choices.iter().zip(settings.iter().map(Arc::as_ref)), &template, tags);
+        template.revision = revision::digest(choices.iter().zip(settings.iter().map(Arc::as_ref)), &template, tags);
 
         for (choice, launch) in choices.iter().zip(&settings) {
             let image = self.image(choice, launch).unwrap_or_default();
@@ -111,7 +118,7 @@ impl Draft<'_> {
 
     /// Adds the labels, taints and resources of an EKS managed node group, which win over those from tags.
     fn add_managed(&mut self, nodegroup: &NodegroupRef, template: &mut GroupTemplate) -> Arc<ManagedGroup> {
-        let managed = self.need(nodegroup, self.lookups.nodegroups.ask(nodegroup)).unwrap_or_default();
+        let managed = self.require(nodegroup, self.lookups.nodegroups.ask(nodegroup)).unwrap_or_default();
         template.labels.extend(managed.labels.clone());
         template.labels.insert("eks.amazonaws.com/nodegroup".into(), nodegroup.name.clone());
         // A node has one taint for each key and effect.
@@ -124,10 +131,10 @@ impl Draft<'_> {
         managed
     }
 
-    fn settings(&mut self, choice: &Choice) -> Arc<LaunchSettings> {
+    fn settings(&mut self, choice: &LaunchChoice) -> Arc<LaunchSettings> {
         let settings = match &choice.source {
-            Some(Source::Template(template)) => self.need(template, self.lookups.templates.ask(template)),
-            Some(Source::Configuration(name)) => self.need(name, self.lookups.configurations.ask(name)),
+            Some(LaunchSource::Template(template)) => self.require(template, self.lookups.templates.ask(template)),
+            Some(LaunchSource::Configuration(name)) => self.require(name, self.lookups.configurations.ask(name)),
             None => None,
         };
         let settings = settings.unwrap_or_default();
@@ -140,20 +147,20 @@ impl Draft<'_> {
 
     /// Looks up the image. A failure gives no warning: an image only refines the prediction, and is often deregistered
     /// while its nodes run on.
-    fn image(&mut self, choice: &Choice, launch: &LaunchSettings) -> Option<Arc<Image>> {
+    fn image(&mut self, choice: &LaunchChoice, launch: &LaunchSettings) -> Option<Arc<Image>> {
         let id = ImageId(choice.image.or(launch.image.as_deref())?.to_owned());
         let lookup = self.lookups.images.ask(&id);
         if matches!(lookup, Lookup::Pending) {
             self.pending = true;
             // Its architecture decides which types meet the requirements.
-            if matches!(choice.wanted(launch), Some(Wanted::Meeting(_))) {
+            if matches!(choice.type_selector(launch), Some(TypeSelector::Meeting(_))) {
                 self.awaited.get_or_insert_with(|| id.subject());
             }
         }
         lookup.found()
     }
 
-    fn machines(&mut self, choice: &Choice, setup: &Setup) -> Vec<Machine> {
+    fn machines(&mut self, choice: &LaunchChoice, setup: &Setup) -> Vec<Machine> {
         let unit = Unit::of(self.asg);
         let machine = |(name, hardware): (String, InstanceType)| {
             let weight = unit.weight(&hardware).or(choice.weight).unwrap_or(1);
@@ -163,19 +170,19 @@ impl Draft<'_> {
     }
 
     /// Returns the instance types that `choice` may launch, with their hardware.
-    fn types(&mut self, choice: &Choice, setup: &Setup) -> Vec<(String, InstanceType)> {
-        let wanted = choice.wanted(setup.launch);
-        if let Some(Wanted::Named(name)) = wanted {
-            return self.sized(&[name.to_owned()], IfUnknown::Warn);
+    fn types(&mut self, choice: &LaunchChoice, setup: &Setup) -> Vec<(String, InstanceType)> {
+        let selector = choice.type_selector(setup.launch);
+        if let Some(TypeSelector::Named(name)) = selector {
+            return self.with_hardware(&[name.to_owned()], IfUnknown::Warn);
         }
         let running = choice.types_running(self.asg);
-        if let Some(Wanted::Meeting(requirements)) = wanted
+        if let Some(TypeSelector::Meeting(requirements)) = selector
             && self.awaited.is_none()
             && let Some(names) = self.types_meeting(requirements, setup, &running)
         {
             // EC2 may match types that the region does not offer; those cannot launch, and need no warning.
-            let mut types = self.sized(&names, IfUnknown::Skip);
-            let spot = terms::spot_share(self.asg, setup.launch.spot);
+            let mut types = self.with_hardware(&names, IfUnknown::Skip);
+            let spot = spot_and_drift::spot_share(self.asg, setup.launch.spot);
             PriceProtection::new(&requirements.request, spot, Unit::of(self.asg)).apply(&mut types, &running);
             types.sort_by(|(a_name, a), (b_name, b)| {
                 (a.vcpus, a.memory_mib, a_name).cmp(&(b.vcpus, b.memory_mib, b_name))
@@ -185,7 +192,7 @@ impl Draft<'_> {
         if self.awaited.is_some() {
             return Vec::new();
         }
-        self.sized(&self.types_by_evidence(running, setup), IfUnknown::Warn)
+        self.with_hardware(&self.inferred_types(running, setup), IfUnknown::Warn)
     }
 
     /// Asks EC2 which types meet the requirements. If that is denied, the built-in table is searched instead.
@@ -207,7 +214,7 @@ impl Draft<'_> {
                 return Some(Arc::new(names));
             }
         }
-        self.need(&query, lookup)
+        self.require(&query, lookup)
     }
 
     /// Returns the architecture in EC2's spelling. The image decides it. Without an image, a label, a running instance
@@ -232,7 +239,7 @@ impl Draft<'_> {
 
     /// Infers the types when the launch settings do not give them. It takes the first of these that names any: the
     /// managed node group, the running instances, the instance type label, and the previous template.
-    fn types_by_evidence(&self, running: BTreeSet<String>, setup: &Setup) -> Vec<String> {
+    fn inferred_types(&self, running: BTreeSet<String>, setup: &Setup) -> Vec<String> {
         if let Some(managed) = setup.managed.filter(|managed| !managed.instance_types.is_empty()) {
             return managed.instance_types.clone();
         }
@@ -250,7 +257,7 @@ impl Draft<'_> {
     }
 
     /// Pairs each name with its hardware, and leaves out the types whose hardware is not known.
-    fn sized(&mut self, names: &[String], if_unknown: IfUnknown) -> Vec<(String, InstanceType)> {
+    fn with_hardware(&mut self, names: &[String], if_unknown: IfUnknown) -> Vec<(String, InstanceType)> {
         let mut types = Vec::new();
         for name in names {
             let (hardware, pending) = self.lookups.instance_type(name);
@@ -269,7 +276,7 @@ impl Draft<'_> {
     }
 
     /// Returns the answer to a lookup that the template needs, or records why there is none.
-    fn need<Q: Question>(&mut self, question: &Q, lookup: Lookup<Q::Answer>) -> Option<Arc<Q::Answer>> {
+    fn require<Q: Question>(&mut self, question: &Q, lookup: Lookup<Q::Answer>) -> Option<Arc<Q::Answer>> {
         match lookup {
             Lookup::Found(answer) => return Some(answer),
             Lookup::Pending => self.awaited = self.awaited.take().or_else(|| Some(question.subject())),

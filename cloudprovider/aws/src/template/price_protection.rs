@@ -25,14 +25,14 @@ pub(super) struct PriceProtection {
 
 impl PriceProtection {
     /// Works out the limit. A group that mixes on-demand and Spot may launch whatever either limit allows.
-    pub fn new(wanted: &InstanceRequirementsRequest, spot: SpotShare, unit: Unit) -> Self {
+    pub fn new(requirements: &InstanceRequirementsRequest, spot: SpotShare, unit: Unit) -> Self {
         let over = |percent: i32| 1.0 + f64::from(percent.max(0)) / 100.0;
         let on_demand =
-            over(wanted.on_demand_max_price_percentage_over_lowest_price.unwrap_or(DEFAULT_ON_DEMAND_PERCENT));
-        let as_spot = match wanted.max_spot_price_as_percentage_of_optimal_on_demand_price {
+            over(requirements.on_demand_max_price_percentage_over_lowest_price.unwrap_or(DEFAULT_ON_DEMAND_PERCENT));
+        let as_spot = match requirements.max_spot_price_as_percentage_of_optimal_on_demand_price {
             // This is the one limit that EC2 applies itself.
             Some(_) => f64::INFINITY,
-            None => over(wanted.spot_max_price_percentage_over_lowest_price.unwrap_or(DEFAULT_SPOT_PERCENT)),
+            None => over(requirements.spot_max_price_percentage_over_lowest_price.unwrap_or(DEFAULT_SPOT_PERCENT)),
         };
         let factor = match spot {
             SpotShare { percent: 0, .. } => on_demand,

@@ -8,27 +8,27 @@ use std::collections::BTreeSet;
 use sha2::{Digest, Sha256};
 use tideline_cloudprovider::{GroupTemplate, TaintEffect};
 
-use super::choice::{Choice, Source};
+use super::choice::{LaunchChoice, LaunchSource};
 use crate::lookups::LaunchSettings;
 use crate::tags::GroupTags;
 
 /// Returns the revision, as 16 hexadecimal digits.
-pub(super) fn of<'a>(
-    choices: impl Iterator<Item = (&'a Choice<'a>, &'a LaunchSettings)>,
+pub(super) fn digest<'a>(
+    choices: impl Iterator<Item = (&'a LaunchChoice<'a>, &'a LaunchSettings)>,
     template: &GroupTemplate,
     tags: &GroupTags,
 ) -> String {
     let mut facts = BTreeSet::new();
     for (choice, launch) in choices {
         let (name, version) = match &choice.source {
-            Some(Source::Template(template)) => {
+            Some(LaunchSource::Template(template)) => {
                 let version = match launch.version {
                     Some(resolved) if !template.is_pinned() => resolved.to_string(),
                     _ => template.version.clone(),
                 };
                 (&*template.id_or_name, version)
             }
-            Some(Source::Configuration(name)) => (&*name.0, String::new()),
+            Some(LaunchSource::Configuration(name)) => (&*name.0, String::new()),
             None => ("", String::new()),
         };
         let requirements = choice.requirements.as_ref().map_or("", |requirements| &requirements.text);

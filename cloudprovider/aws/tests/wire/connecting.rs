@@ -96,7 +96,7 @@ async fn the_environment_is_read_as_by_other_aws_tools() {
 }
 
 #[tokio::test]
-async fn a_credentials_endpoint_that_is_down_may_pass_and_one_that_refuses_is_a_denial() {
+async fn a_credentials_endpoint_that_is_down_is_transient_and_one_that_refuses_is_a_denial() {
     let aws = Aws::start().await;
     for (status, kind) in [(503, "Transient"), (403, "Denied")] {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();

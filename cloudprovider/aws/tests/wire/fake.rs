@@ -62,7 +62,7 @@ impl Aws {
         aws
     }
 
-    /// With one group, whose launch template has the given data.
+    /// Starts an account with one group, whose launch template has the given data.
     pub async fn with(group: Value, launch_data: Value) -> Self {
         let aws = Self::start().await;
         aws.has_groups([group]);
@@ -78,13 +78,13 @@ impl Aws {
         self.on(action, move |_| reply.clone());
     }
 
-    /// The last reply repeats.
+    /// Answers the action with these replies, one after another. The last reply repeats.
     pub fn in_turn(&self, action: &'static str, replies: impl Into<Vec<Reply>>) {
         let mut replies = replies.into();
         self.on(action, move |_| if replies.len() > 1 { replies.remove(0) } else { replies[0].clone() });
     }
 
-    /// Honours names and ignores filters.
+    /// Lists these groups. The listing honours names and ignores filters.
     pub fn has_groups(&self, groups: impl IntoIterator<Item = Value>) {
         let groups: Vec<_> = groups.into_iter().collect();
         self.on(GROUPS, move |query| {
@@ -266,7 +266,7 @@ pub async fn skip(time: Duration) {
     tokio::time::resume();
 }
 
-/// For what the provider does in the background.
+/// Waits until a condition holds, for what the provider does in the background.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     for _ in 0..1500 {
         if holds().await {

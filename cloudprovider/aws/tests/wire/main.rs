@@ -10,6 +10,6 @@ mod lookups;
 mod partial_replies;
 mod prediction;
 mod requirements;
+mod spot_and_drift;
 mod templates;
-mod terms;
 mod writes;

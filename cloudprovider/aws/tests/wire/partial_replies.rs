@@ -1,4 +1,4 @@
-//! A reply that lacks something is an error or no news. It never reads as zero or as empty.
+//! A reply that lacks something is an error or is ignored. It never reads as zero or as empty.
 
 use std::sync::Arc;
 

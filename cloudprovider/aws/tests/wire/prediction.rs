@@ -46,7 +46,7 @@ async fn the_system_takes_its_share_of_an_m5_large() {
 }
 
 #[tokio::test]
-async fn every_built_in_type_promises_no_more_than_its_ceiling_or_its_capacity() {
+async fn every_built_in_type_has_allocatable_within_its_ceiling_and_its_capacity() {
     let rows = include_str!("../../../machines/data/instance-types.txt").lines().filter(|row| !row.starts_with('#'));
     let overrides: Vec<_> = rows.map(|row| json!({"InstanceType": row.split(' ').next()})).collect();
     let template = Aws::with(mixed(json!(overrides)), json!({})).await.template().await;
