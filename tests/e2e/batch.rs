@@ -41,14 +41,14 @@ fn create(world: &World, collection: &str, kind: &str, name: &str, spec: Value) 
         .create(collection, &json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}));
 }
 
-/// Its status and its reason, or nothing.
+/// Returns the status and reason of one of an object's conditions, or nothing if it lacks that condition.
 fn condition(world: &World, collection: &str, name: &str, kind: &str) -> String {
     let object = world.api().get(&format!("{collection}/{name}"));
     let condition = items(&object["status"]["conditions"]).iter().find(|it| it["type"] == kind);
     condition.map(|it| format!("{} {}", text(&it["status"]), text(&it["reason"]))).unwrap_or_default()
 }
 
-/// Each takes an m5.xlarge. Only a limit is given, as GPU jobs often do.
+/// Returns a pod that takes a whole m5.xlarge. It gives only a limit, as GPU jobs often do.
 fn big_pod() -> Value {
     json!({"containers": [{"name": "main", "image": "none", "resources": {"limits": {"cpu": "3"}}}]})
 }

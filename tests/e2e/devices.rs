@@ -12,7 +12,7 @@ fn nodes_of(world: &World, group: &str) -> Vec<String> {
     nodes.iter().map(|node| text(&node["metadata"]["name"]).to_owned()).collect()
 }
 
-/// Two devices on each of the group's nodes.
+/// Publishes two devices on each of the group's nodes.
 fn publish(world: &World, group: &str, memory: &str) {
     for node in nodes_of(world, group) {
         let devices = ["gpu-0", "gpu-1"].map(|name| json!({"name": name, "capacity": {"memory": {"value": memory}}}));
@@ -34,7 +34,7 @@ fn claiming(world: &World, name: &str, replicas: u32, mut request: Value) -> Wor
 }
 
 #[test]
-fn nodes_are_bought_and_drained_by_their_devices_which_are_remembered_for_an_empty_group() {
+fn nodes_are_added_and_drained_by_their_devices_which_are_remembered_for_an_empty_group() {
     let world = world();
     world.add_group(Group::new("plain", "m5.large"));
     for (group, memory) in [("small", "16Gi"), ("large", "80Gi")] {

@@ -96,7 +96,7 @@ fn the_readmes_steps_work_on_managed_node_groups_beside_fargate_and_mig_nodes() 
 }
 
 #[test]
-fn a_dry_zone_fails_no_group_and_protection_lets_owed_capacity_be_cancelled_under_busy_nodes() {
+fn a_zone_without_capacity_fails_no_group_and_protection_lets_pending_launches_be_cancelled_under_busy_nodes() {
     let world = world();
     grant_shipped_policy(&world, "iam-policy-protection.json");
     world.add_group(Group::new("workers", "m5.xlarge").zones(&['c', 'a']));

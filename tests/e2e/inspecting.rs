@@ -9,7 +9,7 @@ use crate::support::*;
 
 const SECRET: &str = "not-a-real-password";
 
-/// With nothing but a current kubeconfig and AWS credentials.
+/// Runs a command with nothing but a current kubeconfig and AWS credentials.
 pub fn run(invocation: &Invocation, arguments: &[&str]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tideline"));
     command
@@ -40,7 +40,7 @@ pub fn install_an_autoscaler(world: &World) {
     world.api().create("/api/v1/namespaces/kube-system/pods", &json!({"metadata": metadata, "spec": spec}));
 }
 
-/// Two pods with the autoscaler's image outside kube-system, of which only the second may update nodes.
+/// Installs two pods with the autoscaler's image outside kube-system, of which only the second may update nodes.
 fn install_an_impostor_and_an_autoscaler_elsewhere(world: &World) {
     for name in ["a-tenant", "scaling"] {
         let container = json!({"name": "main", "image": "cluster-autoscaler", "args": [Group::DISCOVERY_FLAG]});

@@ -39,7 +39,7 @@ fn every_kind_of_group_grows_from_zero_by_just_what_its_pods_need() {
     let ours = ["template", "configuration", "mixed", "managed", "named"];
     tideline.until("each group has been raised", || ours.iter().all(|group| world.aws.desired(group) >= 2));
     tideline.let_scan(5);
-    assert_eq!(ours.map(|group| world.aws.desired(group)), [2; 5], "nodes on their way are not bought again");
+    assert_eq!(ours.map(|group| world.aws.desired(group)), [2; 5], "upcoming nodes are not added again");
 
     world.kubelets.hold_boots(false);
     tideline.until("the pods run", || ours.iter().all(|app| world.running(app) == 2));
@@ -106,7 +106,7 @@ fn the_priority_expander_follows_its_config_map_without_a_restart() {
     }
     let sizes = || groups.map(|(name, _)| world.aws.desired(name));
     let tideline = start(&world, &["--expander=priority,least-waste", KEEP_NODES]);
-    // The pods ask for more than the nodes bought so far have left.
+    // The pods ask for more than the nodes added so far have left.
     let run = |app: &str, replicas: u32| {
         tideline.let_scan(3);
         world.deploy(Workload::deployment(app, replicas, "1700m"));

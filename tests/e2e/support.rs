@@ -21,7 +21,7 @@ const CHART_FLAGS: &[&str] = &[
     "--v=4",
 ];
 
-/// Seconds where the defaults are minutes.
+/// Flags that set timers to seconds where the defaults are minutes.
 pub const SHORT_TIMERS: &[&str] = &[
     "--scan-interval=1s",
     "--scale-down-unneeded-time=3s",
@@ -109,7 +109,7 @@ pub fn has_taint(world: &World, node: &str, key: &str) -> bool {
     world.node(node).is_some_and(|node| items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == key))
 }
 
-/// Makes a node one that takes pods in and is never removed.
+/// Makes a node a destination for evicted pods that is never removed itself.
 pub fn disable_scale_down(world: &World, node: &str) {
     let annotations = serde_json::json!({"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"});
     world.api().patch(&format!("/api/v1/nodes/{node}"), &serde_json::json!({"metadata": {"annotations": annotations}}));

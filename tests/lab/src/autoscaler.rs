@@ -47,7 +47,7 @@ pub struct Autoscaler {
 }
 
 impl Autoscaler {
-    /// For a control plane that is not part of a [`World`](crate::World).
+    /// Starts the autoscaler against a control plane that is not part of a [`World`](crate::World).
     pub fn start(binary: &Path, invocation: &Invocation, control_plane: &ControlPlane) -> Self {
         Self::spawn("autoscaler", binary, invocation, control_plane.folder.clone())
     }
@@ -65,7 +65,7 @@ impl Autoscaler {
         self.process.id()
     }
 
-    /// All that it has printed.
+    /// Returns all that the autoscaler has printed.
     pub fn log(&self) -> String {
         self.process.log()
     }
@@ -87,7 +87,7 @@ impl Autoscaler {
         reply.expect("the wait ended with a reply")
     }
 
-    /// For a Tideline that was given a `--ui-address`.
+    /// This needs a Tideline that was given a `--ui-address`.
     #[track_caller]
     pub fn page_url(&self) -> String {
         let url = || Some(self.log().split_once("the status page is at ")?.1.lines().next()?.to_owned());

@@ -22,7 +22,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Its log goes with the control plane's.
+    /// Starts a browser, whose log is kept with the control plane's.
     pub fn start(control_plane: &ControlPlane) -> Self {
         let find = |name| search("PATH", name).unwrap_or_else(|| panic!("{name} is not on PATH; install it"));
         let (port, folder) = (Port::reserve(), control_plane.folder.clone());
@@ -58,7 +58,7 @@ impl Browser {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
 
-    /// As it is rendered, so without what is folded away.
+    /// Returns the page's text as it is rendered, which leaves out what is folded away.
     pub fn text(&self) -> String {
         self.evaluate("document.body.innerText").as_str().unwrap_or_default().to_owned()
     }

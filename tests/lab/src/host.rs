@@ -11,7 +11,8 @@ use std::thread::{available_parallelism, sleep};
 
 use crate::wait::POLL;
 
-/// Below the range from which the kernel picks, so that no outgoing connection takes a port before its server does.
+/// These ports lie below the range from which the kernel picks, so that no outgoing connection takes a port before its
+/// server does.
 const PORTS: Range<u16> = 21_000..23_000;
 
 pub(crate) fn cache() -> PathBuf {

@@ -15,9 +15,9 @@ use crate::process::lock;
 use crate::wait::POLL;
 use crate::{nodes, now};
 
-/// Long enough for a scan to see an instance that has no Node yet.
+/// Booting takes long enough for a scan to see an instance that has no Node yet.
 const BOOT_TIME: Duration = Duration::from_secs(2);
-/// Long enough to catch a termination that does not wait for evicted pods.
+/// A pod's shutdown takes long enough to catch a termination that does not wait for evicted pods.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) const FARGATE_SCHEDULER: &str = "fargate-scheduler";
@@ -90,14 +90,14 @@ enum Machine {
     Joined,
     Terminated,
     Forgotten,
-    /// It has no instance, and stays for good.
+    /// A Fargate node has no instance, and is never removed.
     Fargate,
 }
 
 struct State {
     api: Api,
     shared: Arc<Mutex<Shared>>,
-    /// By node name.
+    /// The machines by node name.
     machines: BTreeMap<String, Machine>,
     /// When each deleted pod was first seen so, by UID.
     stopping: BTreeMap<String, Instant>,

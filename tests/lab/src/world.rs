@@ -1,4 +1,4 @@
-//! A whole cluster with its cloud, and the verbs that end-to-end tests are written in.
+//! A whole cluster with its cloud, and the helpers that end-to-end tests use.
 
 use std::cell::Cell;
 use std::path::PathBuf;

@@ -13,7 +13,7 @@ use crate::web::Reply;
 #[derive(Default)]
 pub(super) struct Account {
     pub(super) groups: BTreeMap<String, LiveGroup>,
-    /// On demand, by instance type.
+    /// The on-demand prices, by instance type.
     pub(super) prices: BTreeMap<String, f64>,
 }
 

@@ -67,7 +67,7 @@ impl Queue<'_> {
         self.aws.proxy.moto.call_sqs("SendMessage", &json!({"QueueUrl": self.url, "MessageBody": body}));
     }
 
-    /// Of the messages that have been received and not deleted, too.
+    /// Whether the queue holds no message, counting those that have been received and not deleted.
     pub fn is_empty(&self) -> bool {
         let read = self
             .aws
@@ -81,7 +81,7 @@ impl Queue<'_> {
 }
 
 impl Account {
-    /// `None` for a call that moto can answer.
+    /// Answers a call that moto cannot, and returns `None` for any other.
     pub(super) fn answer_extra(&mut self, call: &Call) -> Option<Reply> {
         let wrapped = |action: &str, result: &str| {
             format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>")

@@ -19,7 +19,7 @@ pub enum Launch {
 
 #[derive(Clone, Debug)]
 pub struct Group {
-    /// The Auto Scaling group's.
+    /// The name of the Auto Scaling group.
     pub(crate) name: String,
     /// The name that EKS knows it by.
     pub(crate) node_group: String,
@@ -31,7 +31,7 @@ pub struct Group {
     pub(crate) max: u32,
     pub(crate) initial_size: u32,
     pub(crate) labels: BTreeMap<String, String>,
-    /// All have the effect `NoSchedule`.
+    /// The nodes' taints, all of which have the effect `NoSchedule`.
     pub(crate) taints: BTreeMap<String, String>,
     /// What a device plugin offers on each node.
     pub(crate) devices: BTreeMap<String, u32>,

@@ -14,16 +14,16 @@ pub(super) struct LiveGroup {
     /// moto, which always delivers, is told only of the capacity that could be launched.
     pub(super) desired: u32,
     pub(super) instances: Vec<String>,
-    /// By instance. moto's own choice is random.
+    /// The zone of each instance. It is kept here because moto's own choice is random.
     pub(super) zones: BTreeMap<String, String>,
     /// The message with which launches fail, by zone.
     pub(super) shortages: BTreeMap<String, String>,
     /// The zones in which a launch has failed since the last resize.
     tried: BTreeSet<String>,
-    /// Once its launch template has a second version: the instances of the first.
+    /// The instances of the launch template's first version, once it has a second.
     pub(super) outdated: Option<Vec<String>>,
     pub(super) refreshing: bool,
-    /// EKS is upgrading it.
+    /// EKS is upgrading the group.
     pub(super) updating: bool,
     /// Scaling activities as XML, newest first.
     pub(super) failures: Vec<String>,

@@ -32,7 +32,7 @@ const POLICY: &[&str] = &[
 
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// As IAM spells it: `autoscaling:SetDesiredCapacity`.
+    /// The action as IAM spells it, such as `autoscaling:SetDesiredCapacity`.
     pub action: String,
     pub outcome: Outcome,
     params: BTreeMap<String, String>,
@@ -70,9 +70,9 @@ pub(super) struct Fault {
 
 pub(super) struct Proxy {
     pub(super) moto: Moto,
-    /// Held throughout an Auto Scaling call, since moto is not safe against concurrent changes.
+    /// This lock is held throughout an Auto Scaling call, since moto is not safe against concurrent changes.
     pub(super) account: Mutex<Account>,
-    /// Beyond Cluster Autoscaler's policy.
+    /// The actions that are granted beyond Cluster Autoscaler's policy.
     pub(super) granted: Mutex<Vec<String>>,
     pub(super) faults: Mutex<Vec<Fault>>,
     pub(super) calls: Mutex<Vec<Call>>,

@@ -17,7 +17,8 @@ pub struct Expander {
 }
 
 impl Expander {
-    /// Its certificate is like one from `openssl req -x509`: self-signed, and marked as an authority's.
+    /// Starts the expander. Its certificate is like one from `openssl req -x509`: self-signed, and marked as an
+    /// authority's.
     pub fn start(control_plane: &ControlPlane) -> Self {
         let (folder, port) = (control_plane.folder.clone(), Port::reserve());
         let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).expect("the address is valid");

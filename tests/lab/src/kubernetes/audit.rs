@@ -9,7 +9,7 @@ pub struct ApiRequest {
     /// The service account's name.
     pub account: String,
     pub verb: String,
-    /// As RBAC spells it: `nodes`, `pods/eviction`.
+    /// The resource as RBAC spells it, such as `nodes` or `pods/eviction`.
     pub resource: String,
     pub name: String,
     pub status: u64,
