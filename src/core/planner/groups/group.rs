@@ -9,9 +9,8 @@ use super::owed::Owed;
 use super::protection::{Protection, ProtectionCall};
 use super::resize::Resizing;
 use super::terminate::Terminating;
-use super::{Backoff, CLOUD_LAG, LastRefusal, Ownership, Trial};
+use super::{Backoff, CLOUD_LAG, LastRefusal, Ownership, SavedGroup, Trial};
 use crate::model::{Name, Taint, Time};
-use crate::planner::memory::GroupMemory;
 use crate::planner::pricing::GroupPrices;
 use crate::planner::read_age::{AgeLimit, Replies};
 use crate::planner::safeguard::Safeguard;
@@ -99,7 +98,7 @@ impl Group {
         cloud: NodeGroup,
         details: GroupDetails,
         read: &GroupRead,
-        memory: GroupMemory,
+        memory: SavedGroup,
         out: &mut Outbox,
     ) -> Self {
         let name = Name::new(&cloud.name);
@@ -134,10 +133,10 @@ impl Group {
         group
     }
 
-    pub fn memory(&self) -> GroupMemory {
+    pub fn save(&self) -> SavedGroup {
         let active = || self.active().map(|(at, instance)| (Name::new(&instance.id), &self.histories[at]));
         let unproven = active().filter(|(_, history)| history.ordered_by_us && !self.has_joined);
-        GroupMemory {
+        SavedGroup {
             learned: self.learned.clone(),
             backoff: self.backoff.clone(),
             last_raised: self.last_raised,

@@ -14,6 +14,7 @@ mod owed;
 mod ownership;
 mod protection;
 mod resize;
+mod saved;
 mod terminate;
 mod trial;
 
@@ -28,13 +29,13 @@ pub(super) use minimum::Minimum;
 pub use ownership::Machine;
 pub(super) use ownership::{Ownership, judge_ownership};
 pub(super) use resize::Order;
+pub(super) use saved::{MAX_TIMER_GAP, SavedGroup, clamp_timers, none_if_damaged};
 pub(super) use terminate::{Progress, Termination};
 use tideline_cloudprovider::{CloudError, FailedLaunches};
 pub(super) use trial::{Trial, TrialVerdict};
 
 use self::launches::FailurePolls;
 use crate::model::{Cluster, Name, Node, Readiness, Time};
-use crate::planner::memory::GroupMemory;
 use crate::planner::settings::{HealthSettings, PlannerSettings};
 use crate::planner::types::{Action, GroupRead, GroupsReply, Notice, Outbox};
 
@@ -60,7 +61,7 @@ pub(super) struct Groups {
     /// In name order.
     pub all: Vec<Group>,
     /// What is known of the groups that are not in `all`: from a predecessor, or from before they went missing.
-    pub remembered: BTreeMap<Name, GroupMemory>,
+    pub remembered: BTreeMap<Name, SavedGroup>,
     listing: Reader,
     by_name: Reader,
     serial: u64,
@@ -194,7 +195,7 @@ impl Groups {
             let is_missing = asked_for && group.read_serial < read.serial && !group.is_writing();
             let is_lost = is_missing && group.on_missing(read, out);
             if is_lost {
-                self.remembered.insert(group.name.clone(), group.memory());
+                self.remembered.insert(group.name.clone(), group.save());
                 out.note(Notice::GroupLost { group: group.name.clone() });
                 out.rescan = true;
             }
