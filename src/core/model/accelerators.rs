@@ -5,7 +5,8 @@
 
 use super::{Name, Node, Resources, keys};
 
-const MAKERS: [&str; 5] = ["nvidia.com/", "amd.com/", "habana.ai/", "aws.amazon.com/neuron", "microsoft.com/directx"];
+const VENDOR_PREFIXES: [&str; 5] =
+    ["nvidia.com/", "amd.com/", "habana.ai/", "aws.amazon.com/neuron", "microsoft.com/directx"];
 
 /// Beginnings of the names of common extended resources that are no accelerators.
 const OTHER_DEVICES: [&str; 9] = [
@@ -24,7 +25,8 @@ const OTHER_WORDS: [&str; 3] = ["rdma", "sriov", "fuse"];
 
 /// Whether the name says that it is one.
 pub fn is_accelerator(resource: &str) -> bool {
-    (MAKERS.iter().any(|maker| resource.starts_with(maker)) || resource.contains("gpu")) && may_be_accelerator(resource)
+    (VENDOR_PREFIXES.iter().any(|prefix| resource.starts_with(prefix)) || resource.contains("gpu"))
+        && may_be_accelerator(resource)
 }
 
 /// Whether an extended resource could be one, on a node that is known to have the hardware.

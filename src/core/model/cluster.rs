@@ -144,7 +144,7 @@ impl Cluster {
             Kind::Pod => drop(self.pods.remove(uid)),
             Kind::Node => return self.pods.remove_node(&key.name).map(|_| ScanTrigger::Supply),
             Kind::Priorities => self.priorities = None,
-            _ => self.table(kind)?.forget(key),
+            _ => self.table(kind)?.remove_key(key),
         }
         None
     }
@@ -160,7 +160,7 @@ impl Cluster {
                 keys.filter(|(key, uid)| unseen(key, *uid)).collect()
             }
             Kind::Priorities => Vec::from_iter(seen.is_empty().then(Default::default)),
-            _ => return self.table(kind).map_or((), |table| table.keep(seen)),
+            _ => return self.table(kind).map_or((), |table| table.retain_seen(seen)),
         };
         for (key, uid) in gone {
             self.remove(kind, &key, uid);
@@ -354,36 +354,36 @@ fn trigger_if_new<T: PartialEq>(object: &T, before: Option<T>) -> Option<ScanTri
 
 /// The objects of one kind, other than pods and nodes.
 trait Table {
-    fn forget(&mut self, key: &Key);
-    fn keep(&mut self, digests: &HashSet<u64>);
+    fn remove_key(&mut self, key: &Key);
+    fn retain_seen(&mut self, digests: &HashSet<u64>);
 }
 
 impl<T> Table for HashMap<Key, T> {
-    fn forget(&mut self, key: &Key) {
+    fn remove_key(&mut self, key: &Key) {
         self.remove(key);
     }
 
-    fn keep(&mut self, digests: &HashSet<u64>) {
+    fn retain_seen(&mut self, digests: &HashSet<u64>) {
         self.retain(|key, _| digests.contains(&key.digest()));
     }
 }
 
 impl<T> Table for BTreeMap<Key, T> {
-    fn forget(&mut self, key: &Key) {
+    fn remove_key(&mut self, key: &Key) {
         self.remove(key);
     }
 
-    fn keep(&mut self, digests: &HashSet<u64>) {
+    fn retain_seen(&mut self, digests: &HashSet<u64>) {
         self.retain(|key, _| digests.contains(&key.digest()));
     }
 }
 
 impl Table for Slices {
-    fn forget(&mut self, key: &Key) {
+    fn remove_key(&mut self, key: &Key) {
         self.remove(key);
     }
 
-    fn keep(&mut self, digests: &HashSet<u64>) {
+    fn retain_seen(&mut self, digests: &HashSet<u64>) {
         for key in Vec::from_iter(self.keys().filter(|key| !digests.contains(&key.digest())).cloned()) {
             self.remove(&key);
         }

@@ -88,7 +88,7 @@ pub struct Device {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmodelled: Option<Name>,
     #[serde(skip)]
-    pub verdicts: Verdicts,
+    pub selector_cache: SelectorCache,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,19 +114,19 @@ impl Device {
 
 /// What selectors have said of a device. Asking one takes far longer than all other filters together.
 #[derive(Debug, Default)]
-pub struct Verdicts(Mutex<Vec<(Name, Result<bool, Name>)>>);
+pub struct SelectorCache(Mutex<Vec<(Name, Result<bool, Name>)>>);
 
-impl Verdicts {
-    const MOST: usize = 64;
+impl SelectorCache {
+    const MAX_ENTRIES: usize = 64;
 
-    pub fn recall(&self, selector: &Name) -> Option<Result<bool, Name>> {
+    pub fn get(&self, selector: &Name) -> Option<Result<bool, Name>> {
         let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         known.iter().find(|(asked, _)| asked == selector).map(|(_, verdict)| verdict.clone())
     }
 
-    pub fn remember(&self, selector: &Name, verdict: Result<bool, Name>) {
+    pub fn insert(&self, selector: &Name, verdict: Result<bool, Name>) {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if known.len() == Self::MOST {
+        if known.len() == Self::MAX_ENTRIES {
             drop(known.remove(0));
         }
         known.push((selector.clone(), verdict));
@@ -134,7 +134,7 @@ impl Verdicts {
 }
 
 /// They follow from the device.
-impl PartialEq for Verdicts {
+impl PartialEq for SelectorCache {
     fn eq(&self, _: &Self) -> bool {
         true
     }

@@ -15,7 +15,7 @@ impl Labels {
         if self.0.len() <= 64 {
             return self.0.iter().find(|label| label.0 == key).map(|label| &label.1);
         }
-        self.0.binary_search_by(|label| label.0.as_str().cmp(key)).ok().map(|at| &self.0[at].1)
+        self.0.binary_search_by(|label| label.0.as_str().cmp(key)).ok().map(|index| &self.0[index].1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {

@@ -34,13 +34,13 @@ pub struct Node {
 
 /// What selectors and tolerations see of a node, other than its name. A group's nodes mostly share one.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Profile {
+pub struct NodeProfile {
     labels: Labels,
     taints: Vec<Taint>,
     unschedulable: bool,
 }
 
-impl From<&Node> for Profile {
+impl From<&Node> for NodeProfile {
     fn from(node: &Node) -> Self {
         Self {
             labels: node.labels.filtered(|key, _| !keys::OF_ONE_NODE.contains(&key.as_str())),

@@ -161,7 +161,7 @@ impl NodeRules {
         self.selector.matches(&node.labels) && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
     }
 
-    /// Whether they may tell apart two nodes of one [`Profile`](super::node::Profile).
+    /// Whether they may tell apart two nodes of one [`Profile`](super::node::NodeProfile).
     pub fn singles_out_nodes(&self) -> bool {
         let by_label = |selector: &Selector| selector.0.iter().any(|it| keys::OF_ONE_NODE.contains(&it.key.as_str()));
         let mut terms = self.affinity.iter().flat_map(|affinity| &affinity.0);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::intern::Interner;
 use super::labels::Label;
-use super::node::Profile;
+use super::node::NodeProfile;
 use super::{
     HashMap, HashSet, Identity, Key, Name, Needs, Node, NodeRules, Placement, Pod, PodSelector, PodTerm, Resources,
     Traits, Uid,
@@ -28,7 +28,7 @@ static NAMESPACE: Name = Name::new_static("");
 pub struct Slot {
     name: Name,
     pub node: Option<Arc<Node>>,
-    pub profile: Option<Arc<Profile>>,
+    pub profile: Option<Arc<NodeProfile>>,
     pods: Vec<PodId>,
     /// Requests of the pods that are not expendable.
     pub requested: Resources,
@@ -42,7 +42,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    fn charge(&mut self, pod: &Pod, is_expendable: bool, apply: fn(&mut Resources, &Resources)) {
+    fn account(&mut self, pod: &Pod, is_expendable: bool, apply: fn(&mut Resources, &Resources)) {
         let requests = &pod.needs.requests;
         if is_expendable {
             return apply(&mut self.expendable, requests);
@@ -64,7 +64,7 @@ struct Entry {
 #[derive(Default)]
 struct Interners {
     labels: Interner<Label>,
-    profiles: Interner<Profile>,
+    profiles: Interner<NodeProfile>,
     identities: Interner<Identity>,
     needs: Interner<Needs>,
     rules: Interner<NodeRules>,
@@ -127,7 +127,7 @@ impl PodStore {
 
     /// The bound pods that have this anti-affinity term, in no order.
     pub fn carrying(&self, term: &PodTerm) -> impl Iterator<Item = (&Pod, NodeId)> {
-        self.by_anti_affinity.get(term).into_iter().flatten().filter_map(|id| self.located(*id))
+        self.by_anti_affinity.get(term).into_iter().flatten().filter_map(|id| self.bound_pod(*id))
     }
 
     pub fn using(&self, claim: &Key) -> impl Iterator<Item = &Pod> {
@@ -144,7 +144,7 @@ impl PodStore {
             let index = self.by_label.get(key)?;
             Some(values.iter().filter_map(|value| index.get(value)).collect::<Vec<_>>())
         });
-        let visit_id = |id| self.located(id).map_or((), |(pod, node)| visit(pod, node));
+        let visit_id = |id| self.bound_pod(id).map_or((), |(pod, node)| visit(pod, node));
         match indexed.min_by_key(|sets| sets.iter().map(|set| set.len()).sum::<usize>()) {
             Some(sets) => sets.into_iter().flatten().copied().for_each(visit_id),
             None => (0..self.entries.len() as PodId).for_each(visit_id),
@@ -161,18 +161,18 @@ impl PodStore {
         });
         let mut slot = None;
         if let Placement::Bound(name) = &mut pod.placement {
-            let at = self.claim_slot(name);
-            name.clone_from(&self.slots[at].name);
-            self.slots[at].pods.push(id);
+            let node_id = self.find_or_add_slot(name);
+            name.clone_from(&self.slots[node_id].name);
+            self.slots[node_id].pods.push(id);
             let is_expendable = self.is_expendable(&pod);
-            self.slots[at].charge(&pod, is_expendable, Resources::add);
-            self.slots[at].hiding_conflicts += u32::from(pod.traits.hides_conflicts);
-            self.slots[at].terminating += u32::from(pod.deleted.is_some());
-            slot = Some(at as u32);
+            self.slots[node_id].account(&pod, is_expendable, Resources::add);
+            self.slots[node_id].hiding_conflicts += u32::from(pod.traits.hides_conflicts);
+            self.slots[node_id].terminating += u32::from(pod.deleted.is_some());
+            slot = Some(node_id as u32);
         } else {
             self.unbound.insert(id);
         }
-        file(&mut self.by_label, &pod, id);
+        add_to_label_index(&mut self.by_label, &pod, id);
         for term in &pod.needs.anti_affinity {
             self.by_anti_affinity.entry(Arc::clone(term)).or_default().insert(id);
         }
@@ -189,20 +189,20 @@ impl PodStore {
         let Entry { pod, slot } = self.entries[id as usize].take()?;
         self.spare_entries.push(id);
         self.unbound.remove(&id);
-        if let Some(at) = slot.map(|at| at as NodeId) {
-            self.slots[at].pods.retain(|other| *other != id);
-            self.discharge(at, &pod);
-            self.slots[at].hiding_conflicts -= u32::from(pod.traits.hides_conflicts);
-            self.slots[at].terminating -= u32::from(pod.deleted.is_some());
-            self.release_if_unused(at);
+        if let Some(node_id) = slot.map(|node_id| node_id as NodeId) {
+            self.slots[node_id].pods.retain(|other| *other != id);
+            self.subtract_pod(node_id, &pod);
+            self.slots[node_id].hiding_conflicts -= u32::from(pod.traits.hides_conflicts);
+            self.slots[node_id].terminating -= u32::from(pod.deleted.is_some());
+            self.release_if_unused(node_id);
         }
         for (key, value) in indexed_labels(&pod) {
             if let Some(index) = self.by_label.get_mut(key) {
-                unfile(index, value, id);
+                remove_from_index(index, value, id);
             }
         }
         for term in &pod.needs.anti_affinity {
-            unfile(&mut self.by_anti_affinity, term, id);
+            remove_from_index(&mut self.by_anti_affinity, term, id);
         }
         for claim in claim_keys(&pod) {
             if let Some(users) = self.by_claim.get_mut(&claim) {
@@ -218,16 +218,16 @@ impl PodStore {
     /// Returns what it replaced.
     pub fn insert_node(&mut self, mut node: Node) -> Option<Arc<Node>> {
         node.labels.share(&mut self.shared.labels);
-        let (at, mut profile) = (self.claim_slot(&node.name), Arc::new(Profile::from(&node)));
+        let (node_id, mut profile) = (self.find_or_add_slot(&node.name), Arc::new(NodeProfile::from(&node)));
         self.shared.profiles.share(&mut profile, |_| {});
-        self.slots[at].profile = Some(profile);
-        self.slots[at].node.replace(Arc::new(node))
+        self.slots[node_id].profile = Some(profile);
+        self.slots[node_id].node.replace(Arc::new(node))
     }
 
     pub fn remove_node(&mut self, name: &str) -> Option<Arc<Node>> {
-        let at = self.slot_id(name)?;
-        let node = self.slots[at].node.take();
-        self.release_if_unused(at);
+        let node_id = self.slot_id(name)?;
+        let node = self.slots[node_id].node.take();
+        self.release_if_unused(node_id);
         node
     }
 
@@ -258,7 +258,7 @@ impl PodStore {
         }
         let mut added = LabelIndex::from_iter(keys.into_iter().map(|key| (key, HashMap::default())));
         for (id, entry) in self.entries.iter().enumerate() {
-            entry.iter().for_each(|entry| file(&mut added, &entry.pod, id as PodId));
+            entry.iter().for_each(|entry| add_to_label_index(&mut added, &entry.pod, id as PodId));
         }
         self.by_label.extend(added);
     }
@@ -267,43 +267,43 @@ impl PodStore {
         self.entries[id as usize].as_ref()
     }
 
-    fn located(&self, id: PodId) -> Option<(&Pod, NodeId)> {
+    fn bound_pod(&self, id: PodId) -> Option<(&Pod, NodeId)> {
         let entry = self.entry(id)?;
         Some((&entry.pod, entry.slot? as NodeId)).filter(|(pod, _)| !self.is_expendable(pod))
     }
 
     /// Takes a pod that has left the slot out of its sums. Nothing can be subtracted from a sum that has overflowed, so
     /// then the pods that remain are added up again.
-    fn discharge(&mut self, at: NodeId, pod: &Pod) {
-        let mut slot = std::mem::take(&mut self.slots[at]);
+    fn subtract_pod(&mut self, node_id: NodeId, pod: &Pod) {
+        let mut slot = std::mem::take(&mut self.slots[node_id]);
         if slot.requested.has_overflowed() || slot.expendable.has_overflowed() {
             [slot.requested, slot.daemons, slot.mirrors, slot.expendable] = Default::default();
             for remaining in slot.pods.clone().into_iter().filter_map(|id| self.entry(id)) {
-                slot.charge(&remaining.pod, self.is_expendable(&remaining.pod), Resources::add);
+                slot.account(&remaining.pod, self.is_expendable(&remaining.pod), Resources::add);
             }
         } else {
-            slot.charge(pod, self.is_expendable(pod), Resources::subtract);
+            slot.account(pod, self.is_expendable(pod), Resources::subtract);
         }
-        self.slots[at] = slot;
+        self.slots[node_id] = slot;
     }
 
-    fn claim_slot(&mut self, name: &Name) -> NodeId {
-        if let Some(at) = self.slot_id(name) {
-            return at;
+    fn find_or_add_slot(&mut self, name: &Name) -> NodeId {
+        if let Some(node_id) = self.slot_id(name) {
+            return node_id;
         }
-        let at = self.spare_slots.pop().unwrap_or_else(|| {
+        let node_id = self.spare_slots.pop().unwrap_or_else(|| {
             self.slots.push(Slot::default());
             self.slots.len() - 1
         });
-        self.slots[at].name = name.clone();
-        self.slot_ids.insert(name.clone(), at);
-        at
+        self.slots[node_id].name = name.clone();
+        self.slot_ids.insert(name.clone(), node_id);
+        node_id
     }
 
-    fn release_if_unused(&mut self, at: NodeId) {
-        if self.slots[at].node.is_none() && self.slots[at].pods.is_empty() {
-            self.slot_ids.remove(&std::mem::take(&mut self.slots[at]).name);
-            self.spare_slots.push(at);
+    fn release_if_unused(&mut self, node_id: NodeId) {
+        if self.slots[node_id].node.is_none() && self.slots[node_id].pods.is_empty() {
+            self.slot_ids.remove(&std::mem::take(&mut self.slots[node_id]).name);
+            self.spare_slots.push(node_id);
         }
     }
 }
@@ -318,7 +318,7 @@ fn indexed_labels(pod: &Pod) -> impl Iterator<Item = (&Name, &Name)> {
 }
 
 /// Files the pod under each of its labels whose key the index has.
-fn file(index: &mut LabelIndex, pod: &Pod, id: PodId) {
+fn add_to_label_index(index: &mut LabelIndex, pod: &Pod, id: PodId) {
     for (key, value) in indexed_labels(pod) {
         if let Some(by_value) = index.get_mut(key) {
             by_value.entry(value.clone()).or_default().insert(id);
@@ -330,7 +330,7 @@ fn claim_keys(pod: &Pod) -> impl Iterator<Item = Key> {
     pod.claims.iter().map(|claim| Key::new(pod.namespace().clone(), claim.name.clone()))
 }
 
-fn unfile<K: Eq + Hash>(index: &mut HashMap<K, HashSet<PodId>>, key: &K, id: PodId) {
+fn remove_from_index<K: Eq + Hash>(index: &mut HashMap<K, HashSet<PodId>>, key: &K, id: PodId) {
     if let Some(ids) = index.get_mut(key) {
         ids.remove(&id);
         if ids.is_empty() {

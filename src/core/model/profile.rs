@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Kind, Name, NodeSelector, Pod, PodSelector, PodTerm, Requirement, Resources, Selector, Spread};
 
 /// The labels in which the pods of one StatefulSet differ.
-const OF_ONE_REPLICA: [&str; 3] =
+const PER_REPLICA_LABELS: [&str; 3] =
     ["statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index", "controller-revision-hash"];
 
 /// The default is that of an unconfigured scheduler.
@@ -68,24 +68,24 @@ impl SchedulerProfile {
     }
 
     /// What `question` returns if the filter runs, and otherwise a value that asks for nothing.
-    pub fn asks<T: Default>(&self, filter: Filter, question: impl FnOnce() -> T) -> T {
+    pub fn if_enabled<T: Default>(&self, filter: Filter, question: impl FnOnce() -> T) -> T {
         if self.runs(filter) { question() } else { T::default() }
     }
 
     /// The part of a pod's requests that a node must have room for.
-    pub fn checked<'r>(&self, requests: &'r Resources) -> Cow<'r, Resources> {
+    pub fn checked_requests<'r>(&self, requests: &'r Resources) -> Cow<'r, Resources> {
         if !self.runs(Filter::NodeResourcesFit) {
             return Cow::Owned(Resources::default());
         }
-        let mut checked = Cow::Borrowed(requests);
+        let mut checked_requests = Cow::Borrowed(requests);
         for (name, _) in requests.extended() {
             // Only a name with a domain is that of an extended resource.
             let Some((domain, _)) = name.split_once('/') else { continue };
             if self.ignored_resources.contains(name) || self.ignored_resource_groups.iter().any(|it| it == domain) {
-                checked.to_mut().set(name, 0);
+                checked_requests.to_mut().set(name, 0);
             }
         }
-        checked
+        checked_requests
     }
 
     /// The scheduler spreads a pod among those of its controller, which are taken to be those with its labels.
@@ -95,7 +95,7 @@ impl SchedulerProfile {
         if self.default_spread.is_empty() || pod.traits.states_spread || !is_replica || pod.traits.set_aside.is_some() {
             return;
         }
-        let shared = pod.identity.labels.iter().filter(|(key, _)| !OF_ONE_REPLICA.contains(&key.as_str()));
+        let shared = pod.identity.labels.iter().filter(|(key, _)| !PER_REPLICA_LABELS.contains(&key.as_str()));
         let labels = Selector(shared.map(|(key, value)| Requirement::equals(key, value)).collect());
         let pods = PodSelector::in_namespace(pod.namespace(), labels);
         let own = |spread: &Spread| {

@@ -31,7 +31,7 @@ impl Resources {
             "memory" => self.memory,
             "ephemeral-storage" => self.storage,
             "pods" => self.pods,
-            _ => position(&self.others, name).map_or(0, |at| self.others[at].1),
+            _ => position(&self.others, name).map_or(0, |index| self.others[index].1),
         }
     }
 
@@ -42,10 +42,10 @@ impl Resources {
             "ephemeral-storage" => self.storage = amount,
             "pods" => self.pods = amount,
             _ => match (position(&self.others, name), amount) {
-                (Ok(at), 0) => drop(self.others.remove(at)),
-                (Ok(at), _) => self.others[at].1 = amount,
+                (Ok(index), 0) => drop(self.others.remove(index)),
+                (Ok(index), _) => self.others[index].1 = amount,
                 (Err(_), 0) => {}
-                (Err(at), _) => self.others.insert(at, (name.into(), amount)),
+                (Err(index), _) => self.others.insert(index, (name.into(), amount)),
             },
         }
     }
@@ -93,7 +93,7 @@ impl Resources {
         let known = self.others.len();
         for (name, amount) in &other.others {
             match position(&self.others[..known], name) {
-                Ok(at) => self.others[at].1 = operation(self.others[at].1, *amount),
+                Ok(index) => self.others[index].1 = operation(self.others[index].1, *amount),
                 Err(_) => self.others.push((name.clone(), operation(0, *amount))),
             }
         }

@@ -4,22 +4,22 @@
 //! of them back. A pod is first turned into a [`Query`], which all pods that the filters cannot tell apart share. A
 //! [`Packer`] then finds each a node, never asking twice about one that has refused the same query for good.
 
-mod affinity;
 mod budget;
 mod devices;
 mod filter_failure;
-mod layout;
+mod inter_pod_affinity;
 mod move_index;
+mod node_ports;
+mod node_resources;
 mod packer;
 mod place_as_scheduler;
-mod ports;
-mod resources;
 mod sandbox;
 mod score;
-mod spread;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod topology;
+mod topology_spread;
 mod volume_binding;
 mod volume_limits;
 

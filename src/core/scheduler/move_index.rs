@@ -9,44 +9,44 @@ use crate::model::{HashMap, Name, Pod, PodSelector, PodTerm};
 
 #[derive(Default)]
 pub(super) struct MoveIndex<'a> {
-    by_label: HashMap<&'a Name, Column<&'a Name>>,
-    by_anti_affinity: Column<&'a PodTerm>,
+    by_label: HashMap<&'a Name, PositionIndex<&'a Name>>,
+    by_anti_affinity: PositionIndex<&'a PodTerm>,
 }
 
 /// Positions in the journal. Some are of moves that have been taken back, so the caller tests what it finds there.
-struct Column<K> {
-    filed_up_to: usize,
+struct PositionIndex<K> {
+    indexed_up_to: usize,
     positions: HashMap<K, Vec<u32>>,
 }
 
-impl<K> Default for Column<K> {
+impl<K> Default for PositionIndex<K> {
     fn default() -> Self {
-        Self { filed_up_to: 0, positions: HashMap::default() }
+        Self { indexed_up_to: 0, positions: HashMap::default() }
     }
 }
 
-impl<K: Eq + Hash> Column<K> {
+impl<K: Eq + Hash> PositionIndex<K> {
     fn catch_up<'a, I: IntoIterator<Item = K>>(&mut self, journal: &[Step<'a>], keys: impl Fn(&'a Pod) -> I) {
-        for (at, step) in journal.iter().enumerate().skip(self.filed_up_to) {
+        for (at, step) in journal.iter().enumerate().skip(self.indexed_up_to) {
             for key in step.pod_change().into_iter().flat_map(|(pod, ..)| keys(pod)) {
                 self.positions.entry(key).or_default().push(at as u32);
             }
         }
-        self.filed_up_to = journal.len();
+        self.indexed_up_to = journal.len();
     }
 }
 
 impl<'a> MoveIndex<'a> {
     pub fn rewind(&mut self, length: usize) {
-        let labels = self.by_label.values_mut().map(|column| &mut column.filed_up_to);
-        labels.chain([&mut self.by_anti_affinity.filed_up_to]).for_each(|filed| *filed = length.min(*filed));
+        let labels = self.by_label.values_mut().map(|index| &mut index.indexed_up_to);
+        labels.chain([&mut self.by_anti_affinity.indexed_up_to]).for_each(|filed| *filed = length.min(*filed));
     }
 
     pub fn selected(&mut self, journal: &[Step<'a>], selector: &'a PodSelector) -> Vec<u32> {
         let anchored = selector.labels.anchors().map(|(key, values)| {
-            let column = self.by_label.entry(key).or_default();
-            column.catch_up(journal, |pod| pod.identity.labels.get(key));
-            Vec::from_iter(values.iter().filter_map(|value| column.positions.get(value)).flatten().copied())
+            let index = self.by_label.entry(key).or_default();
+            index.catch_up(journal, |pod| pod.identity.labels.get(key));
+            Vec::from_iter(values.iter().filter_map(|value| index.positions.get(value)).flatten().copied())
         });
         anchored.min_by_key(Vec::len).map_or_else(|| (0..journal.len() as u32).collect(), distinct)
     }

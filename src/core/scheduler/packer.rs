@@ -25,7 +25,7 @@ struct Shelf {
     nodes: Vec<u32>,
     /// By full block: no node there has more CPU or memory free than this.
     ceilings: Vec<(i64, i64)>,
-    /// By [`Sandbox::likeness`], unless the rules can tell like nodes apart.
+    /// By [`Sandbox::profile_id`], unless the rules can tell like nodes apart.
     verdicts: Option<HashMap<usize, bool>>,
 }
 
@@ -95,7 +95,8 @@ impl Shelf {
             let node = *offered.get(self.next_offer)?;
             self.next_offer += 1;
             let admits = || sandbox.check_rules(query, node).is_ok();
-            let known = self.verdicts.as_mut().map(|known| *known.entry(sandbox.likeness(node)).or_insert_with(admits));
+            let known =
+                self.verdicts.as_mut().map(|known| *known.entry(sandbox.profile_id(node)).or_insert_with(admits));
             if known.unwrap_or_else(admits) {
                 self.nodes.push(node as u32);
                 self.ceilings.resize(self.nodes.len() / BLOCK, (i64::MAX, i64::MAX));

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::layout::{Counts, Domain, Layout, Scope};
 use super::move_index::MoveIndex;
 use super::sandbox::{NodeInfo, Step};
+use super::topology::{Counts, Domain, Scope, Topology};
 use crate::model::{Cluster, HashMap, Name, NodeId, NodeRules, Pod, PodTerm, SelectorIndex, address};
 
 pub(super) type TallyId = usize;
 /// What a new layout and a new tally cost in steps of the [budget](super::budget), besides the nodes and pods in them.
-const LAYOUT_STEPS: u64 = 5000;
+const TOPOLOGY_STEPS: u64 = 5000;
 const TALLY_STEPS: u64 = 200;
 
 type Covering = SmallVec<[TallyId; 4]>;
@@ -30,7 +30,7 @@ pub(super) enum Obstacle {
 
 /// Which pods a tally counts.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Subject<'a> {
+pub(super) enum CountedPods<'a> {
     /// Those that match all of these terms.
     Matching(&'a [Arc<PodTerm>]),
     /// Those that have this anti-affinity term.
@@ -39,7 +39,7 @@ pub(super) enum Subject<'a> {
     Spreading(&'a Arc<PodTerm>),
 }
 
-impl Subject<'_> {
+impl CountedPods<'_> {
     /// The work of testing whether it covers a pod, and of counting the pod.
     fn steps_to_count(&self) -> u64 {
         match self {
@@ -55,8 +55,8 @@ fn steps_to_test(term: &PodTerm) -> u64 {
 }
 
 struct Tally<'a> {
-    subject: Subject<'a>,
-    layout: usize,
+    counted: CountedPods<'a>,
+    topology: usize,
     counts: Counts,
     total: i64,
     /// The lowest of `counts`, until they next change.
@@ -65,17 +65,17 @@ struct Tally<'a> {
 
 impl Tally<'_> {
     fn covers(&self, cluster: &Cluster, pod: &Pod) -> bool {
-        match self.subject {
-            Subject::Matching(terms) => terms.iter().all(|term| cluster.selects(&term.pods, &pod.identity)),
-            Subject::Spreading(term) => cluster.selects(&term.pods, &pod.identity),
-            Subject::Carrying(term) => pod.needs.anti_affinity.contains(term),
+        match self.counted {
+            CountedPods::Matching(terms) => terms.iter().all(|term| cluster.selects(&term.pods, &pod.identity)),
+            CountedPods::Spreading(term) => cluster.selects(&term.pods, &pod.identity),
+            CountedPods::Carrying(term) => pod.needs.anti_affinity.contains(term),
         }
     }
 
     /// For a pod that it covers.
-    fn count(&mut self, layout: &Layout, pod: &Pod, node: NodeId, change: i32) {
-        let terminating = pod.deleted.is_some() && matches!(self.subject, Subject::Spreading(_));
-        if let Some(domain) = layout.counted_domain(node).filter(|_| !terminating) {
+    fn count(&mut self, topology: &Topology, pod: &Pod, node: NodeId, change: i32) {
+        let terminating = pod.deleted.is_some() && matches!(self.counted, CountedPods::Spreading(_));
+        if let Some(domain) = topology.counted_domain(node).filter(|_| !terminating) {
             self.counts.add(domain, change);
             self.total += i64::from(change);
             self.lowest.set(None);
@@ -85,10 +85,10 @@ impl Tally<'_> {
 
 #[derive(Default)]
 pub(super) struct Tallies<'a> {
-    layouts: Vec<Layout<'a>>,
-    layout_ids: HashMap<Scope<'a>, usize>,
+    topologies: Vec<Topology<'a>>,
+    topology_ids: HashMap<Scope<'a>, usize>,
     tallies: Vec<Tally<'a>>,
-    tally_ids: HashMap<(Subject<'a>, usize), TallyId>,
+    tally_ids: HashMap<(CountedPods<'a>, usize), TallyId>,
     pub moves: MoveIndex<'a>,
     by_selector: SelectorIndex,
     by_carried_term: HashMap<&'a PodTerm, TallyId>,
@@ -107,24 +107,24 @@ pub(super) struct SandboxView<'s, 'a> {
 }
 
 impl<'a> Tallies<'a> {
-    pub fn tally(&mut self, view: SandboxView<'_, 'a>, subject: Subject<'a>, scope: Scope<'a>) -> TallyId {
-        let layout = self.layout(view.node_infos, scope);
-        if let Some(id) = self.tally_ids.get(&(subject.clone(), layout)) {
+    pub fn tally(&mut self, view: SandboxView<'_, 'a>, counted: CountedPods<'a>, scope: Scope<'a>) -> TallyId {
+        let topology = self.topology(view.node_infos, scope);
+        if let Some(id) = self.tally_ids.get(&(counted.clone(), topology)) {
             return *id;
         }
-        let (id, cluster, domains) = (self.tallies.len(), view.cluster, &self.layouts[layout]);
+        let (id, cluster, domains) = (self.tallies.len(), view.cluster, &self.topologies[topology]);
         let (counts, total, lowest) = Default::default();
-        let mut tally = Tally { subject: subject.clone(), layout, counts, total, lowest };
+        let mut tally = Tally { counted: counted.clone(), topology, counts, total, lowest };
         let mut visited = 0;
-        let moves = match subject {
-            Subject::Carrying(term) => {
+        let moves = match counted {
+            CountedPods::Carrying(term) => {
                 self.by_carried_term.insert(term, id);
                 cluster.pods_carrying(term).for_each(|(pod, node)| tally.count(domains, pod, node, 1));
                 self.moves.carrying(view.journal, term)
             }
-            Subject::Spreading(term) | Subject::Matching([term, ..]) => {
+            CountedPods::Spreading(term) | CountedPods::Matching([term, ..]) => {
                 self.by_selector.insert(&term.pods, id);
-                let one_term = !matches!(subject, Subject::Matching([_, _, ..]));
+                let one_term = !matches!(counted, CountedPods::Matching([_, _, ..]));
                 let tested = cluster.visit_selected(&term.pods, |pod, node| {
                     visited += 1;
                     if one_term || tally.covers(cluster, pod) {
@@ -134,25 +134,25 @@ impl<'a> Tallies<'a> {
                 self.steps += tested as u64 * steps_to_test(term);
                 self.moves.selected(view.journal, &term.pods)
             }
-            Subject::Matching([]) => Vec::new(),
+            CountedPods::Matching([]) => Vec::new(),
         };
-        self.steps += TALLY_STEPS + (visited + moves.len()) as u64 * subject.steps_to_count();
+        self.steps += TALLY_STEPS + (visited + moves.len()) as u64 * counted.steps_to_count();
         for (pod, node, change) in moves.into_iter().filter_map(|at| view.journal.get(at as usize)?.pod_change()) {
             if tally.covers(cluster, pod) {
                 tally.count(domains, pod, node, change);
             }
         }
         self.tallies.push(tally);
-        self.tally_ids.insert((subject, layout), id);
+        self.tally_ids.insert((counted, topology), id);
         id
     }
 
-    fn layout(&mut self, node_infos: &[NodeInfo], scope: Scope<'a>) -> usize {
-        *self.layout_ids.entry(scope).or_insert_with_key(|scope| {
+    fn topology(&mut self, node_infos: &[NodeInfo], scope: Scope<'a>) -> usize {
+        *self.topology_ids.entry(scope).or_insert_with_key(|scope| {
             let requirements = scope.selected_by.map_or(0, NodeRules::requirements) + scope.required_keys.len();
-            self.steps += LAYOUT_STEPS + (node_infos.len() * (1 + requirements / 8)) as u64;
-            self.layouts.push(Layout::new(scope.clone(), node_infos));
-            self.layouts.len() - 1
+            self.steps += TOPOLOGY_STEPS + (node_infos.len() * (1 + requirements / 8)) as u64;
+            self.topologies.push(Topology::new(scope.clone(), node_infos));
+            self.topologies.len() - 1
         })
     }
 
@@ -172,52 +172,52 @@ impl<'a> Tallies<'a> {
         }
         for id in covering {
             let tally = &mut self.tallies[*id];
-            tally.count(&self.layouts[tally.layout], pod, node, change);
+            tally.count(&self.topologies[tally.topology], pod, node, change);
         }
     }
 
-    pub fn push_seat(&mut self, node_info: &NodeInfo) {
-        self.layouts.iter_mut().for_each(|layout| layout.push(node_info));
+    pub fn push_node(&mut self, node_info: &NodeInfo) {
+        self.topologies.iter_mut().for_each(|topology| topology.push(node_info));
     }
 
-    pub fn pop_seat(&mut self) {
-        self.layouts.iter_mut().for_each(Layout::pop);
+    pub fn pop_node(&mut self) {
+        self.topologies.iter_mut().for_each(Topology::pop);
     }
 
     /// Whether closing a seat can change any count.
-    pub fn heed_taints(&self) -> bool {
-        self.layouts.iter().any(|layout| layout.scope.tolerated_by.is_some())
+    pub fn depend_on_taints(&self) -> bool {
+        self.topologies.iter().any(|topology| topology.scope.tolerated_by.is_some())
     }
 
     /// The seat's pods must be counted out before, and in again after.
     pub fn relocate(&mut self, id: NodeId, node_info: &NodeInfo) {
-        self.layouts.iter_mut().for_each(|layout| layout.relocate(id, node_info));
+        self.topologies.iter_mut().for_each(|topology| topology.relocate(id, node_info));
     }
 
     pub fn wide_domains(&self) -> usize {
-        let wide = self.layouts.iter().filter(|layout| !layout.by_host);
-        wide.map(|layout| layout.nodes_per_domain.0.len()).sum()
+        let wide = self.topologies.iter().filter(|topology| !topology.by_host);
+        wide.map(|topology| topology.nodes_per_domain.0.len()).sum()
     }
 
     pub fn key(&self, tally: TallyId) -> Name {
-        self.layouts[self.tallies[tally].layout].scope.key.clone()
+        self.topologies[self.tallies[tally].topology].scope.key.clone()
     }
 
     /// The count in this node's domain, or `None` if it lacks the key.
-    pub fn beside(&self, tally: TallyId, node: NodeId) -> Option<i32> {
+    pub fn count_in_domain_of(&self, tally: TallyId, node: NodeId) -> Option<i32> {
         let tally = &self.tallies[tally];
-        let domain = self.layouts[tally.layout].domain(node)?;
+        let domain = self.topologies[tally.topology].domain(node)?;
         Some(tally.counts.0.get(&domain).copied().unwrap_or(0))
     }
 
     /// `None` where each host is a domain of its own.
     pub fn wide_obstacle(&self, tally: TallyId, node: NodeId) -> Option<Obstacle> {
-        let layout = &self.layouts[self.tallies[tally].layout];
-        Some(Obstacle::Domain(tally, layout.domain(node).filter(|_| !layout.by_host)?))
+        let topology = &self.topologies[self.tallies[tally].topology];
+        Some(Obstacle::Domain(tally, topology.domain(node).filter(|_| !topology.by_host)?))
     }
 
     pub fn is_by_host(&self, tally: TallyId) -> bool {
-        self.layouts[self.tallies[tally].layout].by_host
+        self.topologies[self.tallies[tally].topology].by_host
     }
 
     pub fn stamp(&self, tally: TallyId) -> i64 {
@@ -229,7 +229,7 @@ impl<'a> Tallies<'a> {
     }
 
     pub fn domains(&self, tally: TallyId) -> usize {
-        self.layouts[self.tallies[tally].layout].nodes_per_domain.0.len()
+        self.topologies[self.tallies[tally].topology].nodes_per_domain.0.len()
     }
 
     /// The lowest count over all domains in scope.

@@ -12,10 +12,10 @@ use crate::model::{
 
 /// The volumes that no claim is bound to, smallest first. Most scans never ask.
 #[derive(Default)]
-pub(super) struct Offers<'a>(OnceCell<Vec<(&'a Volume, &'a VolumeOffer, &'a Name)>>);
+pub(super) struct AvailableVolumes<'a>(OnceCell<Vec<(&'a Volume, &'a VolumeOffer, &'a Name)>>);
 
-impl<'a> Offers<'a> {
-    fn suiting(&self, storage: &'a Storage, key: &Key, claim: &Claim) -> Vec<(&'a Name, &'a Volume)> {
+impl<'a> AvailableVolumes<'a> {
+    fn matching(&self, storage: &'a Storage, key: &Key, claim: &Claim) -> Vec<(&'a Name, &'a Volume)> {
         let offers = self.0.get_or_init(|| {
             let unbound = storage.volumes.iter().filter_map(|(key, v)| Some((&**v, v.offer.as_deref()?, &key.name)));
             let mut offers: Vec<_> = unbound.collect();
@@ -42,11 +42,11 @@ pub(super) struct BindingQuery<'a> {
     affinities: Vec<&'a Arc<NodeSelector>>,
     zones: Vec<&'a ZoneRule>,
     /// Smallest first.
-    unbound: Vec<Unbound<'a>>,
+    unbound: Vec<UnboundClaim<'a>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Unbound<'a> {
+struct UnboundClaim<'a> {
     size: i64,
     class: &'a StorageClass,
     selected_node: Option<&'a Name>,
@@ -55,7 +55,7 @@ struct Unbound<'a> {
 
 impl<'a> BindingQuery<'a> {
     /// Fails if no node can help.
-    pub fn new(pod: &Pod, storage: &'a Storage, offers: &Offers<'a>) -> Result<Self, FilterFailure> {
+    pub fn new(pod: &Pod, storage: &'a Storage, offers: &AvailableVolumes<'a>) -> Result<Self, FilterFailure> {
         let mut query = Self::default();
         for reference in &pod.claims {
             query
@@ -68,8 +68,8 @@ impl<'a> BindingQuery<'a> {
 
     /// Without what no filter of the profile looks at.
     pub fn under(self, profile: &SchedulerProfile) -> Self {
-        let (affinities, unbound) = profile.asks(Filter::VolumeBinding, || (self.affinities, self.unbound));
-        Self { affinities, unbound, zones: profile.asks(Filter::VolumeZone, || self.zones) }
+        let (affinities, unbound) = profile.if_enabled(Filter::VolumeBinding, || (self.affinities, self.unbound));
+        Self { affinities, unbound, zones: profile.if_enabled(Filter::VolumeZone, || self.zones) }
     }
 
     fn add(
@@ -77,15 +77,20 @@ impl<'a> BindingQuery<'a> {
         pod: &Pod,
         reference: &ClaimRef,
         storage: &'a Storage,
-        offers: &Offers<'a>,
+        offers: &AvailableVolumes<'a>,
     ) -> Result<(), ClaimProblem> {
         let key = Key::new(pod.namespace().clone(), reference.name.clone());
         let claim = storage.claims.get(&key).ok_or(ClaimProblem::Missing)?;
         let class = storage.classes.get(&Key::global(&claim.class)).filter(|class| class.waits_for_consumer);
         if reference.ephemeral && pod.node().is_some() {
             // Its replacement gets a new claim, so this one's volume does not bind it.
-            let volumes = offers.suiting(storage, &Key::default(), claim);
-            self.unbound.extend(class.map(|class| Unbound { size: claim.size, class, selected_node: None, volumes }));
+            let volumes = offers.matching(storage, &Key::default(), claim);
+            self.unbound.extend(class.map(|class| UnboundClaim {
+                size: claim.size,
+                class,
+                selected_node: None,
+                volumes,
+            }));
             return Ok(());
         }
         if claim.lost {
@@ -102,8 +107,8 @@ impl<'a> BindingQuery<'a> {
         } else {
             let class = class.filter(|_| claim.volume.is_empty()).ok_or(ClaimProblem::UnboundImmediate)?;
             let selected_node = claim.selected_node.as_ref();
-            let volumes = if selected_node.is_some() { Vec::new() } else { offers.suiting(storage, &key, claim) };
-            self.unbound.push(Unbound { size: claim.size, class, selected_node, volumes });
+            let volumes = if selected_node.is_some() { Vec::new() } else { offers.matching(storage, &key, claim) };
+            self.unbound.push(UnboundClaim { size: claim.size, class, selected_node, volumes });
             Ok(())
         }
     }
@@ -124,7 +129,7 @@ impl<'a> BindingQuery<'a> {
     }
 }
 
-impl Unbound<'_> {
+impl UnboundClaim<'_> {
     fn check_provisioning(&self, storage: &Storage, node: &Node) -> Result<(), FilterFailure> {
         let class = self.class;
         let allowed = self.selected_node.is_none_or(|selected| *selected == node.name)

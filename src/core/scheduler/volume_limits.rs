@@ -42,9 +42,9 @@ pub(super) fn exclusive_claims<'a>(pod: &'a Pod, storage: &'a Storage) -> impl I
 
 /// What VolumeAttachments hold on each node, whether or not a pod still uses it.
 #[derive(Default)]
-pub(super) struct Attached<'a>(OnceCell<HashMap<&'a Name, Vec<VolumeId<'a>>>>);
+pub(super) struct AttachedVolumes<'a>(OnceCell<HashMap<&'a Name, Vec<VolumeId<'a>>>>);
 
-impl<'a> Attached<'a> {
+impl<'a> AttachedVolumes<'a> {
     pub fn on(&self, storage: &'a Storage, node: &Name) -> &[VolumeId<'a>] {
         let by_node = self.0.get_or_init(|| {
             let mut by_node = HashMap::<_, Vec<_>>::default();

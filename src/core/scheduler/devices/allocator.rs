@@ -2,31 +2,31 @@
 
 use std::cell::Cell;
 
-use super::{Failure, selector};
+use super::{SearchFailure, selector};
 use crate::model::{Attribute, ClaimSpec, Device, DeviceRequest, Devices, Key};
 use crate::scheduler::budget::Budget;
 use crate::scheduler::filter_failure::DeviceProblem;
 
 /// As many as a claim's status can list.
-const MAX_IN_A_CLAIM: usize = 32;
+const MAX_DEVICES_PER_CLAIM: usize = 32;
 /// Constraints can make the search exponential, for the scheduler too.
 const MAX_TRIES: u32 = 50_000;
 const FREE_STEPS: u64 = 2000;
 
 /// One node's devices.
-pub(super) struct Bench<'a> {
-    pub stock: Vec<Stock<'a>>,
+pub(super) struct NodeDevices<'a> {
+    pub states: Vec<DeviceState<'a>>,
     /// No pool is in the middle of being published.
     pub is_complete: bool,
 }
 
-pub(super) struct Stock<'a> {
+pub(super) struct DeviceState<'a> {
     pub device: &'a Device,
     pub is_taken: bool,
 }
 
 /// One way to serve one request: so many of these positions in the stock.
-struct Choice<'s> {
+struct Alternative<'s> {
     claim: usize,
     constraints: &'s [usize],
     count: usize,
@@ -34,11 +34,11 @@ struct Choice<'s> {
 }
 
 /// What keeps a claim from being simulated on any node.
-pub(super) fn vet(spec: &ClaimSpec, devices: &Devices, budget: Budget) -> Result<(), Failure> {
+pub(super) fn check_supported(spec: &ClaimSpec, devices: &Devices, budget: Budget) -> Result<(), SearchFailure> {
     spec.unmodelled.clone().map_or(Ok(()), |field| Err(DeviceProblem::Unmodelled(field)))?;
-    let effort = Effort::new(budget);
+    let search_budget = SearchBudget::new(budget);
     for request in spec.requests.iter().flatten() {
-        let suits = matcher(request, devices, &effort)?;
+        let suits = matcher(request, devices, &search_budget)?;
         for device in devices.slices.shared_devices() {
             if suits(device)? {
                 return Err(DeviceProblem::Unmodelled("a device that several nodes can reach".into()).into());
@@ -49,48 +49,48 @@ pub(super) fn vet(spec: &ClaimSpec, devices: &Devices, budget: Budget) -> Result
 }
 
 /// The work of one search. An ordinary amount is free, so that no number of plain claims uses up a budget.
-struct Effort<'b> {
+struct SearchBudget<'b> {
     budget: Budget<'b>,
     free_steps: Cell<u64>,
 }
 
-impl<'b> Effort<'b> {
+impl<'b> SearchBudget<'b> {
     fn new(budget: Budget<'b>) -> Self {
         Self { budget, free_steps: Cell::new(FREE_STEPS) }
     }
 
-    fn spend(&self, steps: usize) -> Result<(), Failure> {
+    fn spend(&self, steps: usize) -> Result<(), SearchFailure> {
         let free = self.free_steps.get().min(steps as u64);
         self.free_steps.set(self.free_steps.get() - free);
         self.budget.spend(steps as u64 - free);
-        if steps as u64 > free && self.budget.is_spent() { Err(Failure::OverBudget) } else { Ok(()) }
+        if steps as u64 > free && self.budget.is_spent() { Err(SearchFailure::OverBudget) } else { Ok(()) }
     }
 }
 
 fn matcher(
     request: &DeviceRequest,
     devices: &Devices,
-    effort: &Effort,
-) -> Result<impl Fn(&Device) -> Result<bool, Failure>, Failure> {
+    search_budget: &SearchBudget,
+) -> Result<impl Fn(&Device) -> Result<bool, SearchFailure>, SearchFailure> {
     let class = devices.classes.get(&Key::global(&request.class));
     let class = class.ok_or_else(|| DeviceProblem::Missing("deviceclass", request.class.clone()))?;
-    effort.spend(1 + request.selectors.iter().map(|selector| selector.len() / 64).sum::<usize>())?;
+    search_budget.spend(1 + request.selectors.iter().map(|selector| selector.len() / 64).sum::<usize>())?;
     Ok(|device: &Device| {
-        effort.spend(1 + 4 * (class.0.len() + request.selectors.len()))?;
+        search_budget.spend(1 + 4 * (class.0.len() + request.selectors.len()))?;
         let selectors = class.0.iter().chain(&request.selectors);
-        let mut verdicts = selectors.map(|it| selector::selects(it, device, effort.budget));
+        let mut verdicts = selectors.map(|it| selector::selects(it, device, search_budget.budget));
         verdicts.find(|verdict| *verdict != Ok(true)).unwrap_or(Ok(true))
     })
 }
 
-impl Bench<'_> {
+impl NodeDevices<'_> {
     /// Takes the devices if all claims can be served, and none otherwise.
-    pub fn allocate(&mut self, claims: &[&ClaimSpec], devices: &Devices, budget: Budget) -> Result<(), Failure> {
-        let (mut requests, effort) = (Vec::new(), Effort::new(budget));
+    pub fn allocate(&mut self, claims: &[&ClaimSpec], devices: &Devices, budget: Budget) -> Result<(), SearchFailure> {
+        let (mut requests, search_budget) = (Vec::new(), SearchBudget::new(budget));
         for (claim, alternatives) in
             claims.iter().enumerate().flat_map(|(at, it)| it.requests.iter().map(move |r| (at, r)))
         {
-            let choices = alternatives.iter().map(|request| self.choice(claim, request, devices, &effort));
+            let choices = alternatives.iter().map(|request| self.choice(claim, request, devices, &search_budget));
             let choices: Vec<_> = choices.collect::<Result<_, _>>()?;
             if choices.iter().all(|choice| choice.among.len() < choice.count) {
                 let class = alternatives.first().map(|it| it.class.clone()).unwrap_or_default();
@@ -98,13 +98,14 @@ impl Bench<'_> {
             }
             requests.push(choices);
         }
-        let agreed = claims.iter().map(|claim| vec![None; claim.matched_attributes.len()]).collect();
-        let (counts, effort) = (vec![0; claims.len()], &effort);
-        let mut search = Search { stock: &mut self.stock, claims, agreed, counts, tries: 0, effort, given_up: None };
+        let matched_values = claims.iter().map(|claim| vec![None; claim.matched_attributes.len()]).collect();
+        let (counts, search_budget) = (vec![0; claims.len()], &search_budget);
+        let mut search =
+            Search { states: &mut self.states, claims, matched_values, counts, tries: 0, search_budget, failure: None };
         if search.serve(&requests) {
             Ok(())
         } else {
-            Err(search.given_up.unwrap_or(DeviceProblem::NoCombination.into()))
+            Err(search.failure.unwrap_or(DeviceProblem::NoCombination.into()))
         }
     }
 
@@ -113,10 +114,10 @@ impl Bench<'_> {
         claim: usize,
         request: &'s DeviceRequest,
         devices: &Devices,
-        effort: &Effort,
-    ) -> Result<Choice<'s>, Failure> {
-        let (suits, mut among, mut matching) = (matcher(request, devices, effort)?, Vec::new(), 0);
-        for (at, Stock { device, is_taken }) in self.stock.iter().enumerate() {
+        search_budget: &SearchBudget,
+    ) -> Result<Alternative<'s>, SearchFailure> {
+        let (suits, mut among, mut matching) = (matcher(request, devices, search_budget)?, Vec::new(), 0);
+        for (at, DeviceState { device, is_taken }) in self.states.iter().enumerate() {
             if (!is_taken || request.count.is_none()) && suits(device)? {
                 device.unmodelled.clone().map_or(Ok(()), |field| Err(DeviceProblem::Unmodelled(field)))?;
                 matching += 1;
@@ -127,70 +128,70 @@ impl Bench<'_> {
             return Err(DeviceProblem::TooFew(request.class.clone()).into());
         }
         let count = request.count.map_or(matching.max(1), |count| count as usize);
-        Ok(Choice { claim, constraints: &request.constraints, count, among })
+        Ok(Alternative { claim, constraints: &request.constraints, count, among })
     }
 }
 
 struct Search<'s, 'a> {
-    stock: &'s mut [Stock<'a>],
+    states: &'s mut [DeviceState<'a>],
     claims: &'s [&'s ClaimSpec],
     /// By claim and by constraint: the value that the devices taken so far have.
-    agreed: Vec<Vec<Option<&'a Attribute>>>,
+    matched_values: Vec<Vec<Option<&'a Attribute>>>,
     /// By claim.
     counts: Vec<usize>,
     tries: u32,
-    effort: &'s Effort<'s>,
-    given_up: Option<Failure>,
+    search_budget: &'s SearchBudget<'s>,
+    failure: Option<SearchFailure>,
 }
 
 impl Search<'_, '_> {
     /// Leaves everything as it was unless it succeeds.
-    fn serve(&mut self, requests: &[Vec<Choice>]) -> bool {
+    fn serve(&mut self, requests: &[Vec<Alternative>]) -> bool {
         let Some((choices, later)) = requests.split_first() else { return true };
         choices.iter().any(|choice| {
             self.counts[choice.claim] += choice.count;
-            let found =
-                self.counts[choice.claim] <= MAX_IN_A_CLAIM && self.pick(choice, choice.count, &choice.among, later);
+            let found = self.counts[choice.claim] <= MAX_DEVICES_PER_CLAIM
+                && self.pick(choice, choice.count, &choice.among, later);
             self.counts[choice.claim] -= choice.count;
             found
         })
     }
 
-    fn pick(&mut self, choice: &Choice, left: usize, among: &[usize], later: &[Vec<Choice>]) -> bool {
+    fn pick(&mut self, choice: &Alternative, left: usize, among: &[usize], later: &[Vec<Alternative>]) -> bool {
         if left == 0 {
             return self.serve(later);
         }
         if !self.may_go_on(4 + among.len() / 8) {
             return false;
         }
-        let free = Vec::from_iter(among.iter().copied().filter(|at| !self.stock[*at].is_taken));
+        let free = Vec::from_iter(among.iter().copied().filter(|at| !self.states[*at].is_taken));
         for (nth, at) in free.iter().enumerate().take((free.len() + 1).saturating_sub(left)) {
             self.tries += 1;
             if !self.may_go_on(4 + 8 * choice.constraints.len()) {
                 return false;
             }
-            let before = self.agreed[choice.claim].clone();
-            self.stock[*at].is_taken = true;
+            let before = self.matched_values[choice.claim].clone();
+            self.states[*at].is_taken = true;
             if self.agree_on(choice, *at) && self.pick(choice, left - 1, &free[nth + 1..], later) {
                 return true;
             }
-            (self.stock[*at].is_taken, self.agreed[choice.claim]) = (false, before);
+            (self.states[*at].is_taken, self.matched_values[choice.claim]) = (false, before);
         }
         false
     }
 
     fn may_go_on(&mut self, steps: usize) -> bool {
-        if self.given_up.is_none() {
+        if self.failure.is_none() {
             let too_wide = || DeviceProblem::Unmodelled("a choice of devices this wide".into()).into();
-            self.given_up = self.effort.spend(steps).err().or_else(|| (self.tries > MAX_TRIES).then(too_wide));
+            self.failure = self.search_budget.spend(steps).err().or_else(|| (self.tries > MAX_TRIES).then(too_wide));
         }
-        self.given_up.is_none()
+        self.failure.is_none()
     }
 
-    fn agree_on(&mut self, choice: &Choice, at: usize) -> bool {
+    fn agree_on(&mut self, choice: &Alternative, at: usize) -> bool {
         choice.constraints.iter().all(|constraint| {
-            let own = self.stock[at].device.attribute(&self.claims[choice.claim].matched_attributes[*constraint]);
-            own.is_some_and(|own| *self.agreed[choice.claim][*constraint].get_or_insert(own) == own)
+            let own = self.states[at].device.attribute(&self.claims[choice.claim].matched_attributes[*constraint]);
+            own.is_some_and(|own| *self.matched_values[choice.claim][*constraint].get_or_insert(own) == own)
         })
     }
 }

@@ -12,7 +12,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use self::allocator::{Bench, Stock};
+use self::allocator::{DeviceState, NodeDevices};
 use super::FilterFailure;
 use super::budget::{Budget, Budgets};
 use super::filter_failure::DeviceProblem;
@@ -26,13 +26,13 @@ use crate::model::{
 pub(super) struct DeviceQuery<'a> {
     /// Where the claims that have their devices can be used.
     allocated: Vec<&'a NodeSelector>,
-    wanted: Vec<Wanted<'a>>,
+    wanted: Vec<PendingClaim<'a>>,
     /// Its budget pays for the search. It is empty if no devices are wanted.
     namespace: Name,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Wanted<'a> {
+struct PendingClaim<'a> {
     spec: &'a ClaimSpec,
     /// The claim, if other pods may name it too.
     shared: Option<Key>,
@@ -45,8 +45,8 @@ impl<'a> DeviceQuery<'a> {
         query
             .wanted
             .iter()
-            .try_for_each(|it| allocator::vet(it.spec, devices, budget))
-            .map_err(|failure| failure.into_misfit(FilterFailure::DeviceClaim))?;
+            .try_for_each(|it| allocator::check_supported(it.spec, devices, budget))
+            .map_err(|failure| failure.into_filter_failure(FilterFailure::DeviceClaim))?;
         Ok(query)
     }
 
@@ -64,7 +64,7 @@ impl<'a> DeviceQuery<'a> {
                     let made = made.as_ref().and_then(|name| Some(&devices.claims.get(&key(name))?.spec));
                     let spec = devices.claim_templates.get(&key(template)).or(made);
                     let spec = spec.ok_or_else(|| missing("resourceclaimtemplate", template))?;
-                    query.wanted.push(Wanted { spec, shared: None });
+                    query.wanted.push(PendingClaim { spec, shared: None });
                     continue;
                 }
             };
@@ -73,7 +73,7 @@ impl<'a> DeviceQuery<'a> {
             // A claim loses its devices with its last pod.
             match claim.allocation.as_ref().filter(|_| !(is_yet_to_be && claim.reserved_for == [pod.uid])) {
                 Some(allocation) => query.allocated.extend(&allocation.nodes),
-                None => query.wanted.push(Wanted { spec: &claim.spec, shared }),
+                None => query.wanted.push(PendingClaim { spec: &claim.spec, shared }),
             }
         }
         if !query.wanted.is_empty() {
@@ -89,19 +89,19 @@ impl<'a> DeviceQuery<'a> {
 
 /// Why a search for devices found none.
 #[derive(Debug, PartialEq)]
-enum Failure {
+enum SearchFailure {
     Problem(DeviceProblem),
     OverBudget,
 }
 
-impl From<DeviceProblem> for Failure {
+impl From<DeviceProblem> for SearchFailure {
     fn from(problem: DeviceProblem) -> Self {
         Self::Problem(problem)
     }
 }
 
-impl Failure {
-    fn into_misfit(self, of_problem: fn(DeviceProblem) -> FilterFailure) -> FilterFailure {
+impl SearchFailure {
+    fn into_filter_failure(self, of_problem: fn(DeviceProblem) -> FilterFailure) -> FilterFailure {
         match self {
             Self::Problem(problem) => of_problem(problem),
             Self::OverBudget => FilterFailure::Skipped(Skip::OverBudget),
@@ -110,26 +110,27 @@ impl Failure {
 }
 
 /// Who has which device.
-pub(super) struct Holdings<'a> {
+pub(super) struct DeviceTracker<'a> {
     devices: &'a Devices,
     holders: OnceCell<HashMap<&'a DeviceId, &'a DeviceClaim>>,
     /// For each claim that several pods may share, the nodes on which the sandbox has placed those.
-    homes: HashMap<Key, Vec<NodeId>>,
+    nodes_by_claim: HashMap<Key, Vec<NodeId>>,
 }
 
-impl<'a> Holdings<'a> {
+impl<'a> DeviceTracker<'a> {
     pub fn new(devices: &'a Devices) -> Self {
-        Self { devices, holders: OnceCell::new(), homes: HashMap::default() }
+        Self { devices, holders: OnceCell::new(), nodes_by_claim: HashMap::default() }
     }
 
     pub fn on_guest(&mut self, pod: &Pod, node: NodeId, arrives: bool) {
         for reference in &pod.traits.device_claims {
             let DeviceClaimRef::Named(name) = reference else { continue };
-            let homes = self.homes.entry(Key::new(pod.namespace().clone(), name.clone())).or_default();
+            let nodes_by_claim =
+                self.nodes_by_claim.entry(Key::new(pod.namespace().clone(), name.clone())).or_default();
             if arrives {
-                homes.push(node);
-            } else if let Some(at) = homes.iter().rposition(|home| *home == node) {
-                homes.remove(at);
+                nodes_by_claim.push(node);
+            } else if let Some(at) = nodes_by_claim.iter().rposition(|home| *home == node) {
+                nodes_by_claim.remove(at);
             }
         }
     }
@@ -142,7 +143,9 @@ impl<'a> Holdings<'a> {
         budgets: &Budgets,
     ) -> Result<(), FilterFailure> {
         let node = node_info.node.as_deref().ok_or(FilterFailure::Cordoned)?;
-        let is_elsewhere = |claim: &Key| self.homes.get(claim).is_some_and(|homes| homes.iter().any(|it| *it != id));
+        let is_elsewhere = |claim: &Key| {
+            self.nodes_by_claim.get(claim).is_some_and(|nodes_by_claim| nodes_by_claim.iter().any(|it| *it != id))
+        };
         if !query.allocated.iter().all(|nodes| nodes.matches(node))
             || query.wanted.iter().filter_map(|it| it.shared.as_ref()).any(is_elsewhere)
         {
@@ -151,9 +154,9 @@ impl<'a> Holdings<'a> {
         if query.wanted.is_empty() {
             return Ok(());
         }
-        let (mut bench, mut served) = self.lay_out(node_info, node, budgets);
-        self.serve(query, &mut bench, &mut served, budgets)
-            .map_err(|failure| failure.into_misfit(FilterFailure::Devices))
+        let (mut node_devices, mut served) = self.lay_out(node_info, node, budgets);
+        self.serve(query, &mut node_devices, &mut served, budgets)
+            .map_err(|failure| failure.into_filter_failure(FilterFailure::Devices))
     }
 
     /// For each driver that has devices there, the share of them that is in use.
@@ -162,7 +165,7 @@ impl<'a> Holdings<'a> {
             return Vec::new();
         }
         let mut counts = BTreeMap::<&Name, (u32, u32)>::new();
-        for Stock { device, is_taken } in self.lay_out(node_info, node, budgets).0.stock {
+        for DeviceState { device, is_taken } in self.lay_out(node_info, node, budgets).0.states {
             let (taken, all) = counts.entry(&device.id.driver).or_default();
             (*taken, *all) = (*taken + u32::from(is_taken), *all + 1);
         }
@@ -170,44 +173,44 @@ impl<'a> Holdings<'a> {
     }
 
     /// The node's devices once its guests have theirs, and the shared claims that are among those.
-    fn lay_out(&self, node_info: &NodeInfo<'a>, node: &Node, budgets: &Budgets) -> (Bench<'a>, Vec<Key>) {
+    fn lay_out(&self, node_info: &NodeInfo<'a>, node: &Node, budgets: &Budgets) -> (NodeDevices<'a>, Vec<Key>) {
         let is_given_up = |claim: &DeviceClaim| {
-            !claim.reserved_for.is_empty() && claim.reserved_for.iter().all(|pod| node_info.lifted.contains(pod))
+            !claim.reserved_for.is_empty() && claim.reserved_for.iter().all(|pod| node_info.removed_pods.contains(pod))
         };
-        let real = self
-            .devices
-            .slices
-            .devices_of(&node.name)
-            .map(|device| Stock { device, is_taken: self.holder(&device.id).is_some_and(|claim| !is_given_up(claim)) });
-        let expected = node_info.devices.iter().map(|device: &'a Arc<Device>| Stock { device, is_taken: false });
+        let real = self.devices.slices.devices_of(&node.name).map(|device| DeviceState {
+            device,
+            is_taken: self.holder(&device.id).is_some_and(|claim| !is_given_up(claim)),
+        });
+        let expected = node_info.devices.iter().map(|device: &'a Arc<Device>| DeviceState { device, is_taken: false });
         let is_complete = self.devices.slices.are_complete(&node.name);
-        let (mut bench, mut served) = (Bench { stock: real.chain(expected).collect(), is_complete }, Vec::new());
-        for guest in node_info.added_pods.iter().filter(|pod| pod.needs.claims_devices && !pod.traits.daemon) {
+        let (mut node_devices, mut served) =
+            (NodeDevices { states: real.chain(expected).collect(), is_complete }, Vec::new());
+        for added in node_info.added_pods.iter().filter(|pod| pod.needs.claims_devices && !pod.traits.daemon) {
             // One that was placed without being asked, as a nominated pod is, may well get none.
-            let Ok(query) = DeviceQuery::of(guest, self.devices) else { continue };
-            if self.serve(&query, &mut bench, &mut served, budgets) == Err(Failure::OverBudget) {
+            let Ok(query) = DeviceQuery::of(added, self.devices) else { continue };
+            if self.serve(&query, &mut node_devices, &mut served, budgets) == Err(SearchFailure::OverBudget) {
                 // It may have any of them.
-                bench.stock.iter_mut().for_each(|stock| stock.is_taken = true);
+                node_devices.states.iter_mut().for_each(|states| states.is_taken = true);
             }
         }
-        (bench, served)
+        (node_devices, served)
     }
 
     fn serve(
         &self,
         query: &DeviceQuery,
-        bench: &mut Bench,
+        node_devices: &mut NodeDevices,
         served: &mut Vec<Key>,
         budgets: &Budgets,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), SearchFailure> {
         let mut specs = Vec::new();
-        for Wanted { spec, shared } in &query.wanted {
+        for PendingClaim { spec, shared } in &query.wanted {
             if shared.as_ref().is_none_or(|claim| !served.contains(claim)) {
                 specs.push(*spec);
                 served.extend(shared.clone());
             }
         }
-        bench.allocate(&specs, self.devices, budgets.of(&query.namespace))
+        node_devices.allocate(&specs, self.devices, budgets.of(&query.namespace))
     }
 
     fn holder(&self, device: &DeviceId) -> Option<&'a DeviceClaim> {

@@ -9,17 +9,17 @@ use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, L
 use kube_cel::cel::parser::Parser;
 use kube_cel::cel::{Context, IdedExpr, Value};
 
-use super::{Failure, meter, patterns};
+use super::{SearchFailure, meter, patterns};
 use crate::model::{Attribute, Device, Name};
 use crate::scheduler::DeviceProblem;
 use crate::scheduler::budget::Budget;
 
 /// The API server's limit, in bytes.
-const LONGEST: usize = 10 * 1024;
+const MAX_EXPRESSION_BYTES: usize = 10 * 1024;
 /// Parsed expressions are kept until their text adds up to this many bytes.
-const MAX_REMEMBERED: usize = 64 * 1024;
+const MAX_CACHED_BYTES: usize = 64 * 1024;
 /// An error can quote any value that the expression has built.
-const MAX_ERROR: usize = 200;
+const MAX_ERROR_BYTES: usize = 200;
 
 /// What parsing and evaluating cost in steps of the namespace's budget.
 const STEPS_TO_START_PARSING: u64 = 10_000;
@@ -34,14 +34,14 @@ thread_local! {
 
 /// Fails if the expression has no answer, costs too much, or uses what is not supported. A verdict that the device
 /// remembers is free, so a namespace that runs out of its budget gets further in the next scan.
-pub(super) fn selects(expression: &Name, device: &Device, budget: Budget) -> Result<bool, Failure> {
-    let verdict = match device.verdicts.recall(expression) {
+pub(super) fn selects(expression: &Name, device: &Device, budget: Budget) -> Result<bool, SearchFailure> {
+    let verdict = match device.selector_cache.get(expression) {
         Some(verdict) => verdict,
-        None if budget.is_spent() => return Err(Failure::OverBudget),
+        None if budget.is_spent() => return Err(SearchFailure::OverBudget),
         None => {
             let verdict = ask(expression, device, budget);
-            let verdict = verdict.map_err(|why| Name::new(&why[..why.floor_char_boundary(MAX_ERROR)]));
-            device.verdicts.remember(expression, verdict.clone());
+            let verdict = verdict.map_err(|why| Name::new(&why[..why.floor_char_boundary(MAX_ERROR_BYTES)]));
+            device.selector_cache.insert(expression, verdict.clone());
             verdict
         }
     };
@@ -49,11 +49,11 @@ pub(super) fn selects(expression: &Name, device: &Device, budget: Budget) -> Res
 }
 
 fn ask(expression: &Name, device: &Device, budget: Budget) -> Result<bool, Name> {
-    let length = expression.len().min(LONGEST) as u64;
+    let length = expression.len().min(MAX_EXPRESSION_BYTES) as u64;
     budget.spend_on_parsing(expression, STEPS_TO_START_PARSING + STEPS_TO_PARSE_A_BYTE * length);
     let run = || {
         PARSED.with_borrow_mut(|parsed| {
-            if !parsed.contains_key(expression) && parsed.keys().map(Name::len).sum::<usize>() > MAX_REMEMBERED {
+            if !parsed.contains_key(expression) && parsed.keys().map(Name::len).sum::<usize>() > MAX_CACHED_BYTES {
                 parsed.clear();
             }
             let program = parsed.entry(expression.clone()).or_insert_with(|| parse_on_a_deep_stack(expression));
@@ -77,7 +77,7 @@ fn parse_on_a_deep_stack(expression: &str) -> Result<IdedExpr, Name> {
 }
 
 fn parse(expression: &str) -> Result<IdedExpr, Name> {
-    if expression.len() > LONGEST {
+    if expression.len() > MAX_EXPRESSION_BYTES {
         return Err("it is longer than 10 KiB".into());
     }
     let parsed = Parser::new().max_recursion_depth(32).enable_optional_syntax(true).parse(expression);

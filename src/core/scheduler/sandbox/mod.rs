@@ -5,14 +5,14 @@ mod filters;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use self::filters::PreFilterState;
 pub use self::filters::Query;
-use self::filters::Question;
-use super::affinity::Repellers;
 use super::budget::Budgets;
-use super::devices::Holdings;
+use super::devices::DeviceTracker;
+use super::inter_pod_affinity::AntiAffinityTerms;
 use super::tally::Tallies;
-use super::volume_binding::Offers;
-use super::volume_limits::{Attached, exclusive_claims};
+use super::volume_binding::AvailableVolumes;
+use super::volume_limits::{AttachedVolumes, exclusive_claims};
 use crate::model::{
     Cluster, Device, HashMap, Key, Kind, Name, Node, NodeId, Pod, Resources, Uid, VolumeLimits, address,
 };
@@ -43,10 +43,10 @@ impl TemplateNode {
 pub(super) struct NodeInfo<'a> {
     pub node: Option<Arc<Node>>,
     /// The same for nodes whose taints and labels are, apart from the labels that name one node.
-    pub likeness: usize,
-    pub imagined: bool,
+    pub profile_id: usize,
+    pub is_new: bool,
     /// It only marks out its zone, rack or other domains.
-    pub landmark: bool,
+    pub domains_only: bool,
     /// As if tainted for removal.
     pub closed: bool,
     /// A pod on it is set aside with its conflicts unknown, so no other pod is counted on to fit there.
@@ -56,25 +56,25 @@ pub(super) struct NodeInfo<'a> {
     /// Those that it is expected to have, besides any that it has published.
     pub devices: &'a [Arc<Device>],
     pub added_pods: Vec<&'a Pod>,
-    pub lifted: Vec<Uid>,
+    pub removed_pods: Vec<Uid>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Step<'a> {
-    Added,
+    NodeAdded,
     /// With whether it has been closed, or opened again.
     Closed(NodeId, bool),
-    Placed(&'a Pod, NodeId),
+    PodAdded(&'a Pod, NodeId),
     /// With its position among the guests, unless it really is there.
-    Lifted(&'a Pod, NodeId, Option<usize>),
+    PodRemoved(&'a Pod, NodeId, Option<usize>),
 }
 
 impl<'a> Step<'a> {
     pub fn pod_change(&self) -> Option<(&'a Pod, NodeId, i32)> {
         match *self {
-            Self::Placed(pod, node) => Some((pod, node, 1)),
-            Self::Lifted(pod, node, _) => Some((pod, node, -1)),
-            Self::Added | Self::Closed(..) => None,
+            Self::PodAdded(pod, node) => Some((pod, node, 1)),
+            Self::PodRemoved(pod, node, _) => Some((pod, node, -1)),
+            Self::NodeAdded | Self::Closed(..) => None,
         }
     }
 }
@@ -88,16 +88,16 @@ pub struct Sandbox<'a> {
     node_infos: Vec<NodeInfo<'a>>,
     journal: Vec<Step<'a>>,
     tallies: Tallies<'a>,
-    repellers: Repellers<'a>,
-    offers: Offers<'a>,
-    attached: Attached<'a>,
-    holdings: Holdings<'a>,
+    anti_affinity_terms: AntiAffinityTerms<'a>,
+    offers: AvailableVolumes<'a>,
+    attached: AttachedVolumes<'a>,
+    device_tracker: DeviceTracker<'a>,
     budgets: Budgets,
     exclusive_claim_users: HashMap<Key, i32>,
-    questions: Vec<Rc<Question<'a>>>,
-    queries: HashMap<Rc<Question<'a>>, Query>,
+    states: Vec<Rc<PreFilterState<'a>>>,
+    queries: HashMap<Rc<PreFilterState<'a>>, Query>,
     /// For pods without claims, by identity, needs and preemption.
-    known_shapes: HashMap<(usize, usize, bool), Query>,
+    query_cache: HashMap<(usize, usize, bool), Query>,
 }
 
 impl<'a> Sandbox<'a> {
@@ -113,30 +113,30 @@ impl<'a> Sandbox<'a> {
             let mut free = node.allocatable.clone();
             free.subtract(&cluster.slots()[id].requested);
             let limits = cluster.storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits);
-            let likeness = cluster.slots()[id].profile.as_ref().map_or(0, address);
+            let profile_id = cluster.slots()[id].profile.as_ref().map_or(0, address);
             let hides_conflicts = cluster.slots()[id].hiding_conflicts > 0;
-            NodeInfo { node: Some(Arc::clone(node)), likeness, hides_conflicts, free, limits, ..NodeInfo::default() }
+            NodeInfo { node: Some(Arc::clone(node)), profile_id, hides_conflicts, free, limits, ..NodeInfo::default() }
         };
         let terms = cluster.anti_affinity_terms().chain(outsiders.flat_map(|pod| &pod.needs.anti_affinity));
         let mut sandbox = Self {
             cluster,
             node_infos: cluster.slots().iter().enumerate().map(|(id, slot)| real(id, slot.node.as_ref())).collect(),
-            repellers: Repellers::new(terms),
+            anti_affinity_terms: AntiAffinityTerms::new(terms),
             journal: Vec::new(),
             tallies: Tallies::default(),
-            offers: Offers::default(),
-            attached: Attached::default(),
-            holdings: Holdings::new(&cluster.devices),
+            offers: AvailableVolumes::default(),
+            attached: AttachedVolumes::default(),
+            device_tracker: DeviceTracker::new(&cluster.devices),
             budgets: Budgets::new(cluster),
             exclusive_claim_users: HashMap::default(),
-            questions: Vec::new(),
+            states: Vec::new(),
             queries: HashMap::default(),
-            known_shapes: HashMap::default(),
+            query_cache: HashMap::default(),
         };
         for (id, template_node) in foreseen {
             sandbox.node_infos[id] =
-                NodeInfo { likeness: address(&template_node.node), ..real(id, Some(&template_node.node)) };
-            sandbox.furnish(id, template_node);
+                NodeInfo { profile_id: address(&template_node.node), ..real(id, Some(&template_node.node)) };
+            sandbox.apply_template(id, template_node);
         }
         sandbox
     }
@@ -148,20 +148,20 @@ impl<'a> Sandbox<'a> {
     pub fn revert(&mut self, mark: Mark) {
         while self.journal.len() > mark.0 {
             match self.journal.pop() {
-                Some(Step::Added) => {
+                Some(Step::NodeAdded) => {
                     self.node_infos.pop();
-                    self.tallies.pop_seat();
+                    self.tallies.pop_node();
                 }
                 Some(Step::Closed(node, closed)) => self.set_closed(node, !closed),
-                Some(Step::Placed(pod, node)) => {
-                    self.dismiss_guest(pod, node);
+                Some(Step::PodAdded(pod, node)) => {
+                    self.take_added_pod(pod, node);
                     self.account(pod, node, -1);
                 }
-                Some(Step::Lifted(pod, node, position)) => {
+                Some(Step::PodRemoved(pod, node, position)) => {
                     if let Some(position) = position {
-                        self.admit_guest(pod, node, position);
+                        self.insert_added_pod(pod, node, position);
                     } else {
-                        self.node_infos[node].lifted.pop();
+                        self.node_infos[node].removed_pods.pop();
                     }
                     self.account(pod, node, 1);
                 }
@@ -173,22 +173,22 @@ impl<'a> Sandbox<'a> {
 
     pub fn add_node(&mut self, template_node: &'a TemplateNode) -> NodeId {
         let free = template_node.node.allocatable.clone();
-        let id = self.add_seat(NodeInfo {
+        let id = self.push_node_info(NodeInfo {
             node: Some(Arc::clone(&template_node.node)),
-            imagined: true,
+            is_new: true,
             free,
             ..NodeInfo::default()
         });
-        self.furnish(id, template_node);
+        self.apply_template(id, template_node);
         id
     }
 
     /// Makes the domains that such a node would open count already, without adding a host.
     pub fn add_domains_of(&mut self, template_node: &'a TemplateNode) {
-        self.add_seat(NodeInfo {
+        self.push_node_info(NodeInfo {
             node: Some(Arc::clone(&template_node.node)),
-            imagined: true,
-            landmark: true,
+            is_new: true,
+            domains_only: true,
             ..NodeInfo::default()
         });
     }
@@ -209,22 +209,22 @@ impl<'a> Sandbox<'a> {
 
     /// Puts the pod there without asking the filters.
     pub fn place(&mut self, pod: &'a Pod, node: NodeId) {
-        self.admit_guest(pod, node, self.node_infos[node].added_pods.len());
+        self.insert_added_pod(pod, node, self.node_infos[node].added_pods.len());
         self.account(pod, node, 1);
-        self.journal.push(Step::Placed(pod, node));
+        self.journal.push(Step::PodAdded(pod, node));
     }
 
     /// Takes one of the node's [`Self::pods_on_node`] off it, unless that has been done.
     pub fn remove_pod(&mut self, pod: &'a Pod, node: NodeId) {
-        let position = self.dismiss_guest(pod, node);
+        let position = self.take_added_pod(pod, node);
         if position.is_none() {
-            if self.node_infos[node].lifted.contains(&pod.uid) {
+            if self.node_infos[node].removed_pods.contains(&pod.uid) {
                 return;
             }
-            self.node_infos[node].lifted.push(pod.uid);
+            self.node_infos[node].removed_pods.push(pod.uid);
         }
         self.account(pod, node, -1);
-        self.journal.push(Step::Lifted(pod, node, position));
+        self.journal.push(Step::PodRemoved(pod, node, position));
     }
 
     /// The pods that take room there, really or by our placing.
@@ -232,7 +232,7 @@ impl<'a> Sandbox<'a> {
         let (cluster, node_info) = (self.cluster, &self.node_infos[node]);
         let real = cluster
             .pods_on(node)
-            .filter(move |pod| !cluster.is_expendable(pod) && !node_info.lifted.contains(&pod.uid));
+            .filter(move |pod| !cluster.is_expendable(pod) && !node_info.removed_pods.contains(&pod.uid));
         real.chain(node_info.added_pods.iter().copied())
     }
 
@@ -250,7 +250,9 @@ impl<'a> Sandbox<'a> {
 
     /// For each driver that has devices there, the share of them that is in use.
     pub fn device_usage(&self, id: NodeId) -> Vec<(Name, f64)> {
-        self.node(id).map(|node| self.holdings.usage(&self.node_infos[id], node, &self.budgets)).unwrap_or_default()
+        self.node(id)
+            .map(|node| self.device_tracker.usage(&self.node_infos[id], node, &self.budgets))
+            .unwrap_or_default()
     }
 
     /// Whether [`Self::device_usage`] is the whole truth. It is not while a pool of the node's is half published, or
@@ -262,31 +264,31 @@ impl<'a> Sandbox<'a> {
         self.node(id).is_none_or(|node| slices.are_complete(&node.name)) && !(is_unseen && claims_devices())
     }
 
-    fn add_seat(&mut self, mut node_info: NodeInfo<'a>) -> NodeId {
-        node_info.likeness = node_info.node.as_ref().map_or(0, address);
-        self.tallies.push_seat(&node_info);
+    fn push_node_info(&mut self, mut node_info: NodeInfo<'a>) -> NodeId {
+        node_info.profile_id = node_info.node.as_ref().map_or(0, address);
+        self.tallies.push_node(&node_info);
         self.node_infos.push(node_info);
-        self.journal.push(Step::Added);
+        self.journal.push(Step::NodeAdded);
         self.node_infos.len() - 1
     }
 
-    fn furnish(&mut self, id: NodeId, template_node: &'a TemplateNode) {
+    fn apply_template(&mut self, id: NodeId, template_node: &'a TemplateNode) {
         self.node_infos[id].free.subtract(&template_node.reserved);
         self.node_infos[id].devices = &template_node.devices;
         self.node_infos[id].limits = Some(&template_node.volume_limits);
         template_node.daemons.iter().for_each(|daemon| self.place(daemon, id));
     }
 
-    fn admit_guest(&mut self, pod: &'a Pod, node: NodeId, position: usize) {
+    fn insert_added_pod(&mut self, pod: &'a Pod, node: NodeId, position: usize) {
         self.node_infos[node].added_pods.insert(position, pod);
-        self.holdings.on_guest(pod, node, true);
+        self.device_tracker.on_guest(pod, node, true);
     }
 
-    fn dismiss_guest(&mut self, pod: &Pod, node: NodeId) -> Option<usize> {
+    fn take_added_pod(&mut self, pod: &Pod, node: NodeId) -> Option<usize> {
         let added_pods = &mut self.node_infos[node].added_pods;
-        let position = added_pods.iter().rposition(|guest| std::ptr::eq(*guest, pod))?;
+        let position = added_pods.iter().rposition(|added| std::ptr::eq(*added, pod))?;
         added_pods.remove(position);
-        self.holdings.on_guest(pod, node, false);
+        self.device_tracker.on_guest(pod, node, false);
         Some(position)
     }
 
@@ -312,7 +314,7 @@ impl<'a> Sandbox<'a> {
 
     fn set_closed(&mut self, node: NodeId, closed: bool) {
         self.node_infos[node].closed = closed;
-        if self.tallies.heed_taints() {
+        if self.tallies.depend_on_taints() {
             let pods_on_node: Vec<_> = self.pods_on_node(node).collect();
             pods_on_node.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, -1));
             self.tallies.relocate(node, &self.node_infos[node]);

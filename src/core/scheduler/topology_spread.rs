@@ -1,8 +1,8 @@
 //! Hard topology spread constraints.
 
 use super::FilterFailure;
-use super::layout::Scope;
-use super::tally::{Obstacle, SandboxView, Subject, Tallies, TallyId};
+use super::tally::{CountedPods, Obstacle, SandboxView, Tallies, TallyId};
+use super::topology::Scope;
 use crate::model::{NodeId, Pod};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ impl SpreadQuery {
             };
             let counts_itself = view.cluster.selects(&spread.term.pods, &pod.identity);
             Self {
-                tally: tallies.tally(view, Subject::Spreading(&spread.term), scope),
+                tally: tallies.tally(view, CountedPods::Spreading(&spread.term), scope),
                 slack: i64::from(spread.max_skew) - i64::from(counts_itself),
                 min_domains: spread.min_domains as usize,
             }
@@ -46,12 +46,13 @@ impl SpreadQuery {
 
     pub fn check(&self, tallies: &Tallies, node: NodeId) -> Result<(), FilterFailure> {
         let key = || tallies.key(self.tally);
-        let here = tallies.beside(self.tally, node).ok_or_else(|| FilterFailure::SpreadLabelMissing(key()))?;
+        let here =
+            tallies.count_in_domain_of(self.tally, node).ok_or_else(|| FilterFailure::SpreadLabelMissing(key()))?;
         if self.allows(tallies, here) { Ok(()) } else { Err(FilterFailure::Spread(key())) }
     }
 
     pub fn obstacle(&self, tallies: &Tallies, node: NodeId) -> Option<Obstacle> {
-        let here = tallies.beside(self.tally, node).filter(|here| !self.allows(tallies, *here))?;
+        let here = tallies.count_in_domain_of(self.tally, node).filter(|here| !self.allows(tallies, *here))?;
         Some(tallies.wide_obstacle(self.tally, node).unwrap_or(Obstacle::Skew(self.tally, here)))
     }
 

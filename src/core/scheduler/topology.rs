@@ -18,22 +18,22 @@ pub(super) struct Scope<'a> {
 }
 
 /// A scope, worked out for every seat.
-pub(super) struct Layout<'a> {
+pub(super) struct Topology<'a> {
     pub scope: Scope<'a>,
     pub by_host: bool,
     pub nodes_per_domain: Counts,
     ids: HashMap<Name, Domain>,
-    sites: Vec<Site>,
-    /// By [`NodeInfo::likeness`], unless the scope can tell like nodes apart. They come in runs, so the last is at hand.
-    known: Option<HashMap<usize, Site>>,
-    last_known: (usize, Site),
+    node_domains: Vec<NodeDomain>,
+    /// By [`NodeInfo::profile_id`], unless the scope can tell like nodes apart. They come in runs, so the last is at hand.
+    known: Option<HashMap<usize, NodeDomain>>,
+    last_known: (usize, NodeDomain),
 }
 
 /// A seat's domain if it has the key, and whether it is in scope. Packed, since every layout has one for every seat.
 #[derive(Clone, Copy)]
-struct Site(u32);
+struct NodeDomain(u32);
 
-impl Site {
+impl NodeDomain {
     const NOWHERE: Self = Self(u32::MAX);
     const OUT_OF_SCOPE: u32 = 1 << 31;
 
@@ -64,81 +64,81 @@ impl Counts {
     }
 }
 
-impl<'a> Layout<'a> {
+impl<'a> Topology<'a> {
     pub fn new(scope: Scope<'a>, node_infos: &[NodeInfo]) -> Self {
         let is_personal = |key: &&Name| keys::OF_ONE_NODE.contains(&key.as_str());
         let singles_out = scope.selected_by.is_some_and(NodeRules::singles_out_nodes)
             || scope.required_keys.iter().chain([&&scope.key]).any(is_personal);
-        let mut layout = Self {
+        let mut topology = Self {
             by_host: scope.key == keys::HOSTNAME,
             scope,
             nodes_per_domain: Counts::default(),
             ids: HashMap::default(),
-            sites: Vec::with_capacity(node_infos.len()),
+            node_domains: Vec::with_capacity(node_infos.len()),
             known: (!singles_out).then(HashMap::default),
-            last_known: (0, Site::NOWHERE),
+            last_known: (0, NodeDomain::NOWHERE),
         };
-        node_infos.iter().for_each(|node_info| layout.push(node_info));
-        layout
+        node_infos.iter().for_each(|node_info| topology.push(node_info));
+        topology
     }
 
     /// `None` if the node lacks the key, or the scope's rules do not select it.
     pub fn domain(&self, id: NodeId) -> Option<Domain> {
-        self.sites[id].domain()
+        self.node_domains[id].domain()
     }
 
     pub fn counted_domain(&self, id: NodeId) -> Option<Domain> {
-        self.sites[id].counted_domain()
+        self.node_domains[id].counted_domain()
     }
 
     pub fn push(&mut self, node_info: &NodeInfo) {
-        let site = self.locate(self.sites.len(), node_info);
-        self.sites.push(site);
-        self.count_node(site, 1);
+        let node_domain = self.locate(self.node_domains.len(), node_info);
+        self.node_domains.push(node_domain);
+        self.count_node(node_domain, 1);
     }
 
     pub fn pop(&mut self) {
-        self.sites.pop().into_iter().for_each(|site| self.count_node(site, -1));
+        self.node_domains.pop().into_iter().for_each(|node_domain| self.count_node(node_domain, -1));
     }
 
     pub fn relocate(&mut self, id: NodeId, node_info: &NodeInfo) {
-        self.count_node(self.sites[id], -1);
-        self.sites[id] = self.locate(id, node_info);
-        self.count_node(self.sites[id], 1);
+        self.count_node(self.node_domains[id], -1);
+        self.node_domains[id] = self.locate(id, node_info);
+        self.count_node(self.node_domains[id], 1);
     }
 
-    fn count_node(&mut self, site: Site, change: i32) {
-        if let Some(domain) = site.counted_domain() {
+    fn count_node(&mut self, node_domain: NodeDomain, change: i32) {
+        if let Some(domain) = node_domain.counted_domain() {
             self.nodes_per_domain.add(domain, change);
         }
     }
 
-    fn locate(&mut self, id: NodeId, node_info: &NodeInfo) -> Site {
-        let Some(node) = &node_info.node else { return Site::NOWHERE };
-        let site = if node_info.closed || self.known.is_none() && !node_info.imagined {
+    fn locate(&mut self, id: NodeId, node_info: &NodeInfo) -> NodeDomain {
+        let Some(node) = &node_info.node else { return NodeDomain::NOWHERE };
+        let node_domain = if node_info.closed || self.known.is_none() && !node_info.is_new {
             self.look_up(node, node_info.closed)
         } else {
-            if self.last_known.0 != node_info.likeness {
-                let known = self.known.as_ref().and_then(|known| known.get(&node_info.likeness).copied());
-                self.last_known = (node_info.likeness, known.unwrap_or_else(|| self.look_up(node, false)));
+            if self.last_known.0 != node_info.profile_id {
+                let known = self.known.as_ref().and_then(|known| known.get(&node_info.profile_id).copied());
+                self.last_known = (node_info.profile_id, known.unwrap_or_else(|| self.look_up(node, false)));
                 self.known.iter_mut().for_each(|known| known.extend([self.last_known]));
             }
             self.last_known.1
         };
         // A blueprint gives its own name to every label whose value differs from node to node.
         let is_per_node = || self.by_host || node.labels.get(&self.scope.key) == Some(&node.name);
-        match site {
-            _ if !node_info.imagined || !is_per_node() => site,
-            _ if node_info.landmark || site.domain().is_none() => Site::NOWHERE,
-            _ => Site::new(IMAGINED_HOSTS + id as Domain, site.counted_domain().is_some()),
+        match node_domain {
+            _ if !node_info.is_new || !is_per_node() => node_domain,
+            _ if node_info.domains_only || node_domain.domain().is_none() => NodeDomain::NOWHERE,
+            _ => NodeDomain::new(IMAGINED_HOSTS + id as Domain, node_domain.counted_domain().is_some()),
         }
     }
 
-    fn look_up(&mut self, node: &Node, closed: bool) -> Site {
+    fn look_up(&mut self, node: &Node, closed: bool) -> NodeDomain {
         if self.scope.selected_by.is_some_and(|rules| !rules.selects(node)) {
-            return Site::NOWHERE;
+            return NodeDomain::NOWHERE;
         }
-        let Some(value) = node.labels.get(&self.scope.key) else { return Site::NOWHERE };
+        let Some(value) = node.labels.get(&self.scope.key) else { return NodeDomain::NOWHERE };
         let next = self.ids.len() as Domain;
         let domain = self.ids.get(value).copied().unwrap_or_else(|| *self.ids.entry(value.clone()).or_insert(next));
         let tolerated = |rules: &NodeRules| {
@@ -146,6 +146,6 @@ impl<'a> Layout<'a> {
         };
         let in_scope = self.scope.required_keys.iter().all(|key| node.labels.get(key).is_some())
             && self.scope.tolerated_by.is_none_or(tolerated);
-        Site::new(domain, in_scope)
+        NodeDomain::new(domain, in_scope)
     }
 }
