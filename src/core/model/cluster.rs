@@ -215,6 +215,11 @@ impl Cluster {
         self.pods.using(claim)
     }
 
+    /// Whether a pod other than `pod` names the claim.
+    pub fn is_claim_shared(&self, claim: &Key, pod: &Pod) -> bool {
+        self.pods_using(claim).any(|other| other.uid != pod.uid)
+    }
+
     /// An expendable pod uses no room, asks for no node and keeps none.
     pub fn is_expendable(&self, pod: &Pod) -> bool {
         self.pods.is_expendable(pod)

@@ -88,7 +88,7 @@ pub struct Device {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmodelled: Option<Name>,
     #[serde(skip)]
-    pub selector_cache: SelectorCache,
+    pub verdicts: SelectorCache,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -68,24 +68,24 @@ impl SchedulerProfile {
     }
 
     /// What `question` returns if the filter runs, and otherwise a value that asks for nothing.
-    pub fn if_enabled<T: Default>(&self, filter: Filter, question: impl FnOnce() -> T) -> T {
+    pub fn asks<T: Default>(&self, filter: Filter, question: impl FnOnce() -> T) -> T {
         if self.runs(filter) { question() } else { T::default() }
     }
 
     /// The part of a pod's requests that a node must have room for.
-    pub fn checked_requests<'r>(&self, requests: &'r Resources) -> Cow<'r, Resources> {
+    pub fn checked<'r>(&self, requests: &'r Resources) -> Cow<'r, Resources> {
         if !self.runs(Filter::NodeResourcesFit) {
             return Cow::Owned(Resources::default());
         }
-        let mut checked_requests = Cow::Borrowed(requests);
+        let mut checked = Cow::Borrowed(requests);
         for (name, _) in requests.extended() {
             // Only a name with a domain is that of an extended resource.
             let Some((domain, _)) = name.split_once('/') else { continue };
             if self.ignored_resources.contains(name) || self.ignored_resource_groups.iter().any(|it| it == domain) {
-                checked_requests.to_mut().set(name, 0);
+                checked.to_mut().set(name, 0);
             }
         }
-        checked_requests
+        checked
     }
 
     /// The scheduler spreads a pod among those of its controller, which are taken to be those with its labels.

@@ -12,7 +12,9 @@ use crate::model::{Cluster, HashMap, HashSet, Name};
 const STEPS_IN_ANY_CLUSTER: u64 = 12_000_000;
 const STEPS_FOR_EACH_POD: u64 = 2000;
 
+/// The budgets of all namespaces in one sandbox.
 pub(super) struct Budgets {
+    /// The steps that each namespace may spend.
     share: u64,
     spent: RefCell<HashMap<Name, u64>>,
     /// The device selectors whose parsing has been counted.

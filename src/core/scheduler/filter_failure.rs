@@ -1,3 +1,5 @@
+//! Why a filter rejects a pod, as data and in kube-scheduler's own words.
+
 use std::fmt;
 
 use crate::model::{Name, Skip, Taint, keys};
@@ -8,44 +10,53 @@ pub enum FilterFailure {
     Cordoned,
     Taint(Taint),
     NodeAffinity,
-    /// That of the scheduler's profile.
+    /// The node does not match the `addedAffinity` of the scheduler's profile.
     AddedAffinity,
     HostPort(u16),
     Insufficient(Vec<Shortage>),
     DiskInUse,
+    /// Another pod uses this `ReadWriteOncePod` claim.
     ExclusiveClaimInUse(Name),
+    /// The node can attach no more volumes of this driver.
     VolumeLimit(Name),
     VolumeAffinity,
+    /// This variant and the next name the storage class.
     NoVolumeToBind(Name),
     NoStorageCapacity(Name),
     VolumeZone,
+    /// This variant and the next four name the topology key.
     SpreadLabelMissing(Name),
     Spread(Name),
     PodAffinity(Name),
     AntiAffinity(Name),
     OthersAntiAffinity(Name),
+    /// The node's devices cannot serve the pod's claims.
     Devices(DeviceProblem),
     /// The node does not declare this feature.
     UndeclaredFeature(&'static str),
-    /// With these three, no node can help.
+    /// This variant and the next two hold for every node.
     Skipped(Skip),
     Claim(Name, ClaimProblem),
     DeviceClaim(DeviceProblem),
 }
 
+/// Why a pod's ResourceClaims cannot be served.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DeviceProblem {
-    /// Of this class.
+    /// Too few devices of this class are free.
     TooFew(Name),
+    /// Each request could be served alone, but no choice of devices serves them all within their constraints.
     NoCombination,
     AllocatedElsewhere,
-    /// A kind and a name.
+    /// The object of this kind and name does not exist.
     Missing(&'static str, Name),
+    /// A CEL selector cannot be evaluated, for this reason.
     SelectorFails(Name),
-    /// Nothing is bought or evicted on a guess.
+    /// The claims involve this feature, which is not simulated. No node is added and no pod evicted on a guess.
     Unmodelled(Name),
 }
 
+/// A resource of which a node has too little.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shortage {
     pub resource: Name,
@@ -53,6 +64,7 @@ pub struct Shortage {
     pub free: i64,
 }
 
+/// Why a PersistentVolumeClaim keeps its pod off every node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ClaimProblem {
     Missing,
@@ -63,7 +75,7 @@ pub enum ClaimProblem {
 }
 
 impl FilterFailure {
-    /// Whether the node will go on refusing, whatever is placed on or taken from other nodes.
+    /// Whether the failure will stand, whatever is placed on or removed from other nodes.
     pub fn is_lasting(&self) -> bool {
         match self {
             Self::Spread(_) | Self::PodAffinity(_) | Self::ExclusiveClaimInUse(_) => false,

@@ -1,8 +1,21 @@
-//! The scheduler's hard filters, and a place to try things out against them.
+//! kube-scheduler's filter plugins, and a sandbox in which the planner simulates scheduling with them.
 //!
-//! A [`Sandbox`] lays imagined nodes and moves over an unchanged [`Cluster`](crate::model::Cluster), and can take any
-//! of them back. A pod is first turned into a [`Query`], which all pods that the filters cannot tell apart share. A
-//! [`Packer`] then finds each a node, never asking twice about one that has refused the same query for good.
+//! A [`Sandbox`] lays new nodes and pod moves over an unchanged [`Cluster`](crate::model::Cluster), and can revert any
+//! of them. [`Sandbox::query`] is the PreFilter step: it turns a pod into a [`Query`], which all pods that the filters
+//! cannot tell apart share. [`Sandbox::check`] is the Filter step, for one node. A [`Packer`] finds each pod a node. If
+//! a pod can never fit a node, equivalent pods skip that node.
+//!
+//! | kube-scheduler plugin | Module |
+//! |---|---|
+//! | NodeUnschedulable, TaintToleration, NodeAffinity, NodeDeclaredFeatures | `sandbox::filters` |
+//! | NodePorts | `node_ports` |
+//! | NodeResourcesFit | `node_resources` |
+//! | VolumeRestrictions | `volume_restrictions` |
+//! | NodeVolumeLimits | `volume_limits` |
+//! | VolumeBinding, VolumeZone | `volume_binding` |
+//! | PodTopologySpread | `topology_spread` |
+//! | InterPodAffinity | `inter_pod_affinity` |
+//! | DynamicResources | `devices` |
 
 mod budget;
 mod devices;
@@ -22,6 +35,7 @@ mod topology;
 mod topology_spread;
 mod volume_binding;
 mod volume_limits;
+mod volume_restrictions;
 
 pub use filter_failure::{DeviceProblem, FilterFailure};
 pub use packer::Packer;

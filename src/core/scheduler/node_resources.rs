@@ -1,3 +1,5 @@
+//! Mirrors the filter of kube-scheduler's NodeResourcesFit plugin: a node must have room for a pod's requests.
+
 use super::FilterFailure;
 use super::filter_failure::Shortage;
 use crate::model::Resources;
@@ -6,7 +8,9 @@ pub(super) fn check(requests: &Resources, free: &Resources) -> Result<(), Filter
     if free.holds(requests) {
         return Ok(());
     }
-    let wanted =
-        requests.iter().map(|(resource, requested)| Shortage { free: free.get(&resource), resource, requested });
-    Err(FilterFailure::Insufficient(wanted.filter(|shortage| shortage.requested > shortage.free).collect()))
+    let shortages = requests
+        .iter()
+        .map(|(resource, requested)| Shortage { free: free.get(&resource), resource, requested })
+        .filter(|shortage| shortage.requested > shortage.free);
+    Err(FilterFailure::Insufficient(shortages.collect()))
 }

@@ -1,159 +1,214 @@
+//! First-fit placement of many pods, which remembers its failures so that equivalent pods do not repeat them.
+
 use std::collections::VecDeque;
 
 use super::tally::Obstacle;
 use super::{Query, Sandbox};
 use crate::model::{HashMap, NodeId, Pod, Resources};
 
-/// Nodes are passed over this many at a time where none of them has room.
-const BLOCK: usize = 32;
+/// Nodes are skipped this many at a time where none of them has room.
+const BLOCK_SIZE: usize = 32;
 
-/// First fit over a growing list of nodes.
+/// Places each pod on the first node that fits it, among a growing list of nodes.
 ///
 /// It relies on nodes only filling up. Whoever frees room on one must [`Self::offer`] it again.
 #[derive(Default)]
 pub struct Packer {
     offered: Vec<NodeId>,
-    /// By [`Sandbox::rules_of`].
-    shelves: HashMap<usize, Shelf>,
+    /// The key is [`Sandbox::rules_of`].
+    candidates: HashMap<usize, Candidates>,
     searches: HashMap<Query, Search>,
 }
 
-/// The offered nodes that one set of selectors and tolerations admits.
+/// The offered nodes that pass one set of node selectors and tolerations. The list grows only as far as it is read.
 #[derive(Default)]
-struct Shelf {
-    next_offer: usize,
+struct Candidates {
+    /// How many of the offered nodes have been tested.
+    tested: usize,
     nodes: Vec<u32>,
-    /// By full block: no node there has more CPU or memory free than this.
-    ceilings: Vec<(i64, i64)>,
-    /// By [`Sandbox::profile_id`], unless the rules can tell like nodes apart.
-    verdicts: Option<HashMap<usize, bool>>,
+    /// There is one bound for each full block of `nodes`.
+    block_bounds: Vec<FreeBound>,
+    /// Whether the nodes of each [`Sandbox::profile_id`] pass. It is `None` if the rules single out nodes.
+    passes_by_profile: Option<HashMap<usize, bool>>,
 }
 
-/// How far one query has got.
+/// No node of a block has more free than this.
+#[derive(Clone, Copy)]
+struct FreeBound {
+    cpu: i64,
+    memory: i64,
+}
+
+/// How far the search for one query has got.
 #[derive(Default)]
 struct Search {
-    next_on_shelf: usize,
-    last_taker: Option<NodeId>,
-    /// Nodes that refused only because of where other pods were. While an obstacle stands, one node speaks for all.
+    /// The position among the [`Candidates`] of the first node that has not been tried.
+    cursor: usize,
+    /// The node that took the previous pod.
+    last_node: Option<NodeId>,
+    /// Nodes that failed only because of where other pods were. While the first node of a queue still has the queue's
+    /// obstacle, the others are not tried.
     blocked: Vec<(Obstacle, VecDeque<NodeId>)>,
-    hopeful: VecDeque<NodeId>,
+    /// Nodes whose failure may also end, but which share no obstacle. Each is tried again.
+    to_retry: VecDeque<NodeId>,
 }
 
+/// Adds a node to one end of a queue.
+type Enqueue = fn(&mut VecDeque<NodeId>, NodeId);
+
 impl Packer {
+    /// Starts with these nodes on offer, in this order.
     pub fn over(nodes: Vec<NodeId>) -> Self {
         Self { offered: nodes, ..Self::default() }
     }
 
+    /// Adds a node to the end of the list.
     pub fn offer(&mut self, node: NodeId) {
         self.offered.push(node);
     }
 
-    /// The nodes that have room for the query, and have refused it only because of where other pods are.
+    /// The nodes that have room for the query, and have failed only because of where other pods are.
     pub fn undecided(&self, query: Query) -> impl Iterator<Item = NodeId> {
-        let search = self.searches.get(&query).into_iter();
-        search.flat_map(|it| it.blocked.iter().flat_map(|(_, nodes)| nodes).chain(&it.hopeful)).copied()
+        self.searches.get(&query).into_iter().flat_map(Search::undecided)
     }
 
+    /// Places the pod in the sandbox and returns its node, or returns `None` if no offered node fits it.
     pub fn place<'a>(&mut self, sandbox: &mut Sandbox<'a>, pod: &'a Pod, query: Query) -> Option<NodeId> {
         if self.offered.is_empty() || sandbox.failure_on_every_node(query).is_some() {
             return None;
         }
         let search = self.searches.entry(query).or_default();
         let node = search.retry(sandbox, query).or_else(|| {
-            let shelf = self.shelves.entry(sandbox.rules_of(query)).or_insert_with(|| Shelf {
-                verdicts: (!sandbox.singles_out_nodes(query)).then(HashMap::default),
-                ..Shelf::default()
-            });
+            let rules = sandbox.rules_of(query);
+            let candidates = self.candidates.entry(rules).or_insert_with(|| Candidates::new(sandbox, query));
             loop {
-                let node = shelf.next(&mut search.next_on_shelf, &self.offered, sandbox, query)?;
-                if search.takes(sandbox, query, node, VecDeque::push_back) {
+                let node = candidates.next(&mut search.cursor, &self.offered, sandbox, query)?;
+                if search.try_node(sandbox, query, node, VecDeque::push_back) {
                     return Some(node);
                 }
             }
         })?;
-        search.last_taker = Some(node);
+        search.last_node = Some(node);
         sandbox.place(pod, node);
         Some(node)
     }
 }
 
-impl Shelf {
+impl Candidates {
+    fn new(sandbox: &Sandbox, query: Query) -> Self {
+        let passes_by_profile = if sandbox.singles_out_nodes(query) { None } else { Some(HashMap::default()) };
+        Self { passes_by_profile, ..Self::default() }
+    }
+
+    /// Returns the next node that is worth trying, and moves the cursor past it.
     fn next(&mut self, cursor: &mut usize, offered: &[NodeId], sandbox: &Sandbox, query: Query) -> Option<NodeId> {
-        let Resources { cpu, memory, .. } = *sandbox.requests(query);
-        while let Some(ceiling) = self.ceilings.get_mut(*cursor / BLOCK).filter(|_| cursor.is_multiple_of(BLOCK)) {
-            let may_hold = |(most_cpu, most_memory): (i64, i64)| cpu <= most_cpu && memory <= most_memory;
-            if may_hold(*ceiling) {
-                let free = self.nodes[*cursor..][..BLOCK].iter().map(|node| sandbox.free(*node as NodeId));
-                *ceiling = free.fold((0, 0), |most, free| (most.0.max(free.cpu), most.1.max(free.memory)));
-                if may_hold(*ceiling) {
-                    break;
+        self.skip_blocks_without_room(cursor, sandbox, sandbox.requests(query));
+        while *cursor == self.nodes.len() {
+            let node = *offered.get(self.tested)?;
+            self.tested += 1;
+            if self.passes_rules(sandbox, query, node) {
+                self.nodes.push(node as u32);
+                self.block_bounds.resize(self.nodes.len() / BLOCK_SIZE, FreeBound::UNKNOWN);
+            }
+        }
+        let node = self.nodes[*cursor] as NodeId;
+        *cursor += 1;
+        Some(node)
+    }
+
+    fn skip_blocks_without_room(&mut self, cursor: &mut usize, sandbox: &Sandbox, requests: &Resources) {
+        while cursor.is_multiple_of(BLOCK_SIZE)
+            && let Some(bound) = self.block_bounds.get_mut(*cursor / BLOCK_SIZE)
+        {
+            if bound.may_hold(requests) {
+                // The nodes may have filled up since the bound was taken.
+                *bound = FreeBound::of(&self.nodes[*cursor..][..BLOCK_SIZE], sandbox);
+                if bound.may_hold(requests) {
+                    return;
                 }
             }
-            *cursor += BLOCK;
+            *cursor += BLOCK_SIZE;
         }
-        while *cursor == self.nodes.len() {
-            let node = *offered.get(self.next_offer)?;
-            self.next_offer += 1;
-            let admits = || sandbox.check_rules(query, node).is_ok();
-            let known =
-                self.verdicts.as_mut().map(|known| *known.entry(sandbox.profile_id(node)).or_insert_with(admits));
-            if known.unwrap_or_else(admits) {
-                self.nodes.push(node as u32);
-                self.ceilings.resize(self.nodes.len() / BLOCK, (i64::MAX, i64::MAX));
-            }
+    }
+
+    fn passes_rules(&mut self, sandbox: &Sandbox, query: Query, node: NodeId) -> bool {
+        let check = || sandbox.check_rules(query, node).is_ok();
+        match &mut self.passes_by_profile {
+            Some(cache) => *cache.entry(sandbox.profile_id(node)).or_insert_with(check),
+            None => check(),
         }
-        *cursor += 1;
-        Some(self.nodes[*cursor - 1] as NodeId)
+    }
+}
+
+impl FreeBound {
+    const UNKNOWN: Self = Self { cpu: i64::MAX, memory: i64::MAX };
+
+    fn of(nodes: &[u32], sandbox: &Sandbox) -> Self {
+        let mut bound = Self { cpu: 0, memory: 0 };
+        for node in nodes {
+            let free = sandbox.free(*node as NodeId);
+            bound.cpu = bound.cpu.max(free.cpu);
+            bound.memory = bound.memory.max(free.memory);
+        }
+        bound
+    }
+
+    fn may_hold(self, requests: &Resources) -> bool {
+        requests.cpu <= self.cpu && requests.memory <= self.memory
     }
 }
 
 impl Search {
+    fn undecided(&self) -> impl Iterator<Item = NodeId> {
+        self.blocked.iter().flat_map(|(_, nodes)| nodes).chain(&self.to_retry).copied()
+    }
+
+    /// Looks among the nodes that the cursor has passed, and that may still fit.
     fn retry(&mut self, sandbox: &Sandbox, query: Query) -> Option<NodeId> {
-        if let Some(node) =
-            self.last_taker.take().filter(|node| self.takes(sandbox, query, *node, VecDeque::push_front))
+        if let Some(node) = self.last_node.take()
+            && self.try_node(sandbox, query, node, VecDeque::push_front)
         {
             return Some(node);
         }
-        for at in 0..self.blocked.len() {
-            let obstacle = Some(self.blocked[at].0);
-            while let Some(node) = self.blocked[at].1.pop_front_if(|node| sandbox.obstacle(query, *node) != obstacle) {
-                if self.takes(sandbox, query, node, VecDeque::push_back) {
+        for index in 0..self.blocked.len() {
+            let obstacle = self.blocked[index].0;
+            let is_unblocked = |node: &mut NodeId| sandbox.obstacle(query, *node) != Some(obstacle);
+            while let Some(node) = self.blocked[index].1.pop_front_if(is_unblocked) {
+                if self.try_node(sandbox, query, node, VecDeque::push_back) {
                     return Some(node);
                 }
             }
         }
-        for _ in 0..self.hopeful.len() {
-            let node = self.hopeful.pop_front()?;
-            if self.takes(sandbox, query, node, VecDeque::push_back) {
+        for _ in 0..self.to_retry.len() {
+            let node = self.to_retry.pop_front()?;
+            if self.try_node(sandbox, query, node, VecDeque::push_back) {
                 return Some(node);
             }
         }
         None
     }
 
-    /// For a node that the query's rules admit. One that may yet change its mind is filed.
-    fn takes(
-        &mut self,
-        sandbox: &Sandbox,
-        query: Query,
-        node: NodeId,
-        file: fn(&mut VecDeque<NodeId>, NodeId),
-    ) -> bool {
+    /// Whether the query fits a node that passes its rules. A node that fails now but may fit later is queued.
+    fn try_node(&mut self, sandbox: &Sandbox, query: Query, node: NodeId, enqueue: Enqueue) -> bool {
         if !sandbox.has_room(query, node) {
             return false;
         }
         if let Some(obstacle) = sandbox.obstacle(query, node) {
-            let at = self.blocked.iter().position(|(known, _)| *known == obstacle).unwrap_or_else(|| {
-                self.blocked.push((obstacle, VecDeque::new()));
-                self.blocked.len() - 1
-            });
-            file(&mut self.blocked[at].1, node);
+            enqueue(self.blocked_by(obstacle), node);
             return false;
         }
-        let verdict = sandbox.check_beyond_rules(query, node);
-        if verdict.as_ref().is_err_and(|filter_failure| !filter_failure.is_lasting()) {
-            file(&mut self.hopeful, node);
+        let Err(failure) = sandbox.check_beyond_rules(query, node) else { return true };
+        if !failure.is_lasting() {
+            enqueue(&mut self.to_retry, node);
         }
-        verdict.is_ok()
+        false
+    }
+
+    fn blocked_by(&mut self, obstacle: Obstacle) -> &mut VecDeque<NodeId> {
+        let index = self.blocked.iter().position(|(known, _)| *known == obstacle).unwrap_or_else(|| {
+            self.blocked.push((obstacle, VecDeque::new()));
+            self.blocked.len() - 1
+        });
+        &mut self.blocked[index].1
     }
 }

@@ -1,108 +1,139 @@
-//! Placing pods about as the default scheduler does: on the emptiest node, and replicas apart from one another.
+//! Places pods roughly as kube-scheduler's scoring does: on the emptiest node, and replicas apart from one another.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+
+use smallvec::SmallVec;
 
 use super::score::{crowding, crowding_score, is_kept_apart};
 use super::tally::Obstacle;
 use super::{Query, Sandbox, resource_score};
 use crate::model::{Name, NodeId, Pod, keys};
 
-/// For pods of one query. Returns where each went, up to the first that fits nowhere.
+/// Places pods that share `query` on `nodes`. Returns the node of each, up to the first pod that fits nowhere.
 pub fn place_as_scheduler<'a>(
     sandbox: &mut Sandbox<'a>,
     query: Query,
     pods: &[&'a Pod],
     nodes: &[NodeId],
 ) -> Vec<NodeId> {
-    let Some(first) = pods.first().filter(|_| sandbox.failure_on_every_node(query).is_none()) else {
+    if pods.is_empty() || sandbox.failure_on_every_node(query).is_some() {
         return Vec::new();
-    };
-    let mut field = Field { query, keeps_apart: is_kept_apart(first), piles: Vec::new(), zones: Vec::new(), hosts: 0 };
-    for node in nodes.iter().filter(|node| sandbox.has_room(query, **node)) {
-        field.admit(sandbox, *node);
     }
-    pods.iter().map_while(|pod| field.place(sandbox, pod)).collect()
+    let has_default_spread = is_kept_apart(pods[0]);
+    let mut ranking = Ranking { query, has_default_spread, queues: Vec::new(), zones: Vec::new(), host_count: 0 };
+    for node in nodes {
+        ranking.add_if_feasible(sandbox, *node);
+    }
+    pods.iter().map_while(|pod| ranking.place(sandbox, pod)).collect()
 }
 
-/// The nodes that may still take one of the pods.
-struct Field {
+/// The nodes that may still take one of the pods, by score.
+struct Ranking {
     query: Query,
-    keeps_apart: bool,
-    piles: Vec<Pile>,
-    /// Each with how many of the pods it has been given.
-    zones: Vec<(Option<Name>, u32)>,
-    hosts: usize,
+    /// The scheduler's default spread applies to the pods. Without it, all nodes are treated as one zone.
+    has_default_spread: bool,
+    queues: Vec<NodeQueue>,
+    zones: Vec<Zone>,
+    host_count: usize,
 }
 
-/// Nodes of one zone. While its obstacle stands, the best of them speaks for all.
-struct Pile {
-    zone: usize,
+struct Zone {
+    name: Option<Name>,
+    pods_placed: u32,
+}
+
+/// Nodes with the same zone and obstacle. While the best of them still has the obstacle, the others are not tried.
+struct NodeQueue {
+    zone_index: usize,
     obstacle: Option<Obstacle>,
-    nodes: BinaryHeap<Entry>,
+    nodes: BinaryHeap<ScoredNode>,
 }
 
+/// The order of the fields is the order of preference.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
+struct ScoredNode {
+    /// How many of the pods are on the node, if the default spread applies.
     siblings: Reverse<u32>,
-    score: i64,
-    node: NodeId,
+    resource_score: i64,
+    id: NodeId,
 }
 
-impl Field {
-    fn admit(&mut self, sandbox: &Sandbox, id: NodeId) {
-        let Some(node) = sandbox.node(id).filter(|_| sandbox.check_rules(self.query, id).is_ok()) else { return };
-        let name = node.labels.get(keys::ZONE).filter(|_| self.keeps_apart);
-        let zone = self.zones.iter().position(|(known, _)| known.as_ref() == name).unwrap_or_else(|| {
-            self.zones.push((name.cloned(), 0));
+/// The best node of a queue that is not blocked.
+struct QueueHead<'r> {
+    queue_index: usize,
+    node: &'r ScoredNode,
+    crowding: i64,
+}
+
+impl Ranking {
+    fn add_if_feasible(&mut self, sandbox: &Sandbox, id: NodeId) {
+        if !sandbox.has_room(self.query, id) || sandbox.check_rules(self.query, id).is_err() {
+            return;
+        }
+        let Some(node) = sandbox.node(id) else { return };
+        let zone_name = if self.has_default_spread { node.labels.get(keys::ZONE) } else { None };
+        let zone_index = self.zones.iter().position(|zone| zone.name.as_ref() == zone_name).unwrap_or_else(|| {
+            self.zones.push(Zone { name: zone_name.cloned(), pods_placed: 0 });
             self.zones.len() - 1
         });
-        self.hosts += 1;
-        self.file(zone, None, self.entry(sandbox, id, 0));
+        self.host_count += 1;
+        self.enqueue(zone_index, None, self.score(sandbox, id, 0));
     }
 
+    /// Places the pod on the best node that fits. A node that fails without an obstacle leaves the ranking.
     fn place<'a>(&mut self, sandbox: &mut Sandbox<'a>, pod: &'a Pod) -> Option<NodeId> {
         loop {
-            let best = self.best_pile(sandbox)?;
-            let (zone, entry) = (self.piles[best].zone, self.piles[best].nodes.pop()?);
-            if let Some(obstacle) = sandbox.obstacle(self.query, entry.node) {
-                self.file(zone, Some(obstacle), entry);
-            } else if sandbox.check_beyond_rules(self.query, entry.node).is_ok() {
-                sandbox.place(pod, entry.node);
-                self.zones[zone].1 += 1;
-                if sandbox.has_room(self.query, entry.node) {
-                    let siblings = entry.siblings.0 + u32::from(self.keeps_apart);
-                    self.file(zone, None, self.entry(sandbox, entry.node, siblings));
+            let queue_index = self.best_queue(sandbox)?;
+            let zone_index = self.queues[queue_index].zone_index;
+            let node = self.queues[queue_index].nodes.pop()?;
+            if let Some(obstacle) = sandbox.obstacle(self.query, node.id) {
+                self.enqueue(zone_index, Some(obstacle), node);
+            } else if sandbox.check_beyond_rules(self.query, node.id).is_ok() {
+                sandbox.place(pod, node.id);
+                self.zones[zone_index].pods_placed += 1;
+                if sandbox.has_room(self.query, node.id) {
+                    let siblings = node.siblings.0 + u32::from(self.has_default_spread);
+                    self.enqueue(zone_index, None, self.score(sandbox, node.id, siblings));
                 }
-                return Some(entry.node);
+                return Some(node.id);
             }
         }
     }
 
-    fn best_pile(&self, sandbox: &Sandbox) -> Option<usize> {
-        let open = self.piles.iter().enumerate().filter_map(|(at, pile)| {
-            let best = pile.nodes.peek()?;
-            let is_open = pile.obstacle.is_none() || sandbox.obstacle(self.query, best.node) != pile.obstacle;
-            let crowd = crowding((best.siblings.0, self.hosts), (self.zones[pile.zone].1, self.zones.len()));
-            is_open.then_some((at, best, crowd))
-        });
-        let open: smallvec::SmallVec<[_; 4]> = open.collect();
-        let range = (open.iter().map(|it| it.2).min()?, open.iter().map(|it| it.2).max()?);
-        let best = open.iter().max_by_key(|(_, best, crowd)| (best.score + crowding_score(*crowd, range), best.node));
-        best.map(|(at, ..)| *at)
+    /// The index of the queue whose best node has the highest total score.
+    fn best_queue(&self, sandbox: &Sandbox) -> Option<usize> {
+        let heads: SmallVec<[_; 4]> = (0..self.queues.len()).filter_map(|index| self.head(sandbox, index)).collect();
+        let least = heads.iter().map(|head| head.crowding).min()?;
+        let most = heads.iter().map(|head| head.crowding).max()?;
+        let total_score = |head: &QueueHead| head.node.resource_score + crowding_score(head.crowding, (least, most));
+        heads.iter().max_by_key(|head| (total_score(head), head.node.id)).map(|head| head.queue_index)
     }
 
-    fn entry(&self, sandbox: &Sandbox, node: NodeId, siblings: u32) -> Entry {
-        let score = sandbox
-            .node(node)
-            .map(|it| resource_score(&it.allocatable, sandbox.free(node), sandbox.requests(self.query)));
-        Entry { siblings: Reverse(siblings), score: score.unwrap_or(0), node }
+    fn head(&self, sandbox: &Sandbox, queue_index: usize) -> Option<QueueHead<'_>> {
+        let queue = &self.queues[queue_index];
+        let node = queue.nodes.peek()?;
+        let is_blocked = queue.obstacle.is_some() && sandbox.obstacle(self.query, node.id) == queue.obstacle;
+        if is_blocked {
+            return None;
+        }
+        let in_zone = self.zones[queue.zone_index].pods_placed;
+        let crowding = crowding((node.siblings.0, self.host_count), (in_zone, self.zones.len()));
+        Some(QueueHead { queue_index, node, crowding })
     }
 
-    fn file(&mut self, zone: usize, obstacle: Option<Obstacle>, entry: Entry) {
-        match self.piles.iter_mut().find(|pile| (pile.zone, pile.obstacle) == (zone, obstacle)) {
-            Some(pile) => pile.nodes.push(entry),
-            None => self.piles.push(Pile { zone, obstacle, nodes: BinaryHeap::from([entry]) }),
+    fn score(&self, sandbox: &Sandbox, id: NodeId, siblings: u32) -> ScoredNode {
+        let resource_score = match sandbox.node(id) {
+            Some(node) => resource_score(&node.allocatable, sandbox.free(id), sandbox.requests(self.query)),
+            None => 0,
+        };
+        ScoredNode { siblings: Reverse(siblings), resource_score, id }
+    }
+
+    fn enqueue(&mut self, zone_index: usize, obstacle: Option<Obstacle>, node: ScoredNode) {
+        match self.queues.iter_mut().find(|queue| queue.zone_index == zone_index && queue.obstacle == obstacle) {
+            Some(queue) => queue.nodes.push(node),
+            None => self.queues.push(NodeQueue { zone_index, obstacle, nodes: BinaryHeap::from([node]) }),
         }
     }
 }

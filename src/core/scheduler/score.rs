@@ -1,25 +1,29 @@
-//! The parts of the default scheduler's scoring that decide where replicas land.
+//! Mirrors the scores of kube-scheduler that decide where replicas land: PodTopologySpread with its default
+//! constraints, NodeResourcesFit with LeastAllocated, and NodeResourcesBalancedAllocation.
 
 use crate::model::{Kind, Pod, Resources};
 
+/// The default weight of PodTopologySpread's score.
 const SPREAD_WEIGHT: i64 = 2;
 /// The skews that the scheduler assumes for pods without a spread of their own.
 const HOST_SKEW: f64 = 3.0;
 const ZONE_SKEW: f64 = 5.0;
 
-/// Whether the scheduler spreads it from its controller's other pods without being asked.
+/// Whether the scheduler's default constraints spread the pod from its siblings, which are its controller's other pods.
 pub fn is_kept_apart(pod: &Pod) -> bool {
     let kind = pod.traits.owner.as_ref().and_then(|owner| owner.built_in);
     matches!(kind, Some(Kind::ReplicaSet | Kind::StatefulSet)) && pod.needs.spread.is_empty()
 }
 
-/// From the pod's siblings on a host and in its zone, each with how many hosts or zones there are to choose from.
+/// PodTopologySpread's raw score for a node, where lower is better. It takes the pod's siblings on the host and in its
+/// zone, each with how many hosts or zones there are to choose from.
 pub fn crowding((on_host, hosts): (u32, usize), (in_zone, zones): (u32, usize)) -> i64 {
     let weighted = |siblings: u32, domains: usize| f64::from(siblings) * (domains as f64 + 2.0).ln();
     (weighted(on_host, hosts) + HOST_SKEW - 1.0 + weighted(in_zone, zones) + ZONE_SKEW - 1.0).round() as i64
 }
 
-/// From 0 to 200, given the least and the most crowding among the nodes.
+/// Normalises and weights [`crowding`] to between 0 and 200, where higher is better, given the least and the most among
+/// the nodes.
 pub fn crowding_score(crowding: i64, (least, most): (i64, i64)) -> i64 {
     SPREAD_WEIGHT * (100 * (most.max(1) + least - crowding) / most.max(1))
 }
@@ -27,10 +31,12 @@ pub fn crowding_score(crowding: i64, (least, most): (i64, i64)) -> i64 {
 /// How much the default scheduler likes a node for its resources alone, from 0 to 200: half for how much of it would
 /// be left free, and half for how evenly its CPU and its memory would be used.
 pub fn resource_score(allocatable: &Resources, free: &Resources, requests: &Resources) -> i64 {
-    let left = |offered: i64, free: i64, wanted: i64| {
-        (free.saturating_sub(wanted) as f64 / offered.max(1) as f64).clamp(0.0, 1.0)
+    let share_left = |allocatable: i64, free: i64, requested: i64| {
+        (free.saturating_sub(requested) as f64 / allocatable.max(1) as f64).clamp(0.0, 1.0)
     };
-    let cpu = left(allocatable.cpu, free.cpu, requests.cpu);
-    let memory = left(allocatable.memory, free.memory, requests.memory);
-    ((cpu + memory) * 50.0) as i64 + (100.0 - (cpu - memory).abs() * 50.0) as i64
+    let cpu = share_left(allocatable.cpu, free.cpu, requests.cpu);
+    let memory = share_left(allocatable.memory, free.memory, requests.memory);
+    let least_allocated = ((cpu + memory) * 50.0) as i64;
+    let balanced_allocation = (100.0 - (cpu - memory).abs() * 50.0) as i64;
+    least_allocated + balanced_allocation
 }

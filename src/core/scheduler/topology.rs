@@ -1,63 +1,86 @@
-//! Which topology domain each node is in, for one key and one set of nodes that count.
+//! Which topology domain each node is in, for the spread and affinity filters.
+//!
+//! A domain is one value of a topology key, such as one zone. A domain that is not a single host is called wide.
 
 use super::sandbox::NodeInfo;
 use crate::model::{HashMap, Name, Node, NodeId, NodeRules, Taint, keys};
 
+/// A domain's number within one [`Topology`].
 pub(super) type Domain = u32;
 
-/// Imagined nodes share their blueprint's labels, so each gets a hostname domain from here up.
-const IMAGINED_HOSTS: Domain = 1 << 30;
+/// New nodes share their template's labels, so each gets a hostname domain of its own, numbered from here.
+const FIRST_NEW_HOST_DOMAIN: Domain = 1 << 30;
 
-/// Which nodes form domains, and by which key.
+/// A topology key, and which nodes count towards its domains.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Scope<'a> {
     pub key: Name,
+    /// A node counts only if it also has these labels, which are the keys of the pod's other spread constraints.
     pub required_keys: Vec<&'a Name>,
+    /// A node counts only if these rules select it, as with `nodeAffinityPolicy: Honor`.
     pub selected_by: Option<&'a NodeRules>,
+    /// A node counts only if these rules tolerate its taints, as with `nodeTaintsPolicy: Honor`.
     pub tolerated_by: Option<&'a NodeRules>,
 }
 
-/// A scope, worked out for every seat.
-pub(super) struct Topology<'a> {
-    pub scope: Scope<'a>,
-    pub by_host: bool,
-    pub nodes_per_domain: Counts,
-    ids: HashMap<Name, Domain>,
-    node_domains: Vec<NodeDomain>,
-    /// By [`NodeInfo::profile_id`], unless the scope can tell like nodes apart. They come in runs, so the last is at hand.
-    known: Option<HashMap<usize, NodeDomain>>,
-    last_known: (usize, NodeDomain),
+impl Scope<'_> {
+    /// Whether it may tell apart two nodes with the same [`NodeInfo::profile_id`].
+    fn singles_out_nodes(&self) -> bool {
+        let is_per_node = |key: &Name| keys::OF_ONE_NODE.contains(&key.as_str());
+        self.selected_by.is_some_and(NodeRules::singles_out_nodes)
+            || self.required_keys.iter().any(|key| is_per_node(key))
+            || is_per_node(&self.key)
+    }
 }
 
-/// A seat's domain if it has the key, and whether it is in scope. Packed, since every layout has one for every seat.
+/// The domain of every node of a sandbox, under one [`Scope`].
+pub(super) struct Topology<'a> {
+    pub scope: Scope<'a>,
+    /// The key is the hostname.
+    pub by_host: bool,
+    pub nodes_per_domain: Counts,
+    domains_by_value: HashMap<Name, Domain>,
+    /// This is indexed by [`NodeId`].
+    node_domains: Vec<NodeDomain>,
+    /// A cache by [`NodeInfo::profile_id`], or `None` if the scope singles out nodes.
+    by_profile: Option<HashMap<usize, NodeDomain>>,
+    /// Nodes of one profile come in runs, so the last profile id is kept at hand with its domain.
+    last_profile: (usize, NodeDomain),
+}
+
+/// A node's domain if it has one, and whether the node counts. It is packed, as every topology has one for every node.
 #[derive(Clone, Copy)]
 struct NodeDomain(u32);
 
 impl NodeDomain {
-    const NOWHERE: Self = Self(u32::MAX);
-    const OUT_OF_SCOPE: u32 = 1 << 31;
+    const NONE: Self = Self(u32::MAX);
+    const UNCOUNTED_BIT: u32 = 1 << 31;
 
-    fn new(domain: Domain, in_scope: bool) -> Self {
-        Self(if in_scope { domain } else { domain | Self::OUT_OF_SCOPE })
+    fn counted(domain: Domain) -> Self {
+        Self(domain)
+    }
+
+    fn uncounted(domain: Domain) -> Self {
+        Self(domain | Self::UNCOUNTED_BIT)
     }
 
     fn domain(self) -> Option<Domain> {
-        (self.0 != Self::NOWHERE.0).then_some(self.0 & !Self::OUT_OF_SCOPE)
+        (self.0 != Self::NONE.0).then_some(self.0 & !Self::UNCOUNTED_BIT)
     }
 
     fn counted_domain(self) -> Option<Domain> {
-        (self.0 & Self::OUT_OF_SCOPE == 0).then_some(self.0)
+        (self.0 & Self::UNCOUNTED_BIT == 0).then_some(self.0)
     }
 }
 
-/// Without zeros.
+/// A count for each domain. A domain whose count is zero has no entry.
 #[derive(Default)]
 pub(super) struct Counts(pub HashMap<Domain, i32>);
 
 impl Counts {
-    pub fn add(&mut self, domain: Domain, change: i32) {
+    pub fn add(&mut self, domain: Domain, delta: i32) {
         let count = self.0.entry(domain).or_default();
-        *count += change;
+        *count += delta;
         if *count == 0 {
             self.0.remove(&domain);
         }
@@ -66,86 +89,111 @@ impl Counts {
 
 impl<'a> Topology<'a> {
     pub fn new(scope: Scope<'a>, node_infos: &[NodeInfo]) -> Self {
-        let is_personal = |key: &&Name| keys::OF_ONE_NODE.contains(&key.as_str());
-        let singles_out = scope.selected_by.is_some_and(NodeRules::singles_out_nodes)
-            || scope.required_keys.iter().chain([&&scope.key]).any(is_personal);
         let mut topology = Self {
             by_host: scope.key == keys::HOSTNAME,
+            by_profile: if scope.singles_out_nodes() { None } else { Some(HashMap::default()) },
             scope,
             nodes_per_domain: Counts::default(),
-            ids: HashMap::default(),
+            domains_by_value: HashMap::default(),
             node_domains: Vec::with_capacity(node_infos.len()),
-            known: (!singles_out).then(HashMap::default),
-            last_known: (0, NodeDomain::NOWHERE),
+            last_profile: (0, NodeDomain::NONE),
         };
-        node_infos.iter().for_each(|node_info| topology.push(node_info));
+        for node_info in node_infos {
+            topology.push_node(node_info);
+        }
         topology
     }
 
-    /// `None` if the node lacks the key, or the scope's rules do not select it.
+    /// Returns `None` if the node lacks the key, or the scope's rules do not select it.
     pub fn domain(&self, id: NodeId) -> Option<Domain> {
         self.node_domains[id].domain()
     }
 
+    /// The node's domain, if the node and its pods count towards it.
     pub fn counted_domain(&self, id: NodeId) -> Option<Domain> {
         self.node_domains[id].counted_domain()
     }
 
-    pub fn push(&mut self, node_info: &NodeInfo) {
+    pub fn push_node(&mut self, node_info: &NodeInfo) {
         let node_domain = self.locate(self.node_domains.len(), node_info);
         self.node_domains.push(node_domain);
         self.count_node(node_domain, 1);
     }
 
-    pub fn pop(&mut self) {
-        self.node_domains.pop().into_iter().for_each(|node_domain| self.count_node(node_domain, -1));
+    pub fn pop_node(&mut self) {
+        if let Some(node_domain) = self.node_domains.pop() {
+            self.count_node(node_domain, -1);
+        }
     }
 
-    pub fn relocate(&mut self, id: NodeId, node_info: &NodeInfo) {
+    /// Works out the node's domain again, after it has been closed or reopened.
+    pub fn update_node(&mut self, id: NodeId, node_info: &NodeInfo) {
         self.count_node(self.node_domains[id], -1);
         self.node_domains[id] = self.locate(id, node_info);
         self.count_node(self.node_domains[id], 1);
     }
 
-    fn count_node(&mut self, node_domain: NodeDomain, change: i32) {
+    fn count_node(&mut self, node_domain: NodeDomain, delta: i32) {
         if let Some(domain) = node_domain.counted_domain() {
-            self.nodes_per_domain.add(domain, change);
+            self.nodes_per_domain.add(domain, delta);
         }
     }
 
     fn locate(&mut self, id: NodeId, node_info: &NodeInfo) -> NodeDomain {
-        let Some(node) = &node_info.node else { return NodeDomain::NOWHERE };
-        let node_domain = if node_info.closed || self.known.is_none() && !node_info.is_new {
-            self.look_up(node, node_info.closed)
-        } else {
-            if self.last_known.0 != node_info.profile_id {
-                let known = self.known.as_ref().and_then(|known| known.get(&node_info.profile_id).copied());
-                self.last_known = (node_info.profile_id, known.unwrap_or_else(|| self.look_up(node, false)));
-                self.known.iter_mut().for_each(|known| known.extend([self.last_known]));
-            }
-            self.last_known.1
-        };
-        // A blueprint gives its own name to every label whose value differs from node to node.
-        let is_per_node = || self.by_host || node.labels.get(&self.scope.key) == Some(&node.name);
-        match node_domain {
-            _ if !node_info.is_new || !is_per_node() => node_domain,
-            _ if node_info.domains_only || node_domain.domain().is_none() => NodeDomain::NOWHERE,
-            _ => NodeDomain::new(IMAGINED_HOSTS + id as Domain, node_domain.counted_domain().is_some()),
+        let Some(node) = &node_info.node else { return NodeDomain::NONE };
+        // The new nodes of one template have the very same labels, so no scope can tell them apart.
+        let profile_decides = !node_info.closed && (self.by_profile.is_some() || node_info.is_new);
+        let from_labels =
+            if profile_decides { self.look_up_cached(node, node_info) } else { self.look_up(node, node_info) };
+
+        // A template gives its own name to every label whose value differs from node to node.
+        let is_own_domain = node_info.is_new && (self.by_host || node.labels.get(&self.scope.key) == Some(&node.name));
+        if !is_own_domain {
+            return from_labels;
         }
+        if node_info.domains_only || from_labels.domain().is_none() {
+            return NodeDomain::NONE;
+        }
+        let domain = FIRST_NEW_HOST_DOMAIN + id as Domain;
+        if from_labels.counted_domain().is_some() { NodeDomain::counted(domain) } else { NodeDomain::uncounted(domain) }
     }
 
-    fn look_up(&mut self, node: &Node, closed: bool) -> NodeDomain {
-        if self.scope.selected_by.is_some_and(|rules| !rules.selects(node)) {
-            return NodeDomain::NOWHERE;
+    fn look_up_cached(&mut self, node: &Node, node_info: &NodeInfo) -> NodeDomain {
+        let profile_id = node_info.profile_id;
+        let (last_id, last_domain) = self.last_profile;
+        if last_id == profile_id {
+            return last_domain;
         }
-        let Some(value) = node.labels.get(&self.scope.key) else { return NodeDomain::NOWHERE };
-        let next = self.ids.len() as Domain;
-        let domain = self.ids.get(value).copied().unwrap_or_else(|| *self.ids.entry(value.clone()).or_insert(next));
-        let tolerated = |rules: &NodeRules| {
-            rules.untolerated(node).is_none() && (!closed || rules.tolerates(&Taint::no_schedule(keys::HARD_TAINT)))
+        let cached = self.by_profile.as_ref().and_then(|cache| cache.get(&profile_id).copied());
+        let node_domain = cached.unwrap_or_else(|| self.look_up(node, node_info));
+        if let Some(cache) = &mut self.by_profile {
+            cache.insert(profile_id, node_domain);
+        }
+        self.last_profile = (profile_id, node_domain);
+        node_domain
+    }
+
+    fn look_up(&mut self, node: &Node, node_info: &NodeInfo) -> NodeDomain {
+        if self.scope.selected_by.is_some_and(|rules| !rules.selects(node)) {
+            return NodeDomain::NONE;
+        }
+        let Some(value) = node.labels.get(&self.scope.key) else { return NodeDomain::NONE };
+        let domain = self.domain_of_value(value);
+        let tolerates_node = |rules: &NodeRules| {
+            rules.untolerated(node).is_none()
+                && (!node_info.closed || rules.tolerates(&Taint::no_schedule(keys::HARD_TAINT)))
         };
-        let in_scope = self.scope.required_keys.iter().all(|key| node.labels.get(key).is_some())
-            && self.scope.tolerated_by.is_none_or(tolerated);
-        NodeDomain::new(domain, in_scope)
+        let counts = self.scope.required_keys.iter().all(|key| node.labels.get(key).is_some())
+            && self.scope.tolerated_by.is_none_or(tolerates_node);
+        if counts { NodeDomain::counted(domain) } else { NodeDomain::uncounted(domain) }
+    }
+
+    fn domain_of_value(&mut self, value: &Name) -> Domain {
+        if let Some(domain) = self.domains_by_value.get(value) {
+            return *domain;
+        }
+        let domain = self.domains_by_value.len() as Domain;
+        self.domains_by_value.insert(value.clone(), domain);
+        domain
     }
 }

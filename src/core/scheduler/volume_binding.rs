@@ -1,4 +1,5 @@
-//! Where a pod's claims let it run: the zones of bound volumes, and where unbound claims can be served.
+//! Mirrors kube-scheduler's VolumeBinding and VolumeZone plugins: a node must be able to reach a pod's bound volumes,
+//! and each unbound claim must find a volume there or be able to provision one.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -10,146 +11,185 @@ use crate::model::{
     VolumeOffer, ZoneRule, keys,
 };
 
-/// The volumes that no claim is bound to, smallest first. Most scans never ask.
+/// The PersistentVolumes that no claim is bound to, smallest first. They are listed on first use, as most scans never
+/// need them.
 #[derive(Default)]
-pub(super) struct AvailableVolumes<'a>(OnceCell<Vec<(&'a Volume, &'a VolumeOffer, &'a Name)>>);
+pub(super) struct AvailableVolumes<'a>(OnceCell<Vec<AvailableVolume<'a>>>);
+
+struct AvailableVolume<'a> {
+    name: &'a Name,
+    volume: &'a Volume,
+    offer: &'a VolumeOffer,
+}
 
 impl<'a> AvailableVolumes<'a> {
-    fn matching(&self, storage: &'a Storage, key: &Key, claim: &Claim) -> Vec<(&'a Name, &'a Volume)> {
-        let offers = self.0.get_or_init(|| {
-            let unbound = storage.volumes.iter().filter_map(|(key, v)| Some((&**v, v.offer.as_deref()?, &key.name)));
-            let mut offers: Vec<_> = unbound.collect();
-            offers.sort_by_key(|(_, offer, name)| (offer.size, *name));
-            offers
-        });
-        let usable = offers.iter().filter(|(_, offer, _)| {
-            (&offer.class, &offer.attributes_class) == (&claim.class, &claim.attributes_class)
+    /// The volumes that the claim could be bound to, with their names. A volume reserved for it rules out all others.
+    fn matching(&self, storage: &'a Storage, claim_key: &Key, claim: &Claim) -> Vec<(&'a Name, &'a Volume)> {
+        let compatible = self.all(storage).iter().filter(|AvailableVolume { offer, .. }| {
+            offer.class == claim.class
+                && offer.attributes_class == claim.attributes_class
                 && offer.size >= claim.size
                 && offer.block == claim.block
         });
-        if let Some((volume, _, name)) = usable.clone().find(|(_, offer, _)| offer.reserved_for.as_ref() == Some(key)) {
-            return vec![(name, volume)];
+        let reserved = compatible.clone().find(|available| available.offer.reserved_for.as_ref() == Some(claim_key));
+        if let Some(reserved) = reserved {
+            return vec![(reserved.name, reserved.volume)];
         }
-        let free = usable.filter(|(_, offer, _)| {
+        let unreserved = compatible.filter(|AvailableVolume { offer, .. }| {
             offer.reserved_for.is_none() && offer.modes.include(claim.modes) && claim.selector.matches(&offer.labels)
         });
-        free.map(|(volume, _, name)| (*name, *volume)).collect()
+        unreserved.map(|available| (available.name, available.volume)).collect()
+    }
+
+    fn all(&self, storage: &'a Storage) -> &[AvailableVolume<'a>] {
+        self.0.get_or_init(|| {
+            let mut volumes = Vec::new();
+            for (key, volume) in &storage.volumes {
+                if let Some(offer) = &volume.offer {
+                    volumes.push(AvailableVolume { name: &key.name, volume, offer });
+                }
+            }
+            volumes.sort_by_key(|available| (available.offer.size, available.name));
+            volumes
+        })
     }
 }
 
+/// What a pod's PersistentVolumeClaims ask of a node.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct BindingQuery<'a> {
+    /// The node affinities of its bound volumes.
     affinities: Vec<&'a Arc<NodeSelector>>,
+    /// The zone and region labels of its bound volumes.
     zones: Vec<&'a ZoneRule>,
-    /// Smallest first.
+    /// These are sorted by size, the smallest first.
     unbound: Vec<UnboundClaim<'a>>,
 }
 
+/// A claim of a `WaitForFirstConsumer` class that has no volume yet.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct UnboundClaim<'a> {
     size: i64,
     class: &'a StorageClass,
+    /// The node for which the scheduler has already asked to provision it.
     selected_node: Option<&'a Name>,
+    /// The existing volumes that it could be bound to, with their names.
     volumes: Vec<(&'a Name, &'a Volume)>,
 }
 
 impl<'a> BindingQuery<'a> {
-    /// Fails if no node can help.
-    pub fn new(pod: &Pod, storage: &'a Storage, offers: &AvailableVolumes<'a>) -> Result<Self, FilterFailure> {
+    /// Fails if a claim keeps the pod off every node.
+    pub fn new(pod: &Pod, storage: &'a Storage, available: &AvailableVolumes<'a>) -> Result<Self, FilterFailure> {
         let mut query = Self::default();
         for reference in &pod.claims {
             query
-                .add(pod, reference, storage, offers)
+                .add_claim(pod, reference, storage, available)
                 .map_err(|problem| FilterFailure::Claim(reference.name.clone(), problem))?;
         }
         query.unbound.sort_by_key(|claim| claim.size);
         Ok(query)
     }
 
-    /// Without what no filter of the profile looks at.
-    pub fn under(self, profile: &SchedulerProfile) -> Self {
-        let (affinities, unbound) = profile.if_enabled(Filter::VolumeBinding, || (self.affinities, self.unbound));
-        Self { affinities, unbound, zones: profile.if_enabled(Filter::VolumeZone, || self.zones) }
+    /// Drops the parts whose filters the profile disables.
+    pub fn for_profile(mut self, profile: &SchedulerProfile) -> Self {
+        if !profile.runs(Filter::VolumeBinding) {
+            self.affinities = Vec::new();
+            self.unbound = Vec::new();
+        }
+        if !profile.runs(Filter::VolumeZone) {
+            self.zones = Vec::new();
+        }
+        self
     }
 
-    fn add(
+    fn add_claim(
         &mut self,
         pod: &Pod,
         reference: &ClaimRef,
         storage: &'a Storage,
-        offers: &AvailableVolumes<'a>,
+        available: &AvailableVolumes<'a>,
     ) -> Result<(), ClaimProblem> {
         let key = Key::new(pod.namespace().clone(), reference.name.clone());
         let claim = storage.claims.get(&key).ok_or(ClaimProblem::Missing)?;
-        let class = storage.classes.get(&Key::global(&claim.class)).filter(|class| class.waits_for_consumer);
+        let waiting_class = storage.classes.get(&Key::global(&claim.class)).filter(|class| class.waits_for_consumer);
         if reference.ephemeral && pod.node().is_some() {
-            // Its replacement gets a new claim, so this one's volume does not bind it.
-            let volumes = offers.matching(storage, &Key::default(), claim);
-            self.unbound.extend(class.map(|class| UnboundClaim {
-                size: claim.size,
-                class,
-                selected_node: None,
-                volumes,
-            }));
+            // The pod's replacement gets a new claim, so this claim's volume does not tie it to any node.
+            let volumes = available.matching(storage, &Key::default(), claim);
+            if let Some(class) = waiting_class {
+                self.unbound.push(UnboundClaim { size: claim.size, class, selected_node: None, volumes });
+            }
             return Ok(());
         }
         if claim.lost {
-            Err(ClaimProblem::VolumeMissing)
-        } else if claim.deleting {
-            Err(ClaimProblem::Deleting)
-        } else if reference.ephemeral && claim.controller != Some(pod.uid) {
-            Err(ClaimProblem::WronglyOwned)
-        } else if !claim.volume.is_empty() && claim.bind_completed {
+            return Err(ClaimProblem::VolumeMissing);
+        }
+        if claim.deleting {
+            return Err(ClaimProblem::Deleting);
+        }
+        if reference.ephemeral && claim.controller != Some(pod.uid) {
+            return Err(ClaimProblem::WronglyOwned);
+        }
+
+        let names_a_volume = !claim.volume.is_empty();
+        if names_a_volume && claim.bind_completed {
             let volume = storage.volumes.get(&Key::global(&claim.volume)).ok_or(ClaimProblem::VolumeMissing)?;
             self.affinities.extend(&volume.affinity);
-            self.zones.extend(volume.zones.iter().filter(|_| !reference.ephemeral));
-            Ok(())
-        } else {
-            let class = class.filter(|_| claim.volume.is_empty()).ok_or(ClaimProblem::UnboundImmediate)?;
-            let selected_node = claim.selected_node.as_ref();
-            let volumes = if selected_node.is_some() { Vec::new() } else { offers.matching(storage, &key, claim) };
-            self.unbound.push(UnboundClaim { size: claim.size, class, selected_node, volumes });
-            Ok(())
+            if !reference.ephemeral {
+                self.zones.extend(&volume.zones);
+            }
+            return Ok(());
         }
+        if names_a_volume {
+            return Err(ClaimProblem::UnboundImmediate);
+        }
+        let class = waiting_class.ok_or(ClaimProblem::UnboundImmediate)?;
+        let selected_node = claim.selected_node.as_ref();
+        let volumes = if selected_node.is_some() { Vec::new() } else { available.matching(storage, &key, claim) };
+        self.unbound.push(UnboundClaim { size: claim.size, class, selected_node, volumes });
+        Ok(())
     }
 
     pub fn check(&self, storage: &Storage, node: &Node) -> Result<(), FilterFailure> {
         if !self.affinities.iter().all(|affinity| affinity.matches_labels(&node.labels)) {
             return Err(FilterFailure::VolumeAffinity);
         }
+        let is_reachable =
+            |volume: &Volume| volume.affinity.as_ref().is_none_or(|affinity| affinity.matches_labels(&node.labels));
         let mut taken = Vec::new();
         for claim in &self.unbound {
-            let reachable = |volume: &Volume| volume.affinity.as_ref().is_none_or(|a| a.matches_labels(&node.labels));
-            match claim.volumes.iter().find(|(name, volume)| !taken.contains(name) && reachable(volume)) {
+            match claim.volumes.iter().find(|(name, volume)| !taken.contains(name) && is_reachable(volume)) {
                 Some((name, _)) => taken.push(*name),
                 None => claim.check_provisioning(storage, node)?,
             }
         }
-        if self.zones.iter().all(|rule| in_zone(rule, node)) { Ok(()) } else { Err(FilterFailure::VolumeZone) }
+        if self.zones.iter().all(|rule| is_in_zone(rule, node)) { Ok(()) } else { Err(FilterFailure::VolumeZone) }
     }
 }
 
 impl UnboundClaim<'_> {
+    /// Checks that the claim's class can make a volume for this node.
     fn check_provisioning(&self, storage: &Storage, node: &Node) -> Result<(), FilterFailure> {
         let class = self.class;
-        let allowed = self.selected_node.is_none_or(|selected| *selected == node.name)
+        let is_allowed = self.selected_node.is_none_or(|selected| *selected == node.name)
             && class.topologies.as_ref().is_none_or(|topologies| topologies.matches_labels(&node.labels));
-        let driver = class
-            .driver
-            .as_ref()
-            .filter(|_| allowed)
-            .ok_or_else(|| FilterFailure::NoVolumeToBind(class.name.clone()))?;
-        let tracked = storage.drivers.get(&Key::global(driver)).is_some_and(|driver| driver.tracks_capacity)
-            && !node.expected_storage.contains(&class.name);
-        let mut capacities = storage.capacities.values().filter(|capacity| capacity.class == class.name);
-        if tracked && !capacities.any(|offer| offer.largest_volume >= self.size && offer.nodes.matches(&node.labels)) {
-            return Err(FilterFailure::NoStorageCapacity(class.name.clone()));
+        let driver = match &class.driver {
+            Some(driver) if is_allowed => driver,
+            _ => return Err(FilterFailure::NoVolumeToBind(class.name.clone())),
+        };
+        let tracks_capacity = storage.drivers.get(&Key::global(driver)).is_some_and(|driver| driver.tracks_capacity);
+        if !tracks_capacity || node.expected_storage.contains(&class.name) {
+            return Ok(());
         }
-        Ok(())
+        let has_capacity = storage.capacities.values().any(|capacity| {
+            capacity.class == class.name && capacity.largest_volume >= self.size && capacity.nodes.matches(&node.labels)
+        });
+        if has_capacity { Ok(()) } else { Err(FilterFailure::NoStorageCapacity(class.name.clone())) }
     }
 }
 
-fn in_zone(rule: &ZoneRule, node: &Node) -> bool {
+/// A volume's beta label also matches the node's current one. A node with no zone or region label matches any volume.
+fn is_in_zone(rule: &ZoneRule, node: &Node) -> bool {
+    const TOPOLOGY_KEYS: [&str; 4] = [keys::ZONE, keys::REGION, keys::BETA_ZONE, keys::BETA_REGION];
     let current_key = match rule.key {
         keys::BETA_ZONE => keys::ZONE,
         keys::BETA_REGION => keys::REGION,
@@ -157,8 +197,6 @@ fn in_zone(rule: &ZoneRule, node: &Node) -> bool {
     };
     match node.labels.get(rule.key).or_else(|| node.labels.get(current_key)) {
         Some(value) => rule.values.contains(value),
-        None => {
-            [keys::ZONE, keys::REGION, keys::BETA_ZONE, keys::BETA_REGION].iter().all(|k| node.labels.get(k).is_none())
-        }
+        None => TOPOLOGY_KEYS.iter().all(|key| node.labels.get(key).is_none()),
     }
 }

@@ -1,11 +1,11 @@
-//! How many volumes a node can attach, and claims that only one pod may use.
+//! Mirrors kube-scheduler's NodeVolumeLimits plugin: a node can attach only so many volumes of each CSI driver.
 
 use std::cell::OnceCell;
 
 use super::FilterFailure;
-use crate::model::{AccessModes, Cluster, HashMap, Key, Name, Pod, Storage, VolumeLimits, ebs_handle};
+use crate::model::{Cluster, HashMap, Key, Name, Pod, Storage, VolumeLimits, ebs_handle};
 
-/// A volume by its driver and its handle, or by its claim until it has one.
+/// Identifies a volume by its driver and its handle, or by its claim's namespace and name until it has a handle.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct VolumeId<'a> {
     driver: &'a Name,
@@ -35,12 +35,8 @@ fn volumes_of<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (V
     claimed.chain(inline.map(|id| (id, None)))
 }
 
-pub(super) fn exclusive_claims<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = Key> {
-    let keys = pod.claims.iter().map(|claim| Key::new(pod.namespace().clone(), claim.name.clone()));
-    keys.filter(|key| storage.claims.get(key).is_some_and(|claim| claim.modes.include(AccessModes::ONCE_POD)))
-}
-
-/// What VolumeAttachments hold on each node, whether or not a pod still uses it.
+/// The volumes that VolumeAttachments hold on each node, whether or not a pod still uses them. They are listed on first
+/// use.
 #[derive(Default)]
 pub(super) struct AttachedVolumes<'a>(OnceCell<HashMap<&'a Name, Vec<VolumeId<'a>>>>);
 
@@ -61,19 +57,19 @@ impl<'a> AttachedVolumes<'a> {
     }
 }
 
-/// A volume that no other pod uses is only counted, so that a StatefulSet's pods share one query.
+/// The volumes that a pod would attach. A volume that no other pod uses is only counted, so that a StatefulSet's pods
+/// share one query.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct LimitQuery<'a> {
-    /// One driver per volume.
+    /// The driver of each volume that only this pod uses.
     private: Vec<&'a Name>,
+    /// The volumes that another pod may have attached already.
     shared: Vec<VolumeId<'a>>,
-    /// `ReadWriteOncePod` claims that another pod names too.
-    pub contested: Vec<Key>,
 }
 
 impl<'a> LimitQuery<'a> {
     pub fn new(pod: &'a Pod, cluster: &'a Cluster) -> Self {
-        let is_shared = |claim: &Key| cluster.pods_using(claim).any(|other| other.uid != pod.uid);
+        let is_shared = |claim: &Key| cluster.is_claim_shared(claim, pod);
         let mut volumes: Vec<_> = volumes_of(pod, &cluster.storage).collect();
         volumes.sort();
         volumes.dedup_by(|a, b| a.0 == b.0);
@@ -82,7 +78,6 @@ impl<'a> LimitQuery<'a> {
         Self {
             private: private.into_iter().map(|(id, _)| id.driver).collect(),
             shared: shared.into_iter().map(|(id, _)| id).collect(),
-            contested: exclusive_claims(pod, &cluster.storage).filter(is_shared).collect(),
         }
     }
 
@@ -99,13 +94,14 @@ impl<'a> LimitQuery<'a> {
     ) -> Result<(), FilterFailure> {
         let mut in_use: Vec<_> = pods_on_node.flat_map(|pod| volumes_of(pod, storage)).map(|(id, _)| id).collect();
         in_use.sort_unstable();
-        let unseen = self.shared.iter().filter(|id| in_use.binary_search(id).is_err()).map(|id| id.driver);
-        let added: Vec<&Name> = unseen.chain(self.private.iter().copied()).collect();
+        let not_in_use = self.shared.iter().filter(|id| in_use.binary_search(id).is_err());
+        let new_volume_drivers: Vec<&Name> =
+            not_in_use.map(|id| id.driver).chain(self.private.iter().copied()).collect();
         in_use.extend_from_slice(attached);
         in_use.sort_unstable();
         in_use.dedup();
         for (driver, limit) in limits {
-            let new = added.iter().filter(|added| **added == driver).count();
+            let new = new_volume_drivers.iter().filter(|other| **other == driver).count();
             if new > 0 && new + in_use.iter().filter(|id| id.driver == driver).count() > *limit as usize {
                 return Err(FilterFailure::VolumeLimit(driver.clone()));
             }

@@ -1,16 +1,17 @@
-//! The search for devices that serve all of a pod's claims together.
+//! The backtracking search for devices that serve all of a pod's claims together, as in kube-scheduler's allocator.
 
 use std::cell::Cell;
 
 use super::{SearchFailure, selector};
-use crate::model::{Attribute, ClaimSpec, Device, DeviceRequest, Devices, Key};
+use crate::model::{Attribute, ClaimSpec, Device, DeviceClass, DeviceRequest, Devices, Key};
 use crate::scheduler::budget::Budget;
 use crate::scheduler::filter_failure::DeviceProblem;
 
-/// As many as a claim's status can list.
+/// A claim's status can list no more devices than this.
 const MAX_DEVICES_PER_CLAIM: usize = 32;
 /// Constraints can make the search exponential, for the scheduler too.
 const MAX_TRIES: u32 = 50_000;
+/// The steps of one search that are not charged to its namespace.
 const FREE_STEPS: u64 = 2000;
 
 /// One node's devices.
@@ -25,22 +26,25 @@ pub(super) struct DeviceState<'a> {
     pub is_taken: bool,
 }
 
-/// One way to serve one request: so many of these positions in the stock.
+/// One way to serve one request: with `count` of the `candidates`.
 struct Alternative<'s> {
-    claim: usize,
+    claim_index: usize,
     constraints: &'s [usize],
     count: usize,
-    among: Vec<usize>,
+    /// The indexes of the matching devices that were free when the search began.
+    candidates: Vec<usize>,
 }
 
-/// What keeps a claim from being simulated on any node.
+/// Fails if something keeps the claim from being simulated on any node.
 pub(super) fn check_supported(spec: &ClaimSpec, devices: &Devices, budget: Budget) -> Result<(), SearchFailure> {
-    spec.unmodelled.clone().map_or(Ok(()), |field| Err(DeviceProblem::Unmodelled(field)))?;
-    let search_budget = SearchBudget::new(budget);
+    if let Some(field) = &spec.unmodelled {
+        return Err(DeviceProblem::Unmodelled(field.clone()).into());
+    }
+    let budget = SearchBudget::new(budget);
     for request in spec.requests.iter().flatten() {
-        let suits = matcher(request, devices, &search_budget)?;
+        let matcher = Matcher::new(request, devices, &budget)?;
         for device in devices.slices.shared_devices() {
-            if suits(device)? {
+            if matcher.matches(device)? {
                 return Err(DeviceProblem::Unmodelled("a device that several nodes can reach".into()).into());
             }
         }
@@ -48,60 +52,79 @@ pub(super) fn check_supported(spec: &ClaimSpec, devices: &Devices, budget: Budge
     Ok(())
 }
 
-/// The work of one search. An ordinary amount is free, so that no number of plain claims uses up a budget.
+/// Counts the work of one search. An ordinary amount is free, so that no number of plain claims uses up a budget.
 struct SearchBudget<'b> {
-    budget: Budget<'b>,
+    of_namespace: Budget<'b>,
     free_steps: Cell<u64>,
 }
 
 impl<'b> SearchBudget<'b> {
-    fn new(budget: Budget<'b>) -> Self {
-        Self { budget, free_steps: Cell::new(FREE_STEPS) }
+    fn new(of_namespace: Budget<'b>) -> Self {
+        Self { of_namespace, free_steps: Cell::new(FREE_STEPS) }
     }
 
     fn spend(&self, steps: usize) -> Result<(), SearchFailure> {
         let free = self.free_steps.get().min(steps as u64);
+        let charged = steps as u64 - free;
         self.free_steps.set(self.free_steps.get() - free);
-        self.budget.spend(steps as u64 - free);
-        if steps as u64 > free && self.budget.is_spent() { Err(SearchFailure::OverBudget) } else { Ok(()) }
+        self.of_namespace.spend(charged);
+        if charged > 0 && self.of_namespace.is_spent() { Err(SearchFailure::OverBudget) } else { Ok(()) }
     }
 }
 
-fn matcher(
-    request: &DeviceRequest,
-    devices: &Devices,
-    search_budget: &SearchBudget,
-) -> Result<impl Fn(&Device) -> Result<bool, SearchFailure>, SearchFailure> {
-    let class = devices.classes.get(&Key::global(&request.class));
-    let class = class.ok_or_else(|| DeviceProblem::Missing("deviceclass", request.class.clone()))?;
-    search_budget.spend(1 + request.selectors.iter().map(|selector| selector.len() / 64).sum::<usize>())?;
-    Ok(|device: &Device| {
-        search_budget.spend(1 + 4 * (class.0.len() + request.selectors.len()))?;
-        let selectors = class.0.iter().chain(&request.selectors);
-        let mut verdicts = selectors.map(|it| selector::selects(it, device, search_budget.budget));
-        verdicts.find(|verdict| *verdict != Ok(true)).unwrap_or(Ok(true))
-    })
+/// Tests devices against the selectors of a request and of its DeviceClass.
+struct Matcher<'s> {
+    class: &'s DeviceClass,
+    request: &'s DeviceRequest,
+    budget: &'s SearchBudget<'s>,
+}
+
+impl<'s> Matcher<'s> {
+    fn new(request: &'s DeviceRequest, devices: &'s Devices, budget: &'s SearchBudget) -> Result<Self, SearchFailure> {
+        let class = devices.classes.get(&Key::global(&request.class));
+        let class = class.ok_or_else(|| DeviceProblem::Missing("deviceclass", request.class.clone()))?;
+        budget.spend(1 + request.selectors.iter().map(|selector| selector.len() / 64).sum::<usize>())?;
+        Ok(Self { class, request, budget })
+    }
+
+    fn matches(&self, device: &Device) -> Result<bool, SearchFailure> {
+        self.budget.spend(1 + 4 * (self.class.0.len() + self.request.selectors.len()))?;
+        for expression in self.class.0.iter().chain(&self.request.selectors) {
+            if !selector::selects(expression, device, self.budget.of_namespace)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
 }
 
 impl NodeDevices<'_> {
     /// Takes the devices if all claims can be served, and none otherwise.
     pub fn allocate(&mut self, claims: &[&ClaimSpec], devices: &Devices, budget: Budget) -> Result<(), SearchFailure> {
-        let (mut requests, search_budget) = (Vec::new(), SearchBudget::new(budget));
-        for (claim, alternatives) in
-            claims.iter().enumerate().flat_map(|(at, it)| it.requests.iter().map(move |r| (at, r)))
-        {
-            let choices = alternatives.iter().map(|request| self.choice(claim, request, devices, &search_budget));
-            let choices: Vec<_> = choices.collect::<Result<_, _>>()?;
-            if choices.iter().all(|choice| choice.among.len() < choice.count) {
-                let class = alternatives.first().map(|it| it.class.clone()).unwrap_or_default();
-                return Err(DeviceProblem::TooFew(class).into());
+        let budget = SearchBudget::new(budget);
+        let mut requests = Vec::new();
+        for (claim_index, claim) in claims.iter().enumerate() {
+            for subrequests in &claim.requests {
+                let alternatives: Vec<_> = subrequests
+                    .iter()
+                    .map(|request| self.alternative(claim_index, request, devices, &budget))
+                    .collect::<Result<_, _>>()?;
+                if alternatives.iter().all(|alternative| alternative.candidates.len() < alternative.count) {
+                    let class = subrequests.first().map(|request| request.class.clone()).unwrap_or_default();
+                    return Err(DeviceProblem::TooFew(class).into());
+                }
+                requests.push(alternatives);
             }
-            requests.push(choices);
         }
-        let matched_values = claims.iter().map(|claim| vec![None; claim.matched_attributes.len()]).collect();
-        let (counts, search_budget) = (vec![0; claims.len()], &search_budget);
-        let mut search =
-            Search { states: &mut self.states, claims, matched_values, counts, tries: 0, search_budget, failure: None };
+        let mut search = Search {
+            states: &mut self.states,
+            claims,
+            matched_values: claims.iter().map(|claim| vec![None; claim.matched_attributes.len()]).collect(),
+            device_counts: vec![0; claims.len()],
+            tries: 0,
+            budget: &budget,
+            failure: None,
+        };
         if search.serve(&requests) {
             Ok(())
         } else {
@@ -109,89 +132,118 @@ impl NodeDevices<'_> {
         }
     }
 
-    fn choice<'s>(
+    fn alternative<'s>(
         &self,
-        claim: usize,
+        claim_index: usize,
         request: &'s DeviceRequest,
         devices: &Devices,
-        search_budget: &SearchBudget,
+        budget: &SearchBudget,
     ) -> Result<Alternative<'s>, SearchFailure> {
-        let (suits, mut among, mut matching) = (matcher(request, devices, search_budget)?, Vec::new(), 0);
-        for (at, DeviceState { device, is_taken }) in self.states.iter().enumerate() {
-            if (!is_taken || request.count.is_none()) && suits(device)? {
-                device.unmodelled.clone().map_or(Ok(()), |field| Err(DeviceProblem::Unmodelled(field)))?;
+        let matcher = Matcher::new(request, devices, budget)?;
+        // A request for all matching devices counts the taken ones too, and so cannot be served if there are any.
+        let wants_all = request.count.is_none();
+        let mut candidates = Vec::new();
+        let mut matching = 0;
+        for (index, DeviceState { device, is_taken }) in self.states.iter().enumerate() {
+            if (!is_taken || wants_all) && matcher.matches(device)? {
+                if let Some(field) = &device.unmodelled {
+                    return Err(DeviceProblem::Unmodelled(field.clone()).into());
+                }
                 matching += 1;
-                among.extend((!is_taken).then_some(at));
+                if !is_taken {
+                    candidates.push(index);
+                }
             }
         }
-        if request.count.is_none() && !self.is_complete {
+        if wants_all && !self.is_complete {
             return Err(DeviceProblem::TooFew(request.class.clone()).into());
         }
         let count = request.count.map_or(matching.max(1), |count| count as usize);
-        Ok(Alternative { claim, constraints: &request.constraints, count, among })
+        Ok(Alternative { claim_index, constraints: &request.constraints, count, candidates })
     }
 }
 
 struct Search<'s, 'a> {
     states: &'s mut [DeviceState<'a>],
     claims: &'s [&'s ClaimSpec],
-    /// By claim and by constraint: the value that the devices taken so far have.
+    /// For each claim and each of its `matchAttribute` constraints, the value that the devices taken so far have.
     matched_values: Vec<Vec<Option<&'a Attribute>>>,
-    /// By claim.
-    counts: Vec<usize>,
+    /// For each claim, how many devices the alternatives being tried take.
+    device_counts: Vec<usize>,
     tries: u32,
-    search_budget: &'s SearchBudget<'s>,
+    budget: &'s SearchBudget<'s>,
+    /// Why the search was given up before it had tried everything.
     failure: Option<SearchFailure>,
 }
 
 impl Search<'_, '_> {
-    /// Leaves everything as it was unless it succeeds.
+    /// Serves each request by one of its alternatives. It leaves everything as it was unless it succeeds.
     fn serve(&mut self, requests: &[Vec<Alternative>]) -> bool {
-        let Some((choices, later)) = requests.split_first() else { return true };
-        choices.iter().any(|choice| {
-            self.counts[choice.claim] += choice.count;
-            let found = self.counts[choice.claim] <= MAX_DEVICES_PER_CLAIM
-                && self.pick(choice, choice.count, &choice.among, later);
-            self.counts[choice.claim] -= choice.count;
+        let Some((alternatives, later)) = requests.split_first() else { return true };
+        alternatives.iter().any(|alternative| {
+            self.device_counts[alternative.claim_index] += alternative.count;
+            let found = self.device_counts[alternative.claim_index] <= MAX_DEVICES_PER_CLAIM
+                && self.pick(alternative, alternative.count, &alternative.candidates, later);
+            self.device_counts[alternative.claim_index] -= alternative.count;
             found
         })
     }
 
-    fn pick(&mut self, choice: &Alternative, left: usize, among: &[usize], later: &[Vec<Alternative>]) -> bool {
-        if left == 0 {
+    /// Takes `needed` more of the candidates for this alternative, and then serves the later requests.
+    fn pick(
+        &mut self,
+        alternative: &Alternative,
+        needed: usize,
+        candidates: &[usize],
+        later: &[Vec<Alternative>],
+    ) -> bool {
+        if needed == 0 {
             return self.serve(later);
         }
-        if !self.may_go_on(4 + among.len() / 8) {
+        if !self.may_go_on(4 + candidates.len() / 8) {
             return false;
         }
-        let free = Vec::from_iter(among.iter().copied().filter(|at| !self.states[*at].is_taken));
-        for (nth, at) in free.iter().enumerate().take((free.len() + 1).saturating_sub(left)) {
+        let free = Vec::from_iter(candidates.iter().copied().filter(|index| !self.states[*index].is_taken));
+        // Devices are picked in order, so enough must be left after the first.
+        let possible_firsts = (free.len() + 1).saturating_sub(needed);
+        for (position, &device_index) in free.iter().enumerate().take(possible_firsts) {
             self.tries += 1;
-            if !self.may_go_on(4 + 8 * choice.constraints.len()) {
+            if !self.may_go_on(4 + 8 * alternative.constraints.len()) {
                 return false;
             }
-            let before = self.matched_values[choice.claim].clone();
-            self.states[*at].is_taken = true;
-            if self.agree_on(choice, *at) && self.pick(choice, left - 1, &free[nth + 1..], later) {
+            let values_before = self.matched_values[alternative.claim_index].clone();
+            self.states[device_index].is_taken = true;
+            if self.match_attributes(alternative, device_index)
+                && self.pick(alternative, needed - 1, &free[position + 1..], later)
+            {
                 return true;
             }
-            (self.states[*at].is_taken, self.matched_values[choice.claim]) = (false, before);
+            self.states[device_index].is_taken = false;
+            self.matched_values[alternative.claim_index] = values_before;
         }
         false
     }
 
+    /// Spends the steps, and returns whether the search is still within its limits.
     fn may_go_on(&mut self, steps: usize) -> bool {
-        if self.failure.is_none() {
-            let too_wide = || DeviceProblem::Unmodelled("a choice of devices this wide".into()).into();
-            self.failure = self.search_budget.spend(steps).err().or_else(|| (self.tries > MAX_TRIES).then(too_wide));
+        if self.failure.is_some() {
+            return false;
+        }
+        if let Err(failure) = self.budget.spend(steps) {
+            self.failure = Some(failure);
+        } else if self.tries > MAX_TRIES {
+            self.failure = Some(DeviceProblem::Unmodelled("a choice of devices this wide".into()).into());
         }
         self.failure.is_none()
     }
 
-    fn agree_on(&mut self, choice: &Alternative, at: usize) -> bool {
-        choice.constraints.iter().all(|constraint| {
-            let own = self.states[at].device.attribute(&self.claims[choice.claim].matched_attributes[*constraint]);
-            own.is_some_and(|own| *self.matched_values[choice.claim][*constraint].get_or_insert(own) == own)
+    /// Whether the device satisfies the alternative's constraints. The first device under a constraint sets its value.
+    fn match_attributes(&mut self, alternative: &Alternative, device_index: usize) -> bool {
+        let device = self.states[device_index].device;
+        let names = &self.claims[alternative.claim_index].matched_attributes;
+        let values = &mut self.matched_values[alternative.claim_index];
+        alternative.constraints.iter().all(|&constraint| {
+            device.attribute(&names[constraint]).is_some_and(|value| *values[constraint].get_or_insert(value) == value)
         })
     }
 }

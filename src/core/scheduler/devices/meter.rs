@@ -13,13 +13,13 @@ use kube_cel::cel::common::ast::{CallExpr, Expr, operators};
 use kube_cel::cel::objects::{Key, OptionalValue};
 use kube_cel::cel::{Context, ExecutionError, FunctionContext, IdedExpr, ResolveResult, Value};
 
-use super::selector::{call, children};
+use super::syntax::{call, children};
 use crate::model::Name;
 
 const MAX_UNITS: u64 = 200_000;
 const TOO_COSTLY: &str = "it takes too much time or memory";
 
-/// The wrappers. An expression cannot call them, as their names are not identifiers.
+/// The names of the counting wrappers. An expression cannot call them, as they are not identifiers.
 const BY_SIZE: &str = "@by_size";
 const BY_SQUARE: &str = "@by_square";
 const BY_VALUE: &str = "@by_value";
@@ -62,6 +62,7 @@ const QUALIFIED: [&str; 8] = [
 ];
 
 thread_local! {
+    /// The units that the current evaluation has taken.
     static UNITS: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -73,11 +74,13 @@ pub(super) fn measure(evaluate: impl FnOnce() -> Result<bool, Name>) -> (Result<
     if UNITS.get() > MAX_UNITS { (Err(TOO_COSTLY.into()), MAX_UNITS) } else { (verdict, UNITS.get()) }
 }
 
+/// Adds to the current evaluation's units, and fails once they are past the limit.
 pub(super) fn count(units: u64) -> Result<(), ExecutionError> {
     UNITS.set(UNITS.get().saturating_add(units));
     if UNITS.get() > MAX_UNITS { Err(ExecutionError::function_error("cost", TOO_COSTLY)) } else { Ok(()) }
 }
 
+/// Adds the counting wrappers to the library.
 pub(super) fn install(mut library: Context<'static>) -> Context<'static> {
     library.add_function(BY_SIZE, |call: &FunctionContext| counted(call, size));
     library.add_function(BY_SQUARE, |call: &FunctionContext| {
@@ -92,6 +95,7 @@ pub(super) fn install(mut library: Context<'static>) -> Context<'static> {
     library
 }
 
+/// Evaluates a wrapper's operand, counts it, and passes it on.
 fn counted(call: &FunctionContext, units: impl Fn(&Value) -> u64) -> ResolveResult {
     count(1)?;
     let value = call.ptx.resolve(&call.args[0])?;
@@ -117,14 +121,14 @@ pub(super) fn instrument(node: &mut IdedExpr) -> Result<(), Name> {
     if let Expr::Call(function) = &mut node.expr {
         join_qualified_name(function);
     }
-    let for_operands = match &node.expr {
+    let operand_wrapper = match &node.expr {
         Expr::Call(function) if function.func_name == RANGE => Some(BY_VALUE),
         Expr::Call(function) if QUADRATIC.contains(&function.func_name.as_str()) => Some(BY_SQUARE),
         _ => None,
     };
     for operand in children(&mut node.expr)? {
         instrument(operand)?;
-        if let Some(wrapper) = for_operands {
+        if let Some(wrapper) = operand_wrapper {
             *operand = call(wrapper, [std::mem::take(operand)]);
         }
     }
@@ -139,11 +143,13 @@ pub(super) fn instrument(node: &mut IdedExpr) -> Result<(), Name> {
     Ok(())
 }
 
+/// Turns a method call on `sets` and the like into a call of the function with the whole name.
 fn join_qualified_name(function: &mut CallExpr) {
     if let Some(Expr::Ident(prefix)) = function.target.as_ref().map(|target| &target.expr) {
         let name = format!("{prefix}.{}", function.func_name);
         if QUALIFIED.contains(&name.as_str()) {
-            (function.func_name, function.target) = (name, None);
+            function.func_name = name;
+            function.target = None;
         }
     }
 }

@@ -1,131 +1,69 @@
-//! A view of the cluster in which nodes and pods can be added, moved and taken back.
+//! A view of the cluster in which nodes can be added and pods moved, and every change can be reverted.
 
 mod filters;
+mod journal;
+mod node_info;
+mod query;
 
 use std::rc::Rc;
-use std::sync::Arc;
 
-use self::filters::PreFilterState;
-pub use self::filters::Query;
+pub use self::journal::Mark;
+pub(super) use self::journal::{PodChange, Step};
+pub(super) use self::node_info::NodeInfo;
+pub use self::node_info::TemplateNode;
+pub use self::query::Query;
+use self::query::{PreFilterState, QueryCacheKey};
 use super::budget::Budgets;
 use super::devices::DeviceTracker;
 use super::inter_pod_affinity::AntiAffinityTerms;
 use super::tally::Tallies;
 use super::volume_binding::AvailableVolumes;
-use super::volume_limits::{AttachedVolumes, exclusive_claims};
-use crate::model::{
-    Cluster, Device, HashMap, Key, Kind, Name, Node, NodeId, Pod, Resources, Uid, VolumeLimits, address,
-};
+use super::volume_limits::AttachedVolumes;
+use super::volume_restrictions::exclusive_claims;
+use crate::model::{Cluster, HashMap, Key, Kind, Name, Node, NodeId, Pod, Resources, address};
 
-/// A node that does not exist yet.
-#[derive(Clone, Debug)]
-pub struct TemplateNode {
-    pub node: Arc<Node>,
-    pub daemons: Vec<Pod>,
-    /// Taken by static pods.
-    pub reserved: Resources,
-    pub volume_limits: VolumeLimits,
-    pub devices: Vec<Arc<Device>>,
-}
-
-impl TemplateNode {
-    /// What is left for other pods.
-    pub fn free(&self) -> Resources {
-        let mut free = self.node.allocatable.clone();
-        free.subtract(&self.reserved);
-        self.daemons.iter().for_each(|daemon| free.subtract(&daemon.needs.requests));
-        free
-    }
-}
-
-/// One node, real or imagined, and how it differs from what the cluster says.
-#[derive(Default)]
-pub(super) struct NodeInfo<'a> {
-    pub node: Option<Arc<Node>>,
-    /// The same for nodes whose taints and labels are, apart from the labels that name one node.
-    pub profile_id: usize,
-    pub is_new: bool,
-    /// It only marks out its zone, rack or other domains.
-    pub domains_only: bool,
-    /// As if tainted for removal.
-    pub closed: bool,
-    /// A pod on it is set aside with its conflicts unknown, so no other pod is counted on to fit there.
-    hides_conflicts: bool,
-    free: Resources,
-    limits: Option<&'a VolumeLimits>,
-    /// Those that it is expected to have, besides any that it has published.
-    pub devices: &'a [Arc<Device>],
-    pub added_pods: Vec<&'a Pod>,
-    pub removed_pods: Vec<Uid>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Step<'a> {
-    NodeAdded,
-    /// With whether it has been closed, or opened again.
-    Closed(NodeId, bool),
-    PodAdded(&'a Pod, NodeId),
-    /// With its position among the guests, unless it really is there.
-    PodRemoved(&'a Pod, NodeId, Option<usize>),
-}
-
-impl<'a> Step<'a> {
-    pub fn pod_change(&self) -> Option<(&'a Pod, NodeId, i32)> {
-        match *self {
-            Self::PodAdded(pod, node) => Some((pod, node, 1)),
-            Self::PodRemoved(pod, node, _) => Some((pod, node, -1)),
-            Self::NodeAdded | Self::Closed(..) => None,
-        }
-    }
-}
-
-/// A point to go back to.
-#[derive(Clone, Copy)]
-pub struct Mark(usize);
-
+/// The cluster with the changes that a scan is trying out. Cluster Autoscaler calls this a cluster snapshot.
 pub struct Sandbox<'a> {
     cluster: &'a Cluster,
+    /// This is indexed by [`NodeId`]. New nodes follow the cluster's own.
     node_infos: Vec<NodeInfo<'a>>,
     journal: Vec<Step<'a>>,
     tallies: Tallies<'a>,
     anti_affinity_terms: AntiAffinityTerms<'a>,
-    offers: AvailableVolumes<'a>,
-    attached: AttachedVolumes<'a>,
+    available_volumes: AvailableVolumes<'a>,
+    attached_volumes: AttachedVolumes<'a>,
     device_tracker: DeviceTracker<'a>,
     budgets: Budgets,
+    /// For each `ReadWriteOncePod` claim, how many more pods use it here than in the cluster.
     exclusive_claim_users: HashMap<Key, i32>,
+    /// This is indexed by [`Query`].
     states: Vec<Rc<PreFilterState<'a>>>,
     queries: HashMap<Rc<PreFilterState<'a>>, Query>,
-    /// For pods without claims, by identity, needs and preemption.
-    query_cache: HashMap<(usize, usize, bool), Query>,
+    /// This spares equivalent pods without claims from working out their state again.
+    query_cache: HashMap<QueryCacheKey, Query>,
 }
 
 impl<'a> Sandbox<'a> {
-    /// `outsiders` are pods that may be placed although the cluster does not hold them. `foreseen` puts what a node
-    /// will soon be in place of what it is.
+    /// `extra_pods` may be placed although the cluster does not hold them. Each of `starting_nodes` is treated as the
+    /// template that it will soon match, and not as it is now.
     pub fn new(
         cluster: &'a Cluster,
-        outsiders: impl Iterator<Item = &'a Pod>,
-        foreseen: impl Iterator<Item = (NodeId, &'a TemplateNode)>,
+        extra_pods: impl Iterator<Item = &'a Pod>,
+        starting_nodes: impl Iterator<Item = (NodeId, &'a TemplateNode)>,
     ) -> Self {
-        let real = |id: NodeId, node: Option<&Arc<Node>>| {
-            let Some(node) = node else { return NodeInfo::default() };
-            let mut free = node.allocatable.clone();
-            free.subtract(&cluster.slots()[id].requested);
-            let limits = cluster.storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits);
-            let profile_id = cluster.slots()[id].profile.as_ref().map_or(0, address);
-            let hides_conflicts = cluster.slots()[id].hiding_conflicts > 0;
-            NodeInfo { node: Some(Arc::clone(node)), profile_id, hides_conflicts, free, limits, ..NodeInfo::default() }
-        };
-        let terms = cluster.anti_affinity_terms().chain(outsiders.flat_map(|pod| &pod.needs.anti_affinity));
+        let node_infos = cluster.slots().iter().enumerate().map(|(id, slot)| match &slot.node {
+            Some(node) => NodeInfo::existing(cluster, id, node),
+            None => NodeInfo::default(),
+        });
+        let terms = cluster.anti_affinity_terms().chain(extra_pods.flat_map(|pod| &pod.needs.anti_affinity));
         let mut sandbox = Self {
             cluster,
-            node_infos: cluster.slots().iter().enumerate().map(|(id, slot)| real(id, slot.node.as_ref())).collect(),
+            node_infos: node_infos.collect(),
             anti_affinity_terms: AntiAffinityTerms::new(terms),
             journal: Vec::new(),
             tallies: Tallies::default(),
-            offers: AvailableVolumes::default(),
-            attached: AttachedVolumes::default(),
+            available_volumes: AvailableVolumes::default(),
+            attached_volumes: AttachedVolumes::default(),
             device_tracker: DeviceTracker::new(&cluster.devices),
             budgets: Budgets::new(cluster),
             exclusive_claim_users: HashMap::default(),
@@ -133,9 +71,9 @@ impl<'a> Sandbox<'a> {
             queries: HashMap::default(),
             query_cache: HashMap::default(),
         };
-        for (id, template_node) in foreseen {
-            sandbox.node_infos[id] =
-                NodeInfo { profile_id: address(&template_node.node), ..real(id, Some(&template_node.node)) };
+        for (id, template_node) in starting_nodes {
+            let node = &template_node.node;
+            sandbox.node_infos[id] = NodeInfo { profile_id: address(node), ..NodeInfo::existing(cluster, id, node) };
             sandbox.apply_template(id, template_node);
         }
         sandbox
@@ -145,52 +83,27 @@ impl<'a> Sandbox<'a> {
         Mark(self.journal.len())
     }
 
+    /// Undoes every change since the mark, the latest first.
     pub fn revert(&mut self, mark: Mark) {
-        while self.journal.len() > mark.0 {
-            match self.journal.pop() {
-                Some(Step::NodeAdded) => {
-                    self.node_infos.pop();
-                    self.tallies.pop_node();
-                }
-                Some(Step::Closed(node, closed)) => self.set_closed(node, !closed),
-                Some(Step::PodAdded(pod, node)) => {
-                    self.take_added_pod(pod, node);
-                    self.account(pod, node, -1);
-                }
-                Some(Step::PodRemoved(pod, node, position)) => {
-                    if let Some(position) = position {
-                        self.insert_added_pod(pod, node, position);
-                    } else {
-                        self.node_infos[node].removed_pods.pop();
-                    }
-                    self.account(pod, node, 1);
-                }
-                None => {}
-            }
+        while self.journal.len() > mark.0
+            && let Some(step) = self.journal.pop()
+        {
+            self.undo(step);
         }
         self.tallies.moves.rewind(mark.0);
     }
 
+    /// Adds a new node with its DaemonSet pods.
     pub fn add_node(&mut self, template_node: &'a TemplateNode) -> NodeId {
         let free = template_node.node.allocatable.clone();
-        let id = self.push_node_info(NodeInfo {
-            node: Some(Arc::clone(&template_node.node)),
-            is_new: true,
-            free,
-            ..NodeInfo::default()
-        });
+        let id = self.push_node_info(NodeInfo { free, ..NodeInfo::from_template(template_node) });
         self.apply_template(id, template_node);
         id
     }
 
-    /// Makes the domains that such a node would open count already, without adding a host.
+    /// Makes the topology domains of such a node count already, without adding a host.
     pub fn add_domains_of(&mut self, template_node: &'a TemplateNode) {
-        self.push_node_info(NodeInfo {
-            node: Some(Arc::clone(&template_node.node)),
-            is_new: true,
-            domains_only: true,
-            ..NodeInfo::default()
-        });
+        self.push_node_info(NodeInfo { domains_only: true, ..NodeInfo::from_template(template_node) });
     }
 
     /// How many topology domains, other than hosts, the queries so far can see.
@@ -198,23 +111,30 @@ impl<'a> Sandbox<'a> {
         self.tallies.wide_domains()
     }
 
-    /// Takes the node out of use. It stays a topology domain, as it does while it is drained.
+    /// Stops the node from taking pods. It stays a topology domain, as it does while it is drained.
     pub fn close(&mut self, node: NodeId) {
-        self.turn(node, true);
+        if !self.node_infos[node].closed {
+            self.toggle_closed(node);
+            self.journal.push(Step::NodeClosed(node));
+        }
     }
 
+    /// Lets a closed node take pods again.
     pub fn reopen(&mut self, node: NodeId) {
-        self.turn(node, false);
+        if self.node_infos[node].closed {
+            self.toggle_closed(node);
+            self.journal.push(Step::NodeReopened(node));
+        }
     }
 
-    /// Puts the pod there without asking the filters.
+    /// Puts the pod on the node without running the filters.
     pub fn place(&mut self, pod: &'a Pod, node: NodeId) {
         self.insert_added_pod(pod, node, self.node_infos[node].added_pods.len());
         self.account(pod, node, 1);
-        self.journal.push(Step::PodAdded(pod, node));
+        self.journal.push(Step::PodAdded { pod, node });
     }
 
-    /// Takes one of the node's [`Self::pods_on_node`] off it, unless that has been done.
+    /// Removes one of [`Self::pods_on_node`] from the node, unless it has been removed already.
     pub fn remove_pod(&mut self, pod: &'a Pod, node: NodeId) {
         let position = self.take_added_pod(pod, node);
         if position.is_none() {
@@ -224,18 +144,18 @@ impl<'a> Sandbox<'a> {
             self.node_infos[node].removed_pods.push(pod.uid);
         }
         self.account(pod, node, -1);
-        self.journal.push(Step::PodRemoved(pod, node, position));
+        self.journal.push(Step::PodRemoved { pod, node, position });
     }
 
-    /// The pods that take room there, really or by our placing.
+    /// The pods that take room on the node: those bound to it and not removed, then those added.
     pub fn pods_on_node(&self, node: NodeId) -> impl Iterator<Item = &'a Pod> {
-        let (cluster, node_info) = (self.cluster, &self.node_infos[node]);
-        let real = cluster
-            .pods_on(node)
-            .filter(move |pod| !cluster.is_expendable(pod) && !node_info.removed_pods.contains(&pod.uid));
-        real.chain(node_info.added_pods.iter().copied())
+        let cluster = self.cluster;
+        let node_info = &self.node_infos[node];
+        let takes_room = move |pod: &&Pod| !cluster.is_expendable(pod) && !node_info.removed_pods.contains(&pod.uid);
+        cluster.pods_on(node).filter(takes_room).chain(node_info.added_pods.iter().copied())
     }
 
+    /// The pods that the sandbox has placed on the node, in order.
     pub fn added_pods(&self, node: NodeId) -> &[&'a Pod] {
         &self.node_infos[node].added_pods
     }
@@ -244,81 +164,108 @@ impl<'a> Sandbox<'a> {
         self.node_infos[id].node.as_deref()
     }
 
+    /// The node's allocatable resources, less the requests of its pods.
     pub fn free(&self, node: NodeId) -> &Resources {
         &self.node_infos[node].free
     }
 
-    /// For each driver that has devices there, the share of them that is in use.
+    /// For each driver that has devices on the node, the share of them that is in use.
     pub fn device_usage(&self, id: NodeId) -> Vec<(Name, f64)> {
-        self.node(id)
-            .map(|node| self.device_tracker.usage(&self.node_infos[id], node, &self.budgets))
-            .unwrap_or_default()
+        let Some(node) = self.node(id) else { return Vec::new() };
+        self.device_tracker.usage(&self.node_infos[id], node, &self.budgets)
     }
 
-    /// Whether [`Self::device_usage`] is the whole truth. It is not while a pool of the node's is half published, or
-    /// while the claims on its devices cannot be read.
+    /// Whether [`Self::device_usage`] is complete. It is not while one of the node's pools is half published, or while
+    /// the claims on its devices cannot be read.
     pub fn knows_device_usage(&self, id: NodeId) -> bool {
-        let (slices, outages) = (&self.cluster.devices.slices, &self.cluster.outages);
-        let is_unseen = outages.affect(Kind::ResourceClaim) || outages.affect(Kind::ResourceSlice);
-        let claims_devices = || self.pods_on_node(id).any(|pod| pod.needs.claims_devices);
-        self.node(id).is_none_or(|node| slices.are_complete(&node.name)) && !(is_unseen && claims_devices())
+        if self.node(id).is_some_and(|node| !self.cluster.devices.slices.are_complete(&node.name)) {
+            return false;
+        }
+        let outages = &self.cluster.outages;
+        let has_outage = outages.affect(Kind::ResourceClaim) || outages.affect(Kind::ResourceSlice);
+        !has_outage || !self.pods_on_node(id).any(|pod| pod.needs.claims_devices)
     }
 
-    fn push_node_info(&mut self, mut node_info: NodeInfo<'a>) -> NodeId {
-        node_info.profile_id = node_info.node.as_ref().map_or(0, address);
+    fn undo(&mut self, step: Step<'a>) {
+        match step {
+            Step::NodeAdded => {
+                self.node_infos.pop();
+                self.tallies.pop_node();
+            }
+            Step::NodeClosed(node) | Step::NodeReopened(node) => self.toggle_closed(node),
+            Step::PodAdded { pod, node } => {
+                self.take_added_pod(pod, node);
+                self.account(pod, node, -1);
+            }
+            Step::PodRemoved { pod, node, position } => {
+                if let Some(position) = position {
+                    self.insert_added_pod(pod, node, position);
+                } else {
+                    self.node_infos[node].removed_pods.pop();
+                }
+                self.account(pod, node, 1);
+            }
+        }
+    }
+
+    fn push_node_info(&mut self, node_info: NodeInfo<'a>) -> NodeId {
         self.tallies.push_node(&node_info);
         self.node_infos.push(node_info);
         self.journal.push(Step::NodeAdded);
         self.node_infos.len() - 1
     }
 
+    /// Gives the node the template's static pods, devices, volume limits and DaemonSet pods.
     fn apply_template(&mut self, id: NodeId, template_node: &'a TemplateNode) {
-        self.node_infos[id].free.subtract(&template_node.reserved);
-        self.node_infos[id].devices = &template_node.devices;
-        self.node_infos[id].limits = Some(&template_node.volume_limits);
-        template_node.daemons.iter().for_each(|daemon| self.place(daemon, id));
+        let node_info = &mut self.node_infos[id];
+        node_info.free.subtract(&template_node.reserved);
+        node_info.devices = &template_node.devices;
+        node_info.volume_limits = Some(&template_node.volume_limits);
+        for pod in &template_node.daemons {
+            self.place(pod, id);
+        }
     }
 
     fn insert_added_pod(&mut self, pod: &'a Pod, node: NodeId, position: usize) {
         self.node_infos[node].added_pods.insert(position, pod);
-        self.device_tracker.on_guest(pod, node, true);
+        self.device_tracker.add_pod(pod, node);
     }
 
+    /// Returns the position that the pod had among the node's added pods, or `None` if it was not one of them.
     fn take_added_pod(&mut self, pod: &Pod, node: NodeId) -> Option<usize> {
         let added_pods = &mut self.node_infos[node].added_pods;
         let position = added_pods.iter().rposition(|added| std::ptr::eq(*added, pod))?;
         added_pods.remove(position);
-        self.device_tracker.on_guest(pod, node, false);
+        self.device_tracker.remove_pod(pod, node);
         Some(position)
     }
 
-    fn account(&mut self, pod: &'a Pod, node: NodeId, change: i32) {
+    /// Updates free room and counts for a pod that comes (`delta` is 1) or goes (-1).
+    fn account(&mut self, pod: &'a Pod, node: NodeId, delta: i32) {
         let free = &mut self.node_infos[node].free;
-        if change > 0 {
-            free.subtract(&pod.needs.requests)
+        if delta > 0 {
+            free.subtract(&pod.needs.requests);
         } else {
-            free.add(&pod.needs.requests)
+            free.add(&pod.needs.requests);
         }
-        self.tallies.count_pod(self.cluster, pod, node, change);
+        self.tallies.count_pod(self.cluster, pod, node, delta);
         for claim in exclusive_claims(pod, &self.cluster.storage) {
-            *self.exclusive_claim_users.entry(claim).or_default() += change;
+            *self.exclusive_claim_users.entry(claim).or_default() += delta;
         }
     }
 
-    fn turn(&mut self, node: NodeId, closed: bool) {
-        if self.node_infos[node].closed != closed {
-            self.set_closed(node, closed);
-            self.journal.push(Step::Closed(node, closed));
-        }
-    }
-
-    fn set_closed(&mut self, node: NodeId, closed: bool) {
-        self.node_infos[node].closed = closed;
+    fn toggle_closed(&mut self, node: NodeId) {
+        self.node_infos[node].closed = !self.node_infos[node].closed;
+        // The removal taint takes the node and its pods out of any spread that honours taints.
         if self.tallies.depend_on_taints() {
-            let pods_on_node: Vec<_> = self.pods_on_node(node).collect();
-            pods_on_node.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, -1));
-            self.tallies.relocate(node, &self.node_infos[node]);
-            pods_on_node.iter().for_each(|pod| self.tallies.count_pod(self.cluster, pod, node, 1));
+            let pods: Vec<_> = self.pods_on_node(node).collect();
+            for pod in &pods {
+                self.tallies.count_pod(self.cluster, pod, node, -1);
+            }
+            self.tallies.update_node(node, &self.node_infos[node]);
+            for pod in &pods {
+                self.tallies.count_pod(self.cluster, pod, node, 1);
+            }
         }
     }
 }

@@ -135,7 +135,7 @@ fn pods_that_differ_only_in_their_own_volume_share_a_query_and_still_fill_the_li
 }
 
 #[test]
-fn an_exclusive_claim_is_free_only_while_its_user_is_lifted() {
+fn an_exclusive_claim_is_free_only_while_its_user_is_removed() {
     let storage = [bound_claim("data", "ReadWriteOncePod"), ebs_volume("data")];
     let others = [node("n", json!({})), node("m", json!({})), on("n", using("holder", "data")), using("p", "data")];
     let cluster = cluster_of(storage.iter().chain(&others));

@@ -12,76 +12,76 @@ use crate::scheduler::sandbox::Mark;
 use crate::scheduler::{FilterFailure, Packer, Sandbox, TemplateNode};
 
 /// Everything that a sandbox borrows.
-struct Stage {
+struct Fixture {
     cluster: Cluster,
     /// Copies of the pending pods that share nothing with the cluster.
-    outsiders: Vec<Pod>,
+    extra_pods: Vec<Pod>,
     template_nodes: Vec<TemplateNode>,
 }
 
-impl Stage {
+impl Fixture {
     fn new(random: &Random, mix: Mix) -> Self {
         let mut world = World::new(random, mix, 10);
         for pod in world.objects.iter_mut().filter(|object| object["kind"] == "Pod" && random.chance(10)) {
             pod["spec"]["priority"] = (-1).into();
         }
         let cluster = cluster_of(world.objects.iter().chain(&world.incoming));
-        let outsiders = Vec::from_iter(world.incoming.iter().map(pod_of));
+        let extra_pods = Vec::from_iter(world.incoming.iter().map(pod_of));
         let template_node = |(_, node): (NodeId, &Arc<Node>)| TemplateNode {
             node: Arc::new(Node { name: "new".into(), ..Node::clone(node) }),
-            daemons: random.subset(0..=1, &outsiders),
+            daemons: random.subset(0..=1, &extra_pods),
             devices: Vec::new(),
             reserved: Resources::from_iter([("cpu", 250)]),
             volume_limits: VolumeLimits::from([(keys::EBS_DRIVER.into(), 3)]),
         };
         let template_nodes = cluster.nodes().map(template_node).collect();
-        Self { cluster, outsiders, template_nodes }
+        Self { cluster, extra_pods, template_nodes }
     }
 
     fn any_pod(&self, random: &Random) -> &Pod {
         let bound = self.cluster.nodes().flat_map(|(id, _)| self.cluster.pods_on(id)).take(4);
-        random.pick(&Vec::from_iter(self.cluster.unbound_pods().chain(&self.outsiders).chain(bound)))
+        random.pick(&Vec::from_iter(self.cluster.unbound_pods().chain(&self.extra_pods).chain(bound)))
     }
 }
 
 /// A sandbox, and the same state in plain lists.
-struct Game<'a> {
-    stage: &'a Stage,
+struct Trial<'a> {
+    fixture: &'a Fixture,
     random: &'a Random,
     sandbox: Sandbox<'a>,
     hosts: Vec<Host<'a>>,
 }
 
-impl<'a> Game<'a> {
-    fn new(stage: &'a Stage, random: &'a Random) -> Self {
-        let cluster = &stage.cluster;
+impl<'a> Trial<'a> {
+    fn new(fixture: &'a Fixture, random: &'a Random) -> Self {
+        let cluster = &fixture.cluster;
         let hosts = cluster.slots().iter().enumerate().map(|(id, slot)| Host {
             node: slot.node.as_deref().cloned(),
             pods: cluster.pods_on(id).filter(|pod| !cluster.is_expendable(pod)).collect(),
-            landmark: false,
+            domains_only: false,
         });
-        let sandbox = Sandbox::new(cluster, stage.outsiders.iter(), std::iter::empty());
-        Self { stage, random, sandbox, hosts: hosts.collect() }
+        let sandbox = Sandbox::new(cluster, fixture.extra_pods.iter(), std::iter::empty());
+        Self { fixture, random, sandbox, hosts: hosts.collect() }
     }
 
     fn nodes(&self) -> Vec<NodeId> {
-        (0..self.hosts.len()).filter(|id| self.hosts[*id].node.is_some() && !self.hosts[*id].landmark).collect()
+        (0..self.hosts.len()).filter(|id| self.hosts[*id].node.is_some() && !self.hosts[*id].domains_only).collect()
     }
 
-    fn add(&mut self, landmark: bool) -> NodeId {
+    fn add(&mut self, domains_only: bool) -> NodeId {
         let (template_node, id) =
-            (&self.stage.template_nodes[self.random.below(self.stage.template_nodes.len())], self.hosts.len());
+            (&self.fixture.template_nodes[self.random.below(self.fixture.template_nodes.len())], self.hosts.len());
         let mut node = Node::clone(&template_node.node);
         if node.labels.get(keys::HOSTNAME).is_some() {
             node.labels = node.labels.overlaid(&Labels::from_iter([(keys::HOSTNAME, format!("new-{id}"))]));
         }
-        if landmark {
+        if domains_only {
             self.sandbox.add_domains_of(template_node);
         } else {
             assert_eq!(self.sandbox.add_node(template_node), id);
         }
-        let pods = template_node.daemons.iter().filter(|_| !landmark).collect();
-        self.hosts.push(Host { node: Some(node), pods, landmark });
+        let pods = template_node.daemons.iter().filter(|_| !domains_only).collect();
+        self.hosts.push(Host { node: Some(node), pods, domains_only });
         id
     }
 
@@ -105,7 +105,7 @@ impl<'a> Game<'a> {
             3 => self.close(node),
             4..=6 => self.remove_pod(node),
             _ => {
-                let pod = self.stage.any_pod(self.random);
+                let pod = self.fixture.any_pod(self.random);
                 self.sandbox.place(pod, node);
                 self.hosts[node].pods.push(pod);
             }
@@ -132,17 +132,17 @@ fn the_tallies_agree_with_counting_every_pod_afresh() {
     let mut kinds = HashSet::default();
     for seed in 0..150 {
         let random = Random::new(seed);
-        let stage = Stage::new(&random, Mix::TOPOLOGY);
-        let (mut game, mut saved) = (Game::new(&stage, &random), Vec::new());
+        let fixture = Fixture::new(&random, Mix::TOPOLOGY);
+        let (mut trial, mut saved) = (Trial::new(&fixture, &random), Vec::new());
         for step in 0..50 {
             match random.below(8) {
-                0 => saved.push(game.save()),
-                1 => saved.pop().into_iter().for_each(|state| game.restore(state)),
-                _ => game.make_a_move(),
+                0 => saved.push(trial.save()),
+                1 => saved.pop().into_iter().for_each(|state| trial.restore(state)),
+                _ => trial.make_a_move(),
             }
             // A pod's tallies start when it is first asked about, which may be at any step.
-            let pod = stage.any_pod(&random);
-            for (node, verdict) in game.verdicts(pod) {
+            let pod = fixture.any_pod(&random);
+            for (node, verdict) in trial.verdicts(pod) {
                 if let Err(
                     FilterFailure::Cordoned
                     | FilterFailure::Taint(_)
@@ -152,7 +152,7 @@ fn the_tallies_agree_with_counting_every_pod_afresh() {
                 {
                     continue;
                 }
-                let slow = Slow { cluster: &stage.cluster, hosts: &game.hosts }.check(pod, &game.hosts[node]);
+                let slow = Slow { cluster: &fixture.cluster, hosts: &trial.hosts }.check(pod, &trial.hosts[node]);
                 assert_eq!(verdict, slow, "seed {seed}, step {step}, node {node}, {pod:?}");
                 kinds.insert(verdict.err().as_ref().map(discriminant));
             }
@@ -162,22 +162,22 @@ fn the_tallies_agree_with_counting_every_pod_afresh() {
 }
 
 #[test]
-fn reverting_restores_every_verdict_and_the_order_of_guests() {
+fn reverting_restores_every_verdict_and_the_order_of_added_pods() {
     for seed in 0..60 {
         let random = Random::new(seed);
-        let stage = Stage::new(&random, Mix::of(seed));
-        let mut game = Game::new(&stage, &random);
-        (0..15).for_each(|_| game.make_a_move());
-        let survey = |game: &mut Game<'_>| {
-            let verdicts = Vec::from_iter(game.stage.cluster.unbound_pods().map(|pod| game.verdicts(pod)));
-            let pods_on_node = |node| Vec::from_iter(game.sandbox.pods_on_node(node).map(|pod| pod.name.clone()));
-            (verdicts, Vec::from_iter(game.nodes().into_iter().map(pods_on_node)), game.sandbox.wide_domains())
+        let fixture = Fixture::new(&random, Mix::of(seed));
+        let mut trial = Trial::new(&fixture, &random);
+        (0..15).for_each(|_| trial.make_a_move());
+        let survey = |trial: &mut Trial<'_>| {
+            let verdicts = Vec::from_iter(trial.fixture.cluster.unbound_pods().map(|pod| trial.verdicts(pod)));
+            let pods_on_node = |node| Vec::from_iter(trial.sandbox.pods_on_node(node).map(|pod| pod.name.clone()));
+            (verdicts, Vec::from_iter(trial.nodes().into_iter().map(pods_on_node)), trial.sandbox.wide_domains())
         };
-        let (before, saved) = (survey(&mut game), game.save());
-        (0..30).for_each(|_| game.make_a_move());
-        assert_ne!(survey(&mut game), before, "seed {seed}");
-        game.restore(saved);
-        assert_eq!(survey(&mut game), before, "seed {seed}");
+        let (before, saved) = (survey(&mut trial), trial.save());
+        (0..30).for_each(|_| trial.make_a_move());
+        assert_ne!(survey(&mut trial), before, "seed {seed}");
+        trial.restore(saved);
+        assert_eq!(survey(&mut trial), before, "seed {seed}");
     }
 }
 
@@ -186,36 +186,37 @@ fn the_packer_finds_a_node_exactly_when_one_fits() {
     let (mut placed, mut refused) = (0, 0);
     for seed in 0..150 {
         let random = Random::new(seed);
-        let stage = Stage::new(&random, Mix::of(seed));
-        let mut game = Game::new(&stage, &random);
-        let (mut packer, mut saved) = (Packer::over(game.nodes()), game.save());
+        let fixture = Fixture::new(&random, Mix::of(seed));
+        let mut trial = Trial::new(&fixture, &random);
+        let (mut packer, mut saved) = (Packer::over(trial.nodes()), trial.save());
         for step in 0..80 {
-            let node = random.pick(&game.nodes());
+            let node = random.pick(&trial.nodes());
             match random.below(30) {
-                0 | 1 => packer.offer(game.add(false)),
-                2 => game.close(node),
+                0 | 1 => packer.offer(trial.add(false)),
+                2 => trial.close(node),
                 3..=6 => {
-                    game.remove_pod(node);
+                    trial.remove_pod(node);
                     packer.offer(node);
                 }
-                7 => saved = game.save(),
-                8 if saved.1.len() == game.hosts.len() => {
+                7 => saved = trial.save(),
+                8 if saved.1.len() == trial.hosts.len() => {
                     let changed = |id: &NodeId| {
-                        let (then, now) = (&saved.1[*id], &game.hosts[*id]);
+                        let (then, now) = (&saved.1[*id], &trial.hosts[*id]);
                         then.pods != now.pods || then.node != now.node
                     };
-                    game.nodes().into_iter().filter(changed).for_each(|node| packer.offer(node));
-                    game.restore(saved.clone());
+                    trial.nodes().into_iter().filter(changed).for_each(|node| packer.offer(node));
+                    trial.restore(saved.clone());
                 }
                 _ => {}
             }
-            let pod = stage.any_pod(&random);
-            let fitting = Vec::from_iter(game.verdicts(pod).into_iter().filter_map(|(id, fit)| fit.ok().and(Some(id))));
-            let query = game.sandbox.query(pod);
-            match packer.place(&mut game.sandbox, pod, query) {
+            let pod = fixture.any_pod(&random);
+            let fitting =
+                Vec::from_iter(trial.verdicts(pod).into_iter().filter_map(|(id, fit)| fit.ok().and(Some(id))));
+            let query = trial.sandbox.query(pod);
+            match packer.place(&mut trial.sandbox, pod, query) {
                 Some(node) => {
                     assert!(fitting.contains(&node), "seed {seed}, step {step}");
-                    game.hosts[node].pods.push(pod);
+                    trial.hosts[node].pods.push(pod);
                     placed += 1;
                 }
                 None => {

@@ -8,11 +8,11 @@ use crate::scheduler::FilterFailure;
 
 #[derive(Clone, Default)]
 pub struct Host<'a> {
-    /// With a hostname of its own and, once closed, the taint of a removal.
+    /// The node has a hostname of its own and, once closed, the taint of a removal.
     pub node: Option<Node>,
     pub pods: Vec<&'a Pod>,
-    /// It stands for a node that is yet to be bought, in every domain but the hostname.
-    pub landmark: bool,
+    /// It stands for a node that is yet to be added, in every domain but the hostname.
+    pub domains_only: bool,
 }
 
 impl Host<'_> {
@@ -60,7 +60,7 @@ impl Slow<'_, '_> {
             if pod.needs.spread.iter().all(|each| other.domain(&each.term.topology_key).is_some())
                 && (!spread.honors_affinity || rules.selects(node))
                 && (!spread.honors_taints || rules.untolerated(node).is_none())
-                && !(other.landmark && key == keys::HOSTNAME)
+                && !(other.domains_only && key == keys::HOSTNAME)
             {
                 let counted = other.pods.iter().filter(|pod| pod.deleted.is_none() && self.selects(&spread.term, pod));
                 *counts.entry(domain).or_default() += counted.count();

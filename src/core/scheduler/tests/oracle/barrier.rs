@@ -50,7 +50,7 @@ fn last_objects(id: &str) -> Vec<Value> {
     };
     let attachment =
         json!({"attacher": EBS_DRIVER, "nodeName": id, "source": {"persistentVolumeName": named("attached")}});
-    let resident = json!({"nodeName": id, "containers": [{"name": "app", "image": "pause"}]});
+    let bound_pod = json!({"nodeName": id, "containers": [{"name": "app", "image": "pause"}]});
     let capacity = json!({"storageClassName": id, "nodeTopology": {}, "capacity": "1Gi"});
     // The worlds' selectors expect these of every device.
     let attributes = json!({"model": {"string": "none"}, "fast": {"bool": false}, "firmware": {"version": "0.0.0"}});
@@ -61,7 +61,7 @@ fn last_objects(id: &str) -> Vec<Value> {
     vec![
         manifest("Namespace", "default", json!({"metadata": {"labels": labels}})),
         manifest("Node", id, json!({"metadata": {"labels": labels}, "status": {"allocatable": {"pods": "9"}}})),
-        manifest("Pod", id, json!({"metadata": {"namespace": "default", "labels": labels}, "spec": resident})),
+        manifest("Pod", id, json!({"metadata": {"namespace": "default", "labels": labels}, "spec": bound_pod})),
         manifest(
             "StorageClass",
             id,

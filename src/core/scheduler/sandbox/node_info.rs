@@ -1,0 +1,81 @@
+//! The nodes of a sandbox, and the templates from which new ones are made.
+
+use std::sync::Arc;
+
+use crate::model::{Cluster, Device, Key, Node, NodeId, Pod, Resources, Uid, VolumeLimits, address};
+
+/// What a new node of a group is expected to look like.
+#[derive(Clone, Debug)]
+pub struct TemplateNode {
+    pub node: Arc<Node>,
+    /// The DaemonSet pods that will run on it.
+    pub daemons: Vec<Pod>,
+    /// The requests of its static pods.
+    pub reserved: Resources,
+    pub volume_limits: VolumeLimits,
+    pub devices: Vec<Arc<Device>>,
+}
+
+impl TemplateNode {
+    /// The room that DaemonSet pods and static pods leave for other pods.
+    pub fn free(&self) -> Resources {
+        let mut free = self.node.allocatable.clone();
+        free.subtract(&self.reserved);
+        for pod in &self.daemons {
+            free.subtract(&pod.needs.requests);
+        }
+        free
+    }
+}
+
+/// One node of a sandbox, and how it differs from what the cluster says.
+#[derive(Default)]
+pub(in crate::scheduler) struct NodeInfo<'a> {
+    /// This is `None` where the cluster's slot holds no node.
+    pub node: Option<Arc<Node>>,
+    /// Nodes with the same id have the same taints and labels, apart from the labels that name one node.
+    pub profile_id: usize,
+    /// The node was made from a template, and is not in the cluster.
+    pub is_new: bool,
+    /// The node takes no pods. It only makes its zone, rack or other topology domains count.
+    pub domains_only: bool,
+    /// The node is treated as if it were tainted for removal.
+    pub closed: bool,
+    /// A pod on it is set aside with its conflicts unknown, so no other pod is counted on to fit there.
+    pub(super) hides_conflicts: bool,
+    pub(super) free: Resources,
+    pub(super) volume_limits: Option<&'a VolumeLimits>,
+    /// The devices that it is expected to have, besides any that it has published.
+    pub devices: &'a [Arc<Device>],
+    /// The pods that the sandbox has placed on it, in order.
+    pub added_pods: Vec<&'a Pod>,
+    /// The pods that are bound to it in the cluster, and that the sandbox has removed.
+    pub removed_pods: Vec<Uid>,
+}
+
+impl<'a> NodeInfo<'a> {
+    /// Describes `node` with the pods that the cluster has bound to slot `id`.
+    pub(super) fn existing(cluster: &'a Cluster, id: NodeId, node: &Arc<Node>) -> Self {
+        let slot = &cluster.slots()[id];
+        let mut free = node.allocatable.clone();
+        free.subtract(&slot.requested);
+        Self {
+            node: Some(Arc::clone(node)),
+            profile_id: slot.profile.as_ref().map_or(0, address),
+            hides_conflicts: slot.hiding_conflicts > 0,
+            free,
+            volume_limits: cluster.storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits),
+            ..Self::default()
+        }
+    }
+
+    /// Describes a new node that has no room yet.
+    pub(super) fn from_template(template_node: &TemplateNode) -> Self {
+        Self {
+            node: Some(Arc::clone(&template_node.node)),
+            profile_id: address(&template_node.node),
+            is_new: true,
+            ..Self::default()
+        }
+    }
+}
