@@ -8,7 +8,7 @@ use super::{Name, Node, Resources, keys};
 const VENDOR_PREFIXES: [&str; 5] =
     ["nvidia.com/", "amd.com/", "habana.ai/", "aws.amazon.com/neuron", "microsoft.com/directx"];
 
-/// Beginnings of the names of common extended resources that are no accelerators.
+/// Prefixes of common extended resources that are not accelerators.
 const OTHER_DEVICES: [&str; 9] = [
     "hugepages-",
     "attachable-volumes-",
@@ -23,13 +23,13 @@ const OTHER_DEVICES: [&str; 9] = [
 /// Words that mark the resource of a network or a file system, whoever's it is.
 const OTHER_WORDS: [&str; 3] = ["rdma", "sriov", "fuse"];
 
-/// Whether the name says that it is one.
+/// Whether the resource's name alone shows that it is an accelerator.
 pub fn is_accelerator(resource: &str) -> bool {
-    (VENDOR_PREFIXES.iter().any(|prefix| resource.starts_with(prefix)) || resource.contains("gpu"))
-        && may_be_accelerator(resource)
+    let has_vendor_prefix = VENDOR_PREFIXES.iter().any(|prefix| resource.starts_with(prefix));
+    (has_vendor_prefix || resource.contains("gpu")) && may_be_accelerator(resource)
 }
 
-/// Whether an extended resource could be one, on a node that is known to have the hardware.
+/// Whether an extended resource could be an accelerator, on a node that is known to have the hardware.
 pub fn may_be_accelerator(resource: &str) -> bool {
     !OTHER_DEVICES.iter().any(|known| resource.starts_with(known))
         && !OTHER_WORDS.iter().any(|word| resource.contains(word))
@@ -48,7 +48,7 @@ impl Resources {
 }
 
 impl Node {
-    /// Its allocatable accelerators. On a node that is labelled as having some, an unknown name is taken for theirs.
+    /// The node's allocatable accelerators. If it is labelled as having some, a resource of unknown name counts as one.
     pub fn accelerators(&self) -> impl Iterator<Item = (&Name, i64)> {
         let any_name_counts = self.labels.get(keys::ACCELERATOR).is_some() && self.allocatable.gpus().is_none();
         self.allocatable.possible_accelerators().filter(move |(name, _)| any_name_counts || is_accelerator(name))

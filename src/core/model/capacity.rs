@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{HashMap, Key, Name, OwnerRef, Pod, Selector, Time, Uid};
 
-/// Each table is empty while its feature is off.
+/// All of a cluster's objects of these kinds. Each table is empty while its feature is off.
 #[derive(Default)]
 pub struct Capacity {
     pub pod_templates: HashMap<Key, PodTemplate>,
@@ -15,28 +15,30 @@ pub struct Capacity {
     pub pod_groups: HashMap<Key, PodGroup>,
 }
 
-/// The state of an object that a status speaks of.
+/// The version of an object that a status refers to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Revision {
     pub uid: Uid,
     pub generation: i64,
 }
 
-/// Amounts by resource, in which zero is a limit like any other.
+/// Limits by resource. Unlike in [`Resources`](super::Resources), zero is not the same as absent.
 pub type Ceilings = Vec<(Name, i64)>;
 
+/// A PodTemplate that a ProvisioningRequest or a CapacityBuffer may name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodTemplate {
     pub generation: i64,
     pub pod: Pod,
 }
 
+/// A request for room for a set of pods that do not exist yet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProvisioningRequest {
     pub revision: Revision,
     pub created: Time,
     pub class: Name,
-    /// Each a PodTemplate's name, and how many such pods.
+    /// Each entry is a PodTemplate's name, and how many such pods are wanted.
     pub pod_sets: Vec<(Name, u32)>,
     pub no_retry: bool,
     pub processor_instance: Name,
@@ -45,6 +47,7 @@ pub struct ProvisioningRequest {
     pub ended: bool,
 }
 
+/// A CapacityBuffer: spare room that is to be kept for pods like a template's or a workload's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Buffer {
     pub revision: Revision,
@@ -62,7 +65,7 @@ pub struct Buffer {
 /// A workload in the namespace of whatever names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Scalable {
-    /// As [`OwnerRef::distinct_kind`] gives it.
+    /// The kind, as [`OwnerRef::distinct_kind`] gives it.
     pub kind: Name,
     pub name: Name,
 }
@@ -74,6 +77,7 @@ impl From<OwnerRef> for Scalable {
 }
 
 impl Scalable {
+    /// A hash by which an [`Owner`](super::Owner) names its own controller.
     pub fn digest(&self) -> u64 {
         Key::new(self.kind.clone(), self.name.clone()).digest()
     }

@@ -1,23 +1,25 @@
-//! Where each kind lives in the Kubernetes API, and whether we can work without it.
+//! Where each kind lives in the Kubernetes API, and whether Tideline can work without it.
 
 use super::{Key, Kind, Scalable};
 
 pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
-/// The key of the status ConfigMap that holds the planner's memory.
+/// The key of the status ConfigMap that holds the saved state.
 pub const MEMORY_KEY: &str = "tideline-state";
+/// The field selector, URL-encoded, that leaves out finished pods.
 pub const UNFINISHED_PODS: &str = "status.phase!%3DSucceeded,status.phase!%3DFailed";
 
+/// The API resource of one [`Kind`].
 #[derive(Clone, Copy)]
 pub struct Resource {
     pub kind: Kind,
-    /// As in a manifest's `kind`.
+    /// The `kind` that a manifest gives.
     pub name: &'static str,
     pub api_version: &'static str,
     /// Versions with the same fields, which are read where the cluster does not serve `api_version`.
     older_versions: &'static [&'static str],
     pub plural: &'static str,
     pub namespaced: bool,
-    /// What is lost if it may not be read. `None` if it is required.
+    /// What is lost if it may not be read, or `None` if it is required.
     pub without_it: Option<&'static str>,
     /// It is read only once another object calls for it, so that a cluster which has no use for it needs no permission.
     pub on_demand: bool,
@@ -28,7 +30,7 @@ impl Resource {
         RESOURCES.iter().find(|resource| resource.kind == kind).expect("every kind is in the catalog")
     }
 
-    /// The path and the field selector that list what we need of it.
+    /// The path and the field selector that list what Tideline needs of it.
     pub fn query(&self, own_namespace: &str) -> (String, String) {
         match self.kind {
             Kind::Priorities => (self.path(Some(own_namespace)), format!("metadata.name%3D{PRIORITIES_CONFIG_MAP}")),
@@ -54,6 +56,7 @@ impl Resource {
         format!("/{root}/{}/{scope}{}", self.api_version, self.plural)
     }
 
+    /// The path of one object.
     pub fn path_of(&self, key: &Key) -> String {
         format!("{}/{}", self.path(self.namespaced.then_some(&key.namespace)), key.name)
     }
@@ -88,7 +91,7 @@ const fn resource(kind: Kind, name: &'static str, api_version: &'static str, plu
     }
 }
 
-/// `None` unless the workload is of a built-in kind, and its name could be an object's.
+/// The workload's path. It is `None` unless the workload is of a built-in kind, and its name could be an object's.
 pub fn workload_path(namespace: &str, Scalable { kind, name }: &Scalable) -> Option<String> {
     let root = match kind.as_str() {
         "Deployment" | "ReplicaSet" | "StatefulSet" => "apis/apps/v1",
@@ -105,7 +108,7 @@ const STORAGE: &str = "storage.k8s.io/v1";
 const DEVICES: &str = "resource.k8s.io/v1";
 const NO_DEVICES: &str = "no node is added or drained for a pod with resource claims";
 
-/// A kind that is read on demand comes after those that may call for it.
+/// Every resource that Tideline reads. A kind that is read on demand comes after those that may call for it.
 pub static RESOURCES: [Resource; 29] = [
     resource(Kind::Pod, "Pod", "v1", "pods"),
     resource(Kind::Node, "Node", "v1", "nodes").global(),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{HashMap, Key, Name, NodeSelector, Uid};
 
+/// All of a cluster's Dynamic Resource Allocation objects.
 #[derive(Default)]
 pub struct Devices {
     pub slices: Slices,
@@ -19,16 +20,18 @@ pub struct Devices {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DeviceClaimRef {
     Named(Name),
-    /// With the claim that has been made from the template for this pod.
+    /// A template's name, and that of the claim that has been made from it for this pod.
     FromTemplate(Name, Option<Name>),
 }
 
 /// CEL expressions that a device must all satisfy.
 pub type DeviceSelectors = Vec<Name>;
 
+/// A DeviceClass, reduced to its selectors.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeviceClass(pub DeviceSelectors);
 
+/// A ResourceClaim.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeviceClaim {
     pub spec: Arc<ClaimSpec>,
@@ -37,17 +40,19 @@ pub struct DeviceClaim {
     pub deleting: bool,
 }
 
+/// The devices that a claim has been given.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allocation {
-    /// Those that nobody else can have meanwhile.
+    /// The devices that no other claim can have meanwhile.
     pub devices: Vec<DeviceId>,
-    /// `None` for every node.
+    /// The nodes that can use them, or `None` for every node.
     pub nodes: Option<NodeSelector>,
 }
 
+/// What a claim or a claim template asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ClaimSpec {
-    /// Each with its alternatives, the preferred one first.
+    /// Each request is a list of alternatives, the preferred one first.
     pub requests: Vec<Vec<DeviceRequest>>,
     /// The fully qualified attributes in which devices must agree.
     pub matched_attributes: Vec<Name>,
@@ -55,16 +60,18 @@ pub struct ClaimSpec {
     pub unmodelled: Option<Name>,
 }
 
+/// One alternative of a request.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DeviceRequest {
     pub class: Name,
     pub selectors: DeviceSelectors,
-    /// `None` for all that match.
+    /// How many devices it needs, or `None` for all that match.
     pub count: Option<u32>,
     /// Positions in its claim's `matched_attributes`.
     pub constraints: Vec<usize>,
 }
 
+/// Identifies a device in the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceId {
@@ -75,7 +82,7 @@ pub struct DeviceId {
     pub name: Name,
 }
 
-/// This is stored in the cluster, as a part of what a group's nodes have taught.
+/// A device of a ResourceSlice. It is also part of the saved state, among what has been learned from a group's nodes.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Device {
@@ -84,13 +91,14 @@ pub struct Device {
     /// A name without a domain is in the driver's.
     pub attributes: Box<[(Name, Attribute)]>,
     pub capacity: Box<[(Name, Name)]>,
-    /// As in [`ClaimSpec`].
+    /// A field that it uses, and whose effect is not simulated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmodelled: Option<Name>,
     #[serde(skip)]
     pub verdicts: SelectorCache,
 }
 
+/// The value of a device's attribute.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Attribute {
@@ -106,13 +114,14 @@ impl Device {
         name.split_once('/').unwrap_or((&self.id.driver, name))
     }
 
+    /// Looks up an attribute by its fully qualified name.
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         let wanted = name.split_once('/')?;
         self.attributes.iter().find(|(known, _)| self.qualify(known) == wanted).map(|(_, value)| value)
     }
 }
 
-/// What selectors have said of a device. Asking one takes far longer than all other filters together.
+/// The latest results of CEL selectors on a device. Evaluating one takes far longer than all other filters together.
 #[derive(Debug, Default)]
 pub struct SelectorCache(Mutex<Vec<(Name, Result<bool, Name>)>>);
 
@@ -121,7 +130,7 @@ impl SelectorCache {
 
     pub fn get(&self, selector: &Name) -> Option<Result<bool, Name>> {
         let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        known.iter().find(|(asked, _)| asked == selector).map(|(_, verdict)| verdict.clone())
+        known.iter().find(|(cached, _)| cached == selector).map(|(_, verdict)| verdict.clone())
     }
 
     pub fn insert(&self, selector: &Name, verdict: Result<bool, Name>) {
@@ -133,18 +142,19 @@ impl SelectorCache {
     }
 }
 
-/// They follow from the device.
+/// A cache follows from its device, so it never makes two devices differ.
 impl PartialEq for SelectorCache {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
+/// A ResourceSlice.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
-    /// `None` if its devices are not those of one node.
+    /// This is `None` if its devices are not those of one node.
     pub node: Option<Name>,
-    /// With its driver.
+    /// The pool's driver and name.
     pub pool: (Name, Name),
     pub generation: i64,
     pub slices_in_pool: usize,
@@ -197,7 +207,7 @@ impl Slices {
         self.devices_of(node).any(|device| device.id.driver == *driver)
     }
 
-    /// Those that several nodes can reach.
+    /// The devices that several nodes can reach.
     pub fn shared_devices(&self) -> impl Iterator<Item = &Arc<Device>> {
         self.current(None).flat_map(|slice| &slice.devices)
     }
@@ -208,10 +218,12 @@ impl Slices {
         self.current(Some(node)).all(|slice| count(slice) == slice.slices_in_pool)
     }
 
-    /// Only the newest generation of a pool counts.
+    /// The node's slices that are of the newest generation of their pool.
     fn current(&self, node: Option<&Name>) -> impl Iterator<Item = &Slice> + use<'_> {
         let slices = if self.is_empty() { None } else { self.by_node.get(&node.cloned()) };
         let all = move || slices.into_iter().flat_map(BTreeMap::values);
-        all().filter(move |slice| !all().any(|other| other.pool == slice.pool && other.generation > slice.generation))
+        let is_outdated =
+            move |slice: &Slice| all().any(|other| other.pool == slice.pool && other.generation > slice.generation);
+        all().filter(move |slice| !is_outdated(slice))
     }
 }

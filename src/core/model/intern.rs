@@ -1,3 +1,5 @@
+//! Interning, by which equal parts of pods and nodes share one allocation.
+
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -6,6 +8,7 @@ use super::HashSet;
 /// Keeps one copy of each distinct value.
 pub(super) struct Interner<T> {
     values: HashSet<Arc<T>>,
+    /// Values that nothing else holds are dropped once there are this many in all.
     sweep_at: usize,
 }
 
@@ -30,7 +33,7 @@ impl<T: Clone + Eq + Hash> Interner<T> {
         self.values.insert(Arc::clone(value));
     }
 
-    /// Includes some that are no longer in use.
+    /// All the values, including some that are no longer in use.
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.values.iter().map(|value| &**value)
     }

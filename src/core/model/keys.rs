@@ -33,7 +33,9 @@ pub const CONSUMED_REQUEST: [&str; 2] = [
 /// The one strategy of a CapacityBuffer that is defined.
 pub const ACTIVE_CAPACITY: &str = "buffer.x-k8s.io/active-capacity";
 
+/// The taint of a node that is being removed.
 pub const HARD_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+/// The `PreferNoSchedule` taint of a node that is unneeded.
 pub const SOFT_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
@@ -63,7 +65,8 @@ pub const REMOVAL_RECORD: &str = "tideline.io/removal";
 pub const GPU_RESOURCES: [&str; 5] =
     ["nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx"];
 
-/// Of Dynamic Resource Allocation, as `gpu.nvidia.com`, `gpu.amd.com` and `neuron.aws.com` are.
+/// Whether a Dynamic Resource Allocation driver serves accelerators, as `gpu.nvidia.com`, `gpu.amd.com` and
+/// `neuron.aws.com` do.
 pub fn is_accelerator_driver(driver: &str) -> bool {
     driver.starts_with("gpu.") || driver.starts_with("neuron.")
 }

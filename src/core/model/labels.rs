@@ -1,3 +1,5 @@
+//! The labels of a pod, a node or another object, stored compactly.
+
 use std::sync::Arc;
 
 use super::Name;
@@ -22,11 +24,12 @@ impl Labels {
         self.0.iter().map(|label| (&label.0, &label.1))
     }
 
+    /// A copy with only the labels that `keep` accepts.
     pub fn filtered(&self, mut keep: impl FnMut(&Name, &Name) -> bool) -> Self {
         Self(self.0.iter().filter(|label| keep(&label.0, &label.1)).cloned().collect())
     }
 
-    /// These labels with `top` laid over them.
+    /// These labels together with those of `top`, which win where both have a key.
     pub fn overlaid(&self, top: &Self) -> Self {
         Self::first_of_each_key(top.0.iter().chain(&self.0).cloned().collect())
     }

@@ -25,6 +25,7 @@ mod resources;
 mod selector;
 mod selector_index;
 mod skip;
+mod slot;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -53,12 +54,12 @@ pub use pod::{
     ClaimRef, HostPort, Identity, InlineDisk, Needs, NodeRules, OwnerRef, Placement, Pod, PodTerm, SafeToEvict, Spread,
     Traits, Uid,
 };
-pub use pod_store::{NodeId, Slot};
 pub use profile::{Filter, SchedulerProfile};
 pub use resources::Resources;
 pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};
 pub use selector_index::SelectorIndex;
 pub use skip::{Excess, Skip};
+pub use slot::{NodeId, Slot};
 pub use storage::{
     AccessModes, Attachment, Claim, CsiDriver, Storage, StorageCapacity, StorageClass, Volume, VolumeLimits,
     VolumeOffer, ZoneRule, ebs_handle,
@@ -69,6 +70,6 @@ pub use window::Window;
 /// Short text, stored inline, and cheap to clone at any length.
 pub type Name = smol_str::SmolStr;
 
-/// Iteration order must never reach a decision or an output.
+/// A fast hash map. Its iteration order is random, and must never reach a decision or an output.
 pub type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 pub type HashSet<T> = std::collections::HashSet<T, foldhash::fast::RandomState>;

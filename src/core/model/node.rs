@@ -1,11 +1,14 @@
+//! A node, reduced to the fields that decisions read, and taints with their tolerations.
+
 use serde::{Deserialize, Serialize};
 
 use super::{Features, Labels, Name, Resources, Time, keys};
 
+/// A node of the cluster, or that of a template.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: Name,
-    /// The last segment of `spec.providerID`; empty until that is set.
+    /// The last segment of `spec.providerID`. It is empty until that is set.
     pub instance: Name,
     pub created: Time,
     pub labels: Labels,
@@ -18,17 +21,18 @@ pub struct Node {
     /// When a condition behind `readiness` last changed.
     pub readiness_since: Time,
     pub suspended: bool,
-    /// By Cluster Autoscaler's annotation, or by Karpenter's.
+    /// Cluster Autoscaler's annotation, or Karpenter's, forbids its removal.
     pub scale_down_disabled: bool,
+    /// It has the annotation [`keys::REPLACE`].
     pub replacement_requested: bool,
     /// A `delay-deletion` annotation is present.
     pub deletion_delayed: bool,
-    /// Annotated as no longer the autoscaler's concern.
+    /// An annotation says that it is no longer the autoscaler's concern.
     pub disowned: bool,
     pub removal_record: Option<RemovalRecord>,
     /// Only its name and instance could be decoded.
     pub unreadable: bool,
-    /// Only on a node that is still to come: the storage classes for which it will publish capacity of its own.
+    /// The storage classes for which a template node will publish capacity of its own. It is empty on a real node.
     pub expected_storage: Box<[Name]>,
 }
 
@@ -83,9 +87,8 @@ impl Node {
         /// A shorter name could be part of a value by chance.
         const DISTINCTIVE_LENGTH: usize = 8;
         let host = self.name.split('.').next().unwrap_or_default();
-        [self.name.as_str(), host, self.instance.as_str()]
-            .into_iter()
-            .any(|name| !name.is_empty() && (value == name || name.len() >= DISTINCTIVE_LENGTH && value.contains(name)))
+        let is_in_value = |name: &str| value == name || (name.len() >= DISTINCTIVE_LENGTH && value.contains(name));
+        [self.name.as_str(), host, self.instance.as_str()].into_iter().any(|name| !name.is_empty() && is_in_value(name))
     }
 
     pub fn is_virtual(&self) -> bool {
@@ -93,6 +96,7 @@ impl Node {
     }
 }
 
+/// One of a node's `spec.taints`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Taint {
     pub key: Name,
@@ -100,6 +104,7 @@ pub struct Taint {
     pub effect: Effect,
 }
 
+/// A taint's effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Effect {
     NoSchedule,
@@ -128,6 +133,7 @@ impl Taint {
         is_an_eks_upgrade || PREFIXES.iter().any(|prefix| self.key.starts_with(prefix))
     }
 
+    /// Whether the taint keeps off pods that do not tolerate it.
     pub fn repels(&self) -> bool {
         matches!(self.effect, Effect::NoSchedule | Effect::NoExecute)
     }
@@ -145,14 +151,16 @@ impl From<&tideline_cloudprovider::Taint> for Taint {
     }
 }
 
+/// One of a pod's `spec.tolerations`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Toleration {
-    /// Empty for any key.
+    /// An empty key matches any key.
     pub key: Name,
     pub test: TolerationTest,
     pub effect: Option<Effect>,
 }
 
+/// A toleration's operator and value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TolerationTest {
     Equal(Name),
@@ -163,13 +171,18 @@ pub enum TolerationTest {
 
 impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.effect.is_none_or(|effect| effect == taint.effect)
-            && (self.key.is_empty() || self.key == taint.key)
-            && match &self.test {
-                TolerationTest::Equal(value) => *value == taint.value,
-                TolerationTest::Exists => true,
-                TolerationTest::Greater(bound) => taint.value.parse::<i64>().is_ok_and(|value| value > *bound),
-                TolerationTest::Less(bound) => taint.value.parse::<i64>().is_ok_and(|value| value < *bound),
-            }
+        let matches_effect = self.effect.is_none_or(|effect| effect == taint.effect);
+        matches_effect && (self.key.is_empty() || self.key == taint.key) && self.test.passes(&taint.value)
+    }
+}
+
+impl TolerationTest {
+    fn passes(&self, value: &Name) -> bool {
+        match self {
+            Self::Equal(wanted) => wanted == value,
+            Self::Exists => true,
+            Self::Greater(bound) => value.parse::<i64>().is_ok_and(|number| number > *bound),
+            Self::Less(bound) => value.parse::<i64>().is_ok_and(|number| number < *bound),
+        }
     }
 }

@@ -1,3 +1,5 @@
+//! The kinds of object that Tideline reads, their keys, and the decoded form in which they enter a cluster.
+
 use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -57,11 +59,12 @@ impl Key {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// The key of a cluster-wide object.
     pub fn global(name: &Name) -> Self {
         Self { namespace: Name::default(), name: name.clone() }
     }
 
-    /// Stands in for the key where a whole listing must be remembered.
+    /// A hash that stands in for the key where a whole listing must be remembered.
     pub fn digest(&self) -> u64 {
         foldhash::quality::FixedState::default().hash_one(self)
     }
@@ -73,6 +76,7 @@ impl fmt::Display for Key {
     }
 }
 
+/// A decoded object, ready for [`Cluster::insert`](super::Cluster::insert).
 #[derive(Clone, Debug)]
 pub enum Object {
     Pod(Pod),
@@ -105,13 +109,13 @@ pub enum Object {
 }
 
 impl Object {
-    /// Whether it gives cause to read a kind that is read only on demand.
+    /// Whether this object is a reason to start reading a kind that is read only on demand.
     pub fn calls_for(&self, kind: Kind) -> bool {
         match (self, kind) {
             (Self::Pod(pod), Kind::PodGroup) => pod.gang().is_some(),
             (Self::Pod(pod), Kind::ResourceClaim | Kind::DeviceClass) => pod.needs.claims_devices,
-            (Self::PodTemplate(it), Kind::ResourceClaim | Kind::DeviceClass | Kind::ResourceClaimTemplate) => {
-                it.pod.needs.claims_devices
+            (Self::PodTemplate(template), Kind::ResourceClaim | Kind::DeviceClass | Kind::ResourceClaimTemplate) => {
+                template.pod.needs.claims_devices
             }
             (Self::Buffer(_), Kind::ResourceQuota) => true,
             _ => false,
@@ -123,20 +127,22 @@ impl Object {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
     pub replicas: u32,
-    /// Pods that it wants and has not yet created.
+    /// How many pods it wants and has not yet created.
     pub missing: u32,
-    /// How many pods it is to have, while it is creating them all at once. Otherwise zero.
+    /// How many pods it is to have, while it is creating them all at once. At other times this is zero.
     pub growing_to: u32,
     /// The [`Scalable::digest`](super::Scalable::digest) of its own controller, or zero.
     pub parent: u64,
 }
 
+/// A DaemonSet, from which the pods of new nodes are predicted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DaemonSet {
     /// The pod that it would create, with the defaults and tolerations that it would get.
     pub pod: Pod,
 }
 
+/// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Budget {
     pub pods: PodSelector,

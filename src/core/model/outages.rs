@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{Cluster, Key, Kind, Pod};
 
+/// How the API server fails to deliver a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outage {
     NeverListed,
@@ -14,7 +15,7 @@ pub enum Outage {
     Stale,
 }
 
-/// It is empty while every watch works.
+/// The current outage of each kind. It is empty while every watch works.
 #[derive(Default)]
 pub struct Outages(BTreeMap<Kind, Outage>);
 
@@ -26,6 +27,7 @@ impl Outages {
         };
     }
 
+    /// Whether the kind has an outage of either sort.
     pub fn affect(&self, kind: Kind) -> bool {
         self.0.contains_key(&kind)
     }
@@ -36,7 +38,7 @@ impl Outages {
 }
 
 impl Cluster {
-    /// The kind without which nobody can say where the pod fits.
+    /// A kind whose outage means that nobody can say where the pod fits.
     pub fn kind_awaited_by(&self, pod: &Pod) -> Option<Kind> {
         let has_unbound_claim = || {
             pod.claims.iter().any(|reference| {
@@ -66,13 +68,14 @@ impl Cluster {
 
     /// A kind whose objects may hold room on any node. No node is known to be unneeded until it has been listed.
     pub fn kind_awaited_by_scale_down(&self) -> Option<Kind> {
-        let (has_requests, has_buffers) = (!self.capacity.requests.is_empty(), !self.capacity.buffers.is_empty());
+        let has_requests = !self.capacity.requests.is_empty();
+        let has_buffers = !self.capacity.buffers.is_empty();
         let kinds = [
-            Some(Kind::ProvisioningRequest),
-            Some(Kind::CapacityBuffer),
-            (has_requests || has_buffers).then_some(Kind::PodTemplate),
-            has_buffers.then_some(Kind::ResourceQuota),
+            (Kind::ProvisioningRequest, true),
+            (Kind::CapacityBuffer, true),
+            (Kind::PodTemplate, has_requests || has_buffers),
+            (Kind::ResourceQuota, has_buffers),
         ];
-        kinds.into_iter().flatten().find(|kind| self.outages.never_listed(*kind))
+        kinds.into_iter().find(|(kind, is_needed)| *is_needed && self.outages.never_listed(*kind)).map(|(kind, _)| kind)
     }
 }

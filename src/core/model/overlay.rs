@@ -1,13 +1,16 @@
+//! Karpenter's NodeOverlays, with which operators correct what Tideline knows of instance types.
+
 use super::{Name, Revision, Selector};
 
 /// A NodeOverlay: a correction to the prices or the resources of the instance types that it selects.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Overlay {
     pub revision: Revision,
-    /// Or why they are invalid.
+    /// The overlay's rules, or why they are invalid.
     pub rules: Result<OverlayRules, String>,
 }
 
+/// The spec of a valid overlay.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OverlayRules {
     pub requirements: Selector,
@@ -16,6 +19,7 @@ pub struct OverlayRules {
     pub weight: u32,
 }
 
+/// An overlay's `price` or `priceAdjustment`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PriceChange {
     Set(f64),
@@ -24,9 +28,10 @@ pub enum PriceChange {
 }
 
 impl PriceChange {
+    /// Returns the changed price. An unknown price stays unknown unless the overlay sets one.
     pub fn apply(self, price: Option<f64>) -> Option<f64> {
         match self {
-            Self::Set(own) => Some(own),
+            Self::Set(price) => Some(price),
             Self::Add(amount) => price.map(|price| (price + amount).max(0.0)),
             Self::Multiply(factor) => price.map(|price| price * factor),
         }

@@ -1,3 +1,5 @@
+//! A pod, reduced to the fields that decisions read.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +18,11 @@ pub struct Pod {
     pub identity: Arc<Identity>,
     pub needs: Arc<Needs>,
     pub traits: Arc<Traits>,
+    /// Its PersistentVolumeClaims.
     pub claims: Box<[ClaimRef]>,
     pub placement: Placement,
     pub created: Time,
-    /// `deletionTimestamp`: the end of its grace period.
+    /// Its `deletionTimestamp`, which is the end of its grace period.
     pub deleted: Option<Time>,
 }
 
@@ -39,11 +42,12 @@ impl Pod {
         }
     }
 
+    /// The name of the Volcano gang that it is a member of.
     pub fn gang(&self) -> Option<&Name> {
         self.traits.affiliation.as_ref()?.gang.as_ref()
     }
 
-    /// Highest priority first, then oldest first.
+    /// A sort key for the scheduler's queue order: highest priority first, then oldest first.
     pub fn place_in_queue(&self) -> impl Ord + use<> {
         (std::cmp::Reverse(self.traits.priority), self.created, self.uid)
     }
@@ -52,17 +56,18 @@ impl Pod {
         self.placement == Placement::Phantom
     }
 
-    /// A DaemonSet or mirror pod: part of the node, with no life elsewhere.
+    /// Whether it is a DaemonSet or mirror pod, which goes with its node and is never rescheduled.
     pub fn belongs_to_node(&self) -> bool {
         self.traits.daemon || self.traits.mirror
     }
 
-    /// So far past its deletion that only the API object can be left.
+    /// Whether it is so far past its deletion that only the API object can be left.
     pub fn is_long_terminating(&self, now: Time) -> bool {
         self.deleted.is_some_and(|deleted| now > deleted + self.traits.grace + Duration::from_secs(30))
     }
 }
 
+/// How far a pod has got with being scheduled.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
     Bound(Name),
@@ -71,9 +76,9 @@ pub enum Placement {
     /// No scheduler has given a verdict yet.
     #[default]
     Untried,
-    /// Gated, or waiting for some other reason that a node would not mend.
+    /// It is gated, or waits for some other reason that a new node would not mend.
     Held,
-    /// It exists only in a plan, where it holds room for pods to come.
+    /// It is a fake pod. It exists only in a plan, where it holds room for pods to come.
     Phantom,
 }
 
@@ -84,14 +89,18 @@ pub struct Uid([u64; 2]);
 impl Uid {
     /// The API server only issues UUIDs. Any other text, as in a hand-written file, is hashed.
     pub fn new(text: &str) -> Self {
+        const UUID_LENGTH: usize = 36;
+        const FNV_PRIME: u128 = (1 << 88) + 0x13b;
         let mut digits = text.chars().filter(|c| *c != '-');
-        let uuid = digits.try_fold(0u128, |sum, c| Some(sum << 4 | u128::from(c.to_digit(16)?)));
-        let fnv = || text.bytes().fold(1u128, |sum, byte| (sum ^ u128::from(byte)).wrapping_mul((1 << 88) + 0x13b));
-        let bits = uuid.filter(|_| text.len() == 36).unwrap_or_else(fnv);
+        let parsed = digits.try_fold(0u128, |sum, c| Some(sum << 4 | u128::from(c.to_digit(16)?)));
+        let bits = match parsed {
+            Some(bits) if text.len() == UUID_LENGTH => bits,
+            _ => text.bytes().fold(1u128, |sum, byte| (sum ^ u128::from(byte)).wrapping_mul(FNV_PRIME)),
+        };
         Self([(bits >> 64) as u64, bits as u64])
     }
 
-    /// For the same `number`, always the same. The digit that holds a UUID's version is one that none has.
+    /// Makes a uid that depends only on this one and `number`. Its version digit is one that no real UUID has.
     pub fn derived(self, number: u64) -> Self {
         Self([(self.0[0] ^ number << 16) | 0xf000, self.0[1]])
     }
@@ -114,10 +123,10 @@ pub struct Identity {
 /// What the scheduler's hard filters read, apart from claims.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Needs {
-    /// Includes one pod slot.
+    /// Its requests, which include one pod slot.
     pub requests: Resources,
     pub rules: Arc<NodeRules>,
-    /// They are sorted.
+    /// Its host ports, sorted.
     pub ports: Box<[HostPort]>,
     pub disks: Box<[InlineDisk]>,
     pub affinity: Box<[Arc<PodTerm>]>,
@@ -125,7 +134,7 @@ pub struct Needs {
     pub spread: Box<[Spread]>,
     /// It has Dynamic Resource Allocation claims.
     pub claims_devices: bool,
-    /// Its node must declare these.
+    /// The features that its node must declare.
     pub features: Features,
 }
 
@@ -136,7 +145,7 @@ impl Needs {
     }
 }
 
-/// The part of a pod's needs that a node's labels and taints settle.
+/// A pod's node selector, required node affinity and tolerations: what a node's labels and taints settle.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeRules {
     pub selector: Selector,
@@ -157,13 +166,16 @@ impl NodeRules {
         on_names + self.selectors().map(|selector| selector.0.len()).sum::<usize>()
     }
 
+    /// Whether the node matches the node selector and the node affinity.
     pub fn selects(&self, node: &Node) -> bool {
         self.selector.matches(&node.labels) && self.affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
     }
 
-    /// Whether they may tell apart two nodes of one [`Profile`](super::node::NodeProfile).
+    /// Whether the rules may tell apart two nodes of one [`NodeProfile`](super::node::NodeProfile).
     pub fn singles_out_nodes(&self) -> bool {
-        let by_label = |selector: &Selector| selector.0.iter().any(|it| keys::OF_ONE_NODE.contains(&it.key.as_str()));
+        let by_label = |selector: &Selector| {
+            selector.0.iter().any(|requirement| keys::OF_ONE_NODE.contains(&requirement.key.as_str()))
+        };
         let mut terms = self.affinity.iter().flat_map(|affinity| &affinity.0);
         by_label(&self.selector) || terms.any(|term| !term.name.is_empty() || by_label(&term.labels))
     }
@@ -172,16 +184,18 @@ impl NodeRules {
         !taint.repels() || self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
 
+    /// The first of the node's taints that keeps the pod off it.
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         node.taints.iter().find(|taint| !self.tolerates(taint))
     }
 }
 
+/// A port that a pod takes on its node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostPort {
     pub port: u16,
     pub protocol: Name,
-    /// `None` for every address.
+    /// This is `None` for every address.
     pub ip: Option<Name>,
 }
 
@@ -194,6 +208,7 @@ pub struct InlineDisk {
     pub shareable: bool,
 }
 
+/// The pods that an affinity term or a spread constraint selects, and the key of its topology.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodTerm {
     pub pods: PodSelector,
@@ -210,22 +225,25 @@ pub struct Spread {
     pub honors_taints: bool,
 }
 
+/// A PersistentVolumeClaim that a pod names, in its own namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClaimRef {
     pub name: Name,
-    /// From a generic ephemeral volume: it lives and dies with the pod.
+    /// The claim is that of a generic ephemeral volume, and is deleted with the pod.
     pub ephemeral: bool,
 }
 
-/// What decides whether a pod may ask for a node, and whether it may be moved.
+/// What decides whether a pod may cause a scale-up, and whether it may be moved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Traits {
     pub owner: Option<OwnerRef>,
     pub priority: Option<i32>,
     pub never_preempts: bool,
     pub scheduler: Name,
+    /// Its termination grace period.
     pub grace: Duration,
     pub scale_up_delay: Duration,
+    /// It is a DaemonSet pod.
     pub daemon: bool,
     pub mirror: bool,
     pub safe_to_evict: Option<SafeToEvict>,
@@ -236,7 +254,8 @@ pub struct Traits {
     /// The first volume that would lose data, and that no annotation waives.
     pub local_volume: Option<Name>,
     pub affiliation: Option<Box<Affiliation>>,
-    /// Not among its needs, which the names of generated claims would keep any two pods from sharing.
+    /// Its ResourceClaims. They are not among its needs, as the names of generated claims would keep any two pods from
+    /// sharing those.
     pub device_claims: Box<[DeviceClaimRef]>,
     /// It has topology spread constraints, if only as preferences.
     pub states_spread: bool,
@@ -255,6 +274,7 @@ impl Traits {
     pub const FARGATE_SCHEDULER: &str = "fargate-scheduler";
 }
 
+/// The values of the `safe-to-evict` annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SafeToEvict {
     Yes,
@@ -262,11 +282,12 @@ pub enum SafeToEvict {
     OnCompletion,
 }
 
+/// A reference to an object's controller.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct OwnerRef {
     pub kind: Name,
     pub name: Name,
-    /// Set when it is one of Kubernetes' own controllers, and not a custom one of the same name.
+    /// This is set for one of Kubernetes' own controllers, and not for a custom one of the same name.
     pub built_in: Option<Kind>,
 }
 

@@ -9,18 +9,18 @@ use super::{Kind, Name, NodeSelector, Pod, PodSelector, PodTerm, Requirement, Re
 const PER_REPLICA_LABELS: [&str; 3] =
     ["statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index", "controller-revision-hash"];
 
-/// The default is that of an unconfigured scheduler.
+/// A profile of kube-scheduler's configuration. The default is that of an unconfigured scheduler.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SchedulerProfile {
     pub disabled: Vec<Filter>,
     pub ignored_resources: Vec<Name>,
     pub ignored_resource_groups: Vec<Name>,
     pub added_affinity: Option<NodeSelector>,
-    /// For pods that state none. They select nothing until they are given to one.
+    /// The constraints for pods that state none. They select nothing until they are given to a pod.
     pub default_spread: Vec<Spread>,
 }
 
-/// The scheduler's plugins that can refuse a node.
+/// The scheduler's filter plugins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Filter {
     NodeUnschedulable,
@@ -55,21 +55,22 @@ impl Filter {
         Self::NodeDeclaredFeatures,
     ];
 
-    /// The plugin's.
+    /// The plugin's name in a scheduler configuration.
     pub fn name(self) -> String {
         format!("{self:?}")
     }
 }
 
 impl SchedulerProfile {
+    /// Whether the filter is enabled.
     #[inline]
     pub fn runs(&self, filter: Filter) -> bool {
         !self.disabled.contains(&filter)
     }
 
-    /// What `question` returns if the filter runs, and otherwise a value that asks for nothing.
-    pub fn asks<T: Default>(&self, filter: Filter, question: impl FnOnce() -> T) -> T {
-        if self.runs(filter) { question() } else { T::default() }
+    /// Returns what `prepare` does if the filter is enabled, and otherwise a default value that every node passes.
+    pub fn asks<T: Default>(&self, filter: Filter, prepare: impl FnOnce() -> T) -> T {
+        if self.runs(filter) { prepare() } else { T::default() }
     }
 
     /// The part of a pod's requests that a node must have room for.
@@ -81,14 +82,16 @@ impl SchedulerProfile {
         for (name, _) in requests.extended() {
             // Only a name with a domain is that of an extended resource.
             let Some((domain, _)) = name.split_once('/') else { continue };
-            if self.ignored_resources.contains(name) || self.ignored_resource_groups.iter().any(|it| it == domain) {
+            if self.ignored_resources.contains(name) || self.ignored_resource_groups.iter().any(|group| group == domain)
+            {
                 checked.to_mut().set(name, 0);
             }
         }
         checked
     }
 
-    /// The scheduler spreads a pod among those of its controller, which are taken to be those with its labels.
+    /// Gives a replica the default constraints. The scheduler spreads it among its controller's pods, which are taken
+    /// to be those with its labels.
     pub(super) fn add_default_spread(&self, pod: &mut Pod) {
         let kind = pod.traits.owner.as_ref().and_then(|owner| owner.built_in);
         let is_replica = matches!(kind, Some(Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet));
@@ -98,10 +101,10 @@ impl SchedulerProfile {
         let shared = pod.identity.labels.iter().filter(|(key, _)| !PER_REPLICA_LABELS.contains(&key.as_str()));
         let labels = Selector(shared.map(|(key, value)| Requirement::equals(key, value)).collect());
         let pods = PodSelector::in_namespace(pod.namespace(), labels);
-        let own = |spread: &Spread| {
+        let for_this_pod = |spread: &Spread| {
             let term = PodTerm { pods: pods.clone(), topology_key: spread.term.topology_key.clone() };
             Spread { term: Arc::new(term), ..spread.clone() }
         };
-        Arc::make_mut(&mut pod.needs).spread = self.default_spread.iter().map(own).collect();
+        Arc::make_mut(&mut pod.needs).spread = self.default_spread.iter().map(for_this_pod).collect();
     }
 }

@@ -1,4 +1,4 @@
-//! Seeded chance for tests.
+//! Seeded random choices for tests.
 
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
@@ -6,13 +6,13 @@ use std::ops::RangeInclusive;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-/// A seed or a number of cases, from the environment.
+/// Reads a seed or a number of cases from the environment.
 pub fn setting(name: &str, default: u64) -> u64 {
     let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number"));
     std::env::var(name).map_or(default, parse)
 }
 
-/// Rolls through a shared reference, so that rolls can nest.
+/// Draws through a shared reference, so that draws can nest.
 pub struct Random(RefCell<ChaCha8Rng>);
 
 impl Random {
@@ -44,7 +44,7 @@ impl Random {
         (0..count.start() + self.below(count.end() - count.start() + 1)).map(make).collect()
     }
 
-    /// Different ones, in a random order.
+    /// Picks distinct choices, in a random order.
     pub fn subset<T: Clone>(&self, count: RangeInclusive<usize>, choices: &[T]) -> Vec<T> {
         let mut left = choices.to_vec();
         self.several(count, |_| left.swap_remove(self.below(left.len())))

@@ -1,3 +1,5 @@
+//! Amounts of CPU, memory and other resources, and arithmetic on them.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +22,7 @@ pub struct Resources {
     pub memory: i64,
     pub storage: i64,
     pub pods: i64,
-    /// Sorted by name, without zeros.
+    /// The extended resources, sorted by name. None of the amounts is zero.
     others: Vec<(Name, i64)>,
 }
 
@@ -66,10 +68,14 @@ impl Resources {
     }
 
     pub fn subtract(&mut self, other: &Self) {
-        self.combine(other, |ours, theirs| match theirs {
-            _ if has_overflowed(ours) => ours,
-            i64::MAX => i64::MIN,
-            _ => ours.saturating_sub(theirs),
+        self.combine(other, |ours, theirs| {
+            if has_overflowed(ours) {
+                ours
+            } else if theirs == i64::MAX {
+                i64::MIN
+            } else {
+                ours.saturating_sub(theirs)
+            }
         });
     }
 
@@ -119,6 +125,7 @@ impl Resources {
             && request.others.iter().all(|(name, wanted)| enough(self.get(name), *wanted))
     }
 
+    /// The CPU and the memory, as the expanders take them.
     pub fn size(&self) -> tideline_expanders::Size {
         tideline_expanders::Size { cpu_millis: self.cpu, memory_bytes: self.memory }
     }

@@ -1,5 +1,8 @@
+//! Label selectors, node selectors and pod selectors.
+
 use super::{Identity, Labels, Name, Node};
 
+/// A requirement's operator and values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Test {
     /// The values of this test and the next are sorted.
@@ -9,11 +12,12 @@ pub enum Test {
     DoesNotExist,
     Greater(i64),
     Less(i64),
-    /// Stands for a requirement that Kubernetes would find invalid.
+    /// This stands for a requirement that Kubernetes would find invalid.
     Never,
 }
 
 impl Test {
+    /// `value` is `None` if the label is absent.
     pub fn passes(&self, value: Option<&Name>) -> bool {
         let number = || value.and_then(|value| value.parse::<i64>().ok());
         match self {
@@ -32,6 +36,7 @@ fn is_among(name: &Name, sorted: &[Name]) -> bool {
     if sorted.len() <= 32 { sorted.contains(name) } else { sorted.binary_search(name).is_ok() }
 }
 
+/// A test of one label.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
     pub key: Name,
@@ -49,6 +54,7 @@ impl Requirement {
 pub struct Selector(pub Vec<Requirement>);
 
 impl Selector {
+    /// A selector that matches no labels at all.
     pub fn nothing() -> Self {
         Self(vec![Requirement { key: Name::default(), test: Test::Never }])
     }
@@ -85,10 +91,11 @@ impl Selector {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeSelector(pub Vec<NodeTerm>);
 
+/// One of the `nodeSelectorTerms`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeTerm {
     pub labels: Selector,
-    /// From `matchFields`.
+    /// The tests on the node's name, from `matchFields`.
     pub name: Vec<Test>,
 }
 
@@ -98,7 +105,7 @@ impl NodeSelector {
         self.0.iter().any(|term| term.labels.matches(&node.labels) && named(term))
     }
 
-    /// As volumes are matched, where the node's name is not on offer.
+    /// Ignores `matchFields`, as the scheduler does when it matches volumes.
     pub fn matches_labels(&self, labels: &Labels) -> bool {
         self.0.iter().any(|term| term.labels.matches(labels))
     }
@@ -107,7 +114,7 @@ impl NodeSelector {
 /// Selects pods by their labels, in the listed namespaces and in those that `namespace_selector` picks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodSelector {
-    /// They are sorted.
+    /// The names are sorted.
     pub namespaces: Vec<Name>,
     pub namespace_selector: Option<Selector>,
     pub labels: Selector,

@@ -1,16 +1,19 @@
+//! An index of pod selectors, so that a pod need not be tested against all of them.
+
 use std::hash::BuildHasher;
 
-use super::{HashMap, Identity, PodSelector};
+use super::{HashMap, Identity, Name, PodSelector};
 
 /// Finds the few selectors, among thousands, that may match a pod. The caller tests those.
 ///
-/// Each is filed under one namespace and label that a match must have, or under as much of that as it names.
+/// Each selector is in the bucket of one namespace and label that a match must have, or of as much of that as it names.
 #[derive(Default)]
 pub struct SelectorIndex {
     buckets: HashMap<u64, Vec<usize>>,
 }
 
 impl SelectorIndex {
+    /// Adds a selector under an id of the caller's choosing.
     pub fn insert(&mut self, selector: &PodSelector, id: usize) {
         if selector.labels.selects_nothing() {
             return;
@@ -19,11 +22,11 @@ impl SelectorIndex {
             ([only], None) => only.as_str(),
             _ => "",
         };
-        let buckets_for = |(key, values): (&super::Name, &[super::Name])| -> Vec<u64> {
+        let buckets_for = |(key, values): (&Name, &[Name])| -> Vec<u64> {
             values.iter().map(|value| self.bucket(namespace, key, value)).collect()
         };
-        let occupancy = |buckets_for: &Vec<u64>| {
-            buckets_for.iter().filter_map(|bucket| self.buckets.get(bucket)).map(Vec::len).sum::<usize>()
+        let occupancy = |buckets: &Vec<u64>| {
+            buckets.iter().filter_map(|bucket| self.buckets.get(bucket)).map(Vec::len).sum::<usize>()
         };
         let emptiest = selector.labels.anchors().map(buckets_for).min_by_key(occupancy);
         for bucket in emptiest.unwrap_or_else(|| vec![self.bucket(namespace, "", "")]) {
@@ -31,7 +34,7 @@ impl SelectorIndex {
         }
     }
 
-    /// In ascending order, each once.
+    /// The ids of the selectors that may match the pod, in ascending order and each once.
     pub fn candidates(&self, pod: &Identity) -> Vec<usize> {
         let mut found = Vec::new();
         if self.buckets.is_empty() {

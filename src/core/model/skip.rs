@@ -13,7 +13,7 @@ pub struct Excess {
     pub limit: usize,
 }
 
-/// Why the scheduler's filters are not asked about a pod. No node is bought or drained for such a pod.
+/// Why the scheduler's filters are not asked about a pod. No node is added or drained for such a pod.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Skip {
     TooLarge(Excess),

@@ -1,3 +1,5 @@
+//! Tests of the cluster's indexes against plain lists, and of which changes start a scan.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -1,3 +1,5 @@
+//! The planner's time. It is passed in as a value, so that the planner never reads a clock.
+
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! Recurring time windows, given by a cron schedule, a duration and a time zone.
+
 use std::time::Duration;
 
 use croner::Cron;
@@ -6,7 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::Time;
 
-/// Recurring hours: so long from each time that a cron expression names.
+/// A window that opens at each time that a cron expression names, and stays open for a fixed duration.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
     opens: Box<Cron>,

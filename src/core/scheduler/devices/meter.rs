@@ -1,9 +1,9 @@
 //! A limit on the time and the memory that one CEL expression may take on one device.
 //!
 //! The library has no such limit, and the API server's estimate of an expression's cost lets some through that build
-//! gigabytes. So each part of a parsed expression is wrapped in a call that counts the size of its value, and that fails
-//! once the count is past the limit. Most operations take time and memory in proportion to their operands, which have
-//! been counted by the time that they run. The few that can take more have their operands counted for more.
+//! gigabytes. So each part of a parsed expression is wrapped in a call that counts the size of its value, and that
+//! fails once the count is past the limit. Most operations take time and memory in proportion to their operands, which
+//! have been counted by the time that they run. The few that can take more have their operands counted for more.
 //!
 //! A unit stands for one number, one entry of a list or a map, or 16 bytes of text.
 

@@ -7,7 +7,7 @@ use super::Verdicts;
 use super::barrier::NODE_PREFIX;
 use super::scheduler::Answer;
 use crate::model::{Claim, Cluster, Key, Node, Pod, Volume};
-use crate::scheduler::volume_limits::exclusive_claims;
+use crate::scheduler::volume_restrictions::exclusive_claims;
 use crate::scheduler::{DeviceProblem, FilterFailure};
 
 struct Case<'a> {

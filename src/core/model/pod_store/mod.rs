@@ -9,58 +9,24 @@ use smallvec::SmallVec;
 use super::intern::Interner;
 use super::labels::Label;
 use super::node::NodeProfile;
+use super::slot::{PodId, Slot};
 use super::{
-    HashMap, HashSet, Identity, Key, Name, Needs, Node, NodeRules, Placement, Pod, PodSelector, PodTerm, Resources,
-    Traits, Uid,
+    HashMap, HashSet, Identity, Key, Name, Needs, Node, NodeId, NodeRules, Placement, Pod, PodSelector, PodTerm,
+    Resources, Traits, Uid,
 };
 
-/// A node's position in the cluster's table. Positions are reused, so one is good for a single scan.
-pub type NodeId = usize;
-type PodId = u32;
 /// Pods by the key and then the value of a label.
 type LabelIndex = HashMap<Name, HashMap<Name, HashSet<PodId>>>;
 
-/// The label index files namespaces under this key, which no label can have.
+/// The label index holds namespaces under this key, which no label can have.
 static NAMESPACE: Name = Name::new_static("");
-
-/// A node's name, the node once it is known, and the pods bound to that name.
-#[derive(Default)]
-pub struct Slot {
-    name: Name,
-    pub node: Option<Arc<Node>>,
-    pub profile: Option<Arc<NodeProfile>>,
-    pods: Vec<PodId>,
-    /// Requests of the pods that are not expendable.
-    pub requested: Resources,
-    /// The part of `requested` that comes from DaemonSet pods, and from mirror pods.
-    pub daemons: Resources,
-    pub mirrors: Resources,
-    pub expendable: Resources,
-    pub terminating: u32,
-    /// How many of its pods [hide their conflicts](Traits::hides_conflicts) with others.
-    pub hiding_conflicts: u32,
-}
-
-impl Slot {
-    fn account(&mut self, pod: &Pod, is_expendable: bool, apply: fn(&mut Resources, &Resources)) {
-        let requests = &pod.needs.requests;
-        if is_expendable {
-            return apply(&mut self.expendable, requests);
-        }
-        apply(&mut self.requested, requests);
-        if pod.traits.mirror {
-            apply(&mut self.mirrors, requests);
-        } else if pod.traits.daemon {
-            apply(&mut self.daemons, requests);
-        }
-    }
-}
 
 struct Entry {
     pod: Pod,
     slot: Option<u32>,
 }
 
+/// The shared copies of the parts of pods and nodes.
 #[derive(Default)]
 struct Interners {
     labels: Interner<Label>,
@@ -72,9 +38,12 @@ struct Interners {
     traits: Interner<Traits>,
 }
 
+/// The pods and nodes of a [`Cluster`](super::Cluster).
 #[derive(Default)]
 pub(super) struct PodStore {
+    /// Pods with a lower priority are expendable.
     pub expendable_below: i64,
+    /// This is indexed by [`PodId`]. The ids of empty entries wait in `spare_entries` to be reused.
     entries: Vec<Option<Entry>>,
     spare_entries: Vec<PodId>,
     by_uid: HashMap<Uid, PodId>,
@@ -82,7 +51,7 @@ pub(super) struct PodStore {
     pub slots: Vec<Slot>,
     spare_slots: Vec<NodeId>,
     slot_ids: HashMap<Name, NodeId>,
-    /// Only for the keys that some affinity term or spread constraint has asked about.
+    /// This has only the keys that some affinity term or spread constraint has asked about.
     by_label: LabelIndex,
     /// Keys that no term asks about any more are dropped once `by_label` has this many.
     sweep_keys_at: usize,
@@ -144,17 +113,22 @@ impl PodStore {
             let index = self.by_label.get(key)?;
             Some(values.iter().filter_map(|value| index.get(value)).collect::<Vec<_>>())
         });
-        let visit_id = |id| self.bound_pod(id).map_or((), |(pod, node)| visit(pod, node));
+        let visit_id = |id| {
+            if let Some((pod, node)) = self.bound_pod(id) {
+                visit(pod, node);
+            }
+        };
+        // Any one requirement finds every match, so the one with the fewest pods is used.
         match indexed.min_by_key(|sets| sets.iter().map(|set| set.len()).sum::<usize>()) {
             Some(sets) => sets.into_iter().flatten().copied().for_each(visit_id),
             None => (0..self.entries.len() as PodId).for_each(visit_id),
         }
     }
 
-    /// Returns what it replaced.
-    pub fn insert(&mut self, mut pod: Pod) -> Option<Pod> {
+    /// Adds the pod, in place of any with the same uid.
+    pub fn insert(&mut self, mut pod: Pod) {
         self.share(&mut pod);
-        let previous = self.remove(pod.uid);
+        self.remove(pod.uid);
         let id = self.spare_entries.pop().unwrap_or_else(|| {
             self.entries.push(None);
             self.entries.len() as PodId - 1
@@ -162,68 +136,40 @@ impl PodStore {
         let mut slot = None;
         if let Placement::Bound(name) = &mut pod.placement {
             let node_id = self.find_or_add_slot(name);
+            // All the pods of a node share one copy of its name.
             name.clone_from(&self.slots[node_id].name);
-            self.slots[node_id].pods.push(id);
-            let is_expendable = self.is_expendable(&pod);
-            self.slots[node_id].account(&pod, is_expendable, Resources::add);
-            self.slots[node_id].hiding_conflicts += u32::from(pod.traits.hides_conflicts);
-            self.slots[node_id].terminating += u32::from(pod.deleted.is_some());
+            self.add_to_slot(node_id, id, &pod);
             slot = Some(node_id as u32);
         } else {
             self.unbound.insert(id);
         }
-        add_to_label_index(&mut self.by_label, &pod, id);
-        for term in &pod.needs.anti_affinity {
-            self.by_anti_affinity.entry(Arc::clone(term)).or_default().insert(id);
-        }
-        for claim in claim_keys(&pod) {
-            self.by_claim.entry(claim).or_default().push(id);
-        }
+        self.add_to_indexes(id, &pod);
         self.by_uid.insert(pod.uid, id);
         self.entries[id as usize] = Some(Entry { pod, slot });
-        previous
     }
 
-    pub fn remove(&mut self, uid: Uid) -> Option<Pod> {
-        let id = self.by_uid.remove(&uid)?;
-        let Entry { pod, slot } = self.entries[id as usize].take()?;
+    pub fn remove(&mut self, uid: Uid) {
+        let Some(id) = self.by_uid.remove(&uid) else { return };
+        let Some(Entry { pod, slot }) = self.entries[id as usize].take() else { return };
         self.spare_entries.push(id);
         self.unbound.remove(&id);
-        if let Some(node_id) = slot.map(|node_id| node_id as NodeId) {
-            self.slots[node_id].pods.retain(|other| *other != id);
-            self.subtract_pod(node_id, &pod);
-            self.slots[node_id].hiding_conflicts -= u32::from(pod.traits.hides_conflicts);
-            self.slots[node_id].terminating -= u32::from(pod.deleted.is_some());
-            self.release_if_unused(node_id);
+        if let Some(node_id) = slot {
+            self.remove_from_slot(node_id as NodeId, id, &pod);
         }
-        for (key, value) in indexed_labels(&pod) {
-            if let Some(index) = self.by_label.get_mut(key) {
-                remove_from_index(index, value, id);
-            }
-        }
-        for term in &pod.needs.anti_affinity {
-            remove_from_index(&mut self.by_anti_affinity, term, id);
-        }
-        for claim in claim_keys(&pod) {
-            if let Some(users) = self.by_claim.get_mut(&claim) {
-                users.retain(|other| *other != id);
-                if users.is_empty() {
-                    self.by_claim.remove(&claim);
-                }
-            }
-        }
-        Some(pod)
+        self.remove_from_indexes(id, &pod);
     }
 
-    /// Returns what it replaced.
-    pub fn insert_node(&mut self, mut node: Node) -> Option<Arc<Node>> {
+    /// Adds the node, in place of any with the same name.
+    pub fn insert_node(&mut self, mut node: Node) {
         node.labels.share(&mut self.shared.labels);
-        let (node_id, mut profile) = (self.find_or_add_slot(&node.name), Arc::new(NodeProfile::from(&node)));
+        let node_id = self.find_or_add_slot(&node.name);
+        let mut profile = Arc::new(NodeProfile::from(&node));
         self.shared.profiles.share(&mut profile, |_| {});
         self.slots[node_id].profile = Some(profile);
-        self.slots[node_id].node.replace(Arc::new(node))
+        self.slots[node_id].node = Some(Arc::new(node));
     }
 
+    /// Removes the node and returns it. Its slot stays for as long as pods are bound to its name.
     pub fn remove_node(&mut self, name: &str) -> Option<Arc<Node>> {
         let node_id = self.slot_id(name)?;
         let node = self.slots[node_id].node.take();
@@ -250,6 +196,54 @@ impl PodStore {
         }
     }
 
+    fn add_to_slot(&mut self, node_id: NodeId, id: PodId, pod: &Pod) {
+        let is_expendable = self.is_expendable(pod);
+        let slot = &mut self.slots[node_id];
+        slot.pods.push(id);
+        slot.account(pod, is_expendable, Resources::add);
+        slot.hiding_conflicts += u32::from(pod.traits.hides_conflicts);
+        slot.terminating += u32::from(pod.deleted.is_some());
+    }
+
+    fn remove_from_slot(&mut self, node_id: NodeId, id: PodId, pod: &Pod) {
+        let slot = &mut self.slots[node_id];
+        slot.pods.retain(|other| *other != id);
+        slot.hiding_conflicts -= u32::from(pod.traits.hides_conflicts);
+        slot.terminating -= u32::from(pod.deleted.is_some());
+        self.subtract_pod(node_id, pod);
+        self.release_if_unused(node_id);
+    }
+
+    fn add_to_indexes(&mut self, id: PodId, pod: &Pod) {
+        add_to_label_index(&mut self.by_label, pod, id);
+        for term in &pod.needs.anti_affinity {
+            self.by_anti_affinity.entry(Arc::clone(term)).or_default().insert(id);
+        }
+        for claim in claim_keys(pod) {
+            self.by_claim.entry(claim).or_default().push(id);
+        }
+    }
+
+    fn remove_from_indexes(&mut self, id: PodId, pod: &Pod) {
+        for (key, value) in indexed_labels(pod) {
+            if let Some(index) = self.by_label.get_mut(key) {
+                remove_from_index(index, value, id);
+            }
+        }
+        for term in &pod.needs.anti_affinity {
+            remove_from_index(&mut self.by_anti_affinity, term, id);
+        }
+        for claim in claim_keys(pod) {
+            if let Some(users) = self.by_claim.get_mut(&claim) {
+                users.retain(|other| *other != id);
+                if users.is_empty() {
+                    self.by_claim.remove(&claim);
+                }
+            }
+        }
+    }
+
+    /// Adds these label keys to the index, which takes one pass over all pods.
     fn index_keys(&mut self, keys: Vec<Name>) {
         if self.by_label.len() >= self.sweep_keys_at {
             let still_wanted: HashSet<_> = self.shared.terms.values().flat_map(keys_to_index).collect();
@@ -258,7 +252,9 @@ impl PodStore {
         }
         let mut added = LabelIndex::from_iter(keys.into_iter().map(|key| (key, HashMap::default())));
         for (id, entry) in self.entries.iter().enumerate() {
-            entry.iter().for_each(|entry| add_to_label_index(&mut added, &entry.pod, id as PodId));
+            if let Some(entry) = entry {
+                add_to_label_index(&mut added, &entry.pod, id as PodId);
+            }
         }
         self.by_label.extend(added);
     }
@@ -267,9 +263,11 @@ impl PodStore {
         self.entries[id as usize].as_ref()
     }
 
+    /// The pod and its node, if it is bound and not expendable.
     fn bound_pod(&self, id: PodId) -> Option<(&Pod, NodeId)> {
         let entry = self.entry(id)?;
-        Some((&entry.pod, entry.slot? as NodeId)).filter(|(pod, _)| !self.is_expendable(pod))
+        let node = entry.slot? as NodeId;
+        if self.is_expendable(&entry.pod) { None } else { Some((&entry.pod, node)) }
     }
 
     /// Takes a pod that has left the slot out of its sums. Nothing can be subtracted from a sum that has overflowed, so
@@ -302,12 +300,14 @@ impl PodStore {
 
     fn release_if_unused(&mut self, node_id: NodeId) {
         if self.slots[node_id].node.is_none() && self.slots[node_id].pods.is_empty() {
-            self.slot_ids.remove(&std::mem::take(&mut self.slots[node_id]).name);
+            let slot = std::mem::take(&mut self.slots[node_id]);
+            self.slot_ids.remove(&slot.name);
             self.spare_slots.push(node_id);
         }
     }
 }
 
+/// The label keys by which the term's pods can be looked up, or the namespace if there are none.
 fn keys_to_index(term: &PodTerm) -> impl Iterator<Item = Name> {
     let mut keys = term.pods.labels.anchors().map(|(key, _)| key.clone());
     std::iter::once(keys.next().unwrap_or_else(|| NAMESPACE.clone())).chain(keys)
@@ -317,7 +317,7 @@ fn indexed_labels(pod: &Pod) -> impl Iterator<Item = (&Name, &Name)> {
     pod.identity.labels.iter().filter(|(key, _)| **key != NAMESPACE).chain([(&NAMESPACE, pod.namespace())])
 }
 
-/// Files the pod under each of its labels whose key the index has.
+/// Adds the pod under each of its labels whose key the index has.
 fn add_to_label_index(index: &mut LabelIndex, pod: &Pod, id: PodId) {
     for (key, value) in indexed_labels(pod) {
         if let Some(by_value) = index.get_mut(key) {
@@ -340,46 +340,4 @@ fn remove_from_index<K: Eq + Hash>(index: &mut HashMap<K, HashSet<PodId>>, key: 
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::{ClaimRef, Labels, Requirement, Selector};
-
-    /// A pod that has nothing in common with any other, not even a label key.
-    fn unique_pod(name: &Name) -> Pod {
-        let selector = Selector(vec![Requirement::equals(name, name)]);
-        let term = PodTerm { pods: PodSelector::in_namespace(name, selector.clone()), topology_key: name.clone() };
-        let rules = Arc::new(NodeRules { selector, ..NodeRules::default() });
-        Pod {
-            uid: Uid::new(name),
-            identity: Arc::new(Identity { namespace: name.clone(), labels: Labels::from_iter([(name, name)]) }),
-            needs: Arc::new(Needs { rules, anti_affinity: [Arc::new(term)].into(), ..Needs::default() }),
-            traits: Arc::new(Traits { scheduler: name.clone(), ..Traits::default() }),
-            claims: [ClaimRef { name: name.clone(), ephemeral: false }].into(),
-            placement: Placement::Bound(name.clone()),
-            ..Pod::default()
-        }
-    }
-
-    #[test]
-    fn churn_leaves_nothing_behind() {
-        let mut store = PodStore::default();
-        for name in (0..3000).map(|number| Name::from(number.to_string())) {
-            let pod = unique_pod(&name);
-            store.insert(Pod { placement: Placement::Untried, ..pod.clone() });
-            store.insert_node(Node { name: name.clone(), labels: pod.identity.labels.clone(), ..Node::default() });
-            store.insert(pod);
-            assert_eq!(store.by_label[&name].len(), 1);
-            store.remove_node(&name);
-            store.remove(Uid::new(&name));
-        }
-        assert_eq!((store.entries.len(), store.slots.len()), (1, 1));
-        assert!(store.by_uid.is_empty() && store.unbound.is_empty() && store.slot_ids.is_empty());
-        assert!(store.by_anti_affinity.is_empty() && store.by_claim.is_empty());
-        assert!(store.by_label.values().all(HashMap::is_empty));
-        let Interners { labels, identities, needs, rules, terms, traits, profiles } = &store.shared;
-        assert!(profiles.len() < 200);
-        let sizes =
-            [labels.len(), identities.len(), needs.len(), rules.len(), terms.len(), traits.len(), store.by_label.len()];
-        assert!(sizes.iter().all(|size| *size < 200), "{sizes:?}");
-    }
-}
+mod tests;
