@@ -39,7 +39,7 @@ pub(super) fn selects(expression: &Name, device: &Device, budget: Budget) -> Res
         Some(verdict) => verdict,
         None if budget.is_spent() => return Err(SearchFailure::OverBudget),
         None => {
-            let verdict = evaluate_within_budget(expression, device, budget);
+            let verdict = evaluate_and_charge(expression, device, budget);
             let verdict = verdict.map_err(|why| Name::new(&why[..why.floor_char_boundary(MAX_ERROR_BYTES)]));
             device.verdicts.insert(expression, verdict.clone());
             verdict
@@ -48,7 +48,7 @@ pub(super) fn selects(expression: &Name, device: &Device, budget: Budget) -> Res
     verdict.map_err(|why| DeviceProblem::SelectorFails(why).into())
 }
 
-fn evaluate_within_budget(expression: &Name, device: &Device, budget: Budget) -> Result<bool, Name> {
+fn evaluate_and_charge(expression: &Name, device: &Device, budget: Budget) -> Result<bool, Name> {
     let length = expression.len().min(MAX_EXPRESSION_BYTES) as u64;
     budget.spend_on_parsing(expression, STEPS_TO_START_PARSING + STEPS_TO_PARSE_A_BYTE * length);
     let run = || {
