@@ -69,13 +69,13 @@ pub struct Eviction {
 pub struct Loss {
     pub pod: Key,
     pub node: Name,
-    pub killer: Killer,
+    pub cause: TerminationCause,
 }
 
 /// Why an instance was terminated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Killer {
+pub enum TerminationCause {
     /// A call named it.
     Termination,
     /// The desired size dropped, and the cloud picked it.

@@ -7,7 +7,7 @@ use tideline_core::planner::{Action, Outcome};
 
 use super::world::World;
 
-const ONE_WAY: Duration = Duration::from_millis(20);
+const ONE_WAY_DELAY: Duration = Duration::from_millis(20);
 
 /// How calls, answers and watch events travel. The defaults are quick and faultless.
 pub trait Network {
@@ -18,17 +18,17 @@ pub trait Network {
 
     /// How long the call takes to arrive.
     fn send(&mut self, _action: &Action, _now: Time) -> Duration {
-        ONE_WAY
+        ONE_WAY_DELAY
     }
 
     /// Answers a call that has arrived, whether or not by carrying it out, and says how long the answer takes.
     fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
-        (world.perform(action), ONE_WAY)
+        (world.perform(action), ONE_WAY_DELAY)
     }
 
     /// How long a change takes to reach the planner's view. Changes of one kind never overtake each other.
     fn watch_lag(&mut self, _kind: Kind, _now: Time) -> Duration {
-        ONE_WAY
+        ONE_WAY_DELAY
     }
 
     /// How long the scan that has just begun takes. The autoscaler does nothing else meanwhile.
@@ -46,7 +46,7 @@ pub trait Network {
 pub struct Crash {
     pub downtime: Duration,
     /// The successor is given what the planner remembered at its last scan.
-    pub remembers: bool,
+    pub keeps_state: bool,
 }
 
 pub struct Faultless;

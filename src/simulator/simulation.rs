@@ -14,7 +14,7 @@ use super::START;
 use super::agenda::Agenda;
 use super::ledger::Event;
 use super::network::{Crash, Network};
-use super::output::explain;
+use super::output::no_scale_up_reason;
 use super::scenario::{Scenario, Step};
 use super::world::World;
 
@@ -32,9 +32,9 @@ pub struct Simulation<N> {
     /// How many have been started.
     generation: u64,
     /// What the status ConfigMap would hold, and since when.
-    pub memory: Option<(String, Time)>,
+    pub saved_state: Option<(String, Time)>,
     seed: u64,
-    agenda: Agenda<Errand>,
+    agenda: Agenda<Task>,
     /// The ledger's entries from here on lack their gauges.
     gauged: usize,
 }
@@ -63,12 +63,12 @@ enum Message {
     Answered(Outcome),
 }
 
-enum Errand {
+enum Task {
     Step(Step),
     /// With the generation that sent it.
     Serve(Action, u64),
     Start {
-        remembers: bool,
+        keeps_state: bool,
     },
 }
 
@@ -85,10 +85,10 @@ impl<N: Network> Simulation<N> {
             }
         }
         scenario.workloads.iter().for_each(|manifest| world.kube.apply(manifest));
-        scenario.homes.iter().for_each(|(workload, nodes)| world.kube.seat(workload, nodes));
+        scenario.initial_placements.iter().for_each(|(workload, nodes)| world.kube.place_initial_pods(workload, nodes));
         let mut agenda = Agenda::default();
-        agenda.add(START, Errand::Start { remembers: true });
-        scenario.timeline.iter().for_each(|step| agenda.add(START + step.at, Errand::Step(step.clone())));
+        agenda.add(START, Task::Start { keeps_state: true });
+        scenario.timeline.iter().for_each(|step| agenda.add(START + step.at, Task::Step(step.clone())));
         Self {
             world,
             network,
@@ -96,7 +96,7 @@ impl<N: Network> Simulation<N> {
             report: Report::default(),
             autoscaler: None,
             generation: 0,
-            memory: None,
+            saved_state: None,
             seed: scenario.seed,
             agenda,
             gauged: 0,
@@ -118,8 +118,8 @@ impl<N: Network> Simulation<N> {
             return false;
         }
         self.world.advance();
-        while let Some(errand) = self.agenda.take_due(self.world.now()) {
-            self.run(errand);
+        while let Some(task) = self.agenda.take_due(self.world.now()) {
+            self.run(task);
         }
         self.world.advance();
         self.feed_watches();
@@ -133,9 +133,9 @@ impl<N: Network> Simulation<N> {
         true
     }
 
-    pub fn crash(&mut self, Crash { downtime, remembers }: Crash) {
+    pub fn crash(&mut self, Crash { downtime, keeps_state }: Crash) {
         if self.autoscaler.take().is_some() {
-            self.agenda.add(self.world.now() + downtime, Errand::Start { remembers });
+            self.agenda.add(self.world.now() + downtime, Task::Start { keeps_state });
         }
     }
 
@@ -164,32 +164,32 @@ impl<N: Network> Simulation<N> {
         else {
             return false;
         };
-        autoscaler.planner.memory(now).map(|memory| self.memory = Some((memory, now))).is_some()
+        autoscaler.planner.memory(now).map(|memory| self.saved_state = Some((memory, now))).is_some()
     }
 
-    fn run(&mut self, errand: Errand) {
+    fn run(&mut self, task: Task) {
         let now = self.world.now();
-        match errand {
-            Errand::Step(step) => {
+        match task {
+            Task::Step(step) => {
                 step.changes.iter().for_each(|change| self.world.change(change));
                 if let Some(every) = step.every {
-                    self.agenda.add(now + every, Errand::Step(step));
+                    self.agenda.add(now + every, Task::Step(step));
                 }
             }
-            Errand::Serve(action, generation) => {
+            Task::Serve(action, generation) => {
                 let (outcome, delay) = self.network.serve(action, &mut self.world);
                 if let Some(autoscaler) = self.autoscaler.as_mut().filter(|_| generation == self.generation) {
                     autoscaler.inbox.add(now + delay, Message::Answered(outcome));
                 }
             }
-            Errand::Start { remembers } => self.start(remembers),
+            Task::Start { keeps_state } => self.start(keeps_state),
         }
     }
 
-    fn start(&mut self, remembers: bool) {
+    fn start(&mut self, keeps_state: bool) {
         let now = self.world.now();
         let mut planner = Planner::new(self.settings.clone(), self.seed.wrapping_add(self.generation));
-        if let Some((memory, _)) = self.memory.as_ref().filter(|_| remembers)
+        if let Some((memory, _)) = self.saved_state.as_ref().filter(|_| keeps_state)
             && let Err(error) = planner.recall(memory, now)
         {
             tracing::warn!("the planner's memory is lost: {error}");
@@ -249,12 +249,12 @@ impl<N: Network> Simulation<N> {
         *busy_until = now + plan.report.as_ref().map_or(Duration::ZERO, |_| self.network.scan_time(now));
         let sent = *busy_until;
         let saving_is_due =
-            plan.report.is_some() && self.memory.as_ref().is_none_or(|(_, at)| now >= *at + SAVE_INTERVAL);
+            plan.report.is_some() && self.saved_state.as_ref().is_none_or(|(_, at)| now >= *at + SAVE_INTERVAL);
         if saving_is_due
             && self.network.may_crash()
             && let Some(memory) = planner.memory(now)
         {
-            self.memory = Some((memory, now));
+            self.saved_state = Some((memory, now));
         }
         plan.notices.into_iter().for_each(|notice| self.world.kube.ledger.note(now, Event::Notice(notice)));
         if let Some(report) = plan.report {
@@ -263,7 +263,7 @@ impl<N: Network> Simulation<N> {
         }
         for action in plan.actions {
             let (delay, crash) = (self.network.send(&action, now), self.network.crash_after(&action, now));
-            self.agenda.add(sent + delay, Errand::Serve(action, self.generation));
+            self.agenda.add(sent + delay, Task::Serve(action, self.generation));
             if let Some(crash) = crash {
                 return self.crash(crash);
             }
@@ -279,7 +279,9 @@ fn news(before: &Report, after: &Report) -> Vec<Event> {
         for unhelped in &after.unhelped {
             let pods: Vec<_> =
                 unhelped.pods.iter().filter(|pod| !known.contains(pod)).map(|pod| pod.key.clone()).collect();
-            events.extend((!pods.is_empty()).then(|| Event::NoScaleUpInfo { pods, reason: explain(unhelped, after) }));
+            events.extend(
+                (!pods.is_empty()).then(|| Event::NoScaleUpInfo { pods, reason: no_scale_up_reason(unhelped, after) }),
+            );
         }
     }
     if !Arc::ptr_eq(&before.scale_down, &after.scale_down) {

@@ -10,7 +10,7 @@ use tideline_core::text::counted;
 
 use super::cloud::Cloud;
 use super::kube::Kube;
-use super::ledger::{Event, Killer};
+use super::ledger::{Event, TerminationCause};
 use super::scenario::Change;
 
 #[derive(Default)]
@@ -49,9 +49,10 @@ impl World {
             Action::SetDesired { group, desired } => {
                 Outcome::DesiredSet { result: cloud.set_desired(&group, desired, kube.now), group }
             }
-            Action::Terminate { group, instance, decrement } => {
-                Outcome::Terminated { result: cloud.terminate(&instance, decrement, Killer::Termination, kube), group }
-            }
+            Action::Terminate { group, instance, decrement } => Outcome::Terminated {
+                result: cloud.terminate(&instance, decrement, TerminationCause::Termination, kube),
+                group,
+            },
             Action::Protect { group, instances } => {
                 Outcome::Protected { result: cloud.protect(&group, &instances), group }
             }
@@ -132,7 +133,9 @@ impl World {
                 let ids: Vec<_> = active.take(*count as usize).map(|server| server.instance.id.clone()).collect();
                 let words = format!("AWS takes back {} of group {group}", counted(ids.len(), "instance"));
                 kube.ledger.note(kube.now, Event::Change(words));
-                return ids.iter().for_each(|id| drop(cloud.terminate(id, false, Killer::Interruption, kube)));
+                return ids
+                    .iter()
+                    .for_each(|id| drop(cloud.terminate(id, false, TerminationCause::Interruption, kube)));
             }
         };
         kube.ledger.note(kube.now, Event::Change(words));

@@ -21,7 +21,7 @@ impl ScalingGroup {
         let running =
             self.active().map(|it| ((it.instance.instance_type.as_str(), it.capacity_type), now - it.launched));
         let ended = self
-            .spent
+            .terminated_running_time
             .iter()
             .map(|((instance_type, capacity_type), time)| ((instance_type.as_str(), *capacity_type), *time));
         let cost = |((instance_type, capacity_type), time): (_, std::time::Duration)| {

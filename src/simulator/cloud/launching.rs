@@ -9,17 +9,17 @@ use tideline_core::model::{Name, Time};
 use super::{Job, Membership, ScalingGroup, Server, Stage};
 use crate::START;
 use crate::agenda::Agenda;
-use crate::scenario::{Outage, Trouble};
+use crate::scenario::{Outage, OutageCause};
 
 /// From a failed launch to the try in another zone. AWS publishes no figure.
-const NEXT_ZONE: Duration = Duration::from_secs(7);
-const FIRST_RETRY: Duration = Duration::from_secs(60);
-const MAX_RETRY: Duration = Duration::from_secs(8 * 60);
+const NEXT_ZONE_DELAY: Duration = Duration::from_secs(7);
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(60);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(8 * 60);
 /// How long before it is ready a node registers.
-const REGISTRATION: Duration = Duration::from_secs(10);
+const REGISTRATION_LEAD: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Attempts {
+pub(super) struct LaunchAttempts {
     /// The zones that have failed since the group last paused or had all its capacity.
     tried: BTreeSet<String>,
     next_zone_at: Time,
@@ -29,7 +29,7 @@ pub(super) struct Attempts {
     retry: Option<(Time, Duration)>,
 }
 
-impl Attempts {
+impl LaunchAttempts {
     pub fn start_over(&mut self) {
         self.tried.clear();
         self.next_zone_at = Time::default();
@@ -49,40 +49,41 @@ impl Attempts {
 
 impl ScalingGroup {
     /// What it would launch, best first: the emptiest zone, and there the first type.
-    pub(super) fn choices(&self) -> impl Iterator<Item = (String, Machine)> + use<> {
+    pub(super) fn launch_choices(&self) -> impl Iterator<Item = (String, Machine)> + use<> {
         let template = self.spec.template.clone();
         let mut zones: Vec<_> = template.zones.iter().map(|zone| zone.name.clone()).collect();
-        zones.sort_by_cached_key(|zone| self.load(zone));
+        zones.sort_by_cached_key(|zone| self.capacity_in(zone));
         zones.into_iter().flat_map(move |zone| template.machines.clone().into_iter().map(move |m| (zone.clone(), m)))
     }
 
-    pub(super) fn trouble(&self, zone: &str, machine: &Machine, now: Time) -> Option<Trouble> {
+    pub(super) fn outage_cause(&self, zone: &str, machine: &Machine, now: Time) -> Option<OutageCause> {
         let applies = |outage: &&Outage| outage.applies(now - START, zone, &machine.instance_type);
         let causes = self.spec.outages.iter().filter(applies).map(|outage| outage.cause);
-        causes.min_by_key(|cause| *cause == Trouble::NeverJoins)
+        causes.min_by_key(|cause| *cause == OutageCause::NeverJoins)
     }
 
     /// Tries every type in the emptiest zone that has not just failed. Returns whether an instance was launched.
     pub(super) fn launch(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, now: Time) -> bool {
         let is_worth_trying = |(zone, machine): &(String, Machine)| {
             !self.attempts.tried.contains(zone)
-                || self.trouble(zone, machine, now).is_none_or(|it| it == Trouble::NeverJoins)
+                || self.outage_cause(zone, machine, now).is_none_or(|it| it == OutageCause::NeverJoins)
         };
-        let next_zone = self.choices().find(is_worth_trying).map(|(zone, _)| zone);
+        let next_zone = self.launch_choices().find(is_worth_trying).map(|(zone, _)| zone);
         let Some(zone) = next_zone.filter(|_| !self.launches_suspended && now >= self.attempts.next_zone_at) else {
             return false;
         };
         *serial += 1;
         let mut first_failure = None;
         for machine in self.spec.template.machines.clone() {
-            let trouble = self.trouble(&zone, &machine, now);
-            if let Some(failure) = trouble.and_then(|trouble| failure(trouble, *serial, &zone, &machine)) {
+            let outage_cause = self.outage_cause(&zone, &machine, now);
+            if let Some(failure) = outage_cause.and_then(|outage_cause| failure(outage_cause, *serial, &zone, &machine))
+            {
                 first_failure.get_or_insert(failure);
                 continue;
             }
             let node = self.start(*serial, zone, &machine, now).node;
             (self.attempts.last_failure, self.attempts.retry) = (None, None);
-            if trouble.is_none() && self.joins_this_cluster() {
+            if outage_cause.is_none() && self.joins_this_cluster() {
                 self.boot(&node, agenda, now);
             }
             return true;
@@ -111,11 +112,11 @@ impl ScalingGroup {
         attempts.failed_at.insert(zone.clone(), now);
         attempts.tried.insert(zone);
         if attempts.tried.len() < self.spec.template.zones.len() {
-            attempts.next_zone_at = now + NEXT_ZONE;
+            attempts.next_zone_at = now + NEXT_ZONE_DELAY;
             return agenda.add(attempts.next_zone_at, (self.spec.name.clone(), Job::Reconcile));
         }
         attempts.start_over();
-        let pause = attempts.retry.map_or(FIRST_RETRY, |(_, pause)| (pause * 2).min(MAX_RETRY));
+        let pause = attempts.retry.map_or(FIRST_RETRY_DELAY, |(_, pause)| (pause * 2).min(MAX_RETRY_DELAY));
         attempts.retry = Some((now + pause, pause));
         agenda.add(now + pause, (self.spec.name.clone(), Job::Retry));
     }
@@ -138,7 +139,8 @@ impl ScalingGroup {
             Membership::ForeignProviderIds => format!("rancher://{serial}"),
             _ => format!("aws:///{}/{}", instance.zone, instance.id),
         };
-        let server = Server { instance, node, provider_id, launched: now, capacity_type, warned: false, held: None };
+        let server =
+            Server { instance, node, provider_id, launched: now, capacity_type, warned: false, held_by_hook: None };
         self.servers.push(server.clone());
         server
     }
@@ -146,7 +148,7 @@ impl ScalingGroup {
     fn boot(&self, node: &Name, agenda: &mut Agenda<(Name, Job)>, now: Time) {
         let (spec, ready) = (&self.spec, now + self.spec.boot_time);
         for (at, stage) in [
-            (ready - REGISTRATION.min(spec.boot_time / 2), Stage::Registered),
+            (ready - REGISTRATION_LEAD.min(spec.boot_time / 2), Stage::Registered),
             (ready, Stage::Ready),
             (ready + spec.real.device_delay, Stage::DevicesReady),
             (ready + spec.real.startup_taint_delay, Stage::AgentsReady),
@@ -157,14 +159,14 @@ impl ScalingGroup {
 }
 
 /// `None` if the instance launches in spite of the trouble.
-fn failure(trouble: Trouble, serial: u64, zone: &str, machine: &Machine) -> Option<LaunchFailure> {
+fn failure(outage_cause: OutageCause, serial: u64, zone: &str, machine: &Machine) -> Option<LaunchFailure> {
     let kind = &machine.instance_type;
-    let (cause, message) = match trouble {
-        Trouble::NoCapacity => (FailureCause::NoCapacity, format!("AWS has no {kind} in {zone}")),
-        Trouble::Quota => (FailureCause::Quota, format!("another {kind} would exceed the vCPU limit")),
-        Trouble::SubnetAddresses => (FailureCause::SubnetAddresses, format!("the subnet in {zone} is full")),
-        Trouble::Permission => (FailureCause::Permission, "the group's role may not launch instances".into()),
-        Trouble::NeverJoins => return None,
+    let (cause, message) = match outage_cause {
+        OutageCause::NoCapacity => (FailureCause::NoCapacity, format!("AWS has no {kind} in {zone}")),
+        OutageCause::Quota => (FailureCause::Quota, format!("another {kind} would exceed the vCPU limit")),
+        OutageCause::SubnetAddresses => (FailureCause::SubnetAddresses, format!("the subnet in {zone} is full")),
+        OutageCause::Permission => (FailureCause::Permission, "the group's role may not launch instances".into()),
+        OutageCause::NeverJoins => return None,
     };
     Some(LaunchFailure { id: format!("activity-{serial}"), age: Duration::ZERO, cause, message })
 }

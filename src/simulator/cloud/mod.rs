@@ -1,8 +1,8 @@
 //! Auto Scaling groups as AWS runs them, and the machines that they boot.
 
 mod billing;
+mod interruptions;
 mod launching;
-mod mishaps;
 mod queue;
 
 use std::collections::BTreeMap;
@@ -14,18 +14,18 @@ use tideline_cloudprovider::{
 };
 use tideline_core::model::{Name, Time};
 
-use self::launching::Attempts;
+use self::launching::LaunchAttempts;
 use self::queue::Queue;
 use super::agenda::Agenda;
 use super::kube::Kube;
-use super::ledger::Killer;
+use super::ledger::TerminationCause;
 use super::scenario::{Group, Prices};
 
 /// From a change of the desired size until AWS acts on it.
-const REACTION: Duration = Duration::from_secs(2);
+const REACTION_DELAY: Duration = Duration::from_secs(2);
 /// From a termination until the node is seen to be silent.
-const NOTICED: Duration = Duration::from_secs(15);
-const SHUTDOWN: Duration = Duration::from_secs(45);
+const UNREACHABLE_DELAY: Duration = Duration::from_secs(15);
+const SHUTDOWN_TIME: Duration = Duration::from_secs(45);
 /// The age of the nodes that a scenario starts with.
 const INITIAL_AGE: Duration = Duration::from_secs(60 * 60);
 
@@ -55,10 +55,10 @@ pub struct ScalingGroup {
     /// Until when an instance refresh is reported.
     pub refreshing_until: Time,
     /// The running time of the instances that have been terminated, by type.
-    spent: BTreeMap<(String, CapacityType), Duration>,
+    terminated_running_time: BTreeMap<(String, CapacityType), Duration>,
     /// Its desired size has dropped since AWS last looked. An overshoot from a heavy launch alone is left standing.
     lowered: bool,
-    attempts: Attempts,
+    attempts: LaunchAttempts,
 }
 
 /// What becomes of the instances that a group launches.
@@ -84,7 +84,7 @@ pub struct Server {
     /// AWS has said that it will take it.
     pub warned: bool,
     /// A lifecycle hook keeps it running after this has terminated it.
-    held: Option<Killer>,
+    held_by_hook: Option<TerminationCause>,
 }
 
 impl Server {
@@ -98,8 +98,8 @@ enum Job {
     Retry,
     Reach(Name, Stage),
     /// The notice for this node is up.
-    Take(Name),
-    Announce(LifecycleAction),
+    Interrupt(Name),
+    AnnounceLifecycleAction(LifecycleAction),
 }
 
 /// The steps in the life of one machine.
@@ -111,7 +111,7 @@ enum Stage {
     AgentsReady,
     /// By its lifecycle hook.
     Released,
-    Silent,
+    Unreachable,
     Gone,
 }
 
@@ -126,12 +126,12 @@ impl Cloud {
             launches_suspended: false,
             cluster_tag: None,
             membership: Membership::default(),
-            shutdown_time: SHUTDOWN,
+            shutdown_time: SHUTDOWN_TIME,
             launched: 0,
             refreshing_until: Time::default(),
-            spent: BTreeMap::new(),
+            terminated_running_time: BTreeMap::new(),
             lowered: false,
-            attempts: Attempts::default(),
+            attempts: LaunchAttempts::default(),
         };
         for (zone, machine, mut node) in std::mem::take(&mut group.spec.running) {
             self.serial += 1;
@@ -143,7 +143,7 @@ impl Cloud {
         }
         let born = kube.now - INITIAL_AGE;
         while group.filled() < group.spec.size {
-            let Some((zone, machine)) = group.choices().next() else { break };
+            let Some((zone, machine)) = group.launch_choices().next() else { break };
             self.serial += 1;
             let server = group.start(self.serial, zone, &machine, kube.now);
             kube.register_node(&group.spec, &server, born);
@@ -184,12 +184,18 @@ impl Cloud {
             return Err(CloudError::new(CloudErrorKind::Rejected, message));
         }
         *lowered |= desired < std::mem::replace(&mut spec.size, desired);
-        self.agenda.add(now + REACTION, (name.into(), Job::Reconcile));
+        self.agenda.add(now + REACTION_DELAY, (name.into(), Job::Reconcile));
         Ok(())
     }
 
     /// Repeating it decrements again for as long as the instance is listed, which is the worst that AWS may do.
-    pub fn terminate(&mut self, id: &str, decrement: bool, killer: Killer, kube: &mut Kube) -> Result<(), CloudError> {
+    pub fn terminate(
+        &mut self,
+        id: &str,
+        decrement: bool,
+        cause: TerminationCause,
+        kube: &mut Kube,
+    ) -> Result<(), CloudError> {
         let found = self.groups.values_mut().find_map(|group| {
             let at = group.servers.iter().position(|server| server.instance.id == id)?;
             Some((group, at))
@@ -202,8 +208,8 @@ impl Cloud {
             group.spec.size = left.filter(|left| *left >= group.spec.min).ok_or_else(refusal)?;
             group.lowered = true;
         }
-        group.stop(at, killer, &mut self.agenda, kube);
-        self.agenda.add(kube.now + REACTION, (group.spec.name.clone(), Job::Reconcile));
+        group.stop(at, cause, &mut self.agenda, kube);
+        self.agenda.add(kube.now + REACTION_DELAY, (group.spec.name.clone(), Job::Reconcile));
         Ok(())
     }
 
@@ -228,13 +234,13 @@ impl Cloud {
                 Job::Retry if !group.attempts.retries_at(kube.now) => {}
                 Job::Reconcile | Job::Retry => group.reconcile(&mut self.serial, &mut self.agenda, kube),
                 Job::Reach(node, stage) => group.reach(&node, stage, &mut self.agenda, kube),
-                Job::Take(node) => {
+                Job::Interrupt(node) => {
                     let Some(at) = group.servers.iter().position(|server| server.node == node) else { continue };
-                    group.stop(at, Killer::Interruption, &mut self.agenda, kube);
+                    group.stop(at, TerminationCause::Interruption, &mut self.agenda, kube);
                     group.reach(&node, Stage::Released, &mut self.agenda, kube);
-                    self.agenda.add(kube.now + REACTION, (name, Job::Reconcile));
+                    self.agenda.add(kube.now + REACTION_DELAY, (name, Job::Reconcile));
                 }
-                Job::Announce(action) => {
+                Job::AnnounceLifecycleAction(action) => {
                     self.queue.send(&action.instance.clone(), InterruptionCause::Lifecycle(action), kube.now);
                 }
             }
@@ -253,7 +259,8 @@ impl ScalingGroup {
 
     /// The running time of all its instances since the start.
     pub fn running_time(&self, now: Time) -> Duration {
-        self.spent.values().sum::<Duration>() + self.active().map(|server| now - server.launched).sum::<Duration>()
+        self.terminated_running_time.values().sum::<Duration>()
+            + self.active().map(|server| now - server.launched).sum::<Duration>()
     }
 
     fn describe(&self) -> NodeGroup {
@@ -288,58 +295,62 @@ impl ScalingGroup {
         self.spec.az_rebalance && self.spec.template.zones.len() > 1
     }
 
-    fn load(&self, zone: &str) -> u32 {
+    fn capacity_in(&self, zone: &str) -> u32 {
         self.active().filter(|server| server.instance.zone == zone).map(|server| server.instance.weight).sum()
     }
 
     fn reconcile(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
         let lowered = std::mem::take(&mut self.lowered);
-        while let Some(at) = self.victim(self.filled().saturating_sub(self.spec.size)).filter(|_| lowered) {
-            self.stop(at, Killer::ScaleIn, agenda, kube);
+        while let Some(at) = self.scale_in_victim(self.filled().saturating_sub(self.spec.size)).filter(|_| lowered) {
+            self.stop(at, TerminationCause::ScaleIn, agenda, kube);
         }
         while self.filled() < self.spec.size && self.launch(serial, agenda, kube.now) {}
         if self.filled() >= self.spec.size {
             self.attempts.start_over();
         }
-        while self.rebalances() && self.is_lopsided(kube.now) && self.launch(serial, agenda, kube.now) {
-            let Some(at) = self.victim(u32::MAX) else { break };
-            self.stop(at, Killer::Rebalance, agenda, kube);
+        while self.rebalances() && self.is_unbalanced(kube.now) && self.launch(serial, agenda, kube.now) {
+            let Some(at) = self.scale_in_victim(u32::MAX) else { break };
+            self.stop(at, TerminationCause::Rebalance, agenda, kube);
         }
     }
 
     /// Whether moving an instance from the fullest zone to the emptiest would even them out.
-    fn is_lopsided(&self, now: Time) -> bool {
-        let Some(((zone, machine), at)) = self.choices().next().zip(self.victim(u32::MAX)) else { return false };
-        let victim = &self.servers[at].instance;
-        self.trouble(&zone, &machine, now).is_none()
-            && victim.weight == machine.weight
-            && self.load(&victim.zone) > self.load(&zone) + machine.weight
+    fn is_unbalanced(&self, now: Time) -> bool {
+        let Some(((zone, machine), at)) = self.launch_choices().next().zip(self.scale_in_victim(u32::MAX)) else {
+            return false;
+        };
+        let scale_in_victim = &self.servers[at].instance;
+        self.outage_cause(&zone, &machine, now).is_none()
+            && scale_in_victim.weight == machine.weight
+            && self.capacity_in(&scale_in_victim.zone) > self.capacity_in(&zone) + machine.weight
     }
 
     /// The oldest unprotected instance of the fullest zone, among those that weigh no more than `excess`.
-    fn victim(&self, excess: u32) -> Option<usize> {
+    fn scale_in_victim(&self, excess: u32) -> Option<usize> {
         let may_go = |at: &usize| {
             let instance = &self.servers[*at].instance;
             instance.state == InstanceState::Active && !instance.protected && instance.weight <= excess
         };
         (0..self.servers.len())
             .filter(may_go)
-            .min_by_key(|at| std::cmp::Reverse(self.load(&self.servers[*at].instance.zone)))
+            .min_by_key(|at| std::cmp::Reverse(self.capacity_in(&self.servers[*at].instance.zone)))
     }
 
-    fn stop(&mut self, at: usize, killer: Killer, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
+    fn stop(&mut self, at: usize, cause: TerminationCause, agenda: &mut Agenda<(Name, Job)>, kube: &mut Kube) {
         let server = &mut self.servers[at];
         if std::mem::replace(&mut server.instance.state, InstanceState::Terminating) == InstanceState::Terminating {
             return;
         }
-        *self.spent.entry((server.instance.instance_type.clone(), server.capacity_type)).or_default() +=
-            kube.now - server.launched;
-        server.held = Some(killer);
+        *self
+            .terminated_running_time
+            .entry((server.instance.instance_type.clone(), server.capacity_type))
+            .or_default() += kube.now - server.launched;
+        server.held_by_hook = Some(cause);
         let (name, node) = (self.spec.name.clone(), server.node.clone());
         let Some(timeout) = self.spec.lifecycle_hook else { return self.reach(&node, Stage::Released, agenda, kube) };
         let action =
             LifecycleAction { group: name.to_string(), hook: "drain".into(), instance: server.instance.id.clone() };
-        agenda.add(kube.now, (name.clone(), Job::Announce(action)));
+        agenda.add(kube.now, (name.clone(), Job::AnnounceLifecycleAction(action)));
         agenda.add(kube.now + timeout, (name, Job::Reach(node, Stage::Released)));
     }
 
@@ -347,13 +358,13 @@ impl ScalingGroup {
         let Some(at) = self.servers.iter().position(|server| server.node == *node) else { return };
         match stage {
             Stage::Released => {
-                let Some(killer) = self.servers[at].held.take() else { return };
-                kube.power_off(node, killer);
-                for (delay, stage) in [(NOTICED, Stage::Silent), (self.shutdown_time, Stage::Gone)] {
+                let Some(cause) = self.servers[at].held_by_hook.take() else { return };
+                kube.power_off(node, cause);
+                for (delay, stage) in [(UNREACHABLE_DELAY, Stage::Unreachable), (self.shutdown_time, Stage::Gone)] {
                     agenda.add(kube.now + delay, (self.spec.name.clone(), Job::Reach(node.clone(), stage)));
                 }
             }
-            Stage::Silent => kube.silence_node(node),
+            Stage::Unreachable => kube.silence_node(node),
             Stage::Gone => {
                 self.servers.remove(at);
                 kube.delete_node(node);
@@ -362,7 +373,7 @@ impl ScalingGroup {
             Stage::Registered => kube.register_node(&self.spec, &self.servers[at], kube.now),
             Stage::Ready => kube.ready_node(node, kube.now),
             Stage::DevicesReady => kube.report_devices(node),
-            Stage::AgentsReady => kube.lift_startup_taints(&self.spec, node),
+            Stage::AgentsReady => kube.remove_startup_taints(&self.spec, node),
         }
     }
 }

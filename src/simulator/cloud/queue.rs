@@ -6,7 +6,7 @@ use tideline_cloudprovider::{Interruption, InterruptionCause, QueueMessage};
 use tideline_core::model::Time;
 
 const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(30);
-const BATCH: usize = 10;
+const MAX_MESSAGES_PER_RECEIVE: usize = 10;
 
 #[derive(Default)]
 pub struct Queue {
@@ -43,7 +43,12 @@ impl Queue {
                 interruptions: vec![Interruption { instance, cause, age }],
             }
         };
-        self.messages.iter_mut().filter(|message| message.hidden_until <= now).take(BATCH).map(deliver).collect()
+        self.messages
+            .iter_mut()
+            .filter(|message| message.hidden_until <= now)
+            .take(MAX_MESSAGES_PER_RECEIVE)
+            .map(deliver)
+            .collect()
     }
 
     pub fn delete(&mut self, receipt: &str) {

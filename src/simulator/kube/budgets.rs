@@ -12,7 +12,7 @@ use crate::ledger::Eviction;
 
 /// Where one budget stands.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct BudgetStatus {
     pub healthy: u32,
     pub needed: u32,
     pub allowed: u32,
@@ -30,7 +30,7 @@ impl Kube {
             (None, _) => {}
             (Some(_), Some(_)) => return Err("the pod has more than one PodDisruptionBudget".into()),
             (Some((key, _)), None) => {
-                let Standing { healthy, needed, allowed } = self.standing(key);
+                let BudgetStatus { healthy, needed, allowed } = self.budget_status(key);
                 let lenient = self.budget_spec(key)["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
                 let harmless = !self.is_ready(uid) && (lenient || needed > 0 && healthy >= needed);
                 if allowed == 0 && !harmless {
@@ -46,7 +46,8 @@ impl Kube {
 
     pub(super) fn update_budgets(&mut self) {
         let outdated = self.model.budgets.iter().filter_map(|(key, budget)| {
-            let allowed = Some(self.standing(key).allowed).filter(|allowed| *allowed != budget.disruptions_allowed)?;
+            let allowed =
+                Some(self.budget_status(key).allowed).filter(|allowed| *allowed != budget.disruptions_allowed)?;
             let mut json = self.object(Kind::PodDisruptionBudget, key)?.clone();
             json["status"] = json!({"disruptionsAllowed": allowed});
             Some((key.clone(), json))
@@ -56,7 +57,7 @@ impl Kube {
         }
     }
 
-    pub fn standing(&self, key: &Key) -> Standing {
+    pub fn budget_status(&self, key: &Key) -> BudgetStatus {
         let selects = |uid: Uid| {
             let both = self.model.budgets.get(key).zip(self.model.pod(uid));
             both.is_some_and(|(budget, pod)| self.model.selects(&budget.pods, &pod.identity))
@@ -70,7 +71,7 @@ impl Kube {
         let counts_pods = spec["minAvailable"].is_number() && spec["maxUnavailable"].is_null();
         let expected = if counts_pods { selected.len() as u32 } else { scale.unwrap_or(0) };
         let (expected, needed) = healthy_pods_needed(spec, expected).map_or((0, 0), |needed| (expected, needed));
-        Standing { healthy, needed, allowed: if expected == 0 { 0 } else { healthy.saturating_sub(needed) } }
+        BudgetStatus { healthy, needed, allowed: if expected == 0 { 0 } else { healthy.saturating_sub(needed) } }
     }
 
     fn budget_spec(&self, key: &Key) -> &Value {

@@ -44,7 +44,7 @@ pub struct Kube {
     priority_classes: BTreeMap<Name, Value>,
     agenda: Agenda<Job>,
     /// Workloads whose pods or settings have changed.
-    stirred: BTreeSet<ObjectId>,
+    dirty_workloads: BTreeSet<ObjectId>,
     /// Something has changed since the scheduler and the budgets last looked.
     changed: bool,
     /// Among the pods that found no room since all last had a node.
@@ -57,7 +57,7 @@ enum Job {
     CompletePod(Uid),
     StopPod(Uid),
     /// Delete the node's pods if it has been silent since then.
-    GiveUpOnNode(Name, Time),
+    EvictFromUnreachableNode(Name, Time),
 }
 
 impl Default for Kube {
@@ -79,7 +79,7 @@ impl Default for Kube {
             bare_pods: BTreeMap::new(),
             priority_classes: BTreeMap::new(),
             agenda: Agenda::default(),
-            stirred: BTreeSet::new(),
+            dirty_workloads: BTreeSet::new(),
             changed: false,
             longest_wait: None,
             serial: 0,
@@ -90,7 +90,7 @@ impl Default for Kube {
 impl Kube {
     /// Creates the object, or replaces it.
     pub fn apply(&mut self, manifest: &Manifest) {
-        let Manifest { id, role, json, habits } = manifest;
+        let Manifest { id, role, json, timings } = manifest;
         let namespace = Key::global(&id.key.namespace);
         if !namespace.name.is_empty() && !self.objects.contains_key(&(Kind::Namespace, namespace.clone())) {
             self.put_namespace(namespace.clone(), json!({"metadata": {"name": namespace.name}}));
@@ -99,7 +99,7 @@ impl Kube {
             Role::Workload(_) => self.apply_workload(manifest),
             Role::Pod => {
                 self.delete(id);
-                let uid = self.create_pod(json.clone(), None, *habits);
+                let uid = self.create_pod(json.clone(), None, *timings);
                 self.bare_pods.insert(id.clone(), uid);
             }
             Role::PriorityClass => drop(self.priority_classes.insert(id.key.name.clone(), json.clone())),
@@ -127,7 +127,7 @@ impl Kube {
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        if self.changed || !self.stirred.is_empty() { Some(self.now) } else { self.agenda.next() }
+        if self.changed || !self.dirty_workloads.is_empty() { Some(self.now) } else { self.agenda.next() }
     }
 
     /// Does what is due, and lets the controllers and the scheduler react until nothing changes any more.
@@ -138,10 +138,10 @@ impl Kube {
                     Job::StartPod(uid) => self.start_pod(uid),
                     Job::CompletePod(uid) => self.complete_pod(uid),
                     Job::StopPod(uid) => self.stop_pod(uid),
-                    Job::GiveUpOnNode(node, since) => self.give_up_on_node(&node, since),
+                    Job::EvictFromUnreachableNode(node, since) => self.evict_from_unreachable_node(&node, since),
                 }
             }
-            while let Some(id) = self.stirred.pop_first() {
+            while let Some(id) = self.dirty_workloads.pop_first() {
                 self.reconcile(&id);
             }
             if std::mem::take(&mut self.changed) {

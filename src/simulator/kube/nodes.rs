@@ -11,12 +11,12 @@ use tideline_core::planner::Reading;
 
 use super::{Job, Kube, Phase, append, read};
 use crate::cloud::Server;
-use crate::ledger::{Event, Killer, Loss};
+use crate::ledger::{Event, Loss, TerminationCause};
 use crate::scenario::Group;
 
 const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
 /// The toleration that every pod is given for a silent node.
-const SILENCE_TOLERATED: Duration = Duration::from_secs(5 * 60);
+const UNREACHABLE_TOLERATION: Duration = Duration::from_secs(5 * 60);
 
 pub struct LiveNode {
     pub json: Value,
@@ -88,7 +88,7 @@ impl Kube {
     /// Takes a registered node through the rest of its start at once.
     pub fn finish_starting(&mut self, group: &Group, name: &Name, at: Time) {
         self.report_devices(name);
-        self.lift_startup_taints(group, name);
+        self.remove_startup_taints(group, name);
         self.ready_node(name, at);
     }
 
@@ -120,7 +120,7 @@ impl Kube {
         });
     }
 
-    pub fn lift_startup_taints(&mut self, group: &Group, name: &Name) {
+    pub fn remove_startup_taints(&mut self, group: &Group, name: &Name) {
         let taints = &group.real.startup_taints;
         self.edit_node(name, |json| remove_taints(json, |key| taints.iter().any(|taint| taint.key == key)));
     }
@@ -139,10 +139,10 @@ impl Kube {
             append(&mut json["spec"]["taints"], json!({"key": UNREACHABLE_TAINT, "effect": "NoSchedule"}));
             true
         });
-        self.agenda.add(now + SILENCE_TOLERATED, Job::GiveUpOnNode(name.clone(), now));
+        self.agenda.add(now + UNREACHABLE_TOLERATION, Job::EvictFromUnreachableNode(name.clone(), now));
     }
 
-    pub(super) fn give_up_on_node(&mut self, name: &Name, since: Time) {
+    pub(super) fn evict_from_unreachable_node(&mut self, name: &Name, since: Time) {
         if self.nodes.get(name).is_none_or(|node| node.json["status"]["conditions"] != readiness("Unknown", since)) {
             return;
         }
@@ -154,12 +154,12 @@ impl Kube {
     }
 
     /// Its instance is terminated, and whatever runs there dies.
-    pub fn power_off(&mut self, name: &Name, killer: Killer) {
+    pub fn power_off(&mut self, name: &Name, cause: TerminationCause) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         node.kubelet = Kubelet::Off;
         for uid in self.pods_on(name) {
             let Some(pod) = self.model.pod(uid).filter(|pod| !pod.belongs_to_node()) else { continue };
-            let loss = Loss { pod: pod.key(), node: name.clone(), killer };
+            let loss = Loss { pod: pod.key(), node: name.clone(), cause };
             match pod.deleted {
                 None => {
                     self.ledger.note(self.now, Event::Lost(loss.clone()));
@@ -178,7 +178,7 @@ impl Kube {
         let Some(node) = self.nodes.remove(name) else { return };
         self.publish(read(Kind::Node, &node.json).map(Decoded::deleted));
         self.remove(Kind::CsiNode, &Key::global(name));
-        self.stir_daemon_sets();
+        self.requeue_daemon_sets();
     }
 
     /// `edit` returns whether it changed anything.
@@ -193,7 +193,7 @@ impl Kube {
         }
         let change = read(Kind::Node, json);
         self.publish(change);
-        self.stir_daemon_sets();
+        self.requeue_daemon_sets();
     }
 
     /// The node and its pods, as the API server has them now.

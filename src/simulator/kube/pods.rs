@@ -8,7 +8,7 @@ use tideline_core::model::{Kind, Name, Time, Uid};
 
 use super::{Job, Kube, Kubelet, read, text};
 use crate::START;
-use crate::scenario::{Habits, ObjectId};
+use crate::scenario::{ObjectId, PodTimings};
 
 pub struct LivePod {
     pub json: Value,
@@ -16,11 +16,11 @@ pub struct LivePod {
     pub phase: Phase,
     pub node: Option<Name>,
     pub created: Time,
-    habits: Habits,
+    timings: PodTimings,
     /// Since when it has been using how many millicores, unless it is a daemon or has been told to stop.
     usage: Option<(Time, i64)>,
     /// A scheduler has found no room for it.
-    refused: bool,
+    was_unschedulable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ pub enum Phase {
 }
 
 impl Kube {
-    pub(super) fn create_pod(&mut self, mut json: Value, owner: Option<ObjectId>, habits: Habits) -> Uid {
+    pub(super) fn create_pod(&mut self, mut json: Value, owner: Option<ObjectId>, timings: PodTimings) -> Uid {
         self.serial += 1;
         let text_uid = format!("00000000-0000-4000-8000-{:012x}", self.serial);
         let uid = Uid::new(&text_uid);
@@ -47,9 +47,9 @@ impl Kube {
             phase: Phase::Unbound,
             node: None,
             created: self.now,
-            habits,
+            timings,
             usage: None,
-            refused: false,
+            was_unschedulable: false,
         };
         self.pods.insert(uid, pod);
         match node {
@@ -82,7 +82,7 @@ impl Kube {
     pub fn bind_pod(&mut self, uid: Uid, node: &Name) {
         self.end_wait(uid);
         self.bind_claims(uid, node);
-        let Some(start_time) = self.pods.get(&uid).map(|pod| pod.habits.start_time) else { return };
+        let Some(start_time) = self.pods.get(&uid).map(|pod| pod.timings.start_time) else { return };
         let now = self.now;
         self.edit_pod(uid, |pod| {
             (pod.phase, pod.node) = (Phase::Starting, Some(node.clone()));
@@ -94,10 +94,10 @@ impl Kube {
         self.agenda.add(if self.now == START { START } else { self.now + start_time }, Job::StartPod(uid));
     }
 
-    pub(super) fn refuse_pod(&mut self, uid: Uid, nominated: Option<&Name>) {
+    pub(super) fn mark_unschedulable(&mut self, uid: Uid, nominated: Option<&Name>) {
         let conditions = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
         let status = json!({"phase": "Pending", "conditions": conditions, "nominatedNodeName": nominated});
-        self.edit_pod(uid, |pod| (pod.json["status"], pod.refused) = (status, true));
+        self.edit_pod(uid, |pod| (pod.json["status"], pod.was_unschedulable) = (status, true));
     }
 
     pub(super) fn start_pod(&mut self, uid: Uid) {
@@ -105,9 +105,9 @@ impl Kube {
         let Some(pod) = self.pods.get_mut(&uid).filter(|pod| works && pod.phase == Phase::Starting) else { return };
         // The planner reads nothing that this changes, so no watch is told.
         (pod.phase, pod.json["status"]["phase"]) = (Phase::Running, "Running".into());
-        self.stirred.extend(pod.owner.clone());
+        self.dirty_workloads.extend(pod.owner.clone());
         self.changed = true;
-        if let Some(run_time) = pod.habits.run_time {
+        if let Some(run_time) = pod.timings.run_time {
             self.agenda.add(self.now + run_time, Job::CompletePod(uid));
         }
     }
@@ -128,7 +128,7 @@ impl Kube {
         if self.kubelet_of(uid).is_none() || grace.is_zero() {
             return self.remove_pod(uid);
         }
-        self.agenda.add(self.now + pod.habits.stop_time.min(grace), Job::StopPod(uid));
+        self.agenda.add(self.now + pod.timings.stop_time.min(grace), Job::StopPod(uid));
         self.end_usage(uid);
         let grace_ends = self.now + grace;
         self.edit_pod(uid, |pod| {
@@ -149,13 +149,13 @@ impl Kube {
         self.delete_ephemeral_claims(uid);
         let Some(pod) = self.pods.remove(&uid) else { return };
         self.publish(read(Kind::Pod, &pod.json).map(Decoded::deleted));
-        self.stirred.extend(pod.owner);
+        self.dirty_workloads.extend(pod.owner);
     }
 
     pub fn edit_pod(&mut self, uid: Uid, edit: impl FnOnce(&mut LivePod)) {
         let Some(pod) = self.pods.get_mut(&uid) else { return };
         edit(pod);
-        self.stirred.extend(pod.owner.clone());
+        self.dirty_workloads.extend(pod.owner.clone());
         let change = read(Kind::Pod, &pod.json);
         self.publish(change);
     }
@@ -190,7 +190,7 @@ impl Kube {
         if let Some(pod) = self.pods.get(&uid).filter(|pod| counts && pod.phase == Phase::Unbound) {
             let wait = self.now - pod.created;
             self.ledger.waits.push(wait);
-            self.longest_wait = self.longest_wait.max(pod.refused.then_some(wait));
+            self.longest_wait = self.longest_wait.max(pod.was_unschedulable.then_some(wait));
         }
     }
 }

@@ -10,14 +10,14 @@ use super::Kube;
 use super::scoring::scores;
 use crate::ledger::Event;
 
-enum Verdict {
+enum Decision {
     Bind(Name),
-    Refuse,
+    Unschedulable,
     Preempt(Name, Vec<Uid>),
 }
 
 /// One pass over the pending pods.
-struct Pass<'a> {
+struct SchedulingPass<'a> {
     cluster: &'a Cluster,
     sandbox: Sandbox<'a>,
     /// In name order.
@@ -29,17 +29,18 @@ struct Pass<'a> {
 impl Kube {
     pub(super) fn schedule(&mut self) {
         let (queue, ganged) = (self.queue_of("default-scheduler"), self.queue_of("volcano"));
-        let mut verdicts = if queue.is_empty() { Vec::new() } else { Pass::new(&self.model).judge(&queue) };
-        if verdicts.is_empty() && !ganged.is_empty() {
-            verdicts = Pass::new(&self.model).judge_gangs(&ganged);
+        let mut decisions =
+            if queue.is_empty() { Vec::new() } else { SchedulingPass::new(&self.model).schedule_pods(&queue) };
+        if decisions.is_empty() && !ganged.is_empty() {
+            decisions = SchedulingPass::new(&self.model).schedule_gangs(&ganged);
         }
-        let placed_some = verdicts.iter().any(|(_, verdict)| matches!(verdict, Verdict::Bind(_)));
-        for (uid, verdict) in verdicts {
-            match verdict {
-                Verdict::Bind(node) => self.bind_pod(uid, &node),
-                Verdict::Refuse => self.refuse_pod(uid, None),
-                Verdict::Preempt(node, victims) => {
-                    self.refuse_pod(uid, Some(&node));
+        let placed_some = decisions.iter().any(|(_, decision)| matches!(decision, Decision::Bind(_)));
+        for (uid, decision) in decisions {
+            match decision {
+                Decision::Bind(node) => self.bind_pod(uid, &node),
+                Decision::Unschedulable => self.mark_unschedulable(uid, None),
+                Decision::Preempt(node, victims) => {
+                    self.mark_unschedulable(uid, Some(&node));
                     victims.into_iter().for_each(|victim| self.delete_pod(victim, None));
                 }
             }
@@ -60,7 +61,7 @@ impl Kube {
     }
 }
 
-impl<'a> Pass<'a> {
+impl<'a> SchedulingPass<'a> {
     fn new(cluster: &'a Cluster) -> Self {
         let mut nodes: Vec<_> = cluster.nodes().map(|(id, node)| (id, &**node)).collect();
         nodes.sort_unstable_by_key(|(_, node)| (node.name.len(), &node.name));
@@ -69,8 +70,8 @@ impl<'a> Pass<'a> {
     }
 
     /// Only verdicts that change something. It ends early at one whose effects a sandbox cannot show.
-    fn judge(mut self, queue: &[&'a Pod]) -> Vec<(Uid, Verdict)> {
-        let mut verdicts = Vec::new();
+    fn schedule_pods(mut self, queue: &[&'a Pod]) -> Vec<(Uid, Decision)> {
+        let mut decisions = Vec::new();
         for pod in queue {
             let query = self.sandbox.query(pod);
             let nominated = match &pod.placement {
@@ -80,27 +81,28 @@ impl<'a> Pass<'a> {
             let worth_trying = !self.failed.contains(&(query, pod.traits.priority));
             if let Some(at) = worth_trying.then(|| self.best_node(pod, query, nominated)).flatten() {
                 self.place(pod, at);
-                verdicts.push((pod.uid, Verdict::Bind(self.nodes[at].1.name.clone())));
+                decisions.push((pod.uid, Decision::Bind(self.nodes[at].1.name.clone())));
                 if self.has_unbound_claims(pod) {
                     break;
                 }
             } else if let Some(at) = nominated.filter(|at| self.is_being_cleared(*at, pod)) {
                 self.place(pod, at);
-            } else if let Some(verdict) = worth_trying.then(|| self.preempt(pod, query)).flatten() {
-                verdicts.push((pod.uid, verdict));
+            } else if let Some(decision) = worth_trying.then(|| self.preempt(pod, query)).flatten() {
+                decisions.push((pod.uid, decision));
                 break;
             } else {
                 self.failed.insert((query, pod.traits.priority));
-                verdicts.extend((pod.placement != Placement::Unschedulable).then_some((pod.uid, Verdict::Refuse)));
+                decisions
+                    .extend((pod.placement != Placement::Unschedulable).then_some((pod.uid, Decision::Unschedulable)));
             }
         }
-        verdicts
+        decisions
     }
 
     /// A gang's members are bound only if, with those that run, they come to its PodGroup's `minMember`.
-    fn judge_gangs(mut self, queue: &[&'a Pod]) -> Vec<(Uid, Verdict)> {
+    fn schedule_gangs(mut self, queue: &[&'a Pod]) -> Vec<(Uid, Decision)> {
         let key = |pod: &Pod| Some(Key::new(pod.namespace().clone(), pod.gang()?.clone()));
-        let (mut gangs, mut verdicts) = (BTreeMap::<_, Vec<&Pod>>::new(), Vec::new());
+        let (mut gangs, mut decisions) = (BTreeMap::<_, Vec<&Pod>>::new(), Vec::new());
         queue.iter().for_each(|pod| gangs.entry(key(pod)).or_default().push(pod));
         for (gang, members) in gangs {
             let (start, mut bound) = (self.sandbox.mark(), BTreeMap::new());
@@ -108,7 +110,7 @@ impl<'a> Pass<'a> {
                 let query = self.sandbox.query(pod);
                 let Some(at) = self.best_node(pod, query, None) else { continue };
                 self.place(pod, at);
-                bound.insert(pod.uid, Verdict::Bind(self.nodes[at].1.name.clone()));
+                bound.insert(pod.uid, Decision::Bind(self.nodes[at].1.name.clone()));
             }
             let running = self
                 .cluster
@@ -122,10 +124,10 @@ impl<'a> Pass<'a> {
             }
             let left =
                 members.iter().filter(|pod| !bound.contains_key(&pod.uid) && pod.placement != Placement::Unschedulable);
-            verdicts.extend(left.map(|pod| (pod.uid, Verdict::Refuse)));
-            verdicts.extend(bound);
+            decisions.extend(left.map(|pod| (pod.uid, Decision::Unschedulable)));
+            decisions.extend(bound);
         }
-        verdicts
+        decisions
     }
 
     fn place(&mut self, pod: &'a Pod, at: usize) {
@@ -164,13 +166,13 @@ impl<'a> Pass<'a> {
     }
 
     /// Picks the node where the least important pods, and then the fewest, would have to go.
-    fn preempt(&mut self, pod: &'a Pod, query: Query) -> Option<Verdict> {
+    fn preempt(&mut self, pod: &'a Pod, query: Query) -> Option<Decision> {
         if pod.traits.never_preempts {
             return None;
         }
         let options = (0..self.nodes.len()).filter_map(|at| Some((at, self.victims(pod, query, self.nodes[at].0)?)));
         let (at, victims) = options.min_by_key(|(_, victims)| (victims[0].traits.priority, victims.len()))?;
-        Some(Verdict::Preempt(self.nodes[at].1.name.clone(), victims.iter().map(|victim| victim.uid).collect()))
+        Some(Decision::Preempt(self.nodes[at].1.name.clone(), victims.iter().map(|victim| victim.uid).collect()))
     }
 
     /// Most important first, and never empty.

@@ -8,25 +8,25 @@ use tideline_core::decode::decode_template;
 use tideline_core::model::{Key, Kind, Name, Pod, Resource, Scalable, Uid};
 
 use super::{Kube, Phase, append, items, text};
-use crate::scenario::{Habits, Manifest, ObjectId, Role};
+use crate::scenario::{Manifest, ObjectId, PodTimings, Role};
 
 /// What the DaemonSet controller lets its pods schedule in spite of.
-const DAEMONS_TOLERATE: [&str; 4] = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"];
+const DAEMON_SET_TOLERATIONS: [&str; 4] = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"];
 
 pub(super) struct Workload {
     kind: Kind,
     json: Value,
-    habits: Habits,
+    timings: PodTimings,
     /// A Job's parallelism.
     replicas: u32,
     /// Its pods, each with its ordinal or its node where it has one.
-    pods: BTreeMap<Uid, Seat>,
+    pods: BTreeMap<Uid, PodSlot>,
     created: u32,
     pub succeeded: u32,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Seat {
+enum PodSlot {
     Any,
     Ordinal(u32),
     Node(Name),
@@ -58,16 +58,16 @@ impl Workload {
 impl Kube {
     /// Pods that exist keep the template that they were made from.
     pub(super) fn apply_workload(&mut self, manifest: &Manifest) {
-        let Manifest { id, role: Role::Workload(kind), json, habits } = manifest.clone() else { return };
+        let Manifest { id, role: Role::Workload(kind), json, timings } = manifest.clone() else { return };
         let (pods, created, succeeded) =
             self.workloads.remove(&id).map(|old| (old.pods, old.created, old.succeeded)).unwrap_or_default();
         let replicas = manifest.replicas();
-        self.workloads.insert(id.clone(), Workload { kind, json, habits, replicas, pods, created, succeeded });
-        self.stirred.insert(id);
+        self.workloads.insert(id.clone(), Workload { kind, json, timings, replicas, pods, created, succeeded });
+        self.dirty_workloads.insert(id);
     }
 
     /// Creates its pods, and binds each in turn to the node given.
-    pub fn seat(&mut self, id: &ObjectId, nodes: &[Option<Name>]) {
+    pub fn place_initial_pods(&mut self, id: &ObjectId, nodes: &[Option<Name>]) {
         self.reconcile(id);
         let pods = Vec::from_iter(self.workloads.get(id).into_iter().flat_map(|it| it.pods.keys().copied()));
         for (pod, node) in pods.into_iter().zip(nodes).filter_map(|(pod, node)| Some((pod, node.as_ref()?))) {
@@ -77,7 +77,7 @@ impl Kube {
 
     /// Returns the number that it had.
     pub fn scale(&mut self, id: &ObjectId, replicas: u32) -> Option<u32> {
-        self.stirred.insert(id.clone());
+        self.dirty_workloads.insert(id.clone());
         self.workloads.get_mut(id).map(|workload| std::mem::replace(&mut workload.replicas, replicas))
     }
 
@@ -95,8 +95,9 @@ impl Kube {
         }
     }
 
-    pub(super) fn stir_daemon_sets(&mut self) {
-        self.stirred.extend(self.workloads.iter().filter(|(_, w)| w.kind == Kind::DaemonSet).map(|(id, _)| id.clone()));
+    pub(super) fn requeue_daemon_sets(&mut self) {
+        self.dirty_workloads
+            .extend(self.workloads.iter().filter(|(_, w)| w.kind == Kind::DaemonSet).map(|(id, _)| id.clone()));
     }
 
     pub(super) fn reconcile(&mut self, id: &ObjectId) {
@@ -144,7 +145,7 @@ impl Kube {
     fn reconcile_replicas(&mut self, id: &ObjectId, workload: &mut Workload) {
         let (mut active, wanted) = (self.active(workload), workload.wanted());
         for _ in active.len()..wanted {
-            self.spawn(id, workload, Seat::Any, |_| {});
+            self.spawn(id, workload, PodSlot::Any, |_| {});
         }
         // A Job without a count of completions lets the others finish once one has succeeded.
         let excess =
@@ -159,12 +160,12 @@ impl Kube {
 
     fn reconcile_ordinals(&mut self, id: &ObjectId, workload: &mut Workload) {
         let ordered = workload.json["spec"]["podManagementPolicy"] != "Parallel";
-        let seats: BTreeMap<Seat, Uid> = workload.pods.iter().map(|(uid, seat)| (seat.clone(), *uid)).collect();
+        let slots: BTreeMap<PodSlot, Uid> = workload.pods.iter().map(|(uid, slot)| (slot.clone(), *uid)).collect();
         for ordinal in 0..workload.replicas {
-            let existing = seats.get(&Seat::Ordinal(ordinal));
+            let existing = slots.get(&PodSlot::Ordinal(ordinal));
             if existing.is_none() {
                 let volumes = self.claim_volumes(id, workload, ordinal);
-                self.spawn(id, workload, Seat::Ordinal(ordinal), |pod| {
+                self.spawn(id, workload, PodSlot::Ordinal(ordinal), |pod| {
                     pod["metadata"]["labels"]["statefulset.kubernetes.io/pod-name"] = pod["metadata"]["name"].clone();
                     volumes.into_iter().for_each(|volume| append(&mut pod["spec"]["volumes"], volume));
                 });
@@ -173,7 +174,8 @@ impl Kube {
                 return;
             }
         }
-        let surplus = seats.range(Seat::Ordinal(workload.replicas)..).rev().take(if ordered { 1 } else { usize::MAX });
+        let surplus =
+            slots.range(PodSlot::Ordinal(workload.replicas)..).rev().take(if ordered { 1 } else { usize::MAX });
         surplus.for_each(|(_, uid)| self.delete_pod(*uid, None));
     }
 
@@ -190,24 +192,24 @@ impl Kube {
     fn reconcile_daemons(&mut self, id: &ObjectId, workload: &mut Workload) {
         let Some(rules) = self.model.daemon_sets.get(&id.key).map(|set| set.pod.needs.rules.clone()) else { return };
         let mut served = BTreeSet::new();
-        for (uid, seat) in &workload.pods {
-            match seat {
-                Seat::Node(name) if self.model.node(name).is_some_and(|node| rules.selects(node)) => {}
+        for (uid, slot) in &workload.pods {
+            match slot {
+                PodSlot::Node(name) if self.model.node(name).is_some_and(|node| rules.selects(node)) => {}
                 _ => self.delete_pod(*uid, None),
             }
-            served.insert(seat.clone());
+            served.insert(slot.clone());
         }
         let lands = |name: &&Name| {
-            !served.contains(&Seat::Node((*name).clone()))
+            !served.contains(&PodSlot::Node((*name).clone()))
                 && self.model.node(name).is_some_and(|node| rules.selects(node) && rules.untolerated(node).is_none())
         };
         for node in self.nodes.keys().filter(lands).cloned().collect::<Vec<_>>() {
             let pinned = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
-            self.spawn(id, workload, Seat::Node(node), |pod| {
+            self.spawn(id, workload, PodSlot::Node(node), |pod| {
                 let spec = &mut pod["spec"];
                 spec["affinity"]["nodeAffinity"] =
                     json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": pinned}});
-                for taint in DAEMONS_TOLERATE {
+                for taint in DAEMON_SET_TOLERATIONS {
                     append(
                         &mut spec["tolerations"],
                         json!({"key": format!("node.kubernetes.io/{taint}"), "operator": "Exists"}),
@@ -217,9 +219,9 @@ impl Kube {
         }
     }
 
-    fn spawn(&mut self, id: &ObjectId, workload: &mut Workload, seat: Seat, adapt: impl FnOnce(&mut Value)) {
+    fn spawn(&mut self, id: &ObjectId, workload: &mut Workload, slot: PodSlot, adapt: impl FnOnce(&mut Value)) {
         workload.created += 1;
-        let number = if let Seat::Ordinal(ordinal) = seat { ordinal } else { workload.created };
+        let number = if let PodSlot::Ordinal(ordinal) = slot { ordinal } else { workload.created };
         let Resource { api_version, name: kind, .. } = Resource::of(workload.kind);
         let mut pod = workload.json["spec"]["template"].clone();
         pod["metadata"]["name"] = format!("{}-{number}", id.key.name).into();
@@ -227,6 +229,6 @@ impl Kube {
         pod["metadata"]["ownerReferences"] =
             json!([{"apiVersion": api_version, "kind": kind, "name": id.key.name, "controller": true}]);
         adapt(&mut pod);
-        workload.pods.insert(self.create_pod(pod, Some(id.clone()), workload.habits), seat);
+        workload.pods.insert(self.create_pod(pod, Some(id.clone()), workload.timings), slot);
     }
 }

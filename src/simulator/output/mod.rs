@@ -47,7 +47,7 @@ impl Serialize for Seconds {
 }
 
 /// Why no group grows for these pods, by the groups' names.
-pub fn explain(unhelped: &NoScaleUpInfo, report: &Report) -> String {
+pub fn no_scale_up_reason(unhelped: &NoScaleUpInfo, report: &Report) -> String {
     if let Some(gang) = unhelped.gang.as_ref().filter(|_| unhelped.refusals.is_empty()) {
         return gang.to_string();
     }

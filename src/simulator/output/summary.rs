@@ -8,10 +8,10 @@ use tideline_core::explain::rounded;
 use tideline_core::model::{HashMap, Placement, Pod};
 use tideline_core::planner::Report;
 
-use super::{Seconds, explain};
+use super::{Seconds, no_scale_up_reason};
 use crate::START;
 use crate::cloud::ScalingGroup;
-use crate::ledger::Killer;
+use crate::ledger::TerminationCause;
 use crate::world::World;
 
 #[derive(Serialize)]
@@ -53,7 +53,7 @@ pub struct Waits {
 pub struct LostPod {
     pub pod: String,
     pub node: String,
-    pub cause: Killer,
+    pub cause: TerminationCause,
 }
 
 #[derive(Serialize)]
@@ -88,7 +88,7 @@ impl Summary {
             pod_wait: Waits::of(ledger.waits.iter().copied().chain(still_waiting).collect()),
             evictions: ledger.evictions.iter().filter(|eviction| !eviction.daemon).count(),
             pods_lost: lost
-                .map(|l| LostPod { pod: l.pod.to_string(), node: l.node.to_string(), cause: l.killer })
+                .map(|l| LostPod { pod: l.pod.to_string(), node: l.node.to_string(), cause: l.cause })
                 .collect(),
             pods_pending: pending(world, report),
         }
@@ -116,7 +116,7 @@ fn hours(time: Duration) -> f64 {
 fn pending(world: &World, report: &Report) -> Vec<PendingPods> {
     let mut refused = HashMap::default();
     for unhelped in &report.unhelped {
-        let reason = explain(unhelped, report);
+        let reason = no_scale_up_reason(unhelped, report);
         refused.extend(unhelped.pods.iter().map(|pod| (pod.uid, reason.clone())));
     }
     let reason = |pod: &Pod| match (refused.get(&pod.uid), &pod.placement) {

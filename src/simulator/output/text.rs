@@ -25,7 +25,7 @@ impl Display for Account {
                 Topic::Cluster => ' ',
                 Topic::ScaleUp => '+',
                 Topic::ScaleDown => '-',
-                Topic::Trouble => '!',
+                Topic::Problem => '!',
             };
             let time = clock(line.at_seconds, with_days);
             writeln!(

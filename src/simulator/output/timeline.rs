@@ -9,10 +9,10 @@ use tideline_core::text::{counted, some_of};
 
 use super::Seconds;
 use crate::START;
-use crate::ledger::{Entry, Event, Killer};
+use crate::ledger::{Entry, Event, TerminationCause};
 
 /// Like events this soon after the first of them share its line.
-const TOGETHER: Duration = Duration::from_secs(2);
+const BATCH_WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,7 +31,8 @@ pub enum Topic {
     Cluster,
     ScaleUp,
     ScaleDown,
-    Trouble,
+    #[serde(rename = "trouble")]
+    Problem,
 }
 
 /// What several events can be told as at once.
@@ -42,12 +43,12 @@ enum Batch {
     RemovingEmpty,
     Removed,
     NeverJoined(Name),
-    Lost(Name, Killer),
+    Lost(Name, TerminationCause),
 }
 
-enum Telling {
-    Alone(Topic, String),
-    Among(Batch, String),
+enum EventText {
+    OwnLine(Topic, String),
+    Batched(Batch, String),
 }
 
 pub fn lines(entries: &[Entry]) -> Vec<Line> {
@@ -56,12 +57,12 @@ pub fn lines(entries: &[Entry]) -> Vec<Line> {
     for entry in entries {
         let (at, nodes, pending_pods) = (entry.at - START, entry.gauges.nodes, entry.gauges.pending);
         let line = |kind, message| Line { at_seconds: Seconds(at), kind, message, nodes, pending_pods };
-        match tell(&entry.event) {
+        match describe(&entry.event) {
             None => {}
-            Some(Telling::Alone(topic, message)) => lines.push(line(topic, message)),
-            Some(Telling::Among(batch, name)) => {
+            Some(EventText::OwnLine(topic, message)) => lines.push(line(topic, message)),
+            Some(EventText::Batched(batch, name)) => {
                 let recent =
-                    batches.iter_mut().rev().take_while(|(first, ..)| at <= lines[*first].at_seconds.0 + TOGETHER);
+                    batches.iter_mut().rev().take_while(|(first, ..)| at <= lines[*first].at_seconds.0 + BATCH_WINDOW);
                 match recent.into_iter().find(|(_, open, _)| *open == batch) {
                     Some((first, _, names)) => {
                         names.push(name);
@@ -77,34 +78,34 @@ pub fn lines(entries: &[Entry]) -> Vec<Line> {
     }
     for (first, batch, mut names) in batches {
         names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
-        (lines[first].kind, lines[first].message) = batch.tell(&names);
+        (lines[first].kind, lines[first].message) = batch.describe(&names);
     }
     lines
 }
 
-fn tell(event: &Event) -> Option<Telling> {
-    use Telling::{Alone, Among};
+fn describe(event: &Event) -> Option<EventText> {
+    use EventText::{Batched, OwnLine};
     Some(match event {
-        Event::Change(words) => Alone(Topic::Scenario, words.clone()),
-        Event::Notice(notice) => return tell_notice(notice),
-        Event::NodeReady { node, .. } => Among(Batch::Ready, node.to_string()),
+        Event::Change(words) => OwnLine(Topic::Scenario, words.clone()),
+        Event::Notice(notice) => return describe_notice(notice),
+        Event::NodeReady { node, .. } => Batched(Batch::Ready, node.to_string()),
         Event::AllPlaced { longest_wait } => {
-            Alone(Topic::Cluster, format!("every pod has a node; the longest wait was {}", Seconds(*longest_wait)))
+            OwnLine(Topic::Cluster, format!("every pod has a node; the longest wait was {}", Seconds(*longest_wait)))
         }
         Event::NoScaleUpInfo { pods, reason } => {
-            Alone(Topic::Trouble, format!("no group can grow for {} ({reason})", listed(pods, "pod")))
+            OwnLine(Topic::Problem, format!("no group can grow for {} ({reason})", listed(pods, "pod")))
         }
-        Event::Unneeded(node) => Among(Batch::Unneeded, node.to_string()),
-        Event::Halted(halt) => Alone(Topic::Trouble, format!("scaling is halted: {halt}")),
-        Event::Lost(loss) => Among(Batch::Lost(loss.node.clone(), loss.killer), loss.pod.to_string()),
+        Event::Unneeded(node) => Batched(Batch::Unneeded, node.to_string()),
+        Event::Halted(halt) => OwnLine(Topic::Problem, format!("scaling is halted: {halt}")),
+        Event::Lost(loss) => Batched(Batch::Lost(loss.node.clone(), loss.cause), loss.pod.to_string()),
     })
 }
 
-fn tell_notice(notice: &Notice) -> Option<Telling> {
+fn describe_notice(notice: &Notice) -> Option<EventText> {
     let topic = match notice {
         Notice::ScalingUp(_) | Notice::NodeMarked { .. } | Notice::PodEvicted { .. } => return None,
         Notice::RemovalStarted { removal, pods, .. } if pods.is_empty() => {
-            return Some(Telling::Among(Batch::RemovingEmpty, removal.node.to_string()));
+            return Some(EventText::Batched(Batch::RemovingEmpty, removal.node.to_string()));
         }
         Notice::RemovalStarted { removal, utilization, pods } => {
             let (node, percent, resource) = (&removal.node, utilization.value * 100.0, &utilization.resource);
@@ -112,21 +113,26 @@ fn tell_notice(notice: &Notice) -> Option<Telling> {
                 "draining {node} ({percent:.0}% of {resource} requested), to move {}",
                 counted(pods.len(), "pod")
             );
-            return Some(Telling::Alone(Topic::ScaleDown, words));
+            return Some(EventText::OwnLine(Topic::ScaleDown, words));
         }
         Notice::ScaledUp { resize, pods, purpose, .. } => {
             let purpose =
                 if pods.is_empty() { purpose.to_string() } else { format!("for {}", counted(pods.len(), "pod")) };
             let words = format!("raised group {} from {} to {} {purpose}", resize.group, resize.from, resize.to);
-            return Some(Telling::Alone(Topic::ScaleUp, words));
+            return Some(EventText::OwnLine(Topic::ScaleUp, words));
         }
-        Notice::NodeRemoved { removal, .. } => return Some(Telling::Among(Batch::Removed, removal.node.to_string())),
+        Notice::NodeRemoved { removal, .. } => {
+            return Some(EventText::Batched(Batch::Removed, removal.node.to_string()));
+        }
         Notice::UnregisteredRemoved { group, instance, .. } => {
-            return Some(Telling::Among(Batch::NeverJoined(group.clone()), instance.to_string()));
+            return Some(EventText::Batched(Batch::NeverJoined(group.clone()), instance.to_string()));
         }
         Notice::PricesRead { capacity_type, types } => {
             let (market, types) = (capacity_type.name(), counted(*types, "instance type"));
-            return Some(Telling::Alone(Topic::Cluster, format!("using the scenario's {market} prices for {types}")));
+            return Some(EventText::OwnLine(
+                Topic::Cluster,
+                format!("using the scenario's {market} prices for {types}"),
+            ));
         }
         Notice::GroupFound { .. } | Notice::CloudReadable | Notice::Verdict { .. } => Topic::Cluster,
         Notice::Recycling { .. }
@@ -135,13 +141,13 @@ fn tell_notice(notice: &Notice) -> Option<Telling> {
         | Notice::NodeVacated { .. }
         | Notice::CapacityCancelled { .. }
         | Notice::NodeRestored { .. } => Topic::ScaleDown,
-        _ => Topic::Trouble,
+        _ => Topic::Problem,
     };
-    Some(Telling::Alone(topic, notice.to_string()))
+    Some(EventText::OwnLine(topic, notice.to_string()))
 }
 
 impl Batch {
-    fn tell(&self, names: &[String]) -> (Topic, String) {
+    fn describe(&self, names: &[String]) -> (Topic, String) {
         let (nodes, list) = (counted(names.len(), "node"), some_of(names.iter()));
         match self {
             Self::Ready => (Topic::Cluster, format!("{nodes} ready: {list}")),
@@ -154,14 +160,14 @@ impl Batch {
                 Topic::ScaleDown,
                 format!("terminated {} of group {group} without a node", counted(names.len(), "instance")),
             ),
-            Self::Lost(node, killer) => {
-                let cause = match killer {
-                    Killer::Termination => "the autoscaler terminated it",
-                    Killer::ScaleIn => "its group's size was lowered",
-                    Killer::Rebalance => "AWS evened out its group's zones",
-                    Killer::Interruption => "AWS took it back",
+            Self::Lost(node, cause) => {
+                let cause = match cause {
+                    TerminationCause::Termination => "the autoscaler terminated it",
+                    TerminationCause::ScaleIn => "its group's size was lowered",
+                    TerminationCause::Rebalance => "AWS evened out its group's zones",
+                    TerminationCause::Interruption => "AWS took it back",
                 };
-                (Topic::Trouble, format!("{} died with {node}, as {cause}", listed(names, "pod")))
+                (Topic::Problem, format!("{} died with {node}, as {cause}", listed(names, "pod")))
             }
         }
     }

@@ -34,7 +34,7 @@ pub struct Group {
     pub spot: SpotShare,
     /// The timeout of its hook on terminations.
     pub lifecycle_hook: Option<Duration>,
-    pub real: Real,
+    pub real: RealNodes,
     pub outages: Vec<Outage>,
     /// From a snapshot: each instance's zone, type and Node.
     pub running: Vec<(String, Machine, serde_json::Value)>,
@@ -42,7 +42,7 @@ pub struct Group {
 
 /// How real nodes differ from what the cloud tells.
 #[derive(Clone, Default)]
-pub struct Real {
+pub struct RealNodes {
     pub allocatable: ResourceList,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
@@ -56,7 +56,7 @@ pub struct Real {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Outage {
-    pub cause: Trouble,
+    pub cause: OutageCause,
     pub from: Span,
     pub until: Option<Span>,
     /// Empty for all.
@@ -66,7 +66,7 @@ pub struct Outage {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Trouble {
+pub enum OutageCause {
     #[default]
     NoCapacity,
     Quota,
@@ -176,7 +176,7 @@ impl Written {
         self.outages.0.iter().try_for_each(|outage| outage.check(&template))?;
         let mut labels = self.eks_labels_of_nodes();
         labels.extend(self.real.labels.0);
-        let real = Real {
+        let real = RealNodes {
             allocatable: self.real.allocatable.0,
             labels,
             taints: taints(&self.real.taints),

@@ -81,7 +81,7 @@ impl<'s> Pods<'s> {
         };
         self.set(&manifest.id, count);
         if matches!(manifest.role, Role::Pod | Role::Workload(Kind::Job)) {
-            self.ends.extend(manifest.habits.run_time.map(|run_time| (at + run_time, &manifest.id)));
+            self.ends.extend(manifest.timings.run_time.map(|run_time| (at + run_time, &manifest.id)));
         }
     }
 

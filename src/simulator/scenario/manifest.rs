@@ -14,9 +14,10 @@ use tideline_core::model::{Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource};
 use tideline_core::text::nearest;
 use tideline_input::files::source::Source;
 
-use super::values::{MOST, Span};
+use super::values::{MAX_COUNT, Span};
 
-pub(super) const NO_DEVICES: &str = "has resource claims, which are not simulated: no node is added or drained for it";
+pub(super) const CLAIMS_NOT_SIMULATED: &str =
+    "has resource claims, which are not simulated: no node is added or drained for it";
 
 type Normalize = fn(&Value) -> Result<Value>;
 
@@ -49,7 +50,7 @@ pub struct Manifest {
     pub role: Role,
     /// Every field has the type that its schema gives it.
     pub json: Value,
-    pub habits: Habits,
+    pub timings: PodTimings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +71,7 @@ pub enum Role {
 
 /// How a pod's containers behave, which a manifest can only say in annotations.
 #[derive(Clone, Copy)]
-pub struct Habits {
+pub struct PodTimings {
     pub start_time: Duration,
     pub stop_time: Duration,
     /// `None` if it never finishes.
@@ -178,9 +179,9 @@ impl Manifest {
         json["metadata"]["namespace"] = namespace.into();
         let pod = if role == Role::Pod { &json } else { &json["spec"]["template"] };
         if pod["spec"]["resourceClaims"].is_array() {
-            warn(format!("{id} {NO_DEVICES}"));
+            warn(format!("{id} {CLAIMS_NOT_SIMULATED}"));
         }
-        let manifest = Self { habits: Habits::of(pod).context(id.to_string())?, id, role, json };
+        let manifest = Self { timings: PodTimings::of(pod).context(id.to_string())?, id, role, json };
         manifest.check().context(manifest.id.to_string())?;
         Ok(Some(manifest))
     }
@@ -196,8 +197,8 @@ impl Manifest {
 
     fn check(&self) -> Result<()> {
         let (spec, replicas) = (&self.json["spec"], self.stated_replicas());
-        let in_range = replicas.as_i64().is_none_or(|replicas| (0..=MOST.into()).contains(&replicas));
-        ensure!(in_range, "{replicas} replicas is not from 0 to {MOST}");
+        let in_range = replicas.as_i64().is_none_or(|replicas| (0..=MAX_COUNT.into()).contains(&replicas));
+        ensure!(in_range, "{replicas} replicas is not from 0 to {MAX_COUNT}");
         let (kind, mut json) = match self.role {
             Role::Workload(_) => (Kind::Pod, spec["template"].clone()),
             Role::Pod => (Kind::Pod, self.json.clone()),
@@ -224,13 +225,13 @@ impl Manifest {
     }
 }
 
-impl Default for Habits {
+impl Default for PodTimings {
     fn default() -> Self {
         Self { start_time: Duration::from_secs(5), stop_time: Duration::from_secs(5), run_time: None }
     }
 }
 
-impl Habits {
+impl PodTimings {
     fn of(pod: &Value) -> Result<Self> {
         let time = |name: &str| {
             let text = pod["metadata"]["annotations"][name].as_str().map(str::to_owned);

@@ -22,14 +22,14 @@ use tideline_input::capture::{DescriptionReader, FileKind};
 use tideline_input::files::scheduler_config::SchedulerConfig;
 use tideline_input::files::source::Source;
 
-pub use self::group::{Group, Outage, Trouble};
-pub use self::manifest::{Habits, Manifest, ObjectId, Role};
+pub use self::group::{Group, Outage, OutageCause};
+pub use self::manifest::{Manifest, ObjectId, PodTimings, Role};
 pub use self::prices::Prices;
 use self::values::{Count, Entries, List, Span};
 
 const VERSION: u32 = 1;
 /// How long a scenario without a `duration` goes on after its last step.
-const AFTERMATH: Duration = Duration::from_secs(60 * 60);
+const TIME_AFTER_LAST_STEP: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Default)]
 pub struct Scenario {
@@ -41,7 +41,7 @@ pub struct Scenario {
     pub workloads: Vec<Manifest>,
     /// From a snapshot: the nodes of no group, and where each workload's pods ran.
     pub other_nodes: Vec<Value>,
-    pub homes: BTreeMap<ObjectId, Vec<Option<Name>>>,
+    pub initial_placements: BTreeMap<ObjectId, Vec<Option<Name>>>,
     pub scheduler: SchedulerConfig,
     pub timeline: Vec<Step>,
     /// What was left out of the manifests.
@@ -118,7 +118,7 @@ impl Scenario {
         if FileKind::of(path) == FileKind::Other {
             return Self::from_source(&Source::read(path)?, read_description);
         }
-        let mut scenario = Self { duration: AFTERMATH, ..Self::default() };
+        let mut scenario = Self { duration: TIME_AFTER_LAST_STEP, ..Self::default() };
         scenario.start_from(path, read_description)?;
         limits::check(&scenario).with_context(|| path.display().to_string())?;
         Ok(scenario)
@@ -170,7 +170,7 @@ impl Scenario {
             (scenario.timeline, end) = trace::read(&trace, written.value.from.0, &mut scenario.warnings)?;
             last = last.max(end);
         }
-        scenario.duration = file.duration.map_or(last + AFTERMATH, |duration| duration.0);
+        scenario.duration = file.duration.map_or(last + TIME_AFTER_LAST_STEP, |duration| duration.0);
         for step in steps {
             let place = source.place(&step);
             let mut written = step.value;

@@ -11,13 +11,13 @@ use tideline_core::decode::decode;
 use tideline_core::model::{Cluster, Key, Kind, Name, Node, Pod, RESOURCES, Resource, Time, keys};
 use tideline_input::capture::{self, Capture, DescriptionReader};
 
-use super::group::{DEFAULT_BOOT_TIME, Real};
-use super::manifest::NO_DEVICES;
-use super::{Group, Habits, Manifest, ObjectId, Role, Scenario};
+use super::group::{DEFAULT_BOOT_TIME, RealNodes};
+use super::manifest::CLAIMS_NOT_SIMULATED;
+use super::{Group, Manifest, ObjectId, PodTimings, Role, Scenario};
 use crate::START;
 
 /// What the simulator's own controllers make is not taken over.
-const MADE_ANEW: [Kind; 8] = [
+const RECREATED_KINDS: [Kind; 8] = [
     Kind::Pod,
     Kind::Node,
     Kind::DaemonSet,
@@ -50,8 +50,9 @@ impl Scenario {
         self.warnings.extend(capture.notes.iter().cloned());
         self.scheduler = capture.scheduler.clone();
         let claimant = cluster.pods().filter(|pod| pod.needs.claims_devices).map(Pod::key).min();
-        self.warnings.extend(claimant.map(|pod| format!("pod {pod} {NO_DEVICES}")));
-        for resource in RESOURCES.iter().filter(|it| !MADE_ANEW.contains(&it.kind) && !NOT_SIMULATED.contains(&it.kind))
+        self.warnings.extend(claimant.map(|pod| format!("pod {pod} {CLAIMS_NOT_SIMULATED}")));
+        for resource in
+            RESOURCES.iter().filter(|it| !RECREATED_KINDS.contains(&it.kind) && !NOT_SIMULATED.contains(&it.kind))
         {
             let objects = usable(&capture, resource.kind).map(|key| (key, undated(capture.object(resource.kind, key))));
             self.workloads
@@ -91,11 +92,11 @@ impl Scenario {
             if let Some(name) = hash.and_then(|hash| key.name.strip_suffix(&format!("-{hash}"))) {
                 key.name = Name::new(name);
                 let deployment = ObjectId { kind: "Deployment", key };
-                id = if self.homes.contains_key(&deployment) { id } else { deployment };
+                id = if self.initial_placements.contains_key(&deployment) { id } else { deployment };
             }
             let kind = if kind == Kind::ReplicationController { Kind::ReplicaSet } else { kind };
             self.workloads.push(manifest(id.kind, &id.key, Role::Workload(kind), as_workload(kind, &pods, capture)));
-            self.homes.insert(id, pods.iter().map(|pod| pod.node().cloned()).collect());
+            self.initial_placements.insert(id, pods.iter().map(|pod| pod.node().cloned()).collect());
         }
     }
 }
@@ -115,7 +116,7 @@ fn undated(mut json: Value) -> Value {
 }
 
 fn manifest(kind: &'static str, key: &Key, role: Role, json: Value) -> Manifest {
-    Manifest { id: ObjectId { kind, key: key.clone() }, role, json, habits: Habits::default() }
+    Manifest { id: ObjectId { kind, key: key.clone() }, role, json, timings: PodTimings::default() }
 }
 
 /// As it was submitted, with these fields of its metadata besides its labels and annotations.
@@ -189,8 +190,8 @@ fn as_group(group: &NodeGroup, nodes: &[&Node], capture: &Capture) -> Result<Gro
 }
 
 /// What all its nodes have, and the template does not say.
-fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) -> Real {
-    let Some(first) = nodes.first() else { return Real::default() };
+fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) -> RealNodes {
+    let Some(first) = nodes.first() else { return RealNodes::default() };
     let predicted = template.machines.iter().map(|it| &it.labels).chain(template.zones.iter().map(|it| &it.labels));
     let is_unpredicted =
         |key: &str| !keys::OF_ONE_NODE.contains(&key) && !predicted.clone().any(|labels| labels.contains_key(key));
@@ -206,13 +207,13 @@ fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) ->
             && !it.announces_disruption()
             && template.taints.iter().all(|told| told.key != it.key)
     });
-    Real {
+    RealNodes {
         labels: shared
             .filter(|(key, value)| is_unpredicted(key) && !first.is_named_by(value))
             .map(|(key, value)| (key.to_string(), value.to_string()))
             .collect(),
         allocatable: sizes.map(|(name, amount)| (name.to_string(), amount)).collect(),
         taints: untold.filter_map(|it| serde_json::from_value(json!(it)).ok()).collect(),
-        ..Real::default()
+        ..RealNodes::default()
     }
 }

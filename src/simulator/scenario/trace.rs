@@ -10,8 +10,8 @@ use tideline_cloudprovider::notation::Quantity;
 use tideline_core::model::Key;
 use tideline_input::files::source::Source;
 
-use super::values::{LONGEST, Span};
-use super::{Change, Habits, Manifest, ObjectId, Role, Step};
+use super::values::{MAX_DURATION, Span};
+use super::{Change, Manifest, ObjectId, PodTimings, Role, Step};
 
 const MAX_PODS: usize = 1_000_000;
 /// Titles and notes may stand above the line that names the columns.
@@ -200,7 +200,7 @@ impl Row<'_> {
             json: json!({"metadata": {"name": name, "namespace": "trace"}, "spec": spec}),
             id: ObjectId { kind: "Pod", key: Key::new("trace", name) },
             role: Role::Pod,
-            habits: Habits { run_time, ..Habits::default() },
+            timings: PodTimings { run_time, ..PodTimings::default() },
         };
         Ok(Some((Step { at, every: None, changes: vec![Change::Apply(manifest)] }, at + run_time.unwrap_or_default())))
     }
@@ -241,7 +241,7 @@ impl Row<'_> {
 
     fn time(&self, at: Option<usize>) -> Result<Option<Duration>> {
         let Some(at) = at.filter(|at| !self.cell(*at).is_empty()) else { return Ok(None) };
-        let time = self.number(at, false)?.map(Duration::from_secs_f64).filter(|time| *time <= LONGEST);
+        let time = self.number(at, false)?.map(Duration::from_secs_f64).filter(|time| *time <= MAX_DURATION);
         time.map(Some).ok_or_else(|| self.complain(at, "seconds from the start of the trace, up to a year"))
     }
 

@@ -8,9 +8,9 @@ use tideline_cloudprovider::notation::{Quantity, parse_duration};
 use tideline_cloudprovider::{ResourceList, Taint, TaintEffect};
 use tideline_core::text::suggestion;
 
-pub const LONGEST: Duration = Duration::from_hours(366 * 24);
+pub const MAX_DURATION: Duration = Duration::from_hours(366 * 24);
 /// As many pods as Kubernetes supports.
-pub const MOST: u32 = 150_000;
+pub const MAX_COUNT: u32 = 150_000;
 
 /// A duration in Go's syntax, which may begin with days.
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -25,7 +25,7 @@ impl TryFrom<String> for Span {
         let days = days.parse::<u16>().ok().filter(|_| !text.is_empty() && !text.contains('-'));
         let rest = if rest.is_empty() { Some(Duration::ZERO) } else { parse_duration(rest).ok() };
         match days.zip(rest).map(|(days, rest)| Duration::from_hours(24 * u64::from(days)) + rest) {
-            Some(span) if span <= LONGEST => Ok(Self(span)),
+            Some(span) if span <= MAX_DURATION => Ok(Self(span)),
             Some(_) => Err(format!("{text} is longer than a year, which is the most that is simulated")),
             None => Err(format!("{text:?} is not a duration; write it with units, as in 90s, 10m, 1h30m or 7d")),
         }
@@ -40,8 +40,8 @@ impl TryFrom<String> for Count {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let count = text.parse().ok().filter(|count| *count <= MOST);
-        count.map(Self).ok_or_else(|| format!("{text:?} is not a whole number from 0 to {MOST}"))
+        let count = text.parse().ok().filter(|count| *count <= MAX_COUNT);
+        count.map(Self).ok_or_else(|| format!("{text:?} is not a whole number from 0 to {MAX_COUNT}"))
     }
 }
 

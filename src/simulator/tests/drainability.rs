@@ -166,7 +166,7 @@ fn an_expendable_pod_that_comes_back_is_evicted_once_too() {
 #[test]
 fn a_futile_drain_is_remembered_across_a_restart() {
     let mut run = with_a_small_spare(returning("Deployment", TOLERATES_ALL), "").over(Scripted::observing());
-    run.wait("30m").sim.crash(Crash { downtime: time("1h"), remembers: true });
+    run.wait("30m").sim.crash(Crash { downtime: time("1h"), keeps_state: true });
     assert_eq!(run.wait("3h").evicted().len(), 1);
     assert!(matches!(run.why_kept("a-1"), UnremovableReason::Blocked(_, BlockingPodReason::ComesBack)));
 }

@@ -158,7 +158,7 @@ fn a_pod_that_the_reserve_keeps_off_the_smaller_type_costs_at_most_one_wrong_nod
         let mut run = setup.with(small("web", 1).requests(request)).over(Scripted::observing());
         assert_eq!((run.wait("30m").sizes(), run.pending()), (vec![1, 0], 0));
         assert!(run.launched() <= launches);
-        run.sim.crash(Crash { downtime: time("15s"), remembers: true });
+        run.sim.crash(Crash { downtime: time("15s"), keeps_state: true });
         assert_eq!((run.wait("1m").scale("web", 5).wait("10s").sizes()[1], run.wait("2m").pending()), (0, 0));
     }
 }
@@ -264,7 +264,7 @@ fn stopped_warm_instances_are_neither_capacity_nor_ill_health_and_are_left_alone
 fn idle_nodes_go_although_the_process_restarts_every_five_minutes() {
     let mut run = group("a", "size: 40, max: 40").over(Scripted::observing());
     for _ in 0..3 {
-        run.wait("5m").sim.crash(Crash { downtime: time("15s"), remembers: true });
+        run.wait("5m").sim.crash(Crash { downtime: time("15s"), keeps_state: true });
     }
     assert_eq!(run.sizes(), [0]);
 }

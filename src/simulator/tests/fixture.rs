@@ -14,7 +14,7 @@ use tideline_input::settings::CloudSettings;
 
 use crate::START;
 use crate::cloud::{Membership, ScalingGroup};
-use crate::ledger::{Event, Killer};
+use crate::ledger::{Event, TerminationCause};
 use crate::network::{Faultless, Network};
 use crate::output::Account;
 use crate::scenario::{Change, Manifest, ObjectId, Scenario};
@@ -208,7 +208,7 @@ impl<N: Network> Run<N> {
     pub fn wait(&mut self, duration: &str) -> &mut Self {
         self.sim.run_until(self.sim.world.now() + time(duration));
         let ledger = &self.sim.world.kube.ledger;
-        let ours: Vec<_> = ledger.losses.iter().filter(|loss| loss.killer != Killer::Interruption).collect();
+        let ours: Vec<_> = ledger.losses.iter().filter(|loss| loss.cause != TerminationCause::Interruption).collect();
         assert!(ours.is_empty(), "pods died without an eviction: {ours:?}");
         self
     }

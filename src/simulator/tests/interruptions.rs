@@ -63,7 +63,7 @@ fn a_crash_at_any_moment_loses_no_warning() {
     for seconds in [1, 2, 5, 14, 20] {
         let mut run = spot("size: 1", big("web", 1).annotated("tideline.io/stop-time", "25s"));
         run.change(Change::Reclaim("a".into(), 1)).wait(&format!("{seconds}s"));
-        run.sim.crash(Crash { downtime: time("15s"), remembers: true });
+        run.sim.crash(Crash { downtime: time("15s"), keeps_state: true });
         assert_eq!((run.wait("5m").evicted().len(), lost(&run), run.pending()), (1, 0, 0), "after {seconds} s");
     }
 }

@@ -47,6 +47,6 @@ fn where_the_scheduler_would_need_far_more_nodes_at_once_a_second_order_follows(
 fn a_successor_adds_nothing_to_it() {
     let mut run = burst(12, |_, pods| pods).after("5s");
     let ordered = run.launched();
-    run.sim.crash(Crash { downtime: time("5s"), remembers: false });
+    run.sim.crash(Crash { downtime: time("5s"), keeps_state: false });
     assert_eq!(run.wait("40s").launched(), ordered);
 }

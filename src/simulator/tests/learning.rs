@@ -20,13 +20,13 @@ fn storing(setup: Setup, duration: &str) -> Run<Scripted> {
 }
 
 fn restart(run: &mut Run<Scripted>) -> &mut Run<Scripted> {
-    run.sim.crash(Crash { downtime: time("15s"), remembers: true });
+    run.sim.crash(Crash { downtime: time("15s"), keeps_state: true });
     run.wait("20s")
 }
 
 /// Restarts with these entries in the stored state of group `a`.
 fn restart_having_learned<'r>(run: &'r mut Run<Scripted>, entries: &str) -> &'r mut Run<Scripted> {
-    let (text, _) = run.sim.memory.as_mut().unwrap();
+    let (text, _) = run.sim.saved_state.as_mut().unwrap();
     let mut state: Value = serde_json::from_str(text).unwrap();
     let learned = state["groups"]["a"]["learned"].as_object_mut().unwrap();
     learned.retain(|key, _| !["sawLaunch", "newestNode"].contains(&key.as_str()));

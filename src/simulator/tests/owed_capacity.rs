@@ -105,7 +105,7 @@ fn a_pod_that_binds_as_the_node_is_cordoned_calls_the_cancellation_off() {
 fn a_successor_lifts_the_cordon() {
     let mut run = group("a", &format!("min: 1, {QUOTA}")).with(big("web", 3)).over(Scripted::observing());
     run.wait("1m").scale("web", 0).until(|run| cordoned(run) == 1);
-    run.sim.crash(Crash { downtime: time("15s"), remembers: false });
+    run.sim.crash(Crash { downtime: time("15s"), keeps_state: false });
     assert_eq!(cordoned(run.wait("30s")), 0);
 }
 
@@ -119,7 +119,7 @@ fn a_group_that_may_not_launch_gives_its_capacity_back_although_its_nodes_are_bu
 #[test]
 fn capacity_that_cannot_be_cancelled_is_warned_of_long_before_a_day_is_over() {
     let mut run = group("a", &format!("size: 1, {QUOTA}")).with(big("web", 3)).over(Scripted::observing());
-    run.wait("1m").scale("web", 1).wait("30m").sim.crash(Crash { downtime: time("15s"), remembers: true });
+    run.wait("1m").scale("web", 1).wait("30m").sim.crash(Crash { downtime: time("15s"), keeps_state: true });
     run.wait("8h");
     let hours = run.notices().filter(|(_, notice)| matches!(notice, Notice::CapacityOwed { units: 2, .. }));
     assert_eq!(Vec::from_iter(hours.map(|(at, _)| at.as_secs() / 3600)), [1, 7]);

@@ -45,7 +45,7 @@ fn tags_vouch_for_a_group_that_has_never_had_a_node() {
 #[test]
 fn what_we_ordered_and_never_joined_is_terminated_even_after_a_restart() {
     let mut run = group("a", "outages: [{cause: neverJoins}]").with(big("web", 2)).over(Scripted::observing());
-    run.wait("5m").scale("web", 0).sim.crash(Crash { downtime: time("15s"), remembers: true });
+    run.wait("5m").scale("web", 0).sim.crash(Crash { downtime: time("15s"), keeps_state: true });
     assert_eq!((run.wait("11m").sizes(), run.refused_writes()), (vec![0], vec![]));
 }
 

@@ -9,7 +9,7 @@ use super::fixture::*;
 use super::scripted::Scripted;
 use crate::START;
 use crate::kube::Kubelet;
-use crate::ledger::Killer;
+use crate::ledger::TerminationCause;
 use crate::network::Faultless;
 
 const STOP_TIME: &str = "tideline.io/stop-time";
@@ -206,7 +206,7 @@ fn an_instance_once_seen_terminating_is_not_terminated_on_a_read_from_before() {
             reads += 1;
             if reads == 1 {
                 before = world.cloud.read(None);
-                world.cloud.terminate("i-00000002", false, Killer::Interruption, &mut world.kube).unwrap();
+                world.cloud.terminate("i-00000002", false, TerminationCause::Interruption, &mut world.kube).unwrap();
             }
             (reads > 1 && world.now() < START + time("10m20s"))
                 .then(|| Outcome::GroupsRead(read.clone(), Ok(before.clone().into())))

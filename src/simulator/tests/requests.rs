@@ -124,7 +124,7 @@ fn a_request_larger_than_one_step_is_bought_in_several_and_a_successor_buys_noth
     let mut run =
         serving(group("a", "")).flags("--max-nodes-per-scaleup=2").with(request("train", ATOMIC, 5)).after("20s");
     assert_eq!(run.raises(), ["a 0>2", "a 2>4", "a 4>5"]);
-    run.sim.crash(Crash { downtime: time("15s"), remembers: false });
+    run.sim.crash(Crash { downtime: time("15s"), keeps_state: false });
     assert_eq!(
         (verdict(run.wait("2m"), "train"), run.launched()),
         ("Provisioned True CapacityIsProvisioned".into(), 5)

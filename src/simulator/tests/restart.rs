@@ -12,8 +12,8 @@ struct Restartable;
 
 impl Network for Restartable {}
 
-fn restart(run: &mut Run<Restartable>, remembers: bool) -> &mut Run<Restartable> {
-    run.sim.crash(Crash { downtime: time("15s"), remembers });
+fn restart(run: &mut Run<Restartable>, keeps_state: bool) -> &mut Run<Restartable> {
+    run.sim.crash(Crash { downtime: time("15s"), keeps_state });
     run.wait("15s")
 }
 
@@ -39,9 +39,9 @@ fn pods_that_fit_fewer_nodes_as_queued_get_those_and_a_successor_agrees() {
 
 #[test]
 fn idle_timers_carry_on_from_memory_or_from_a_recent_soft_taint() {
-    let minute = |remembers, flags| {
+    let minute = |keeps_state, flags| {
         let mut run = group("a", "size: 1").flags(flags).over(Restartable);
-        restart(run.wait("6m"), remembers).until(|run| run.sizes() == [0]).elapsed().as_secs() / 60
+        restart(run.wait("6m"), keeps_state).until(|run| run.sizes() == [0]).elapsed().as_secs() / 60
     };
     assert_eq!(minute(true, ""), 10);
     assert_eq!(minute(false, ""), 16);
@@ -101,7 +101,7 @@ fn no_time_in_a_saved_state_reaches_further_than_its_writer_could_have_meant() {
         json!({"lastRaised": in_a_year, "writtenOff": u32::MAX, "learned": 7}),
     ] {
         let mut run = group("a", "size: 1").with(big("web", 2)).over(Restartable);
-        run.sim.memory =
+        run.sim.saved_state =
             Some((json!({"version": 1, "savedAt": in_a_year, "groups": {"a": group_state}}).to_string(), START));
         assert_eq!((run.wait("3m").sizes(), run.pending()), (vec![2], 0), "{group_state}");
         assert_eq!(run.scale("web", 1).wait("20m").sizes(), [1], "{group_state}");
@@ -112,7 +112,7 @@ fn no_time_in_a_saved_state_reaches_further_than_its_writer_could_have_meant() {
 fn a_timer_from_the_distant_past_removes_nothing_at_once() {
     let mut run = group("a", "size: 1").over(Restartable);
     let state = json!({"version": 1, "savedAt": START, "unneededSince": {"a-1": 0}});
-    run.sim.memory = Some((state.to_string(), START));
+    run.sim.saved_state = Some((state.to_string(), START));
     assert_eq!(run.wait("9m").sizes(), [1]);
 }
 
@@ -123,7 +123,7 @@ fn a_state_that_is_too_large_gives_up_shapes_and_keeps_the_last_writes() {
     let setup = (0..60).fold(Setup::default(), |setup, number| setup.group(&format!("g{number}"), &shape));
     let mut run = setup.flags("--balance-similar-node-groups").with(big("web", 120)).over(Restartable);
     assert!(run.wait("5s").sim.hand_over());
-    let text = &run.sim.memory.as_ref().unwrap().0;
+    let text = &run.sim.saved_state.as_ref().unwrap().0;
     let groups = serde_json::from_str::<Value>(text).unwrap()["groups"].as_object().unwrap().clone();
     let count = |key: &str| groups.values().filter(|group| !group[key].is_null()).count();
     assert!(text.len() <= 384 * 1024 && (1..60).contains(&count("learned")), "{} shapes", count("learned"));
@@ -148,10 +148,10 @@ fn a_state_of_version_1_is_taken_up_whole() {
     let age = START.seconds() * 1000 - state["savedAt"].as_i64().unwrap();
     shift_times(&mut state, age);
     let mut run = group("dry", "").with(big("web", 1)).over(Restartable);
-    run.sim.memory = Some((state.to_string(), START));
+    run.sim.saved_state = Some((state.to_string(), START));
     assert_eq!(run.wait("4m50s").launched(), 0, "the pause goes on");
 
-    let saved: Value = serde_json::from_str(&run.sim.memory.as_ref().unwrap().0).unwrap();
+    let saved: Value = serde_json::from_str(&run.sim.saved_state.as_ref().unwrap().0).unwrap();
     for part in ["/dry/backoff", "/dry/lastRaised", "/a/learned/labels", "/a/learned/sizes/m5.xlarge/allocatable"] {
         assert_eq!(saved["groups"].pointer(part).unwrap(), state["groups"].pointer(part).unwrap(), "{part}");
     }

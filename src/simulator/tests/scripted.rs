@@ -9,7 +9,7 @@ use tideline_core::planner::{Action, Outcome};
 use crate::network::Network;
 use crate::world::World;
 
-const ONE_WAY: Duration = Duration::from_millis(20);
+const ONE_WAY_DELAY: Duration = Duration::from_millis(20);
 
 type Hook<T> = Box<dyn FnMut(&Action, &mut World) -> Option<T>>;
 
@@ -27,7 +27,7 @@ impl Scripted {
     pub fn new(hook: impl FnMut(&Action, &mut World) -> Option<Outcome> + 'static) -> Self {
         Self {
             hook: Box::new(hook),
-            pod_watch_lag: ONE_WAY,
+            pod_watch_lag: ONE_WAY_DELAY,
             scan_time: Duration::ZERO,
             reply_time: Box::new(|_, _| None),
             calls: Vec::new(),
@@ -52,7 +52,7 @@ impl Network for Scripted {
     fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
         self.calls.push(action.clone());
         let outcome = (self.hook)(&action, world).unwrap_or_else(|| world.perform(action.clone()));
-        (outcome, (self.reply_time)(&action, world).unwrap_or(ONE_WAY))
+        (outcome, (self.reply_time)(&action, world).unwrap_or(ONE_WAY_DELAY))
     }
 
     fn scan_time(&mut self, _: Time) -> Duration {
@@ -60,7 +60,7 @@ impl Network for Scripted {
     }
 
     fn watch_lag(&mut self, kind: Kind, _: Time) -> Duration {
-        if kind == Kind::Pod { self.pod_watch_lag } else { ONE_WAY }
+        if kind == Kind::Pod { self.pod_watch_lag } else { ONE_WAY_DELAY }
     }
 }
 

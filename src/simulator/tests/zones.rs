@@ -4,7 +4,7 @@ use tideline_core::model::keys;
 use tideline_core::planner::UnremovableReason;
 
 use super::fixture::*;
-use crate::ledger::Killer;
+use crate::ledger::TerminationCause;
 
 const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
 
@@ -126,7 +126,7 @@ fn a_zone_that_the_cloud_never_picks_is_given_up_although_the_other_node_of_each
     let flags = "--scale-down-unready-enabled=false --scale-down-unneeded-time=1m --scale-down-delay-after-add=0s";
     let mut run = setup.flags(flags).with(small("web", 0).spread_over_zones(1)).after("1s");
     let world = &mut run.sim.world;
-    world.cloud.terminate("i-00000001", true, Killer::Interruption, &mut world.kube).unwrap();
+    world.cloud.terminate("i-00000001", true, TerminationCause::Interruption, &mut world.kube).unwrap();
     run.silence(&["a-2"]).wait("2m").scale("web", 4).wait("1h");
     assert_eq!(run.raises(), ["a 1>3"; 3]);
 }

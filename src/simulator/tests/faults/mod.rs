@@ -4,11 +4,11 @@
 //! `TIDELINE_FAULT_SEEDS` sets how many runs there are, and `TIDELINE_FAULT_SEED` the first. A single run prints all
 //! that happened in it.
 
-mod adversary;
-mod cast;
 mod disruption;
+mod faulty_network;
 mod invariants;
-mod purchases;
+mod random_cluster;
+mod scale_ups;
 mod settled;
 mod storm;
 mod teeth;
@@ -19,7 +19,7 @@ use std::thread;
 
 use tideline_core::model::random::setting;
 
-use self::invariants::Breach;
+use self::invariants::Violation;
 use self::storm::{Storm, Tally};
 
 const QUICK_SEEDS: u64 = 200;
@@ -29,31 +29,31 @@ fn every_invariant_holds_in_every_storm() {
     let (first, count) = (setting("TIDELINE_FAULT_SEED", 0), setting("TIDELINE_FAULT_SEEDS", QUICK_SEEDS));
     let next = AtomicU64::new(first);
     let work = || {
-        let (mut tally, mut breaches) = (Tally::default(), BTreeMap::<u64, Breach>::new());
+        let (mut tally, mut violations) = (Tally::default(), BTreeMap::<u64, Violation>::new());
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|seed| *seed < first + count) {
             let mut storm = Storm::new(seed, count == 1);
-            breaches.extend(storm.play().err().map(|breach| (seed, breach)));
-            tally.absorb(storm.tally());
+            violations.extend(storm.play().err().map(|violation| (seed, violation)));
+            tally.merge(storm.tally());
             if count == 1 {
-                println!("{}", storm.story());
+                println!("{}", storm.transcript());
             }
         }
-        (tally, breaches)
+        (tally, violations)
     };
-    let (mut tally, mut breaches) = (Tally::default(), BTreeMap::new());
+    let (mut tally, mut violations) = (Tally::default(), BTreeMap::new());
     thread::scope(|scope| {
         let workers = Vec::from_iter((0..thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(work)));
-        for (own_tally, own_breaches) in workers.into_iter().map(|worker| worker.join().unwrap()) {
-            tally.absorb(own_tally);
-            breaches.extend(own_breaches);
+        for (own_tally, own_violations) in workers.into_iter().map(|worker| worker.join().unwrap()) {
+            tally.merge(own_tally);
+            violations.extend(own_violations);
         }
     });
     println!("{tally}");
-    for (seed, breach) in &breaches {
-        println!("TIDELINE_FAULT_SEEDS=1 TIDELINE_FAULT_SEED={seed}  {breach}");
+    for (seed, violation) in &violations {
+        println!("TIDELINE_FAULT_SEEDS=1 TIDELINE_FAULT_SEED={seed}  {violation}");
     }
-    assert!(breaches.is_empty(), "{} of {count} seeds broke an invariant", breaches.len());
+    assert!(violations.is_empty(), "{} of {count} seeds broke an invariant", violations.len());
     if count >= QUICK_SEEDS {
         tally.assert_complete();
     }
@@ -64,7 +64,7 @@ fn a_seed_replays_exactly() {
     for seed in 0..4 {
         let [first, second] = [(); 2].map(|()| {
             let mut storm = Storm::new(seed, true);
-            (storm.play(), storm.story())
+            (storm.play(), storm.transcript())
         });
         assert_eq!(first, second, "seed {seed}");
     }

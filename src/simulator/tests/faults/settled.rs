@@ -2,49 +2,50 @@
 
 use tideline_core::model::{Name, Node, NodeId};
 
-use super::cast::{GANG, ODD, TOLERANT, Thrift};
-use super::invariants::{Breach, Invariant, bounds};
+use super::invariants::{Invariant, Violation, bounds};
+use super::random_cluster::{Features, GANG, ODD, TOLERANT};
 use crate::cloud::{Membership, ScalingGroup, Server};
 use crate::kube::Kubelet;
 use crate::world::World;
 
 /// In millicores.
-const LARGEST_BATCH_POD: i64 = 1500;
+const MAX_BATCH_POD_MILLICORES: i64 = 1500;
 
-pub fn check(thrift: &Thrift, world: &World) -> Result<(), Breach> {
+pub fn check(features: &Features, world: &World) -> Result<(), Violation> {
     let kube = &world.kube;
     let marked = kube.model.nodes().map(|(_, node)| node).find(|node| {
         let running = kube.nodes[&node.name].kubelet != Kubelet::Off;
         running && (node.is_marked_for_removal() || node.unschedulable || node.removal_record.is_some())
     });
-    Invariant::NoRemovalIsLeftHalfDone.unless(marked.map(|node| &node.name), world)?;
+    Invariant::NoRemovalIsLeftHalfDone.violated_by(marked.map(|node| &node.name), world)?;
 
     let ours = || world.cloud.groups.values().filter(|group| group.membership == Membership::ThisCluster);
-    let owed = ours().find(|group| could_be_given_back(group, thrift, world));
-    Invariant::OwedCapacityIsGivenBack.unless(owed.map(|group| &group.spec.name), world)?;
+    let owed = ours().find(|group| could_cancel_owed_capacity(group, features, world));
+    Invariant::OwedCapacityIsGivenBack.violated_by(owed.map(|group| &group.spec.name), world)?;
 
     // An unready node that cannot go uses up a budget for good.
-    if thrift.budget.is_some() && kube.nodes.values().any(|node| !node.ready && !node.group.is_empty()) {
+    if features.budget.is_some() && kube.nodes.values().any(|node| !node.ready && !node.group.is_empty()) {
         return Ok(());
     }
-    let idle = ours().flat_map(|group| group.active().filter(|server| could_go(server, group, thrift, world)));
+    let idle =
+        ours().flat_map(|group| group.active().filter(|server| could_be_removed(server, group, features, world)));
     let idle = Vec::from_iter(idle.map(|server| &server.node));
-    Invariant::NothingIdleIsKept.unless((idle.len() > pods_that_hold_room(thrift, world)).then_some(idle), world)
+    Invariant::NothingIdleIsKept.violated_by((idle.len() > pods_that_hold_room(features, world)).then_some(idle), world)
 }
 
 /// Those of a buffer, and of a gang that waits for a failing group. Each may keep a node.
-fn pods_that_hold_room(thrift: &Thrift, world: &World) -> usize {
-    thrift.buffer_pods + world.kube.pending().filter(|pod| pod.name.starts_with(GANG)).count()
+fn pods_that_hold_room(features: &Features, world: &World) -> usize {
+    features.buffer_pods + world.kube.pending().filter(|pod| pod.name.starts_with(GANG)).count()
 }
 
 fn is_idle(node: &Name, world: &World) -> bool {
     world.kube.pods_on(node).iter().all(|uid| world.kube.model.pod(*uid).unwrap().belongs_to_node())
 }
 
-fn could_be_given_back(group: &ScalingGroup, thrift: &Thrift, world: &World) -> bool {
+fn could_cancel_owed_capacity(group: &ScalingGroup, features: &Features, world: &World) -> bool {
     let kube = &world.kube;
     let may_be_wanted =
-        kube.pending().any(|pod| !pod.name.starts_with(ODD)) || thrift.headroom.is_some() || thrift.buffer_pods > 0;
+        kube.pending().any(|pod| !pod.name.starts_with(ODD)) || features.headroom.is_some() || features.buffer_pods > 0;
     let awaits_a_replacement = group.active().any(|server| server.instance.drifted || server.warned);
     let cordons_hold = !kube.model.pods().any(|pod| pod.name.starts_with(TOLERANT));
     let is_safe = |server: &Server| {
@@ -57,7 +58,7 @@ fn could_be_given_back(group: &ScalingGroup, thrift: &Thrift, world: &World) -> 
         && group.active().all(is_safe)
 }
 
-fn could_go(server: &Server, group: &ScalingGroup, thrift: &Thrift, world: &World) -> bool {
+fn could_be_removed(server: &Server, group: &ScalingGroup, features: &Features, world: &World) -> bool {
     let (min, max) = bounds(group);
     let is_spare = group.filled() >= min + server.instance.weight && group.filled() <= max;
     if !is_spare || !is_idle(&server.node, world) || group.spec.az_rebalance && could_provoke_a_rebalance(server, group)
@@ -65,7 +66,7 @@ fn could_go(server: &Server, group: &ScalingGroup, thrift: &Thrift, world: &Worl
         return false;
     }
     match world.kube.model.node_id(&server.node) {
-        Some(id) => thrift.headroom.is_none_or(|percent| headroom_holds_without(id, percent, thrift, world)),
+        Some(id) => features.headroom.is_none_or(|percent| headroom_holds_without(id, percent, features, world)),
         None => is_known_to_have_no_node(group, world),
     }
 }
@@ -85,13 +86,13 @@ fn is_known_to_have_no_node(group: &ScalingGroup, world: &World) -> bool {
         && (has_nodes(group) || groups.any(|other| is_vouched_for(other) && has_nodes(other)))
 }
 
-fn headroom_holds_without(removed: NodeId, percent: u32, thrift: &Thrift, world: &World) -> bool {
+fn headroom_holds_without(removed: NodeId, percent: u32, features: &Features, world: &World) -> bool {
     let model = &world.kube.model;
     let counts = |node: &Node| {
         let live = &world.kube.nodes[&node.name];
         live.ready && node.instance.starts_with("i-") && !node.taints.iter().any(|taint| taint.repels())
     };
-    let reserved = pods_that_hold_room(thrift, world) as i64 * LARGEST_BATCH_POD;
+    let reserved = pods_that_hold_room(features, world) as i64 * MAX_BATCH_POD_MILLICORES;
     let (mut allocatable, mut requested, mut is_counted) = (0, reserved, false);
     for (id, node) in model.nodes().filter(|(_, node)| counts(node)) {
         is_counted |= id == removed;

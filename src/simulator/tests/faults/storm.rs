@@ -10,34 +10,34 @@ use tideline_core::planner::{
     Action, HAND_OVER_DELAY, NoScaleUpReason, NodeEdit, Notice, Purpose, RemovalReason, UnremovableReason,
 };
 
-use super::adversary::{Adversary, Odds, SURGE};
-use super::cast::{Cast, GANG, MISSES_FORGOTTEN, ODD, STORM, TEMPLATE, TOLERANT};
-use super::invariants::{Breach, Invariant, bounds};
+use super::faulty_network::{FaultRates, FaultyNetwork, SURGE};
+use super::invariants::{Invariant, Violation, bounds};
+use super::random_cluster::{BACKOFF_RESET_TIMEOUT, FAULT_PHASE, GANG, ODD, RandomCluster, TEMPLATE, TOLERANT};
 use super::settled;
 use crate::START;
 use crate::kube::Kubelet;
-use crate::ledger::Killer;
+use crate::ledger::TerminationCause;
 use crate::network::Crash;
 use crate::output::Account;
 use crate::scenario::Change;
 use crate::tests::fixture::{Run, object};
 
 const MAX_ADDED_BY_OTHERS: usize = 6;
-const UPGRADE: Duration = Duration::from_mins(4);
+const UPGRADE_TIME: Duration = Duration::from_mins(4);
 /// The autoscaler asks about an upgrade more often than this while it has nodes to replace.
 const UPGRADE_NOTICED: Duration = Duration::from_secs(90);
 /// Longer than any timer that the flags set, so that nothing more can be coming.
-const QUIET: Duration = Duration::from_mins(7);
-const MAX_CALM: Duration = Duration::from_mins(90);
-const WIND_DOWN: Duration = Duration::from_secs(10);
+const QUIET_TIME: Duration = Duration::from_mins(7);
+const SETTLE_TIMEOUT: Duration = Duration::from_mins(90);
+const WIND_DOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Storm {
     random: Random,
-    run: Run<Adversary>,
+    run: Run<FaultyNetwork>,
     workloads: Vec<String>,
     description: String,
     /// Percentage of events that are somebody else's doing.
-    meddling: usize,
+    interference_percent: usize,
     added_by_others: usize,
     requests: Vec<String>,
 }
@@ -45,13 +45,13 @@ pub struct Storm {
 impl Storm {
     pub fn new(seed: u64, logs: bool) -> Self {
         let random = Random::new(seed);
-        let cast = Cast::new(&random);
-        let mut run = cast.over(Adversary::new(Random::new(!seed), logs));
-        let Cast { workloads, description, thrift, .. } = cast;
-        run.sim.network.referee.thrift = thrift;
-        let description = format!("{description}{:?}\n", run.sim.network.odds);
+        let random_cluster = RandomCluster::new(&random);
+        let mut run = random_cluster.over(FaultyNetwork::new(Random::new(!seed), logs));
+        let RandomCluster { workloads, description, features, .. } = random_cluster;
+        run.sim.network.checker.features = features;
+        let description = format!("{description}{:?}\n", run.sim.network.rates);
         Self {
-            meddling: random.pick(&[0, 0, 15, 40]),
+            interference_percent: random.pick(&[0, 0, 15, 40]),
             random,
             run,
             workloads,
@@ -61,18 +61,18 @@ impl Storm {
         }
     }
 
-    pub fn play(&mut self) -> Result<(), Breach> {
-        while self.run.elapsed() < STORM {
+    pub fn play(&mut self) -> Result<(), Violation> {
+        while self.run.elapsed() < FAULT_PHASE {
             let pause = self.random.pick(&[500, 2000, 5000, 12_000, 40_000, 90_000, 150_000]);
             self.pass(Duration::from_millis(pause))?;
             let (workload, replicas) = (self.random.pick(&self.workloads), self.random.below(9) as u32);
-            if self.random.chance(self.meddling) {
-                self.meddle()?;
+            if self.random.chance(self.interference_percent) {
+                self.interfere()?;
             }
-            if self.run.sim.network.referee.thrift.any && self.random.chance(20) {
-                self.call_for_replacements();
+            if self.run.sim.network.checker.features.any_cost_feature && self.random.chance(20) {
+                self.trigger_replacements();
             }
-            if self.run.sim.network.referee.thrift.requests && self.random.chance(20) {
+            if self.run.sim.network.checker.features.requests && self.random.chance(20) {
                 self.request_capacity();
             }
             // A ramp makes one resize follow close on another.
@@ -81,7 +81,7 @@ impl Storm {
                 self.pass(Duration::from_millis(self.random.pick(&[300, 1200, 2500])))?;
             }
         }
-        self.run.sim.network.odds = Odds::default();
+        self.run.sim.network.rates = FaultRates::default();
         for request in &self.requests {
             self.run.delete(request);
         }
@@ -90,7 +90,7 @@ impl Storm {
         // A group that has missed a pod three times, perhaps for an outage, is asked again after this long.
         if self.run.refusals().iter().any(|refusal| matches!(refusal, NoScaleUpReason::DeliveredNodesDidNotFit { .. }))
         {
-            self.pass(MISSES_FORGOTTEN)?;
+            self.pass(BACKOFF_RESET_TIMEOUT)?;
             self.settle()?;
         }
         // An idle node may be the room for the pods of another, whose drain waits for the hourly cap.
@@ -128,29 +128,29 @@ impl Storm {
         tally
     }
 
-    pub fn story(&self) -> String {
+    pub fn transcript(&self) -> String {
         let sim = &self.run.sim;
-        let mut story = format!("{}\n{}\n", self.description, Account::of(&sim.world, &sim.report));
+        let mut transcript = format!("{}\n{}\n", self.description, Account::of(&sim.world, &sim.report));
         for (at, line) in sim.network.log.iter().flatten() {
             let seconds = (*at - START).as_secs_f64();
-            writeln!(story, "{:3}:{:06.3} {line}", (seconds / 60.0) as u32, seconds % 60.0).unwrap();
+            writeln!(transcript, "{:3}:{:06.3} {line}", (seconds / 60.0) as u32, seconds % 60.0).unwrap();
         }
-        story + &format!("{:?}\n", sim.report.scale_down.kept)
+        transcript + &format!("{:?}\n", sim.report.scale_down.kept)
     }
 
     fn now(&self) -> Time {
         self.run.sim.world.now()
     }
 
-    fn pass(&mut self, duration: Duration) -> Result<(), Breach> {
+    fn pass(&mut self, duration: Duration) -> Result<(), Violation> {
         let (end, sim) = (self.now() + duration, &mut self.run.sim);
         loop {
-            sim.network.remember(&sim.world);
+            sim.network.record_groups(&sim.world);
             let stepped = sim.step(sim.network.late_writes.next().map_or(end, |due| due.min(end)));
             while let Some((write, sent)) = sim.network.late_writes.take_due(sim.world.now()) {
-                sim.network.land(write, sent, &mut sim.world);
+                sim.network.perform_checked(write, sent, &mut sim.world);
             }
-            sim.network.referee.check(&sim.world)?;
+            sim.network.checker.check(&sim.world)?;
             if !stepped && sim.world.now() >= end {
                 return Ok(());
             }
@@ -158,7 +158,7 @@ impl Storm {
     }
 
     /// What operators, AWS and failing machines do. Pods that die of it are not on our account.
-    fn meddle(&mut self) -> Result<(), Breach> {
+    fn interfere(&mut self) -> Result<(), Violation> {
         let (random, now, sim) = (&self.random, self.now(), &mut self.run.sim);
         let name = random.pick(&Vec::from_iter(sim.world.cloud.groups.keys().cloned()));
         let group = &sim.world.cloud.groups[&name];
@@ -171,20 +171,24 @@ impl Storm {
                 self.added_by_others += added;
                 sim.world.cloud.set_desired(&name, size + added as u32, now).unwrap();
                 sim.network.note(now, "raises by others", &(&name, size, added));
-                sim.network.referee.purchases.allow_launches(&name, added, now);
-                if sim.network.referee.thrift.any && random.chance(50) {
+                sim.network.checker.scale_ups.allow_launches(&name, added, now);
+                if sim.network.checker.features.any_cost_feature && random.chance(50) {
                     // EKS begins an upgrade with a new launch template and a larger group.
                     sim.world.change(&Change::Revise(name.clone()));
-                    sim.world.change(&Change::Refresh(name.clone(), UPGRADE));
-                    sim.network.referee.disruption.upgrades.insert(name.clone(), now + UPGRADE_NOTICED..now + UPGRADE);
+                    sim.world.change(&Change::Refresh(name.clone(), UPGRADE_TIME));
+                    sim.network
+                        .checker
+                        .disruption
+                        .upgrades
+                        .insert(name.clone(), now + UPGRADE_NOTICED..now + UPGRADE_TIME);
                     sim.network.note(now, "upgrades", &name);
                 }
             }
             (2 | 3, Some(server)) if !rebalances => {
                 let decrement = size >= min + server.instance.weight + 2 && group.filled() <= size && random.chance(40);
                 let (id, world) = (&server.instance.id, &mut sim.world);
-                world.cloud.terminate(id, decrement, Killer::Interruption, &mut world.kube).unwrap();
-                sim.network.referee.purchases.allow_launches(&name, usize::from(!decrement), now);
+                world.cloud.terminate(id, decrement, TerminationCause::Interruption, &mut world.kube).unwrap();
+                sim.network.checker.scale_ups.allow_launches(&name, usize::from(!decrement), now);
                 sim.network.note(now, "terminations by others", &(&server.node, id, decrement));
             }
             (4, Some(server)) => {
@@ -192,18 +196,18 @@ impl Storm {
                 sim.network.note(now, "nodes fallen silent", &server.node);
                 return Ok(());
             }
-            (5, _) if sim.network.odds.crash > 0 => return self.restart(),
+            (5, _) if sim.network.rates.crash > 0 => return self.restart(),
             _ => return Ok(()),
         }
         sim.network.on_outside_change(&name, now);
         Ok(())
     }
 
-    fn call_for_replacements(&mut self) {
+    fn trigger_replacements(&mut self) {
         let (random, now, world) = (&self.random, self.now(), &self.run.sim.world);
         let name = random.pick(&Vec::from_iter(world.cloud.groups.keys().cloned()));
         // AWS evens such a group out after it has lost an instance, whatever we do.
-        let may_lose = self.run.sim.network.referee.thrift.queue && !world.cloud.groups[&name].spec.az_rebalance;
+        let may_lose = self.run.sim.network.checker.features.queue && !world.cloud.groups[&name].spec.az_rebalance;
         let change = match random.below(6) {
             0 | 1 => Change::Revise(name),
             2 if now >= world.cloud.groups[&name].refreshing_until => Change::Refresh(name, Duration::from_secs(100)),
@@ -221,7 +225,7 @@ impl Storm {
         let now = self.now();
         let network = &mut self.run.apply(object("ProvisioningRequest", &name, &spec)).sim.network;
         network.note(now, "requests", &count);
-        network.referee.purchases.requested_pods += count;
+        network.checker.scale_ups.requested_pods += count;
         self.requests.push(name);
     }
 
@@ -233,8 +237,8 @@ impl Storm {
     }
 
     /// A rolling update, as the controller goes through it.
-    fn restart(&mut self) -> Result<(), Breach> {
-        let gives_up = self.now() + WIND_DOWN;
+    fn restart(&mut self) -> Result<(), Violation> {
+        let gives_up = self.now() + WIND_DOWN_TIMEOUT;
         self.run.sim.wind_down();
         while !self.run.sim.hand_over() && self.now() < gives_up {
             self.pass(Duration::from_millis(500))?;
@@ -244,29 +248,29 @@ impl Storm {
         let downtime = Duration::from_secs(1) + if has_saved { Duration::ZERO } else { HAND_OVER_DELAY };
         sim.network.note(now, "hand-overs", &downtime);
         sim.network.on_hand_over(has_saved, now, downtime);
-        sim.crash(Crash { downtime, remembers: true });
+        sim.crash(Crash { downtime, keeps_state: true });
         Ok(())
     }
 
     /// A group that is out of capacity for good is asked again after each pause, which is no unrest.
-    fn settle(&mut self) -> Result<(), Breach> {
+    fn settle(&mut self) -> Result<(), Violation> {
         let (calm_from, mut quiet_from) = (self.now(), self.now());
-        while self.now() - quiet_from < QUIET {
-            self.run.sim.network.referee.last_move = None;
+        while self.now() - quiet_from < QUIET_TIME {
+            self.run.sim.network.checker.last_move = None;
             let launched = self.run.launched();
             self.pass(Duration::from_secs(30))?;
-            let last_move = self.run.sim.network.referee.last_move.take();
+            let last_move = self.run.sim.network.checker.last_move.take();
             let in_vain = |action: &Action| match action {
-                Action::SetDesired { group, .. } => self.is_dry(group),
-                Action::EditNode { node, edit: NodeEdit::Cordon } => self.is_in_a_dry_group(node),
+                Action::SetDesired { group, .. } => self.is_out_of_capacity(group),
+                Action::EditNode { node, edit: NodeEdit::Cordon } => self.is_in_group_out_of_capacity(node),
                 _ => false,
             };
             let unrest = last_move.filter(|(_, action)| !in_vain(action));
             if unrest.is_some() || launched != self.run.launched() {
                 quiet_from = self.now();
             }
-            let too_late = self.now() - calm_from > MAX_CALM;
-            Invariant::SteadyDemandSettles.unless(unrest.filter(|_| too_late), &self.run.sim.world)?;
+            let too_late = self.now() - calm_from > SETTLE_TIMEOUT;
+            Invariant::SteadyDemandSettles.violated_by(unrest.filter(|_| too_late), &self.run.sim.world)?;
         }
         Ok(())
     }
@@ -277,10 +281,10 @@ impl Storm {
 
     /// Each new try of a dry group raises it, holds room for a replacement's pods, or cordons nodes for a moment. So a
     /// breach counts only if it lasts.
-    fn check_settled(&mut self) -> Result<(), Breach> {
-        let gives_up = self.now() + QUIET;
+    fn check_settled(&mut self) -> Result<(), Violation> {
+        let gives_up = self.now() + QUIET_TIME;
         loop {
-            let verdict = settled::check(&self.run.sim.network.referee.thrift, &self.run.sim.world);
+            let verdict = settled::check(&self.run.sim.network.checker.features, &self.run.sim.world);
             if verdict.is_ok() || self.now() >= gives_up {
                 return verdict;
             }
@@ -288,16 +292,16 @@ impl Storm {
         }
     }
 
-    fn is_in_a_dry_group(&self, node: &Name) -> bool {
-        self.run.sim.world.kube.nodes.get(node).is_some_and(|node| self.is_dry(&node.group))
+    fn is_in_group_out_of_capacity(&self, node: &Name) -> bool {
+        self.run.sim.world.kube.nodes.get(node).is_some_and(|node| self.is_out_of_capacity(&node.group))
     }
 
-    fn is_dry(&self, group: &Name) -> bool {
+    fn is_out_of_capacity(&self, group: &Name) -> bool {
         self.run.sim.world.cloud.groups[group].spec.outages.iter().any(|outage| outage.until.is_none())
     }
 
     /// With the autoscaler gone, each group that has room is given one more node. No waiting pod may gain by that.
-    fn try_every_group(&mut self) -> Result<(), Breach> {
+    fn try_every_group(&mut self) -> Result<(), Violation> {
         // Short jobs take their turns on any node, and so get fewer by themselves. A pod that tolerates everything
         // can take a new node's room ahead of its daemons, which is no room to count on.
         let lasts = |name: &str| ![SURGE, ODD, TOLERANT].iter().any(|prefix| name.starts_with(prefix));
@@ -306,7 +310,7 @@ impl Storm {
         if waiting == 0 {
             return Ok(());
         }
-        self.run.sim.crash(Crash { downtime: Duration::from_hours(24), remembers: false });
+        self.run.sim.crash(Crash { downtime: Duration::from_hours(24), keeps_state: false });
         self.run.sim.network.tally.count("runs that end with pods that no group can hold");
         for name in Vec::from_iter(self.run.sim.world.cloud.groups.keys().cloned()) {
             let (now, cloud) = (self.now(), &mut self.run.sim.world.cloud);
@@ -317,7 +321,7 @@ impl Storm {
                 cloud.set_desired(&name, size + 1, now).unwrap();
                 self.run.sim.run_until(now + boot_time + Duration::from_secs(30));
                 let helped = (lasting(&self.run) < waiting).then_some(&name);
-                Invariant::EveryPodThatCanRunDoes.unless(helped, &self.run.sim.world)?;
+                Invariant::EveryPodThatCanRunDoes.violated_by(helped, &self.run.sim.world)?;
             }
         }
         Ok(())
@@ -333,7 +337,7 @@ impl Tally {
         *self.0.entry(what).or_default() += 1;
     }
 
-    pub fn absorb(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         other.0.into_iter().for_each(|(what, times)| *self.0.entry(what).or_default() += times);
     }
 

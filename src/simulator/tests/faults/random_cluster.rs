@@ -11,8 +11,8 @@ use crate::tests::fixture::{
     Object, Run, Setup, budget, daemon_set, object, pod_template, priorities, small, workload,
 };
 
-pub const STORM: Duration = Duration::from_mins(15);
-pub const MISSES_FORGOTTEN: Duration = Duration::from_mins(45);
+pub const FAULT_PHASE: Duration = Duration::from_mins(15);
+pub const BACKOFF_RESET_TIMEOUT: Duration = Duration::from_mins(45);
 /// Pods whose name starts like this may never be evicted.
 pub const GUARDED: &str = "guarded";
 /// These tolerate every taint.
@@ -27,12 +27,12 @@ const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 const PROVISION_SECONDS: usize = 150;
 
 #[derive(Default)]
-pub struct Cast {
+pub struct RandomCluster {
     setup: Setup,
     pub workloads: Vec<String>,
     /// The manifests, groups and flags, for whoever replays the run.
     pub description: String,
-    pub thrift: Thrift,
+    pub features: Features,
     /// By group: what becomes of its instances, and the cluster that its tags name.
     memberships: Vec<(String, Membership, Option<&'static str>)>,
     unready_hybrid_nodes: usize,
@@ -40,9 +40,9 @@ pub struct Cast {
 
 /// The opt-in features that a run has, as far as the storm and the invariants must know.
 #[derive(Clone, Copy, Default)]
-pub struct Thrift {
+pub struct Features {
     /// Whether any cost feature is on. Half of the runs have none.
-    pub any: bool,
+    pub any_cost_feature: bool,
     pub queue: bool,
     /// In per cent.
     pub headroom: Option<u32>,
@@ -53,38 +53,38 @@ pub struct Thrift {
     pub protects_instances: bool,
 }
 
-impl Cast {
+impl RandomCluster {
     pub fn new(random: &Random) -> Self {
-        let mut cast = Self::default();
+        let mut random_cluster = Self::default();
         if random.chance(50) {
-            cast.add_thrift(random);
+            random_cluster.add_cost_features(random);
         }
         let groups = random.several(1..=3, |number| format!("g{number}"));
-        groups.iter().for_each(|name| cast.add_group(random, name));
+        groups.iter().for_each(|name| random_cluster.add_group(random, name));
         for number in 0..=random.below(3) {
-            cast.add_workload(random, number, &groups);
+            random_cluster.add_workload(random, number, &groups);
         }
-        cast.add_neighbours(random);
-        cast.add_batch_work(random);
+        random_cluster.add_foreign_groups_and_nodes(random);
+        random_cluster.add_batch_work(random);
         if random.chance(15) {
-            cast.add_odd_tenant(random);
+            random_cluster.add_odd_tenant(random);
         }
         if random.chance(15) {
-            cast.thrift.protects_instances = true;
-            cast.add_flags("--protect-instances");
+            random_cluster.features.protects_instances = true;
+            random_cluster.add_flags("--protect-instances");
         }
         if random.chance(25) {
-            cast.add(daemon_set("agent", random.pick(&["100m", "400m"])));
+            random_cluster.add(daemon_set("agent", random.pick(&["100m", "400m"])));
         }
         if random.chance(20) {
-            cast.add(object("Service", "front", "spec: {type: LoadBalancer}"));
+            random_cluster.add(object("Service", "front", "spec: {type: LoadBalancer}"));
         }
         let expander = random.pick(&["least-waste", "random", "most-pods", "least-nodes", "priority"]);
-        let expander = if cast.thrift.any && random.chance(40) { "price" } else { expander };
+        let expander = if random_cluster.features.any_cost_feature && random.chance(40) { "price" } else { expander };
         if expander == "priority" {
-            cast.add(priorities("3: [g0], 2: [g1], 1: [g2]"));
+            random_cluster.add(priorities("3: [g0], 2: [g1], 1: [g2]"));
         }
-        cast.add_flags(&format!(
+        random_cluster.add_flags(&format!(
             "--expander={expander} --balance-similar-node-groups={} --cordon-node-before-terminating={} \
              --scale-down-unneeded-time={}s --scale-down-delay-after-add={}s --scale-down-delay-after-failure=30s \
              --scale-down-unready-time=2m --unremovable-node-recheck-timeout=1m --max-pod-eviction-time=1m \
@@ -99,9 +99,9 @@ impl Cast {
             random.pick(&[0, 5]),
             random.pick(&[1, 1, 4]),
             random.pick(&[0.5, 0.7, 0.9]),
-            MISSES_FORGOTTEN.as_secs(),
+            BACKOFF_RESET_TIMEOUT.as_secs(),
         ));
-        cast
+        random_cluster
     }
 
     pub fn over<N: Network>(&self, network: N) -> Run<N> {
@@ -119,14 +119,15 @@ impl Cast {
         run
     }
 
-    fn add_thrift(&mut self, random: &Random) {
+    fn add_cost_features(&mut self, random: &Random) {
         let (budget, evictions_per_hour) = (random.maybe_pick(40, &[1, 2]), random.maybe_pick(20, &[4, 12]));
         let (queue, headroom) = (random.chance(50), random.maybe_pick(25, &[10, 30]));
-        self.thrift = Thrift { any: true, queue, headroom, budget, evictions_per_hour, ..Thrift::default() };
+        self.features =
+            Features { any_cost_feature: true, queue, headroom, budget, evictions_per_hour, ..Features::default() };
         let flags = [
             Some(format!("--consolidate={} --consolidate-after={}s", random.chance(75), random.pick(&[0, 20, 60]))),
             Some(format!("--consolidate-min-saving={}% --replace-drifted", random.pick(&[0, 15]))),
-            self.thrift.queue.then(|| "--interruption-queue=queue".into()),
+            self.features.queue.then(|| "--interruption-queue=queue".into()),
             headroom.map(|percent| format!("--headroom={percent}%")),
             budget.map(|nodes| format!("--disruption-budget={nodes}")),
             evictions_per_hour.map(|most| format!("--max-evictions-per-hour={most}")),
@@ -145,18 +146,18 @@ impl Cast {
             format!("size: {size}, bootTime: {}s", random.pick(&[30, 45, 60, 90, PROVISION_SECONDS + 5])),
             match weighted {
                 true => "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}".into(),
-                false if self.thrift.any => {
+                false if self.features.any_cost_feature => {
                     format!("instanceType: {}", random.pick(&["m5.large", "m5.xlarge", "m6a.xlarge", "c5.2xlarge"]))
                 }
                 false => format!("resources: {{cpu: {}, memory: 16Gi}}", random.pick(&[2, 4, 4, 8])),
             },
         ];
-        let spot_percent = if self.thrift.any { random.pick(&[0, 0, 50, 100]) } else { 0 };
+        let spot_percent = if self.features.any_cost_feature { random.pick(&[0, 0, 50, 100]) } else { 0 };
         entries.push(format!("spotPercent: {spot_percent}"));
         let is_managed_by_eks = !weighted && spot_percent != 50 && random.chance(70);
         entries.extend(is_managed_by_eks.then(|| format!("eksNodeGroup: {name}")));
-        if self.thrift.any {
-            entries.extend((self.thrift.queue && random.chance(30)).then(|| "lifecycleHook: 3m".into()));
+        if self.features.any_cost_feature {
+            entries.extend((self.features.queue && random.chance(30)).then(|| "lifecycleHook: 3m".into()));
         }
         if random.chance(30) {
             entries.push(format!("max: {}", max + 5));
@@ -174,7 +175,7 @@ impl Cast {
         ));
         let outage = |_| {
             let cause = random.pick(&["noCapacity", "noCapacity", "quota", "neverJoins"]);
-            let from = random.below(STORM.as_secs() as usize / 2);
+            let from = random.below(FAULT_PHASE.as_secs() as usize / 2);
             let mut outage = format!("cause: {cause}, from: {from}s");
             if cause == "neverJoins" || random.chance(85) {
                 outage += &format!(", until: {}s", from + random.pick(&[10, 70, 200, 400]));
@@ -198,7 +199,7 @@ impl Cast {
     }
 
     /// Groups whose instances have no node that names them, and nodes that are in no group.
-    fn add_neighbours(&mut self, random: &Random) {
+    fn add_foreign_groups_and_nodes(&mut self, random: &Random) {
         let entries = format!("size: {}, max: 4", 1 + random.below(2));
         match random.below(20) {
             0 | 1 => {
@@ -219,17 +220,18 @@ impl Cast {
             self.add(object("PodGroup", GANG, &format!("spec: {{minMember: {}}}", 2 + random.below(3))));
             self.workloads.push(GANG.into());
         }
-        (self.thrift.requests, self.thrift.buffer_pods) =
+        (self.features.requests, self.features.buffer_pods) =
             (random.chance(15), random.maybe_pick(10, &[1, 3]).unwrap_or(0));
-        if self.thrift.requests || self.thrift.buffer_pods > 0 {
+        if self.features.requests || self.features.buffer_pods > 0 {
             self.add(pod_template(TEMPLATE, random.pick(&["700m", "1500m"])));
         }
-        if self.thrift.requests {
+        if self.features.requests {
             self.add_flags("--enable-provisioning-requests");
         }
-        if self.thrift.buffer_pods > 0 {
+        if self.features.buffer_pods > 0 {
             self.add_flags("--capacity-buffer-controller-enabled --capacity-buffer-pod-injection-enabled");
-            let spec = format!("spec: {{podTemplateRef: {{name: {TEMPLATE}}}, replicas: {}}}", self.thrift.buffer_pods);
+            let spec =
+                format!("spec: {{podTemplateRef: {{name: {TEMPLATE}}}, replicas: {}}}", self.features.buffer_pods);
             self.add(object("CapacityBuffer", "spare", &spec));
         }
     }

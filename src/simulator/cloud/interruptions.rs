@@ -22,7 +22,7 @@ impl Cloud {
             server.warned = true;
             self.queue.send(&server.instance.id, cause.clone(), now);
             let notice = if is_spot { SPOT_NOTICE } else { MAINTENANCE_NOTICE };
-            self.agenda.add(now + notice, (name.clone(), Job::Take(server.node.clone())));
+            self.agenda.add(now + notice, (name.clone(), Job::Interrupt(server.node.clone())));
         };
         eligible.take(count as usize).map(warn).count()
     }

@@ -8,8 +8,8 @@ use tideline_core::model::random::Random;
 use tideline_core::model::{Kind, Name, Time};
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome};
 
-use super::cast::GUARDED;
-use super::invariants::Referee;
+use super::invariants::InvariantChecker;
+use super::random_cluster::GUARDED;
 use super::storm::Tally;
 use crate::agenda::Agenda;
 use crate::cloud::ScalingGroup;
@@ -20,7 +20,7 @@ use crate::world::World;
 
 /// The names of short jobs start like this.
 pub const SURGE: &str = "surge";
-const PROMPT: Duration = Duration::from_millis(20);
+const BASE_LATENCY: Duration = Duration::from_millis(20);
 /// A write that follows a read this closely was made with all due care.
 const JUST_READ: Duration = Duration::from_secs(8);
 
@@ -31,7 +31,7 @@ pub const SAVED_WITHIN: Duration = Duration::from_secs(45);
 
 /// Percentages. Each run has only some kinds of fault, so that none hides behind another.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Odds {
+pub struct FaultRates {
     slow: usize,
     throttled: usize,
     unanswered: usize,
@@ -47,7 +47,7 @@ pub struct Odds {
     pub crash: usize,
 }
 
-impl Odds {
+impl FaultRates {
     pub fn new(random: &Random) -> Self {
         let some = |rates: &[usize]| random.maybe_pick(55, rates).unwrap_or(0);
         Self {
@@ -68,48 +68,48 @@ impl Odds {
     }
 }
 
-pub struct Adversary {
+pub struct FaultyNetwork {
     random: Random,
-    pub odds: Odds,
+    pub rates: FaultRates,
     /// The most that a read lags, and that a write lands after it has timed out. See `docs/safety.md`.
-    staleness: Duration,
-    lateness: Duration,
+    max_staleness: Duration,
+    max_write_delay: Duration,
     /// The groups as they were from each moment on.
-    past: VecDeque<(Time, Vec<NodeGroup>)>,
+    group_history: VecDeque<(Time, Vec<NodeGroup>)>,
     /// Each with the time at which its caller gave up on it.
     pub late_writes: Agenda<(Action, Time)>,
     last_outside_change: BTreeMap<Name, Time>,
     /// By group: when somebody else changed it, until a read has shown that.
-    unseen: BTreeMap<Name, Time>,
+    unseen_changes: BTreeMap<Name, Time>,
     last_read: BTreeMap<Name, Time>,
     last_write: BTreeMap<Name, Time>,
     /// By what was read: how many replies in a row have been late.
     late_replies: BTreeMap<Name, u32>,
-    intruders: u32,
-    pub referee: Referee,
+    workloads_added: u32,
+    pub checker: InvariantChecker,
     pub tally: Tally,
     /// Every write and every fault, if it is kept.
     pub log: Option<Vec<(Time, String)>>,
 }
 
-impl Adversary {
+impl FaultyNetwork {
     pub fn new(random: Random, logs: bool) -> Self {
-        let odds = Odds::new(&random);
-        let (staleness, lateness) = if odds.crash > 0 { (6, 3) } else { (12, 7) };
+        let rates = FaultRates::new(&random);
+        let (max_staleness, max_write_delay) = if rates.crash > 0 { (6, 3) } else { (12, 7) };
         Self {
             random,
-            odds,
-            staleness: Duration::from_secs(staleness),
-            lateness: Duration::from_secs(lateness),
-            past: VecDeque::new(),
+            rates,
+            max_staleness: Duration::from_secs(max_staleness),
+            max_write_delay: Duration::from_secs(max_write_delay),
+            group_history: VecDeque::new(),
             late_writes: Agenda::default(),
             last_outside_change: BTreeMap::new(),
-            unseen: BTreeMap::new(),
+            unseen_changes: BTreeMap::new(),
             last_read: BTreeMap::new(),
             last_write: BTreeMap::new(),
             late_replies: BTreeMap::new(),
-            intruders: 0,
-            referee: Referee::default(),
+            workloads_added: 0,
+            checker: InvariantChecker::default(),
             tally: Tally::default(),
             log: logs.then(Vec::new),
         }
@@ -123,35 +123,35 @@ impl Adversary {
     }
 
     pub fn on_outside_change(&mut self, group: &Name, now: Time) {
-        self.unseen.insert(group.clone(), now);
+        self.unseen_changes.insert(group.clone(), now);
         self.last_outside_change.insert(group.clone(), now);
     }
 
     /// A successor has not seen what others did.
     pub fn on_hand_over(&mut self, has_saved: bool, now: Time, downtime: Duration) {
-        self.unseen.clone_from(&self.last_outside_change);
+        self.unseen_changes.clone_from(&self.last_outside_change);
         let forgets_from = if has_saved { Time::NEVER } else { now - SAVED_WITHIN };
-        self.referee.on_restart(forgets_from, now + downtime);
+        self.checker.on_restart(forgets_from, now + downtime);
     }
 
     /// Must follow every change to the cloud.
-    pub fn remember(&mut self, world: &World) {
-        let unchanged = self.past.back().is_some_and(|(_, groups)| {
+    pub fn record_groups(&mut self, world: &World) {
+        let unchanged = self.group_history.back().is_some_and(|(_, groups)| {
             groups.iter().zip(world.cloud.groups.values()).all(|(then, now)| {
                 then.desired == now.spec.size && then.instances.iter().eq(now.servers.iter().map(|it| &it.instance))
             })
         });
         if !unchanged {
-            self.past.push_back((world.now(), world.cloud.read(None)));
+            self.group_history.push_back((world.now(), world.cloud.read(None)));
         }
-        while self.past.get(1).is_some_and(|(since, _)| *since + self.staleness < world.now()) {
-            self.past.pop_front();
+        while self.group_history.get(1).is_some_and(|(since, _)| *since + self.max_staleness < world.now()) {
+            self.group_history.pop_front();
         }
     }
 
     /// Carries a call out, under the referee's eyes.
-    pub fn land(&mut self, action: Action, sent: Time, world: &mut World) -> Outcome {
-        if self.is_blind_race(&action, sent, world) {
+    pub fn perform_checked(&mut self, action: Action, sent: Time, world: &mut World) -> Outcome {
+        if self.is_unwinnable_race(&action, sent, world) {
             self.note(world.now(), "races that no caller could win, left out", &action);
             return failure(action, CloudErrorKind::Transient);
         }
@@ -160,16 +160,16 @@ impl Adversary {
         }
         if let Action::SetDesired { group, desired } = &action
             && *desired < world.cloud.groups[group].spec.size
-            && self.random.chance(self.odds.late_launch)
+            && self.random.chance(self.rates.late_launch)
         {
             self.note(world.now(), "launches just before a size is lowered", group);
             world.cloud.deliver(group, world.kube.now);
         }
-        self.referee.perform(action, world)
+        self.checker.perform(action, world)
     }
 
     /// AWS takes no preconditions, so a change between a fresh read and our write cannot be defended against.
-    fn is_blind_race(&self, action: &Action, sent: Time, world: &World) -> bool {
+    fn is_unwinnable_race(&self, action: &Action, sent: Time, world: &World) -> bool {
         let (Action::SetDesired { group, .. } | Action::Terminate { group, .. }) = action else { return false };
         let ScalingGroup { spec, servers, .. } = &world.cloud.groups[group];
         let collides = match action {
@@ -181,28 +181,30 @@ impl Adversary {
         };
         let just_read = self.last_read.get(group).is_some_and(|at| sent - *at <= JUST_READ);
         let overtaken = self.last_outside_change.get(group).is_some_and(|at| *at >= sent);
-        collides && (just_read && self.unseen.contains_key(group) || overtaken)
+        collides && (just_read && self.unseen_changes.contains_key(group) || overtaken)
     }
 
     fn read_groups(&mut self, action: Action, world: &mut World) -> Outcome {
         let (now, mut outcome) = (world.now(), world.perform(action));
         let Outcome::GroupsRead(read, Ok(GroupsReply { groups, .. })) = &mut outcome else { return outcome };
         let before = groups.len();
-        groups.retain(|_| !self.random.chance(self.odds.missing_group));
+        groups.retain(|_| !self.random.chance(self.rates.missing_group));
         if groups.len() < before {
             self.note(now, "replies that lack a group", &Vec::from_iter(groups.iter().map(|it| &it.name)));
         }
         let mut partial = Vec::new();
-        let as_of = now - self.random.maybe(self.odds.stale, || self.up_to(self.staleness)).unwrap_or_default();
-        let past = self.past.iter().rfind(|(since, _)| *since <= as_of).filter(|_| as_of < now);
-        let (mut differs, unseen) = (false, self.unseen.len());
+        let as_of = now - self.random.maybe(self.rates.stale, || self.up_to(self.max_staleness)).unwrap_or_default();
+        let group_history = self.group_history.iter().rfind(|(since, _)| *since <= as_of).filter(|_| as_of < now);
+        let (mut differs, unseen_changes) = (false, self.unseen_changes.len());
         for group in groups.iter_mut() {
-            if let Some(then) = past.and_then(|(_, past)| past.iter().find(|then| then.name == group.name)) {
+            if let Some(then) =
+                group_history.and_then(|(_, group_history)| group_history.iter().find(|then| then.name == group.name))
+            {
                 differs |= (then.desired, &then.instances) != (group.desired, &group.instances);
                 group.clone_from(then);
             }
             let listed = group.instances.len();
-            if self.random.chance(self.odds.missing_instances) {
+            if self.random.chance(self.rates.missing_instances) {
                 let share = self.random.pick(&[30, 100]);
                 group.instances.retain(|_| !self.random.chance(share));
             }
@@ -212,11 +214,11 @@ impl Adversary {
             } else if read.names.is_some() {
                 let name = Name::new(&group.name);
                 let overlaps = self.last_write.get(&name).is_some_and(|at| now - *at < OVERLAP);
-                self.unseen.retain(|changed, at| *changed != name || *at >= as_of || overlaps);
+                self.unseen_changes.retain(|changed, at| *changed != name || *at >= as_of || overlaps);
                 self.last_read.insert(name, now);
             }
         }
-        if self.unseen.len() < unseen {
+        if self.unseen_changes.len() < unseen_changes {
             self.surge(world);
         }
         if !partial.is_empty() {
@@ -238,27 +240,27 @@ impl Adversary {
             _ => return Duration::ZERO,
         };
         let in_a_row = self.late_replies.entry(subject).or_default();
-        *in_a_row = if *in_a_row < 1 && self.random.chance(self.odds.late_reply) { *in_a_row + 1 } else { 0 };
+        *in_a_row = if *in_a_row < 1 && self.random.chance(self.rates.late_reply) { *in_a_row + 1 } else { 0 };
         if *in_a_row == 0 {
             return Duration::ZERO;
         }
         let delay = Duration::from_secs(6) + self.up_to(Duration::from_secs(10));
         self.note(world.now(), "late replies", &(delay, action));
         if let Action::ReadNode { node } = action {
-            self.intrude(node, world);
+            self.bind_guarded_pod(node, world);
         }
         delay
     }
 
     /// A pod that may not be evicted turns up on a node that is on its way out.
-    fn intrude(&mut self, node: &Name, world: &mut World) {
+    fn bind_guarded_pod(&mut self, node: &Name, world: &mut World) {
         let in_service = world.cloud.groups.values().flat_map(ScalingGroup::active).any(|server| server.node == *node);
         if in_service
             && world.kube.nodes.get(node).is_some_and(|node| node.ready)
-            && self.random.chance(self.odds.late_binding)
+            && self.random.chance(self.rates.late_binding)
         {
-            self.intruders += 1;
-            let pod = workload("Pod", &format!("{GUARDED}-intruder-{}", self.intruders), "").requests("cpu: 1m");
+            self.workloads_added += 1;
+            let pod = workload("Pod", &format!("{GUARDED}-intruder-{}", self.workloads_added), "").requests("cpu: 1m");
             world
                 .kube
                 .apply(&pod.spec(&format!("nodeName: {node}")).annotated("tideline.io/run-time", "90s").manifest());
@@ -269,14 +271,14 @@ impl Adversary {
     /// Short jobs that need one more node than there is or will be, so that a raise comes at the worst moment.
     fn surge(&mut self, world: &mut World) {
         let nodes: u32 = world.cloud.groups.values().map(|group| group.spec.size).sum();
-        if nodes < 12 && self.random.chance(self.odds.surge) {
-            self.intruders += 1;
+        if nodes < 12 && self.random.chance(self.rates.surge) {
+            self.workloads_added += 1;
             let job = workload(
                 "Job",
-                &format!("{SURGE}-{}", self.intruders),
+                &format!("{SURGE}-{}", self.workloads_added),
                 &format!("spec: {{parallelism: {}}}", nodes + 1),
             );
-            let port = format!("ports: [{{containerPort: 80, hostPort: {}}}]", 1000 + self.intruders);
+            let port = format!("ports: [{{containerPort: 80, hostPort: {}}}]", 1000 + self.workloads_added);
             world
                 .kube
                 .apply(&job.requests("cpu: 1m").container(&port).annotated("tideline.io/run-time", "40s").manifest());
@@ -285,7 +287,7 @@ impl Adversary {
     }
 
     fn latency(&self) -> Duration {
-        PROMPT + self.random.maybe(self.odds.slow, || self.up_to(Duration::from_millis(700))).unwrap_or_default()
+        BASE_LATENCY + self.random.maybe(self.rates.slow, || self.up_to(Duration::from_millis(700))).unwrap_or_default()
     }
 
     fn up_to(&self, most: Duration) -> Duration {
@@ -293,9 +295,9 @@ impl Adversary {
     }
 }
 
-impl Network for Adversary {
+impl Network for FaultyNetwork {
     fn may_crash(&self) -> bool {
-        self.odds.crash > 0
+        self.rates.crash > 0
     }
 
     fn send(&mut self, action: &Action, now: Time) -> Duration {
@@ -307,58 +309,58 @@ impl Network for Adversary {
 
     fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
         let (now, latency) = (world.now(), self.latency());
-        if self.random.chance(self.odds.throttled) {
+        if self.random.chance(self.rates.throttled) {
             self.note(now, "calls throttled", &action);
             return (failure(action, CloudErrorKind::Transient), latency);
         }
         if let Action::EditNode { node, edit: NodeEdit::Mark { .. } | NodeEdit::Cordon } | Action::Evict { node, .. } =
             &action
         {
-            self.intrude(node, world);
+            self.bind_guarded_pod(node, world);
         }
-        if self.random.chance(self.odds.unanswered) && !self.is_blind_race(&action, now, world) {
+        if self.random.chance(self.rates.unanswered) && !self.is_unwinnable_race(&action, now, world) {
             let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
             match self.random.below(3) {
                 0 => self.note(now, "calls lost", &action),
                 1 if is_cloud_write => {
                     self.note(now, "writes that land after their timeout", &action);
-                    self.late_writes.add(now + self.up_to(self.lateness), (action.clone(), now));
+                    self.late_writes.add(now + self.up_to(self.max_write_delay), (action.clone(), now));
                     if matches!(action, Action::SetDesired { .. }) {
                         self.surge(world);
                     }
                 }
                 _ => {
                     self.note(now, "replies lost", &action);
-                    self.land(action.clone(), now, world);
+                    self.perform_checked(action.clone(), now, world);
                 }
             }
             return (failure(action, CloudErrorKind::Uncertain), latency);
         }
         let outcome = match action {
             Action::ReadGroups(_) => self.read_groups(action.clone(), world),
-            _ => self.land(action.clone(), now, world),
+            _ => self.perform_checked(action.clone(), now, world),
         };
         (outcome, latency + self.delay_reply(&action, world))
     }
 
     fn scan_time(&mut self, _: Time) -> Duration {
-        let time = self.random.maybe(self.odds.slow_scan, || self.up_to(Duration::from_secs(5)));
+        let time = self.random.maybe(self.rates.slow_scan, || self.up_to(Duration::from_secs(5)));
         time.inspect(|_| self.tally.count("slow scans")).unwrap_or_default()
     }
 
     fn watch_lag(&mut self, _: Kind, _: Time) -> Duration {
-        let lag = self.random.maybe(self.odds.watch_lag, || self.up_to(Duration::from_secs(20)));
-        lag.inspect(|_| self.tally.count("watch events delayed")).unwrap_or(PROMPT)
+        let lag = self.random.maybe(self.rates.watch_lag, || self.up_to(Duration::from_secs(20)));
+        lag.inspect(|_| self.tally.count("watch events delayed")).unwrap_or(BASE_LATENCY)
     }
 
     fn crash_after(&mut self, action: &Action, now: Time) -> Option<Crash> {
-        let odds = if kind_of_write(action).is_some() { 3 * self.odds.crash } else { self.odds.crash / 4 };
+        let rates = if kind_of_write(action).is_some() { 3 * self.rates.crash } else { self.rates.crash / 4 };
         // A successor waits for the Lease to expire.
         let downtime = Duration::from_secs(self.random.pick(&[15, 15, 20, 90]));
-        let crash = self.random.maybe(odds, || Crash { downtime, remembers: self.random.chance(70) })?;
+        let crash = self.random.maybe(rates, || Crash { downtime, keeps_state: self.random.chance(70) })?;
         self.note(now, "crashes", &(crash, action));
-        let forgets_from = if crash.remembers { now - SAVED_WITHIN } else { Time::default() };
-        self.referee.on_restart(forgets_from, now + downtime);
+        let forgets_from = if crash.keeps_state { now - SAVED_WITHIN } else { Time::default() };
+        self.checker.on_restart(forgets_from, now + downtime);
         Some(crash)
     }
 }

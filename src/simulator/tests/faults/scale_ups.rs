@@ -6,8 +6,8 @@ use std::time::Duration;
 use tideline_core::model::{Name, Time};
 use tideline_core::planner::{Action, Notice};
 
-use super::cast::{ODD, Thrift};
-use super::invariants::{Breach, Invariant};
+use super::invariants::{Invariant, Violation};
+use super::random_cluster::{Features, ODD};
 use crate::START;
 use crate::cloud::ScalingGroup;
 use crate::ledger::Event;
@@ -17,7 +17,7 @@ use crate::world::World;
 const DEMAND_LINGERS: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
-pub struct Purchases {
+pub struct ScaleUpChecker {
     /// From each moment on.
     demand: VecDeque<(Time, Demand)>,
     /// Only the planner can say which nodes it means to replace.
@@ -38,7 +38,7 @@ struct Demand {
     millicores: i64,
 }
 
-impl Purchases {
+impl ScaleUpChecker {
     pub fn allow_launches(&mut self, group: &Name, count: usize, now: Time) {
         self.allowed.entry(group.clone()).or_default().push((now, count));
     }
@@ -81,7 +81,7 @@ impl Purchases {
     }
 
     /// A pod may need one node in each of the group's zones before one lands in the right one.
-    pub fn check(&self, action: &Action, thrift: &Thrift, world: &World) -> Result<(), Breach> {
+    pub fn check(&self, action: &Action, features: &Features, world: &World) -> Result<(), Violation> {
         let Action::SetDesired { group: name, desired } = action else { return Ok(()) };
         let (group, now) = (&world.cloud.groups[name], world.now());
         let template = &group.spec.template;
@@ -95,7 +95,7 @@ impl Purchases {
 
         let pods = self.demand.iter().map(|(_, demand)| demand.pods).max().unwrap_or(0)
             + self.requested_pods
-            + thrift.buffer_pods;
+            + features.buffer_pods;
         let millicores = self.demand.iter().map(|(_, demand)| demand.millicores).max().unwrap_or(0);
         let allowed = self.allowed.get(name).into_iter().flatten().filter(|(at, _)| now < *at + DEMAND_LINGERS);
         // A successor does not know which types its predecessor has tried for a pod.
@@ -104,8 +104,8 @@ impl Purchases {
         let explained = tries * pods * template.zones.len()
             + nodes_to_even_out_zones(group, |launched| !is_young(launched))
             + allowed.map(|(_, count)| count).sum::<usize>()
-            + thrift.headroom.map_or(0, |percent| nodes_for_headroom(percent, millicores, group));
-        Invariant::NothingIsBoughtTwice.unless((coming > explained).then_some((action, coming, explained)), world)
+            + features.headroom.map_or(0, |percent| nodes_for_headroom(percent, millicores, group));
+        Invariant::NothingIsBoughtTwice.violated_by((coming > explained).then_some((action, coming, explained)), world)
     }
 }
 
