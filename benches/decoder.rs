@@ -1,4 +1,4 @@
-//! From a watch's JSON into the model.
+//! Measures the decoder, which turns a watch's JSON into the model.
 
 #[allow(dead_code, reason = "each benchmark uses a part")]
 mod estate;
@@ -7,7 +7,7 @@ use divan::Bencher;
 use divan::counter::{BytesCount, ItemsCount};
 use tideline::bench_rig::Rig;
 
-use self::estate::{Estate, Style};
+use self::estate::{ClusterSpec, Style};
 
 #[global_allocator]
 static ALLOCATOR: divan::AllocProfiler = divan::AllocProfiler::system();
@@ -20,7 +20,7 @@ fn main() {
 #[divan::bench(args = ["Pod", "Node"], sample_count = 5, sample_size = 1)]
 fn list(bencher: Bencher, kind: &str) {
     let mut objects = Vec::new();
-    Estate { style: Style::Untidy, nodes: 1000 }
+    ClusterSpec { style: Style::Untidy, nodes: 1000 }
         .generate(0, &mut |found, json| objects.extend((found == kind).then(|| json.to_owned())));
     bencher
         .counter(ItemsCount::new(objects.len()))
@@ -34,7 +34,7 @@ fn list(bencher: Bencher, kind: &str) {
 fn million_pods(bencher: Bencher) {
     const WAVES: usize = 34;
     let mut objects = Vec::new();
-    Estate { style: Style::Untidy, nodes: 1000 }
+    ClusterSpec { style: Style::Untidy, nodes: 1000 }
         .generate(0, &mut |kind, json| objects.push((kind.to_owned(), json.to_owned())));
     let (mut rig, mut sizes) = (Rig::new(&[]).unwrap(), Vec::new());
     bencher.bench_local(|| {

@@ -6,17 +6,17 @@ mod estate;
 use divan::Bencher;
 use tideline_cloudprovider::NodeGroup;
 
-use self::estate::Estate;
+use self::estate::ClusterSpec;
 use self::estate::Style::{Plain, Tidy, Untidy};
 
-const ESTATES: [Estate; 7] = [
-    Estate { style: Plain, nodes: 1000 },
-    Estate { style: Tidy, nodes: 1000 },
-    Estate { style: Tidy, nodes: 5000 },
-    Estate { style: Tidy, nodes: 50_000 },
-    Estate { style: Untidy, nodes: 1000 },
-    Estate { style: Untidy, nodes: 5000 },
-    Estate { style: Untidy, nodes: 50_000 },
+const CLUSTERS: [ClusterSpec; 7] = [
+    ClusterSpec { style: Plain, nodes: 1000 },
+    ClusterSpec { style: Tidy, nodes: 1000 },
+    ClusterSpec { style: Tidy, nodes: 5000 },
+    ClusterSpec { style: Tidy, nodes: 50_000 },
+    ClusterSpec { style: Untidy, nodes: 1000 },
+    ClusterSpec { style: Untidy, nodes: 5000 },
+    ClusterSpec { style: Untidy, nodes: 50_000 },
 ];
 
 fn main() {
@@ -24,8 +24,8 @@ fn main() {
 }
 
 /// Nothing is pending, and the pods of every underused node are tried elsewhere.
-#[divan::bench(args = ESTATES, sample_count = 20, sample_size = 1)]
-fn quiet_scan(bencher: Bencher, estate: Estate) {
+#[divan::bench(args = CLUSTERS, sample_count = 20, sample_size = 1)]
+fn quiet_scan(bencher: Bencher, estate: ClusterSpec) {
     let loaded = estate.load(0);
     let mut run = loaded.start();
     let unneeded = loaded.rig.scan(&mut run).unneeded_nodes;
@@ -35,15 +35,15 @@ fn quiet_scan(bencher: Bencher, estate: Estate) {
 }
 
 /// The scan that first sees a burst, and orders nodes for all of it.
-#[divan::bench(args = ESTATES, sample_count = 3, sample_size = 1)]
-fn burst(bencher: Bencher, estate: Estate) {
+#[divan::bench(args = CLUSTERS, sample_count = 3, sample_size = 1)]
+fn burst(bencher: Bencher, estate: ClusterSpec) {
     let loaded = estate.load(estate.pending_pods());
     bencher.with_inputs(|| loaded.start()).bench_local_refs(|run| loaded.rig.scan(run));
 }
 
 /// The scans that go on while the same pods wait and no group can take them, each of which must say why.
-#[divan::bench(args = ESTATES, sample_count = 3, sample_size = 1)]
-fn stuck(bencher: Bencher, estate: Estate) {
+#[divan::bench(args = CLUSTERS, sample_count = 3, sample_size = 1)]
+fn stuck(bencher: Bencher, estate: ClusterSpec) {
     let loaded = estate.load(estate.pending_pods());
     let full = |group: NodeGroup| NodeGroup { max: group.desired, ..group };
     let mut run = loaded.start_with(loaded.fleet.node_groups().into_iter().map(full).collect());
@@ -51,14 +51,14 @@ fn stuck(bencher: Bencher, estate: Estate) {
 }
 
 /// The scans that follow a burst, while those nodes boot. They must order nothing more.
-#[divan::bench(args = ESTATES, sample_count = 3, sample_size = 1)]
-fn after_burst(bencher: Bencher, estate: Estate) {
+#[divan::bench(args = CLUSTERS, sample_count = 3, sample_size = 1)]
+fn after_burst(bencher: Bencher, estate: ClusterSpec) {
     let loaded = estate.load(estate.pending_pods());
     let mut run = loaded.start();
-    let unhelped = loaded.rig.scan(&mut run).unhelped_pods;
+    let unplaced = loaded.rig.scan(&mut run).unhelped_pods;
     let (nodes, cost) = loaded.fleet.growth(loaded.rig.resize(&mut run));
     bencher.bench_local(|| loaded.rig.scan(&mut run));
     let (nodes_later, _) = loaded.fleet.growth(loaded.rig.resize(&mut run));
-    eprintln!("{estate}: {nodes} nodes at ${cost:.2}/h for {} pods, {unhelped} left without", estate.pending_pods());
-    assert_eq!(nodes_later, nodes, "nothing is bought twice");
+    eprintln!("{estate}: {nodes} nodes at ${cost:.2}/h for {} pods, {unplaced} left without", estate.pending_pods());
+    assert_eq!(nodes_later, nodes, "no node is added twice");
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tideline_lab::Api;
 
-use crate::estate::{CREATED, Estate, Fleet};
+use crate::estate::{CREATED, ClusterSpec, Fleet};
 
 const WRITERS: usize = 8;
 const BATCH: usize = 2000;
@@ -20,7 +20,7 @@ pub struct Loaded {
 }
 
 /// No scheduler runs, so the pods of the burst ask for nothing until they are [`mark`]ed.
-pub fn load(api: &Api, estate: Estate, burst: usize) -> Loaded {
+pub fn load(api: &Api, estate: ClusterSpec, burst: usize) -> Loaded {
     let (mut running, mut waiting, mut batch) = (Vec::new(), Vec::new(), Vec::new());
     let mut namespaces = BTreeSet::from(["default".to_owned()]);
     let fleet = estate.generate(burst, &mut |kind, json| {
@@ -64,7 +64,7 @@ pub fn create(api: &Api, kind: &str, object: &Value) {
     }
 }
 
-/// Without what the API server fills in, and with what it insists on.
+/// Returns the object without the fields that the API server fills in, and with those that it requires.
 pub fn as_submitted(kind: &str, json: &str) -> Value {
     let yesterday = format!("{:.0}", jiff::Timestamp::now() - Duration::from_hours(24));
     let json = json.replace(CREATED, &yesterday).replace("@index", "0").replace("@name", "any");

@@ -14,10 +14,10 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Command, value_parser};
 
-use self::estate::{Estate, Style};
+use self::estate::{ClusterSpec, Style};
 
 pub struct Options {
-    estate: Estate,
+    estate: ClusterSpec,
     burst: usize,
     millicores: Option<u32>,
     schedule: bool,
@@ -50,7 +50,7 @@ fn main() {
         _ => Style::Untidy,
     };
     let options = Options {
-        estate: Estate { style, nodes: number("nodes").unwrap() as usize },
+        estate: ClusterSpec { style, nodes: number("nodes").unwrap() as usize },
         burst: number("burst").unwrap() as usize,
         millicores: number("millicores"),
         schedule: arguments.get_flag("schedule"),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 /// The kernel's default for CPU quotas.
 const PERIOD: Duration = Duration::from_millis(100);
 
-/// Of its live threads.
+/// Returns the CPU time of the process's live threads.
 pub fn cpu_time(pid: u32) -> Duration {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());

@@ -113,7 +113,7 @@ fn invocation(plane: &ControlPlane, aws: &Aws) -> Invocation {
     Invocation::new(&flags, &aws.url, plane)
 }
 
-/// In a process without a Lease, which an API server's restart would cost it.
+/// Measures a relist. The process runs without a Lease, which it would lose when the API server restarts.
 fn relist(binary: &Path, mut invocation: Invocation, plane: &mut ControlPlane, aws: &Aws) {
     invocation.flags.push("--leader-elect=false".into());
     let subject = Autoscaler::start(binary, &invocation, plane);
@@ -136,7 +136,7 @@ struct Trial<'t> {
 }
 
 impl Trial<'_> {
-    /// The seconds that they took in all, and their number.
+    /// Returns the seconds that all scans so far took, and their number.
     fn scans(&self) -> (f64, f64) {
         let read = |name| self.subject.metric(name, &[("function", "main")]).unwrap_or(0.0);
         (read("function_duration_seconds_sum"), read("function_duration_seconds_count"))

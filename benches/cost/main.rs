@@ -22,7 +22,7 @@ fn main() {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}.json", week.name));
         std::fs::write(&path, week.scenario().to_string()).unwrap();
         let mut baseline = None;
-        for (name, flags) in arms(week) {
+        for (name, flags) in variants(week) {
             let summary = simulate(&path, &flags);
             let number = |pointer: &str| summary.pointer(pointer).and_then(Value::as_f64).unwrap();
             let (cost, rate) = (number("/cost"), number("/costPerRequestedCoreHour"));
@@ -37,20 +37,20 @@ fn main() {
     }
 }
 
-/// The baseline comes first.
-fn arms(week: &Week) -> Vec<(&'static str, String)> {
+/// Returns the name and the flags of each variant to compare. The baseline comes first.
+fn variants(week: &Week) -> Vec<(&'static str, String)> {
     let expander = |last: &str| format!("--expander={}{last}", if week.has_spot { "priority," } else { "" });
-    let mut arms = vec![
+    let mut variants = vec![
         ("Baseline", expander("least-waste")),
         ("Price", expander("price")),
         ("Consolidate", expander("least-waste") + " --consolidate"),
         ("Both", expander("price") + " --consolidate"),
         ("Both, after 2 hours", expander("price") + " --consolidate --consolidate-after=2h"),
     ];
-    arms.extend(
+    variants.extend(
         week.has_spot.then(|| ("Both, and the queue", expander("price") + " --consolidate --interruption-queue=any")),
     );
-    arms
+    variants
 }
 
 fn simulate(scenario: &Path, flags: &str) -> Value {

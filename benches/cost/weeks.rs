@@ -1,6 +1,6 @@
-//! Three made-up weeks. They are the yardstick, so a change to them makes earlier figures incomparable.
+//! Three made-up weeks. Savings are measured on them, so a change to them makes earlier figures incomparable.
 //!
-//! All groups are of one generation and one maker, so that no saving comes from a cheaper twin of the same size.
+//! All groups are of one generation and one maker, so that no saving comes from a cheaper type of the same size.
 
 use std::f64::consts::TAU;
 
@@ -135,7 +135,8 @@ impl Week {
         self
     }
 
-    /// Spot groups, ranked first. On four days all of them are dry for two to six hours, and lose nodes as that begins.
+    /// Spot groups, ranked first. On four days all of them are out of capacity for two to six hours, and lose nodes as
+    /// that begins.
     fn with_spot(mut self) -> Self {
         let mut outages = Vec::new();
         for day in [0, 2, 3, 5] {

@@ -7,7 +7,7 @@ use tideline_cloudprovider::{
     GroupTemplate, Instance, InstanceState, Machine, NodeGroup, ResourceList, Taint, TaintEffect, Zone,
 };
 
-use super::{Estate, Style};
+use super::{ClusterSpec, Style};
 
 pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 pub const POOL: &str = "example.com/pool";
@@ -18,7 +18,7 @@ pub struct InstanceType {
     pub name: &'static str,
     pub cores: i64,
     pub gib: i64,
-    /// On demand in us-east-1.
+    /// The on-demand price in us-east-1.
     pub dollars_per_hour: f64,
 }
 
@@ -135,7 +135,7 @@ impl Node<'_> {
 }
 
 impl Fleet {
-    pub fn new(estate: Estate) -> Self {
+    pub fn new(estate: ClusterSpec) -> Self {
         let per_pool = TYPES.len() * ZONES.len();
         let count = if estate.style == Style::Untidy { (estate.nodes / 5).clamp(per_pool, 1000) } else { per_pool };
         let group = |at: usize| {

@@ -30,18 +30,18 @@ pub enum Style {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Estate {
+pub struct ClusterSpec {
     pub style: Style,
     pub nodes: usize,
 }
 
-impl std::fmt::Display for Estate {
+impl std::fmt::Display for ClusterSpec {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}-{}", format!("{:?}", self.style).to_lowercase(), self.nodes)
     }
 }
 
-impl Estate {
+impl ClusterSpec {
     pub fn pending_pods(self) -> usize {
         if self.style == Style::Untidy { (10 * self.nodes).min(50_000) } else { 3000 }
     }

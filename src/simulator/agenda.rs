@@ -1,8 +1,10 @@
+//! A queue of things that are due at a simulated time. The simulation, the cluster and the cloud each have one.
+
 use std::collections::BTreeMap;
 
 use tideline_core::model::Time;
 
-/// Things to do, by time, and at the same time in the order that they were added.
+/// Items come out in order of time. Those due at the same time come out in the order that they were added.
 pub struct Agenda<T> {
     items: BTreeMap<(Time, u64), T>,
     added: u64,
@@ -20,10 +22,12 @@ impl<T> Agenda<T> {
         self.items.insert((at, self.added), item);
     }
 
+    /// Returns when the first item is due.
     pub fn next(&self) -> Option<Time> {
         self.items.first_key_value().map(|((at, _), _)| *at)
     }
 
+    /// Removes and returns the first item, if it is due by `now`.
     pub fn take_due(&mut self, now: Time) -> Option<T> {
         self.items.first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove())
     }

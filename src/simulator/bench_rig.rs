@@ -1,4 +1,4 @@
-//! The decoder and the planner without a shell, for this package's benchmarks. It is no part of the API.
+//! Runs the decoder and the planner without a controller, for this package's benchmarks. It is not part of the API.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use tideline_core::model::{Cluster, RESOURCES, Time};
 use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::planner::{Action, Outcome, Planner, Report};
 
+/// A cluster that a benchmark fills with objects, and the settings with which planners scan it.
 pub struct Rig {
     settings: PlannerSettings,
     cluster: Cluster,
@@ -21,8 +22,10 @@ pub struct Run {
     unanswered: Vec<Action>,
 }
 
+/// What one scan found.
 #[derive(Debug, Default)]
 pub struct Findings {
+    /// The number of pending pods for which no group can scale up.
     pub unhelped_pods: usize,
     pub unneeded_nodes: usize,
 }
@@ -44,9 +47,10 @@ impl Rig {
         Ok(())
     }
 
-    /// A new planner that has read these groups and not yet scanned.
+    /// Returns a new planner that has read these groups and has not yet scanned.
     pub fn start(&self, groups: Vec<NodeGroup>, unix_seconds: i64) -> Run {
-        let (mut planner, now) = (Planner::new(self.settings.clone(), 0), Time::from_seconds(unix_seconds));
+        let mut planner = Planner::new(self.settings.clone(), 0);
+        let now = Time::from_seconds(unix_seconds);
         let unanswered = planner.poll(&self.cluster, now, &mut |_| {}).actions;
         let mut run = Run { planner, groups, now, unanswered };
         self.resize(&mut run);
@@ -61,7 +65,7 @@ impl Rig {
         run.unanswered.extend(run.planner.poll(&self.cluster, run.now, &mut |_| {}).actions);
         let Report { unhelped, scale_down, .. } = plan.report.expect("a scan is due");
         Findings {
-            unhelped_pods: unhelped.iter().map(|class| class.pods.len()).sum(),
+            unhelped_pods: unhelped.iter().map(|info| info.pods.len()).sum(),
             unneeded_nodes: scale_down.unneeded.len(),
         }
     }
@@ -95,10 +99,9 @@ impl Run {
                     Outcome::GroupsRead(read, Ok(groups.into()))
                 }
                 Action::SetDesired { group, desired } => {
-                    self.groups
-                        .iter_mut()
-                        .filter(|known| known.name == group)
-                        .for_each(|known| known.desired = desired);
+                    for known in self.groups.iter_mut().filter(|known| known.name == group) {
+                        known.desired = desired;
+                    }
                     Outcome::DesiredSet { group, result: Ok(()) }
                 }
                 _ => continue,

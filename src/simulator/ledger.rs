@@ -1,4 +1,4 @@
-//! What really happened, whatever the planner believes.
+//! Records what really happened in a run, whatever the planner believes.
 
 use std::time::Duration;
 
@@ -6,34 +6,39 @@ use serde::Serialize;
 use tideline_core::model::{Key, Name, Time};
 use tideline_core::planner::{Halt, Notice};
 
+/// The record of a run, from which the output is made and which tests assert on.
 #[derive(Default)]
 pub struct Ledger {
     pub entries: Vec<Entry>,
-    /// From creation until a node was found or the pod was deleted. Daemons, and pods placed at the start, are left out.
+    /// How long each pod waited, from its creation until it got a node or was deleted. DaemonSet pods, and pods placed
+    /// at the start, are left out.
     pub waits: Vec<Duration>,
     pub evictions: Vec<Eviction>,
-    /// Requested by the pods that have ended.
+    /// The core-hours requested by the pods that have ended.
     pub core_hours: f64,
-    /// Every pod that was at work, and had not been asked to stop, when its instance was terminated.
+    /// The pods that were running, and had not been asked to stop, when their instance was terminated.
     pub losses: Vec<Loss>,
-    /// Pods that had been asked to stop, and were still within their grace period.
+    /// The pods that were still within their grace period when their instance was terminated.
     pub cut_short: Vec<Loss>,
 }
 
+/// An event and its time.
 pub struct Entry {
     pub at: Time,
     pub event: Event,
-    /// How things stood once everything at that moment had happened.
+    /// The counts once everything at that moment had happened.
     pub gauges: Gauges,
 }
 
+/// The counts of nodes and pending pods that the timeline shows beside each line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Gauges {
-    /// Ready, and with a running instance.
+    /// The nodes that are ready and whose instance is running.
     pub nodes: usize,
     pub pending: usize,
 }
 
+/// Something that the timeline may show.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// A step of the scenario's timeline, in words.
@@ -43,10 +48,11 @@ pub enum Event {
         group: Name,
         node: Name,
     },
-    /// The last of the pods that found no room has a node.
+    /// The last of the unschedulable pods has got a node.
     AllPlaced {
         longest_wait: Duration,
     },
+    /// A scan has newly found that no group can scale up for these pods.
     NoScaleUpInfo {
         pods: Vec<Key>,
         reason: String,
@@ -56,15 +62,18 @@ pub enum Event {
     Lost(Loss),
 }
 
+/// An eviction that the API server accepted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Eviction {
     pub at: Time,
     pub pod: Key,
     pub node: Name,
     pub grace: Duration,
+    /// Whether the pod belongs to its node, as a DaemonSet pod does.
     pub daemon: bool,
 }
 
+/// A pod that died with its instance.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loss {
     pub pod: Key,
@@ -76,11 +85,13 @@ pub struct Loss {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum TerminationCause {
-    /// A call named it.
+    /// A call to terminate it named the instance.
     Termination,
     /// The desired size dropped, and the cloud picked it.
     ScaleIn,
+    /// AZRebalance evened out the group's zones.
     Rebalance,
+    /// AWS, or somebody other than the autoscaler, took the instance away.
     Interruption,
 }
 

@@ -9,11 +9,12 @@
 //!               └─► ledger ─► timeline, summary ─► text, JSON or a report
 //! ```
 //!
-//! The world is the ground truth, and the planner learns of it only through the network. Nothing reads a clock or
-//! iterates in hash order, so a run repeats exactly.
+//! The world is the ground truth, and the planner learns of it only through the network. The ledger records what
+//! happened in the world. Nothing reads a clock or iterates in hash order, so a run repeats exactly.
 
 mod agenda;
 pub mod bench_rig;
+mod clock;
 mod cloud;
 mod kube;
 mod ledger;
@@ -28,17 +29,16 @@ mod world;
 
 use std::collections::BTreeMap;
 
-use tideline_core::model::{Key, Overlay, SchedulerProfile, Time};
+use tideline_core::model::{Key, Overlay, SchedulerProfile};
 use tideline_input::settings::Settings;
 
+use self::clock::START;
 pub use self::output::{Account, Seconds, VERSION as JSON_VERSION};
 pub use self::samples::Sample;
 pub use self::scenario::Scenario;
 use self::simulation::Simulation;
 
-/// When every scenario begins: the start of 2030.
-const START: Time = Time::from_seconds(1_893_456_000);
-/// How many intervals a run is sampled in: about one for each point of a chart's width.
+/// A run is sampled in this many intervals, about one for each point of a chart's width.
 pub const SAMPLES: u32 = 480;
 
 /// What a scenario is played with, from the flags and the files that they name.

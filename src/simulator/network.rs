@@ -1,17 +1,18 @@
-//! The one seam between the planner and the world. Faults go here.
+//! Carries all calls and watch events between the planner and the world. Tests inject faults by implementing
+//! [`Network`].
 
 use std::time::Duration;
 
 use tideline_core::model::{Kind, Time};
 use tideline_core::planner::{Action, Outcome};
 
-use super::world::World;
+use crate::world::World;
 
 const ONE_WAY_DELAY: Duration = Duration::from_millis(20);
 
 /// How calls, answers and watch events travel. The defaults are quick and faultless.
 pub trait Network {
-    /// Whether a successor may need the planner's memory, which takes time to save.
+    /// Whether the autoscaler may restart. If not, the simulation skips saving the planner's state, which takes time.
     fn may_crash(&self) -> bool {
         true
     }
@@ -42,13 +43,15 @@ pub trait Network {
     }
 }
 
+/// The end of the autoscaler's process, and how its successor starts.
 #[derive(Clone, Copy, Debug)]
 pub struct Crash {
     pub downtime: Duration,
-    /// The successor is given what the planner remembered at its last scan.
+    /// Whether the successor restores the state that the planner last saved.
     pub keeps_state: bool,
 }
 
+/// The network of `tideline simulate`, on which nothing fails and the autoscaler never restarts.
 pub struct Faultless;
 
 impl Network for Faultless {

@@ -1,47 +1,54 @@
-//! How things stood at even intervals of a run, for its charts.
+//! Measures the world at even intervals of a run, for the charts of the HTML report.
 
 use std::time::Duration;
 
 use tideline_core::model::{Resources, Time};
 
-use super::START;
-use super::world::World;
+use crate::clock::START;
+use crate::world::World;
 
+/// The state of the world at one moment.
 #[derive(Clone, Default)]
 pub struct Sample {
+    /// The time since the start.
     pub at: Duration,
-    /// By running and pending pods, without daemons.
+    /// What running and pending pods request, without DaemonSet and mirror pods.
     pub requested: Resources,
-    /// What daemons leave of the ready nodes.
+    /// What the ready nodes can allocate, less their DaemonSet and mirror pods.
     pub offered: Resources,
-    /// By group, in name order.
+    /// The number of instances in each group, in name order.
     pub nodes: Vec<usize>,
-    /// From the start, as are `evictions`. `None` if an instance had no price.
+    /// The cost since the start, or `None` if an instance had no price.
     pub cost: Option<f64>,
+    /// The number of evictions since the start.
     pub evictions: usize,
-    /// The longest that has ended since the last sample, or still goes on.
+    /// The longest wait for a node that has ended since the last sample or still goes on.
     pub wait: Duration,
+    /// How many of the ledger's waits the samples so far have covered.
     waits_seen: usize,
 }
 
 impl Sample {
     pub fn of(world: &World, previous: Option<&Self>) -> Self {
-        let (kube, now, groups) = (&world.kube, world.now(), || world.cloud.groups.values());
-        let (mut requested, mut offered) = (Resources::default(), Resources::default());
+        let kube = &world.kube;
+        let now = world.now();
+        let groups = || world.cloud.groups.values();
+        let mut requested = Resources::default();
+        let mut offered = Resources::default();
         for (id, node) in kube.model.nodes() {
             let slot = &kube.model.slots()[id];
-            let mut own = slot.daemons.clone();
-            own.add(&slot.mirrors);
+            let mut overhead = slot.daemons.clone();
+            overhead.add(&slot.mirrors);
             requested.add(&slot.requested);
-            requested.subtract(&own);
+            requested.subtract(&overhead);
             if kube.nodes.get(&node.name).is_some_and(|node| node.ready) {
                 offered.add(&node.allocatable);
-                offered.subtract(&own);
+                offered.subtract(&overhead);
             }
         }
         kube.pending().for_each(|pod| requested.add(&pod.needs.requests));
         let created = |uid| kube.pods.get(uid).map_or(Time::NEVER, |pod| pod.created);
-        let ended = kube.ledger.waits[previous.map_or(0, |it| it.waits_seen)..].iter().copied();
+        let ended = kube.ledger.waits[previous.map_or(0, |sample| sample.waits_seen)..].iter().copied();
         Self {
             at: now - START,
             requested,

@@ -1,4 +1,4 @@
-//! The loop: jump to whatever is due next, let the world move, and let the planner answer.
+//! The event loop: it jumps to whatever is due next, advances the world, and polls the planner.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,43 +10,47 @@ use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::planner::{Action, Outcome, Planner, Report};
 use tideline_input::settings::Settings;
 
-use super::START;
-use super::agenda::Agenda;
-use super::ledger::Event;
-use super::network::{Crash, Network};
-use super::output::no_scale_up_reason;
-use super::scenario::{Scenario, Step};
-use super::world::World;
+use crate::agenda::Agenda;
+use crate::clock::START;
+use crate::ledger::Event;
+use crate::network::{Crash, Network};
+use crate::output::no_scale_up_reason;
+use crate::scenario::{Scenario, Step};
+use crate::world::World;
 
-/// As in the controller, what is remembered lags a little behind.
+/// The planner's state is saved at most this often, so it lags a little behind, as in the controller.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 
+/// A world, an autoscaler, and the network between them.
 pub struct Simulation<N> {
     pub world: World,
     pub network: N,
     pub settings: PlannerSettings,
-    /// Of the latest scan.
+    /// The report of the latest scan.
     pub report: Report,
-    /// `None` while it is down.
+    /// This is `None` while the autoscaler is down.
     autoscaler: Option<Autoscaler>,
-    /// How many have been started.
+    /// How many autoscalers have been started.
     generation: u64,
-    /// What the status ConfigMap would hold, and since when.
+    /// The planner's state as the status ConfigMap would hold it, and when it was saved.
     pub saved_state: Option<(String, Time)>,
     seed: u64,
     agenda: Agenda<Task>,
-    /// The ledger's entries from here on lack their gauges.
+    /// The ledger's entries from this index on have no gauges yet.
     gauged: usize,
 }
 
-/// What dies with the process.
+/// The state of the autoscaler's process, which a crash loses.
 struct Autoscaler {
     planner: Planner,
+    /// The cluster as the watches have shown it so far.
     view: Cluster,
     inbox: Agenda<Message>,
     /// When the latest change of each kind arrives.
     watches: BTreeMap<Kind, Time>,
+    /// The number of calls that await their answer.
     unanswered: usize,
+    /// When the planner has asked to be polled again.
     wake: Time,
     /// When the last scan ends.
     busy_until: Time,
@@ -54,43 +58,50 @@ struct Autoscaler {
 
 impl Autoscaler {
     fn next_poll(&self) -> Time {
-        self.inbox.next().map_or(self.wake, |message| message.min(self.wake)).max(self.busy_until)
+        self.inbox.next().map_or(self.wake, |arrival| arrival.min(self.wake)).max(self.busy_until)
+    }
+
+    /// Applies the watch events that have arrived to the view, and gives the planner the answers to its calls.
+    fn read_inbox(&mut self, now: Time) {
+        while let Some(message) = self.inbox.take_due(now) {
+            match message {
+                Message::Changed(change) => {
+                    if let Some(trigger) = change.apply(&mut self.view) {
+                        self.planner.trigger_scan(trigger, now);
+                    }
+                }
+                Message::Answered(outcome) => {
+                    self.unanswered -= 1;
+                    self.planner.handle(outcome, now);
+                }
+            }
+        }
     }
 }
 
+/// A watch event or an answer on its way to the autoscaler.
 enum Message {
     Changed(Decoded),
     Answered(Outcome),
 }
 
+/// Something that the simulation itself does at a set time.
 enum Task {
+    /// Makes the changes of a step of the scenario's timeline.
     Step(Step),
-    /// With the generation that sent it.
-    Serve(Action, u64),
-    Start {
-        keeps_state: bool,
-    },
+    /// Serves a call that has arrived. `generation` says which autoscaler sent it.
+    Serve { action: Action, generation: u64 },
+    /// Starts an autoscaler.
+    Start { keeps_state: bool },
 }
 
 impl<N: Network> Simulation<N> {
     pub fn new(scenario: &Scenario, settings: &Settings, profile: SchedulerProfile, network: N) -> Self {
-        let mut world = World::default();
-        world.kube.model.profile = profile;
-        world.cloud.prices = scenario.prices.clone();
-        scenario.other_nodes.iter().for_each(|node| world.kube.adopt_node(Name::default(), node.clone()));
-        scenario.groups.iter().for_each(|group| world.cloud.add(group.clone(), &mut world.kube));
-        for named in &settings.cloud.named_groups {
-            if let Some(group) = world.cloud.groups.get_mut(named.name.as_str()) {
-                group.flagged_bounds = Some((named.min, named.max));
-            }
-        }
-        scenario.workloads.iter().for_each(|manifest| world.kube.apply(manifest));
-        scenario.initial_placements.iter().for_each(|(workload, nodes)| world.kube.place_initial_pods(workload, nodes));
         let mut agenda = Agenda::default();
         agenda.add(START, Task::Start { keeps_state: true });
         scenario.timeline.iter().for_each(|step| agenda.add(START + step.at, Task::Step(step.clone())));
         Self {
-            world,
+            world: initial_world(scenario, settings, profile),
             network,
             settings: settings.planner.clone(),
             report: Report::default(),
@@ -124,15 +135,21 @@ impl<N: Network> Simulation<N> {
         self.world.advance();
         self.feed_watches();
         self.poll();
+        self.fill_in_gauges();
+        true
+    }
+
+    /// Gives the ledger's new entries the counts as they are at the end of this moment.
+    fn fill_in_gauges(&mut self) {
         let kube = &mut self.world.kube;
         if self.gauged < kube.ledger.entries.len() {
             let gauges = kube.gauges();
             kube.ledger.entries[self.gauged..].iter_mut().for_each(|entry| entry.gauges = gauges);
             self.gauged = kube.ledger.entries.len();
         }
-        true
     }
 
+    /// Ends the autoscaler's process, if one is running, and schedules its successor.
     pub fn crash(&mut self, Crash { downtime, keeps_state }: Crash) {
         if self.autoscaler.take().is_some() {
             self.agenda.add(self.world.now() + downtime, Task::Start { keeps_state });
@@ -148,7 +165,7 @@ impl<N: Network> Simulation<N> {
         }
     }
 
-    /// The running planner, which is polled in the next step.
+    /// Returns the running planner, and has it polled in the next step.
     #[cfg(test)]
     pub fn planner(&mut self) -> Option<&mut Planner> {
         let autoscaler = self.autoscaler.as_mut()?;
@@ -156,15 +173,17 @@ impl<N: Network> Simulation<N> {
         Some(&mut autoscaler.planner)
     }
 
-    /// Saves its memory and returns true if it has nothing half done, so that a successor may start at once.
+    /// If the planner has nothing half done, saves its state and returns true. A successor may then start at once.
     #[cfg(test)]
     pub fn hand_over(&mut self) -> bool {
         let now = self.world.now();
-        let Some(autoscaler) = self.autoscaler.as_ref().filter(|it| it.unanswered == 0 && it.planner.is_at_rest())
-        else {
+        let Some(Autoscaler { planner, unanswered, .. }) = &self.autoscaler else { return false };
+        if *unanswered > 0 || !planner.is_at_rest() {
             return false;
-        };
-        autoscaler.planner.memory(now).map(|memory| self.saved_state = Some((memory, now))).is_some()
+        }
+        let Some(state) = planner.memory(now) else { return false };
+        self.saved_state = Some((state, now));
+        true
     }
 
     fn run(&mut self, task: Task) {
@@ -176,9 +195,11 @@ impl<N: Network> Simulation<N> {
                     self.agenda.add(now + every, Task::Step(step));
                 }
             }
-            Task::Serve(action, generation) => {
+            Task::Serve { action, generation } => {
                 let (outcome, delay) = self.network.serve(action, &mut self.world);
-                if let Some(autoscaler) = self.autoscaler.as_mut().filter(|_| generation == self.generation) {
+                if generation == self.generation
+                    && let Some(autoscaler) = &mut self.autoscaler
+                {
                     autoscaler.inbox.add(now + delay, Message::Answered(outcome));
                 }
             }
@@ -189,10 +210,11 @@ impl<N: Network> Simulation<N> {
     fn start(&mut self, keeps_state: bool) {
         let now = self.world.now();
         let mut planner = Planner::new(self.settings.clone(), self.seed.wrapping_add(self.generation));
-        if let Some((memory, _)) = self.saved_state.as_ref().filter(|_| keeps_state)
-            && let Err(error) = planner.recall(memory, now)
+        if keeps_state
+            && let Some((state, _)) = &self.saved_state
+            && let Err(error) = planner.recall(state, now)
         {
-            tracing::warn!("the planner's memory is lost: {error}");
+            tracing::warn!("the saved state could not be restored: {error}");
         }
         let mut view = Cluster::new(self.settings.demand.cluster_options());
         view.file_overlays = self.world.kube.model.file_overlays.clone();
@@ -219,6 +241,7 @@ impl<N: Network> Simulation<N> {
         self.autoscaler.as_mut().expect("it is running").view.outages.set(kind, outage);
     }
 
+    /// Sends the cluster's new changes to the autoscaler, keeping those of each kind in order.
     fn feed_watches(&mut self) {
         let now = self.world.now();
         for change in self.world.kube.changes.drain(..).filter(|change| self.settings.watches(change.kind)) {
@@ -229,65 +252,102 @@ impl<N: Network> Simulation<N> {
         }
     }
 
+    /// Polls the planner if it is due, and acts on its plan.
     fn poll(&mut self) {
         let now = self.world.now();
-        let Some(autoscaler) = self.autoscaler.as_mut().filter(|it| it.next_poll() <= now) else { return };
-        let Autoscaler { planner, view, inbox, unanswered, wake, busy_until, .. } = autoscaler;
-        while let Some(message) = inbox.take_due(now) {
-            match message {
-                Message::Changed(change) => {
-                    change.apply(view).into_iter().for_each(|trigger| planner.trigger_scan(trigger, now))
-                }
-                Message::Answered(outcome) => {
-                    *unanswered -= 1;
-                    planner.handle(outcome, now);
-                }
-            }
+        let Some(autoscaler) = &mut self.autoscaler else { return };
+        if now < autoscaler.next_poll() {
+            return;
         }
-        let plan = planner.poll(view, now, &mut |_| {});
-        (*wake, *unanswered) = (plan.wake, *unanswered + plan.actions.len());
-        *busy_until = now + plan.report.as_ref().map_or(Duration::ZERO, |_| self.network.scan_time(now));
-        let sent = *busy_until;
+        autoscaler.read_inbox(now);
+        let plan = autoscaler.planner.poll(&autoscaler.view, now, &mut |_| {});
+        let has_scanned = plan.report.is_some();
+        let scan_ends = if has_scanned { now + self.network.scan_time(now) } else { now };
+        autoscaler.wake = plan.wake;
+        autoscaler.unanswered += plan.actions.len();
+        autoscaler.busy_until = scan_ends;
+
         let saving_is_due =
-            plan.report.is_some() && self.saved_state.as_ref().is_none_or(|(_, at)| now >= *at + SAVE_INTERVAL);
+            has_scanned && self.saved_state.as_ref().is_none_or(|(_, saved_at)| now >= *saved_at + SAVE_INTERVAL);
         if saving_is_due
             && self.network.may_crash()
-            && let Some(memory) = planner.memory(now)
+            && let Some(state) = autoscaler.planner.memory(now)
         {
-            self.saved_state = Some((memory, now));
+            self.saved_state = Some((state, now));
         }
-        plan.notices.into_iter().for_each(|notice| self.world.kube.ledger.note(now, Event::Notice(notice)));
+
+        let ledger = &mut self.world.kube.ledger;
+        for notice in plan.notices {
+            ledger.note(now, Event::Notice(notice));
+        }
         if let Some(report) = plan.report {
-            news(&self.report, &report).into_iter().for_each(|event| self.world.kube.ledger.note(now, event));
+            for event in new_findings(&self.report, &report) {
+                ledger.note(now, event);
+            }
             self.report = report;
         }
-        for action in plan.actions {
-            let (delay, crash) = (self.network.send(&action, now), self.network.crash_after(&action, now));
-            self.agenda.add(sent + delay, Task::Serve(action, self.generation));
+        self.send(plan.actions, scan_ends);
+    }
+
+    /// Sends the calls in order. If the autoscaler crashes after one, the rest are never sent.
+    fn send(&mut self, actions: Vec<Action>, sent_at: Time) {
+        let now = self.world.now();
+        for action in actions {
+            let delay = self.network.send(&action, now);
+            let crash = self.network.crash_after(&action, now);
+            self.agenda.add(sent_at + delay, Task::Serve { action, generation: self.generation });
             if let Some(crash) = crash {
-                return self.crash(crash);
+                self.crash(crash);
+                return;
             }
         }
     }
 }
 
-/// What a scan found that the one before had not.
-fn news(before: &Report, after: &Report) -> Vec<Event> {
-    let mut events = Vec::from_iter(after.halt.filter(|_| after.halt != before.halt).map(Event::Halted));
+/// Builds the cluster and the cloud as the scenario has them at its start.
+fn initial_world(scenario: &Scenario, settings: &Settings, profile: SchedulerProfile) -> World {
+    let mut world = World::default();
+    world.kube.model.profile = profile;
+    world.cloud.prices = scenario.prices.clone();
+    for node in &scenario.other_nodes {
+        world.kube.adopt_node(Name::default(), node.clone());
+    }
+    for group in &scenario.groups {
+        world.cloud.add(group.clone(), &mut world.kube);
+    }
+    for named in &settings.cloud.named_groups {
+        if let Some(group) = world.cloud.groups.get_mut(named.name.as_str()) {
+            group.flagged_bounds = Some((named.min, named.max));
+        }
+    }
+    for manifest in &scenario.workloads {
+        world.kube.apply(manifest);
+    }
+    for (workload, nodes) in &scenario.initial_placements {
+        world.kube.place_initial_pods(workload, nodes);
+    }
+    world
+}
+
+/// Returns an event for each thing that a scan found and the one before had not.
+fn new_findings(before: &Report, after: &Report) -> Vec<Event> {
+    let mut events = Vec::new();
+    if after.halt != before.halt {
+        events.extend(after.halt.map(Event::Halted));
+    }
     if before.unhelped != after.unhelped {
-        let known: HashSet<_> = before.unhelped.iter().flat_map(|unhelped| &unhelped.pods).collect();
-        for unhelped in &after.unhelped {
-            let pods: Vec<_> =
-                unhelped.pods.iter().filter(|pod| !known.contains(pod)).map(|pod| pod.key.clone()).collect();
-            events.extend(
-                (!pods.is_empty()).then(|| Event::NoScaleUpInfo { pods, reason: no_scale_up_reason(unhelped, after) }),
-            );
+        let known: HashSet<_> = before.unhelped.iter().flat_map(|info| &info.pods).collect();
+        for info in &after.unhelped {
+            let pods: Vec<_> = info.pods.iter().filter(|pod| !known.contains(pod)).map(|pod| pod.key.clone()).collect();
+            if !pods.is_empty() {
+                events.push(Event::NoScaleUpInfo { pods, reason: no_scale_up_reason(info, after) });
+            }
         }
     }
     if !Arc::ptr_eq(&before.scale_down, &after.scale_down) {
         let known: BTreeSet<_> = before.scale_down.unneeded.iter().map(|(node, _)| node).collect();
-        let fresh = after.scale_down.unneeded.iter().filter(|(node, _)| !known.contains(node));
-        events.extend(fresh.map(|(node, _)| Event::Unneeded(node.clone())));
+        let newly_unneeded = after.scale_down.unneeded.iter().filter(|(node, _)| !known.contains(node));
+        events.extend(newly_unneeded.map(|(node, _)| Event::Unneeded(node.clone())));
     }
     events
 }

@@ -8,11 +8,12 @@ use tideline_core::model::Time;
 use tideline_core::planner::{Action, GroupsReply, Outcome};
 use tideline_core::text::counted;
 
-use super::cloud::Cloud;
-use super::kube::Kube;
-use super::ledger::{Event, TerminationCause};
-use super::scenario::Change;
+use crate::cloud::Cloud;
+use crate::kube::Kube;
+use crate::ledger::{Event, TerminationCause};
+use crate::scenario::Change;
 
+/// The ground truth of a run, which the planner sees only through the network.
 #[derive(Default)]
 pub struct World {
     pub kube: Kube,
@@ -28,6 +29,7 @@ impl World {
         self.kube.next_due().into_iter().chain(self.cloud.next_due()).min()
     }
 
+    /// Does everything that is due by now, first in the cloud and then in the cluster.
     pub fn advance(&mut self) {
         self.cloud.advance(&mut self.kube);
         self.kube.advance();
@@ -83,7 +85,7 @@ impl World {
                 Outcome::Acknowledged(Ok(()))
             }
             Action::CompleteLifecycle(action) => {
-                cloud.complete(&action, kube.now);
+                cloud.complete_lifecycle_action(&action, kube.now);
                 Outcome::LifecycleCompleted(Ok(()))
             }
             Action::WriteStatus { kind, key, status } => {
@@ -99,7 +101,7 @@ impl World {
     /// Makes one of the scenario's changes.
     pub fn change(&mut self, change: &Change) {
         let Self { kube, cloud } = self;
-        let words = match change {
+        let description = match change {
             Change::Apply(manifest) => {
                 kube.apply(manifest);
                 format!("{} is applied", manifest.id)
@@ -113,31 +115,35 @@ impl World {
                 None => format!("{id} cannot be scaled, as it has been deleted"),
             },
             Change::Reclaim(group, count) => {
-                let warned = cloud.warn(group, &InterruptionCause::SpotWarning, *count, kube.now);
+                let warned = cloud.announce_interruptions(group, &InterruptionCause::SpotWarning, *count, kube.now);
                 format!("AWS will take back {} of group {group} in 2m", counted(warned, "Spot instance"))
             }
             Change::Maintain(group, count) => {
-                let warned = cloud.warn(group, &InterruptionCause::Maintenance, *count, kube.now);
+                let warned = cloud.announce_interruptions(group, &InterruptionCause::Maintenance, *count, kube.now);
                 format!("AWS will retire {} of group {group} in a day", counted(warned, "instance"))
             }
             Change::Revise(group) => {
-                cloud.revise(group);
+                cloud.revise_launch_template(group);
                 format!("group {group} gets a new launch template")
             }
             Change::Refresh(name, length) => {
-                cloud.groups.get_mut(name).into_iter().for_each(|group| group.refreshing_until = kube.now + *length);
+                if let Some(group) = cloud.groups.get_mut(name) {
+                    group.refreshing_until = kube.now + *length;
+                }
                 format!("an instance refresh begins in group {name}")
             }
             Change::Interrupt(group, count) => {
                 let active = cloud.groups.get(group).into_iter().flat_map(|group| group.active());
                 let ids: Vec<_> = active.take(*count as usize).map(|server| server.instance.id.clone()).collect();
-                let words = format!("AWS takes back {} of group {group}", counted(ids.len(), "instance"));
-                kube.ledger.note(kube.now, Event::Change(words));
-                return ids
-                    .iter()
-                    .for_each(|id| drop(cloud.terminate(id, false, TerminationCause::Interruption, kube)));
+                let description = format!("AWS takes back {} of group {group}", counted(ids.len(), "instance"));
+                // The timeline must show the change before the pods that die of it.
+                kube.ledger.note(kube.now, Event::Change(description));
+                for id in &ids {
+                    let _ = cloud.terminate(id, false, TerminationCause::Interruption, kube);
+                }
+                return;
             }
         };
-        kube.ledger.note(kube.now, Event::Change(words));
+        kube.ledger.note(kube.now, Event::Change(description));
     }
 }

@@ -1,5 +1,7 @@
 //! Which instances are Spot, and what the groups have cost.
 
+use std::time::Duration;
+
 use tideline_cloudprovider::{CapacityType, Price};
 use tideline_core::model::Time;
 
@@ -16,24 +18,26 @@ impl Cloud {
 }
 
 impl ScalingGroup {
-    /// From launch to termination, by the second. `None` if an instance had no price.
+    /// Bills each instance from its launch to its termination, by the second. Returns `None` if one had no price.
     pub fn cost(&self, prices: &Prices, now: Time) -> Option<f64> {
-        let running =
-            self.active().map(|it| ((it.instance.instance_type.as_str(), it.capacity_type), now - it.launched));
-        let ended = self
-            .terminated_running_time
-            .iter()
-            .map(|((instance_type, capacity_type), time)| ((instance_type.as_str(), *capacity_type), *time));
-        let cost = |((instance_type, capacity_type), time): (_, std::time::Duration)| {
+        let cost = |instance_type: &str, capacity_type, time: Duration| {
             Some(prices.of(instance_type, capacity_type)? * time.as_secs_f64() / 3600.0)
         };
-        running.chain(ended).map(cost).sum()
+        let running = self
+            .active()
+            .map(|server| cost(&server.instance.instance_type, server.capacity_type, now - server.launched));
+        let terminated = self
+            .terminated_running_time
+            .iter()
+            .map(|((instance_type, capacity_type), time)| cost(instance_type, *capacity_type, *time));
+        running.chain(terminated).sum()
     }
 
-    /// AWS rounds in favour of on-demand.
+    /// Decides whether the next instance is Spot. AWS rounds in favour of on-demand.
     pub(super) fn next_capacity_type(&self, weight: u32) -> CapacityType {
         let spot = self.active().filter(|server| server.capacity_type == CapacityType::Spot);
-        let (spot, size) = (spot.map(|server| server.instance.weight).sum::<u32>() + weight, self.filled() + weight);
+        let spot = spot.map(|server| server.instance.weight).sum::<u32>() + weight;
+        let size = self.filled() + weight;
         let allowed = size.saturating_sub(self.spec.spot.on_demand_base) * self.spec.spot.percent / 100;
         if spot <= allowed { CapacityType::Spot } else { CapacityType::OnDemand }
     }

@@ -6,24 +6,27 @@ use std::time::Duration;
 use tideline_cloudprovider::{FailedLaunches, FailureCause, Instance, InstanceState, LaunchFailure, Machine};
 use tideline_core::model::{Name, Time};
 
-use super::{Job, Membership, ScalingGroup, Server, Stage};
-use crate::START;
+use super::group::{Job, Membership, ScalingGroup, Server, Stage};
 use crate::agenda::Agenda;
+use crate::clock::START;
 use crate::scenario::{Outage, OutageCause};
 
-/// From a failed launch to the try in another zone. AWS publishes no figure.
+/// The time from a failed launch to the try in another zone. AWS publishes no figure.
 const NEXT_ZONE_DELAY: Duration = Duration::from_secs(7);
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(60);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(8 * 60);
 /// How long before it is ready a node registers.
 const REGISTRATION_LEAD: Duration = Duration::from_secs(10);
 
+/// A group's recent failed launches, which decide where and when it tries next.
 #[derive(Default)]
 pub(super) struct LaunchAttempts {
     /// The zones that have failed since the group last paused or had all its capacity.
     tried: BTreeSet<String>,
+    /// No launch is tried before this time.
     next_zone_at: Time,
     last_failure: Option<(LaunchFailure, Time)>,
+    /// When a launch last failed in each zone.
     failed_at: BTreeMap<String, Time>,
     /// When the pause ends, and how long it is.
     retry: Option<(Time, Duration)>,
@@ -36,7 +39,7 @@ impl LaunchAttempts {
     }
 
     pub fn retries_at(&self, now: Time) -> bool {
-        self.retry.is_some_and(|(at, _)| at == now)
+        self.retry.is_some_and(|(retry_at, _)| retry_at == now)
     }
 
     pub fn failed_launches(&self, now: Time) -> Option<FailedLaunches> {
@@ -48,14 +51,18 @@ impl LaunchAttempts {
 }
 
 impl ScalingGroup {
-    /// What it would launch, best first: the emptiest zone, and there the first type.
+    /// Lists the zones and machines that the group would launch, best first: the emptiest zone, and there the first
+    /// type.
     pub(super) fn launch_choices(&self) -> impl Iterator<Item = (String, Machine)> + use<> {
         let template = self.spec.template.clone();
         let mut zones: Vec<_> = template.zones.iter().map(|zone| zone.name.clone()).collect();
         zones.sort_by_cached_key(|zone| self.capacity_in(zone));
-        zones.into_iter().flat_map(move |zone| template.machines.clone().into_iter().map(move |m| (zone.clone(), m)))
+        zones
+            .into_iter()
+            .flat_map(move |zone| template.machines.clone().into_iter().map(move |machine| (zone.clone(), machine)))
     }
 
+    /// Returns what goes wrong with such a launch now. A failure to launch outranks a failure to join.
     pub(super) fn outage_cause(&self, zone: &str, machine: &Machine, now: Time) -> Option<OutageCause> {
         let applies = |outage: &&Outage| outage.applies(now - START, zone, &machine.instance_type);
         let causes = self.spec.outages.iter().filter(applies).map(|outage| outage.cause);
@@ -66,24 +73,24 @@ impl ScalingGroup {
     pub(super) fn launch(&mut self, serial: &mut u64, agenda: &mut Agenda<(Name, Job)>, now: Time) -> bool {
         let is_worth_trying = |(zone, machine): &(String, Machine)| {
             !self.attempts.tried.contains(zone)
-                || self.outage_cause(zone, machine, now).is_none_or(|it| it == OutageCause::NeverJoins)
+                || self.outage_cause(zone, machine, now).is_none_or(|cause| cause == OutageCause::NeverJoins)
         };
-        let next_zone = self.launch_choices().find(is_worth_trying).map(|(zone, _)| zone);
-        let Some(zone) = next_zone.filter(|_| !self.launches_suspended && now >= self.attempts.next_zone_at) else {
+        if self.launches_suspended || now < self.attempts.next_zone_at {
             return false;
-        };
+        }
+        let Some((zone, _)) = self.launch_choices().find(is_worth_trying) else { return false };
         *serial += 1;
         let mut first_failure = None;
         for machine in self.spec.template.machines.clone() {
-            let outage_cause = self.outage_cause(&zone, &machine, now);
-            if let Some(failure) = outage_cause.and_then(|outage_cause| failure(outage_cause, *serial, &zone, &machine))
-            {
+            let outage = self.outage_cause(&zone, &machine, now);
+            if let Some(failure) = outage.and_then(|cause| failure(cause, *serial, &zone, &machine)) {
                 first_failure.get_or_insert(failure);
                 continue;
             }
             let node = self.start(*serial, zone, &machine, now).node;
-            (self.attempts.last_failure, self.attempts.retry) = (None, None);
-            if outage_cause.is_none() && self.joins_this_cluster() {
+            self.attempts.last_failure = None;
+            self.attempts.retry = None;
+            if outage.is_none() && self.joins_this_cluster() {
                 self.boot(&node, agenda, now);
             }
             return true;
@@ -113,7 +120,8 @@ impl ScalingGroup {
         attempts.tried.insert(zone);
         if attempts.tried.len() < self.spec.template.zones.len() {
             attempts.next_zone_at = now + NEXT_ZONE_DELAY;
-            return agenda.add(attempts.next_zone_at, (self.spec.name.clone(), Job::Reconcile));
+            agenda.add(attempts.next_zone_at, (self.spec.name.clone(), Job::Reconcile));
+            return;
         }
         attempts.start_over();
         let pause = attempts.retry.map_or(FIRST_RETRY_DELAY, |(_, pause)| (pause * 2).min(MAX_RETRY_DELAY));
@@ -121,6 +129,7 @@ impl ScalingGroup {
         agenda.add(now + pause, (self.spec.name.clone(), Job::Retry));
     }
 
+    /// Adds a running instance to the group. It has no node yet.
     pub(super) fn start(&mut self, serial: u64, zone: String, machine: &Machine, now: Time) -> Server {
         self.launched += 1;
         let instance = Instance {
@@ -132,8 +141,8 @@ impl ScalingGroup {
             protected: self.spec.protected,
             drifted: false,
         };
-        let (node, capacity_type) =
-            (format!("{}-{}", self.spec.name, self.launched).into(), self.next_capacity_type(machine.weight));
+        let node = format!("{}-{}", self.spec.name, self.launched).into();
+        let capacity_type = self.next_capacity_type(machine.weight);
         let provider_id = match self.membership {
             #[cfg(test)]
             Membership::ForeignProviderIds => format!("rancher://{serial}"),
@@ -145,8 +154,10 @@ impl ScalingGroup {
         server
     }
 
+    /// Schedules the stages of a new node's start.
     fn boot(&self, node: &Name, agenda: &mut Agenda<(Name, Job)>, now: Time) {
-        let (spec, ready) = (&self.spec, now + self.spec.boot_time);
+        let spec = &self.spec;
+        let ready = now + spec.boot_time;
         for (at, stage) in [
             (ready - REGISTRATION_LEAD.min(spec.boot_time / 2), Stage::Registered),
             (ready, Stage::Ready),
@@ -158,7 +169,7 @@ impl ScalingGroup {
     }
 }
 
-/// `None` if the instance launches in spite of the trouble.
+/// Returns the failure that AWS reports, or `None` if the instance launches in spite of the outage.
 fn failure(outage_cause: OutageCause, serial: u64, zone: &str, machine: &Machine) -> Option<LaunchFailure> {
     let kind = &machine.instance_type;
     let (cause, message) = match outage_cause {

@@ -8,6 +8,7 @@ use tideline_core::model::Time;
 const VISIBILITY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_MESSAGES_PER_RECEIVE: usize = 10;
 
+/// As in SQS, a message that was received comes back after the visibility timeout unless it is deleted.
 #[derive(Default)]
 pub struct Queue {
     messages: Vec<Message>,
@@ -37,11 +38,12 @@ impl Queue {
     pub fn receive(&mut self, now: Time) -> Vec<QueueMessage> {
         let deliver = |message: &mut Message| {
             message.hidden_until = now + VISIBILITY_TIMEOUT;
-            let (instance, cause, age) = (message.instance.clone(), message.cause.clone(), now - message.at);
-            QueueMessage {
-                receipt: message.receipt.clone(),
-                interruptions: vec![Interruption { instance, cause, age }],
-            }
+            let interruption = Interruption {
+                instance: message.instance.clone(),
+                cause: message.cause.clone(),
+                age: now - message.at,
+            };
+            QueueMessage { receipt: message.receipt.clone(), interruptions: vec![interruption] }
         };
         self.messages
             .iter_mut()

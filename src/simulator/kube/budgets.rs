@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tideline_core::decode::healthy_pods_needed;
-use tideline_core::model::{Key, Kind, Uid};
+use tideline_core::model::{Key, Kind, Pod, Uid};
 
 use super::{Kube, Phase};
 use crate::ledger::Eviction;
 
-/// Where one budget stands.
+/// The status of one PodDisruptionBudget, in pods.
 #[derive(Clone, Copy, Debug)]
 pub struct BudgetStatus {
     pub healthy: u32,
@@ -19,35 +19,47 @@ pub struct BudgetStatus {
 }
 
 impl Kube {
+    /// Answers an eviction as the API server does. Evicting a pod that is gone or terminating succeeds.
     pub fn evict(&mut self, uid: Uid, grace: Duration) -> Result<(), String> {
         let (Some(pod), Some(live)) = (self.model.pod(uid), self.pods.get(&uid)) else { return Ok(()) };
         if live.phase == Phase::Terminating {
             return Ok(());
         }
-        let mut budgets =
-            self.model.budgets.iter().filter(|(_, budget)| self.model.selects(&budget.pods, &pod.identity));
-        match (budgets.next().filter(|_| live.phase == Phase::Running), budgets.next()) {
-            (None, _) => {}
-            (Some(_), Some(_)) => return Err("the pod has more than one PodDisruptionBudget".into()),
-            (Some((key, _)), None) => {
-                let BudgetStatus { healthy, needed, allowed } = self.budget_status(key);
-                let lenient = self.budget_spec(key)["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
-                let harmless = !self.is_ready(uid) && (lenient || needed > 0 && healthy >= needed);
-                if allowed == 0 && !harmless {
-                    return Err(format!("PodDisruptionBudget {key} needs {needed} healthy pods and has {healthy}"));
-                }
-            }
+        if live.phase == Phase::Running {
+            self.check_budgets(pod)?;
         }
-        let (node, daemon) = (pod.node().cloned().unwrap_or_default(), pod.belongs_to_node());
+        let node = pod.node().cloned().unwrap_or_default();
+        let daemon = pod.belongs_to_node();
         self.ledger.evictions.push(Eviction { at: self.now, pod: pod.key(), node, grace, daemon });
         self.delete_pod(uid, Some(grace));
         Ok(())
     }
 
+    /// Fails if the PodDisruptionBudgets forbid evicting this running pod.
+    fn check_budgets(&self, pod: &Pod) -> Result<(), String> {
+        let mut budgets =
+            self.model.budgets.iter().filter(|(_, budget)| self.model.selects(&budget.pods, &pod.identity));
+        let Some((key, _)) = budgets.next() else { return Ok(()) };
+        if budgets.next().is_some() {
+            return Err("the pod has more than one PodDisruptionBudget".into());
+        }
+        let BudgetStatus { healthy, needed, allowed } = self.budget_status(key);
+        let always_allows_unhealthy = self.budget_spec(key)["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
+        let budget_is_met = needed > 0 && healthy >= needed;
+        let is_exempt = !self.is_ready(pod.uid) && (always_allows_unhealthy || budget_is_met);
+        if allowed == 0 && !is_exempt {
+            return Err(format!("PodDisruptionBudget {key} needs {needed} healthy pods and has {healthy}"));
+        }
+        Ok(())
+    }
+
+    /// Writes `disruptionsAllowed` to each budget in which it has changed.
     pub(super) fn update_budgets(&mut self) {
         let outdated = self.model.budgets.iter().filter_map(|(key, budget)| {
-            let allowed =
-                Some(self.budget_status(key).allowed).filter(|allowed| *allowed != budget.disruptions_allowed)?;
+            let allowed = self.budget_status(key).allowed;
+            if allowed == budget.disruptions_allowed {
+                return None;
+            }
             let mut json = self.object(Kind::PodDisruptionBudget, key)?.clone();
             json["status"] = json!({"disruptionsAllowed": allowed});
             Some((key.clone(), json))
@@ -64,7 +76,8 @@ impl Kube {
         };
         let selected: Vec<_> = self.pods.iter().filter(|(uid, _)| selects(**uid)).collect();
         let healthy = selected.iter().filter(|(uid, _)| self.is_ready(**uid)).count() as u32;
-        // Shares, and `maxUnavailable`, are of what the controllers want. One without a scale makes the budget fail.
+        // Percentages and `maxUnavailable` count from the replicas that the controllers want. A controller without a
+        // scale makes the budget allow nothing.
         let owners: BTreeSet<_> = selected.iter().filter_map(|(_, pod)| pod.owner.as_ref()).collect();
         let scale: Option<u32> = owners.into_iter().map(|owner| self.workloads.get(owner)?.scale()).sum();
         let spec = self.budget_spec(key);

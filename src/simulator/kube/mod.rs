@@ -1,6 +1,6 @@
 //! A Kubernetes cluster: the API server's objects, and the controllers, scheduler and kubelets that act on them.
 //!
-//! Objects are kept as JSON. Every change goes through the real reader, into this cluster's own [`Cluster`] and onto
+//! Objects are kept as JSON. Every change goes through the real decoder, into this cluster's own [`Cluster`] and onto
 //! the queue that the planner's view is fed from.
 
 mod budgets;
@@ -22,41 +22,44 @@ use tideline_core::planner::Status;
 pub use self::nodes::{Kubelet, LiveNode};
 pub use self::pods::{LivePod, Phase};
 use self::workloads::Workload;
-use super::START;
-use super::agenda::Agenda;
-use super::ledger::{Gauges, Ledger};
-use super::scenario::{Manifest, ObjectId, Role};
+use crate::agenda::Agenda;
+use crate::clock::START;
+use crate::ledger::{Gauges, Ledger};
+use crate::scenario::{Manifest, ObjectId, Role};
 
+/// The simulated cluster. It also holds the run's clock and its ledger.
 pub struct Kube {
     pub now: Time,
-    /// The truth, in which no pod is expendable.
+    /// The decoded form of every object. Unlike the planner's view, it never lags and no pod in it is expendable.
     pub model: Cluster,
-    /// Oldest first.
+    /// Uids are given out in order, so the oldest pod comes first.
     pub pods: BTreeMap<Uid, LivePod>,
     pub nodes: BTreeMap<Name, LiveNode>,
     /// Changes that no watch has taken yet.
     pub changes: Vec<Decoded>,
     pub ledger: Ledger,
-    /// Everything else that the planner reads.
+    /// The objects other than pods and nodes that the planner reads.
     objects: BTreeMap<(Kind, Key), Value>,
     workloads: BTreeMap<ObjectId, Workload>,
     bare_pods: BTreeMap<ObjectId, Uid>,
     priority_classes: BTreeMap<Name, Value>,
     agenda: Agenda<Job>,
-    /// Workloads whose pods or settings have changed.
+    /// The workloads to reconcile, because their pods or their settings have changed.
     dirty_workloads: BTreeSet<ObjectId>,
-    /// Something has changed since the scheduler and the budgets last looked.
+    /// Whether anything has changed since the scheduler and the disruption controller last ran.
     changed: bool,
-    /// Among the pods that found no room since all last had a node.
+    /// The longest wait of an unschedulable pod since every pod last had a node.
     longest_wait: Option<Duration>,
+    /// The number in the latest pod's uid.
     serial: u64,
 }
 
+/// Something that a kubelet or a controller does at a set time.
 enum Job {
     StartPod(Uid),
     CompletePod(Uid),
     StopPod(Uid),
-    /// Delete the node's pods if it has been silent since then.
+    /// Deletes the node's pods if it has been unreachable ever since that time.
     EvictFromUnreachableNode(Name, Time),
 }
 
@@ -102,7 +105,9 @@ impl Kube {
                 let uid = self.create_pod(json.clone(), None, *timings);
                 self.bare_pods.insert(id.clone(), uid);
             }
-            Role::PriorityClass => drop(self.priority_classes.insert(id.key.name.clone(), json.clone())),
+            Role::PriorityClass => {
+                self.priority_classes.insert(id.key.name.clone(), json.clone());
+            }
             Role::Plain(Kind::Namespace) => self.put_namespace(id.key.clone(), json.clone()),
             Role::Plain(Kind::PersistentVolume) => self.add_volume(id.key.clone(), json.clone()),
             Role::Plain(kind) => self.put(kind, id.key.clone(), json.clone()),
@@ -112,8 +117,14 @@ impl Kube {
     pub fn delete(&mut self, id: &ObjectId) {
         match Role::of(id.kind) {
             Some(Role::Workload(_)) => self.delete_workload(id),
-            Some(Role::Pod) => self.bare_pods.remove(id).into_iter().for_each(|uid| self.delete_pod(uid, None)),
-            Some(Role::PriorityClass) => drop(self.priority_classes.remove(&id.key.name)),
+            Some(Role::Pod) => {
+                if let Some(uid) = self.bare_pods.remove(id) {
+                    self.delete_pod(uid, None);
+                }
+            }
+            Some(Role::PriorityClass) => {
+                self.priority_classes.remove(&id.key.name);
+            }
             Some(Role::Plain(kind)) => self.remove(kind, &id.key),
             None => {}
         }
@@ -152,7 +163,7 @@ impl Kube {
         }
     }
 
-    /// Every object, as a fresh listing would give it.
+    /// Returns every object, as a fresh listing would.
     pub fn list(&self) -> impl Iterator<Item = Decoded> {
         let others = self.objects.iter().map(|((kind, _), json)| (*kind, json));
         let nodes = self.nodes.values().map(|node| (Kind::Node, &node.json));
@@ -165,7 +176,7 @@ impl Kube {
         Gauges { nodes, pending: self.pending().count() }
     }
 
-    /// The pods that wait for a node, other than daemons.
+    /// Returns the pods that wait for a node, other than DaemonSet pods.
     pub fn pending(&self) -> impl Iterator<Item = &tideline_core::model::Pod> {
         self.model.unbound_pods().filter(|pod| !pod.belongs_to_node())
     }
@@ -175,6 +186,7 @@ impl Kube {
         self.put(Kind::Namespace, key, json);
     }
 
+    /// Stores an object as it is, and publishes it if it has changed.
     pub fn put(&mut self, kind: Kind, key: Key, json: Value) {
         if self.objects.get(&(kind, key.clone())) != Some(&json) {
             self.publish(read(kind, &json));
@@ -196,6 +208,7 @@ impl Kube {
         from_first.take_while(move |((other, _), _)| *other == kind).map(|((_, key), json)| (key, json))
     }
 
+    /// Applies a change to the model, and queues it for the watches.
     fn publish(&mut self, change: Option<Decoded>) {
         if let Some(change) = change {
             change.clone().apply(&mut self.model);

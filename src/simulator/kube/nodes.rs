@@ -1,44 +1,49 @@
-//! Nodes, as their kubelets and the node controller keep them.
+//! Simulates what kubelets and the node controller do to Nodes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tideline_cloudprovider::{ResourceList, Taint};
+use tideline_cloudprovider::{Instance, ResourceList, Taint};
 use tideline_core::decode::Decoded;
 use tideline_core::model::{Effect, Key, Kind, Name, Time, Uid, keys};
 use tideline_core::planner::Reading;
 
 use super::{Job, Kube, Phase, append, read};
-use crate::cloud::Server;
 use crate::ledger::{Event, Loss, TerminationCause};
 use crate::scenario::Group;
 
 const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
-/// The toleration that every pod is given for a silent node.
+/// How long every pod tolerates an unreachable node.
 const UNREACHABLE_TOLERATION: Duration = Duration::from_secs(5 * 60);
 
+/// A Node's JSON, and the true state of its machine.
 pub struct LiveNode {
     pub json: Value,
+    /// This is empty for a node that is in no group.
     pub group: Name,
     pub ready: bool,
     pub kubelet: Kubelet,
-    /// What it will report once its device plugins run.
+    /// The extended resources that the node reports once its device plugins run.
     devices: ResourceList,
 }
 
+/// The true state of a node's kubelet, which the Node object shows only after a delay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kubelet {
     Working,
-    /// Its pods run on, but none starts or stops.
+    /// The node's pods run on, but none starts or stops.
     Stuck,
+    /// The instance has been terminated.
     Off,
 }
 
 impl Kube {
-    pub fn register_node(&mut self, group: &Group, server: &Server, at: Time) {
-        let (template, instance, name) = (&group.template, &server.instance, &server.node);
-        let Some(machine) = template.machines.iter().find(|m| m.instance_type == instance.instance_type) else {
+    /// Creates the Node and the CSINode of a new instance. The node is not ready yet, and reports no devices.
+    pub fn register_node(&mut self, group: &Group, name: &Name, instance: &Instance, provider_id: &str, at: Time) {
+        let template = &group.template;
+        let Some(machine) = template.machines.iter().find(|machine| machine.instance_type == instance.instance_type)
+        else {
             return;
         };
         let zone = template.zones.iter().filter(|zone| zone.name == instance.zone).flat_map(|zone| &zone.labels);
@@ -58,7 +63,7 @@ impl Kube {
         };
         let json = json!({
             "metadata": {"name": name, "creationTimestamp": at.to_string(), "labels": labels},
-            "spec": {"providerID": server.provider_id, "taints": taints},
+            "spec": {"providerID": provider_id, "taints": taints},
             "status": {
                 "capacity": quantities(&allocatable.iter().map(capacity).collect()),
                 "allocatable": quantities(&allocatable),
@@ -75,11 +80,11 @@ impl Kube {
         self.put(Kind::CsiNode, Key::global(name), json!({"metadata": {"name": name}, "spec": {"drivers": drivers}}));
     }
 
-    /// One that runs already.
+    /// Adds a node that is running already, such as one from a snapshot.
     pub fn adopt_node(&mut self, group: Name, json: Value) {
         let name = Name::new(super::text(&json["metadata"]["name"]));
         let mut conditions = super::items(&json["status"]["conditions"]).iter();
-        let ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+        let ready = conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
         let node = LiveNode { json, group, ready, kubelet: Kubelet::Working, devices: ResourceList::new() };
         self.nodes.insert(name.clone(), node);
         self.edit_node(&name, |_| true);
@@ -92,9 +97,11 @@ impl Kube {
         self.ready_node(name, at);
     }
 
+    /// Makes the node ready, and lets its kubelet catch up on the pods that it should start or stop.
     pub fn ready_node(&mut self, name: &Name, at: Time) {
         let Some(node) = self.nodes.get_mut(name) else { return };
-        (node.ready, node.kubelet) = (true, Kubelet::Working);
+        node.ready = true;
+        node.kubelet = Kubelet::Working;
         if at == self.now {
             self.ledger.note(at, Event::NodeReady { group: node.group.clone(), node: name.clone() });
         }
@@ -125,7 +132,7 @@ impl Kube {
         self.edit_node(name, |json| remove_taints(json, |key| taints.iter().any(|taint| taint.key == key)));
     }
 
-    /// The kubelet no longer reports.
+    /// Stops the kubelet's reports, so that the node becomes unreachable.
     pub fn silence_node(&mut self, name: &Name) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         node.ready = false;
@@ -153,7 +160,7 @@ impl Kube {
         }
     }
 
-    /// Its instance is terminated, and whatever runs there dies.
+    /// Powers the node's instance off, and records the pods that die with it.
     pub fn power_off(&mut self, name: &Name, cause: TerminationCause) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         node.kubelet = Kubelet::Off;
@@ -181,7 +188,8 @@ impl Kube {
         self.requeue_daemon_sets();
     }
 
-    /// `edit` returns whether it changed anything.
+    /// Applies `edit`, which returns whether it changed anything, and keeps the unschedulable taint in step with the
+    /// cordon.
     pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut Value) -> bool) {
         let Some(json) = self.nodes.get_mut(name).map(|node| &mut node.json) else { return };
         if !edit(json) {
@@ -196,7 +204,7 @@ impl Kube {
         self.requeue_daemon_sets();
     }
 
-    /// The node and its pods, as the API server has them now.
+    /// Returns the node and its pods, as the API server has them now.
     pub fn read_node(&self, name: &str) -> Reading {
         Ok(self.model.node(name).map(|node| {
             let pods = self.pods_on(name).into_iter().filter_map(|uid| self.model.pod(uid).cloned());
@@ -204,7 +212,7 @@ impl Kube {
         }))
     }
 
-    /// Oldest first.
+    /// Returns the node's pods, oldest first.
     pub fn pods_on(&self, node: &str) -> Vec<Uid> {
         let pods = self.model.node_id(node).into_iter().flat_map(|id| self.model.pods_on(id));
         let mut uids: Vec<_> = pods.map(|pod| pod.uid).collect();
@@ -222,7 +230,7 @@ fn taint(taint: &Taint) -> Value {
     json!({"key": taint.key, "value": taint.value, "effect": effect})
 }
 
-/// Returns whether there were any.
+/// Removes the taints with an unwanted key, and returns whether there were any.
 fn remove_taints(node: &mut Value, unwanted: impl Fn(&str) -> bool) -> bool {
     let Some(taints) = node["spec"]["taints"].as_array_mut() else { return false };
     taints.extract_if(.., |taint| unwanted(super::text(&taint["key"]))).count() > 0

@@ -7,9 +7,10 @@ use tideline_core::decode::Decoded;
 use tideline_core::model::{Kind, Name, Time, Uid};
 
 use super::{Job, Kube, Kubelet, read, text};
-use crate::START;
+use crate::clock::START;
 use crate::scenario::{ObjectId, PodTimings};
 
+/// A pod's JSON, and what the simulated kubelet and controllers know about it.
 pub struct LivePod {
     pub json: Value,
     pub owner: Option<ObjectId>,
@@ -17,18 +18,26 @@ pub struct LivePod {
     pub node: Option<Name>,
     pub created: Time,
     timings: PodTimings,
-    /// Since when it has been using how many millicores, unless it is a daemon or has been told to stop.
-    usage: Option<(Time, i64)>,
-    /// A scheduler has found no room for it.
+    /// This is `None` for a pod that has no node, belongs to its node, or has been told to stop.
+    usage: Option<CpuUsage>,
+    /// Whether a scheduler has ever found no room for the pod.
     was_unschedulable: bool,
 }
 
+/// The stage of a pod's life. A workload that scales in deletes its pods in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     Unbound,
     Starting,
     Running,
     Terminating,
+}
+
+/// The CPU that a pod has requested since it was bound, which counts towards the run's core-hours.
+#[derive(Clone, Copy)]
+struct CpuUsage {
+    since: Time,
+    millicores: i64,
 }
 
 impl Kube {
@@ -59,7 +68,7 @@ impl Kube {
         uid
     }
 
-    /// Fills in the priority from its class.
+    /// Fills in the priority and the preemption policy from the pod's PriorityClass, as admission does.
     fn admit(&self, spec: &mut Value) {
         let name = text(&spec["priorityClassName"]).to_owned();
         let class = match name.as_str() {
@@ -73,38 +82,51 @@ impl Kube {
                 _ => class.map_or(0.into(), |class| class["value"].clone()),
             };
         }
-        if let Some(class) = class.filter(|_| spec["preemptionPolicy"].is_null()) {
+        if let Some(class) = class
+            && spec["preemptionPolicy"].is_null()
+        {
             spec["preemptionPolicy"] = class["preemptionPolicy"].clone();
         }
     }
 
-    /// Puts the pod there, whether or not it fits.
+    /// Binds the pod to the node, whether or not it fits.
     pub fn bind_pod(&mut self, uid: Uid, node: &Name) {
         self.end_wait(uid);
         self.bind_claims(uid, node);
         let Some(start_time) = self.pods.get(&uid).map(|pod| pod.timings.start_time) else { return };
         let now = self.now;
         self.edit_pod(uid, |pod| {
-            (pod.phase, pod.node) = (Phase::Starting, Some(node.clone()));
+            pod.phase = Phase::Starting;
+            pod.node = Some(node.clone());
             pod.json["spec"]["nodeName"] = node.as_str().into();
             pod.json["status"] = json!({"phase": "Pending", "startTime": now.to_string()});
         });
         let millicores = self.model.pod(uid).filter(|pod| !pod.belongs_to_node()).map(|pod| pod.needs.requests.cpu);
-        self.pods.entry(uid).and_modify(|pod| pod.usage = millicores.map(|millicores| (self.now, millicores)));
-        self.agenda.add(if self.now == START { START } else { self.now + start_time }, Job::StartPod(uid));
+        if let Some(pod) = self.pods.get_mut(&uid) {
+            pod.usage = millicores.map(|millicores| CpuUsage { since: now, millicores });
+        }
+        // The pods that a scenario begins with are running already.
+        let starts_at = if now == START { START } else { now + start_time };
+        self.agenda.add(starts_at, Job::StartPod(uid));
     }
 
     pub(super) fn mark_unschedulable(&mut self, uid: Uid, nominated: Option<&Name>) {
         let conditions = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
         let status = json!({"phase": "Pending", "conditions": conditions, "nominatedNodeName": nominated});
-        self.edit_pod(uid, |pod| (pod.json["status"], pod.was_unschedulable) = (status, true));
+        self.edit_pod(uid, |pod| {
+            pod.json["status"] = status;
+            pod.was_unschedulable = true;
+        });
     }
 
     pub(super) fn start_pod(&mut self, uid: Uid) {
-        let works = self.kubelet_of(uid) == Some(Kubelet::Working);
-        let Some(pod) = self.pods.get_mut(&uid).filter(|pod| works && pod.phase == Phase::Starting) else { return };
+        if self.kubelet_of(uid) != Some(Kubelet::Working) {
+            return;
+        }
+        let Some(pod) = self.pods.get_mut(&uid).filter(|pod| pod.phase == Phase::Starting) else { return };
         // The planner reads nothing that this changes, so no watch is told.
-        (pod.phase, pod.json["status"]["phase"]) = (Phase::Running, "Running".into());
+        pod.phase = Phase::Running;
+        pod.json["status"]["phase"] = "Running".into();
         self.dirty_workloads.extend(pod.owner.clone());
         self.changed = true;
         if let Some(run_time) = pod.timings.run_time {
@@ -113,8 +135,10 @@ impl Kube {
     }
 
     pub(super) fn complete_pod(&mut self, uid: Uid) {
-        let works = self.kubelet_of(uid) == Some(Kubelet::Working);
-        let Some(pod) = self.pods.get(&uid).filter(|pod| works && pod.phase == Phase::Running) else { return };
+        if self.kubelet_of(uid) != Some(Kubelet::Working) {
+            return;
+        }
+        let Some(pod) = self.pods.get(&uid).filter(|pod| pod.phase == Phase::Running) else { return };
         if let Some(workload) = pod.owner.as_ref().and_then(|owner| self.workloads.get_mut(owner)) {
             workload.succeeded += 1;
         }
@@ -160,20 +184,20 @@ impl Kube {
         self.publish(change);
     }
 
-    /// What a disruption budget counts as healthy.
+    /// Whether a PodDisruptionBudget counts the pod as healthy.
     pub fn is_ready(&self, uid: Uid) -> bool {
         let running = self.pods.get(&uid).filter(|pod| pod.phase == Phase::Running);
         running.and_then(|pod| self.nodes.get(pod.node.as_ref()?)).is_some_and(|node| node.ready)
     }
 
-    /// What the pods have requested while they had a node.
+    /// Returns the core-hours that all pods have requested while they had a node.
     pub fn requested_core_hours(&self) -> f64 {
         self.ledger.core_hours
-            + self.pods.values().filter_map(|pod| pod.usage).map(|it| self.core_hours(it)).sum::<f64>()
+            + self.pods.values().filter_map(|pod| pod.usage).map(|usage| self.core_hours(usage)).sum::<f64>()
     }
 
-    fn core_hours(&self, (since, millicores): (Time, i64)) -> f64 {
-        (self.now - since).as_secs_f64() / 3600.0 * millicores as f64 / 1000.0
+    fn core_hours(&self, usage: CpuUsage) -> f64 {
+        (self.now - usage.since).as_secs_f64() / 3600.0 * usage.millicores as f64 / 1000.0
     }
 
     fn end_usage(&mut self, uid: Uid) {
@@ -185,12 +209,16 @@ impl Kube {
         Some(self.nodes.get(self.pods.get(&uid)?.node.as_ref()?)?.kubelet)
     }
 
+    /// Records how long the pod has waited for a node, if it is still waiting.
     fn end_wait(&mut self, uid: Uid) {
         let counts = self.now > START && self.model.pod(uid).is_some_and(|pod| !pod.belongs_to_node());
-        if let Some(pod) = self.pods.get(&uid).filter(|pod| counts && pod.phase == Phase::Unbound) {
+        let Some(pod) = self.pods.get(&uid) else { return };
+        if counts && pod.phase == Phase::Unbound {
             let wait = self.now - pod.created;
             self.ledger.waits.push(wait);
-            self.longest_wait = self.longest_wait.max(pod.was_unschedulable.then_some(wait));
+            if pod.was_unschedulable {
+                self.longest_wait = self.longest_wait.max(Some(wait));
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The default scheduler: hard filters, scoring, and preemption. Volcano is the same, with gangs and no preemption.
+//! Simulates kube-scheduler: filters, scoring, and preemption. Volcano is simulated the same way, with gangs and
+//! without preemption.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,17 +11,18 @@ use super::Kube;
 use super::scoring::scores;
 use crate::ledger::Event;
 
+/// What the scheduler does with one pending pod.
 enum Decision {
     Bind(Name),
     Unschedulable,
-    Preempt(Name, Vec<Uid>),
+    Preempt { node: Name, victims: Vec<Uid> },
 }
 
 /// One pass over the pending pods.
 struct SchedulingPass<'a> {
     cluster: &'a Cluster,
     sandbox: Sandbox<'a>,
-    /// In name order.
+    /// The nodes in name order. A `node_index` is a position in this list.
     nodes: Vec<(NodeId, &'a Node)>,
     /// Queries that have failed at a priority since the last placement.
     failed: HashSet<(Query, Option<i32>)>,
@@ -28,34 +30,37 @@ struct SchedulingPass<'a> {
 
 impl Kube {
     pub(super) fn schedule(&mut self) {
-        let (queue, ganged) = (self.queue_of("default-scheduler"), self.queue_of("volcano"));
+        let queue = self.queue_of("default-scheduler");
+        let gang_queue = self.queue_of("volcano");
         let mut decisions =
             if queue.is_empty() { Vec::new() } else { SchedulingPass::new(&self.model).schedule_pods(&queue) };
-        if decisions.is_empty() && !ganged.is_empty() {
-            decisions = SchedulingPass::new(&self.model).schedule_gangs(&ganged);
+        if decisions.is_empty() && !gang_queue.is_empty() {
+            decisions = SchedulingPass::new(&self.model).schedule_gangs(&gang_queue);
         }
         let placed_some = decisions.iter().any(|(_, decision)| matches!(decision, Decision::Bind(_)));
         for (uid, decision) in decisions {
             match decision {
                 Decision::Bind(node) => self.bind_pod(uid, &node),
                 Decision::Unschedulable => self.mark_unschedulable(uid, None),
-                Decision::Preempt(node, victims) => {
+                Decision::Preempt { node, victims } => {
                     self.mark_unschedulable(uid, Some(&node));
                     victims.into_iter().for_each(|victim| self.delete_pod(victim, None));
                 }
             }
         }
         if self.pending().next().is_none()
-            && let Some(longest_wait) = self.longest_wait.take().filter(|_| placed_some)
+            && let Some(longest_wait) = self.longest_wait.take()
+            && placed_some
         {
             self.ledger.note(self.now, Event::AllPlaced { longest_wait });
         }
     }
 
+    /// Returns the pods that this scheduler has to place, in the order that it tries them.
     fn queue_of(&self, scheduler: &str) -> Vec<&Pod> {
         let asks = |pod: &&Pod| pod.placement != Placement::Held && pod.traits.scheduler == scheduler;
         let mut queue: Vec<_> = self.model.unbound_pods().filter(asks).collect();
-        // On a real node, daemons are there before it is ready.
+        // DaemonSet pods go first, because on a real node they are there before it is ready.
         queue.sort_unstable_by_key(|pod| (!pod.traits.daemon, Reverse(pod.traits.priority), pod.uid));
         queue
     }
@@ -69,7 +74,8 @@ impl<'a> SchedulingPass<'a> {
         Self { cluster, sandbox, nodes, failed: HashSet::default() }
     }
 
-    /// Only verdicts that change something. It ends early at one whose effects a sandbox cannot show.
+    /// Returns the decisions that change something. It stops after one whose effects the sandbox cannot show: a
+    /// preemption, or a binding that also binds volumes.
     fn schedule_pods(mut self, queue: &[&'a Pod]) -> Vec<(Uid, Decision)> {
         let mut decisions = Vec::new();
         for pod in queue {
@@ -79,21 +85,22 @@ impl<'a> SchedulingPass<'a> {
                 _ => None,
             };
             let worth_trying = !self.failed.contains(&(query, pod.traits.priority));
-            if let Some(at) = worth_trying.then(|| self.best_node(pod, query, nominated)).flatten() {
-                self.place(pod, at);
-                decisions.push((pod.uid, Decision::Bind(self.nodes[at].1.name.clone())));
+            if worth_trying && let Some(node_index) = self.best_node(pod, query, nominated) {
+                self.place(pod, node_index);
+                decisions.push((pod.uid, Decision::Bind(self.node_name(node_index))));
                 if self.has_unbound_claims(pod) {
                     break;
                 }
-            } else if let Some(at) = nominated.filter(|at| self.is_being_cleared(*at, pod)) {
-                self.place(pod, at);
-            } else if let Some(decision) = worth_trying.then(|| self.preempt(pod, query)).flatten() {
+            } else if let Some(node_index) = nominated.filter(|node_index| self.is_being_cleared(*node_index, pod)) {
+                self.place(pod, node_index);
+            } else if worth_trying && let Some(decision) = self.preempt(pod, query) {
                 decisions.push((pod.uid, decision));
                 break;
             } else {
                 self.failed.insert((query, pod.traits.priority));
-                decisions
-                    .extend((pod.placement != Placement::Unschedulable).then_some((pod.uid, Decision::Unschedulable)));
+                if pod.placement != Placement::Unschedulable {
+                    decisions.push((pod.uid, Decision::Unschedulable));
+                }
             }
         }
         decisions
@@ -102,15 +109,17 @@ impl<'a> SchedulingPass<'a> {
     /// A gang's members are bound only if, with those that run, they come to its PodGroup's `minMember`.
     fn schedule_gangs(mut self, queue: &[&'a Pod]) -> Vec<(Uid, Decision)> {
         let key = |pod: &Pod| Some(Key::new(pod.namespace().clone(), pod.gang()?.clone()));
-        let (mut gangs, mut decisions) = (BTreeMap::<_, Vec<&Pod>>::new(), Vec::new());
+        let mut decisions = Vec::new();
+        let mut gangs = BTreeMap::<_, Vec<&Pod>>::new();
         queue.iter().for_each(|pod| gangs.entry(key(pod)).or_default().push(pod));
         for (gang, members) in gangs {
-            let (start, mut bound) = (self.sandbox.mark(), BTreeMap::new());
+            let start = self.sandbox.mark();
+            let mut bound = BTreeMap::new();
             for pod in &members {
                 let query = self.sandbox.query(pod);
-                let Some(at) = self.best_node(pod, query, None) else { continue };
-                self.place(pod, at);
-                bound.insert(pod.uid, Decision::Bind(self.nodes[at].1.name.clone()));
+                let Some(node_index) = self.best_node(pod, query, None) else { continue };
+                self.place(pod, node_index);
+                bound.insert(pod.uid, Decision::Bind(self.node_name(node_index)));
             }
             let running = self
                 .cluster
@@ -130,8 +139,12 @@ impl<'a> SchedulingPass<'a> {
         decisions
     }
 
-    fn place(&mut self, pod: &'a Pod, at: usize) {
-        self.sandbox.place(pod, self.nodes[at].0);
+    fn node_name(&self, node_index: usize) -> Name {
+        self.nodes[node_index].1.name.clone()
+    }
+
+    fn place(&mut self, pod: &'a Pod, node_index: usize) {
+        self.sandbox.place(pod, self.nodes[node_index].0);
         self.failed.clear();
     }
 
@@ -139,19 +152,22 @@ impl<'a> SchedulingPass<'a> {
         self.sandbox.has_room(query, node) && self.sandbox.check(query, node).is_ok()
     }
 
+    /// Returns the index of the nominated node if the pod fits there, or else of the feasible node that scores best.
     fn best_node(&self, pod: &Pod, query: Query, nominated: Option<usize>) -> Option<usize> {
-        let fits = |at: &usize| self.fits(query, self.nodes[*at].0);
+        let fits = |node_index: &usize| self.fits(query, self.nodes[*node_index].0);
         nominated.filter(fits).or_else(|| {
             let positions: Vec<_> = (0..self.nodes.len()).filter(fits).collect();
-            let feasible: Vec<_> = positions.iter().map(|at| self.nodes[*at]).collect();
-            // The scheduler breaks a tie by chance, which spreads pods as this does.
-            let rank =
-                |(at, score): &(usize, i64)| (Reverse(*score), Reverse(self.sandbox.free(self.nodes[*at].0).pods));
+            let feasible: Vec<_> = positions.iter().map(|node_index| self.nodes[*node_index]).collect();
+            // kube-scheduler breaks a tie at random, which spreads pods. Preferring the node with the most free pod
+            // slots does the same, and repeats exactly.
+            let rank = |(node_index, score): &(usize, i64)| {
+                (Reverse(*score), Reverse(self.sandbox.free(self.nodes[*node_index].0).pods))
+            };
             positions
                 .into_iter()
                 .zip(scores(&self.sandbox, pod, &self.nodes, &feasible))
                 .min_by_key(rank)
-                .map(|(at, _)| at)
+                .map(|(node_index, _)| node_index)
         })
     }
 
@@ -160,8 +176,9 @@ impl<'a> SchedulingPass<'a> {
         pod.claims.iter().filter_map(|reference| claim(&reference.name)).any(|claim| !claim.bind_completed)
     }
 
-    fn is_being_cleared(&self, at: usize, pod: &Pod) -> bool {
-        let mut pods_on_node = self.cluster.pods_on(self.nodes[at].0);
+    /// Whether pods of lower priority are still terminating on the node, so that the pod should wait for it.
+    fn is_being_cleared(&self, node_index: usize, pod: &Pod) -> bool {
+        let mut pods_on_node = self.cluster.pods_on(self.nodes[node_index].0);
         pods_on_node.any(|other| other.deleted.is_some() && other.traits.priority < pod.traits.priority)
     }
 
@@ -170,20 +187,25 @@ impl<'a> SchedulingPass<'a> {
         if pod.traits.never_preempts {
             return None;
         }
-        let options = (0..self.nodes.len()).filter_map(|at| Some((at, self.victims(pod, query, self.nodes[at].0)?)));
-        let (at, victims) = options.min_by_key(|(_, victims)| (victims[0].traits.priority, victims.len()))?;
-        Some(Decision::Preempt(self.nodes[at].1.name.clone(), victims.iter().map(|victim| victim.uid).collect()))
+        let options = (0..self.nodes.len())
+            .filter_map(|node_index| Some((node_index, self.victims(pod, query, self.nodes[node_index].0)?)));
+        let (node_index, victims) = options.min_by_key(|(_, victims)| (victims[0].traits.priority, victims.len()))?;
+        Some(Decision::Preempt {
+            node: self.node_name(node_index),
+            victims: victims.iter().map(|victim| victim.uid).collect(),
+        })
     }
 
-    /// Most important first, and never empty.
+    /// Returns the pods to preempt so that `pod` fits on the node, most important first. The list is never empty.
     fn victims(&mut self, pod: &Pod, query: Query, node: NodeId) -> Option<Vec<&'a Pod>> {
-        let yields = |other: &&Pod| other.traits.priority < pod.traits.priority && !other.belongs_to_node();
-        let mut lesser: Vec<_> = self.cluster.pods_on(node).filter(yields).collect();
-        lesser.sort_unstable_by_key(|other| (Reverse(other.traits.priority), other.uid));
+        let is_preemptible = |other: &&Pod| other.traits.priority < pod.traits.priority && !other.belongs_to_node();
+        let mut victims: Vec<_> = self.cluster.pods_on(node).filter(is_preemptible).collect();
+        victims.sort_unstable_by_key(|other| (Reverse(other.traits.priority), other.uid));
         let start = self.sandbox.mark();
-        lesser.iter().for_each(|other| self.sandbox.remove_pod(other, node));
-        let possible = !lesser.is_empty() && self.fits(query, node);
-        lesser.retain(|other| {
+        victims.iter().for_each(|other| self.sandbox.remove_pod(other, node));
+        let possible = !victims.is_empty() && self.fits(query, node);
+        // Put the pods back one by one. Those with which `pod` no longer fits are the victims.
+        victims.retain(|other| {
             let without = self.sandbox.mark();
             self.sandbox.place(other, node);
             let must_go = possible && !self.fits(query, node);
@@ -193,6 +215,6 @@ impl<'a> SchedulingPass<'a> {
             must_go
         });
         self.sandbox.revert(start);
-        (!lesser.is_empty()).then_some(lesser)
+        (!victims.is_empty()).then_some(victims)
     }
 }

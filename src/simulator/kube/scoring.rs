@@ -1,4 +1,4 @@
-//! Which of the feasible nodes the default scheduler prefers.
+//! Scores the feasible nodes as kube-scheduler's default plugins do: by free resources, taints and spread.
 
 use std::collections::BTreeMap;
 
@@ -7,23 +7,24 @@ use tideline_core::scheduler::{Sandbox, crowding, crowding_score, is_kept_apart,
 
 const TAINT_WEIGHT: i64 = 3;
 
-/// One score for each of the `feasible` nodes. Higher is better.
+/// Returns one score for each of the `feasible` nodes. Higher is better.
 pub(super) fn scores(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasible: &[(NodeId, &Node)]) -> Vec<i64> {
-    let discouragement = |node: &Node| {
+    let untolerated_taints = |node: &Node| {
         let tolerated = |taint| pod.needs.rules.tolerations.iter().any(|toleration| toleration.tolerates(taint));
         node.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule && !tolerated(taint)).count() as i64
     };
-    let most_discouraged = feasible.iter().map(|(_, node)| discouragement(node)).max().unwrap_or(0).max(1);
+    let max_untolerated = feasible.iter().map(|(_, node)| untolerated_taints(node)).max().unwrap_or(0).max(1);
     let crowding = crowding_of_each(sandbox, pod, all, feasible);
     let range = (crowding.iter().copied().min().unwrap_or(0), crowding.iter().copied().max().unwrap_or(0));
     let score = |((id, node), crowding): (&(NodeId, &Node), &i64)| {
         resource_score(&node.allocatable, sandbox.free(*id), &pod.needs.requests)
-            + TAINT_WEIGHT * (100 - 100 * discouragement(node) / most_discouraged)
+            + TAINT_WEIGHT * (100 - 100 * untolerated_taints(node) / max_untolerated)
             + crowding_score(*crowding, range)
     };
     feasible.iter().zip(&crowding).map(score).collect()
 }
 
+/// Measures, for each feasible node, how many pods of the same controller are on it and in its zone.
 fn crowding_of_each(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasible: &[(NodeId, &Node)]) -> Vec<i64> {
     if !is_kept_apart(pod) || feasible.len() < 2 {
         return vec![0; feasible.len()];
@@ -31,7 +32,8 @@ fn crowding_of_each(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasi
     let is_sibling = |other: &&Pod| {
         other.traits.owner == pod.traits.owner && other.namespace() == pod.namespace() && other.deleted.is_none()
     };
-    let (mut by_host, mut by_zone) = (BTreeMap::new(), BTreeMap::<Option<&Name>, u32>::new());
+    let mut by_host = BTreeMap::new();
+    let mut by_zone = BTreeMap::<Option<&Name>, u32>::new();
     for (id, node) in all.iter().filter(|(_, node)| pod.needs.rules.selects(node)) {
         let siblings = sandbox.pods_on_node(*id).filter(is_sibling).count() as u32;
         by_host.insert(*id, siblings);
@@ -39,8 +41,8 @@ fn crowding_of_each(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasi
     }
     let zones =
         by_zone.keys().filter(|zone| feasible.iter().any(|(_, node)| node.labels.get(keys::ZONE) == **zone)).count();
-    let of = |(id, node): &(NodeId, &Node)| {
+    let crowding_of = |(id, node): &(NodeId, &Node)| {
         crowding((by_host[id], feasible.len()), (by_zone[&node.labels.get(keys::ZONE)], zones))
     };
-    feasible.iter().map(of).collect()
+    feasible.iter().map(crowding_of).collect()
 }

@@ -47,7 +47,7 @@ impl Kube {
             .collect();
         unbound.sort_unstable();
         for key in unbound {
-            self.default_the_class(&key);
+            self.assign_default_class(&key);
             let Some(claim) = self.model.storage.claims.get(&key).cloned() else { continue };
             let class = self.model.storage.classes.get(&Key::global(&claim.class));
             if !claim.volume.is_empty() || class.is_none_or(|class| !class.waits_for_consumer) {
@@ -69,7 +69,7 @@ impl Kube {
         keys.filter_map(|key| Some((key.clone(), self.model.storage.claims.get(&key)?.clone()))).collect()
     }
 
-    fn default_the_class(&mut self, key: &Key) {
+    fn assign_default_class(&mut self, key: &Key) {
         let is_default =
             |class: &Value| class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true";
         let default =
@@ -82,7 +82,8 @@ impl Kube {
         }
     }
 
-    /// `node` has the labels of the node that the volume must be reachable from, if there is one yet.
+    /// Binds the claim to an existing or a new volume. `node` has the labels of the node that the volume must be
+    /// reachable from, if there is one yet.
     fn bind_claim(&mut self, key: &Key, claim: &Claim, node: Option<Labels>) {
         let existing = self.offered_volume(key, claim, node.as_ref());
         let volume = existing.or_else(|| self.provision(key, claim, node.as_ref()));
@@ -96,6 +97,8 @@ impl Kube {
         self.put(Kind::PersistentVolumeClaim, key.clone(), json);
     }
 
+    /// Finds an existing volume for the claim: the one that it names, one reserved for it, or the smallest that suits
+    /// it.
     fn offered_volume(&self, key: &Key, claim: &Claim, node: Option<&Labels>) -> Option<Value> {
         if !claim.volume.is_empty() {
             return self.object(Kind::PersistentVolume, &Key::global(&claim.volume)).cloned();
@@ -111,11 +114,16 @@ impl Kube {
         self.object(Kind::PersistentVolume, suitable.min()?.2).cloned()
     }
 
+    /// Makes a new volume for the claim, in the node's zone or else in that of any node that its class allows.
     fn provision(&self, key: &Key, claim: &Claim, node: Option<&Labels>) -> Option<Value> {
-        let class = self.model.storage.classes.get(&Key::global(&claim.class)).filter(|_| claim.volume.is_empty())?;
+        if !claim.volume.is_empty() {
+            return None;
+        }
+        let class = self.model.storage.classes.get(&Key::global(&claim.class))?;
         let allowed = |labels: &&Labels| class.topologies.as_ref().is_none_or(|allowed| allowed.matches_labels(labels));
         let any_node = || self.nodes.keys().filter_map(|name| Some(&self.model.node(name)?.labels)).find(allowed);
-        let (driver, zone) = (class.driver.as_ref()?, node.or_else(any_node)?.get(keys::ZONE)?);
+        let driver = class.driver.as_ref()?;
+        let zone = node.or_else(any_node)?.get(keys::ZONE)?;
         let name = format!("pvc-{}-{}", key.namespace, key.name);
         let in_zone = json!({"matchExpressions": [{"key": keys::ZONE, "operator": "In", "values": [zone]}]});
         let affinity = (driver == keys::EBS_DRIVER).then(|| json!({"required": {"nodeSelectorTerms": [in_zone]}}));

@@ -1,4 +1,4 @@
-//! The controllers that keep a workload's pods in being. A Deployment is its one ReplicaSet.
+//! The controllers that create and delete a workload's pods. A Deployment is simulated as its one ReplicaSet.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,21 +10,23 @@ use tideline_core::model::{Key, Kind, Name, Pod, Resource, Scalable, Uid};
 use super::{Kube, Phase, append, items, text};
 use crate::scenario::{Manifest, ObjectId, PodTimings, Role};
 
-/// What the DaemonSet controller lets its pods schedule in spite of.
+/// The `node.kubernetes.io/` taints for which the DaemonSet controller gives its pods a toleration.
 const DAEMON_SET_TOLERATIONS: [&str; 4] = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"];
 
+/// A ReplicaSet, StatefulSet, DaemonSet or Job, with its controller's state.
 pub(super) struct Workload {
     kind: Kind,
     json: Value,
     timings: PodTimings,
-    /// A Job's parallelism.
+    /// For a Job, this is its parallelism.
     replicas: u32,
-    /// Its pods, each with its ordinal or its node where it has one.
     pods: BTreeMap<Uid, PodSlot>,
+    /// How many pods it has ever created.
     created: u32,
     pub succeeded: u32,
 }
 
+/// What a pod stands for in its workload: any replica, a StatefulSet's ordinal, or a DaemonSet's node.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum PodSlot {
     Any,
@@ -33,30 +35,30 @@ enum PodSlot {
 }
 
 impl Workload {
-    /// What its `scale` subresource says, if it has one.
+    /// Returns the replicas of its `scale` subresource, if it has one.
     pub fn scale(&self) -> Option<u32> {
         (!matches!(self.kind, Kind::Job | Kind::DaemonSet)).then_some(self.replicas)
     }
 
+    /// Returns how many pods should be active now.
     fn wanted(&self) -> usize {
-        let left = match self.json["spec"]["completions"].as_u64() {
-            _ if self.kind != Kind::Job => u64::MAX,
-            _ if self.json["spec"]["suspend"] == true => 0,
-            Some(completions) => completions.saturating_sub(self.succeeded.into()),
-            None => {
-                if self.succeeded > 0 {
-                    0
-                } else {
-                    u64::MAX
-                }
-            }
-        };
-        left.min(self.replicas.into()) as usize
+        let replicas = self.replicas as usize;
+        if self.kind != Kind::Job {
+            return replicas;
+        }
+        if self.json["spec"]["suspend"] == true {
+            return 0;
+        }
+        match self.json["spec"]["completions"].as_u64() {
+            Some(completions) => replicas.min(completions.saturating_sub(self.succeeded.into()) as usize),
+            None if self.succeeded > 0 => 0,
+            None => replicas,
+        }
     }
 }
 
 impl Kube {
-    /// Pods that exist keep the template that they were made from.
+    /// Creates or replaces a workload. Pods that exist keep the template that they were made from.
     pub(super) fn apply_workload(&mut self, manifest: &Manifest) {
         let Manifest { id, role: Role::Workload(kind), json, timings } = manifest.clone() else { return };
         let (pods, created, succeeded) =
@@ -66,16 +68,17 @@ impl Kube {
         self.dirty_workloads.insert(id);
     }
 
-    /// Creates its pods, and binds each in turn to the node given.
+    /// Creates the workload's pods, and binds each in turn to the node given for it, if there is one.
     pub fn place_initial_pods(&mut self, id: &ObjectId, nodes: &[Option<Name>]) {
         self.reconcile(id);
-        let pods = Vec::from_iter(self.workloads.get(id).into_iter().flat_map(|it| it.pods.keys().copied()));
+        let pods =
+            Vec::from_iter(self.workloads.get(id).into_iter().flat_map(|workload| workload.pods.keys().copied()));
         for (pod, node) in pods.into_iter().zip(nodes).filter_map(|(pod, node)| Some((pod, node.as_ref()?))) {
             self.bind_pod(pod, node);
         }
     }
 
-    /// Returns the number that it had.
+    /// Sets the number of replicas and returns the previous one, or `None` if there is no such workload.
     pub fn scale(&mut self, id: &ObjectId, replicas: u32) -> Option<u32> {
         self.dirty_workloads.insert(id.clone());
         self.workloads.get_mut(id).map(|workload| std::mem::replace(&mut workload.replicas, replicas))
@@ -96,8 +99,8 @@ impl Kube {
     }
 
     pub(super) fn requeue_daemon_sets(&mut self) {
-        self.dirty_workloads
-            .extend(self.workloads.iter().filter(|(_, w)| w.kind == Kind::DaemonSet).map(|(id, _)| id.clone()));
+        let daemon_sets = self.workloads.iter().filter(|(_, workload)| workload.kind == Kind::DaemonSet);
+        self.dirty_workloads.extend(daemon_sets.map(|(id, _)| id.clone()));
     }
 
     pub(super) fn reconcile(&mut self, id: &ObjectId) {
@@ -143,17 +146,21 @@ impl Kube {
     }
 
     fn reconcile_replicas(&mut self, id: &ObjectId, workload: &mut Workload) {
-        let (mut active, wanted) = (self.active(workload), workload.wanted());
+        let mut active = self.active(workload);
+        let wanted = workload.wanted();
         for _ in active.len()..wanted {
             self.spawn(id, workload, PodSlot::Any, |_| {});
         }
         // A Job without a count of completions lets the others finish once one has succeeded.
-        let excess =
-            active.len().saturating_sub(if workload.succeeded > 0 { workload.replicas as usize } else { wanted });
+        let kept = if workload.succeeded > 0 { workload.replicas as usize } else { wanted };
+        let excess = active.len().saturating_sub(kept);
         if excess > 0 {
-            let mut crowding = BTreeMap::<_, u32>::new();
-            active.iter().for_each(|uid| *crowding.entry(self.pods[uid].node.clone()).or_default() += 1);
-            active.sort_by_key(|uid| (self.pods[uid].phase, Reverse(crowding[&self.pods[uid].node]), Reverse(*uid)));
+            let mut pods_per_node = BTreeMap::<_, u32>::new();
+            active.iter().for_each(|uid| *pods_per_node.entry(self.pods[uid].node.clone()).or_default() += 1);
+            // As the ReplicaSet controller does, delete first the pods that have not started, then those on the nodes
+            // with the most replicas, then the newest.
+            active
+                .sort_by_key(|uid| (self.pods[uid].phase, Reverse(pods_per_node[&self.pods[uid].node]), Reverse(*uid)));
             active[..excess].iter().for_each(|uid| self.delete_pod(*uid, None));
         }
     }
@@ -179,6 +186,7 @@ impl Kube {
         surplus.for_each(|(_, uid)| self.delete_pod(*uid, None));
     }
 
+    /// Creates the claims of a StatefulSet's pod, and returns the volumes that refer to them.
     fn claim_volumes(&mut self, id: &ObjectId, workload: &Workload, ordinal: u32) -> Vec<Value> {
         let volume = |template: &Value| {
             let name = text(&template["metadata"]["name"]);
@@ -199,11 +207,11 @@ impl Kube {
             }
             served.insert(slot.clone());
         }
-        let lands = |name: &&Name| {
+        let needs_a_pod = |name: &&Name| {
             !served.contains(&PodSlot::Node((*name).clone()))
                 && self.model.node(name).is_some_and(|node| rules.selects(node) && rules.untolerated(node).is_none())
         };
-        for node in self.nodes.keys().filter(lands).cloned().collect::<Vec<_>>() {
+        for node in self.nodes.keys().filter(needs_a_pod).cloned().collect::<Vec<_>>() {
             let pinned = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
             self.spawn(id, workload, PodSlot::Node(node), |pod| {
                 let spec = &mut pod["spec"];
@@ -219,6 +227,7 @@ impl Kube {
         }
     }
 
+    /// Creates a pod from the workload's template, after `adapt` has edited it.
     fn spawn(&mut self, id: &ObjectId, workload: &mut Workload, slot: PodSlot, adapt: impl FnOnce(&mut Value)) {
         workload.created += 1;
         let number = if let PodSlot::Ordinal(ordinal) = slot { ordinal } else { workload.created };

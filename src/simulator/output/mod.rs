@@ -1,4 +1,4 @@
-//! What a run prints. The JSON form is these structures; the text form is in `text`.
+//! What a run prints. These structures are the JSON form, and `text` writes the text form.
 
 mod summary;
 mod text;
@@ -12,11 +12,13 @@ use tideline_core::text::some_of;
 
 use self::summary::Summary;
 use self::timeline::Line;
-use super::START;
-use super::world::World;
+use crate::clock::START;
+use crate::world::World;
 
+/// The version of the JSON form.
 pub const VERSION: u32 = 1;
 
+/// The timeline and the summary of a finished run.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Account {
@@ -37,6 +39,7 @@ impl Account {
     }
 }
 
+/// A duration that is a number of seconds in JSON, and reads like `1h5s` in text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seconds(pub Duration);
 
@@ -46,15 +49,18 @@ impl Serialize for Seconds {
     }
 }
 
-/// Why no group grows for these pods, by the groups' names.
-pub fn no_scale_up_reason(unhelped: &NoScaleUpInfo, report: &Report) -> String {
-    if let Some(gang) = unhelped.gang.as_ref().filter(|_| unhelped.refusals.is_empty()) {
+/// Says why no group scales up for these pods, naming the groups that each reason applies to.
+pub fn no_scale_up_reason(info: &NoScaleUpInfo, report: &Report) -> String {
+    if info.refusals.is_empty()
+        && let Some(gang) = &info.gang
+    {
         return gang.to_string();
     }
-    let reasons = unhelped.refusals.iter().map(|(refusal, groups)| {
-        let names = some_of(groups.iter().map(|at| &report.groups[*at as usize].name));
-        let reasons = refusal.reasons().join(", ");
+    let reasons = info.refusals.iter().map(|(reason, groups)| {
+        let names = some_of(groups.iter().map(|index| &report.groups[*index as usize].name));
+        let reasons = reason.reasons().join(", ");
         if groups.is_empty() { reasons } else { format!("{names}: {reasons}") }
     });
-    Some(reasons.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty()).unwrap_or("no group is managed".into())
+    let text = reasons.collect::<Vec<_>>().join("; ");
+    if text.is_empty() { "no group is managed".into() } else { text }
 }

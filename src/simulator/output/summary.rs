@@ -1,4 +1,4 @@
-//! A run in figures.
+//! Sums up a run: its cost, its nodes, and how its pods fared.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,16 +9,17 @@ use tideline_core::model::{HashMap, Placement, Pod};
 use tideline_core::planner::Report;
 
 use super::{Seconds, no_scale_up_reason};
-use crate::START;
+use crate::clock::START;
 use crate::cloud::ScalingGroup;
-use crate::ledger::TerminationCause;
+use crate::ledger::{Loss, TerminationCause};
 use crate::world::World;
 
+/// The figures that end a run's output, and by which two runs are compared.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub node_hours: f64,
-    /// `None` if an instance had no price.
+    /// This is `None` if an instance had no price.
     pub cost: Option<f64>,
     pub requested_core_hours: f64,
     pub cost_per_requested_core_hour: Option<f64>,
@@ -40,6 +41,7 @@ pub struct GroupSummary {
     pub final_instances: usize,
 }
 
+/// How long new pods waited for a node, including those that still wait.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Waits {
@@ -49,6 +51,7 @@ pub struct Waits {
     pub max_seconds: Seconds,
 }
 
+/// A pod that died with its instance, without an eviction.
 #[derive(Serialize)]
 pub struct LostPod {
     pub pod: String,
@@ -56,6 +59,7 @@ pub struct LostPod {
     pub cause: TerminationCause,
 }
 
+/// The pods that are pending at the end for the same reason.
 #[derive(Serialize)]
 pub struct PendingPods {
     pub reason: String,
@@ -64,7 +68,9 @@ pub struct PendingPods {
 
 impl Summary {
     pub fn of(world: &World, report: &Report) -> Self {
-        let (kube, now, groups) = (&world.kube, world.now(), || world.cloud.groups.values());
+        let kube = &world.kube;
+        let now = world.now();
+        let groups = || world.cloud.groups.values();
         let ledger = &kube.ledger;
         let of_group = |group: &ScalingGroup| GroupSummary {
             name: group.spec.name.to_string(),
@@ -74,22 +80,25 @@ impl Summary {
         };
         let still_waiting = kube.pending().map(|pod| now - kube.pods.get(&pod.uid).map_or(START, |pod| pod.created));
         let final_nodes = kube.gauges().nodes;
-        let lost = ledger.losses.iter();
+        let lost_pod =
+            |loss: &Loss| LostPod { pod: loss.pod.to_string(), node: loss.node.to_string(), cause: loss.cause };
         let cost: Option<f64> = groups().map(|group| group.cost(&world.cloud.prices, now)).sum();
         let core_hours = kube.requested_core_hours();
         Self {
             node_hours: hours(groups().map(|group| group.running_time(now)).sum()),
             cost: cost.map(rounded),
             requested_core_hours: rounded(core_hours),
-            cost_per_requested_core_hour: cost.filter(|_| core_hours > 0.0).map(|cost| rounded(cost / core_hours)),
+            cost_per_requested_core_hour: if core_hours > 0.0 {
+                cost.map(|cost| rounded(cost / core_hours))
+            } else {
+                None
+            },
             peak_nodes: ledger.entries.iter().map(|entry| entry.gauges.nodes).fold(final_nodes, usize::max),
             final_nodes,
             groups: groups().map(of_group).collect(),
             pod_wait: Waits::of(ledger.waits.iter().copied().chain(still_waiting).collect()),
             evictions: ledger.evictions.iter().filter(|eviction| !eviction.daemon).count(),
-            pods_lost: lost
-                .map(|l| LostPod { pod: l.pod.to_string(), node: l.node.to_string(), cause: l.cause })
-                .collect(),
+            pods_lost: ledger.losses.iter().map(lost_pod).collect(),
             pods_pending: pending(world, report),
         }
     }
@@ -109,17 +118,19 @@ impl Waits {
     }
 }
 
+/// Converts to hours, rounded to three decimals.
 fn hours(time: Duration) -> f64 {
     (time.as_secs_f64() / 3.6).round() / 1000.0
 }
 
+/// Groups the pending pods by the reason that they are pending.
 fn pending(world: &World, report: &Report) -> Vec<PendingPods> {
-    let mut refused = HashMap::default();
-    for unhelped in &report.unhelped {
-        let reason = no_scale_up_reason(unhelped, report);
-        refused.extend(unhelped.pods.iter().map(|pod| (pod.uid, reason.clone())));
+    let mut no_scale_up = HashMap::default();
+    for info in &report.unhelped {
+        let reason = no_scale_up_reason(info, report);
+        no_scale_up.extend(info.pods.iter().map(|pod| (pod.uid, reason.clone())));
     }
-    let reason = |pod: &Pod| match (refused.get(&pod.uid), &pod.placement) {
+    let reason = |pod: &Pod| match (no_scale_up.get(&pod.uid), &pod.placement) {
         (Some(reason), _) => reason.clone(),
         (_, Placement::Held) => "held by a scheduling gate".into(),
         (_, Placement::Untried) => format!("its scheduler, {}, is not simulated", pod.traits.scheduler),

@@ -1,8 +1,10 @@
+//! Writes a run's timeline and summary as text for a terminal.
+
 use std::fmt::{self, Display, Formatter};
 
 use tideline_core::text::{counted, printable, some_of};
 
-use super::summary::Summary;
+use super::summary::{Summary, Waits};
 use super::timeline::Topic;
 use super::{Account, Seconds};
 
@@ -15,8 +17,9 @@ impl Display for Account {
         writeln!(f, "{:>width$}  NODES  PENDING", "TIME")?;
         let mut previous = None;
         for line in &self.timeline {
-            if line.kind == Topic::Scenario && previous.is_some_and(|previous| previous != (line.kind, line.at_seconds))
-            {
+            // A blank line goes before each step of the scenario.
+            let starts_a_step = line.kind == Topic::Scenario && previous != Some((line.kind, line.at_seconds));
+            if starts_a_step && previous.is_some() {
                 writeln!(f)?;
             }
             previous = Some((line.kind, line.at_seconds));
@@ -54,8 +57,8 @@ impl Display for Summary {
         }
         row("Nodes", format!("{} at the peak, {} at the end", self.peak_nodes, self.final_nodes))?;
         let wait = &self.pod_wait;
-        let (pods, p50, p95, max) =
-            (counted(wait.pods, "new pod"), wait.p50_seconds, wait.p95_seconds, wait.max_seconds);
+        let Waits { p50_seconds: p50, p95_seconds: p95, max_seconds: max, .. } = wait;
+        let pods = counted(wait.pods, "new pod");
         row("Pod wait", if wait.pods == 0 { pods } else { format!("p50 {p50}, p95 {p95}, max {max} ({pods})") })?;
         row("Evictions", self.evictions.to_string())?;
         row("Pods lost", self.pods_lost.len().to_string())?;
@@ -66,9 +69,10 @@ impl Display for Summary {
 }
 
 impl Summary {
-    /// Those by which two runs are compared.
+    /// Returns the label and the value of each figure by which two runs are compared.
     pub fn figures(&self) -> [(&'static str, String); 8] {
-        let dollars = |amount: Option<f64>, decimals| amount.map_or("unknown".into(), |it| format!("${it:.decimals$}"));
+        let dollars =
+            |amount: Option<f64>, decimals| amount.map_or("unknown".into(), |amount| format!("${amount:.decimals$}"));
         [
             ("Cost", dollars(self.cost, 2)),
             ("Per core-hour", dollars(self.cost_per_requested_core_hour, 4)),
@@ -77,12 +81,12 @@ impl Summary {
             ("Pod wait, p95", self.pod_wait.p95_seconds.to_string()),
             ("Evictions", self.evictions.to_string()),
             ("Pods lost", self.pods_lost.len().to_string()),
-            ("Pods pending", self.pods_pending.iter().map(|it| it.pods.len()).sum::<usize>().to_string()),
+            ("Pods pending", self.pods_pending.iter().map(|pending| pending.pods.len()).sum::<usize>().to_string()),
         ]
     }
 }
 
-/// To the nearest second, without units that are zero: `1h5s`.
+/// Rounds to the nearest second, and leaves out units that are zero, as in `1h5s`.
 impl Display for Seconds {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let seconds = self.0.as_secs_f64().round() as u64;
@@ -95,8 +99,9 @@ impl Display for Seconds {
 fn clock(at: Seconds, with_days: bool) -> String {
     let seconds = at.0.as_secs();
     let rest = format!("{:02}:{:02}", seconds / 60 % 60, seconds % 60);
-    match with_days {
-        true => format!("{}d {:02}:{rest}", seconds / DAY, seconds % DAY / 3600),
-        false => format!("{}:{rest}", seconds / 3600),
+    if with_days {
+        format!("{}d {:02}:{rest}", seconds / DAY, seconds % DAY / 3600)
+    } else {
+        format!("{}:{rest}", seconds / 3600)
     }
 }

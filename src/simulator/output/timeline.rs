@@ -1,4 +1,5 @@
-//! The ledger as lines for a reader: routine steps left out, and like events that come together told once.
+//! Turns the ledger into the lines of a timeline. Routine steps are left out, and similar events that come close
+//! together share a line.
 
 use std::time::Duration;
 
@@ -8,12 +9,13 @@ use tideline_core::planner::Notice;
 use tideline_core::text::{counted, some_of};
 
 use super::Seconds;
-use crate::START;
-use crate::ledger::{Entry, Event, TerminationCause};
+use crate::clock::START;
+use crate::ledger::{Entry, Event, Gauges, TerminationCause};
 
-/// Like events this soon after the first of them share its line.
+/// Similar events this soon after the first of them share its line.
 const BATCH_WINDOW: Duration = Duration::from_secs(2);
 
+/// One line of the timeline, with the counts of nodes and pending pods at that moment.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Line {
@@ -24,6 +26,7 @@ pub struct Line {
     pub pending_pods: usize,
 }
 
+/// What a line is about, which decides its mark in the text form.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Topic {
@@ -35,7 +38,7 @@ pub enum Topic {
     Problem,
 }
 
-/// What several events can be told as at once.
+/// A kind of event of which several can share a line.
 #[derive(PartialEq)]
 enum Batch {
     Ready,
@@ -46,43 +49,55 @@ enum Batch {
     Lost(Name, TerminationCause),
 }
 
+/// How an event appears in the timeline.
 enum EventText {
     OwnLine(Topic, String),
+    /// The event adds this name to the list on a shared line.
     Batched(Batch, String),
+}
+
+/// A line whose message is written once all of its events are known.
+struct SharedLine {
+    line_index: usize,
+    batch: Batch,
+    names: Vec<String>,
 }
 
 pub fn lines(entries: &[Entry]) -> Vec<Line> {
     let mut lines: Vec<Line> = Vec::new();
-    let mut batches: Vec<(usize, Batch, Vec<String>)> = Vec::new();
+    let mut shared_lines: Vec<SharedLine> = Vec::new();
     for entry in entries {
-        let (at, nodes, pending_pods) = (entry.at - START, entry.gauges.nodes, entry.gauges.pending);
+        let at = entry.at - START;
+        let Gauges { nodes, pending: pending_pods } = entry.gauges;
         let line = |kind, message| Line { at_seconds: Seconds(at), kind, message, nodes, pending_pods };
         match describe(&entry.event) {
             None => {}
             Some(EventText::OwnLine(topic, message)) => lines.push(line(topic, message)),
             Some(EventText::Batched(batch, name)) => {
-                let recent =
-                    batches.iter_mut().rev().take_while(|(first, ..)| at <= lines[*first].at_seconds.0 + BATCH_WINDOW);
-                match recent.into_iter().find(|(_, open, _)| *open == batch) {
-                    Some((first, _, names)) => {
-                        names.push(name);
-                        (lines[*first].nodes, lines[*first].pending_pods) = (nodes, pending_pods);
+                let is_recent = |shared: &&mut SharedLine| at <= lines[shared.line_index].at_seconds.0 + BATCH_WINDOW;
+                match shared_lines.iter_mut().rev().take_while(is_recent).find(|shared| shared.batch == batch) {
+                    Some(shared) => {
+                        shared.names.push(name);
+                        lines[shared.line_index].nodes = nodes;
+                        lines[shared.line_index].pending_pods = pending_pods;
                     }
                     None => {
-                        batches.push((lines.len(), batch, vec![name]));
+                        shared_lines.push(SharedLine { line_index: lines.len(), batch, names: vec![name] });
                         lines.push(line(Topic::Cluster, String::new()));
                     }
                 }
             }
         }
     }
-    for (first, batch, mut names) in batches {
+    for SharedLine { line_index, batch, mut names } in shared_lines {
+        // Shorter names go first, so that `a-2` comes before `a-10`.
         names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
-        (lines[first].kind, lines[first].message) = batch.describe(&names);
+        (lines[line_index].kind, lines[line_index].message) = batch.describe(&names);
     }
     lines
 }
 
+/// Returns `None` for an event that the timeline leaves out.
 fn describe(event: &Event) -> Option<EventText> {
     use EventText::{Batched, OwnLine};
     Some(match event {
@@ -108,7 +123,9 @@ fn describe_notice(notice: &Notice) -> Option<EventText> {
             return Some(EventText::Batched(Batch::RemovingEmpty, removal.node.to_string()));
         }
         Notice::RemovalStarted { removal, utilization, pods } => {
-            let (node, percent, resource) = (&removal.node, utilization.value * 100.0, &utilization.resource);
+            let node = &removal.node;
+            let percent = utilization.value * 100.0;
+            let resource = &utilization.resource;
             let words = format!(
                 "draining {node} ({percent:.0}% of {resource} requested), to move {}",
                 counted(pods.len(), "pod")
@@ -128,10 +145,11 @@ fn describe_notice(notice: &Notice) -> Option<EventText> {
             return Some(EventText::Batched(Batch::NeverJoined(group.clone()), instance.to_string()));
         }
         Notice::PricesRead { capacity_type, types } => {
-            let (market, types) = (capacity_type.name(), counted(*types, "instance type"));
+            let capacity_type = capacity_type.name();
+            let types = counted(*types, "instance type");
             return Some(EventText::OwnLine(
                 Topic::Cluster,
-                format!("using the scenario's {market} prices for {types}"),
+                format!("using the scenario's {capacity_type} prices for {types}"),
             ));
         }
         Notice::GroupFound { .. } | Notice::CloudReadable | Notice::Verdict { .. } => Topic::Cluster,
@@ -148,7 +166,8 @@ fn describe_notice(notice: &Notice) -> Option<EventText> {
 
 impl Batch {
     fn describe(&self, names: &[String]) -> (Topic, String) {
-        let (nodes, list) = (counted(names.len(), "node"), some_of(names.iter()));
+        let nodes = counted(names.len(), "node");
+        let list = some_of(names.iter());
         match self {
             Self::Ready => (Topic::Cluster, format!("{nodes} ready: {list}")),
             Self::Unneeded => (Topic::ScaleDown, format!("{nodes} no longer needed: {list}")),
@@ -173,7 +192,7 @@ impl Batch {
     }
 }
 
-/// One by its name, and several by their number.
+/// Names a single item, and counts several.
 fn listed(items: &[impl std::fmt::Display], noun: &str) -> String {
     match items {
         [only] => format!("{noun} {only}"),

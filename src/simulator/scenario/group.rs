@@ -1,4 +1,4 @@
-//! A scenario's node groups.
+//! Reads and checks a scenario's node groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,10 +17,11 @@ use super::values::{Amounts, Count, Entries, List, Span, WrittenTaint};
 const DEFAULT_ZONE: &str = "us-east-1a";
 pub(super) const DEFAULT_BOOT_TIME: Duration = Duration::from_secs(60);
 
+/// A checked node group, from which the cloud makes an Auto Scaling group.
 #[derive(Clone)]
 pub struct Group {
     pub name: Name,
-    /// In capacity units.
+    /// The bounds and the size are in capacity units, which are instances unless the group has weights.
     pub min: u32,
     pub max: u32,
     pub size: u32,
@@ -28,16 +29,26 @@ pub struct Group {
     pub template: Arc<GroupTemplate>,
     pub overrides: GroupOverrides,
     pub boot_time: Duration,
+    /// Whether the autoscaler's discovery finds the group.
     pub managed: bool,
+    /// Whether new instances are protected from scale-in.
     pub protected: bool,
     pub az_rebalance: bool,
     pub spot: SpotShare,
-    /// The timeout of its hook on terminations.
+    /// The timeout of the group's lifecycle hook on terminations, if it has one.
     pub lifecycle_hook: Option<Duration>,
     pub real: RealNodes,
     pub outages: Vec<Outage>,
-    /// From a snapshot: each instance's zone, type and Node.
-    pub running: Vec<(String, Machine, serde_json::Value)>,
+    /// The instances that the group starts with, if it comes from a snapshot.
+    pub running: Vec<RunningInstance>,
+}
+
+/// An instance that a snapshot shows running, with its Node.
+#[derive(Clone)]
+pub struct RunningInstance {
+    pub zone: String,
+    pub machine: Machine,
+    pub node: serde_json::Value,
 }
 
 /// How real nodes differ from what the cloud tells.
@@ -47,7 +58,7 @@ pub struct RealNodes {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub startup_taints: Vec<Taint>,
-    /// Both count from when the node is ready.
+    /// This delay and the next count from when the node is ready.
     pub startup_taint_delay: Duration,
     pub device_delay: Duration,
 }
@@ -59,11 +70,12 @@ pub struct Outage {
     pub cause: OutageCause,
     pub from: Span,
     pub until: Option<Span>,
-    /// Empty for all.
+    /// An empty list, here or in `instance_types`, means all.
     pub zones: Vec<String>,
     pub instance_types: Vec<String>,
 }
 
+/// What goes wrong with a launch during an outage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum OutageCause {
@@ -96,6 +108,7 @@ impl Outage {
     }
 }
 
+/// A group as the scenario file has it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Written {
@@ -168,7 +181,9 @@ struct WrittenReal {
 impl Written {
     pub fn check(self) -> Result<Group> {
         ensure!(!self.name.is_empty(), "its name is empty");
-        let (min, max, size) = (self.min.0, self.max.0, self.size.unwrap_or(self.min).0);
+        let Count(min) = self.min;
+        let Count(max) = self.max;
+        let Count(size) = self.size.unwrap_or(self.min);
         ensure!(min <= max, "its `min` of {min} is above its `max` of {max}");
         ensure!((min..=max).contains(&size), "its `size` of {size} must be from `min` to `max`, {min} to {max}");
         ensure!(self.spot_percent.0 <= 100, "its `spotPercent` must be from 0 to 100");
@@ -306,8 +321,9 @@ fn taints(written: &List<WrittenTaint>) -> Vec<Taint> {
     written.0.iter().map(|taint| taint.0.clone()).collect()
 }
 
-/// A zone's name up to the end of its first number, which holds for Local Zones too.
+/// Returns a zone's name up to the end of its first number. That is its region, for Local Zones too.
 fn region(zone: &str) -> &str {
-    let number = zone.find(|c: char| c.is_ascii_digit()).unwrap_or(zone.len());
-    &zone[..zone[number..].find(|c: char| !c.is_ascii_digit()).map_or(zone.len(), |end| number + end)]
+    let number_start = zone.find(|c: char| c.is_ascii_digit()).unwrap_or(zone.len());
+    let digits = zone[number_start..].bytes().take_while(u8::is_ascii_digit).count();
+    &zone[..number_start + digits]
 }

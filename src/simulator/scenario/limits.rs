@@ -10,11 +10,11 @@ use tideline_core::model::Kind;
 use super::{Change, Manifest, ObjectId, Role, Scenario};
 
 pub const MAX_GROUPS: usize = 10_000;
-/// At the start.
+/// The limit on nodes at the start.
 const MAX_NODES: u64 = 150_000;
-/// At any one time. It is twice what Kubernetes supports.
+/// The limit on pods at any one time. It is twice what Kubernetes supports.
 const MAX_PODS: u64 = 300_000;
-/// With every repetition of a step counted.
+/// The limit on the timeline's changes, with every repetition of a step counted.
 const MAX_CHANGES: u128 = 2_000_000;
 
 pub fn check(scenario: &Scenario) -> Result<()> {
@@ -36,16 +36,16 @@ pub fn check(scenario: &Scenario) -> Result<()> {
         "its timeline makes {changes} changes, above the limit of {MAX_CHANGES}; lengthen `every`, or shorten `duration`"
     );
 
-    let pods = most_pods_at_once(scenario, nodes);
+    let pods = peak_pods(scenario, nodes);
     ensure!(pods <= MAX_PODS, "it asks for {pods} pods at once, above the limit of {MAX_PODS}");
     Ok(())
 }
 
 /// Counts as if no pod had to wait, and as if no step were repeated.
-fn most_pods_at_once(scenario: &Scenario, nodes: u64) -> u64 {
+fn peak_pods(scenario: &Scenario, nodes: u64) -> u64 {
     let mut pods = Pods::default();
     scenario.workloads.iter().for_each(|manifest| pods.apply(manifest, Duration::ZERO, nodes));
-    let mut most = pods.total;
+    let mut peak = pods.total;
     let mut steps = Vec::from_iter(scenario.timeline.iter().filter(|step| step.at <= scenario.duration));
     steps.sort_by_key(|step| step.at);
     for step in steps {
@@ -58,11 +58,12 @@ fn most_pods_at_once(scenario: &Scenario, nodes: u64) -> u64 {
                 _ => {}
             }
         }
-        most = most.max(pods.total);
+        peak = peak.max(pods.total);
     }
-    most
+    peak
 }
 
+/// A running count of the pods that the scenario asks for.
 #[derive(Default)]
 struct Pods<'s> {
     by_object: BTreeMap<&'s ObjectId, u64>,

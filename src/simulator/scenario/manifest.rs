@@ -1,4 +1,4 @@
-//! Kubernetes manifests, checked as an API server would and brought to one form.
+//! Checks Kubernetes manifests as an API server would, and normalises them.
 
 use std::fmt;
 use std::time::Duration;
@@ -21,6 +21,7 @@ pub(super) const CLAIMS_NOT_SIMULATED: &str =
 
 type Normalize = fn(&Value) -> Result<Value>;
 
+/// The kinds that are simulated, each with its role and the function that normalises it.
 static KINDS: [(&str, Role, Normalize); 20] = [
     ("Deployment", Role::Workload(Kind::ReplicaSet), normalize::<apps::v1::Deployment>),
     ("ReplicaSet", Role::Workload(Kind::ReplicaSet), normalize::<apps::v1::ReplicaSet>),
@@ -44,6 +45,7 @@ static KINDS: [(&str, Role, Normalize); 20] = [
     ("PodGroup", Role::Plain(Kind::PodGroup), as_written),
 ];
 
+/// A checked object that the simulated cluster can apply.
 #[derive(Clone)]
 pub struct Manifest {
     pub id: ObjectId,
@@ -53,6 +55,7 @@ pub struct Manifest {
     pub timings: PodTimings,
 }
 
+/// Identifies an object by its kind as the manifest spells it, its namespace and its name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectId {
     pub kind: &'static str,
@@ -62,19 +65,20 @@ pub struct ObjectId {
 /// What the simulated cluster does with a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It makes pods, whose controller is of this kind.
+    /// The object makes pods, whose controller is of this kind.
     Workload(Kind),
     Pod,
     PriorityClass,
+    /// The object is stored for the planner to read.
     Plain(Kind),
 }
 
-/// How a pod's containers behave, which a manifest can only say in annotations.
+/// How long a pod takes to start, to stop and to finish. A manifest says so in `tideline.io/` annotations.
 #[derive(Clone, Copy)]
 pub struct PodTimings {
     pub start_time: Duration,
     pub stop_time: Duration,
-    /// `None` if it never finishes.
+    /// This is `None` for a pod that never finishes.
     pub run_time: Option<Duration>,
 }
 
@@ -98,7 +102,8 @@ impl Role {
 impl ObjectId {
     /// Whether `name` is `[namespace/][kind/]name` for it.
     pub fn answers_to(&self, name: &str) -> bool {
-        let (is_kind, is_namespace) = (|w: &str| w.eq_ignore_ascii_case(self.kind), |w| w == self.key.namespace);
+        let is_kind = |word: &str| word.eq_ignore_ascii_case(self.kind);
+        let is_namespace = |word| word == self.key.namespace;
         match name.split('/').collect::<Vec<_>>()[..] {
             [name] => name == self.key.name,
             [either, name] => name == self.key.name && (is_kind(either) || is_namespace(either)),
@@ -119,7 +124,8 @@ impl fmt::Display for ObjectId {
     }
 }
 
-/// Reads a list of manifests and names of files, and gives each object with its place.
+/// Reads a list whose items are manifests or names of files. Returns each object with its position in the source, for
+/// error messages.
 pub fn gather(
     items: Vec<Spanned<Value>>,
     source: &Source,
@@ -137,18 +143,19 @@ pub fn gather(
     }
     let mut manifests = Vec::new();
     for (place, document) in &documents {
-        let list = document["items"].as_array().filter(|_| document["kind"] == "List");
+        let list = if document["kind"] == "List" { document["items"].as_array() } else { None };
         for json in list.map_or(std::slice::from_ref(document), Vec::as_slice) {
             let mut warn = |warning| warnings.push(format!("{place}: {warning}"));
-            manifests
-                .extend(Manifest::new(json, &mut warn).context(place.clone())?.map(|found| (found, place.clone())));
+            if let Some(manifest) = Manifest::new(json, &mut warn).context(place.clone())? {
+                manifests.push((manifest, place.clone()));
+            }
         }
     }
     Ok(manifests)
 }
 
 impl Manifest {
-    /// `None` for an object that has no bearing on scaling.
+    /// Checks a manifest. Returns `None` for an object that has no bearing on scaling.
     pub fn new(written: &Value, warn: &mut dyn FnMut(String)) -> Result<Option<Self>> {
         let kind =
             written["kind"].as_str().context("this is neither a manifest with a `kind` nor the name of a file")?;
@@ -186,7 +193,7 @@ impl Manifest {
         Ok(Some(manifest))
     }
 
-    /// A Job's parallelism.
+    /// Returns the number of replicas, or a Job's parallelism.
     pub fn replicas(&self) -> u32 {
         self.stated_replicas().as_u64().map_or(1, |replicas| replicas as u32)
     }
@@ -196,7 +203,8 @@ impl Manifest {
     }
 
     fn check(&self) -> Result<()> {
-        let (spec, replicas) = (&self.json["spec"], self.stated_replicas());
+        let spec = &self.json["spec"];
+        let replicas = self.stated_replicas();
         let in_range = replicas.as_i64().is_none_or(|replicas| (0..=MAX_COUNT.into()).contains(&replicas));
         ensure!(in_range, "{replicas} replicas is not from 0 to {MAX_COUNT}");
         let (kind, mut json) = match self.role {
@@ -214,7 +222,8 @@ impl Manifest {
         if kind == Kind::PodDisruptionBudget {
             let amounts: Vec<_> = ["minAvailable", "maxUnavailable"].iter().filter_map(|key| spec.get(key)).collect();
             let percent = |amount: &Value| amount.as_str()?.strip_suffix('%')?.parse::<u8>().ok();
-            let valid = matches!(amounts[..], [amount] if amount.is_u64() || percent(amount).is_some_and(|p| p <= 100));
+            let valid =
+                matches!(amounts[..], [amount] if amount.is_u64() || percent(amount).is_some_and(|share| share <= 100));
             ensure!(valid, "give either `minAvailable` or `maxUnavailable`, as a number or a percentage such as 25%");
         }
         match decode(kind, json.to_string().as_bytes())?.problem {
@@ -250,6 +259,7 @@ fn as_written(written: &Value) -> Result<Value> {
     Ok(written.clone())
 }
 
+/// Passes the manifest through its typed form, which checks the types of its fields and drops unknown ones.
 fn normalize<T: DeserializeOwned + Serialize>(written: &Value) -> Result<Value> {
     let typed: T = serde_path_to_error::deserialize(written).map_err(|error| {
         let needs_quotes = error.inner().to_string().ends_with("expected a string");
@@ -272,9 +282,12 @@ fn unknown_fields(written: &Value, kept: &Value) -> Vec<String> {
             });
             paths.flatten().collect()
         }
-        (Value::Array(written), Value::Array(kept)) => {
-            written.iter().zip(kept).enumerate().flat_map(|(at, (a, b))| below(at.to_string(), a, b)).collect()
-        }
+        (Value::Array(written), Value::Array(kept)) => written
+            .iter()
+            .zip(kept)
+            .enumerate()
+            .flat_map(|(index, (written, kept))| below(index.to_string(), written, kept))
+            .collect(),
         _ => Vec::new(),
     }
 }

@@ -1,4 +1,4 @@
-//! The scenario file: read, checked, and with every name resolved, so that playing it cannot fail.
+//! Reads a scenario file, checks it, and resolves every name in it, so that playing it cannot fail.
 
 mod group;
 mod limits;
@@ -22,7 +22,7 @@ use tideline_input::capture::{DescriptionReader, FileKind};
 use tideline_input::files::scheduler_config::SchedulerConfig;
 use tideline_input::files::source::Source;
 
-pub use self::group::{Group, Outage, OutageCause};
+pub use self::group::{Group, Outage, OutageCause, RunningInstance};
 pub use self::manifest::{Manifest, ObjectId, PodTimings, Role};
 pub use self::prices::Prices;
 use self::values::{Count, Entries, List, Span};
@@ -31,6 +31,7 @@ const VERSION: u32 = 1;
 /// How long a scenario without a `duration` goes on after its last step.
 const TIME_AFTER_LAST_STEP: Duration = Duration::from_secs(60 * 60);
 
+/// A checked scenario: the cluster and the groups at the start, and the timeline of changes.
 #[derive(Clone, Default)]
 pub struct Scenario {
     pub duration: Duration,
@@ -39,8 +40,9 @@ pub struct Scenario {
     pub groups: Vec<Group>,
     pub prices: Prices,
     pub workloads: Vec<Manifest>,
-    /// From a snapshot: the nodes of no group, and where each workload's pods ran.
+    /// The nodes of a snapshot that are in no group.
     pub other_nodes: Vec<Value>,
+    /// The node on which each pod of a snapshot's workloads ran, or `None` for one that was pending.
     pub initial_placements: BTreeMap<ObjectId, Vec<Option<Name>>>,
     pub scheduler: SchedulerConfig,
     pub timeline: Vec<Step>,
@@ -48,6 +50,7 @@ pub struct Scenario {
     pub warnings: Vec<String>,
 }
 
+/// Changes that are made at a time since the start, and repeated if `every` is set.
 #[derive(Clone)]
 pub struct Step {
     pub at: Duration,
@@ -55,20 +58,26 @@ pub struct Step {
     pub changes: Vec<Change>,
 }
 
+/// One change of a step. Each variant is named after its key in the scenario file.
 #[derive(Clone)]
 pub enum Change {
     Apply(Manifest),
     Delete(ObjectId),
     Scale(ObjectId, u32),
-    /// The group's oldest instances are terminated without a drain.
+    /// Terminates so many of the group's oldest instances, without a warning.
     Interrupt(Name, u32),
-    /// The same after a warning: of Spot instances, and of maintenance.
+    /// Terminates so many Spot instances after a Spot interruption warning.
     Reclaim(Name, u32),
+    /// Terminates so many instances after a maintenance notice.
     Maintain(Name, u32),
+    /// Gives the group a new version of its launch template.
     Revise(Name),
+    /// Reports an instance refresh in the group for so long.
     Refresh(Name, Duration),
 }
 
+/// A scenario as it is written. Types named `Written` here and in the submodules are its parts, before they are
+/// checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct File {
@@ -114,6 +123,7 @@ struct WrittenStep {
 }
 
 impl Scenario {
+    /// Reads a scenario file, or a snapshot to play as it is.
     pub fn read(path: &Path, read_description: DescriptionReader) -> Result<Self> {
         if FileKind::of(path) == FileKind::Other {
             return Self::from_source(&Source::read(path)?, read_description);
@@ -124,12 +134,7 @@ impl Scenario {
         Ok(scenario)
     }
 
-    #[cfg(test)]
-    pub fn parse(text: &str) -> Result<Self> {
-        Self::from_source(&Source::new("scenario.yaml".into(), text.into()), super::tests::fixture::no_descriptions)
-    }
-
-    fn from_source(source: &Source, read_description: DescriptionReader) -> Result<Self> {
+    pub(crate) fn from_source(source: &Source, read_description: DescriptionReader) -> Result<Self> {
         check_version(source)?;
         let file: File = source.parse()?;
         let mut scenario = Self { seed: file.seed, flags: file.flags.0, prices: file.prices, ..Self::default() };
@@ -150,24 +155,15 @@ impl Scenario {
 
         scenario.prices.check(&scenario.groups).with_context(|| format!("{}: `prices`", source.path.display()))?;
 
-        let (mut known, mut listed) = (BTreeSet::new(), Vec::new());
-        for (manifest, place) in manifest::gather(file.workloads.0, source, &mut scenario.warnings)? {
-            ensure!(known.insert(manifest.id.clone()), "{place}: {} is listed twice; keep one", manifest.id);
-            listed.push(manifest);
-        }
-        scenario.workloads.retain(|saved| !known.contains(&saved.id));
-        scenario.workloads.extend(listed);
-        known.extend(scenario.workloads.iter().map(|manifest| manifest.id.clone()));
-        // Classes are looked up as pods are created.
-        scenario.workloads.sort_by_key(|manifest| manifest.role != Role::PriorityClass);
+        let mut known = scenario.add_workloads(file.workloads.0, source)?;
 
         let mut steps = file.timeline.0;
         steps.sort_by_key(|step| step.value.at.0);
         let mut last = steps.last().map(|step| step.value.at.0).unwrap_or_default();
         if let Some(written) = &file.trace {
             let trace = source.neighbour(&written.value.file).with_context(|| source.place(written))?;
-            let end;
-            (scenario.timeline, end) = trace::read(&trace, written.value.from.0, &mut scenario.warnings)?;
+            let (trace_steps, end) = trace::read(&trace, written.value.from.0, &mut scenario.warnings)?;
+            scenario.timeline = trace_steps;
             last = last.max(end);
         }
         scenario.duration = file.duration.map_or(last + TIME_AFTER_LAST_STEP, |duration| duration.0);
@@ -183,6 +179,22 @@ impl Scenario {
         Ok(scenario)
     }
 
+    /// Adds the listed manifests, which replace a snapshot's objects of the same name. Returns the ids of all objects.
+    fn add_workloads(&mut self, written: Vec<Spanned<Value>>, source: &Source) -> Result<BTreeSet<ObjectId>> {
+        let mut known = BTreeSet::new();
+        let mut listed = Vec::new();
+        for (manifest, place) in manifest::gather(written, source, &mut self.warnings)? {
+            ensure!(known.insert(manifest.id.clone()), "{place}: {} is listed twice; keep one", manifest.id);
+            listed.push(manifest);
+        }
+        self.workloads.retain(|saved| !known.contains(&saved.id));
+        self.workloads.extend(listed);
+        known.extend(self.workloads.iter().map(|manifest| manifest.id.clone()));
+        // PriorityClasses go first, because they are looked up as pods are created.
+        self.workloads.sort_by_key(|manifest| manifest.role != Role::PriorityClass);
+        Ok(known)
+    }
+
     fn add_group(&mut self, written: group::Written) -> Result<()> {
         ensure!(
             self.groups.len() < limits::MAX_GROUPS,
@@ -196,7 +208,8 @@ impl Scenario {
     }
 
     fn add_step(&mut self, step: WrittenStep, mut changes: Vec<Change>, known: &BTreeSet<ObjectId>) -> Result<()> {
-        let (at, every) = (step.at.0, step.every.map(|every| every.0));
+        let at = step.at.0;
+        let every = step.every.map(|every| every.0);
         ensure!(at <= self.duration, "this step comes after the end; lengthen `duration`, or move the step");
         ensure!(every.is_none_or(|every| every >= Duration::from_secs(1)), "`every` must be at least 1s");
         for (name, replicas) in step.scale.0 {
@@ -236,9 +249,10 @@ impl Scenario {
     }
 }
 
-/// Comes first, since another version may have other keys.
+/// Checks the version before anything else is parsed, since another version may have other keys.
 fn check_version(source: &Source) -> Result<()> {
-    let (path, documents) = (source.path.display(), source.documents()?);
+    let path = source.path.display();
+    let documents = source.documents()?;
     let document = match &documents[..] {
         [] => bail!("{path} is empty; a scenario starts with `version: {VERSION}` and lists `groups`"),
         [first, ..] if first.value.get("kind").is_some() => {
@@ -259,6 +273,7 @@ fn check_version(source: &Source) -> Result<()> {
     }
 }
 
+/// Finds the one object that a step means by `name`. `what` says in an error what kind of object was sought.
 fn resolve<'a>(name: &str, known: impl Iterator<Item = &'a ObjectId> + Clone, what: &str) -> Result<ObjectId> {
     let matching: Vec<_> = known.clone().filter(|id| id.answers_to(name)).collect();
     match matching[..] {

@@ -10,7 +10,7 @@ use tideline_machines::{SPOT_ESTIMATE, list_price};
 
 use super::Group;
 
-/// By instance type. What is not stated is as in the built-in table.
+/// Hourly prices by instance type. A price that the scenario does not state comes from the built-in table.
 #[derive(Clone, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Prices(Option<BTreeMap<String, Stated>>);
@@ -35,7 +35,8 @@ impl Prices {
     }
 
     pub fn check(&self, groups: &[Group]) -> Result<()> {
-        let used = || groups.iter().flat_map(|group| &group.template.machines).map(|it| it.instance_type.as_str());
+        let used =
+            || groups.iter().flat_map(|group| &group.template.machines).map(|machine| machine.instance_type.as_str());
         for (name, stated) in self.0.iter().flatten() {
             ensure!(used().any(|used| used == name), "no group uses {name:?}{}", suggestion(name, used()));
             let is_sound =

@@ -1,4 +1,4 @@
-//! A scenario that starts as a real cluster stood: its groups, its nodes, and each pod where it ran.
+//! Starts a scenario from a snapshot of a real cluster: its groups, its nodes, and each pod where it ran.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,10 +13,10 @@ use tideline_input::capture::{self, Capture, DescriptionReader};
 
 use super::group::{DEFAULT_BOOT_TIME, RealNodes};
 use super::manifest::CLAIMS_NOT_SIMULATED;
-use super::{Group, Manifest, ObjectId, PodTimings, Role, Scenario};
-use crate::START;
+use super::{Group, Manifest, ObjectId, PodTimings, Role, RunningInstance, Scenario};
+use crate::clock::START;
 
-/// What the simulator's own controllers make is not taken over.
+/// Objects of these kinds are not copied as they are, since the simulated cluster makes its own.
 const RECREATED_KINDS: [Kind; 8] = [
     Kind::Pod,
     Kind::Node,
@@ -37,38 +37,50 @@ impl Scenario {
             capture::read(&[path.into()], &tideline_input::flags::parse([""; 0])?, read_description)?;
         self.flags.splice(..0, invocation.flags().iter().cloned());
         let cluster = capture.cluster(&invocation.settings.planner);
-        let mut nodes: BTreeMap<_, _> =
-            cluster.nodes().map(|(_, node)| ((&node.instance, &node.name), &**node)).collect();
-        for group in &capture.groups {
-            let members = nodes.extract_if(.., |(id, _), _| group.instances.iter().any(|it| it.id == **id));
-            let members = Vec::from_iter(members.map(|(_, node)| node));
-            self.groups.push(as_group(group, &members, &capture).with_context(|| format!("group {}", group.name))?);
-        }
-        self.other_nodes =
-            nodes.into_values().filter(|node| !node.unreadable).map(|node| as_at_start(node, &capture)).collect();
-
+        self.take_groups_and_nodes(&capture, &cluster)?;
         self.warnings.extend(capture.notes.iter().cloned());
         self.scheduler = capture.scheduler.clone();
-        let claimant = cluster.pods().filter(|pod| pod.needs.claims_devices).map(Pod::key).min();
-        self.warnings.extend(claimant.map(|pod| format!("pod {pod} {CLAIMS_NOT_SIMULATED}")));
-        for resource in
-            RESOURCES.iter().filter(|it| !RECREATED_KINDS.contains(&it.kind) && !NOT_SIMULATED.contains(&it.kind))
-        {
-            let objects = usable(&capture, resource.kind).map(|key| (key, undated(capture.object(resource.kind, key))));
-            self.workloads
-                .extend(objects.map(|(key, json)| manifest(resource.name, key, Role::Plain(resource.kind), json)));
+        if let Some(pod) = cluster.pods().filter(|pod| pod.needs.claims_devices).map(Pod::key).min() {
+            self.warnings.push(format!("pod {pod} {CLAIMS_NOT_SIMULATED}"));
         }
-        let daemons = usable(&capture, Kind::DaemonSet).map(|key| (key, capture.object(Kind::DaemonSet, key)));
-        self.workloads
-            .extend(daemons.map(|(key, json)| manifest("DaemonSet", key, Role::Workload(Kind::DaemonSet), json)));
+        self.take_objects(&capture);
         self.take_pods(&capture, &cluster);
         Ok(())
     }
 
+    fn take_groups_and_nodes(&mut self, capture: &Capture, cluster: &Cluster) -> Result<()> {
+        let mut nodes: BTreeMap<_, _> =
+            cluster.nodes().map(|(_, node)| ((&node.instance, &node.name), &**node)).collect();
+        for group in &capture.groups {
+            let members = nodes.extract_if(.., |(id, _), _| group.instances.iter().any(|instance| instance.id == **id));
+            let members = Vec::from_iter(members.map(|(_, node)| node));
+            self.groups.push(as_group(group, &members, capture).with_context(|| format!("group {}", group.name))?);
+        }
+        self.other_nodes =
+            nodes.into_values().filter(|node| !node.unreadable).map(|node| as_at_start(node, capture)).collect();
+        Ok(())
+    }
+
+    /// Copies the DaemonSets, and the objects that are neither nodes, pods nor their controllers.
+    fn take_objects(&mut self, capture: &Capture) {
+        let is_copied = |kind| !RECREATED_KINDS.contains(&kind) && !NOT_SIMULATED.contains(&kind);
+        for resource in RESOURCES.iter().filter(|resource| is_copied(resource.kind)) {
+            for key in usable(capture, resource.kind) {
+                let json = undated(capture.object(resource.kind, key));
+                self.workloads.push(manifest(resource.name, key, Role::Plain(resource.kind), json));
+            }
+        }
+        for key in usable(capture, Kind::DaemonSet) {
+            let json = capture.object(Kind::DaemonSet, key);
+            self.workloads.push(manifest("DaemonSet", key, Role::Workload(Kind::DaemonSet), json));
+        }
+    }
+
+    /// Makes one workload of each controller's pods, and copies the other pods as bare pods.
     fn take_pods(&mut self, capture: &Capture, cluster: &Cluster) {
         let pods = cluster.nodes().flat_map(|(id, _)| cluster.pods_on(id)).chain(cluster.unbound_pods());
         let mut pods = Vec::from_iter(pods.filter(|pod| pod.deleted.is_none() && !pod.traits.unreadable));
-        // In the order of their ordinals.
+        // Shorter names go first, so that a StatefulSet's pods are in the order of their ordinals.
         pods.sort_by_key(|pod| (pod.namespace(), pod.name.len(), &pod.name));
         let mut owned = BTreeMap::<(Kind, Key), Vec<&Pod>>::new();
         for pod in pods {
@@ -81,7 +93,7 @@ impl Scenario {
                     "Pod",
                     &pod.key(),
                     Role::Pod,
-                    fresh(pod, capture, &["name", "namespace", "ownerReferences"]),
+                    as_submitted(pod, capture, &["name", "namespace", "ownerReferences"]),
                 )),
             }
         }
@@ -92,7 +104,9 @@ impl Scenario {
             if let Some(name) = hash.and_then(|hash| key.name.strip_suffix(&format!("-{hash}"))) {
                 key.name = Name::new(name);
                 let deployment = ObjectId { kind: "Deployment", key };
-                id = if self.initial_placements.contains_key(&deployment) { id } else { deployment };
+                if !self.initial_placements.contains_key(&deployment) {
+                    id = deployment;
+                }
             }
             let kind = if kind == Kind::ReplicationController { Kind::ReplicaSet } else { kind };
             self.workloads.push(manifest(id.kind, &id.key, Role::Workload(kind), as_workload(kind, &pods, capture)));
@@ -109,7 +123,7 @@ fn usable(capture: &Capture, kind: Kind) -> impl Iterator<Item = &Key> {
     })
 }
 
-/// A scenario has a calendar of its own, by which a request would have expired long ago.
+/// Removes the creation time. A scenario starts in 2030, by when a ProvisioningRequest would long have expired.
 fn undated(mut json: Value) -> Value {
     json["metadata"]["creationTimestamp"].take();
     json
@@ -119,24 +133,30 @@ fn manifest(kind: &'static str, key: &Key, role: Role, json: Value) -> Manifest 
     Manifest { id: ObjectId { kind, key: key.clone() }, role, json, timings: PodTimings::default() }
 }
 
-/// As it was submitted, with these fields of its metadata besides its labels and annotations.
-fn fresh(pod: &Pod, capture: &Capture, fields: &[&str]) -> Value {
+/// Returns the pod's spec, its labels and annotations, and these other `fields` of its metadata.
+fn as_submitted(pod: &Pod, capture: &Capture, fields: &[&str]) -> Value {
     let mut json = capture.object(Kind::Pod, &pod.key());
     let metadata =
         ["labels", "annotations"].iter().chain(fields).map(|field| (field.to_string(), json["metadata"][field].take()));
     json!({"metadata": serde_json::Map::from_iter(metadata), "spec": json["spec"]})
 }
 
+/// Makes a workload whose template is the first of these pods. A StatefulSet's own claims become claim templates.
 fn as_workload(kind: Kind, pods: &[&Pod], capture: &Capture) -> Value {
-    let (mut template, mut claims) = (fresh(pods[0], capture, &[]), Vec::new());
+    let mut template = as_submitted(pods[0], capture, &[]);
+    let mut claims = Vec::new();
     template["spec"]["nodeName"].take();
-    if let Some(volumes) = template["spec"]["volumes"].as_array_mut().filter(|_| kind == Kind::StatefulSet) {
+    if let Some(volumes) = template["spec"]["volumes"].as_array_mut()
+        && kind == Kind::StatefulSet
+    {
         volumes.retain(|volume| {
             let own = format!("{}-{}", volume["name"].as_str().unwrap_or_default(), pods[0].name);
             let is_own = volume["persistentVolumeClaim"]["claimName"] == own;
             let mut claim = capture.object(Kind::PersistentVolumeClaim, &Key::new(pods[0].namespace().clone(), own));
             claim["spec"]["volumeName"].take();
-            claims.extend(is_own.then(|| json!({"metadata": {"name": volume["name"]}, "spec": claim["spec"]})));
+            if is_own {
+                claims.push(json!({"metadata": {"name": volume["name"]}, "spec": claim["spec"]}));
+            }
             !is_own
         });
     }
@@ -144,12 +164,14 @@ fn as_workload(kind: Kind, pods: &[&Pod], capture: &Capture) -> Value {
     json!({"spec": {count: pods.len(), "template": template, "podManagementPolicy": "Parallel", "volumeClaimTemplates": claims}})
 }
 
-/// Of the same age, and without the marks of a removal.
+/// Returns the Node with its times shifted so that it is as old at the start, and without the soft taint.
 fn as_at_start(node: &Node, capture: &Capture) -> Value {
     let mut json = capture.object(Kind::Node, &Key::global(&node.name));
     let shifted = |time: Time| Value::from((START - (capture.at - time)).to_string());
     json["metadata"]["creationTimestamp"] = shifted(node.created);
-    for condition in json["status"]["conditions"].as_array_mut().into_iter().flatten().filter(|it| it.is_object()) {
+    for condition in
+        json["status"]["conditions"].as_array_mut().into_iter().flatten().filter(|condition| condition.is_object())
+    {
         condition["lastTransitionTime"] = shifted(node.readiness_since);
     }
     if let Some(taints) = json["spec"]["taints"].as_array_mut() {
@@ -164,12 +186,16 @@ fn as_group(group: &NodeGroup, nodes: &[&Node], capture: &Capture) -> Result<Gro
     };
     let template =
         group.template.as_ref().filter(is_usable).context("its instance type is not known; see `tideline doctor`")?;
-    let running = group.instances.iter().filter(|it| it.state == InstanceState::Active).filter_map(|instance| {
-        let node = nodes.iter().find(|node| node.instance == instance.id && !node.unreadable)?;
-        let machine =
-            Machine { instance_type: instance.instance_type.clone(), weight: instance.weight, ..Machine::default() };
-        Some((instance.zone.clone(), machine, as_at_start(node, capture)))
-    });
+    let running =
+        group.instances.iter().filter(|instance| instance.state == InstanceState::Active).filter_map(|instance| {
+            let node = nodes.iter().find(|node| node.instance == instance.id && !node.unreadable)?;
+            let machine = Machine {
+                instance_type: instance.instance_type.clone(),
+                weight: instance.weight,
+                ..Machine::default()
+            };
+            Some(RunningInstance { zone: instance.zone.clone(), machine, node: as_at_start(node, capture) })
+        });
     Ok(Group {
         name: Name::new(&group.name),
         min: group.min.min(group.desired),
@@ -189,31 +215,33 @@ fn as_group(group: &NodeGroup, nodes: &[&Node], capture: &Capture) -> Result<Gro
     })
 }
 
-/// What all its nodes have, and the template does not say.
+/// Finds the labels, sizes and taints that all of a group's nodes have and its template does not predict.
 fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) -> RealNodes {
     let Some(first) = nodes.first() else { return RealNodes::default() };
-    let predicted = template.machines.iter().map(|it| &it.labels).chain(template.zones.iter().map(|it| &it.labels));
-    let is_unpredicted =
-        |key: &str| !keys::OF_ONE_NODE.contains(&key) && !predicted.clone().any(|labels| labels.contains_key(key));
-    let shared =
-        first.labels.iter().filter(|(key, value)| nodes.iter().all(|node| node.labels.get(key) == Some(value)));
-    let sizes = first.allocatable.iter().filter(|_| template.machines.len() == 1);
-    let untold = first
-        .taints
-        .iter()
-        .filter(|it| nodes.len() > 1 && it.repels() && nodes.iter().all(|node| node.taints.contains(it)));
-    let untold = untold.filter(|it| {
-        !it.key.starts_with("node.kubernetes.io/")
-            && !it.announces_disruption()
-            && template.taints.iter().all(|told| told.key != it.key)
-    });
-    RealNodes {
-        labels: shared
-            .filter(|(key, value)| is_unpredicted(key) && !first.is_named_by(value))
-            .map(|(key, value)| (key.to_string(), value.to_string()))
-            .collect(),
-        allocatable: sizes.map(|(name, amount)| (name.to_string(), amount)).collect(),
-        taints: untold.filter_map(|it| serde_json::from_value(json!(it)).ok()).collect(),
-        ..RealNodes::default()
+    let mut real = RealNodes::default();
+
+    let machine_labels = template.machines.iter().map(|machine| &machine.labels);
+    let predicted = machine_labels.chain(template.zones.iter().map(|zone| &zone.labels));
+    for (key, value) in first.labels.iter() {
+        let is_shared = nodes.iter().all(|node| node.labels.get(key) == Some(value));
+        let is_predicted = predicted.clone().any(|labels| labels.contains_key(key.as_str()));
+        let is_of_one_node = keys::OF_ONE_NODE.contains(&key.as_str()) || first.is_named_by(value);
+        if is_shared && !is_predicted && !is_of_one_node {
+            real.labels.insert(key.to_string(), value.to_string());
+        }
     }
+
+    if template.machines.len() == 1 {
+        real.allocatable = first.allocatable.iter().map(|(name, amount)| (name.to_string(), amount)).collect();
+    }
+
+    for taint in first.taints.iter().filter(|taint| taint.repels()) {
+        let is_shared = nodes.len() > 1 && nodes.iter().all(|node| node.taints.contains(taint));
+        let is_temporary = taint.key.starts_with("node.kubernetes.io/") || taint.announces_disruption();
+        let is_predicted = template.taints.iter().any(|predicted| predicted.key == taint.key);
+        if is_shared && !is_temporary && !is_predicted {
+            real.taints.extend(serde_json::from_value::<tideline_cloudprovider::Taint>(json!(taint)).ok());
+        }
+    }
+    real
 }

@@ -1,4 +1,4 @@
-//! A CSV file of pods, each with its requests and its times, as steps of a timeline.
+//! Reads a trace, which is a CSV file of pods with their requests and their times, as steps of a timeline.
 
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 const NAMES_OF_TOTALS: [&str; 5] = ["total", "totals", "grand total", "subtotal", "sum"];
 const GPU: &str = "nvidia.com/gpu";
 
+/// The `trace` key of a scenario file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Written {
@@ -29,11 +30,11 @@ pub struct Written {
     pub from: Span,
 }
 
-/// Positions. Each amount comes with the suffix that makes a quantity of it.
+/// The index of each column.
 struct Columns {
     name: Option<usize>,
-    cpu: (usize, &'static str),
-    memory: (usize, &'static str),
+    cpu: AmountColumn,
+    memory: AmountColumn,
     gpus: Option<usize>,
     created: usize,
     scheduled: Option<usize>,
@@ -41,12 +42,26 @@ struct Columns {
     duration: Option<usize>,
 }
 
+#[derive(Clone, Copy)]
+struct AmountColumn {
+    index: usize,
+    /// The suffix that turns a cell into a Kubernetes quantity, such as `Mi` for the column `memory_mib`.
+    suffix: &'static str,
+}
+
+/// The row that names the columns.
+struct Header {
+    separator: u8,
+    rows_above: usize,
+    headings: StringRecord,
+}
+
 /// Returns a step for each pod, and when the last would end if none had to wait.
 pub fn read(source: &Source, from: Duration, warnings: &mut Vec<String>) -> Result<(Vec<Step>, Duration)> {
     let path = source.path.display();
     ensure!(!source.text.trim().is_empty(), "{path} is empty");
     let line_of = |record: &StringRecord| format!("{path}, line {}", record.position().map_or(0, csv::Position::line));
-    let (separator, rows_above, headings) = find_headings(&source.text).with_context(|| {
+    let Header { separator, rows_above, headings } = find_headings(&source.text).with_context(|| {
         format!("{path}: there is no column creation_time; one of the first lines must name the columns")
     })?;
     let columns = Columns::find(&headings).with_context(|| line_of(&headings))?;
@@ -55,7 +70,9 @@ pub fn read(source: &Source, from: Duration, warnings: &mut Vec<String>) -> Resu
     let count = rows().take(MAX_PODS + 1).count();
     ensure!(count <= MAX_PODS, "{path} has more than the limit of {MAX_PODS} pods");
 
-    let (mut steps, mut end, mut sums) = (Vec::new(), Duration::ZERO, Sums::default());
+    let mut steps = Vec::new();
+    let mut end = Duration::ZERO;
+    let mut sums = Sums::default();
     for (number, record) in rows().enumerate() {
         let row = Row { record: &record, headings: &headings, separator };
         if row.is_of_totals(&columns, &sums, number + 1 == count) {
@@ -79,16 +96,16 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
     reader.from_reader(text.as_bytes()).into_records().map_while(Result::ok)
 }
 
-/// The separator under which a row has the cell `creation_time`, the number of rows above that one, and the row.
-fn find_headings(text: &str) -> Option<(u8, usize, StringRecord)> {
+/// Tries each separator until one of the first rows has the cell `creation_time`.
+fn find_headings(text: &str) -> Option<Header> {
     SEPARATORS.into_iter().find_map(|separator| {
         let mut rows = records(text, separator).take(MAX_ROWS_ABOVE_HEADINGS + 1).enumerate();
-        let is_headings = |row: &StringRecord| row.iter().any(|cell| names(cell, "creation_time"));
-        rows.find(|(_, row)| is_headings(row)).map(|(above, row)| (separator, above, row))
+        let is_headings = |row: &StringRecord| row.iter().any(|cell| is_heading_of(cell, "creation_time"));
+        rows.find(|(_, row)| is_headings(row)).map(|(rows_above, headings)| Header { separator, rows_above, headings })
     })
 }
 
-fn names(heading: &str, column: &str) -> bool {
+fn is_heading_of(heading: &str, column: &str) -> bool {
     heading.replace([' ', '-'], "_").eq_ignore_ascii_case(column)
 }
 
@@ -103,23 +120,24 @@ impl Sums {
     fn add(&mut self, row: &Row, columns: &Columns) {
         self.rows += 1;
         for (sum, column) in self.by_column.iter_mut().zip(columns.numeric()) {
-            *sum += column.and_then(|at| row.plain_number(at)).unwrap_or(0.0);
+            *sum += column.and_then(|index| row.plain_number(index)).unwrap_or(0.0);
         }
     }
 
     /// Whether the row has requests, and each number in it is the sum of its column.
     fn are_in(&self, row: &Row, columns: &Columns) -> bool {
-        let mut cells = self.by_column.iter().zip(columns.numeric()).filter_map(|(sum, at)| Some((sum, at?)));
-        let is_sum = |sum: f64, at| row.plain_number(at).is_some_and(|number| (number - sum).abs() <= sum * 1e-9);
-        !row.cell(columns.cpu.0).is_empty() && cells.all(|(sum, at)| row.cell(at).is_empty() || is_sum(*sum, at))
+        let mut cells = self.by_column.iter().zip(columns.numeric()).filter_map(|(sum, index)| Some((sum, index?)));
+        let is_sum = |sum: f64, index| row.plain_number(index).is_some_and(|number| (number - sum).abs() <= sum * 1e-9);
+        !row.cell(columns.cpu.index).is_empty()
+            && cells.all(|(sum, index)| row.cell(index).is_empty() || is_sum(*sum, index))
     }
 }
 
 impl Columns {
     fn numeric(&self) -> [Option<usize>; 7] {
         [
-            Some(self.cpu.0),
-            Some(self.memory.0),
+            Some(self.cpu.index),
+            Some(self.memory.index),
             self.gpus,
             Some(self.created),
             self.scheduled,
@@ -129,15 +147,16 @@ impl Columns {
     }
 
     fn find(headings: &StringRecord) -> Result<Self> {
-        let find = |name: &str| headings.iter().position(|heading| names(heading, name));
-        let either = |(scaled, suffix): (&str, &'static str), plain: &str| {
-            let found = find(scaled).map(|at| (at, suffix)).or_else(|| Some((find(plain)?, "")));
-            found.with_context(|| format!("there is no column {scaled} or {plain}"))
+        let find = |name: &str| headings.iter().position(|heading| is_heading_of(heading, name));
+        let either = |scaled: &str, suffix: &'static str, plain: &str| match (find(scaled), find(plain)) {
+            (Some(index), _) => Ok(AmountColumn { index, suffix }),
+            (None, Some(index)) => Ok(AmountColumn { index, suffix: "" }),
+            (None, None) => Err(anyhow!("there is no column {scaled} or {plain}")),
         };
         Ok(Self {
             name: find("name"),
-            cpu: either(("cpu_milli", "m"), "cpu")?,
-            memory: either(("memory_mib", "Mi"), "memory")?,
+            cpu: either("cpu_milli", "m", "cpu")?,
+            memory: either("memory_mib", "Mi", "memory")?,
             gpus: find("num_gpu"),
             created: find("creation_time").context("there is no column creation_time")?,
             scheduled: find("scheduled_time"),
@@ -154,7 +173,8 @@ struct Row<'r> {
 }
 
 impl Row<'_> {
-    /// A pod may be named `total` too, and a row of totals may be labelled in any language, so the numbers count.
+    /// Whether this is a spreadsheet's row of totals. A pod may be named `total` too, and a row of totals may be
+    /// labelled in any language, so the numbers are checked as well.
     fn is_of_totals(&self, columns: &Columns, sums: &Sums, is_last: bool) -> bool {
         let labels = [self.cell(columns.name.unwrap_or(0)), self.cell(0)];
         let is_total = |label: &&str| NAMES_OF_TOTALS.contains(&label.trim_end_matches(':').to_lowercase().as_str());
@@ -169,31 +189,33 @@ impl Row<'_> {
         }
     }
 
-    /// `None` for a pod that has ended by `from`.
+    /// Returns the step that creates this row's pod, and when the pod would end. Returns `None` if it has ended by
+    /// `from`.
     fn step(&self, columns: &Columns, number: usize, from: Duration) -> Result<Option<(Step, Duration)>> {
         let surplus = self.record.iter().skip(self.headings.len()).any(|cell| !cell.is_empty());
         ensure!(!surplus, "it has more cells than there are columns; put a cell that holds the separator in quotes");
-        let created = self.time(Some(columns.created))?.with_context(|| self.complain(columns.created, "seconds"))?;
+        let created = self.time(Some(columns.created))?.with_context(|| self.cell_error(columns.created, "seconds"))?;
         let started = self.time(columns.scheduled)?.unwrap_or(created).max(created);
         let length = match (self.time(columns.duration)?, self.time(columns.deleted)?) {
             (None, Some(deleted)) if deleted < created => bail!("its deletion_time is before its creation_time"),
             (length, deleted) => length.or(deleted.map(|deleted| deleted.saturating_sub(started))),
         };
         let mut requests = json!({"cpu": self.amount(columns.cpu)?, "memory": self.amount(columns.memory)?});
-        if let Some(at) = columns.gpus.filter(|at| !self.cell(*at).is_empty()) {
-            requests[GPU] = self.amount((at, ""))?.into();
+        if let Some(index) = columns.gpus.filter(|index| !self.cell(*index).is_empty()) {
+            requests[GPU] = self.amount(AmountColumn { index, suffix: "" })?.into();
         }
         if length.is_some_and(|length| created + length < from) {
             return Ok(None);
         }
-        let (at, elapsed) = (created.saturating_sub(from), from.saturating_sub(created));
+        let starts_at = created.saturating_sub(from);
+        let elapsed = from.saturating_sub(created);
         let run_time = length.map(|length| length.saturating_sub(elapsed).max(Duration::from_secs(1)));
         // Rows may share a name, and are pods of their own all the same.
-        let name = columns.name.map(|at| self.cell(at)).filter(|name| !name.is_empty());
+        let name = columns.name.map(|index| self.cell(index)).filter(|name| !name.is_empty());
         let name = format!("{}-{}", name.unwrap_or("pod"), number + 1);
         let wants_gpus =
-            requests[GPU].as_str().and_then(|it| it.parse::<Quantity>().ok()).is_some_and(|it| it.units() > 0);
-        let tolerations = Vec::from_iter(wants_gpus.then(|| json!({"key": GPU, "operator": "Exists"})));
+            requests[GPU].as_str().and_then(|text| text.parse::<Quantity>().ok()).is_some_and(|gpus| gpus.units() > 0);
+        let tolerations = if wants_gpus { json!([{"key": GPU, "operator": "Exists"}]) } else { json!([]) };
         let spec =
             json!({"containers": [{"name": "main", "resources": {"requests": requests}}], "tolerations": tolerations});
         let manifest = Manifest {
@@ -202,58 +224,64 @@ impl Row<'_> {
             role: Role::Pod,
             timings: PodTimings { run_time, ..PodTimings::default() },
         };
-        Ok(Some((Step { at, every: None, changes: vec![Change::Apply(manifest)] }, at + run_time.unwrap_or_default())))
+        Ok(Some((
+            Step { at: starts_at, every: None, changes: vec![Change::Apply(manifest)] },
+            starts_at + run_time.unwrap_or_default(),
+        )))
     }
 
-    fn cell(&self, at: usize) -> &str {
-        self.record.get(at).unwrap_or_default()
+    fn cell(&self, index: usize) -> &str {
+        self.record.get(index).unwrap_or_default()
     }
 
-    fn complain(&self, at: usize, expected: &str) -> anyhow::Error {
-        anyhow!("{}: expected {expected}, not {:?}", &self.headings[at], self.cell(at))
+    fn cell_error(&self, index: usize, expected: &str) -> anyhow::Error {
+        anyhow!("{}: expected {expected}, not {:?}", &self.headings[index], self.cell(index))
     }
 
     /// Where semicolons separate the cells, a comma is a decimal mark.
-    fn plain_number(&self, at: usize) -> Option<f64> {
+    fn plain_number(&self, index: usize) -> Option<f64> {
         let number = match self.separator {
-            b';' => self.cell(at).replace(',', ".").parse(),
-            _ => self.cell(at).parse(),
+            b';' => self.cell(index).replace(',', ".").parse(),
+            _ => self.cell(index).parse(),
         };
         number.ok().filter(|number| (0.0..1e15).contains(number))
     }
 
     /// Refuses a number such as `1.200` where a spreadsheet may have meant 1200: between semicolons, which go with that
     /// way of writing, and between tabs or bars in a column that is counted in whole units.
-    fn number(&self, at: usize, is_whole: bool) -> Result<Option<f64>> {
+    fn number(&self, index: usize, is_whole: bool) -> Result<Option<f64>> {
         let may_be_grouped = self.separator == b';' || self.separator != b',' && is_whole;
         let looks_grouped =
             |(whole, rest): (&str, &str)| (1..=3).contains(&whole.len()) && whole != "0" && rest.len() == 3;
-        let number = self.plain_number(at);
-        if number.is_some() && may_be_grouped && self.cell(at).split_once(['.', ',']).is_some_and(looks_grouped) {
+        let number = self.plain_number(index);
+        if number.is_some() && may_be_grouped && self.cell(index).split_once(['.', ',']).is_some_and(looks_grouped) {
             bail!(
                 "{}: {:?} may have a thousands separator or a decimal mark; remove the separator, or add a fourth decimal",
-                &self.headings[at],
-                self.cell(at)
+                &self.headings[index],
+                self.cell(index)
             );
         }
         Ok(number)
     }
 
-    fn time(&self, at: Option<usize>) -> Result<Option<Duration>> {
-        let Some(at) = at.filter(|at| !self.cell(*at).is_empty()) else { return Ok(None) };
-        let time = self.number(at, false)?.map(Duration::from_secs_f64).filter(|time| *time <= MAX_DURATION);
-        time.map(Some).ok_or_else(|| self.complain(at, "seconds from the start of the trace, up to a year"))
+    fn time(&self, index: Option<usize>) -> Result<Option<Duration>> {
+        let Some(index) = index.filter(|index| !self.cell(*index).is_empty()) else { return Ok(None) };
+        let time = self.number(index, false)?.map(Duration::from_secs_f64).filter(|time| *time <= MAX_DURATION);
+        time.map(Some).ok_or_else(|| self.cell_error(index, "seconds from the start of the trace, up to a year"))
     }
 
-    fn amount(&self, (at, suffix): (usize, &str)) -> Result<String> {
-        let text =
-            self.number(at, !suffix.is_empty())?.map_or_else(|| self.cell(at).to_owned(), |number| number.to_string())
-                + suffix;
+    fn amount(&self, column: AmountColumn) -> Result<String> {
+        let AmountColumn { index, suffix } = column;
+        let is_whole = !suffix.is_empty();
+        let text = match self.number(index, is_whole)? {
+            Some(number) => format!("{number}{suffix}"),
+            None => format!("{}{suffix}", self.cell(index)),
+        };
         let is_valid = text.starts_with(|c: char| c.is_ascii_digit()) && text.parse::<Quantity>().is_ok();
         if is_valid {
             Ok(text)
         } else {
-            Err(self.complain(at, "a number without separators, or a quantity such as 500m"))
+            Err(self.cell_error(index, "a number without separators, or a quantity such as 500m"))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The small notations of a scenario file.
+//! Parses the small values of a scenario file: durations, counts, resource amounts and taints.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tideline_cloudprovider::{ResourceList, Taint, TaintEffect};
 use tideline_core::text::suggestion;
 
 pub const MAX_DURATION: Duration = Duration::from_hours(366 * 24);
-/// As many pods as Kubernetes supports.
+/// The limit on any count in a scenario. It is as many pods as Kubernetes supports.
 pub const MAX_COUNT: u32 = 150_000;
 
 /// A duration in Go's syntax, which may begin with days.
@@ -22,7 +22,7 @@ impl TryFrom<String> for Span {
 
     fn try_from(text: String) -> Result<Self, String> {
         let (days, rest) = text.split_once('d').unwrap_or(("0", &text));
-        let days = days.parse::<u16>().ok().filter(|_| !text.is_empty() && !text.contains('-'));
+        let days = if text.is_empty() || text.contains('-') { None } else { days.parse::<u16>().ok() };
         let rest = if rest.is_empty() { Some(Duration::ZERO) } else { parse_duration(rest).ok() };
         match days.zip(rest).map(|(days, rest)| Duration::from_hours(24 * u64::from(days)) + rest) {
             Some(span) if span <= MAX_DURATION => Ok(Self(span)),
@@ -32,6 +32,7 @@ impl TryFrom<String> for Span {
     }
 }
 
+/// A whole number up to [`MAX_COUNT`].
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Count(pub u32);
@@ -45,6 +46,7 @@ impl TryFrom<String> for Count {
     }
 }
 
+/// Resource amounts, written as Kubernetes quantities.
 #[derive(Clone, Default, Deserialize)]
 #[serde(try_from = "BTreeMap<String, String>")]
 pub struct Amounts(pub ResourceList);
@@ -68,7 +70,7 @@ impl TryFrom<BTreeMap<String, String>> for Amounts {
     }
 }
 
-/// As `kubectl taint` takes it.
+/// A taint, written as `kubectl taint` takes it.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
 pub struct WrittenTaint(pub Taint);
@@ -85,13 +87,12 @@ impl TryFrom<serde_json::Value> for WrittenTaint {
             "NoExecute" => Some(TaintEffect::NoExecute),
             _ => None,
         };
-        let taint =
-            effect.filter(|_| !key.is_empty()).map(|effect| Taint { key: key.into(), value: value.into(), effect });
-        taint.map(Self).ok_or_else(|| {
-            format!(
+        match effect {
+            Some(effect) if !key.is_empty() => Ok(Self(Taint { key: key.into(), value: value.into(), effect })),
+            _ => Err(format!(
                 "{written} is not a taint; write key=value:NoSchedule, or the same with PreferNoSchedule or NoExecute"
-            )
-        })
+            )),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! CapacityBuffers.
+//! Spare room that CapacityBuffers keep.
 
 use tideline_core::model::{Key, Kind};
 
@@ -17,7 +17,7 @@ fn size(run: &Run<Faultless>) -> Option<u64> {
 }
 
 #[test]
-fn its_room_is_bought_ahead_used_at_once_refilled_and_let_go() {
+fn its_room_is_added_ahead_used_at_once_refilled_and_let_go() {
     let setup = group("a", "").flags(ON).with(pod_template("big", "3500m")).with(big("web", 1));
     let mut run = setup.with(buffer("podTemplateRef: {name: big}, replicas: 2")).after("2h");
     assert_eq!((run.sizes(), run.launched()), (vec![3], 3));

@@ -1,4 +1,4 @@
-//! `plan` and `explain` on a snapshot of a simulated moment, held against the controller that runs there.
+//! Compares `plan` and `explain` on a snapshot of a simulated moment with the controller that runs there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::world::World;
 
 const QUICK_SEEDS: u64 = 45;
 const MOMENTS: usize = 30;
-/// When a node's replacement has begun, the scan that buys for its pods follows after this long.
+/// When a node's replacement has begun, the scan that scales up for its pods follows after this long.
 const SECOND_SCAN: &str = "150ms";
 
 /// Writes the moment as `tideline snapshot` would, and reads it as `-f` does.
@@ -197,7 +197,7 @@ impl Decisions {
     }
 }
 
-/// Its groups differ in price and that ends every tie, since a command does not share the controller's chance.
+/// Its groups differ in price and that ends every tie, since a command does not share the controller's random draws.
 fn random_cluster(random: &Random) -> (Setup, Vec<String>) {
     let mut setup = Setup::default();
     for (number, instance_type) in random.subset(1..=3, &["m5.xlarge", "c5.2xlarge", "m6a.2xlarge"]).iter().enumerate()

@@ -1,4 +1,4 @@
-//! `--consolidate`.
+//! Replacing nodes with cheaper ones, under `--consolidate`.
 
 use tideline_core::model::keys;
 use tideline_core::planner::UnremovableReason;
@@ -7,10 +7,10 @@ use super::commands::{explain, messages, plan};
 use super::fixture::*;
 use crate::scenario::Change;
 
-const DEAR: &str = "instanceType: m5.2xlarge, size: 1";
+const EXPENSIVE: &str = "instanceType: m5.2xlarge, size: 1";
 
-fn with_a_cheap_group(dear: &str, cheap: &str) -> Setup {
-    group("cheap", &format!("instanceType: m5.xlarge, {cheap}")).group("dear", dear).flags("--consolidate")
+fn with_a_cheap_group(expensive: &str, cheap: &str) -> Setup {
+    group("cheap", &format!("instanceType: m5.xlarge, {cheap}")).group("dear", expensive).flags("--consolidate")
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn a_well_used_node_goes_if_its_pods_fit_elsewhere_and_only_when_asked() {
 
 #[test]
 fn a_node_is_replaced_by_a_cheaper_one_that_is_ready_before_the_first_eviction() {
-    let mut run = with_a_cheap_group(DEAR, "bootTime: 4m").with(small("web", 4)).after("0s");
+    let mut run = with_a_cheap_group(EXPENSIVE, "bootTime: 4m").with(small("web", 4)).after("0s");
     run.until(|run| !run.evicted().is_empty());
     assert!(run.sim.world.kube.nodes["cheap-1"].ready);
     assert_eq!((run.wait("3h").sizes(), run.evicted().len(), run.launched()), (vec![1, 0], 4, 2));
@@ -51,7 +51,7 @@ fn a_move_must_save_the_minimum() {
 #[test]
 fn no_node_is_replaced_from_a_group_of_lower_priority() {
     let sizes = |table| {
-        with_a_cheap_group(DEAR, "")
+        with_a_cheap_group(EXPENSIVE, "")
             .flags("--expander=priority")
             .with(priorities(table))
             .with(small("web", 4))
@@ -71,7 +71,7 @@ fn pods_go_back_to_spot_after_a_shortage_and_are_left_alone_until_then() {
 }
 
 #[test]
-fn spot_that_comes_late_is_put_to_use_and_not_bought_again() {
+fn spot_that_comes_late_is_put_to_use_and_not_added_again() {
     let spot = "instanceType: m5.xlarge, size: 1, spotPercent: 100, outages: [{until: 20m}]";
     let setup = group("demand", "instanceType: m5.xlarge").group("spot", spot).flags("--consolidate --expander=price");
     let run = setup.flags("--initial-node-group-backoff-duration=2h").with(big("web", 2)).after("1h");
@@ -80,7 +80,7 @@ fn spot_that_comes_late_is_put_to_use_and_not_bought_again() {
 
 #[test]
 fn a_move_that_no_longer_works_when_its_replacement_is_ready_is_dropped_with_nothing_evicted() {
-    let mut run = with_a_cheap_group(DEAR, "").with(small("web", 4)).after("0s");
+    let mut run = with_a_cheap_group(EXPENSIVE, "").with(small("web", 4)).after("0s");
     run.until(|run| run.sizes() == [1, 1]).scale("web", 7).wait("2h");
     assert_eq!((run.sizes(), run.evicted().len(), run.pending()), (vec![0, 1], 0, 0));
 }
@@ -104,14 +104,14 @@ fn a_fit_that_the_scheduler_could_spoil_is_not_counted_on() {
 #[test]
 fn pods_that_may_not_be_disturbed_and_groups_at_their_minimum_stay() {
     let sizes = |dear: &str, pods: Object| with_a_cheap_group(dear, "").with(pods).after("2h").sizes();
-    assert_eq!(sizes(DEAR, small("web", 4).annotated(keys::DO_NOT_DISRUPT, "true")), [0, 1]);
-    assert_eq!(sizes(&format!("{DEAR}, min: 1"), small("web", 4)), [0, 1]);
-    assert_eq!(sizes(&format!("{DEAR}, options: {{scaleDownUtilizationThreshold: 0}}"), small("web", 4)), [0, 1]);
+    assert_eq!(sizes(EXPENSIVE, small("web", 4).annotated(keys::DO_NOT_DISRUPT, "true")), [0, 1]);
+    assert_eq!(sizes(&format!("{EXPENSIVE}, min: 1"), small("web", 4)), [0, 1]);
+    assert_eq!(sizes(&format!("{EXPENSIVE}, options: {{scaleDownUtilizationThreshold: 0}}"), small("web", 4)), [0, 1]);
 }
 
 #[test]
 fn a_node_that_is_lost_while_it_waits_for_its_replacement_ends_the_move() {
-    let mut run = with_a_cheap_group(DEAR, "bootTime: 4m").with(small("web", 4)).after("0s");
+    let mut run = with_a_cheap_group(EXPENSIVE, "bootTime: 4m").with(small("web", 4)).after("0s");
     run.until(|run| run.sizes() == [1, 1]).wait("15s");
     assert!(matches!(run.why_kept("dear-1"), UnremovableReason::BeingReplaced(_)));
     assert_eq!((run.change(Change::Interrupt("dear".into(), 1)).wait("2h").sizes(), run.pending()), (vec![1, 0], 0));
@@ -144,7 +144,7 @@ fn replacements_are_ordered_within_the_limit_for_one_scale_up() {
 #[test]
 fn nothing_is_moved_out_of_or_into_a_group_that_is_being_refreshed() {
     for refreshed in ["dear", "cheap"] {
-        let mut run = with_a_cheap_group(DEAR, "").with(small("web", 4)).after("0s");
+        let mut run = with_a_cheap_group(EXPENSIVE, "").with(small("web", 4)).after("0s");
         assert_eq!(run.change(Change::Refresh(refreshed.into(), time("1h"))).wait("59m").launched(), 1, "{refreshed}");
         assert_eq!(plan(&mut run)["remove"], serde_json::json!([]));
         assert_eq!(run.wait("15m").sizes(), [1, 0], "{refreshed}");
@@ -153,7 +153,7 @@ fn nothing_is_moved_out_of_or_into_a_group_that_is_being_refreshed() {
 
 #[test]
 fn a_refresh_that_begins_while_the_replacement_boots_ends_the_move() {
-    let mut run = with_a_cheap_group(DEAR, "").with(small("web", 4)).after("0s");
+    let mut run = with_a_cheap_group(EXPENSIVE, "").with(small("web", 4)).after("0s");
     run.until(|run| run.sizes() == [1, 1]).wait("55s").change(Change::Refresh("dear".into(), time("1h")));
     assert_eq!((run.wait("59m").evicted().len(), run.sizes()), (0, vec![0, 1]));
     assert!(messages(&explain(&mut run, "dear-1")).contains("an EKS upgrade or an instance refresh is running"));

@@ -65,7 +65,7 @@ fn pods_of_a_scheduler_that_is_not_allowed_ask_for_no_node_but_keep_theirs() {
 }
 
 #[test]
-fn no_node_is_bought_for_room_that_a_terminating_pod_is_about_to_give_up() {
+fn no_node_is_added_for_room_that_a_terminating_pod_is_about_to_give_up() {
     let launched = |grace: u32, kubelet| {
         let slow = big("web", 1).spec(&format!("terminationGracePeriodSeconds: {grace}"));
         let mut run = group("a", "size: 1").with(slow.annotated("tideline.io/stop-time", "1h")).after("1m");

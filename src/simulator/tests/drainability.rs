@@ -1,4 +1,4 @@
-//! Which pods keep their node.
+//! Which pods block the removal of their node.
 
 use tideline_core::model::Key;
 use tideline_core::planner::{BlockingPodReason, UnremovableReason};
@@ -15,10 +15,10 @@ fn beside_a_spare(objects: &[Object], flags: &str) -> Run<Faultless> {
     objects.iter().cloned().fold(group("a", "size: 1").group("spare", "min: 1"), Setup::with).flags(flags).after("12m")
 }
 
-fn blocker(objects: &[Object], flags: &str) -> Option<BlockingPodReason> {
+fn blocking_reason(objects: &[Object], flags: &str) -> Option<BlockingPodReason> {
     let run = beside_a_spare(objects, flags);
     (run.removed() != ["a-1"]).then(|| match run.why_kept("a-1") {
-        UnremovableReason::Blocked(_, blocker) => blocker,
+        UnremovableReason::Blocked(_, blocking_reason) => blocking_reason,
         other => panic!("it stays because {other}"),
     })
 }
@@ -38,38 +38,38 @@ fn pods_of_the_built_in_controllers_may_move() {
 
 #[test]
 fn a_bare_pod_keeps_its_node_unless_it_is_safe_to_evict() {
-    assert_eq!(blocker(&[workload("Pod", "web", "")], ""), Some(BlockingPodReason::NoController));
-    assert_eq!(blocker(&[workload("Pod", "web", "").annotated(SAFE_TO_EVICT, "true")], ""), None);
+    assert_eq!(blocking_reason(&[workload("Pod", "web", "")], ""), Some(BlockingPodReason::NoController));
+    assert_eq!(blocking_reason(&[workload("Pod", "web", "").annotated(SAFE_TO_EVICT, "true")], ""), None);
 }
 
 #[test]
 fn a_pod_that_is_not_safe_to_evict_keeps_its_node_unless_it_is_a_daemon() {
     assert_eq!(
-        blocker(&[small("web", 1).annotated(SAFE_TO_EVICT, "false")], ""),
+        blocking_reason(&[small("web", 1).annotated(SAFE_TO_EVICT, "false")], ""),
         Some(BlockingPodReason::NotSafeToEvict)
     );
-    assert_eq!(blocker(&[daemon_set("logs", "100m").annotated(SAFE_TO_EVICT, "false")], ""), None);
+    assert_eq!(blocking_reason(&[daemon_set("logs", "100m").annotated(SAFE_TO_EVICT, "false")], ""), None);
 }
 
 #[test]
 fn a_pod_annotated_as_a_daemon_goes_with_its_node() {
     let pod = workload("Pod", "agent", "").annotated("cluster-autoscaler.kubernetes.io/daemonset-pod", "true");
-    assert_eq!(blocker(&[pod], ""), None);
+    assert_eq!(blocking_reason(&[pod], ""), None);
 }
 
 #[test]
 fn a_custom_or_missing_controller_keeps_the_node_unless_that_rule_is_off() {
     let (custom, orphan) = ([owned_by("argoproj.io/v1", "Workflow")], [owned_by("apps/v1", "ReplicaSet")]);
-    assert_eq!(blocker(&custom, ""), Some(BlockingPodReason::CustomController("Workflow".into())));
-    assert_eq!(blocker(&orphan, ""), Some(BlockingPodReason::OwnerMissing));
-    assert_eq!(blocker(&custom, "--skip-nodes-with-custom-controller-pods=false"), None);
-    assert_eq!(blocker(&orphan, "--skip-nodes-with-custom-controller-pods=false"), None);
+    assert_eq!(blocking_reason(&custom, ""), Some(BlockingPodReason::CustomController("Workflow".into())));
+    assert_eq!(blocking_reason(&orphan, ""), Some(BlockingPodReason::OwnerMissing));
+    assert_eq!(blocking_reason(&custom, "--skip-nodes-with-custom-controller-pods=false"), None);
+    assert_eq!(blocking_reason(&orphan, "--skip-nodes-with-custom-controller-pods=false"), None);
 }
 
 #[test]
 fn too_few_replicas_keep_their_node() {
-    assert_eq!(blocker(&[small("web", 1)], "--min-replica-count=2"), Some(BlockingPodReason::TooFewReplicas));
-    assert_eq!(blocker(&[small("web", 2)], "--min-replica-count=2"), None);
+    assert_eq!(blocking_reason(&[small("web", 1)], "--min-replica-count=2"), Some(BlockingPodReason::TooFewReplicas));
+    assert_eq!(blocking_reason(&[small("web", 2)], "--min-replica-count=2"), None);
 }
 
 #[test]
@@ -77,11 +77,14 @@ fn local_storage_keeps_its_node_unless_it_is_memory_or_waived() {
     let with = |volume: &str| small("web", 1).spec(&format!("volumes: [{{name: tmp, {volume}}}]"));
     let waived =
         with("emptyDir: {}").annotated("cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes", "x,tmp");
-    assert_eq!(blocker(&[with("emptyDir: {}")], ""), Some(BlockingPodReason::LocalStorage("tmp".into())));
-    assert_eq!(blocker(&[with("hostPath: {path: /tmp}")], ""), Some(BlockingPodReason::LocalStorage("tmp".into())));
-    assert_eq!(blocker(&[with("emptyDir: {medium: Memory}")], ""), None);
-    assert_eq!(blocker(&[waived], ""), None);
-    assert_eq!(blocker(&[with("emptyDir: {}")], "--skip-nodes-with-local-storage=false"), None);
+    assert_eq!(blocking_reason(&[with("emptyDir: {}")], ""), Some(BlockingPodReason::LocalStorage("tmp".into())));
+    assert_eq!(
+        blocking_reason(&[with("hostPath: {path: /tmp}")], ""),
+        Some(BlockingPodReason::LocalStorage("tmp".into()))
+    );
+    assert_eq!(blocking_reason(&[with("emptyDir: {medium: Memory}")], ""), None);
+    assert_eq!(blocking_reason(&[waived], ""), None);
+    assert_eq!(blocking_reason(&[with("emptyDir: {}")], "--skip-nodes-with-local-storage=false"), None);
 }
 
 #[test]
@@ -89,26 +92,29 @@ fn a_system_pod_keeps_its_node_while_it_is_young_and_has_no_budget() {
     const IN_SYSTEM: &str = "metadata: {namespace: kube-system}";
     const NO_WAIT: &str = "--blocking-system-pod-distruption-timeout=0";
     let dns = || small("dns", 1).patch(IN_SYSTEM);
-    assert_eq!(blocker(&[dns()], ""), Some(BlockingPodReason::YoungSystemPod));
-    assert_eq!(blocker(&[dns()], "--skip-nodes-with-system-pods=false"), None);
-    assert_eq!(blocker(&[dns(), budget("dns", "maxUnavailable: 1").patch(IN_SYSTEM)], ""), None);
+    assert_eq!(blocking_reason(&[dns()], ""), Some(BlockingPodReason::YoungSystemPod));
+    assert_eq!(blocking_reason(&[dns()], "--skip-nodes-with-system-pods=false"), None);
+    assert_eq!(blocking_reason(&[dns(), budget("dns", "maxUnavailable: 1").patch(IN_SYSTEM)], ""), None);
     assert_eq!(beside_a_spare(&[dns()], "").wait("65m").removed(), ["a-1"]);
-    assert_eq!(blocker(&[dns().annotated(SAFE_TO_EVICT, "false")], NO_WAIT), Some(BlockingPodReason::NotSafeToEvict));
+    assert_eq!(
+        blocking_reason(&[dns().annotated(SAFE_TO_EVICT, "false")], NO_WAIT),
+        Some(BlockingPodReason::NotSafeToEvict)
+    );
 }
 
 #[test]
 fn a_budget_with_nothing_to_spare_keeps_the_node() {
     let spent = Some(BlockingPodReason::Budget(Key::new("default", "web")));
-    assert_eq!(blocker(&[small("web", 2), budget("web", "minAvailable: 2")], ""), spent);
-    assert_eq!(blocker(&[small("web", 2), budget("web", "minAvailable: 1")], ""), None);
-    assert_eq!(blocker(&[small("web", 2), budget("other", "maxUnavailable: 0")], ""), None);
+    assert_eq!(blocking_reason(&[small("web", 2), budget("web", "minAvailable: 2")], ""), spent);
+    assert_eq!(blocking_reason(&[small("web", 2), budget("web", "minAvailable: 1")], ""), None);
+    assert_eq!(blocking_reason(&[small("web", 2), budget("other", "maxUnavailable: 0")], ""), None);
 }
 
 #[test]
 fn a_pod_under_two_budgets_keeps_its_node_since_it_could_not_be_evicted() {
     let second = budget("web", "maxUnavailable: 1").patch("metadata: {name: second}");
     assert_eq!(
-        blocker(&[small("web", 2), budget("web", "maxUnavailable: 1"), second], ""),
+        blocking_reason(&[small("web", 2), budget("web", "maxUnavailable: 1"), second], ""),
         Some(BlockingPodReason::SeveralBudgets)
     );
 }

@@ -1,4 +1,4 @@
-//! Which group is chosen, and how similar groups share.
+//! Which group an expander chooses, and how a scale-up is balanced between similar groups.
 
 use tideline_core::planner::Notice;
 

@@ -115,10 +115,11 @@ fn every_node_is_out_of_load_balancers_for_a_while_before_it_is_terminated() {
 
 /// 4438, 1795.
 #[test]
-fn on_demand_is_reached_past_three_dry_spot_groups_and_spot_is_used_again_later() {
+fn on_demand_is_reached_past_three_exhausted_spot_groups_and_spot_is_used_again_later() {
     for (cause, reached_within) in [("noCapacity", "20s"), ("neverJoins", "47m")] {
-        let dry = format!("max: 20, outages: [{{cause: {cause}, until: 1h}}]");
-        let setup = ["spot-a", "spot-b", "spot-c"].iter().fold(group("on-demand", ""), |all, it| all.group(it, &dry));
+        let exhausted = format!("max: 20, outages: [{{cause: {cause}, until: 1h}}]");
+        let setup =
+            ["spot-a", "spot-b", "spot-c"].iter().fold(group("on-demand", ""), |all, it| all.group(it, &exhausted));
         let setup = setup.flags("--expander=priority").with(priorities("20: [spot], 10: [on-demand]"));
         let mut run = setup.with(big("web", 10)).after(reached_within);
         assert_eq!((run.raises().len(), run.sizes()[0]), (4, 10), "{cause}");

@@ -1,4 +1,4 @@
-//! Volcano's gangs.
+//! Scaling up for Volcano's gangs, whose pods run together or not at all.
 
 use tideline_core::planner::NoScaleUpReason;
 
@@ -24,7 +24,7 @@ fn a_gang_gets_all_that_it_lacks_in_one_step_and_keeps_the_nodes_that_it_counts_
 }
 
 #[test]
-fn nothing_is_bought_or_kept_for_a_gang_that_can_never_fit_and_others_are_not_held_up() {
+fn no_node_is_added_or_kept_for_a_gang_that_can_never_fit_and_others_are_not_held_up() {
     let mut run = gang_of(group("a", "size: 1, max: 4"), 5, 5).after("1h");
     assert_eq!((run.sizes(), run.raises(), run.refusals()), (vec![0], vec![], vec![NoScaleUpReason::AtMaximum]));
     let unhelped = &run.sim.report.unhelped[0];
@@ -131,7 +131,7 @@ fn a_gang_that_must_share_a_node_passes_over_the_gaps_on_present_ones() {
 }
 
 #[test]
-fn a_gang_that_a_weighted_groups_heavy_instance_cannot_hold_is_not_bought_for_again_and_again() {
+fn a_gang_that_a_weighted_groups_heavy_instance_cannot_hold_does_not_scale_up_again_and_again() {
     let weighted = "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}, max: 2";
     let apart = members(small("worker", 2).apart_by(tideline_core::model::keys::HOSTNAME), "train");
     let run = group("a", weighted).with(pod_group("train", "minMember: 2")).with(apart).after("2h");

@@ -13,7 +13,7 @@ fn spot_then_on_demand(spot: &str) -> Setup {
         .with(priorities("20: [spot], 10: [on-demand]"))
 }
 
-fn pauses_in_minutes(run: &Run<Faultless>) -> Vec<u64> {
+fn backoffs_in_minutes(run: &Run<Faultless>) -> Vec<u64> {
     run.failures().iter().map(|(_, pause)| pause.as_secs() / 60).collect()
 }
 
@@ -59,29 +59,29 @@ fn a_failed_group_is_not_retried_ahead_of_an_untried_one() {
 }
 
 #[test]
-fn the_favourite_gets_new_pods_again_once_its_pause_is_over() {
+fn the_favourite_gets_new_pods_again_once_its_backoff_is_over() {
     let mut run = spot_then_on_demand("outages: [{until: 1m}]").with(big("web", 1)).after("2m");
     assert_eq!(run.scale("web", 2).wait("4m").sizes(), [2, 0]);
     assert_eq!(run.scale("web", 3).wait("2m").sizes(), [2, 1]);
 }
 
 #[test]
-fn the_pause_doubles_up_to_its_ceiling_and_the_pod_runs_once_capacity_is_back() {
+fn the_backoff_doubles_up_to_its_ceiling_and_the_pod_runs_once_capacity_is_back() {
     let flags = "--initial-node-group-backoff-duration=2m --max-node-group-backoff-duration=10m";
     let mut run = group("a", "outages: [{until: 30m}]").flags(flags).with(big("web", 1)).after("29m");
-    assert_eq!(pauses_in_minutes(&run), [2, 4, 8, 10, 10]);
+    assert_eq!(backoffs_in_minutes(&run), [2, 4, 8, 10, 10]);
     assert!(matches!(run.refusals()[..], [NoScaleUpReason::BackedOff(_)]));
     assert_eq!(run.wait("10m").pending(), 0);
 }
 
 #[test]
-fn a_failure_long_ago_does_not_lengthen_the_next_pause() {
-    let pauses = |flags| {
+fn a_failure_long_ago_does_not_lengthen_the_next_backoff() {
+    let backoffs = |flags| {
         let mut run = group("a", "outages: [{until: 1m}, {from: 1h}]").flags(flags).with(big("web", 1)).after("61m");
-        pauses_in_minutes(run.scale("web", 2).wait("1m"))
+        backoffs_in_minutes(run.scale("web", 2).wait("1m"))
     };
-    assert_eq!(pauses(""), [5, 10]);
-    assert_eq!(pauses("--node-group-backoff-reset-timeout=30m"), [5, 5]);
+    assert_eq!(backoffs(""), [5, 10]);
+    assert_eq!(backoffs("--node-group-backoff-reset-timeout=30m"), [5, 5]);
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn a_burst_of_nodes_that_never_become_ready_does_not_halt_the_cluster() {
 }
 
 #[test]
-fn gpus_that_never_appear_are_not_bought_up_to_the_maximum() {
+fn gpus_that_never_appear_do_not_scale_a_group_up_to_the_maximum() {
     for labels in ["", "labels: {k8s.amazonaws.com/accelerator: a10g}"] {
         let broken = format!("instanceType: g5.xlarge, max: 50, real: {{deviceDelay: 100h}}, {labels}");
         let setup = spot_then_on_demand(&broken).group("other", "instanceType: g5.2xlarge");

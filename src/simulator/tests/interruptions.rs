@@ -1,4 +1,4 @@
-//! `--interruption-queue`.
+//! Draining and replacing the nodes that `--interruption-queue` warns of.
 
 use tideline_cloudprovider::{InterruptionCause, LifecycleAction};
 use tideline_core::model::keys;

@@ -1,4 +1,4 @@
-//! Orders of many nodes for pods of many kinds, which the scheduler spreads out.
+//! Scale-ups of many nodes for pods of many kinds, which the scheduler spreads out.
 
 use tideline_core::model::keys;
 
@@ -35,7 +35,7 @@ fn every_pod_runs_on_the_first_order() {
 
 #[test]
 fn where_the_scheduler_would_need_far_more_nodes_at_once_a_second_order_follows() {
-    // It sends replicas to the zones that were bought for the spread pods alone.
+    // It sends replicas to the zones that were scaled up for the spread pods alone.
     let mut run = burst(12, with_rules).after("5s");
     let (first_raises, first_nodes) = (run.raises().len(), run.launched());
     assert!(first_nodes < 72);

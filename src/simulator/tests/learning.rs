@@ -129,7 +129,7 @@ fn an_idle_node_with_accelerators_of_an_unknown_name_becomes_ready_in_time() {
 }
 
 #[test]
-fn a_group_seen_to_offer_only_slices_promises_no_whole_gpu_until_that_is_long_ago() {
+fn a_group_seen_to_offer_only_slices_is_expected_to_have_no_whole_gpu_until_that_is_long_ago() {
     let mut run =
         sliced("nvidia.com/mig-1g.5gb", "size: 1").with(small("train", 1).requests("nvidia.com/gpu: 1")).after("5h");
     assert_eq!((run.launched(), run.sizes()), (1, vec![0]));

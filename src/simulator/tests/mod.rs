@@ -1,4 +1,4 @@
-//! The planner, played on the simulator. See [`fixture`] for the words that these tests are written in.
+//! The planner's tests, played on the simulator. [`fixture`] has the builders and queries that they are written with.
 
 mod bad_replies;
 mod budgets;

@@ -20,9 +20,9 @@ fn cordoned(run: &Run<Scripted>) -> usize {
 }
 
 #[test]
-fn one_dry_zone_does_not_fail_a_group_that_tries_the_next() {
-    let dry = format!("{THREE_ZONES}, outages: [{{zones: [us-east-1a, us-east-1b]}}]");
-    let run = preferred_then_fallback(&dry).with(big("web", 1)).after("5m");
+fn one_exhausted_zone_does_not_fail_a_group_that_tries_the_next() {
+    let exhausted = format!("{THREE_ZONES}, outages: [{{zones: [us-east-1a, us-east-1b]}}]");
+    let run = preferred_then_fallback(&exhausted).with(big("web", 1)).after("5m");
     assert_eq!((run.raises(), run.failures(), run.pending()), (vec!["preferred 0>1".into()], vec![], 0));
 }
 
@@ -127,7 +127,7 @@ fn capacity_that_cannot_be_cancelled_is_warned_of_long_before_a_day_is_over() {
 }
 
 #[test]
-fn a_late_arrival_goes_at_once_if_nothing_needs_it_and_ends_its_groups_pause() {
+fn a_late_arrival_goes_at_once_if_nothing_needs_it_and_ends_its_groups_backoff() {
     let mut run = preferred_then_fallback("size: 2, outages: [{until: 30s}]").with(big("web", 4)).after("3m");
     assert_eq!((run.sizes(), run.removed().len(), run.evicted().len()), (vec![2, 2], 2, 0));
     assert_eq!(run.scale("web", 5).wait("5s").sizes(), [2, 3]);

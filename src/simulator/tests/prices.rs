@@ -34,7 +34,7 @@ fn ignored<N: Network>(run: &Run<N>) -> Vec<(String, OverlayFault)> {
 }
 
 #[test]
-fn the_cheaper_of_two_like_groups_is_bought_and_spot_counts_by_its_share() {
+fn the_cheaper_of_two_similar_groups_scales_up_and_spot_counts_by_its_share() {
     assert_eq!(twins().with(big("web", 3)).after("5s").sizes(), [3, 0]);
     let with_spot = |terms: &str| {
         let setup = twins().group("spot", &format!("instanceType: m6i.xlarge, {terms}"));
@@ -136,5 +136,5 @@ fn an_overlay_adds_a_resource_but_its_labels_attract_no_pod() {
     assert_eq!(run.sizes(), [0, 0]);
     run.apply(small("picky", 1).spec("nodeSelector: {karpenter.k8s.aws/instance-family: m6a}"));
     assert_eq!(run.apply(fuse).wait("15s").sizes(), [0, 2]);
-    assert_eq!(run.wait("2h").launched(), 2, "nodes that never report it are bought once");
+    assert_eq!(run.wait("2h").launched(), 2, "nodes that never report it are added once");
 }

@@ -1,4 +1,4 @@
-//! ProvisioningRequests.
+//! Capacity that ProvisioningRequests check for or ask for.
 
 use tideline_core::model::Kind;
 
@@ -32,7 +32,7 @@ fn consumers(request: &str, count: u32) -> Object {
 }
 
 #[test]
-fn an_atomic_request_is_bought_in_one_step_and_is_provisioned_only_once_its_nodes_are_ready() {
+fn an_atomic_request_is_scaled_up_for_in_one_step_and_is_provisioned_only_once_its_nodes_are_ready() {
     let mut run = serving(group("a", "")).with(request("train", ATOMIC, 4)).after("30s");
     assert_eq!(
         (run.raises(), verdict(&run, "train")),
@@ -77,7 +77,7 @@ fn consumers_that_have_finished_do_not_renew_the_booking() {
 }
 
 #[test]
-fn nothing_is_bought_for_a_request_that_cannot_be_met_whole_and_it_is_tried_again_ever_more_slowly() {
+fn no_node_is_added_for_a_request_that_cannot_be_met_whole_and_it_is_tried_again_ever_more_slowly() {
     let mut run = serving(group("a", "max: 3")).with(request("train", ATOMIC, 4)).after("2m");
     assert_eq!((run.launched(), verdict(&run, "train")), (0, "Provisioned False CapacityIsNotFound".into()));
     let said = run.notices().last().unwrap().1.to_string();
@@ -120,7 +120,7 @@ fn what_was_delivered_goes_at_once_if_the_rest_cannot_be_had_and_is_kept_if_it_c
 }
 
 #[test]
-fn a_request_larger_than_one_step_is_bought_in_several_and_a_successor_buys_nothing_twice() {
+fn a_request_larger_than_one_step_is_scaled_up_for_in_several_and_a_successor_adds_no_node_twice() {
     let mut run =
         serving(group("a", "")).flags("--max-nodes-per-scaleup=2").with(request("train", ATOMIC, 5)).after("20s");
     assert_eq!(run.raises(), ["a 0>2", "a 2>4", "a 4>5"]);

@@ -1,4 +1,4 @@
-//! What a successor takes over.
+//! What a restarted autoscaler restores from the saved state, and what it does without it.
 
 use serde_json::{Value, json};
 use tideline_core::model::keys;
@@ -7,7 +7,7 @@ use super::fixture::*;
 use crate::START;
 use crate::network::{Crash, Network};
 
-/// Faultless, but the planner's memory is saved.
+/// Faultless, but the planner's state is saved.
 struct Restartable;
 
 impl Network for Restartable {}
@@ -18,7 +18,7 @@ fn restart(run: &mut Run<Restartable>, keeps_state: bool) -> &mut Run<Restartabl
 }
 
 #[test]
-fn nodes_that_are_booting_are_not_bought_again_even_with_no_memory() {
+fn nodes_that_are_booting_are_not_added_again_even_with_no_saved_state() {
     let mut run = group("a", "bootTime: 5m").with(big("web", 3)).over(Restartable);
     restart(run.wait("1m"), false).wait("6m");
     assert_eq!((run.launched(), run.pending()), (3, 0));
@@ -50,7 +50,7 @@ fn idle_timers_carry_on_from_memory_or_from_a_recent_soft_taint() {
 }
 
 #[test]
-fn learned_sizes_and_pauses_are_remembered() {
+fn learned_sizes_and_backoffs_are_restored() {
     let setup = group("a", "real: {allocatable: {cpu: 3}}").group("b", "outages: [{}]");
     let mut run = setup.flags("--initial-node-group-backoff-duration=2h").with(big("web", 1)).over(Restartable);
     assert_eq!(run.wait("30m").raises().len(), 2);
@@ -149,7 +149,7 @@ fn a_state_of_version_1_is_taken_up_whole() {
     shift_times(&mut state, age);
     let mut run = group("dry", "").with(big("web", 1)).over(Restartable);
     run.sim.saved_state = Some((state.to_string(), START));
-    assert_eq!(run.wait("4m50s").launched(), 0, "the pause goes on");
+    assert_eq!(run.wait("4m50s").launched(), 0, "the backoff goes on");
 
     let saved: Value = serde_json::from_str(&run.sim.saved_state.as_ref().unwrap().0).unwrap();
     for part in ["/dry/backoff", "/dry/lastRaised", "/a/learned/labels", "/a/learned/sizes/m5.xlarge/allocatable"] {

@@ -76,7 +76,7 @@ fn heavy_daemons_do_not_keep_an_empty_node() {
 }
 
 #[test]
-fn room_elsewhere_is_promised_only_once_so_no_pod_is_left_without_a_node() {
+fn room_elsewhere_is_counted_only_once_so_no_pod_is_left_without_a_node() {
     let setup = group("a", "size: 6").flags("--max-drain-parallelism=10").with(small("web", 6).requests("cpu: 1800m"));
     let run = setup.after("1h");
     assert_eq!((run.sizes(), run.launched(), run.evicted().len()), (vec![3], 6, 3));

@@ -8,7 +8,7 @@ use super::fixture::*;
 use crate::scenario::Change;
 
 #[test]
-fn a_burst_is_served_by_one_raise_and_nothing_is_bought_twice_while_it_boots() {
+fn a_burst_is_served_by_one_raise_and_no_node_is_added_twice_while_it_boots() {
     let mut run = group("a", "size: 1, bootTime: 8m").with(small("web", 4)).after("1m");
     run.scale("web", 21).wait("2s");
     assert_eq!(run.raises(), ["a 1>6"]);
@@ -37,7 +37,7 @@ fn one_scan_serves_pods_that_need_different_groups() {
 }
 
 #[test]
-fn a_pod_that_fits_no_group_buys_nothing_and_every_group_says_why() {
+fn a_pod_that_fits_no_group_adds_no_node_and_every_group_says_why() {
     let run = group("a", "")
         .group("b", "resources: {cpu: 16}, taints: ['team=data:NoSchedule']")
         .with(small("huge", 1).requests("cpu: 8"))
@@ -60,7 +60,7 @@ fn daemons_take_their_share_of_each_new_node_unless_they_will_not_land_there() {
 }
 
 #[test]
-fn a_daemon_that_does_not_fit_buys_no_node() {
+fn a_daemon_that_does_not_fit_adds_no_node() {
     let mut run = group("a", "size: 1").with(big("web", 1)).after("1m");
     assert_eq!(run.apply(daemon_set("logs", "1")).wait("5m").sizes(), [1]);
 }
@@ -91,7 +91,7 @@ fn the_pod_limit_of_the_instance_type_counts_from_zero() {
 }
 
 #[test]
-fn a_pod_that_must_be_near_another_is_bought_for_together_with_it() {
+fn a_pod_that_must_be_near_another_gets_a_node_together_with_it() {
     let term = "labelSelector: {matchLabels: {app: cache}}, topologyKey: kubernetes.io/hostname";
     let near = format!("affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{{term}}}]}}}}");
     let run = group("a", "").with(small("web", 2).spec(&near)).with(small("cache", 1)).after("3m");

@@ -1,4 +1,4 @@
-//! A network that a test can step into.
+//! A network through which a test can watch, delay or answer the planner's calls.
 
 use std::time::Duration;
 

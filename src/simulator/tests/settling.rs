@@ -1,4 +1,4 @@
-//! Situations that are too rare for the fault simulation to meet in CI, and in which nodes could be bought and removed
+//! Situations that are too rare for the fault simulation to meet in CI, and in which nodes could be added and removed
 //! for ever.
 
 use super::fixture::*;
@@ -8,16 +8,16 @@ const QUICK: &str =
     "--scale-down-unneeded-time=10s --scale-down-delay-after-add=0s --scale-down-delay-after-failure=30s";
 
 #[test]
-fn no_headroom_is_bought_for_a_pod_that_waits_for_a_dry_group() {
+fn no_headroom_is_added_for_a_pod_that_waits_for_a_exhausted_group() {
     let setup = group("a", "").group("dry", "labels: {pool: dry}, outages: [{}]").flags(QUICK).flags("--headroom=30%");
     let mut run = setup.with(big("web", 1).spec("nodeSelector: {pool: dry}")).after("1h");
     let (launched, failures) = (run.launched(), run.failures().len());
     assert_eq!(run.wait("5h").launched(), launched);
-    assert!(run.failures().len() > failures, "the dry group is still tried");
+    assert!(run.failures().len() > failures, "the failing group is still tried");
 }
 
 #[test]
-fn no_headroom_is_bought_for_a_replacement_that_a_dry_group_cannot_launch() {
+fn no_headroom_is_added_for_a_replacement_that_a_exhausted_group_cannot_launch() {
     let setup = group("a", "").group("dry", "size: 2, labels: {pool: dry}, outages: [{}]").flags(QUICK);
     let pods = small("web", 2).requests("cpu: 2500m").spec("nodeSelector: {pool: dry}");
     let mut run = setup.flags("--headroom=30% --replace-drifted").with(pods).after("1m");
@@ -26,7 +26,7 @@ fn no_headroom_is_bought_for_a_replacement_that_a_dry_group_cannot_launch() {
 }
 
 #[test]
-fn no_headroom_is_bought_to_go_with_a_smaller_replacement_that_keeps_failing() {
+fn no_headroom_is_added_to_go_with_a_smaller_replacement_that_keeps_failing() {
     let mixed = "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}, size: 2";
     let setup = group("a", "").group("dry", &format!("{mixed}, labels: {{pool: dry}}, outages: [{{}}]")).flags(QUICK);
     let pods = big("web", 1).spec("nodeSelector: {pool: dry}");

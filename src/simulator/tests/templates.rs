@@ -1,4 +1,4 @@
-//! Knowing a node before buying it, and learning when it turns out otherwise.
+//! Predicting a group's nodes before a scale-up, and learning when they turn out otherwise.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ fn the_launch_templates_disk_decides_who_takes_a_pod_that_needs_storage() {
 }
 
 #[test]
-fn a_node_that_turns_out_too_small_is_bought_once_and_remembered_at_zero() {
+fn a_node_that_turns_out_too_small_is_added_once_and_remembered_at_zero() {
     let mut run = group("a", "real: {allocatable: {cpu: 3}}").with(big("web", 1)).after("4h");
     assert_eq!((run.launched(), run.sizes()), (1, vec![0]));
     run.apply(small("api", 9)).wait("3m");
@@ -57,7 +57,7 @@ fn a_taint_that_no_tag_declares_costs_one_node_and_then_another_group_is_used() 
 }
 
 #[test]
-fn a_label_that_a_tag_promises_and_nodes_lack_costs_one_node() {
+fn a_label_that_a_tag_declares_and_nodes_lack_costs_one_node() {
     let setup = group("a", "labels: {disk: ssd}, real: {labels: {disk: hdd}}");
     assert_eq!(setup.with(big("web", 1).spec("nodeSelector: {disk: ssd}")).after("4h").launched(), 1);
 }
@@ -77,7 +77,7 @@ fn a_taint_put_on_the_only_node_does_not_close_its_group() {
 }
 
 #[test]
-fn a_node_whose_gpu_is_still_loading_is_not_bought_again() {
+fn a_node_whose_gpu_is_still_loading_is_not_added_again() {
     let setup = group("gpu", "instanceType: g5.xlarge, real: {deviceDelay: 12m}");
     let run = setup.with(small("train", 2).requests("nvidia.com/gpu: 1")).after("20m");
     assert_eq!((run.launched(), run.pending()), (2, 0));

@@ -105,7 +105,7 @@ fn while_jobs_cannot_be_read_only_their_nodes_stay() {
 }
 
 #[test]
-fn until_quotas_are_listed_nothing_is_bought_and_until_buffers_are_nothing_is_removed() {
+fn until_quotas_are_listed_no_node_is_added_and_until_buffers_are_nothing_is_removed() {
     let setup = || group("a", "").group("idle", "size: 1, max: 1, resources: {cpu: 1}");
     let mut run = without(Kind::CapacityQuota, setup(), &[big("web", 1)]);
     assert_eq!(run.wait("25m").sizes(), [0, 0]);

@@ -1,4 +1,4 @@
-//! What must hold of voluntary disruption. A node that the cloud is taking away is exempt from all of it.
+//! Checks the invariants of voluntary disruption. A node that the cloud is taking away is exempt from all of them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,30 +13,37 @@ use crate::kube::Kubelet;
 use crate::ledger::Event;
 use crate::world::World;
 
+/// Tracks evictions, replacements and upgrades, and checks each drain against them.
 #[derive(Default)]
 pub struct DisruptionChecker {
-    /// The voluntary ones of the last hour.
+    /// The times of the voluntary evictions of the last hour.
     evictions: Vec<Time>,
     evictions_seen: usize,
     entries_seen: usize,
-    /// Until then no planner runs, so an eviction that lands is one that the last had sent.
+    /// Until then no planner runs, so an eviction that lands was sent by the one before.
     down_until: Time,
-    /// When the replacement for these nodes can be ready at the earliest.
+    /// When a replacement can be ready at the earliest, and the nodes that it replaces.
     replacements: Vec<(Time, Vec<Name>)>,
-    /// By group: the part of an upgrade in which the autoscaler must have heard of it.
+    /// The part of each group's upgrade in which the autoscaler must have heard of it.
     pub upgrades: BTreeMap<Name, Range<Time>>,
 }
 
 impl DisruptionChecker {
-    /// A successor finds its own moves, and knows only of the evictions before `forgets_from`.
+    /// A successor plans its own replacements, and knows only of the evictions before `forgets_from`.
     pub fn on_restart(&mut self, forgets_from: Time, down_until: Time) {
         self.down_until = down_until;
         self.evictions.retain(|at| *at < forgets_from);
         self.replacements.clear();
     }
 
-    /// Only the planner can say what a purchase is for. Whether it has come is the world's to say.
+    /// Checks what has happened since the last call. It must be called after every step.
     pub fn observe(&mut self, features: &Features, world: &World) -> Result<(), Violation> {
+        self.observe_notices(world)?;
+        self.observe_evictions(features, world)
+    }
+
+    /// Only the planner can say what a scale-up is for. The world says when its node can be ready.
+    fn observe_notices(&mut self, world: &World) -> Result<(), Violation> {
         let entries = &world.kube.ledger.entries;
         for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
             match &entry.event {
@@ -61,27 +68,38 @@ impl DisruptionChecker {
                 _ => {}
             }
         }
+        Ok(())
+    }
+
+    fn observe_evictions(&mut self, features: &Features, world: &World) -> Result<(), Violation> {
         let all = &world.kube.ledger.evictions;
         let new = &all[std::mem::replace(&mut self.evictions_seen, all.len())..];
-        let voluntary =
-            new.iter().filter(|it| !it.daemon && it.at >= self.down_until && is_voluntary(&it.node, features, world));
+        let voluntary = new.iter().filter(|eviction| {
+            !eviction.daemon && eviction.at >= self.down_until && is_voluntary(&eviction.node, features, world)
+        });
         self.evictions.extend(voluntary.map(|eviction| eviction.at));
         self.evictions.retain(|at| world.now() < *at + Duration::from_hours(1));
-        let over = features.evictions_per_hour.filter(|most| self.evictions.len() > *most);
+        let over = features.evictions_per_hour.filter(|limit| self.evictions.len() > *limit);
         Invariant::DisruptionIsWithinBudget.violated_by(over, world)
     }
 
+    /// Checks a call before it is carried out.
     pub fn check(&self, action: &Action, features: &Features, world: &World) -> Result<(), Violation> {
-        let (kube, now) = (&world.kube, world.now());
+        let kube = &world.kube;
+        let now = world.now();
         let is_voluntary = |node: &Name| is_voluntary(node, features, world);
         match action {
             Action::EditNode { node, edit: NodeEdit::Mark { .. } } if is_voluntary(node) => {
-                let marked =
-                    kube.model.nodes().map(|(_, it)| it).filter(|it| it.is_marked_for_removal() && it.name != *node);
-                let draining =
-                    marked.filter(|it| is_voluntary(&it.name) && kube.nodes[&it.name].kubelet != Kubelet::Off);
-                let draining: Vec<_> = draining.map(|it| &it.name).collect();
-                let over = features.budget.is_some_and(|most| draining.len() >= most);
+                let marked = kube
+                    .model
+                    .nodes()
+                    .map(|(_, eviction)| eviction)
+                    .filter(|eviction| eviction.is_marked_for_removal() && eviction.name != *node);
+                let draining = marked.filter(|eviction| {
+                    is_voluntary(&eviction.name) && kube.nodes[&eviction.name].kubelet != Kubelet::Off
+                });
+                let draining: Vec<_> = draining.map(|eviction| &eviction.name).collect();
+                let over = features.budget.is_some_and(|limit| draining.len() >= limit);
                 Invariant::DisruptionIsWithinBudget.violated_by(over.then_some((node, draining)), world)
             }
             Action::Evict { node, pod, .. } if is_voluntary(node) => {
@@ -97,6 +115,7 @@ impl DisruptionChecker {
     }
 }
 
+/// Whether draining this node is the autoscaler's choice, and not its answer to an interruption.
 fn is_voluntary(node: &Name, features: &Features, world: &World) -> bool {
     let mut servers = world.cloud.groups.values().flat_map(|group| group.active());
     !features.queue || servers.any(|server| server.node == *node && !server.warned)

@@ -1,4 +1,5 @@
-//! A network that delays, drops, throttles and lies about the past, with a scheduler that picks the worst moment.
+//! A network that delays, drops and throttles calls, and answers reads with stale or partial data. It also adds pods at
+//! the moments when they do the most harm.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -8,9 +9,10 @@ use tideline_core::model::random::Random;
 use tideline_core::model::{Kind, Name, Time};
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome};
 
+use super::fault_rates::FaultRates;
 use super::invariants::InvariantChecker;
 use super::random_cluster::GUARDED;
-use super::storm::Tally;
+use super::tally::Tally;
 use crate::agenda::Agenda;
 use crate::cloud::ScalingGroup;
 use crate::network::{Crash, Network};
@@ -18,7 +20,7 @@ use crate::tests::fixture::workload;
 use crate::tests::scripted::failure;
 use crate::world::World;
 
-/// The names of short jobs start like this.
+/// The name prefix of the short Jobs that [`FaultyNetwork::surge`] creates.
 pub const SURGE: &str = "surge";
 const BASE_LATENCY: Duration = Duration::from_millis(20);
 /// A write that follows a read this closely was made with all due care.
@@ -26,69 +28,33 @@ const JUST_READ: Duration = Duration::from_secs(8);
 
 /// A read this soon after a write was sent may overlap it, and so say nothing.
 const OVERLAP: Duration = Duration::from_millis(2200);
-/// The autoscaler's memory is saved more often than this, even between slow scans.
+/// The planner's state is saved more often than this, even between slow scans.
 pub const SAVED_WITHIN: Duration = Duration::from_secs(45);
 
-/// Percentages. Each run has only some kinds of fault, so that none hides behind another.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct FaultRates {
-    slow: usize,
-    throttled: usize,
-    unanswered: usize,
-    stale: usize,
-    missing_group: usize,
-    missing_instances: usize,
-    late_reply: usize,
-    slow_scan: usize,
-    watch_lag: usize,
-    late_binding: usize,
-    late_launch: usize,
-    surge: usize,
-    pub crash: usize,
-}
-
-impl FaultRates {
-    pub fn new(random: &Random) -> Self {
-        let some = |rates: &[usize]| random.maybe_pick(55, rates).unwrap_or(0);
-        Self {
-            slow: some(&[10, 50]),
-            throttled: some(&[10, 40]),
-            unanswered: some(&[10, 40]),
-            stale: some(&[30, 70]),
-            missing_group: some(&[0, 10, 25]),
-            missing_instances: some(&[0, 10, 25]),
-            late_reply: some(&[0, 10, 30]),
-            slow_scan: some(&[0, 0, 20, 100]),
-            watch_lag: some(&[5, 30]),
-            late_binding: some(&[15, 40]),
-            late_launch: some(&[50]),
-            surge: some(&[60]),
-            crash: some(&[2, 8]),
-        }
-    }
-}
-
+/// The network of a fault run. The calls that it carries out go through its [`InvariantChecker`].
 pub struct FaultyNetwork {
     random: Random,
     pub rates: FaultRates,
-    /// The most that a read lags, and that a write lands after it has timed out. See `docs/safety.md`.
+    /// The most that a read lags. `docs/safety.md` explains this limit and the next.
     max_staleness: Duration,
+    /// The longest after its timeout that a write may still land.
     max_write_delay: Duration,
     /// The groups as they were from each moment on.
     group_history: VecDeque<(Time, Vec<NodeGroup>)>,
-    /// Each with the time at which its caller gave up on it.
+    /// Writes that have timed out and will still land, each with the time at which its caller gave up on it.
     pub late_writes: Agenda<(Action, Time)>,
+    /// When somebody else last changed each group.
     last_outside_change: BTreeMap<Name, Time>,
-    /// By group: when somebody else changed it, until a read has shown that.
+    /// The same, for the changes that no read has shown the planner yet.
     unseen_changes: BTreeMap<Name, Time>,
     last_read: BTreeMap<Name, Time>,
     last_write: BTreeMap<Name, Time>,
-    /// By what was read: how many replies in a row have been late.
+    /// How many replies in a row have been late, by what was read.
     late_replies: BTreeMap<Name, u32>,
     workloads_added: u32,
     pub checker: InvariantChecker,
     pub tally: Tally,
-    /// Every write and every fault, if it is kept.
+    /// Every write and every fault, if the run keeps a transcript.
     pub log: Option<Vec<(Time, String)>>,
 }
 
@@ -115,6 +81,7 @@ impl FaultyNetwork {
         }
     }
 
+    /// Counts an occurrence in the tally, and logs it.
     pub fn note(&mut self, now: Time, what: &'static str, detail: &dyn std::fmt::Debug) {
         self.tally.count(what);
         if let Some(log) = &mut self.log {
@@ -127,20 +94,21 @@ impl FaultyNetwork {
         self.last_outside_change.insert(group.clone(), now);
     }
 
-    /// A successor has not seen what others did.
+    /// Notes a restart. The successor has not seen any of the changes that others made.
     pub fn on_hand_over(&mut self, has_saved: bool, now: Time, downtime: Duration) {
         self.unseen_changes.clone_from(&self.last_outside_change);
         let forgets_from = if has_saved { Time::NEVER } else { now - SAVED_WITHIN };
         self.checker.on_restart(forgets_from, now + downtime);
     }
 
-    /// Must follow every change to the cloud.
+    /// Keeps the history from which stale reads are answered. It must be called after every change to the cloud.
     pub fn record_groups(&mut self, world: &World) {
-        let unchanged = self.group_history.back().is_some_and(|(_, groups)| {
-            groups.iter().zip(world.cloud.groups.values()).all(|(then, now)| {
-                then.desired == now.spec.size && then.instances.iter().eq(now.servers.iter().map(|it| &it.instance))
-            })
-        });
+        let is_same = |(recorded, current): (&NodeGroup, &ScalingGroup)| {
+            let instances = current.servers.iter().map(|server| &server.instance);
+            recorded.desired == current.spec.size && recorded.instances.iter().eq(instances)
+        };
+        let latest = self.group_history.back();
+        let unchanged = latest.is_some_and(|(_, groups)| groups.iter().zip(world.cloud.groups.values()).all(is_same));
         if !unchanged {
             self.group_history.push_back((world.now(), world.cloud.read(None)));
         }
@@ -149,7 +117,7 @@ impl FaultyNetwork {
         }
     }
 
-    /// Carries a call out, under the referee's eyes.
+    /// Carries out a call that was sent at `sent`, and checks it against the invariants.
     pub fn perform_checked(&mut self, action: Action, sent: Time, world: &mut World) -> Outcome {
         if self.is_unwinnable_race(&action, sent, world) {
             self.note(world.now(), "races that no caller could win, left out", &action);
@@ -174,9 +142,9 @@ impl FaultyNetwork {
         let ScalingGroup { spec, servers, .. } = &world.cloud.groups[group];
         let collides = match action {
             _ if spec.az_rebalance || spec.template.machines.iter().any(|machine| machine.weight > 1) => true,
-            Action::Terminate { instance, .. } => {
-                servers.iter().any(|it| it.instance.id == *instance && it.instance.state != InstanceState::Active)
-            }
+            Action::Terminate { instance, .. } => servers
+                .iter()
+                .any(|server| server.instance.id == *instance && server.instance.state != InstanceState::Active),
             _ => true,
         };
         let just_read = self.last_read.get(group).is_some_and(|at| sent - *at <= JUST_READ);
@@ -184,54 +152,83 @@ impl FaultyNetwork {
         collides && (just_read && self.unseen_changes.contains_key(group) || overtaken)
     }
 
+    /// Answers a read of the groups, perhaps without some groups or instances, or as they were a little earlier.
     fn read_groups(&mut self, action: Action, world: &mut World) -> Outcome {
-        let (now, mut outcome) = (world.now(), world.perform(action));
+        let now = world.now();
+        let mut outcome = world.perform(action);
         let Outcome::GroupsRead(read, Ok(GroupsReply { groups, .. })) = &mut outcome else { return outcome };
-        let before = groups.len();
-        groups.retain(|_| !self.random.chance(self.rates.missing_group));
-        if groups.len() < before {
-            self.note(now, "replies that lack a group", &Vec::from_iter(groups.iter().map(|it| &it.name)));
-        }
-        let mut partial = Vec::new();
+        self.omit_groups(groups, now);
+
         let as_of = now - self.random.maybe(self.rates.stale, || self.up_to(self.max_staleness)).unwrap_or_default();
-        let group_history = self.group_history.iter().rfind(|(since, _)| *since <= as_of).filter(|_| as_of < now);
-        let (mut differs, unseen_changes) = (false, self.unseen_changes.len());
+        let is_stale = as_of < now && self.rewind(groups, as_of);
+
+        let unseen_before = self.unseen_changes.len();
+        let mut partial = Vec::new();
         for group in groups.iter_mut() {
-            if let Some(then) =
-                group_history.and_then(|(_, group_history)| group_history.iter().find(|then| then.name == group.name))
-            {
-                differs |= (then.desired, &then.instances) != (group.desired, &group.instances);
-                group.clone_from(then);
+            let is_partial = self.omit_instances(group);
+            if is_partial {
+                partial.push((
+                    group.name.clone(),
+                    Vec::from_iter(group.instances.iter().map(|instance| instance.id.clone())),
+                ));
             }
-            let listed = group.instances.len();
-            if self.random.chance(self.rates.missing_instances) {
-                let share = self.random.pick(&[30, 100]);
-                group.instances.retain(|_| !self.random.chance(share));
-            }
-            if group.instances.len() < listed {
-                partial.push((group.name.clone(), Vec::from_iter(group.instances.iter().map(|it| it.id.clone()))));
-                self.last_read.extend(read.names.as_ref().map(|_| (Name::new(&group.name), now)));
-            } else if read.names.is_some() {
+            // Only a read by name is one that the planner bases a write on.
+            if read.names.is_some() {
                 let name = Name::new(&group.name);
-                let overlaps = self.last_write.get(&name).is_some_and(|at| now - *at < OVERLAP);
-                self.unseen_changes.retain(|changed, at| *changed != name || *at >= as_of || overlaps);
+                let overlaps_a_write = self.last_write.get(&name).is_some_and(|written| now - *written < OVERLAP);
+                let shows_the_change = self.unseen_changes.get(&name).is_some_and(|changed| *changed < as_of);
+                if shows_the_change && !is_partial && !overlaps_a_write {
+                    self.unseen_changes.remove(&name);
+                }
                 self.last_read.insert(name, now);
             }
         }
-        if self.unseen_changes.len() < unseen_changes {
+        if self.unseen_changes.len() < unseen_before {
             self.surge(world);
         }
         if !partial.is_empty() {
             self.note(now, "replies that lack instances", &partial);
         }
-        if differs {
+        if is_stale {
             self.note(now, "stale reads", &(now - as_of, &read.names));
         }
         outcome
     }
 
-    /// How much later than usual the reply to a read comes. A server that is always slow is trusted for longer, so no
-    /// three replies in a row are late. A pod may bind while the reply about its node is on its way.
+    fn omit_groups(&mut self, groups: &mut Vec<NodeGroup>, now: Time) {
+        let listed = groups.len();
+        groups.retain(|_| !self.random.chance(self.rates.missing_group));
+        if groups.len() < listed {
+            self.note(now, "replies that lack a group", &Vec::from_iter(groups.iter().map(|group| &group.name)));
+        }
+    }
+
+    /// Replaces the groups by what they were at `as_of`. Returns whether any size or instance differs.
+    fn rewind(&self, groups: &mut [NodeGroup], as_of: Time) -> bool {
+        let Some((_, past)) = self.group_history.iter().rfind(|(since, _)| *since <= as_of) else { return false };
+        let mut differs = false;
+        for group in groups {
+            if let Some(earlier) = past.iter().find(|earlier| earlier.name == group.name) {
+                differs |= earlier.desired != group.desired || earlier.instances != group.instances;
+                group.clone_from(earlier);
+            }
+        }
+        differs
+    }
+
+    /// Returns whether any instance was left out.
+    fn omit_instances(&self, group: &mut NodeGroup) -> bool {
+        let listed = group.instances.len();
+        if self.random.chance(self.rates.missing_instances) {
+            let share = self.random.pick(&[30, 100]);
+            group.instances.retain(|_| !self.random.chance(share));
+        }
+        group.instances.len() < listed
+    }
+
+    /// Returns how much later than usual the reply to a read comes. The planner trusts a server that is always slow for
+    /// longer, so a late reply is never followed by another. A pod may bind while the reply about its node is on its
+    /// way.
     fn delay_reply(&mut self, action: &Action, world: &mut World) -> Duration {
         let subject = match action {
             Action::ReadGroups(read) if read.names.is_some() => Name::new("groups"),
@@ -252,7 +249,7 @@ impl FaultyNetwork {
         delay
     }
 
-    /// A pod that may not be evicted turns up on a node that is on its way out.
+    /// Perhaps binds a pod that may not be evicted to a node that is being removed.
     fn bind_guarded_pod(&mut self, node: &Name, world: &mut World) {
         let in_service = world.cloud.groups.values().flat_map(ScalingGroup::active).any(|server| server.node == *node);
         if in_service
@@ -268,7 +265,8 @@ impl FaultyNetwork {
         }
     }
 
-    /// Short jobs that need one more node than there is or will be, so that a raise comes at the worst moment.
+    /// Perhaps starts a short Job that needs one more node than there is or will be, so that a scale-up comes at the
+    /// worst moment.
     fn surge(&mut self, world: &mut World) {
         let nodes: u32 = world.cloud.groups.values().map(|group| group.spec.size).sum();
         if nodes < 12 && self.random.chance(self.rates.surge) {
@@ -286,12 +284,32 @@ impl FaultyNetwork {
         }
     }
 
+    /// Decides what becomes of a call that times out: it is lost, it lands later, or only its reply is lost.
+    fn time_out(&mut self, action: &Action, world: &mut World) {
+        let now = world.now();
+        let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
+        match self.random.below(3) {
+            0 => self.note(now, "calls lost", action),
+            1 if is_cloud_write => {
+                self.note(now, "writes that land after their timeout", action);
+                self.late_writes.add(now + self.up_to(self.max_write_delay), (action.clone(), now));
+                if matches!(action, Action::SetDesired { .. }) {
+                    self.surge(world);
+                }
+            }
+            _ => {
+                self.note(now, "replies lost", action);
+                self.perform_checked(action.clone(), now, world);
+            }
+        }
+    }
+
     fn latency(&self) -> Duration {
         BASE_LATENCY + self.random.maybe(self.rates.slow, || self.up_to(Duration::from_millis(700))).unwrap_or_default()
     }
 
-    fn up_to(&self, most: Duration) -> Duration {
-        Duration::from_millis(self.random.below(most.as_millis() as usize) as u64)
+    fn up_to(&self, max: Duration) -> Duration {
+        Duration::from_millis(self.random.below(max.as_millis() as usize) as u64)
     }
 }
 
@@ -308,7 +326,8 @@ impl Network for FaultyNetwork {
     }
 
     fn serve(&mut self, action: Action, world: &mut World) -> (Outcome, Duration) {
-        let (now, latency) = (world.now(), self.latency());
+        let now = world.now();
+        let latency = self.latency();
         if self.random.chance(self.rates.throttled) {
             self.note(now, "calls throttled", &action);
             return (failure(action, CloudErrorKind::Transient), latency);
@@ -319,21 +338,7 @@ impl Network for FaultyNetwork {
             self.bind_guarded_pod(node, world);
         }
         if self.random.chance(self.rates.unanswered) && !self.is_unwinnable_race(&action, now, world) {
-            let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
-            match self.random.below(3) {
-                0 => self.note(now, "calls lost", &action),
-                1 if is_cloud_write => {
-                    self.note(now, "writes that land after their timeout", &action);
-                    self.late_writes.add(now + self.up_to(self.max_write_delay), (action.clone(), now));
-                    if matches!(action, Action::SetDesired { .. }) {
-                        self.surge(world);
-                    }
-                }
-                _ => {
-                    self.note(now, "replies lost", &action);
-                    self.perform_checked(action.clone(), now, world);
-                }
-            }
+            self.time_out(&action, world);
             return (failure(action, CloudErrorKind::Uncertain), latency);
         }
         let outcome = match action {
@@ -354,10 +359,10 @@ impl Network for FaultyNetwork {
     }
 
     fn crash_after(&mut self, action: &Action, now: Time) -> Option<Crash> {
-        let rates = if kind_of_write(action).is_some() { 3 * self.rates.crash } else { self.rates.crash / 4 };
+        let percent = if kind_of_write(action).is_some() { 3 * self.rates.crash } else { self.rates.crash / 4 };
         // A successor waits for the Lease to expire.
         let downtime = Duration::from_secs(self.random.pick(&[15, 15, 20, 90]));
-        let crash = self.random.maybe(rates, || Crash { downtime, keeps_state: self.random.chance(70) })?;
+        let crash = self.random.maybe(percent, || Crash { downtime, keeps_state: self.random.chance(70) })?;
         self.note(now, "crashes", &(crash, action));
         let forgets_from = if crash.keeps_state { now - SAVED_WITHIN } else { Time::default() };
         self.checker.on_restart(forgets_from, now + downtime);
@@ -365,6 +370,7 @@ impl Network for FaultyNetwork {
     }
 }
 
+/// Returns the label under which the tally counts a write, or `None` for any other call.
 fn kind_of_write(action: &Action) -> Option<&'static str> {
     match action {
         Action::SetDesired { .. } => Some("resizes"),

@@ -1,4 +1,5 @@
-//! What must hold, judged from the world alone and never from what the planner believes.
+//! The invariants of the fault simulation, and their checker. They are judged from the world, and never from what the
+//! planner believes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -17,22 +18,36 @@ use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {
+    /// No running pod dies by the autoscaler's doing without an eviction.
     NoPodIsLost,
     NoGracePeriodIsCutShort,
+    /// No pod with `safe-to-evict: false` is evicted, unless the cloud is taking its node away.
     NoGuardedPodIsEvicted,
+    /// No call takes more pods than their PodDisruptionBudget has to spare.
     NoBudgetIsOverspent,
+    /// No call takes a group's size beyond its minimum or maximum.
     BoundsAreRespected,
+    /// No scale-up asks for more nodes than recent demand explains.
     NothingIsBoughtTwice,
+    /// In the end, no pod is pending that one more node of some group would help.
     EveryPodThatCanRunDoes,
+    /// In the end, no running node is still tainted or cordoned for removal.
     NoRemovalIsLeftHalfDone,
+    /// In the end, no empty node is left that could be removed.
     NothingIdleIsKept,
+    /// Once demand is steady, the autoscaler stops adding and removing nodes.
     SteadyDemandSettles,
+    /// `--disruption-budget` and `--max-evictions-per-hour` hold.
     DisruptionIsWithinBudget,
+    /// Consolidation evicts no pod before the replacement node can be ready.
     ReplacementsComeFirst,
+    /// No node is consolidated or replaced for drift while its group is being upgraded.
     UpgradesAreLeftAlone,
+    /// In the end, no group still asks for capacity that has failed to launch and that nothing needs.
     OwedCapacityIsGivenBack,
 }
 
+/// The first time that a run broke an invariant.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
     pub invariant: Invariant,
@@ -41,8 +56,12 @@ pub struct Violation {
 }
 
 impl Invariant {
-    pub fn violated_by(self, offence: Option<impl fmt::Debug>, world: &World) -> Result<(), Violation> {
-        offence.map_or(Ok(()), |it| Err(Violation { invariant: self, at: world.now(), detail: format!("{it:?}") }))
+    /// Fails if there is any `evidence`, which the violation then shows.
+    pub fn violated_by(self, evidence: Option<impl fmt::Debug>, world: &World) -> Result<(), Violation> {
+        match evidence {
+            Some(evidence) => Err(Violation { invariant: self, at: world.now(), detail: format!("{evidence:?}") }),
+            None => Ok(()),
+        }
     }
 }
 
@@ -52,13 +71,15 @@ impl fmt::Display for Violation {
     }
 }
 
+/// Checks each call as it is carried out, and the world after each step.
 #[derive(Default)]
 pub struct InvariantChecker {
+    /// The first violation by a call, which the next [`Self::check`] returns.
     violation: Option<Violation>,
-    /// Of the autoscaler's latest resize, termination, eviction or mark.
+    /// The autoscaler's latest resize, termination, eviction, taint or cordon, and its time.
     pub last_move: Option<(Time, Action)>,
     pub scale_ups: ScaleUpChecker,
-    /// By node: the pods that the last read of it showed.
+    /// The pods that the last read of each node showed.
     last_read: BTreeMap<Name, BTreeSet<Key>>,
     losses_seen: usize,
     pub features: Features,
@@ -66,27 +87,32 @@ pub struct InvariantChecker {
 }
 
 impl InvariantChecker {
+    /// Carries out a call, and keeps the first violation that it finds for [`Self::check`].
     pub fn perform(&mut self, action: Action, world: &mut World) -> Outcome {
         let disrupts = matches!(action, Action::Terminate { .. } | Action::Evict { .. });
-        let before = if disrupts { healthy_pods(world) } else { BTreeMap::new() };
-        let verdict = check_bounds(&action, world).and_then(|()| self.scale_ups.check(&action, &self.features, world));
-        let verdict = verdict.and_then(|()| check_ownership(&action, world));
-        let verdict = verdict.and_then(|()| self.disruption.check(&action, &self.features, world));
-        if disrupts
-            || matches!(
-                action,
-                Action::SetDesired { .. } | Action::EditNode { edit: NodeEdit::Mark { .. } | NodeEdit::Cordon, .. }
-            )
-        {
+        let resizes = matches!(action, Action::SetDesired { .. });
+        let marks = matches!(action, Action::EditNode { edit: NodeEdit::Mark { .. } | NodeEdit::Cordon, .. });
+        if disrupts || resizes || marks {
             self.last_move = Some((world.now(), action.clone()));
         }
+        let before = if disrupts { healthy_pods(world) } else { BTreeMap::new() };
+        let mut verdict = self.check_call(&action, world);
         let outcome = world.perform(action);
         if let Outcome::NodeRead { node, result: Ok(Some((_, pods))), .. } = &outcome {
             self.last_read.insert(node.clone(), pods.iter().map(|pod| pod.key()).collect());
         }
-        let verdict = verdict.and_then(|()| if disrupts { check_budgets(&before, world) } else { Ok(()) });
+        if disrupts && verdict.is_ok() {
+            verdict = check_budgets(&before, world);
+        }
         self.violation = self.violation.take().or(verdict.err());
         outcome
+    }
+
+    fn check_call(&self, action: &Action, world: &World) -> Result<(), Violation> {
+        check_bounds(action, world)?;
+        self.scale_ups.check(action, &self.features, world)?;
+        check_ownership(action, world)?;
+        self.disruption.check(action, &self.features, world)
     }
 
     /// The successor starts at `down_until`, and does not know of the evictions since `forgets_from`.
@@ -95,9 +121,11 @@ impl InvariantChecker {
         self.scale_ups.restarts.push(down_until);
     }
 
-    /// Must follow every step.
+    /// Checks what has happened since the last call. It must be called after every step.
     pub fn check(&mut self, world: &World) -> Result<(), Violation> {
-        self.violation.take().map_or(Ok(()), Err)?;
+        if let Some(violation) = self.violation.take() {
+            return Err(violation);
+        }
         self.scale_ups.observe(world);
         let ledger = &world.kube.ledger;
         self.disruption.observe(&self.features, world)?;
@@ -106,7 +134,8 @@ impl InvariantChecker {
         Invariant::NoGracePeriodIsCutShort.violated_by(ledger.cut_short.iter().find(|loss| self.is_ours(loss)), world)
     }
 
-    /// No read can show a pod that binds after it, and no taint keeps off one that tolerates everything.
+    /// Whether the autoscaler is to blame for a lost pod. It is not for one that tolerates everything and bound after
+    /// the last read of its node, since no taint keeps that pod off and no read shows it.
     fn is_ours(&self, loss: &Loss) -> bool {
         let came_after_the_last_read = self.last_read.get(&loss.node).is_some_and(|seen| !seen.contains(&loss.pod));
         loss.cause != TerminationCause::Interruption
@@ -114,7 +143,7 @@ impl InvariantChecker {
     }
 }
 
-/// Another cluster's instances are taken to be busy.
+/// Fails on a call that would terminate an instance of another cluster, which is assumed to run pods.
 fn check_ownership(action: &Action, world: &World) -> Result<(), Violation> {
     let (Action::SetDesired { group, .. } | Action::Terminate { group, .. }) = action else { return Ok(()) };
     let group = &world.cloud.groups[group];
@@ -122,6 +151,7 @@ fn check_ownership(action: &Action, world: &World) -> Result<(), Violation> {
     Invariant::NoPodIsLost.violated_by((kills && !group.joins_this_cluster()).then_some(action), world)
 }
 
+/// Returns the minimum and the maximum that the autoscaler must respect.
 pub fn bounds(group: &ScalingGroup) -> (u32, u32) {
     group.flagged_bounds.unwrap_or((group.spec.min, group.spec.max))
 }
@@ -130,7 +160,8 @@ pub fn bounds(group: &ScalingGroup) -> (u32, u32) {
 fn check_bounds(action: &Action, world: &World) -> Result<(), Violation> {
     let (Action::SetDesired { group, .. } | Action::Terminate { group, .. }) = action else { return Ok(()) };
     let group = &world.cloud.groups[group];
-    let ((min, max), from) = (bounds(group), group.spec.size);
+    let (min, max) = bounds(group);
+    let from = group.spec.size;
     let to = match action {
         Action::SetDesired { desired, .. } => *desired,
         Action::Terminate { instance, decrement: true, .. } => {
@@ -143,23 +174,34 @@ fn check_bounds(action: &Action, world: &World) -> Result<(), Violation> {
         .violated_by((to > max.max(from) || to < min.min(from)).then_some((action, from)), world)
 }
 
-/// By budget: its pods that the API server takes for healthy, and those of them whose machine still runs.
-fn healthy_pods(world: &World) -> BTreeMap<Key, (u32, u32)> {
-    let (kube, model) = (&world.kube, &world.kube.model);
+/// The pods of one PodDisruptionBudget.
+#[derive(Debug)]
+struct BudgetPods {
+    /// Those that the API server takes for healthy.
+    healthy: u32,
+    /// Those of the healthy ones whose instance still runs.
+    running: u32,
+}
+
+fn healthy_pods(world: &World) -> BTreeMap<Key, BudgetPods> {
+    let kube = &world.kube;
+    let model = &kube.model;
     let runs = |node: &Name| kube.nodes.get(node).is_some_and(|node| node.kubelet != Kubelet::Off);
     let count = |selector| {
         let ready = kube.pods.keys().filter(|uid| kube.is_ready(**uid)).filter_map(|uid| model.pod(*uid));
         let selected = Vec::from_iter(ready.filter(|pod| model.selects(selector, &pod.identity)));
-        (selected.len() as u32, selected.iter().filter(|pod| pod.node().is_some_and(runs)).count() as u32)
+        let running = selected.iter().filter(|pod| pod.node().is_some_and(runs)).count();
+        BudgetPods { healthy: selected.len() as u32, running: running as u32 }
     };
     model.budgets.iter().map(|(key, budget)| (key.clone(), count(&budget.pods))).collect()
 }
 
 /// No call may take more pods than their budget had to spare.
-fn check_budgets(before: &BTreeMap<Key, (u32, u32)>, world: &World) -> Result<(), Violation> {
-    let overspent = healthy_pods(world).into_iter().find(|(key, (_, running))| {
-        let (healthy_before, running_before) = before[key];
-        running_before - running > healthy_before.saturating_sub(world.kube.budget_status(key).needed)
+fn check_budgets(before: &BTreeMap<Key, BudgetPods>, world: &World) -> Result<(), Violation> {
+    let overspent = healthy_pods(world).into_iter().find(|(key, after)| {
+        let taken = before[key].running - after.running;
+        let spare = before[key].healthy.saturating_sub(world.kube.budget_status(key).needed);
+        taken > spare
     });
     Invariant::NoBudgetIsOverspent.violated_by(overspent, world)
 }

@@ -1,16 +1,22 @@
-//! The real planner in random worlds, behind a network that does its worst. A seed decides everything.
+//! The fault simulation: the real planner in random clusters, behind a network that injects faults. A seed decides
+//! everything in a run.
 //!
-//! Each run is a *storm* of changing demand and faults, then a calm in which all must settle and stay settled.
+//! A run has a fault phase, in which demand changes and faults occur, and then a calm phase, in which the cluster must
+//! settle and stay settled. `random_cluster` makes the cluster, `faulty_network` injects the faults, and `invariants`
+//! checks every step.
+//!
 //! `TIDELINE_FAULT_SEEDS` sets how many runs there are, and `TIDELINE_FAULT_SEED` the first. A single run prints all
 //! that happened in it.
 
 mod disruption;
+mod fault_rates;
 mod faulty_network;
 mod invariants;
 mod random_cluster;
 mod scale_ups;
 mod settled;
 mod storm;
+mod tally;
 mod teeth;
 
 use std::collections::BTreeMap;
@@ -20,28 +26,34 @@ use std::thread;
 use tideline_core::model::random::setting;
 
 use self::invariants::Violation;
-use self::storm::{Storm, Tally};
+use self::storm::Storm;
+use self::tally::Tally;
 
 const QUICK_SEEDS: u64 = 200;
 
 #[test]
-fn every_invariant_holds_in_every_storm() {
-    let (first, count) = (setting("TIDELINE_FAULT_SEED", 0), setting("TIDELINE_FAULT_SEEDS", QUICK_SEEDS));
+fn every_invariant_holds_in_every_run() {
+    let first = setting("TIDELINE_FAULT_SEED", 0);
+    let count = setting("TIDELINE_FAULT_SEEDS", QUICK_SEEDS);
     let next = AtomicU64::new(first);
     let work = || {
-        let (mut tally, mut violations) = (Tally::default(), BTreeMap::<u64, Violation>::new());
+        let mut tally = Tally::default();
+        let mut violations = BTreeMap::<u64, Violation>::new();
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|seed| *seed < first + count) {
-            let mut storm = Storm::new(seed, count == 1);
-            violations.extend(storm.play().err().map(|violation| (seed, violation)));
-            tally.merge(storm.tally());
+            let mut run = Storm::new(seed, count == 1);
+            if let Err(violation) = run.play() {
+                violations.insert(seed, violation);
+            }
+            tally.merge(run.tally());
             if count == 1 {
-                println!("{}", storm.transcript());
+                println!("{}", run.transcript());
             }
         }
         (tally, violations)
     };
-    let (mut tally, mut violations) = (Tally::default(), BTreeMap::new());
+    let mut tally = Tally::default();
+    let mut violations = BTreeMap::new();
     thread::scope(|scope| {
         let workers = Vec::from_iter((0..thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(work)));
         for (own_tally, own_violations) in workers.into_iter().map(|worker| worker.join().unwrap()) {
@@ -63,8 +75,8 @@ fn every_invariant_holds_in_every_storm() {
 fn a_seed_replays_exactly() {
     for seed in 0..4 {
         let [first, second] = [(); 2].map(|()| {
-            let mut storm = Storm::new(seed, true);
-            (storm.play(), storm.transcript())
+            let mut run = Storm::new(seed, true);
+            (run.play(), run.transcript())
         });
         assert_eq!(first, second, "seed {seed}");
     }

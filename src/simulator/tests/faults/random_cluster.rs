@@ -1,4 +1,6 @@
-//! The groups, workloads and flags of one run.
+//! Draws the groups, workloads and flags of one run from its seed.
+//!
+//! The order of the draws decides what cluster a seed gives, and some tests start from known seeds.
 
 use std::time::Duration;
 
@@ -11,14 +13,17 @@ use crate::tests::fixture::{
     Object, Run, Setup, budget, daemon_set, object, pod_template, priorities, small, workload,
 };
 
+/// How long demand changes and faults occur in each run.
 pub const FAULT_PHASE: Duration = Duration::from_mins(15);
+/// The value of `--node-group-backoff-reset-timeout` in every run.
 pub const BACKOFF_RESET_TIMEOUT: Duration = Duration::from_mins(45);
 /// Pods whose name starts like this may never be evicted.
 pub const GUARDED: &str = "guarded";
-/// These tolerate every taint.
+/// Pods whose name starts like this tolerate every taint.
 pub const TOLERANT: &str = "tolerant";
-/// These belong to a tenant whose objects no node can serve.
+/// Pods whose name starts like this belong to a tenant whose objects no node can serve.
 pub const ODD: &str = "odd";
+/// The name of the Volcano gang and of its workload.
 pub const GANG: &str = "gang";
 /// The PodTemplate of every request and buffer.
 pub const TEMPLATE: &str = "batch";
@@ -26,65 +31,83 @@ const CLUSTER: &str = "shop";
 const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 const PROVISION_SECONDS: usize = 150;
 
+/// What a run starts from.
 #[derive(Default)]
 pub struct RandomCluster {
     setup: Setup,
+    /// The names of the workloads that the run scales.
     pub workloads: Vec<String>,
     /// The manifests, groups and flags, for whoever replays the run.
     pub description: String,
     pub features: Features,
-    /// By group: what becomes of its instances, and the cluster that its tags name.
-    memberships: Vec<(String, Membership, Option<&'static str>)>,
+    memberships: Vec<GroupMembership>,
     unready_hybrid_nodes: usize,
 }
 
-/// The opt-in features that a run has, as far as the storm and the invariants must know.
+/// Which cluster a group's instances join, and which its tags name.
+struct GroupMembership {
+    group: String,
+    membership: Membership,
+    cluster: Option<&'static str>,
+}
+
+/// The opt-in features that a run has, as far as the run and the invariants must know.
 #[derive(Clone, Copy, Default)]
 pub struct Features {
     /// Whether any cost feature is on. Half of the runs have none.
     pub any_cost_feature: bool,
+    /// Whether `--interruption-queue` is set.
     pub queue: bool,
-    /// In per cent.
+    /// The value of `--headroom`, in per cent.
     pub headroom: Option<u32>,
+    /// The value of `--disruption-budget`, in nodes.
     pub budget: Option<usize>,
     pub evictions_per_hour: Option<usize>,
+    /// Whether the run creates ProvisioningRequests.
     pub requests: bool,
+    /// The replicas of the CapacityBuffer, or 0 if there is none.
     pub buffer_pods: usize,
     pub protects_instances: bool,
 }
 
 impl RandomCluster {
     pub fn new(random: &Random) -> Self {
-        let mut random_cluster = Self::default();
+        let mut cluster = Self::default();
         if random.chance(50) {
-            random_cluster.add_cost_features(random);
+            cluster.add_cost_features(random);
         }
         let groups = random.several(1..=3, |number| format!("g{number}"));
-        groups.iter().for_each(|name| random_cluster.add_group(random, name));
+        groups.iter().for_each(|name| cluster.add_group(random, name));
         for number in 0..=random.below(3) {
-            random_cluster.add_workload(random, number, &groups);
+            cluster.add_workload(random, number, &groups);
         }
-        random_cluster.add_foreign_groups_and_nodes(random);
-        random_cluster.add_batch_work(random);
+        cluster.add_foreign_groups_and_nodes(random);
+        cluster.add_batch_work(random);
         if random.chance(15) {
-            random_cluster.add_odd_tenant(random);
+            cluster.add_odd_tenant(random);
         }
         if random.chance(15) {
-            random_cluster.features.protects_instances = true;
-            random_cluster.add_flags("--protect-instances");
+            cluster.features.protects_instances = true;
+            cluster.add_flags("--protect-instances");
         }
         if random.chance(25) {
-            random_cluster.add(daemon_set("agent", random.pick(&["100m", "400m"])));
+            cluster.add(daemon_set("agent", random.pick(&["100m", "400m"])));
         }
         if random.chance(20) {
-            random_cluster.add(object("Service", "front", "spec: {type: LoadBalancer}"));
+            cluster.add(object("Service", "front", "spec: {type: LoadBalancer}"));
         }
+        cluster.add_scaling_flags(random);
+        cluster
+    }
+
+    /// Picks an expander, and sets timers short enough for a run to meet them all.
+    fn add_scaling_flags(&mut self, random: &Random) {
         let expander = random.pick(&["least-waste", "random", "most-pods", "least-nodes", "priority"]);
-        let expander = if random_cluster.features.any_cost_feature && random.chance(40) { "price" } else { expander };
+        let expander = if self.features.any_cost_feature && random.chance(40) { "price" } else { expander };
         if expander == "priority" {
-            random_cluster.add(priorities("3: [g0], 2: [g1], 1: [g2]"));
+            self.add(priorities("3: [g0], 2: [g1], 1: [g2]"));
         }
-        random_cluster.add_flags(&format!(
+        self.add_flags(&format!(
             "--expander={expander} --balance-similar-node-groups={} --cordon-node-before-terminating={} \
              --scale-down-unneeded-time={}s --scale-down-delay-after-add={}s --scale-down-delay-after-failure=30s \
              --scale-down-unready-time=2m --unremovable-node-recheck-timeout=1m --max-pod-eviction-time=1m \
@@ -101,12 +124,12 @@ impl RandomCluster {
             random.pick(&[0.5, 0.7, 0.9]),
             BACKOFF_RESET_TIMEOUT.as_secs(),
         ));
-        random_cluster
     }
 
+    /// Starts a simulation of this cluster over the network.
     pub fn over<N: Network>(&self, network: N) -> Run<N> {
         let mut run = self.setup.clone().over(network);
-        for (group, membership, cluster) in &self.memberships {
+        for GroupMembership { group, membership, cluster } in &self.memberships {
             run.set_membership(group, *membership).cloud_group(group).cluster_tag = cluster.map(String::from);
         }
         for number in 0..self.unready_hybrid_nodes {
@@ -120,44 +143,61 @@ impl RandomCluster {
     }
 
     fn add_cost_features(&mut self, random: &Random) {
-        let (budget, evictions_per_hour) = (random.maybe_pick(40, &[1, 2]), random.maybe_pick(20, &[4, 12]));
-        let (queue, headroom) = (random.chance(50), random.maybe_pick(25, &[10, 30]));
-        self.features =
-            Features { any_cost_feature: true, queue, headroom, budget, evictions_per_hour, ..Features::default() };
-        let flags = [
-            Some(format!("--consolidate={} --consolidate-after={}s", random.chance(75), random.pick(&[0, 20, 60]))),
-            Some(format!("--consolidate-min-saving={}% --replace-drifted", random.pick(&[0, 15]))),
-            self.features.queue.then(|| "--interruption-queue=queue".into()),
-            headroom.map(|percent| format!("--headroom={percent}%")),
-            budget.map(|nodes| format!("--disruption-budget={nodes}")),
-            evictions_per_hour.map(|most| format!("--max-evictions-per-hour={most}")),
-        ];
-        flags.iter().flatten().for_each(|flags| self.add_flags(flags));
+        self.features = Features {
+            any_cost_feature: true,
+            budget: random.maybe_pick(40, &[1, 2]),
+            evictions_per_hour: random.maybe_pick(20, &[4, 12]),
+            queue: random.chance(50),
+            headroom: random.maybe_pick(25, &[10, 30]),
+            ..Features::default()
+        };
+        self.add_flags(&format!(
+            "--consolidate={} --consolidate-after={}s",
+            random.chance(75),
+            random.pick(&[0, 20, 60])
+        ));
+        self.add_flags(&format!("--consolidate-min-saving={}% --replace-drifted", random.pick(&[0, 15])));
+        if self.features.queue {
+            self.add_flags("--interruption-queue=queue");
+        }
+        if let Some(percent) = self.features.headroom {
+            self.add_flags(&format!("--headroom={percent}%"));
+        }
+        if let Some(nodes) = self.features.budget {
+            self.add_flags(&format!("--disruption-budget={nodes}"));
+        }
+        if let Some(limit) = self.features.evictions_per_hour {
+            self.add_flags(&format!("--max-evictions-per-hour={limit}"));
+        }
     }
 
     fn add_group(&mut self, random: &Random, name: &str) {
-        let (zones, weighted) = (random.subset(1..=random.pick(&[1, 1, 3]), &ZONES), random.chance(20));
+        let zones = random.subset(1..=random.pick(&[1, 1, 3]), &ZONES);
+        let weighted = random.chance(20);
         // AWS evens out such a group after a zone's outage whatever we do, so those two are not combined.
         let rebalances = zones.len() > 1 && !weighted && random.chance(50);
-        let (min, max) = (random.pick(&[0, 0, 0, 1, 2]), random.pick(&[4, 8, 30, 30]));
+        let min = random.pick(&[0, 0, 0, 1, 2]);
+        let max = random.pick(&[4, 8, 30, 30]);
         let size = min + random.below(3);
         let mut entries = vec![
             format!("zones: {zones:?}, azRebalance: {rebalances}, protected: {}", !rebalances && random.chance(15)),
             format!("size: {size}, bootTime: {}s", random.pick(&[30, 45, 60, 90, PROVISION_SECONDS + 5])),
-            match weighted {
-                true => "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}".into(),
-                false if self.features.any_cost_feature => {
-                    format!("instanceType: {}", random.pick(&["m5.large", "m5.xlarge", "m6a.xlarge", "c5.2xlarge"]))
-                }
-                false => format!("resources: {{cpu: {}, memory: 16Gi}}", random.pick(&[2, 4, 4, 8])),
+            if weighted {
+                "instanceTypes: [m5.2xlarge, m5.xlarge], weights: {m5.2xlarge: 2}".into()
+            } else if self.features.any_cost_feature {
+                format!("instanceType: {}", random.pick(&["m5.large", "m5.xlarge", "m6a.xlarge", "c5.2xlarge"]))
+            } else {
+                format!("resources: {{cpu: {}, memory: 16Gi}}", random.pick(&[2, 4, 4, 8]))
             },
         ];
         let spot_percent = if self.features.any_cost_feature { random.pick(&[0, 0, 50, 100]) } else { 0 };
         entries.push(format!("spotPercent: {spot_percent}"));
         let is_managed_by_eks = !weighted && spot_percent != 50 && random.chance(70);
-        entries.extend(is_managed_by_eks.then(|| format!("eksNodeGroup: {name}")));
-        if self.features.any_cost_feature {
-            entries.extend((self.features.queue && random.chance(30)).then(|| "lifecycleHook: 3m".into()));
+        if is_managed_by_eks {
+            entries.push(format!("eksNodeGroup: {name}"));
+        }
+        if self.features.queue && random.chance(30) {
+            entries.push("lifecycleHook: 3m".into());
         }
         if random.chance(30) {
             entries.push(format!("max: {}", max + 5));
@@ -195,10 +235,10 @@ impl RandomCluster {
     fn add_group_as(&mut self, name: &str, entries: &str, membership: Membership, cluster: Option<&'static str>) {
         self.description += &format!("group {name} ({membership:?}, tagged {cluster:?}): {entries}\n");
         self.setup = std::mem::take(&mut self.setup).group(name, entries);
-        self.memberships.push((name.into(), membership, cluster));
+        self.memberships.push(GroupMembership { group: name.into(), membership, cluster });
     }
 
-    /// Groups whose instances have no node that names them, and nodes that are in no group.
+    /// Perhaps adds a group whose instances have no node that names them, or nodes that are in no group.
     fn add_foreign_groups_and_nodes(&mut self, random: &Random) {
         let entries = format!("size: {}, max: 4", 1 + random.below(2));
         match random.below(20) {
@@ -220,8 +260,8 @@ impl RandomCluster {
             self.add(object("PodGroup", GANG, &format!("spec: {{minMember: {}}}", 2 + random.below(3))));
             self.workloads.push(GANG.into());
         }
-        (self.features.requests, self.features.buffer_pods) =
-            (random.chance(15), random.maybe_pick(10, &[1, 3]).unwrap_or(0));
+        self.features.requests = random.chance(15);
+        self.features.buffer_pods = random.maybe_pick(10, &[1, 3]).unwrap_or(0);
         if self.features.requests || self.features.buffer_pods > 0 {
             self.add(pod_template(TEMPLATE, random.pick(&["700m", "1500m"])));
         }

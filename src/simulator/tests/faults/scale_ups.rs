@@ -1,4 +1,4 @@
-//! "Nothing is bought twice": no raise may put more nodes on their way than the demand of the moment explains.
+//! Checks that no scale-up is made twice: no resize may put more nodes on their way than recent demand explains.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -13,26 +13,28 @@ use crate::cloud::ScalingGroup;
 use crate::ledger::Event;
 use crate::world::World;
 
-/// How long demand that has gone may still explain a purchase, given lagging watches and throttled writes.
+/// How long demand that has gone may still explain a scale-up, given lagging watches and throttled writes.
 const DEMAND_LINGERS: Duration = Duration::from_mins(2);
 
+/// Tracks demand, and compares each scale-up with it.
 #[derive(Default)]
 pub struct ScaleUpChecker {
-    /// From each moment on.
+    /// The recent demand, as it was from each moment on.
     demand: VecDeque<(Time, Demand)>,
     /// Only the planner can say which nodes it means to replace.
     being_replaced: Vec<Name>,
     entries_seen: usize,
-    /// By group: when how many instances were asked for that no pod accounts for.
+    /// The launches that no pod accounts for, by group: when they were asked for, and how many.
     allowed: BTreeMap<Name, Vec<(Time, usize)>>,
+    /// When each successor of the autoscaler started.
     pub restarts: Vec<Time>,
-    /// Of all ProvisioningRequests so far.
+    /// The pods of all ProvisioningRequests so far.
     pub requested_pods: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 struct Demand {
-    /// The pods without a node that will stay.
+    /// The pods that are pending, or whose node is being removed.
     pods: usize,
     /// What all pods request.
     millicores: i64,
@@ -43,35 +45,11 @@ impl ScaleUpChecker {
         self.allowed.entry(group.clone()).or_default().push((now, count));
     }
 
-    /// Must follow every step.
+    /// Records the current demand. It must be called after every step.
     pub fn observe(&mut self, world: &World) {
-        let (kube, now) = (&world.kube, world.now());
-        let entries = &kube.ledger.entries;
-        for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
-            match &entry.event {
-                Event::Notice(Notice::Recycling { node, .. }) => self.being_replaced.push(node.clone()),
-                Event::Notice(Notice::Consolidating { nodes, purchase, .. }) => {
-                    self.being_replaced.extend_from_slice(nodes);
-                    // One node may be replaced by several smaller ones.
-                    if let Some((group, count)) = purchase {
-                        let extra = (*count as usize).saturating_sub(nodes.len());
-                        self.allow_launches(group, extra, now);
-                    }
-                }
-                Event::Notice(Notice::ReplacementDropped { nodes, .. }) => {
-                    self.being_replaced.retain(|node| !nodes.contains(node));
-                }
-                _ => {}
-            }
-        }
-        let leaving = kube.model.nodes().filter(|(_, node)| {
-            node.is_marked_for_removal() || node.unschedulable || self.being_replaced.contains(&node.name)
-        });
-        // A node is replaced even if it is empty.
-        let displaced = leaving.map(|(id, _)| kube.model.evictions_to_empty(id).max(1)).sum::<usize>();
-        let pods = kube.pending().filter(|pod| !pod.name.starts_with(ODD)).count() + displaced;
-        let ordinary = kube.model.pods().filter(|pod| !pod.name.starts_with(ODD));
-        let demand = Demand { pods, millicores: ordinary.map(|pod| pod.needs.requests.cpu).sum() };
+        self.track_replacements(world);
+        let now = world.now();
+        let demand = self.current_demand(world);
         if self.demand.back().is_none_or(|(_, known)| *known != demand) {
             self.demand.push_back((now, demand));
         }
@@ -80,10 +58,44 @@ impl ScaleUpChecker {
         }
     }
 
-    /// A pod may need one node in each of the group's zones before one lands in the right one.
+    fn track_replacements(&mut self, world: &World) {
+        let entries = &world.kube.ledger.entries;
+        for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
+            match &entry.event {
+                Event::Notice(Notice::Recycling { node, .. }) => self.being_replaced.push(node.clone()),
+                Event::Notice(Notice::Consolidating { nodes, purchase, .. }) => {
+                    self.being_replaced.extend_from_slice(nodes);
+                    // One node may be replaced by several smaller ones.
+                    if let Some((group, count)) = purchase {
+                        let extra = (*count as usize).saturating_sub(nodes.len());
+                        self.allow_launches(group, extra, world.now());
+                    }
+                }
+                Event::Notice(Notice::ReplacementDropped { nodes, .. }) => {
+                    self.being_replaced.retain(|node| !nodes.contains(node));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn current_demand(&self, world: &World) -> Demand {
+        let kube = &world.kube;
+        let leaving = kube.model.nodes().filter(|(_, node)| {
+            node.is_marked_for_removal() || node.unschedulable || self.being_replaced.contains(&node.name)
+        });
+        // A node is replaced even if it is empty.
+        let displaced = leaving.map(|(id, _)| kube.model.evictions_to_empty(id).max(1)).sum::<usize>();
+        let pods = kube.pending().filter(|pod| !pod.name.starts_with(ODD)).count() + displaced;
+        let ordinary = kube.model.pods().filter(|pod| !pod.name.starts_with(ODD));
+        Demand { pods, millicores: ordinary.map(|pod| pod.needs.requests.cpu).sum() }
+    }
+
+    /// Checks a call before it is carried out.
     pub fn check(&self, action: &Action, features: &Features, world: &World) -> Result<(), Violation> {
         let Action::SetDesired { group: name, desired } = action else { return Ok(()) };
-        let (group, now) = (&world.cloud.groups[name], world.now());
+        let group = &world.cloud.groups[name];
+        let now = world.now();
         let template = &group.spec.template;
         if *desired <= group.spec.size.max(group.filled()) {
             return Ok(());
@@ -101,6 +113,7 @@ impl ScaleUpChecker {
         // A successor does not know which types its predecessor has tried for a pod.
         let restarts = self.restarts.iter().filter(|at| now < **at + group.spec.boot_time).count();
         let tries = if template.machines.len() > 1 { 1 + restarts } else { 1 };
+        // A pod may need one node in each of the group's zones before one lands in the right one.
         let explained = tries * pods * template.zones.len()
             + nodes_to_even_out_zones(group, |launched| !is_young(launched))
             + allowed.map(|(_, count)| count).sum::<usize>()

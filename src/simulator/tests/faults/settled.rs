@@ -1,4 +1,4 @@
-//! What must hold of a world that has settled. Each exception is one that `docs/safety.md` lists.
+//! Checks the invariants that hold once a run has settled. `docs/safety.md` lists each exception made here.
 
 use tideline_core::model::{Name, Node, NodeId};
 
@@ -8,7 +8,7 @@ use crate::cloud::{Membership, ScalingGroup, Server};
 use crate::kube::Kubelet;
 use crate::world::World;
 
-/// In millicores.
+/// No pod of a buffer or a gang requests more.
 const MAX_BATCH_POD_MILLICORES: i64 = 1500;
 
 pub fn check(features: &Features, world: &World) -> Result<(), Violation> {
@@ -33,7 +33,7 @@ pub fn check(features: &Features, world: &World) -> Result<(), Violation> {
     Invariant::NothingIdleIsKept.violated_by((idle.len() > pods_that_hold_room(features, world)).then_some(idle), world)
 }
 
-/// Those of a buffer, and of a gang that waits for a failing group. Each may keep a node.
+/// Counts the pods of a buffer, and of a gang that waits for a failing group. Each may keep an empty node.
 fn pods_that_hold_room(features: &Features, world: &World) -> usize {
     features.buffer_pods + world.kube.pending().filter(|pod| pod.name.starts_with(GANG)).count()
 }
@@ -42,6 +42,7 @@ fn is_idle(node: &Name, world: &World) -> bool {
     world.kube.pods_on(node).iter().all(|uid| world.kube.model.pod(*uid).unwrap().belongs_to_node())
 }
 
+/// Whether the group asks for more than it has launched, and could safely be lowered.
 fn could_cancel_owed_capacity(group: &ScalingGroup, features: &Features, world: &World) -> bool {
     let kube = &world.kube;
     let may_be_wanted =
@@ -58,11 +59,12 @@ fn could_cancel_owed_capacity(group: &ScalingGroup, features: &Features, world: 
         && group.active().all(is_safe)
 }
 
+/// Whether the instance is idle and nothing keeps the autoscaler from removing it.
 fn could_be_removed(server: &Server, group: &ScalingGroup, features: &Features, world: &World) -> bool {
     let (min, max) = bounds(group);
     let is_spare = group.filled() >= min + server.instance.weight && group.filled() <= max;
-    if !is_spare || !is_idle(&server.node, world) || group.spec.az_rebalance && could_provoke_a_rebalance(server, group)
-    {
+    let risks_a_rebalance = group.spec.az_rebalance && could_provoke_a_rebalance(server, group);
+    if !is_spare || !is_idle(&server.node, world) || risks_a_rebalance {
         return false;
     }
     match world.kube.model.node_id(&server.node) {
@@ -77,7 +79,8 @@ fn could_provoke_a_rebalance(server: &Server, group: &ScalingGroup) -> bool {
     !is_in_a_fullest_zone || group.spec.size > group.filled()
 }
 
-/// The autoscaler may have forgotten any other evidence in a crash.
+/// Whether the cluster as it is now proves that an instance of this group without a node is unregistered, and not
+/// another cluster's. The autoscaler may have forgotten any earlier evidence in a crash.
 fn is_known_to_have_no_node(group: &ScalingGroup, world: &World) -> bool {
     let has_nodes = |group: &ScalingGroup| group.active().any(|server| world.kube.nodes.contains_key(&server.node));
     let mut groups = world.cloud.groups.values();
@@ -93,7 +96,9 @@ fn headroom_holds_without(removed: NodeId, percent: u32, features: &Features, wo
         live.ready && node.instance.starts_with("i-") && !node.taints.iter().any(|taint| taint.repels())
     };
     let reserved = pods_that_hold_room(features, world) as i64 * MAX_BATCH_POD_MILLICORES;
-    let (mut allocatable, mut requested, mut is_counted) = (0, reserved, false);
+    let mut allocatable = 0;
+    let mut requested = reserved;
+    let mut is_counted = false;
     for (id, node) in model.nodes().filter(|(_, node)| counts(node)) {
         is_counted |= id == removed;
         if id != removed {

@@ -1,0 +1,72 @@
+//! Counts what happened in the runs, to show that they exercise every fault and every feature.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// Counts how often each fault and each kind of decision occurred.
+#[derive(Default)]
+pub struct Tally(BTreeMap<&'static str, u64>);
+
+impl Tally {
+    pub fn count(&mut self, what: &'static str) {
+        self.add(what, 1);
+    }
+
+    pub fn add(&mut self, what: &'static str, times: u64) {
+        *self.0.entry(what).or_default() += times;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (what, times) in other.0 {
+            self.add(what, times);
+        }
+    }
+
+    /// Fails if something that the runs are meant to exercise never occurred.
+    pub fn assert_complete(&self) {
+        for what in [
+            "calls lost",
+            "calls to protect instances",
+            "cancellations of owed capacity",
+            "late replies",
+            "may_have_a_node",
+            "not_known_to_be_ours",
+            "raises for buffers",
+            "raises for gangs",
+            "raises for requests",
+            "replies that lack a group",
+            "replies that lack instances",
+            "slow scans",
+            "upgrades",
+            "calls throttled",
+            "crashes",
+            "evictions",
+            "hand-overs",
+            "launch failures noticed",
+            "launches just before a size is lowered",
+            "nodes consolidated",
+            "nodes drained and left to the cloud",
+            "nodes fallen silent",
+            "nodes replaced",
+            "raises for headroom",
+            "replacements dropped",
+            "pods bound during a removal",
+            "raises by others",
+            "removals undone",
+            "replies lost",
+            "stale reads",
+            "terminations",
+            "terminations by others",
+            "watch events delayed",
+            "writes that land after their timeout",
+        ] {
+            assert!(self.0.get(what).is_some_and(|times| *times > 0), "there were no {what}");
+        }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(what, times)| writeln!(f, "{times:>12} {what}"))
+    }
+}
