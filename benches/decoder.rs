@@ -1,13 +1,13 @@
 //! Measures the decoder, which turns a watch's JSON into the model.
 
 #[allow(dead_code, reason = "each benchmark uses a part")]
-mod estate;
+mod synthetic;
 
 use divan::Bencher;
 use divan::counter::{BytesCount, ItemsCount};
 use tideline::bench_rig::Rig;
 
-use self::estate::{ClusterSpec, Style};
+use self::synthetic::{ClusterSpec, Style};
 
 #[global_allocator]
 static ALLOCATOR: divan::AllocProfiler = divan::AllocProfiler::system();

@@ -1,13 +1,13 @@
 //! One scan of the planner, without any I/O. Name a part to run only that: `cargo bench --bench planner untidy-5000`.
 
 #[allow(dead_code, reason = "each benchmark uses a part")]
-mod estate;
+mod synthetic;
 
 use divan::Bencher;
 use tideline_cloudprovider::NodeGroup;
 
-use self::estate::ClusterSpec;
-use self::estate::Style::{Plain, Tidy, Untidy};
+use self::synthetic::ClusterSpec;
+use self::synthetic::Style::{Plain, Tidy, Untidy};
 
 const CLUSTERS: [ClusterSpec; 7] = [
     ClusterSpec { style: Plain, nodes: 1000 },
@@ -25,26 +25,26 @@ fn main() {
 
 /// Nothing is pending, and the pods of every underused node are tried elsewhere.
 #[divan::bench(args = CLUSTERS, sample_count = 20, sample_size = 1)]
-fn quiet_scan(bencher: Bencher, estate: ClusterSpec) {
-    let loaded = estate.load(0);
+fn quiet_scan(bencher: Bencher, cluster_spec: ClusterSpec) {
+    let loaded = cluster_spec.load(0);
     let mut run = loaded.start();
     let unneeded = loaded.rig.scan(&mut run).unneeded_nodes;
     assert!(unneeded > 0, "the scan has work to do");
     bencher.bench_local(|| loaded.rig.scan(&mut run));
-    eprintln!("{estate}: {unneeded} nodes unneeded");
+    eprintln!("{cluster_spec}: {unneeded} nodes unneeded");
 }
 
 /// The scan that first sees a burst, and orders nodes for all of it.
 #[divan::bench(args = CLUSTERS, sample_count = 3, sample_size = 1)]
-fn burst(bencher: Bencher, estate: ClusterSpec) {
-    let loaded = estate.load(estate.pending_pods());
+fn burst(bencher: Bencher, cluster_spec: ClusterSpec) {
+    let loaded = cluster_spec.load(cluster_spec.pending_pods());
     bencher.with_inputs(|| loaded.start()).bench_local_refs(|run| loaded.rig.scan(run));
 }
 
 /// The scans that go on while the same pods wait and no group can take them, each of which must say why.
 #[divan::bench(args = CLUSTERS, sample_count = 3, sample_size = 1)]
-fn stuck(bencher: Bencher, estate: ClusterSpec) {
-    let loaded = estate.load(estate.pending_pods());
+fn stuck(bencher: Bencher, cluster_spec: ClusterSpec) {
+    let loaded = cluster_spec.load(cluster_spec.pending_pods());
     let full = |group: NodeGroup| NodeGroup { max: group.desired, ..group };
     let mut run = loaded.start_with(loaded.fleet.node_groups().into_iter().map(full).collect());
     bencher.bench_local(|| loaded.rig.scan(&mut run));
@@ -52,13 +52,16 @@ fn stuck(bencher: Bencher, estate: ClusterSpec) {
 
 /// The scans that follow a burst, while those nodes boot. They must order nothing more.
 #[divan::bench(args = CLUSTERS, sample_count = 3, sample_size = 1)]
-fn after_burst(bencher: Bencher, estate: ClusterSpec) {
-    let loaded = estate.load(estate.pending_pods());
+fn after_burst(bencher: Bencher, cluster_spec: ClusterSpec) {
+    let loaded = cluster_spec.load(cluster_spec.pending_pods());
     let mut run = loaded.start();
     let unplaced = loaded.rig.scan(&mut run).unhelped_pods;
     let (nodes, cost) = loaded.fleet.growth(loaded.rig.resize(&mut run));
     bencher.bench_local(|| loaded.rig.scan(&mut run));
     let (nodes_later, _) = loaded.fleet.growth(loaded.rig.resize(&mut run));
-    eprintln!("{estate}: {nodes} nodes at ${cost:.2}/h for {} pods, {unplaced} left without", estate.pending_pods());
+    eprintln!(
+        "{cluster_spec}: {nodes} nodes at ${cost:.2}/h for {} pods, {unplaced} left without",
+        cluster_spec.pending_pods()
+    );
     assert_eq!(nodes_later, nodes, "no node is added twice");
 }

@@ -10,7 +10,7 @@ use axum::routing::post;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use crate::estate::{Fleet, Group, Node, POOL, is_tainted};
+use crate::synthetic::{Fleet, Group, Node, POOL, is_tainted};
 
 const PAGE: usize = 100;
 const TEMPLATE_TAG: &str = "k8s.io/cluster-autoscaler/node-template";

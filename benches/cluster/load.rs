@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tideline_lab::Api;
 
-use crate::estate::{CREATED, ClusterSpec, Fleet};
+use crate::synthetic::{CREATED, ClusterSpec, Fleet};
 
 const WRITERS: usize = 8;
 const BATCH: usize = 2000;
@@ -20,10 +20,10 @@ pub struct Loaded {
 }
 
 /// No scheduler runs, so the pods of the burst ask for nothing until they are [`mark`]ed.
-pub fn load(api: &Api, estate: ClusterSpec, burst: usize) -> Loaded {
+pub fn load(api: &Api, cluster_spec: ClusterSpec, burst: usize) -> Loaded {
     let (mut running, mut waiting, mut batch) = (Vec::new(), Vec::new(), Vec::new());
     let mut namespaces = BTreeSet::from(["default".to_owned()]);
-    let fleet = estate.generate(burst, &mut |kind, json| {
+    let fleet = cluster_spec.generate(burst, &mut |kind, json| {
         let object = as_submitted(kind, json);
         if let Some(new) = object["metadata"]["namespace"].as_str().filter(|name| namespaces.insert((*name).into())) {
             api.create("/api/v1/namespaces", &json!({"metadata": {"name": new}}));

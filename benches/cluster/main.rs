@@ -3,21 +3,21 @@
 //! `cargo bench --bench cluster -- --nodes 1000 --peer ./cluster-autoscaler`
 
 mod aws;
-#[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../estate/mod.rs"]
-mod estate;
 mod load;
 mod process;
+#[allow(dead_code, reason = "each benchmark uses a part")]
+#[path = "../synthetic/mod.rs"]
+mod synthetic;
 mod trial;
 
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, Command, value_parser};
 
-use self::estate::{ClusterSpec, Style};
+use self::synthetic::{ClusterSpec, Style};
 
 pub struct Options {
-    estate: ClusterSpec,
+    cluster_spec: ClusterSpec,
     burst: usize,
     millicores: Option<u32>,
     schedule: bool,
@@ -50,7 +50,7 @@ fn main() {
         _ => Style::Untidy,
     };
     let options = Options {
-        estate: ClusterSpec { style, nodes: number("nodes").unwrap() as usize },
+        cluster_spec: ClusterSpec { style, nodes: number("nodes").unwrap() as usize },
         burst: number("burst").unwrap() as usize,
         millicores: number("millicores"),
         schedule: arguments.get_flag("schedule"),
@@ -64,7 +64,7 @@ fn main() {
     }
     for binary in binaries {
         let binary = binary.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", binary.display()));
-        println!("\n{} on {}, with a burst of {}", binary.display(), options.estate, options.burst);
+        println!("\n{} on {}, with a burst of {}", binary.display(), options.cluster_spec, options.burst);
         trial::run(&binary, &options);
     }
 }

@@ -12,7 +12,7 @@ use tideline_lab::{Api, Autoscaler, ControlPlane, Invocation};
 use crate::aws::Aws;
 use crate::load::{Loaded, as_submitted, create, in_parallel, load, mark};
 use crate::process::{cpu_time, peak_mebibytes, throttle, while_stopped};
-use crate::{Options, estate};
+use crate::{Options, synthetic};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler";
 const MAX_WAIT: Duration = Duration::from_mins(20);
@@ -42,7 +42,7 @@ impl Drop for Finish<'_> {
 
 pub fn run(binary: &Path, options: &Options) {
     let mut plane = ControlPlane::start();
-    let Loaded { fleet, running, waiting } = load(plane.api(), options.estate, options.burst);
+    let Loaded { fleet, running, waiting } = load(plane.api(), options.cluster_spec, options.burst);
     let nodes = Vec::from_iter(fleet.nodes().map(|node| format!("/api/v1/nodes/{}", node.name())));
     let aws = Aws::start(fleet);
     let mut invocation = invocation(&plane, &aws);
@@ -85,7 +85,7 @@ pub fn run(binary: &Path, options: &Options) {
     report("peak memory so far, MiB", peak_mebibytes(subject.pid()));
     if options.schedule {
         let _plane = plane.with_scheduler(&[]);
-        return trial.schedule(options.estate.nodes);
+        return trial.schedule(options.cluster_spec.nodes);
     }
     drop(subject);
     relist(binary, invocation, &mut plane, &aws);
@@ -159,7 +159,7 @@ impl Trial<'_> {
     fn single_pods(&self) {
         let mut waits = [0, 1, 2, 3, 4].map(|number| {
             sleep(Duration::from_millis(1300 + 700 * number));
-            let spec = estate::pod_spec("single", 7000, 1024);
+            let spec = synthetic::pod_spec("single", 7000, 1024);
             let pod = json!({"metadata": {"name": format!("single-{number}"), "namespace": "default"}, "spec": spec});
             create(&self.api, "Pod", &pod);
             let began = Instant::now();
@@ -234,7 +234,7 @@ impl Trial<'_> {
         let unbound = || self.api.list("/api/v1/pods?fieldSelector=spec.nodeName%3D").len();
         for round in 0.. {
             let account = self.aws.account();
-            let new = Vec::from_iter(account.fleet.nodes().filter(|node| node.number >= booted).map(estate::node));
+            let new = Vec::from_iter(account.fleet.nodes().filter(|node| node.number >= booted).map(synthetic::node));
             drop(account);
             booted += new.len();
             in_parallel(new.iter(), |node| create(&self.api, "Node", &as_submitted("Node", &node.to_string())));

@@ -86,7 +86,9 @@ impl Cloud {
         if named.len() < instances.len() {
             return Err(CloudError::new(CloudErrorKind::Rejected, "an instance is not in service"));
         }
-        named.into_iter().for_each(|server| server.instance.protected = true);
+        for server in named {
+            server.instance.protected = true;
+        }
         Ok(())
     }
 

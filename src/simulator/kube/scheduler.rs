@@ -44,10 +44,13 @@ impl Kube {
                 Decision::Unschedulable => self.mark_unschedulable(uid, None),
                 Decision::Preempt { node, victims } => {
                     self.mark_unschedulable(uid, Some(&node));
-                    victims.into_iter().for_each(|victim| self.delete_pod(victim, None));
+                    for victim in victims {
+                        self.delete_pod(victim, None);
+                    }
                 }
             }
         }
+        // The wait is forgotten even if the last pending pod was deleted and not placed.
         if self.pending().next().is_none()
             && let Some(longest_wait) = self.longest_wait.take()
             && placed_some

@@ -142,6 +142,8 @@ fn pending(world: &World, report: &Report) -> Vec<PendingPods> {
     let mut pods: Vec<_> = world.kube.pending().collect();
     pods.sort_unstable_by_key(|pod| pod.uid);
     let mut by_reason = BTreeMap::<String, Vec<String>>::new();
-    pods.into_iter().for_each(|pod| by_reason.entry(reason(pod)).or_default().push(pod.key().to_string()));
+    for pod in pods {
+        by_reason.entry(reason(pod)).or_default().push(pod.key().to_string());
+    }
     by_reason.into_iter().map(|(reason, pods)| PendingPods { reason, pods }).collect()
 }

@@ -18,7 +18,7 @@ fn beside_a_spare(objects: &[Object], flags: &str) -> Run<Faultless> {
 fn blocking_reason(objects: &[Object], flags: &str) -> Option<BlockingPodReason> {
     let run = beside_a_spare(objects, flags);
     (run.removed() != ["a-1"]).then(|| match run.why_kept("a-1") {
-        UnremovableReason::Blocked(_, blocking_reason) => blocking_reason,
+        UnremovableReason::Blocked(_, reason) => reason,
         other => panic!("it stays because {other}"),
     })
 }

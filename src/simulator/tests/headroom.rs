@@ -63,7 +63,7 @@ fn a_schedule_grows_ahead_of_a_peak_and_lets_go_after_it() {
 }
 
 #[test]
-fn a_exhausted_group_is_passed_over_and_limits_hold() {
+fn an_exhausted_group_is_passed_over_and_limits_hold() {
     let setup =
         group("a", "outages: [{}]").group("b", "").flags("--expander=priority --headroom=80% --max-nodes-total=4");
     let run = setup.with(priorities("2: [a], 1: [b]")).with(big("web", 1)).after("20m");

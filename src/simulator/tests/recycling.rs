@@ -149,7 +149,7 @@ fn a_node_that_a_pod_comes_to_keep_holds_no_idle_node_as_room() {
 }
 
 #[test]
-fn nodes_that_a_exhausted_group_cannot_even_out_hold_no_idle_node_and_add_none_elsewhere() {
+fn nodes_that_an_exhausted_group_cannot_even_out_hold_no_idle_node_and_add_none_elsewhere() {
     // The fullest zone's nodes are guarded, and no other may go before the group has grown.
     let zoned = "size: 3, zones: [us-east-1a, us-east-1b], azRebalance: true, outages: [{cause: quota, from: 1s}]";
     let in_zone = |name, zone| format!("nodeSelector: {{{}: {zone}, pool: {name}}}", keys::ZONE);

@@ -8,7 +8,7 @@ use super::fixture::*;
 use crate::scenario::Change;
 
 #[test]
-fn a_burst_is_served_by_one_raise_and_no_node_is_added_twice_while_it_boots() {
+fn a_burst_is_served_by_one_scale_up_and_no_node_is_added_twice_while_it_boots() {
     let mut run = group("a", "size: 1, bootTime: 8m").with(small("web", 4)).after("1m");
     run.scale("web", 21).wait("2s");
     assert_eq!(run.raises(), ["a 1>6"]);

@@ -8,7 +8,7 @@ const QUICK: &str =
     "--scale-down-unneeded-time=10s --scale-down-delay-after-add=0s --scale-down-delay-after-failure=30s";
 
 #[test]
-fn no_headroom_is_added_for_a_pod_that_waits_for_a_exhausted_group() {
+fn no_headroom_is_added_for_a_pod_that_waits_for_an_exhausted_group() {
     let setup = group("a", "").group("dry", "labels: {pool: dry}, outages: [{}]").flags(QUICK).flags("--headroom=30%");
     let mut run = setup.with(big("web", 1).spec("nodeSelector: {pool: dry}")).after("1h");
     let (launched, failures) = (run.launched(), run.failures().len());
@@ -17,7 +17,7 @@ fn no_headroom_is_added_for_a_pod_that_waits_for_a_exhausted_group() {
 }
 
 #[test]
-fn no_headroom_is_added_for_a_replacement_that_a_exhausted_group_cannot_launch() {
+fn no_headroom_is_added_for_a_replacement_that_an_exhausted_group_cannot_launch() {
     let setup = group("a", "").group("dry", "size: 2, labels: {pool: dry}, outages: [{}]").flags(QUICK);
     let pods = small("web", 2).requests("cpu: 2500m").spec("nodeSelector: {pool: dry}");
     let mut run = setup.flags("--headroom=30% --replace-drifted").with(pods).after("1m");

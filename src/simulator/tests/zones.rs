@@ -32,7 +32,7 @@ fn spread_pods_open_every_zone_from_zero_in_one_decision() {
 }
 
 #[test]
-fn a_large_spread_burst_is_spread_evenly_and_scaled_up_for_once() {
+fn a_large_spread_burst_is_shared_evenly_and_scales_up_once() {
     let mut run = a_group_per_zone().with(big("web", 12).spread_over_zones(3)).after("1s");
     assert_eq!(run.sizes(), [4, 4, 4]);
     run.wait("5m");
@@ -62,7 +62,7 @@ fn a_zone_that_never_delivers_does_not_drive_its_group_to_the_maximum() {
 }
 
 #[test]
-fn a_spread_that_waits_for_a_exhausted_zone_does_not_keep_scaling_up_in_the_others() {
+fn a_spread_that_waits_for_an_exhausted_zone_does_not_keep_scaling_up_in_the_others() {
     let setup = group("a", "zones: [us-east-1a], outages: [{until: 4h}]").group("b", "zones: [us-east-1b]");
     let mut run = setup.with(big("web", 4).spread_over_zones(2)).after("3h");
     assert_eq!((run.launched(), run.pending()), (2, 3));

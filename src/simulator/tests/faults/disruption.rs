@@ -32,7 +32,7 @@ impl DisruptionChecker {
     /// A successor plans its own replacements, and knows only of the evictions before `forgets_from`.
     pub fn on_restart(&mut self, forgets_from: Time, down_until: Time) {
         self.down_until = down_until;
-        self.evictions.retain(|at| *at < forgets_from);
+        self.evictions.retain(|evicted_at| *evicted_at < forgets_from);
         self.replacements.clear();
     }
 
@@ -78,7 +78,7 @@ impl DisruptionChecker {
             !eviction.daemon && eviction.at >= self.down_until && is_voluntary(&eviction.node, features, world)
         });
         self.evictions.extend(voluntary.map(|eviction| eviction.at));
-        self.evictions.retain(|at| world.now() < *at + Duration::from_hours(1));
+        self.evictions.retain(|evicted_at| world.now() < *evicted_at + Duration::from_hours(1));
         let over = features.evictions_per_hour.filter(|limit| self.evictions.len() > *limit);
         Invariant::DisruptionIsWithinBudget.violated_by(over, world)
     }

@@ -147,8 +147,8 @@ impl FaultyNetwork {
                 .any(|server| server.instance.id == *instance && server.instance.state != InstanceState::Active),
             _ => true,
         };
-        let just_read = self.last_read.get(group).is_some_and(|at| sent - *at <= JUST_READ);
-        let overtaken = self.last_outside_change.get(group).is_some_and(|at| *at >= sent);
+        let just_read = self.last_read.get(group).is_some_and(|read_at| sent - *read_at <= JUST_READ);
+        let overtaken = self.last_outside_change.get(group).is_some_and(|changed_at| *changed_at >= sent);
         collides && (just_read && self.unseen_changes.contains_key(group) || overtaken)
     }
 

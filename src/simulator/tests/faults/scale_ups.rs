@@ -111,7 +111,7 @@ impl ScaleUpChecker {
         let millicores = self.demand.iter().map(|(_, demand)| demand.millicores).max().unwrap_or(0);
         let allowed = self.allowed.get(name).into_iter().flatten().filter(|(at, _)| now < *at + DEMAND_LINGERS);
         // A successor does not know which types its predecessor has tried for a pod.
-        let restarts = self.restarts.iter().filter(|at| now < **at + group.spec.boot_time).count();
+        let restarts = self.restarts.iter().filter(|started| now < **started + group.spec.boot_time).count();
         let tries = if template.machines.len() > 1 { 1 + restarts } else { 1 };
         // A pod may need one node in each of the group's zones before one lands in the right one.
         let explained = tries * pods * template.zones.len()

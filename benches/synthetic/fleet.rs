@@ -135,13 +135,14 @@ impl Node<'_> {
 }
 
 impl Fleet {
-    pub fn new(estate: ClusterSpec) -> Self {
+    pub fn new(cluster_spec: ClusterSpec) -> Self {
         let per_pool = TYPES.len() * ZONES.len();
-        let count = if estate.style == Style::Untidy { (estate.nodes / 5).clamp(per_pool, 1000) } else { per_pool };
+        let count =
+            if cluster_spec.style == Style::Untidy { (cluster_spec.nodes / 5).clamp(per_pool, 1000) } else { per_pool };
         let group = |at: usize| {
             let (pool, instance_type, zone) =
                 (at / per_pool, TYPES[at / ZONES.len() % TYPES.len()], ZONES[at % ZONES.len()]);
-            let members = (at..estate.nodes).step_by(count).collect();
+            let members = (at..cluster_spec.nodes).step_by(count).collect();
             Group { name: format!("pool{pool}-{}-{zone}", instance_type.name), pool, zone, instance_type, members }
         };
         Self { groups: (0..count).map(group).collect(), pools: count.div_ceil(per_pool) }

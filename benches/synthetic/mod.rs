@@ -29,6 +29,7 @@ pub enum Style {
     Untidy,
 }
 
+/// The style and the size from which a cluster is generated.
 #[derive(Clone, Copy, Debug)]
 pub struct ClusterSpec {
     pub style: Style,
