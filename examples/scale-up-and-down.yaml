@@ -18,7 +18,17 @@ workloads:
             - name: web
               resources:
                 requests: {cpu: 1, memory: 2Gi}
+  - kind: Deployment
+    metadata: {name: worker}
+    spec:
+      replicas: 1
+      template:
+        spec:
+          containers:
+            - name: worker
+              resources:
+                requests: {cpu: 1, memory: 2Gi}
 
 timeline:
-  - {at: 1m, scale: {web: 8}}
-  - {at: 10m, scale: {web: 4}}
+  - {at: 1m, scale: {web: 3, worker: 5}}
+  - {at: 10m, scale: {worker: 0}}
