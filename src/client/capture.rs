@@ -13,7 +13,7 @@ use tideline_input::flags::Invocation;
 use tideline_input::settings::{ApiSettings, Settings};
 use tokio::sync::mpsc::Sender;
 
-use super::{Api, ApiError, Lane, Listing};
+use super::{Api, ApiError, Listing, RequestClass};
 use crate::cloud;
 
 const NO_GROUPS: &str = "no autoscaler is known here whose flags name any; give --nodes, or \
@@ -29,7 +29,7 @@ pub struct Access {
     pub namespace: String,
     pub unreadable: Vec<(&'static Resource, ApiError)>,
     /// The kinds that are read on demand, and that nothing has called for.
-    dormant: Vec<Kind>,
+    not_yet_needed: Vec<Kind>,
     pub cloud_error: Option<String>,
     /// The names of the cloud's calls that were denied.
     pub denied_calls: BTreeSet<String>,
@@ -39,19 +39,28 @@ impl Access {
     async fn open(invocation: &Invocation) -> Result<Self> {
         let own = &invocation.settings.controller.api;
         // The controller's default rate would make a score of lists take seconds.
-        let unhurried = ApiSettings { qps: own.qps.filter(|_| invocation.is_given("kube-client-qps")), ..own.clone() };
-        let (api, namespace) = Api::connect_as_user(&unhurried).await?;
-        Ok(Self::through(api, namespace))
+        let api_settings =
+            ApiSettings { qps: own.qps.filter(|_| invocation.is_given("kube-client-qps")), ..own.clone() };
+        let (api, namespace) = Api::connect_as_user(&api_settings).await?;
+        Ok(Self::new(api, namespace))
     }
 
-    fn through(api: Api, namespace: String) -> Self {
-        let dormant = RESOURCES.iter().filter(|resource| resource.on_demand).map(|resource| resource.kind).collect();
-        Self { api, namespace, unreadable: Vec::new(), dormant, cloud_error: None, denied_calls: BTreeSet::new() }
+    fn new(api: Api, namespace: String) -> Self {
+        let not_yet_needed =
+            RESOURCES.iter().filter(|resource| resource.on_demand).map(|resource| resource.kind).collect();
+        Self {
+            api,
+            namespace,
+            unreadable: Vec::new(),
+            not_yet_needed,
+            cloud_error: None,
+            denied_calls: BTreeSet::new(),
+        }
     }
 
     /// Whether the controller would watch it in this cluster, as far as that has been read.
     pub fn reads(&self, resource: &Resource, settings: &Settings) -> bool {
-        settings.planner.watches(resource.kind) && !self.dormant.contains(&resource.kind)
+        settings.planner.watches(resource.kind) && !self.not_yet_needed.contains(&resource.kind)
     }
 
     fn list(&self, resource: &Resource, settings: &Settings) -> Listing {
@@ -59,7 +68,7 @@ impl Access {
     }
 
     /// Fails if what is missing would make a decision wrong.
-    pub fn require_whole(&self, capture: &mut Capture) -> Result<()> {
+    pub fn require_complete(&self, capture: &mut Capture) -> Result<()> {
         for (resource, error) in &self.unreadable {
             let Some(loss) = resource.without_it else { bail!("cannot list {}: {error}", resource.plural) };
             capture.notes.push(format!("cannot list {}, so {loss}: {error}", resource.plural));
@@ -73,7 +82,7 @@ pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Acces
     let mut access = Access::open(invocation).await?;
     let mut capture = Capture::default();
     list(&mut capture, Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
-    vouch_for_candidates(&mut capture, &access.api, invocation).await;
+    review_candidates(&mut capture, &access.api, invocation).await;
     let invocation = capture.adopt_flags(invocation);
     let settings = &invocation.settings;
     for resource in RESOURCES.iter().filter(|it| it.kind != Kind::Pod) {
@@ -81,7 +90,7 @@ pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Acces
             list(&mut capture, resource, settings, &mut access).await?;
         }
     }
-    read_memory(&mut capture, settings, &access.api).await;
+    read_saved_state(&mut capture, settings, &access.api).await;
 
     let denied = Arc::new(Mutex::new(BTreeSet::new()));
     access.cloud_error =
@@ -97,25 +106,27 @@ pub async fn stream(
     invocation: &Invocation,
     api: &Api,
     cloud: &dyn CloudProvider,
-    pieces: Sender<Vec<u8>>,
+    chunks: Sender<Vec<u8>>,
 ) -> Result<()> {
-    let (settings, mut access) = (&invocation.settings, Access::through(api.clone(), String::new()));
-    let mut head = Capture { at: jiff::Timestamp::now().into(), ..Capture::default() };
-    read_groups(&mut head, cloud, settings).await.context("cannot read the node groups")?;
-    read_memory(&mut head, settings, api).await;
-    let with_files = head.add_files(invocation.clone())?;
-    let mut writer = SnapshotWriter::begin(&head, &with_files, Vec::new())?;
+    let (settings, mut access) = (&invocation.settings, Access::new(api.clone(), String::new()));
+    let mut header = Capture { at: jiff::Timestamp::now().into(), ..Capture::default() };
+    read_groups(&mut header, cloud, settings).await.context("cannot read the node groups")?;
+    read_saved_state(&mut header, settings, api).await;
+    let with_files = header.add_files(invocation.clone())?;
+    let mut writer = SnapshotWriter::begin(&header, &with_files, Vec::new())?;
     for resource in &RESOURCES {
-        let (mut listing, mut piece) = (access.list(resource, settings), Capture::default());
-        while access.reads(resource, settings) && read_on(&mut piece, resource, &mut listing, &mut access).await? {
-            writer.add(&std::mem::take(&mut piece))?;
-            pieces.send(std::mem::take(&mut writer.out)).await.ok().context("its reader has gone")?;
+        let (mut listing, mut chunk) = (access.list(resource, settings), Capture::default());
+        while access.reads(resource, settings)
+            && read_next_chunk(&mut chunk, resource, &mut listing, &mut access).await?
+        {
+            writer.add(&std::mem::take(&mut chunk))?;
+            chunks.send(std::mem::take(&mut writer.out)).await.ok().context("its reader has gone")?;
         }
-        piece.require_every_kind()?;
+        chunk.require_every_kind()?;
     }
-    access.require_whole(&mut head)?;
-    writer.add(&head)?;
-    pieces.send(writer.end()?).await.ok().context("its reader has gone")
+    access.require_complete(&mut header)?;
+    writer.add(&header)?;
+    chunks.send(writer.end()?).await.ok().context("its reader has gone")
 }
 
 /// For a dry run that names no groups: the invocation with the running autoscaler's flags, and a note that says so.
@@ -130,7 +141,7 @@ pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<St
             .candidates
             .extend(items.into_iter().filter_map(|pod| Autoscaler::candidate_in(&object_from_server(pod))));
     }
-    vouch_for_candidates(&mut capture, &api, invocation).await;
+    review_candidates(&mut capture, &api, invocation).await;
     let invocation = capture.adopt_flags(invocation);
     ensure!(invocation.settings.cloud.names_groups(), "there is no group to scale: {NO_GROUPS}");
     Ok((invocation, capture.notes))
@@ -143,7 +154,7 @@ async fn may_update_nodes(api: &Api, namespace: &str, service_account: &str) -> 
         "resourceAttributes": {"verb": "update", "resource": "nodes"},
     }});
     let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-    let answer = api.write::<Value>(Lane::Action, Method::POST, path, &review).await;
+    let answer = api.write::<Value>(RequestClass::Action, Method::POST, path, &review).await;
     answer.is_ok_and(|answer| answer["status"]["allowed"] == true)
 }
 
@@ -152,7 +163,7 @@ fn has_trusted_autoscaler(capture: &Capture, invocation: &Invocation) -> bool {
 }
 
 /// Finds an autoscaler that is installed in a namespace of its own, by a permission that no tenant has.
-async fn vouch_for_candidates(capture: &mut Capture, api: &Api, invocation: &Invocation) {
+async fn review_candidates(capture: &mut Capture, api: &Api, invocation: &Invocation) {
     if has_trusted_autoscaler(capture, invocation) {
         return;
     }
@@ -173,12 +184,12 @@ async fn list(
     access: &mut Access,
 ) -> Result<()> {
     let mut listing = access.list(resource, settings);
-    while read_on(capture, resource, &mut listing, access).await? {}
+    while read_next_chunk(capture, resource, &mut listing, access).await? {}
     Ok(())
 }
 
 /// Takes in some more objects, and returns false at the end.
-async fn read_on(
+async fn read_next_chunk(
     capture: &mut Capture,
     resource: &'static Resource,
     listing: &mut Listing,
@@ -212,17 +223,17 @@ async fn read_on(
                 continue;
             }
         };
-        access.dormant.retain(|kind| !stored.decoded.calls_for(*kind));
+        access.not_yet_needed.retain(|kind| !stored.decoded.calls_for(*kind));
         capture.notes.extend(stored.problem().map(|problem| format!("cannot decode {problem}")));
         capture.put(stored);
     }
     Ok(true)
 }
 
-async fn read_memory(capture: &mut Capture, settings: &Settings, api: &Api) {
+async fn read_saved_state(capture: &mut Capture, settings: &Settings, api: &Api) {
     if let Some(name) = &settings.controller.status_config_map {
         let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
-        let status = api.get::<Value>(Lane::Action, &path).await.unwrap_or_default();
+        let status = api.get::<Value>(RequestClass::Action, &path).await.unwrap_or_default();
         capture.memory = status["data"][MEMORY_KEY].as_str().map(Into::into);
     }
 }
@@ -256,7 +267,7 @@ async fn read_activity(capture: &mut Capture, cloud: &dyn CloudProvider, setting
         || settings.planner.consolidation.is_some()
         || capture.all(Kind::Node).any(|(_, node)| node.get().contains(tideline_core::model::keys::REPLACE));
     for (at, group) in capture.groups.iter().enumerate() {
-        let is_short = filled(group) < group.desired;
+        let is_short = active_units(group) < group.desired;
         if (at == 0 || is_short)
             && let Ok(Some(failure)) = cloud.launch_failure(&group.name).await
             && is_short
@@ -287,6 +298,6 @@ async fn read_prices(capture: &mut Capture, cloud: &dyn CloudProvider) {
     }
 }
 
-fn filled(group: &NodeGroup) -> u32 {
+fn active_units(group: &NodeGroup) -> u32 {
     group.instances.iter().filter(|it| it.state == InstanceState::Active).map(|it| it.weight).sum()
 }

@@ -5,11 +5,11 @@ use kube::client::Body;
 use serde::Deserialize;
 use tideline_core::model::{Name, Resource};
 
-use super::items::Items;
-use super::{Api, ApiError, DEADLINE, Lane, next_chunk};
+use super::item_splitter::ItemSplitter;
+use super::{Api, ApiError, REQUEST_TIMEOUT, RequestClass, next_chunk};
 
 /// Pages are read as they stream in, so their size costs us nothing, and few pages fit a low request rate.
-const PAGE: usize = 5000;
+const PAGE_SIZE: usize = 5000;
 
 /// A consistent listing, read a few objects at a time.
 pub struct Listing {
@@ -18,7 +18,7 @@ pub struct Listing {
     /// For a whole kind, the versions that have not been ruled out and their queries. The last is the one in use.
     versions: Vec<(Resource, String)>,
     page: Option<Body>,
-    items: Items,
+    items: ItemSplitter,
     /// Of the last page that was read to its end.
     metadata: Option<Metadata>,
     first_sent: Option<Instant>,
@@ -43,7 +43,7 @@ impl Listing {
             query: query(path, filter),
             versions: Vec::new(),
             page: None,
-            items: Items::default(),
+            items: ItemSplitter::default(),
             metadata: None,
             first_sent: None,
         }
@@ -68,9 +68,9 @@ impl Listing {
                 (page @ None, token) => {
                     let query = self.versions.last().map_or(&self.query, |(_, query)| query);
                     let query = format!("{query}&continue={}", token.unwrap_or_default());
-                    let turn = self.api.turn(Lane::Action).await;
+                    let permit = self.api.permit(RequestClass::Action).await;
                     self.first_sent.get_or_insert_with(Instant::now);
-                    let body = match turn.send(Method::GET, &query, Vec::new()).await {
+                    let body = match permit.send(Method::GET, &query, Vec::new()).await {
                         Err(error) if error.is(404) && token.is_none() && self.versions.len() > 1 => {
                             self.versions.pop();
                             continue;
@@ -81,11 +81,11 @@ impl Listing {
                     page.insert(body)
                 }
             };
-            if let Some(chunk) = next_chunk(page, DEADLINE).await? {
+            if let Some(chunk) = next_chunk(page, REQUEST_TIMEOUT).await? {
                 return Ok(Some(self.items.feed(chunk.as_ref())));
             }
             let envelope: Envelope = serde_json::from_slice(self.items.envelope()).map_err(ApiError::other)?;
-            (self.page, self.items, self.metadata) = (None, Items::default(), Some(envelope.metadata));
+            (self.page, self.items, self.metadata) = (None, ItemSplitter::default(), Some(envelope.metadata));
         }
     }
 
@@ -101,5 +101,5 @@ impl Listing {
 }
 
 fn query(path: &str, filter: &str) -> String {
-    format!("{path}?limit={PAGE}&fieldSelector={filter}")
+    format!("{path}?limit={PAGE_SIZE}&fieldSelector={filter}")
 }

@@ -1,7 +1,7 @@
 //! Calls to the Kubernetes API server, each with a deadline and within `--kube-client-qps`.
 
 pub mod capture;
-mod items;
+mod item_splitter;
 mod listing;
 #[cfg(test)]
 mod tests;
@@ -19,16 +19,16 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 pub use listing::Listing;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use throttle::Lane;
+pub use throttle::RequestClass;
 use tideline_core::model::{Kind, Resource};
 use tideline_input::settings::ApiSettings;
 
 use self::throttle::Throttle;
 
 /// For a whole call, or for each piece of a long answer.
-const DEADLINE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// As in client-go, a call that is answered with 429 and `Retry-After` is repeated this often at most.
-const MAX_REPEATS: u32 = 10;
+const MAX_RETRIES: u32 = 10;
 
 #[derive(Clone)]
 pub struct Api {
@@ -77,31 +77,32 @@ impl ApiError {
 }
 
 /// Leave to make one call, for a caller that must do something between waiting and sending.
-pub struct Turn<'a> {
+pub struct Permit<'a> {
     api: &'a Api,
-    lane: Lane,
+    class: RequestClass,
     may_send: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl Api {
     /// As Cluster Autoscaler does: to the cluster that it runs in, unless a flag says otherwise.
     pub async fn connect(settings: &ApiSettings) -> anyhow::Result<Self> {
-        Self::over(Self::configure(settings).await?, settings)
+        Self::from_config(Self::configure(settings).await?, settings)
     }
 
     /// As kubectl does, and sending nothing that could change the cluster. Also returns the context's namespace.
     pub async fn connect_as_user(settings: &ApiSettings) -> anyhow::Result<(Self, String)> {
-        let advice = |error| anyhow::anyhow!("cannot use the current kubeconfig, so give --kubeconfig: {error}");
+        let unusable_kubeconfig =
+            |error| anyhow::anyhow!("cannot use the current kubeconfig, so give --kubeconfig: {error}");
         let config = match (&settings.kubeconfig, &settings.server) {
             (None, None) => match kube::Config::from_kubeconfig(&options(settings)).await {
                 Ok(config) => config,
-                Err(error) if settings.context.is_some() => return Err(advice(error)),
-                Err(error) => kube::Config::incluster().map_err(|_| advice(error))?,
+                Err(error) if settings.context.is_some() => return Err(unusable_kubeconfig(error)),
+                Err(error) => kube::Config::incluster().map_err(|_| unusable_kubeconfig(error))?,
             },
             _ => Self::configure(settings).await?,
         };
         let namespace = config.default_namespace.clone();
-        Ok((Self { read_only: true, ..Self::over(config, settings)? }, namespace))
+        Ok((Self { read_only: true, ..Self::from_config(config, settings)? }, namespace))
     }
 
     async fn configure(settings: &ApiSettings) -> anyhow::Result<kube::Config> {
@@ -126,7 +127,7 @@ impl Api {
         })
     }
 
-    fn over(mut config: kube::Config, settings: &ApiSettings) -> anyhow::Result<Self> {
+    fn from_config(mut config: kube::Config, settings: &ApiSettings) -> anyhow::Result<Self> {
         // Fails only if a provider is installed already, which is as good.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         // The library would repeat a refused eviction for minutes.
@@ -139,27 +140,27 @@ impl Api {
         Ok(Self { client, server, served: Arc::default(), throttle, read_only: false })
     }
 
-    pub async fn turn(&self, lane: Lane) -> Turn<'_> {
-        self.throttle.admit(lane).await;
-        Turn { api: self, lane, may_send: &|| true }
+    pub async fn permit(&self, class: RequestClass) -> Permit<'_> {
+        self.throttle.admit(class).await;
+        Permit { api: self, class, may_send: &|| true }
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, lane: Lane, path: &str) -> Result<T, ApiError> {
-        parse(self.get_raw(lane, path).await?).await
+    pub async fn get<T: DeserializeOwned>(&self, class: RequestClass, path: &str) -> Result<T, ApiError> {
+        parse(self.get_raw(class, path).await?).await
     }
 
-    pub async fn get_raw(&self, lane: Lane, path: &str) -> Result<Body, ApiError> {
-        self.turn(lane).await.send(Method::GET, path, Vec::new()).await
+    pub async fn get_raw(&self, class: RequestClass, path: &str) -> Result<Body, ApiError> {
+        self.permit(class).await.send(Method::GET, path, Vec::new()).await
     }
 
     pub async fn write<T: DeserializeOwned>(
         &self,
-        lane: Lane,
+        class: RequestClass,
         method: Method,
         path: &str,
         body: &impl Serialize,
     ) -> Result<T, ApiError> {
-        self.turn(lane).await.write(method, path, body).await
+        self.permit(class).await.write(method, path, body).await
     }
 
     pub fn list(&self, path: &str, filter: &str) -> Listing {
@@ -200,14 +201,14 @@ impl Api {
             status: None,
             message: format!("cannot reach the API server at {}: {cause}", self.server),
         };
-        match tokio::time::timeout(DEADLINE, self.client.send(request)).await {
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.client.send(request)).await {
             Ok(response) => response.map_err(|error| unreachable(&ApiError::other(error).message)),
-            Err(_) => Err(unreachable(&format!("no answer within {} s", DEADLINE.as_secs()))),
+            Err(_) => Err(unreachable(&format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()))),
         }
     }
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Permit<'a> {
     /// The call is sent, and repeated, only while `holds_the_lease` says so.
     pub fn only_while(self, holds_the_lease: &'a (dyn Fn() -> bool + Sync)) -> Self {
         Self { may_send: holds_the_lease, ..self }
@@ -225,20 +226,21 @@ impl<'a> Turn<'a> {
     /// A server that answers 429 has not acted on the call, so even a write is safe to repeat.
     async fn send(self, method: Method, path: &str, body: Vec<u8>) -> Result<Body, ApiError> {
         // To an eviction, 429 means that a disruption budget refuses it. The Lease is renewed on a schedule of its own.
-        let mut repeats_left = if matches!(self.lane, Lane::Eviction | Lane::Lease) { 0 } else { MAX_REPEATS };
-        let mut patience = DEADLINE;
+        let mut retries_left =
+            if matches!(self.class, RequestClass::Eviction | RequestClass::Lease) { 0 } else { MAX_RETRIES };
+        let mut time_left = REQUEST_TIMEOUT;
         loop {
             if !(self.may_send)() {
                 return Err(ApiError { status: None, message: "the Lease may have expired".into() });
             }
             let response = self.api.send_once(method.clone(), path, body.clone()).await?;
-            let Some(pause) = retry_after(&response).filter(|pause| repeats_left > 0 && *pause <= patience) else {
+            let Some(pause) = retry_after(&response).filter(|pause| retries_left > 0 && *pause <= time_left) else {
                 return body_of(response).await;
             };
             drop(response);
-            (repeats_left, patience) = (repeats_left - 1, patience - pause);
+            (retries_left, time_left) = (retries_left - 1, time_left - pause);
             tokio::time::sleep(pause).await;
-            self.api.throttle.admit(self.lane).await;
+            self.api.throttle.admit(self.class).await;
         }
     }
 }
@@ -253,28 +255,28 @@ async fn body_of(response: Response<Body>) -> Result<Body, ApiError> {
     if status.is_success() {
         return Ok(response.into_body());
     }
-    Err(ApiError::from_status(Some(status.as_u16()), whole(response.into_body()).await?.as_ref()))
+    Err(ApiError::from_status(Some(status.as_u16()), read_body(response.into_body()).await?.as_ref()))
 }
 
 fn options(settings: &ApiSettings) -> KubeConfigOptions {
     KubeConfigOptions { context: settings.context.clone(), ..KubeConfigOptions::default() }
 }
 
-pub async fn whole(body: Body) -> Result<impl AsRef<[u8]>, ApiError> {
-    in_time(DEADLINE, body.collect_bytes()).await
+pub async fn read_body(body: Body) -> Result<impl AsRef<[u8]>, ApiError> {
+    with_timeout(REQUEST_TIMEOUT, body.collect_bytes()).await
 }
 
 /// `None` at the end.
 pub async fn next_chunk(body: &mut Body, deadline: Duration) -> Result<Option<impl AsRef<[u8]> + use<>>, ApiError> {
-    let frame = in_time(deadline, async { body.frame().await.transpose() }).await?;
+    let frame = with_timeout(deadline, async { body.frame().await.transpose() }).await?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
 async fn parse<T: DeserializeOwned>(body: Body) -> Result<T, ApiError> {
-    serde_json::from_slice(whole(body).await?.as_ref()).map_err(ApiError::other)
+    serde_json::from_slice(read_body(body).await?.as_ref()).map_err(ApiError::other)
 }
 
-async fn in_time<T>(deadline: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+async fn with_timeout<T>(deadline: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
     let late = |_| ApiError {
         status: None,
         message: format!("the API server did not answer within {} s", deadline.as_secs()),

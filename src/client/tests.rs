@@ -11,7 +11,7 @@ type Requests = Arc<Mutex<Vec<String>>>;
 
 fn api_at(address: std::net::SocketAddr) -> Api {
     let settings = tideline_input::flags::settings_from(&["--kube-client-qps=1000"]).unwrap().controller.api;
-    Api::over(kube::Config::new(format!("http://{address}").parse().unwrap()), &settings).unwrap()
+    Api::from_config(kube::Config::new(format!("http://{address}").parse().unwrap()), &settings).unwrap()
 }
 
 /// `status` is given the path, and how many requests came before.
@@ -31,14 +31,14 @@ async fn server(status: fn(&str, usize) -> u16) -> (Api, Requests) {
 #[tokio::test]
 async fn a_write_that_is_told_to_retry_is_repeated_ten_times_but_an_eviction_is_not() {
     let busy_twice: fn(&str, usize) -> u16 = |_, earlier| if earlier < 2 { 429 } else { 200 };
-    for (lane, answers, expected) in [
-        (Lane::Action, busy_twice, (None, 3)),
-        (Lane::Eviction, busy_twice, (Some(429), 1)),
-        (Lane::Action, |_, _| 429, (Some(429), 11)),
-        (Lane::Action, |_, _| 500, (Some(500), 1)),
+    for (class, answers, expected) in [
+        (RequestClass::Action, busy_twice, (None, 3)),
+        (RequestClass::Eviction, busy_twice, (Some(429), 1)),
+        (RequestClass::Action, |_, _| 429, (Some(429), 11)),
+        (RequestClass::Action, |_, _| 500, (Some(500), 1)),
     ] {
         let (api, requests) = server(answers).await;
-        let result = api.write::<IgnoredAny>(lane, Method::PUT, "/x", &1).await;
+        let result = api.write::<IgnoredAny>(class, Method::PUT, "/x", &1).await;
         assert_eq!((result.err().and_then(|error| error.status), requests.lock().unwrap().len()), expected);
     }
 }
@@ -47,8 +47,8 @@ async fn a_write_that_is_told_to_retry_is_repeated_ten_times_but_an_eviction_is_
 async fn a_write_is_not_repeated_once_the_lease_is_lost() {
     let ((api, requests), leads) = (server(|_, _| 429).await, AtomicBool::new(true));
     let only_at_first = || leads.swap(false, Ordering::Relaxed);
-    let turn = api.turn(Lane::Action).await.only_while(&only_at_first);
-    let error = turn.write::<IgnoredAny>(Method::PUT, "/x", &1).await.unwrap_err();
+    let permit = api.permit(RequestClass::Action).await.only_while(&only_at_first);
+    let error = permit.write::<IgnoredAny>(Method::PUT, "/x", &1).await.unwrap_err();
     assert_eq!((error.message.as_str(), requests.lock().unwrap().len()), ("the Lease may have expired", 1));
 }
 
@@ -75,7 +75,7 @@ async fn a_failure_to_connect_names_the_server_and_the_cause() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = socket.local_addr().unwrap();
-    let error = api_at(address).get::<IgnoredAny>(Lane::Action, "/x").await.unwrap_err();
+    let error = api_at(address).get::<IgnoredAny>(RequestClass::Action, "/x").await.unwrap_err();
     let expected = format!("cannot reach the API server at {address}: Connection refused");
     assert!(error.message.starts_with(&expected), "{error}");
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum RequestClass {
     /// Never waits. What it overdraws, the others make up for.
     Lease,
     /// Never waits either, as it saves the planner's state. It writes at most once a second.
@@ -20,7 +20,7 @@ pub enum Lane {
 }
 
 /// A call in the background waits for spare tokens only as long as it takes to earn this many.
-const BACKGROUND_PATIENCE: f64 = 10.0;
+const MAX_BACKGROUND_WAIT_TOKENS: f64 = 10.0;
 
 pub(super) struct Throttle {
     rate: Option<f64>,
@@ -38,19 +38,21 @@ impl Throttle {
         Self { rate, burst, bucket: Mutex::new((burst, Instant::now())), eviction_queue, background_queue }
     }
 
-    pub async fn admit(&self, lane: Lane) {
+    pub async fn admit(&self, class: RequestClass) {
         let Some(rate) = self.rate else { return };
-        match lane {
+        match class {
             // At a rate too low for these calls, the debt must not grow for ever.
-            Lane::Lease | Lane::Status => self.with_tokens(|tokens| *tokens -= f64::from(*tokens > -self.burst)),
-            Lane::Action => self.take_token(rate).await,
-            Lane::Eviction => {
-                let _place = self.eviction_queue.lock().await;
+            RequestClass::Lease | RequestClass::Status => {
+                self.with_tokens(|tokens| *tokens -= f64::from(*tokens > -self.burst))
+            }
+            RequestClass::Action => self.take_token(rate).await,
+            RequestClass::Eviction => {
+                let _queued = self.eviction_queue.lock().await;
                 self.take_token(rate).await;
             }
-            Lane::Background => {
-                let _place = self.background_queue.lock().await;
-                if timeout(time_to_earn(BACKGROUND_PATIENCE, rate), self.take_spare_token(rate)).await.is_err() {
+            RequestClass::Background => {
+                let _queued = self.background_queue.lock().await;
+                if timeout(time_to_earn(MAX_BACKGROUND_WAIT_TOKENS, rate), self.take_spare_token(rate)).await.is_err() {
                     self.take_token(rate).await;
                 }
             }
@@ -94,28 +96,29 @@ fn time_to_earn(tokens: f64, rate: f64) -> Duration {
 mod tests {
     use super::*;
 
-    async fn seconds_for(throttle: &Throttle, lane: Lane, calls: u32) -> f64 {
+    async fn seconds_for(throttle: &Throttle, class: RequestClass, calls: u32) -> f64 {
         let start = Instant::now();
         for _ in 0..calls {
-            throttle.admit(lane).await;
+            throttle.admit(class).await;
         }
         start.elapsed().as_secs_f64()
     }
 
     #[tokio::test(start_paused = true)]
     async fn calls_beyond_the_burst_go_at_the_rate() {
-        assert_eq!(seconds_for(&Throttle::new(Some(5.0), 10), Lane::Action, 60).await.round(), 10.0);
+        assert_eq!(seconds_for(&Throttle::new(Some(5.0), 10), RequestClass::Action, 60).await.round(), 10.0);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn evictions_that_are_refused_again_and_again_starve_no_other_lane() {
+    async fn evictions_that_are_refused_again_and_again_starve_no_other_class() {
         let throttle = Throttle::new(Some(5.0), 10);
-        let evictions = futures::future::join_all((0..200).map(|_| seconds_for(&throttle, Lane::Eviction, 100)));
+        let evictions =
+            futures::future::join_all((0..200).map(|_| seconds_for(&throttle, RequestClass::Eviction, 100)));
         let others = async {
             sleep(Duration::from_secs(5)).await;
-            assert_eq!(seconds_for(&throttle, Lane::Status, 1).await, 0.0);
-            assert!(seconds_for(&throttle, Lane::Action, 1).await < 1.0);
-            assert!(seconds_for(&throttle, Lane::Background, 1).await < 3.0);
+            assert_eq!(seconds_for(&throttle, RequestClass::Status, 1).await, 0.0);
+            assert!(seconds_for(&throttle, RequestClass::Action, 1).await < 1.0);
+            assert!(seconds_for(&throttle, RequestClass::Background, 1).await < 3.0);
         };
         tokio::select! {
             _ = evictions => panic!("the evictions ended first"),
@@ -126,8 +129,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_flood_of_reports_leaves_room_for_actions_and_the_lease() {
         let throttle = Throttle::new(Some(5.0), 10);
-        assert_eq!(seconds_for(&throttle, Lane::Background, 105).await.round(), 20.0);
-        assert_eq!(seconds_for(&throttle, Lane::Action, 5).await, 0.0);
-        assert_eq!(seconds_for(&throttle, Lane::Lease, 5).await, 0.0);
+        assert_eq!(seconds_for(&throttle, RequestClass::Background, 105).await.round(), 20.0);
+        assert_eq!(seconds_for(&throttle, RequestClass::Action, 5).await, 0.0);
+        assert_eq!(seconds_for(&throttle, RequestClass::Lease, 5).await, 0.0);
     }
 }

@@ -1,7 +1,7 @@
 //! The read-only commands: one dry scan of a [`Capture`], shown in different ways.
 
 mod doctor;
-mod explanation;
+mod explain;
 mod plan;
 mod simulate;
 
@@ -44,7 +44,7 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
         _ => capture::read(files, own, crate::cloud::read).map(|(capture, invocation)| (capture, invocation, None))?,
     };
     if let Some(access) = access.as_ref().filter(|_| *question != Question::Doctor) {
-        access.require_whole(&mut capture)?;
+        access.require_complete(&mut capture)?;
     }
     capture.notes.extend(given.warnings.iter().cloned());
     capture.notes.extend(invocation.unasked_expander());
@@ -60,14 +60,14 @@ async fn gather_and_answer(question: &Question, files: &[PathBuf], given: &Invoc
         Question::Snapshot { file } => save(&capture, &invocation, file.as_deref())?,
         Question::Plan => review(None).and_then(|it| show(&Plan::of(&it.report), &notes(&it), output))?,
         Question::ExplainNode { name } => {
-            review(Some(name)).and_then(|it| show(&explanation::node(&it, name)?, &notes(&it), output))?
+            review(Some(name)).and_then(|it| show(&explain::node(&it, name)?, &notes(&it), output))?
         }
         Question::ExplainPod { name, namespace } => {
             let asked =
                 namespace.as_ref().or(given.is_given("namespace").then_some(&given.settings.controller.namespace));
             let usual = access.as_ref().map_or("default", |access| &access.namespace);
-            let key = explanation::find_pod(&capture, name, asked.map(String::as_str), usual)?;
-            review(None).and_then(|it| show(&explanation::pod(&it, &capture, &key)?, &notes(&it), output))?;
+            let key = explain::find_pod(&capture, name, asked.map(String::as_str), usual)?;
+            review(None).and_then(|it| show(&explain::pod(&it, &capture, &key)?, &notes(&it), output))?;
         }
         Question::Doctor => {
             let review = review(None)?;

@@ -14,7 +14,7 @@ use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, Scalable, UNFINIS
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status};
 
 use super::lease::LeaseGuard;
-use crate::client::{Api, ApiError, Lane, Listing, whole};
+use crate::client::{Api, ApiError, Listing, RequestClass, read_body};
 
 const MAX_CONFLICTS: u32 = 8;
 const NOT_LEADING: &str = "the Lease may have expired";
@@ -28,7 +28,7 @@ pub struct Actuator {
 
 impl Actuator {
     pub async fn perform(self, action: Action) -> Outcome {
-        let text = |error: ApiError| error.message;
+        let message = |error: ApiError| error.message;
         match action {
             Action::ReadGroups(read) => {
                 let result = match &read.names {
@@ -57,16 +57,16 @@ impl Actuator {
                 Outcome::Protected { result: self.write_to_cloud(self.cloud.protect(&group, &instances)).await, group }
             }
             Action::EditNode { node, edit } => {
-                Outcome::NodeEdited { result: self.edit_node(&node, edit).await.map_err(text), node, edit }
+                Outcome::NodeEdited { result: self.edit_node(&node, edit).await.map_err(message), node, edit }
             }
             Action::ReadNode { node } => {
-                let (began, mut pods_asked_for) = (Instant::now(), None);
-                let result = self.read_node(&node, &mut pods_asked_for).await.map_err(text);
-                Outcome::NodeRead { node, result, queued: pods_asked_for.map_or(Duration::ZERO, |at| at - began) }
+                let (began, mut pods_requested_at) = (Instant::now(), None);
+                let result = self.read_node(&node, &mut pods_requested_at).await.map_err(message);
+                Outcome::NodeRead { node, result, queued: pods_requested_at.map_or(Duration::ZERO, |at| at - began) }
             }
-            Action::ListNodes => Outcome::NodesListed(self.list_instances().await.map_err(text)),
+            Action::ListNodes => Outcome::NodesListed(self.list_instances().await.map_err(message)),
             Action::Evict { node, pod, grace } => {
-                Outcome::Evicted { node, pod: pod.uid, result: self.evict(&pod, grace).await.map_err(text) }
+                Outcome::Evicted { node, pod: pod.uid, result: self.evict(&pod, grace).await.map_err(message) }
             }
             Action::ReadPrices { capacity_type, instance_types } => {
                 Outcome::PricesRead { capacity_type, result: self.cloud.prices(capacity_type, &instance_types).await }
@@ -81,11 +81,13 @@ impl Actuator {
             Action::CompleteLifecycle(action) => {
                 Outcome::LifecycleCompleted(self.write_to_cloud(self.cloud.complete(&action)).await)
             }
-            Action::WriteStatus { kind, key, status } => {
-                Outcome::StatusWritten { result: self.write_status(kind, &key, &status).await.map_err(text), kind, key }
-            }
+            Action::WriteStatus { kind, key, status } => Outcome::StatusWritten {
+                result: self.write_status(kind, &key, &status).await.map_err(message),
+                kind,
+                key,
+            },
             Action::ReadTemplate { namespace, workload } => {
-                let result = self.read_template(&namespace, &workload).await.map_err(text);
+                let result = self.read_template(&namespace, &workload).await.map_err(message);
                 Outcome::TemplateRead { namespace, workload, result }
             }
         }
@@ -93,19 +95,22 @@ impl Actuator {
 
     async fn write_status(&self, kind: Kind, key: &Key, status: &Status) -> Result<(), ApiError> {
         // A job waits for the answer to its request.
-        let lane = if kind == Kind::ProvisioningRequest { Lane::Action } else { Lane::Background };
+        let class = if kind == Kind::ProvisioningRequest { RequestClass::Action } else { RequestClass::Background };
         let path = self.api.served(kind).path_of(key);
         let edit = |object: &mut Value| apply_status(object, status, jiff::Timestamp::now().into());
-        self.update(lane, &path, "/status", edit).await
+        self.update(class, &path, "/status", edit).await
     }
 
     async fn read_template(&self, namespace: &str, workload: &Scalable) -> Result<Option<Box<Pod>>, ApiError> {
         let unknown = || ApiError { status: None, message: "only those of Kubernetes' own workloads are read".into() };
-        let json =
-            match self.api.get_raw(Lane::Background, &workload_path(namespace, workload).ok_or_else(unknown)?).await {
-                Err(error) if error.is(404) => return Ok(None),
-                body => whole(body?).await?,
-            };
+        let json = match self
+            .api
+            .get_raw(RequestClass::Background, &workload_path(namespace, workload).ok_or_else(unknown)?)
+            .await
+        {
+            Err(error) if error.is(404) => return Ok(None),
+            body => read_body(body?).await?,
+        };
         decode_template(json.as_ref()).map(|pod| Some(Box::new(pod))).map_err(ApiError::other)
     }
 
@@ -116,38 +121,39 @@ impl Actuator {
     /// Cluster Autoscaler's role may update nodes but not patch them.
     async fn edit_node(&self, name: &str, edit: NodeEdit) -> Result<(), ApiError> {
         let is_soft = matches!(edit, NodeEdit::AddSoftTaint { .. } | NodeEdit::RemoveSoftTaint);
-        let (lane, path) = (if is_soft { Lane::Background } else { Lane::Action }, format!("/api/v1/nodes/{name}"));
-        let result = self.update(lane, &path, "", |node| apply_edit(node, edit)).await;
+        let (class, path) =
+            (if is_soft { RequestClass::Background } else { RequestClass::Action }, format!("/api/v1/nodes/{name}"));
+        let result = self.update(class, &path, "", |node| apply_edit(node, edit)).await;
         if let Some(error) = result.as_ref().err().filter(|_| is_soft) {
             tracing::debug!("cannot change the soft taint of node {name}: {error}");
         }
         result
     }
 
-    /// Reads the object, and writes this `part` of it if the edit changes anything. One that is gone counts as updated.
+    /// Reads the object, and writes this `subresource` of it if the edit changes anything. One that is gone counts as updated.
     async fn update(
         &self,
-        lane: Lane,
+        class: RequestClass,
         path: &str,
-        part: &str,
+        subresource: &str,
         edit: impl Fn(&mut Value) -> bool,
     ) -> Result<(), ApiError> {
-        let (mut conflicts, leads) = (0, || self.lease_guard.holds());
-        let unread: &[&str] = if part == "/status" { &["spec"] } else { &[] };
+        let (mut conflicts, holds_lease) = (0, || self.lease_guard.holds());
+        let unparsed_fields: &[&str] = if subresource == "/status" { &["spec"] } else { &[] };
         loop {
             // Waiting between the read and the write would invite a conflict.
-            let turn = self.api.turn(lane).await.only_while(&leads);
-            let json = match self.api.get_raw(lane, path).await {
+            let permit = self.api.permit(class).await.only_while(&holds_lease);
+            let json = match self.api.get_raw(class, path).await {
                 Err(error) if error.is(404) => return Ok(()),
-                body => whole(body?).await?,
+                body => read_body(body?).await?,
             };
-            let mut editable = Editable::parse(json.as_ref(), unread).map_err(ApiError::other)?;
+            let mut editable = Editable::parse(json.as_ref(), unparsed_fields).map_err(ApiError::other)?;
             if !edit(&mut editable.object) {
                 return Ok(());
             }
-            match turn.write::<IgnoredAny>(Method::PUT, &format!("{path}{part}"), &editable).await {
+            match permit.write::<IgnoredAny>(Method::PUT, &format!("{path}{subresource}"), &editable).await {
                 Err(error) if error.is(409) && conflicts < MAX_CONFLICTS => conflicts += 1,
-                Err(error) if !(error.is(404) && part.is_empty()) => return Err(error),
+                Err(error) if !(error.is(404) && subresource.is_empty()) => return Err(error),
                 _ => return Ok(()),
             }
         }
@@ -156,11 +162,11 @@ impl Actuator {
     async fn read_node(
         &self,
         name: &str,
-        pods_asked_for: &mut Option<Instant>,
+        pods_requested_at: &mut Option<Instant>,
     ) -> Result<Option<(Box<Node>, Vec<Pod>)>, ApiError> {
-        let json = match self.api.get_raw(Lane::Action, &format!("/api/v1/nodes/{name}")).await {
+        let json = match self.api.get_raw(RequestClass::Action, &format!("/api/v1/nodes/{name}")).await {
             Err(error) if error.is(404) => return Ok(None),
-            body => whole(body?).await?,
+            body => read_body(body?).await?,
         };
         let Some(Object::Node(node)) = decode(Kind::Node, json.as_ref()).map_err(ApiError::other)?.object else {
             return Ok(None);
@@ -172,7 +178,7 @@ impl Actuator {
             _ => None,
         });
         let pods = pods.await;
-        *pods_asked_for = listing.first_sent();
+        *pods_requested_at = listing.first_sent();
         Ok(Some((node, pods?)))
     }
 
@@ -196,9 +202,9 @@ impl Actuator {
                 ..DeleteOptions::default()
             }),
         };
-        let leads = || self.lease_guard.holds();
-        let turn = self.api.turn(Lane::Eviction).await.only_while(&leads);
-        match turn.write::<IgnoredAny>(Method::POST, &path, &eviction).await {
+        let holds_lease = || self.lease_guard.holds();
+        let permit = self.api.permit(RequestClass::Eviction).await.only_while(&holds_lease);
+        match permit.write::<IgnoredAny>(Method::POST, &path, &eviction).await {
             Err(error) if !(error.is(404) || error.is(409) && error.message.contains("UID")) => Err(error),
             _ => Ok(()),
         }

@@ -32,7 +32,7 @@ impl Health {
         self.state().leading_since = Some(Instant::now());
     }
 
-    pub fn note_loop(&self, succeeded: bool) {
+    pub fn record_loop(&self, succeeded: bool) {
         let mut state = self.state();
         state.last_activity = Some(Instant::now());
         if succeeded {
@@ -85,10 +85,10 @@ mod tests {
         health.begin_leading();
         assert!(healthy_after(&health, 19).await, "starting");
         assert!(!healthy_after(&health, 2).await, "starting for too long");
-        health.note_loop(true);
+        health.record_loop(true);
         assert!(healthy_after(&health, 9).await);
         assert!(!healthy_after(&health, 2).await, "inactive");
-        health.note_loop(false);
+        health.record_loop(false);
         assert!(healthy_after(&health, 3).await);
         assert!(!healthy_after(&health, 2).await, "failing");
     }

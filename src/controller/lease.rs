@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::health::Health;
-use crate::client::{Api, ApiError, Lane};
+use crate::client::{Api, ApiError, RequestClass};
 
 /// Whether we may still act. Asked just before each write, since the process may have been paused.
 #[derive(Clone)]
@@ -119,13 +119,13 @@ impl Elector {
     /// Lets a standby take over at once.
     pub async fn release(&mut self) -> Result<(), ApiError> {
         self.valid_until.send_replace(Instant::now());
-        let mut lease: Lease = self.api.get(Lane::Lease, &self.path()).await?;
+        let mut lease: Lease = self.api.get(RequestClass::Lease, &self.path()).await?;
         let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
         else {
             return Ok(());
         };
         (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1));
-        self.api.write::<Lease>(Lane::Lease, Method::PUT, &self.path(), &lease).await.map(drop)
+        self.api.write::<Lease>(RequestClass::Lease, Method::PUT, &self.path(), &lease).await.map(drop)
     }
 
     pub fn lease_holder(&self) -> LeaseHolder {
@@ -157,7 +157,7 @@ impl Elector {
     }
 
     async fn read_if_free(&mut self) -> Result<Option<Lease>, ApiError> {
-        let lease: Lease = match self.api.get(Lane::Lease, &self.path()).await {
+        let lease: Lease = match self.api.get(RequestClass::Lease, &self.path()).await {
             Err(error) if error.is(404) => {
                 let metadata = ObjectMeta { name: Some(self.settings.name.clone()), ..ObjectMeta::default() };
                 // A holder whose Lease was deleted goes on acting until its next renewal.
@@ -198,8 +198,8 @@ impl Elector {
             ..spec
         });
         match lease.metadata.resource_version {
-            Some(_) => self.api.write(Lane::Lease, Method::PUT, &self.path(), &lease).await,
-            None => self.api.write(Lane::Lease, Method::POST, &self.collection, &lease).await,
+            Some(_) => self.api.write(RequestClass::Lease, Method::PUT, &self.path(), &lease).await,
+            None => self.api.write(RequestClass::Lease, Method::POST, &self.collection, &lease).await,
         }
     }
 

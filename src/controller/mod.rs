@@ -4,23 +4,17 @@
 //! Lease nor the health check.
 
 mod actuator;
+mod analysis;
 mod events;
 mod grpc;
 mod health;
-mod journal;
 mod leader;
 mod lease;
 mod metrics;
-mod overlay_watch;
 mod page;
 mod publisher;
 mod server;
-mod shadow;
-mod snapshots;
-mod stages;
 mod status;
-mod term;
-mod view;
 mod watch;
 
 use std::hash::BuildHasher;
@@ -37,14 +31,14 @@ use tracing::{info, warn};
 use self::actuator::Actuator;
 use self::grpc::GrpcExpander;
 use self::health::Health;
+use self::leader::{Leadership, StartupResources};
 use self::lease::{Elector, LeaseGuard};
 use self::metrics::Metrics;
-use self::overlay_watch::OverlayWatch;
-use self::snapshots::Snapshots;
-use self::term::{Equipment, Term};
+use self::server::Snapshots;
+use self::watch::OverlayWatch;
 use crate::client::Api;
 
-const RELEASE_DEADLINE: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Runs until a signal, or until the Lease is lost.
 pub fn run(invocation: &Invocation) -> anyhow::Result<()> {
@@ -57,7 +51,7 @@ pub fn run(invocation: &Invocation) -> anyhow::Result<()> {
 async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let mut stop = Box::pin(stop_signal()?);
     let (settings, controller) = (&invocation.settings, &invocation.settings.controller);
-    let equipment = Equipment {
+    let resources = StartupResources {
         overlays: settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?,
         profile: SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?.announced().profile,
         expander: controller.grpc_expander.as_ref().map(GrpcExpander::new).transpose()?,
@@ -95,23 +89,23 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     };
     let lease_holder = elector.as_ref().map(Elector::lease_holder);
     let (resign, resigned) = oneshot::channel();
-    let mut tenure = tokio::spawn(keep_lease(elector, resigned));
+    let mut lease_task = tokio::spawn(keep_lease(elector, resigned));
 
     let lead = async {
         let (actuator, windows) = (Actuator { api, cloud, lease_guard }, (metrics, health, page_requests));
-        let mut term = Term::begin(settings, actuator, windows, (lease_holder, equipment), seed).await;
-        term.run_until(&mut stop).await?;
+        let mut leadership = Leadership::begin(settings, actuator, windows, (lease_holder, resources), seed).await;
+        leadership.run_until(&mut stop).await?;
         info!("stopping");
-        term.end().await;
+        leadership.end().await;
         anyhow::Ok(())
     };
     tokio::select! {
-        lost = &mut tenure => return lost?,
+        lost = &mut lease_task => return lost?,
         _ = server => bail!("the HTTP server has stopped"),
         ended = lead => ended?,
     }
     let _ = resign.send(());
-    tenure.await?
+    lease_task.await?
 }
 
 /// Renews the Lease until told to resign. Fails if it is lost.
@@ -121,7 +115,7 @@ async fn keep_lease(elector: Option<Elector>, resigned: oneshot::Receiver<()>) -
         why = elector.hold() => bail!("lost the Lease: {why}"),
         resigned = resigned => resigned?,
     }
-    match tokio::time::timeout(RELEASE_DEADLINE, elector.release()).await {
+    match tokio::time::timeout(RELEASE_TIMEOUT, elector.release()).await {
         Ok(Ok(())) => info!("released the Lease"),
         Ok(Err(error)) => warn!("cannot release the Lease, so a successor waits for it to expire: {error}"),
         Err(_) => warn!("cannot release the Lease in time, so a successor waits for it to expire"),

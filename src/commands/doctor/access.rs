@@ -6,9 +6,9 @@ use tideline_core::model::{Kind, RESOURCES, Resource};
 use tideline_input::capture::{Autoscaler, Capture};
 use tideline_input::settings::Settings;
 
-use super::{Finding, Status, or_else_ok};
+use super::{Finding, Status, or_ok};
 use crate::client::capture::Access;
-use crate::client::{Api, ApiError, Lane};
+use crate::client::{Api, ApiError, RequestClass};
 
 /// The statuses that the controller writes, and what is lost if it may not.
 const STATUSES: [(Kind, &str, &str); 4] = [
@@ -20,7 +20,7 @@ const STATUSES: [(Kind, &str, &str); 4] = [
 
 /// What the controller does with one resource.
 #[derive(Clone, Copy, Default)]
-struct Need<'s> {
+struct Permission<'s> {
     verbs: &'static [&'static str],
     group: &'static str,
     resource: &'static str,
@@ -30,10 +30,10 @@ struct Need<'s> {
     without_it: Option<&'static str>,
 }
 
-fn needs<'s>(settings: &'s Settings, access: &Access) -> Vec<Need<'s>> {
+fn needs<'s>(settings: &'s Settings, access: &Access) -> Vec<Permission<'s>> {
     let (controller, namespace) = (&settings.controller, settings.controller.namespace.as_str());
-    let need = |verbs, resource| Need { verbs, resource, ..Need::default() };
-    let watched = RESOURCES.iter().filter(|it| access.reads(it, settings)).map(|it| Need {
+    let need = |verbs, resource| Permission { verbs, resource, ..Permission::default() };
+    let watched = RESOURCES.iter().filter(|it| access.reads(it, settings)).map(|it| Permission {
         group: it.api_group(),
         namespace: if it.kind == Kind::Priorities { namespace } else { "" },
         name: if it.kind == Kind::Priorities { tideline_core::model::PRIORITIES_CONFIG_MAP } else { "" },
@@ -44,15 +44,15 @@ fn needs<'s>(settings: &'s Settings, access: &Access) -> Vec<Need<'s>> {
     if settings.planner.dry_run {
         return needs;
     }
-    let events = Need { without_it: Some("no events are recorded"), ..need(&["create", "patch"], "events") };
+    let events = Permission { without_it: Some("no events are recorded"), ..need(&["create", "patch"], "events") };
     needs.extend([need(&["get", "update"], "nodes"), need(&["create"], "pods/eviction"), events]);
     let statuses = STATUSES.iter().filter(|(kind, ..)| settings.planner.watches(*kind));
     for (kind, subresource, loss) in statuses {
         let (of, without_it) = (Resource::of(*kind), Some(*loss));
         let pair = [need(&["get"], of.plural), need(&["update"], subresource)];
-        needs.extend(pair.map(|need| Need { group: of.api_group(), without_it, ..need }));
+        needs.extend(pair.map(|need| Permission { group: of.api_group(), without_it, ..need }));
     }
-    let lease = controller.lease.as_ref().map(|lease| Need {
+    let lease = controller.lease.as_ref().map(|lease| Permission {
         group: "coordination.k8s.io",
         namespace,
         name: &lease.name,
@@ -60,10 +60,12 @@ fn needs<'s>(settings: &'s Settings, access: &Access) -> Vec<Need<'s>> {
     });
     let status = controller.status_config_map.as_ref().map(|name| {
         let without_it = Some("no status is published, and a restart loses the timers");
-        Need { namespace, name, without_it, ..need(&["get", "update"], "configmaps") }
+        Permission { namespace, name, without_it, ..need(&["get", "update"], "configmaps") }
     });
     // RBAC cannot restrict a creation by name.
-    needs.extend(lease.into_iter().chain(status).flat_map(|own| [own, Need { verbs: &["create"], name: "", ..own }]));
+    needs.extend(
+        lease.into_iter().chain(status).flat_map(|own| [own, Permission { verbs: &["create"], name: "", ..own }]),
+    );
     needs
 }
 
@@ -74,13 +76,13 @@ pub(super) async fn rbac(access: &Access, capture: &Capture, settings: &Settings
         let who = format!("ServiceAccount {}/{}", autoscaler.key.namespace, autoscaler.service_account);
         match review(&access.api, Some(autoscaler), &who, &needs).await {
             Ok(found) => return found.into_iter().chain(unreadable(access)).collect(),
-            Err(error) => findings.push(Status::Skipped.saying(format!("cannot ask what {who} may do: {error}"), "")),
+            Err(error) => findings.push(Status::Skipped.finding(format!("cannot ask what {who} may do: {error}"), "")),
         }
     }
     match review(&access.api, None, "the current user", &needs).await {
         Ok(found) => findings.extend(found),
         Err(error) => {
-            findings.push(Status::Skipped.saying(format!("cannot ask what the current user may do: {error}"), ""))
+            findings.push(Status::Skipped.finding(format!("cannot ask what the current user may do: {error}"), ""))
         }
     }
     findings.extend(unreadable(access));
@@ -92,7 +94,7 @@ fn unreadable(access: &Access) -> impl Iterator<Item = Finding> {
         |(resource, error)| {
             let message = format!("cannot list {}, so the other checks may be wrong: {error}", resource.plural);
             let fix = if error.is(404) { "install its definition" } else { "run this as a user who may list them" };
-            if resource.without_it.is_none() { Status::Problem } else { Status::Warning }.saying(message, fix)
+            if resource.without_it.is_none() { Status::Problem } else { Status::Warning }.finding(message, fix)
         },
     )
 }
@@ -101,7 +103,7 @@ async fn review(
     api: &Api,
     subject: Option<&Autoscaler>,
     who: &str,
-    needs: &[Need<'_>],
+    needs: &[Permission<'_>],
 ) -> Result<Vec<Finding>, ApiError> {
     let mut findings = Vec::new();
     for need in needs {
@@ -112,13 +114,13 @@ async fn review(
         if lacking.is_empty() {
             continue;
         }
-        let Need { group, resource, namespace, name, without_it, .. } = need;
+        let Permission { group, resource, namespace, name, without_it, .. } = need;
         let what = [*resource, *name].join(" ");
         let (place, role) =
             if namespace.is_empty() { (String::new(), "ClusterRole") } else { (format!(" in {namespace}"), "Role") };
         let loss = without_it.map(|loss| format!(", so {loss}")).unwrap_or_default();
         let status = if without_it.is_none() { Status::Problem } else { Status::Warning };
-        findings.push(status.saying(
+        findings.push(status.finding(
             format!("{who} may not {} {}{place}{loss}", lacking.join(" or "), what.trim()),
             format!(
                 "add to its {role}: {{apiGroups: [{group:?}], resources: [{resource}], verbs: [{}]}}",
@@ -126,10 +128,15 @@ async fn review(
             ),
         ));
     }
-    Ok(or_else_ok(findings, format!("{who} has every permission that Tideline needs")))
+    Ok(or_ok(findings, format!("{who} has every permission that Tideline needs")))
 }
 
-async fn is_allowed(api: &Api, subject: Option<&Autoscaler>, need: &Need<'_>, verb: &str) -> Result<bool, ApiError> {
+async fn is_allowed(
+    api: &Api,
+    subject: Option<&Autoscaler>,
+    need: &Permission<'_>,
+    verb: &str,
+) -> Result<bool, ApiError> {
     let (resource, subresource) = need.resource.split_once('/').unwrap_or((need.resource, ""));
     let mut spec = json!({"resourceAttributes": {
         "verb": verb, "group": need.group, "resource": resource, "subresource": subresource,
@@ -145,7 +152,7 @@ async fn is_allowed(api: &Api, subject: Option<&Autoscaler>, need: &Need<'_>, ve
     }
     let path =
         format!("/apis/authorization.k8s.io/v1/{}subjectaccessreviews", if subject.is_some() { "" } else { "self" });
-    let answer: Value = api.write(Lane::Action, Method::POST, &path, &json!({"spec": spec})).await?;
+    let answer: Value = api.write(RequestClass::Action, Method::POST, &path, &json!({"spec": spec})).await?;
     Ok(answer["status"]["allowed"] == true)
 }
 
@@ -153,7 +160,7 @@ pub(super) fn iam(access: &Access) -> Vec<Finding> {
     if let Some(error) = &access.cloud_error {
         let fix =
             "check the flags, AWS_REGION and the credentials, and that they have the policy in deploy/iam-policy.json";
-        return vec![Status::Problem.saying(format!("cannot read the node groups: {error}"), fix)];
+        return vec![Status::Problem.finding(format!("cannot read the node groups: {error}"), fix)];
     }
     let denied = access.denied_calls.iter().map(|call| {
         let (service, loss) = match call.as_str() {
@@ -175,14 +182,14 @@ pub(super) fn iam(access: &Access) -> Vec<Finding> {
             "DescribeInstanceRefreshes" | "DescribeSpotPriceHistory" | "GetProducts" => "iam-policy-cost.json",
             _ => "iam-policy.json",
         };
-        Status::Warning.saying(
+        Status::Warning.finding(
             format!("{service}:{call} is denied, so {loss}"),
             format!("allow {service}:{call}, as deploy/{policy} does"),
         )
     });
-    let mut findings = or_else_ok(denied.collect(), "these AWS credentials may make every read that Tideline needs");
+    let mut findings = or_ok(denied.collect(), "these AWS credentials may make every read that Tideline needs");
     let writes =
         "autoscaling:SetDesiredCapacity and TerminateInstanceInAutoScalingGroup cannot be tried without effect";
-    findings.push(Status::Skipped.saying(writes, ""));
+    findings.push(Status::Skipped.finding(writes, ""));
     findings
 }

@@ -6,7 +6,7 @@ use tideline_core::text::{counted, some_of};
 use tideline_input::capture::{Capture, Review};
 use tideline_input::settings::CloudSettings;
 
-use super::{Finding, Status, or_else_ok};
+use super::{Finding, Status, or_ok};
 
 pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSettings) -> Vec<Finding> {
     let tag =
@@ -17,40 +17,42 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
     let mut findings = Vec::new();
     let absent = settings.named_groups.iter().filter(|named| capture.groups.iter().all(|it| it.name != named.name));
     findings.extend(absent.map(|named| {
-        Status::Problem.saying(
+        Status::Problem.finding(
             format!("--nodes names {}, and there is no such group", named.name),
             "check the name and AWS_REGION",
         )
     }));
     if capture.groups.is_empty() {
-        findings.push(Status::Problem.saying("no group is managed", &fix));
+        findings.push(Status::Problem.finding("no group is managed", &fix));
     }
     if !capture.other_groups.is_empty() {
         let names = capture.other_groups.join(", ");
         findings.push(
-            Status::Warning.saying(format!("these groups lack the discovery tags, and are not scaled: {names}"), &fix),
+            Status::Warning.finding(format!("these groups lack the discovery tags, and are not scaled: {names}"), &fix),
         );
     }
     let nodes = review.cluster.nodes().map(|(_, node)| node).filter(|node| Machine::of(node) != Machine::Elsewhere);
-    let strangers = Vec::from_iter(nodes.filter(|node| review.planner.membership(&node.instance).is_none()));
-    let (nameless, strangers): (Vec<_>, Vec<_>) =
-        strangers.into_iter().partition(|node| Machine::of(node) == Machine::Unknown);
+    let unmatched = Vec::from_iter(nodes.filter(|node| review.planner.membership(&node.instance).is_none()));
+    let (without_instance, unmatched): (Vec<_>, Vec<_>) =
+        unmatched.into_iter().partition(|node| Machine::of(node) == Machine::Unknown);
     let listed = |nodes: &[&std::sync::Arc<tideline_core::model::Node>]| {
         format!("{} ({})", counted(nodes.len(), "node"), some_of(nodes.iter().map(|it| &it.name)))
     };
-    if !strangers.is_empty() && !capture.groups.is_empty() {
+    if !unmatched.is_empty() && !capture.groups.is_empty() {
         findings.push(
-            Status::Warning
-                .saying(format!("no managed group has {}", listed(&strangers)), format!("if that is not meant, {fix}")),
+            Status::Warning.finding(
+                format!("no managed group has {}", listed(&unmatched)),
+                format!("if that is not meant, {fix}"),
+            ),
         );
     }
-    if !nameless.is_empty() {
+    if !without_instance.is_empty() {
         let message = format!(
             "the spec.providerID of {} names no EC2 instance, so Tideline removes neither those nodes nor any instance \
              that could be theirs",
-            listed(&nameless)
+            listed(&without_instance)
         );
-        findings.push(Status::Warning.saying(
+        findings.push(Status::Warning.finding(
             message,
             "run the AWS cloud controller manager, or give the kubelet --provider-id=aws:///ZONE/INSTANCE_ID",
         ));
@@ -58,42 +60,40 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
     for concern in &review.report.concerns {
         match concern.kind {
             ConcernKind::OtherCluster(_) | ConcernKind::NeverJoined { .. } => {
-                findings.push(Status::Warning.saying(concern.to_string(), concern.fix()));
+                findings.push(Status::Warning.finding(concern.to_string(), concern.fix()));
             }
             ConcernKind::WriteRefused { .. } | ConcernKind::CapacityOwed { .. } => {}
         }
     }
     let names = some_of(capture.groups.iter().map(|group| &group.name));
-    or_else_ok(
-        findings,
-        format!("{} found, and no node is outside them: {names}", counted(capture.groups.len(), "group")),
-    )
+    or_ok(findings, format!("{} found, and no node is outside them: {names}", counted(capture.groups.len(), "group")))
 }
 
 pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
     let (report, mut findings) = (&review.report, Vec::new());
-    let mut held_up = vec![0; report.groups.len()];
-    for unhelped in &report.unhelped {
-        let Some(pod) = unhelped.pods.first().and_then(|pod| review.cluster.pod(pod.uid)) else { continue };
-        let verdicts = review.explainer().explain_as_one_of(pod, Some(unhelped)).groups;
-        for (pods, verdict) in held_up.iter_mut().zip(verdicts) {
+    let mut waiting_pods = vec![0; report.groups.len()];
+    for no_scale_up in &report.unhelped {
+        let Some(pod) = no_scale_up.pods.first().and_then(|pod| review.cluster.pod(pod.uid)) else { continue };
+        let verdicts = review.explainer().explain_as_one_of(pod, Some(no_scale_up)).groups;
+        for (pods, verdict) in waiting_pods.iter_mut().zip(verdicts) {
             let is_only_full = matches!(&verdict.obstacles[..], [only] if only.cause == Cause::Quota);
-            *pods += if is_only_full { unhelped.pods.len() } else { 0 };
+            *pods += if is_only_full { no_scale_up.pods.len() } else { 0 };
         }
     }
-    for (group, pods) in report.groups.iter().zip(held_up) {
+    for (group, pods) in report.groups.iter().zip(waiting_pods) {
         let (name, fix) = (&group.name, "raise its MaxSize, and its bound in --nodes if it has one");
         let raised =
             report.dry_run.raises.iter().find(|raise| raise.group == *name).map_or(group.target, |raise| raise.to);
         let stands = if group.target >= group.max { "is at" } else { "is about to reach" };
         let full = format!("group {name} {stands} its maximum size of {}", group.max);
         if raised >= group.max && pods > 0 {
-            findings.push(Status::Problem.saying(format!("{full}, with {} waiting for it", counted(pods, "pod")), fix));
+            findings
+                .push(Status::Problem.finding(format!("{full}, with {} waiting for it", counted(pods, "pod")), fix));
         } else if raised >= group.max {
-            findings.push(Status::Warning.saying(full, fix));
+            findings.push(Status::Warning.finding(full, fix));
         }
         if let Some(obstacle) = group.backoff.as_ref().map(|(failure, until)| Explainer::paused(failure, *until)) {
-            findings.push(Status::Problem.saying(format!("group {name}: {}", obstacle.message), obstacle.fix));
+            findings.push(Status::Problem.finding(format!("group {name}: {}", obstacle.message), obstacle.fix));
         }
         if !group.healthy {
             let message = format!(
@@ -101,29 +101,29 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
                 group.nodes.unready,
                 group.nodes.registered()
             );
-            findings.push(Status::Problem.saying(message, "mend or terminate those nodes"));
+            findings.push(Status::Problem.finding(message, "mend or terminate those nodes"));
         }
     }
     let owed = report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::CapacityOwed { .. }));
-    findings.extend(owed.map(|concern| Status::Warning.saying(concern.to_string(), concern.fix())));
+    findings.extend(owed.map(|concern| Status::Warning.finding(concern.to_string(), concern.fix())));
     findings.extend(capture.groups.iter().filter_map(|group| {
-        Some(Status::Problem.saying(
+        Some(Status::Problem.finding(
             format!("group {} cannot launch, as {}", group.name, group.cannot_launch.as_ref()?),
             "let it launch again",
         ))
     }));
     findings.extend(
-        report.halt.map(|halt| Status::Problem.saying(format!("nothing is scaled: {halt}"), "mend the unready nodes")),
+        report.halt.map(|halt| Status::Problem.finding(format!("nothing is scaled: {halt}"), "mend the unready nodes")),
     );
-    or_else_ok(findings, "every group is below its maximum size, and can launch")
+    or_ok(findings, "every group is below its maximum size, and can launch")
 }
 
 /// The writes that the running Tideline has refused lately, or that this scan would.
 pub(super) fn writes(review: &Review) -> Vec<Finding> {
     let refused =
         review.report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::WriteRefused { .. }));
-    let findings = refused.map(|concern| Status::Warning.saying(concern.to_string(), concern.fix()));
-    or_else_ok(findings.collect(), "no write to a group has been refused in the last hour")
+    let findings = refused.map(|concern| Status::Warning.finding(concern.to_string(), concern.fix()));
+    or_ok(findings.collect(), "no write to a group has been refused in the last hour")
 }
 
 pub(super) fn rebalancing(capture: &Capture) -> Vec<Finding> {
@@ -134,10 +134,10 @@ pub(super) fn rebalancing(capture: &Capture) -> Vec<Finding> {
                  leave that process on, as upgrades rely on it",
                 group.name
             );
-            return Status::Ok.saying(message, "");
+            return Status::Ok.finding(message, "");
         }
         let name = shlex::try_quote(&group.name).unwrap_or_default();
-        Status::Warning.saying(
+        Status::Warning.finding(
             format!(
                 "group {} spans zones with AZRebalance active, so AWS may terminate its nodes without a drain",
                 group.name
@@ -147,5 +147,5 @@ pub(super) fn rebalancing(capture: &Capture) -> Vec<Finding> {
             ),
         )
     });
-    or_else_ok(findings.collect(), "no group spans zones with AZRebalance active")
+    or_ok(findings.collect(), "no group spans zones with AZRebalance active")
 }

@@ -43,7 +43,7 @@ enum Status {
 }
 
 impl Status {
-    fn saying(self, message: impl Into<String>, fix: impl Into<String>) -> Finding {
+    fn finding(self, message: impl Into<String>, fix: impl Into<String>) -> Finding {
         Finding {
             check: "",
             status: self,
@@ -54,15 +54,15 @@ impl Status {
 }
 
 /// The findings, or if there are none, that all is well.
-fn or_else_ok(mut findings: Vec<Finding>, message: impl Into<String>) -> Vec<Finding> {
-    findings.extend(findings.is_empty().then(|| Status::Ok.saying(message, "")));
+fn or_ok(mut findings: Vec<Finding>, message: impl Into<String>) -> Vec<Finding> {
+    findings.extend(findings.is_empty().then(|| Status::Ok.finding(message, "")));
     findings
 }
 
 impl Diagnosis {
     /// Without `access`, the capture is from files.
     pub async fn of(capture: &Capture, review: &Review, settings: &Settings, access: Option<&Access>) -> Self {
-        let skipped = |why: &str| vec![Status::Skipped.saying(why, "")];
+        let skipped = |why: &str| vec![Status::Skipped.finding(why, "")];
         let (rbac, iam) = match access {
             Some(access) if !settings.cloud.names_groups() => {
                 (access::rbac(access, capture, settings).await, skipped("no group is named"))
@@ -71,23 +71,24 @@ impl Diagnosis {
             None => (skipped("it needs a live cluster"), skipped("it needs a live account")),
         };
         let cloud_error = access.and_then(|access| access.cloud_error.as_ref());
-        let of_groups = |findings| if capture.groups.is_empty() { skipped("no group was read") } else { findings };
+        let unless_no_groups =
+            |findings| if capture.groups.is_empty() { skipped("no group was read") } else { findings };
         let discovery = match cloud_error {
             None if access.is_none() && capture.groups.is_empty() && capture.other_groups.is_empty() => {
                 skipped("no file has groups")
             }
             None => groups::discovery(capture, review, &settings.cloud),
             Some(_) if settings.cloud.names_groups() => skipped("the groups cannot be read"),
-            Some(advice) => vec![Status::Problem.saying("no group is managed", advice)],
+            Some(advice) => vec![Status::Problem.finding("no group is managed", advice)],
         };
         let all = [
             ("rbac", rbac),
             ("iam", iam),
             ("discovery", discovery),
-            ("templates", of_groups(templates::check(capture, review))),
-            ("capacity", of_groups(groups::capacity(capture, review))),
-            ("writes", of_groups(groups::writes(review))),
-            ("azrebalance", of_groups(groups::rebalancing(capture))),
+            ("templates", unless_no_groups(templates::check(capture, review))),
+            ("capacity", unless_no_groups(groups::capacity(capture, review))),
+            ("writes", unless_no_groups(groups::writes(review))),
+            ("azrebalance", unless_no_groups(groups::rebalancing(capture))),
             ("pdbs", budgets::check(capture, &review.cluster)),
         ];
         let mut checks = Vec::new();

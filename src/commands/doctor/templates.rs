@@ -9,9 +9,9 @@ use tideline_core::planner::{Absence, Daemon, NextNode};
 use tideline_core::text::{counted, some_of};
 use tideline_input::capture::{Capture, Review};
 
-use super::{Finding, Status, or_else_ok};
+use super::{Finding, Status, or_ok};
 
-const TAG: &str = "k8s.io/cluster-autoscaler/node-template";
+const TEMPLATE_TAG: &str = "k8s.io/cluster-autoscaler/node-template";
 /// A prediction may be this much too high before it is worth a word.
 const TOLERANCE: f64 = 1.01;
 
@@ -26,7 +26,7 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
         let status = if next == 0 { Status::Problem } else { Status::Warning };
         findings.extend(group.warnings.iter().map(|warning| {
             let (message, fix) = warning.rsplit_once("; ").or(warning.rsplit_once(": ")).unwrap_or((warning, ""));
-            status.saying(format!("group {}: {message}", group.name), fix)
+            status.finding(format!("group {}: {message}", group.name), fix)
         }));
         let current = group.instances.iter().filter(|it| it.state == InstanceState::Active && !it.drifted);
         let nodes =
@@ -42,7 +42,7 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
         }
     }
     findings.extend(daemons(review));
-    or_else_ok(
+    or_ok(
         findings,
         format!("tags and predictions agree with real nodes; {} had nodes to compare", counted(compared, "group")),
     )
@@ -76,7 +76,7 @@ fn daemons(review: &Review) -> Vec<Finding> {
                 "see its events for a quota or a policy that refuses its pods; --force-ds keeps room all the same",
             ),
         };
-        Status::Warning.saying(format!("{kind} {key} {message}"), fix)
+        Status::Warning.finding(format!("{kind} {key} {message}"), fix)
     });
     findings.collect()
 }
@@ -109,13 +109,13 @@ impl Comparison<'_> {
         let labels = &self.template.labels;
         let shows_eks_tags =
             labels.get("nodegroup-name").is_some_and(|it| labels.get(keys::EKS_NODE_GROUP) == Some(it));
-        let is_promised = |key: &str| !(shows_eks_tags && matches!(key, "nodegroup-name" | "cluster-name"));
-        for (key, value) in labels.iter().filter(|(key, _)| is_promised(key)) {
+        let is_declared = |key: &str| !(shows_eks_tags && matches!(key, "nodegroup-name" | "cluster-name"));
+        for (key, value) in labels.iter().filter(|(key, _)| is_declared(key)) {
             if !self.nodes.iter().any(|(_, node)| node.labels.get(key).is_some_and(|it| it == value)) {
                 let real = first.labels.get(key).map_or("lack it".into(), |real| format!("have {key}={real}"));
-                findings.push(Status::Problem.saying(
+                findings.push(Status::Problem.finding(
                     format!("group {name} promises the label {key}={value}, and its nodes {real}"),
-                    format!("correct the tag {TAG}/label/{key}, or the kubelet's --node-labels"),
+                    format!("correct the tag {TEMPLATE_TAG}/label/{key}, or the kubelet's --node-labels"),
                 ));
             }
         }
@@ -129,9 +129,9 @@ impl Comparison<'_> {
                 && !first.is_named_by(value)
                 && !predicted.iter().any(|labels| labels.contains_key(key.as_str()))
             {
-                findings.push(Status::Warning.saying(
+                findings.push(Status::Warning.finding(
                     format!("pods select {key}={value}, which the nodes of group {name} have and its tags do not say"),
-                    format!("tag it {TAG}/label/{key}={value}, so that it is known from zero"),
+                    format!("tag it {TEMPLATE_TAG}/label/{key}={value}, so that it is known from zero"),
                 ));
             }
         }
@@ -144,19 +144,22 @@ impl Comparison<'_> {
         let matters = |it: &&Taint| it.repels() && settings.outlasts_startup(it);
         let having = |it: &Taint| self.nodes.iter().filter(|(_, node)| node.taints.contains(it)).count();
         let missing = declared.iter().filter(matters).filter(|it| having(it) == 0).map(|it| {
-            Status::Problem.saying(
+            Status::Problem.finding(
                 format!("group {name} promises the taint {}, and its nodes lack it", taint(it)),
-                format!("correct the tag {TAG}/taint/{}, or the kubelet's --register-with-taints", it.key),
+                format!("correct the tag {TEMPLATE_TAG}/taint/{}, or the kubelet's --register-with-taints", it.key),
             )
         });
         let shared = self.nodes[0].1.taints.iter().filter(matters).filter(|it| having(it) == self.nodes.len());
-        let untold = shared.filter(|it| !declared.contains(it)).map(|it| {
-            Status::Warning.saying(
+        let undeclared = shared.filter(|it| !declared.contains(it)).map(|it| {
+            Status::Warning.finding(
                 format!("the nodes of group {name} have the taint {}, and its tags do not say so", taint(it)),
-                format!("tag it {TAG}/taint/{}={}:{:?}, so that it is known from zero", it.key, it.value, it.effect),
+                format!(
+                    "tag it {TEMPLATE_TAG}/taint/{}={}:{:?}, so that it is known from zero",
+                    it.key, it.value, it.effect
+                ),
             )
         });
-        missing.chain(untold).collect()
+        missing.chain(undeclared).collect()
     }
 
     fn resources(&self, cluster: &Cluster) -> Vec<Finding> {
@@ -189,11 +192,12 @@ impl Comparison<'_> {
                     "a new {kind} of group {group} is predicted to offer {predicted} of {resource}, and its nodes offer {shown}"
                 );
                 findings.push(match real {
-                    0 => Status::Problem.saying(
+                    0 => Status::Problem.finding(
                         message,
                         format!("run the device plugin for {resource}, or remove the tag that promises it"),
                     ),
-                    _ => Status::Warning.saying(message, format!("tag the group {TAG}/resources/{resource}={shown}")),
+                    _ => Status::Warning
+                        .finding(message, format!("tag the group {TEMPLATE_TAG}/resources/{resource}={shown}")),
                 });
             }
         }

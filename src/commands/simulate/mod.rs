@@ -13,7 +13,7 @@ use tideline_simulator::{Account, SAMPLES, Sample, Scenario, Setup};
 use crate::output::table::Table;
 
 /// A shorter run shows no progress.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+const PROGRESS_DELAY: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// One playing of a scenario.
 struct Run {
@@ -91,7 +91,7 @@ impl Run {
         let style = ProgressStyle::with_template("{prefix}{wide_bar} {percent}%, {eta} left")?;
         let progress = ProgressBar::new(SAMPLES.into()).with_style(style);
         let (account, samples) = tideline_simulator::play(scenario, setup, |intervals| {
-            if progress.elapsed() > PATIENCE {
+            if progress.elapsed() > PROGRESS_DELAY {
                 progress.set_prefix(label);
                 progress.set_position(intervals.into());
             }

@@ -2,7 +2,7 @@
 //!
 //! They are sent in the background from bounded queues, so a burst of pods delays nothing but its own events.
 
-mod reasons;
+mod explanations;
 mod set_aside;
 mod wording;
 
@@ -19,10 +19,10 @@ use tideline_core::planner::PodRef;
 use tideline_input::settings::ControllerSettings;
 use tokio::sync::{mpsc, watch};
 
-use crate::client::{Api, ApiError, Lane};
+use crate::client::{Api, ApiError, RequestClass};
 
 const COMPONENT: &str = "cluster-autoscaler";
-const QUEUE: usize = 1000;
+const QUEUE_CAPACITY: usize = 1000;
 const QUIET_TIME: Duration = Duration::from_secs(5 * 60);
 /// After this long without a repeat, a like event starts a new count.
 const SERIES_GAP: Duration = Duration::from_secs(15 * 60);
@@ -74,8 +74,8 @@ pub struct Recorder {
     has_status: bool,
     quiet_time: Duration,
     series: HashMap<u64, Series>,
-    swept: Time,
-    explained: reasons::Explained,
+    pruned_at: Time,
+    explained: explanations::Explained,
     announced: set_aside::Announced,
 }
 
@@ -93,15 +93,15 @@ pub fn channel(
     settings: &ControllerSettings,
     status_uid: watch::Receiver<Option<String>>,
 ) -> (Recorder, Sender) {
-    let (pods, others) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+    let (pods, others) = (mpsc::channel(QUEUE_CAPACITY), mpsc::channel(QUEUE_CAPACITY));
     let recorder = Recorder {
         pods: pods.0,
         others: others.0,
         has_status: settings.status_config_map.is_some(),
         quiet_time: if settings.record_duplicated_events { Duration::ZERO } else { QUIET_TIME },
         series: HashMap::default(),
-        swept: Time::default(),
-        explained: reasons::Explained::default(),
+        pruned_at: Time::default(),
+        explained: explanations::Explained::default(),
         announced: set_aside::Announced::default(),
     };
     let (namespace, status_name) = (settings.namespace.clone(), settings.status_config_map.clone().unwrap_or_default());
@@ -110,10 +110,10 @@ pub fn channel(
 
 impl Recorder {
     pub fn record(&mut self, subject: Subject, event_type: EventType, reason: &'static str, message: &str, now: Time) {
-        if now - self.swept > QUIET_TIME {
+        if now - self.pruned_at > QUIET_TIME {
             self.series.retain(|_, series| now - series.last < SERIES_GAP);
             self.series.shrink_to_fit();
-            self.swept = now;
+            self.pruned_at = now;
         }
         let digest = self.series.hasher().hash_one((&subject, reason, message));
         let series = match self.series.get(&digest) {
@@ -172,7 +172,8 @@ impl Sender {
         let collection = format!("/api/v1/namespaces/{}/events", object.namespace.as_deref().unwrap_or("default"));
         if count > 1 {
             let patch = json!({"count": count, "lastTimestamp": last.to_string()});
-            match self.api.write(Lane::Background, Method::PATCH, &format!("{collection}/{name}"), &patch).await {
+            match self.api.write(RequestClass::Background, Method::PATCH, &format!("{collection}/{name}"), &patch).await
+            {
                 Err(error) if error.is(404) => {}
                 patched => return patched,
             }
@@ -190,7 +191,7 @@ impl Sender {
             reporting_component: Some(COMPONENT.into()),
             ..Event::default()
         };
-        self.api.write(Lane::Background, Method::POST, &collection, &event).await
+        self.api.write(RequestClass::Background, Method::POST, &collection, &event).await
     }
 
     fn reference(&self, subject: Subject) -> ObjectReference {
@@ -231,10 +232,18 @@ mod tests {
     #[test]
     fn an_object_that_is_set_aside_gets_a_warning_that_names_it_and_the_limit() {
         use tideline_core::decode::fixtures::{cluster_of, manifest};
-        let ((pods, mut queue), (others, _)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
-        let (series, swept, explained, announced) = Default::default();
-        let mut recorder =
-            Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept, explained, announced };
+        let ((pods, mut queue), (others, _)) = (mpsc::channel(QUEUE_CAPACITY), mpsc::channel(QUEUE_CAPACITY));
+        let (series, pruned_at, explained, announced) = Default::default();
+        let mut recorder = Recorder {
+            pods,
+            others,
+            has_status: true,
+            quiet_time: QUIET_TIME,
+            series,
+            pruned_at,
+            explained,
+            announced,
+        };
         let spec = json!({"tolerations": vec![json!({"key": "k"}); 1001]});
         let cluster = cluster_of([&manifest("DaemonSet", "odd", json!({"spec": {"template": {"spec": spec}}}))]);
         for (is_dry_run, events) in [(true, 0), (false, 1), (false, 1)] {
@@ -248,10 +257,18 @@ mod tests {
 
     #[test]
     fn only_a_repeat_of_the_same_message_is_held_back() {
-        let ((pods, _), (others, mut queue)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
-        let (series, swept, explained, announced) = Default::default();
-        let mut recorder =
-            Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, swept, explained, announced };
+        let ((pods, _), (others, mut queue)) = (mpsc::channel(QUEUE_CAPACITY), mpsc::channel(QUEUE_CAPACITY));
+        let (series, pruned_at, explained, announced) = Default::default();
+        let mut recorder = Recorder {
+            pods,
+            others,
+            has_status: true,
+            quiet_time: QUIET_TIME,
+            series,
+            pruned_at,
+            explained,
+            announced,
+        };
         for (second, message) in [(0, "a"), (1, "b"), (2, "a"), (301, "a")] {
             recorder.record(Subject::Status, EventType::Normal, "ScaledUpGroup", message, Time::from_seconds(second));
         }

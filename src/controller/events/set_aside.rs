@@ -8,7 +8,7 @@ use super::{EventType, Recorder, Subject};
 
 const REASON: &str = "SetAside";
 /// The others get their turn in later scans.
-const MAX_NEW_IN_A_SCAN: usize = 20;
+const MAX_NEW_PER_SCAN: usize = 20;
 
 /// The objects that are set aside and have been named in the log.
 #[derive(Default)]
@@ -18,13 +18,14 @@ impl Recorder {
     /// Logs each object once, and records a warning on it unless this is a dry run.
     pub fn announce_set_aside(&mut self, cluster: &Cluster, report: &Report, is_dry_run: bool) {
         let too_large = cluster.set_aside().map(|(kind, key, uid, excess)| (kind, key, uid, Skip::TooLarge(excess)));
-        let over_budget = report.unhelped.iter().filter(|unhelped| unhelped.skipped() == Some(&Skip::OverBudget));
-        let over_budget = over_budget.flat_map(|unhelped| &unhelped.pods).filter(|pod| cluster.pod(pod.uid).is_some());
+        let over_budget = report.unhelped.iter().filter(|no_scale_up| no_scale_up.skipped() == Some(&Skip::OverBudget));
+        let over_budget =
+            over_budget.flat_map(|no_scale_up| &no_scale_up.pods).filter(|pod| cluster.pod(pod.uid).is_some());
         let over_budget = over_budget.map(|pod| (Kind::Pod, &pod.key, pod.uid, Skip::OverBudget));
         let (before, mut new) = (std::mem::take(&mut self.announced.0), 0);
         for (kind, key, uid, skip) in too_large.chain(over_budget) {
             let is_new = !before.contains(&uid);
-            if is_new && new == MAX_NEW_IN_A_SCAN {
+            if is_new && new == MAX_NEW_PER_SCAN {
                 continue;
             }
             let message = message(kind, key, &skip);

@@ -12,20 +12,20 @@ use crate::controller::status::failure_code;
 
 impl Recorder {
     pub fn on_notice(&mut self, notice: &Notice, now: Time) {
-        let mut say =
+        let mut record =
             |subject, event_type, reason, message: &str| self.record(subject, event_type, reason, message, now);
         let provider_id = |zone, instance| format!("aws:///{zone}/{instance}");
         match notice {
-            Notice::Expander(remark) => say(Subject::Priorities, Warning, remark.reason(), &remark.to_string()),
+            Notice::Expander(remark) => record(Subject::Priorities, Warning, remark.reason(), &remark.to_string()),
             Notice::ScalingUp(Resize { group, from, to, max, .. }) => {
                 let message = format!("Scale-up: setting group {group} size to {to} instead of {from} (max: {max})");
-                say(Subject::Status, Normal, "ScaledUpGroup", &message);
+                record(Subject::Status, Normal, "ScaledUpGroup", &message);
             }
             Notice::ScaledUp { resize: Resize { group, from, to, max, .. }, pods, .. } => {
                 let message = format!("Scale-up: group {group} size set to {to} instead of {from} (max: {max})");
-                say(Subject::Status, Normal, "ScaledUpGroup", &message);
+                record(Subject::Status, Normal, "ScaledUpGroup", &message);
                 let message = format!("pod triggered scale-up: [{{{group} {from}->{to} (max: {max})}}]");
-                pods.iter().for_each(|pod| say(Subject::Pod(pod.clone()), Normal, "TriggeredScaleUp", &message));
+                pods.iter().for_each(|pod| record(Subject::Pod(pod.clone()), Normal, "TriggeredScaleUp", &message));
             }
             Notice::ScaleUpFailed { group, nodes, failure, .. } => {
                 let (reason, message) = match failure.kind {
@@ -38,18 +38,23 @@ impl Recorder {
                         ("ScaleUpFailed", format!("Failed adding {nodes} nodes to group {group} due to {cause}"))
                     }
                 };
-                say(Subject::Status, Warning, reason, &message);
+                record(Subject::Status, Warning, reason, &message);
             }
             Notice::UnregisteredRemoved { instance, zone, .. } => {
                 let message = format!("Removed unregistered node {}", provider_id(zone, instance));
-                say(Subject::Status, Normal, "DeleteUnregistered", &message);
+                record(Subject::Status, Normal, "DeleteUnregistered", &message);
             }
             Notice::UnregisteredRemovalFailed { instance, zone, error, .. } => {
                 let message = format!("Failed to remove node {}: {error}", provider_id(zone, instance));
-                say(Subject::Status, Warning, "DeleteUnregisteredFailed", &message);
+                record(Subject::Status, Warning, "DeleteUnregisteredFailed", &message);
             }
             Notice::RemovalStarted { removal: RemovalInfo { node, empty: true, .. }, .. } => {
-                say(Subject::Status, Normal, "ScaleDownEmpty", &format!("Scale-down: removing empty node \"{node}\""));
+                record(
+                    Subject::Status,
+                    Normal,
+                    "ScaleDownEmpty",
+                    &format!("Scale-down: removing empty node \"{node}\""),
+                );
             }
             Notice::RemovalStarted { removal: RemovalInfo { node, .. }, utilization, pods } => {
                 let Utilization { cpu, memory, gpu, resource, value } = utilization;
@@ -57,27 +62,32 @@ impl Recorder {
                 let utilization = format!("{{{cpu} {memory} {gpu} 0 {resource} {value}}}");
                 let message =
                     format!("Scale-down: removing node {node}, utilization: {utilization}, pods to reschedule: {pods}");
-                say(Subject::Status, Normal, "ScaleDown", &message);
+                record(Subject::Status, Normal, "ScaleDown", &message);
             }
             Notice::NodeMarked { node } => {
-                say(Subject::Node(node.clone()), Normal, "ScaleDown", "marked the node as toBeDeleted/unschedulable");
+                record(
+                    Subject::Node(node.clone()),
+                    Normal,
+                    "ScaleDown",
+                    "marked the node as toBeDeleted/unschedulable",
+                );
             }
             Notice::PodEvicted { pod, .. } => {
-                say(Subject::Pod(pod.clone()), Normal, "ScaleDown", "deleting pod for node scale down")
+                record(Subject::Pod(pod.clone()), Normal, "ScaleDown", "deleting pod for node scale down")
             }
             Notice::EvictionFailed { pod, .. } => {
-                say(Subject::Pod(pod.clone()), Warning, "ScaleDownFailed", "failed to delete pod for ScaleDown");
+                record(Subject::Pod(pod.clone()), Warning, "ScaleDownFailed", "failed to delete pod for ScaleDown");
             }
             Notice::NodeRemoved { removal: RemovalInfo { node, empty, .. }, .. } => {
-                say(Subject::Node(node.clone()), Normal, "ScaleDown", "nodes removed by cluster autoscaler");
+                record(Subject::Node(node.clone()), Normal, "ScaleDown", "nodes removed by cluster autoscaler");
                 match empty {
-                    true => say(
+                    true => record(
                         Subject::Status,
                         Normal,
                         "ScaleDownEmpty",
                         &format!("Scale-down: empty node {node} removed"),
                     ),
-                    false => say(
+                    false => record(
                         Subject::Status,
                         Normal,
                         "ScaleDown",
@@ -91,7 +101,7 @@ impl Recorder {
                     _ if removal.empty => "delete empty node",
                     _ => "drain and delete node",
                 };
-                say(
+                record(
                     Subject::Node(removal.node.clone()),
                     Warning,
                     "ScaleDownFailed",
@@ -100,37 +110,37 @@ impl Recorder {
             }
             Notice::NodeRestored { node } => {
                 let message = format!("removed {} taint from node {node}", keys::HARD_TAINT);
-                say(Subject::Node(node.clone()), Normal, "ClusterAutoscalerCleanup", &message);
+                record(Subject::Node(node.clone()), Normal, "ClusterAutoscalerCleanup", &message);
             }
             Notice::NodeRestoredInPart { node } => {
-                say(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &notice.to_string());
+                record(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &notice.to_string());
             }
-            Notice::WriteRefused { .. } => say(Subject::Status, Warning, "WriteRefused", &notice.to_string()),
-            Notice::CapacityOwed { .. } => say(Subject::Status, Warning, "CapacityOwed", &notice.to_string()),
+            Notice::WriteRefused { .. } => record(Subject::Status, Warning, "WriteRefused", &notice.to_string()),
+            Notice::CapacityOwed { .. } => record(Subject::Status, Warning, "CapacityOwed", &notice.to_string()),
             Notice::CordonedToCancel { nodes, .. } => {
                 for node in nodes {
-                    say(Subject::Node(node.clone()), Normal, "CancellingCapacity", &notice.to_string());
+                    record(Subject::Node(node.clone()), Normal, "CancellingCapacity", &notice.to_string());
                 }
             }
             Notice::NodeRestoreFailed { node, error } => {
                 let message = format!("failed to clean {} on node {node}: {error}", keys::HARD_TAINT);
-                say(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &message);
+                record(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &message);
             }
             Notice::Recycling { node, .. } => {
-                say(Subject::Node(node.clone()), Normal, "Replacing", &notice.to_string())
+                record(Subject::Node(node.clone()), Normal, "Replacing", &notice.to_string())
             }
             Notice::Consolidating { nodes, .. } => {
                 nodes
                     .iter()
-                    .for_each(|node| say(Subject::Node(node.clone()), Normal, "Consolidating", &notice.to_string()));
+                    .for_each(|node| record(Subject::Node(node.clone()), Normal, "Consolidating", &notice.to_string()));
             }
             Notice::ReplacementDropped { nodes, .. } => {
                 nodes.iter().for_each(|node| {
-                    say(Subject::Node(node.clone()), Normal, "ReplacementDropped", &notice.to_string())
+                    record(Subject::Node(node.clone()), Normal, "ReplacementDropped", &notice.to_string())
                 });
             }
             Notice::Interrupted { node, .. } => {
-                say(Subject::Node(node.clone()), Warning, "Interrupted", &notice.to_string())
+                record(Subject::Node(node.clone()), Warning, "Interrupted", &notice.to_string())
             }
             Notice::NodeVacated { .. }
             | Notice::PricesRead { .. }
@@ -151,26 +161,26 @@ impl Recorder {
     }
 
     pub fn on_report(&mut self, explainer: Explainer) {
-        self.say_what_is_unhelped(explainer.report, explainer.planner.settings().limits.max_nodes);
+        self.record_no_scale_up(explainer.report, explainer.planner.settings().limits.max_nodes);
         self.explain(explainer);
     }
 
-    fn say_what_is_unhelped(&mut self, report: &Report, max_nodes: Option<u32>) {
+    fn record_no_scale_up(&mut self, report: &Report, max_nodes: Option<u32>) {
         if let Some(halt) = report.halt {
             self.record(Subject::Status, Warning, "ClusterUnhealthy", &halt.to_string(), report.at);
         }
-        let mut refusals = report.unhelped.iter().flat_map(|unhelped| &unhelped.refusals);
+        let mut refusals = report.unhelped.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
         if let Some(max) = max_nodes.filter(|_| refusals.any(|(refusal, _)| *refusal == NoScaleUpReason::MaxNodesTotal))
         {
             let message = format!("Max total nodes in cluster reached: {max}");
             self.record(Subject::Status, Warning, "MaxNodesTotalReached", &message, report.at);
         }
-        for unhelped in &report.unhelped {
+        for no_scale_up in &report.unhelped {
             if !self.has_room_for_pods() {
                 return;
             }
-            let message = format!("pod didn't trigger scale-up: {unhelped}");
-            for pod in &unhelped.pods {
+            let message = format!("pod didn't trigger scale-up: {no_scale_up}");
+            for pod in &no_scale_up.pods {
                 self.record(Subject::Pod(pod.clone()), Normal, "NotTriggerScaleUp", &message, report.at);
             }
         }

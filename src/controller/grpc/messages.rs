@@ -15,12 +15,12 @@ use tideline_core::model::{self, Labels, Name, Requirement, Resources, Test, Tol
 use tideline_core::planner::Offer;
 
 /// Servers refuse more than 4 MiB unless told otherwise, so each option lists no more pods than fit its share of this.
-const ROOM_FOR_PODS: usize = 3 << 20;
+const MAX_POD_BYTES: usize = 3 << 20;
 
 #[derive(Message)]
 pub struct Request {
     #[prost(message, repeated, tag = "1")]
-    options: Vec<Choice>,
+    options: Vec<ExpansionOption>,
     #[prost(btree_map = "string, bytes", tag = "2")]
     node_map: BTreeMap<String, Bytes>,
     #[prost(btree_map = "string, bytes", tag = "3")]
@@ -28,7 +28,7 @@ pub struct Request {
 }
 
 #[derive(Message)]
-struct Choice {
+struct ExpansionOption {
     #[prost(string, tag = "1")]
     node_group_id: String,
     #[prost(int32, tag = "2")]
@@ -42,25 +42,25 @@ struct Choice {
 #[derive(Message)]
 pub struct Response {
     #[prost(message, repeated, tag = "1")]
-    options: Vec<Chosen>,
+    options: Vec<ChosenOption>,
 }
 
 #[derive(Message)]
-struct Chosen {
+struct ChosenOption {
     #[prost(string, tag = "1")]
     node_group_id: String,
 }
 
 impl Request {
     pub fn of(offers: &[Offer]) -> Self {
-        let choice = |offer: &Offer| {
-            let mut room = Some(ROOM_FOR_PODS / 2 / offers.len());
+        let option = |offer: &Offer| {
+            let mut room = Some(MAX_POD_BYTES / 2 / offers.len());
             let encoded = offer.pods.iter().map(|it| Bytes::from(pod(it).encode_to_vec()));
             let pods = Vec::from_iter(encoded.take_while(|bytes| {
                 room = room.and_then(|room| room.checked_sub(bytes.len()));
                 room.is_some()
             }));
-            Choice {
+            ExpansionOption {
                 node_group_id: offer.group.into(),
                 node_count: offer.nodes as i32,
                 pod: pods.clone(),
@@ -69,14 +69,14 @@ impl Request {
         };
         let nodes =
             BTreeMap::from_iter(offers.iter().map(|it| (it.group.into(), node(it.node).encode_to_vec().into())));
-        Self { options: offers.iter().map(choice).collect(), node_map: nodes.clone(), node_bytes_map: nodes }
+        Self { options: offers.iter().map(option).collect(), node_map: nodes.clone(), node_bytes_map: nodes }
     }
 }
 
 impl Response {
     /// The positions of the offers that it names.
     pub fn kept(&self, offers: &[Offer]) -> Result<Vec<usize>> {
-        let is_named = |at: &usize| self.options.iter().any(|option| option.node_group_id == offers[*at].group);
+        let is_named = |index: &usize| self.options.iter().any(|option| option.node_group_id == offers[*index].group);
         let kept = Vec::from_iter((0..offers.len()).filter(is_named));
         ensure!(!kept.is_empty() || self.options.is_empty(), "it names only groups that were not on offer");
         Ok(kept)

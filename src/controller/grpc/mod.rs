@@ -1,7 +1,7 @@
 //! The client of Cluster Autoscaler's gRPC expander. A server that is slow or dead only loses its say.
 
 mod messages;
-mod trust;
+mod verifier;
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -17,37 +17,37 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tracing::{info, warn};
 
 use self::messages::{Request, Response};
-use self::trust::Trust;
+use self::verifier::CertificateVerifier;
 
 const METHOD: &str = "/grpcplugin.Expander/BestOptions";
 /// For all the calls of one scan together.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SCAN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a server that has kept a scan waiting is left alone.
-const REST: Duration = Duration::from_secs(30);
+const SLOW_SERVER_BACKOFF: Duration = Duration::from_secs(30);
 /// Servers answer with the options that they keep, pods and all.
-const LARGEST_ANSWER: usize = 128 << 20;
+const MAX_RESPONSE_BYTES: usize = 128 << 20;
 
 pub struct GrpcExpander {
     client: Grpc<Channel>,
     /// The scan under way, and how long it has waited.
     waited: Cell<(Time, Duration)>,
-    resting_until: Cell<Option<Instant>>,
+    backoff_until: Cell<Option<Instant>>,
     is_failing: Cell<bool>,
 }
 
 impl GrpcExpander {
     /// It connects when it is first asked.
     pub fn new(GrpcSettings { address, certificate }: &GrpcSettings) -> Result<Self> {
-        let trust =
-            Trust::read(certificate).with_context(|| format!("--grpc-expander-cert {}", certificate.display()))?;
+        let verifier = CertificateVerifier::read(certificate)
+            .with_context(|| format!("--grpc-expander-cert {}", certificate.display()))?;
         let endpoint = Endpoint::from_shared(format!("https://{address}")).context("--grpc-expander-url")?;
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-        let tls = ClientTlsConfig::new().domain_name(host).timeout(PATIENCE);
-        let endpoint = endpoint.tls_config_with_verifier(tls, Arc::new(trust)).context("--grpc-expander-url")?;
+        let tls = ClientTlsConfig::new().domain_name(host).timeout(SCAN_TIMEOUT);
+        let endpoint = endpoint.tls_config_with_verifier(tls, Arc::new(verifier)).context("--grpc-expander-url")?;
         // Without pings, a connection that has silently died would be used for a quarter of an hour.
-        let endpoint = endpoint.connect_timeout(PATIENCE).http2_keep_alive_interval(Duration::from_mins(5));
-        let client = Grpc::new(endpoint.connect_lazy()).max_decoding_message_size(LARGEST_ANSWER);
-        Ok(Self { client, waited: Cell::default(), resting_until: Cell::default(), is_failing: Cell::default() })
+        let endpoint = endpoint.connect_timeout(SCAN_TIMEOUT).http2_keep_alive_interval(Duration::from_mins(5));
+        let client = Grpc::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_RESPONSE_BYTES);
+        Ok(Self { client, waited: Cell::default(), backoff_until: Cell::default(), is_failing: Cell::default() })
     }
 
     /// The call runs on the runtime's threads, and this one waits for it.
@@ -75,21 +75,24 @@ impl GrpcExpander {
 impl ExternalExpander for GrpcExpander {
     fn best(&self, offers: &[Offer], scan: Time) -> Option<Vec<usize>> {
         let started = Instant::now();
-        if self.resting_until.get().is_some_and(|until| started < until) {
+        if self.backoff_until.get().is_some_and(|until| started < until) {
             return None;
         }
         let before = Some(self.waited.get()).filter(|(of, _)| *of == scan).map_or(Duration::ZERO, |(_, waited)| waited);
         let kept =
-            self.call(Request::of(offers), PATIENCE.saturating_sub(before)).and_then(|answer| answer.kept(offers));
+            self.call(Request::of(offers), SCAN_TIMEOUT.saturating_sub(before)).and_then(|answer| answer.kept(offers));
         let waited = before + started.elapsed();
         self.waited.set((scan, waited));
-        let is_slow = waited >= PATIENCE * 9 / 10;
+        let is_slow = waited >= SCAN_TIMEOUT * 9 / 10;
         if is_slow || kept.is_err() {
             // One that fails at once is asked again in the next scan.
-            self.resting_until.set(Some(Instant::now() + if is_slow { REST } else { Duration::from_millis(100) }));
+            self.backoff_until
+                .set(Some(Instant::now() + if is_slow { SLOW_SERVER_BACKOFF } else { Duration::from_millis(100) }));
         }
         match (&kept, self.is_failing.replace(kept.is_err())) {
-            (Err(_), false) if is_slow => warn!("the gRPC expander is passed over, as it took more than {PATIENCE:?}"),
+            (Err(_), false) if is_slow => {
+                warn!("the gRPC expander is passed over, as it took more than {SCAN_TIMEOUT:?}")
+            }
             (Err(error), false) => warn!("the gRPC expander is passed over: {error:#}"),
             (Ok(_), true) => info!("the gRPC expander answers again"),
             _ => {}

@@ -103,7 +103,7 @@ impl Counters {
         }
     }
 
-    pub fn note_error(&self, kind: &str) {
+    pub fn record_error(&self, kind: &str) {
         self.errors.get_or_create(&labels([("type", kind)])).inc();
     }
 

@@ -17,9 +17,9 @@ use crate::controller::status::failure_code;
 type Values = Family<Labels, Gauge>;
 
 /// A gauge without labels: its name, its help, and how to read it off a report.
-type Plain<T> = (&'static str, &'static str, fn(&T) -> i64);
+type GaugeSpec<T> = (&'static str, &'static str, fn(&T) -> i64);
 
-const OF_THE_CLUSTER: [Plain<Report>; 6] = [
+const CLUSTER_GAUGES: [GaugeSpec<Report>; 6] = [
     ("cluster_safe_to_autoscale", "Whether enough nodes are ready", |report| {
         (report.halt != Some(Halt::TooManyUnready)).into()
     }),
@@ -30,7 +30,7 @@ const OF_THE_CLUSTER: [Plain<Report>; 6] = [
     ("pending_node_deletions", "Removals under way", |report| report.removals_in_flight as i64),
 ];
 
-const OF_A_GROUP: [Plain<GroupReport>; 4] = [
+const GROUP_GAUGES: [GaugeSpec<GroupReport>; 4] = [
     ("node_group_min_count", "The group's minimum size", |group| group.min.into()),
     ("node_group_max_count", "The group's maximum size", |group| group.max.into()),
     ("node_group_target_count", "The group's desired size", |group| group.target.into()),
@@ -38,9 +38,9 @@ const OF_A_GROUP: [Plain<GroupReport>; 4] = [
 ];
 
 pub(super) struct Gauges {
-    of_the_cluster: [Values; 6],
+    cluster: [Values; 6],
     /// With `--emit-per-nodegroup-metrics`.
-    of_groups: Option<([Values; 4], Values)>,
+    per_group: Option<([Values; 4], Values)>,
     nodes: Values,
     groups: Values,
     unschedulable: Values,
@@ -74,9 +74,9 @@ impl Gauges {
             set(&family, [("direction", "maximum")], bounds.max.saturating_mul(unit));
         }
         Self {
-            of_the_cluster: OF_THE_CLUSTER.map(|(name, help, _)| values(name, help)),
-            of_groups: settings.controller.per_group_metrics.then(|| {
-                let plain = OF_A_GROUP.map(|(name, help, _)| values(name, help));
+            cluster: CLUSTER_GAUGES.map(|(name, help, _)| values(name, help)),
+            per_group: settings.controller.per_group_metrics.then(|| {
+                let plain = GROUP_GAUGES.map(|(name, help, _)| values(name, help));
                 (plain, values("node_group_backoff_status", "Whether the group is paused after a failure"))
             }),
             nodes: values("nodes_count", "Nodes by state"),
@@ -96,12 +96,12 @@ impl Gauges {
         }
     }
 
-    pub fn note_activity(&self, activity: &str, now: Time) {
+    pub fn record_activity(&self, activity: &str, now: Time) {
         set(&self.last_activity, [("activity", activity)], now.seconds());
     }
 
     pub fn on_report(&mut self, report: &Report, cluster: &Cluster) {
-        for (values, (_, _, read)) in self.of_the_cluster.iter().zip(OF_THE_CLUSTER) {
+        for (values, (_, _, read)) in self.cluster.iter().zip(CLUSTER_GAUGES) {
             set(values, [], read(report));
         }
         let nodes = report.nodes;
@@ -129,17 +129,21 @@ impl Gauges {
         set(&self.max_nodes, [], self.node_limit.map_or(room, |limit| room.min(limit.into())));
         self.set_groups(&report.groups);
         if !Arc::ptr_eq(&std::mem::replace(&mut self.scale_down, Arc::clone(&report.scale_down)), &report.scale_down) {
-            set_tally(&self.unremovable, "reason", report.scale_down.kept.iter().map(|(_, keep)| reason_number(keep)));
+            set_tally(
+                &self.unremovable,
+                "reason",
+                report.scale_down.kept.iter().map(|(_, unremovable)| reason_number(unremovable)),
+            );
             let taints = cluster.nodes().flat_map(|(_, node)| &node.taints);
             set_tally(&self.taints, "type", taints.map(|taint| taint_kind(&taint.key, &self.taint_settings)));
         }
     }
 
     fn set_groups(&self, groups: &[GroupReport]) {
-        let Some((plain, backoff)) = &self.of_groups else { return };
+        let Some((plain, backoff)) = &self.per_group else { return };
         plain.iter().chain([backoff]).for_each(Values::clear);
         for group in groups {
-            for (values, (_, _, read)) in plain.iter().zip(OF_A_GROUP) {
+            for (values, (_, _, read)) in plain.iter().zip(GROUP_GAUGES) {
                 set(values, [("node_group", &group.name)], read(group));
             }
             let reason = group.backoff.as_ref().map_or("", |(failure, _)| failure_code(failure));
@@ -156,8 +160,8 @@ fn set_tally<'a>(values: &Values, label: &'static str, items: impl Iterator<Item
     counts.into_iter().for_each(|(item, count)| set(values, [(label, item)], count));
 }
 
-fn reason_number(keep: &UnremovableReason) -> &'static str {
-    match keep {
+fn reason_number(unremovable: &UnremovableReason) -> &'static str {
+    match unremovable {
         UnremovableReason::Annotated => "1",
         UnremovableReason::UnreadyRemovalDisabled => "2",
         UnremovableReason::NotManaged => "3",

@@ -1,8 +1,8 @@
 //! Cluster Autoscaler's metrics, under its names and labels, so that dashboards and alerts keep working.
 
-mod by_hand;
 mod cost;
 mod counters;
+mod custom;
 mod gauges;
 mod removal_latency;
 mod waits;
@@ -20,15 +20,15 @@ use tideline_core::model::{Cluster, Time};
 use tideline_core::planner::{Notice, Report};
 use tideline_input::settings::Settings;
 
-use self::by_hand::ByHand;
 use self::cost::Cost;
 use self::counters::Counters;
+use self::custom::CustomMetrics;
 use self::gauges::Gauges;
 use self::removal_latency::RemovalLatency;
 use self::waits::Waits;
 use self::writes::Writes;
-use super::shadow::Remark;
-use super::stages::Journey;
+use super::analysis::dry_run::Observation;
+use super::analysis::scale_up_latency::StageDurations;
 
 const PREFIX: &str = "cluster_autoscaler";
 
@@ -52,7 +52,7 @@ struct State {
     registry: Registry,
     gauges: Gauges,
     counters: Counters,
-    by_hand: ByHand,
+    custom: CustomMetrics,
     cost: Cost,
     waits: Waits,
     writes: Writes,
@@ -70,12 +70,12 @@ impl Metrics {
         registry.register("function_duration_seconds", "Time spent in each part of the loop", durations.clone());
         registry.register("aws_request_duration_seconds", "Time spent in calls to AWS", cloud_calls.clone());
         let (gauges, counters) = (Gauges::new(&mut registry, settings), Counters::new(&mut registry));
-        let (by_hand, cost, mut waits) = (ByHand::new(), Cost::new(), Waits::new(settings.planner.dry_run));
+        let (custom, cost, mut waits) = (CustomMetrics::new(), Cost::new(), Waits::new(settings.planner.dry_run));
         let writes = Writes::new(&mut waits.registry);
         let usual_wait =
             settings.controller.removal_latency_metric.then_some(settings.planner.scale_down.unneeded_time);
         let removal_latency = usual_wait.map(|wait| RemovalLatency::new(&mut registry, wait));
-        let state = Mutex::new(State { registry, gauges, counters, by_hand, cost, waits, writes, removal_latency });
+        let state = Mutex::new(State { registry, gauges, counters, custom, cost, waits, writes, removal_latency });
         Self { leading: AtomicBool::new(false), durations, cloud_calls, state }
     }
 
@@ -85,7 +85,7 @@ impl Metrics {
 
     pub fn time(&self, function: &'static str, took: Duration) {
         self.durations.get_or_create(&labels([("function", function)])).observe(took.as_secs_f64());
-        self.state().by_hand.time(function, took);
+        self.state().custom.time(function, took);
     }
 
     pub fn time_cloud_call(&self, endpoint: &str, status: &str, took: Duration) {
@@ -94,13 +94,13 @@ impl Metrics {
             .observe(took.as_secs_f64());
     }
 
-    pub fn note_activity(&self, activity: &str, now: Time) {
-        self.state().gauges.note_activity(activity, now);
+    pub fn record_activity(&self, activity: &str, now: Time) {
+        self.state().gauges.record_activity(activity, now);
     }
 
     /// A loop that could not run.
-    pub fn note_error(&self, kind: &str) {
-        self.state().counters.note_error(kind);
+    pub fn record_error(&self, kind: &str) {
+        self.state().counters.record_error(kind);
     }
 
     pub fn on_notice(&self, notice: &Notice) {
@@ -109,18 +109,18 @@ impl Metrics {
         }
         let mut state = self.state();
         state.counters.on_notice(notice);
-        state.by_hand.on_notice(notice);
+        state.custom.on_notice(notice);
         state.cost.on_notice(notice);
         state.writes.on_notice(notice);
         state.removal_latency.iter_mut().for_each(|latency| latency.on_notice(notice));
     }
 
-    pub fn on_journey(&self, journey: &Journey) {
-        self.state().waits.on_journey(journey);
+    pub fn on_pod_ready(&self, durations: &StageDurations) {
+        self.state().waits.on_pod_ready(durations);
     }
 
-    pub fn on_remark(&self, remark: &Remark) {
-        self.state().waits.on_remark(remark);
+    pub fn on_observation(&self, observation: &Observation) {
+        self.state().waits.on_observation(observation);
     }
 
     pub fn on_report(&self, report: &Report, cluster: &Cluster, longest_wait: Duration) {
@@ -128,7 +128,7 @@ impl Metrics {
         state.writes.on_report(report);
         state.waits.on_report(report, longest_wait);
         state.gauges.on_report(report, cluster);
-        state.by_hand.on_report(report);
+        state.custom.on_report(report);
         state.cost.on_report(report);
         state.removal_latency.iter_mut().for_each(|latency| latency.on_report(report));
     }
@@ -138,11 +138,11 @@ impl Metrics {
         // Writing to a string cannot fail.
         if self.leading.load(Ordering::Relaxed) {
             let _ = prometheus_text::encode(&mut text, &state.registry);
-            let _ = state.by_hand.encode(&mut text);
+            let _ = state.custom.encode(&mut text);
             let _ = prometheus_text::encode(&mut text, &state.cost.registry);
             let _ = prometheus_text::encode(&mut text, &state.waits.registry);
         }
-        let _ = state.by_hand.encode_process(&mut text);
+        let _ = state.custom.encode_process(&mut text);
         text
     }
 
@@ -163,15 +163,16 @@ mod tests {
     fn reasons_keep_their_numbers_and_one_that_no_longer_occurs_is_dropped() {
         let metrics = Metrics::new(&tideline_input::flags::settings_from(&[""; 0]).unwrap());
         metrics.begin_leading();
-        let unremovable = |keep| {
-            let scale_down = Arc::new(ScaleDownReport { kept: vec![("n".into(), keep)], ..ScaleDownReport::default() });
+        let series_for = |unremovable| {
+            let scale_down =
+                Arc::new(ScaleDownReport { kept: vec![("n".into(), unremovable)], ..ScaleDownReport::default() });
             metrics.on_report(&Report { scale_down, ..Report::default() }, &Cluster::default(), Duration::ZERO);
             let text = metrics.render();
             let series =
                 text.lines().filter_map(|line| line.strip_prefix("cluster_autoscaler_unremovable_nodes_count"));
             Vec::from_iter(series.map(String::from))
         };
-        assert_eq!(unremovable(UnremovableReason::Annotated), [r#"{reason="1"} 1"#]);
-        assert_eq!(unremovable(UnremovableReason::GroupAtMinimum), [r#"{reason="6"} 1"#]);
+        assert_eq!(series_for(UnremovableReason::Annotated), [r#"{reason="1"} 1"#]);
+        assert_eq!(series_for(UnremovableReason::GroupAtMinimum), [r#"{reason="6"} 1"#]);
     }
 }

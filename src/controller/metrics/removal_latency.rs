@@ -38,8 +38,8 @@ impl RemovalLatency {
         for (node, since) in &scale_down.unneeded {
             self.due.insert(node.clone(), ended.remove(node).unwrap_or(*since + self.usual_wait));
         }
-        for (node, keep) in &scale_down.kept {
-            if let UnremovableReason::NotUnneededLongEnough { until, .. } = keep {
+        for (node, unremovable) in &scale_down.kept {
+            if let UnremovableReason::NotUnneededLongEnough { until, .. } = unremovable {
                 self.due.entry(node.clone()).and_modify(|due| *due = *until);
             }
         }

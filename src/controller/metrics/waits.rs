@@ -11,8 +11,8 @@ use prometheus_client::registry::Registry;
 use tideline_core::planner::Report;
 
 use super::{Histograms, Labels, labels};
-use crate::controller::shadow::{Outcome, Remark, SCALE_DOWN, SCALE_UP};
-use crate::controller::stages::{Journey, STAGES};
+use crate::controller::analysis::dry_run::{Observation, Outcome, SCALE_DOWN, SCALE_UP};
+use crate::controller::analysis::scale_up_latency::{STAGES, StageDurations};
 
 const SECONDS: [f64; 17] =
     [0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0, 1800.0];
@@ -20,7 +20,7 @@ const SECONDS: [f64; 17] =
 pub(super) struct Waits {
     pub registry: Registry,
     stages: Histograms,
-    whole: Histogram,
+    total: Histogram,
     longest: Gauge<f64, AtomicU64>,
     at_maximum: Family<Labels, Gauge>,
     would_add: Family<Labels, Gauge>,
@@ -31,9 +31,9 @@ pub(super) struct Waits {
 impl Waits {
     pub fn new(dry_run: bool) -> Self {
         let (longest, at_maximum, would_add, would_remove, decisions) = Default::default();
-        let (stages, whole) = (Histograms::new_with_constructor(|| Histogram::new(SECONDS)), Histogram::new(SECONDS));
+        let (stages, total) = (Histograms::new_with_constructor(|| Histogram::new(SECONDS)), Histogram::new(SECONDS));
         let registry = Registry::with_prefix("tideline");
-        let mut it = Self { registry, stages, whole, longest, at_maximum, would_add, would_remove, decisions };
+        let mut it = Self { registry, stages, total, longest, at_maximum, would_add, would_remove, decisions };
         it.registry.register(
             "scale_up_stage_seconds",
             "For each pod that got a new node, the time to this event from the one before",
@@ -42,7 +42,7 @@ impl Waits {
         it.registry.register(
             "scale_up_pod_seconds",
             "For the same pods, the time from creation to Ready",
-            it.whole.clone(),
+            it.total.clone(),
         );
         it.registry.register(
             "longest_pending_seconds",
@@ -78,15 +78,17 @@ impl Waits {
         it
     }
 
-    pub fn on_journey(&self, journey: &Journey) {
-        for (stage, took) in STAGES.iter().zip(journey) {
+    pub fn on_pod_ready(&self, durations: &StageDurations) {
+        for (stage, took) in STAGES.iter().zip(durations) {
             self.stages.get_or_create(&labels([("stage", stage)])).observe(took.as_secs_f64());
         }
-        self.whole.observe(journey.iter().sum::<Duration>().as_secs_f64());
+        self.total.observe(durations.iter().sum::<Duration>().as_secs_f64());
     }
 
-    pub fn on_remark(&self, remark: &Remark) {
-        self.decisions.get_or_create(&labels([("action", remark.action), ("outcome", remark.outcome.name())])).inc();
+    pub fn on_observation(&self, observation: &Observation) {
+        self.decisions
+            .get_or_create(&labels([("action", observation.action), ("outcome", observation.outcome.name())]))
+            .inc();
     }
 
     pub fn on_report(&self, report: &Report, longest_wait: Duration) {

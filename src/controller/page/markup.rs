@@ -3,30 +3,30 @@
 use maud::{Markup, html};
 use tideline_core::explain::NodeExplanation;
 
-use super::board::{Board, Listed, PAGE_SIZE, Pending, Query};
+use super::data::{PAGE_SIZE, PageData, Paged, Pending, Query};
 
 /// Of one node's reasons. The rest unfold.
-const SHOWN: usize = 3;
+const MAX_SHOWN: usize = 3;
 
-pub(super) fn page(board: &Board, query: &Query) -> String {
+pub(super) fn page(page_data: &PageData, query: &Query) -> String {
     let body = html! {
-        h1 { "Tideline" @if board.dry_run { " (dry run)" } }
-        p.dim { "Last scan " (board.scanned_at) " · " a href="" { "Refresh" } " · " a href="status.json" { "JSON" } }
-        @if let Some(halt) = &board.halted { p.bad role="alert" { "Nothing is scaled: " (halt) } }
+        h1 { "Tideline" @if page_data.dry_run { " (dry run)" } }
+        p.dim { "Last scan " (page_data.scanned_at) " · " a href="" { "Refresh" } " · " a href="status.json" { "JSON" } }
+        @if let Some(halt) = &page_data.halted { p.bad role="alert" { "Nothing is scaled: " (halt) } }
         dl.tiles {
-            div { dt { "Nodes ready" } dd { (board.ready_nodes) " of " (board.nodes) } }
-            div { dt { "Pods unschedulable" } dd { (board.unschedulable_pods) } }
-            div { dt { "Cost an hour" } dd { (price(board.cost_per_hour)) } }
-            div { dt { "Of that, unrequested" } dd { (price(board.unrequested_cost_per_hour)) } }
+            div { dt { "Nodes ready" } dd { (page_data.ready_nodes) " of " (page_data.nodes) } }
+            div { dt { "Pods unschedulable" } dd { (page_data.unschedulable_pods) } }
+            div { dt { "Cost an hour" } dd { (price(page_data.cost_per_hour)) } }
+            div { dt { "Of that, unrequested" } dd { (price(page_data.unrequested_cost_per_hour)) } }
         }
         form role="search" {
             input type="search" name="q" value=(query.q) placeholder="Group, pod or node" aria-label="Filter by name";
             " " button { "Filter" }
         }
-        (section("Groups", &board.groups, query, groups(board)))
-        (section("Pods that no group can grow for", &board.pending, query, pending(&board.pending.items)))
-        (section("Recent decisions", &board.decisions, query, decisions(board)))
-        (section("Kept nodes", &board.kept, query, kept(&board.kept.items)))
+        (section("Groups", &page_data.groups, query, groups(page_data)))
+        (section("Pods that no group can grow for", &page_data.pending, query, pending(&page_data.pending.items)))
+        (section("Recent decisions", &page_data.decisions, query, decisions(page_data)))
+        (section("Kept nodes", &page_data.kept, query, kept(&page_data.kept.items)))
     };
     crate::output::html::page("Tideline", body)
 }
@@ -35,7 +35,7 @@ fn price(dollars: f64) -> String {
     format!("${dollars:.2}")
 }
 
-fn section<T>(title: &str, list: &Listed<T>, query: &Query, table: Markup) -> Markup {
+fn section<T>(title: &str, list: &Paged<T>, query: &Query, table: Markup) -> Markup {
     let (page, pages) = (query.page.max(1) as usize, list.total.div_ceil(PAGE_SIZE));
     html! {
         section {
@@ -54,14 +54,14 @@ fn section<T>(title: &str, list: &Listed<T>, query: &Query, table: Markup) -> Ma
     }
 }
 
-fn groups(board: &Board) -> Markup {
+fn groups(page_data: &PageData) -> Markup {
     html! {
         thead { tr {
             th { "Group" }
             @for heading in ["Size", "Min", "Max", "Ready", "Unneeded", "Cost an hour"] { th.number { (heading) } }
             th { "State" }
         } }
-        @for group in &board.groups.items {
+        @for group in &page_data.groups.items {
             tr {
                 td { (group.name) }
                 @for count in [group.size, group.min, group.max, group.ready, group.unneeded as u32] { td.number { (count) } }
@@ -76,7 +76,7 @@ fn groups(board: &Board) -> Markup {
 }
 
 fn some_of(names: &[String], count: usize) -> Markup {
-    let shown = &names[..names.len().min(SHOWN)];
+    let shown = &names[..names.len().min(MAX_SHOWN)];
     html! { (shown.join(", ")) @if count > shown.len() { " and " (count - shown.len()) " more" } }
 }
 
@@ -84,13 +84,13 @@ fn reason(tag: impl ToString, message: &str, fix: &str) -> Markup {
     html! { li { span.tag { (tag.to_string()) } (message) div.dim { "Fix: " (fix) } } }
 }
 
-fn pending(classes: &[Pending]) -> Markup {
+fn pending(pod_groups: &[Pending]) -> Markup {
     html! {
         thead { tr { th { "Pods" } th { "Groups" } th { "In the way" } } }
-        @for class in classes {
-            @for (at, it) in class.reasons.iter().enumerate() {
+        @for pod_group in pod_groups {
+            @for (at, it) in pod_group.reasons.iter().enumerate() {
                 tr {
-                    @if at == 0 { td rowspan=(class.reasons.len()) { (some_of(&class.pods, class.count)) } }
+                    @if at == 0 { td rowspan=(pod_group.reasons.len()) { (some_of(&pod_group.pods, pod_group.count)) } }
                     td { @if it.group_count == 0 { "Any" } @else { (some_of(&it.groups, it.group_count)) } }
                     td { ul { @for obstacle in &it.obstacles { (reason(obstacle.cause, &obstacle.message, &obstacle.fix)) } } }
                 }
@@ -103,7 +103,7 @@ fn kept(nodes: &[NodeExplanation]) -> Markup {
     html! {
         thead { tr { th { "Node" } th.number { "Requested" } th { "What keeps it" } } }
         @for node in nodes {
-            @let (first, rest) = node.reasons.split_at(node.reasons.len().min(SHOWN));
+            @let (first, rest) = node.reasons.split_at(node.reasons.len().min(MAX_SHOWN));
             tr {
                 td { (node.node) div.dim { (node.group.as_deref().unwrap_or_default()) } }
                 td.number { (format!("{:.0}%", node.utilization * 100.0)) }
@@ -119,9 +119,9 @@ fn kept(nodes: &[NodeExplanation]) -> Markup {
     }
 }
 
-fn decisions(board: &Board) -> Markup {
+fn decisions(page_data: &PageData) -> Markup {
     html! {
         thead { tr { th { "When" } th { "What" } } }
-        @for decision in &board.decisions.items { tr { td.dim { (decision.at) } td { (decision.message) } } }
+        @for decision in &page_data.decisions.items { tr { td.dim { (decision.at) } td { (decision.message) } } }
     }
 }

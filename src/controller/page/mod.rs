@@ -1,6 +1,6 @@
 //! The status page. It is worked out only when someone asks, so it costs nothing otherwise.
 
-mod board;
+mod data;
 mod markup;
 
 use std::net::IpAddr;
@@ -16,25 +16,25 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
-pub use self::board::{Board, Decisions, Query};
+pub use self::data::{Decisions, PageData, Query};
 use super::server;
 
 /// Requests that may wait for the leader's loop. More are turned away, so that readers cannot hold scaling up.
-const WAITING: usize = 4;
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+const MAX_QUEUED_REQUESTS: usize = 4;
+const RESPONSE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// The answer is `None` before the first scan.
-pub type Request = (Query, oneshot::Sender<Option<Board>>);
+pub type Request = (Query, oneshot::Sender<Option<PageData>>);
 
 #[derive(Clone)]
-struct Desk {
+struct Handler {
     leader: mpsc::Sender<Request>,
     is_on_loopback: bool,
 }
 
 /// Starts serving, and returns the requests for the leader to answer.
 pub async fn open(settings: Option<&PageSettings>) -> anyhow::Result<mpsc::Receiver<Request>> {
-    let (leader, requests) = mpsc::channel(WAITING);
+    let (leader, requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
     let Some(PageSettings { address, is_required }) = settings else { return Ok(requests) };
     match server::bind(address, "--ui-address").await {
         Ok(listener) => drop(tokio::spawn(serve(listener, leader))),
@@ -47,30 +47,30 @@ pub async fn open(settings: Option<&PageSettings>) -> anyhow::Result<mpsc::Recei
 async fn serve(listener: TcpListener, leader: mpsc::Sender<Request>) {
     let Ok(address) = listener.local_addr() else { return };
     info!("the status page is at http://{address}/");
-    let desk = Desk { leader, is_on_loopback: address.ip().is_loopback() };
-    let routes = Router::new().route("/", get(answer)).route("/status.json", get(answer)).with_state(desk);
+    let handler = Handler { leader, is_on_loopback: address.ip().is_loopback() };
+    let routes = Router::new().route("/", get(answer)).route("/status.json", get(answer)).with_state(handler);
     if let Err(error) = axum::serve(listener, routes).await {
         warn!("the status page has stopped: {error}");
     }
 }
 
-async fn answer(State(desk): State<Desk>, uri: Uri, headers: HeaderMap, Form(query): Form<Query>) -> Response {
-    if desk.is_on_loopback && !is_for_this_machine(&headers) {
+async fn answer(State(handler): State<Handler>, uri: Uri, headers: HeaderMap, Form(query): Form<Query>) -> Response {
+    if handler.is_on_loopback && !is_for_this_machine(&headers) {
         return (StatusCode::FORBIDDEN, "Open this page as localhost, or by its IP address.\n").into_response();
     }
-    let (reply, board) = oneshot::channel();
-    let board = match desk.leader.try_send((query.clone(), reply)) {
-        Ok(()) => tokio::time::timeout(PATIENCE, board).await.ok().and_then(Result::ok).flatten(),
+    let (reply, page_data) = oneshot::channel();
+    let page_data = match handler.leader.try_send((query.clone(), reply)) {
+        Ok(()) => tokio::time::timeout(RESPONSE_TIMEOUT, page_data).await.ok().and_then(Result::ok).flatten(),
         Err(_) => None,
     };
-    let Some(board) = board else {
+    let Some(page_data) = page_data else {
         let why = "Nothing to show yet: this replica is starting, is busy, or is not the leader.\n";
         return (StatusCode::SERVICE_UNAVAILABLE, why).into_response();
     };
     let headers = [(CACHE_CONTROL, "no-store"), (CONTENT_SECURITY_POLICY, crate::output::html::POLICY)];
     match uri.path() {
-        "/" => (headers, Html(markup::page(&board, &query))).into_response(),
-        _ => (headers, Json(board)).into_response(),
+        "/" => (headers, Html(markup::page(&page_data, &query))).into_response(),
+        _ => (headers, Json(page_data)).into_response(),
     }
 }
 

@@ -5,8 +5,8 @@ use tideline_core::model::{HashMap, Name, Time};
 use tideline_core::planner::{Failure, FailureKind, GroupReport, Halt, NodeCounts, Report};
 
 /// A ConfigMap holds 1 MiB, and the planner's memory takes its share.
-const LARGEST: usize = 600 * 1024;
-const MAX_MESSAGE: usize = 500;
+const MAX_STATUS_BYTES: usize = 600 * 1024;
+const MAX_MESSAGE_BYTES: usize = 500;
 
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -126,7 +126,7 @@ impl Document {
 
     pub(super) fn to_yaml(&self) -> Result<String, serde_saphyr::SerializeError> {
         let text = serde_saphyr::to_string(self)?;
-        if text.len() <= LARGEST || self.node_groups.is_empty() {
+        if text.len() <= MAX_STATUS_BYTES || self.node_groups.is_empty() {
             return Ok(text);
         }
         let mut shorter =
@@ -134,7 +134,7 @@ impl Document {
         shorter
             .node_groups
             .sort_by_key(|group| (group.scale_up.status == NO_ACTIVITY, group.health.cloud_provider_target == Some(0)));
-        shorter.node_groups.truncate(self.node_groups.len() * (LARGEST - 4096) / text.len());
+        shorter.node_groups.truncate(self.node_groups.len() * (MAX_STATUS_BYTES - 4096) / text.len());
         shorter.to_yaml()
     }
 }
@@ -143,12 +143,12 @@ const NO_ACTIVITY: &str = "NoActivity";
 
 /// Remembers when each status last changed.
 #[derive(Default)]
-pub struct Tracker {
+pub struct StatusTracker {
     /// By group, with the cluster under the empty name, and by condition.
     since: HashMap<(Name, u8), (&'static str, Name)>,
 }
 
-impl Tracker {
+impl StatusTracker {
     pub fn document(&mut self, report: &Report) -> Document {
         let (before, now) = (std::mem::take(&mut self.since), Name::from(report.at.to_string()));
         let mut conditions = |name: Option<&Name>, nodes: NodeCounts, healthy: bool, scale_up, candidates: usize| {
@@ -216,8 +216,8 @@ fn scale_up_status(group: &GroupReport) -> &'static str {
 fn backoff_info(failure: &Failure) -> BackoffInfo {
     const CUT: &str = "<truncated>";
     let mut error_message = failure.to_string();
-    if error_message.len() > MAX_MESSAGE {
-        error_message.truncate(error_message.floor_char_boundary(MAX_MESSAGE - CUT.len()));
+    if error_message.len() > MAX_MESSAGE_BYTES {
+        error_message.truncate(error_message.floor_char_boundary(MAX_MESSAGE_BYTES - CUT.len()));
         error_message.push_str(CUT);
     }
     BackoffInfo { error_code: failure_code(failure), error_message }
@@ -248,14 +248,14 @@ mod tests {
         }
     }
 
-    fn parsed(tracker: &mut Tracker, seconds: i64, groups: Vec<GroupReport>) -> Value {
+    fn parsed(tracker: &mut StatusTracker, seconds: i64, groups: Vec<GroupReport>) -> Value {
         let report = Report { at: Time::from_millis(seconds * 1000 + 250), groups, ..Report::default() };
         serde_saphyr::from_str(&tracker.document(&report).to_yaml().unwrap()).unwrap()
     }
 
     #[test]
     fn a_transition_time_moves_only_with_its_status() {
-        let mut tracker = Tracker::default();
+        let mut tracker = StatusTracker::default();
         parsed(&mut tracker, 0, vec![group("007")]);
         let failure = Failure { kind: FailureKind::NoCapacity, message: "é: \n".repeat(200) };
         let status =
@@ -275,10 +275,10 @@ mod tests {
     fn with_too_many_groups_for_a_config_map_the_busy_ones_are_kept() {
         let mut groups: Vec<_> = (0..1500).map(|n| group(&format!("group-{n:04}"))).collect();
         groups[1499].scaling_up = true;
-        let text = Tracker::default().document(&Report { groups, ..Report::default() }).to_yaml().unwrap();
-        assert!(text.len() <= LARGEST && text.contains("group-1499") && text.contains("left out"));
+        let text = StatusTracker::default().document(&Report { groups, ..Report::default() }).to_yaml().unwrap();
+        assert!(text.len() <= MAX_STATUS_BYTES && text.contains("group-1499") && text.contains("left out"));
         assert_eq!(
-            parsed(&mut Tracker::default(), 0, vec![group("a")])["nodeGroups"][0]["scaleUp"]["backoffInfo"],
+            parsed(&mut StatusTracker::default(), 0, vec![group("a")])["nodeGroups"][0]["scaleUp"]["backoffInfo"],
             json!({})
         );
     }

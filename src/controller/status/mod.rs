@@ -4,7 +4,7 @@ mod document;
 
 use std::time::Duration;
 
-pub use document::{Document, Tracker, codes};
+pub use document::{Document, StatusTracker, codes};
 use http::Method;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tideline_core::model::MEMORY_KEY;
@@ -13,7 +13,7 @@ use tracing::warn;
 
 pub use self::document::failure_code;
 use super::lease::LeaseGuard;
-use crate::client::{Api, ApiError, Lane};
+use crate::client::{Api, ApiError, RequestClass};
 
 const STATUS_KEY: &str = "status";
 const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
@@ -21,14 +21,14 @@ const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const READ_ATTEMPTS: u32 = 5;
 
 #[derive(Clone)]
-pub struct Contents {
+pub struct StatusContents {
     pub status: Document,
     /// `None` leaves what is there.
-    pub memory: Option<String>,
+    pub saved_state: Option<String>,
 }
 
 #[derive(Clone)]
-pub struct StatusMap {
+pub struct StatusConfigMap {
     api: Api,
     lease_guard: LeaseGuard,
     collection: String,
@@ -39,17 +39,17 @@ pub struct StatusMap {
     pub uid: watch::Sender<Option<String>>,
 }
 
-impl StatusMap {
+impl StatusConfigMap {
     pub fn new(api: Api, lease_guard: LeaseGuard, namespace: &str, name: &str) -> Self {
         let collection = format!("/api/v1/namespaces/{namespace}/configmaps");
         Self { api, lease_guard, collection, name: name.to_owned(), known: None, uid: watch::Sender::new(None) }
     }
 
     /// What a predecessor left.
-    pub async fn read_memory(&mut self) -> Result<Option<String>, ApiError> {
+    pub async fn read_saved_state(&mut self) -> Result<Option<String>, ApiError> {
         let mut attempts = 1;
         loop {
-            match self.read(Lane::Action).await {
+            match self.read(RequestClass::Action).await {
                 Err(error) if !error.is(403) && attempts < READ_ATTEMPTS => attempts += 1,
                 result => {
                     return Ok(self.known.insert(result?).data.as_ref().and_then(|data| data.get(MEMORY_KEY).cloned()));
@@ -60,11 +60,11 @@ impl StatusMap {
     }
 
     /// Writes the latest contents whenever there are new ones.
-    pub async fn run(mut self, mut latest: watch::Receiver<Contents>) {
+    pub async fn run(mut self, mut latest: watch::Receiver<StatusContents>) {
         let mut failing = false;
         loop {
             let contents = latest.borrow_and_update().clone();
-            let result = self.write(contents, Lane::Status).await;
+            let result = self.write(contents, RequestClass::Status).await;
             if let (Err(error), false) = (&result, failing) {
                 warn!("cannot write ConfigMap {}: {error}", self.name);
             }
@@ -76,23 +76,23 @@ impl StatusMap {
         }
     }
 
-    pub async fn write(&mut self, contents: Contents, lane: Lane) -> Result<(), ApiError> {
+    pub async fn write(&mut self, contents: StatusContents, class: RequestClass) -> Result<(), ApiError> {
         let status = contents.status.to_yaml().map_err(ApiError::other)?;
         let (mut may_retry, lease_guard) = (true, self.lease_guard.clone());
-        let leads = move || lease_guard.holds();
+        let holds_lease = move || lease_guard.holds();
         loop {
             let mut map = match self.known.take() {
                 Some(map) => map,
-                None => self.read(lane).await?,
+                None => self.read(class).await?,
             };
             map.metadata.annotations.get_or_insert_default().insert(LAST_UPDATED.into(), contents.status.time.clone());
             let data = map.data.get_or_insert_default();
             data.insert(STATUS_KEY.into(), status.clone());
-            data.extend(contents.memory.clone().map(|memory| (MEMORY_KEY.into(), memory)));
-            let turn = self.api.turn(lane).await.only_while(&leads);
+            data.extend(contents.saved_state.clone().map(|saved_state| (MEMORY_KEY.into(), saved_state)));
+            let permit = self.api.permit(class).await.only_while(&holds_lease);
             let written: Result<ConfigMap, _> = match map.metadata.resource_version {
-                Some(_) => turn.write(Method::PUT, &format!("{}/{}", self.collection, self.name), &map).await,
-                None => turn.write(Method::POST, &self.collection, &map).await,
+                Some(_) => permit.write(Method::PUT, &format!("{}/{}", self.collection, self.name), &map).await,
+                None => permit.write(Method::POST, &self.collection, &map).await,
             };
             match written {
                 Err(error) if (error.is(409) || error.is(404)) && std::mem::take(&mut may_retry) => {}
@@ -104,8 +104,8 @@ impl StatusMap {
         }
     }
 
-    async fn read(&self, lane: Lane) -> Result<ConfigMap, ApiError> {
-        match self.api.get(lane, &format!("{}/{}", self.collection, self.name)).await {
+    async fn read(&self, class: RequestClass) -> Result<ConfigMap, ApiError> {
+        match self.api.get(class, &format!("{}/{}", self.collection, self.name)).await {
             Err(error) if error.is(404) => {
                 let mut map = ConfigMap::default();
                 map.metadata.name = Some(self.name.clone());

@@ -1,5 +1,7 @@
 //! `/metrics`, `/health-check` and `/snapshotz`.
 
+mod snapshots;
+
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
@@ -11,9 +13,9 @@ use http::header::CONTENT_TYPE;
 use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
 
+pub use self::snapshots::Snapshots;
 use super::health::Health;
 use super::metrics::Metrics;
-use super::snapshots::Snapshots;
 
 pub async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     let bound = match address.strip_prefix(':') {

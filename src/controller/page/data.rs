@@ -23,7 +23,7 @@ pub struct Query {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Board {
+pub struct PageData {
     version: u32,
     pub scanned_at: String,
     pub dry_run: bool,
@@ -33,15 +33,15 @@ pub struct Board {
     pub unschedulable_pods: usize,
     pub cost_per_hour: f64,
     pub unrequested_cost_per_hour: f64,
-    pub groups: Listed<Group>,
-    pub pending: Listed<Pending>,
-    pub kept: Listed<NodeExplanation>,
-    pub decisions: Listed<Decision>,
+    pub groups: Paged<Group>,
+    pub pending: Paged<Pending>,
+    pub kept: Paged<NodeExplanation>,
+    pub decisions: Paged<Decision>,
 }
 
 /// One page of a list.
 #[derive(Serialize)]
-pub struct Listed<T> {
+pub struct Paged<T> {
     pub total: usize,
     pub items: Vec<T>,
 }
@@ -104,29 +104,29 @@ impl Decisions {
 }
 
 impl Query {
-    fn finds(&self, name: &str) -> bool {
+    fn matches(&self, name: &str) -> bool {
         name.contains(self.q.trim())
     }
 
     /// Only the entries of the page are worked out.
-    fn page_of<E, T>(&self, entries: Vec<E>, work_out: impl FnMut(E) -> Option<T>) -> Listed<T> {
+    fn page_of<E, T>(&self, entries: Vec<E>, build: impl FnMut(E) -> Option<T>) -> Paged<T> {
         let skipped = self.page.saturating_sub(1) as usize * PAGE_SIZE;
-        Listed {
+        Paged {
             total: entries.len(),
-            items: entries.into_iter().skip(skipped).take(PAGE_SIZE).filter_map(work_out).collect(),
+            items: entries.into_iter().skip(skipped).take(PAGE_SIZE).filter_map(build).collect(),
         }
     }
 }
 
-impl Board {
+impl PageData {
     pub fn of(explainer: Explainer, decisions: &Decisions, query: &Query) -> Self {
         let (report, spend) = (explainer.report, explainer.report.spend.clone().unwrap_or_default());
         let costs = spend.by_group.iter().filter(|_| spend.by_group.len() == report.groups.len()).copied().map(Some);
         let mut groups = Vec::from_iter(
-            report.groups.iter().zip(costs.chain(std::iter::repeat(None))).filter(|(it, _)| query.finds(&it.name)),
+            report.groups.iter().zip(costs.chain(std::iter::repeat(None))).filter(|(it, _)| query.matches(&it.name)),
         );
         groups.sort_by_key(|(it, _)| it.healthy && it.backoff.is_none());
-        let decisions = decisions.0.iter().filter(|it| query.finds(&it.message));
+        let decisions = decisions.0.iter().filter(|it| query.matches(&it.message));
         Self {
             version: VERSION,
             scanned_at: report.at.to_string(),
@@ -147,7 +147,7 @@ impl Board {
 
 impl Group {
     fn of(group: &GroupReport, cost: Option<f64>) -> Self {
-        let paused = group.backoff.as_ref().map(|(failure, until)| Explainer::paused(failure, *until).message);
+        let backoff_message = group.backoff.as_ref().map(|(failure, until)| Explainer::paused(failure, *until).message);
         let is_full = group.target >= group.max && group.min < group.max;
         Self {
             name: group.name.clone(),
@@ -158,23 +158,25 @@ impl Group {
             unneeded: group.unneeded,
             cost_per_hour: cost.map(rounded),
             scaling_up: group.scaling_up,
-            trouble: paused
+            trouble: backoff_message
                 .or_else(|| (!group.healthy).then(|| "too many of its nodes are unready".into()))
                 .or_else(|| is_full.then(|| "it is at its maximum".into())),
         }
     }
 }
 
-fn pending(explainer: Explainer, query: &Query) -> Listed<Pending> {
-    let is_found = |unhelped: &&NoScaleUpInfo| {
-        query.q.is_empty() || unhelped.pods.iter().any(|pod| query.finds(&pod.key.to_string()))
+fn pending(explainer: Explainer, query: &Query) -> Paged<Pending> {
+    let is_found = |no_scale_up: &&NoScaleUpInfo| {
+        query.q.is_empty() || no_scale_up.pods.iter().any(|pod| query.matches(&pod.key.to_string()))
     };
-    let mut classes = Vec::from_iter(explainer.report.unhelped.iter().filter(is_found));
-    classes.sort_by_key(|unhelped| std::cmp::Reverse(unhelped.pods.len()));
-    query.page_of(classes, |unhelped| {
-        let pod =
-            unhelped.pods.iter().find_map(|pod| explainer.cluster.pod(pod.uid).filter(|pod| pod.node().is_none()))?;
-        let explanation = explainer.explain_as_one_of(pod, Some(unhelped));
+    let mut pod_groups = Vec::from_iter(explainer.report.unhelped.iter().filter(is_found));
+    pod_groups.sort_by_key(|no_scale_up| std::cmp::Reverse(no_scale_up.pods.len()));
+    query.page_of(pod_groups, |no_scale_up| {
+        let pod = no_scale_up
+            .pods
+            .iter()
+            .find_map(|pod| explainer.cluster.pod(pod.uid).filter(|pod| pod.node().is_none()))?;
+        let explanation = explainer.explain_as_one_of(pod, Some(no_scale_up));
         let own = [(Vec::new(), &explanation.obstacles[..])].into_iter();
         let reasons =
             own.chain(explanation.by_obstacles()).filter(|(_, obstacles)| !obstacles.is_empty()).take(MAX_NAMES);
@@ -183,17 +185,17 @@ fn pending(explainer: Explainer, query: &Query) -> Listed<Pending> {
             groups: groups.into_iter().take(MAX_NAMES).map(Into::into).collect(),
             obstacles: obstacles.into(),
         };
-        let names = unhelped.pods.iter().map(|pod| pod.key.to_string()).filter(|name| query.finds(name));
+        let names = no_scale_up.pods.iter().map(|pod| pod.key.to_string()).filter(|name| query.matches(name));
         let (pods, reasons) = (names.take(MAX_NAMES).collect(), reasons.map(reason).collect());
-        Some(Pending { count: unhelped.pods.len(), pods, summary: explanation.summary, reasons })
+        Some(Pending { count: no_scale_up.pods.len(), pods, summary: explanation.summary, reasons })
     })
 }
 
 /// Those that a pod holds or that should be replaced come first, and those that are simply in use last.
-fn kept(explainer: Explainer, query: &Query) -> Listed<NodeExplanation> {
-    let mut nodes = Vec::from_iter(explainer.report.scale_down.kept.iter().filter(|(node, _)| query.finds(node)));
+fn kept(explainer: Explainer, query: &Query) -> Paged<NodeExplanation> {
+    let mut nodes = Vec::from_iter(explainer.report.scale_down.kept.iter().filter(|(node, _)| query.matches(node)));
     let overdue = HashSet::from_iter(explainer.report.scale_down.overdue.iter().map(|(node, ..)| node));
-    nodes.sort_by_key(|(node, keep)| match keep {
+    nodes.sort_by_key(|(node, unremovable)| match unremovable {
         UnremovableReason::Blocked(..) | UnremovableReason::NoRoomFor(_) | UnremovableReason::AwaitsCompletion(_) => {
             (0, node)
         }

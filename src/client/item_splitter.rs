@@ -2,7 +2,7 @@
 ///
 /// The items are the objects of the top-level object's only array. All else is kept as the envelope.
 #[derive(Default)]
-pub(super) struct Items {
+pub(super) struct ItemSplitter {
     envelope: Vec<u8>,
     /// Finished items that the last call returned, and then the start of an unfinished one.
     buffer: Vec<u8>,
@@ -15,7 +15,7 @@ pub(super) struct Items {
 
 const ITEM_DEPTH: u32 = 3;
 
-impl Items {
+impl ItemSplitter {
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<&[u8]> {
         self.buffer.drain(..std::mem::take(&mut self.returned));
         let (mut finished, mut start, from) = (Vec::new(), 0, self.buffer.len());
@@ -65,7 +65,7 @@ mod tests {
         let list = json!({"apiVersion": "[{", "items": items, "metadata": {"continue": "x", "deep": {"er": [1]}}});
         for text in [list.to_string(), serde_json::to_string_pretty(&list).unwrap()] {
             for size in 1..=text.len() {
-                let (mut splitter, mut found) = (Items::default(), Vec::<Value>::new());
+                let (mut splitter, mut found) = (ItemSplitter::default(), Vec::<Value>::new());
                 for chunk in text.as_bytes().chunks(size) {
                     found.extend(
                         splitter.feed(chunk).into_iter().map(|item| serde_json::from_slice::<Value>(item).unwrap()),

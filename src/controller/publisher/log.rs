@@ -11,21 +11,21 @@ use tracing::{debug, info, warn};
 const MAX_LINES: usize = 20;
 
 #[derive(Default)]
-pub struct Journal {
+pub struct DecisionLog {
     halt: Option<Halt>,
-    remarks: HashSet<String>,
-    unhelped: Said,
-    unneeded: Said,
-    kept: Said,
-    overdue: Said,
+    expander_warnings: HashSet<String>,
+    no_scale_up: LoggedFacts,
+    unneeded: LoggedFacts,
+    kept: LoggedFacts,
+    overdue: LoggedFacts,
 }
 
 /// What has been said and still holds.
 #[derive(Default)]
-struct Said(HashSet<u64>);
+struct LoggedFacts(HashSet<u64>);
 
-impl Said {
-    fn say_what_is_new<K: Hash, T>(&mut self, facts: impl Iterator<Item = (K, T)>, mut say: impl FnMut(T)) {
+impl LoggedFacts {
+    fn log_new<K: Hash, T>(&mut self, facts: impl Iterator<Item = (K, T)>, mut log: impl FnMut(T)) {
         let (mut still_true, mut lines) = (HashSet::with_hasher(self.0.hasher().clone()), 0);
         for (key, fact) in facts {
             let digest = self.0.hasher().hash_one(key);
@@ -33,14 +33,14 @@ impl Said {
                 still_true.insert(digest);
             } else if lines < MAX_LINES && still_true.insert(digest) {
                 lines += 1;
-                say(fact);
+                log(fact);
             }
         }
         self.0 = still_true;
     }
 }
 
-impl Journal {
+impl DecisionLog {
     pub fn on_notice(&mut self, notice: &Notice) {
         let (group, node) = subjects(notice);
         match notice {
@@ -48,7 +48,7 @@ impl Journal {
                 debug!(group, node, "{notice}");
             }
             Notice::Expander(remark) => {
-                if self.remarks.insert(remark.to_string()) {
+                if self.expander_warnings.insert(remark.to_string()) {
                     warn!("{notice}");
                 }
             }
@@ -85,11 +85,11 @@ impl Journal {
             (Some(_), None) => info!("the cluster is healthy again"),
             _ => {}
         }
-        let unhelped = report.unhelped.iter().map(|unhelped| {
-            let reasons = unhelped.to_string();
-            ((unhelped.pods.first().map(|pod| pod.uid), reasons.clone()), (&unhelped.pods, reasons))
+        let no_scale_up = report.unhelped.iter().map(|no_scale_up| {
+            let reasons = no_scale_up.to_string();
+            ((no_scale_up.pods.first().map(|pod| pod.uid), reasons.clone()), (&no_scale_up.pods, reasons))
         });
-        self.unhelped.say_what_is_new(unhelped, |(pods, reasons)| {
+        self.no_scale_up.log_new(no_scale_up, |(pods, reasons)| {
             info!(
                 "no group can grow for {} ({}): {reasons}",
                 counted(pods.len(), "pod"),
@@ -97,29 +97,29 @@ impl Journal {
             );
         });
         let unneeded = report.scale_down.unneeded.iter().map(|(node, _)| (node, node.as_str()));
-        self.unneeded.say_what_is_new(unneeded, |node| info!(node, "node {node} is unneeded"));
-        let held_by_a_pod = report.scale_down.kept.iter().filter_map(|(node, keep)| match keep {
+        self.unneeded.log_new(unneeded, |node| info!(node, "node {node} is unneeded"));
+        let held_by_a_pod = report.scale_down.kept.iter().filter_map(|(node, unremovable)| match unremovable {
             UnremovableReason::Blocked(pod, _)
             | UnremovableReason::NoRoomFor(pod)
-            | UnremovableReason::AwaitsCompletion(pod) => Some(((node, pod), (node.as_str(), keep))),
+            | UnremovableReason::AwaitsCompletion(pod) => Some(((node, pod), (node.as_str(), unremovable))),
             _ => None,
         });
-        self.kept.say_what_is_new(held_by_a_pod, |(node, keep)| {
-            info!(node, "node {node} is underused, but stays because {keep}")
+        self.kept.log_new(held_by_a_pod, |(node, unremovable)| {
+            info!(node, "node {node} is underused, but stays because {unremovable}")
         });
-        let is_routine = |keep: &UnremovableReason| {
+        let is_routine = |unremovable: &UnremovableReason| {
             matches!(
-                keep,
+                unremovable,
                 UnremovableReason::TooManyRemovals
                     | UnremovableReason::AwaitsReplacement
                     | UnremovableReason::RefreshUnknown
             )
         };
-        let overdue = report.scale_down.overdue.iter().filter(|(.., keep)| !is_routine(keep));
-        self.overdue.say_what_is_new(
+        let overdue = report.scale_down.overdue.iter().filter(|(.., unremovable)| !is_routine(unremovable));
+        self.overdue.log_new(
             overdue.map(|it| ((&it.0, std::mem::discriminant(&it.2)), it)),
-            |(node, reason, keep)| {
-                info!(node = node.as_str(), "node {node} should go, as {reason}, but stays because {keep}")
+            |(node, reason, unremovable)| {
+                info!(node = node.as_str(), "node {node} should go, as {reason}, but stays because {unremovable}")
             },
         );
     }

@@ -13,7 +13,7 @@ const MAX_SAMPLES: usize = 1024;
 /// Linux reports CPU time in hundredths of a second on every architecture.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-pub(super) struct ByHand {
+pub(super) struct CustomMetrics {
     started: jiff::Timestamp,
     summaries: BTreeMap<&'static str, Summary>,
     unregistered_removed: u64,
@@ -28,7 +28,7 @@ struct Summary {
     count: u64,
 }
 
-impl ByHand {
+impl CustomMetrics {
     pub fn new() -> Self {
         Self { started: jiff::Timestamp::now(), summaries: BTreeMap::new(), unregistered_removed: 0, skipped: [0; 2] }
     }
@@ -49,7 +49,7 @@ impl ByHand {
 
     pub fn on_report(&mut self, report: &Report) {
         for (count, resource) in self.skipped.iter_mut().zip(["cpu", "memory"]) {
-            let mut refusals = report.unhelped.iter().flat_map(|unhelped| &unhelped.refusals);
+            let mut refusals = report.unhelped.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
             *count +=
                 u64::from(refusals.any(
                     |(why, _)| matches!(why, NoScaleUpReason::OverLimit(over) if over.iter().any(|r| r == resource)),

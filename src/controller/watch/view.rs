@@ -10,19 +10,19 @@ use tideline_core::model::{Cluster, HashSet, Kind, Outage, Resource, ScanTrigger
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-use super::watch::{MAX_RETRY, Standing, Update};
+use super::watcher::{MAX_RETRY_DELAY, Update, WatchState};
 
 /// A watch that has just resumed has yet to deliver what it missed, or to say that it cannot.
-const CATCH_UP: Duration = Duration::from_secs(1);
+const CATCH_UP_TIME: Duration = Duration::from_secs(1);
 /// How long everything waits for an optional kind at start, and when its watch breaks.
 const WAIT_AT_START: Duration = Duration::from_secs(10);
 const WAIT_FOR_RELIST: Duration = Duration::from_secs(2);
 /// A watch that breaks again within this time is not waited for, or one that flaps would hold everything up for good.
-const FLAPPING: Duration = Duration::from_secs(60);
+const FLAPPING_WINDOW: Duration = Duration::from_secs(60);
 
 struct Watch {
     resource: &'static Resource,
-    standing: Standing,
+    state: WatchState,
     has_been_listed: bool,
     /// For an optional kind, until when everything waits for it.
     awaited_until: Time,
@@ -37,7 +37,7 @@ impl Watch {
     }
 
     fn is_behind(&self) -> bool {
-        matches!(self.standing, Standing::Listing | Standing::Broken(_))
+        matches!(self.state, WatchState::Listing | WatchState::Broken(_))
     }
 
     fn outage(&self) -> Option<Outage> {
@@ -49,7 +49,7 @@ impl Watch {
 pub struct View {
     pub cluster: Cluster,
     watches: BTreeMap<Kind, Watch>,
-    dormant: Vec<(&'static Resource, oneshot::Sender<()>)>,
+    unstarted: Vec<(&'static Resource, oneshot::Sender<()>)>,
     caught_up_at: Time,
     outage_reported: bool,
     undecodable: HashSet<u64>,
@@ -57,15 +57,15 @@ pub struct View {
 
 impl View {
     pub fn new(cluster: Cluster) -> Self {
-        let (watches, dormant, caught_up_at, outage_reported, undecodable) = Default::default();
-        Self { cluster, watches, dormant, caught_up_at, outage_reported, undecodable }
+        let (watches, unstarted, caught_up_at, outage_reported, undecodable) = Default::default();
+        Self { cluster, watches, unstarted, caught_up_at, outage_reported, undecodable }
     }
 
     /// Returns the signal for its watch to start, which a kind that is read on demand may never get.
     pub fn expect(&mut self, resource: &'static Resource) -> oneshot::Receiver<()> {
         let (start, started) = oneshot::channel();
-        self.dormant.push((resource, start));
-        self.wake(|resource| !resource.on_demand, Time::default());
+        self.unstarted.push((resource, start));
+        self.start_watches(|resource| !resource.on_demand, Time::default());
         started
     }
 
@@ -81,7 +81,7 @@ impl View {
                             object.kind, object.key
                         );
                     }
-                    self.wake(|resource| object.calls_for(resource.kind), now + WAIT_FOR_RELIST);
+                    self.start_watches(|resource| object.calls_for(resource.kind), now + WAIT_FOR_RELIST);
                     object.apply(&mut self.cluster).into_iter().for_each(&mut on_trigger);
                 }
             }
@@ -96,9 +96,9 @@ impl View {
                     self.cluster.outages.set(kind, watch.outage());
                 }
             }
-            Update::Standing(resource, standing) => {
+            Update::WatchState(resource, state) => {
                 let was_out = self.cluster.outages.affect(resource.kind);
-                self.on_standing(resource, standing, now);
+                self.on_watch_state(resource, state, now);
                 if was_out && !self.cluster.outages.affect(resource.kind) {
                     on_trigger(ScanTrigger::Supply);
                 }
@@ -108,19 +108,19 @@ impl View {
 
     /// From when it may be acted on. `None` while the watch of a required kind is down.
     pub fn trusted_from(&self) -> Option<Time> {
-        let is_whole = self.required().all(|watch| watch.standing == Standing::Current);
+        let is_complete = self.required().all(|watch| watch.state == WatchState::Current);
         let awaited = self.watches.values().filter(|watch| watch.is_behind()).map(|watch| watch.awaited_until);
-        is_whole.then(|| awaited.fold(self.caught_up_at, Time::max))
+        is_complete.then(|| awaited.fold(self.caught_up_at, Time::max))
     }
 
     /// Whether an error keeps it from being trusted. A listing that only takes long is none.
     pub fn is_failing(&self) -> bool {
-        self.required().any(|watch| matches!(watch.standing, Standing::Broken(_) | Standing::Refused(_)))
+        self.required().any(|watch| matches!(watch.state, WatchState::Broken(_) | WatchState::Refused(_)))
     }
 
     /// The required resources that we may not read.
     pub fn missing_permissions(&self) -> Option<String> {
-        let refused = self.required().filter(|watch| matches!(watch.standing, Standing::Refused(_)));
+        let refused = self.required().filter(|watch| matches!(watch.state, WatchState::Refused(_)));
         let names: Vec<_> = refused.map(|watch| watch.resource.plural).collect();
         (!names.is_empty()).then(|| format!("missing permission to list and watch {}", names.join(", ")))
     }
@@ -129,58 +129,58 @@ impl View {
         self.watches.values().filter(|watch| watch.is_required())
     }
 
-    fn wake(&mut self, is_called_for: impl Fn(&Resource) -> bool, awaited_until: Time) {
-        for (resource, start) in self.dormant.extract_if(.., |(resource, _)| is_called_for(resource)) {
+    fn start_watches(&mut self, is_called_for: impl Fn(&Resource) -> bool, awaited_until: Time) {
+        for (resource, start) in self.unstarted.extract_if(.., |(resource, _)| is_called_for(resource)) {
             let (has_been_listed, last_broke, failure_reported) = Default::default();
-            let standing = Standing::Listing;
-            let watch = Watch { resource, standing, has_been_listed, awaited_until, last_broke, failure_reported };
+            let state = WatchState::Listing;
+            let watch = Watch { resource, state, has_been_listed, awaited_until, last_broke, failure_reported };
             self.cluster.outages.set(resource.kind, watch.outage());
             self.watches.insert(resource.kind, watch);
             let _ = start.send(());
         }
     }
 
-    fn on_standing(&mut self, resource: &'static Resource, standing: Standing, now: Time) {
-        let was_whole = self.trusted_from().is_some();
+    fn on_watch_state(&mut self, resource: &'static Resource, state: WatchState, now: Time) {
+        let was_complete = self.trusted_from().is_some();
         let Some(watch) = self.watches.get_mut(&resource.kind) else { return };
-        let before = std::mem::replace(&mut watch.standing, standing);
-        if before == Standing::Current && watch.is_behind() {
-            let is_flapping = watch.last_broke.replace(now).is_some_and(|at| now < at + FLAPPING);
+        let before = std::mem::replace(&mut watch.state, state);
+        if before == WatchState::Current && watch.is_behind() {
+            let is_flapping = watch.last_broke.replace(now).is_some_and(|at| now < at + FLAPPING_WINDOW);
             watch.awaited_until = if is_flapping { now } else { now + WAIT_FOR_RELIST };
         }
         self.cluster.outages.set(resource.kind, watch.outage());
         let plural = resource.plural;
-        match (&before, &watch.standing, resource.without_it) {
-            (Standing::Refused(_), Standing::Refused(_), _) => {}
-            (_, Standing::Refused(error), Some(loss)) => warn!("cannot read {plural}, so {loss}: {error}"),
-            (_, Standing::Refused(error), None) => {
+        match (&before, &watch.state, resource.without_it) {
+            (WatchState::Refused(_), WatchState::Refused(_), _) => {}
+            (_, WatchState::Refused(error), Some(loss)) => warn!("cannot read {plural}, so {loss}: {error}"),
+            (_, WatchState::Refused(error), None) => {
                 tracing::error!("nothing is scaled until the role grants list and watch on {plural}: {error}");
             }
-            (_, Standing::Broken(error), None) if !std::mem::replace(&mut self.outage_reported, true) => {
+            (_, WatchState::Broken(error), None) if !std::mem::replace(&mut self.outage_reported, true) => {
                 warn!("lost the watch on {plural}; nothing is scaled until it is back: {error}");
             }
             // A first failure may be that of the whole API server, which the required kinds report.
-            (Standing::Broken(_), Standing::Broken(error), Some(_))
-                if was_whole && !std::mem::replace(&mut watch.failure_reported, true) =>
+            (WatchState::Broken(_), WatchState::Broken(error), Some(_))
+                if was_complete && !std::mem::replace(&mut watch.failure_reported, true) =>
             {
                 warn!("cannot read {plural}, so the decisions that need them wait: {error}");
             }
-            (_, Standing::Current, Some(_)) if std::mem::take(&mut watch.failure_reported) => {
+            (_, WatchState::Current, Some(_)) if std::mem::take(&mut watch.failure_reported) => {
                 info!("the watch on {plural} is back");
             }
-            (Standing::Broken(_), Standing::Current, None) => self.caught_up_at = now + CATCH_UP,
+            (WatchState::Broken(_), WatchState::Current, None) => self.caught_up_at = now + CATCH_UP_TIME,
             _ => {}
         }
-        if !was_whole && self.trusted_from().is_some() {
-            self.on_whole_again(now);
+        if !was_complete && self.trusted_from().is_some() {
+            self.on_complete_again(now);
         }
     }
 
     /// The optional kinds were probably down for the same reason as the required ones, and get a moment to follow.
-    fn on_whole_again(&mut self, now: Time) {
+    fn on_complete_again(&mut self, now: Time) {
         for watch in self.watches.values_mut().filter(|watch| !watch.failure_reported) {
-            let is_starting = !watch.has_been_listed && watch.standing == Standing::Listing;
-            watch.awaited_until = now + if is_starting { WAIT_AT_START } else { MAX_RETRY };
+            let is_starting = !watch.has_been_listed && watch.state == WatchState::Listing;
+            watch.awaited_until = now + if is_starting { WAIT_AT_START } else { MAX_RETRY_DELAY };
         }
         if std::mem::take(&mut self.outage_reported) {
             info!("all watches are back");
@@ -192,16 +192,16 @@ impl View {
 mod tests {
     use super::*;
 
-    fn report(view: &mut View, kind: Kind, standing: Standing, second: i64) {
+    fn report(view: &mut View, kind: Kind, state: WatchState, second: i64) {
         let now = Time::from_seconds(second);
-        if standing == Standing::Current {
+        if state == WatchState::Current {
             view.apply(Update::Listed(kind, HashSet::default()), now, |_| {});
         }
-        view.apply(Update::Standing(Resource::of(kind), standing), now, |_| {});
+        view.apply(Update::WatchState(Resource::of(kind), state), now, |_| {});
     }
 
-    fn broken() -> Standing {
-        Standing::Broken("500".into())
+    fn broken() -> WatchState {
+        WatchState::Broken("500".into())
     }
 
     /// Pods are required and Jobs are optional. The pods have been listed at second 100.
@@ -209,7 +209,7 @@ mod tests {
         let mut view = View::new(Cluster::default());
         let _starts = [Kind::Pod, Kind::Job].map(|kind| view.expect(Resource::of(kind)));
         assert_eq!(view.trusted_from(), None);
-        report(&mut view, Kind::Pod, Standing::Current, 100);
+        report(&mut view, Kind::Pod, WatchState::Current, 100);
         view
     }
 
@@ -220,7 +220,7 @@ mod tests {
         (130..140).for_each(|second| report(&mut view, Kind::Job, broken(), second));
         assert_eq!((view.trusted_from(), view.is_failing()), (Some(Time::from_seconds(110)), false));
         assert!(view.cluster.outages.never_listed(Kind::Job));
-        report(&mut view, Kind::Job, Standing::Current, 150);
+        report(&mut view, Kind::Job, WatchState::Current, 150);
         assert!(!view.cluster.outages.affect(Kind::Job));
     }
 
@@ -228,7 +228,7 @@ mod tests {
     fn an_optional_kind_that_flaps_is_waited_for_once() {
         let mut view = view();
         let waits = [200, 203, 206].map(|second| {
-            report(&mut view, Kind::Job, Standing::Current, second);
+            report(&mut view, Kind::Job, WatchState::Current, second);
             report(&mut view, Kind::Job, broken(), second);
             view.trusted_from().unwrap().seconds() - second
         });
@@ -239,7 +239,7 @@ mod tests {
     #[test]
     fn a_forbidden_optional_kind_is_no_outage_and_a_broken_required_one_stops_everything() {
         let mut view = view();
-        report(&mut view, Kind::Job, Standing::Refused("403".into()), 101);
+        report(&mut view, Kind::Job, WatchState::Refused("403".into()), 101);
         assert_eq!((view.trusted_from(), view.cluster.outages.affect(Kind::Job)), (Some(Time::default()), false));
         report(&mut view, Kind::Pod, broken(), 102);
         assert_eq!((view.trusted_from(), view.is_failing()), (None, true));

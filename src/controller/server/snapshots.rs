@@ -14,38 +14,38 @@ use tokio::time::timeout;
 use crate::client::{Api, capture};
 
 /// A reader that has stalled must not keep others out for ever.
-const LONGEST: std::time::Duration = std::time::Duration::from_mins(10);
+const SNAPSHOT_TIMEOUT: std::time::Duration = std::time::Duration::from_mins(10);
 
 #[derive(Clone)]
 pub struct Snapshots {
     sources: Arc<(Invocation, Api, Arc<dyn CloudProvider>)>,
-    turn: Arc<Semaphore>,
+    permit: Arc<Semaphore>,
 }
 
 impl Snapshots {
     pub fn new(invocation: Invocation, api: Api, cloud: Arc<dyn CloudProvider>) -> Self {
-        Self { sources: Arc::new((invocation, api, cloud)), turn: Arc::new(Semaphore::new(1)) }
+        Self { sources: Arc::new((invocation, api, cloud)), permit: Arc::new(Semaphore::new(1)) }
     }
 
     pub async fn answer(self) -> Response {
-        let Ok(turn) = self.turn.try_acquire_owned() else {
+        let Ok(permit) = self.permit.try_acquire_owned() else {
             return (StatusCode::TOO_MANY_REQUESTS, "Another snapshot is being taken.\n").into_response();
         };
-        let (pieces, mut read) = mpsc::channel(1);
-        let taking = tokio::spawn(async move {
-            let (_turn, (invocation, api, cloud)) = (turn, &*self.sources);
-            timeout(LONGEST, capture::stream(invocation, api, &**cloud, pieces)).await?
+        let (chunks, mut received) = mpsc::channel(1);
+        let task = tokio::spawn(async move {
+            let (_permit, (invocation, api, cloud)) = (permit, &*self.sources);
+            timeout(SNAPSHOT_TIMEOUT, capture::stream(invocation, api, &**cloud, chunks)).await?
         });
-        let Some(first) = read.recv().await else {
-            let why = outcome(taking).await.err().map(|error| format!("{error:#}")).unwrap_or_default();
+        let Some(first) = received.recv().await else {
+            let why = outcome(task).await.err().map(|error| format!("{error:#}")).unwrap_or_default();
             return (StatusCode::SERVICE_UNAVAILABLE, format!("Cannot take a snapshot: {why}\n")).into_response();
         };
         // An error breaks the response off, so that half a snapshot cannot pass for a whole one.
-        let rest = futures::stream::unfold(Some((read, taking)), async |state| {
-            let (mut read, taking) = state?;
-            match read.recv().await {
-                Some(piece) => Some((Ok(piece), Some((read, taking)))),
-                None => outcome(taking).await.err().map(|error| (Err(error), None)),
+        let rest = futures::stream::unfold(Some((received, task)), async |state| {
+            let (mut received, task) = state?;
+            match received.recv().await {
+                Some(chunk) => Some((Ok(chunk), Some((received, task)))),
+                None => outcome(task).await.err().map(|error| (Err(error), None)),
             }
         });
         let body = Body::from_stream(futures::StreamExt::chain(futures::stream::iter([Ok(first)]), rest));
@@ -53,6 +53,6 @@ impl Snapshots {
     }
 }
 
-async fn outcome(taking: tokio::task::JoinHandle<anyhow::Result<()>>) -> anyhow::Result<()> {
-    taking.await?.inspect_err(|error| tracing::warn!("a snapshot has failed: {error:#}"))
+async fn outcome(task: tokio::task::JoinHandle<anyhow::Result<()>>) -> anyhow::Result<()> {
+    task.await?.inspect_err(|error| tracing::warn!("a snapshot has failed: {error:#}"))
 }

@@ -17,21 +17,21 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::client::{Api, ApiError, next_chunk};
 
 /// The server ends a watch after this long, which is also how a connection that has silently died is found out.
-const WATCH_LENGTH: Duration = Duration::from_secs(120);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(120);
 const WATCH_SLACK: Duration = Duration::from_secs(15);
-pub const MAX_RETRY: Duration = Duration::from_secs(5);
-const OPTIONAL_RETRY: Duration = Duration::from_secs(60);
+pub const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+const OPTIONAL_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 pub enum Update {
     Objects(Vec<Decoded>),
     /// A listing has ended, and these were in it.
     Listed(Kind, HashSet<u64>),
-    Standing(&'static Resource, Standing),
+    WatchState(&'static Resource, WatchState),
     FileOverlays(BTreeMap<Key, Overlay>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum WatchState {
     Listing,
     Current,
     Broken(String),
@@ -92,13 +92,13 @@ impl Watcher {
             // A server that has just started refuses everyone until it has loaded its roles.
             let refused = (error.is(403) || error.is(404)) && self.failures > 1;
             let pause = match (refused, self.resource.without_it) {
-                (true, Some(_)) if self.failures > 4 => OPTIONAL_RETRY,
-                _ => (Duration::from_millis(250) * self.failures.saturating_mul(self.failures)).min(MAX_RETRY),
+                (true, Some(_)) if self.failures > 4 => OPTIONAL_RETRY_DELAY,
+                _ => (Duration::from_millis(250) * self.failures.saturating_mul(self.failures)).min(MAX_RETRY_DELAY),
             };
             self.report(match error {
-                _ if refused => Standing::Refused(error.message),
-                _ if error.is(410) || error.is(403) || error.is(404) => Standing::Listing,
-                _ => Standing::Broken(error.message),
+                _ if refused => WatchState::Refused(error.message),
+                _ if error.is(410) || error.is(403) || error.is(404) => WatchState::Listing,
+                _ => WatchState::Broken(error.message),
             })
             .await;
             sleep_until(started + pause).await;
@@ -106,16 +106,17 @@ impl Watcher {
     }
 
     async fn list(&mut self) -> Result<(), ApiError> {
-        let (kind, mut seen, mut nameless) = (self.resource.kind, HashSet::default(), None);
+        let (kind, mut seen, mut decode_error) = (self.resource.kind, HashSet::default(), None);
         let mut listing = self.api.list_kind(self.resource, &self.own_namespace);
         while let Some(items) = listing.next().await? {
-            let decoded =
-                items.into_iter().filter_map(|json| decode(kind, json).map_err(|error| nameless = Some(error)).ok());
+            let decoded = items
+                .into_iter()
+                .filter_map(|json| decode(kind, json).map_err(|error| decode_error = Some(error)).ok());
             let objects: Vec<_> = decoded.collect();
             seen.extend(objects.iter().map(|object| Cluster::digest(kind, &object.key, object.uid)));
             let _ = self.updates.send(Update::Objects(objects)).await;
         }
-        if let Some(error) = nameless {
+        if let Some(error) = decode_error {
             tracing::warn!("skipped an object among the {} whose name cannot be read: {error}", self.resource.plural);
         }
         self.version = Some(listing.resource_version());
@@ -126,10 +127,10 @@ impl Watcher {
     async fn watch(&mut self, from: &str) -> Result<(), ApiError> {
         let started = Instant::now();
         let (path, filter) = self.api.served(self.resource.kind).query(&self.own_namespace);
-        let mut body = self.api.watch(&path, &filter, from, WATCH_LENGTH).await?;
-        self.report(Standing::Current).await;
+        let mut body = self.api.watch(&path, &filter, from, WATCH_TIMEOUT).await?;
+        self.report(WatchState::Current).await;
         let mut buffer = Vec::new();
-        while let Some(chunk) = next_chunk(&mut body, WATCH_LENGTH + WATCH_SLACK).await? {
+        while let Some(chunk) = next_chunk(&mut body, WATCH_TIMEOUT + WATCH_SLACK).await? {
             let unfinished = buffer.len();
             buffer.extend_from_slice(chunk.as_ref());
             let Some(last_break) = chunk.as_ref().iter().rposition(|byte| *byte == b'\n') else { continue };
@@ -142,7 +143,7 @@ impl Watcher {
             buffer.drain(..=unfinished + last_break);
             self.failures = 0;
         }
-        if started.elapsed() < MAX_RETRY {
+        if started.elapsed() < MAX_RETRY_DELAY {
             sleep(Duration::from_millis(250)).await;
         } else {
             self.failures = 0;
@@ -165,7 +166,7 @@ impl Watcher {
         Ok(())
     }
 
-    async fn report(&self, standing: Standing) {
-        let _ = self.updates.send(Update::Standing(self.resource, standing)).await;
+    async fn report(&self, state: WatchState) {
+        let _ = self.updates.send(Update::WatchState(self.resource, state)).await;
     }
 }

@@ -12,12 +12,12 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 
 /// The certificates in a file, and those that they have issued.
 #[derive(Debug)]
-pub struct Trust {
+pub struct CertificateVerifier {
     listed: Vec<CertificateDer<'static>>,
     issued: Arc<WebPkiServerVerifier>,
 }
 
-impl Trust {
+impl CertificateVerifier {
     pub fn read(path: &Path) -> Result<Self> {
         let pem = std::fs::read(path).context("cannot read it")?;
         let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
@@ -30,22 +30,22 @@ impl Trust {
     }
 }
 
-impl ServerCertVerifier for Trust {
+impl ServerCertVerifier for CertificateVerifier {
     /// As in Go, the server's own certificate will do, though it has another issuer or calls itself an authority, as
     /// one from `openssl req -x509` does. Those two faults are found only after its dates have been checked.
     fn verify_server_cert(
         &self,
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         intermediates: &[CertificateDer],
         name: &ServerName,
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.issued.verify_server_cert(own, intermediates, name, ocsp, now) {
+        match self.issued.verify_server_cert(certificate, intermediates, name, ocsp, now) {
             Err(Error::InvalidCertificate(CertificateError::Other(_) | CertificateError::UnknownIssuer))
-                if self.listed.iter().any(|listed| listed == own) =>
+                if self.listed.iter().any(|listed| listed == certificate) =>
             {
-                verify_server_name(&own.try_into()?, name).map(|()| ServerCertVerified::assertion())
+                verify_server_name(&certificate.try_into()?, name).map(|()| ServerCertVerified::assertion())
             }
             verdict => verdict,
         }
@@ -54,19 +54,19 @@ impl ServerCertVerifier for Trust {
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.issued.verify_tls12_signature(message, own, signed)
+        self.issued.verify_tls12_signature(message, certificate, signed)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.issued.verify_tls13_signature(message, own, signed)
+        self.issued.verify_tls13_signature(message, certificate, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -87,11 +87,11 @@ mod tests {
         params
     }
 
-    fn believes(file: &rcgen::Certificate, server: &rcgen::Certificate, name: &'static str) -> bool {
+    fn accepts(file: &rcgen::Certificate, server: &rcgen::Certificate, name: &'static str) -> bool {
         let path = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&path, file.pem()).unwrap();
-        let trust = Trust::read(path.path()).unwrap();
-        trust.verify_server_cert(server.der(), &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+        let verifier = CertificateVerifier::read(path.path()).unwrap();
+        verifier.verify_server_cert(server.der(), &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
     }
 
     #[test]
@@ -101,14 +101,14 @@ mod tests {
         let authority = params(true).self_signed(&authority_key).unwrap();
         let issued = params(false).signed_by(&key(), &Issuer::new(params(true), authority_key)).unwrap();
         for (file, server) in [(&authority, &authority), (&authority, &issued), (&issued, &issued)] {
-            assert!(believes(file, server, "expander") && !believes(file, server, "other"));
+            assert!(accepts(file, server, "expander") && !accepts(file, server, "other"));
         }
         for is_authority in [true, false] {
-            assert!(!believes(&authority, &params(is_authority).self_signed(&key()).unwrap(), "expander"));
+            assert!(!accepts(&authority, &params(is_authority).self_signed(&key()).unwrap(), "expander"));
             let mut expired = params(is_authority);
             expired.not_after = rcgen::date_time_ymd(2020, 1, 1);
             let expired = expired.self_signed(&key()).unwrap();
-            assert!(!believes(&expired, &expired, "expander"));
+            assert!(!accepts(&expired, &expired, "expander"));
         }
     }
 }

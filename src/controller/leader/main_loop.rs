@@ -10,15 +10,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::actuator::Actuator;
-use super::health::Health;
-use super::page;
-use super::publisher::Publisher;
-use super::view::View;
-use super::watch::Update;
+use crate::controller::actuator::Actuator;
+use crate::controller::health::Health;
+use crate::controller::page;
+use crate::controller::publisher::Publisher;
+use crate::controller::watch::{Update, View};
 
 /// Updates taken in one go, so that a flood of them cannot keep the planner waiting.
-const MAX_UPDATES: usize = 256;
+const MAX_UPDATES_PER_STEP: usize = 256;
 
 /// Wall-clock time that never jumps, so that setting the clock cannot expire a timer.
 #[derive(Clone, Copy)]
@@ -40,7 +39,7 @@ impl Clock {
     }
 }
 
-pub struct Leader {
+pub struct MainLoop {
     pub planner: Planner,
     pub publisher: Publisher,
     pub view: View,
@@ -50,12 +49,12 @@ pub struct Leader {
     pub health: Health,
     pub clock: Clock,
     pub scan_interval: Duration,
-    pub pace: Pace,
+    pub state: LoopState,
 }
 
 /// Where the loop stands.
 #[derive(Default)]
-pub struct Pace {
+pub struct LoopState {
     calls: JoinSet<Outcome>,
     /// Nothing is lost if these are never answered, so a hand-over does not wait for them.
     long_reads: JoinSet<Outcome>,
@@ -65,7 +64,7 @@ pub struct Pace {
     pub last_cloud_write: Option<Instant>,
 }
 
-impl Leader {
+impl MainLoop {
     /// Waits for something to happen, and acts on it. Nothing is lost if this is cancelled.
     pub async fn step(&mut self) -> anyhow::Result<()> {
         tokio::select! {
@@ -73,19 +72,19 @@ impl Leader {
                 let Some(update) = update else { bail!("the watches have stopped") };
                 self.apply(update);
             }
-            Some(outcome) = self.pace.calls.join_next() => self.handle(outcome.context("a call failed unexpectedly")?),
-            Some(outcome) = self.pace.long_reads.join_next() => self.handle(outcome.context("a read failed unexpectedly")?),
+            Some(outcome) = self.state.calls.join_next() => self.handle(outcome.context("a call failed unexpectedly")?),
+            Some(outcome) = self.state.long_reads.join_next() => self.handle(outcome.context("a read failed unexpectedly")?),
             Some((query, reply)) = self.page_requests.recv() => {
-                let _ = reply.send(self.publisher.board(&query, &self.view.cluster, &self.planner));
+                let _ = reply.send(self.publisher.page_data(&query, &self.view.cluster, &self.planner));
             }
-            () = sleep_until(self.clock.instant(self.pace.wake)) => {}
+            () = sleep_until(self.clock.instant(self.state.wake)) => {}
         }
-        for _ in 0..MAX_UPDATES {
+        for _ in 0..MAX_UPDATES_PER_STEP {
             let Ok(update) = self.updates.try_recv() else { break };
             self.apply(update);
         }
         let now = self.clock.now();
-        self.pace.wake = match self.view.trusted_from() {
+        self.state.wake = match self.view.trusted_from() {
             Some(from) if from <= now => self.poll(now),
             Some(from) => from,
             None => now + self.scan_interval,
@@ -96,12 +95,12 @@ impl Leader {
 
     pub fn wind_down(&mut self) {
         self.planner.wind_down();
-        self.pace.wake = self.clock.now();
+        self.state.wake = self.clock.now();
     }
 
     /// Whether every call has been answered, and the planner has nothing left to finish or undo.
     pub fn is_at_rest(&self) -> bool {
-        self.pace.calls.is_empty() && self.planner.is_at_rest()
+        self.state.calls.is_empty() && self.planner.is_at_rest()
     }
 
     fn apply(&mut self, update: Update) {
@@ -114,7 +113,7 @@ impl Leader {
 
     fn handle(&mut self, outcome: Outcome) {
         if matches!(outcome, Outcome::DesiredSet { .. } | Outcome::Terminated { .. }) {
-            self.pace.last_cloud_write = Some(Instant::now());
+            self.state.last_cloud_write = Some(Instant::now());
         }
         self.planner.handle(outcome, self.clock.now());
     }
@@ -125,21 +124,21 @@ impl Leader {
         let planned = Instant::now();
         for action in plan.actions {
             if matches!(action, Action::SetDesired { .. } | Action::Terminate { .. }) {
-                self.pace.last_cloud_write = Some(planned);
+                self.state.last_cloud_write = Some(planned);
             }
-            let lingers = matches!(action, Action::ReadInterruptions | Action::ReadPrices { .. });
-            let calls = if lingers { &mut self.pace.long_reads } else { &mut self.pace.calls };
+            let is_long_read = matches!(action, Action::ReadInterruptions | Action::ReadPrices { .. });
+            let calls = if is_long_read { &mut self.state.long_reads } else { &mut self.state.calls };
             calls.spawn(self.actuator.clone().perform(action));
         }
         plan.notices.iter().for_each(|notice| self.publisher.on_notice(notice, &self.view.cluster, now));
         if let Some(report) = plan.report {
             self.publisher.on_report(report, &self.view.cluster, &self.planner);
-            self.time_scan(now, started, &phases, planned);
+            self.record_scan(now, started, &phases, planned);
         }
         plan.wake
     }
 
-    fn time_scan(&mut self, now: Time, started: Instant, phases: &[(Phase, Instant)], planned: Instant) {
+    fn record_scan(&mut self, now: Time, started: Instant, phases: &[(Phase, Instant)], planned: Instant) {
         let metrics = &self.publisher.metrics;
         let ends = phases.iter().skip(1).map(|(_, next)| *next).chain([planned]);
         for ((phase, start), end) in phases.iter().zip(ends) {
@@ -151,13 +150,13 @@ impl Leader {
                 Phase::ScaleDown => ("scaleDown", Some("scaleDown")),
             };
             metrics.time(function, end - *start);
-            activity.into_iter().for_each(|activity| metrics.note_activity(activity, now));
+            activity.into_iter().for_each(|activity| metrics.record_activity(activity, now));
         }
-        if let Some(last) = self.pace.last_loop.replace(self.clock.now()) {
+        if let Some(last) = self.state.last_loop.replace(self.clock.now()) {
             metrics.time("loopWait", now - last);
         }
         metrics.time("main", started.elapsed());
-        self.note_loop(self.planner.cloud_error().map(|_| "cloudProviderError"), now);
+        self.record_loop(self.planner.cloud_error().map(|_| "cloudProviderError"), now);
     }
 
     fn check_health(&mut self, now: Time) {
@@ -169,19 +168,19 @@ impl Leader {
             _ => return,
         };
         // Starting up is no failure until it has taken a few intervals.
-        if now - *self.pace.last_loop.get_or_insert(now) >= 2 * self.scan_interval {
-            self.pace.last_loop = Some(now - self.scan_interval);
-            self.note_loop(Some(failure), now);
+        if now - *self.state.last_loop.get_or_insert(now) >= 2 * self.scan_interval {
+            self.state.last_loop = Some(now - self.scan_interval);
+            self.record_loop(Some(failure), now);
         }
     }
 
-    fn note_loop(&self, failure: Option<&str>, now: Time) {
+    fn record_loop(&self, failure: Option<&str>, now: Time) {
         let metrics = &self.publisher.metrics;
-        metrics.note_activity("main", now);
+        metrics.record_activity("main", now);
         match failure {
-            Some(kind) => metrics.note_error(kind),
-            None => metrics.note_activity("mainSuccessful", now),
+            Some(kind) => metrics.record_error(kind),
+            None => metrics.record_activity("mainSuccessful", now),
         }
-        self.health.note_loop(failure.is_none());
+        self.health.record_loop(failure.is_none());
     }
 }

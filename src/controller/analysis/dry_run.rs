@@ -9,14 +9,14 @@ use tideline_core::planner::{PlannedRemoval, Report, UnremovableReason};
 use tideline_core::text::some_of;
 
 /// How long the other autoscaler is given to do the same. It scans every 10 s, and we read the groups as often.
-const PATIENCE: Duration = Duration::from_secs(60);
+const MATCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Shadow {
+pub struct DryRunComparison {
     /// By group, with a number of capacity units.
-    raises: BTreeMap<Name, Wish>,
+    raises: BTreeMap<Name, IntendedAction>,
     /// By node.
-    removals: BTreeMap<Name, Wish>,
+    removals: BTreeMap<Name, IntendedAction>,
     sizes: BTreeMap<Name, u32>,
     /// The nodes that were tainted for removal, or gone, at the last scan. `None` before the first.
     marked: Option<BTreeSet<Name>>,
@@ -24,16 +24,16 @@ pub struct Shadow {
     kept: std::sync::Arc<tideline_core::planner::ScaleDownReport>,
 }
 
-struct Wish {
+struct IntendedAction {
     units: u32,
     first: Time,
     last: Time,
     /// It has been told as one that only Tideline had.
-    told: bool,
+    reported_as_unmatched: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Remark {
+pub struct Observation {
     pub action: &'static str,
     pub outcome: Outcome,
     pub message: String,
@@ -63,10 +63,10 @@ impl Outcome {
 pub const SCALE_UP: &str = "scale_up";
 pub const SCALE_DOWN: &str = "scale_down";
 
-impl Shadow {
-    pub fn on_report(&mut self, report: &Report, cluster: &Cluster) -> Vec<Remark> {
-        let mut remarks = Vec::new();
-        let mut remark = |action, (outcome, message)| remarks.push(Remark { action, outcome, message });
+impl DryRunComparison {
+    pub fn on_report(&mut self, report: &Report, cluster: &Cluster) -> Vec<Observation> {
+        let mut observations = Vec::new();
+        let mut remark = |action, (outcome, message)| observations.push(Observation { action, outcome, message });
         self.compare_sizes(report).into_iter().for_each(|it| remark(SCALE_UP, it));
         self.compare_marks(report, cluster).into_iter().for_each(|it| remark(SCALE_DOWN, it));
         for raise in &report.dry_run.raises {
@@ -81,22 +81,27 @@ impl Shadow {
         {
             remark(SCALE_DOWN, (Outcome::Intended, format!("would remove node {node}, as {reason}")));
         }
-        for (action, deed, wishes) in
+        for (action, what_happened, intended) in
             [(SCALE_UP, "raised group", &mut self.raises), (SCALE_DOWN, "removed node", &mut self.removals)]
         {
-            for (name, wish) in wishes.iter_mut().filter(|(_, wish)| !wish.told && report.at >= wish.first + PATIENCE) {
-                wish.told = true;
+            for (name, wish) in intended
+                .iter_mut()
+                .filter(|(_, wish)| !wish.reported_as_unmatched && report.at >= wish.first + MATCH_TIMEOUT)
+            {
+                wish.reported_as_unmatched = true;
                 let message = format!(
-                    "the other autoscaler has not {deed} {name}, as Tideline would have {} ago",
+                    "the other autoscaler has not {what_happened} {name}, as Tideline would have {} ago",
                     span(report.at - wish.first)
                 );
                 remark(action, (Outcome::OnlyTideline, message));
             }
             // A consolidation comes up again only once it has stayed worthwhile for another while.
-            wishes.retain(|_, wish| report.at < wish.last + if action == SCALE_UP { PATIENCE } else { 10 * PATIENCE });
+            intended.retain(|_, wish| {
+                report.at < wish.last + if action == SCALE_UP { MATCH_TIMEOUT } else { 10 * MATCH_TIMEOUT }
+            });
         }
         self.kept = report.scale_down.clone();
-        remarks
+        observations
     }
 
     fn compare_sizes(&mut self, report: &Report) -> Vec<(Outcome, String)> {
@@ -104,31 +109,33 @@ impl Shadow {
             std::mem::replace(&mut self.sizes, report.groups.iter().map(|it| (it.name.clone(), it.target)).collect());
         let grown =
             report.groups.iter().filter_map(|it| Some((it, *before.get(&it.name).filter(|from| **from < it.target)?)));
-        let (mut remarks, mut passed_over) = (Vec::new(), false);
+        let (mut observations, mut passed_over) = (Vec::new(), false);
         for (group, from) in grown {
-            let deed = format!("the other autoscaler raised group {} from {from} to {}", group.name, group.target);
-            remarks.push(match self.raises.remove(&group.name) {
+            let what_happened =
+                format!("the other autoscaler raised group {} from {from} to {}", group.name, group.target);
+            observations.push(match self.raises.remove(&group.name) {
                 Some(wish) if from + wish.units == group.target => {
-                    (Outcome::Same, format!("{deed}, as Tideline would have"))
+                    (Outcome::Same, format!("{what_happened}, as Tideline would have"))
                 }
-                Some(wish) => {
-                    (Outcome::Different, format!("{deed}, where Tideline would have gone to {}", from + wish.units))
-                }
+                Some(wish) => (
+                    Outcome::Different,
+                    format!("{what_happened}, where Tideline would have gone to {}", from + wish.units),
+                ),
                 None if self.raises.is_empty() => {
-                    (Outcome::OnlyOther, format!("{deed}, which Tideline would not have"))
+                    (Outcome::OnlyOther, format!("{what_happened}, which Tideline would not have"))
                 }
                 None => {
                     passed_over = true;
                     (
                         Outcome::Different,
-                        format!("{deed}, where Tideline would have raised {}", some_of(self.raises.keys())),
+                        format!("{what_happened}, where Tideline would have raised {}", some_of(self.raises.keys())),
                     )
                 }
             });
         }
         // Those that the other's nodes have met are settled.
         self.raises.retain(|group, _| !passed_over || report.dry_run.raises.iter().any(|raise| raise.group == *group));
-        remarks
+        observations
     }
 
     fn compare_marks(&mut self, report: &Report, cluster: &Cluster) -> Vec<(Outcome, String)> {
@@ -138,22 +145,27 @@ impl Shadow {
         let marked: BTreeSet<_> = tainted.chain(gone).cloned().collect();
         let Some(before) = self.marked.replace(marked.clone()) else { return Vec::new() };
         let compare = |node: &Name| {
-            let deed = format!("the other autoscaler is removing node {node}");
-            let keep = self.kept.kept.iter().find(|(name, _)| name == node).map(|(_, keep)| keep);
-            let overdue = self.kept.overdue.iter().find(|(name, ..)| name == node).map(|(.., keep)| keep);
-            let is_imminent = matches!(keep, Some(UnremovableReason::NotUnneededLongEnough { until, .. }) if *until <= report.at + PATIENCE);
-            match keep {
+            let what_happened = format!("the other autoscaler is removing node {node}");
+            let unremovable = self.kept.kept.iter().find(|(name, _)| name == node).map(|(_, unremovable)| unremovable);
+            let overdue = self.kept.overdue.iter().find(|(name, ..)| name == node).map(|(.., unremovable)| unremovable);
+            let is_imminent = matches!(unremovable, Some(UnremovableReason::NotUnneededLongEnough { until, .. }) if *until <= report.at + MATCH_TIMEOUT);
+            match unremovable {
                 _ if self.removals.remove(node).is_some() || is_imminent => {
-                    (Outcome::Same, format!("{deed}, as Tideline would have"))
+                    (Outcome::Same, format!("{what_happened}, as Tideline would have"))
                 }
                 None | Some(UnremovableReason::TooManyRemovals) => {
-                    (Outcome::Same, format!("{deed}, as Tideline would have"))
+                    (Outcome::Same, format!("{what_happened}, as Tideline would have"))
                 }
-                Some(keep) if overdue.is_some() || self.kept.unneeded.iter().any(|(name, _)| name == node) => {
-                    let keep = overdue.unwrap_or(keep);
-                    (Outcome::Different, format!("{deed}, which Tideline would remove later, as {keep}"))
+                Some(unremovable) if overdue.is_some() || self.kept.unneeded.iter().any(|(name, _)| name == node) => {
+                    let unremovable = overdue.unwrap_or(unremovable);
+                    (
+                        Outcome::Different,
+                        format!("{what_happened}, which Tideline would remove later, as {unremovable}"),
+                    )
                 }
-                Some(keep) => (Outcome::OnlyOther, format!("{deed}, which Tideline would keep, as {keep}")),
+                Some(unremovable) => {
+                    (Outcome::OnlyOther, format!("{what_happened}, which Tideline would keep, as {unremovable}"))
+                }
             }
         };
         marked.difference(&before).map(compare).collect()
@@ -161,8 +173,13 @@ impl Shadow {
 }
 
 /// Returns whether it is news.
-fn wish(wishes: &mut BTreeMap<Name, Wish>, name: &Name, units: u32, now: Time) -> bool {
-    let wish = wishes.entry(name.clone()).or_insert(Wish { units: 0, first: now, last: now, told: false });
+fn wish(intended: &mut BTreeMap<Name, IntendedAction>, name: &Name, units: u32, now: Time) -> bool {
+    let wish = intended.entry(name.clone()).or_insert(IntendedAction {
+        units: 0,
+        first: now,
+        last: now,
+        reported_as_unmatched: false,
+    });
     wish.last = now;
     std::mem::replace(&mut wish.units, units) != units
 }
@@ -175,7 +192,7 @@ mod tests {
 
     /// Each step is a second, the sizes of groups `a` and `b`, and the units that `a` would be raised by.
     fn outcomes(steps: &[(i64, [u32; 2], u32)]) -> Vec<Outcome> {
-        let mut shadow = Shadow::default();
+        let mut dry_run = DryRunComparison::default();
         let step = |(second, sizes, units): &(i64, [u32; 2], u32)| {
             let group = |(name, target): (&str, u32)| GroupReport {
                 name: name.into(),
@@ -201,7 +218,7 @@ mod tests {
             let dry_run =
                 DryRunDecisions { raises: Vec::from_iter((*units > 0).then_some(raise)), ..DryRunDecisions::default() };
             let groups = ["a", "b"].into_iter().zip(*sizes).map(group).collect();
-            shadow.on_report(
+            dry_run.on_report(
                 &Report { at: Time::from_seconds(*second), groups, dry_run, ..Report::default() },
                 &Cluster::default(),
             )

@@ -10,7 +10,7 @@ use tideline_input::files::overlays;
 use tokio::sync::mpsc::Sender;
 use tracing::{info, warn};
 
-use super::watch::Update;
+use super::watcher::Update;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
@@ -27,19 +27,19 @@ impl OverlayWatch {
     }
 
     pub async fn run(mut self, updates: Sender<Update>) {
-        let mut complaint = None;
+        let mut last_error = None;
         while !updates.is_closed() {
             match tokio::task::block_in_place(|| overlays::read(&self.path)) {
-                Ok(overlays) if complaint.take().is_some() || overlays != self.overlays => {
+                Ok(overlays) if last_error.take().is_some() || overlays != self.overlays => {
                     info!("read {} from {}", counted(overlays.len(), "overlay"), self.path.display());
                     self.overlays = overlays;
                     let _ = updates.send(Update::FileOverlays(self.overlays.clone())).await;
                 }
                 Ok(_) => {}
                 Err(error) => {
-                    let words = format!("{error:#}");
-                    if complaint.replace(words.clone()).as_ref() != Some(&words) {
-                        warn!("--overlay-file is not usable, so its last good content stays in force: {words}");
+                    let message = format!("{error:#}");
+                    if last_error.replace(message.clone()).as_ref() != Some(&message) {
+                        warn!("--overlay-file is not usable, so its last good content stays in force: {message}");
                     }
                 }
             }

@@ -1,0 +1,118 @@
+//! Turns what the planner says into what operators read: the log, events, metrics, the status ConfigMap and the page.
+
+mod log;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tideline_core::decode::Decoded;
+use tideline_core::explain::Explainer;
+use tideline_core::model::{Cluster, Time};
+use tideline_core::planner::{Notice, Planner, Report};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use self::log::DecisionLog;
+use super::analysis::dry_run::{DryRunComparison, Outcome};
+use super::analysis::scale_up_latency::LatencyTracker;
+use super::events::Recorder;
+use super::metrics::Metrics;
+use super::page::{Decisions, PageData, Query};
+use super::status::{StatusContents, StatusTracker};
+
+/// An unchanged status is still rewritten this often, since its time is how monitors tell that we are alive.
+const STATUS_HEARTBEAT: Duration = Duration::from_secs(9);
+
+pub struct Publisher {
+    pub metrics: Arc<Metrics>,
+    pub events: Recorder,
+    pub status: watch::Sender<StatusContents>,
+    log: DecisionLog,
+    status_tracker: StatusTracker,
+    latency: LatencyTracker,
+    dry_run: DryRunComparison,
+    decisions: Decisions,
+    last_report: Option<Report>,
+    /// When the status was last written, unless it is known to be out of date.
+    status_written_at: Option<Time>,
+}
+
+impl Publisher {
+    pub fn new(metrics: Arc<Metrics>, events: Recorder, status: watch::Sender<StatusContents>) -> Self {
+        let (log, status_tracker, latency, dry_run, decisions, last_report, status_written_at) = Default::default();
+        Self {
+            metrics,
+            events,
+            status,
+            log,
+            status_tracker,
+            latency,
+            dry_run,
+            decisions,
+            last_report,
+            status_written_at,
+        }
+    }
+
+    /// Before it is applied to the cluster.
+    pub fn on_object(&mut self, object: &Decoded, cluster: &Cluster, planner: &Planner, now: Time) {
+        if let Some(durations) = self.latency.on_object(object, cluster, planner, now) {
+            self.metrics.on_pod_ready(&durations);
+        }
+    }
+
+    pub fn on_notice(&mut self, notice: &Notice, cluster: &Cluster, now: Time) {
+        // What the queue said must be saved before it is acknowledged.
+        self.status_written_at.take_if(|_| matches!(notice, Notice::Interrupted { .. }));
+        self.log.on_notice(notice);
+        self.events.on_notice(notice, now);
+        self.metrics.on_notice(notice);
+        self.latency.on_notice(notice, cluster, now);
+        self.decisions.on_notice(notice, now);
+    }
+
+    pub fn on_report(&mut self, mut report: Report, cluster: &Cluster, planner: &Planner) {
+        self.log.on_report(&report);
+        self.events.announce_set_aside(cluster, &report, planner.settings().dry_run);
+        if planner.settings().dry_run {
+            self.compare_dry_run(&report, cluster);
+        } else {
+            self.events.on_report(Explainer { cluster, planner, report: &report });
+        }
+        for line in self.latency.finish_scale_ups(cluster, report.at) {
+            info!("{line}");
+            self.decisions.add(line, report.at);
+        }
+        self.metrics.on_report(&report, cluster, self.latency.longest_wait(cluster, report.at));
+
+        let before = self.last_report.take().unwrap_or_default();
+        let up_to_date = (before.halt, before.nodes, &before.groups) == (report.halt, report.nodes, &report.groups)
+            && before.concerns == report.concerns
+            && self.status_written_at.is_some_and(|at| report.at - at < STATUS_HEARTBEAT);
+        if !up_to_date && !self.status.is_closed() {
+            self.status.send_replace(StatusContents {
+                status: self.status_tracker.document(&report),
+                saved_state: planner.memory(report.at),
+            });
+            self.status_written_at = Some(report.at);
+        }
+        report.spend = report.spend.take().or(before.spend);
+        self.last_report = Some(report);
+    }
+
+    pub fn page_data(&self, query: &Query, cluster: &Cluster, planner: &Planner) -> Option<PageData> {
+        Some(PageData::of(Explainer { cluster, planner, report: self.last_report.as_ref()? }, &self.decisions, query))
+    }
+
+    fn compare_dry_run(&mut self, report: &Report, cluster: &Cluster) {
+        for observation in self.dry_run.on_report(report, cluster) {
+            let (action, outcome) = (observation.action, observation.outcome.name());
+            match observation.outcome {
+                Outcome::Intended | Outcome::Same => info!(action, outcome, "dry run: {}", observation.message),
+                _ => warn!(action, outcome, "dry run: {}", observation.message),
+            }
+            self.metrics.on_observation(&observation);
+            self.decisions.add(observation.message, report.at);
+        }
+    }
+}
