@@ -11,7 +11,7 @@ struct Finished {
     stderr: String,
 }
 
-/// Without an environment or credentials, so that no run can find a cluster or a cloud.
+/// The binary without an environment or credentials, so that no run can find a cluster or a cloud.
 fn program() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tideline"));
     command.env_clear().envs([
@@ -113,6 +113,7 @@ fn print_config_as_json_has_typed_values() {
     assert_eq!(config["version"], 1);
 }
 
+#[cfg(feature = "controller")]
 #[test]
 fn the_first_log_line_names_the_flags_without_effect() {
     let flags = ["--kubeconfig=/no/such/file", "--address=127.0.0.1:0", "--logging-format=json", "--profiling"];
@@ -130,9 +131,20 @@ fn a_reader_that_has_gone_is_no_error() {
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
 }
 
+#[cfg(feature = "controller")]
 #[test]
 fn outside_a_pod_it_says_how_to_go_on() {
     let Finished { code, stderr, .. } = tideline(&["--nodes=0:1:a"]);
     assert_eq!(code, Some(1));
     assert!(stderr.contains("give --kubeconfig") && stderr.ends_with("`tideline plan`\n"), "{stderr}");
+}
+
+#[cfg(not(feature = "controller"))]
+#[test]
+fn without_the_controller_whatever_needs_a_cluster_names_the_feature() {
+    for arguments in [&["--nodes=0:1:a"][..], &["--dry-run"], &["plan"], &["doctor"]] {
+        let Finished { code, stderr, .. } = tideline(arguments);
+        assert_eq!((code, stderr.lines().count()), (Some(1), 1), "{stderr}");
+        assert!(stderr.contains("build it with the default `aws` feature"), "{stderr}");
+    }
 }

@@ -26,7 +26,7 @@ fn answer(arguments: &str, input: &[u8]) -> Value {
 }
 
 #[track_caller]
-fn complaint(arguments: &str, input: &str) -> String {
+fn error_of(arguments: &str, input: &str) -> String {
     let output = run(arguments, input.as_bytes());
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     String::from_utf8(output.stderr).unwrap()
@@ -71,8 +71,8 @@ fn a_pod_is_told_every_obstacle_in_every_group() {
     let state = |pod: &str, flag: &str| answer(&format!("explain pod/shop/{pod} -f {SNAPSHOT} {flag}"), b"");
     assert_eq!([&state("search-1", "-v0")["state"], &state("web-1", "-v0")["state"]], ["scaleUp", "scheduled"]);
     assert_eq!(column(&state("search-1", "--new-pod-scale-up-delay=87600h")["obstacles"], "cause"), ["priority"]);
-    assert!(complaint(&format!("explain pod/db-0 -n other -f {SNAPSHOT}"), "").contains("but in shop"));
-    assert!(complaint(&format!("explain node/nod-1 -f {SNAPSHOT}"), "").contains("did you mean \"node-1\"?"));
+    assert!(error_of(&format!("explain pod/db-0 -n other -f {SNAPSHOT}"), "").contains("but in shop"));
+    assert!(error_of(&format!("explain node/nod-1 -f {SNAPSHOT}"), "").contains("did you mean \"node-1\"?"));
 }
 
 #[test]
@@ -189,7 +189,7 @@ fn a_snapshot_holds_no_secret_and_replaces_only_a_snapshot() {
     );
     assert_eq!(answer(&format!("plan -f {file}"), b"")["add"], json!([]), "it keeps the flags");
     fs::write(&file, "precious").unwrap();
-    assert!(complaint(&format!("snapshot {file} -f {SNAPSHOT}"), "").contains("left alone"));
+    assert!(error_of(&format!("snapshot {file} -f {SNAPSHOT}"), "").contains("left alone"));
     assert_eq!(fs::read_to_string(&file).unwrap(), "precious");
 }
 
@@ -239,14 +239,14 @@ fn a_mistake_names_the_file_the_object_and_the_field() {
         (" \n".into(), "is empty"),
         (fs::read_to_string(SNAPSHOT).unwrap().replace("\"version\":1", "\"version\":2"), "format version 2"),
     ] {
-        let complaint = complaint("plan -f -", &input);
+        let complaint = error_of("plan -f -", &input);
         assert!(complaint.contains("standard input") && complaint.contains(words), "{words}\n{complaint}");
     }
     assert!(String::from_utf8_lossy(&run("plan -f -", b"# caf\xe9 au lait\nkind: Pod").stderr).contains("UTF-8"));
     assert!(has_note(&answer(&format!("plan -f {SNAPSHOT} --nodes=0:3:lost"), b""), "--nodes names group lost"));
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(9 << 30).unwrap();
-    assert!(complaint(&format!("plan -f {}", huge.path().display()), "").contains("limit of 8 GiB"));
+    assert!(error_of(&format!("plan -f {}", huge.path().display()), "").contains("limit of 8 GiB"));
 }
 
 #[test]
@@ -270,7 +270,7 @@ fn the_aws_command_lines_output_gives_the_groups() {
         answer(&format!("plan {files}"), format!("{group}{templates}").as_bytes())["add"][0]["costPerHour"],
         0.384
     );
-    let complaint = complaint(&format!("plan {files}"), &group.to_string().replace(":2,", ":\"two\","));
+    let complaint = error_of(&format!("plan {files}"), &group.to_string().replace(":2,", ":\"two\","));
     assert!(complaint.contains("standard input: AutoScalingGroupName empty: MaxSize"), "{complaint}");
 
     let lying = fs::read_to_string("examples/dump/groups.json").unwrap().replacen(

@@ -11,7 +11,7 @@ const GROUP: &str = "version: 1\ngroups: [{name: a, instanceType: m5.large, max:
 const WEB: &str = "kind: Deployment\nmetadata: {name: web}\nspec:\n  replicas: 2\n  template:\n    spec:\n      \
                    containers: [{name: web, resources: {requests: {cpu: 1}}}]\n";
 
-/// What it printed: its output, or else its complaint.
+/// What it printed: its output, or else its error message.
 fn simulate(scenario: impl AsRef<Path>, flags: &[&str]) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tideline"));
     let output = command.arg("simulate").arg(scenario.as_ref()).args(flags).output().unwrap();
@@ -143,7 +143,7 @@ fn a_trace_is_replayed_however_a_spreadsheet_saved_it() {
     assert!(replay(&TRACE.replace("memory_mib", "ram"), "0s").unwrap_err().contains("no column memory_mib or memory"));
 }
 
-/// Plays a scenario beside a `pods.csv`, and returns its result and its warnings, or else its complaint.
+/// Plays a scenario beside a `pods.csv`, and returns its result and its warnings, or else its error message.
 fn play(scenario: &str, trace: &str) -> Result<(Value, String), String> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("pods.csv"), trace).unwrap();

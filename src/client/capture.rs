@@ -1,4 +1,4 @@
-//! Reading a cluster and its cloud once. Nothing is written to either.
+//! Reads a cluster and its cloud once, for the commands and for `/snapshotz`. Nothing is written to either.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -19,16 +19,24 @@ use crate::cloud;
 const NO_GROUPS: &str = "no autoscaler is known here whose flags name any; give --nodes, or \
     --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER, or \
     --namespace if one runs outside kube-system";
-/// So many ServiceAccounts are asked about, however many pods look like an autoscaler.
+/// At most this many ServiceAccounts are asked about, however many pods look like an autoscaler.
 const MAX_ACCESS_REVIEWS: usize = 20;
 
-/// How the reading went.
+/// What [`read`] returns.
+pub struct LiveCapture {
+    pub capture: Capture,
+    /// The command line, together with the flags of the autoscaler that runs in the cluster.
+    pub invocation: Invocation,
+    pub access: Access,
+}
+
+/// The connection that a capture is read through, and what could not be read.
 pub struct Access {
     pub api: Api,
-    /// The kubeconfig context's.
+    /// The namespace of the kubeconfig's context.
     pub namespace: String,
     pub unreadable: Vec<(&'static Resource, ApiError)>,
-    /// The kinds that are read on demand, and that nothing has called for.
+    /// The kinds that are read on demand, and that no object has needed so far.
     not_yet_needed: Vec<Kind>,
     pub cloud_error: Option<String>,
     /// The names of the cloud's calls that were denied.
@@ -37,10 +45,11 @@ pub struct Access {
 
 impl Access {
     async fn open(invocation: &Invocation) -> Result<Self> {
-        let own = &invocation.settings.controller.api;
-        // The controller's default rate would make a score of lists take seconds.
-        let api_settings =
-            ApiSettings { qps: own.qps.filter(|_| invocation.is_given("kube-client-qps")), ..own.clone() };
+        let mut api_settings: ApiSettings = invocation.settings.controller.api.clone();
+        // The controller's default rate would make twenty lists take seconds.
+        if !invocation.is_given("kube-client-qps") {
+            api_settings.qps = None;
+        }
         let (api, namespace) = Api::connect_as_user(&api_settings).await?;
         Ok(Self::new(api, namespace))
     }
@@ -73,19 +82,22 @@ impl Access {
             let Some(loss) = resource.without_it else { bail!("cannot list {}: {error}", resource.plural) };
             capture.notes.push(format!("cannot list {}, so {loss}: {error}", resource.plural));
         }
-        self.cloud_error.as_ref().map_or(Ok(()), |error| bail!("cannot read the node groups: {error}"))
+        if let Some(error) = &self.cloud_error {
+            bail!("cannot read the node groups: {error}");
+        }
+        Ok(())
     }
 }
 
-/// Also returns the invocation with the flags of the autoscaler that runs there.
-pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Access)> {
+/// Reads everything. Pods come first, as the running autoscaler's flags decide what else is needed.
+pub async fn read(invocation: &Invocation) -> Result<LiveCapture> {
     let mut access = Access::open(invocation).await?;
     let mut capture = Capture::default();
     list(&mut capture, Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
     review_candidates(&mut capture, &access.api, invocation).await;
     let invocation = capture.adopt_flags(invocation);
     let settings = &invocation.settings;
-    for resource in RESOURCES.iter().filter(|it| it.kind != Kind::Pod) {
+    for resource in RESOURCES.iter().filter(|resource| resource.kind != Kind::Pod) {
         if access.reads(resource, settings) {
             list(&mut capture, resource, settings, &mut access).await?;
         }
@@ -98,24 +110,26 @@ pub async fn read(invocation: &Invocation) -> Result<(Capture, Invocation, Acces
     access.denied_calls = denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
     capture.at = jiff::Timestamp::now().into();
     let invocation = capture.add_files(invocation)?;
-    Ok((capture, invocation, access))
+    Ok(LiveCapture { capture, invocation, access })
 }
 
-/// Sends a snapshot piece by piece, and holds only the piece that it is at.
+/// Sends a snapshot chunk by chunk, and holds only one chunk at a time.
 pub async fn stream(
     invocation: &Invocation,
     api: &Api,
     cloud: &dyn CloudProvider,
     chunks: Sender<Vec<u8>>,
 ) -> Result<()> {
-    let (settings, mut access) = (&invocation.settings, Access::new(api.clone(), String::new()));
+    let settings = &invocation.settings;
+    let mut access = Access::new(api.clone(), String::new());
     let mut header = Capture { at: jiff::Timestamp::now().into(), ..Capture::default() };
     read_groups(&mut header, cloud, settings).await.context("cannot read the node groups")?;
     read_saved_state(&mut header, settings, api).await;
     let with_files = header.add_files(invocation.clone())?;
     let mut writer = SnapshotWriter::begin(&header, &with_files, Vec::new())?;
     for resource in &RESOURCES {
-        let (mut listing, mut chunk) = (access.list(resource, settings), Capture::default());
+        let mut listing = access.list(resource, settings);
+        let mut chunk = Capture::default();
         while access.reads(resource, settings)
             && read_next_chunk(&mut chunk, resource, &mut listing, &mut access).await?
         {
@@ -129,9 +143,11 @@ pub async fn stream(
     chunks.send(writer.end()?).await.ok().context("its reader has gone")
 }
 
-/// For a dry run that names no groups: the invocation with the running autoscaler's flags, and a note that says so.
+/// Returns the invocation with the running autoscaler's flags, and the notes that say so. A dry run that names no
+/// groups needs this.
 pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<String>)> {
-    let (api, mut capture) = (Access::open(invocation).await?.api, Capture::default());
+    let api = Access::open(invocation).await?.api;
+    let mut capture = Capture::default();
     let (path, filter) = Resource::of(Kind::Pod).query("");
     let mut listing = api.list(&path, &filter);
     while !has_trusted_autoscaler(&capture, invocation)
@@ -147,7 +163,7 @@ pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<St
     Ok((invocation, capture.notes))
 }
 
-/// False too if the user may not ask.
+/// Asks whether a ServiceAccount may update nodes. The answer is also false if the user may not ask.
 async fn may_update_nodes(api: &Api, namespace: &str, service_account: &str) -> bool {
     let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
         "user": format!("system:serviceaccount:{namespace}:{service_account}"),
@@ -171,8 +187,9 @@ async fn review_candidates(capture: &mut Capture, api: &Api, invocation: &Invoca
     let unknown = capture.candidates.iter().filter(|candidate| candidate.trust(invocation).is_none());
     for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MAX_ACCESS_REVIEWS) {
         if may_update_nodes(api, &account.0, &account.1).await {
-            let users = capture.candidates.iter_mut().filter(|candidate| account_of(candidate) == account);
-            users.for_each(|candidate| candidate.vouched = Some(Trust::UpdatesNodes));
+            for candidate in capture.candidates.iter_mut().filter(|candidate| account_of(candidate) == account) {
+                candidate.vouched = Some(Trust::UpdatesNodes);
+            }
         }
     }
 }
@@ -188,7 +205,7 @@ async fn list(
     Ok(())
 }
 
-/// Takes in some more objects, and returns false at the end.
+/// Adds some more objects to the capture. Returns false at the end, or if the kind cannot be read.
 async fn read_next_chunk(
     capture: &mut Capture,
     resource: &'static Resource,
@@ -260,15 +277,16 @@ async fn read_groups(capture: &mut Capture, cloud: &dyn CloudProvider, settings:
     Ok(())
 }
 
-/// The first group is asked about in any case, which shows whether that is allowed.
+/// Reads the groups' launch failures and instance refreshes. The first group's failures are read in any case, which
+/// shows whether that call is allowed.
 async fn read_activity(capture: &mut Capture, cloud: &dyn CloudProvider, settings: &Settings) {
     let recycles = settings.planner.recycling.drifted
         || settings.planner.recycling.max_age.is_some()
         || settings.planner.consolidation.is_some()
         || capture.all(Kind::Node).any(|(_, node)| node.get().contains(tideline_core::model::keys::REPLACE));
-    for (at, group) in capture.groups.iter().enumerate() {
+    for (group_index, group) in capture.groups.iter().enumerate() {
         let is_short = active_units(group) < group.desired;
-        if (at == 0 || is_short)
+        if (group_index == 0 || is_short)
             && let Ok(Some(failure)) = cloud.launch_failure(&group.name).await
             && is_short
         {
@@ -282,15 +300,15 @@ async fn read_activity(capture: &mut Capture, cloud: &dyn CloudProvider, setting
 
 async fn read_prices(capture: &mut Capture, cloud: &dyn CloudProvider) {
     let machines = capture.groups.iter().flat_map(|group| &group.template).flat_map(|template| &template.machines);
-    let running = capture.groups.iter().flat_map(|group| &group.instances).map(|it| &it.instance_type);
-    let types = BTreeSet::from_iter(machines.map(|it| &it.instance_type).chain(running).filter(|it| !it.is_empty()));
+    let instances = capture.groups.iter().flat_map(|group| &group.instances);
+    let types = machines.map(|machine| &machine.instance_type).chain(instances.map(|instance| &instance.instance_type));
+    let types = BTreeSet::from_iter(types.filter(|name| !name.is_empty()));
     let types = Vec::from_iter(types.into_iter().cloned());
-    let has_spot = capture.groups.iter().any(|group| group.spot.percent > 0);
-    let lists = [
-        (CapacityType::OnDemand, &mut capture.cloud.on_demand_prices),
-        (CapacityType::Spot, &mut capture.cloud.spot_prices),
-    ];
-    for (capacity_type, list) in lists.into_iter().take(if has_spot { 2 } else { 1 }) {
+    let mut lists = vec![(CapacityType::OnDemand, &mut capture.cloud.on_demand_prices)];
+    if capture.groups.iter().any(|group| group.spot.percent > 0) {
+        lists.push((CapacityType::Spot, &mut capture.cloud.spot_prices));
+    }
+    for (capacity_type, list) in lists {
         match cloud.prices(capacity_type, &types).await {
             Ok(prices) => *list = prices,
             Err(error) => capture.notes.push(format!("cannot read {} prices: {error}", capacity_type.name())),
@@ -299,5 +317,10 @@ async fn read_prices(capture: &mut Capture, cloud: &dyn CloudProvider) {
 }
 
 fn active_units(group: &NodeGroup) -> u32 {
-    group.instances.iter().filter(|it| it.state == InstanceState::Active).map(|it| it.weight).sum()
+    group
+        .instances
+        .iter()
+        .filter(|instance| instance.state == InstanceState::Active)
+        .map(|instance| instance.weight)
+        .sum()
 }

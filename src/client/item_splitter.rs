@@ -1,3 +1,5 @@
+//! Splits a JSON list into its items without parsing them.
+
 /// Cuts the objects out of a JSON list as it streams in, so that no more than a chunk of it is ever held.
 ///
 /// The items are the objects of the top-level object's only array. All else is kept as the envelope.
@@ -6,6 +8,7 @@ pub(super) struct ItemSplitter {
     envelope: Vec<u8>,
     /// Finished items that the last call returned, and then the start of an unfinished one.
     buffer: Vec<u8>,
+    /// How many bytes at the start of the buffer the last call has dealt with.
     returned: usize,
     depth: u32,
     in_array: bool,
@@ -13,14 +16,18 @@ pub(super) struct ItemSplitter {
     escaped: bool,
 }
 
+/// An item is nested in the list object and in its array.
 const ITEM_DEPTH: u32 = 3;
 
 impl ItemSplitter {
+    /// Takes the next chunk of the list, and returns the items that end in it.
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<&[u8]> {
         self.buffer.drain(..std::mem::take(&mut self.returned));
-        let (mut finished, mut start, from) = (Vec::new(), 0, self.buffer.len());
+        let mut finished = Vec::new();
+        let mut start = 0;
+        let chunk_start = self.buffer.len();
         self.buffer.extend_from_slice(chunk);
-        for (at, byte) in (from..).zip(chunk) {
+        for (offset, byte) in (chunk_start..).zip(chunk) {
             let was_in_item = self.in_array && self.depth >= ITEM_DEPTH;
             if self.in_string {
                 self.in_string = self.escaped || *byte != b'"';
@@ -37,17 +44,18 @@ impl ItemSplitter {
                 continue;
             }
             if was_in_item {
-                finished.push(start..at + 1);
+                finished.push(start..offset + 1);
             } else if !self.in_array || self.depth < ITEM_DEPTH - 1 {
                 self.envelope.push(*byte);
                 self.in_array = !self.in_string && *byte == b'[' && self.depth == ITEM_DEPTH - 1;
             }
-            start = at + 1;
+            start = offset + 1;
         }
         self.returned = start;
         finished.into_iter().map(|range| &self.buffer[range]).collect()
     }
 
+    /// The list without its items, as far as it has been read.
     pub fn envelope(&self) -> &[u8] {
         &self.envelope
     }

@@ -1,3 +1,5 @@
+//! Reads a list from the API server page by page, and hands out its objects as they arrive.
+
 use std::time::Instant;
 
 use http::Method;
@@ -19,7 +21,7 @@ pub struct Listing {
     versions: Vec<(Resource, String)>,
     page: Option<Body>,
     items: ItemSplitter,
-    /// Of the last page that was read to its end.
+    /// The metadata of the last page that was read to its end.
     metadata: Option<Metadata>,
     first_sent: Option<Instant>,
 }
@@ -59,42 +61,58 @@ impl Listing {
         Self { versions, ..Self::new(api, "", "") }
     }
 
-    /// Some more objects as raw JSON, or `None` at the end.
+    /// Returns some more objects as raw JSON, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<&[u8]>>, ApiError> {
         loop {
-            let page = match (&mut self.page, self.metadata.as_ref().map(|metadata| metadata.r#continue.as_str())) {
-                (Some(page), _) => page,
-                (None, Some("")) => return Ok(None),
-                (page @ None, token) => {
-                    let query = self.versions.last().map_or(&self.query, |(_, query)| query);
-                    let query = format!("{query}&continue={}", token.unwrap_or_default());
-                    let permit = self.api.permit(RequestClass::Action).await;
-                    self.first_sent.get_or_insert_with(Instant::now);
-                    let body = match permit.send(Method::GET, &query, Vec::new()).await {
-                        Err(error) if error.is(404) && token.is_none() && self.versions.len() > 1 => {
-                            self.versions.pop();
-                            continue;
-                        }
-                        body => body?,
-                    };
-                    self.versions.last().into_iter().for_each(|(version, _)| self.api.note_served(*version));
-                    page.insert(body)
+            let page = match &mut self.page {
+                Some(page) => page,
+                None if self.metadata.as_ref().is_some_and(|metadata| metadata.r#continue.is_empty()) => {
+                    return Ok(None);
+                }
+                None => {
+                    let page = self.request_page().await?;
+                    self.page.insert(page)
                 }
             };
             if let Some(chunk) = next_chunk(page, REQUEST_TIMEOUT).await? {
                 return Ok(Some(self.items.feed(chunk.as_ref())));
             }
             let envelope: Envelope = serde_json::from_slice(self.items.envelope()).map_err(ApiError::other)?;
-            (self.page, self.items, self.metadata) = (None, ItemSplitter::default(), Some(envelope.metadata));
+            self.metadata = Some(envelope.metadata);
+            self.page = None;
+            self.items = ItemSplitter::default();
         }
     }
 
-    /// When its first request left, after waiting for its turn. What it lists is no older than that.
+    /// Requests the next page. For the first, it tries older API versions until the cluster serves one.
+    async fn request_page(&mut self) -> Result<Body, ApiError> {
+        let token = self.metadata.as_ref().map(|metadata| metadata.r#continue.as_str());
+        loop {
+            let query = self.versions.last().map_or(&self.query, |(_, query)| query);
+            let query = format!("{query}&continue={}", token.unwrap_or_default());
+            let permit = self.api.permit(RequestClass::Action).await;
+            self.first_sent.get_or_insert_with(Instant::now);
+            match permit.send(Method::GET, &query, Vec::new()).await {
+                Err(error) if error.is(404) && token.is_none() && self.versions.len() > 1 => {
+                    self.versions.pop();
+                }
+                Err(error) => return Err(error),
+                Ok(page) => {
+                    if let Some((version, _)) = self.versions.last() {
+                        self.api.note_served(*version);
+                    }
+                    return Ok(page);
+                }
+            }
+        }
+    }
+
+    /// When the first request was sent, after its wait for the rate limit. What it lists is no older than that.
     pub fn first_sent(&self) -> Option<Instant> {
         self.first_sent
     }
 
-    /// Known once it has been read to its end.
+    /// The version to watch from. It is known once the listing has been read to its end.
     pub fn resource_version(self) -> Name {
         self.metadata.unwrap_or_default().resource_version
     }

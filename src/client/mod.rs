@@ -1,4 +1,4 @@
-//! Calls to the Kubernetes API server, each with a deadline and within `--kube-client-qps`.
+//! Calls to the Kubernetes API server, each with a timeout and within `--kube-client-qps`.
 
 pub mod capture;
 mod item_splitter;
@@ -25,11 +25,12 @@ use tideline_input::settings::ApiSettings;
 
 use self::throttle::Throttle;
 
-/// For a whole call, or for each piece of a long answer.
+/// The limit for a whole call, or for each chunk of a long response.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// As in client-go, a call that is answered with 429 and `Retry-After` is repeated this often at most.
 const MAX_RETRIES: u32 = 10;
 
+/// A connection to the API server. Its clones share one rate limit.
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
@@ -41,10 +42,11 @@ pub struct Api {
     read_only: bool,
 }
 
+/// A failed call to the API server.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
-    /// `None` if there was no answer.
+    /// The HTTP status, or `None` if there was no response.
     pub status: Option<u16>,
     pub message: String,
 }
@@ -54,12 +56,13 @@ impl ApiError {
         self.status == Some(status)
     }
 
+    /// An error without an HTTP status, which keeps only the root cause.
     pub fn other(error: impl Into<anyhow::Error>) -> Self {
         let error = error.into();
         Self { status: None, message: error.root_cause().to_string() }
     }
 
-    /// From the `Status` object that the server answers a failure with.
+    /// Reads the `Status` object that the server answers a failure with.
     pub fn from_status(status: Option<u16>, body: &[u8]) -> Self {
         #[derive(Deserialize)]
         struct Status {
@@ -76,7 +79,7 @@ impl ApiError {
     }
 }
 
-/// Leave to make one call, for a caller that must do something between waiting and sending.
+/// The rate limiter's permission for one call, for a caller that must do something between waiting and sending.
 pub struct Permit<'a> {
     api: &'a Api,
     class: RequestClass,
@@ -84,12 +87,13 @@ pub struct Permit<'a> {
 }
 
 impl Api {
-    /// As Cluster Autoscaler does: to the cluster that it runs in, unless a flag says otherwise.
+    /// Connects as Cluster Autoscaler does: to the cluster that it runs in, unless a flag says otherwise.
     pub async fn connect(settings: &ApiSettings) -> anyhow::Result<Self> {
         Self::from_config(Self::configure(settings).await?, settings)
     }
 
-    /// As kubectl does, and sending nothing that could change the cluster. Also returns the context's namespace.
+    /// Connects as kubectl does, and refuses every call that could change the cluster. Also returns the context's
+    /// namespace.
     pub async fn connect_as_user(settings: &ApiSettings) -> anyhow::Result<(Self, String)> {
         let unusable_kubeconfig =
             |error| anyhow::anyhow!("cannot use the current kubeconfig, so give --kubeconfig: {error}");
@@ -140,6 +144,7 @@ impl Api {
         Ok(Self { client, server, served: Arc::default(), throttle, read_only: false })
     }
 
+    /// Waits until the rate limit allows a call of this class.
     pub async fn permit(&self, class: RequestClass) -> Permit<'_> {
         self.throttle.admit(class).await;
         Permit { api: self, class, may_send: &|| true }
@@ -163,6 +168,7 @@ impl Api {
         self.permit(class).await.write(method, path, body).await
     }
 
+    /// Lists the objects at `path`. `filter` is a field selector that is already URL-encoded.
     pub fn list(&self, path: &str, filter: &str) -> Listing {
         Listing::new(self.clone(), path, filter)
     }
@@ -183,14 +189,14 @@ impl Api {
 
     /// A watch is one long request, and like client-go we do not count it against the rate. It is not repeated
     /// here, as the caller must know that it is not watching.
-    pub async fn watch(&self, path: &str, filter: &str, from: &str, lasting: Duration) -> Result<Body, ApiError> {
+    pub async fn watch(&self, path: &str, filter: &str, from: &str, timeout: Duration) -> Result<Body, ApiError> {
         let query =
-            format!("watch=true&allowWatchBookmarks=true&resourceVersion={from}&timeoutSeconds={}", lasting.as_secs());
+            format!("watch=true&allowWatchBookmarks=true&resourceVersion={from}&timeoutSeconds={}", timeout.as_secs());
         body_of(self.send_once(Method::GET, &format!("{path}?{query}&fieldSelector={filter}"), Vec::new()).await?).await
     }
 
     async fn send_once(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
-        // An access review is a question, though it is posted.
+        // An access review is a POST, but changes nothing.
         if self.read_only && method != Method::GET && !path.starts_with("/apis/authorization.k8s.io/") {
             return Err(ApiError { status: None, message: "this run is read-only".into() });
         }
@@ -209,7 +215,7 @@ impl Api {
 }
 
 impl<'a> Permit<'a> {
-    /// The call is sent, and repeated, only while `holds_the_lease` says so.
+    /// Makes the call check `holds_the_lease` before it is sent, and before each retry.
     pub fn only_while(self, holds_the_lease: &'a (dyn Fn() -> bool + Sync)) -> Self {
         Self { may_send: holds_the_lease, ..self }
     }
@@ -234,11 +240,13 @@ impl<'a> Permit<'a> {
                 return Err(ApiError { status: None, message: "the Lease may have expired".into() });
             }
             let response = self.api.send_once(method.clone(), path, body.clone()).await?;
-            let Some(pause) = retry_after(&response).filter(|pause| retries_left > 0 && *pause <= time_left) else {
-                return body_of(response).await;
+            let pause = match retry_after(&response) {
+                Some(pause) if retries_left > 0 && pause <= time_left => pause,
+                _ => return body_of(response).await,
             };
             drop(response);
-            (retries_left, time_left) = (retries_left - 1, time_left - pause);
+            retries_left -= 1;
+            time_left -= pause;
             tokio::time::sleep(pause).await;
             self.api.throttle.admit(self.class).await;
         }
@@ -246,10 +254,14 @@ impl<'a> Permit<'a> {
 }
 
 fn retry_after(response: &Response<Body>) -> Option<Duration> {
-    let header = response.headers().get(http::header::RETRY_AFTER).filter(|_| response.status() == 429)?;
+    if response.status() != 429 {
+        return None;
+    }
+    let header = response.headers().get(http::header::RETRY_AFTER)?;
     header.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 
+/// Returns the body of a successful response, or else the server's error.
 async fn body_of(response: Response<Body>) -> Result<Body, ApiError> {
     let status = response.status();
     if status.is_success() {
@@ -262,13 +274,14 @@ fn options(settings: &ApiSettings) -> KubeConfigOptions {
     KubeConfigOptions { context: settings.context.clone(), ..KubeConfigOptions::default() }
 }
 
+/// Reads a body to its end.
 pub async fn read_body(body: Body) -> Result<impl AsRef<[u8]>, ApiError> {
     with_timeout(REQUEST_TIMEOUT, body.collect_bytes()).await
 }
 
-/// `None` at the end.
-pub async fn next_chunk(body: &mut Body, deadline: Duration) -> Result<Option<impl AsRef<[u8]> + use<>>, ApiError> {
-    let frame = with_timeout(deadline, async { body.frame().await.transpose() }).await?;
+/// Reads the next chunk of a body, or returns `None` at its end.
+pub async fn next_chunk(body: &mut Body, timeout: Duration) -> Result<Option<impl AsRef<[u8]> + use<>>, ApiError> {
+    let frame = with_timeout(timeout, async { body.frame().await.transpose() }).await?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
@@ -276,10 +289,8 @@ async fn parse<T: DeserializeOwned>(body: Body) -> Result<T, ApiError> {
     serde_json::from_slice(read_body(body).await?.as_ref()).map_err(ApiError::other)
 }
 
-async fn with_timeout<T>(deadline: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    let late = |_| ApiError {
-        status: None,
-        message: format!("the API server did not answer within {} s", deadline.as_secs()),
-    };
-    tokio::time::timeout(deadline, call).await.map_err(late)?.map_err(ApiError::other)
+async fn with_timeout<T>(timeout: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    let late =
+        |_| ApiError { status: None, message: format!("the API server did not answer within {} s", timeout.as_secs()) };
+    tokio::time::timeout(timeout, call).await.map_err(late)?.map_err(ApiError::other)
 }

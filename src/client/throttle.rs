@@ -1,31 +1,34 @@
-//! One request budget for all calls, spent so that reporting never holds up acting, and nothing holds up the Lease.
+//! One token bucket for all calls. It is spent so that reporting never delays an action, and nothing delays the Lease.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
+/// What a call is for, which decides how it waits for the rate limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestClass {
-    /// Never waits. What it overdraws, the others make up for.
+    /// A call for the Lease never waits. The other classes make up for what it overdraws.
     Lease,
-    /// Never waits either, as it saves the planner's state. It writes at most once a second.
+    /// A write of the status ConfigMap never waits either, as it saves the planner's state. There is at most one a
+    /// second.
     Status,
-    /// Waits for a token.
+    /// An ordinary call waits for a token.
     Action,
-    /// Waits for a token, one call at a time, so that a long drain delays other actions by one token at most.
+    /// Evictions wait for a token one at a time, so that a long drain delays other actions by one token at most.
     Eviction,
-    /// Leaves half of the burst for actions, until it has waited so long that it takes a turn among them.
+    /// A call that can wait leaves half of the burst for actions. After a long wait it queues like an action.
     Background,
 }
 
 /// A call in the background waits for spare tokens only as long as it takes to earn this many.
 const MAX_BACKGROUND_WAIT_TOKENS: f64 = 10.0;
 
+/// The rate limiter. Without a `rate`, nothing waits.
 pub(super) struct Throttle {
     rate: Option<f64>,
     burst: f64,
-    /// Tokens, and when they were counted.
+    /// The tokens that are left, and when they were counted. A debt is negative.
     bucket: Mutex<(f64, Instant)>,
     eviction_queue: tokio::sync::Mutex<()>,
     background_queue: tokio::sync::Mutex<()>,
@@ -34,17 +37,25 @@ pub(super) struct Throttle {
 impl Throttle {
     pub fn new(rate: Option<f64>, burst: u32) -> Self {
         let burst = f64::from(burst.max(1));
-        let (eviction_queue, background_queue) = Default::default();
-        Self { rate, burst, bucket: Mutex::new((burst, Instant::now())), eviction_queue, background_queue }
+        Self {
+            rate,
+            burst,
+            bucket: Mutex::new((burst, Instant::now())),
+            eviction_queue: Default::default(),
+            background_queue: Default::default(),
+        }
     }
 
+    /// Returns once a call of this class may be sent.
     pub async fn admit(&self, class: RequestClass) {
         let Some(rate) = self.rate else { return };
         match class {
             // At a rate too low for these calls, the debt must not grow for ever.
-            RequestClass::Lease | RequestClass::Status => {
-                self.with_tokens(|tokens| *tokens -= f64::from(*tokens > -self.burst))
-            }
+            RequestClass::Lease | RequestClass::Status => self.with_tokens(|tokens| {
+                if *tokens > -self.burst {
+                    *tokens -= 1.0;
+                }
+            }),
             RequestClass::Action => self.take_token(rate).await,
             RequestClass::Eviction => {
                 let _queued = self.eviction_queue.lock().await;
@@ -69,17 +80,25 @@ impl Throttle {
         }
     }
 
+    /// Waits until more than half of the burst is left, and takes a token.
     async fn take_spare_token(&self, rate: f64) {
         let wanted = (self.burst / 2.0).floor() + 1.0;
-        while let Some(short) = self.with_tokens(|tokens| {
-            let short = Some(wanted - *tokens).filter(|short| *short > 0.0);
-            *tokens -= f64::from(short.is_none());
-            short
-        }) {
-            sleep(time_to_earn(short, rate)).await;
+        loop {
+            let shortfall = self.with_tokens(|tokens| {
+                let shortfall = wanted - *tokens;
+                if shortfall <= 0.0 {
+                    *tokens -= 1.0;
+                }
+                shortfall
+            });
+            if shortfall <= 0.0 {
+                return;
+            }
+            sleep(time_to_earn(shortfall, rate)).await;
         }
     }
 
+    /// Refills the bucket for the time that has passed, and lets `spend` change it.
     fn with_tokens<T>(&self, spend: impl FnOnce(&mut f64) -> T) -> T {
         let (tokens, counted) = &mut *self.bucket.lock().unwrap_or_else(PoisonError::into_inner);
         let elapsed = Instant::now() - std::mem::replace(counted, Instant::now());

@@ -1,21 +1,25 @@
 //! The one place that knows which cloud this build has.
 
+#[cfg(feature = "controller")]
 use std::sync::Arc;
-use std::time::Duration;
 
+#[cfg(feature = "controller")]
 use tideline_cloudprovider::CloudProvider;
 use tideline_input::capture::{DescribedGroups, Description};
 use tideline_input::settings::CloudSettings;
 
-/// Is told of each call: its name, `success` or the error's code, and how long it took.
-pub type CallObserver = Arc<dyn Fn(&str, &str, Duration) + Send + Sync>;
+/// Runs after each call to the cloud, with the call's name, `success` or the error's code, and the time that it took.
+#[cfg(feature = "controller")]
+pub type CallObserver = Arc<dyn Fn(&str, &str, std::time::Duration) + Send + Sync>;
 
+/// Sets up the provider that calls the real cloud.
 #[cfg(feature = "aws")]
 pub async fn connect(settings: &CloudSettings, on_call: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {
     let config = tideline_aws::AwsConfig { on_call: Some(on_call), ..config(settings) };
     Ok(Arc::new(tideline_aws::AwsProvider::connect(config).await?))
 }
 
+/// Reads node groups from the saved output of the cloud's command-line tool. It makes no call.
 #[cfg(feature = "aws")]
 pub fn read(description: &Description, settings: &CloudSettings) -> anyhow::Result<DescribedGroups> {
     let mut descriptions = tideline_aws::Descriptions::default();
@@ -49,7 +53,7 @@ fn config(settings: &CloudSettings) -> tideline_aws::AwsConfig {
 #[cfg(not(feature = "aws"))]
 const NO_CLOUD: &str = "this build has no cloud provider; build it with the default `aws` feature";
 
-#[cfg(not(feature = "aws"))]
+#[cfg(all(feature = "controller", not(feature = "aws")))]
 pub async fn connect(_: &CloudSettings, _: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {
     anyhow::bail!(NO_CLOUD)
 }

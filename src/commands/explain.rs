@@ -1,32 +1,35 @@
-//! `tideline explain`: finding the pod or the node, and the tables.
+//! `tideline explain`: finds the pod or the node, and shows its explanation as a table.
 
 use std::fmt::{self, Formatter};
 
 use anyhow::{Context, Result, bail};
 use tideline_core::decode::decode;
-use tideline_core::explain::{NodeExplanation, PodExplanation};
+use tideline_core::explain::{NodeExplanation, Obstacle, PodExplanation};
 use tideline_core::model::{Key, Kind};
 use tideline_core::text::{nearest, printable, some_of};
 use tideline_input::capture::{Capture, Review};
 
-use super::Answer;
+use super::answer::Answer;
 use crate::output::table::Table;
 
-/// Without a namespace `asked` for, it is looked for in the `usual` one and then in all.
-pub fn find_pod(capture: &Capture, name: &str, asked: Option<&str>, usual: &str) -> Result<Key> {
+/// Finds a pod by name. If no namespace is given, it looks in the default one, and then in all.
+pub fn find_pod(capture: &Capture, name: &str, namespace: Option<&str>, default_namespace: &str) -> Result<Key> {
     let pods = || capture.all(Kind::Pod).map(|(key, _)| key);
-    let namesakes = Vec::from_iter(pods().filter(|key| key.name == name));
-    let found = namesakes.iter().find(|key| key.namespace == asked.unwrap_or(usual));
-    match (found, &namesakes[..], asked) {
-        (Some(key), ..) | (None, [key], None) => Ok((*key).clone()),
-        (None, [], _) => {
+    let same_name = Vec::from_iter(pods().filter(|key| key.name == name));
+    let expected_namespace = namespace.unwrap_or(default_namespace);
+    if let Some(key) = same_name.iter().find(|key| key.namespace == expected_namespace) {
+        return Ok((*key).clone());
+    }
+    match same_name[..] {
+        [only] if namespace.is_none() => Ok(only.clone()),
+        [] => {
             let meant = pods().find(|key| key.name.starts_with(name)).map(|key| key.name.as_str());
             let meant = meant.or_else(|| nearest(name, pods().map(|key| key.name.as_str())));
             bail!("there is no unfinished pod named {name:?}{}", did_you_mean(meant))
         }
         _ => {
-            let namespaces = some_of(namesakes.iter().map(|key| &key.namespace));
-            bail!("pod {name:?} is not in namespace {}, but in {namespaces}; choose with -n", asked.unwrap_or(usual))
+            let namespaces = some_of(same_name.iter().map(|key| &key.namespace));
+            bail!("pod {name:?} is not in namespace {expected_namespace}, but in {namespaces}; choose with -n")
         }
     }
 }
@@ -35,12 +38,14 @@ fn did_you_mean(name: Option<&str>) -> String {
     name.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
 }
 
+/// Explains why a pod is pending, or where it runs.
 pub fn pod(review: &Review, capture: &Capture, key: &Key) -> Result<PodExplanation> {
     let uid = decode(Kind::Pod, capture.object(Kind::Pod, key).to_string().as_bytes())?.uid;
     let pod = review.cluster.pod(uid).with_context(|| format!("pod {key} has finished, or cannot be decoded"))?;
     Ok(review.explainer().explain_pod(pod))
 }
 
+/// Explains why a node stays, or when it goes.
 pub fn node(review: &Review, name: &str) -> Result<NodeExplanation> {
     let inquiry = review.planner.inquire(&review.cluster, review.report.at);
     review.cluster.node_id(name).and_then(|id| review.explainer().explain_node(&inquiry, id)).with_context(|| {
@@ -53,23 +58,27 @@ pub fn node(review: &Review, name: &str) -> Result<NodeExplanation> {
 impl Answer for PodExplanation {
     fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", printable(&format!("Pod {}: {}.", self.pod, self.summary)))?;
-        let own = self.obstacles.iter().map(|obstacle| ("(any)", Some(obstacle)));
-        let by_group = self.groups.iter().flat_map(|verdict| {
-            let none = (verdict.obstacles.is_empty() && self.obstacles.is_empty()).then_some(None);
-            verdict.obstacles.iter().map(Some).chain(none).map(|obstacle| (verdict.group.as_str(), obstacle))
-        });
-        let (mut table, mut previous) = (Table::new(["GROUP", "CAUSE", "IN THE WAY"]), None);
-        for (group, obstacle) in own.chain(by_group) {
-            let group = if previous.replace(group) == Some(group) { "" } else { group };
-            match obstacle {
-                None => table.row([&group, &"-", &"nothing"]),
-                Some(obstacle) => {
-                    table.row([&group, &obstacle.cause, &obstacle.message]);
-                    table.row([&"", &"", &format!("Fix: {}", obstacle.fix)]);
-                }
-            }
+        if self.obstacles.is_empty() && self.groups.is_empty() {
+            return Ok(());
         }
-        if previous.is_some() { write!(f, "\n{table}") } else { Ok(()) }
+        let mut table = Table::new(["GROUP", "CAUSE", "IN THE WAY"]);
+        add_obstacles(&mut table, "(any)", &self.obstacles);
+        for verdict in &self.groups {
+            if verdict.obstacles.is_empty() && self.obstacles.is_empty() {
+                table.row([&verdict.group, &"-", &"nothing"]);
+            }
+            add_obstacles(&mut table, &verdict.group, &verdict.obstacles);
+        }
+        write!(f, "\n{table}")
+    }
+}
+
+/// Adds two rows for each obstacle. Only the first row names the group.
+fn add_obstacles(table: &mut Table, group: &str, obstacles: &[Obstacle]) {
+    for (index, obstacle) in obstacles.iter().enumerate() {
+        let group = if index == 0 { group } else { "" };
+        table.row([&group, &obstacle.cause, &obstacle.message]);
+        table.row([&"", &"", &format!("Fix: {}", obstacle.fix)]);
     }
 }
 

@@ -1,11 +1,11 @@
-//! `tideline plan`.
+//! `tideline plan`: what one scan would add and remove, as tables.
 
 use std::fmt::{self, Formatter};
 
 use tideline_core::explain::{Cost, Plan};
 use tideline_core::text::{counted, some_of};
 
-use super::Answer;
+use super::answer::Answer;
 use crate::output::table::Table;
 
 impl Answer for Plan {
@@ -22,29 +22,38 @@ impl Answer for Plan {
         }
         if !self.add.is_empty() {
             let mut table = Table::new(["ADD TO GROUP", "NODES", "SIZE", "COST/H", "WHY"]);
-            for it in &self.add {
-                let when = it.waits_for.as_ref().map(|wait| format!(", {wait}")).unwrap_or_default();
+            for addition in &self.add {
+                let when = addition.waits_for.as_ref().map(|wait| format!(", {wait}")).unwrap_or_default();
                 table.row([
-                    &it.group,
-                    &it.nodes,
-                    &format!("{} -> {}", it.from, it.to),
-                    &price('+', it.cost_per_hour),
-                    &format!("{}{when}", it.purpose),
+                    &addition.group,
+                    &addition.nodes,
+                    &format!("{} -> {}", addition.from, addition.to),
+                    &price('+', addition.cost_per_hour),
+                    &format!("{}{when}", addition.purpose),
                 ]);
             }
             writeln!(f, "{table}")?;
         }
         if !self.remove.is_empty() {
             let mut table = Table::new(["REMOVE NODE", "GROUP", "WHY", "EVICTIONS", "COST/H", "WHEN"]);
-            for it in &self.remove {
-                let when = it.waits_for.as_deref().unwrap_or("now");
-                table.row([&it.node, &it.group, &it.reason, &it.evictions, &price('-', it.cost_per_hour), &when]);
+            for removal in &self.remove {
+                let when = removal.waits_for.as_deref().unwrap_or("now");
+                table.row([
+                    &removal.node,
+                    &removal.group,
+                    &removal.reason,
+                    &removal.evictions,
+                    &price('-', removal.cost_per_hour),
+                    &when,
+                ]);
             }
             writeln!(f, "{table}")?;
         }
         if !self.blocked.is_empty() {
             let mut table = Table::new(["STAYS PENDING", "WHY"]);
-            self.blocked.iter().for_each(|it| table.row([&some_of(it.pods.iter()), &it.reason]));
+            for blocked in &self.blocked {
+                table.row([&some_of(blocked.pods.iter()), &blocked.reason]);
+            }
             writeln!(f, "{table}For each group's reasons, run `tideline explain pod/NAME`.\n")?;
         }
         let Cost { before, after, prices, unpriced_nodes } = &self.cost_per_hour;

@@ -16,9 +16,11 @@ use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Sta
 use super::lease::LeaseGuard;
 use crate::client::{Api, ApiError, Listing, RequestClass, read_body};
 
+/// An update is retried after this many conflicts at most.
 const MAX_CONFLICTS: u32 = 8;
 const NOT_LEADING: &str = "the Lease may have expired";
 
+/// Makes the calls to the API server and the cloud. It checks the Lease before every write.
 #[derive(Clone)]
 pub struct Actuator {
     pub api: Api,
@@ -27,6 +29,7 @@ pub struct Actuator {
 }
 
 impl Actuator {
+    /// Carries out one action, and returns its outcome for the planner.
     pub async fn perform(self, action: Action) -> Outcome {
         let message = |error: ApiError| error.message;
         match action {
@@ -60,9 +63,14 @@ impl Actuator {
                 Outcome::NodeEdited { result: self.edit_node(&node, edit).await.map_err(message), node, edit }
             }
             Action::ReadNode { node } => {
-                let (began, mut pods_requested_at) = (Instant::now(), None);
+                let began = Instant::now();
+                let mut pods_requested_at = None;
                 let result = self.read_node(&node, &mut pods_requested_at).await.map_err(message);
-                Outcome::NodeRead { node, result, queued: pods_requested_at.map_or(Duration::ZERO, |at| at - began) }
+                Outcome::NodeRead {
+                    node,
+                    result,
+                    queued: pods_requested_at.map_or(Duration::ZERO, |sent| sent - began),
+                }
             }
             Action::ListNodes => Outcome::NodesListed(self.list_instances().await.map_err(message)),
             Action::Evict { node, pod, grace } => {
@@ -102,15 +110,10 @@ impl Actuator {
     }
 
     async fn read_template(&self, namespace: &str, workload: &Scalable) -> Result<Option<Box<Pod>>, ApiError> {
-        let unknown = || ApiError { status: None, message: "only those of Kubernetes' own workloads are read".into() };
-        let json = match self
-            .api
-            .get_raw(RequestClass::Background, &workload_path(namespace, workload).ok_or_else(unknown)?)
-            .await
-        {
-            Err(error) if error.is(404) => return Ok(None),
-            body => read_body(body?).await?,
+        let Some(path) = workload_path(namespace, workload) else {
+            return Err(ApiError { status: None, message: "only those of Kubernetes' own workloads are read".into() });
         };
+        let Some(json) = self.get_if_exists(RequestClass::Background, &path).await? else { return Ok(None) };
         decode_template(json.as_ref()).map(|pod| Some(Box::new(pod))).map_err(ApiError::other)
     }
 
@@ -118,19 +121,19 @@ impl Actuator {
         if self.lease_guard.holds() { call.await } else { Err(CloudError::new(CloudErrorKind::Transient, NOT_LEADING)) }
     }
 
-    /// Cluster Autoscaler's role may update nodes but not patch them.
+    /// Reads and replaces the node, as Cluster Autoscaler's role may update nodes but not patch them.
     async fn edit_node(&self, name: &str, edit: NodeEdit) -> Result<(), ApiError> {
         let is_soft = matches!(edit, NodeEdit::AddSoftTaint { .. } | NodeEdit::RemoveSoftTaint);
-        let (class, path) =
-            (if is_soft { RequestClass::Background } else { RequestClass::Action }, format!("/api/v1/nodes/{name}"));
-        let result = self.update(class, &path, "", |node| apply_edit(node, edit)).await;
-        if let Some(error) = result.as_ref().err().filter(|_| is_soft) {
+        let class = if is_soft { RequestClass::Background } else { RequestClass::Action };
+        let result = self.update(class, &format!("/api/v1/nodes/{name}"), "", |node| apply_edit(node, edit)).await;
+        if is_soft && let Err(error) = &result {
             tracing::debug!("cannot change the soft taint of node {name}: {error}");
         }
         result
     }
 
-    /// Reads the object, and writes this `subresource` of it if the edit changes anything. One that is gone counts as updated.
+    /// Reads the object, and writes it or its `subresource` if the edit changes anything. An object that is gone counts
+    /// as updated.
     async fn update(
         &self,
         class: RequestClass,
@@ -138,35 +141,45 @@ impl Actuator {
         subresource: &str,
         edit: impl Fn(&mut Value) -> bool,
     ) -> Result<(), ApiError> {
-        let (mut conflicts, holds_lease) = (0, || self.lease_guard.holds());
+        let mut conflicts = 0;
+        let holds_lease = || self.lease_guard.holds();
         let unparsed_fields: &[&str] = if subresource == "/status" { &["spec"] } else { &[] };
         loop {
             // Waiting between the read and the write would invite a conflict.
             let permit = self.api.permit(class).await.only_while(&holds_lease);
-            let json = match self.api.get_raw(class, path).await {
-                Err(error) if error.is(404) => return Ok(()),
-                body => read_body(body?).await?,
-            };
+            let Some(json) = self.get_if_exists(class, path).await? else { return Ok(()) };
             let mut editable = Editable::parse(json.as_ref(), unparsed_fields).map_err(ApiError::other)?;
             if !edit(&mut editable.object) {
                 return Ok(());
             }
             match permit.write::<IgnoredAny>(Method::PUT, &format!("{path}{subresource}"), &editable).await {
                 Err(error) if error.is(409) && conflicts < MAX_CONFLICTS => conflicts += 1,
-                Err(error) if !(error.is(404) && subresource.is_empty()) => return Err(error),
-                _ => return Ok(()),
+                // For a subresource, 404 may mean that the kind does not have it, rather than that the object is gone.
+                Err(error) if error.is(404) && subresource.is_empty() => return Ok(()),
+                written => return written.map(drop),
             }
         }
     }
 
+    async fn get_if_exists(
+        &self,
+        class: RequestClass,
+        path: &str,
+    ) -> Result<Option<impl AsRef<[u8]> + use<>>, ApiError> {
+        match self.api.get_raw(class, path).await {
+            Err(error) if error.is(404) => Ok(None),
+            body => read_body(body?).await.map(Some),
+        }
+    }
+
+    /// Reads a node and its unfinished pods afresh. `pods_requested_at` is set even if the listing fails.
     async fn read_node(
         &self,
         name: &str,
         pods_requested_at: &mut Option<Instant>,
     ) -> Result<Option<(Box<Node>, Vec<Pod>)>, ApiError> {
-        let json = match self.api.get_raw(RequestClass::Action, &format!("/api/v1/nodes/{name}")).await {
-            Err(error) if error.is(404) => return Ok(None),
-            body => read_body(body?).await?,
+        let Some(json) = self.get_if_exists(RequestClass::Action, &format!("/api/v1/nodes/{name}")).await? else {
+            return Ok(None);
         };
         let Some(Object::Node(node)) = decode(Kind::Node, json.as_ref()).map_err(ApiError::other)?.object else {
             return Ok(None);
@@ -182,6 +195,7 @@ impl Actuator {
         Ok(Some((node, pods?)))
     }
 
+    /// Lists the nodes afresh, and returns the instance of each.
     async fn list_instances(&self) -> Result<Vec<Name>, ApiError> {
         let instance = |object| match object {
             Object::Node(node) => Some(node.instance),
@@ -191,7 +205,8 @@ impl Actuator {
     }
 
     async fn evict(&self, pod: &PodRef, grace: Duration) -> Result<(), ApiError> {
-        let (namespace, name) = (pod.key.namespace.to_string(), pod.key.name.to_string());
+        let namespace = pod.key.namespace.to_string();
+        let name = pod.key.name.to_string();
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
         let eviction = Eviction {
             metadata: ObjectMeta { name: Some(name), namespace: Some(namespace), ..ObjectMeta::default() },
@@ -205,12 +220,14 @@ impl Actuator {
         let holds_lease = || self.lease_guard.holds();
         let permit = self.api.permit(RequestClass::Eviction).await.only_while(&holds_lease);
         match permit.write::<IgnoredAny>(Method::POST, &path, &eviction).await {
-            Err(error) if !(error.is(404) || error.is(409) && error.message.contains("UID")) => Err(error),
-            _ => Ok(()),
+            // The pod is gone, or another has taken its name.
+            Err(error) if error.is(404) || (error.is(409) && error.message.contains("UID")) => Ok(()),
+            evicted => evicted.map(drop),
         }
     }
 }
 
+/// Reads a listing to its end, and keeps what `pick` takes from each object.
 async fn read_all<T>(
     listing: &mut Listing,
     kind: Kind,

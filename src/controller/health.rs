@@ -7,6 +7,7 @@ use tideline_cloudprovider::notation::format_duration;
 use tideline_input::settings::LivenessSettings;
 use tokio::time::Instant;
 
+/// The liveness of this replica. The leader's loop and the election update it, and the HTTP server reads it.
 #[derive(Clone)]
 pub struct Health {
     limits: LivenessSettings,
@@ -15,11 +16,11 @@ pub struct Health {
 
 #[derive(Default)]
 struct State {
-    /// `None` on a standby.
+    /// This is `None` on a standby.
     leading_since: Option<Instant>,
     last_activity: Option<Instant>,
     last_success: Option<Instant>,
-    /// Something that waiting will not mend.
+    /// A failure that waiting will not fix, such as a missing permission.
     problem: Option<String>,
 }
 
@@ -44,14 +45,15 @@ impl Health {
         self.state().problem = problem;
     }
 
+    /// Fails with the response's body if the replica should be restarted.
     pub fn check(&self) -> Result<(), String> {
         let state = self.state();
         if let Some(problem) = &state.problem {
             return Err(format!("Error: {problem}"));
         }
         let Some(since) = state.leading_since else { return Ok(()) };
-        let (inactive, failing) =
-            (state.last_activity.unwrap_or(since).elapsed(), state.last_success.unwrap_or(since).elapsed());
+        let inactive = state.last_activity.unwrap_or(since).elapsed();
+        let failing = state.last_success.unwrap_or(since).elapsed();
         let overdue = match state.last_success {
             None => failing > self.limits.max_startup_time,
             Some(_) => inactive > self.limits.max_inactivity || failing > self.limits.max_failing_time,

@@ -16,17 +16,17 @@ use tracing::{info, warn};
 use super::health::Health;
 use crate::client::{Api, ApiError, RequestClass};
 
-/// Whether we may still act. Asked just before each write, since the process may have been paused.
+/// Says whether this process may still write. It is asked just before each write, as the process may have been paused.
 #[derive(Clone)]
 pub struct LeaseGuard(Option<watch::Receiver<Instant>>);
 
 impl LeaseGuard {
-    /// Without leader election.
+    /// A guard that always holds, for running without leader election.
     pub fn unlimited() -> Self {
         Self(None)
     }
 
-    /// For a dry run.
+    /// A guard that never holds, for a dry run.
     pub fn none() -> Self {
         Self(Some(watch::channel(Instant::now()).1))
     }
@@ -36,7 +36,7 @@ impl LeaseGuard {
     }
 }
 
-/// Who holds which Lease, for events.
+/// Who holds which Lease. The `LeaderElection` events name both.
 #[derive(Clone)]
 pub struct LeaseHolder {
     pub identity: String,
@@ -44,13 +44,15 @@ pub struct LeaseHolder {
     pub uid: Option<String>,
 }
 
+/// Acquires, renews and releases the Lease.
 pub struct Elector {
     api: Api,
     settings: LeaseSettings,
     collection: String,
     identity: String,
-    /// The record as last seen, and since when it has stood.
+    /// The Lease as last seen, and since when it has been unchanged.
     observed: Option<(Lease, Instant)>,
+    /// Until when every `LeaseGuard` holds.
     valid_until: watch::Sender<Instant>,
 }
 
@@ -62,29 +64,33 @@ impl Elector {
         Self { api, settings, collection, identity, observed: None, valid_until: watch::Sender::new(Instant::now()) }
     }
 
+    /// Waits until this process holds the Lease. It logs why it waits whenever that changes.
     pub async fn acquire(&mut self, health: &Health) -> LeaseGuard {
-        let mut last_said = String::new();
+        let mut last_message = String::new();
         loop {
             let attempt = timeout(self.settings.renew_deadline, self.try_hold()).await;
             let name = &self.settings.name;
-            let (denied, standing) = match attempt {
+            let is_standby = matches!(attempt, Ok(Ok(false)));
+            let is_denied = matches!(&attempt, Ok(Err(error)) if error.is(403));
+            let message = match attempt {
                 Ok(Ok(true)) => break,
-                Ok(Ok(false)) => (false, format!("standing by: Lease {name} is held by {}", self.holder())),
-                Ok(Err(error)) if error.is(409) => (false, last_said.clone()),
-                Ok(Err(error)) if error.is(403) => {
-                    (true, format!("missing permission to get, create and update Lease {name}: {error}"))
+                Ok(Ok(false)) => format!("standing by: Lease {name} is held by {}", self.holder()),
+                // Another replica wrote first, which is not worth a line in the log.
+                Ok(Err(error)) if error.is(409) => last_message.clone(),
+                Ok(Err(error)) if is_denied => {
+                    format!("missing permission to get, create and update Lease {name}: {error}")
                 }
-                Ok(Err(error)) => (false, format!("cannot reach Lease {name}, and will keep trying: {error}")),
-                Err(_) => (false, format!("cannot reach Lease {name} in time, and will keep trying")),
+                Ok(Err(error)) => format!("cannot reach Lease {name}, and will keep trying: {error}"),
+                Err(_) => format!("cannot reach Lease {name} in time, and will keep trying"),
             };
-            health.set_problem(denied.then(|| standing.clone()));
-            if standing != last_said {
-                if standing.starts_with("standing by") {
-                    info!("{standing}")
+            health.set_problem(is_denied.then(|| message.clone()));
+            if message != last_message {
+                if is_standby {
+                    info!("{message}");
                 } else {
-                    warn!("{standing}")
+                    warn!("{message}");
                 }
-                last_said = standing;
+                last_message = message;
             }
             sleep(self.settings.retry_period).await;
         }
@@ -100,11 +106,9 @@ impl Elector {
             let deadline = *self.valid_until.borrow();
             sleep_until(deadline.min(Instant::now() + self.settings.retry_period)).await;
             let expired = Instant::now() >= deadline;
-            match timeout_at(deadline, async {
-                if expired { std::future::pending().await } else { self.try_hold().await }
-            })
-            .await
-            {
+            // `timeout_at` polls its future once even after the deadline, and no request may be sent then.
+            let renewal = async { if expired { std::future::pending().await } else { self.try_hold().await } };
+            match timeout_at(deadline, renewal).await {
                 Ok(Ok(true)) => {}
                 Ok(Ok(false)) => {
                     self.valid_until.send_replace(Instant::now());
@@ -124,7 +128,8 @@ impl Elector {
         else {
             return Ok(());
         };
-        (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1));
+        spec.holder_identity = Some(String::new());
+        spec.lease_duration_seconds = Some(1);
         self.api.write::<Lease>(RequestClass::Lease, Method::PUT, &self.path(), &lease).await.map(drop)
     }
 
@@ -137,25 +142,35 @@ impl Elector {
         self.observed.as_ref().map(|(lease, _)| lease)
     }
 
+    /// Takes or renews the Lease. Returns false if another process holds it.
     async fn try_hold(&mut self) -> Result<bool, ApiError> {
         let started = Instant::now();
-        let ours = self.lease().filter(|_| self.holder() == self.identity).cloned();
-        let written = match ours {
-            Some(lease) => self.claim(lease).await,
-            None => Err(ApiError { status: Some(409), message: String::new() }),
-        };
-        let lease = match written {
-            Err(error) if error.is(409) || error.is(404) => {
-                let Some(lease) = self.read_if_free().await? else { return Ok(false) };
-                self.claim(lease).await?
+        let lease = match self.renew_as_last_seen().await? {
+            Some(renewed) => renewed,
+            None => {
+                let Some(free) = self.read_if_free().await? else { return Ok(false) };
+                self.claim(free).await?
             }
-            written => written?,
         };
         self.observed = Some((lease, Instant::now()));
         self.valid_until.send_replace(started + self.settings.renew_deadline);
         Ok(true)
     }
 
+    /// Renews the Lease without reading it first. Returns `None` if it was not ours when last seen, or has changed
+    /// since.
+    async fn renew_as_last_seen(&self) -> Result<Option<Lease>, ApiError> {
+        let Some(lease) = self.lease() else { return Ok(None) };
+        if self.holder() != self.identity {
+            return Ok(None);
+        }
+        match self.claim(lease.clone()).await {
+            Err(error) if error.is(409) || error.is(404) => Ok(None),
+            renewed => renewed.map(Some),
+        }
+    }
+
+    /// Reads the Lease, and returns it if this process may claim it.
     async fn read_if_free(&mut self) -> Result<Option<Lease>, ApiError> {
         let lease: Lease = match self.api.get(RequestClass::Lease, &self.path()).await {
             Err(error) if error.is(404) => {
@@ -165,12 +180,11 @@ impl Elector {
             }
             read => read?,
         };
-        let since = self
-            .observed
-            .as_ref()
-            .filter(|(known, _)| known.spec == lease.spec)
-            .map_or_else(Instant::now, |(_, at)| *at);
-        self.observed = Some((lease.clone(), since));
+        let unchanged_since = match &self.observed {
+            Some((known, since)) if known.spec == lease.spec => *since,
+            _ => Instant::now(),
+        };
+        self.observed = Some((lease.clone(), unchanged_since));
         Ok(self.is_free().then_some(lease))
     }
 
@@ -182,13 +196,15 @@ impl Elector {
             || since.elapsed() >= Duration::from_secs(seconds.max(0) as u64)
     }
 
+    /// Writes the Lease with this process as its holder, and creates it if it does not exist.
     async fn claim(&self, mut lease: Lease) -> Result<Lease, ApiError> {
         let now = Some(MicroTime(jiff::Timestamp::now()));
         let before = lease.spec.take();
         let mut spec = before.clone().unwrap_or_default();
         if spec.holder_identity.as_ref() != Some(&self.identity) {
             let transitions = before.map_or(0, |before| before.lease_transitions.unwrap_or(0).saturating_add(1));
-            (spec.acquire_time, spec.lease_transitions) = (now.clone(), Some(transitions));
+            spec.acquire_time = now.clone();
+            spec.lease_transitions = Some(transitions);
         }
         let seconds = self.settings.duration.as_secs_f64().ceil() as i32;
         lease.spec = Some(LeaseSpec {

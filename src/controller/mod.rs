@@ -1,4 +1,4 @@
-//! The live shell around the planner: it wins the Lease, watches the cluster, acts, and reports.
+//! The controller: it wins the Lease, watches the cluster, carries out the planner's actions, and reports on them.
 //!
 //! The planner runs on the main thread and everything that waits runs on others, so a long scan delays neither the
 //! Lease nor the health check.
@@ -17,56 +17,69 @@ mod server;
 mod status;
 mod watch;
 
+use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use tideline_input::files::scheduler_config::SchedulerConfig;
 use tideline_input::flags::Invocation;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use self::actuator::Actuator;
-use self::grpc::GrpcExpander;
 use self::health::Health;
-use self::leader::{Leadership, StartupResources};
+use self::leader::{Endpoints, Leadership, StartupResources};
 use self::lease::{Elector, LeaseGuard};
 use self::metrics::Metrics;
 use self::server::Snapshots;
-use self::watch::OverlayWatch;
-use crate::client::Api;
+use crate::client::{Api, capture};
+use crate::output::logging;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Runs until a signal, or until the Lease is lost.
 pub fn run(invocation: &Invocation) -> anyhow::Result<()> {
+    let invocation = &*with_borrowed_flags(invocation)?;
+    logging::start(invocation);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(serve(invocation));
     runtime.shutdown_background();
     result
 }
 
+/// A dry run that names no groups takes the flags of the autoscaler that runs in the cluster.
+fn with_borrowed_flags(invocation: &Invocation) -> anyhow::Result<Cow<'_, Invocation>> {
+    if !invocation.settings.planner.dry_run || invocation.settings.cloud.names_groups() {
+        return Ok(Cow::Borrowed(invocation));
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (mut borrowed, notes) = runtime.block_on(capture::borrow_flags(invocation))?;
+    borrowed.warnings.extend(notes);
+    Ok(Cow::Owned(borrowed))
+}
+
 async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let mut stop = Box::pin(stop_signal()?);
-    let (settings, controller) = (&invocation.settings, &invocation.settings.controller);
-    let resources = StartupResources {
-        overlays: settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?,
-        profile: SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?.announced().profile,
-        expander: controller.grpc_expander.as_ref().map(GrpcExpander::new).transpose()?,
+    let settings = &invocation.settings;
+    let controller = &settings.controller;
+    let resources = StartupResources::load(settings)?;
+    let api = if settings.planner.dry_run {
+        Api::connect_as_user(&controller.api).await?.0
+    } else {
+        Api::connect(&controller.api).await?
     };
-    let api = match settings.planner.dry_run {
-        true => Api::connect_as_user(&controller.api).await?.0,
-        false => Api::connect(&controller.api).await?,
-    };
-    let (metrics, health) = (Arc::new(Metrics::new(settings)), Health::new(controller.liveness));
+
+    let metrics = Arc::new(Metrics::new(settings));
+    let health = Health::new(controller.liveness);
     let listener = server::bind(&controller.address, "--address").await?;
     let page_requests = page::open(controller.page.as_ref()).await?;
     let snapshots = Arc::new(OnceLock::new());
     let server = tokio::spawn(server::serve(listener, Arc::clone(&metrics), health.clone(), Arc::clone(&snapshots)));
-    let timer = Arc::clone(&metrics);
-    let on_call = move |call: &str, status: &str, took| timer.time_cloud_call(call, status, took);
+
+    let cloud_metrics = Arc::clone(&metrics);
+    let on_call = move |call: &str, status: &str, took| cloud_metrics.time_cloud_call(call, status, took);
     let cloud = crate::cloud::connect(&settings.cloud, Arc::new(on_call)).await?;
     if controller.serves_snapshots {
         snapshots.get_or_init(|| Snapshots::new(invocation.clone(), api.clone(), Arc::clone(&cloud)));
@@ -92,8 +105,9 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let mut lease_task = tokio::spawn(keep_lease(elector, resigned));
 
     let lead = async {
-        let (actuator, windows) = (Actuator { api, cloud, lease_guard }, (metrics, health, page_requests));
-        let mut leadership = Leadership::begin(settings, actuator, windows, (lease_holder, resources), seed).await;
+        let actuator = Actuator { api, cloud, lease_guard };
+        let endpoints = Endpoints { metrics, health, page_requests };
+        let mut leadership = Leadership::begin(settings, actuator, endpoints, resources, lease_holder, seed).await;
         leadership.run_until(&mut stop).await?;
         info!("stopping");
         leadership.end().await;
@@ -123,10 +137,12 @@ async fn keep_lease(elector: Option<Elector>, resigned: oneshot::Receiver<()>) -
     Ok(())
 }
 
+/// Starts listening at once, and returns a future that ends at the first signal to stop.
 fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
     let listen = |kind| signal(kind).context("cannot listen for signals");
-    let (mut terminate, mut interrupt, mut quit) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?, listen(SignalKind::quit())?);
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut quit = listen(SignalKind::quit())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -2,8 +2,10 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+/// The Content-Security-Policy of every page.
 pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'";
 
+/// Wraps `body` in a complete document, with the style sheet inline.
 pub fn page(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)

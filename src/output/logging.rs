@@ -13,7 +13,7 @@ use tracing_subscriber::layer::{Layer, SubscriberExt};
 /// Cluster Autoscaler's chart passes `--v=4`, so detail has to start above that.
 const DEBUG_VERBOSITY: i64 = 5;
 
-/// Starts logging. Only the first call in a process counts.
+/// Starts logging. Only the first call in a process has an effect.
 pub fn init(settings: LogSettings) {
     let _ = tracing::subscriber::set_global_default(subscriber(settings, std::io::stderr));
 }

@@ -5,19 +5,46 @@ pub mod logging;
 pub mod table;
 
 use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
 
 use anyhow::Context;
 use tideline_core::text::{printable, printable_lines};
 
-/// Writes a result to standard output. A reader that stops early, such as `head`, is no error.
-pub fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(printable_lines(text).as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write to standard output"),
+/// What a command returns for `main` to print.
+#[derive(Default)]
+pub struct Printout {
+    /// These go to standard error, before the text.
+    pub notes: Vec<String>,
+    /// This goes to standard output.
+    pub text: String,
+    pub exit_code: ExitCode,
+}
+
+impl Printout {
+    /// A successful result without notes.
+    pub fn text(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+
+    /// Prints everything, and returns the exit code. A reader that stops early, such as `head`, is no error.
+    pub fn print(self) -> anyhow::Result<ExitCode> {
+        print_notes(&self.notes);
+        match io::stdout().write_all(printable_lines(&self.text).as_bytes()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+            written => written.context("cannot write to standard output")?,
+        }
+        Ok(self.exit_code)
     }
 }
 
-/// Writes one line to standard error. If nobody reads that any more, there is nobody to tell.
-pub fn print_aside(line: &str) {
+/// Writes each note to standard error.
+pub fn print_notes(notes: &[String]) {
+    for note in notes {
+        print_to_stderr(&format!("note: {note}"));
+    }
+}
+
+/// Writes one line. A failure is ignored, as there is nowhere left to report it.
+pub fn print_to_stderr(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use tideline_core::text::printable;
 
+/// Rows of cells, the headings first. Each column is as wide as its widest cell.
 pub struct Table(Vec<Vec<String>>);
 
 impl Table {
@@ -18,7 +19,8 @@ impl Table {
 
 impl Display for Table {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let width = |at: usize| self.0.iter().filter_map(|row| row.get(at)).map(|cell| cell.chars().count()).max();
+        let width =
+            |column: usize| self.0.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
         let widths = Vec::from_iter((0..).map_while(width));
         for row in &self.0 {
             let pad = |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width - cell.chars().count() + 2);

@@ -1,4 +1,4 @@
-//! PodDisruptionBudgets that keep their pods' nodes for ever.
+//! Checks for PodDisruptionBudgets that can never allow an eviction, and so keep their pods' nodes for ever.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,11 @@ use tideline_core::model::{Cluster, Key, Kind, Uid};
 use tideline_core::text::{counted, some_of};
 use tideline_input::capture::Capture;
 
-use super::{Finding, Status, or_ok};
+use super::finding::{Finding, Status, or_ok};
 
 pub(super) fn check(capture: &Capture, cluster: &Cluster) -> Vec<Finding> {
-    let (mut findings, mut budgets_by_pod) = (Vec::new(), BTreeMap::<Uid, Vec<&Key>>::new());
+    let mut findings = Vec::new();
+    let mut budgets_by_pod = BTreeMap::<Uid, Vec<&Key>>::new();
     for (key, budget) in &cluster.budgets {
         let mut running = 0;
         cluster.visit_selected(&budget.pods, |pod, _| {
@@ -27,17 +28,11 @@ pub(super) fn check(capture: &Capture, cluster: &Cluster) -> Vec<Finding> {
         let rule = rule.unwrap_or("neither minAvailable nor maxUnavailable".into()).replace('"', "");
         let allows_no_eviction = |pods| healthy_pods_needed(&object["spec"], pods).is_none_or(|needed| needed >= pods);
         if expected > 0 && allows_no_eviction(expected) {
-            findings.push(Status::Problem.finding(
-                format!(
-                    "PodDisruptionBudget {key} can never allow an eviction, with {rule} and {}",
-                    counted(expected as usize, "pod")
-                ),
-                if allows_no_eviction(expected + 1) {
-                    "set maxUnavailable: 1"
-                } else {
-                    "add a replica, or set maxUnavailable: 1"
-                },
-            ));
+            let pods = counted(expected as usize, "pod");
+            let message = format!("PodDisruptionBudget {key} can never allow an eviction, with {rule} and {pods}");
+            let replica_helps = !allows_no_eviction(expected + 1);
+            let fix = if replica_helps { "add a replica, or set maxUnavailable: 1" } else { "set maxUnavailable: 1" };
+            findings.push(Status::Problem.finding(message, fix));
         } else if allows_no_eviction(u32::from(u16::MAX)) {
             let message =
                 format!("PodDisruptionBudget {key} selects no pod now, and with {rule} would never allow an eviction");
@@ -49,11 +44,17 @@ pub(super) fn check(capture: &Capture, cluster: &Cluster) -> Vec<Finding> {
             );
         }
     }
+    findings.extend(overlapping_budgets(budgets_by_pod, cluster));
+    or_ok(findings, format!("each of {} can allow an eviction", counted(cluster.budgets.len(), "PodDisruptionBudget")))
+}
+
+/// Finds the pods that more than one budget selects.
+fn overlapping_budgets(budgets_by_pod: BTreeMap<Uid, Vec<&Key>>, cluster: &Cluster) -> Vec<Finding> {
     let mut overlaps = BTreeMap::<Vec<&Key>, Vec<Key>>::new();
     for (uid, budgets) in budgets_by_pod.into_iter().filter(|(_, budgets)| budgets.len() > 1) {
         overlaps.entry(budgets).or_default().extend(cluster.pod(uid).map(|pod| pod.key()));
     }
-    findings.extend(overlaps.iter().map(|(budgets, pods)| {
+    Vec::from_iter(overlaps.iter().map(|(budgets, pods)| {
         Status::Problem.finding(
             format!(
                 "PodDisruptionBudgets {} all select {}, which Kubernetes therefore never evicts",
@@ -62,6 +63,5 @@ pub(super) fn check(capture: &Capture, cluster: &Cluster) -> Vec<Finding> {
             ),
             "narrow the selectors until only one matches",
         )
-    }));
-    or_ok(findings, format!("each of {} can allow an eviction", counted(cluster.budgets.len(), "PodDisruptionBudget")))
+    }))
 }

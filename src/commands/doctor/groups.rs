@@ -1,21 +1,20 @@
-//! Whether the groups are found, and can grow and shrink.
+//! Checks that the node groups are found, and that they can grow and shrink.
 
 use tideline_core::explain::{Cause, Explainer};
+use tideline_core::model::Node;
 use tideline_core::planner::{ConcernKind, Machine};
 use tideline_core::text::{counted, some_of};
 use tideline_input::capture::{Capture, Review};
 use tideline_input::settings::CloudSettings;
 
-use super::{Finding, Status, or_ok};
+use super::finding::{Finding, Status, or_ok};
 
+/// Finds the groups that are missing or not managed, and the nodes that belong to no managed group.
 pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSettings) -> Vec<Finding> {
-    let tag =
-        |(key, value): &(String, Option<String>)| value.as_ref().map_or(key.clone(), |value| format!("{key}={value}"));
-    let tags = Some(Vec::from_iter(settings.discovery_tags.iter().map(tag)).join(" and ")).filter(|it| !it.is_empty());
-    let tags = tags.as_deref().unwrap_or("k8s.io/cluster-autoscaler/enabled");
-    let fix = format!("tag each group to scale with {tags}, or name it in --nodes");
+    let fix = discovery_fix(settings);
     let mut findings = Vec::new();
-    let absent = settings.named_groups.iter().filter(|named| capture.groups.iter().all(|it| it.name != named.name));
+    let absent =
+        settings.named_groups.iter().filter(|named| capture.groups.iter().all(|group| group.name != named.name));
     findings.extend(absent.map(|named| {
         Status::Problem.finding(
             format!("--nodes names {}, and there is no such group", named.name),
@@ -31,12 +30,12 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
             Status::Warning.finding(format!("these groups lack the discovery tags, and are not scaled: {names}"), &fix),
         );
     }
-    let nodes = review.cluster.nodes().map(|(_, node)| node).filter(|node| Machine::of(node) != Machine::Elsewhere);
-    let unmatched = Vec::from_iter(nodes.filter(|node| review.planner.membership(&node.instance).is_none()));
+    let nodes = review.cluster.nodes().map(|(_, node)| &**node).filter(|node| Machine::of(node) != Machine::Elsewhere);
+    let outside_groups = nodes.filter(|node| review.planner.membership(&node.instance).is_none());
     let (without_instance, unmatched): (Vec<_>, Vec<_>) =
-        unmatched.into_iter().partition(|node| Machine::of(node) == Machine::Unknown);
-    let listed = |nodes: &[&std::sync::Arc<tideline_core::model::Node>]| {
-        format!("{} ({})", counted(nodes.len(), "node"), some_of(nodes.iter().map(|it| &it.name)))
+        outside_groups.partition(|node| Machine::of(node) == Machine::Unknown);
+    let listed = |nodes: &[&Node]| {
+        format!("{} ({})", counted(nodes.len(), "node"), some_of(nodes.iter().map(|node| &node.name)))
     };
     if !unmatched.is_empty() && !capture.groups.is_empty() {
         findings.push(
@@ -69,23 +68,42 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
     or_ok(findings, format!("{} found, and no node is outside them: {names}", counted(capture.groups.len(), "group")))
 }
 
-pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
-    let (report, mut findings) = (&review.report, Vec::new());
-    let mut waiting_pods = vec![0; report.groups.len()];
-    for no_scale_up in &report.unhelped {
+fn discovery_fix(settings: &CloudSettings) -> String {
+    let tags = settings.discovery_tags.iter().map(|(key, value)| match value {
+        Some(value) => format!("{key}={value}"),
+        None => key.clone(),
+    });
+    let tags = Vec::from_iter(tags).join(" and ");
+    let tags = if tags.is_empty() { "k8s.io/cluster-autoscaler/enabled" } else { &tags };
+    format!("tag each group to scale with {tags}, or name it in --nodes")
+}
+
+/// Counts, for each group, the pending pods that only its size limit stands in the way of.
+fn pods_waiting_by_group(review: &Review) -> Vec<usize> {
+    let mut counts = vec![0; review.report.groups.len()];
+    for no_scale_up in &review.report.unhelped {
         let Some(pod) = no_scale_up.pods.first().and_then(|pod| review.cluster.pod(pod.uid)) else { continue };
         let verdicts = review.explainer().explain_as_one_of(pod, Some(no_scale_up)).groups;
-        for (pods, verdict) in waiting_pods.iter_mut().zip(verdicts) {
-            let is_only_full = matches!(&verdict.obstacles[..], [only] if only.cause == Cause::Quota);
-            *pods += if is_only_full { no_scale_up.pods.len() } else { 0 };
+        for (count, verdict) in counts.iter_mut().zip(verdicts) {
+            if matches!(&verdict.obstacles[..], [only] if only.cause == Cause::Quota) {
+                *count += no_scale_up.pods.len();
+            }
         }
     }
-    for (group, pods) in report.groups.iter().zip(waiting_pods) {
-        let (name, fix) = (&group.name, "raise its MaxSize, and its bound in --nodes if it has one");
+    counts
+}
+
+/// Finds the groups that cannot grow: those that are full, in backoff, unhealthy, or unable to launch.
+pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
+    let report = &review.report;
+    let mut findings = Vec::new();
+    for (group, pods) in report.groups.iter().zip(pods_waiting_by_group(review)) {
+        let name = &group.name;
+        let fix = "raise its MaxSize, and its bound in --nodes if it has one";
         let raised =
             report.dry_run.raises.iter().find(|raise| raise.group == *name).map_or(group.target, |raise| raise.to);
-        let stands = if group.target >= group.max { "is at" } else { "is about to reach" };
-        let full = format!("group {name} {stands} its maximum size of {}", group.max);
+        let verb = if group.target >= group.max { "is at" } else { "is about to reach" };
+        let full = format!("group {name} {verb} its maximum size of {}", group.max);
         if raised >= group.max && pods > 0 {
             findings
                 .push(Status::Problem.finding(format!("{full}, with {} waiting for it", counted(pods, "pod")), fix));
@@ -106,19 +124,19 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
     }
     let owed = report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::CapacityOwed { .. }));
     findings.extend(owed.map(|concern| Status::Warning.finding(concern.to_string(), concern.fix())));
-    findings.extend(capture.groups.iter().filter_map(|group| {
-        Some(Status::Problem.finding(
-            format!("group {} cannot launch, as {}", group.name, group.cannot_launch.as_ref()?),
-            "let it launch again",
-        ))
-    }));
-    findings.extend(
-        report.halt.map(|halt| Status::Problem.finding(format!("nothing is scaled: {halt}"), "mend the unready nodes")),
-    );
+    for group in &capture.groups {
+        if let Some(why) = &group.cannot_launch {
+            let message = format!("group {} cannot launch, as {why}", group.name);
+            findings.push(Status::Problem.finding(message, "let it launch again"));
+        }
+    }
+    if let Some(halt) = report.halt {
+        findings.push(Status::Problem.finding(format!("nothing is scaled: {halt}"), "mend the unready nodes"));
+    }
     or_ok(findings, "every group is below its maximum size, and can launch")
 }
 
-/// The writes that the running Tideline has refused lately, or that this scan would.
+/// Finds the writes to the cloud that the running Tideline has refused lately, or that this scan would refuse.
 pub(super) fn writes(review: &Review) -> Vec<Finding> {
     let refused =
         review.report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::WriteRefused { .. }));
@@ -126,6 +144,7 @@ pub(super) fn writes(review: &Review) -> Vec<Finding> {
     or_ok(findings.collect(), "no write to a group has been refused in the last hour")
 }
 
+/// Finds the groups in which AZRebalance may terminate nodes.
 pub(super) fn rebalancing(capture: &Capture) -> Vec<Finding> {
     let findings = capture.groups.iter().filter(|group| group.rebalances_zones).map(|group| {
         if capture.cloud.details.get(&group.name).is_some_and(|details| details.drains_its_nodes) {

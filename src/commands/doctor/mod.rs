@@ -1,7 +1,7 @@
-//! `tideline doctor`.
+//! `tideline doctor`: checks for what would keep the cluster from scaling, and names the fix.
 
-mod access;
 mod budgets;
+pub mod finding;
 mod groups;
 mod templates;
 
@@ -12,10 +12,11 @@ use tideline_core::text::counted;
 use tideline_input::capture::{Capture, Review};
 use tideline_input::settings::Settings;
 
-use super::Answer;
-use crate::client::capture::Access;
+use self::finding::{Finding, Status, skipped};
+use super::answer::Answer;
 use crate::output::table::Table;
 
+/// The findings of all checks.
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub problems: usize,
@@ -23,64 +24,30 @@ pub struct Diagnosis {
     checks: Vec<Finding>,
 }
 
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    status: Status,
-    message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fix: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    /// Scaling does not work, or will not when it is needed.
-    Problem,
-    Warning,
-    Skipped,
-    Ok,
-}
-
-impl Status {
-    fn finding(self, message: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding {
-            check: "",
-            status: self,
-            message: message.into(),
-            fix: Some(fix.into()).filter(|fix| !fix.is_empty()),
-        }
-    }
-}
-
-/// The findings, or if there are none, that all is well.
-fn or_ok(mut findings: Vec<Finding>, message: impl Into<String>) -> Vec<Finding> {
-    findings.extend(findings.is_empty().then(|| Status::Ok.finding(message, "")));
-    findings
+/// The results of the checks that need a live cluster and cloud.
+pub struct AccessChecks {
+    pub rbac: Vec<Finding>,
+    pub iam: Vec<Finding>,
+    /// Why the node groups could not be read.
+    pub cloud_error: Option<String>,
 }
 
 impl Diagnosis {
-    /// Without `access`, the capture is from files.
-    pub async fn of(capture: &Capture, review: &Review, settings: &Settings, access: Option<&Access>) -> Self {
-        let skipped = |why: &str| vec![Status::Skipped.finding(why, "")];
-        let (rbac, iam) = match access {
-            Some(access) if !settings.cloud.names_groups() => {
-                (access::rbac(access, capture, settings).await, skipped("no group is named"))
-            }
-            Some(access) => (access::rbac(access, capture, settings).await, access::iam(access)),
-            None => (skipped("it needs a live cluster"), skipped("it needs a live account")),
-        };
-        let cloud_error = access.and_then(|access| access.cloud_error.as_ref());
-        let unless_no_groups =
-            |findings| if capture.groups.is_empty() { skipped("no group was read") } else { findings };
-        let discovery = match cloud_error {
-            None if access.is_none() && capture.groups.is_empty() && capture.other_groups.is_empty() => {
-                skipped("no file has groups")
-            }
+    /// Runs the checks. `access` is `None` if the capture is from files.
+    pub fn of(capture: &Capture, review: &Review, settings: &Settings, access: Option<AccessChecks>) -> Self {
+        let has_no_groups = capture.groups.is_empty() && capture.other_groups.is_empty();
+        let discovery = match access.as_ref().and_then(|access| access.cloud_error.as_ref()) {
+            None if access.is_none() && has_no_groups => skipped("no file has groups"),
             None => groups::discovery(capture, review, &settings.cloud),
             Some(_) if settings.cloud.names_groups() => skipped("the groups cannot be read"),
             Some(advice) => vec![Status::Problem.finding("no group is managed", advice)],
         };
+        let (rbac, iam) = match access {
+            Some(access) => (access.rbac, access.iam),
+            None => (skipped("it needs a live cluster"), skipped("it needs a live account")),
+        };
+        let unless_no_groups =
+            |findings| if capture.groups.is_empty() { skipped("no group was read") } else { findings };
         let all = [
             ("rbac", rbac),
             ("iam", iam),
@@ -105,10 +72,10 @@ impl Answer for Diagnosis {
     fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut table = Table::new(["CHECK", "RESULT", "FINDING"]);
         for Finding { check, status, message, fix } in &self.checks {
-            let result =
-                if *status == Status::Problem { "PROBLEM".into() } else { format!("{status:?}").to_lowercase() };
-            table.row([check, &result, message]);
-            fix.iter().for_each(|fix| table.row([&"", &"", &format!("Fix: {fix}")]));
+            table.row([check, &status.label(), message]);
+            if let Some(fix) = fix {
+                table.row([&"", &"", &format!("Fix: {fix}")]);
+            }
         }
         writeln!(f, "{table}\n{}, {}.", counted(self.problems, "problem"), counted(self.warnings, "warning"))
     }

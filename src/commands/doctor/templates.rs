@@ -1,55 +1,60 @@
-//! What is predicted of a group's nodes, against those that it has.
+//! Checks each group's template against the nodes that the group really has.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tideline_cloudprovider::{GroupTemplate, InstanceState, NodeGroup};
-use tideline_core::explain::{amount, taint};
+use tideline_core::explain::{self, amount};
 use tideline_core::model::{Cluster, HashMap, Name, Node, Readiness, Taint, is_accelerator, keys};
 use tideline_core::planner::{Absence, Daemon, NextNode};
 use tideline_core::text::{counted, some_of};
 use tideline_input::capture::{Capture, Review};
 
-use super::{Finding, Status, or_ok};
+use super::finding::{Finding, Status, or_ok};
 
 const TEMPLATE_TAG: &str = "k8s.io/cluster-autoscaler/node-template";
-/// A prediction may be this much too high before it is worth a word.
+/// A prediction may be too high by this factor before it is reported.
 const TOLERANCE: f64 = 1.01;
 
 pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
     let ready = review.cluster.nodes().filter(|(_, node)| node.readiness == Readiness::Ready);
     let by_instance: HashMap<_, _> = ready.map(|(_, node)| (node.instance.as_str(), &**node)).collect();
-    let (selected, mut findings, mut compared) = (selected_labels(&review.cluster), Vec::new(), 0);
-    for (report, next) in
-        review.report.groups.iter().zip(review.report.next_nodes.iter().map(Vec::len).chain(std::iter::repeat(1)))
-    {
+    let selected = selected_labels(&review.cluster);
+    let mut findings = Vec::new();
+    let mut compared = 0;
+    for (group_index, report) in review.report.groups.iter().enumerate() {
         let Some(group) = capture.groups.iter().find(|group| group.name == report.name) else { continue };
-        let status = if next == 0 { Status::Problem } else { Status::Warning };
-        findings.extend(group.warnings.iter().map(|warning| {
+        let has_no_template_node = review.report.next_nodes.get(group_index).is_some_and(Vec::is_empty);
+        let status = if has_no_template_node { Status::Problem } else { Status::Warning };
+        for warning in &group.warnings {
+            // A provider's warning ends with its fix.
             let (message, fix) = warning.rsplit_once("; ").or(warning.rsplit_once(": ")).unwrap_or((warning, ""));
-            status.finding(format!("group {}: {message}", group.name), fix)
-        }));
-        let current = group.instances.iter().filter(|it| it.state == InstanceState::Active && !it.drifted);
-        let nodes =
-            Vec::from_iter(current.filter_map(|it| Some((it.instance_type.as_str(), *by_instance.get(&*it.id)?))));
-        if let Some(template) = group.template.as_deref().filter(|_| !nodes.is_empty()) {
+            findings.push(status.finding(format!("group {}: {message}", group.name), fix));
+        }
+        let current =
+            group.instances.iter().filter(|instance| instance.state == InstanceState::Active && !instance.drifted);
+        let nodes = Vec::from_iter(
+            current.filter_map(|instance| Some((instance.instance_type.as_str(), *by_instance.get(&*instance.id)?))),
+        );
+        if let Some(template) = group.template.as_deref()
+            && !nodes.is_empty()
+        {
             let comparison = Comparison { group, template, nodes };
-            findings.extend(
-                [comparison.labels(&selected), comparison.taints(review), comparison.resources(&review.cluster)]
-                    .into_iter()
-                    .flatten(),
-            );
+            findings.extend(comparison.wrong_labels());
+            findings.extend(comparison.undeclared_labels(&selected));
+            findings.extend(comparison.taints(review));
+            findings.extend(comparison.resources(&review.cluster));
             compared += 1;
         }
     }
-    findings.extend(daemons(review));
+    findings.extend(daemon_set_pods(review));
     or_ok(
         findings,
         format!("tags and predictions agree with real nodes; {} had nodes to compare", counted(compared, "group")),
     )
 }
 
-/// The daemons that a group's next node will not run, and those that take most of it.
-fn daemons(review: &Review) -> Vec<Finding> {
+/// Finds the DaemonSet pods that a group's next node will not run, and those that take over half of it.
+fn daemon_set_pods(review: &Review) -> Vec<Finding> {
     let mut groups_by_daemon = BTreeMap::<_, Vec<&Name>>::new();
     for (group, next_nodes) in review.report.groups.iter().zip(&review.report.next_nodes) {
         let Some(NextNode { node, daemons, .. }) = next_nodes.first() else { continue };
@@ -90,28 +95,32 @@ fn selected_labels(cluster: &Cluster) -> BTreeSet<&Name> {
     });
     selectors
         .flat_map(|selector| &selector.0)
-        .map(|it| &it.key)
+        .map(|requirement| &requirement.key)
         .filter(|key| !keys::OF_ONE_NODE.contains(&key.as_str()))
         .collect()
 }
 
+/// A group's template, and the ready nodes that were launched from it.
 struct Comparison<'c> {
     group: &'c NodeGroup,
     template: &'c GroupTemplate,
-    /// Each with its instance type. Never empty.
+    /// Each node comes with its instance type. There is at least one.
     nodes: Vec<(&'c str, &'c Node)>,
 }
 
 impl Comparison<'_> {
-    fn labels(&self, selected: &BTreeSet<&Name>) -> Vec<Finding> {
-        let (name, first, mut findings) = (&self.group.name, self.nodes[0].1, Vec::new());
-        // A version 1 snapshot may show EKS's two tags of these names as labels, which nobody promised.
+    /// Finds the template's labels that no node has.
+    fn wrong_labels(&self) -> Vec<Finding> {
+        let name = &self.group.name;
+        let (_, first) = self.nodes[0];
+        let mut findings = Vec::new();
+        // A version 1 snapshot may show EKS's two tags of these names as labels, though nobody declared them as such.
         let labels = &self.template.labels;
         let shows_eks_tags =
-            labels.get("nodegroup-name").is_some_and(|it| labels.get(keys::EKS_NODE_GROUP) == Some(it));
+            labels.get("nodegroup-name").is_some_and(|name| labels.get(keys::EKS_NODE_GROUP) == Some(name));
         let is_declared = |key: &str| !(shows_eks_tags && matches!(key, "nodegroup-name" | "cluster-name"));
         for (key, value) in labels.iter().filter(|(key, _)| is_declared(key)) {
-            if !self.nodes.iter().any(|(_, node)| node.labels.get(key).is_some_and(|it| it == value)) {
+            if !self.nodes.iter().any(|(_, node)| node.labels.get(key).is_some_and(|real| real == value)) {
                 let real = first.labels.get(key).map_or("lack it".into(), |real| format!("have {key}={real}"));
                 findings.push(Status::Problem.finding(
                     format!("group {name} promises the label {key}={value}, and its nodes {real}"),
@@ -119,11 +128,22 @@ impl Comparison<'_> {
                 ));
             }
         }
-        let of_machines = self.template.machines.iter().map(|it| &it.labels);
-        let predicted = Vec::from_iter(
-            of_machines.chain(self.template.zones.iter().map(|it| &it.labels)).chain([&self.template.labels]),
-        );
-        for (key, value) in first.labels.iter().filter(|(key, _)| selected.contains(key) && self.group.min == 0) {
+        findings
+    }
+
+    /// Finds the labels that pods select and all the nodes have, but that the template lacks. They matter only in a
+    /// group that can scale to zero.
+    fn undeclared_labels(&self, selected: &BTreeSet<&Name>) -> Vec<Finding> {
+        if self.group.min > 0 {
+            return Vec::new();
+        }
+        let name = &self.group.name;
+        let (_, first) = self.nodes[0];
+        let mut findings = Vec::new();
+        let of_machines = self.template.machines.iter().map(|machine| &machine.labels);
+        let of_zones = self.template.zones.iter().map(|zone| &zone.labels);
+        let predicted = Vec::from_iter(of_machines.chain(of_zones).chain([&self.template.labels]));
+        for (key, value) in first.labels.iter().filter(|(key, _)| selected.contains(key)) {
             let is_shared = self.nodes.iter().all(|(_, node)| node.labels.get(key) == Some(value));
             if is_shared
                 && !first.is_named_by(value)
@@ -138,30 +158,37 @@ impl Comparison<'_> {
         findings
     }
 
+    /// Finds the template's taints that no node has, and the taints that all nodes have and the template lacks.
     fn taints(&self, review: &Review) -> Vec<Finding> {
-        let (name, settings) = (&self.group.name, &review.planner.settings().templates);
+        let name = &self.group.name;
+        let settings = &review.planner.settings().templates;
         let declared = Vec::from_iter(self.template.taints.iter().map(Taint::from));
-        let matters = |it: &&Taint| it.repels() && settings.outlasts_startup(it);
-        let having = |it: &Taint| self.nodes.iter().filter(|(_, node)| node.taints.contains(it)).count();
-        let missing = declared.iter().filter(matters).filter(|it| having(it) == 0).map(|it| {
+        let matters = |taint: &&Taint| taint.repels() && settings.outlasts_startup(taint);
+        let nodes_with = |taint: &Taint| self.nodes.iter().filter(|(_, node)| node.taints.contains(taint)).count();
+        let missing = declared.iter().filter(matters).filter(|taint| nodes_with(taint) == 0).map(|taint| {
             Status::Problem.finding(
-                format!("group {name} promises the taint {}, and its nodes lack it", taint(it)),
-                format!("correct the tag {TEMPLATE_TAG}/taint/{}, or the kubelet's --register-with-taints", it.key),
+                format!("group {name} promises the taint {}, and its nodes lack it", explain::taint(taint)),
+                format!("correct the tag {TEMPLATE_TAG}/taint/{}, or the kubelet's --register-with-taints", taint.key),
             )
         });
-        let shared = self.nodes[0].1.taints.iter().filter(matters).filter(|it| having(it) == self.nodes.len());
-        let undeclared = shared.filter(|it| !declared.contains(it)).map(|it| {
+        let shared =
+            self.nodes[0].1.taints.iter().filter(matters).filter(|taint| nodes_with(taint) == self.nodes.len());
+        let undeclared = shared.filter(|taint| !declared.contains(taint)).map(|taint| {
             Status::Warning.finding(
-                format!("the nodes of group {name} have the taint {}, and its tags do not say so", taint(it)),
+                format!(
+                    "the nodes of group {name} have the taint {}, and its tags do not say so",
+                    explain::taint(taint)
+                ),
                 format!(
                     "tag it {TEMPLATE_TAG}/taint/{}={}:{:?}, so that it is known from zero",
-                    it.key, it.value, it.effect
+                    taint.key, taint.value, taint.effect
                 ),
             )
         });
         missing.chain(undeclared).collect()
     }
 
+    /// Finds the resources of which the template predicts more than the nodes offer.
     fn resources(&self, cluster: &Cluster) -> Vec<Finding> {
         let mut findings = Vec::new();
         for machine in &self.template.machines {
@@ -172,7 +199,7 @@ impl Comparison<'_> {
                         .devices
                         .slices
                         .devices_of(&node.name)
-                        .any(|it| keys::is_accelerator_driver(&it.id.driver))
+                        .any(|device| keys::is_accelerator_driver(&device.id.driver))
             };
             let plugin_works = alike.iter().any(|(_, node)| offers_accelerators(node));
             for (resource, predicted) in &machine.allocatable {
@@ -180,14 +207,15 @@ impl Comparison<'_> {
                 let is_declared = self.template.declared_resources.contains_key(resource);
                 let is_offered_otherwise = is_accelerator(resource) && plugin_works && !is_declared;
                 // A dump that was written by hand may well leave the disk out.
-                if *predicted as f64 <= real as f64 * TOLERANCE
-                    || real == 0 && resource == "ephemeral-storage" && !is_declared
-                    || is_offered_otherwise
-                {
+                let is_disk_left_out = real == 0 && resource == "ephemeral-storage" && !is_declared;
+                let is_within_tolerance = *predicted as f64 <= real as f64 * TOLERANCE;
+                if is_within_tolerance || is_disk_left_out || is_offered_otherwise {
                     continue;
                 }
-                let (group, kind) = (&self.group.name, &machine.instance_type);
-                let (predicted, shown) = (amount(resource, *predicted), amount(resource, real));
+                let group = &self.group.name;
+                let kind = &machine.instance_type;
+                let predicted = amount(resource, *predicted);
+                let shown = amount(resource, real);
                 let message = format!(
                     "a new {kind} of group {group} is predicted to offer {predicted} of {resource}, and its nodes offer {shown}"
                 );

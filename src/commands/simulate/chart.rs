@@ -1,11 +1,11 @@
-//! Values over time, as inline SVG.
+//! Draws values over time as inline SVG.
 
 use std::time::Duration;
 
 use maud::{Markup, html};
 use tideline_simulator::Seconds;
 
-/// Okabe and Ito's, which people with any kind of colour vision can tell apart.
+/// Okabe and Ito's palette, which people with any kind of colour vision can tell apart.
 pub const COLOURS: [&str; 7] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999999"];
 const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 190.0;
@@ -14,18 +14,30 @@ const RIGHT: f64 = WIDTH - 20.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = HEIGHT - 22.0;
 
+/// One figure of the report.
 pub struct Chart {
     pub title: String,
-    /// Drawn in this order. Those that are filled stack.
+    /// The series are drawn in this order, and the filled ones stack.
     pub series: Vec<Series>,
 }
 
+/// One line or area of a chart.
 pub struct Series {
-    pub name: String,
-    pub colour: &'static str,
-    pub is_filled: bool,
-    /// At even intervals from the start to the end.
-    pub values: Vec<f64>,
+    name: String,
+    colour: &'static str,
+    is_filled: bool,
+    /// The values are at even intervals from the start of the run to its end.
+    values: Vec<f64>,
+}
+
+impl Series {
+    pub fn area(name: &str, colour: &'static str, values: Vec<f64>) -> Self {
+        Self { name: name.into(), colour, is_filled: true, values }
+    }
+
+    pub fn line(name: &str, colour: &'static str, values: Vec<f64>) -> Self {
+        Self { name: name.into(), colour, is_filled: false, values }
+    }
 }
 
 impl Chart {
@@ -42,7 +54,10 @@ impl Chart {
         let points = |values: &[f64]| {
             let last = values.len().saturating_sub(1).max(1) as f64;
             Vec::from_iter(
-                values.iter().enumerate().map(|(at, value)| format!("{:.1},{:.1}", x(at as f64 / last), y(*value))),
+                values
+                    .iter()
+                    .enumerate()
+                    .map(|(index, value)| format!("{:.1},{:.1}", x(index as f64 / last), y(*value))),
             )
         };
         let decimals = (-step.log10().floor()).max(0.0) as usize;
@@ -50,13 +65,13 @@ impl Chart {
             figure {
                 h3 { (self.title) }
                 svg viewBox=(format!("0 0 {WIDTH} {HEIGHT}")) role="img" aria-label=(self.title) {
-                    @for level in (0..=(ceiling / step).round() as u32).map(|at| f64::from(at) * step) {
+                    @for level in (0..=(ceiling / step).round() as u32).map(|index| f64::from(index) * step) {
                         line x1=(LEFT) x2=(RIGHT) y1=(format!("{:.1}", y(level))) y2=(format!("{:.1}", y(level))) {}
                         text x=(LEFT - 6.0) y=(format!("{:.1}", y(level) + 4.0)) text-anchor="end" { (format!("{level:.decimals$}")) }
                     }
                     @for time in ticks(duration) {
-                        @let at = x(time.as_secs_f64() / duration.as_secs_f64().max(1.0));
-                        text x=(format!("{at:.1}")) y=(HEIGHT - 5.0) text-anchor="middle" { (Seconds(time)) }
+                        @let tick_x = x(time.as_secs_f64() / duration.as_secs_f64().max(1.0));
+                        text x=(format!("{tick_x:.1}")) y=(HEIGHT - 5.0) text-anchor="middle" { (Seconds(time)) }
                     }
                     @for (series, (base, top)) in self.series.iter().zip(self.outlines()) {
                         @if series.is_filled {
@@ -80,14 +95,16 @@ impl Chart {
                 return (Vec::new(), series.values.clone());
             }
             let base = stack.clone();
-            stack.iter_mut().zip(&series.values).for_each(|(sum, value)| *sum += value);
+            for (sum, value) in stack.iter_mut().zip(&series.values) {
+                *sum += value;
+            }
             (base, stack.clone())
         };
         self.series.iter().map(outline).collect()
     }
 }
 
-/// The least of 1, 2 and 5 times a power of ten that is no less.
+/// Rounds up to 1, 2 or 5 times a power of ten.
 fn round_step(least: f64) -> f64 {
     if least <= 0.0 {
         return 1.0;
@@ -96,8 +113,9 @@ fn round_step(least: f64) -> f64 {
     [1.0, 2.0, 5.0].into_iter().map(|factor| factor * power).find(|step| *step >= least).unwrap_or(10.0 * power)
 }
 
+/// The times to label on the horizontal axis.
 fn ticks(duration: Duration) -> impl Iterator<Item = Duration> {
     const MINUTES: [u64; 15] = [1, 2, 5, 10, 30, 60, 120, 240, 360, 720, 1440, 2880, 7200, 14_400, 43_200];
     let step = MINUTES.into_iter().find(|minutes| minutes * 60 * 7 >= duration.as_secs()).unwrap_or(86_400);
-    (0..).map(move |at| Duration::from_mins(at * step)).take_while(move |time| *time <= duration)
+    (0..).map(move |index| Duration::from_mins(index * step)).take_while(move |time| *time <= duration)
 }

@@ -15,9 +15,9 @@ use crate::output::table::Table;
 /// A shorter run shows no progress.
 const PROGRESS_DELAY: std::time::Duration = std::time::Duration::from_secs(1);
 
-/// One playing of a scenario.
+/// One run of a scenario, with one set of flags.
 struct Run {
-    /// Tells it from another, and is empty if there is none.
+    /// The prefix that tells two compared runs apart. It is empty for a single run.
     label: &'static str,
     flags: Vec<String>,
     account: Account,
@@ -25,10 +25,8 @@ struct Run {
 }
 
 /// Plays the scenario, and returns what to print.
-pub fn simulate(
-    flags::Simulation { scenario: path, report, compare }: &flags::Simulation,
-    invocation: &Invocation,
-) -> Result<String> {
+pub fn simulate(simulation: &flags::Simulation, invocation: &Invocation) -> Result<String> {
+    let flags::Simulation { scenario: path, report, compare } = simulation;
     let scenario = Scenario::read(path, crate::cloud::read)?;
     let first = invocation.with_base_flags(&scenario.flags).with_context(|| format!("{}: `flags`", path.display()))?;
     let second = compare.as_ref().map(|flags| first.with_more_flags(flags).context("--compare")).transpose()?;
@@ -36,7 +34,9 @@ pub fn simulate(
         check_report_path(report).with_context(|| format!("cannot write the report to {}", report.display()))?;
     }
     crate::output::logging::start(second.as_ref().unwrap_or(&first));
-    scenario.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for warning in &scenario.warnings {
+        tracing::warn!("{warning}");
+    }
     let runs = match &second {
         None => vec![Run::play("", &scenario, &first)?],
         Some(second) => vec![Run::play("A: ", &scenario, &first)?, Run::play("B: ", &scenario, second)?],
@@ -45,8 +45,12 @@ pub fn simulate(
         let page = report::page(&path.file_name().unwrap_or_default().to_string_lossy(), &runs);
         std::fs::write(report, page).with_context(|| format!("cannot write the report to {}", report.display()))?;
     }
+    render(&runs, invocation.output)
+}
+
+fn render(runs: &[Run], output: Output) -> Result<String> {
     let with_flags = |run: &Run| json!({"flags": run.flags, "summary": run.account.summary});
-    Ok(match (invocation.output, &runs[..]) {
+    Ok(match (output, runs) {
         (Output::Text, [a, b]) => side_by_side(a, b),
         (Output::Text, _) => runs[0].account.to_string(),
         (Output::Json, [a, b]) => {
@@ -59,7 +63,7 @@ pub fn simulate(
     })
 }
 
-/// Before a long run, and so that a slip does not replace the scenario itself.
+/// Fails before a long run rather than after it, and keeps a mistyped name from overwriting the scenario itself.
 fn check_report_path(path: &std::path::Path) -> Result<()> {
     ensure!(
         path.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir()),
@@ -84,10 +88,12 @@ impl Run {
             None => scenario.scheduler.profile.clone(),
         };
         let missing_groups = invocation.missing_groups(|name| scenario.groups.iter().any(|group| group.name == name));
-        invocation.unasked_expander().into_iter().chain(missing_groups).for_each(|warning| tracing::warn!("{warning}"));
+        for warning in invocation.unasked_expander().into_iter().chain(missing_groups) {
+            tracing::warn!("{warning}");
+        }
         let setup = Setup { settings: &invocation.settings, profile, overlays };
 
-        // It draws only on a terminal.
+        // The bar is drawn only on a terminal.
         let style = ProgressStyle::with_template("{prefix}{wide_bar} {percent}%, {eta} left")?;
         let progress = ProgressBar::new(SAMPLES.into()).with_style(style);
         let (account, samples) = tideline_simulator::play(scenario, setup, |intervals| {

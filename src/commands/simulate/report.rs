@@ -1,4 +1,4 @@
-//! `--report`: one run, or two side by side, as a page that stands alone.
+//! `--report`: one run, or two side by side, as a self-contained HTML page.
 
 use maud::{Markup, html};
 use tideline_core::model::Resources;
@@ -10,9 +10,12 @@ use super::chart::{COLOURS, Chart, Series};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
+/// Renders the page. The charts of two runs are drawn in pairs, to the same scale.
 pub fn page(scenario: &str, runs: &[Run]) -> String {
-    let has_gpus =
-        runs.iter().flat_map(|run| &run.samples).any(|it| it.offered.gpus().or(it.requested.gpus()).is_some());
+    let has_gpus = runs
+        .iter()
+        .flat_map(|run| &run.samples)
+        .any(|sample| sample.offered.gpus().or(sample.requested.gpus()).is_some());
     let charts = Vec::from_iter(runs.iter().map(|run| charts(run, has_gpus)));
     let duration = runs[0].account.duration_seconds;
     let body = html! {
@@ -24,14 +27,14 @@ pub fn page(scenario: &str, runs: &[Run]) -> String {
             (comparison(runs))
         }
         div.charts {
-            @for at in 0..charts[0].len() {
-                @let highest = charts.iter().map(|of_run| of_run[at].highest()).fold(0.0, f64::max);
-                @for of_run in &charts { (of_run[at].draw(duration.0, highest)) }
+            @for index in 0..charts[0].len() {
+                @let highest = charts.iter().map(|of_run| of_run[index].highest()).fold(0.0, f64::max);
+                @for of_run in &charts { (of_run[index].draw(duration.0, highest)) }
             }
         }
         @for run in runs.iter().filter(|run| !run.account.summary.pods_pending.is_empty()) {
             h2 { (run.label) "Still pending at the end" }
-            ul { @for it in &run.account.summary.pods_pending { li { (some_of(it.pods.iter())) ": " (it.reason) } } }
+            ul { @for pending in &run.account.summary.pods_pending { li { (some_of(pending.pods.iter())) ": " (pending.reason) } } }
         }
     };
     crate::output::html::page(scenario, body)
@@ -52,48 +55,70 @@ fn comparison(runs: &[Run]) -> Markup {
 }
 
 fn charts(run: &Run, has_gpus: bool) -> Vec<Chart> {
-    let series = |name: &str, colour: usize, is_filled, value: &dyn Fn(&Sample) -> f64| Series {
-        name: name.into(),
-        colour: COLOURS[colour],
-        is_filled,
-        values: run.samples.iter().map(value).collect(),
-    };
     let chart = |title: &str, series| Chart { title: format!("{}{title}", run.label), series };
-    let against = |title, amount: fn(&Resources) -> f64| {
-        let capacity = series("Capacity of ready nodes", 4, true, &|it| amount(&it.offered).max(0.0));
-        chart(title, vec![capacity, series("Requested, pending pods included", 5, false, &|it| amount(&it.requested))])
+    let demand_and_capacity = |unit: &str, amount: fn(&Resources) -> f64| {
+        let capacity = values(run, |sample| amount(&sample.offered).max(0.0));
+        let requested = values(run, |sample| amount(&sample.requested));
+        let series = vec![
+            Series::area("Capacity of ready nodes", COLOURS[4], capacity),
+            Series::line("Requested, pending pods included", COLOURS[5], requested),
+        ];
+        chart(&format!("Demand and capacity: {unit}"), series)
     };
-    let mut charts = vec![against("Demand and capacity: cores", |it| it.cpu as f64 / 1000.0)];
-    charts.push(against("Demand and capacity: GiB of memory", |it| it.memory as f64 / GIB));
-    charts.extend(
-        has_gpus.then(|| against("Demand and capacity: GPUs", |it| it.gpus().map_or(0, |(_, count)| count) as f64)),
-    );
+    let mut charts = vec![
+        demand_and_capacity("cores", |resources| resources.cpu as f64 / 1000.0),
+        demand_and_capacity("GiB of memory", |resources| resources.memory as f64 / GIB),
+    ];
+    if has_gpus {
+        charts.push(demand_and_capacity("GPUs", |resources| resources.gpus().map_or(0, |(_, count)| count) as f64));
+    }
+    let waits = values(run, |sample| sample.wait.as_secs_f64());
+    let evictions = values(run, |sample| sample.evictions as f64);
+    charts.extend([
+        chart("Nodes by group", nodes_by_group(run)),
+        chart("Cost", vec![cost_per_hour(run)]),
+        chart("Pod wait", vec![Series::area("Longest wait for a node, in seconds", COLOURS[1], waits)]),
+        chart("Evictions", vec![Series::line("From the start", COLOURS[3], evictions)]),
+    ]);
+    charts
+}
 
-    // The busiest have a colour of their own, in name order so that two runs mostly agree.
+fn values(run: &Run, value: impl Fn(&Sample) -> f64) -> Vec<f64> {
+    run.samples.iter().map(value).collect()
+}
+
+/// The busiest groups get a colour each, in name order so that two runs mostly agree. The others share the last.
+fn nodes_by_group(run: &Run) -> Vec<Series> {
     let groups = &run.account.summary.groups;
-    let mut own = Vec::from_iter(0..groups.len());
-    own.sort_by(|a, b| groups[*b].node_hours.total_cmp(&groups[*a].node_hours));
-    let others = own.split_off(own.len().min(COLOURS.len() - 1));
-    own.sort_unstable();
-    let mut nodes = Vec::from_iter(
-        own.iter().enumerate().map(|(colour, at)| series(&groups[*at].name, colour, true, &|it| it.nodes[*at] as f64)),
-    );
-    let rest = |it: &Sample| others.iter().map(|at| it.nodes[*at] as f64).sum();
-    nodes.extend((!others.is_empty()).then(|| series("All other groups", COLOURS.len() - 1, true, &rest)));
-    charts.push(chart("Nodes by group", nodes));
+    let last_colour = COLOURS.len() - 1;
+    let mut busiest = Vec::from_iter(0..groups.len());
+    busiest.sort_by(|a, b| groups[*b].node_hours.total_cmp(&groups[*a].node_hours));
+    let others = busiest.split_off(busiest.len().min(last_colour));
+    busiest.sort_unstable();
 
+    let mut series = Vec::new();
+    for (group_index, colour) in busiest.into_iter().zip(COLOURS) {
+        let nodes = values(run, |sample| sample.nodes[group_index] as f64);
+        series.push(Series::area(&groups[group_index].name, colour, nodes));
+    }
+    if !others.is_empty() {
+        let nodes = values(run, |sample| others.iter().map(|group_index| sample.nodes[*group_index] as f64).sum());
+        series.push(Series::area("All other groups", COLOURS[last_colour], nodes));
+    }
+    series
+}
+
+fn cost_per_hour(run: &Run) -> Series {
     let rate = |pair: &[Sample]| {
         let hours = (pair[1].at - pair[0].at).as_secs_f64() / 3600.0;
-        pair[1].cost.zip(pair[0].cost).filter(|_| hours > 0.0).map_or(0.0, |(after, before)| (after - before) / hours)
+        match (pair[0].cost, pair[1].cost) {
+            (Some(before), Some(after)) if hours > 0.0 => (after - before) / hours,
+            _ => 0.0,
+        }
     };
+    // The first rate is repeated, so that there are as many rates as samples.
     let rates = run.samples.windows(2).take(1).chain(run.samples.windows(2)).map(rate).collect();
     let name =
         if run.account.summary.cost.is_some() { "Dollars an hour" } else { "Not known: an instance type has no price" };
-    charts.push(chart("Cost", vec![Series { name: name.into(), colour: COLOURS[2], is_filled: true, values: rates }]));
-    charts.push(chart(
-        "Pod wait",
-        vec![series("Longest wait for a node, in seconds", 1, true, &|it| it.wait.as_secs_f64())],
-    ));
-    charts.push(chart("Evictions", vec![series("From the start", 3, false, &|it| it.evictions as f64)]));
-    charts
+    Series::area(name, COLOURS[2], rates)
 }

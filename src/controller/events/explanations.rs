@@ -13,11 +13,11 @@ use super::{Recorder, Subject};
 
 /// The API server forgets an event after an hour.
 const REPEAT_INTERVAL: Duration = Duration::from_mins(45);
-/// Of pods' kinds, and of nodes. The rest get their turn in later scans.
+/// The limit for groups of equivalent pods, and for nodes. The rest are explained in later scans.
 const MAX_EXPLANATIONS_PER_SCAN: usize = 5;
 const MAX_MESSAGE_BYTES: usize = 1000;
 
-/// What has been explained, and when.
+/// The digests of the facts that have been explained, and when.
 #[derive(Default)]
 pub(super) struct Explained(HashMap<u64, Time>);
 
@@ -33,13 +33,14 @@ impl Explained {
 
 impl Recorder {
     pub(super) fn explain(&mut self, explainer: Explainer) {
-        self.explained.0.retain(|_, at| explainer.report.at < *at + REPEAT_INTERVAL);
+        self.explained.0.retain(|_, explained_at| explainer.report.at < *explained_at + REPEAT_INTERVAL);
         self.explain_pods(explainer);
         self.explain_nodes(explainer);
     }
 
     fn explain_pods(&mut self, explainer: Explainer) {
-        let (now, mut turns) = (explainer.report.at, 0..MAX_EXPLANATIONS_PER_SCAN);
+        let now = explainer.report.at;
+        let mut explanations = 0;
         for no_scale_up in &explainer.report.unhelped {
             if !self.has_room_for_pods() {
                 return;
@@ -47,19 +48,21 @@ impl Recorder {
             let reasons = self.explained.0.hasher().hash_one(no_scale_up.to_string());
             let due = Vec::from_iter(no_scale_up.pods.iter().filter(|pod| self.explained.is_due((pod.uid, reasons))));
             let Some(pod) = due.first().and_then(|pod| explainer.cluster.pod(pod.uid)) else { continue };
-            if turns.next().is_none() {
+            if explanations == MAX_EXPLANATIONS_PER_SCAN {
                 return;
             }
+            explanations += 1;
             let message = in_one_line(&explainer.explain_as_one_of(pod, Some(no_scale_up)));
-            // Another pod's claim has another name.
-            for pod in due.into_iter().take(if pod.claims.is_empty() { self.pods.capacity() } else { 1 }) {
+            // The message may name a volume claim, which differs from pod to pod.
+            let max_pods = if pod.claims.is_empty() { self.pods.capacity() } else { 1 };
+            for pod in due.into_iter().take(max_pods) {
                 self.record(Subject::Pod(pod.clone()), Normal, "ScaleUpBlocked", &message, now);
                 self.explained.note((pod.uid, reasons), now);
             }
         }
     }
 
-    /// Not those that are simply in use, or not ours.
+    /// Explains why nodes stay, except for routine reasons such as being in use or not being managed.
     fn explain_nodes(&mut self, explainer: Explainer) {
         let fact = |node, unremovable: &UnremovableReason| match unremovable {
             UnremovableReason::Blocked(pod, _) | UnremovableReason::NoRoomFor(pod) => {
@@ -79,14 +82,16 @@ impl Recorder {
         if due.is_empty() || self.others.capacity() < self.others.max_capacity() - MAX_EXPLANATIONS_PER_SCAN {
             return;
         }
-        let (now, inquiry) = (explainer.report.at, explainer.planner.inquire(explainer.cluster, explainer.report.at));
+        let now = explainer.report.at;
+        let inquiry = explainer.planner.inquire(explainer.cluster, now);
         for (node, unremovable) in due {
             self.explained.note(fact(node, unremovable), now);
-            let Some(it) = explainer.cluster.node_id(node).and_then(|id| explainer.explain_node(&inquiry, id)) else {
+            let Some(explanation) = explainer.cluster.node_id(node).and_then(|id| explainer.explain_node(&inquiry, id))
+            else {
                 continue;
             };
-            let reasons = Vec::from_iter(it.reasons.into_iter().map(|reason| reason.message));
-            let message = shortened(format!("{}: {}", it.summary, reasons.join("; ")));
+            let reasons = Vec::from_iter(explanation.reasons.into_iter().map(|reason| reason.message));
+            let message = shortened(format!("{}: {}", explanation.summary, reasons.join("; ")));
             self.record(Subject::Node(node.clone()), Normal, "ScaleDownBlocked", &message, now);
         }
     }
@@ -111,7 +116,12 @@ fn is_routine(unremovable: &UnremovableReason) -> bool {
 
 fn in_one_line(explanation: &PodExplanation) -> String {
     let describe = |obstacles: &[Obstacle]| {
-        Vec::from_iter(obstacles.iter().map(|it| format!("[{}] {} (fix: {})", it.cause, it.message, it.fix))).join("; ")
+        Vec::from_iter(
+            obstacles
+                .iter()
+                .map(|obstacle| format!("[{}] {} (fix: {})", obstacle.cause, obstacle.message, obstacle.fix)),
+        )
+        .join("; ")
     };
     let by_groups = explanation.by_obstacles().into_iter().filter(|(_, obstacles)| !obstacles.is_empty());
     let by_groups = by_groups.map(|(groups, obstacles)| format!("{}: {}", some_of(groups.iter()), describe(obstacles)));

@@ -1,6 +1,6 @@
 //! Kubernetes events, in the core `v1` API, which is the one that Cluster Autoscaler's role may write.
 //!
-//! They are sent in the background from bounded queues, so a burst of pods delays nothing but its own events.
+//! They are sent in the background from bounded queues, so a burst of pods delays nothing but its own_namespace events.
 
 mod explanations;
 mod set_aside;
@@ -23,21 +23,25 @@ use crate::client::{Api, ApiError, RequestClass};
 
 const COMPONENT: &str = "cluster-autoscaler";
 const QUEUE_CAPACITY: usize = 1000;
+/// A repeat of an event within this time is dropped.
 const QUIET_TIME: Duration = Duration::from_secs(5 * 60);
-/// After this long without a repeat, a like event starts a new count.
+/// After this long without a repeat, the same event starts a new count.
 const SERIES_GAP: Duration = Duration::from_secs(15 * 60);
 
+/// The object that an event is about.
 #[derive(Clone, Hash)]
 pub enum Subject {
     Pod(PodRef),
-    /// An object of a tenant's, of any kind.
+    /// A tenant's object, of any kind.
     Object {
         kind: Kind,
         key: Key,
         uid: Uid,
     },
     Node(Name),
+    /// The status ConfigMap.
     Status,
+    /// The priority expander's ConfigMap.
     Priorities,
     Lease {
         name: String,
@@ -45,12 +49,14 @@ pub enum Subject {
     },
 }
 
+/// An event's `type` field.
 #[derive(Clone, Copy, PartialEq, Hash)]
 pub enum EventType {
     Normal,
     Warning,
 }
 
+/// An event that waits to be sent.
 struct Entry {
     subject: Subject,
     event_type: EventType,
@@ -60,6 +66,7 @@ struct Entry {
     series: Series,
 }
 
+/// The repeats of one event, which update one Event object.
 #[derive(Clone, Copy)]
 struct Series {
     first: Time,
@@ -67,6 +74,7 @@ struct Series {
     count: i32,
 }
 
+/// Queues events from the leader's loop, without ever waiting.
 pub struct Recorder {
     /// Events about pods queue apart, so that they cannot crowd out the others.
     pods: mpsc::Sender<Entry>,
@@ -79,6 +87,7 @@ pub struct Recorder {
     announced: set_aside::Announced,
 }
 
+/// The task that writes the queued events to the API server.
 pub struct Sender {
     api: Api,
     namespace: String,
@@ -88,15 +97,17 @@ pub struct Sender {
     others: mpsc::Receiver<Entry>,
 }
 
+/// Makes a recorder, and the sender that drains its queues.
 pub fn channel(
     api: Api,
     settings: &ControllerSettings,
     status_uid: watch::Receiver<Option<String>>,
 ) -> (Recorder, Sender) {
-    let (pods, others) = (mpsc::channel(QUEUE_CAPACITY), mpsc::channel(QUEUE_CAPACITY));
+    let (pod_sender, pods) = mpsc::channel(QUEUE_CAPACITY);
+    let (other_sender, others) = mpsc::channel(QUEUE_CAPACITY);
     let recorder = Recorder {
-        pods: pods.0,
-        others: others.0,
+        pods: pod_sender,
+        others: other_sender,
         has_status: settings.status_config_map.is_some(),
         quiet_time: if settings.record_duplicated_events { Duration::ZERO } else { QUIET_TIME },
         series: HashMap::default(),
@@ -104,20 +115,24 @@ pub fn channel(
         explained: explanations::Explained::default(),
         announced: set_aside::Announced::default(),
     };
-    let (namespace, status_name) = (settings.namespace.clone(), settings.status_config_map.clone().unwrap_or_default());
-    (recorder, Sender { api, namespace, status_name, status_uid, pods: pods.1, others: others.1 })
+    let namespace = settings.namespace.clone();
+    let status_name = settings.status_config_map.clone().unwrap_or_default();
+    (recorder, Sender { api, namespace, status_name, status_uid, pods, others })
 }
 
 impl Recorder {
+    /// Queues an event, unless it is a recent repeat or its queue is full.
     pub fn record(&mut self, subject: Subject, event_type: EventType, reason: &'static str, message: &str, now: Time) {
         if now - self.pruned_at > QUIET_TIME {
             self.series.retain(|_, series| now - series.last < SERIES_GAP);
             self.series.shrink_to_fit();
             self.pruned_at = now;
         }
+        if matches!(subject, Subject::Status) && !self.has_status {
+            return;
+        }
         let digest = self.series.hasher().hash_one((&subject, reason, message));
         let series = match self.series.get(&digest) {
-            _ if matches!(subject, Subject::Status) && !self.has_status => return,
             Some(series) if now - series.last < self.quiet_time => return,
             Some(series) => Series { last: now, count: series.count.saturating_add(1), ..*series },
             None => Series { first: now, last: now, count: 1 },
@@ -153,9 +168,9 @@ impl Sender {
             };
             let Some(entry) = entry else { return };
             match self.send(entry).await {
-                Err(error)
-                    if error.is(403) && error.message.contains("cannot") && !std::mem::replace(&mut denied, true) =>
-                {
+                // A namespace that is being deleted answers 403 too. Only a denial by RBAC says "cannot".
+                Err(error) if error.is(403) && error.message.contains("cannot") && !denied => {
+                    denied = true;
                     tracing::warn!("events are lost until the role grants create and patch on them: {error}");
                 }
                 Err(error) => tracing::debug!("an event was lost: {error}"),
@@ -164,9 +179,11 @@ impl Sender {
         }
     }
 
+    /// Patches the count of a repeated event, or else creates the Event.
     async fn send(&self, entry: Entry) -> Result<IgnoredAny, ApiError> {
         let object = self.reference(entry.subject);
-        let (Series { first, last, count }, about) = (entry.series, object.name.as_deref().unwrap_or_default());
+        let Series { first, last, count } = entry.series;
+        let about = object.name.as_deref().unwrap_or_default();
         let stem = about[..about.floor_char_boundary(200)].trim_end_matches(['-', '.']);
         let name = format!("{stem}.{:x}", entry.digest ^ first.seconds() as u64);
         let collection = format!("/api/v1/namespaces/{}/events", object.namespace.as_deref().unwrap_or("default"));
@@ -195,7 +212,7 @@ impl Sender {
     }
 
     fn reference(&self, subject: Subject) -> ObjectReference {
-        let own = Some(self.namespace.clone());
+        let own_namespace = Some(self.namespace.clone());
         let api_version = match subject {
             Subject::Lease { .. } => "coordination.k8s.io/v1",
             Subject::Object { kind, .. } => self.api.served(kind).api_version,
@@ -208,11 +225,11 @@ impl Sender {
             Subject::Pod(pod) => {
                 ("Pod", Some(pod.key.namespace.into()), pod.key.name.into(), Some(pod.uid.to_string()))
             }
-            // Like the kubelet, which `kubectl describe node` makes allowance for.
+            // The kubelet gives a node's name as its UID too, and `kubectl describe node` looks for that.
             Subject::Node(name) => ("Node", None, name.to_string(), Some(name.into())),
-            Subject::Status => ("ConfigMap", own, self.status_name.clone(), self.status_uid.borrow().clone()),
-            Subject::Priorities => ("ConfigMap", own, PRIORITIES_CONFIG_MAP.into(), None),
-            Subject::Lease { name, uid } => ("Lease", own, name, uid),
+            Subject::Status => ("ConfigMap", own_namespace, self.status_name.clone(), self.status_uid.borrow().clone()),
+            Subject::Priorities => ("ConfigMap", own_namespace, PRIORITIES_CONFIG_MAP.into(), None),
+            Subject::Lease { name, uid } => ("Lease", own_namespace, name, uid),
         };
         ObjectReference {
             api_version: Some(api_version.into()),

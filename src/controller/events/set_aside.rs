@@ -1,4 +1,5 @@
-//! Telling the owner of an object, and the operator, that the object has been set aside.
+//! Tells an object's owner, and the operator, that the planner leaves the object out because it is too large or too
+//! costly to simulate.
 
 use tideline_core::model::{Cluster, HashSet, Key, Kind, Resource, Skip, Uid};
 use tideline_core::planner::Report;
@@ -7,7 +8,7 @@ use tracing::warn;
 use super::{EventType, Recorder, Subject};
 
 const REASON: &str = "SetAside";
-/// The others get their turn in later scans.
+/// Any more are announced in later scans.
 const MAX_NEW_PER_SCAN: usize = 20;
 
 /// The objects that are set aside and have been named in the log.
@@ -22,7 +23,8 @@ impl Recorder {
         let over_budget =
             over_budget.flat_map(|no_scale_up| &no_scale_up.pods).filter(|pod| cluster.pod(pod.uid).is_some());
         let over_budget = over_budget.map(|pod| (Kind::Pod, &pod.key, pod.uid, Skip::OverBudget));
-        let (before, mut new) = (std::mem::take(&mut self.announced.0), 0);
+        let before = std::mem::take(&mut self.announced.0);
+        let mut new = 0;
         for (kind, key, uid, skip) in too_large.chain(over_budget) {
             let is_new = !before.contains(&uid);
             if is_new && new == MAX_NEW_PER_SCAN {

@@ -25,7 +25,9 @@ impl Recorder {
                 let message = format!("Scale-up: group {group} size set to {to} instead of {from} (max: {max})");
                 record(Subject::Status, Normal, "ScaledUpGroup", &message);
                 let message = format!("pod triggered scale-up: [{{{group} {from}->{to} (max: {max})}}]");
-                pods.iter().for_each(|pod| record(Subject::Pod(pod.clone()), Normal, "TriggeredScaleUp", &message));
+                for pod in pods {
+                    record(Subject::Pod(pod.clone()), Normal, "TriggeredScaleUp", &message);
+                }
             }
             Notice::ScaleUpFailed { group, nodes, failure, .. } => {
                 let (reason, message) = match failure.kind {
@@ -80,19 +82,20 @@ impl Recorder {
             }
             Notice::NodeRemoved { removal: RemovalInfo { node, empty, .. }, .. } => {
                 record(Subject::Node(node.clone()), Normal, "ScaleDown", "nodes removed by cluster autoscaler");
-                match empty {
-                    true => record(
+                if *empty {
+                    record(
                         Subject::Status,
                         Normal,
                         "ScaleDownEmpty",
                         &format!("Scale-down: empty node {node} removed"),
-                    ),
-                    false => record(
+                    );
+                } else {
+                    record(
                         Subject::Status,
                         Normal,
                         "ScaleDown",
                         &format!("Scale-down: node {node} removed with drain"),
-                    ),
+                    );
                 }
             }
             Notice::RemovalFailed { removal, why } => {
@@ -130,14 +133,14 @@ impl Recorder {
                 record(Subject::Node(node.clone()), Normal, "Replacing", &notice.to_string())
             }
             Notice::Consolidating { nodes, .. } => {
-                nodes
-                    .iter()
-                    .for_each(|node| record(Subject::Node(node.clone()), Normal, "Consolidating", &notice.to_string()));
+                for node in nodes {
+                    record(Subject::Node(node.clone()), Normal, "Consolidating", &notice.to_string());
+                }
             }
             Notice::ReplacementDropped { nodes, .. } => {
-                nodes.iter().for_each(|node| {
-                    record(Subject::Node(node.clone()), Normal, "ReplacementDropped", &notice.to_string())
-                });
+                for node in nodes {
+                    record(Subject::Node(node.clone()), Normal, "ReplacementDropped", &notice.to_string());
+                }
             }
             Notice::Interrupted { node, .. } => {
                 record(Subject::Node(node.clone()), Warning, "Interrupted", &notice.to_string())
@@ -169,8 +172,9 @@ impl Recorder {
         if let Some(halt) = report.halt {
             self.record(Subject::Status, Warning, "ClusterUnhealthy", &halt.to_string(), report.at);
         }
-        let mut refusals = report.unhelped.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
-        if let Some(max) = max_nodes.filter(|_| refusals.any(|(refusal, _)| *refusal == NoScaleUpReason::MaxNodesTotal))
+        let mut reasons = report.unhelped.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
+        if let Some(max) = max_nodes
+            && reasons.any(|(reason, _)| *reason == NoScaleUpReason::MaxNodesTotal)
         {
             let message = format!("Max total nodes in cluster reached: {max}");
             self.record(Subject::Status, Warning, "MaxNodesTotalReached", &message, report.at);

@@ -17,6 +17,7 @@ use tideline_core::planner::Offer;
 /// Servers refuse more than 4 MiB unless told otherwise, so each option lists no more pods than fit its share of this.
 const MAX_POD_BYTES: usize = 3 << 20;
 
+/// The protocol's `BestOptionsRequest`.
 #[derive(Message)]
 pub struct Request {
     #[prost(message, repeated, tag = "1")]
@@ -39,6 +40,7 @@ struct ExpansionOption {
     pod_bytes: Vec<Bytes>,
 }
 
+/// The protocol's `BestOptionsResponse`, with only the fields that are read.
 #[derive(Message)]
 pub struct Response {
     #[prost(message, repeated, tag = "1")]
@@ -55,7 +57,7 @@ impl Request {
     pub fn of(offers: &[Offer]) -> Self {
         let option = |offer: &Offer| {
             let mut room = Some(MAX_POD_BYTES / 2 / offers.len());
-            let encoded = offer.pods.iter().map(|it| Bytes::from(pod(it).encode_to_vec()));
+            let encoded = offer.pods.iter().map(|pending| Bytes::from(pod(pending).encode_to_vec()));
             let pods = Vec::from_iter(encoded.take_while(|bytes| {
                 room = room.and_then(|room| room.checked_sub(bytes.len()));
                 room.is_some()
@@ -67,14 +69,15 @@ impl Request {
                 pod_bytes: pods,
             }
         };
-        let nodes =
-            BTreeMap::from_iter(offers.iter().map(|it| (it.group.into(), node(it.node).encode_to_vec().into())));
+        let nodes = BTreeMap::from_iter(
+            offers.iter().map(|offer| (offer.group.into(), node(offer.node).encode_to_vec().into())),
+        );
         Self { options: offers.iter().map(option).collect(), node_map: nodes.clone(), node_bytes_map: nodes }
     }
 }
 
 impl Response {
-    /// The positions of the offers that it names.
+    /// Returns the indexes of the offers that the server chose.
     pub fn kept(&self, offers: &[Offer]) -> Result<Vec<usize>> {
         let is_named = |index: &usize| self.options.iter().any(|option| option.node_group_id == offers[*index].group);
         let kept = Vec::from_iter((0..offers.len()).filter(is_named));
@@ -106,7 +109,8 @@ fn node(node: &model::Node) -> core::Node {
         effect: Some(format!("{:?}", taint.effect)),
         ..Default::default()
     };
-    let (capacity, allocatable) = (quantities(&node.capacity), quantities(&node.allocatable));
+    let capacity = quantities(&node.capacity);
+    let allocatable = quantities(&node.allocatable);
     core::Node {
         metadata: Some(ObjectMeta { name: text(&node.name), labels: labels(&node.labels), ..Default::default() }),
         spec: Some(core::NodeSpec { taints: node.taints.iter().map(taint).collect(), ..Default::default() }),
@@ -114,16 +118,17 @@ fn node(node: &model::Node) -> core::Node {
     }
 }
 
-/// With one container, which requests what the whole pod does.
+/// Converts a pod. It gets one container, which requests what the whole pod does.
 fn pod(pod: &model::Pod) -> core::Pod {
-    let (rules, mut requests) = (&pod.needs.rules, quantities(&pod.needs.requests));
+    let rules = &pod.needs.rules;
+    let mut requests = quantities(&pod.needs.requests);
     requests.remove("pods");
     let resources = Some(core::ResourceRequirements { requests, ..Default::default() });
     let selected =
         rules.selector.anchors().filter_map(|(key, values)| Some((key.to_string(), values.first()?.to_string())));
-    let owner = |it: &model::OwnerRef| OwnerReference {
-        kind: text(&it.kind),
-        name: text(&it.name),
+    let owner = |owner: &model::OwnerRef| OwnerReference {
+        kind: text(&owner.kind),
+        name: text(&owner.name),
         controller: Some(true),
         ..Default::default()
     };

@@ -1,4 +1,5 @@
-//! The client of Cluster Autoscaler's gRPC expander. A server that is slow or dead only loses its say.
+//! The client of Cluster Autoscaler's gRPC expander. A server that is slow or dead is skipped, and the next expander
+//! decides.
 
 mod messages;
 mod verifier;
@@ -20,13 +21,14 @@ use self::messages::{Request, Response};
 use self::verifier::CertificateVerifier;
 
 const METHOD: &str = "/grpcplugin.Expander/BestOptions";
-/// For all the calls of one scan together.
+/// The limit for all the calls of one scan together.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a server that has kept a scan waiting is left alone.
 const SLOW_SERVER_BACKOFF: Duration = Duration::from_secs(30);
 /// Servers answer with the options that they keep, pods and all.
 const MAX_RESPONSE_BYTES: usize = 128 << 20;
 
+/// Asks the server at `--grpc-expander-url` which expansion options are best.
 pub struct GrpcExpander {
     client: Grpc<Channel>,
     /// The scan under way, and how long it has waited.
@@ -36,8 +38,9 @@ pub struct GrpcExpander {
 }
 
 impl GrpcExpander {
-    /// It connects when it is first asked.
-    pub fn new(GrpcSettings { address, certificate }: &GrpcSettings) -> Result<Self> {
+    /// Reads the certificate. The connection is made at the first call.
+    pub fn new(settings: &GrpcSettings) -> Result<Self> {
+        let GrpcSettings { address, certificate } = settings;
         let verifier = CertificateVerifier::read(certificate)
             .with_context(|| format!("--grpc-expander-cert {}", certificate.display()))?;
         let endpoint = Endpoint::from_shared(format!("https://{address}")).context("--grpc-expander-url")?;
@@ -52,7 +55,8 @@ impl GrpcExpander {
 
     /// The call runs on the runtime's threads, and this one waits for it.
     fn call(&self, message: Request, limit: Duration) -> Result<Response> {
-        let (mut client, mut request) = (self.client.clone(), tonic::Request::new(message));
+        let mut client = self.client.clone();
+        let mut request = tonic::Request::new(message);
         request.set_timeout(limit);
         let (answer, answered) = std::sync::mpsc::channel();
         let call = tokio::spawn(async move {
@@ -78,14 +82,15 @@ impl ExternalExpander for GrpcExpander {
         if self.backoff_until.get().is_some_and(|until| started < until) {
             return None;
         }
-        let before = Some(self.waited.get()).filter(|(of, _)| *of == scan).map_or(Duration::ZERO, |(_, waited)| waited);
+        let (last_scan, waited) = self.waited.get();
+        let before = if last_scan == scan { waited } else { Duration::ZERO };
         let kept =
             self.call(Request::of(offers), SCAN_TIMEOUT.saturating_sub(before)).and_then(|answer| answer.kept(offers));
         let waited = before + started.elapsed();
         self.waited.set((scan, waited));
         let is_slow = waited >= SCAN_TIMEOUT * 9 / 10;
         if is_slow || kept.is_err() {
-            // One that fails at once is asked again in the next scan.
+            // A server that fails at once is asked again in the next scan.
             self.backoff_until
                 .set(Some(Instant::now() + if is_slow { SLOW_SERVER_BACKOFF } else { Duration::from_millis(100) }));
         }

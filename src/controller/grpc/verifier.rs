@@ -1,4 +1,4 @@
-//! Which server's certificate is believed.
+//! Verifies the expander server's certificate against `--grpc-expander-cert`.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-/// The certificates in a file, and those that they have issued.
+/// Accepts the certificates in a file, and those that they have issued.
 #[derive(Debug)]
 pub struct CertificateVerifier {
     listed: Vec<CertificateDer<'static>>,

@@ -1,4 +1,5 @@
-//! The leader's loop: feed the planner what the watches and calls bring, and carry out what it answers.
+//! The leader's loop: it feeds the planner the watches' updates and the calls' outcomes, and starts the actions that
+//! the planner returns.
 
 use std::time::Duration;
 
@@ -10,35 +11,17 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use super::clock::Clock;
 use crate::controller::actuator::Actuator;
 use crate::controller::health::Health;
 use crate::controller::page;
 use crate::controller::publisher::Publisher;
 use crate::controller::watch::{Update, View};
 
-/// Updates taken in one go, so that a flood of them cannot keep the planner waiting.
+/// This keeps a flood of updates from delaying the planner.
 const MAX_UPDATES_PER_STEP: usize = 256;
 
-/// Wall-clock time that never jumps, so that setting the clock cannot expire a timer.
-#[derive(Clone, Copy)]
-pub struct Clock {
-    origin: (Instant, Time),
-}
-
-impl Clock {
-    pub fn start() -> Self {
-        Self { origin: (Instant::now(), jiff::Timestamp::now().into()) }
-    }
-
-    pub fn now(self) -> Time {
-        self.origin.1 + self.origin.0.elapsed()
-    }
-
-    fn instant(self, time: Time) -> Instant {
-        self.origin.0 + (time - self.origin.1)
-    }
-}
-
+/// The planner and everything that it is connected to.
 pub struct MainLoop {
     pub planner: Planner,
     pub publisher: Publisher,
@@ -52,12 +35,14 @@ pub struct MainLoop {
     pub state: LoopState,
 }
 
-/// Where the loop stands.
+/// What the loop carries from one step to the next.
 #[derive(Default)]
 pub struct LoopState {
+    /// The actions that are in flight.
     calls: JoinSet<Outcome>,
     /// Nothing is lost if these are never answered, so a hand-over does not wait for them.
     long_reads: JoinSet<Outcome>,
+    /// When the planner must be polled again, even if nothing happens.
     wake: Time,
     /// When the last scan ended, or was last found to be missing.
     last_loop: Option<Time>,
@@ -74,7 +59,7 @@ impl MainLoop {
             }
             Some(outcome) = self.state.calls.join_next() => self.handle(outcome.context("a call failed unexpectedly")?),
             Some(outcome) = self.state.long_reads.join_next() => self.handle(outcome.context("a read failed unexpectedly")?),
-            Some((query, reply)) = self.page_requests.recv() => {
+            Some(page::Request { query, reply }) = self.page_requests.recv() => {
                 let _ = reply.send(self.publisher.page_data(&query, &self.view.cluster, &self.planner));
             }
             () = sleep_until(self.clock.instant(self.state.wake)) => {}
@@ -93,6 +78,7 @@ impl MainLoop {
         Ok(())
     }
 
+    /// Tells the planner to begin nothing new, and to finish or undo what is under way.
     pub fn wind_down(&mut self) {
         self.planner.wind_down();
         self.state.wake = self.clock.now();
@@ -106,7 +92,9 @@ impl MainLoop {
     fn apply(&mut self, update: Update) {
         let now = self.clock.now();
         if let Update::Objects(objects) = &update {
-            objects.iter().for_each(|it| self.publisher.on_object(it, &self.view.cluster, &self.planner, now));
+            for object in objects {
+                self.publisher.on_object(object, &self.view.cluster, &self.planner, now);
+            }
         }
         self.view.apply(update, now, |trigger| self.planner.trigger_scan(trigger, now));
     }
@@ -118,8 +106,10 @@ impl MainLoop {
         self.planner.handle(outcome, self.clock.now());
     }
 
+    /// Polls the planner, starts its actions and publishes what it says. Returns when to poll it next.
     fn poll(&mut self, now: Time) -> Time {
-        let (started, mut phases) = (Instant::now(), Vec::new());
+        let started = Instant::now();
+        let mut phases = Vec::new();
         let plan = self.planner.poll(&self.view.cluster, now, &mut |phase| phases.push((phase, Instant::now())));
         let planned = Instant::now();
         for action in plan.actions {
@@ -130,7 +120,9 @@ impl MainLoop {
             let calls = if is_long_read { &mut self.state.long_reads } else { &mut self.state.calls };
             calls.spawn(self.actuator.clone().perform(action));
         }
-        plan.notices.iter().for_each(|notice| self.publisher.on_notice(notice, &self.view.cluster, now));
+        for notice in &plan.notices {
+            self.publisher.on_notice(notice, &self.view.cluster, now);
+        }
         if let Some(report) = plan.report {
             self.publisher.on_report(report, &self.view.cluster, &self.planner);
             self.record_scan(now, started, &phases, planned);
@@ -138,6 +130,7 @@ impl MainLoop {
         plan.wake
     }
 
+    /// Records how long each phase of a scan took, under the names of Cluster Autoscaler's functions.
     fn record_scan(&mut self, now: Time, started: Instant, phases: &[(Phase, Instant)], planned: Instant) {
         let metrics = &self.publisher.metrics;
         let ends = phases.iter().skip(1).map(|(_, next)| *next).chain([planned]);
@@ -150,7 +143,9 @@ impl MainLoop {
                 Phase::ScaleDown => ("scaleDown", Some("scaleDown")),
             };
             metrics.time(function, end - *start);
-            activity.into_iter().for_each(|activity| metrics.record_activity(activity, now));
+            if let Some(activity) = activity {
+                metrics.record_activity(activity, now);
+            }
         }
         if let Some(last) = self.state.last_loop.replace(self.clock.now()) {
             metrics.time("loopWait", now - last);
@@ -159,13 +154,16 @@ impl MainLoop {
         self.record_loop(self.planner.cloud_error().map(|_| "cloudProviderError"), now);
     }
 
+    /// Reports missing permissions, and counts a failed loop when an error has kept a scan from running.
     fn check_health(&mut self, now: Time) {
         let denial = self.planner.cloud_error().filter(|error| error.kind == CloudErrorKind::Denied);
         self.health.set_problem(self.view.missing_permissions().or_else(|| denial.map(ToString::to_string)));
-        let failure = match (self.view.is_failing(), self.planner.cloud_error()) {
-            (true, _) => "apiCallError",
-            (_, Some(_)) => "cloudProviderError",
-            _ => return,
+        let failure = if self.view.is_failing() {
+            "apiCallError"
+        } else if self.planner.cloud_error().is_some() {
+            "cloudProviderError"
+        } else {
+            return;
         };
         // Starting up is no failure until it has taken a few intervals.
         if now - *self.state.last_loop.get_or_insert(now) >= 2 * self.scan_interval {

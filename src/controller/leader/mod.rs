@@ -1,5 +1,7 @@
-//! One term as leader: taking up what a predecessor left, and leaving things in order for a successor.
+//! The time for which this process leads: it restores the last leader's state, runs the main loop, and hands over to
+//! the next leader.
 
+mod clock;
 mod main_loop;
 
 use std::sync::Arc;
@@ -8,13 +10,15 @@ use std::time::Duration;
 use anyhow::bail;
 use tideline_core::model::{Cluster, RESOURCES, SchedulerProfile};
 use tideline_core::planner::{ExternalExpander, HAND_OVER_DELAY, Planner};
+use tideline_input::files::scheduler_config::SchedulerConfig;
 use tideline_input::settings::Settings;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep_until, timeout};
 use tracing::warn;
 
-use self::main_loop::{Clock, LoopState, MainLoop};
+use self::clock::Clock;
+use self::main_loop::{LoopState, MainLoop};
 use super::actuator::Actuator;
 use super::events::{self, EventType, Subject};
 use super::grpc::GrpcExpander;
@@ -24,8 +28,8 @@ use super::metrics::Metrics;
 use super::page;
 use super::publisher::Publisher;
 use super::status::{Document, StatusConfigMap, StatusContents};
-use super::watch::{OverlayWatch, View, Watcher};
-use crate::client::RequestClass;
+use super::watch::{OverlayWatch, Update, View, Watcher};
+use crate::client::{Api, RequestClass};
 
 /// Batches of decoded objects that may wait for the planner. Beyond that, the watches stop reading.
 const MAX_QUEUED_UPDATES: usize = 16;
@@ -34,47 +38,68 @@ const WIND_DOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 const LAST_EVENTS_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What flags name outside the cluster. It is checked at start, so that a standby fails too.
+/// What is loaded from the files that flags name. That happens at start, so that a standby fails on a bad file too.
 pub struct StartupResources {
-    pub overlays: Option<OverlayWatch>,
-    pub profile: SchedulerProfile,
-    pub expander: Option<GrpcExpander>,
+    overlays: Option<OverlayWatch>,
+    profile: SchedulerProfile,
+    expander: Option<GrpcExpander>,
 }
 
+impl StartupResources {
+    pub fn load(settings: &Settings) -> anyhow::Result<Self> {
+        Ok(Self {
+            overlays: settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?,
+            profile: SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?.announced().profile,
+            expander: settings.controller.grpc_expander.as_ref().map(GrpcExpander::new).transpose()?,
+        })
+    }
+}
+
+/// The leader's side of the HTTP endpoints, which a standby serves too.
+pub struct Endpoints {
+    pub metrics: Arc<Metrics>,
+    pub health: Health,
+    pub page_requests: mpsc::Receiver<page::Request>,
+}
+
+/// The main loop and the tasks that run only while this process leads.
 pub struct Leadership {
     main_loop: MainLoop,
     watchers: JoinSet<()>,
+    /// The status ConfigMap and the task that writes it. A dry run has neither.
     status: Option<(StatusConfigMap, JoinHandle<()>)>,
     events: JoinHandle<()>,
+    /// This is `None` without leader election.
     lease_holder: Option<LeaseHolder>,
 }
 
 impl Leadership {
+    /// Restores the saved state, and starts the watches and the writers of the status and of events.
     pub async fn begin(
         settings: &Settings,
         actuator: Actuator,
-        (metrics, health, page_requests): (Arc<Metrics>, Health, mpsc::Receiver<page::Request>),
-        (lease_holder, StartupResources { overlays, profile, expander }): (Option<LeaseHolder>, StartupResources),
+        endpoints: Endpoints,
+        resources: StartupResources,
+        lease_holder: Option<LeaseHolder>,
         seed: u64,
     ) -> Self {
-        let (controller, api, clock) = (&settings.controller, &actuator.api, Clock::start());
+        let Endpoints { metrics, health, page_requests } = endpoints;
+        let StartupResources { overlays, profile, expander } = resources;
+        let controller = &settings.controller;
+        let api = &actuator.api;
+        let clock = Clock::start();
         metrics.begin_leading();
         health.begin_leading();
         let external_expander = expander.map(|expander| Box::new(expander) as Box<dyn ExternalExpander>);
         let mut planner = Planner::new(settings.planner.clone(), seed).with_external_expander(external_expander);
 
-        let (contents, latest) =
-            watch::channel(StatusContents { status: Document::initializing(clock.now()), saved_state: None });
-        let (mut status, mut status_uid) = (None, watch::channel(None).1);
+        let initializing = StatusContents { status: Document::initializing(clock.now()), saved_state: None };
+        let (status_sender, status_receiver) = watch::channel(initializing);
+        let mut status = None;
+        let mut status_uid = watch::channel(None).1;
         if let Some(name) = &controller.status_config_map {
             let mut map = StatusConfigMap::new(api.clone(), actuator.lease_guard.clone(), &controller.namespace, name);
-            let recalled = match map.read_saved_state().await {
-                Ok(memory) => {
-                    memory.map_or(Ok(()), |text| planner.recall(&text, clock.now()).map_err(|error| error.to_string()))
-                }
-                Err(error) => Err(error.message),
-            };
-            if let Err(error) = recalled {
+            if let Err(error) = restore_state(&mut planner, &mut map, clock).await {
                 if lease_holder.is_some() {
                     planner.wait_for_unknown_writes(clock.now());
                 }
@@ -83,26 +108,20 @@ impl Leadership {
                 );
             }
             status_uid = map.uid.subscribe();
-            status = (!settings.planner.dry_run).then(|| (map.clone(), tokio::spawn(map.run(latest))));
+            if !settings.planner.dry_run {
+                status = Some((map.clone(), tokio::spawn(map.run(status_receiver))));
+            }
         }
 
-        let (sender, updates) = mpsc::channel(MAX_QUEUED_UPDATES);
-        let (mut view, mut watchers) =
-            (View::new(Cluster::new(settings.planner.demand.cluster_options())), JoinSet::new());
+        let (update_sender, updates) = mpsc::channel(MAX_QUEUED_UPDATES);
+        let mut view = View::new(Cluster::new(settings.planner.demand.cluster_options()));
         view.cluster.profile = profile;
-        for resource in RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)) {
-            let watcher = Watcher::new(api.clone(), resource, &controller.namespace, sender.clone());
-            watchers.spawn(watcher.run(view.expect(resource)));
-        }
-        if let Some(file) = overlays {
-            view.cluster.file_overlays = file.overlays.clone();
-            watchers.spawn(file.run(sender.clone()));
-        }
+        let watchers = spawn_watchers(settings, api, overlays, &mut view, update_sender);
 
         let (recorder, events) = events::channel(api.clone(), controller, status_uid);
         let main_loop = MainLoop {
             planner,
-            publisher: Publisher::new(metrics, recorder, contents),
+            publisher: Publisher::new(metrics, recorder, status_sender),
             page_requests,
             view,
             updates,
@@ -117,6 +136,7 @@ impl Leadership {
         leadership
     }
 
+    /// Runs the main loop until `stop` ends. Fails if one of the leader's tasks does.
     pub async fn run_until(&mut self, mut stop: impl Future<Output = ()> + Unpin) -> anyhow::Result<()> {
         loop {
             tokio::select! {
@@ -146,27 +166,26 @@ impl Leadership {
                 saved_state: main_loop.planner.memory(main_loop.clock.now()),
                 ..main_loop.publisher.status.borrow().clone()
             };
-            let has_memory = contents.saved_state.is_some();
+            let has_state = contents.saved_state.is_some();
             let saved =
                 matches!(timeout(LAST_WRITE_TIMEOUT, map.write(contents, RequestClass::Status)).await, Ok(Ok(())));
-            handed_over = saved && has_memory && main_loop.is_at_rest();
+            handed_over = saved && has_state && main_loop.is_at_rest();
         }
         // A successor that does not know of our last write could be misled by a read that does not show it yet.
-        let quiet_from = main_loop
-            .state
-            .last_cloud_write
-            .filter(|_| !handed_over && self.lease_holder.is_some())
-            .map(|at| at + HAND_OVER_DELAY);
+        let must_wait = !handed_over && self.lease_holder.is_some();
+        let last_cloud_write = main_loop.state.last_cloud_write;
         drop(self.main_loop);
         let _ = timeout(LAST_EVENTS_TIMEOUT, self.events).await;
-        if let Some(at) = quiet_from {
-            sleep_until(at).await;
+        if must_wait && let Some(written_at) = last_cloud_write {
+            sleep_until(written_at + HAND_OVER_DELAY).await;
         }
     }
 
+    /// Records a `LeaderElection` event on the Lease.
     fn announce(&mut self, what: &str) {
         if let Some(LeaseHolder { identity, name, uid }) = self.lease_holder.clone() {
-            let (message, now) = (format!("{identity} {what}"), self.main_loop.clock.now());
+            let message = format!("{identity} {what}");
+            let now = self.main_loop.clock.now();
             self.main_loop.publisher.events.record(
                 Subject::Lease { name, uid },
                 EventType::Normal,
@@ -176,4 +195,32 @@ impl Leadership {
             );
         }
     }
+}
+
+/// Gives the planner the state that the last leader saved, if there is any.
+async fn restore_state(planner: &mut Planner, map: &mut StatusConfigMap, clock: Clock) -> Result<(), String> {
+    match map.read_saved_state().await.map_err(|error| error.message)? {
+        Some(text) => planner.recall(&text, clock.now()).map_err(|error| error.to_string()),
+        None => Ok(()),
+    }
+}
+
+/// Starts a task for each kind that the planner reads, and one for `--overlay-file`.
+fn spawn_watchers(
+    settings: &Settings,
+    api: &Api,
+    overlays: Option<OverlayWatch>,
+    view: &mut View,
+    updates: mpsc::Sender<Update>,
+) -> JoinSet<()> {
+    let mut watchers = JoinSet::new();
+    for resource in RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)) {
+        let watcher = Watcher::new(api.clone(), resource, &settings.controller.namespace, updates.clone());
+        watchers.spawn(watcher.run(view.expect(resource)));
+    }
+    if let Some(file) = overlays {
+        view.cluster.file_overlays = file.overlays.clone();
+        watchers.spawn(file.run(updates));
+    }
+    watchers
 }

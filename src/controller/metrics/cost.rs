@@ -24,6 +24,7 @@ const GAUGES: [(&str, &str); 6] = [
     ("price_age_seconds", "How old the prices are, and where they are from"),
 ];
 
+/// The metrics of cost and of interruptions.
 pub(super) struct Cost {
     pub registry: Registry,
     gauges: [Values; GAUGES.len()],
@@ -32,7 +33,8 @@ pub(super) struct Cost {
 
 impl Cost {
     pub fn new() -> Self {
-        let (mut registry, interruptions) = (Registry::with_prefix("tideline"), Family::default());
+        let mut registry = Registry::with_prefix("tideline");
+        let interruptions = Family::default();
         registry.register("interruptions", "Nodes that AWS has said it will take away", interruptions.clone());
         let gauges = GAUGES.map(|(name, help)| {
             let family = Values::default();

@@ -1,4 +1,4 @@
-//! What has happened, counted.
+//! Cluster Autoscaler's counters of scale-ups, scale-downs, evictions and errors.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -21,6 +21,7 @@ const LISTED_GPUS: [&str; 8] = [
     "nvidia-l40s",
 ];
 
+/// The counters, which the planner's notices increase.
 pub(super) struct Counters {
     errors: Counts,
     scaled_up: ByGpu,
@@ -61,7 +62,8 @@ impl Counters {
             registry.register(name, help, family.clone());
             family
         };
-        let (errors, evictions) = (counts("errors", "Loops that could not run"), counts("evicted_pods", "Evictions"));
+        let errors = counts("errors", "Loops that could not run");
+        let evictions = counts("evicted_pods", "Evictions");
         let failed_creations = counts("failed_node_creations", "Nodes that were asked for and never came");
         let mut by_gpu = |all, gpus_only, help| ByGpu { all: counts(all, help), gpus_only: counts(gpus_only, help) };
         let counters = Self {

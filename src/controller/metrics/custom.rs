@@ -13,6 +13,7 @@ const MAX_SAMPLES: usize = 1024;
 /// Linux reports CPU time in hundredths of a second on every architecture.
 const TICKS_PER_SECOND: f64 = 100.0;
 
+/// The series whose text is written here instead of by `prometheus_client`.
 pub(super) struct CustomMetrics {
     started: jiff::Timestamp,
     summaries: BTreeMap<&'static str, Summary>,
@@ -49,11 +50,11 @@ impl CustomMetrics {
 
     pub fn on_report(&mut self, report: &Report) {
         for (count, resource) in self.skipped.iter_mut().zip(["cpu", "memory"]) {
-            let mut refusals = report.unhelped.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
-            *count +=
-                u64::from(refusals.any(
-                    |(why, _)| matches!(why, NoScaleUpReason::OverLimit(over) if over.iter().any(|r| r == resource)),
-                ));
+            let mut reasons = report.unhelped.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
+            let is_limited = reasons.any(|(reason, _)| {
+                matches!(reason, NoScaleUpReason::OverLimit(resources) if resources.iter().any(|name| name == resource))
+            });
+            *count += u64::from(is_limited);
         }
     }
 
@@ -66,8 +67,12 @@ impl CustomMetrics {
             "Recent time spent in each part of the loop",
         )?;
         for (function, summary) in &self.summaries {
-            let mut recent: Vec<_> =
-                summary.recent.iter().filter(|(at, _)| at.elapsed() < WINDOW).map(|(_, took)| *took).collect();
+            let mut recent: Vec<_> = summary
+                .recent
+                .iter()
+                .filter(|(sampled, _)| sampled.elapsed() < WINDOW)
+                .map(|(_, took)| *took)
+                .collect();
             recent.sort_by(f64::total_cmp);
             for quantile in [0.5, 0.9, 0.99] {
                 let value = recent.get((recent.len() as f64 * quantile) as usize).unwrap_or(&f64::NAN);
@@ -119,7 +124,7 @@ impl CustomMetrics {
     }
 }
 
-/// Returns the full name.
+/// Writes a metric's HELP and TYPE lines, and returns its full name.
 fn describe(text: &mut String, prefix: &str, name: &str, kind: &str, help: &str) -> Result<String, fmt::Error> {
     writeln!(text, "# HELP {prefix}_{name} {help}.\n# TYPE {prefix}_{name} {kind}")?;
     Ok(format!("{prefix}_{name}"))

@@ -1,4 +1,4 @@
-//! How things stood at the last scan.
+//! Cluster Autoscaler's gauges, which show the cluster as of the last scan.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,9 +37,10 @@ const GROUP_GAUGES: [GaugeSpec<GroupReport>; 4] = [
     ("node_group_healthiness", "Whether the group may grow", |group| group.healthy.into()),
 ];
 
+/// The gauges, which each report sets.
 pub(super) struct Gauges {
     cluster: [Values; 6],
-    /// With `--emit-per-nodegroup-metrics`.
+    /// The [`GROUP_GAUGES`] and the backoff status, with `--emit-per-nodegroup-metrics`.
     per_group: Option<([Values; 4], Values)>,
     nodes: Values,
     groups: Values,
@@ -77,7 +78,7 @@ impl Gauges {
             cluster: CLUSTER_GAUGES.map(|(name, help, _)| values(name, help)),
             per_group: settings.controller.per_group_metrics.then(|| {
                 let plain = GROUP_GAUGES.map(|(name, help, _)| values(name, help));
-                (plain, values("node_group_backoff_status", "Whether the group is paused after a failure"))
+                (plain, values("node_group_backoff_status", "Whether the group is in backoff after a failure"))
             }),
             nodes: values("nodes_count", "Nodes by state"),
             groups: values("node_groups_count", "Managed node groups"),
@@ -119,7 +120,11 @@ impl Gauges {
         set(&self.groups, [("node_group_type", "autoprovisioned")], 0);
         set(&self.unschedulable, [("type", "unschedulable")], report.unschedulable_pods as i64);
         set(&self.unschedulable, [("type", "scheduler_unprocessed")], report.unprocessed_pods as i64);
-        let skipped = report.unhelped.iter().filter(|it| it.skipped().is_some()).map(|it| it.pods.len() as i64);
+        let skipped = report
+            .unhelped
+            .iter()
+            .filter(|no_scale_up| no_scale_up.skipped().is_some())
+            .map(|no_scale_up| no_scale_up.pods.len() as i64);
         set(&self.skipped, [("requestor", "filter-out-pod-list-processor")], skipped.sum());
         if let Some((injected, skipped)) = report.injected_replicas {
             set(&self.unschedulable, [("type", "injected")], injected.into());
@@ -128,12 +133,10 @@ impl Gauges {
         let room: i64 = report.groups.iter().map(|group| i64::from(group.max)).sum();
         set(&self.max_nodes, [], self.node_limit.map_or(room, |limit| room.min(limit.into())));
         self.set_groups(&report.groups);
-        if !Arc::ptr_eq(&std::mem::replace(&mut self.scale_down, Arc::clone(&report.scale_down)), &report.scale_down) {
-            set_tally(
-                &self.unremovable,
-                "reason",
-                report.scale_down.kept.iter().map(|(_, unremovable)| reason_number(unremovable)),
-            );
+        if !Arc::ptr_eq(&self.scale_down, &report.scale_down) {
+            self.scale_down = Arc::clone(&report.scale_down);
+            let reasons = report.scale_down.kept.iter().map(|(_, reason)| reason_number(reason));
+            set_tally(&self.unremovable, "reason", reasons);
             let taints = cluster.nodes().flat_map(|(_, node)| &node.taints);
             set_tally(&self.taints, "type", taints.map(|taint| taint_kind(&taint.key, &self.taint_settings)));
         }
@@ -152,14 +155,19 @@ impl Gauges {
     }
 }
 
-/// A label that no longer occurs is dropped, so that it cannot show a stale count.
+/// Counts the items by value. A value that no longer occurs is dropped, so that it cannot show a stale count.
 fn set_tally<'a>(values: &Values, label: &'static str, items: impl Iterator<Item = &'a str>) {
     let mut counts = BTreeMap::<_, i64>::new();
-    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    for item in items {
+        *counts.entry(item).or_default() += 1;
+    }
     values.clear();
-    counts.into_iter().for_each(|(item, count)| set(values, [(label, item)], count));
+    for (item, count) in counts {
+        set(values, [(label, item)], count);
+    }
 }
 
+/// Maps a reason to its number in Cluster Autoscaler's `UnremovableReason`.
 fn reason_number(unremovable: &UnremovableReason) -> &'static str {
     match unremovable {
         UnremovableReason::Annotated => "1",

@@ -39,12 +39,13 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
 }
 
+/// Every metric. The leader's loop updates them, and the HTTP server renders them.
 pub struct Metrics {
     /// Only the leader's figures mean anything, and sums over replicas must not count a standby's.
     leading: AtomicBool,
     durations: Histograms,
     cloud_calls: Histograms,
-    /// Under one lock, so that a scrape never sees half a scan.
+    /// These are under one lock, so that a scrape never sees half a scan.
     state: Mutex<State>,
 }
 
@@ -69,12 +70,16 @@ impl Metrics {
         });
         registry.register("function_duration_seconds", "Time spent in each part of the loop", durations.clone());
         registry.register("aws_request_duration_seconds", "Time spent in calls to AWS", cloud_calls.clone());
-        let (gauges, counters) = (Gauges::new(&mut registry, settings), Counters::new(&mut registry));
-        let (custom, cost, mut waits) = (CustomMetrics::new(), Cost::new(), Waits::new(settings.planner.dry_run));
+        let gauges = Gauges::new(&mut registry, settings);
+        let counters = Counters::new(&mut registry);
+        let custom = CustomMetrics::new();
+        let cost = Cost::new();
+        let mut waits = Waits::new(settings.planner.dry_run);
         let writes = Writes::new(&mut waits.registry);
-        let usual_wait =
-            settings.controller.removal_latency_metric.then_some(settings.planner.scale_down.unneeded_time);
-        let removal_latency = usual_wait.map(|wait| RemovalLatency::new(&mut registry, wait));
+        let mut removal_latency = None;
+        if settings.controller.removal_latency_metric {
+            removal_latency = Some(RemovalLatency::new(&mut registry, settings.planner.scale_down.unneeded_time));
+        }
         let state = Mutex::new(State { registry, gauges, counters, custom, cost, waits, writes, removal_latency });
         Self { leading: AtomicBool::new(false), durations, cloud_calls, state }
     }
@@ -83,6 +88,7 @@ impl Metrics {
         self.leading.store(true, Ordering::Relaxed);
     }
 
+    /// Records how long a part of the loop took, under the name of Cluster Autoscaler's function.
     pub fn time(&self, function: &'static str, took: Duration) {
         self.durations.get_or_create(&labels([("function", function)])).observe(took.as_secs_f64());
         self.state().custom.time(function, took);
@@ -98,7 +104,7 @@ impl Metrics {
         self.state().gauges.record_activity(activity, now);
     }
 
-    /// A loop that could not run.
+    /// Counts a loop that could not run.
     pub fn record_error(&self, kind: &str) {
         self.state().counters.record_error(kind);
     }
@@ -112,7 +118,9 @@ impl Metrics {
         state.custom.on_notice(notice);
         state.cost.on_notice(notice);
         state.writes.on_notice(notice);
-        state.removal_latency.iter_mut().for_each(|latency| latency.on_notice(notice));
+        if let Some(latency) = &mut state.removal_latency {
+            latency.on_notice(notice);
+        }
     }
 
     pub fn on_pod_ready(&self, durations: &StageDurations) {
@@ -130,11 +138,15 @@ impl Metrics {
         state.gauges.on_report(report, cluster);
         state.custom.on_report(report);
         state.cost.on_report(report);
-        state.removal_latency.iter_mut().for_each(|latency| latency.on_report(report));
+        if let Some(latency) = &mut state.removal_latency {
+            latency.on_report(report);
+        }
     }
 
+    /// Renders Prometheus' text format. A standby has only the metrics of its process.
     pub fn render(&self) -> String {
-        let (mut text, state) = (String::new(), self.state());
+        let mut text = String::new();
+        let state = self.state();
         // Writing to a string cannot fail.
         if self.leading.load(Ordering::Relaxed) {
             let _ = prometheus_text::encode(&mut text, &state.registry);

@@ -9,13 +9,14 @@ use tideline_core::planner::{Notice, Report, UnremovableReason};
 
 use super::{Histograms, labels};
 
+/// Cluster Autoscaler's `node_removal_latency_seconds`.
 pub(super) struct RemovalLatency {
     seconds: Histograms,
-    /// For a node that was never seen to wait for its timer.
+    /// The unneeded time that is assumed for a node that was never seen to wait for its timer.
     usual_wait: Duration,
     /// When each unneeded node's time runs out.
     due: HashMap<Name, Time>,
-    /// Since the last report.
+    /// The nodes whose removal has begun since the last report.
     removed: Vec<Name>,
 }
 
@@ -33,7 +34,8 @@ impl RemovalLatency {
         }
     }
 
-    pub fn on_report(&mut self, Report { at: now, scale_down, .. }: &Report) {
+    pub fn on_report(&mut self, report: &Report) {
+        let Report { at: now, scale_down, .. } = report;
         let mut ended = std::mem::take(&mut self.due);
         for (node, since) in &scale_down.unneeded {
             self.due.insert(node.clone(), ended.remove(node).unwrap_or(*since + self.usual_wait));

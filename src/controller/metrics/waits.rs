@@ -14,9 +14,11 @@ use super::{Histograms, Labels, labels};
 use crate::controller::analysis::dry_run::{Observation, Outcome, SCALE_DOWN, SCALE_UP};
 use crate::controller::analysis::scale_up_latency::{STAGES, StageDurations};
 
+/// The histograms' bucket bounds.
 const SECONDS: [f64; 17] =
     [0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0, 1800.0];
 
+/// These metrics are Tideline's own, and carry its prefix.
 pub(super) struct Waits {
     pub registry: Registry,
     stages: Histograms,
@@ -30,52 +32,65 @@ pub(super) struct Waits {
 
 impl Waits {
     pub fn new(dry_run: bool) -> Self {
-        let (longest, at_maximum, would_add, would_remove, decisions) = Default::default();
-        let (stages, total) = (Histograms::new_with_constructor(|| Histogram::new(SECONDS)), Histogram::new(SECONDS));
-        let registry = Registry::with_prefix("tideline");
-        let mut it = Self { registry, stages, total, longest, at_maximum, would_add, would_remove, decisions };
-        it.registry.register(
+        let mut waits = Self {
+            registry: Registry::with_prefix("tideline"),
+            stages: Histograms::new_with_constructor(|| Histogram::new(SECONDS)),
+            total: Histogram::new(SECONDS),
+            longest: Gauge::default(),
+            at_maximum: Family::default(),
+            would_add: Family::default(),
+            would_remove: Gauge::default(),
+            decisions: Family::default(),
+        };
+        waits.registry.register(
             "scale_up_stage_seconds",
             "For each pod that got a new node, the time to this event from the one before",
-            it.stages.clone(),
+            waits.stages.clone(),
         );
-        it.registry.register(
+        waits.registry.register(
             "scale_up_pod_seconds",
             "For the same pods, the time from creation to Ready",
-            it.total.clone(),
+            waits.total.clone(),
         );
-        it.registry.register(
+        waits.registry.register(
             "longest_pending_seconds",
             "How long the longest-waiting pod has been unschedulable",
-            it.longest.clone(),
+            waits.longest.clone(),
         );
-        it.registry.register(
+        waits.registry.register(
             "node_group_at_maximum",
             "1 for each group that is at its maximum and not of a fixed size",
-            it.at_maximum.clone(),
+            waits.at_maximum.clone(),
         );
-        STAGES.iter().for_each(|stage| drop(it.stages.get_or_create(&labels([("stage", stage)]))));
+        // An increase can only be seen in a series that was there before.
+        for stage in STAGES {
+            drop(waits.stages.get_or_create(&labels([("stage", stage)])));
+        }
         if dry_run {
-            it.registry.register("dry_run_would_add_nodes", "Nodes that would be ordered now", it.would_add.clone());
-            it.registry.register(
+            waits.registry.register(
+                "dry_run_would_add_nodes",
+                "Nodes that would be ordered now",
+                waits.would_add.clone(),
+            );
+            waits.registry.register(
                 "dry_run_would_remove_nodes",
                 "Removals that would begin now",
-                it.would_remove.clone(),
+                waits.would_remove.clone(),
             );
-            it.registry.register(
+            waits.registry.register(
                 "dry_run_decisions",
                 "Tideline's, and how the other autoscaler's compare",
-                it.decisions.clone(),
+                waits.decisions.clone(),
             );
             for action in [SCALE_UP, SCALE_DOWN] {
                 for outcome in
                     [Outcome::Intended, Outcome::Same, Outcome::Different, Outcome::OnlyTideline, Outcome::OnlyOther]
                 {
-                    drop(it.decisions.get_or_create(&labels([("action", action), ("outcome", outcome.name())])));
+                    drop(waits.decisions.get_or_create(&labels([("action", action), ("outcome", outcome.name())])));
                 }
             }
         }
-        it
+        waits
     }
 
     pub fn on_pod_ready(&self, durations: &StageDurations) {

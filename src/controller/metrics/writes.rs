@@ -8,6 +8,7 @@ use tideline_core::planner::{Concern, ConcernKind, Notice, Report, WriteRefusal}
 
 use super::{Labels, labels};
 
+/// These metrics are Tideline's own, and carry its prefix.
 #[derive(Default)]
 pub(super) struct Writes {
     refused: Family<Labels, Counter>,

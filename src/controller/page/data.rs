@@ -12,15 +12,17 @@ pub const PAGE_SIZE: usize = 50;
 const MAX_DECISIONS: usize = 200;
 const MAX_NAMES: usize = 10;
 
+/// The page's query string.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Query {
-    /// Only what has this in its name is listed.
+    /// Only entries whose names contain this are listed.
     pub q: String,
-    /// Of every list, from 1.
+    /// Which page of every list is shown, counted from 1.
     pub page: u32,
 }
 
+/// Everything on the page, for one query.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PageData {
@@ -46,6 +48,7 @@ pub struct Paged<T> {
     pub items: Vec<T>,
 }
 
+/// One row of the table of node groups.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Group {
@@ -60,32 +63,34 @@ pub struct Group {
     pub trouble: Option<String>,
 }
 
-/// Like pods that wait for a node.
+/// Equivalent pods that no group can scale up for.
 #[derive(Serialize)]
 pub struct Pending {
     pub count: usize,
-    /// The first few.
+    /// The names of the first few.
     pub pods: Vec<String>,
     pub summary: String,
     pub reasons: Vec<Reason>,
 }
 
+/// The obstacles that some groups have in common.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reason {
-    /// Zero if it holds whatever the group. Only the first few are named.
+    /// This is zero if the obstacles apply to any group. Only the first few groups are named.
     pub group_count: usize,
     pub groups: Vec<String>,
     pub obstacles: Vec<Obstacle>,
 }
 
+/// One line of the list of recent decisions.
 #[derive(Clone, Serialize)]
 pub struct Decision {
     pub at: String,
     pub message: String,
 }
 
-/// The latest first.
+/// The recent decisions, the latest first.
 #[derive(Default)]
 pub struct Decisions(VecDeque<Decision>);
 
@@ -108,7 +113,7 @@ impl Query {
         name.contains(self.q.trim())
     }
 
-    /// Only the entries of the page are worked out.
+    /// Cuts the requested page out of a list, and builds only its entries.
     fn page_of<E, T>(&self, entries: Vec<E>, build: impl FnMut(E) -> Option<T>) -> Paged<T> {
         let skipped = self.page.saturating_sub(1) as usize * PAGE_SIZE;
         Paged {
@@ -120,13 +125,15 @@ impl Query {
 
 impl PageData {
     pub fn of(explainer: Explainer, decisions: &Decisions, query: &Query) -> Self {
-        let (report, spend) = (explainer.report, explainer.report.spend.clone().unwrap_or_default());
-        let costs = spend.by_group.iter().filter(|_| spend.by_group.len() == report.groups.len()).copied().map(Some);
-        let mut groups = Vec::from_iter(
-            report.groups.iter().zip(costs.chain(std::iter::repeat(None))).filter(|(it, _)| query.matches(&it.name)),
-        );
-        groups.sort_by_key(|(it, _)| it.healthy && it.backoff.is_none());
-        let decisions = decisions.0.iter().filter(|it| query.matches(&it.message));
+        let report = explainer.report;
+        let spend = report.spend.clone().unwrap_or_default();
+        // The costs may be from an earlier scan, which had other groups.
+        let costs: &[f64] = if spend.by_group.len() == report.groups.len() { &spend.by_group } else { &[] };
+        let groups = report.groups.iter().enumerate().map(|(index, group)| (group, costs.get(index).copied()));
+        let mut groups = Vec::from_iter(groups.filter(|(group, _)| query.matches(&group.name)));
+        // Groups in trouble come first.
+        groups.sort_by_key(|(group, _)| group.healthy && group.backoff.is_none());
+        let decisions = decisions.0.iter().filter(|decision| query.matches(&decision.message));
         Self {
             version: VERSION,
             scanned_at: report.at.to_string(),
@@ -140,15 +147,22 @@ impl PageData {
             groups: query.page_of(groups, |(group, cost)| Some(Group::of(group, cost))),
             pending: pending(explainer, query),
             kept: kept(explainer, query),
-            decisions: query.page_of(decisions.collect(), |it| Some(it.clone())),
+            decisions: query.page_of(decisions.collect(), |decision| Some(decision.clone())),
         }
     }
 }
 
 impl Group {
     fn of(group: &GroupReport, cost: Option<f64>) -> Self {
-        let backoff_message = group.backoff.as_ref().map(|(failure, until)| Explainer::paused(failure, *until).message);
-        let is_full = group.target >= group.max && group.min < group.max;
+        let trouble = if let Some((failure, until)) = &group.backoff {
+            Some(Explainer::paused(failure, *until).message)
+        } else if !group.healthy {
+            Some("too many of its nodes are unready".into())
+        } else if group.target >= group.max && group.min < group.max {
+            Some("it is at its maximum".into())
+        } else {
+            None
+        };
         Self {
             name: group.name.clone(),
             min: group.min,
@@ -158,9 +172,7 @@ impl Group {
             unneeded: group.unneeded,
             cost_per_hour: cost.map(rounded),
             scaling_up: group.scaling_up,
-            trouble: backoff_message
-                .or_else(|| (!group.healthy).then(|| "too many of its nodes are unready".into()))
-                .or_else(|| is_full.then(|| "it is at its maximum".into())),
+            trouble,
         }
     }
 }
@@ -186,12 +198,13 @@ fn pending(explainer: Explainer, query: &Query) -> Paged<Pending> {
             obstacles: obstacles.into(),
         };
         let names = no_scale_up.pods.iter().map(|pod| pod.key.to_string()).filter(|name| query.matches(name));
-        let (pods, reasons) = (names.take(MAX_NAMES).collect(), reasons.map(reason).collect());
+        let pods = names.take(MAX_NAMES).collect();
+        let reasons = reasons.map(reason).collect();
         Some(Pending { count: no_scale_up.pods.len(), pods, summary: explanation.summary, reasons })
     })
 }
 
-/// Those that a pod holds or that should be replaced come first, and those that are simply in use last.
+/// Lists the nodes that stay. Those that a pod holds or that should be replaced come first, and those in use last.
 fn kept(explainer: Explainer, query: &Query) -> Paged<NodeExplanation> {
     let mut nodes = Vec::from_iter(explainer.report.scale_down.kept.iter().filter(|(node, _)| query.matches(node)));
     let overdue = HashSet::from_iter(explainer.report.scale_down.overdue.iter().map(|(node, ..)| node));

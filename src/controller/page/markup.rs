@@ -1,32 +1,32 @@
-//! The board as HTML.
+//! Renders the status page as HTML.
 
 use maud::{Markup, html};
 use tideline_core::explain::NodeExplanation;
 
 use super::data::{PAGE_SIZE, PageData, Paged, Pending, Query};
 
-/// Of one node's reasons. The rest unfold.
+/// This many names, or reasons of one node, are shown. A node's other reasons are folded away.
 const MAX_SHOWN: usize = 3;
 
-pub(super) fn page(page_data: &PageData, query: &Query) -> String {
+pub(super) fn page(data: &PageData, query: &Query) -> String {
     let body = html! {
-        h1 { "Tideline" @if page_data.dry_run { " (dry run)" } }
-        p.dim { "Last scan " (page_data.scanned_at) " · " a href="" { "Refresh" } " · " a href="status.json" { "JSON" } }
-        @if let Some(halt) = &page_data.halted { p.bad role="alert" { "Nothing is scaled: " (halt) } }
+        h1 { "Tideline" @if data.dry_run { " (dry run)" } }
+        p.dim { "Last scan " (data.scanned_at) " · " a href="" { "Refresh" } " · " a href="status.json" { "JSON" } }
+        @if let Some(halt) = &data.halted { p.bad role="alert" { "Nothing is scaled: " (halt) } }
         dl.tiles {
-            div { dt { "Nodes ready" } dd { (page_data.ready_nodes) " of " (page_data.nodes) } }
-            div { dt { "Pods unschedulable" } dd { (page_data.unschedulable_pods) } }
-            div { dt { "Cost an hour" } dd { (price(page_data.cost_per_hour)) } }
-            div { dt { "Of that, unrequested" } dd { (price(page_data.unrequested_cost_per_hour)) } }
+            div { dt { "Nodes ready" } dd { (data.ready_nodes) " of " (data.nodes) } }
+            div { dt { "Pods unschedulable" } dd { (data.unschedulable_pods) } }
+            div { dt { "Cost an hour" } dd { (price(data.cost_per_hour)) } }
+            div { dt { "Of that, unrequested" } dd { (price(data.unrequested_cost_per_hour)) } }
         }
         form role="search" {
             input type="search" name="q" value=(query.q) placeholder="Group, pod or node" aria-label="Filter by name";
             " " button { "Filter" }
         }
-        (section("Groups", &page_data.groups, query, groups(page_data)))
-        (section("Pods that no group can grow for", &page_data.pending, query, pending(&page_data.pending.items)))
-        (section("Recent decisions", &page_data.decisions, query, decisions(page_data)))
-        (section("Kept nodes", &page_data.kept, query, kept(&page_data.kept.items)))
+        (section("Groups", &data.groups, query, groups(data)))
+        (section("Pods that no group can grow for", &data.pending, query, pending(&data.pending.items)))
+        (section("Recent decisions", &data.decisions, query, decisions(data)))
+        (section("Kept nodes", &data.kept, query, kept(&data.kept.items)))
     };
     crate::output::html::page("Tideline", body)
 }
@@ -36,7 +36,8 @@ fn price(dollars: f64) -> String {
 }
 
 fn section<T>(title: &str, list: &Paged<T>, query: &Query, table: Markup) -> Markup {
-    let (page, pages) = (query.page.max(1) as usize, list.total.div_ceil(PAGE_SIZE));
+    let page = query.page.max(1) as usize;
+    let pages = list.total.div_ceil(PAGE_SIZE);
     html! {
         section {
             h2 { (title) " " span.dim { (list.total) } }
@@ -54,14 +55,14 @@ fn section<T>(title: &str, list: &Paged<T>, query: &Query, table: Markup) -> Mar
     }
 }
 
-fn groups(page_data: &PageData) -> Markup {
+fn groups(data: &PageData) -> Markup {
     html! {
         thead { tr {
             th { "Group" }
             @for heading in ["Size", "Min", "Max", "Ready", "Unneeded", "Cost an hour"] { th.number { (heading) } }
             th { "State" }
         } }
-        @for group in &page_data.groups.items {
+        @for group in &data.groups.items {
             tr {
                 td { (group.name) }
                 @for count in [group.size, group.min, group.max, group.ready, group.unneeded as u32] { td.number { (count) } }
@@ -88,11 +89,11 @@ fn pending(pod_groups: &[Pending]) -> Markup {
     html! {
         thead { tr { th { "Pods" } th { "Groups" } th { "In the way" } } }
         @for pod_group in pod_groups {
-            @for (at, it) in pod_group.reasons.iter().enumerate() {
+            @for (index, row) in pod_group.reasons.iter().enumerate() {
                 tr {
-                    @if at == 0 { td rowspan=(pod_group.reasons.len()) { (some_of(&pod_group.pods, pod_group.count)) } }
-                    td { @if it.group_count == 0 { "Any" } @else { (some_of(&it.groups, it.group_count)) } }
-                    td { ul { @for obstacle in &it.obstacles { (reason(obstacle.cause, &obstacle.message, &obstacle.fix)) } } }
+                    @if index == 0 { td rowspan=(pod_group.reasons.len()) { (some_of(&pod_group.pods, pod_group.count)) } }
+                    td { @if row.group_count == 0 { "Any" } @else { (some_of(&row.groups, row.group_count)) } }
+                    td { ul { @for obstacle in &row.obstacles { (reason(obstacle.cause, &obstacle.message, &obstacle.fix)) } } }
                 }
             }
         }
@@ -109,9 +110,9 @@ fn kept(nodes: &[NodeExplanation]) -> Markup {
                 td.number { (format!("{:.0}%", node.utilization * 100.0)) }
                 td {
                     @if first.is_empty() { (node.summary) }
-                    ul { @for it in first { (reason(it.kind, &it.message, &it.fix)) } }
+                    ul { @for entry in first { (reason(entry.kind, &entry.message, &entry.fix)) } }
                     @if !rest.is_empty() {
-                        details { summary { (rest.len()) " more" } ul { @for it in rest { (reason(it.kind, &it.message, &it.fix)) } } }
+                        details { summary { (rest.len()) " more" } ul { @for entry in rest { (reason(entry.kind, &entry.message, &entry.fix)) } } }
                     }
                 }
             }
@@ -119,9 +120,9 @@ fn kept(nodes: &[NodeExplanation]) -> Markup {
     }
 }
 
-fn decisions(page_data: &PageData) -> Markup {
+fn decisions(data: &PageData) -> Markup {
     html! {
         thead { tr { th { "When" } th { "What" } } }
-        @for decision in &page_data.decisions.items { tr { td.dim { (decision.at) } td { (decision.message) } } }
+        @for decision in &data.decisions.items { tr { td.dim { (decision.at) } td { (decision.message) } } }
     }
 }

@@ -1,4 +1,4 @@
-//! The status page. It is worked out only when someone asks, so it costs nothing otherwise.
+//! The status page. Its data is built only when someone asks, so it costs nothing otherwise.
 
 mod data;
 mod markup;
@@ -19,13 +19,18 @@ use tracing::{info, warn};
 pub use self::data::{Decisions, PageData, Query};
 use super::server;
 
-/// Requests that may wait for the leader's loop. More are turned away, so that readers cannot hold scaling up.
+/// Requests that may wait for the leader's loop. More are turned away, so that readers cannot delay scaling.
 const MAX_QUEUED_REQUESTS: usize = 4;
 const RESPONSE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
-/// The answer is `None` before the first scan.
-pub type Request = (Query, oneshot::Sender<Option<PageData>>);
+/// A request for the page's data, which the leader's loop answers.
+pub struct Request {
+    pub query: Query,
+    /// The reply is `None` before the first scan.
+    pub reply: oneshot::Sender<Option<PageData>>,
+}
 
+/// The state that the page's routes share.
 #[derive(Clone)]
 struct Handler {
     leader: mpsc::Sender<Request>,
@@ -59,7 +64,7 @@ async fn answer(State(handler): State<Handler>, uri: Uri, headers: HeaderMap, Fo
         return (StatusCode::FORBIDDEN, "Open this page as localhost, or by its IP address.\n").into_response();
     }
     let (reply, page_data) = oneshot::channel();
-    let page_data = match handler.leader.try_send((query.clone(), reply)) {
+    let page_data = match handler.leader.try_send(Request { query: query.clone(), reply }) {
         Ok(()) => tokio::time::timeout(RESPONSE_TIMEOUT, page_data).await.ok().and_then(Result::ok).flatten(),
         Err(_) => None,
     };
@@ -74,8 +79,10 @@ async fn answer(State(handler): State<Handler>, uri: Uri, headers: HeaderMap, Fo
     }
 }
 
-/// Any site could otherwise read a forwarded port, by pointing a name of its own at loopback.
+/// Guards against DNS rebinding: any site could otherwise read a forwarded port, by pointing its own name at loopback.
 fn is_for_this_machine(headers: &HeaderMap) -> bool {
     let authority = headers.get(HOST).and_then(|host| host.to_str().ok()?.parse::<http::uri::Authority>().ok());
-    authority.is_none_or(|it| it.host() == "localhost" || it.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok())
+    authority.is_none_or(|authority| {
+        authority.host() == "localhost" || authority.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
 }

@@ -7,9 +7,10 @@ use tideline_core::planner::{Halt, Notice, Report, UnremovableReason};
 use tideline_core::text::{counted, some_of};
 use tracing::{debug, info, warn};
 
-/// Per scan and topic. The rest get their turn in later scans.
+/// The limit for each scan and topic. The rest are logged in later scans.
 const MAX_LINES: usize = 20;
 
+/// Logs the planner's notices, and what is new in each report.
 #[derive(Default)]
 pub struct DecisionLog {
     halt: Option<Halt>,
@@ -20,13 +21,15 @@ pub struct DecisionLog {
     overdue: LoggedFacts,
 }
 
-/// What has been said and still holds.
+/// The digests of the facts that have been logged and still hold.
 #[derive(Default)]
 struct LoggedFacts(HashSet<u64>);
 
 impl LoggedFacts {
+    /// Logs the facts whose keys are new, and forgets those that no longer hold.
     fn log_new<K: Hash, T>(&mut self, facts: impl Iterator<Item = (K, T)>, mut log: impl FnMut(T)) {
-        let (mut still_true, mut lines) = (HashSet::with_hasher(self.0.hasher().clone()), 0);
+        let mut still_true = HashSet::with_hasher(self.0.hasher().clone());
+        let mut lines = 0;
         for (key, fact) in facts {
             let digest = self.0.hasher().hash_one(key);
             if self.0.contains(&digest) {
@@ -74,6 +77,12 @@ impl DecisionLog {
     }
 
     pub fn on_report(&mut self, report: &Report) {
+        self.log_halt(report);
+        self.log_no_scale_ups(report);
+        self.log_scale_down(report);
+    }
+
+    fn log_halt(&mut self, report: &Report) {
         match (std::mem::replace(&mut self.halt, report.halt), report.halt) {
             (before, Some(halt)) if before != Some(halt) => {
                 warn!(
@@ -85,6 +94,9 @@ impl DecisionLog {
             (Some(_), None) => info!("the cluster is healthy again"),
             _ => {}
         }
+    }
+
+    fn log_no_scale_ups(&mut self, report: &Report) {
         let no_scale_up = report.unhelped.iter().map(|no_scale_up| {
             let reasons = no_scale_up.to_string();
             ((no_scale_up.pods.first().map(|pod| pod.uid), reasons.clone()), (&no_scale_up.pods, reasons))
@@ -96,6 +108,9 @@ impl DecisionLog {
                 some_of(pods.iter().map(|pod| &pod.key))
             );
         });
+    }
+
+    fn log_scale_down(&mut self, report: &Report) {
         let unneeded = report.scale_down.unneeded.iter().map(|(node, _)| (node, node.as_str()));
         self.unneeded.log_new(unneeded, |node| info!(node, "node {node} is unneeded"));
         let held_by_a_pod = report.scale_down.kept.iter().filter_map(|(node, unremovable)| match unremovable {
@@ -116,12 +131,11 @@ impl DecisionLog {
             )
         };
         let overdue = report.scale_down.overdue.iter().filter(|(.., unremovable)| !is_routine(unremovable));
-        self.overdue.log_new(
-            overdue.map(|it| ((&it.0, std::mem::discriminant(&it.2)), it)),
-            |(node, reason, unremovable)| {
-                info!(node = node.as_str(), "node {node} should go, as {reason}, but stays because {unremovable}")
-            },
-        );
+        let overdue =
+            overdue.map(|entry @ (node, _, unremovable)| ((node, std::mem::discriminant(unremovable)), entry));
+        self.overdue.log_new(overdue, |(node, reason, unremovable)| {
+            info!(node = node.as_str(), "node {node} should go, as {reason}, but stays because {unremovable}")
+        });
     }
 }
 
@@ -154,7 +168,7 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
             (None, Some(node))
         }
         Notice::Consolidating { nodes, .. } | Notice::ReplacementDropped { nodes, .. } => {
-            (None, nodes.first().map(|it| it.as_str()))
+            (None, nodes.first().map(|node| node.as_str()))
         }
         Notice::CloudUnreadable(_)
         | Notice::CloudReadable

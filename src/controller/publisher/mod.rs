@@ -23,6 +23,7 @@ use super::status::{StatusContents, StatusTracker};
 /// An unchanged status is still rewritten this often, since its time is how monitors tell that we are alive.
 const STATUS_HEARTBEAT: Duration = Duration::from_secs(9);
 
+/// Hands each of the planner's notices and reports to every kind of output.
 pub struct Publisher {
     pub metrics: Arc<Metrics>,
     pub events: Recorder,
@@ -39,22 +40,21 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(metrics: Arc<Metrics>, events: Recorder, status: watch::Sender<StatusContents>) -> Self {
-        let (log, status_tracker, latency, dry_run, decisions, last_report, status_written_at) = Default::default();
         Self {
             metrics,
             events,
             status,
-            log,
-            status_tracker,
-            latency,
-            dry_run,
-            decisions,
-            last_report,
-            status_written_at,
+            log: DecisionLog::default(),
+            status_tracker: StatusTracker::default(),
+            latency: LatencyTracker::default(),
+            dry_run: DryRunComparison::default(),
+            decisions: Decisions::default(),
+            last_report: None,
+            status_written_at: None,
         }
     }
 
-    /// Before it is applied to the cluster.
+    /// This must be called before the object is applied to the cluster.
     pub fn on_object(&mut self, object: &Decoded, cluster: &Cluster, planner: &Planner, now: Time) {
         if let Some(durations) = self.latency.on_object(object, cluster, planner, now) {
             self.metrics.on_pod_ready(&durations);
@@ -62,8 +62,10 @@ impl Publisher {
     }
 
     pub fn on_notice(&mut self, notice: &Notice, cluster: &Cluster, now: Time) {
-        // What the queue said must be saved before it is acknowledged.
-        self.status_written_at.take_if(|_| matches!(notice, Notice::Interrupted { .. }));
+        // An interruption must be in the saved state before its message is acknowledged, so the status is due now.
+        if matches!(notice, Notice::Interrupted { .. }) {
+            self.status_written_at = None;
+        }
         self.log.on_notice(notice);
         self.events.on_notice(notice, now);
         self.metrics.on_notice(notice);
@@ -86,27 +88,35 @@ impl Publisher {
         self.metrics.on_report(&report, cluster, self.latency.longest_wait(cluster, report.at));
 
         let before = self.last_report.take().unwrap_or_default();
-        let up_to_date = (before.halt, before.nodes, &before.groups) == (report.halt, report.nodes, &report.groups)
-            && before.concerns == report.concerns
-            && self.status_written_at.is_some_and(|at| report.at - at < STATUS_HEARTBEAT);
-        if !up_to_date && !self.status.is_closed() {
-            self.status.send_replace(StatusContents {
-                status: self.status_tracker.document(&report),
-                saved_state: planner.memory(report.at),
-            });
-            self.status_written_at = Some(report.at);
-        }
+        self.update_status(&before, &report, planner);
         report.spend = report.spend.take().or(before.spend);
         self.last_report = Some(report);
     }
 
+    /// Hands the status to its writer if it has changed, or if a heartbeat is due.
+    fn update_status(&mut self, before: &Report, report: &Report, planner: &Planner) {
+        let is_unchanged = before.halt == report.halt
+            && before.nodes == report.nodes
+            && before.groups == report.groups
+            && before.concerns == report.concerns;
+        let is_recent = self.status_written_at.is_some_and(|written_at| report.at - written_at < STATUS_HEARTBEAT);
+        if (is_unchanged && is_recent) || self.status.is_closed() {
+            return;
+        }
+        let status = self.status_tracker.document(report);
+        self.status.send_replace(StatusContents { status, saved_state: planner.memory(report.at) });
+        self.status_written_at = Some(report.at);
+    }
+
+    /// Returns what the status page shows, or `None` before the first scan.
     pub fn page_data(&self, query: &Query, cluster: &Cluster, planner: &Planner) -> Option<PageData> {
         Some(PageData::of(Explainer { cluster, planner, report: self.last_report.as_ref()? }, &self.decisions, query))
     }
 
     fn compare_dry_run(&mut self, report: &Report, cluster: &Cluster) {
         for observation in self.dry_run.on_report(report, cluster) {
-            let (action, outcome) = (observation.action, observation.outcome.name());
+            let action = observation.action;
+            let outcome = observation.outcome.name();
             match observation.outcome {
                 Outcome::Intended | Outcome::Same => info!(action, outcome, "dry run: {}", observation.message),
                 _ => warn!(action, outcome, "dry run: {}", observation.message),

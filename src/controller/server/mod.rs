@@ -1,4 +1,4 @@
-//! `/metrics`, `/health-check` and `/snapshotz`.
+//! The HTTP server on `--address`: `/metrics`, `/health-check` and `/snapshotz`.
 
 mod snapshots;
 
@@ -17,6 +17,7 @@ pub use self::snapshots::Snapshots;
 use super::health::Health;
 use super::metrics::Metrics;
 
+/// Listens on an address in Go's notation. `flag` is named in the error.
 pub async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     let bound = match address.strip_prefix(':') {
         // As in Go, no host means every interface, by IPv6 too where there is any.
@@ -29,6 +30,7 @@ pub async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
+/// Serves until it fails. `snapshots` is filled in once the cloud is connected, and only if the flag asks for it.
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, health: Health, snapshots: Arc<OnceLock<Snapshots>>) {
     let render = async move || ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], metrics.render());
     let check = async move || match health.check() {

@@ -4,10 +4,11 @@ use serde::Serialize;
 use tideline_core::model::{HashMap, Name, Time};
 use tideline_core::planner::{Failure, FailureKind, GroupReport, Halt, NodeCounts, Report};
 
-/// A ConfigMap holds 1 MiB, and the planner's memory takes its share.
+/// A ConfigMap holds 1 MiB, and the planner's saved state takes its share.
 const MAX_STATUS_BYTES: usize = 600 * 1024;
 const MAX_MESSAGE_BYTES: usize = 500;
 
+/// The YAML under the `status` key.
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Document {
@@ -21,7 +22,7 @@ pub struct Document {
     pub time: String,
 }
 
-/// Of the cluster or of one group.
+/// The conditions of the cluster, or of one group.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Conditions {
@@ -32,7 +33,7 @@ struct Conditions {
     scale_up: Condition,
 }
 
-/// The fields of all three kinds, in alphabetical order.
+/// One condition. This has the fields of all three kinds, in alphabetical order.
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Condition {
@@ -124,6 +125,7 @@ impl Document {
         Self { autoscaler_status: "Initializing", time: go_time(now), ..Self::default() }
     }
 
+    /// Serialises the status. If it is too large, idle groups are left out.
     pub(super) fn to_yaml(&self) -> Result<String, serde_saphyr::SerializeError> {
         let text = serde_saphyr::to_string(self)?;
         if text.len() <= MAX_STATUS_BYTES || self.node_groups.is_empty() {
@@ -141,67 +143,113 @@ impl Document {
 
 const NO_ACTIVITY: &str = "NoActivity";
 
-/// Remembers when each status last changed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum ConditionKind {
+    Health,
+    ScaleDown,
+    ScaleUp,
+}
+
+/// Each condition's status and its last transition time, by group and kind. The cluster has the empty name.
+type Transitions = HashMap<(Name, ConditionKind), (&'static str, Name)>;
+
+/// Builds the status from each report, and remembers when each condition last changed.
 #[derive(Default)]
 pub struct StatusTracker {
-    /// By group, with the cluster under the empty name, and by condition.
-    since: HashMap<(Name, u8), (&'static str, Name)>,
+    transitions: Transitions,
 }
 
 impl StatusTracker {
     pub fn document(&mut self, report: &Report) -> Document {
-        let (before, now) = (std::mem::take(&mut self.since), Name::from(report.at.to_string()));
-        let mut conditions = |name: Option<&Name>, nodes: NodeCounts, healthy: bool, scale_up, candidates: usize| {
-            let mut condition = |kind, status| {
-                let key = (name.cloned().unwrap_or_default(), kind);
-                let since = before.get(&key).filter(|(known, _)| *known == status).map_or(&now, |(_, since)| since);
-                self.since.insert(key, (status, since.clone()));
-                Condition {
-                    last_probe_time: now.clone(),
-                    last_transition_time: since.clone(),
-                    status,
-                    ..Condition::default()
-                }
-            };
-            let scale_down = condition(0, if candidates > 0 { "CandidatesPresent" } else { "NoCandidates" });
-            Conditions {
-                health: Condition {
-                    node_counts: Some(nodes.into()),
-                    ..condition(1, if healthy { "Healthy" } else { "Unhealthy" })
-                },
-                name: name.cloned(),
-                scale_down: Condition { candidates: candidates as u32, ..scale_down },
-                scale_up: condition(2, scale_up),
-            }
+        let mut builder = ConditionBuilder {
+            before: std::mem::take(&mut self.transitions),
+            after: &mut self.transitions,
+            now: report.at.to_string().into(),
         };
-        let scale_up = if report.groups.iter().any(|group| group.scaling_up) { "InProgress" } else { NO_ACTIVITY };
-        let healthy = report.halt != Some(Halt::TooManyUnready);
-        let cluster_wide = Some(conditions(None, report.nodes, healthy, scale_up, report.scale_down.unneeded.len()));
-        let group = |group: &GroupReport| {
-            let mut status =
-                conditions(Some(&group.name), group.nodes, group.healthy, scale_up_status(group), group.unneeded);
-            let health = &mut status.health;
-            (health.cloud_provider_target, health.min_size, health.max_size) =
-                (Some(group.target), Some(group.min), Some(group.max));
-            status.scale_up.backoff_info =
-                Some(group.backoff.as_ref().map(|(failure, _)| backoff_info(failure)).unwrap_or_default());
-            status
+        let message = match report.halt {
+            // The health condition already reports this halt.
+            None | Some(Halt::TooManyUnready) => concerns(report),
+            Some(halt) => Some(halt.to_string()),
         };
         Document {
             autoscaler_status: "Running",
-            cluster_wide,
-            message: report.halt.filter(|_| healthy).map(|halt| halt.to_string()).or_else(|| concerns(report)),
-            node_groups: report.groups.iter().map(group).collect(),
+            cluster_wide: Some(builder.of_cluster(report)),
+            message,
+            node_groups: report.groups.iter().map(|group| builder.of_group(group)).collect(),
             time: go_time(report.at),
         }
     }
 }
 
+/// Builds the conditions of one report, and carries over the transition times of those that are unchanged.
+struct ConditionBuilder<'t> {
+    before: Transitions,
+    after: &'t mut Transitions,
+    now: Name,
+}
+
+impl ConditionBuilder<'_> {
+    fn of_cluster(&mut self, report: &Report) -> Conditions {
+        let name = Name::default();
+        let healthy = report.halt != Some(Halt::TooManyUnready);
+        let scale_up = if report.groups.iter().any(|group| group.scaling_up) { "InProgress" } else { NO_ACTIVITY };
+        Conditions {
+            health: self.health(&name, report.nodes, healthy),
+            name: None,
+            scale_down: self.scale_down(&name, report.scale_down.unneeded.len()),
+            scale_up: self.condition(&name, ConditionKind::ScaleUp, scale_up),
+        }
+    }
+
+    fn of_group(&mut self, group: &GroupReport) -> Conditions {
+        let backoff = group.backoff.as_ref().map(|(failure, _)| backoff_info(failure)).unwrap_or_default();
+        Conditions {
+            health: Condition {
+                cloud_provider_target: Some(group.target),
+                min_size: Some(group.min),
+                max_size: Some(group.max),
+                ..self.health(&group.name, group.nodes, group.healthy)
+            },
+            name: Some(group.name.clone()),
+            scale_down: self.scale_down(&group.name, group.unneeded),
+            scale_up: Condition {
+                backoff_info: Some(backoff),
+                ..self.condition(&group.name, ConditionKind::ScaleUp, scale_up_status(group))
+            },
+        }
+    }
+
+    fn health(&mut self, name: &Name, nodes: NodeCounts, healthy: bool) -> Condition {
+        let status = if healthy { "Healthy" } else { "Unhealthy" };
+        Condition { node_counts: Some(nodes.into()), ..self.condition(name, ConditionKind::Health, status) }
+    }
+
+    fn scale_down(&mut self, name: &Name, candidates: usize) -> Condition {
+        let status = if candidates > 0 { "CandidatesPresent" } else { "NoCandidates" };
+        Condition { candidates: candidates as u32, ..self.condition(name, ConditionKind::ScaleDown, status) }
+    }
+
+    fn condition(&mut self, name: &Name, kind: ConditionKind, status: &'static str) -> Condition {
+        let key = (name.clone(), kind);
+        let since = match self.before.get(&key) {
+            Some((last_status, since)) if *last_status == status => since.clone(),
+            _ => self.now.clone(),
+        };
+        self.after.insert(key, (status, since.clone()));
+        Condition { last_probe_time: self.now.clone(), last_transition_time: since, status, ..Condition::default() }
+    }
+}
+
 fn concerns(report: &Report) -> Option<String> {
-    const SHOWN: usize = 10;
-    let mut lines = Vec::from_iter(report.concerns.iter().take(SHOWN).map(ToString::to_string));
-    lines.extend((report.concerns.len() > SHOWN).then(|| "`tideline doctor` has more".to_owned()));
-    (!lines.is_empty()).then(|| lines.join("; "))
+    const MAX_SHOWN: usize = 10;
+    if report.concerns.is_empty() {
+        return None;
+    }
+    let mut lines = Vec::from_iter(report.concerns.iter().take(MAX_SHOWN).map(ToString::to_string));
+    if report.concerns.len() > MAX_SHOWN {
+        lines.push("`tideline doctor` has more".to_owned());
+    }
+    Some(lines.join("; "))
 }
 
 fn scale_up_status(group: &GroupReport) -> &'static str {
@@ -223,6 +271,7 @@ fn backoff_info(failure: &Failure) -> BackoffInfo {
     BackoffInfo { error_code: failure_code(failure), error_message }
 }
 
+/// Formats a time as Go's `Time.String` does.
 fn go_time(time: Time) -> String {
     time.timestamp().strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string()
 }

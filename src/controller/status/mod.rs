@@ -1,4 +1,4 @@
-//! The status ConfigMap: Cluster Autoscaler's report under one key, and the planner's memory under another.
+//! The status ConfigMap: Cluster Autoscaler's report under one key, and the planner's saved state under another.
 
 mod document;
 
@@ -20,22 +20,24 @@ const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const READ_ATTEMPTS: u32 = 5;
 
+/// What is written to the ConfigMap.
 #[derive(Clone)]
 pub struct StatusContents {
     pub status: Document,
-    /// `None` leaves what is there.
+    /// With `None`, the state that is in the ConfigMap stays.
     pub saved_state: Option<String>,
 }
 
+/// Reads and writes the ConfigMap.
 #[derive(Clone)]
 pub struct StatusConfigMap {
     api: Api,
     lease_guard: LeaseGuard,
     collection: String,
     name: String,
-    /// As last read or written, which saves a read before each update.
+    /// The ConfigMap as last read or written, which saves a read before each update.
     known: Option<ConfigMap>,
-    /// Events must name it for `kubectl describe` to find them.
+    /// The ConfigMap's UID. Events must name it for `kubectl describe` to find them.
     pub uid: watch::Sender<Option<String>>,
 }
 
@@ -45,7 +47,7 @@ impl StatusConfigMap {
         Self { api, lease_guard, collection, name: name.to_owned(), known: None, uid: watch::Sender::new(None) }
     }
 
-    /// What a predecessor left.
+    /// Reads the state that the last leader saved.
     pub async fn read_saved_state(&mut self) -> Result<Option<String>, ApiError> {
         let mut attempts = 1;
         loop {
@@ -65,7 +67,7 @@ impl StatusConfigMap {
         loop {
             let contents = latest.borrow_and_update().clone();
             let result = self.write(contents, RequestClass::Status).await;
-            if let (Err(error), false) = (&result, failing) {
+            if !failing && let Err(error) = &result {
                 warn!("cannot write ConfigMap {}: {error}", self.name);
             }
             failing = result.is_err();
@@ -76,9 +78,11 @@ impl StatusConfigMap {
         }
     }
 
+    /// Creates or updates the ConfigMap, and tries once more if somebody else has changed or deleted it.
     pub async fn write(&mut self, contents: StatusContents, class: RequestClass) -> Result<(), ApiError> {
         let status = contents.status.to_yaml().map_err(ApiError::other)?;
-        let (mut may_retry, lease_guard) = (true, self.lease_guard.clone());
+        let mut may_retry = true;
+        let lease_guard = self.lease_guard.clone();
         let holds_lease = move || lease_guard.holds();
         loop {
             let mut map = match self.known.take() {
@@ -104,6 +108,7 @@ impl StatusConfigMap {
         }
     }
 
+    /// Reads the ConfigMap, or returns an empty one if it does not exist.
     async fn read(&self, class: RequestClass) -> Result<ConfigMap, ApiError> {
         match self.api.get(class, &format!("{}/{}", self.collection, self.name)).await {
             Err(error) if error.is(404) => {

@@ -1,4 +1,4 @@
-//! Reads `--overlay-file` again and again. A mounted ConfigMap changes by a swap of links, which polling cannot miss.
+//! Polls `--overlay-file` for changes. A mounted ConfigMap changes by a swap of links, which polling cannot miss.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,6 +14,7 @@ use super::watcher::Update;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
+/// Sends the file's overlays to the leader's loop whenever they change.
 #[derive(Clone)]
 pub struct OverlayWatch {
     path: PathBuf,

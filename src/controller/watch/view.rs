@@ -1,4 +1,4 @@
-//! The cluster as the watches have delivered it, and whether that is whole and current enough to act on.
+//! The cluster as the watches have delivered it, and whether that is complete and current enough to act on.
 //!
 //! Nothing is decided without the required kinds. An optional kind is waited for briefly, as a relist is routine. After
 //! that it counts as an outage in the cluster, and holds up only the decisions that need it.
@@ -20,6 +20,7 @@ const WAIT_FOR_RELIST: Duration = Duration::from_secs(2);
 /// A watch that breaks again within this time is not waited for, or one that flaps would hold everything up for good.
 const FLAPPING_WINDOW: Duration = Duration::from_secs(60);
 
+/// What the view knows of one kind's watcher.
 struct Watch {
     resource: &'static Resource,
     state: WatchState,
@@ -46,22 +47,33 @@ impl Watch {
     }
 }
 
+/// The cluster that the planner reads, and the state of the watches that feed it.
 pub struct View {
     pub cluster: Cluster,
     watches: BTreeMap<Kind, Watch>,
+    /// The watchers that have not been needed yet, each with the signal that starts it.
     unstarted: Vec<(&'static Resource, oneshot::Sender<()>)>,
     caught_up_at: Time,
+    /// The log has said that the watch of a required kind is down.
     outage_reported: bool,
+    /// The objects that the log has named as undecodable.
     undecodable: HashSet<u64>,
 }
 
 impl View {
     pub fn new(cluster: Cluster) -> Self {
-        let (watches, unstarted, caught_up_at, outage_reported, undecodable) = Default::default();
-        Self { cluster, watches, unstarted, caught_up_at, outage_reported, undecodable }
+        Self {
+            cluster,
+            watches: BTreeMap::new(),
+            unstarted: Vec::new(),
+            caught_up_at: Time::default(),
+            outage_reported: false,
+            undecodable: HashSet::default(),
+        }
     }
 
-    /// Returns the signal for its watch to start, which a kind that is read on demand may never get.
+    /// Registers a kind, and returns the signal for its watcher to start. A kind that is read on demand may never get
+    /// it.
     pub fn expect(&mut self, resource: &'static Resource) -> oneshot::Receiver<()> {
         let (start, started) = oneshot::channel();
         self.unstarted.push((resource, start));
@@ -69,12 +81,13 @@ impl View {
         started
     }
 
+    /// Applies an update, and calls `on_trigger` for each change that should bring a scan forward.
     pub fn apply(&mut self, update: Update, now: Time, mut on_trigger: impl FnMut(ScanTrigger)) {
         match update {
             Update::Objects(objects) => {
                 for object in objects {
-                    if let Some(problem) =
-                        object.problem.as_ref().filter(|_| self.undecodable.insert(object.key.digest()))
+                    if let Some(problem) = &object.problem
+                        && self.undecodable.insert(object.key.digest())
                     {
                         warn!(
                             "cannot decode {:?} {}, so it is treated with caution: {problem}",
@@ -82,7 +95,9 @@ impl View {
                         );
                     }
                     self.start_watches(|resource| object.calls_for(resource.kind), now + WAIT_FOR_RELIST);
-                    object.apply(&mut self.cluster).into_iter().for_each(&mut on_trigger);
+                    if let Some(trigger) = object.apply(&mut self.cluster) {
+                        on_trigger(trigger);
+                    }
                 }
             }
             Update::FileOverlays(overlays) => {
@@ -106,14 +121,14 @@ impl View {
         }
     }
 
-    /// From when it may be acted on. `None` while the watch of a required kind is down.
+    /// Returns the time from which the view may be acted on, or `None` while the watch of a required kind is down.
     pub fn trusted_from(&self) -> Option<Time> {
         let is_complete = self.required().all(|watch| watch.state == WatchState::Current);
         let awaited = self.watches.values().filter(|watch| watch.is_behind()).map(|watch| watch.awaited_until);
         is_complete.then(|| awaited.fold(self.caught_up_at, Time::max))
     }
 
-    /// Whether an error keeps it from being trusted. A listing that only takes long is none.
+    /// Whether an error keeps the view from being trusted. A listing that is only slow is no error.
     pub fn is_failing(&self) -> bool {
         self.required().any(|watch| matches!(watch.state, WatchState::Broken(_) | WatchState::Refused(_)))
     }
@@ -131,9 +146,14 @@ impl View {
 
     fn start_watches(&mut self, is_called_for: impl Fn(&Resource) -> bool, awaited_until: Time) {
         for (resource, start) in self.unstarted.extract_if(.., |(resource, _)| is_called_for(resource)) {
-            let (has_been_listed, last_broke, failure_reported) = Default::default();
-            let state = WatchState::Listing;
-            let watch = Watch { resource, state, has_been_listed, awaited_until, last_broke, failure_reported };
+            let watch = Watch {
+                resource,
+                state: WatchState::Listing,
+                has_been_listed: false,
+                awaited_until,
+                last_broke: None,
+                failure_reported: false,
+            };
             self.cluster.outages.set(resource.kind, watch.outage());
             self.watches.insert(resource.kind, watch);
             let _ = start.send(());
@@ -145,7 +165,7 @@ impl View {
         let Some(watch) = self.watches.get_mut(&resource.kind) else { return };
         let before = std::mem::replace(&mut watch.state, state);
         if before == WatchState::Current && watch.is_behind() {
-            let is_flapping = watch.last_broke.replace(now).is_some_and(|at| now < at + FLAPPING_WINDOW);
+            let is_flapping = watch.last_broke.replace(now).is_some_and(|broke| now < broke + FLAPPING_WINDOW);
             watch.awaited_until = if is_flapping { now } else { now + WAIT_FOR_RELIST };
         }
         self.cluster.outages.set(resource.kind, watch.outage());

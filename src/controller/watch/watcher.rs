@@ -22,30 +22,37 @@ const WATCH_SLACK: Duration = Duration::from_secs(15);
 pub const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 const OPTIONAL_RETRY_DELAY: Duration = Duration::from_secs(60);
 
+/// What the watchers send to the leader's loop.
 pub enum Update {
     Objects(Vec<Decoded>),
-    /// A listing has ended, and these were in it.
+    /// A listing has ended, and these are the digests of its objects.
     Listed(Kind, HashSet<u64>),
     WatchState(&'static Resource, WatchState),
     FileOverlays(BTreeMap<Key, Overlay>),
 }
 
+/// Whether a kind's objects are up to date.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WatchState {
+    /// A listing is needed or under way.
     Listing,
+    /// The watch is open.
     Current,
+    /// The last request failed with this message.
     Broken(String),
-    /// We may not read it, or the cluster does not have it.
+    /// We may not read the kind, or the cluster does not have it.
     Refused(String),
 }
 
+/// The task that lists and watches one kind.
 pub struct Watcher {
     api: Api,
     resource: &'static Resource,
     own_namespace: String,
     updates: Sender<Update>,
-    /// Where to resume. `None` when a listing is needed.
+    /// The resource version to resume from, or `None` when a listing is needed.
     version: Option<Name>,
+    /// Failures in a row.
     failures: u32,
 }
 
@@ -72,7 +79,7 @@ impl Watcher {
         Self { api, resource, own_namespace: own_namespace.into(), updates, version: None, failures: 0 }
     }
 
-    /// It asks nothing of the API server until it is given the `start`.
+    /// Waits for the `start` signal, and then lists and watches until nobody receives the updates.
     pub async fn run(mut self, start: oneshot::Receiver<()>) {
         if start.await.is_err() {
             return;
@@ -91,22 +98,28 @@ impl Watcher {
             }
             // A server that has just started refuses everyone until it has loaded its roles.
             let refused = (error.is(403) || error.is(404)) && self.failures > 1;
-            let pause = match (refused, self.resource.without_it) {
-                (true, Some(_)) if self.failures > 4 => OPTIONAL_RETRY_DELAY,
-                _ => (Duration::from_millis(250) * self.failures.saturating_mul(self.failures)).min(MAX_RETRY_DELAY),
+            let is_optional = self.resource.without_it.is_some();
+            let pause = if refused && is_optional && self.failures > 4 {
+                OPTIONAL_RETRY_DELAY
+            } else {
+                (Duration::from_millis(250) * self.failures.saturating_mul(self.failures)).min(MAX_RETRY_DELAY)
             };
-            self.report(match error {
-                _ if refused => WatchState::Refused(error.message),
-                _ if error.is(410) || error.is(403) || error.is(404) => WatchState::Listing,
-                _ => WatchState::Broken(error.message),
-            })
-            .await;
+            let state = if refused {
+                WatchState::Refused(error.message)
+            } else if error.is(410) || error.is(403) || error.is(404) {
+                WatchState::Listing
+            } else {
+                WatchState::Broken(error.message)
+            };
+            self.report(state).await;
             sleep_until(started + pause).await;
         }
     }
 
     async fn list(&mut self) -> Result<(), ApiError> {
-        let (kind, mut seen, mut decode_error) = (self.resource.kind, HashSet::default(), None);
+        let kind = self.resource.kind;
+        let mut seen = HashSet::default();
+        let mut decode_error = None;
         let mut listing = self.api.list_kind(self.resource, &self.own_namespace);
         while let Some(items) = listing.next().await? {
             let decoded = items
@@ -124,6 +137,7 @@ impl Watcher {
         Ok(())
     }
 
+    /// Follows one watch request to its end. Its events arrive one to a line, and a chunk may end within a line.
     async fn watch(&mut self, from: &str) -> Result<(), ApiError> {
         let started = Instant::now();
         let (path, filter) = self.api.served(self.resource.kind).query(&self.own_namespace);
@@ -137,7 +151,7 @@ impl Watcher {
             let mut objects = Vec::new();
             let mut events =
                 serde_json::Deserializer::from_slice(&buffer[..unfinished + last_break]).into_iter::<Event>();
-            let result = events.try_for_each(|event| self.take(event.map_err(ApiError::other)?, &mut objects));
+            let result = events.try_for_each(|event| self.handle_event(event.map_err(ApiError::other)?, &mut objects));
             let _ = self.updates.send(Update::Objects(objects)).await;
             result?;
             buffer.drain(..=unfinished + last_break);
@@ -151,7 +165,8 @@ impl Watcher {
         Ok(())
     }
 
-    fn take(&mut self, event: Event, objects: &mut Vec<Decoded>) -> Result<(), ApiError> {
+    /// Adds the event's object to `objects`, and notes the version to resume from.
+    fn handle_event(&mut self, event: Event, objects: &mut Vec<Decoded>) -> Result<(), ApiError> {
         let json = event.object.get().as_bytes();
         self.version = Some(match event.r#type {
             "ERROR" => return Err(ApiError::from_status(None, json)),

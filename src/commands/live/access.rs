@@ -1,4 +1,4 @@
-//! RBAC and IAM.
+//! `doctor`'s checks of RBAC and IAM permissions.
 
 use http::Method;
 use serde_json::{Value, json};
@@ -6,19 +6,31 @@ use tideline_core::model::{Kind, RESOURCES, Resource};
 use tideline_input::capture::{Autoscaler, Capture};
 use tideline_input::settings::Settings;
 
-use super::{Finding, Status, or_ok};
 use crate::client::capture::Access;
 use crate::client::{Api, ApiError, RequestClass};
+use crate::commands::doctor::AccessChecks;
+use crate::commands::doctor::finding::{Finding, Status, or_ok, skipped};
 
-/// The statuses that the controller writes, and what is lost if it may not.
-const STATUSES: [(Kind, &str, &str); 4] = [
-    (Kind::NodeOverlay, "nodeoverlays/status", "overlays get no conditions"),
-    (Kind::ProvisioningRequest, "provisioningrequests/status", "no request is answered"),
-    (Kind::CapacityBuffer, "capacitybuffers/status", "buffers get no status"),
-    (Kind::CapacityQuota, "capacityquotas/status", "quotas get no status"),
+/// A status subresource that the controller writes.
+struct StatusWrite {
+    kind: Kind,
+    subresource: &'static str,
+    /// What is lost if the controller may not write it.
+    loss: &'static str,
+}
+
+const STATUS_WRITES: [StatusWrite; 4] = [
+    StatusWrite { kind: Kind::NodeOverlay, subresource: "nodeoverlays/status", loss: "overlays get no conditions" },
+    StatusWrite {
+        kind: Kind::ProvisioningRequest,
+        subresource: "provisioningrequests/status",
+        loss: "no request is answered",
+    },
+    StatusWrite { kind: Kind::CapacityBuffer, subresource: "capacitybuffers/status", loss: "buffers get no status" },
+    StatusWrite { kind: Kind::CapacityQuota, subresource: "capacityquotas/status", loss: "quotas get no status" },
 ];
 
-/// What the controller does with one resource.
+/// An RBAC permission that the controller needs on one resource.
 #[derive(Clone, Copy, Default)]
 struct Permission<'s> {
     verbs: &'static [&'static str],
@@ -30,15 +42,25 @@ struct Permission<'s> {
     without_it: Option<&'static str>,
 }
 
-fn needs<'s>(settings: &'s Settings, access: &Access) -> Vec<Permission<'s>> {
-    let (controller, namespace) = (&settings.controller, settings.controller.namespace.as_str());
+/// Checks what the controller may do in the cluster and in the cloud.
+pub(super) async fn check(access: &Access, capture: &Capture, settings: &Settings) -> AccessChecks {
+    AccessChecks {
+        rbac: rbac(access, capture, settings).await,
+        iam: if settings.cloud.names_groups() { iam(access) } else { skipped("no group is named") },
+        cloud_error: access.cloud_error.clone(),
+    }
+}
+
+fn required_permissions<'s>(settings: &'s Settings, access: &Access) -> Vec<Permission<'s>> {
+    let controller = &settings.controller;
+    let namespace = controller.namespace.as_str();
     let need = |verbs, resource| Permission { verbs, resource, ..Permission::default() };
-    let watched = RESOURCES.iter().filter(|it| access.reads(it, settings)).map(|it| Permission {
-        group: it.api_group(),
-        namespace: if it.kind == Kind::Priorities { namespace } else { "" },
-        name: if it.kind == Kind::Priorities { tideline_core::model::PRIORITIES_CONFIG_MAP } else { "" },
-        without_it: it.without_it,
-        ..need(&["list", "watch"], it.plural)
+    let watched = RESOURCES.iter().filter(|resource| access.reads(resource, settings)).map(|resource| Permission {
+        group: resource.api_group(),
+        namespace: if resource.kind == Kind::Priorities { namespace } else { "" },
+        name: if resource.kind == Kind::Priorities { tideline_core::model::PRIORITIES_CONFIG_MAP } else { "" },
+        without_it: resource.without_it,
+        ..need(&["list", "watch"], resource.plural)
     });
     let mut needs = Vec::from_iter(watched);
     if settings.planner.dry_run {
@@ -46,11 +68,10 @@ fn needs<'s>(settings: &'s Settings, access: &Access) -> Vec<Permission<'s>> {
     }
     let events = Permission { without_it: Some("no events are recorded"), ..need(&["create", "patch"], "events") };
     needs.extend([need(&["get", "update"], "nodes"), need(&["create"], "pods/eviction"), events]);
-    let statuses = STATUSES.iter().filter(|(kind, ..)| settings.planner.watches(*kind));
-    for (kind, subresource, loss) in statuses {
-        let (of, without_it) = (Resource::of(*kind), Some(*loss));
-        let pair = [need(&["get"], of.plural), need(&["update"], subresource)];
-        needs.extend(pair.map(|need| Permission { group: of.api_group(), without_it, ..need }));
+    for write in STATUS_WRITES.iter().filter(|write| settings.planner.watches(write.kind)) {
+        let resource = Resource::of(write.kind);
+        let pair = [need(&["get"], resource.plural), need(&["update"], write.subresource)];
+        needs.extend(pair.map(|need| Permission { group: resource.api_group(), without_it: Some(write.loss), ..need }));
     }
     let lease = controller.lease.as_ref().map(|lease| Permission {
         group: "coordination.k8s.io",
@@ -69,9 +90,10 @@ fn needs<'s>(settings: &'s Settings, access: &Access) -> Vec<Permission<'s>> {
     needs
 }
 
-/// Of the running autoscaler's ServiceAccount if we may ask about it, and otherwise of ourselves.
-pub(super) async fn rbac(access: &Access, capture: &Capture, settings: &Settings) -> Vec<Finding> {
-    let (needs, mut findings) = (needs(settings, access), Vec::new());
+/// Checks the running autoscaler's ServiceAccount if the user may ask about it, and otherwise the user.
+async fn rbac(access: &Access, capture: &Capture, settings: &Settings) -> Vec<Finding> {
+    let needs = required_permissions(settings, access);
+    let mut findings = Vec::new();
     if let Some(autoscaler) = &capture.autoscaler {
         let who = format!("ServiceAccount {}/{}", autoscaler.key.namespace, autoscaler.service_account);
         match review(&access.api, Some(autoscaler), &who, &needs).await {
@@ -89,16 +111,18 @@ pub(super) async fn rbac(access: &Access, capture: &Capture, settings: &Settings
     findings
 }
 
+/// Reports the kinds that this run could not list. An optional kind counts only if the cluster does not have it.
 fn unreadable(access: &Access) -> impl Iterator<Item = Finding> {
-    access.unreadable.iter().filter(|(resource, error)| resource.without_it.is_none() || error.is(404)).map(
-        |(resource, error)| {
-            let message = format!("cannot list {}, so the other checks may be wrong: {error}", resource.plural);
-            let fix = if error.is(404) { "install its definition" } else { "run this as a user who may list them" };
-            if resource.without_it.is_none() { Status::Problem } else { Status::Warning }.finding(message, fix)
-        },
-    )
+    let reported = access.unreadable.iter().filter(|(resource, error)| resource.without_it.is_none() || error.is(404));
+    reported.map(|(resource, error)| {
+        let status = if resource.without_it.is_none() { Status::Problem } else { Status::Warning };
+        let message = format!("cannot list {}, so the other checks may be wrong: {error}", resource.plural);
+        let fix = if error.is(404) { "install its definition" } else { "run this as a user who may list them" };
+        status.finding(message, fix)
+    })
 }
 
+/// Asks the API server about each permission. Without a `subject`, it asks about the current user.
 async fn review(
     api: &Api,
     subject: Option<&Autoscaler>,
@@ -109,7 +133,9 @@ async fn review(
     for need in needs {
         let mut lacking = Vec::new();
         for verb in need.verbs {
-            lacking.extend((!is_allowed(api, subject, need, verb).await?).then_some(*verb));
+            if !is_allowed(api, subject, need, verb).await? {
+                lacking.push(*verb);
+            }
         }
         if lacking.is_empty() {
             continue;
@@ -156,7 +182,8 @@ async fn is_allowed(
     Ok(answer["status"]["allowed"] == true)
 }
 
-pub(super) fn iam(access: &Access) -> Vec<Finding> {
+/// Reports the calls to the cloud that were denied while the input was read.
+fn iam(access: &Access) -> Vec<Finding> {
     if let Some(error) = &access.cloud_error {
         let fix =
             "check the flags, AWS_REGION and the credentials, and that they have the policy in deploy/iam-policy.json";

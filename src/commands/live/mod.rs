@@ -1,0 +1,29 @@
+//! Reads a command's input from the live cluster and cloud. No other part of the commands makes a call.
+
+mod access;
+
+use anyhow::Result;
+use tideline_input::flags::{Invocation, Question};
+
+use super::input::Input;
+use crate::client;
+
+/// Reads the cluster of the current kubeconfig, and its node groups.
+pub fn read(question: &Question, invocation: &Invocation) -> Result<Input> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let input = runtime.block_on(read_async(question, invocation));
+    runtime.shutdown_background();
+    input
+}
+
+async fn read_async(question: &Question, invocation: &Invocation) -> Result<Input> {
+    let client::capture::LiveCapture { mut capture, invocation, access } = client::capture::read(invocation).await?;
+    // What cannot be read is a finding for `doctor`, and an error for the other commands.
+    let access_checks = if *question == Question::Doctor {
+        Some(access::check(&access, &capture, &invocation.settings).await)
+    } else {
+        access.require_complete(&mut capture)?;
+        None
+    };
+    Ok(Input { capture, invocation, default_namespace: access.namespace, access_checks })
+}
