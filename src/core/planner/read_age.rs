@@ -1,4 +1,6 @@
-//! How old a read may be when a write is based on it. A read is as old as its question, however lately it was answered.
+//! How old a read may be when a write is based on it.
+//!
+//! A read's age counts from when it was asked for, however lately it was answered.
 
 use std::time::Duration;
 
@@ -6,11 +8,13 @@ use crate::model::Time;
 use crate::planner::safeguard::Safeguard;
 
 /// After this many late replies in a row, the server is slow, and asking again would not help.
-const LATE_REPLIES_TOLERATED: u32 = 3;
+const MAX_LATE_REPLIES: u32 = 3;
 
+/// The greatest age of a read that a write may be based on.
 #[derive(Clone, Copy)]
 pub(super) struct AgeLimit {
     pub usual: Duration,
+    /// This longer limit holds once the server has proved slow.
     pub from_a_slow_server: Duration,
 }
 
@@ -18,19 +22,21 @@ pub(super) struct AgeLimit {
 #[derive(Default)]
 pub(super) struct Replies {
     late_in_a_row: u32,
-    /// When the question behind the last reply was asked.
+    /// When the read that was last answered was asked for.
     asked: Time,
 }
 
 impl Replies {
+    /// Takes note of a reply, which has arrived `now`.
     pub fn note(&mut self, asked: Time, limit: AgeLimit, now: Time) {
         self.late_in_a_row = if now - asked > limit.usual { self.late_in_a_row.saturating_add(1) } else { 0 };
         self.asked = if Safeguard::AgeReadsFromTheQuestion.holds() { asked } else { now };
     }
 
     pub fn last_is_fresh(&self, limit: AgeLimit, now: Time) -> bool {
-        let is_slow = self.late_in_a_row >= LATE_REPLIES_TOLERATED;
-        now - self.asked <= if is_slow { limit.from_a_slow_server } else { limit.usual }
+        let is_slow = self.late_in_a_row >= MAX_LATE_REPLIES;
+        let max_age = if is_slow { limit.from_a_slow_server } else { limit.usual };
+        now - self.asked <= max_age
     }
 }
 

@@ -7,8 +7,8 @@ const STARTUP_PREFIXES: [&str; 2] =
     ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
 const STATUS_PREFIX: &str = "status-taint.cluster-autoscaler.kubernetes.io/";
 
-/// Cilium's, Istio's, and those of the EBS, EFS, FSx and S3 drivers: an agent lifts them once it runs.
-fn is_lifted_by_an_agent(key: &str) -> bool {
+/// Whether an agent removes the taint once it runs. Cilium, Istio and the EBS, EFS, FSx and S3 drivers do so.
+fn is_removed_by_an_agent(key: &str) -> bool {
     key.ends_with("/agent-not-ready") || key == "cni.istio.io/not-ready"
 }
 
@@ -22,26 +22,29 @@ impl TemplateSettings {
         self.status_taints.iter().any(|known| known == key) || key.starts_with(STATUS_PREFIX)
     }
 
-    /// Whether a new node of the same group would carry it for good.
+    /// Whether a new node of the same group would carry the taint for good.
     pub fn outlasts_startup(&self, taint: &Taint) -> bool {
         let key = taint.key.as_str();
-        let passing = key == keys::HARD_TAINT || keys::CONDITION_TAINTS.contains(&key) || is_lifted_by_an_agent(key);
+        let is_temporary =
+            key == keys::HARD_TAINT || keys::CONDITION_TAINTS.contains(&key) || is_removed_by_an_agent(key);
         taint.repels()
-            && !passing
+            && !is_temporary
             && !taint.announces_disruption()
             && !self.is_startup_taint(key)
             && !self.is_status_taint(key)
     }
 
+    /// Whether a taint marks the node as unready, whatever its Ready condition says.
     pub(super) fn is_tainted_unready(&self, node: &Node) -> bool {
         const UNREADY: [&str; 3] = [keys::NOT_READY_TAINT, keys::DISK_PRESSURE_TAINT, keys::NETWORK_UNAVAILABLE_TAINT];
         node.taints.iter().any(|taint| UNREADY.contains(&taint.key.as_str()) || self.is_startup_taint(&taint.key))
     }
 
-    /// A start-up taint that nobody declared holds a young node back, but does not make an old one unready.
+    /// Whether the node has a well-known startup taint, even one that nobody declared. Such a taint holds a young node
+    /// back, but does not make an old one unready.
     pub(super) fn awaits_an_agent(&self, node: &Node) -> bool {
         let awaited =
-            |key: &str| (key == keys::UNINITIALIZED_TAINT || is_lifted_by_an_agent(key)) && !self.is_status_taint(key);
+            |key: &str| (key == keys::UNINITIALIZED_TAINT || is_removed_by_an_agent(key)) && !self.is_status_taint(key);
         node.taints.iter().any(|taint| taint.repels() && awaited(&taint.key))
     }
 }

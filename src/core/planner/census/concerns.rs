@@ -1,10 +1,11 @@
-//! Finding what is wrong with a group for the time being.
+//! Finds what is wrong with a group for the time being.
 
 use super::GroupCensus;
 use crate::model::Time;
 use crate::planner::groups::{Group, Ownership};
 use crate::planner::types::{Concern, ConcernKind};
 
+/// Lists what an operator should know of a group. It goes into the scan's report.
 pub(in crate::planner) fn concerns(group: &Group, members: &GroupCensus, now: Time) -> Vec<Concern> {
     let mut kinds = Vec::new();
     match &group.ownership {
@@ -14,10 +15,15 @@ pub(in crate::planner) fn concerns(group: &Group, members: &GroupCensus, now: Ti
         }
         Ownership::Unproven | Ownership::ThisCluster => {}
     }
-    if let Some(last) = group.last_refusal.as_ref().filter(|last| last.stands(now)) {
-        let (message, fix) = (last.message.clone(), last.fix.clone());
-        kinds.push(ConcernKind::WriteRefused { at: last.announced, message, fix });
+    if let Some(last) = group.last_refusal.as_ref().filter(|last| last.is_current(now)) {
+        kinds.push(ConcernKind::WriteRefused {
+            at: last.announced,
+            message: last.message.clone(),
+            fix: last.fix.clone(),
+        });
     }
-    kinds.extend(group.owed().map(|(units, since)| ConcernKind::CapacityOwed { units, since }));
+    if let Some(owed) = group.owed() {
+        kinds.push(ConcernKind::CapacityOwed { units: owed.units, since: owed.since });
+    }
     kinds.into_iter().map(|kind| Concern { group: group.name.clone(), kind }).collect()
 }

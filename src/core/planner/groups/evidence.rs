@@ -13,7 +13,7 @@ use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{Notice, Outbox, WriteRefusal};
 
 /// A refusal that goes on is announced again after this long.
-const ANNOUNCE_AGAIN: Duration = Duration::from_mins(30);
+const REANNOUNCE_INTERVAL: Duration = Duration::from_mins(30);
 
 /// A group's latest refusal. It is stored in the cluster, so that `doctor` can name it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub(in crate::planner) struct LastRefusal {
     pub announced: Time,
 }
 
-/// For a pod whose API object is still there.
+/// Whether a pod can be taken to have stopped, although its API object is still there.
 pub(in crate::planner) fn has_ended(pod: &Pod, now: Time) -> bool {
     if Safeguard::AwaitGracePeriods.holds() { pod.is_long_terminating(now) } else { pod.deleted.is_some() }
 }
@@ -36,9 +36,9 @@ pub(in crate::planner) fn is_at_work(pod: &Pod, now: Time) -> bool {
 }
 
 impl LastRefusal {
-    /// A refusal that has not been repeated when it was due to be is over.
-    pub fn stands(&self, now: Time) -> bool {
-        now < self.announced + 2 * ANNOUNCE_AGAIN
+    /// Whether the refusal goes on. One that was not announced again when that was due is over.
+    pub fn is_current(&self, now: Time) -> bool {
+        now < self.announced + 2 * REANNOUNCE_INTERVAL
     }
 }
 
@@ -48,7 +48,7 @@ impl Group {
         let terminated = if let Write::Terminate { instance, .. } = write { Some(instance) } else { None };
         let evidence = Evidence {
             ownership: self.ownership.clone(),
-            desired: self.cloud.desired.saturating_sub(self.in_doubt().1),
+            desired: self.cloud.desired.saturating_sub(self.terminations_in_doubt().decrement),
             live_weights: self.live_weights(cluster, terminated),
             instance_at_risk: self.instance_at_risk(cluster, out.now),
         };
@@ -66,22 +66,28 @@ impl Group {
         current.filter_map(|(id, _)| working_pod(*id)).min().map_or(Occupancy::Idle, Occupancy::Runs)
     }
 
+    /// The weight of each instance that has a node and is to stay, once the instance `terminated` has gone.
     fn live_weights(&self, cluster: &Cluster, terminated: Option<&Name>) -> Vec<u32> {
         let mut by_instance = BTreeMap::new();
         for (_, node) in cluster.nodes() {
             let weight = match self.instance(&node.instance) {
                 Some(listed) => (listed.state == InstanceState::Active).then_some(listed.weight),
-                None => self.omissions.weight_of(&node.instance).filter(|_| node.readiness != Readiness::Unreachable),
+                None if node.readiness == Readiness::Unreachable => None,
+                None => self.omissions.weight_of(&node.instance),
             };
             let is_leaving = || terminated == Some(&node.instance) || self.has_been_told_to_terminate(&node.instance);
-            by_instance.extend(weight.filter(|_| !is_leaving()).map(|weight| (&node.instance, weight)));
+            if let Some(weight) = weight
+                && !is_leaving()
+            {
+                by_instance.insert(&node.instance, weight);
+            }
         }
         by_instance.into_values().collect()
     }
 
     fn announce(&mut self, refusal: &WriteRefusal, out: &mut Outbox) {
         let is_known =
-            |last: &LastRefusal| last.reason == refusal.reason() && out.now < last.announced + ANNOUNCE_AGAIN;
+            |last: &LastRefusal| last.reason == refusal.reason() && out.now < last.announced + REANNOUNCE_INTERVAL;
         if self.last_refusal.as_ref().is_some_and(is_known) {
             return;
         }

@@ -8,6 +8,7 @@ use crate::model::{Key, Name};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::types::WriteRefusal;
 
+/// A write to a group that is about to be sent.
 #[derive(Clone, Debug)]
 pub(in crate::planner) enum Write {
     SetDesired {
@@ -27,6 +28,7 @@ pub(in crate::planner) enum Write {
 pub(in crate::planner) enum Occupancy {
     /// Its node runs nothing but DaemonSet and mirror pods.
     Idle,
+    /// Its node runs this pod, which a termination would kill.
     Runs(Key),
     NoNode {
         /// It was launched because we raised its group.
@@ -47,8 +49,12 @@ pub(super) struct Evidence {
     pub instance_at_risk: Option<Name>,
 }
 
+/// Refuses a write that the evidence speaks against, unless a test has lifted the safeguard behind the refusal.
 pub(super) fn check(write: &Write, evidence: &Evidence) -> Result<(), WriteRefusal> {
-    judge(write, evidence).or_else(|refusal| if safeguard_of(&refusal).holds() { Err(refusal) } else { Ok(()) })
+    match judge(write, evidence) {
+        Err(refusal) if safeguard_of(&refusal).holds() => Err(refusal),
+        _ => Ok(()),
+    }
 }
 
 /// The safeguard that a refusal belongs to.
@@ -85,6 +91,8 @@ fn judge(write: &Write, evidence: &Evidence) -> Result<(), WriteRefusal> {
     }
 }
 
+/// Refuses a size at which the cloud would terminate a live node.
+///
 /// A weighted group may stay over its size by less than its lightest instance, as the cloud then terminates none.
 fn check_size(size: u32, evidence: &Evidence) -> Result<(), WriteRefusal> {
     let weights = &evidence.live_weights;

@@ -6,7 +6,7 @@ use super::Group;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::planner) enum Minimum {
     Keep,
-    /// For `--force-delete-unregistered-nodes`.
+    /// The minimum is ignored for `--force-delete-unregistered-nodes`.
     Ignore,
 }
 
@@ -18,6 +18,11 @@ impl Group {
 
     /// How many capacity units the group must gain, if it has `size` units, to reach its minimum.
     pub fn units_below_minimum(&self, size: u32) -> u32 {
-        self.cloud.min.saturating_sub(size)
+        units_below(self.cloud.min, size)
     }
+}
+
+/// How many capacity units `size` falls short of `min`.
+pub(super) fn units_below(min: u32, size: u32) -> u32 {
+    min.saturating_sub(size)
 }

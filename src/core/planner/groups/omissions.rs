@@ -8,15 +8,17 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{InstanceState, NodeGroup};
 
+use super::group::position_in;
 use super::{CLOUD_LAG, Group, History};
 use crate::model::{Name, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{GroupRead, Notice, Outbox};
 
-const READ_AGAIN: Duration = Duration::from_secs(1);
+const MIN_REREAD_DELAY: Duration = Duration::from_secs(1);
 /// For this long, an omitted instance whose node lives on still counts against lowering its group's size.
-const REMEMBERED: Duration = Duration::from_mins(5);
+const OMISSION_RETENTION: Duration = Duration::from_mins(5);
 
+/// What recent replies have left out of one group.
 #[derive(Default)]
 pub(super) struct Omissions {
     /// When the first of the replies that lack the whole group was asked for.
@@ -41,8 +43,11 @@ impl Omissions {
 
     /// An instance that a reply has left out so lately that it may well still be in the group.
     pub fn recent(&self, now: Time) -> Option<&Name> {
+        if !Safeguard::DistrustOmissions.holds() {
+            return None;
+        }
         let recent = self.instances.iter().find(|(_, omitted)| now < omitted.since + CLOUD_LAG);
-        recent.map(|(id, _)| id).filter(|_| Safeguard::DistrustOmissions.holds())
+        recent.map(|(id, _)| id)
     }
 
     /// Forgets that the instance was omitted, and returns what was known of it before.
@@ -66,11 +71,11 @@ impl Group {
     /// The reply's instances must be in id order.
     pub(super) fn is_contradicted(&mut self, reply: &NodeGroup, read: &GroupRead, out: &mut Outbox) -> bool {
         self.omissions.group_missing_since = None;
-        self.omissions.instances.retain(|_, omitted| read.asked < omitted.since + REMEMBERED);
+        self.omissions.instances.retain(|_, omitted| read.asked < omitted.since + OMISSION_RETENTION);
         let mut is_contradicted = false;
         for (instance, history) in self.cloud.instances.iter().zip(&self.histories) {
             let id = instance.id.as_str();
-            let is_listed = reply.instances.binary_search_by(|listed| listed.id.as_str().cmp(id)).is_ok();
+            let is_listed = position_in(reply, id).is_some();
             if is_listed || instance.state != InstanceState::Active || self.is_known_to_be_leaving(id) {
                 continue;
             }
@@ -88,9 +93,9 @@ impl Group {
         is_contradicted && Safeguard::DistrustOmissions.holds()
     }
 
-    fn read_again(&mut self, pause: Duration, now: Time) {
+    fn read_again(&mut self, delay: Duration, now: Time) {
         self.fresh_at = None;
-        self.read_not_before = now + pause.max(READ_AGAIN);
+        self.read_not_before = now + delay.max(MIN_REREAD_DELAY);
         self.read_soon(now);
     }
 }

@@ -13,12 +13,13 @@ use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{Notice, Outbox};
 
 /// AWS may suspend a group whose launches have all failed for a day.
-const FIRST_WARNING: Duration = Duration::from_hours(1);
-const BETWEEN_WARNINGS: Duration = Duration::from_hours(6);
+const FIRST_WARNING_AFTER: Duration = Duration::from_hours(1);
+const WARNING_INTERVAL: Duration = Duration::from_hours(6);
 /// The longest that the cloud is given to terminate an instance that a lower size has made one too many.
-const MAX_SCALE_IN: Duration = Duration::from_mins(2);
-const SCALE_IN_POLL: Duration = Duration::from_secs(5);
+const SCALE_IN_TIMEOUT: Duration = Duration::from_mins(2);
+const SCALE_IN_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The state of a group's shortfall, and of our attempts to cancel it.
 #[derive(Default)]
 pub(super) struct Owed {
     /// Since when the group has been short of its desired size, with nothing delivered.
@@ -32,11 +33,25 @@ pub(super) struct Owed {
     pub lowered_by: Option<Time>,
 }
 
+impl Owed {
+    pub fn end_shortfall(&mut self) {
+        self.since = None;
+        self.warned = None;
+    }
+}
+
+/// How many capacity units the cloud owes a group, and since when.
+pub(in crate::planner) struct OwedCapacity {
+    pub units: u32,
+    pub since: Time,
+}
+
 impl Group {
-    /// The capacity units that are owed, and since when.
-    pub fn owed(&self) -> Option<(u32, Time)> {
-        let since = self.owed.since.filter(|_| self.launches.written_off > 0 && !self.is_another_clusters())?;
-        Some((self.launches.written_off, since))
+    pub fn owed(&self) -> Option<OwedCapacity> {
+        if self.launches.written_off == 0 || self.is_another_clusters() {
+            return None;
+        }
+        Some(OwedCapacity { units: self.launches.written_off, since: self.owed.since? })
     }
 
     /// The desired size without what is owed, unless that is no lower or more capacity is wanted now.
@@ -48,12 +63,13 @@ impl Group {
 
     /// An instance that the cloud could pick if the size were lowered, and that is not known to be idle.
     pub fn instance_at_risk(&self, cluster: &Cluster, now: Time) -> Option<Name> {
+        if let Some(omitted) = self.omissions.recent(now) {
+            return Some(omitted.clone());
+        }
         // Without a launch, the group cannot come to be over its new size.
         let cannot_launch =
             self.owed.launches_suspended_since.is_some_and(|since| self.read_asked >= since + CLOUD_LAG);
-        if let Some(omitted) = self.omissions.recent(now) {
-            return Some(omitted.clone());
-        } else if cannot_launch || !Safeguard::LowerOnlyWithNothingToPick.holds() {
+        if cannot_launch || !Safeguard::LowerOnlyWithNothingToPick.holds() {
             return None;
         }
         let is_vacant =
@@ -72,31 +88,32 @@ impl Group {
         if self.resizing.is_lowering() {
             return true;
         }
-        let Some(lowered_by) = self.owed.lowered_by.filter(|at| now < *at + MAX_SCALE_IN) else { return false };
+        let Some(lowered_by) = self.owed.lowered_by.filter(|lowered| now < *lowered + SCALE_IN_TIMEOUT) else {
+            return false;
+        };
         let is_unsettled = self.read_asked < lowered_by + CLOUD_LAG || self.filled > self.cloud.desired;
         if is_unsettled {
-            self.read_soon((lowered_by + CLOUD_LAG).max(self.read_asked + SCALE_IN_POLL));
+            self.read_soon((lowered_by + CLOUD_LAG).max(self.read_asked + SCALE_IN_POLL_INTERVAL));
         }
         is_unsettled
     }
 
-    /// Must follow each read that is taken in.
-    pub(super) fn track_owed(&mut self, has_delivered: bool, out: &mut Outbox) {
+    /// Times the shortfall, and warns of one that lasts. It must follow each read that is taken in.
+    pub(super) fn track_owed(&mut self, out: &mut Outbox) {
         let now = out.now;
-        if has_delivered || self.filled >= self.cloud.desired {
-            (self.owed.since, self.owed.warned) = (None, None);
-        }
-        if self.filled < self.cloud.desired {
+        if self.filled >= self.cloud.desired {
+            self.owed.end_shortfall();
+        } else {
             self.owed.since.get_or_insert(now);
         }
         let suspended_since = self.owed.launches_suspended_since.unwrap_or(now);
         self.owed.launches_suspended_since = self.details.launches_suspended.then_some(suspended_since);
 
-        let Some((units, since)) = self.owed() else { return };
+        let Some(OwedCapacity { units, since }) = self.owed() else { return };
         if self.details.launches_suspended && self.read_asked < suspended_since + CLOUD_LAG {
             self.read_soon(suspended_since + CLOUD_LAG);
         }
-        let due = self.owed.warned.map_or(since + FIRST_WARNING, |warned| warned + BETWEEN_WARNINGS);
+        let due = self.owed.warned.map_or(since + FIRST_WARNING_AFTER, |warned| warned + WARNING_INTERVAL);
         if now >= due && self.cloud.cannot_launch.is_none() {
             self.owed.warned = Some(now);
             out.note(Notice::CapacityOwed { group: self.name.clone(), units, waited: now - since });

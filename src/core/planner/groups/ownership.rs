@@ -5,9 +5,10 @@
 use std::collections::BTreeSet;
 
 use super::Group;
-use crate::model::{Name, Node};
+use crate::model::Name;
 use crate::planner::types::{Notice, Outbox};
 
+/// Which cluster a group belongs to, as far as its nodes and tags show.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::planner) enum Ownership {
     /// One of its instances has had a node here, or its tags name the same cluster as those of such a group.
@@ -18,70 +19,57 @@ pub(in crate::planner) enum Ownership {
     OtherCluster(Name),
 }
 
-/// `has_node` says whether an instance has a node in this cluster.
+/// Decides whose each group is. `has_node` says whether an instance has a node in this cluster.
 pub(in crate::planner) fn judge_ownership(groups: &mut [Group], has_node: impl Fn(&str) -> bool, out: &mut Outbox) {
     let has_nodes: Vec<bool> =
         groups.iter().map(|group| group.cloud.instances.iter().any(|instance| has_node(&instance.id))).collect();
-    let names_of = |is_ours: &dyn Fn(usize) -> bool| -> BTreeSet<String> {
-        (0..groups.len()).filter(|at| is_ours(*at)).flat_map(|at| &groups[at].details.clusters).cloned().collect()
-    };
-    let mut our_names = names_of(&|at| has_nodes[at]);
+    let with_nodes = groups.iter().zip(&has_nodes).filter(|(_, has_nodes)| **has_nodes).map(|(group, _)| group);
+    let mut our_names = cluster_names(with_nodes);
     if our_names.is_empty() {
-        our_names = names_of(&|at| groups[at].has_joined);
+        our_names = cluster_names(groups.iter().filter(|group| group.has_joined));
     }
 
     for (group, has_nodes) in groups.iter_mut().zip(has_nodes) {
         group.has_joined |= has_nodes;
         let named = &group.details.clusters;
-        let ownership = match named.first() {
-            _ if has_nodes || !named.is_disjoint(&our_names) => Ownership::ThisCluster,
-            Some(other) if !our_names.is_empty() => Ownership::OtherCluster(Name::new(other)),
-            _ if group.has_joined => Ownership::ThisCluster,
-            _ => Ownership::Unproven,
+        let ownership = if has_nodes || !named.is_disjoint(&our_names) {
+            Ownership::ThisCluster
+        } else if let Some(other) = named.first()
+            && !our_names.is_empty()
+        {
+            Ownership::OtherCluster(Name::new(other))
+        } else if group.has_joined {
+            Ownership::ThisCluster
+        } else {
+            Ownership::Unproven
         };
-        if let Ownership::OtherCluster(cluster) = &ownership {
-            let why = format!("its tags give it to cluster {cluster}");
-            if group.ownership != ownership {
-                let warning = format!(
-                    "it is left alone, as {why} and none of its instances has a node here; add this cluster's own tag \
-                     to --node-group-auto-discovery"
-                );
-                out.note(Notice::GroupWarning { group: group.name.clone(), warning });
-            }
-            group.cloud.cannot_launch = Some(why);
-        }
-        group.ownership = ownership;
+        group.set_ownership(ownership, out);
     }
+}
+
+/// The names of the clusters that these groups' tags give them to.
+fn cluster_names<'a>(groups: impl Iterator<Item = &'a Group>) -> BTreeSet<String> {
+    groups.flat_map(|group| &group.details.clusters).cloned().collect()
 }
 
 impl Group {
     pub fn is_another_clusters(&self) -> bool {
         matches!(self.ownership, Ownership::OtherCluster(_))
     }
-}
 
-/// What a node's provider id and labels say about the machine that it runs on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Machine {
-    Ec2Instance,
-    /// Fargate, a hybrid node, HyperPod or a virtual kubelet: never an instance of an Auto Scaling group.
-    Elsewhere,
-    /// Its provider id is missing, or is some distribution's own, so it could be any instance.
-    Unknown,
-}
-
-impl Machine {
-    pub fn of(node: &Node) -> Self {
-        let compute_type = node.labels.get("eks.amazonaws.com/compute-type").map(Name::as_str);
-        if node.instance.starts_with("i-") {
-            Self::Ec2Instance
-        } else if node.is_virtual()
-            || matches!(compute_type, Some("fargate" | "hybrid"))
-            || ["fargate-", "hyperpod-", "mi-"].iter().any(|prefix| node.instance.starts_with(prefix))
-        {
-            Self::Elsewhere
-        } else {
-            Self::Unknown
+    /// Another cluster's group is also closed to scale-up, with one warning.
+    fn set_ownership(&mut self, ownership: Ownership, out: &mut Outbox) {
+        if let Ownership::OtherCluster(cluster) = &ownership {
+            let why = format!("its tags give it to cluster {cluster}");
+            if self.ownership != ownership {
+                let warning = format!(
+                    "it is left alone, as {why} and none of its instances has a node here; add this cluster's own tag \
+                     to --node-group-auto-discovery"
+                );
+                out.note(Notice::GroupWarning { group: self.name.clone(), warning });
+            }
+            self.cloud.cannot_launch = Some(why);
         }
+        self.ownership = ownership;
     }
 }

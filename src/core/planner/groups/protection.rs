@@ -12,12 +12,13 @@ use super::{CLOUD_LAG, Group, retry_delay};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::types::{Action, Notice, Outbox};
 
-/// The most that AWS takes in one call.
-const BATCH: usize = 50;
-const RETRY_DENIED: Duration = Duration::from_mins(10);
+/// AWS takes no more than this many.
+const MAX_INSTANCES_PER_CALL: usize = 50;
+const DENIED_RETRY_DELAY: Duration = Duration::from_mins(10);
 /// An instance can have a node while a launch hook still keeps it out of service, where it cannot be protected.
-const RETRY_REJECTED: Duration = Duration::from_secs(15);
+const REJECTED_RETRY_DELAY: Duration = Duration::from_secs(15);
 
+/// The state of a group's calls to protect instances.
 #[derive(Default)]
 pub(super) struct Protection {
     in_flight: Vec<Name>,
@@ -42,16 +43,7 @@ impl Group {
         if !self.protection.in_flight.is_empty() || !out.reached(self.protection.not_before) {
             return;
         }
-        let (mut batch, mut retry) = (Vec::new(), None);
-        for (at, instance) in self.active().filter(|(at, it)| !it.protected && self.histories[*at].had_node) {
-            match self.histories[at].protection {
-                _ if self.has_been_told_to_terminate(&instance.id) => {}
-                ProtectionCall::Rejected(due) => retry = retry.or(out.reached(due).then(|| Name::new(&instance.id))),
-                _ => batch.push(Name::new(&instance.id)),
-            }
-        }
-        batch.truncate(BATCH);
-        let instances = if batch.is_empty() { Vec::from_iter(retry) } else { batch };
+        let instances = self.next_instances_to_protect(out);
         if instances.is_empty() || self.check_write(&Write::Protect, cluster, out).is_err() {
             return;
         }
@@ -59,13 +51,35 @@ impl Group {
         out.act(Action::Protect { group: self.name.clone(), instances });
     }
 
+    /// Returns a batch of unprotected instances or, if there is none, one rejected instance whose retry is due.
+    fn next_instances_to_protect(&self, out: &mut Outbox) -> Vec<Name> {
+        let mut batch = Vec::new();
+        let mut retry = None;
+        for (position, instance) in self.active() {
+            let history = &self.histories[position];
+            if instance.protected || !history.had_node || self.has_been_told_to_terminate(&instance.id) {
+                continue;
+            }
+            if let ProtectionCall::Rejected(due) = history.protection {
+                if out.reached(due) && retry.is_none() {
+                    retry = Some(Name::new(&instance.id));
+                }
+            } else {
+                batch.push(Name::new(&instance.id));
+            }
+        }
+        batch.truncate(MAX_INSTANCES_PER_CALL);
+        if batch.is_empty() { Vec::from_iter(retry) } else { batch }
+    }
+
     pub(super) fn on_protected(&mut self, result: Result<(), CloudError>, out: &mut Outbox) {
         let instances = std::mem::take(&mut self.protection.in_flight);
         let call = match result {
             Ok(()) => ProtectionCall::Succeeded(out.now + CLOUD_LAG),
             Err(error) if error.kind == CloudErrorKind::Denied => {
-                self.protection.not_before = out.now + RETRY_DENIED;
-                if !std::mem::replace(&mut self.protection.has_warned, true) {
+                self.protection.not_before = out.now + DENIED_RETRY_DELAY;
+                if !self.protection.has_warned {
+                    self.protection.has_warned = true;
                     let warning = format!("--protect-instances has no effect on it: {error}");
                     out.note(Notice::GroupWarning { group: self.name.clone(), warning });
                 }
@@ -77,13 +91,13 @@ impl Group {
                 return;
             }
             Err(_) if instances.len() > 1 => ProtectionCall::Rejected(out.now),
-            Err(_) => ProtectionCall::Rejected(out.now + RETRY_REJECTED),
+            Err(_) => ProtectionCall::Rejected(out.now + REJECTED_RETRY_DELAY),
         };
         self.protection.failures = 0;
         for id in &instances {
-            let Some(at) = self.position(id) else { continue };
-            self.histories[at].protection = call;
-            self.cloud.instances[at].protected |= matches!(call, ProtectionCall::Succeeded(_));
+            let Some(position) = self.position(id) else { continue };
+            self.histories[position].protection = call;
+            self.cloud.instances[position].protected |= matches!(call, ProtectionCall::Succeeded(_));
         }
     }
 

@@ -8,17 +8,18 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
-use super::{CLOUD_LAG, Group, gate, retry_delay};
+use super::{CLOUD_LAG, Group, HeldSize, gate, retry_delay};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
 use crate::planner::types::{Action, Failure, FailureKind, Notice, Outbox, PodRef, Purpose, Resize};
 
 /// A raise that cannot be got through in this time fails, so that another group gets its turn.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RAISE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A resize follows its read at once, to leave others little time for a write in between.
-const SINCE_THE_REPLY: Duration = Duration::from_millis(500);
-const RECHECK: Duration = Duration::from_secs(2);
+const MAX_DELAY_AFTER_READ: Duration = Duration::from_millis(500);
+/// A write that is unsafe or refused is considered again after this long.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Nodes that a scan decided to add.
 #[derive(Clone, Debug, Default)]
@@ -30,19 +31,28 @@ pub(in crate::planner) struct Order {
     pub purpose: Purpose,
 }
 
+impl Order {
+    /// How many of the order's nodes make up so many of its units, rounded up.
+    fn nodes_for(&self, units: u32) -> usize {
+        (self.zones.len() as u64 * u64::from(units)).div_ceil(self.units.max(1).into()) as usize
+    }
+}
+
+/// A group's queued raise, and the state of the writes to its desired size.
 #[derive(Default)]
 pub(super) struct Resizing {
     raise: Option<Raise>,
-    pub in_flight: Option<Write>,
+    pub in_flight: Option<SizeWrite>,
     /// The highest desired size read lately. A lower reading may be a stale one.
-    high_water: Option<(u32, Time)>,
+    high_water: Option<HeldSize>,
     /// A write without an answer, which may yet land. No other value is written until it cannot.
-    pub doubt: Option<(u32, Time)>,
+    pub doubt: Option<HeldSize>,
     not_before: Time,
     failures: u32,
     last_error: Option<String>,
 }
 
+/// The orders that the desired size does not include yet.
 struct Raise {
     order: Order,
     since: Time,
@@ -50,13 +60,24 @@ struct Raise {
     sent: Option<Resize>,
 }
 
+/// A write to the desired size.
 #[derive(Clone, Copy)]
-pub(super) enum Write {
+pub(super) enum SizeWrite {
+    /// The write asks for `units` of the queued order.
     Raise { to: u32, units: u32 },
+    /// The write cancels owed capacity.
     Cancel { to: u32 },
 }
 
+impl SizeWrite {
+    fn size(self) -> u32 {
+        let (Self::Raise { to, .. } | Self::Cancel { to }) = self;
+        to
+    }
+}
+
 impl Resizing {
+    /// The capacity units of the queued raise.
     pub fn queued(&self) -> u32 {
         self.raise.as_ref().map_or(0, |raise| raise.order.units)
     }
@@ -65,47 +86,46 @@ impl Resizing {
         self.raise.as_ref().map_or(&[], |raise| &raise.order.zones)
     }
 
-    /// Whether a write without an answer could have landed since the read that was asked for then.
-    pub fn is_in_doubt(&self, read_asked: Time) -> bool {
-        standing(self.doubt, read_asked).is_some()
+    /// The size that a write without an answer could have left since the read that was asked for at `read_asked`.
+    pub fn doubted_size(&self, read_asked: Time) -> Option<u32> {
+        self.doubt?.for_read(read_asked)
+    }
+
+    fn highest_recent_size(&self, read_asked: Time) -> Option<u32> {
+        self.high_water?.for_read(read_asked)
     }
 
     /// Takes capacity that has come unasked off the queued raise.
     pub fn reduce_order(&mut self, units: u32) {
         let Some(Raise { order, .. }) = &mut self.raise else { return };
-        let left = order.units.saturating_sub(units);
-        let nodes_left = (order.zones.len() as u64 * u64::from(left)).div_ceil(order.units.max(1).into());
-        order.zones.truncate(nodes_left as usize);
-        order.units = left;
+        let units_left = order.units.saturating_sub(units);
+        order.zones.truncate(order.nodes_for(units_left));
+        order.units = units_left;
     }
 
     pub fn is_lowering(&self) -> bool {
-        matches!(self.in_flight, Some(Write::Cancel { .. }))
+        matches!(self.in_flight, Some(SizeWrite::Cancel { .. }))
     }
 
     /// Takes note of a desired size that a reply gave.
     pub fn note_size(&mut self, desired: u32, read_asked: Time, now: Time) {
-        if desired >= standing(self.high_water, read_asked).unwrap_or(0) {
-            self.high_water = Some((desired, now + CLOUD_LAG));
+        if desired >= self.highest_recent_size(read_asked).unwrap_or(0) {
+            self.high_water = Some(HeldSize::new(desired, now));
         }
     }
 
     pub fn on_decrement(&mut self, weight: u32) {
-        if let Some((size, _)) = &mut self.high_water {
-            *size = size.saturating_sub(weight);
+        if let Some(high_water) = &mut self.high_water {
+            high_water.lower_by(weight);
         }
     }
 }
 
-/// A size that matters to reads asked for before its time.
-fn standing(held: Option<(u32, Time)>, read_asked: Time) -> Option<u32> {
-    held.filter(|(_, until)| read_asked < *until).map(|(size, _)| size)
-}
-
 impl Group {
+    /// Adds an order to the queued raise, which is sent once the group has been read afresh.
     pub fn order(&mut self, order: Order, now: Time) {
-        let queued =
-            &mut self.resizing.raise.get_or_insert(Raise { order: Order::default(), since: now, sent: None }).order;
+        let empty = Raise { order: Order::default(), since: now, sent: None };
+        let queued = &mut self.resizing.raise.get_or_insert(empty).order;
         queued.units += order.units;
         queued.zones.extend(order.zones);
         queued.pods.extend(order.pods);
@@ -132,7 +152,7 @@ impl Group {
         if self.is_writing() {
             return;
         }
-        if self.resizing.raise.as_ref().is_some_and(|raise| out.reached(raise.since + PATIENCE)) {
+        if self.resizing.raise.as_ref().is_some_and(|raise| out.reached(raise.since + RAISE_TIMEOUT)) {
             let error = self.resizing.last_error.take().unwrap_or_else(|| "its current size could not be read".into());
             self.abandon_raise(error, health, out);
         }
@@ -141,46 +161,57 @@ impl Group {
         }
     }
 
-    /// Raises the desired size to capacity that is there already, which launches nothing. Returns false if it cannot.
-    pub(super) fn claim_overshoot(&mut self, cluster: &Cluster, out: &mut Outbox) -> bool {
-        let to = self.filled.min(self.cloud.max);
-        let refused = self.backed_off(out.now).is_some_and(|backoff| backoff.failure.kind == FailureKind::Resize);
-        let possible = to > self.cloud.desired && !refused && Safeguard::NoDecrementOverSize.holds();
-        if possible && self.resizing.raise.is_none() {
-            self.send(Write::Raise { to, units: 0 }, cluster, out);
-        }
-        possible
+    /// Whether the group is over its desired size, and the size can be raised towards the capacity that is there.
+    pub(super) fn can_claim_overshoot(&self, now: Time) -> bool {
+        let was_refused = self.backed_off(now).is_some_and(|backoff| backoff.failure.kind == FailureKind::Resize);
+        self.filled.min(self.cloud.max) > self.cloud.desired && !was_refused && Safeguard::NoDecrementOverSize.holds()
     }
 
-    /// Sends it if the last read allows, and otherwise sees to another.
-    fn send(&mut self, write: Write, cluster: &Cluster, out: &mut Outbox) {
+    /// Raises the desired size to capacity that is there already, which launches nothing. A queued raise goes first.
+    pub(super) fn claim_overshoot(&mut self, cluster: &Cluster, out: &mut Outbox) {
+        if self.resizing.raise.is_none() {
+            self.send(SizeWrite::Raise { to: self.filled.min(self.cloud.max), units: 0 }, cluster, out);
+        }
+    }
+
+    /// Sends the write if the last read allows it. Otherwise this asks for another read, or puts the write off.
+    fn send(&mut self, write: SizeWrite, cluster: &Cluster, out: &mut Outbox) {
         if !out.reached(self.resizing.not_before) {
             return;
         }
-        let is_just_read = self.is_fresh(out.now) && self.fresh_at.is_some_and(|at| out.now - at <= SINCE_THE_REPLY);
+        let is_just_read =
+            self.is_fresh(out.now) && self.fresh_at.is_some_and(|replied| out.now - replied <= MAX_DELAY_AFTER_READ);
         if !is_just_read && Safeguard::ReadBeforeRaising.holds() {
-            return self.read_soon(out.now);
+            self.read_soon(out.now);
+            return;
         }
-        let current = |held| standing(held, self.read_asked);
-        let (Write::Raise { to, .. } | Write::Cancel { to }) = write;
-        let undercuts = matches!(write, Write::Raise { .. })
-            && current(self.resizing.high_water).is_some_and(|high| to < high)
-            && Safeguard::NeverUndercutARecentRead.holds();
-        let crosses =
-            current(self.resizing.doubt).is_some_and(|doubted| doubted != to) && Safeguard::AwaitDoubtedResize.holds();
-        let overlaps = self.in_doubt().1 > 0 && self.has_mixed_weights();
-        if undercuts || crosses || overlaps || self.is_refused(to, cluster, out) {
-            self.resizing.not_before = out.now + RECHECK;
+        let to = write.size();
+        if self.must_wait(write) || self.is_refused(to, cluster, out) {
+            self.resizing.not_before = out.now + RECHECK_INTERVAL;
             out.reached(self.resizing.not_before);
             return;
         }
         if let Some(raise) = self.resizing.raise.as_mut().filter(|raise| raise.sent.is_none()) {
-            let (group, nodes) = (self.name.clone(), raise.order.zones.len() as u32);
+            let group = self.name.clone();
+            let nodes = raise.order.zones.len() as u32;
             let resize = raise.sent.insert(Resize { group, from: self.cloud.desired, to, max: self.cloud.max, nodes });
             out.note(Notice::ScalingUp(resize.clone()));
         }
-        (self.resizing.in_flight, self.fresh_at) = (Some(write), None);
+        self.resizing.in_flight = Some(write);
+        self.fresh_at = None;
         out.act(Action::SetDesired { group: self.name.clone(), desired: to });
+    }
+
+    /// Whether something that the last read may not show makes the write unsafe for now.
+    fn must_wait(&self, write: SizeWrite) -> bool {
+        let size = write.size();
+        let is_below_a_recent_read = matches!(write, SizeWrite::Raise { .. })
+            && self.resizing.highest_recent_size(self.read_asked).is_some_and(|highest| size < highest)
+            && Safeguard::NeverUndercutARecentRead.holds();
+        let races_a_resize = self.resizing.doubted_size(self.read_asked).is_some_and(|doubted| doubted != size)
+            && Safeguard::AwaitDoubtedResize.holds();
+        let races_a_termination = self.terminations_in_doubt().decrement > 0 && self.has_mixed_weights();
+        is_below_a_recent_read || races_a_resize || races_a_termination
     }
 
     fn is_refused(&mut self, to: u32, cluster: &Cluster, out: &mut Outbox) -> bool {
@@ -189,70 +220,74 @@ impl Group {
         true
     }
 
-    fn next_write(&mut self, cancel_to: Option<u32>, out: &mut Outbox) -> Option<Write> {
+    fn next_write(&mut self, cancel_to: Option<u32>, out: &mut Outbox) -> Option<SizeWrite> {
         if self.resizing.raise.is_none() {
-            return cancel_to.map(|to| Write::Cancel { to });
+            return cancel_to.map(|to| SizeWrite::Cancel { to });
         }
         // Capacity that was written off is still part of the desired size, and is asked for again first.
         let counted = self.filled + self.launching();
         let units = self.resizing.queued().min(self.cloud.max.saturating_sub(counted));
         if units == 0 {
-            (self.resizing.raise, out.rescan) = (None, true);
+            self.resizing.raise = None;
+            out.rescan = true;
             return None;
         }
-        Some(Write::Raise { to: (counted + units).max(self.cloud.desired), units })
+        Some(SizeWrite::Raise { to: (counted + units).max(self.cloud.desired), units })
     }
 
     pub(super) fn on_desired_set(&mut self, result: Result<(), CloudError>, health: &HealthSettings, out: &mut Outbox) {
         let Some(write) = self.resizing.in_flight.take() else { return };
-        let (Write::Raise { to, .. } | Write::Cancel { to }) = write;
         let Err(error) = result else { return self.on_written(write, out) };
         self.resizing.failures += 1;
         self.resizing.not_before = out.now + retry_delay(self.resizing.failures);
         match (error.kind, write) {
-            (CloudErrorKind::Uncertain, Write::Raise { .. }) => self.resizing.doubt = Some((to, out.now + CLOUD_LAG)),
-            (CloudErrorKind::Uncertain, Write::Cancel { .. }) => {
-                self.resizing.doubt = Some((to, out.now + CLOUD_LAG));
+            (CloudErrorKind::Uncertain, SizeWrite::Raise { to, .. }) => {
+                self.resizing.doubt = Some(HeldSize::new(to, out.now))
+            }
+            (CloudErrorKind::Uncertain, SizeWrite::Cancel { to }) => {
+                self.resizing.doubt = Some(HeldSize::new(to, out.now));
                 self.owed.lowered_by = Some(out.now + CLOUD_LAG);
             }
             (CloudErrorKind::Transient, _) => {}
-            (_, Write::Raise { .. }) => return self.abandon_raise(error.message, health, out),
-            (_, Write::Cancel { .. }) => self.resizing.not_before = out.now + health.initial_backoff.max(PATIENCE),
+            (_, SizeWrite::Raise { .. }) => return self.abandon_raise(error.message, health, out),
+            (_, SizeWrite::Cancel { .. }) => {
+                self.resizing.not_before = out.now + health.initial_backoff.max(RAISE_TIMEOUT)
+            }
         }
         self.resizing.last_error = Some(error.message);
     }
 
-    fn on_written(&mut self, write: Write, out: &mut Outbox) {
-        (self.resizing.failures, self.resizing.last_error, out.rescan) = (0, None, true);
+    fn on_written(&mut self, write: SizeWrite, out: &mut Outbox) {
+        self.resizing.failures = 0;
+        self.resizing.last_error = None;
+        out.rescan = true;
         match write {
-            Write::Raise { to, units } => {
-                self.wrote(to, out.now);
+            SizeWrite::Raise { to, units } => {
+                self.record_written_size(to, out.now);
                 self.launches.written_off = self.launches.written_off.saturating_sub(units);
                 self.fill_order(units, out);
             }
-            Write::Cancel { to } => {
+            SizeWrite::Cancel { to } => {
                 out.note(Notice::CapacityCancelled { group: self.name.clone(), from: self.cloud.desired, to });
-                self.launches.written_off =
-                    self.launches.written_off.saturating_sub(self.cloud.desired.saturating_sub(to));
+                let cancelled = self.cloud.desired.saturating_sub(to);
+                self.launches.written_off = self.launches.written_off.saturating_sub(cancelled);
                 self.resizing.high_water = None;
                 self.owed.lowered_by = self.owed.lowered_by.max(Some(out.now));
-                self.wrote(to, out.now);
+                self.record_written_size(to, out.now);
             }
         }
     }
 
-    /// A rise that we did not see ourselves make is a write whose answer was lost, or somebody else's. Either way it
-    /// brings the nodes that we wanted.
+    /// Takes in the desired size of a new read. A rise that we did not see ourselves make is a write whose answer was
+    /// lost, or somebody else's. Either way it brings the nodes that we wanted.
     pub(super) fn on_desired_read(&mut self, before: u32, out: &mut Outbox) {
         let desired = self.cloud.desired;
         self.resizing.note_size(desired, self.read_asked, out.now);
         if desired > before && self.resizing.raise.is_some() {
-            let reclaimed = if self.resizing.doubt.is_some_and(|(doubted, _)| doubted == desired) {
-                std::mem::take(&mut self.launches.written_off)
-            } else {
-                0
-            };
-            self.floor = Some((desired, out.now + CLOUD_LAG));
+            // A raise of ours asks again for the capacity that was written off.
+            let is_our_write = self.resizing.doubt.is_some_and(|doubt| doubt.size == desired);
+            let reclaimed = if is_our_write { std::mem::take(&mut self.launches.written_off) } else { 0 };
+            self.floor = Some(HeldSize::new(desired, out.now));
             self.fill_order(desired - before + reclaimed, out);
         }
     }
@@ -261,15 +296,17 @@ impl Group {
     fn fill_order(&mut self, units: u32, out: &mut Outbox) {
         let Some(mut raise) = self.resizing.raise.take() else { return };
         let order = &mut raise.order;
-        let nodes = (order.zones.len() as u64 * u64::from(units.min(order.units))).div_ceil(order.units.max(1).into());
-        self.launches.begin(units, order.zones.drain(..nodes as usize), out.now);
+        let nodes = order.nodes_for(units.min(order.units));
+        self.launches.begin(units, order.zones.drain(..nodes), out.now);
         if let Some(sent) = raise.sent.take() {
             let resize = Resize { to: self.cloud.desired, nodes: nodes as u32, ..sent };
-            let (pods, purpose) = (std::mem::take(&mut order.pods), order.purpose);
-            out.note(Notice::ScaledUp { resize, pods, purpose, gpu: self.gpu.clone() });
+            let pods = std::mem::take(&mut order.pods);
+            out.note(Notice::ScaledUp { resize, pods, purpose: order.purpose, gpu: self.gpu.clone() });
         }
         order.units = order.units.saturating_sub(units);
-        self.resizing.raise = (order.units > 0).then_some(Raise { since: out.now, ..raise });
+        if order.units > 0 {
+            self.resizing.raise = Some(Raise { since: out.now, ..raise });
+        }
     }
 
     fn abandon_raise(&mut self, message: String, health: &HealthSettings, out: &mut Outbox) {

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+use tideline_cloudprovider::{GroupDetails, NodeGroup};
 
-use super::{Backoff, CLOUD_LAG, LastRefusal};
+use super::{Backoff, CLOUD_LAG, Group, HeldSize, History, LastRefusal};
 use crate::model::{Name, Time};
 use crate::planner::settings::HealthSettings;
 use crate::planner::templates::Learned;
+use crate::planner::types::{GroupRead, Notice, Outbox};
 
 /// A timer claims that something has held without a break. After a longer gap in watching, that is unproven.
 pub(in crate::planner) const MAX_TIMER_GAP: Duration = Duration::from_mins(5);
@@ -29,10 +31,10 @@ pub(in crate::planner) struct SavedGroup {
     pub written_off: u32,
     /// The desired size that our last write left.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub floor: Option<(u32, Time)>,
+    pub floor: Option<HeldSize>,
     /// The desired size that a write without an answer may yet leave.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub doubt: Option<(u32, Time)>,
+    pub doubt: Option<HeldSize>,
     /// The instances that have no node, and since when.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unregistered: BTreeMap<Name, Time>,
@@ -64,7 +66,7 @@ impl SavedGroup {
         self.short_since = None;
     }
 
-    pub(super) fn without_stale_timers(mut self, now: Time) -> Self {
+    fn without_stale_timers(mut self, now: Time) -> Self {
         if self.missing_since.is_some_and(|since| now - since > MAX_TIMER_GAP) {
             self.drop_timers();
         }
@@ -73,8 +75,8 @@ impl SavedGroup {
 
     /// Limits each time to what a previous leader could have meant by it.
     pub fn clamp_times(&mut self, health: &HealthSettings, now: Time) {
-        for (_, until) in self.floor.iter_mut().chain(&mut self.doubt) {
-            *until = (*until).min(now + CLOUD_LAG);
+        for held in self.floor.iter_mut().chain(&mut self.doubt) {
+            held.until = held.until.min(now + CLOUD_LAG);
         }
         if let Some(backoff) = &mut self.backoff {
             let duration = backoff.pause().min(health.max_backoff.max(health.initial_backoff));
@@ -93,6 +95,68 @@ impl SavedGroup {
     /// lagging read.
     pub fn last_writes(&self) -> Self {
         Self { floor: self.floor, doubt: self.doubt, ..Self::default() }
+    }
+}
+
+impl Group {
+    /// Makes a group from its first read and what was saved of it. For a group never seen before, `saved` is empty.
+    pub(super) fn restore(
+        saved: SavedGroup,
+        cloud: NodeGroup,
+        details: GroupDetails,
+        read: &GroupRead,
+        out: &mut Outbox,
+    ) -> Self {
+        let name = Name::new(&cloud.name);
+        out.note(Notice::GroupFound { group: name.clone(), min: cloud.min, max: cloud.max, desired: cloud.desired });
+        let saved = saved.without_stale_timers(out.now);
+        let mut group = Self {
+            name,
+            learned: saved.learned,
+            backoff: saved.backoff,
+            last_raised: saved.last_raised,
+            // We never write a size above the maximum, so such a record is damaged.
+            floor: saved.floor.filter(|floor| floor.size <= cloud.max),
+            has_joined: saved.joined,
+            last_refusal: saved.last_refusal,
+            first_read: read.asked,
+            ..Self::default()
+        };
+        group.resizing.doubt = saved.doubt;
+        group.launches.written_off = saved.written_off;
+        group.owed.since = saved.short_since;
+        group.observe(cloud, details, read, out);
+        group.launches.ordered_by_us = saved.ordered_units.min(group.missing_units());
+        for (instance, history) in group.cloud.instances.iter().zip(&mut group.histories) {
+            let without_node_since = saved.unregistered.get(instance.id.as_str()).copied();
+            *history = History {
+                first_seen: without_node_since.unwrap_or(out.now),
+                without_node_since,
+                ordered_by_us: saved.ordered_instances.contains(instance.id.as_str()),
+                ..History::default()
+            };
+        }
+        group
+    }
+
+    pub fn save(&self) -> SavedGroup {
+        let active = || self.active().map(|(position, instance)| (Name::new(&instance.id), &self.histories[position]));
+        let ordered_before_joining = active().filter(|(_, history)| history.ordered_by_us && !self.has_joined);
+        SavedGroup {
+            learned: self.learned.clone(),
+            backoff: self.backoff.clone(),
+            last_raised: self.last_raised,
+            written_off: self.launches.written_off,
+            floor: self.floor,
+            doubt: self.resizing.doubt.filter(|doubt| self.read_asked < doubt.until),
+            unregistered: active().filter_map(|(id, history)| Some((id, history.without_node_since?))).collect(),
+            joined: self.has_joined,
+            ordered_units: self.launches.ordered_by_us,
+            ordered_instances: ordered_before_joining.map(|(id, _)| id).collect(),
+            short_since: self.owed.since,
+            last_refusal: self.last_refusal.clone().filter(|last| last.is_current(self.read_asked)),
+            missing_since: None,
+        }
     }
 }
 

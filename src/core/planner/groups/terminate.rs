@@ -8,16 +8,20 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind, Instance, InstanceState, NodeGroup};
 
+use super::group::position_in;
+use super::termination_choice::{TerminationChoice, TerminationFacts, choose};
 use super::{CLOUD_LAG, Group, Minimum, Occupancy, Write, retry_delay};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{Action, Outbox, WriteRefusal};
 
 /// An instance that is in service this long after its termination has come back from a warm pool.
-const BACK_IN_SERVICE: Duration = Duration::from_secs(60);
-const DOUBT_POLL: Duration = Duration::from_secs(2);
+const BACK_IN_SERVICE_AFTER: Duration = Duration::from_secs(60);
+/// How often the group is read while a write is in doubt.
+const DOUBT_POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS: u32 = 20;
 
+/// A group's terminations that are under way, or too recent for every read to show.
 #[derive(Default)]
 pub(super) struct Terminating {
     pub in_flight: Option<Name>,
@@ -26,11 +30,13 @@ pub(super) struct Terminating {
     seen_leaving: BTreeMap<Name, Time>,
 }
 
+/// Our call to terminate one instance.
 struct Call {
     /// The capacity units by which it lowers the desired size.
     decrement: u32,
     attempts: u32,
-    at: Time,
+    /// When the call was sent, answered or found to have landed.
+    updated: Time,
     state: CallState,
 }
 
@@ -38,9 +44,18 @@ struct Call {
 enum CallState {
     Sent,
     Done,
+    /// The call may or may not have landed. A read will tell.
     InDoubt,
     ToRepeat,
     Refused(String),
+}
+
+/// The sum of the terminations that may or may not have landed.
+pub(super) struct TerminationsInDoubt {
+    /// The weight of their instances.
+    pub weight: u32,
+    /// The capacity units by which they lower the desired size.
+    pub decrement: u32,
 }
 
 /// Where the termination of one instance stands.
@@ -54,6 +69,7 @@ pub(in crate::planner) enum Progress {
     Failed(String),
 }
 
+/// The outcome of [`Group::terminate`].
 pub(in crate::planner) enum Termination {
     Sent,
     /// The group is being read or written.
@@ -66,6 +82,7 @@ pub(in crate::planner) enum Termination {
 }
 
 impl Group {
+    /// Says where an instance's termination stands. A failure is reported once, and then forgotten.
     pub fn termination_progress(&mut self, instance: &str, out: &mut Outbox) -> Progress {
         let leaving = self.instance(instance).is_none_or(|instance| instance.state == InstanceState::Terminating)
             || self.terminating.seen_leaving.contains_key(instance);
@@ -76,11 +93,11 @@ impl Group {
             CallState::Sent => Progress::Pending,
             CallState::Done => Progress::Done,
             CallState::InDoubt => {
-                self.read_soon(out.now + DOUBT_POLL);
+                self.read_soon(out.now + DOUBT_POLL_INTERVAL);
                 Progress::Pending
             }
             _ if leaving => Progress::Done,
-            CallState::ToRepeat if out.reached(call.at + retry_delay(call.attempts)) => Progress::Idle,
+            CallState::ToRepeat if out.reached(call.updated + retry_delay(call.attempts)) => Progress::Idle,
             CallState::ToRepeat => Progress::Pending,
             CallState::Refused(error) => {
                 let error = error.clone();
@@ -90,7 +107,7 @@ impl Group {
         }
     }
 
-    /// Whether a call of ours to terminate it has been carried out, or may yet be.
+    /// Whether a call of ours to terminate the instance has been carried out, or may yet be.
     pub fn has_been_told_to_terminate(&self, instance: &str) -> bool {
         let call = self.terminating.calls.get(instance);
         call.is_some_and(|call| matches!(call.state, CallState::Sent | CallState::Done | CallState::InDoubt))
@@ -100,46 +117,53 @@ impl Group {
         self.has_been_told_to_terminate(instance) || self.terminating.seen_leaving.contains_key(instance)
     }
 
+    /// Whether AZRebalance could terminate another instance to even the zones out, once this one has gone.
+    ///
     /// Capacity that the group lacks may have been launched already, unseen. It goes to the emptiest zones, so it can
-    /// make another the fullest only once all have caught up.
+    /// make another zone the fullest only once all have caught up.
     pub fn would_be_uneven_without(&self, instance: &Instance) -> bool {
-        self.cloud.rebalances_zones && Safeguard::KeepZonesEven.holds() && {
-            let counts = self.zone_counts();
-            let own = counts.get(instance.zone.as_str()).copied().unwrap_or(0);
-            let to_catch_up: Option<u32> = counts.values().map(|count| own.checked_sub(*count)).sum();
-            to_catch_up.is_none_or(|units| self.cloud.desired.saturating_sub(self.filled) > units)
+        if !self.cloud.rebalances_zones || !Safeguard::KeepZonesEven.holds() {
+            return false;
         }
+        let counts = self.zone_counts();
+        let own_zone = counts.get(instance.zone.as_str()).copied().unwrap_or(0);
+        // The sum is `None` if another zone is fuller already.
+        let to_catch_up: Option<u32> = counts.values().map(|count| own_zone.checked_sub(*count)).sum();
+        to_catch_up.is_none_or(|units| self.missing_units() > units)
     }
 
     /// Whether heavy instances have taken the group so far over its maximum that lowering the desired size by this
     /// one's weight would cost a lighter one too.
     pub fn is_wedged_in(&self, instance: &Instance) -> bool {
         let excess = self.filled.saturating_sub(self.cloud.desired.max(self.cloud.max));
-        excess > 0 && instance.weight > excess && self.could_be_trimmed_by(excess)
+        excess > 0 && instance.weight > excess && self.active_weights().any(|weight| weight <= excess)
     }
 
-    /// Whether the cloud would find an instance to terminate if the group were so many units over its desired size.
-    fn could_be_trimmed_by(&self, excess: u32) -> bool {
-        self.active().any(|(_, instance)| instance.weight <= excess)
-    }
-
+    /// Whether the group's instances, present or future, differ in weight.
+    ///
     /// A heavy launch can take such a group over its desired size, and a decrement that lands afterwards then costs a
     /// light instance too. So launches and terminations must not overlap.
     pub fn has_mixed_weights(&self) -> bool {
-        let machines = self.cloud.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
-        let mut weights = machines.chain(self.active().map(|(_, instance)| instance.weight));
+        let machines = self.cloud.template.iter().flat_map(|template| &template.machines);
+        let mut weights = machines.map(|machine| machine.weight).chain(self.active_weights());
         weights.next().is_some_and(|first| weights.any(|weight| weight != first))
     }
 
-    /// The weight of the instances whose termination is in doubt, and by how much those calls lower the desired size.
-    pub(super) fn in_doubt(&self) -> (u32, u32) {
-        let calls = || self.terminating.calls.iter().filter(|(_, call)| call.state == CallState::InDoubt);
-        let weight = calls().filter_map(|(id, _)| self.instance(id)).map(|instance| instance.weight).sum();
-        (weight, calls().map(|(_, call)| call.decrement).sum())
+    fn active_weights(&self) -> impl Iterator<Item = u32> {
+        self.active().map(|(_, instance)| instance.weight)
     }
 
-    /// Never takes the group below `min`. Where the cloud's own minimum stands in the way and `min` does not, the
-    /// instance is terminated without a decrement, and so replaced.
+    pub(super) fn terminations_in_doubt(&self) -> TerminationsInDoubt {
+        let calls = || self.terminating.calls.iter().filter(|(_, call)| call.state == CallState::InDoubt);
+        TerminationsInDoubt {
+            weight: calls().filter_map(|(id, _)| self.instance(id)).map(|instance| instance.weight).sum(),
+            decrement: calls().map(|(_, call)| call.decrement).sum(),
+        }
+    }
+
+    /// Terminates an instance if [`choose`] and the gate allow it. This never takes the group below the `minimum` that
+    /// is to be kept. Where there is none, and the cloud's own minimum stands in the way, the instance is terminated
+    /// without a decrement, and so replaced.
     ///
     /// The caller has just read that the instance's node is idle, or gives `without_node` if it has none.
     pub fn terminate(
@@ -156,35 +180,20 @@ impl Group {
         let Some(instance) = self.instance(id).filter(|instance| instance.state == InstanceState::Active) else {
             return Termination::NotInService;
         };
-        let (weight, (doubted_weight, doubted_decrement)) = (instance.weight, self.in_doubt());
-        let desired = self.cloud.desired.saturating_sub(doubted_decrement);
-        let filled = self.filled.saturating_sub(doubted_weight);
-        let left = filled.saturating_sub(weight);
-        let min = if minimum == Minimum::Keep { self.cloud.min } else { 0 };
-        if left < min {
-            return Termination::AtMinimum;
-        }
-        // Which zone is fullest, and what a decrement leaves, is known only once what is under way has shown.
-        let unsettled = doubted_weight > 0 || self.resizing.is_in_doubt(self.read_asked);
-        let launches_matter = self.cloud.rebalances_zones || self.has_mixed_weights();
-        if launches_matter && (unsettled || self.awaited() > 0) || unsettled && filled > desired {
-            self.read_soon(out.now + DOUBT_POLL);
-            return Termination::NotYet;
-        }
-        if self.would_be_uneven_without(instance) {
-            return Termination::Uneven;
-        }
-        // A heavy instance can overshoot the desired size. Taking its weight off that would cost a lighter one too.
-        if left < desired && self.claim_overshoot(cluster, out) {
-            return Termination::NotYet;
-        }
-        let costs_another = left >= desired || self.could_be_trimmed_by(filled.saturating_sub(desired));
-        let decrement = desired >= weight + min.max(self.cloud.cloud_min)
-            && !(costs_another && Safeguard::NoDecrementOverSize.holds());
-        if !decrement && left < desired && min > 0 && !costs_another {
-            return Termination::AtMinimum;
-        }
-        let decrement = if decrement { weight } else { 0 };
+        let decrement = match choose(self.termination_facts(instance, minimum, out.now)) {
+            TerminationChoice::WithDecrement => instance.weight,
+            TerminationChoice::WithoutDecrement => 0,
+            TerminationChoice::AtMinimum => return Termination::AtMinimum,
+            TerminationChoice::Uneven => return Termination::Uneven,
+            TerminationChoice::AwaitRead => {
+                self.read_soon(out.now + DOUBT_POLL_INTERVAL);
+                return Termination::NotYet;
+            }
+            TerminationChoice::ClaimOvershoot => {
+                self.claim_overshoot(cluster, out);
+                return Termination::NotYet;
+            }
+        };
         let occupancy = match (Self::occupancy(id, cluster, out.now), without_node) {
             (Occupancy::Idle, Some(without_node)) => without_node,
             (watched, _) => watched,
@@ -197,9 +206,31 @@ impl Group {
         Termination::Sent
     }
 
+    fn termination_facts(&self, instance: &Instance, minimum: Minimum, now: Time) -> TerminationFacts {
+        let in_doubt = self.terminations_in_doubt();
+        TerminationFacts {
+            weight: instance.weight,
+            lightest_weight: self.active_weights().min().unwrap_or(instance.weight),
+            desired: self.cloud.desired.saturating_sub(in_doubt.decrement),
+            filled: self.filled.saturating_sub(in_doubt.weight),
+            min: match minimum {
+                Minimum::Keep => self.cloud.min,
+                Minimum::Ignore => 0,
+            },
+            cloud_min: self.cloud.cloud_min,
+            has_write_in_doubt: in_doubt.weight > 0 || self.resizing.doubted_size(self.read_asked).is_some(),
+            awaits_launches: self.awaited() > 0,
+            launches_matter: self.cloud.rebalances_zones || self.has_mixed_weights(),
+            leaves_zones_uneven: self.would_be_uneven_without(instance),
+            can_claim_overshoot: self.can_claim_overshoot(now),
+        }
+    }
+
     fn send_termination(&mut self, id: &Name, decrement: u32, out: &mut Outbox) {
         let attempts = self.terminating.calls.get(id).map_or(0, |call| call.attempts) + 1;
-        self.terminating.calls.insert(id.clone(), Call { decrement, attempts, at: out.now, state: CallState::Sent });
+        self.terminating
+            .calls
+            .insert(id.clone(), Call { decrement, attempts, updated: out.now, state: CallState::Sent });
         self.terminating.in_flight = Some(id.clone());
         out.act(Action::Terminate { group: self.name.clone(), instance: id.clone(), decrement: decrement > 0 });
     }
@@ -207,34 +238,40 @@ impl Group {
     pub(super) fn on_terminated(&mut self, result: Result<(), CloudError>, now: Time) {
         let Some(id) = self.terminating.in_flight.take() else { return };
         let Some(call) = self.terminating.calls.get_mut(&id) else { return };
-        call.at = now;
+        call.updated = now;
         call.state = match result {
             Ok(()) => CallState::Done,
-            Err(error) if error.kind == CloudErrorKind::Uncertain => match Safeguard::NeverRepeatATermination.holds() {
-                true => CallState::InDoubt,
-                false => CallState::ToRepeat,
-            },
+            Err(error) if error.kind == CloudErrorKind::Uncertain => {
+                if Safeguard::NeverRepeatATermination.holds() {
+                    CallState::InDoubt
+                } else {
+                    CallState::ToRepeat
+                }
+            }
             Err(error) if call.attempts >= MAX_ATTEMPTS => CallState::Refused(error.message),
             Err(error) if error.kind == CloudErrorKind::Transient => CallState::ToRepeat,
-            // It has left the group by some other hand, which a read will confirm.
+            // It has left the group by other means, which a read will confirm.
             Err(error) if error.kind == CloudErrorKind::NotFound => CallState::InDoubt,
             Err(error) => CallState::Refused(error.message),
         };
-        let (done, decrement) = (call.state == CallState::Done, call.decrement);
-        let Some(instance) = self.position(&id).filter(|_| done).map(|at| &mut self.cloud.instances[at]) else {
+        let position = if call.state == CallState::Done { position_in(&self.cloud, &id) } else { None };
+        let Some(position) = position else {
             self.fresh_at = None;
             return;
         };
+        let decrement = call.decrement;
+        let instance = &mut self.cloud.instances[position];
         instance.state = InstanceState::Terminating;
         self.filled = self.filled.saturating_sub(instance.weight);
         self.resizing.on_decrement(decrement);
-        self.wrote(self.cloud.desired.saturating_sub(decrement), now);
+        self.record_written_size(self.cloud.desired.saturating_sub(decrement), now);
     }
 
-    /// Even a read that is of no other use can show that an instance is on its way out.
-    pub(super) fn heed_departures(&mut self, cloud: &mut NodeGroup, now: Time) {
+    /// Remembers the instances that a read shows terminating, and marks those that a recent read showed so. Even a read
+    /// that is of no other use can show that an instance is on its way out.
+    pub(super) fn note_terminating_instances(&mut self, cloud: &mut NodeGroup, now: Time) {
         let seen = &mut self.terminating.seen_leaving;
-        seen.retain(|_, at| now < *at + CLOUD_LAG);
+        seen.retain(|_, seen_at| now < *seen_at + CLOUD_LAG);
         for instance in &mut cloud.instances {
             if instance.state == InstanceState::Terminating {
                 seen.insert(Name::new(&instance.id), now);
@@ -246,33 +283,40 @@ impl Group {
 
     /// Brings a read up to date with our terminations, and settles those in doubt by it. Instances must be in id order.
     pub(super) fn correct_for_terminations(&mut self, cloud: &mut NodeGroup, asked: Time, now: Time) {
+        // Each arm returns whether the call is still worth remembering.
         self.terminating.calls.retain(|id, call| {
-            let at = cloud.instances.binary_search_by(|instance| instance.id.as_str().cmp(id)).ok();
-            let standing = at.map(|at| &mut cloud.instances[at]).filter(|i| i.state != InstanceState::Terminating);
-            let cannot_be_stale = asked >= call.at + CLOUD_LAG;
-            match (&call.state, standing) {
+            let listed = position_in(cloud, id).map(|position| &mut cloud.instances[position]);
+            let remaining = listed.filter(|instance| instance.state != InstanceState::Terminating);
+            let cannot_be_stale = asked >= call.updated + CLOUD_LAG;
+            match (&call.state, remaining) {
                 // A group that reuses its instances has put it into its warm pool.
                 (CallState::Done, Some(instance)) if instance.state == InstanceState::Parked => !cannot_be_stale,
-                (CallState::Done, Some(_)) if asked >= call.at + BACK_IN_SERVICE => false,
+                (CallState::Done, Some(_)) if asked >= call.updated + BACK_IN_SERVICE_AFTER => false,
                 (CallState::Done, Some(instance)) => {
                     instance.state = InstanceState::Terminating;
-                    cloud.desired = cloud.desired.saturating_sub(if cannot_be_stale { 0 } else { call.decrement });
+                    if !cannot_be_stale {
+                        cloud.desired = cloud.desired.saturating_sub(call.decrement);
+                    }
                     true
                 }
                 (CallState::InDoubt, None | Some(Instance { state: InstanceState::Parked, .. })) => {
-                    (call.state, call.at) = (CallState::Done, now);
+                    call.state = CallState::Done;
+                    call.updated = now;
                     self.resizing.on_decrement(call.decrement);
-                    self.floor = self.floor.map(|(floor, until)| (floor.saturating_sub(call.decrement), until));
+                    if let Some(floor) = &mut self.floor {
+                        floor.lower_by(call.decrement);
+                    }
                     true
                 }
                 (CallState::InDoubt, Some(_)) if cannot_be_stale => {
-                    call.state = match call.attempts {
-                        ..MAX_ATTEMPTS => CallState::ToRepeat,
-                        _ => CallState::Refused("the cloud does not answer the call to terminate it".into()),
+                    call.state = if call.attempts < MAX_ATTEMPTS {
+                        CallState::ToRepeat
+                    } else {
+                        CallState::Refused("the cloud does not answer the call to terminate it".into())
                     };
                     true
                 }
-                (_, standing) => standing.is_some() || !cannot_be_stale,
+                (_, remaining) => remaining.is_some() || !cannot_be_stale,
             }
         });
     }

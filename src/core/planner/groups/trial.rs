@@ -4,25 +4,30 @@ use std::sync::Arc;
 
 use crate::model::{HashSet, Name, Pod, Time, Uid};
 
-/// Nodes bought from one group for one kind of pod, of which none has yet been seen to hold it.
+/// Nodes that were added to one group for one kind of pod, of which none has yet been seen to hold such a pod.
 #[derive(Clone)]
 pub(in crate::planner) struct Trial {
     pub pod: Arc<Pod>,
+    /// The pods that the nodes were added for.
     pub bought_for: HashSet<Uid>,
     pub since: Time,
     pub tries: u32,
-    /// The zones that it needs, where the cloud picks the zone.
+    /// The zones that the pod needs, where the cloud picks the zone.
     pub zones: Vec<Name>,
+    /// The scale-up is speculative: the pod fits only some of the nodes that the group may launch.
     pub gamble: bool,
+    /// The launch has failed or timed out, so the nodes may still come late.
     pub overdue: bool,
     pub verdict: TrialVerdict,
 }
 
+/// What the nodes of a [`Trial`] have shown so far.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::planner) enum TrialVerdict {
     Open,
+    /// The nodes that came have not been shown to hold the pod.
     Missed,
-    /// Kept only for gambles, as leave to stake more than one node on the next.
+    /// A node holds the pod. Only a speculative trial is kept then, so that the next may add more than one node.
     Won,
 }
 
