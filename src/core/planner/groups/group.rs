@@ -12,12 +12,10 @@ use super::owed::Owed;
 use super::protection::Protection;
 use super::resize::Resizing;
 use super::terminate::Terminating;
-use super::{Backoff, HeldSize, History, LastRefusal, Ownership, Trial};
+use super::{Backoff, GroupPrices, HeldSize, History, LastRefusal, Learned, Ownership, Trial};
 use crate::model::{Name, Time};
-use crate::planner::pricing::GroupPrices;
 use crate::planner::read_age::Replies;
 use crate::planner::settings::HealthSettings;
-use crate::planner::templates::Learned;
 use crate::planner::types::Gpu;
 
 /// All that the planner knows of one node group. Sizes are in capacity units, of which each instance counts for its

@@ -83,7 +83,8 @@ impl Group {
         self.owed.vacant = instances;
     }
 
-    /// Whether the cloud may yet terminate an instance because we lowered the size. It asks for the read that will tell.
+    /// Whether the cloud may yet terminate an instance because we lowered the size. If so, this asks for the read that
+    /// will tell.
     pub fn may_still_scale_in(&mut self, now: Time) -> bool {
         if self.resizing.is_lowering() {
             return true;

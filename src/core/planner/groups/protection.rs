@@ -1,7 +1,7 @@
 //! `--protect-instances`: scale-in protection for every instance that has a node.
 //!
-//! The cloud then never picks such an instance when a desired size drops, whoever lowered it. A termination by id, which
-//! is how nodes are removed, is not affected.
+//! The cloud then never picks such an instance when a desired size drops, whoever lowered it. A termination by id,
+//! which is how nodes are removed, is not affected.
 
 use std::time::Duration;
 

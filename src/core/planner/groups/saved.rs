@@ -7,10 +7,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use tideline_cloudprovider::{GroupDetails, NodeGroup};
 
-use super::{Backoff, CLOUD_LAG, Group, HeldSize, History, LastRefusal};
+use super::{Backoff, CLOUD_LAG, Group, HeldSize, History, LastRefusal, Learned};
 use crate::model::{Name, Time};
 use crate::planner::settings::HealthSettings;
-use crate::planner::templates::Learned;
 use crate::planner::types::{GroupRead, Notice, Outbox};
 
 /// A timer claims that something has held without a break. After a longer gap in watching, that is unproven.

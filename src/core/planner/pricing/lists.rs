@@ -9,20 +9,23 @@ use tideline_machines::{PRICES_DATED, SPOT_ESTIMATE, list_price};
 use crate::model::{Name, Time};
 use crate::planner::types::{Action, Notice, Outbox, PriceSource};
 
-const RETRY: Duration = Duration::from_mins(5);
-const RETRY_DENIED: Duration = Duration::from_hours(1);
+const ON_DEMAND_READ_INTERVAL: Duration = Duration::from_hours(12);
+const SPOT_READ_INTERVAL: Duration = Duration::from_hours(1);
+const RETRY_DELAY: Duration = Duration::from_mins(5);
+const DENIED_RETRY_DELAY: Duration = Duration::from_hours(1);
 
+/// The list prices of the instance types in use, before any overlay.
 #[derive(Default)]
 pub(super) struct PriceLists {
     on_demand: List,
     spot: List,
-    /// What the cloud's on-demand prices are to the built-in ones, for the types that have both.
+    /// The median ratio of the cloud's on-demand prices to the built-in ones, for the types that have both.
     usual_ratio: Option<f64>,
 }
 
 #[derive(Default)]
 struct List {
-    /// By type and zone. A failed read leaves the last ones.
+    /// The hourly prices by type and zone. A failed read leaves the last ones.
     prices: BTreeMap<Name, BTreeMap<Name, f64>>,
     read_at: Option<Time>,
     asked_about: BTreeSet<Name>,
@@ -55,8 +58,10 @@ impl PriceLists {
     pub fn read_if_due(&mut self, capacity_type: CapacityType, out: &mut Outbox) {
         let list = self.list_mut(capacity_type);
         if !list.asking && !list.asked_about.is_empty() && out.reached(list.due) {
-            let lifetime = Duration::from_hours(if capacity_type == CapacityType::Spot { 1 } else { 12 });
-            (list.asking, list.due) = (true, out.now + lifetime);
+            let interval =
+                if capacity_type == CapacityType::Spot { SPOT_READ_INTERVAL } else { ON_DEMAND_READ_INTERVAL };
+            list.asking = true;
+            list.due = out.now + interval;
             let instance_types = list.asked_about.iter().map(Name::to_string).collect();
             out.act(Action::ReadPrices { capacity_type, instance_types });
         }
@@ -74,13 +79,15 @@ impl PriceLists {
                         .or_default()
                         .insert(price.zone.into(), price.per_hour);
                 }
-                if list.read_at.replace(out.now).is_none() || was_failing {
+                let is_first_read = list.read_at.replace(out.now).is_none();
+                if is_first_read || was_failing {
                     out.note(Notice::PricesRead { capacity_type, types: list.prices.len() });
                 }
                 self.usual_ratio = self.on_demand.median_ratio_to_built_in();
             }
             Err(error) => {
-                list.due = out.now + if error.kind == CloudErrorKind::Denied { RETRY_DENIED } else { RETRY };
+                list.due =
+                    out.now + if error.kind == CloudErrorKind::Denied { DENIED_RETRY_DELAY } else { RETRY_DELAY };
                 if !was_failing {
                     out.note(Notice::PricesUnreadable { capacity_type, error, fallback: self.source(capacity_type) });
                 }
@@ -93,9 +100,10 @@ impl PriceLists {
         [&self.on_demand, &self.spot].iter().any(|list| list.asking && list.read_at.is_none() && !list.failing)
     }
 
+    /// The cloud's price, or else an estimate from the built-in prices.
     pub fn price(&self, capacity_type: CapacityType, instance_type: &str, zone: &str) -> Option<f64> {
         let by_zone = self.list(capacity_type).prices.get(instance_type);
-        // A zone without a price of its own is taken to be as dear as the dearest.
+        // A zone without a price of its own is taken to be as expensive as the most expensive one.
         let listed = by_zone.and_then(|all| all.get(zone).copied().or_else(|| all.values().copied().reduce(f64::max)));
         listed.or_else(|| match capacity_type {
             CapacityType::OnDemand => self.built_in_price(instance_type),
@@ -105,10 +113,14 @@ impl PriceLists {
 
     pub fn source(&self, capacity_type: CapacityType) -> PriceSource {
         let list = self.list(capacity_type);
-        match (list.read_at.filter(|_| !list.prices.is_empty()), capacity_type) {
-            (Some(at), _) => PriceSource::Cloud(at),
-            (None, CapacityType::OnDemand) => PriceSource::BuiltIn(Time::from_seconds(PRICES_DATED)),
-            (None, CapacityType::Spot) => PriceSource::Estimate(self.source(CapacityType::OnDemand).dated()),
+        if let Some(read_at) = list.read_at
+            && !list.prices.is_empty()
+        {
+            return PriceSource::Cloud(read_at);
+        }
+        match capacity_type {
+            CapacityType::OnDemand => PriceSource::BuiltIn(Time::from_seconds(PRICES_DATED)),
+            CapacityType::Spot => PriceSource::Estimate(self.source(CapacityType::OnDemand).dated()),
         }
     }
 

@@ -1,19 +1,18 @@
-//! Prices and overlays: each group's [`GroupPrices`], worked out again only when something behind it has changed.
+//! Prices and overlays: works out each group's prices again whenever something behind them has changed.
 
 mod lists;
+mod lookup;
 mod overlays;
-mod prices;
 mod spend;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub(super) use prices::GroupPrices;
 use tideline_cloudprovider::{CapacityType, CloudError, GroupTemplate, Price};
 
 use self::lists::PriceLists;
+use self::lookup::PriceLookup;
 use self::overlays::{Offering, Overlays};
-use self::prices::PriceLookup;
 use crate::model::{Cluster, Key, Kind, Name, Overlay};
 use crate::planner::census::Census;
 use crate::planner::groups::Group;
@@ -21,20 +20,23 @@ use crate::planner::settings::PricingSettings;
 use crate::planner::statuses::Statuses;
 use crate::planner::types::{Condition, Notice, Outbox, OverlayFault, Spend, Status};
 
+/// The price lists and the overlays, from which it keeps every group's prices up to date.
 #[derive(Default)]
 pub(super) struct Pricing {
     lists: PriceLists,
-    /// The cluster's, then the file's.
+    /// The overlays as they were last seen, valid or not: the cluster's, and then the file's.
     written: Vec<(Name, Overlay)>,
     overlays: Overlays,
+    /// The faulty overlays that have been announced.
     faults: BTreeSet<(Name, OverlayFault)>,
+    /// The groups that have been announced as lacking a price.
     unpriced: BTreeSet<Name>,
-    /// How many groups the tariffs are for, unless they are out of date.
-    settled_for: Option<usize>,
+    /// How many groups the prices were worked out for. It is `None` if they are out of date.
+    priced_groups: Option<usize>,
 }
 
 impl Pricing {
-    /// Brings every tariff up to date, and puts the overlays' resources into every template.
+    /// Brings every group's prices up to date, and puts the overlays' resources into every template.
     pub fn apply(
         &mut self,
         cluster: &Cluster,
@@ -43,26 +45,16 @@ impl Pricing {
         statuses: &mut Statuses,
         out: &mut Outbox,
     ) {
-        let same = |a: &Option<Arc<GroupTemplate>>, b: &Option<Arc<GroupTemplate>>| {
-            a.as_ref().map(Arc::as_ptr) == b.as_ref().map(Arc::as_ptr)
-        };
-        for Group { cloud, prices, .. } in groups.iter_mut() {
-            if !same(&cloud.template, &prices.listed) && !same(&cloud.template, &prices.furnished) {
-                (prices.listed, self.settled_for) = (cloud.template.clone(), None);
-            }
-        }
-        let written = || cluster.overlays.iter().chain(&cluster.file_overlays).map(|(key, it)| (&key.name, it));
-        if !written().eq(self.written.iter().map(|(name, overlay)| (name, overlay))) {
-            self.written = written().map(|(name, overlay)| (name.clone(), overlay.clone())).collect();
-            self.settled_for = None;
-        }
-        if self.settled_for.replace(groups.len()) != Some(groups.len()) {
-            self.settle(groups, cluster.overlays.len(), statuses, out);
+        self.note_new_templates(groups);
+        self.note_changed_overlays(cluster);
+        if self.priced_groups != Some(groups.len()) {
+            self.priced_groups = Some(groups.len());
+            self.reprice(groups, cluster, statuses, out);
         }
         let lookup = PriceLookup { lists: &self.lists, overlays: &self.overlays };
-        for Group { name, cloud, prices, .. } in groups.iter_mut() {
-            cloud.template.clone_from(&prices.furnished);
-            prices.cover(name, &cloud.instances, lookup);
+        for group in groups.iter_mut() {
+            group.cloud.template.clone_from(&group.prices.overlaid_template);
+            lookup.price_running_instances(group);
         }
         if settings.asks_the_cloud {
             self.lists.read_if_due(CapacityType::OnDemand, out);
@@ -81,48 +73,85 @@ impl Pricing {
     }
 
     pub fn spend(&self, cluster: &Cluster, groups: &[Group], census: &Census) -> Spend {
-        spend::reckon(cluster, groups, census, CapacityType::ALL.map(|capacity_type| self.lists.source(capacity_type)))
+        spend::total(cluster, groups, census, CapacityType::ALL.map(|capacity_type| self.lists.source(capacity_type)))
     }
 
     pub fn on_read(&mut self, capacity_type: CapacityType, result: Result<Vec<Price>, CloudError>, out: &mut Outbox) {
-        self.settled_for = self.settled_for.filter(|_| result.is_err());
+        if result.is_ok() {
+            self.priced_groups = None;
+        }
         self.lists.on_read(capacity_type, result, out);
     }
 
-    fn settle(&mut self, groups: &mut [Group], in_cluster: usize, statuses: &mut Statuses, out: &mut Outbox) {
-        let templates = groups.iter().filter_map(|group| Some((group.name.as_str(), group.prices.listed.as_deref()?)));
-        let offerings = templates.flat_map(|(group, template)| {
-            template.machines.iter().map(move |machine| Offering { group, template, machine })
-        });
-        let offerings: Vec<_> = offerings.collect();
+    /// A template that is neither the one last listed nor our overlaid copy of it has come from a new read.
+    fn note_new_templates(&mut self, groups: &mut [Group]) {
+        let is_same = |a: &Option<Arc<GroupTemplate>>, b: &Option<Arc<GroupTemplate>>| {
+            a.as_ref().map(Arc::as_ptr) == b.as_ref().map(Arc::as_ptr)
+        };
+        for Group { cloud, prices, .. } in groups {
+            if !is_same(&cloud.template, &prices.listed_template)
+                && !is_same(&cloud.template, &prices.overlaid_template)
+            {
+                prices.listed_template.clone_from(&cloud.template);
+                self.priced_groups = None;
+            }
+        }
+    }
+
+    fn note_changed_overlays(&mut self, cluster: &Cluster) {
+        let written =
+            || cluster.overlays.iter().chain(&cluster.file_overlays).map(|(key, overlay)| (&key.name, overlay));
+        if !written().eq(self.written.iter().map(|(name, overlay)| (name, overlay))) {
+            self.written = written().map(|(name, overlay)| (name.clone(), overlay.clone())).collect();
+            self.priced_groups = None;
+        }
+    }
+
+    fn reprice(&mut self, groups: &mut [Group], cluster: &Cluster, statuses: &mut Statuses, out: &mut Outbox) {
+        let mut offerings = Vec::new();
+        for group in groups.iter() {
+            let Some(template) = group.prices.listed_template.as_deref() else { continue };
+            offerings.extend(template.machines.iter().map(|machine| Offering {
+                group: &group.name,
+                template,
+                machine,
+            }));
+        }
         let running = groups.iter().flat_map(|group| &group.cloud.instances).map(|instance| &instance.instance_type);
         let types = offerings.iter().map(|offering| &offering.machine.instance_type).chain(running);
         self.lists.want(&types.filter(|name| !name.is_empty()).map(Name::new).collect());
 
-        let faults;
-        (self.overlays, faults) = Overlays::settle(&self.written, &offerings);
-        let judged = self.written.iter().zip(&faults).take(in_cluster);
-        statuses
-            .set(Kind::NodeOverlay, judged.map(|((name, it), fault)| (Key::global(name), status(it, fault.as_ref()))));
+        let (overlays, faults) = Overlays::resolve(&self.written, &offerings);
+        self.overlays = overlays;
+        // Only the cluster's overlays have a status.
+        let in_cluster = self.written.iter().zip(&faults).take(cluster.overlays.len());
+        let by_key = in_cluster.map(|((name, overlay), fault)| (Key::global(name), status(overlay, fault.as_ref())));
+        statuses.set(Kind::NodeOverlay, by_key);
+        self.announce_new_faults(faults, out);
+
+        let lookup = PriceLookup { lists: &self.lists, overlays: &self.overlays };
+        for group in groups {
+            group.prices = lookup.group_prices(&group.name, group.prices.listed_template.take());
+        }
+    }
+
+    /// `faults` is in the order of `written`.
+    fn announce_new_faults(&mut self, faults: Vec<Option<OverlayFault>>, out: &mut Outbox) {
         let named = self.written.iter().zip(faults).filter_map(|((name, _), fault)| Some((name.clone(), fault?)));
         let known = std::mem::replace(&mut self.faults, named.collect());
         for (overlay, fault) in self.faults.difference(&known).cloned() {
             out.note(Notice::OverlayIgnored { overlay, fault });
         }
-
-        let lookup = PriceLookup { lists: &self.lists, overlays: &self.overlays };
-        for group in groups {
-            group.prices = GroupPrices::new(&group.name, group.prices.listed.take(), lookup);
-        }
     }
 
     fn warn_of_unpriced(&mut self, groups: &[Group], out: &mut Outbox) {
-        let is_unpriced = |group: &&Group| group.prices.listed.is_some() && group.price_of_next_node().is_none();
+        let is_unpriced =
+            |group: &&Group| group.prices.listed_template.is_some() && group.price_of_next_node().is_none();
         let unpriced = groups.iter().filter(is_unpriced).map(|group| group.name.clone()).collect();
         let known = std::mem::replace(&mut self.unpriced, unpriced);
         for group in self.unpriced.difference(&known).cloned() {
             let warning = "one of its instance types has no price, so the price expander puts it last and \
-                consolidation buys none of its nodes; give the type a price with an overlay";
+                consolidation adds none of its nodes; give the type a price with an overlay";
             out.note(Notice::GroupWarning { group, warning: warning.into() });
         }
     }

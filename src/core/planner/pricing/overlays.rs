@@ -16,7 +16,7 @@ pub(super) struct Offering<'a> {
 }
 
 impl Offering<'_> {
-    /// What requirements are matched against. Pods never see these.
+    /// The labels that an overlay's requirements are matched against. Pods never see these.
     fn labels(self, zone: &str, capacity_type: CapacityType) -> Labels {
         let zone = self.template.zones.iter().filter(|known| known.name == zone).flat_map(|known| &known.labels);
         // Of two values for one key, the first holds.
@@ -27,35 +27,48 @@ impl Offering<'_> {
         karpenters.chain(own).chain(tideline_machines::traits(self.machine)).collect()
     }
 
-    fn in_every_market(self) -> Vec<Labels> {
+    /// The labels for each zone and capacity type.
+    fn label_sets(self) -> Vec<Labels> {
         let zones = self.template.zones.iter();
         zones.flat_map(|zone| CapacityType::ALL.map(|capacity_type| self.labels(&zone.name, capacity_type))).collect()
     }
 }
 
-/// The first to have a say wins: the heaviest, and of equals the last by name.
+/// The overlays in force, in order of precedence: the highest weight first, and among equals the last by name.
 #[derive(Default)]
 pub(super) struct Overlays(Vec<OverlayRules>);
 
-impl Overlays {
-    /// Also returns what is wrong with each of `written`, in their order.
-    pub fn settle(written: &[(Name, Overlay)], offerings: &[Offering]) -> (Self, Vec<Option<OverlayFault>>) {
-        let invalid = |(_, overlay): &(Name, Overlay)| overlay.rules.clone().err().map(OverlayFault::Invalid);
-        let mut faults: Vec<_> = written.iter().map(invalid).collect();
-        let valid = written.iter().enumerate().filter_map(|(at, (name, it))| Some((at, name, it.rules.as_ref().ok()?)));
-        let mut valid: Vec<_> = valid.collect();
-        valid.sort_by_key(|(_, name, rules)| Reverse((rules.weight, *name)));
+struct ValidOverlay<'a> {
+    /// The overlay's index among all that were written.
+    index: usize,
+    name: &'a Name,
+    rules: &'a OverlayRules,
+}
 
-        let mut taken: Vec<(&Name, &OverlayRules)> = Vec::new();
-        for (at, name, rules) in valid {
-            match taken.iter().find(|(_, other)| conflict(rules, other, offerings)) {
-                Some((other, _)) => faults[at] = Some(OverlayFault::Conflict((*other).clone())),
-                None => taken.push((name, rules)),
+impl Overlays {
+    /// Picks the overlays that are in force. Also returns what is wrong with each of `written`, in their order.
+    pub fn resolve(written: &[(Name, Overlay)], offerings: &[Offering]) -> (Self, Vec<Option<OverlayFault>>) {
+        let mut faults = vec![None; written.len()];
+        let mut valid = Vec::new();
+        for (index, (name, overlay)) in written.iter().enumerate() {
+            match &overlay.rules {
+                Ok(rules) => valid.push(ValidOverlay { index, name, rules }),
+                Err(error) => faults[index] = Some(OverlayFault::Invalid(error.clone())),
             }
         }
-        (Self(taken.into_iter().map(|(_, rules)| rules.clone()).collect()), faults)
+        valid.sort_by_key(|overlay| Reverse((overlay.rules.weight, overlay.name)));
+
+        let mut in_force: Vec<ValidOverlay> = Vec::new();
+        for overlay in valid {
+            match in_force.iter().find(|other| conflict(overlay.rules, other.rules, offerings)) {
+                Some(other) => faults[overlay.index] = Some(OverlayFault::Conflict(other.name.clone())),
+                None => in_force.push(overlay),
+            }
+        }
+        (Self(in_force.into_iter().map(|overlay| overlay.rules.clone()).collect()), faults)
     }
 
+    /// Returns the `listed` price as the first overlay that matches and has a price changes it.
     pub fn price(
         &self,
         offering: Offering,
@@ -68,45 +81,57 @@ impl Overlays {
             return listed;
         }
         let labels = offering.labels(zone, capacity_type);
-        pricing.find(|(requirements, _)| requirements.matches(&labels)).map_or(listed, |(_, it)| it.apply(listed))
+        pricing.find(|(requirements, _)| requirements.matches(&labels)).map_or(listed, |(_, price)| price.apply(listed))
     }
 
-    /// The template with the overlays' resources, if they give it any.
-    pub fn furnish(&self, group: &str, template: &GroupTemplate) -> Option<GroupTemplate> {
-        let furnishing: Vec<_> = self.0.iter().filter(|rules| !rules.capacity.is_empty()).collect();
-        let mut furnished = None::<GroupTemplate>;
-        for (at, machine) in template.machines.iter().enumerate().filter(|_| !furnishing.is_empty()) {
-            let markets = Offering { group, template, machine }.in_every_market();
-            let matching = furnishing.iter().filter(|rules| markets.iter().any(|it| rules.requirements.matches(it)));
-            // The first to have a say is written last.
+    /// Returns the template with the overlays' resources, if they give it any.
+    pub fn add_resources(&self, group: &str, template: &GroupTemplate) -> Option<GroupTemplate> {
+        let with_resources: Vec<_> = self.0.iter().filter(|rules| !rules.capacity.is_empty()).collect();
+        if with_resources.is_empty() {
+            return None;
+        }
+        let mut overlaid = None::<GroupTemplate>;
+        for (index, machine) in template.machines.iter().enumerate() {
+            let label_sets = Offering { group, template, machine }.label_sets();
+            let matching = with_resources
+                .iter()
+                .filter(|rules| label_sets.iter().any(|labels| rules.requirements.matches(labels)));
+            // The overlay that takes precedence is written last.
             for (resource, amount) in matching.rev().flat_map(|rules| &rules.capacity) {
-                provide(&mut furnished.get_or_insert_with(|| template.clone()).machines[at], resource, *amount);
+                let overlaid = overlaid.get_or_insert_with(|| template.clone());
+                set_resource(&mut overlaid.machines[index], resource, *amount);
             }
         }
-        furnished
+        overlaid
     }
 }
 
-fn provide(machine: &mut Machine, resource: &str, amount: i64) {
+/// Huge pages come off the machine's allocatable memory.
+fn set_resource(machine: &mut Machine, resource: &str, amount: i64) {
     let before = machine.capacity.insert(resource.into(), amount).unwrap_or(0);
     for offered in [&mut machine.allocatable, &mut machine.allocatable_ceiling] {
         offered.insert(resource.into(), amount);
-        if let Some(memory) = offered.get_mut("memory").filter(|_| resource.starts_with("hugepages-")) {
+        if resource.starts_with("hugepages-")
+            && let Some(memory) = offered.get_mut("memory")
+        {
             *memory = (*memory + before - amount).max(0);
         }
     }
 }
 
-/// Equal weights that both price one offering, or both set one resource of one type.
+/// Whether two overlays of equal weight both price one offering, or both set one resource of one type.
 fn conflict(one: &OverlayRules, other: &OverlayRules, offerings: &[Offering]) -> bool {
     let both_price = one.price.is_some() && other.price.is_some();
     let both_provide = one.capacity.iter().any(|(name, _)| other.capacity.iter().any(|(same, _)| same == name));
-    let meet = |offering: &Offering| {
-        let markets = offering.in_every_market();
-        let selects = |rules: &OverlayRules| Vec::from_iter(markets.iter().map(|it| rules.requirements.matches(it)));
-        let (ones, others) = (selects(one), selects(other));
-        both_price && ones.iter().zip(&others).any(|(one, other)| *one && *other)
-            || both_provide && ones.contains(&true) && others.contains(&true)
+    let overlap_on = |offering: &Offering| {
+        let label_sets = offering.label_sets();
+        let selects =
+            |rules: &OverlayRules| Vec::from_iter(label_sets.iter().map(|labels| rules.requirements.matches(labels)));
+        let by_one = selects(one);
+        let by_other = selects(other);
+        let select_one_label_set = by_one.iter().zip(&by_other).any(|(one, other)| *one && *other);
+        let select_one_type = by_one.contains(&true) && by_other.contains(&true);
+        (both_price && select_one_label_set) || (both_provide && select_one_type)
     };
-    one.weight == other.weight && (both_price || both_provide) && offerings.iter().any(meet)
+    one.weight == other.weight && (both_price || both_provide) && offerings.iter().any(overlap_on)
 }

@@ -34,9 +34,9 @@ impl Daemon {
 }
 
 /// Real nodes, as evidence of which DaemonSets get pods. Each DaemonSet is looked into once, when first asked about.
-pub(super) struct Evidence {
+pub(super) struct DaemonEvidence {
     nodes: Vec<NodeId>,
-    /// In the order of [`Cluster::daemon_sets`].
+    /// The answers, in the order of [`Cluster::daemon_sets`].
     gets_no_pods: Vec<OnceCell<bool>>,
 }
 
@@ -51,10 +51,10 @@ pub(super) struct Daemons<'a> {
 
 /// What real nodes say about the daemons of a new one.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Examples<'e> {
+pub(super) struct DaemonExamples<'e> {
     /// A node of the same group, whose daemon pods have been through admission.
     pub sample: Option<NodeId>,
-    pub evidence: Option<&'e Evidence>,
+    pub evidence: Option<&'e DaemonEvidence>,
     /// See [`Daemons::without_a_daemon_set`].
     pub others: &'e [Pod],
 }
@@ -64,21 +64,22 @@ impl<'a> Daemons<'a> {
         Self { cluster, settings, now, waiting: OnceCell::new() }
     }
 
-    pub fn evidence<'n>(&self, nodes: impl Iterator<Item = (NodeId, &'n Arc<Node>)>) -> Evidence {
+    /// Picks those of `nodes` that can show whether a DaemonSet gets pods. With `--force-ds`, none can.
+    pub fn evidence<'n>(&self, nodes: impl Iterator<Item = (NodeId, &'n Arc<Node>)>) -> DaemonEvidence {
         let has_had_time = |node: &Node| {
             node.readiness == Readiness::Ready
                 && self.now >= node.readiness_since + TIME_TO_GET_PODS
                 && !node.is_marked_for_removal()
         };
         let nodes = nodes.filter(|(_, node)| !self.settings.force_daemon_sets && has_had_time(node));
-        Evidence {
+        DaemonEvidence {
             nodes: nodes.map(|(id, _)| id).collect(),
             gets_no_pods: vec![OnceCell::new(); self.cluster.daemon_sets.len()],
         }
     }
 
     /// The daemon pods of other controllers that all of these nodes run. Nothing announces that such a controller has
-    /// gone, so they are read from live nodes at each scan and never remembered.
+    /// gone, so they are read from live nodes at each scan and never saved.
     pub fn without_a_daemon_set(&self, samples: &[NodeId]) -> Vec<Pod> {
         let Some((first, others)) = samples.split_first() else { return Vec::new() };
         let on_every_node = self.cluster.pods_on(*first).filter(|pod| {
@@ -95,14 +96,15 @@ impl<'a> Daemons<'a> {
         pods
     }
 
-    /// The pods that a new node will run, and the daemons that select it in vain. Static pods take `reserved`.
-    pub fn of_new_node(&self, node: &Node, reserved: &Resources, examples: Examples) -> (Vec<Pod>, Vec<Daemon>) {
-        let (mut pods, mut absent) = (examples.others.to_vec(), Vec::new());
+    /// The pods that a new node will run, and the daemons that select it and will not run. Static pods take `reserved`.
+    pub fn of_new_node(&self, node: &Node, reserved: &Resources, examples: DaemonExamples) -> (Vec<Pod>, Vec<Daemon>) {
+        let mut pods = examples.others.to_vec();
+        let mut absent = Vec::new();
         for (position, daemon) in self.cluster.daemon_sets.values().map(|set| &set.pod).enumerate() {
             if !lands_on(daemon, node) || self.cluster.is_expendable(daemon) {
                 continue;
             }
-            let gets_no_pods = |evidence: &Evidence| {
+            let gets_no_pods = |evidence: &DaemonEvidence| {
                 *evidence.gets_no_pods[position].get_or_init(|| self.gets_no_pods(daemon, &evidence.nodes))
             };
             if !node.allocatable.holds(&daemon.needs.requests) {
@@ -114,6 +116,12 @@ impl<'a> Daemons<'a> {
             }
         }
 
+        Self::drop_those_without_room(&mut pods, &mut absent, node, reserved);
+        (pods, absent)
+    }
+
+    /// Places the pods as the scheduler would, and moves those that do not fit to `absent`.
+    fn drop_those_without_room(pods: &mut Vec<Pod>, absent: &mut Vec<Daemon>, node: &Node, reserved: &Resources) {
         // The scheduler serves higher priorities first. Among equals the order is chance, and smallest first keeps
         // one large daemon from displacing all the usual ones.
         pods.sort_by_key(|pod| (Reverse(pod.traits.priority.unwrap_or(0)), pod.needs.requests.size().work().to_bits()));
@@ -128,9 +136,9 @@ impl<'a> Daemons<'a> {
             }
             fits
         });
-        (pods, absent)
     }
 
+    /// The pod that the daemon's controller runs on this node, unless it is being deleted.
     pub fn running_copy(&self, daemon: &Pod, node: NodeId) -> Option<&'a Pod> {
         self.copies(daemon, node).find(|pod| pod.deleted.is_none())
     }
@@ -158,7 +166,8 @@ impl<'a> Daemons<'a> {
 
     /// Whether something that a new node would not mend, such as a quota or a missing volume, keeps its pods away.
     fn gets_no_pods(&self, daemon: &Pod, nodes: &[NodeId]) -> bool {
-        let (mut searched, mut had_room) = (0, false);
+        let mut searched = 0;
+        let mut had_room = false;
         for id in nodes {
             let slot = &self.cluster.slots()[*id];
             let Some(node) = slot.node.as_ref().filter(|node| lands_on(daemon, node)) else { continue };
@@ -178,8 +187,8 @@ impl<'a> Daemons<'a> {
 
     fn waits_for_room(&self, daemon: &Pod) -> bool {
         let waiting = self.waiting.get_or_init(|| {
-            let is_refused = |pod: &&Pod| matches!(pod.placement, Placement::Unschedulable | Placement::Nominated(_));
-            self.cluster.unbound_pods().filter(is_refused).filter_map(daemon_set_of).collect()
+            let is_waiting = |pod: &&Pod| matches!(pod.placement, Placement::Unschedulable | Placement::Nominated(_));
+            self.cluster.unbound_pods().filter(is_waiting).filter_map(daemon_set_of).collect()
         });
         daemon_set_of(daemon).is_some_and(|key| waiting.contains(&key))
     }

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use tideline_cloudprovider::{GroupTemplate, Machine};
 use tideline_machines::likely_memory;
 
-use super::learned::{Learned, Size};
+use super::Odds;
 use super::twins::Twins;
-use super::{Odds, fill_in};
-use crate::model::{Device, Labels, Name, Resources, VolumeLimits, is_accelerator, keys};
-use crate::planner::groups::Group;
+use crate::model::{Device, Labels, Name, Resources, VolumeLimits, keys};
+use crate::planner::groups::{Learned, LearnedSize, fill_in};
 
-/// A group selected by attributes can name hundreds of types. Beyond this many, only new sizes are worth a gamble.
-const MAX_GAMBLES: usize = 24;
+/// A group selected by attributes can name hundreds of types. Beyond this many, only one that offers more is added.
+const MAX_SPECULATIVE_SIZES: usize = 24;
 
+/// The part of a [`Shape`](super::Shape) that follows from the instance type.
 #[derive(Clone)]
-pub(super) struct Offer {
+pub(super) struct NodeSize {
     pub instance_type: Option<Name>,
     pub odds: Odds,
     pub weight: u32,
     pub labels: Labels,
-    /// Label keys on which a sample node, being perhaps of another type, is no guide.
+    /// The label keys on which a sample node, being perhaps of another type, is no guide.
     pub overrides_learned: Vec<Name>,
     pub capacity: Resources,
     pub allocatable: Resources,
@@ -28,85 +28,87 @@ pub(super) struct Offer {
     pub devices: Vec<Arc<Device>>,
 }
 
-/// What is certain comes first, then what is likely, then each type of a mixed group, then the best case for types that
-/// the group's own nodes have not shown.
-pub(super) fn offers(cloud: Option<&GroupTemplate>, learned: Option<&Learned>, twins: &Twins) -> Vec<Offer> {
+/// Lists the sizes that a group's next node may have. What is certain comes first, then what is likely, then each type
+/// of a mixed group, then the best case for types that the group's own nodes have not shown.
+pub(super) fn possible_sizes(cloud: Option<&GroupTemplate>, learned: Option<&Learned>, twins: &Twins) -> Vec<NodeSize> {
     let machines = cloud.map_or(&[][..], |cloud| &cloud.machines);
-    let seen = |machine: &Machine| learned?.sizes.get(machine.instance_type.as_str());
-    let (mut typed, mut likely_memories) = (Vec::new(), Vec::new());
+    let is_learned =
+        |machine: &Machine| learned.is_some_and(|learned| learned.sizes.contains_key(machine.instance_type.as_str()));
+    let mut by_type = Vec::new();
+    let mut likely_memories = Vec::new();
     for machine in machines {
-        let mut offer = expected(machine, learned);
-        let is_shown = seen(machine).is_some() || cloud.is_some_and(|cloud| offer.follow_twins(machine, cloud, twins));
-        likely_memories.push(if is_shown { offer.allocatable.memory } else { likely_memory(machine) });
-        typed.push(offer);
+        let mut size = expected(machine, learned);
+        let is_shown = is_learned(machine) || cloud.is_some_and(|cloud| size.follow_twins(machine, cloud, twins));
+        likely_memories.push(if is_shown { size.allocatable.memory } else { likely_memory(machine) });
+        by_type.push(size);
     }
-    if typed.is_empty() {
+    if by_type.is_empty() {
         let declared = cloud.map(|cloud| Resources::from(&cloud.declared_resources)).unwrap_or_default();
-        typed.extend(
-            learned.iter().flat_map(|learned| &learned.sizes).map(|(name, size)| as_seen(name, size, &declared)),
-        );
+        let learned_sizes = learned.iter().flat_map(|learned| &learned.sizes);
+        by_type.extend(learned_sizes.map(|(instance_type, size)| as_seen(instance_type, size, &declared)));
     }
-    let Some(mut certain) = typed.iter().cloned().reduce(common_to) else { return typed };
-    let varying =
-        typed.iter().flat_map(|offer| offer.labels.iter()).filter(|(key, _)| certain.labels.get(key).is_none());
-    certain.overrides_learned.extend(varying.map(|(key, _)| key.clone()));
+    let Some(certain) = certain_size(&by_type) else { return Vec::new() };
+    for size in &mut by_type {
+        size.overrides_learned.clone_from(&certain.overrides_learned);
+    }
+
+    let not_learned = machines.iter().zip(&by_type).filter(|(machine, _)| !is_learned(machine));
+    let best_cases = Vec::from_iter(not_learned.map(|(machine, size)| best_case(machine, size)));
+    let likely = likely_memories.into_iter().min().and_then(|memory| likely_size(&certain, memory));
+    let mut sizes = vec![certain];
+    sizes.extend(likely);
+    if by_type.len() > 1 {
+        add_speculative(&mut sizes, by_type);
+    }
+    add_speculative(&mut sizes, best_cases);
+    sizes
+}
+
+/// What a node has, whichever of these types it is.
+fn certain_size(by_type: &[NodeSize]) -> Option<NodeSize> {
+    let mut certain = by_type.iter().cloned().reduce(common_to)?;
     certain.odds = Odds::Certain;
+    let varying =
+        by_type.iter().flat_map(|size| size.labels.iter()).filter(|(key, _)| certain.labels.get(key).is_none());
+    certain.overrides_learned.extend(varying.map(|(key, _)| key.clone()));
     certain.overrides_learned.sort_unstable();
     certain.overrides_learned.dedup();
-    typed.iter_mut().for_each(|offer| offer.overrides_learned.clone_from(&certain.overrides_learned));
+    Some(certain)
+}
 
-    let best_cases: Vec<_> = (machines.iter().zip(&typed).filter(|(machine, _)| seen(machine).is_none()))
-        .map(|(machine, offer)| Offer {
-            instance_type: None,
-            odds: Odds::BestCase,
-            allocatable: most_of(&offer.allocatable, &(&machine.allocatable_ceiling).into()),
-            ..offer.clone()
-        })
-        .collect();
-    let likely =
-        likely_memories.into_iter().min().filter(|memory| *memory > certain.allocatable.memory).map(|memory| {
-            let mut likely = Offer { instance_type: None, odds: Odds::Likely, ..certain.clone() };
-            likely.allocatable.memory = memory;
-            likely
-        });
-    let mut offers = Vec::from_iter([certain].into_iter().chain(likely));
-    for gambles in [if typed.len() > 1 { typed } else { Vec::new() }, best_cases] {
-        let start = offers.len();
-        for offer in gambles {
-            let kept = &offers[start..];
-            if kept.len() < MAX_GAMBLES || !kept.iter().any(|other| other.allocatable.holds(&offer.allocatable)) {
-                offers.push(offer);
-            }
+/// The certain size with the `memory` that it likely has, if that is more.
+fn likely_size(certain: &NodeSize, memory: i64) -> Option<NodeSize> {
+    if memory <= certain.allocatable.memory {
+        return None;
+    }
+    let mut likely = NodeSize { instance_type: None, odds: Odds::Likely, ..certain.clone() };
+    likely.allocatable.memory = memory;
+    Some(likely)
+}
+
+fn best_case(machine: &Machine, expected: &NodeSize) -> NodeSize {
+    NodeSize {
+        instance_type: None,
+        odds: Odds::BestCase,
+        allocatable: most_of(&expected.allocatable, &(&machine.allocatable_ceiling).into()),
+        ..expected.clone()
+    }
+}
+
+fn add_speculative(sizes: &mut Vec<NodeSize>, candidates: Vec<NodeSize>) {
+    let start = sizes.len();
+    for candidate in candidates {
+        let added = &sizes[start..];
+        let is_covered = || added.iter().any(|size| size.allocatable.holds(&candidate.allocatable));
+        if added.len() < MAX_SPECULATIVE_SIZES || !is_covered() {
+            sizes.push(candidate);
         }
     }
-    offers
 }
 
-/// The resources that a new node of this type should come to report.
-pub(in crate::planner) fn awaited_resources(group: &Group, instance_type: &str) -> Resources {
-    let (cloud, learned) = (group.cloud.template.as_deref(), group.learned.as_ref());
-    match cloud.iter().flat_map(|cloud| &cloud.machines).find(|machine| machine.instance_type == instance_type) {
-        Some(machine) => expected(machine, learned).allocatable,
-        None => offers(cloud, learned, &Twins::default())
-            .into_iter()
-            .next()
-            .map(|offer| offer.allocatable)
-            .unwrap_or_default(),
-    }
-}
-
-/// The devices that nodes of this type have been seen to publish.
-pub(in crate::planner) fn awaited_devices<'g>(group: &'g Group, instance_type: &str) -> &'g [Arc<Device>] {
-    group.learned.as_ref().and_then(|learned| learned.sizes.get(instance_type)).map_or(&[], |size| &size.devices)
-}
-
-/// The storage classes for which a new node should come to publish capacity.
-pub(in crate::planner) fn awaited_storage(group: &Group) -> &[Name] {
-    group.learned.as_ref().map_or(&[], |learned| &learned.local_storage)
-}
-
-impl Offer {
-    /// Corrects the prediction by what twin groups have shown, if there are any. What the operator declared stands.
+impl NodeSize {
+    /// Corrects the prediction by what twin groups have shown, and returns whether there are any. What the operator
+    /// declared stands.
     fn follow_twins(&mut self, machine: &Machine, cloud: &GroupTemplate, twins: &Twins) -> bool {
         let Some(shown) = twins.of(machine) else { return false };
         for (name, amount) in shown.allocatable.iter() {
@@ -121,8 +123,9 @@ impl Offer {
     }
 }
 
-fn expected(machine: &Machine, learned: Option<&Learned>) -> Offer {
-    let mut offer = Offer {
+/// The cloud's prediction for one type, corrected by the group's own nodes.
+fn expected(machine: &Machine, learned: Option<&Learned>) -> NodeSize {
+    let mut expected = NodeSize {
         instance_type: Some(Name::new(&machine.instance_type)),
         odds: Odds::OneType,
         weight: machine.weight.max(1),
@@ -133,34 +136,34 @@ fn expected(machine: &Machine, learned: Option<&Learned>) -> Offer {
         volume_limits: machine.volume_limits.iter().map(|(driver, limit)| (Name::new(driver), *limit)).collect(),
         devices: Vec::new(),
     };
-    let Some(learned) = learned else { return offer };
+    let Some(learned) = learned else { return expected };
     match learned.sizes.get(machine.instance_type.as_str()) {
         Some(size) => {
-            let seen = as_seen(&Name::default(), size, &offer.allocatable.extended().collect());
-            (offer.capacity, offer.allocatable, offer.devices) = (seen.capacity, seen.allocatable, seen.devices);
-            offer.volume_limits.extend(seen.volume_limits);
+            let seen = as_seen(&Name::default(), size, &expected.allocatable.extended().collect());
+            expected.capacity = seen.capacity;
+            expected.allocatable = seen.allocatable;
+            expected.devices = seen.devices;
+            expected.volume_limits.extend(seen.volume_limits);
         }
         None => {
-            offer.overrides_learned = offer.labels.iter().map(|(key, _)| key.clone()).collect();
+            expected.overrides_learned = expected.labels.iter().map(|(key, _)| key.clone()).collect();
             // A pod limit that the prediction missed for one type is the kubelet's setting for all.
             if let Some(sibling) = learned.sizes.values().find(|size| size.allocatable.pods != size.predicted.pods) {
-                offer.allocatable.pods = sibling.allocatable.pods;
+                expected.allocatable.pods = sibling.allocatable.pods;
             }
         }
     }
-    offer
+    expected
 }
 
-/// What is `promised` is kept even if the sample lacks it, or one broken device plugin would close the group for good.
-/// But a node that offers its accelerators in another form has shown that its plugin works.
-fn as_seen(instance_type: &Name, size: &Size, promised: &Resources) -> Offer {
-    let offers_accelerators = size.allocatable.possible_accelerators().next().is_some()
-        || size.devices.iter().any(|device| keys::is_accelerator_driver(&device.id.driver));
-    let otherwise = &promised.iter().filter(|(name, _)| !(offers_accelerators && is_accelerator(name))).collect();
-    let (mut capacity, mut allocatable) = (size.capacity.clone(), size.allocatable.clone());
-    fill_in(&mut capacity, otherwise);
-    fill_in(&mut allocatable, otherwise);
-    Offer {
+/// The size that a sample has shown, with those of the `declared` resources that are still expected of it.
+fn as_seen(instance_type: &Name, size: &LearnedSize, declared: &Resources) -> NodeSize {
+    let still_expected = size.still_expected(declared);
+    let mut capacity = size.capacity.clone();
+    let mut allocatable = size.allocatable.clone();
+    fill_in(&mut capacity, &still_expected);
+    fill_in(&mut allocatable, &still_expected);
+    NodeSize {
         instance_type: Some(instance_type.clone()),
         odds: Odds::OneType,
         weight: 1,
@@ -177,22 +180,23 @@ fn most_of(a: &Resources, b: &Resources) -> Resources {
     a.iter().chain(b.iter()).map(|(name, _)| (name.clone(), a.get(&name).max(b.get(&name)))).collect()
 }
 
+/// Merges `others` into `limits`, keeping each driver's lower limit.
 pub(super) fn keep_lowest(limits: &mut VolumeLimits, others: VolumeLimits) {
     for (driver, limit) in others {
         limits.entry(driver).and_modify(|known| *known = limit.min(*known)).or_insert(limit);
     }
 }
 
-fn common_to(mut a: Offer, b: Offer) -> Offer {
+fn common_to(mut a: NodeSize, b: NodeSize) -> NodeSize {
     keep_lowest(&mut a.volume_limits, b.volume_limits);
     a.overrides_learned.extend(b.overrides_learned);
-    Offer {
+    NodeSize {
         instance_type: None,
         weight: a.weight.min(b.weight),
         labels: a.labels.filtered(|key, value| b.labels.get(key) == Some(value)),
         capacity: a.capacity.least(&b.capacity),
         allocatable: a.allocatable.least(&b.allocatable),
-        // Two types seldom have the same ones, so a pod that claims any takes a gamble on a type.
+        // Two types seldom have the same devices, so a pod that claims any needs a speculative scale-up.
         devices: Vec::new(),
         ..a
     }

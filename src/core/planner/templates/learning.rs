@@ -1,81 +1,30 @@
-//! What a group's real nodes teach about its next one.
+//! Learns from a group's real nodes what its next one will be, and unlearns what a new revision has changed.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tideline_cloudprovider::GroupTemplate;
 
-use super::labels::{self, LabelChanges};
-use crate::model::{
-    Cluster, Device, Features, Key, Labels, Name, Node, Resources, StorageCapacity, Taint, Time, VolumeLimits, keys,
-};
+use super::labels;
+use crate::model::{Cluster, Device, Key, Name, Node, Resources, StorageCapacity, Taint, Time, keys};
 use crate::planner::census::{GroupCensus, Member, State};
-use crate::planner::groups::Group;
+use crate::planner::groups::{Group, LabelChanges, Learned, LearnedSize};
 use crate::planner::settings::TemplateSettings;
 
 /// Several nodes are compared, so that one node's own label or taint is not taken for the group's.
-const SAMPLES: usize = 5;
-/// Until a node has been ready this long, agents may still be adding its labels and lifting its taints.
-const SETTLING: Duration = Duration::from_secs(60);
+const MAX_SAMPLES: usize = 5;
+/// Until a node has been ready this long, agents may still be adding its labels and removing its taints.
+const SETTLING_TIME: Duration = Duration::from_secs(60);
 /// What no node has shown for this long may have been changed by something other than the group's template.
-const TRUSTED_FOR: Duration = Duration::from_secs(6 * 60 * 60);
-/// A predecessor's clock may have been this far ahead.
-const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+const STALE_AFTER: Duration = Duration::from_secs(6 * 60 * 60);
+/// A previous leader's clock may have been this far ahead.
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 /// No machine has 10,000 cores, a million pods or a pebibyte of memory.
-const LARGEST_NODE: [(&str, i64); 3] = [("cpu", 10_000_000), ("pods", 1_000_000), ("memory", 1 << 50)];
+const MAX_NODE_RESOURCES: [(&str, i64); 3] = [("cpu", 10_000_000), ("pods", 1_000_000), ("memory", 1 << 50)];
 
-/// This is stored in the cluster: see `memory`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(in crate::planner) struct Learned {
-    /// The revision of the cloud's template that this holds for, and what that revision declared.
-    revision: String,
-    declared_labels: Labels,
-    declared_taints: Vec<Taint>,
-    /// Nodes older than this were launched from an earlier revision.
-    revised_at: Time,
-    seen_at: Time,
-    /// The zone of the node whose label values these are.
-    pub(super) zone: Name,
-    pub(super) labels: Labels,
-    /// The keys that each node has with a value of its own.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) per_node_labels: Vec<Name>,
-    #[serde(skip_serializing_if = "LabelChanges::is_empty")]
-    pub(super) label_changes: LabelChanges,
-    /// The newest sample. While it stays the same, a difference in the labels is a change to running nodes.
-    newest_node: Name,
-    /// A node was watched from its launch. Otherwise the nodes may have got their labels and taints at any time.
-    pub(super) saw_launch: bool,
-    pub(super) taints: Vec<Taint>,
-    /// What the newest node declares. State that an earlier release saved does not say.
-    pub(super) features: Option<Features>,
-    /// By instance type.
-    pub(super) sizes: BTreeMap<Name, Size>,
-    /// Taken by static pods.
-    pub(super) reserved: Resources,
-    /// The storage classes for which each node publishes capacity of its own.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) local_storage: Vec<Name>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Size {
-    pub capacity: Resources,
-    pub allocatable: Resources,
-    pub volume_limits: VolumeLimits,
-    /// Those of Dynamic Resource Allocation.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub devices: Vec<Arc<Device>>,
-    /// What the cloud predicted for it. If that changes, so has the node.
-    pub predicted: Resources,
-}
-
+/// Whether the node has been ready long enough for its labels, taints and static pods to be complete.
 pub(super) fn is_settled(member: &Member, now: Time) -> bool {
-    now >= member.node.readiness_since + SETTLING
+    now >= member.node.readiness_since + SETTLING_TIME
 }
 
 /// The newest healthy nodes that were launched from the group's current template.
@@ -83,19 +32,20 @@ pub(super) fn samples<'c>(group: &Group, census: &'c GroupCensus, settings: &Tem
     let revised_at = group.learned.as_ref().map(|learned| learned.revised_at).unwrap_or_default();
     let usable = |member: &&Member| {
         let node = &member.node;
-        let open = !node.is_marked_for_removal() && (!node.unschedulable || settings.scale_from_unschedulable);
-        member.state == State::Ready && open && node.created >= revised_at && node.allocatable.cpu > 0
+        let is_open = !node.is_marked_for_removal() && (!node.unschedulable || settings.scale_from_unschedulable);
+        member.state == State::Ready && is_open && node.created >= revised_at && node.allocatable.cpu > 0
     };
     let mut samples: Vec<_> = census.members.iter().filter(usable).collect();
     let newest_first = |member: &&Member| std::cmp::Reverse((member.node.created, member.instance));
-    if samples.len() > SAMPLES {
-        samples.select_nth_unstable_by_key(SAMPLES, newest_first);
-        samples.truncate(SAMPLES);
+    if samples.len() > MAX_SAMPLES {
+        samples.select_nth_unstable_by_key(MAX_SAMPLES, newest_first);
+        samples.truncate(MAX_SAMPLES);
     }
     samples.sort_unstable_by_key(newest_first);
     samples
 }
 
+/// Updates what has been learned of a group. Every scan calls it before it builds the templates.
 pub(in crate::planner) fn learn(
     group: &mut Group,
     census: &GroupCensus,
@@ -103,9 +53,10 @@ pub(in crate::planner) fn learn(
     settings: &TemplateSettings,
     now: Time,
 ) {
-    group.learned = group.learned.take().and_then(|learned| learned.checked(now));
+    group.learned = group.learned.take().and_then(|learned| learned.without_damage(now));
     let template = group.cloud.template.clone();
-    if let (Some(learned), Some(template)) = (&mut group.learned, &template)
+    if let Some(learned) = &mut group.learned
+        && let Some(template) = &template
         && learned.revision != template.revision
     {
         if census.members.is_empty() { group.learned = None } else { learned.revise(template, now) }
@@ -126,6 +77,7 @@ pub(in crate::planner) fn learn(
 }
 
 impl Learned {
+    /// Updates what was learned before, if anything, from `samples`, which are newest first.
     pub(super) fn from_samples(
         group: &Group,
         samples: &[&Member],
@@ -140,41 +92,25 @@ impl Learned {
         learned.seen_at = now;
         learned.features = Some(newest.node.features);
         learned.zone = Name::new(&group.cloud.instances[newest.instance].zone);
-
         learned.saw_launch |= group.histories[newest.instance].witnessed;
         learned.learn_labels(group, samples, now);
         learned.learn_local_storage(&newest.node, cluster);
 
-        // A taint that running nodes gain says nothing about the next one, however many of them gain it. One that
-        // comes before a new node's first pod is as good as there from the start.
-        let history = &group.histories[newest.instance];
-        let has_no_pod_yet = || cluster.pods_on(newest.id).all(|pod| pod.belongs_to_node());
-        let was_born_with = |taint: &Taint| {
-            history.witnessed && history.first_taints.contains(taint)
-                || is_being_set_up(group, newest, now) && has_no_pod_yet()
-        };
         // Nodes that were already running when the group was first seen are all that there is to go by.
         let is_presumed = is_first && (samples.len() > 1 || is_settled(newest, now));
         let is_the_groups = |taint: &&Taint| {
             settings.outlasts_startup(taint)
                 && samples.iter().all(|sample| sample.node.taints.contains(taint))
-                && (learned.taints.contains(taint) || declares(group, taint) || is_presumed || was_born_with(taint))
+                && (learned.taints.contains(taint)
+                    || declares(group, taint)
+                    || is_presumed
+                    || started_with_taint(group, newest, taint, cluster, now))
         };
         learned.taints = newest.node.taints.iter().filter(is_the_groups).cloned().collect();
 
+        // The newest sample of each type is taken last, and so prevails.
         for sample in samples.iter().rev() {
-            let instance_type = instance_type(group, sample);
-            let known = learned.sizes.remove(&instance_type).unwrap_or_default();
-            let limits =
-                cluster.storage.limits.get(&Key::global(&sample.node.name)).filter(|limits| !limits.is_empty());
-            let size = Size {
-                capacity: sample.node.capacity.clone(),
-                allocatable: sample.node.allocatable.clone(),
-                volume_limits: limits.map_or(known.volume_limits, |limits| (**limits).clone()),
-                devices: devices_of(sample, known.devices, cluster),
-                predicted: group.cloud.template.as_ref().map(|t| predicted(t, &instance_type)).unwrap_or_default(),
-            };
-            learned.sizes.insert(instance_type, size);
+            learned.learn_size(group, sample, cluster);
         }
 
         // A static pod on one node is not the group's, and a node that has not settled may not show its own yet.
@@ -184,14 +120,31 @@ impl Learned {
         learned
     }
 
+    fn learn_size(&mut self, group: &Group, sample: &Member, cluster: &Cluster) {
+        let instance_type = instance_type(group, sample);
+        let known = self.sizes.remove(&instance_type).unwrap_or_default();
+        let limits = cluster.storage.limits.get(&Key::global(&sample.node.name)).filter(|limits| !limits.is_empty());
+        let template = group.cloud.template.as_ref();
+        let size = LearnedSize {
+            capacity: sample.node.capacity.clone(),
+            allocatable: sample.node.allocatable.clone(),
+            volume_limits: limits.map_or(known.volume_limits, |limits| (**limits).clone()),
+            devices: devices_of(sample, known.devices, cluster),
+            predicted: template.map(|template| predicted(template, &instance_type)).unwrap_or_default(),
+        };
+        self.sizes.insert(instance_type, size);
+    }
+
     fn learn_labels(&mut self, group: &Group, samples: &[&Member], now: Time) {
-        let (shared, newest) = (labels::shared_by(group, samples, now), samples[0]);
+        let shared = labels::shared_by(group, samples, now);
+        let newest = samples[0];
         if is_being_set_up(group, newest, now) {
             self.label_changes = LabelChanges::default();
         } else if self.newest_node == newest.node.name {
             self.label_changes.record(&self.labels, &shared.labels);
         }
-        (self.labels, self.per_node_labels) = (shared.labels, shared.per_node);
+        self.labels = shared.labels;
+        self.per_node_labels = shared.per_node;
         self.newest_node = newest.node.name.clone();
     }
 
@@ -199,7 +152,8 @@ impl Learned {
     fn learn_local_storage(&mut self, sample: &Node, cluster: &Cluster) {
         let is_per_node = |key: &Name| key == keys::HOSTNAME || self.per_node_labels.contains(key);
         let is_the_samples_own = |capacity: &&StorageCapacity| {
-            capacity.nodes.0.iter().any(|it| is_per_node(&it.key)) && capacity.nodes.matches(&sample.labels)
+            capacity.nodes.0.iter().any(|requirement| is_per_node(&requirement.key))
+                && capacity.nodes.matches(&sample.labels)
         };
         let published = cluster.storage.capacities.values().filter(is_the_samples_own);
         self.local_storage.extend(published.map(|capacity| capacity.class.clone()));
@@ -209,23 +163,24 @@ impl Learned {
     }
 
     pub(super) fn is_stale(&self, now: Time) -> bool {
-        now > self.seen_at + TRUSTED_FOR
+        now > self.seen_at + STALE_AFTER
     }
 
-    /// Drops what cannot be true. The stored state may have been damaged, or written under a wrong clock.
-    fn checked(mut self, now: Time) -> Option<Self> {
+    /// Drops what cannot be true. The saved state may have been damaged, or written under a wrong clock.
+    fn without_damage(mut self, now: Time) -> Option<Self> {
         self.sizes.retain(|_, size| {
             size.allocatable.cpu > 0 && is_possible(&size.allocatable) && is_possible(&size.capacity)
         });
         if !is_possible(&self.reserved) || !self.sizes.values().all(|size| size.allocatable.holds(&self.reserved)) {
             self.reserved = Resources::default();
         }
-        (self.seen_at.max(self.revised_at) <= now + CLOCK_SKEW).then_some(self)
+        (self.seen_at.max(self.revised_at) <= now + MAX_CLOCK_SKEW).then_some(self)
     }
 
     /// Until a node of the new revision is seen, the old ones are trusted in whatever the revision left alone.
     fn revise(&mut self, template: &GroupTemplate, now: Time) {
-        let (old_labels, old_taints) = (self.declared_labels.clone(), self.declared_taints.clone());
+        let old_labels = self.declared_labels.clone();
+        let old_taints = self.declared_taints.clone();
         // Without a revision it was learned while the cloud's template could not be read, and nothing has changed.
         let is_a_change = !self.revision.is_empty();
         self.declare(template);
@@ -248,7 +203,8 @@ impl Learned {
 
 /// A driver's devices are kept even if the sample lacks them, or one broken driver would close the group for good.
 fn devices_of(sample: &Member, mut known: Vec<Arc<Device>>, cluster: &Cluster) -> Vec<Arc<Device>> {
-    let (slices, node) = (&cluster.devices.slices, &sample.node.name);
+    let slices = &cluster.devices.slices;
+    let node = &sample.node.name;
     if slices.are_complete(node) {
         known.retain(|device| !slices.has_driver(node, &device.id.driver));
         known.extend(slices.devices_of(node).cloned());
@@ -256,31 +212,39 @@ fn devices_of(sample: &Member, mut known: Vec<Arc<Device>>, cluster: &Cluster) -
     known
 }
 
-/// Whether a storage driver has said how much room this one node has for volumes of the class.
-pub(in crate::planner) fn has_published_storage(cluster: &Cluster, node: &Node, class: &str) -> bool {
-    cluster.storage.capacities.values().any(|capacity| capacity.class == class && capacity.nodes.matches(&node.labels))
-}
-
 fn is_possible(resources: &Resources) -> bool {
     resources.iter().all(|(_, amount)| amount > 0)
-        && LARGEST_NODE.iter().all(|(name, most)| resources.get(name) < *most)
+        && MAX_NODE_RESOURCES.iter().all(|(name, max)| resources.get(name) < *max)
 }
 
-/// Whether it was launched under our eyes, and agents may still be setting it up.
+/// Whether the node has had the taint from the start.
+///
+/// A taint that running nodes gain says nothing about the next one, however many of them gain it. One that comes before
+/// a new node's first pod is as good as there from the start.
+fn started_with_taint(group: &Group, member: &Member, taint: &Taint, cluster: &Cluster, now: Time) -> bool {
+    let history = &group.histories[member.instance];
+    let has_no_pod_yet = || cluster.pods_on(member.id).all(|pod| pod.belongs_to_node());
+    (history.witnessed && history.first_taints.contains(taint))
+        || (is_being_set_up(group, member, now) && has_no_pod_yet())
+}
+
+/// Whether the node was launched while Tideline was watching, and agents may still be setting it up.
 fn is_being_set_up(group: &Group, member: &Member, now: Time) -> bool {
     let history = &group.histories[member.instance];
-    history.witnessed && history.first_ready.is_some_and(|ready| now <= ready + SETTLING)
+    history.witnessed && history.first_ready.is_some_and(|ready| now <= ready + SETTLING_TIME)
 }
 
 fn declares(group: &Group, taint: &Taint) -> bool {
     group.cloud.template.iter().flat_map(|template| &template.taints).any(|declared| Taint::from(declared) == *taint)
 }
 
+/// The allocatable resources that the cloud predicts for this type.
 fn predicted(template: &GroupTemplate, instance_type: &str) -> Resources {
     let machine = template.machines.iter().find(|machine| machine.instance_type == instance_type);
     machine.map(|machine| Resources::from(&machine.allocatable)).unwrap_or_default()
 }
 
+/// The instance type that the cloud lists, or else the one in the node's label.
 pub(super) fn instance_type(group: &Group, member: &Member) -> Name {
     let listed = Some(Name::new(&group.cloud.instances[member.instance].instance_type)).filter(|name| !name.is_empty());
     listed.or_else(|| member.node.labels.get(keys::INSTANCE_TYPE).cloned()).unwrap_or_default()
