@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::pod::Pod;
 use super::selectors::LabelSelector;
-use super::wire::{Amounts, Condition, Document, List, Meta, Or, Standard, owner_ref};
+use super::wire::{Amounts, Condition, Document, List, Meta, OrDefault, Standard, owner_ref};
 use crate::model::{self, Ceilings, Kind, Name, Object, Scalable, keys};
 
 #[derive(Default, Deserialize)]
@@ -15,7 +15,7 @@ use crate::model::{self, Ceilings, Kind, Name, Object, Scalable, keys};
 struct Reference {
     name: Name,
     kind: Name,
-    api_group: Or<Name>,
+    api_group: OrDefault<Name>,
 }
 
 impl Reference {
@@ -24,7 +24,7 @@ impl Reference {
     }
 }
 
-fn holding<'c>(conditions: &'c [Condition], kind: &str) -> Option<&'c Condition> {
+fn true_condition<'c>(conditions: &'c [Condition], kind: &str) -> Option<&'c Condition> {
     conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
 }
 
@@ -36,13 +36,13 @@ fn ceilings(amounts: &Amounts) -> Ceilings {
 #[serde(default)]
 pub(super) struct PodTemplate {
     metadata: Meta,
-    template: Or<Pod>,
+    template: OrDefault<Pod>,
 }
 
 impl Document for PodTemplate {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let (meta, template) = (self.metadata, self.template.0);
-        let template = model::PodTemplate { generation: *meta.generation, pod: template.made_by(&meta).model() };
+        let template = model::PodTemplate { generation: *meta.generation, pod: template.template_of(&meta).model() };
         (meta, Some(Object::PodTemplate(Box::new(template))))
     }
 }
@@ -54,21 +54,21 @@ pub(super) type Request = Standard<RequestSpec, RequestStatus>;
 pub(super) struct RequestSpec {
     pod_sets: List<PodSet>,
     provisioning_class_name: Name,
-    parameters: Or<Parameters>,
+    parameters: OrDefault<Parameters>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodSet {
-    pod_template_ref: Or<Reference>,
+    pod_template_ref: OrDefault<Reference>,
     count: u32,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Parameters {
-    no_retry: Or<Name>,
-    processor_instance: Or<Name>,
+    no_retry: OrDefault<Name>,
+    processor_instance: OrDefault<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,9 +88,9 @@ impl Document for Request {
             no_retry: *spec.parameters.no_retry == "true",
             processor_instance: spec.parameters.processor_instance.0.clone(),
             class: spec.provisioning_class_name,
-            provisioned: holding(conditions, "Provisioned").map(since),
+            provisioned: true_condition(conditions, "Provisioned").map(since),
             ended: meta.deletion_timestamp.is_some()
-                || ["Failed", "BookingExpired"].iter().any(|kind| holding(conditions, kind).is_some()),
+                || ["Failed", "BookingExpired"].iter().any(|kind| true_condition(conditions, kind).is_some()),
         };
         (meta, Some(Object::ProvisioningRequest(Box::new(request))))
     }
@@ -106,7 +106,7 @@ pub(super) struct BufferSpec {
     scalable_ref: Option<Reference>,
     replicas: Option<u32>,
     percentage: Option<u32>,
-    limits: Or<Amounts>,
+    limits: OrDefault<Amounts>,
 }
 
 #[derive(Default, Deserialize)]
@@ -120,7 +120,7 @@ pub(super) struct BufferStatus {
 impl Document for Buffer {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let (meta, spec, status) = (self.metadata, self.spec.0, self.status.0);
-        let is_ready = holding(&status.conditions, "ReadyForProvisioning").is_some();
+        let is_ready = true_condition(&status.conditions, "ReadyForProvisioning").is_some();
         let buffer = model::Buffer {
             revision: meta.revision(),
             created: meta.created(),
@@ -142,14 +142,14 @@ pub(super) type Quota = Standard<QuotaSpec, IgnoredAny>;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct QuotaSpec {
-    selector: Or<LabelSelector>,
-    limits: Or<QuotaLimits>,
+    selector: OrDefault<LabelSelector>,
+    limits: OrDefault<QuotaLimits>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct QuotaLimits {
-    resources: Or<Amounts>,
+    resources: OrDefault<Amounts>,
 }
 
 impl Document for Quota {
@@ -172,8 +172,8 @@ pub(super) struct QuotaScopes {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct QuotaUsage {
-    hard: Or<Amounts>,
-    used: Or<Amounts>,
+    hard: OrDefault<Amounts>,
+    used: OrDefault<Amounts>,
 }
 
 impl Document for NamespaceQuota {
@@ -198,18 +198,18 @@ pub(super) type PodGroup = Standard<PodGroupSpec, PodGroupStatus>;
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodGroupSpec {
-    min_member: Or<u32>,
-    min_task_member: Or<BTreeMap<Name, u32>>,
+    min_member: OrDefault<u32>,
+    min_task_member: OrDefault<BTreeMap<Name, u32>>,
     sub_group_policy: List<SubgroupPolicy>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SubgroupPolicy {
-    label_selector: Or<LabelSelector>,
+    label_selector: OrDefault<LabelSelector>,
     match_label_keys: List<Name>,
     sub_group_size: Option<u32>,
-    min_sub_groups: Or<u32>,
+    min_sub_groups: OrDefault<u32>,
 }
 
 impl SubgroupPolicy {
@@ -226,7 +226,7 @@ impl SubgroupPolicy {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct PodGroupStatus {
-    succeeded: Or<u32>,
+    succeeded: OrDefault<u32>,
 }
 
 impl Document for PodGroup {

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::pod::Pod;
 use super::selectors::LabelSelector;
-use super::wire::{Condition, Document, List, Meta, Or, Standard};
+use super::wire::{Condition, Document, List, Meta, OrDefault, Standard};
 use crate::model::{
     self, Effect, Kind, Name, Object, OwnerRef, Placement, PodSelector, Scalable, Selector, Test, Toleration,
     TolerationTest, keys,
@@ -29,13 +29,13 @@ impl Document for Namespace {
 #[serde(default)]
 pub(super) struct Service {
     metadata: Meta,
-    spec: Or<ServiceSpec>,
+    spec: OrDefault<ServiceSpec>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ServiceSpec {
-    r#type: Or<Name>,
+    r#type: OrDefault<Name>,
 }
 
 impl Document for Service {
@@ -53,16 +53,16 @@ pub(super) struct OwnerSpec {
     #[serde(alias = "parallelism")]
     replicas: Option<u32>,
     completions: Option<u32>,
-    suspend: Or<bool>,
-    pod_management_policy: Or<Name>,
+    suspend: OrDefault<bool>,
+    pod_management_policy: OrDefault<Name>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct OwnerStatus {
     replicas: Option<u32>,
-    active: Or<u32>,
-    succeeded: Or<u32>,
+    active: OrDefault<u32>,
+    succeeded: OrDefault<u32>,
     conditions: List<Condition>,
 }
 
@@ -102,7 +102,7 @@ impl Document for Owner {
 /// The pod that a workload would create.
 pub fn decode_template(json: &[u8]) -> Result<model::Pod, serde_json::Error> {
     let Standard::<Templated, IgnoredAny> { metadata, spec, .. } = serde_json::from_slice(json)?;
-    let mut pod = spec.0.template.0.made_by(&metadata).model();
+    let mut pod = spec.0.template.0.template_of(&metadata).model();
     super::limits::enforce_on_pod(&mut pod);
     Ok(pod)
 }
@@ -112,12 +112,12 @@ pub(super) type DaemonSet = Standard<Templated, IgnoredAny>;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Templated {
-    template: Or<Pod>,
+    template: OrDefault<Pod>,
 }
 
 impl Document for DaemonSet {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (template, meta) = (self.spec.0.template.0.made_by(&self.metadata), self.metadata);
+        let (template, meta) = (self.spec.0.template.0.template_of(&self.metadata), self.metadata);
         let mut pod = template.model();
         let traits = Arc::make_mut(&mut pod.traits);
         traits.daemon = true;
@@ -157,8 +157,8 @@ fn daemon_tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
 #[serde(default)]
 pub(super) struct Budget {
     metadata: Meta,
-    spec: Or<BudgetSpec>,
-    status: Or<BudgetStatus>,
+    spec: OrDefault<BudgetSpec>,
+    status: OrDefault<BudgetStatus>,
 }
 
 #[derive(Default, Deserialize)]
@@ -170,7 +170,7 @@ struct BudgetSpec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct BudgetStatus {
-    disruptions_allowed: Or<i32>,
+    disruptions_allowed: OrDefault<i32>,
 }
 
 impl Document for Budget {
@@ -191,7 +191,7 @@ pub(super) fn unreadable_budget(meta: &Meta) -> Object {
 #[serde(default)]
 pub(super) struct Priorities {
     metadata: Meta,
-    data: Or<PrioritiesData>,
+    data: OrDefault<PrioritiesData>,
 }
 
 #[derive(Default, Deserialize)]

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::selectors::NodeSelector;
-use super::wire::{Document, List, Meta, Or, Standard};
+use super::wire::{Document, List, Meta, OrDefault, Standard};
 use crate::model::{self, Attribute, DeviceId, DeviceRequest, DeviceSelectors, Kind, Name, Object, Uid};
 
 /// The first field that is in use.
@@ -24,7 +24,7 @@ pub(super) struct Selectors {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Selector {
-    cel: Or<Cel>,
+    cel: OrDefault<Cel>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,8 +51,8 @@ pub(super) type Slice = Standard<SliceSpec, IgnoredAny>;
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct SliceSpec {
     driver: Name,
-    pool: Or<Pool>,
-    node_name: Or<Name>,
+    pool: OrDefault<Pool>,
+    node_name: OrDefault<Name>,
     devices: List<Device>,
 }
 
@@ -68,17 +68,17 @@ struct Pool {
 #[serde(default, rename_all = "camelCase")]
 struct Device {
     name: Name,
-    attributes: Or<BTreeMap<Name, WrittenAttribute>>,
-    capacity: Or<BTreeMap<Name, Capacity>>,
+    attributes: OrDefault<BTreeMap<Name, WireAttribute>>,
+    capacity: OrDefault<BTreeMap<Name, Capacity>>,
     consumes_counters: List<IgnoredAny>,
     taints: List<IgnoredAny>,
     binding_conditions: List<IgnoredAny>,
-    allow_multiple_allocations: Or<bool>,
+    allow_multiple_allocations: OrDefault<bool>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WrittenAttribute {
+struct WireAttribute {
     int: Option<i64>,
     bool: Option<bool>,
     string: Option<Name>,
@@ -95,7 +95,7 @@ struct Capacity {
 impl Device {
     fn reduce(self, (driver, pool): &(Name, Name)) -> Arc<model::Device> {
         let written = self.attributes.len();
-        let attribute = |(name, it): (Name, WrittenAttribute)| {
+        let attribute = |(name, it): (Name, WireAttribute)| {
             let text = it.string.map(Attribute::String).or(it.version.map(Attribute::Version));
             Some((name, text.or(it.int.map(Attribute::Int)).or(it.bool.map(Attribute::Bool))?))
         };
@@ -119,7 +119,7 @@ impl Device {
 
 impl Document for Slice {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let SliceSpec { driver, pool: Or(Pool { name, generation, resource_slice_count }), node_name, devices } =
+        let SliceSpec { driver, pool: OrDefault(Pool { name, generation, resource_slice_count }), node_name, devices } =
             self.spec.0;
         let (pool, node) = ((driver, name), Some(node_name.0).filter(|name| !name.is_empty()));
         let devices = devices.0.into_iter().map(|device| device.reduce(&pool)).collect();
@@ -131,12 +131,12 @@ impl Document for Slice {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct ClaimSpec {
-    devices: Or<Wishes>,
+    devices: OrDefault<DeviceRequests>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Wishes {
+struct DeviceRequests {
     requests: List<Request>,
     constraints: List<Constraint>,
 }
@@ -155,9 +155,9 @@ struct Alternative {
     name: Name,
     device_class_name: Name,
     selectors: List<Selector>,
-    allocation_mode: Or<Name>,
+    allocation_mode: OrDefault<Name>,
     count: Option<u32>,
-    admin_access: Or<bool>,
+    admin_access: OrDefault<bool>,
     capacity: Option<IgnoredAny>,
 }
 
@@ -176,7 +176,7 @@ impl Request {
 
 impl ClaimSpec {
     fn reduce(&self) -> Arc<model::ClaimSpec> {
-        let Wishes { requests, constraints } = &*self.devices;
+        let DeviceRequests { requests, constraints } = &*self.devices;
         let reduce = |request: &Request, it: &Alternative| {
             let names = [request.name.clone(), format!("{}/{}", request.name, it.name).into()];
             let binds = |at: &usize| {
@@ -221,7 +221,7 @@ pub(super) struct ClaimStatus {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Allocation {
-    devices: Or<Results>,
+    devices: OrDefault<Results>,
     node_selector: Option<NodeSelector>,
 }
 
@@ -237,7 +237,7 @@ struct Allocated {
     driver: Name,
     pool: Name,
     device: Name,
-    admin_access: Or<bool>,
+    admin_access: OrDefault<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -269,7 +269,7 @@ pub(super) type ClaimTemplate = Standard<TemplateSpec, IgnoredAny>;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct TemplateSpec {
-    spec: Or<ClaimSpec>,
+    spec: OrDefault<ClaimSpec>,
 }
 
 impl Document for ClaimTemplate {

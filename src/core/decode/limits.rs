@@ -12,28 +12,28 @@ use crate::model::{
 
 struct Limit {
     what: &'static str,
-    most: usize,
+    max: usize,
 }
 
-const LABELS: Limit = Limit { what: "labels", most: 1000 };
-const RESOURCES: Limit = Limit { what: "extended resources", most: 128 };
-const TOLERATIONS: Limit = Limit { what: "tolerations", most: 1000 };
-const AFFINITY_TERMS: Limit = Limit { what: "pod affinity terms", most: 128 };
-const ANTI_AFFINITY_TERMS: Limit = Limit { what: "pod anti-affinity terms", most: 128 };
-const SPREAD_CONSTRAINTS: Limit = Limit { what: "topology spread constraints", most: 32 };
-const TOPOLOGY_KEYS: Limit = Limit { what: "topology keys", most: 32 };
-const REQUIREMENTS: Limit = Limit { what: "selector requirements", most: 2000 };
-const VALUES: Limit = Limit { what: "selector values", most: 20_000 };
-const HOST_PORTS: Limit = Limit { what: "host ports", most: 4096 };
-const INLINE_DISKS: Limit = Limit { what: "inline disks", most: 128 };
-const VOLUME_CLAIMS: Limit = Limit { what: "volume claims", most: 512 };
-const RESOURCE_CLAIMS: Limit = Limit { what: "resource claims", most: 128 };
-const POD_SETS: Limit = Limit { what: "pod sets", most: 128 };
-const SUBGROUP_POLICIES: Limit = Limit { what: "subgroup policies", most: 128 };
+const LABELS: Limit = Limit { what: "labels", max: 1000 };
+const RESOURCES: Limit = Limit { what: "extended resources", max: 128 };
+const TOLERATIONS: Limit = Limit { what: "tolerations", max: 1000 };
+const AFFINITY_TERMS: Limit = Limit { what: "pod affinity terms", max: 128 };
+const ANTI_AFFINITY_TERMS: Limit = Limit { what: "pod anti-affinity terms", max: 128 };
+const SPREAD_CONSTRAINTS: Limit = Limit { what: "topology spread constraints", max: 32 };
+const TOPOLOGY_KEYS: Limit = Limit { what: "topology keys", max: 32 };
+const REQUIREMENTS: Limit = Limit { what: "selector requirements", max: 2000 };
+const VALUES: Limit = Limit { what: "selector values", max: 20_000 };
+const HOST_PORTS: Limit = Limit { what: "host ports", max: 4096 };
+const INLINE_DISKS: Limit = Limit { what: "inline disks", max: 128 };
+const VOLUME_CLAIMS: Limit = Limit { what: "volume claims", max: 512 };
+const RESOURCE_CLAIMS: Limit = Limit { what: "resource claims", max: 128 };
+const POD_SETS: Limit = Limit { what: "pod sets", max: 128 };
+const SUBGROUP_POLICIES: Limit = Limit { what: "subgroup policies", max: 128 };
 
 impl Limit {
     fn check(&self, count: usize) -> Result<(), Excess> {
-        if count <= self.most { Ok(()) } else { Err(Excess { what: self.what, count, limit: self.most }) }
+        if count <= self.max { Ok(()) } else { Err(Excess { what: self.what, count, limit: self.max }) }
     }
 }
 
@@ -95,8 +95,8 @@ pub(super) fn enforce_on_pod(pod: &mut Pod) -> Option<Excess> {
     Some(excess)
 }
 
-fn drop_if<T>(verdict: Result<(), Excess>, list: &mut Box<[T]>) -> Option<Excess> {
-    verdict.err().inspect(|_| *list = Box::default())
+fn drop_if<T>(checked: Result<(), Excess>, list: &mut Box<[T]>) -> Option<Excess> {
+    checked.err().inspect(|_| *list = Box::default())
 }
 
 fn check_rules(rules: &NodeRules) -> Result<(), Excess> {
@@ -110,7 +110,7 @@ fn check_terms<'t>(
     terms: impl ExactSizeIterator<Item = &'t Arc<PodTerm>> + Clone,
 ) -> Result<(), Excess> {
     limit.check(terms.len())?;
-    if terms.len() > TOPOLOGY_KEYS.most {
+    if terms.len() > TOPOLOGY_KEYS.max {
         TOPOLOGY_KEYS.check(HashSet::<&Name>::from_iter(terms.clone().map(|term| &term.topology_key)).len())?;
     }
     VALUES.check(terms.clone().map(|term| term.pods.namespaces.len()).sum())?;

@@ -36,7 +36,7 @@ pub use profile::read_profile;
 pub use prune::prune;
 use serde_json::value::RawValue;
 pub use status::apply_status;
-use wire::{Document, Meta, Or};
+use wire::{Document, Meta, OrDefault};
 
 use crate::model::{Cluster, Excess, Key, Kind, Name, Object, ScanTrigger, Time, Uid};
 
@@ -157,9 +157,9 @@ fn stand_in(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_jso
     };
     let meta = Meta {
         name: text("metadata", "name").ok_or_else(|| serde::de::Error::missing_field("metadata.name"))?,
-        namespace: Or(text("metadata", "namespace").unwrap_or_default()),
+        namespace: OrDefault(text("metadata", "namespace").unwrap_or_default()),
         uid: text("metadata", "uid"),
-        resource_version: Or(text("metadata", "resourceVersion").unwrap_or_default()),
+        resource_version: OrDefault(text("metadata", "resourceVersion").unwrap_or_default()),
         ..Meta::default()
     };
     let object = match kind {

@@ -1,14 +1,14 @@
 use serde::Deserialize;
 
-use super::wire::{Amounts, Condition, Document, List, Meta, Or};
+use super::wire::{Amounts, Condition, Document, List, Meta, OrDefault};
 use crate::model::{self, Effect, Kind, Name, Object, Readiness, keys};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Node {
     metadata: Meta,
-    spec: Or<Spec>,
-    status: Or<Status>,
+    spec: OrDefault<Spec>,
+    status: OrDefault<Status>,
 }
 
 #[derive(Default, Deserialize)]
@@ -16,7 +16,7 @@ pub(super) struct Node {
 struct Spec {
     #[serde(rename = "providerID")]
     provider_id: Option<Name>,
-    unschedulable: Or<bool>,
+    unschedulable: OrDefault<bool>,
     taints: List<Taint>,
 }
 
@@ -24,15 +24,15 @@ struct Spec {
 struct Taint {
     key: Name,
     #[serde(default)]
-    value: Or<Name>,
+    value: OrDefault<Name>,
     effect: Effect,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {
-    capacity: Or<Amounts>,
-    allocatable: Or<Amounts>,
+    capacity: OrDefault<Amounts>,
+    allocatable: OrDefault<Amounts>,
     conditions: List<Condition>,
     #[serde(rename = "declaredFeatures")]
     declared_features: List<Name>,
@@ -40,7 +40,7 @@ struct Status {
 
 impl Document for Node {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let Self { metadata: mut meta, spec: Or(spec), status: Or(status) } = self;
+        let Self { metadata: mut meta, spec: OrDefault(spec), status: OrDefault(status) } = self;
         let condition = |kind: &str| status.conditions.iter().find(|condition| condition.kind == kind);
         let holds = |kind: &str| condition(kind).is_some_and(|condition| condition.status == "True");
         let readiness = if condition("Ready").is_some_and(|condition| condition.status == "Unknown") {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use tideline_machines::{TRAIT_PREFIX, TRAITS};
 
 use super::selectors::distinct;
-use super::wire::{Amounts, Document, List, Meta, Or};
+use super::wire::{Amounts, Document, List, Meta, OrDefault};
 use crate::model::{self, Kind, Name, Object, OverlayRules, PriceChange, Requirement, Selector, Test, keys};
 
 const MAX_REQUIREMENTS: usize = 100;
@@ -33,17 +33,17 @@ pub(super) struct Overlay {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Spec {
-    requirements: Vec<WrittenRequirement>,
+    requirements: Vec<WireRequirement>,
     price: Option<Scalar>,
     price_adjustment: Option<String>,
     #[serde(default)]
-    capacity: Or<Amounts>,
+    capacity: OrDefault<Amounts>,
     weight: Option<i64>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WrittenRequirement {
+struct WireRequirement {
     key: Name,
     operator: Name,
     #[serde(default)]
@@ -101,7 +101,7 @@ pub fn read_rules(spec: &Value) -> Result<OverlayRules, String> {
         amount => Ok((name.clone(), amount.min(1 << 54))),
     };
     Ok(OverlayRules {
-        requirements: Selector(spec.requirements.iter().map(WrittenRequirement::check).collect::<Result<_, _>>()?),
+        requirements: Selector(spec.requirements.iter().map(WireRequirement::check).collect::<Result<_, _>>()?),
         price,
         capacity: spec.capacity.0.0.iter().map(resource).collect::<Result<_, _>>()?,
         weight: match spec.weight {
@@ -128,7 +128,7 @@ fn adjustment(text: &str) -> Option<PriceChange> {
     }
 }
 
-impl WrittenRequirement {
+impl WireRequirement {
     fn check(&self) -> Result<Requirement, String> {
         let Self { key, operator, .. } = self;
         let values: Vec<_> = self.values.iter().map(|Scalar(value)| value.clone()).collect();

@@ -10,7 +10,7 @@ use tideline_cloudprovider::notation::parse_duration;
 use super::Progress;
 use super::requests::{Container, ContainerStatus, Requirements, effective_requests};
 use super::selectors::{LabelSelector, NodeSelector, all_of, distinct};
-use super::wire::{Amounts, Condition, Document, List, Meta, Or, OwnerReference};
+use super::wire::{Amounts, Condition, Document, List, Meta, OrDefault, OwnerReference};
 use crate::model::{
     self, Affiliation, ClaimRef, DeviceClaimRef, Effect, Features, HashMap, HashSet, HostPort, Identity, InlineDisk,
     Kind, Labels, Name, Needs, NodeRules, Object, Placement, PodSelector, PodTerm, Requirement, SafeToEvict, Selector,
@@ -22,27 +22,27 @@ const ANNOTATION_PREFIX: &str = "cluster-autoscaler.kubernetes.io/";
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Pod {
-    pub metadata: Or<Meta>,
-    pub spec: Or<Spec>,
-    status: Or<Status>,
+    pub metadata: OrDefault<Meta>,
+    pub spec: OrDefault<Spec>,
+    status: OrDefault<Status>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Spec {
-    pub node_name: Or<Name>,
-    scheduler_name: Or<Name>,
+    pub node_name: OrDefault<Name>,
+    scheduler_name: OrDefault<Name>,
     priority: Option<i32>,
-    preemption_policy: Or<Name>,
+    preemption_policy: OrDefault<Name>,
     termination_grace_period_seconds: Option<i64>,
-    pub host_network: Or<bool>,
+    pub host_network: OrDefault<bool>,
     host_users: Option<bool>,
     pub containers: List<Container>,
     pub init_containers: List<Container>,
-    pub resources: Or<Requirements>,
-    pub overhead: Or<Amounts>,
+    pub resources: OrDefault<Requirements>,
+    pub overhead: OrDefault<Amounts>,
     node_selector: Labels,
-    affinity: Or<Affinity>,
+    affinity: OrDefault<Affinity>,
     tolerations: List<Toleration>,
     topology_spread_constraints: List<SpreadConstraint>,
     volumes: List<Volume>,
@@ -55,22 +55,22 @@ pub(super) struct Spec {
 struct ResourceClaim {
     name: Name,
     resource_claim_name: Option<Name>,
-    resource_claim_template_name: Or<Name>,
+    resource_claim_template_name: OrDefault<Name>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
-    phase: Or<Name>,
-    nominated_node_name: Or<Name>,
+    phase: OrDefault<Name>,
+    nominated_node_name: OrDefault<Name>,
     conditions: List<Condition>,
     resource_claim_statuses: List<ResourceClaim>,
-    resize: Or<Name>,
+    resize: OrDefault<Name>,
     start_time: Option<jiff::Timestamp>,
     pub container_statuses: List<ContainerStatus>,
     pub init_container_statuses: List<ContainerStatus>,
     pub resources: Option<Requirements>,
-    pub allocated_resources: Or<Amounts>,
+    pub allocated_resources: OrDefault<Amounts>,
 }
 
 impl Status {
@@ -79,7 +79,7 @@ impl Status {
     }
 
     /// The condition in which its scheduler calls it unschedulable.
-    fn refusal(&self) -> Option<&Condition> {
+    fn unschedulable_condition(&self) -> Option<&Condition> {
         self.condition("PodScheduled").filter(|condition| *condition.reason == "Unschedulable")
     }
 
@@ -91,9 +91,9 @@ impl Status {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Affinity {
-    node_affinity: Or<Required<Option<NodeSelector>>>,
-    pod_affinity: Or<Required<List<AffinityTerm>>>,
-    pod_anti_affinity: Or<Required<List<AffinityTerm>>>,
+    node_affinity: OrDefault<Required<Option<NodeSelector>>>,
+    pod_affinity: OrDefault<Required<List<AffinityTerm>>>,
+    pod_anti_affinity: OrDefault<Required<List<AffinityTerm>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -118,8 +118,8 @@ impl AffinityTerm {
         let mut labels = LabelSelector::reduce_nullable(self.label_selector.as_ref());
         // The API server folds them in once, and the scheduler ignores later changes to the pod's labels.
         if !meta.is_stored() {
-            fold_keys(&mut labels, &self.match_label_keys, &meta.labels, Test::In);
-            fold_keys(&mut labels, &self.mismatch_label_keys, &meta.labels, Test::NotIn);
+            merge_label_keys(&mut labels, &self.match_label_keys, &meta.labels, Test::In);
+            merge_label_keys(&mut labels, &self.mismatch_label_keys, &meta.labels, Test::NotIn);
         }
         let namespace_selector = self.namespace_selector.as_ref().map(LabelSelector::reduce);
         let pods = if self.namespaces.is_empty() && namespace_selector.is_none() {
@@ -132,7 +132,7 @@ impl AffinityTerm {
 }
 
 /// Narrows `selector` by the pod's own value of each key, unless the API server has done so already.
-fn fold_keys(selector: &mut Selector, keys: &[Name], own: &Labels, test: fn(Box<[Name]>) -> Test) {
+fn merge_label_keys(selector: &mut Selector, keys: &[Name], own: &Labels, test: fn(Box<[Name]>) -> Test) {
     if keys.is_empty() {
         return;
     }
@@ -153,11 +153,11 @@ pub(super) struct SpreadConstraint {
     max_skew: u32,
     min_domains: Option<u32>,
     topology_key: Name,
-    when_unsatisfiable: Or<Name>,
+    when_unsatisfiable: OrDefault<Name>,
     label_selector: Option<LabelSelector>,
     match_label_keys: List<Name>,
-    node_affinity_policy: Or<Name>,
-    node_taints_policy: Or<Name>,
+    node_affinity_policy: OrDefault<Name>,
+    node_taints_policy: OrDefault<Name>,
 }
 
 impl SpreadConstraint {
@@ -166,7 +166,7 @@ impl SpreadConstraint {
             return None;
         }
         let mut labels = LabelSelector::reduce_nullable(self.label_selector.as_ref());
-        fold_keys(&mut labels, &self.match_label_keys, &meta.labels, Test::In);
+        merge_label_keys(&mut labels, &self.match_label_keys, &meta.labels, Test::In);
         // Unlike in affinity, an empty selector counts no pod.
         let labels = if labels.0.is_empty() { Selector::nothing() } else { labels };
         let pods = PodSelector::in_namespace(&meta.namespace, labels);
@@ -183,10 +183,10 @@ impl SpreadConstraint {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Toleration {
-    key: Or<Name>,
-    operator: Or<Name>,
-    value: Or<Name>,
-    effect: Or<Name>,
+    key: OrDefault<Name>,
+    operator: OrDefault<Name>,
+    value: OrDefault<Name>,
+    effect: OrDefault<Name>,
 }
 
 impl Toleration {
@@ -226,7 +226,7 @@ struct Volume {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct EmptyDir {
-    medium: Or<Name>,
+    medium: OrDefault<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -240,8 +240,8 @@ struct ClaimSource {
 struct Disk {
     #[serde(alias = "volumeID", alias = "pdName", alias = "iqn", alias = "image")]
     id: Name,
-    pool: Or<Name>,
-    read_only: Or<bool>,
+    pool: OrDefault<Name>,
+    read_only: OrDefault<bool>,
 }
 
 impl Volume {
@@ -271,10 +271,10 @@ impl Document for Pod {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let finished = matches!(self.status.phase.as_str(), "Succeeded" | "Failed");
         let object = (!finished).then(|| Object::Pod(self.model()));
-        let progress = match self.status.refusal() {
-            Some(refusal) => {
-                Progress::UnschedulableSince(refusal.last_transition_time.map(Into::into).unwrap_or_default())
-            }
+        let progress = match self.status.unschedulable_condition() {
+            Some(unschedulable_condition) => Progress::UnschedulableSince(
+                unschedulable_condition.last_transition_time.map(Into::into).unwrap_or_default(),
+            ),
             None if self.status.condition("Ready").is_some_and(|condition| condition.status == "True") => {
                 Progress::Ready
             }
@@ -286,7 +286,7 @@ impl Document for Pod {
 
 impl Pod {
     /// A template, with the name and the namespace of the object that holds it.
-    pub fn made_by(mut self, holder: &Meta) -> Self {
+    pub fn template_of(mut self, holder: &Meta) -> Self {
         self.metadata.0.name = holder.name.clone();
         self.metadata.0.namespace = holder.namespace.clone();
         self
@@ -450,7 +450,7 @@ impl Pod {
             states_spread: !spec.topology_spread_constraints.is_empty(),
             nominated_after_refusal: spec.node_name.is_empty()
                 && !self.status.nominated_node_name.is_empty()
-                && self.status.refusal().is_some(),
+                && self.status.unschedulable_condition().is_some(),
             ..Traits::default()
         }
     }

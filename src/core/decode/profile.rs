@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::pod::SpreadConstraint;
 use super::selectors::NodeSelector;
-use super::wire::{List, Meta, Or};
+use super::wire::{List, Meta, OrDefault};
 use crate::model::{Filter, Name, SchedulerProfile};
 use crate::text::nearest;
 
@@ -21,15 +21,15 @@ struct Configuration {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Profile {
-    plugins: Or<Plugins>,
+    plugins: OrDefault<Plugins>,
     plugin_config: List<PluginConfig>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Plugins {
-    multi_point: Or<PluginSet>,
-    filter: Or<PluginSet>,
+    multi_point: OrDefault<PluginSet>,
+    filter: OrDefault<PluginSet>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,7 +48,7 @@ struct Plugin {
 struct PluginConfig {
     name: Name,
     #[serde(default)]
-    args: Or<Arguments>,
+    args: OrDefault<Arguments>,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,7 +56,7 @@ struct PluginConfig {
 struct Arguments {
     ignored_resources: List<Name>,
     ignored_resource_groups: List<Name>,
-    added_affinity: Or<AddedAffinity>,
+    added_affinity: OrDefault<AddedAffinity>,
     default_constraints: List<SpreadConstraint>,
 }
 
@@ -92,7 +92,7 @@ pub fn read_profile(document: &Value) -> Result<(SchedulerProfile, Vec<String>),
     let is_off = |it: &Filter| filter.switches(&it.name()).or(multi_point.switches(&it.name())) == Some(false);
     let disabled = Filter::ALL.into_iter().filter(is_off).collect();
     let mut profile = SchedulerProfile { disabled, ..SchedulerProfile::default() };
-    for PluginConfig { name, args: Or(arguments) } in plugin_config.0 {
+    for PluginConfig { name, args: OrDefault(arguments) } in plugin_config.0 {
         match name.as_str() {
             "NodeResourcesFit" => {
                 profile.ignored_resources = arguments.ignored_resources.0;

@@ -67,7 +67,7 @@ static POD: LazyLock<Value> = LazyLock::new(|| {
 static CONDITION: LazyLock<Value> = LazyLock::new(|| only("type status reason lastTransitionTime"));
 
 /// Without the drivers' configuration, which can be anything.
-fn device_wishes() -> Value {
+fn device_requests_outline() -> Value {
     json!({"devices": only("requests constraints")})
 }
 
@@ -113,9 +113,9 @@ fn outline(kind: Kind) -> Value {
         Kind::PodGroup => json!({"spec": only("minMember minTaskMember subGroupPolicy"), "status": only("succeeded")}),
         Kind::ResourceClaim => {
             let allocation = fields("nodeSelector", json!({"devices": only("results")}));
-            json!({"spec": device_wishes(), "status": fields("reservedFor", json!({"allocation": allocation}))})
+            json!({"spec": device_requests_outline(), "status": fields("reservedFor", json!({"allocation": allocation}))})
         }
-        Kind::ResourceClaimTemplate => json!({"spec": {"spec": device_wishes()}}),
+        Kind::ResourceClaimTemplate => json!({"spec": {"spec": device_requests_outline()}}),
         Kind::DeviceClass => json!({"spec": only("selectors")}),
     };
     outline["metadata"] = METADATA.clone();
@@ -123,7 +123,8 @@ fn outline(kind: Kind) -> Value {
 }
 
 pub fn prune(kind: Kind, object: &Value) -> Value {
-    let mut pruned = if kind == Kind::Pod { keep(object, &POD) } else { keep(object, &outline(kind)) };
+    let mut pruned =
+        if kind == Kind::Pod { keep_outlined(object, &POD) } else { keep_outlined(object, &outline(kind)) };
     for path in ["/metadata/annotations", "/spec/template/metadata/annotations", "/template/metadata/annotations"] {
         if let Some(Value::Object(annotations)) = pruned.pointer_mut(path) {
             annotations.retain(|key, _| ANNOTATIONS.iter().any(|known| key.starts_with(known)));
@@ -133,11 +134,12 @@ pub fn prune(kind: Kind, object: &Value) -> Value {
 }
 
 /// A value of the wrong type is kept for the decoder to refuse.
-fn keep(value: &Value, outline: &Value) -> Value {
+fn keep_outlined(value: &Value, outline: &Value) -> Value {
     match (value, outline) {
-        (Value::Array(items), Value::Object(_)) => items.iter().map(|item| keep(item, outline)).collect(),
+        (Value::Array(items), Value::Object(_)) => items.iter().map(|item| keep_outlined(item, outline)).collect(),
         (Value::Object(fields), Value::Object(wanted)) => {
-            let kept = fields.iter().filter_map(|(name, value)| Some((name.clone(), keep(value, wanted.get(name)?))));
+            let kept =
+                fields.iter().filter_map(|(name, value)| Some((name.clone(), keep_outlined(value, wanted.get(name)?))));
             Map::from_iter(kept).into()
         }
         _ => value.clone(),

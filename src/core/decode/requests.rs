@@ -6,15 +6,15 @@ use std::ops::Add;
 use serde::Deserialize;
 
 use super::pod::{Spec, Status};
-use super::wire::{Amounts, List, Or};
+use super::wire::{Amounts, List, OrDefault};
 use crate::model::{Name, Resources};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Container {
     name: Name,
-    restart_policy: Or<Name>,
-    resources: Or<Requirements>,
+    restart_policy: OrDefault<Name>,
+    resources: OrDefault<Requirements>,
     pub ports: List<Port>,
     restart_policy_rules: List<RestartRule>,
 }
@@ -22,24 +22,24 @@ pub(super) struct Container {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RestartRule {
-    action: Or<Name>,
+    action: OrDefault<Name>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Port {
-    pub container_port: Or<u16>,
-    pub host_port: Or<u16>,
-    pub protocol: Or<Name>,
+    pub container_port: OrDefault<u16>,
+    pub host_port: OrDefault<u16>,
+    pub protocol: OrDefault<Name>,
     #[serde(rename = "hostIP")]
-    pub host_ip: Or<Name>,
+    pub host_ip: OrDefault<Name>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Requirements {
-    pub requests: Or<Amounts>,
-    limits: Or<Amounts>,
+    pub requests: OrDefault<Amounts>,
+    limits: OrDefault<Amounts>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,7 +47,7 @@ pub(super) struct Requirements {
 pub(super) struct ContainerStatus {
     name: Name,
     resources: Option<Requirements>,
-    allocated_resources: Or<Amounts>,
+    allocated_resources: OrDefault<Amounts>,
 }
 
 impl Container {
@@ -67,20 +67,20 @@ impl Container {
     }
 
     /// A resize frees nothing until the kubelet has applied it.
-    fn held(&self, statuses: &BTreeMap<&Name, &ContainerStatus>, resize_infeasible: bool) -> Amounts {
+    fn reserved(&self, statuses: &BTreeMap<&Name, &ContainerStatus>, resize_infeasible: bool) -> Amounts {
         let status = statuses.get(&self.name);
         match status.and_then(|status| Some((status.resources.as_ref()?, &status.allocated_resources))) {
-            Some((applied, allocated)) => held(self.requests(), applied, allocated, resize_infeasible),
+            Some((applied, allocated)) => reserved(self.requests(), applied, allocated, resize_infeasible),
             None => self.requests(),
         }
     }
 }
 
-fn held(wanted: Amounts, applied: &Requirements, allocated: &Amounts, resize_infeasible: bool) -> Amounts {
-    let mut held = if resize_infeasible { Amounts::default() } else { wanted };
-    held.merge(&applied.requests, Ord::max);
-    held.merge(allocated, Ord::max);
-    held
+fn reserved(wanted: Amounts, applied: &Requirements, allocated: &Amounts, resize_infeasible: bool) -> Amounts {
+    let mut reserved = if resize_infeasible { Amounts::default() } else { wanted };
+    reserved.merge(&applied.requests, Ord::max);
+    reserved.merge(allocated, Ord::max);
+    reserved
 }
 
 pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
@@ -90,7 +90,7 @@ pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
     let (mut total, mut init_peak) = (Amounts::default(), Amounts::default());
     for container in spec.init_containers.iter() {
         if container.is_sidecar() {
-            total.merge(&container.held(&statuses, infeasible), Add::add);
+            total.merge(&container.reserved(&statuses, infeasible), Add::add);
         } else {
             let mut beside_earlier_sidecars = container.requests();
             // What only the sidecars request is in the total anyway.
@@ -101,13 +101,13 @@ pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
         }
     }
     for container in spec.containers.iter() {
-        total.merge(&container.held(&statuses, infeasible), Add::add);
+        total.merge(&container.reserved(&statuses, infeasible), Add::add);
     }
     total.merge(&init_peak, Ord::max);
 
     let mut pod_level = spec.resources.requests.0.clone();
     if let Some(applied) = status.resources.as_ref().filter(|_| !pod_level.0.is_empty()) {
-        pod_level = held(pod_level, applied, &status.allocated_resources, infeasible);
+        pod_level = reserved(pod_level, applied, &status.allocated_resources, infeasible);
     }
     pod_level.0.retain(|name, _| name == "cpu" || name == "memory" || name.starts_with("hugepages-"));
     // The API server's defaults for missing pod-level requests.

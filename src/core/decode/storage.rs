@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::requests::Requirements;
 use super::selectors::{Expression, LabelSelector, NodeSelector, distinct};
-use super::wire::{Amount, Amounts, Document, List, Meta, Or};
+use super::wire::{Amount, Amounts, Document, List, Meta, OrDefault};
 use crate::model::{
     self, AccessModes, Key, Kind, Labels, Name, NodeTerm, Object, Requirement, Selector, Test, Uid, VolumeOffer,
     ZoneRule, keys,
@@ -18,16 +18,16 @@ const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    storage_class_name: Or<Name>,
-    volume_attributes_class_name: Or<Name>,
+    storage_class_name: OrDefault<Name>,
+    volume_attributes_class_name: OrDefault<Name>,
     access_modes: List<Name>,
-    volume_mode: Or<Name>,
-    volume_name: Or<Name>,
-    resources: Or<Requirements>,
-    selector: Or<LabelSelector>,
-    capacity: Or<Amounts>,
+    volume_mode: OrDefault<Name>,
+    volume_name: OrDefault<Name>,
+    resources: OrDefault<Requirements>,
+    selector: OrDefault<LabelSelector>,
+    capacity: OrDefault<Amounts>,
     claim_ref: Option<Reference>,
-    node_affinity: Or<VolumeAffinity>,
+    node_affinity: OrDefault<VolumeAffinity>,
     csi: Option<Source>,
     aws_elastic_block_store: Option<Source>,
 }
@@ -68,7 +68,7 @@ struct Source {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {
-    phase: Or<Name>,
+    phase: OrDefault<Name>,
 }
 
 fn bytes(amounts: &Amounts) -> i64 {
@@ -79,8 +79,8 @@ fn bytes(amounts: &Amounts) -> i64 {
 #[serde(default)]
 pub(super) struct Claim {
     metadata: Meta,
-    spec: Or<Spec>,
-    status: Or<Status>,
+    spec: OrDefault<Spec>,
+    status: OrDefault<Status>,
 }
 
 impl Document for Claim {
@@ -108,8 +108,8 @@ impl Document for Claim {
 #[serde(default)]
 pub(super) struct Volume {
     metadata: Meta,
-    spec: Or<Spec>,
-    status: Or<Status>,
+    spec: OrDefault<Spec>,
+    status: OrDefault<Status>,
 }
 
 impl Document for Volume {
@@ -179,7 +179,7 @@ fn migrate_topology(affinity: &mut Option<model::NodeSelector>, labels: &Labels)
 pub(super) struct StorageClass {
     metadata: Meta,
     provisioner: Name,
-    volume_binding_mode: Or<Name>,
+    volume_binding_mode: OrDefault<Name>,
     allowed_topologies: List<Topology>,
 }
 
@@ -217,7 +217,7 @@ impl Document for StorageClass {
 #[serde(default)]
 pub(super) struct CsiNode {
     metadata: Meta,
-    spec: Or<CsiNodeSpec>,
+    spec: OrDefault<CsiNodeSpec>,
 }
 
 #[derive(Default, Deserialize)]
@@ -230,7 +230,7 @@ struct CsiNodeSpec {
 #[serde(default)]
 struct NodeDriver {
     name: Name,
-    allocatable: Or<AttachLimit>,
+    allocatable: OrDefault<AttachLimit>,
 }
 
 #[derive(Default, Deserialize)]
@@ -251,13 +251,13 @@ impl Document for CsiNode {
 #[serde(default)]
 pub(super) struct CsiDriver {
     metadata: Meta,
-    spec: Or<CsiDriverSpec>,
+    spec: OrDefault<CsiDriverSpec>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct CsiDriverSpec {
-    storage_capacity: Or<bool>,
+    storage_capacity: OrDefault<bool>,
 }
 
 impl Document for CsiDriver {
@@ -291,14 +291,14 @@ impl Document for Capacity {
 #[serde(default)]
 pub(super) struct Attachment {
     metadata: Meta,
-    spec: Or<AttachmentSpec>,
+    spec: OrDefault<AttachmentSpec>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct AttachmentSpec {
     node_name: Name,
-    source: Or<AttachmentSource>,
+    source: OrDefault<AttachmentSource>,
 }
 
 #[derive(Default, Deserialize)]

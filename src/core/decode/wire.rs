@@ -20,23 +20,23 @@ pub(super) trait Document: DeserializeOwned {
 #[serde(default)]
 pub(super) struct Standard<Spec: Default, Status: Default> {
     pub metadata: Meta,
-    pub spec: Or<Spec>,
-    pub status: Or<Status>,
+    pub spec: OrDefault<Spec>,
+    pub status: OrDefault<Status>,
 }
 
 /// A value that may be `null`, which reads as its default.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Or<T>(pub T);
+pub(super) struct OrDefault<T>(pub T);
 
-pub(super) type List<T> = Or<Vec<T>>;
+pub(super) type List<T> = OrDefault<Vec<T>>;
 
-impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Or<T> {
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for OrDefault<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(Option::deserialize(deserializer)?.unwrap_or_default()))
     }
 }
 
-impl<T> Deref for Or<T> {
+impl<T> Deref for OrDefault<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -48,14 +48,14 @@ impl<T> Deref for Or<T> {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Meta {
     pub name: Name,
-    pub namespace: Or<Name>,
+    pub namespace: OrDefault<Name>,
     pub uid: Option<Name>,
-    pub resource_version: Or<Name>,
-    pub generation: Or<i64>,
+    pub resource_version: OrDefault<Name>,
+    pub generation: OrDefault<i64>,
     pub creation_timestamp: Option<jiff::Timestamp>,
     pub deletion_timestamp: Option<jiff::Timestamp>,
     pub labels: Labels,
-    pub annotations: Or<Annotations>,
+    pub annotations: OrDefault<Annotations>,
     pub owner_references: List<OwnerReference>,
     #[serde(skip)]
     pub progress: super::Progress,
@@ -99,7 +99,7 @@ pub(super) struct OwnerReference {
     pub kind: Name,
     pub name: Name,
     pub uid: Name,
-    pub controller: Or<bool>,
+    pub controller: OrDefault<bool>,
 }
 
 impl OwnerReference {
@@ -132,7 +132,7 @@ impl<'de> Deserialize<'de> for Annotations {
     }
 }
 
-fn is_read(annotation: &str) -> bool {
+fn is_read_annotation(annotation: &str) -> bool {
     const MARKS: [&str; 9] = [
         "cluster-autoscaler",
         "tideline.io/",
@@ -159,8 +159,8 @@ impl<'de> Visitor<'de> for AnnotationsVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut entries = Vec::new();
         while let Some(key) = map.next_key::<Name>()? {
-            if is_read(&key) {
-                entries.push((key, map.next_value::<Or<Name>>()?.0));
+            if is_read_annotation(&key) {
+                entries.push((key, map.next_value::<OrDefault<Name>>()?.0));
             } else {
                 map.next_value::<de::IgnoredAny>()?;
             }
@@ -237,7 +237,7 @@ impl<'de> Deserialize<'de> for Amounts {
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Amounts, A::Error> {
                 let mut amounts = Amounts::default();
-                while let Some((name, Or(Amount(amount)))) = map.next_entry()? {
+                while let Some((name, OrDefault(Amount(amount)))) = map.next_entry()? {
                     amounts.0.insert(name, amount);
                 }
                 Ok(amounts)
@@ -254,6 +254,6 @@ pub(super) struct Condition {
     #[serde(rename = "type")]
     pub kind: Name,
     pub status: Name,
-    pub reason: Or<Name>,
+    pub reason: OrDefault<Name>,
     pub last_transition_time: Option<jiff::Timestamp>,
 }

@@ -1,6 +1,6 @@
 //! Why a pod would not run on a group's next node.
 
-use super::words::{self, amount, unmet};
+use super::words::{self, amount, unmet_requirements};
 use super::{Cause, Obstacle};
 use crate::model::{Cluster, Filter, Key, Labels, NodeSelector, Pod, Requirement, Selector, Test, keys};
 use crate::planner::{Daemon, NextNode};
@@ -8,65 +8,66 @@ use crate::scheduler::{DeviceProblem, FilterFailure};
 use crate::text::is_plain_word;
 
 /// All that follow from the node alone. The scheduler's filters stop at the first.
-pub(super) fn with_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Obstacle> {
+pub(super) fn obstacles_on_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Obstacle> {
     let (rules, node, profile) = (&pod.needs.rules, &next.node, &cluster.profile);
     let mut obstacles = Vec::new();
     if pod.traits.set_aside.is_some() {
         return obstacles;
     }
     for taint in node.taints.iter().filter(|taint| !rules.tolerates(taint) && profile.runs(Filter::TaintToleration)) {
-        obstacles.push(Cause::Constraint.because(
+        obstacles.push(Cause::Constraint.obstacle(
             format!("its nodes have the taint {}, which the pod does not tolerate", words::taint(taint)),
             format!("if the pod belongs there, give it a toleration for {}", taint.key),
         ));
     }
-    let selector = unmet(&rules.selector, &node.labels).into_iter().map(|it| ("nodeSelector", it));
+    let selector = unmet_requirements(&rules.selector, &node.labels).into_iter().map(|it| ("nodeSelector", it));
     let affinity = rules.affinity.iter().filter(|affinity| !affinity.matches(node));
-    let affinity = affinity.flat_map(|affinity| nearest_term(affinity, &node.labels)).map(|it| ("node affinity", it));
+    let affinity =
+        affinity.flat_map(|affinity| unmet_in_nearest_term(affinity, &node.labels)).map(|it| ("node affinity", it));
     for (field, contrast) in selector.chain(affinity).filter(|_| profile.runs(Filter::NodeAffinity)) {
-        obstacles.push(Cause::Constraint.because(
+        obstacles.push(Cause::Constraint.obstacle(
             format!("the pod's {field} wants {contrast}"),
             format!("change the {field}; or if its nodes do have the label, tag the group k8s.io/cluster-autoscaler/node-template/label/KEY"),
         ));
     }
     let added =
         profile.added_affinity.iter().filter(|added| !added.matches(node) && profile.runs(Filter::NodeAffinity));
-    obstacles.extend(added.flat_map(|added| nearest_term(added, &node.labels)).map(|contrast| {
+    obstacles.extend(added.flat_map(|added| unmet_in_nearest_term(added, &node.labels)).map(|contrast| {
         let message = format!("the scheduler's addedAffinity wants {contrast}");
-        Cause::Constraint.because(message, "use a group that it allows, or change --scheduler-config-file")
+        Cause::Constraint.obstacle(message, "use a group that it allows, or change --scheduler-config-file")
     }));
     let requests = profile.checked(&pod.needs.requests);
     let short = requests.iter().filter(|(name, wanted)| *wanted > next.free.get(name));
-    obstacles.extend(short.map(|(name, wanted)| shortage(&name, wanted, next)));
-    obstacles.extend(profile.asks(Filter::VolumeBinding, || out_of_reach(cluster, pod, &node.labels)));
+    obstacles.extend(short.map(|(name, wanted)| insufficient_resource(&name, wanted, next)));
+    obstacles.extend(profile.asks(Filter::VolumeBinding, || unreachable_volumes(cluster, pod, &node.labels)));
     obstacles
 }
 
-fn nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<String> {
-    let failures = selector.0.iter().map(|term| unmet(&term.labels, labels));
+fn unmet_in_nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<String> {
+    let failures = selector.0.iter().map(|term| unmet_requirements(&term.labels, labels));
     let nearest = failures.filter(|failures| !failures.is_empty()).min_by_key(Vec::len);
     nearest.unwrap_or_else(|| vec!["one node by name, which no new node has".into()])
 }
 
-fn shortage(name: &str, wanted: i64, NextNode { node, free, daemons }: &NextNode) -> Obstacle {
+fn insufficient_resource(name: &str, wanted: i64, NextNode { node, free, daemons }: &NextNode) -> Obstacle {
     let (offered, free) = (node.allocatable.get(name), free.get(name).max(0));
     let request = format!("the pod requests {} of {name}", amount(name, wanted));
     if offered == 0 {
         let tag = format!("k8s.io/cluster-autoscaler/node-template/resources/{name}");
         let fix = format!("use a group whose nodes have {name}; or if these do, tag the group {tag}");
-        return Cause::Request.because(format!("{request}, and its nodes have none"), fix);
+        return Cause::Request.obstacle(format!("{request}, and its nodes have none"), fix);
     }
     let left = if free < offered { format!(", of which daemons leave {}", amount(name, free)) } else { String::new() };
     let largest = Daemon::largest(daemons, name)
         .map(|it| format!(" ({} {} takes {})", it.kind, it.key, amount(name, it.needs.requests.get(name))))
         .unwrap_or_default();
-    Cause::Request.because(
+    Cause::Request.obstacle(
         format!("{request}, and a new node has {} allocatable{left}{largest}", amount(name, offered)),
         format!("request less than {}, or use a larger instance type", amount(name, free)),
     )
 }
 
-fn out_of_reach(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> {
+fn unreachable_volumes(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> {
     let obstacle = |claim: &crate::model::ClaimRef| {
         let name = &cluster.storage.claims.get(&Key::new(pod.namespace().clone(), claim.name.clone()))?.volume;
         let volume = cluster.storage.volumes.get(&Key::global(name))?;
@@ -76,8 +77,9 @@ fn out_of_reach(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> 
             Requirement { key: key.into(), test: Test::In(rule.values.clone().into()) }
         });
         let by_label = Selector(by_label.filter(|it| labels.get(&it.key).is_some()).collect());
-        let failures = by_affinity.map_or_else(|| unmet(&by_label, labels), |it| nearest_term(it, labels));
-        Some(Cause::Volume.because(
+        let failures =
+            by_affinity.map_or_else(|| unmet_requirements(&by_label, labels), |it| unmet_in_nearest_term(it, labels));
+        Some(Cause::Volume.obstacle(
             format!("volume {name} of claim {} needs {}", claim.name, failures.first()?),
             "let a group in the volume's zone grow, or move the data to a new volume",
         ))
@@ -86,7 +88,7 @@ fn out_of_reach(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> 
 }
 
 /// Whether no group could make a difference.
-pub(super) fn is_the_pods_own(filter_failure: &FilterFailure) -> bool {
+pub(super) fn is_independent_of_node(filter_failure: &FilterFailure) -> bool {
     matches!(
         filter_failure,
         FilterFailure::Skipped(_)
@@ -96,83 +98,85 @@ pub(super) fn is_the_pods_own(filter_failure: &FilterFailure) -> bool {
     )
 }
 
-/// For one that [`with_node`] has not found.
+/// For one that [`obstacles_on_node`] has not found.
 pub(super) fn describe(filter_failure: &FilterFailure) -> Obstacle {
     use Cause::{Constraint, Request, Volume};
     match filter_failure {
-        FilterFailure::Cordoned => Constraint.because(
+        FilterFailure::Cordoned => Constraint.obstacle(
             "its only nodes are cordoned, so a new one is expected to be",
             "uncordon one, or give --scale-from-unschedulable",
         ),
         FilterFailure::Taint(_) | FilterFailure::NodeAffinity => Constraint
-            .because(filter_failure.to_string(), "change the pod's tolerations, nodeSelector or node affinity"),
+            .obstacle(filter_failure.to_string(), "change the pod's tolerations, nodeSelector or node affinity"),
         FilterFailure::Insufficient(_) => {
-            Request.because(filter_failure.to_string(), "request less, or use a larger instance type")
+            Request.obstacle(filter_failure.to_string(), "request less, or use a larger instance type")
         }
         FilterFailure::HostPort(port) => Constraint
-            .because(format!("a DaemonSet uses host port {port} on its nodes"), "use another hostPort, or none"),
-        FilterFailure::SpreadLabelMissing(key) => Constraint.because(
+            .obstacle(format!("a DaemonSet uses host port {port} on its nodes"), "use another hostPort, or none"),
+        FilterFailure::SpreadLabelMissing(key) => Constraint.obstacle(
             format!("the pod spreads over {key}, and its nodes lack that label"),
             format!("if they do have it, tag the group k8s.io/cluster-autoscaler/node-template/label/{key}"),
         ),
-        FilterFailure::Spread(key) => Constraint.because(
+        FilterFailure::Spread(key) => Constraint.obstacle(
             format!("a node there would break the pod's topology spread over {key}"),
             "let a group in the emptiest domain grow, or raise maxSkew, or use whenUnsatisfiable: ScheduleAnyway",
         ),
-        FilterFailure::PodAffinity(key) => Constraint.because(
+        FilterFailure::PodAffinity(key) => Constraint.obstacle(
             format!("the pods that it must share a {key} with would not be there"),
             "make room beside those pods, or make the pod affinity a preference",
         ),
-        FilterFailure::AntiAffinity(key) => Constraint.because(
+        FilterFailure::AntiAffinity(key) => Constraint.obstacle(
             format!("the pod's anti-affinity over {key} rules out a node there"),
             format!("add a group with another {key}, or make the anti-affinity a preference"),
         ),
-        FilterFailure::OthersAntiAffinity(key) => Constraint.because(
+        FilterFailure::OthersAntiAffinity(key) => Constraint.obstacle(
             format!("another pod's anti-affinity over {key} keeps the pod away"),
             format!("add a group with another {key}, or change the pod's labels"),
         ),
-        FilterFailure::Skipped(skip) => Constraint.because(format!("the pod {skip}"), skip.fix()),
-        FilterFailure::UndeclaredFeature(feature) => Constraint.because(
+        FilterFailure::Skipped(skip) => Constraint.obstacle(format!("the pod {skip}"), skip.fix()),
+        FilterFailure::UndeclaredFeature(feature) => Constraint.obstacle(
             format!("the pod needs the feature {feature}, which its nodes do not declare"),
             "use a group whose kubelets are new enough, and have that feature gate on",
         ),
         FilterFailure::AddedAffinity => {
-            Constraint.because(filter_failure.to_string(), "see addedAffinity in --scheduler-config-file")
+            Constraint.obstacle(filter_failure.to_string(), "see addedAffinity in --scheduler-config-file")
         }
-        FilterFailure::Devices(problem) | FilterFailure::DeviceClaim(problem) => about_devices(filter_failure, problem),
-        FilterFailure::VolumeLimit(driver) => Volume.because(
+        FilterFailure::Devices(problem) | FilterFailure::DeviceClaim(problem) => {
+            device_obstacle(filter_failure, problem)
+        }
+        FilterFailure::VolumeLimit(driver) => Volume.obstacle(
             format!("its nodes cannot attach as many {driver} volumes as the pod has"),
             "use fewer volumes, or an instance type that attaches more",
         ),
         FilterFailure::VolumeAffinity | FilterFailure::VolumeZone => {
-            Volume.because(filter_failure.to_string(), "let a group in the volume's zone grow")
+            Volume.obstacle(filter_failure.to_string(), "let a group in the volume's zone grow")
         }
-        FilterFailure::NoVolumeToBind(class) => Volume.because(
+        FilterFailure::NoVolumeToBind(class) => Volume.obstacle(
             format!("StorageClass {class} has no volume for a node there, and can provision none"),
             "create a PersistentVolume, or widen the class's allowedTopologies",
         ),
-        FilterFailure::NoStorageCapacity(class) => Volume.because(
+        FilterFailure::NoStorageCapacity(class) => Volume.obstacle(
             format!("StorageClass {class} reports too little capacity for a node there"),
             "claim less, or add storage there",
         ),
         FilterFailure::DiskInUse | FilterFailure::ExclusiveClaimInUse(_) => {
-            Volume.because(filter_failure.to_string(), "stop the pod that uses it, or give each pod its own")
+            Volume.obstacle(filter_failure.to_string(), "stop the pod that uses it, or give each pod its own")
         }
         // The API server does not check a pod's `claimName`, so it can be any text.
         FilterFailure::Claim(claim, _) if !is_plain_word(claim) => {
-            Volume.because(filter_failure.to_string(), "no claim can have that name; correct the pod's claimName")
+            Volume.obstacle(filter_failure.to_string(), "no claim can have that name; correct the pod's claimName")
         }
-        FilterFailure::Claim(claim, _) => Volume.because(
+        FilterFailure::Claim(claim, _) => Volume.obstacle(
             filter_failure.to_string(),
             format!("no node would help; see `kubectl describe pvc {claim}`, and that its StorageClass exists"),
         ),
     }
 }
 
-fn about_devices(filter_failure: &FilterFailure, problem: &DeviceProblem) -> Obstacle {
+fn device_obstacle(filter_failure: &FilterFailure, problem: &DeviceProblem) -> Obstacle {
     let fix = match problem {
         DeviceProblem::TooFew(class) => {
-            return Cause::Request.because(
+            return Cause::Request.obstacle(
                 format!("its nodes are not known to have as many devices of class {class} as the pod claims"),
                 "claim fewer; or if they do have them, run one node of the group once, so that they are learned",
             );
@@ -185,5 +189,5 @@ fn about_devices(filter_failure: &FilterFailure, problem: &DeviceProblem) -> Obs
         DeviceProblem::SelectorFails(_) => "mend the CEL expression, in the claim or in its DeviceClass",
         DeviceProblem::Unmodelled(_) => "grow a group for it by hand",
     };
-    Cause::Request.because(filter_failure.to_string(), fix)
+    Cause::Request.obstacle(filter_failure.to_string(), fix)
 }

@@ -51,7 +51,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    fn because(self, message: impl Into<String>, fix: impl Into<String>) -> Obstacle {
+    fn obstacle(self, message: impl Into<String>, fix: impl Into<String>) -> Obstacle {
         Obstacle { cause: self, message: message.into(), fix: fix.into() }
     }
 }

@@ -14,11 +14,11 @@ pub struct NodeExplanation {
     /// Of the resource that is requested the most, or of the GPUs.
     pub utilization: f64,
     pub summary: String,
-    pub reasons: Vec<Stay>,
+    pub reasons: Vec<NodeObstacle>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Stay {
+pub struct NodeObstacle {
     /// One of `node`, `group`, `utilization`, `pod`, `pdb`, `room`, `timer` and `limit`.
     pub kind: &'static str,
     pub message: String,
@@ -29,11 +29,11 @@ pub struct Stay {
 
 const SAFE_TO_EVICT: &str = "annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true";
 
-fn stay(kind: &'static str, message: impl ToString, fix: impl Into<String>) -> Stay {
-    Stay { kind, message: message.to_string(), fix: fix.into(), pod: None }
+fn stay(kind: &'static str, message: impl ToString, fix: impl Into<String>) -> NodeObstacle {
+    NodeObstacle { kind, message: message.to_string(), fix: fix.into(), pod: None }
 }
 
-impl Stay {
+impl NodeObstacle {
     /// Reasons are listed from the widest to the narrowest, with the timers last.
     fn rank(&self) -> u8 {
         match self.kind {
@@ -74,7 +74,7 @@ impl Explainer<'_> {
         reasons.extend(overdue.map(|(.., keep)| self.describe(keep, id, group)));
         let others = findings.keeps.iter().filter(|keep| overdue.is_none_or(|(.., known)| known != *keep));
         let mut others = Vec::from_iter(others.map(|keep| self.describe(keep, id, group)));
-        others.sort_by_key(Stay::rank);
+        others.sort_by_key(NodeObstacle::rank);
         reasons.extend(others);
 
         let is_unneeded = report.unneeded.iter().any(|(name, _)| *name == node.name);
@@ -93,9 +93,9 @@ impl Explainer<'_> {
         Some(NodeExplanation { summary, reasons, ..explanation })
     }
 
-    fn describe(self, keep: &UnremovableReason, id: NodeId, group: Option<&str>) -> Stay {
+    fn describe(self, keep: &UnremovableReason, id: NodeId, group: Option<&str>) -> NodeObstacle {
         let pod = |key: &Key| self.cluster.pods_on(id).find(|pod| pod.key() == *key);
-        let of_pod = |key: &Key, stay| Stay { pod: Some(key.to_string()), ..stay };
+        let of_pod = |key: &Key, stay| NodeObstacle { pod: Some(key.to_string()), ..stay };
         let (kind, fix) = match keep {
             UnremovableReason::Blocked(key, blocker) => return of_pod(key, self.blocked(keep, blocker, pod(key))),
             UnremovableReason::NoRoomFor(key) => {
@@ -124,7 +124,7 @@ impl Explainer<'_> {
             }
             UnremovableReason::CannotGrow { need, .. } => {
                 let fix = "let its group grow, such as by raising its MaxSize; see `tideline doctor`".into();
-                return Stay { message: keep.to_string(), fix, ..self.describe(need, id, group) };
+                return NodeObstacle { message: keep.to_string(), fix, ..self.describe(need, id, group) };
             }
             UnremovableReason::NotWorthwhileLongEnough { until } => {
                 let message =
@@ -182,7 +182,7 @@ impl Explainer<'_> {
         stay(kind, keep, fix)
     }
 
-    fn blocked(self, keep: &UnremovableReason, blocker: &BlockingPodReason, pod: Option<&Pod>) -> Stay {
+    fn blocked(self, keep: &UnremovableReason, blocker: &BlockingPodReason, pod: Option<&Pod>) -> NodeObstacle {
         let fix = match blocker {
             BlockingPodReason::Budget(_) => {
                 return stay("pdb", keep, "add a replica, make all its pods ready, or loosen the budget");

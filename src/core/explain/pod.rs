@@ -70,18 +70,18 @@ impl Explainer<'_> {
         for (refusal, groups) in unhelped.iter().flat_map(|it| &it.refusals) {
             groups.iter().for_each(|at| refusals[*at as usize] = Some(refusal));
         }
-        explanation.obstacles = self.whatever_the_group(pod, refusals.iter().flatten().copied());
+        explanation.obstacles = self.obstacles_in_every_group(pod, refusals.iter().flatten().copied());
         explanation.obstacles.extend(unhelped.and_then(|it| it.gang.as_ref()).map(|gang| {
             let fix = match gang.stuck {
                 Some(_) => "let the groups grow enough for all of them, or lower the PodGroup's minMember",
                 None => "see why its controller has not created the others, or lower the PodGroup's minMember",
             };
-            Cause::Constraint.because(gang.to_string(), fix)
+            Cause::Constraint.obstacle(gang.to_string(), fix)
         }));
         (explanation.state, explanation.summary) = self.outlook(pod, unhelped.is_some(), &explanation.obstacles);
         let verdict = |(at, refusal)| GroupVerdict {
             group: self.report.groups[at as usize].name.to_string(),
-            obstacles: self.in_group(pod, at as usize, refusal),
+            obstacles: self.obstacles_in_group(pod, at as usize, refusal),
         };
         explanation.groups = (0u32..).zip(refusals).map(verdict).collect();
         explanation
@@ -110,11 +110,15 @@ impl Explainer<'_> {
         }
     }
 
-    fn whatever_the_group<'r>(self, pod: &Pod, refusals: impl Iterator<Item = &'r NoScaleUpReason>) -> Vec<Obstacle> {
+    fn obstacles_in_every_group<'r>(
+        self,
+        pod: &Pod,
+        refusals: impl Iterator<Item = &'r NoScaleUpReason>,
+    ) -> Vec<Obstacle> {
         let (settings, scheduler) = (&self.planner.settings().demand, &pod.traits.scheduler);
         let mut obstacles = Vec::new();
         let mut add = |holds: bool, cause: Cause, message: String, fix: &str| {
-            obstacles.extend(holds.then(|| cause.because(message, fix)));
+            obstacles.extend(holds.then(|| cause.obstacle(message, fix)));
         };
         let (priority, cutoff) = (pod.traits.priority.unwrap_or(0), settings.expendable_priority_cutoff);
         add(
@@ -168,7 +172,9 @@ impl Explainer<'_> {
             "mend the nodes, or see --max-total-unready-percentage and --scale-up-from-zero",
         );
         let mut own = refusals.filter_map(|refusal| match refusal {
-            NoScaleUpReason::FilterFailure(filter_failure) if filter_failures::is_the_pods_own(filter_failure) => {
+            NoScaleUpReason::FilterFailure(filter_failure)
+                if filter_failures::is_independent_of_node(filter_failure) =>
+            {
                 Some(filter_failures::describe(filter_failure))
             }
             _ => None,
@@ -177,16 +183,17 @@ impl Explainer<'_> {
         obstacles
     }
 
-    fn in_group(self, pod: &Pod, at: usize, refusal: Option<&NoScaleUpReason>) -> Vec<Obstacle> {
+    fn obstacles_in_group(self, pod: &Pod, at: usize, refusal: Option<&NoScaleUpReason>) -> Vec<Obstacle> {
         let (group, limits) = (&self.report.groups[at], &self.planner.settings().limits);
         let kinds = self.report.next_nodes.get(at).into_iter().flatten();
-        let nearest = kinds.map(|next| filter_failures::with_node(self.cluster, pod, next)).min_by_key(Vec::len);
+        let nearest =
+            kinds.map(|next| filter_failures::obstacles_on_node(self.cluster, pod, next)).min_by_key(Vec::len);
         let mut obstacles = nearest.unwrap_or_default();
         let fits_alone = obstacles.is_empty();
         obstacles.extend(group.backoff.iter().map(|(failure, until)| Self::paused(failure, *until)));
         if group.target >= group.max || refusal == Some(&NoScaleUpReason::AtMaximum) {
             let verb = if group.target >= group.max { "is at" } else { "would pass" };
-            obstacles.push(Cause::Quota.because(
+            obstacles.push(Cause::Quota.obstacle(
                 format!("it {verb} its max size of {}", group.max),
                 "raise the group's MaxSize, and its bound in --nodes if it has one",
             ));
@@ -195,23 +202,23 @@ impl Explainer<'_> {
             Some(match refusal {
                 NoScaleUpReason::AtMaximum | NoScaleUpReason::BackedOff(_) => return None,
                 NoScaleUpReason::FilterFailure(filter_failure)
-                    if !fits_alone || filter_failures::is_the_pods_own(filter_failure) =>
+                    if !fits_alone || filter_failures::is_independent_of_node(filter_failure) =>
                 {
                     return None;
                 }
                 NoScaleUpReason::FilterFailure(filter_failure) => filter_failures::describe(filter_failure),
-                NoScaleUpReason::NoTemplate => Cause::Permission.because(
+                NoScaleUpReason::NoTemplate => Cause::Permission.obstacle(
                     "it has no node, and its instance type cannot be read",
                     "grant ec2:DescribeLaunchTemplateVersions; `tideline doctor` says what AWS answered",
                 ),
-                NoScaleUpReason::Unhealthy => Cause::Inventory.because(
+                NoScaleUpReason::Unhealthy => Cause::Inventory.obstacle(
                     format!("{} of its {} nodes are not ready", group.nodes.unready, group.nodes.registered()),
                     "mend or terminate those nodes",
                 ),
                 NoScaleUpReason::CannotLaunch(why) => {
-                    Cause::Inventory.because(format!("it cannot launch, as {why}"), "let the group launch again")
+                    Cause::Inventory.obstacle(format!("it cannot launch, as {why}"), "let the group launch again")
                 }
-                NoScaleUpReason::MaxNodesTotal => Cause::Quota.because(
+                NoScaleUpReason::MaxNodesTotal => Cause::Quota.obstacle(
                     format!("the cluster has reached --max-nodes-total={}", limits.max_nodes.unwrap_or(0)),
                     "raise that flag",
                 ),
@@ -222,9 +229,9 @@ impl Explainer<'_> {
                         model => format!("{model} in --gpu-total"),
                     };
                     let flags = Vec::from_iter(resources.iter().map(flag)).join(" and ");
-                    Cause::Quota.because(format!("one more node would pass the limit of {flags}"), "raise that flag")
+                    Cause::Quota.obstacle(format!("one more node would pass the limit of {flags}"), "raise that flag")
                 }
-                NoScaleUpReason::OverQuota { quota, resources } => Cause::Quota.because(
+                NoScaleUpReason::OverQuota { quota, resources } => Cause::Quota.obstacle(
                     format!(
                         "one more node would pass the limit on {} in CapacityQuota {quota}",
                         resources.join(" and ")
@@ -232,12 +239,12 @@ impl Explainer<'_> {
                     "raise that limit",
                 ),
                 NoScaleUpReason::Declined => Cause::Quota
-                    .because("the gRPC expander chose no group", "see the log of the server at --grpc-expander-url"),
-                NoScaleUpReason::DeliveredNodesDidNotFit { .. } => Cause::Inventory.because(
+                    .obstacle("the gRPC expander chose no group", "see the log of the server at --grpc-expander-url"),
+                NoScaleUpReason::DeliveredNodesDidNotFit { .. } => Cause::Inventory.obstacle(
                     "the nodes that it launched for such pods could not hold them",
                     "make its node-template tags say what its nodes are; `tideline doctor` compares them",
                 ),
-                NoScaleUpReason::ZoneNotNext => Cause::Inventory.because(
+                NoScaleUpReason::ZoneNotNext => Cause::Inventory.obstacle(
                     "AWS would launch its next node in another zone than the pod needs",
                     "use one group for each zone",
                 ),
@@ -266,6 +273,6 @@ impl Explainer<'_> {
             FailureKind::Timeout => (Cause::Inventory, "find out from an instance's kubelet log why it does not join"),
         };
         // The end is a time of day, so that the words stay the same from scan to scan.
-        cause.because(format!("it is in backoff until {until} after a failed scale-up ({failure})"), fix)
+        cause.obstacle(format!("it is in backoff until {until} after a failed scale-up ({failure})"), fix)
     }
 }

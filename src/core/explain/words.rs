@@ -50,7 +50,7 @@ pub(super) fn requirement(Requirement { key, test }: &Requirement) -> String {
 }
 
 /// Each requirement that the labels fail, with what they have instead.
-pub(super) fn unmet(selector: &Selector, labels: &Labels) -> Vec<String> {
+pub(super) fn unmet_requirements(selector: &Selector, labels: &Labels) -> Vec<String> {
     let failed = selector.0.iter().filter(|it| !it.test.passes(labels.get(&it.key)));
     let contrast = |it: &Requirement| match labels.get(&it.key) {
         _ if it.test == Test::Never => requirement(it),

@@ -55,7 +55,7 @@ pub(super) fn selects_groups(flag: &str) -> bool {
 }
 
 /// A command line that names groups borrows no flags.
-fn stands_alone(invocation: &Invocation) -> bool {
+fn names_groups(invocation: &Invocation) -> bool {
     invocation.flags().iter().any(|flag| selects_groups(flag))
 }
 
@@ -103,7 +103,7 @@ impl Autoscaler {
     }
 
     /// Returns the invocation with this autoscaler's flags first, and the names of those that could not be taken over.
-    fn lend_flags(&self, invocation: &Invocation) -> Result<(Invocation, Vec<String>)> {
+    fn prepend_flags_to(&self, invocation: &Invocation) -> Result<(Invocation, Vec<String>)> {
         // Only the flags that find groups are expanded, as no snapshot holds those.
         let expand = |flag: String| if selects_groups(&flag) { self.expand(flag) } else { flag };
         let (unresolved, flags): (Vec<_>, Vec<_>) =
@@ -135,7 +135,7 @@ impl Capture {
         let chosen = trusted
             .min_by_key(|(trust, candidate)| (candidate.activity == Activity::Stopped, *trust, candidate.activity));
         self.autoscaler = chosen.map(|(_, candidate)| candidate.clone());
-        if stands_alone(invocation) {
+        if names_groups(invocation) {
             return invocation.clone();
         }
         let Some(autoscaler) = &self.autoscaler else {
@@ -149,7 +149,7 @@ impl Capture {
             return invocation.clone();
         };
         let key = &autoscaler.key;
-        match autoscaler.lend_flags(invocation) {
+        match autoscaler.prepend_flags_to(invocation) {
             Ok((adopted, lost)) => {
                 self.notes.push(format!("the flags are those of {key}, and then the ones given here"));
                 if !lost.is_empty() {

@@ -15,8 +15,10 @@ use tideline_core::model::{Key, Kind, RESOURCES};
 use super::autoscaler::Trust;
 use super::gaps::{Gaps, PodFacts, was_applied};
 use super::own_config::OwnConfig;
-use super::shallow::{DEEPEST, Shallow};
-use super::{Autoscaler, Capture, DescribedGroups, Description, DescriptionReader, Stored, input, omissions, snapshot};
+use super::shallow::{MAX_DEPTH, Shallow};
+use super::{
+    Autoscaler, Capture, DescribedGroups, Description, DescriptionReader, Stored, omissions, snapshot, stream,
+};
 use crate::flags::Invocation;
 
 /// Also returns the invocation with the flags that the files bring.
@@ -27,7 +29,7 @@ pub fn read(
 ) -> Result<(Capture, Invocation)> {
     let mut reader = Reader::default();
     for path in paths {
-        input::unfold(path)?.iter().try_for_each(|file| reader.read(file))?;
+        stream::files_in(path)?.iter().try_for_each(|file| reader.read(file))?;
     }
     let Reader { mut capture, gaps, own_config, needed_kinds, description, described_in, saved_flags } = reader;
     let invocation = match &saved_flags {
@@ -76,20 +78,20 @@ pub fn read(
 /// The planner lays out every node that is on its way.
 fn check_sizes(group: &NodeGroup) -> Result<()> {
     const MAX_NODES: u32 = 100_000;
-    const HEAVIEST: u32 = 1 << 26;
+    const MAX_TOTAL_WEIGHT: u32 = 1 << 26;
     let of_machines = group.template.iter().flat_map(|template| &template.machines).map(|machine| machine.weight);
     let weights = Vec::from_iter(of_machines.chain(group.instances.iter().map(|instance| instance.weight)));
     let (name, lightest) = (&group.name, weights.iter().copied().min().unwrap_or(1));
     let total: u64 = weights.iter().copied().map(u64::from).sum();
     ensure!(
-        lightest > 0 && total <= HEAVIEST.into(),
-        "group {name}: its weights must be from 1, and {HEAVIEST} at most in all"
+        lightest > 0 && total <= MAX_TOTAL_WEIGHT.into(),
+        "group {name}: its weights must be from 1, and {MAX_TOTAL_WEIGHT} at most in all"
     );
     ensure!(!name.is_empty(), "a group has no name; see AutoScalingGroupName, or `groups` in a snapshot");
     ensure!(group.min <= group.max, "group {name}: its minimum size is above its maximum");
     let size = group.desired.max(group.min);
     ensure!(
-        size / lightest <= MAX_NODES && size <= HEAVIEST,
+        size / lightest <= MAX_NODES && size <= MAX_TOTAL_WEIGHT,
         "group {name}: its size is above the limit of {MAX_NODES} nodes"
     );
     Ok(())
@@ -125,7 +127,7 @@ struct Document {
 
 /// Where an object was found.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct Origin<'a> {
     file: &'a str,
     /// The `kind` of the list around it, or empty.
     list_kind: &'a str,
@@ -134,14 +136,14 @@ struct Place<'a> {
 }
 
 enum Item {
-    Object(Box<Known>),
+    Object(Box<KnownObject>),
     Invalid(anyhow::Error),
     /// Of no kind that a decision reads as it is.
     Other(Value),
     Ignored,
 }
 
-struct Known {
+struct KnownObject {
     id: (Kind, Key),
     json: Box<RawValue>,
     problem: Option<String>,
@@ -163,13 +165,15 @@ impl Item {
             _ if Gaps::wants(&value) || name == "Deployment" || name.ends_with("List") => Self::Other(value),
             Some(Kind::Priorities) if OwnConfig::wants(&value) => Self::Other(value),
             Some(Kind::Priorities) => Self::Ignored,
-            Some(kind) => Known::new(kind, &value).map_or_else(Self::Invalid, |known| Self::Object(Box::new(known))),
+            Some(kind) => {
+                KnownObject::new(kind, &value).map_or_else(Self::Invalid, |known| Self::Object(Box::new(known)))
+            }
             None => Self::Ignored,
         }
     }
 }
 
-impl Known {
+impl KnownObject {
     fn new(kind: Kind, value: &Value) -> Result<Self> {
         let stored = Stored::new(kind, value)?;
         Ok(Self {
@@ -186,8 +190,8 @@ impl Known {
 
 impl Reader {
     fn read(&mut self, path: &Path) -> Result<()> {
-        let name = input::name(path);
-        let documents = input::documents::<Document>(path)?;
+        let name = stream::name(path);
+        let documents = stream::documents::<Document>(path)?;
         ensure!(documents.iter().any(|it| it.items.is_some() || !it.rest.is_empty()), "{name} is empty");
         documents.into_iter().try_for_each(|document| self.take_document(document, &name)).context(name.clone())
     }
@@ -195,29 +199,29 @@ impl Reader {
     fn take_document(&mut self, Document { items, mut rest, is_cut }: Document, file: &str) -> Result<()> {
         let kind = rest.get("kind").and_then(Value::as_str).unwrap_or_default().to_owned();
         let is_from_a_cluster = rest.get("metadata").is_some_and(was_applied);
-        ensure!(!is_cut || is_from_a_cluster, "it is nested deeper than the limit of {DEEPEST} levels");
+        ensure!(!is_cut || is_from_a_cluster, "it is nested deeper than the limit of {MAX_DEPTH} levels");
         if kind == snapshot::KIND {
             ensure!(self.saved_flags.is_none(), "this is a second snapshot; give only one");
             self.saved_flags = Some(self.capture.restore(std::mem::take(&mut rest))?);
         }
-        let place = Place { file, list_kind: &kind, is_own_manifest: false };
+        let origin = Origin { file, list_kind: &kind, is_own_manifest: false };
         match items.filter(|_| kind.is_empty() || kind.ends_with("List") || kind == snapshot::KIND) {
-            Some(items) => items.into_iter().try_for_each(|item| self.take(item, place)),
+            Some(items) => items.into_iter().try_for_each(|item| self.take(item, origin)),
             None if rest.is_empty() => Ok(()),
-            None => self.take(Item::of(rest.into()), Place { is_own_manifest: !is_from_a_cluster, ..place }),
+            None => self.take(Item::of(rest.into()), Origin { is_own_manifest: !is_from_a_cluster, ..origin }),
         }
     }
 
-    fn take(&mut self, item: Item, place: Place) -> Result<()> {
+    fn take(&mut self, item: Item, origin: Origin) -> Result<()> {
         match item {
             Item::Ignored => {}
             Item::Invalid(error) => return Err(error),
-            Item::Other(value) => return self.take_other(value, place),
+            Item::Other(value) => return self.take_other(value, origin),
             Item::Object(known) => {
-                let Known { id, json, problem, has_uid, needed_kinds, pod, autoscaler } = *known;
+                let KnownObject { id, json, problem, has_uid, needed_kinds, pod, autoscaler } = *known;
                 match problem {
                     // It was so in the cluster too, and the user cannot be asked to mend it.
-                    Some(problem) if has_uid || place.list_kind == snapshot::KIND => {
+                    Some(problem) if has_uid || origin.list_kind == snapshot::KIND => {
                         self.capture.notes.push(format!("cannot decode {problem}"))
                     }
                     Some(problem) => bail!(problem),
@@ -225,14 +229,14 @@ impl Reader {
                 }
                 self.gaps.note(&id, pod);
                 self.needed_kinds.extend(needed_kinds);
-                self.take_candidate(autoscaler, place);
+                self.take_candidate(autoscaler, origin);
                 self.capture.objects.insert(id, json);
             }
         }
         Ok(())
     }
 
-    fn take_other(&mut self, mut value: Value, place: Place) -> Result<()> {
+    fn take_other(&mut self, mut value: Value, origin: Origin) -> Result<()> {
         let Some(fields) = value.as_object_mut() else {
             bail!("expected an object with a `kind`, not {value:.40}", value = value.to_string())
         };
@@ -241,44 +245,44 @@ impl Reader {
             .find_map(|key| fields.remove(*key));
         if let Some(items) = wrapper {
             let Value::Array(items) = items else { bail!("expected a list, not {:.40}", items.to_string()) };
-            let place = Place { list_kind: "", is_own_manifest: false, ..place };
-            return items.into_iter().try_for_each(|item| self.take(Item::of(item), place));
+            let origin = Origin { list_kind: "", is_own_manifest: false, ..origin };
+            return items.into_iter().try_for_each(|item| self.take(Item::of(item), origin));
         }
         if let Some(nodegroup) = fields.get("nodegroup").filter(|it| it["nodegroupName"].is_string()).cloned() {
-            return self.take_other(nodegroup, place);
+            return self.take_other(nodegroup, origin);
         }
         let described = match () {
             _ if fields.contains_key("AutoScalingGroupName") => &mut self.description.groups,
             _ if fields.contains_key("LaunchTemplateData") => &mut self.description.launch_templates,
-            _ if fields.contains_key("kind") => return self.take_manifest(value, place),
+            _ if fields.contains_key("kind") => return self.take_manifest(value, origin),
             _ if fields.contains_key("LaunchConfigurationName") => &mut self.description.launch_configurations,
             _ if fields.contains_key("ImageId") => &mut self.description.images,
             _ if fields.contains_key("nodegroupName") => &mut self.description.nodegroups,
             // The API server's own lists name their items' kind once.
             _ => {
                 const KINDS: &str = "expected Kubernetes objects with a `kind`, a snapshot, or AWS's AutoScalingGroups";
-                let kind = place.list_kind.strip_suffix("List").filter(|kind| !kind.is_empty()).context(KINDS)?;
+                let kind = origin.list_kind.strip_suffix("List").filter(|kind| !kind.is_empty()).context(KINDS)?;
                 fields.insert("kind".into(), kind.into());
-                return self.take(Item::of(value), Place { list_kind: "", ..place });
+                return self.take(Item::of(value), Origin { list_kind: "", ..origin });
             }
         };
         described.push(value);
-        self.described_in.extend((!self.described_in.iter().any(|it| it == place.file)).then(|| place.file.into()));
+        self.described_in.extend((!self.described_in.iter().any(|it| it == origin.file)).then(|| origin.file.into()));
         Ok(())
     }
 
-    fn take_manifest(&mut self, value: Value, place: Place) -> Result<()> {
+    fn take_manifest(&mut self, value: Value, origin: Origin) -> Result<()> {
         ensure!(value["kind"].is_string(), "`kind` must be text, not {:.40}", value["kind"].to_string());
         if value["kind"] == "ConfigMap" {
-            return self.own_config.take(value, place.is_own_manifest || place.list_kind == snapshot::KIND);
+            return self.own_config.take(value, origin.is_own_manifest || origin.list_kind == snapshot::KIND);
         }
-        self.take_candidate(Autoscaler::candidate_in(&value), place);
+        self.take_candidate(Autoscaler::candidate_in(&value), origin);
         self.gaps.take(value)
     }
 
-    fn take_candidate(&mut self, candidate: Option<Autoscaler>, place: Place) {
+    fn take_candidate(&mut self, candidate: Option<Autoscaler>, origin: Origin) {
         if let Some(mut candidate) = candidate {
-            candidate.vouched = place.is_own_manifest.then_some(Trust::OwnManifest);
+            candidate.vouched = origin.is_own_manifest.then_some(Trust::OwnManifest);
             self.capture.candidates.push(candidate);
         }
     }

@@ -11,12 +11,12 @@ mod autoscaler;
 mod description;
 mod files;
 mod gaps;
-mod input;
 mod omissions;
 mod own_config;
 mod review;
 mod shallow;
 mod snapshot;
+mod stream;
 
 use std::collections::BTreeMap;
 

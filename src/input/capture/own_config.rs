@@ -17,7 +17,7 @@ struct ConfigMap {
     stored: Stored,
     memory: Option<String>,
     /// It holds in any namespace, since the user wrote it or a snapshot chose it.
-    is_vouched_for: bool,
+    is_trusted: bool,
 }
 
 impl OwnConfig {
@@ -25,19 +25,19 @@ impl OwnConfig {
         config_map["data"][MEMORY_KEY].is_string() || config_map["metadata"]["name"] == PRIORITIES_CONFIG_MAP
     }
 
-    pub fn take(&mut self, config_map: Value, is_vouched_for: bool) -> Result<()> {
+    pub fn take(&mut self, config_map: Value, is_trusted: bool) -> Result<()> {
         let memory = config_map["data"][MEMORY_KEY].as_str().map(Into::into);
         // An object from a cluster always names its namespace.
-        let is_vouched_for = is_vouched_for || config_map["metadata"]["namespace"].is_null();
-        self.0.push(ConfigMap { stored: Stored::new(Kind::Priorities, &config_map)?, memory, is_vouched_for });
+        let is_trusted = is_trusted || config_map["metadata"]["namespace"].is_null();
+        self.0.push(ConfigMap { stored: Stored::new(Kind::Priorities, &config_map)?, memory, is_trusted });
         Ok(())
     }
 
     /// Of several that may hold, the last does.
     pub fn add_to(self, capture: &mut Capture, own_namespace: &str) -> Result<()> {
         let mut foreign = Vec::<Key>::new();
-        for ConfigMap { stored, memory, is_vouched_for } in self.0 {
-            if !is_vouched_for && stored.decoded.key.namespace != own_namespace {
+        for ConfigMap { stored, memory, is_trusted } in self.0 {
+            if !is_trusted && stored.decoded.key.namespace != own_namespace {
                 foreign.push(stored.decoded.key);
             } else if let Some(problem) = stored.problem() {
                 bail!(problem);

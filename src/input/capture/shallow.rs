@@ -13,9 +13,9 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 /// With a list around it, an object of this depth is still within what the JSON parser takes.
-pub(super) const DEEPEST: usize = 120;
+pub(super) const MAX_DEPTH: usize = 120;
 
-/// A value with null in place of whatever lay deeper than [`DEEPEST`].
+/// A value with null in place of whatever lay deeper than [`MAX_DEPTH`].
 pub(super) struct Shallow {
     pub value: Value,
     pub is_cut: bool,
@@ -24,7 +24,7 @@ pub(super) struct Shallow {
 impl<'de> Deserialize<'de> for Shallow {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let is_cut = Cell::new(false);
-        let value = Levels { left: DEEPEST, is_cut: &is_cut }.deserialize(deserializer)?;
+        let value = DepthLimited { left: MAX_DEPTH, is_cut: &is_cut }.deserialize(deserializer)?;
         Ok(Self { value, is_cut: is_cut.get() })
     }
 }
@@ -33,7 +33,7 @@ impl<'de> Deserialize<'de> for Shallow {
 /// can hold, such as the number `1e999`, becomes null.
 pub fn object_from_server(json: &[u8]) -> Value {
     fn read(json: &[u8], left: usize) -> Value {
-        let levels = Levels { left, is_cut: &Cell::new(false) };
+        let levels = DepthLimited { left, is_cut: &Cell::new(false) };
         levels.deserialize(&mut serde_json::Deserializer::from_slice(json)).unwrap_or_else(|_| {
             let read_part = |part: &RawValue| read(part.get().as_bytes(), left - 1);
             if left == 0 {
@@ -47,22 +47,22 @@ pub fn object_from_server(json: &[u8]) -> Value {
             }
         })
     }
-    read(json, DEEPEST)
+    read(json, MAX_DEPTH)
 }
 
 #[derive(Clone, Copy)]
-struct Levels<'c> {
+struct DepthLimited<'c> {
     left: usize,
     is_cut: &'c Cell<bool>,
 }
 
-impl Levels<'_> {
+impl DepthLimited<'_> {
     fn below(self) -> Self {
         Self { left: self.left - 1, ..self }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Levels<'_> {
+impl<'de> DeserializeSeed<'de> for DepthLimited<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -74,7 +74,7 @@ impl<'de> DeserializeSeed<'de> for Levels<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Levels<'_> {
+impl<'de> Visitor<'de> for DepthLimited<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -134,6 +134,6 @@ mod tests {
         let json = format!(r#"{{"deep": {deep}, "odd": [1e999, "\ud800", {{"\ud800": 1}}, 2.5], "name": "a"}}"#);
         let object = object_from_server(json.as_bytes());
         assert_eq!((&object["name"], &object["odd"]), (&json!("a"), &json!([null, null, null, 2.5])));
-        assert_eq!(object["deep"].to_string().matches('[').count(), DEEPEST - 1);
+        assert_eq!(object["deep"].to_string().matches('[').count(), MAX_DEPTH - 1);
     }
 }

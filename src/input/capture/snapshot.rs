@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use tideline_cloudprovider::{GroupDetails, LaunchFailure, NodeGroup, Price};
 
 use super::autoscaler::selects_groups;
-use super::{Capture, input};
+use super::{Capture, stream};
 use crate::files::scheduler_config::SchedulerConfig;
 use crate::flags::{Invocation, portable_flags};
 
@@ -34,7 +34,7 @@ pub struct CloudFacts {
 /// All but the `items`, which follow one to a line.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Head {
+struct Header {
     kind: String,
     version: u32,
     taken_at: jiff::Timestamp,
@@ -67,7 +67,7 @@ impl FileKind {
             kind: Option<String>,
         }
         let documents =
-            if path.is_file() { input::documents::<Document>(path).unwrap_or_default() } else { Vec::new() };
+            if path.is_file() { stream::documents::<Document>(path).unwrap_or_default() } else { Vec::new() };
         match documents.iter().any(|document| document.kind.as_deref() == Some(KIND)) {
             true if documents.len() == 1 => Self::Snapshot,
             true => Self::SnapshotAndMore,
@@ -84,7 +84,7 @@ pub struct SnapshotWriter<W> {
 impl<W: Write> SnapshotWriter<W> {
     /// Writes all of the capture but its objects.
     pub fn begin(capture: &Capture, invocation: &Invocation, mut out: W) -> Result<Self> {
-        let head = serde_json::to_string(&Head {
+        let header = serde_json::to_string(&Header {
             kind: KIND.into(),
             version: VERSION,
             taken_at: capture.at.timestamp(),
@@ -95,7 +95,7 @@ impl<W: Write> SnapshotWriter<W> {
             state: capture.memory.clone(),
             scheduler: capture.scheduler.document.clone(),
         })?;
-        write!(out, "{},\"items\":[", &head[..head.len() - 1])?;
+        write!(out, "{},\"items\":[", &header[..header.len() - 1])?;
         Ok(Self { out, is_empty: true })
     }
 
@@ -121,18 +121,19 @@ impl Capture {
     }
 
     /// Returns its flags.
-    pub(super) fn restore(&mut self, head: Map<String, Value>) -> Result<Vec<String>> {
-        let head = Value::from(head);
-        ensure!(head["version"].is_u64(), "the snapshot's `version` must be a whole number, such as {VERSION}");
+    pub(super) fn restore(&mut self, header: Map<String, Value>) -> Result<Vec<String>> {
+        let header = Value::from(header);
+        ensure!(header["version"].is_u64(), "the snapshot's `version` must be a whole number, such as {VERSION}");
         ensure!(
-            head["version"] == VERSION,
+            header["version"] == VERSION,
             "the snapshot has format version {}, and this release reads version {VERSION}; use a newer Tideline",
-            head["version"]
+            header["version"]
         );
-        let head: Head = serde_path_to_error::deserialize(head)?;
-        (self.at, self.groups, self.cloud, self.memory) = (head.taken_at.into(), head.groups, head.cloud, head.state);
+        let header: Header = serde_path_to_error::deserialize(header)?;
+        (self.at, self.groups, self.cloud, self.memory) =
+            (header.taken_at.into(), header.groups, header.cloud, header.state);
         self.scheduler =
-            head.scheduler.as_ref().map(SchedulerConfig::of).transpose().context("scheduler")?.unwrap_or_default();
-        Ok(portable_flags(&head.flags)?)
+            header.scheduler.as_ref().map(SchedulerConfig::of).transpose().context("scheduler")?.unwrap_or_default();
+        Ok(portable_flags(&header.flags)?)
     }
 }

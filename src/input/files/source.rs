@@ -13,7 +13,7 @@ use serde_saphyr::{Error, Options, Spanned};
 use tideline_core::text::suggestion;
 
 /// Of a file that is held in memory whole, together with the files that it names.
-const HELD_WHOLE: SizeLimit = SizeLimit { bytes: 256 << 20, words: "256 MiB; check that it is the right file" };
+const MAX_IN_MEMORY: SizeLimit = SizeLimit { bytes: 256 << 20, words: "256 MiB; check that it is the right file" };
 
 #[derive(Clone, Copy)]
 pub struct SizeLimit {
@@ -37,17 +37,17 @@ pub fn open(path: &Path, limit: SizeLimit) -> io::Result<impl Read + Send + use<
     } else {
         Box::new(File::open(path)?)
     };
-    Ok(DecodeReaderBytes::new(Limited { bytes, limit, read: 0 }))
+    Ok(DecodeReaderBytes::new(SizeLimitedReader { bytes, limit, read: 0 }))
 }
 
 /// Holds a pipe, whose length is not known beforehand, to the limit too.
-struct Limited {
+struct SizeLimitedReader {
     bytes: Box<dyn Read + Send>,
     limit: SizeLimit,
     read: u64,
 }
 
-impl Read for Limited {
+impl Read for SizeLimitedReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.bytes.read(buffer)?;
         self.read += count as u64;
@@ -60,27 +60,27 @@ pub struct Source {
     pub path: PathBuf,
     pub text: String,
     /// Its own size and that of the files read through it. A file that is named twice counts twice.
-    bytes_in_all: Cell<usize>,
+    total_bytes: Cell<usize>,
 }
 
 impl Source {
     pub fn new(path: PathBuf, text: String) -> Self {
-        Self { bytes_in_all: text.len().into(), path, text }
+        Self { total_bytes: text.len().into(), path, text }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let text = open(path, HELD_WHOLE).and_then(io::read_to_string);
+        let text = open(path, MAX_IN_MEMORY).and_then(io::read_to_string);
         Ok(Self::new(path.into(), text.with_context(|| format!("cannot read {}", path.display()))?))
     }
 
     /// A file that this one names.
     pub fn neighbour(&self, name: &str) -> Result<Self> {
         let neighbour = Self::read(&self.beside(name))?;
-        self.bytes_in_all.update(|bytes| bytes + neighbour.text.len());
+        self.total_bytes.update(|bytes| bytes + neighbour.text.len());
         ensure!(
-            self.bytes_in_all.get() as u64 <= HELD_WHOLE.bytes,
+            self.total_bytes.get() as u64 <= MAX_IN_MEMORY.bytes,
             "with {name}, the files come to more than the limit of {} MiB in all",
-            HELD_WHOLE.bytes >> 20
+            MAX_IN_MEMORY.bytes >> 20
         );
         Ok(neighbour)
     }

@@ -13,6 +13,7 @@ mod extensions;
 mod formats;
 mod grammar;
 mod pflag;
+mod positionals;
 #[cfg(test)]
 mod reference;
 mod report;
@@ -21,14 +22,13 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod values;
-mod words;
 
 use std::ffi::OsString;
 use std::fmt::Display;
 
 pub use self::command::{Command, Question, Simulation};
 pub use self::grammar::completions;
-use self::pflag::Line;
+use self::pflag::CommandLine;
 use self::table::Effect;
 use self::values::Values;
 use crate::settings::Settings;
@@ -41,7 +41,7 @@ pub struct Invocation {
     pub output: Output,
     /// Lines to log at start.
     pub warnings: Vec<String>,
-    line: Line,
+    line: CommandLine,
     values: Values,
 }
 
@@ -74,18 +74,18 @@ pub fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result
     let arguments = arguments
         .collect::<Result<Vec<_>, _>>()
         .map_err(|argument| Error::Invalid(format!("the argument {argument:?} is not UTF-8")))?;
-    Invocation::from_line(pflag::split(&arguments)?)
+    Invocation::from_command_line(pflag::split(&arguments)?)
 }
 
 /// The settings that these flags give.
 pub fn settings_from(flags: &[impl AsRef<str>]) -> Result<Settings, Error> {
-    Ok(Invocation::from_line(Line { flags: only_settings(flags)?, words: Vec::new() })?.settings)
+    Ok(Invocation::from_command_line(CommandLine { flags: only_settings(flags)?, positionals: Vec::new() })?.settings)
 }
 
 /// Flags from a file have no history to be lenient about, and cannot choose what the program does.
 fn only_settings(arguments: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
     let line = pflag::split(arguments)?;
-    if let Some(word) = line.words.first() {
+    if let Some(word) = line.positionals.first() {
         return Err(Error::Invalid(format!("{:?} is no flag; write each flag as --name=value", word.text)));
     }
     for flag in &line.flags {
@@ -139,20 +139,20 @@ impl Invocation {
     /// The same invocation, with `more` written last.
     pub fn with_more_flags(&self, more: &[impl AsRef<str>]) -> Result<Self, Error> {
         let flags = [self.line.flags.clone(), only_settings(more)?].concat();
-        Self::from_line(Line { flags, words: self.line.words.clone() })
+        Self::from_command_line(CommandLine { flags, positionals: self.line.positionals.clone() })
     }
 
     /// The same invocation, as if `base` had been written first: the command line overrides it, and adds to its lists.
     pub fn with_base_flags(&self, base: &[impl AsRef<str>]) -> Result<Self, Error> {
         let flags = [only_settings(base)?, self.line.flags.clone()].concat();
-        Self::from_line(Line { flags, words: self.line.words.clone() })
+        Self::from_command_line(CommandLine { flags, positionals: self.line.positionals.clone() })
     }
 
     /// The same invocation, as if this flag had not been given.
     pub fn without_flag(&self, name: &str) -> Result<Self, Error> {
         let mut line = self.line.clone();
         line.flags.retain(|flag| !flag.starts_with(&format!("--{name}=")));
-        Self::from_line(line)
+        Self::from_command_line(line)
     }
 
     /// A warning for the commands that decide without a running controller.
@@ -177,8 +177,8 @@ impl Invocation {
         }
     }
 
-    fn from_line(line: Line) -> Result<Self, Error> {
-        let words = words::sort(&line.words)?;
+    fn from_command_line(line: CommandLine) -> Result<Self, Error> {
+        let words = positionals::sort(&line.positionals)?;
         let mut values = Values::from_matches(&grammar::read(words.subcommand, &line.flags)?);
         let settings = settings::build(&mut values)?;
         let is_json = values.text("output") != "table" && values.one_of("output", &["text", "json"])? == "json";
@@ -186,7 +186,7 @@ impl Invocation {
         let command = command::read(words.subcommand, &words.operands, &values)?;
 
         let mut warnings = report::warnings(&values);
-        warnings.extend(words.strays.iter().copied().map(words::describe_stray));
+        warnings.extend(words.ignored.iter().copied().map(positionals::warning_for_ignored));
         if words.subcommand.is_none() && !settings.cloud.names_groups() {
             warnings.push("there is no group to scale: give --node-group-auto-discovery or --nodes".into());
         }

@@ -10,21 +10,21 @@ use super::table::{self, Flag, Kind};
 
 /// A command line, taken apart.
 #[derive(Clone, Debug, Default)]
-pub struct Line {
+pub struct CommandLine {
     /// Each flag in the one form that clap cannot misread: `--name=value`, `--help` or `--version`.
     pub flags: Vec<String>,
-    pub words: Vec<Word>,
+    pub positionals: Vec<Positional>,
 }
 
 /// An argument that is neither a flag nor a flag's value.
 #[derive(Clone, Debug)]
-pub struct Word {
+pub struct Positional {
     pub text: String,
-    pub place: Place,
+    pub position: Position,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Position {
     First,
     AmongFlags,
     /// Meant as the value of this boolean flag, but without the `=`.
@@ -35,16 +35,17 @@ pub enum Place {
 
 const ANSWERED_BY_CLAP: [&str; 2] = ["help", "version"];
 
-pub fn split(arguments: &[impl AsRef<str>]) -> Result<Line, Error> {
-    let mut line = Line::default();
+pub fn split(arguments: &[impl AsRef<str>]) -> Result<CommandLine, Error> {
+    let mut line = CommandLine::default();
     let mut arguments = arguments.iter().map(AsRef::as_ref).peekable();
-    let mut place = Place::First;
+    let mut position = Position::First;
     while let Some(argument) = arguments.next() {
         if argument == "--" {
-            line.words.extend(arguments.map(|text| Word { text: text.to_owned(), place: Place::AfterFlags }));
+            line.positionals
+                .extend(arguments.map(|text| Positional { text: text.to_owned(), position: Position::AfterFlags }));
             break;
         } else if argument.len() < 2 || !argument.starts_with('-') {
-            line.words.push(Word { text: argument.to_owned(), place });
+            line.positionals.push(Positional { text: argument.to_owned(), position });
         } else if let Some(question) = question(argument) {
             line.flags.push(format!("--{question}"));
         } else {
@@ -53,15 +54,15 @@ pub fn split(arguments: &[impl AsRef<str>]) -> Result<Line, Error> {
                 Some(value) => value,
                 None if flag.kind == Kind::Bool => {
                     let detached = arguments.next_if(|next| parse_bool(next).is_ok());
-                    let place = Place::AfterBoolean(flag.name);
-                    line.words.extend(detached.map(|text| Word { text: text.to_owned(), place }));
+                    let position = Position::AfterBoolean(flag.name);
+                    line.positionals.extend(detached.map(|text| Positional { text: text.to_owned(), position }));
                     "true"
                 }
                 None => arguments.next().ok_or_else(|| missing_value(flag))?,
             };
             line.flags.push(format!("--{}={value}", flag.name));
         }
-        place = Place::AmongFlags;
+        position = Position::AmongFlags;
     }
     Ok(line)
 }

@@ -5,11 +5,11 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::table::{self, Effect, Flag, Reason};
+use super::table::{self, Effect, Flag, NoEffectReason};
 use super::values::{Value, Values};
 
 /// Flags, and the switch without which they do nothing.
-const DEPENDENT: [(&[&str], &str); 4] = [
+const DEPENDENT_FLAGS: [(&[&str], &str); 4] = [
     (&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after"], "consolidate"),
     (&["consolidate", "max-node-age", "replace-drifted"], "scale-down-enabled"),
     (
@@ -46,7 +46,7 @@ pub fn warnings(values: &Values) -> Vec<String> {
     if values.is_given("lifecycle-hook") && values.text("interruption-queue").is_empty() {
         warnings.push("--lifecycle-hook has no effect without --interruption-queue".into());
     }
-    for (names, switch) in DEPENDENT {
+    for (names, switch) in DEPENDENT_FLAGS {
         let idle = names.iter().filter(|name| values.is_given(name) && !values.bool(switch));
         warnings.extend(idle.map(|name| format!("--{name} has no effect while --{switch} is off")));
     }
@@ -55,24 +55,24 @@ pub fn warnings(values: &Values) -> Vec<String> {
 }
 
 #[derive(Serialize)]
-struct Unused {
+struct FlagWithoutEffect {
     flag: &'static str,
-    reason: Reason,
+    reason: NoEffectReason,
 }
 
-fn without_effect(values: &Values) -> Vec<Unused> {
+fn without_effect(values: &Values) -> Vec<FlagWithoutEffect> {
     let mut unused = Vec::new();
-    for reason in Reason::ALL {
+    for reason in NoEffectReason::ALL {
         let given = table::with_effect(Effect::None(reason)).filter(|flag| values.is_given(flag.name));
-        unused.extend(given.map(|flag| Unused { flag: flag.name, reason }));
+        unused.extend(given.map(|flag| FlagWithoutEffect { flag: flag.name, reason }));
     }
     unused
 }
 
 /// All in one line.
-fn summarise(unused: &[Unused]) -> Option<String> {
-    let name = |unused: &Unused| format!("--{}", unused.flag);
-    let clause = |alike: &[Unused]| {
+fn summarise(unused: &[FlagWithoutEffect]) -> Option<String> {
+    let name = |unused: &FlagWithoutEffect| format!("--{}", unused.flag);
+    let clause = |alike: &[FlagWithoutEffect]| {
         format!("{} ({})", alike.iter().map(name).collect::<Vec<_>>().join(", "), alike[0].reason.phrase())
     };
     let clauses: Vec<_> = unused.chunk_by(|a, b| a.reason == b.reason).map(clause).collect();
@@ -111,7 +111,7 @@ struct Config<'a> {
     /// Of this format.
     version: u32,
     settings: BTreeMap<&'static str, &'a Value>,
-    without_effect: Vec<Unused>,
+    without_effect: Vec<FlagWithoutEffect>,
     warnings: &'a [String],
 }
 

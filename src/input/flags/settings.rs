@@ -72,7 +72,7 @@ fn last_of_each_key<T>(pairs: Vec<(String, T)>) -> Vec<(String, T)> {
 
 fn planner(values: &Values) -> Result<PlannerSettings, Error> {
     if values.duration("scan-interval").is_zero() {
-        return Err(values.refuse("scan-interval", "it must be above zero"));
+        return Err(values.invalid("scan-interval", "it must be above zero"));
     }
     let scale_up = scale_up(values)?;
     Ok(PlannerSettings {
@@ -132,7 +132,7 @@ fn templates(values: &Values) -> TemplateSettings {
 fn scale_up(values: &Values) -> Result<ScaleUpSettings, Error> {
     values.one_of("estimator", &["binpacking"])?;
     if values.int("max-nodes-per-scaleup") < 0 {
-        return Err(values.refuse("max-nodes-per-scaleup", "no node could ever be added; use 0 for no limit"));
+        return Err(values.invalid("max-nodes-per-scaleup", "no node could ever be added; use 0 for no limit"));
     }
     Ok(ScaleUpSettings {
         expanders: values.read("expander", str::parse)?,
@@ -266,7 +266,7 @@ fn api(values: &Values) -> Result<ApiSettings, Error> {
     let qps = Some(values.float("kube-client-qps")).filter(|qps| *qps > 0.0);
     if qps.is_some() && values.int("kube-client-burst") < 0 {
         return Err(
-            values.refuse("kube-client-burst", "no request could be sent; for no limit use --kube-client-qps=-1")
+            values.invalid("kube-client-burst", "no request could be sent; for no limit use --kube-client-qps=-1")
         );
     }
     Ok(ApiSettings {
@@ -290,15 +290,15 @@ fn lease(values: &Values) -> Result<LeaseSettings, Error> {
     if lease.duration <= lease.renew_deadline {
         let deadline = format_duration(lease.renew_deadline);
         let cause = format!("it must be longer than --leader-elect-renew-deadline, which is {deadline}");
-        return Err(values.refuse("leader-elect-lease-duration", cause));
+        return Err(values.invalid("leader-elect-lease-duration", cause));
     }
     if lease.renew_deadline <= lease.retry_period * 6 / 5 {
         let period = format_duration(lease.retry_period);
         let cause = format!("it must be longer than 1.2 times --leader-elect-retry-period, which is {period}");
-        return Err(values.refuse("leader-elect-renew-deadline", cause));
+        return Err(values.invalid("leader-elect-renew-deadline", cause));
     }
     if lease.retry_period.is_zero() {
-        return Err(values.refuse("leader-elect-retry-period", "it must be above zero"));
+        return Err(values.invalid("leader-elect-retry-period", "it must be above zero"));
     }
     Ok(lease)
 }

@@ -24,7 +24,7 @@ fn settings(line: &str) -> Settings {
     invoke(line).settings
 }
 
-fn refusal(line: &str) -> String {
+fn error_message(line: &str) -> String {
     match parse(line.split_whitespace()) {
         Err(Error::Invalid(message)) => message,
         _ => panic!("{line} was not refused"),
@@ -176,7 +176,7 @@ fn lease_timings_are_checked_only_when_there_is_an_election() {
     for timings in
         ["--leader-elect-lease-duration=10s", "--leader-elect-renew-deadline=2.4s", "--leader-elect-retry-period=0"]
     {
-        assert!(refusal(timings).contains(timings.split('=').next().unwrap()));
+        assert!(error_message(timings).contains(timings.split('=').next().unwrap()));
         assert_eq!(settings(&format!("{timings} --leader-elect=false")).controller.lease, None);
     }
     assert!(settings("--leader-elect-renew-deadline=2401ms").controller.lease.is_some());
@@ -186,7 +186,9 @@ fn lease_timings_are_checked_only_when_there_is_an_election() {
 fn the_default_lease_duration_stays_above_a_long_renew_deadline() {
     let seconds = |line| settings(line).controller.lease.unwrap().duration.as_secs();
     assert_eq!(["--leader-elect-renew-deadline=14s", "--leader-elect-renew-deadline=20s"].map(seconds), [15, 30]);
-    assert!(refusal("--leader-elect-renew-deadline=20s --leader-elect-lease-duration=15s").contains("longer than"));
+    assert!(
+        error_message("--leader-elect-renew-deadline=20s --leader-elect-lease-duration=15s").contains("longer than")
+    );
 }
 
 #[test]
@@ -233,7 +235,7 @@ fn a_bad_value_is_refused_with_the_flag_and_the_cause() {
         ("--logging-format=xml", "text and json"),
         ("--output=yaml", "text and json"),
     ] {
-        let (message, flag) = (refusal(line), line.split('=').next().unwrap());
+        let (message, flag) = (error_message(line), line.split('=').next().unwrap());
         assert!(message.contains(flag) && message.contains(cause), "{line}: {message}");
     }
 }
@@ -252,7 +254,10 @@ fn an_unknown_flag_is_refused_with_the_nearest_one() {
         ("--balance-similar", "balance-similar-node-groups"),
         ("--blocking-system-pod-disruption-timeout", "blocking-system-pod-distruption-timeout"),
     ] {
-        assert_eq!(refusal(&format!("{written}=1")), format!("unknown flag {written:?}; the nearest is --{nearest}"));
+        assert_eq!(
+            error_message(&format!("{written}=1")),
+            format!("unknown flag {written:?}; the nearest is --{nearest}")
+        );
     }
 }
 
@@ -273,7 +278,7 @@ fn simulate_takes_flags_on_either_side() {
         assert_eq!((output, settings.logging.verbosity), (Output::Json, 5), "{line}");
     }
     assert_eq!(invoke("--cluster-name simulate").command, Command::Run);
-    assert!(refusal("simulate -v5").contains("SCENARIO is missing"));
+    assert!(error_message("simulate -v5").contains("SCENARIO is missing"));
 }
 
 #[test]
@@ -293,7 +298,7 @@ fn a_mistaken_command_never_starts_the_autoscaler() {
         ("explain deployment/web", "neither a pod nor a node"),
         ("explain", "pod/NAME|node/NAME is missing"),
     ] {
-        assert!(refusal(line).contains(advice), "{line}");
+        assert!(error_message(line).contains(advice), "{line}");
     }
 }
 

@@ -138,7 +138,7 @@ impl Values {
 
     /// Text in a format of its own.
     pub fn read<T, E: fmt::Display>(&self, name: &str, format: impl Fn(&str) -> Result<T, E>) -> Result<T, Error> {
-        format(self.text(name)).map_err(|cause| self.refuse(name, cause))
+        format(self.text(name)).map_err(|cause| self.invalid(name, cause))
     }
 
     /// A list whose items are in a format of their own.
@@ -149,11 +149,11 @@ impl Values {
     /// Which of a few words the text is.
     pub fn one_of(&self, name: &str, choices: &[&'static str]) -> Result<&'static str, Error> {
         let choice = choices.iter().copied().find(|choice| *choice == self.text(name));
-        choice.ok_or_else(|| self.refuse(name, format_args!("Tideline supports only {}", choices.join(" and "))))
+        choice.ok_or_else(|| self.invalid(name, format_args!("Tideline supports only {}", choices.join(" and "))))
     }
 
     /// The error for a value that is well formed but cannot be used.
-    pub fn refuse(&self, name: &str, cause: impl fmt::Display) -> Error {
+    pub fn invalid(&self, name: &str, cause: impl fmt::Display) -> Error {
         Error::bad_value(name, &self.get(name).to_string(), cause)
     }
 }

@@ -78,7 +78,7 @@ fn a_pod_level_limit_stands_in_where_no_container_asks_and_always_for_huge_pages
 
 #[test]
 fn a_resize_holds_the_most_of_wanted_allocated_and_applied_unless_it_is_infeasible() {
-    let held = |wanted: &str, allocated: &str, applied: &str, mut status: Value| {
+    let reserved = |wanted: &str, allocated: &str, applied: &str, mut status: Value| {
         let state = |name| json!([{"name": name, "allocatedResources": {"cpu": allocated}, "resources": {"requests": {"cpu": applied}}}]);
         (status["containerStatuses"], status["initContainerStatuses"]) = (state("a"), state("s"));
         let spec =
@@ -86,11 +86,11 @@ fn a_resize_holds_the_most_of_wanted_allocated_and_applied_unless_it_is_infeasib
         pod(json!({"spec": spec, "status": status})).needs.requests.cpu / 2
     };
     let pending = |reason| json!({"conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}]});
-    assert_eq!(held("1", "1", "3", json!({})), 3000);
-    assert_eq!(held("1", "2", "1", json!({})), 2000);
-    assert_eq!(held("4", "1", "1", pending("Deferred")), 4000);
-    assert_eq!(held("4", "1", "1", pending("Infeasible")), 1000);
-    assert_eq!(held("4", "1", "1", json!({"resize": "Infeasible"})), 1000);
+    assert_eq!(reserved("1", "1", "3", json!({})), 3000);
+    assert_eq!(reserved("1", "2", "1", json!({})), 2000);
+    assert_eq!(reserved("4", "1", "1", pending("Deferred")), 4000);
+    assert_eq!(reserved("4", "1", "1", pending("Infeasible")), 1000);
+    assert_eq!(reserved("4", "1", "1", json!({"resize": "Infeasible"})), 1000);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Cluster Autoscaler's flags that change nothing here. They are accepted so that its command lines run unedited.
 
 use super::Kind::{Bool, Commas, Duration, Float, Int, Text};
-use super::{Effect, Reason, Topic, flag};
+use super::{Effect, NoEffectReason, Topic, flag};
 
 const EFFORT: &str = "Cluster Autoscaler's limits on its own computing";
 const CLOUDS: &str = "Other clouds";
@@ -20,7 +20,7 @@ pub const TOPICS: &[Topic] = &[
         flag("scaleup-simulation-for-skipped-node-groups-enabled", Bool, "false",
             "Tideline always says what else would stand in a pod's way in a group that cannot grow"),
     ]},
-    Topic { title: "Not applicable", effect: Effect::None(Reason::Inert), flags: &[
+    Topic { title: "Not applicable", effect: Effect::None(NoEffectReason::Inert), flags: &[
         flag("max-binpacking-time", Duration, "5m", EFFORT),
         flag("max-nodegroup-binpacking-duration", Duration, "10s", EFFORT),
         flag("fastpath-binpacking-enabled", Bool, "false", EFFORT),
@@ -81,7 +81,7 @@ pub const TOPICS: &[Topic] = &[
         flag("log-json-split-stream", Bool, "false", LOGS),
         flag("log-json-info-buffer-size", Text("QUANTITY"), "0", LOGS),
     ]},
-    Topic { title: "Removed from Cluster Autoscaler", effect: Effect::None(Reason::Removed), flags: &[
+    Topic { title: "Removed from Cluster Autoscaler", effect: Effect::None(NoEffectReason::Removed), flags: &[
         flag("max-empty-bulk-delete", Int, "10", "Removing empty nodes; use `--max-scale-down-parallelism`"),
         flag("parallel-drain", Bool, "true", "Draining side by side; use `--max-drain-parallelism`"),
         flag("node-autoprovisioning-enabled", Bool, "false", NEW_GROUPS),

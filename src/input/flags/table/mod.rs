@@ -1,7 +1,7 @@
 //! The flag table. Parsing, `--help`, `--print-config` and the reference in the docs all derive from it.
 
 mod ignored;
-mod working;
+mod supported;
 
 /// Flags that belong together in help and in the docs.
 pub struct Topic {
@@ -41,18 +41,18 @@ pub enum Effect {
     Setting,
     /// Turns on in Cluster Autoscaler what Tideline always does.
     AlwaysOn,
-    None(Reason),
+    None(NoEffectReason),
 }
 
 /// Why a flag of Cluster Autoscaler has no effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Reason {
+pub enum NoEffectReason {
     Inert,
     Removed,
 }
 
-impl Reason {
+impl NoEffectReason {
     pub const ALL: [Self; 2] = [Self::Inert, Self::Removed];
 
     pub fn phrase(self) -> &'static str {
@@ -64,7 +64,7 @@ impl Reason {
 }
 
 pub fn topics() -> impl Iterator<Item = &'static Topic> {
-    working::TOPICS.iter().chain(ignored::TOPICS)
+    supported::TOPICS.iter().chain(ignored::TOPICS)
 }
 
 pub fn all() -> impl Iterator<Item = &'static Flag> {

@@ -9,20 +9,21 @@ use serde::de::DeserializeOwned;
 use crate::files::source::{self, SizeLimit, explain_yaml};
 
 /// Of one file. A dump of 150,000 pods is 1 to 3 GiB.
-const LARGEST: SizeLimit = SizeLimit { bytes: 8 << 30, words: "8 GiB; dump fewer kinds, or use `tideline snapshot`" };
+const MAX_FILE_SIZE: SizeLimit =
+    SizeLimit { bytes: 8 << 30, words: "8 GiB; dump fewer kinds, or use `tideline snapshot`" };
 /// So much of a file's beginning is kept, for the YAML parser to start from if the file is not JSON.
-const KEPT: u64 = 32 << 20;
+const REPLAY_BUFFER_BYTES: u64 = 32 << 20;
 /// The API server takes no object that is nested deeper.
-const DEEPEST_YAML: usize = 10_000;
+const MAX_YAML_DEPTH: usize = 10_000;
 /// The YAML parser recurses even through what it skips. Only the part of the stack that is used takes memory.
-const YAML_STACK: usize = 256 << 20;
+const YAML_STACK_BYTES: usize = 256 << 20;
 
 pub(super) fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
 }
 
 /// A folder stands for its `.json`, `.yaml` and `.yml` files.
-pub(super) fn unfold(path: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
@@ -38,20 +39,25 @@ pub(super) fn unfold(path: &Path) -> Result<Vec<PathBuf>> {
 /// print them, and its parser is too slow for a large dump.
 pub(super) fn documents<T: DeserializeOwned + Send>(path: &Path) -> Result<Vec<T>> {
     let name = name(path);
-    let mut rest = source::open(path, LARGEST).with_context(|| format!("cannot read {name}"))?;
+    let mut rest = source::open(path, MAX_FILE_SIZE).with_context(|| format!("cannot read {name}"))?;
     let mut start = Cursor::new(Vec::new());
-    let kept = rest.by_ref().take(KEPT).read_to_end(start.get_mut()).with_context(|| format!("cannot read {name}"))?;
+    let kept = rest
+        .by_ref()
+        .take(REPLAY_BUFFER_BYTES)
+        .read_to_end(start.get_mut())
+        .with_context(|| format!("cannot read {name}"))?;
     let as_json = match json(start.by_ref().chain(&mut rest)) {
         Ok(documents) => return Ok(documents),
-        Err(fault) if start.position() == KEPT => bail!("{name}, {fault}"),
+        Err(fault) if start.position() == REPLAY_BUFFER_BYTES => bail!("{name}, {fault}"),
         Err(fault) => fault,
     };
     // Aliases can make a small file stand for any amount of text.
-    let most_text = if (kept as u64) < KEPT { 8 * KEPT } else { LARGEST.bytes };
+    let max_text_bytes =
+        if (kept as u64) < REPLAY_BUFFER_BYTES { 8 * REPLAY_BUFFER_BYTES } else { MAX_FILE_SIZE.bytes };
     start.set_position(0);
     let as_yaml = std::thread::scope(|scope| {
-        let parse = || yaml(start.chain(rest), most_text as usize);
-        let parser = std::thread::Builder::new().stack_size(YAML_STACK).spawn_scoped(scope, parse);
+        let parse = || yaml(start.chain(rest), max_text_bytes as usize);
+        let parser = std::thread::Builder::new().stack_size(YAML_STACK_BYTES).spawn_scoped(scope, parse);
         parser.map(|parser| parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     match as_yaml.context("cannot start the YAML parser")? {
@@ -70,15 +76,15 @@ fn json<T: DeserializeOwned>(reader: impl Read) -> Result<Vec<T>, String> {
     })
 }
 
-fn yaml<T: DeserializeOwned>(mut reader: impl Read, most_text: usize) -> Result<Vec<T>, String> {
+fn yaml<T: DeserializeOwned>(mut reader: impl Read, max_text_bytes: usize) -> Result<Vec<T>, String> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         // As Kubernetes reads a file mode such as 0644.
         legacy_octal_numbers: true,
         // The limit on the file bounds these. What aliases may expand to stays limited.
         budget: serde_saphyr::budget! {
-            max_reader_input_bytes: None, max_depth: DEEPEST_YAML, flow_nesting_limit: DEEPEST_YAML,
-            max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX, max_total_scalar_bytes: most_text,
+            max_reader_input_bytes: None, max_depth: MAX_YAML_DEPTH, flow_nesting_limit: MAX_YAML_DEPTH,
+            max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX, max_total_scalar_bytes: max_text_bytes,
         },
     };
     let documents = serde_saphyr::read_with_options(&mut reader, options);

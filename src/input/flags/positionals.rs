@@ -7,41 +7,41 @@ use std::path::Path;
 
 use super::Error;
 use super::grammar::{SUBCOMMANDS, Subcommand};
-use super::pflag::{Place, Word};
+use super::pflag::{Position, Positional};
 
-pub struct Words<'a> {
+pub struct Positionals<'a> {
     pub subcommand: Option<&'static Subcommand>,
     pub operands: Vec<&'a str>,
-    pub strays: Vec<&'a Word>,
+    pub ignored: Vec<&'a Positional>,
 }
 
-pub fn sort(words: &[Word]) -> Result<Words<'_>, Error> {
-    let (mut strays, meant): (Vec<_>, Vec<_>) = words
+pub fn sort(words: &[Positional]) -> Result<Positionals<'_>, Error> {
+    let (mut ignored, meant): (Vec<_>, Vec<_>) = words
         .iter()
         .filter(|word| !is_program_name(word))
-        .partition(|word| word.text.is_empty() || matches!(word.place, Place::AfterBoolean(_)));
+        .partition(|word| word.text.is_empty() || matches!(word.position, Position::AfterBoolean(_)));
     let mut meant = meant.into_iter().peekable();
     let subcommand = meant.peek().map(|word| subcommand(word)).transpose()?.flatten();
     let operands = subcommand.map(|_| meant.by_ref().skip(1).map(|word| word.text.as_str()).collect());
-    strays.extend(meant);
-    Ok(Words { subcommand, operands: operands.unwrap_or_default(), strays })
+    ignored.extend(meant);
+    Ok(Positionals { subcommand, operands: operands.unwrap_or_default(), ignored })
 }
 
 /// Cluster Autoscaler's image has no entry point, so a manifest may name the program in `args`.
-fn is_program_name(word: &Word) -> bool {
+fn is_program_name(word: &Positional) -> bool {
     let name = Path::new(&word.text).file_name();
-    word.place == Place::First && name.is_some_and(|name| name == "cluster-autoscaler" || name == "tideline")
+    word.position == Position::First && name.is_some_and(|name| name == "cluster-autoscaler" || name == "tideline")
 }
 
-fn subcommand(word: &Word) -> Result<Option<&'static Subcommand>, Error> {
+fn subcommand(word: &Positional) -> Result<Option<&'static Subcommand>, Error> {
     let text = word.text.as_str();
-    if word.place == Place::AfterFlags {
+    if word.position == Position::AfterFlags {
         return Ok(None);
     }
     if let Some(subcommand) = SUBCOMMANDS.iter().find(|subcommand| subcommand.name == text) {
         return Ok(Some(subcommand));
     }
-    let is_first = word.place == Place::First;
+    let is_first = word.position == Position::First;
     let resembled = SUBCOMMANDS.iter().find(|each| strsim::jaro_winkler(&text.to_lowercase(), each.name) > 0.8);
     let advice = if let Some(Subcommand { name, .. }) = resembled {
         format!("did you mean `tideline {name}`?")
@@ -59,9 +59,9 @@ fn subcommand(word: &Word) -> Result<Option<&'static Subcommand>, Error> {
 }
 
 /// Says what became of a stray word.
-pub fn describe_stray(Word { text, place }: &Word) -> String {
-    match place {
-        Place::AfterBoolean(flag) => {
+pub fn warning_for_ignored(Positional { text, position }: &Positional) -> String {
+    match position {
+        Position::AfterBoolean(flag) => {
             format!("\"--{flag} {text}\" means --{flag}=true, and {text:?} is ignored; write --{flag}={text}")
         }
         _ => format!("the argument {text:?} is no flag, and is ignored"),
