@@ -1,4 +1,7 @@
-//! What users hand to Tideline: flags, and the files that flags name.
+//! What users give to Tideline: flags, and the files that flags name.
+//!
+//! The modules depend on each other in one direction: [`capture`] uses [`flags`] and [`files`], and `flags` fills in
+//! the [`settings`].
 //!
 //! This crate is internal to Tideline. Its API may change in any release.
 

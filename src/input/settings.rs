@@ -1,10 +1,11 @@
-//! What the flags come to. [`flags`](crate::flags) fills these in and holds their defaults.
+//! The settings that the flags produce. [`flags`](crate::flags) fills them in and holds their defaults.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tideline_core::planner::settings::PlannerSettings;
 
+/// All settings, grouped by the part of Tideline that reads them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub planner: PlannerSettings,
@@ -13,14 +14,15 @@ pub struct Settings {
     pub logging: LogSettings,
 }
 
+/// How the controller reaches Kubernetes, and what it serves and publishes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ControllerSettings {
-    /// `host:port` in Go's style: an empty host means every interface.
+    /// Where metrics and health checks are served, as `host:port`. As in Go, an empty host means every interface.
     pub address: String,
     pub page: Option<PageSettings>,
     pub api: ApiSettings,
     pub namespace: String,
-    /// The status ConfigMap's name, unless it is not to be written.
+    /// The status ConfigMap's name, or `None` if the controller does not write it.
     pub status_config_map: Option<String>,
     pub record_duplicated_events: bool,
     pub per_group_metrics: bool,
@@ -28,42 +30,47 @@ pub struct ControllerSettings {
     pub serves_snapshots: bool,
     pub grpc_expander: Option<GrpcSettings>,
     pub liveness: LivenessSettings,
-    /// Present with `--leader-elect`.
+    /// This is `None` without `--leader-elect`, and in a dry run.
     pub lease: Option<LeaseSettings>,
 }
 
+/// How to reach the gRPC expander's server.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GrpcSettings {
-    /// `host:port`.
+    /// The server's `host:port`.
     pub address: String,
     pub certificate: PathBuf,
 }
 
+/// Where the status page is served.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PageSettings {
     pub address: String,
-    /// It was asked for, so a port that is taken stops the start.
+    /// The user gave `--ui-address`, so the controller fails to start if the port is taken.
     pub is_required: bool,
 }
 
+/// How to reach the Kubernetes API server.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApiSettings {
     pub server: Option<String>,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
-    /// Requests a second; `None` for no limit.
+    /// The limit on requests per second, or `None` for no limit.
     pub qps: Option<f64>,
     pub burst: u32,
 }
 
+/// When the health check fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LivenessSettings {
     pub max_inactivity: Duration,
     pub max_failing_time: Duration,
-    /// Already raised to the largest of the three.
+    /// This is never less than the other two limits.
     pub max_startup_time: Duration,
 }
 
+/// The Lease and the timing of leader election.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaseSettings {
     pub name: String,
@@ -72,24 +79,26 @@ pub struct LeaseSettings {
     pub retry_period: Duration,
 }
 
+/// Which node groups the cloud provider manages, and how it reaches the cloud.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CloudSettings {
     pub cloud_config: Option<PathBuf>,
     pub named_groups: Vec<NamedGroup>,
-    /// Tags that a discovered group must all carry; `None` matches any value. Empty turns discovery off.
+    /// A discovered group must have all of these tags. `None` matches any value. An empty list turns discovery off.
     pub discovery_tags: Vec<(String, Option<String>)>,
     pub static_instance_list: bool,
-    /// Its name or its URL.
+    /// The SQS queue's name or URL.
     pub interruption_queue: Option<String>,
 }
 
 impl CloudSettings {
+    /// Whether any flag selects groups, by name or by tags.
     pub fn names_groups(&self) -> bool {
         !self.named_groups.is_empty() || !self.discovery_tags.is_empty()
     }
 }
 
-/// One `--nodes`.
+/// The group and bounds in one `--nodes` flag.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedGroup {
     pub name: String,

@@ -1,12 +1,24 @@
+//! Evaluates a PodDisruptionBudget's spec, for files and simulations in which no controller writes its status.
+
 use serde_json::Value;
 
-/// How many of the `expected` pods a PodDisruptionBudget's spec wants healthy. `None` if it does not say.
+/// How many of the `expected` pods a PodDisruptionBudget's spec wants healthy. It is `None` if the spec does not say.
 pub fn healthy_pods_needed(spec: &Value, expected: u32) -> Option<u32> {
-    // Percentages are rounded up.
-    let amount = |value: &Value| {
-        let percent = || value.as_str()?.strip_suffix('%')?.parse::<u64>().ok();
-        let count = value.as_u64().or_else(|| Some(percent()?.saturating_mul(expected.into()).div_ceil(100)));
-        count.map(|count| count.try_into().unwrap_or(u32::MAX))
+    if let Some(min_available) = pod_count(&spec["minAvailable"], expected) {
+        return Some(min_available);
+    }
+    let max_unavailable = pod_count(&spec["maxUnavailable"], expected)?;
+    Some(expected.saturating_sub(max_unavailable))
+}
+
+/// Reads a number of pods, or a percentage of `expected`, which is rounded up.
+fn pod_count(value: &Value, expected: u32) -> Option<u32> {
+    let count = match value.as_u64() {
+        Some(count) => count,
+        None => {
+            let percent: u64 = value.as_str()?.strip_suffix('%')?.parse().ok()?;
+            percent.saturating_mul(expected.into()).div_ceil(100)
+        }
     };
-    amount(&spec["minAvailable"]).or_else(|| Some(expected.saturating_sub(amount(&spec["maxUnavailable"])?)))
+    Some(count.try_into().unwrap_or(u32::MAX))
 }

@@ -1,4 +1,5 @@
-//! ProvisioningRequests, CapacityBuffers, CapacityQuotas and Volcano's PodGroups, and the objects that they refer to.
+//! Decodes ProvisioningRequests, CapacityBuffers, CapacityQuotas and Volcano's PodGroups, and the objects that they
+//! refer to.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +42,7 @@ pub(super) struct PodTemplate {
 
 impl Document for PodTemplate {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (meta, template) = (self.metadata, self.template.0);
+        let Self { metadata: meta, template: OrDefault(template) } = self;
         let template = model::PodTemplate { generation: *meta.generation, pod: template.template_of(&meta).model() };
         (meta, Some(Object::PodTemplate(Box::new(template))))
     }
@@ -79,7 +80,8 @@ pub(super) struct RequestStatus {
 
 impl Document for Request {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (meta, spec, conditions) = (self.metadata, self.spec.0, &self.status.conditions);
+        let Self { metadata: meta, spec: OrDefault(spec), status } = self;
+        let conditions = &status.conditions;
         let since = |condition: &Condition| condition.last_transition_time.map(Into::into).unwrap_or_default();
         let request = model::ProvisioningRequest {
             revision: meta.revision(),
@@ -119,18 +121,22 @@ pub(super) struct BufferStatus {
 
 impl Document for Buffer {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (meta, spec, status) = (self.metadata, self.spec.0, self.status.0);
+        let Self { metadata: meta, spec: OrDefault(spec), status: OrDefault(status) } = self;
         let is_ready = true_condition(&status.conditions, "ReadyForProvisioning").is_some();
         let buffer = model::Buffer {
             revision: meta.revision(),
             created: meta.created(),
             strategy: spec.provisioning_strategy.unwrap_or(Name::new_static(keys::ACTIVE_CAPACITY)),
-            pod_template: spec.pod_template_ref.map(|it| it.name),
+            pod_template: spec.pod_template_ref.map(|template| template.name),
             scalable: spec.scalable_ref.as_ref().map(Reference::scalable),
             replicas: spec.replicas,
             percentage: spec.percentage,
             limits: ceilings(&spec.limits),
-            resolved: status.pod_template_ref.map(|it| it.name).zip(status.replicas).filter(|_| is_ready),
+            resolved: if is_ready {
+                status.pod_template_ref.map(|template| template.name).zip(status.replicas)
+            } else {
+                None
+            },
         };
         let object = meta.deletion_timestamp.is_none().then(|| Object::Buffer(Box::new(buffer)));
         (meta, object)
@@ -154,12 +160,14 @@ struct QuotaLimits {
 
 impl Document for Quota {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (nodes, limits) = (self.spec.selector.reduce(), ceilings(&self.spec.limits.resources));
+        let nodes = self.spec.selector.reduce();
+        let limits = ceilings(&self.spec.limits.resources);
         let quota = model::Quota { revision: self.metadata.revision(), nodes, limits };
         (self.metadata, Some(Object::Quota(quota)))
     }
 }
 
+/// A ResourceQuota. One with scopes is ignored, because it covers only some of the namespace's pods.
 pub(super) type NamespaceQuota = Standard<QuotaScopes, QuotaUsage>;
 
 #[derive(Default, Deserialize)]
@@ -178,7 +186,8 @@ pub(super) struct QuotaUsage {
 
 impl Document for NamespaceQuota {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let left = self.status.hard.0.0.iter().filter_map(|(key, hard)| {
+        let Amounts(hard_limits) = &*self.status.hard;
+        let remaining = hard_limits.iter().filter_map(|(key, hard)| {
             let resource = match key.as_str() {
                 "pods" | "count/pods" => "pods",
                 "cpu" | "memory" | "ephemeral-storage" => key,
@@ -188,7 +197,7 @@ impl Document for NamespaceQuota {
             Some((resource.into(), hard.amount_of(resource).saturating_sub(used)))
         });
         let covers_every_pod = self.spec.scopes.is_empty() && self.spec.scope_selector.is_none();
-        let object = covers_every_pod.then(|| Object::NamespaceQuota(model::NamespaceQuota(left.collect())));
+        let object = covers_every_pod.then(|| Object::NamespaceQuota(model::NamespaceQuota(remaining.collect())));
         (self.metadata, object)
     }
 }
@@ -232,8 +241,12 @@ pub(super) struct PodGroupStatus {
 impl Document for PodGroup {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let PodGroupSpec { min_member, min_task_member, sub_group_policy } = self.spec.0;
-        let (min_members, min_by_task, succeeded) = (min_member.0, min_task_member.0, *self.status.succeeded);
-        let subgroups = sub_group_policy.0.into_iter().map(SubgroupPolicy::reduce).collect();
-        (self.metadata, Some(Object::PodGroup(model::PodGroup { min_members, min_by_task, succeeded, subgroups })))
+        let group = model::PodGroup {
+            min_members: min_member.0,
+            min_by_task: min_task_member.0,
+            succeeded: *self.status.succeeded,
+            subgroups: sub_group_policy.0.into_iter().map(SubgroupPolicy::reduce).collect(),
+        };
+        (self.metadata, Some(Object::PodGroup(group)))
     }
 }

@@ -1,4 +1,5 @@
-//! The objects that govern pods: their controllers, budgets, namespaces and Services, and the expander's priorities.
+//! Decodes the objects that govern pods: their controllers, PodDisruptionBudgets, namespaces and Services, and the
+//! priority expander's ConfigMap.
 
 use std::sync::Arc;
 
@@ -45,6 +46,7 @@ impl Document for Service {
     }
 }
 
+/// A ReplicaSet, ReplicationController, StatefulSet or Job.
 pub(super) type Owner = Standard<OwnerSpec, OwnerStatus>;
 
 #[derive(Default, Deserialize)]
@@ -67,13 +69,15 @@ pub(super) struct OwnerStatus {
 }
 
 impl Owner {
-    /// How many pods it creates without waiting for any of them.
-    fn at_once(&self, kind: Kind, replicas: u32) -> u32 {
-        let (spec, status) = (&self.spec, &self.status);
-        // A condition that holds says that it has ended, is ending, or is refused its pods.
+    /// How many pods the controller creates without waiting for any of them.
+    fn pods_created_at_once(&self, kind: Kind, replicas: u32) -> u32 {
+        let Self { metadata, spec, status } = self;
+        // Any true condition means that the controller has ended, is ending, or cannot create its pods.
         let is_stopped = *spec.suspend || status.conditions.iter().any(|condition| condition.status == "True");
+        if is_stopped || metadata.deletion_timestamp.is_some() {
+            return 0;
+        }
         match (kind, spec.completions) {
-            _ if is_stopped || self.metadata.deletion_timestamp.is_some() => 0,
             (Kind::StatefulSet, _) if *spec.pod_management_policy != "Parallel" => 0,
             (Kind::Job, Some(completions)) => completions.saturating_sub(*status.succeeded).min(replicas),
             (Kind::Job, None) if *status.succeeded > 0 => 0,
@@ -86,9 +90,9 @@ impl Document for Owner {
     fn reduce(self, kind: Kind) -> (Meta, Option<Object>) {
         let replicas = self.spec.replicas.unwrap_or(1);
         let created = self.status.replicas.unwrap_or(replicas);
-        let (at_once, present) =
-            (self.at_once(kind, replicas), if kind == Kind::Job { *self.status.active } else { created });
-        let parent = self.metadata.controller().map(|it| Scalable::from(it.reduce()));
+        let at_once = self.pods_created_at_once(kind, replicas);
+        let present = if kind == Kind::Job { *self.status.active } else { created };
+        let parent = self.metadata.controller().map(|owner| Scalable::from(owner.reduce()));
         let owner = model::Owner {
             replicas,
             missing: replicas.saturating_sub(created),
@@ -117,7 +121,8 @@ pub(super) struct Templated {
 
 impl Document for DaemonSet {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (template, meta) = (self.spec.0.template.0.template_of(&self.metadata), self.metadata);
+        let meta = self.metadata;
+        let template = self.spec.0.template.0.template_of(&meta);
         let mut pod = template.model();
         let traits = Arc::make_mut(&mut pod.traits);
         traits.daemon = true;
@@ -125,6 +130,7 @@ impl Document for DaemonSet {
             Some(OwnerRef { kind: "DaemonSet".into(), name: meta.name.clone(), built_in: Some(Kind::DaemonSet) });
         let rules = Arc::make_mut(&mut Arc::make_mut(&mut pod.needs).rules);
         rules.tolerations.extend(daemon_tolerations(*template.spec.host_network));
+        // A `nodeName` in the template limits the DaemonSet to that node, so it becomes part of the node affinity.
         if let Placement::Bound(node) = std::mem::take(&mut pod.placement) {
             let anywhere = model::NodeTerm { labels: Selector::default(), name: Vec::new() };
             for term in &mut rules.affinity.get_or_insert(model::NodeSelector(vec![anywhere])).0 {
@@ -135,7 +141,7 @@ impl Document for DaemonSet {
     }
 }
 
-/// What the DaemonSet controller adds to every pod.
+/// The tolerations that the DaemonSet controller adds to every pod.
 fn daemon_tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
     let always = [
         (keys::NOT_READY_TAINT, Effect::NoExecute),
@@ -182,11 +188,13 @@ impl Document for Budget {
     }
 }
 
+/// The stand-in for a PodDisruptionBudget that cannot be decoded. It allows no eviction in its namespace.
 pub(super) fn unreadable_budget(meta: &Meta) -> Object {
     let pods = PodSelector::in_namespace(&meta.namespace, Selector::default());
     Object::Budget(model::Budget { pods, disruptions_allowed: 0 })
 }
 
+/// The priority expander's ConfigMap.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Priorities {

@@ -1,4 +1,6 @@
-//! The kinds of `resource.k8s.io/v1`. A field whose effect is not simulated is noted by its name.
+//! Decodes the kinds of `resource.k8s.io/v1`, which are those of dynamic resource allocation.
+//!
+//! If an object uses a field whose effect Tideline does not simulate, its model holds that field's name.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +12,7 @@ use super::selectors::NodeSelector;
 use super::wire::{Document, List, Meta, OrDefault, Standard};
 use crate::model::{self, Attribute, DeviceId, DeviceRequest, DeviceSelectors, Kind, Name, Object, Uid};
 
-/// The first field that is in use.
+/// Returns the name of the first field that is in use.
 fn first_used<const N: usize>(fields: [(&'static str, bool); N]) -> Option<Name> {
     fields.into_iter().find(|(_, is_used)| *is_used).map(|(name, _)| Name::new_static(name))
 }
@@ -92,15 +94,20 @@ struct Capacity {
     value: serde_json::Value,
 }
 
+impl WireAttribute {
+    /// Returns `None` for a form that is not simulated, such as a list.
+    fn reduce(self) -> Option<Attribute> {
+        let text = self.string.map(Attribute::String).or(self.version.map(Attribute::Version));
+        text.or(self.int.map(Attribute::Int)).or(self.bool.map(Attribute::Bool))
+    }
+}
+
 impl Device {
-    fn reduce(self, (driver, pool): &(Name, Name)) -> Arc<model::Device> {
-        let written = self.attributes.len();
-        let attribute = |(name, it): (Name, WireAttribute)| {
-            let text = it.string.map(Attribute::String).or(it.version.map(Attribute::Version));
-            Some((name, text.or(it.int.map(Attribute::Int)).or(it.bool.map(Attribute::Bool))?))
-        };
-        let attributes: Box<[_]> = self.attributes.0.into_iter().filter_map(attribute).collect();
-        let quantity = |(name, it): (Name, Capacity)| (name, it.value.to_string().trim_matches('"').into());
+    fn reduce(self, driver: &Name, pool: &Name) -> Arc<model::Device> {
+        let attribute_count = self.attributes.len();
+        let attributes = self.attributes.0.into_iter();
+        let attributes: Box<[_]> = attributes.filter_map(|(name, value)| Some((name, value.reduce()?))).collect();
+        let quantity = |(name, capacity): (Name, Capacity)| (name, capacity.value.to_string().trim_matches('"').into());
         Arc::new(model::Device {
             id: DeviceId { driver: driver.clone(), pool: pool.clone(), name: self.name },
             unmodelled: first_used([
@@ -108,7 +115,7 @@ impl Device {
                 ("taints", !self.taints.is_empty()),
                 ("bindingConditions", !self.binding_conditions.is_empty()),
                 ("allowMultipleAllocations", *self.allow_multiple_allocations),
-                ("an attribute that is a list", attributes.len() < written),
+                ("an attribute that is a list", attributes.len() < attribute_count),
             ]),
             attributes,
             capacity: self.capacity.0.into_iter().map(quantity).collect(),
@@ -121,8 +128,9 @@ impl Document for Slice {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let SliceSpec { driver, pool: OrDefault(Pool { name, generation, resource_slice_count }), node_name, devices } =
             self.spec.0;
-        let (pool, node) = ((driver, name), Some(node_name.0).filter(|name| !name.is_empty()));
-        let devices = devices.0.into_iter().map(|device| device.reduce(&pool)).collect();
+        let node = Some(node_name.0).filter(|name| !name.is_empty());
+        let devices = devices.0.into_iter().map(|device| device.reduce(&driver, &name)).collect();
+        let pool = (driver, name);
         let slice = model::Slice { node, pool, generation, slices_in_pool: resource_slice_count, devices };
         (self.metadata, Some(Object::Slice(Box::new(slice))))
     }
@@ -149,6 +157,7 @@ struct Request {
     first_available: List<Alternative>,
 }
 
+/// A request's `exactly`, or one entry of its `firstAvailable`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Alternative {
@@ -174,38 +183,59 @@ impl Request {
     }
 }
 
+impl Alternative {
+    fn reduce(&self, request: &Request, constraints: &[Constraint]) -> DeviceRequest {
+        // A constraint applies if it names the request, names this alternative of it, or names no request at all.
+        let names = [request.name.clone(), format!("{}/{}", request.name, self.name).into()];
+        let applies = |constraint: &Constraint| {
+            constraint.requests.is_empty() || names.iter().any(|name| constraint.requests.contains(name))
+        };
+        DeviceRequest {
+            class: self.device_class_name.clone(),
+            selectors: expressions(&self.selectors),
+            count: if self.takes_all() { None } else { Some(self.count.unwrap_or(1).max(1)) },
+            constraints: (0..constraints.len()).filter(|index| applies(&constraints[*index])).collect(),
+        }
+    }
+
+    fn takes_all(&self) -> bool {
+        *self.allocation_mode == "All"
+    }
+
+    fn has_unknown_mode(&self) -> bool {
+        !["", "ExactCount", "All"].contains(&self.allocation_mode.as_str())
+    }
+}
+
 impl ClaimSpec {
     fn reduce(&self) -> Arc<model::ClaimSpec> {
         let DeviceRequests { requests, constraints } = &*self.devices;
-        let reduce = |request: &Request, it: &Alternative| {
-            let names = [request.name.clone(), format!("{}/{}", request.name, it.name).into()];
-            let binds = |at: &usize| {
-                let named = &constraints[*at].requests;
-                named.is_empty() || names.iter().any(|name| named.contains(name))
-            };
-            DeviceRequest {
-                class: it.device_class_name.clone(),
-                selectors: expressions(&it.selectors),
-                count: (*it.allocation_mode != "All").then(|| it.count.unwrap_or(1).max(1)),
-                constraints: (0..constraints.len()).filter(binds).collect(),
-            }
+        let reduce_request = |request: &Request| {
+            request.alternatives().map(|alternative| alternative.reduce(request, constraints)).collect()
         };
-        let any = |test: fn(&Alternative) -> bool| requests.iter().flat_map(Request::alternatives).any(test);
+        let matched_attribute = |constraint: &Constraint| constraint.match_attribute.clone().unwrap_or_default();
+        Arc::new(model::ClaimSpec {
+            requests: requests.iter().map(reduce_request).collect(),
+            matched_attributes: constraints.iter().map(matched_attribute).collect(),
+            unmodelled: self.unmodelled_field(),
+        })
+    }
+
+    fn unmodelled_field(&self) -> Option<Name> {
+        let DeviceRequests { requests, constraints } = &*self.devices;
+        let alternatives = || requests.iter().flat_map(Request::alternatives);
         // Releases of the scheduler disagree on what this does.
         let may_take_all =
-            requests.iter().flat_map(|it| it.first_available.iter()).any(|it| *it.allocation_mode == "All");
-        Arc::new(model::ClaimSpec {
-            requests: requests.iter().map(|all| all.alternatives().map(|it| reduce(all, it)).collect()).collect(),
-            matched_attributes: constraints.iter().map(|it| it.match_attribute.clone().unwrap_or_default()).collect(),
-            unmodelled: first_used([
-                ("adminAccess", any(|it| *it.admin_access)),
-                ("capacity", any(|it| it.capacity.is_some())),
-                ("allocationMode", any(|it| !["", "ExactCount", "All"].contains(&it.allocation_mode.as_str()))),
-                ("allocationMode All within firstAvailable", may_take_all),
-                ("a constraint other than matchAttribute", constraints.iter().any(|it| it.match_attribute.is_none())),
-                ("a request of an unknown form", requests.iter().any(|it| it.alternatives().next().is_none())),
-            ]),
-        })
+            requests.iter().flat_map(|request| request.first_available.iter()).any(Alternative::takes_all);
+        let has_other_constraint = constraints.iter().any(|constraint| constraint.match_attribute.is_none());
+        first_used([
+            ("adminAccess", alternatives().any(|alternative| *alternative.admin_access)),
+            ("capacity", alternatives().any(|alternative| alternative.capacity.is_some())),
+            ("allocationMode", alternatives().any(Alternative::has_unknown_mode)),
+            ("allocationMode All within firstAvailable", may_take_all),
+            ("a constraint other than matchAttribute", has_other_constraint),
+            ("a request of an unknown form", requests.iter().any(|request| request.alternatives().next().is_none())),
+        ])
     }
 }
 
@@ -250,8 +280,10 @@ impl Document for Claim {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
         let ClaimStatus { allocation, reserved_for } = self.status.0;
         let allocation = allocation.map(|Allocation { devices, node_selector }| {
-            let exclusive = devices.0.results.0.into_iter().filter(|it| !*it.admin_access);
-            let devices = exclusive.map(|it| DeviceId { driver: it.driver, pool: it.pool, name: it.device }).collect();
+            let exclusive = devices.0.results.0.into_iter().filter(|result| !*result.admin_access);
+            let devices = exclusive
+                .map(|Allocated { driver, pool, device, .. }| DeviceId { driver, pool, name: device })
+                .collect();
             model::Allocation { devices, nodes: node_selector.as_ref().map(NodeSelector::reduce) }
         });
         let claim = model::DeviceClaim {

@@ -1,7 +1,7 @@
 //! An object that is read in order to be written back.
 //!
 //! A tenant can nest `managedFields`, and the spec of a custom object, more deeply than a JSON tree may be built. An
-//! update needs neither as a tree: the API server keeps managed fields that it leaves out, and the spec can stay text.
+//! update needs neither as a tree: the API server keeps the managed fields if they are left out, and the spec stays text.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 type Fields<'j> = BTreeMap<String, &'j RawValue>;
 
+/// An object whose `object` part can be changed. Serialising it gives the body of the update.
 #[derive(Serialize)]
 pub struct Editable {
     #[serde(flatten)]
@@ -27,13 +28,13 @@ impl Editable {
         let unread = unread.map(|(name, text)| (name, text.to_owned())).collect();
         let mut metadata: Fields = serde_json::from_str(fields.remove("metadata").map_or("{}", RawValue::get))?;
         metadata.remove("managedFields");
-        let mut object = tree(fields)?;
-        object.insert("metadata".into(), tree(metadata)?.into());
+        let mut object = parse_fields(fields)?;
+        object.insert("metadata".into(), parse_fields(metadata)?.into());
         Ok(Self { object: object.into(), unread })
     }
 }
 
-fn tree(fields: Fields) -> Result<Map<String, Value>, serde_json::Error> {
+fn parse_fields(fields: Fields) -> Result<Map<String, Value>, serde_json::Error> {
     fields.into_iter().map(|(name, text)| Ok((name, serde_json::from_str(text.get())?))).collect()
 }
 

@@ -1,4 +1,4 @@
-//! Manifests to model, for tests.
+//! Helpers with which tests build manifests and decode them.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ pub fn resource_of(manifest: &Value) -> &'static Resource {
     RESOURCES.iter().find(|resource| manifest["kind"] == resource.name).expect("the kind is in the catalog")
 }
 
-/// Panics on a stand-in, and on a field that is read but that a snapshot would lose.
+/// Decodes a manifest. It panics if decoding fails, or if pruning for a snapshot would lose a field that is read.
 #[track_caller]
 pub fn decoded(manifest: &Value) -> Decoded {
     let decoded = decode(resource_of(manifest).kind, manifest.to_string().as_bytes()).unwrap();
@@ -36,7 +36,7 @@ pub fn cluster_of<'a>(manifests: impl IntoIterator<Item = &'a Value>) -> Cluster
     cluster
 }
 
-/// An object with these top-level fields, in the namespace `shop` unless they name one or it is cluster-wide.
+/// Builds a manifest with these top-level fields. A namespaced object is in `shop` unless the fields say otherwise.
 pub fn manifest(kind: &str, name: &str, mut fields: Value) -> Value {
     fields["kind"] = json!(kind);
     let resource = resource_of(&fields);

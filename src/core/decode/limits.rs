@@ -1,4 +1,4 @@
-//! The longest lists that an object may have. The API server limits only an object's bytes, and the work of a scan
+//! Limits the length of the lists in an object. The API server limits only an object's bytes, but the work of a scan
 //! grows with its lists.
 //!
 //! An object past a limit is set aside: the long list is dropped as it is decoded, and what is left of the object errs
@@ -11,6 +11,7 @@ use crate::model::{
 };
 
 struct Limit {
+    /// What the list holds, in the plural.
     what: &'static str,
     max: usize,
 }
@@ -54,49 +55,58 @@ pub(super) fn enforce(object: &mut Option<Object>) -> Option<Excess> {
             claim.selector = Selector::nothing();
             Some(excess)
         }
-        Object::ProvisioningRequest(request) => {
-            POD_SETS.check(request.pod_sets.len()).err().inspect(|_| *object = None)
-        }
-        Object::Buffer(buffer) => RESOURCES.check(buffer.limits.len()).err().inspect(|_| *object = None),
-        Object::PodGroup(group) => check_subgroups(&group.subgroups).err().inspect(|_| *object = None),
+        Object::ProvisioningRequest(request) => drop_object_if(POD_SETS.check(request.pod_sets.len()), object),
+        Object::Buffer(buffer) => drop_object_if(RESOURCES.check(buffer.limits.len()), object),
+        Object::PodGroup(group) => drop_object_if(check_subgroups(&group.subgroups), object),
         _ => None,
     }
 }
 
-/// Only the lists that are too long are dropped, so a running pod still takes its room and keeps others away.
+fn drop_object_if(checked: Result<(), Excess>, object: &mut Option<Object>) -> Option<Excess> {
+    let excess = checked.err()?;
+    *object = None;
+    Some(excess)
+}
+
+/// Drops only the lists that are too long, so that a running pod still uses its resources and repels other pods.
 pub(super) fn enforce_on_pod(pod: &mut Pod) -> Option<Excess> {
     let needs: &mut Needs = Arc::make_mut(&mut pod.needs);
+    // These lists can keep other pods off a node, so dropping one hides conflicts from the scheduler simulation.
     let conflicts = [
-        drop_if(check_terms(&ANTI_AFFINITY_TERMS, needs.anti_affinity.iter()), &mut needs.anti_affinity),
-        drop_if(HOST_PORTS.check(needs.ports.len()), &mut needs.ports),
-        drop_if(INLINE_DISKS.check(needs.disks.len()), &mut needs.disks),
-        drop_if(VOLUME_CLAIMS.check(pod.claims.len()), &mut pod.claims),
+        clear_if(check_terms(&ANTI_AFFINITY_TERMS, needs.anti_affinity.iter()), &mut needs.anti_affinity),
+        clear_if(HOST_PORTS.check(needs.ports.len()), &mut needs.ports),
+        clear_if(INLINE_DISKS.check(needs.disks.len()), &mut needs.disks),
+        clear_if(VOLUME_CLAIMS.check(pod.claims.len()), &mut pod.claims),
     ];
-    let (resources, rules) = (RESOURCES.check(needs.requests.extended().count()), check_rules(&needs.rules));
+    let resources = RESOURCES.check(needs.requests.extended().count());
+    let rules = check_rules(&needs.rules);
     let others = [
-        drop_if(check_terms(&AFFINITY_TERMS, needs.affinity.iter()), &mut needs.affinity),
-        drop_if(check_terms(&SPREAD_CONSTRAINTS, needs.spread.iter().map(|it| &it.term)), &mut needs.spread),
+        clear_if(check_terms(&AFFINITY_TERMS, needs.affinity.iter()), &mut needs.affinity),
+        clear_if(check_terms(&SPREAD_CONSTRAINTS, needs.spread.iter().map(|spread| &spread.term)), &mut needs.spread),
         resources.err(),
         rules.err(),
         LABELS.check(pod.identity.labels.iter().count()).err(),
     ];
     if resources.is_err() || rules.is_err() {
-        // A DaemonSet that is cut down like this is charged to no new node.
+        // The pod now matches no node, so a DaemonSet like this is not counted on any template node.
         needs.rules = Arc::new(NodeRules { selector: Selector::nothing(), ..NodeRules::default() });
     }
     if resources.is_err() && pod.node().is_none() {
         Arc::make_mut(&mut pod.needs).requests.clear_extended();
     }
     let traits = Arc::make_mut(&mut pod.traits);
-    let claims = drop_if(RESOURCE_CLAIMS.check(traits.device_claims.len()), &mut traits.device_claims);
+    let claims = clear_if(RESOURCE_CLAIMS.check(traits.device_claims.len()), &mut traits.device_claims);
     let excess = conflicts.into_iter().chain(others).chain([claims]).flatten().next()?;
     traits.set_aside = Some(Box::new(excess));
     traits.hides_conflicts = conflicts.iter().any(Option::is_some);
     Some(excess)
 }
 
-fn drop_if<T>(checked: Result<(), Excess>, list: &mut Box<[T]>) -> Option<Excess> {
-    checked.err().inspect(|_| *list = Box::default())
+/// Empties the list if its check failed, and returns the limit that it exceeded.
+fn clear_if<T>(checked: Result<(), Excess>, list: &mut Box<[T]>) -> Option<Excess> {
+    let excess = checked.err()?;
+    *list = Box::default();
+    Some(excess)
 }
 
 fn check_rules(rules: &NodeRules) -> Result<(), Excess> {
@@ -124,7 +134,8 @@ fn check_subgroups(policies: &[SubgroupPolicy]) -> Result<(), Excess> {
 }
 
 fn check_selectors<'s>(selectors: impl IntoIterator<Item = &'s Selector>) -> Result<(), Excess> {
-    let (mut requirements, mut values) = (0, 0);
+    let mut requirements = 0;
+    let mut values = 0;
     for selector in selectors {
         requirements += selector.0.len();
         values += selector.values();

@@ -1,7 +1,12 @@
-//! Kubernetes JSON to model: one reader for watches, files and the simulator.
+//! Decodes Kubernetes JSON into the model. Watches, files and the simulator all use this one decoder.
 //!
-//! Only the fields that decisions read are decoded; the rest is skipped without being stored. An object that cannot be
-//! decoded is replaced by a stand-in that errs on the side of leaving nodes alone, and so is one that is too large.
+//! Each kind has a wire form: a struct with Kubernetes' own field names, and only the fields that decisions read. The
+//! rest is skipped without being stored. `reduce` turns a wire form into the model's type.
+//!
+//! An object that cannot be decoded is replaced by a stand-in that errs on the side of leaving nodes alone, and so is
+//! one that is too large.
+//!
+//! The edits that Tideline makes to raw JSON are here too: [`apply_edit`], [`apply_status`] and [`prune`].
 
 mod budget_rule;
 mod capacity;
@@ -15,6 +20,9 @@ mod node;
 mod node_edit;
 mod overlay;
 mod pod;
+mod pod_constraints;
+mod pod_volumes;
+mod problem;
 mod profile;
 mod prune;
 mod requests;
@@ -32,6 +40,7 @@ pub use controllers::decode_template;
 pub use editable::Editable;
 pub use node_edit::apply_edit;
 pub use overlay::read_rules as read_overlay_rules;
+pub use problem::json_error_cause;
 pub use profile::read_profile;
 pub use prune::prune;
 use serde_json::value::RawValue;
@@ -47,16 +56,16 @@ pub struct Decoded {
     pub key: Key,
     pub uid: Uid,
     pub resource_version: Name,
-    /// `None` when it is of no interest, as a finished pod is.
+    /// This is `None` if no decision needs the object, as with a finished pod.
     pub object: Option<Object>,
-    /// Why `object` is only a stand-in.
+    /// The decoding error, if there was one. `object` is then only a stand-in.
     pub problem: Option<String>,
-    /// The limit for which it has been set aside.
+    /// The size limit that the object exceeds, if any.
     pub excess: Option<Box<Excess>>,
     pub progress: Progress,
 }
 
-/// How far a pod has come, which no decision reads.
+/// Whether a pod is unschedulable or ready. No decision reads this; it is for reporting.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Progress {
     #[default]
@@ -66,15 +75,17 @@ pub enum Progress {
 }
 
 impl Decoded {
-    /// The same object, as deleted.
+    /// Turns the object into a record of its deletion.
     pub fn deleted(self) -> Self {
         Self { object: None, problem: None, excess: None, ..self }
     }
 
+    /// Whether a decision about this object needs the objects of `kind`, which are watched only on demand.
     pub fn calls_for(&self, kind: Kind) -> bool {
         self.object.as_ref().is_some_and(|object| object.calls_for(kind))
     }
 
+    /// Inserts the object into the cluster or removes it, and returns whether that change is a reason to scan.
     pub fn apply(self, cluster: &mut Cluster) -> Option<ScanTrigger> {
         cluster.note_excess(self.kind, &self.key, self.uid, self.excess.map(|excess| *excess));
         match self.object {
@@ -84,7 +95,7 @@ impl Decoded {
     }
 }
 
-/// Fails only if not even the object's name can be read.
+/// Decodes one object. It fails only if not even the object's name can be read; see [`Decoded::problem`].
 pub fn decode(kind: Kind, json: &[u8]) -> Result<Decoded, serde_json::Error> {
     let (meta, mut object, problem) = match decode_whole(kind, json) {
         Ok((meta, object)) => (meta, object, None),
@@ -94,21 +105,22 @@ pub fn decode(kind: Kind, json: &[u8]) -> Result<Decoded, serde_json::Error> {
         }
     };
     let excess = limits::enforce(&mut object).map(Box::new);
-    let (key, uid, progress) = (meta.key(), meta.uid(), meta.progress);
-    Ok(Decoded { kind, key, uid, resource_version: meta.resource_version.0, object, problem, excess, progress })
+    Ok(Decoded {
+        kind,
+        key: meta.key(),
+        uid: meta.uid(),
+        resource_version: meta.resource_version.0,
+        object,
+        problem,
+        excess,
+        progress: meta.progress,
+    })
 }
 
-/// A problem in one line of JSON, with the path of the field in place of its column.
-pub fn locate(problem: &str, json: &str) -> String {
-    let Some((cause, column)) = problem.rsplit_once(" at line 1 column ") else { return problem.into() };
-    // Reading only what comes before the fault stops inside the same field.
-    let end = json.floor_char_boundary(column.parse::<usize>().unwrap_or(0).saturating_sub(1));
-    let before = json[..end].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '.');
-    let stop =
-        serde_path_to_error::deserialize::<_, serde_json::Value>(&mut serde_json::Deserializer::from_str(before));
-    let path = stop.err().map(|error| error.path().to_string()).unwrap_or_default();
-    let advice = if cause.ends_with("expected a string") { "; put it in quotes" } else { "" };
-    format!("{}: {cause}{advice}", path.trim_end_matches(".?"))
+/// If an object in one line of JSON cannot be decoded, returns the cause with the path of the field at fault.
+pub fn locate_problem(kind: Kind, json: &str) -> Option<String> {
+    let error = decode_whole(kind, json.as_bytes()).err()?;
+    Some(problem::describe_with_path(&error, json))
 }
 
 fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
@@ -146,7 +158,8 @@ fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde
     read(kind, json)
 }
 
-/// A pod still keeps its node, a node still vouches for its instance, and a budget guards its whole namespace.
+/// Builds a cautious replacement for an object that cannot be decoded. A pod still blocks the removal of its node, a
+/// node still accounts for its instance, and a PodDisruptionBudget blocks every eviction in its namespace.
 fn stand_in(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde_json::Error> {
     // The fields stay text, as they may be nested more deeply than a JSON tree can be built.
     type Fields<'j> = BTreeMap<Name, &'j RawValue>;

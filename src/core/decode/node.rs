@@ -1,3 +1,5 @@
+//! Decodes nodes.
+
 use serde::Deserialize;
 
 use super::wire::{Amounts, Condition, Document, List, Meta, OrDefault};
@@ -38,21 +40,37 @@ struct Status {
     declared_features: List<Name>,
 }
 
-impl Document for Node {
-    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let Self { metadata: mut meta, spec: OrDefault(spec), status: OrDefault(status) } = self;
-        let condition = |kind: &str| status.conditions.iter().find(|condition| condition.kind == kind);
-        let holds = |kind: &str| condition(kind).is_some_and(|condition| condition.status == "True");
-        let readiness = if condition("Ready").is_some_and(|condition| condition.status == "Unknown") {
+impl Status {
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    fn is_true(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(|condition| condition.status == "True")
+    }
+
+    fn readiness(&self) -> Readiness {
+        if self.condition("Ready").is_some_and(|condition| condition.status == "Unknown") {
             Readiness::Unreachable
-        } else if holds("Ready") && !holds("DiskPressure") && !holds("NetworkUnavailable") {
+        } else if self.is_true("Ready") && !self.is_true("DiskPressure") && !self.is_true("NetworkUnavailable") {
             Readiness::Ready
         } else {
             Readiness::NotReady
-        };
-        let transitions =
-            ["Ready", "DiskPressure", "NetworkUnavailable"].map(|kind| condition(kind)?.last_transition_time);
-        let (taints, labels) = (spec.taints.0.into_iter(), std::mem::take(&mut meta.labels));
+        }
+    }
+
+    /// When one of the conditions that decide readiness last changed.
+    fn last_readiness_change(&self) -> Option<jiff::Timestamp> {
+        let kinds = ["Ready", "DiskPressure", "NetworkUnavailable"];
+        kinds.into_iter().filter_map(|kind| self.condition(kind)?.last_transition_time).max()
+    }
+}
+
+impl Document for Node {
+    fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
+        let Self { metadata: mut meta, spec: OrDefault(spec), status: OrDefault(status) } = self;
+        let taints = spec.taints.0.into_iter();
+        let labels = std::mem::take(&mut meta.labels);
         let is_set = |annotation| meta.annotation(annotation) == Some("true");
         let node = model::Node {
             name: meta.name.clone(),
@@ -64,13 +82,14 @@ impl Document for Node {
             capacity: status.capacity.rounded(),
             allocatable: status.allocatable.rounded(),
             features: status.declared_features.iter().collect(),
-            readiness,
-            readiness_since: transitions.into_iter().flatten().max().map_or(meta.created(), Into::into),
-            suspended: holds("Suspended"),
+            readiness: status.readiness(),
+            readiness_since: status.last_readiness_change().map_or(meta.created(), Into::into),
+            suspended: status.is_true("Suspended"),
             scale_down_disabled: is_set("cluster-autoscaler.kubernetes.io/scale-down-disabled")
                 || is_set(keys::DO_NOT_DISRUPT),
             replacement_requested: is_set(keys::REPLACE),
-            deletion_delayed: (meta.annotations.0.0.iter())
+            deletion_delayed: meta
+                .all_annotations()
                 .any(|(key, _)| key.starts_with("delay-deletion.cluster-autoscaler.kubernetes.io/")),
             disowned: meta.annotation("k8s.io/cluster-autoscaler-enabled") == Some("false"),
             removal_record: meta.annotation(keys::REMOVAL_RECORD).map(super::node_edit::read_record),
@@ -81,12 +100,17 @@ impl Document for Node {
     }
 }
 
-/// The zone in a provider id is left out, as it is sometimes missing or wrong.
+/// Returns the last segment of a provider id. The zone before it is ignored, because it is sometimes missing or wrong.
 fn instance_id(provider_id: Option<Name>) -> Name {
     provider_id.and_then(|id| id.trim_end_matches('/').rsplit('/').next().map(Name::new)).unwrap_or_default()
 }
 
+/// The stand-in for a node that cannot be decoded.
 pub(super) fn unreadable(meta: &Meta, provider_id: Option<Name>) -> Object {
-    let (name, instance) = (meta.name.clone(), instance_id(provider_id));
-    Object::Node(Box::new(model::Node { name, instance, unreadable: true, ..model::Node::default() }))
+    Object::Node(Box::new(model::Node {
+        name: meta.name.clone(),
+        instance: instance_id(provider_id),
+        unreadable: true,
+        ..model::Node::default()
+    }))
 }

@@ -1,4 +1,4 @@
-//! Makes the planner's changes to a Node as raw JSON, so that an update keeps the fields that we do not know.
+//! Makes the planner's changes to a Node as raw JSON, so that an update keeps the fields that Tideline does not know.
 
 use serde_json::{Map, Value, json};
 
@@ -7,7 +7,7 @@ use crate::planner::NodeEdit;
 
 const RECORD_VERSION: u32 = 1;
 
-/// Returns whether anything changed. Applying an edit again changes nothing.
+/// Applies the edit, and returns whether anything changed. Applying an edit again changes nothing.
 pub fn apply_edit(node: &mut Value, edit: NodeEdit) -> bool {
     match edit {
         NodeEdit::AddSoftTaint { since } => add_taint(node, keys::SOFT_TAINT, "PreferNoSchedule", since),
@@ -18,7 +18,8 @@ pub fn apply_edit(node: &mut Value, edit: NodeEdit) -> bool {
     }
 }
 
-/// A damaged record has version 0 and claims no change, so nothing of an operator's is undone.
+/// Parses the annotation in which Tideline records what it changed on a node. A damaged record has version 0 and claims
+/// no change, so nothing that an operator did is undone.
 pub(super) fn read_record(text: &str) -> RemovalRecord {
     serde_json::from_str(text).unwrap_or_default()
 }
@@ -27,28 +28,37 @@ fn record_of(node: &Value) -> Option<RemovalRecord> {
     node["metadata"]["annotations"][keys::REMOVAL_RECORD].as_str().map(read_record)
 }
 
-/// With `removed_at`, the node also gets the hard taint and leaves load balancers.
+/// Cordons the node if `cordon` is set, and records each change for [`unmark`]. With `removed_at`, the node also gets
+/// the hard taint and is excluded from load balancers.
 fn mark(node: &mut Value, removed_at: Option<Time>, cordon: bool) -> bool {
     let before = record_of(node);
     let mut record = RemovalRecord { version: RECORD_VERSION, ..before.unwrap_or_default() };
     let mut changed = removed_at.is_some_and(|at| add_taint(node, keys::HARD_TAINT, "NoSchedule", at));
     if cordon && node["spec"]["unschedulable"] != true {
         object_at(node, &["spec"]).insert("unschedulable".into(), true.into());
-        (record.cordoned, changed) = (true, true);
+        record.cordoned = true;
+        changed = true;
     }
     let labels = object_at(node, &["metadata", "labels"]);
     if removed_at.is_some() && !labels.contains_key(keys::EXCLUDE_FROM_LOAD_BALANCERS) {
         labels.insert(keys::EXCLUDE_FROM_LOAD_BALANCERS.into(), "true".into());
-        (record.excluded_from_load_balancers, changed) = (true, true);
+        record.excluded_from_load_balancers = true;
+        changed = true;
     }
     object_at(node, &["metadata", "annotations"]).insert(keys::REMOVAL_RECORD.into(), json!(record).to_string().into());
     changed || before != Some(record)
 }
 
+/// Removes the hard taint, and undoes the recorded changes. A tainted node without a record is uncordoned only if
+/// `uncordon_unrecorded` is set.
 fn unmark(node: &mut Value, uncordon_unrecorded: bool) -> bool {
     let record = record_of(node);
     let was_tainted = remove_taint(node, keys::HARD_TAINT);
-    if record.map_or(was_tainted && uncordon_unrecorded, |record| record.cordoned) {
+    let should_uncordon = match record {
+        Some(record) => record.cordoned,
+        None => was_tainted && uncordon_unrecorded,
+    };
+    if should_uncordon {
         object_at(node, &["spec"]).remove("unschedulable");
     }
     if let Some(record) = record {
@@ -71,11 +81,10 @@ fn add_taint(node: &mut Value, key: &str, effect: &str, at: Time) -> bool {
 }
 
 fn remove_taint(node: &mut Value, key: &str) -> bool {
-    node.pointer_mut("/spec/taints").and_then(Value::as_array_mut).is_some_and(|taints| {
-        let before = taints.len();
-        taints.retain(|taint| taint["key"] != key);
-        taints.len() < before
-    })
+    let Some(Value::Array(taints)) = node.pointer_mut("/spec/taints") else { return false };
+    let before = taints.len();
+    taints.retain(|taint| taint["key"] != key);
+    taints.len() < before
 }
 
 /// The object at `path`, created if need be.

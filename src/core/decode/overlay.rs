@@ -1,15 +1,17 @@
-//! NodeOverlays: Karpenter's format and its rules of validity.
+//! Decodes NodeOverlays, with Karpenter's format and its validation rules.
 
 use serde::Deserialize;
 use serde_json::Value;
+use tideline_cloudprovider::notation::Quantity;
 use tideline_machines::{TRAIT_PREFIX, TRAITS};
 
+use super::problem::quoting_advice;
 use super::selectors::distinct;
-use super::wire::{Amounts, Document, List, Meta, OrDefault};
+use super::wire::{Amounts, Document, List, MAX_AMOUNT, Meta, OrDefault};
 use crate::model::{self, Kind, Name, Object, OverlayRules, PriceChange, Requirement, Selector, Test, keys};
 
 const MAX_REQUIREMENTS: usize = 100;
-/// What is predicted for every type, or comes with hardware that an overlay cannot add.
+/// An overlay may not set these. Tideline predicts them for every instance type, or they come with hardware.
 const RESERVED_RESOURCES: [&str; 9] = [
     "cpu",
     "memory",
@@ -26,7 +28,7 @@ const RESERVED_RESOURCES: [&str; 9] = [
 #[serde(default)]
 pub(super) struct Overlay {
     metadata: Meta,
-    /// Read apart, so that a mistake in it leaves an overlay that can say what it is.
+    /// The spec is decoded separately, so that an invalid overlay still exists and can report its mistake.
     spec: Value,
 }
 
@@ -74,36 +76,22 @@ impl Document for Overlay {
     }
 }
 
+/// Validates an overlay's spec. The error is a message for the overlay's author.
 pub fn read_rules(spec: &Value) -> Result<OverlayRules, String> {
     if spec.is_null() {
         return Err("it has no spec; give it spec.requirements, which may be an empty list".into());
     }
-    let spec: Spec = serde_path_to_error::deserialize(spec).map_err(|error| {
-        let needs_quotes = error.inner().to_string().ends_with("expected a string");
-        format!("spec: {error}{}", if needs_quotes { "; put it in quotes" } else { "" })
-    })?;
+    let spec: Spec = serde_path_to_error::deserialize(spec)
+        .map_err(|error| format!("spec: {error}{}", quoting_advice(error.inner())))?;
     if spec.requirements.len() > MAX_REQUIREMENTS {
         return Err(format!("it has more than {MAX_REQUIREMENTS} requirements"));
     }
-    let price = match (&spec.price, &spec.price_adjustment) {
-        (Some(_), Some(_)) => return Err("it has both price and priceAdjustment; keep one".into()),
-        (Some(Scalar(text)), None) => Some(PriceChange::Set(
-            unsigned(text).ok_or_else(|| format!("price {text:?} is not a number without a sign, such as \"0.25\""))?,
-        )),
-        (None, Some(text)) => Some(adjustment(text).ok_or_else(|| {
-            format!("priceAdjustment {text:?} is not a signed amount or percentage, such as \"+0.5\" or \"-12.5%\"")
-        })?),
-        (None, None) => None,
-    };
-    let resource = |(name, amount): (&Name, &tideline_cloudprovider::notation::Quantity)| match amount.amount_of(name) {
-        _ if RESERVED_RESOURCES.contains(&name.as_str()) => Err(format!("capacity may not set {name}")),
-        ..0 => Err(format!("the capacity of {name} is negative")),
-        amount => Ok((name.clone(), amount.min(1 << 54))),
-    };
+    let price = spec.price_change()?;
+    let Amounts(capacity) = &*spec.capacity;
     Ok(OverlayRules {
         requirements: Selector(spec.requirements.iter().map(WireRequirement::check).collect::<Result<_, _>>()?),
         price,
-        capacity: spec.capacity.0.0.iter().map(resource).collect::<Result<_, _>>()?,
+        capacity: capacity.iter().map(|(name, quantity)| checked_capacity(name, quantity)).collect::<Result<_, _>>()?,
         weight: match spec.weight {
             None => 0,
             Some(weight @ 1..=10_000) => weight as u32,
@@ -112,19 +100,52 @@ pub fn read_rules(spec: &Value) -> Result<OverlayRules, String> {
     })
 }
 
-fn unsigned(text: &str) -> Option<f64> {
-    let plain = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-    text.parse().ok().filter(|number: &f64| plain && number.is_finite())
+impl Spec {
+    fn price_change(&self) -> Result<Option<PriceChange>, String> {
+        match (&self.price, &self.price_adjustment) {
+            (None, None) => Ok(None),
+            (Some(_), Some(_)) => Err("it has both price and priceAdjustment; keep one".into()),
+            (Some(Scalar(text)), None) => match parse_unsigned(text) {
+                Some(price) => Ok(Some(PriceChange::Set(price))),
+                None => Err(format!("price {text:?} is not a number without a sign, such as \"0.25\"")),
+            },
+            (None, Some(text)) => parse_adjustment(text).map(Some).ok_or_else(|| {
+                format!("priceAdjustment {text:?} is not a signed amount or percentage, such as \"+0.5\" or \"-12.5%\"")
+            }),
+        }
+    }
 }
 
-fn adjustment(text: &str) -> Option<PriceChange> {
-    let (sign, rest) =
-        text.strip_prefix('+').map(|rest| (1.0, rest)).or(text.strip_prefix('-').map(|it| (-1.0, it)))?;
-    match rest.strip_suffix('%') {
+fn checked_capacity(name: &Name, quantity: &Quantity) -> Result<(Name, i64), String> {
+    if RESERVED_RESOURCES.contains(&name.as_str()) {
+        return Err(format!("capacity may not set {name}"));
+    }
+    let amount = quantity.amount_of(name);
+    if amount < 0 {
+        return Err(format!("the capacity of {name} is negative"));
+    }
+    Ok((name.clone(), amount.min(MAX_AMOUNT)))
+}
+
+fn parse_unsigned(text: &str) -> Option<f64> {
+    if !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        return None;
+    }
+    text.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+/// Parses a signed amount such as `+0.5`, or a signed percentage no lower than `-100%`.
+fn parse_adjustment(text: &str) -> Option<PriceChange> {
+    let (sign, magnitude) = match text.strip_prefix('+') {
+        Some(magnitude) => (1.0, magnitude),
+        None => (-1.0, text.strip_prefix('-')?),
+    };
+    match magnitude.strip_suffix('%') {
         Some(percent) => {
-            Some(1.0 + sign * unsigned(percent)? / 100.0).filter(|it| *it >= 0.0).map(PriceChange::Multiply)
+            let factor = 1.0 + sign * parse_unsigned(percent)? / 100.0;
+            (factor >= 0.0).then_some(PriceChange::Multiply(factor))
         }
-        None => Some(PriceChange::Add(sign * unsigned(rest)?)),
+        None => Some(PriceChange::Add(sign * parse_unsigned(magnitude)?)),
     }
 }
 
@@ -153,12 +174,16 @@ impl WireRequirement {
     }
 }
 
-/// A label that is never defined would make the overlay match nothing, or everything, in silence.
+/// Rejects a label that Tideline never sets, because the overlay would silently match nothing or everything.
 fn check_key(key: &str) -> Result<(), String> {
+    if key.is_empty() {
+        return Err("a requirement has no key".into());
+    }
+    if [keys::HOSTNAME, keys::ZONE_ID].contains(&key) {
+        return Err(format!("a requirement may not use {key}"));
+    }
     let is_trait = key.strip_prefix(TRAIT_PREFIX).is_some_and(|name| TRAITS.contains(&name));
     match key.split_once('/').map_or("", |(domain, _)| domain) {
-        _ if key.is_empty() => Err("a requirement has no key".into()),
-        _ if [keys::HOSTNAME, keys::ZONE_ID].contains(&key) => Err(format!("a requirement may not use {key}")),
         "karpenter.sh" if ![keys::CAPACITY_TYPE, keys::NODE_POOL].contains(&key) => {
             Err(format!("{key} is not known; use {} or {}", keys::CAPACITY_TYPE, keys::NODE_POOL))
         }

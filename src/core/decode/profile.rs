@@ -1,9 +1,9 @@
-//! A KubeSchedulerConfiguration, as far as it changes the filters.
+//! Decodes the parts of a KubeSchedulerConfiguration that change the scheduler's filters.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::pod::SpreadConstraint;
+use super::pod_constraints::SpreadConstraint;
 use super::selectors::NodeSelector;
 use super::wire::{List, Meta, OrDefault};
 use crate::model::{Filter, Name, SchedulerProfile};
@@ -67,16 +67,40 @@ struct AddedAffinity {
     required: Option<NodeSelector>,
 }
 
+impl Plugins {
+    /// The `filter` extension point overrides `multiPoint`.
+    fn disables(&self, name: &str) -> bool {
+        self.filter.enables(name).or(self.multi_point.enables(name)) == Some(false)
+    }
+
+    /// Warns of unknown filters that are enabled, and of disabled ones that look like a typo for a known one.
+    fn warnings(&self) -> Vec<String> {
+        let known = Filter::ALL.map(Filter::name);
+        let is_unknown = |plugin: &&Plugin| !known.iter().any(|name| *name == plugin.name) && plugin.name != "NodeName";
+        let mut warnings = Vec::new();
+        for plugin in self.filter.enabled.iter().filter(is_unknown) {
+            warnings.push(format!("the filter {} is not simulated", plugin.name));
+        }
+        for plugin in self.filter.disabled.iter().chain(self.multi_point.disabled.iter()).filter(is_unknown) {
+            if let Some(meant) = nearest(&plugin.name, known.iter().map(String::as_str)) {
+                warnings.push(format!("there is no filter {}; did you mean {meant}?", plugin.name));
+            }
+        }
+        warnings
+    }
+}
+
 impl PluginSet {
-    /// `None` if it leaves the plugin as it was.
-    fn switches(&self, name: &str) -> Option<bool> {
+    /// Whether this set turns the plugin on or off. It is `None` if the set leaves the plugin as it was.
+    fn enables(&self, name: &str) -> Option<bool> {
         let is_enabled = self.enabled.iter().any(|plugin| plugin.name == name);
         let is_disabled = self.disabled.iter().any(|plugin| plugin.name == name || plugin.name == "*");
         (is_enabled || is_disabled).then_some(is_enabled)
     }
 }
 
-/// Also returns a warning for each part that may refuse nodes, and is not simulated.
+/// Reads the configuration's only profile. Also returns a warning for each part that may reject nodes but is not
+/// simulated.
 pub fn read_profile(document: &Value) -> Result<(SchedulerProfile, Vec<String>), String> {
     let version = document["apiVersion"].as_str().unwrap_or_default();
     if document["kind"] != "KubeSchedulerConfiguration" || !version.starts_with(API_GROUP) {
@@ -88,33 +112,29 @@ pub fn read_profile(document: &Value) -> Result<(SchedulerProfile, Vec<String>),
         return Err(format!("it has {} profiles; keep the one that most pods are scheduled by", profiles.len()));
     }
     let Profile { plugins, plugin_config } = profiles.0.into_iter().next().unwrap_or_default();
-    let Plugins { multi_point, filter } = &*plugins;
-    let is_off = |it: &Filter| filter.switches(&it.name()).or(multi_point.switches(&it.name())) == Some(false);
-    let disabled = Filter::ALL.into_iter().filter(is_off).collect();
-    let mut profile = SchedulerProfile { disabled, ..SchedulerProfile::default() };
+    let mut profile = SchedulerProfile {
+        disabled: Filter::ALL.into_iter().filter(|filter| plugins.disables(&filter.name())).collect(),
+        ..SchedulerProfile::default()
+    };
     for PluginConfig { name, args: OrDefault(arguments) } in plugin_config.0 {
         match name.as_str() {
             "NodeResourcesFit" => {
                 profile.ignored_resources = arguments.ignored_resources.0;
                 profile.ignored_resource_groups = arguments.ignored_resource_groups.0;
             }
-            "NodeAffinity" => profile.added_affinity = arguments.added_affinity.required.as_ref().map(|it| it.reduce()),
+            "NodeAffinity" => {
+                profile.added_affinity = arguments.added_affinity.required.as_ref().map(NodeSelector::reduce)
+            }
             "PodTopologySpread" => {
                 let constraints = arguments.default_constraints.iter();
-                profile.default_spread = constraints.filter_map(|it| it.reduce(&Meta::default())).collect();
+                profile.default_spread =
+                    constraints.filter_map(|constraint| constraint.reduce(&Meta::default())).collect();
             }
             _ => {}
         }
     }
 
-    let names = Filter::ALL.map(Filter::name);
-    let is_foreign = |plugin: &&Plugin| !names.iter().any(|name| *name == plugin.name) && plugin.name != "NodeName";
-    let foreign = filter.enabled.iter().filter(is_foreign);
-    let mut warnings = Vec::from_iter(foreign.map(|plugin| format!("the filter {} is not simulated", plugin.name)));
-    for plugin in filter.disabled.iter().chain(multi_point.disabled.iter()).filter(is_foreign) {
-        let meant = nearest(&plugin.name, names.iter().map(String::as_str));
-        warnings.extend(meant.map(|meant| format!("there is no filter {}; did you mean {meant}?", plugin.name)));
-    }
+    let mut warnings = plugins.warnings();
     if extenders.iter().any(|extender| !extender["filterVerb"].is_null()) {
         warnings.push("extenders are not asked".into());
     }

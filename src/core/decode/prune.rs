@@ -1,6 +1,7 @@
-//! Cutting an object down to the fields that are read, so that what is saved of it can hold no secret.
+//! Cuts an object down to the fields that decisions read, so that a snapshot of it can hold no secret.
 //!
-//! Only what is listed here is kept. A field that a decoder learns to read must be added.
+//! Each kind has an outline: a JSON object that names the fields to keep. In it, `true` keeps a field whole, and a
+//! nested outline prunes the field in turn. When a decoder starts to read a field, add the field to the outline.
 
 use std::sync::LazyLock;
 
@@ -25,14 +26,18 @@ const ANNOTATIONS: [&str; 13] = [
     "volume.kubernetes.io/selected-node",
 ];
 
-const CLAIM: &str = "storageClassName volumeAttributesClassName accessModes volumeMode volumeName resources selector";
+const CLAIM_FIELDS: &str =
+    "storageClassName volumeAttributesClassName accessModes volumeMode volumeName resources selector";
 
-/// Keeps the named fields whole, and of the `parts` what each says.
+/// Builds an outline that keeps the space-separated fields in `whole`, and prunes those in `parts` by their outlines.
 fn fields(whole: &str, mut parts: Value) -> Value {
-    whole.split_whitespace().for_each(|name| parts[name] = true.into());
+    for name in whole.split_whitespace() {
+        parts[name] = true.into();
+    }
     parts
 }
 
+/// Builds an outline that keeps the space-separated fields in `whole`, and nothing else.
 fn only(whole: &str) -> Value {
     fields(whole, json!({}))
 }
@@ -43,30 +48,34 @@ static METADATA: LazyLock<Value> = LazyLock::new(|| {
 });
 
 static POD: LazyLock<Value> = LazyLock::new(|| {
-    let (container, status) = (
-        fields("name restartPolicy resources ports", json!({"restartPolicyRules": only("action")})),
-        only("name resources allocatedResources"),
-    );
+    let container = fields("name restartPolicy resources ports", json!({"restartPolicyRules": only("action")}));
+    let container_status = only("name resources allocatedResources");
     let sources = json!({
-        "hostPath": {}, "ephemeral": {"volumeClaimTemplate": {"spec": only(CLAIM)}}, "emptyDir": only("medium"), "persistentVolumeClaim": only("claimName"),
+        "hostPath": {}, "ephemeral": {"volumeClaimTemplate": {"spec": only(CLAIM_FIELDS)}},
+        "emptyDir": only("medium"), "persistentVolumeClaim": only("claimName"),
         "awsElasticBlockStore": only("volumeID readOnly"), "gcePersistentDisk": only("pdName readOnly"),
         "iscsi": only("iqn readOnly"), "rbd": only("image pool readOnly"),
     });
     let spec = fields(
         "nodeName schedulerName priority priorityClassName preemptionPolicy terminationGracePeriodSeconds hostNetwork \
          hostUsers resources overhead nodeSelector affinity tolerations topologySpreadConstraints schedulingGates",
-        json!({"containers": container, "initContainers": container, "volumes": fields("name", sources), "resourceClaims": only("name resourceClaimName resourceClaimTemplateName")}),
+        json!({
+            "containers": container, "initContainers": container, "volumes": fields("name", sources),
+            "resourceClaims": only("name resourceClaimName resourceClaimTemplateName"),
+        }),
     );
     let status = fields(
         "phase nominatedNodeName resize startTime resources allocatedResources resourceClaimStatuses",
-        json!({"conditions": *CONDITION, "containerStatuses": status, "initContainerStatuses": status}),
+        json!({
+            "conditions": *CONDITION, "containerStatuses": container_status, "initContainerStatuses": container_status,
+        }),
     );
     json!({"metadata": *METADATA, "spec": spec, "status": status})
 });
 
 static CONDITION: LazyLock<Value> = LazyLock::new(|| only("type status reason lastTransitionTime"));
 
-/// Without the drivers' configuration, which can be anything.
+/// This leaves out the drivers' configuration, which can hold anything.
 fn device_requests_outline() -> Value {
     json!({"devices": only("requests constraints")})
 }
@@ -89,10 +98,13 @@ fn outline(kind: Kind) -> Value {
             "spec": only("selector minAvailable maxUnavailable unhealthyPodEvictionPolicy"),
             "status": only("disruptionsAllowed expectedPods"),
         }),
-        Kind::PersistentVolumeClaim => json!({"spec": only(CLAIM), "status": only("phase")}),
+        Kind::PersistentVolumeClaim => json!({"spec": only(CLAIM_FIELDS), "status": only("phase")}),
         Kind::PersistentVolume => {
-            let sources = json!({"claimRef": only("namespace name"), "csi": only("driver volumeHandle"), "awsElasticBlockStore": only("volumeID")});
-            json!({"spec": fields(&format!("{CLAIM} capacity nodeAffinity"), sources), "status": only("phase")})
+            let sources = json!({
+                "claimRef": only("namespace name"), "csi": only("driver volumeHandle"),
+                "awsElasticBlockStore": only("volumeID"),
+            });
+            json!({"spec": fields(&format!("{CLAIM_FIELDS} capacity nodeAffinity"), sources), "status": only("phase")})
         }
         Kind::StorageClass => only("provisioner volumeBindingMode allowedTopologies"),
         Kind::CsiNode => json!({"spec": {"drivers": only("name allocatable")}}),
@@ -122,6 +134,7 @@ fn outline(kind: Kind) -> Value {
     outline
 }
 
+/// Returns a copy of the object with only the fields and annotations that are read.
 pub fn prune(kind: Kind, object: &Value) -> Value {
     let mut pruned =
         if kind == Kind::Pod { keep_outlined(object, &POD) } else { keep_outlined(object, &outline(kind)) };
@@ -133,7 +146,7 @@ pub fn prune(kind: Kind, object: &Value) -> Value {
     pruned
 }
 
-/// A value of the wrong type is kept for the decoder to refuse.
+/// A value of the wrong type is kept, so that the decoder reports it.
 fn keep_outlined(value: &Value, outline: &Value) -> Value {
     match (value, outline) {
         (Value::Array(items), Value::Object(_)) => items.iter().map(|item| keep_outlined(item, outline)).collect(),

@@ -1,4 +1,4 @@
-//! A pod's effective requests, as the scheduler works them out.
+//! Decodes containers, and works out a pod's effective requests as the scheduler does.
 
 use std::collections::BTreeMap;
 use std::ops::Add;
@@ -66,7 +66,7 @@ impl Container {
         requests
     }
 
-    /// A resize frees nothing until the kubelet has applied it.
+    /// What the container takes up on its node. A resize frees nothing until the kubelet has applied it.
     fn reserved(&self, statuses: &BTreeMap<&Name, &ContainerStatus>, resize_infeasible: bool) -> Amounts {
         let status = statuses.get(&self.name);
         match status.and_then(|status| Some((status.resources.as_ref()?, &status.allocated_resources))) {
@@ -76,6 +76,8 @@ impl Container {
     }
 }
 
+/// Returns the largest of what the spec wants, what is applied and what is allocated. The spec does not count if the
+/// resize to it is infeasible.
 fn reserved(wanted: Amounts, applied: &Requirements, allocated: &Amounts, resize_infeasible: bool) -> Amounts {
     let mut reserved = if resize_infeasible { Amounts::default() } else { wanted };
     reserved.merge(&applied.requests, Ord::max);
@@ -83,11 +85,23 @@ fn reserved(wanted: Amounts, applied: &Requirements, allocated: &Amounts, resize
     reserved
 }
 
+/// Returns what the scheduler counts for the pod: its containers or its pod-level requests, plus its overhead.
 pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
+    let mut total = container_requests(spec, status);
+    apply_pod_level_resources(&mut total, spec, status);
+    total.merge(&spec.overhead, Add::add);
+    let mut requests = total.rounded();
+    requests.pods = 1;
+    requests
+}
+
+/// Returns the sum over the containers and sidecars, or the peak while the init containers run if that is larger.
+fn container_requests(spec: &Spec, status: &Status) -> Amounts {
     let infeasible = status.resize_is_infeasible();
     let statuses = status.container_statuses.iter().chain(status.init_container_statuses.iter());
     let statuses = BTreeMap::from_iter(statuses.map(|status| (&status.name, status)));
-    let (mut total, mut init_peak) = (Amounts::default(), Amounts::default());
+    let mut total = Amounts::default();
+    let mut init_peak = Amounts::default();
     for container in spec.init_containers.iter() {
         if container.is_sidecar() {
             total.merge(&container.reserved(&statuses, infeasible), Add::add);
@@ -104,21 +118,23 @@ pub(super) fn effective_requests(spec: &Spec, status: &Status) -> Resources {
         total.merge(&container.reserved(&statuses, infeasible), Add::add);
     }
     total.merge(&init_peak, Ord::max);
+    total
+}
 
+/// Lets `spec.resources` override the containers' total.
+fn apply_pod_level_resources(total: &mut Amounts, spec: &Spec, status: &Status) {
     let mut pod_level = spec.resources.requests.0.clone();
-    if let Some(applied) = status.resources.as_ref().filter(|_| !pod_level.0.is_empty()) {
-        pod_level = reserved(pod_level, applied, &status.allocated_resources, infeasible);
+    if let Some(applied) = &status.resources
+        && !pod_level.0.is_empty()
+    {
+        pod_level = reserved(pod_level, applied, &status.allocated_resources, status.resize_is_infeasible());
     }
     pod_level.0.retain(|name, _| name == "cpu" || name == "memory" || name.starts_with("hugepages-"));
-    // The API server's defaults for missing pod-level requests.
+    // The API server defaults a missing pod-level request to the containers' total, or else to the limit. For huge pages
+    // it always takes the limit.
     total.merge(&spec.resources.limits, |from_containers, _| from_containers);
     let mut huge_pages = spec.resources.limits.0.clone();
     huge_pages.0.retain(|name, _| name.starts_with("hugepages-"));
     total.merge(&huge_pages, |_, limit| limit);
     total.merge(&pod_level, |_, for_the_pod| for_the_pod);
-    total.merge(&spec.overhead, Add::add);
-
-    let mut requests = total.rounded();
-    requests.pods = 1;
-    requests
 }

@@ -1,4 +1,4 @@
-//! Label and node selectors, with Kubernetes' rules for the null, the empty and the invalid.
+//! Decodes label and node selectors, with Kubernetes' rules for those that are null, empty or invalid.
 
 use serde::Deserialize;
 
@@ -19,12 +19,13 @@ impl LabelSelector {
         selector
     }
 
-    /// Where a null selector selects nothing.
+    /// Reduces the selector of a field in which null selects nothing.
     pub fn reduce_nullable(selector: Option<&Self>) -> Selector {
         selector.map_or_else(Selector::nothing, Self::reduce)
     }
 }
 
+/// Returns a selector that requires each of these labels.
 pub(super) fn all_of(labels: &Labels) -> Selector {
     Selector(labels.iter().map(|(key, value)| Requirement::equals(key, value)).collect())
 }
@@ -56,6 +57,7 @@ impl Expression {
         Requirement { key: self.key.clone(), test }
     }
 
+    /// Reduces a `matchFields` expression, which can only compare `metadata.name` with one value.
     fn reduce_field(&self) -> Test {
         match self.reduce().test {
             test @ (Test::In(_) | Test::NotIn(_)) if self.key == "metadata.name" && self.values.len() == 1 => test,
@@ -64,6 +66,7 @@ impl Expression {
     }
 }
 
+/// Sorts the values, and drops duplicates.
 pub(super) fn distinct(values: &[Name]) -> Box<[Name]> {
     let mut values = values.to_vec();
     values.sort_unstable();
@@ -90,6 +93,7 @@ impl NodeSelector {
             labels: Selector(term.match_expressions.iter().map(Expression::reduce).collect()),
             name: term.match_fields.iter().map(Expression::reduce_field).collect(),
         });
+        // An empty term matches no node.
         model::NodeSelector(terms.filter(|term| !term.labels.0.is_empty() || !term.name.is_empty()).collect())
     }
 }

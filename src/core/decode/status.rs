@@ -1,28 +1,33 @@
-//! Setting parts of a custom object's status, and leaving the rest as it is.
+//! Sets parts of a custom object's status, and leaves the rest as it is.
 
 use serde_json::{Map, Value, json};
 
 use crate::model::{Time, Uid};
 use crate::planner::{Condition, Status};
 
-/// Returns whether that changed the object. One that has moved on from the status's revision is left alone.
+/// Writes the status into the object, and returns whether that changed it. The object is left alone if its UID or
+/// generation is not the one that the status was worked out for.
 pub fn apply_status(object: &mut Value, status: &Status, now: Time) -> bool {
-    let (metadata, revision) = (&object["metadata"], status.revision);
-    let is_the_same = metadata["uid"].as_str().is_none_or(|uid| Uid::new(uid) == revision.uid)
+    let metadata = &object["metadata"];
+    let revision = status.revision;
+    let is_same_revision = metadata["uid"].as_str().is_none_or(|uid| Uid::new(uid) == revision.uid)
         && metadata["generation"].as_i64().unwrap_or(0) == revision.generation;
-    if !is_the_same || !object.is_object() {
+    if !is_same_revision || !object.is_object() {
         return false;
     }
     let mut fields = object["status"].as_object().cloned().unwrap_or_else(Map::new);
     let mut conditions = object["status"]["conditions"].as_array().cloned().unwrap_or_default();
     for Condition { kind, holds, reason, message } in &status.conditions {
-        let (at, truth) = (conditions.iter().position(|it| it["type"] == *kind), if *holds { "True" } else { "False" });
-        let unchanged = at.map(|at| &conditions[at]).filter(|known| known["status"] == truth);
-        let since = unchanged.map_or_else(|| now.to_string().into(), |known| known["lastTransitionTime"].clone());
+        let truth = if *holds { "True" } else { "False" };
+        let position = conditions.iter().position(|known| known["type"] == *kind);
+        let since = match position.map(|index| &conditions[index]) {
+            Some(known) if known["status"] == truth => known["lastTransitionTime"].clone(),
+            _ => now.to_string().into(),
+        };
         let condition = json!({"type": kind, "status": truth, "reason": reason, "message": message,
             "observedGeneration": revision.generation, "lastTransitionTime": since});
-        match at {
-            Some(at) => conditions[at] = condition,
+        match position {
+            Some(index) => conditions[index] = condition,
             None => conditions.push(condition),
         }
     }
@@ -39,7 +44,7 @@ mod tests {
     use crate::model::Revision;
 
     #[test]
-    fn a_status_keeps_what_others_wrote_and_the_time_of_a_condition_that_has_not_turned() {
+    fn a_status_keeps_what_others_wrote_and_the_time_of_a_condition_that_has_not_changed() {
         let status = |holds, reason, generation| Status {
             revision: Revision { uid: Uid::new("one"), generation },
             conditions: vec![Condition { kind: "Ready", holds, reason, message: String::new() }],

@@ -1,4 +1,4 @@
-//! Claims, volumes, and the CSI objects that limit them.
+//! Decodes PersistentVolumeClaims, PersistentVolumes, StorageClasses, and the CSI objects that limit volumes.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::model::{
 
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
-/// The fields that claims and volumes share, and those that only one of them has.
+/// The spec of a claim or of a volume. One struct serves both, because they share many fields.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
@@ -35,6 +35,15 @@ struct Spec {
 impl Spec {
     fn class(&self, meta: &Meta) -> Name {
         meta.annotation(CLASS_ANNOTATION).map_or_else(|| self.storage_class_name.0.clone(), Name::new)
+    }
+
+    /// An in-tree EBS volume counts as a volume of the EBS CSI driver.
+    fn driver_and_handle(&self) -> Option<(Name, Name)> {
+        if let Some(csi) = &self.csi {
+            return Some((csi.driver.clone(), csi.volume_handle.clone()));
+        }
+        let disk = self.aws_elastic_block_store.as_ref()?;
+        Some((keys::EBS_DRIVER.into(), model::ebs_handle(&disk.volume_handle).into()))
     }
 
     fn modes(&self) -> AccessModes {
@@ -71,7 +80,7 @@ struct Status {
     phase: OrDefault<Name>,
 }
 
-fn bytes(amounts: &Amounts) -> i64 {
+fn storage_bytes(amounts: &Amounts) -> i64 {
     amounts.get("storage").unwrap_or_default().units()
 }
 
@@ -85,17 +94,17 @@ pub(super) struct Claim {
 
 impl Document for Claim {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (meta, spec) = (self.metadata, self.spec.0);
+        let Self { metadata: meta, spec: OrDefault(spec), status } = self;
         let claim = model::Claim {
             class: spec.class(&meta),
             attributes_class: spec.volume_attributes_class_name.0.clone(),
             volume: spec.volume_name.0.clone(),
             bind_completed: meta.annotation("pv.kubernetes.io/bind-completed").is_some(),
-            lost: *self.status.phase == "Lost",
+            lost: *status.phase == "Lost",
             deleting: meta.deletion_timestamp.is_some(),
             selected_node: meta.annotation("volume.kubernetes.io/selected-node").map(Name::new),
             controller: meta.controller().map(|owner| Uid::new(&owner.uid)),
-            size: bytes(&spec.resources.requests),
+            size: storage_bytes(&spec.resources.requests),
             modes: spec.modes(),
             block: *spec.volume_mode == "Block",
             selector: spec.selector.reduce(),
@@ -114,35 +123,36 @@ pub(super) struct Volume {
 
 impl Document for Volume {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let (meta, spec) = (self.metadata, self.spec.0);
+        let Self { metadata: meta, spec: OrDefault(spec), status } = self;
         let zones = [keys::ZONE, keys::REGION, keys::BETA_ZONE, keys::BETA_REGION].into_iter().filter_map(|key| {
             let values = Vec::from_iter(meta.labels.get(key)?.split("__").map(Name::new));
             // The scheduler ignores a label that it cannot parse.
             values.iter().all(|value| !value.is_empty()).then_some(ZoneRule { key, values })
         });
-        let phase = self.status.phase.as_str();
-        let on_offer = phase == "Available" || phase == "Pending" && spec.claim_ref.is_some();
-        let in_tree = spec.aws_elastic_block_store.as_ref();
+        let phase = status.phase.as_str();
+        let is_bindable = phase == "Available" || (phase == "Pending" && spec.claim_ref.is_some());
+        let is_in_tree = spec.aws_elastic_block_store.is_some();
         let mut affinity = spec.node_affinity.required.as_ref().map(NodeSelector::reduce);
-        if in_tree.is_some() && !on_offer {
+        if is_in_tree && !is_bindable {
             migrate_topology(&mut affinity, &meta.labels);
         }
         let volume = model::Volume {
             affinity: affinity.map(Arc::new),
             zones: zones.collect(),
-            handle: (spec.csi.as_ref().map(|csi| (csi.driver.clone(), csi.volume_handle.clone()))).or_else(|| {
-                in_tree.map(|disk| (keys::EBS_DRIVER.into(), model::ebs_handle(&disk.volume_handle).into()))
-            }),
-            migrated: in_tree.is_some(),
-            offer: (on_offer && meta.deletion_timestamp.is_none()).then(|| {
+            handle: spec.driver_and_handle(),
+            migrated: is_in_tree,
+            offer: (is_bindable && meta.deletion_timestamp.is_none()).then(|| {
                 Box::new(VolumeOffer {
                     class: spec.class(&meta),
                     attributes_class: spec.volume_attributes_class_name.0.clone(),
-                    size: bytes(&spec.capacity),
+                    size: storage_bytes(&spec.capacity),
                     modes: spec.modes(),
                     block: *spec.volume_mode == "Block",
                     labels: meta.labels.clone(),
-                    reserved_for: spec.claim_ref.as_ref().map(|to| Key::new(to.namespace.clone(), to.name.clone())),
+                    reserved_for: spec
+                        .claim_ref
+                        .as_ref()
+                        .map(|claim| Key::new(claim.namespace.clone(), claim.name.clone())),
                 })
             }),
         };
@@ -167,7 +177,9 @@ fn migrate_topology(affinity: &mut Option<model::NodeSelector>, labels: &Labels)
                 requirement.key = keys::REGION.into();
             }
         }
-        if let Some((_, zones)) = labelled.filter(|_| required.is_none()) {
+        if let Some((_, zones)) = labelled
+            && required.is_none()
+        {
             let test = Test::In(distinct(&Vec::from_iter(zones.split("__").map(Name::new))));
             term.labels.0.push(Requirement { key: keys::EBS_ZONE.into(), test });
         }
@@ -189,16 +201,23 @@ struct Topology {
     match_label_expressions: List<Expression>,
 }
 
+impl Topology {
+    fn reduce(&self) -> NodeTerm {
+        let requirements = self.match_label_expressions.iter().map(|expression| Requirement {
+            key: expression.key.clone(),
+            test: Test::In(distinct(&expression.values)),
+        });
+        NodeTerm { labels: Selector(requirements.collect()), name: Vec::new() }
+    }
+}
+
 impl Document for StorageClass {
     fn reduce(self, _: Kind) -> (Meta, Option<Object>) {
-        let terms =
-            self.allowed_topologies.iter().filter(|term| !term.match_label_expressions.is_empty()).map(|term| {
-                let one_of = |e: &Expression| Requirement { key: e.key.clone(), test: Test::In(distinct(&e.values)) };
-                NodeTerm {
-                    labels: Selector(term.match_label_expressions.iter().map(one_of).collect()),
-                    name: Vec::new(),
-                }
-            });
+        let terms = self
+            .allowed_topologies
+            .iter()
+            .filter(|term| !term.match_label_expressions.is_empty())
+            .map(Topology::reduce);
         let class = model::StorageClass {
             name: self.metadata.name.clone(),
             driver: match self.provisioner.as_str() {

@@ -10,12 +10,17 @@ use tideline_cloudprovider::notation::Quantity;
 
 use crate::model::{Key, Kind, Labels, Name, Object, OwnerRef, Resources, Revision, Time, Uid};
 
+/// A resource's amount is capped at this. It is far above any machine, and low enough that the sum over hundreds of
+/// pods does not overflow.
+pub(super) const MAX_AMOUNT: i64 = 1 << 54;
+
 /// The wire form of one kind.
 pub(super) trait Document: DeserializeOwned {
+    /// Returns the object's metadata and its model, which is `None` if no decision needs the object.
     fn reduce(self, kind: Kind) -> (Meta, Option<Object>);
 }
 
-/// An object with the usual three parts.
+/// An object with `metadata`, `spec` and `status`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Standard<Spec: Default, Status: Default> {
@@ -44,6 +49,7 @@ impl<T> Deref for OrDefault<T> {
     }
 }
 
+/// An object's `metadata`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Meta {
@@ -57,6 +63,7 @@ pub(super) struct Meta {
     pub labels: Labels,
     pub annotations: OrDefault<Annotations>,
     pub owner_references: List<OwnerReference>,
+    /// This is not on the wire. A pod's `reduce` sets it, to pass it to [`super::Decoded`].
     #[serde(skip)]
     pub progress: super::Progress,
 }
@@ -66,6 +73,7 @@ impl Meta {
         Key::new(self.namespace.0.clone(), self.name.clone())
     }
 
+    /// An object without a UID, such as a hand-written one, gets one from its key.
     pub fn uid(&self) -> Uid {
         self.uid.as_deref().map_or_else(|| Uid::new(&self.key().to_string()), Uid::new)
     }
@@ -74,7 +82,7 @@ impl Meta {
         Revision { uid: self.uid(), generation: *self.generation }
     }
 
-    /// It has been through an API server, unlike a template or a hand-written manifest.
+    /// Whether the object has been through an API server, unlike a template or a hand-written manifest.
     pub fn is_stored(&self) -> bool {
         !self.resource_version.is_empty()
     }
@@ -88,7 +96,13 @@ impl Meta {
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.0.0.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
+        self.all_annotations().find(|(known, _)| *known == key).map(|(_, value)| value)
+    }
+
+    /// The annotations that were kept, as keys and values.
+    pub fn all_annotations(&self) -> impl Iterator<Item = (&str, &str)> {
+        let Annotations(entries) = &*self.annotations;
+        entries.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 }
 
@@ -105,7 +119,8 @@ pub(super) struct OwnerReference {
 impl OwnerReference {
     pub fn reduce(&self) -> OwnerRef {
         let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
-        owner_ref(Some(group).filter(|_| !self.api_version.is_empty()), &self.kind, &self.name)
+        let group = if self.api_version.is_empty() { None } else { Some(group) };
+        owner_ref(group, &self.kind, &self.name)
     }
 }
 
@@ -122,7 +137,7 @@ pub(super) fn owner_ref(group: Option<&str>, kind: &Name, name: &Name) -> OwnerR
     OwnerRef { kind: kind.clone(), name: name.clone(), built_in }
 }
 
-/// The annotations in domains that we read. Others, which can be large, are skipped.
+/// The annotations that a decision may read. The others can be large, and are skipped.
 #[derive(Default)]
 pub(super) struct Annotations(pub Vec<(Name, Name)>);
 
@@ -133,7 +148,7 @@ impl<'de> Deserialize<'de> for Annotations {
 }
 
 fn is_read_annotation(annotation: &str) -> bool {
-    const MARKS: [&str; 9] = [
+    const KEY_FRAGMENTS: [&str; 9] = [
         "cluster-autoscaler",
         "tideline.io/",
         "do-not-disrupt",
@@ -144,7 +159,7 @@ fn is_read_annotation(annotation: &str) -> bool {
         "/task-spec",
         "/consume-",
     ];
-    MARKS.iter().any(|mark| annotation.contains(mark))
+    KEY_FRAGMENTS.iter().any(|fragment| annotation.contains(fragment))
 }
 
 struct AnnotationsVisitor;
@@ -210,17 +225,17 @@ impl Amounts {
         self.0.get(name).copied()
     }
 
-    /// Brings in each of `other`'s amounts; `merge` settles those that both have.
+    /// Adds each of `other`'s entries. Where both have the resource, `merge` gets this amount and the other's, and
+    /// decides.
     pub fn merge(&mut self, other: &Self, merge: impl Fn(Quantity, Quantity) -> Quantity) {
         for (name, theirs) in &other.0 {
             self.0.entry(name.clone()).and_modify(|ours| *ours = merge(*ours, *theirs)).or_insert(*theirs);
         }
     }
 
+    /// Converts the amounts to the whole units that the scheduler compares.
     pub fn rounded(&self) -> Resources {
-        // Far above any machine, and low enough that the sum over hundreds of pods does not overflow.
-        const CEILING: i64 = 1 << 54;
-        self.0.iter().map(|(name, amount)| (name, amount.amount_of(name).clamp(0, CEILING))).collect()
+        self.0.iter().map(|(name, amount)| (name, amount.amount_of(name).clamp(0, MAX_AMOUNT))).collect()
     }
 }
 

@@ -1,48 +1,77 @@
-//! Why a pod would not run on a group's next node.
+//! Explains why a pod would not fit the next node of a group. In the messages, "its nodes" are the group's.
 
 use super::words::{self, amount, unmet_requirements};
 use super::{Cause, Obstacle};
-use crate::model::{Cluster, Filter, Key, Labels, NodeSelector, Pod, Requirement, Selector, Test, keys};
+use crate::model::{
+    ClaimRef, Cluster, Filter, Key, Labels, Node, NodeSelector, Pod, Requirement, Selector, Test, keys,
+};
 use crate::planner::{Daemon, NextNode};
 use crate::scheduler::{DeviceProblem, FilterFailure};
 use crate::text::is_plain_word;
 
-/// All that follow from the node alone. The scheduler's filters stop at the first.
+/// Returns every obstacle that follows from the node alone, whereas the scheduler's filters stop at the first.
 pub(super) fn obstacles_on_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Obstacle> {
-    let (rules, node, profile) = (&pod.needs.rules, &next.node, &cluster.profile);
     let mut obstacles = Vec::new();
     if pod.traits.set_aside.is_some() {
         return obstacles;
     }
-    for taint in node.taints.iter().filter(|taint| !rules.tolerates(taint) && profile.runs(Filter::TaintToleration)) {
-        obstacles.push(Cause::Constraint.obstacle(
-            format!("its nodes have the taint {}, which the pod does not tolerate", words::taint(taint)),
-            format!("if the pod belongs there, give it a toleration for {}", taint.key),
-        ));
+    let profile = &cluster.profile;
+    if profile.runs(Filter::TaintToleration) {
+        obstacles.extend(untolerated_taints(pod, &next.node));
     }
-    let selector = unmet_requirements(&rules.selector, &node.labels).into_iter().map(|it| ("nodeSelector", it));
-    let affinity = rules.affinity.iter().filter(|affinity| !affinity.matches(node));
-    let affinity =
-        affinity.flat_map(|affinity| unmet_in_nearest_term(affinity, &node.labels)).map(|it| ("node affinity", it));
-    for (field, contrast) in selector.chain(affinity).filter(|_| profile.runs(Filter::NodeAffinity)) {
-        obstacles.push(Cause::Constraint.obstacle(
-            format!("the pod's {field} wants {contrast}"),
-            format!("change the {field}; or if its nodes do have the label, tag the group k8s.io/cluster-autoscaler/node-template/label/KEY"),
-        ));
+    if profile.runs(Filter::NodeAffinity) {
+        obstacles.extend(unmet_node_affinity(cluster, pod, &next.node));
     }
-    let added =
-        profile.added_affinity.iter().filter(|added| !added.matches(node) && profile.runs(Filter::NodeAffinity));
-    obstacles.extend(added.flat_map(|added| unmet_in_nearest_term(added, &node.labels)).map(|contrast| {
-        let message = format!("the scheduler's addedAffinity wants {contrast}");
-        Cause::Constraint.obstacle(message, "use a group that it allows, or change --scheduler-config-file")
-    }));
-    let requests = profile.checked(&pod.needs.requests);
-    let short = requests.iter().filter(|(name, wanted)| *wanted > next.free.get(name));
-    obstacles.extend(short.map(|(name, wanted)| insufficient_resource(&name, wanted, next)));
-    obstacles.extend(profile.asks(Filter::VolumeBinding, || unreachable_volumes(cluster, pod, &node.labels)));
+    for (name, wanted) in profile.checked(&pod.needs.requests).iter() {
+        if wanted > next.free.get(&name) {
+            obstacles.push(insufficient_resource(&name, wanted, next));
+        }
+    }
+    obstacles.extend(profile.asks(Filter::VolumeBinding, || unreachable_volumes(cluster, pod, &next.node.labels)));
     obstacles
 }
 
+fn untolerated_taints(pod: &Pod, node: &Node) -> impl Iterator<Item = Obstacle> {
+    node.taints.iter().filter(|taint| !pod.needs.rules.tolerates(taint)).map(|taint| {
+        Cause::Constraint.obstacle(
+            format!("its nodes have the taint {}, which the pod does not tolerate", words::taint(taint)),
+            format!("if the pod belongs there, give it a toleration for {}", taint.key),
+        )
+    })
+}
+
+/// Checks the pod's nodeSelector and node affinity, and the affinity that the scheduler's profile adds.
+fn unmet_node_affinity(cluster: &Cluster, pod: &Pod, node: &Node) -> Vec<Obstacle> {
+    let unmet_in = |affinity: Option<&NodeSelector>| match affinity {
+        Some(affinity) if !affinity.matches(node) => unmet_in_nearest_term(affinity, &node.labels),
+        _ => Vec::new(),
+    };
+    let in_pod_field = |field: &str, unmet: String| {
+        Cause::Constraint.obstacle(
+            format!("the pod's {field} wants {unmet}"),
+            format!(
+                "change the {field}; or if its nodes do have the label, tag the group \
+                 k8s.io/cluster-autoscaler/node-template/label/KEY"
+            ),
+        )
+    };
+    let mut obstacles = Vec::new();
+    for unmet in unmet_requirements(&pod.needs.rules.selector, &node.labels) {
+        obstacles.push(in_pod_field("nodeSelector", unmet));
+    }
+    for unmet in unmet_in(pod.needs.rules.affinity.as_ref()) {
+        obstacles.push(in_pod_field("node affinity", unmet));
+    }
+    for unmet in unmet_in(cluster.profile.added_affinity.as_ref()) {
+        obstacles.push(Cause::Constraint.obstacle(
+            format!("the scheduler's addedAffinity wants {unmet}"),
+            "use a group that it allows, or change --scheduler-config-file",
+        ));
+    }
+    obstacles
+}
+
+/// Describes the unmet requirements of the term that has the fewest.
 fn unmet_in_nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<String> {
     let failures = selector.0.iter().map(|term| unmet_requirements(&term.labels, labels));
     let nearest = failures.filter(|failures| !failures.is_empty()).min_by_key(Vec::len);
@@ -50,35 +79,42 @@ fn unmet_in_nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<String
 }
 
 fn insufficient_resource(name: &str, wanted: i64, NextNode { node, free, daemons }: &NextNode) -> Obstacle {
-    let (offered, free) = (node.allocatable.get(name), free.get(name).max(0));
+    let allocatable = node.allocatable.get(name);
+    let free = free.get(name).max(0);
     let request = format!("the pod requests {} of {name}", amount(name, wanted));
-    if offered == 0 {
+    if allocatable == 0 {
         let tag = format!("k8s.io/cluster-autoscaler/node-template/resources/{name}");
         let fix = format!("use a group whose nodes have {name}; or if these do, tag the group {tag}");
         return Cause::Request.obstacle(format!("{request}, and its nodes have none"), fix);
     }
-    let left = if free < offered { format!(", of which daemons leave {}", amount(name, free)) } else { String::new() };
+    let left =
+        if free < allocatable { format!(", of which DaemonSets leave {}", amount(name, free)) } else { String::new() };
     let largest = Daemon::largest(daemons, name)
-        .map(|it| format!(" ({} {} takes {})", it.kind, it.key, amount(name, it.needs.requests.get(name))))
+        .map(|daemon| {
+            let taken = amount(name, daemon.needs.requests.get(name));
+            format!(" ({} {} takes {taken})", daemon.kind, daemon.key)
+        })
         .unwrap_or_default();
     Cause::Request.obstacle(
-        format!("{request}, and a new node has {} allocatable{left}{largest}", amount(name, offered)),
+        format!("{request}, and a new node has {} allocatable{left}{largest}", amount(name, allocatable)),
         format!("request less than {}, or use a larger instance type", amount(name, free)),
     )
 }
 
+/// Returns an obstacle for each bound volume whose node affinity or zone labels rule out a node with these labels.
 fn unreachable_volumes(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obstacle> {
-    let obstacle = |claim: &crate::model::ClaimRef| {
+    let obstacle = |claim: &ClaimRef| {
         let name = &cluster.storage.claims.get(&Key::new(pod.namespace().clone(), claim.name.clone()))?.volume;
         let volume = cluster.storage.volumes.get(&Key::global(name))?;
-        let by_affinity = volume.affinity.as_ref().filter(|it| !it.matches_labels(labels));
-        let by_label = volume.zones.iter().map(|rule| {
+        let zone_requirements = volume.zones.iter().map(|rule| {
             let key = rule.key.replace(keys::BETA_ZONE, keys::ZONE).replace(keys::BETA_REGION, keys::REGION);
             Requirement { key: key.into(), test: Test::In(rule.values.clone().into()) }
         });
-        let by_label = Selector(by_label.filter(|it| labels.get(&it.key).is_some()).collect());
-        let failures =
-            by_affinity.map_or_else(|| unmet_requirements(&by_label, labels), |it| unmet_in_nearest_term(it, labels));
+        let zones = Selector(zone_requirements.filter(|zone| labels.get(&zone.key).is_some()).collect());
+        let failures = match &volume.affinity {
+            Some(affinity) if !affinity.matches_labels(labels) => unmet_in_nearest_term(affinity, labels),
+            _ => unmet_requirements(&zones, labels),
+        };
         Some(Cause::Volume.obstacle(
             format!("volume {name} of claim {} needs {}", claim.name, failures.first()?),
             "let a group in the volume's zone grow, or move the data to a new volume",
@@ -87,7 +123,7 @@ fn unreachable_volumes(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obs
     pod.claims.iter().filter_map(obstacle).collect()
 }
 
-/// Whether no group could make a difference.
+/// Whether the pod would fail this way on any node, so that no group could help.
 pub(super) fn is_independent_of_node(filter_failure: &FilterFailure) -> bool {
     matches!(
         filter_failure,
@@ -98,7 +134,7 @@ pub(super) fn is_independent_of_node(filter_failure: &FilterFailure) -> bool {
     )
 }
 
-/// For one that [`obstacles_on_node`] has not found.
+/// Explains a filter failure that [`obstacles_on_node`] does not find.
 pub(super) fn describe(filter_failure: &FilterFailure) -> Obstacle {
     use Cause::{Constraint, Request, Volume};
     match filter_failure {
@@ -178,7 +214,7 @@ fn device_obstacle(filter_failure: &FilterFailure, problem: &DeviceProblem) -> O
         DeviceProblem::TooFew(class) => {
             return Cause::Request.obstacle(
                 format!("its nodes are not known to have as many devices of class {class} as the pod claims"),
-                "claim fewer; or if they do have them, run one node of the group once, so that they are learned",
+                "claim fewer; or if they do have them, run one node of the group once, so that Tideline sees them",
             );
         }
         DeviceProblem::NoCombination => "claim fewer devices, or loosen the claims' constraints",
@@ -186,8 +222,8 @@ fn device_obstacle(filter_failure: &FilterFailure, problem: &DeviceProblem) -> O
         DeviceProblem::Missing(..) => {
             "create it; or if it exists, see `tideline doctor` and --enable-dynamic-resource-allocation"
         }
-        DeviceProblem::SelectorFails(_) => "mend the CEL expression, in the claim or in its DeviceClass",
-        DeviceProblem::Unmodelled(_) => "grow a group for it by hand",
+        DeviceProblem::SelectorFails(_) => "fix the CEL expression, in the claim or in its DeviceClass",
+        DeviceProblem::Unmodelled(_) => "scale up a group for the pod by hand",
     };
     Cause::Request.obstacle(filter_failure.to_string(), fix)
 }

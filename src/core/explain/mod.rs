@@ -1,4 +1,4 @@
-//! The planner's reasons in the operator's own terms, each with what would change it.
+//! Turns the planner's reasons into messages for operators, each with a suggested fix.
 //!
 //! `tideline explain`, the events and the status page all show what is worked out here.
 
@@ -19,7 +19,7 @@ pub use self::words::{amount, rounded, span, taint};
 use crate::model::Cluster;
 use crate::planner::{Planner, Report};
 
-/// One scan, and what it was about.
+/// Explains the pods and nodes of one scan, from its report and the cluster that it saw.
 #[derive(Clone, Copy)]
 pub struct Explainer<'a> {
     pub cluster: &'a Cluster,
@@ -27,7 +27,7 @@ pub struct Explainer<'a> {
     pub report: &'a Report,
 }
 
-/// One thing that stands between a pod and a node.
+/// One reason why a pod gets no node, and what would change that.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Obstacle {
     pub cause: Cause,
@@ -35,6 +35,7 @@ pub struct Obstacle {
     pub fix: String,
 }
 
+/// The category of an [`Obstacle`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cause {
@@ -43,7 +44,7 @@ pub enum Cause {
     Constraint,
     Volume,
     Priority,
-    /// A limit that someone has set.
+    /// The scale-up would exceed a limit that someone has set.
     Quota,
     /// The cloud does not deliver working nodes.
     Inventory,

@@ -1,4 +1,4 @@
-//! Everything that keeps one node.
+//! Explains every reason why Tideline does not remove one node.
 
 use serde::Serialize;
 
@@ -7,188 +7,224 @@ use super::words::{amount, span};
 use crate::model::{Key, NodeId, Pod, keys};
 use crate::planner::{BlockingPodReason, Inquiry, PlannedRemoval, RemovalReason, UnremovableReason};
 
+/// What `tideline explain node/NAME` shows. Events and the status page use it too.
 #[derive(Debug, Serialize)]
 pub struct NodeExplanation {
     pub node: String,
     pub group: Option<String>,
-    /// Of the resource that is requested the most, or of the GPUs.
+    /// The requested share of the node's most requested resource, or of its GPUs.
     pub utilization: f64,
     pub summary: String,
     pub reasons: Vec<NodeObstacle>,
 }
 
+/// One reason why the node is not removed, and what would change that.
 #[derive(Debug, Serialize)]
 pub struct NodeObstacle {
-    /// One of `node`, `group`, `utilization`, `pod`, `pdb`, `room`, `timer` and `limit`.
+    /// The category, which is one of the constants in `kind`.
     pub kind: &'static str,
     pub message: String,
     pub fix: String,
+    /// The pod that the reason is about, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
 }
 
 const SAFE_TO_EVICT: &str = "annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true";
 
-fn stay(kind: &'static str, message: impl ToString, fix: impl Into<String>) -> NodeObstacle {
+/// The categories of a [`NodeObstacle`], as they appear in the output.
+mod kind {
+    pub const NODE: &str = "node";
+    pub const GROUP: &str = "group";
+    pub const LIMIT: &str = "limit";
+    pub const UTILIZATION: &str = "utilization";
+    pub const POD: &str = "pod";
+    pub const PDB: &str = "pdb";
+    pub const ROOM: &str = "room";
+    pub const TIMER: &str = "timer";
+}
+
+fn obstacle(kind: &'static str, message: impl ToString, fix: impl Into<String>) -> NodeObstacle {
     NodeObstacle { kind, message: message.to_string(), fix: fix.into(), pod: None }
 }
 
 impl NodeObstacle {
-    /// Reasons are listed from the widest to the narrowest, with the timers last.
+    fn about_pod(self, key: &Key) -> Self {
+        Self { pod: Some(key.to_string()), ..self }
+    }
+
+    /// Reasons are listed from the most general to the most specific, with the timers last.
     fn rank(&self) -> u8 {
         match self.kind {
-            "utilization" => 1,
-            "pod" | "pdb" => 2,
-            "room" => 3,
-            "timer" => 4,
+            kind::UTILIZATION => 1,
+            kind::POD | kind::PDB => 2,
+            kind::ROOM => 3,
+            kind::TIMER => 4,
             _ => 0,
         }
     }
 }
 
 impl Explainer<'_> {
+    /// Returns `None` if the cluster has no such node, or the inquiry has no findings about it.
     pub fn explain_node(self, inquiry: &Inquiry, id: NodeId) -> Option<NodeExplanation> {
-        let (node, report) = (self.cluster.slots().get(id)?.node.as_ref()?, &self.report.scale_down);
-        let group = self.planner.membership(&node.instance).map(|it| it.group.as_str());
+        let node = self.cluster.slots().get(id)?.node.as_ref()?;
+        let report = &self.report.scale_down;
+        let group = self.planner.membership(&node.instance).map(|membership| membership.group.as_str());
         let findings = inquiry.about(id, report)?;
-        let explanation = NodeExplanation {
+        let explanation = |summary: String, reasons: Vec<NodeObstacle>| NodeExplanation {
             node: node.name.to_string(),
             group: group.map(Into::into),
             utilization: (findings.utilization.value * 1000.0).round() / 1000.0,
-            summary: String::new(),
-            reasons: Vec::new(),
+            summary,
+            reasons,
         };
-        if let Some(PlannedRemoval { reason, .. }) = self.report.dry_run.removals.iter().find(|it| it.node == node.name)
-        {
-            let deed = if *reason > RemovalReason::Unready { "replaced" } else { "removed" };
-            return Some(NodeExplanation { summary: format!("it would be {deed} now, as {reason}"), ..explanation });
+        let planned = self.report.dry_run.removals.iter().find(|removal| removal.node == node.name);
+        if let Some(PlannedRemoval { reason, .. }) = planned {
+            // The reasons after `Unready` are those for which a node may get a replacement.
+            let verb = if *reason > RemovalReason::Unready { "replaced" } else { "removed" };
+            return Some(explanation(format!("it would be {verb} now, as {reason}"), Vec::new()));
         }
-        let mut reasons = Vec::from_iter(
-            self.report.halt.map(|halt| stay("limit", format!("nothing is scaled: {halt}"), "mend the unready nodes")),
-        );
-        if !self.planner.settings().scale_down.enabled {
-            reasons.push(stay("limit", "--scale-down-enabled is off", "turn it on"));
-        }
-        // What holds back its replacement comes before what keeps it from being unneeded.
+
+        let mut reasons = self.obstacles_to_any_removal();
+        // What delays the node's replacement is listed before what keeps it from being unneeded.
         let overdue = report.overdue.iter().find(|(name, ..)| *name == node.name);
-        reasons.extend(overdue.map(|(.., keep)| self.describe(keep, id, group)));
-        let others = findings.keeps.iter().filter(|keep| overdue.is_none_or(|(.., known)| known != *keep));
-        let mut others = Vec::from_iter(others.map(|keep| self.describe(keep, id, group)));
+        let delays_replacement = overdue.map(|(.., unremovable)| unremovable);
+        reasons.extend(delays_replacement.map(|unremovable| self.describe_unremovable(unremovable, id, group)));
+        let others = findings.keeps.iter().filter(|unremovable| delays_replacement != Some(unremovable));
+        let mut others: Vec<_> = others.map(|unremovable| self.describe_unremovable(unremovable, id, group)).collect();
         others.sort_by_key(NodeObstacle::rank);
         reasons.extend(others);
 
-        let is_unneeded = report.unneeded.iter().any(|(name, _)| *name == node.name);
-        let is_being_replaced = findings.keeps.iter().any(|keep| matches!(keep, UnremovableReason::BeingReplaced(_)));
-        let summary = match overdue {
-            _ if findings.keeps.contains(&UnremovableReason::BeingDeleted) => "it is being removed".into(),
-            _ if is_being_replaced => "it is being replaced".into(),
-            _ if is_unneeded => "it is unneeded, and waits for its turn".into(),
-            Some((_, reason, _)) => format!("it waits to be replaced, as {reason}"),
-            None => {
+        let summary = if findings.keeps.contains(&UnremovableReason::BeingDeleted) {
+            "it is being removed".into()
+        } else if findings.keeps.iter().any(|unremovable| matches!(unremovable, UnremovableReason::BeingReplaced(_))) {
+            "it is being replaced".into()
+        } else if report.unneeded.iter().any(|(name, _)| *name == node.name) {
+            "it is unneeded, and waits to be removed".into()
+        } else if let Some((_, reason, _)) = overdue {
+            format!("it waits to be replaced, as {reason}")
+        } else {
+            if group.is_some() {
                 let message = format!("once nothing else keeps it, it must stay unneeded for {}", span(findings.wait));
-                reasons.extend(group.map(|_| stay("timer", message, "shorten --scale-down-unneeded-time")));
-                "it stays".into()
+                reasons.push(obstacle(kind::TIMER, message, "shorten --scale-down-unneeded-time"));
             }
+            "it stays".into()
         };
-        Some(NodeExplanation { summary, reasons, ..explanation })
+        Some(explanation(summary, reasons))
     }
 
-    fn describe(self, keep: &UnremovableReason, id: NodeId, group: Option<&str>) -> NodeObstacle {
+    fn obstacles_to_any_removal(self) -> Vec<NodeObstacle> {
+        let mut obstacles = Vec::new();
+        if let Some(halt) = self.report.halt {
+            obstacles.push(obstacle(kind::LIMIT, format!("nothing is scaled: {halt}"), "repair the unready nodes"));
+        }
+        if !self.planner.settings().scale_down.enabled {
+            obstacles.push(obstacle(kind::LIMIT, "--scale-down-enabled is off", "turn it on"));
+        }
+        obstacles
+    }
+
+    fn describe_unremovable(self, reason: &UnremovableReason, id: NodeId, group: Option<&str>) -> NodeObstacle {
         let pod = |key: &Key| self.cluster.pods_on(id).find(|pod| pod.key() == *key);
-        let of_pod = |key: &Key, stay| NodeObstacle { pod: Some(key.to_string()), ..stay };
-        let (kind, fix) = match keep {
-            UnremovableReason::Blocked(key, blocker) => return of_pod(key, self.blocked(keep, blocker, pod(key))),
-            UnremovableReason::NoRoomFor(key) => {
-                let requests = pod(key)
-                    .iter()
-                    .flat_map(|pod| pod.needs.requests.iter())
-                    .filter(|(name, _)| name != "pods")
-                    .collect::<Vec<_>>();
-                let requests =
-                    Vec::from_iter(requests.iter().map(|(name, value)| format!("{name} {}", amount(name, *value))));
-                let message =
-                    if requests.is_empty() { keep.to_string() } else { format!("{keep} ({})", requests.join(", ")) };
-                let fix = "lower its requests, or loosen its selectors, affinity or spread; or try --consolidate";
-                return of_pod(key, stay("room", message, fix));
+        let (kind, fix) = match reason {
+            UnremovableReason::Blocked(key, blocking) => {
+                return self.describe_blocking_pod(reason, blocking, pod(key)).about_pod(key);
             }
-            UnremovableReason::AwaitsCompletion(key) => return of_pod(key, stay("pod", keep, "wait for it to finish")),
+            UnremovableReason::NoRoomFor(key) => return describe_no_room(reason, pod(key)).about_pod(key),
+            UnremovableReason::AwaitsCompletion(key) => {
+                return obstacle(kind::POD, reason, "wait for it to finish").about_pod(key);
+            }
             UnremovableReason::NotUnneededLongEnough { until, ready } => {
                 let flag = if *ready { "--scale-down-unneeded-time" } else { "--scale-down-unready-time" };
                 let message = format!("it must stay unneeded for another {}", span(*until - self.report.at));
-                return stay("timer", message, format!("wait, or shorten {flag}"));
+                return obstacle(kind::TIMER, message, format!("wait, or shorten {flag}"));
             }
             UnremovableReason::GroupAtMinimum => {
-                let min = self.report.groups.iter().find(|it| Some(it.name.as_str()) == group).map(|it| it.min);
-                let message = format!("{keep}{}", min.map(|min| format!(" of {min}")).unwrap_or_default());
-                return stay("group", message, "lower the group's MinSize, and its bound in --nodes if it has one");
+                let message = match self.report.groups.iter().find(|known| Some(known.name.as_str()) == group) {
+                    Some(group) => format!("{reason} of {}", group.min),
+                    None => reason.to_string(),
+                };
+                return obstacle(
+                    kind::GROUP,
+                    message,
+                    "lower the group's MinSize, and its bound in --nodes if it has one",
+                );
             }
             UnremovableReason::CannotGrow { need, .. } => {
                 let fix = "let its group grow, such as by raising its MaxSize; see `tideline doctor`".into();
-                return NodeObstacle { message: keep.to_string(), fix, ..self.describe(need, id, group) };
+                return NodeObstacle { message: reason.to_string(), fix, ..self.describe_unremovable(need, id, group) };
             }
             UnremovableReason::NotWorthwhileLongEnough { until } => {
                 let message =
                     format!("moving its pods must stay worthwhile for another {}", span(*until - self.report.at));
-                return stay("timer", message, "wait, or shorten --consolidate-after");
+                return obstacle(kind::TIMER, message, "wait, or shorten --consolidate-after");
             }
             UnremovableReason::NoAllocatable(_) => {
-                ("utilization", "see to its kubelet, or to the device plugin of that resource")
+                (kind::UTILIZATION, "check its kubelet, or the device plugin of that resource")
             }
-            UnremovableReason::Postponed { .. } => ("timer", "wait"),
+            UnremovableReason::Postponed { .. } => (kind::TIMER, "wait"),
             UnremovableReason::RecentlyUnremovable { .. } => {
-                ("timer", "wait, or shorten --unremovable-node-recheck-timeout")
+                (kind::TIMER, "wait, or shorten --unremovable-node-recheck-timeout")
             }
-            UnremovableReason::OtherChangesFirst => ("limit", "wait"),
-            UnremovableReason::ScaleUpLimit => ("limit", "wait, or raise --max-nodes-per-scaleup"),
+            UnremovableReason::OtherChangesFirst => (kind::LIMIT, "wait"),
+            UnremovableReason::ScaleUpLimit => (kind::LIMIT, "wait, or raise --max-nodes-per-scaleup"),
             UnremovableReason::NotManaged => {
-                ("group", "give its Auto Scaling group the discovery tags, or name it in --nodes")
+                (kind::GROUP, "give its Auto Scaling group the discovery tags, or name it in --nodes")
             }
-            UnremovableReason::GroupOverMaximum => ("group", "raise the group's MaxSize"),
-            UnremovableReason::ZonesWouldBeUneven => ("group", "suspend the group's AZRebalance process"),
-            UnremovableReason::InstanceRefresh | UnremovableReason::RefreshUnknown => ("group", "wait for it to end"),
+            UnremovableReason::GroupOverMaximum => (kind::GROUP, "raise the group's MaxSize"),
+            UnremovableReason::ZonesWouldBeUneven => (kind::GROUP, "suspend the group's AZRebalance process"),
+            UnremovableReason::InstanceRefresh | UnremovableReason::RefreshUnknown => {
+                (kind::GROUP, "wait for it to end")
+            }
             UnremovableReason::CloudViewStale | UnremovableReason::ReplacementFailed => {
-                ("group", "see `tideline doctor`")
+                (kind::GROUP, "see `tideline doctor`")
             }
-            UnremovableReason::Annotated => ("node", "remove that annotation"),
-            UnremovableReason::Unreadable => ("node", "see the log for the field that is at fault"),
-            UnremovableReason::KindUnavailable(_) => ("node", "see the log for what the API server answers"),
+            UnremovableReason::Annotated => (kind::NODE, "remove that annotation"),
+            UnremovableReason::Unreadable => (kind::NODE, "see the log for the field that is at fault"),
+            UnremovableReason::KindUnavailable(_) => (kind::NODE, "see the log for what the API server answers"),
             UnremovableReason::DeviceUseUnknown => {
-                ("node", "see that its ResourceSlices are complete, and that claims can be read")
+                (kind::NODE, "check that its ResourceSlices are complete, and that Tideline can read ResourceClaims")
             }
-            UnremovableReason::Suspended => ("node", "resume it"),
-            UnremovableReason::UnreadyRemovalDisabled => ("node", "turn that flag on"),
+            UnremovableReason::Suspended => (kind::NODE, "resume it"),
+            UnremovableReason::UnreadyRemovalDisabled => (kind::NODE, "turn that flag on"),
             UnremovableReason::Starting
             | UnremovableReason::BeingDeleted
             | UnremovableReason::BeingReplaced(_)
             | UnremovableReason::AwaitsReplacement
-            | UnremovableReason::NoLongerDue => ("node", "wait"),
+            | UnremovableReason::NoLongerDue => (kind::NODE, "wait"),
             UnremovableReason::Utilized { .. } => (
-                "utilization",
+                kind::UTILIZATION,
                 "lower its pods' requests, raise --scale-down-utilization-threshold, or try --consolidate",
             ),
-            UnremovableReason::Cooldown => ("timer", "wait, or shorten --scale-down-delay-after-add"),
+            UnremovableReason::Cooldown => (kind::TIMER, "wait, or shorten --scale-down-delay-after-add"),
             UnremovableReason::ResourceMinimum(_) => {
-                ("limit", "lower the minimum in --cores-total, --memory-total or --gpu-total")
+                (kind::LIMIT, "lower the minimum in --cores-total, --memory-total or --gpu-total")
             }
             UnremovableReason::TooManyRemovals => {
-                ("limit", "wait, or raise --max-drain-parallelism or --max-scale-down-parallelism")
+                (kind::LIMIT, "wait, or raise --max-drain-parallelism or --max-scale-down-parallelism")
             }
             UnremovableReason::DisruptionBudget(_) | UnremovableReason::EvictionCap { .. } => {
-                ("limit", "wait, or raise that flag")
+                (kind::LIMIT, "wait, or raise that flag")
             }
-            UnremovableReason::Headroom => ("limit", "lower --headroom, or the group's tideline.io/headroom tag"),
-            UnremovableReason::SavesTooLittle => ("limit", "lower that flag"),
+            UnremovableReason::Headroom => (kind::LIMIT, "lower --headroom, or the group's tideline.io/headroom tag"),
+            UnremovableReason::SavesTooLittle => (kind::LIMIT, "lower that flag"),
         };
-        stay(kind, keep, fix)
+        obstacle(kind, reason, fix)
     }
 
-    fn blocked(self, keep: &UnremovableReason, blocker: &BlockingPodReason, pod: Option<&Pod>) -> NodeObstacle {
-        let fix = match blocker {
+    fn describe_blocking_pod(
+        self,
+        reason: &UnremovableReason,
+        blocking: &BlockingPodReason,
+        pod: Option<&Pod>,
+    ) -> NodeObstacle {
+        let fix = match blocking {
             BlockingPodReason::Budget(_) => {
-                return stay("pdb", keep, "add a replica, make all its pods ready, or loosen the budget");
+                return obstacle(kind::PDB, reason, "add a replica, make all its pods ready, or loosen the budget");
             }
             BlockingPodReason::BudgetSetAside(_) => {
-                return stay("pdb", keep, "wait for those nodes to go, or loosen the budget");
+                return obstacle(kind::PDB, reason, "wait for those nodes to go, or loosen the budget");
             }
             BlockingPodReason::ComesBack => format!(
                 "take nodeName out of its template, and narrow its tolerations to leave out the taint {}",
@@ -196,11 +232,11 @@ impl Explainer<'_> {
             ),
             BlockingPodReason::SeveralBudgets => {
                 let selects = |budget| pod.is_some_and(|pod| self.cluster.selects(budget, &pod.identity));
-                let names =
-                    self.cluster.budgets.iter().filter(|(_, it)| selects(&it.pods)).map(|(key, _)| key.to_string());
-                let message = format!("{keep} ({})", Vec::from_iter(names).join(", "));
-                return stay(
-                    "pdb",
+                let budgets = self.cluster.budgets.iter().filter(|(_, budget)| selects(&budget.pods));
+                let names: Vec<_> = budgets.map(|(key, _)| key.to_string()).collect();
+                let message = format!("{reason} ({})", names.join(", "));
+                return obstacle(
+                    kind::PDB,
                     message,
                     "narrow the selectors until only one matches, as Kubernetes evicts no such pod",
                 );
@@ -224,11 +260,24 @@ impl Explainer<'_> {
             }
             BlockingPodReason::LocalStorage(volume) => {
                 format!(
-                    "if the data may be lost, annotate it cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes={volume}"
+                    "if the data may be lost, annotate it \
+                     cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes={volume}"
                 )
             }
             BlockingPodReason::StillRunning => "wait for it to finish".into(),
         };
-        stay("pod", keep, fix)
+        obstacle(kind::POD, reason, fix)
     }
+}
+
+/// Adds the requests of the pod that fits no other node.
+fn describe_no_room(reason: &UnremovableReason, pod: Option<&Pod>) -> NodeObstacle {
+    let requests = pod.into_iter().flat_map(|pod| pod.needs.requests.iter()).filter(|(name, _)| name != "pods");
+    let requests: Vec<_> = requests.map(|(name, value)| format!("{name} {}", amount(&name, value))).collect();
+    let message = if requests.is_empty() { reason.to_string() } else { format!("{reason} ({})", requests.join(", ")) };
+    obstacle(
+        kind::ROOM,
+        message,
+        "lower its requests, or loosen its selectors, affinity or spread; or try --consolidate",
+    )
 }

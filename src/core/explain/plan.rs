@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::{rounded, span};
+use super::words::{rounded, span};
 use crate::model::{Name, Time};
 use crate::planner::{PlannedRemoval, Raise, Report, UnremovableReason};
 
+/// What `tideline plan` shows.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
@@ -17,6 +18,7 @@ pub struct Plan {
     pub cost_per_hour: Cost,
 }
 
+/// A scale-up of one group.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Addition {
@@ -26,11 +28,12 @@ pub struct Addition {
     pub to: u32,
     pub purpose: String,
     pub pods: Vec<String>,
-    /// `None` if they would be ordered now.
+    /// What delays the scale-up, or `None` if it would start now.
     pub waits_for: Option<String>,
     pub cost_per_hour: Option<f64>,
 }
 
+/// The removal of one node.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Removal {
@@ -38,67 +41,84 @@ pub struct Removal {
     pub group: Name,
     pub reason: &'static str,
     pub evictions: usize,
-    /// `None` if it would begin now.
+    /// What delays the removal, or `None` if it would start now.
     pub waits_for: Option<String>,
-    /// What its going saves, which is nothing while its replacement is not among the additions.
+    /// What removing the node saves. That is nothing while its replacement is not among the additions.
     pub cost_per_hour: Option<f64>,
 }
 
+/// Pending pods for which no group can scale up.
 #[derive(Serialize)]
 pub struct Blocked {
     pub pods: Vec<String>,
     pub reason: String,
 }
 
+/// The hourly cost of the managed nodes.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cost {
     pub before: f64,
-    /// Once all that is listed has happened.
+    /// The cost once every listed addition and removal has happened.
     pub after: f64,
+    /// Where the prices come from.
     pub prices: String,
-    /// Left out of both.
+    /// The number of nodes without a price, which neither `before` nor `after` includes.
     pub unpriced_nodes: usize,
 }
 
 impl Plan {
     pub fn of(report: &Report) -> Self {
-        let spend = report.spend.clone().unwrap_or_default();
-        let (dry_run, now) = (&report.dry_run, report.at);
-        let later = dry_run.later_raises.iter().map(|(raise, keep)| Addition::of(raise, Some(waiting(keep, now))));
-        let add = Vec::from_iter(dry_run.raises.iter().map(|raise| Addition::of(raise, None)).chain(later));
+        let dry_run = &report.dry_run;
+        let mut add: Vec<_> = dry_run.raises.iter().map(|raise| Addition::of(raise, None)).collect();
+        for (raise, reason) in &dry_run.later_raises {
+            add.push(Addition::of(raise, Some(describe_wait(reason, report.at))));
+        }
         let removals = dry_run.removals.iter().chain(&dry_run.later_removals);
-        let mut remove = Vec::from_iter(removals.map(|removal| Removal::of(removal, now)));
+        let mut remove: Vec<_> = removals.map(|removal| Removal::of(removal, report.at)).collect();
         remove.sort_by(|one, other| one.node.cmp(&other.node));
-        let blocked = report.unhelped.iter().map(|unhelped| Blocked {
-            pods: unhelped.pods.iter().map(|pod| pod.key.to_string()).collect(),
-            reason: unhelped.to_string(),
+        let blocked = report.unhelped.iter().map(|no_scale_up| Blocked {
+            pods: no_scale_up.pods.iter().map(|pod| pod.key.to_string()).collect(),
+            reason: no_scale_up.to_string(),
         });
-        let before: f64 = spend.by_group.iter().sum();
-        let added: f64 = add.iter().filter_map(|it| it.cost_per_hour).sum();
-        let removed: f64 = remove.iter().filter_map(|it| it.cost_per_hour).sum();
-        let unpriced = add.iter().filter(|it| it.cost_per_hour.is_none()).map(|it| it.nodes);
-        let cost_per_hour = Cost {
-            before: rounded(before),
-            after: rounded(before + added - removed),
-            prices: spend.sources[0].to_string(),
-            unpriced_nodes: spend.unpriced_instances + unpriced.sum::<usize>(),
-        };
         Self {
             halted: report.halt.map(|halt| halt.to_string()),
+            cost_per_hour: Cost::of(report, &add, &remove),
             add,
             remove,
             blocked: blocked.collect(),
-            cost_per_hour,
+        }
+    }
+}
+
+impl Cost {
+    fn of(report: &Report, additions: &[Addition], removals: &[Removal]) -> Self {
+        let spend = report.spend.clone().unwrap_or_default();
+        let before: f64 = spend.by_group.iter().sum();
+        let added: f64 = additions.iter().filter_map(|addition| addition.cost_per_hour).sum();
+        let removed: f64 = removals.iter().filter_map(|removal| removal.cost_per_hour).sum();
+        let unpriced_additions = additions.iter().filter(|addition| addition.cost_per_hour.is_none());
+        Self {
+            before: rounded(before),
+            after: rounded(before + added - removed),
+            prices: spend.sources[0].to_string(),
+            unpriced_nodes: spend.unpriced_instances + unpriced_additions.map(|addition| addition.nodes).sum::<usize>(),
         }
     }
 }
 
 impl Addition {
-    fn of(Raise { group, from, to, nodes, pods, purpose, cost_per_hour }: &Raise, waits_for: Option<String>) -> Self {
-        let purpose = purpose.or_for(pods);
-        let (pods, cost_per_hour) = (pods.iter().map(|pod| pod.key.to_string()).collect(), cost_per_hour.map(rounded));
-        Self { group: group.clone(), nodes: *nodes, from: *from, to: *to, purpose, pods, waits_for, cost_per_hour }
+    fn of(raise: &Raise, waits_for: Option<String>) -> Self {
+        Self {
+            group: raise.group.clone(),
+            nodes: raise.nodes,
+            from: raise.from,
+            to: raise.to,
+            purpose: raise.purpose.or_for(&raise.pods),
+            pods: raise.pods.iter().map(|pod| pod.key.to_string()).collect(),
+            waits_for,
+            cost_per_hour: raise.cost_per_hour.map(rounded),
+        }
     }
 }
 
@@ -109,16 +129,16 @@ impl Removal {
             group: removal.group.clone(),
             reason: removal.reason.name(),
             evictions: removal.evictions,
-            waits_for: removal.waits_for.as_ref().map(|keep| waiting(keep, now)),
+            waits_for: removal.waits_for.as_ref().map(|reason| describe_wait(reason, now)),
             cost_per_hour: removal.saving_per_hour.map(rounded),
         }
     }
 }
 
-fn waiting(keep: &UnremovableReason, now: Time) -> String {
-    match keep {
+fn describe_wait(reason: &UnremovableReason, now: Time) -> String {
+    match reason {
         UnremovableReason::NotUnneededLongEnough { until, .. } => format!("after {} unneeded", span(*until - now)),
         UnremovableReason::NotWorthwhileLongEnough { until } => format!("after {} worthwhile", span(*until - now)),
-        keep => format!("later, as {keep}"),
+        reason => format!("later, as {reason}"),
     }
 }

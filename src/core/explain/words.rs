@@ -1,4 +1,4 @@
-//! Amounts, times and rules as they are written in a manifest.
+//! Formats amounts, durations, taints and selectors as they are written in a manifest.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use tideline_cloudprovider::notation::format_duration;
 
 use crate::model::{Labels, Requirement, Selector, Taint, Test};
 
-/// `250m`, `4`, `512Mi`, `14.4Gi`.
+/// Formats an amount of a resource: `250m`, `4`, `512Mi`, `14.4Gi`.
 pub fn amount(resource: &str, value: i64) -> String {
     let is_bytes = matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-");
     match resource {
@@ -21,22 +21,23 @@ pub fn amount(resource: &str, value: i64) -> String {
     }
 }
 
-/// Without the noise of binary fractions, or a negative zero.
+/// Rounds to six decimals, to hide floating-point noise. Adding zero turns a negative zero into a plain one.
 pub fn rounded(amount: f64) -> f64 {
     (amount * 1e6).round() / 1e6 + 0.0
 }
 
-/// To the next whole second, without units that are zero.
+/// Formats a duration, rounded up to a whole second and without units that are zero.
 pub fn span(duration: Duration) -> String {
     let text = format_duration(Duration::from_secs(duration.as_secs_f64().ceil() as u64));
     text.replace("m0s", "m").replace("h0m", "h")
 }
 
+/// Formats a taint as kubectl does: `key=value:Effect`.
 pub fn taint(Taint { key, value, effect }: &Taint) -> String {
     format!("{key}{}{value}:{effect:?}", if value.is_empty() { "" } else { "=" })
 }
 
-pub(super) fn requirement(Requirement { key, test }: &Requirement) -> String {
+fn requirement(Requirement { key, test }: &Requirement) -> String {
     match test {
         Test::In(values) if values.len() == 1 => format!("{key}={}", values[0]),
         Test::In(values) => format!("{key} in ({})", values.join(", ")),
@@ -49,15 +50,17 @@ pub(super) fn requirement(Requirement { key, test }: &Requirement) -> String {
     }
 }
 
-/// Each requirement that the labels fail, with what they have instead.
+/// Describes each requirement that the labels fail, with what the labels have instead.
 pub(super) fn unmet_requirements(selector: &Selector, labels: &Labels) -> Vec<String> {
-    let failed = selector.0.iter().filter(|it| !it.test.passes(labels.get(&it.key)));
-    let contrast = |it: &Requirement| match labels.get(&it.key) {
-        _ if it.test == Test::Never => requirement(it),
-        Some(value) => format!("{}, and its nodes have {}={value}", requirement(it), it.key),
-        None => format!("{}, and its nodes lack that label", requirement(it)),
+    let describe = |unmet: &Requirement| {
+        let wanted = requirement(unmet);
+        match labels.get(&unmet.key) {
+            _ if unmet.test == Test::Never => wanted,
+            Some(value) => format!("{wanted}, and its nodes have {}={value}", unmet.key),
+            None => format!("{wanted}, and its nodes lack that label"),
+        }
     };
-    failed.map(contrast).collect()
+    selector.0.iter().filter(|required| !required.test.passes(labels.get(&required.key))).map(describe).collect()
 }
 
 #[cfg(test)]

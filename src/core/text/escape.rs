@@ -1,17 +1,17 @@
-//! Keeps text from outside, such as a tenant's names and a server's messages, from being taken for anything else.
+//! Escapes untrusted text, such as a tenant's names and a server's messages.
 //!
-//! Such text may hold characters that steer a terminal, begin a forged line or reorder what is around them. They are
+//! Such text may hold characters that control a terminal, begin a forged line or reorder what is around them. They are
 //! written as escapes where text leaves the program: standard output, errors, the log, events and pages. The escapes
 //! are those of JSON, so a JSON document means the same afterwards.
 
 use std::fmt::Write;
 
-/// For text that must stay on one line.
+/// Escapes text that must stay on one line.
 pub fn printable(text: &str) -> String {
     escape(text, |_| false)
 }
 
-/// For a whole output, whose line breaks and tabs are its own.
+/// Escapes a whole output, and keeps its line breaks and tabs.
 pub fn printable_lines(text: &str) -> String {
     escape(text, |character| matches!(character, '\n' | '\t'))
 }
@@ -27,7 +27,7 @@ fn escape(text: &str, is_kept: impl Fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
-            _ if !steers_the_display(character) || is_kept(character) => escaped.push(character),
+            _ if !affects_display(character) || is_kept(character) => escaped.push(character),
             '\n' => escaped.push_str("\\n"),
             '\t' => escaped.push_str("\\t"),
             _ => {
@@ -40,7 +40,7 @@ fn escape(text: &str, is_kept: impl Fn(char) -> bool) -> String {
     escaped
 }
 
-fn steers_the_display(character: char) -> bool {
+fn affects_display(character: char) -> bool {
     let sets_direction =
         matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let breaks_the_line = matches!(character, '\u{2028}' | '\u{2029}');
@@ -53,7 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_steers_a_display_is_written_out_and_all_else_is_kept() {
+    fn what_affects_a_display_is_escaped_and_all_else_is_kept() {
         assert_eq!(printable("a\u{1b}[2J\r\n\u{9b}\u{202e}b"), r"a\u001b[2J\u000d\n\u009b\u202eb");
         assert_eq!(printable_lines("a\tb\n\u{7}\n"), "a\tb\n\\u0007\n");
         assert_eq!(printable(r#"données 数据 שלום "\d+""#), r#"données 数据 שלום "\d+""#);
@@ -63,7 +63,7 @@ mod tests {
     fn json_means_the_same_afterwards() {
         let text = String::from_iter(('\0'..'\u{2100}').chain(['\\', '\u{202e}', '\u{e0041}']));
         let escaped = printable(&serde_json::to_string(&text).unwrap());
-        assert!(!escaped.contains(steers_the_display));
+        assert!(!escaped.contains(affects_display));
         assert_eq!(serde_json::from_str::<String>(&escaped).unwrap(), text);
     }
 

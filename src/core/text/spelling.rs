@@ -1,18 +1,19 @@
 //! Guessing what a misspelt word was meant to be.
 
-/// The known word that `word` is most likely a slip for.
+/// Returns the known word that `word` is most likely a typo for, if any is close enough.
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let distances =
-        known.map(|known| (strsim::damerau_levenshtein(&word.to_lowercase(), &known.to_lowercase()), known));
-    distances.min().filter(|(distance, _)| *distance <= 2.min(word.len() / 3)).map(|(_, known)| known)
+    let max_distance = (word.len() / 3).min(2);
+    let distance_to = |known: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &known.to_lowercase());
+    let (distance, nearest) = known.map(|known| (distance_to(known), known)).min()?;
+    (distance <= max_distance).then_some(nearest)
 }
 
-/// The end of a message about an unknown word.
+/// Returns the end of a message about an unknown word: the nearest known word, or else all of them if they are few.
 pub fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     const MAX_LISTED: usize = 24;
-    match (nearest(word, known.clone()), known.collect::<Vec<_>>()) {
-        (Some(nearest), _) => format!("; did you mean {nearest:?}?"),
-        (None, all) if (1..=MAX_LISTED).contains(&all.len()) => format!("; use one of {}", all.join(", ")),
-        (None, _) => String::new(),
+    if let Some(nearest) = nearest(word, known.clone()) {
+        return format!("; did you mean {nearest:?}?");
     }
+    let all: Vec<_> = known.collect();
+    if (1..=MAX_LISTED).contains(&all.len()) { format!("; use one of {}", all.join(", ")) } else { String::new() }
 }

@@ -1,4 +1,4 @@
-//! Node groups as the cloud's own command line prints them. Only a cloud provider can make sense of that.
+//! Node groups as the cloud's command-line tool prints them. Only a cloud provider can interpret that output.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,21 +10,22 @@ use crate::settings::CloudSettings;
 /// The cloud provider's function that turns a description into node groups.
 pub type DescriptionReader = fn(&Description, &CloudSettings) -> anyhow::Result<DescribedGroups>;
 
-/// What the cloud's own command line has printed.
+/// The objects that the cloud's command-line tool printed, sorted by type.
 #[derive(Default)]
 pub struct Description {
     pub groups: Vec<Value>,
     pub launch_templates: Vec<Value>,
     pub launch_configurations: Vec<Value>,
     pub images: Vec<Value>,
+    /// These are EKS managed node groups.
     pub nodegroups: Vec<Value>,
 }
 
-/// What a [`Description`] comes to.
+/// What the cloud provider reads from a [`Description`].
 pub struct DescribedGroups {
     /// The groups that are managed.
     pub groups: Vec<NodeGroup>,
-    /// The names of the groups that are not.
+    /// The names of the groups that are not managed.
     pub other_groups: Vec<String>,
     pub details: BTreeMap<String, GroupDetails>,
     /// The groups whose instances the cloud is replacing itself.

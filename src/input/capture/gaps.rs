@@ -1,33 +1,41 @@
-//! What a cluster's controllers would add to a partial dump, or make of manifests that it has never seen.
+//! Fills the gaps in files, by doing what a cluster's controllers would do.
+//!
+//! A partial dump gets the owners and namespaces of its pods. Manifests that have not been applied get pending pods,
+//! and their PodDisruptionBudgets get a status.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tideline_core::decode::{Decoded, decode, healthy_pods_needed};
 use tideline_core::model::{Identity, Key, Kind, Name, Object, Placement, Resource};
 use tideline_core::text::{counted, some_of};
 
-use super::{Capture, Stored};
+use super::contents::Capture;
+use super::stored::Stored;
 
 const MAX_NEW_PODS: u64 = 200_000;
 /// The API server gives every namespace this label, with its name.
 const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
+/// What the reader collects from the files, for [`Gaps::fill`] to use once all have been read.
 #[derive(Default)]
 pub(super) struct Gaps {
     pods: BTreeMap<Key, PodFacts>,
+    /// The workloads that have not been applied, by the kind and key of what would own their pods.
     workloads: BTreeMap<(Kind, Key), Value>,
+    /// The value of each PriorityClass.
     priorities: BTreeMap<String, i64>,
 }
 
+/// What [`Gaps`] needs to know about a pod.
 pub(super) struct PodFacts {
     identity: Arc<Identity>,
     owner: Option<(Kind, Name)>,
-    /// No API server or scheduler has seen it.
+    /// No API server or scheduler has seen the pod.
     is_new: bool,
-    /// Its affinity picks namespaces by a label other than their name.
+    /// The pod's affinity selects namespaces by a label other than their name.
     reads_namespace_labels: bool,
 }
 
@@ -45,8 +53,8 @@ impl PodFacts {
     }
 }
 
-/// The kind that would own its pods, if it is a workload that has yet to be applied.
-fn unapplied(object: &Value) -> Option<Kind> {
+/// For a workload that has not been applied, returns the kind that would own its pods.
+fn unapplied_owner_kind(object: &Value) -> Option<Kind> {
     let kind = match object["kind"].as_str()? {
         "Deployment" | "ReplicaSet" => Kind::ReplicaSet,
         "StatefulSet" => Kind::StatefulSet,
@@ -61,71 +69,80 @@ pub(super) fn was_applied(metadata: &Value) -> bool {
     !metadata["resourceVersion"].is_null() || !metadata["uid"].is_null()
 }
 
-fn owner(kind: Kind, key: &Key, spec: Value) -> Result<Stored> {
+fn owner_object(kind: Kind, key: &Key, spec: Value) -> Result<Stored> {
     Stored::new(kind, &json!({"metadata": {"name": key.name, "namespace": key.namespace}, "spec": spec}))
 }
 
 impl Gaps {
+    /// Whether [`Self::add_manifest`] has a use for the object.
     pub fn wants(object: &Value) -> bool {
-        object["kind"] == "PriorityClass" || unapplied(object).is_some()
+        object["kind"] == "PriorityClass" || unapplied_owner_kind(object).is_some()
     }
 
-    pub fn note(&mut self, (kind, key): &(Kind, Key), pod: Option<PodFacts>) {
+    /// Records a pod. `None` stands for a finished or undecodable pod, which also replaces an earlier one of its name.
+    pub fn set_pod(&mut self, key: &Key, pod: Option<PodFacts>) {
         match pod {
-            Some(pod) => drop(self.pods.insert(key.clone(), pod)),
-            None if *kind == Kind::Pod => drop(self.pods.remove(key)),
-            None => {}
-        }
+            Some(pod) => self.pods.insert(key.clone(), pod),
+            None => self.pods.remove(key),
+        };
     }
 
-    pub fn take(&mut self, object: Value) -> Result<()> {
+    /// Records a PriorityClass or a workload that has not been applied, and ignores any other object.
+    pub fn add_manifest(&mut self, object: Value) -> Result<()> {
         if !Self::wants(&object) {
             return Ok(());
         }
-        let (kind, metadata) = (object["kind"].as_str().unwrap_or_default(), &object["metadata"]);
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let metadata = &object["metadata"];
         let name = metadata["name"].as_str().with_context(|| format!("a {kind} needs a `metadata.name`, as text"))?;
-        let Some(owner_kind) = unapplied(&object) else {
+        let Some(owner_kind) = unapplied_owner_kind(&object) else {
             let value =
                 object["value"].as_i64().with_context(|| format!("{kind} {name}: value: expected a whole number"))?;
             self.priorities.insert(name.into(), value);
             return Ok(());
         };
-        let key = Key::new(metadata["namespace"].as_str().filter(|it| !it.is_empty()).unwrap_or("default"), name);
-        // A DaemonSet keeps its template in the same place, so the path of a fault comes out right.
-        if let Some(problem) = Stored::new(Kind::DaemonSet, &object)?.problem() {
-            return Err(anyhow!(problem.replacen("DaemonSet", kind, 1)));
+        let namespace = metadata["namespace"].as_str().filter(|namespace| !namespace.is_empty());
+        let key = Key::new(namespace.unwrap_or("default"), name);
+        // The template is checked by decoding the workload as a DaemonSet, which has its template at the same path.
+        if let Some(problem) = Stored::new(Kind::DaemonSet, &object)?.problem_for_kind(kind) {
+            bail!(problem);
         }
-        wanted(&object).with_context(|| format!("{kind} {key}"))?;
+        wanted_replicas(&object).with_context(|| format!("{kind} {key}"))?;
         self.workloads.insert((owner_kind, key), object);
         Ok(())
     }
 
-    /// A snapshot lacks nothing, so only what was given beside it is completed.
+    /// Completes the capture. A snapshot lacks nothing, so with one only the objects given beside it are completed.
     pub fn fill(mut self, capture: &mut Capture, has_snapshot: bool) -> Result<()> {
         if !has_snapshot {
-            self.assume_owners(capture)?;
-            let has_nodes = capture.all(Kind::Node).next().is_some();
-            capture.notes.extend(match (has_nodes, self.pods.is_empty()) {
-                (false, _) => Some("no file has nodes, so every instance counts as a node that is on its way".into()),
-                (true, true) => Some("no file has pods, so every node looks empty".into()),
-                (true, false) => None,
-            });
+            self.infer_owners(capture)?;
+            if !capture.has_any(Kind::Node) {
+                capture.notes.push("no file has nodes, so every instance counts as a node that is on its way".into());
+            } else if self.pods.is_empty() {
+                capture.notes.push("no file has pods, so every node looks empty".into());
+            }
         }
         self.create_pods(capture)?;
-        let new: Vec<_> = self.pods.iter().filter(|(_, pod)| pod.is_new).map(|(key, _)| key).collect();
-        for key in &new {
+        self.admit_new_pods(capture)?;
+        self.complete_namespaces(capture, has_snapshot)?;
+        self.add_budget_statuses(capture)
+    }
+
+    /// Makes each pod that no cluster has seen look as if it had been admitted, and then found unschedulable.
+    fn admit_new_pods(&self, capture: &mut Capture) -> Result<()> {
+        let new_pods: Vec<_> = self.pods.iter().filter(|(_, pod)| pod.is_new).map(|(key, _)| key).collect();
+        for key in &new_pods {
             let pod = self.admitted(capture.object(Kind::Pod, key));
             capture.put(Stored::new(Kind::Pod, &pod)?);
         }
-        if !new.is_empty() {
-            let (count, names) = (counted(new.len(), "pod"), some_of(new.iter()));
-            capture.notes.push(format!("the manifests add {count}, taken to be pending: {names}"));
+        if !new_pods.is_empty() {
+            let count = counted(new_pods.len(), "pod");
+            capture.notes.push(format!("the manifests add {count}, taken to be pending: {}", some_of(new_pods.iter())));
         }
-        self.complete_namespaces(capture, has_snapshot)?;
-        self.settle_budgets(capture)
+        Ok(())
     }
 
-    /// Every pod's namespace exists, and has its name as a label. Its other labels cannot be inferred.
+    /// Makes sure that every pod's namespace exists and has its name as a label. Its other labels cannot be inferred.
     fn complete_namespaces(&self, capture: &mut Capture, has_snapshot: bool) -> Result<()> {
         let pods = self.pods.iter().filter(|(_, pod)| pod.is_new || !has_snapshot);
         let mut missing = Vec::new();
@@ -150,25 +167,21 @@ impl Gaps {
         Ok(())
     }
 
-    /// Where no file has a kind at all, its absence says nothing of the cluster.
-    fn assume_owners(&self, capture: &mut Capture) -> Result<()> {
+    /// Creates the pods' owners of each kind that no file has at all. Such a kind was probably left out of the dump, so
+    /// its absence says nothing about the cluster.
+    fn infer_owners(&self, capture: &mut Capture) -> Result<()> {
         let mut missing = BTreeMap::<(Kind, Key), Vec<&Key>>::new();
         for (key, (kind, name)) in self.pods.iter().filter_map(|(key, pod)| Some((key, pod.owner.clone()?))) {
-            if capture.all(kind).next().is_none() {
+            if !capture.has_any(kind) {
                 missing.entry((kind, Key::new(key.namespace.clone(), name))).or_default().push(key);
             }
         }
         for ((kind, key), pods) in &missing {
             let mut spec = json!({"replicas": pods.len()});
             if *kind == Kind::DaemonSet {
-                let mut pod = capture.object(Kind::Pod, pods[0]);
-                pod["spec"]
-                    .as_object_mut()
-                    .into_iter()
-                    .for_each(|spec| spec.retain(|key, _| key != "nodeName" && key != "affinity"));
-                spec["template"] = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+                spec["template"] = daemon_set_template(capture.object(Kind::Pod, pods[0]));
             }
-            capture.put(owner(*kind, key, spec)?);
+            capture.put(owner_object(*kind, key, spec)?);
         }
         let kinds = BTreeSet::from_iter(missing.keys().map(|(kind, _)| Resource::of(*kind).plural));
         if !kinds.is_empty() {
@@ -180,27 +193,23 @@ impl Gaps {
         Ok(())
     }
 
-    /// Each workload gets the replicas that it lacks.
+    /// Creates the replicas that each workload lacks, and the object that would own them.
     fn create_pods(&mut self, capture: &mut Capture) -> Result<()> {
         let mut created = 0;
         for ((kind, key), workload) in &self.workloads {
-            let (template, wanted) = (&workload["spec"]["template"], wanted(workload)?);
-            let selector =
-                workload["spec"]["selector"]["matchLabels"].as_object().or(template["metadata"]["labels"].as_object());
-            let is_its = |pod: &&PodFacts| {
-                let has = |(label, value): (&String, &Value)| {
-                    pod.identity.labels.get(label).is_some_and(|it| value == it.as_str())
-                };
-                pod.identity.namespace == key.namespace
-                    && selector.is_some_and(|all| !all.is_empty() && all.iter().all(has))
-            };
-            let lacking = wanted.saturating_sub(self.pods.values().filter(is_its).count() as u64);
+            let template = &workload["spec"]["template"];
+            let wanted = wanted_replicas(workload)?;
+            let lacking = wanted.saturating_sub(self.count_pods_of(workload, &key.namespace));
             created += lacking;
             ensure!(created <= MAX_NEW_PODS, "the manifests ask for more than the limit of {MAX_NEW_PODS} new pods");
             let resource = Resource::of(*kind);
-            let reference = json!({"apiVersion": resource.api_version, "kind": resource.name, "name": key.name, "controller": true});
-            let names = (0..).map(|number| Key::new(key.namespace.clone(), format!("{}-{number}", key.name)));
-            for pod in Vec::from_iter(names.filter(|name| !self.pods.contains_key(name)).take(lacking as usize)) {
+            let reference = json!({
+                "apiVersion": resource.api_version, "kind": resource.name, "name": key.name, "controller": true,
+            });
+            let pod_keys = (0..).map(|number| Key::new(key.namespace.clone(), format!("{}-{number}", key.name)));
+            let free_keys: Vec<_> =
+                pod_keys.filter(|pod| !self.pods.contains_key(pod)).take(lacking as usize).collect();
+            for pod in free_keys {
                 let metadata = json!({
                     "name": pod.name, "namespace": pod.namespace, "ownerReferences": [reference],
                     "labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"],
@@ -209,40 +218,68 @@ impl Gaps {
                 self.pods.extend(PodFacts::of(&stored.decoded).map(|facts| (pod, facts)));
                 capture.put(stored);
             }
-            capture.put(owner(*kind, key, json!({"replicas": wanted}))?);
+            capture.put(owner_object(*kind, key, json!({"replicas": wanted}))?);
         }
         Ok(())
     }
 
+    /// Counts the pods that match a workload's `matchLabels`, or else its template's labels.
+    fn count_pods_of(&self, workload: &Value, namespace: &str) -> u64 {
+        let spec = &workload["spec"];
+        let selector =
+            spec["selector"]["matchLabels"].as_object().or(spec["template"]["metadata"]["labels"].as_object());
+        let Some(selector) = selector.filter(|labels| !labels.is_empty()) else { return 0 };
+        let is_selected = |pod: &PodFacts| {
+            let labels = &pod.identity.labels;
+            selector.iter().all(|(label, wanted)| labels.get(label).is_some_and(|value| wanted == value.as_str()))
+        };
+        self.pods.values().filter(|pod| pod.identity.namespace == namespace && is_selected(pod)).count() as u64
+    }
+
     fn admitted(&self, mut pod: Value) -> Value {
-        let class = pod["spec"]["priorityClassName"].as_str().and_then(|name| self.priorities.get(name));
-        if let Some(priority) = class.filter(|_| pod["spec"]["priority"].is_null()) {
+        let class_priority = pod["spec"]["priorityClassName"].as_str().and_then(|name| self.priorities.get(name));
+        if let Some(priority) = class_priority
+            && pod["spec"]["priority"].is_null()
+        {
             pod["spec"]["priority"] = (*priority).into();
         }
         pod["status"] = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
         pod
     }
 
-    /// One without a status allows what it would with all its pods healthy.
-    fn settle_budgets(&self, capture: &mut Capture) -> Result<()> {
-        let mut settled = Vec::new();
+    /// Gives each PodDisruptionBudget that no cluster has seen the status that it would have with all its pods healthy.
+    fn add_budget_statuses(&self, capture: &mut Capture) -> Result<()> {
+        let mut completed = Vec::new();
         for (key, json) in capture.all(Kind::PodDisruptionBudget) {
             let mut object = capture.object(Kind::PodDisruptionBudget, key);
             let decoded = decode(Kind::PodDisruptionBudget, json.get().as_bytes())?;
-            let is_unsettled = object["status"]["disruptionsAllowed"].is_null() && decoded.resource_version.is_empty();
-            let Some(Object::Budget(budget)) = decoded.object.filter(|_| is_unsettled) else { continue };
-            let neighbours = self.pods.values().filter(|pod| pod.identity.namespace == key.namespace);
-            let pods = neighbours.filter(|pod| budget.pods.labels.matches(&pod.identity.labels)).count() as u32;
+            let needs_status = object["status"]["disruptionsAllowed"].is_null() && decoded.resource_version.is_empty();
+            if !needs_status {
+                continue;
+            }
+            let Some(Object::Budget(budget)) = decoded.object else { continue };
+            let in_namespace = self.pods.values().filter(|pod| pod.identity.namespace == key.namespace);
+            let pods = in_namespace.filter(|pod| budget.pods.labels.matches(&pod.identity.labels)).count() as u32;
             let allowed = healthy_pods_needed(&object["spec"], pods).map_or(0, |needed| pods.saturating_sub(needed));
             object["status"] = json!({"disruptionsAllowed": allowed, "expectedPods": pods});
-            settled.push(Stored::new(Kind::PodDisruptionBudget, &object)?);
+            completed.push(Stored::new(Kind::PodDisruptionBudget, &object)?);
         }
-        settled.into_iter().for_each(|budget| capture.put(budget));
+        for budget in completed {
+            capture.put(budget);
+        }
         Ok(())
     }
 }
 
-fn wanted(workload: &Value) -> Result<u64> {
+/// Infers a DaemonSet's template from one of its pods, by dropping what ties the pod to its node.
+fn daemon_set_template(mut pod: Value) -> Value {
+    if let Some(spec) = pod["spec"].as_object_mut() {
+        spec.retain(|field, _| field != "nodeName" && field != "affinity");
+    }
+    json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]})
+}
+
+fn wanted_replicas(workload: &Value) -> Result<u64> {
     let field = if workload["kind"] == "Job" { "parallelism" } else { "replicas" };
     match &workload["spec"][field] {
         Value::Null => Ok(1),
@@ -250,11 +287,5 @@ fn wanted(workload: &Value) -> Result<u64> {
             .as_u64()
             .filter(|count| *count <= MAX_NEW_PODS)
             .with_context(|| format!("spec.{field}: expected a whole number up to {MAX_NEW_PODS}, not {count}")),
-    }
-}
-
-impl Capture {
-    pub fn put(&mut self, Stored { json, decoded }: Stored) {
-        self.objects.insert((decoded.kind, decoded.key), json);
     }
 }

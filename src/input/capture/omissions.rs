@@ -1,4 +1,4 @@
-//! Notes on the kinds that no file holds although the other objects, or the flags, give a reason to read them.
+//! Tells the user about kinds that no file holds, although other objects or the flags need them.
 //!
 //! A live cluster that lists none of a kind has none. A dump may simply have left the kind out.
 
@@ -8,7 +8,7 @@ use tideline_core::decode::Decoded;
 use tideline_core::model::{Kind, Object, RESOURCES, Resource};
 use tideline_core::planner::settings::PlannerSettings;
 
-use super::Capture;
+use super::contents::Capture;
 
 /// The kinds that are read only when a flag asks for them.
 const ASKED_FOR_BY_FLAGS: [Kind; 5] =
@@ -20,8 +20,12 @@ pub(super) fn kinds_needed_by(decoded: &Decoded) -> Vec<Kind> {
     let mut kinds = Vec::from_iter(on_demand.filter(|kind| decoded.calls_for(*kind)));
     match &decoded.object {
         Some(Object::Pod(pod)) => {
-            kinds.extend(pod.node().map(|_| Kind::PodDisruptionBudget));
-            kinds.extend(pod.needs.claims_devices.then_some(Kind::ResourceSlice));
+            if pod.node().is_some() {
+                kinds.push(Kind::PodDisruptionBudget);
+            }
+            if pod.needs.claims_devices {
+                kinds.push(Kind::ResourceSlice);
+            }
             if !pod.claims.is_empty() {
                 kinds.extend([Kind::PersistentVolumeClaim, Kind::CsiNode]);
             }
@@ -33,10 +37,11 @@ pub(super) fn kinds_needed_by(decoded: &Decoded) -> Vec<Kind> {
     kinds
 }
 
+/// Returns one note for each kind that is needed and missing.
 pub(super) fn notes(capture: &Capture, needed: &BTreeSet<Kind>, settings: &PlannerSettings) -> Vec<String> {
     let is_omitted = |kind: Kind| {
         let is_needed = needed.contains(&kind) || ASKED_FOR_BY_FLAGS.contains(&kind);
-        is_needed && settings.watches(kind) && capture.all(kind).next().is_none()
+        is_needed && settings.watches(kind) && !capture.has_any(kind)
     };
     RESOURCES.iter().filter(|resource| is_omitted(resource.kind)).map(note).collect()
 }

@@ -1,22 +1,24 @@
-//! The autoscaler's own ConfigMaps among the files: the priority expander's, and the one with what Tideline remembers.
+//! Picks the autoscaler's own ConfigMaps from the files: the priority expander's, and the one with the saved state.
 //!
 //! A tenant can make a ConfigMap of the same name or with the same key. The controller reads only those in its own
-//! namespace, and which that is, is known only once the flags are.
+//! namespace, and that namespace is not known until all files have been read, because the files can bring flags.
 
 use anyhow::{Result, bail};
 use serde_json::Value;
 use tideline_core::model::{Key, Kind, MEMORY_KEY, PRIORITIES_CONFIG_MAP};
 use tideline_core::text::some_of;
 
-use super::{Capture, Stored};
+use super::contents::Capture;
+use super::stored::Stored;
 
+/// The ConfigMaps that may be the autoscaler's own, in the order of the files.
 #[derive(Default)]
 pub(super) struct OwnConfig(Vec<ConfigMap>);
 
 struct ConfigMap {
     stored: Stored,
-    memory: Option<String>,
-    /// It holds in any namespace, since the user wrote it or a snapshot chose it.
+    saved_state: Option<String>,
+    /// The ConfigMap counts in any namespace, because the user wrote it or a snapshot chose it.
     is_trusted: bool,
 }
 
@@ -25,24 +27,25 @@ impl OwnConfig {
         config_map["data"][MEMORY_KEY].is_string() || config_map["metadata"]["name"] == PRIORITIES_CONFIG_MAP
     }
 
-    pub fn take(&mut self, config_map: Value, is_trusted: bool) -> Result<()> {
-        let memory = config_map["data"][MEMORY_KEY].as_str().map(Into::into);
-        // An object from a cluster always names its namespace.
+    pub fn add(&mut self, config_map: Value, is_trusted: bool) -> Result<()> {
+        let saved_state = config_map["data"][MEMORY_KEY].as_str().map(Into::into);
+        // An object from a cluster always names its namespace, so the user wrote one that does not.
         let is_trusted = is_trusted || config_map["metadata"]["namespace"].is_null();
-        self.0.push(ConfigMap { stored: Stored::new(Kind::Priorities, &config_map)?, memory, is_trusted });
+        self.0.push(ConfigMap { stored: Stored::new(Kind::Priorities, &config_map)?, saved_state, is_trusted });
         Ok(())
     }
 
-    /// Of several that may hold, the last does.
+    /// Adds the ConfigMaps that are trusted or in `own_namespace`. A later one replaces an earlier one with the same
+    /// purpose.
     pub fn add_to(self, capture: &mut Capture, own_namespace: &str) -> Result<()> {
         let mut foreign = Vec::<Key>::new();
-        for ConfigMap { stored, memory, is_trusted } in self.0 {
+        for ConfigMap { stored, saved_state, is_trusted } in self.0 {
             if !is_trusted && stored.decoded.key.namespace != own_namespace {
                 foreign.push(stored.decoded.key);
             } else if let Some(problem) = stored.problem() {
                 bail!(problem);
-            } else if memory.is_some() {
-                capture.memory = memory;
+            } else if saved_state.is_some() {
+                capture.memory = saved_state;
             } else {
                 capture.objects.retain(|(kind, _), _| *kind != Kind::Priorities);
                 capture.put(stored);

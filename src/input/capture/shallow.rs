@@ -1,6 +1,6 @@
 //! Reads an object down to a fixed depth.
 //!
-//! A few fields, such as the parameters of a ResourceClaim, hold any JSON that a tenant likes. No decision reads them,
+//! A few fields, such as the parameters of a ResourceClaim, can hold any JSON that a tenant writes. No decision reads them,
 //! and they must not keep the rest of the cluster from being read.
 
 use std::cell::Cell;
@@ -12,12 +12,13 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-/// With a list around it, an object of this depth is still within what the JSON parser takes.
+/// An object of this depth is still within the JSON parser's own limit when it is inside a list.
 pub(super) const MAX_DEPTH: usize = 120;
 
 /// A value with null in place of whatever lay deeper than [`MAX_DEPTH`].
 pub(super) struct Shallow {
     pub value: Value,
+    /// Something was replaced by null.
     pub is_cut: bool,
 }
 
@@ -50,6 +51,7 @@ pub fn object_from_server(json: &[u8]) -> Value {
     read(json, MAX_DEPTH)
 }
 
+/// Deserializes a value with at most `left` more levels of nesting, and sets `is_cut` if it had more.
 #[derive(Clone, Copy)]
 struct DepthLimited<'c> {
     left: usize,
@@ -57,7 +59,7 @@ struct DepthLimited<'c> {
 }
 
 impl DepthLimited<'_> {
-    fn below(self) -> Self {
+    fn one_level_down(self) -> Self {
         Self { left: self.left - 1, ..self }
     }
 }
@@ -110,13 +112,13 @@ impl<'de> Visitor<'de> for DepthLimited<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element_seed(self.below()).transpose()).collect()
+        std::iter::from_fn(|| items.next_element_seed(self.one_level_down()).transpose()).collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
         let mut object = Map::new();
         while let Some(key) = fields.next_key()? {
-            object.insert(key, fields.next_value_seed(self.below())?);
+            object.insert(key, fields.next_value_seed(self.one_level_down())?);
         }
         Ok(object.into())
     }

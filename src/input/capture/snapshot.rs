@@ -1,37 +1,23 @@
-//! The snapshot file. Every later release must read every version that was released.
+//! Writes and reads the snapshot file. Every later release must read every version that was released.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tideline_cloudprovider::{GroupDetails, LaunchFailure, NodeGroup, Price};
+use tideline_cloudprovider::NodeGroup;
 
 use super::autoscaler::selects_groups;
-use super::{Capture, stream};
+use super::contents::{Capture, CloudFacts};
+use super::stream;
 use crate::files::scheduler_config::SchedulerConfig;
 use crate::flags::{Invocation, portable_flags};
 
 pub(super) const KIND: &str = "TidelineSnapshot";
 const VERSION: u32 = 1;
 
-/// The cloud's answers to what a planner may ask besides the groups.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct CloudFacts {
-    pub on_demand_prices: Vec<Price>,
-    pub spot_prices: Vec<Price>,
-    /// By group.
-    pub launch_failures: BTreeMap<String, LaunchFailure>,
-    pub refreshing_groups: BTreeSet<String>,
-    /// By group.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub details: BTreeMap<String, GroupDetails>,
-}
-
-/// All but the `items`, which follow one to a line.
+/// Every field of a snapshot but `items`, which follows with one object on each line.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Header {
@@ -43,9 +29,9 @@ struct Header {
     groups: Vec<NodeGroup>,
     #[serde(default)]
     cloud: CloudFacts,
-    /// The planner's memory, which has a version of its own.
+    /// The planner's saved state, which has a version of its own.
     state: Option<String>,
-    /// From `--scheduler-config-file`.
+    /// The configuration from `--scheduler-config-file`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     scheduler: Option<Value>,
 }
@@ -54,13 +40,13 @@ struct Header {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FileKind {
     Snapshot,
-    /// Manifests may have been added to it.
+    /// The file has a snapshot and other documents, such as manifests that the user appended.
     SnapshotAndMore,
     Other,
 }
 
 impl FileKind {
-    /// A file that cannot be parsed is no snapshot. A pipe is none either, since asking would use it up.
+    /// A file that cannot be parsed is not a snapshot. Nor is a pipe, because reading it here would consume it.
     pub fn of(path: &Path) -> Self {
         #[derive(Deserialize)]
         struct Document {
@@ -68,40 +54,47 @@ impl FileKind {
         }
         let documents =
             if path.is_file() { stream::documents::<Document>(path).unwrap_or_default() } else { Vec::new() };
-        match documents.iter().any(|document| document.kind.as_deref() == Some(KIND)) {
-            true if documents.len() == 1 => Self::Snapshot,
-            true => Self::SnapshotAndMore,
-            false => Self::Other,
+        if !documents.iter().any(|document| document.kind.as_deref() == Some(KIND)) {
+            Self::Other
+        } else if documents.len() == 1 {
+            Self::Snapshot
+        } else {
+            Self::SnapshotAndMore
         }
     }
 }
 
+/// Writes a snapshot in pieces, so that the caller need not hold all objects at once.
 pub struct SnapshotWriter<W> {
     pub out: W,
     is_empty: bool,
 }
 
 impl<W: Write> SnapshotWriter<W> {
-    /// Writes all of the capture but its objects.
+    /// Writes everything in the capture except its objects.
     pub fn begin(capture: &Capture, invocation: &Invocation, mut out: W) -> Result<Self> {
         let header = serde_json::to_string(&Header {
             kind: KIND.into(),
             version: VERSION,
             taken_at: capture.at.timestamp(),
-            // The groups are in it, with their bounds.
+            // The flags that select groups are left out, because the snapshot holds the groups with their bounds.
             flags: portable_flags(invocation.flags())?.into_iter().filter(|flag| !selects_groups(flag)).collect(),
             groups: capture.groups.clone(),
             cloud: capture.cloud.clone(),
             state: capture.memory.clone(),
             scheduler: capture.scheduler.document.clone(),
         })?;
+        // The header's closing brace is dropped, so that `items` becomes its last field.
         write!(out, "{},\"items\":[", &header[..header.len() - 1])?;
         Ok(Self { out, is_empty: true })
     }
 
+    /// Writes the capture's objects.
     pub fn add(&mut self, capture: &Capture) -> Result<()> {
         for object in capture.objects.values() {
-            write!(self.out, "{}\n{}", if std::mem::take(&mut self.is_empty) { "" } else { "," }, object.get())?;
+            let separator = if self.is_empty { "" } else { "," };
+            self.is_empty = false;
+            write!(self.out, "{separator}\n{}", object.get())?;
         }
         Ok(())
     }
@@ -114,14 +107,15 @@ impl<W: Write> SnapshotWriter<W> {
 }
 
 impl Capture {
+    /// Writes the whole capture as a snapshot.
     pub fn save(&self, invocation: &Invocation, out: &mut dyn Write) -> Result<()> {
         let mut writer = SnapshotWriter::begin(self, invocation, out)?;
         writer.add(self)?;
         writer.end().map(drop)
     }
 
-    /// Returns its flags.
-    pub(super) fn restore(&mut self, header: Map<String, Value>) -> Result<Vec<String>> {
+    /// Fills in the capture from a snapshot's header, and returns the snapshot's flags.
+    pub(super) fn read_snapshot_header(&mut self, header: Map<String, Value>) -> Result<Vec<String>> {
         let header = Value::from(header);
         ensure!(header["version"].is_u64(), "the snapshot's `version` must be a whole number, such as {VERSION}");
         ensure!(
@@ -130,10 +124,14 @@ impl Capture {
             header["version"]
         );
         let header: Header = serde_path_to_error::deserialize(header)?;
-        (self.at, self.groups, self.cloud, self.memory) =
-            (header.taken_at.into(), header.groups, header.cloud, header.state);
-        self.scheduler =
-            header.scheduler.as_ref().map(SchedulerConfig::of).transpose().context("scheduler")?.unwrap_or_default();
+        self.at = header.taken_at.into();
+        self.groups = header.groups;
+        self.cloud = header.cloud;
+        self.memory = header.state;
+        self.scheduler = match &header.scheduler {
+            Some(configuration) => SchedulerConfig::of(configuration).context("scheduler")?,
+            None => SchedulerConfig::default(),
+        };
         Ok(portable_flags(&header.flags)?)
     }
 }

@@ -1,9 +1,10 @@
-//! `--overlay-file`: NodeOverlay manifests in one YAML or JSON file.
+//! Reads `--overlay-file`, which holds NodeOverlay manifests as YAML or JSON.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
 use tideline_core::decode::read_overlay_rules;
 use tideline_core::model::{Key, Overlay};
 
@@ -11,15 +12,16 @@ use crate::files::source::Source;
 
 const API_VERSION: &str = "karpenter.sh/v1alpha1";
 
-/// All or nothing, so that a bad edit cannot take half of the overlays away.
+/// Reads every overlay in the file. Any mistake fails the whole file, so that a bad edit cannot remove only some
+/// overlays.
 pub fn read(path: &Path) -> Result<BTreeMap<Key, Overlay>> {
-    let (source, mut overlays) = (Source::read(path)?, BTreeMap::new());
+    let source = Source::read(path)?;
     // An editor that saves in place leaves the file empty for a moment.
     ensure!(!source.text.trim().is_empty(), "{} is empty; for no overlays, write [] in it", path.display());
+    let mut overlays = BTreeMap::new();
     for document in source.documents()? {
-        let (place, whole) = (source.place(&document), &document.value);
-        let list = whole.as_array().or(whole["items"].as_array());
-        for object in list.map_or(std::slice::from_ref(whole), Vec::as_slice) {
+        let place = source.place(&document);
+        for object in objects_in(&document.value) {
             ensure!(object["kind"] == "NodeOverlay", "{place}: expected `kind: NodeOverlay`, not {}", object["kind"]);
             ensure!(object["apiVersion"] == API_VERSION, "{place}: expected `apiVersion: {API_VERSION}`");
             let name = object["metadata"]["name"].as_str().filter(|name| !name.is_empty());
@@ -31,4 +33,12 @@ pub fn read(path: &Path) -> Result<BTreeMap<Key, Overlay>> {
         }
     }
     Ok(overlays)
+}
+
+/// A document is an array, a Kubernetes list with `items`, or a single object.
+fn objects_in(document: &Value) -> &[Value] {
+    match document.as_array().or(document["items"].as_array()) {
+        Some(items) => items,
+        None => std::slice::from_ref(document),
+    }
 }

@@ -1,4 +1,4 @@
-//! `--scheduler-config-file`.
+//! Reads `--scheduler-config-file`, which holds a KubeSchedulerConfiguration.
 
 use std::path::Path;
 
@@ -9,36 +9,42 @@ use tideline_core::model::SchedulerProfile;
 
 use crate::files::source::Source;
 
+/// The scheduler profile that Tideline simulates. The default is that of an unconfigured kube-scheduler.
 #[derive(Clone, Default)]
 pub struct SchedulerConfig {
     pub profile: SchedulerProfile,
-    /// The parts that gave the profile, for a snapshot. `None` for an unconfigured scheduler.
+    /// The parts of the file that the profile came from, which a snapshot saves. It is `None` if there was no file.
     pub document: Option<Value>,
+    /// These name the parts of the configuration that Tideline does not simulate.
     pub warnings: Vec<String>,
 }
 
 impl SchedulerConfig {
     pub fn read(path: Option<&Path>) -> Result<Self> {
-        let read = |path| Self::of(&configuration_in(path)?).with_context(|| path.display().to_string());
-        Ok(path.map(read).transpose().context("--scheduler-config-file")?.unwrap_or_default())
+        let Some(path) = path else { return Ok(Self::default()) };
+        let configuration = configuration_in(path).context("--scheduler-config-file")?;
+        Self::of(&configuration).with_context(|| path.display().to_string()).context("--scheduler-config-file")
     }
 
-    pub fn of(whole: &Value) -> Result<Self> {
-        let (profile, warnings) = read_profile(whole).map_err(|why| anyhow!(why))?;
-        // The rest may hold credentials.
-        let document = json!({"apiVersion": whole["apiVersion"], "kind": whole["kind"], "profiles": whole["profiles"]});
+    pub fn of(configuration: &Value) -> Result<Self> {
+        let (profile, warnings) = read_profile(configuration).map_err(|why| anyhow!(why))?;
+        // The other fields are left out because they may hold credentials.
+        let document = json!({"apiVersion": configuration["apiVersion"], "kind": configuration["kind"], "profiles": configuration["profiles"]});
         let warnings = warnings.iter().map(|warning| format!("--scheduler-config-file: {warning}")).collect();
         Ok(Self { profile, document: Some(document), warnings })
     }
 
     /// Logs the warnings.
     pub fn announced(self) -> Self {
-        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in &self.warnings {
+            tracing::warn!("{warning}");
+        }
         self
     }
 }
 
-/// The scheduler reads the first document of a file. Other kinds may stand beside it.
+/// Returns the file's first KubeSchedulerConfiguration, which may stand among other kinds. If there is none, it returns
+/// the first document, for the decoder to reject.
 fn configuration_in(path: &Path) -> Result<Value> {
     let documents = Source::read(path)?.documents()?.into_iter().map(|document| document.value);
     let first = documents.min_by_key(|document| document["kind"] != "KubeSchedulerConfiguration");

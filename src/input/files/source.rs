@@ -1,5 +1,6 @@
-//! Reading the files that users name, and errors that point into them.
+//! Opens and parses the files that users name, with size limits and with errors that give the line.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,22 +10,23 @@ use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::{Error, Options, Spanned};
+use serde_saphyr::{Error, Localizer, Location, Options, Spanned, UserMessageFormatter};
 use tideline_core::text::suggestion;
 
-/// Of a file that is held in memory whole, together with the files that it names.
-const MAX_IN_MEMORY: SizeLimit = SizeLimit { bytes: 256 << 20, words: "256 MiB; check that it is the right file" };
+/// The limit on a file that is held in memory whole, together with the files that it names.
+const MAX_IN_MEMORY: SizeLimit = SizeLimit { bytes: 256 << 20, message: "256 MiB; check that it is the right file" };
 
+/// The most that may be read from one file.
 #[derive(Clone, Copy)]
 pub struct SizeLimit {
     pub bytes: u64,
-    /// The limit as an error gives it, with what to do about it.
-    pub words: &'static str,
+    /// The end of the error message: the limit in words, and what to do about it.
+    pub message: &'static str,
 }
 
 impl SizeLimit {
     fn exceeded(self) -> io::Error {
-        io::Error::other(format!("it is larger than the limit of {}", self.words))
+        io::Error::other(format!("it is larger than the limit of {}", self.message))
     }
 }
 
@@ -40,7 +42,7 @@ pub fn open(path: &Path, limit: SizeLimit) -> io::Result<impl Read + Send + use<
     Ok(DecodeReaderBytes::new(SizeLimitedReader { bytes, limit, read: 0 }))
 }
 
-/// Holds a pipe, whose length is not known beforehand, to the limit too.
+/// Applies the limit while reading, because the length of a pipe is not known beforehand.
 struct SizeLimitedReader {
     bytes: Box<dyn Read + Send>,
     limit: SizeLimit,
@@ -59,7 +61,8 @@ impl Read for SizeLimitedReader {
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
-    /// Its own size and that of the files read through it. A file that is named twice counts twice.
+    /// The size of this file and of the files read through [`Self::neighbour`]. A file that is named twice counts
+    /// twice.
     total_bytes: Cell<usize>,
 }
 
@@ -73,7 +76,7 @@ impl Source {
         Ok(Self::new(path.into(), text.with_context(|| format!("cannot read {}", path.display()))?))
     }
 
-    /// A file that this one names.
+    /// Reads a file that this one names.
     pub fn neighbour(&self, name: &str) -> Result<Self> {
         let neighbour = Self::read(&self.beside(name))?;
         self.total_bytes.update(|bytes| bytes + neighbour.text.len());
@@ -85,10 +88,12 @@ impl Source {
         Ok(neighbour)
     }
 
+    /// Resolves a path relative to this file's folder.
     pub fn beside(&self, name: &str) -> PathBuf {
         self.path.parent().unwrap_or(Path::new("")).join(name)
     }
 
+    /// Parses the file as YAML, and returns its last document.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let documents = serde_saphyr::from_multiple_with_options(&self.text, options());
         documents
@@ -97,13 +102,14 @@ impl Source {
             .with_context(|| format!("{} is empty", self.path.display()))
     }
 
-    /// Without the empty ones.
+    /// Parses the file as YAML, and returns the documents that are not empty.
     pub fn documents(&self) -> Result<Vec<Spanned<Value>>> {
         let documents: Vec<Spanned<Value>> =
             serde_saphyr::from_multiple_with_options(&self.text, options()).map_err(|error| self.explain(&error))?;
         Ok(documents.into_iter().filter(|document| !document.value.is_null()).collect())
     }
 
+    /// Returns the file and line of an item, for an error message.
     pub fn place<T>(&self, item: &Spanned<T>) -> String {
         format!("{}, line {}", self.path.display(), item.referenced.line())
     }
@@ -114,13 +120,13 @@ impl Source {
     }
 }
 
-/// The cause, after its line and column if it has them.
+/// Describes a YAML error, starting with its line and column if it has them.
 pub fn explain_yaml(error: &Error) -> String {
     if let Error::IOError { cause } = error {
         let advice = if cause.kind() == io::ErrorKind::InvalidData { "; unpack it, or save it as UTF-8" } else { "" };
         return format!("{cause}{advice}");
     }
-    let Some(at) = error.location() else { return error.to_string() };
+    let Some(location) = error.location() else { return error.to_string() };
     let cause = match error {
         Error::SerdeUnknownField { field, expected, .. } => {
             format!("unknown key {field:?}{}", suggestion(field, expected.iter().copied()))
@@ -128,18 +134,24 @@ pub fn explain_yaml(error: &Error) -> String {
         Error::SerdeUnknownVariant { variant, expected, .. } => {
             format!("unknown value {variant:?}{}", suggestion(variant, expected.iter().copied()))
         }
-        _ => {
-            let words = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            words.replace(&format!(" at line {}, column {}", at.line(), at.column()), "")
-        }
+        _ => error.render_with_formatter(&UserMessageFormatter.with_localizer(&WithoutLocation)),
     };
-    format!("line {}, column {}: {cause}", at.line(), at.column())
+    format!("line {}, column {}: {cause}", location.line(), location.column())
+}
+
+/// Keeps the YAML parser from appending the location to its message, because [`explain_yaml`] puts it first.
+struct WithoutLocation;
+
+impl Localizer for WithoutLocation {
+    fn attach_location<'a>(&self, message: Cow<'a, str>, _: Location) -> Cow<'a, str> {
+        message
+    }
 }
 
 fn options() -> Options {
     serde_saphyr::options! {
         with_snippet: false,
-        // As Kubernetes reads a file mode such as 0644.
+        // Kubernetes reads a file mode such as 0644 as octal.
         legacy_octal_numbers: true,
         budget: serde_saphyr::budget! { max_documents: 100_000, max_nodes: 20_000_000, max_events: 50_000_000 },
     }

@@ -4,16 +4,18 @@ use std::path::PathBuf;
 
 use clap_complete::Shell;
 
-use super::grammar::Subcommand;
+use super::error::Error;
+use super::formats;
+use super::subcommands::{SUBCOMMAND_FLAGS, Subcommand, takes_flag};
 use super::values::Values;
-use super::{Error, formats};
 
+/// What the program is to do. `Run` runs the controller.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command {
     Run,
     PrintConfig,
     Simulate(Simulation),
-    /// On the files, or without any on the live cluster.
+    /// Answers a question about the cluster in `files`, or about the live cluster if there are no files.
     Inspect {
         question: Question,
         files: Vec<PathBuf>,
@@ -21,14 +23,16 @@ pub enum Command {
     Completions(Shell),
 }
 
+/// The arguments of `tideline simulate`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Simulation {
     pub scenario: PathBuf,
     pub report: Option<PathBuf>,
-    /// Flags to add for a second run.
+    /// The flags to add for a second run, which is shown beside the first.
     pub compare: Option<Vec<String>>,
 }
 
+/// A subcommand that only reads a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Question {
     Plan,
@@ -38,73 +42,83 @@ pub enum Question {
     ExplainNode { name: String },
 }
 
-/// Each with the commands that take it.
-const OWN_FLAGS: [(&str, &[&str]); 5] = [
-    ("filename", &["explain", "plan", "doctor", "snapshot"]),
-    ("context", &["explain", "plan", "doctor", "snapshot"]),
-    ("pod-namespace", &["explain"]),
-    ("report", &["simulate"]),
-    ("compare", &["simulate"]),
-];
-
-pub fn takes(subcommand: Option<&Subcommand>, flag: &str) -> bool {
-    let takers = OWN_FLAGS.iter().find(|(name, _)| *name == flag);
-    takers.is_none_or(|(_, takers)| subcommand.is_some_and(|it| takers.contains(&it.name)))
-}
-
+/// Builds the command from a subcommand, its positional arguments and the flags that belong to it.
 pub fn read(subcommand: Option<&Subcommand>, operands: &[&str], values: &Values) -> Result<Command, Error> {
     // Ignoring `-f` would start the real autoscaler for someone who only meant to look at a file.
-    if let Some((flag, takers)) = OWN_FLAGS.iter().find(|(flag, _)| values.is_given(flag) && !takes(subcommand, flag)) {
-        return Err(Error::Invalid(format!("--{flag} belongs to a command: tideline {}", takers.join("|"))));
+    for (flag, subcommands) in SUBCOMMAND_FLAGS {
+        if values.is_given(flag) && !takes_flag(subcommand, flag) {
+            return Err(Error::Invalid(format!("--{flag} belongs to a command: tideline {}", subcommands.join("|"))));
+        }
     }
-    let Some(Subcommand { name, operand, .. }) = subcommand.filter(|_| !values.bool("print-config")) else {
-        return Ok(if values.bool("print-config") { Command::PrintConfig } else { Command::Run });
-    };
-    let usage =
-        |mistake: String| Error::Invalid(format!("{mistake}: tideline {name} {operand} [FLAGS]").replace("  ", " "));
-    // A shell turns `-f *.yaml` into one flag and some words.
-    let inspect = |question, more: &[&str]| match more {
-        [word, ..] if !values.is_given("filename") => {
-            Err(usage(format!("{word:?} is one argument too many; give files with -f")))
-        }
-        _ => {
-            let files = values.list("filename").into_iter().map(PathBuf::from).chain(more.iter().map(PathBuf::from));
-            Ok(Command::Inspect { question, files: files.collect() })
-        }
-    };
-    match (*name, operands) {
-        ("plan", more) => inspect(Question::Plan, more),
-        ("doctor", more) => inspect(Question::Doctor, more),
+    if values.bool("print-config") {
+        return Ok(Command::PrintConfig);
+    }
+    let Some(subcommand) = subcommand else { return Ok(Command::Run) };
+    let inspect = |question, more_files: &[&str]| inspection(subcommand, question, more_files, values);
+    match (subcommand.name, operands) {
+        ("plan", more_files) => inspect(Question::Plan, more_files),
+        ("doctor", more_files) => inspect(Question::Doctor, more_files),
         ("snapshot", [] | ["-"]) => inspect(Question::Snapshot { file: None }, &[]),
         ("snapshot", [file]) => inspect(Question::Snapshot { file: Some(file.into()) }, &[]),
-        (_, []) => Err(usage(format!("{operand} is missing"))),
-        ("explain", [first, more @ ..]) => {
-            let spaced = more.split_first().map(|(name, more)| ((*first, *name), more));
-            let subject = first.split_once('/').map(|parts| (parts, more)).or(spaced);
-            let question = subject.and_then(|((kind, name), more)| Some((explanation(kind, name, values)?, more)));
-            let (question, more) =
-                question.ok_or_else(|| usage(format!("{first:?} names neither a pod nor a node")))?;
-            inspect(question, more)
-        }
+        (_, []) => Err(usage_error(subcommand, format!("{} is missing", subcommand.operand))),
+        ("explain", [first, rest @ ..]) => match explain_operands(first, rest, values) {
+            Some((question, more_files)) => inspect(question, more_files),
+            None => Err(usage_error(subcommand, format!("{first:?} names neither a pod nor a node"))),
+        },
         ("completions", [shell]) => shell
             .parse()
             .map(Command::Completions)
-            .map_err(|_| usage(format!("{shell:?} is not bash, elvish, fish, powershell or zsh"))),
-        ("simulate", [scenario]) => {
-            let compare = values.is_given("compare").then(|| values.read("compare", formats::words)).transpose()?;
-            Ok(Command::Simulate(Simulation { scenario: scenario.into(), report: values.optional("report"), compare }))
-        }
-        (_, [.., last]) => Err(usage(format!("{last:?} is one argument too many"))),
+            .map_err(|_| usage_error(subcommand, format!("{shell:?} is not bash, elvish, fish, powershell or zsh"))),
+        ("simulate", [scenario]) => simulation(scenario, values).map(Command::Simulate),
+        (_, [.., last]) => Err(usage_error(subcommand, format!("{last:?} is one argument too many"))),
     }
 }
 
-fn explanation(kind: &str, name: &str, values: &Values) -> Option<Question> {
+fn usage_error(subcommand: &Subcommand, mistake: String) -> Error {
+    Error::Invalid(format!("{mistake}: {}", subcommand.usage()))
+}
+
+/// A shell turns `-f *.yaml` into one flag and several positional arguments, which arrive here as `more_files`.
+fn inspection(
+    subcommand: &Subcommand,
+    question: Question,
+    more_files: &[&str],
+    values: &Values,
+) -> Result<Command, Error> {
+    if let Some(extra) = more_files.first()
+        && !values.is_given("filename")
+    {
+        return Err(usage_error(subcommand, format!("{extra:?} is one argument too many; give files with -f")));
+    }
+    let mut files: Vec<PathBuf> = values.list("filename").into_iter().map(PathBuf::from).collect();
+    files.extend(more_files.iter().map(PathBuf::from));
+    Ok(Command::Inspect { question, files })
+}
+
+fn simulation(scenario: &str, values: &Values) -> Result<Simulation, Error> {
+    let compare = if values.is_given("compare") { Some(values.read("compare", formats::words)?) } else { None };
+    Ok(Simulation { scenario: scenario.into(), report: values.optional("report"), compare })
+}
+
+/// Reads `KIND/NAME` or `KIND NAME`, as kubectl does. Also returns the arguments that follow.
+fn explain_operands<'a>(first: &str, rest: &'a [&'a str], values: &Values) -> Option<(Question, &'a [&'a str])> {
+    if let Some((kind, name)) = first.split_once('/') {
+        return Some((explain_question(kind, name, values)?, rest));
+    }
+    let (name, rest) = rest.split_first()?;
+    Some((explain_question(first, name, values)?, rest))
+}
+
+/// The name of a pod may be written as `NAMESPACE/NAME`.
+fn explain_question(kind: &str, name: &str, values: &Values) -> Option<Question> {
     let (namespace, short_name) = match name.split_once('/') {
         Some((namespace, name)) => (Some(namespace.to_owned()), name),
         None => (values.optional("pod-namespace"), name),
     };
+    if short_name.is_empty() {
+        return None;
+    }
     match kind.to_lowercase().as_str() {
-        _ if short_name.is_empty() => None,
         "pod" | "pods" | "po" => Some(Question::ExplainPod { name: short_name.into(), namespace }),
         "node" | "nodes" | "no" => Some(Question::ExplainNode { name: name.into() }),
         _ => None,

@@ -1,4 +1,4 @@
-//! The settings for cost and disruption, and their notation of an amount followed by `;KEY=VALUE` pairs.
+//! Builds the settings for cost and disruption. Some of their flags take an amount followed by `;KEY=VALUE` pairs.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use tideline_core::planner::settings::{
 use tideline_core::text::suggestion;
 use tideline_expanders::Chain;
 
-use super::Error;
+use super::error::Error;
 use super::values::Values;
 
 const WINDOW_KEYS: [&str; 3] = ["schedule", "duration", "timezone"];
@@ -21,7 +21,7 @@ pub fn pricing(values: &Values, expanders: &Chain) -> Result<PricingSettings, Er
     let source = values.one_of("price-source", &["auto", "aws", "built-in"])?;
     Ok(PricingSettings {
         decides,
-        asks_the_cloud: source == "aws" || source == "auto" && decides,
+        asks_the_cloud: source == "aws" || (source == "auto" && decides),
         overlay_file: values.optional("overlay-file"),
         cluster_overlays: values.bool("enable-node-overlays"),
     })
@@ -45,19 +45,20 @@ pub fn recycling(values: &Values) -> RecyclingSettings {
 pub fn budgets(values: &Values) -> Result<BudgetSettings, Error> {
     Ok(BudgetSettings {
         rules: values.read_each("disruption-budget", budget_rule)?,
-        evictions_per_hour: Some(values.count("max-evictions-per-hour")).filter(|most| *most > 0),
+        evictions_per_hour: Some(values.count("max-evictions-per-hour")).filter(|limit| *limit > 0),
     })
 }
 
+/// Parses one `--headroom`.
 pub fn headroom_rule(text: &str) -> Result<HeadroomRule, String> {
-    let (share, keys) = split(text, "group")?;
+    let (share, keys) = split_amount_and_keys(text, "group")?;
     let share = parse_headroom(share).map_err(|error| error.to_string())?;
     Ok(HeadroomRule { share, group: keys.get("group").map(|name| (*name).to_owned()), window: window(&keys)? })
 }
 
-/// The given flags that another one leaves without effect.
+/// Parses one `--disruption-budget`.
 fn budget_rule(text: &str) -> Result<BudgetRule, String> {
-    let (nodes, keys) = split(text, "reasons")?;
+    let (nodes, keys) = split_amount_and_keys(text, "reasons")?;
     let nodes = amount(nodes.strip_prefix("nodes=").unwrap_or(nodes))
         .filter(|nodes| !matches!(nodes, Amount::Absolute(count) if count.fract() > 0.0))
         .ok_or("expected a whole number of nodes or a percentage, as in 10%;reasons=underutilized")?;
@@ -71,18 +72,21 @@ fn budget_rule(text: &str) -> Result<BudgetRule, String> {
     Ok(BudgetRule { nodes, reasons: reasons.collect::<Result<_, _>>()?, window: window(&keys)? })
 }
 
+/// Parses a percentage up to 100%, or a number that is not negative.
 fn amount(text: &str) -> Option<Amount> {
-    let number = |text: &str, most: f64| text.parse().ok().filter(|number| (0.0..=most).contains(number));
+    let number = |text: &str, max: f64| text.parse().ok().filter(|number| (0.0..=max).contains(number));
     match text.strip_suffix('%') {
         Some(percent) => number(percent, 100.0).map(Amount::Percent),
         None => number(text, f64::MAX).map(Amount::Absolute),
     }
 }
 
-/// The parts are joined by semicolons, since a cron expression has commas and spaces.
-fn split<'t>(text: &'t str, own_key: &str) -> Result<(&'t str, BTreeMap<&'t str, &'t str>), String> {
+/// Splits `AMOUNT;KEY=VALUE;...`, where the keys are `own_key` and those of a time window. The separator is a semicolon
+/// because a cron expression has commas and spaces.
+fn split_amount_and_keys<'t>(text: &'t str, own_key: &str) -> Result<(&'t str, BTreeMap<&'t str, &'t str>), String> {
     let mut parts = text.split(';').map(str::trim);
-    let (first, mut keys) = (parts.next().unwrap_or_default(), BTreeMap::new());
+    let amount = parts.next().unwrap_or_default();
+    let mut keys = BTreeMap::new();
     let known = || std::iter::once(own_key).chain(WINDOW_KEYS);
     for part in parts.filter(|part| !part.is_empty()) {
         let (key, value) = part.split_once('=').ok_or_else(|| format!("{part:?} is not KEY=VALUE"))?;
@@ -93,7 +97,7 @@ fn split<'t>(text: &'t str, own_key: &str) -> Result<(&'t str, BTreeMap<&'t str,
             return Err(format!("{key} is given twice"));
         }
     }
-    Ok((first, keys))
+    Ok((amount, keys))
 }
 
 fn window(keys: &BTreeMap<&str, &str>) -> Result<Option<Window>, String> {

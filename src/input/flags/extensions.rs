@@ -1,8 +1,9 @@
-//! The flags of Cluster Autoscaler's optional APIs.
+//! Builds the settings for Cluster Autoscaler's optional APIs: ProvisioningRequests, CapacityBuffers and the gRPC
+//! expander.
 
 use tideline_core::planner::settings::{BufferSettings, RequestSettings};
 
-use super::Error;
+use super::error::Error;
 use super::values::Values;
 use crate::settings::GrpcSettings;
 
@@ -24,18 +25,18 @@ pub fn buffers(values: &Values) -> BufferSettings {
 }
 
 pub fn grpc_expander(values: &Values) -> Result<Option<GrpcSettings>, Error> {
-    if !names_grpc(values) || GRPC_FLAGS.iter().any(|flag| values.text(flag).is_empty()) {
+    if !uses_grpc_expander(values) || GRPC_FLAGS.iter().any(|flag| values.text(flag).is_empty()) {
         return Ok(None);
     }
     let address = values.read("grpc-expander-url", grpc_address)?;
     Ok(Some(GrpcSettings { address, certificate: values.text("grpc-expander-cert").into() }))
 }
 
-fn names_grpc(values: &Values) -> bool {
+fn uses_grpc_expander(values: &Values) -> bool {
     values.text("expander").split(',').any(|name| name == "grpc")
 }
 
-/// From a gRPC target, which may name its resolver.
+/// Extracts `host:port` from a gRPC target, which may start with the name of a resolver.
 fn grpc_address(target: &str) -> Result<String, String> {
     let bare = ["dns:///", "passthrough:///", "https://"].iter().find_map(|scheme| target.strip_prefix(scheme));
     let authority = bare.unwrap_or(target).parse::<http::uri::Authority>();
@@ -43,13 +44,15 @@ fn grpc_address(target: &str) -> Result<String, String> {
     Ok(authority.to_string())
 }
 
+/// Warns when `grpc` in `--expander` lacks its flags, or when those flags are given without it.
 pub fn warnings(values: &Values) -> Vec<String> {
     let mut warnings = Vec::new();
     for flag in GRPC_FLAGS {
-        match (names_grpc(values), values.text(flag).is_empty()) {
-            (true, true) => warnings.push(format!("grpc in --expander keeps every group, as --{flag} is not given")),
-            (false, false) => warnings.push(format!("--{flag} has no effect without grpc in --expander")),
-            _ => {}
+        let is_set = !values.text(flag).is_empty();
+        if uses_grpc_expander(values) && !is_set {
+            warnings.push(format!("grpc in --expander rules out no group, as --{flag} is not given"));
+        } else if !uses_grpc_expander(values) && is_set {
+            warnings.push(format!("--{flag} has no effect without grpc in --expander"));
         }
     }
     warnings

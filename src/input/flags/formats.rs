@@ -1,4 +1,5 @@
-//! The small notations inside flag values. An error says what was expected; the caller names the flag.
+//! Parsers for the small notations inside flag values. An error says what was expected, and the caller adds the flag's
+//! name.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use tideline_core::planner::settings::{Bounds, DrainTier};
 
 use crate::settings::NamedGroup;
 
-/// A Go integer literal: `0x1f`, `0b11`, `0o17` and `017` have their bases, and `_` may separate digits.
+/// Parses a Go integer literal: `0x1f`, `0b11`, `0o17` and `017` have their bases, and `_` may separate digits.
 pub fn integer(text: &str) -> Result<i64, String> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).to_ascii_lowercase();
     let (radix, digits) = match unsigned.as_bytes() {
@@ -26,7 +27,7 @@ pub fn integer(text: &str) -> Result<i64, String> {
     i64::from_str_radix(&format!("{sign}{digits}"), radix).map_err(|_| "the number is too large".into())
 }
 
-/// Go also reads `NaN` and `Inf`, with which no threshold compares sensibly.
+/// Parses a finite number. Go also accepts `NaN` and `Inf`, but they make no sense as thresholds.
 pub fn number(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(|| "expected a number such as 0.5".into())
 }
@@ -36,7 +37,7 @@ pub fn comma_separated(text: &str) -> Vec<String> {
     text.split(',').map(|item| item.trim_matches('"')).filter(|item| !item.is_empty()).map(String::from).collect()
 }
 
-/// `MIN:MAX`.
+/// Parses `MIN:MAX`.
 pub fn bounds(text: &str) -> Result<Bounds, String> {
     let (min, max) = text.split_once(':').ok_or("expected MIN:MAX, such as 0:100")?;
     checked_bounds(min, max)
@@ -47,14 +48,15 @@ fn checked_bounds(min: &str, max: &str) -> Result<Bounds, String> {
         let bound = text.parse().ok().filter(|bound| *bound >= 0);
         bound.ok_or_else(|| format!("the {name} must be a whole number of 0 or more, not {text:?}"))
     };
-    let (min, max) = (bound("minimum", min)?, bound("maximum", max)?);
+    let min = bound("minimum", min)?;
+    let max = bound("maximum", max)?;
     if max < min {
         return Err(format!("the maximum, {max}, is below the minimum, {min}"));
     }
     Ok(Bounds { min, max })
 }
 
-/// `TYPE:MIN:MAX`.
+/// Parses `TYPE:MIN:MAX`.
 pub fn gpu_limit(text: &str) -> Result<(String, Bounds), String> {
     let [gpu, min, max] = text.split(':').collect::<Vec<_>>()[..] else {
         return Err("expected TYPE:MIN:MAX, such as nvidia-tesla-t4:0:16, and the flag once for each type".into());
@@ -62,7 +64,7 @@ pub fn gpu_limit(text: &str) -> Result<(String, Bounds), String> {
     Ok((gpu.to_owned(), checked_bounds(min, max)?))
 }
 
-/// `MIN:MAX:NAME`, where the name may itself have colons.
+/// Parses `MIN:MAX:NAME`, where the name may itself have colons.
 pub fn named_group(text: &str) -> Result<NamedGroup, String> {
     match text.splitn(3, ':').collect::<Vec<_>>()[..] {
         [min, max, name] if !name.is_empty() => {
@@ -74,7 +76,7 @@ pub fn named_group(text: &str) -> Result<NamedGroup, String> {
     }
 }
 
-/// `asg:tag=KEY[=VALUE],...`, where a key without a value matches any.
+/// Parses `asg:tag=KEY[=VALUE],...`. A key without a value matches any value.
 pub fn discovery_tags(text: &str) -> Result<Vec<(String, Option<String>)>, String> {
     let tags = text
         .strip_prefix("asg:tag=")
@@ -82,12 +84,13 @@ pub fn discovery_tags(text: &str) -> Result<Vec<(String, Option<String>)>, Strin
     let tag = |tag: &str| match tag.split_once('=').unwrap_or((tag, "")) {
         // Skipping it would widen the search to groups of other clusters, say when a variable was left unset.
         ("", _) => Err("one of the tags has no key; look for a stray comma or an empty variable".to_owned()),
-        (key, value) => Ok((key.to_owned(), (!value.is_empty()).then(|| value.to_owned()))),
+        (key, "") => Ok((key.to_owned(), None)),
+        (key, value) => Ok((key.to_owned(), Some(value.to_owned()))),
     };
     tags.split(',').map(tag).collect()
 }
 
-/// `PRIORITY:SECONDS,...`, returned with the lowest priority first. Of two equal priorities the later counts.
+/// Parses `PRIORITY:SECONDS,...`, and returns the lowest priority first. If a priority is repeated, the last one wins.
 pub fn drain_tiers(text: &str) -> Result<Vec<DrainTier>, String> {
     let tier = |tier: &str| {
         let (priority, seconds) = tier.split_once(':')?;
@@ -102,7 +105,7 @@ pub fn drain_tiers(text: &str) -> Result<Vec<DrainTier>, String> {
     Ok(tiers.into_iter().map(|(priority, max_grace)| DrainTier { priority, max_grace }).collect())
 }
 
-/// `[HOST]:PORT`.
+/// Checks that the text is `[HOST]:PORT`.
 pub fn listen_address(text: &str) -> Result<String, String> {
     match text.rsplit_once(':') {
         Some((_, port)) if port.parse::<u16>().is_ok() => Ok(text.to_owned()),
@@ -110,12 +113,12 @@ pub fn listen_address(text: &str) -> Result<String, String> {
     }
 }
 
-/// Several arguments in one, quoted as for a shell.
+/// Splits one value into several arguments, with a shell's quoting rules.
 pub fn words(text: &str) -> Result<Vec<String>, String> {
     shlex::split(text).ok_or_else(|| "a quotation mark is not closed".into())
 }
 
-/// The name of a Kubernetes object, which ends up in request paths and field selectors.
+/// Checks the name of a Kubernetes object, because it ends up in request paths and field selectors.
 pub fn object_name(text: &str) -> Result<String, String> {
     let is_label = |label: &str| {
         let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';

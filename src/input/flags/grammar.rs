@@ -1,76 +1,36 @@
-//! The commands and the flag table as a clap command, which reads values and writes the help.
+//! Turns the subcommands and the flag table into a clap command. Clap parses the values, and writes the help and the
+//! shell completions.
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, ValueHint};
 
-use super::Error;
-use super::command::takes;
+use super::error::Error;
+use super::subcommands::{SUBCOMMANDS, Subcommand, takes_flag};
 use super::table::{self, Effect, Flag, Kind, Topic};
 use super::values::Value;
 
-pub struct Subcommand {
-    pub name: &'static str,
-    /// Empty for none.
-    pub operand: &'static str,
-    operand_help: &'static str,
-    about: &'static str,
-}
-
-pub const SUBCOMMANDS: &[Subcommand] = &[
-    Subcommand {
-        name: "doctor",
-        operand: "",
-        operand_help: "",
-        about: "Check permissions, groups and PodDisruptionBudgets, and exit with 1 if there is a problem",
-    },
-    Subcommand {
-        name: "plan",
-        operand: "",
-        operand_help: "",
-        about: "Show what would be added and removed now, and the cost before and after",
-    },
-    Subcommand {
-        name: "explain",
-        operand: "pod/NAME|node/NAME",
-        operand_help: "A pending pod, or a node that does not go",
-        about: "Say why a pod gets no node, or what keeps a node, and what would change that",
-    },
-    Subcommand {
-        name: "snapshot",
-        operand: "[FILE]",
-        operand_help: "Where to save it. Without one, it goes to standard output",
-        about: "Save what a decision depends on, without environment values or other secrets",
-    },
-    Subcommand {
-        name: "simulate",
-        operand: "SCENARIO",
-        operand_help: "A YAML file of node groups and workloads, such as examples/flash-sale.yaml, or a snapshot",
-        about: "Play a scenario in virtual time, without a cluster or a cloud, and show what Tideline decides",
-    },
-    Subcommand {
-        name: "completions",
-        operand: "SHELL",
-        operand_help: "bash, elvish, fish, powershell or zsh",
-        about: "Print a shell's completion script",
-    },
-];
-
+/// Returns the completion script for a shell. It offers only the flags that have an effect.
 pub fn completions(shell: clap_complete::Shell) -> String {
-    let arguments = |subcommand: Option<&'static Subcommand>| {
-        let working = table::with_effect(Effect::Command).chain(table::with_effect(Effect::Setting));
-        working.filter(move |flag| takes(subcommand, flag.name)).map(|flag| {
-            let hint = if flag.kind.placeholder() == "FILE" { ValueHint::FilePath } else { ValueHint::Other };
-            argument(flag).value_hint(hint)
-        })
-    };
-    let subcommands = SUBCOMMANDS.iter().map(|each| {
-        let operand = (!each.operand.is_empty()).then(|| Arg::new("operand").value_hint(ValueHint::FilePath));
-        clap::Command::new(each.name).about(each.about).args(arguments(Some(each))).args(operand)
-    });
-    let command = clap::Command::new("tideline").args(arguments(None)).subcommands(subcommands);
+    let mut command = clap::Command::new("tideline").args(completed_flags(None));
+    for subcommand in SUBCOMMANDS {
+        let mut completed =
+            clap::Command::new(subcommand.name).about(subcommand.about).args(completed_flags(Some(subcommand)));
+        if !subcommand.operand.is_empty() {
+            completed = completed.arg(Arg::new("operand").value_hint(ValueHint::FilePath));
+        }
+        command = command.subcommand(completed);
+    }
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command.disable_help_subcommand(true), "tideline", &mut script);
     String::from_utf8_lossy(&script).into_owned()
+}
+
+fn completed_flags(subcommand: Option<&Subcommand>) -> impl Iterator<Item = Arg> {
+    let effective = table::with_effect(Effect::Command).chain(table::with_effect(Effect::Setting));
+    effective.filter(move |flag| takes_flag(subcommand, flag.name)).map(|flag| {
+        let hint = if flag.kind.placeholder() == "FILE" { ValueHint::FilePath } else { ValueHint::Other };
+        argument(flag).value_hint(hint)
+    })
 }
 
 const ABOUT: &str = "Grows and shrinks AWS Auto Scaling groups to fit the pods of a Kubernetes cluster.\n\
@@ -81,17 +41,21 @@ const SYNTAX: &str = "A boolean takes its value after an equals sign only: --sca
 
 /// Reads flags that are already in the form `--name=value`. The subcommand only chooses which help is shown.
 pub fn read(subcommand: Option<&Subcommand>, flags: &[String]) -> Result<ArgMatches, Error> {
-    command(subcommand).try_get_matches_from(flags).map_err(|error| {
-        let context = |kind| error.get(kind).map(ToString::to_string);
-        let cause = std::error::Error::source(&error);
-        match (error.kind(), context(ContextKind::InvalidValue), cause.and_then(|cause| cause.downcast_ref())) {
-            (ErrorKind::DisplayHelp | ErrorKind::DisplayVersion, ..) => Error::Answered(error.to_string()),
-            (_, Some(value), Some(BadValue { flag, cause })) => Error::bad_value(flag, &value, cause),
-            _ => Error::Invalid(error.kind().to_string()),
-        }
-    })
+    command(subcommand).try_get_matches_from(flags).map_err(|error| from_clap_error(&error))
 }
 
+fn from_clap_error(error: &clap::Error) -> Error {
+    if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
+        return Error::Answered(error.to_string());
+    }
+    let bad_value = std::error::Error::source(error).and_then(|source| source.downcast_ref::<BadValue>());
+    match (error.get(ContextKind::InvalidValue), bad_value) {
+        (Some(value), Some(BadValue { flag, cause })) => Error::bad_value(flag, &value.to_string(), cause),
+        _ => Error::Invalid(error.kind().to_string()),
+    }
+}
+
+/// Carries a flag's name through clap, so that the error message can name the flag.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 struct BadValue {
@@ -106,7 +70,7 @@ fn command(subcommand: Option<&Subcommand>) -> clap::Command {
         Effect::AlwaysOn | Effect::None(_) => false,
     };
     let arguments = table::topics().flat_map(|topic| {
-        let is_hidden = move |flag: &Flag| !is_shown(topic) || !takes(subcommand, flag.name);
+        let is_hidden = move |flag: &Flag| !is_shown(topic) || !takes_flag(subcommand, flag.name);
         topic.flags.iter().map(move |flag| argument(flag).help_heading(topic.title).hide(is_hidden(flag)))
     });
     let command = clap::Command::new("tideline")
@@ -118,20 +82,28 @@ fn command(subcommand: Option<&Subcommand>) -> clap::Command {
         .args(arguments)
         .max_term_width(120);
     match subcommand {
-        None => command
-            .about(ABOUT)
-            .override_usage("tideline [FLAGS]\n       tideline COMMAND ... [FLAGS]")
-            .subcommands(SUBCOMMANDS.iter().map(|each| clap::Command::new(each.name).about(each.about)))
-            .after_help(format!("{}{SYNTAX}", flags_without_effect())),
-        Some(Subcommand { name, operand, operand_help, about }) => command
-            .about(about)
-            .override_usage(format!("tideline {name} {operand} [FLAGS]").replace("  ", " "))
-            .args(
-                (!operand.is_empty())
-                    .then(|| Arg::new(operand).help(operand_help).value_name(operand.trim_matches(['[', ']']))),
-            )
-            .after_help("It also takes all of the autoscaler's flags, which `tideline --help` lists."),
+        None => with_main_help(command),
+        Some(subcommand) => with_subcommand_help(command, subcommand),
     }
+}
+
+fn with_main_help(command: clap::Command) -> clap::Command {
+    command
+        .about(ABOUT)
+        .override_usage("tideline [FLAGS]\n       tideline COMMAND ... [FLAGS]")
+        .subcommands(SUBCOMMANDS.iter().map(|subcommand| clap::Command::new(subcommand.name).about(subcommand.about)))
+        .after_help(format!("{}{SYNTAX}", flags_without_effect()))
+}
+
+fn with_subcommand_help(mut command: clap::Command, subcommand: &Subcommand) -> clap::Command {
+    let Subcommand { operand, operand_help, about, .. } = subcommand;
+    if !operand.is_empty() {
+        command = command.arg(Arg::new(operand).help(operand_help).value_name(operand.trim_matches(['[', ']'])));
+    }
+    command
+        .about(about)
+        .override_usage(subcommand.usage())
+        .after_help("It also takes all of the autoscaler's flags, which `tideline --help` lists.")
 }
 
 fn argument(flag: &'static Flag) -> Arg {
@@ -148,6 +120,7 @@ fn argument(flag: &'static Flag) -> Arg {
     if flag.kind == Kind::Bool { argument.num_args(0..=1) } else { argument }
 }
 
+/// The paragraphs at the end of the help that list the flags that are accepted and ignored.
 fn flags_without_effect() -> String {
     let topics = table::topics().filter(|topic| matches!(topic.effect, Effect::AlwaysOn | Effect::None(_)));
     let paragraph = |topic: &Topic| {

@@ -1,14 +1,14 @@
-//! Splits a command line as Go's pflag does, because manifests written for Cluster Autoscaler rely on its habits.
+//! Splits a command line as Go's pflag does, because manifests written for Cluster Autoscaler rely on its rules.
 //!
-//! Where it differs from clap: `_` in a name is `-`, a boolean takes a value only after `=`, any other flag takes the
-//! next argument even if that starts with a dash, and words between flags are no error.
+//! pflag differs from clap: `_` in a name is `-`, a boolean takes a value only after `=`, any other flag takes the
+//! next argument even if that starts with a dash, and positional arguments between flags are allowed.
 
 use tideline_cloudprovider::notation::parse_bool;
 
-use super::Error;
+use super::error::Error;
 use super::table::{self, Flag, Kind};
 
-/// A command line, taken apart.
+/// A command line, split into flags and positional arguments.
 #[derive(Clone, Debug, Default)]
 pub struct CommandLine {
     /// Each flag in the one form that clap cannot misread: `--name=value`, `--help` or `--version`.
@@ -23,18 +23,20 @@ pub struct Positional {
     pub position: Position,
 }
 
+/// Where a positional argument stands among the other arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
     First,
     AmongFlags,
-    /// Meant as the value of this boolean flag, but without the `=`.
+    /// The argument was meant as the value of this boolean flag, but the `=` is missing.
     AfterBoolean(&'static str),
-    /// After `--`.
+    /// The argument comes after `--`.
     AfterFlags,
 }
 
 const ANSWERED_BY_CLAP: [&str; 2] = ["help", "version"];
 
+/// Splits the arguments and normalises each flag. Fails on an unknown flag or a missing value.
 pub fn split(arguments: &[impl AsRef<str>]) -> Result<CommandLine, Error> {
     let mut line = CommandLine::default();
     let mut arguments = arguments.iter().map(AsRef::as_ref).peekable();
@@ -46,16 +48,17 @@ pub fn split(arguments: &[impl AsRef<str>]) -> Result<CommandLine, Error> {
             break;
         } else if argument.len() < 2 || !argument.starts_with('-') {
             line.positionals.push(Positional { text: argument.to_owned(), position });
-        } else if let Some(question) = question(argument) {
-            line.flags.push(format!("--{question}"));
+        } else if let Some(name) = help_or_version(argument) {
+            line.flags.push(format!("--{name}"));
         } else {
             let (flag, attached) = recognise(argument)?;
             let value = match attached {
                 Some(value) => value,
                 None if flag.kind == Kind::Bool => {
-                    let detached = arguments.next_if(|next| parse_bool(next).is_ok());
-                    let position = Position::AfterBoolean(flag.name);
-                    line.positionals.extend(detached.map(|text| Positional { text: text.to_owned(), position }));
+                    if let Some(text) = arguments.next_if(|next| parse_bool(next).is_ok()) {
+                        let position = Position::AfterBoolean(flag.name);
+                        line.positionals.push(Positional { text: text.to_owned(), position });
+                    }
                     "true"
                 }
                 None => arguments.next().ok_or_else(|| missing_value(flag))?,
@@ -67,23 +70,31 @@ pub fn split(arguments: &[impl AsRef<str>]) -> Result<CommandLine, Error> {
     Ok(line)
 }
 
-fn question(argument: &str) -> Option<&'static str> {
+fn help_or_version(argument: &str) -> Option<&'static str> {
     let name = if matches!(argument, "-h" | "-help") { "help" } else { split_value(argument.strip_prefix("--")?).0 };
-    ANSWERED_BY_CLAP.into_iter().find(|question| *question == name)
+    ANSWERED_BY_CLAP.into_iter().find(|known| *known == name)
 }
 
-/// The flag that an argument names, and the value within the same argument.
+/// Returns the flag that an argument names, and the flag's value if the same argument holds it.
 fn recognise(argument: &str) -> Result<(&'static Flag, Option<&str>), Error> {
     let (written, value) = split_value(argument);
     if let Some(name) = written.strip_prefix("--") {
-        return Ok((table::find(&name.replace('_', "-")).ok_or_else(|| unknown(written))?, value));
+        let flag = table::find(&name.replace('_', "-")).ok_or_else(|| unknown_flag(written))?;
+        return Ok((flag, value));
+    }
+    // `-version` and `-vmodule=x` are long flags that lack a dash, and not `-v` with an odd value.
+    let is_long_name = written.len() > 2 && names().any(|name| name == &written[1..]);
+    if is_long_name {
+        return Err(unknown_flag(written));
     }
     let mut letters = argument[1..].chars();
-    let (letter, rest) = (letters.next(), letters.as_str());
-    // `-version` and `-vmodule=x` lack a dash; they are no odd values of `-v`.
-    let is_long_name = written.len() > 2 && names().any(|name| name == &written[1..]);
-    let flag = table::all().find(|flag| flag.short == letter && !is_long_name).ok_or_else(|| unknown(written))?;
-    Ok((flag, (!rest.is_empty()).then(|| rest.strip_prefix('=').unwrap_or(rest))))
+    let letter = letters.next();
+    let flag = table::all().find(|flag| flag.short == letter).ok_or_else(|| unknown_flag(written))?;
+    let value = match letters.as_str() {
+        "" => None,
+        rest => Some(rest.strip_prefix('=').unwrap_or(rest)),
+    };
+    Ok((flag, value))
 }
 
 fn split_value(argument: &str) -> (&str, Option<&str>) {
@@ -94,13 +105,13 @@ fn names() -> impl Iterator<Item = &'static str> {
     table::all().map(|flag| flag.name).chain(ANSWERED_BY_CLAP)
 }
 
-fn unknown(written: &str) -> Error {
-    // No name is this long, and comparing takes time in proportion.
+fn unknown_flag(written: &str) -> Error {
+    // The name is cut short because comparing it takes time in proportion to its length. No real name is this long.
     let wanted: String = written.trim_start_matches('-').replace('_', "-").to_lowercase().chars().take(100).collect();
-    // Shared letter pairs find a name of which only a part was given; edits find a slip in a short one.
-    let likeness =
+    // Shared letter pairs find a name of which only a part was given; edit distance finds a typo in a short one.
+    let similarity =
         |name: &str| strsim::sorensen_dice(&wanted, name) + strsim::normalized_damerau_levenshtein(&wanted, name);
-    let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or("help");
+    let nearest = names().max_by(|a, b| similarity(a).total_cmp(&similarity(b))).unwrap_or("help");
     Error::Invalid(format!("unknown flag {written:?}; the nearest is --{nearest}"))
 }
 

@@ -1,30 +1,36 @@
-//! The arguments that are no flags: a subcommand, its operands, and strays.
+//! The positional arguments: a subcommand, its operands, and arguments that are ignored.
 //!
-//! pflag ignores every such word, and so do we, with one exception. A mistyped `simulate` must not start the real
-//! autoscaler, so a word that was evidently meant as a command is an error.
+//! pflag ignores every positional argument. Tideline does too, with one exception: a mistyped `simulate` must not start
+//! the real autoscaler, so an argument that was evidently meant as a subcommand is an error.
 
 use std::path::Path;
 
-use super::Error;
-use super::grammar::{SUBCOMMANDS, Subcommand};
+use super::error::Error;
 use super::pflag::{Position, Positional};
+use super::subcommands::{SUBCOMMANDS, Subcommand};
 
+/// The positional arguments of a command line, sorted by what they mean.
 pub struct Positionals<'a> {
     pub subcommand: Option<&'static Subcommand>,
     pub operands: Vec<&'a str>,
+    /// Each of these gets a warning.
     pub ignored: Vec<&'a Positional>,
 }
 
-pub fn sort(words: &[Positional]) -> Result<Positionals<'_>, Error> {
-    let (mut ignored, meant): (Vec<_>, Vec<_>) = words
+/// A subcommand must be the first meaningful argument. Those after it are its operands.
+pub fn sort(positionals: &[Positional]) -> Result<Positionals<'_>, Error> {
+    let (mut ignored, meaningful): (Vec<_>, Vec<_>) = positionals
         .iter()
-        .filter(|word| !is_program_name(word))
-        .partition(|word| word.text.is_empty() || matches!(word.position, Position::AfterBoolean(_)));
-    let mut meant = meant.into_iter().peekable();
-    let subcommand = meant.peek().map(|word| subcommand(word)).transpose()?.flatten();
-    let operands = subcommand.map(|_| meant.by_ref().skip(1).map(|word| word.text.as_str()).collect());
-    ignored.extend(meant);
-    Ok(Positionals { subcommand, operands: operands.unwrap_or_default(), ignored })
+        .filter(|positional| !is_program_name(positional))
+        .partition(|positional| positional.text.is_empty() || matches!(positional.position, Position::AfterBoolean(_)));
+    if let Some((first, rest)) = meaningful.split_first()
+        && let Some(subcommand) = find_subcommand(first)?
+    {
+        let operands = rest.iter().map(|operand| operand.text.as_str()).collect();
+        return Ok(Positionals { subcommand: Some(subcommand), operands, ignored });
+    }
+    ignored.extend(meaningful);
+    Ok(Positionals { subcommand: None, operands: Vec::new(), ignored })
 }
 
 /// Cluster Autoscaler's image has no entry point, so a manifest may name the program in `args`.
@@ -33,7 +39,8 @@ fn is_program_name(word: &Positional) -> bool {
     word.position == Position::First && name.is_some_and(|name| name == "cluster-autoscaler" || name == "tideline")
 }
 
-fn subcommand(word: &Positional) -> Result<Option<&'static Subcommand>, Error> {
+/// Returns the subcommand that the argument names. Fails if the argument looks like a mistaken one.
+fn find_subcommand(word: &Positional) -> Result<Option<&'static Subcommand>, Error> {
     let text = word.text.as_str();
     if word.position == Position::AfterFlags {
         return Ok(None);
@@ -42,7 +49,7 @@ fn subcommand(word: &Positional) -> Result<Option<&'static Subcommand>, Error> {
         return Ok(Some(subcommand));
     }
     let is_first = word.position == Position::First;
-    let resembled = SUBCOMMANDS.iter().find(|each| strsim::jaro_winkler(&text.to_lowercase(), each.name) > 0.8);
+    let resembled = SUBCOMMANDS.iter().find(|known| strsim::jaro_winkler(&text.to_lowercase(), known.name) > 0.8);
     let advice = if let Some(Subcommand { name, .. }) = resembled {
         format!("did you mean `tideline {name}`?")
     } else if matches!(text, "help" | "version" | "print-config") {
@@ -58,12 +65,11 @@ fn subcommand(word: &Positional) -> Result<Option<&'static Subcommand>, Error> {
     Err(Error::Invalid(format!("unknown command {text:?}; {advice}")))
 }
 
-/// Says what became of a stray word.
 pub fn warning_for_ignored(Positional { text, position }: &Positional) -> String {
     match position {
         Position::AfterBoolean(flag) => {
             format!("\"--{flag} {text}\" means --{flag}=true, and {text:?} is ignored; write --{flag}={text}")
         }
-        _ => format!("the argument {text:?} is no flag, and is ignored"),
+        _ => format!("the argument {text:?} is not a flag, and is ignored"),
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::table::{self, Effect, Flag, NoEffectReason};
 use super::values::{Value, Values};
 
-/// Flags, and the switch without which they do nothing.
+/// Each entry has some flags, and the boolean flag without which they do nothing.
 const DEPENDENT_FLAGS: [(&[&str], &str); 4] = [
     (&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after"], "consolidate"),
     (&["consolidate", "max-node-age", "replace-drifted"], "scale-down-enabled"),
@@ -23,7 +23,7 @@ const DEPENDENT_FLAGS: [(&[&str], &str); 4] = [
     (&["pod-injection-limit"], "enable-proactive-scaleup"),
 ];
 
-/// The given flags that will not do what they say.
+/// Returns warnings about the given flags that will not do what they say.
 pub fn warnings(values: &Values) -> Vec<String> {
     let mut warnings = Vec::from_iter(summarise(&without_effect(values)));
     for flag in table::with_effect(Effect::AlwaysOn) {
@@ -31,13 +31,14 @@ pub fn warnings(values: &Values) -> Vec<String> {
             warnings.push(format!("--{}=false changes nothing: {}", flag.name, flag.help));
         }
     }
-    for (loser, winner) in [
+    for (ignored, preferred) in [
         ("balancing-ignore-label", "balancing-label"),
         ("lease-resource-name", "leader-elect-resource-name"),
         ("kubernetes", "kubeconfig"),
     ] {
-        if [loser, winner].iter().all(|name| values.is_given(name) && !values.get(name).to_string().is_empty()) {
-            warnings.push(format!("--{loser} is ignored, because --{winner} is given"));
+        let is_set = |name: &str| values.is_given(name) && !values.get(name).to_string().is_empty();
+        if is_set(ignored) && is_set(preferred) {
+            warnings.push(format!("--{ignored} is ignored, because --{preferred} is given"));
         }
     }
     if values.bool("dry-run") && !values.text("interruption-queue").is_empty() {
@@ -47,8 +48,11 @@ pub fn warnings(values: &Values) -> Vec<String> {
         warnings.push("--lifecycle-hook has no effect without --interruption-queue".into());
     }
     for (names, switch) in DEPENDENT_FLAGS {
-        let idle = names.iter().filter(|name| values.is_given(name) && !values.bool(switch));
-        warnings.extend(idle.map(|name| format!("--{name} has no effect while --{switch} is off")));
+        for name in names {
+            if values.is_given(name) && !values.bool(switch) {
+                warnings.push(format!("--{name} has no effect while --{switch} is off"));
+            }
+        }
     }
     warnings.extend(super::extensions::warnings(values));
     warnings
@@ -69,17 +73,20 @@ fn without_effect(values: &Values) -> Vec<FlagWithoutEffect> {
     unused
 }
 
-/// All in one line.
+/// Lists the flags without effect in one line, grouped by reason.
 fn summarise(unused: &[FlagWithoutEffect]) -> Option<String> {
     let name = |unused: &FlagWithoutEffect| format!("--{}", unused.flag);
-    let clause = |alike: &[FlagWithoutEffect]| {
-        format!("{} ({})", alike.iter().map(name).collect::<Vec<_>>().join(", "), alike[0].reason.phrase())
+    let clause = |same_reason: &[FlagWithoutEffect]| {
+        format!("{} ({})", same_reason.iter().map(name).collect::<Vec<_>>().join(", "), same_reason[0].reason.phrase())
     };
     let clauses: Vec<_> = unused.chunk_by(|a, b| a.reason == b.reason).map(clause).collect();
-    (!clauses.is_empty()).then(|| format!("flags without effect: {}", clauses.join("; ")))
+    if clauses.is_empty() {
+        return None;
+    }
+    Some(format!("flags without effect: {}", clauses.join("; ")))
 }
 
-/// The settings by topic, each as a flag, with the default beside those that differ from it.
+/// Lists the settings by topic, each as a flag, with the default beside those that differ from it.
 pub fn config_text(values: &Values, warnings: &[String]) -> String {
     let mut sections = Vec::new();
     for topic in table::topics().filter(|topic| topic.effect == Effect::Setting) {
@@ -96,7 +103,8 @@ pub fn config_text(values: &Values, warnings: &[String]) -> String {
 }
 
 fn setting_lines(flag: &Flag, values: &Values) -> Vec<String> {
-    let (name, default) = (flag.name, Value::default_of(flag));
+    let name = flag.name;
+    let default = Value::default_of(flag);
     match values.get(name) {
         Value::List(items) if !items.is_empty() => items.iter().map(|item| format!("--{name}={item}")).collect(),
         value if value.to_string().is_empty() => vec![format!("--{name} (not set)")],
@@ -105,10 +113,11 @@ fn setting_lines(flag: &Flag, values: &Values) -> Vec<String> {
     }
 }
 
+/// What `--print-config -o json` prints.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Config<'a> {
-    /// Of this format.
+    /// The version of this JSON format.
     version: u32,
     settings: BTreeMap<&'static str, &'a Value>,
     without_effect: Vec<FlagWithoutEffect>,

@@ -1,4 +1,4 @@
-//! From the flags' values to the [`Settings`], with the checks that involve more than a value's type.
+//! Builds the [`Settings`] from the flags' values, with the checks that involve more than a value's type.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,16 +9,18 @@ use tideline_core::planner::settings::{
     RemovalSettings, ScaleDownSettings, ScaleUpSettings, TemplateSettings,
 };
 
+use super::error::Error;
 use super::values::{Value, Values};
-use super::{Error, cost, extensions, formats};
+use super::{cost, extensions, formats};
 use crate::settings::{
     ApiSettings, CloudSettings, ControllerSettings, LeaseSettings, LivenessSettings, LogSettings, PageSettings,
     Settings,
 };
 
-/// Also leaves in `values` what follows from other flags, so that `--print-config` shows what is in force.
+/// Builds the settings. It also writes derived values back to `values`, so that `--print-config` shows what is in
+/// force.
 pub fn build(values: &mut Values) -> Result<Settings, Error> {
-    settle(values);
+    derive_values(values);
     Ok(Settings {
         cloud: cloud(values)?,
         planner: planner(values)?,
@@ -30,14 +32,15 @@ pub fn build(values: &mut Values) -> Result<Settings, Error> {
     })
 }
 
-fn settle(values: &mut Values) {
-    // Ignoring the old name would have us lead beside the autoscaler that we are replacing.
+/// Sets the values that follow from other flags.
+fn derive_values(values: &mut Values) {
+    // If the old flag were ignored, Tideline would take another Lease and act beside the autoscaler that it replaces.
     if values.is_given("lease-resource-name") && !values.is_given("leader-elect-resource-name") {
         values.set("leader-elect-resource-name", values.get("lease-resource-name").clone());
     }
     let limits = ["max-startup-time", "max-inactivity", "max-failing-time"].map(|name| values.duration(name));
     values.set("max-startup-time", Value::Duration(limits.into_iter().fold(Duration::ZERO, Duration::max)));
-    // A longer Lease is always safe, so the default follows a deadline that has outgrown it, in the defaults' ratio.
+    // A longer Lease is always safe, so the default duration grows with the renew deadline, in the defaults' ratio.
     let deadline = values.duration("leader-elect-renew-deadline");
     if !values.is_given("leader-elect-lease-duration") && values.duration("leader-elect-lease-duration") <= deadline {
         values.set("leader-elect-lease-duration", Value::Duration(Duration::from_secs(deadline.as_secs() * 3 / 2)));
@@ -105,7 +108,8 @@ fn planner(values: &Values) -> Result<PlannerSettings, Error> {
 }
 
 fn demand(values: &Values) -> Result<DemandSettings, Error> {
-    let (bypassed, allowed) = (values.list("bypassed-scheduler-names"), values.list("allowed-scheduler-names"));
+    let bypassed = values.list("bypassed-scheduler-names");
+    let allowed = values.list("allowed-scheduler-names");
     if let Some(name) = bypassed.iter().find(|name| !allowed.is_empty() && !allowed.contains(name)) {
         return Err(Error::bad_value("bypassed-scheduler-names", name, "add it to --allowed-scheduler-names too"));
     }
@@ -142,7 +146,7 @@ fn scale_up(values: &Values) -> Result<ScaleUpSettings, Error> {
     })
 }
 
-/// A count for which zero means no limit.
+/// Reads a count for which zero means no limit.
 fn limit(values: &Values, name: &str) -> Option<u32> {
     Some(values.count(name)).filter(|limit| *limit > 0)
 }
@@ -233,13 +237,12 @@ fn removal(values: &Values) -> Result<RemovalSettings, Error> {
 }
 
 fn controller(values: &Values) -> Result<ControllerSettings, Error> {
-    let status_config_map = || values.read("status-config-map-name", formats::object_name);
     Ok(ControllerSettings {
         address: values.read("address", formats::listen_address)?,
         page: page(values)?,
         api: api(values)?,
         namespace: values.read("namespace", formats::object_name)?,
-        status_config_map: values.bool("write-status-configmap").then(status_config_map).transpose()?,
+        status_config_map: status_config_map(values)?,
         record_duplicated_events: values.bool("record-duplicated-events"),
         per_group_metrics: values.bool("emit-per-nodegroup-metrics"),
         removal_latency_metric: values.bool("node-removal-latency-tracking-enabled"),
@@ -250,8 +253,24 @@ fn controller(values: &Values) -> Result<ControllerSettings, Error> {
             max_failing_time: values.duration("max-failing-time"),
             max_startup_time: values.duration("max-startup-time"),
         },
-        lease: values.bool("leader-elect").then(|| lease(values)).transpose()?.filter(|_| !values.bool("dry-run")),
+        lease: leader_election(values)?,
     })
+}
+
+fn status_config_map(values: &Values) -> Result<Option<String>, Error> {
+    if !values.bool("write-status-configmap") {
+        return Ok(None);
+    }
+    values.read("status-config-map-name", formats::object_name).map(Some)
+}
+
+fn leader_election(values: &Values) -> Result<Option<LeaseSettings>, Error> {
+    if !values.bool("leader-elect") {
+        return Ok(None);
+    }
+    // A dry run takes no Lease, but its Lease flags are still checked.
+    let lease = lease(values)?;
+    Ok(if values.bool("dry-run") { None } else { Some(lease) })
 }
 
 fn page(values: &Values) -> Result<Option<PageSettings>, Error> {
@@ -278,7 +297,8 @@ fn api(values: &Values) -> Result<ApiSettings, Error> {
     })
 }
 
-/// client-go's rules: a leader stops before a rival may take over, and has time for a delayed retry before that.
+/// Checks client-go's rules: a leader must stop before another may take over, and must have time for a delayed retry
+/// before that.
 fn lease(values: &Values) -> Result<LeaseSettings, Error> {
     values.one_of("leader-elect-resource-lock", &["leases"])?;
     let lease = LeaseSettings {

@@ -1,3 +1,5 @@
+//! Tests of the command line: compatibility with Cluster Autoscaler's flags, error messages and warnings.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -318,7 +320,7 @@ fn what_will_surprise_gets_a_warning_and_nothing_else_does() {
     for (line, warning) in [
         ("--nodes=0:1:a --salvo-scale-up=false", "--salvo-scale-up=false changes nothing"),
         ("--nodes=0:1:a --scale-down-enabled false", "write --scale-down-enabled=false"),
-        ("v=4 --nodes=0:1:a", "\"v=4\" is no flag"),
+        ("v=4 --nodes=0:1:a", "\"v=4\" is not a flag"),
         ("--nodes=0:1:a --balancing-label=a --balancing-ignore-label=b", "--balancing-ignore-label is ignored"),
         ("--nodes=0:1:a --expander=grpc --grpc-expander-url=a:1", "as --grpc-expander-cert is not given"),
         ("--nodes=0:1:a --grpc-expander-url=a:1", "no effect without grpc in --expander"),

@@ -9,9 +9,11 @@ use clap::parser::ValueSource;
 use serde::{Serialize, Serializer};
 use tideline_cloudprovider::notation::{format_duration, parse_bool, parse_duration};
 
+use super::error::Error;
+use super::formats;
 use super::table::{self, Flag, Kind};
-use super::{Error, formats};
 
+/// The parsed value of one flag.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Value {
@@ -48,7 +50,7 @@ impl Value {
         Self::parse(flag.kind, flag.default).expect("a default in the flag table is of its flag's kind")
     }
 
-    /// Takes in a further use of the flag: a list grows, and anything else is replaced.
+    /// Applies a later use of the same flag: a list grows, and any other value is replaced.
     fn followed_by(self, later: &Self) -> Self {
         match (self, later) {
             (Self::List(earlier), Self::List(later)) => Self::List([earlier.as_slice(), later].concat()),
@@ -70,7 +72,9 @@ impl fmt::Display for Value {
     }
 }
 
-/// Asking for a flag that the table lacks, or as another kind, is a bug that no input can cause, and panics.
+/// The values of all flags, by name.
+///
+/// Asking for a flag that is not in the table, or for a value of another kind, panics. No input can cause that.
 #[derive(Clone, Debug)]
 pub struct Values(BTreeMap<&'static str, Entry>);
 
@@ -102,17 +106,18 @@ impl Values {
         &self.0[name].value
     }
 
+    /// Whether the flag was written on the command line, even if with its default value.
     pub fn is_given(&self, name: &str) -> bool {
         self.0[name].given
     }
 
-    /// Puts in force a value that follows from other flags.
+    /// Overrides a value with one that follows from other flags. This does not change whether the flag counts as given.
     pub fn set(&mut self, name: &'static str, value: Value) {
         let given = self.is_given(name);
         self.0.insert(name, Entry { value, given });
     }
 
-    /// Puts the default back in force.
+    /// Overrides a value with the flag's default.
     pub fn reset(&mut self, name: &str) {
         if let Some(flag) = table::find(name) {
             self.set(flag.name, Value::default_of(flag));
@@ -126,27 +131,27 @@ impl Values {
     getter!(text -> &str: Value::Text(value) => value);
     getter!(list -> Vec<String>: Value::List(items) => items.clone());
 
-    /// An integer that counts things. Cluster Autoscaler accepts a negative one, and treats it as it treats zero.
+    /// Reads an integer that counts things. Cluster Autoscaler accepts a negative one, and treats it as zero.
     pub fn count(&self, name: &str) -> u32 {
         self.int(name).clamp(0, u32::MAX.into()) as u32
     }
 
-    /// Text for which empty means not set.
+    /// Reads text for which empty means "not set".
     pub fn optional<'a, T: From<&'a str>>(&'a self, name: &str) -> Option<T> {
         Some(self.text(name)).filter(|text| !text.is_empty()).map(T::from)
     }
 
-    /// Text in a format of its own.
+    /// Parses a flag's text with `format`, and names the flag in any error.
     pub fn read<T, E: fmt::Display>(&self, name: &str, format: impl Fn(&str) -> Result<T, E>) -> Result<T, Error> {
         format(self.text(name)).map_err(|cause| self.invalid(name, cause))
     }
 
-    /// A list whose items are in a format of their own.
+    /// Parses each item of a list with `format`, and names the flag in any error.
     pub fn read_each<T>(&self, name: &str, format: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Error> {
         self.list(name).iter().map(|item| format(item).map_err(|cause| Error::bad_value(name, item, cause))).collect()
     }
 
-    /// Which of a few words the text is.
+    /// Returns the choice that the flag's text equals, and fails if there is none.
     pub fn one_of(&self, name: &str, choices: &[&'static str]) -> Result<&'static str, Error> {
         let choice = choices.iter().copied().find(|choice| *choice == self.text(name));
         choice.ok_or_else(|| self.invalid(name, format_args!("Tideline supports only {}", choices.join(" and "))))

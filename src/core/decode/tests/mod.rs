@@ -1,3 +1,5 @@
+//! Tests of the decoders.
+
 mod limits;
 mod node_edits;
 mod objects;

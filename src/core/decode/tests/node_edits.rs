@@ -1,3 +1,5 @@
+//! Tainting and cordoning a node, and undoing exactly that.
+
 use serde_json::{Value, json};
 
 use crate::decode::apply_edit;

@@ -1,3 +1,5 @@
+//! Decoding the kinds other than pods, and the stand-ins for objects that cannot be decoded.
+
 use serde_json::{Value, json};
 
 use crate::decode::fixtures::{cluster_of, decoded, manifest, resource_of};

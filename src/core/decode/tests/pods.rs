@@ -1,3 +1,5 @@
+//! Decoding pods and pod templates.
+
 use std::time::Duration;
 
 use serde_json::{Value, json};

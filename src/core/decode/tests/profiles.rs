@@ -1,3 +1,5 @@
+//! Decoding a KubeSchedulerConfiguration.
+
 use serde_json::{Value, json};
 
 use crate::decode::fixtures::{decoded, manifest};

@@ -1,3 +1,5 @@
+//! A pod's effective requests.
+
 use serde_json::{Value, json};
 
 use super::pod;

@@ -3,7 +3,7 @@
 use super::Kind::{Bool, Commas, Duration, Float, Int, Text};
 use super::{Effect, NoEffectReason, Topic, flag};
 
-const EFFORT: &str = "Cluster Autoscaler's limits on its own computing";
+const EFFORT: &str = "Limits on the time and work that Cluster Autoscaler spends on a scan";
 const CLOUDS: &str = "Other clouds";
 const LOGS: &str = "Go's logging libraries";
 const GO: &str = "Other Go libraries";
@@ -14,13 +14,14 @@ const NEW_GROUPS: &str = "Creating node groups";
 pub const TOPICS: &[Topic] = &[
     Topic { title: "Always on", effect: Effect::AlwaysOn, flags: &[
         flag("enable-csi-node-aware-scheduling", Bool, "false", "Tideline always counts a new node's volume limits"),
-        flag("salvo-scale-up", Bool, "false", "Tideline always serves all pending pods in one scan"),
-        flag("parallel-scale-up", Bool, "false", "Tideline always resizes each group whatever happens to the others"),
-        flag("check-capacity-batch-processing", Bool, "false", "Tideline always answers every request in one scan"),
+        flag("salvo-scale-up", Bool, "false", "Tideline always scales up for all pending pods in one scan"),
+        flag("parallel-scale-up", Bool, "false", "Tideline always resizes each group, even if resizing another fails"),
+        flag("check-capacity-batch-processing", Bool, "false",
+            "Tideline always answers every ProvisioningRequest in one scan"),
         flag("scaleup-simulation-for-skipped-node-groups-enabled", Bool, "false",
-            "Tideline always says what else would stand in a pod's way in a group that cannot grow"),
+            "Tideline always reports whether a pod would fit a group that cannot grow"),
     ]},
-    Topic { title: "Not applicable", effect: Effect::None(NoEffectReason::Inert), flags: &[
+    Topic { title: "Not applicable", effect: Effect::None(NoEffectReason::NotApplicable), flags: &[
         flag("max-binpacking-time", Duration, "5m", EFFORT),
         flag("max-nodegroup-binpacking-duration", Duration, "10s", EFFORT),
         flag("fastpath-binpacking-enabled", Bool, "false", EFFORT),
@@ -41,10 +42,10 @@ pub const TOPICS: &[Topic] = &[
         flag("max-node-skip-eval-time-tracker-enabled", Bool, "false",
             "A gauge of the nodes that a scan had no time for. Tideline looks at every node in every scan"),
         flag("dynamic-node-delete-delay-after-taint-enabled", Bool, "false",
-            "Estimating how far the watches lag. Tideline reads a node's pods afresh after the taint instead"),
+            "Estimating how far the watches lag. Tideline instead reads a node's pods again after it taints the node"),
         flag("capacity-buffer-pod-dry-run-enabled", Bool, "true",
-            "Passing a buffer's template through admission, which takes the right to create pods in every namespace. \
-             A `scalableRef` is modelled on a pod that has been admitted"),
+            "Passing a buffer's template through admission, which needs permission to create pods in every namespace. \
+             For a `scalableRef`, Tideline copies a pod that has been admitted"),
         flag("cluster-name", Text("NAME"), "", CLOUDS),
         flag("user-agent", Text("TEXT"), "cluster-autoscaler", CLOUDS),
         flag("regional", Bool, "false", CLOUDS),
@@ -83,7 +84,7 @@ pub const TOPICS: &[Topic] = &[
     ]},
     Topic { title: "Removed from Cluster Autoscaler", effect: Effect::None(NoEffectReason::Removed), flags: &[
         flag("max-empty-bulk-delete", Int, "10", "Removing empty nodes; use `--max-scale-down-parallelism`"),
-        flag("parallel-drain", Bool, "true", "Draining side by side; use `--max-drain-parallelism`"),
+        flag("parallel-drain", Bool, "true", "Draining nodes in parallel; use `--max-drain-parallelism`"),
         flag("node-autoprovisioning-enabled", Bool, "false", NEW_GROUPS),
         flag("max-autoprovisioned-node-group-count", Int, "15", NEW_GROUPS),
         flag("gce-expander-ephemeral-storage-support", Bool, "true", CLOUDS),

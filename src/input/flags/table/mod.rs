@@ -10,16 +10,17 @@ pub struct Topic {
     pub flags: &'static [Flag],
 }
 
+/// One row of the table.
 pub struct Flag {
     pub name: &'static str,
     pub short: Option<char>,
     pub kind: Kind,
-    /// As it would be written on the command line; empty for none.
+    /// The default as it would be written on the command line, or empty if there is none.
     pub default: &'static str,
     pub help: &'static str,
 }
 
-/// How a value is written. The text in a variant stands for the value in help.
+/// The type of a flag's value. The text in a variant is the value's placeholder in the help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Bool,
@@ -36,11 +37,13 @@ pub enum Kind {
 /// What giving a flag does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// Chooses what the program does, and is no setting.
+    /// The flag chooses what the program does, and is not a setting.
     Command,
+    /// The flag sets a field of the settings.
     Setting,
-    /// Turns on in Cluster Autoscaler what Tideline always does.
+    /// In Cluster Autoscaler, the flag turns on something that Tideline always does.
     AlwaysOn,
+    /// The flag is accepted and ignored.
     None(NoEffectReason),
 }
 
@@ -48,16 +51,17 @@ pub enum Effect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum NoEffectReason {
-    Inert,
+    #[serde(rename = "inert")]
+    NotApplicable,
     Removed,
 }
 
 impl NoEffectReason {
-    pub const ALL: [Self; 2] = [Self::Inert, Self::Removed];
+    pub const ALL: [Self; 2] = [Self::NotApplicable, Self::Removed];
 
     pub fn phrase(self) -> &'static str {
         match self {
-            Self::Inert => "not applicable to Tideline",
+            Self::NotApplicable => "not applicable to Tideline",
             Self::Removed => "removed from Cluster Autoscaler",
         }
     }
@@ -88,7 +92,7 @@ impl Flag {
         Self { short: Some(letter), ..self }
     }
 
-    /// The help text, with what follows from the flag's kind.
+    /// The help text, which for a list also says that the flag can be repeated.
     pub fn description(&self) -> String {
         let suffix = if self.kind.is_list() { ". Repeatable" } else { "" };
         format!("{}{suffix}", self.help)

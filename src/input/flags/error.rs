@@ -1,0 +1,20 @@
+//! The error type of every step that reads the command line.
+
+use std::fmt::Display;
+
+/// Why a command line gives nothing to run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The command line is wrong. The message is a single line.
+    #[error("{0}")]
+    Invalid(String),
+    /// The user asked for help or for the version, and this is the text to print.
+    #[error("{0}")]
+    Answered(String),
+}
+
+impl Error {
+    pub(super) fn bad_value(flag: &str, value: &str, cause: impl Display) -> Self {
+        Self::Invalid(format!("invalid value {value:?} for --{flag}: {cause}"))
+    }
+}
