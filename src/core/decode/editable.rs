@@ -1,7 +1,8 @@
 //! An object that is read in order to be written back.
 //!
 //! A tenant can nest `managedFields`, and the spec of a custom object, more deeply than a JSON tree may be built. An
-//! update needs neither as a tree: the API server keeps the managed fields if they are left out, and the spec stays text.
+//! update needs neither as a tree: the API server keeps the managed fields if they are left out, and the spec can
+//! stay text.
 
 use std::collections::BTreeMap;
 

@@ -65,7 +65,7 @@ pub struct Decoded {
     pub progress: Progress,
 }
 
-/// Whether a pod is unschedulable or ready. No decision reads this; it is for reporting.
+/// Whether a pod is unschedulable or ready. No decision reads this.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Progress {
     #[default]

@@ -33,7 +33,7 @@ fn record_of(node: &Value) -> Option<RemovalRecord> {
 fn mark(node: &mut Value, removed_at: Option<Time>, cordon: bool) -> bool {
     let before = record_of(node);
     let mut record = RemovalRecord { version: RECORD_VERSION, ..before.unwrap_or_default() };
-    let mut changed = removed_at.is_some_and(|at| add_taint(node, keys::HARD_TAINT, "NoSchedule", at));
+    let mut changed = removed_at.is_some_and(|time| add_taint(node, keys::HARD_TAINT, "NoSchedule", time));
     if cordon && node["spec"]["unschedulable"] != true {
         object_at(node, &["spec"]).insert("unschedulable".into(), true.into());
         record.cordoned = true;

@@ -125,7 +125,8 @@ fn outline(kind: Kind) -> Value {
         Kind::PodGroup => json!({"spec": only("minMember minTaskMember subGroupPolicy"), "status": only("succeeded")}),
         Kind::ResourceClaim => {
             let allocation = fields("nodeSelector", json!({"devices": only("results")}));
-            json!({"spec": device_requests_outline(), "status": fields("reservedFor", json!({"allocation": allocation}))})
+            let status = fields("reservedFor", json!({"allocation": allocation}));
+            json!({"spec": device_requests_outline(), "status": status})
         }
         Kind::ResourceClaimTemplate => json!({"spec": {"spec": device_requests_outline()}}),
         Kind::DeviceClass => json!({"spec": only("selectors")}),

@@ -130,8 +130,8 @@ fn apply_pod_level_resources(total: &mut Amounts, spec: &Spec, status: &Status) 
         pod_level = reserved(pod_level, applied, &status.allocated_resources, status.resize_is_infeasible());
     }
     pod_level.0.retain(|name, _| name == "cpu" || name == "memory" || name.starts_with("hugepages-"));
-    // The API server defaults a missing pod-level request to the containers' total, or else to the limit. For huge pages
-    // it always takes the limit.
+    // The API server defaults a missing pod-level request to the containers' total, or else to the limit.
+    // For huge pages it always takes the limit.
     total.merge(&spec.resources.limits, |from_containers, _| from_containers);
     let mut huge_pages = spec.resources.limits.0.clone();
     huge_pages.0.retain(|name, _| name.starts_with("hugepages-"));

@@ -139,7 +139,7 @@ pub(super) fn describe(filter_failure: &FilterFailure) -> Obstacle {
     use Cause::{Constraint, Request, Volume};
     match filter_failure {
         FilterFailure::Cordoned => Constraint.obstacle(
-            "its only nodes are cordoned, so a new one is expected to be",
+            "its only nodes are cordoned, so Tideline expects a new one to be cordoned too",
             "uncordon one, or give --scale-from-unschedulable",
         ),
         FilterFailure::Taint(_) | FilterFailure::NodeAffinity => Constraint

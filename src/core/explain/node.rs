@@ -157,7 +157,7 @@ impl Explainer<'_> {
             }
             UnremovableReason::NotWorthwhileLongEnough { until } => {
                 let message =
-                    format!("moving its pods must stay worthwhile for another {}", span(*until - self.report.at));
+                    format!("consolidating it must keep saving enough for another {}", span(*until - self.report.at));
                 return obstacle(kind::TIMER, message, "wait, or shorten --consolidate-after");
             }
             UnremovableReason::NoAllocatable(_) => {

@@ -124,7 +124,7 @@ impl Explainer<'_> {
         } else if let Placement::Nominated(node) = &pod.placement {
             (State::FitsNode, format!("the scheduler is making room on node {node}"))
         } else if !obstacles.is_empty() {
-            (State::NotAsking, "no node is added for it".into())
+            (State::NotAsking, "Tideline adds no node for it".into())
         } else {
             let summary = "it waits for a later scan, because of --max-nodes-per-scaleup or until a new node shows \
                            whether such pods fit";
@@ -172,7 +172,7 @@ impl Explainer<'_> {
         let delay = settings.new_pod_delay.max(pod.traits.scale_up_delay);
         if !delay.is_zero() && self.report.at <= pod.created + delay {
             obstacles.push(Cause::Priority.obstacle(
-                format!("no node is added until it is {} old", span(delay)),
+                format!("Tideline adds no node until it is {} old", span(delay)),
                 "wait, or shorten --new-pod-scale-up-delay or its pod-scale-up-delay annotation",
             ));
         }
@@ -191,14 +191,15 @@ impl Explainer<'_> {
         if self.report.halt.is_some() {
             let nodes = self.report.nodes;
             obstacles.push(Cause::Inventory.obstacle(
-                format!("nothing is scaled while {} of {} nodes are ready", nodes.ready, nodes.registered()),
+                format!("Tideline scales nothing while {} of {} nodes are ready", nodes.ready, nodes.registered()),
                 "repair the nodes, or see --max-total-unready-percentage and --scale-up-from-zero",
             ));
         }
         obstacles
     }
 
-    /// The planner records one reason for a group. This also looks for the others, so that the user can fix all at once.
+    /// The planner records only one reason for a group. This also finds the others, so that the user can fix them all
+    /// at once.
     fn obstacles_in_group(self, pod: &Pod, group_index: usize, reason: Option<&NoScaleUpReason>) -> Vec<Obstacle> {
         let group = &self.report.groups[group_index];
         // A group may launch several kinds of node. The one with the fewest obstacles is explained.
@@ -234,7 +235,7 @@ impl Explainer<'_> {
             NoScaleUpReason::FilterFailure(failure) if filter_failures::is_independent_of_node(failure) => return None,
             NoScaleUpReason::FilterFailure(failure) => filter_failures::describe(failure),
             NoScaleUpReason::NoTemplate => Cause::Permission.obstacle(
-                "it has no node, and its instance type cannot be read",
+                "it has no node, and Tideline cannot read its instance type",
                 "grant ec2:DescribeLaunchTemplateVersions; `tideline doctor` says what AWS answered",
             ),
             NoScaleUpReason::Unhealthy => Cause::Inventory.obstacle(

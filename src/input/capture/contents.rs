@@ -72,7 +72,8 @@ impl Capture {
         cluster
     }
 
-    /// Fails if a kind could not be listed. A snapshot cannot record that, and would show a cluster without such objects.
+    /// Fails if a kind could not be listed. A snapshot cannot record that, and would show a cluster without such
+    /// objects.
     pub fn require_every_kind(&self) -> Result<()> {
         let Some(kind) = self.failed_kinds.first() else { return Ok(()) };
         bail!("the API server failed to list {}, so a snapshot would be wrong", Resource::of(*kind).plural)

@@ -48,7 +48,7 @@ pub(super) fn notes(capture: &Capture, needed: &BTreeSet<Kind>, settings: &Plann
 
 fn note(resource: &Resource) -> String {
     let consequence = match resource.kind {
-        Kind::PodDisruptionBudget => "none is taken to keep a pod",
+        Kind::PodDisruptionBudget => "Tideline assumes that none blocks an eviction",
         Kind::PersistentVolumeClaim => "pods that have claims fit nowhere",
         Kind::PersistentVolume => "pods that have bound claims fit nowhere",
         Kind::Priorities => "the priority expander keeps every option",

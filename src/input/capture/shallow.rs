@@ -1,7 +1,7 @@
 //! Reads an object down to a fixed depth.
 //!
-//! A few fields, such as the parameters of a ResourceClaim, can hold any JSON that a tenant writes. No decision reads them,
-//! and they must not keep the rest of the cluster from being read.
+//! A few fields, such as the parameters of a ResourceClaim, can hold any JSON that a tenant writes. No decision reads
+//! them, and they must not keep the rest of the cluster from being read.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;

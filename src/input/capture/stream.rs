@@ -88,7 +88,8 @@ fn yaml<T: DeserializeOwned>(mut reader: impl Read, max_text_bytes: usize) -> Re
         // The limit on the file's size bounds these counts. What aliases may expand to stays limited.
         budget: serde_saphyr::budget! {
             max_reader_input_bytes: None, max_depth: MAX_YAML_DEPTH, flow_nesting_limit: MAX_YAML_DEPTH,
-            max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX, max_total_scalar_bytes: max_text_bytes,
+            max_documents: usize::MAX, max_nodes: usize::MAX, max_events: usize::MAX,
+            max_total_scalar_bytes: max_text_bytes,
         },
     };
     let documents = serde_saphyr::read_with_options(&mut reader, options);

@@ -29,7 +29,11 @@ impl SchedulerConfig {
     pub fn of(configuration: &Value) -> Result<Self> {
         let (profile, warnings) = read_profile(configuration).map_err(|why| anyhow!(why))?;
         // The other fields are left out because they may hold credentials.
-        let document = json!({"apiVersion": configuration["apiVersion"], "kind": configuration["kind"], "profiles": configuration["profiles"]});
+        let document = json!({
+            "apiVersion": configuration["apiVersion"],
+            "kind": configuration["kind"],
+            "profiles": configuration["profiles"],
+        });
         let warnings = warnings.iter().map(|warning| format!("--scheduler-config-file: {warning}")).collect();
         Ok(Self { profile, document: Some(document), warnings })
     }
