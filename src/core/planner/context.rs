@@ -1,4 +1,4 @@
-//! What the phases of one scan share.
+//! What the phases of one scan share, and the external expander that scale-up may consult.
 
 use crate::model::{Cluster, Node, Pod, Time};
 use crate::planner::census::Census;
@@ -12,23 +12,25 @@ pub(super) struct ScanContext<'s, 'a> {
     pub cluster: &'a Cluster,
     pub census: &'s Census,
     pub supply: &'s Supply<'a>,
+    /// One entry for each group. It is `None` if the group has no template, or needs none in this scan.
     pub templates: &'a [Option<Template>],
     pub settings: &'a PlannerSettings,
     pub external_expander: Option<&'s dyn ExternalExpander>,
     pub now: Time,
 }
 
-/// What stands behind `grpc` in `--expander`. It is the one call that the planner waits for.
+/// The server behind `--expander=grpc`. Asking it is the only call that the planner waits for.
 pub trait ExternalExpander {
-    /// The positions of the offers to keep, which may be none. `None` if there is no usable answer.
+    /// Returns the positions of the best offers, which may be none, or `None` if there is no usable answer. `scan` is
+    /// when the scan that asks began.
     fn best(&self, offers: &[Offer], scan: Time) -> Option<Vec<usize>>;
 }
 
-/// One way to grow.
+/// An expansion option as the external expander sees it: new nodes in one group, and the pods that they would take.
 pub struct Offer<'a> {
     pub group: &'a str,
     pub nodes: u32,
-    /// What each of them is expected to be.
+    /// What each of the new nodes is expected to look like.
     pub node: &'a Node,
     pub pods: Vec<&'a Pod>,
 }

@@ -1,7 +1,7 @@
-//! Everything that keeps a node. A scan stops at the first reason, since one is enough to decide.
+//! Listing every reason why a node is not removed, for `explain`. A scan stops at the first, since one is enough.
 //!
-//! Whatever depends on the rest of the scan is taken from the scan: its verdict, and for the one node that it was asked
-//! about, the tests that it would have gone on to. Only the pods' own rules are asked again afterwards.
+//! Reasons that depend on the rest of the scan come from the scan's report: its verdict on the node and, for the one
+//! node that it was asked about, the later tests that the node fails. Only the pods' own rules are checked again here.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::planner::scale_down::{Gauge, unneeded_time};
 use crate::planner::types::{ScaleDownReport, UnremovableReason, Utilization};
 use crate::scheduler::Sandbox;
 
+/// Answers questions about nodes after a scan.
 pub struct Inquiry<'a> {
     planner: &'a Planner,
     cluster: &'a Cluster,
@@ -20,9 +21,10 @@ pub struct Inquiry<'a> {
     now: Time,
 }
 
+/// What stands between one node and its removal.
 pub struct Findings {
     pub utilization: Utilization,
-    /// How long it must be unneeded before it goes.
+    /// How long the node must be unneeded before it is removed.
     pub wait: Duration,
     pub keeps: Vec<UnremovableReason>,
 }
@@ -30,7 +32,7 @@ pub struct Findings {
 /// What the planner knows of a node's instance.
 pub struct Membership<'a> {
     pub group: &'a Name,
-    /// When the instance was first listed, if it was launched under our eyes.
+    /// When the instance was first listed, if it was launched while Tideline was watching.
     pub launched: Option<Time>,
 }
 
@@ -50,7 +52,7 @@ impl Planner {
         }
     }
 
-    /// `None` if it is in no managed group.
+    /// Returns `None` if the instance is in no managed group.
     pub fn membership(&self, instance: &str) -> Option<Membership<'_>> {
         self.groups.all.iter().find_map(|group| {
             let history = &group.histories[group.position(instance)?];
@@ -60,12 +62,14 @@ impl Planner {
 }
 
 impl Inquiry<'_> {
+    /// `report` is that of the last scan. Returns `None` if there is no such node.
     pub fn about(&self, id: NodeId, report: &ScaleDownReport) -> Option<Findings> {
-        let (node, settings) = (self.cluster.slots().get(id)?.node.as_ref()?, &self.planner.settings.scale_down);
+        let node = self.cluster.slots().get(id)?.node.as_ref()?;
+        let settings = &self.planner.settings.scale_down;
         let group = self.planner.groups.all.iter().find(|group| group.instance(&node.instance).is_some());
         let overrides = group.map(|group| group.cloud.overrides.clone()).unwrap_or_default();
-        let verdict = report.kept.iter().find(|(name, _)| *name == node.name).map(|(_, keep)| keep);
-        let examined = report.examined.as_ref().filter(|it| it.node == node.name);
+        let verdict = report.kept.iter().find(|(name, _)| *name == node.name).map(|(_, reason)| reason);
+        let examined = report.examined.as_ref().filter(|examined| examined.node == node.name);
         let utilization = match (verdict, examined) {
             (Some(UnremovableReason::Utilized { utilization, .. }), _) => utilization.clone(),
             (_, Some(examined)) => examined.utilization.clone(),
@@ -75,35 +79,39 @@ impl Inquiry<'_> {
             }
         };
 
-        let mut keeps =
-            if verdict == Some(&UnremovableReason::BeingDeleted) { Vec::new() } else { self.held_by_pods(id) };
-        let is_refreshing = group.is_some_and(|group| self.planner.scale_down.refreshes.was_running(&group.name));
-        let consolidation_yields = is_refreshing && self.planner.settings.consolidation.is_some();
-        let of_the_scan = verdict.into_iter().chain(examined.iter().flat_map(|it| &it.failed)).cloned();
-        for keep in of_the_scan.chain(consolidation_yields.then_some(UnremovableReason::InstanceRefresh)) {
-            if !keeps.contains(&keep) {
-                keeps.push(keep);
+        let is_being_deleted = verdict == Some(&UnremovableReason::BeingDeleted);
+        let mut reasons = if is_being_deleted { Vec::new() } else { self.reasons_from_pods(id) };
+        let mut add = |reason: &UnremovableReason| {
+            if !reasons.contains(reason) {
+                reasons.push(reason.clone());
             }
+        };
+        let failed_tests = examined.iter().flat_map(|examined| &examined.failed);
+        verdict.into_iter().chain(failed_tests).for_each(&mut add);
+        // Consolidation leaves a group alone while the cloud refreshes it.
+        let is_refreshing = group.is_some_and(|group| self.planner.scale_down.refreshes.was_running(&group.name));
+        if is_refreshing && self.planner.settings.consolidation.is_some() {
+            add(&UnremovableReason::InstanceRefresh);
         }
         let wait = unneeded_time(node.readiness == Readiness::Ready, &overrides, settings);
-        Some(Findings { utilization, wait, keeps })
+        Some(Findings { utilization, wait, keeps: reasons })
     }
 
-    fn held_by_pods(&self, id: NodeId) -> Vec<UnremovableReason> {
-        let (mut pods, mut keeps) = (Vec::from_iter(self.cluster.pods_on(id)), Vec::new());
+    fn reasons_from_pods(&self, id: NodeId) -> Vec<UnremovableReason> {
+        let mut pods = Vec::from_iter(self.cluster.pods_on(id));
         pods.sort_by_cached_key(|pod| pod.key());
+        let mut reasons = Vec::new();
         for pod in pods {
             match self.rules.judge(pod) {
                 Verdict::Stays | Verdict::Moves => {}
-                Verdict::Finishes => keeps.push(UnremovableReason::AwaitsCompletion(pod.key())),
-                Verdict::Blocks(first) => keeps.extend(
-                    self.rules
-                        .every_blocker(pod, first)
-                        .into_iter()
-                        .map(|it| UnremovableReason::Blocked(pod.key(), it)),
-                ),
+                Verdict::Finishes => reasons.push(UnremovableReason::AwaitsCompletion(pod.key())),
+                Verdict::Blocks(first) => {
+                    for reason in self.rules.every_blocker(pod, first) {
+                        reasons.push(UnremovableReason::Blocked(pod.key(), reason));
+                    }
+                }
             }
         }
-        keeps
+        reasons
     }
 }

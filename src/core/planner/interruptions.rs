@@ -74,7 +74,7 @@ impl Interruptions {
             .collect()
     }
 
-    pub fn is_doomed(&self, instance: &str) -> bool {
+    pub fn is_interrupted(&self, instance: &str) -> bool {
         self.warnings.get(instance).is_some_and(|warning| warning.fate != InterruptionKind::Maintenance)
     }
 

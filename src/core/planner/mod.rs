@@ -1,5 +1,6 @@
-//! Every decision, and all the state behind it. It reads no clock, draws chance from a seed, and does no I/O other than
-//! through an [`ExternalExpander`].
+//! The planner makes every decision, and holds all the state behind them. It reads no clock, draws its random numbers
+//! from a seed, and does no I/O other than through an [`ExternalExpander`]. Its caller (the controller, a command or
+//! the simulator) drives it like this:
 //!
 //! ```text
 //! loop {
@@ -10,9 +11,11 @@
 //! }
 //! ```
 //!
-//! A poll either scans, which decides what to buy and what to remove, or moves each group's resizes and each node's
-//! removal one step on. It never does both: a scan takes time, so by its end the poll's `now` is in the past, and a read
-//! that was fresh then may be too old to write on.
+//! A poll either scans, which decides what to add and what to remove, or moves each group's resizes and each node's
+//! removal one step on. It never does both: a scan takes time, so by its end the poll's `now` is in the past, and a
+//! read that was fresh then may be too old to base a write on.
+//!
+//! Start reading at `scan`, which lists the phases of a scan. `groups` and `removal` carry the decisions out.
 
 mod census;
 mod context;
@@ -53,6 +56,7 @@ pub use types::*;
 use crate::model::{Cluster, ScanTrigger, Time};
 use crate::planner::settings::PlannerSettings;
 
+/// The autoscaler without its I/O. See the module's documentation for how to drive it.
 pub struct Planner {
     settings: PlannerSettings,
     rng: ChaCha8Rng,
@@ -79,7 +83,7 @@ pub struct Planner {
 pub struct Plan {
     pub actions: Vec<Action>,
     pub notices: Vec<Notice>,
-    /// Present if it scanned.
+    /// The report of the scan, if the poll made one.
     pub report: Option<Report>,
     /// When to poll again if nothing else happens. After a scan, that is at once.
     pub wake: Time,
@@ -112,17 +116,19 @@ impl Planner {
         Self { external_expander, ..self }
     }
 
+    /// Brings the next scan forward, because something has changed in the cluster.
     pub fn trigger_scan(&mut self, trigger: ScanTrigger, now: Time) {
         self.schedule.trigger(trigger, now);
     }
 
+    /// Takes the outcome of an action that an earlier poll returned.
     pub fn handle(&mut self, outcome: Outcome, now: Time) {
-        let (out, groups, health) = (&mut self.outbox, &mut self.groups, &self.settings.health);
+        let Self { outbox: out, groups, settings, .. } = self;
         out.now = now;
         match outcome {
             Outcome::GroupsRead(read, result) => groups.on_read(&read, result, out),
             Outcome::LaunchFailureRead { group, result } => groups.on_launch_failure(&group, result, out),
-            Outcome::DesiredSet { group, result } => groups.on_desired_set(&group, result, health, out),
+            Outcome::DesiredSet { group, result } => groups.on_desired_set(&group, result, &settings.health, out),
             Outcome::Terminated { group, result } => groups.on_terminated(&group, result, out),
             Outcome::Protected { group, result } => groups.on_protected(&group, result, out),
             Outcome::NodeEdited { node, edit: NodeEdit::Cordon, result } => {
@@ -138,11 +144,11 @@ impl Planner {
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
             Outcome::StatusWritten { kind, key, result } => self.statuses.on_written((kind, key), result, out),
             Outcome::TemplateRead { namespace, workload, result } => {
-                self.pod_injector.scalables().on_read((namespace, workload), result, out)
+                self.pod_injector.scalables().on_read(namespace, workload, result, out)
             }
             Outcome::RefreshRead { group, result } => self.scale_down.refreshes.on_read(group, result, out),
             Outcome::InterruptionsRead(result) => {
-                self.interruptions.on_read(result, &self.settings.lifecycle_hooks, groups, out)
+                self.interruptions.on_read(result, &settings.lifecycle_hooks, groups, out)
             }
             Outcome::Acknowledged(result) | Outcome::LifecycleCompleted(result) => {
                 self.interruptions.on_answered(result, out)
@@ -150,24 +156,32 @@ impl Planner {
         }
     }
 
+    /// Scans if a scan is due, and otherwise advances the work in progress. `on_phase` is called as each phase of a
+    /// scan begins.
     pub fn poll(&mut self, cluster: &Cluster, now: Time, on_phase: &mut dyn FnMut(Phase)) -> Plan {
         self.outbox.now = now;
         self.outbox.wake = None;
-        let follows_a_scan =
-            self.scan_began.take().inspect(|began| self.schedule.on_scan_ended(now - *began, now)).is_some();
+        let follows_a_scan = self.scan_began.is_some();
+        if let Some(began) = self.scan_began.take() {
+            self.schedule.on_scan_ended(now - began, now);
+        }
         let may_scan = self.groups.last_listed().is_some() && !follows_a_scan;
         let due = if may_scan { self.schedule.take_due(&mut self.outbox) } else { None };
-        let report = due.filter(|_| !self.winding_down).map(|depth| self.scan(cluster, depth, on_phase));
+        let report = match due {
+            Some(depth) if !self.winding_down => Some(self.scan(cluster, depth, on_phase)),
+            _ => None,
+        };
         if self.settings.dry_run {
             self.groups.watch_launches(&self.settings.health, &mut self.outbox);
             self.outbox.actions.retain(Action::changes_nothing);
         } else if report.is_some() {
+            // The next poll follows at once, and acts on the decisions with a fresh `now`.
             self.scan_began = Some(now);
             let Outbox { actions, notices, rescan, .. } = std::mem::take(&mut self.outbox);
             self.outbox.rescan = rescan;
             return Plan { actions, notices, report, wake: now };
         } else {
-            self.carry_on(cluster, now);
+            self.advance(cluster, now);
         }
         self.groups.read_if_due(&mut self.outbox);
         self.schedule.set_alarm(follows_a_scan, &mut self.outbox);
@@ -177,18 +191,20 @@ impl Planner {
     }
 
     /// Moves each group's resizes and each node's removal one step on.
-    fn carry_on(&mut self, cluster: &Cluster, now: Time) {
-        let (out, groups) = (&mut self.outbox, &mut self.groups);
+    fn advance(&mut self, cluster: &Cluster, now: Time) {
+        let Self { outbox: out, groups, .. } = self;
         self.removals.advance_cancellations(cluster, groups, self.winding_down, out);
         groups.advance(cluster, &self.settings, out);
-        let heeds_the_queue = self.settings.reads_interruptions && groups.last_listed().is_some() && !self.winding_down;
-        if heeds_the_queue {
+        let reads_the_queue = self.settings.reads_interruptions && groups.last_listed().is_some() && !self.winding_down;
+        if reads_the_queue {
             self.interruptions.advance(cluster, groups, &mut self.removals, out);
         }
         for ended in self.removals.advance(cluster, groups, &self.settings, self.winding_down, out) {
             self.scale_down.on_removal_ended(&ended, now);
-            ended.vacated.iter().for_each(|instance| self.interruptions.on_vacated(instance));
-            self.schedule.look_again(now);
+            if let Some(instance) = &ended.vacated {
+                self.interruptions.on_vacated(instance);
+            }
+            self.schedule.on_removal_ended(now);
         }
         self.unregistered_nodes.advance(cluster, groups, &self.settings.health, out);
         if !self.winding_down {
@@ -205,8 +221,8 @@ impl Planner {
         self.winding_down = true;
     }
 
-    /// For a planner whose predecessor's memory cannot be read. The predecessor may have written to the cloud a moment
-    /// ago, and counted on us to know. Must come before the first poll.
+    /// Delays the first listing of the groups, for when the previous leader's saved state cannot be read. That leader
+    /// may have written to the cloud a moment ago, and reads may not show it yet. Call this before the first poll.
     pub fn wait_for_unknown_writes(&mut self, now: Time) {
         self.groups.list_no_sooner_than(now + HAND_OVER_DELAY);
     }

@@ -6,26 +6,32 @@ use crate::model::{ScanTrigger, Time};
 use crate::planner::settings::PlannerSettings;
 use crate::planner::types::Outbox;
 
-/// A burst of pods is gathered until it pauses for this long, but no longer than `MAX_BATCH`.
+/// A burst of pods is gathered until it pauses for this long, but no longer than `MAX_BATCH_TIME`.
 const BATCH_PAUSE: Duration = Duration::from_millis(150);
-const MAX_BATCH: Duration = Duration::from_secs(1);
-/// A scan that takes longer than this is followed by as long a pause, so that reads can be answered and acted on while
-/// they are fresh.
+const MAX_BATCH_TIME: Duration = Duration::from_secs(1);
+/// A scan that takes longer than this is followed by as long a pause, up to `MAX_PAUSE`, so that reads can be answered
+/// and acted on while they are fresh.
 const SLOW_SCAN: Duration = Duration::from_millis(400);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
+/// How much a scan does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Depth {
-    /// Serves pending pods, and leaves scale-down as it was.
-    Demand,
+    /// The scan finds room for pending pods, and leaves scale-down as it was.
+    PendingPods,
+    /// The scan also looks for nodes to remove or replace.
     Full,
 }
 
+/// Tells the planner when its next scan is due.
 pub(super) struct Schedule {
     interval: Duration,
-    eager: bool,
+    /// Whether events bring a scan forward.
+    reacts_to_events: bool,
     next_full: Time,
-    next_quick: Option<Time>,
+    /// When the scan that an event has asked for is due.
+    next_triggered: Option<Time>,
+    /// The latest that further events can put that scan off to.
     batch_ends: Option<Time>,
     paused_until: Time,
 }
@@ -35,9 +41,9 @@ impl Schedule {
         let interval = settings.scan_interval.max(BATCH_PAUSE);
         Self {
             interval,
-            eager: settings.frequent_loops,
+            reacts_to_events: settings.frequent_loops,
             next_full: Time::default(),
-            next_quick: None,
+            next_triggered: None,
             batch_ends: None,
             paused_until: Time::default(),
         }
@@ -48,19 +54,19 @@ impl Schedule {
     }
 
     pub fn trigger(&mut self, trigger: ScanTrigger, now: Time) {
-        if self.eager {
-            let ends = *self.batch_ends.get_or_insert(now + MAX_BATCH);
-            self.next_quick = match trigger {
+        if self.reacts_to_events {
+            let ends = *self.batch_ends.get_or_insert(now + MAX_BATCH_TIME);
+            self.next_triggered = match trigger {
                 ScanTrigger::Demand => Some(ends.min(now + BATCH_PAUSE)),
-                ScanTrigger::Supply => self.next_quick.or(Some(ends)),
+                ScanTrigger::Supply => self.next_triggered.or(Some(ends)),
             };
         }
     }
 
-    /// A removal has ended, so another may start.
-    pub fn look_again(&mut self, now: Time) {
-        if self.eager {
-            self.next_full = self.next_full.min(now + MAX_BATCH);
+    /// Brings the next full scan forward, since another removal may now start.
+    pub fn on_removal_ended(&mut self, now: Time) {
+        if self.reacts_to_events {
+            self.next_full = self.next_full.min(now + MAX_BATCH_TIME);
         }
     }
 
@@ -70,33 +76,36 @@ impl Schedule {
         }
     }
 
+    /// Returns the scan that is due now, if any, and schedules the one after it.
     pub fn take_due(&mut self, out: &mut Outbox) -> Option<Depth> {
-        self.heed_rescan(out);
+        self.take_rescan_request(out);
         // A scheduled scan waits for a burst that is being gathered, rather than cut it in two.
         if self.next_scan() > out.now {
             return None;
         }
-        (self.next_quick, self.batch_ends) = (None, None);
+        self.next_triggered = None;
+        self.batch_ends = None;
         if self.next_full > out.now {
-            return Some(Depth::Demand);
+            return Some(Depth::PendingPods);
         }
         self.next_full = out.now + self.interval;
         Some(Depth::Full)
     }
 
-    /// `may_scan` says whether a scan that is due already would be made by the next poll.
+    /// Has the planner woken for the next scan. If that is due already, it is woken at once only if the next poll
+    /// `may_scan`.
     pub fn set_alarm(&mut self, may_scan: bool, out: &mut Outbox) {
-        self.heed_rescan(out);
+        self.take_rescan_request(out);
         if out.reached(self.next_scan()) && may_scan {
             out.wake = Some(out.now);
         }
     }
 
     fn next_scan(&self) -> Time {
-        self.next_quick.unwrap_or(self.next_full).max(self.paused_until)
+        self.next_triggered.unwrap_or(self.next_full).max(self.paused_until)
     }
 
-    fn heed_rescan(&mut self, out: &mut Outbox) {
+    fn take_rescan_request(&mut self, out: &mut Outbox) {
         if std::mem::take(&mut out.rescan) {
             self.trigger(ScanTrigger::Demand, out.now);
         }

@@ -12,12 +12,14 @@ use crate::scheduler::{Sandbox, TemplateNode};
 /// Far more than any group can hold, so that an absurd desired size cannot exhaust our memory.
 const MAX_AWAITED: u32 = 20_000;
 
+/// The nodes that one scan may plan pods onto, and the totals that the cluster-wide limits apply to.
 pub(super) struct Supply<'a> {
-    /// Ready, not cordoned and not being removed. In ascending order.
-    pub open: Vec<NodeId>,
-    /// The same, but due for replacement, so no pod is planned onto them.
-    pub shunned: Vec<NodeId>,
-    pub coming: Vec<UpcomingNode>,
+    /// The nodes that are ready, not cordoned and not being removed, in ascending order.
+    pub schedulable: Vec<NodeId>,
+    /// The nodes that would be schedulable, but take no planned pod because they are about to be replaced.
+    pub due_for_replacement: Vec<NodeId>,
+    pub upcoming: Vec<UpcomingNode>,
+    /// The nodes that wait for their replacement. Their removal has not started.
     pub retiring: HashSet<NodeId>,
     /// The nodes whose pods are moved for some other reason than that they fit elsewhere.
     pub replaced: HashSet<NodeId>,
@@ -34,8 +36,9 @@ pub(super) struct Departures {
     pub draining: HashSet<NodeId>,
     /// Their removal has not started, so they still count towards the minima.
     pub retiring: HashSet<NodeId>,
-    /// As in [`Supply`].
-    pub shunned: HashSet<NodeId>,
+    /// See [`Supply::due_for_replacement`].
+    pub due_for_replacement: HashSet<NodeId>,
+    /// See [`Supply::replaced`].
     pub replaced: HashSet<NodeId>,
 }
 
@@ -55,7 +58,7 @@ pub(super) fn in_name_order(cluster: &Cluster, mut nodes: Vec<NodeId>) -> Vec<No
 }
 
 /// What each node that is still starting will be.
-pub(super) fn foresee(
+pub(super) fn expected_of_starting(
     builder: &TemplateBuilder,
     groups: &[Group],
     census: &Census,
@@ -94,14 +97,24 @@ impl<'a> Supply<'a> {
     /// Closes the nodes that are leaving, and adds those that are coming.
     pub fn lay_out(
         sandbox: &mut Sandbox<'a>,
-        (cluster, groups, census): (&'a Cluster, &[Group], &Census),
+        cluster: &'a Cluster,
+        groups: &[Group],
+        census: &Census,
         templates: &'a [Option<Template>],
-        Departures { draining, retiring, shunned, replaced }: Departures,
+        departures: Departures,
         limits: &'a LimitSettings,
     ) -> Self {
-        let (committed, staying) = (Totals::new(limits, cluster), Totals::new(limits, cluster));
-        let (open, coming, zone_loads) = Default::default();
-        let mut supply = Self { open, shunned: Vec::new(), coming, retiring, replaced, committed, staying, zone_loads };
+        let Departures { draining, retiring, due_for_replacement, replaced } = departures;
+        let mut supply = Self {
+            schedulable: Vec::new(),
+            due_for_replacement: Vec::new(),
+            upcoming: Vec::new(),
+            retiring,
+            replaced,
+            committed: Totals::new(limits, cluster),
+            staying: Totals::new(limits, cluster),
+            zone_loads: Vec::new(),
+        };
         let expected = expected_of_unready(groups, census, templates);
         for (id, node) in cluster.nodes() {
             let Some((state, _)) = census.nodes[id].filter(|(state, _)| *state != State::Parked) else { continue };
@@ -115,18 +128,25 @@ impl<'a> Supply<'a> {
             if supply.retiring.contains(&id) {
                 sandbox.close(id);
             } else if state == State::Ready && !node.unschedulable {
-                if shunned.contains(&id) { &mut supply.shunned } else { &mut supply.open }.push(id);
+                if due_for_replacement.contains(&id) {
+                    supply.due_for_replacement.push(id);
+                } else {
+                    supply.schedulable.push(id);
+                }
             }
         }
         for (at, group) in groups.iter().enumerate() {
-            let loads = templates[at].as_ref().map(|template| supply.add_coming(sandbox, at, group, census, template));
+            let loads =
+                templates[at].as_ref().map(|template| supply.add_upcoming(sandbox, at, group, census, template));
             supply.zone_loads.push(loads.unwrap_or_default());
         }
-        supply.coming.retain(|_| Safeguard::CountComingNodes.holds());
+        if !Safeguard::CountComingNodes.holds() {
+            supply.upcoming.clear();
+        }
         supply
     }
 
-    fn add_coming(
+    fn add_upcoming(
         &mut self,
         sandbox: &mut Sandbox<'a>,
         at: usize,
@@ -136,7 +156,7 @@ impl<'a> Supply<'a> {
     ) -> Vec<u32> {
         let (members, instances) = (&census.groups[at], &group.cloud.instances);
         for member in members.members.iter().filter(|member| member.upcoming && !member.node.unschedulable) {
-            self.coming.push(UpcomingNode {
+            self.upcoming.push(UpcomingNode {
                 node: member.id,
                 group: at,
                 zone: template.zone_index(&instances[member.instance].zone),
@@ -144,7 +164,7 @@ impl<'a> Supply<'a> {
         }
         let mut add = |template_node: &'a TemplateNode, zone: usize| {
             self.committed.add(&template_node.node);
-            self.coming.push(UpcomingNode { node: sandbox.add_node(template_node), group: at, zone });
+            self.upcoming.push(UpcomingNode { node: sandbox.add_node(template_node), group: at, zone });
         };
         for instance in members.booting.iter().map(|position| &instances[*position]) {
             add(template.template_node(&instance.instance_type, &instance.zone), template.zone_index(&instance.zone));

@@ -19,7 +19,7 @@ pub(in crate::planner) struct PodBatch<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::planner) enum Reach {
     Ready,
-    Coming,
+    Upcoming,
     New,
 }
 
@@ -33,14 +33,14 @@ pub(in crate::planner) struct Quorum {
 #[derive(Default)]
 pub(in crate::planner) struct BatchResult {
     /// How many pods have a place, and how many of those on a node that is ready.
-    pub seated: usize,
+    pub placed: usize,
     pub ready: usize,
     /// Set if the quorum is out of reach, to how many pods there would be room for.
-    pub refused: Option<usize>,
+    pub short_of_quorum: Option<usize>,
     /// The positions of the groups that are raised for it.
-    pub suppliers: Vec<usize>,
+    pub raised_groups: Vec<usize>,
     /// Why no group grows for those that are left over.
-    pub unhelped: Vec<NoScaleUpInfo>,
+    pub no_scale_ups: Vec<NoScaleUpInfo>,
 }
 
 impl Quorum {

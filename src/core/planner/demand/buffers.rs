@@ -34,7 +34,7 @@ type Fault = (&'static str, String);
 
 impl Buffers {
     /// The oldest has the first claim on its namespace's quota.
-    pub fn wish(
+    pub fn inject(
         &mut self,
         cluster: &Cluster,
         settings: BufferSettings,
@@ -80,11 +80,11 @@ impl Buffers {
         }
     }
 
-    pub fn on_lot(&mut self, wish: &FakePodSet, result: &BatchResult) {
+    pub fn on_batch_result(&mut self, wish: &FakePodSet, result: &BatchResult) {
         let holding = self.statuses.get_mut(&wish.origin).and_then(|status| status.conditions.last_mut());
-        if let Some((condition, unhelped)) = holding.zip(result.unhelped.first()) {
+        if let Some((condition, no_scale_up)) = holding.zip(result.no_scale_ups.first()) {
             condition.message =
-                format!("Room is held for {} of its {}: {unhelped}", result.seated, counted(wish.pods.len(), "pod"));
+                format!("Room is held for {} of its {}: {no_scale_up}", result.placed, counted(wish.pods.len(), "pod"));
         }
     }
 

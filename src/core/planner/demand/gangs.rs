@@ -79,15 +79,18 @@ impl<'a> Members<'a> {
             None if key.name.starts_with(IMPLIED_GROUP) || !self.placed.is_empty() => return None,
             None => Quorum { pods: pods.len(), ..Quorum::default() },
         };
-        let reach = if self.pending.iter().all(|it| it.may_buy) { Reach::New } else { Reach::Coming };
+        let reach = if self.pending.iter().all(|it| it.may_scale_up) { Reach::New } else { Reach::Upcoming };
         (quorum.pods > 1).then_some(PodBatch { pods, quorum, reach, purpose: Purpose::Pods })
     }
 }
 
 impl Gang<'_> {
-    pub fn unhelped(&self, result: BatchResult) -> Vec<NoScaleUpInfo> {
-        let Some(fitting) = result.refused.filter(|_| self.batch.reach == Reach::New) else { return result.unhelped };
-        let (stuck, refusals) = result.unhelped.into_iter().next().map(|it| (it.pods, it.refusals)).unwrap_or_default();
+    pub fn no_scale_ups(&self, result: BatchResult) -> Vec<NoScaleUpInfo> {
+        let Some(fitting) = result.short_of_quorum.filter(|_| self.batch.reach == Reach::New) else {
+            return result.no_scale_ups;
+        };
+        let (stuck, refusals) =
+            result.no_scale_ups.into_iter().next().map(|it| (it.pods, it.refusals)).unwrap_or_default();
         let (name, needed) = (self.key.name.clone(), self.batch.quorum.pods);
         let gang = Some(GangShortfall { name, needed, fitting, stuck: stuck.first().map(|pod| pod.key.name.clone()) });
         vec![NoScaleUpInfo { pods: self.batch.pods.iter().map(|pod| PodRef::from(*pod)).collect(), refusals, gang }]

@@ -47,15 +47,23 @@ pub(super) struct Demand<'a> {
 pub(super) struct Pending<'a> {
     pub pod: &'a Pod,
     /// A pod that is too young may take free room, but no more.
-    pub may_buy: bool,
+    pub may_scale_up: bool,
+}
+
+/// A node that is being drained or replaced, so that its pods need room elsewhere.
+#[derive(Clone, Copy)]
+pub(super) struct LeavingNode {
+    pub node: NodeId,
+    /// Whether nodes may be added for its pods.
+    pub may_scale_up: bool,
 }
 
 impl<'a> Demand<'a> {
-    /// Each node that is `leaving` comes with whether nodes may be bought for its pods.
+    /// Collects the pods that wait for a node, and those that must leave theirs.
     pub fn gather(
         cluster: &'a Cluster,
         census: &Census,
-        leaving: impl Iterator<Item = (NodeId, bool)>,
+        leaving: impl Iterator<Item = LeavingNode>,
         settings: &DemandSettings,
         now: Time,
     ) -> Self {
@@ -78,14 +86,14 @@ impl<'a> Demand<'a> {
                 None if pod.belongs_to_node() => {}
                 None => {
                     let delay = settings.new_pod_delay.max(pod.traits.scale_up_delay);
-                    demand.pending.push(Pending { pod, may_buy: delay.is_zero() || now > pod.created + delay });
+                    demand.pending.push(Pending { pod, may_scale_up: delay.is_zero() || now > pod.created + delay });
                 }
             }
         }
-        for (node, may_buy) in leaving {
+        for LeavingNode { node, may_scale_up } in leaving {
             for pod in cluster.pods_on(node).filter(|pod| cluster.needs_rescheduling(pod)) {
                 demand.leaving.push((pod, node));
-                demand.pending.push(Pending { pod, may_buy });
+                demand.pending.push(Pending { pod, may_scale_up });
             }
         }
         if !demand.pending.is_empty() {

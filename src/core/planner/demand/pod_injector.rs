@@ -5,7 +5,7 @@ use super::replicas::Replicas;
 use super::requests::Requests;
 use super::scalables::Scalables;
 use super::{BatchResult, FakePodSets};
-use crate::model::{Cluster, Kind};
+use crate::model::{Cluster, Kind, Time};
 use crate::planner::groups::Group;
 use crate::planner::settings::PlannerSettings;
 use crate::planner::statuses::Statuses;
@@ -30,35 +30,40 @@ impl PodInjector {
         let mut fake_pod_sets = FakePodSets::default();
         let pending = report.unschedulable_pods + report.unprocessed_pods;
         report.injected_replicas =
-            self.replicas.wish(cluster, (&settings.demand, pending), &mut fake_pod_sets, out.now);
+            self.replicas.inject(cluster, &settings.demand, pending, &mut fake_pod_sets, out.now);
         if let Some(requests) = &settings.requests {
-            self.requests.wish(cluster, requests, &mut fake_pod_sets, out);
+            self.requests.inject(cluster, requests, &mut fake_pod_sets, out);
         }
-        self.buffers.wish(cluster, settings.buffers, &mut fake_pod_sets, out);
+        self.buffers.inject(cluster, settings.buffers, &mut fake_pod_sets, out);
         fake_pod_sets
     }
 
-    /// There are no `batch_results` if scaling has halted.
-    pub fn settle(
+    /// Notes how each set of fake pods fared. There are no `batch_results` if scaling has halted.
+    pub fn record_results(
         &mut self,
-        (fake_pod_sets, batch_results): (&FakePodSets, &[BatchResult]),
-        (cluster, groups): (&Cluster, &mut [Group]),
+        fake_pod_sets: &FakePodSets,
+        batch_results: &[BatchResult],
+        cluster: &Cluster,
+        groups: &mut [Group],
         settings: &PlannerSettings,
-        statuses: &mut Statuses,
-        out: &mut Outbox,
+        now: Time,
     ) {
-        for (wish, result) in fake_pod_sets.all.iter().zip(batch_results) {
-            match (wish.purpose, &settings.requests) {
-                (Purpose::Request, Some(requests)) => {
-                    self.requests.on_lot((wish, result), cluster, groups, (requests, &settings.health), out.now);
-                }
-                (Purpose::Buffer, _) => self.buffers.on_lot(wish, result),
+        for (set, result) in fake_pod_sets.all.iter().zip(batch_results) {
+            match set.purpose {
+                Purpose::Request => self.requests.on_batch_result(set, result, cluster, groups, settings, now),
+                Purpose::Buffer => self.buffers.on_batch_result(set, result),
                 _ => {}
             }
         }
+    }
+
+    /// Sets the statuses of the ProvisioningRequests and CapacityBuffers, and announces those that have changed.
+    pub fn publish_statuses(&mut self, settings: &PlannerSettings, statuses: &mut Statuses, out: &mut Outbox) {
         let mut news = statuses.set(Kind::ProvisioningRequest, self.requests.statuses());
         news.extend(statuses.set(Kind::CapacityBuffer, self.buffers.statuses()));
-        out.notices.extend(news.into_iter().filter(|_| !settings.dry_run));
+        if !settings.dry_run {
+            out.notices.extend(news);
+        }
     }
 
     pub fn scalables(&mut self) -> &mut Scalables {

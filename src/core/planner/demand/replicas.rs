@@ -21,10 +21,11 @@ pub(super) struct Replicas {
 
 impl Replicas {
     /// Returns how many pods were imagined, and how many more would have been without the limit.
-    pub fn wish(
+    pub fn inject(
         &mut self,
         cluster: &Cluster,
-        (settings, pending): (&DemandSettings, usize),
+        settings: &DemandSettings,
+        pending: usize,
         fake_pod_sets: &mut FakePodSets,
         now: Time,
     ) -> Option<(u32, u32)> {
@@ -84,7 +85,7 @@ mod tests {
     fn imagined(replicas: &mut Replicas, cluster: &Cluster, seconds: i64) -> usize {
         let settings = DemandSettings { pod_injection_limit: Some(5000), ..DemandSettings::default() };
         let mut fake_pod_sets = FakePodSets::default();
-        replicas.wish(cluster, (&settings, 0), &mut fake_pod_sets, Time::from_seconds(seconds));
+        replicas.inject(cluster, &settings, 0, &mut fake_pod_sets, Time::from_seconds(seconds));
         fake_pod_sets.all.iter().map(|wish| wish.pods.len()).sum()
     }
 

@@ -7,7 +7,7 @@ use super::phantoms::{MAX_OF_ONE_OBJECT, Origin, TOO_MANY};
 use super::{BatchResult, FakePodSet, FakePodSets, Reach};
 use crate::model::{Cluster, Key, Kind, Name, Placement, Pod, ProvisioningRequest, Revision, Time};
 use crate::planner::groups::Group;
-use crate::planner::settings::{HealthSettings, RequestSettings};
+use crate::planner::settings::{PlannerSettings, RequestSettings};
 use crate::planner::types::{Condition, Outbox, Purpose, Status};
 use crate::text::counted;
 
@@ -55,7 +55,7 @@ fn reach_of(request: &ProvisioningRequest, settings: &RequestSettings) -> Option
 
 impl Requests {
     /// Bookings come first, then requests that nodes have been bought for, then the oldest.
-    pub fn wish(
+    pub fn inject(
         &mut self,
         cluster: &Cluster,
         settings: &RequestSettings,
@@ -102,24 +102,26 @@ impl Requests {
                 }
                 (Ok(Some(sets)), Some(_)) => {
                     let unclaimed = case.unclaimed(sets, consumers.get(key).map_or(&[], Vec::as_slice));
-                    fake_pod_sets.add(origin, &unclaimed, Reach::Coming, false);
+                    fake_pod_sets.add(origin, &unclaimed, Reach::Upcoming, false);
                 }
             }
         }
     }
 
-    pub fn on_lot(
+    pub fn on_batch_result(
         &mut self,
-        (wish, result): (&FakePodSet, &BatchResult),
+        wish: &FakePodSet,
+        result: &BatchResult,
         cluster: &Cluster,
         groups: &mut [Group],
-        (settings, health): (&RequestSettings, &HealthSettings),
+        settings: &PlannerSettings,
         now: Time,
     ) {
+        let PlannerSettings { requests: Some(settings), health, .. } = settings else { return };
         let Some(case) = self.0.get_mut(&wish.origin).filter(|case| case.provisioned.is_none()) else { return };
         let (pods, buys) = (counted(wish.pods.len(), "pod"), wish.reach == Reach::New);
-        if let Some(fitting) = result.refused {
-            let why = result.unhelped.first().map(|unhelped| format!(": {unhelped}")).unwrap_or_default();
+        if let Some(fitting) = result.short_of_quorum {
+            let why = result.no_scale_ups.first().map(|no_scale_up| format!(": {no_scale_up}")).unwrap_or_default();
             let message =
                 format!("There {} room for {fitting} of its {pods}{why}", if buys { "would be" } else { "is" });
             if !buys && cluster.capacity.requests.get(&wish.origin).is_some_and(|request| request.no_retry) {
@@ -142,7 +144,7 @@ impl Requests {
             (case.verdict, case.provisioned) = (Some(Condition::new("Provisioned", true, reason, message)), Some(now));
         } else {
             let (suppliers, _) = case.purchases.get_or_insert_with(|| (BTreeSet::new(), now));
-            suppliers.extend(result.suppliers.iter().map(|at| groups[*at].name.clone()));
+            suppliers.extend(result.raised_groups.iter().map(|at| groups[*at].name.clone()));
             let message = format!("Nodes are on their way for its {pods}");
             case.verdict = Some(Condition::new("Provisioned", false, "CapacityIsNotProvisioned", message));
         }

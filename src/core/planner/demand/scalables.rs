@@ -59,7 +59,14 @@ impl Scalables {
         found
     }
 
-    pub fn on_read(&mut self, named: (Name, Scalable), result: Result<Option<Box<Pod>>, String>, out: &mut Outbox) {
+    pub fn on_read(
+        &mut self,
+        namespace: Name,
+        workload: Scalable,
+        result: Result<Option<Box<Pod>>, String>,
+        out: &mut Outbox,
+    ) {
+        let named = (namespace, workload);
         let Some(reading) = self.0.get_mut(&named) else { return };
         let (Scalable { kind, name }, before) = (named.1, reading.template.take());
         let template = match (result, &before) {

@@ -35,6 +35,14 @@ pub(super) struct Removals {
     has_scanned: bool,
 }
 
+/// How many removals are in flight.
+pub(super) struct InFlight {
+    pub all: usize,
+    /// How many of them evict pods.
+    pub draining: usize,
+}
+
+/// A removal that has just succeeded or been called off.
 pub(super) struct Ended {
     pub node: Name,
     pub group: Name,
@@ -71,10 +79,9 @@ impl Removals {
         self.by_node.contains_key(node) || self.cancellations.involve(node)
     }
 
-    /// All of them, and those that drain.
-    pub fn in_flight(&self) -> (usize, usize) {
+    pub fn in_flight(&self) -> InFlight {
         let active = || self.by_node.values().filter(|removal| removal.is_in_flight());
-        (active().count(), active().filter(|removal| !removal.info.empty).count())
+        InFlight { all: active().count(), draining: active().filter(|removal| !removal.info.empty).count() }
     }
 
     pub fn are_at_rest(&self) -> bool {
@@ -115,7 +122,9 @@ impl Removals {
     /// there is one, takes to repeat a message.
     pub fn adopt_orphans(
         &mut self,
-        (cluster, groups, census): (&Cluster, &[Group], &Census),
+        cluster: &Cluster,
+        groups: &[Group],
+        census: &Census,
         is_interrupted: impl Fn(&str) -> bool,
         redelivery: Option<Duration>,
         now: Time,

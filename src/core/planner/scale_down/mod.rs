@@ -57,7 +57,7 @@ pub(super) struct ScaleDown {
     /// The same for empty nodes that are only being held as room for a move, in case that is given up.
     idle_since: BTreeMap<Name, Time>,
     pub soft_taints: SoftTaints,
-    pub regrets: DrainPenalties,
+    pub drain_penalties: DrainPenalties,
     pub moves: Moves,
     pub refreshes: Refreshes,
     consolidation: Consolidation,
@@ -79,13 +79,14 @@ pub(super) struct ScaleDown {
 }
 
 /// What a scale-down takes over from the rest of the scan.
-pub(super) struct Handover<'p, 'a> {
+pub(super) struct ScaleDownInput<'p, 'a> {
     pub groups: &'p [Group],
     pub listed_at: Time,
     pub removals: &'p mut Removals,
     /// Pods whose replacements have yet to appear.
     pub evicted: &'a [Pod],
-    pub placements: HashMap<Uid, NodeId>,
+    /// Where scale-up has given room to the pods of the nodes that are on their way out.
+    pub destinations: HashMap<Uid, NodeId>,
     pub headroom: Headroom,
     pub replacements: Replacements<'a>,
     /// As [`ScaleDown::is_due_to_consolidate`] said.
@@ -115,7 +116,7 @@ impl ScaleDown {
     /// After a dry run's scan, none of whose removals has begun.
     pub fn forget_removals(&mut self) -> Outlook {
         self.moves.clear();
-        (self.started, self.last_started, self.regrets) = Default::default();
+        (self.started, self.last_started, self.drain_penalties) = Default::default();
         self.outlook.take().unwrap_or_default()
     }
 
@@ -131,7 +132,7 @@ impl ScaleDown {
     }
 
     fn is_between_batches(&self, removals: &Removals) -> bool {
-        !self.moves.are_under_way() && removals.in_flight().1 == 0
+        !self.moves.are_under_way() && removals.in_flight().draining == 0
     }
 
     /// Returns the replacements that it has bought, which are yet to be ordered.
@@ -139,18 +140,17 @@ impl ScaleDown {
         &mut self,
         sandbox: &'p mut Sandbox<'a>,
         context: ScanContext<'p, 'a>,
-        Handover { groups, listed_at, removals, evicted, placements, headroom, replacements, consolidates }: Handover<
-            'p,
-            'a,
-        >,
+        input: ScaleDownInput<'p, 'a>,
         on_phase: &mut dyn FnMut(Phase),
         out: &'p mut Outbox,
     ) -> Replacements<'a> {
         let ScanContext { cluster, supply, settings, now, .. } = context;
+        let ScaleDownInput { groups, listed_at, removals, evicted, destinations, headroom, replacements, consolidates } =
+            input;
         self.futile_drains.review(cluster, now);
         let mut pass = Pass {
             limits: ScaleDownLimits::new(groups, supply, headroom),
-            leeway: DisruptionBudgets::new(context, removals),
+            budgets: DisruptionBudgets::new(context, removals),
             rules: Drainability::new(cluster, &settings.drainability, now).knowing(&self.futile_drains),
             staying: Vec::new(),
             cloud_view_is_stale: now - listed_at > STALE_CLOUD_VIEW,
@@ -167,10 +167,10 @@ impl ScaleDown {
             out,
         };
         pass.take_roll();
-        self.moves.proceed(&mut pass, &placements, &mut self.regrets);
+        self.moves.proceed(&mut pass, &destinations, &mut self.drain_penalties);
         let delays = &settings.scale_down;
         let unneeded = if delays.enabled { self.find_unneeded(&mut pass, evicted) } else { Vec::new() };
-        self.update_timers(&unneeded, &placements, context);
+        self.update_timers(&unneeded, &destinations, context);
 
         on_phase(Phase::ScaleDown);
         let mut cooling: Vec<_> = groups.iter().map(|group| self.is_cooling(group, delays, now)).collect();
@@ -181,8 +181,15 @@ impl ScaleDown {
         let searches = consolidates && !self.moves.are_under_way();
         if let Some(consolidation) = settings.consolidation.filter(|_| searches) {
             waiting.iter().for_each(|candidate| pass.limits.take(candidate));
-            let state = (&mut self.moves, &self.regrets);
-            self.consolidation.run(&mut pass, state, &mut self.unneeded, &cooling, &consolidation);
+
+            self.consolidation.run(
+                &mut pass,
+                &mut self.moves,
+                &self.drain_penalties,
+                &mut self.unneeded,
+                &cooling,
+                &consolidation,
+            );
         }
         let may_search = searches || self.is_between_batches(pass.removals);
         self.consolidation.report_waiting(&mut pass, may_search);
@@ -194,7 +201,7 @@ impl ScaleDown {
         pass.replacements
     }
 
-    fn update_timers(&mut self, unneeded: &[Unneeded], placements: &HashMap<Uid, NodeId>, context: ScanContext) {
+    fn update_timers(&mut self, unneeded: &[Unneeded], destinations: &HashMap<Uid, NodeId>, context: ScanContext) {
         let ScanContext { cluster, supply, now, .. } = context;
         let mut before = std::mem::take(&mut self.unneeded);
         before.append(&mut self.idle_since);
@@ -202,7 +209,7 @@ impl ScaleDown {
         self.unneeded = names.map(|name| (name.clone(), before.remove(name).unwrap_or(now))).collect();
         if !supply.retiring.is_empty() {
             let is_held =
-                |id: NodeId| cluster.evictions_to_empty(id) == 0 && placements.values().any(|seat| *seat == id);
+                |id: NodeId| cluster.evictions_to_empty(id) == 0 && destinations.values().any(|seat| *seat == id);
             before.retain(|name, _| cluster.node_id(name).is_some_and(is_held));
             self.idle_since = before;
         }
@@ -217,10 +224,10 @@ impl ScaleDown {
         let subject =
             subject.map(|(at, member)| Candidate::new(member, at, &pass.groups[at], pass.sandbox, pass.context));
         let candidates = self.candidates(pass);
-        let packer = Packer::over(destinations(cluster, &supply.open, &candidates));
+        let packer = Packer::over(destination_order(cluster, &supply.schedulable, &candidates));
         pass.rules.tentatively(|rules| {
             let mut removal_simulator =
-                RemovalSimulator { sandbox: pass.sandbox, rules, packer, regrets: &self.regrets };
+                RemovalSimulator { sandbox: pass.sandbox, rules, packer, drain_penalties: &self.drain_penalties };
             for pod in evicted {
                 let query = removal_simulator.sandbox.query(pod);
                 removal_simulator.packer.place(removal_simulator.sandbox, pod, query);
@@ -310,7 +317,7 @@ impl ScaleDown {
                 continue;
             }
             self.unneeded.remove(&member.node.name);
-            node.movers.iter().chain(&node.phantoms).for_each(|pod| self.regrets.on_move(pod, now));
+            node.movers.iter().chain(&node.phantoms).for_each(|pod| self.drain_penalties.on_move(pod, now));
             self.last_started.insert(pass.groups[node.candidate.group].name.clone(), now);
             pass.start(&node.candidate, reason, &node.movers);
         }
@@ -395,7 +402,7 @@ fn is_disowned(pass: &Pass, candidate: &Candidate) -> bool {
 }
 
 /// Nodes that stay for sure come first, then the candidates that are least likely to go.
-fn destinations(cluster: &Cluster, open: &[NodeId], candidates: &[Candidate]) -> Vec<NodeId> {
+fn destination_order(cluster: &Cluster, open: &[NodeId], candidates: &[Candidate]) -> Vec<NodeId> {
     if candidates.is_empty() {
         return open.to_vec();
     }

@@ -12,7 +12,7 @@ use crate::planner::census::{Member, State};
 use crate::planner::context::ScanContext;
 use crate::planner::drainability::Drainability;
 use crate::planner::groups::Group;
-use crate::planner::removal::Removals;
+use crate::planner::removal::{InFlight, Removals};
 use crate::planner::scale_up::Replacements;
 use crate::planner::types::{
     Gpu, Notice, Outbox, PlannedRemoval, RemovalInfo, RemovalReason, ScaleDownReport, UnremovableReason,
@@ -25,7 +25,7 @@ pub(super) struct Pass<'p, 'a> {
     pub groups: &'p [Group],
     pub removals: &'p mut Removals,
     pub limits: ScaleDownLimits<'p>,
-    pub leeway: DisruptionBudgets,
+    pub budgets: DisruptionBudgets,
     pub rules: Drainability<'a>,
     /// The members that no removal involves as the scan begins, with their groups' positions.
     pub staying: Vec<(usize, &'p Member)>,
@@ -117,9 +117,9 @@ impl<'p, 'a> Pass<'p, 'a> {
         drains: bool,
     ) -> Result<(), UnremovableReason> {
         let settings = &self.context.settings.scale_down;
-        let (all, draining) = self.removals.in_flight();
+        let InFlight { all, draining } = self.removals.in_flight();
         self.check_zones(candidate)?;
-        self.leeway.check(reason, 1, self.evictions(candidate))?;
+        self.budgets.check(reason, 1, self.evictions(candidate))?;
         if all >= settings.max_parallelism as usize || drains && draining >= settings.max_drain_parallelism as usize {
             return Err(UnremovableReason::TooManyRemovals);
         }
@@ -165,7 +165,7 @@ impl<'p, 'a> Pass<'p, 'a> {
     /// Counts the node as gone, for every limit.
     pub fn reserve(&mut self, candidate: &Candidate) {
         self.limits.take(candidate);
-        self.leeway.take(self.evictions(candidate));
+        self.budgets.take(self.evictions(candidate));
     }
 
     pub fn start(&mut self, candidate: &Candidate, reason: RemovalReason, movers: &[&Pod]) {
@@ -210,12 +210,16 @@ impl<'p, 'a> Pass<'p, 'a> {
 
     /// Orders all of the nodes or none.
     pub fn buy(&mut self, group: usize, nodes: u32) -> Result<(), UnremovableReason> {
-        if self.replacements.buy(self.sandbox, group, nodes) { Ok(()) } else { Err(UnremovableReason::ScaleUpLimit) }
+        if self.replacements.add_nodes(self.sandbox, group, nodes) {
+            Ok(())
+        } else {
+            Err(UnremovableReason::ScaleUpLimit)
+        }
     }
 
     /// For a reason that one more node of the group would mend: adds why the group cannot grow, if it cannot.
     pub fn with_refusal(&self, group: usize, need: UnremovableReason) -> UnremovableReason {
-        match self.replacements.source(group) {
+        match self.replacements.growable_group(group) {
             Ok(_) => need,
             Err(refusal) => UnremovableReason::CannotGrow { need: Box::new(need), refusal: Box::new(refusal) },
         }

@@ -53,7 +53,7 @@ impl DrainPenalties {
     }
 
     /// Any pod that has moved, or is `leaving`, may be what took a phantom's room.
-    pub fn on_purchase<'p>(&mut self, pods: &[&Pod], leaving: impl Iterator<Item = &'p Pod>, now: Time) {
+    pub fn on_scale_up<'p>(&mut self, pods: &[&Pod], leaving: impl Iterator<Item = &'p Pod>, now: Time) {
         self.moved.retain(|_, until| now < *until);
         self.spares.retain(|_, (_, until)| now < *until);
         let suspects = match pods.iter().any(|pod| pod.is_fake()) {

@@ -15,7 +15,7 @@ pub(super) struct RemovalSimulator<'s, 'a> {
     pub sandbox: &'s mut Sandbox<'a>,
     pub rules: &'s mut Drainability<'a>,
     pub packer: Packer,
-    pub regrets: &'s DrainPenalties,
+    pub drain_penalties: &'s DrainPenalties,
 }
 
 pub(super) struct Unneeded<'c, 'a> {
@@ -79,7 +79,7 @@ impl<'a> RemovalSimulator<'_, 'a> {
         let (sandbox, packer) = (&mut *self.sandbox, &mut self.packer);
         let mut trial = Trial::emptying(sandbox, candidate, &mut pods);
         let mut spares =
-            pods.iter().flat_map(|pod| std::iter::repeat_n(*pod, self.regrets.spares(pod) as usize)).collect();
+            pods.iter().flat_map(|pod| std::iter::repeat_n(*pod, self.drain_penalties.spares(pod) as usize)).collect();
         let verdict = trial.place_all(sandbox, packer, &mut pods).and_then(|()| {
             let mut with_spares = Trial { start: sandbox.mark(), touched: Vec::new() };
             let verdict = with_spares.place_all(sandbox, packer, &mut spares);

@@ -71,7 +71,7 @@ impl ScaleDown {
             idle_since: self.idle_since.clone(),
             last_started: self.last_started.clone(),
             last_failed: self.last_failed.clone(),
-            regrets: self.regrets.save(),
+            regrets: self.drain_penalties.save(),
             worthwhile_since: self.consolidation.since.clone(),
             last_search: self.consolidation.last_search,
             earmarked: self.consolidation.earmarked.clone(),
@@ -102,7 +102,7 @@ impl ScaleDown {
         self.idle_since = in_the_past(progress.idle_since);
         self.last_started = in_the_past(progress.last_started);
         self.last_failed = in_the_past(progress.last_failed);
-        self.regrets.recall(progress.regrets);
+        self.drain_penalties.recall(progress.regrets);
         self.consolidation.since = in_the_past(progress.worthwhile_since);
         self.consolidation.last_search = progress.last_search.min(now);
         self.consolidation.earmarked = progress.earmarked;

@@ -48,14 +48,16 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
 
     fn serve(&mut self, batch: &PodBatch<'a>, open: &[NodeId]) -> BatchResult {
         if !batch.quorum.is_met_by(batch.pods.iter().copied()) {
-            return BatchResult { refused: Some(batch.pods.len()), ..BatchResult::default() };
+            return BatchResult { short_of_quorum: Some(batch.pods.len()), ..BatchResult::default() };
         }
         let result = self.seat(batch, &batch.pods, open);
-        if result.refused.is_none() || batch.quorum.pods >= batch.pods.len() {
+        if result.short_of_quorum.is_none() || batch.quorum.pods >= batch.pods.len() {
             return result;
         }
         // Members that could have waited may have used up what the others need.
-        Some(self.seat(batch, &batch.fewest(), open)).filter(|result| result.refused.is_none()).unwrap_or(result)
+        Some(self.seat(batch, &batch.fewest(), open))
+            .filter(|result| result.short_of_quorum.is_none())
+            .unwrap_or(result)
     }
 
     /// Tries one topology domain after another. If none holds the quorum, the answer is that of the roomiest.
@@ -63,10 +65,10 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
         let mut best = BatchResult::default();
         for tried in 0..MAX_DOMAINS {
             let result = self.seat_once(batch, pods, open);
-            if result.refused.is_none() || result.refused > best.refused {
+            if result.short_of_quorum.is_none() || result.short_of_quorum > best.short_of_quorum {
                 best = result;
             }
-            if best.refused.is_none() || self.orchestrator.avoided.len() == tried {
+            if best.short_of_quorum.is_none() || self.orchestrator.avoided.len() == tried {
                 break;
             }
         }
@@ -83,7 +85,8 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
             let is_met = batch.quorum.is_met_by(trial.places.iter().map(|(pod, ..)| *pod));
             let awaits_a_gamble = trial.classes.iter().any(|class| self.orchestrator.standings.is_undecided(class));
             let awaits_a_gamble = awaits_a_gamble && batch.reach == Reach::New;
-            let unhelped = if is_met { Vec::new() } else { self.orchestrator.explain(self.sandbox, &trial.classes) };
+            let no_scale_ups =
+                if is_met { Vec::new() } else { self.orchestrator.explain(self.sandbox, &trial.classes) };
             if is_met && self.orchestrator.resume_pacing(&books, &trial.purchases) {
                 return self.admit(batch, trial);
             }
@@ -92,10 +95,14 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
             self.orchestrator.restore(books);
             if !is_met && !awaits_a_gamble {
                 self.orchestrator.avoided.extend(domain);
-                return BatchResult { refused: Some(trial.places.len()), unhelped, ..BatchResult::default() };
+                return BatchResult {
+                    short_of_quorum: Some(trial.places.len()),
+                    no_scale_ups,
+                    ..BatchResult::default()
+                };
             }
             if !is_met {
-                let held = self.attempt(pods, Reach::Coming, open);
+                let held = self.attempt(pods, Reach::Upcoming, open);
                 return self.admit(batch, held);
             }
         }
@@ -134,12 +141,13 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
 
     fn attempt(&mut self, pods: &[&'a Pod], reach: Reach, open: &[NodeId]) -> Placements<'a> {
         let (context, groups) = (self.orchestrator.context, self.orchestrator.groups);
-        let new = context.supply.coming.iter().chain(self.placements.purchases.iter().map(|purchase| &purchase.berth));
+        let new =
+            context.supply.upcoming.iter().chain(self.placements.purchases.iter().map(|purchase| &purchase.berth));
         let nodes = open.iter().copied().chain(new.filter(|_| reach > Reach::Ready).map(|berth| berth.node));
         let (packer, homes) = (Packer::over(self.untried(pods, nodes)), std::mem::take(&mut self.placements.homes));
         let mut placements = Placements { packer, homes, ..Placements::default() };
-        let may_buy = reach == Reach::New;
-        let pending = Vec::from_iter(pods.iter().map(|pod| (Pending { pod, may_buy }, self.sandbox.query(pod))));
+        let may_scale_up = reach == Reach::New;
+        let pending = Vec::from_iter(pods.iter().map(|pod| (Pending { pod, may_scale_up }, self.sandbox.query(pod))));
         // The last scan's places would lead back into the domain that has just been tried.
         let no_promises = Hints::default();
         let hints = if self.orchestrator.avoided.is_empty() { self.hints } else { &no_promises };
@@ -152,13 +160,13 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
 
     fn admit(&mut self, batch: &PodBatch, mut seated: Placements<'a>) -> BatchResult {
         let (context, groups) = (self.orchestrator.context, self.orchestrator.groups);
-        let is_ready = |node: &NodeId| context.supply.open.binary_search(node).is_ok();
+        let is_ready = |node: &NodeId| context.supply.schedulable.binary_search(node).is_ok();
         let result = BatchResult {
-            seated: seated.places.len(),
+            placed: seated.places.len(),
             ready: seated.places.iter().filter(|(.., node)| is_ready(node)).count(),
-            refused: None,
-            suppliers: seated.purchases.iter().map(|purchase| purchase.berth.group).collect(),
-            unhelped: self.orchestrator.explain(self.sandbox, &seated.classes),
+            short_of_quorum: None,
+            raised_groups: seated.purchases.iter().map(|purchase| purchase.berth.group).collect(),
+            no_scale_ups: self.orchestrator.explain(self.sandbox, &seated.classes),
         };
         for purchase in &mut seated.purchases {
             purchase.purpose = batch.purpose;
@@ -172,7 +180,7 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
 
 /// So that phantoms fill the gaps between real pods, and keep no node that could otherwise go.
 fn fullest_first(sandbox: &Sandbox, ScanContext { cluster, supply, .. }: ScanContext) -> Vec<NodeId> {
-    let mut nodes = supply.open.clone();
+    let mut nodes = supply.schedulable.clone();
     nodes.sort_by_cached_key(|id| {
         let (slot, free) = (&cluster.slots()[*id], sandbox.free(*id));
         let is_vacant = slot.requested.pods <= slot.daemons.pods + slot.mirrors.pods;

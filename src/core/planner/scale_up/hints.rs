@@ -92,13 +92,13 @@ impl Hints {
         promised.sort_unstable_by_key(|((turn, _), ..)| *turn);
         let unclaimed = homes.unclaimed.get_or_insert_with(|| {
             let mut coming = HashMap::<_, VecDeque<_>>::default();
-            for berth in &supply.coming {
+            for berth in &supply.upcoming {
                 coming.entry((groups[berth.group].name.clone(), berth.zone)).or_default().push_back(berth.node);
             }
             coming
         });
         let mut find = |home: &Home| match home {
-            Home::Node(name) => cluster.node_id(name).filter(|id| supply.open.binary_search(id).is_ok()),
+            Home::Node(name) => cluster.node_id(name).filter(|id| supply.schedulable.binary_search(id).is_ok()),
             Home::Coming(group, zone) => unclaimed.get_mut(&(group.clone(), *zone))?.pop_front(),
         };
         let standing = promised.into_iter().filter_map(|((_, home), pod, query)| {

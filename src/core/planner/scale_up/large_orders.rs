@@ -80,10 +80,10 @@ impl<'a> Binpacker<'a> {
 impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     pub(super) fn is_worth_rehearsing(&self, placements: &Placements) -> bool {
         let (supply, kinds) = (self.context.supply, HashSet::from_iter(self.pending.iter().map(|it| it.1)).len());
-        let new = supply.coming.len() + placements.purchases.len();
+        let new = supply.upcoming.len() + placements.purchases.len();
         !placements.purchases.is_empty()
             && new >= LARGE_ORDER
-            && (2..=LARGEST_REHEARSAL / (supply.open.len() + new)).contains(&kinds)
+            && (2..=LARGEST_REHEARSAL / (supply.schedulable.len() + new)).contains(&kinds)
             && placements.doubtful.is_empty()
             && !placements.purchases.iter().any(|purchase| purchase.gamble)
     }
@@ -98,9 +98,9 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     ) -> Option<(Placements<'a>, Orchestrator<'s, 'a>)> {
         let (places, classes) = (placements.places.clone(), std::mem::take(&mut placements.classes));
         let used = HashSet::from_iter(places.iter().map(|(.., node)| *node));
-        let new = self.context.supply.coming.iter().chain(placements.purchases.iter().map(|it| &it.berth));
+        let new = self.context.supply.upcoming.iter().chain(placements.purchases.iter().map(|it| &it.berth));
         let needed = new.filter(|berth| used.contains(&berth.node)).count();
-        let most = (needed + needed / MAX_ADDED).saturating_sub(self.context.supply.coming.len());
+        let most = (needed + needed / MAX_ADDED).saturating_sub(self.context.supply.upcoming.len());
         for _ in 0..MAX_TOP_UPS {
             let before = placements.purchases.len();
             placements = placements.into_scheduled(sandbox, self.pending, needed / MARGIN, self.groups, self.context);

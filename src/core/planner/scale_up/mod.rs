@@ -45,16 +45,27 @@ use crate::scheduler::{Query, Sandbox};
 /// A plan that opens new zones is made again with those zones counted from the start, at most this often.
 const MAX_REPLANS: usize = 2;
 
+/// The pods that a scale-up finds room for, and the planner's state that it updates.
+pub(super) struct ScaleUpInput<'i, 'a> {
+    pub pending: &'i [Pending<'a>],
+    pub batches: &'i [PodBatch<'a>],
+    /// The pod of each of the groups' trials, in order.
+    pub trial_pods: &'a [Arc<Pod>],
+    pub groups: &'i mut [Group],
+    pub hints: &'i mut Hints,
+    pub headroom: &'i mut Headroom,
+}
+
 /// What a scale-up leaves for the rest of the scan.
-pub(super) struct Served<'a> {
-    pub unhelped: Vec<NoScaleUpInfo>,
-    /// In the order of the parties.
+pub(super) struct ScaleUpResult<'a> {
+    pub no_scale_ups: Vec<NoScaleUpInfo>,
+    /// One result for each batch, in the order of the batches.
     pub batch_results: Vec<BatchResult>,
-    /// The pods that nodes were ordered for, other than those of nodes that are being replaced.
-    pub bought_for: Vec<&'a Pod>,
+    /// The pods that nodes are ordered for, other than the pods of nodes that are being replaced.
+    pub triggering_pods: Vec<&'a Pod>,
     /// Where the pods of nodes that are on their way out have been given room.
-    pub placements: HashMap<Uid, NodeId>,
-    /// Only in a dry run: where all have.
+    pub destinations: HashMap<Uid, NodeId>,
+    /// Where every pending pod has been given room. Only a dry run fills this in.
     pub planned_placements: HashMap<Uid, PlannedPlacement>,
     pub replacements: Replacements<'a>,
 }
@@ -63,16 +74,16 @@ pub(super) struct Served<'a> {
 pub(super) fn scale_up<'a>(
     sandbox: &mut Sandbox<'a>,
     context: ScanContext<'_, 'a>,
-    (pending, batches, trial_pods): (&[Pending<'a>], &[PodBatch<'a>], &'a [Arc<Pod>]),
-    (groups, hints, headroom): (&mut [Group], &mut Hints, &mut Headroom),
+    input: ScaleUpInput<'_, 'a>,
     rng: &mut ChaCha8Rng,
     out: &mut Outbox,
-) -> Served<'a> {
+) -> ScaleUpResult<'a> {
+    let ScaleUpInput { pending, batches, trial_pods, groups, hints, headroom } = input;
     let pending: Vec<_> = pending.iter().map(|pending| (*pending, sandbox.query(pending.pod))).collect();
     let standings = Standings::review(sandbox, groups, trial_pods, context);
     let buyer = ScaleUpPlanner { pending: &pending, hints, groups, standings: &standings, context };
     let (mut placements, mut orchestrator) = buyer.best_plan(sandbox, rng);
-    let unhelped = orchestrator.explain(sandbox, &placements.classes);
+    let no_scale_ups = orchestrator.explain(sandbox, &placements.classes);
     let batch_results =
         BatchPlacer { sandbox, orchestrator: &mut orchestrator, placements: &mut placements, hints, rng }
             .serve_all(batches);
@@ -84,19 +95,26 @@ pub(super) fn scale_up<'a>(
     let remarks: Vec<Remark> = orchestrator.into_remarks();
     remarks.into_iter().for_each(|remark| out.note(Notice::Expander(remark)));
 
-    let berths = context.supply.coming.iter().chain(placements.purchases.iter().map(|purchase| &purchase.berth));
+    let berths = context.supply.upcoming.iter().chain(placements.purchases.iter().map(|purchase| &purchase.berth));
     *hints = Hints::new(&placements.places, berths, groups, context.cluster);
     let moved =
         placements.places.iter().filter(|(pod, ..)| pod.node().is_some()).map(|(pod, _, node)| (pod.uid, *node));
     let planned_placements =
         if context.settings.dry_run { name_seats(&placements, groups, context) } else { HashMap::default() };
-    let bought_for = place_orders(&placements, groups, &standings, context);
-    Served { unhelped, batch_results, placements: moved.collect(), planned_placements, bought_for, replacements }
+    let triggering_pods = place_orders(&placements, groups, &standings, context);
+    ScaleUpResult {
+        no_scale_ups,
+        batch_results,
+        destinations: moved.collect(),
+        planned_placements,
+        triggering_pods,
+        replacements,
+    }
 }
 
 fn name_seats(placements: &Placements, groups: &[Group], context: ScanContext) -> HashMap<Uid, PlannedPlacement> {
     let coming =
-        context.supply.coming.iter().map(|it| (it.node, PlannedPlacement::Coming(groups[it.group].name.clone())));
+        context.supply.upcoming.iter().map(|it| (it.node, PlannedPlacement::Coming(groups[it.group].name.clone())));
     let new = placements
         .purchases
         .iter()
@@ -193,7 +211,7 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     }
 }
 
-/// Returns [`Served::bought_for`].
+/// Returns [`ScaleUpResult::triggering_pods`].
 fn place_orders<'a>(
     placements: &Placements<'a>,
     groups: &mut [Group],

@@ -295,7 +295,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
             placements.places.push((class.pods[class.served], class.query, *node));
             class.served += 1;
             // The rest wait to see what this one brings.
-            class.may_buy &= !gambled;
+            class.may_scale_up &= !gambled;
         }
         for source in estimate.sources {
             if let Ok(seller) = &mut self.sellers[source.group] {

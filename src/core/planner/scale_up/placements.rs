@@ -24,7 +24,7 @@ pub(super) struct PodEquivalenceGroup<'a> {
     pub pods: Vec<&'a Pod>,
     /// The first so many have a place.
     pub served: usize,
-    pub may_buy: bool,
+    pub may_scale_up: bool,
     /// It waits its turn behind pods that have less choice.
     pub deferred: bool,
     /// The market's lines that have been chosen for some of them.
@@ -37,7 +37,7 @@ impl<'a> PodEquivalenceGroup<'a> {
     }
 
     pub fn wants_nodes(&self) -> bool {
-        self.may_buy && !self.deferred && self.served < self.pods.len()
+        self.may_scale_up && !self.deferred && self.served < self.pods.len()
     }
 
     /// How many nodes it needs if no two of its pods can share one, and otherwise none. Such pods are placed first, so
@@ -95,16 +95,16 @@ impl<'a> Placements<'a> {
         groups: &[Group],
         context: ScanContext,
     ) -> Self {
-        let Supply { open, coming, .. } = context.supply;
+        let Supply { schedulable, upcoming, .. } = context.supply;
         let seat = |sandbox: &mut Sandbox<'a>, sequence| {
             let mut placements =
-                Self { packer: Packer::over(in_name_order(context.cluster, open.clone())), ..Self::default() };
-            coming.iter().for_each(|berth| placements.expect(*berth, groups, context));
+                Self { packer: Packer::over(in_name_order(context.cluster, schedulable.clone())), ..Self::default() };
+            upcoming.iter().for_each(|berth| placements.expect(*berth, groups, context));
             placements.admit(sandbox, pending, hints, groups, context);
             if sequence == Sequence::AsQueued {
                 placements.fill(sandbox);
             }
-            coming.iter().for_each(|berth| placements.packer.offer(berth.node));
+            upcoming.iter().for_each(|berth| placements.packer.offer(berth.node));
             if sequence == Sequence::AsQueued {
                 for (class, _) in queue(&placements.classes, 0..placements.classes.len()) {
                     placements.place_next(sandbox, class);
@@ -113,7 +113,7 @@ impl<'a> Placements<'a> {
             placements.fill(sandbox);
             placements
         };
-        if !hints.is_empty() || coming.is_empty() {
+        if !hints.is_empty() || upcoming.is_empty() {
             return seat(sandbox, Sequence::LargestFirst);
         }
         // A successor has no promises, and must find the packing that the coming nodes were bought for.
@@ -122,7 +122,7 @@ impl<'a> Placements<'a> {
             |sandbox: &mut Sandbox<'a>| better_of_both(sandbox, seat, |one, other| one.left_over() < other.left_over());
         let packed = pack(sandbox);
         let left_over = packed.left_over();
-        if left_over == 0 || coming.len() < LARGE_ORDER {
+        if left_over == 0 || upcoming.len() < LARGE_ORDER {
             return packed;
         }
         let scheduled = packed.into_scheduled(sandbox, pending, 0, groups, context);
@@ -143,8 +143,9 @@ impl<'a> Placements<'a> {
         context: ScanContext,
     ) -> Self {
         self.places.iter().rev().for_each(|(pod, _, node)| sandbox.remove_pod(pod, *node));
-        let new = context.supply.coming.iter().chain(self.purchases.iter().map(|purchase| &purchase.berth));
-        let nodes = Vec::from_iter(context.supply.open.iter().copied().chain(new.skip(spare).map(|berth| berth.node)));
+        let new = context.supply.upcoming.iter().chain(self.purchases.iter().map(|purchase| &purchase.berth));
+        let nodes =
+            Vec::from_iter(context.supply.schedulable.iter().copied().chain(new.skip(spare).map(|berth| berth.node)));
         let mut placements = Self { classes: Vec::new(), places: Vec::new(), ..self };
         placements.admit(sandbox, pending, &Hints::default(), groups, context);
         for at in by_seniority(&placements.classes, 0..placements.classes.len()) {
@@ -169,15 +170,16 @@ impl<'a> Placements<'a> {
     ) {
         let kept = hints.keep(sandbox, pending, context, groups, self);
         let mut positions = HashMap::default();
-        for (Pending { pod, may_buy }, query) in pending.iter().filter(|(pending, _)| !kept.contains(&pending.pod.uid))
+        for (Pending { pod, may_scale_up }, query) in
+            pending.iter().filter(|(pending, _)| !kept.contains(&pending.pod.uid))
         {
-            let at = *positions.entry((*query, *may_buy)).or_insert_with(|| {
+            let at = *positions.entry((*query, *may_scale_up)).or_insert_with(|| {
                 let (pods, served, deferred, suppliers) = Default::default();
                 self.classes.push(PodEquivalenceGroup {
                     query: *query,
                     pods,
                     served,
-                    may_buy: *may_buy,
+                    may_scale_up: *may_scale_up,
                     deferred,
                     suppliers,
                 });
@@ -218,7 +220,7 @@ impl<'a> Placements<'a> {
                 && self.doubtful.get(node).is_some_and(|failed_at| pod.created <= *failed_at)
         };
         let held: HashSet<_> = self.places.iter().filter(at_risk).map(|(_, query, _)| *query).collect();
-        self.classes.iter_mut().for_each(|class| class.may_buy &= !held.contains(&class.query));
+        self.classes.iter_mut().for_each(|class| class.may_scale_up &= !held.contains(&class.query));
     }
 
     /// Places all that the nodes so far have room for.

@@ -34,7 +34,7 @@ impl<'a> Replacements<'a> {
 
     /// The group's next nodes, or why it cannot grow. `--max-nodes-per-scaleup` is no such reason, since the next scan
     /// has it afresh.
-    pub fn source(&self, group: usize) -> Result<&GrowableGroup<'a>, NoScaleUpReason> {
+    pub fn growable_group(&self, group: usize) -> Result<&GrowableGroup<'a>, NoScaleUpReason> {
         let source = self.sources[group].as_ref().map_err(NoScaleUpReason::clone)?;
         if !source.has_room() {
             return Err(NoScaleUpReason::AtMaximum);
@@ -47,13 +47,15 @@ impl<'a> Replacements<'a> {
         self.nodes_left == 0
     }
 
-    pub fn may_buy(&self, source: &GrowableGroup<'a>, nodes: u32) -> bool {
+    pub fn can_add(&self, source: &GrowableGroup<'a>, nodes: u32) -> bool {
         self.estimate(source).can_give(0, nodes)
     }
 
     /// Buys all of the nodes or none, and returns which. The sandbox is left as it was.
-    pub fn buy(&mut self, sandbox: &mut Sandbox<'a>, group: usize, nodes: u32) -> bool {
-        let Some(source) = self.source(group).ok().filter(|source| self.may_buy(source, nodes)) else { return false };
+    pub fn add_nodes(&mut self, sandbox: &mut Sandbox<'a>, group: usize, nodes: u32) -> bool {
+        let Some(source) = self.growable_group(group).ok().filter(|source| self.can_add(source, nodes)) else {
+            return false;
+        };
         let start = sandbox.mark();
         let mut estimate = self.estimate(source).grow_by(sandbox, nodes, Purpose::Replacement);
         sandbox.revert(start);

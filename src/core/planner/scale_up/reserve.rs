@@ -35,8 +35,12 @@ impl<'a> Orchestrator<'_, 'a> {
             return;
         }
         let (census, supply) = (self.context.census, self.context.supply);
-        let present = supply.open.iter().chain(&supply.shunned).filter_map(|id| Some((*id, census.nodes[*id]?.1?)));
-        let coming = supply.coming.iter().chain(placements.purchases.iter().map(|purchase| &purchase.berth));
+        let present = supply
+            .schedulable
+            .iter()
+            .chain(&supply.due_for_replacement)
+            .filter_map(|id| Some((*id, census.nodes[*id]?.1?)));
+        let coming = supply.upcoming.iter().chain(placements.purchases.iter().map(|purchase| &purchase.berth));
         // Room bought to go with pending pods whose node may well fail again would be removed as soon as it has.
         let has_pending_pods =
             |id| sandbox.added_pods(id).iter().any(|pod| pod.node().is_none() && !pod.belongs_to_node());

@@ -73,7 +73,8 @@ impl Consolidation {
     pub fn run(
         &mut self,
         pass: &mut Pass,
-        (moves, regrets): (&mut Moves, &DrainPenalties),
+        moves: &mut Moves,
+        drain_penalties: &DrainPenalties,
         unneeded: &mut BTreeMap<Name, Time>,
         cooling: &[bool],
         settings: &ConsolidationSettings,
@@ -99,7 +100,7 @@ impl Consolidation {
                 young.extend(prospect().filter(Prospect::may_be_moved));
             }
         }
-        let mut search = Search::new(pass, spares, regrets, settings);
+        let mut search = Search::new(pass, spares, drain_penalties, settings);
         let mut proposals = self.propose(&mut search, pod_injector);
         let nodes = proposals.iter().flat_map(|proposal| &proposal.leavers).map(Prospect::name);
         self.since = nodes.map(|node| (node.clone(), self.since.get(node).copied().unwrap_or(now))).collect();
@@ -144,7 +145,7 @@ impl Consolidation {
         let refresh = pass.check_refreshes(involved, pass.recently() - SEARCH_INTERVAL);
 
         let evictions = leavers().map(|candidate| pass.evictions(candidate)).sum();
-        pass.leeway.check(RemovalReason::Consolidated, proposal.leavers.len(), evictions)?;
+        pass.budgets.check(RemovalReason::Consolidated, proposal.leavers.len(), evictions)?;
         let nodes = leavers().map(|candidate| &candidate.member.node);
         let since =
             nodes.map(|node| self.since.get(&node.name).copied().unwrap_or(node.created + settings.after)).max();
@@ -218,8 +219,8 @@ fn foresee(pass: &mut Pass, held: &[(&Proposal, UnremovableReason)]) {
     let Some(mut later) = pass.outlook.as_ref().map(|_| pass.replacements.clone()) else { return };
     for (proposal, why) in held {
         if let Some((group, nodes)) = proposal.purchase {
-            let units = later.source(group).map_or(0, |source| source.shape.weight * nodes);
-            let Some(outlook) = pass.outlook.as_mut().filter(|_| later.buy(pass.sandbox, group, nodes)) else {
+            let units = later.growable_group(group).map_or(0, |source| source.shape.weight * nodes);
+            let Some(outlook) = pass.outlook.as_mut().filter(|_| later.add_nodes(pass.sandbox, group, nodes)) else {
                 continue;
             };
             outlook.purchases.push(LaterScaleUp { group, nodes: nodes as usize, units, waits_for: why.clone() });

@@ -61,7 +61,7 @@ struct Offer {
 
 pub(super) struct Search<'s, 'p, 'a> {
     pass: &'s mut Pass<'p, 'a>,
-    regrets: &'s DrainPenalties,
+    drain_penalties: &'s DrainPenalties,
     settings: &'s ConsolidationSettings,
     /// As it would be after the moves found so far, which stay in the sandbox too.
     limits: ScaleDownLimits<'p>,
@@ -108,12 +108,13 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
     pub fn new(
         pass: &'s mut Pass<'p, 'a>,
         mut spares: Vec<Prospect<'p, 'a>>,
-        regrets: &'s DrainPenalties,
+        drain_penalties: &'s DrainPenalties,
         settings: &'s ConsolidationSettings,
     ) -> Self {
         let seller = |group: usize| {
             let spares: Vec<_> = spares.extract_if(.., |spare| spare.candidate.group == group).collect();
-            let source = pass.replacements.source(group).ok().cloned().zip(pass.groups[group].price_of_next_node());
+            let source =
+                pass.replacements.growable_group(group).ok().cloned().zip(pass.groups[group].price_of_next_node());
             let free = match (spares.first(), &source) {
                 (Some(spare), _) => pass.sandbox.free(spare.candidate.member.id).clone(),
                 (None, source) => source.as_ref()?.0.shape.template_nodes[0].free(),
@@ -124,8 +125,8 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
             (0..pass.groups.len()).filter(|group| !pass.is_refreshing(*group)).filter_map(seller).collect();
         let rates = sellers.iter().filter_map(|seller| Some(seller.source.as_ref()?.1 / seller.free.size().work()));
         let best_rate = rates.filter(|rate| (0.0..f64::INFINITY).contains(rate)).reduce(f64::min).unwrap_or(0.0);
-        let landing = Landing::over(pass.sandbox, pass.context.supply.open.iter().copied());
-        Self { limits: pass.limits.clone(), pass, regrets, settings, landing, sellers, best_rate }
+        let landing = Landing::over(pass.sandbox, pass.context.supply.schedulable.iter().copied());
+        Self { limits: pass.limits.clone(), pass, drain_penalties, settings, landing, sellers, best_rate }
     }
 
     /// What it costs beyond the best price for its work, for each eviction that moving it takes.
@@ -197,7 +198,9 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         let workload = |pod: &'a Pod| (pod.namespace(), pod.traits.owner.as_ref().map(|owner| &owner.name));
         let one_of_each: BTreeMap<_, _> = pods.iter().map(|pod| (workload(pod), *pod)).collect();
         pods.extend(
-            one_of_each.into_values().flat_map(|pod| std::iter::repeat_n(pod, self.regrets.spares(pod) as usize)),
+            one_of_each
+                .into_values()
+                .flat_map(|pod| std::iter::repeat_n(pod, self.drain_penalties.spares(pod) as usize)),
         );
 
         let outlets = self.landing.outlets(sandbox, &pods);
@@ -219,7 +222,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
     /// A party that is too large for a budget would keep its members from going one by one.
     fn is_within_budget(&self, leavers: &[Prospect]) -> bool {
         let evictions = leavers.iter().map(|it| self.pass.evictions(&it.candidate)).sum();
-        leavers.len() == 1 || self.pass.leeway.check(RemovalReason::Consolidated, leavers.len(), evictions).is_ok()
+        leavers.len() == 1 || self.pass.budgets.check(RemovalReason::Consolidated, leavers.len(), evictions).is_ok()
     }
 
     /// Those that could hold the pods that are `left` and would save enough, the most preferred first.
@@ -290,7 +293,7 @@ impl<'a> Seller<'_, 'a> {
             0 => Some(of_spares),
             bought => {
                 let (_, price) =
-                    self.source.as_ref().filter(|(source, _)| pass.replacements.may_buy(source, bought))?;
+                    self.source.as_ref().filter(|(source, _)| pass.replacements.can_add(source, bought))?;
                 Some(of_spares + price * f64::from(bought))
             }
         }

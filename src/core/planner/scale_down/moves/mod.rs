@@ -24,6 +24,7 @@ use super::recycling::Recycling;
 use super::regrets::DrainPenalties;
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Time, Uid};
 use crate::planner::census::{Census, Member};
+use crate::planner::demand::LeavingNode;
 use crate::planner::groups::{Group, Groups};
 use crate::planner::removal::Removals;
 use crate::planner::settings::PlannerSettings;
@@ -60,14 +61,22 @@ struct Due<'p> {
 }
 
 impl Moves {
-    /// Each with whether scale-up may buy for its pods.
-    pub fn retiring<'m>(&'m self, cluster: &'m Cluster) -> impl Iterator<Item = (NodeId, bool)> + 'm {
-        let nodes = self.all.iter().flat_map(|it| it.nodes.iter().map(|node| (node, it.motive.is_recycling())));
-        nodes.filter_map(|(node, may_buy)| Some((cluster.node_id(node)?, may_buy)))
+    /// The nodes of all moves. Scale-up adds nodes for the pods of a recycled node, while a consolidation orders its own.
+    pub fn retiring<'m>(&'m self, cluster: &'m Cluster) -> impl Iterator<Item = LeavingNode> + 'm {
+        self.all.iter().flat_map(move |planned| {
+            let nodes = planned.nodes.iter().filter_map(move |node| cluster.node_id(node));
+            nodes.map(move |node| LeavingNode { node, may_scale_up: planned.motive.is_recycling() })
+        })
     }
 
     /// While nodes are being recycled, their pods are not planned onto others that are about to be.
-    pub fn shunned(&self, groups: &[Group], census: &Census, settings: &PlannerSettings, now: Time) -> HashSet<NodeId> {
+    pub fn due_for_replacement(
+        &self,
+        groups: &[Group],
+        census: &Census,
+        settings: &PlannerSettings,
+        now: Time,
+    ) -> HashSet<NodeId> {
         if !self.all.iter().any(|it| it.motive.is_recycling()) {
             return HashSet::default();
         }
@@ -157,9 +166,14 @@ impl Moves {
     }
 
     /// `placements` are where scale-up has put the retiring nodes' pods.
-    pub(super) fn proceed(&mut self, pass: &mut Pass, placements: &HashMap<Uid, NodeId>, regrets: &mut DrainPenalties) {
+    pub(super) fn proceed(
+        &mut self,
+        pass: &mut Pass,
+        placements: &HashMap<Uid, NodeId>,
+        drain_penalties: &mut DrainPenalties,
+    ) {
         for mut it in std::mem::take(&mut self.all) {
-            match it.advance(pass, placements, &self.recycling, regrets) {
+            match it.advance(pass, placements, &self.recycling, drain_penalties) {
                 Ok(()) => {}
                 Err(Hold::Wait(why)) if it.may_wait_for(&why, pass) => {
                     for (group, member) in Vec::from_iter(it.nodes.iter().filter_map(|node| pass.find(node))) {
@@ -218,7 +232,7 @@ impl Moves {
         room: Option<&mut Room>,
     ) -> Result<(), UnremovableReason> {
         let candidate = pass.examine(group, member)?;
-        pass.leeway.check(reason, 1, pass.evictions(&candidate))?;
+        pass.budgets.check(reason, 1, pass.evictions(&candidate))?;
         let recycled = self.under_way().filter(|it| it.motive.is_recycling()).count();
         if reason != RemovalReason::Maintenance
             && recycled >= pass.context.settings.scale_down.max_drain_parallelism as usize
@@ -227,7 +241,7 @@ impl Moves {
         }
         let movers = pass.movers(&candidate)?;
         let need = own_group_must_grow(pass, &candidate);
-        if let Some(need) = need.clone().filter(|_| pass.replacements.source(group).is_err()) {
+        if let Some(need) = need.clone().filter(|_| pass.replacements.growable_group(group).is_err()) {
             return Err(pass.with_refusal(group, need));
         }
         // A node whose pods were taken to be leaving in this scan has just had its move given up.

@@ -133,7 +133,7 @@ impl Move {
         pass: &mut Pass,
         placements: &HashMap<Uid, NodeId>,
         recycling: &Recycling,
-        regrets: &mut DrainPenalties,
+        drain_penalties: &mut DrainPenalties,
     ) -> Result<(), Hold> {
         let (settings, now, mut leavers) = (pass.context.settings, pass.context.now, Vec::new());
         for node in &self.nodes {
@@ -152,7 +152,7 @@ impl Move {
         }
         match self.motive {
             Motive::Due(_) => leavers.iter().try_for_each(|leaver| self.recycle(pass, leaver, placements)),
-            Motive::Saving { .. } | Motive::Finishing => self.consolidate(pass, &leavers, placements, regrets),
+            Motive::Saving { .. } | Motive::Finishing => self.consolidate(pass, &leavers, placements, drain_penalties),
         }
     }
 
@@ -161,7 +161,7 @@ impl Move {
         let now = pass.context.now;
         let is_hindered = !matches!(why, UnremovableReason::AwaitsReplacement | UnremovableReason::TooManyRemovals);
         self.is_stalled = is_hindered && self.hindered_since.is_some();
-        let since = self.hindered_since.filter(|_| pass.removals.in_flight().1 == 0).unwrap_or(now);
+        let since = self.hindered_since.filter(|_| pass.removals.in_flight().draining == 0).unwrap_or(now);
         self.hindered_since = is_hindered.then_some(since);
         // One that is half done has pods on its replacement, so giving it up would free nothing.
         now < self.deadline && (!is_hindered || now < since + MAX_STALL || self.motive == Motive::Finishing)
@@ -190,7 +190,7 @@ impl Move {
         let (cluster, supply) = (pass.context.cluster, pass.context.supply);
         let is_being_supplied = self.supplier_position(pass).is_some_and(|group| has_upcoming(pass, group));
         let has_no_node_yet =
-            |pod: &Pod| placements.get(&pod.uid).is_some_and(|seat| supply.open.binary_search(seat).is_err());
+            |pod: &Pod| placements.get(&pod.uid).is_some_and(|seat| supply.schedulable.binary_search(seat).is_err());
         let is_waiting = match self.motive {
             Motive::Saving { .. } => is_being_supplied,
             Motive::Finishing => false,
@@ -211,14 +211,14 @@ impl Move {
         pass: &mut Pass,
         leavers: &[Candidate],
         placements: &HashMap<Uid, NodeId>,
-        regrets: &mut DrainPenalties,
+        drain_penalties: &mut DrainPenalties,
     ) -> Result<(), Hold> {
         land(pass, leavers, placements)?;
         self.check_saving(pass, leavers)?;
         for candidate in leavers {
             let movers = pass.movers(candidate)?;
             self.start(pass, candidate, &movers)?;
-            movers.iter().for_each(|pod| regrets.on_move(pod, pass.context.now));
+            movers.iter().for_each(|pod| drain_penalties.on_move(pod, pass.context.now));
             self.motive = Motive::Finishing;
         }
         Ok(())
@@ -233,7 +233,7 @@ impl Move {
         let landed = land(pass, std::slice::from_ref(candidate), placements);
         let movers = pass.movers(candidate)?;
         // The scheduler might not find the room that its pods have been given, which one more node makes sure of.
-        let lacks_room = landed.clone().err().filter(|_| pass.replacements.source(candidate.group).is_ok());
+        let lacks_room = landed.clone().err().filter(|_| pass.replacements.growable_group(candidate.group).is_ok());
         let need = own_group_must_grow(pass, candidate).or(lacks_room);
         if let Some(need) = need.filter(|need| self.nodes_bought() < most_nodes_for(need, pass, candidate)) {
             self.grow_own_group(pass, candidate, need)?;
@@ -301,7 +301,7 @@ impl Move {
         // One that is on its way will do, such as one that a predecessor ordered.
         if has_upcoming(pass, group) {
             self.rely_on(pass, group, 0);
-        } else if pass.replacements.source(group).is_ok() {
+        } else if pass.replacements.growable_group(group).is_ok() {
             self.buy(pass, group, 1)?;
         } else {
             return Err(pass.with_refusal(group, need));
@@ -347,11 +347,11 @@ fn land(pass: &mut Pass, leavers: &[Candidate], placements: &HashMap<Uid, NodeId
         .filter_map(|pod| Some((*pod, *placements.get(&pod.uid)?)))
         .for_each(|(pod, seat)| pass.sandbox.remove_pod(pod, seat));
     // The scheduler sees no phantoms, and the scan has already found room for both them and these pods.
-    for node in &supply.open {
+    for node in &supply.schedulable {
         let phantoms = Vec::from_iter(pass.sandbox.added_pods(*node).iter().copied().filter(|pod| pod.is_fake()));
         phantoms.into_iter().for_each(|phantom| pass.sandbox.remove_pod(phantom, *node));
     }
-    let landing = Landing::over(pass.sandbox, supply.open.iter().chain(&supply.shunned).copied());
+    let landing = Landing::over(pass.sandbox, supply.schedulable.iter().chain(&supply.due_for_replacement).copied());
     let outlets = landing.outlets(pass.sandbox, &pods);
     let verdict =
         land_in_any_order(pass.sandbox, &pods, &outlets).map_err(|pod| UnremovableReason::NoRoomFor(pod.key()));

@@ -22,10 +22,10 @@ impl Room {
     pub fn new(pass: &mut Pass) -> Self {
         let supply = pass.context.supply;
         let is_staying = |id: &NodeId| pass.sandbox.node(*id).is_some_and(|node| !pass.removals.involve(&node.name));
-        let nodes = supply.open.iter().chain(&supply.shunned).copied().filter(is_staying).collect();
+        let nodes = supply.schedulable.iter().chain(&supply.due_for_replacement).copied().filter(is_staying).collect();
         let mut nodes = in_name_order(pass.context.cluster, nodes);
         nodes.iter().for_each(|node| pass.sandbox.reopen(*node));
-        nodes.extend(supply.coming.iter().map(|coming| coming.node));
+        nodes.extend(supply.upcoming.iter().map(|coming| coming.node));
         Self { packer: Packer::over(nodes), can_be_bought: HashMap::default() }
     }
 
@@ -48,7 +48,7 @@ impl Room {
 
 fn can_be_bought(pass: &mut Pass, query: Query) -> bool {
     let templates = pass.context.templates.iter().enumerate();
-    let able = templates.filter(|(group, _)| pass.replacements.source(*group).is_ok());
+    let able = templates.filter(|(group, _)| pass.replacements.growable_group(*group).is_ok());
     let shapes = able.flat_map(|(_, template)| template).flat_map(|template| &template.shapes);
     shapes.flat_map(|shape| &shape.template_nodes).any(|template_node| {
         !pass.sandbox.check_new(query, template_node).is_err_and(|filter_failure| filter_failure.is_lasting())

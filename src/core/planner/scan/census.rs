@@ -1,0 +1,53 @@
+//! The first phase of a scan: counting the nodes, and all else that is worth doing even if scaling has halted.
+
+use super::Scan;
+use crate::planner::census::Census;
+use crate::planner::interruptions::REDELIVERY;
+use crate::planner::templates;
+use crate::planner::types::Halt;
+
+impl Scan<'_> {
+    /// Prices the groups, matches nodes to instances, and learns what each group's nodes look like.
+    pub(super) fn take_census(&mut self) -> Census {
+        let Self { cluster, settings, now, .. } = *self;
+        self.pricing.apply(cluster, &mut self.groups.all, &settings.pricing, self.statuses, self.out);
+        let census = Census::take(cluster, &mut self.groups.all, settings, self.out);
+        if census.newest_stranger > self.groups.last_listed() {
+            self.groups.list_soon();
+        }
+        for (group, members) in self.groups.all.iter_mut().zip(&census.groups) {
+            templates::learn(group, members, cluster, &settings.templates, now);
+        }
+        self.report.nodes = census.counts;
+        self.report.halt = self.reason_to_halt(&census);
+        census
+    }
+
+    /// Brings the removals, the moves and the unregistered nodes up to date with the cluster.
+    pub(super) fn review_work_in_progress(&mut self, census: &Census) {
+        let Self { cluster, settings, interruptions, now, .. } = *self;
+        if settings.dry_run {
+            self.scale_down.assume_removals(cluster, &self.groups.all, census, self.removals, now);
+        } else {
+            let is_interrupted = |instance: &str| interruptions.is_interrupted(instance);
+            let redelivery = settings.reads_interruptions.then_some(REDELIVERY);
+            self.removals.adopt_orphans(cluster, &self.groups.all, census, is_interrupted, redelivery, now);
+        }
+        self.scale_down.moves.review(cluster, self.groups, self.removals, self.out);
+        self.scale_down.moves.recycling.maintained = interruptions.maintained();
+        self.unregistered_nodes.review(cluster, census, self.groups, &settings.health, self.out);
+    }
+
+    fn reason_to_halt(&self, census: &Census) -> Option<Halt> {
+        let needs_a_node = !self.settings.scale_up.from_zero;
+        if needs_a_node && census.counts.registered() == 0 {
+            Some(Halt::NoNodes)
+        } else if needs_a_node && census.counts.ready == 0 {
+            Some(Halt::NoReadyNodes)
+        } else if !census.is_healthy(&self.settings.health) {
+            Some(Halt::TooManyUnready)
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The phase of a scan that finds what needs room: pending pods, the pods of leaving nodes, fake pods and headroom.
+
+use super::Scan;
+use crate::model::NodeId;
+use crate::planner::census::Census;
+use crate::planner::demand::{BatchResult, Demand, FakePodSets, LeavingNode};
+use crate::planner::headroom::Headroom;
+use crate::planner::schedule::Depth;
+use crate::planner::supply::Departures;
+
+/// What a scan aims for besides room for pods.
+pub(super) struct Goals {
+    pub headroom: Headroom,
+    /// Whether this scan searches for consolidations.
+    pub consolidates: bool,
+}
+
+impl<'s> Scan<'s> {
+    pub(super) fn find_departures(&self, census: &Census) -> Departures {
+        let moves = &self.scale_down.moves;
+        let retiring = || moves.retiring(self.cluster).map(|leaving| leaving.node);
+        Departures {
+            draining: self.draining().collect(),
+            retiring: retiring().collect(),
+            due_for_replacement: moves.due_for_replacement(&self.groups.all, census, self.settings, self.now),
+            replaced: retiring().chain(self.removals.replacing(self.cluster)).collect(),
+        }
+    }
+
+    pub(super) fn gather_demand(&mut self, census: &Census) -> Demand<'s> {
+        let draining = self.draining().map(|node| LeavingNode { node, may_scale_up: true });
+        let leaving = draining.chain(self.scale_down.moves.retiring(self.cluster));
+        let demand = Demand::gather(self.cluster, census, leaving, &self.settings.demand, self.now);
+        self.report.unschedulable_pods = demand.unschedulable;
+        self.report.unprocessed_pods = demand.unprocessed;
+        demand
+    }
+
+    pub(super) fn inject_fake_pods(&mut self) -> FakePodSets {
+        self.pod_injector.fake_pod_sets(self.cluster, self.settings, &mut self.report, self.out)
+    }
+
+    pub(super) fn set_goals(&self) -> Goals {
+        Goals {
+            headroom: Headroom::in_force(&self.settings.headroom, &self.groups.all, self.now),
+            consolidates: self.depth == Depth::Full
+                && !self.pricing.is_awaited()
+                && self.scale_down.is_due_to_consolidate(self.settings, self.removals, self.now),
+        }
+    }
+
+    /// Tells the objects that the fake pods stand for how those fared.
+    pub(super) fn record_fake_pod_results(&mut self, fake_pod_sets: &FakePodSets, results: &[BatchResult]) {
+        let groups = &mut self.groups.all;
+        self.pod_injector.record_results(fake_pod_sets, results, self.cluster, groups, self.settings, self.now);
+        self.pod_injector.publish_statuses(self.settings, self.statuses, self.out);
+    }
+
+    fn draining(&self) -> impl Iterator<Item = NodeId> {
+        self.removals.draining(self.cluster)
+    }
+}

@@ -1,0 +1,152 @@
+//! One scan: count the nodes, place the pending pods, add the nodes that are missing, and find those that can go.
+//!
+//! [`Scan::run`] lists the phases. Each phase is in the file that is named after it.
+
+mod census;
+mod demand;
+mod report;
+mod sandbox;
+mod scale_down;
+mod scale_up;
+
+use rand_chacha::ChaCha8Rng;
+
+use crate::model::{Cluster, Time};
+use crate::planner::census::Census;
+use crate::planner::context::{ExternalExpander, ScanContext};
+use crate::planner::demand::PodInjector;
+use crate::planner::groups::Groups;
+use crate::planner::interruptions::Interruptions;
+use crate::planner::pricing::Pricing;
+use crate::planner::removal::Removals;
+use crate::planner::scale_down::ScaleDown;
+use crate::planner::scale_up::Hints;
+use crate::planner::schedule::Depth;
+use crate::planner::settings::PlannerSettings;
+use crate::planner::statuses::Statuses;
+use crate::planner::supply::Supply;
+use crate::planner::templates::Template;
+use crate::planner::types::{Outbox, Phase, Report};
+use crate::planner::unregistered_nodes::UnregisteredNodes;
+use crate::planner::{Planner, headroom};
+
+/// A scan in progress. It borrows the planner's parts one by one, so that a phase can change some of them while the
+/// sandbox refers to others.
+struct Scan<'s> {
+    cluster: &'s Cluster,
+    settings: &'s PlannerSettings,
+    external_expander: Option<&'s dyn ExternalExpander>,
+    depth: Depth,
+    now: Time,
+    rng: &'s mut ChaCha8Rng,
+    groups: &'s mut Groups,
+    pricing: &'s mut Pricing,
+    interruptions: &'s Interruptions,
+    pod_injector: &'s mut PodInjector,
+    hints: &'s mut Hints,
+    scale_down: &'s mut ScaleDown,
+    removals: &'s mut Removals,
+    unregistered_nodes: &'s mut UnregisteredNodes,
+    statuses: &'s mut Statuses,
+    out: &'s mut Outbox,
+    on_phase: &'s mut dyn FnMut(Phase),
+    report: Report,
+}
+
+/// What the phases of a scan found.
+struct ScanResult {
+    census: Census,
+    report: Report,
+}
+
+impl Planner {
+    pub(super) fn scan(&mut self, cluster: &Cluster, depth: Depth, on_phase: &mut dyn FnMut(Phase)) -> Report {
+        if !self.has_scanned {
+            self.has_scanned = true;
+            headroom::warn_of_unknown_groups(&self.settings.headroom, &self.groups.all, &mut self.outbox);
+        }
+        let timers = self.settings.dry_run.then(|| self.scale_down.unneeded.clone());
+        let ScanResult { census, mut report } = Scan::new(self, cluster, depth, on_phase).run();
+        if let Some(timers) = timers {
+            if self.has_begun_recycling() {
+                Scan::new(self, cluster, Depth::PendingPods, &mut |_| {}).run();
+            }
+            self.withhold(&mut report.dry_run, timers);
+        } else if depth == Depth::Full {
+            self.consider_cancellations(cluster, &census);
+        }
+        self.complete_report(&mut report, cluster, &census, depth);
+        report
+    }
+}
+
+impl<'s> Scan<'s> {
+    fn run(mut self) -> ScanResult {
+        (self.on_phase)(Phase::Census);
+        let census = self.take_census();
+        self.review_work_in_progress(&census);
+        let departures = self.find_departures(&census);
+        let demand = self.gather_demand(&census);
+        let fake_pod_sets = self.inject_fake_pods();
+        let mut goals = self.set_goals();
+        let models = self.build_models(&census, &demand, &fake_pod_sets, &departures, &goals);
+
+        (self.on_phase)(Phase::FitPending);
+        let mut sandbox = models.build_sandbox(self.cluster, &demand, &fake_pod_sets);
+        let supply = self.lay_out_supply(&mut sandbox, &census, &models.templates, departures);
+        let context = self.context(&census, &supply, &models.templates);
+
+        let mut batch_results = Vec::new();
+        if self.report.halt.is_some() {
+            self.scale_down.pause();
+        } else {
+            (self.on_phase)(Phase::ScaleUp);
+            let mut scale_up =
+                self.scale_up(&mut sandbox, context, &demand, &fake_pod_sets, &models, &mut goals.headroom);
+            batch_results = std::mem::take(&mut scale_up.batch_results);
+            if self.depth == Depth::Full {
+                (self.on_phase)(Phase::FindUnneeded);
+                self.scale_down(&mut sandbox, context, scale_up, &models, goals);
+            }
+        }
+        self.record_fake_pod_results(&fake_pod_sets, &batch_results);
+        ScanResult { census, report: self.report }
+    }
+
+    fn new(planner: &'s mut Planner, cluster: &'s Cluster, depth: Depth, on_phase: &'s mut dyn FnMut(Phase)) -> Self {
+        let now = planner.outbox.now;
+        Self {
+            cluster,
+            settings: &planner.settings,
+            external_expander: planner.external_expander.as_deref(),
+            depth,
+            now,
+            rng: &mut planner.rng,
+            groups: &mut planner.groups,
+            pricing: &mut planner.pricing,
+            interruptions: &planner.interruptions,
+            pod_injector: &mut planner.pod_injector,
+            hints: &mut planner.hints,
+            scale_down: &mut planner.scale_down,
+            removals: &mut planner.removals,
+            unregistered_nodes: &mut planner.unregistered_nodes,
+            statuses: &mut planner.statuses,
+            out: &mut planner.outbox,
+            on_phase,
+            report: Report { at: now, ..Report::default() },
+        }
+    }
+
+    fn context<'c, 'a>(
+        &self,
+        census: &'c Census,
+        supply: &'c Supply<'a>,
+        templates: &'a [Option<Template>],
+    ) -> ScanContext<'c, 'a>
+    where
+        's: 'a,
+    {
+        let Self { cluster, settings, external_expander, now, .. } = *self;
+        ScanContext { cluster, census, supply, templates, settings, external_expander, now }
+    }
+}

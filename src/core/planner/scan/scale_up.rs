@@ -1,0 +1,50 @@
+//! The phase of a scan that places the pods in the sandbox, and orders nodes for those that find no room.
+
+use super::Scan;
+use super::sandbox::Models;
+use crate::planner::context::ScanContext;
+use crate::planner::demand::{Demand, FakePodSet, FakePodSets};
+use crate::planner::headroom::Headroom;
+use crate::planner::scale_up::{ScaleUpInput, ScaleUpResult, scale_up};
+use crate::planner::templates::Template;
+use crate::scheduler::Sandbox;
+
+impl Scan<'_> {
+    /// Moves what is only reported from the result into the report. The batch results that remain are those of the
+    /// fake pod sets.
+    pub(super) fn scale_up<'a>(
+        &mut self,
+        sandbox: &mut Sandbox<'a>,
+        context: ScanContext<'_, 'a>,
+        demand: &Demand<'a>,
+        fake_pod_sets: &'a FakePodSets,
+        models: &'a Models,
+        headroom: &mut Headroom,
+    ) -> ScaleUpResult<'a> {
+        let gang_batches = demand.gangs.iter().map(|gang| gang.batch.clone());
+        let batches = Vec::from_iter(gang_batches.chain(fake_pod_sets.all.iter().map(FakePodSet::batch)));
+        let input = ScaleUpInput {
+            pending: &demand.pending,
+            batches: &batches,
+            trial_pods: &models.trial_pods,
+            groups: &mut self.groups.all,
+            hints: self.hints,
+            headroom,
+        };
+        let mut result = scale_up(sandbox, context, input, self.rng, self.out);
+        let leaving_pods = demand.leaving.iter().map(|(pod, _)| *pod);
+        self.scale_down.drain_penalties.on_scale_up(&result.triggering_pods, leaving_pods, self.now);
+
+        let mut no_scale_ups = std::mem::take(&mut result.no_scale_ups);
+        for (gang, gang_result) in demand.gangs.iter().zip(result.batch_results.drain(..demand.gangs.len())) {
+            no_scale_ups.extend(gang.no_scale_ups(gang_result));
+        }
+        if self.settings.dry_run || !no_scale_ups.is_empty() {
+            let next_nodes = |template: &Option<Template>| template.iter().flat_map(Template::next_nodes).collect();
+            self.report.next_nodes = models.templates.iter().map(next_nodes).collect();
+        }
+        self.report.unhelped = no_scale_ups;
+        self.report.dry_run.placements = std::mem::take(&mut result.planned_placements);
+        result
+    }
+}
