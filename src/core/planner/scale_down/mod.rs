@@ -41,7 +41,7 @@ use crate::planner::drainability::{Drainability, FutileDrains};
 use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
 use crate::planner::removal::{Ended, Removals};
-use crate::planner::scale_up::Replacements;
+use crate::planner::scale_up::{Orders, Replacements};
 use crate::planner::settings::{PlannerSettings, ScaleDownSettings};
 use crate::planner::supply::in_name_order;
 use crate::planner::types::{Examined, Outbox, Phase, RemovalReason, ScaleDownReport, UnremovableReason};
@@ -135,7 +135,7 @@ impl ScaleDown {
         !self.moves.are_under_way() && removals.in_flight().draining == 0
     }
 
-    /// Returns the replacements that it has bought, which are yet to be ordered.
+    /// Returns the orders for the replacements that it needs.
     pub fn scan<'p, 'a>(
         &mut self,
         sandbox: &'p mut Sandbox<'a>,
@@ -143,7 +143,7 @@ impl ScaleDown {
         input: ScaleDownInput<'p, 'a>,
         on_phase: &mut dyn FnMut(Phase),
         out: &'p mut Outbox,
-    ) -> Replacements<'a> {
+    ) -> Orders {
         let ScanContext { cluster, supply, settings, now, .. } = context;
         let ScaleDownInput { groups, listed_at, removals, evicted, destinations, headroom, replacements, consolidates } =
             input;
@@ -198,7 +198,7 @@ impl ScaleDown {
         self.report = Arc::new(pass.report);
         self.started.extend(pass.started);
         (self.refreshes, self.outlook) = (pass.refreshes, pass.outlook);
-        pass.replacements
+        pass.replacements.into_orders(context)
     }
 
     fn update_timers(&mut self, unneeded: &[Unneeded], destinations: &HashMap<Uid, NodeId>, context: ScanContext) {

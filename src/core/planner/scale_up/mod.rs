@@ -12,6 +12,7 @@ mod explain;
 mod hints;
 mod large_orders;
 mod orchestrator;
+mod orders;
 mod placements;
 mod portion;
 mod quotes;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 pub(super) use estimate::GrowableGroup;
 pub(super) use hints::{Hints, SavedHints};
+pub(super) use orders::Orders;
 use rand_chacha::ChaCha8Rng;
 pub(super) use replacements::Replacements;
 use tideline_expanders::Remark;
@@ -36,10 +38,9 @@ use self::trials::Standings;
 use crate::model::{HashMap, NodeId, Pod, Uid};
 use crate::planner::context::ScanContext;
 use crate::planner::demand::{BatchResult, Pending, PodBatch};
-use crate::planner::groups::{Group, Order};
+use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
-use crate::planner::supply::UpcomingNode;
-use crate::planner::types::{Gpu, NoScaleUpInfo, Notice, Outbox, PlannedPlacement, PodRef, Purpose};
+use crate::planner::types::{NoScaleUpInfo, Notice, Outbox, PlannedPlacement};
 use crate::scheduler::{Query, Sandbox};
 
 /// A plan that opens new zones is made again with those zones counted from the start, at most this often.
@@ -58,6 +59,7 @@ pub(super) struct ScaleUpInput<'i, 'a> {
 
 /// What a scale-up leaves for the rest of the scan.
 pub(super) struct ScaleUpResult<'a> {
+    pub orders: Orders,
     pub no_scale_ups: Vec<NoScaleUpInfo>,
     /// One result for each batch, in the order of the batches.
     pub batch_results: Vec<BatchResult>,
@@ -70,7 +72,7 @@ pub(super) struct ScaleUpResult<'a> {
     pub replacements: Replacements<'a>,
 }
 
-/// Leaves the pods placed in the sandbox, and orders the nodes.
+/// Decides which nodes to add, and leaves them in the sandbox with the pods placed.
 pub(super) fn scale_up<'a>(
     sandbox: &mut Sandbox<'a>,
     context: ScanContext<'_, 'a>,
@@ -101,8 +103,20 @@ pub(super) fn scale_up<'a>(
         placements.places.iter().filter(|(pod, ..)| pod.node().is_some()).map(|(pod, _, node)| (pod.uid, *node));
     let planned_placements =
         if context.settings.dry_run { name_seats(&placements, groups, context) } else { HashMap::default() };
-    let triggering_pods = place_orders(&placements, groups, &standings, context);
+
+    let mut orders = Orders::for_nodes(&placements.purchases, context.templates);
+    let mut triggering_pods = Vec::new();
+    let placed = pods_on_new_nodes(&placements);
+    for &(pod, _, new_node) in &placed {
+        let is_replaced = is_on_a_replaced_node(pod, context);
+        orders.add_pod(new_node.berth.group, pod, is_replaced);
+        if !is_replaced {
+            triggering_pods.push(pod);
+        }
+    }
+    standings.record(&placed, groups, context);
     ScaleUpResult {
+        orders,
         no_scale_ups,
         batch_results,
         destinations: moved.collect(),
@@ -211,42 +225,14 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     }
 }
 
-/// Returns [`ScaleUpResult::triggering_pods`].
-fn place_orders<'a>(
-    placements: &Placements<'a>,
-    groups: &mut [Group],
-    standings: &Standings,
-    context: ScanContext,
-) -> Vec<&'a Pod> {
-    let mut orders = std::collections::BTreeMap::<usize, Order>::new();
-    let mut bought = HashMap::default();
-    for purchase in &placements.purchases {
-        let UpcomingNode { node, group, zone } = purchase.berth;
-        let order = orders.entry(group).or_default();
-        order.units += purchase.weight;
-        if purchase.purpose != Purpose::Pods {
-            order.purpose = order.purpose.min(purchase.purpose);
-        }
-        order.zones.extend(context.templates[group].as_ref().map(|template| template.zones[zone].clone()));
-        groups[group].gpu = Gpu::of(&purchase.template_node.node);
-        bought.insert(node, purchase);
-    }
-    let mut buyers: Vec<_> =
-        placements.places.iter().filter_map(|(pod, query, node)| Some((*pod, *query, *bought.get(node)?))).collect();
-    for (pod, _, purchase) in buyers.iter().filter(|(pod, ..)| pod.node().is_none() && !pod.is_fake()) {
-        orders.entry(purchase.berth.group).or_default().pods.push(PodRef::from(*pod));
-    }
-    standings.record(&buyers, groups, context);
-    let is_replaced = |pod: &Pod| {
-        let node = pod.node().and_then(|node| context.cluster.node_id(node));
-        node.is_some_and(|node| context.supply.replaced.contains(&node))
-    };
-    buyers.retain(|(pod, ..)| !is_replaced(pod));
-    for (.., purchase) in buyers.iter().filter(|(pod, ..)| !pod.is_fake()) {
-        orders.entry(purchase.berth.group).or_default().purpose = Purpose::Pods;
-    }
-    for (group, order) in orders {
-        groups[group].order(order, context.now);
-    }
-    buyers.into_iter().map(|(pod, ..)| pod).collect()
+/// The pods that are placed on new nodes, each with its node.
+fn pods_on_new_nodes<'p, 'a>(placements: &'p Placements<'a>) -> Vec<(&'a Pod, Query, &'p NewNode<'a>)> {
+    let new_nodes: HashMap<_, _> =
+        placements.purchases.iter().map(|new_node| (new_node.berth.node, new_node)).collect();
+    placements.places.iter().filter_map(|(pod, query, node)| Some((*pod, *query, *new_nodes.get(node)?))).collect()
+}
+
+fn is_on_a_replaced_node(pod: &Pod, context: ScanContext) -> bool {
+    let node = pod.node().and_then(|node| context.cluster.node_id(node));
+    node.is_some_and(|node| context.supply.replaced.contains(&node))
 }

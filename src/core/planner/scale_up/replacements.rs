@@ -2,10 +2,8 @@
 
 use super::estimate::{Binpacker, GrowableGroup};
 use super::orchestrator::Orchestrator;
-use super::trials::Standings;
-use super::{NewNode, Placements, place_orders};
+use super::{NewNode, Orders};
 use crate::planner::context::ScanContext;
-use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
 use crate::planner::types::{NoScaleUpReason, Purpose};
 use crate::scheduler::Sandbox;
@@ -66,9 +64,8 @@ impl<'a> Replacements<'a> {
         true
     }
 
-    pub fn order(self, groups: &mut [Group], context: ScanContext<'_, 'a>) {
-        let placements = Placements { purchases: self.purchases, ..Placements::default() };
-        place_orders(&placements, groups, &Standings::default(), context);
+    pub fn into_orders(self, context: ScanContext) -> Orders {
+        Orders::for_nodes(&self.purchases, context.templates)
     }
 
     fn estimate(&self, source: &GrowableGroup<'a>) -> Binpacker<'a> {

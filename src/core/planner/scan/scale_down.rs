@@ -31,8 +31,8 @@ impl Scan<'_> {
             replacements: scale_up.replacements,
             consolidates: goals.consolidates,
         };
-        let replacements = self.scale_down.scan(sandbox, context, input, self.on_phase, self.out);
-        replacements.order(&mut self.groups.all, context);
+        let orders = self.scale_down.scan(sandbox, context, input, self.on_phase, self.out);
+        orders.queue(&mut self.groups.all, self.now);
     }
 }
 

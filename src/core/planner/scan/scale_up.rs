@@ -10,8 +10,8 @@ use crate::planner::templates::Template;
 use crate::scheduler::Sandbox;
 
 impl Scan<'_> {
-    /// Moves what is only reported from the result into the report. The batch results that remain are those of the
-    /// fake pod sets.
+    /// Queues the orders and fills in the report, taking both out of the result. The batch results that remain in it
+    /// are those of the fake pod sets.
     pub(super) fn scale_up<'a>(
         &mut self,
         sandbox: &mut Sandbox<'a>,
@@ -32,6 +32,8 @@ impl Scan<'_> {
             headroom,
         };
         let mut result = scale_up(sandbox, context, input, self.rng, self.out);
+        // Scale-down goes by the raised sizes, so the orders are queued before it runs.
+        std::mem::take(&mut result.orders).queue(&mut self.groups.all, self.now);
         let leaving_pods = demand.leaving.iter().map(|(pod, _)| *pod);
         self.scale_down.drain_penalties.on_scale_up(&result.triggering_pods, leaving_pods, self.now);
 
