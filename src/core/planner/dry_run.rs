@@ -1,15 +1,15 @@
-//! Deciding without acting: whatever a scan sets in motion is taken back, and reported as its intent.
+//! A dry run: the planner scans as usual, and reports its decisions instead of applying them.
 
-use std::collections::BTreeMap;
-
-use crate::model::{Cluster, Name, Time};
+use crate::model::{Cluster, Time};
 use crate::planner::groups::Group;
-use crate::planner::scale_down::LaterScaleUp;
-use crate::planner::types::{Action, DryRunDecisions, Notice, Purpose, Raise, RemovalReason};
+use crate::planner::scale_down::{LaterScaleUp, Outlook};
+use crate::planner::scale_up::Hints;
+use crate::planner::schedule::Schedule;
+use crate::planner::types::{Action, DryRunDecisions, Purpose, Raise};
 use crate::planner::{Plan, Planner};
 
 impl Raise {
-    /// For `units` more than the `size` that the group is counted on for.
+    /// Describes adding `nodes`, worth `units` of capacity, to a group whose target is `size`.
     fn new(group: &Group, size: u32, units: u32, nodes: usize) -> Self {
         let from = group.cloud.desired;
         Self {
@@ -25,40 +25,37 @@ impl Raise {
 }
 
 impl Planner {
-    /// Whether this scan has begun to recycle a node. The controller would scan again at once, to buy for its pods.
-    pub(super) fn has_begun_recycling(&self) -> bool {
-        self.outbox.notices.iter().any(|notice| matches!(notice, Notice::Recycling { .. }))
+    /// Reports what the scan has decided. Nothing is carried out, so the next scan begins with no work in progress.
+    pub(super) fn report_without_applying(&mut self, outlook: Outlook, report: &mut DryRunDecisions) {
+        (report.removals, report.later_removals) =
+            outlook.removals.into_values().partition(|removal| removal.waits_for.is_none());
+        self.report_later_raises(outlook.purchases, report);
+        self.report_queued_orders(report);
+        // An early listing shows whether another autoscaler makes the same raises.
+        if !report.raises.is_empty() {
+            self.groups.list_soon();
+        }
+        self.scale_down.forget_work_in_progress();
+        self.removals.forget_assumed();
+        self.hints = Hints::default();
     }
 
-    /// `timers` are those of the unneeded nodes before the scan.
-    pub(super) fn withhold(&mut self, dry_run: &mut DryRunDecisions, timers: BTreeMap<Name, Time>) {
-        let outlook = self.scale_down.forget_removals();
-        (dry_run.removals, dry_run.later_removals) =
-            outlook.removals.into_values().partition(|it| it.waits_for.is_none());
+    /// Each raise starts from the size that the queued orders and the raises before it would leave.
+    fn report_later_raises(&self, scale_ups: Vec<LaterScaleUp>, report: &mut DryRunDecisions) {
         let mut sizes = Vec::from_iter(self.groups.all.iter().map(Group::target));
-        for LaterScaleUp { group, nodes, units, waits_for } in outlook.purchases {
+        for LaterScaleUp { group, nodes, units, waits_for } in scale_ups {
             let raise = Raise::new(&self.groups.all[group], sizes[group], units, nodes);
-            dry_run.later_raises.push((Raise { from: raise.from.max(sizes[group]), ..raise }, waits_for));
+            report.later_raises.push((Raise { from: raise.from.max(sizes[group]), ..raise }, waits_for));
             sizes[group] += units;
         }
+    }
+
+    /// Takes the orders off the groups' queues, from which the controller would send them to the cloud.
+    fn report_queued_orders(&mut self, report: &mut DryRunDecisions) {
         for group in &mut self.groups.all {
             let Some(order) = group.withdraw_order() else { continue };
             let raise = Raise::new(group, group.target(), order.units, order.zones.len());
-            dry_run.raises.push(Raise { pods: order.pods, purpose: order.purpose, ..raise });
-        }
-        for removal in dry_run.removals.iter().filter(|it| it.reason <= RemovalReason::Unready) {
-            let since = timers.get(&removal.node).copied().unwrap_or(self.outbox.now);
-            self.scale_down.unneeded.insert(removal.node.clone(), since);
-        }
-        self.outbox.notices.retain(|notice| {
-            !matches!(notice, Notice::RemovalStarted { .. } | Notice::Recycling { .. } | Notice::Consolidating { .. })
-        });
-        // The evictions of the last hour are the running controller's, and still count.
-        let evictions = std::mem::take(&mut self.removals).evictions;
-        (self.removals.evictions, self.hints) = (evictions, Default::default());
-        // To see soon whether another autoscaler does the same.
-        if !dry_run.raises.is_empty() {
-            self.groups.list_soon();
+            report.raises.push(Raise { pods: order.pods, purpose: order.purpose, ..raise });
         }
     }
 
@@ -77,13 +74,14 @@ impl Planner {
 
     /// Makes the next poll a full scan, with a search for consolidations.
     pub fn scan_again(&mut self) {
-        self.schedule = crate::planner::schedule::Schedule::new(&self.settings);
+        self.schedule = Schedule::new(&self.settings);
         self.scale_down.search_again();
         self.outbox.rescan = false;
     }
 }
 
 impl Action {
+    /// Whether the action only reads, so that a dry run may take it.
     pub(super) fn changes_nothing(&self) -> bool {
         matches!(
             self,

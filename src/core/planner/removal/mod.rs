@@ -36,6 +36,7 @@ pub(super) struct Removals {
 }
 
 /// How many removals are in flight.
+#[derive(Clone, Copy)]
 pub(super) struct InFlight {
     pub all: usize,
     /// How many of them evict pods.
@@ -69,6 +70,12 @@ impl Removals {
         if let Some(removal) = self.by_node.get_mut(&node).filter(|removal| removal.is_in_flight()) {
             (removal.info.reason, removal.hands_off) = (RemovalReason::Interrupted, Some(hands_off));
         }
+    }
+
+    /// Drops the removals that a dry run has assumed of the running controller. That controller's evictions of the last
+    /// hour still count.
+    pub fn forget_assumed(&mut self) {
+        *self = Self { evictions: std::mem::take(&mut self.evictions), ..Self::default() };
     }
 
     pub fn is_busy_with(&self, node: &str) -> bool {

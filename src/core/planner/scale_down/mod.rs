@@ -2,6 +2,7 @@
 
 mod budgets;
 mod consolidation;
+mod decisions;
 mod eligibility;
 mod examination;
 mod landing;
@@ -20,12 +21,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use decisions::{Decisions, NodeRemoval};
 pub(super) use eligibility::{Gauge, unneeded_time};
 pub(super) use outlook::{LaterScaleUp, Outlook};
 pub(super) use saved::SavedScaleDown;
 
 use self::budgets::DisruptionBudgets;
 use self::consolidation::Consolidation;
+use self::decisions::CountedRemovals;
 use self::eligibility::Candidate;
 use self::limits::ScaleDownLimits;
 use self::moves::Moves;
@@ -40,7 +43,7 @@ use crate::planner::context::ScanContext;
 use crate::planner::drainability::{Drainability, FutileDrains};
 use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
-use crate::planner::removal::{Ended, Removals};
+use crate::planner::removal::{Ended, InFlight, Removals};
 use crate::planner::scale_up::{Orders, Replacements};
 use crate::planner::settings::{PlannerSettings, ScaleDownSettings};
 use crate::planner::supply::in_name_order;
@@ -67,8 +70,7 @@ pub(super) struct ScaleDown {
     /// A dry run began from the recent state of a controller.
     pub follows_a_controller: bool,
     pub asked_about: Option<Name>,
-    /// Of a dry run's scan.
-    outlook: Option<Outlook>,
+
     pub report: Arc<ScaleDownReport>,
     /// Nodes that could not be emptied, and when to try again.
     unremovable: BTreeMap<Name, (Time, UnremovableReason)>,
@@ -82,7 +84,7 @@ pub(super) struct ScaleDown {
 pub(super) struct ScaleDownInput<'p, 'a> {
     pub groups: &'p [Group],
     pub listed_at: Time,
-    pub removals: &'p mut Removals,
+    pub removals: &'p Removals,
     /// Pods whose replacements have yet to appear.
     pub evicted: &'a [Pod],
     /// Where scale-up has given room to the pods of the nodes that are on their way out.
@@ -113,11 +115,12 @@ impl ScaleDown {
         self.report = Arc::default();
     }
 
-    /// After a dry run's scan, none of whose removals has begun.
-    pub fn forget_removals(&mut self) -> Outlook {
+    /// Drops the work in progress after a dry run's scan, since a dry run sees none of it through.
+    pub fn forget_work_in_progress(&mut self) {
         self.moves.clear();
-        (self.started, self.last_started, self.drain_penalties) = Default::default();
-        self.outlook.take().unwrap_or_default()
+        self.started.clear();
+        self.last_started.clear();
+        self.drain_penalties = DrainPenalties::default();
     }
 
     /// Makes the next scan search for consolidations, however recent the last search was.
@@ -128,14 +131,14 @@ impl ScaleDown {
     /// One batch of moves is seen through before the next is looked for.
     pub fn is_due_to_consolidate(&self, settings: &PlannerSettings, removals: &Removals, now: Time) -> bool {
         let is_on = settings.consolidation.is_some() && settings.scale_down.enabled;
-        is_on && self.consolidation.is_due(now) && self.is_between_batches(removals)
+        is_on && self.consolidation.is_due(now) && self.is_between_batches(removals.in_flight())
     }
 
-    fn is_between_batches(&self, removals: &Removals) -> bool {
-        !self.moves.are_under_way() && removals.in_flight().draining == 0
+    fn is_between_batches(&self, in_flight: InFlight) -> bool {
+        !self.moves.are_under_way() && in_flight.draining == 0
     }
 
-    /// Returns the orders for the replacements that it needs.
+    /// Decides which nodes to remove or replace. It also returns the orders for the replacements.
     pub fn scan<'p, 'a>(
         &mut self,
         sandbox: &'p mut Sandbox<'a>,
@@ -143,7 +146,7 @@ impl ScaleDown {
         input: ScaleDownInput<'p, 'a>,
         on_phase: &mut dyn FnMut(Phase),
         out: &'p mut Outbox,
-    ) -> Orders {
+    ) -> (Decisions, Orders) {
         let ScanContext { cluster, supply, settings, now, .. } = context;
         let ScaleDownInput { groups, listed_at, removals, evicted, destinations, headroom, replacements, consolidates } =
             input;
@@ -157,13 +160,13 @@ impl ScaleDown {
             report: ScaleDownReport::default(),
             refreshes: std::mem::take(&mut self.refreshes),
             previous_scan: self.last_scan.replace(now),
-            started: Vec::new(),
+            new_moves: Vec::new(),
             outlook: settings.dry_run.then(Outlook::default),
             replacements,
             sandbox,
             context,
             groups,
-            removals,
+            removals: CountedRemovals::new(removals),
             out,
         };
         pass.take_roll();
@@ -191,14 +194,19 @@ impl ScaleDown {
                 &consolidation,
             );
         }
-        let may_search = searches || self.is_between_batches(pass.removals);
+        let may_search = searches || self.is_between_batches(pass.removals.in_flight());
         self.consolidation.report_waiting(&mut pass, may_search);
         self.steer_pods_off(&mut pass);
-        pass.report.unneeded = self.unneeded.iter().map(|(name, since)| (name.clone(), *since)).collect();
+        let still_waiting = self.unneeded.iter().filter(|(name, _)| !pass.removals.involve(name));
+        pass.report.unneeded = still_waiting.map(|(name, since)| (name.clone(), *since)).collect();
         self.report = Arc::new(pass.report);
-        self.started.extend(pass.started);
-        (self.refreshes, self.outlook) = (pass.refreshes, pass.outlook);
-        pass.replacements.into_orders(context)
+        self.refreshes = pass.refreshes;
+        let decisions = Decisions {
+            removals: pass.removals.into_decided(),
+            new_moves: pass.new_moves,
+            outlook: pass.outlook.unwrap_or_default(),
+        };
+        (decisions, pass.replacements.into_orders(context))
     }
 
     fn update_timers(&mut self, unneeded: &[Unneeded], destinations: &HashMap<Uid, NodeId>, context: ScanContext) {
@@ -316,10 +324,10 @@ impl ScaleDown {
                 waiting.push(node.candidate);
                 continue;
             }
-            self.unneeded.remove(&member.node.name);
+
             node.movers.iter().chain(&node.phantoms).for_each(|pod| self.drain_penalties.on_move(pod, now));
-            self.last_started.insert(pass.groups[node.candidate.group].name.clone(), now);
-            pass.start(&node.candidate, reason, &node.movers);
+
+            pass.decide_removal(&node.candidate, reason, &node.movers);
         }
         waiting
     }

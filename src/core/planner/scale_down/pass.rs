@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::budgets::DisruptionBudgets;
+use super::decisions::{CountedRemovals, NodeRemoval};
 use super::eligibility::{self, Candidate};
 use super::limits::ScaleDownLimits;
 use super::outlook::Outlook;
@@ -12,7 +13,7 @@ use crate::planner::census::{Member, State};
 use crate::planner::context::ScanContext;
 use crate::planner::drainability::Drainability;
 use crate::planner::groups::Group;
-use crate::planner::removal::{InFlight, Removals};
+use crate::planner::removal::InFlight;
 use crate::planner::scale_up::Replacements;
 use crate::planner::types::{
     Gpu, Notice, Outbox, PlannedRemoval, RemovalInfo, RemovalReason, ScaleDownReport, UnremovableReason,
@@ -23,7 +24,7 @@ pub(super) struct Pass<'p, 'a> {
     pub sandbox: &'p mut Sandbox<'a>,
     pub context: ScanContext<'p, 'a>,
     pub groups: &'p [Group],
-    pub removals: &'p mut Removals,
+    pub removals: CountedRemovals<'p>,
     pub limits: ScaleDownLimits<'p>,
     pub budgets: DisruptionBudgets,
     pub rules: Drainability<'a>,
@@ -35,7 +36,8 @@ pub(super) struct Pass<'p, 'a> {
     pub refreshes: Refreshes,
     /// When the last full scan before this one began.
     pub previous_scan: Option<Time>,
-    pub started: Vec<(Name, Started)>,
+    /// The notices that announce the moves which this scan begins.
+    pub new_moves: Vec<Notice>,
     /// Only in a dry run.
     pub outlook: Option<Outlook>,
     pub out: &'p mut Outbox,
@@ -168,15 +170,16 @@ impl<'p, 'a> Pass<'p, 'a> {
         self.budgets.take(self.evictions(candidate));
     }
 
-    pub fn start(&mut self, candidate: &Candidate, reason: RemovalReason, movers: &[&Pod]) {
-        let started = Started { reason, empty: movers.is_empty() };
-        let removal = removal_of(&self.groups[candidate.group], candidate.member, started);
-        self.started.push((removal.node.clone(), started));
+    /// Decides to remove the node, and counts it as gone for the rest of the scan.
+    pub fn decide_removal(&mut self, candidate: &Candidate, reason: RemovalReason, pods_to_move: &[&Pod]) {
         self.foresee(candidate.group, candidate.member, reason, None);
         self.reserve(candidate);
-        self.removals.start(removal.clone(), movers.iter().map(|pod| pod.uid).collect(), self.out.now);
-        let (utilization, pods) = (candidate.usage.utilization.clone(), movers.iter().map(|pod| pod.key()).collect());
-        self.out.note(Notice::RemovalStarted { removal, utilization, pods });
+        let started = Started { reason, empty: pods_to_move.is_empty() };
+        self.removals.add(NodeRemoval {
+            info: removal_of(&self.groups[candidate.group], candidate.member, started),
+            utilization: candidate.usage.utilization.clone(),
+            pods: pods_to_move.iter().map(|pod| (pod.uid, pod.key())).collect(),
+        });
     }
 
     /// Tells a dry run that the node goes, now or once what it `waits_for` has passed.

@@ -23,7 +23,7 @@ impl<'s> Scan<'s> {
             draining: self.draining().collect(),
             retiring: retiring().collect(),
             due_for_replacement: moves.due_for_replacement(&self.groups.all, census, self.settings, self.now),
-            replaced: retiring().chain(self.removals.replacing(self.cluster)).collect(),
+            replaced: retiring().chain(self.draining_for_replacement()).collect(),
         }
     }
 
@@ -57,6 +57,14 @@ impl<'s> Scan<'s> {
     }
 
     fn draining(&self) -> impl Iterator<Item = NodeId> {
-        self.removals.draining(self.cluster)
+        let unapplied = self.unapplied_removals.iter().filter_map(|removal| self.cluster.node_id(&removal.info.node));
+        self.removals.draining(self.cluster).chain(unapplied)
+    }
+
+    /// The draining nodes whose pods were not expected to fit elsewhere.
+    fn draining_for_replacement(&self) -> impl Iterator<Item = NodeId> {
+        let unapplied = self.unapplied_removals.iter().filter(|removal| !removal.info.reason.saves());
+        let unapplied = unapplied.filter_map(|removal| self.cluster.node_id(&removal.info.node));
+        self.removals.replacing(self.cluster).chain(unapplied)
     }
 }

@@ -1,6 +1,8 @@
 //! One scan: count the nodes, place the pending pods, add the nodes that are missing, and find those that can go.
 //!
-//! [`Scan::run`] lists the phases. Each phase is in the file that is named after it.
+//! [`Scan::run`] lists the phases, which are in the files beside this one. A scan changes nothing outside the planner.
+//! It queues orders on the groups, and returns scale-down's [`Decisions`]. The controller's planner applies those and
+//! sends the orders in its next poll, while a dry run only reports both.
 
 mod census;
 mod demand;
@@ -19,7 +21,7 @@ use crate::planner::groups::Groups;
 use crate::planner::interruptions::Interruptions;
 use crate::planner::pricing::Pricing;
 use crate::planner::removal::Removals;
-use crate::planner::scale_down::ScaleDown;
+use crate::planner::scale_down::{Decisions, NodeRemoval, ScaleDown};
 use crate::planner::scale_up::Hints;
 use crate::planner::schedule::Depth;
 use crate::planner::settings::PlannerSettings;
@@ -38,6 +40,8 @@ struct Scan<'s> {
     external_expander: Option<&'s dyn ExternalExpander>,
     depth: Depth,
     now: Time,
+    /// Removals that a dry run has decided on and not started. The scan takes their nodes to be draining.
+    unapplied_removals: &'s [NodeRemoval],
     rng: &'s mut ChaCha8Rng,
     groups: &'s mut Groups,
     pricing: &'s mut Pricing,
@@ -57,6 +61,7 @@ struct Scan<'s> {
 struct ScanResult {
     census: Census,
     report: Report,
+    decisions: Decisions,
 }
 
 impl Planner {
@@ -65,15 +70,20 @@ impl Planner {
             self.has_scanned = true;
             headroom::warn_of_unknown_groups(&self.settings.headroom, &self.groups.all, &mut self.outbox);
         }
-        let timers = self.settings.dry_run.then(|| self.scale_down.unneeded.clone());
-        let ScanResult { census, mut report } = Scan::new(self, cluster, depth, on_phase).run();
-        if let Some(timers) = timers {
-            if self.has_begun_recycling() {
-                Scan::new(self, cluster, Depth::PendingPods, &mut |_| {}).run();
+        let ScanResult { census, mut report, decisions } = Scan::new(self, cluster, depth, on_phase).run();
+        if self.settings.dry_run {
+            if decisions.begin_recycling() {
+                // The controller would scan again at once, to order nodes for the pods of the recycled nodes.
+                let mut ignore_phase = |_| {};
+                let next_scan = Scan::new(self, cluster, Depth::PendingPods, &mut ignore_phase);
+                Scan { unapplied_removals: &decisions.removals, ..next_scan }.run();
             }
-            self.withhold(&mut report.dry_run, timers);
-        } else if depth == Depth::Full {
-            self.consider_cancellations(cluster, &census);
+            self.report_without_applying(decisions.outlook, &mut report.dry_run);
+        } else {
+            self.scale_down.apply(decisions, &mut self.removals, &mut self.outbox);
+            if depth == Depth::Full {
+                self.consider_cancellations(cluster, &census);
+            }
         }
         self.complete_report(&mut report, cluster, &census, depth);
         report
@@ -97,6 +107,7 @@ impl<'s> Scan<'s> {
         let context = self.context(&census, &supply, &models.templates);
 
         let mut batch_results = Vec::new();
+        let mut decisions = Decisions::default();
         if self.report.halt.is_some() {
             self.scale_down.pause();
         } else {
@@ -106,11 +117,11 @@ impl<'s> Scan<'s> {
             batch_results = std::mem::take(&mut scale_up.batch_results);
             if self.depth == Depth::Full {
                 (self.on_phase)(Phase::FindUnneeded);
-                self.scale_down(&mut sandbox, context, scale_up, &models, goals);
+                decisions = self.scale_down(&mut sandbox, context, scale_up, &models, goals);
             }
         }
         self.record_fake_pod_results(&fake_pod_sets, &batch_results);
-        ScanResult { census, report: self.report }
+        ScanResult { census, report: self.report, decisions }
     }
 
     fn new(planner: &'s mut Planner, cluster: &'s Cluster, depth: Depth, on_phase: &'s mut dyn FnMut(Phase)) -> Self {
@@ -121,6 +132,7 @@ impl<'s> Scan<'s> {
             external_expander: planner.external_expander.as_deref(),
             depth,
             now,
+            unapplied_removals: &[],
             rng: &mut planner.rng,
             groups: &mut planner.groups,
             pricing: &mut planner.pricing,

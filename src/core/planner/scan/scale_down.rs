@@ -7,7 +7,7 @@ use crate::model::{Cluster, Node};
 use crate::planner::Planner;
 use crate::planner::census::Census;
 use crate::planner::context::ScanContext;
-use crate::planner::scale_down::ScaleDownInput;
+use crate::planner::scale_down::{Decisions, ScaleDownInput};
 use crate::planner::scale_up::ScaleUpResult;
 use crate::planner::types::UnremovableReason;
 use crate::scheduler::Sandbox;
@@ -20,7 +20,7 @@ impl Scan<'_> {
         scale_up: ScaleUpResult<'a>,
         models: &'a Models,
         goals: Goals,
-    ) {
+    ) -> Decisions {
         let input = ScaleDownInput {
             groups: &self.groups.all,
             listed_at: self.groups.last_listed().unwrap_or_default(),
@@ -31,8 +31,9 @@ impl Scan<'_> {
             replacements: scale_up.replacements,
             consolidates: goals.consolidates,
         };
-        let orders = self.scale_down.scan(sandbox, context, input, self.on_phase, self.out);
+        let (decisions, orders) = self.scale_down.scan(sandbox, context, input, self.on_phase, self.out);
         orders.queue(&mut self.groups.all, self.now);
+        decisions
     }
 }
 

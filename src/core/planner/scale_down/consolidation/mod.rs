@@ -204,7 +204,7 @@ fn begin(pass: &mut Pass, moves: &mut Moves, proposal: &Proposal) -> Result<(), 
     if let Some((group, nodes)) = proposal.purchase {
         it.buy(pass, group, nodes)?;
     }
-    pass.out.note(Notice::Consolidating {
+    pass.new_moves.push(Notice::Consolidating {
         nodes: it.nodes.clone(),
         purchase: it.supplier.as_ref().map(|supplier| (supplier.group.clone(), supplier.nodes)),
         before: proposal.before,

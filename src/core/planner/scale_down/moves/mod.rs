@@ -257,7 +257,7 @@ impl Moves {
         if let Some(need) = need {
             it.grow_own_group(pass, &candidate, need)?;
         }
-        pass.out.note(Notice::Recycling { node: member.node.name.clone(), reason });
+        pass.new_moves.push(Notice::Recycling { node: member.node.name.clone(), reason });
         self.begin(pass, it, &[&candidate]);
         Ok(())
     }

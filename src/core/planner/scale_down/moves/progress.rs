@@ -255,7 +255,7 @@ impl Move {
             self.deadline = deadline(pass);
         }
         verdict?;
-        pass.start(candidate, self.motive.reason(), movers);
+        pass.decide_removal(candidate, self.motive.reason(), movers);
         for pod in movers {
             pass.rules.spend(pod);
         }

@@ -1,0 +1,87 @@
+//! What a scale-down has decided, as plain data. The controller's planner applies it, and a dry run only reports it.
+
+use super::ScaleDown;
+use super::outlook::Outlook;
+use super::pass::Started;
+use crate::model::{HashSet, Key, Name, Uid};
+use crate::planner::removal::{InFlight, Removals};
+use crate::planner::types::{Notice, Outbox, RemovalInfo, RemovalReason, Utilization};
+
+#[derive(Default)]
+pub(in crate::planner) struct Decisions {
+    /// The removals to start, in the order in which they were decided.
+    pub removals: Vec<NodeRemoval>,
+    /// The notices that announce the new moves.
+    pub(super) new_moves: Vec<Notice>,
+    /// What a dry run reports, including the changes that have to wait. It is empty in the controller.
+    pub outlook: Outlook,
+}
+
+/// The decision to remove one node.
+pub(in crate::planner) struct NodeRemoval {
+    pub info: RemovalInfo,
+    pub(super) utilization: Utilization,
+    /// The pods to evict, all of which have room elsewhere.
+    pub(super) pods: Vec<(Uid, Key)>,
+}
+
+impl Decisions {
+    pub fn begin_recycling(&self) -> bool {
+        self.new_moves.iter().any(|notice| matches!(notice, Notice::Recycling { .. }))
+    }
+}
+
+impl ScaleDown {
+    /// Starts the removals, and announces them and the new moves.
+    pub fn apply(&mut self, decisions: Decisions, removals: &mut Removals, out: &mut Outbox) {
+        for NodeRemoval { info, utilization, pods } in decisions.removals {
+            self.started.insert(info.node.clone(), Started { reason: info.reason, empty: info.empty });
+            // Only the removal of an unneeded node starts its group's `--scale-down-delay-after-delete`.
+            if matches!(info.reason, RemovalReason::Empty | RemovalReason::Underutilized | RemovalReason::Unready) {
+                self.unneeded.remove(&info.node);
+                self.last_started.insert(info.group.clone(), out.now);
+            }
+            let (uids, keys) = pods.into_iter().unzip();
+            removals.start(info.clone(), uids, out.now);
+            out.note(Notice::RemovalStarted { removal: info, utilization, pods: keys });
+        }
+        out.notices.extend(decisions.new_moves);
+    }
+}
+
+/// The removals that a scale-down must count: those under way, and those that it has decided on so far.
+pub(super) struct CountedRemovals<'r> {
+    under_way: &'r Removals,
+    decided: Vec<NodeRemoval>,
+    decided_nodes: HashSet<Name>,
+    in_flight: InFlight,
+}
+
+impl<'r> CountedRemovals<'r> {
+    pub fn new(under_way: &'r Removals) -> Self {
+        Self { under_way, decided: Vec::new(), decided_nodes: HashSet::default(), in_flight: under_way.in_flight() }
+    }
+
+    pub fn add(&mut self, removal: NodeRemoval) {
+        self.in_flight.all += 1;
+        self.in_flight.draining += usize::from(!removal.info.empty);
+        self.decided_nodes.insert(removal.info.node.clone());
+        self.decided.push(removal);
+    }
+
+    pub fn involve(&self, node: &Name) -> bool {
+        self.under_way.involve(node) || self.decided_nodes.contains(node)
+    }
+
+    pub fn is_busy_with(&self, node: &Name) -> bool {
+        self.under_way.is_busy_with(node) || self.decided_nodes.contains(node)
+    }
+
+    pub fn in_flight(&self) -> InFlight {
+        self.in_flight
+    }
+
+    pub fn into_decided(self) -> Vec<NodeRemoval> {
+        self.decided
+    }
+}
