@@ -153,7 +153,7 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
         let hints = if self.orchestrator.avoided.is_empty() { self.hints } else { &no_promises };
         placements.admit(self.sandbox, &pending, hints, groups, context);
         placements.fill(self.sandbox);
-        self.orchestrator.serve(self.sandbox, &mut placements, self.rng);
+        self.orchestrator.add_nodes(self.sandbox, &mut placements, self.rng);
         self.placements.homes = std::mem::take(&mut placements.homes);
         placements
     }

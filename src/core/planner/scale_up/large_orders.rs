@@ -6,9 +6,9 @@
 use rand_chacha::ChaCha8Rng;
 
 use super::estimate::Binpacker;
-use super::orchestrator::Orchestrator;
 use super::sequence::by_seniority;
-use super::{Placements, PodEquivalenceGroup, ScaleUpPlanner};
+use super::strategies::{ScaleUpPlan, ScaleUpPlanner};
+use super::{Placements, PodEquivalenceGroup};
 use crate::model::HashSet;
 use crate::planner::types::Purpose;
 use crate::scheduler::{Sandbox, place_as_scheduler};
@@ -30,7 +30,8 @@ impl<'a> Binpacker<'a> {
     pub fn for_the_scheduler(
         self,
         sandbox: &mut Sandbox<'a>,
-        (classes, among): (&[PodEquivalenceGroup<'a>], &[usize]),
+        classes: &[PodEquivalenceGroup<'a>],
+        among: &[usize],
         pack: impl Fn(Self, &mut Sandbox<'a>) -> Self,
     ) -> Self {
         let start = sandbox.mark();
@@ -78,7 +79,7 @@ impl<'a> Binpacker<'a> {
 }
 
 impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
-    pub(super) fn is_worth_rehearsing(&self, placements: &Placements) -> bool {
+    pub(super) fn is_worth_simulating_the_scheduler(&self, placements: &Placements) -> bool {
         let (supply, kinds) = (self.context.supply, HashSet::from_iter(self.pending.iter().map(|it| it.1)).len());
         let new = supply.upcoming.len() + placements.purchases.len();
         !placements.purchases.is_empty()
@@ -93,9 +94,10 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     pub(super) fn top_up_for_the_scheduler(
         &self,
         sandbox: &mut Sandbox<'a>,
-        (mut placements, mut orchestrator): (Placements<'a>, Orchestrator<'s, 'a>),
+        packed: ScaleUpPlan<'s, 'a>,
         rng: &mut ChaCha8Rng,
-    ) -> Option<(Placements<'a>, Orchestrator<'s, 'a>)> {
+    ) -> Option<ScaleUpPlan<'s, 'a>> {
+        let ScaleUpPlan { mut placements, mut orchestrator } = packed;
         let (places, classes) = (placements.places.clone(), std::mem::take(&mut placements.classes));
         let used = HashSet::from_iter(places.iter().map(|(.., node)| *node));
         let new = self.context.supply.upcoming.iter().chain(placements.purchases.iter().map(|it| &it.berth));
@@ -104,7 +106,7 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
         for _ in 0..MAX_TOP_UPS {
             let before = placements.purchases.len();
             placements = placements.into_scheduled(sandbox, self.pending, needed / MARGIN, self.groups, self.context);
-            orchestrator.serve(sandbox, &mut placements, rng);
+            orchestrator.add_nodes(sandbox, &mut placements, rng);
             if placements.places.len() < places.len() || placements.purchases.len() > most {
                 return None;
             }
@@ -114,6 +116,6 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
         }
         placements.places.iter().rev().for_each(|(pod, _, node)| sandbox.remove_pod(pod, *node));
         places.iter().for_each(|(pod, _, node)| sandbox.place(pod, *node));
-        Some((Placements { places, classes, ..placements }, orchestrator))
+        Some(ScaleUpPlan { placements: Placements { places, classes, ..placements }, orchestrator })
     }
 }

@@ -6,8 +6,8 @@ use tideline_expanders::{Candidate, Context, Remark};
 use super::balance::Side;
 use super::batches::Domain;
 use super::estimate::{Binpacker, GrowableGroup};
-use super::portion::Portion;
 use super::quotes::{Estimate, Round, Stamp};
+use super::strategies::Strategy;
 use super::trials::Standings;
 use super::{NewNode, Placements, PodEquivalenceGroup, balance};
 use crate::model::{HashMap, HashSet, Time};
@@ -24,7 +24,7 @@ pub(super) struct Orchestrator<'s, 'a> {
     pub context: ScanContext<'s, 'a>,
     /// By group.
     sellers: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
-    pub portion: Portion,
+    pub strategy: Strategy,
     /// In order of rank.
     pub lines: Vec<ExpansionOption>,
     pub totals: Totals<'a>,
@@ -72,7 +72,12 @@ impl ExpansionOption {
 }
 
 impl<'s, 'a> Orchestrator<'s, 'a> {
-    pub fn open(groups: &'s [Group], standings: &'s Standings, context: ScanContext<'s, 'a>, portion: Portion) -> Self {
+    pub fn open(
+        groups: &'s [Group],
+        standings: &'s Standings,
+        context: ScanContext<'s, 'a>,
+        strategy: Strategy,
+    ) -> Self {
         let ScanContext { supply, templates, settings, now, .. } = context;
         let sellers: Vec<_> =
             groups.iter().enumerate().map(|(at, group)| GrowableGroup::of(at, group, context)).collect();
@@ -100,7 +105,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
             standings,
             context,
             sellers,
-            portion,
+            strategy,
             lines,
             totals: supply.committed.clone(),
             nodes_left,
@@ -111,13 +116,19 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         }
     }
 
-    /// Buys until no group can help any pod.
-    pub fn serve(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, rng: &mut ChaCha8Rng) {
+    /// Adds nodes round by round, until no group can help any pod.
+    pub fn add_nodes(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, rng: &mut ChaCha8Rng) {
         self.declined.clear();
         self.list_lines(sandbox, &mut placements.classes);
-        while self.buy_once(sandbox, placements, rng)
-            || self.admit_deferred(sandbox, &mut placements.classes) && self.buy_once(sandbox, placements, rng)
-        {
+        loop {
+            let mut has_grown = self.grow_chosen_group(sandbox, placements, rng);
+            // Deferred pods have their turn once nothing more can be done for the others.
+            if !has_grown && self.admit_deferred(sandbox, &mut placements.classes) {
+                has_grown = self.grow_chosen_group(sandbox, placements, rng);
+            }
+            if !has_grown {
+                break;
+            }
             placements.fill(sandbox);
         }
         self.lines.iter_mut().for_each(|line| line.classes.clear());
@@ -142,8 +153,13 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         purchases.len() <= before.nodes_left && !purchases.iter().any(|purchase| purchase.gamble)
     }
 
-    /// Makes one choice and adds its nodes.
-    fn buy_once(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, rng: &mut ChaCha8Rng) -> bool {
+    /// One round: lets the expanders choose a group, and adds its nodes. Returns false if no group can help.
+    fn grow_chosen_group(
+        &mut self,
+        sandbox: &mut Sandbox<'a>,
+        placements: &mut Placements<'a>,
+        rng: &mut ChaCha8Rng,
+    ) -> bool {
         let mut round = Round::new(sandbox, &placements.classes);
         let mut start = 0;
         while start < self.lines.len()
@@ -159,12 +175,12 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
             };
             let lines = self.with_similar(line, start..end, &placements.classes);
             let mut estimate = self.estimate(&lines, &placements.classes);
-            if self.portion == Portion::BestNodes {
+            if self.strategy == Strategy::FullestNodes {
                 estimate = estimate.for_best_nodes(sandbox, &placements.classes, &self.lines[line].classes);
             }
             let (classes, among) = (&placements.classes[..], &self.lines[line].classes[..]);
             let present = placements.undecided_nodes(among);
-            let estimate = estimate.for_the_scheduler(sandbox, (classes, among), |it, sandbox| {
+            let estimate = estimate.for_the_scheduler(sandbox, classes, among, |it, sandbox| {
                 it.pack_tightly(sandbox, classes, among, &present)
             });
             if !estimate.places.is_empty() {

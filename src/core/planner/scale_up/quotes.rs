@@ -115,11 +115,11 @@ impl<'a> Orchestrator<'_, 'a> {
         let shared = digest.and_then(|digest| round.quotes.get(&digest).copied());
         let quote = shared.unwrap_or_else(|| {
             let (mark, estimate) = (sandbox.mark(), self.estimate(&[at], classes).with_foresight());
-            let estimate = estimate.for_the_scheduler(sandbox, (classes, &line.classes), |estimate, sandbox| {
+            let estimate = estimate.for_the_scheduler(sandbox, classes, &line.classes, |estimate, sandbox| {
                 estimate.pack(sandbox, &mut Packer::default(), classes, &line.classes)
             });
             sandbox.revert(mark);
-            estimate.quote(self.portion, classes)
+            estimate.quote(self.strategy, classes)
         });
         // A refusal may rest on a label that the digest leaves out. An offer is checked when it is taken up.
         round.quotes.extend(digest.filter(|_| quote.pods > 0).map(|digest| (digest, quote)));

@@ -13,7 +13,7 @@ use crate::scheduler::Sandbox;
 
 impl<'a> Orchestrator<'_, 'a> {
     /// Raises the groups that are under their minimum.
-    pub fn top_up(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>) {
+    pub fn raise_to_minimum(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>) {
         for (at, group) in self.groups.iter().enumerate() {
             if let Some(source) = self.source(at, 0).filter(|source| group.units_below_minimum(source.target) > 0) {
                 let nodes = group.units_below_minimum(source.target).div_ceil(source.shape.weight);

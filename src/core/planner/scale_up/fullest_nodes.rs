@@ -4,26 +4,21 @@
 use super::PodEquivalenceGroup;
 use super::estimate::Binpacker;
 use super::quotes::Estimate;
+use super::strategies::Strategy;
 use crate::model::HashMap;
 
 /// Nodes with at least this share of the fullest one's work are taken along with it.
 const NEARLY_AS_FULL: f64 = 0.9;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Portion {
-    Whole,
-    BestNodes,
-}
-
 impl Binpacker<'_> {
-    pub fn quote(&self, portion: Portion, classes: &[PodEquivalenceGroup]) -> Estimate {
-        match portion {
-            Portion::Whole => Estimate {
+    pub fn quote(&self, strategy: Strategy, classes: &[PodEquivalenceGroup]) -> Estimate {
+        match strategy {
+            Strategy::WholeEstimate => Estimate {
                 nodes: self.purchases.len() as u32,
                 pods: self.places.len() as u32,
                 requested: self.requested,
             },
-            Portion::BestNodes => self.best_nodes(classes).0,
+            Strategy::FullestNodes => self.best_nodes(classes).0,
         }
     }
 

@@ -1,0 +1,136 @@
+//! Making the plan for the pending pods: each [`Strategy`] packs them in turn, to see which plan costs less.
+//!
+//! A plan lives in the sandbox, which holds one at a time. So a plan that is wanted back is made again.
+
+use rand_chacha::ChaCha8Rng;
+
+use super::Hints;
+use super::orchestrator::Orchestrator;
+use super::placements::{NewNode, Placements};
+use super::trials::Standings;
+use crate::planner::context::ScanContext;
+use crate::planner::demand::Pending;
+use crate::planner::groups::Group;
+use crate::scheduler::{Query, Sandbox};
+
+/// The strategies in the order in which they are tried. Those after the first are tried only to save money.
+const STRATEGIES: [Strategy; 2] = [Strategy::WholeEstimate, Strategy::FullestNodes];
+/// A later strategy wins only if it costs less than this share of the first, so that rounding decides nothing.
+const MAX_COST_RATIO: f64 = 0.999;
+/// How often the pods are packed again because the last packing opened new zones.
+const MAX_REPACKS: usize = 2;
+
+/// How much of a group's estimate is taken once the expanders have chosen the group.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Strategy {
+    /// The group takes every pod that it can hold.
+    WholeEstimate,
+    /// The group adds only the nodes that it fills best, and leaves the other pods to groups that suit them better.
+    FullestNodes,
+}
+
+/// Where the pending pods go, and what is left of the limits after the new nodes.
+pub(super) struct ScaleUpPlan<'s, 'a> {
+    pub placements: Placements<'a>,
+    pub orchestrator: Orchestrator<'s, 'a>,
+}
+
+/// Makes plans for the pending pods.
+pub(super) struct ScaleUpPlanner<'p, 's, 'a> {
+    pub pending: &'p [(Pending<'a>, Query)],
+    pub hints: &'p Hints,
+    pub groups: &'s [Group],
+    pub standings: &'s Standings,
+    pub context: ScanContext<'s, 'a>,
+}
+
+impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
+    /// Returns the first strategy's plan, unless a later one places as many pods for less.
+    pub fn best_plan(&self, sandbox: &mut Sandbox<'a>, rng: &mut ChaCha8Rng) -> ScaleUpPlan<'s, 'a> {
+        let start = sandbox.mark();
+        let [first, alternatives @ ..] = STRATEGIES;
+        let first_rng = rng.clone();
+        let plan = self.plan_with(first, sandbox, rng);
+        let Some(cost_to_beat) = self.cost_to_beat(&plan.placements) else { return plan };
+        let pods = plan.placements.places.len();
+
+        for strategy in alternatives {
+            sandbox.revert(start);
+            let plan = self.plan_with(strategy, sandbox, rng);
+            let is_cheaper = self.cost(&plan.placements).is_some_and(|cost| cost < cost_to_beat * MAX_COST_RATIO);
+            if is_cheaper && plan.placements.places.len() >= pods {
+                return plan;
+            }
+        }
+
+        // The same random draws lead to the same plan.
+        sandbox.revert(start);
+        *rng = first_rng;
+        self.plan_with(first, sandbox, rng)
+    }
+
+    /// Packs the pods tightly. A large order then gets the extra nodes that kube-scheduler will need, if those are few.
+    fn plan_with(&self, strategy: Strategy, sandbox: &mut Sandbox<'a>, rng: &mut ChaCha8Rng) -> ScaleUpPlan<'s, 'a> {
+        let start = sandbox.mark();
+        let packed = self.pack(strategy, sandbox, rng);
+        if !self.is_worth_simulating_the_scheduler(&packed.placements) {
+            return packed;
+        }
+        if let Some(topped_up) = self.top_up_for_the_scheduler(sandbox, packed, rng) {
+            return topped_up;
+        }
+        sandbox.revert(start);
+        self.pack(strategy, sandbox, rng)
+    }
+
+    /// Places the pods on the nodes that are ready or upcoming, and adds nodes for the rest.
+    fn pack(&self, strategy: Strategy, sandbox: &mut Sandbox<'a>, rng: &mut ChaCha8Rng) -> ScaleUpPlan<'s, 'a> {
+        let Self { pending, hints, groups, standings, context } = *self;
+        let has_spreads = pending.iter().any(|(pending, _)| !pending.pod.needs.spread.is_empty());
+        let mut repacks = 0;
+        loop {
+            let start = sandbox.mark();
+            let domains_before = sandbox.wide_domains();
+            let mut placements = Placements::new(sandbox, pending, hints, groups, context);
+            let mut orchestrator = Orchestrator::open(groups, standings, context, strategy);
+            orchestrator.add_nodes(sandbox, &mut placements, rng);
+            if !has_spreads || sandbox.wide_domains() == domains_before || repacks == MAX_REPACKS {
+                return ScaleUpPlan { placements, orchestrator };
+            }
+            // The nodes will arrive together, so a zone opened last limits the skew from the first pod on.
+            sandbox.revert(start);
+            add_domains_of_new_nodes(sandbox, placements);
+            repacks += 1;
+        }
+    }
+
+    /// Returns the plan's cost if another strategy could lower it, and the expanders go by price.
+    fn cost_to_beat(&self, placements: &Placements) -> Option<f64> {
+        let could_be_split = placements.places.len() > 1 && !placements.purchases.is_empty();
+        if could_be_split && self.context.settings.scale_up.expanders.uses_prices() {
+            self.cost(placements)
+        } else {
+            None
+        }
+    }
+
+    /// Returns what the new nodes cost per hour, or `None` if one has no price.
+    fn cost(&self, placements: &Placements) -> Option<f64> {
+        let price = |new_node: &NewNode| {
+            let group = &self.groups[new_node.berth.group];
+            Some(group.price_of_next_unit(group.target())? * f64::from(new_node.weight))
+        };
+        placements.purchases.iter().map(price).sum()
+    }
+}
+
+/// Makes spreads count the zones of the new nodes, other than of those that may well not come.
+fn add_domains_of_new_nodes<'a>(sandbox: &mut Sandbox<'a>, placements: Placements<'a>) {
+    let Placements { purchases: mut new_nodes, doubtful, .. } = placements;
+    new_nodes.retain(|new_node| !doubtful.contains_key(&new_node.berth.node));
+    new_nodes.sort_by_key(|new_node| (new_node.berth.group, new_node.berth.zone));
+    new_nodes.dedup_by_key(|new_node| (new_node.berth.group, new_node.berth.zone));
+    for new_node in new_nodes {
+        sandbox.add_domains_of(new_node.template_node);
+    }
+}
