@@ -114,7 +114,7 @@ impl Planner {
             version: VERSION,
             saved_at: now,
             groups: groups.filter(|(_, group)| *group != SavedGroup::default()).collect(),
-            unneeded_since: self.scale_down.unneeded.clone(),
+            unneeded_since: self.scale_down.nodes.save_unneeded(),
             scale_down: self.scale_down.save(),
             hints: self.hints.save(),
             evictions: self.removals.evictions.clone(),
@@ -140,7 +140,7 @@ impl Planner {
         self.scale_down.recall(state.scale_down, is_recent, &self.settings, now);
         if is_recent {
             clamp_timers(&mut state.unneeded_since, now);
-            self.scale_down.unneeded = state.unneeded_since;
+            self.scale_down.nodes.restore_unneeded(state.unneeded_since);
         }
 
         let hints = if self.follows_a_controller() { state.hints } else { None };

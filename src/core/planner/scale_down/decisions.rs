@@ -1,6 +1,7 @@
 //! What a scale-down has decided, as plain data. The controller's planner applies it, and a dry run only reports it.
 
 use super::ScaleDown;
+use super::node_states::Stage;
 use super::outlook::Outlook;
 use super::pass::Started;
 use crate::model::{HashSet, Key, Name, Uid};
@@ -35,10 +36,9 @@ impl ScaleDown {
     /// Starts the removals, and announces them and the new moves.
     pub fn apply(&mut self, decisions: Decisions, removals: &mut Removals, out: &mut Outbox) {
         for NodeRemoval { info, utilization, pods } in decisions.removals {
-            self.started.insert(info.node.clone(), Started { reason: info.reason, empty: info.empty });
+            self.nodes.entry(&info.node).stage = Stage::Removing(Started { reason: info.reason, empty: info.empty });
             // Only the removal of an unneeded node starts its group's `--scale-down-delay-after-delete`.
             if matches!(info.reason, RemovalReason::Empty | RemovalReason::Underutilized | RemovalReason::Unready) {
-                self.unneeded.remove(&info.node);
                 self.last_started.insert(info.group.clone(), out.now);
             }
             let (uids, keys) = pods.into_iter().unzip();

@@ -8,6 +8,7 @@ mod examination;
 mod landing;
 mod limits;
 mod moves;
+mod node_states;
 mod outlook;
 mod pass;
 mod recycling;
@@ -32,7 +33,8 @@ use self::decisions::CountedRemovals;
 use self::eligibility::Candidate;
 use self::limits::ScaleDownLimits;
 use self::moves::Moves;
-use self::pass::{Pass, Started};
+use self::node_states::{NodeStates, Stage, Unremovable};
+use self::pass::Pass;
 use self::refreshes::Refreshes;
 use self::regrets::DrainPenalties;
 use self::removal_simulator::{RemovalSimulator, Unneeded};
@@ -55,25 +57,20 @@ const STALE_CLOUD_VIEW: Duration = Duration::from_secs(3 * 60);
 
 #[derive(Default)]
 pub(super) struct ScaleDown {
-    /// Since when each node has been unneeded without a break.
-    pub unneeded: BTreeMap<Name, Time>,
-    /// The same for empty nodes that are only being held as room for a move, in case that is given up.
-    idle_since: BTreeMap<Name, Time>,
+    pub nodes: NodeStates,
     pub soft_taints: SoftTaints,
     pub drain_penalties: DrainPenalties,
     pub moves: Moves,
     pub refreshes: Refreshes,
     consolidation: Consolidation,
     pub futile_drains: FutileDrains,
-    /// The removals that are in flight, other than forced ones.
-    started: BTreeMap<Name, Started>,
+
     /// A dry run began from the recent state of a controller.
     pub follows_a_controller: bool,
     pub asked_about: Option<Name>,
 
     pub report: Arc<ScaleDownReport>,
-    /// Nodes that could not be emptied, and when to try again.
-    unremovable: BTreeMap<Name, (Time, UnremovableReason)>,
+
     /// By group.
     last_started: BTreeMap<Name, Time>,
     last_failed: BTreeMap<Name, Time>,
@@ -97,7 +94,7 @@ pub(super) struct ScaleDownInput<'p, 'a> {
 
 impl ScaleDown {
     pub fn on_removal_ended(&mut self, ended: &Ended, now: Time) {
-        self.started.remove(&ended.node);
+        self.nodes.on_removal_ended(&ended.node);
         if let Some(pod) = &ended.arrived_after_drain {
             self.futile_drains.learn(pod, &ended.node, now);
         }
@@ -108,8 +105,7 @@ impl ScaleDown {
 
     /// Forgets every timer, as when the cluster's state cannot be trusted.
     pub fn pause(&mut self) {
-        self.unneeded.clear();
-        self.idle_since.clear();
+        self.nodes.reset_stages(|stage| stage.timer().is_some());
         self.moves.clear();
         self.consolidation.forget_moves();
         self.report = Arc::default();
@@ -118,7 +114,7 @@ impl ScaleDown {
     /// Drops the work in progress after a dry run's scan, since a dry run sees none of it through.
     pub fn forget_work_in_progress(&mut self) {
         self.moves.clear();
-        self.started.clear();
+        self.nodes.reset_stages(|stage| stage.removal().is_some());
         self.last_started.clear();
         self.drain_penalties = DrainPenalties::default();
     }
@@ -158,6 +154,7 @@ impl ScaleDown {
             staying: Vec::new(),
             cloud_view_is_stale: now - listed_at > STALE_CLOUD_VIEW,
             report: ScaleDownReport::default(),
+            nodes: std::mem::take(&mut self.nodes),
             refreshes: std::mem::take(&mut self.refreshes),
             previous_scan: self.last_scan.replace(now),
             new_moves: Vec::new(),
@@ -173,33 +170,27 @@ impl ScaleDown {
         self.moves.proceed(&mut pass, &destinations, &mut self.drain_penalties);
         let delays = &settings.scale_down;
         let unneeded = if delays.enabled { self.find_unneeded(&mut pass, evicted) } else { Vec::new() };
-        self.update_timers(&unneeded, &destinations, context);
+        update_timers(&mut pass, &unneeded, &destinations);
 
         on_phase(Phase::ScaleDown);
         let mut cooling: Vec<_> = groups.iter().map(|group| self.is_cooling(group, delays, now)).collect();
         pass.report.in_cooldown = !delays.delays_are_local && cooling.contains(&true);
         cooling.iter_mut().for_each(|cooling| *cooling |= pass.report.in_cooldown);
         let waiting = self.remove_unneeded(&mut pass, unneeded);
-        self.moves.recycle(&mut pass, &self.unneeded);
+        self.moves.recycle(&mut pass);
         let searches = consolidates && !self.moves.are_under_way();
         if let Some(consolidation) = settings.consolidation.filter(|_| searches) {
             waiting.iter().for_each(|candidate| pass.limits.take(candidate));
 
-            self.consolidation.run(
-                &mut pass,
-                &mut self.moves,
-                &self.drain_penalties,
-                &mut self.unneeded,
-                &cooling,
-                &consolidation,
-            );
+            self.consolidation.run(&mut pass, &mut self.moves, &self.drain_penalties, &cooling, &consolidation);
         }
         let may_search = searches || self.is_between_batches(pass.removals.in_flight());
         self.consolidation.report_waiting(&mut pass, may_search);
         self.steer_pods_off(&mut pass);
-        let still_waiting = self.unneeded.iter().filter(|(name, _)| !pass.removals.involve(name));
-        pass.report.unneeded = still_waiting.map(|(name, since)| (name.clone(), *since)).collect();
+        let still_waiting = pass.nodes.unneeded().filter(|(name, _)| !pass.removals.involve(name));
+        pass.report.unneeded = still_waiting.map(|(name, since)| (name.clone(), since)).collect();
         self.report = Arc::new(pass.report);
+        self.nodes = pass.nodes;
         self.refreshes = pass.refreshes;
         let decisions = Decisions {
             removals: pass.removals.into_decided(),
@@ -209,24 +200,10 @@ impl ScaleDown {
         (decisions, pass.replacements.into_orders(context))
     }
 
-    fn update_timers(&mut self, unneeded: &[Unneeded], destinations: &HashMap<Uid, NodeId>, context: ScanContext) {
-        let ScanContext { cluster, supply, now, .. } = context;
-        let mut before = std::mem::take(&mut self.unneeded);
-        before.append(&mut self.idle_since);
-        let names = unneeded.iter().map(|node| &node.candidate.member.node.name);
-        self.unneeded = names.map(|name| (name.clone(), before.remove(name).unwrap_or(now))).collect();
-        if !supply.retiring.is_empty() {
-            let is_held =
-                |id: NodeId| cluster.evictions_to_empty(id) == 0 && destinations.values().any(|seat| *seat == id);
-            before.retain(|name, _| cluster.node_id(name).is_some_and(is_held));
-            self.idle_since = before;
-        }
-    }
-
     fn find_unneeded<'p, 'a>(&mut self, pass: &mut Pass<'p, 'a>, evicted: &'a [Pod]) -> Vec<Unneeded<'p, 'a>> {
         let ScanContext { cluster, supply, settings, now, .. } = pass.context;
         if pass.previous_scan.is_none() {
-            self.restore_timers(&pass.staying, &settings.scale_down, now);
+            restore_timers(pass);
         }
         let subject = self.asked_about.as_ref().and_then(|name| pass.find(name));
         let subject =
@@ -243,7 +220,8 @@ impl ScaleDown {
             let unneeded = removal_simulator.run(candidates, pass.groups, pass.limits.clone(), |candidate, reason| {
                 let name = &candidate.member.node.name;
                 if matches!(reason, UnremovableReason::Blocked(..) | UnremovableReason::NoRoomFor(_)) {
-                    self.unremovable.insert(name.clone(), (now + settings.scale_down.recheck_timeout, reason.clone()));
+                    let until = now + settings.scale_down.recheck_timeout;
+                    pass.nodes.entry(name).unremovable = Some(Unremovable { until, reason: reason.clone() });
                 }
                 pass.report.kept.push((name.clone(), reason));
             });
@@ -265,7 +243,7 @@ impl ScaleDown {
     /// In the order in which to try them: the cheapest to lose first, and otherwise as in the last scan.
     fn candidates<'p>(&mut self, pass: &mut Pass<'p, '_>) -> Vec<Candidate<'p>> {
         let (settings, now) = (&pass.context.settings.scale_down, pass.context.now);
-        self.unremovable.retain(|_, (until, _)| now < *until);
+        pass.nodes.expire_unremovable(now);
         let is_cooling = |group| settings.delays_are_local && self.is_cooling(group, settings, now);
         let cooling: Vec<_> = pass.groups.iter().map(is_cooling).collect();
         let mut candidates = Vec::new();
@@ -276,12 +254,12 @@ impl ScaleDown {
             let verdict = pass.examine(group, member).and_then(|candidate| {
                 candidate.check_underused()?;
                 pass.limits.check(&candidate)?;
-                match self.unremovable.get(&member.node.name).filter(|_| !candidate.usage.vacant) {
-                    _ if cooling[group] && self.short_wait(pass, &candidate).is_none() => {
-                        Err(UnremovableReason::Cooldown)
-                    }
-                    Some((_, reason)) => Err(reason.clone()),
-                    None => Ok(candidate),
+                if cooling[group] && self.short_wait(pass, &candidate).is_none() {
+                    return Err(UnremovableReason::Cooldown);
+                }
+                match pass.nodes.unremovable_reason(&member.node.name) {
+                    Some(reason) if !candidate.usage.vacant => Err(reason.clone()),
+                    _ => Ok(candidate),
                 }
             });
             match verdict {
@@ -290,7 +268,7 @@ impl ScaleDown {
             }
         }
         candidates.sort_by_cached_key(|Candidate { member, usage, .. }| {
-            let since = self.unneeded.get(&member.node.name).copied();
+            let since = pass.nodes.unneeded_since(&member.node.name);
             (
                 !usage.vacant,
                 member.state == State::Ready,
@@ -337,7 +315,7 @@ impl ScaleDown {
         let (settings, now) = (&pass.context.settings.scale_down, pass.context.now);
         let (overrides, ready) = (&pass.groups[node.candidate.group].cloud.overrides, reason != RemovalReason::Unready);
         let name = &node.candidate.member.node.name;
-        let since = self.unneeded.get(name).copied().unwrap_or(now);
+        let since = pass.nodes.unneeded_since(name).unwrap_or(now);
         let is_of_no_use =
             |_: &Duration| is_disowned(pass, &node.candidate) || self.consolidation.has_no_use_for(name, since);
         let possible_wait = self.short_wait(pass, &node.candidate);
@@ -369,8 +347,9 @@ impl ScaleDown {
 
     /// From every node that is expected to go, so that few pods are moved twice.
     fn steer_pods_off(&mut self, pass: &mut Pass) {
-        let timed = [&self.moves.due, &self.consolidation.since, &self.unneeded].into_iter().flatten();
-        let expected = self.moves.nodes().chain(timed.map(|(node, since)| (node, *since))).collect();
+        let due = pass.nodes.select(|state| state.due_since);
+        let worth_consolidating = self.consolidation.since.iter().map(|(node, since)| (node, *since));
+        let expected = self.moves.nodes().chain(due).chain(worth_consolidating).chain(pass.nodes.unneeded()).collect();
         let members = pass.staying.iter().map(|(_, member)| *member).filter(|it| !pass.removals.involve(&it.node.name));
         self.soft_taints.reconcile(
             members,
@@ -386,17 +365,31 @@ impl ScaleDown {
             || within(self.last_started.get(&group.name), settings.delay_after_delete)
             || within(self.last_failed.get(&group.name), settings.delay_after_failure)
     }
+}
 
-    /// At start, a recent soft taint says since when its node has been unneeded.
-    fn restore_timers(&mut self, members: &[(usize, &Member)], settings: &ScaleDownSettings, now: Time) {
-        if settings.candidate_ttl.is_zero() {
-            return;
-        }
-        for node in members.iter().map(|(_, member)| &member.node) {
-            let since = node.taint(keys::SOFT_TAINT).and_then(|taint| taint.value.parse().ok()).map(Time::from_seconds);
-            if let Some(since) = since.filter(|since| *since <= now && now - *since <= settings.candidate_ttl) {
-                self.unneeded.entry(node.name.clone()).or_insert(since);
-            }
+/// Starts or continues the timer of each unneeded node, and stops the others.
+fn update_timers(pass: &mut Pass, unneeded: &[Unneeded], destinations: &HashMap<Uid, NodeId>) {
+    let ScanContext { cluster, supply, now, .. } = pass.context;
+    let is_room_for_a_move =
+        |id: NodeId| cluster.evictions_to_empty(id) == 0 && destinations.values().any(|destination| *destination == id);
+    let is_held = |node: &Name| !supply.retiring.is_empty() && cluster.node_id(node).is_some_and(is_room_for_a_move);
+    let names = unneeded.iter().map(|node| &node.candidate.member.node.name).collect();
+    pass.nodes.set_unneeded(&names, is_held, now);
+}
+
+/// At start, a recent soft taint says since when its node has been unneeded.
+fn restore_timers(pass: &mut Pass) {
+    let ScanContext { settings, now, .. } = pass.context;
+    let max_age = settings.scale_down.candidate_ttl;
+    if max_age.is_zero() {
+        return;
+    }
+    for node in pass.staying.iter().map(|(_, member)| &member.node) {
+        let since = node.taint(keys::SOFT_TAINT).and_then(|taint| taint.value.parse().ok()).map(Time::from_seconds);
+        if let Some(since) = since.filter(|since| *since <= now && now - *since <= max_age)
+            && pass.nodes.stage(&node.name).timer().is_none()
+        {
+            pass.nodes.entry(&node.name).stage = Stage::Unneeded { since };
         }
     }
 }

@@ -6,6 +6,7 @@ use super::budgets::DisruptionBudgets;
 use super::decisions::{CountedRemovals, NodeRemoval};
 use super::eligibility::{self, Candidate};
 use super::limits::ScaleDownLimits;
+use super::node_states::NodeStates;
 use super::outlook::Outlook;
 use super::refreshes::{RENEWAL, Refreshes};
 use crate::model::{Name, Pod, Time};
@@ -25,6 +26,7 @@ pub(super) struct Pass<'p, 'a> {
     pub context: ScanContext<'p, 'a>,
     pub groups: &'p [Group],
     pub removals: CountedRemovals<'p>,
+    pub nodes: NodeStates,
     pub limits: ScaleDownLimits<'p>,
     pub budgets: DisruptionBudgets,
     pub rules: Drainability<'a>,

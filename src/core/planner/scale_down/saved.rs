@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::ScaleDown;
-use super::moves::{Move, Rest};
+use super::moves::Move;
+use super::node_states::{Postponement, Stage, Unremovable};
 use super::pass::{Started, removal_of};
 use super::regrets::SavedDrainPenalty;
 use crate::model::{Cluster, Name, Time};
@@ -38,7 +39,7 @@ pub(in crate::planner) struct SavedScaleDown {
 struct Progress {
     started: BTreeMap<Name, Started>,
     moves: Vec<Move>,
-    resting: BTreeMap<Name, Rest>,
+    resting: BTreeMap<Name, Postponement>,
     unremovable_until: BTreeMap<Name, Time>,
     idle_since: BTreeMap<Name, Time>,
     last_started: BTreeMap<Name, Time>,
@@ -60,15 +61,19 @@ impl SavedScaleDown {
     }
 }
 
+fn to_map<'n, T>(by_node: impl Iterator<Item = (&'n Name, T)>) -> BTreeMap<Name, T> {
+    by_node.map(|(node, value)| (node.clone(), value)).collect()
+}
+
 impl ScaleDown {
     pub fn save(&self) -> SavedScaleDown {
-        let unremovable = self.unremovable.iter().map(|(node, (until, _))| (node.clone(), *until));
+        let unremovable = self.nodes.select(|state| Some(state.unremovable.as_ref()?.until));
         let progress = Progress {
-            started: self.started.clone(),
+            started: to_map(self.nodes.select(|state| state.stage.removal())),
             moves: self.moves.all.clone(),
-            resting: self.moves.resting.clone(),
-            unremovable_until: unremovable.take(MAX_UNREMOVABLE).collect(),
-            idle_since: self.idle_since.clone(),
+            resting: to_map(self.nodes.select(|state| state.postponed.clone())),
+            unremovable_until: to_map(unremovable.take(MAX_UNREMOVABLE)),
+            idle_since: to_map(self.nodes.select(|state| state.stage.held_since())),
             last_started: self.last_started.clone(),
             last_failed: self.last_failed.clone(),
             regrets: self.drain_penalties.save(),
@@ -91,15 +96,22 @@ impl ScaleDown {
         // The command may have been given other flags than the controller has.
         let consolidates = settings.consolidation.is_some() && settings.scale_down.enabled;
         self.moves.all = progress.moves.into_iter().filter(|it| consolidates || it.motive.is_recycling()).collect();
-        self.moves.resting = progress.resting;
-        let latest = now + settings.scale_down.recheck_timeout;
-        let unremovable = progress.unremovable_until.into_iter().map(|(node, until)| (node, until.min(latest)));
-        self.unremovable = unremovable
-            .map(|(node, until)| (node, (until, UnremovableReason::RecentlyUnremovable { until })))
-            .collect();
-        let in_the_past = |times: BTreeMap<Name, Time>| times.into_iter().filter(|(_, at)| *at <= now).collect();
-        self.started = progress.started;
-        self.idle_since = in_the_past(progress.idle_since);
+        for (node, postponement) in progress.resting {
+            self.nodes.entry(&node).postponed = Some(postponement);
+        }
+        for (node, until) in progress.unremovable_until {
+            let until = until.min(now + settings.scale_down.recheck_timeout);
+            let reason = UnremovableReason::RecentlyUnremovable { until };
+            self.nodes.entry(&node).unremovable = Some(Unremovable { until, reason });
+        }
+        let in_the_past =
+            |times: BTreeMap<Name, Time>| BTreeMap::from_iter(times.into_iter().filter(|(_, at)| *at <= now));
+        for (node, unneeded_since) in in_the_past(progress.idle_since) {
+            self.nodes.entry(&node).stage = Stage::HeldForMove { unneeded_since };
+        }
+        for (node, started) in progress.started {
+            self.nodes.entry(&node).stage = Stage::Removing(started);
+        }
         self.last_started = in_the_past(progress.last_started);
         self.last_failed = in_the_past(progress.last_failed);
         self.drain_penalties.recall(progress.regrets);
@@ -121,7 +133,7 @@ impl ScaleDown {
         for (group, census) in groups.iter().zip(&census.groups) {
             let marked = census.members.iter().filter(|it| it.node.removal_record.is_some());
             for member in marked.filter(|it| it.node.is_marked_for_removal()) {
-                let started = self.started.get(&member.node.name).copied().unwrap_or_else(|| Started {
+                let started = self.nodes.stage(&member.node.name).removal().unwrap_or_else(|| Started {
                     reason: RemovalReason::Underutilized,
                     empty: cluster.pods_on(member.id).all(|pod| pod.belongs_to_node()),
                 });

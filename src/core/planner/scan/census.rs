@@ -33,7 +33,7 @@ impl Scan<'_> {
             let redelivery = settings.reads_interruptions.then_some(REDELIVERY);
             self.removals.adopt_orphans(cluster, &self.groups.all, census, is_interrupted, redelivery, now);
         }
-        self.scale_down.moves.review(cluster, self.groups, self.removals, self.out);
+        self.scale_down.moves.review(cluster, self.groups, self.removals, &mut self.scale_down.nodes, self.out);
         self.scale_down.moves.recycling.maintained = interruptions.maintained();
         self.unregistered_nodes.review(cluster, census, self.groups, &settings.health, self.out);
     }

@@ -23,7 +23,7 @@ impl Planner {
 
     fn group_reports(&self, cluster: &Cluster, census: &Census) -> Vec<GroupReport> {
         let mut unneeded_by_group = vec![0; census.groups.len()];
-        for id in self.scale_down.unneeded.keys().filter_map(|name| cluster.node_id(name)) {
+        for id in self.scale_down.nodes.unneeded().filter_map(|(name, _)| cluster.node_id(name)) {
             if let Some((_, Some(group_index))) = census.nodes[id] {
                 unneeded_by_group[group_index] += 1;
             }

@@ -46,7 +46,7 @@ impl Planner {
         };
         let is_spare = |node: &Node| {
             let mut kept = scale_down.report.kept.iter();
-            scale_down.unneeded.contains_key(&node.name)
+            scale_down.nodes.is_unneeded(&node.name)
                 || kept.any(|(name, reason)| *name == node.name && stays_for_its_group(reason))
         };
         for (group, members) in self.groups.all.iter().zip(&census.groups) {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use self::search::{Proposal, Prospect, Search};
 use super::moves::{Motive, Move, Moves};
+use super::node_states::Stage;
 use super::outlook::LaterScaleUp;
 use super::pass::Pass;
 use super::regrets::DrainPenalties;
@@ -68,14 +69,14 @@ impl Consolidation {
         self.last_search >= idle_since && !self.earmarked.contains(node)
     }
 
-    /// `unneeded` are the nodes that ordinary scale-down will remove, less those that this puts to use. No move begins
-    /// in a group that is `cooling`.
+    /// Searches for moves, and begins those that may begin. An unneeded node that one of them puts to use is needed again.
+    /// No move begins in a group that is `cooling`.
     pub fn run(
         &mut self,
         pass: &mut Pass,
         moves: &mut Moves,
         drain_penalties: &DrainPenalties,
-        unneeded: &mut BTreeMap<Name, Time>,
+
         cooling: &[bool],
         settings: &ConsolidationSettings,
     ) {
@@ -90,9 +91,9 @@ impl Consolidation {
             let prospect = || Prospect::of(pass, group, member);
             if pass.removals.involve(&node.name) || moves.involve(&node.name) || pass.is_refreshing(group) {
                 continue;
-            } else if unneeded.contains_key(&node.name) {
+            } else if pass.nodes.is_unneeded(&node.name) {
                 spares.extend(prospect().filter(|it| it.candidate.usage.vacant));
-            } else if moves.check_rested(&node.name, now).is_err() {
+            } else if pass.nodes.check_not_postponed(&node.name, now).is_err() {
                 continue;
             } else if now >= node.created + settings.after {
                 pod_injector.extend(prospect().filter(Prospect::may_be_moved));
@@ -112,7 +113,11 @@ impl Consolidation {
         let mut held = Vec::new();
         for proposal in &proposals {
             match self.check(pass, proposal, cooling, settings).and_then(|()| begin(pass, moves, proposal)) {
-                Ok(()) => unneeded.retain(|node, _| !proposal.spares.iter().any(|spare| spare.name() == node)),
+                Ok(()) => {
+                    for spare in &proposal.spares {
+                        pass.nodes.entry(spare.name()).stage = Stage::Needed;
+                    }
+                }
                 Err(why) => held.push((proposal, why)),
             }
             if let Some(outlook) = &mut pass.outlook {

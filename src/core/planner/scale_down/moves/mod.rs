@@ -10,15 +10,13 @@
 mod progress;
 mod room;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use self::progress::{Hold, own_group_must_grow};
 pub(super) use self::progress::{Motive, Move};
 use self::room::Room;
 use super::eligibility::Candidate;
+use super::node_states::{NodeStates, Postponement};
 use super::pass::Pass;
 use super::recycling::Recycling;
 use super::regrets::DrainPenalties;
@@ -31,26 +29,17 @@ use crate::planner::settings::PlannerSettings;
 use crate::planner::types::{FailureKind, Notice, Outbox, RemovalReason, UnremovableReason};
 
 /// A node whose move was given up is left alone for a time that doubles between these.
-const MIN_REST: Duration = Duration::from_mins(10);
-const MAX_REST: Duration = Duration::from_hours(12);
-/// The first rest where the same cause would also keep a new move from beginning. It is short, so that a node which was
+const MIN_POSTPONEMENT: Duration = Duration::from_mins(10);
+const MAX_POSTPONEMENT: Duration = Duration::from_hours(12);
+/// The first postponement where the same cause would also keep a new move from beginning. It is short, so that a node which was
 /// bought for the move is still there when the cause has passed.
-const BRIEF_REST: Duration = Duration::from_mins(1);
+const BRIEF_POSTPONEMENT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(in crate::planner) struct Moves {
     pub(super) all: Vec<Move>,
-    pub(super) resting: BTreeMap<Name, Rest>,
-    /// The nodes that were due for replacement at the last scan, each since when.
-    pub(super) due: BTreeMap<Name, Time>,
-    pub recycling: Recycling,
-}
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Rest {
-    since: Time,
-    until: Time,
-    why: String,
+    pub recycling: Recycling,
 }
 
 /// A node that is due for replacement.
@@ -100,18 +89,20 @@ impl Moves {
         self.all.iter().any(|it| it.nodes.contains(node))
     }
 
-    pub(super) fn check_rested(&self, node: &Name, now: Time) -> Result<(), UnremovableReason> {
-        let rest = self.resting.get(node).filter(|rest| now < rest.until);
-        rest.map_or(Ok(()), |rest| Err(UnremovableReason::Postponed { until: rest.until, why: rest.why.clone() }))
-    }
-
     pub(super) fn clear(&mut self) {
         self.all.clear();
     }
 
     /// Drops the nodes that have gone some other way, and the moves whose own order has failed.
-    pub fn review(&mut self, cluster: &Cluster, groups: &Groups, removals: &Removals, out: &mut Outbox) {
-        self.resting.retain(|node, _| cluster.node(node).is_some());
+    pub fn review(
+        &mut self,
+        cluster: &Cluster,
+        groups: &Groups,
+        removals: &Removals,
+        nodes: &mut NodeStates,
+        out: &mut Outbox,
+    ) {
+        nodes.drop_postponements_of_deleted_nodes(cluster);
         for mut it in std::mem::take(&mut self.all) {
             it.nodes.retain(|node| cluster.node(node).is_some() && !removals.involve(node));
             let supplier = it.supplier.as_ref().filter(|_| it.motive != Motive::Finishing);
@@ -123,15 +114,20 @@ impl Moves {
                 _ if it.nodes.is_empty() => {}
                 None => self.all.push(it),
                 // Instances that come and never work are paid for. So are nodes that other groups give for some of a
-                // recycled node's pods, so after one free retry a recycling rests too.
-                Some(backoff) if backoff.failure.kind == FailureKind::Timeout || self.has_failed_before(&it) => {
-                    self.give_up(it, UnremovableReason::ReplacementFailed, out)
+                // recycled node's pods, so after one free retry a recycling is postponed too.
+                Some(backoff)
+                    if backoff.failure.kind == FailureKind::Timeout || Self::has_failed_before(&it, nodes) =>
+                {
+                    Self::give_up(it, UnremovableReason::ReplacementFailed, nodes, out)
                 }
                 Some(_) => {
                     let why = UnremovableReason::ReplacementFailed;
-                    for node in it.nodes.iter().filter(|_| it.motive.is_recycling()) {
-                        self.resting
-                            .insert(node.clone(), Rest { since: out.now, until: out.now, why: why.to_string() });
+                    if it.motive.is_recycling() {
+                        // This postpones nothing, and only records that the free retry has been used.
+                        for node in &it.nodes {
+                            nodes.entry(node).postponed =
+                                Some(Postponement { since: out.now, until: out.now, why: why.to_string() });
+                        }
                     }
                     out.note(Notice::ReplacementDropped { nodes: it.nodes, why });
                 }
@@ -139,11 +135,11 @@ impl Moves {
         }
     }
 
-    fn has_failed_before(&self, it: &Move) -> bool {
-        it.motive.is_recycling() && it.nodes.iter().any(|node| self.resting.contains_key(node))
+    fn has_failed_before(it: &Move, nodes: &NodeStates) -> bool {
+        it.motive.is_recycling() && it.nodes.iter().any(|node| nodes.postponement(node).is_some())
     }
 
-    fn give_up(&mut self, it: Move, why: UnremovableReason, out: &mut Outbox) {
+    fn give_up(it: Move, why: UnremovableReason, nodes: &mut NodeStates, out: &mut Outbox) {
         use UnremovableReason::{
             AwaitsCompletion, Blocked, DisruptionBudget, EvictionCap, InstanceRefresh, NoLongerDue,
         };
@@ -156,11 +152,11 @@ impl Moves {
                 | InstanceRefresh
                 | NoLongerDue
         );
-        let shortest = if is_checked_first && it.motive.is_recycling() { BRIEF_REST } else { MIN_REST };
+        let shortest = if is_checked_first && it.motive.is_recycling() { BRIEF_POSTPONEMENT } else { MIN_POSTPONEMENT };
         for node in &it.nodes {
-            let last = self.resting.get(node).map_or(Duration::ZERO, |rest| rest.until - rest.since);
-            let until = out.now + last.saturating_mul(2).clamp(shortest, MAX_REST);
-            self.resting.insert(node.clone(), Rest { since: out.now, until, why: why.to_string() });
+            let last = nodes.postponement(node).map_or(Duration::ZERO, |last| last.until - last.since);
+            let until = out.now + last.saturating_mul(2).clamp(shortest, MAX_POSTPONEMENT);
+            nodes.entry(node).postponed = Some(Postponement { since: out.now, until, why: why.to_string() });
         }
         out.note(Notice::ReplacementDropped { nodes: it.nodes, why });
     }
@@ -181,7 +177,7 @@ impl Moves {
                     }
                     self.all.push(it);
                 }
-                Err(Hold::Wait(why) | Hold::GiveUp(why)) => self.give_up(it, why, pass.out),
+                Err(Hold::Wait(why) | Hold::GiveUp(why)) => Self::give_up(it, why, &mut pass.nodes, pass.out),
             }
         }
         for it in &self.all {
@@ -198,8 +194,8 @@ impl Moves {
     }
 
     /// Begins to replace the nodes that are due, as many at a time as may be drained. The oldest comes first, but one
-    /// whose move has been given up before comes after the others. The pods of the `unneeded` are known to have room.
-    pub(super) fn recycle(&mut self, pass: &mut Pass, unneeded: &BTreeMap<Name, Time>) {
+    /// whose move has been given up before comes after the others.
+    pub(super) fn recycle(&mut self, pass: &mut Pass) {
         let (settings, now) = (pass.context.settings, pass.context.now);
         let due = pass.staying.iter().filter_map(|&(group, member)| {
             Some(Due { reason: self.recycling.reason(&pass.groups[group], member, settings, now)?, group, member })
@@ -207,17 +203,17 @@ impl Moves {
         let mut due: Vec<_> = due.filter(|it| !pass.removals.involve(&it.member.node.name)).collect();
         due.sort_by_key(|&Due { reason, member, .. }| {
             let node = &member.node;
-            (self.resting.contains_key(&node.name), std::cmp::Reverse(reason), node.created, &node.name)
+            (pass.nodes.postponement(&node.name).is_some(), std::cmp::Reverse(reason), node.created, &node.name)
         });
-        let since = |node: &Name| (node.clone(), self.due.get(node).copied().unwrap_or(now));
-        self.due = due.iter().map(|it| since(&it.member.node.name)).collect();
+        pass.nodes.set_due(&due.iter().map(|due| &due.member.node.name).collect(), now);
         due.retain(|it| !self.involve(&it.member.node.name));
         if due.is_empty() {
             return;
         }
         let (start, mut room) = (pass.sandbox.mark(), Room::new(pass));
         for it in due {
-            let room = Some(&mut room).filter(|_| !unneeded.contains_key(&it.member.node.name));
+            // The pods of an unneeded node are known to have room.
+            let room = if pass.nodes.is_unneeded(&it.member.node.name) { None } else { Some(&mut room) };
             if let Err(why) = self.begin_recycling(pass, &it, room) {
                 pass.hold_back(it.group, it.member, it.reason, why);
             }
@@ -248,7 +244,7 @@ impl Moves {
         if let Some(room) = room.filter(|_| !pass.context.supply.retiring.contains(&member.id)) {
             room.check(pass, &candidate, movers)?;
         }
-        self.check_rested(&member.node.name, pass.context.now)?;
+        pass.nodes.check_not_postponed(&member.node.name, pass.context.now)?;
         if reason != RemovalReason::Maintenance {
             pass.check_refreshes([group], pass.recently())?;
         }
