@@ -56,7 +56,7 @@ pub(super) struct Ended {
 
 impl Removals {
     pub fn start(&mut self, info: RemovalInfo, planned: Vec<Uid>, now: Time) {
-        self.by_node.insert(info.node.clone(), Removal::new(info, planned, Step::Mark, now, now));
+        self.by_node.insert(info.node.clone(), Removal::new(info, Step::Mark { planned: planned.into() }, now, now));
     }
 
     /// For a node that the cloud will take whatever we do. Its instance is not terminated in the `hands_off` time.
@@ -162,7 +162,7 @@ impl Removals {
     fn put_back(&mut self, node: Name, group: Name, instance: Name, not_before: Time, now: Time) {
         let reason = RemovalReason::Underutilized;
         let info = RemovalInfo { node: node.clone(), group, instance, reason, empty: true, ready: true, gpu: None };
-        self.by_node.entry(node).or_insert_with(|| Removal::new(info, Vec::new(), Step::Orphaned, not_before, now));
+        self.by_node.entry(node).or_insert_with(|| Removal::new(info, Step::Orphaned, not_before, now));
     }
 
     /// Begins to cancel the group's owed capacity if all of its nodes are spare, and none is being removed.

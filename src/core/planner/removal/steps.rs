@@ -12,6 +12,7 @@
 //! A *forced* removal is of a node that the cloud will take anyway. No pod keeps it, and it is never undone.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tideline_cloudprovider::InstanceState;
@@ -38,18 +39,14 @@ const LINGER: Duration = Duration::from_secs(60);
 pub(super) struct Removal {
     pub info: RemovalInfo,
     pub step: Step,
-    /// The pods for which room was found.
-    planned: Vec<Uid>,
+    /// This is kept after the `Drain` step, to tell its pods from new ones and to take late answers to evictions.
     pub drain: Option<Drain>,
     /// Set if it is forced: when the instance must be left to the cloud.
     pub hands_off: Option<Range<Time>>,
     pub arrived_after_drain: Option<Pod>,
-    orphaned: bool,
-    /// What to say once the node has been put back.
-    when_restored: fn(Name) -> Notice,
+
     started: Time,
-    marked: Time,
-    drained: Time,
+
     /// A call that has not been answered.
     pub asking: bool,
     read_asked: Time,
@@ -61,20 +58,65 @@ pub(super) struct Removal {
     since: Time,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// How far a removal has come, with what that step needs to know.
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Step {
-    Mark,
-    Confirm,
-    Drain,
-    Hold,
+    /// The node is being tainted. `planned` are the pods for which room was found.
+    Mark {
+        planned: Arc<[Uid]>,
+    },
+    /// A fresh read must show that the node has no other pods than those.
+    Confirm {
+        planned: Arc<[Uid]>,
+        marked: Time,
+    },
+    Drain {
+        marked: Time,
+    },
+    /// The drained node waits for load balancers, for `delay-deletion` annotations and for its group's batch.
+    Hold {
+        marked: Time,
+        drained: Time,
+    },
+    /// A fresh read must show no work on the node.
     Verify,
     Terminate,
-    /// Left by a predecessor, whose call to terminate it may not show yet.
+    /// A previous leader left the node marked, and its call to terminate the instance may not show yet.
     Orphaned,
+    /// The node is being put back into service.
     Undo {
+        cause: UndoCause,
         failures: u32,
     },
     Ended,
+}
+
+/// Why a node is put back, which decides how that is done and announced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum UndoCause {
+    /// This planner called off its own removal.
+    Aborted,
+    Orphaned,
+    /// The orphan's record is of version 0, so the node can be restored only in part.
+    OrphanedWithOldRecord,
+    /// The orphan is cordoned, but not marked for removal.
+    OrphanedCordon,
+}
+
+impl Step {
+    fn undo(cause: UndoCause) -> Self {
+        Self::Undo { cause, failures: 0 }
+    }
+}
+
+impl UndoCause {
+    fn notice(self, node: Name) -> Notice {
+        match self {
+            Self::Aborted | Self::Orphaned => Notice::NodeRestored { node },
+            Self::OrphanedWithOldRecord => Notice::NodeRestoredInPart { node },
+            Self::OrphanedCordon => Notice::NodeUncordoned { node },
+        }
+    }
 }
 
 /// What every step may read, and the group that it may write.
@@ -88,25 +130,21 @@ pub(super) struct Context<'c> {
 }
 
 impl Removal {
-    pub fn new(info: RemovalInfo, planned: Vec<Uid>, step: Step, not_before: Time, now: Time) -> Self {
-        let (drain, reading, edited) = (None, None, None);
+    pub fn new(info: RemovalInfo, step: Step, not_before: Time, now: Time) -> Self {
         Self {
             info,
             step,
-            planned,
-            drain,
+            drain: None,
             hands_off: None,
             arrived_after_drain: None,
-            orphaned: step == Step::Orphaned,
-            when_restored: |node| Notice::NodeRestored { node },
+
             started: now,
-            marked: now,
-            drained: now,
+
             asking: false,
             read_asked: now,
-            reading,
+            reading: None,
             replies: Replies::default(),
-            edited,
+            edited: None,
             not_before,
             since: now,
         }
@@ -141,7 +179,7 @@ impl Removal {
                 Ok(None) => break,
                 Err(why) => {
                     out.note(Notice::RemovalFailed { removal: self.info.clone(), why });
-                    let next = if self.hands_off.is_some() { Step::Ended } else { Step::Undo { failures: 0 } };
+                    let next = if self.hands_off.is_some() { Step::Ended } else { Step::undo(UndoCause::Aborted) };
                     (self.step, self.since, self.drain, failed) = (next, out.now, None, true);
                 }
             }
@@ -153,39 +191,44 @@ impl Removal {
     /// Returns the next step, if this one is done.
     fn take_step(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, AbortReason> {
         let settings = &context.settings.removal;
-        match self.step {
-            Step::Mark | Step::Confirm | Step::Drain | Step::Hold if context.winding_down => {
+        match self.step.clone() {
+            Step::Mark { .. } | Step::Confirm { .. } | Step::Drain { .. } | Step::Hold { .. }
+                if context.winding_down =>
+            {
                 self.edited = None;
                 Err(AbortReason::Stopping)
             }
-            Step::Mark => match self.edit(NodeEdit::Mark { at: out.now, cordon: settings.cordon }, out) {
+            Step::Mark { planned } => match self.edit(NodeEdit::Mark { at: out.now, cordon: settings.cordon }, out) {
                 None => Ok(None),
                 Some(result) => {
                     result.map_err(AbortReason::CannotMark)?;
                     out.note(Notice::NodeMarked { node: self.info.node.clone() });
                     let delay = if self.hands_off.is_some() { REREAD } else { settings.delay_after_taint };
-                    (self.marked, self.not_before) = (out.now, out.now + delay.min(settings.delay_after_taint));
-                    Ok(Some(Step::Confirm))
+                    self.not_before = out.now + delay.min(settings.delay_after_taint);
+                    Ok(Some(Step::Confirm { planned, marked: out.now }))
                 }
             },
-            Step::Confirm => {
+            Step::Confirm { planned, marked } => {
                 let Some(pods) = self.read(context, out)? else { return Ok(None) };
                 if self.hands_off.is_none() && Safeguard::ConfirmAfterTheTaint.holds() {
-                    self.confirm(&pods, context, out.now)?;
+                    self.confirm(&pods, &planned, context, out.now)?;
                 }
                 self.drain = Some(Drain::new(pods.into_iter(), self.info.empty, settings, out.now));
-                Ok(Some(Step::Drain))
+                Ok(Some(Step::Drain { marked }))
             }
-            Step::Drain => {
+            Step::Drain { marked } => {
                 if context.cluster.node(&self.info.node).is_some_and(|node| self.is_overruled_by(node)) {
                     return Err(AbortReason::Overruled);
                 }
-                let drain =
-                    self.drain.as_mut().map(|drain| drain.advance(&self.info.node, context.cluster, settings, out));
-                self.drained = out.now;
-                Ok(drain.unwrap_or(Ok(true))?.then_some(Step::Hold))
+                let is_drained = match &mut self.drain {
+                    Some(drain) => drain.advance(&self.info.node, context.cluster, settings, out)?,
+                    None => true,
+                };
+                Ok(is_drained.then_some(Step::Hold { marked, drained: out.now }))
             }
-            Step::Hold => Ok(self.is_released(context, out).then_some(Step::Verify)),
+            Step::Hold { marked, drained } => {
+                Ok(self.is_released(marked, drained, context, out).then_some(Step::Verify))
+            }
             Step::Verify | Step::Terminate if self.is_left_to_the_cloud(context, out.now) => {
                 if !self.is_vacant(context, out)? {
                     return Ok(None);
@@ -195,7 +238,7 @@ impl Removal {
             }
             Step::Verify | Step::Terminate => self.terminate(context, out),
             Step::Orphaned => Ok(self.adopt(context, out)),
-            Step::Undo { failures } => Ok(self.undo(failures, settings.cordon, out)),
+            Step::Undo { cause, failures } => Ok(self.undo(cause, failures, settings.cordon, out)),
             Step::Ended => Ok(None),
         }
     }
@@ -211,7 +254,7 @@ impl Removal {
         (is_the_clouds || !in_service) && !group.has_been_told_to_terminate(&self.info.instance)
     }
 
-    fn confirm(&self, pods: &[Pod], context: &Context, now: Time) -> Result<(), AbortReason> {
+    fn confirm(&self, pods: &[Pod], planned: &[Uid], context: &Context, now: Time) -> Result<(), AbortReason> {
         let group = context.group.as_ref().ok_or(AbortReason::NotManaged)?;
         let instance = group.instance(&self.info.instance).ok_or(AbortReason::NotManaged)?;
         if group.units_above_minimum(group.filled) < instance.weight {
@@ -223,24 +266,24 @@ impl Removal {
         let rules = Drainability::new(context.cluster, &context.settings.drainability, now);
         pods.iter().try_for_each(|pod| match rules.judge(pod) {
             Verdict::Stays => Ok(()),
-            Verdict::Moves if self.planned.contains(&pod.uid) => Ok(()),
+            Verdict::Moves if planned.contains(&pod.uid) => Ok(()),
             Verdict::Moves => Err(AbortReason::PodArrived(pod.key())),
             Verdict::Finishes => Err(AbortReason::PodBlocks(pod.key(), BlockingPodReason::StillRunning)),
             Verdict::Blocks(blocker) => Err(AbortReason::PodBlocks(pod.key(), blocker)),
         })
     }
 
-    /// Waits for load balancers, for `delay-deletion` annotations, and for the group's batch.
-    fn is_released(&self, context: &mut Context, out: &mut Outbox) -> bool {
+    /// Whether the `Hold` step is over.
+    fn is_released(&self, marked: Time, drained: Time, context: &mut Context, out: &mut Outbox) -> bool {
         let (cluster, settings) = (context.cluster, &context.settings.removal);
-        if cluster.has_load_balancers() && !out.reached(self.marked + settings.load_balancer_drain_time) {
+        if cluster.has_load_balancers() && !out.reached(marked + settings.load_balancer_drain_time) {
             return false;
         }
         let delayed = cluster.node(&self.info.node).is_some_and(|node| node.deletion_delayed);
-        if delayed && !out.reached(self.drained + settings.deletion_delay_timeout) {
+        if delayed && !out.reached(drained + settings.deletion_delay_timeout) {
             return false;
         }
-        if *context.batch_ends < self.drained {
+        if *context.batch_ends < drained {
             *context.batch_ends = out.now + settings.batch_interval;
         }
         out.reached(*context.batch_ends)
@@ -304,7 +347,7 @@ impl Removal {
     fn read(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Vec<Pod>>, AbortReason> {
         let patience_ends = self.since + context.settings.removal.delay_after_taint + READ_PATIENCE;
         // A drain against the clock cannot wait for a quicker reply. Its termination has a read of its own.
-        let is_urgent = self.hands_off.is_some() && self.step == Step::Confirm;
+        let is_urgent = self.hands_off.is_some() && matches!(self.step, Step::Confirm { .. });
         let is_fresh = is_urgent || self.replies.last_is_fresh(READ_AGE, out.now);
         let Some(reading) = self.reading.take().filter(|_| is_fresh) else {
             if out.reached(patience_ends) {
@@ -332,28 +375,28 @@ impl Removal {
     }
 
     fn adopt(&mut self, context: &mut Context, out: &mut Outbox) -> Option<Step> {
-        let Some(group) = context.group.as_mut() else { return Some(Step::Undo { failures: 0 }) };
+        let Some(group) = context.group.as_mut() else { return Some(Step::undo(UndoCause::Orphaned)) };
         if !group.was_read_since(self.not_before) {
             group.read_soon(out.now);
             return None;
         }
-        if let Some(node) = context.cluster.node(&self.info.node) {
-            if node.removal_record.is_some_and(|record| record.version == 0) {
-                self.when_restored = |node| Notice::NodeRestoredInPart { node };
-            } else if !node.is_marked_for_removal() {
-                self.when_restored = |node| Notice::NodeUncordoned { node };
+        let cause = match context.cluster.node(&self.info.node) {
+            Some(node) if node.removal_record.is_some_and(|record| record.version == 0) => {
+                UndoCause::OrphanedWithOldRecord
             }
-        }
+            Some(node) if !node.is_marked_for_removal() => UndoCause::OrphanedCordon,
+            _ => UndoCause::Orphaned,
+        };
         let going = group.termination_progress(&self.info.instance, out) == Progress::Done;
-        Some(if going { Step::Ended } else { Step::Undo { failures: 0 } })
+        Some(if going { Step::Ended } else { Step::undo(cause) })
     }
 
-    fn undo(&mut self, failures: u32, cordon: bool, out: &mut Outbox) -> Option<Step> {
+    fn undo(&mut self, cause: UndoCause, failures: u32, cordon: bool, out: &mut Outbox) -> Option<Step> {
         let node = self.info.node.clone();
         // Only an orphan can be Cluster Autoscaler's; a node of ours without a record was never cordoned by us.
-        match self.edit(NodeEdit::Unmark { uncordon_unrecorded: cordon && self.orphaned }, out)? {
+        match self.edit(NodeEdit::Unmark { uncordon_unrecorded: cordon && cause != UndoCause::Aborted }, out)? {
             Ok(()) => {
-                out.note((self.when_restored)(node));
+                out.note(cause.notice(node));
                 Some(Step::Ended)
             }
             Err(error) => {
@@ -361,7 +404,7 @@ impl Removal {
                     out.note(Notice::NodeRestoreFailed { node, error });
                 }
                 self.not_before = out.now + retry_delay(failures + 1);
-                Some(Step::Undo { failures: failures + 1 })
+                Some(Step::Undo { cause, failures: failures + 1 })
             }
         }
     }
