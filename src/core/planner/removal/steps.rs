@@ -44,9 +44,7 @@ pub(super) struct Removal {
     /// Set if it is forced: when the instance must be left to the cloud.
     pub hands_off: Option<Range<Time>>,
     pub arrived_after_drain: Option<Pod>,
-
     started: Time,
-
     /// A call that has not been answered.
     pub asking: bool,
     read_asked: Time,
@@ -137,9 +135,7 @@ impl Removal {
             drain: None,
             hands_off: None,
             arrived_after_drain: None,
-
             started: now,
-
             asking: false,
             read_asked: now,
             reading: None,

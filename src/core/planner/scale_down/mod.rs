@@ -64,13 +64,10 @@ pub(super) struct ScaleDown {
     pub refreshes: Refreshes,
     consolidation: Consolidation,
     pub futile_drains: FutileDrains,
-
     /// A dry run began from the recent state of a controller.
     pub follows_a_controller: bool,
     pub asked_about: Option<Name>,
-
     pub report: Arc<ScaleDownReport>,
-
     /// By group.
     last_started: BTreeMap<Name, Time>,
     last_failed: BTreeMap<Name, Time>,
@@ -107,6 +104,7 @@ impl ScaleDown {
     pub fn pause(&mut self) {
         self.nodes.reset_stages(|stage| stage.timer().is_some());
         self.moves.clear();
+        self.nodes.update_all(|_, state| state.worth_consolidating_since = None);
         self.consolidation.forget_moves();
         self.report = Arc::default();
     }
@@ -181,7 +179,6 @@ impl ScaleDown {
         let searches = consolidates && !self.moves.are_under_way();
         if let Some(consolidation) = settings.consolidation.filter(|_| searches) {
             waiting.iter().for_each(|candidate| pass.limits.take(candidate));
-
             self.consolidation.run(&mut pass, &mut self.moves, &self.drain_penalties, &cooling, &consolidation);
         }
         let may_search = searches || self.is_between_batches(pass.removals.in_flight());
@@ -302,9 +299,7 @@ impl ScaleDown {
                 waiting.push(node.candidate);
                 continue;
             }
-
             node.movers.iter().chain(&node.phantoms).for_each(|pod| self.drain_penalties.on_move(pod, now));
-
             pass.decide_removal(&node.candidate, reason, &node.movers);
         }
         waiting
@@ -348,7 +343,7 @@ impl ScaleDown {
     /// From every node that is expected to go, so that few pods are moved twice.
     fn steer_pods_off(&mut self, pass: &mut Pass) {
         let due = pass.nodes.select(|state| state.due_since);
-        let worth_consolidating = self.consolidation.since.iter().map(|(node, since)| (node, *since));
+        let worth_consolidating = pass.nodes.select(|state| state.worth_consolidating_since);
         let expected = self.moves.nodes().chain(due).chain(worth_consolidating).chain(pass.nodes.unneeded()).collect();
         let members = pass.staying.iter().map(|(_, member)| *member).filter(|it| !pass.removals.involve(&it.node.name));
         self.soft_taints.reconcile(

@@ -21,6 +21,9 @@ pub(super) struct NodeState {
     pub unremovable: Option<Unremovable>,
     /// Since when the node has been due for replacement. It may be unneeded too, and then goes by whichever is sooner.
     pub due_since: Option<Time>,
+    /// Since when every search has found the node part of a worthwhile consolidation. Only a search changes this,
+    /// so the stage may have moved on since.
+    pub worth_consolidating_since: Option<Time>,
     /// This is kept after it has run out, so that the next postponement is longer.
     pub postponed: Option<Postponement>,
 }
@@ -79,6 +82,7 @@ impl NodeState {
         self.stage == Stage::Needed
             && self.unremovable.is_none()
             && self.due_since.is_none()
+            && self.worth_consolidating_since.is_none()
             && self.postponed.is_none()
     }
 }
@@ -114,6 +118,10 @@ impl NodeStates {
 
     pub(super) fn unremovable_reason(&self, node: &Name) -> Option<&UnremovableReason> {
         Some(&self.0.get(node)?.unremovable.as_ref()?.reason)
+    }
+
+    pub(super) fn worth_consolidating_since(&self, node: &Name) -> Option<Time> {
+        self.0.get(node)?.worth_consolidating_since
     }
 
     pub(super) fn postponement(&self, node: &Name) -> Option<&Postponement> {
@@ -156,12 +164,22 @@ impl NodeStates {
 
     /// Records that these nodes, and no others, are due for replacement.
     pub(super) fn set_due(&mut self, due: &HashSet<&Name>, now: Time) {
-        for node in due {
-            self.entry(node).due_since.get_or_insert(now);
+        self.run_timer_for(due, |state| &mut state.due_since, now);
+    }
+
+    /// Records that these nodes, and no others, are worth consolidating.
+    pub(super) fn set_worth_consolidating(&mut self, nodes: &HashSet<&Name>, now: Time) {
+        self.run_timer_for(nodes, |state| &mut state.worth_consolidating_since, now);
+    }
+
+    /// Starts or continues the `timer` of these nodes, and stops that of all others.
+    fn run_timer_for(&mut self, nodes: &HashSet<&Name>, timer: fn(&mut NodeState) -> &mut Option<Time>, now: Time) {
+        for node in nodes {
+            timer(self.entry(node)).get_or_insert(now);
         }
         self.update_all(|node, state| {
-            if !due.contains(node) {
-                state.due_since = None;
+            if !nodes.contains(node) {
+                *timer(state) = None;
             }
         });
     }
@@ -195,8 +213,8 @@ impl NodeStates {
         });
     }
 
-    /// Also forgets the nodes that there is nothing left to remember about.
-    fn update_all(&mut self, mut update: impl FnMut(&Name, &mut NodeState)) {
+    /// Updates every node, and forgets those that there is nothing left to remember about.
+    pub(super) fn update_all(&mut self, mut update: impl FnMut(&Name, &mut NodeState)) {
         self.0.retain(|node, state| {
             update(node, state);
             !state.is_blank()

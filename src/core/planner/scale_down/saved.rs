@@ -77,7 +77,7 @@ impl ScaleDown {
             last_started: self.last_started.clone(),
             last_failed: self.last_failed.clone(),
             regrets: self.drain_penalties.save(),
-            worthwhile_since: self.consolidation.since.clone(),
+            worthwhile_since: to_map(self.nodes.select(|state| state.worth_consolidating_since)),
             last_search: self.consolidation.last_search,
             earmarked: self.consolidation.earmarked.clone(),
         };
@@ -115,7 +115,9 @@ impl ScaleDown {
         self.last_started = in_the_past(progress.last_started);
         self.last_failed = in_the_past(progress.last_failed);
         self.drain_penalties.recall(progress.regrets);
-        self.consolidation.since = in_the_past(progress.worthwhile_since);
+        for (node, since) in in_the_past(progress.worthwhile_since) {
+            self.nodes.entry(&node).worth_consolidating_since = Some(since);
+        }
         self.consolidation.last_search = progress.last_search.min(now);
         self.consolidation.earmarked = progress.earmarked;
     }

@@ -4,7 +4,7 @@
 
 mod search;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use self::search::{Proposal, Prospect, Search};
@@ -24,12 +24,10 @@ const MAX_PROPOSED: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Consolidation {
-    /// Since when each node has been part of a worthwhile move without a break.
-    pub since: BTreeMap<Name, Time>,
     passed_over: BTreeSet<Name>,
     next_search: Time,
     pub last_search: Time,
-    /// Idle nodes that those moves would put to use.
+    /// The idle nodes that the worthwhile moves would put to use.
     pub earmarked: BTreeSet<Name>,
     /// The nodes of the moves that the last search found and did not begin, with what each waits for.
     waiting: Vec<(Name, UnremovableReason)>,
@@ -50,15 +48,16 @@ impl Consolidation {
     }
 
     pub fn forget_moves(&mut self) {
-        self.since.clear();
         self.waiting.clear();
     }
 
     /// Reports the nodes that are worth moving and have to wait. Unless it `may_search`, they wait for that.
     pub fn report_waiting(&self, pass: &mut Pass, may_search: bool) {
-        let mut waiting = match may_search {
-            true => self.waiting.clone(),
-            false => self.since.keys().map(|node| (node.clone(), UnremovableReason::OtherChangesFirst)).collect(),
+        let mut waiting = if may_search {
+            self.waiting.clone()
+        } else {
+            let nodes = pass.nodes.select(|state| state.worth_consolidating_since);
+            nodes.map(|(node, _)| (node.clone(), UnremovableReason::OtherChangesFirst)).collect()
         };
         waiting.retain(|(node, _)| pass.find(node).is_some() && !pass.removals.involve(node));
         pass.report.overdue.extend(waiting.into_iter().map(|(node, why)| (node, RemovalReason::Consolidated, why)));
@@ -69,14 +68,13 @@ impl Consolidation {
         self.last_search >= idle_since && !self.earmarked.contains(node)
     }
 
-    /// Searches for moves, and begins those that may begin. An unneeded node that one of them puts to use is needed again.
-    /// No move begins in a group that is `cooling`.
+    /// Searches for moves, and begins those that may begin. An unneeded node that one of them puts to use is needed
+    /// again. No move begins in a group that is `cooling`.
     pub fn run(
         &mut self,
         pass: &mut Pass,
         moves: &mut Moves,
         drain_penalties: &DrainPenalties,
-
         cooling: &[bool],
         settings: &ConsolidationSettings,
     ) {
@@ -85,7 +83,7 @@ impl Consolidation {
         // A group that the cloud is refreshing is left out of the search, and asked about again for the next one.
         let refreshing = Vec::from_iter((0..pass.groups.len()).filter(|group| pass.is_refreshing(*group)));
         let _ = pass.check_refreshes(refreshing, pass.recently());
-        let (mut pod_injector, mut young, mut spares) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut prospects, mut young, mut spares) = (Vec::new(), Vec::new(), Vec::new());
         for &(group, member) in &pass.staying {
             let node = &member.node;
             let prospect = || Prospect::of(pass, group, member);
@@ -96,15 +94,15 @@ impl Consolidation {
             } else if pass.nodes.check_not_postponed(&node.name, now).is_err() {
                 continue;
             } else if now >= node.created + settings.after {
-                pod_injector.extend(prospect().filter(Prospect::may_be_moved));
+                prospects.extend(prospect().filter(Prospect::may_be_moved));
             } else if pass.outlook.is_some() {
                 young.extend(prospect().filter(Prospect::may_be_moved));
             }
         }
         let mut search = Search::new(pass, spares, drain_penalties, settings);
-        let mut proposals = self.propose(&mut search, pod_injector);
+        let mut proposals = self.propose(&mut search, prospects);
         let nodes = proposals.iter().flat_map(|proposal| &proposal.leavers).map(Prospect::name);
-        self.since = nodes.map(|node| (node.clone(), self.since.get(node).copied().unwrap_or(now))).collect();
+        search.pass.nodes.set_worth_consolidating(&nodes.collect(), now);
         let spares = proposals.iter().flat_map(|proposal| &proposal.spares).map(Prospect::name);
         (self.last_search, self.earmarked) = (now, spares.cloned().collect());
         // A dry run also looks ahead to the nodes that are still too young. They have no timer, so none can begin.
@@ -112,7 +110,7 @@ impl Consolidation {
 
         let mut held = Vec::new();
         for proposal in &proposals {
-            match self.check(pass, proposal, cooling, settings).and_then(|()| begin(pass, moves, proposal)) {
+            match Self::check(pass, proposal, cooling, settings).and_then(|()| begin(pass, moves, proposal)) {
                 Ok(()) => {
                     for spare in &proposal.spares {
                         pass.nodes.entry(spare.name()).stage = Stage::Needed;
@@ -127,7 +125,9 @@ impl Consolidation {
         if held.iter().any(|(_, why)| *why == UnremovableReason::RefreshUnknown) {
             self.make_due();
         }
-        self.since.retain(|node, _| !moves.involve(node));
+        pass.nodes.update_all(|node, state| {
+            state.worth_consolidating_since.take_if(|_| moves.involve(node));
+        });
         self.waiting.clear();
         for (proposal, why) in &held {
             self.waiting.extend(proposal.leavers.iter().map(|it| (it.name().clone(), why.clone())));
@@ -137,7 +137,6 @@ impl Consolidation {
 
     /// What keeps a worthwhile move from beginning now.
     fn check(
-        &self,
         pass: &mut Pass,
         proposal: &Proposal,
         cooling: &[bool],
@@ -152,8 +151,9 @@ impl Consolidation {
         let evictions = leavers().map(|candidate| pass.evictions(candidate)).sum();
         pass.budgets.check(RemovalReason::Consolidated, proposal.leavers.len(), evictions)?;
         let nodes = leavers().map(|candidate| &candidate.member.node);
-        let since =
-            nodes.map(|node| self.since.get(&node.name).copied().unwrap_or(node.created + settings.after)).max();
+        let since = nodes
+            .map(|node| pass.nodes.worth_consolidating_since(&node.name).unwrap_or(node.created + settings.after))
+            .max();
         if let Some(until) = since.map(|since| since + settings.after).filter(|until| pass.context.now < *until) {
             return Err(UnremovableReason::NotWorthwhileLongEnough { until });
         }
@@ -178,7 +178,7 @@ impl Consolidation {
     ) -> Vec<Proposal<'p, 'a>> {
         // The best come last. Those of the last search stay ahead, so that their timers can run out.
         left.sort_by_cached_key(|it| {
-            let since = self.since.get(it.name()).copied().unwrap_or(Time::NEVER);
+            let since = search.pass.nodes.worth_consolidating_since(it.name()).unwrap_or(Time::NEVER);
             let turn = (since, self.passed_over.contains(it.name()), it.priority);
             (std::cmp::Reverse(turn), (search.promise(it) * 1e9) as i64, it.name().clone())
         });

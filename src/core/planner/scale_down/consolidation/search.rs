@@ -60,7 +60,7 @@ struct Offer {
 }
 
 pub(super) struct Search<'s, 'p, 'a> {
-    pass: &'s mut Pass<'p, 'a>,
+    pub pass: &'s mut Pass<'p, 'a>,
     drain_penalties: &'s DrainPenalties,
     settings: &'s ConsolidationSettings,
     /// As it would be after the moves found so far, which stay in the sandbox too.

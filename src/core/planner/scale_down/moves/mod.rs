@@ -31,14 +31,13 @@ use crate::planner::types::{FailureKind, Notice, Outbox, RemovalReason, Unremova
 /// A node whose move was given up is left alone for a time that doubles between these.
 const MIN_POSTPONEMENT: Duration = Duration::from_mins(10);
 const MAX_POSTPONEMENT: Duration = Duration::from_hours(12);
-/// The first postponement where the same cause would also keep a new move from beginning. It is short, so that a node which was
-/// bought for the move is still there when the cause has passed.
+/// The first postponement where the same cause would also keep a new move from beginning. It is short, so that a node
+/// which was added for the move is still there when the cause has passed.
 const BRIEF_POSTPONEMENT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(in crate::planner) struct Moves {
     pub(super) all: Vec<Move>,
-
     pub recycling: Recycling,
 }
 
@@ -50,7 +49,8 @@ struct Due<'p> {
 }
 
 impl Moves {
-    /// The nodes of all moves. Scale-up adds nodes for the pods of a recycled node, while a consolidation orders its own.
+    /// The nodes of all moves. Scale-up adds nodes for the pods of a recycled node, while a consolidation orders its
+    /// own.
     pub fn retiring<'m>(&'m self, cluster: &'m Cluster) -> impl Iterator<Item = LeavingNode> + 'm {
         self.all.iter().flat_map(move |planned| {
             let nodes = planned.nodes.iter().filter_map(move |node| cluster.node_id(node));
