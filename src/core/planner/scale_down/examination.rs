@@ -2,7 +2,8 @@
 
 use super::eligibility::Candidate;
 use super::limits::ScaleDownLimits;
-use super::removal_simulator::{RemovalSimulator, stranded};
+use super::relocation::packed::pods_without_room;
+use super::removal_simulator::RemovalSimulator;
 use crate::model::Cluster;
 use crate::planner::types::UnremovableReason;
 
@@ -17,10 +18,11 @@ pub(super) fn failed_tests<'a>(
     let tests = [limits.check(candidate), candidate.check_underused(), removal_simulator.rules.movers(node).map(drop)];
     let pods = cluster.pods_on(node).chain(removal_simulator.sandbox.added_pods(node).iter().copied());
     let pods = pods.filter(|pod| cluster.needs_rescheduling(pod)).collect();
-    let stranded = stranded(removal_simulator.sandbox, &mut removal_simulator.packer, candidate, pods, usize::MAX);
+    let without_room =
+        pods_without_room(removal_simulator.sandbox, &mut removal_simulator.packer, candidate, pods, usize::MAX);
     tests
         .into_iter()
         .filter_map(Result::err)
-        .chain(stranded.iter().map(|pod| UnremovableReason::NoRoomFor(pod.key())))
+        .chain(without_room.iter().map(|pod| UnremovableReason::NoRoomFor(pod.key())))
         .collect()
 }

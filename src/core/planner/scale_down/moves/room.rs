@@ -6,7 +6,7 @@
 use crate::model::{HashMap, NodeId, Pod};
 use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::pass::Pass;
-use crate::planner::scale_down::removal_simulator::stranded;
+use crate::planner::scale_down::relocation::packed::pods_without_room;
 use crate::planner::supply::in_name_order;
 use crate::planner::types::UnremovableReason;
 use crate::scheduler::{Packer, Query};
@@ -39,7 +39,7 @@ impl Room {
             let query = pass.sandbox.query(pod);
             pod.deleted.is_none() && !*self.can_be_bought.entry(query).or_insert_with(|| can_be_bought(pass, query))
         });
-        match stranded(pass.sandbox, &mut self.packer, candidate, pods, 1).first() {
+        match pods_without_room(pass.sandbox, &mut self.packer, candidate, pods, 1).first() {
             Some(pod) => Err(pass.with_refusal(candidate.group, UnremovableReason::NoRoomFor(pod.key()))),
             None => Ok(()),
         }

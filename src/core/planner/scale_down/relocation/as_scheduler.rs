@@ -9,7 +9,7 @@ use crate::model::{HashSet, Name, NodeId, Pod, Resources, keys};
 use crate::scheduler::{FilterFailure, Sandbox, resource_score};
 
 /// The nodes that take pods, those that the scheduler likes best first.
-pub(super) struct Landing(Vec<NodeId>);
+pub(in crate::planner::scale_down) struct Landing(Vec<NodeId>);
 
 impl Landing {
     pub fn over(sandbox: &Sandbox, nodes: impl Iterator<Item = NodeId>) -> Self {
@@ -46,7 +46,7 @@ impl Landing {
 }
 
 /// Places them if all land, and otherwise names one that does not.
-pub(super) fn land_in_any_order<'a>(
+pub(in crate::planner::scale_down) fn land_in_any_order<'a>(
     sandbox: &mut Sandbox<'a>,
     pods: &[&'a Pod],
     outlets: &[NodeId],
@@ -64,7 +64,11 @@ pub(super) fn land_in_any_order<'a>(
 }
 
 /// Those that find no room when the largest go first. The sandbox is left as it was.
-pub(super) fn left_over<'a>(sandbox: &mut Sandbox<'a>, pods: &[&'a Pod], outlets: &[NodeId]) -> Vec<&'a Pod> {
+pub(in crate::planner::scale_down) fn left_over<'a>(
+    sandbox: &mut Sandbox<'a>,
+    pods: &[&'a Pod],
+    outlets: &[NodeId],
+) -> Vec<&'a Pod> {
     let start = sandbox.mark();
     let left = land(sandbox, largest_first(pods), outlets);
     sandbox.revert(start);
