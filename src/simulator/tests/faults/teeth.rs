@@ -8,6 +8,8 @@ use tideline_core::planner::{Action, NodeEdit, Outcome};
 use super::invariants::Invariant::{self, *};
 use super::storm::Storm;
 use crate::START;
+use crate::ledger::Killer;
+use crate::scenario::Change;
 use crate::tests::fixture::{Run, big, group, time, workload};
 use crate::tests::scripted::{Scripted, failure};
 
@@ -115,6 +117,25 @@ fn cancelling_before_the_cordon_holds() {
     });
 }
 
+/// The drain of a Spot node ends so late that the cloud takes and replaces its instance just before our termination.
+#[test]
+fn racing_the_cloud_for_an_instance() {
+    assert_costs_pods(LeaveDoomedInstancesAlone, || {
+        let crossing = Scripted::new(|action, world| {
+            if let Action::Terminate { instance, .. } = action {
+                world.cloud.terminate(instance, false, Killer::Interruption, &mut world.kube).unwrap();
+                world.cloud.deliver("a", world.kube.now);
+            }
+            None
+        });
+        let slow_to_stop =
+            big("web", 3).spec("terminationGracePeriodSeconds: 100").annotated("tideline.io/stop-time", "100s");
+        let setup = group("a", "size: 3, spotPercent: 100").flags("--interruption-queue=q");
+        let mut run = setup.with(slow_to_stop).over(crossing);
+        pods_lost_by(run.wait("1m").change(Change::Reclaim("a".into(), 1)), "6m")
+    });
+}
+
 macro_rules! teeth {
     ($($name:ident: $safeguard:ident => $invariant:ident from $seed:literal,)*) => {
         $(
@@ -126,31 +147,31 @@ macro_rules! teeth {
 
         /// Stops compiling when a safeguard is added without a test.
         const _: fn(Safeguard) = |safeguard| match safeguard {
-            $($safeguard)|* | NeverUndercutARecentRead | CheckEveryWrite | DistrustOmissions | CordonBeforeCancelling => {}
+            $($safeguard)|* | NeverUndercutARecentRead | CheckEveryWrite | DistrustOmissions | CordonBeforeCancelling
+                | LeaveDoomedInstancesAlone => {}
         };
     };
 }
 
 teeth! {
-    lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost from 27,
-    raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 399,
-    believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost from 495,
-    writing_past_a_doubted_resize: AwaitDoubtedResize => NoPodIsLost from 572,
-    repeating_a_termination: NeverRepeatATermination => NoPodIsLost from 17,
-    decrementing_a_group_over_its_size: NoDecrementOverSize => NoPodIsLost from 145,
-    draining_unconfirmed: ConfirmAfterTheTaint => NoGuardedPodIsEvicted from 0,
-    terminating_unverified: VerifyBeforeTerminating => NoPodIsLost from 3,
-    not_waiting_for_pods_to_end: AwaitGracePeriods => NoGracePeriodIsCutShort from 3,
-    trusting_the_watch_about_stragglers: ListNodesBeforeTerminating => NoPodIsLost from 234,
-    leaving_zones_uneven: KeepZonesEven => NoPodIsLost from 3,
-    ignoring_bounds: RespectBounds => BoundsAreRespected from 0,
-    leaving_orphans: AdoptOrphans => NoRemovalIsLeftHalfDone from 46,
+    lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost from 40,
+    raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 511,
+    believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost from 517,
+    writing_past_a_doubted_resize: AwaitDoubtedResize => NoPodIsLost from 587,
+    repeating_a_termination: NeverRepeatATermination => NoPodIsLost from 31,
+    decrementing_a_group_over_its_size: NoDecrementOverSize => NoPodIsLost from 233,
+    draining_unconfirmed: ConfirmAfterTheTaint => NoGuardedPodIsEvicted from 3,
+    terminating_unverified: VerifyBeforeTerminating => NoPodIsLost from 8,
+    not_waiting_for_pods_to_end: AwaitGracePeriods => NoGracePeriodIsCutShort from 8,
+    trusting_the_watch_about_unregistered_nodes: ListNodesBeforeTerminating => NoPodIsLost from 312,
+    leaving_zones_uneven: KeepZonesEven => NoPodIsLost from 41,
+    ignoring_bounds: RespectBounds => BoundsAreRespected from 2,
+    leaving_orphans: AdoptOrphans => NoRemovalIsLeftHalfDone from 47,
     overlooking_coming_nodes: CountComingNodes => NothingIsBoughtTwice from 22,
-    counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 200,
-    removing_without_a_rehearsal: SimulateMoves => SteadyDemandSettles from 1,
+    counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 206,
+    removing_without_simulating_the_moves: SimulateMoves => SteadyDemandSettles from 1,
     ignoring_disruption_budgets: KeepWithinBudgets => DisruptionIsWithinBudget from 5,
-    draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 3,
-    racing_the_cloud_for_an_instance: LeaveDoomedInstancesAlone => NoPodIsLost from 1437,
+    draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 21,
     touching_what_is_not_ours: TouchOnlyWhatIsOurs => NoPodIsLost from 4,
-    aging_a_read_from_its_reply: AgeReadsFromTheQuestion => NoPodIsLost from 0,
+    aging_a_read_from_its_reply: AgeReadsFromTheQuestion => NoPodIsLost from 165,
 }
