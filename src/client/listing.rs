@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use http::Method;
+use kube::api::ListParams;
 use kube::client::Body;
 use serde::Deserialize;
 use tideline_core::model::{Name, Resource};
@@ -11,13 +12,14 @@ use super::item_splitter::ItemSplitter;
 use super::{Api, ApiError, REQUEST_TIMEOUT, RequestClass, next_chunk};
 
 /// Pages are read as they stream in, so their size costs us nothing, and few pages fit a low request rate.
-const PAGE_SIZE: usize = 5000;
+const PAGE_SIZE: u32 = 5000;
 
 /// A consistent listing, read a few objects at a time.
 pub struct Listing {
     api: Api,
-    query: String,
-    /// For a whole kind, the versions that have not been ruled out and their queries. The last is the one in use.
+    path: String,
+    field_selector: String,
+    /// For a whole kind, the versions that have not been ruled out and their paths. The last is the one in use.
     versions: Vec<(Resource, String)>,
     page: Option<Body>,
     items: ItemSplitter,
@@ -42,7 +44,8 @@ impl Listing {
     pub(super) fn new(api: Api, path: &str, filter: &str) -> Self {
         Self {
             api,
-            query: query(path, filter),
+            path: path.into(),
+            field_selector: filter.into(),
             versions: Vec::new(),
             page: None,
             items: ItemSplitter::default(),
@@ -52,13 +55,10 @@ impl Listing {
     }
 
     pub(super) fn of_kind(api: Api, resource: &Resource, own_namespace: &str) -> Self {
-        let with_query = |version: Resource| {
-            let (path, filter) = version.query(own_namespace);
-            (version, query(&path, &filter))
-        };
-        let mut versions = Vec::from_iter(resource.versions().map(with_query));
+        let (path, field_selector) = resource.query(own_namespace);
+        let mut versions = Vec::from_iter(resource.versions().map(|version| (version, version.query(own_namespace).0)));
         versions.reverse();
-        Self { versions, ..Self::new(api, "", "") }
+        Self { versions, ..Self::new(api, &path, &field_selector) }
     }
 
     /// Returns some more objects as raw JSON, or `None` at the end.
@@ -87,12 +87,14 @@ impl Listing {
     /// Requests the next page. For the first, it tries older API versions until the cluster serves one.
     async fn request_page(&mut self) -> Result<Body, ApiError> {
         let token = self.metadata.as_ref().map(|metadata| metadata.r#continue.as_str());
+        let mut params = ListParams::default().fields(&self.field_selector).limit(PAGE_SIZE);
+        params.continue_token = token.map(Into::into);
         loop {
-            let query = self.versions.last().map_or(&self.query, |(_, query)| query);
-            let query = format!("{query}&continue={}", token.unwrap_or_default());
+            let path = self.versions.last().map_or(&self.path, |(_, path)| path);
+            let request = kube::core::Request::new(path).list(&params).map_err(ApiError::other)?;
             let permit = self.api.permit(RequestClass::Action).await;
             self.first_sent.get_or_insert_with(Instant::now);
-            match permit.send(Method::GET, &query, Vec::new()).await {
+            match permit.send(Method::GET, &request.uri().to_string(), Vec::new()).await {
                 Err(error) if error.is(404) && token.is_none() && self.versions.len() > 1 => {
                     self.versions.pop();
                 }
@@ -116,8 +118,4 @@ impl Listing {
     pub fn resource_version(self) -> Name {
         self.metadata.unwrap_or_default().resource_version
     }
-}
-
-fn query(path: &str, filter: &str) -> String {
-    format!("{path}?limit={PAGE_SIZE}&fieldSelector={filter}")
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::Context;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
+use kube::api::WatchParams;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 pub use listing::Listing;
@@ -190,9 +191,9 @@ impl Api {
     /// A watch is one long request, and like client-go we do not count it against the rate. It is not repeated
     /// here, as the caller must know that it is not watching.
     pub async fn watch(&self, path: &str, filter: &str, from: &str, timeout: Duration) -> Result<Body, ApiError> {
-        let query =
-            format!("watch=true&allowWatchBookmarks=true&resourceVersion={from}&timeoutSeconds={}", timeout.as_secs());
-        body_of(self.send_once(Method::GET, &format!("{path}?{query}&fieldSelector={filter}"), Vec::new()).await?).await
+        let params = WatchParams::default().fields(filter).timeout(timeout.as_secs() as u32);
+        let request = kube::core::Request::new(path).watch(&params, from).map_err(ApiError::other)?;
+        body_of(self.send_once(Method::GET, &request.uri().to_string(), Vec::new()).await?).await
     }
 
     async fn send_once(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, ApiError> {

@@ -184,7 +184,7 @@ impl Actuator {
         let Some(Object::Node(node)) = decode(Kind::Node, json.as_ref()).map_err(ApiError::other)?.object else {
             return Ok(None);
         };
-        let on_node = format!("spec.nodeName%3D{name},{UNFINISHED_PODS}");
+        let on_node = format!("spec.nodeName={name},{UNFINISHED_PODS}");
         let mut listing = self.api.list("/api/v1/pods", &on_node);
         let pods = read_all(&mut listing, Kind::Pod, |object| match object {
             Object::Pod(pod) => Some(pod),

@@ -5,8 +5,8 @@ use super::{Key, Kind, Scalable};
 pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 /// The key of the status ConfigMap that holds the saved state.
 pub const MEMORY_KEY: &str = "tideline-state";
-/// The field selector, URL-encoded, that leaves out finished pods.
-pub const UNFINISHED_PODS: &str = "status.phase!%3DSucceeded,status.phase!%3DFailed";
+/// The field selector, that leaves out finished pods.
+pub const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// The API resource of one [`Kind`].
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ impl Resource {
     /// The path and the field selector that list what Tideline needs of it.
     pub fn query(&self, own_namespace: &str) -> (String, String) {
         match self.kind {
-            Kind::Priorities => (self.path(Some(own_namespace)), format!("metadata.name%3D{PRIORITIES_CONFIG_MAP}")),
+            Kind::Priorities => (self.path(Some(own_namespace)), format!("metadata.name={PRIORITIES_CONFIG_MAP}")),
             Kind::Pod => (self.path(None), UNFINISHED_PODS.into()),
             _ => (self.path(None), String::new()),
         }

@@ -1,5 +1,5 @@
-//! With any one safeguard lifted, some storm must break the invariant that it is there for. Where too few storms line
-//! up what that takes, it is staged.
+//! With any one safeguard lifted, some random run must break the invariant that it is there for. Where that takes
+//! too rare a coincidence, the test stages it.
 
 use tideline_cloudprovider::CloudErrorKind;
 use tideline_core::planner::Safeguard::{self, *};
