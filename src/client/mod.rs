@@ -169,7 +169,7 @@ impl Api {
         self.permit(class).await.write(method, path, body).await
     }
 
-    /// Lists the objects at `path`. `filter` is a field selector that is already URL-encoded.
+    /// Lists the objects at `path`. `filter` is a field selector.
     pub fn list(&self, path: &str, filter: &str) -> Listing {
         Listing::new(self.clone(), path, filter)
     }
