@@ -77,7 +77,7 @@ const LAYERS: [Layers; 7] = [
         order: &[
             "inquiry",
             "dry_run",
-            "memory",
+            "saved_state",
             "scan",
             PARENT,
             "schedule",

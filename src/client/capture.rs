@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde_json::{Value, json};
 use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
-use tideline_core::model::{Kind, MEMORY_KEY, RESOURCES, Resource};
+use tideline_core::model::{Kind, RESOURCES, Resource, SAVED_STATE_KEY};
 use tideline_input::capture::{Autoscaler, Capture, SnapshotWriter, Stored, Trust, object_from_server};
 use tideline_input::flags::Invocation;
 use tideline_input::settings::{ApiSettings, Settings};
@@ -79,7 +79,7 @@ impl Access {
     /// Fails if what is missing would make a decision wrong.
     pub fn require_complete(&self, capture: &mut Capture) -> Result<()> {
         for (resource, error) in &self.unreadable {
-            let Some(loss) = resource.without_it else { bail!("cannot list {}: {error}", resource.plural) };
+            let Some(loss) = resource.loss_if_denied else { bail!("cannot list {}: {error}", resource.plural) };
             capture.notes.push(format!("cannot list {}, so {loss}: {error}", resource.plural));
         }
         if let Some(error) = &self.cloud_error {
@@ -188,7 +188,7 @@ async fn review_candidates(capture: &mut Capture, api: &Api, invocation: &Invoca
     for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MAX_ACCESS_REVIEWS) {
         if may_update_nodes(api, &account.0, &account.1).await {
             for candidate in capture.candidates.iter_mut().filter(|candidate| account_of(candidate) == account) {
-                candidate.vouched = Some(Trust::UpdatesNodes);
+                candidate.other_trust = Some(Trust::UpdatesNodes);
             }
         }
     }
@@ -219,7 +219,7 @@ async fn read_next_chunk(
             access.unreadable.push((resource, error));
             return Ok(false);
         }
-        Err(error) if resource.without_it.is_some() => {
+        Err(error) if resource.loss_if_denied.is_some() => {
             capture
                 .notes
                 .push(format!("cannot list {}, so the decisions that need them wait: {error}", resource.plural));
@@ -251,7 +251,7 @@ async fn read_saved_state(capture: &mut Capture, settings: &Settings, api: &Api)
     if let Some(name) = &settings.controller.status_config_map {
         let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
         let status = api.get::<Value>(RequestClass::Action, &path).await.unwrap_or_default();
-        capture.memory = status["data"][MEMORY_KEY].as_str().map(Into::into);
+        capture.saved_state = status["data"][SAVED_STATE_KEY].as_str().map(Into::into);
     }
 }
 

@@ -63,7 +63,7 @@ fn read_input(question: &Question, files: &[PathBuf], command_line: &Invocation)
 
     let Input { capture, invocation, .. } = &mut input;
     capture.notes.extend(command_line.warnings.iter().cloned());
-    capture.notes.extend(invocation.unasked_expander());
+    capture.notes.extend(invocation.grpc_expander_warning());
     // `doctor` has a finding of its own for missing groups.
     if *question != Question::Doctor {
         let missing = invocation.missing_groups(|name| capture.groups.iter().any(|group| group.name == name));

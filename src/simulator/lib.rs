@@ -33,7 +33,7 @@ use tideline_core::model::{Key, Overlay, SchedulerProfile};
 use tideline_input::settings::Settings;
 
 use self::clock::START;
-pub use self::output::{Account, Seconds, VERSION as JSON_VERSION};
+pub use self::output::{RunOutput, Seconds, VERSION as JSON_VERSION};
 pub use self::samples::Sample;
 pub use self::scenario::Scenario;
 use self::simulation::Simulation;
@@ -49,7 +49,7 @@ pub struct Setup<'a> {
 }
 
 /// Plays a scenario to its end. `on_progress` is told how many of the [`SAMPLES`] intervals have passed.
-pub fn play(scenario: &Scenario, setup: Setup, mut on_progress: impl FnMut(u32)) -> (Account, Vec<Sample>) {
+pub fn play(scenario: &Scenario, setup: Setup, mut on_progress: impl FnMut(u32)) -> (RunOutput, Vec<Sample>) {
     let mut simulation = Simulation::new(scenario, setup.settings, setup.profile, network::Faultless);
     simulation.world.kube.model.file_overlays = setup.overlays;
     let mut samples = Vec::new();
@@ -58,5 +58,5 @@ pub fn play(scenario: &Scenario, setup: Setup, mut on_progress: impl FnMut(u32))
         samples.push(Sample::of(&simulation.world, samples.last()));
         on_progress(interval);
     }
-    (Account::of(&simulation.world, &simulation.report), samples)
+    (RunOutput::of(&simulation.world, &simulation.report), samples)
 }

@@ -181,7 +181,7 @@ impl<N: Network> Simulation<N> {
         if *unanswered > 0 || !planner.is_at_rest() {
             return false;
         }
-        let Some(state) = planner.memory(now) else { return false };
+        let Some(state) = planner.saved_state(now) else { return false };
         self.saved_state = Some((state, now));
         true
     }
@@ -212,7 +212,7 @@ impl<N: Network> Simulation<N> {
         let mut planner = Planner::new(self.settings.clone(), self.seed.wrapping_add(self.generation));
         if keeps_state
             && let Some((state, _)) = &self.saved_state
-            && let Err(error) = planner.recall(state, now)
+            && let Err(error) = planner.restore(state, now)
         {
             tracing::warn!("the saved state could not be restored: {error}");
         }
@@ -271,7 +271,7 @@ impl<N: Network> Simulation<N> {
             has_scanned && self.saved_state.as_ref().is_none_or(|(_, saved_at)| now >= *saved_at + SAVE_INTERVAL);
         if saving_is_due
             && self.network.may_crash()
-            && let Some(state) = autoscaler.planner.memory(now)
+            && let Some(state) = autoscaler.planner.saved_state(now)
         {
             self.saved_state = Some((state, now));
         }

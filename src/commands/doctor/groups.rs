@@ -83,7 +83,7 @@ fn pods_waiting_by_group(review: &Review) -> Vec<usize> {
     let mut counts = vec![0; review.report.groups.len()];
     for no_scale_up in &review.report.unhelped {
         let Some(pod) = no_scale_up.pods.first().and_then(|pod| review.cluster.pod(pod.uid)) else { continue };
-        let verdicts = review.explainer().explain_as_one_of(pod, Some(no_scale_up)).groups;
+        let verdicts = review.explainer().explain_pod_with(pod, Some(no_scale_up)).groups;
         for (count, verdict) in counts.iter_mut().zip(verdicts) {
             if matches!(&verdict.obstacles[..], [only] if only.cause == Cause::Quota) {
                 *count += no_scale_up.pods.len();
@@ -110,7 +110,9 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
         } else if raised >= group.max {
             findings.push(Status::Warning.finding(full, fix));
         }
-        if let Some(obstacle) = group.backoff.as_ref().map(|(failure, until)| Explainer::paused(failure, *until)) {
+        if let Some(obstacle) =
+            group.backoff.as_ref().map(|(failure, until)| Explainer::backoff_obstacle(failure, *until))
+        {
             findings.push(Status::Problem.finding(format!("group {name}: {}", obstacle.message), obstacle.fix));
         }
         if !group.healthy {

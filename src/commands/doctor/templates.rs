@@ -96,7 +96,7 @@ fn selected_labels(cluster: &Cluster) -> BTreeSet<&Name> {
     selectors
         .flat_map(|selector| &selector.0)
         .map(|requirement| &requirement.key)
-        .filter(|key| !keys::OF_ONE_NODE.contains(&key.as_str()))
+        .filter(|key| !keys::PER_NODE_LABELS.contains(&key.as_str()))
         .collect()
 }
 
@@ -163,7 +163,7 @@ impl Comparison<'_> {
         let name = &self.group.name;
         let settings = &review.planner.settings().templates;
         let declared = Vec::from_iter(self.template.taints.iter().map(Taint::from));
-        let matters = |taint: &&Taint| taint.repels() && settings.outlasts_startup(taint);
+        let matters = |taint: &&Taint| taint.blocks_scheduling() && settings.outlasts_startup(taint);
         let nodes_with = |taint: &Taint| self.nodes.iter().filter(|(_, node)| node.taints.contains(taint)).count();
         let missing = declared.iter().filter(matters).filter(|taint| nodes_with(taint) == 0).map(|taint| {
             Status::Problem.finding(

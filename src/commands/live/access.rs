@@ -39,7 +39,7 @@ struct Permission<'s> {
     namespace: &'s str,
     name: &'s str,
     /// What is lost without it. `None` if it is required.
-    without_it: Option<&'static str>,
+    loss_if_denied: Option<&'static str>,
 }
 
 /// Checks what the controller may do in the cluster and in the cloud.
@@ -59,19 +59,23 @@ fn required_permissions<'s>(settings: &'s Settings, access: &Access) -> Vec<Perm
         group: resource.api_group(),
         namespace: if resource.kind == Kind::Priorities { namespace } else { "" },
         name: if resource.kind == Kind::Priorities { tideline_core::model::PRIORITIES_CONFIG_MAP } else { "" },
-        without_it: resource.without_it,
+        loss_if_denied: resource.loss_if_denied,
         ..need(&["list", "watch"], resource.plural)
     });
     let mut needs = Vec::from_iter(watched);
     if settings.planner.dry_run {
         return needs;
     }
-    let events = Permission { without_it: Some("no events are recorded"), ..need(&["create", "patch"], "events") };
+    let events = Permission { loss_if_denied: Some("no events are recorded"), ..need(&["create", "patch"], "events") };
     needs.extend([need(&["get", "update"], "nodes"), need(&["create"], "pods/eviction"), events]);
     for write in STATUS_WRITES.iter().filter(|write| settings.planner.watches(write.kind)) {
         let resource = Resource::of(write.kind);
         let pair = [need(&["get"], resource.plural), need(&["update"], write.subresource)];
-        needs.extend(pair.map(|need| Permission { group: resource.api_group(), without_it: Some(write.loss), ..need }));
+        needs.extend(pair.map(|need| Permission {
+            group: resource.api_group(),
+            loss_if_denied: Some(write.loss),
+            ..need
+        }));
     }
     let lease = controller.lease.as_ref().map(|lease| Permission {
         group: "coordination.k8s.io",
@@ -80,8 +84,8 @@ fn required_permissions<'s>(settings: &'s Settings, access: &Access) -> Vec<Perm
         ..need(&["get", "update"], "leases")
     });
     let status = controller.status_config_map.as_ref().map(|name| {
-        let without_it = Some("no status is published, and a restart loses the timers");
-        Permission { namespace, name, without_it, ..need(&["get", "update"], "configmaps") }
+        let loss_if_denied = Some("no status is published, and a restart loses the timers");
+        Permission { namespace, name, loss_if_denied, ..need(&["get", "update"], "configmaps") }
     });
     // RBAC cannot restrict a creation by name.
     needs.extend(
@@ -113,9 +117,10 @@ async fn rbac(access: &Access, capture: &Capture, settings: &Settings) -> Vec<Fi
 
 /// Reports the kinds that this run could not list. An optional kind counts only if the cluster does not have it.
 fn unreadable(access: &Access) -> impl Iterator<Item = Finding> {
-    let reported = access.unreadable.iter().filter(|(resource, error)| resource.without_it.is_none() || error.is(404));
+    let reported =
+        access.unreadable.iter().filter(|(resource, error)| resource.loss_if_denied.is_none() || error.is(404));
     reported.map(|(resource, error)| {
-        let status = if resource.without_it.is_none() { Status::Problem } else { Status::Warning };
+        let status = if resource.loss_if_denied.is_none() { Status::Problem } else { Status::Warning };
         let message = format!("cannot list {}, so the other checks may be wrong: {error}", resource.plural);
         let fix = if error.is(404) { "install its definition" } else { "run this as a user who may list them" };
         status.finding(message, fix)
@@ -140,12 +145,12 @@ async fn review(
         if lacking.is_empty() {
             continue;
         }
-        let Permission { group, resource, namespace, name, without_it, .. } = need;
+        let Permission { group, resource, namespace, name, loss_if_denied, .. } = need;
         let what = [*resource, *name].join(" ");
         let (place, role) =
             if namespace.is_empty() { (String::new(), "ClusterRole") } else { (format!(" in {namespace}"), "Role") };
-        let loss = without_it.map(|loss| format!(", so {loss}")).unwrap_or_default();
-        let status = if without_it.is_none() { Status::Problem } else { Status::Warning };
+        let loss = loss_if_denied.map(|loss| format!(", so {loss}")).unwrap_or_default();
+        let status = if loss_if_denied.is_none() { Status::Problem } else { Status::Warning };
         findings.push(status.finding(
             format!("{who} may not {} {}{place}{loss}", lacking.join(" or "), what.trim()),
             format!(

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use tideline_input::files::scheduler_config::SchedulerConfig;
 use tideline_input::flags::{self, Invocation, Output};
-use tideline_simulator::{Account, SAMPLES, Sample, Scenario, Setup};
+use tideline_simulator::{RunOutput, SAMPLES, Sample, Scenario, Setup};
 
 use crate::output::table::Table;
 
@@ -20,7 +20,7 @@ struct Run {
     /// The prefix that tells two compared runs apart. It is empty for a single run.
     label: &'static str,
     flags: Vec<String>,
-    account: Account,
+    account: RunOutput,
     samples: Vec<Sample>,
 }
 
@@ -84,11 +84,11 @@ impl Run {
         let overlays =
             file.map(tideline_input::files::overlays::read).transpose().context("--overlay-file")?.unwrap_or_default();
         let profile = match invocation.settings.planner.scheduler_config_file.as_deref() {
-            Some(file) => SchedulerConfig::read(Some(file))?.announced().profile,
+            Some(file) => SchedulerConfig::read(Some(file))?.with_warnings_logged().profile,
             None => scenario.scheduler.profile.clone(),
         };
         let missing_groups = invocation.missing_groups(|name| scenario.groups.iter().any(|group| group.name == name));
-        for warning in invocation.unasked_expander().into_iter().chain(missing_groups) {
+        for warning in invocation.grpc_expander_warning().into_iter().chain(missing_groups) {
             tracing::warn!("{warning}");
         }
         let setup = Setup { settings: &invocation.settings, profile, overlays };

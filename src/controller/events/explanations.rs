@@ -52,7 +52,7 @@ impl Recorder {
                 return;
             }
             explanations += 1;
-            let message = in_one_line(&explainer.explain_as_one_of(pod, Some(no_scale_up)));
+            let message = in_one_line(&explainer.explain_pod_with(pod, Some(no_scale_up)));
             // The message may name a volume claim, which differs from pod to pod.
             let max_pods = if pod.claims.is_empty() { self.pods.capacity() } else { 1 };
             for pod in due.into_iter().take(max_pods) {

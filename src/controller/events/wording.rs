@@ -112,7 +112,7 @@ impl Recorder {
                 );
             }
             Notice::NodeRestored { node } => {
-                let message = format!("removed {} taint from node {node}", keys::HARD_TAINT);
+                let message = format!("removed {} taint from node {node}", keys::TO_BE_DELETED_TAINT);
                 record(Subject::Node(node.clone()), Normal, "ClusterAutoscalerCleanup", &message);
             }
             Notice::NodeRestoredInPart { node } => {
@@ -126,7 +126,7 @@ impl Recorder {
                 }
             }
             Notice::NodeRestoreFailed { node, error } => {
-                let message = format!("failed to clean {} on node {node}: {error}", keys::HARD_TAINT);
+                let message = format!("failed to clean {} on node {node}: {error}", keys::TO_BE_DELETED_TAINT);
                 record(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &message);
             }
             Notice::Recycling { node, .. } => {

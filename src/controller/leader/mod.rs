@@ -49,7 +49,9 @@ impl StartupResources {
     pub fn load(settings: &Settings) -> anyhow::Result<Self> {
         Ok(Self {
             overlays: settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?,
-            profile: SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?.announced().profile,
+            profile: SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?
+                .with_warnings_logged()
+                .profile,
             expander: settings.controller.grpc_expander.as_ref().map(GrpcExpander::new).transpose()?,
         })
     }
@@ -163,7 +165,7 @@ impl Leadership {
         if let Some((mut map, writer)) = self.status {
             writer.abort();
             let contents = StatusContents {
-                saved_state: main_loop.planner.memory(main_loop.clock.now()),
+                saved_state: main_loop.planner.saved_state(main_loop.clock.now()),
                 ..main_loop.publisher.status.borrow().clone()
             };
             let has_state = contents.saved_state.is_some();
@@ -200,7 +202,7 @@ impl Leadership {
 /// Gives the planner the state that the last leader saved, if there is any.
 async fn restore_state(planner: &mut Planner, map: &mut StatusConfigMap, clock: Clock) -> Result<(), String> {
     match map.read_saved_state().await.map_err(|error| error.message)? {
-        Some(text) => planner.recall(&text, clock.now()).map_err(|error| error.to_string()),
+        Some(text) => planner.restore(&text, clock.now()).map_err(|error| error.to_string()),
         None => Ok(()),
     }
 }

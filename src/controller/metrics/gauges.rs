@@ -191,7 +191,7 @@ fn reason_number(unremovable: &UnremovableReason) -> &'static str {
 fn taint_kind<'a>(key: &'a str, settings: &TemplateSettings) -> &'a str {
     const IGNORED: &str = "ignore-taint.cluster-autoscaler.kubernetes.io/";
     match key {
-        keys::HARD_TAINT | keys::SOFT_TAINT => key,
+        keys::TO_BE_DELETED_TAINT | keys::DELETION_CANDIDATE_TAINT => key,
         _ if keys::CONDITION_TAINTS.contains(&key) => key,
         _ if key.starts_with(IGNORED) => IGNORED,
         _ if settings.is_startup_taint(key) => "startup-taint",

@@ -155,7 +155,7 @@ impl PageData {
 impl Group {
     fn of(group: &GroupReport, cost: Option<f64>) -> Self {
         let trouble = if let Some((failure, until)) = &group.backoff {
-            Some(Explainer::paused(failure, *until).message)
+            Some(Explainer::backoff_obstacle(failure, *until).message)
         } else if !group.healthy {
             Some("too many of its nodes are unready".into())
         } else if group.target >= group.max && group.min < group.max {
@@ -188,7 +188,7 @@ fn pending(explainer: Explainer, query: &Query) -> Paged<Pending> {
             .pods
             .iter()
             .find_map(|pod| explainer.cluster.pod(pod.uid).filter(|pod| pod.node().is_none()))?;
-        let explanation = explainer.explain_as_one_of(pod, Some(no_scale_up));
+        let explanation = explainer.explain_pod_with(pod, Some(no_scale_up));
         let own = [(Vec::new(), &explanation.obstacles[..])].into_iter();
         let reasons =
             own.chain(explanation.by_obstacles()).filter(|(_, obstacles)| !obstacles.is_empty()).take(MAX_NAMES);

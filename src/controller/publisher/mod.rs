@@ -104,7 +104,7 @@ impl Publisher {
             return;
         }
         let status = self.status_tracker.document(report);
-        self.status.send_replace(StatusContents { status, saved_state: planner.memory(report.at) });
+        self.status.send_replace(StatusContents { status, saved_state: planner.saved_state(report.at) });
         self.status_written_at = Some(report.at);
     }
 

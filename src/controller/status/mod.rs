@@ -7,7 +7,7 @@ use std::time::Duration;
 pub use document::{Document, StatusTracker, codes};
 use http::Method;
 use k8s_openapi::api::core::v1::ConfigMap;
-use tideline_core::model::MEMORY_KEY;
+use tideline_core::model::SAVED_STATE_KEY;
 use tokio::sync::watch;
 use tracing::warn;
 
@@ -54,7 +54,12 @@ impl StatusConfigMap {
             match self.read(RequestClass::Action).await {
                 Err(error) if !error.is(403) && attempts < READ_ATTEMPTS => attempts += 1,
                 result => {
-                    return Ok(self.known.insert(result?).data.as_ref().and_then(|data| data.get(MEMORY_KEY).cloned()));
+                    return Ok(self
+                        .known
+                        .insert(result?)
+                        .data
+                        .as_ref()
+                        .and_then(|data| data.get(SAVED_STATE_KEY).cloned()));
                 }
             }
             tokio::time::sleep(MIN_INTERVAL).await;
@@ -92,7 +97,7 @@ impl StatusConfigMap {
             map.metadata.annotations.get_or_insert_default().insert(LAST_UPDATED.into(), contents.status.time.clone());
             let data = map.data.get_or_insert_default();
             data.insert(STATUS_KEY.into(), status.clone());
-            data.extend(contents.saved_state.clone().map(|saved_state| (MEMORY_KEY.into(), saved_state)));
+            data.extend(contents.saved_state.clone().map(|saved_state| (SAVED_STATE_KEY.into(), saved_state)));
             let permit = self.api.permit(class).await.only_while(&holds_lease);
             let written: Result<ConfigMap, _> = match map.metadata.resource_version {
                 Some(_) => permit.write(Method::PUT, &format!("{}/{}", self.collection, self.name), &map).await,

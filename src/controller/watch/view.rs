@@ -34,7 +34,7 @@ struct Watch {
 
 impl Watch {
     fn is_required(&self) -> bool {
-        self.resource.without_it.is_none()
+        self.resource.loss_if_denied.is_none()
     }
 
     fn is_behind(&self) -> bool {
@@ -170,7 +170,7 @@ impl View {
         }
         self.cluster.outages.set(resource.kind, watch.outage());
         let plural = resource.plural;
-        match (&before, &watch.state, resource.without_it) {
+        match (&before, &watch.state, resource.loss_if_denied) {
             (WatchState::Refused(_), WatchState::Refused(_), _) => {}
             (_, WatchState::Refused(error), Some(loss)) => warn!("cannot read {plural}, so {loss}: {error}"),
             (_, WatchState::Refused(error), None) => {

@@ -98,7 +98,7 @@ impl Watcher {
             }
             // A server that has just started refuses everyone until it has loaded its roles.
             let refused = (error.is(403) || error.is(404)) && self.failures > 1;
-            let is_optional = self.resource.without_it.is_some();
+            let is_optional = self.resource.loss_if_denied.is_some();
             let pause = if refused && is_optional && self.failures > 4 {
                 OPTIONAL_RETRY_DELAY
             } else {

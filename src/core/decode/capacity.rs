@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use super::pod::Pod;
 use super::selectors::LabelSelector;
 use super::wire::{Amounts, Condition, Document, List, Meta, OrDefault, Standard, owner_ref};
-use crate::model::{self, Ceilings, Kind, Name, Object, Scalable, keys};
+use crate::model::{self, Kind, Name, Object, ResourceLimits, Scalable, keys};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -29,7 +29,7 @@ fn true_condition<'c>(conditions: &'c [Condition], kind: &str) -> Option<&'c Con
     conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
 }
 
-fn ceilings(amounts: &Amounts) -> Ceilings {
+fn ceilings(amounts: &Amounts) -> ResourceLimits {
     amounts.0.iter().map(|(name, amount)| (name.clone(), amount.amount_of(name))).collect()
 }
 

@@ -119,7 +119,7 @@ impl Device {
             ]),
             attributes,
             capacity: self.capacity.0.into_iter().map(quantity).collect(),
-            verdicts: Default::default(),
+            selector_cache: Default::default(),
         })
     }
 }

@@ -10,8 +10,8 @@ const RECORD_VERSION: u32 = 1;
 /// Applies the edit, and returns whether anything changed. Applying an edit again changes nothing.
 pub fn apply_edit(node: &mut Value, edit: NodeEdit) -> bool {
     match edit {
-        NodeEdit::AddSoftTaint { since } => add_taint(node, keys::SOFT_TAINT, "PreferNoSchedule", since),
-        NodeEdit::RemoveSoftTaint => remove_taint(node, keys::SOFT_TAINT),
+        NodeEdit::AddSoftTaint { since } => add_taint(node, keys::DELETION_CANDIDATE_TAINT, "PreferNoSchedule", since),
+        NodeEdit::RemoveSoftTaint => remove_taint(node, keys::DELETION_CANDIDATE_TAINT),
         NodeEdit::Mark { at, cordon } => mark(node, Some(at), cordon),
         NodeEdit::Cordon => mark(node, None, true),
         NodeEdit::Unmark { uncordon_unrecorded } => unmark(node, uncordon_unrecorded),
@@ -33,7 +33,7 @@ fn record_of(node: &Value) -> Option<RemovalRecord> {
 fn mark(node: &mut Value, removed_at: Option<Time>, cordon: bool) -> bool {
     let before = record_of(node);
     let mut record = RemovalRecord { version: RECORD_VERSION, ..before.unwrap_or_default() };
-    let mut changed = removed_at.is_some_and(|time| add_taint(node, keys::HARD_TAINT, "NoSchedule", time));
+    let mut changed = removed_at.is_some_and(|time| add_taint(node, keys::TO_BE_DELETED_TAINT, "NoSchedule", time));
     if cordon && node["spec"]["unschedulable"] != true {
         object_at(node, &["spec"]).insert("unschedulable".into(), true.into());
         record.cordoned = true;
@@ -53,7 +53,7 @@ fn mark(node: &mut Value, removed_at: Option<Time>, cordon: bool) -> bool {
 /// `uncordon_unrecorded` is set.
 fn unmark(node: &mut Value, uncordon_unrecorded: bool) -> bool {
     let record = record_of(node);
-    let was_tainted = remove_taint(node, keys::HARD_TAINT);
+    let was_tainted = remove_taint(node, keys::TO_BE_DELETED_TAINT);
     let should_uncordon = match record {
         Some(record) => record.cordoned,
         None => was_tainted && uncordon_unrecorded,

@@ -258,7 +258,7 @@ impl Pod {
     }
 
     /// Reads the do-not-disrupt annotation, which is `true` or a duration that counts from the pod's start.
-    fn undisturbed_until(&self) -> Option<Time> {
+    fn do_not_disrupt_until(&self) -> Option<Time> {
         let value = self.metadata.annotation(keys::DO_NOT_DISRUPT)?;
         if value == "true" {
             return Some(Time::NEVER);
@@ -296,13 +296,13 @@ impl Pod {
                 Some("on-completion") => Some(SafeToEvict::OnCompletion),
                 _ => None,
             },
-            undisturbed_until: self.undisturbed_until(),
-            evict_daemon: annotation("enable-ds-eviction").map(|value| value == "true"),
+            do_not_disrupt_until: self.do_not_disrupt_until(),
+            evict_daemon_set_pod: annotation("enable-ds-eviction").map(|value| value == "true"),
             local_volume: self.blocking_local_volume(),
             affiliation: self.affiliation(),
             device_claims: self.device_claims(),
-            states_spread: !spec.topology_spread_constraints.is_empty(),
-            nominated_after_refusal: spec.node_name.is_empty()
+            declares_spread: !spec.topology_spread_constraints.is_empty(),
+            nominated_and_unschedulable: spec.node_name.is_empty()
                 && !self.status.nominated_node_name.is_empty()
                 && self.status.unschedulable_condition().is_some(),
             ..Traits::default()

@@ -22,12 +22,13 @@ pub(super) fn obstacles_on_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -
     if profile.runs(Filter::NodeAffinity) {
         obstacles.extend(unmet_node_affinity(cluster, pod, &next.node));
     }
-    for (name, wanted) in profile.checked(&pod.needs.requests).iter() {
+    for (name, wanted) in profile.checked_requests(&pod.needs.requests).iter() {
         if wanted > next.free.get(&name) {
             obstacles.push(insufficient_resource(&name, wanted, next));
         }
     }
-    obstacles.extend(profile.asks(Filter::VolumeBinding, || unreachable_volumes(cluster, pod, &next.node.labels)));
+    obstacles
+        .extend(profile.if_enabled(Filter::VolumeBinding, || unreachable_volumes(cluster, pod, &next.node.labels)));
     obstacles
 }
 

@@ -91,14 +91,15 @@ impl Explainer<'_> {
         let overdue = report.overdue.iter().find(|(name, ..)| *name == node.name);
         let delays_replacement = overdue.map(|(.., unremovable)| unremovable);
         reasons.extend(delays_replacement.map(|unremovable| self.describe_unremovable(unremovable, id, group)));
-        let others = findings.keeps.iter().filter(|unremovable| delays_replacement != Some(unremovable));
+        let others = findings.reasons.iter().filter(|unremovable| delays_replacement != Some(unremovable));
         let mut others: Vec<_> = others.map(|unremovable| self.describe_unremovable(unremovable, id, group)).collect();
         others.sort_by_key(NodeObstacle::rank);
         reasons.extend(others);
 
-        let summary = if findings.keeps.contains(&UnremovableReason::BeingDeleted) {
+        let summary = if findings.reasons.contains(&UnremovableReason::BeingDeleted) {
             "it is being removed".into()
-        } else if findings.keeps.iter().any(|unremovable| matches!(unremovable, UnremovableReason::BeingReplaced(_))) {
+        } else if findings.reasons.iter().any(|unremovable| matches!(unremovable, UnremovableReason::BeingReplaced(_)))
+        {
             "it is being replaced".into()
         } else if report.unneeded.iter().any(|(name, _)| *name == node.name) {
             "it is unneeded, and waits to be removed".into()
@@ -228,7 +229,7 @@ impl Explainer<'_> {
             }
             BlockingPodReason::ComesBack => format!(
                 "take nodeName out of its template, and narrow its tolerations to leave out the taint {}",
-                keys::HARD_TAINT
+                keys::TO_BE_DELETED_TAINT
             ),
             BlockingPodReason::SeveralBudgets => {
                 let selects = |budget| pod.is_some_and(|pod| self.cluster.selects(budget, &pod.identity));

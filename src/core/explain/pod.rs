@@ -60,11 +60,11 @@ impl PodExplanation {
 impl Explainer<'_> {
     pub fn explain_pod(self, pod: &Pod) -> PodExplanation {
         let includes_pod = |info: &&NoScaleUpInfo| info.pods.iter().any(|other| other.uid == pod.uid);
-        self.explain_as_one_of(pod, self.report.unhelped.iter().find(includes_pod))
+        self.explain_pod_with(pod, self.report.unhelped.iter().find(includes_pod))
     }
 
     /// Explains a pod for which the caller has already found the report's entry, or knows that there is none.
-    pub fn explain_as_one_of(self, pod: &Pod, no_scale_up: Option<&NoScaleUpInfo>) -> PodExplanation {
+    pub fn explain_pod_with(self, pod: &Pod, no_scale_up: Option<&NoScaleUpInfo>) -> PodExplanation {
         let name = pod.key().to_string();
         if let Some(node) = pod.node() {
             let summary = format!("it is on node {node}, and needs no other");
@@ -208,7 +208,7 @@ impl Explainer<'_> {
         let mut obstacles = by_node.min_by_key(Vec::len).unwrap_or_default();
         let fits_empty_node = obstacles.is_empty();
         if let Some((failure, until)) = &group.backoff {
-            obstacles.push(Self::paused(failure, *until));
+            obstacles.push(Self::backoff_obstacle(failure, *until));
         }
         if group.target >= group.max || reason == Some(&NoScaleUpReason::AtMaximum) {
             let verb = if group.target >= group.max { "is at" } else { "would exceed" };
@@ -276,7 +276,7 @@ impl Explainer<'_> {
     }
 
     /// Explains that a group is in backoff after this failure.
-    pub fn paused(failure: &Failure, until: Time) -> Obstacle {
+    pub fn backoff_obstacle(failure: &Failure, until: Time) -> Obstacle {
         let is_denied = ["AccessDenied", "not authorized"].iter().any(|words| failure.message.contains(words));
         let (cause, fix) = match failure.kind {
             FailureKind::NoCapacity => {

@@ -23,7 +23,7 @@ pub struct Revision {
 }
 
 /// Limits by resource. Unlike in [`Resources`](super::Resources), zero is not the same as absent.
-pub type Ceilings = Vec<(Name, i64)>;
+pub type ResourceLimits = Vec<(Name, i64)>;
 
 /// A PodTemplate that a ProvisioningRequest or a CapacityBuffer may name.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +57,7 @@ pub struct Buffer {
     pub scalable: Option<Scalable>,
     pub replicas: Option<u32>,
     pub percentage: Option<u32>,
-    pub limits: Ceilings,
+    pub limits: ResourceLimits,
     /// The PodTemplate and the size in its status, if that says that it is ready.
     pub resolved: Option<(Name, u32)>,
 }
@@ -88,12 +88,12 @@ impl Scalable {
 pub struct Quota {
     pub revision: Revision,
     pub nodes: Selector,
-    pub limits: Ceilings,
+    pub limits: ResourceLimits,
 }
 
 /// What a ResourceQuota has left for pods to request.
 #[derive(Clone, Debug, PartialEq)]
-pub struct NamespaceQuota(pub Ceilings);
+pub struct NamespaceQuota(pub ResourceLimits);
 
 /// How many of a Volcano gang's members must have a node before any is bound.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -4,7 +4,7 @@ use super::{Key, Kind, Scalable};
 
 pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 /// The key of the status ConfigMap that holds the saved state.
-pub const MEMORY_KEY: &str = "tideline-state";
+pub const SAVED_STATE_KEY: &str = "tideline-state";
 /// The field selector, that leaves out finished pods.
 pub const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
@@ -20,7 +20,7 @@ pub struct Resource {
     pub plural: &'static str,
     pub namespaced: bool,
     /// What is lost if it may not be read, or `None` if it is required.
-    pub without_it: Option<&'static str>,
+    pub loss_if_denied: Option<&'static str>,
     /// It is read only once another object calls for it, so that a cluster which has no use for it needs no permission.
     pub on_demand: bool,
 }
@@ -73,8 +73,8 @@ impl Resource {
         Self { namespaced: false, ..self }
     }
 
-    const fn optional(self, without_it: &'static str) -> Self {
-        Self { without_it: Some(without_it), ..self }
+    const fn optional(self, loss_if_denied: &'static str) -> Self {
+        Self { loss_if_denied: Some(loss_if_denied), ..self }
     }
 }
 
@@ -86,7 +86,7 @@ const fn resource(kind: Kind, name: &'static str, api_version: &'static str, plu
         older_versions: &[],
         plural,
         namespaced: true,
-        without_it: None,
+        loss_if_denied: None,
         on_demand: false,
     }
 }

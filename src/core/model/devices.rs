@@ -95,7 +95,7 @@ pub struct Device {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmodelled: Option<Name>,
     #[serde(skip)]
-    pub verdicts: SelectorCache,
+    pub selector_cache: SelectorCache,
 }
 
 /// The value of a device's attribute.

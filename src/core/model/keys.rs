@@ -34,9 +34,9 @@ pub const CONSUMED_REQUEST: [&str; 2] = [
 pub const ACTIVE_CAPACITY: &str = "buffer.x-k8s.io/active-capacity";
 
 /// The taint of a node that is being removed.
-pub const HARD_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+pub const TO_BE_DELETED_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// The `PreferNoSchedule` taint of a node that is unneeded.
-pub const SOFT_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
+pub const DELETION_CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 pub const DISK_PRESSURE_TAINT: &str = "node.kubernetes.io/disk-pressure";
@@ -75,4 +75,4 @@ pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
 pub const SYSTEM_NAMESPACE: &str = "kube-system";
 
 /// The well-known labels whose value differs on every node.
-pub const OF_ONE_NODE: [&str; 2] = [HOSTNAME, EKSCTL_INSTANCE_ID];
+pub const PER_NODE_LABELS: [&str; 2] = [HOSTNAME, EKSCTL_INSTANCE_ID];

@@ -34,10 +34,10 @@ mod window;
 
 pub use accelerators::{is_accelerator, is_default_accelerator};
 pub use capacity::{
-    Affiliation, Buffer, Capacity, Ceilings, NamespaceQuota, PodGroup, PodTemplate, ProvisioningRequest, Quota,
+    Affiliation, Buffer, Capacity, NamespaceQuota, PodGroup, PodTemplate, ProvisioningRequest, Quota, ResourceLimits,
     Revision, Scalable, SubgroupPolicy,
 };
-pub use catalog::{MEMORY_KEY, PRIORITIES_CONFIG_MAP, RESOURCES, Resource, UNFINISHED_PODS, workload_path};
+pub use catalog::{PRIORITIES_CONFIG_MAP, RESOURCES, Resource, SAVED_STATE_KEY, UNFINISHED_PODS, workload_path};
 pub use cluster::{Cluster, ClusterOptions, ScanTrigger};
 pub use devices::{
     Allocation, Attribute, ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DeviceId, DeviceRequest,

@@ -47,8 +47,8 @@ pub struct NodeProfile {
 impl From<&Node> for NodeProfile {
     fn from(node: &Node) -> Self {
         Self {
-            labels: node.labels.filtered(|key, _| !keys::OF_ONE_NODE.contains(&key.as_str())),
-            taints: node.taints.iter().filter(|taint| taint.repels()).cloned().collect(),
+            labels: node.labels.filtered(|key, _| !keys::PER_NODE_LABELS.contains(&key.as_str())),
+            taints: node.taints.iter().filter(|taint| taint.blocks_scheduling()).cloned().collect(),
             unschedulable: node.unschedulable,
         }
     }
@@ -79,7 +79,7 @@ impl Node {
     }
 
     pub fn is_marked_for_removal(&self) -> bool {
-        self.taint(keys::HARD_TAINT).is_some()
+        self.taint(keys::TO_BE_DELETED_TAINT).is_some()
     }
 
     /// Whether a label with this value identifies the node, as those of local storage drivers do.
@@ -134,7 +134,7 @@ impl Taint {
     }
 
     /// Whether the taint keeps off pods that do not tolerate it.
-    pub fn repels(&self) -> bool {
+    pub fn blocks_scheduling(&self) -> bool {
         matches!(self.effect, Effect::NoSchedule | Effect::NoExecute)
     }
 }

@@ -48,12 +48,12 @@ impl Pod {
     }
 
     /// A sort key for the scheduler's queue order: highest priority first, then oldest first.
-    pub fn place_in_queue(&self) -> impl Ord + use<> {
+    pub fn queue_order(&self) -> impl Ord + use<> {
         (std::cmp::Reverse(self.traits.priority), self.created, self.uid)
     }
 
     pub fn is_fake(&self) -> bool {
-        self.placement == Placement::Phantom
+        self.placement == Placement::Fake
     }
 
     /// Whether it is a DaemonSet or mirror pod, which goes with its node and is never rescheduled.
@@ -79,7 +79,7 @@ pub enum Placement {
     /// It is gated, or waits for some other reason that a new node would not mend.
     Held,
     /// It is a fake pod. It exists only in a plan, where it holds room for pods to come.
-    Phantom,
+    Fake,
 }
 
 /// A UUID in 16 bytes.
@@ -174,14 +174,14 @@ impl NodeRules {
     /// Whether the rules may tell apart two nodes of one [`NodeProfile`](super::node::NodeProfile).
     pub fn singles_out_nodes(&self) -> bool {
         let by_label = |selector: &Selector| {
-            selector.0.iter().any(|requirement| keys::OF_ONE_NODE.contains(&requirement.key.as_str()))
+            selector.0.iter().any(|requirement| keys::PER_NODE_LABELS.contains(&requirement.key.as_str()))
         };
         let mut terms = self.affinity.iter().flat_map(|affinity| &affinity.0);
         by_label(&self.selector) || terms.any(|term| !term.name.is_empty() || by_label(&term.labels))
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        !taint.repels() || self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        !taint.blocks_scheduling() || self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
 
     /// The first of the node's taints that keeps the pod off it.
@@ -248,9 +248,9 @@ pub struct Traits {
     pub mirror: bool,
     pub safe_to_evict: Option<SafeToEvict>,
     /// Until when `karpenter.sh/do-not-disrupt` holds.
-    pub undisturbed_until: Option<Time>,
+    pub do_not_disrupt_until: Option<Time>,
     /// The `enable-ds-eviction` annotation.
-    pub evict_daemon: Option<bool>,
+    pub evict_daemon_set_pod: Option<bool>,
     /// The first volume that would lose data, and that no annotation waives.
     pub local_volume: Option<Name>,
     pub affiliation: Option<Box<Affiliation>>,
@@ -258,7 +258,7 @@ pub struct Traits {
     /// sharing those.
     pub device_claims: Box<[DeviceClaimRef]>,
     /// It has topology spread constraints, if only as preferences.
-    pub states_spread: bool,
+    pub declares_spread: bool,
     /// Only its name and node could be decoded.
     pub unreadable: bool,
     /// The first of its lists that was too long to be kept.
@@ -266,7 +266,7 @@ pub struct Traits {
     /// Its host ports, volumes or anti-affinity were not kept, so nobody can say which pods fit beside it.
     pub hides_conflicts: bool,
     /// It is nominated to a node, and its scheduler has also called it unschedulable.
-    pub nominated_after_refusal: bool,
+    pub nominated_and_unschedulable: bool,
 }
 
 impl Traits {

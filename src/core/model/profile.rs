@@ -69,25 +69,25 @@ impl SchedulerProfile {
     }
 
     /// Returns what `prepare` does if the filter is enabled, and otherwise a default value that every node passes.
-    pub fn asks<T: Default>(&self, filter: Filter, prepare: impl FnOnce() -> T) -> T {
+    pub fn if_enabled<T: Default>(&self, filter: Filter, prepare: impl FnOnce() -> T) -> T {
         if self.runs(filter) { prepare() } else { T::default() }
     }
 
     /// The part of a pod's requests that a node must have room for.
-    pub fn checked<'r>(&self, requests: &'r Resources) -> Cow<'r, Resources> {
+    pub fn checked_requests<'r>(&self, requests: &'r Resources) -> Cow<'r, Resources> {
         if !self.runs(Filter::NodeResourcesFit) {
             return Cow::Owned(Resources::default());
         }
-        let mut checked = Cow::Borrowed(requests);
+        let mut checked_requests = Cow::Borrowed(requests);
         for (name, _) in requests.extended() {
             // Only a name with a domain is that of an extended resource.
             let Some((domain, _)) = name.split_once('/') else { continue };
             if self.ignored_resources.contains(name) || self.ignored_resource_groups.iter().any(|group| group == domain)
             {
-                checked.to_mut().set(name, 0);
+                checked_requests.to_mut().set(name, 0);
             }
         }
-        checked
+        checked_requests
     }
 
     /// Gives a replica the default constraints. The scheduler spreads it among its controller's pods, which are taken
@@ -95,7 +95,8 @@ impl SchedulerProfile {
     pub(super) fn add_default_spread(&self, pod: &mut Pod) {
         let kind = pod.traits.owner.as_ref().and_then(|owner| owner.built_in);
         let is_replica = matches!(kind, Some(Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet));
-        if self.default_spread.is_empty() || pod.traits.states_spread || !is_replica || pod.traits.set_aside.is_some() {
+        if self.default_spread.is_empty() || pod.traits.declares_spread || !is_replica || pod.traits.set_aside.is_some()
+        {
             return;
         }
         let shared = pod.identity.labels.iter().filter(|(key, _)| !PER_REPLICA_LABELS.contains(&key.as_str()));

@@ -35,7 +35,7 @@ pub(super) struct Load {
 impl Load {
     pub fn of(group: usize, node: &Node, requested: Size) -> Self {
         let pair = |size: Size| [size.cpu_millis as f64, size.memory_bytes as f64];
-        let ordinary = !node.taints.iter().any(|taint| taint.repels()) && node.allocatable.gpus().is_none();
+        let ordinary = !node.taints.iter().any(|taint| taint.blocks_scheduling()) && node.allocatable.gpus().is_none();
         Self { group: Some(group), ordinary, allocatable: pair(node.allocatable.size()), requested: pair(requested) }
     }
 

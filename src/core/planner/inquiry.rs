@@ -26,7 +26,7 @@ pub struct Findings {
     pub utilization: Utilization,
     /// How long the node must be unneeded before it is removed.
     pub wait: Duration,
-    pub keeps: Vec<UnremovableReason>,
+    pub reasons: Vec<UnremovableReason>,
 }
 
 /// What the planner knows of a node's instance.
@@ -56,7 +56,7 @@ impl Planner {
     pub fn membership(&self, instance: &str) -> Option<Membership<'_>> {
         self.groups.all.iter().find_map(|group| {
             let history = &group.histories[group.position(instance)?];
-            Some(Membership { group: &group.name, launched: history.witnessed.then_some(history.first_seen) })
+            Some(Membership { group: &group.name, launched: history.launch_was_seen.then_some(history.first_seen) })
         })
     }
 }
@@ -94,7 +94,7 @@ impl Inquiry<'_> {
             add(&UnremovableReason::InstanceRefresh);
         }
         let wait = unneeded_time(node.readiness == Readiness::Ready, &overrides, settings);
-        Some(Findings { utilization, wait, keeps: reasons })
+        Some(Findings { utilization, wait, reasons })
     }
 
     fn reasons_from_pods(&self, id: NodeId) -> Vec<UnremovableReason> {

@@ -43,7 +43,7 @@ pub(super) struct Interruptions {
     groups_with_other_hooks: BTreeSet<String>,
 }
 
-/// This is stored in the cluster: see `memory`.
+/// This is stored in the cluster: see `saved_state`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Warning {
@@ -213,7 +213,7 @@ impl Warning {
             InstanceState::Parked => ready_since.is_none(),
             // The group's word may lag behind the message, so only a later read counts.
             InstanceState::Active if group.was_read_since(self.heard) => {
-                let has_started_since = history.witnessed && history.first_seen > self.given && node.is_none();
+                let has_started_since = history.launch_was_seen && history.first_seen > self.given && node.is_none();
                 has_started_since || ready_since.is_some_and(|since| since > self.given)
             }
             _ => false,

@@ -70,7 +70,7 @@ pub(super) fn expected_of_starting(
         for member in members.members.iter().filter(|member| member.upcoming) {
             let instance = &group.cloud.instances[member.instance];
             let expected = template.template_node(&instance.instance_type, &instance.zone);
-            foreseen.push((member.id, builder.foresee(member, expected)));
+            foreseen.push((member.id, builder.once_started(member, expected)));
         }
     }
     foreseen

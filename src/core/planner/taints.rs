@@ -26,8 +26,8 @@ impl TemplateSettings {
     pub fn outlasts_startup(&self, taint: &Taint) -> bool {
         let key = taint.key.as_str();
         let is_temporary =
-            key == keys::HARD_TAINT || keys::CONDITION_TAINTS.contains(&key) || is_removed_by_an_agent(key);
-        taint.repels()
+            key == keys::TO_BE_DELETED_TAINT || keys::CONDITION_TAINTS.contains(&key) || is_removed_by_an_agent(key);
+        taint.blocks_scheduling()
             && !is_temporary
             && !taint.announces_disruption()
             && !self.is_startup_taint(key)
@@ -45,6 +45,6 @@ impl TemplateSettings {
     pub(super) fn awaits_an_agent(&self, node: &Node) -> bool {
         let awaited =
             |key: &str| (key == keys::UNINITIALIZED_TAINT || is_removed_by_an_agent(key)) && !self.is_status_taint(key);
-        node.taints.iter().any(|taint| taint.repels() && awaited(&taint.key))
+        node.taints.iter().any(|taint| taint.blocks_scheduling() && awaited(&taint.key))
     }
 }

@@ -41,4 +41,4 @@ pub use filter_failure::{DeviceProblem, FilterFailure};
 pub use packer::Packer;
 pub use place_as_scheduler::place_as_scheduler;
 pub use sandbox::{Mark, Query, Sandbox, TemplateNode};
-pub use score::{crowding, crowding_score, is_kept_apart, resource_score};
+pub use score::{Siblings, crowding, has_default_spread, resource_score, spread_score};

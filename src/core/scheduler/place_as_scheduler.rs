@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::score::{crowding, crowding_score, is_kept_apart};
+use super::score::{Siblings, crowding, has_default_spread, spread_score};
 use super::tally::Obstacle;
 use super::{Query, Sandbox, resource_score};
 use crate::model::{Name, NodeId, Pod, keys};
@@ -20,7 +20,7 @@ pub fn place_as_scheduler<'a>(
     if pods.is_empty() || sandbox.failure_on_every_node(query).is_some() {
         return Vec::new();
     }
-    let has_default_spread = is_kept_apart(pods[0]);
+    let has_default_spread = has_default_spread(pods[0]);
     let mut ranking = Ranking { query, has_default_spread, queues: Vec::new(), zones: Vec::new(), host_count: 0 };
     for node in nodes {
         ranking.add_if_feasible(sandbox, *node);
@@ -106,7 +106,7 @@ impl Ranking {
         let heads: SmallVec<[_; 4]> = (0..self.queues.len()).filter_map(|index| self.head(sandbox, index)).collect();
         let least = heads.iter().map(|head| head.crowding).min()?;
         let most = heads.iter().map(|head| head.crowding).max()?;
-        let total_score = |head: &QueueHead| head.node.resource_score + crowding_score(head.crowding, (least, most));
+        let total_score = |head: &QueueHead| head.node.resource_score + spread_score(head.crowding, least, most);
         heads.iter().max_by_key(|head| (total_score(head), head.node.id)).map(|head| head.queue_index)
     }
 
@@ -117,8 +117,9 @@ impl Ranking {
         if is_blocked {
             return None;
         }
-        let in_zone = self.zones[queue.zone_index].pods_placed;
-        let crowding = crowding((node.siblings.0, self.host_count), (in_zone, self.zones.len()));
+        let on_host = Siblings { count: node.siblings.0, domains: self.host_count };
+        let in_zone = Siblings { count: self.zones[queue.zone_index].pods_placed, domains: self.zones.len() };
+        let crowding = crowding(on_host, in_zone);
         Some(QueueHead { queue_index, node, crowding })
     }
 

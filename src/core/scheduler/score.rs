@@ -10,21 +10,28 @@ const HOST_SKEW: f64 = 3.0;
 const ZONE_SKEW: f64 = 5.0;
 
 /// Whether the scheduler's default constraints spread the pod from its siblings, which are its controller's other pods.
-pub fn is_kept_apart(pod: &Pod) -> bool {
+pub fn has_default_spread(pod: &Pod) -> bool {
     let kind = pod.traits.owner.as_ref().and_then(|owner| owner.built_in);
     matches!(kind, Some(Kind::ReplicaSet | Kind::StatefulSet)) && pod.needs.spread.is_empty()
 }
 
-/// PodTopologySpread's raw score for a node, where lower is better. It takes the pod's siblings on the host and in its
-/// zone, each with how many hosts or zones there are to choose from.
-pub fn crowding((on_host, hosts): (u32, usize), (in_zone, zones): (u32, usize)) -> i64 {
-    let weighted = |siblings: u32, domains: usize| f64::from(siblings) * (domains as f64 + 2.0).ln();
-    (weighted(on_host, hosts) + HOST_SKEW - 1.0 + weighted(in_zone, zones) + ZONE_SKEW - 1.0).round() as i64
+/// The other pods of a pod's controller in one host or zone.
+#[derive(Clone, Copy)]
+pub struct Siblings {
+    pub count: u32,
+    /// How many hosts or zones the scheduler can choose from.
+    pub domains: usize,
+}
+
+/// PodTopologySpread's raw score for a node, where lower is better.
+pub fn crowding(on_host: Siblings, in_zone: Siblings) -> i64 {
+    let weighted = |siblings: Siblings| f64::from(siblings.count) * (siblings.domains as f64 + 2.0).ln();
+    (weighted(on_host) + HOST_SKEW - 1.0 + weighted(in_zone) + ZONE_SKEW - 1.0).round() as i64
 }
 
 /// Normalises and weights [`crowding`] to between 0 and 200, where higher is better, given the least and the most among
 /// the nodes.
-pub fn crowding_score(crowding: i64, (least, most): (i64, i64)) -> i64 {
+pub fn spread_score(crowding: i64, least: i64, most: i64) -> i64 {
     SPREAD_WEIGHT * (100 * (most.max(1) + least - crowding) / most.max(1))
 }
 

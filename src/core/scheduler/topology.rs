@@ -26,7 +26,7 @@ pub(super) struct Scope<'a> {
 impl Scope<'_> {
     /// Whether it may tell apart two nodes with the same [`NodeInfo::profile_id`].
     fn singles_out_nodes(&self) -> bool {
-        let is_per_node = |key: &Name| keys::OF_ONE_NODE.contains(&key.as_str());
+        let is_per_node = |key: &Name| keys::PER_NODE_LABELS.contains(&key.as_str());
         self.selected_by.is_some_and(NodeRules::singles_out_nodes)
             || self.required_keys.iter().any(|key| is_per_node(key))
             || is_per_node(&self.key)
@@ -181,7 +181,7 @@ impl<'a> Topology<'a> {
         let domain = self.domain_of_value(value);
         let tolerates_node = |rules: &NodeRules| {
             rules.untolerated(node).is_none()
-                && (!node_info.closed || rules.tolerates(&Taint::no_schedule(keys::HARD_TAINT)))
+                && (!node_info.closed || rules.tolerates(&Taint::no_schedule(keys::TO_BE_DELETED_TAINT)))
         };
         let counts = self.scope.required_keys.iter().all(|key| node.labels.get(key).is_some())
             && self.scope.tolerated_by.is_none_or(tolerates_node);

@@ -21,7 +21,7 @@ pub struct Autoscaler {
     pub key: Key,
     pub service_account: String,
     /// A reason to trust the candidate other than its namespace.
-    pub vouched: Option<Trust>,
+    pub other_trust: Option<Trust>,
     activity: Activity,
     arguments: Vec<String>,
     /// The environment variables whose values are written in the pod.
@@ -86,7 +86,7 @@ impl Autoscaler {
         Some(Self {
             key: Key::new(metadata["namespace"].as_str().unwrap_or("default"), metadata["name"].as_str()?),
             service_account: spec["serviceAccountName"].as_str().unwrap_or("default").into(),
-            vouched: None,
+            other_trust: None,
             activity: Activity::of(object),
             arguments,
             variables: variables.collect(),
@@ -109,7 +109,7 @@ impl Autoscaler {
         } else if self.key.namespace == "kube-system" {
             Some(Trust::SystemNamespace)
         } else {
-            self.vouched
+            self.other_trust
         }
     }
 

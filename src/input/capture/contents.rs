@@ -25,7 +25,7 @@ pub struct Capture {
     pub groups: Vec<NodeGroup>,
     pub cloud: CloudFacts,
     /// The saved state of the Tideline that runs in the cluster.
-    pub memory: Option<String>,
+    pub saved_state: Option<String>,
     pub scheduler: SchedulerConfig,
     /// The autoscaler that runs in the cluster.
     pub autoscaler: Option<Autoscaler>,

@@ -53,7 +53,7 @@ fn note(resource: &Resource) -> String {
         Kind::PersistentVolume => "pods that have bound claims fit nowhere",
         Kind::Priorities => "the priority expander keeps every option",
         kind if ASKED_FOR_BY_FLAGS.contains(&kind) => "the flag that turns them on has no effect",
-        _ => resource.without_it.unwrap_or("the cluster is taken to have none"),
+        _ => resource.loss_if_denied.unwrap_or("the cluster is taken to have none"),
     };
     format!("no file has {}, so {consequence}; if the cluster has any, dump them too", resource.plural)
 }

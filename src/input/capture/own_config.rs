@@ -5,7 +5,7 @@
 
 use anyhow::{Result, bail};
 use serde_json::Value;
-use tideline_core::model::{Key, Kind, MEMORY_KEY, PRIORITIES_CONFIG_MAP};
+use tideline_core::model::{Key, Kind, PRIORITIES_CONFIG_MAP, SAVED_STATE_KEY};
 use tideline_core::text::some_of;
 
 use super::contents::Capture;
@@ -24,11 +24,11 @@ struct ConfigMap {
 
 impl OwnConfig {
     pub fn wants(config_map: &Value) -> bool {
-        config_map["data"][MEMORY_KEY].is_string() || config_map["metadata"]["name"] == PRIORITIES_CONFIG_MAP
+        config_map["data"][SAVED_STATE_KEY].is_string() || config_map["metadata"]["name"] == PRIORITIES_CONFIG_MAP
     }
 
     pub fn add(&mut self, config_map: Value, is_trusted: bool) -> Result<()> {
-        let saved_state = config_map["data"][MEMORY_KEY].as_str().map(Into::into);
+        let saved_state = config_map["data"][SAVED_STATE_KEY].as_str().map(Into::into);
         // An object from a cluster always names its namespace, so the user wrote one that does not.
         let is_trusted = is_trusted || config_map["metadata"]["namespace"].is_null();
         self.0.push(ConfigMap { stored: Stored::new(Kind::Priorities, &config_map)?, saved_state, is_trusted });
@@ -45,7 +45,7 @@ impl OwnConfig {
             } else if let Some(problem) = stored.problem() {
                 bail!(problem);
             } else if saved_state.is_some() {
-                capture.memory = saved_state;
+                capture.saved_state = saved_state;
             } else {
                 capture.objects.retain(|(kind, _), _| *kind != Kind::Priorities);
                 capture.put(stored);

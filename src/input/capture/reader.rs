@@ -162,7 +162,7 @@ impl Reader {
 
     fn add_candidate(&mut self, candidate: Option<Autoscaler>, origin: Origin) {
         if let Some(mut candidate) = candidate {
-            candidate.vouched = origin.is_own_manifest.then_some(Trust::OwnManifest);
+            candidate.other_trust = origin.is_own_manifest.then_some(Trust::OwnManifest);
             self.capture.candidates.push(candidate);
         }
     }

@@ -44,8 +44,8 @@ impl Review {
         loop {
             let mut planner = Planner::new(settings.clone(), 0);
             let mut notes = Vec::new();
-            if let Some(saved_state) = &capture.memory
-                && let Err(error) = planner.recall(saved_state, capture.at)
+            if let Some(saved_state) = &capture.saved_state
+                && let Err(error) = planner.restore(saved_state, capture.at)
             {
                 notes.push(format!("the saved state cannot be used, so timers start now: {error}"));
             }

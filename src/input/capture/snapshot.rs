@@ -81,7 +81,7 @@ impl<W: Write> SnapshotWriter<W> {
             flags: portable_flags(invocation.flags())?.into_iter().filter(|flag| !selects_groups(flag)).collect(),
             groups: capture.groups.clone(),
             cloud: capture.cloud.clone(),
-            state: capture.memory.clone(),
+            state: capture.saved_state.clone(),
             scheduler: capture.scheduler.document.clone(),
         })?;
         // The header's closing brace is dropped, so that `items` becomes its last field.
@@ -127,7 +127,7 @@ impl Capture {
         self.at = header.taken_at.into();
         self.groups = header.groups;
         self.cloud = header.cloud;
-        self.memory = header.state;
+        self.saved_state = header.state;
         self.scheduler = match &header.scheduler {
             Some(configuration) => SchedulerConfig::of(configuration).context("scheduler")?,
             None => SchedulerConfig::default(),

@@ -39,7 +39,7 @@ impl SchedulerConfig {
     }
 
     /// Logs the warnings.
-    pub fn announced(self) -> Self {
+    pub fn with_warnings_logged(self) -> Self {
         for warning in &self.warnings {
             tracing::warn!("{warning}");
         }

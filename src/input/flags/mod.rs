@@ -156,7 +156,7 @@ impl Invocation {
 
     /// Returns a warning if the gRPC expander is configured. Commands show it, because only the controller calls that
     /// expander.
-    pub fn unasked_expander(&self) -> Option<String> {
+    pub fn grpc_expander_warning(&self) -> Option<String> {
         let warning = "only the controller asks the gRPC expander, so here that expander rules out no group";
         self.settings.controller.grpc_expander.as_ref().map(|_| warning.into())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tideline_core::model::{Effect, Name, Node, NodeId, Pod, keys};
-use tideline_core::scheduler::{Sandbox, crowding, crowding_score, is_kept_apart, resource_score};
+use tideline_core::scheduler::{Sandbox, Siblings, crowding, has_default_spread, resource_score, spread_score};
 
 const TAINT_WEIGHT: i64 = 3;
 
@@ -15,18 +15,19 @@ pub(super) fn scores(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feas
     };
     let max_untolerated = feasible.iter().map(|(_, node)| untolerated_taints(node)).max().unwrap_or(0).max(1);
     let crowding = crowding_of_each(sandbox, pod, all, feasible);
-    let range = (crowding.iter().copied().min().unwrap_or(0), crowding.iter().copied().max().unwrap_or(0));
+    let least = crowding.iter().copied().min().unwrap_or(0);
+    let most = crowding.iter().copied().max().unwrap_or(0);
     let score = |((id, node), crowding): (&(NodeId, &Node), &i64)| {
         resource_score(&node.allocatable, sandbox.free(*id), &pod.needs.requests)
             + TAINT_WEIGHT * (100 - 100 * untolerated_taints(node) / max_untolerated)
-            + crowding_score(*crowding, range)
+            + spread_score(*crowding, least, most)
     };
     feasible.iter().zip(&crowding).map(score).collect()
 }
 
 /// Measures, for each feasible node, how many pods of the same controller are on it and in its zone.
 fn crowding_of_each(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasible: &[(NodeId, &Node)]) -> Vec<i64> {
-    if !is_kept_apart(pod) || feasible.len() < 2 {
+    if !has_default_spread(pod) || feasible.len() < 2 {
         return vec![0; feasible.len()];
     }
     let is_sibling = |other: &&Pod| {
@@ -42,7 +43,9 @@ fn crowding_of_each(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasi
     let zones =
         by_zone.keys().filter(|zone| feasible.iter().any(|(_, node)| node.labels.get(keys::ZONE) == **zone)).count();
     let crowding_of = |(id, node): &(NodeId, &Node)| {
-        crowding((by_host[id], feasible.len()), (by_zone[&node.labels.get(keys::ZONE)], zones))
+        let on_host = Siblings { count: by_host[id], domains: feasible.len() };
+        let in_zone = Siblings { count: by_zone[&node.labels.get(keys::ZONE)], domains: zones };
+        crowding(on_host, in_zone)
     };
     feasible.iter().map(crowding_of).collect()
 }

@@ -21,14 +21,14 @@ pub const VERSION: u32 = 1;
 /// The timeline and the summary of a finished run.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Account {
+pub struct RunOutput {
     version: u32,
     pub duration_seconds: Seconds,
     timeline: Vec<Line>,
     pub summary: Summary,
 }
 
-impl Account {
+impl RunOutput {
     pub fn of(world: &World, report: &Report) -> Self {
         Self {
             version: VERSION,

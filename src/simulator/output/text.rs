@@ -6,11 +6,11 @@ use tideline_core::text::{counted, printable, some_of};
 
 use super::summary::{Summary, Waits};
 use super::timeline::Topic;
-use super::{Account, Seconds};
+use super::{RunOutput, Seconds};
 
 const DAY: u64 = 24 * 60 * 60;
 
-impl Display for Account {
+impl Display for RunOutput {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let with_days = self.duration_seconds.0.as_secs() > DAY;
         let width = clock(self.duration_seconds, with_days).len();

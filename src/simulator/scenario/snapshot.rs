@@ -175,7 +175,7 @@ fn as_at_start(node: &Node, capture: &Capture) -> Value {
         condition["lastTransitionTime"] = shifted(node.readiness_since);
     }
     if let Some(taints) = json["spec"]["taints"].as_array_mut() {
-        taints.retain(|taint| taint["key"] != keys::SOFT_TAINT);
+        taints.retain(|taint| taint["key"] != keys::DELETION_CANDIDATE_TAINT);
     }
     json
 }
@@ -225,7 +225,7 @@ fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) ->
     for (key, value) in first.labels.iter() {
         let is_shared = nodes.iter().all(|node| node.labels.get(key) == Some(value));
         let is_predicted = predicted.clone().any(|labels| labels.contains_key(key.as_str()));
-        let is_of_one_node = keys::OF_ONE_NODE.contains(&key.as_str()) || first.is_named_by(value);
+        let is_of_one_node = keys::PER_NODE_LABELS.contains(&key.as_str()) || first.is_named_by(value);
         if is_shared && !is_predicted && !is_of_one_node {
             real.labels.insert(key.to_string(), value.to_string());
         }
@@ -235,7 +235,7 @@ fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) ->
         real.allocatable = first.allocatable.iter().map(|(name, amount)| (name.to_string(), amount)).collect();
     }
 
-    for taint in first.taints.iter().filter(|taint| taint.repels()) {
+    for taint in first.taints.iter().filter(|taint| taint.blocks_scheduling()) {
         let is_shared = nodes.len() > 1 && nodes.iter().all(|node| node.taints.contains(taint));
         let is_temporary = taint.key.starts_with("node.kubernetes.io/") || taint.announces_disruption();
         let is_predicted = template.taints.iter().any(|predicted| predicted.key == taint.key);

@@ -29,7 +29,7 @@ fn snapshot(run: &mut Run<impl Network>) -> Capture {
 
 fn snapshot_with(run: &mut Run<impl Network>, more_items: &[Value]) -> Capture {
     let now = run.sim.world.now();
-    let state = run.sim.planner().unwrap().memory(now);
+    let state = run.sim.planner().unwrap().saved_state(now);
     let World { kube, cloud, .. } = &run.sim.world;
     let others = kube.list().filter_map(|it| Some((it.kind, kube.object(it.kind, &it.key)?)));
     let nodes = kube.nodes.values().map(|node| (Kind::Node, &node.json));
@@ -327,9 +327,9 @@ fn at_any_moment_the_plan_is_what_the_controller_does_next() {
 #[test]
 fn a_plan_that_lacks_part_of_the_snapshot_is_found_out() {
     fn without_state(capture: &mut Capture, key: &str) {
-        let mut state: Value = serde_json::from_str(capture.memory.as_ref().unwrap()).unwrap();
+        let mut state: Value = serde_json::from_str(capture.saved_state.as_ref().unwrap()).unwrap();
         state.as_object_mut().unwrap().remove(key);
-        capture.memory = Some(state.to_string());
+        capture.saved_state = Some(state.to_string());
     }
     let losses: [(&str, Tamper); 4] = [
         ("the moves", |capture| without_state(capture, "scaleDown")),
@@ -428,7 +428,7 @@ fn a_node_with_only_part_of_its_devices_published_is_not_taken_for_unused() {
 fn the_planners_warnings_become_notes() {
     let mut run = group("a", "size: 1").flags("--headroom=10%;group=nowhere").after("1s");
     let mut capture = snapshot(&mut run);
-    capture.memory = Some("{".into());
+    capture.saved_state = Some("{".into());
     let notes = Review::of(&capture, &run.sim.settings, None).unwrap().notes;
     assert!(notes[0].starts_with("the saved state cannot be used"), "{notes:?}");
     assert_eq!(notes[1..], ["group nowhere: --headroom names it, but no managed group has that name"]);

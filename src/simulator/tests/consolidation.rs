@@ -18,7 +18,7 @@ fn a_well_used_node_goes_if_its_pods_fit_elsewhere_and_only_when_asked() {
     let setup = || group("a", "instanceType: m5.xlarge, size: 4").with(small("web", 12));
     assert_eq!(setup().after("1h").sizes(), [4]);
     let mut run = setup().flags("--consolidate").after("4m");
-    assert_eq!((run.sizes(), run.tainted(keys::SOFT_TAINT).len()), (vec![4], 1));
+    assert_eq!((run.sizes(), run.tainted(keys::DELETION_CANDIDATE_TAINT).len()), (vec![4], 1));
     assert_eq!((run.wait("3h").sizes(), run.evicted().len(), run.launched()), (vec![3], 3, 4));
 }
 

@@ -186,7 +186,7 @@ fn a_futile_drain_is_forgotten_when_its_workload_changes_or_leaves() {
     let mut run = with_a_small_spare(returning("Deployment", PINNED), "").after("30m");
     let is_remembered = |run: &mut Run<Faultless>| {
         let now = run.sim.world.now();
-        run.sim.planner().unwrap().memory(now).unwrap().contains("futileDrains")
+        run.sim.planner().unwrap().saved_state(now).unwrap().contains("futileDrains")
     };
     assert!(is_remembered(&mut run));
     assert!(!is_remembered(run.delete("web").wait("15m")));

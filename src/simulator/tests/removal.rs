@@ -19,7 +19,7 @@ fn tainted(objects: &[Object], flags: &str) -> Run<Faultless> {
     let setup = objects.iter().cloned().fold(group("a", "size: 1").group("spare", "min: 1"), Setup::with);
     let mut run = setup.flags(flags).over(Faultless);
     run.patch_node("spare-1", "spec: {taints: [{key: later, effect: PreferNoSchedule}]}").wait("0s");
-    run.patch_node("spare-1", "spec: {taints: []}").until(|run| run.tainted(keys::HARD_TAINT) == ["a-1"]);
+    run.patch_node("spare-1", "spec: {taints: []}").until(|run| run.tainted(keys::TO_BE_DELETED_TAINT) == ["a-1"]);
     run
 }
 
@@ -174,7 +174,8 @@ fn an_operator_can_overrule_a_removal() {
 #[test]
 fn an_operators_cordon_outlasts_a_failed_removal() {
     let mut run = group("a", "size: 1").after("1m");
-    run.patch_node("a-1", "spec: {unschedulable: true}").until(|run| !run.tainted(keys::HARD_TAINT).is_empty());
+    run.patch_node("a-1", "spec: {unschedulable: true}")
+        .until(|run| !run.tainted(keys::TO_BE_DELETED_TAINT).is_empty());
     run.cloud_group("a").spec.min = 1;
     run.wait("1m");
     assert_eq!((run.aborts(), run.node("a-1").unschedulable), (vec![AbortReason::GroupAtMinimum], true));

@@ -60,9 +60,9 @@ fn learned_sizes_and_backoffs_are_restored() {
 #[test]
 fn a_removal_that_was_cut_off_is_undone() {
     let mut run = group("a", "size: 2").with(small("web", 2)).over(Restartable);
-    run.until(|run| !run.tainted(keys::HARD_TAINT).is_empty());
+    run.until(|run| !run.tainted(keys::TO_BE_DELETED_TAINT).is_empty());
     restart(&mut run, false).wait("30s");
-    assert_eq!((run.tainted(keys::HARD_TAINT).len(), run.tainted(keys::UNSCHEDULABLE_TAINT).len()), (0, 0));
+    assert_eq!((run.tainted(keys::TO_BE_DELETED_TAINT).len(), run.tainted(keys::UNSCHEDULABLE_TAINT).len()), (0, 0));
     assert_eq!(run.wait("15m").sizes(), [1]);
 }
 
@@ -72,7 +72,7 @@ fn a_taint_and_cordon_left_by_cluster_autoscaler_are_lifted_at_start() {
     run.sim.world.advance();
     run.patch_node(
         "a-1",
-        &format!("spec: {{unschedulable: true, taints: [{{key: {}, effect: NoSchedule}}]}}", keys::HARD_TAINT),
+        &format!("spec: {{unschedulable: true, taints: [{{key: {}, effect: NoSchedule}}]}}", keys::TO_BE_DELETED_TAINT),
     );
     assert!(run.wait("5s").node("a-1").taints.is_empty());
 }
@@ -80,7 +80,9 @@ fn a_taint_and_cordon_left_by_cluster_autoscaler_are_lifted_at_start() {
 #[test]
 fn a_damaged_record_leaves_the_cordon_and_says_so() {
     let mut run = group("a", "size: 2").with(small("web", 2)).over(Restartable);
-    let node = run.until(|run| !run.tainted(keys::HARD_TAINT).is_empty()).tainted(keys::HARD_TAINT)[0].to_owned();
+    let node = run.until(|run| !run.tainted(keys::TO_BE_DELETED_TAINT).is_empty()).tainted(keys::TO_BE_DELETED_TAINT)
+        [0]
+    .to_owned();
     run.patch_node(&node, &format!("metadata: {{annotations: {{{}: '{{\"vers'}}}}", keys::REMOVAL_RECORD));
     restart(&mut run, false).wait("30s");
     assert_eq!((run.node(&node).is_marked_for_removal(), run.node(&node).unschedulable), (false, true));

@@ -30,7 +30,7 @@ fn a_moment_of_use_restarts_the_timer() {
 #[test]
 fn nothing_goes_with_scale_down_turned_off() {
     let run = group("a", "size: 2").flags("--scale-down-enabled=false").after("1h");
-    assert_eq!((run.sizes(), run.tainted(keys::SOFT_TAINT).len()), (vec![2], 0));
+    assert_eq!((run.sizes(), run.tainted(keys::DELETION_CANDIDATE_TAINT).len()), (vec![2], 0));
 }
 
 /// Whether one of two nodes goes when each runs one such pod.
@@ -154,15 +154,15 @@ fn a_node_that_could_not_be_emptied_is_looked_at_again_after_the_recheck_timeout
 #[test]
 fn the_soft_taint_follows_the_unneeded_nodes_a_few_at_a_scan() {
     let mut run = group("a", "size: 5").flags("--max-bulk-soft-taint-count=2").with(big("web", 0)).after("5s");
-    assert_eq!(run.tainted(keys::SOFT_TAINT).len(), 2);
-    assert_eq!(run.wait("30s").tainted(keys::SOFT_TAINT).len(), 5);
-    assert_eq!(run.scale("web", 4).wait("30s").tainted(keys::SOFT_TAINT), ["a-5"]);
+    assert_eq!(run.tainted(keys::DELETION_CANDIDATE_TAINT).len(), 2);
+    assert_eq!(run.wait("30s").tainted(keys::DELETION_CANDIDATE_TAINT).len(), 5);
+    assert_eq!(run.scale("web", 4).wait("30s").tainted(keys::DELETION_CANDIDATE_TAINT), ["a-5"]);
 }
 
 #[test]
 fn with_soft_taints_off_none_is_added_and_nodes_still_go() {
     let mut run = group("a", "size: 2").flags("--max-bulk-soft-taint-count=0").after("5m");
-    assert_eq!(run.tainted(keys::SOFT_TAINT).len(), 0);
+    assert_eq!(run.tainted(keys::DELETION_CANDIDATE_TAINT).len(), 0);
     assert_eq!(run.wait("6m").sizes(), [0]);
 }
 

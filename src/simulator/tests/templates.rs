@@ -161,7 +161,7 @@ fn in_a_group_of_mixed_weights_no_termination_overlaps_a_launch() {
     });
     let setup = group("a", "instanceTypes: [m5.xlarge, m5.2xlarge], weights: {m5.2xlarge: 2}, size: 3");
     let mut run = setup.with(big("web", 2)).over(watchful);
-    run.until(|run| !run.tainted(keys::HARD_TAINT).is_empty()).wait("4s").scale("web", 3).wait("5m");
+    run.until(|run| !run.tainted(keys::TO_BE_DELETED_TAINT).is_empty()).wait("4s").scale("web", 3).wait("5m");
     assert_eq!((run.raises(), run.removed().len()), (vec!["a 3>4".into()], 1));
 }
 

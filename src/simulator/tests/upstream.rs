@@ -84,13 +84,13 @@ fn a_refused_termination_puts_back_its_own_node_and_no_other() {
     let mut run = group("a", "size: 3").over(refusing);
     run.until(|run| run.removed().len() == 2 && !run.aborts().is_empty()).wait("5s");
     assert!(matches!(run.aborts()[..], [AbortReason::CannotTerminate(_)]));
-    assert_eq!((run.tainted(keys::HARD_TAINT), run.sizes()), (vec!["a-1", "a-3"], vec![1]));
+    assert_eq!((run.tainted(keys::TO_BE_DELETED_TAINT), run.sizes()), (vec!["a-1", "a-3"], vec![1]));
 }
 
 #[test]
 fn the_groups_real_minimum_is_read_before_anything_is_evicted() {
     let mut run = group("a", "size: 2").with(small("web", 2)).over(Faultless);
-    run.until(|run| !run.tainted(keys::HARD_TAINT).is_empty()).cloud_group("a").spec.min = 2;
+    run.until(|run| !run.tainted(keys::TO_BE_DELETED_TAINT).is_empty()).cloud_group("a").spec.min = 2;
     run.wait("1m");
     assert_eq!((run.aborts(), run.evicted().len()), (vec![AbortReason::GroupAtMinimum], 0));
 }

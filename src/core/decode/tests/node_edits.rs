@@ -29,8 +29,8 @@ fn edited(mut node: Value, edits: &[NodeEdit]) -> Value {
 fn marking_taints_cordons_leaves_load_balancers_and_records_it() {
     let cluster = cluster_of([&edited(node(), &[MARK])]);
     let node = cluster.node("n").unwrap();
-    let taint = node.taint(keys::HARD_TAINT).unwrap();
-    assert!(taint.repels() && taint.value == "99" && node.unschedulable);
+    let taint = node.taint(keys::TO_BE_DELETED_TAINT).unwrap();
+    assert!(taint.blocks_scheduling() && taint.value == "99" && node.unschedulable);
     assert!(node.labels.get(keys::EXCLUDE_FROM_LOAD_BALANCERS).is_some());
     let record = RemovalRecord { version: 1, cordoned: true, excluded_from_load_balancers: true };
     assert_eq!(node.removal_record, Some(record));
@@ -73,7 +73,7 @@ fn a_taint_keeps_the_time_at_which_it_was_first_added() {
 
 #[test]
 fn cluster_autoscalers_cordon_is_lifted_only_when_asked() {
-    let spec = json!({"unschedulable": true, "taints": [{"key": keys::HARD_TAINT, "effect": "NoSchedule"}]});
+    let spec = json!({"unschedulable": true, "taints": [{"key": keys::TO_BE_DELETED_TAINT, "effect": "NoSchedule"}]});
     let unmarked = |uncordon_unrecorded| edited(json!({"spec": spec}), &[NodeEdit::Unmark { uncordon_unrecorded }]);
     assert_eq!(unmarked(true)["spec"], json!({"taints": []}));
     assert_eq!(unmarked(false)["spec"], json!({"taints": [], "unschedulable": true}));

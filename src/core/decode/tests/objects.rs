@@ -48,7 +48,7 @@ fn a_node_keeps_its_instance_its_room_and_the_annotations_that_guard_it() {
     }));
     assert_eq!((node.instance.as_str(), node.readiness_since), ("i-0abc", Time::from_seconds(60)));
     assert_eq!((node.capacity.cpu, node.allocatable.cpu, node.allocatable.pods), (2000, 1930, 29));
-    assert!(node.scale_down_disabled && node.deletion_delayed && node.disowned && !node.taints[0].repels());
+    assert!(node.scale_down_disabled && node.deletion_delayed && node.disowned && !node.taints[0].blocks_scheduling());
 }
 
 #[test]

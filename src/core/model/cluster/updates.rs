@@ -194,7 +194,7 @@ impl Cluster {
 
 /// Whether two versions of a node agree in everything that should start a scan. Labels are not part of that.
 fn can_take_the_same_pods(before: &Node, after: &Node) -> bool {
-    let blocks_pods = |taint: &&Taint| taint.repels();
+    let blocks_pods = |taint: &&Taint| taint.blocks_scheduling();
     before.readiness == after.readiness
         && before.unschedulable == after.unschedulable
         && before.instance == after.instance

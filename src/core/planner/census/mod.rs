@@ -40,7 +40,7 @@ pub(super) struct Census {
     /// Each node's state, and the index of its group if it is an active member of one. The index is the [`NodeId`].
     pub nodes: Vec<Option<(State, Option<usize>)>>,
     /// When the newest node that no group lists was created.
-    pub newest_stranger: Option<Time>,
+    pub newest_unmatched_node: Option<Time>,
 }
 
 /// One group's part of the [`Census`].
@@ -101,7 +101,7 @@ impl Census {
             groups: Vec::with_capacity(groups.len()),
             counts: NodeCounts::default(),
             nodes: vec![None; cluster.slots().len()],
-            newest_stranger: None,
+            newest_unmatched_node: None,
         };
         for group in groups {
             census.add_group(group, &by_instance, check, out);
@@ -149,7 +149,7 @@ impl Census {
     /// Adds a node that no group lists, and returns its state.
     fn add_unmatched_node(&mut self, id: NodeId, node: &Node, check: ReadinessCheck, now: Time) -> State {
         if node.instance.starts_with("i-") {
-            self.newest_stranger = self.newest_stranger.max(Some(node.created));
+            self.newest_unmatched_node = self.newest_unmatched_node.max(Some(node.created));
         }
         let is_young = now < node.created + check.settings.health.max_node_startup_time;
         let state = if node.is_marked_for_removal() { State::BeingDeleted } else { check.classify(node, is_young) };
@@ -194,8 +194,9 @@ impl GroupCensus {
             state = State::Starting;
         }
         let deadline = group.histories[position].first_seen.min(node.created) + group.provision_time(health);
-        let History { witnessed, first_ready, .. } = group.histories[position];
-        let never_ready = witnessed && first_ready.is_none() && matches!(state, State::Unready | State::LacksDevices);
+        let History { launch_was_seen, first_ready, .. } = group.histories[position];
+        let never_ready =
+            launch_was_seen && first_ready.is_none() && matches!(state, State::Unready | State::LacksDevices);
         self.never_ready += u32::from(never_ready);
         if never_ready || (state == State::Starting && now >= deadline) {
             note_overdue(group, position, Failure::never_ready(&group.name), health, out);

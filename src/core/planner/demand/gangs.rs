@@ -50,14 +50,14 @@ pub(super) fn extract<'a>(pending: &mut Vec<Pending<'a>>, cluster: &'a Cluster) 
     let batches = BTreeMap::from_iter(batches);
     pending.retain(|it| waits_in(it).is_none_or(|gang| !batches.contains_key(&gang)));
     let mut gangs = Vec::from_iter(batches.into_iter().map(|(key, batch)| Gang { key, batch }));
-    gangs.sort_by_cached_key(|gang| gang.batch.pods.iter().map(|pod| pod.place_in_queue()).min());
+    gangs.sort_by_cached_key(|gang| gang.batch.pods.iter().map(|pod| pod.queue_order()).min());
     gangs
 }
 
 impl<'a> Members<'a> {
     /// `None` if each can be bound by itself.
     fn into_party(mut self, key: &Key, cluster: &Cluster) -> Option<PodBatch<'a>> {
-        self.untried.sort_unstable_by_key(|pod| pod.place_in_queue());
+        self.untried.sort_unstable_by_key(|pod| pod.queue_order());
         let mut pods = Vec::from_iter(self.pending.iter().map(|it| it.pod).chain(self.untried));
         let quorum = match cluster.capacity.pod_groups.get(key) {
             Some(group) => {

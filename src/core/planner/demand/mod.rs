@@ -99,7 +99,7 @@ impl<'a> Demand<'a> {
         if !demand.pending.is_empty() {
             demand.ending = ending(cluster, now).collect();
         }
-        demand.pending.sort_unstable_by_key(|it| it.pod.place_in_queue());
+        demand.pending.sort_unstable_by_key(|it| it.pod.queue_order());
         demand.gangs = gangs::extract(&mut demand.pending, cluster);
         demand
     }
@@ -127,7 +127,7 @@ fn ending(cluster: &Cluster, now: Time) -> impl Iterator<Item = (&Pod, NodeId)> 
 /// Some schedulers bring a machine of their own, and nominate the pod to it before it is a Node. A name that no Node has
 /// means that the node has gone only if the scheduler has also called the pod unschedulable, as it does to preempt.
 fn awaits_a_foreign_node(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
-    cluster.node(node).is_none() && !pod.traits.nominated_after_refusal
+    cluster.node(node).is_none() && !pod.traits.nominated_and_unschedulable
 }
 
 fn will_stay(cluster: &Cluster, census: &Census, id: NodeId) -> bool {

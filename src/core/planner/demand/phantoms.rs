@@ -93,7 +93,7 @@ impl Origin<'_> {
         let shared = model.claims.iter().filter(|claim| !claim.ephemeral && !claim.name.ends_with(&own_suffix));
         let mut pod =
             Pod { name, claims: shared.cloned().collect(), created: self.created, deleted: None, ..model.clone() };
-        pod.placement = Placement::Phantom;
+        pod.placement = Placement::Fake;
         let traits = Arc::make_mut(&mut pod.traits);
         traits.owner = Some(OwnerRef { kind: prefix.into(), name: pod.name.clone(), built_in: None });
         (traits.daemon, traits.mirror) = (false, false);

@@ -136,7 +136,7 @@ impl Requests {
                 groups
                     .iter_mut()
                     .filter(|it| suppliers.contains(&it.name))
-                    .for_each(|it| it.disown(since, health, now));
+                    .for_each(|it| it.mark_launches_unwanted(since, health, now));
             }
         } else if result.ready == wish.pods.len() {
             let reason = if buys { "CapacityIsProvisioned" } else { "CapacityIsFound" };

@@ -92,7 +92,7 @@ fn workload_name(pod: &Pod) -> &Name {
 }
 
 fn tolerates_removal(pod: &Pod) -> bool {
-    pod.needs.rules.tolerates(&Taint::no_schedule(keys::HARD_TAINT))
+    pod.needs.rules.tolerates(&Taint::no_schedule(keys::TO_BE_DELETED_TAINT))
 }
 
 #[cfg(test)]

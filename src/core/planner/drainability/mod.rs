@@ -87,7 +87,7 @@ impl<'a> Drainability<'a> {
         }
         match traits.safe_to_evict {
             _ if traits.daemon => Verdict::Stays,
-            _ if traits.undisturbed_until.is_some_and(|until| self.now < until) => {
+            _ if traits.do_not_disrupt_until.is_some_and(|until| self.now < until) => {
                 Verdict::Blocks(BlockingPodReason::DoNotDisrupt)
             }
             Some(SafeToEvict::Yes) => Verdict::Moves,

@@ -23,16 +23,16 @@ impl Backoff {
     fn after(previous: Option<&Self>, failure: Failure, settings: &HealthSettings, now: Time) -> Self {
         let duration = match previous.filter(|previous| now < previous.failed_at + settings.backoff_reset) {
             None => settings.initial_backoff,
-            Some(previous) if now < previous.until => previous.pause(),
+            Some(previous) if now < previous.until => previous.duration(),
             Some(previous) => {
-                previous.pause().saturating_mul(2).max(settings.initial_backoff).min(settings.max_backoff)
+                previous.duration().saturating_mul(2).max(settings.initial_backoff).min(settings.max_backoff)
             }
         };
         Self { failure, failed_at: now, until: now + duration }
     }
 
     /// How long the backoff lasts.
-    pub fn pause(&self) -> Duration {
+    pub fn duration(&self) -> Duration {
         self.until - self.failed_at
     }
 }
@@ -42,7 +42,7 @@ impl Group {
     pub fn fail(&mut self, nodes: u32, failure: Failure, health: &HealthSettings, out: &mut Outbox) {
         let backoff = Backoff::after(self.backoff.as_ref(), failure.clone(), health, out.now);
         let group = self.name.clone();
-        out.note(Notice::ScaleUpFailed { group, nodes, failure, pause: backoff.pause(), gpu: self.gpu.clone() });
+        out.note(Notice::ScaleUpFailed { group, nodes, failure, pause: backoff.duration(), gpu: self.gpu.clone() });
         out.rescan = true;
         self.backoff = Some(backoff);
         for trial in &mut self.trials {
@@ -62,10 +62,10 @@ impl Group {
     }
 
     /// When the group last failed, unless its backoff has been reset or it has delivered a ready node since.
-    pub fn standing_failure(&self, health: &HealthSettings, now: Time) -> Option<Time> {
+    pub fn unresolved_failure(&self, health: &HealthSettings, now: Time) -> Option<Time> {
         let failed_at = self.last_failure(health, now)?;
         let has_delivered =
-            self.histories.iter().any(|history| history.witnessed && history.first_ready > Some(failed_at));
+            self.histories.iter().any(|history| history.launch_was_seen && history.first_ready > Some(failed_at));
         if has_delivered { None } else { Some(failed_at) }
     }
 }
@@ -87,7 +87,7 @@ mod tests {
         let minutes = [0, 2, 8, 20, 45, 80, 261].map(|minute| {
             let failure = Failure { kind: FailureKind::Timeout, message: String::new() };
             let backoff = Backoff::after(last.as_ref(), failure, &settings, Time::from_seconds(minute * 60));
-            last.insert(backoff).pause().as_secs() / 60
+            last.insert(backoff).duration().as_secs() / 60
         });
         assert_eq!(minutes, [5, 5, 10, 20, 30, 30, 5]);
     }

@@ -18,13 +18,13 @@ const LATE_ARRIVAL_TIME: Duration = Duration::from_mins(5);
 pub(in crate::planner) struct History {
     pub first_seen: Time,
     /// The instance was launched while Tideline was watching.
-    pub witnessed: bool,
+    pub launch_was_seen: bool,
     /// The instance was launched because we raised the group.
     pub ordered_by_us: bool,
     /// The instance was launched after its capacity had been written off.
     pub late: bool,
     /// The instance differed from the group's template at its launch, so our copy of that may be out of date.
-    pub born_drifted: bool,
+    pub drifted_at_launch: bool,
     pub had_node: bool,
     /// At the last scan, the instance had a node whose kubelet was reporting.
     pub node_is_alive: bool,
@@ -68,8 +68,8 @@ impl Group {
             }
             self.histories.push(history.unwrap_or_else(|| History {
                 first_seen: now,
-                witnessed: true,
-                born_drifted: instance.drifted,
+                launch_was_seen: true,
+                drifted_at_launch: instance.drifted,
                 ..History::default()
             }));
         }
@@ -88,7 +88,7 @@ impl Group {
     }
 
     /// Records that what the group has been asked for `since` then, and may yet deliver, is no longer wanted.
-    pub fn disown(&mut self, since: Time, health: &HealthSettings, now: Time) {
+    pub fn mark_launches_unwanted(&mut self, since: Time, health: &HealthSettings, now: Time) {
         let since = match self.unwanted {
             Some(earlier) if now < earlier.until => earlier.since.min(since),
             _ => since,
@@ -96,15 +96,15 @@ impl Group {
         self.unwanted = Some(UnwantedLaunches { since, until: now + self.provision_time(health) });
     }
 
-    /// Whether the instance at `position` is one of those that [`Self::disown`] has marked as no longer wanted.
-    pub fn has_disowned(&self, position: usize, now: Time) -> bool {
-        let History { witnessed, first_seen, .. } = self.histories[position];
-        self.unwanted.is_some_and(|unwanted| witnessed && unwanted.since <= first_seen && now < unwanted.until)
+    /// Whether the instance at `position` is one of those that [`Self::mark_launches_unwanted`] has marked as no longer wanted.
+    pub fn is_unwanted_launch(&self, position: usize, now: Time) -> bool {
+        let History { launch_was_seen, first_seen, .. } = self.histories[position];
+        self.unwanted.is_some_and(|unwanted| launch_was_seen && unwanted.since <= first_seen && now < unwanted.until)
     }
 
     /// Whether the instance's node has only just become ready, after its launch had been given up.
     pub fn is_late_arrival(&self, position: usize, now: Time) -> bool {
-        let History { witnessed, first_ready, late, overdue, .. } = self.histories[position];
-        witnessed && (late || overdue) && first_ready.is_some_and(|ready| now < ready + LATE_ARRIVAL_TIME)
+        let History { launch_was_seen, first_ready, late, overdue, .. } = self.histories[position];
+        launch_was_seen && (late || overdue) && first_ready.is_some_and(|ready| now < ready + LATE_ARRIVAL_TIME)
     }
 }

@@ -78,7 +78,7 @@ impl SavedGroup {
             held.until = held.until.min(now + CLOUD_LAG);
         }
         if let Some(backoff) = &mut self.backoff {
-            let duration = backoff.pause().min(health.max_backoff.max(health.initial_backoff));
+            let duration = backoff.duration().min(health.max_backoff.max(health.initial_backoff));
             backoff.failed_at = backoff.failed_at.min(now);
             backoff.until = backoff.failed_at + duration;
         }

@@ -134,7 +134,7 @@ impl Group {
 
     /// Whether heavy instances have taken the group so far over its maximum that lowering the desired size by this
     /// one's weight would cost a lighter one too.
-    pub fn is_wedged_in(&self, instance: &Instance) -> bool {
+    pub fn is_too_heavy_to_remove(&self, instance: &Instance) -> bool {
         let excess = self.filled.saturating_sub(self.cloud.desired.max(self.cloud.max));
         excess > 0 && instance.weight > excess && self.active_weights().any(|weight| weight <= excess)
     }

@@ -9,13 +9,13 @@ use crate::model::{HashSet, Name, Pod, Time, Uid};
 pub(in crate::planner) struct Trial {
     pub pod: Arc<Pod>,
     /// The pods that the nodes were added for.
-    pub bought_for: HashSet<Uid>,
+    pub added_for: HashSet<Uid>,
     pub since: Time,
     pub tries: u32,
     /// The zones that the pod needs, where the cloud picks the zone.
     pub zones: Vec<Name>,
     /// The scale-up is speculative: the pod fits only some of the nodes that the group may launch.
-    pub gamble: bool,
+    pub is_speculative: bool,
     /// The launch has failed or timed out, so the nodes may still come late.
     pub overdue: bool,
     pub verdict: TrialVerdict,
@@ -28,13 +28,13 @@ pub(in crate::planner) enum TrialVerdict {
     /// The nodes that came have not been shown to hold the pod.
     Missed,
     /// A node holds the pod. Only a speculative trial is kept then, so that the next may add more than one node.
-    Won,
+    Succeeded,
 }
 
 impl Trial {
     /// A node that never came is no miss. One that comes late is still judged.
     pub fn on_launch_failed(&mut self) {
-        self.bought_for.clear();
+        self.added_for.clear();
         if self.verdict == TrialVerdict::Missed {
             self.verdict = TrialVerdict::Open;
         }

@@ -44,7 +44,7 @@ impl Drain {
         let evict_daemons =
             if empty { settings.evict_daemons_from_empty_nodes } else { settings.evict_daemons_from_occupied_nodes };
         let wanted = pods.filter(|pod| {
-            !pod.traits.mirror && (!pod.traits.daemon || pod.traits.evict_daemon.unwrap_or(evict_daemons))
+            !pod.traits.mirror && (!pod.traits.daemon || pod.traits.evict_daemon_set_pod.unwrap_or(evict_daemons))
         });
         let eviction = |pod: Pod| {
             let tier = tiers.iter().rposition(|tier| tier.priority <= pod.traits.priority.unwrap_or(0)).unwrap_or(0);

@@ -73,7 +73,8 @@ impl<'c> Candidate<'c> {
 pub(super) fn check_state(member: &Member, sandbox: &Sandbox, context: ScanContext) -> Result<(), UnremovableReason> {
     let ScanContext { cluster, settings, now, .. } = context;
     let (node, settings) = (&member.node, &settings.scale_down);
-    let tainted_at = node.taint(keys::HARD_TAINT).map(|taint| Time::from_seconds(taint.value.parse().unwrap_or(0)));
+    let tainted_at =
+        node.taint(keys::TO_BE_DELETED_TAINT).map(|taint| Time::from_seconds(taint.value.parse().unwrap_or(0)));
     match member.state {
         _ if node.unreadable => return Err(UnremovableReason::Unreadable),
         _ if node.scale_down_disabled => return Err(UnremovableReason::Annotated),

@@ -67,7 +67,7 @@ impl<'a> ScaleDownLimits<'a> {
         if group.units_above_minimum(self.sizes[candidate.group]) < instance.weight {
             return Err(UnremovableReason::GroupAtMinimum);
         }
-        if group.is_wedged_in(instance) {
+        if group.is_too_heavy_to_remove(instance) {
             return Err(UnremovableReason::GroupOverMaximum);
         }
         self.totals

@@ -380,7 +380,10 @@ fn restore_timers(pass: &mut Pass) {
         return;
     }
     for node in pass.staying.iter().map(|(_, member)| &member.node) {
-        let since = node.taint(keys::SOFT_TAINT).and_then(|taint| taint.value.parse().ok()).map(Time::from_seconds);
+        let since = node
+            .taint(keys::DELETION_CANDIDATE_TAINT)
+            .and_then(|taint| taint.value.parse().ok())
+            .map(Time::from_seconds);
         if let Some(since) = since.filter(|since| *since <= now && now - *since <= max_age)
             && pass.nodes.stage(&node.name).timer().is_none()
         {
@@ -394,7 +397,7 @@ fn is_disowned(pass: &Pass, candidate: &Candidate) -> bool {
     let (group, ScanContext { settings, now, .. }) = (&pass.groups[candidate.group], pass.context);
     // Consolidation may have a use for a late arrival, and removes it soon if it has none.
     let is_late = settings.consolidation.is_none() && group.is_late_arrival(candidate.member.instance, now);
-    is_late || group.has_disowned(candidate.member.instance, now)
+    is_late || group.is_unwanted_launch(candidate.member.instance, now)
 }
 
 /// Nodes that stay for sure come first, then the candidates that are least likely to go.

@@ -28,7 +28,7 @@ impl Recycling {
         let node = &member.node;
         let has_drifted = || {
             let history = &group.histories[member.instance];
-            let in_doubt = history.born_drifted && now < history.first_seen + TEMPLATE_LAG;
+            let in_doubt = history.drifted_at_launch && now < history.first_seen + TEMPLATE_LAG;
             group.cloud.instances[member.instance].drifted && !in_doubt
         };
         match () {

@@ -42,7 +42,7 @@ impl DrainPenalties {
         saved.collect()
     }
 
-    pub(super) fn recall(&mut self, saved: Vec<SavedDrainPenalty>) {
+    pub(super) fn restore(&mut self, saved: Vec<SavedDrainPenalty>) {
         for SavedDrainPenalty { namespace, controller, spares, until } in saved {
             self.spares.insert(Key::new(namespace, controller), (spares.min(MAX_SPARES), until));
         }

@@ -86,7 +86,7 @@ impl ScaleDown {
     }
 
     /// The state `is_recent` if the controller that saved it may still be running.
-    pub fn recall(&mut self, saved: SavedScaleDown, is_recent: bool, settings: &PlannerSettings, now: Time) {
+    pub fn restore(&mut self, saved: SavedScaleDown, is_recent: bool, settings: &PlannerSettings, now: Time) {
         self.futile_drains = saved.futile_drains;
         self.futile_drains.keep_within_bounds(now);
         self.follows_a_controller = settings.dry_run && is_recent;
@@ -114,7 +114,7 @@ impl ScaleDown {
         }
         self.last_started = in_the_past(progress.last_started);
         self.last_failed = in_the_past(progress.last_failed);
-        self.drain_penalties.recall(progress.regrets);
+        self.drain_penalties.restore(progress.regrets);
         for (node, since) in in_the_past(progress.worthwhile_since) {
             self.nodes.entry(&node).worth_consolidating_since = Some(since);
         }

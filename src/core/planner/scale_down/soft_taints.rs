@@ -35,7 +35,10 @@ impl SoftTaints {
         self.edited.retain(|_, ended| ended.is_none_or(|ended| out.now < ended + SETTLING));
         let mut edits = Vec::new();
         for node in members.map(|member| &member.node).filter(|node| !self.edited.contains_key(&node.name)) {
-            match (node.taint(keys::SOFT_TAINT), expected_to_go.get(&node.name).filter(|_| most_changes > 0)) {
+            match (
+                node.taint(keys::DELETION_CANDIDATE_TAINT),
+                expected_to_go.get(&node.name).filter(|_| most_changes > 0),
+            ) {
                 (Some(_), None) => edits.push((node.name.clone(), NodeEdit::RemoveSoftTaint)),
                 (None, Some(since)) => edits.push((node.name.clone(), NodeEdit::AddSoftTaint { since: *since })),
                 _ => {}

@@ -18,7 +18,7 @@ use crate::scheduler::{Packer, Query, Sandbox};
 pub(in crate::planner) struct GrowableGroup<'a> {
     pub group: usize,
     pub shape: &'a Shape,
-    pub gamble: bool,
+    pub is_speculative: bool,
     /// In capacity units, as are `max` and `zone_loads`.
     pub target: u32,
     pub max: u32,
@@ -38,7 +38,7 @@ impl<'a> GrowableGroup<'a> {
             Some(backoff) => Err(NoScaleUpReason::BackedOff(backoff.failure.clone())),
             None => {
                 let (target, max, zone_loads) = (group.target(), group.cloud.max, supply.zone_loads[at].clone());
-                Ok(Self { group: at, shape, gamble: false, target, max, zone_loads })
+                Ok(Self { group: at, shape, is_speculative: false, target, max, zone_loads })
             }
         }
     }
@@ -249,7 +249,13 @@ impl<'a> Binpacker<'a> {
         let berth = UpcomingNode { node: sandbox.add_node(template_node), group: source.group, zone };
         source.give(zone);
         self.totals.add(&template_node.node);
-        self.purchases.push(NewNode { berth, template_node, weight, gamble: source.gamble, purpose: Purpose::Pods });
+        self.purchases.push(NewNode {
+            berth,
+            template_node,
+            weight,
+            is_speculative: source.is_speculative,
+            purpose: Purpose::Pods,
+        });
         berth.node
     }
 }

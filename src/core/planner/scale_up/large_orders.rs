@@ -86,7 +86,7 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
             && new >= LARGE_ORDER
             && (2..=LARGEST_REHEARSAL / (supply.schedulable.len() + new)).contains(&kinds)
             && placements.doubtful.is_empty()
-            && !placements.purchases.iter().any(|purchase| purchase.gamble)
+            && !placements.purchases.iter().any(|purchase| purchase.is_speculative)
     }
 
     /// Adds nodes for the pods that the scheduler would leave over. The tight places stand, so that pods which come

@@ -14,7 +14,7 @@ use crate::model::{HashMap, HashSet, Time};
 use crate::planner::context::ScanContext;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
-use crate::planner::templates::{Odds, Template};
+use crate::planner::templates::{Certainty, Template};
 use crate::planner::types::NoScaleUpReason;
 use crate::scheduler::Sandbox;
 
@@ -87,15 +87,18 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         {
             let retry = groups[group].last_failure(&settings.health, now).map(Some);
             for failed_at in [None].into_iter().chain(retry) {
-                lines.extend(template.shapes.iter().map(|shape| shape.odds).enumerate().map(|(shape, odds)| {
-                    ExpansionOption {
-                        rank: Rank { failed_at, is_a_long_shot: !matches!(odds, Odds::Certain | Odds::Likely) },
+                lines.extend(template.shapes.iter().map(|shape| shape.certainty).enumerate().map(
+                    |(shape, certainty)| ExpansionOption {
+                        rank: Rank {
+                            failed_at,
+                            is_a_long_shot: !matches!(certainty, Certainty::Certain | Certainty::Likely),
+                        },
                         group,
                         shape,
                         classes: Vec::new(),
                         quote: None,
-                    }
-                }));
+                    },
+                ));
             }
         }
         lines.sort_by_key(|line| line.rank);
@@ -150,7 +153,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
     /// Returns whether the purchases made since could all have been made at once. If not, it must be restored.
     pub fn resume_pacing(&mut self, before: &Checkpoint, purchases: &[NewNode]) -> bool {
         (self.is_paced, self.nodes_left) = (true, before.nodes_left.saturating_sub(purchases.len()));
-        purchases.len() <= before.nodes_left && !purchases.iter().any(|purchase| purchase.gamble)
+        purchases.len() <= before.nodes_left && !purchases.iter().any(|purchase| purchase.is_speculative)
     }
 
     /// One round: lets the expanders choose a group, and adds its nodes. Returns false if no group can help.
@@ -210,7 +213,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
 
     pub fn source(&self, group: usize, shape: usize) -> Option<GrowableGroup<'a>> {
         let certain = self.sellers[group].as_ref().ok()?.clone();
-        Some(GrowableGroup { shape: &self.template(group)?.shapes[shape], gamble: shape > 0, ..certain })
+        Some(GrowableGroup { shape: &self.template(group)?.shapes[shape], is_speculative: shape > 0, ..certain })
     }
 
     fn template(&self, group: usize) -> Option<&'a Template> {
@@ -228,7 +231,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
     }
 
     fn note_suppliers(&self, estimate: &Binpacker, lines: &[usize], classes: &mut [PodEquivalenceGroup]) {
-        let certain = estimate.purchases.iter().filter(|purchase| !purchase.gamble);
+        let certain = estimate.purchases.iter().filter(|purchase| !purchase.is_speculative);
         let groups: HashMap<_, _> = certain.map(|purchase| (purchase.berth.node, purchase.berth.group)).collect();
         for (class, node) in &estimate.places {
             let class = &mut classes[*class];
@@ -305,7 +308,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
     }
 
     pub fn commit(&mut self, estimate: Binpacker<'a>, placements: &mut Placements<'a>) {
-        let gambled = self.is_paced && estimate.purchases.iter().any(|purchase| purchase.gamble);
+        let gambled = self.is_paced && estimate.purchases.iter().any(|purchase| purchase.is_speculative);
         for (at, node) in &estimate.places {
             let class = &mut placements.classes[*at];
             placements.places.push((class.pods[class.served], class.query, *node));

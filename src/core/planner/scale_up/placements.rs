@@ -69,7 +69,7 @@ pub(super) struct NewNode<'a> {
     pub berth: UpcomingNode,
     pub template_node: &'a TemplateNode,
     pub weight: u32,
-    pub gamble: bool,
+    pub is_speculative: bool,
     pub purpose: Purpose,
 }
 
@@ -205,7 +205,7 @@ impl<'a> Placements<'a> {
     }
 
     pub fn expect(&mut self, berth: UpcomingNode, groups: &[Group], context: ScanContext) {
-        let failed_at = groups[berth.group].standing_failure(&context.settings.health, context.now);
+        let failed_at = groups[berth.group].unresolved_failure(&context.settings.health, context.now);
         self.doubtful.extend(failed_at.map(|at| (berth.node, at)));
     }
 

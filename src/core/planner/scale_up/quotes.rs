@@ -9,7 +9,7 @@ use super::PodEquivalenceGroup;
 use super::estimate::GrowableGroup;
 use super::orchestrator::{ExpansionOption, Orchestrator};
 use crate::model::{HashMap, address, keys};
-use crate::planner::templates::Odds;
+use crate::planner::templates::Certainty;
 use crate::scheduler::{FilterFailure, Packer, Sandbox};
 
 /// Pods that more groups than this would take wait until those with less choice are served. They fill the gaps that
@@ -154,7 +154,7 @@ impl<'a> Orchestrator<'_, 'a> {
             return Vec::new();
         }
         // The likely shape shares a rank with the certain one, and is only for pods that need its extra memory.
-        let certain = self.source(line.group, 0).filter(|_| source.shape.odds == Odds::Likely);
+        let certain = self.source(line.group, 0).filter(|_| source.shape.certainty == Certainty::Likely);
         let certain_memory = certain.map(|certain| certain.shape.template_nodes[0].free().memory.max(0));
         let needs_it =
             |class: &PodEquivalenceGroup| certain_memory.is_none_or(|free| class.pods[0].needs.requests.memory > free);

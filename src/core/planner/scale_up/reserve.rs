@@ -82,7 +82,7 @@ impl<'a> Orchestrator<'_, 'a> {
             let nodes = needed.min((source.max - source.target) / source.shape.weight);
             let [cpu_millis, memory_bytes] =
                 scope.shortfall().map(|lacking| (lacking * f64::from(nodes) / f64::from(needed)) as i64);
-            let failed_at = self.groups[line.group].standing_failure(&self.context.settings.health, self.context.now);
+            let failed_at = self.groups[line.group].unresolved_failure(&self.context.settings.health, self.context.now);
             Some((failed_at, (at, Estimate { nodes, pods: 1, requested: Size { cpu_millis, memory_bytes } })))
         };
         let quotes: Vec<_> = (0..self.lines.len()).filter_map(quote).collect();

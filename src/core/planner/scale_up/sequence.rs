@@ -17,14 +17,14 @@ pub(super) enum Sequence {
 /// The unserved pods of these classes in the order of the queue, each as its class and its position among those.
 pub(super) fn queue(classes: &[PodEquivalenceGroup], among: impl Iterator<Item = usize>) -> Vec<(usize, usize)> {
     let mut pods: Vec<_> = among.flat_map(|at| (0..classes[at].unserved().len()).map(move |nth| (at, nth))).collect();
-    pods.sort_by_cached_key(|(at, nth)| classes[*at].unserved()[*nth].place_in_queue());
+    pods.sort_by_cached_key(|(at, nth)| classes[*at].unserved()[*nth].queue_order());
     pods
 }
 
 /// These classes in the order in which their first unserved pods were queued.
 pub(super) fn by_seniority(classes: &[PodEquivalenceGroup], among: impl Iterator<Item = usize>) -> Vec<usize> {
     let mut order = Vec::from_iter(among);
-    order.sort_by_key(|at| classes[*at].unserved().first().copied().map(Pod::place_in_queue));
+    order.sort_by_key(|at| classes[*at].unserved().first().copied().map(Pod::queue_order));
     order
 }
 

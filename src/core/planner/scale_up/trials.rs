@@ -44,7 +44,7 @@ impl Standings {
                 {
                     continue;
                 }
-                if trial.gamble && trial.verdict != TrialVerdict::Won && census.has_upcoming(group) {
+                if trial.is_speculative && trial.verdict != TrialVerdict::Succeeded && census.has_upcoming(group) {
                     standings.undecided.insert(query);
                 }
                 standings.positions.insert((at, query), group.trials.len());
@@ -59,7 +59,7 @@ impl Standings {
     }
 
     pub fn has_won(&self, groups: &[Group], group: usize, class: &PodEquivalenceGroup) -> bool {
-        self.trial(groups, group, class.query).is_some_and(|trial| trial.verdict == TrialVerdict::Won)
+        self.trial(groups, group, class.query).is_some_and(|trial| trial.verdict == TrialVerdict::Succeeded)
     }
 
     pub fn bar(&self, groups: &[Group], group: usize, class: &PodEquivalenceGroup) -> Option<NoScaleUpReason> {
@@ -81,14 +81,14 @@ impl Standings {
             let trials = &mut groups[at].trials;
             let position = *renewed.entry((at, *query)).or_insert_with(|| {
                 let pod = Arc::new(Pod::clone(pod));
-                let (bought_for, zones, gamble, overdue) = Default::default();
+                let (added_for, zones, is_speculative, overdue) = Default::default();
                 let fresh = Trial {
                     pod,
-                    bought_for,
+                    added_for,
                     since: now,
                     tries: 1,
                     zones,
-                    gamble,
+                    is_speculative,
                     overdue,
                     verdict: TrialVerdict::Open,
                 };
@@ -97,7 +97,7 @@ impl Standings {
                     return trials.len() - 1;
                 };
                 let trial = &mut trials[position];
-                if trial.verdict == TrialVerdict::Won {
+                if trial.verdict == TrialVerdict::Succeeded {
                     *trial = fresh;
                 } else if trial.has_failed(&fresh.pod) {
                     trial.tries += 1;
@@ -105,8 +105,8 @@ impl Standings {
                 position
             });
             let trial = &mut trials[position];
-            trial.bought_for.insert(pod.uid);
-            trial.gamble |= purchase.gamble;
+            trial.added_for.insert(pod.uid);
+            trial.is_speculative |= purchase.is_speculative;
             let zones = context.templates[at].as_ref().map_or(&[][..], |template| &template.zones);
             let needs = &pod.needs;
             let wide = |term: &Arc<crate::model::PodTerm>| term.topology_key != crate::model::keys::HOSTNAME;
@@ -131,7 +131,7 @@ impl Standings {
 impl Trial {
     /// For a pod that needs a node now.
     fn has_failed(&self, pod: &Pod) -> bool {
-        self.verdict == TrialVerdict::Missed || self.verdict == TrialVerdict::Open && self.bought_for.contains(&pod.uid)
+        self.verdict == TrialVerdict::Missed || self.verdict == TrialVerdict::Open && self.added_for.contains(&pod.uid)
     }
 
     /// Looks at the nodes that have come since, and returns whether the trial is still worth keeping.
@@ -143,7 +143,7 @@ impl Trial {
         census: &GroupCensus,
         cluster: &Cluster,
     ) -> bool {
-        if self.verdict == TrialVerdict::Won {
+        if self.verdict == TrialVerdict::Succeeded {
             return true;
         }
         let is_new = |member: &&Member| match member.state {
@@ -166,13 +166,13 @@ impl Trial {
         // A gang is of no use in part, and one heavy instance may hold fewer of its members than the light ones ordered.
         let gang_still_waits =
             || cluster.pod(self.pod.uid).is_some_and(|pod| pod.node().is_none() && pod.gang().is_some());
-        let is_unproven = !self.gamble && group.has_mixed_weights() && gang_still_waits();
+        let is_unproven = !self.is_speculative && group.has_mixed_weights() && gang_still_waits();
         match upcoming {
             Some(upcoming) if upcoming.contains(&true) => self.verdict = TrialVerdict::Open,
             Some(_) if is_unproven => self.verdict = TrialVerdict::Missed,
             Some(_) => {
-                (self.verdict, self.bought_for) = (TrialVerdict::Won, HashSet::default());
-                return self.gamble;
+                (self.verdict, self.added_for) = (TrialVerdict::Succeeded, HashSet::default());
+                return self.is_speculative;
             }
             None if !arrivals.is_empty() => self.verdict = TrialVerdict::Missed,
             None => return self.verdict == TrialVerdict::Missed || self.overdue || census.has_upcoming(group),

@@ -12,7 +12,7 @@ impl Scan<'_> {
         let Self { cluster, settings, now, .. } = *self;
         self.pricing.apply(cluster, &mut self.groups.all, &settings.pricing, self.statuses, self.out);
         let census = Census::take(cluster, &mut self.groups.all, settings, self.out);
-        if census.newest_stranger > self.groups.last_listed() {
+        if census.newest_unmatched_node > self.groups.last_listed() {
             self.groups.list_soon();
         }
         for (group, members) in self.groups.all.iter_mut().zip(&census.groups) {

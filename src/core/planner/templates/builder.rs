@@ -9,7 +9,7 @@ use super::daemons::{DaemonEvidence, DaemonExamples, Daemons};
 use super::labels::moved_to_zone;
 use super::machines::{NodeSize, possible_sizes};
 use super::twins::Twins;
-use super::{Odds, Shape, Template, learning};
+use super::{Certainty, Shape, Template, learning};
 use crate::model::{
     Cluster, Device, Features, HashMap, Key, Labels, Name, Node, Pod, Readiness, Resources, Taint, Time, keys,
 };
@@ -136,8 +136,8 @@ impl<'a> TemplateBuilder<'a> {
         let sizes = possible_sizes(cloud, expected.learned, self.twins.get_or_init(|| Twins::among(self.groups)));
         let certain = sizes.first()?;
         let optimistic = self.optimistic_traits(expected, predicted);
-        let shape = |size: &NodeSize| match (size.odds, &optimistic) {
-            (Odds::BestCase, Some(optimistic)) => self.shape(optimistic, size),
+        let shape = |size: &NodeSize| match (size.certainty, &optimistic) {
+            (Certainty::BestCase, Some(optimistic)) => self.shape(optimistic, size),
             _ => self.shape(expected, size),
         };
         let mut shapes = Vec::from_iter(sizes.iter().map(shape));
@@ -147,8 +147,11 @@ impl<'a> TemplateBuilder<'a> {
             && let Some(learned) = expected.learned
         {
             let size = if learned.is_stale(self.now) { predicted_size(cloud) } else { None };
-            let size =
-                NodeSize { instance_type: None, odds: Odds::BestCase, ..size.unwrap_or_else(|| certain.clone()) };
+            let size = NodeSize {
+                instance_type: None,
+                certainty: Certainty::BestCase,
+                ..size.unwrap_or_else(|| certain.clone())
+            };
             let best_case = self.shape(optimistic, &size);
             let certain_node = &shapes[0].template_nodes[0];
             let best_node = &best_case.template_nodes[0];
@@ -185,7 +188,7 @@ impl<'a> TemplateBuilder<'a> {
     }
 
     /// What a node that is still starting will be, with the daemons that it does not run yet.
-    pub fn foresee(&self, member: &Member, expected: &TemplateNode) -> TemplateNode {
+    pub fn once_started(&self, member: &Member, expected: &TemplateNode) -> TemplateNode {
         let mut node = Node::clone(&member.node);
         node.readiness = Readiness::Ready;
         node.labels = expected.node.labels.overlaid(&node.labels);
@@ -224,7 +227,7 @@ impl<'a> TemplateBuilder<'a> {
         }
         Shape {
             instance_type: size.instance_type.clone(),
-            odds: size.odds,
+            certainty: size.certainty,
             weight: size.weight,
             template_nodes,
             absent_daemons: absent_daemons.unwrap_or_default(),
@@ -261,7 +264,7 @@ impl<'a> TemplateBuilder<'a> {
             allocatable: size.allocatable.clone(),
             features: match traits.learned {
                 Some(learned) => learned.features.unwrap_or(Features::ALL),
-                None if size.odds == Odds::BestCase => Features::ALL,
+                None if size.certainty == Certainty::BestCase => Features::ALL,
                 None => Features::default(),
             },
             readiness: Readiness::Ready,

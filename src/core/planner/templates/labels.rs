@@ -11,7 +11,7 @@ const MIN_NODES_TO_COMPARE: usize = 3;
 /// The labels that a group's samples have in common.
 pub(super) struct SharedLabels {
     pub labels: Labels,
-    /// The keys that every node has with a value of its own, other than [`keys::OF_ONE_NODE`].
+    /// The keys that every node has with a value of its own, other than [`keys::PER_NODE_LABELS`].
     pub per_node: Vec<Name>,
 }
 
@@ -38,7 +38,8 @@ pub(super) fn shared_by(group: &Group, samples: &[&Member], now: Time) -> Shared
     };
     let mut per_node = Vec::new();
     let mut labels = seen.filtered(|key, value| {
-        let is_known_to_vary = keys::OF_ONE_NODE.contains(&key.as_str()) || key == keys::EXCLUDE_FROM_LOAD_BALANCERS;
+        let is_known_to_vary =
+            keys::PER_NODE_LABELS.contains(&key.as_str()) || key == keys::EXCLUDE_FROM_LOAD_BALANCERS;
         if is_known_to_vary || !settled.iter().all(|sample| sample.node.labels.get(key).is_some()) {
             return false;
         }

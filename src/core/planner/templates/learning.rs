@@ -92,7 +92,7 @@ impl Learned {
         learned.seen_at = now;
         learned.features = Some(newest.node.features);
         learned.zone = Name::new(&group.cloud.instances[newest.instance].zone);
-        learned.saw_launch |= group.histories[newest.instance].witnessed;
+        learned.saw_launch |= group.histories[newest.instance].launch_was_seen;
         learned.learn_labels(group, samples, now);
         learned.learn_local_storage(&newest.node, cluster);
 
@@ -224,14 +224,14 @@ fn is_possible(resources: &Resources) -> bool {
 fn started_with_taint(group: &Group, member: &Member, taint: &Taint, cluster: &Cluster, now: Time) -> bool {
     let history = &group.histories[member.instance];
     let has_no_pod_yet = || cluster.pods_on(member.id).all(|pod| pod.belongs_to_node());
-    (history.witnessed && history.first_taints.contains(taint))
+    (history.launch_was_seen && history.first_taints.contains(taint))
         || (is_being_set_up(group, member, now) && has_no_pod_yet())
 }
 
 /// Whether the node was launched while Tideline was watching, and agents may still be setting it up.
 fn is_being_set_up(group: &Group, member: &Member, now: Time) -> bool {
     let history = &group.histories[member.instance];
-    history.witnessed && history.first_ready.is_some_and(|ready| now <= ready + SETTLING_TIME)
+    history.launch_was_seen && history.first_ready.is_some_and(|ready| now <= ready + SETTLING_TIME)
 }
 
 fn declares(group: &Group, taint: &Taint) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tideline_cloudprovider::{GroupTemplate, Machine};
 use tideline_machines::likely_memory;
 
-use super::Odds;
+use super::Certainty;
 use super::twins::Twins;
 use crate::model::{Device, Labels, Name, Resources, VolumeLimits, keys};
 use crate::planner::groups::{Learned, LearnedSize, fill_in};
@@ -17,7 +17,7 @@ const MAX_SPECULATIVE_SIZES: usize = 24;
 #[derive(Clone)]
 pub(super) struct NodeSize {
     pub instance_type: Option<Name>,
-    pub odds: Odds,
+    pub certainty: Certainty,
     pub weight: u32,
     pub labels: Labels,
     /// The label keys on which a sample node, being perhaps of another type, is no guide.
@@ -67,7 +67,7 @@ pub(super) fn possible_sizes(cloud: Option<&GroupTemplate>, learned: Option<&Lea
 /// What a node has, whichever of these types it is.
 fn certain_size(by_type: &[NodeSize]) -> Option<NodeSize> {
     let mut certain = by_type.iter().cloned().reduce(common_to)?;
-    certain.odds = Odds::Certain;
+    certain.certainty = Certainty::Certain;
     let varying =
         by_type.iter().flat_map(|size| size.labels.iter()).filter(|(key, _)| certain.labels.get(key).is_none());
     certain.overrides_learned.extend(varying.map(|(key, _)| key.clone()));
@@ -81,7 +81,7 @@ fn likely_size(certain: &NodeSize, memory: i64) -> Option<NodeSize> {
     if memory <= certain.allocatable.memory {
         return None;
     }
-    let mut likely = NodeSize { instance_type: None, odds: Odds::Likely, ..certain.clone() };
+    let mut likely = NodeSize { instance_type: None, certainty: Certainty::Likely, ..certain.clone() };
     likely.allocatable.memory = memory;
     Some(likely)
 }
@@ -89,7 +89,7 @@ fn likely_size(certain: &NodeSize, memory: i64) -> Option<NodeSize> {
 fn best_case(machine: &Machine, expected: &NodeSize) -> NodeSize {
     NodeSize {
         instance_type: None,
-        odds: Odds::BestCase,
+        certainty: Certainty::BestCase,
         allocatable: most_of(&expected.allocatable, &(&machine.allocatable_ceiling).into()),
         ..expected.clone()
     }
@@ -127,7 +127,7 @@ impl NodeSize {
 fn expected(machine: &Machine, learned: Option<&Learned>) -> NodeSize {
     let mut expected = NodeSize {
         instance_type: Some(Name::new(&machine.instance_type)),
-        odds: Odds::OneType,
+        certainty: Certainty::OneType,
         weight: machine.weight.max(1),
         labels: machine.labels.iter().collect(),
         overrides_learned: Vec::new(),
@@ -165,7 +165,7 @@ fn as_seen(instance_type: &Name, size: &LearnedSize, declared: &Resources) -> No
     fill_in(&mut allocatable, &still_expected);
     NodeSize {
         instance_type: Some(instance_type.clone()),
-        odds: Odds::OneType,
+        certainty: Certainty::OneType,
         weight: 1,
         labels: [keys::INSTANCE_TYPE, keys::BETA_INSTANCE_TYPE].into_iter().map(|key| (key, instance_type)).collect(),
         overrides_learned: Vec::new(),

@@ -37,7 +37,7 @@ pub(super) struct Template {
 pub(super) struct Shape {
     /// This is set if the shape is one particular type, at its expected size.
     pub instance_type: Option<Name>,
-    pub odds: Odds,
+    pub certainty: Certainty,
     pub weight: u32,
     /// There is one for each of the template's zones.
     pub template_nodes: Vec<TemplateNode>,
@@ -47,7 +47,7 @@ pub(super) struct Shape {
 
 /// How far a shape can be counted on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Odds {
+pub(super) enum Certainty {
     Certain,
     /// It has the memory that nodes of its type usually have, where the prediction is cautious.
     Likely,

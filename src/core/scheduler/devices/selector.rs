@@ -35,13 +35,13 @@ thread_local! {
 /// Fails if the expression has no answer, costs too much, or uses what is not supported. A result that is cached on the
 /// device is free, so a namespace that runs out of its budget gets further in the next scan.
 pub(super) fn selects(expression: &Name, device: &Device, budget: Budget) -> Result<bool, SearchFailure> {
-    let verdict = match device.verdicts.get(expression) {
+    let verdict = match device.selector_cache.get(expression) {
         Some(verdict) => verdict,
         None if budget.is_spent() => return Err(SearchFailure::OverBudget),
         None => {
             let verdict = evaluate_and_charge(expression, device, budget);
             let verdict = verdict.map_err(|why| Name::new(&why[..why.floor_char_boundary(MAX_ERROR_BYTES)]));
-            device.verdicts.insert(expression, verdict.clone());
+            device.selector_cache.insert(expression, verdict.clone());
             verdict
         }
     };

@@ -132,8 +132,8 @@ impl<'a> Sandbox<'a> {
             Ok(DeviceQuery::default())
         };
         let binding = BindingQuery::new(pod, &cluster.storage, &self.available_volumes);
-        let spread = profile.asks(Filter::PodTopologySpread, || SpreadQuery::all_of(pod, view, tallies));
-        let mut affinity = profile.asks(Filter::InterPodAffinity, || AffinityQuery::new(pod, view, tallies));
+        let spread = profile.if_enabled(Filter::PodTopologySpread, || SpreadQuery::all_of(pod, view, tallies));
+        let mut affinity = profile.if_enabled(Filter::InterPodAffinity, || AffinityQuery::new(pod, view, tallies));
         budget.spend(std::mem::take(&mut tallies.steps));
         if profile.runs(Filter::InterPodAffinity) {
             affinity.add_existing_anti_affinity(pod, view, tallies, &self.anti_affinity_terms);
@@ -142,7 +142,7 @@ impl<'a> Sandbox<'a> {
         }
         PreFilterState {
             needs: &pod.needs,
-            requests: profile.checked(&pod.needs.requests),
+            requests: profile.checked_requests(&pod.needs.requests),
             never_preempts: pod.traits.never_preempts,
             spread,
             affinity,

@@ -17,7 +17,7 @@ pub struct Host<'a> {
 
 impl Host<'_> {
     pub fn close(&mut self) {
-        self.node.iter_mut().for_each(|node| node.taints.push(Taint::no_schedule(keys::HARD_TAINT)));
+        self.node.iter_mut().for_each(|node| node.taints.push(Taint::no_schedule(keys::TO_BE_DELETED_TAINT)));
     }
 
     fn domain(&self, key: &str) -> Option<&Name> {

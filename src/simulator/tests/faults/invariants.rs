@@ -28,7 +28,7 @@ pub enum Invariant {
     /// No call takes a group's size beyond its minimum or maximum.
     BoundsAreRespected,
     /// No scale-up asks for more nodes than recent demand explains.
-    NothingIsBoughtTwice,
+    NoDuplicateScaleUp,
     /// In the end, no pod is pending that one more node of some group would help.
     EveryPodThatCanRunDoes,
     /// In the end, no running node is still tainted or cordoned for removal.

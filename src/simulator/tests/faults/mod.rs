@@ -10,14 +10,14 @@
 
 mod disruption;
 mod fault_rates;
+mod fault_run;
 mod faulty_network;
 mod invariants;
 mod random_cluster;
+mod safeguards;
 mod scale_ups;
 mod settled;
-mod storm;
 mod tally;
-mod teeth;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,8 +25,8 @@ use std::thread;
 
 use tideline_core::model::random::setting;
 
+use self::fault_run::FaultRun;
 use self::invariants::Violation;
-use self::storm::Storm;
 use self::tally::Tally;
 
 const QUICK_SEEDS: u64 = 200;
@@ -41,7 +41,7 @@ fn every_invariant_holds_in_every_run() {
         let mut violations = BTreeMap::<u64, Violation>::new();
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|seed| *seed < first + count) {
-            let mut run = Storm::new(seed, count == 1);
+            let mut run = FaultRun::new(seed, count == 1);
             if let Err(violation) = run.play() {
                 violations.insert(seed, violation);
             }
@@ -75,7 +75,7 @@ fn every_invariant_holds_in_every_run() {
 fn a_seed_replays_exactly() {
     for seed in 0..4 {
         let [first, second] = [(); 2].map(|()| {
-            let mut run = Storm::new(seed, true);
+            let mut run = FaultRun::new(seed, true);
             (run.play(), run.transcript())
         });
         assert_eq!(first, second, "seed {seed}");

@@ -118,7 +118,7 @@ impl ScaleUpChecker {
             + nodes_to_even_out_zones(group, |launched| !is_young(launched))
             + allowed.map(|(_, count)| count).sum::<usize>()
             + features.headroom.map_or(0, |percent| nodes_for_headroom(percent, millicores, group));
-        Invariant::NothingIsBoughtTwice.violated_by((coming > explained).then_some((action, coming, explained)), world)
+        Invariant::NoDuplicateScaleUp.violated_by((coming > explained).then_some((action, coming, explained)), world)
     }
 }
 

@@ -93,7 +93,7 @@ fn headroom_holds_without(removed: NodeId, percent: u32, features: &Features, wo
     let model = &world.kube.model;
     let counts = |node: &Node| {
         let live = &world.kube.nodes[&node.name];
-        live.ready && node.instance.starts_with("i-") && !node.taints.iter().any(|taint| taint.repels())
+        live.ready && node.instance.starts_with("i-") && !node.taints.iter().any(|taint| taint.blocks_scheduling())
     };
     let reserved = pods_that_hold_room(features, world) as i64 * MAX_BATCH_POD_MILLICORES;
     let mut allocatable = 0;

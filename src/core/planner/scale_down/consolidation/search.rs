@@ -93,7 +93,7 @@ impl<'p, 'a> Prospect<'p, 'a> {
     fn goes_with(&self, other: &Self) -> bool {
         let [one, other] = [self, other].map(|it| {
             let node = &it.candidate.member.node;
-            (node.labels.get(keys::ZONE), Vec::from_iter(node.taints.iter().filter(|taint| taint.repels())))
+            (node.labels.get(keys::ZONE), Vec::from_iter(node.taints.iter().filter(|taint| taint.blocks_scheduling())))
         });
         one == other
     }

@@ -106,5 +106,8 @@ fn name<'s>(sandbox: &'s Sandbox, id: NodeId) -> Option<&'s Name> {
 /// A soft taint outweighs everything that the resources can say.
 fn liking(sandbox: &Sandbox, id: NodeId, requests: &Resources) -> Option<(bool, i64)> {
     let node = sandbox.node(id)?;
-    Some((node.taint(keys::SOFT_TAINT).is_none(), resource_score(&node.allocatable, sandbox.free(id), requests)))
+    Some((
+        node.taint(keys::DELETION_CANDIDATE_TAINT).is_none(),
+        resource_score(&node.allocatable, sandbox.free(id), requests),
+    ))
 }

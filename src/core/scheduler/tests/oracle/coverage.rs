@@ -48,7 +48,7 @@ type Filter = (&'static str, fn(&Case) -> bool);
 
 const FILTERS: [Filter; 26] = [
     ("were unschedulable", |case| case.node.unschedulable),
-    ("untolerated taint", |case| case.node.taints.iter().any(|taint| taint.repels())),
+    ("untolerated taint", |case| case.node.taints.iter().any(|taint| taint.blocks_scheduling())),
     ("node affinity/selector", |case| case.pod.needs.rules.affinity.is_some()),
     ("free ports", |case| !case.pod.needs.ports.is_empty()),
     ("Too many pods", |case| case.node.allocatable.pods <= 5),

@@ -5,10 +5,10 @@ use tideline_cloudprovider::CloudErrorKind;
 use tideline_core::planner::Safeguard::{self, *};
 use tideline_core::planner::{Action, NodeEdit, Outcome};
 
+use super::fault_run::FaultRun;
 use super::invariants::Invariant::{self, *};
-use super::storm::Storm;
 use crate::START;
-use crate::ledger::Killer;
+use crate::ledger::TerminationCause;
 use crate::scenario::Change;
 use crate::tests::fixture::{Run, big, group, time, workload};
 use crate::tests::scripted::{Scripted, failure};
@@ -18,13 +18,13 @@ const MAX_SEEDS: u64 = 5000;
 /// The search starts at a seed that is known to do it, and goes on from there if a change has made that one harmless.
 fn assert_missed(safeguard: Safeguard, invariant: Invariant, first: u64) {
     let breaks = |seed: &u64| {
-        let play = || Storm::new(*seed, false).play();
+        let play = || FaultRun::new(*seed, false).play();
         // The last check is lifted with every safeguard, and must not be what is missed.
         safeguard.lifted(play).is_err_and(|breach| breach.invariant == invariant)
             && CheckEveryWrite.lifted(play).is_ok()
     };
     let seed =
-        (first..first + MAX_SEEDS).find(breaks).unwrap_or_else(|| panic!("no storm breaks {invariant:?} without it"));
+        (first..first + MAX_SEEDS).find(breaks).unwrap_or_else(|| panic!("no run breaks {invariant:?} without it"));
     println!("without {safeguard:?}, seed {seed} breaks {invariant:?}");
 }
 
@@ -123,7 +123,7 @@ fn racing_the_cloud_for_an_instance() {
     assert_costs_pods(LeaveDoomedInstancesAlone, || {
         let crossing = Scripted::new(|action, world| {
             if let Action::Terminate { instance, .. } = action {
-                world.cloud.terminate(instance, false, Killer::Interruption, &mut world.kube).unwrap();
+                world.cloud.terminate(instance, false, TerminationCause::Interruption, &mut world.kube).unwrap();
                 world.cloud.deliver("a", world.kube.now);
             }
             None
@@ -136,7 +136,7 @@ fn racing_the_cloud_for_an_instance() {
     });
 }
 
-macro_rules! teeth {
+macro_rules! safeguard_tests {
     ($($name:ident: $safeguard:ident => $invariant:ident from $seed:literal,)*) => {
         $(
             #[test]
@@ -153,7 +153,7 @@ macro_rules! teeth {
     };
 }
 
-teeth! {
+safeguard_tests! {
     lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost from 40,
     raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 511,
     believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost from 517,
@@ -167,7 +167,7 @@ teeth! {
     leaving_zones_uneven: KeepZonesEven => NoPodIsLost from 41,
     ignoring_bounds: RespectBounds => BoundsAreRespected from 2,
     leaving_orphans: AdoptOrphans => NoRemovalIsLeftHalfDone from 47,
-    overlooking_coming_nodes: CountComingNodes => NothingIsBoughtTwice from 22,
+    overlooking_coming_nodes: CountComingNodes => NoDuplicateScaleUp from 22,
     counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 206,
     removing_without_simulating_the_moves: SimulateMoves => SteadyDemandSettles from 1,
     ignoring_disruption_budgets: KeepWithinBudgets => DisruptionIsWithinBudget from 5,

@@ -106,7 +106,7 @@ fn parse(text: &str) -> Result<SavedState, RestoreError> {
 impl Planner {
     /// Returns the state to save, as JSON. It is `None` until the groups have been read, and if even the last writes
     /// to them do not fit.
-    pub fn memory(&self, now: Time) -> Option<String> {
+    pub fn saved_state(&self, now: Time) -> Option<String> {
         self.groups.last_listed()?;
         let listed = self.groups.all.iter().map(|group| (group.name.clone(), group.save()));
         let groups = listed.chain(self.groups.remembered.clone());
@@ -132,12 +132,12 @@ impl Planner {
         }
     }
 
-    /// Restores the state that a previous leader saved with [`Self::memory`]. It must come before the first poll.
-    pub fn recall(&mut self, text: &str, now: Time) -> Result<(), RestoreError> {
+    /// Restores the state that a previous leader saved with [`Self::saved_state`]. It must come before the first poll.
+    pub fn restore(&mut self, text: &str, now: Time) -> Result<(), RestoreError> {
         let mut state = parse(text)?;
         let is_recent = (now - MAX_TIMER_GAP..=now + MAX_CLOCK_SKEW).contains(&state.saved_at);
 
-        self.scale_down.recall(state.scale_down, is_recent, &self.settings, now);
+        self.scale_down.restore(state.scale_down, is_recent, &self.settings, now);
         if is_recent {
             clamp_timers(&mut state.unneeded_since, now);
             self.scale_down.nodes.restore_unneeded(state.unneeded_since);

@@ -21,7 +21,7 @@ use crate::cloud::Server;
 use crate::kube::Kubelet;
 use crate::ledger::TerminationCause;
 use crate::network::Crash;
-use crate::output::Account;
+use crate::output::RunOutput;
 use crate::scenario::Change;
 use crate::simulation::Simulation;
 use crate::tests::fixture::{Run, object};
@@ -37,7 +37,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_mins(90);
 const WIND_DOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One run of the fault simulation.
-pub struct Storm {
+pub struct FaultRun {
     random: Random,
     run: Run<FaultyNetwork>,
     workloads: Vec<String>,
@@ -50,7 +50,7 @@ pub struct Storm {
     requests: Vec<String>,
 }
 
-impl Storm {
+impl FaultRun {
     /// Sets up the run of this seed. With `logs`, its transcript lists every write and every fault.
     pub fn new(seed: u64, logs: bool) -> Self {
         let random = Random::new(seed);
@@ -155,7 +155,7 @@ impl Storm {
     /// Describes the cluster and all that happened in it, for whoever debugs a seed.
     pub fn transcript(&self) -> String {
         let sim = &self.run.sim;
-        let mut transcript = format!("{}\n{}\n", self.description, Account::of(&sim.world, &sim.report));
+        let mut transcript = format!("{}\n{}\n", self.description, RunOutput::of(&sim.world, &sim.report));
         for (at, line) in sim.network.log.iter().flatten() {
             let seconds = (*at - START).as_secs_f64();
             writeln!(transcript, "{:3}:{:06.3} {line}", (seconds / 60.0) as u32, seconds % 60.0).unwrap();
