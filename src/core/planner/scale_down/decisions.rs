@@ -2,8 +2,8 @@
 
 use super::ScaleDown;
 use super::node_states::Stage;
-use super::outlook::Outlook;
-use super::pass::Started;
+use super::preview::Outlook;
+use super::scan_state::Started;
 use crate::model::{HashSet, Key, Name, Uid};
 use crate::planner::removal::{InFlight, Removals};
 use crate::planner::types::{Notice, Outbox, RemovalInfo, RemovalReason, Utilization};

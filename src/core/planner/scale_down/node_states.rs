@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::pass::Started;
+use super::scan_state::Started;
 use crate::model::{Cluster, HashSet, Name, Time};
 use crate::planner::types::UnremovableReason;
 

@@ -2,7 +2,7 @@
 
 use super::eligibility::Candidate;
 use super::limits::ScaleDownLimits;
-use super::regrets::DrainPenalties;
+use super::drain_penalties::DrainPenalties;
 use super::relocation::packed;
 use crate::model::{Key, Pod};
 use crate::planner::drainability::Drainability;

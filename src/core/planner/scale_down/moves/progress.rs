@@ -8,9 +8,9 @@ use crate::model::{HashMap, Name, NodeId, Pod, Time, Uid};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::scale_down::consolidation::saves_enough;
 use crate::planner::scale_down::eligibility::Candidate;
-use crate::planner::scale_down::pass::Pass;
+use crate::planner::scale_down::scan_state::Pass;
 use crate::planner::scale_down::recycling::Recycling;
-use crate::planner::scale_down::regrets::DrainPenalties;
+use crate::planner::scale_down::drain_penalties::DrainPenalties;
 use crate::planner::scale_down::relocation::as_scheduler::{Landing, land_in_any_order};
 use crate::planner::types::{BlockingPodReason, RemovalReason, UnremovableReason};
 

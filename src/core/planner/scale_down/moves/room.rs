@@ -5,7 +5,7 @@
 
 use crate::model::{HashMap, NodeId, Pod};
 use crate::planner::scale_down::eligibility::Candidate;
-use crate::planner::scale_down::pass::Pass;
+use crate::planner::scale_down::scan_state::Pass;
 use crate::planner::scale_down::relocation::packed::pods_without_room;
 use crate::planner::supply::in_name_order;
 use crate::planner::types::UnremovableReason;

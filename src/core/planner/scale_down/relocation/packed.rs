@@ -3,7 +3,7 @@
 use crate::model::{NodeId, Pod};
 use crate::planner::census::State;
 use crate::planner::scale_down::eligibility::Candidate;
-use crate::planner::scale_down::regrets::DrainPenalties;
+use crate::planner::scale_down::drain_penalties::DrainPenalties;
 use crate::planner::types::UnremovableReason;
 use crate::scheduler::{Mark, Packer, Sandbox};
 

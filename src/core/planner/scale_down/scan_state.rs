@@ -7,7 +7,7 @@ use super::decisions::{CountedRemovals, NodeRemoval};
 use super::eligibility::{self, Candidate};
 use super::limits::ScaleDownLimits;
 use super::node_states::NodeStates;
-use super::outlook::Outlook;
+use super::preview::Outlook;
 use super::refreshes::{RENEWAL, Refreshes};
 use crate::model::{Name, Pod, Time};
 use crate::planner::census::{Member, State};
