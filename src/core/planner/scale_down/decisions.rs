@@ -3,11 +3,12 @@
 use super::ScaleDown;
 use super::node_states::Stage;
 use super::preview::Outlook;
-use super::scan_state::Started;
+use super::scan_state::RemovalStart;
 use crate::model::{HashSet, Key, Name, Uid};
 use crate::planner::removal::{InFlight, Removals};
 use crate::planner::types::{Notice, Outbox, RemovalInfo, RemovalReason, Utilization};
 
+/// The result of one scale-down scan.
 #[derive(Default)]
 pub(in crate::planner) struct Decisions {
     /// The removals to start, in the order in which they were decided.
@@ -27,6 +28,7 @@ pub(in crate::planner) struct NodeRemoval {
 }
 
 impl Decisions {
+    /// Whether any of the new moves recycles a node.
     pub fn begin_recycling(&self) -> bool {
         self.new_moves.iter().any(|notice| matches!(notice, Notice::Recycling { .. }))
     }
@@ -36,7 +38,8 @@ impl ScaleDown {
     /// Starts the removals, and announces them and the new moves.
     pub fn apply(&mut self, decisions: Decisions, removals: &mut Removals, out: &mut Outbox) {
         for NodeRemoval { info, utilization, pods } in decisions.removals {
-            self.nodes.entry(&info.node).stage = Stage::Removing(Started { reason: info.reason, empty: info.empty });
+            self.nodes.entry(&info.node).stage =
+                Stage::Removing(RemovalStart { reason: info.reason, empty: info.empty });
             // Only the removal of an unneeded node starts its group's `--scale-down-delay-after-delete`.
             if matches!(info.reason, RemovalReason::Empty | RemovalReason::Underutilized | RemovalReason::Unready) {
                 self.last_started.insert(info.group.clone(), out.now);
@@ -69,10 +72,12 @@ impl<'r> CountedRemovals<'r> {
         self.decided.push(removal);
     }
 
+    /// Whether [`Removals::involve`] holds for the node, or this scan has decided to remove it.
     pub fn involve(&self, node: &Name) -> bool {
         self.under_way.involve(node) || self.decided_nodes.contains(node)
     }
 
+    /// Whether [`Removals::is_busy_with`] holds for the node, or this scan has decided to remove it.
     pub fn is_busy_with(&self, node: &Name) -> bool {
         self.under_way.is_busy_with(node) || self.decided_nodes.contains(node)
     }

@@ -1,4 +1,4 @@
-//! Which nodes are worth trying to empty.
+//! Decides which nodes are worth trying to empty, from their state and their utilisation.
 
 use std::time::Duration;
 
@@ -14,15 +14,16 @@ use crate::planner::types::{UnremovableReason, Utilization};
 use crate::scheduler::Sandbox;
 
 /// Somebody else's hard taint is taken to mean a removal in progress for this long.
-const FOREIGN_TAINT_RESPECTED: Duration = Duration::from_secs(5 * 60);
+const FOREIGN_TAINT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
+/// A node that is considered for removal, with its measurements.
 #[derive(Clone)]
 pub(super) struct Candidate<'c> {
     pub member: &'c Member,
-    /// The group's position.
+    /// The group's index.
     pub group: usize,
     pub usage: Usage,
-    /// What the headroom loses with it.
+    /// What the node contributes to the headroom.
     pub load: Load,
 }
 
@@ -31,38 +32,45 @@ pub(super) struct Candidate<'c> {
 pub(in crate::planner) struct Usage {
     pub utilization: Utilization,
     pub threshold: f64,
-    /// It runs nothing but its own daemons.
-    pub vacant: bool,
-    /// A resource that it should have and reports none of, so that `utilization` may be far too low.
-    lacking: Option<Name>,
+    /// Whether the node runs nothing but DaemonSet pods and mirror pods.
+    pub is_empty: bool,
+    /// A resource that the node should have and reports none of, so that `utilization` may be far too low.
+    missing_resource: Option<Name>,
 }
 
 impl<'c> Candidate<'c> {
     /// Measures the node, whether or not its state lets it go.
-    pub fn new(member: &'c Member, at: usize, group: &Group, sandbox: &Sandbox, context: ScanContext) -> Self {
+    pub fn new(member: &'c Member, group_index: usize, group: &Group, sandbox: &Sandbox, context: ScanContext) -> Self {
         let ScanContext { cluster, supply, settings, now, .. } = context;
-        let (node, slot) = (&member.node, &cluster.slots()[member.id]);
-        let gauge = Gauge { cluster, sandbox, settings: &settings.scale_down, now };
-        let is_counted = member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
-        let load = if is_counted {
-            Load::of(at, node, slot.daemons.size().plus(slot.mirrors.size()))
+        let node = &member.node;
+        let slot = &cluster.slots()[member.id];
+        let calculator = Gauge { cluster, sandbox, settings: &settings.scale_down, now };
+        let counts_as_headroom =
+            member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
+        let load = if counts_as_headroom {
+            Load::of(group_index, node, slot.daemons.size().plus(slot.mirrors.size()))
         } else {
             Load::default()
         };
-        Self { member, group: at, usage: gauge.usage(member.id, node, &group.cloud.overrides), load }
+        Self { member, group: group_index, usage: calculator.usage(member.id, node, &group.cloud.overrides), load }
     }
 
-    /// A node that never became ready may never have said what it offers. If nothing runs on it, that is no matter.
-    pub fn check_use_is_known(&self) -> Result<(), UnremovableReason> {
-        let lacking = self.usage.lacking.clone().filter(|_| self.member.state == State::Ready || !self.usage.vacant);
-        lacking.map_or(Ok(()), |resource| Err(UnremovableReason::NoAllocatable(resource)))
+    /// Checks that the utilisation can be trusted. A node that never became ready may not have reported its resources,
+    /// which does not matter if it is empty.
+    pub fn check_usage_is_known(&self) -> Result<(), UnremovableReason> {
+        let needs_resources = self.member.state == State::Ready || !self.usage.is_empty;
+        match &self.usage.missing_resource {
+            Some(resource) if needs_resources => Err(UnremovableReason::NoAllocatable(resource.clone())),
+            _ => Ok(()),
+        }
     }
 
-    /// However heavy its daemons, a node that runs nothing else is of no use. A negative threshold keeps even that.
-    pub fn check_underused(&self) -> Result<(), UnremovableReason> {
-        self.check_use_is_known()?;
-        let Usage { ref utilization, threshold, vacant, .. } = self.usage;
-        if utilization.value > threshold && (!vacant || threshold < 0.0) {
+    /// Checks the utilisation against its threshold. An empty node passes however much its DaemonSet pods request,
+    /// unless the threshold is negative.
+    pub fn check_underutilized(&self) -> Result<(), UnremovableReason> {
+        self.check_usage_is_known()?;
+        let Usage { ref utilization, threshold, is_empty, .. } = self.usage;
+        if utilization.value > threshold && (!is_empty || threshold < 0.0) {
             return Err(UnremovableReason::Utilized { utilization: utilization.clone(), threshold });
         }
         Ok(())
@@ -72,19 +80,19 @@ impl<'c> Candidate<'c> {
 /// Whether the node's own state and annotations, and what can be seen of it, let it be removed at all.
 pub(super) fn check_state(member: &Member, sandbox: &Sandbox, context: ScanContext) -> Result<(), UnremovableReason> {
     let ScanContext { cluster, settings, now, .. } = context;
-    let (node, settings) = (&member.node, &settings.scale_down);
+    let node = &member.node;
     let tainted_at =
         node.taint(keys::TO_BE_DELETED_TAINT).map(|taint| Time::from_seconds(taint.value.parse().unwrap_or(0)));
     match member.state {
         _ if node.unreadable => return Err(UnremovableReason::Unreadable),
         _ if node.scale_down_disabled => return Err(UnremovableReason::Annotated),
-        _ if tainted_at.is_some_and(|at| now < at + FOREIGN_TAINT_RESPECTED) => {
+        _ if tainted_at.is_some_and(|time| now < time + FOREIGN_TAINT_TIMEOUT) => {
             return Err(UnremovableReason::BeingDeleted);
         }
         State::BeingDeleted | State::Parked => return Err(UnremovableReason::BeingDeleted),
         State::Starting => return Err(UnremovableReason::Starting),
         State::Suspended => return Err(UnremovableReason::Suspended),
-        State::Unready | State::LacksDevices if !settings.unready_enabled => {
+        State::Unready | State::LacksDevices if !settings.scale_down.unready_enabled => {
             return Err(UnremovableReason::UnreadyRemovalDisabled);
         }
         State::Ready | State::Unready | State::LacksDevices => {}
@@ -104,13 +112,14 @@ pub(in crate::planner) fn unneeded_time(
     overrides: &GroupOverrides,
     settings: &ScaleDownSettings,
 ) -> Duration {
-    match ready {
-        true => overrides.unneeded_time.unwrap_or(settings.unneeded_time),
-        false => overrides.unready_time.unwrap_or(settings.unready_time),
+    if ready {
+        overrides.unneeded_time.unwrap_or(settings.unneeded_time)
+    } else {
+        overrides.unready_time.unwrap_or(settings.unready_time)
     }
 }
 
-/// Measures nodes as the sandbox has them.
+/// Calculates the usage of nodes, including the pods that the sandbox has added to them.
 pub(in crate::planner) struct Gauge<'g, 'a> {
     pub cluster: &'g Cluster,
     pub sandbox: &'g Sandbox<'a>,
@@ -128,21 +137,25 @@ impl Gauge<'_, '_> {
             let gone = cluster.pods_on(id).filter(|pod| pod.is_long_terminating(now) && !pod.belongs_to_node());
             gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));
         }
-        let vacant = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
-        let (utilization, threshold) =
-            measure((node, slot), (&requested, sandbox.device_usage(id)), (overrides, settings));
+        let is_empty = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
+        let (utilization, threshold) = measure(node, slot, &requested, sandbox.device_usage(id), overrides, settings);
 
         let requested_gpus = requested.gpus().map(|(name, _)| name.as_str());
-        let lacking = ["cpu", "memory"].into_iter().chain(requested_gpus).find(|name| node.allocatable.get(name) <= 0);
-        Usage { utilization, threshold, vacant, lacking: lacking.map(Name::new) }
+        let missing_resource =
+            ["cpu", "memory"].into_iter().chain(requested_gpus).find(|name| node.allocatable.get(name) <= 0);
+        Usage { utilization, threshold, is_empty, missing_resource: missing_resource.map(Name::new) }
     }
 }
 
-/// The node's utilisation, and the threshold that applies to it.
+/// Returns the node's utilisation, and the threshold that applies to it. `devices` holds the share in use for each DRA
+/// driver.
 fn measure(
-    (node, slot): (&Node, &Slot),
-    (requested, devices): (&Resources, Vec<(Name, f64)>),
-    (overrides, settings): (&GroupOverrides, &ScaleDownSettings),
+    node: &Node,
+    slot: &Slot,
+    requested: &Resources,
+    devices: Vec<(Name, f64)>,
+    overrides: &GroupOverrides,
+    settings: &ScaleDownSettings,
 ) -> (Utilization, f64) {
     let mut ignored = Resources::default();
     if overrides.ignore_daemonsets_utilization.unwrap_or(settings.ignore_daemonsets_utilization) {
@@ -159,22 +172,25 @@ fn measure(
     };
 
     let fuller = |a: (Name, f64), b: (Name, f64)| if b.1 > a.1 { b } else { a };
-    let (accelerators, others): (Vec<_>, Vec<_>) =
+    let (accelerator_devices, other_devices): (Vec<_>, Vec<_>) =
         devices.into_iter().partition(|(driver, _)| keys::is_accelerator_driver(driver));
     // Where Cluster Autoscaler sees no GPU node, accelerators can only add to the reasons to keep one.
     let is_a_gpu_node = node.labels.get(keys::ACCELERATOR).is_some()
         || keys::GPU_RESOURCES.iter().any(|name| node.allocatable.get(name) > 0);
-    let counted = node.accelerators().map(|(name, _)| (name.clone(), share(name))).reduce(fuller);
-    let (counted, also_counted) = if is_a_gpu_node { (counted, None) } else { (None, counted) };
-    let labelled = || node.labels.get(keys::ACCELERATOR).map(|_| (Name::new_static(keys::GPU_RESOURCES[0]), 0.0));
-    match counted.into_iter().chain(accelerators).reduce(fuller).or_else(labelled) {
+    let fullest_accelerator = node.accelerators().map(|(name, _)| (name.clone(), share(name))).reduce(fuller);
+    let (gpu_share, non_gpu_share) =
+        if is_a_gpu_node { (fullest_accelerator, None) } else { (None, fullest_accelerator) };
+    let idle_gpu_if_labelled =
+        || node.labels.get(keys::ACCELERATOR).map(|_| (Name::new_static(keys::GPU_RESOURCES[0]), 0.0));
+    match gpu_share.into_iter().chain(accelerator_devices).reduce(fuller).or_else(idle_gpu_if_labelled) {
         Some((resource, gpu)) => {
             let threshold = overrides.gpu_utilization_threshold.unwrap_or(settings.gpu_utilization_threshold);
             (Utilization { gpu, resource, value: gpu, ..Utilization::default() }, threshold)
         }
         None => {
-            let (cpu, memory) = (share("cpu"), share("memory"));
-            let all = [(Name::new_static("memory"), memory)].into_iter().chain(others).chain(also_counted);
+            let cpu = share("cpu");
+            let memory = share("memory");
+            let all = [(Name::new_static("memory"), memory)].into_iter().chain(other_devices).chain(non_gpu_share);
             let (resource, value) = all.fold((Name::new_static("cpu"), cpu), fuller);
             let threshold = overrides.utilization_threshold.unwrap_or(settings.utilization_threshold);
             (Utilization { cpu, memory, gpu: 0.0, resource, value }, threshold)

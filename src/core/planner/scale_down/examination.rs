@@ -1,4 +1,4 @@
-//! Putting the one node that a scan was asked about through every test.
+//! Puts the one node that a command asks about through every test, instead of stopping at the first that fails.
 
 use super::eligibility::Candidate;
 use super::limits::ScaleDownLimits;
@@ -7,7 +7,7 @@ use super::removal_simulator::RemovalSimulator;
 use crate::model::Cluster;
 use crate::planner::types::UnremovableReason;
 
-/// The tests that a candidate fails, once the rehearsal has moved the pods of the nodes that are unneeded.
+/// Returns the tests that a candidate fails, once the simulation has moved the pods of the unneeded nodes.
 pub(super) fn failed_tests<'a>(
     candidate: &Candidate,
     cluster: &'a Cluster,
@@ -15,7 +15,11 @@ pub(super) fn failed_tests<'a>(
     removal_simulator: &mut RemovalSimulator<'_, 'a>,
 ) -> Vec<UnremovableReason> {
     let node = candidate.member.id;
-    let tests = [limits.check(candidate), candidate.check_underused(), removal_simulator.rules.movers(node).map(drop)];
+    let tests = [
+        limits.check(candidate),
+        candidate.check_underutilized(),
+        removal_simulator.drainability.movers(node).map(drop),
+    ];
     let pods = cluster.pods_on(node).chain(removal_simulator.sandbox.added_pods(node).iter().copied());
     let pods = pods.filter(|pod| cluster.needs_rescheduling(pod)).collect();
     let without_room =

@@ -1,4 +1,4 @@
-//! How far the groups and the cluster may shrink, and from which zones.
+//! Tracks how far the groups and the cluster may shrink, and from which zones.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -11,16 +11,19 @@ use crate::planner::safeguard::Safeguard;
 use crate::planner::supply::Supply;
 use crate::planner::types::UnremovableReason;
 
+/// What would be left of the cluster after the removals counted so far. A simulation works on a clone.
 #[derive(Clone)]
 pub(super) struct ScaleDownLimits<'a> {
     groups: &'a [Group],
     totals: Totals<'a>,
     pub headroom: Headroom,
-    /// By group: capacity units that are staying, in all and by zone. Zones are counted only if there are several.
+    /// The capacity units that are staying, by group.
     sizes: Vec<u32>,
+    /// The zones of each group. They are counted only if the group has several, or the cloud rebalances them.
     zones: Vec<BTreeMap<&'a str, Zone>>,
 }
 
+/// A group's capacity units in one zone.
 #[derive(Clone, Copy)]
 struct Zone {
     present: u32,
@@ -28,7 +31,7 @@ struct Zone {
 }
 
 impl<'a> ScaleDownLimits<'a> {
-    /// The instances of the nodes being removed must still be [`Self::release`]d.
+    /// The caller must still [`Self::release`] the instances of the nodes that are being removed.
     pub fn new(groups: &'a [Group], supply: &Supply<'a>, headroom: Headroom) -> Self {
         let zones = |group: &'a Group| {
             let several = group.cloud.template.as_ref().is_some_and(|template| template.zones.len() > 1);
@@ -44,16 +47,18 @@ impl<'a> ScaleDownLimits<'a> {
         }
     }
 
+    /// Checks that the minima and the headroom hold without the node.
     pub fn check(&self, candidate: &Candidate) -> Result<(), UnremovableReason> {
         self.check_minima(candidate)?;
         if self.headroom.holds_without(&[candidate.load], &[]) { Ok(()) } else { Err(UnremovableReason::Headroom) }
     }
 
-    /// Headroom aside, which their replacements may make up for.
-    pub fn lets_go_together(&self, candidates: &[&Candidate]) -> bool {
+    /// Whether the minima and zones let all of these nodes go. Headroom is not checked, as their replacements may make
+    /// up for it.
+    pub fn allow_removing_all(&self, candidates: &[&Candidate]) -> bool {
         let mut left = Cow::Borrowed(self);
-        candidates.iter().enumerate().all(|(at, candidate)| {
-            if let Some(previous) = at.checked_sub(1) {
+        candidates.iter().enumerate().all(|(index, candidate)| {
+            if let Some(previous) = index.checked_sub(1) {
                 left.to_mut().take(candidates[previous]);
             }
             let is_even = !self.groups[candidate.group].cloud.rebalances_zones || left.keeps_zones_even(candidate);
@@ -75,22 +80,24 @@ impl<'a> ScaleDownLimits<'a> {
             .map_or(Ok(()), |resource| Err(UnremovableReason::ResourceMinimum(resource)))
     }
 
-    /// Whether it is in a fullest zone, once all that was taken has gone.
+    /// Whether the node is in one of its group's fullest zones, once all counted removals have ended.
     pub fn keeps_zones_even(&self, candidate: &Candidate) -> bool {
         self.is_in_fullest_zone(candidate, |other| other.staying)
     }
 
-    /// The same, even if every removal in another zone should fail or lag.
+    /// Whether the node is in a fullest zone even if every removal in another zone should fail or lag.
     pub fn surely_keeps_zones_even(&self, candidate: &Candidate) -> bool {
         self.is_in_fullest_zone(candidate, |other| other.present)
     }
 
+    /// Counts the node as removed.
     pub fn take(&mut self, candidate: &Candidate) {
         self.totals.subtract(&candidate.member.node);
         self.headroom.remove(&candidate.load);
         self.release(candidate.group, candidate.member.instance);
     }
 
+    /// Subtracts an instance from its group and zone only, and not from the cluster's totals or the headroom.
     pub fn release(&mut self, group: usize, instance: usize) {
         let instance = &self.groups[group].cloud.instances[instance];
         self.sizes[group] = self.sizes[group].saturating_sub(instance.weight);

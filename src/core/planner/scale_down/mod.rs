@@ -1,22 +1,27 @@
-//! Deciding which nodes go, and when: those that are unneeded, those due for replacement, and those that cost too much.
+//! Decides which nodes to remove, and when.
+//!
+//! A node whose pods fit on the other nodes is *unneeded*, and is removed once it has been so for long enough. A node
+//! that is due for replacement, or that costs too much, goes by way of [`moves`].
 
 mod budgets;
 mod consolidation;
 mod decisions;
+mod drain_penalties;
 mod eligibility;
 mod examination;
 mod limits;
 mod moves;
 mod node_states;
 mod preview;
-mod scan_state;
 mod recycling;
 mod refreshes;
-mod drain_penalties;
 mod relocation;
 mod removal_simulator;
 mod saved;
+mod scan_state;
 mod soft_taints;
+mod unneeded;
+mod unneeded_removal;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,17 +35,15 @@ pub(super) use saved::SavedScaleDown;
 use self::budgets::DisruptionBudgets;
 use self::consolidation::Consolidation;
 use self::decisions::CountedRemovals;
-use self::eligibility::Candidate;
+use self::drain_penalties::DrainPenalties;
 use self::limits::ScaleDownLimits;
 use self::moves::Moves;
-use self::node_states::{NodeStates, Stage, Unremovable};
-use self::scan_state::Pass;
+use self::node_states::NodeStates;
 use self::refreshes::Refreshes;
-use self::drain_penalties::DrainPenalties;
-use self::removal_simulator::{RemovalSimulator, Unneeded};
+use self::scan_state::ScanState;
 use self::soft_taints::SoftTaints;
-use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid, keys};
-use crate::planner::census::{Member, State};
+use self::unneeded::update_timers;
+use crate::model::{HashMap, Name, NodeId, Pod, Time, Uid};
 use crate::planner::context::ScanContext;
 use crate::planner::drainability::{Drainability, FutileDrains};
 use crate::planner::groups::Group;
@@ -48,13 +51,13 @@ use crate::planner::headroom::Headroom;
 use crate::planner::removal::{Ended, InFlight, Removals};
 use crate::planner::scale_up::{Orders, Replacements};
 use crate::planner::settings::{PlannerSettings, ScaleDownSettings};
-use crate::planner::supply::in_name_order;
-use crate::planner::types::{Examined, Outbox, Phase, RemovalReason, ScaleDownReport, UnremovableReason};
-use crate::scheduler::{Packer, Sandbox};
+use crate::planner::types::{Outbox, Phase, ScaleDownReport};
+use crate::scheduler::Sandbox;
 
 /// No removal starts on a listing of the groups that is older than this.
-const STALE_CLOUD_VIEW: Duration = Duration::from_secs(3 * 60);
+const MAX_LISTING_AGE: Duration = Duration::from_secs(3 * 60);
 
+/// The state that scale-down keeps from one scan to the next.
 #[derive(Default)]
 pub(super) struct ScaleDown {
     pub nodes: NodeStates,
@@ -64,12 +67,14 @@ pub(super) struct ScaleDown {
     pub refreshes: Refreshes,
     consolidation: Consolidation,
     pub futile_drains: FutileDrains,
-    /// A dry run began from the recent state of a controller.
+    /// Whether this is a dry run that began from the recent state of a controller.
     pub follows_a_controller: bool,
+    /// The node that a command wants explained. Scans put it through every test.
     pub asked_about: Option<Name>,
     pub report: Arc<ScaleDownReport>,
-    /// By group.
+    /// When the removal of an unneeded node last started, by group.
     last_started: BTreeMap<Name, Time>,
+    /// When a removal last failed, by group.
     last_failed: BTreeMap<Name, Time>,
     last_scan: Option<Time>,
 }
@@ -77,15 +82,16 @@ pub(super) struct ScaleDown {
 /// What a scale-down takes over from the rest of the scan.
 pub(super) struct ScaleDownInput<'p, 'a> {
     pub groups: &'p [Group],
+    /// When the cloud last listed the groups.
     pub listed_at: Time,
     pub removals: &'p Removals,
-    /// Pods whose replacements have yet to appear.
+    /// The evicted pods that their controllers have yet to recreate.
     pub evicted: &'a [Pod],
     /// Where scale-up has given room to the pods of the nodes that are on their way out.
     pub destinations: HashMap<Uid, NodeId>,
     pub headroom: Headroom,
     pub replacements: Replacements<'a>,
-    /// As [`ScaleDown::is_due_to_consolidate`] said.
+    /// The answer of [`ScaleDown::is_due_to_consolidate`] for this scan.
     pub consolidates: bool,
 }
 
@@ -122,10 +128,11 @@ impl ScaleDown {
         self.consolidation.make_due();
     }
 
-    /// One batch of moves is seen through before the next is looked for.
+    /// Whether this scan should search for consolidations. One batch of moves must finish before the next is looked
+    /// for.
     pub fn is_due_to_consolidate(&self, settings: &PlannerSettings, removals: &Removals, now: Time) -> bool {
-        let is_on = settings.consolidation.is_some() && settings.scale_down.enabled;
-        is_on && self.consolidation.is_due(now) && self.is_between_batches(removals.in_flight())
+        let is_enabled = settings.consolidation.is_some() && settings.scale_down.enabled;
+        is_enabled && self.consolidation.is_due(now) && self.is_between_batches(removals.in_flight())
     }
 
     fn is_between_batches(&self, in_flight: InFlight) -> bool {
@@ -145,18 +152,18 @@ impl ScaleDown {
         let ScaleDownInput { groups, listed_at, removals, evicted, destinations, headroom, replacements, consolidates } =
             input;
         self.futile_drains.review(cluster, now);
-        let mut pass = Pass {
+        let mut scan = ScanState {
             limits: ScaleDownLimits::new(groups, supply, headroom),
             budgets: DisruptionBudgets::new(context, removals),
-            rules: Drainability::new(cluster, &settings.drainability, now).knowing(&self.futile_drains),
+            drainability: Drainability::new(cluster, &settings.drainability, now).knowing(&self.futile_drains),
             staying: Vec::new(),
-            cloud_view_is_stale: now - listed_at > STALE_CLOUD_VIEW,
+            cloud_view_is_stale: now - listed_at > MAX_LISTING_AGE,
             report: ScaleDownReport::default(),
             nodes: std::mem::take(&mut self.nodes),
             refreshes: std::mem::take(&mut self.refreshes),
             previous_scan: self.last_scan.replace(now),
             new_moves: Vec::new(),
-            outlook: settings.dry_run.then(Outlook::default),
+            preview: settings.dry_run.then(Outlook::default),
             replacements,
             sandbox,
             context,
@@ -164,251 +171,63 @@ impl ScaleDown {
             removals: CountedRemovals::new(removals),
             out,
         };
-        pass.take_roll();
-        self.moves.proceed(&mut pass, &destinations, &mut self.drain_penalties);
-        let delays = &settings.scale_down;
-        let unneeded = if delays.enabled { self.find_unneeded(&mut pass, evicted) } else { Vec::new() };
-        update_timers(&mut pass, &unneeded, &destinations);
+        scan.find_staying_nodes();
+        self.moves.advance(&mut scan, &destinations, &mut self.drain_penalties);
+        let unneeded = if settings.scale_down.enabled { self.find_unneeded(&mut scan, evicted) } else { Vec::new() };
+        update_timers(&mut scan, &unneeded, &destinations);
 
         on_phase(Phase::ScaleDown);
-        let mut cooling: Vec<_> = groups.iter().map(|group| self.is_cooling(group, delays, now)).collect();
-        pass.report.in_cooldown = !delays.delays_are_local && cooling.contains(&true);
-        cooling.iter_mut().for_each(|cooling| *cooling |= pass.report.in_cooldown);
-        let waiting = self.remove_unneeded(&mut pass, unneeded);
-        self.moves.recycle(&mut pass);
-        let searches = consolidates && !self.moves.are_under_way();
-        if let Some(consolidation) = settings.consolidation.filter(|_| searches) {
-            waiting.iter().for_each(|candidate| pass.limits.take(candidate));
-            self.consolidation.run(&mut pass, &mut self.moves, &self.drain_penalties, &cooling, &consolidation);
+        let mut cooldowns: Vec<_> =
+            groups.iter().map(|group| self.is_in_cooldown(group, &settings.scale_down, now)).collect();
+        scan.report.in_cooldown = !settings.scale_down.delays_are_local && cooldowns.contains(&true);
+        if scan.report.in_cooldown {
+            cooldowns.fill(true);
         }
-        let may_search = searches || self.is_between_batches(pass.removals.in_flight());
-        self.consolidation.report_waiting(&mut pass, may_search);
-        self.steer_pods_off(&mut pass);
-        let still_waiting = pass.nodes.unneeded().filter(|(name, _)| !pass.removals.involve(name));
-        pass.report.unneeded = still_waiting.map(|(name, since)| (name.clone(), since)).collect();
-        self.report = Arc::new(pass.report);
-        self.nodes = pass.nodes;
-        self.refreshes = pass.refreshes;
+        let waiting = self.remove_unneeded(&mut scan, unneeded);
+        self.moves.recycle(&mut scan);
+        let should_search = consolidates && !self.moves.are_under_way();
+        if should_search && let Some(consolidation) = &settings.consolidation {
+            for candidate in &waiting {
+                scan.limits.take(candidate);
+            }
+            self.consolidation.run(&mut scan, &mut self.moves, &self.drain_penalties, &cooldowns, consolidation);
+        }
+        let may_search = should_search || self.is_between_batches(scan.removals.in_flight());
+        self.consolidation.report_waiting(&mut scan, may_search);
+        self.update_soft_taints(&mut scan);
+        let still_waiting = scan.nodes.unneeded().filter(|(name, _)| !scan.removals.involve(name));
+        scan.report.unneeded = still_waiting.map(|(name, since)| (name.clone(), since)).collect();
+        self.report = Arc::new(scan.report);
+        self.nodes = scan.nodes;
+        self.refreshes = scan.refreshes;
         let decisions = Decisions {
-            removals: pass.removals.into_decided(),
-            new_moves: pass.new_moves,
-            outlook: pass.outlook.unwrap_or_default(),
+            removals: scan.removals.into_decided(),
+            new_moves: scan.new_moves,
+            outlook: scan.preview.unwrap_or_default(),
         };
-        (decisions, pass.replacements.into_orders(context))
+        (decisions, scan.replacements.into_orders(context))
     }
 
-    fn find_unneeded<'p, 'a>(&mut self, pass: &mut Pass<'p, 'a>, evicted: &'a [Pod]) -> Vec<Unneeded<'p, 'a>> {
-        let ScanContext { cluster, supply, settings, now, .. } = pass.context;
-        if pass.previous_scan.is_none() {
-            restore_timers(pass);
-        }
-        let subject = self.asked_about.as_ref().and_then(|name| pass.find(name));
-        let subject =
-            subject.map(|(at, member)| Candidate::new(member, at, &pass.groups[at], pass.sandbox, pass.context));
-        let candidates = self.candidates(pass);
-        let packer = Packer::over(destination_order(cluster, &supply.schedulable, &candidates));
-        pass.rules.tentatively(|rules| {
-            let mut removal_simulator =
-                RemovalSimulator { sandbox: pass.sandbox, rules, packer, drain_penalties: &self.drain_penalties };
-            for pod in evicted {
-                let query = removal_simulator.sandbox.query(pod);
-                removal_simulator.packer.place(removal_simulator.sandbox, pod, query);
-            }
-            let unneeded = removal_simulator.run(candidates, pass.groups, pass.limits.clone(), |candidate, reason| {
-                let name = &candidate.member.node.name;
-                if matches!(reason, UnremovableReason::Blocked(..) | UnremovableReason::NoRoomFor(_)) {
-                    let until = now + settings.scale_down.recheck_timeout;
-                    pass.nodes.entry(name).unremovable = Some(Unremovable { until, reason: reason.clone() });
-                }
-                pass.report.kept.push((name.clone(), reason));
-            });
-            pass.report.examined = subject.map(|subject| {
-                let Member { id, node, .. } = subject.member;
-                let is_going = pass.removals.involve(&node.name)
-                    || supply.retiring.contains(id)
-                    || unneeded.iter().any(|it| it.candidate.member.id == *id);
-                let failed = match is_going {
-                    true => Vec::new(),
-                    false => examination::failed_tests(&subject, cluster, &pass.limits, &mut removal_simulator),
-                };
-                Examined { node: node.name.clone(), utilization: subject.usage.utilization, failed }
-            });
-            unneeded
-        })
-    }
-
-    /// In the order in which to try them: the cheapest to lose first, and otherwise as in the last scan.
-    fn candidates<'p>(&mut self, pass: &mut Pass<'p, '_>) -> Vec<Candidate<'p>> {
-        let (settings, now) = (&pass.context.settings.scale_down, pass.context.now);
-        pass.nodes.expire_unremovable(now);
-        let is_cooling = |group| settings.delays_are_local && self.is_cooling(group, settings, now);
-        let cooling: Vec<_> = pass.groups.iter().map(is_cooling).collect();
-        let mut candidates = Vec::new();
-        for (group, member) in pass.staying.iter().copied() {
-            if pass.context.supply.retiring.contains(&member.id) {
-                continue;
-            }
-            let verdict = pass.examine(group, member).and_then(|candidate| {
-                candidate.check_underused()?;
-                pass.limits.check(&candidate)?;
-                if cooling[group] && self.short_wait(pass, &candidate).is_none() {
-                    return Err(UnremovableReason::Cooldown);
-                }
-                match pass.nodes.unremovable_reason(&member.node.name) {
-                    Some(reason) if !candidate.usage.vacant => Err(reason.clone()),
-                    _ => Ok(candidate),
-                }
-            });
-            match verdict {
-                Ok(candidate) => candidates.push(candidate),
-                Err(reason) => pass.report.kept.push((member.node.name.clone(), reason)),
-            }
-        }
-        candidates.sort_by_cached_key(|Candidate { member, usage, .. }| {
-            let since = pass.nodes.unneeded_since(&member.node.name);
-            (
-                !usage.vacant,
-                member.state == State::Ready,
-                since.is_none(),
-                since,
-                (usage.utilization.value * 1e6) as i64,
-                member.node.name.clone(),
-            )
-        });
-        candidates
-    }
-
-    /// Returns those that must wait.
-    fn remove_unneeded<'p>(
-        &mut self,
-        pass: &mut Pass<'p, '_>,
-        mut unneeded: Vec<Unneeded<'p, '_>>,
-    ) -> Vec<Candidate<'p>> {
-        let (now, mut waiting) = (pass.context.now, Vec::new());
-        unneeded.sort_by_key(|node| (!node.movers.is_empty(), node.tight));
-        for node in unneeded {
-            let member = node.candidate.member;
-            let reason = match (member.state, node.movers.is_empty()) {
-                (State::Ready, true) => RemovalReason::Empty,
-                (State::Ready, false) => RemovalReason::Underutilized,
-                _ => RemovalReason::Unready,
-            };
-            if let Err(why) = self.check_turn(pass, &node, reason) {
-                pass.foresee(node.candidate.group, member, reason, Some(&why));
-                pass.report.kept.push((member.node.name.clone(), why));
-                waiting.push(node.candidate);
-                continue;
-            }
-            node.movers.iter().chain(&node.phantoms).for_each(|pod| self.drain_penalties.on_move(pod, now));
-            pass.decide_removal(&node.candidate, reason, &node.movers);
-        }
-        waiting
-    }
-
-    /// What holds an unneeded node back for now.
-    fn check_turn(&self, pass: &Pass, node: &Unneeded, reason: RemovalReason) -> Result<(), UnremovableReason> {
-        let (settings, now) = (&pass.context.settings.scale_down, pass.context.now);
-        let (overrides, ready) = (&pass.groups[node.candidate.group].cloud.overrides, reason != RemovalReason::Unready);
-        let name = &node.candidate.member.node.name;
-        let since = pass.nodes.unneeded_since(name).unwrap_or(now);
-        let is_of_no_use =
-            |_: &Duration| is_disowned(pass, &node.candidate) || self.consolidation.has_no_use_for(name, since);
-        let possible_wait = self.short_wait(pass, &node.candidate);
-        let short_wait = possible_wait.filter(is_of_no_use);
-        let until = since + short_wait.unwrap_or(unneeded_time(ready, overrides, settings));
-        if now < until {
-            // The short wait will apply once a search has seen the node, unless that finds a use for it.
-            let expected = possible_wait.filter(|_| !self.consolidation.earmarked.contains(name));
-            let next_scan = now + pass.context.settings.scan_interval;
-            let until = expected.map_or(until, |wait| until.min((since + wait).max(next_scan)));
-            return Err(UnremovableReason::NotUnneededLongEnough { until, ready });
-        }
-        node.awaits.clone().map_or(Ok(()), |pod| Err(UnremovableReason::AwaitsCompletion(pod)))?;
-        pass.check_start(&node.candidate, reason, !node.movers.is_empty())?;
-        if pass.report.in_cooldown && short_wait.is_none() { Err(UnremovableReason::Cooldown) } else { Ok(()) }
-    }
-
-    /// With `--consolidate`, an empty node goes sooner, as that evicts nothing. A group's own timer still holds, and so
-    /// does the delay after a failure. One that was bought for a request that cannot be met goes at once.
-    fn short_wait(&self, pass: &Pass, candidate: &Candidate) -> Option<Duration> {
-        let (ScanContext { settings, now, .. }, group) = (pass.context, &pass.groups[candidate.group]);
-        let has_failed = self.last_failed.values().any(|at| now < *at + settings.scale_down.delay_after_failure);
-        let is_plainly_empty = candidate.usage.vacant && candidate.member.state == State::Ready;
-        let wait = if is_disowned(pass, candidate) { Duration::ZERO } else { settings.consolidation?.empty_after };
-        let is_shorter = is_disowned(pass, candidate)
-            || group.cloud.overrides.unneeded_time.is_none() && wait < settings.scale_down.unneeded_time;
-        (is_plainly_empty && is_shorter && !has_failed).then_some(wait)
-    }
-
-    /// From every node that is expected to go, so that few pods are moved twice.
-    fn steer_pods_off(&mut self, pass: &mut Pass) {
-        let due = pass.nodes.select(|state| state.due_since);
-        let worth_consolidating = pass.nodes.select(|state| state.worth_consolidating_since);
-        let expected = self.moves.nodes().chain(due).chain(worth_consolidating).chain(pass.nodes.unneeded()).collect();
-        let members = pass.staying.iter().map(|(_, member)| *member).filter(|it| !pass.removals.involve(&it.node.name));
+    /// Steers new pods away from every node that is expected to go, so that few pods are evicted twice.
+    fn update_soft_taints(&mut self, scan: &mut ScanState) {
+        let due = scan.nodes.select(|state| state.due_since);
+        let worth_consolidating = scan.nodes.select(|state| state.worth_consolidating_since);
+        let expected = self.moves.nodes().chain(due).chain(worth_consolidating).chain(scan.nodes.unneeded()).collect();
+        let members =
+            scan.staying.iter().map(|(_, member)| *member).filter(|member| !scan.removals.involve(&member.node.name));
         self.soft_taints.reconcile(
             members,
             &expected,
-            pass.context.settings.scale_down.max_soft_taint_changes,
-            pass.out,
+            scan.context.settings.scale_down.max_soft_taint_changes,
+            scan.out,
         );
     }
 
-    fn is_cooling(&self, group: &Group, settings: &ScaleDownSettings, now: Time) -> bool {
-        let within = |event: Option<&Time>, delay: Duration| event.is_some_and(|at| now < *at + delay);
+    /// Whether one of the `--scale-down-delay-after-*` delays is running for an event in this group.
+    fn is_in_cooldown(&self, group: &Group, settings: &ScaleDownSettings, now: Time) -> bool {
+        let within = |event: Option<&Time>, delay: Duration| event.is_some_and(|time| now < *time + delay);
         within(group.last_raised.as_ref(), settings.delay_after_add)
             || within(self.last_started.get(&group.name), settings.delay_after_delete)
             || within(self.last_failed.get(&group.name), settings.delay_after_failure)
     }
-}
-
-/// Starts or continues the timer of each unneeded node, and stops the others.
-fn update_timers(pass: &mut Pass, unneeded: &[Unneeded], destinations: &HashMap<Uid, NodeId>) {
-    let ScanContext { cluster, supply, now, .. } = pass.context;
-    let is_room_for_a_move =
-        |id: NodeId| cluster.evictions_to_empty(id) == 0 && destinations.values().any(|destination| *destination == id);
-    let is_held = |node: &Name| !supply.retiring.is_empty() && cluster.node_id(node).is_some_and(is_room_for_a_move);
-    let names = unneeded.iter().map(|node| &node.candidate.member.node.name).collect();
-    pass.nodes.set_unneeded(&names, is_held, now);
-}
-
-/// At start, a recent soft taint says since when its node has been unneeded.
-fn restore_timers(pass: &mut Pass) {
-    let ScanContext { settings, now, .. } = pass.context;
-    let max_age = settings.scale_down.candidate_ttl;
-    if max_age.is_zero() {
-        return;
-    }
-    for node in pass.staying.iter().map(|(_, member)| &member.node) {
-        let since = node
-            .taint(keys::DELETION_CANDIDATE_TAINT)
-            .and_then(|taint| taint.value.parse().ok())
-            .map(Time::from_seconds);
-        if let Some(since) = since.filter(|since| *since <= now && now - *since <= max_age)
-            && pass.nodes.stage(&node.name).timer().is_none()
-        {
-            pass.nodes.entry(&node.name).stage = Stage::Unneeded { since };
-        }
-    }
-}
-
-/// Whether what the node was bought for has been given up, or has been served otherwise.
-fn is_disowned(pass: &Pass, candidate: &Candidate) -> bool {
-    let (group, ScanContext { settings, now, .. }) = (&pass.groups[candidate.group], pass.context);
-    // Consolidation may have a use for a late arrival, and removes it soon if it has none.
-    let is_late = settings.consolidation.is_none() && group.is_late_arrival(candidate.member.instance, now);
-    is_late || group.is_unwanted_launch(candidate.member.instance, now)
-}
-
-/// Nodes that stay for sure come first, then the candidates that are least likely to go.
-fn destination_order(cluster: &Cluster, open: &[NodeId], candidates: &[Candidate]) -> Vec<NodeId> {
-    if candidates.is_empty() {
-        return open.to_vec();
-    }
-    let is_open: HashSet<_> = open.iter().copied().collect();
-    let doubtful: Vec<_> =
-        candidates.iter().rev().map(|candidate| candidate.member.id).filter(|id| is_open.contains(id)).collect();
-    let is_doubtful: HashSet<_> = doubtful.iter().copied().collect();
-    let staying = in_name_order(cluster, open.iter().copied().filter(|id| !is_doubtful.contains(id)).collect());
-    [staying, doubtful].concat()
 }

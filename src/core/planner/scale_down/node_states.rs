@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::scan_state::Started;
+use super::scan_state::RemovalStart;
 use crate::model::{Cluster, HashSet, Name, Time};
 use crate::planner::types::UnremovableReason;
 
@@ -38,7 +38,7 @@ pub(super) enum Stage {
     /// It is empty, and needed only as room for a move. Its timer runs on, in case that move is given up.
     HeldForMove { unneeded_since: Time },
     /// A removal that scale-down decided on is in flight.
-    Removing(Started),
+    Removing(RemovalStart),
 }
 
 /// The node could not be emptied, and that is not simulated again until the time given.
@@ -68,11 +68,12 @@ impl Stage {
         if let Self::Unneeded { since } = self { Some(since) } else { None }
     }
 
+    /// When the unneeded timer began, if the node is held as room for a move.
     pub fn held_since(self) -> Option<Time> {
         if let Self::HeldForMove { unneeded_since } = self { Some(unneeded_since) } else { None }
     }
 
-    pub fn removal(self) -> Option<Started> {
+    pub fn removal(self) -> Option<RemovalStart> {
         if let Self::Removing(started) = self { Some(started) } else { None }
     }
 }
@@ -96,7 +97,7 @@ impl NodeStates {
         self.unneeded_since(node).is_some()
     }
 
-    /// The unneeded nodes in name order, each with since when.
+    /// The unneeded nodes in name order, each with the time at which its timer began.
     pub fn unneeded(&self) -> impl Iterator<Item = (&Name, Time)> {
         self.select(|state| state.stage.unneeded_since())
     }

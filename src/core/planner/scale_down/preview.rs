@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use crate::model::Name;
 use crate::planner::types::{PlannedRemoval, UnremovableReason};
 
+/// The removals and scale-ups that a dry run reports, including those that have to wait.
 #[derive(Default)]
 pub(in crate::planner) struct Outlook {
     pub removals: BTreeMap<Name, PlannedRemoval>,
     pub purchases: Vec<LaterScaleUp>,
 }
 
-/// The replacements of a consolidation that has not begun.
+/// The new nodes that a consolidation will order once it begins.
 pub(in crate::planner) struct LaterScaleUp {
-    /// The group's position.
+    /// The group's index.
     pub group: usize,
     pub nodes: usize,
     pub units: u32,
@@ -24,7 +25,7 @@ impl Outlook {
     /// A node can be up for removal twice, such as for its age and for being unneeded. What begins now prevails, and
     /// otherwise what saves money.
     pub(super) fn add(&mut self, removal: PlannedRemoval) {
-        let rank = |it: &PlannedRemoval| (it.waits_for.is_none(), it.saving_per_hour != Some(0.0));
+        let rank = |removal: &PlannedRemoval| (removal.waits_for.is_none(), removal.saving_per_hour != Some(0.0));
         if self.removals.get(&removal.node).is_none_or(|known| rank(known) < rank(&removal)) {
             self.removals.insert(removal.node.clone(), removal);
         }

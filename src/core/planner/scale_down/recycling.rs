@@ -1,4 +1,4 @@
-//! Which nodes are due for replacement.
+//! Finds the nodes that are due for recycling: replacement because of maintenance, a request, drift or age.
 
 use std::time::Duration;
 
@@ -8,9 +8,11 @@ use crate::planner::groups::Group;
 use crate::planner::settings::PlannerSettings;
 use crate::planner::types::RemovalReason;
 
-/// Longer than it takes to learn of a new version of a launch template.
+/// This is longer than Tideline takes to learn of a new version of a launch template. Until then, an instance that was
+/// launched from the new version looks drifted.
 const TEMPLATE_LAG: Duration = Duration::from_mins(10);
 
+/// The rules for recycling, with the one input that neither the groups nor the cluster hold.
 #[derive(Default)]
 pub(in crate::planner) struct Recycling {
     /// The instances that the cloud has scheduled for maintenance.
@@ -18,6 +20,7 @@ pub(in crate::planner) struct Recycling {
 }
 
 impl Recycling {
+    /// Returns why the node is due for replacement, if it is.
     pub fn reason(
         &self,
         group: &Group,
@@ -28,19 +31,27 @@ impl Recycling {
         let node = &member.node;
         let has_drifted = || {
             let history = &group.histories[member.instance];
-            let in_doubt = history.drifted_at_launch && now < history.first_seen + TEMPLATE_LAG;
-            group.cloud.instances[member.instance].drifted && !in_doubt
+            let may_be_newer = history.drifted_at_launch && now < history.first_seen + TEMPLATE_LAG;
+            group.cloud.instances[member.instance].drifted && !may_be_newer
         };
-        match () {
-            () if member.state != State::Ready => None,
-            () if self.maintained.contains(&node.instance) => Some(RemovalReason::Maintenance),
-            () if !settings.scale_down.enabled => None,
-            () if node.replacement_requested => Some(RemovalReason::Requested),
-            () if settings.recycling.drifted && has_drifted() => Some(RemovalReason::Drifted),
-            () => settings.recycling.max_age.filter(|age| now >= node.created + *age).map(|_| RemovalReason::Expired),
+        if member.state != State::Ready {
+            None
+        } else if self.maintained.contains(&node.instance) {
+            Some(RemovalReason::Maintenance)
+        } else if !settings.scale_down.enabled {
+            None
+        } else if node.replacement_requested {
+            Some(RemovalReason::Requested)
+        } else if settings.recycling.drifted && has_drifted() {
+            Some(RemovalReason::Drifted)
+        } else if settings.recycling.max_age.is_some_and(|max_age| now >= node.created + max_age) {
+            Some(RemovalReason::Expired)
+        } else {
+            None
         }
     }
 
+    /// Returns all nodes that are due for replacement.
     pub fn due(
         &self,
         groups: &[Group],

@@ -1,8 +1,9 @@
-//! Finding the nodes that can all go together: each one's pods are moved in the sandbox, and stay where they land.
+//! Finds the nodes that can all go together. Each node's pods are moved in the sandbox and stay there, so that later
+//! candidates cannot count on the same room.
 
+use super::drain_penalties::DrainPenalties;
 use super::eligibility::Candidate;
 use super::limits::ScaleDownLimits;
-use super::drain_penalties::DrainPenalties;
 use super::relocation::packed;
 use crate::model::{Key, Pod};
 use crate::planner::drainability::Drainability;
@@ -11,67 +12,86 @@ use crate::planner::safeguard::Safeguard;
 use crate::planner::types::UnremovableReason;
 use crate::scheduler::{Packer, Sandbox};
 
+/// Empties candidates in the sandbox, one after another.
 pub(super) struct RemovalSimulator<'s, 'a> {
     pub sandbox: &'s mut Sandbox<'a>,
-    pub rules: &'s mut Drainability<'a>,
+    pub drainability: &'s mut Drainability<'a>,
     pub packer: Packer,
     pub drain_penalties: &'s DrainPenalties,
 }
 
+/// A node whose pods all fit elsewhere.
 pub(super) struct Unneeded<'c, 'a> {
     pub candidate: Candidate<'c>,
-    /// Its own pods that need a new home.
-    pub movers: Vec<&'a Pod>,
-    pub phantoms: Vec<&'a Pod>,
+    /// The node's own pods that need room on another node.
+    pub pods_to_move: Vec<&'a Pod>,
+    /// The fake pods that the scan had placed on the node.
+    pub fake_pods: Vec<&'a Pod>,
     /// A pod that must finish first.
-    pub awaits: Option<Key>,
-    /// A budget allows only some of its evictions at once.
-    pub tight: bool,
+    pub awaited_pod: Option<Key>,
+    /// Whether a PodDisruptionBudget allows only some of the node's evictions at once.
+    pub exceeds_pod_budget: bool,
 }
 
 impl<'a> RemovalSimulator<'_, 'a> {
-    /// Takes the candidates in order, but puts off any that would leave its group's zones uneven.
+    /// Takes the candidates in order, but puts off any that would leave its group's zones uneven. When only those
+    /// remain, they are tried too, unless the cloud rebalances their group's zones.
     pub fn run<'c>(
         &mut self,
         mut candidates: Vec<Candidate<'c>>,
         groups: &[Group],
         mut limits: ScaleDownLimits,
-        mut keep: impl FnMut(&Candidate, UnremovableReason),
+        mut on_unremovable: impl FnMut(&Candidate, UnremovableReason),
     ) -> Vec<Unneeded<'c, 'a>> {
-        let (mut unneeded, mut evenly) = (Vec::new(), true);
+        let mut unneeded = Vec::new();
+        let mut prefer_even_zones = true;
         while !candidates.is_empty() {
             let before = candidates.len();
             candidates.retain(|candidate| {
-                let must_be_even = evenly || groups[candidate.group].cloud.rebalances_zones;
+                let must_be_even = prefer_even_zones || groups[candidate.group].cloud.rebalances_zones;
                 let verdict = match limits.check(candidate) {
                     Ok(()) if must_be_even && !limits.keeps_zones_even(candidate) => return true,
-                    verdict => verdict.and_then(|()| self.empty(candidate)),
+                    verdict => verdict.and_then(|()| self.simulate_removal(candidate)),
                 };
                 match verdict {
                     Ok(node) => {
                         limits.take(candidate);
                         unneeded.push(node);
                     }
-                    Err(reason) => keep(candidate, reason),
+                    Err(reason) => on_unremovable(candidate, reason),
                 }
                 false
             });
-            if candidates.len() == before && !std::mem::take(&mut evenly) {
-                candidates.drain(..).for_each(|candidate| keep(&candidate, UnremovableReason::ZonesWouldBeUneven));
+            if candidates.len() < before {
+                continue;
+            }
+            if prefer_even_zones {
+                prefer_even_zones = false;
+            } else {
+                for candidate in candidates.drain(..) {
+                    on_unremovable(&candidate, UnremovableReason::ZonesWouldBeUneven);
+                }
             }
         }
         unneeded
     }
 
-    fn empty<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, UnremovableReason> {
+    fn simulate_removal<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, UnremovableReason> {
         let node = candidate.member.id;
-        let (movers, awaits) = self.rules.movers(node)?;
-        let homeless: Vec<_> = movers.iter().chain(self.sandbox.added_pods(node)).copied().collect();
-        let phantoms = homeless.iter().copied().filter(|pod| pod.is_fake()).collect();
+        let (pods_to_move, awaited_pod) = self.drainability.movers(node)?;
+        let pods_to_place: Vec<_> = pods_to_move.iter().chain(self.sandbox.added_pods(node)).copied().collect();
+        let fake_pods = pods_to_place.iter().copied().filter(|pod| pod.is_fake()).collect();
         if Safeguard::SimulateMoves.holds() {
-            packed::move_pods(self.sandbox, &mut self.packer, candidate, homeless, self.drain_penalties)?;
+            packed::move_pods(self.sandbox, &mut self.packer, candidate, pods_to_place, self.drain_penalties)?;
         }
-        let overdrafts = movers.iter().filter(|pod| pod.deleted.is_none() && !self.rules.spend(pod)).count();
-        Ok(Unneeded { candidate: candidate.clone(), movers, phantoms, awaits, tight: overdrafts > 0 })
+        let pods_over_budget =
+            pods_to_move.iter().filter(|pod| pod.deleted.is_none() && !self.drainability.spend(pod)).count();
+        Ok(Unneeded {
+            candidate: candidate.clone(),
+            pods_to_move,
+            fake_pods,
+            awaited_pod,
+            exceeds_pod_budget: pods_over_budget > 0,
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! What the stages of one scale-down share, and the tests that every removal must pass.
+//! The state that the steps of one scale-down scan share, and the checks that every removal must pass.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use super::eligibility::{self, Candidate};
 use super::limits::ScaleDownLimits;
 use super::node_states::NodeStates;
 use super::preview::Outlook;
-use super::refreshes::{RENEWAL, Refreshes};
+use super::refreshes::{MAX_ANSWER_AGE, Refreshes};
 use crate::model::{Name, Pod, Time};
 use crate::planner::census::{Member, State};
 use crate::planner::context::ScanContext;
@@ -21,7 +21,8 @@ use crate::planner::types::{
 };
 use crate::scheduler::Sandbox;
 
-pub(super) struct Pass<'p, 'a> {
+/// The working state of one scan. Each decision is counted here at once, so that later steps respect the same limits.
+pub(super) struct ScanState<'p, 'a> {
     pub sandbox: &'p mut Sandbox<'a>,
     pub context: ScanContext<'p, 'a>,
     pub groups: &'p [Group],
@@ -29,9 +30,10 @@ pub(super) struct Pass<'p, 'a> {
     pub nodes: NodeStates,
     pub limits: ScaleDownLimits<'p>,
     pub budgets: DisruptionBudgets,
-    pub rules: Drainability<'a>,
-    /// The members that no removal involves as the scan begins, with their groups' positions.
+    pub drainability: Drainability<'a>,
+    /// The members that no removal involves as the scan begins, each with its group's index.
     pub staying: Vec<(usize, &'p Member)>,
+    /// Whether the listing of the groups is too old for a removal to start.
     pub cloud_view_is_stale: bool,
     pub report: ScaleDownReport,
     pub replacements: Replacements<'a>,
@@ -40,19 +42,23 @@ pub(super) struct Pass<'p, 'a> {
     pub previous_scan: Option<Time>,
     /// The notices that announce the moves which this scan begins.
     pub new_moves: Vec<Notice>,
-    /// Only in a dry run.
-    pub outlook: Option<Outlook>,
+    /// This is `None` except in a dry run.
+    pub preview: Option<Outlook>,
     pub out: &'p mut Outbox,
 }
 
 /// How a removal began, which its node does not show.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Started {
+pub(super) struct RemovalStart {
     pub reason: RemovalReason,
     pub empty: bool,
 }
 
-pub(super) fn removal_of(group: &Group, member: &Member, Started { reason, empty }: Started) -> RemovalInfo {
+pub(super) fn removal_info(
+    group: &Group,
+    member: &Member,
+    RemovalStart { reason, empty }: RemovalStart,
+) -> RemovalInfo {
     RemovalInfo {
         node: member.node.name.clone(),
         group: group.name.clone(),
@@ -64,9 +70,9 @@ pub(super) fn removal_of(group: &Group, member: &Member, Started { reason, empty
     }
 }
 
-impl<'p, 'a> Pass<'p, 'a> {
+impl<'p, 'a> ScanState<'p, 'a> {
     /// Finds the members that are staying, and counts the others against the limits and the pods' budgets.
-    pub fn take_roll(&mut self) {
+    pub fn find_staying_nodes(&mut self) {
         let ScanContext { cluster, census, .. } = self.context;
         for (group, members) in census.groups.iter().enumerate() {
             for member in &members.members {
@@ -76,7 +82,7 @@ impl<'p, 'a> Pass<'p, 'a> {
                 }
                 self.limits.release(group, member.instance);
                 for pod in cluster.pods_on(member.id).filter(|pod| pod.deleted.is_none() && !pod.belongs_to_node()) {
-                    self.rules.spend(pod);
+                    self.drainability.spend(pod);
                 }
                 self.report.kept.push((member.node.name.clone(), UnremovableReason::BeingDeleted));
             }
@@ -89,11 +95,13 @@ impl<'p, 'a> Pass<'p, 'a> {
         self.report.kept.extend(unmanaged);
     }
 
+    /// Returns the node as a candidate, or what in its state forbids its removal.
     pub fn examine(&self, group: usize, member: &'p Member) -> Result<Candidate<'p>, UnremovableReason> {
         eligibility::check_state(member, self.sandbox, self.context)?;
         Ok(Candidate::new(member, group, &self.groups[group], self.sandbox, self.context))
     }
 
+    /// Looks up a managed node, and returns it with its group's index.
     pub fn find(&self, node: &Name) -> Option<(usize, &'p Member)> {
         let census = self.context.census;
         let id = self.context.cluster.node_id(node)?;
@@ -101,11 +109,11 @@ impl<'p, 'a> Pass<'p, 'a> {
         Some((group, census.groups[group].members.iter().find(|member| member.id == id)?))
     }
 
-    /// The pods that need a new home, if all may be evicted now.
-    pub fn movers(&self, candidate: &Candidate) -> Result<Vec<&'a Pod>, UnremovableReason> {
-        match self.rules.movers(candidate.member.id)? {
+    /// Returns the pods that need room on another node, if all of the node's pods may be evicted now.
+    pub fn pods_to_move(&self, candidate: &Candidate) -> Result<Vec<&'a Pod>, UnremovableReason> {
+        match self.drainability.movers(candidate.member.id)? {
             (_, Some(pod)) => Err(UnremovableReason::AwaitsCompletion(pod)),
-            (movers, None) => Ok(movers),
+            (pods_to_move, None) => Ok(pods_to_move),
         }
     }
 
@@ -113,26 +121,28 @@ impl<'p, 'a> Pass<'p, 'a> {
         self.context.cluster.evictions_to_empty(candidate.member.id)
     }
 
-    /// What keeps its removal from starting now.
+    /// Checks that zones, budgets, parallelism and the age of the listing let the removal start now.
     pub fn check_start(
         &self,
         candidate: &Candidate,
         reason: RemovalReason,
-        drains: bool,
+        pods_to_move: &[&Pod],
     ) -> Result<(), UnremovableReason> {
         let settings = &self.context.settings.scale_down;
         let InFlight { all, draining } = self.removals.in_flight();
         self.check_zones(candidate)?;
         self.budgets.check(reason, 1, self.evictions(candidate))?;
-        if all >= settings.max_parallelism as usize || drains && draining >= settings.max_drain_parallelism as usize {
+        let exceeds_drain_limit = !pods_to_move.is_empty() && draining >= settings.max_drain_parallelism as usize;
+        if all >= settings.max_parallelism as usize || exceeds_drain_limit {
             return Err(UnremovableReason::TooManyRemovals);
         }
         if self.cloud_view_is_stale { Err(UnremovableReason::CloudViewStale) } else { Ok(()) }
     }
 
+    /// Checks that the removal would not make the cloud rebalance the group's zones.
     pub fn check_zones(&self, candidate: &Candidate) -> Result<(), UnremovableReason> {
         let group = &self.groups[candidate.group];
-        let is_uneven = group.cloud.rebalances_zones && !self.limits.surely_keeps_zones_even(candidate)
+        let is_uneven = (group.cloud.rebalances_zones && !self.limits.surely_keeps_zones_even(candidate))
             || group.would_be_uneven_without(&group.cloud.instances[candidate.member.instance]);
         if is_uneven { Err(UnremovableReason::ZonesWouldBeUneven) } else { Ok(()) }
     }
@@ -154,16 +164,16 @@ impl<'p, 'a> Pass<'p, 'a> {
         verdict
     }
 
-    /// What the cloud last said, without asking it.
+    /// Whether the cloud last said that it is refreshing the group. This does not ask it again.
     pub fn is_refreshing(&self, group: usize) -> bool {
         self.refreshes.was_running(&self.groups[group].name)
     }
 
-    /// How far back an answer about a refresh counts as recent. However slow scans are, one that the previous scan
-    /// asked for does.
-    pub fn recently(&self) -> Time {
+    /// Returns the time from which an answer about a refresh counts as recent. One that the previous scan asked for
+    /// always counts, however slow scans are.
+    pub fn refresh_cutoff(&self) -> Time {
         let ScanContext { settings, now, .. } = self.context;
-        (now - settings.scan_interval - RENEWAL).min(self.previous_scan.unwrap_or(now))
+        (now - settings.scan_interval - MAX_ANSWER_AGE).min(self.previous_scan.unwrap_or(now))
     }
 
     /// Counts the node as gone, for every limit.
@@ -174,47 +184,48 @@ impl<'p, 'a> Pass<'p, 'a> {
 
     /// Decides to remove the node, and counts it as gone for the rest of the scan.
     pub fn decide_removal(&mut self, candidate: &Candidate, reason: RemovalReason, pods_to_move: &[&Pod]) {
-        self.foresee(candidate.group, candidate.member, reason, None);
+        self.preview_removal(candidate.group, candidate.member, reason, None);
         self.reserve(candidate);
-        let started = Started { reason, empty: pods_to_move.is_empty() };
+        let started = RemovalStart { reason, empty: pods_to_move.is_empty() };
         self.removals.add(NodeRemoval {
-            info: removal_of(&self.groups[candidate.group], candidate.member, started),
+            info: removal_info(&self.groups[candidate.group], candidate.member, started),
             utilization: candidate.usage.utilization.clone(),
             pods: pods_to_move.iter().map(|pod| (pod.uid, pod.key())).collect(),
         });
     }
 
-    /// Tells a dry run that the node goes, now or once what it `waits_for` has passed.
-    pub fn foresee(
+    /// Records for a dry run that the node goes, now or once what it `waits_for` has passed.
+    pub fn preview_removal(
         &mut self,
         group: usize,
         member: &Member,
         reason: RemovalReason,
         waits_for: Option<&UnremovableReason>,
     ) {
-        let Some(outlook) = &mut self.outlook else { return };
-        let (group, ScanContext { cluster, supply, .. }) = (&self.groups[group], self.context);
+        let Some(preview) = &mut self.preview else { return };
+        let ScanContext { cluster, supply, .. } = self.context;
+        let group = &self.groups[group];
         // What replaces a node is known only once its move has begun. Until then it is taken to cost the same.
-        let is_provided_for = reason.saves() || waits_for.is_none() || supply.retiring.contains(&member.id);
+        let is_saving_known = reason.saves() || waits_for.is_none() || supply.retiring.contains(&member.id);
         let saving = group.saving_without(&group.cloud.instances[member.instance]);
-        outlook.add(PlannedRemoval {
+        preview.add(PlannedRemoval {
             node: member.node.name.clone(),
             group: group.name.clone(),
             reason,
             evictions: cluster.evictions_to_empty(member.id),
-            saving_per_hour: if is_provided_for { saving } else { Some(0.0) },
+            saving_per_hour: if is_saving_known { saving } else { Some(0.0) },
             waits_for: waits_for.cloned(),
         });
     }
 
     /// Reports a node that should be replaced, and what holds it back.
-    pub fn hold_back(&mut self, group: usize, member: &Member, reason: RemovalReason, why: UnremovableReason) {
-        self.foresee(group, member, reason, Some(&why));
+    pub fn report_overdue(&mut self, group: usize, member: &Member, reason: RemovalReason, why: UnremovableReason) {
+        self.preview_removal(group, member, reason, Some(&why));
         self.report.overdue.push((member.node.name.clone(), reason, why));
     }
 
     /// Orders all of the nodes or none.
-    pub fn buy(&mut self, group: usize, nodes: u32) -> Result<(), UnremovableReason> {
+    pub fn order_nodes(&mut self, group: usize, nodes: u32) -> Result<(), UnremovableReason> {
         if self.replacements.add_nodes(self.sandbox, group, nodes) {
             Ok(())
         } else {
@@ -222,8 +233,8 @@ impl<'p, 'a> Pass<'p, 'a> {
         }
     }
 
-    /// For a reason that one more node of the group would mend: adds why the group cannot grow, if it cannot.
-    pub fn with_refusal(&self, group: usize, need: UnremovableReason) -> UnremovableReason {
+    /// Takes a `need` that one more node in the group would meet, and adds why the group cannot grow, if it cannot.
+    pub fn explain_no_growth(&self, group: usize, need: UnremovableReason) -> UnremovableReason {
         match self.replacements.growable_group(group) {
             Ok(_) => need,
             Err(refusal) => UnremovableReason::CannotGrow { need: Box::new(need), refusal: Box::new(refusal) },

@@ -1,4 +1,4 @@
-//! Keeping the `PreferNoSchedule` taint on exactly the nodes that are expected to go.
+//! Keeps the `PreferNoSchedule` taint on exactly the nodes that are expected to go.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,14 +7,16 @@ use crate::model::{HashMap, Name, Time, keys};
 use crate::planner::census::Member;
 use crate::planner::types::{Action, NodeEdit, Outbox};
 
-/// Time for the watch to show an edit, or before one that failed is tried again.
-const SETTLING: Duration = Duration::from_secs(2);
-/// With soft taints turned off, those left from before are swept at this pace.
-const SWEEP_PER_SCAN: u32 = 10;
+/// A node is left alone for this long after an edit, so that the watch can show it and a failed one is not retried at
+/// once.
+const EDIT_SETTLE_TIME: Duration = Duration::from_secs(2);
+/// With soft taints turned off, this many of those left from before are removed in each scan.
+const MAX_CLEANUPS_PER_SCAN: u32 = 10;
 
+/// Adds and removes soft taints, a limited number at a time.
 #[derive(Default)]
 pub(in crate::planner) struct SoftTaints {
-    /// Nodes being edited, and when that ended.
+    /// When each recent edit of a node ended, or `None` while it is in flight.
     edited: BTreeMap<Name, Option<Time>>,
 }
 
@@ -25,20 +27,19 @@ impl SoftTaints {
         }
     }
 
+    /// Edits the nodes whose taint is wrong, removals first. A `max_changes` of zero turns soft taints off.
     pub(super) fn reconcile<'m>(
         &mut self,
         members: impl Iterator<Item = &'m Member>,
         expected_to_go: &HashMap<&Name, Time>,
-        most_changes: u32,
+        max_changes: u32,
         out: &mut Outbox,
     ) {
-        self.edited.retain(|_, ended| ended.is_none_or(|ended| out.now < ended + SETTLING));
+        self.edited.retain(|_, ended| ended.is_none_or(|ended| out.now < ended + EDIT_SETTLE_TIME));
         let mut edits = Vec::new();
         for node in members.map(|member| &member.node).filter(|node| !self.edited.contains_key(&node.name)) {
-            match (
-                node.taint(keys::DELETION_CANDIDATE_TAINT),
-                expected_to_go.get(&node.name).filter(|_| most_changes > 0),
-            ) {
+            let wanted_since = if max_changes > 0 { expected_to_go.get(&node.name) } else { None };
+            match (node.taint(keys::DELETION_CANDIDATE_TAINT), wanted_since) {
                 (Some(_), None) => edits.push((node.name.clone(), NodeEdit::RemoveSoftTaint)),
                 (None, Some(since)) => edits.push((node.name.clone(), NodeEdit::AddSoftTaint { since: *since })),
                 _ => {}
@@ -46,7 +47,7 @@ impl SoftTaints {
         }
         edits.sort_by_key(|(_, edit)| *edit != NodeEdit::RemoveSoftTaint);
         let in_flight = self.edited.values().filter(|ended| ended.is_none()).count();
-        let allowed = if most_changes == 0 { SWEEP_PER_SCAN } else { most_changes };
+        let allowed = if max_changes == 0 { MAX_CLEANUPS_PER_SCAN } else { max_changes };
         for (node, edit) in edits.into_iter().take((allowed as usize).saturating_sub(in_flight)) {
             self.edited.insert(node.clone(), None);
             out.act(Action::EditNode { node, edit });

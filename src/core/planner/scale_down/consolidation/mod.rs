@@ -1,41 +1,83 @@
-//! `--consolidate`: finding the moves that lower the bill, and making those that have stayed worthwhile for a while.
+//! Implements `--consolidate`: finds the moves that lower the cost, and begins those that have stayed worthwhile for
+//! long enough.
 //!
-//! Every move lowers the bill by a margin, so no series of them can lead back to where it began.
+//! Every move lowers the cost by a margin, so no series of them can lead back to where it began.
 
+mod priced_node;
+mod replacement_group;
 mod search;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use self::search::{Proposal, Prospect, Search};
-use super::moves::{Motive, Move, Moves};
+use self::priced_node::PricedNode;
+use self::search::{Proposal, Search};
+use super::drain_penalties::DrainPenalties;
+use super::moves::{Move, MoveKind, Moves};
 use super::node_states::Stage;
 use super::preview::LaterScaleUp;
-use super::scan_state::Pass;
-use super::drain_penalties::DrainPenalties;
+use super::scan_state::ScanState;
 use crate::model::{Name, Time};
 use crate::planner::settings::ConsolidationSettings;
 use crate::planner::types::{Notice, RemovalReason, UnremovableReason};
 
 const SEARCH_INTERVAL: Duration = Duration::from_mins(1);
-/// In one search. The others have their turn in the next.
-const MAX_EXAMINED: usize = 100;
-const MAX_PROPOSED: usize = 30;
+/// One search starts from at most this many nodes. The next search takes the others first.
+const MAX_EXAMINED_NODES: usize = 100;
+/// A search stops once its proposals remove this many nodes.
+const MAX_PROPOSED_NODES: usize = 30;
 
+/// The state that consolidation keeps from one search to the next.
 #[derive(Default)]
 pub(super) struct Consolidation {
-    passed_over: BTreeSet<Name>,
+    /// The nodes that searches have started from. It is cleared once every node has been tried.
+    already_tried: BTreeSet<Name>,
     next_search: Time,
     pub last_search: Time,
     /// The idle nodes that the worthwhile moves would put to use.
-    pub earmarked: BTreeSet<Name>,
+    pub nodes_to_reuse: BTreeSet<Name>,
     /// The nodes of the moves that the last search found and did not begin, with what each waits for.
     waiting: Vec<(Name, UnremovableReason)>,
 }
 
+/// Whether lowering the hourly cost from `before` to `after` reaches the minimum saving.
 pub(super) fn saves_enough(settings: &ConsolidationSettings, before: f64, after: f64) -> bool {
     const ROUNDING: f64 = 1e-9;
     before - after > ROUNDING && before - after + ROUNDING >= settings.min_saving.of(before)
+}
+
+/// The nodes that one search works with.
+#[derive(Default)]
+struct SearchNodes<'p, 'a> {
+    /// The nodes that a move may remove.
+    movable: Vec<PricedNode<'p, 'a>>,
+    /// The nodes that would be movable if they were older. Only a dry run collects them.
+    too_young: Vec<PricedNode<'p, 'a>>,
+    /// The empty, unneeded nodes, which can serve as replacements.
+    idle: Vec<PricedNode<'p, 'a>>,
+}
+
+impl<'p, 'a> SearchNodes<'p, 'a> {
+    fn collect(scan: &ScanState<'p, 'a>, moves: &Moves, settings: &ConsolidationSettings) -> Self {
+        let now = scan.context.now;
+        let mut nodes = Self::default();
+        for &(group, member) in &scan.staying {
+            let node = &member.node;
+            let priced = || PricedNode::of(scan, group, member);
+            if scan.removals.involve(&node.name) || moves.involve(&node.name) || scan.is_refreshing(group) {
+                continue;
+            } else if scan.nodes.is_unneeded(&node.name) {
+                nodes.idle.extend(priced().filter(|priced| priced.candidate.usage.is_empty));
+            } else if scan.nodes.check_not_postponed(&node.name, now).is_err() {
+                continue;
+            } else if now >= node.created + settings.after {
+                nodes.movable.extend(priced().filter(PricedNode::may_be_moved));
+            } else if scan.preview.is_some() {
+                nodes.too_young.extend(priced().filter(PricedNode::may_be_moved));
+            }
+        }
+        nodes
+    }
 }
 
 impl Consolidation {
@@ -47,191 +89,201 @@ impl Consolidation {
         self.next_search = Time::default();
     }
 
+    /// Forgets the moves that were found and have not begun.
     pub fn forget_moves(&mut self) {
         self.waiting.clear();
     }
 
-    /// Reports the nodes that are worth moving and have to wait. Unless it `may_search`, they wait for that.
-    pub fn report_waiting(&self, pass: &mut Pass, may_search: bool) {
+    /// Reports the nodes that are worth consolidating and have to wait. If no search may run, they wait for the other
+    /// changes to end.
+    pub fn report_waiting(&self, scan: &mut ScanState, may_search: bool) {
         let mut waiting = if may_search {
             self.waiting.clone()
         } else {
-            let nodes = pass.nodes.select(|state| state.worth_consolidating_since);
+            let nodes = scan.nodes.select(|state| state.worth_consolidating_since);
             nodes.map(|(node, _)| (node.clone(), UnremovableReason::OtherChangesFirst)).collect()
         };
-        waiting.retain(|(node, _)| pass.find(node).is_some() && !pass.removals.involve(node));
-        pass.report.overdue.extend(waiting.into_iter().map(|(node, why)| (node, RemovalReason::Consolidated, why)));
+        waiting.retain(|(node, _)| scan.find(node).is_some() && !scan.removals.involve(node));
+        scan.report.overdue.extend(waiting.into_iter().map(|(node, why)| (node, RemovalReason::Consolidated, why)));
     }
 
     /// Whether a search has looked at this node since it fell idle, and found no use for it.
     pub fn has_no_use_for(&self, node: &Name, idle_since: Time) -> bool {
-        self.last_search >= idle_since && !self.earmarked.contains(node)
+        self.last_search >= idle_since && !self.nodes_to_reuse.contains(node)
     }
 
     /// Searches for moves, and begins those that may begin. An unneeded node that one of them puts to use is needed
-    /// again. No move begins in a group that is `cooling`.
+    /// again. `cooldowns` says for each group whether it is in cooldown, in which case no move begins there.
     pub fn run(
         &mut self,
-        pass: &mut Pass,
+        scan: &mut ScanState,
         moves: &mut Moves,
         drain_penalties: &DrainPenalties,
-        cooling: &[bool],
+        cooldowns: &[bool],
         settings: &ConsolidationSettings,
     ) {
-        let now = pass.context.now;
+        let now = scan.context.now;
         self.next_search = now + SEARCH_INTERVAL.min(settings.after);
         // A group that the cloud is refreshing is left out of the search, and asked about again for the next one.
-        let refreshing = Vec::from_iter((0..pass.groups.len()).filter(|group| pass.is_refreshing(*group)));
-        let _ = pass.check_refreshes(refreshing, pass.recently());
-        let (mut prospects, mut young, mut spares) = (Vec::new(), Vec::new(), Vec::new());
-        for &(group, member) in &pass.staying {
-            let node = &member.node;
-            let prospect = || Prospect::of(pass, group, member);
-            if pass.removals.involve(&node.name) || moves.involve(&node.name) || pass.is_refreshing(group) {
-                continue;
-            } else if pass.nodes.is_unneeded(&node.name) {
-                spares.extend(prospect().filter(|it| it.candidate.usage.vacant));
-            } else if pass.nodes.check_not_postponed(&node.name, now).is_err() {
-                continue;
-            } else if now >= node.created + settings.after {
-                prospects.extend(prospect().filter(Prospect::may_be_moved));
-            } else if pass.outlook.is_some() {
-                young.extend(prospect().filter(Prospect::may_be_moved));
-            }
-        }
-        let mut search = Search::new(pass, spares, drain_penalties, settings);
-        let mut proposals = self.propose(&mut search, prospects);
-        let nodes = proposals.iter().flat_map(|proposal| &proposal.leavers).map(Prospect::name);
-        search.pass.nodes.set_worth_consolidating(&nodes.collect(), now);
-        let spares = proposals.iter().flat_map(|proposal| &proposal.spares).map(Prospect::name);
-        (self.last_search, self.earmarked) = (now, spares.cloned().collect());
+        let refreshing = Vec::from_iter((0..scan.groups.len()).filter(|group| scan.is_refreshing(*group)));
+        let _ = scan.check_refreshes(refreshing, scan.refresh_cutoff());
+        let SearchNodes { movable, too_young, idle } = SearchNodes::collect(scan, moves, settings);
+        let mut search = Search::new(scan, idle, drain_penalties, settings);
+        let mut proposals = self.propose(&mut search, movable);
+        let removed = proposals.iter().flat_map(|proposal| &proposal.removed).map(PricedNode::name);
+        search.scan.nodes.set_worth_consolidating(&removed.collect(), now);
+        let reused = proposals.iter().flat_map(|proposal| &proposal.reused).map(PricedNode::name);
+        self.nodes_to_reuse = reused.cloned().collect();
+        self.last_search = now;
         // A dry run also looks ahead to the nodes that are still too young. They have no timer, so none can begin.
-        proposals.extend(Self::default().propose(&mut search, young));
+        proposals.extend(Self::default().propose(&mut search, too_young));
+        self.begin_or_hold(scan, moves, &proposals, cooldowns, settings);
+    }
 
+    /// Begins each proposal that may begin now, and records what the others wait for.
+    fn begin_or_hold(
+        &mut self,
+        scan: &mut ScanState,
+        moves: &mut Moves,
+        proposals: &[Proposal],
+        cooldowns: &[bool],
+        settings: &ConsolidationSettings,
+    ) {
         let mut held = Vec::new();
-        for proposal in &proposals {
-            match Self::check(pass, proposal, cooling, settings).and_then(|()| begin(pass, moves, proposal)) {
+        for proposal in proposals {
+            match Self::check(scan, proposal, cooldowns, settings).and_then(|()| begin(scan, moves, proposal)) {
                 Ok(()) => {
-                    for spare in &proposal.spares {
-                        pass.nodes.entry(spare.name()).stage = Stage::Needed;
+                    for idle in &proposal.reused {
+                        scan.nodes.entry(idle.name()).stage = Stage::Needed;
                     }
                 }
                 Err(why) => held.push((proposal, why)),
             }
-            if let Some(outlook) = &mut pass.outlook {
-                outlook.removals.retain(|node, _| !proposal.spares.iter().any(|spare| spare.name() == node));
+            if let Some(preview) = &mut scan.preview {
+                preview.removals.retain(|node, _| !proposal.reused.iter().any(|idle| idle.name() == node));
             }
         }
         if held.iter().any(|(_, why)| *why == UnremovableReason::RefreshUnknown) {
             self.make_due();
         }
-        pass.nodes.update_all(|node, state| {
+        scan.nodes.update_all(|node, state| {
             state.worth_consolidating_since.take_if(|_| moves.involve(node));
         });
         self.waiting.clear();
         for (proposal, why) in &held {
-            self.waiting.extend(proposal.leavers.iter().map(|it| (it.name().clone(), why.clone())));
+            self.waiting.extend(proposal.removed.iter().map(|node| (node.name().clone(), why.clone())));
         }
-        foresee(pass, &held);
+        preview_held_moves(scan, &held);
     }
 
-    /// What keeps a worthwhile move from beginning now.
+    /// Checks that a worthwhile move may begin now.
     fn check(
-        pass: &mut Pass,
+        scan: &mut ScanState,
         proposal: &Proposal,
-        cooling: &[bool],
+        cooldowns: &[bool],
         settings: &ConsolidationSettings,
     ) -> Result<(), UnremovableReason> {
-        let leavers = || proposal.leavers.iter().map(|it| &it.candidate);
+        let candidates = || proposal.removed.iter().map(|node| &node.candidate);
         // This is asked in every search, so that the answer is there by the time that it is needed.
-        let involved = proposal.leavers.iter().chain(&proposal.spares).map(|it| it.candidate.group);
-        let involved = involved.chain(proposal.purchase.map(|(group, _)| group));
-        let refresh = pass.check_refreshes(involved, pass.recently() - SEARCH_INTERVAL);
+        let involved = proposal.removed.iter().chain(&proposal.reused).map(|node| node.candidate.group);
+        let involved = involved.chain(proposal.new_nodes.map(|(group, _)| group));
+        let refresh = scan.check_refreshes(involved, scan.refresh_cutoff() - SEARCH_INTERVAL);
 
-        let evictions = leavers().map(|candidate| pass.evictions(candidate)).sum();
-        pass.budgets.check(RemovalReason::Consolidated, proposal.leavers.len(), evictions)?;
-        let nodes = leavers().map(|candidate| &candidate.member.node);
+        let evictions = candidates().map(|candidate| scan.evictions(candidate)).sum();
+        scan.budgets.check(RemovalReason::Consolidated, proposal.removed.len(), evictions)?;
+        let nodes = candidates().map(|candidate| &candidate.member.node);
         let since = nodes
-            .map(|node| pass.nodes.worth_consolidating_since(&node.name).unwrap_or(node.created + settings.after))
+            .map(|node| scan.nodes.worth_consolidating_since(&node.name).unwrap_or(node.created + settings.after))
             .max();
-        if let Some(until) = since.map(|since| since + settings.after).filter(|until| pass.context.now < *until) {
+        if let Some(until) = since.map(|since| since + settings.after).filter(|until| scan.context.now < *until) {
             return Err(UnremovableReason::NotWorthwhileLongEnough { until });
         }
-        if leavers().any(|candidate| cooling[candidate.group]) {
+        if candidates().any(|candidate| cooldowns[candidate.group]) {
             return Err(UnremovableReason::Cooldown);
         }
-        if pass.cloud_view_is_stale {
+        if scan.cloud_view_is_stale {
             return Err(UnremovableReason::CloudViewStale);
         }
-        // A node on its way may be a predecessor's replacement, which the next search will find idle.
-        let mut censuses = pass.groups.iter().zip(&pass.context.census.groups);
+        // A node on its way may be a replacement that an earlier controller ordered. The next search finds it idle.
+        let mut censuses = scan.groups.iter().zip(&scan.context.census.groups);
         if censuses.any(|(group, members)| members.has_upcoming(group)) {
             return Err(UnremovableReason::OtherChangesFirst);
         }
         refresh
     }
 
+    /// Finds the best move for each of the most promising nodes.
     fn propose<'p, 'a>(
         &mut self,
         search: &mut Search<'_, 'p, 'a>,
-        mut left: Vec<Prospect<'p, 'a>>,
+        mut remaining: Vec<PricedNode<'p, 'a>>,
     ) -> Vec<Proposal<'p, 'a>> {
-        // The best come last. Those of the last search stay ahead, so that their timers can run out.
-        left.sort_by_cached_key(|it| {
-            let since = search.pass.nodes.worth_consolidating_since(it.name()).unwrap_or(Time::NEVER);
-            let turn = (since, self.passed_over.contains(it.name()), it.priority);
-            (std::cmp::Reverse(turn), (search.promise(it) * 1e9) as i64, it.name().clone())
+        // The best nodes come last. Those that the last search proposed stay ahead, so that their timers can run out.
+        remaining.sort_by_cached_key(|node| {
+            let since = search.scan.nodes.worth_consolidating_since(node.name()).unwrap_or(Time::NEVER);
+            let precedence = (since, self.already_tried.contains(node.name()), node.priority);
+            (std::cmp::Reverse(precedence), (search.excess_cost_per_eviction(node) * 1e9) as i64, node.name().clone())
         });
-        let (mut proposals, mut proposed) = (Vec::new(), 0);
-        for _ in 0..MAX_EXAMINED {
-            let Some(anchor) = left.pop_if(|_| proposed < MAX_PROPOSED) else { break };
-            self.passed_over.insert(anchor.name().clone());
-            if let Some(proposal) = search.best_move(anchor, &mut left) {
-                proposed += proposal.leavers.len();
+        let mut proposals = Vec::new();
+        let mut proposed = 0;
+        for _ in 0..MAX_EXAMINED_NODES {
+            if proposed >= MAX_PROPOSED_NODES {
+                break;
+            }
+            let Some(anchor) = remaining.pop() else { break };
+            self.already_tried.insert(anchor.name().clone());
+            if let Some(proposal) = search.best_move(anchor, &mut remaining) {
+                proposed += proposal.removed.len();
                 proposals.push(proposal);
             }
         }
-        if left.iter().all(|it| self.passed_over.contains(it.name())) {
-            self.passed_over.clear();
+        if remaining.iter().all(|node| self.already_tried.contains(node.name())) {
+            self.already_tried.clear();
         }
         proposals
     }
 }
 
-fn begin(pass: &mut Pass, moves: &mut Moves, proposal: &Proposal) -> Result<(), UnremovableReason> {
-    let leavers: Vec<_> = proposal.leavers.iter().map(|it| &it.candidate).collect();
-    let moving: usize = moves.under_way().map(|it| it.nodes.len()).sum();
-    if moving > 0 && moving + leavers.len() > pass.context.settings.scale_down.max_parallelism as usize {
+/// Turns a proposal into a move, and orders its new nodes.
+fn begin(scan: &mut ScanState, moves: &mut Moves, proposal: &Proposal) -> Result<(), UnremovableReason> {
+    let candidates: Vec<_> = proposal.removed.iter().map(|node| &node.candidate).collect();
+    let moving: usize = moves.under_way().map(|other| other.nodes.len()).sum();
+    if moving > 0 && moving + candidates.len() > scan.context.settings.scale_down.max_parallelism as usize {
         return Err(UnremovableReason::TooManyRemovals);
     }
-    let spare_cost = proposal.spares.iter().map(|spare| spare.price).sum();
-    let mut it = Move::new(pass, Motive::Saving { spare_cost }, &leavers);
-    if let Some((group, nodes)) = proposal.purchase {
-        it.buy(pass, group, nodes)?;
+    let reused_cost = proposal.reused.iter().map(|idle| idle.price).sum();
+    let mut node_move = Move::new(scan, MoveKind::Consolidating { reused_cost }, &candidates);
+    if let Some((group, nodes)) = proposal.new_nodes {
+        node_move.order_nodes(scan, group, nodes)?;
     }
-    pass.new_moves.push(Notice::Consolidating {
-        nodes: it.nodes.clone(),
-        purchase: it.supplier.as_ref().map(|supplier| (supplier.group.clone(), supplier.nodes)),
+    scan.new_moves.push(Notice::Consolidating {
+        nodes: node_move.nodes.clone(),
+        purchase: node_move.order.as_ref().map(|order| (order.group.clone(), order.nodes)),
         before: proposal.before,
         after: proposal.after,
     });
-    moves.begin(pass, it, &leavers);
+    moves.begin(scan, node_move, &candidates);
     Ok(())
 }
 
-/// Tells a dry run of the moves that have to wait, as far as the limits would let their replacements be bought together.
-fn foresee(pass: &mut Pass, held: &[(&Proposal, UnremovableReason)]) {
-    let Some(mut later) = pass.outlook.as_ref().map(|_| pass.replacements.clone()) else { return };
+/// Records for a dry run the moves that have to wait, as far as the limits would let all their new nodes be added.
+fn preview_held_moves(scan: &mut ScanState, held: &[(&Proposal, UnremovableReason)]) {
+    if scan.preview.is_none() {
+        return;
+    }
+    let mut replacements = scan.replacements.clone();
     for (proposal, why) in held {
-        if let Some((group, nodes)) = proposal.purchase {
-            let units = later.growable_group(group).map_or(0, |source| source.shape.weight * nodes);
-            let Some(outlook) = pass.outlook.as_mut().filter(|_| later.add_nodes(pass.sandbox, group, nodes)) else {
+        if let Some((group, nodes)) = proposal.new_nodes {
+            let units = replacements.growable_group(group).map_or(0, |growable| growable.shape.weight * nodes);
+            if !replacements.add_nodes(scan.sandbox, group, nodes) {
                 continue;
-            };
-            outlook.purchases.push(LaterScaleUp { group, nodes: nodes as usize, units, waits_for: why.clone() });
+            }
+            if let Some(preview) = &mut scan.preview {
+                preview.purchases.push(LaterScaleUp { group, nodes: nodes as usize, units, waits_for: why.clone() });
+            }
         }
-        for Prospect { candidate, .. } in &proposal.leavers {
-            pass.foresee(candidate.group, candidate.member, RemovalReason::Consolidated, Some(why));
+        for PricedNode { candidate, .. } in &proposal.removed {
+            scan.preview_removal(candidate.group, candidate.member, RemovalReason::Consolidated, Some(why));
         }
     }
 }

@@ -1,76 +1,79 @@
-//! Where the scheduler, rather than a packer, would put evicted pods.
+//! Predicts where kube-scheduler, rather than a packer, would put evicted pods.
 //!
-//! It gives each pod the emptiest node, in whatever order their replacements appear, so small pods can spoil the one
-//! gap that a large one needs. A move counts as safe only if all pods land even when the smallest come first.
+//! It gives each pod the emptiest node, in whatever order the pods are recreated, so small pods can spoil the one gap
+//! that a large one needs. Evicting them counts as safe only if all find a node even when the smallest come first.
 
 use std::cmp::Reverse;
 
 use crate::model::{HashSet, Name, NodeId, Pod, Resources, keys};
 use crate::scheduler::{FilterFailure, Sandbox, resource_score};
 
-/// The nodes that take pods, those that the scheduler likes best first.
-pub(in crate::planner::scale_down) struct Landing(Vec<NodeId>);
+/// The nodes that accept pods, with those that kube-scheduler scores highest first.
+pub(in crate::planner::scale_down) struct RankedNodes(Vec<NodeId>);
 
-impl Landing {
+impl RankedNodes {
     pub fn over(sandbox: &Sandbox, nodes: impl Iterator<Item = NodeId>) -> Self {
         let mut nodes: Vec<_> = nodes.collect();
-        nodes.sort_by_cached_key(|id| (Reverse(liking(sandbox, *id, &Resources::default())), name(sandbox, *id)));
+        nodes.sort_by_cached_key(|id| (Reverse(score(sandbox, *id, &Resources::default())), name(sandbox, *id)));
         Self(nodes)
     }
 
-    /// The few nodes that these pods could reach, however large the cluster.
-    pub fn outlets<'a>(&self, sandbox: &mut Sandbox<'a>, pods: &[&'a Pod]) -> Vec<NodeId> {
-        let (mut outlets, mut seen) = (Vec::new(), HashSet::default());
+    /// Returns the few nodes that these pods could be scheduled on, however large the cluster is.
+    pub fn destinations<'a>(&self, sandbox: &mut Sandbox<'a>, pods: &[&'a Pod]) -> Vec<NodeId> {
+        let (mut destinations, mut seen) = (Vec::new(), HashSet::default());
         for query in Vec::from_iter(pods.iter().map(|pod| sandbox.query(pod))) {
             if !seen.insert(query) {
                 continue;
             }
-            // Those that refuse only for where other pods are may yet change their mind.
-            let (mut willing, mut hopeful) = (0, 0);
+            // A node that fails a filter only because of where other pods are may pass it later.
+            let mut fit_now = 0;
+            let mut may_fit_later = 0;
             for node in self.0.iter().filter(|node| sandbox.has_room(query, **node)) {
                 let verdict = sandbox.check(query, *node);
-                let count = if verdict.is_ok() { &mut willing } else { &mut hopeful };
+                let count = if verdict.is_ok() { &mut fit_now } else { &mut may_fit_later };
                 if !verdict.as_ref().is_err_and(FilterFailure::is_lasting) && *count < pods.len() {
                     *count += 1;
-                    outlets.push(*node);
+                    destinations.push(*node);
                 }
-                if willing == pods.len() {
+                if fit_now == pods.len() {
                     break;
                 }
             }
         }
-        outlets.sort_by_key(|id| name(sandbox, *id));
-        outlets.dedup();
-        outlets
+        destinations.sort_by_key(|id| name(sandbox, *id));
+        destinations.dedup();
+        destinations
     }
 }
 
-/// Places them if all land, and otherwise names one that does not.
-pub(in crate::planner::scale_down) fn land_in_any_order<'a>(
+/// Checks that all pods find a node with the largest first, and again with the smallest first. If so they stay placed.
+/// Otherwise the sandbox is left as it was, and the error is a pod without room.
+pub(in crate::planner::scale_down) fn schedule_in_both_orders<'a>(
     sandbox: &mut Sandbox<'a>,
     pods: &[&'a Pod],
-    outlets: &[NodeId],
+    destinations: &[NodeId],
 ) -> Result<(), &'a Pod> {
-    let (start, mut pods) = (sandbox.mark(), largest_first(pods));
+    let start = sandbox.mark();
+    let mut pods = largest_first(pods);
     for _ in 0..2 {
         sandbox.revert(start);
-        if let Some(stranded) = land(sandbox, pods.clone(), outlets).first() {
+        if let Some(without_room) = schedule_pods(sandbox, pods.clone(), destinations).first() {
             sandbox.revert(start);
-            return Err(stranded);
+            return Err(without_room);
         }
         pods.reverse();
     }
     Ok(())
 }
 
-/// Those that find no room when the largest go first. The sandbox is left as it was.
-pub(in crate::planner::scale_down) fn left_over<'a>(
+/// Returns the pods that find no room when the largest go first. The sandbox is left as it was.
+pub(in crate::planner::scale_down) fn unschedulable_pods<'a>(
     sandbox: &mut Sandbox<'a>,
     pods: &[&'a Pod],
-    outlets: &[NodeId],
+    destinations: &[NodeId],
 ) -> Vec<&'a Pod> {
     let start = sandbox.mark();
-    let left = land(sandbox, largest_first(pods), outlets);
+    let left = schedule_pods(sandbox, largest_first(pods), destinations);
     sandbox.revert(start);
     left
 }
@@ -83,14 +86,17 @@ fn largest_first<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
     pods
 }
 
-fn land<'a>(sandbox: &mut Sandbox<'a>, mut waiting: Vec<&'a Pod>, outlets: &[NodeId]) -> Vec<&'a Pod> {
+/// Places each pod on the best node that it fits, in rounds until no more can be placed. Returns the rest.
+fn schedule_pods<'a>(sandbox: &mut Sandbox<'a>, mut waiting: Vec<&'a Pod>, destinations: &[NodeId]) -> Vec<&'a Pod> {
     loop {
         let before = waiting.len();
         waiting.retain(|pod| {
             let query = sandbox.query(pod);
             let fits = |node: &&NodeId| sandbox.has_room(query, **node) && sandbox.check(query, **node).is_ok();
-            let best = outlets.iter().filter(fits).max_by_key(|node| liking(sandbox, **node, &pod.needs.requests));
-            best.map(|node| sandbox.place(pod, *node)).is_none()
+            let best = destinations.iter().filter(fits).max_by_key(|node| score(sandbox, **node, &pod.needs.requests));
+            let Some(node) = best else { return true };
+            sandbox.place(pod, *node);
+            false
         });
         if waiting.is_empty() || waiting.len() == before {
             return waiting;
@@ -103,8 +109,8 @@ fn name<'s>(sandbox: &'s Sandbox, id: NodeId) -> Option<&'s Name> {
     sandbox.node(id).map(|node| &node.name)
 }
 
-/// A soft taint outweighs everything that the resources can say.
-fn liking(sandbox: &Sandbox, id: NodeId, requests: &Resources) -> Option<(bool, i64)> {
+/// Scores a node for a pod with these requests, higher being better. A soft taint outweighs any resource score.
+fn score(sandbox: &Sandbox, id: NodeId, requests: &Resources) -> Option<(bool, i64)> {
     let node = sandbox.node(id)?;
     Some((
         node.taint(keys::DELETION_CANDIDATE_TAINT).is_none(),

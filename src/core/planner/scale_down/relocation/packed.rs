@@ -2,12 +2,12 @@
 
 use crate::model::{NodeId, Pod};
 use crate::planner::census::State;
-use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::drain_penalties::DrainPenalties;
+use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::types::UnremovableReason;
 use crate::scheduler::{Mark, Packer, Sandbox};
 
-/// Moves these pods off the candidate and closes it, if they all find room and so do the spare copies that their
+/// Moves these pods off the candidate and closes it, if they all find room and so do the extra copies that their
 /// penalties ask for. Otherwise the sandbox is left as it was.
 pub(in crate::planner::scale_down) fn move_pods<'a>(
     sandbox: &mut Sandbox<'a>,
@@ -17,12 +17,13 @@ pub(in crate::planner::scale_down) fn move_pods<'a>(
     penalties: &DrainPenalties,
 ) -> Result<(), UnremovableReason> {
     let mut attempt = Attempt::emptying(sandbox, candidate, &mut pods);
-    let mut spares = pods.iter().flat_map(|pod| std::iter::repeat_n(*pod, penalties.spares(pod) as usize)).collect();
+    let mut extra_copies =
+        pods.iter().flat_map(|pod| std::iter::repeat_n(*pod, penalties.extra_copies(pod) as usize)).collect();
     let mut verdict = attempt.place_all(sandbox, packer, &mut pods);
     if verdict.is_ok() {
-        let mut with_spares = Attempt { start: sandbox.mark(), touched: Vec::new() };
-        verdict = with_spares.place_all(sandbox, packer, &mut spares);
-        with_spares.take_back(sandbox, packer);
+        let mut with_copies = Attempt { start: sandbox.mark(), touched: Vec::new() };
+        verdict = with_copies.place_all(sandbox, packer, &mut extra_copies);
+        with_copies.take_back(sandbox, packer);
     }
     if verdict.is_err() {
         attempt.take_back(sandbox, packer);
@@ -51,7 +52,7 @@ pub(in crate::planner::scale_down) fn pods_without_room<'a>(
 /// Placements that may have to be taken back.
 struct Attempt {
     start: Mark,
-    /// The nodes that have more room again once they are.
+    /// The nodes that have more room again once the placements are taken back.
     touched: Vec<NodeId>,
 }
 
@@ -74,7 +75,7 @@ impl Attempt {
         packer: &mut Packer,
         unplaced: &mut Vec<&'a Pod>,
     ) -> Result<(), UnremovableReason> {
-        // One pod's move can open the way for another that wants to be near it.
+        // Placing one pod can open the way for another that wants to be near it.
         while !unplaced.is_empty() {
             let before = unplaced.len();
             let mut stuck = false;
