@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::phantoms::{MAX_OF_ONE_OBJECT, Origin, TOO_MANY};
+use super::fake_pods::{MAX_OF_ONE_OBJECT, Origin, TOO_MANY};
 use super::scalables::{Scalables, Workload};
 use super::{BatchResult, FakePodSet, FakePodSets, Reach};
 use crate::model::{Buffer, Cluster, Key, Kind, Name, Pod, Resources, keys};

@@ -2,9 +2,9 @@
 
 mod batch;
 mod buffers;
-mod crews;
+mod controller_pods;
+mod fake_pods;
 mod gangs;
-mod phantoms;
 mod pod_injector;
 mod replicas;
 mod requests;
@@ -14,7 +14,7 @@ mod subgroups;
 use std::time::Duration;
 
 pub(super) use self::batch::{BatchResult, PodBatch, Quorum, Reach};
-pub(super) use self::phantoms::{FakePodSet, FakePodSets};
+pub(super) use self::fake_pods::{FakePodSet, FakePodSets};
 pub(super) use self::pod_injector::PodInjector;
 use crate::model::{Cluster, NodeId, Placement, Pod, Skip, Time};
 use crate::planner::census::{Census, State};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::crews::muster;
-use super::phantoms::Origin;
+use super::controller_pods::muster;
+use super::fake_pods::Origin;
 use super::{FakePodSets, Reach};
 use crate::model::{Cluster, Key, Kind, Placement, Resource, Time, Traits, Uid};
 use crate::planner::settings::DemandSettings;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::phantoms::{MAX_OF_ONE_OBJECT, Origin, TOO_MANY};
+use super::fake_pods::{MAX_OF_ONE_OBJECT, Origin, TOO_MANY};
 use super::{BatchResult, FakePodSet, FakePodSets, Reach};
 use crate::model::{Cluster, Key, Kind, Name, Placement, Pod, ProvisioningRequest, Revision, Time};
 use crate::planner::groups::Group;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::crews::{Controller, muster};
+use super::controller_pods::{Controller, muster};
 use crate::model::{Cluster, HashMap, Name, Pod, Resource, Scalable, Time};
 use crate::planner::types::{Action, Outbox};
 

@@ -2,8 +2,8 @@
 //! that suit them better.
 
 use super::PodEquivalenceGroup;
-use super::estimate::Binpacker;
-use super::quotes::Estimate;
+use super::binpacker::Binpacker;
+use super::options::Estimate;
 use super::strategies::Strategy;
 use crate::model::HashMap;
 

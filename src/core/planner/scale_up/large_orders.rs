@@ -5,8 +5,8 @@
 
 use rand_chacha::ChaCha8Rng;
 
-use super::estimate::Binpacker;
-use super::sequence::by_seniority;
+use super::binpacker::Binpacker;
+use super::packing_order::by_seniority;
 use super::strategies::{ScaleUpPlan, ScaleUpPlanner};
 use super::{Placements, PodEquivalenceGroup};
 use crate::model::HashSet;

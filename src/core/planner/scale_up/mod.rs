@@ -6,27 +6,27 @@
 //!
 //! [`scale_up`] lists the steps, `strategies` makes the plan for the pending pods, and `orchestrator` runs the rounds.
 
-mod advice;
 mod balance;
 mod batches;
-mod estimate;
+mod binpacker;
 mod explain;
+mod external_expander;
 mod fullest_nodes;
 mod hints;
 mod large_orders;
+mod options;
 mod orchestrator;
 mod orders;
+mod packing_order;
 mod placements;
-mod quotes;
 mod replacements;
-mod reserve;
-mod sequence;
+mod spare_nodes;
 mod strategies;
 mod trials;
 
 use std::sync::Arc;
 
-pub(super) use estimate::GrowableGroup;
+pub(super) use binpacker::GrowableGroup;
 pub(super) use hints::{Hints, SavedHints};
 pub(super) use orders::Orders;
 use rand_chacha::ChaCha8Rng;

@@ -5,8 +5,8 @@ use tideline_expanders::{Candidate, Context, Remark};
 
 use super::balance::Side;
 use super::batches::Domain;
-use super::estimate::{Binpacker, GrowableGroup};
-use super::quotes::{Estimate, Round, Stamp};
+use super::binpacker::{Binpacker, GrowableGroup};
+use super::options::{Estimate, Round, Stamp};
 use super::strategies::Strategy;
 use super::trials::Standings;
 use super::{NewNode, Placements, PodEquivalenceGroup, balance};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Hints;
 use super::hints::Homes;
 use super::large_orders::LARGE_ORDER;
-use super::sequence::{Sequence, better_of_both, by_seniority, queue};
+use super::packing_order::{Sequence, better_of_both, by_seniority, queue};
 use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
 use crate::planner::context::ScanContext;
 use crate::planner::demand::Pending;

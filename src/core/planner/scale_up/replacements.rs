@@ -1,6 +1,6 @@
 //! Buying the nodes that scale-down asks for, within what the same scan's scale-up has left of every limit.
 
-use super::estimate::{Binpacker, GrowableGroup};
+use super::binpacker::{Binpacker, GrowableGroup};
 use super::orchestrator::Orchestrator;
 use super::{NewNode, Orders};
 use crate::planner::context::ScanContext;

@@ -4,9 +4,9 @@ use rand_chacha::ChaCha8Rng;
 use tideline_expanders::Size;
 
 use super::Placements;
-use super::estimate::Binpacker;
+use super::binpacker::Binpacker;
+use super::options::Estimate;
 use super::orchestrator::Orchestrator;
-use super::quotes::Estimate;
 use crate::planner::headroom::{Headroom, Load, Scope};
 use crate::planner::types::Purpose;
 use crate::scheduler::Sandbox;

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use tideline_expanders::Size;
 
 use super::PodEquivalenceGroup;
-use super::estimate::GrowableGroup;
+use super::binpacker::GrowableGroup;
 use super::orchestrator::{ExpansionOption, Orchestrator};
 use crate::model::{HashMap, address, keys};
 use crate::planner::templates::Certainty;

@@ -1,8 +1,8 @@
 //! Asking a server that the user runs which groups to grow.
 
 use super::PodEquivalenceGroup;
+use super::options::Estimate;
 use super::orchestrator::Orchestrator;
-use super::quotes::Estimate;
 use crate::planner::context::Offer;
 
 impl<'a> Orchestrator<'_, 'a> {

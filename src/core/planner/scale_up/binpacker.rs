@@ -2,7 +2,7 @@
 
 use tideline_expanders::Size;
 
-use super::sequence::{Sequence, better_of_both, queue};
+use super::packing_order::{Sequence, better_of_both, queue};
 use super::{NewNode, PodEquivalenceGroup};
 use crate::model::{HashMap, HashSet, NodeId, Pod};
 use crate::planner::context::ScanContext;
