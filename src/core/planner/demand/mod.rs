@@ -1,4 +1,4 @@
-//! Which pods need a node: those that wait, and phantoms for the objects that ask for room ahead of any pod.
+//! Which pods need a node: those that wait, and fake pods for the objects that ask for room ahead of any pod.
 
 mod batch;
 mod buffers;
@@ -13,7 +13,7 @@ mod subgroups;
 
 use std::time::Duration;
 
-pub(super) use self::batch::{BatchResult, PodBatch, Quorum, Reach};
+pub(super) use self::batch::{BatchMinimum, BatchResult, PodBatch, UsableNodes};
 pub(super) use self::fake_pods::{FakePodSet, FakePodSets};
 pub(super) use self::pod_injector::PodInjector;
 use crate::model::{Cluster, NodeId, Placement, Pod, Skip, Time};
@@ -23,15 +23,16 @@ use crate::planner::types::{NoScaleUpInfo, NoScaleUpReason};
 use crate::scheduler::FilterFailure;
 
 /// Room that a terminating pod must give up within this time comes sooner than a new node would.
-const SOONER_THAN_A_NODE: Duration = Duration::from_secs(45);
-/// A pod that is still there this long after its grace period may be stuck.
-const OVERSTAY: Duration = Duration::from_secs(10);
+const MAX_WAIT_FOR_ENDING_POD: Duration = Duration::from_secs(45);
+/// A pod that is still there this long after its grace period may be stuck, so its room is not counted on.
+const TERMINATION_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The real pods that one scan must find room for, or that change what room there is.
 #[derive(Default)]
 pub(super) struct Demand<'a> {
-    /// Highest priority first, then oldest first.
+    /// The pods are sorted by priority, highest first, and then by age, oldest first.
     pub pending: Vec<Pending<'a>>,
-    /// Their members are not among `pending`.
+    /// The gangs that have yet to start. Their members are not among `pending`.
     pub gangs: Vec<gangs::Gang<'a>>,
     /// Pods for which the scheduler is making room.
     pub nominated: Vec<(&'a Pod, NodeId)>,
@@ -39,14 +40,17 @@ pub(super) struct Demand<'a> {
     pub leaving: Vec<(&'a Pod, NodeId)>,
     /// Pods whose room the pending ones can count on, as they are about to end.
     pub ending: Vec<(&'a Pod, NodeId)>,
+    /// How many pods the scheduler has tried and found no node for.
     pub unschedulable: usize,
+    /// How many pods count as waiting although no scheduler has tried them.
     pub unprocessed: usize,
 }
 
+/// A pod that needs a place.
 #[derive(Clone, Copy)]
 pub(super) struct Pending<'a> {
     pub pod: &'a Pod,
-    /// A pod that is too young may take free room, but no more.
+    /// Whether nodes may be added for the pod. One that is too young may only take free room.
     pub may_scale_up: bool,
 }
 
@@ -68,26 +72,9 @@ impl<'a> Demand<'a> {
         now: Time,
     ) -> Self {
         let mut demand = Self::default();
-        let allowed = |pod: &&Pod| settings.allows(&pod.traits.scheduler);
-        for pod in cluster.unbound_pods().filter(|pod| pod.deleted.is_none()).filter(allowed) {
-            let nominated_to = match &pod.placement {
-                Placement::Nominated(node) if awaits_a_foreign_node(cluster, pod, node) => continue,
-                Placement::Nominated(node) => cluster.node_id(node).filter(|id| will_stay(cluster, census, *id)),
-                _ if cluster.is_waiting(pod) => None,
-                _ => continue,
-            };
-            match pod.placement {
-                Placement::Untried => demand.unprocessed += 1,
-                _ => demand.unschedulable += usize::from(nominated_to.is_none()),
-            }
-            match nominated_to {
-                _ if cluster.is_expendable(pod) => {}
-                Some(node) => demand.nominated.push((pod, node)),
-                None if pod.belongs_to_node() => {}
-                None => {
-                    let delay = settings.new_pod_delay.max(pod.traits.scale_up_delay);
-                    demand.pending.push(Pending { pod, may_scale_up: delay.is_zero() || now > pod.created + delay });
-                }
+        for pod in cluster.unbound_pods() {
+            if pod.deleted.is_none() && settings.allows(&pod.traits.scheduler) {
+                demand.add_unbound(pod, cluster, census, settings, now);
             }
         }
         for LeavingNode { node, may_scale_up } in leaving {
@@ -97,35 +84,62 @@ impl<'a> Demand<'a> {
             }
         }
         if !demand.pending.is_empty() {
-            demand.ending = ending(cluster, now).collect();
+            demand.ending = ending_pods(cluster, now).collect();
         }
-        demand.pending.sort_unstable_by_key(|it| it.pod.queue_order());
+        demand.pending.sort_unstable_by_key(|pending| pending.pod.queue_order());
         demand.gangs = gangs::extract(&mut demand.pending, cluster);
         demand
+    }
+
+    /// Counts a pod that has no node, and lists it as nominated or pending if it needs room.
+    fn add_unbound(&mut self, pod: &'a Pod, cluster: &Cluster, census: &Census, settings: &DemandSettings, now: Time) {
+        let nominated_to = match &pod.placement {
+            Placement::Nominated(node) if awaits_a_foreign_node(cluster, pod, node) => return,
+            Placement::Nominated(node) => cluster.node_id(node).filter(|id| will_stay(cluster, census, *id)),
+            _ if cluster.is_waiting(pod) => None,
+            _ => return,
+        };
+        if pod.placement == Placement::Untried {
+            self.unprocessed += 1;
+        } else if nominated_to.is_none() {
+            self.unschedulable += 1;
+        }
+        if cluster.is_expendable(pod) {
+            return;
+        }
+        if let Some(node) = nominated_to {
+            self.nominated.push((pod, node));
+        } else if !pod.belongs_to_node() {
+            let delay = settings.new_pod_delay.max(pod.traits.scale_up_delay);
+            self.pending.push(Pending { pod, may_scale_up: delay.is_zero() || now > pod.created + delay });
+        }
     }
 }
 
 impl NoScaleUpInfo {
     /// Why its pods were not simulated, if they were not.
     pub fn skipped(&self) -> Option<&Skip> {
-        self.refusals.iter().find_map(|(refusal, _)| match refusal {
+        self.refusals.iter().find_map(|(reason, _)| match reason {
             NoScaleUpReason::FilterFailure(FilterFailure::Skipped(skip)) => Some(skip),
             _ => None,
         })
     }
 }
 
-fn ending(cluster: &Cluster, now: Time) -> impl Iterator<Item = (&Pod, NodeId)> {
+/// Returns the terminating pods that are about to give up their room, each with its node.
+fn ending_pods(cluster: &Cluster, now: Time) -> impl Iterator<Item = (&Pod, NodeId)> {
     let is_ending = move |pod: &&Pod| {
-        let soon = pod.deleted.is_some_and(|at| at <= now + SOONER_THAN_A_NODE && now < at + OVERSTAY);
+        let soon = pod
+            .deleted
+            .is_some_and(|deadline| deadline <= now + MAX_WAIT_FOR_ENDING_POD && now < deadline + TERMINATION_TIMEOUT);
         soon && !pod.belongs_to_node() && !cluster.is_expendable(pod)
     };
     let nodes = cluster.nodes().map(|(id, _)| id).filter(|id| cluster.slots()[*id].terminating > 0);
     nodes.flat_map(move |id| cluster.pods_on(id).filter(is_ending).map(move |pod| (pod, id)))
 }
 
-/// Some schedulers bring a machine of their own, and nominate the pod to it before it is a Node. A name that no Node has
-/// means that the node has gone only if the scheduler has also called the pod unschedulable, as it does to preempt.
+/// Some schedulers bring a machine of their own, and nominate the pod to it before it is a Node. A name that no Node
+/// has means that the node has gone only if the scheduler has also called the pod unschedulable, as it does to preempt.
 fn awaits_a_foreign_node(cluster: &Cluster, pod: &Pod, node: &str) -> bool {
     cluster.node(node).is_none() && !pod.traits.nominated_and_unschedulable
 }

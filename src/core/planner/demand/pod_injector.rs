@@ -1,4 +1,4 @@
-//! Demand from objects other than pods, and what those objects are told of it.
+//! Demand from objects other than pods: it makes their fake pods, and tells the objects what room those have found.
 
 use super::buffers::Buffers;
 use super::replicas::Replicas;
@@ -11,6 +11,7 @@ use crate::planner::settings::PlannerSettings;
 use crate::planner::statuses::Statuses;
 use crate::planner::types::{Outbox, Purpose, Report};
 
+/// The planner's state for the three sources of fake pods.
 #[derive(Default)]
 pub(in crate::planner) struct PodInjector {
     replicas: Replicas,
@@ -19,7 +20,7 @@ pub(in crate::planner) struct PodInjector {
 }
 
 impl PodInjector {
-    /// Buffers come last, as their room is there to be used.
+    /// Makes this scan's fake pods. Buffers come last, as their room is there to be used.
     pub fn fake_pod_sets(
         &mut self,
         cluster: &Cluster,
@@ -59,10 +60,10 @@ impl PodInjector {
 
     /// Sets the statuses of the ProvisioningRequests and CapacityBuffers, and announces those that have changed.
     pub fn publish_statuses(&mut self, settings: &PlannerSettings, statuses: &mut Statuses, out: &mut Outbox) {
-        let mut news = statuses.set(Kind::ProvisioningRequest, self.requests.statuses());
-        news.extend(statuses.set(Kind::CapacityBuffer, self.buffers.statuses()));
+        let mut changes = statuses.set(Kind::ProvisioningRequest, self.requests.statuses());
+        changes.extend(statuses.set(Kind::CapacityBuffer, self.buffers.statuses()));
         if !settings.dry_run {
-            out.notices.extend(news);
+            out.notices.extend(changes);
         }
     }
 

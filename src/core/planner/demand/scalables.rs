@@ -3,62 +3,69 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::controller_pods::{Controller, muster};
+use super::controller_pods::{Controller, pods_by_controller};
 use crate::model::{Cluster, HashMap, Name, Pod, Resource, Scalable, Time};
 use crate::planner::types::{Action, Outbox};
 
-const READ_AGAIN: Duration = Duration::from_mins(1);
+/// How often the template of a workload without pods is read.
+const READ_INTERVAL: Duration = Duration::from_mins(1);
 
+/// A model of a workload's pods, and how many replicas the workload wants.
 pub(super) struct Workload<'c> {
     pub pod: &'c Pod,
     pub replicas: u32,
 }
 
 /// A namespace, and a workload in it.
-type Named<'c> = (&'c Name, &'c Scalable);
+type WorkloadRef<'c> = (&'c Name, &'c Scalable);
 
-/// The templates of those that have no pod. A pod is the better model, as it has been through admission.
+/// The pod templates of the workloads that have no pod. A pod is the better model, as it has been through admission.
 #[derive(Default)]
-pub(in crate::planner) struct Scalables(BTreeMap<(Name, Scalable), Reading>);
+pub(in crate::planner) struct Scalables(BTreeMap<(Name, Scalable), TemplateRead>);
 
 #[derive(Default)]
-struct Reading {
-    /// `None` while it is being read.
+struct TemplateRead {
+    /// When to read the template again. It is `None` while a read is under way.
     due: Option<Time>,
     template: Option<Result<Box<Pod>, String>>,
 }
 
 impl Scalables {
-    /// One whose template has yet to be read is left out.
+    /// Looks up each of the workloads. One whose template has yet to be read is left out.
     pub(super) fn find<'c>(
         &'c mut self,
         cluster: &'c Cluster,
-        named: impl Iterator<Item = Named<'c>>,
+        references: impl Iterator<Item = WorkloadRef<'c>>,
         out: &mut Outbox,
-    ) -> BTreeMap<Named<'c>, Result<Workload<'c>, String>> {
-        let families = families(cluster, named);
-        let crews = muster(cluster, families.values().flat_map(|family| family.controllers.iter().copied()));
-        let (mut found, mut podless) = (BTreeMap::new(), Vec::new());
-        for (named, Family { controllers, replicas }) in families {
-            let crews = controllers.iter().filter_map(|controller| crews.get(controller));
-            match crews.clone().map(|crew| crew.newest).max_by_key(|pod| (pod.created, pod.uid)) {
+    ) -> BTreeMap<WorkloadRef<'c>, Result<Workload<'c>, String>> {
+        let families = families(cluster, references);
+        let by_controller =
+            pods_by_controller(cluster, families.values().flat_map(|family| family.controllers.iter().copied()));
+        let mut found = BTreeMap::new();
+        let mut without_pods = Vec::new();
+        for (reference, Family { controllers, replicas }) in families {
+            let existing = controllers.iter().filter_map(|controller| by_controller.get(controller));
+            match existing.clone().map(|existing| existing.newest).max_by_key(|pod| (pod.created, pod.uid)) {
                 Some(pod) => {
-                    let replicas = replicas.unwrap_or_else(|| crews.map(|crew| crew.pods).sum());
-                    found.insert(named, Ok(Workload { pod, replicas }));
+                    let replicas = replicas.unwrap_or_else(|| existing.map(|existing| existing.pods).sum());
+                    found.insert(reference, Ok(Workload { pod, replicas }));
                 }
-                None => podless.push((named, replicas.unwrap_or(0))),
+                None => without_pods.push((reference, replicas.unwrap_or(0))),
             }
         }
-        self.read_if_due(podless.iter().map(|(named, _)| *named), out);
-        for ((namespace, scalable), replicas) in podless {
-            let template = self.0[&(namespace.clone(), scalable.clone())].template.as_ref();
-            let workload =
-                template.map(|it| it.as_deref().map(|pod| Workload { pod, replicas }).map_err(String::clone));
-            found.extend(workload.map(|workload| ((namespace, scalable), workload)));
+        self.read_if_due(without_pods.iter().map(|(reference, _)| *reference), out);
+        for ((namespace, scalable), replicas) in without_pods {
+            let workload = match &self.0[&(namespace.clone(), scalable.clone())].template {
+                Some(Ok(pod)) => Ok(Workload { pod, replicas }),
+                Some(Err(error)) => Err(error.clone()),
+                None => continue,
+            };
+            found.insert((namespace, scalable), workload);
         }
         found
     }
 
+    /// Takes in the answer to an [`Action::ReadTemplate`]. If the read has failed, the last template stays in use.
     pub fn on_read(
         &mut self,
         namespace: Name,
@@ -66,27 +73,29 @@ impl Scalables {
         result: Result<Option<Box<Pod>>, String>,
         out: &mut Outbox,
     ) {
-        let named = (namespace, workload);
-        let Some(reading) = self.0.get_mut(&named) else { return };
-        let (Scalable { kind, name }, before) = (named.1, reading.template.take());
+        let id = (namespace, workload);
+        let Some(read) = self.0.get_mut(&id) else { return };
+        let (_, Scalable { kind, name }) = id;
+        let before = read.template.take();
         let template = match (result, &before) {
             (Ok(pod), _) => pod.ok_or_else(|| format!("There is no {kind} {name}")),
             (Err(_), Some(Ok(known))) => Ok(known.clone()),
             (Err(error), _) => Err(format!("{kind} {name} has no pod, and its template cannot be read: {error}")),
         };
         out.rescan |= before.as_ref() != Some(&template);
-        *reading = Reading { due: Some(out.now + READ_AGAIN), template: Some(template) };
+        *read = TemplateRead { due: Some(out.now + READ_INTERVAL), template: Some(template) };
     }
 
-    fn read_if_due<'c>(&mut self, named: impl Iterator<Item = Named<'c>>, out: &mut Outbox) {
+    /// Asks for the templates of these workloads that are due, and forgets those of all others.
+    fn read_if_due<'c>(&mut self, references: impl Iterator<Item = WorkloadRef<'c>>, out: &mut Outbox) {
         let mut known = std::mem::take(&mut self.0);
-        for (namespace, workload) in named.map(|(namespace, workload)| (namespace.clone(), workload.clone())) {
+        for (namespace, workload) in references.map(|(namespace, workload)| (namespace.clone(), workload.clone())) {
             let id = (namespace.clone(), workload.clone());
-            let mut reading = known.remove(&id).unwrap_or(Reading { due: Some(out.now), template: None });
-            if reading.due.take_if(|at| *at <= out.now).is_some() {
+            let mut read = known.remove(&id).unwrap_or(TemplateRead { due: Some(out.now), template: None });
+            if read.due.take_if(|due| *due <= out.now).is_some() {
                 out.act(Action::ReadTemplate { namespace, workload });
             }
-            self.0.insert(id, reading);
+            self.0.insert(id, read);
         }
     }
 }
@@ -94,21 +103,35 @@ impl Scalables {
 /// A workload and the controllers below it, as a Deployment has its ReplicaSets.
 struct Family<'c> {
     controllers: Vec<Controller<'c>>,
-    /// `None` if none of them is of a kind that is watched.
+    /// The replicas that they want, or `None` if none of them is of a kind that is watched.
     replicas: Option<u32>,
 }
 
-fn families<'c>(cluster: &'c Cluster, named: impl Iterator<Item = Named<'c>>) -> BTreeMap<Named<'c>, Family<'c>> {
-    let alone =
-        |(namespace, it): Named<'c>| Family { controllers: vec![(namespace, &it.kind, &it.name)], replicas: None };
-    let mut families = BTreeMap::from_iter(named.map(|named| (named, alone(named))));
-    let by_digest = HashMap::from_iter(families.keys().map(|named| ((named.0, named.1.digest()), *named)));
-    for (kind, key, owner) in cluster.owners().take_while(|_| !by_digest.is_empty()) {
+fn families<'c>(
+    cluster: &'c Cluster,
+    references: impl Iterator<Item = WorkloadRef<'c>>,
+) -> BTreeMap<WorkloadRef<'c>, Family<'c>> {
+    let mut families = BTreeMap::new();
+    for (namespace, scalable) in references {
+        let itself = Controller { namespace, kind: &scalable.kind, name: &scalable.name };
+        families.insert((namespace, scalable), Family { controllers: vec![itself], replicas: None });
+    }
+    if families.is_empty() {
+        return families;
+    }
+    let by_digest = HashMap::from_iter(
+        families.keys().map(|&(namespace, scalable)| ((namespace, scalable.digest()), (namespace, scalable))),
+    );
+    for (kind, key, owner) in cluster.owners() {
         let kind = Resource::of(kind).name;
-        for digest in [Scalable { kind: Name::new_static(kind), name: key.name.clone() }.digest(), owner.parent] {
-            let named = by_digest.get(&(&key.namespace, digest));
-            let Some(family) = named.and_then(|named| families.get_mut(named)) else { continue };
-            family.controllers.extend((digest == owner.parent).then_some((&*key.namespace, kind, &*key.name)));
+        // A controller counts if a buffer names either the controller itself or its parent.
+        let own_digest = Scalable { kind: Name::new_static(kind), name: key.name.clone() }.digest();
+        for digest in [own_digest, owner.parent] {
+            let reference = by_digest.get(&(&key.namespace, digest));
+            let Some(family) = reference.and_then(|reference| families.get_mut(reference)) else { continue };
+            if digest == owner.parent {
+                family.controllers.push(Controller { namespace: &key.namespace, kind, name: &key.name });
+            }
             family.replicas = Some(family.replicas.unwrap_or(0).saturating_add(owner.replicas));
         }
     }

@@ -7,9 +7,9 @@ use crate::model::{HashMap, Name, Pod, SubgroupPolicy, Uid};
 /// What a gang's subgroups still lack. The default, for a gang without subgroups, is met by any pods.
 #[derive(Clone, Default)]
 pub(in crate::planner) struct Subgroups {
-    /// For each policy, how many complete subgroups it needs.
+    /// How many complete subgroups each policy needs.
     needed: Vec<usize>,
-    /// Those that lack the fewest members come first.
+    /// The subgroups that lack the fewest members come first.
     all: Vec<Subgroup>,
     /// The position in `all` of each waiting member's subgroup.
     positions: HashMap<Uid, usize>,
@@ -18,6 +18,7 @@ pub(in crate::planner) struct Subgroups {
 #[derive(Clone)]
 struct Subgroup {
     policy: usize,
+    /// How many more members must be placed for the subgroup to be complete.
     lacking: usize,
     waiting: Vec<Uid>,
 }
@@ -38,14 +39,17 @@ impl Subgroups {
         }
         let mut all = Vec::from_iter(by_name.into_values());
         all.sort_by_key(|subgroup| subgroup.lacking);
-        let positions = all.iter().enumerate().flat_map(|(at, it)| it.waiting.iter().map(move |uid| (*uid, at)));
+        let positions =
+            all.iter().enumerate().flat_map(|(index, subgroup)| subgroup.waiting.iter().map(move |uid| (*uid, index)));
         let needed = policies.iter().map(|policy| policy.min_subgroups as usize).collect();
         Self { needed, positions: positions.collect(), all }
     }
 
     pub fn are_met_by(&self, pods: &[&Pod]) -> bool {
         let mut present = vec![0; self.all.len()];
-        pods.iter().filter_map(|pod| self.positions.get(&pod.uid)).for_each(|at| present[*at] += 1);
+        for index in pods.iter().filter_map(|pod| self.positions.get(&pod.uid)) {
+            present[*index] += 1;
+        }
         let mut needed = self.needed.clone();
         for (subgroup, _) in self.all.iter().zip(present).filter(|(subgroup, present)| *present >= subgroup.lacking) {
             needed[subgroup.policy] = needed[subgroup.policy].saturating_sub(1);
@@ -54,8 +58,9 @@ impl Subgroups {
     }
 
     /// The fewest waiting members that complete the subgroups which are needed.
-    pub fn fewest(&self) -> Vec<Uid> {
-        let (mut needed, mut members) = (self.needed.clone(), Vec::new());
+    pub fn fewest_members(&self) -> Vec<Uid> {
+        let mut needed = self.needed.clone();
+        let mut members = Vec::new();
         for subgroup in self.all.iter().filter(|subgroup| subgroup.waiting.len() >= subgroup.lacking) {
             if needed[subgroup.policy] > 0 {
                 needed[subgroup.policy] -= 1;
@@ -71,11 +76,11 @@ impl Subgroups {
     }
 }
 
-/// The first policy that selects the pod and whose labels it has, with its values for those.
+/// Returns the index of the first policy that selects the pod and whose labels it has, with its values for those.
 fn subgroup_of<'p>(pod: &'p Pod, policies: &[SubgroupPolicy]) -> Option<(usize, Vec<&'p Name>)> {
     let labels = &pod.identity.labels;
-    policies.iter().enumerate().filter(|(_, policy)| policy.members.matches(labels)).find_map(|(at, policy)| {
+    policies.iter().enumerate().filter(|(_, policy)| policy.members.matches(labels)).find_map(|(index, policy)| {
         let values = policy.label_keys.iter().map(|key| labels.get(key).filter(|value| !value.is_empty()));
-        Some((at, values.collect::<Option<_>>()?))
+        Some((index, values.collect::<Option<_>>()?))
     })
 }

@@ -1,8 +1,8 @@
-//! How many new nodes a set of pods needs: the hardest to place first, each on the first new node that takes it.
+//! Working out how many new nodes some pods need: the hardest to place go first, each on the first node that takes it.
 
 use tideline_expanders::Size;
 
-use super::packing_order::{Sequence, better_of_both, queue};
+use super::packing_order::{PackingOrder, better_of_both, pods_as_queued};
 use super::{NewNode, PodEquivalenceGroup};
 use crate::model::{HashMap, HashSet, NodeId, Pod};
 use crate::planner::context::ScanContext;
@@ -13,34 +13,40 @@ use crate::planner::templates::Shape;
 use crate::planner::types::{NoScaleUpReason, Purpose};
 use crate::scheduler::{Packer, Query, Sandbox};
 
-/// One group's nodes of one shape, and how many more it can give.
+/// A group that may be asked for nodes of one shape, with its size as the plan so far leaves it.
 #[derive(Clone)]
 pub(in crate::planner) struct GrowableGroup<'a> {
     pub group: usize,
     pub shape: &'a Shape,
     pub is_speculative: bool,
-    /// In capacity units, as are `max` and `zone_loads`.
+    /// The target is in capacity units, as are `max` and `zone_loads`.
     pub target: u32,
     pub max: u32,
     pub zone_loads: Vec<u32>,
 }
 
 impl<'a> GrowableGroup<'a> {
-    /// A group's certain nodes, or why it cannot be asked for any. Its bounds are left to the caller.
-    pub fn of(at: usize, group: &Group, context: ScanContext<'_, 'a>) -> Result<Self, NoScaleUpReason> {
+    /// Returns the group with its certain shape, or why it cannot be asked for nodes. The caller checks its maximum.
+    pub fn of(index: usize, group: &Group, context: ScanContext<'_, 'a>) -> Result<Self, NoScaleUpReason> {
         let ScanContext { census, supply, templates, settings, now, .. } = context;
         if let Some(why) = &group.cloud.cannot_launch {
             return Err(NoScaleUpReason::CannotLaunch(why.clone()));
         }
-        let shape = templates[at].as_ref().ok_or(NoScaleUpReason::NoTemplate)?.certain();
-        match group.backed_off(now) {
-            _ if !census.groups[at].counts.are_healthy(&settings.health) => Err(NoScaleUpReason::Unhealthy),
-            Some(backoff) => Err(NoScaleUpReason::BackedOff(backoff.failure.clone())),
-            None => {
-                let (target, max, zone_loads) = (group.target(), group.cloud.max, supply.zone_loads[at].clone());
-                Ok(Self { group: at, shape, is_speculative: false, target, max, zone_loads })
-            }
+        let shape = templates[index].as_ref().ok_or(NoScaleUpReason::NoTemplate)?.certain();
+        if !census.groups[index].counts.are_healthy(&settings.health) {
+            return Err(NoScaleUpReason::Unhealthy);
         }
+        if let Some(backoff) = group.backed_off(now) {
+            return Err(NoScaleUpReason::BackedOff(backoff.failure.clone()));
+        }
+        Ok(Self {
+            group: index,
+            shape,
+            is_speculative: false,
+            target: group.target(),
+            max: group.cloud.max,
+            zone_loads: supply.zone_loads[index].clone(),
+        })
     }
 
     /// Counts one more node, in this zone.
@@ -49,80 +55,91 @@ impl<'a> GrowableGroup<'a> {
         self.zone_loads[zone] += self.shape.weight;
     }
 
+    /// Whether one more node stays within the group's maximum.
     pub fn has_room(&self) -> bool {
         self.target + self.shape.weight <= self.max
     }
 
     /// The zones in which the cloud may launch next: it keeps them even.
     pub fn next_zones(&self) -> Vec<usize> {
-        self.zones_at(self.zone_loads.iter().copied().min().unwrap_or(0))
+        self.zones_with_load(self.zone_loads.iter().copied().min().unwrap_or(0))
     }
 
-    fn zones_at(&self, load: u32) -> Vec<usize> {
+    fn zones_with_load(&self, load: u32) -> Vec<usize> {
         (0..self.zone_loads.len()).filter(|zone| self.zone_loads[*zone] == load).collect()
     }
 }
 
-/// Nodes opened in the sandbox, and the pods placed on them. The caller keeps or reverts them.
+/// Adds nodes to the sandbox, and places pods on them. The caller commits the result, or reverts the sandbox.
 #[derive(Clone)]
 pub(super) struct Binpacker<'a> {
-    pub sources: Vec<GrowableGroup<'a>>,
+    pub growable_groups: Vec<GrowableGroup<'a>>,
     pub totals: Totals<'a>,
-    most_nodes: usize,
-    foresight: bool,
-    /// By class: how many of its pods to place. All, without this.
-    shares: Option<HashMap<usize, usize>>,
-    pub purchases: Vec<NewNode<'a>>,
-    /// A class, and the node for its next unserved pod.
-    pub places: Vec<(usize, NodeId)>,
+    max_nodes: usize,
+    /// See [`Self::assuming_zones_keep_pace`].
+    zones_keep_pace: bool,
+    /// How many pods of each pod group to place. All are placed if this is `None`.
+    pod_limits: Option<HashMap<usize, usize>>,
+    pub new_nodes: Vec<NewNode<'a>>,
+    /// Each entry is the index of a pod group, and the node for its next unplaced pod.
+    pub assignments: Vec<(usize, NodeId)>,
     pub requested: Size,
 }
 
 impl<'a> Binpacker<'a> {
-    /// With several sources, each node comes from the smallest group that suits the pod.
-    pub fn new(sources: Vec<GrowableGroup<'a>>, totals: Totals<'a>, most_nodes: usize) -> Self {
-        let (foresight, shares, purchases, places, requested) = Default::default();
-        Self { sources, totals, most_nodes, foresight, shares, purchases, places, requested }
+    /// With several groups, each node comes from the smallest group that suits the pod.
+    pub fn new(growable_groups: Vec<GrowableGroup<'a>>, totals: Totals<'a>, max_nodes: usize) -> Self {
+        Self {
+            growable_groups,
+            totals,
+            max_nodes,
+            zones_keep_pace: false,
+            pod_limits: None,
+            new_nodes: Vec::new(),
+            assignments: Vec::new(),
+            requested: Size::default(),
+        }
     }
 
-    /// Leaves out the pods that would not be on its [best nodes](Self::best_nodes).
-    pub fn for_best_nodes(
+    /// Leaves out the pods that would not be on its [fullest nodes](Self::fullest_nodes).
+    pub fn limited_to_fullest_nodes(
         self,
         sandbox: &mut Sandbox<'a>,
-        classes: &[PodEquivalenceGroup<'a>],
+        pod_groups: &[PodEquivalenceGroup<'a>],
         order: &[usize],
     ) -> Self {
         let start = sandbox.mark();
-        let (quote, shares) = self.clone().pack(sandbox, &mut Packer::default(), classes, order).best_nodes(classes);
+        let (estimate, pod_limits) =
+            self.clone().pack(sandbox, &mut Packer::default(), pod_groups, order).fullest_nodes(pod_groups);
         sandbox.revert(start);
-        Self { shares: Some(shares), most_nodes: quote.nodes as usize, ..self }
+        Self { pod_limits: Some(pod_limits), max_nodes: estimate.nodes as usize, ..self }
     }
 
-    /// For a quote: a spread gives this zone its whole share, as it will once the other zones keep pace. A group
-    /// judged by the one pod that the skew allows at first would be chosen for the wrong reasons.
-    pub fn with_foresight(self) -> Self {
-        Self { foresight: true, ..self }
+    /// Makes a spread give this zone its whole share, as it will once the other zones keep pace. This is for estimates:
+    /// a group judged by the one pod that the skew allows at first would be chosen for the wrong reasons.
+    pub fn assuming_zones_keep_pace(self) -> Self {
+        Self { zones_keep_pace: true, ..self }
     }
 
-    /// Packs in whichever order takes fewer new nodes. Each pod on a new node may let a spread use the `present` ones
-    /// again, so they are asked before another is opened.
+    /// Packs in whichever order takes fewer new nodes. Each pod on a new node may let a spread use the `existing_nodes`
+    /// again, so those are tried before another node is added.
     pub fn pack_tightly(
         self,
         sandbox: &mut Sandbox<'a>,
-        classes: &[PodEquivalenceGroup<'a>],
+        pod_groups: &[PodEquivalenceGroup<'a>],
         largest_first: &[usize],
-        present: &[NodeId],
+        existing_nodes: &[NodeId],
     ) -> Self {
-        let packer = || Packer::over(present.to_vec());
-        let pack = |sandbox: &mut Sandbox<'a>, sequence| match sequence {
-            Sequence::LargestFirst => self.clone().pack(sandbox, &mut packer(), classes, largest_first),
-            Sequence::AsQueued => self.clone().pack_as_queued(sandbox, packer(), classes, largest_first),
+        let packer = || Packer::over(existing_nodes.to_vec());
+        let pack = |sandbox: &mut Sandbox<'a>, packing_order| match packing_order {
+            PackingOrder::LargestFirst => self.clone().pack(sandbox, &mut packer(), pod_groups, largest_first),
+            PackingOrder::AsQueued => self.clone().pack_as_queued(sandbox, packer(), pod_groups, largest_first),
         };
         if largest_first.len() < 2 {
-            return pack(sandbox, Sequence::LargestFirst);
+            return pack(sandbox, PackingOrder::LargestFirst);
         }
         better_of_both(sandbox, pack, |one, other| {
-            one.purchases.len() < other.purchases.len() && one.places.len() >= other.places.len()
+            one.new_nodes.len() < other.new_nodes.len() && one.assignments.len() >= other.assignments.len()
         })
     }
 
@@ -130,132 +147,153 @@ impl<'a> Binpacker<'a> {
         mut self,
         sandbox: &mut Sandbox<'a>,
         mut packer: Packer,
-        classes: &[PodEquivalenceGroup<'a>],
-        among: &[usize],
+        pod_groups: &[PodEquivalenceGroup<'a>],
+        indexes: &[usize],
     ) -> Self {
         let mut stuck = HashSet::default();
-        for (at, nth) in queue(classes, among.iter().copied().filter(|at| classes[*at].wants_nodes())) {
-            let Some(pod) = self.share(classes, at).get(nth..=nth).filter(|_| !stuck.contains(&at)) else { continue };
-            if self.place_run(sandbox, &mut packer, (at, classes[at].query), pod) == 0 {
-                stuck.insert(at);
+        let wanting = indexes.iter().copied().filter(|index| pod_groups[*index].wants_nodes());
+        for (index, pod_index) in pods_as_queued(pod_groups, wanting) {
+            if stuck.contains(&index) {
+                continue;
+            }
+            let Some(pod) = self.pods_to_place(pod_groups, index).get(pod_index..=pod_index) else { continue };
+            if self.place_pods(sandbox, &mut packer, index, pod_groups[index].query, pod) == 0 {
+                stuck.insert(index);
             }
         }
         self
     }
 
-    /// The pods of this class that it is to place.
-    fn share<'c>(&self, classes: &'c [PodEquivalenceGroup<'a>], at: usize) -> &'c [&'a Pod] {
-        let pods = classes[at].unserved();
-        self.shares.as_ref().map_or(pods, |shares| &pods[..shares.get(&at).copied().unwrap_or(0)])
+    fn pods_to_place<'c>(&self, pod_groups: &'c [PodEquivalenceGroup<'a>], index: usize) -> &'c [&'a Pod] {
+        let pods = pod_groups[index].unplaced();
+        self.pod_limits.as_ref().map_or(pods, |pod_limits| &pods[..pod_limits.get(&index).copied().unwrap_or(0)])
     }
 
-    /// A node is opened for each pod that `packer` has no room for, and is offered to it.
+    /// Places the pod groups in the given order. A node is added for each pod that `packer` has no room for, and is
+    /// offered to it.
     pub fn pack(
         mut self,
         sandbox: &mut Sandbox<'a>,
         packer: &mut Packer,
-        classes: &[PodEquivalenceGroup<'a>],
+        pod_groups: &[PodEquivalenceGroup<'a>],
         order: &[usize],
     ) -> Self {
-        for at in order.iter().filter(|at| classes[**at].wants_nodes()) {
-            let (class, pods) = (&classes[*at], self.share(classes, *at));
-            let placed = self.place_run(sandbox, packer, (*at, class.query), pods);
-            if self.foresight && (1..pods.len()).contains(&placed) {
-                let (relaxed, domains) = sandbox.without_wide_spread(class.query);
-                let share = pods.get(placed..pods.len().div_ceil(domains)).filter(|_| relaxed != class.query);
-                self.place_run(sandbox, packer, (*at, relaxed), share.unwrap_or_default());
+        for &index in order.iter().filter(|index| pod_groups[**index].wants_nodes()) {
+            let query = pod_groups[index].query;
+            let pods = self.pods_to_place(pod_groups, index);
+            let placed = self.place_pods(sandbox, packer, index, query, pods);
+            if self.zones_keep_pace && (1..pods.len()).contains(&placed) {
+                let (relaxed, domains) = sandbox.without_wide_spread(query);
+                let zone_share = pods.len().div_ceil(domains);
+                if relaxed != query && placed < zone_share {
+                    self.place_pods(sandbox, packer, index, relaxed, &pods[placed..zone_share]);
+                }
             }
         }
         self
     }
 
     /// Returns how many of the pods, from the first on, were placed.
-    fn place_run(
+    fn place_pods(
         &mut self,
         sandbox: &mut Sandbox<'a>,
         packer: &mut Packer,
-        (class, query): (usize, Query),
+        pod_group_index: usize,
+        query: Query,
         pods: &[&'a Pod],
     ) -> usize {
         for (placed, pod) in pods.iter().enumerate() {
-            let opened = self.purchases.len();
+            let nodes_before = self.new_nodes.len();
             let node = packer.place(sandbox, pod, query).or_else(|| {
-                let node = self.open_for(sandbox, query)?;
+                let node = self.add_node_for(sandbox, query)?;
                 sandbox.place(pod, node);
                 Some(node)
             });
             let Some(node) = node else { return placed };
-            self.purchases[opened..].iter().for_each(|purchase| packer.offer(purchase.berth.node));
-            self.places.push((class, node));
+            for new_node in &self.new_nodes[nodes_before..] {
+                packer.offer(new_node.upcoming.node);
+            }
+            self.assignments.push((pod_group_index, node));
             self.requested = self.requested.plus(pod.needs.requests.size());
         }
         pods.len()
     }
 
-    /// Adds nodes that no pod asked for, each to the smallest group that can give one.
+    /// Adds nodes that no pod asked for, each to the smallest group that can grow.
     pub fn grow_by(mut self, sandbox: &mut Sandbox<'a>, nodes: u32, purpose: Purpose) -> Self {
         for _ in 0..nodes {
-            let able = (0..self.sources.len()).filter(|at| self.can_give(*at, 1));
-            let Some(at) = able.min_by_key(|at| self.sources[*at].target) else { break };
-            self.open(sandbox, at, self.sources[at].next_zones()[0]);
+            let able = (0..self.growable_groups.len()).filter(|index| self.can_add(*index, 1));
+            let Some(index) = able.min_by_key(|index| self.growable_groups[*index].target) else { break };
+            self.add_node(sandbox, index, self.growable_groups[index].next_zones()[0]);
         }
-        self.purchases.iter_mut().for_each(|purchase| purchase.purpose = purpose);
+        for new_node in &mut self.new_nodes {
+            new_node.purpose = purpose;
+        }
         self
     }
 
-    fn open_for(&mut self, sandbox: &mut Sandbox<'a>, query: Query) -> Option<NodeId> {
-        let mut smallest_first: Vec<_> = (0..self.sources.len()).filter(|source| self.can_give(*source, 1)).collect();
-        smallest_first.sort_by_key(|source| self.sources[*source].target);
-        let suits = |sandbox: &mut Sandbox<'a>, source: &GrowableGroup<'a>, zone: &usize| {
-            sandbox.check_new(query, &source.shape.template_nodes[*zone]).is_ok()
+    /// Adds an empty node that the pod fits, in a zone in which the cloud may launch next.
+    fn add_node_for(&mut self, sandbox: &mut Sandbox<'a>, query: Query) -> Option<NodeId> {
+        let mut smallest_first: Vec<_> =
+            (0..self.growable_groups.len()).filter(|index| self.can_add(*index, 1)).collect();
+        smallest_first.sort_by_key(|index| self.growable_groups[*index].target);
+        let suits = |sandbox: &mut Sandbox<'a>, growable: &GrowableGroup<'a>, zone: &usize| {
+            sandbox.check_new(query, &growable.shape.template_nodes[*zone]).is_ok()
         };
-        for at in &smallest_first {
-            let source = &self.sources[*at];
-            if let Some(zone) = source.next_zones().into_iter().find(|zone| suits(sandbox, source, zone)) {
-                return Some(self.open(sandbox, *at, zone));
+        for index in &smallest_first {
+            let growable = &self.growable_groups[*index];
+            if let Some(zone) = growable.next_zones().into_iter().find(|zone| suits(sandbox, growable, zone)) {
+                return Some(self.add_node(sandbox, *index, zone));
             }
         }
         // A zone that is one node ahead is reached by first letting the others catch up.
-        for at in smallest_first {
-            let source = &self.sources[at];
-            let lagging = source.next_zones();
-            let mut ahead = source.zones_at(source.zone_loads[lagging[0]] + source.shape.weight).into_iter();
-            let Some(zone) = ahead.find(|zone| suits(sandbox, source, zone)) else { continue };
-            if self.can_give(at, lagging.len() as u32 + 1) {
-                let (mark, before) = (sandbox.mark(), (source.clone(), self.totals.clone(), self.purchases.len()));
+        for index in smallest_first {
+            let growable = &self.growable_groups[index];
+            let lagging = growable.next_zones();
+            let mut ahead =
+                growable.zones_with_load(growable.zone_loads[lagging[0]] + growable.shape.weight).into_iter();
+            let Some(zone) = ahead.find(|zone| suits(sandbox, growable, zone)) else { continue };
+            if self.can_add(index, lagging.len() as u32 + 1) {
+                let mark = sandbox.mark();
+                let growable_before = growable.clone();
+                let totals_before = self.totals.clone();
+                let nodes_before = self.new_nodes.len();
                 let nodes: Vec<_> =
-                    lagging.into_iter().chain([zone]).map(|zone| self.open(sandbox, at, zone)).collect();
+                    lagging.into_iter().chain([zone]).map(|zone| self.add_node(sandbox, index, zone)).collect();
                 if let Some(node) = nodes.last().filter(|node| sandbox.check(query, **node).is_ok()) {
                     return Some(*node);
                 }
                 sandbox.revert(mark);
-                (self.sources[at], self.totals) = (before.0, before.1);
-                self.purchases.truncate(before.2);
+                self.growable_groups[index] = growable_before;
+                self.totals = totals_before;
+                self.new_nodes.truncate(nodes_before);
             }
         }
         None
     }
 
-    pub fn can_give(&self, source: usize, nodes: u32) -> bool {
-        let GrowableGroup { shape, target, max, .. } = &self.sources[source];
+    /// Whether the growable group at `index` can add so many nodes, within its maximum and every limit.
+    pub fn can_add(&self, index: usize, nodes: u32) -> bool {
+        let GrowableGroup { shape, target, max, .. } = &self.growable_groups[index];
         target + nodes * shape.weight <= *max
-            && self.purchases.len() + nodes as usize <= self.most_nodes
+            && self.new_nodes.len() + nodes as usize <= self.max_nodes
             && self.totals.may_add(shape, nodes).is_ok()
     }
 
-    fn open(&mut self, sandbox: &mut Sandbox<'a>, source: usize, zone: usize) -> NodeId {
-        let source = &mut self.sources[source];
-        let (template_node, weight) = (&source.shape.template_nodes[zone], source.shape.weight);
-        let berth = UpcomingNode { node: sandbox.add_node(template_node), group: source.group, zone };
-        source.give(zone);
+    fn add_node(&mut self, sandbox: &mut Sandbox<'a>, index: usize, zone: usize) -> NodeId {
+        let growable = &mut self.growable_groups[index];
+        let template_node = &growable.shape.template_nodes[zone];
+        let weight = growable.shape.weight;
+        let upcoming = UpcomingNode { node: sandbox.add_node(template_node), group: growable.group, zone };
+        growable.give(zone);
         self.totals.add(&template_node.node);
-        self.purchases.push(NewNode {
-            berth,
+        self.new_nodes.push(NewNode {
+            upcoming,
             template_node,
             weight,
-            is_speculative: source.is_speculative,
+            is_speculative: growable.is_speculative,
             purpose: Purpose::Pods,
         });
-        berth.node
+        upcoming.node
     }
 }

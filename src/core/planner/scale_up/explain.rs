@@ -7,50 +7,63 @@ use crate::planner::types::{NoScaleUpInfo, NoScaleUpReason, PodRef};
 use crate::scheduler::Sandbox;
 
 impl<'a> Orchestrator<'_, 'a> {
-    pub fn explain(&self, sandbox: &mut Sandbox<'a>, classes: &[PodEquivalenceGroup<'a>]) -> Vec<NoScaleUpInfo> {
-        let waits = |class: &&PodEquivalenceGroup| {
-            class.wants_nodes() && !self.standings.is_undecided(class) && self.nodes_left > 0
-        };
-        let unexplained = |class: &PodEquivalenceGroup| {
-            let unbound = class.unserved().iter().filter(|pod| pod.node().is_none());
-            NoScaleUpInfo { pods: unbound.map(|pod| PodRef::from(*pod)).collect(), refusals: Vec::new(), gang: None }
-        };
-        let mut left: Vec<_> = classes.iter().filter(waits).map(|class| (class, unexplained(class))).collect();
-        left.retain(|(_, unhelped)| !unhelped.pods.is_empty());
-        for group in (0..self.groups.len()).filter(|_| !left.is_empty()).collect::<Vec<_>>() {
+    /// Returns an entry for each pod group that has unbound pods without a place.
+    pub fn explain(&self, sandbox: &mut Sandbox<'a>, pod_groups: &[PodEquivalenceGroup<'a>]) -> Vec<NoScaleUpInfo> {
+        // Once `--max-nodes-per-scaleup` is used up, the pods only wait for the next scan.
+        if self.nodes_left == 0 {
+            return Vec::new();
+        }
+        let mut left_over = Vec::new();
+        for pod_group in pod_groups {
+            if !pod_group.wants_nodes() || self.trials.is_awaited_by(pod_group) {
+                continue;
+            }
+            let unbound = pod_group.unplaced().iter().filter(|pod| pod.node().is_none());
+            let pods: Vec<_> = unbound.map(|pod| PodRef::from(*pod)).collect();
+            if !pods.is_empty() {
+                left_over.push((pod_group, NoScaleUpInfo { pods, refusals: Vec::new(), gang: None }));
+            }
+        }
+        if left_over.is_empty() {
+            return Vec::new();
+        }
+        for group in 0..self.groups.len() {
             let mark = sandbox.mark();
-            let template_nodes = self.open_source(group).map(|source| &source.shape.template_nodes);
-            let nodes = template_nodes
-                .map(|all| Vec::from_iter(all.iter().map(|template_node| sandbox.add_node(template_node))));
-            for (class, NoScaleUpInfo { refusals, .. }) in &mut left {
-                let refusal = nodes
-                    .as_ref()
-                    .map_or_else(NoScaleUpReason::clone, |nodes| self.refusal(sandbox, group, nodes, class));
-                match refusals.iter_mut().rfind(|(known, _)| *known == refusal) {
+            let next_nodes = self.growable_within_limits(group).map(|growable| {
+                Vec::from_iter(
+                    growable.shape.template_nodes.iter().map(|template_node| sandbox.add_node(template_node)),
+                )
+            });
+            for (pod_group, info) in &mut left_over {
+                let reason = match &next_nodes {
+                    Ok(nodes) => self.no_scale_up_reason(sandbox, group, nodes, pod_group),
+                    Err(reason) => reason.clone(),
+                };
+                match info.refusals.iter_mut().rfind(|(known, _)| *known == reason) {
                     Some((_, groups)) => groups.push(group as u32),
-                    None => refusals.push((refusal, vec![group as u32])),
+                    None => info.refusals.push((reason, vec![group as u32])),
                 }
             }
             sandbox.revert(mark);
         }
-        left.into_iter().map(|(_, unhelped)| unhelped).collect()
+        left_over.into_iter().map(|(_, info)| info).collect()
     }
 
-    /// `nodes` are the group's next, one in each of its zones.
-    fn refusal(
+    /// Says why a group that could grow does not. `nodes` are its next nodes, one in each of its zones.
+    fn no_scale_up_reason(
         &self,
         sandbox: &Sandbox,
         group: usize,
         nodes: &[NodeId],
-        class: &PodEquivalenceGroup,
+        pod_group: &PodEquivalenceGroup,
     ) -> NoScaleUpReason {
-        let mut verdicts = nodes.iter().map(|node| sandbox.check(class.query, *node));
+        let mut verdicts = nodes.iter().map(|node| sandbox.check(pod_group.query, *node));
         match verdicts.next() {
             Some(Err(filter_failure)) if verdicts.all(|verdict| verdict.is_err()) => {
                 NoScaleUpReason::FilterFailure(filter_failure)
             }
             _ if self.declined.contains(&group) => NoScaleUpReason::Declined,
-            _ => self.standings.bar(self.groups, group, class).unwrap_or(NoScaleUpReason::ZoneNotNext),
+            _ => self.trials.reason_to_skip(self.groups, group, pod_group).unwrap_or(NoScaleUpReason::ZoneNotNext),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Asking a server that the user runs which groups to grow.
+//! Asking the external expander, a server that the user runs, which groups to grow.
 
 use super::PodEquivalenceGroup;
 use super::options::Estimate;
@@ -6,31 +6,29 @@ use super::orchestrator::Orchestrator;
 use crate::planner::context::Offer;
 
 impl<'a> Orchestrator<'_, 'a> {
-    /// `shortlist` and the answer are positions among the `quotes`.
+    /// Returns the best of the `shortlist`, or `None` if there is no usable answer. Both the shortlist and the answer
+    /// are indexes into `estimates`.
     pub fn ask_external_expander(
         &self,
-        quotes: &[(usize, Estimate)],
+        estimates: &[(usize, Estimate)],
         shortlist: &[usize],
-        classes: &[PodEquivalenceGroup<'a>],
+        pod_groups: &[PodEquivalenceGroup<'a>],
     ) -> Option<Vec<usize>> {
         let external_expander = self.context.external_expander?;
-        let offer = |at: &usize| {
-            let (line, quote) = (&self.lines[quotes[*at].0], quotes[*at].1);
-            let waiting = line.classes.iter().map(|class| &classes[*class]).filter(|class| class.wants_nodes());
+        let offer = |index: &usize| {
+            let (option_index, estimate) = estimates[*index];
+            let option = &self.options[option_index];
+            let eligible = option.pod_groups.iter().map(|index| &pod_groups[*index]);
+            let waiting = eligible.filter(|pod_group| pod_group.wants_nodes()).flat_map(PodEquivalenceGroup::unplaced);
             Some(Offer {
-                group: &self.groups[line.group].name,
-                nodes: quote.nodes,
-                node: &self.source(line.group, line.shape)?.shape.template_nodes[0].node,
-                pods: waiting.flat_map(PodEquivalenceGroup::unserved).copied().take(quote.pods as usize).collect(),
+                group: &self.groups[option.group].name,
+                nodes: estimate.nodes,
+                node: &self.growable_group(option.group, option.shape)?.shape.template_nodes[0].node,
+                pods: waiting.copied().take(estimate.pods as usize).collect(),
             })
         };
         let offers = shortlist.iter().map(offer).collect::<Option<Vec<_>>>()?;
-        Some(
-            external_expander
-                .best(&offers, self.context.now)?
-                .into_iter()
-                .filter_map(|at| shortlist.get(at).copied())
-                .collect(),
-        )
+        let best = external_expander.best(&offers, self.context.now)?;
+        Some(best.into_iter().filter_map(|offer_index| shortlist.get(offer_index).copied()).collect())
     }
 }

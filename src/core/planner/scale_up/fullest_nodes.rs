@@ -11,34 +11,37 @@ use crate::model::HashMap;
 const NEARLY_AS_FULL: f64 = 0.9;
 
 impl Binpacker<'_> {
-    pub fn quote(&self, strategy: Strategy, classes: &[PodEquivalenceGroup]) -> Estimate {
+    /// Sums up as much of the packing as the strategy would take.
+    pub fn estimate(&self, strategy: Strategy, pod_groups: &[PodEquivalenceGroup]) -> Estimate {
         match strategy {
             Strategy::WholeEstimate => Estimate {
-                nodes: self.purchases.len() as u32,
-                pods: self.places.len() as u32,
+                nodes: self.new_nodes.len() as u32,
+                pods: self.assignments.len() as u32,
                 requested: self.requested,
             },
-            Strategy::FullestNodes => self.best_nodes(classes).0,
+            Strategy::FullestNodes => self.fullest_nodes(pod_groups).0,
         }
     }
 
-    /// Also how many pods of each class are on them.
-    pub fn best_nodes(&self, classes: &[PodEquivalenceGroup]) -> (Estimate, HashMap<usize, usize>) {
-        let size = |class: usize| classes[class].pods[0].needs.requests.size();
+    /// Returns the estimate for the fullest nodes alone, and how many pods of each pod group are on them.
+    pub fn fullest_nodes(&self, pod_groups: &[PodEquivalenceGroup]) -> (Estimate, HashMap<usize, usize>) {
+        let size = |index: usize| pod_groups[index].pods[0].needs.requests.size();
         let mut work = HashMap::default();
-        self.places.iter().for_each(|(class, node)| *work.entry(*node).or_insert(0.0) += size(*class).work());
+        for (index, node) in &self.assignments {
+            *work.entry(*node).or_insert(0.0) += size(*index).work();
+        }
         let fullest = work.values().copied().fold(0.0, f64::max);
-        // Those that were opened only to let a zone catch up are paid for all the same.
-        let empty = self.purchases.len().saturating_sub(work.len());
+        // Nodes that were added only to let a zone catch up are paid for all the same.
+        let empty = self.new_nodes.len().saturating_sub(work.len());
         work.retain(|_, work| *work >= fullest * NEARLY_AS_FULL);
 
-        let (mut quote, mut shares) =
-            (Estimate { nodes: (work.len() + empty) as u32, ..Estimate::default() }, HashMap::default());
-        for (class, _) in self.places.iter().filter(|(_, node)| work.contains_key(node)) {
-            *shares.entry(*class).or_default() += 1;
-            quote.pods += 1;
-            quote.requested = quote.requested.plus(size(*class));
+        let mut estimate = Estimate { nodes: (work.len() + empty) as u32, ..Estimate::default() };
+        let mut pod_counts = HashMap::default();
+        for (index, _) in self.assignments.iter().filter(|(_, node)| work.contains_key(node)) {
+            *pod_counts.entry(*index).or_default() += 1;
+            estimate.pods += 1;
+            estimate.requested = estimate.requested.plus(size(*index));
         }
-        (quote, shares)
+        (estimate, pod_counts)
     }
 }

@@ -1,7 +1,7 @@
 //! Where the last scan put each pending pod.
 //!
-//! Packing the same pods onto the same nodes afresh can come out worse, and the pods left over would be bought for a
-//! second time. So each scan first repeats the last one's packing.
+//! Packing the same pods onto the same nodes afresh can come out worse, and nodes would be added a second time for the
+//! pods left over. So each scan first repeats the last one's packing.
 
 mod saved;
 
@@ -10,62 +10,75 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 pub(in crate::planner) use self::saved::SavedHints;
-use super::Placements;
-use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Uid};
+use super::{PlacedPod, Placements};
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Uid};
 use crate::planner::context::ScanContext;
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
 use crate::planner::supply::UpcomingNode;
 use crate::scheduler::{Query, Sandbox};
 
+/// A hinted pod that a spread or an affinity turns away is tried at most this many times.
 const MAX_PASSES: usize = 4;
 
+/// The last scan's packing, which the planner keeps between scans. It is empty if no node is on its way.
 #[derive(Default)]
 pub(in crate::planner) struct Hints {
-    homes: Vec<Home>,
-    /// With its turn, which a spread depends on, and its home's position.
-    pods: HashMap<Uid, (u32, u32)>,
+    destinations: Vec<Destination>,
+    pods: HashMap<Uid, Hint>,
 }
 
-/// The nodes that the homes have been found to be in this scan.
+#[derive(Clone, Copy)]
+struct Hint {
+    /// The pod's position in the order of placement, which a spread depends on.
+    turn: u32,
+    /// An index into [`Hints::destinations`].
+    destination: u32,
+}
+
+/// The nodes that the hints' destinations have been found to be in this scan.
 #[derive(Default)]
-pub(super) struct Homes {
+pub(super) struct HintedNodes {
     nodes: HashMap<u32, Option<NodeId>>,
-    /// By group and zone.
+    /// The upcoming nodes that no destination has been matched to yet, by group and zone.
     unclaimed: Option<HashMap<(Name, usize), VecDeque<NodeId>>>,
 }
 
+/// A node, named in a way that holds from one scan to the next.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Home {
+enum Destination {
     Node(Name),
-    /// A group, and a position in its template's zones.
+    /// An upcoming node, given by its group and a position in that group's template's zones.
     Coming(Name, usize),
 }
 
 impl Hints {
     pub(super) fn new<'b>(
-        places: &[(&Pod, Query, NodeId)],
-        coming: impl Iterator<Item = &'b UpcomingNode>,
+        placed_pods: &[PlacedPod],
+        upcoming_nodes: impl Iterator<Item = &'b UpcomingNode>,
         groups: &[Group],
         cluster: &Cluster,
     ) -> Self {
-        let (mut hints, mut positions) = (Self::default(), HashMap::default());
-        for berth in coming {
-            positions.insert(berth.node, hints.homes.len());
-            hints.homes.push(Home::Coming(groups[berth.group].name.clone(), berth.zone));
+        let mut hints = Self::default();
+        let mut positions = HashMap::default();
+        for upcoming in upcoming_nodes {
+            positions.insert(upcoming.node, hints.destinations.len());
+            hints.destinations.push(Destination::Coming(groups[upcoming.group].name.clone(), upcoming.zone));
         }
-        if hints.homes.is_empty() {
+        if hints.destinations.is_empty() {
             return hints;
         }
-        for (turn, (pod, _, id)) in (0..).zip(places) {
+        for (turn, PlacedPod { pod, node: id, .. }) in (0..).zip(placed_pods) {
             if let Some(node) = cluster.slots().get(*id).and_then(|slot| slot.node.as_ref()) {
                 positions.entry(*id).or_insert_with(|| {
-                    hints.homes.push(Home::Node(node.name.clone()));
-                    hints.homes.len() - 1
+                    hints.destinations.push(Destination::Node(node.name.clone()));
+                    hints.destinations.len() - 1
                 });
             }
-            hints.pods.extend(positions.get(id).map(|home| (pod.uid, (turn, *home as u32))));
+            if let Some(position) = positions.get(id) {
+                hints.pods.insert(pod.uid, Hint { turn, destination: *position as u32 });
+            }
         }
         hints
     }
@@ -74,49 +87,56 @@ impl Hints {
         self.pods.is_empty()
     }
 
-    /// Places the pods whose promise still holds, and returns them.
-    pub(super) fn keep<'a>(
+    /// Places the pods whose hint still holds, and returns their uids.
+    pub(super) fn place_hinted_pods<'a>(
         &self,
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
         ScanContext { cluster, supply, .. }: ScanContext,
         groups: &[Group],
-        Placements { places, homes, .. }: &mut Placements<'a>,
+        Placements { placed_pods, hinted_nodes, .. }: &mut Placements<'a>,
     ) -> HashSet<Uid> {
-        let mut kept = HashSet::default();
+        let mut placed = HashSet::default();
         if self.is_empty() {
-            return kept;
+            return placed;
         }
-        let promised = pending.iter().filter_map(|(it, query)| Some((*self.pods.get(&it.pod.uid)?, it.pod, *query)));
-        let mut promised = Vec::from_iter(promised);
-        promised.sort_unstable_by_key(|((turn, _), ..)| *turn);
-        let unclaimed = homes.unclaimed.get_or_insert_with(|| {
-            let mut coming = HashMap::<_, VecDeque<_>>::default();
-            for berth in &supply.upcoming {
-                coming.entry((groups[berth.group].name.clone(), berth.zone)).or_default().push_back(berth.node);
+        let hinted = pending.iter().filter_map(|entry| Some((*self.pods.get(&entry.0.pod.uid)?, entry)));
+        let mut hinted = Vec::from_iter(hinted);
+        hinted.sort_unstable_by_key(|(hint, _)| hint.turn);
+        let unclaimed = hinted_nodes.unclaimed.get_or_insert_with(|| {
+            let mut upcoming_nodes = HashMap::<_, VecDeque<_>>::default();
+            for upcoming in &supply.upcoming {
+                upcoming_nodes
+                    .entry((groups[upcoming.group].name.clone(), upcoming.zone))
+                    .or_default()
+                    .push_back(upcoming.node);
             }
-            coming
+            upcoming_nodes
         });
-        let mut find = |home: &Home| match home {
-            Home::Node(name) => cluster.node_id(name).filter(|id| supply.schedulable.binary_search(id).is_ok()),
-            Home::Coming(group, zone) => unclaimed.get_mut(&(group.clone(), *zone))?.pop_front(),
+        let mut find = |destination: &Destination| match destination {
+            Destination::Node(name) => cluster.node_id(name).filter(|id| supply.schedulable.binary_search(id).is_ok()),
+            Destination::Coming(group, zone) => unclaimed.get_mut(&(group.clone(), *zone))?.pop_front(),
         };
-        let standing = promised.into_iter().filter_map(|((_, home), pod, query)| {
-            Some((pod, query, (*homes.nodes.entry(home).or_insert_with(|| find(&self.homes[home as usize])))?))
-        });
-        let mut waiting: Vec<_> = standing.collect();
-        // Where some have gone, or a zone has opened since, a spread may admit the rest only in another order.
+        let mut waiting = Vec::new();
+        for (Hint { destination, .. }, &(Pending { pod, .. }, query)) in hinted {
+            let node =
+                hinted_nodes.nodes.entry(destination).or_insert_with(|| find(&self.destinations[destination as usize]));
+            if let Some(node) = *node {
+                waiting.push(PlacedPod { pod, query, node });
+            }
+        }
+        // Where pods have gone, or a zone has opened since, a spread may admit the rest only in another order.
         for _ in 0..MAX_PASSES {
-            waiting.retain(|(pod, query, node)| {
-                let verdict = sandbox.check(*query, *node);
+            waiting.retain(|hinted| {
+                let verdict = sandbox.check(hinted.query, hinted.node);
                 if verdict.is_ok() {
-                    sandbox.place(pod, *node);
-                    places.push((pod, *query, *node));
-                    kept.insert(pod.uid);
+                    sandbox.place(hinted.pod, hinted.node);
+                    placed_pods.push(*hinted);
+                    placed.insert(hinted.pod.uid);
                 }
                 verdict.is_err_and(|filter_failure| !filter_failure.is_lasting())
             });
         }
-        kept
+        placed
     }
 }

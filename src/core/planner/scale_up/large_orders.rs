@@ -6,71 +6,82 @@
 use rand_chacha::ChaCha8Rng;
 
 use super::binpacker::Binpacker;
-use super::packing_order::by_seniority;
+use super::packing_order::pod_groups_as_queued;
 use super::strategies::{ScaleUpPlan, ScaleUpPlanner};
 use super::{Placements, PodEquivalenceGroup};
 use crate::model::HashSet;
 use crate::planner::types::Purpose;
 use crate::scheduler::{Sandbox, place_as_scheduler};
 
-/// In nodes. In a smaller order, one node is more than the whole margin.
-pub(super) const LARGE_ORDER: usize = 50;
+/// An order is large from this many nodes on. In a smaller one, one node is more than the whole margin.
+pub(super) const MIN_LARGE_ORDER: usize = 50;
 /// The scheduler breaks ties by chance and scores only some of the nodes, so one node in this many is added.
-const MARGIN: usize = 50;
-/// At most one node in this many is added to a tight packing. Pods are spread over whatever is bought, so it stays on
-/// the bill, and beyond this a second order is the better deal.
-const MAX_ADDED: usize = 10;
+const NODES_PER_MARGIN_NODE: usize = 50;
+/// At most one node in this many is added to a tight packing. Pods are spread over whatever is added, so it stays on
+/// the bill, and beyond this a second order costs less.
+const NODES_PER_EXTRA_NODE: usize = 10;
+/// How often the scheduler is simulated again after nodes were added for the pods that it left over.
 const MAX_TOP_UPS: usize = 4;
-/// Kinds of pod times nodes. A larger rehearsal would hold the order up.
-const LARGEST_REHEARSAL: usize = 1_000_000;
+/// The limit on pod groups times nodes. A larger simulation would hold the order up.
+const MAX_SIMULATION_SIZE: usize = 1_000_000;
+/// The limit is lower where the simulation is repeated for several numbers of nodes.
+const MAX_SIMULATION_SIZE_IN_SEARCH: usize = MAX_SIMULATION_SIZE / 10;
 
 impl<'a> Binpacker<'a> {
-    /// What `pack` makes of it, unless that is a large order of mixed pods that can go on any of its nodes. Then it has
-    /// the nodes that the scheduler needs.
-    pub fn for_the_scheduler(
+    /// Returns the result of `pack`, unless that is a large order of mixed pods that can go on any of its nodes. In
+    /// that case the result has as many nodes as the scheduler needs.
+    pub fn sized_for_the_scheduler(
         self,
         sandbox: &mut Sandbox<'a>,
-        classes: &[PodEquivalenceGroup<'a>],
-        among: &[usize],
+        pod_groups: &[PodEquivalenceGroup<'a>],
+        indexes: &[usize],
         pack: impl Fn(Self, &mut Sandbox<'a>) -> Self,
     ) -> Self {
         let start = sandbox.mark();
         let packed = pack(self.clone(), sandbox);
-        let order = by_seniority(classes, among.iter().copied().filter(|at| classes[*at].wants_nodes()));
-        let (nodes, pods) = (packed.purchases.len(), order.iter().map(|at| classes[*at].unserved().len()).sum());
-        let is_free = |at: &usize| !classes[*at].is_topological() && classes[*at].nodes_of_its_own() == 0;
-        if nodes < LARGE_ORDER
-            || !(2..=LARGEST_REHEARSAL / 10 / nodes).contains(&order.len())
-            || packed.places.len() < pods
-            || !order.iter().all(is_free)
+        let order =
+            pod_groups_as_queued(pod_groups, indexes.iter().copied().filter(|index| pod_groups[*index].wants_nodes()));
+        let nodes = packed.new_nodes.len();
+        let pods = order.iter().map(|index| pod_groups[*index].unplaced().len()).sum();
+        let fits_any_node =
+            |index: &usize| !pod_groups[*index].is_topological() && pod_groups[*index].nodes_of_its_own() == 0;
+        if nodes < MIN_LARGE_ORDER
+            || !(2..=MAX_SIMULATION_SIZE_IN_SEARCH / nodes).contains(&order.len())
+            || packed.assignments.len() < pods
+            || !order.iter().all(fits_any_node)
         {
             return packed;
         }
         let attempt = |sandbox: &mut Sandbox<'a>, nodes: usize| {
             sandbox.revert(start);
-            let estimate =
-                self.clone().grow_by(sandbox, nodes as u32, Purpose::Pods).place_as_scheduler(sandbox, classes, &order);
-            (estimate.places.len() == pods).then_some(estimate)
+            let binpacker = self
+                .clone()
+                .grow_by(sandbox, nodes as u32, Purpose::Pods)
+                .place_as_scheduler(sandbox, pod_groups, &order);
+            (binpacker.assignments.len() == pods).then_some(binpacker)
         };
-        let sizes = Vec::from_iter(nodes * 3 / 4..=nodes + nodes / MAX_ADDED);
+        // A binary search finds the fewest nodes over which the scheduler can spread all the pods.
+        let sizes = Vec::from_iter(nodes * 3 / 4..=nodes + nodes / NODES_PER_EXTRA_NODE);
         let fewest = sizes.get(sizes.partition_point(|nodes| attempt(sandbox, *nodes).is_none()));
-        fewest.and_then(|nodes| attempt(sandbox, nodes + nodes / MARGIN)).unwrap_or_else(|| {
+        fewest.and_then(|nodes| attempt(sandbox, nodes + nodes / NODES_PER_MARGIN_NODE)).unwrap_or_else(|| {
             sandbox.revert(start);
             pack(self.clone(), sandbox)
         })
     }
 
+    /// Spreads the pod groups over the new nodes as kube-scheduler would, in the given order.
     fn place_as_scheduler(
         mut self,
         sandbox: &mut Sandbox<'a>,
-        classes: &[PodEquivalenceGroup<'a>],
+        pod_groups: &[PodEquivalenceGroup<'a>],
         order: &[usize],
     ) -> Self {
-        let nodes = Vec::from_iter(self.purchases.iter().map(|purchase| purchase.berth.node));
-        for at in order {
-            let (query, pods) = (classes[*at].query, classes[*at].unserved());
+        let nodes = Vec::from_iter(self.new_nodes.iter().map(|new_node| new_node.upcoming.node));
+        for index in order {
+            let pods = pod_groups[*index].unplaced();
+            let query = pod_groups[*index].query;
             for (node, pod) in place_as_scheduler(sandbox, query, pods, &nodes).into_iter().zip(pods) {
-                self.places.push((*at, node));
+                self.assignments.push((*index, node));
                 self.requested = self.requested.plus(pod.needs.requests.size());
             }
         }
@@ -79,18 +90,21 @@ impl<'a> Binpacker<'a> {
 }
 
 impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
+    /// Whether the plan is a large order of mixed pods, small enough to simulate, whose nodes can all be counted on.
     pub(super) fn is_worth_simulating_the_scheduler(&self, placements: &Placements) -> bool {
-        let (supply, kinds) = (self.context.supply, HashSet::from_iter(self.pending.iter().map(|it| it.1)).len());
-        let new = supply.upcoming.len() + placements.purchases.len();
-        !placements.purchases.is_empty()
-            && new >= LARGE_ORDER
-            && (2..=LARGEST_REHEARSAL / (supply.schedulable.len() + new)).contains(&kinds)
-            && placements.doubtful.is_empty()
-            && !placements.purchases.iter().any(|purchase| purchase.is_speculative)
+        let supply = self.context.supply;
+        let distinct_pods = HashSet::from_iter(self.pending.iter().map(|(_, query)| *query)).len();
+        let future_nodes = supply.upcoming.len() + placements.new_nodes.len();
+        !placements.new_nodes.is_empty()
+            && future_nodes >= MIN_LARGE_ORDER
+            && (2..=MAX_SIMULATION_SIZE / (supply.schedulable.len() + future_nodes)).contains(&distinct_pods)
+            && placements.doubtful_nodes.is_empty()
+            && !placements.new_nodes.iter().any(|new_node| new_node.is_speculative)
     }
 
-    /// Adds nodes for the pods that the scheduler would leave over. The tight places stand, so that pods which come
-    /// later use those nodes up. Returns `None`, with the sandbox in disarray, if it takes too many.
+    /// Adds nodes for the pods that the scheduler would leave over. The pods keep their tightly packed places, so that
+    /// pods which come later use those nodes up. If it takes too many nodes, this returns `None`, and the caller must
+    /// revert the sandbox.
     pub(super) fn top_up_for_the_scheduler(
         &self,
         sandbox: &mut Sandbox<'a>,
@@ -98,24 +112,31 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
         rng: &mut ChaCha8Rng,
     ) -> Option<ScaleUpPlan<'s, 'a>> {
         let ScaleUpPlan { mut placements, mut orchestrator } = packed;
-        let (places, classes) = (placements.places.clone(), std::mem::take(&mut placements.classes));
-        let used = HashSet::from_iter(places.iter().map(|(.., node)| *node));
-        let new = self.context.supply.upcoming.iter().chain(placements.purchases.iter().map(|it| &it.berth));
-        let needed = new.filter(|berth| used.contains(&berth.node)).count();
-        let most = (needed + needed / MAX_ADDED).saturating_sub(self.context.supply.upcoming.len());
+        let packed_pods = placements.placed_pods.clone();
+        let pod_groups = std::mem::take(&mut placements.pod_groups);
+        let used = HashSet::from_iter(packed_pods.iter().map(|placed| placed.node));
+        let needed =
+            placements.upcoming_and_new(self.context.supply).filter(|upcoming| used.contains(&upcoming.node)).count();
+        let max_new_nodes = (needed + needed / NODES_PER_EXTRA_NODE).saturating_sub(self.context.supply.upcoming.len());
+        let margin = needed / NODES_PER_MARGIN_NODE;
         for _ in 0..MAX_TOP_UPS {
-            let before = placements.purchases.len();
-            placements = placements.into_scheduled(sandbox, self.pending, needed / MARGIN, self.groups, self.context);
+            let before = placements.new_nodes.len();
+            placements = placements.into_scheduled(sandbox, self.pending, margin, self.groups, self.context);
             orchestrator.add_nodes(sandbox, &mut placements, rng);
-            if placements.places.len() < places.len() || placements.purchases.len() > most {
+            if placements.placed_pods.len() < packed_pods.len() || placements.new_nodes.len() > max_new_nodes {
                 return None;
             }
-            if placements.purchases.len() == before {
+            if placements.new_nodes.len() == before {
                 break;
             }
         }
-        placements.places.iter().rev().for_each(|(pod, _, node)| sandbox.remove_pod(pod, *node));
-        places.iter().for_each(|(pod, _, node)| sandbox.place(pod, *node));
-        Some(ScaleUpPlan { placements: Placements { places, classes, ..placements }, orchestrator })
+        placements.remove_pods_from(sandbox);
+        for placed in &packed_pods {
+            sandbox.place(placed.pod, placed.node);
+        }
+        Some(ScaleUpPlan {
+            placements: Placements { placed_pods: packed_pods, pod_groups, ..placements },
+            orchestrator,
+        })
     }
 }

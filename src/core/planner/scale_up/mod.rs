@@ -5,6 +5,7 @@
 //! room again, which a new zone or a new neighbour may have opened up. Gangs and fake pods follow, batch by batch.
 //!
 //! [`scale_up`] lists the steps, `strategies` makes the plan for the pending pods, and `orchestrator` runs the rounds.
+//! Throughout, a *group* is a node group, and a *pod group* is a [`PodEquivalenceGroup`].
 
 mod balance;
 mod batches;
@@ -33,16 +34,19 @@ use rand_chacha::ChaCha8Rng;
 pub(super) use replacements::Replacements;
 
 use self::batches::BatchPlacer;
-use self::placements::{NewNode, Placements, PodEquivalenceGroup};
+use self::placements::{NewNode, PlacedPod, Placements, PodEquivalenceGroup};
 use self::strategies::{ScaleUpPlan, ScaleUpPlanner};
-use self::trials::Standings;
+use self::trials::ActiveTrials;
 use crate::model::{HashMap, NodeId, Pod, Uid};
 use crate::planner::context::ScanContext;
 use crate::planner::demand::{BatchResult, Pending, PodBatch};
 use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
 use crate::planner::types::{NoScaleUpInfo, Notice, Outbox, PlannedPlacement};
-use crate::scheduler::{Query, Sandbox};
+use crate::scheduler::Sandbox;
+
+/// The index of the certain shape among a template's shapes. The others are speculative.
+const CERTAIN_SHAPE: usize = 0;
 
 /// The pods that a scale-up finds room for, and the planner's state that it updates.
 pub(super) struct ScaleUpInput<'i, 'a> {
@@ -80,13 +84,13 @@ pub(super) fn scale_up<'a>(
 ) -> ScaleUpResult<'a> {
     let ScaleUpInput { pending, batches, trial_pods, groups, hints, headroom } = input;
     let pending: Vec<_> = pending.iter().map(|pending| (*pending, sandbox.query(pending.pod))).collect();
-    let standings = Standings::review(sandbox, groups, trial_pods, context);
-    let planner = ScaleUpPlanner { pending: &pending, hints, groups, standings: &standings, context };
+    let trials = ActiveTrials::review(sandbox, groups, trial_pods, context);
+    let planner = ScaleUpPlanner { pending: &pending, hints, groups, trials: &trials, context };
     let ScaleUpPlan { mut placements, mut orchestrator } = planner.best_plan(sandbox, rng);
-    let no_scale_ups = orchestrator.explain(sandbox, &placements.classes);
+    let no_scale_ups = orchestrator.explain(sandbox, &placements.pod_groups);
     let batch_results =
         BatchPlacer { sandbox, orchestrator: &mut orchestrator, placements: &mut placements, hints, rng }
-            .serve_all(batches);
+            .place_all(batches);
     if context.settings.scale_up.enforce_min_size {
         orchestrator.raise_to_minimum(sandbox, &mut placements);
     }
@@ -96,57 +100,56 @@ pub(super) fn scale_up<'a>(
         out.note(Notice::Expander(remark));
     }
 
-    let berths = context.supply.upcoming.iter().chain(placements.purchases.iter().map(|purchase| &purchase.berth));
-    *hints = Hints::new(&placements.places, berths, groups, context.cluster);
-    let moved =
-        placements.places.iter().filter(|(pod, ..)| pod.node().is_some()).map(|(pod, _, node)| (pod.uid, *node));
+    *hints = Hints::new(&placements.placed_pods, placements.upcoming_and_new(context.supply), groups, context.cluster);
+    let moved = placements.placed_pods.iter().filter(|placed| placed.pod.node().is_some());
+    let destinations = moved.map(|placed| (placed.pod.uid, placed.node)).collect();
     let planned_placements =
         if context.settings.dry_run { name_placements(&placements, groups, context) } else { HashMap::default() };
 
-    let mut orders = Orders::for_nodes(&placements.purchases, context.templates);
+    let mut orders = Orders::for_nodes(&placements.new_nodes, context.templates);
     let mut triggering_pods = Vec::new();
     let placed = pods_on_new_nodes(&placements);
-    for &(pod, _, new_node) in &placed {
-        let is_replaced = is_on_a_replaced_node(pod, context);
-        orders.add_pod(new_node.berth.group, pod, is_replaced);
-        if !is_replaced {
+    for &(&PlacedPod { pod, .. }, new_node) in &placed {
+        orders.add_pod(new_node.upcoming.group, pod);
+        // A pod whose own node is being replaced is no sign of growing demand.
+        if !is_on_a_replaced_node(pod, context) {
+            orders.mark_as_needed_by(new_node.upcoming.group, pod);
             triggering_pods.push(pod);
         }
     }
-    standings.record(&placed, groups, context);
+    trials.record(&placed, groups, context);
     ScaleUpResult {
         orders,
         no_scale_ups,
         batch_results,
-        destinations: moved.collect(),
+        destinations,
         planned_placements,
         triggering_pods,
         replacements,
     }
 }
 
+/// Describes each real pod's place by the name of its node, or of the group that its node will come from.
 fn name_placements(placements: &Placements, groups: &[Group], context: ScanContext) -> HashMap<Uid, PlannedPlacement> {
-    let coming =
-        context.supply.upcoming.iter().map(|it| (it.node, PlannedPlacement::Coming(groups[it.group].name.clone())));
-    let new = placements
-        .purchases
-        .iter()
-        .map(|it| (it.berth.node, PlannedPlacement::New(groups[it.berth.group].name.clone())));
-    let berths: HashMap<_, _> = coming.chain(new).collect();
-    let real = |id: NodeId| Some(PlannedPlacement::Node(context.cluster.slots().get(id)?.node.as_ref()?.name.clone()));
-    placements
-        .places
-        .iter()
-        .filter(|(pod, ..)| !pod.is_fake())
-        .filter_map(|(pod, _, id)| Some((pod.uid, berths.get(id).cloned().or_else(|| real(*id))?)))
-        .collect()
+    let mut future_nodes = HashMap::default();
+    for upcoming in &context.supply.upcoming {
+        future_nodes.insert(upcoming.node, PlannedPlacement::Coming(groups[upcoming.group].name.clone()));
+    }
+    for NewNode { upcoming, .. } in &placements.new_nodes {
+        future_nodes.insert(upcoming.node, PlannedPlacement::New(groups[upcoming.group].name.clone()));
+    }
+    let existing =
+        |id: NodeId| Some(PlannedPlacement::Node(context.cluster.slots().get(id)?.node.as_ref()?.name.clone()));
+    let describe = |id: NodeId| future_nodes.get(&id).cloned().or_else(|| existing(id));
+    let real_pods = placements.placed_pods.iter().filter(|placed| !placed.pod.is_fake());
+    real_pods.filter_map(|placed| Some((placed.pod.uid, describe(placed.node)?))).collect()
 }
 
 /// The pods that are placed on new nodes, each with its node.
-fn pods_on_new_nodes<'p, 'a>(placements: &'p Placements<'a>) -> Vec<(&'a Pod, Query, &'p NewNode<'a>)> {
+fn pods_on_new_nodes<'p, 'a>(placements: &'p Placements<'a>) -> Vec<(&'p PlacedPod<'a>, &'p NewNode<'a>)> {
     let new_nodes: HashMap<_, _> =
-        placements.purchases.iter().map(|new_node| (new_node.berth.node, new_node)).collect();
-    placements.places.iter().filter_map(|(pod, query, node)| Some((*pod, *query, *new_nodes.get(node)?))).collect()
+        placements.new_nodes.iter().map(|new_node| (new_node.upcoming.node, new_node)).collect();
+    placements.placed_pods.iter().filter_map(|placed| Some((placed, *new_nodes.get(&placed.node)?))).collect()
 }
 
 fn is_on_a_replaced_node(pod: &Pod, context: ScanContext) -> bool {

@@ -1,21 +1,23 @@
-//! What each group could do for the pods that still wait, worked out no more often than it changes.
+//! Which pods each expansion option could take, and its estimate for them. An estimate is worked out again only when
+//! something that it depends on has changed.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use tideline_expanders::Size;
 
-use super::PodEquivalenceGroup;
 use super::binpacker::GrowableGroup;
 use super::orchestrator::{ExpansionOption, Orchestrator};
-use crate::model::{HashMap, address, keys};
+use super::{CERTAIN_SHAPE, PodEquivalenceGroup};
+use crate::model::{HashMap, Node, Resources, address, keys};
 use crate::planner::templates::Certainty;
 use crate::scheduler::{FilterFailure, Packer, Sandbox};
 
-/// Pods that more groups than this would take wait until those with less choice are served. They fill the gaps that
-/// the others leave, and what is left of them looks the same to all groups of one size.
+/// Pods that more groups than this would take are deferred until those with less choice are placed. They fill the gaps
+/// that the others leave, and what is left of them looks the same to all groups of one size.
 const WIDE_CHOICE: usize = 32;
 
+/// How many nodes an option would add, and the pods that those would take. The expanders compare these.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Estimate {
     pub nodes: u32,
@@ -23,36 +25,40 @@ pub(super) struct Estimate {
     pub requested: Size,
 }
 
-/// How some classes stand. A quote for them holds for as long as this does.
+/// The state of some pod groups. An estimate for them holds for as long as this stays the same.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Stamp {
+pub(super) struct DemandStamp {
     waiting: usize,
     /// See [`Sandbox::topology_stamp`].
     topology: i64,
 }
 
-/// What the quotes of one round share.
-pub(super) struct Round {
-    /// By class, for those that still want nodes.
-    stamps: Vec<Option<Stamp>>,
-    /// By a digest of the classes and of the nodes on offer.
-    quotes: HashMap<u64, Estimate>,
+/// What the estimates of one round share.
+pub(super) struct RoundCache {
+    /// One entry for each pod group, which is `None` if it wants no more nodes.
+    stamps: Vec<Option<DemandStamp>>,
+    /// The estimates so far, by a digest of the pod groups and of the option's nodes.
+    estimates: HashMap<u64, Estimate>,
 }
 
-impl Round {
-    pub fn new(sandbox: &Sandbox, classes: &[PodEquivalenceGroup]) -> Self {
-        let stamp = |class: &PodEquivalenceGroup| Stamp {
-            waiting: class.unserved().len(),
-            topology: sandbox.topology_stamp(class.query),
+impl RoundCache {
+    pub fn new(sandbox: &Sandbox, pod_groups: &[PodEquivalenceGroup]) -> Self {
+        let stamp = |pod_group: &PodEquivalenceGroup| DemandStamp {
+            waiting: pod_group.unplaced().len(),
+            topology: sandbox.topology_stamp(pod_group.query),
         };
-        let stamps = classes.iter().map(|class| class.wants_nodes().then(|| stamp(class))).collect();
-        Self { stamps, quotes: HashMap::default() }
+        let stamps = pod_groups
+            .iter()
+            .map(|pod_group| if pod_group.wants_nodes() { Some(stamp(pod_group)) } else { None })
+            .collect();
+        Self { stamps, estimates: HashMap::default() }
     }
 
-    /// Groups that differ only in what none of these pods cares about get the same.
-    fn digest(&self, line: &ExpansionOption, source: &GrowableGroup, waiting: usize) -> u64 {
-        let (shape, emptiest) = (source.shape, source.zone_loads.iter().min().unwrap_or(&0));
-        let nodes = shape.template_nodes.iter().zip(&source.zone_loads).map(|(template_node, load)| {
+    /// Groups that differ only in what none of these pods cares about get the same digest.
+    fn digest(&self, option: &ExpansionOption, growable: &GrowableGroup, waiting: usize) -> u64 {
+        let shape = growable.shape;
+        let emptiest = growable.zone_loads.iter().min().unwrap_or(&0);
+        let nodes = shape.template_nodes.iter().zip(&growable.zone_loads).map(|(template_node, load)| {
             let devices = template_node.devices.first().map(address);
             (
                 template_node.node.labels.get(keys::ZONE),
@@ -62,140 +68,184 @@ impl Round {
                 devices,
             )
         });
-        let room = waiting.min((source.max.saturating_sub(source.target) / shape.weight) as usize);
-        self.quotes.hasher().hash_one((&line.classes, Vec::from_iter(nodes), room))
+        let room = waiting.min((growable.max.saturating_sub(growable.target) / shape.weight) as usize);
+        self.estimates.hasher().hash_one((&option.pod_groups, Vec::from_iter(nodes), room))
     }
 }
 
+/// Puts first the pod groups that need the most nodes of their own, then those that take the largest share of a node.
+fn sort_hardest_first(indexes: &mut [usize], pod_groups: &[PodEquivalenceGroup], allocatable: &Resources) {
+    let share_of_node = |pod_group: &PodEquivalenceGroup| {
+        let requests = &pod_group.pods[0].needs.requests;
+        requests.cpu as f64 / allocatable.cpu.max(1) as f64 + requests.memory as f64 / allocatable.memory.max(1) as f64
+    };
+    indexes.sort_by_cached_key(|index| {
+        let pod_group = &pod_groups[*index];
+        // The bits of a number that is not negative are in the same order as it is.
+        (Reverse((pod_group.nodes_of_its_own(), share_of_node(pod_group).to_bits())), *index)
+    });
+}
+
 impl<'a> Orchestrator<'_, 'a> {
-    /// Finds each line's classes, and defers those with a wide choice.
-    pub fn list_lines(&mut self, sandbox: &mut Sandbox<'a>, classes: &mut [PodEquivalenceGroup<'a>]) {
-        self.find_classes(sandbox, classes);
-        let mut choice = vec![0; classes.len()];
-        let certain = self.lines.iter().filter(|line| !line.is_a_gamble());
-        certain.flat_map(|line| &line.classes).for_each(|class| choice[*class] += 1);
-        if choice.iter().any(|lines| (1..=WIDE_CHOICE).contains(lines)) {
-            classes.iter_mut().zip(choice).for_each(|(class, lines)| class.deferred = lines > WIDE_CHOICE);
+    /// Finds the pod groups that each option could take, and defers those with a wide choice.
+    pub fn prepare_options(&mut self, sandbox: &mut Sandbox<'a>, pod_groups: &mut [PodEquivalenceGroup<'a>]) {
+        self.match_pods_to_options(sandbox, pod_groups);
+        let mut option_counts = vec![0; pod_groups.len()];
+        let certain = self.options.iter().filter(|option| !option.is_speculative());
+        for index in certain.flat_map(|option| &option.pod_groups) {
+            option_counts[*index] += 1;
+        }
+        if option_counts.iter().any(|count| (1..=WIDE_CHOICE).contains(count)) {
+            for (pod_group, count) in pod_groups.iter_mut().zip(option_counts) {
+                pod_group.deferred = count > WIDE_CHOICE;
+            }
         }
     }
 
-    /// Returns whether there were any.
-    pub fn admit_deferred(&mut self, sandbox: &mut Sandbox<'a>, classes: &mut [PodEquivalenceGroup<'a>]) -> bool {
-        let any = classes.iter().any(|class| class.deferred);
-        if any {
-            classes.iter_mut().for_each(|class| class.deferred = false);
-            self.find_classes(sandbox, classes);
+    /// Gives the deferred pod groups their turn, and returns whether there were any.
+    pub fn admit_deferred(&mut self, sandbox: &mut Sandbox<'a>, pod_groups: &mut [PodEquivalenceGroup<'a>]) -> bool {
+        if !pod_groups.iter().any(|pod_group| pod_group.deferred) {
+            return false;
         }
-        any
+        for pod_group in pod_groups.iter_mut() {
+            pod_group.deferred = false;
+        }
+        self.match_pods_to_options(sandbox, pod_groups);
+        true
     }
 
-    pub fn quote(
+    /// Returns the option's estimate: its last one if that still holds, that of an equivalent option, or a new one.
+    pub fn estimate(
         &mut self,
         sandbox: &mut Sandbox<'a>,
-        classes: &[PodEquivalenceGroup<'a>],
-        round: &mut Round,
-        at: usize,
+        pod_groups: &[PodEquivalenceGroup<'a>],
+        cache: &mut RoundCache,
+        option_index: usize,
     ) -> Estimate {
-        let mut stamp = Stamp::default();
-        self.lines[at].classes.retain(|class| {
-            let Some(own) = round.stamps[*class] else { return false };
-            stamp = Stamp { waiting: stamp.waiting + own.waiting, topology: stamp.topology + own.topology };
+        let mut stamp = DemandStamp::default();
+        self.options[option_index].pod_groups.retain(|index| {
+            let Some(own) = cache.stamps[*index] else { return false };
+            stamp.waiting += own.waiting;
+            stamp.topology += own.topology;
             true
         });
-        let line = &self.lines[at];
-        if let Some((quote, _)) = line.quote.filter(|(_, then)| *then == stamp) {
-            return quote;
+        let option = &self.options[option_index];
+        if let Some((estimate, _)) = option.last_estimate.filter(|(_, last_stamp)| *last_stamp == stamp) {
+            return estimate;
         }
-        let Some(source) = self.source(line.group, line.shape).filter(|_| stamp.waiting > 0) else {
+        if stamp.waiting == 0 {
             return Estimate::default();
-        };
-        let digest = Some(round.digest(line, &source, stamp.waiting)).filter(|_| !line.is_a_gamble());
-        // A quota may select by any label.
-        let digest = digest.filter(|_| self.context.cluster.capacity.quotas.is_empty());
-        let shared = digest.and_then(|digest| round.quotes.get(&digest).copied());
-        let quote = shared.unwrap_or_else(|| {
-            let (mark, estimate) = (sandbox.mark(), self.estimate(&[at], classes).with_foresight());
-            let estimate = estimate.for_the_scheduler(sandbox, classes, &line.classes, |estimate, sandbox| {
-                estimate.pack(sandbox, &mut Packer::default(), classes, &line.classes)
-            });
-            sandbox.revert(mark);
-            estimate.quote(self.strategy, classes)
-        });
-        // A refusal may rest on a label that the digest leaves out. An offer is checked when it is taken up.
-        round.quotes.extend(digest.filter(|_| quote.pods > 0).map(|digest| (digest, quote)));
-        self.lines[at].quote = Some((quote, stamp));
-        quote
+        }
+        let Some(growable) = self.growable_group(option.group, option.shape) else { return Estimate::default() };
+        // A quota may select by any label, so groups are never equivalent while there is one.
+        let may_share = !option.is_speculative() && self.context.cluster.capacity.quotas.is_empty();
+        let digest = if may_share { Some(cache.digest(option, &growable, stamp.waiting)) } else { None };
+        let shared = digest.and_then(|digest| cache.estimates.get(&digest).copied());
+        let estimate = shared.unwrap_or_else(|| self.simulate_option(sandbox, pod_groups, option_index));
+        // An empty estimate is not shared, as it may rest on a label that the digest leaves out. Any other is checked
+        // when its option is chosen.
+        if let Some(digest) = digest
+            && estimate.pods > 0
+        {
+            cache.estimates.insert(digest, estimate);
+        }
+        self.options[option_index].last_estimate = Some((estimate, stamp));
+        estimate
     }
 
-    fn find_classes(&mut self, sandbox: &mut Sandbox<'a>, classes: &[PodEquivalenceGroup<'a>]) {
-        let mut gathered = HashMap::<usize, Vec<usize>>::default();
-        for (at, class) in classes.iter().enumerate().filter(|(_, class)| class.wants_nodes()) {
-            gathered.entry(sandbox.rules_of(class.query)).or_default().push(at);
-        }
-        let by_rules: Vec<_> = gathered.into_values().collect();
-        for at in (0..self.lines.len()).filter(|_| !by_rules.is_empty()) {
-            let eligible = self.eligible(sandbox, classes, &by_rules, &self.lines[at]);
-            (self.lines[at].classes, self.lines[at].quote) = (eligible, None);
-        }
-    }
-
-    /// `by_rules` are the classes, gathered by their selectors and tolerations.
-    fn eligible(
+    /// Packs the option's pods onto its nodes, and leaves the sandbox as it was.
+    fn simulate_option(
         &self,
         sandbox: &mut Sandbox<'a>,
-        classes: &[PodEquivalenceGroup<'a>],
+        pod_groups: &[PodEquivalenceGroup<'a>],
+        option_index: usize,
+    ) -> Estimate {
+        let eligible = &self.options[option_index].pod_groups;
+        let mark = sandbox.mark();
+        let binpacker = self.binpacker(&[option_index], pod_groups).assuming_zones_keep_pace();
+        let binpacker = binpacker.sized_for_the_scheduler(sandbox, pod_groups, eligible, |binpacker, sandbox| {
+            binpacker.pack(sandbox, &mut Packer::default(), pod_groups, eligible)
+        });
+        sandbox.revert(mark);
+        binpacker.estimate(self.strategy, pod_groups)
+    }
+
+    fn match_pods_to_options(&mut self, sandbox: &mut Sandbox<'a>, pod_groups: &[PodEquivalenceGroup<'a>]) {
+        let mut gathered = HashMap::<usize, Vec<usize>>::default();
+        for (index, pod_group) in pod_groups.iter().enumerate().filter(|(_, pod_group)| pod_group.wants_nodes()) {
+            gathered.entry(sandbox.rules_of(pod_group.query)).or_default().push(index);
+        }
+        if gathered.is_empty() {
+            return;
+        }
+        let by_rules: Vec<_> = gathered.into_values().collect();
+        for index in 0..self.options.len() {
+            self.options[index].pod_groups =
+                self.eligible_pod_groups(sandbox, pod_groups, &by_rules, &self.options[index]);
+            self.options[index].last_estimate = None;
+        }
+    }
+
+    /// Returns the indexes of the pod groups that the option could take, hardest to place first. `by_rules` holds the
+    /// indexes of all that want nodes, gathered by their selectors and tolerations.
+    fn eligible_pod_groups(
+        &self,
+        sandbox: &mut Sandbox<'a>,
+        pod_groups: &[PodEquivalenceGroup<'a>],
         by_rules: &[Vec<usize>],
-        line: &ExpansionOption,
+        option: &ExpansionOption,
     ) -> Vec<usize> {
-        let Some(source) = self.source(line.group, line.shape).filter(GrowableGroup::has_room) else {
+        let Some(growable) = self.growable_group(option.group, option.shape).filter(GrowableGroup::has_room) else {
             return Vec::new();
         };
-        if source.shape.template_nodes.iter().any(|it| self.avoided.iter().any(|domain| domain.contains(&it.node))) {
+        let is_avoided = |node: &Node| self.avoided_domains.iter().any(|domain| domain.contains(node));
+        if growable.shape.template_nodes.iter().any(|template_node| is_avoided(&template_node.node)) {
             return Vec::new();
         }
         // The likely shape shares a rank with the certain one, and is only for pods that need its extra memory.
-        let certain = self.source(line.group, 0).filter(|_| source.shape.certainty == Certainty::Likely);
+        let certain = match growable.shape.certainty {
+            Certainty::Likely => self.growable_group(option.group, CERTAIN_SHAPE),
+            _ => None,
+        };
         let certain_memory = certain.map(|certain| certain.shape.template_nodes[0].free().memory.max(0));
-        let needs_it =
-            |class: &PodEquivalenceGroup| certain_memory.is_none_or(|free| class.pods[0].needs.requests.memory > free);
-        if !classes.iter().any(needs_it) {
+        let needs_this_shape = |pod_group: &PodEquivalenceGroup| {
+            certain_memory.is_none_or(|free| pod_group.pods[0].needs.requests.memory > free)
+        };
+        if !pod_groups.iter().any(needs_this_shape) {
             return Vec::new();
         }
-        let failed_at = self.groups[line.group].last_failure(&self.context.settings.health, self.context.now);
-        let belongs_here = |class: &PodEquivalenceGroup| {
-            let failed_it =
-                failed_at.is_some_and(|failed_at| class.unserved().iter().any(|pod| pod.created <= failed_at));
-            failed_it == line.rank.failed_at.is_some()
-                && !self.standings.is_undecided(class)
-                && self.standings.bar(self.groups, line.group, class).is_none()
+        let failed_at = self.groups[option.group].last_failure(&self.context.settings.health, self.context.now);
+        let belongs_in_this_rank = |pod_group: &PodEquivalenceGroup| {
+            let waited_through_failure =
+                failed_at.is_some_and(|failed_at| pod_group.unplaced().iter().any(|pod| pod.created <= failed_at));
+            waited_through_failure == option.rank.failed_at.is_some()
+                && !self.trials.is_awaited_by(pod_group)
+                && self.trials.reason_to_skip(self.groups, option.group, pod_group).is_none()
         };
         let mark = sandbox.mark();
         let nodes: Vec<_> =
-            source.shape.template_nodes.iter().map(|template_node| sandbox.add_node(template_node)).collect();
-        let could_fit = |class: &PodEquivalenceGroup| {
+            growable.shape.template_nodes.iter().map(|template_node| sandbox.add_node(template_node)).collect();
+        let could_fit = |pod_group: &PodEquivalenceGroup| {
             let suits = |node: &usize| {
-                sandbox.has_room(class.query, *node)
-                    && !sandbox.check(class.query, *node).as_ref().is_err_and(FilterFailure::is_lasting)
+                sandbox.has_room(pod_group.query, *node)
+                    && !sandbox.check(pod_group.query, *node).as_ref().is_err_and(FilterFailure::is_lasting)
             };
             nodes.iter().any(suits)
         };
-        let wanted = |at: &usize| {
-            let class = &classes[*at];
-            class.wants_nodes() && needs_it(class) && could_fit(class) && belongs_here(class)
+        let is_eligible = |index: &usize| {
+            let pod_group = &pod_groups[*index];
+            pod_group.wants_nodes()
+                && needs_this_shape(pod_group)
+                && could_fit(pod_group)
+                && belongs_in_this_rank(pod_group)
         };
-        let admitted =
-            |alike: &&Vec<usize>| nodes.iter().any(|node| sandbox.check_rules(classes[alike[0]].query, *node).is_ok());
-        let mut eligible: Vec<_> = by_rules.iter().filter(admitted).flatten().copied().filter(wanted).collect();
+        let rules_allow = |same_rules: &&Vec<usize>| {
+            nodes.iter().any(|node| sandbox.check_rules(pod_groups[same_rules[0]].query, *node).is_ok())
+        };
+        let mut eligible: Vec<_> = by_rules.iter().filter(rules_allow).flatten().copied().filter(is_eligible).collect();
         sandbox.revert(mark);
 
-        let allocatable = &source.shape.template_nodes[0].node.allocatable;
-        let size = |at: &usize| {
-            let requests = &classes[*at].pods[0].needs.requests;
-            requests.cpu as f64 / allocatable.cpu.max(1) as f64
-                + requests.memory as f64 / allocatable.memory.max(1) as f64
-        };
-        // The bits of a number that is not negative are in the same order as it is.
-        eligible.sort_by_cached_key(|at| (Reverse((classes[*at].nodes_of_its_own(), size(at).to_bits())), *at));
+        sort_hardest_first(&mut eligible, pod_groups, &growable.shape.template_nodes[0].node.allocatable);
         eligible
     }
 }

@@ -1,15 +1,15 @@
-//! The groups as sellers of nodes: which may grow, for which pods, and in what order they are asked.
+//! The rounds of a scale-up: which groups may grow, in what order they are asked, and what is left of the limits.
 
 use rand_chacha::ChaCha8Rng;
 use tideline_expanders::{Candidate, Context, Remark};
 
-use super::balance::Side;
+use super::balance::ComparedGroup;
 use super::batches::Domain;
 use super::binpacker::{Binpacker, GrowableGroup};
-use super::options::{Estimate, Round, Stamp};
+use super::options::{DemandStamp, Estimate, RoundCache};
 use super::strategies::Strategy;
-use super::trials::Standings;
-use super::{NewNode, Placements, PodEquivalenceGroup, balance};
+use super::trials::ActiveTrials;
+use super::{CERTAIN_SHAPE, NewNode, PlacedPod, Placements, PodEquivalenceGroup, balance};
 use crate::model::{HashMap, HashSet, Time};
 use crate::planner::context::ScanContext;
 use crate::planner::groups::Group;
@@ -18,29 +18,32 @@ use crate::planner::templates::{Certainty, Template};
 use crate::planner::types::NoScaleUpReason;
 use crate::scheduler::Sandbox;
 
+/// Chooses the groups to grow for one plan, and counts the new nodes against the limits.
 pub(super) struct Orchestrator<'s, 'a> {
     pub groups: &'s [Group],
-    pub standings: &'s Standings,
+    pub trials: &'s ActiveTrials,
     pub context: ScanContext<'s, 'a>,
-    /// By group.
-    sellers: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
+    /// One entry for each group, which holds the reason if the group cannot grow.
+    growable_groups: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
     pub strategy: Strategy,
-    /// In order of rank.
-    pub lines: Vec<ExpansionOption>,
+    /// The options are sorted by rank.
+    pub options: Vec<ExpansionOption>,
     pub totals: Totals<'a>,
+    /// What is left of `--max-nodes-per-scaleup`.
     pub nodes_left: usize,
-    /// Otherwise a gamble is trusted, and a group that has failed is counted on.
+    /// Pacing spreads a scale-up over several scans. While it is suspended, `nodes_left` has no limit, a speculative
+    /// scale-up is trusted, and a group that has failed is counted on.
     is_paced: bool,
-    /// The groups that the adviser has turned down.
+    /// The groups that the external expander has turned down.
     pub declined: HashSet<usize>,
-    /// No group that may launch in one of these is asked.
-    pub avoided: Vec<Domain>,
+    /// No group that may launch in one of these topology domains is asked.
+    pub avoided_domains: Vec<Domain>,
     remarks: Vec<Remark>,
 }
 
-/// What a market has left to sell.
+/// The sizes and limits of an [`Orchestrator`] at one moment, so that a pod batch's nodes can be taken back.
 pub(super) struct Checkpoint<'a> {
-    sellers: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
+    growable_groups: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
     totals: Totals<'a>,
     nodes_left: usize,
 }
@@ -50,71 +53,67 @@ pub(super) struct Checkpoint<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     pub failed_at: Option<Time>,
-    /// A gamble that will likely succeed is not: it competes with the larger nodes that are certain.
-    pub is_a_long_shot: bool,
+    /// The option is speculative, and not likely to succeed. A likely one competes with the larger, certain nodes.
+    pub is_unlikely: bool,
 }
 
-/// One shape of one group.
+/// A way to scale up: with nodes of one shape from one group.
 pub(super) struct ExpansionOption {
     pub rank: Rank,
     pub group: usize,
     pub shape: usize,
-    /// The classes that such a node could ever hold and that still want one, largest first.
-    pub classes: Vec<usize>,
-    /// The last quote, and how those classes stood at the time.
-    pub quote: Option<(Estimate, Stamp)>,
+    /// The indexes of the pod groups that such a node could ever hold and that still want one, largest first.
+    pub pod_groups: Vec<usize>,
+    /// The last estimate, and the state of those pod groups at the time.
+    pub last_estimate: Option<(Estimate, DemandStamp)>,
 }
 
 impl ExpansionOption {
-    pub fn is_a_gamble(&self) -> bool {
-        self.shape > 0
+    pub fn is_speculative(&self) -> bool {
+        self.shape != CERTAIN_SHAPE
     }
 }
 
 impl<'s, 'a> Orchestrator<'s, 'a> {
-    pub fn open(
+    pub fn new(
         groups: &'s [Group],
-        standings: &'s Standings,
+        trials: &'s ActiveTrials,
         context: ScanContext<'s, 'a>,
         strategy: Strategy,
     ) -> Self {
         let ScanContext { supply, templates, settings, now, .. } = context;
-        let sellers: Vec<_> =
-            groups.iter().enumerate().map(|(at, group)| GrowableGroup::of(at, group, context)).collect();
-        let mut lines = Vec::new();
-        for (group, template) in
-            sellers.iter().flatten().filter_map(|it| Some((it.group, templates[it.group].as_ref()?)))
-        {
-            let retry = groups[group].last_failure(&settings.health, now).map(Some);
-            for failed_at in [None].into_iter().chain(retry) {
-                lines.extend(template.shapes.iter().map(|shape| shape.certainty).enumerate().map(
-                    |(shape, certainty)| ExpansionOption {
-                        rank: Rank {
-                            failed_at,
-                            is_a_long_shot: !matches!(certainty, Certainty::Certain | Certainty::Likely),
-                        },
-                        group,
-                        shape,
-                        classes: Vec::new(),
-                        quote: None,
-                    },
-                ));
+        let growable_groups: Vec<_> =
+            groups.iter().enumerate().map(|(index, group)| GrowableGroup::of(index, group, context)).collect();
+        let mut options = Vec::new();
+        for &GrowableGroup { group, .. } in growable_groups.iter().flatten() {
+            let Some(template) = &templates[group] else { continue };
+            let mut add_options = |failed_at| {
+                for (shape, certainty) in template.shapes.iter().map(|shape| shape.certainty).enumerate() {
+                    let is_unlikely = !matches!(certainty, Certainty::Certain | Certainty::Likely);
+                    let rank = Rank { failed_at, is_unlikely };
+                    options.push(ExpansionOption { rank, group, shape, pod_groups: Vec::new(), last_estimate: None });
+                }
+            };
+            add_options(None);
+            // A group that has failed is listed again, in a later rank, for the pods that were waiting at the time.
+            if let Some(failed_at) = groups[group].last_failure(&settings.health, now) {
+                add_options(Some(failed_at));
             }
         }
-        lines.sort_by_key(|line| line.rank);
-        let nodes_left = settings.scale_up.max_nodes_per_scale_up.map_or(usize::MAX, |most| most as usize);
+        options.sort_by_key(|option| option.rank);
+        let nodes_left = settings.scale_up.max_nodes_per_scale_up.map_or(usize::MAX, |max| max as usize);
         Self {
             groups,
-            standings,
+            trials,
             context,
-            sellers,
+            growable_groups,
             strategy,
-            lines,
+            options,
             totals: supply.committed.clone(),
             nodes_left,
             is_paced: true,
             declined: HashSet::default(),
-            avoided: Vec::new(),
+            avoided_domains: Vec::new(),
             remarks: Vec::new(),
         }
     }
@@ -122,11 +121,11 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
     /// Adds nodes round by round, until no group can help any pod.
     pub fn add_nodes(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, rng: &mut ChaCha8Rng) {
         self.declined.clear();
-        self.list_lines(sandbox, &mut placements.classes);
+        self.prepare_options(sandbox, &mut placements.pod_groups);
         loop {
             let mut has_grown = self.grow_chosen_group(sandbox, placements, rng);
             // Deferred pods have their turn once nothing more can be done for the others.
-            if !has_grown && self.admit_deferred(sandbox, &mut placements.classes) {
+            if !has_grown && self.admit_deferred(sandbox, &mut placements.pod_groups) {
                 has_grown = self.grow_chosen_group(sandbox, placements, rng);
             }
             if !has_grown {
@@ -134,26 +133,37 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
             }
             placements.fill(sandbox);
         }
-        self.lines.iter_mut().for_each(|line| line.classes.clear());
+        for option in &mut self.options {
+            option.pod_groups.clear();
+        }
     }
 
-    pub fn books(&self) -> Checkpoint<'a> {
-        Checkpoint { sellers: self.sellers.clone(), totals: self.totals.clone(), nodes_left: self.nodes_left }
+    pub fn checkpoint(&self) -> Checkpoint<'a> {
+        Checkpoint {
+            growable_groups: self.growable_groups.clone(),
+            totals: self.totals.clone(),
+            nodes_left: self.nodes_left,
+        }
     }
 
-    pub fn restore(&mut self, books: Checkpoint<'a>) {
-        Checkpoint { sellers: self.sellers, totals: self.totals, nodes_left: self.nodes_left } = books;
+    /// Goes back to the checkpoint, and turns pacing on again.
+    pub fn restore(&mut self, checkpoint: Checkpoint<'a>) {
+        Checkpoint { growable_groups: self.growable_groups, totals: self.totals, nodes_left: self.nodes_left } =
+            checkpoint;
         self.is_paced = true;
     }
 
     pub fn suspend_pacing(&mut self) {
-        (self.is_paced, self.nodes_left) = (false, usize::MAX);
+        self.is_paced = false;
+        self.nodes_left = usize::MAX;
     }
 
-    /// Returns whether the purchases made since could all have been made at once. If not, it must be restored.
-    pub fn resume_pacing(&mut self, before: &Checkpoint, purchases: &[NewNode]) -> bool {
-        (self.is_paced, self.nodes_left) = (true, before.nodes_left.saturating_sub(purchases.len()));
-        purchases.len() <= before.nodes_left && !purchases.iter().any(|purchase| purchase.is_speculative)
+    /// Returns whether pacing would have allowed all of the `new_nodes` at once. If not, the caller must restore the
+    /// checkpoint.
+    pub fn resume_pacing(&mut self, before: &Checkpoint, new_nodes: &[NewNode]) -> bool {
+        self.is_paced = true;
+        self.nodes_left = before.nodes_left.saturating_sub(new_nodes.len());
+        new_nodes.len() <= before.nodes_left && !new_nodes.iter().any(|new_node| new_node.is_speculative)
     }
 
     /// One round: lets the expanders choose a group, and adds its nodes. Returns false if no group can help.
@@ -163,169 +173,222 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         placements: &mut Placements<'a>,
         rng: &mut ChaCha8Rng,
     ) -> bool {
-        let mut round = Round::new(sandbox, &placements.classes);
-        let mut start = 0;
-        while start < self.lines.len()
+        let mut cache = RoundCache::new(sandbox, &placements.pod_groups);
+        let mut rank_start = 0;
+        while rank_start < self.options.len()
             && self.nodes_left > 0
-            && placements.classes.iter().any(PodEquivalenceGroup::wants_nodes)
+            && placements.pod_groups.iter().any(PodEquivalenceGroup::wants_nodes)
         {
-            let end = start + self.lines[start..].partition_point(|line| line.rank == self.lines[start].rank);
-            let quotes = (start..end).map(|line| (line, self.quote(sandbox, &placements.classes, &mut round, line)));
-            let quotes = quotes.collect();
-            let Some(line) = self.choose(quotes, &placements.classes, rng) else {
-                start = end;
+            let rank = self.options[rank_start].rank;
+            let rank_end = rank_start + self.options[rank_start..].partition_point(|option| option.rank == rank);
+            let estimates = (rank_start..rank_end)
+                .map(|index| (index, self.estimate(sandbox, &placements.pod_groups, &mut cache, index)))
+                .collect();
+            let Some(chosen) = self.choose(estimates, &placements.pod_groups, rng) else {
+                rank_start = rank_end;
                 continue;
             };
-            let lines = self.with_similar(line, start..end, &placements.classes);
-            let mut estimate = self.estimate(&lines, &placements.classes);
-            if self.strategy == Strategy::FullestNodes {
-                estimate = estimate.for_best_nodes(sandbox, &placements.classes, &self.lines[line].classes);
-            }
-            let (classes, among) = (&placements.classes[..], &self.lines[line].classes[..]);
-            let present = placements.undecided_nodes(among);
-            let estimate = estimate.for_the_scheduler(sandbox, classes, among, |it, sandbox| {
-                it.pack_tightly(sandbox, classes, among, &present)
-            });
-            if !estimate.places.is_empty() {
-                self.note_suppliers(&estimate, &lines, &mut placements.classes);
-                estimate.purchases.iter().for_each(|purchase| placements.packer.offer(purchase.berth.node));
-                self.commit(estimate, placements);
-                placements.hold_back();
-                self.reorder(sandbox, placements, line);
+            let options = self.with_similar(chosen, rank_start..rank_end, &placements.pod_groups);
+            let binpacker = self.pack_onto(&options, sandbox, placements);
+            if !binpacker.assignments.is_empty() {
+                self.note_chosen_options(&binpacker, &options, &mut placements.pod_groups);
+                for new_node in &binpacker.new_nodes {
+                    placements.packer.offer(new_node.upcoming.node);
+                }
+                self.commit(binpacker, placements);
+                placements.hold_back_spreads();
+                self.continue_spreads(sandbox, placements, chosen);
                 return true;
             }
-            // Its quote was out of date: a cluster-wide limit has been reached since.
-            self.lines[line].classes.clear();
+            // The option's estimate was out of date: a cluster-wide limit has been reached since.
+            self.options[chosen].pod_groups.clear();
         }
         false
     }
 
+    /// Packs the first option's pods onto new nodes of all the options, and leaves those in the sandbox.
+    fn pack_onto(&self, options: &[usize], sandbox: &mut Sandbox<'a>, placements: &Placements<'a>) -> Binpacker<'a> {
+        let pod_groups = &placements.pod_groups;
+        let eligible = &self.options[options[0]].pod_groups;
+        let mut binpacker = self.binpacker(options, pod_groups);
+        if self.strategy == Strategy::FullestNodes {
+            binpacker = binpacker.limited_to_fullest_nodes(sandbox, pod_groups, eligible);
+        }
+        let existing_nodes = placements.undecided_nodes(eligible);
+        binpacker.sized_for_the_scheduler(sandbox, pod_groups, eligible, |binpacker, sandbox| {
+            binpacker.pack_tightly(sandbox, pod_groups, eligible, &existing_nodes)
+        })
+    }
+
+    /// Returns what the expanders had to say about their choices, without repeats.
     pub fn into_remarks(self) -> Vec<Remark> {
         self.remarks
     }
 
-    /// The group's certain nodes, or why it sells none at all.
-    pub fn open_source(&self, group: usize) -> Result<GrowableGroup<'a>, NoScaleUpReason> {
-        self.sellers[group].as_ref().map_err(NoScaleUpReason::clone)?;
-        let source = self.source(group, 0).filter(GrowableGroup::has_room).ok_or(NoScaleUpReason::AtMaximum)?;
-        self.totals.may_add(source.shape, 1).map(|()| source)
+    /// Returns the group with its certain shape, or the reason why it cannot add even one such node.
+    pub fn growable_within_limits(&self, group: usize) -> Result<GrowableGroup<'a>, NoScaleUpReason> {
+        if let Err(reason) = &self.growable_groups[group] {
+            return Err(reason.clone());
+        }
+        let growable = self.growable_group(group, CERTAIN_SHAPE);
+        let growable = growable.filter(GrowableGroup::has_room).ok_or(NoScaleUpReason::AtMaximum)?;
+        self.totals.may_add(growable.shape, 1)?;
+        Ok(growable)
     }
 
-    pub fn source(&self, group: usize, shape: usize) -> Option<GrowableGroup<'a>> {
-        let certain = self.sellers[group].as_ref().ok()?.clone();
-        Some(GrowableGroup { shape: &self.template(group)?.shapes[shape], is_speculative: shape > 0, ..certain })
+    /// Returns the group with the given shape of its template. Its maximum and the limits are left to the caller.
+    pub fn growable_group(&self, group: usize, shape: usize) -> Option<GrowableGroup<'a>> {
+        let certain = self.growable_groups[group].as_ref().ok()?.clone();
+        let is_speculative = shape != CERTAIN_SHAPE;
+        Some(GrowableGroup { shape: &self.template(group)?.shapes[shape], is_speculative, ..certain })
     }
 
     fn template(&self, group: usize) -> Option<&'a Template> {
         self.context.templates[group].as_ref()
     }
 
-    /// For the first line's classes, on nodes of all the lines.
-    pub fn estimate(&self, lines: &[usize], classes: &[PodEquivalenceGroup]) -> Binpacker<'a> {
-        let first = &self.lines[lines[0]];
-        let proven = |class: &usize| self.standings.has_won(self.groups, first.group, &classes[*class]);
-        let is_a_trial = self.is_paced && first.is_a_gamble() && !first.classes.iter().all(proven);
-        let most_nodes = if is_a_trial { 1 } else { self.nodes_left };
-        let sources = lines.iter().filter_map(|line| self.source(self.lines[*line].group, self.lines[*line].shape));
-        Binpacker::new(sources.collect(), self.totals.clone(), most_nodes)
+    /// Returns a binpacker for the first option's pods, which takes nodes from all of the options. A speculative
+    /// scale-up gets a single node until a trial has shown that such a node holds the pods.
+    pub fn binpacker(&self, options: &[usize], pod_groups: &[PodEquivalenceGroup]) -> Binpacker<'a> {
+        let first = &self.options[options[0]];
+        let is_proven = |index: &usize| self.trials.has_succeeded(self.groups, first.group, &pod_groups[*index]);
+        let is_a_trial = self.is_paced && first.is_speculative() && !first.pod_groups.iter().all(is_proven);
+        let max_nodes = if is_a_trial { 1 } else { self.nodes_left };
+        let options = options.iter().map(|index| &self.options[*index]);
+        let growable_groups = options.filter_map(|option| self.growable_group(option.group, option.shape));
+        Binpacker::new(growable_groups.collect(), self.totals.clone(), max_nodes)
     }
 
-    fn note_suppliers(&self, estimate: &Binpacker, lines: &[usize], classes: &mut [PodEquivalenceGroup]) {
-        let certain = estimate.purchases.iter().filter(|purchase| !purchase.is_speculative);
-        let groups: HashMap<_, _> = certain.map(|purchase| (purchase.berth.node, purchase.berth.group)).collect();
-        for (class, node) in &estimate.places {
-            let class = &mut classes[*class];
-            let line = lines.iter().find(|line| groups.get(node) == Some(&self.lines[**line].group));
-            class.suppliers.extend(line.filter(|line| class.is_topological() && !class.suppliers.contains(line)));
-        }
+    /// Returns a binpacker that takes nodes of the certain shape from the groups of these options.
+    pub fn binpacker_of_certain_nodes(&self, options: &[usize]) -> Binpacker<'a> {
+        let growable_groups =
+            options.iter().filter_map(|index| self.growable_group(self.options[*index].group, CERTAIN_SHAPE));
+        Binpacker::new(growable_groups.collect(), self.totals.clone(), self.nodes_left)
     }
 
-    /// A spread lets each zone take only a pod or two at a time. Rather than ask the expanders for every node, it goes
-    /// back to the lines that they have chosen for these pods, for as long as one of those can take the next.
-    fn reorder(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, chosen: usize) {
-        for at in self.lines[chosen].classes.clone() {
-            let class = &placements.classes[at];
-            if class.wants_nodes() && class.suppliers.len() > 1 {
-                let sources = class.suppliers.iter().filter_map(|line| self.source(self.lines[*line].group, 0));
-                let estimate = Binpacker::new(sources.collect(), self.totals.clone(), self.nodes_left);
-                let estimate = estimate.pack(sandbox, &mut placements.packer, &placements.classes, &[at]);
-                self.commit(estimate, placements);
+    /// Tells each topological pod group which options its pods have got certain nodes from, for `continue_spreads`.
+    fn note_chosen_options(&self, binpacker: &Binpacker, options: &[usize], pod_groups: &mut [PodEquivalenceGroup]) {
+        let certain = binpacker.new_nodes.iter().filter(|new_node| !new_node.is_speculative);
+        let group_by_node: HashMap<_, _> =
+            certain.map(|new_node| (new_node.upcoming.node, new_node.upcoming.group)).collect();
+        for (pod_group_index, node) in &binpacker.assignments {
+            let pod_group = &mut pod_groups[*pod_group_index];
+            let Some(group) = group_by_node.get(node) else { continue };
+            let Some(option) = options.iter().find(|index| self.options[**index].group == *group) else { continue };
+            if pod_group.is_topological() && !pod_group.chosen_options.contains(option) {
+                pod_group.chosen_options.push(*option);
             }
         }
     }
 
-    pub fn choose(
-        &mut self,
-        mut quotes: Vec<(usize, Estimate)>,
-        classes: &[PodEquivalenceGroup<'a>],
-        rng: &mut ChaCha8Rng,
-    ) -> Option<usize> {
-        quotes.retain(|(_, quote)| quote.pods > 0);
-        let candidate = |(line, quote): &(usize, Estimate)| {
-            let ExpansionOption { group, shape, .. } = self.lines[*line];
-            let (shape, group, size) =
-                (&self.template(group)?.shapes[shape], &self.groups[group], self.sellers[group].as_ref().ok()?.target);
-            let node_capacity = shape.template_nodes[0].node.capacity.size();
-            let node_price = group.price_of_next_unit(size).map(|price| price * f64::from(shape.weight));
-            let Estimate { nodes, pods, requested } = *quote;
-            Some(Candidate { group: &group.name, nodes, pods, node_capacity, requested, node_price })
-        };
-        let candidates = quotes.iter().map(candidate).collect::<Option<Vec<_>>>().filter(|found| !found.is_empty())?;
-        let mut remarks = Vec::new();
-        let mut context = Context { rng, priorities: self.context.cluster.priorities.as_ref(), remarks: &mut remarks };
-        let mut ask = |shortlist: &[usize]| self.ask_external_expander(&quotes, shortlist, classes);
-        let chosen = self.context.settings.scale_up.expanders.choose_with(&candidates, &mut context, &mut ask);
-        self.declined.extend(quotes.iter().filter(|_| chosen.is_none()).map(|(line, _)| self.lines[*line].group));
-        remarks.retain(|remark| !self.remarks.contains(remark));
-        self.remarks.extend(remarks);
-        chosen.map(|at| quotes[at].0)
+    /// A spread lets each zone take only a pod or two at a time. Rather than ask the expanders for every node, this
+    /// goes back to the options that they have chosen for these pods, for as long as one of those can take the next.
+    fn continue_spreads(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, chosen: usize) {
+        for index in self.options[chosen].pod_groups.clone() {
+            let pod_group = &placements.pod_groups[index];
+            if pod_group.wants_nodes() && pod_group.chosen_options.len() > 1 {
+                let binpacker = self.binpacker_of_certain_nodes(&pod_group.chosen_options);
+                let binpacker = binpacker.pack(sandbox, &mut placements.packer, &placements.pod_groups, &[index]);
+                self.commit(binpacker, placements);
+            }
+        }
     }
 
-    /// The chosen line, then those of similar groups that accept all of its pods.
+    /// Lets the expanders choose among the options that help any pod. Each estimate comes with its option's index, and
+    /// the chosen index is returned.
+    pub fn choose(
+        &mut self,
+        mut estimates: Vec<(usize, Estimate)>,
+        pod_groups: &[PodEquivalenceGroup<'a>],
+        rng: &mut ChaCha8Rng,
+    ) -> Option<usize> {
+        estimates.retain(|(_, estimate)| estimate.pods > 0);
+        if estimates.is_empty() {
+            return None;
+        }
+        let candidates = estimates.iter().map(|(index, estimate)| self.candidate(&self.options[*index], *estimate));
+        let candidates = candidates.collect::<Option<Vec<_>>>()?;
+        let mut remarks = Vec::new();
+        let mut context = Context { rng, priorities: self.context.cluster.priorities.as_ref(), remarks: &mut remarks };
+        let mut ask = |shortlist: &[usize]| self.ask_external_expander(&estimates, shortlist, pod_groups);
+        let chosen = self.context.settings.scale_up.expanders.choose_with(&candidates, &mut context, &mut ask);
+        if chosen.is_none() {
+            self.declined.extend(estimates.iter().map(|(index, _)| self.options[*index].group));
+        }
+        remarks.retain(|remark| !self.remarks.contains(remark));
+        self.remarks.extend(remarks);
+        chosen.map(|index| estimates[index].0)
+    }
+
+    /// Describes an option to the expanders.
+    fn candidate(&self, option: &ExpansionOption, estimate: Estimate) -> Option<Candidate<'s>> {
+        let group = &self.groups[option.group];
+        let shape = &self.template(option.group)?.shapes[option.shape];
+        let target = self.growable_groups[option.group].as_ref().ok()?.target;
+        let node_capacity = shape.template_nodes[0].node.capacity.size();
+        let node_price = group.price_of_next_unit(target).map(|price| price * f64::from(shape.weight));
+        let Estimate { nodes, pods, requested } = estimate;
+        Some(Candidate { group: &group.name, nodes, pods, node_capacity, requested, node_price })
+    }
+
+    /// Returns the chosen option, then those `others` whose groups are similar and accept all of its pods.
     pub fn with_similar(
         &self,
         chosen: usize,
-        rank: impl Iterator<Item = usize>,
-        classes: &[PodEquivalenceGroup],
+        others: impl Iterator<Item = usize>,
+        pod_groups: &[PodEquivalenceGroup],
     ) -> Vec<usize> {
-        let side = |line: &ExpansionOption| {
-            Some(Side { group: &self.groups[line.group].name, template: self.template(line.group)? })
+        let winner = &self.options[chosen];
+        let balancing = match &self.context.settings.balancing {
+            Some(balancing) if !winner.is_speculative() => balancing,
+            _ => return vec![chosen],
         };
-        let winner = &self.lines[chosen];
-        let Some(balancing) = self.context.settings.balancing.as_ref().filter(|_| !winner.is_a_gamble()) else {
-            return vec![chosen];
+        let compared = |option: &ExpansionOption| {
+            Some(ComparedGroup { name: &self.groups[option.group].name, template: self.template(option.group)? })
         };
-        let joins = |at: &usize| {
-            let line = &self.lines[*at];
-            let accepts =
-                |class: &usize| !classes[*class].wants_nodes() || line.classes.iter().any(|other| other == class);
-            *at != chosen
-                && !line.is_a_gamble()
-                && side(winner).zip(side(line)).is_some_and(|(a, b)| balance::similar(a, b, balancing))
-                && winner.classes.iter().all(accepts)
+        let shares_the_scale_up = |index: &usize| {
+            let option = &self.options[*index];
+            let accepts = |index: &usize| !pod_groups[*index].wants_nodes() || option.pod_groups.contains(index);
+            *index != chosen
+                && !option.is_speculative()
+                && compared(winner).zip(compared(option)).is_some_and(|(a, b)| balance::are_similar(a, b, balancing))
+                && winner.pod_groups.iter().all(accepts)
         };
-        [chosen].into_iter().chain(rank.filter(joins)).collect()
+        [chosen].into_iter().chain(others.filter(shares_the_scale_up)).collect()
     }
 
-    pub fn commit(&mut self, estimate: Binpacker<'a>, placements: &mut Placements<'a>) {
-        let gambled = self.is_paced && estimate.purchases.iter().any(|purchase| purchase.is_speculative);
-        for (at, node) in &estimate.places {
-            let class = &mut placements.classes[*at];
-            placements.places.push((class.pods[class.served], class.query, *node));
-            class.served += 1;
-            // The rest wait to see what this one brings.
-            class.may_scale_up &= !gambled;
-        }
-        for source in estimate.sources {
-            if let Ok(seller) = &mut self.sellers[source.group] {
-                (seller.target, seller.zone_loads) = (source.target, source.zone_loads);
+    /// Makes the binpacker's nodes and pods part of the plan, and counts the nodes against the limits.
+    pub fn commit(&mut self, binpacker: Binpacker<'a>, placements: &mut Placements<'a>) {
+        let starts_a_trial = self.is_paced && binpacker.new_nodes.iter().any(|new_node| new_node.is_speculative);
+        for &(pod_group_index, node) in &binpacker.assignments {
+            let pod_group = &mut placements.pod_groups[pod_group_index];
+            placements.placed_pods.push(PlacedPod {
+                pod: pod_group.pods[pod_group.placed],
+                query: pod_group.query,
+                node,
+            });
+            pod_group.placed += 1;
+            // The other pods wait to see what the speculative node turns out to be.
+            if starts_a_trial {
+                pod_group.may_scale_up = false;
             }
-            self.lines.iter_mut().filter(|line| line.group == source.group).for_each(|line| line.quote = None);
         }
-        self.nodes_left -= estimate.purchases.len();
-        self.totals = estimate.totals;
-        let expected = estimate.purchases.iter().filter(|_| self.is_paced);
-        expected.for_each(|purchase| placements.expect(purchase.berth, self.groups, self.context));
-        placements.purchases.extend(estimate.purchases);
+        for grown in binpacker.growable_groups {
+            if let Ok(growable) = &mut self.growable_groups[grown.group] {
+                growable.target = grown.target;
+                growable.zone_loads = grown.zone_loads;
+            }
+            for option in self.options.iter_mut().filter(|option| option.group == grown.group) {
+                option.last_estimate = None;
+            }
+        }
+        self.nodes_left -= binpacker.new_nodes.len();
+        self.totals = binpacker.totals;
+        if self.is_paced {
+            for new_node in &binpacker.new_nodes {
+                placements.note_if_doubtful(new_node.upcoming, self.groups, self.context);
+            }
+        }
+        placements.new_nodes.extend(binpacker.new_nodes);
     }
 }

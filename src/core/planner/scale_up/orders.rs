@@ -25,10 +25,10 @@ impl Orders {
     pub(super) fn for_nodes(new_nodes: &[NewNode], templates: &[Option<Template>]) -> Self {
         let mut orders = Self::default();
         for new_node in new_nodes {
-            let UpcomingNode { group, zone, .. } = new_node.berth;
+            let UpcomingNode { group, zone, .. } = new_node.upcoming;
             let GroupOrder { order, gpu } = orders.0.entry(group).or_default();
             order.units += new_node.weight;
-            // Whether an order is for pods depends on which pods its nodes get: see `add_pod`.
+            // Whether an order is for pods depends on which pods its nodes get: see `mark_as_needed_by`.
             if new_node.purpose != Purpose::Pods {
                 order.purpose = order.purpose.min(new_node.purpose);
             }
@@ -40,18 +40,17 @@ impl Orders {
         orders
     }
 
-    /// Notes a pod that is placed on a new node of the group. `is_replaced` says that its own node is being replaced,
-    /// so that it is no sign of growing demand.
-    pub(super) fn add_pod(&mut self, group: usize, pod: &Pod, is_replaced: bool) {
-        if pod.is_fake() {
-            return;
+    /// Lists a pod that is placed on a new node of the group in that group's order, if it is a real, unbound pod.
+    pub(super) fn add_pod(&mut self, group: usize, pod: &Pod) {
+        if !pod.is_fake() && pod.node().is_none() {
+            self.0.entry(group).or_default().order.pods.push(PodRef::from(pod));
         }
-        let order = &mut self.0.entry(group).or_default().order;
-        if pod.node().is_none() {
-            order.pods.push(PodRef::from(pod));
-        }
-        if !is_replaced {
-            order.purpose = Purpose::Pods;
+    }
+
+    /// Makes the group's order one for pods, unless the pod that needs it is fake.
+    pub(super) fn mark_as_needed_by(&mut self, group: usize, pod: &Pod) {
+        if !pod.is_fake() {
+            self.0.entry(group).or_default().order.purpose = Purpose::Pods;
         }
     }
 

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::Hints;
-use super::hints::Homes;
-use super::large_orders::LARGE_ORDER;
-use super::packing_order::{Sequence, better_of_both, by_seniority, queue};
+use super::hints::HintedNodes;
+use super::large_orders::MIN_LARGE_ORDER;
+use super::packing_order::{PackingOrder, better_of_both, pod_groups_as_queued, pods_as_queued};
 use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
 use crate::planner::context::ScanContext;
 use crate::planner::demand::Pending;
@@ -22,32 +22,33 @@ const BYTES_PER_MILLICORE: i64 = (4 << 30) / 1000;
 pub(super) struct PodEquivalenceGroup<'a> {
     pub query: Query,
     pub pods: Vec<&'a Pod>,
-    /// The first so many have a place.
-    pub served: usize,
+    /// How many of the pods, from the first on, have a place.
+    pub placed: usize,
     pub may_scale_up: bool,
-    /// It waits its turn behind pods that have less choice.
+    /// The pods wait for their turn behind pods that have less choice.
     pub deferred: bool,
-    /// The market's lines that have been chosen for some of them.
-    pub suppliers: Vec<usize>,
+    /// The indexes of the expansion options that have been chosen for some of the pods.
+    pub chosen_options: Vec<usize>,
 }
 
 impl<'a> PodEquivalenceGroup<'a> {
-    pub fn unserved(&self) -> &[&'a Pod] {
-        &self.pods[self.served..]
+    pub fn unplaced(&self) -> &[&'a Pod] {
+        &self.pods[self.placed..]
     }
 
+    /// Whether nodes may be added for some of the pods now.
     pub fn wants_nodes(&self) -> bool {
-        self.may_scale_up && !self.deferred && self.served < self.pods.len()
+        self.may_scale_up && !self.deferred && self.placed < self.pods.len()
     }
 
     /// How many nodes it needs if no two of its pods can share one, and otherwise none. Such pods are placed first, so
     /// that others fill the nodes that they need anyway.
     pub fn nodes_of_its_own(&self) -> usize {
         let needs = &self.pods[0].needs;
-        let shuns_itself = |term: &Arc<PodTerm>| {
+        let repels_itself = |term: &Arc<PodTerm>| {
             term.topology_key == keys::HOSTNAME && term.pods.labels.matches(&self.pods[0].identity.labels)
         };
-        if needs.anti_affinity.iter().any(shuns_itself) || !needs.ports.is_empty() { self.unserved().len() } else { 0 }
+        if needs.anti_affinity.iter().any(repels_itself) || !needs.ports.is_empty() { self.unplaced().len() } else { 0 }
     }
 
     /// One pod's requests as one number.
@@ -63,31 +64,39 @@ impl<'a> PodEquivalenceGroup<'a> {
     }
 }
 
-/// One node to be bought.
+/// A pod, and the node that it has been given.
+#[derive(Clone, Copy)]
+pub(super) struct PlacedPod<'a> {
+    pub pod: &'a Pod,
+    pub query: Query,
+    pub node: NodeId,
+}
+
+/// A node that this scan has decided to add.
 #[derive(Clone, Copy)]
 pub(super) struct NewNode<'a> {
-    pub berth: UpcomingNode,
+    pub upcoming: UpcomingNode,
     pub template_node: &'a TemplateNode,
     pub weight: u32,
     pub is_speculative: bool,
     pub purpose: Purpose,
 }
 
-/// Where the pods went.
+/// The pods of one plan or one pod batch, the places that they have been given, and the nodes added for them.
 #[derive(Default)]
 pub(super) struct Placements<'a> {
-    pub classes: Vec<PodEquivalenceGroup<'a>>,
+    pub pod_groups: Vec<PodEquivalenceGroup<'a>>,
     pub packer: Packer,
-    /// In the order made.
-    pub places: Vec<(&'a Pod, Query, NodeId)>,
-    pub purchases: Vec<NewNode<'a>>,
-    pub homes: Homes,
+    /// The pods are in the order in which they were placed.
+    pub placed_pods: Vec<PlacedPod<'a>>,
+    pub new_nodes: Vec<NewNode<'a>>,
+    pub hinted_nodes: HintedNodes,
     /// Nodes expected of groups that have delivered none since they failed, each with the time of that failure.
-    pub doubtful: HashMap<NodeId, Time>,
+    pub doubtful_nodes: HashMap<NodeId, Time>,
 }
 
 impl<'a> Placements<'a> {
-    /// Places all that can be placed without buying.
+    /// Places all the pods that have room on nodes that are ready or upcoming.
     pub fn new(
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
@@ -96,33 +105,38 @@ impl<'a> Placements<'a> {
         context: ScanContext,
     ) -> Self {
         let Supply { schedulable, upcoming, .. } = context.supply;
-        let seat = |sandbox: &mut Sandbox<'a>, sequence| {
+        let place = |sandbox: &mut Sandbox<'a>, packing_order| {
             let mut placements =
                 Self { packer: Packer::over(in_name_order(context.cluster, schedulable.clone())), ..Self::default() };
-            upcoming.iter().for_each(|berth| placements.expect(*berth, groups, context));
-            placements.admit(sandbox, pending, hints, groups, context);
-            if sequence == Sequence::AsQueued {
+            for node in upcoming {
+                placements.note_if_doubtful(*node, groups, context);
+            }
+            placements.add_pods(sandbox, pending, hints, groups, context);
+            if packing_order == PackingOrder::AsQueued {
                 placements.fill(sandbox);
             }
-            upcoming.iter().for_each(|berth| placements.packer.offer(berth.node));
-            if sequence == Sequence::AsQueued {
-                for (class, _) in queue(&placements.classes, 0..placements.classes.len()) {
-                    placements.place_next(sandbox, class);
+            for node in upcoming {
+                placements.packer.offer(node.node);
+            }
+            if packing_order == PackingOrder::AsQueued {
+                for (index, _) in pods_as_queued(&placements.pod_groups, 0..placements.pod_groups.len()) {
+                    placements.place_next(sandbox, index);
                 }
             }
             placements.fill(sandbox);
             placements
         };
         if !hints.is_empty() || upcoming.is_empty() {
-            return seat(sandbox, Sequence::LargestFirst);
+            return place(sandbox, PackingOrder::LargestFirst);
         }
-        // A successor has no promises, and must find the packing that the coming nodes were bought for.
+        // A new leader has no hints, and must find the packing that the upcoming nodes were ordered for.
         let start = sandbox.mark();
-        let pack =
-            |sandbox: &mut Sandbox<'a>| better_of_both(sandbox, seat, |one, other| one.left_over() < other.left_over());
+        let pack = |sandbox: &mut Sandbox<'a>| {
+            better_of_both(sandbox, place, |one, other| one.left_over() < other.left_over())
+        };
         let packed = pack(sandbox);
         let left_over = packed.left_over();
-        if left_over == 0 || upcoming.len() < LARGE_ORDER {
+        if left_over == 0 || upcoming.len() < MIN_LARGE_ORDER {
             return packed;
         }
         let scheduled = packed.into_scheduled(sandbox, pending, 0, groups, context);
@@ -133,7 +147,8 @@ impl<'a> Placements<'a> {
         pack(sandbox)
     }
 
-    /// The same pods on the same nodes, less some `spare` ones, where the scheduler would put them if all came at once.
+    /// Places the pods again where kube-scheduler would put them if all the nodes came at once. The first `spare` of
+    /// the upcoming and new nodes are left out.
     pub fn into_scheduled(
         self,
         sandbox: &mut Sandbox<'a>,
@@ -142,25 +157,38 @@ impl<'a> Placements<'a> {
         groups: &[Group],
         context: ScanContext,
     ) -> Self {
-        self.places.iter().rev().for_each(|(pod, _, node)| sandbox.remove_pod(pod, *node));
-        let new = context.supply.upcoming.iter().chain(self.purchases.iter().map(|purchase| &purchase.berth));
-        let nodes =
-            Vec::from_iter(context.supply.schedulable.iter().copied().chain(new.skip(spare).map(|berth| berth.node)));
-        let mut placements = Self { classes: Vec::new(), places: Vec::new(), ..self };
-        placements.admit(sandbox, pending, &Hints::default(), groups, context);
-        for at in by_seniority(&placements.classes, 0..placements.classes.len()) {
-            let class = &mut placements.classes[at];
-            let homes = place_as_scheduler(sandbox, class.query, &class.pods, &nodes);
-            class.served = homes.len();
-            placements.places.extend(class.pods.iter().zip(homes).map(|(pod, node)| (*pod, class.query, node)));
+        self.remove_pods_from(sandbox);
+        let future_nodes = self.upcoming_and_new(context.supply).skip(spare).map(|upcoming| upcoming.node);
+        let nodes = Vec::from_iter(context.supply.schedulable.iter().copied().chain(future_nodes));
+        let mut placements = Self { pod_groups: Vec::new(), placed_pods: Vec::new(), ..self };
+        placements.add_pods(sandbox, pending, &Hints::default(), groups, context);
+        for index in pod_groups_as_queued(&placements.pod_groups, 0..placements.pod_groups.len()) {
+            let pod_group = &mut placements.pod_groups[index];
+            let query = pod_group.query;
+            let chosen_nodes = place_as_scheduler(sandbox, query, &pod_group.pods, &nodes);
+            pod_group.placed = chosen_nodes.len();
+            let placed = pod_group.pods.iter().zip(chosen_nodes).map(|(pod, node)| PlacedPod { pod, query, node });
+            placements.placed_pods.extend(placed);
         }
         placements.packer = Packer::over(nodes);
         placements.fill(sandbox);
         placements
     }
 
-    /// Keeps the promises, and sorts the other pods into classes, largest first.
-    pub fn admit(
+    /// Takes the placed pods off their nodes in the sandbox, last first. They stay in `placed_pods`.
+    pub fn remove_pods_from(&self, sandbox: &mut Sandbox<'a>) {
+        for placed in self.placed_pods.iter().rev() {
+            sandbox.remove_pod(placed.pod, placed.node);
+        }
+    }
+
+    /// Returns the nodes that were already on their way, then those that are added here.
+    pub fn upcoming_and_new<'p>(&'p self, supply: &'p Supply) -> impl Iterator<Item = &'p UpcomingNode> {
+        supply.upcoming.iter().chain(self.new_nodes.iter().map(|new_node| &new_node.upcoming))
+    }
+
+    /// Places the pods whose hints still hold, and sorts the others into pod groups, largest first.
+    pub fn add_pods(
         &mut self,
         sandbox: &mut Sandbox<'a>,
         pending: &[(Pending<'a>, Query)],
@@ -168,80 +196,89 @@ impl<'a> Placements<'a> {
         groups: &[Group],
         context: ScanContext,
     ) {
-        let kept = hints.keep(sandbox, pending, context, groups, self);
+        let hinted = hints.place_hinted_pods(sandbox, pending, context, groups, self);
         let mut positions = HashMap::default();
         for (Pending { pod, may_scale_up }, query) in
-            pending.iter().filter(|(pending, _)| !kept.contains(&pending.pod.uid))
+            pending.iter().filter(|(pending, _)| !hinted.contains(&pending.pod.uid))
         {
-            let at = *positions.entry((*query, *may_scale_up)).or_insert_with(|| {
-                let (pods, served, deferred, suppliers) = Default::default();
-                self.classes.push(PodEquivalenceGroup {
+            let index = *positions.entry((*query, *may_scale_up)).or_insert_with(|| {
+                self.pod_groups.push(PodEquivalenceGroup {
                     query: *query,
-                    pods,
-                    served,
+                    pods: Vec::new(),
+                    placed: 0,
                     may_scale_up: *may_scale_up,
-                    deferred,
-                    suppliers,
+                    deferred: false,
+                    chosen_options: Vec::new(),
                 });
-                self.classes.len() - 1
+                self.pod_groups.len() - 1
             });
-            self.classes[at].pods.push(pod);
+            self.pod_groups[index].pods.push(pod);
         }
-        self.classes
-            .sort_by_key(|class| Reverse((class.pods[0].traits.priority, class.nodes_of_its_own(), class.size())));
+        self.pod_groups.sort_by_key(|pod_group| {
+            Reverse((pod_group.pods[0].traits.priority, pod_group.nodes_of_its_own(), pod_group.size()))
+        });
     }
 
-    /// The nodes that may yet take pods of these classes, once others have been placed on new nodes.
-    pub fn undecided_nodes(&self, among: &[usize]) -> Vec<NodeId> {
-        let spreading = among.iter().map(|at| &self.classes[*at]).filter(|it| !it.pods[0].needs.spread.is_empty());
-        let mut nodes = Vec::from_iter(spreading.flat_map(|class| self.packer.undecided(class.query)));
+    /// The nodes that may yet take pods of these pod groups, once others have been placed on new nodes.
+    pub fn undecided_nodes(&self, indexes: &[usize]) -> Vec<NodeId> {
+        let spreading = indexes
+            .iter()
+            .map(|index| &self.pod_groups[*index])
+            .filter(|pod_group| !pod_group.pods[0].needs.spread.is_empty());
+        let mut nodes = Vec::from_iter(spreading.flat_map(|pod_group| self.packer.undecided(pod_group.query)));
         nodes.sort_unstable();
         nodes.dedup();
         nodes
     }
 
+    /// The total size of the pods that have no place.
     fn left_over(&self) -> i128 {
-        self.classes.iter().map(|class| class.unserved().len() as i128 * i128::from(class.size())).sum()
+        self.pod_groups.iter().map(|pod_group| pod_group.unplaced().len() as i128 * i128::from(pod_group.size())).sum()
     }
 
-    pub fn expect(&mut self, berth: UpcomingNode, groups: &[Group], context: ScanContext) {
-        let failed_at = groups[berth.group].unresolved_failure(&context.settings.health, context.now);
-        self.doubtful.extend(failed_at.map(|at| (berth.node, at)));
+    /// Adds the node to `doubtful_nodes` if its group has delivered none since it failed.
+    pub fn note_if_doubtful(&mut self, upcoming: UpcomingNode, groups: &[Group], context: ScanContext) {
+        if let Some(failed_at) = groups[upcoming.group].unresolved_failure(&context.settings.health, context.now) {
+            self.doubtful_nodes.insert(upcoming.node, failed_at);
+        }
     }
 
-    /// A spread that counts on a group that has already failed it buys no more until that node has come, since nodes
-    /// in the other zones would be of no use without it.
-    pub fn hold_back(&mut self) {
-        if self.doubtful.is_empty() {
+    /// If pods with a zone spread count on a node of a group that has already failed them, no more nodes are added for
+    /// them until that node has come. Nodes in the other zones would be of no use without it.
+    pub fn hold_back_spreads(&mut self) {
+        if self.doubtful_nodes.is_empty() {
             return;
         }
-        let at_risk = |(pod, _, node): &&(&Pod, Query, NodeId)| {
+        let is_at_risk = |PlacedPod { pod, node, .. }: &&PlacedPod| {
             pod.needs.spread.iter().any(|spread| spread.term.topology_key != keys::HOSTNAME)
-                && self.doubtful.get(node).is_some_and(|failed_at| pod.created <= *failed_at)
+                && self.doubtful_nodes.get(node).is_some_and(|failed_at| pod.created <= *failed_at)
         };
-        let held: HashSet<_> = self.places.iter().filter(at_risk).map(|(_, query, _)| *query).collect();
-        self.classes.iter_mut().for_each(|class| class.may_scale_up &= !held.contains(&class.query));
+        let held: HashSet<_> = self.placed_pods.iter().filter(is_at_risk).map(|placed| placed.query).collect();
+        for pod_group in self.pod_groups.iter_mut().filter(|pod_group| held.contains(&pod_group.query)) {
+            pod_group.may_scale_up = false;
+        }
     }
 
     /// Places all that the nodes so far have room for.
     pub fn fill(&mut self, sandbox: &mut Sandbox<'a>) {
         loop {
-            let before = self.places.len();
-            for class in 0..self.classes.len() {
-                while self.place_next(sandbox, class) {}
+            let before = self.placed_pods.len();
+            for index in 0..self.pod_groups.len() {
+                while self.place_next(sandbox, index) {}
             }
-            if self.places.len() == before {
-                return self.hold_back();
+            if self.placed_pods.len() == before {
+                return self.hold_back_spreads();
             }
         }
     }
 
-    fn place_next(&mut self, sandbox: &mut Sandbox<'a>, class: usize) -> bool {
-        let class = &mut self.classes[class];
-        let Some(pod) = class.unserved().first().copied() else { return false };
-        let Some(node) = self.packer.place(sandbox, pod, class.query) else { return false };
-        self.places.push((pod, class.query, node));
-        class.served += 1;
+    /// Places the pod group's next pod, and returns whether there was one and it found room.
+    fn place_next(&mut self, sandbox: &mut Sandbox<'a>, index: usize) -> bool {
+        let pod_group = &mut self.pod_groups[index];
+        let Some(pod) = pod_group.unplaced().first().copied() else { return false };
+        let Some(node) = self.packer.place(sandbox, pod, pod_group.query) else { return false };
+        self.placed_pods.push(PlacedPod { pod, query: pod_group.query, node });
+        pod_group.placed += 1;
         true
     }
 }

@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use super::Hints;
 use super::orchestrator::Orchestrator;
 use super::placements::{NewNode, Placements};
-use super::trials::Standings;
+use super::trials::ActiveTrials;
 use crate::planner::context::ScanContext;
 use crate::planner::demand::Pending;
 use crate::planner::groups::Group;
@@ -29,6 +29,13 @@ pub(super) enum Strategy {
     FullestNodes,
 }
 
+/// The first strategy's result, which the others must beat.
+#[derive(Clone, Copy)]
+struct Baseline {
+    cost: f64,
+    placed_pods: usize,
+}
+
 /// Where the pending pods go, and what is left of the limits after the new nodes.
 pub(super) struct ScaleUpPlan<'s, 'a> {
     pub placements: Placements<'a>,
@@ -40,7 +47,7 @@ pub(super) struct ScaleUpPlanner<'p, 's, 'a> {
     pub pending: &'p [(Pending<'a>, Query)],
     pub hints: &'p Hints,
     pub groups: &'s [Group],
-    pub standings: &'s Standings,
+    pub trials: &'s ActiveTrials,
     pub context: ScanContext<'s, 'a>,
 }
 
@@ -48,25 +55,24 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     /// Returns the first strategy's plan, unless a later one places as many pods for less.
     pub fn best_plan(&self, sandbox: &mut Sandbox<'a>, rng: &mut ChaCha8Rng) -> ScaleUpPlan<'s, 'a> {
         let start = sandbox.mark();
-        let [first, alternatives @ ..] = STRATEGIES;
         let first_rng = rng.clone();
-        let plan = self.plan_with(first, sandbox, rng);
-        let Some(cost_to_beat) = self.cost_to_beat(&plan.placements) else { return plan };
-        let pods = plan.placements.places.len();
-
-        for strategy in alternatives {
-            sandbox.revert(start);
+        let mut baseline = None;
+        for strategy in STRATEGIES {
             let plan = self.plan_with(strategy, sandbox, rng);
-            let is_cheaper = self.cost(&plan.placements).is_some_and(|cost| cost < cost_to_beat * MAX_COST_RATIO);
-            if is_cheaper && plan.placements.places.len() >= pods {
+            if baseline.is_some_and(|baseline| self.beats(&plan.placements, baseline)) {
                 return plan;
             }
+            // The first plan sets the baseline. It stands at once if no other strategy could improve on it.
+            baseline = baseline.or_else(|| self.baseline_of(&plan.placements));
+            if baseline.is_none() {
+                return plan;
+            }
+            sandbox.revert(start);
         }
 
-        // The same random draws lead to the same plan.
-        sandbox.revert(start);
+        // No other plan was better. The same random draws lead to the first plan again.
         *rng = first_rng;
-        self.plan_with(first, sandbox, rng)
+        self.plan_with(STRATEGIES[0], sandbox, rng)
     }
 
     /// Packs the pods tightly. A large order then gets the extra nodes that kube-scheduler will need, if those are few.
@@ -85,14 +91,14 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
 
     /// Places the pods on the nodes that are ready or upcoming, and adds nodes for the rest.
     fn pack(&self, strategy: Strategy, sandbox: &mut Sandbox<'a>, rng: &mut ChaCha8Rng) -> ScaleUpPlan<'s, 'a> {
-        let Self { pending, hints, groups, standings, context } = *self;
+        let Self { pending, hints, groups, trials, context } = *self;
         let has_spreads = pending.iter().any(|(pending, _)| !pending.pod.needs.spread.is_empty());
         let mut repacks = 0;
         loop {
             let start = sandbox.mark();
             let domains_before = sandbox.wide_domains();
             let mut placements = Placements::new(sandbox, pending, hints, groups, context);
-            let mut orchestrator = Orchestrator::open(groups, standings, context, strategy);
+            let mut orchestrator = Orchestrator::new(groups, trials, context, strategy);
             orchestrator.add_nodes(sandbox, &mut placements, rng);
             if !has_spreads || sandbox.wide_domains() == domains_before || repacks == MAX_REPACKS {
                 return ScaleUpPlan { placements, orchestrator };
@@ -104,32 +110,37 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
         }
     }
 
-    /// Returns the plan's cost if another strategy could lower it, and the expanders go by price.
-    fn cost_to_beat(&self, placements: &Placements) -> Option<f64> {
-        let could_be_split = placements.places.len() > 1 && !placements.purchases.is_empty();
-        if could_be_split && self.context.settings.scale_up.expanders.uses_prices() {
-            self.cost(placements)
-        } else {
-            None
+    /// Returns `None` unless another strategy could lower the plan's cost, and the expanders go by price.
+    fn baseline_of(&self, placements: &Placements) -> Option<Baseline> {
+        let placed_pods = placements.placed_pods.len();
+        let could_be_split = placed_pods > 1 && !placements.new_nodes.is_empty();
+        if !could_be_split || !self.context.settings.scale_up.expanders.uses_prices() {
+            return None;
         }
+        Some(Baseline { cost: self.cost(placements)?, placed_pods })
+    }
+
+    fn beats(&self, placements: &Placements, baseline: Baseline) -> bool {
+        let is_cheaper = self.cost(placements).is_some_and(|cost| cost < baseline.cost * MAX_COST_RATIO);
+        is_cheaper && placements.placed_pods.len() >= baseline.placed_pods
     }
 
     /// Returns what the new nodes cost per hour, or `None` if one has no price.
     fn cost(&self, placements: &Placements) -> Option<f64> {
         let price = |new_node: &NewNode| {
-            let group = &self.groups[new_node.berth.group];
+            let group = &self.groups[new_node.upcoming.group];
             Some(group.price_of_next_unit(group.target())? * f64::from(new_node.weight))
         };
-        placements.purchases.iter().map(price).sum()
+        placements.new_nodes.iter().map(price).sum()
     }
 }
 
 /// Makes spreads count the zones of the new nodes, other than of those that may well not come.
 fn add_domains_of_new_nodes<'a>(sandbox: &mut Sandbox<'a>, placements: Placements<'a>) {
-    let Placements { purchases: mut new_nodes, doubtful, .. } = placements;
-    new_nodes.retain(|new_node| !doubtful.contains_key(&new_node.berth.node));
-    new_nodes.sort_by_key(|new_node| (new_node.berth.group, new_node.berth.zone));
-    new_nodes.dedup_by_key(|new_node| (new_node.berth.group, new_node.berth.zone));
+    let Placements { mut new_nodes, doubtful_nodes, .. } = placements;
+    new_nodes.retain(|new_node| !doubtful_nodes.contains_key(&new_node.upcoming.node));
+    new_nodes.sort_by_key(|new_node| (new_node.upcoming.group, new_node.upcoming.zone));
+    new_nodes.dedup_by_key(|new_node| (new_node.upcoming.group, new_node.upcoming.zone));
     for new_node in new_nodes {
         sandbox.add_domains_of(new_node.template_node);
     }

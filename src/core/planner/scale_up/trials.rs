@@ -1,10 +1,10 @@
-//! Checking that the nodes bought for a kind of pod can hold it, so that a wrong idea of a group is paid for a bounded
-//! number of times and never climbs to the group's maximum.
+//! Checking that the nodes added for a kind of pod can hold it. A wrong template is then paid for a bounded number of
+//! times, and never takes its group to the maximum.
 
 use std::sync::Arc;
 
-use super::{NewNode, PodEquivalenceGroup};
-use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod};
+use super::{NewNode, PlacedPod, PodEquivalenceGroup};
+use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, keys};
 use crate::planner::census::{GroupCensus, Member, State};
 use crate::planner::context::ScanContext;
 use crate::planner::groups::{Group, Trial, TrialVerdict};
@@ -13,112 +13,97 @@ use crate::planner::types::NoScaleUpReason;
 use crate::scheduler::{FilterFailure, Query, Sandbox};
 
 /// Where the cloud picks the type or the zone, one miss proves nothing.
-const TRIES_WITH_CHANCE: u32 = 3;
-const NODES_EXAMINED: usize = 8;
+const MAX_TRIES_WHERE_CLOUD_CHOOSES: u32 = 3;
+/// How many of a group's new nodes are checked against a trial's pod, in each zone that it needs.
+const MAX_NODES_EXAMINED: usize = 8;
 
-/// For one scan: each trial's position in its group, by the group's position and the pod's query.
+/// The groups' trials as one scan finds them, indexed so that a pod group can look up its own.
 #[derive(Default)]
-pub(super) struct Standings {
+pub(super) struct ActiveTrials {
+    /// Each trial's position in its group, by the group's index and the pod's query.
     positions: HashMap<(usize, Query), usize>,
-    /// Pods that wait to see what a gamble brings.
-    undecided: HashSet<Query>,
+    /// The pods that wait to see what a speculative scale-up brings.
+    waiting: HashSet<Query>,
 }
 
-impl Standings {
-    /// `pods` are those of all trials, in order.
+impl ActiveTrials {
+    /// Updates every trial's verdict, and drops the trials that are over. `pods` are those of all trials, in order.
     pub fn review<'a>(
         sandbox: &mut Sandbox<'a>,
         groups: &mut [Group],
         pods: &'a [Arc<Pod>],
         context: ScanContext,
     ) -> Self {
-        let mut standings = Self { positions: HashMap::default(), undecided: HashSet::default() };
+        let mut trials = Self::default();
         let mut pods = pods.iter();
-        for (at, (group, census)) in groups.iter_mut().zip(&context.census.groups).enumerate() {
+        for (group_index, (group, census)) in groups.iter_mut().zip(&context.census.groups).enumerate() {
             for (mut trial, pod) in std::mem::take(&mut group.trials).into_iter().zip(&mut pods) {
                 let query = sandbox.query(pod);
                 let expired = context.now > trial.since + context.settings.health.backoff_reset;
                 if expired
                     || sandbox.failure_on_every_node(query).is_some()
-                    || !trial.judge(sandbox, query, group, census, context.cluster)
+                    || !trial.update_verdict(sandbox, query, group, census, context.cluster)
                 {
                     continue;
                 }
                 if trial.is_speculative && trial.verdict != TrialVerdict::Succeeded && census.has_upcoming(group) {
-                    standings.undecided.insert(query);
+                    trials.waiting.insert(query);
                 }
-                standings.positions.insert((at, query), group.trials.len());
+                trials.positions.insert((group_index, query), group.trials.len());
                 group.trials.push(trial);
             }
         }
-        standings
+        trials
     }
 
-    pub fn is_undecided(&self, class: &PodEquivalenceGroup) -> bool {
-        self.undecided.contains(&class.query)
+    /// Whether the pods wait for the node of a speculative scale-up, and get no other until it has come.
+    pub fn is_awaited_by(&self, pod_group: &PodEquivalenceGroup) -> bool {
+        self.waiting.contains(&pod_group.query)
     }
 
-    pub fn has_won(&self, groups: &[Group], group: usize, class: &PodEquivalenceGroup) -> bool {
-        self.trial(groups, group, class.query).is_some_and(|trial| trial.verdict == TrialVerdict::Succeeded)
+    pub fn has_succeeded(&self, groups: &[Group], group: usize, pod_group: &PodEquivalenceGroup) -> bool {
+        self.trial(groups, group, pod_group.query).is_some_and(|trial| trial.verdict == TrialVerdict::Succeeded)
     }
 
-    pub fn bar(&self, groups: &[Group], group: usize, class: &PodEquivalenceGroup) -> Option<NoScaleUpReason> {
-        let trial = self.trial(groups, group, class.query)?;
+    /// Returns a reason if the group's nodes have failed these pods too often for it to be asked again.
+    pub fn reason_to_skip(
+        &self,
+        groups: &[Group],
+        group: usize,
+        pod_group: &PodEquivalenceGroup,
+    ) -> Option<NoScaleUpReason> {
+        let trial = self.trial(groups, group, pod_group.query)?;
         let template = groups[group].cloud.template.as_ref();
-        let chancy = template.is_some_and(|template| template.zones.len() > 1 || template.machines.len() > 1);
-        let barred = match chancy {
-            true => trial.tries >= TRIES_WITH_CHANCE && class.unserved().iter().any(|pod| trial.has_failed(pod)),
-            false => trial.verdict == TrialVerdict::Missed,
+        let cloud_chooses = template.is_some_and(|template| template.zones.len() > 1 || template.machines.len() > 1);
+        let is_skipped = if cloud_chooses {
+            trial.tries >= MAX_TRIES_WHERE_CLOUD_CHOOSES && pod_group.unplaced().iter().any(|pod| trial.has_failed(pod))
+        } else {
+            trial.verdict == TrialVerdict::Missed
         };
-        barred.then_some(NoScaleUpReason::DeliveredNodesDidNotFit { tries: trial.tries })
+        is_skipped.then_some(NoScaleUpReason::DeliveredNodesDidNotFit { tries: trial.tries })
     }
 
-    /// Opens or renews a trial for each kind of pod that was placed on a purchase.
-    pub fn record(&self, buyers: &[(&Pod, Query, &NewNode)], groups: &mut [Group], context: ScanContext) {
+    /// Opens or renews a trial for each kind of pod that was placed on a new node.
+    pub fn record(&self, placed: &[(&PlacedPod, &NewNode)], groups: &mut [Group], context: ScanContext) {
         let mut renewed = HashMap::default();
-        for (pod, query, purchase) in buyers {
-            let (at, now) = (purchase.berth.group, context.now);
-            let trials = &mut groups[at].trials;
-            let position = *renewed.entry((at, *query)).or_insert_with(|| {
-                let pod = Arc::new(Pod::clone(pod));
-                let (added_for, zones, is_speculative, overdue) = Default::default();
-                let fresh = Trial {
-                    pod,
-                    added_for,
-                    since: now,
-                    tries: 1,
-                    zones,
-                    is_speculative,
-                    overdue,
-                    verdict: TrialVerdict::Open,
-                };
-                let Some(position) = self.positions.get(&(at, *query)).copied() else {
-                    trials.push(fresh);
-                    return trials.len() - 1;
-                };
-                let trial = &mut trials[position];
-                if trial.verdict == TrialVerdict::Succeeded {
-                    *trial = fresh;
-                } else if trial.has_failed(&fresh.pod) {
-                    trial.tries += 1;
-                }
-                position
-            });
+        for &(&PlacedPod { pod, query, .. }, new_node) in placed {
+            let group_index = new_node.upcoming.group;
+            let trials = &mut groups[group_index].trials;
+            let key = (group_index, query);
+            let position = *renewed
+                .entry(key)
+                .or_insert_with(|| open_or_renew(trials, self.positions.get(&key).copied(), pod, context.now));
             let trial = &mut trials[position];
             trial.added_for.insert(pod.uid);
-            trial.is_speculative |= purchase.is_speculative;
-            let zones = context.templates[at].as_ref().map_or(&[][..], |template| &template.zones);
-            let needs = &pod.needs;
-            let wide = |term: &Arc<crate::model::PodTerm>| term.topology_key != crate::model::keys::HOSTNAME;
-            let zonal = needs
-                .spread
-                .iter()
-                .map(|spread| &spread.term)
-                .chain(&needs.affinity)
-                .chain(&needs.anti_affinity)
-                .any(wide);
-            if zonal && zones.len() > 1 && !trial.zones.contains(&zones[purchase.berth.zone]) {
-                trial.zones.push(zones[purchase.berth.zone].clone());
+            trial.is_speculative |= new_node.is_speculative;
+            if let Some(template) = &context.templates[group_index]
+                && template.zones.len() > 1
+                && depends_on_zones(pod)
+            {
+                let zone = &template.zones[new_node.upcoming.zone];
+                if !trial.zones.contains(zone) {
+                    trial.zones.push(zone.clone());
+                }
             }
         }
     }
@@ -128,14 +113,47 @@ impl Standings {
     }
 }
 
+/// Returns the position of the pod's trial among a group's `trials`. `position` is that of the one it already has.
+fn open_or_renew(trials: &mut Vec<Trial>, position: Option<usize>, pod: &Pod, now: Time) -> usize {
+    let fresh = Trial {
+        pod: Arc::new(pod.clone()),
+        added_for: HashSet::default(),
+        since: now,
+        tries: 1,
+        zones: Vec::new(),
+        is_speculative: false,
+        overdue: false,
+        verdict: TrialVerdict::Open,
+    };
+    let Some(position) = position else {
+        trials.push(fresh);
+        return trials.len() - 1;
+    };
+    let trial = &mut trials[position];
+    if trial.verdict == TrialVerdict::Succeeded {
+        *trial = fresh;
+    } else if trial.has_failed(pod) {
+        trial.tries += 1;
+    }
+    position
+}
+
+/// Whether the pod has a spread, an affinity or an anti-affinity over a domain that is wider than a host.
+fn depends_on_zones(pod: &Pod) -> bool {
+    let spread_terms = pod.needs.spread.iter().map(|spread| &spread.term);
+    let mut terms = spread_terms.chain(&pod.needs.affinity).chain(&pod.needs.anti_affinity);
+    terms.any(|term| term.topology_key != keys::HOSTNAME)
+}
+
 impl Trial {
-    /// For a pod that needs a node now.
+    /// Whether the trial has failed a pod that needs a node now: it missed, or it has added a node for this very pod.
     fn has_failed(&self, pod: &Pod) -> bool {
-        self.verdict == TrialVerdict::Missed || self.verdict == TrialVerdict::Open && self.added_for.contains(&pod.uid)
+        self.verdict == TrialVerdict::Missed
+            || (self.verdict == TrialVerdict::Open && self.added_for.contains(&pod.uid))
     }
 
     /// Looks at the nodes that have come since, and returns whether the trial is still worth keeping.
-    fn judge(
+    fn update_verdict(
         &mut self,
         sandbox: &mut Sandbox,
         query: Query,
@@ -158,12 +176,18 @@ impl Trial {
             };
             let mut examined: Vec<_> = arrivals.iter().filter(promising).collect();
             examined.sort_by_key(|member| (member.upcoming, !self.pod.needs.rules.selects(&member.node)));
-            examined.into_iter().take(NODES_EXAMINED).find(|member| could_hold(sandbox, query, member.id))
+            examined.into_iter().take(MAX_NODES_EXAMINED).find(|member| could_hold(sandbox, query, member.id))
         };
         // A node in one of the zones is no proof that the cloud will ever launch in another.
-        let zones = self.zones.iter().map(Some).chain(self.zones.is_empty().then_some(None));
-        let upcoming: Option<Vec<_>> = zones.map(|zone| Some(best_in(zone)?.upcoming)).collect();
-        // A gang is of no use in part, and one heavy instance may hold fewer of its members than the light ones ordered.
+        // The result says for each zone whether the node that could hold the pod is still upcoming, and is `None` if a
+        // zone has no such node.
+        let upcoming: Option<Vec<bool>> = if self.zones.is_empty() {
+            best_in(None).map(|member| vec![member.upcoming])
+        } else {
+            self.zones.iter().map(|zone| Some(best_in(Some(zone))?.upcoming)).collect()
+        };
+        // A gang is of no use in part, and one instance of a high weight may hold fewer of its members than the several
+        // of a low weight that were ordered.
         let gang_still_waits =
             || cluster.pod(self.pod.uid).is_some_and(|pod| pod.node().is_none() && pod.gang().is_some());
         let is_unproven = !self.is_speculative && group.has_mixed_weights() && gang_still_waits();
@@ -171,7 +195,8 @@ impl Trial {
             Some(upcoming) if upcoming.contains(&true) => self.verdict = TrialVerdict::Open,
             Some(_) if is_unproven => self.verdict = TrialVerdict::Missed,
             Some(_) => {
-                (self.verdict, self.added_for) = (TrialVerdict::Succeeded, HashSet::default());
+                self.verdict = TrialVerdict::Succeeded;
+                self.added_for = HashSet::default();
                 return self.is_speculative;
             }
             None if !arrivals.is_empty() => self.verdict = TrialVerdict::Missed,
