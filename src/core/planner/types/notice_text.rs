@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use tideline_cloudprovider::notation::format_duration;
 
 use super::concern::OWED_CAPACITY_FIX;
-use super::{InterruptionKind, Notice, RemovalReason, Resize};
+use super::{InterruptionKind, Notice, RemovalInfo, RemovalReason, Resize};
 use crate::model::{Resource, keys};
 use crate::text::{counted, some_of};
 
@@ -32,15 +32,16 @@ impl Display for Notice {
                 write!(f, "raised group {group} from {from} to {to} (max {max}) {}", purpose.or_for(pods))
             }
             Self::ScaleUpFailed { group, nodes, failure, pause, .. } => {
-                let (nodes, pause) = (counted(*nodes as usize, "node"), format_duration(*pause));
-                write!(f, "group {group} failed to add {nodes} and is paused for {pause}: {failure}")
+                let nodes = counted(*nodes as usize, "node");
+                let backoff = format_duration(*pause);
+                write!(f, "group {group} failed to add {nodes} and is in backoff for {backoff}: {failure}")
             }
             Self::CapacityCancelled { group, from, to } => {
-                write!(f, "lowered group {group} from {from} to {to}, cancelling capacity that never came")
+                write!(f, "lowered group {group} from {from} to {to}, cancelling capacity that never launched")
             }
             Self::CordonedToCancel { group, nodes } => write!(
                 f,
-                "cordoning the idle nodes of group {group} ({}) for a moment, to cancel capacity that never came",
+                "cordoning the idle nodes of group {group} ({}) for a moment, to cancel capacity that never launched",
                 some_of(nodes.iter())
             ),
             Self::NodeUncordoned { node } => write!(f, "uncordoned node {node}"),
@@ -57,14 +58,16 @@ impl Display for Notice {
                 write!(f, "cannot terminate instance {instance} of group {group}, which has no node: {error}")
             }
             Self::RemovalStarted { removal, pods, .. } if removal.reason > RemovalReason::Unready => {
-                let (node, group, pods) = (&removal.node, &removal.group, counted(pods.len(), "pod"));
-                write!(f, "removing node {node} of group {group} as {}; there is room for its {pods}", removal.reason)
+                let RemovalInfo { node, group, reason, .. } = removal;
+                let pods = counted(pods.len(), "pod");
+                write!(f, "removing node {node} of group {group} as {reason}; there is room for its {pods}")
             }
             Self::RemovalStarted { removal, pods, .. } if pods.is_empty() => {
                 write!(f, "removing empty node {} of group {}", removal.node, removal.group)
             }
             Self::RemovalStarted { removal, utilization, pods } => {
-                let (percent, resource) = (utilization.value * 100.0, &utilization.resource);
+                let percent = utilization.value * 100.0;
+                let resource = &utilization.resource;
                 write!(f, "removing node {} of group {} at {percent:.0}% {resource}; ", removal.node, removal.group)?;
                 write!(f, "there is room elsewhere for {}", some_of(pods.iter()))
             }
@@ -79,7 +82,7 @@ impl Display for Notice {
             Self::RemovalFailed { removal, why } if removal.reason == RemovalReason::Interrupted => {
                 write!(f, "the drain of node {} has not finished: {why}", removal.node)
             }
-            Self::RemovalFailed { removal, why } => write!(f, "called off the removal of node {}: {why}", removal.node),
+            Self::RemovalFailed { removal, why } => write!(f, "aborted the removal of node {}: {why}", removal.node),
             Self::NodeRestored { node } => write!(f, "put node {node} back into service"),
             Self::NodeRestoredInPart { node } => write!(
                 f,
@@ -95,7 +98,7 @@ impl Display for Notice {
                 write!(f, "read the {} prices of {} from AWS", capacity_type.name(), counted(*types, "instance type"))
             }
             Self::PricesUnreadable { capacity_type, error, fallback } => {
-                write!(f, "cannot read {} prices, and goes by {fallback}: {error}", capacity_type.name())
+                write!(f, "cannot read {} prices, so using {fallback}: {error}", capacity_type.name())
             }
             Self::OverlayIgnored { overlay, fault } => write!(f, "overlay {overlay} is ignored: {fault}"),
             Self::StatusFailed { kind, error } => {
@@ -107,7 +110,7 @@ impl Display for Notice {
                 write!(f, "moving the pods of {} (${before:.3}/h) to ", some_of(nodes.iter()))?;
                 match purchase {
                     Some((group, count)) => write!(f, "{} of group {group}", counted(*count as usize, "new node"))?,
-                    None => f.write_str("nodes that are there")?,
+                    None => f.write_str("existing nodes")?,
                 }
                 write!(f, ", which saves ${:.3}/h", before - after)
             }

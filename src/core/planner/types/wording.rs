@@ -9,7 +9,7 @@ use super::{
 use crate::text::{counted, some_of};
 
 impl Purpose {
-    /// Names the pods instead, if there are any.
+    /// Says what the scale-up is for: the pods by name if there are any, and otherwise the purpose.
     pub fn or_for(self, pods: &[PodRef]) -> String {
         match pods.len() {
             0 => self.to_string(),
@@ -18,7 +18,7 @@ impl Purpose {
     }
 }
 
-/// Follows "raised the group".
+/// The text is written to follow "raised the group".
 impl Display for Purpose {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -33,7 +33,7 @@ impl Display for Purpose {
     }
 }
 
-/// Follows "the node goes because".
+/// The text is written to follow "the node goes because".
 impl Display for RemovalReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -68,13 +68,14 @@ impl Display for NoScaleUpInfo {
             Some(gang) => write!(f, "{gang}: ")?,
             None => {}
         }
-        if let Some((refusal, _)) = self.refusals.iter().find(|(refusal, _)| *refusal == NoScaleUpReason::MaxNodesTotal)
-        {
-            return f.write_str(&refusal.reasons().concat());
+        if self.refusals.iter().any(|(reason, _)| *reason == NoScaleUpReason::MaxNodesTotal) {
+            return f.write_str(&NoScaleUpReason::MaxNodesTotal.reasons().concat());
         }
         let mut counts = BTreeMap::<String, usize>::new();
-        for (refusal, groups) in &self.refusals {
-            refusal.reasons().into_iter().for_each(|reason| *counts.entry(reason).or_default() += groups.len());
+        for (reason, groups) in &self.refusals {
+            for phrase in reason.reasons() {
+                *counts.entry(phrase).or_default() += groups.len();
+            }
         }
         if counts.is_empty() {
             return f.write_str("no node group is managed; check --nodes and --node-group-auto-discovery");
@@ -105,14 +106,14 @@ impl Display for Halt {
     }
 }
 
-/// Follows "the node stays because".
+/// The text is written to follow "the node stays because".
 impl Display for UnremovableReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotManaged => f.write_str("it is in no managed group"),
             Self::Annotated => f.write_str("it is annotated scale-down-disabled=true or do-not-disrupt=true"),
             Self::Unreadable => f.write_str("it could not be decoded"),
-            Self::KindUnavailable(kind) => write!(f, "{kind:?} objects, which may hold room on it, cannot be read"),
+            Self::KindUnavailable(kind) => write!(f, "{kind:?} objects, which may reserve room on it, cannot be read"),
             Self::DeviceUseUnknown => f.write_str("it is not known which of its devices are in use"),
             Self::Starting => f.write_str("it is still starting"),
             Self::Suspended => f.write_str("it is suspended"),
@@ -125,14 +126,15 @@ impl Display for UnremovableReason {
             Self::ResourceMinimum(resource) => write!(f, "the cluster would fall below its minimum of {resource}"),
             Self::ZonesWouldBeUneven => f.write_str("its group's zones would be uneven, and AZRebalance is active"),
             Self::Utilized { utilization, threshold } => {
-                let (value, threshold) = (utilization.value * 100.0, threshold * 100.0);
+                let value = utilization.value * 100.0;
+                let threshold = threshold * 100.0;
                 write!(
                     f,
                     "{value:.0}% of its {} is requested, above the threshold of {threshold:.0}%",
                     utilization.resource
                 )
             }
-            Self::Blocked(pod, blocker) => write!(f, "pod {pod} {blocker}"),
+            Self::Blocked(pod, reason) => write!(f, "pod {pod} {reason}"),
             Self::NoRoomFor(pod) => write!(f, "no other node has room for pod {pod}"),
             Self::Cooldown => f.write_str("a --scale-down-delay-after-* has not passed"),
             Self::CloudViewStale => f.write_str("the node groups cannot be read"),
