@@ -1,4 +1,4 @@
-//! What the planner asks its shell to do, and what it is told in return.
+//! What the planner asks its caller to do, and what it is told in return.
 //!
 //! Each action is one attempt at one call, and gets exactly one outcome. Retries are the planner's to decide.
 
@@ -12,69 +12,44 @@ use tideline_cloudprovider::{
 use super::Status;
 use crate::model::{Key, Kind, Name, Node, Pod, Scalable, Time, Uid};
 
+/// One call to the cloud or to the API server, for the caller to make.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
+    /// Read node groups and their instances from the cloud.
     ReadGroups(GroupRead),
-    ReadLaunchFailure {
-        group: Name,
-    },
-    SetDesired {
-        group: Name,
-        desired: u32,
-    },
-    Terminate {
-        group: Name,
-        instance: Name,
-        decrement: bool,
-    },
+    /// Ask the cloud whether the group's latest launches have failed, and why.
+    ReadLaunchFailure { group: Name },
+    /// Set the group's desired size, in capacity units.
+    SetDesired { group: Name, desired: u32 },
+    /// Terminate one instance. With `decrement`, the group's desired size falls with it, so that it is not replaced.
+    Terminate { group: Name, instance: Name, decrement: bool },
     /// Turn on scale-in protection.
-    Protect {
-        group: Name,
-        instances: Vec<Name>,
-    },
+    Protect { group: Name, instances: Vec<Name> },
     /// Read the node, apply the edit, and update it; start again on a conflict.
-    EditNode {
-        node: Name,
-        edit: NodeEdit,
-    },
+    EditNode { node: Name, edit: NodeEdit },
     /// Read the node and then its pods from the API server, not from a cache.
-    ReadNode {
-        node: Name,
-    },
+    ReadNode { node: Name },
     /// Read every node from the API server, not from a cache.
     ListNodes,
-    Evict {
-        node: Name,
-        pod: PodRef,
-        grace: Duration,
-    },
-    ReadPrices {
-        capacity_type: CapacityType,
-        instance_types: Vec<String>,
-    },
+    /// Evict the pod through the Eviction API, with this grace period.
+    Evict { node: Name, pod: PodRef, grace: Duration },
+    /// Read the prices of these instance types from the cloud.
+    ReadPrices { capacity_type: CapacityType, instance_types: Vec<String> },
     /// Ask whether an instance refresh is running.
-    ReadRefresh {
-        group: Name,
-    },
+    ReadRefresh { group: Name },
     /// Wait a while for messages on the interruption queue.
     ReadInterruptions,
-    Acknowledge {
-        receipt: String,
-    },
+    /// Delete a message from the interruption queue.
+    Acknowledge { receipt: String },
+    /// Let the termination that a lifecycle hook holds go ahead.
     CompleteLifecycle(LifecycleAction),
     /// Set these parts of an object's status, unless its spec has changed since.
-    WriteStatus {
-        kind: Kind,
-        key: Key,
-        status: Status,
-    },
+    WriteStatus { kind: Kind, key: Key, status: Status },
     /// Read the pod that a workload would create.
-    ReadTemplate {
-        namespace: Name,
-        workload: Scalable,
-    },
+    ReadTemplate { namespace: Name, workload: Scalable },
 }
 
+/// The result of an [`Action`]. The variants are in the same order as the actions that they answer.
 #[derive(Clone, Debug)]
 pub enum Outcome {
     GroupsRead(GroupRead, Result<GroupsReply, CloudError>),
@@ -103,10 +78,10 @@ pub enum Outcome {
     NodeRead {
         node: Name,
         result: Reading,
-        /// How long the question about the pods waited for its turn before it was sent.
+        /// How long the request for the pods waited for its turn before it was sent.
         queued: Duration,
     },
-    /// The `instance` of every node, which may be empty.
+    /// This holds the instance id of every node. An id may be empty.
     NodesListed(Result<Vec<Name>, String>),
     /// A pod that is gone, or has been replaced under the same name, counts as evicted.
     Evicted {
@@ -138,10 +113,11 @@ pub enum Outcome {
     },
 }
 
+/// The cloud's answer to a [`GroupRead`].
 #[derive(Clone, Debug, Default)]
 pub struct GroupsReply {
     pub groups: Vec<NodeGroup>,
-    /// By group. A group that is not in it has the default.
+    /// These are keyed by the group's name. A group without an entry has the default details.
     pub details: BTreeMap<String, GroupDetails>,
 }
 
@@ -154,27 +130,32 @@ impl From<Vec<NodeGroup>> for GroupsReply {
 /// A node and its pods, or `None` if the node is gone.
 pub type Reading = Result<Option<(Box<Node>, Vec<Pod>)>, String>;
 
+/// A request to read groups. The caller hands it back with the reply, so that the planner knows how old that is.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupRead {
-    /// `None` for every managed group.
+    /// The groups to read, or `None` for every managed group.
     pub names: Option<Vec<String>>,
     pub(in crate::planner) asked: Time,
-    /// Orders reads among themselves and against our writes.
+    /// This orders reads among themselves and against the planner's writes.
     pub(in crate::planner) serial: u64,
 }
 
+/// A change to a Node object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeEdit {
+    /// Add the `DeletionCandidateOfClusterAutoscaler` taint, which steers pods away from an unneeded node.
     AddSoftTaint {
         since: Time,
     },
     RemoveSoftTaint,
-    /// Add the hard taint, leave load balancers, cordon if asked, and record which of these were our doing.
+    /// Add the hard taint (`ToBeDeletedByClusterAutoscaler`), exclude the node from load balancers, cordon it if asked,
+    /// and record on the node which of these Tideline changed.
     Mark {
         at: Time,
         cordon: bool,
     },
-    /// Only cordon, and record whether that was our doing. Unlike the hard taint, this does not drain load balancers.
+    /// Only cordon the node, and record whether Tideline changed that. Unlike `Mark`, this does not drain load
+    /// balancers.
     Cordon,
     /// Undo what the record says. Cluster Autoscaler leaves none, so its cordon is lifted only if asked.
     Unmark {
@@ -182,6 +163,7 @@ pub enum NodeEdit {
     },
 }
 
+/// Identifies one pod. The UID tells it from a later pod of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PodRef {
     pub key: Key,

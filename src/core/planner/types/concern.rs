@@ -6,6 +6,7 @@ use super::WriteRefusal;
 use crate::model::{Name, Time};
 use crate::text::counted;
 
+/// A lasting problem with one group, which the operator should look into.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Concern {
     pub group: Name,
@@ -14,26 +15,23 @@ pub struct Concern {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ConcernKind {
+    /// The group's tags say that it belongs to this other cluster.
     OtherCluster(Name),
-    /// It had instances before we ordered any, and none of its instances is known to have joined this cluster.
-    NeverJoined {
-        instances: usize,
-    },
-    WriteRefused {
-        at: Time,
-        message: String,
-        fix: String,
-    },
-    CapacityOwed {
-        units: u32,
-        since: Time,
-    },
+    /// The group had instances before Tideline ordered any, and none of its instances is known to have joined this
+    /// cluster.
+    NeverJoined { instances: usize },
+    /// The last check before a write to the group has refused it. `message` and `fix` are those of the
+    /// [`WriteRefusal`].
+    WriteRefused { at: Time, message: String, fix: String },
+    /// The group is short of its desired size by capacity that the cloud does not launch and Tideline cannot cancel.
+    CapacityOwed { units: u32, since: Time },
 }
 
-pub(super) const OWED_CAPACITY_FIX: &str = "mend the cause of the failed launches, or turn on --protect-instances, \
+pub(super) const OWED_CAPACITY_FIX: &str = "fix the cause of the failed launches, or turn on --protect-instances, \
     with which such capacity is cancelled";
 
 impl Concern {
+    /// What the operator can do about it.
     pub fn fix(&self) -> &str {
         match &self.kind {
             ConcernKind::OtherCluster(cluster) => WriteRefusal::OtherCluster { cluster: cluster.clone() }.fix(),

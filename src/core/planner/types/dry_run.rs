@@ -6,10 +6,11 @@ use crate::model::{HashMap, Name, Uid};
 /// What a scan would have done.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DryRunDecisions {
+    /// The scale-ups that would have been ordered.
     pub raises: Vec<Raise>,
     /// The removals and replacements that would have begun.
     pub removals: Vec<PlannedRemoval>,
-    /// The replacements of consolidations that have to wait, each with what for.
+    /// The scale-ups for consolidations that have to wait, each with what it waits for.
     pub later_raises: Vec<(Raise, UnremovableReason)>,
     /// The nodes that are unneeded, due for replacement or worth consolidating, and have to wait.
     pub later_removals: Vec<PlannedRemoval>,
@@ -17,17 +18,20 @@ pub struct DryRunDecisions {
     pub placements: HashMap<Uid, PlannedPlacement>,
 }
 
+/// A node that would be removed or replaced.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlannedRemoval {
     pub node: Name,
     pub group: Name,
     pub reason: RemovalReason,
     pub evictions: usize,
-    /// Zero for a node that is replaced by one that is not among the raises yet. `None` if it has no price.
+    /// This is zero if the node's replacement is not among the scale-ups yet, and `None` if the node has no price.
     pub saving_per_hour: Option<f64>,
+    /// What holds the removal back, if it would not begin now.
     pub waits_for: Option<UnremovableReason>,
 }
 
+/// A scale-up of one group. `from` and `to` are desired sizes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Raise {
     pub group: Name,
@@ -39,10 +43,13 @@ pub struct Raise {
     pub cost_per_hour: Option<f64>,
 }
 
+/// Where a pending pod would run.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PlannedPlacement {
+    /// The pod fits on this existing node.
     Node(Name),
-    /// These two name a group.
+    /// The pod fits on an upcoming node of this group.
     Coming(Name),
+    /// The pod needs a new node of this group.
     New(Name),
 }

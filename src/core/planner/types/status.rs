@@ -4,16 +4,18 @@ use serde_json::Value;
 
 use crate::model::Revision;
 
-/// The parts of an object's status that are ours to set.
+/// The parts of an object's status that Tideline sets.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Status {
+    /// The revision of the object that the status was worked out for.
     pub revision: Revision,
-    /// The last one says most.
+    /// The last condition is the most telling, and is the one that is announced.
     pub conditions: Vec<Condition>,
-    /// Null removes a field.
+    /// The other fields of the status. A null value removes a field.
     pub fields: Vec<(&'static str, Value)>,
 }
 
+/// A Kubernetes condition. `kind` is its `type`, and `holds` is its `status`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
     pub kind: &'static str,

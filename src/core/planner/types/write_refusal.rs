@@ -8,11 +8,17 @@ use crate::text::counted;
 /// Why a write was not sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WriteRefusal {
+    /// The group's tags say that it belongs to another cluster.
     OtherCluster { cluster: Name },
+    /// The new size is below the number of the group's live nodes.
     BelowLiveNodes { size: u32, live_nodes: usize },
+    /// At the new size the cloud could terminate this instance, which may run pods.
     InstanceAtRisk { size: u32, instance: Name },
+    /// The instance to terminate still runs this pod.
     InstanceIsBusy { instance: Name, pod: Key },
+    /// The instance has no node, and no instance of its group is known to have joined this cluster.
     NotKnownToBeOurs { instance: Name },
+    /// The instance seems to have no node, but this node's `providerID` names no instance, so it could be the one.
     MayHaveANode { instance: Name, node: Name },
 }
 
@@ -39,6 +45,7 @@ impl WriteRefusal {
         }
     }
 
+    /// What the operator can do about it.
     pub fn fix(&self) -> &'static str {
         match self {
             Self::OtherCluster { .. } => "add this cluster's own tag to --node-group-auto-discovery",
@@ -54,7 +61,7 @@ impl WriteRefusal {
     }
 }
 
-/// Follows "refused".
+/// The text is written to follow "refused".
 impl fmt::Display for WriteRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -63,7 +70,7 @@ impl fmt::Display for WriteRefusal {
                 write!(f, "a size of {size}, as the cluster shows {} in it", counted(*live_nodes, "live node"))
             }
             Self::InstanceAtRisk { size, instance } => {
-                write!(f, "to lower it to {size}, as AWS could pick instance {instance}, which may hold work")
+                write!(f, "to lower it to {size}, as AWS could pick instance {instance}, which may run pods")
             }
             Self::InstanceIsBusy { instance, pod } => {
                 write!(f, "to terminate instance {instance}, which runs pod {pod}")
