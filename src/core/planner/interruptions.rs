@@ -1,6 +1,7 @@
-//! Word from the cloud that it will take instances away: their pods get new nodes at once, and are evicted in time.
+//! Acts on the cloud's warnings that it will take instances away, which arrive on `--interruption-queue`. The pods of
+//! such an instance get new nodes at once, and are evicted in time.
 //!
-//! A message is acknowledged only once what it said has been saved for a successor.
+//! A message is acknowledged only once its warning is in the saved state, where the next leader would find it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -16,40 +17,50 @@ use crate::planner::groups::{Group, Groups, retry_delay};
 use crate::planner::removal::Removals;
 use crate::planner::types::{Action, Gpu, InterruptionKind, Notice, Outbox, RemovalInfo, RemovalReason};
 
-/// The planner's memory is saved more often than this, and a message comes again less often.
-const SAVED_WITHIN: Duration = Duration::from_secs(12);
-/// A message that was not acknowledged has come again after this long.
+/// The planner's state is saved within this time, and the queue does not repeat a message as soon as this.
+const ACKNOWLEDGE_DELAY: Duration = Duration::from_secs(12);
+/// The queue repeats a message that was not acknowledged within this time.
 pub(super) const REDELIVERY: Duration = Duration::from_secs(35);
-/// After a Spot warning, the times at which a termination of ours could cross the cloud's own.
-const RECLAIMED: Range<Duration> = Duration::from_secs(90)..Duration::from_mins(10);
+/// After a Spot warning, the times at which a termination by Tideline could race with the cloud's own.
+const SPOT_RECLAIM_WINDOW: Range<Duration> = Duration::from_secs(90)..Duration::from_mins(10);
 /// An instance that is still in service after this long was not taken after all.
-const FALSE_ALARM: Duration = Duration::from_mins(15);
+const FALSE_ALARM_TIMEOUT: Duration = Duration::from_mins(15);
 /// How long an instance is given to be listed, and its node to be seen.
-const GRACE: Duration = Duration::from_secs(30);
-const BETWEEN_READS: Duration = Duration::from_secs(1);
-const RETRY_DENIED: Duration = Duration::from_mins(1);
-const RETRY: Duration = Duration::from_secs(3);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(30);
+const IDLE_READ_INTERVAL: Duration = Duration::from_secs(1);
+const DENIED_RETRY_DELAY: Duration = Duration::from_mins(1);
+/// How long a drain waits for the group to be read after the warning.
+const GROUP_READ_TIMEOUT: Duration = Duration::from_secs(3);
+const DRAIN_RETRY_DELAY: Duration = Duration::from_secs(3);
 
+/// The reader of the interruption queue, and the warnings that are still being acted on.
 #[derive(Default)]
 pub(super) struct Interruptions {
-    /// By instance.
+    /// These are keyed by instance id.
     pub warnings: BTreeMap<Name, Warning>,
+    /// The receipt of each message that has been read, with the time at which to acknowledge it.
     unacknowledged: Vec<(String, Time)>,
     reading: bool,
     not_before: Time,
+    /// How many reads in a row have failed.
     failures: u32,
-    has_complained: bool,
-    /// The groups whose forwarded lifecycle actions the operator has been told are left alone.
+    has_reported_denial: bool,
+    /// The groups for which the operator has been warned that forwarded lifecycle actions are not completed.
     groups_with_other_hooks: BTreeSet<String>,
 }
 
-/// This is stored in the cluster: see `saved_state`.
+/// What the cloud has announced about one instance. This is part of the saved state.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Warning {
-    fate: InterruptionKind,
-    given: Time,
-    heard: Time,
+    #[serde(rename = "fate")]
+    kind: InterruptionKind,
+    /// When the cloud gave the warning.
+    #[serde(rename = "given")]
+    issued: Time,
+    /// When Tideline read it from the queue.
+    #[serde(rename = "heard")]
+    received: Time,
     /// The groups and names of the hooks that hold its termination.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     hooks: Vec<(String, String)>,
@@ -57,6 +68,7 @@ pub(super) struct Warning {
     progress: Progress,
 }
 
+/// What this leader has done about a warning.
 #[derive(Clone, Default)]
 struct Progress {
     announced: bool,
@@ -66,16 +78,15 @@ struct Progress {
 }
 
 impl Interruptions {
+    /// The instances that are scheduled for maintenance.
     pub fn maintained(&self) -> HashSet<Name> {
-        self.warnings
-            .iter()
-            .filter(|(_, it)| it.fate == InterruptionKind::Maintenance)
-            .map(|(id, _)| id.clone())
-            .collect()
+        let scheduled = self.warnings.iter().filter(|(_, warning)| warning.kind == InterruptionKind::Maintenance);
+        scheduled.map(|(instance, _)| instance.clone()).collect()
     }
 
+    /// Whether the cloud is about to take the instance away. Scheduled maintenance does not count.
     pub fn is_interrupted(&self, instance: &str) -> bool {
-        self.warnings.get(instance).is_some_and(|warning| warning.fate != InterruptionKind::Maintenance)
+        self.warnings.get(instance).is_some_and(|warning| warning.kind != InterruptionKind::Maintenance)
     }
 
     /// `our_hooks` are the names of the lifecycle hooks that are ours even if they do not address the queue.
@@ -91,8 +102,8 @@ impl Interruptions {
             Ok(messages) => messages,
             Err(error) => {
                 self.failures += 1;
-                let may_pass = matches!(error.kind, CloudErrorKind::Transient | CloudErrorKind::Uncertain);
-                self.not_before = out.now + if may_pass { retry_delay(self.failures) } else { RETRY_DENIED };
+                let is_transient = matches!(error.kind, CloudErrorKind::Transient | CloudErrorKind::Uncertain);
+                self.not_before = out.now + if is_transient { retry_delay(self.failures) } else { DENIED_RETRY_DELAY };
                 if self.failures == 1 {
                     out.note(Notice::QueueUnusable(error));
                 }
@@ -100,19 +111,24 @@ impl Interruptions {
             }
         };
         self.failures = 0;
-        self.not_before = out.now + if messages.is_empty() { BETWEEN_READS } else { Duration::ZERO };
+        self.not_before = out.now + if messages.is_empty() { IDLE_READ_INTERVAL } else { Duration::ZERO };
         for QueueMessage { receipt, interruptions } in messages {
-            let delay = if interruptions.is_empty() { Duration::ZERO } else { SAVED_WITHIN };
+            let delay = if interruptions.is_empty() { Duration::ZERO } else { ACKNOWLEDGE_DELAY };
             self.unacknowledged.push((receipt, out.now + delay));
-            interruptions.into_iter().for_each(|interruption| self.hear(interruption, our_hooks, groups, out));
+            for interruption in interruptions {
+                self.record(interruption, our_hooks, groups, out);
+            }
         }
     }
 
     /// A call to acknowledge a message or to complete an action has ended. Neither is repeated: the message comes
     /// again, and the hook times out.
     pub fn on_answered(&mut self, result: Result<(), CloudError>, out: &mut Outbox) {
-        let denial = result.err().filter(|error| error.kind == CloudErrorKind::Denied);
-        if let Some(error) = denial.filter(|_| !std::mem::replace(&mut self.has_complained, true)) {
+        if let Err(error) = result
+            && error.kind == CloudErrorKind::Denied
+            && !self.has_reported_denial
+        {
+            self.has_reported_denial = true;
             out.note(Notice::QueueUnusable(error));
         }
     }
@@ -123,43 +139,49 @@ impl Interruptions {
         }
     }
 
+    /// Reads the queue, acknowledges messages, acts on each warning, and drops those that no longer apply.
     pub fn advance(&mut self, cluster: &Cluster, groups: &Groups, removals: &mut Removals, out: &mut Outbox) {
         if !self.reading && out.reached(self.not_before) {
             self.reading = true;
             out.act(Action::ReadInterruptions);
         }
-        for (receipt, _) in Vec::from_iter(self.unacknowledged.extract_if(.., |(_, at)| out.reached(*at))) {
+        for (receipt, _) in Vec::from_iter(self.unacknowledged.extract_if(.., |(_, due)| out.reached(*due))) {
             out.act(Action::Acknowledge { receipt });
         }
-        // An instance that registered twice is known by its newer node.
-        let mut nodes = BTreeMap::<&Name, &Node>::new();
-        for (_, node) in cluster.nodes().take_while(|_| !self.warnings.is_empty()) {
-            if self.warnings.contains_key(&node.instance) {
-                let known = nodes.entry(&node.instance).or_insert(node);
-                *known = std::cmp::max_by_key(*known, &**node, |it| it.created);
-            }
+        if self.warnings.is_empty() {
+            return;
         }
+        let nodes = self.nodes_by_instance(cluster);
         self.warnings.retain(|id, warning| {
             let found = groups.all.iter().find_map(|group| Some((group, group.instance(id)?)));
-            let Some((group, instance)) = found else { return !out.reached(warning.heard + GRACE) };
+            let Some((group, instance)) = found else { return !out.reached(warning.received + DISCOVERY_TIMEOUT) };
             let node = nodes.get(id).copied();
             if warning.is_about_an_earlier_stop(id, group, node) {
                 return false;
             }
             warning.act(id, group, node, removals, out);
-            let survives = instance.state == InstanceState::Active && out.now > warning.heard + FALSE_ALARM;
-            warning.fate == InterruptionKind::Maintenance || !survives
+            let is_false_alarm =
+                instance.state == InstanceState::Active && out.now > warning.received + FALSE_ALARM_TIMEOUT;
+            warning.kind == InterruptionKind::Maintenance || !is_false_alarm
         });
     }
 
-    fn hear(
-        &mut self,
-        Interruption { instance, cause, age }: Interruption,
-        our_hooks: &[String],
-        groups: &mut Groups,
-        out: &mut Outbox,
-    ) {
-        let (fate, hook) = match cause {
+    /// The nodes of the instances that have a warning. An instance that registered twice is known by its newer node.
+    fn nodes_by_instance<'c>(&self, cluster: &'c Cluster) -> BTreeMap<&'c Name, &'c Node> {
+        let mut nodes = BTreeMap::<&Name, &Node>::new();
+        for (_, node) in cluster.nodes() {
+            if self.warnings.contains_key(&node.instance) {
+                let known = nodes.entry(&node.instance).or_insert(node);
+                *known = std::cmp::max_by_key(*known, &**node, |node| node.created);
+            }
+        }
+        nodes
+    }
+
+    /// Records a warning for the instance. It replaces an earlier one only if it is more pressing.
+    fn record(&mut self, interruption: Interruption, our_hooks: &[String], groups: &mut Groups, out: &mut Outbox) {
+        let Interruption { instance, cause, age } = interruption;
+        let (kind, hook) = match cause {
             InterruptionCause::Maintenance => (InterruptionKind::Maintenance, None),
             InterruptionCause::SpotWarning => (InterruptionKind::Reclaimed, None),
             InterruptionCause::Lifecycle(action) => (InterruptionKind::Terminating, Some((action.group, action.hook))),
@@ -184,75 +206,97 @@ impl Interruptions {
         } else {
             groups.list_soon();
         }
-        let fresh =
-            Warning { fate, given: out.now - age, heard: out.now, hooks: Vec::new(), progress: Progress::default() };
+        let fresh = Warning {
+            kind,
+            issued: out.now - age,
+            received: out.now,
+            hooks: Vec::new(),
+            progress: Progress::default(),
+        };
         let warning = self.warnings.entry(instance.into()).or_insert_with(|| fresh.clone());
-        if fate > warning.fate {
+        if kind > warning.kind {
             *warning = Warning { progress: Progress { announced: false, ..warning.progress }, ..fresh };
         }
-        warning.hooks.extend(hook.filter(|hook| !warning.hooks.contains(hook)));
+        if let Some(hook) = hook
+            && !warning.hooks.contains(&hook)
+        {
+            warning.hooks.push(hook);
+        }
     }
 }
 
 impl Warning {
-    /// Takes back to `now` what a predecessor with a fast clock dated later.
+    /// Moves to `now` the times that a previous leader with a fast clock dated later.
     pub fn limit_to(&mut self, now: Time) {
-        (self.given, self.heard) = (self.given.min(now), self.heard.min(now));
+        self.issued = self.issued.min(now);
+        self.received = self.received.min(now);
     }
 
-    /// An instance is stopped on its way into a warm pool. That says nothing about it once it is started again.
+    /// Whether the warning is about the instance's stop on its way into a warm pool. Such a warning says nothing about
+    /// the instance once it is started again.
     fn is_about_an_earlier_stop(&self, id: &str, group: &Group, node: Option<&Node>) -> bool {
-        let Some(at) =
-            group.position(id).filter(|_| self.fate == InterruptionKind::Terminating && self.hooks.is_empty())
-        else {
+        if self.kind != InterruptionKind::Terminating || !self.hooks.is_empty() {
             return false;
-        };
+        }
+        let Some(position) = group.position(id) else { return false };
         let ready_since = node.filter(|node| node.readiness == Readiness::Ready).map(|node| node.readiness_since);
-        let history = &group.histories[at];
-        match group.cloud.instances[at].state {
+        let history = &group.histories[position];
+        match group.cloud.instances[position].state {
             InstanceState::Parked => ready_since.is_none(),
-            // The group's word may lag behind the message, so only a later read counts.
-            InstanceState::Active if group.was_read_since(self.heard) => {
-                let has_started_since = history.launch_was_seen && history.first_seen > self.given && node.is_none();
-                has_started_since || ready_since.is_some_and(|since| since > self.given)
+            // What the group shows may lag behind the message, so only a later read counts.
+            InstanceState::Active if group.was_read_since(self.received) => {
+                let has_started_since = history.launch_was_seen && history.first_seen > self.issued && node.is_none();
+                has_started_since || ready_since.is_some_and(|since| since > self.issued)
             }
             _ => false,
         }
     }
 
+    /// Drains the instance's node. Once that is done, or no node has shown up, it completes the lifecycle hooks.
     fn act(&mut self, id: &Name, group: &Group, node: Option<&Node>, removals: &mut Removals, out: &mut Outbox) {
-        // What follows our own termination is no news.
-        self.progress.vacated |=
-            group.has_been_told_to_terminate(id) && !node.is_some_and(|it| removals.is_busy_with(&it.name));
-        if let Some(node) = node.filter(|_| !self.progress.vacated) {
-            if !std::mem::replace(&mut self.progress.announced, true) {
-                out.note(Notice::Interrupted { node: node.name.clone(), fate: self.fate });
-                out.rescan = true;
-            }
-            let is_current = group.was_read_since(self.heard) || out.reached(self.heard + RETRY);
-            let hands_off = match self.fate {
-                InterruptionKind::Maintenance => return,
-                InterruptionKind::Reclaimed => self.given + RECLAIMED.start..self.given + RECLAIMED.end,
-                InterruptionKind::Terminating => Time::default()..Time::NEVER,
-            };
-            if removals.is_busy_with(&node.name) || is_current && out.reached(self.progress.not_before) {
-                let (node, group, instance, gpu) = (node.name.clone(), group.name.clone(), id.clone(), Gpu::of(node));
-                let info = RemovalInfo {
-                    node,
-                    group,
-                    instance,
-                    reason: RemovalReason::Interrupted,
-                    empty: false,
-                    ready: true,
-                    gpu,
-                };
-                removals.force(info, hands_off, out);
-                self.progress.not_before = out.now + RETRY;
-            }
-        } else if self.progress.vacated || out.reached(self.heard + GRACE) {
+        // A warning that follows Tideline's own termination of the instance calls for no drain.
+        if group.has_been_told_to_terminate(id) && !node.is_some_and(|node| removals.is_busy_with(&node.name)) {
+            self.progress.vacated = true;
+        }
+        if let Some(node) = node
+            && !self.progress.vacated
+        {
+            self.drain(id, group, node, removals, out);
+        } else if self.progress.vacated || out.reached(self.received + DISCOVERY_TIMEOUT) {
             for (group, hook) in self.hooks.drain(..) {
                 out.act(Action::CompleteLifecycle(LifecycleAction { group, hook, instance: id.to_string() }));
             }
+        }
+    }
+
+    /// Announces the warning, and forces the node's removal. A node that is due for maintenance is left to scale-down,
+    /// which replaces it.
+    fn drain(&mut self, id: &Name, group: &Group, node: &Node, removals: &mut Removals, out: &mut Outbox) {
+        if !self.progress.announced {
+            self.progress.announced = true;
+            out.note(Notice::Interrupted { node: node.name.clone(), fate: self.kind });
+            out.rescan = true;
+        }
+        let is_group_current = group.was_read_since(self.received) || out.reached(self.received + GROUP_READ_TIMEOUT);
+        let no_termination = match self.kind {
+            InterruptionKind::Maintenance => return,
+            InterruptionKind::Reclaimed => {
+                self.issued + SPOT_RECLAIM_WINDOW.start..self.issued + SPOT_RECLAIM_WINDOW.end
+            }
+            InterruptionKind::Terminating => Time::default()..Time::NEVER,
+        };
+        if removals.is_busy_with(&node.name) || (is_group_current && out.reached(self.progress.not_before)) {
+            let info = RemovalInfo {
+                node: node.name.clone(),
+                group: group.name.clone(),
+                instance: id.clone(),
+                reason: RemovalReason::Interrupted,
+                empty: false,
+                ready: true,
+                gpu: Gpu::of(node),
+            };
+            removals.force(info, no_termination, out);
+            self.progress.not_before = out.now + DRAIN_RETRY_DELAY;
         }
     }
 }

@@ -142,7 +142,7 @@ impl Planner {
             Outcome::NodesListed(result) => self.unregistered_nodes.on_listed(result, now),
             Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
-            Outcome::StatusWritten { kind, key, result } => self.statuses.on_written((kind, key), result, out),
+            Outcome::StatusWritten { kind, key, result } => self.statuses.on_written(kind, key, result, out),
             Outcome::TemplateRead { namespace, workload, result } => {
                 self.pod_injector.scalables().on_read(namespace, workload, result, out)
             }

@@ -2,10 +2,12 @@
 //!
 //! They always hold. Only a test can lift one, to show that the fault simulation notices its absence.
 
+/// One safety rule. The code that enforces it asks `holds` first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Safeguard {
     /// The desired size is lowered only if the cloud has no instance to pick.
     LowerOnlyWithNothingToPick,
+    /// A group is read afresh before its desired size is raised.
     ReadBeforeRaising,
     /// A read that contradicts a recent write of ours is stale.
     TrustOwnWrites,
@@ -13,23 +15,31 @@ pub enum Safeguard {
     NeverUndercutARecentRead,
     /// No other size is written while a write without an answer may yet land.
     AwaitDoubtedResize,
+    /// A termination that may have gone through is not blindly sent again.
     NeverRepeatATermination,
     /// A group that is over its desired size loses an instance without a decrement.
     NoDecrementOverSize,
+    /// Once a node is tainted, a fresh read of its pods must bear out the decision before any is evicted.
     ConfirmAfterTheTaint,
+    /// An instance is terminated only just after a fresh read has shown no work on its node.
     VerifyBeforeTerminating,
+    /// A terminating pod counts as running until its grace period is over.
     AwaitGracePeriods,
     /// The nodes are listed afresh before an instance without one is terminated.
     ListNodesBeforeTerminating,
+    /// No removal leaves a group's zones so uneven that the cloud would rebalance them.
     KeepZonesEven,
+    /// A group stays between its minimum and its maximum size.
     RespectBounds,
-    /// A removal that a predecessor left is undone.
+    /// A removal that a previous leader left unfinished is undone.
     AdoptOrphans,
+    /// Upcoming nodes count as room for pending pods, so that no pod causes two scale-ups.
     CountComingNodes,
     /// Capacity that fails to launch is no longer counted on.
     WriteOffFailedLaunches,
     /// A node goes only if all its pods have room elsewhere.
     SimulateMoves,
+    /// Removals stay within `--disruption-budget` and `--max-evictions-per-hour`.
     KeepWithinBudgets,
     /// A node that is replaced is drained only once its pods have room on nodes that are ready.
     ReplacementFirst,
@@ -41,6 +51,7 @@ pub enum Safeguard {
     TouchOnlyWhatIsOurs,
     /// A group or a live instance that one reply leaves out is not taken to be gone.
     DistrustOmissions,
+    /// A read's age counts from when it was requested, not from when it was answered.
     AgeReadsFromTheQuestion,
     /// An idle node that the cloud could pick is cordoned and read afresh before its group's size is lowered.
     CordonBeforeCancelling,
@@ -65,7 +76,7 @@ impl Safeguard {
         LIFTED.get().is_none_or(|lifted| lifted != self && self != Self::CheckEveryWrite)
     }
 
-    /// Affects this thread only.
+    /// Runs `during` without this safeguard, on this thread only.
     pub fn lifted<T>(self, during: impl FnOnce() -> T) -> T {
         LIFTED.set(Some(self));
         let result = during();

@@ -9,8 +9,8 @@ use crate::planner::settings::LimitSettings;
 use crate::planner::templates::{Template, TemplateBuilder};
 use crate::scheduler::{Sandbox, TemplateNode};
 
-/// Far more than any group can hold, so that an absurd desired size cannot exhaust our memory.
-const MAX_AWAITED: u32 = 20_000;
+/// This is far more than any group can hold. It keeps an absurd desired size from exhausting memory.
+const MAX_AWAITED_NODES: u32 = 20_000;
 
 /// The nodes that one scan may plan pods onto, and the totals that the cluster-wide limits apply to.
 pub(super) struct Supply<'a> {
@@ -18,23 +18,26 @@ pub(super) struct Supply<'a> {
     pub schedulable: Vec<NodeId>,
     /// The nodes that would be schedulable, but take no planned pod because they are about to be replaced.
     pub due_for_replacement: Vec<NodeId>,
+    /// The nodes that are starting, have an instance but have not registered, or have only been ordered.
     pub upcoming: Vec<UpcomingNode>,
     /// The nodes that wait for their replacement. Their removal has not started.
     pub retiring: HashSet<NodeId>,
     /// The nodes whose pods are moved for some other reason than that they fit elsewhere.
     pub replaced: HashSet<NodeId>,
-    /// Everything that exists or is coming, for the maxima.
+    /// The totals of every node that exists or is upcoming. The maxima apply to these.
     pub committed: Totals<'a>,
-    /// What exists and is staying, for the minima.
+    /// The totals of the nodes that exist and are not being removed. The minima apply to these.
     pub staying: Totals<'a>,
-    /// By group and by its template's zones: capacity units, awaited ones included.
+    /// The capacity units of each group in each of its template's zones, awaited ones included.
     pub zone_loads: Vec<Vec<u32>>,
 }
 
 /// The nodes that are on their way out.
 pub(super) struct Departures {
+    /// The nodes whose removal has started.
     pub draining: HashSet<NodeId>,
-    /// Their removal has not started, so they still count towards the minima.
+    /// The nodes that wait for their replacement. Their removal has not started, so they still count towards the
+    /// minima.
     pub retiring: HashSet<NodeId>,
     /// See [`Supply::due_for_replacement`].
     pub due_for_replacement: HashSet<NodeId>,
@@ -42,7 +45,7 @@ pub(super) struct Departures {
     pub replaced: HashSet<NodeId>,
 }
 
-/// A node on its way. Its group and zone are positions.
+/// A node that is on its way. `group` is an index into the groups, and `zone` into the zones of its template.
 #[derive(Clone, Copy)]
 pub(super) struct UpcomingNode {
     pub node: NodeId,
@@ -50,33 +53,34 @@ pub(super) struct UpcomingNode {
     pub zone: usize,
 }
 
-/// Nodes are tried in this order. Their ids depend on when each was first seen, so a command that went by those could
-/// decide otherwise than the controller.
+/// Sorts nodes into the order in which they are tried. Their ids depend on when each was first seen, so a command that
+/// went by those could decide otherwise than the controller.
 pub(super) fn in_name_order(cluster: &Cluster, mut nodes: Vec<NodeId>) -> Vec<NodeId> {
     nodes.sort_by_key(|id| cluster.slots()[*id].node.as_ref().map(|node| &node.name));
     nodes
 }
 
-/// What each node that is still starting will be.
+/// What each node that is still starting is expected to look like once it is ready.
 pub(super) fn expected_of_starting(
     builder: &TemplateBuilder,
     groups: &[Group],
     census: &Census,
     templates: &[Option<Template>],
 ) -> Vec<(NodeId, TemplateNode)> {
-    let mut foreseen = Vec::new();
+    let mut starting = Vec::new();
     for ((group, members), template) in groups.iter().zip(&census.groups).zip(templates) {
         let Some(template) = template else { continue };
         for member in members.members.iter().filter(|member| member.upcoming) {
             let instance = &group.cloud.instances[member.instance];
             let expected = template.template_node(&instance.instance_type, &instance.zone);
-            foreseen.push((member.id, builder.once_started(member, expected)));
+            starting.push((member.id, builder.once_started(member, expected)));
         }
     }
-    foreseen
+    starting
 }
 
-/// A node that is not ready may not report its GPUs, which count against the limits all the same.
+/// The template node of each node that is not ready. Such a node may not report its GPUs, which count against the
+/// limits all the same.
 fn expected_of_unready<'t>(
     groups: &[Group],
     census: &Census,
@@ -94,7 +98,7 @@ fn expected_of_unready<'t>(
 }
 
 impl<'a> Supply<'a> {
-    /// Closes the nodes that are leaving, and adds those that are coming.
+    /// Closes the sandbox's departing nodes to new pods, adds the upcoming nodes to it, and counts both.
     pub fn lay_out(
         sandbox: &mut Sandbox<'a>,
         cluster: &'a Cluster,
@@ -119,8 +123,8 @@ impl<'a> Supply<'a> {
         for (id, node) in cluster.nodes() {
             let Some((state, _)) = census.nodes[id].filter(|(state, _)| *state != State::Parked) else { continue };
             supply.committed.add(expected.get(&id).copied().unwrap_or(node));
-            if state == State::BeingDeleted && !node.disowned || node.is_marked_for_removal() || draining.contains(&id)
-            {
+            let is_being_deleted = state == State::BeingDeleted && !node.disowned;
+            if is_being_deleted || node.is_marked_for_removal() || draining.contains(&id) {
                 sandbox.close(id);
                 continue;
             }
@@ -135,9 +139,10 @@ impl<'a> Supply<'a> {
                 }
             }
         }
-        for (at, group) in groups.iter().enumerate() {
-            let loads =
-                templates[at].as_ref().map(|template| supply.add_upcoming(sandbox, at, group, census, template));
+        for (group_index, group) in groups.iter().enumerate() {
+            let loads = templates[group_index]
+                .as_ref()
+                .map(|template| supply.add_upcoming(sandbox, group_index, group, census, template));
             supply.zone_loads.push(loads.unwrap_or_default());
         }
         if !Safeguard::CountComingNodes.holds() {
@@ -146,25 +151,27 @@ impl<'a> Supply<'a> {
         supply
     }
 
+    /// Adds one group's upcoming nodes, and returns its entry for [`Self::zone_loads`].
     fn add_upcoming(
         &mut self,
         sandbox: &mut Sandbox<'a>,
-        at: usize,
+        group_index: usize,
         group: &Group,
         census: &Census,
         template: &'a Template,
     ) -> Vec<u32> {
-        let (members, instances) = (&census.groups[at], &group.cloud.instances);
+        let members = &census.groups[group_index];
+        let instances = &group.cloud.instances;
         for member in members.members.iter().filter(|member| member.upcoming && !member.node.unschedulable) {
             self.upcoming.push(UpcomingNode {
                 node: member.id,
-                group: at,
+                group: group_index,
                 zone: template.zone_index(&instances[member.instance].zone),
             });
         }
         let mut add = |template_node: &'a TemplateNode, zone: usize| {
             self.committed.add(&template_node.node);
-            self.upcoming.push(UpcomingNode { node: sandbox.add_node(template_node), group: at, zone });
+            self.upcoming.push(UpcomingNode { node: sandbox.add_node(template_node), group: group_index, zone });
         };
         for instance in members.booting.iter().map(|position| &instances[*position]) {
             add(template.template_node(&instance.instance_type, &instance.zone), template.zone_index(&instance.zone));
@@ -172,8 +179,9 @@ impl<'a> Supply<'a> {
         let counts = group.zone_counts();
         let mut loads: Vec<u32> =
             template.zones.iter().map(|zone| counts.get(zone.as_str()).copied().unwrap_or(0)).collect();
-        let (shape, mut expected_zones) = (template.certain(), group.awaited_zones());
-        for _ in 0..group.awaited().div_ceil(shape.weight).min(MAX_AWAITED) {
+        let shape = template.certain();
+        let mut expected_zones = group.awaited_zones();
+        for _ in 0..group.awaited().div_ceil(shape.weight).min(MAX_AWAITED_NODES) {
             let emptiest = || (0..loads.len()).min_by_key(|zone| loads[*zone]).unwrap_or(0);
             let zone = expected_zones.next().map_or_else(emptiest, |zone| template.zone_index(zone));
             loads[zone] += shape.weight;

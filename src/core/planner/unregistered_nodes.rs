@@ -1,7 +1,8 @@
 //! Removing instances that never joined the cluster.
 //!
-//! There is no node to drain, so it must be certain that the instance is this cluster's and really has none. The list of
-//! nodes is read afresh just before, and nothing is done while a node that names no instance could be the straggler's.
+//! There is no node to drain, so it must be certain that the instance is this cluster's and really has no node. The
+//! nodes are listed afresh just before a termination. Nothing is terminated while a node whose `providerID` names no
+//! instance may run pods, as that node could be this instance.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -15,18 +16,20 @@ use crate::planner::settings::HealthSettings;
 use crate::planner::types::{Action, Notice, Outbox};
 
 /// The oldest list of nodes that a termination may be based on.
-const LIST_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(3), from_a_slow_server: Duration::from_secs(20) };
-/// We first see an instance up to a listing after its launch, by when its node may exist.
-const UNSEEN_LAUNCH: Duration = Duration::from_mins(2);
-const RETRY: Duration = Duration::from_secs(30);
+const MAX_LIST_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(3), from_a_slow_server: Duration::from_secs(20) };
+/// Tideline may first see an instance this long after its launch, by when its node may already exist.
+const MAX_DISCOVERY_LAG: Duration = Duration::from_mins(2);
+const RETRY_DELAY: Duration = Duration::from_secs(30);
 
+/// The instances that have had no node for too long, and the progress of their termination.
 #[derive(Default)]
 pub(super) struct UnregisteredNodes {
-    /// Group, instance and zone.
-    wanted: BTreeSet<(Name, Name, Name)>,
-    sent: BTreeSet<(Name, Name, Name)>,
+    /// The instances that the last scan chose to terminate.
+    wanted: BTreeSet<Unregistered>,
+    /// The instances whose termination has been sent.
+    sent: BTreeSet<Unregistered>,
     /// How many nodes the last scan saw that name no EC2 instance.
-    nameless_nodes: usize,
+    nodes_without_instance: usize,
     /// When the list of nodes that is on its way was asked for.
     listing: Option<Time>,
     /// Whether the last list confirms all that is `wanted`.
@@ -35,11 +38,18 @@ pub(super) struct UnregisteredNodes {
     not_before: Time,
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Unregistered {
+    group: Name,
+    instance: Name,
+    zone: Name,
+}
+
 /// What the cluster shows of an instance that no node names.
-fn occupancy(group: &Group, at: usize, cluster: &Cluster) -> Occupancy {
-    let history = &group.histories[at];
-    // Only of an instance that we ordered do we know that it is no older than our first sight of it.
-    let is_older = |node: &Node| history.ordered_by_us && node.created + UNSEEN_LAUNCH < history.first_seen;
+fn occupancy(group: &Group, position: usize, cluster: &Cluster) -> Occupancy {
+    let history = &group.histories[position];
+    // Only an instance that Tideline ordered is known to have been launched about when it was first seen.
+    let is_older = |node: &Node| history.ordered_by_us && node.created + MAX_DISCOVERY_LAG < history.first_seen;
     let may_hold_work = |id: NodeId, node: &Node| {
         let takes_pods = node.readiness == Readiness::Ready && node.taint(keys::UNINITIALIZED_TAINT).is_none();
         takes_pods || cluster.pods_on(id).any(|pod| !pod.belongs_to_node())
@@ -54,6 +64,7 @@ fn occupancy(group: &Group, at: usize, cluster: &Cluster) -> Occupancy {
 }
 
 impl UnregisteredNodes {
+    /// Chooses which of the census's overdue instances to terminate.
     pub fn review(
         &mut self,
         cluster: &Cluster,
@@ -62,97 +73,117 @@ impl UnregisteredNodes {
         health: &HealthSettings,
         out: &mut Outbox,
     ) {
-        let known = std::mem::take(&mut self.wanted);
+        let wanted_before = std::mem::take(&mut self.wanted);
         if census.groups.iter().all(|members| members.overdue.is_empty()) {
             return;
         }
-        self.nameless_nodes = cluster.nodes().filter(|(_, node)| !node.instance.starts_with("i-")).count();
+        self.nodes_without_instance = cluster.nodes().filter(|(_, node)| !node.instance.starts_with("i-")).count();
         for (group, members) in groups.all.iter_mut().zip(&census.groups) {
-            let mut spare = group.units_above_minimum(group.filled);
-            for at in &members.overdue {
-                let instance = group.cloud.instances[*at].clone();
-                let (id, occupancy) = (Name::new(&instance.id), occupancy(group, *at, cluster));
-                // Asking now saves a list of the nodes, and tells the operator even where the minimum would keep it.
+            let mut units_above_minimum = group.units_above_minimum(group.filled);
+            for position in &members.overdue {
+                let instance = group.cloud.instances[*position].clone();
+                let id = Name::new(&instance.id);
+                let occupancy = occupancy(group, *position, cluster);
+                // Checking now saves listing the nodes, and warns the operator even if the minimum keeps the instance.
                 let write = Write::Terminate { instance: id.clone(), decrement: 0, occupancy };
                 if group.check_write(&write, cluster, out).is_err() {
                     break;
                 }
-                if !group.would_be_uneven_without(&instance)
-                    && (instance.weight <= spare || health.force_delete_unregistered)
-                {
-                    spare = spare.saturating_sub(instance.weight);
-                    self.wanted.insert((group.name.clone(), id, Name::new(&instance.zone)));
+                let minimum_allows = instance.weight <= units_above_minimum || health.force_delete_unregistered;
+                if minimum_allows && !group.would_be_uneven_without(&instance) {
+                    units_above_minimum = units_above_minimum.saturating_sub(instance.weight);
+                    let zone = Name::new(&instance.zone);
+                    self.wanted.insert(Unregistered { group: group.name.clone(), instance: id, zone });
                 }
             }
         }
-        if !self.wanted.is_subset(&known) {
+        if !self.wanted.is_subset(&wanted_before) {
             self.is_listed = false;
         }
     }
 
+    /// Takes the instance ids of a fresh list of nodes, and spares those instances. The list confirms nothing if it has
+    /// more nodes without an instance than the scan saw.
     pub fn on_listed(&mut self, result: Result<Vec<Name>, String>, now: Time) {
         let Some(asked) = self.listing.take() else { return };
         match result {
-            Ok(instances) if instances.iter().filter(|id| !id.starts_with("i-")).count() <= self.nameless_nodes => {
+            Ok(instances)
+                if instances.iter().filter(|id| !id.starts_with("i-")).count() <= self.nodes_without_instance =>
+            {
                 let before = self.wanted.len();
-                self.wanted.retain(|(_, id, _)| !instances.contains(id));
+                self.wanted.retain(|unregistered| !instances.contains(&unregistered.instance));
                 self.is_listed = true;
-                self.replies.note(asked, LIST_AGE, now);
+                self.replies.note(asked, MAX_LIST_AGE, now);
                 if self.wanted.len() < before {
-                    self.not_before = now + RETRY;
+                    self.not_before = now + RETRY_DELAY;
                 }
             }
-            _ => self.not_before = now + RETRY,
+            _ => self.not_before = now + RETRY_DELAY,
         }
     }
 
     pub fn advance(&mut self, cluster: &Cluster, groups: &mut Groups, health: &HealthSettings, out: &mut Outbox) {
-        for straggler in self.wanted.union(&self.sent).cloned().collect::<Vec<_>>() {
-            let (name, instance, zone) = straggler.clone();
-            let progress = groups.get_mut(&name).map(|group| (group.termination_progress(&instance, out), group));
-            match progress {
-                Some((Progress::Pending, _)) => continue,
-                Some((Progress::Idle, group)) if self.wanted.contains(&straggler) => {
-                    if !out.reached(self.not_before) || !group.is_fresh(out.now) || !self.is_confirmed(out) {
+        for unregistered in self.wanted.union(&self.sent).cloned().collect::<Vec<_>>() {
+            if let Some(group) = groups.get_mut(&unregistered.group) {
+                let Unregistered { group: name, instance, zone } = unregistered.clone();
+                match group.termination_progress(&instance, out) {
+                    Progress::Pending => continue,
+                    Progress::Idle if self.wanted.contains(&unregistered) => {
+                        self.try_to_terminate(unregistered, group, cluster, health, out);
                         continue;
                     }
-                    let minimum = if health.force_delete_unregistered { Minimum::Ignore } else { Minimum::Keep };
-                    let Some(at) = group.position(&instance) else { continue };
-                    let has_joined = cluster.nodes().any(|(_, node)| node.instance == instance);
-                    let termination = match has_joined {
-                        true => Termination::NotInService,
-                        false => group.terminate(&instance, minimum, Some(occupancy(group, at, cluster)), cluster, out),
-                    };
-                    match termination {
-                        Termination::Sent => drop(self.sent.insert(straggler)),
-                        Termination::NotYet => {}
-                        Termination::AtMinimum
-                        | Termination::Uneven
-                        | Termination::NotInService
-                        | Termination::Refused(_) => {
-                            self.wanted.remove(&straggler);
-                            self.not_before = out.now + RETRY;
-                        }
+                    Progress::Done if self.sent.contains(&unregistered) => {
+                        out.note(Notice::UnregisteredRemoved { group: name, instance, zone });
+                        out.rescan = true;
                     }
-                    continue;
+                    Progress::Failed(error) => {
+                        out.note(Notice::UnregisteredRemovalFailed { group: name, instance, zone, error });
+                        self.not_before = out.now + RETRY_DELAY;
+                    }
+                    Progress::Idle | Progress::Done => {}
                 }
-                Some((Progress::Done, _)) if self.sent.contains(&straggler) => {
-                    out.note(Notice::UnregisteredRemoved { group: name, instance, zone });
-                    out.rescan = true;
-                }
-                Some((Progress::Failed(error), _)) => {
-                    out.note(Notice::UnregisteredRemovalFailed { group: name, instance, zone, error });
-                    self.not_before = out.now + RETRY;
-                }
-                _ => {}
             }
-            self.wanted.remove(&straggler);
-            self.sent.remove(&straggler);
+            self.wanted.remove(&unregistered);
+            self.sent.remove(&unregistered);
         }
     }
 
-    fn is_confirmed(&mut self, out: &mut Outbox) -> bool {
-        let fresh = self.is_listed && self.replies.last_is_fresh(LIST_AGE, out.now)
+    /// Terminates the instance once both its group and the list of nodes have been read afresh.
+    fn try_to_terminate(
+        &mut self,
+        unregistered: Unregistered,
+        group: &mut Group,
+        cluster: &Cluster,
+        health: &HealthSettings,
+        out: &mut Outbox,
+    ) {
+        if !out.reached(self.not_before) || !group.is_fresh(out.now) || !self.ensure_fresh_list(out) {
+            return;
+        }
+        let instance = &unregistered.instance;
+        let Some(position) = group.position(instance) else { return };
+        let has_joined = cluster.nodes().any(|(_, node)| node.instance == *instance);
+        let termination = if has_joined {
+            Termination::NotInService
+        } else {
+            let minimum = if health.force_delete_unregistered { Minimum::Ignore } else { Minimum::Keep };
+            group.terminate(instance, minimum, Some(occupancy(group, position, cluster)), cluster, out)
+        };
+        match termination {
+            Termination::Sent => {
+                self.sent.insert(unregistered);
+            }
+            Termination::NotYet => {}
+            Termination::AtMinimum | Termination::Uneven | Termination::NotInService | Termination::Refused(_) => {
+                self.wanted.remove(&unregistered);
+                self.not_before = out.now + RETRY_DELAY;
+            }
+        }
+    }
+
+    /// Returns whether a fresh list of nodes confirms the wanted instances, and requests one if not.
+    fn ensure_fresh_list(&mut self, out: &mut Outbox) -> bool {
+        let fresh = (self.is_listed && self.replies.last_is_fresh(MAX_LIST_AGE, out.now))
             || !Safeguard::ListNodesBeforeTerminating.holds();
         if !fresh && self.listing.is_none() {
             self.listing = Some(out.now);

@@ -1,8 +1,8 @@
 //! Learning from drains that could not empty their node.
 //!
 //! A pod that tolerates every taint, or whose template names a node, is recreated on the very node that it was evicted
-//! from. The removal is then called off, and would be tried again for ever. So the pod's workload is remembered, and
-//! keeps its nodes for as long as it has such pods.
+//! from. The removal is then aborted, and would be tried again for ever. So the pod's workload is remembered, and
+//! blocks the removal of its nodes for as long as it has such pods.
 
 use std::time::Duration;
 
@@ -13,11 +13,11 @@ use crate::model::{Cluster, Name, Pod, Taint, Time, keys};
 /// Beyond this, the workload that was learned first is forgotten.
 const MAX_WORKLOADS: usize = 100;
 /// How often the cluster is searched for each workload's pods.
-const RECHECK: Duration = Duration::from_mins(10);
+const RECHECK_INTERVAL: Duration = Duration::from_mins(10);
 /// A StatefulSet keeps its name when its template changes, and changes this label on its pods.
-const REVISION: &str = "controller-revision-hash";
+const REVISION_LABEL: &str = "controller-revision-hash";
 
-/// This is stored in the cluster. The oldest entry comes first.
+/// The workloads whose pods come back to a node that is being drained, oldest first. This is part of the saved state.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(in crate::planner) struct FutileDrains(Vec<Workload>);
@@ -37,13 +37,13 @@ struct Workload {
 }
 
 impl FutileDrains {
-    /// `pod` was bound to `node` while that was being drained.
+    /// Remembers the workload of `pod`, which was bound to `node` while that was being drained.
     pub fn learn(&mut self, pod: &Pod, node: &Name, now: Time) {
         self.0.retain(|workload| !workload.includes(pod));
         self.0.push(Workload {
             namespace: pod.namespace().clone(),
             name: workload_name(pod).clone(),
-            revision: pod.identity.labels.get(REVISION).cloned(),
+            revision: pod.identity.labels.get(REVISION_LABEL).cloned(),
             node: (!tolerates_removal(pod)).then(|| node.clone()),
             last_seen: now,
         });
@@ -58,7 +58,7 @@ impl FutileDrains {
     /// Forgets the workloads that have changed or gone.
     pub fn review(&mut self, cluster: &Cluster, now: Time) {
         self.0.retain_mut(|workload| {
-            if now < workload.last_seen + RECHECK {
+            if now < workload.last_seen + RECHECK_INTERVAL {
                 return true;
             }
             workload.last_seen = now;
@@ -66,9 +66,12 @@ impl FutileDrains {
         });
     }
 
+    /// Drops the oldest workloads beyond the limit, and moves times that lie in the future to `now`.
     pub fn keep_within_bounds(&mut self, now: Time) {
         self.0.drain(..self.0.len().saturating_sub(MAX_WORKLOADS));
-        self.0.iter_mut().for_each(|workload| workload.last_seen = workload.last_seen.min(now));
+        for workload in &mut self.0 {
+            workload.last_seen = workload.last_seen.min(now);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -80,7 +83,7 @@ impl Workload {
     fn includes(&self, pod: &Pod) -> bool {
         *workload_name(pod) == self.name
             && *pod.namespace() == self.namespace
-            && pod.identity.labels.get(REVISION) == self.revision.as_ref()
+            && pod.identity.labels.get(REVISION_LABEL) == self.revision.as_ref()
             && pod.deleted.is_none()
             && !pod.belongs_to_node()
             && self.node.as_ref().map_or_else(|| tolerates_removal(pod), |node| pod.node() == Some(node))
@@ -109,9 +112,9 @@ mod tests {
         let (mut drains, start) = (FutileDrains::default(), Time::from_seconds(0));
         (0..=MAX_WORKLOADS).for_each(|number| drains.learn(&pinned(number), &"node".into(), start));
         assert_eq!([0, 1, MAX_WORKLOADS].map(|number| drains.would_return(&pinned(number))), [false, true, true]);
-        drains.review(&Cluster::default(), start + RECHECK / 2);
+        drains.review(&Cluster::default(), start + RECHECK_INTERVAL / 2);
         assert_eq!(drains.0.len(), MAX_WORKLOADS, "the watch may not show the pod yet");
-        drains.review(&Cluster::default(), start + RECHECK);
+        drains.review(&Cluster::default(), start + RECHECK_INTERVAL);
         assert!(drains.is_empty());
     }
 }

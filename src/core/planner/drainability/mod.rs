@@ -1,8 +1,10 @@
-//! Whether a pod lets its node go. The first rule with a verdict decides.
+//! Decides whether a pod lets its node be drained, as Cluster Autoscaler's drainability rules do. The first rule with a
+//! verdict decides.
 
 mod futile_drains;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 pub(super) use self::futile_drains::FutileDrains;
 use crate::model::{
@@ -11,14 +13,16 @@ use crate::model::{
 use crate::planner::settings::DrainabilitySettings;
 use crate::planner::types::{BlockingPodReason, UnremovableReason};
 
+/// What a drain of its node means for a pod.
 #[derive(Debug, PartialEq)]
 pub(in crate::planner) enum Verdict {
-    /// It goes with the node, or is as good as gone.
+    /// The pod needs no room elsewhere: it goes with the node, is expendable, or is as good as gone.
     Stays,
-    /// It is evicted, and needs room elsewhere.
+    /// The pod is evicted, and needs room elsewhere.
     Moves,
-    /// It needs no room elsewhere, but the node waits for it to end.
+    /// The pod needs no room elsewhere, but the node waits for it to end.
     Finishes,
+    /// The pod prevents the drain.
     Blocks(BlockingPodReason),
 }
 
@@ -28,16 +32,20 @@ pub(in crate::planner) struct Drainability<'a> {
     settings: &'a DrainabilitySettings,
     now: Time,
     budgets: Vec<(&'a Key, &'a Budget)>,
-    left: Vec<u32>,
-    index: SelectorIndex,
+    /// In the order of `budgets`, how many more evictions each allows.
+    disruptions_left: Vec<u32>,
+    budget_selectors: SelectorIndex,
     futile_drains: FutileDrains,
-    /// Holding the identity keeps its address from being reused.
-    guards: RefCell<HashMap<usize, (std::sync::Arc<Identity>, Guard)>>,
+    /// The budgets that select each pod identity, keyed by its address. Holding the identity keeps that address from
+    /// being reused.
+    match_cache: RefCell<HashMap<usize, (Arc<Identity>, MatchingBudgets)>>,
 }
 
+/// The PodDisruptionBudgets that select a pod.
 #[derive(Clone, Copy, PartialEq)]
-enum Guard {
+enum MatchingBudgets {
     None,
+    /// This holds the budget's index.
     One(usize),
     Several,
 }
@@ -45,27 +53,31 @@ enum Guard {
 impl<'a> Drainability<'a> {
     pub fn new(cluster: &'a Cluster, settings: &'a DrainabilitySettings, now: Time) -> Self {
         let budgets: Vec<_> = cluster.budgets.iter().collect();
-        let mut index = SelectorIndex::default();
-        budgets.iter().enumerate().for_each(|(at, (_, budget))| index.insert(&budget.pods, at));
-        let left = budgets.iter().map(|(_, budget)| budget.disruptions_allowed).collect();
+        let mut budget_selectors = SelectorIndex::default();
+        for (budget_index, (_, budget)) in budgets.iter().enumerate() {
+            budget_selectors.insert(&budget.pods, budget_index);
+        }
+        let disruptions_left = budgets.iter().map(|(_, budget)| budget.disruptions_allowed).collect();
         Self {
             cluster,
             settings,
             now,
             budgets,
-            left,
-            index,
+            disruptions_left,
+            budget_selectors,
             futile_drains: FutileDrains::default(),
-            guards: RefCell::default(),
+            match_cache: RefCell::default(),
         }
     }
 
+    /// Also blocks on the pods that earlier drains have shown to come back to their node.
     pub fn knowing(self, futile_drains: &FutileDrains) -> Self {
         Self { futile_drains: futile_drains.clone(), ..self }
     }
 
     pub fn judge(&self, pod: &Pod) -> Verdict {
-        let (traits, settings) = (&pod.traits, self.settings);
+        let traits = &pod.traits;
+        let settings = self.settings;
         if traits.unreadable {
             return Verdict::Blocks(BlockingPodReason::Unreadable);
         }
@@ -76,61 +88,71 @@ impl<'a> Drainability<'a> {
             return Verdict::Blocks(BlockingPodReason::ComesBack);
         }
         if self.cluster.is_expendable(pod) {
-            // It is still evicted, which its budget would refuse.
-            return self.budget_blocker(pod).filter(|_| !traits.daemon).map_or(Verdict::Stays, Verdict::Blocks);
+            if traits.daemon {
+                return Verdict::Stays;
+            }
+            // An expendable pod needs no room, but it is still evicted, which its budget may refuse.
+            return self.budget_reason(pod).map_or(Verdict::Stays, Verdict::Blocks);
         }
-        if let Some(blocker) = self.owner_blocker(pod).filter(|_| settings.skip_custom_controllers) {
-            return Verdict::Blocks(blocker);
+        if settings.skip_custom_controllers
+            && let Some(reason) = self.owner_reason(pod)
+        {
+            return Verdict::Blocks(reason);
         }
-        if let Some(excess) = traits.set_aside.as_deref().filter(|_| !traits.daemon) {
+        if traits.daemon {
+            return Verdict::Stays;
+        }
+        if let Some(excess) = traits.set_aside.as_deref() {
             return Verdict::Blocks(BlockingPodReason::Skipped(Skip::TooLarge(*excess)));
         }
+        if traits.do_not_disrupt_until.is_some_and(|until| self.now < until) {
+            return Verdict::Blocks(BlockingPodReason::DoNotDisrupt);
+        }
         match traits.safe_to_evict {
-            _ if traits.daemon => Verdict::Stays,
-            _ if traits.do_not_disrupt_until.is_some_and(|until| self.now < until) => {
-                Verdict::Blocks(BlockingPodReason::DoNotDisrupt)
-            }
             Some(SafeToEvict::Yes) => Verdict::Moves,
             Some(SafeToEvict::OnCompletion) => Verdict::Finishes,
-            _ => self.blockers(pod).next().map_or(Verdict::Moves, Verdict::Blocks),
+            _ => self.waivable_reasons(pod).next().map_or(Verdict::Moves, Verdict::Blocks),
         }
     }
 
-    /// The node's pods that need a new home, and one that must finish first. Of several pods that keep it, the first by
-    /// name is given, whatever the order in which they were seen.
+    /// Returns the node's pods that need room elsewhere, and a pod that must finish first, if there is one. Of several
+    /// pods that block the node, the first by name is given, whatever the order in which they were seen.
     pub fn movers(&self, node: NodeId) -> Result<(Vec<&'a Pod>, Option<Key>), UnremovableReason> {
-        let (mut movers, mut finishing, mut blocking) = (Vec::new(), Vec::new(), Vec::new());
+        let mut to_move = Vec::new();
+        let mut finishing = Vec::new();
+        let mut blocking = Vec::new();
         for pod in self.cluster.pods_on(node) {
             match self.judge(pod) {
                 Verdict::Stays => {}
-                Verdict::Moves => movers.push(pod),
+                Verdict::Moves => to_move.push(pod),
                 Verdict::Finishes => finishing.push(pod.key()),
-                Verdict::Blocks(blocker) => blocking.push((pod.key(), blocker)),
+                Verdict::Blocks(reason) => blocking.push((pod.key(), reason)),
             }
         }
         match blocking.into_iter().min_by(|one, other| one.0.cmp(&other.0)) {
-            Some((pod, blocker)) => Err(UnremovableReason::Blocked(pod, blocker)),
-            None => Ok((movers, finishing.into_iter().min())),
+            Some((pod, reason)) => Err(UnremovableReason::Blocked(pod, reason)),
+            None => Ok((to_move, finishing.into_iter().min())),
         }
     }
 
-    /// What `trial` spends is given back.
+    /// Runs `trial`, and then gives back the disruptions that it spent.
     pub fn tentatively<T>(&mut self, trial: impl FnOnce(&mut Self) -> T) -> T {
-        let left = self.left.clone();
+        let disruptions_left = self.disruptions_left.clone();
         let result = trial(self);
-        self.left = left;
+        self.disruptions_left = disruptions_left;
         result
     }
 
     /// Counts the pod's eviction against its budget. Returns false if that overdraws it.
     pub fn spend(&mut self, pod: &Pod) -> bool {
-        let Guard::One(at) = self.guard(pod) else { return true };
-        let covered = self.left[at] > 0;
-        self.left[at] = self.left[at].saturating_sub(1);
+        let MatchingBudgets::One(budget_index) = self.matching_budgets(pod) else { return true };
+        let covered = self.disruptions_left[budget_index] > 0;
+        self.disruptions_left[budget_index] = self.disruptions_left[budget_index].saturating_sub(1);
         covered
     }
 
-    fn owner_blocker(&self, pod: &Pod) -> Option<BlockingPodReason> {
+    /// Why the pod's controller might not replace it.
+    fn owner_reason(&self, pod: &Pod) -> Option<BlockingPodReason> {
         let reference = pod.traits.owner.as_ref()?;
         if reference.is_foreign() && !pod.traits.daemon {
             return Some(BlockingPodReason::ForeignController(reference.kind.clone()));
@@ -144,15 +166,18 @@ impl<'a> Drainability<'a> {
         (replicated && owner.replicas < self.settings.min_replica_count).then_some(BlockingPodReason::TooFewReplicas)
     }
 
-    /// For a pod whose verdict is `first`: also those that would hold once that is mended.
+    /// For a pod that blocks its node because of `first`, lists that and the reasons that would remain once it is
+    /// fixed.
     pub fn every_blocker(&self, pod: &Pod, first: BlockingPodReason) -> Vec<BlockingPodReason> {
         let is_waived = pod.traits.safe_to_evict == Some(SafeToEvict::Yes) || self.cluster.is_expendable(pod);
-        let others = self.blockers(pod).filter(|other| *other != first && !is_waived && !pod.traits.unreadable);
+        let others = self.waivable_reasons(pod).filter(|other| *other != first && !is_waived && !pod.traits.unreadable);
         [first.clone()].into_iter().chain(others).collect()
     }
 
-    fn blockers(&self, pod: &Pod) -> impl Iterator<Item = BlockingPodReason> {
-        let (traits, settings) = (&pod.traits, self.settings);
+    /// The reasons to block that the annotation `safe-to-evict=true` overrides, in the order of the rules.
+    fn waivable_reasons(&self, pod: &Pod) -> impl Iterator<Item = BlockingPodReason> {
+        let traits = &pod.traits;
+        let settings = self.settings;
         let of_owner = match &traits.owner {
             None => Some(BlockingPodReason::NoController),
             Some(owner) => {
@@ -165,43 +190,46 @@ impl<'a> Drainability<'a> {
         let is_young_system_pod = settings.skip_system_pods
             && pod.namespace() == keys::SYSTEM_NAMESPACE
             && self.now <= pod.created + settings.system_pod_timeout
-            && self.guard(pod) == Guard::None;
+            && self.matching_budgets(pod) == MatchingBudgets::None;
+        let local_volume = if settings.skip_local_storage { traits.local_volume.clone() } else { None };
         let all = [
             of_owner,
             is_young_system_pod.then_some(BlockingPodReason::YoungSystemPod),
             (traits.safe_to_evict == Some(SafeToEvict::No)).then_some(BlockingPodReason::NotSafeToEvict),
-            traits.local_volume.clone().filter(|_| settings.skip_local_storage).map(BlockingPodReason::LocalStorage),
-            self.budget_blocker(pod),
+            local_volume.map(BlockingPodReason::LocalStorage),
+            self.budget_reason(pod),
         ];
         all.into_iter().flatten()
     }
 
-    fn budget_blocker(&self, pod: &Pod) -> Option<BlockingPodReason> {
-        match self.guard(pod) {
-            Guard::One(at) if self.left[at] == 0 => match self.budgets[at] {
-                (key, Budget { disruptions_allowed: 0, .. }) => Some(BlockingPodReason::Budget(key.clone())),
-                (key, _) => Some(BlockingPodReason::BudgetSetAside(key.clone())),
-            },
-            Guard::Several => Some(BlockingPodReason::SeveralBudgets),
+    fn budget_reason(&self, pod: &Pod) -> Option<BlockingPodReason> {
+        match self.matching_budgets(pod) {
+            MatchingBudgets::One(budget_index) if self.disruptions_left[budget_index] == 0 => {
+                match self.budgets[budget_index] {
+                    (key, Budget { disruptions_allowed: 0, .. }) => Some(BlockingPodReason::Budget(key.clone())),
+                    (key, _) => Some(BlockingPodReason::BudgetSetAside(key.clone())),
+                }
+            }
+            MatchingBudgets::Several => Some(BlockingPodReason::SeveralBudgets),
             _ => None,
         }
     }
 
-    fn guard(&self, pod: &Pod) -> Guard {
+    fn matching_budgets(&self, pod: &Pod) -> MatchingBudgets {
         if self.budgets.is_empty() {
-            return Guard::None;
+            return MatchingBudgets::None;
         }
-        let mut guards = self.guards.borrow_mut();
-        let (_, guard) = guards.entry(address(&pod.identity)).or_insert_with(|| {
-            let mut found = self.index.candidates(&pod.identity);
-            found.retain(|at| self.cluster.selects(&self.budgets[*at].1.pods, &pod.identity));
-            let guard = match found[..] {
-                [] => Guard::None,
-                [only] => Guard::One(only),
-                _ => Guard::Several,
+        let mut match_cache = self.match_cache.borrow_mut();
+        let (_, matching_budgets) = match_cache.entry(address(&pod.identity)).or_insert_with(|| {
+            let mut found = self.budget_selectors.candidates(&pod.identity);
+            found.retain(|budget_index| self.cluster.selects(&self.budgets[*budget_index].1.pods, &pod.identity));
+            let matching_budgets = match found[..] {
+                [] => MatchingBudgets::None,
+                [only] => MatchingBudgets::One(only),
+                _ => MatchingBudgets::Several,
             };
-            (pod.identity.clone(), guard)
+            (pod.identity.clone(), matching_budgets)
         });
-        *guard
+        *matching_budgets
     }
 }

@@ -1,3 +1,5 @@
+//! Counts the evictions of the last hour, for `--max-evictions-per-hour`.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -20,14 +22,17 @@ impl EvictionLog {
     }
 
     pub fn in_the_last_hour(&self, now: Time) -> u32 {
-        self.0.iter().filter(|(minute, _)| now < **minute + HOUR).fold(0, |sum, (_, count)| sum.saturating_add(*count))
+        let recent = self.0.iter().filter(|(minute, _)| now < **minute + HOUR);
+        recent.fold(0, |sum, (_, count)| sum.saturating_add(*count))
     }
 
-    /// Takes back to `now` what a predecessor with a fast clock dated later.
+    /// Moves to `now` the evictions that a previous leader with a fast clock dated later.
     pub fn limit_to(&mut self, now: Time) {
         let minute = end_of_minute(now);
         let later = self.0.split_off(&minute).into_values().fold(0, u32::saturating_add);
-        self.0.extend((later > 0).then_some((minute, later)));
+        if later > 0 {
+            self.0.insert(minute, later);
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,4 +1,5 @@
-//! The nodes that are being taken away, or put back.
+//! Carries out the removals that scale-down and interruptions ask for, and puts nodes back into service when a removal
+//! is aborted or left unfinished. `steps` has the life of one removal.
 
 mod cancellation;
 mod drain;
@@ -12,7 +13,7 @@ use std::time::Duration;
 pub(super) use eviction_log::EvictionLog;
 
 use self::cancellation::{Cancellations, Released};
-use self::steps::{Context, Removal, Step};
+use self::steps::{Context, Ending, Removal, Step};
 use crate::model::{Cluster, HashMap, Kind, Name, Node, NodeId, Pod, Time, Uid};
 use crate::planner::census::{Census, GroupCensus};
 use crate::planner::groups::{Group, Groups, HAND_OVER_DELAY};
@@ -23,13 +24,14 @@ use crate::planner::types::{Outbox, Reading, RemovalInfo, RemovalReason};
 /// How long room is held for an evicted pod's replacement, beyond its grace period.
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(5 * 60);
 
+/// Every removal and cancellation that is under way, or has only just ended.
 #[derive(Default)]
 pub(super) struct Removals {
     by_node: BTreeMap<Name, Removal>,
     cancellations: Cancellations,
-    /// By group.
+    /// By group, when its current batch of drained nodes is terminated.
     batch_ends: BTreeMap<Name, Time>,
-    /// Each with the time until which it matters.
+    /// The pods that were evicted lately, each with the time until which room is held for its replacement.
     evicted: Vec<(Pod, Time)>,
     pub evictions: EvictionLog,
     has_scanned: bool,
@@ -43,32 +45,36 @@ pub(super) struct InFlight {
     pub draining: usize,
 }
 
-/// A removal that has just succeeded or been called off.
+/// A removal that has just succeeded or been aborted.
 pub(super) struct Ended {
     pub node: Name,
     pub group: Name,
+    /// The removal was aborted. A forced one never counts as failed.
     pub failed: bool,
-    /// The pod that called the removal off by binding to the node in spite of its taint, after evictions had begun.
+    /// The pod that aborted the removal by binding to the node in spite of its taint, after evictions had begun.
     pub arrived_after_drain: Option<Pod>,
-    /// Its instance, if no work is left on it.
+    /// The node's instance, if no work is left on it.
     pub vacated: Option<Name>,
 }
 
 impl Removals {
+    /// Starts to remove a node. `planned` are its pods for which room was found elsewhere.
     pub fn start(&mut self, info: RemovalInfo, planned: Vec<Uid>, now: Time) {
         self.by_node.insert(info.node.clone(), Removal::new(info, Step::Mark { planned: planned.into() }, now, now));
     }
 
-    /// For a node that the cloud will take whatever we do. Its instance is not terminated in the `hands_off` time.
-    pub fn force(&mut self, info: RemovalInfo, hands_off: Range<Time>, out: &mut Outbox) {
+    /// Starts to remove a node that the cloud will take anyway, or makes its removal a forced one. Tideline does not
+    /// terminate the instance during `no_termination`.
+    pub fn force(&mut self, info: RemovalInfo, no_termination: Range<Time>, out: &mut Outbox) {
         let node = info.node.clone();
-        // One that is being undone must finish that first.
-        if self.by_node.get(&node).is_none_or(|removal| matches!(removal.step, Step::Ended | Step::Orphaned)) {
+        // A removal that is being undone must finish that first.
+        if self.by_node.get(&node).is_none_or(Removal::is_at_rest) {
             self.start(info, Vec::new(), out.now);
             out.rescan = true;
         }
         if let Some(removal) = self.by_node.get_mut(&node).filter(|removal| removal.is_in_flight()) {
-            (removal.info.reason, removal.hands_off) = (RemovalReason::Interrupted, Some(hands_off));
+            removal.info.reason = RemovalReason::Interrupted;
+            removal.no_termination = Some(no_termination);
         }
     }
 
@@ -78,10 +84,12 @@ impl Removals {
         *self = Self { evictions: std::mem::take(&mut self.evictions), ..Self::default() };
     }
 
+    /// Whether the node's removal is in flight.
     pub fn is_busy_with(&self, node: &str) -> bool {
         self.by_node.get(node).is_some_and(Removal::is_in_flight)
     }
 
+    /// Whether the node is part of any removal or cancellation, even one that has ended or is being undone.
     pub fn involve(&self, node: &str) -> bool {
         self.by_node.contains_key(node) || self.cancellations.involve(node)
     }
@@ -91,16 +99,17 @@ impl Removals {
         InFlight { all: active().count(), draining: active().filter(|removal| !removal.info.empty).count() }
     }
 
+    /// Whether no removal or cancellation is half done.
     pub fn are_at_rest(&self) -> bool {
-        self.by_node.values().all(|removal| matches!(removal.step, Step::Ended | Step::Orphaned))
-            && self.cancellations.are_at_rest()
+        self.by_node.values().all(Removal::is_at_rest) && self.cancellations.are_at_rest()
     }
 
+    /// The nodes whose removal is in flight.
     pub fn draining<'r>(&'r self, cluster: &'r Cluster) -> impl Iterator<Item = NodeId> + 'r {
         self.by_node.iter().filter(|(_, removal)| removal.is_in_flight()).filter_map(|(node, _)| cluster.node_id(node))
     }
 
-    /// Those of them whose pods were not expected to fit elsewhere.
+    /// The draining nodes whose pods were not expected to fit on the other nodes.
     pub fn replacing<'r>(&'r self, cluster: &'r Cluster) -> impl Iterator<Item = NodeId> + 'r {
         let replacing =
             self.by_node.iter().filter(|(_, removal)| removal.is_in_flight() && !removal.info.reason.saves());
@@ -110,23 +119,23 @@ impl Removals {
     /// Evicted pods whose controller has not created their replacements yet.
     pub fn unreplaced(&mut self, cluster: &Cluster, now: Time) -> Vec<Pod> {
         self.evicted.retain(|(_, until)| now < *until);
-        let mut counted = HashMap::default();
+        let mut evicted_by_owner = HashMap::default();
         let is_unreplaced = |pod: &&Pod| {
             let Some(reference) = &pod.traits.owner else { return false };
-            // These wait for the old pod to end.
+            // These controllers create the replacement only once the old pod has ended.
             if matches!(reference.built_in, Some(Kind::StatefulSet | Kind::Job)) && cluster.pod(pod.uid).is_some() {
                 return true;
             }
-            let count: &mut u32 = counted.entry((pod.namespace().clone(), reference.clone())).or_default();
+            let count: &mut u32 = evicted_by_owner.entry((pod.namespace().clone(), reference.clone())).or_default();
             *count += 1;
             cluster.owner_of(pod).is_some_and(|owner| *count <= owner.missing)
         };
         self.evicted.iter().rev().map(|(pod, _)| pod).filter(is_unreplaced).cloned().collect()
     }
 
-    /// Takes on the marked nodes that no removal of ours explains. A hard taint without our record is Cluster
-    /// Autoscaler's at start, and somebody else's business later. `redelivery` is how long the interruption queue, if
-    /// there is one, takes to repeat a message.
+    /// Puts back the marked nodes that none of this planner's removals explains. A hard taint without Tideline's record
+    /// is taken for Cluster Autoscaler's in the first scan, and is left alone if it appears later. `redelivery` is how
+    /// long the interruption queue, if there is one, takes to repeat a message.
     pub fn adopt_orphans(
         &mut self,
         cluster: &Cluster,
@@ -140,18 +149,18 @@ impl Removals {
         for (group, members) in groups.iter().zip(&census.groups) {
             for member in &members.members {
                 let node = &member.node;
-                let orphaned = node.removal_record.is_some() || at_start && node.is_marked_for_removal();
+                let is_leftover = node.removal_record.is_some() || (at_start && node.is_marked_for_removal());
                 let is_explained = || self.involve(&node.name) || is_interrupted(&node.instance);
-                if !orphaned || is_explained() || !Safeguard::AdoptOrphans.holds() {
+                if !is_leftover || is_explained() || !Safeguard::AdoptOrphans.holds() {
                     continue;
                 }
                 // Only a node without work can have been terminated, and that may take a while to show.
                 let empty = cluster.pods_on(member.id).all(|pod| pod.belongs_to_node() || pod.is_long_terminating(now));
-                let not_before = if empty { now + HAND_OVER_DELAY } else { now };
-                // A warning that the predecessor had no time to save will come again.
                 let not_before = match redelivery {
+                    // An interruption warning that the previous leader had no time to save will be delivered again.
                     Some(delay) if at_start => now + delay,
-                    _ => not_before,
+                    _ if empty => now + HAND_OVER_DELAY,
+                    _ => now,
                 };
                 self.put_back(node.name.clone(), group.name.clone(), node.instance.clone(), not_before, now);
             }
@@ -162,28 +171,37 @@ impl Removals {
     fn put_back(&mut self, node: Name, group: Name, instance: Name, not_before: Time, now: Time) {
         let reason = RemovalReason::Underutilized;
         let info = RemovalInfo { node: node.clone(), group, instance, reason, empty: true, ready: true, gpu: None };
-        self.by_node.entry(node).or_insert_with(|| Removal::new(info, Step::Orphaned, not_before, now));
+        self.by_node.entry(node).or_insert_with(|| Removal::new(info, Step::Leftover, not_before, now));
     }
 
-    /// Begins to cancel the group's owed capacity if all of its nodes are spare, and none is being removed.
+    /// Begins to cancel the group's owed capacity if nothing counts on its nodes' room, and none of them is being
+    /// removed.
     pub fn consider_cancellation(
         &mut self,
         group: &Group,
         members: &GroupCensus,
         cluster: &Cluster,
-        is_spare: impl Fn(&Node) -> bool,
+        is_unused: impl Fn(&Node) -> bool,
         out: &mut Outbox,
     ) {
-        let is_free = |node: &Node| is_spare(node) && !self.by_node.contains_key(&node.name);
+        let is_free = |node: &Node| is_unused(node) && !self.by_node.contains_key(&node.name);
         self.cancellations.consider(group, members, cluster, is_free, out);
     }
 
-    pub fn advance_cancellations(&mut self, cluster: &Cluster, groups: &mut Groups, stops: bool, out: &mut Outbox) {
-        for Released { node, group, instance } in self.cancellations.advance(cluster, groups, stops, out) {
+    /// Moves each cancellation one step on, and begins to uncordon the nodes of those that have ended.
+    pub fn advance_cancellations(
+        &mut self,
+        cluster: &Cluster,
+        groups: &mut Groups,
+        winding_down: bool,
+        out: &mut Outbox,
+    ) {
+        for Released { node, group, instance } in self.cancellations.advance(cluster, groups, winding_down, out) {
             self.put_back(node, group, instance, out.now, out.now);
         }
     }
 
+    /// Moves each removal on, and returns those that have just ended.
     pub fn advance(
         &mut self,
         cluster: &Cluster,
@@ -198,12 +216,12 @@ impl Removals {
             let group = removal.info.group.clone();
             let batch_ends = self.batch_ends.entry(group.clone()).or_default();
             let mut context = Context { cluster, group: groups.get_mut(&group), settings, batch_ends, winding_down };
-            if let Some(failed) = removal.advance(&mut context, out) {
-                let vacated = (!failed).then(|| removal.info.instance.clone());
+            if let Some(ending) = removal.advance(&mut context, out) {
+                let vacated = (ending == Ending::Completed).then(|| removal.info.instance.clone());
                 ended.push(Ended {
                     node: removal.info.node.clone(),
                     group,
-                    failed: failed && removal.hands_off.is_none(),
+                    failed: ending == Ending::Aborted && !removal.is_forced(),
                     arrived_after_drain: removal.arrived_after_drain.take(),
                     vacated,
                 });
@@ -214,7 +232,7 @@ impl Removals {
 
     pub fn on_edited(&mut self, node: &str, result: Result<(), String>) {
         if let Some(removal) = self.by_node.get_mut(node) {
-            (removal.asking, removal.edited) = (false, Some(result));
+            removal.on_edited(result);
         }
     }
 
@@ -231,10 +249,12 @@ impl Removals {
     }
 
     pub fn on_evicted(&mut self, node: &Name, pod: Uid, result: Result<(), String>, out: &mut Outbox) {
-        let Some(Removal { drain: Some(drain), hands_off, .. }) = self.by_node.get_mut(node) else { return };
+        let Some(removal) = self.by_node.get_mut(node) else { return };
+        let is_voluntary = !removal.is_forced();
+        let Some(drain) = &mut removal.drain else { return };
         if let Some(pod) = drain.on_evicted(node, pod, result, out).filter(|pod| !pod.traits.daemon) {
             self.evicted.push((pod.clone(), out.now + pod.traits.grace + REPLACEMENT_WAIT));
-            if hands_off.is_none() {
+            if is_voluntary {
                 self.evictions.record(out.now);
             }
         }
