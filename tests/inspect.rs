@@ -105,9 +105,9 @@ fn the_doctor_fails_on_a_problem_and_not_on_a_warning() {
     };
     assert_eq!((with("problem"), with("warning")), (vec!["pdbs"], vec!["capacity", "azrebalance"]));
     assert_eq!(run(&format!("doctor -f {SNAPSHOT}"), b"").status.code(), Some(1));
-    let mended = "{kind: PodDisruptionBudget, metadata: {name: cache, namespace: shop}, \
+    let fixed = "{kind: PodDisruptionBudget, metadata: {name: cache, namespace: shop}, \
                   spec: {maxUnavailable: 1, selector: {matchLabels: {app: cache}}}}";
-    assert!(run(&format!("doctor -f {SNAPSHOT} -f -"), mended.as_bytes()).status.success());
+    assert!(run(&format!("doctor -f {SNAPSHOT} -f -"), fixed.as_bytes()).status.success());
 }
 
 /// What `doctor` finds wrong with the templates of the snapshot, once `edit` has changed it and the group `general`.

@@ -34,7 +34,7 @@ pub struct NodeGroup {
     pub cannot_launch: Option<String>,
     /// The group spans zones, and the cloud terminates instances undrained to even them out.
     pub rebalances_zones: bool,
-    /// Problems that the operator should mend, such as a malformed tag. Each names its cause and its fix.
+    /// Problems that the operator should fix, such as a malformed tag. Each names its cause and its fix.
     pub warnings: Vec<String>,
 }
 

@@ -63,9 +63,9 @@ impl Rig {
         let plan = run.planner.poll(&self.cluster, run.now, &mut |_| {});
         run.unanswered.extend(plan.actions);
         run.unanswered.extend(run.planner.poll(&self.cluster, run.now, &mut |_| {}).actions);
-        let Report { unhelped, scale_down, .. } = plan.report.expect("a scan is due");
+        let Report { no_scale_ups, scale_down, .. } = plan.report.expect("a scan is due");
         Findings {
-            unhelped_pods: unhelped.iter().map(|info| info.pods.len()).sum(),
+            unhelped_pods: no_scale_ups.iter().map(|info| info.pods.len()).sum(),
             unneeded_nodes: scale_down.unneeded.len(),
         }
     }

@@ -335,9 +335,9 @@ fn new_findings(before: &Report, after: &Report) -> Vec<Event> {
     if after.halt != before.halt {
         events.extend(after.halt.map(Event::Halted));
     }
-    if before.unhelped != after.unhelped {
-        let known: HashSet<_> = before.unhelped.iter().flat_map(|info| &info.pods).collect();
-        for info in &after.unhelped {
+    if before.no_scale_ups != after.no_scale_ups {
+        let known: HashSet<_> = before.no_scale_ups.iter().flat_map(|info| &info.pods).collect();
+        for info in &after.no_scale_ups {
             let pods: Vec<_> = info.pods.iter().filter(|pod| !known.contains(pod)).map(|pod| pod.key.clone()).collect();
             if !pods.is_empty() {
                 events.push(Event::NoScaleUpInfo { pods, reason: no_scale_up_reason(info, after) });

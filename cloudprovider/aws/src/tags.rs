@@ -66,7 +66,7 @@ impl GroupTags {
         names.into_iter().filter_map(|(key, name)| Some((key, name.as_deref().filter(|name| is_name(name))?)))
     }
 
-    /// Reads a tag whose key is [`NODE_TEMPLATE`] followed by `path`. The error tells the operator how to mend it.
+    /// Reads a tag whose key is [`NODE_TEMPLATE`] followed by `path`. The error tells the operator how to fix it.
     fn read_node_template(&mut self, path: &str, value: &str) -> Result<(), String> {
         match path.split_once('/') {
             Some(("label", key)) => {

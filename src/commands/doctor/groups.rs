@@ -81,7 +81,7 @@ fn discovery_fix(settings: &CloudSettings) -> String {
 /// Counts, for each group, the pending pods that only its size limit stands in the way of.
 fn pods_waiting_by_group(review: &Review) -> Vec<usize> {
     let mut counts = vec![0; review.report.groups.len()];
-    for no_scale_up in &review.report.unhelped {
+    for no_scale_up in &review.report.no_scale_ups {
         let Some(pod) = no_scale_up.pods.first().and_then(|pod| review.cluster.pod(pod.uid)) else { continue };
         let verdicts = review.explainer().explain_pod_with(pod, Some(no_scale_up)).groups;
         for (count, verdict) in counts.iter_mut().zip(verdicts) {
@@ -121,7 +121,7 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
                 group.nodes.unready,
                 group.nodes.registered()
             );
-            findings.push(Status::Problem.finding(message, "mend or terminate those nodes"));
+            findings.push(Status::Problem.finding(message, "repair or terminate those nodes"));
         }
     }
     let owed = report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::CapacityOwed { .. }));
@@ -133,7 +133,7 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
         }
     }
     if let Some(halt) = report.halt {
-        findings.push(Status::Problem.finding(format!("nothing is scaled: {halt}"), "mend the unready nodes"));
+        findings.push(Status::Problem.finding(format!("nothing is scaled: {halt}"), "repair the unready nodes"));
     }
     or_ok(findings, "every group is below its maximum size, and can launch")
 }

@@ -41,7 +41,7 @@ impl Recorder {
     fn explain_pods(&mut self, explainer: Explainer) {
         let now = explainer.report.at;
         let mut explanations = 0;
-        for no_scale_up in &explainer.report.unhelped {
+        for no_scale_up in &explainer.report.no_scale_ups {
             if !self.has_room_for_pods() {
                 return;
             }

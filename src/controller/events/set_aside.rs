@@ -19,7 +19,8 @@ impl Recorder {
     /// Logs each object once, and records a warning on it unless this is a dry run.
     pub fn announce_set_aside(&mut self, cluster: &Cluster, report: &Report, is_dry_run: bool) {
         let too_large = cluster.set_aside().map(|(kind, key, uid, excess)| (kind, key, uid, Skip::TooLarge(excess)));
-        let over_budget = report.unhelped.iter().filter(|no_scale_up| no_scale_up.skipped() == Some(&Skip::OverBudget));
+        let over_budget =
+            report.no_scale_ups.iter().filter(|no_scale_up| no_scale_up.skipped() == Some(&Skip::OverBudget));
         let over_budget =
             over_budget.flat_map(|no_scale_up| &no_scale_up.pods).filter(|pod| cluster.pod(pod.uid).is_some());
         let over_budget = over_budget.map(|pod| (Kind::Pod, &pod.key, pod.uid, Skip::OverBudget));

@@ -172,14 +172,14 @@ impl Recorder {
         if let Some(halt) = report.halt {
             self.record(Subject::Status, Warning, "ClusterUnhealthy", &halt.to_string(), report.at);
         }
-        let mut reasons = report.unhelped.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
+        let mut reasons = report.no_scale_ups.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
         if let Some(max) = max_nodes
             && reasons.any(|(reason, _)| *reason == NoScaleUpReason::MaxNodesTotal)
         {
             let message = format!("Max total nodes in cluster reached: {max}");
             self.record(Subject::Status, Warning, "MaxNodesTotalReached", &message, report.at);
         }
-        for no_scale_up in &report.unhelped {
+        for no_scale_up in &report.no_scale_ups {
             if !self.has_room_for_pods() {
                 return;
             }

@@ -45,8 +45,8 @@ impl Cost {
     }
 
     pub fn on_notice(&self, notice: &Notice) {
-        let Notice::Interrupted { fate, .. } = notice else { return };
-        let cause = match fate {
+        let Notice::Interrupted { interruption, .. } = notice else { return };
+        let cause = match interruption {
             InterruptionKind::Maintenance => "maintenance",
             InterruptionKind::Reclaimed => "spot",
             InterruptionKind::Terminating => "termination",

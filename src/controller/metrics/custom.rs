@@ -50,7 +50,7 @@ impl CustomMetrics {
 
     pub fn on_report(&mut self, report: &Report) {
         for (count, resource) in self.skipped.iter_mut().zip(["cpu", "memory"]) {
-            let mut reasons = report.unhelped.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
+            let mut reasons = report.no_scale_ups.iter().flat_map(|no_scale_up| &no_scale_up.refusals);
             let is_limited = reasons.any(|(reason, _)| {
                 matches!(reason, NoScaleUpReason::OverLimit(resources) if resources.iter().any(|name| name == resource))
             });

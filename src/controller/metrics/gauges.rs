@@ -121,7 +121,7 @@ impl Gauges {
         set(&self.unschedulable, [("type", "unschedulable")], report.unschedulable_pods as i64);
         set(&self.unschedulable, [("type", "scheduler_unprocessed")], report.unprocessed_pods as i64);
         let skipped = report
-            .unhelped
+            .no_scale_ups
             .iter()
             .filter(|no_scale_up| no_scale_up.skipped().is_some())
             .map(|no_scale_up| no_scale_up.pods.len() as i64);

@@ -181,7 +181,7 @@ fn pending(explainer: Explainer, query: &Query) -> Paged<Pending> {
     let is_found = |no_scale_up: &&NoScaleUpInfo| {
         query.q.is_empty() || no_scale_up.pods.iter().any(|pod| query.matches(&pod.key.to_string()))
     };
-    let mut pod_groups = Vec::from_iter(explainer.report.unhelped.iter().filter(is_found));
+    let mut pod_groups = Vec::from_iter(explainer.report.no_scale_ups.iter().filter(is_found));
     pod_groups.sort_by_key(|no_scale_up| std::cmp::Reverse(no_scale_up.pods.len()));
     query.page_of(pod_groups, |no_scale_up| {
         let pod = no_scale_up

@@ -97,7 +97,7 @@ impl DecisionLog {
     }
 
     fn log_no_scale_ups(&mut self, report: &Report) {
-        let no_scale_up = report.unhelped.iter().map(|no_scale_up| {
+        let no_scale_up = report.no_scale_ups.iter().map(|no_scale_up| {
             let reasons = no_scale_up.to_string();
             ((no_scale_up.pods.first().map(|pod| pod.uid), reasons.clone()), (&no_scale_up.pods, reasons))
         });

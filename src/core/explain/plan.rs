@@ -77,7 +77,7 @@ impl Plan {
         let removals = dry_run.removals.iter().chain(&dry_run.later_removals);
         let mut remove: Vec<_> = removals.map(|removal| Removal::of(removal, report.at)).collect();
         remove.sort_by(|one, other| one.node.cmp(&other.node));
-        let blocked = report.unhelped.iter().map(|no_scale_up| Blocked {
+        let blocked = report.no_scale_ups.iter().map(|no_scale_up| Blocked {
             pods: no_scale_up.pods.iter().map(|pod| pod.key.to_string()).collect(),
             reason: no_scale_up.to_string(),
         });

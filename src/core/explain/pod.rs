@@ -60,7 +60,7 @@ impl PodExplanation {
 impl Explainer<'_> {
     pub fn explain_pod(self, pod: &Pod) -> PodExplanation {
         let includes_pod = |info: &&NoScaleUpInfo| info.pods.iter().any(|other| other.uid == pod.uid);
-        self.explain_pod_with(pod, self.report.unhelped.iter().find(includes_pod))
+        self.explain_pod_with(pod, self.report.no_scale_ups.iter().find(includes_pod))
     }
 
     /// Explains a pod for which the caller has already found the report's entry, or knows that there is none.
@@ -111,7 +111,7 @@ impl Explainer<'_> {
                 PlannedPlacement::Node(node) => {
                     (State::FitsNode, format!("it fits node {node}, so no new node is needed"))
                 }
-                PlannedPlacement::Coming(group) => {
+                PlannedPlacement::Upcoming(group) => {
                     (State::NodeComing, format!("a node of group {group} is on its way for it"))
                 }
                 PlannedPlacement::New(group) => (State::ScaleUp, format!("group {group} would be scaled up for it")),

@@ -76,7 +76,7 @@ pub enum Placement {
     /// No scheduler has given a verdict yet.
     #[default]
     Untried,
-    /// It is gated, or waits for some other reason that a new node would not mend.
+    /// It is gated, or waits for some other reason that a new node would not fix.
     Held,
     /// It is a fake pod. It exists only in a plan, where it holds room for pods to come.
     Fake,

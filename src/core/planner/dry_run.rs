@@ -2,7 +2,7 @@
 
 use crate::model::{Cluster, Time};
 use crate::planner::groups::Group;
-use crate::planner::scale_down::{LaterScaleUp, Outlook};
+use crate::planner::scale_down::{LaterScaleUp, ScaleDownPreview};
 use crate::planner::scale_up::Hints;
 use crate::planner::schedule::Schedule;
 use crate::planner::types::{Action, DryRunDecisions, Purpose, Raise};
@@ -26,10 +26,10 @@ impl Raise {
 
 impl Planner {
     /// Reports what the scan has decided. Nothing is carried out, so the next scan begins with no work in progress.
-    pub(super) fn report_without_applying(&mut self, outlook: Outlook, report: &mut DryRunDecisions) {
+    pub(super) fn report_without_applying(&mut self, preview: ScaleDownPreview, report: &mut DryRunDecisions) {
         (report.removals, report.later_removals) =
-            outlook.removals.into_values().partition(|removal| removal.waits_for.is_none());
-        self.report_later_raises(outlook.purchases, report);
+            preview.removals.into_values().partition(|removal| removal.waits_for.is_none());
+        self.report_later_raises(preview.later_scale_ups, report);
         self.report_queued_orders(report);
         // An early listing shows whether another autoscaler makes the same raises.
         if !report.raises.is_empty() {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::model::{Cluster, Name, NodeId, Readiness, Time};
 use crate::planner::Planner;
 use crate::planner::drainability::{Drainability, Verdict};
-use crate::planner::scale_down::{Gauge, unneeded_time};
+use crate::planner::scale_down::{UsageCalculator, unneeded_time};
 use crate::planner::types::{ScaleDownReport, UnremovableReason, Utilization};
 use crate::scheduler::Sandbox;
 
@@ -46,7 +46,8 @@ impl Planner {
         Inquiry {
             planner: self,
             cluster,
-            rules: Drainability::new(cluster, &self.settings.drainability, now).knowing(&self.scale_down.futile_drains),
+            rules: Drainability::new(cluster, &self.settings.drainability, now)
+                .with_futile_drains(&self.scale_down.futile_drains),
             sandbox: Sandbox::new(cluster, std::iter::empty(), std::iter::empty()),
             now,
         }
@@ -74,8 +75,9 @@ impl Inquiry<'_> {
             (Some(UnremovableReason::Utilized { utilization, .. }), _) => utilization.clone(),
             (_, Some(examined)) => examined.utilization.clone(),
             _ => {
-                let gauge = Gauge { cluster: self.cluster, sandbox: &self.sandbox, settings, now: self.now };
-                gauge.usage(id, node, &overrides).utilization
+                let calculator =
+                    UsageCalculator { cluster: self.cluster, sandbox: &self.sandbox, settings, now: self.now };
+                calculator.usage(id, node, &overrides).utilization
             }
         };
 
@@ -106,7 +108,7 @@ impl Inquiry<'_> {
                 Verdict::Stays | Verdict::Moves => {}
                 Verdict::Finishes => reasons.push(UnremovableReason::AwaitsCompletion(pod.key())),
                 Verdict::Blocks(first) => {
-                    for reason in self.rules.every_blocker(pod, first) {
+                    for reason in self.rules.all_blocking_reasons(pod, first) {
                         reasons.push(UnremovableReason::Blocked(pod.key(), reason));
                     }
                 }

@@ -20,7 +20,7 @@ use crate::planner::types::{Action, Gpu, InterruptionKind, Notice, Outbox, Remov
 /// The planner's state is saved within this time, and the queue does not repeat a message as soon as this.
 const ACKNOWLEDGE_DELAY: Duration = Duration::from_secs(12);
 /// The queue repeats a message that was not acknowledged within this time.
-pub(super) const REDELIVERY: Duration = Duration::from_secs(35);
+pub(super) const REDELIVERY_DELAY: Duration = Duration::from_secs(35);
 /// After a Spot warning, the times at which a termination by Tideline could race with the cloud's own.
 const SPOT_RECLAIM_WINDOW: Range<Duration> = Duration::from_secs(90)..Duration::from_mins(10);
 /// An instance that is still in service after this long was not taken after all.
@@ -79,7 +79,7 @@ struct Progress {
 
 impl Interruptions {
     /// The instances that are scheduled for maintenance.
-    pub fn maintained(&self) -> HashSet<Name> {
+    pub fn due_for_maintenance(&self) -> HashSet<Name> {
         let scheduled = self.warnings.iter().filter(|(_, warning)| warning.kind == InterruptionKind::Maintenance);
         scheduled.map(|(instance, _)| instance.clone()).collect()
     }
@@ -274,7 +274,7 @@ impl Warning {
     fn drain(&mut self, id: &Name, group: &Group, node: &Node, removals: &mut Removals, out: &mut Outbox) {
         if !self.progress.announced {
             self.progress.announced = true;
-            out.note(Notice::Interrupted { node: node.name.clone(), fate: self.kind });
+            out.note(Notice::Interrupted { node: node.name.clone(), interruption: self.kind });
             out.rescan = true;
         }
         let is_group_current = group.was_read_since(self.received) || out.reached(self.received + GROUP_READ_TIMEOUT);

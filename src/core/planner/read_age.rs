@@ -30,7 +30,7 @@ impl Replies {
     /// Takes note of a reply, which has arrived `now`.
     pub fn note(&mut self, asked: Time, limit: AgeLimit, now: Time) {
         self.late_in_a_row = if now - asked > limit.usual { self.late_in_a_row.saturating_add(1) } else { 0 };
-        self.asked = if Safeguard::AgeReadsFromTheQuestion.holds() { asked } else { now };
+        self.asked = if Safeguard::AgeReadsFromTheRequest.holds() { asked } else { now };
     }
 
     pub fn last_is_fresh(&self, limit: AgeLimit, now: Time) -> bool {

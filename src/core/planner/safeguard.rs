@@ -14,7 +14,7 @@ pub enum Safeguard {
     /// A read that shows a lower size than one just before it may be stale.
     NeverUndercutARecentRead,
     /// No other size is written while a write without an answer may yet land.
-    AwaitDoubtedResize,
+    AwaitUnansweredResize,
     /// A termination that may have gone through is not blindly sent again.
     NeverRepeatATermination,
     /// A group that is over its desired size loses an instance without a decrement.
@@ -32,9 +32,9 @@ pub enum Safeguard {
     /// A group stays between its minimum and its maximum size.
     RespectBounds,
     /// A removal that a previous leader left unfinished is undone.
-    AdoptOrphans,
+    UndoLeftoverRemovals,
     /// Upcoming nodes count as room for pending pods, so that no pod causes two scale-ups.
-    CountComingNodes,
+    CountUpcomingNodes,
     /// Capacity that fails to launch is no longer counted on.
     WriteOffFailedLaunches,
     /// A node goes only if all its pods have room elsewhere.
@@ -44,7 +44,7 @@ pub enum Safeguard {
     /// A node that is replaced is drained only once its pods have room on nodes that are ready.
     ReplacementFirst,
     /// An instance is not terminated at a time when the cloud may be terminating it too.
-    LeaveDoomedInstancesAlone,
+    LeaveInterruptedInstancesAlone,
     /// Every write passes a last check against what the cluster shows.
     CheckEveryWrite,
     /// An instance without a node is terminated only if it is known to be this cluster's and to have none.
@@ -52,7 +52,7 @@ pub enum Safeguard {
     /// A group or a live instance that one reply leaves out is not taken to be gone.
     DistrustOmissions,
     /// A read's age counts from when it was requested, not from when it was answered.
-    AgeReadsFromTheQuestion,
+    AgeReadsFromTheRequest,
     /// An idle node that the cloud could pick is cordoned and read afresh before its group's size is lowered.
     CordonBeforeCancelling,
 }

@@ -145,7 +145,7 @@ impl<'a> Supply<'a> {
                 .map(|template| supply.add_upcoming(sandbox, group_index, group, census, template));
             supply.zone_loads.push(loads.unwrap_or_default());
         }
-        if !Safeguard::CountComingNodes.holds() {
+        if !Safeguard::CountUpcomingNodes.holds() {
             supply.upcoming.clear();
         }
         supply

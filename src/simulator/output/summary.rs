@@ -126,7 +126,7 @@ fn hours(time: Duration) -> f64 {
 /// Groups the pending pods by the reason that they are pending.
 fn pending(world: &World, report: &Report) -> Vec<PendingPods> {
     let mut no_scale_up = HashMap::default();
-    for info in &report.unhelped {
+    for info in &report.no_scale_ups {
         let reason = no_scale_up_reason(info, report);
         no_scale_up.extend(info.pods.iter().map(|pod| (pod.uid, reason.clone())));
     }

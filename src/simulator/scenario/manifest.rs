@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::Spanned;
-use tideline_core::decode::decode;
+use tideline_core::decode::{decode, locate_problem};
 use tideline_core::model::{Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource};
 use tideline_core::text::nearest;
 use tideline_input::files::source::Source;
@@ -226,9 +226,10 @@ impl Manifest {
                 matches!(amounts[..], [amount] if amount.is_u64() || percent(amount).is_some_and(|share| share <= 100));
             ensure!(valid, "give either `minAvailable` or `maxUnavailable`, as a number or a percentage such as 25%");
         }
-        match decode(kind, json.to_string().as_bytes())?.problem {
-            // The position is one in the JSON made here, and would mislead.
-            Some(problem) => bail!("{}", problem.split(" at line ").next().unwrap_or(&problem)),
+        let json = json.to_string();
+        decode(kind, json.as_bytes())?;
+        match locate_problem(kind, &json) {
+            Some(problem) => bail!("{problem}"),
             None => Ok(()),
         }
     }

@@ -186,7 +186,7 @@ impl Decisions {
                     _ => None,
                 }
             });
-        let blocked = report.unhelped.iter().flat_map(|unhelped| &unhelped.pods);
+        let blocked = report.no_scale_ups.iter().flat_map(|no_scale_ups| &no_scale_ups.pods);
         Self {
             raises: raises.collect(),
             removals,

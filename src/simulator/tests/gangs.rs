@@ -27,10 +27,10 @@ fn a_gang_gets_all_that_it_lacks_in_one_step_and_keeps_the_nodes_that_it_counts_
 fn no_node_is_added_or_kept_for_a_gang_that_can_never_fit_and_others_are_not_held_up() {
     let mut run = gang_of(group("a", "size: 1, max: 4"), 5, 5).after("1h");
     assert_eq!((run.sizes(), run.raises(), run.refusals()), (vec![0], vec![], vec![NoScaleUpReason::AtMaximum]));
-    let unhelped = &run.sim.report.unhelped[0];
-    assert_eq!(unhelped.pods.len(), 5);
+    let no_scale_ups = &run.sim.report.no_scale_ups[0];
+    assert_eq!(no_scale_ups.pods.len(), 5);
     assert!(
-        unhelped
+        no_scale_ups
             .to_string()
             .starts_with("gang train starts only with 5 pods placed together, and there would be room for 4")
     );
@@ -42,12 +42,12 @@ fn no_node_is_added_or_kept_for_a_gang_that_can_never_fit_and_others_are_not_hel
 fn one_member_that_fits_no_group_or_is_missing_stops_the_whole_gang() {
     let run = gang_of(group("a", ""), 3, 4).with(members(small("head", 1).requests("cpu: 64"), "train")).after("5m");
     assert_eq!(
-        (run.launched(), run.sim.report.unhelped[0].gang.as_ref().unwrap().stuck.as_deref()),
+        (run.launched(), run.sim.report.no_scale_ups[0].gang.as_ref().unwrap().stuck.as_deref()),
         (0, Some("head-1"))
     );
     let mut run = gang_of(group("a", ""), 3, 4).after("5m");
     assert_eq!(
-        run.sim.report.unhelped[0].to_string(),
+        run.sim.report.no_scale_ups[0].to_string(),
         "gang train starts only with 4 pods placed together, and has only 3"
     );
     assert_eq!(run.scale("worker", 4).wait("2m").raises(), ["a 0>4"]);
@@ -115,7 +115,7 @@ fn a_gang_that_must_share_a_zone_gets_the_best_one_that_holds_it_all() {
         let setup = setup.with(priorities("30: [a], 20: [c], 10: [b]"));
         let gang = together_by(big("worker", pods), "topology.kubernetes.io/zone");
         let run = setup.with(pod_group("train", &format!("minMember: {pods}"))).with(gang).after("5m");
-        (run.raises(), run.sim.report.unhelped.first().map(|it| it.gang.as_ref().unwrap().fitting))
+        (run.raises(), run.sim.report.no_scale_ups.first().map(|it| it.gang.as_ref().unwrap().fitting))
     };
     assert_eq!(raises(4), (vec!["c 0>4".into()], None));
     assert_eq!(raises(5), (vec!["b 0>5".into()], None));

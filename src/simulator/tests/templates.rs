@@ -44,7 +44,7 @@ fn what_was_learned_is_dropped_when_the_template_changes() {
     let mut run = group("a", "real: {allocatable: {cpu: 3}}").with(big("web", 1)).after("30m");
     let spec = &mut run.cloud_group("a").spec;
     spec.real.allocatable.clear();
-    Arc::make_mut(&mut spec.template).revision = "mended".into();
+    Arc::make_mut(&mut spec.template).revision = "fixed".into();
     run.wait("3m");
     assert_eq!((run.launched(), run.pending()), (2, 0));
 }

@@ -31,7 +31,7 @@ fn gang(pods: Object) -> Object {
 fn a_pending_pod_past_a_limit_gets_no_node_and_a_reason_while_others_are_served() {
     let run = group("a", "").with(with_too_many_tolerations(big("odd", 1))).with(big("web", 2)).after("5m");
     assert_eq!((run.raises(), run.pending()), (vec!["a 0>2".into()], 1));
-    let reason = run.sim.report.unhelped[0].to_string();
+    let reason = run.sim.report.no_scale_ups[0].to_string();
     assert!(reason.contains("pod is set aside, as it has 1001 tolerations, and the limit is 1000"), "{reason}");
 }
 

@@ -10,7 +10,7 @@ use crate::model::{Cluster, Key, Kind, Placement, Pod, Resource, Time, Traits, U
 use crate::planner::settings::DemandSettings;
 use crate::planner::types::Purpose;
 
-/// A controller that has made no pod for this long is held up by something that a node would not mend.
+/// A controller that has made no pod for this long is held up by something that a node would not fix.
 const STALL_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Injects fake pods for the controllers that lack pods, for as long as those make progress.

@@ -71,7 +71,7 @@ impl<'a> Drainability<'a> {
     }
 
     /// Also blocks on the pods that earlier drains have shown to come back to their node.
-    pub fn knowing(self, futile_drains: &FutileDrains) -> Self {
+    pub fn with_futile_drains(self, futile_drains: &FutileDrains) -> Self {
         Self { futile_drains: futile_drains.clone(), ..self }
     }
 
@@ -117,7 +117,7 @@ impl<'a> Drainability<'a> {
 
     /// Returns the node's pods that need room elsewhere, and a pod that must finish first, if there is one. Of several
     /// pods that block the node, the first by name is given, whatever the order in which they were seen.
-    pub fn movers(&self, node: NodeId) -> Result<(Vec<&'a Pod>, Option<Key>), UnremovableReason> {
+    pub fn pods_to_move(&self, node: NodeId) -> Result<(Vec<&'a Pod>, Option<Key>), UnremovableReason> {
         let mut to_move = Vec::new();
         let mut finishing = Vec::new();
         let mut blocking = Vec::new();
@@ -168,7 +168,7 @@ impl<'a> Drainability<'a> {
 
     /// For a pod that blocks its node because of `first`, lists that and the reasons that would remain once it is
     /// fixed.
-    pub fn every_blocker(&self, pod: &Pod, first: BlockingPodReason) -> Vec<BlockingPodReason> {
+    pub fn all_blocking_reasons(&self, pod: &Pod, first: BlockingPodReason) -> Vec<BlockingPodReason> {
         let is_waived = pod.traits.safe_to_evict == Some(SafeToEvict::Yes) || self.cluster.is_expendable(pod);
         let others = self.waivable_reasons(pod).filter(|other| *other != first && !is_waived && !pod.traits.unreadable);
         [first.clone()].into_iter().chain(others).collect()

@@ -42,7 +42,13 @@ impl Group {
     pub fn fail(&mut self, nodes: u32, failure: Failure, health: &HealthSettings, out: &mut Outbox) {
         let backoff = Backoff::after(self.backoff.as_ref(), failure.clone(), health, out.now);
         let group = self.name.clone();
-        out.note(Notice::ScaleUpFailed { group, nodes, failure, pause: backoff.duration(), gpu: self.gpu.clone() });
+        out.note(Notice::ScaleUpFailed {
+            group,
+            nodes,
+            failure,
+            backoff_duration: backoff.duration(),
+            gpu: self.gpu.clone(),
+        });
         out.rescan = true;
         self.backoff = Some(backoff);
         for trial in &mut self.trials {

@@ -209,7 +209,7 @@ impl Group {
             && self.resizing.highest_recent_size(self.read_asked).is_some_and(|highest| size < highest)
             && Safeguard::NeverUndercutARecentRead.holds();
         let races_a_resize = self.resizing.doubted_size(self.read_asked).is_some_and(|doubted| doubted != size)
-            && Safeguard::AwaitDoubtedResize.holds();
+            && Safeguard::AwaitUnansweredResize.holds();
         let races_a_termination = self.terminations_in_doubt().decrement > 0 && self.has_mixed_weights();
         is_below_a_recent_read || races_a_resize || races_a_termination
     }

@@ -73,7 +73,7 @@ impl<'a> Totals<'a> {
     }
 
     /// The first resource that would fall below its minimum without the node.
-    pub fn short_without(&self, node: &Node) -> Option<Name> {
+    pub fn resource_below_minimum_without(&self, node: &Node) -> Option<Name> {
         self.resources_out_of_bounds(node, |total, amount, bounds| total - amount < bounds.min).next()
     }
 

@@ -117,7 +117,7 @@ impl Removals {
     }
 
     /// Evicted pods whose controller has not created their replacements yet.
-    pub fn unreplaced(&mut self, cluster: &Cluster, now: Time) -> Vec<Pod> {
+    pub fn unreplaced_pods(&mut self, cluster: &Cluster, now: Time) -> Vec<Pod> {
         self.evicted.retain(|(_, until)| now < *until);
         let mut evicted_by_owner = HashMap::default();
         let is_unreplaced = |pod: &&Pod| {
@@ -136,7 +136,7 @@ impl Removals {
     /// Puts back the marked nodes that none of this planner's removals explains. A hard taint without Tideline's record
     /// is taken for Cluster Autoscaler's in the first scan, and is left alone if it appears later. `redelivery` is how
     /// long the interruption queue, if there is one, takes to repeat a message.
-    pub fn adopt_orphans(
+    pub fn undo_leftover_removals(
         &mut self,
         cluster: &Cluster,
         groups: &[Group],
@@ -151,7 +151,7 @@ impl Removals {
                 let node = &member.node;
                 let is_leftover = node.removal_record.is_some() || (at_start && node.is_marked_for_removal());
                 let is_explained = || self.involve(&node.name) || is_interrupted(&node.instance);
-                if !is_leftover || is_explained() || !Safeguard::AdoptOrphans.holds() {
+                if !is_leftover || is_explained() || !Safeguard::UndoLeftoverRemovals.holds() {
                     continue;
                 }
                 // Only a node without work can have been terminated, and that may take a while to show.

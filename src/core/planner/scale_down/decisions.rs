@@ -2,7 +2,7 @@
 
 use super::ScaleDown;
 use super::node_states::Stage;
-use super::preview::Outlook;
+use super::preview::ScaleDownPreview;
 use super::scan_state::RemovalStart;
 use crate::model::{HashSet, Key, Name, Uid};
 use crate::planner::removal::{InFlight, Removals};
@@ -16,7 +16,7 @@ pub(in crate::planner) struct Decisions {
     /// The notices that announce the new moves.
     pub(super) new_moves: Vec<Notice>,
     /// What a dry run reports, including the changes that have to wait. It is empty in the controller.
-    pub outlook: Outlook,
+    pub preview: ScaleDownPreview,
 }
 
 /// The decision to remove one node.
@@ -29,7 +29,7 @@ pub(in crate::planner) struct NodeRemoval {
 
 impl Decisions {
     /// Whether any of the new moves recycles a node.
-    pub fn begin_recycling(&self) -> bool {
+    pub fn begins_recycling(&self) -> bool {
         self.new_moves.iter().any(|notice| matches!(notice, Notice::Recycling { .. }))
     }
 }

@@ -44,7 +44,7 @@ impl<'c> Candidate<'c> {
         let ScanContext { cluster, supply, settings, now, .. } = context;
         let node = &member.node;
         let slot = &cluster.slots()[member.id];
-        let calculator = Gauge { cluster, sandbox, settings: &settings.scale_down, now };
+        let calculator = UsageCalculator { cluster, sandbox, settings: &settings.scale_down, now };
         let counts_as_headroom =
             member.state == State::Ready && !node.unschedulable && !supply.retiring.contains(&member.id);
         let load = if counts_as_headroom {
@@ -120,14 +120,14 @@ pub(in crate::planner) fn unneeded_time(
 }
 
 /// Calculates the usage of nodes, including the pods that the sandbox has added to them.
-pub(in crate::planner) struct Gauge<'g, 'a> {
+pub(in crate::planner) struct UsageCalculator<'g, 'a> {
     pub cluster: &'g Cluster,
     pub sandbox: &'g Sandbox<'a>,
     pub settings: &'g ScaleDownSettings,
     pub now: Time,
 }
 
-impl Gauge<'_, '_> {
+impl UsageCalculator<'_, '_> {
     pub fn usage(&self, id: NodeId, node: &Node, overrides: &GroupOverrides) -> Usage {
         let Self { cluster, sandbox, settings, now } = *self;
         let slot = &cluster.slots()[id];

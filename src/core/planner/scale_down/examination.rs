@@ -18,7 +18,7 @@ pub(super) fn failed_tests<'a>(
     let tests = [
         limits.check(candidate),
         candidate.check_underutilized(),
-        removal_simulator.drainability.movers(node).map(drop),
+        removal_simulator.drainability.pods_to_move(node).map(drop),
     ];
     let pods = cluster.pods_on(node).chain(removal_simulator.sandbox.added_pods(node).iter().copied());
     let pods = pods.filter(|pod| cluster.needs_rescheduling(pod)).collect();

@@ -76,7 +76,7 @@ impl<'a> ScaleDownLimits<'a> {
             return Err(UnremovableReason::GroupOverMaximum);
         }
         self.totals
-            .short_without(&candidate.member.node)
+            .resource_below_minimum_without(&candidate.member.node)
             .map_or(Ok(()), |resource| Err(UnremovableReason::ResourceMinimum(resource)))
     }
 

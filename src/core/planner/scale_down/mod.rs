@@ -28,8 +28,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use decisions::{Decisions, NodeRemoval};
-pub(super) use eligibility::{Gauge, unneeded_time};
-pub(super) use preview::{LaterScaleUp, Outlook};
+pub(super) use eligibility::{UsageCalculator, unneeded_time};
+pub(super) use preview::{LaterScaleUp, ScaleDownPreview};
 pub(super) use saved::SavedScaleDown;
 
 use self::budgets::DisruptionBudgets;
@@ -155,7 +155,8 @@ impl ScaleDown {
         let mut scan = ScanState {
             limits: ScaleDownLimits::new(groups, supply, headroom),
             budgets: DisruptionBudgets::new(context, removals),
-            drainability: Drainability::new(cluster, &settings.drainability, now).knowing(&self.futile_drains),
+            drainability: Drainability::new(cluster, &settings.drainability, now)
+                .with_futile_drains(&self.futile_drains),
             staying: Vec::new(),
             cloud_view_is_stale: now - listed_at > MAX_LISTING_AGE,
             report: ScaleDownReport::default(),
@@ -163,7 +164,7 @@ impl ScaleDown {
             refreshes: std::mem::take(&mut self.refreshes),
             previous_scan: self.last_scan.replace(now),
             new_moves: Vec::new(),
-            preview: settings.dry_run.then(Outlook::default),
+            preview: settings.dry_run.then(ScaleDownPreview::default),
             replacements,
             sandbox,
             context,
@@ -203,7 +204,7 @@ impl ScaleDown {
         let decisions = Decisions {
             removals: scan.removals.into_decided(),
             new_moves: scan.new_moves,
-            outlook: scan.preview.unwrap_or_default(),
+            preview: scan.preview.unwrap_or_default(),
         };
         (decisions, scan.replacements.into_orders(context))
     }

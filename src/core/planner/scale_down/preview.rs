@@ -7,9 +7,9 @@ use crate::planner::types::{PlannedRemoval, UnremovableReason};
 
 /// The removals and scale-ups that a dry run reports, including those that have to wait.
 #[derive(Default)]
-pub(in crate::planner) struct Outlook {
+pub(in crate::planner) struct ScaleDownPreview {
     pub removals: BTreeMap<Name, PlannedRemoval>,
-    pub purchases: Vec<LaterScaleUp>,
+    pub later_scale_ups: Vec<LaterScaleUp>,
 }
 
 /// The new nodes that a consolidation will order once it begins.
@@ -21,7 +21,7 @@ pub(in crate::planner) struct LaterScaleUp {
     pub waits_for: UnremovableReason,
 }
 
-impl Outlook {
+impl ScaleDownPreview {
     /// A node can be up for removal twice, such as for its age and for being unneeded. What begins now prevails, and
     /// otherwise what saves money.
     pub(super) fn add(&mut self, removal: PlannedRemoval) {

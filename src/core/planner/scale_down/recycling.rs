@@ -16,7 +16,7 @@ const TEMPLATE_LAG: Duration = Duration::from_mins(10);
 #[derive(Default)]
 pub(in crate::planner) struct Recycling {
     /// The instances that the cloud has scheduled for maintenance.
-    pub maintained: HashSet<Name>,
+    pub due_for_maintenance: HashSet<Name>,
 }
 
 impl Recycling {
@@ -36,7 +36,7 @@ impl Recycling {
         };
         if member.state != State::Ready {
             None
-        } else if self.maintained.contains(&node.instance) {
+        } else if self.due_for_maintenance.contains(&node.instance) {
             Some(RemovalReason::Maintenance)
         } else if !settings.scale_down.enabled {
             None

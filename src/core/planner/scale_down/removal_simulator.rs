@@ -78,7 +78,7 @@ impl<'a> RemovalSimulator<'_, 'a> {
 
     fn simulate_removal<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, UnremovableReason> {
         let node = candidate.member.id;
-        let (pods_to_move, awaited_pod) = self.drainability.movers(node)?;
+        let (pods_to_move, awaited_pod) = self.drainability.pods_to_move(node)?;
         let pods_to_place: Vec<_> = pods_to_move.iter().chain(self.sandbox.added_pods(node)).copied().collect();
         let fake_pods = pods_to_place.iter().copied().filter(|pod| pod.is_fake()).collect();
         if Safeguard::SimulateMoves.holds() {

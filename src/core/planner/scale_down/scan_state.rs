@@ -7,7 +7,7 @@ use super::decisions::{CountedRemovals, NodeRemoval};
 use super::eligibility::{self, Candidate};
 use super::limits::ScaleDownLimits;
 use super::node_states::NodeStates;
-use super::preview::Outlook;
+use super::preview::ScaleDownPreview;
 use super::refreshes::{MAX_ANSWER_AGE, Refreshes};
 use crate::model::{Name, Pod, Time};
 use crate::planner::census::{Member, State};
@@ -43,7 +43,7 @@ pub(super) struct ScanState<'p, 'a> {
     /// The notices that announce the moves which this scan begins.
     pub new_moves: Vec<Notice>,
     /// This is `None` except in a dry run.
-    pub preview: Option<Outlook>,
+    pub preview: Option<ScaleDownPreview>,
     pub out: &'p mut Outbox,
 }
 
@@ -111,7 +111,7 @@ impl<'p, 'a> ScanState<'p, 'a> {
 
     /// Returns the pods that need room on another node, if all of the node's pods may be evicted now.
     pub fn pods_to_move(&self, candidate: &Candidate) -> Result<Vec<&'a Pod>, UnremovableReason> {
-        match self.drainability.movers(candidate.member.id)? {
+        match self.drainability.pods_to_move(candidate.member.id)? {
             (_, Some(pod)) => Err(UnremovableReason::AwaitsCompletion(pod)),
             (pods_to_move, None) => Ok(pods_to_move),
         }

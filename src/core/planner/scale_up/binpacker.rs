@@ -50,7 +50,7 @@ impl<'a> GrowableGroup<'a> {
     }
 
     /// Counts one more node, in this zone.
-    pub fn give(&mut self, zone: usize) {
+    pub fn count_new_node(&mut self, zone: usize) {
         self.target += self.shape.weight;
         self.zone_loads[zone] += self.shape.weight;
     }
@@ -285,7 +285,7 @@ impl<'a> Binpacker<'a> {
         let template_node = &growable.shape.template_nodes[zone];
         let weight = growable.shape.weight;
         let upcoming = UpcomingNode { node: sandbox.add_node(template_node), group: growable.group, zone };
-        growable.give(zone);
+        growable.count_new_node(zone);
         self.totals.add(&template_node.node);
         self.new_nodes.push(NewNode {
             upcoming,

@@ -50,7 +50,8 @@ pub(super) struct HintedNodes {
 enum Destination {
     Node(Name),
     /// An upcoming node, given by its group and a position in that group's template's zones.
-    Coming(Name, usize),
+    #[serde(rename = "coming")]
+    Upcoming(Name, usize),
 }
 
 impl Hints {
@@ -64,7 +65,7 @@ impl Hints {
         let mut positions = HashMap::default();
         for upcoming in upcoming_nodes {
             positions.insert(upcoming.node, hints.destinations.len());
-            hints.destinations.push(Destination::Coming(groups[upcoming.group].name.clone(), upcoming.zone));
+            hints.destinations.push(Destination::Upcoming(groups[upcoming.group].name.clone(), upcoming.zone));
         }
         if hints.destinations.is_empty() {
             return hints;
@@ -115,7 +116,7 @@ impl Hints {
         });
         let mut find = |destination: &Destination| match destination {
             Destination::Node(name) => cluster.node_id(name).filter(|id| supply.schedulable.binary_search(id).is_ok()),
-            Destination::Coming(group, zone) => unclaimed.get_mut(&(group.clone(), *zone))?.pop_front(),
+            Destination::Upcoming(group, zone) => unclaimed.get_mut(&(group.clone(), *zone))?.pop_front(),
         };
         let mut waiting = Vec::new();
         for (Hint { destination, .. }, &(Pending { pod, .. }, query)) in hinted {

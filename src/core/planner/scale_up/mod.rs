@@ -133,7 +133,7 @@ pub(super) fn scale_up<'a>(
 fn name_placements(placements: &Placements, groups: &[Group], context: ScanContext) -> HashMap<Uid, PlannedPlacement> {
     let mut future_nodes = HashMap::default();
     for upcoming in &context.supply.upcoming {
-        future_nodes.insert(upcoming.node, PlannedPlacement::Coming(groups[upcoming.group].name.clone()));
+        future_nodes.insert(upcoming.node, PlannedPlacement::Upcoming(groups[upcoming.group].name.clone()));
     }
     for NewNode { upcoming, .. } in &placements.new_nodes {
         future_nodes.insert(upcoming.node, PlannedPlacement::New(groups[upcoming.group].name.clone()));

@@ -2,7 +2,7 @@
 
 use super::Scan;
 use crate::planner::census::Census;
-use crate::planner::interruptions::REDELIVERY;
+use crate::planner::interruptions::REDELIVERY_DELAY;
 use crate::planner::templates;
 use crate::planner::types::Halt;
 
@@ -30,11 +30,11 @@ impl Scan<'_> {
             self.scale_down.assume_removals(cluster, &self.groups.all, census, self.removals, now);
         } else {
             let is_interrupted = |instance: &str| interruptions.is_interrupted(instance);
-            let redelivery = settings.reads_interruptions.then_some(REDELIVERY);
-            self.removals.adopt_orphans(cluster, &self.groups.all, census, is_interrupted, redelivery, now);
+            let redelivery = settings.reads_interruptions.then_some(REDELIVERY_DELAY);
+            self.removals.undo_leftover_removals(cluster, &self.groups.all, census, is_interrupted, redelivery, now);
         }
         self.scale_down.moves.review(cluster, self.groups, self.removals, &mut self.scale_down.nodes, self.out);
-        self.scale_down.moves.recycling.maintained = interruptions.maintained();
+        self.scale_down.moves.recycling.due_for_maintenance = interruptions.due_for_maintenance();
         self.unregistered_nodes.review(cluster, census, self.groups, &settings.health, self.out);
     }
 

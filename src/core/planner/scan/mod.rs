@@ -72,13 +72,13 @@ impl Planner {
         }
         let ScanResult { census, mut report, decisions } = Scan::new(self, cluster, depth, on_phase).run();
         if self.settings.dry_run {
-            if decisions.begin_recycling() {
+            if decisions.begins_recycling() {
                 // The controller would scan again at once, to order nodes for the pods of the recycled nodes.
                 let mut ignore_phase = |_| {};
                 let next_scan = Scan::new(self, cluster, Depth::PendingPods, &mut ignore_phase);
                 Scan { unapplied_removals: &decisions.removals, ..next_scan }.run();
             }
-            self.report_without_applying(decisions.outlook, &mut report.dry_run);
+            self.report_without_applying(decisions.preview, &mut report.dry_run);
         } else {
             self.scale_down.apply(decisions, &mut self.removals, &mut self.outbox);
             if depth == Depth::Full {

@@ -74,7 +74,7 @@ impl<'s> Scan<'s> {
             starting_nodes: supply::expected_of_starting(&builder, groups, census, &templates),
             templates,
             trial_pods: groups.iter().flat_map(|group| &group.trials).map(|trial| Arc::clone(&trial.pod)).collect(),
-            evicted: self.removals.unreplaced(cluster, now),
+            evicted: self.removals.unreplaced_pods(cluster, now),
         }
     }
 

@@ -45,7 +45,7 @@ impl Scan<'_> {
             let next_nodes = |template: &Option<Template>| template.iter().flat_map(Template::next_nodes).collect();
             self.report.next_nodes = models.templates.iter().map(next_nodes).collect();
         }
-        self.report.unhelped = no_scale_ups;
+        self.report.no_scale_ups = no_scale_ups;
         self.report.dry_run.placements = std::mem::take(&mut result.planned_placements);
         result
     }

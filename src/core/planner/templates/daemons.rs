@@ -164,7 +164,7 @@ impl<'a> Daemons<'a> {
         Some(pod)
     }
 
-    /// Whether something that a new node would not mend, such as a quota or a missing volume, keeps its pods away.
+    /// Whether something that a new node would not fix, such as a quota or a missing volume, keeps its pods away.
     fn gets_no_pods(&self, daemon: &Pod, nodes: &[NodeId]) -> bool {
         let mut searched = 0;
         let mut had_room = false;

@@ -49,7 +49,7 @@ pub enum PlannedPlacement {
     /// The pod fits on this existing node.
     Node(Name),
     /// The pod fits on an upcoming node of this group.
-    Coming(Name),
+    Upcoming(Name),
     /// The pod needs a new node of this group.
     New(Name),
 }

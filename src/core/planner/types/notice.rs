@@ -57,12 +57,12 @@ pub enum Notice {
         purpose: Purpose,
         gpu: Option<Gpu>,
     },
-    /// A group did not deliver `nodes`, and is in backoff for the length of `pause`.
+    /// A group did not deliver `nodes`, and is in backoff for the length of `backoff_duration`.
     ScaleUpFailed {
         group: Name,
         nodes: u32,
         failure: Failure,
-        pause: Duration,
+        backoff_duration: Duration,
         gpu: Option<Gpu>,
     },
     /// The desired size was lowered by capacity that the cloud never launched.
@@ -178,7 +178,7 @@ pub enum Notice {
     /// `before` and `after` are prices per hour.
     Consolidating {
         nodes: Vec<Name>,
-        purchase: Option<(Name, u32)>,
+        new_nodes: Option<(Name, u32)>,
         before: f64,
         after: f64,
     },
@@ -190,7 +190,7 @@ pub enum Notice {
     /// The cloud has announced that it will take the node away.
     Interrupted {
         node: Name,
-        fate: InterruptionKind,
+        interruption: InterruptionKind,
     },
     /// An interrupted node has been drained, and its instance is left for the cloud to terminate.
     NodeVacated {

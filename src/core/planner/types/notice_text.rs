@@ -31,9 +31,9 @@ impl Display for Notice {
             Self::ScaledUp { resize: Resize { group, from, to, max, .. }, pods, purpose, .. } => {
                 write!(f, "raised group {group} from {from} to {to} (max {max}) {}", purpose.or_for(pods))
             }
-            Self::ScaleUpFailed { group, nodes, failure, pause, .. } => {
+            Self::ScaleUpFailed { group, nodes, failure, backoff_duration, .. } => {
                 let nodes = counted(*nodes as usize, "node");
-                let backoff = format_duration(*pause);
+                let backoff = format_duration(*backoff_duration);
                 write!(f, "group {group} failed to add {nodes} and is in backoff for {backoff}: {failure}")
             }
             Self::CapacityCancelled { group, from, to } => {
@@ -106,9 +106,9 @@ impl Display for Notice {
             }
             Self::Verdict { kind, key, message } => write!(f, "{} {key}: {message}", Resource::of(*kind).name),
             Self::Recycling { node, reason } => write!(f, "replacing node {node}, as {reason}"),
-            Self::Consolidating { nodes, purchase, before, after } => {
+            Self::Consolidating { nodes, new_nodes, before, after } => {
                 write!(f, "moving the pods of {} (${before:.3}/h) to ", some_of(nodes.iter()))?;
-                match purchase {
+                match new_nodes {
                     Some((group, count)) => write!(f, "{} of group {group}", counted(*count as usize, "new node"))?,
                     None => f.write_str("existing nodes")?,
                 }
@@ -117,7 +117,7 @@ impl Display for Notice {
             Self::ReplacementDropped { nodes, why } => {
                 write!(f, "keeping {} after all, as {why}", some_of(nodes.iter()))
             }
-            Self::Interrupted { node, fate } => match fate {
+            Self::Interrupted { node, interruption } => match interruption {
                 InterruptionKind::Maintenance => write!(f, "AWS has scheduled node {node} for maintenance"),
                 InterruptionKind::Reclaimed => write!(f, "AWS is taking Spot node {node} back, so it is drained now"),
                 InterruptionKind::Terminating => write!(f, "AWS is terminating node {node}, so it is drained now"),

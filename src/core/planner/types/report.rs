@@ -28,7 +28,7 @@ pub struct Report {
     /// `--pod-injection-limit`.
     pub injected_replicas: Option<(u32, u32)>,
     /// The pending pods for which no group could be scaled up.
-    pub unhelped: Vec<NoScaleUpInfo>,
+    pub no_scale_ups: Vec<NoScaleUpInfo>,
     /// A scan that only places pending pods shares this with the report before it.
     pub scale_down: Arc<ScaleDownReport>,
     pub removals_in_flight: usize,

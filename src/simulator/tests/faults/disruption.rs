@@ -53,7 +53,7 @@ impl DisruptionChecker {
                 {
                     Invariant::UpgradesAreLeftAlone.violated_by(Some(&removal.node), world)?;
                 }
-                Event::Notice(Notice::Consolidating { nodes, purchase: Some((group, _)), .. }) => {
+                Event::Notice(Notice::Consolidating { nodes, new_nodes: Some((group, _)), .. }) => {
                     let boot_ends = entry.at + world.cloud.groups[group].spec.boot_time;
                     self.replacements.push((boot_ends, nodes.clone()));
                 }

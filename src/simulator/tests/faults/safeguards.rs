@@ -28,13 +28,13 @@ fn assert_missed(safeguard: Safeguard, invariant: Invariant, first: u64) {
     println!("without {safeguard:?}, seed {seed} breaks {invariant:?}");
 }
 
-/// Too few storms line this up: somebody else's raise is read, and the very next read is from before it.
+/// Too few random runs have this: somebody else's raise is read, and the very next read is from before it.
 #[test]
 fn undercutting_a_recent_read() {
     let pods_lost = || {
         let (mut before, mut writes) = (Vec::new(), 0);
         let relapsing = Scripted::new(move |action, world| {
-            // A second raise would mend the size before AWS has acted on the first.
+            // A second raise would fix the size before AWS has acted on the first.
             writes += u32::from(matches!(action, Action::SetDesired { .. }));
             if matches!(action, Action::SetDesired { .. }) && (2..4).contains(&writes) {
                 return Some(failure(action.clone(), CloudErrorKind::Transient));
@@ -120,7 +120,7 @@ fn cancelling_before_the_cordon_holds() {
 /// The drain of a Spot node ends so late that the cloud takes and replaces its instance just before our termination.
 #[test]
 fn racing_the_cloud_for_an_instance() {
-    assert_costs_pods(LeaveDoomedInstancesAlone, || {
+    assert_costs_pods(LeaveInterruptedInstancesAlone, || {
         let crossing = Scripted::new(|action, world| {
             if let Action::Terminate { instance, .. } = action {
                 world.cloud.terminate(instance, false, TerminationCause::Interruption, &mut world.kube).unwrap();
@@ -148,7 +148,7 @@ macro_rules! safeguard_tests {
         /// Stops compiling when a safeguard is added without a test.
         const _: fn(Safeguard) = |safeguard| match safeguard {
             $($safeguard)|* | NeverUndercutARecentRead | CheckEveryWrite | DistrustOmissions | CordonBeforeCancelling
-                | LeaveDoomedInstancesAlone => {}
+                | LeaveInterruptedInstancesAlone => {}
         };
     };
 }
@@ -157,7 +157,7 @@ safeguard_tests! {
     lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost from 40,
     raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 511,
     believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost from 517,
-    writing_past_a_doubted_resize: AwaitDoubtedResize => NoPodIsLost from 587,
+    writing_past_a_doubted_resize: AwaitUnansweredResize => NoPodIsLost from 587,
     repeating_a_termination: NeverRepeatATermination => NoPodIsLost from 31,
     decrementing_a_group_over_its_size: NoDecrementOverSize => NoPodIsLost from 233,
     draining_unconfirmed: ConfirmAfterTheTaint => NoGuardedPodIsEvicted from 3,
@@ -166,12 +166,12 @@ safeguard_tests! {
     trusting_the_watch_about_unregistered_nodes: ListNodesBeforeTerminating => NoPodIsLost from 312,
     leaving_zones_uneven: KeepZonesEven => NoPodIsLost from 41,
     ignoring_bounds: RespectBounds => BoundsAreRespected from 2,
-    leaving_orphans: AdoptOrphans => NoRemovalIsLeftHalfDone from 47,
-    overlooking_coming_nodes: CountComingNodes => NoDuplicateScaleUp from 22,
+    leaving_orphans: UndoLeftoverRemovals => NoRemovalIsLeftHalfDone from 47,
+    overlooking_coming_nodes: CountUpcomingNodes => NoDuplicateScaleUp from 22,
     counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 206,
     removing_without_simulating_the_moves: SimulateMoves => SteadyDemandSettles from 1,
     ignoring_disruption_budgets: KeepWithinBudgets => DisruptionIsWithinBudget from 5,
     draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 21,
     touching_what_is_not_ours: TouchOnlyWhatIsOurs => NoPodIsLost from 4,
-    aging_a_read_from_its_reply: AgeReadsFromTheQuestion => NoPodIsLost from 165,
+    aging_a_read_from_its_reply: AgeReadsFromTheRequest => NoPodIsLost from 165,
 }

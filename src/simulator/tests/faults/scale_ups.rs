@@ -63,10 +63,10 @@ impl ScaleUpChecker {
         for entry in &entries[std::mem::replace(&mut self.entries_seen, entries.len())..] {
             match &entry.event {
                 Event::Notice(Notice::Recycling { node, .. }) => self.being_replaced.push(node.clone()),
-                Event::Notice(Notice::Consolidating { nodes, purchase, .. }) => {
+                Event::Notice(Notice::Consolidating { nodes, new_nodes, .. }) => {
                     self.being_replaced.extend_from_slice(nodes);
                     // One node may be replaced by several smaller ones.
-                    if let Some((group, count)) = purchase {
+                    if let Some((group, count)) = new_nodes {
                         let extra = (*count as usize).saturating_sub(nodes.len());
                         self.allow_launches(group, extra, world.now());
                     }

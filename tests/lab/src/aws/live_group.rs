@@ -102,7 +102,7 @@ impl LiveGroup {
         }
     }
 
-    /// Mends moto's description of this group.
+    /// Corrects moto's description of this group.
     pub(super) fn correct(&self, xml: &str) -> String {
         // Each instance's description starts with its id.
         let xml =

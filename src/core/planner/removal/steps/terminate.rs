@@ -14,7 +14,7 @@ impl Removal {
         let (Some(no_termination), Some(group)) = (&self.no_termination, &context.group) else { return false };
         let instance = group.instance(&self.info.instance);
         let in_service = instance.is_some_and(|instance| instance.state == InstanceState::Active);
-        let cloud_may_terminate = no_termination.contains(&now) && Safeguard::LeaveDoomedInstancesAlone.holds();
+        let cloud_may_terminate = no_termination.contains(&now) && Safeguard::LeaveInterruptedInstancesAlone.holds();
         (cloud_may_terminate || !in_service) && !group.has_been_told_to_terminate(&self.info.instance)
     }
 

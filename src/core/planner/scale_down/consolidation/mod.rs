@@ -258,7 +258,7 @@ fn begin(scan: &mut ScanState, moves: &mut Moves, proposal: &Proposal) -> Result
     }
     scan.new_moves.push(Notice::Consolidating {
         nodes: node_move.nodes.clone(),
-        purchase: node_move.order.as_ref().map(|order| (order.group.clone(), order.nodes)),
+        new_nodes: node_move.order.as_ref().map(|order| (order.group.clone(), order.nodes)),
         before: proposal.before,
         after: proposal.after,
     });
@@ -279,7 +279,12 @@ fn preview_held_moves(scan: &mut ScanState, held: &[(&Proposal, UnremovableReaso
                 continue;
             }
             if let Some(preview) = &mut scan.preview {
-                preview.purchases.push(LaterScaleUp { group, nodes: nodes as usize, units, waits_for: why.clone() });
+                preview.later_scale_ups.push(LaterScaleUp {
+                    group,
+                    nodes: nodes as usize,
+                    units,
+                    waits_for: why.clone(),
+                });
             }
         }
         for PricedNode { candidate, .. } in &proposal.removed {

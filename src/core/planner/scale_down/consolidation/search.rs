@@ -145,7 +145,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         let new_count = replacement.nodes - reused.len();
         if let Some(Growth { growable, .. }) = &mut group.growth {
             for _ in 0..new_count {
-                growable.give(growable.next_zones()[0]);
+                growable.count_new_node(growable.next_zones()[0]);
             }
         }
         let new_nodes = (new_count > 0).then_some((group.group, new_count as u32));
@@ -264,7 +264,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
             let mut growable = growth.growable.clone();
             for _ in group.idle.len()..replacement.nodes {
                 let zone = growable.next_zones()[0];
-                growable.give(zone);
+                growable.count_new_node(zone);
                 destinations.push(sandbox.add_node(&growable.shape.template_nodes[zone]));
             }
         }

@@ -136,7 +136,7 @@ fn agree(ours: &Verdicts, answer: &Answer) -> Result<(), &'static str> {
 
 /// Rewrites the pod as a scheduler with this regression reads it, and returns whether that changed anything:
 /// <https://github.com/kubernetes/kubernetes/issues/141526>. Since 1.34, a negative namespace selector in an incoming
-/// pod's own terms selects every namespace. We keep to the documented meaning, as earlier and mended releases do.
+/// pod's own terms selects every namespace. We keep to the documented meaning, as earlier and fixed releases do.
 fn misread_namespace_selectors(pod: &mut Pod) -> bool {
     let mut needs = Needs::clone(&pod.needs);
     for term in needs.affinity.iter_mut().chain(&mut needs.anti_affinity) {
