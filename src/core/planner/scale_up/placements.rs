@@ -15,9 +15,6 @@ use crate::planner::supply::{Supply, UpcomingNode, in_name_order};
 use crate::planner::types::Purpose;
 use crate::scheduler::{Packer, Query, Sandbox, TemplateNode, place_as_scheduler};
 
-/// 4 GiB to a core, as in general-purpose machines.
-const BYTES_PER_MILLICORE: i64 = (4 << 30) / 1000;
-
 /// Pending pods that the filters cannot tell apart.
 pub(super) struct PodEquivalenceGroup<'a> {
     pub query: Query,
@@ -51,10 +48,9 @@ impl<'a> PodEquivalenceGroup<'a> {
         if needs.anti_affinity.iter().any(repels_itself) || !needs.ports.is_empty() { self.unplaced().len() } else { 0 }
     }
 
-    /// One pod's requests as one number.
+    /// One pod's size in thousandths of a unit of work. It is a whole number, so that sums compare exactly.
     fn size(&self) -> i64 {
-        let requests = &self.pods[0].needs.requests;
-        requests.cpu.saturating_add(requests.memory / BYTES_PER_MILLICORE)
+        (self.pods[0].needs.requests.size().work() * 1e3) as i64
     }
 
     /// Whether its fit depends on where other pods are.

@@ -80,9 +80,7 @@ pub(in crate::planner::scale_down) fn unschedulable_pods<'a>(
 
 fn largest_first<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
     let mut pods = pods.to_vec();
-    pods.sort_by(|a, b| {
-        b.needs.requests.size().work().total_cmp(&a.needs.requests.size().work()).then(a.uid.cmp(&b.uid))
-    });
+    super::sort_largest_first(&mut pods);
     pods
 }
 

@@ -7,3 +7,10 @@
 
 pub(super) mod as_scheduler;
 pub(super) mod packed;
+
+use crate::model::Pod;
+
+fn sort_largest_first(pods: &mut [&Pod]) {
+    let size = |pod: &Pod| pod.needs.requests.size().work();
+    pods.sort_by(|a, b| size(b).total_cmp(&size(a)).then(a.uid.cmp(&b.uid)));
+}

@@ -61,7 +61,7 @@ impl Attempt {
     fn emptying<'a>(sandbox: &mut Sandbox<'a>, candidate: &Candidate, pods: &mut [&'a Pod]) -> Self {
         let start = sandbox.mark();
         let member = candidate.member;
-        pods.sort_by_key(|pod| (std::cmp::Reverse((pod.needs.requests.cpu, pod.needs.requests.memory)), pod.uid));
+        super::sort_largest_first(pods);
         pods.iter().for_each(|pod| sandbox.remove_pod(pod, member.id));
         sandbox.close(member.id);
         let was_open = member.state == State::Ready && !member.node.unschedulable;
