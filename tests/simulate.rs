@@ -35,8 +35,9 @@ fn the_flash_sale_falls_back_to_on_demand_and_repeats_exactly() {
 }
 
 #[test]
-fn every_example_ends_with_all_its_pods_running() {
-    for example in fs::read_dir("examples").unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
+fn every_example_scenario_ends_with_all_its_pods_running() {
+    let examples = fs::read_dir("examples").unwrap().map(|entry| entry.unwrap().path());
+    for example in examples.filter(|path| path.extension().is_some_and(|extension| extension == "yaml")) {
         assert_eq!(summary(&example, &[])["podsPending"], Value::Array(Vec::new()), "{}", example.display());
     }
 }

@@ -102,7 +102,7 @@ fn a_newcomer_checks_plans_asks_why_and_saves_it_without_changing_anything() {
     user.kubeconfig = reader;
     let plan = answer(&user, &["plan"]);
     assert_eq!((&plan["add"][0]["group"], &plan["remove"][0]["node"]), (&json!("large"), &json!(nodes[1])), "{plan:#}");
-    assert!(text(&plan["remove"][0]["waitsFor"]).starts_with("after 6m5"), "the installed flags hold: {plan:#}");
+    assert_eq!(plan["remove"][0]["waitsFor"], "after 7m unneeded", "the installed flags hold: {plan:#}");
     assert_eq!((&plan["costPerHour"]["before"], &plan["costPerHour"]["after"]), (&json!(0.192), &json!(0.864)));
 
     let huge = format!("pod/{}", text(&world.pods("huge")[0]["metadata"]["name"]));
