@@ -1,3 +1,5 @@
+//! Tests of the stand-in for AWS itself.
+
 use http::StatusCode;
 use serde_json::{Value, json};
 

@@ -272,7 +272,8 @@ impl Removal {
 
     /// Whether the load balancers, any `delay-deletion` annotation and the group's batch all let the node go.
     fn is_hold_over(&self, marked: Time, drained: Time, context: &mut Context, out: &mut Outbox) -> bool {
-        let (cluster, settings) = (context.cluster, &context.settings.removal);
+        let cluster = context.cluster;
+        let settings = &context.settings.removal;
         if cluster.has_load_balancers() && !out.reached(marked + settings.load_balancer_drain_time) {
             return false;
         }

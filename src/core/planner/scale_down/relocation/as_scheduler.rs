@@ -20,7 +20,8 @@ impl RankedNodes {
 
     /// Returns the few nodes that these pods could be scheduled on, however large the cluster is.
     pub fn destinations<'a>(&self, sandbox: &mut Sandbox<'a>, pods: &[&'a Pod]) -> Vec<NodeId> {
-        let (mut destinations, mut seen) = (Vec::new(), HashSet::default());
+        let mut destinations = Vec::new();
+        let mut seen = HashSet::default();
         for query in Vec::from_iter(pods.iter().map(|pod| sandbox.query(pod))) {
             if !seen.insert(query) {
                 continue;
