@@ -69,6 +69,9 @@ impl Group {
                 out.note(Notice::GroupWarning { group: self.name.clone(), warning });
             }
             self.cloud.cannot_launch = Some(why);
+        } else if self.is_another_clusters() {
+            // This was written off only because the group was closed, so it must not be cancelled now.
+            self.launches.written_off = 0;
         }
         self.ownership = ownership;
     }

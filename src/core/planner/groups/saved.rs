@@ -145,7 +145,8 @@ impl Group {
             learned: self.learned.clone(),
             backoff: self.backoff.clone(),
             last_raised: self.last_raised,
-            written_off: self.launches.written_off,
+            // A successor does not know whose the group is until it has scanned, and would cancel this capacity.
+            written_off: if self.is_another_clusters() { 0 } else { self.launches.written_off },
             floor: self.floor,
             doubt: self.resizing.doubt.filter(|doubt| self.read_asked < doubt.until),
             unregistered: active().filter_map(|(id, history)| Some((id, history.without_node_since?))).collect(),

@@ -7,7 +7,7 @@ use super::binpacker::Binpacker;
 use super::options::Estimate;
 use super::orchestrator::{ExpansionOption, Orchestrator};
 use super::{CERTAIN_SHAPE, Placements};
-use crate::model::NodeId;
+use crate::model::{NodeId, Pod};
 use crate::planner::context::ScanContext;
 use crate::planner::headroom::{Headroom, Load, Scope};
 use crate::planner::types::Purpose;
@@ -40,7 +40,12 @@ impl<'a> Orchestrator<'_, 'a> {
         }
         self.count_headroom(sandbox, placements, headroom);
         // If a doubtful node is a replacement and fails, the node that it was to replace stays, and is headroom again.
-        if !self.context.supply.retiring.is_empty() && !placements.doubtful_nodes.is_empty() {
+        // So is the room of pending pods whose spread or affinity lets them fit only because of a doubtful node.
+        let depends_on_other_pods = |pod: &Pod| !pod.needs.spread.is_empty() || !pod.needs.affinity.is_empty();
+        let mut pending_pods =
+            placements.placed_pods.iter().map(|placed| placed.pod).filter(|pod| pod.node().is_none());
+        let room_may_return = !self.context.supply.retiring.is_empty() || pending_pods.any(depends_on_other_pods);
+        if room_may_return && !placements.doubtful_nodes.is_empty() {
             return;
         }
         for scope_index in 0..headroom.0.len() {

@@ -81,3 +81,13 @@ fn a_seed_replays_exactly() {
         assert_eq!(first, second, "seed {seed}");
     }
 }
+
+#[test]
+fn another_clusters_group_is_not_lowered_after_a_hand_over_when_replies_lack_its_instances() {
+    assert_eq!(FaultRun::new(15050, false).play(), Ok(()));
+}
+
+#[test]
+fn no_headroom_is_added_for_spread_pods_that_fit_only_beside_a_node_that_keeps_failing() {
+    assert_eq!(FaultRun::new(17470, false).play(), Ok(()));
+}
