@@ -70,7 +70,8 @@ impl Group {
             }
             self.cloud.cannot_launch = Some(why);
         } else if self.is_another_clusters() {
-            // This was written off only because the group was closed, so it must not be cancelled now.
+            // Its missing capacity was written off because it seemed to be another cluster's group, and not because
+            // launches failed. So that capacity must not be cancelled now.
             self.launches.written_off = 0;
         }
         self.ownership = ownership;

@@ -39,8 +39,9 @@ impl<'a> Orchestrator<'_, 'a> {
             return;
         }
         self.count_headroom(sandbox, placements, headroom);
-        // If a doubtful node is a replacement and fails, the node that it was to replace stays, and is headroom again.
-        // So is the room of pending pods whose spread or affinity lets them fit only because of a doubtful node.
+        // If a doubtful node fails to launch, room on other nodes may be free again: the node that it was to replace
+        // stays, and pending pods whose spread or affinity counted on it no longer fit. Headroom added now would then
+        // be removed at once.
         let depends_on_other_pods = |pod: &Pod| !pod.needs.spread.is_empty() || !pod.needs.affinity.is_empty();
         let mut pending_pods =
             placements.placed_pods.iter().map(|placed| placed.pod).filter(|pod| pod.node().is_none());
