@@ -7,6 +7,7 @@ mod commands;
 #[cfg(feature = "controller")]
 mod controller;
 mod output;
+mod version;
 
 use std::process::ExitCode;
 
@@ -26,6 +27,7 @@ pub fn main() -> ExitCode {
     let printout = match flags::parse(std::env::args_os().skip(1)) {
         Ok(invocation) => execute(&invocation),
         Err(flags::Error::Answered(answer)) => Ok(Printout::text(answer)),
+        Err(flags::Error::VersionAsked) => Ok(Printout::text(format!("tideline {}\n", version::with_commit()))),
         Err(flags::Error::Invalid(mistake)) => {
             print_to_stderr(&format!("error: {mistake}"));
             print_to_stderr("See `tideline --help`.");

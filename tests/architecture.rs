@@ -19,7 +19,11 @@ struct Layers {
 }
 
 const LAYERS: [Layers; 7] = [
-    Layers { crate_root: "src", parent: &[], order: &[PARENT, "commands", "controller", "client", "cloud", "output"] },
+    Layers {
+        crate_root: "src",
+        parent: &[],
+        order: &[PARENT, "commands", "controller", "client", "cloud", "output", "version"],
+    },
     Layers {
         crate_root: "src",
         parent: &["commands"],

@@ -37,8 +37,10 @@ fn answer(arguments: &[&str]) -> String {
 }
 
 #[test]
-fn the_version_is_printed() {
-    assert_eq!(answer(&["--version"]), format!("tideline {}\n", env!("CARGO_PKG_VERSION")));
+fn the_version_is_printed_with_the_commit_if_the_build_knows_it() {
+    let commit = option_env!("TIDELINE_COMMIT").filter(|commit| !commit.is_empty());
+    let commit = commit.map(|commit| format!(" ({commit})")).unwrap_or_default();
+    assert_eq!(answer(&["--version"]), format!("tideline {}{commit}\n", env!("CARGO_PKG_VERSION")));
 }
 
 #[test]

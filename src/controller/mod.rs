@@ -84,7 +84,7 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     if controller.serves_snapshots {
         snapshots.get_or_init(|| Snapshots::new(invocation.clone(), api.clone(), Arc::clone(&cloud)));
     }
-    info!("tideline {} is serving on {}", env!("CARGO_PKG_VERSION"), controller.address);
+    info!("tideline {} is serving on {}", crate::version::with_commit(), controller.address);
 
     let seed = std::hash::RandomState::new().hash_one(std::process::id());
     let mut elector =

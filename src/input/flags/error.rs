@@ -8,9 +8,12 @@ pub enum Error {
     /// The command line is wrong. The message is a single line.
     #[error("{0}")]
     Invalid(String),
-    /// The user asked for help or for the version, and this is the text to print.
+    /// The user asked for help, and this is the text to print.
     #[error("{0}")]
     Answered(String),
+    /// The user asked for the version. The caller prints it, so that a new commit does not rebuild this crate.
+    #[error("the version was asked for")]
+    VersionAsked,
 }
 
 impl Error {

@@ -45,8 +45,10 @@ pub fn read(subcommand: Option<&Subcommand>, flags: &[String]) -> Result<ArgMatc
 }
 
 fn from_clap_error(error: &clap::Error) -> Error {
-    if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
-        return Error::Answered(error.to_string());
+    match error.kind() {
+        ErrorKind::DisplayHelp => return Error::Answered(error.to_string()),
+        ErrorKind::DisplayVersion => return Error::VersionAsked,
+        _ => {}
     }
     let bad_value = std::error::Error::source(error).and_then(|source| source.downcast_ref::<BadValue>());
     match (error.get(ContextKind::InvalidValue), bad_value) {

@@ -396,6 +396,7 @@ proptest! {
             Ok(invocation) => prop_assert!(invocation.describe().contains("scan-interval")),
             Err(Error::Invalid(message)) => prop_assert_eq!(message.lines().count(), 1),
             Err(Error::Answered(answer)) => prop_assert!(answer.contains("tideline")),
+            Err(Error::VersionAsked) => prop_assert!(arguments.iter().any(|argument| argument == "--version")),
         }
     }
 
