@@ -1,17 +1,15 @@
-# From the root of the repository: docker build -f deploy/Dockerfile -t tideline:0.1.0 .
+# From the root of the repository:
+#   docker build -f deploy/Dockerfile --build-arg TIDELINE_COMMIT="$(git rev-parse HEAD)" -t tideline:0.1.0 .
 
-# Both stages are Debian 12, so that the binary finds the C library it was linked against.
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-# Cluster Autoscaler's chart and manifests run ./cluster-autoscaler.
-RUN cargo build --release --locked --bin tideline \
-    && install -D target/release/tideline /image/tideline \
-    && install -m 644 LICENSE /image/LICENSE \
-    && ln -s tideline /image/cluster-autoscaler
+# The build cannot ask git for the commit, because .git is not copied.
+ARG TIDELINE_COMMIT
+RUN cargo build --release --locked --bin tideline && deploy/image-files target/release/tideline /image
 
-# The C library and CA certificates, with no shell or package manager.
-FROM gcr.io/distroless/cc-debian12:nonroot
+# deploy/build-image reads the image's settings from this stage.
+FROM scratch
 # Copying the directory keeps the link a link.
 COPY --from=build /image/ /
 WORKDIR /
@@ -19,3 +17,8 @@ WORKDIR /
 USER 65532:65532
 EXPOSE 8085
 ENTRYPOINT ["/tideline"]
+LABEL org.opencontainers.image.title="Tideline"
+LABEL org.opencontainers.image.description="A node-group autoscaler for Kubernetes on AWS"
+LABEL org.opencontainers.image.licenses="Apache-2.0"
+ARG TIDELINE_COMMIT
+LABEL org.opencontainers.image.revision="$TIDELINE_COMMIT"
