@@ -4,7 +4,9 @@ mod cost;
 mod counters;
 mod custom;
 mod gauges;
+mod group_trouble;
 mod removal_latency;
+mod replica;
 mod waits;
 mod writes;
 
@@ -24,7 +26,9 @@ use self::cost::Cost;
 use self::counters::Counters;
 use self::custom::CustomMetrics;
 use self::gauges::Gauges;
+use self::group_trouble::GroupTrouble;
 use self::removal_latency::RemovalLatency;
+use self::replica::Replica;
 use self::waits::Waits;
 use self::writes::Writes;
 use super::analysis::dry_run::Observation;
@@ -43,6 +47,7 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 pub struct Metrics {
     /// Only the leader's figures mean anything, and sums over replicas must not count a standby's.
     leading: AtomicBool,
+    replica: Replica,
     durations: Histograms,
     cloud_calls: Histograms,
     /// These are under one lock, so that a scrape never sees half a scan.
@@ -57,6 +62,7 @@ struct State {
     cost: Cost,
     waits: Waits,
     writes: Writes,
+    trouble: GroupTrouble,
     removal_latency: Option<RemovalLatency>,
 }
 
@@ -76,16 +82,19 @@ impl Metrics {
         let cost = Cost::new();
         let mut waits = Waits::new(settings.planner.dry_run);
         let writes = Writes::new(&mut waits.registry);
+        let trouble = GroupTrouble::new(&mut waits.registry);
         let mut removal_latency = None;
         if settings.controller.removal_latency_metric {
             removal_latency = Some(RemovalLatency::new(&mut registry, settings.planner.scale_down.unneeded_time));
         }
-        let state = Mutex::new(State { registry, gauges, counters, custom, cost, waits, writes, removal_latency });
-        Self { leading: AtomicBool::new(false), durations, cloud_calls, state }
+        let state = State { registry, gauges, counters, custom, cost, waits, writes, trouble, removal_latency };
+        let replica = Replica::new(settings.planner.dry_run);
+        Self { leading: AtomicBool::new(false), replica, durations, cloud_calls, state: Mutex::new(state) }
     }
 
     pub fn begin_leading(&self) {
         self.leading.store(true, Ordering::Relaxed);
+        self.replica.begin_leading();
     }
 
     /// Records how long a part of the loop took, under the name of Cluster Autoscaler's function.
@@ -118,6 +127,7 @@ impl Metrics {
         state.custom.on_notice(notice);
         state.cost.on_notice(notice);
         state.writes.on_notice(notice);
+        state.trouble.on_notice(notice, jiff::Timestamp::now().into());
         if let Some(latency) = &mut state.removal_latency {
             latency.on_notice(notice);
         }
@@ -134,6 +144,7 @@ impl Metrics {
     pub fn on_report(&self, report: &Report, cluster: &Cluster, longest_wait: Duration) {
         let mut state = self.state();
         state.writes.on_report(report);
+        state.trouble.on_report(report);
         state.waits.on_report(report, longest_wait);
         state.gauges.on_report(report, cluster);
         state.custom.on_report(report);
@@ -143,7 +154,7 @@ impl Metrics {
         }
     }
 
-    /// Renders Prometheus' text format. A standby has only the metrics of its process.
+    /// Renders Prometheus' text format. A standby has only the metrics of its build, its role and its process.
     pub fn render(&self) -> String {
         let mut text = String::new();
         let state = self.state();
@@ -154,6 +165,7 @@ impl Metrics {
             let _ = prometheus_text::encode(&mut text, &state.cost.registry);
             let _ = prometheus_text::encode(&mut text, &state.waits.registry);
         }
+        let _ = prometheus_text::encode(&mut text, &self.replica.registry);
         let _ = state.custom.encode_process(&mut text);
         text
     }
@@ -170,6 +182,19 @@ mod tests {
     use tideline_core::planner::{ScaleDownReport, UnremovableReason};
 
     use super::*;
+
+    #[test]
+    fn a_standby_a_leader_and_a_dry_run_can_be_told_apart() {
+        for (dry_run, when_scanning) in [(false, 1), (true, 0)] {
+            let settings = tideline_input::flags::settings_from(&[format!("--dry-run={dry_run}")]).unwrap();
+            let metrics = Metrics::new(&settings);
+            let leader = |value| format!("\ntideline_leader{{dry_run=\"{dry_run}\"}} {value}\n");
+            assert!(metrics.render().contains(&leader(0)));
+            assert!(metrics.render().contains("\ntideline_build_info{version="));
+            metrics.begin_leading();
+            assert!(metrics.render().contains(&leader(when_scanning)));
+        }
+    }
 
     #[test]
     fn reasons_keep_their_numbers_and_one_that_no_longer_occurs_is_dropped() {
