@@ -42,7 +42,7 @@ spec:
                 weight: {type: integer, minimum: 1, maximum: 10000}
             status: {type: object, x-kubernetes-preserve-unknown-fields: true}
 ---
-# For the account of tideline.yaml. The chart grants this by itself when the flag is among its extraArgs.
+# For the account of tideline.yaml. The chart grants this by itself when the flag is on.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

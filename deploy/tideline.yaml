@@ -123,7 +123,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tideline
-          # No image is published: build deploy/Dockerfile, push it, and name it here.
+          # No image is published: build one as README.md says, push it, and name it here.
           image: tideline:0.1.0
           args:
             - --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/YOUR-CLUSTER-NAME
@@ -135,10 +135,11 @@ spec:
           livenessProbe:
             httpGet: {path: /health-check, port: http}
             timeoutSeconds: 5
-          # Enough for 5,000 nodes and 150,000 pods (docs/performance.md).
-          # No memory limit: use grows with the cluster, and an autoscaler that is killed for it cannot add nodes.
+          # 5,000 nodes and 150,000 pods take 84 MiB (docs/performance.md). The limit is far above that, because an
+          # autoscaler that is killed cannot add nodes.
           resources:
             requests: {cpu: 100m, memory: 128Mi}
+            limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

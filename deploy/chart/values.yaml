@@ -1,10 +1,13 @@
-# The names are those of Cluster Autoscaler's chart. A top-level value that is not listed here is refused, not ignored.
+# The names are those of Cluster Autoscaler's chart. An unknown name is refused, and a value of that chart that has no
+# effect here gets a warning. docs/chart.md lists those.
 
 image:
-  # No image is published: build deploy/Dockerfile, push it, and name it here.
+  # No image is published: build one as deploy/README.md says, push it, and name it here.
   repository: tideline
   # The chart's appVersion when empty.
   tag: ""
+  # For example sha256:0123... It decides the image, whatever the tag is.
+  digest: ""
   pullPolicy: IfNotPresent
   # Names of Secrets.
   pullSecrets: []
@@ -25,10 +28,14 @@ awsRegion: ""
 # Static keys, which the chart puts in a Secret. Prefer an IAM role: see rbac.serviceAccount.annotations.
 awsAccessKeyID: ""
 awsSecretAccessKey: ""
+# A Secret of your own with the keys AwsAccessKeyId and AwsSecretAccessKey. It is used in place of the two values above,
+# which must then be set to any text.
+secretKeyRefNameOverride: ""
 # The path of a file that you mount, for --cloud-config.
 cloudConfigPath: ""
 
-# Flags, as in docs/configuration.md. A key is cut at its first underscore, so that a flag can be repeated:
+# Flags, as in docs/configuration.md. The chart grants the RBAC that they need, here and in customArgs.
+# A key is cut at its first underscore, so that a flag can be repeated:
 #   expander: priority,least-waste
 #   startup-taint_1: example.com/booting
 #   startup-taint_2: example.com/warming
@@ -44,8 +51,12 @@ priorityConfigMapAnnotations: {}
 
 rbac:
   create: true
-  # Added to the ClusterRole.
+  # When false, the chart creates no ClusterRole, and an administrator must grant Tideline one.
+  clusterScoped: true
+  # Added to the ClusterRole, or to the Role if there is none.
   additionalRules: []
+  # On the roles and their bindings. Rendered as templates, as are those of the ServiceAccount.
+  annotations: {}
   serviceAccount:
     create: true
     # The release's full name when empty.
@@ -60,16 +71,31 @@ updateStrategy: {}
 revisionHistoryLimit: 10
 deployment:
   annotations: {}
+  # Labels that replace the chart's own selector. The pods get them too.
+  selector: {}
 # Give minAvailable or maxUnavailable; null for no budget.
 podDisruptionBudget:
   maxUnavailable: 1
+  annotations: {}
+  # The Deployment's selector when empty.
+  selector: {}
 
-# Enough for 5,000 nodes and 150,000 pods (docs/performance.md).
-# No memory limit: use grows with the cluster, and an autoscaler that is killed for it cannot add nodes.
+# 5,000 nodes and 150,000 pods take 84 MiB (docs/performance.md). The limit is far above that, because an autoscaler
+# that is killed cannot add nodes, and because `kubectl exec ... doctor` counts against it too.
 resources:
   requests:
     cpu: 100m
     memory: 128Mi
+  limits:
+    memory: 1Gi
+# A VerticalPodAutoscaler for the Deployment.
+vpa:
+  enabled: false
+  updateMode: Auto
+  recommender: default
+  # For example: {maxAllowed: {memory: 2Gi}}
+  containerPolicy: {}
+
 priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux
@@ -78,6 +104,8 @@ affinity: {}
 topologySpreadConstraints: []
 hostNetwork: false
 dnsPolicy: ClusterFirst
+dnsConfig: {}
+initContainers: []
 podAnnotations: {}
 podLabels: {}
 
@@ -103,6 +131,10 @@ envFromConfigMap: ""
 envFromSecret: ""
 extraVolumes: []
 extraVolumeMounts: []
+# Secrets to mount: a volume's name to {name, mountPath, items}.
+extraVolumeSecrets: {}
+# Further manifests, each as a map or as text, and each rendered as a template.
+extraObjects: []
 
 # Serves /metrics and /health-check.
 service:
@@ -112,6 +144,12 @@ service:
   servicePort: 8085
   annotations: {}
   labels: {}
+  # The Deployment's selector when empty.
+  selector: {}
+  clusterIP: ""
+  externalIPs: []
+  loadBalancerIP: ""
+  loadBalancerSourceRanges: []
 
 # For the Prometheus Operator. Needs service.create.
 serviceMonitor:
@@ -123,8 +161,47 @@ serviceMonitor:
   annotations: {}
   interval: 10s
   path: /metrics
-  relabelings: []
-  metricRelabelings: []
+  # Lists, rendered as templates. To label the metrics with their cluster: [{targetLabel: cluster, replacement: NAME}]
+  relabelings:
+  metricRelabelings:
+
+# Alerts, for the Prometheus Operator.
+prometheusRule:
+  enabled: false
+  # The release's namespace when empty.
+  namespace: ""
+  # The labels by which your Prometheus selects PrometheusRules.
+  additionalLabels: {}
+  # Prometheus' own evaluation interval when empty.
+  interval: ""
+  # Tideline's own alerts, from files/alerts.yaml; the names of those to leave out; and labels to add to each.
+  defaultRules: true
+  disabledAlerts: []
+  alertLabels: {}
+  # Your own rules, rendered as templates.
+  rules: []
+
+# files/dashboard.json in a ConfigMap, for the sidecar of Grafana's chart.
+grafanaDashboard:
+  enabled: false
+  # The release's namespace when empty.
+  namespace: ""
+  # The labels that the sidecar looks for. {grafana_dashboard: "1"} when empty.
+  labels: {}
+  annotations: {}
+
+# `helm test` makes a pod that fits no existing node, and passes once Tideline has added a node for it.
+tests:
+  enabled: true
+  # Any image with python3, version 3.10 or later.
+  image: public.ecr.aws/docker/library/python:3.13-alpine
+  # Keep it below the --timeout of helm test, which is five minutes by default.
+  timeoutSeconds: 270
+  # These are for the pending pod. The namespace is the release's when empty.
+  namespace: ""
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
 
 nameOverride: ""
 fullnameOverride: ""

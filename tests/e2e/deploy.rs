@@ -1,40 +1,39 @@
 //! What is in deploy/, applied to a real API server, with the binary run as its Deployment would run it.
 
 use serde_json::{Value, json};
-use tideline_lab::{Group, Program, Workload, World, output_of, until};
+use tideline_lab::{Group, Workload, World, until};
 
+use crate::chart_release::{Release, restrict, run_as};
 use crate::support::*;
 
 #[test]
 fn the_manifest_and_the_priority_example_are_enough_to_scale_up_and_drain() {
     let manifest = shipped_text("tideline.yaml").replace("YOUR-CLUSTER-NAME", "lab");
     let yaml = format!("{manifest}\n---\n{}", shipped_text("priority-expander.yaml"));
-    scale_up_and_drain(&world(), "kube-system", &yaml, &["--expander=priority"]);
+    let world = world();
+    restrict(&world, "kube-system");
+    for object in serde_saphyr::from_multiple::<Value>(&yaml).unwrap() {
+        world.api().apply(&object);
+    }
+    scale_up_and_drain(&world, "kube-system", &["--expander=priority"]);
 }
 
 #[test]
-fn the_chart_is_enough_to_scale_up_and_drain_from_a_namespace_of_its_own() {
+fn the_packaged_chart_is_enough_to_scale_up_and_drain_from_a_namespace_of_its_own() {
     let world = world();
     let values = json!({
         "autoDiscovery": {"clusterName": "lab"},
-        "extraArgs": {"expander": "priority,least-waste", "enable-node-overlays": true,
-            "enable-provisioning-requests": true, "capacity-buffer-controller-enabled": true, "capacity-quotas-enabled": true},
+        "extraArgs": {"expander": "priority,least-waste", "enable-node-overlays": true, "capacity-quotas-enabled": 1},
+        "customArgs": ["--enable-provisioning-requests", "--capacity_buffer_controller_enabled=1"],
         "expanderPriorities": {"50": ["spot"], "10": [".*"]},
     });
-    let values = world.control_plane.write_file("values.json", &values.to_string());
-    let mut helm = Program::Helm.command();
-    helm.args(["template", "release"]).arg(shipped("chart")).args(["--namespace=autoscaling", "--values"]).arg(values);
-    helm.arg("--kubeconfig").arg(world.control_plane.admin_kubeconfig());
-    scale_up_and_drain(&world, "autoscaling", &output_of(&mut helm), &[]);
+    restrict(&world, "autoscaling");
+    Release::install(&world.control_plane, &values.to_string());
+    scale_up_and_drain(&world, "autoscaling", &[]);
 }
 
-/// Applies the objects, and returns the spec of the pod that their Deployment makes, once that pod runs.
-fn install(world: &World, namespace: &str, yaml: &str) -> Value {
-    let metadata = json!({"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
-    world.api().apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}));
-    for object in serde_saphyr::from_multiple::<Value>(yaml).unwrap() {
-        world.api().apply(&object);
-    }
+/// Returns the spec of the pod that the installed Deployment makes, once that pod runs.
+fn running_pod(world: &World, namespace: &str) -> Value {
     let budgets = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
     until("the pod is admitted, runs and is covered by its budget", || {
         world.api().list(&budgets).iter().any(|budget| budget["status"]["currentHealthy"] == 1)
@@ -42,19 +41,15 @@ fn install(world: &World, namespace: &str, yaml: &str) -> Value {
     world.api().list(&format!("/api/v1/namespaces/{namespace}/pods"))[0]["spec"].take()
 }
 
-/// The objects must prefer groups with `spot` in their name.
-fn scale_up_and_drain(world: &World, namespace: &str, yaml: &str, more_flags: &[&str]) {
+/// The installed objects must prefer groups with `spot` in their name.
+fn scale_up_and_drain(world: &World, namespace: &str, more_flags: &[&str]) {
     let system = world.add_group(Group::new("system", "m5.large").size(1).undiscoverable());
     // Only its priority speaks for the larger type.
     world.add_group(Group::new("workers-spot-a", "m5.2xlarge"));
     world.add_group(Group::new("workers-on-demand-a", "m5.xlarge"));
-    let pod = install(world, namespace, yaml);
-
+    let pod = running_pod(world, namespace);
     let container = &pod["containers"][0];
-    let args: Vec<_> = items(&container["args"]).iter().map(text).collect();
-    let mut invocation = world.invocation(&[&args, more_flags, SHORT_TIMERS].concat());
-    invocation.kubeconfig = world.control_plane.service_account_kubeconfig(namespace, text(&pod["serviceAccountName"]));
-    let tideline = world.run(&invocation);
+    let tideline = run_as(world, namespace, &pod, more_flags);
 
     world.deploy(Workload::deployment("sale", 1, "3").safe_to_evict(false));
     tideline.until("the sale runs", || world.running("sale") == 1);

@@ -3,6 +3,8 @@
 //! A world takes a while to start, so each test follows one story and checks several things on the way.
 
 mod batch;
+mod chart_release;
+mod chart_values;
 mod cost;
 mod deploy;
 mod devices;
@@ -11,6 +13,7 @@ mod extensions;
 mod faults;
 mod inspecting;
 mod leadership;
+mod monitoring;
 mod observing;
 mod permissions;
 mod reporting;

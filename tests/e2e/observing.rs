@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tideline_lab::{Browser, Group, Workload, output_of, until};
 
+use crate::monitoring::metrics_in;
 use crate::support::*;
 
 #[test]
@@ -97,28 +98,24 @@ fn events_and_the_status_json_give_the_reasons_and_the_monitoring_names_real_met
     assert_eq!(board["pending"]["items"][0]["reasons"][0]["obstacles"][0]["cause"], "constraint");
     assert_eq!(tideline.get("/status.json").status, 404, "the metrics' port names no workload");
 
+    world.add_group(Group::new("scarce", "m5.xlarge").taint("launch", "fails"));
+    world.aws.run_out_of_capacity("scarce", "Insufficient capacity");
+    world.deploy(Workload::deployment("unlucky", 1, "3").tolerating("launch"));
+    tideline.until("the failed scale-up is exported with its group", || {
+        let name = "tideline_node_group_last_failed_scale_up_timestamp_seconds";
+        tideline.metric(name, &[("node_group", "scarce")]).is_some()
+    });
+    assert_eq!(tideline.metric("tideline_leader", &[("dry_run", "false")]), Some(1.0));
+    assert_eq!(tideline.metric("tideline_build_info", &[("version", env!("CARGO_PKG_VERSION"))]), Some(1.0));
+
+    // These exist only during troubles that this story lacks. A unit test holds them against the alerts.
+    let rare =
+        ["tideline_node_group_last_refused_write_timestamp_seconds", "tideline_node_group_owed_capacity_seconds"];
     let metrics = tideline.get("/metrics").body;
     let queries = shipped_text("monitoring/alerts.yaml") + &shipped_text("monitoring/dashboard.json");
-    let words = queries.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    for name in words.filter(|word| word.starts_with("tideline_") || word.starts_with("cluster_autoscaler_")) {
+    for name in metrics_in(&queries).into_iter().filter(|name| !rare.contains(name)) {
         assert!(metrics.contains(&format!("\n{name}")), "{name} is not exported");
     }
-}
-
-#[test]
-#[ignore = "needs promtool"]
-fn promtool_accepts_the_alerts_and_the_dashboards_queries() {
-    let tests = shipped("../tests/data/alerts-test.yaml");
-    output_of(Command::new("promtool").args(["test", "rules"]).arg(tests));
-
-    let dashboard: Value = serde_json::from_str(&shipped_text("monitoring/dashboard.json")).unwrap();
-    let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
-    let rules =
-        Vec::from_iter(targets.enumerate().map(|(at, it)| json!({"record": format!("query{at}"), "expr": it["expr"]})));
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
-    let said = output_of(Command::new("promtool").args(["check", "rules"]).arg(file.path()));
-    assert!(rules.len() > 10 && said.contains(&format!("{} rules found", rules.len())), "{said}");
 }
 
 #[test]

@@ -13,6 +13,16 @@ app.kubernetes.io/name: {{ include "tideline.name" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* The labels by which the Deployment, and by default the Service and the budget, select the pods. */}}
+{{- define "tideline.podSelector" -}}
+{{ with .Values.deployment.selector }}{{ toYaml . }}{{ else }}{{ include "tideline.selector" . }}{{ end }}
+{{- end }}
+
+{{- define "tideline.podLabels" -}}
+{{- $labels := include "tideline.labels" (list . .Values.podLabels) | fromYaml }}
+{{- merge (include "tideline.podSelector" . | fromYaml) $labels | toYaml }}
+{{- end }}
+
 {{/* The labels of an object. Takes the root context and the object's further labels. */}}
 {{- define "tideline.labels" -}}
 {{- $root := index . 0 }}
@@ -36,7 +46,7 @@ metadata:
 
 {{- define "tideline.serviceAccountName" -}}
 {{- $account := .Values.rbac.serviceAccount }}
-{{- $account.name | default ($account.create | ternary (include "tideline.fullname" .) "default") }}
+{{- $account.name | default (empty $account.create | ternary "default" (include "tideline.fullname" .)) }}
 {{- end }}
 
 {{/* A value as text. Helm reads every number as a float, and would print a million as 1e+06. */}}
@@ -44,55 +54,25 @@ metadata:
 {{ kindIs "float64" . | ternary (toJson .) (toString .) }}
 {{- end }}
 
-{{/* The container's arguments, as a JSON list. */}}
-{{- define "tideline.args" -}}
-{{- $args := list (printf "--namespace=%s" .Release.Namespace) }}
-{{- if .Values.autoDiscovery.clusterName }}
-  {{- $args = append $args (printf "--node-group-auto-discovery=asg:tag=%s" (tpl (join "," .Values.autoDiscovery.tags) .)) }}
+{{/* A map as YAML, with each key and value rendered as a template. Takes the root and the map. */}}
+{{- define "tideline.renderMap" -}}
+{{- $root := index . 0 }}
+{{- $rendered := dict }}
+{{- range $key, $value := index . 1 }}
+  {{- $_ := set $rendered (tpl $key $root) (tpl (include "tideline.text" $value) $root) }}
 {{- end }}
-{{- range .Values.autoscalingGroups }}
-  {{- $args = append $args (printf "--nodes=%s:%s:%v" (include "tideline.text" .minSize) (include "tideline.text" .maxSize) .name) }}
-{{- end }}
-{{- with .Values.cloudConfigPath }}
-  {{- $args = append $args (printf "--cloud-config=%s" .) }}
-{{- end }}
-{{- range $key, $value := .Values.extraArgs }}
-  {{- $flag := printf "--%s" (splitList "_" $key | first) }}
-  {{- if not (kindIs "invalid" $value) }}
-    {{- $flag = printf "%s=%s" $flag (include "tideline.text" $value) }}
-  {{- end }}
-  {{- $args = append $args $flag }}
-{{- end }}
-{{- concat $args (.Values.customArgs | default list) | toJson }}
+{{- toYaml $rendered }}
 {{- end }}
 
-{{/* The last value that the arguments give a flag, so that RBAC and ports follow them. Takes the root and the name. */}}
-{{- define "tideline.flag" -}}
-{{- $flag := printf "--%s" (index . 1) }}
-{{- $value := "" }}
-{{- $previous := "" }}
-{{- range include "tideline.args" (index . 0) | fromJsonArray }}
-  {{- $parts := splitn "=" 2 . }}
-  {{- if eq (replace "_" "-" $previous) $flag }}
-    {{- $value = . }}
-  {{- else if eq (replace "_" "-" $parts._0) $flag }}
-    {{- $value = $parts._1 | default "" }}
-  {{- end }}
-  {{- $previous = . }}
+{{/* Those of a map's entries that are not empty, as YAML. */}}
+{{- define "tideline.fields" -}}
+{{- range $field, $value := . }}
+{{- if $value }}
+{{ dict $field $value | toYaml }}
 {{- end }}
-{{- $value }}
+{{- end }}
 {{- end }}
 
-{{/* Where the Lease and the ConfigMaps are. */}}
-{{- define "tideline.home" -}}
-{{ include "tideline.flag" (list . "namespace") }}
-{{- end }}
-
-{{- define "tideline.lease" -}}
-{{- $oldName := include "tideline.flag" (list . "lease-resource-name") }}
-{{- include "tideline.flag" (list . "leader-elect-resource-name") | default $oldName | default "cluster-autoscaler" }}
-{{- end }}
-
-{{- define "tideline.statusConfigMap" -}}
-{{ include "tideline.flag" (list . "status-config-map-name") | default "cluster-autoscaler-status" }}
+{{- define "tideline.hasMinAvailable" -}}
+{{ if not (kindIs "invalid" (.Values.podDisruptionBudget | default dict).minAvailable) }}true{{ end }}
 {{- end }}

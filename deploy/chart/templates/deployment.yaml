@@ -1,9 +1,12 @@
-{{- if not (or (include "tideline.flag" (list . "nodes")) (include "tideline.flag" (list . "node-group-auto-discovery"))) }}
-{{- fail "there is no group to scale: set autoDiscovery.clusterName or autoscalingGroups" }}
-{{- end -}}
+{{- include "tideline.refuseBadValues" . }}
+{{- $annotations := deepCopy (.Values.deployment.annotations | default dict) }}
+{{- with include "tideline.warnings" . | trim }}
+{{- $_ := set $annotations "tideline.io/chart-warnings" . }}
+{{- end }}
+{{- $storage := include "tideline.storage" . | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "tideline.metadata" (dict "root" . "namespace" .Release.Namespace "annotations" .Values.deployment.annotations) }}
+{{ include "tideline.metadata" (dict "root" . "namespace" .Release.Namespace "annotations" $annotations) }}
 spec:
   replicas: {{ .Values.replicaCount }}
   revisionHistoryLimit: {{ .Values.revisionHistoryLimit }}
@@ -11,40 +14,32 @@ spec:
   strategy: {{- toYaml . | nindent 4 }}
   {{- end }}
   selector:
-    matchLabels: {{- include "tideline.selector" . | nindent 6 }}
+    matchLabels: {{- include "tideline.podSelector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "tideline.labels" (list . .Values.podLabels) | nindent 8 }}
-      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
-      {{- if .Values.awsAccessKeyID }}
+      labels: {{- include "tideline.podLabels" . | nindent 8 }}
+      {{- $podAnnotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- if include "tideline.storesKeys" . }}
       {{- /* New keys must restart the pod. */}}
-      {{- $_ := set $annotations "checksum/aws-keys" (cat .Values.awsAccessKeyID .Values.awsSecretAccessKey | sha256sum) }}
+      {{- $_ := set $podAnnotations "checksum/aws-keys" (cat .Values.awsAccessKeyID .Values.awsSecretAccessKey | sha256sum) }}
       {{- end }}
-      {{- with $annotations }}
+      {{- with $podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ include "tideline.serviceAccountName" . | quote }}
-      {{- $passedOn := pick .Values "affinity" "dnsPolicy" "hostNetwork" "nodeSelector" "priorityClassName" "securityContext" "tolerations" "topologySpreadConstraints" }}
-      {{- range $field, $value := set $passedOn "volumes" .Values.extraVolumes }}
-      {{- if $value }}
-      {{- dict $field $value | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
+      {{- $placement := pick .Values "affinity" "nodeSelector" "priorityClassName" "tolerations" "topologySpreadConstraints" }}
+      {{- $passedOn := pick .Values "dnsConfig" "dnsPolicy" "hostNetwork" "initContainers" "securityContext" }}
+      {{- include "tideline.fields" (merge (dict "volumes" $storage.volumes) $placement $passedOn) | trim | nindent 6 }}
+      {{- with include "tideline.pullSecrets" . }}
+      {{- nindent 6 . }}
       {{- end }}
       containers:
         - name: tideline
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "tideline.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: {{- include "tideline.args" . | fromJsonArray | toYaml | nindent 12 }}
-          {{- with include "tideline.env" . | trim }}
-          env: {{- nindent 12 . }}
-          {{- end }}
+          env: {{- include "tideline.env" . | trim | nindent 12 }}
           {{- with include "tideline.envFrom" . | trim }}
           envFrom: {{- nindent 12 . }}
           {{- end }}
@@ -54,8 +49,6 @@ spec:
           livenessProbe:
             httpGet: {path: /health-check, port: http}
             timeoutSeconds: 5
-          {{- range $field, $value := dict "resources" .Values.resources "securityContext" .Values.containerSecurityContext "volumeMounts" .Values.extraVolumeMounts }}
-          {{- if $value }}
-          {{- dict $field $value | toYaml | nindent 10 }}
-          {{- end }}
-          {{- end }}
+          resources: {{- include "tideline.resources" . | nindent 12 }}
+          {{- $optional := dict "securityContext" .Values.containerSecurityContext "volumeMounts" $storage.mounts }}
+          {{- include "tideline.fields" $optional | trim | nindent 10 }}

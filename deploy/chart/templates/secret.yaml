@@ -1,4 +1,4 @@
-{{- if or .Values.awsAccessKeyID .Values.awsSecretAccessKey -}}
+{{- if include "tideline.storesKeys" . -}}
 apiVersion: v1
 kind: Secret
 {{ include "tideline.metadata" (dict "root" . "namespace" .Release.Namespace) }}

@@ -1,8 +1,5 @@
 {{- $monitor := .Values.serviceMonitor }}
-{{- if $monitor.enabled }}
-{{- if not .Values.service.create }}
-{{- fail "serviceMonitor.enabled needs service.create" }}
-{{- end -}}
+{{- if $monitor.enabled -}}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 {{ include "tideline.metadata" (dict "root" . "namespace" ($monitor.namespace | default .Release.Namespace) "labels" $monitor.selector "annotations" $monitor.annotations) }}
@@ -13,9 +10,7 @@ spec:
     matchLabels: {{- include "tideline.selector" . | nindent 6 }}
   endpoints:
     - port: {{ quote .Values.service.portName }}
-      {{- range $field, $value := pick $monitor "interval" "path" "relabelings" "metricRelabelings" }}
-      {{- if $value }}
-      {{- dict $field $value | toYaml | nindent 6 }}
-      {{- end }}
+      {{- with include "tideline.fields" (pick $monitor "interval" "path" "relabelings" "metricRelabelings") | trim }}
+      {{- tpl . $ | nindent 6 }}
       {{- end }}
 {{- end }}

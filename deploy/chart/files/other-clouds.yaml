@@ -1,0 +1,31 @@
+# The values of Cluster Autoscaler's chart that are for other clouds, with their defaults there. The chart accepts
+# them, so that a copy of those defaults installs, and warns of one that has any other value.
+autoDiscovery.labels: []
+autoDiscovery.namespace: ""
+autoDiscovery.roles: [worker]
+autoscalingGroupsnamePrefix: []
+azureClientID: ""
+azureClientSecret: ""
+azureClusterName: ""
+azureEnableForceDelete: false
+azureEnableVMSSEtag: false
+azureNodeResourceGroup: ""
+azureResourceGroup: ""
+azureSubscriptionID: ""
+azureTenantID: ""
+azureUseManagedIdentityExtension: false
+azureUseWorkloadIdentityExtension: false
+azureUserAssignedIdentityID: ""
+azureVMType: vmss
+civoApiKey: ""
+civoApiUrl: https://api.civo.com
+civoClusterID: ""
+civoRegion: ""
+clusterAPICloudConfigPath: /etc/kubernetes/mgmt-kubeconfig
+clusterAPIConfigMapsNamespace: ""
+clusterAPIKubeconfigSecret: ""
+clusterAPIMode: incluster-incluster
+clusterAPIWorkloadKubeconfigPath: /etc/kubernetes/value
+kwokConfigMapName: kwok-provider-config
+magnumCABundlePath: /etc/kubernetes/ca-bundle.crt
+magnumClusterName: ""
