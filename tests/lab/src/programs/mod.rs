@@ -18,6 +18,7 @@ pub enum Program {
     ApiServer,
     Scheduler,
     ControllerManager,
+    Kubectl,
     Helm,
 }
 
@@ -28,6 +29,7 @@ impl Program {
             Self::ApiServer => "kube-apiserver",
             Self::Scheduler => "kube-scheduler",
             Self::ControllerManager => "kube-controller-manager",
+            Self::Kubectl => "kubectl",
             Self::Helm => "helm",
         }
     }

@@ -48,7 +48,7 @@ pub(super) fn of(program: Program) -> Result<Release, String> {
                 id,
             }
         }
-        Program::ApiServer | Program::Scheduler | Program::ControllerManager => Release {
+        Program::ApiServer | Program::Scheduler | Program::ControllerManager | Program::Kubectl => Release {
             id: format!("{name}-v{KUBERNETES_VERSION}-linux-{arch}"),
             program: name.into(),
             base_url: format!("https://dl.k8s.io/release/v{KUBERNETES_VERSION}/bin/linux/{arch}"),
