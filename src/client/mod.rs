@@ -1,6 +1,7 @@
 //! Calls to the Kubernetes API server, each with a timeout and within `--kube-client-qps`.
 
 pub mod capture;
+mod connection;
 mod item_splitter;
 mod listing;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use throttle::RequestClass;
 use tideline_core::model::{Kind, Resource};
 use tideline_input::settings::ApiSettings;
 
+use self::connection::Connection;
 use self::throttle::Throttle;
 
 /// The limit for a whole call, or for each chunk of a long response.
@@ -34,7 +36,7 @@ const MAX_RETRIES: u32 = 10;
 /// A connection to the API server. Its clones share one rate limit.
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    connection: Arc<Connection>,
     /// The API server's host and port, for messages.
     server: Arc<str>,
     /// For each kind that has been listed, the version that the cluster serves.
@@ -140,9 +142,9 @@ impl Api {
         config.headers.push((http::header::USER_AGENT, concat!("tideline/", env!("CARGO_PKG_VERSION")).parse()?));
         let address = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let server = address.rsplit('@').next().unwrap_or_default().into();
-        let client = kube::Client::try_from(config).context("cannot set up the Kubernetes client")?;
+        let connection = Arc::new(Connection::new(config).context("cannot set up the Kubernetes client")?);
         let throttle = Arc::new(Throttle::new(settings.qps, settings.burst));
-        Ok(Self { client, server, served: Arc::default(), throttle, read_only: false })
+        Ok(Self { connection, server, served: Arc::default(), throttle, read_only: false })
     }
 
     /// Waits until the rate limit allows a call of this class.
@@ -208,7 +210,7 @@ impl Api {
             status: None,
             message: format!("cannot reach the API server at {}: {cause}", self.server),
         };
-        match tokio::time::timeout(REQUEST_TIMEOUT, self.client.send(request)).await {
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.connection.send(request)).await {
             Ok(response) => response.map_err(|error| unreachable(&ApiError::other(error).message)),
             Err(_) => Err(unreachable(&format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()))),
         }

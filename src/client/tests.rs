@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use serde::de::IgnoredAny;
 
 use super::*;
@@ -10,8 +10,14 @@ use super::*;
 type Requests = Arc<Mutex<Vec<String>>>;
 
 fn api_at(address: std::net::SocketAddr) -> Api {
+    api_with_token_file(address, None)
+}
+
+fn api_with_token_file(address: std::net::SocketAddr, file: Option<&std::path::Path>) -> Api {
     let settings = tideline_input::flags::settings_from(&["--kube-client-qps=1000"]).unwrap().controller.api;
-    Api::from_config(kube::Config::new(format!("http://{address}").parse().unwrap()), &settings).unwrap()
+    let mut config = kube::Config::new(format!("http://{address}").parse().unwrap());
+    config.auth_info.token_file = file.map(|path| path.display().to_string());
+    Api::from_config(config, &settings).unwrap()
 }
 
 /// `status` is given the path, and how many requests came before.
@@ -41,6 +47,26 @@ async fn a_write_that_is_told_to_retry_is_repeated_ten_times_but_an_eviction_is_
         let result = api.write::<IgnoredAny>(class, Method::PUT, "/x", &1).await;
         assert_eq!((result.err().and_then(|error| error.status), requests.lock().unwrap().len()), expected);
     }
+}
+
+#[tokio::test]
+async fn a_refused_token_is_read_again_without_waiting_for_the_next_minute() {
+    let (listener, folder) =
+        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("token");
+    std::fs::write(&file, "old").unwrap();
+    let api = api_with_token_file(listener.local_addr().unwrap(), Some(&file));
+    let answer = |headers: HeaderMap| async move {
+        (if headers["authorization"] == "Bearer new" { StatusCode::OK } else { StatusCode::UNAUTHORIZED }, "{}")
+    };
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    let refusal = async || api.clone().get::<IgnoredAny>(RequestClass::Lease, "/x").await.err()?.status;
+
+    assert_eq!(refusal().await, Some(401));
+    std::fs::remove_file(&file).unwrap();
+    assert_eq!([refusal().await, refusal().await], [Some(401); 2], "the last token is kept while there is no file");
+    std::fs::write(&file, "new").unwrap();
+    assert_eq!([refusal().await, refusal().await], [Some(401), None]);
 }
 
 #[tokio::test]
