@@ -6,6 +6,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 
 use crate::aws::REGION;
+use crate::container::{Container, Pod};
 use crate::host::Port;
 use crate::kubernetes::ControlPlane;
 use crate::process::{Folder, Process};
@@ -41,6 +42,7 @@ impl Invocation {
 
 pub struct Autoscaler {
     process: Process,
+    container: Option<Container>,
     client: Client,
     _port: Port,
     _folder: Arc<Folder>,
@@ -57,8 +59,23 @@ impl Autoscaler {
         let mut command = Command::new(binary);
         command.args(&invocation.flags).envs(&invocation.env);
         command.arg("--kubeconfig").arg(&invocation.kubeconfig).arg(format!("--address={}", port.address));
+        Self::launch(name, command, None, port, folder)
+    }
+
+    pub(crate) fn spawn_in_pod(name: &str, pod: &Pod, folder: Arc<Folder>) -> Self {
+        let port = Port::reserve();
+        let container = Container::prepare(name, pod, &format!("--address={}", port.address));
+        Self::launch(name, container.run_command(), Some(container), port, folder)
+    }
+
+    fn launch(name: &str, mut command: Command, container: Option<Container>, port: Port, folder: Arc<Folder>) -> Self {
         let process = Process::spawn(name, &mut command, &folder);
-        Self { process, client: Client::new(&port.url(), Vec::new()), _port: port, _folder: folder }
+        Self { process, container, client: Client::new(&port.url(), Vec::new()), _port: port, _folder: folder }
+    }
+
+    #[track_caller]
+    pub fn container(&self) -> &Container {
+        self.container.as_ref().expect("this autoscaler runs in a pod")
     }
 
     pub fn pid(&self) -> u32 {

@@ -14,6 +14,7 @@
 mod autoscaler;
 mod aws;
 mod browser;
+mod container;
 mod expander;
 mod host;
 mod kubelets;
@@ -27,13 +28,14 @@ mod workload;
 mod world;
 
 pub use autoscaler::{Autoscaler, Invocation};
-pub use aws::{Aws, Call, Group, Launch, Outcome, REGION};
+pub use aws::{Aws, Call, Group, Launch, Outcome, REGION, Sts};
 pub use browser::Browser;
+pub use container::{Container, Image, NameServer, Pod, Registry, Volume};
 pub use expander::Expander;
 pub use host::Port;
 pub use kubelets::Kubelets;
 pub use kubernetes::{Api, ApiRequest, ControlPlane};
-pub use programs::{Program, output_of};
+pub use programs::{Program, on_path, output_of};
 pub use wait::{until, until_some};
 pub use web::Reply;
 pub use workload::Workload;

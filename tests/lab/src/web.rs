@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::{Request, StatusCode};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
 
 const TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -13,6 +14,28 @@ pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime can be started")
 });
+
+/// An HTTP server on a free loopback port, which stops listening when it is dropped.
+pub(crate) struct Server {
+    pub(crate) url: String,
+    task: JoinHandle<std::io::Result<()>>,
+}
+
+impl Server {
+    pub(crate) fn start(routes: axum::Router) -> Self {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a loopback port is free");
+        listener.set_nonblocking(true).expect("the socket is open");
+        let url = format!("http://{}", listener.local_addr().expect("the socket is bound"));
+        let task = RUNTIME.spawn(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await });
+        Self { url, task }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Reply {

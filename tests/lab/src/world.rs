@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::autoscaler::{Autoscaler, Invocation};
 use crate::aws::{Aws, Group, Outcome};
+use crate::container::Pod;
 use crate::kubelets::{FARGATE_NODE_PREFIX, Kubelets};
 use crate::kubernetes::{Api, ControlPlane};
 use crate::wait::until;
@@ -38,9 +39,17 @@ impl World {
     }
 
     pub fn run(&self, invocation: &Invocation) -> Autoscaler {
+        Autoscaler::spawn(&self.next_name(), &self.binary, invocation, self.control_plane.folder.clone())
+    }
+
+    /// Runs an image in place of the binary. The host names are `tideline-1`, `tideline-2` and so on.
+    pub fn run_pod(&self, pod: &Pod) -> Autoscaler {
+        Autoscaler::spawn_in_pod(&self.next_name(), pod, self.control_plane.folder.clone())
+    }
+
+    fn next_name(&self) -> String {
         self.started.set(self.started.get() + 1);
-        let name = format!("tideline-{}", self.started.get());
-        Autoscaler::spawn(&name, &self.binary, invocation, self.control_plane.folder.clone())
+        format!("tideline-{}", self.started.get())
     }
 
     /// Creates a group, waits for its first nodes, and returns their names.

@@ -3,10 +3,10 @@
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::Aws;
 use super::account::Account;
 use super::moto::texts;
 use super::proxy::Call;
+use super::{Aws, query_reply};
 use crate::process::lock;
 use crate::web::Reply;
 
@@ -83,9 +83,6 @@ impl Queue<'_> {
 impl Account {
     /// Answers a call that moto cannot, and returns `None` for any other.
     pub(super) fn answer_extra(&mut self, call: &Call) -> Option<Reply> {
-        let wrapped = |action: &str, result: &str| {
-            format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>")
-        };
         let body = match call.action.split_once(':')? {
             ("pricing", "GetProducts") => {
                 let product = |(instance_type, price): (&String, &f64)| {
@@ -98,12 +95,12 @@ impl Account {
             (_, action @ "DescribeInstanceRefreshes") => {
                 let status =
                     if self.group(call.param("AutoScalingGroupName")).refreshing { "InProgress" } else { "Successful" };
-                wrapped(
+                query_reply(
                     action,
                     &format!("<InstanceRefreshes><member><Status>{status}</Status></member></InstanceRefreshes>"),
                 )
             }
-            (_, action @ "CompleteLifecycleAction") => wrapped(action, ""),
+            (_, action @ "CompleteLifecycleAction") => query_reply(action, ""),
             _ => return None,
         };
         Some(Reply { status: StatusCode::OK, body })

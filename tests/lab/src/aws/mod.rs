@@ -6,18 +6,18 @@ mod group;
 mod live_group;
 mod moto;
 mod proxy;
+mod sts;
 
 use std::sync::Arc;
-
-use tokio::task::JoinHandle;
 
 pub use self::group::{Group, Launch};
 use self::moto::Moto;
 pub(crate) use self::moto::{DISK_GIB, IMAGE};
 pub use self::proxy::{Call, Outcome};
 use self::proxy::{Fault, Proxy};
+pub use self::sts::Sts;
 use crate::process::{Folder, lock};
-use crate::web::RUNTIME;
+use crate::web::Server;
 
 pub const REGION: &str = "us-east-1";
 
@@ -30,8 +30,7 @@ pub(crate) struct Instance {
 
 pub struct Aws {
     proxy: Arc<Proxy>,
-    server: JoinHandle<std::io::Result<()>>,
-    url: String,
+    server: Server,
 }
 
 impl Aws {
@@ -40,16 +39,12 @@ impl Aws {
         let (account, granted, faults, calls) = Default::default();
         let proxy = Proxy { moto, account, granted, faults, calls };
         let proxy = Arc::new(proxy);
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a loopback port is free");
-        listener.set_nonblocking(true).expect("the socket is open");
-        let url = format!("http://{}", listener.local_addr().expect("the socket is bound"));
-        let routes = axum::Router::new().fallback(proxy::serve).with_state(proxy.clone());
-        let server = RUNTIME.spawn(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await });
-        Self { proxy, server, url }
+        let server = Server::start(axum::Router::new().fallback(proxy::serve).with_state(proxy.clone()));
+        Self { proxy, server }
     }
 
     pub fn url(&self) -> &str {
-        &self.url
+        &self.server.url
     }
 
     pub fn create(&self, group: Group) {
@@ -145,7 +140,6 @@ impl Aws {
 
 impl Drop for Aws {
     fn drop(&mut self) {
-        self.server.abort();
         // Open connections still hold the proxy, so moto would not end by itself.
         self.proxy.moto.process.kill();
         if std::thread::panicking() {
@@ -154,6 +148,11 @@ impl Drop for Aws {
             }
         }
     }
+}
+
+/// Wraps a result as AWS's query protocol does.
+fn query_reply(action: &str, result: &str) -> String {
+    format!("<{action}Response><{action}Result>{result}</{action}Result></{action}Response>")
 }
 
 #[cfg(test)]

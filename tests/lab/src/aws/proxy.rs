@@ -35,6 +35,8 @@ pub struct Call {
     /// The action as IAM spells it, such as `autoscaling:SetDesiredCapacity`.
     pub action: String,
     pub outcome: Outcome,
+    /// The id of the access key that signed the call.
+    pub access_key: String,
     params: BTreeMap<String, String>,
 }
 
@@ -132,7 +134,8 @@ pub(super) async fn serve(State(proxy): State<Arc<Proxy>>, head: Parts, body: By
     let form = Form::from_request(Request::from_parts(head.clone(), body.clone().into()), &()).await;
     let params = form.map(|Form(params)| params).unwrap_or_default();
     let action = action_of(&head, &params);
-    let call = Call { outcome: proxy.outcome_for(&action), action, params };
+    let access_key = credential_part(&head, 0).unwrap_or_default().to_owned();
+    let call = Call { outcome: proxy.outcome_for(&action), action, access_key, params };
 
     let mut request = Request::builder().method(head.method).uri(head.uri);
     for (name, value) in
@@ -148,9 +151,13 @@ pub(super) async fn serve(State(proxy): State<Arc<Proxy>>, head: Parts, body: By
     }
 }
 
+/// One part of the signature's `Credential=KEY/DATE/REGION/SERVICE/aws4_request`.
+fn credential_part(head: &Parts, index: usize) -> Option<&str> {
+    head.headers.get("authorization")?.to_str().ok()?.split_once("Credential=")?.1.split('/').nth(index)
+}
+
 fn action_of(head: &Parts, params: &BTreeMap<String, String>) -> String {
-    let signature = head.headers.get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let service = signature.split('/').nth(3).unwrap_or("unsigned");
+    let service = credential_part(head, 3).unwrap_or("unsigned");
     let target = head.headers.get("x-amz-target").and_then(|value| value.to_str().ok()?.rsplit('.').next());
     match (
         params.get("Action").map(String::as_str).or(target),

@@ -15,14 +15,28 @@ impl Api {
     /// Returns whatever the server answers, and fails only if it does not. `PATCH` is a JSON merge patch.
     pub fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Reply, String> {
         let media_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        self.send(method, path, media_type, body)
+        self.send(ADMIN_TOKEN, method, path, media_type, body)
     }
 
-    fn send(&self, method: &str, path: &str, media_type: &str, body: Option<&Value>) -> Result<Reply, String> {
+    /// Whether the server still takes this token as proof of who is calling.
+    #[track_caller]
+    pub fn accepts(&self, token: &str) -> bool {
+        let reply = self.send(token, "GET", "/api", "application/json", None).expect("the API server answers");
+        reply.status != StatusCode::UNAUTHORIZED
+    }
+
+    fn send(
+        &self,
+        token: &str,
+        method: &str,
+        path: &str,
+        media_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Reply, String> {
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header("authorization", format!("Bearer {ADMIN_TOKEN}"))
+            .header("authorization", format!("Bearer {token}"))
             .header("content-type", media_type)
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
         self.0.send(request.expect("the method and path are valid"))
@@ -69,7 +83,7 @@ impl Api {
     #[track_caller]
     pub fn apply(&self, object: &Value) -> Value {
         let path = format!("{}?fieldManager=lab&force=true&fieldValidation=Strict", self.path_of(object));
-        agreed(&path, self.send("PATCH", &path, "application/apply-patch+yaml", Some(object)))
+        agreed(&path, self.send(ADMIN_TOKEN, "PATCH", &path, "application/apply-patch+yaml", Some(object)))
     }
 
     #[track_caller]

@@ -5,10 +5,11 @@ mod audit;
 mod rbac;
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use self::api::ADMIN_TOKEN;
@@ -16,7 +17,7 @@ pub use self::api::Api;
 pub use self::audit::ApiRequest;
 use crate::host::{Port, Slot};
 use crate::process::{Folder, Process};
-use crate::programs::Program;
+use crate::programs::{Program, chosen_kubernetes};
 use crate::web::Client;
 
 /// Node lifecycle is left out, since nothing sends heartbeats.
@@ -60,6 +61,9 @@ impl ControlPlane {
         let api = Api(Client::new(&ports.api_url(), vec![certificate]));
         let _etcd = start_etcd(&ports, &_data, &folder);
         let api_server = start_api_server(&ports, &api, &folder);
+        if let Some(chosen) = chosen_kubernetes() {
+            assert_eq!(api.get("/version")["gitVersion"], format!("v{chosen}"), "another version is running");
+        }
         Self { clients: Vec::new(), api_server, _etcd, api, ports, _data, folder, _slot }
     }
 
@@ -85,6 +89,15 @@ impl ControlPlane {
         &self.api
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.ports.api.address
+    }
+
+    /// The certificate that clients must trust, as PEM.
+    pub fn authority(&self) -> String {
+        fs::read_to_string(self.folder.path().join("server.crt")).expect("the certificate was written")
+    }
+
     /// Kills the API server, runs `meanwhile`, and starts it again on the same port.
     pub fn restart_api_server(&mut self, meanwhile: impl FnOnce()) {
         self.api_server.kill();
@@ -103,9 +116,14 @@ impl ControlPlane {
 
     /// A kubeconfig for a service account that exists.
     pub fn service_account_kubeconfig(&self, namespace: &str, account: &str) -> PathBuf {
+        self.kubeconfig(account, &self.token(namespace, account, &json!({})))
+    }
+
+    /// A token for a service account that exists. `spec` is that of a TokenRequest.
+    pub fn token(&self, namespace: &str, account: &str, spec: &Value) -> String {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
-        let issued = self.api.create(&path, &json!({"spec": {}}));
-        self.kubeconfig(account, issued["status"]["token"].as_str().expect("a token was issued"))
+        let issued = self.api.create(&path, &json!({"spec": spec}));
+        issued["status"]["token"].as_str().expect("a token was issued").to_owned()
     }
 
     /// Gives a service account in kube-system exactly what Cluster Autoscaler's chart grants, less the `withheld`

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use crate::host::{cache, lock_file};
 
-const KUBERNETES_VERSION: &str = "1.34.3";
+const NEWEST_KUBERNETES: &str = "1.34.3";
 const GRPC_VERSION: &str = "1.86.0";
 const MOTO_VERSION: &str = "5.2.7";
 
@@ -38,13 +38,20 @@ impl Program {
         match self {
             Self::Etcd => "etcd".into(),
             Self::Helm => "kubernetes-helm".into(),
-            _ => format!("kubernetes-server={KUBERNETES_VERSION}"),
+            Self::Kubectl => format!("kubernetes-client={}", kubernetes_version()),
+            _ => format!("kubernetes-server={}", kubernetes_version()),
         }
     }
 
     /// The program from `$KUBEBUILDER_ASSETS` or `PATH`, else from conda-forge, else from its makers' releases.
+    /// A chosen version of Kubernetes is always installed, since a program that is found may be of any version.
     pub fn command(self) -> Command {
         let name = self.name();
+        if let Some(version) = chosen_kubernetes().filter(|_| !matches!(self, Self::Etcd | Self::Helm)) {
+            return Command::new(self.install().unwrap_or_else(|error| {
+                panic!("cannot install {name} {version}; set TIDELINE_LAB_KUBERNETES to another version: {error}")
+            }));
+        }
         let found = search("KUBEBUILDER_ASSETS", name).or_else(|| search("PATH", name));
         Command::new(found.unwrap_or_else(|| {
             self.install().unwrap_or_else(|error| {
@@ -65,6 +72,25 @@ impl Program {
         })?;
         Ok(prefix.join("bin").join(self.name()))
     }
+}
+
+/// The version that `TIDELINE_LAB_KUBERNETES` asks for.
+pub(crate) fn chosen_kubernetes() -> Option<String> {
+    let version = env::var_os("TIDELINE_LAB_KUBERNETES").filter(|value| !value.is_empty())?.display().to_string();
+    let numbers: Vec<_> = version.split('.').map(str::parse::<u16>).collect();
+    let is_whole = matches!(numbers[..], [Ok(_), Ok(_), Ok(_)]);
+    assert!(is_whole, "TIDELINE_LAB_KUBERNETES is {version:?}; give a whole version, such as {NEWEST_KUBERNETES}");
+    Some(version)
+}
+
+fn kubernetes_version() -> String {
+    chosen_kubernetes().unwrap_or_else(|| NEWEST_KUBERNETES.into())
+}
+
+/// A program that the lab does not install, from the Debian package of the same name.
+#[track_caller]
+pub fn on_path(name: &str) -> Command {
+    Command::new(search("PATH", name).unwrap_or_else(|| panic!("{name} is not on PATH; install the package {name}")))
 }
 
 /// moto's server, from a virtual environment of its own: the tests rely on the behaviour of this one version.

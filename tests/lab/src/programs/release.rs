@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::{KUBERNETES_VERSION, Program, run};
+use super::{Program, kubernetes_version, run};
 
 const ETCD_VERSION: &str = "3.6.5";
 const HELM_VERSION: &str = "3.19.0";
@@ -26,7 +26,7 @@ pub(super) fn of(program: Program) -> Result<Release, String> {
         ("linux", "aarch64") => "arm64",
         _ => return Err(format!("there is no download for {OS} on {ARCH}; with micromamba, conda-forge is used")),
     };
-    let name = program.name();
+    let (name, kubernetes) = (program.name(), kubernetes_version());
     Ok(match program {
         Program::Etcd => {
             let id = format!("etcd-v{ETCD_VERSION}-linux-{arch}");
@@ -49,9 +49,9 @@ pub(super) fn of(program: Program) -> Result<Release, String> {
             }
         }
         Program::ApiServer | Program::Scheduler | Program::ControllerManager | Program::Kubectl => Release {
-            id: format!("{name}-v{KUBERNETES_VERSION}-linux-{arch}"),
+            id: format!("{name}-v{kubernetes}-linux-{arch}"),
             program: name.into(),
-            base_url: format!("https://dl.k8s.io/release/v{KUBERNETES_VERSION}/bin/linux/{arch}"),
+            base_url: format!("https://dl.k8s.io/release/v{kubernetes}/bin/linux/{arch}"),
             file: name.into(),
             sums_file: format!("{name}.sha256"),
         },
