@@ -12,8 +12,8 @@ use crate::kubernetes::Api;
 use crate::process::lock;
 use crate::web::Server;
 
-/// The SDK renews credentials at least a minute before they expire, so a test soon sees a renewal.
-const LIFETIME: SignedDuration = SignedDuration::from_secs(65);
+/// The SDK renews credentials that have so little time left, so each call to AWS uses the token that is mounted then.
+const LIFETIME: SignedDuration = SignedDuration::from_secs(5);
 
 pub struct Sts {
     issuer: Arc<Issuer>,
