@@ -2,8 +2,9 @@
 
 use crate::model::{Cluster, Time};
 use crate::planner::groups::Group;
-use crate::planner::scale_down::{LaterScaleUp, ScaleDownPreview};
-use crate::planner::scale_up::Hints;
+use crate::planner::scale_down::{LaterScaleUp, ScaleDownDecisions};
+use crate::planner::scale_up::{Hints, Orders};
+use crate::planner::scan::Decisions;
 use crate::planner::schedule::Schedule;
 use crate::planner::types::{Action, DryRunDecisions, Purpose, Raise};
 use crate::planner::{Plan, Planner};
@@ -25,38 +26,49 @@ impl Raise {
 }
 
 impl Planner {
-    /// Reports what the scan has decided. Nothing is carried out, so the next scan begins with no work in progress.
-    pub(super) fn report_without_applying(&mut self, preview: ScaleDownPreview, report: &mut DryRunDecisions) {
+    /// Reports what the scan has decided.
+    pub(super) fn report_without_applying(
+        &mut self,
+        decisions: Decisions,
+        cluster: &Cluster,
+        report: &mut DryRunDecisions,
+    ) {
+        let mut orders = decisions.orders.clone();
+        if decisions.scale_down.as_ref().is_some_and(ScaleDownDecisions::begins_recycling) {
+            // The controller would scan again at once, to order nodes for the pods of the recycled nodes.
+            orders.merge(self.orders_after(decisions.clone(), cluster));
+        }
+        let preview = decisions.scale_down.map(|scale_down| scale_down.preview).unwrap_or_default();
         (report.removals, report.later_removals) =
             preview.removals.into_values().partition(|removal| removal.waits_for.is_none());
-        self.report_later_raises(preview.later_scale_ups, report);
-        self.report_queued_orders(report);
+        self.report_raises(&orders, preview.later_scale_ups, report);
         // An early listing shows whether another autoscaler makes the same raises.
         if !report.raises.is_empty() {
             self.groups.list_soon();
         }
-        self.scale_down.forget_work_in_progress();
-        self.removals.forget_assumed();
-        self.hints = Hints::default();
     }
 
-    /// Each raise starts from the size that the queued orders and the raises before it would leave.
-    fn report_later_raises(&self, scale_ups: Vec<LaterScaleUp>, report: &mut DryRunDecisions) {
+    /// Each raise starts from the size that the raises before it would leave.
+    fn report_raises(&self, orders: &Orders, later_scale_ups: Vec<LaterScaleUp>, report: &mut DryRunDecisions) {
         let mut sizes = Vec::from_iter(self.groups.all.iter().map(Group::target));
-        for LaterScaleUp { group, nodes, units, waits_for } in scale_ups {
+        for (group, order) in orders.iter() {
+            let raise = Raise::new(&self.groups.all[group], sizes[group], order.units, order.zones.len());
+            report.raises.push(Raise { pods: order.pods.clone(), purpose: order.purpose, ..raise });
+            sizes[group] += order.units;
+        }
+        for LaterScaleUp { group, nodes, units, waits_for } in later_scale_ups {
             let raise = Raise::new(&self.groups.all[group], sizes[group], units, nodes);
             report.later_raises.push((Raise { from: raise.from.max(sizes[group]), ..raise }, waits_for));
             sizes[group] += units;
         }
     }
 
-    /// Takes the orders off the groups' queues, from which the controller would send them to the cloud.
-    fn report_queued_orders(&mut self, report: &mut DryRunDecisions) {
-        for group in &mut self.groups.all {
-            let Some(order) = group.withdraw_order() else { continue };
-            let raise = Raise::new(group, group.target(), order.units, order.zones.len());
-            report.raises.push(Raise { pods: order.pods, purpose: order.purpose, ..raise });
-        }
+    /// Drops what a dry run has read of the running controller's work in progress. It holds for one scan only, since
+    /// the dry run is not told when that work ends.
+    pub(super) fn forget_the_controllers_work(&mut self) {
+        self.scale_down.forget_work_in_progress();
+        self.removals.forget_assumed();
+        self.hints = Hints::default();
     }
 
     /// Whether this dry run has taken up the state of a controller that may still be running.

@@ -34,7 +34,7 @@ const GROUP_READ_TIMEOUT: Duration = Duration::from_secs(3);
 const DRAIN_RETRY_DELAY: Duration = Duration::from_secs(3);
 
 /// The reader of the interruption queue, and the warnings that are still being acted on.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Interruptions {
     /// These are keyed by instance id.
     pub warnings: BTreeMap<Name, Warning>,

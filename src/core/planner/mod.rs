@@ -44,6 +44,8 @@ mod templates;
 mod types;
 mod unregistered_nodes;
 
+use std::rc::Rc;
+
 pub use context::{ExternalExpander, Offer};
 pub use groups::{HAND_OVER_DELAY, Machine};
 pub use inquiry::Inquiry;
@@ -57,6 +59,7 @@ use crate::model::{Cluster, ScanTrigger, Time};
 use crate::planner::settings::PlannerSettings;
 
 /// The autoscaler without its I/O. See the module's documentation for how to drive it.
+#[derive(Clone)]
 pub struct Planner {
     settings: PlannerSettings,
     rng: ChaCha8Rng,
@@ -66,7 +69,7 @@ pub struct Planner {
     interruptions: interruptions::Interruptions,
     pod_injector: demand::PodInjector,
     hints: scale_up::Hints,
-    external_expander: Option<Box<dyn ExternalExpander>>,
+    external_expander: Option<Rc<dyn ExternalExpander>>,
     scale_down: scale_down::ScaleDown,
     removals: removal::Removals,
     unregistered_nodes: unregistered_nodes::UnregisteredNodes,
@@ -113,7 +116,7 @@ impl Planner {
     }
 
     pub fn with_external_expander(self, external_expander: Option<Box<dyn ExternalExpander>>) -> Self {
-        Self { external_expander, ..self }
+        Self { external_expander: external_expander.map(Rc::from), ..self }
     }
 
     /// Brings the next scan forward, because something has changed in the cluster.

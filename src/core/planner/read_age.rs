@@ -19,7 +19,7 @@ pub(super) struct AgeLimit {
 }
 
 /// The replies to one kind of read about one node or group.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Replies {
     late_in_a_row: u32,
     /// When the read that was last answered was asked for.

@@ -24,6 +24,7 @@ pub(super) enum Depth {
 }
 
 /// Tells the planner when its next scan is due.
+#[derive(Clone)]
 pub(super) struct Schedule {
     interval: Duration,
     /// Whether events bring a scan forward.

@@ -10,7 +10,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(15);
 const MAX_WRITES_IN_FLIGHT: usize = 4;
 
 /// The status that each custom object should have, and the writes that bring it about.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Statuses {
     wanted: BTreeMap<Kind, BTreeMap<Key, Status>>,
     /// The objects whose status has yet to be sent, each with the earliest time for that.

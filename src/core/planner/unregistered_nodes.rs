@@ -22,7 +22,7 @@ const MAX_DISCOVERY_LAG: Duration = Duration::from_mins(2);
 const RETRY_DELAY: Duration = Duration::from_secs(30);
 
 /// The instances that have had no node for too long, and the progress of their termination.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct UnregisteredNodes {
     /// The instances that the last scan chose to terminate.
     wanted: BTreeSet<Unregistered>,

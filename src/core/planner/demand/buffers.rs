@@ -16,7 +16,7 @@ const READY: &str = "ReadyForProvisioning";
 const PROVISIONING: &str = "Provisioning";
 
 /// Sizes the buffers, injects their fake pods, and collects their statuses.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Buffers {
     pub scalables: Scalables,
     statuses: BTreeMap<Key, Status>,

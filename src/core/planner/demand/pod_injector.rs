@@ -12,7 +12,7 @@ use crate::planner::statuses::Statuses;
 use crate::planner::types::{Outbox, Purpose, Report};
 
 /// The planner's state for the three sources of fake pods.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct PodInjector {
     replicas: Replicas,
     requests: Requests,

@@ -14,12 +14,13 @@ use crate::planner::types::Purpose;
 const STALL_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Injects fake pods for the controllers that lack pods, for as long as those make progress.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Replicas {
     progress: BTreeMap<(Kind, Key), Progress>,
 }
 
 /// How many pods a controller has and wants, and since when that has been so.
+#[derive(Clone)]
 struct Progress {
     pods: u32,
     wanted: u32,

@@ -22,11 +22,11 @@ const REQUEST_TIMEOUT: Duration = Duration::from_hours(7 * 24);
 const TEMPLATE_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// The requests that are addressed to this autoscaler and have not ended.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Requests(BTreeMap<Key, RequestState>);
 
 /// How far one request has got.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct RequestState {
     revision: Revision,
     first_seen: Time,

@@ -20,10 +20,10 @@ pub(super) struct Workload<'c> {
 type WorkloadRef<'c> = (&'c Name, &'c Scalable);
 
 /// The pod templates of the workloads that have no pod. A pod is the better model, as it has been through admission.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct Scalables(BTreeMap<(Name, Scalable), TemplateRead>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct TemplateRead {
     /// When to read the template again. It is `None` while a read is under way.
     due: Option<Time>,

@@ -20,7 +20,7 @@ use crate::planner::types::Gpu;
 
 /// All that the planner knows of one node group. Sizes are in capacity units, of which each instance counts for its
 /// weight. An instance's *position* is its index in `cloud.instances`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct Group {
     pub name: Name,
     /// The last read, with our own writes applied. Instances are in id order.

@@ -20,7 +20,7 @@ const FAILURE_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const FAILURE_POLL_BURST: u32 = 5;
 
 /// The state of one group's question.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct FailurePoll {
     /// Since when the group has been waiting for its turn to ask.
     pub wanted_since: Option<Time>,
@@ -39,7 +39,7 @@ impl FailurePoll {
 }
 
 /// The rate limit that all groups share for these questions. It keeps the cloud's own limit free for resizes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct FailurePolls {
     /// When the polls so far would have ended, had they been sent at the steady rate.
     used_until: Time,

@@ -24,7 +24,7 @@ const CLOCK_SLACK: Duration = Duration::from_secs(1);
 const MAX_UNSEEN_SHORTFALL: Duration = Duration::from_secs(5 * 60);
 
 /// The state of the capacity that a group has been asked for and has not delivered.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Launches {
     /// The part of the missing capacity that we no longer expect.
     pub written_off: u32,
@@ -39,6 +39,7 @@ pub(super) struct Launches {
 }
 
 /// One spell of waiting for capacity, which may span several raises.
+#[derive(Clone)]
 pub(super) struct Wait {
     /// When the desired size last rose.
     since: Time,
@@ -54,6 +55,7 @@ pub(super) struct Wait {
 }
 
 /// A failure that the cloud has reported. It counts once a later read shows that nothing more is arriving.
+#[derive(Clone)]
 pub(super) struct SuspectedFailure {
     pub failure: LaunchFailure,
     pub read_at: Time,

@@ -59,7 +59,7 @@ pub(super) const CLOUD_LAG: Duration = Duration::from_secs(20);
 pub const HAND_OVER_DELAY: Duration = Duration::from_secs(10);
 
 /// All the node groups. The planner hands it every reply from the cloud about them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Groups {
     /// The groups that the cloud lists, in name order.
     pub all: Vec<Group>,

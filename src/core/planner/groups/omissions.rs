@@ -19,13 +19,14 @@ const MIN_REREAD_DELAY: Duration = Duration::from_secs(1);
 const OMISSION_RETENTION: Duration = Duration::from_mins(5);
 
 /// What recent replies have left out of one group.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Omissions {
     /// When the first of the replies that lack the whole group was asked for.
     group_missing_since: Option<Time>,
     instances: BTreeMap<Name, OmittedInstance>,
 }
 
+#[derive(Clone)]
 struct OmittedInstance {
     weight: u32,
     since: Time,

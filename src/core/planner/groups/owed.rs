@@ -20,7 +20,7 @@ const SCALE_IN_TIMEOUT: Duration = Duration::from_mins(2);
 const SCALE_IN_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The state of a group's shortfall, and of our attempts to cancel it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Owed {
     /// Since when the group has been short of its desired size, with nothing delivered.
     pub since: Option<Time>,

@@ -34,7 +34,7 @@ impl Rate {
 }
 
 /// A group's rates, and the template that they were worked out for.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct GroupPrices {
     /// The template as the cloud gave it.
     pub listed_template: Option<Arc<GroupTemplate>>,
@@ -70,8 +70,8 @@ impl Group {
         self.prices.next_unit.blended(self.cloud.spot.at_the_margin(size + 1))
     }
 
-    /// The most that one more node can cost.
-    pub fn price_of_next_node(&self) -> Option<f64> {
-        self.prices.next_node.blended(self.cloud.spot.at_the_margin(self.target() + 1))
+    /// The most that the node which follows `size` can cost.
+    pub fn price_of_next_node(&self, size: u32) -> Option<f64> {
+        self.prices.next_node.blended(self.cloud.spot.at_the_margin(size + 1))
     }
 }

@@ -19,7 +19,7 @@ const DENIED_RETRY_DELAY: Duration = Duration::from_mins(10);
 const REJECTED_RETRY_DELAY: Duration = Duration::from_secs(15);
 
 /// The state of a group's calls to protect instances.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Protection {
     in_flight: Vec<Name>,
     not_before: Time,

@@ -16,7 +16,7 @@ const MIN_LISTING_INTERVAL: Duration = Duration::from_secs(10);
 const MISSING_GROUP_RETENTION: Duration = Duration::from_hours(24);
 
 /// The state of one kind of read, of which one is in flight at a time.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Reader {
     in_flight: bool,
     not_before: Time,

@@ -32,6 +32,13 @@ pub(in crate::planner) struct Order {
 }
 
 impl Order {
+    pub fn merge(&mut self, other: Self) {
+        self.units += other.units;
+        self.zones.extend(other.zones);
+        self.pods.extend(other.pods);
+        self.purpose = self.purpose.min(other.purpose);
+    }
+
     /// How many of the order's nodes make up so many of its units, rounded up.
     fn nodes_for(&self, units: u32) -> usize {
         (self.zones.len() as u64 * u64::from(units)).div_ceil(self.units.max(1).into()) as usize
@@ -39,7 +46,7 @@ impl Order {
 }
 
 /// A group's queued raise, and the state of the writes to its desired size.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Resizing {
     raise: Option<Raise>,
     pub in_flight: Option<SizeWrite>,
@@ -53,6 +60,7 @@ pub(super) struct Resizing {
 }
 
 /// The orders that the desired size does not include yet.
+#[derive(Clone)]
 struct Raise {
     order: Order,
     since: Time,
@@ -125,20 +133,7 @@ impl Group {
     /// Adds an order to the queued raise, which is sent once the group has been read afresh.
     pub fn order(&mut self, order: Order, now: Time) {
         let empty = Raise { order: Order::default(), since: now, sent: None };
-        let queued = &mut self.resizing.raise.get_or_insert(empty).order;
-        queued.units += order.units;
-        queued.zones.extend(order.zones);
-        queued.pods.extend(order.pods);
-        queued.purpose = queued.purpose.min(order.purpose);
-        // A replacement is no sign of growing demand, and must not hold back the removal that it is for.
-        if order.purpose != Purpose::Replacement {
-            self.last_raised = Some(now);
-        }
-    }
-
-    pub fn withdraw_order(&mut self) -> Option<Order> {
-        self.trials.clear();
-        self.resizing.raise.take().map(|raise| raise.order)
+        self.resizing.raise.get_or_insert(empty).order.merge(order);
     }
 
     /// Sends the raise that is queued, or else lowers the size to `cancel_to`.

@@ -22,7 +22,7 @@ const DOUBT_POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS: u32 = 20;
 
 /// A group's terminations that are under way, or too recent for every read to show.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Terminating {
     pub in_flight: Option<Name>,
     calls: BTreeMap<Name, Call>,
@@ -31,6 +31,7 @@ pub(super) struct Terminating {
 }
 
 /// Our call to terminate one instance.
+#[derive(Clone)]
 struct Call {
     /// The capacity units by which it lowers the desired size.
     decrement: u32,
@@ -40,7 +41,7 @@ struct Call {
     state: CallState,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum CallState {
     Sent,
     Done,

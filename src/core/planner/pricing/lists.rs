@@ -15,7 +15,7 @@ const RETRY_DELAY: Duration = Duration::from_mins(5);
 const DENIED_RETRY_DELAY: Duration = Duration::from_hours(1);
 
 /// The list prices of the instance types in use, before any overlay.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct PriceLists {
     on_demand: List,
     spot: List,
@@ -23,7 +23,7 @@ pub(super) struct PriceLists {
     usual_ratio: Option<f64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct List {
     /// The hourly prices by type and zone. A failed read leaves the last ones.
     prices: BTreeMap<Name, BTreeMap<Name, f64>>,

@@ -21,7 +21,7 @@ use crate::planner::statuses::Statuses;
 use crate::planner::types::{Condition, Notice, Outbox, OverlayFault, Spend, Status};
 
 /// The price lists and the overlays, from which it keeps every group's prices up to date.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pricing {
     lists: PriceLists,
     /// The overlays as they were last seen, valid or not: the cluster's, and then the file's.
@@ -145,8 +145,9 @@ impl Pricing {
     }
 
     fn warn_of_unpriced(&mut self, groups: &[Group], out: &mut Outbox) {
-        let is_unpriced =
-            |group: &&Group| group.prices.listed_template.is_some() && group.price_of_next_node().is_none();
+        let is_unpriced = |group: &&Group| {
+            group.prices.listed_template.is_some() && group.price_of_next_node(group.target()).is_none()
+        };
         let unpriced = groups.iter().filter(is_unpriced).map(|group| group.name.clone()).collect();
         let known = std::mem::replace(&mut self.unpriced, unpriced);
         for group in self.unpriced.difference(&known).cloned() {

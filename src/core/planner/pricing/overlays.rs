@@ -35,7 +35,7 @@ impl Offering<'_> {
 }
 
 /// The overlays in force, in order of precedence: the highest weight first, and among equals the last by name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Overlays(Vec<OverlayRules>);
 
 struct ValidOverlay<'a> {

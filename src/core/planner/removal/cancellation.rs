@@ -26,18 +26,20 @@ const TIME_PER_NODE: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_mins(5);
 
 /// The cancellations of all groups. Each map is keyed by the group's name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Cancellations {
     under_way: BTreeMap<Name, Cancellation>,
     idle_since: BTreeMap<Name, Time>,
     not_before: BTreeMap<Name, Time>,
 }
 
+#[derive(Clone)]
 struct Cancellation {
     nodes: BTreeMap<Name, CordonedNode>,
     gives_up_at: Time,
 }
 
+#[derive(Clone)]
 struct CordonedNode {
     instance: Name,
     step: Step,

@@ -13,6 +13,7 @@ const EXTRA_TERMINATION_TIME: Duration = Duration::from_secs(30);
 const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The evictions of one node's pods.
+#[derive(Clone)]
 pub(super) struct Drain {
     /// These are sorted with the lowest tier first.
     evictions: Vec<Eviction>,
@@ -21,6 +22,7 @@ pub(super) struct Drain {
     progress_at: Time,
 }
 
+#[derive(Clone)]
 struct Eviction {
     pod: Pod,
     /// The index of the pod's tier in `--drain-priority-config`.
@@ -33,7 +35,7 @@ struct Eviction {
     state: State,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum State {
     Due(Time),
     Refused { retry: Time, error: String },

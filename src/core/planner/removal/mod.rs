@@ -25,7 +25,7 @@ use crate::planner::types::{Outbox, Reading, RemovalInfo, RemovalReason};
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(5 * 60);
 
 /// Every removal and cancellation that is under way, or has only just ended.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Removals {
     by_node: BTreeMap<Name, Removal>,
     cancellations: Cancellations,

@@ -1,6 +1,7 @@
 //! What a scale-down has decided, as plain data. The controller's planner applies it, and a dry run only reports it.
 
 use super::ScaleDown;
+use super::moves::Move;
 use super::node_states::Stage;
 use super::preview::ScaleDownPreview;
 use super::scan_state::RemovalStart;
@@ -9,10 +10,12 @@ use crate::planner::removal::{InFlight, Removals};
 use crate::planner::types::{Notice, Outbox, RemovalInfo, RemovalReason, Utilization};
 
 /// The result of one scale-down scan.
-#[derive(Default)]
-pub(in crate::planner) struct Decisions {
+#[derive(Clone, Default)]
+pub(in crate::planner) struct ScaleDownDecisions {
     /// The removals to start, in the order in which they were decided.
-    pub removals: Vec<NodeRemoval>,
+    pub(super) removals: Vec<NodeRemoval>,
+    /// The moves that go on after the scan, and those that it begins.
+    pub(super) moves: Vec<Move>,
     /// The notices that announce the new moves.
     pub(super) new_moves: Vec<Notice>,
     /// What a dry run reports, including the changes that have to wait. It is empty in the controller.
@@ -20,14 +23,15 @@ pub(in crate::planner) struct Decisions {
 }
 
 /// The decision to remove one node.
-pub(in crate::planner) struct NodeRemoval {
+#[derive(Clone)]
+pub(super) struct NodeRemoval {
     pub info: RemovalInfo,
-    pub(super) utilization: Utilization,
+    pub utilization: Utilization,
     /// The pods to evict, all of which have room elsewhere.
-    pub(super) pods: Vec<(Uid, Key)>,
+    pub pods: Vec<(Uid, Key)>,
 }
 
-impl Decisions {
+impl ScaleDownDecisions {
     /// Whether any of the new moves recycles a node.
     pub fn begins_recycling(&self) -> bool {
         self.new_moves.iter().any(|notice| matches!(notice, Notice::Recycling { .. }))
@@ -35,8 +39,8 @@ impl Decisions {
 }
 
 impl ScaleDown {
-    /// Starts the removals, and announces them and the new moves.
-    pub fn apply(&mut self, decisions: Decisions, removals: &mut Removals, out: &mut Outbox) {
+    /// Starts the removals and the new moves, and announces them.
+    pub fn apply(&mut self, decisions: ScaleDownDecisions, removals: &mut Removals, out: &mut Outbox) {
         for NodeRemoval { info, utilization, pods } in decisions.removals {
             self.nodes.entry(&info.node).stage =
                 Stage::Removing(RemovalStart { reason: info.reason, empty: info.empty });
@@ -48,6 +52,7 @@ impl ScaleDown {
             removals.start(info.clone(), uids, out.now);
             out.note(Notice::RemovalStarted { removal: info, utilization, pods: keys });
         }
+        self.moves.all = decisions.moves;
         out.notices.extend(decisions.new_moves);
     }
 }

@@ -17,7 +17,7 @@ const PENALTY_DURATION: Duration = Duration::from_hours(24);
 const MAX_EXTRA_COPIES: u32 = 64;
 
 /// The penalties, and the evictions that may yet earn one. Both maps are keyed by the pods' controller.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct DrainPenalties {
     /// Until when a scale-up is blamed on a recent eviction.
     moved: BTreeMap<Key, Time>,

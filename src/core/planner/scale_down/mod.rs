@@ -27,9 +27,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use decisions::{Decisions, NodeRemoval};
+pub(super) use decisions::ScaleDownDecisions;
 pub(super) use eligibility::{UsageCalculator, unneeded_time};
-pub(super) use preview::{LaterScaleUp, ScaleDownPreview};
+pub(super) use preview::LaterScaleUp;
 pub(super) use saved::SavedScaleDown;
 
 use self::budgets::DisruptionBudgets;
@@ -39,6 +39,7 @@ use self::drain_penalties::DrainPenalties;
 use self::limits::ScaleDownLimits;
 use self::moves::Moves;
 use self::node_states::NodeStates;
+use self::preview::ScaleDownPreview;
 use self::refreshes::Refreshes;
 use self::scan_state::ScanState;
 use self::soft_taints::SoftTaints;
@@ -48,7 +49,7 @@ use crate::planner::context::ScanContext;
 use crate::planner::drainability::{Drainability, FutileDrains};
 use crate::planner::groups::Group;
 use crate::planner::headroom::Headroom;
-use crate::planner::removal::{Ended, InFlight, Removals};
+use crate::planner::removal::{Ended, Removals};
 use crate::planner::scale_up::{Orders, Replacements};
 use crate::planner::settings::{PlannerSettings, ScaleDownSettings};
 use crate::planner::types::{Outbox, Phase, ScaleDownReport};
@@ -58,7 +59,7 @@ use crate::scheduler::Sandbox;
 const MAX_LISTING_AGE: Duration = Duration::from_secs(3 * 60);
 
 /// The state that scale-down keeps from one scan to the next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct ScaleDown {
     pub nodes: NodeStates,
     pub soft_taints: SoftTaints,
@@ -82,6 +83,8 @@ pub(super) struct ScaleDown {
 /// What a scale-down takes over from the rest of the scan.
 pub(super) struct ScaleDownInput<'p, 'a> {
     pub groups: &'p [Group],
+    /// What this scan's scale-up has decided to add, which the groups do not count on yet.
+    pub orders: &'p Orders,
     /// When the cloud last listed the groups.
     pub listed_at: Time,
     pub removals: &'p Removals,
@@ -115,7 +118,7 @@ impl ScaleDown {
         self.report = Arc::default();
     }
 
-    /// Drops the work in progress after a dry run's scan, since a dry run sees none of it through.
+    /// Drops the work in progress that a dry run has read from the running controller's state.
     pub fn forget_work_in_progress(&mut self) {
         self.moves.clear();
         self.nodes.reset_stages(|stage| stage.removal().is_some());
@@ -132,11 +135,7 @@ impl ScaleDown {
     /// for.
     pub fn is_due_to_consolidate(&self, settings: &PlannerSettings, removals: &Removals, now: Time) -> bool {
         let is_enabled = settings.consolidation.is_some() && settings.scale_down.enabled;
-        is_enabled && self.consolidation.is_due(now) && self.is_between_batches(removals.in_flight())
-    }
-
-    fn is_between_batches(&self, in_flight: InFlight) -> bool {
-        !self.moves.are_under_way() && in_flight.draining == 0
+        is_enabled && self.consolidation.is_due(now) && self.moves.are_between_batches(removals.in_flight())
     }
 
     /// Decides which nodes to remove or replace. It also returns the orders for the replacements.
@@ -147,10 +146,19 @@ impl ScaleDown {
         input: ScaleDownInput<'p, 'a>,
         on_phase: &mut dyn FnMut(Phase),
         out: &'p mut Outbox,
-    ) -> (Decisions, Orders) {
+    ) -> (ScaleDownDecisions, Orders) {
         let ScanContext { cluster, supply, settings, now, .. } = context;
-        let ScaleDownInput { groups, listed_at, removals, evicted, destinations, headroom, replacements, consolidates } =
-            input;
+        let ScaleDownInput {
+            groups,
+            orders,
+            listed_at,
+            removals,
+            evicted,
+            destinations,
+            headroom,
+            replacements,
+            consolidates,
+        } = input;
         self.futile_drains.review(cluster, now);
         let mut scan = ScanState {
             limits: ScaleDownLimits::new(groups, supply, headroom),
@@ -169,11 +177,13 @@ impl ScaleDown {
             sandbox,
             context,
             groups,
+            orders,
             removals: CountedRemovals::new(removals),
             out,
         };
         scan.find_staying_nodes();
-        self.moves.advance(&mut scan, &destinations, &mut self.drain_penalties);
+        let mut moves = self.moves.clone();
+        moves.advance(&mut scan, &destinations, &mut self.drain_penalties);
         let unneeded = if settings.scale_down.enabled { self.find_unneeded(&mut scan, evicted) } else { Vec::new() };
         update_timers(&mut scan, &unneeded, &destinations);
 
@@ -185,23 +195,24 @@ impl ScaleDown {
             cooldowns.fill(true);
         }
         let waiting = self.remove_unneeded(&mut scan, unneeded);
-        self.moves.recycle(&mut scan);
-        let should_search = consolidates && !self.moves.are_under_way();
+        moves.recycle(&mut scan);
+        let should_search = consolidates && !moves.are_under_way();
         if should_search && let Some(consolidation) = &settings.consolidation {
             for candidate in &waiting {
                 scan.limits.take(candidate);
             }
-            self.consolidation.run(&mut scan, &mut self.moves, &self.drain_penalties, &cooldowns, consolidation);
+            self.consolidation.run(&mut scan, &mut moves, &self.drain_penalties, &cooldowns, consolidation);
         }
-        let may_search = should_search || self.is_between_batches(scan.removals.in_flight());
+        let may_search = should_search || moves.are_between_batches(scan.removals.in_flight());
         self.consolidation.report_waiting(&mut scan, may_search);
-        self.update_soft_taints(&mut scan);
+        self.update_soft_taints(&mut scan, &moves);
         let still_waiting = scan.nodes.unneeded().filter(|(name, _)| !scan.removals.involve(name));
         scan.report.unneeded = still_waiting.map(|(name, since)| (name.clone(), since)).collect();
         self.report = Arc::new(scan.report);
         self.nodes = scan.nodes;
         self.refreshes = scan.refreshes;
-        let decisions = Decisions {
+        let decisions = ScaleDownDecisions {
+            moves: moves.all,
             removals: scan.removals.into_decided(),
             new_moves: scan.new_moves,
             preview: scan.preview.unwrap_or_default(),
@@ -210,10 +221,10 @@ impl ScaleDown {
     }
 
     /// Steers new pods away from every node that is expected to go, so that few pods are evicted twice.
-    fn update_soft_taints(&mut self, scan: &mut ScanState) {
+    fn update_soft_taints(&mut self, scan: &mut ScanState, moves: &Moves) {
         let due = scan.nodes.select(|state| state.due_since);
         let worth_consolidating = scan.nodes.select(|state| state.worth_consolidating_since);
-        let expected = self.moves.nodes().chain(due).chain(worth_consolidating).chain(scan.nodes.unneeded()).collect();
+        let expected = moves.nodes().chain(due).chain(worth_consolidating).chain(scan.nodes.unneeded()).collect();
         let members =
             scan.staying.iter().map(|(_, member)| *member).filter(|member| !scan.removals.involve(&member.node.name));
         self.soft_taints.reconcile(

@@ -11,10 +11,10 @@ use crate::model::{Cluster, HashSet, Name, Time};
 use crate::planner::types::UnremovableReason;
 
 /// The state of every node that there is something to remember about.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct NodeStates(BTreeMap<Name, NodeState>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct NodeState {
     pub stage: Stage,
     /// This outlasts a change of stage: a node that falls empty is unneeded, and unremovable again if it gets a pod.
@@ -42,6 +42,7 @@ pub(super) enum Stage {
 }
 
 /// The node could not be emptied, and that is not simulated again until the time given.
+#[derive(Clone)]
 pub(super) struct Unremovable {
     pub until: Time,
     pub reason: UnremovableReason,

@@ -6,13 +6,14 @@ use crate::model::Name;
 use crate::planner::types::{PlannedRemoval, UnremovableReason};
 
 /// The removals and scale-ups that a dry run reports, including those that have to wait.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct ScaleDownPreview {
     pub removals: BTreeMap<Name, PlannedRemoval>,
     pub later_scale_ups: Vec<LaterScaleUp>,
 }
 
 /// The new nodes that a consolidation will order once it begins.
+#[derive(Clone)]
 pub(in crate::planner) struct LaterScaleUp {
     /// The group's index.
     pub group: usize,

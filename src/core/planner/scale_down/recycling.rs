@@ -13,7 +13,7 @@ use crate::planner::types::RemovalReason;
 const TEMPLATE_LAG: Duration = Duration::from_mins(10);
 
 /// The rules for recycling, with the one input that neither the groups nor the cluster hold.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct Recycling {
     /// The instances that the cloud has scheduled for maintenance.
     pub due_for_maintenance: HashSet<Name>,

@@ -14,13 +14,13 @@ use crate::planner::types::{Action, Notice, Outbox, UnremovableReason};
 pub(super) const MAX_ANSWER_AGE: Duration = Duration::from_secs(30);
 
 /// What the cloud last said about each group's instance refresh.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct Refreshes {
     by_group: BTreeMap<Name, Status>,
     has_warned: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Status {
     is_running: bool,
     /// When the question behind `is_running` was asked.

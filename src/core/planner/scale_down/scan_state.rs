@@ -15,7 +15,7 @@ use crate::planner::context::ScanContext;
 use crate::planner::drainability::Drainability;
 use crate::planner::groups::Group;
 use crate::planner::removal::InFlight;
-use crate::planner::scale_up::Replacements;
+use crate::planner::scale_up::{Orders, Replacements};
 use crate::planner::types::{
     Gpu, Notice, Outbox, PlannedRemoval, RemovalInfo, RemovalReason, ScaleDownReport, UnremovableReason,
 };
@@ -26,6 +26,8 @@ pub(super) struct ScanState<'p, 'a> {
     pub sandbox: &'p mut Sandbox<'a>,
     pub context: ScanContext<'p, 'a>,
     pub groups: &'p [Group],
+    /// What this scan's scale-up has decided to add.
+    pub orders: &'p Orders,
     pub removals: CountedRemovals<'p>,
     pub nodes: NodeStates,
     pub limits: ScaleDownLimits<'p>,
@@ -222,6 +224,17 @@ impl<'p, 'a> ScanState<'p, 'a> {
     pub fn report_overdue(&mut self, group: usize, member: &Member, reason: RemovalReason, why: UnremovableReason) {
         self.preview_removal(group, member, reason, Some(&why));
         self.report.overdue.push((member.node.name.clone(), reason, why));
+    }
+
+    /// Whether nodes are on their way to the group, or this scan's scale-up adds some.
+    pub fn has_upcoming(&self, group: usize) -> bool {
+        self.context.census.groups[group].has_upcoming(&self.groups[group]) || self.orders.units(group) > 0
+    }
+
+    /// The most that one more node can cost, after those that this scan's scale-up adds.
+    pub fn price_of_next_node(&self, group_index: usize) -> Option<f64> {
+        let group = &self.groups[group_index];
+        group.price_of_next_node(group.target() + self.orders.units(group_index))
     }
 
     /// Orders all of the nodes or none.

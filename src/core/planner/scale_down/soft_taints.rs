@@ -14,7 +14,7 @@ const EDIT_SETTLE_TIME: Duration = Duration::from_secs(2);
 const MAX_CLEANUPS_PER_SCAN: u32 = 10;
 
 /// Adds and removes soft taints, a limited number at a time.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct SoftTaints {
     /// When each recent edit of a node ended, or `None` while it is in flight.
     edited: BTreeMap<Name, Option<Time>>,

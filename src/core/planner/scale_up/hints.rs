@@ -22,7 +22,7 @@ use crate::scheduler::{Query, Sandbox};
 const MAX_PASSES: usize = 4;
 
 /// The last scan's packing, which the planner keeps between scans. It is empty if no node is on its way.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct Hints {
     destinations: Vec<Destination>,
     pods: HashMap<Uid, Hint>,

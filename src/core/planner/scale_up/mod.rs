@@ -55,13 +55,15 @@ pub(super) struct ScaleUpInput<'i, 'a> {
     /// The pod of each of the groups' trials, in order.
     pub trial_pods: &'a [Arc<Pod>],
     pub groups: &'i mut [Group],
-    pub hints: &'i mut Hints,
+    pub hints: &'i Hints,
     pub headroom: &'i mut Headroom,
 }
 
 /// What a scale-up leaves for the rest of the scan.
 pub(super) struct ScaleUpResult<'a> {
     pub orders: Orders,
+    /// Where the pending pods were put, for the next scan.
+    pub hints: Hints,
     pub no_scale_ups: Vec<NoScaleUpInfo>,
     /// One result for each batch, in the order of the batches.
     pub batch_results: Vec<BatchResult>,
@@ -100,7 +102,8 @@ pub(super) fn scale_up<'a>(
         out.note(Notice::Expander(remark));
     }
 
-    *hints = Hints::new(&placements.placed_pods, placements.upcoming_and_new(context.supply), groups, context.cluster);
+    let hints =
+        Hints::new(&placements.placed_pods, placements.upcoming_and_new(context.supply), groups, context.cluster);
     let moved = placements.placed_pods.iter().filter(|placed| placed.pod.node().is_some());
     let destinations = moved.map(|placed| (placed.pod.uid, placed.node)).collect();
     let planned_placements =
@@ -117,9 +120,10 @@ pub(super) fn scale_up<'a>(
             triggering_pods.push(pod);
         }
     }
-    trials.record(&placed, groups, context);
+    trials.record(&placed, groups, &mut orders, context);
     ScaleUpResult {
         orders,
+        hints,
         no_scale_ups,
         batch_results,
         destinations,

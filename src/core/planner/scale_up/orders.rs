@@ -5,20 +5,22 @@ use std::collections::BTreeMap;
 
 use super::NewNode;
 use crate::model::{Pod, Time};
-use crate::planner::groups::{Group, Order};
+use crate::planner::groups::{Group, Order, Trial};
 use crate::planner::supply::UpcomingNode;
 use crate::planner::templates::Template;
 use crate::planner::types::{Gpu, PodRef, Purpose};
 
 /// The nodes to add, by the position of their group.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct Orders(BTreeMap<usize, GroupOrder>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct GroupOrder {
     order: Order,
     /// The GPU of the last new node, for the metrics.
     gpu: Option<Gpu>,
+    /// The group's trials, with those that this order opens or renews. It is `None` if the order changes none.
+    trials: Option<Vec<Trial>>,
 }
 
 impl Orders {
@@ -26,7 +28,7 @@ impl Orders {
         let mut orders = Self::default();
         for new_node in new_nodes {
             let UpcomingNode { group, zone, .. } = new_node.upcoming;
-            let GroupOrder { order, gpu } = orders.0.entry(group).or_default();
+            let GroupOrder { order, gpu, .. } = orders.0.entry(group).or_default();
             order.units += new_node.weight;
             // Whether an order is for pods depends on which pods its nodes get: see `mark_as_needed_by`.
             if new_node.purpose != Purpose::Pods {
@@ -54,11 +56,48 @@ impl Orders {
         }
     }
 
+    /// The trials that the group will have once its order is queued. They begin as a copy of its `current` ones.
+    pub(super) fn trials_of(&mut self, group: usize, current: &[Trial]) -> &mut Vec<Trial> {
+        self.0.entry(group).or_default().trials.get_or_insert_with(|| current.to_vec())
+    }
+
+    /// Adds orders that were decided after these.
+    pub fn merge(&mut self, later: Self) {
+        for (group, later) in later.0 {
+            let merged = self.0.entry(group).or_default();
+            merged.order.merge(later.order);
+            merged.gpu = later.gpu;
+            merged.trials = later.trials.or(merged.trials.take());
+        }
+    }
+
+    /// Each order, with the position of its group.
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &Order)> {
+        self.0.iter().map(|(group, GroupOrder { order, .. })| (*group, order))
+    }
+
+    /// The capacity units that are ordered from the group.
+    pub fn units(&self, group: usize) -> u32 {
+        self.0.get(&group).map_or(0, |GroupOrder { order, .. }| order.units)
+    }
+
+    /// Starts the `--scale-down-delay-after-add` of the groups. A replacement is no sign of growing demand, and must
+    /// not hold back the removal that it is for.
+    pub fn start_cooldowns(&self, groups: &mut [Group], now: Time) {
+        for (group, _) in self.iter().filter(|(_, order)| order.purpose != Purpose::Replacement) {
+            groups[group].last_raised = Some(now);
+        }
+    }
+
     /// Hands each group its order. The group counts on those nodes from now on, and asks the cloud in a later poll.
     pub fn queue(self, groups: &mut [Group], now: Time) {
-        for (group_index, GroupOrder { order, gpu }) in self.0 {
-            groups[group_index].gpu = gpu;
-            groups[group_index].order(order, now);
+        for (group_index, GroupOrder { order, gpu, trials }) in self.0 {
+            let group = &mut groups[group_index];
+            group.gpu = gpu;
+            if let Some(trials) = trials {
+                group.trials = trials;
+            }
+            group.order(order, now);
         }
     }
 }

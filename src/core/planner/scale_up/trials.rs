@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{NewNode, PlacedPod, PodEquivalenceGroup};
+use super::{NewNode, Orders, PlacedPod, PodEquivalenceGroup};
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, keys};
 use crate::planner::census::{GroupCensus, Member, State};
 use crate::planner::context::ScanContext;
@@ -83,12 +83,18 @@ impl ActiveTrials {
         is_skipped.then_some(NoScaleUpReason::DeliveredNodesDidNotFit { tries: trial.tries })
     }
 
-    /// Opens or renews a trial for each kind of pod that was placed on a new node.
-    pub fn record(&self, placed: &[(&PlacedPod, &NewNode)], groups: &mut [Group], context: ScanContext) {
+    /// Makes the orders open or renew a trial for each kind of pod that was placed on a new node.
+    pub fn record(
+        &self,
+        placed: &[(&PlacedPod, &NewNode)],
+        groups: &[Group],
+        orders: &mut Orders,
+        context: ScanContext,
+    ) {
         let mut renewed = HashMap::default();
         for &(&PlacedPod { pod, query, .. }, new_node) in placed {
             let group_index = new_node.upcoming.group;
-            let trials = &mut groups[group_index].trials;
+            let trials = orders.trials_of(group_index, &groups[group_index].trials);
             let key = (group_index, query);
             let position = *renewed
                 .entry(key)

@@ -1,7 +1,6 @@
 //! The phase of a scan that finds what needs room: pending pods, the pods of leaving nodes, fake pods and headroom.
 
 use super::Scan;
-use crate::model::NodeId;
 use crate::planner::census::Census;
 use crate::planner::demand::{BatchResult, Demand, FakePodSets, LeavingNode};
 use crate::planner::headroom::Headroom;
@@ -20,15 +19,15 @@ impl<'s> Scan<'s> {
         let moves = &self.scale_down.moves;
         let retiring = || moves.retiring(self.cluster).map(|leaving| leaving.node);
         Departures {
-            draining: self.draining().collect(),
+            draining: self.removals.draining(self.cluster).collect(),
             retiring: retiring().collect(),
             due_for_replacement: moves.due_for_replacement(&self.groups.all, census, self.settings, self.now),
-            replaced: retiring().chain(self.draining_for_replacement()).collect(),
+            replaced: retiring().chain(self.removals.replacing(self.cluster)).collect(),
         }
     }
 
     pub(super) fn gather_demand(&mut self, census: &Census) -> Demand<'s> {
-        let draining = self.draining().map(|node| LeavingNode { node, may_scale_up: true });
+        let draining = self.removals.draining(self.cluster).map(|node| LeavingNode { node, may_scale_up: true });
         let leaving = draining.chain(self.scale_down.moves.retiring(self.cluster));
         let demand = Demand::gather(self.cluster, census, leaving, &self.settings.demand, self.now);
         self.report.unschedulable_pods = demand.unschedulable;
@@ -54,17 +53,5 @@ impl<'s> Scan<'s> {
         let groups = &mut self.groups.all;
         self.pod_injector.record_results(fake_pod_sets, results, self.cluster, groups, self.settings, self.now);
         self.pod_injector.publish_statuses(self.settings, self.statuses, self.out);
-    }
-
-    fn draining(&self) -> impl Iterator<Item = NodeId> {
-        let unapplied = self.unapplied_removals.iter().filter_map(|removal| self.cluster.node_id(&removal.info.node));
-        self.removals.draining(self.cluster).chain(unapplied)
-    }
-
-    /// The draining nodes whose pods were not expected to fit elsewhere.
-    fn draining_for_replacement(&self) -> impl Iterator<Item = NodeId> {
-        let unapplied = self.unapplied_removals.iter().filter(|removal| !removal.info.reason.saves());
-        let unapplied = unapplied.filter_map(|removal| self.cluster.node_id(&removal.info.node));
-        self.removals.replacing(self.cluster).chain(unapplied)
     }
 }

@@ -1,10 +1,11 @@
 //! One scan: count the nodes, place the pending pods, add the nodes that are missing, and find those that can go.
 //!
-//! [`Scan::run`] lists the phases, which are in the files beside this one. A scan changes nothing outside the planner.
-//! It queues orders on the groups, and returns scale-down's [`Decisions`]. The controller's planner applies those and
-//! sends the orders in its next poll, while a dry run only reports both.
+//! [`Scan::run`] lists the phases, which are in the files beside this one. A scan updates what the planner has
+//! observed, such as its timers, and returns what is to be done as [`Decisions`]. The controller's planner applies
+//! those, while a dry run only reports them.
 
 mod census;
+mod decisions;
 mod demand;
 mod report;
 mod sandbox;
@@ -13,6 +14,7 @@ mod scale_up;
 
 use rand_chacha::ChaCha8Rng;
 
+pub(super) use self::decisions::Decisions;
 use crate::model::{Cluster, Time};
 use crate::planner::census::Census;
 use crate::planner::context::{ExternalExpander, ScanContext};
@@ -21,8 +23,8 @@ use crate::planner::groups::Groups;
 use crate::planner::interruptions::Interruptions;
 use crate::planner::pricing::Pricing;
 use crate::planner::removal::Removals;
-use crate::planner::scale_down::{Decisions, NodeRemoval, ScaleDown};
-use crate::planner::scale_up::Hints;
+use crate::planner::scale_down::ScaleDown;
+use crate::planner::scale_up::{Hints, Orders};
 use crate::planner::schedule::Depth;
 use crate::planner::settings::PlannerSettings;
 use crate::planner::statuses::Statuses;
@@ -40,14 +42,12 @@ struct Scan<'s> {
     external_expander: Option<&'s dyn ExternalExpander>,
     depth: Depth,
     now: Time,
-    /// Removals that a dry run has decided on and not started. The scan takes their nodes to be draining.
-    unapplied_removals: &'s [NodeRemoval],
     rng: &'s mut ChaCha8Rng,
     groups: &'s mut Groups,
     pricing: &'s mut Pricing,
     interruptions: &'s Interruptions,
     pod_injector: &'s mut PodInjector,
-    hints: &'s mut Hints,
+    hints: &'s Hints,
     scale_down: &'s mut ScaleDown,
     removals: &'s mut Removals,
     unregistered_nodes: &'s mut UnregisteredNodes,
@@ -72,21 +72,23 @@ impl Planner {
         }
         let ScanResult { census, mut report, decisions } = Scan::new(self, cluster, depth, on_phase).run();
         if self.settings.dry_run {
-            if decisions.begins_recycling() {
-                // The controller would scan again at once, to order nodes for the pods of the recycled nodes.
-                let mut ignore_phase = |_| {};
-                let next_scan = Scan::new(self, cluster, Depth::PendingPods, &mut ignore_phase);
-                Scan { unapplied_removals: &decisions.removals, ..next_scan }.run();
-            }
-            self.report_without_applying(decisions.preview, &mut report.dry_run);
+            self.report_without_applying(decisions, cluster, &mut report.dry_run);
+            self.forget_the_controllers_work();
         } else {
-            self.scale_down.apply(decisions, &mut self.removals, &mut self.outbox);
+            self.apply(decisions);
             if depth == Depth::Full {
                 self.consider_cancellations(cluster, &census);
             }
         }
         self.complete_report(&mut report, cluster, &census, depth);
         report
+    }
+
+    /// The orders of the scan for pending pods that would follow these decisions. It is made on a copy of the planner.
+    pub(super) fn orders_after(&self, decisions: Decisions, cluster: &Cluster) -> Orders {
+        let mut copy = self.clone();
+        copy.apply(decisions);
+        Scan::new(&mut copy, cluster, Depth::PendingPods, &mut |_| {}).run().decisions.orders
     }
 }
 
@@ -115,9 +117,12 @@ impl<'s> Scan<'s> {
             let mut scale_up =
                 self.scale_up(&mut sandbox, context, &demand, &fake_pod_sets, &models, &mut goals.headroom);
             batch_results = std::mem::take(&mut scale_up.batch_results);
+            decisions.orders = std::mem::take(&mut scale_up.orders);
+            decisions.hints = Some(std::mem::take(&mut scale_up.hints));
             if self.depth == Depth::Full {
                 (self.on_phase)(Phase::FindUnneeded);
-                decisions = self.scale_down(&mut sandbox, context, scale_up, &models, goals);
+                decisions.scale_down =
+                    Some(self.scale_down(&mut sandbox, context, scale_up, &mut decisions.orders, &models, goals));
             }
         }
         self.record_fake_pod_results(&fake_pod_sets, &batch_results);
@@ -132,13 +137,12 @@ impl<'s> Scan<'s> {
             external_expander: planner.external_expander.as_deref(),
             depth,
             now,
-            unapplied_removals: &[],
             rng: &mut planner.rng,
             groups: &mut planner.groups,
             pricing: &mut planner.pricing,
             interruptions: &planner.interruptions,
             pod_injector: &mut planner.pod_injector,
-            hints: &mut planner.hints,
+            hints: &planner.hints,
             scale_down: &mut planner.scale_down,
             removals: &mut planner.removals,
             unregistered_nodes: &mut planner.unregistered_nodes,

@@ -7,22 +7,25 @@ use crate::model::{Cluster, Node};
 use crate::planner::Planner;
 use crate::planner::census::Census;
 use crate::planner::context::ScanContext;
-use crate::planner::scale_down::{Decisions, ScaleDownInput};
-use crate::planner::scale_up::ScaleUpResult;
+use crate::planner::scale_down::{ScaleDownDecisions, ScaleDownInput};
+use crate::planner::scale_up::{Orders, ScaleUpResult};
 use crate::planner::types::UnremovableReason;
 use crate::scheduler::Sandbox;
 
 impl Scan<'_> {
+    /// Adds the nodes that it needs as replacements to `orders`, which are those of scale-up.
     pub(super) fn scale_down<'a>(
         &mut self,
         sandbox: &mut Sandbox<'a>,
         context: ScanContext<'_, 'a>,
         scale_up: ScaleUpResult<'a>,
+        orders: &mut Orders,
         models: &'a Models,
         goals: Goals,
-    ) -> Decisions {
+    ) -> ScaleDownDecisions {
         let input = ScaleDownInput {
             groups: &self.groups.all,
+            orders,
             listed_at: self.groups.last_listed().unwrap_or_default(),
             removals: self.removals,
             evicted: &models.evicted,
@@ -31,8 +34,8 @@ impl Scan<'_> {
             replacements: scale_up.replacements,
             consolidates: goals.consolidates,
         };
-        let (decisions, orders) = self.scale_down.scan(sandbox, context, input, self.on_phase, self.out);
-        orders.queue(&mut self.groups.all, self.now);
+        let (decisions, replacements) = self.scale_down.scan(sandbox, context, input, self.on_phase, self.out);
+        orders.merge(replacements);
         decisions
     }
 }

@@ -1,4 +1,5 @@
-//! The phase of a scan that places the pods in the sandbox, and orders nodes for those that find no room.
+//! The phase of a scan that places the pods in the sandbox, and decides which nodes to add for those
+//! that find no room.
 
 use super::Scan;
 use super::sandbox::Models;
@@ -10,8 +11,7 @@ use crate::planner::templates::Template;
 use crate::scheduler::Sandbox;
 
 impl Scan<'_> {
-    /// Queues the orders and fills in the report, taking both out of the result. The batch results that remain in it
-    /// are those of the fake pod sets.
+    /// Fills in the report from the result. The batch results that remain in it are those of the fake pod sets.
     pub(super) fn scale_up<'a>(
         &mut self,
         sandbox: &mut Sandbox<'a>,
@@ -32,8 +32,8 @@ impl Scan<'_> {
             headroom,
         };
         let mut result = scale_up(sandbox, context, input, self.rng, self.out);
-        // Scale-down goes by the raised sizes, so the orders are queued before it runs.
-        std::mem::take(&mut result.orders).queue(&mut self.groups.all, self.now);
+        // This holds in a dry run too, where the autoscaler that does act is expected to add the same nodes.
+        result.orders.start_cooldowns(&mut self.groups.all, self.now);
         let leaving_pods = demand.leaving.iter().map(|(pod, _)| *pod);
         self.scale_down.drain_penalties.on_scale_up(&result.triggering_pods, leaving_pods, self.now);
 

@@ -4,7 +4,7 @@ use super::{Action, Notice};
 use crate::model::Time;
 
 /// Where the parts of the planner put what the next poll returns.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct Outbox {
     /// The time of the poll or the outcome that is being handled.
     pub now: Time,

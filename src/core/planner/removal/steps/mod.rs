@@ -38,6 +38,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(2 * 60);
 const WATCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The state machine that removes one node, or puts it back into service.
+#[derive(Clone)]
 pub(super) struct Removal {
     pub info: RemovalInfo,
     step: Step,

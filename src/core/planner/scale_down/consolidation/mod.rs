@@ -28,7 +28,7 @@ const MAX_EXAMINED_NODES: usize = 100;
 const MAX_PROPOSED_NODES: usize = 30;
 
 /// The state that consolidation keeps from one search to the next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Consolidation {
     /// The nodes that searches have started from. It is cleared once every node has been tried.
     already_tried: BTreeSet<Name>,
@@ -205,8 +205,7 @@ impl Consolidation {
             return Err(UnremovableReason::CloudViewStale);
         }
         // A node on its way may be a replacement that an earlier controller ordered. The next search finds it idle.
-        let mut censuses = scan.groups.iter().zip(&scan.context.census.groups);
-        if censuses.any(|(group, members)| members.has_upcoming(group)) {
+        if (0..scan.groups.len()).any(|group| scan.has_upcoming(group)) {
             return Err(UnremovableReason::OtherChangesFirst);
         }
         refresh

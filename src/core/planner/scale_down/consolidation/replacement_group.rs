@@ -32,7 +32,7 @@ impl<'p, 'a> ReplacementGroup<'p, 'a> {
     /// Returns `None` if the group has neither idle nor new nodes to provide.
     pub fn new(scan: &ScanState<'p, 'a>, group: usize, idle: Vec<PricedNode<'p, 'a>>) -> Option<Self> {
         let growable = scan.replacements.growable_group(group).ok().cloned();
-        let node_price = scan.groups[group].price_of_next_node();
+        let node_price = scan.price_of_next_node(group);
         let growth = growable.zip(node_price).map(|(growable, node_price)| Growth { growable, node_price });
         let free = match idle.first() {
             Some(node) => scan.sandbox.free(node.candidate.member.id).clone(),

@@ -29,7 +29,7 @@ use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Time, Uid};
 use crate::planner::census::{Census, Member};
 use crate::planner::demand::LeavingNode;
 use crate::planner::groups::{Group, Groups};
-use crate::planner::removal::Removals;
+use crate::planner::removal::{InFlight, Removals};
 use crate::planner::settings::PlannerSettings;
 use crate::planner::types::{FailureKind, Notice, Outbox, RemovalReason, UnremovableReason};
 
@@ -41,7 +41,7 @@ const MAX_POSTPONEMENT: Duration = Duration::from_hours(12);
 const BRIEF_POSTPONEMENT: Duration = Duration::from_mins(1);
 
 /// The moves that have begun and have not ended.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::planner) struct Moves {
     pub(super) all: Vec<Move>,
     pub recycling: Recycling,
@@ -81,6 +81,10 @@ impl Moves {
 
     pub(super) fn are_under_way(&self) -> bool {
         self.under_way().next().is_some()
+    }
+
+    pub(super) fn are_between_batches(&self, in_flight: InFlight) -> bool {
+        !self.are_under_way() && in_flight.draining == 0
     }
 
     /// The moves that are not stalled.

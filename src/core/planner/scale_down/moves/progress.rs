@@ -185,7 +185,7 @@ impl Move {
             group.saving_without(&group.cloud.instances[candidate.member.instance])
         };
         let new_cost = self.order.as_ref().map_or(Some(0.0), |order| {
-            Some(scan.groups[self.ordered_group(scan)?].price_of_next_node()? * f64::from(order.nodes))
+            Some(scan.price_of_next_node(self.ordered_group(scan)?)? * f64::from(order.nodes))
         });
         let prices = candidates.iter().map(price).sum::<Option<f64>>().zip(new_cost);
         let is_worthwhile =

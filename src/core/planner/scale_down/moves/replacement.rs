@@ -52,7 +52,7 @@ impl Move {
     ) -> Result<(), UnremovableReason> {
         let cluster = scan.context.cluster;
         let supply = scan.context.supply;
-        let has_upcoming_nodes = self.ordered_group(scan).is_some_and(|group| has_upcoming(scan, group));
+        let has_upcoming_nodes = self.ordered_group(scan).is_some_and(|group| scan.has_upcoming(group));
         let has_no_node_yet =
             |pod: &Pod| placements.get(&pod.uid).is_some_and(|node| supply.schedulable.binary_search(node).is_err());
         let is_waiting = match self.kind {
@@ -87,7 +87,7 @@ impl Move {
             return Err(UnremovableReason::ZonesWouldBeUneven);
         }
         // A node that is already on its way will do, such as one that an earlier controller ordered.
-        if has_upcoming(scan, group) {
+        if scan.has_upcoming(group) {
             self.record_order(scan, group, 0);
         } else if scan.replacements.growable_group(group).is_ok() {
             self.order_nodes(scan, group, 1)?;
@@ -120,8 +120,4 @@ pub(super) fn max_new_nodes(need: &UnremovableReason, scan: &ScanState, candidat
         UnremovableReason::ZonesWouldBeUneven => group.zone_counts().len() as u32,
         _ => group.cloud.instances[candidate.member.instance].weight,
     }
-}
-
-fn has_upcoming(scan: &ScanState, group: usize) -> bool {
-    scan.context.census.groups[group].has_upcoming(&scan.groups[group])
 }
