@@ -21,6 +21,8 @@ use crate::planner::types::{Action, Gpu, InterruptionKind, Notice, Outbox, Remov
 const ACKNOWLEDGE_DELAY: Duration = Duration::from_secs(12);
 /// The queue repeats a message that was not acknowledged within this time.
 pub(super) const REDELIVERY_DELAY: Duration = Duration::from_secs(35);
+/// The cloud takes a Spot instance this long after its warning.
+const SPOT_NOTICE: Duration = Duration::from_mins(2);
 /// After a Spot warning, the times at which a termination by Tideline could race with the cloud's own.
 const SPOT_RECLAIM_WINDOW: Range<Duration> = Duration::from_secs(90)..Duration::from_mins(10);
 /// An instance that is still in service after this long was not taken after all.
@@ -203,6 +205,9 @@ impl Interruptions {
         // The group may have begun to launch a replacement of its own.
         if let Some(group) = groups.all.iter_mut().find(|group| group.instance(&instance).is_some()) {
             group.read_soon(out.now);
+            if kind == InterruptionKind::Reclaimed {
+                group.on_spot_warning(out.now - age + SPOT_NOTICE);
+            }
         } else {
             groups.list_soon();
         }

@@ -14,8 +14,6 @@ use super::scripted::{Scripted, failure};
 use crate::START;
 use crate::network::{Crash, Faultless};
 
-const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
-
 fn ci_job(replicas: u32) -> Object {
     big("ci", replicas).annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")
 }

@@ -2,7 +2,7 @@
 
 use tideline_cloudprovider::{InterruptionCause, LifecycleAction};
 use tideline_core::model::keys;
-use tideline_core::planner::Action;
+use tideline_core::planner::{Action, Notice};
 
 use super::fixture::*;
 use super::scripted::Scripted;
@@ -34,6 +34,25 @@ fn a_budget_is_not_overspent_even_then_and_a_slow_drain_leaves_the_instance_to_t
     run.apply(budget("web", "maxUnavailable: 1")).change(Change::Reclaim("a".into(), 1)).wait("30m");
     assert_eq!((run.evicted().len() + lost(&run), run.sim.network.terminations(), run.pending()), (4, 0, 0));
     assert!(lost(&run) > 0);
+}
+
+#[test]
+fn under_a_spot_warning_another_group_is_asked_as_soon_as_one_zone_has_failed() {
+    let spot = format!("size: 1, spotPercent: 100, {THREE_ZONES}, outages: [{{cause: noCapacity}}]");
+    let setup = group("fallback", "").group("spot", &spot).flags("--interruption-queue=q --expander=priority");
+    let mut run = setup.with(priorities("20: [spot], 10: [fallback]")).with(big("web", 1)).after("1m");
+    assert_eq!(run.change(Change::Reclaim("spot".into(), 1)).wait("10s").raises(), ["spot 1>2", "fallback 0>1"]);
+}
+
+#[test]
+fn under_a_spot_warning_the_order_stands_until_the_other_zones_have_been_tried() {
+    let setup = group("a", &format!("size: 1, spotPercent: 100, {THREE_ZONES}, outages: [{{cause: noCapacity}}]"));
+    let mut run = setup.flags("--interruption-queue=q --protect-instances").with(big("web", 1)).after("1m");
+    let has_cancelled =
+        |run: &Run<_>| run.notices().any(|(_, notice)| matches!(notice, Notice::CapacityCancelled { .. }));
+    run.change(Change::Reclaim("a".into(), 1)).wait("110s");
+    assert_eq!((run.failures().len(), has_cancelled(&run)), (1, false));
+    assert!(has_cancelled(run.wait("1m")));
 }
 
 #[test]

@@ -7,7 +7,6 @@ use super::fixture::*;
 use super::scripted::{Scripted, failure};
 use crate::network::Crash;
 
-const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
 const QUOTA: &str = "outages: [{cause: quota}]";
 
 fn preferred_then_fallback(preferred: &str) -> Setup {

@@ -6,8 +6,6 @@ use tideline_core::planner::UnremovableReason;
 use super::fixture::*;
 use crate::ledger::TerminationCause;
 
-const THREE_ZONES: &str = "zones: [us-east-1a, us-east-1b, us-east-1c]";
-
 fn a_group_per_zone() -> Setup {
     group("a", "zones: [us-east-1a]").group("b", "zones: [us-east-1b]").group("c", "zones: [us-east-1c]")
 }

@@ -70,6 +70,17 @@ fn longest_waiting(groups: &[Group]) -> Option<usize> {
 }
 
 impl Group {
+    /// Takes note that the cloud will take one of the group's Spot instances at that time.
+    pub fn on_spot_warning(&mut self, reclaimed_at: Time) {
+        self.launches.reclaimed_at = self.launches.reclaimed_at.max(reclaimed_at);
+    }
+
+    /// Whether a Spot warning is running. Its pods cannot wait for the cloud to try zone after zone, so other groups
+    /// are asked after the first failure. The order stands meanwhile, since another zone may still fill it.
+    pub(super) fn is_under_spot_warning(&self, now: Time) -> bool {
+        now < self.launches.reclaimed_at
+    }
+
     pub(super) fn on_launch_failure(&mut self, result: Result<Option<FailedLaunches>, CloudError>, out: &mut Outbox) {
         self.launches.failure_poll.in_flight = false;
         match result {
@@ -85,6 +96,7 @@ impl Group {
 
     /// Takes the latest failure as the suspected cause of the wait, unless it is old or another zone may yet deliver.
     fn consider_failed_launches(&mut self, failed: FailedLaunches, now: Time) {
+        let can_wait = !self.is_under_spot_warning(now);
         let Some(wait) = &mut self.launches.wait else { return };
         let FailedLaunches { latest: failure, age_by_zone, .. } = failed;
         for (zone, age) in age_by_zone {
@@ -101,7 +113,7 @@ impl Group {
         let is_new =
             now - failure.age >= wait.failures_from && self.launches.last_failure_id.as_ref() != Some(&failure.id);
         let explains_a_stall = now - wait.last_delivery >= STALLED_AFTER && failure.age < MAX_FAILURE_AGE;
-        if (is_new || explains_a_stall) && !another_zone_may_deliver {
+        if (is_new || explains_a_stall) && !(another_zone_may_deliver && can_wait) {
             wait.suspected = Some(SuspectedFailure { failure, read_at: now });
             wait.next_poll = now + MIN_POLL_INTERVAL;
         }

@@ -36,6 +36,8 @@ pub(super) struct Launches {
     pub failure_poll: FailurePoll,
     /// The cloud's id of the last failure for which capacity was written off.
     pub last_failure_id: Option<String>,
+    /// When the cloud will take the last of the group's Spot instances that it has warned of.
+    pub reclaimed_at: Time,
 }
 
 /// One spell of waiting for capacity, which may span several raises.

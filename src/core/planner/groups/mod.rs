@@ -108,7 +108,7 @@ impl Groups {
     /// The size to which the group can be lowered now, to cancel the capacity that it is owed.
     fn safe_size_without_owed(&self, group: &Group, cluster: &Cluster, now: Time) -> Option<u32> {
         let size = group.size_without_owed()?;
-        if group.instance_at_risk(cluster, now).is_some() {
+        if group.instance_at_risk(cluster, now).is_some() || group.is_under_spot_warning(now) {
             return None;
         }
         // A node that no group lists could be this group's, if a read lags behind it or the first reply left it out.
