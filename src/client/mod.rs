@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::Context;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::StatusDetails;
 use kube::api::WatchParams;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -52,17 +53,27 @@ pub struct ApiError {
     /// The HTTP status, or `None` if there was no response.
     pub status: Option<u16>,
     pub message: String,
+    /// The codes of the causes that the server listed, such as `NamespaceTerminating`.
+    causes: Vec<String>,
 }
 
 impl ApiError {
+    /// An error that did not come from the server.
+    pub fn local(message: impl Into<String>) -> Self {
+        Self { status: None, message: message.into(), causes: Vec::new() }
+    }
+
+    pub fn has_cause(&self, cause: &str) -> bool {
+        self.causes.iter().any(|listed| listed == cause)
+    }
+
     pub fn is(&self, status: u16) -> bool {
         self.status == Some(status)
     }
 
     /// An error without an HTTP status, which keeps only the root cause.
     pub fn other(error: impl Into<anyhow::Error>) -> Self {
-        let error = error.into();
-        Self { status: None, message: error.root_cause().to_string() }
+        Self::local(error.into().root_cause().to_string())
     }
 
     /// Reads the `Status` object that the server answers a failure with.
@@ -71,12 +82,18 @@ impl ApiError {
         struct Status {
             code: Option<u16>,
             message: String,
+            details: Option<StatusDetails>,
         }
         match serde_json::from_slice::<Status>(body) {
-            Ok(answer) => Self { status: status.or(answer.code), message: answer.message },
+            Ok(Status { code, message, details }) => {
+                let causes = details.and_then(|details| details.causes).unwrap_or_default();
+                let causes = causes.into_iter().filter_map(|cause| cause.reason).collect();
+                Self { status: status.or(code), message, causes }
+            }
             Err(_) => {
                 let text: String = String::from_utf8_lossy(body).chars().take(200).collect();
-                Self { status, message: format!("the API server answered {}: {}", status.unwrap_or(0), text.trim()) }
+                let message = format!("the API server answered {}: {}", status.unwrap_or(0), text.trim());
+                Self { status, ..Self::local(message) }
             }
         }
     }
@@ -201,15 +218,13 @@ impl Api {
     async fn send_once(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
         // An access review is a POST, but changes nothing.
         if self.read_only && method != Method::GET && !path.starts_with("/apis/authorization.k8s.io/") {
-            return Err(ApiError { status: None, message: "this run is read-only".into() });
+            return Err(ApiError::local("this run is read-only"));
         }
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header("Accept", "application/json");
         let request = request.header("Content-Type", content_type).body(Body::from(body)).map_err(ApiError::other)?;
-        let unreachable = |cause: &str| ApiError {
-            status: None,
-            message: format!("cannot reach the API server at {}: {cause}", self.server),
-        };
+        let unreachable =
+            |cause: &str| ApiError::local(format!("cannot reach the API server at {}: {cause}", self.server));
         match tokio::time::timeout(REQUEST_TIMEOUT, self.connection.send(request)).await {
             Ok(response) => response.map_err(|error| unreachable(&ApiError::other(error).message)),
             Err(_) => Err(unreachable(&format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()))),
@@ -240,7 +255,7 @@ impl<'a> Permit<'a> {
         let mut time_left = REQUEST_TIMEOUT;
         loop {
             if !(self.may_send)() {
-                return Err(ApiError { status: None, message: "the Lease may have expired".into() });
+                return Err(ApiError::local("the Lease may have expired"));
             }
             let response = self.api.send_once(method.clone(), path, body.clone()).await?;
             let pause = match retry_after(&response) {
@@ -293,7 +308,6 @@ async fn parse<T: DeserializeOwned>(body: Body) -> Result<T, ApiError> {
 }
 
 async fn with_timeout<T>(timeout: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    let late =
-        |_| ApiError { status: None, message: format!("the API server did not answer within {} s", timeout.as_secs()) };
+    let late = |_| ApiError::local(format!("the API server did not answer within {} s", timeout.as_secs()));
     tokio::time::timeout(timeout, call).await.map_err(late)?.map_err(ApiError::other)
 }

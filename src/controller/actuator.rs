@@ -111,7 +111,7 @@ impl Actuator {
 
     async fn read_template(&self, namespace: &str, workload: &Scalable) -> Result<Option<Box<Pod>>, ApiError> {
         let Some(path) = workload_path(namespace, workload) else {
-            return Err(ApiError { status: None, message: "only those of Kubernetes' own workloads are read".into() });
+            return Err(ApiError::local("only those of Kubernetes' own workloads are read"));
         };
         let Some(json) = self.get_if_exists(RequestClass::Background, &path).await? else { return Ok(None) };
         decode_template(json.as_ref()).map(|pod| Some(Box::new(pod))).map_err(ApiError::other)
@@ -220,7 +220,8 @@ impl Actuator {
         let holds_lease = || self.lease_guard.holds();
         let permit = self.api.permit(RequestClass::Eviction).await.only_while(&holds_lease);
         match permit.write::<IgnoredAny>(Method::POST, &path, &eviction).await {
-            // The pod is gone, or another has taken its name.
+            // The pod is gone, or another has taken its name. Only the message tells a failed precondition on the UID
+            // from other conflicts. If its wording changes, the eviction counts as refused, which is safe.
             Err(error) if error.is(404) || (error.is(409) && error.message.contains("UID")) => Ok(()),
             evicted => evicted.map(drop),
         }

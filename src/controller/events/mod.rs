@@ -168,10 +168,9 @@ impl Sender {
             };
             let Some(entry) = entry else { return };
             match self.send(entry).await {
-                // A namespace that is being deleted answers 403 too. Only a denial by RBAC says "cannot".
-                Err(error) if error.is(403) && error.message.contains("cannot") && !denied => {
+                Err(error) if error.is(403) && !error.has_cause("NamespaceTerminating") && !denied => {
                     denied = true;
-                    tracing::warn!("events are lost until the role grants create and patch on them: {error}");
+                    tracing::warn!("events are lost; check that the role grants create and patch on them: {error}");
                 }
                 Err(error) => tracing::debug!("an event was lost: {error}"),
                 Ok(_) => {}
@@ -246,21 +245,16 @@ impl Sender {
 mod tests {
     use super::*;
 
+    fn recorder(pods: mpsc::Sender<Entry>, others: mpsc::Sender<Entry>) -> Recorder {
+        let (series, pruned_at, explained, announced) = Default::default();
+        Recorder { pods, others, has_status: true, quiet_time: QUIET_TIME, series, pruned_at, explained, announced }
+    }
+
     #[test]
     fn an_object_that_is_set_aside_gets_a_warning_that_names_it_and_the_limit() {
         use tideline_core::decode::fixtures::{cluster_of, manifest};
         let ((pods, mut queue), (others, _)) = (mpsc::channel(QUEUE_CAPACITY), mpsc::channel(QUEUE_CAPACITY));
-        let (series, pruned_at, explained, announced) = Default::default();
-        let mut recorder = Recorder {
-            pods,
-            others,
-            has_status: true,
-            quiet_time: QUIET_TIME,
-            series,
-            pruned_at,
-            explained,
-            announced,
-        };
+        let mut recorder = recorder(pods, others);
         let spec = json!({"tolerations": vec![json!({"key": "k"}); 1001]});
         let cluster = cluster_of([&manifest("DaemonSet", "odd", json!({"spec": {"template": {"spec": spec}}}))]);
         for (is_dry_run, events) in [(true, 0), (false, 1), (false, 1)] {
@@ -275,17 +269,7 @@ mod tests {
     #[test]
     fn only_a_repeat_of_the_same_message_is_held_back() {
         let ((pods, _), (others, mut queue)) = (mpsc::channel(QUEUE_CAPACITY), mpsc::channel(QUEUE_CAPACITY));
-        let (series, pruned_at, explained, announced) = Default::default();
-        let mut recorder = Recorder {
-            pods,
-            others,
-            has_status: true,
-            quiet_time: QUIET_TIME,
-            series,
-            pruned_at,
-            explained,
-            announced,
-        };
+        let mut recorder = recorder(pods, others);
         for (second, message) in [(0, "a"), (1, "b"), (2, "a"), (301, "a")] {
             recorder.record(Subject::Status, EventType::Normal, "ScaledUpGroup", message, Time::from_seconds(second));
         }

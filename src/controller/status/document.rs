@@ -306,7 +306,7 @@ mod tests {
     fn a_transition_time_moves_only_with_its_status() {
         let mut tracker = StatusTracker::default();
         parsed(&mut tracker, 0, vec![group("007")]);
-        let failure = Failure { kind: FailureKind::NoCapacity, message: "é: \n".repeat(200) };
+        let failure = Failure::new(FailureKind::NoCapacity, "é: \n".repeat(200));
         let status =
             parsed(&mut tracker, 60, vec![GroupReport { backoff: Some((failure, Time::default())), ..group("007") }]);
         let group = &status["nodeGroups"][0];

@@ -40,7 +40,7 @@ pub use controllers::decode_template;
 pub use editable::Editable;
 pub use node_edit::apply_edit;
 pub use overlay::read_rules as read_overlay_rules;
-pub use problem::json_error_cause;
+pub use problem::{json_error_cause, quoting_advice};
 pub use profile::read_profile;
 pub use prune::prune;
 use serde_json::value::RawValue;

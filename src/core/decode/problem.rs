@@ -28,7 +28,7 @@ fn path_at(json: &str, column: usize) -> String {
 }
 
 /// Returns the advice to append if text was expected, because YAML reads an unquoted `1` or `true` as another type.
-pub(super) fn quoting_advice(error: &Error) -> &'static str {
+pub fn quoting_advice(error: &Error) -> &'static str {
     // Serde gives the expected type only in the message.
     if json_error_cause(error).ends_with("expected a string") { "; put it in quotes" } else { "" }
 }

@@ -277,7 +277,6 @@ impl Explainer<'_> {
 
     /// Explains that a group is in backoff after this failure.
     pub fn backoff_obstacle(failure: &Failure, until: Time) -> Obstacle {
-        let is_denied = ["AccessDenied", "not authorized"].iter().any(|words| failure.message.contains(words));
         let (cause, fix) = match failure.kind {
             FailureKind::NoCapacity => {
                 (Cause::Inventory, "add instance types or zones to it, or a group to fall back on")
@@ -287,8 +286,8 @@ impl Explainer<'_> {
             FailureKind::Permission => {
                 (Cause::Permission, "let Auto Scaling use the launch template's role, image and keys")
             }
-            FailureKind::Resize if is_denied => {
-                (Cause::Permission, "grant autoscaling:SetDesiredCapacity on the group")
+            FailureKind::Resize if failure.denied => {
+                (Cause::Permission, "grant autoscaling:SetDesiredCapacity on the group, or renew the credentials")
             }
             FailureKind::Launch | FailureKind::Resize => {
                 (Cause::Inventory, "see `aws autoscaling describe-scaling-activities`")

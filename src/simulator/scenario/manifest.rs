@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use tideline_core::decode::quoting_advice;
 use tideline_core::decode::{decode, locate_problem};
 use tideline_core::model::{Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource};
 use tideline_core::text::nearest;
@@ -262,10 +263,8 @@ fn as_written(written: &Value) -> Result<Value> {
 
 /// Passes the manifest through its typed form, which checks the types of its fields and drops unknown ones.
 fn normalize<T: DeserializeOwned + Serialize>(written: &Value) -> Result<Value> {
-    let typed: T = serde_path_to_error::deserialize(written).map_err(|error| {
-        let needs_quotes = error.inner().to_string().ends_with("expected a string");
-        anyhow!("{error}{}", if needs_quotes { "; put it in quotes" } else { "" })
-    })?;
+    let typed: T = serde_path_to_error::deserialize(written)
+        .map_err(|error| anyhow!("{error}{}", quoting_advice(error.inner())))?;
     Ok(serde_json::to_value(typed)?)
 }
 

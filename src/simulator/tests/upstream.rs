@@ -49,13 +49,16 @@ fn a_timeout_gives_up_only_the_nodes_that_did_not_come() {
 
 #[test]
 fn a_group_that_refuses_every_write_holds_up_no_other() {
-    let refusing = Scripted::new(|action, _| {
-        matches!(action, Action::SetDesired { group, .. } if group == "a")
-            .then(|| failure(action.clone(), CloudErrorKind::Rejected))
-    });
-    let setup = group("a", "").group("b", "").flags("--expander=priority").with(priorities("2: [a], 1: [b]"));
-    let mut run = setup.with(big("web", 2)).over(refusing);
-    assert_eq!((run.wait("2s").sizes(), run.failures()[0].0.kind), (vec![0, 2], FailureKind::Resize));
+    for (kind, denied) in [(CloudErrorKind::Rejected, false), (CloudErrorKind::Denied, true)] {
+        let refusing = Scripted::new(move |action, _| {
+            matches!(action, Action::SetDesired { group, .. } if group == "a").then(|| failure(action.clone(), kind))
+        });
+        let setup = group("a", "").group("b", "").flags("--expander=priority").with(priorities("2: [a], 1: [b]"));
+        let mut run = setup.with(big("web", 2)).over(refusing);
+        assert_eq!(run.wait("2s").sizes(), [0, 2]);
+        let (failure, _) = &run.failures()[0];
+        assert_eq!((failure.kind, failure.denied), (FailureKind::Resize, denied));
+    }
 }
 
 #[test]

@@ -91,7 +91,7 @@ mod tests {
         };
         let mut last = None;
         let minutes = [0, 2, 8, 20, 45, 80, 261].map(|minute| {
-            let failure = Failure { kind: FailureKind::Timeout, message: String::new() };
+            let failure = Failure::new(FailureKind::Timeout, String::new());
             let backoff = Backoff::after(last.as_ref(), failure, &settings, Time::from_seconds(minute * 60));
             last.insert(backoff).duration().as_secs() / 60
         });

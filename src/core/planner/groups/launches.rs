@@ -178,7 +178,7 @@ impl Group {
         };
         if let Some(SuspectedFailure { failure, .. }) = wait.suspected.take_if(is_confirmed) {
             self.launches.last_failure_id = Some(failure.id);
-            self.write_off(Failure { kind: failure.cause.into(), message: failure.message }, health, out);
+            self.write_off(Failure::new(failure.cause.into(), failure.message), health, out);
         } else if out.reached(wait.since + timeout) {
             self.write_off(Failure::timeout(&self.name, timeout), health, out);
         } else if out.reached(wait.next_poll) {
@@ -208,13 +208,10 @@ impl Group {
 impl Failure {
     pub(in crate::planner) fn timeout(group: &str, limit: Duration) -> Self {
         let message = format!("Nodes added to group {group} failed to register within {}", format_duration(limit));
-        Self { kind: FailureKind::Timeout, message }
+        Self::new(FailureKind::Timeout, message)
     }
 
     pub(in crate::planner) fn never_ready(group: &str) -> Self {
-        Self {
-            kind: FailureKind::Timeout,
-            message: format!("Nodes added to group {group} did not become ready in time"),
-        }
+        Self::new(FailureKind::Timeout, format!("Nodes added to group {group} did not become ready in time"))
     }
 }

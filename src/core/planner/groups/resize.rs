@@ -149,7 +149,7 @@ impl Group {
         }
         if self.resizing.raise.as_ref().is_some_and(|raise| out.reached(raise.since + RAISE_TIMEOUT)) {
             let error = self.resizing.last_error.take().unwrap_or_else(|| "its current size could not be read".into());
-            self.abandon_raise(error, health, out);
+            self.abandon_raise(Failure::new(FailureKind::Resize, error), health, out);
         }
         if let Some(write) = self.next_write(cancel_to, out) {
             self.send(write, cluster, out);
@@ -244,7 +244,11 @@ impl Group {
                 self.owed.lowered_by = Some(out.now + CLOUD_LAG);
             }
             (CloudErrorKind::Transient, _) => {}
-            (_, SizeWrite::Raise { .. }) => return self.abandon_raise(error.message, health, out),
+            (_, SizeWrite::Raise { .. }) => {
+                let denied = error.kind == CloudErrorKind::Denied;
+                let failure = Failure { denied, ..Failure::new(FailureKind::Resize, error.message) };
+                return self.abandon_raise(failure, health, out);
+            }
             (_, SizeWrite::Cancel { .. }) => {
                 self.resizing.not_before = out.now + health.initial_backoff.max(RAISE_TIMEOUT)
             }
@@ -304,9 +308,9 @@ impl Group {
         }
     }
 
-    fn abandon_raise(&mut self, message: String, health: &HealthSettings, out: &mut Outbox) {
+    fn abandon_raise(&mut self, failure: Failure, health: &HealthSettings, out: &mut Outbox) {
         let nodes = self.resizing.raise.take().map_or(0, |raise| raise.order.zones.len() as u32);
         self.read_soon(out.now);
-        self.fail(nodes, Failure { kind: FailureKind::Resize, message }, health, out);
+        self.fail(nodes, failure, health, out);
     }
 }

@@ -64,6 +64,15 @@ pub struct Failure {
     pub kind: FailureKind,
     /// The cloud's own words, where it gave any.
     pub message: String,
+    /// The cloud refused Tideline's own call, for want of a permission or of credentials.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub denied: bool,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: String) -> Self {
+        Self { kind, message, denied: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
