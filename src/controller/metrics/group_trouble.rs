@@ -74,7 +74,7 @@ mod tests {
             prometheus_text::encode(&mut text, &registry).unwrap();
             Vec::from_iter(text.lines().filter(|line| !line.starts_with('#')).map(String::from))
         };
-        let failure = Failure { kind: FailureKind::Timeout, message: String::new() };
+        let failure = Failure::new(FailureKind::Timeout, String::new());
         let failed =
             Notice::ScaleUpFailed { group: "a".into(), nodes: 1, failure, backoff_duration: Duration::ZERO, gpu: None };
         let refusal = WriteRefusal::OtherCluster { cluster: "other".into() };
