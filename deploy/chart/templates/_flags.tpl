@@ -64,14 +64,20 @@ follow a flag however it is written.
 {{ get (include "tideline.flags" (index . 0) | fromJson) (index . 1) }}
 {{- end }}
 
+{{/* What a switch's value means: true, false, or nothing if Tideline would refuse it. */}}
+{{- define "tideline.truthOf" -}}
+{{- if has . (list "1" "t" "T" "true" "TRUE" "True") }}true{{ end }}
+{{- if has . (list "0" "f" "F" "false" "FALSE" "False") }}false{{ end }}
+{{- end }}
+
 {{/* Not empty if a switch that is off by default is on. Takes the root and the name. */}}
 {{- define "tideline.isOn" -}}
-{{ if has (include "tideline.flag" .) (list "1" "t" "T" "true" "TRUE" "True") }}true{{ end }}
+{{ if eq (include "tideline.flag" . | include "tideline.truthOf") "true" }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if a switch that is on by default is off. Takes the root and the name. */}}
 {{- define "tideline.isOff" -}}
-{{ if has (include "tideline.flag" .) (list "0" "f" "F" "false" "FALSE" "False") }}true{{ end }}
+{{ if eq (include "tideline.flag" . | include "tideline.truthOf") "false" }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if --expander includes this one. Takes the root and the expander's name. */}}

@@ -8,6 +8,10 @@
 {{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
+{{- define "tideline.testName" -}}
+{{ include "tideline.fullname" . | trunc 50 | trimSuffix "-" }}-test
+{{- end }}
+
 {{- define "tideline.selector" -}}
 app.kubernetes.io/name: {{ include "tideline.name" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

@@ -10,14 +10,15 @@
 {{- range $key, $value := .Values.extraArgs }}
   {{- $name := splitList "_" $key | first }}
   {{- $kind := get $kinds $name }}
-  {{- $given := list $ $name }}
   {{- if not $kind }}
     {{- $fix := "Write a flag without its leading dashes, and put one that is newer than this chart in customArgs" }}
     {{- fail (printf "extraArgs has %q, which is not a flag; the nearest is %s. %s" $key (include "tideline.nearestFlag" (list $ $key)) $fix) }}
-  {{- else if and (eq $kind "value") (include "tideline.args" $ | fromJsonArray | has (printf "--%s" $name)) (kindIs "invalid" $value) }}
-    {{- fail (printf "extraArgs.%s needs a value: give it one, or remove it" $key) }}
-  {{- else if and (eq $kind "switch") (not (kindIs "invalid" $value)) (not (include "tideline.isOn" $given)) (not (include "tideline.isOff" $given)) }}
-    {{- fail (printf "extraArgs.%s is %q: set it to true or false" $key (include "tideline.flag" $given)) }}
+  {{- else if kindIs "invalid" $value }}
+    {{- if and (eq $kind "value") (include "tideline.args" $ | fromJsonArray | has (printf "--%s" $name)) }}
+      {{- fail (printf "extraArgs.%s needs a value: give it one, or remove it" $key) }}
+    {{- end }}
+  {{- else if and (eq $kind "switch") (not (include "tideline.truthOf" (toString $value))) }}
+    {{- fail (printf "extraArgs.%s is %s: set it to true or false" $key (quote $value)) }}
   {{- end }}
 {{- end }}
 

@@ -1,7 +1,8 @@
 {{- /* `helm test`. The pod below runs files/scale_up_test.py, which makes a second pod and waits for that one's node. */}}
 {{- $tests := .Values.tests | default dict }}
 {{- if $tests.enabled }}
-{{- $name := printf "%s-test" (include "tideline.fullname" . | trunc 50 | trimSuffix "-") }}
+{{- /* Every object here has this name, because `helm test --logs` asks for a pod by the name of each. */}}
+{{- $name := include "tideline.testName" . }}
 {{- $pending := printf "%s-pending" $name }}
 {{- $namespace := $tests.namespace | default .Release.Namespace }}
 {{- $home := include "tideline.home" . }}
@@ -63,7 +64,7 @@ metadata:
   labels: {{- toYaml $labels | nindent 4 }}
   annotations:
     helm.sh/hook: test
-    {{- /* `helm test --logs` fails if the pod is gone, so the finished pod stays until the next test or the uninstall. */}}
+    {{- /* The finished pod stays for its log, until the next test or the uninstall. */}}
     helm.sh/hook-delete-policy: before-hook-creation
     sidecar.istio.io/inject: "false"
     linkerd.io/inject: disabled
