@@ -1,16 +1,9 @@
 //! One leader at a time, and what its successor inherits.
 
 use serde_json::json;
-use tideline_lab::{Group, Workload, World, until_some};
+use tideline_lab::{Group, Workload, until_some};
 
 use crate::support::*;
-
-const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler";
-
-fn holder(world: &World) -> Option<String> {
-    let lease = world.api().find(LEASE)?;
-    Some(text(&lease["spec"]["holderIdentity"]).to_owned()).filter(|holder| !holder.is_empty())
-}
 
 #[test]
 fn the_lease_passes_to_the_standby_on_sigterm_and_losing_it_ends_the_process() {
@@ -24,7 +17,7 @@ fn the_lease_passes_to_the_standby_on_sigterm_and_losing_it_ends_the_process() {
         world.run(&invocation)
     };
     let leader = start_as("leader");
-    let first = until_some("the Lease is taken", || holder(&world));
+    let first = until_some("the Lease is taken", || lease_holder(&world));
     assert!(first.starts_with(&format!("{}_", gethostname::gethostname().display())), "{first}");
     expect_event(&world, "LeaderElection", "Lease", "cluster-autoscaler", &format!("{first} became leader"));
 
@@ -40,10 +33,10 @@ fn the_lease_passes_to_the_standby_on_sigterm_and_losing_it_ends_the_process() {
     standby.signal("STOP");
     leader.signal("TERM");
     assert_eq!(leader.wait_for_exit().code(), Some(0));
-    assert_eq!(holder(&world), None, "the Lease is released");
+    assert_eq!(lease_holder(&world), None, "the Lease is released");
     assert!(world.api().find(STATUS_MAP).is_some(), "the status ConfigMap is kept for the successor");
     standby.signal("CONT");
-    standby.until("the standby leads", || holder(&world).is_some_and(|holder| holder != first));
+    standby.until("the standby leads", || lease_holder(&world).is_some_and(|holder| holder != first));
     world.scale("web", 2);
     standby.until("the second pod runs", || world.running("web") == 2);
     assert_eq!(sizes_asked(&world, "workers"), [1, 2]);
@@ -51,7 +44,7 @@ fn the_lease_passes_to_the_standby_on_sigterm_and_losing_it_ends_the_process() {
     world.api().patch(LEASE, &json!({"spec": {"holderIdentity": "another-autoscaler"}}));
     let exit = standby.wait_for_exit();
     assert!(exit.code().is_some_and(|code| code != 0), "{exit}");
-    assert_eq!(holder(&world).as_deref(), Some("another-autoscaler"), "a Lease that is not ours is left alone");
+    assert_eq!(lease_holder(&world).as_deref(), Some("another-autoscaler"), "a Lease that is not ours is left alone");
     assert_nothing_forbidden(&world);
     world.assert_no_harm();
 }

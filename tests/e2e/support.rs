@@ -6,13 +6,14 @@ use serde_json::Value;
 use tideline_lab::{Autoscaler, Group, Invocation, World};
 
 pub const STATUS_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status";
+pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler";
 pub const HARD_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub const SOFT_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
 pub const RESIZE: &str = "autoscaling:SetDesiredCapacity";
 pub const TERMINATE: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
 
 /// What Cluster Autoscaler's chart passes.
-const CHART_FLAGS: &[&str] = &[
+pub const CHART_FLAGS: &[&str] = &[
     "--cloud-provider=aws",
     "--namespace=kube-system",
     Group::DISCOVERY_FLAG,
@@ -33,6 +34,8 @@ pub const SHORT_TIMERS: &[&str] = &[
 ];
 
 pub const KEEP_NODES: &str = "--scale-down-unneeded-time=1h";
+/// The default port would be taken when two tests run at once.
+pub const ANY_PAGE_PORT: &str = "--ui-address=127.0.0.1:0";
 
 pub fn world() -> World {
     World::start(env!("CARGO_BIN_EXE_tideline"))
@@ -66,7 +69,7 @@ pub fn grant_shipped_policy(world: &World, file: &str) {
 
 /// The chart's flags and short timers. Of two values for one flag, that in `flags` wins.
 pub fn invocation(world: &World, flags: &[&str]) -> Invocation {
-    world.invocation(&[CHART_FLAGS, SHORT_TIMERS, &["--ui-address=127.0.0.1:0"], flags].concat())
+    world.invocation(&[CHART_FLAGS, SHORT_TIMERS, &[ANY_PAGE_PORT], flags].concat())
 }
 
 pub fn start(world: &World, flags: &[&str]) -> Autoscaler {
@@ -77,6 +80,11 @@ pub fn start(world: &World, flags: &[&str]) -> Autoscaler {
 pub fn status(world: &World) -> Value {
     let map = world.api().find(STATUS_MAP).unwrap_or_default();
     map["data"]["status"].as_str().map_or(Value::Null, |yaml| serde_saphyr::from_str(yaml).unwrap())
+}
+
+pub fn lease_holder(world: &World) -> Option<String> {
+    let lease = world.api().find(LEASE)?;
+    Some(text(&lease["spec"]["holderIdentity"]).to_owned()).filter(|holder| !holder.is_empty())
 }
 
 /// One group's part of the status, or null.
