@@ -16,8 +16,11 @@ impl Workload {
         workload
     }
 
+    /// Its pods have the priority of EKS's own agents, so they get their room even on a node that others reach first.
     pub fn daemon_set(name: &str, cpu: &str) -> Self {
-        Self::new("DaemonSet", name, cpu)
+        let mut workload = Self::new("DaemonSet", name, cpu);
+        workload.0["spec"]["template"]["spec"]["priorityClassName"] = json!("system-node-critical");
+        workload
     }
 
     fn new(kind: &str, name: &str, cpu: &str) -> Self {
