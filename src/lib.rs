@@ -11,7 +11,7 @@ mod version;
 
 use std::process::ExitCode;
 
-use tideline_input::flags::{self, Command, Invocation};
+use tideline_input::flags::{self, Command, Invocation, Output, Program};
 #[doc(hidden)]
 pub use tideline_simulator::bench_rig;
 
@@ -24,18 +24,23 @@ const USAGE_ERROR: u8 = 2;
 
 /// Does what the process's arguments ask for.
 pub fn main() -> ExitCode {
-    let printout = match flags::parse(std::env::args_os().skip(1)) {
-        Ok(invocation) => execute(&invocation),
-        Err(flags::Error::Answered(answer)) => Ok(Printout::text(answer)),
+    let mut arguments = std::env::args_os();
+    let program = Program::started_as(&arguments.next().unwrap_or_default());
+    let complain = |line: &str| print_to_stderr(&program.reword(line));
+    let printout = match flags::parse_as(program, arguments) {
+        // JSON is for scripts, so it is the same under any name.
+        Ok(invocation) if invocation.output == Output::Json => execute(&invocation),
+        Ok(invocation) => execute(&invocation).map(|printout| reworded(printout, program)),
+        Err(flags::Error::Answered(answer)) => Ok(Printout::text(program.reword(&answer))),
         Err(flags::Error::VersionAsked) => Ok(Printout::text(format!("tideline {}\n", version::with_commit()))),
         Err(flags::Error::Invalid(mistake)) => {
-            print_to_stderr(&format!("error: {mistake}"));
-            print_to_stderr("See `tideline --help`.");
+            complain(&format!("error: {mistake}"));
+            complain("See `tideline --help`.");
             return ExitCode::from(USAGE_ERROR);
         }
     };
     printout.and_then(Printout::print).unwrap_or_else(|error| {
-        print_to_stderr(&format!("error: {}", with_causes(&error)));
+        complain(&format!("error: {}", with_causes(&error)));
         ExitCode::FAILURE
     })
 }
@@ -48,6 +53,11 @@ fn execute(invocation: &Invocation) -> anyhow::Result<Printout> {
         Command::Inspect { question, files } => commands::inspect(question, files, invocation),
         Command::Completions(shell) => Ok(Printout::text(flags::completions(*shell))),
     }
+}
+
+fn reworded(printout: Printout, program: Program) -> Printout {
+    let notes = printout.notes.iter().map(|note| program.reword(note)).collect();
+    Printout { notes, text: program.reword(&printout.text), ..printout }
 }
 
 #[cfg(not(feature = "controller"))]

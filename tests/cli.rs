@@ -25,7 +25,11 @@ fn program() -> Command {
 }
 
 fn tideline(arguments: &[impl AsRef<OsStr>]) -> Finished {
-    let output = program().args(arguments).output().unwrap();
+    finish(program().args(arguments))
+}
+
+fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
@@ -123,6 +127,27 @@ fn the_first_log_line_names_the_flags_without_effect() {
     let line: Value = serde_json::from_str(stderr.lines().next().unwrap()).unwrap();
     assert_eq!(line["message"], "flags without effect: --profiling (not applicable to Tideline)");
     assert_eq!(code, Some(1));
+}
+
+#[cfg(unix)]
+#[test]
+fn the_kubectl_plugin_names_itself_in_help_and_hints_and_starts_no_autoscaler() {
+    use std::os::unix::process::CommandExt;
+    for (arguments, expected_code, words) in [
+        ("", 0, "Usage: kubectl tideline COMMAND"),
+        ("--help", 0, "kubectl tideline --dry-run [FLAGS]"),
+        ("doctor --help", 0, "--kubeconfig"),
+        ("--nodes=0:1:a", 2, "does not run the autoscaler"),
+        ("docter", 2, "did you mean `kubectl tideline doctor`?"),
+        ("explain", 2, "`kubectl tideline explain pod/NAME"),
+        ("plan -f examples/snapshot.json", 0, "run `kubectl tideline explain pod/NAME`"),
+    ] {
+        let Finished { code, stdout, stderr } =
+            finish(program().arg0("/home/me/.krew/bin/kubectl-tideline").args(arguments.split_whitespace()));
+        let said = stdout + &stderr;
+        assert!(code == Some(expected_code) && said.contains(words), "{arguments}: {code:?}\n{said}");
+        assert!(!said.contains("`tideline ") && !said.contains("Usage: tideline"), "{said}");
+    }
 }
 
 #[test]

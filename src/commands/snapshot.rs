@@ -45,7 +45,7 @@ pub fn save(capture: &Capture, invocation: &Invocation, file: Option<&Path>) -> 
 /// A snapshot can be large, so this streams it instead of returning it as text.
 fn save_to_stdout(capture: &Capture, invocation: &Invocation) -> Result<()> {
     ensure!(!io::stdout().is_terminal(), "name a file, as in `tideline snapshot cluster.json`, or redirect the output");
-    print_notes(&capture.notes);
+    print_notes(&Vec::from_iter(capture.notes.iter().map(|note| invocation.program().reword(note))));
     match capture.save(invocation, &mut BufWriter::new(io::stdout())) {
         Err(error) if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) => Ok(()),
         saved => saved,

@@ -6,6 +6,7 @@ use clap_complete::Shell;
 
 use super::error::Error;
 use super::formats;
+use super::program::Program;
 use super::subcommands::{SUBCOMMAND_FLAGS, Subcommand, takes_flag};
 use super::values::Values;
 
@@ -43,15 +44,27 @@ pub enum Question {
 }
 
 /// Builds the command from a subcommand, its positional arguments and the flags that belong to it.
-pub fn read(subcommand: Option<&Subcommand>, operands: &[&str], values: &Values) -> Result<Command, Error> {
+pub fn read(
+    subcommand: Option<&Subcommand>,
+    operands: &[&str],
+    values: &Values,
+    program: Program,
+) -> Result<Command, Error> {
+    let is_real_autoscaler = subcommand.is_none() && !values.bool("dry-run");
     // Ignoring `-f` would start the real autoscaler for someone who only meant to look at a file.
     for (flag, subcommands) in SUBCOMMAND_FLAGS {
-        if values.is_given(flag) && !takes_flag(subcommand, flag) {
-            return Err(Error::Invalid(format!("--{flag} belongs to a command: tideline {}", subcommands.join("|"))));
+        if values.is_given(flag) && (is_real_autoscaler || !takes_flag(subcommand, flag)) {
+            return Err(Error::Invalid(format!("--{flag} belongs to a command: `tideline {}`", subcommands.join("|"))));
         }
     }
     if values.bool("print-config") {
         return Ok(Command::PrintConfig);
+    }
+    if is_real_autoscaler && program == Program::KubectlPlugin {
+        return Err(Error::Invalid(
+            "the kubectl plugin does not run the autoscaler; give a command, as in `tideline doctor`, or --dry-run"
+                .into(),
+        ));
     }
     let Some(subcommand) = subcommand else { return Ok(Command::Run) };
     let inspect = |question, more_files: &[&str]| inspection(subcommand, question, more_files, values);
@@ -74,8 +87,16 @@ pub fn read(subcommand: Option<&Subcommand>, operands: &[&str], values: &Values)
     }
 }
 
+/// Whether the command reads a cluster and asks about no one object, so that only the autoscaler has a namespace.
+pub fn reads_a_whole_cluster(subcommand: Option<&Subcommand>, values: &Values) -> bool {
+    match subcommand {
+        Some(Subcommand { name, .. }) => *name != "explain" && takes_flag(subcommand, "pod-namespace"),
+        None => values.bool("dry-run"),
+    }
+}
+
 fn usage_error(subcommand: &Subcommand, mistake: String) -> Error {
-    Error::Invalid(format!("{mistake}: {}", subcommand.usage()))
+    Error::Invalid(format!("{mistake}: `tideline {}`", subcommand.usage()))
 }
 
 /// A shell turns `-f *.yaml` into one flag and several positional arguments, which arrive here as `more_files`.

@@ -5,6 +5,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, ValueHint};
 
 use super::error::Error;
+use super::program::Program;
 use super::subcommands::{SUBCOMMANDS, Subcommand, takes_flag};
 use super::table::{self, Effect, Flag, Kind, Topic};
 use super::values::Value;
@@ -36,12 +37,26 @@ fn completed_flags(subcommand: Option<&Subcommand>) -> impl Iterator<Item = Arg>
 const ABOUT: &str = "Grows and shrinks AWS Auto Scaling groups to fit the pods of a Kubernetes cluster.\n\
                      Takes Cluster Autoscaler's flags. With no command, it runs the autoscaler.";
 
+const PLUGIN_ABOUT: &str = "Shows what Tideline, an autoscaler for AWS Auto Scaling groups, would do in a cluster.\n\
+                            As a kubectl plugin it changes nothing, and runs the autoscaler only as a dry run.";
+
+const MORE_FLAGS: &str = "It also takes all of the autoscaler's flags, which `tideline --help` lists.";
+
 const SYNTAX: &str = "A boolean takes its value after an equals sign only: --scale-down-enabled=false.\n\
                       A duration has units: 90s, 10m, 1h30m.";
 
 /// Reads flags that are already in the form `--name=value`. The subcommand only chooses which help is shown.
-pub fn read(subcommand: Option<&Subcommand>, flags: &[String]) -> Result<ArgMatches, Error> {
-    command(subcommand).try_get_matches_from(flags).map_err(|error| from_clap_error(&error))
+pub fn read(program: Program, subcommand: Option<&Subcommand>, flags: &[String]) -> Result<ArgMatches, Error> {
+    let command = match subcommand {
+        None => with_main_help(command(None, true), program).after_help(format!("{}{SYNTAX}", flags_without_effect())),
+        Some(subcommand) => with_subcommand_help(command(Some(subcommand), false), program, subcommand),
+    };
+    command.try_get_matches_from(flags).map_err(|error| from_clap_error(&error))
+}
+
+/// The main help without the autoscaler's flags, so that it fits a screen.
+pub fn overview(program: Program) -> String {
+    with_main_help(command(None, false), program).after_help(MORE_FLAGS).render_help().to_string()
 }
 
 fn from_clap_error(error: &clap::Error) -> Error {
@@ -65,47 +80,45 @@ struct BadValue {
     cause: String,
 }
 
-fn command(subcommand: Option<&Subcommand>) -> clap::Command {
-    let is_shown = |topic: &Topic| match topic.effect {
-        Effect::Command => true,
-        Effect::Setting => subcommand.is_none(),
+/// The command accepts every flag. Its help shows those that `subcommand` takes, and the settings only on request.
+fn command(subcommand: Option<&Subcommand>, shows_settings: bool) -> clap::Command {
+    let is_shown = |topic: &Topic, flag: &Flag| match topic.effect {
+        Effect::Command => takes_flag(subcommand, flag.name),
+        // These two settings choose the cluster and its autoscaler, so they go with `--context`.
+        Effect::Setting if ["kubeconfig", "namespace"].contains(&flag.name) => takes_flag(subcommand, "context"),
+        Effect::Setting => shows_settings,
         Effect::AlwaysOn | Effect::None(_) => false,
     };
     let arguments = table::topics().flat_map(|topic| {
-        let is_hidden = move |flag: &Flag| !is_shown(topic) || !takes_flag(subcommand, flag.name);
-        topic.flags.iter().map(move |flag| argument(flag).help_heading(topic.title).hide(is_hidden(flag)))
+        topic.flags.iter().map(move |flag| argument(flag).help_heading(topic.title).hide(!is_shown(topic, flag)))
     });
-    let command = clap::Command::new("tideline")
+    clap::Command::new("tideline")
         .version(env!("CARGO_PKG_VERSION"))
         .no_binary_name(true)
         .disable_version_flag(true)
         .disable_help_subcommand(true)
         .arg(Arg::new("version").long("version").action(ArgAction::Version).help("Print the version"))
         .args(arguments)
-        .max_term_width(120);
-    match subcommand {
-        None => with_main_help(command),
-        Some(subcommand) => with_subcommand_help(command, subcommand),
-    }
+        .max_term_width(120)
 }
 
-fn with_main_help(command: clap::Command) -> clap::Command {
+fn with_main_help(command: clap::Command, program: Program) -> clap::Command {
+    let (about, usages) = match program {
+        Program::Standalone => (ABOUT, ["[FLAGS]", "COMMAND ... [FLAGS]"]),
+        Program::KubectlPlugin => (PLUGIN_ABOUT, ["COMMAND ... [FLAGS]", "--dry-run [FLAGS]"]),
+    };
     command
-        .about(ABOUT)
-        .override_usage("tideline [FLAGS]\n       tideline COMMAND ... [FLAGS]")
+        .about(about)
+        .override_usage(usages.map(|usage| format!("{} {usage}", program.command())).join("\n       "))
         .subcommands(SUBCOMMANDS.iter().map(|subcommand| clap::Command::new(subcommand.name).about(subcommand.about)))
-        .after_help(format!("{}{SYNTAX}", flags_without_effect()))
 }
 
-fn with_subcommand_help(mut command: clap::Command, subcommand: &Subcommand) -> clap::Command {
+fn with_subcommand_help(mut command: clap::Command, program: Program, subcommand: &Subcommand) -> clap::Command {
     let Subcommand { operand, operand_help, about, .. } = subcommand;
     if !operand.is_empty() {
         command = command.arg(Arg::new(operand).help(operand_help).value_name(operand.trim_matches(['[', ']'])));
     }
-    command
-        .about(about)
-        .override_usage(subcommand.usage())
-        .after_help("It also takes all of the autoscaler's flags, which `tideline --help` lists.")
+    command.about(about).override_usage(format!("{} {}", program.command(), subcommand.usage())).after_help(MORE_FLAGS)
 }
 
 fn argument(flag: &'static Flag) -> Arg {

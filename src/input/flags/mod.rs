@@ -7,6 +7,8 @@
 //!
 //! Every step reads the one table of flags in [`table`].
 
+#[cfg(test)]
+mod chart_list;
 mod command;
 mod cost;
 mod error;
@@ -15,6 +17,7 @@ mod formats;
 mod grammar;
 mod pflag;
 mod positionals;
+mod program;
 #[cfg(test)]
 mod reference;
 mod report;
@@ -31,6 +34,7 @@ pub use self::command::{Command, Question, Simulation};
 pub use self::error::Error;
 pub use self::grammar::completions;
 use self::pflag::CommandLine;
+pub use self::program::Program;
 use self::table::Effect;
 use self::values::Values;
 use crate::settings::Settings;
@@ -56,16 +60,27 @@ pub enum Output {
 
 /// Reads the program's arguments, which must not include the program's name.
 pub fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Invocation, Error> {
+    parse_as(Program::Standalone, arguments)
+}
+
+/// Like [`parse`], for a program that may have been started as a kubectl plugin.
+pub fn parse_as(
+    program: Program,
+    arguments: impl IntoIterator<Item = impl Into<OsString>>,
+) -> Result<Invocation, Error> {
     let arguments = arguments.into_iter().map(|argument| argument.into().into_string());
     let arguments = arguments
         .collect::<Result<Vec<_>, _>>()
         .map_err(|argument| Error::Invalid(format!("the argument {argument:?} is not UTF-8")))?;
-    Invocation::from_command_line(pflag::split(&arguments)?)
+    if program == Program::KubectlPlugin && arguments.is_empty() {
+        return Err(Error::Answered(grammar::overview(program)));
+    }
+    Invocation::from_command_line(CommandLine { program, ..pflag::split(&arguments)? })
 }
 
 /// Reads flags alone, with no subcommand, and returns their settings.
 pub fn settings_from(flags: &[impl AsRef<str>]) -> Result<Settings, Error> {
-    Ok(Invocation::from_command_line(CommandLine { flags: only_settings(flags)?, positionals: Vec::new() })?.settings)
+    Ok(Invocation::from_command_line(CommandLine { flags: only_settings(flags)?, ..CommandLine::default() })?.settings)
 }
 
 /// Normalises flags that do not come from the real command line, such as those of a scenario or a snapshot.
@@ -130,6 +145,10 @@ impl Invocation {
         &self.line.flags
     }
 
+    pub fn program(&self) -> Program {
+        self.line.program
+    }
+
     pub fn is_given(&self, flag: &str) -> bool {
         self.values.is_given(flag)
     }
@@ -137,14 +156,14 @@ impl Invocation {
     /// Returns this invocation with `more` appended, so that `more` overrides the command line.
     pub fn with_more_flags(&self, more: &[impl AsRef<str>]) -> Result<Self, Error> {
         let flags = [self.line.flags.clone(), only_settings(more)?].concat();
-        Self::from_command_line(CommandLine { flags, positionals: self.line.positionals.clone() })
+        Self::from_command_line(CommandLine { flags, ..self.line.clone() })
     }
 
     /// Returns this invocation as if `base` had been written first: the command line overrides it, and adds to its
     /// lists.
     pub fn with_base_flags(&self, base: &[impl AsRef<str>]) -> Result<Self, Error> {
         let flags = [only_settings(base)?, self.line.flags.clone()].concat();
-        Self::from_command_line(CommandLine { flags, positionals: self.line.positionals.clone() })
+        Self::from_command_line(CommandLine { flags, ..self.line.clone() })
     }
 
     /// Returns this invocation as if the flag had not been given.
@@ -178,11 +197,25 @@ impl Invocation {
     }
 
     fn from_command_line(line: CommandLine) -> Result<Self, Error> {
-        let positionals = positionals::sort(&line.positionals)?;
-        let mut values = Values::from_matches(&grammar::read(positionals.subcommand, &line.flags)?);
+        let positionals = positionals::sort(&line.positionals, line.program)?;
+        let read = |flags: &[String]| {
+            grammar::read(line.program, positionals.subcommand, flags).map(|matches| Values::from_matches(&matches))
+        };
+        let mut values = read(&line.flags)?;
+        if values.is_given("pod-namespace") && command::reads_a_whole_cluster(positionals.subcommand, &values) {
+            // As in kubectl, `-n` is then short for `--namespace`.
+            let renamed = |flag: &String| match flag.strip_prefix("--pod-namespace=") {
+                Some(namespace) => format!("--namespace={namespace}"),
+                None => flag.clone(),
+            };
+            return Self::from_command_line(CommandLine {
+                flags: line.flags.iter().map(renamed).collect(),
+                ..line.clone()
+            });
+        }
         let settings = settings::build(&mut values)?;
         let output = output_format(&values)?;
-        let command = command::read(positionals.subcommand, &positionals.operands, &values)?;
+        let command = command::read(positionals.subcommand, &positionals.operands, &values, line.program)?;
 
         let mut warnings = report::warnings(&values);
         warnings.extend(positionals.ignored.iter().copied().map(positionals::warning_for_ignored));

@@ -6,11 +6,13 @@
 use tideline_cloudprovider::notation::parse_bool;
 
 use super::error::Error;
+use super::program::Program;
 use super::table::{self, Flag, Kind};
 
 /// A command line, split into flags and positional arguments.
 #[derive(Clone, Debug, Default)]
 pub struct CommandLine {
+    pub program: Program,
     /// Each flag in the one form that clap cannot misread: `--name=value`, `--help` or `--version`.
     pub flags: Vec<String>,
     pub positionals: Vec<Positional>,

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::error::Error;
 use super::pflag::{Position, Positional};
+use super::program::Program;
 use super::subcommands::{SUBCOMMANDS, Subcommand};
 
 /// The positional arguments of a command line, sorted by what they mean.
@@ -18,13 +19,13 @@ pub struct Positionals<'a> {
 }
 
 /// A subcommand must be the first meaningful argument. Those after it are its operands.
-pub fn sort(positionals: &[Positional]) -> Result<Positionals<'_>, Error> {
+pub fn sort(positionals: &[Positional], program: Program) -> Result<Positionals<'_>, Error> {
     let (mut ignored, meaningful): (Vec<_>, Vec<_>) = positionals
         .iter()
         .filter(|positional| !is_program_name(positional))
         .partition(|positional| positional.text.is_empty() || matches!(positional.position, Position::AfterBoolean(_)));
     if let Some((first, rest)) = meaningful.split_first()
-        && let Some(subcommand) = find_subcommand(first)?
+        && let Some(subcommand) = find_subcommand(first, program)?
     {
         let operands = rest.iter().map(|operand| operand.text.as_str()).collect();
         return Ok(Positionals { subcommand: Some(subcommand), operands, ignored });
@@ -40,7 +41,7 @@ fn is_program_name(word: &Positional) -> bool {
 }
 
 /// Returns the subcommand that the argument names. Fails if the argument looks like a mistaken one.
-fn find_subcommand(word: &Positional) -> Result<Option<&'static Subcommand>, Error> {
+fn find_subcommand(word: &Positional, program: Program) -> Result<Option<&'static Subcommand>, Error> {
     let text = word.text.as_str();
     if word.position == Position::AfterFlags {
         return Ok(None);
@@ -58,7 +59,8 @@ fn find_subcommand(word: &Positional) -> Result<Option<&'static Subcommand>, Err
         format!("did you mean `tideline simulate {text}`?")
     } else if is_first && text.chars().all(char::is_alphabetic) {
         let names: Vec<_> = SUBCOMMANDS.iter().map(|subcommand| subcommand.name).collect();
-        format!("use {}, or no command to run the autoscaler", names.join(", "))
+        let or_none = if program == Program::Standalone { ", or no command to run the autoscaler" } else { "" };
+        format!("use {}{or_none}", names.join(", "))
     } else {
         return Ok(None);
     };

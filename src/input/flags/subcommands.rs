@@ -10,11 +10,12 @@ pub struct Subcommand {
 }
 
 impl Subcommand {
+    /// What follows the program's name.
     pub fn usage(&self) -> String {
         if self.operand.is_empty() {
-            format!("tideline {} [FLAGS]", self.name)
+            format!("{} [FLAGS]", self.name)
         } else {
-            format!("tideline {} {} [FLAGS]", self.name, self.operand)
+            format!("{} {} [FLAGS]", self.name, self.operand)
         }
     }
 }
@@ -24,7 +25,8 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
         name: "doctor",
         operand: "",
         operand_help: "",
-        about: "Check permissions, groups and PodDisruptionBudgets, and exit with 1 if there is a problem",
+        about: "Check permissions, groups and PodDisruptionBudgets, and print the commands for the switch. Exit with \
+                1 if there is a problem",
     },
     Subcommand {
         name: "plan",
@@ -58,19 +60,22 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
     },
 ];
 
+/// A dry run has no subcommand, but reads a cluster as one does. In a list of subcommands, this stands for it.
+pub const DRY_RUN: &str = "--dry-run";
+
 /// The flags that only some subcommands take, each with the names of those subcommands.
 pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 5] = [
     ("filename", &["explain", "plan", "doctor", "snapshot"]),
-    ("context", &["explain", "plan", "doctor", "snapshot"]),
-    ("pod-namespace", &["explain"]),
+    ("context", &["explain", "plan", "doctor", "snapshot", DRY_RUN]),
+    ("pod-namespace", &["explain", "plan", "doctor", "snapshot", DRY_RUN]),
     ("report", &["simulate"]),
     ("compare", &["simulate"]),
 ];
 
-/// Whether `subcommand` accepts `flag`. `None` stands for the controller, which runs without a subcommand.
+/// Whether `subcommand` accepts `flag`. `None` stands for a dry run, and so for all that runs without a subcommand.
 pub fn takes_flag(subcommand: Option<&Subcommand>, flag: &str) -> bool {
     match SUBCOMMAND_FLAGS.iter().find(|(name, _)| *name == flag) {
-        Some((_, allowed)) => subcommand.is_some_and(|subcommand| allowed.contains(&subcommand.name)),
+        Some((_, allowed)) => allowed.contains(&subcommand.map_or(DRY_RUN, |subcommand| subcommand.name)),
         None => true,
     }
 }

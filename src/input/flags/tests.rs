@@ -305,6 +305,31 @@ fn a_mistaken_command_never_starts_the_autoscaler() {
 }
 
 #[test]
+fn the_plugin_runs_the_autoscaler_only_as_a_dry_run() {
+    let as_plugin = |line: &str| parse_as(Program::KubectlPlugin, line.split_whitespace());
+    assert!(matches!(as_plugin(""), Err(Error::Answered(_))));
+    for line in ["--nodes=0:1:a --kubeconfig=a", "--dry-run=false", "--", "./cluster-autoscaler", "a=b", "--context=a"]
+    {
+        assert!(matches!(as_plugin(line), Err(Error::Invalid(_))), "{line}");
+    }
+    assert_eq!(as_plugin("--print-config").unwrap().command, Command::PrintConfig);
+    let dry_run = as_plugin("--dry-run").unwrap().with_base_flags(&["--nodes=0:1:a"]).unwrap();
+    assert_eq!((dry_run.program(), dry_run.command), (Program::KubectlPlugin, Command::Run));
+}
+
+#[test]
+fn kubectls_flags_choose_the_cluster_and_the_autoscaler_of_whatever_only_reads() {
+    for command in ["doctor", "plan", "snapshot", "--dry-run"] {
+        let controller = settings(&format!("{command} -n scaling --context prod")).controller;
+        assert_eq!((controller.namespace.as_str(), controller.api.context.as_deref()), ("scaling", Some("prod")));
+    }
+    assert_eq!(settings("explain pod/web -n shop").controller.namespace, "kube-system");
+    for line in ["-n scaling", "--context prod", "--context prod --dry-run=false", "simulate a.yaml -n scaling"] {
+        assert!(error_message(line).contains("belongs to a command"), "{line}");
+    }
+}
+
+#[test]
 fn one_line_names_the_given_flags_without_effect() {
     let line = "--nodes=0:1:a --parallel-drain --logtostderr --profiling";
     assert_eq!(

@@ -12,8 +12,11 @@ pub const TOPICS: &[Topic] = &[
             "The format of a command's result, or of `--print-config`").short('o'),
         flag("filename", Repeated("FILE"), "",
             "Read a snapshot, a dump, manifests or a folder of them instead of the cluster; `-` for standard input").short('f'),
-        flag("context", Text("NAME"), "", "The kubeconfig context to read, instead of the current one"),
-        flag("pod-namespace", Text("NAME"), "", "The namespace of the pod to explain").short('n'),
+        flag("context", Text("NAME"), "",
+            "The kubeconfig context that a command or a dry run reads, instead of the current one"),
+        flag("pod-namespace", Text("NAME"), "",
+            "The namespace of the pod to explain. For another command or a dry run, the same as \
+             `--namespace`").short('n'),
         flag("report", Text("FILE"), "", "Also write a report of the simulation, as one self-contained HTML page"),
         flag("compare", Text("FLAGS"), "", "Simulate again with these flags added, and show both runs side by side"),
     ]},
