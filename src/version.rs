@@ -7,6 +7,9 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The commit that this was built from, if `build.rs` could tell.
 pub const COMMIT: Option<&str> = unless_empty(option_env!("TIDELINE_COMMIT"));
 
+/// The repository to which this release's image is pushed, with [`VERSION`] as its tag. Only a release build knows it.
+pub const IMAGE_REPOSITORY: Option<&str> = unless_empty(option_env!("TIDELINE_IMAGE"));
+
 /// The version, followed by the commit in parentheses if that is known.
 pub fn with_commit() -> impl Display {
     fmt::from_fn(|f| match COMMIT {

@@ -376,6 +376,90 @@ fn flags_are_borrowed_only_from_where_no_tenant_can_run_a_pod() {
     assert_eq!(borrowed(manifest.to_string().as_bytes(), "-v0").as_deref(), Some("written"));
 }
 
+/// The test of the manual's `console` blocks cannot check this one, as it turns each backslash into a slash.
+#[test]
+fn the_manual_shows_the_commands_for_a_default_helm_install() {
+    let printed =
+        String::from_utf8(run("doctor --context prod -f examples/installed/deployment.yaml", b"").stdout).unwrap();
+    let commands = &printed[printed.find("\nDeployment kube-system/").unwrap()..];
+    assert!(fs::read_to_string("docs/commands.md").unwrap().contains(&format!("```text{commands}```")), "{commands}");
+}
+
+/// An object of the Deployment `scaler`, which is its ReplicaSet if `revision` is given.
+fn scaler(namespace: &str, revision: Option<u32>, image: &str, program: Option<&str>) -> Value {
+    let container = json!({"name": "main", "image": image, "command": program.as_slice()});
+    let spec = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+    let Some(revision) = revision else { return stored("Deployment", namespace, "scaler", spec) };
+    let mut set = stored("ReplicaSet", namespace, &format!("scaler-{revision}"), spec);
+    set["metadata"]["annotations"] = json!({"deployment.kubernetes.io/revision": revision.to_string()});
+    set["metadata"]["ownerReferences"] = json!([{"kind": "Deployment", "name": "scaler", "controller": true}]);
+    set
+}
+
+/// The command of this name that `doctor` prints for these objects, on one line.
+fn switch_command(objects: &[Value], flags: &str, name: &str) -> Option<String> {
+    let diagnosis = answer(&format!("doctor -f - {flags}"), &dump(objects.to_vec()));
+    let step = diagnosis["installation"]["commands"].as_array()?.iter().find(|step| step["name"] == name)?;
+    Some(step["command"].as_str()?.replace("\\\n    ", ""))
+}
+
+#[test]
+fn the_way_back_is_the_last_image_of_cluster_autoscaler_that_the_command_can_start() {
+    let upstream = Some("./cluster-autoscaler");
+    let revision = |number, image| scaler("kube-system", Some(number), image, upstream);
+    let switched = scaler("kube-system", None, "example.com/cluster-autoscaler:tideline-2", upstream);
+    let history = [
+        switched.clone(),
+        revision(9, "cluster-autoscaler:v9"),
+        revision(10, "cluster-autoscaler:v10"),
+        revision(11, "tideline:1"),
+        scaler("a-tenant", Some(12), "cluster-autoscaler:planted", upstream),
+    ];
+    assert_eq!(
+        switch_command(&history, "--context=a;b", "rollback").unwrap(),
+        "kubectl --context='a;b' -n kube-system set image deployment/scaler main=cluster-autoscaler:v10"
+    );
+    assert_eq!(switch_command(&history, "-v0", "switch"), None);
+    assert!(switch_command(&[switched], "-v0", "rollback").unwrap().contains("${OLD_TAG:?}"));
+
+    let own_chart = [scaler("scaling", None, "tideline:1", None), scaler("scaling", Some(1), "a:1", upstream)];
+    let command = |name| switch_command(&own_chart, "-n scaling", name);
+    assert_eq!(command("rollback"), None);
+    assert_eq!(command("stop").unwrap(), "kubectl -n scaling scale deployment/scaler --replicas=0");
+    assert_eq!(
+        command("doctor").unwrap(),
+        "kubectl -n scaling exec deployment/scaler -c main -- /tideline doctor --namespace=scaling"
+    );
+}
+
+#[test]
+fn a_pod_alone_names_its_deployment_and_no_untrusted_or_odd_name_reaches_a_command() {
+    let pod = |namespace: &str, image: &str| {
+        let spec = json!({"nodeName": "node-1", "containers": [{"name": "main", "image": image}]});
+        let mut pod = stored("Pod", namespace, "my-scaler-5d8f-x7k2p", json!({"spec": spec}));
+        pod["metadata"]["labels"] = json!({"pod-template-hash": "5d8f"});
+        pod["metadata"]["ownerReferences"] =
+            json!([{"kind": "ReplicaSet", "name": "my-scaler-5d8f", "controller": true}]);
+        [pod]
+    };
+    let trusted = pod("kube-system", "cluster-autoscaler:1");
+    assert!(switch_command(&trusted, "-v0", "switch").unwrap().contains("deployment/my-scaler main="));
+    assert_eq!(switch_command(&pod("a-tenant", "cluster-autoscaler:1"), "-v0", "switch"), None);
+    assert_eq!(switch_command(&pod("kube-system", "cluster-autoscaler:1,a=$(id)"), "-v0", "switch"), None);
+    assert!(has_note(
+        &answer("plan -f - -n shop", &dump(trusted.clone())),
+        "pods are always read from every namespace"
+    ));
+
+    let snapshot = String::from_utf8(run("snapshot -f -", &dump(trusted)).stdout).unwrap();
+    assert_eq!(answer("doctor -f -", snapshot.as_bytes())["installation"]["deployment"], "my-scaler");
+    let edited = snapshot.replace(r#""container":"main""#, r#""container":"--all""#);
+    assert!(error_of("doctor -f -", &edited).contains("the snapshot's `installation`"));
+
+    let elsewhere = dump([scaler("kube-system", None, "a:1", Some("/opt/cluster-autoscaler"))]);
+    assert!(answer("doctor -f -", &elsewhere)["installation"]["advice"].to_string().contains("image lacks"));
+}
+
 #[test]
 fn a_tenants_config_map_is_not_the_autoscalers() {
     let of = |namespace: &str| {

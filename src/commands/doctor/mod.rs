@@ -3,6 +3,7 @@
 mod budgets;
 pub mod finding;
 mod groups;
+mod switch;
 mod templates;
 
 use std::fmt::{self, Formatter};
@@ -13,15 +14,17 @@ use tideline_input::capture::{Capture, Review};
 use tideline_input::settings::Settings;
 
 use self::finding::{Finding, Status, skipped};
+use self::switch::Switch;
 use super::answer::Answer;
 use crate::output::table::Table;
 
-/// The findings of all checks.
+/// The findings of all checks, and the commands for the Deployment that was found.
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub problems: usize,
     warnings: usize,
     checks: Vec<Finding>,
+    installation: Option<Switch>,
 }
 
 /// The results of the checks that need a live cluster and cloud.
@@ -64,7 +67,8 @@ impl Diagnosis {
             checks.extend(findings.into_iter().map(|finding| Finding { check, ..finding }));
         }
         let count = |status| checks.iter().filter(|finding| finding.status == status).count();
-        Self { problems: count(Status::Problem), warnings: count(Status::Warning), checks }
+        let installation = capture.installation.as_ref().map(|found| Switch::of(found, &settings.controller.api));
+        Self { problems: count(Status::Problem), warnings: count(Status::Warning), checks, installation }
     }
 }
 
@@ -77,6 +81,10 @@ impl Answer for Diagnosis {
                 table.row([&"", &"", &format!("Fix: {fix}")]);
             }
         }
-        writeln!(f, "{table}\n{}, {}.", counted(self.problems, "problem"), counted(self.warnings, "warning"))
+        writeln!(f, "{table}\n{}, {}.\n", counted(self.problems, "problem"), counted(self.warnings, "warning"))?;
+        match &self.installation {
+            Some(switch) => write!(f, "{switch}"),
+            None => writeln!(f, "No Deployment of an autoscaler was found, so there are no commands for the switch."),
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Reads a command's input from the live cluster and cloud. No other part of the commands makes a call.
 
 mod access;
+mod installation;
 
 use anyhow::Result;
 use tideline_input::flags::{Invocation, Question};
@@ -18,6 +19,9 @@ pub fn read(question: &Question, invocation: &Invocation) -> Result<Input> {
 
 async fn read_async(question: &Question, invocation: &Invocation) -> Result<Input> {
     let client::capture::LiveCapture { mut capture, invocation, access } = client::capture::read(invocation).await?;
+    if matches!(question, Question::Doctor | Question::Snapshot { .. }) {
+        installation::read(&access.api, &mut capture).await;
+    }
     // What cannot be read is a finding for `doctor`, and an error for the other commands.
     let access_checks = if *question == Question::Doctor {
         Some(access::check(&access, &capture, &invocation.settings).await)

@@ -12,6 +12,16 @@ impl Capture {
     pub fn adopt_flags(&mut self, invocation: &Invocation) -> Invocation {
         let candidates = std::mem::take(&mut self.candidates);
         self.autoscaler = Autoscaler::choose(&candidates, invocation).cloned();
+        let namespace = &invocation.settings.controller.namespace;
+        if let Some(Autoscaler { key, .. }) = &self.autoscaler
+            && invocation.is_given("namespace")
+            && key.namespace != *namespace
+        {
+            self.notes.push(format!(
+                "{namespace} is taken to be the namespace of the autoscaler's Lease and ConfigMaps, although {key} \
+                 runs elsewhere; pods are always read from every namespace"
+            ));
+        }
         if invocation.flags().iter().any(|flag| selects_groups(flag)) {
             return invocation.clone();
         }

@@ -7,9 +7,10 @@ use anyhow::Result;
 use serde_json::Value;
 use tideline_core::model::Key;
 
+use super::container::{autoscaler_container, pod_spec};
+use super::installation::Sighting;
 use crate::flags::{Invocation, portable_flags};
 
-const PROGRAMS: [&str; 2] = ["cluster-autoscaler", "tideline"];
 const GROUP_FLAGS: [&str; 2] = ["--nodes=", "--node-group-auto-discovery="];
 /// These flags change decisions, but name a file that only the autoscaler's pod has.
 const FILE_FLAGS: [&str; 2] = ["scheduler-config-file", "overlay-file"];
@@ -22,6 +23,8 @@ pub struct Autoscaler {
     pub service_account: String,
     /// A reason to trust the candidate other than its namespace.
     pub other_trust: Option<Trust>,
+    /// What the object shows of its Deployment, if it has one.
+    pub sighting: Option<Sighting>,
     activity: Activity,
     arguments: Vec<String>,
     /// The environment variables whose values are written in the pod.
@@ -72,9 +75,7 @@ impl Autoscaler {
     /// Returns the candidate if a pod, or a workload's template, runs an autoscaler that is not in a dry run.
     pub fn candidate_in(object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
-        let template = &object["spec"]["template"];
-        let spec = if template.is_object() { &template["spec"] } else { &object["spec"] };
-        let container = spec["containers"].as_array()?.iter().find(|container| runs_an_autoscaler(container))?;
+        let container = autoscaler_container(object)?;
         let arguments = ["command", "args"].iter().filter_map(|key| container[key].as_array()).flatten();
         let arguments: Vec<String> = arguments.filter_map(Value::as_str).map(Into::into).collect();
         if arguments.iter().any(|argument| argument == "--dry-run" || argument == "--dry-run=true") {
@@ -85,8 +86,9 @@ impl Autoscaler {
             .filter_map(|variable| Some((variable["name"].as_str()?.into(), variable["value"].as_str()?.into())));
         Some(Self {
             key: Key::new(metadata["namespace"].as_str().unwrap_or("default"), metadata["name"].as_str()?),
-            service_account: spec["serviceAccountName"].as_str().unwrap_or("default").into(),
+            service_account: pod_spec(object)["serviceAccountName"].as_str().unwrap_or("default").into(),
             other_trust: None,
+            sighting: Sighting::of(object),
             activity: Activity::of(object),
             arguments,
             variables: variables.collect(),
@@ -138,14 +140,4 @@ impl Autoscaler {
     fn expand_variables(&self, flag: String) -> String {
         self.variables.iter().fold(flag, |flag, (name, value)| flag.replace(&format!("$({name})"), value))
     }
-}
-
-fn runs_an_autoscaler(container: &Value) -> bool {
-    let is_known = |path: &Value| path.as_str().and_then(program_name).is_some_and(|name| PROGRAMS.contains(&name));
-    is_known(&container["image"]) || is_known(&container["command"][0])
-}
-
-/// The last segment of a path or of an image reference, without the tag and the digest.
-fn program_name(path: &str) -> Option<&str> {
-    path.split('@').next()?.rsplit('/').next()?.split(':').next()
 }

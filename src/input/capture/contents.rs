@@ -12,6 +12,7 @@ use tideline_core::model::{Cluster, Key, Kind, Outage, Resource, Time};
 use tideline_core::planner::settings::PlannerSettings;
 
 use super::autoscaler::Autoscaler;
+use super::installation::Installation;
 use super::stored::Stored;
 use crate::files::scheduler_config::SchedulerConfig;
 
@@ -29,6 +30,8 @@ pub struct Capture {
     pub scheduler: SchedulerConfig,
     /// The autoscaler that runs in the cluster.
     pub autoscaler: Option<Autoscaler>,
+    /// The Deployment of that autoscaler.
+    pub installation: Option<Installation>,
     /// The pods and workloads that look like an autoscaler. [`Self::adopt_flags`] chooses one, and empties the list.
     pub candidates: Vec<Autoscaler>,
     /// The names of the groups that exist but are not managed.

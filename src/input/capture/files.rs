@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tideline_cloudprovider::NodeGroup;
 use tideline_core::model::Kind;
 
+use super::autoscaler::Autoscaler;
 use super::contents::Capture;
 use super::description::{DescribedGroups, DescriptionReader};
 use super::reader::Reader;
@@ -34,7 +35,20 @@ pub fn read(
             reader.read(&file)?;
         }
     }
-    let Reader { mut capture, gaps, own_config, needed_kinds, description, description_files, snapshot_flags } = reader;
+    let Reader {
+        mut capture,
+        gaps,
+        own_config,
+        needed_kinds,
+        sightings,
+        description,
+        description_files,
+        snapshot_flags,
+    } = reader;
+    // A Deployment in another file replaces the one that a snapshot records.
+    if let Some(Autoscaler { sighting: Some(sighting), .. }) = Autoscaler::choose(&capture.candidates, invocation) {
+        capture.installation = Some(sighting.complete(&sightings));
+    }
     let has_snapshot = snapshot_flags.is_some();
     let invocation = match snapshot_flags {
         Some(flags) => invocation.with_base_flags(&flags).context("the snapshot's `flags`")?,

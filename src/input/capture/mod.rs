@@ -10,11 +10,13 @@
 
 mod adopt_flags;
 mod autoscaler;
+mod container;
 mod contents;
 mod description;
 mod document;
 mod files;
 mod gaps;
+mod installation;
 mod omissions;
 mod own_config;
 mod reader;
@@ -28,6 +30,7 @@ pub use self::autoscaler::{Autoscaler, Trust};
 pub use self::contents::{Capture, CloudFacts};
 pub use self::description::{DescribedGroups, Description, DescriptionReader};
 pub use self::files::read;
+pub use self::installation::{HelmRelease, Installation, Sighting};
 pub use self::review::Review;
 pub use self::shallow::object_from_server;
 pub use self::snapshot::{FileKind, SnapshotWriter};

@@ -13,6 +13,7 @@ use super::contents::Capture;
 use super::description::Description;
 use super::document::{Document, Item, KnownObject};
 use super::gaps::{Gaps, was_applied};
+use super::installation::Sighting;
 use super::own_config::OwnConfig;
 use super::shallow::MAX_DEPTH;
 use super::{snapshot, stream};
@@ -29,6 +30,8 @@ pub(super) struct Reader {
     pub own_config: OwnConfig,
     /// The kinds that the objects depend on.
     pub needed_kinds: BTreeSet<Kind>,
+    /// What the objects show of autoscalers' Deployments.
+    pub sightings: Vec<Sighting>,
     pub description: Description,
     /// The files that `description` came from, for error messages.
     pub description_files: Vec<String>,
@@ -90,7 +93,7 @@ impl Reader {
     }
 
     fn add_object(&mut self, object: KnownObject, origin: Origin) -> Result<()> {
-        let KnownObject { kind, key, json, problem, has_uid, needed_kinds, pod, autoscaler } = object;
+        let KnownObject { kind, key, json, problem, has_uid, needed_kinds, pod, autoscaler, revision } = object;
         if let Some(problem) = problem {
             // The user can correct a manifest, but not an object that is like this in the cluster.
             let is_from_a_cluster = has_uid || origin.is_snapshot();
@@ -104,6 +107,7 @@ impl Reader {
         }
         self.needed_kinds.extend(needed_kinds);
         self.add_candidate(autoscaler, origin);
+        self.sightings.extend(revision);
         self.capture.objects.insert((kind, key), json);
         Ok(())
     }
@@ -163,6 +167,7 @@ impl Reader {
     fn add_candidate(&mut self, candidate: Option<Autoscaler>, origin: Origin) {
         if let Some(mut candidate) = candidate {
             candidate.other_trust = origin.is_own_manifest.then_some(Trust::OwnManifest);
+            self.sightings.extend(candidate.sighting.clone());
             self.capture.candidates.push(candidate);
         }
     }

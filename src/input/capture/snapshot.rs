@@ -10,6 +10,7 @@ use tideline_cloudprovider::NodeGroup;
 
 use super::autoscaler::selects_groups;
 use super::contents::{Capture, CloudFacts};
+use super::installation::Installation;
 use super::stream;
 use crate::files::scheduler_config::SchedulerConfig;
 use crate::flags::{Invocation, portable_flags};
@@ -34,6 +35,8 @@ struct Header {
     /// The configuration from `--scheduler-config-file`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     scheduler: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    installation: Option<Installation>,
 }
 
 /// What a file is, by the `kind` of its documents.
@@ -83,6 +86,7 @@ impl<W: Write> SnapshotWriter<W> {
             cloud: capture.cloud.clone(),
             state: capture.saved_state.clone(),
             scheduler: capture.scheduler.document.clone(),
+            installation: capture.installation.clone(),
         })?;
         // The header's closing brace is dropped, so that `items` becomes its last field.
         write!(out, "{},\"items\":[", &header[..header.len() - 1])?;
@@ -128,6 +132,11 @@ impl Capture {
         self.groups = header.groups;
         self.cloud = header.cloud;
         self.saved_state = header.state;
+        ensure!(
+            header.installation.as_ref().is_none_or(Installation::is_well_formed),
+            "the snapshot's `installation` has a name or an image that is not valid; correct it, or remove the field"
+        );
+        self.installation = header.installation;
         self.scheduler = match &header.scheduler {
             Some(configuration) => SchedulerConfig::of(configuration).context("scheduler")?,
             None => SchedulerConfig::default(),
