@@ -108,8 +108,9 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
         let actuator = Actuator { api, cloud, lease_guard };
         let endpoints = Endpoints { metrics, health, page_requests };
         let mut leadership = Leadership::begin(settings, actuator, endpoints, resources, lease_holder, seed).await;
-        leadership.run_until(&mut stop).await?;
-        info!("stopping");
+        let stopped = leadership.run_until(&mut stop).await.inspect(|()| info!("stopping"));
+        // A dry run that ends in an error has still gathered its evidence.
+        stopped.and(leadership.publisher().print_verdict(invocation))?;
         leadership.end().await;
         anyhow::Ok(())
     };

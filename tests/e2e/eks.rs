@@ -68,10 +68,13 @@ fn the_readmes_steps_work_on_managed_node_groups_beside_fargate_and_mig_nodes() 
     let on_fargate = answer(&user, &["explain", &format!("node/{}", world.hosts("dns")[0])]);
     assert!(on_fargate["group"].is_null() && !items(&on_fargate["reasons"]).is_empty(), "{on_fargate:#}");
 
-    let dry = world.run(&Invocation { flags: vec!["--dry-run".into()], ..user });
+    let dry = world.run(&Invocation { flags: vec!["--dry-run".into(), "--ui-address=127.0.0.1:0".into()], ..user });
     let intents = [format!("would raise group {general} from 0 to 2"), format!("would raise group {mig} from 1 to 2")];
     dry.until("the dry run agrees with the plan", || intents.iter().all(|intent| dry.log().contains(intent)));
-    drop(dry);
+    let trial = || dry.page("/status.json").json()["trial"].take();
+    dry.until("a dry run on its own has no evidence", || {
+        text(&trial()["summary"]).ends_with("Tideline made 2 decisions, and no other autoscaler was seen to act.")
+    });
     let mut writes = world.control_plane.requests();
     writes.retain(|request| request.is_write() && !request.resource.ends_with("accessreviews"));
     assert!(writes.is_empty(), "{writes:?}");
@@ -86,6 +89,12 @@ fn the_readmes_steps_work_on_managed_node_groups_beside_fargate_and_mig_nodes() 
     world.kubelets.hold_fargate(false);
     tideline.until("Fargate has started its pods", || world.running("api") == 3);
     assert_eq!((sizes_asked(&world, &general), sizes_asked(&world, &mig)), (vec![2], vec![2]));
+    dry.until("the dry run has seen both scale-ups", || {
+        text(&trial()["summary"]).ends_with("nothing differed, but only 2 scale-ups and 0 removals were compared.")
+    });
+    assert_eq!(trial()["verdict"], "incomplete");
+    dry.signal("TERM");
+    assert!(dry.wait_for_exit().success() && dry.log().contains("\nIncomplete after "), "{}", dry.log());
 
     world.scale("web", 0);
     world.scale("infer", 0);

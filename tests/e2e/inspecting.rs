@@ -121,9 +121,17 @@ fn a_newcomer_checks_plans_asks_why_and_saves_it_without_changing_anything() {
     let replayed = answer(&offline, &["plan", "-f", path]);
     assert!(["add", "remove", "blocked", "costPerHour"].iter().all(|key| replayed[key] == plan[key]), "{replayed:#}");
 
-    let dry = world.run(&Invocation { flags: vec!["--dry-run".into()], ..user.clone() });
+    let dry =
+        world.run(&Invocation { flags: vec!["--dry-run".into(), "--ui-address=127.0.0.1:0".into()], ..user.clone() });
     dry.until("a dry run has borrowed the flags", || dry.log().contains("would raise group large from 0 to 2"));
-    drop(dry);
+    world.aws.resize("large", 3);
+    let difference = "raised group large from 0 to 3, where Tideline would have gone to 2";
+    dry.until("the page has a verdict", || dry.page("/").body.contains("<strong>Differed after "));
+    dry.signal("INT");
+    assert!(dry.wait_for_exit().success());
+    let log = dry.log();
+    let (_, verdict) = log.split_once("\nDiffered after ").unwrap_or_else(|| panic!("{log}"));
+    assert!(verdict.contains(difference) && verdict.contains("`tideline doctor` prints the commands"), "{verdict}");
 
     world.aws.deny("autoscaling:DescribeScalingActivities");
     assert!(findings(&answer(&user, &["doctor"]), "iam", "warning")[0].contains("DescribeScalingActivities"));

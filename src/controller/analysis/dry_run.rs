@@ -9,8 +9,13 @@ use tideline_core::model::{Cluster, Name, Time};
 use tideline_core::planner::{PlannedRemoval, Report, ScaleDownReport, UnremovableReason};
 use tideline_core::text::some_of;
 
+use super::tally::{Finding, Tally, Trial};
+pub use super::tally::{SCALE_DOWN, SCALE_UP};
+
 /// How long the other autoscaler is given to do the same. It scans every 10 s, and we read the groups as often.
 const MATCH_TIMEOUT: Duration = Duration::from_secs(60);
+/// While Tideline would raise a group, the sizes that a scan sees are at most this old.
+const GROUP_READ_AGE: Duration = Duration::from_secs(10);
 
 /// Follows the reports of a dry run, and the other autoscaler's effects on group sizes and node taints.
 #[derive(Default)]
@@ -24,15 +29,36 @@ pub struct DryRunComparison {
     /// The nodes that were tainted for removal, or gone, at the last scan. This is `None` before the first.
     marked: Option<BTreeSet<Name>>,
     last_scale_down: Arc<ScaleDownReport>,
+    first_scan: Option<Time>,
+    last_scan: Time,
+    /// The decisions that are settled. An intended action is not, since the other autoscaler may yet follow it.
+    tally: Tally,
 }
 
 /// Something that Tideline would have done, and that the other autoscaler has not done yet.
 struct IntendedAction {
     /// The capacity units of a scale-up, or 1 for a removal.
     units: u32,
+    /// Tideline would have acted at once, so it would have added this many even if it has wanted fewer since.
+    most_units: u32,
+    /// What the log said of it, as in "would remove node a, as empty".
+    description: String,
     first_seen: Time,
     last_seen: Time,
     reported_as_unmatched: bool,
+}
+
+impl IntendedAction {
+    /// The finding if the other autoscaler is seen to do the same, and had not by `not_yet_at`.
+    fn matched(&self, not_yet_at: Time) -> Finding {
+        let lead = not_yet_at - self.first_seen;
+        if lead.as_secs() > 0 { Finding::Sooner(lead) } else { Finding::Agreed }
+    }
+
+    fn count_as_unmatched(&self, action: &'static str, tally: &mut Tally) {
+        let finding = if self.reported_as_unmatched { Finding::OnlyTideline } else { Finding::Undecided };
+        tally.add(action, finding, &format!("only Tideline {}", self.description), self.first_seen);
+    }
 }
 
 /// One result of the comparison, for the log, the metrics and the status page.
@@ -66,9 +92,6 @@ impl Outcome {
     }
 }
 
-pub const SCALE_UP: &str = "scale_up";
-pub const SCALE_DOWN: &str = "scale_down";
-
 impl DryRunComparison {
     pub fn on_report(&mut self, report: &Report, cluster: &Cluster) -> Vec<Observation> {
         let mut observations = self.compare_scale_ups(report);
@@ -76,27 +99,37 @@ impl DryRunComparison {
         observations.extend(self.record_intentions(report));
         observations.extend(report_unmatched(&mut self.raises, SCALE_UP, "raised group", report.at));
         observations.extend(report_unmatched(&mut self.removals, SCALE_DOWN, "removed node", report.at));
-        self.raises.retain(|_, intended| report.at < intended.last_seen + MATCH_TIMEOUT);
+        expire(&mut self.raises, SCALE_UP, report.at - MATCH_TIMEOUT, &mut self.tally);
         // A consolidation comes up again only once it has stayed worthwhile for another while.
-        self.removals.retain(|_, intended| report.at < intended.last_seen + 10 * MATCH_TIMEOUT);
+        expire(&mut self.removals, SCALE_DOWN, report.at - 10 * MATCH_TIMEOUT, &mut self.tally);
         self.last_scale_down = report.scale_down.clone();
+        self.first_scan.get_or_insert(report.at);
+        self.last_scan = report.at;
         observations
+    }
+
+    /// The tally and the verdict, if the dry run ended now.
+    pub fn trial(&self) -> Trial {
+        let mut tally = self.tally.clone();
+        for (action, actions) in [(SCALE_UP, &self.raises), (SCALE_DOWN, &self.removals)] {
+            actions.values().for_each(|intended| intended.count_as_unmatched(action, &mut tally));
+        }
+        tally.into_trial(self.last_scan - self.first_scan.unwrap_or(self.last_scan))
     }
 
     /// Records what this scan would have done, and announces what is new.
     fn record_intentions(&mut self, report: &Report) -> Vec<Observation> {
         let mut observations = Vec::new();
         for raise in &report.dry_run.raises {
-            if record(&mut self.raises, &raise.group, raise.to - raise.from, report.at) {
-                let purpose = raise.purpose.or_for(&raise.pods);
-                let message =
-                    format!("would raise group {} from {} to {} {purpose}", raise.group, raise.from, raise.to);
+            let purpose = raise.purpose.or_for(&raise.pods);
+            let message = format!("would raise group {} from {} to {} {purpose}", raise.group, raise.from, raise.to);
+            if record(&mut self.raises, &raise.group, raise.to - raise.from, &message, report.at) {
                 observations.push(Observation { action: SCALE_UP, outcome: Outcome::Intended, message });
             }
         }
         for PlannedRemoval { node, reason, .. } in &report.dry_run.removals {
-            if record(&mut self.removals, node, 1, report.at) {
-                let message = format!("would remove node {node}, as {reason}");
+            let message = format!("would remove node {node}, as {reason}");
+            if record(&mut self.removals, node, 1, &message, report.at) {
                 observations.push(Observation { action: SCALE_DOWN, outcome: Outcome::Intended, message });
             }
         }
@@ -111,24 +144,24 @@ impl DryRunComparison {
         let mut chose_another_group = false;
         for group in &report.groups {
             let Some(&from) = sizes_before.get(&group.name).filter(|from| **from < group.target) else { continue };
-            let (outcome, comparison) = match self.raises.remove(&group.name) {
-                Some(intended) if from + intended.units == group.target => {
-                    (Outcome::Same, "as Tideline would have".into())
+            let (finding, comparison) = match self.raises.remove(&group.name) {
+                Some(intended) if [intended.units, intended.most_units].contains(&(group.target - from)) => {
+                    (intended.matched(self.last_scan - GROUP_READ_AGE), "as Tideline would have".into())
                 }
                 Some(intended) => {
-                    (Outcome::Different, format!("where Tideline would have gone to {}", from + intended.units))
+                    (Finding::OtherChoice, format!("where Tideline would have gone to {}", from + intended.units))
                 }
-                None if self.raises.is_empty() => (Outcome::OnlyOther, "which Tideline would not have".into()),
+                None if self.raises.is_empty() => (Finding::OnlyOther, "which Tideline would not have".into()),
                 None => {
                     chose_another_group = true;
-                    (Outcome::Different, format!("where Tideline would have raised {}", some_of(self.raises.keys())))
+                    (Finding::OtherChoice, format!("where Tideline would have raised {}", some_of(self.raises.keys())))
                 }
             };
             let message = format!(
                 "the other autoscaler raised group {} from {from} to {}, {comparison}",
                 group.name, group.target
             );
-            observations.push(Observation { action: SCALE_UP, outcome, message });
+            observations.push(self.settle(SCALE_UP, finding, message, report.at));
         }
         if chose_another_group {
             // A scale-up that the other autoscaler's nodes have made unnecessary is settled.
@@ -148,34 +181,61 @@ impl DryRunComparison {
     }
 
     fn compare_removal(&mut self, node: &Name, now: Time) -> Observation {
-        let was_intended = self.removals.remove(node).is_some();
         let last = &self.last_scale_down;
         let unremovable = last.kept.iter().find(|(name, _)| name == node).map(|(_, reason)| reason);
         let overdue = last.overdue.iter().find(|(name, ..)| name == node).map(|(.., reason)| reason);
-        let is_imminent = matches!(
-            unremovable,
-            Some(UnremovableReason::NotUnneededLongEnough { until, .. }) if *until <= now + MATCH_TIMEOUT
-        );
-        let same = || (Outcome::Same, "as Tideline would have".to_owned());
-        let (outcome, comparison) = match unremovable {
-            _ if was_intended || is_imminent => same(),
-            None | Some(UnremovableReason::TooManyRemovals) => same(),
-            Some(reason) if overdue.is_some() || last.unneeded.iter().any(|(name, _)| name == node) => {
-                (Outcome::Different, format!("which Tideline would remove later, as {}", overdue.unwrap_or(reason)))
+        let same = |finding| (finding, "as Tideline would have".to_owned());
+        let (finding, comparison) = match (self.removals.remove(node), unremovable) {
+            (Some(intended), _) => same(intended.matched(self.last_scan)),
+            (None, Some(UnremovableReason::TooManyRemovals)) => same(Finding::Agreed),
+            (None, Some(UnremovableReason::NotUnneededLongEnough { until, .. })) if *until <= now + MATCH_TIMEOUT => {
+                same(Finding::Agreed)
             }
-            Some(reason) => (Outcome::OnlyOther, format!("which Tideline would keep, as {reason}")),
+            (None, Some(reason)) if overdue.is_some() || last.unneeded.iter().any(|(name, _)| name == node) => {
+                (Finding::Later, format!("which Tideline would remove later, as {}", overdue.unwrap_or(reason)))
+            }
+            (None, Some(reason)) => (Finding::OnlyOther, format!("which Tideline would keep, as {reason}")),
+            // Scale-down is turned off or halted, so the last scan gave no reason for any node.
+            (None, None) => (Finding::OnlyOther, "which Tideline did not consider removing".into()),
         };
-        let message = format!("the other autoscaler is removing node {node}, {comparison}");
-        Observation { action: SCALE_DOWN, outcome, message }
+        self.settle(SCALE_DOWN, finding, format!("the other autoscaler is removing node {node}, {comparison}"), now)
+    }
+
+    /// Counts something that the other autoscaler has done, and returns it for the log and the metrics.
+    fn settle(&mut self, action: &'static str, finding: Finding, message: String, now: Time) -> Observation {
+        self.tally.add(action, finding, &message, now);
+        let outcome = match finding {
+            Finding::Agreed | Finding::Sooner(_) => Outcome::Same,
+            Finding::Later | Finding::OtherChoice => Outcome::Different,
+            Finding::OnlyOther => Outcome::OnlyOther,
+            Finding::OnlyTideline => Outcome::OnlyTideline,
+            Finding::Undecided => Outcome::Intended,
+        };
+        Observation { action, outcome, message }
     }
 }
 
 /// Records an intended action, and returns whether it is new or has changed in size.
-fn record(actions: &mut BTreeMap<Name, IntendedAction>, name: &Name, units: u32, now: Time) -> bool {
-    let new = IntendedAction { units: 0, first_seen: now, last_seen: now, reported_as_unmatched: false };
-    let intended = actions.entry(name.clone()).or_insert(new);
+fn record(actions: &mut BTreeMap<Name, IntendedAction>, name: &Name, units: u32, description: &str, now: Time) -> bool {
+    let intended = actions.entry(name.clone()).or_insert_with(|| IntendedAction {
+        units: 0,
+        most_units: 0,
+        description: String::new(),
+        first_seen: now,
+        last_seen: now,
+        reported_as_unmatched: false,
+    });
     intended.last_seen = now;
+    intended.most_units = intended.most_units.max(units);
+    description.clone_into(&mut intended.description);
     std::mem::replace(&mut intended.units, units) != units
+}
+
+/// Moves to the tally the intended actions that no scan has repeated after `cutoff`.
+fn expire(actions: &mut BTreeMap<Name, IntendedAction>, action: &'static str, cutoff: Time, tally: &mut Tally) {
+    for (_, intended) in actions.extract_if(.., |_, intended| intended.last_seen <= cutoff) {
+        intended.count_as_unmatched(action, tally);
+    }
 }
 
 /// Reports, once each, the intended actions that the other autoscaler has not matched in time.
@@ -199,12 +259,16 @@ fn report_unmatched(
 
 #[cfg(test)]
 mod tests {
-    use tideline_core::planner::{DryRunDecisions, GroupReport, NodeCounts, Purpose, Raise};
+    use serde_json::{Value, json};
+    use tideline_core::decode::fixtures::{cluster_of, manifest};
+    use tideline_core::model::keys::TO_BE_DELETED_TAINT;
+    use tideline_core::planner::{DryRunDecisions, GroupReport, NodeCounts, Purpose, Raise, RemovalReason};
 
     use super::*;
+    use crate::controller::analysis::tally::Counts;
 
     /// Each step is a second, the sizes of groups `a` and `b`, and the units that `a` would be raised by.
-    fn outcomes(steps: &[(i64, [u32; 2], u32)]) -> Vec<Outcome> {
+    fn follow_raises(steps: &[(i64, [u32; 2], u32)]) -> (Vec<Outcome>, Trial) {
         let mut comparison = DryRunComparison::default();
         let step = |(second, sizes, units): &(i64, [u32; 2], u32)| {
             let group = |(name, target): (&str, u32)| GroupReport {
@@ -236,7 +300,90 @@ mod tests {
                 &Cluster::default(),
             )
         };
-        steps.iter().flat_map(step).map(|observation| observation.outcome).collect()
+        let outcomes = steps.iter().flat_map(step).map(|observation| observation.outcome).collect();
+        (outcomes, comparison.trial())
+    }
+
+    fn outcomes(steps: &[(i64, [u32; 2], u32)]) -> Vec<Outcome> {
+        follow_raises(steps).0
+    }
+
+    /// The counts that are not zero.
+    fn nonzero(counts: &Counts) -> Value {
+        let mut fields = json!(counts);
+        fields.as_object_mut().unwrap().retain(|_, count| *count != 0);
+        fields
+    }
+
+    /// The counts after a scan at each of these seconds. The other autoscaler taints node `a` at second 100.
+    fn removal_counts(seconds: &[i64], is_intended: bool, kept: Option<UnremovableReason>) -> Value {
+        let mut comparison = DryRunComparison::default();
+        let is_unneeded = matches!(kept, Some(UnremovableReason::NotUnneededLongEnough { .. }));
+        let scale_down = Arc::new(ScaleDownReport {
+            unneeded: Vec::from_iter(is_unneeded.then(|| ("a".into(), Time::default()))),
+            kept: Vec::from_iter(kept.map(|reason| ("a".into(), reason))),
+            ..ScaleDownReport::default()
+        });
+        for &second in seconds {
+            let is_tainted = second >= 100;
+            let taints =
+                Vec::from_iter(is_tainted.then(|| json!({"key": TO_BE_DELETED_TAINT, "effect": "NoSchedule"})));
+            let cluster = cluster_of([&manifest("Node", "a", json!({"spec": {"taints": taints}}))]);
+            let removal = PlannedRemoval {
+                node: "a".into(),
+                group: "a".into(),
+                reason: RemovalReason::Empty,
+                evictions: 0,
+                saving_per_hour: None,
+                waits_for: None,
+            };
+            let removals = Vec::from_iter((is_intended && !is_tainted).then_some(removal));
+            let dry_run = DryRunDecisions { removals, ..DryRunDecisions::default() };
+            let at = Time::from_seconds(second);
+            comparison
+                .on_report(&Report { at, scale_down: scale_down.clone(), dry_run, ..Report::default() }, &cluster);
+        }
+        nonzero(&comparison.trial().tally.removals)
+    }
+
+    #[test]
+    fn a_raise_is_in_one_count_even_if_the_other_autoscaler_follows_late() {
+        let counts = |steps: &[_]| nonzero(&follow_raises(steps).1.tally.scale_ups);
+        let waiting = |second| (second, [1, 1], 2);
+        assert_eq!(counts(&[waiting(0), waiting(50)]), json!({"undecided": 1}));
+        assert_eq!(counts(&[waiting(0), waiting(10), (20, [3, 1], 0)]), json!({"agreed": 1}));
+        assert_eq!(counts(&[waiting(0), (10, [1, 1], 1), (20, [3, 1], 0)]), json!({"agreed": 1}));
+        assert_eq!(counts(&[waiting(0), waiting(70)]), json!({"onlyTideline": 1}));
+        assert_eq!(
+            counts(&[waiting(0), waiting(70), (80, [3, 1], 0), (900, [3, 1], 0)]),
+            json!({"sooner": 1, "totalLeadSeconds": 60, "longestLeadSeconds": 60})
+        );
+        assert_eq!(counts(&[waiting(0), waiting(70), (80, [1, 2], 0), (900, [1, 2], 0)]), json!({"otherChoice": 1}));
+        assert_eq!(
+            counts(&[waiting(0), (70, [1, 1], 0), (80, [3, 1], 0)]),
+            json!({"onlyTideline": 1, "onlyOther": 1}),
+            "an intention that has lapsed is not matched"
+        );
+    }
+
+    #[test]
+    fn a_removal_is_in_one_count_and_is_no_agreement_unless_tideline_wanted_it() {
+        let unneeded_until =
+            |second| Some(UnremovableReason::NotUnneededLongEnough { until: Time::from_seconds(second), ready: true });
+        assert_eq!(removal_counts(&[0, 90], true, None), json!({"onlyTideline": 1}));
+        assert_eq!(removal_counts(&[90, 100, 110], true, None), json!({"agreed": 1}));
+        assert_eq!(
+            removal_counts(&[0, 90, 100, 900], true, None),
+            json!({"sooner": 1, "totalLeadSeconds": 90, "longestLeadSeconds": 90})
+        );
+        for (kept, count) in [
+            (unneeded_until(130), "agreed"),
+            (unneeded_until(400), "later"),
+            (Some(UnremovableReason::Annotated), "onlyOther"),
+            (None, "onlyOther"),
+        ] {
+            assert_eq!(removal_counts(&[90, 100, 110], false, kept), json!({count: 1}));
+        }
     }
 
     #[test]

@@ -3,3 +3,4 @@
 
 pub mod dry_run;
 pub mod scale_up_latency;
+pub mod tally;

@@ -152,6 +152,10 @@ impl Leadership {
         }
     }
 
+    pub fn publisher(&self) -> &Publisher {
+        &self.main_loop.publisher
+    }
+
     /// Puts back the nodes that are being drained, and returns once a successor can safely take over.
     pub async fn end(mut self) {
         self.announce("stopped leading");

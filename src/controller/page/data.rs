@@ -7,6 +7,8 @@ use tideline_core::explain::{Explainer, NodeExplanation, Obstacle, rounded};
 use tideline_core::model::{HashSet, Name, Time};
 use tideline_core::planner::{GroupReport, NoScaleUpInfo, Notice, UnremovableReason};
 
+use crate::controller::analysis::tally::Trial;
+
 const VERSION: u32 = 1;
 pub const PAGE_SIZE: usize = 50;
 const MAX_DECISIONS: usize = 200;
@@ -29,6 +31,8 @@ pub struct PageData {
     version: u32,
     pub scanned_at: String,
     pub dry_run: bool,
+    /// Only a dry run has one.
+    pub trial: Option<Trial>,
     pub halted: Option<String>,
     pub nodes: u32,
     pub ready_nodes: u32,
@@ -124,7 +128,7 @@ impl Query {
 }
 
 impl PageData {
-    pub fn of(explainer: Explainer, decisions: &Decisions, query: &Query) -> Self {
+    pub fn of(explainer: Explainer, decisions: &Decisions, trial: Option<Trial>, query: &Query) -> Self {
         let report = explainer.report;
         let spend = report.spend.clone().unwrap_or_default();
         // The costs may be from an earlier scan, which had other groups.
@@ -138,6 +142,7 @@ impl PageData {
             version: VERSION,
             scanned_at: report.at.to_string(),
             dry_run: explainer.planner.settings().dry_run,
+            trial,
             halted: report.halt.map(|halt| halt.to_string()),
             nodes: report.nodes.registered(),
             ready_nodes: report.nodes.ready,

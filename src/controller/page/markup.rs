@@ -4,6 +4,7 @@ use maud::{Markup, html};
 use tideline_core::explain::NodeExplanation;
 
 use super::data::{PAGE_SIZE, PageData, Paged, Pending, Query};
+use crate::controller::analysis::tally::{Trial, Verdict};
 
 /// This many names, or reasons of one node, are shown. A node's other reasons are folded away.
 const MAX_SHOWN: usize = 3;
@@ -19,6 +20,7 @@ pub(super) fn page(data: &PageData, query: &Query) -> String {
             div { dt { "Cost an hour" } dd { (price(data.cost_per_hour)) } }
             div { dt { "Of that, unrequested" } dd { (price(data.unrequested_cost_per_hour)) } }
         }
+        @if let Some(trial) = &data.trial { (verdict(trial)) }
         form role="search" {
             input type="search" name="q" value=(query.q) placeholder="Group, pod or node" aria-label="Filter by name";
             " " button { "Filter" }
@@ -29,6 +31,27 @@ pub(super) fn page(data: &PageData, query: &Query) -> String {
         (section("Kept nodes", &data.kept, query, kept(&data.kept.items)))
     };
     crate::output::html::page("Tideline", body)
+}
+
+fn verdict(trial: &Trial) -> Markup {
+    let differences = &trial.tally.differences;
+    html! {
+        section {
+            h2 { "Compared with the running autoscaler" }
+            p.bad[trial.verdict == Verdict::Differed] { strong { (trial.summary) } }
+            p { (trial.next_step) }
+            div.scrolls { table {
+                thead { tr { th { "Decisions" } th.number { "Scale-ups" } th.number { "Removals" } } }
+                @for (label, cells) in trial.tally.rows() { tr { td { (label) } @for cell in cells { td.number { (cell) } } } }
+            } }
+            @if !differences.is_empty() {
+                div.scrolls { table {
+                    thead { tr { th { "When" } th { "Latest differences" } } }
+                    @for difference in differences { tr { td.dim { (difference.at) } td { (difference.message) } } }
+                } }
+            }
+        }
+    }
 }
 
 fn price(dollars: f64) -> String {

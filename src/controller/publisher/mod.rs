@@ -9,6 +9,7 @@ use tideline_core::decode::Decoded;
 use tideline_core::explain::Explainer;
 use tideline_core::model::{Cluster, Time};
 use tideline_core::planner::{Notice, Planner, Report};
+use tideline_input::flags::{Invocation, Output};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -19,9 +20,11 @@ use super::events::Recorder;
 use super::metrics::Metrics;
 use super::page::{Decisions, PageData, Query};
 use super::status::{StatusContents, StatusTracker};
+use crate::output::Printout;
 
 /// An unchanged status is still rewritten this often, since its time is how monitors tell that we are alive.
 const STATUS_HEARTBEAT: Duration = Duration::from_secs(9);
+const VERDICT_JSON_VERSION: u32 = 1;
 
 /// Hands each of the planner's notices and reports to every kind of output.
 pub struct Publisher {
@@ -110,7 +113,24 @@ impl Publisher {
 
     /// Returns what the status page shows, or `None` before the first scan.
     pub fn page_data(&self, query: &Query, cluster: &Cluster, planner: &Planner) -> Option<PageData> {
-        Some(PageData::of(Explainer { cluster, planner, report: self.last_report.as_ref()? }, &self.decisions, query))
+        let explainer = Explainer { cluster, planner, report: self.last_report.as_ref()? };
+        let trial = planner.settings().dry_run.then(|| self.dry_run.trial());
+        Some(PageData::of(explainer, &self.decisions, trial, query))
+    }
+
+    /// Prints the tally and the verdict to standard output, if this is a dry run.
+    pub fn print_verdict(&self, invocation: &Invocation) -> anyhow::Result<()> {
+        if !invocation.settings.planner.dry_run {
+            return Ok(());
+        }
+        let trial = self.dry_run.trial();
+        // A pod's log holds both streams, so a reader of JSON lines must find JSON here too.
+        let text = if invocation.output == Output::Json || invocation.settings.logging.json {
+            format!("{}\n", serde_json::json!({"version": VERDICT_JSON_VERSION, "trial": trial}))
+        } else {
+            format!("\n{}", invocation.program().reword(&trial.to_string()))
+        };
+        Printout::text(text).print().map(drop)
     }
 
     fn compare_dry_run(&mut self, report: &Report, cluster: &Cluster) {
