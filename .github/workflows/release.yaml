@@ -15,7 +15,9 @@ env:
   PROJECT_URL: ${{ github.server_url }}/${{ github.repository }}
   IMAGE_REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
   CHART_REPOSITORY: ${{ vars.CHART_REPOSITORY }}
+  # The binaries are built with these two, for --version and for the commands that `doctor` prints.
   TIDELINE_COMMIT: ${{ github.sha }}
+  TIDELINE_IMAGE: ${{ vars.IMAGE_REPOSITORY }}
 
 jobs:
   settings:
