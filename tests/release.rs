@@ -154,7 +154,7 @@ fn a_release_starts_only_with_usable_settings_and_a_chart_of_the_same_version() 
 #[test]
 fn the_packaged_chart_installs_with_the_image_of_the_release() {
     let folder = TempDir::new().unwrap();
-    let mut helm = Program::Helm.command();
+    let helm = Program::Helm.command();
     let helm_folder = Path::new(helm.get_program()).parent().unwrap();
     let path = format!("{}:{}", helm_folder.display(), env::var("PATH").unwrap());
     output_of(script(&folder, "pack-chart").arg(".").env("PATH", path));
@@ -162,13 +162,16 @@ fn the_packaged_chart_installs_with_the_image_of_the_release() {
     assert_eq!(names_in(&folder), [chart.as_str()]);
 
     let control_plane = ControlPlane::start();
-    helm.args(["install", "tideline", &chart, "--namespace=kube-system", "--set=autoDiscovery.clusterName=lab"]);
-    output_of(helm.arg("--kubeconfig").arg(control_plane.admin_kubeconfig()).current_dir(&folder));
-    let deployment = control_plane.api().get("/apis/apps/v1/namespaces/kube-system/deployments/tideline");
-    assert_eq!(
-        deployment["spec"]["template"]["spec"]["containers"][0]["image"],
-        format!("{IMAGE_REPOSITORY}:{VERSION}")
-    );
+    // Values that were written for Cluster Autoscaler's chart may name its image.
+    for image in ["image.pullPolicy=Always", "image.repository=registry.k8s.io/autoscaling/cluster-autoscaler"] {
+        let mut helm = Program::Helm.command();
+        helm.args(["upgrade", "--install", "tideline", &chart, "--namespace=kube-system"]);
+        helm.args(["--set", "autoDiscovery.clusterName=lab", "--set", image]);
+        output_of(helm.arg("--kubeconfig").arg(control_plane.admin_kubeconfig()).current_dir(&folder));
+        let deployment = control_plane.api().get("/apis/apps/v1/namespaces/kube-system/deployments/tideline");
+        let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+        assert_eq!(container["image"], format!("{IMAGE_REPOSITORY}:{VERSION}"), "with {image}");
+    }
 }
 
 /// Debian's registry on loopback, which asks for a password.
