@@ -2,7 +2,7 @@
 
 use tideline_cloudprovider::CloudErrorKind;
 use tideline_core::model::{Name, keys};
-use tideline_core::planner::{AbortReason, Action, BlockingPodReason, FailureKind, UnremovableReason};
+use tideline_core::planner::{AbortReason, Action, BlockingPodReason, FailureKind, Notice, UnremovableReason};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
@@ -59,6 +59,16 @@ fn a_group_that_refuses_every_write_holds_up_no_other() {
         let (failure, _) = &run.failures()[0];
         assert_eq!((failure.kind, failure.denied), (FailureKind::Resize, denied));
     }
+}
+
+#[test]
+fn a_pod_that_comes_while_a_raise_is_in_flight_is_named_in_the_next_raise() {
+    let mut slow = Scripted::observing();
+    slow.reply_time = Box::new(|action, _| matches!(action, Action::SetDesired { .. }).then(|| time("3s")));
+    let mut run = group("a", "").with(big("first", 1)).over(slow);
+    run.until(|run| !run.sim.network.sizes_written().is_empty()).apply(big("second", 2)).wait("20s");
+    let pods = run.noticed(|notice| if let Notice::ScaledUp { pods, .. } = notice { Some(pods.len()) } else { None });
+    assert_eq!((run.raises(), pods), (vec!["a 0>1".into(), "a 1>3".into()], vec![1, 2]));
 }
 
 #[test]

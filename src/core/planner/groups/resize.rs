@@ -66,6 +66,8 @@ struct Raise {
     since: Time,
     /// What was announced, once it has been sent.
     sent: Option<Resize>,
+    /// How many of the order's pods the last write was for. The others came later, and belong to the next raise.
+    pods_sent: usize,
 }
 
 /// A write to the desired size.
@@ -132,7 +134,7 @@ impl Resizing {
 impl Group {
     /// Adds an order to the queued raise, which is sent once the group has been read afresh.
     pub fn order(&mut self, order: Order, now: Time) {
-        let empty = Raise { order: Order::default(), since: now, sent: None };
+        let empty = Raise { order: Order::default(), since: now, sent: None, pods_sent: 0 };
         self.resizing.raise.get_or_insert(empty).order.merge(order);
     }
 
@@ -186,11 +188,15 @@ impl Group {
             out.reached(self.resizing.not_before);
             return;
         }
-        if let Some(raise) = self.resizing.raise.as_mut().filter(|raise| raise.sent.is_none()) {
-            let group = self.name.clone();
-            let nodes = raise.order.zones.len() as u32;
-            let resize = raise.sent.insert(Resize { group, from: self.cloud.desired, to, max: self.cloud.max, nodes });
-            out.note(Notice::ScalingUp(resize.clone()));
+        if let Some(raise) = &mut self.resizing.raise {
+            raise.pods_sent = raise.order.pods.len();
+            if raise.sent.is_none() {
+                let nodes = raise.order.zones.len() as u32;
+                let resize =
+                    Resize { group: self.name.clone(), from: self.cloud.desired, to, max: self.cloud.max, nodes };
+                raise.sent = Some(resize.clone());
+                out.note(Notice::ScalingUp(resize));
+            }
         }
         self.resizing.in_flight = Some(write);
         self.fresh_at = None;
@@ -299,7 +305,8 @@ impl Group {
         self.launches.begin(units, order.zones.drain(..nodes), out.now);
         if let Some(sent) = raise.sent.take() {
             let resize = Resize { to: self.cloud.desired, nodes: nodes as u32, ..sent };
-            let pods = std::mem::take(&mut order.pods);
+            let served = if units < order.units { std::mem::take(&mut raise.pods_sent) } else { order.pods.len() };
+            let pods = order.pods.drain(..served).collect();
             out.note(Notice::ScaledUp { resize, pods, purpose: order.purpose, gpu: self.gpu.clone() });
         }
         order.units = order.units.saturating_sub(units);
