@@ -39,7 +39,7 @@ pub struct DryRunComparison {
 struct IntendedAction {
     /// The capacity units of a scale-up, or 1 for a removal.
     units: u32,
-    /// Tideline would have acted at once, so it would have added this many even if it has wanted fewer since.
+    /// The most units that any scan wanted. A real run would have added them, even if a later scan wants fewer.
     most_units: u32,
     /// What the log said of it, as in "would remove node a, as empty".
     description: String,
@@ -49,7 +49,7 @@ struct IntendedAction {
 }
 
 impl IntendedAction {
-    /// The finding if the other autoscaler is seen to do the same, and had not by `not_yet_at`.
+    /// Returns the finding once the other autoscaler has done the same. At `not_yet_at` it certainly had not.
     fn matched(&self, not_yet_at: Time) -> Finding {
         let lead = not_yet_at - self.first_seen;
         if lead.as_secs() > 0 { Finding::Sooner(lead) } else { Finding::Agreed }

@@ -198,10 +198,7 @@ impl Invocation {
 
     fn from_command_line(line: CommandLine) -> Result<Self, Error> {
         let positionals = positionals::sort(&line.positionals, line.program)?;
-        let read = |flags: &[String]| {
-            grammar::read(line.program, positionals.subcommand, flags).map(|matches| Values::from_matches(&matches))
-        };
-        let mut values = read(&line.flags)?;
+        let mut values = Values::from_matches(&grammar::read(line.program, positionals.subcommand, &line.flags)?);
         if values.is_given("pod-namespace") && command::reads_a_whole_cluster(positionals.subcommand, &values) {
             // As in kubectl, `-n` is then short for `--namespace`.
             let renamed = |flag: &String| match flag.strip_prefix("--pod-namespace=") {

@@ -75,8 +75,8 @@ impl Group {
         self.launches.reclaimed_at = self.launches.reclaimed_at.max(reclaimed_at);
     }
 
-    /// Whether a Spot warning is running. Its pods cannot wait for the cloud to try zone after zone, so other groups
-    /// are asked after the first failure. The order stands meanwhile, since another zone may still fill it.
+    /// Whether the cloud is about to take one of the group's Spot instances. The pods on it cannot wait while the cloud
+    /// tries zone after zone, so the first failure counts. The order is not cancelled, as another zone may yet fill it.
     pub(super) fn is_under_spot_warning(&self, now: Time) -> bool {
         now < self.launches.reclaimed_at
     }
@@ -96,7 +96,7 @@ impl Group {
 
     /// Takes the latest failure as the suspected cause of the wait, unless it is old or another zone may yet deliver.
     fn consider_failed_launches(&mut self, failed: FailedLaunches, now: Time) {
-        let can_wait = !self.is_under_spot_warning(now);
+        let is_under_spot_warning = self.is_under_spot_warning(now);
         let Some(wait) = &mut self.launches.wait else { return };
         let FailedLaunches { latest: failure, age_by_zone, .. } = failed;
         for (zone, age) in age_by_zone {
@@ -110,10 +110,11 @@ impl Group {
             && !wait.failed_zones.is_empty()
             && zones.any(|zone| !wait.failed_zones.contains(&zone.name))
             && now < wait.last_zone_failed.max(wait.last_delivery) + NEXT_ZONE_WAIT;
+        let waits_for_another_zone = another_zone_may_deliver && !is_under_spot_warning;
         let is_new =
             now - failure.age >= wait.failures_from && self.launches.last_failure_id.as_ref() != Some(&failure.id);
         let explains_a_stall = now - wait.last_delivery >= STALLED_AFTER && failure.age < MAX_FAILURE_AGE;
-        if (is_new || explains_a_stall) && !(another_zone_may_deliver && can_wait) {
+        if (is_new || explains_a_stall) && !waits_for_another_zone {
             wait.suspected = Some(SuspectedFailure { failure, read_at: now });
             wait.next_poll = now + MIN_POLL_INTERVAL;
         }

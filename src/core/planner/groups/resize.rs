@@ -305,8 +305,9 @@ impl Group {
         self.launches.begin(units, order.zones.drain(..nodes), out.now);
         if let Some(sent) = raise.sent.take() {
             let resize = Resize { to: self.cloud.desired, nodes: nodes as u32, ..sent };
-            let served = if units < order.units { std::mem::take(&mut raise.pods_sent) } else { order.pods.len() };
-            let pods = order.pods.drain(..served).collect();
+            let is_partly_filled = units < order.units;
+            let pods_served = if is_partly_filled { std::mem::take(&mut raise.pods_sent) } else { order.pods.len() };
+            let pods = order.pods.drain(..pods_served).collect();
             out.note(Notice::ScaledUp { resize, pods, purpose: order.purpose, gpu: self.gpu.clone() });
         }
         order.units = order.units.saturating_sub(units);

@@ -1,4 +1,4 @@
-//! What a scan has decided, and how the controller's planner sets about it.
+//! What a scan has decided, and how the controller's planner applies it.
 
 use crate::planner::Planner;
 use crate::planner::scale_down::ScaleDownDecisions;

@@ -13,7 +13,7 @@ use crate::planner::types::UnremovableReason;
 use crate::scheduler::Sandbox;
 
 impl Scan<'_> {
-    /// Adds the nodes that it needs as replacements to `orders`, which are those of scale-up.
+    /// `orders` holds scale-up's orders. This phase adds its replacement nodes to them.
     pub(super) fn scale_down<'a>(
         &mut self,
         sandbox: &mut Sandbox<'a>,

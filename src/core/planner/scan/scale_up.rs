@@ -1,5 +1,5 @@
-//! The phase of a scan that places the pods in the sandbox, and decides which nodes to add for those
-//! that find no room.
+//! The phase of a scan that places the pods in the sandbox, and decides which nodes to add for those that find
+//! no room.
 
 use super::Scan;
 use super::sandbox::Models;
@@ -32,7 +32,7 @@ impl Scan<'_> {
             headroom,
         };
         let mut result = scale_up(sandbox, context, input, self.rng, self.out);
-        // This holds in a dry run too, where the autoscaler that does act is expected to add the same nodes.
+        // A dry run starts the cooldowns too, because the running autoscaler is expected to add the same nodes.
         result.orders.start_cooldowns(&mut self.groups.all, self.now);
         let leaving_pods = demand.leaving.iter().map(|(pod, _)| *pod);
         self.scale_down.drain_penalties.on_scale_up(&result.triggering_pods, leaving_pods, self.now);
