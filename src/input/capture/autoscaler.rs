@@ -8,7 +8,7 @@ use serde_json::Value;
 use tideline_core::model::Key;
 
 use super::container::{autoscaler_container, pod_spec};
-use super::installation::Sighting;
+use super::installation::PartialInstallation;
 use crate::flags::{Invocation, portable_flags};
 
 const GROUP_FLAGS: [&str; 2] = ["--nodes=", "--node-group-auto-discovery="];
@@ -24,7 +24,7 @@ pub struct Autoscaler {
     /// A reason to trust the candidate other than its namespace.
     pub other_trust: Option<Trust>,
     /// What the object shows of its Deployment, if it has one.
-    pub sighting: Option<Sighting>,
+    pub partial_installation: Option<PartialInstallation>,
     activity: Activity,
     arguments: Vec<String>,
     /// The environment variables whose values are written in the pod.
@@ -88,7 +88,7 @@ impl Autoscaler {
             key: Key::new(metadata["namespace"].as_str().unwrap_or("default"), metadata["name"].as_str()?),
             service_account: pod_spec(object)["serviceAccountName"].as_str().unwrap_or("default").into(),
             other_trust: None,
-            sighting: Sighting::of(object),
+            partial_installation: PartialInstallation::of(object),
             activity: Activity::of(object),
             arguments,
             variables: variables.collect(),

@@ -13,7 +13,7 @@ use tideline_core::model::{Key, Kind, RESOURCES};
 
 use super::autoscaler::Autoscaler;
 use super::gaps::{Gaps, PodFacts};
-use super::installation::Sighting;
+use super::installation::PartialInstallation;
 use super::omissions;
 use super::own_config::OwnConfig;
 use super::shallow::Shallow;
@@ -55,7 +55,7 @@ pub(super) struct KnownObject {
     pub pod: Option<PodFacts>,
     pub autoscaler: Option<Autoscaler>,
     /// A ReplicaSet shows one revision of its Deployment.
-    pub revision: Option<Sighting>,
+    pub revision: Option<PartialInstallation>,
 }
 
 impl Document {
@@ -100,7 +100,7 @@ impl KnownObject {
             needed_kinds: omissions::kinds_needed_by(&stored.decoded),
             pod: PodFacts::of(&stored.decoded),
             autoscaler: if kind == Kind::Pod { Autoscaler::candidate_in(value) } else { None },
-            revision: if kind == Kind::ReplicaSet { Sighting::of(value) } else { None },
+            revision: if kind == Kind::ReplicaSet { PartialInstallation::of(value) } else { None },
             kind,
             key: stored.decoded.key,
             json: stored.json,

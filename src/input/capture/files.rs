@@ -40,14 +40,16 @@ pub fn read(
         gaps,
         own_config,
         needed_kinds,
-        sightings,
+        partial_installations,
         description,
         description_files,
         snapshot_flags,
     } = reader;
     // A Deployment in another file replaces the one that a snapshot records.
-    if let Some(Autoscaler { sighting: Some(sighting), .. }) = Autoscaler::choose(&capture.candidates, invocation) {
-        capture.installation = Some(sighting.complete(&sightings));
+    if let Some(Autoscaler { partial_installation: Some(partial), .. }) =
+        Autoscaler::choose(&capture.candidates, invocation)
+    {
+        capture.installation = Some(partial.complete(&partial_installations));
     }
     let has_snapshot = snapshot_flags.is_some();
     let invocation = match snapshot_flags {

@@ -33,7 +33,7 @@ pub struct HelmRelease {
 
 /// An installation as one object shows it.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct PartialInstallation {
     source: Source,
     installation: Installation,
 }
@@ -46,7 +46,7 @@ enum Source {
     Deployment,
 }
 
-impl Sighting {
+impl PartialInstallation {
     /// Returns what an object shows, if it is a Deployment that runs an autoscaler or belongs to one.
     pub fn of(object: &Value) -> Option<Self> {
         let container = autoscaler_container(object)?;
@@ -69,17 +69,17 @@ impl Sighting {
         (&self.installation.namespace, &self.installation.deployment)
     }
 
-    /// Combines this with those of the other sightings that are of the same Deployment.
+    /// Combines this with the `others` that show the same Deployment.
     pub fn complete(&self, others: &[Self]) -> Installation {
         let same = || others.iter().filter(|other| other.deployment() == self.deployment());
-        let current = &same().chain([self]).max_by_key(|sighting| sighting.source).unwrap_or(self).installation;
+        let current = &same().chain([self]).max_by_key(|partial| partial.source).unwrap_or(self).installation;
         // An earlier image is a way back only if the container starts it as it did then.
         let is_way_back = |Self { installation: earlier, .. }: &&Self| {
             current.runs_tideline()
                 && !earlier.runs_tideline()
                 && (&earlier.container, &earlier.program) == (&current.container, &current.program)
         };
-        let earlier = same().chain([self]).filter(is_way_back).max_by_key(|sighting| sighting.source);
+        let earlier = same().chain([self]).filter(is_way_back).max_by_key(|partial| partial.source);
         Installation { earlier_image: earlier.map(|earlier| earlier.installation.image.clone()), ..current.clone() }
     }
 }

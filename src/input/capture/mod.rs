@@ -30,7 +30,7 @@ pub use self::autoscaler::{Autoscaler, Trust};
 pub use self::contents::{Capture, CloudFacts};
 pub use self::description::{DescribedGroups, Description, DescriptionReader};
 pub use self::files::read;
-pub use self::installation::{HelmRelease, Installation, Sighting};
+pub use self::installation::{HelmRelease, Installation, PartialInstallation};
 pub use self::review::Review;
 pub use self::shallow::object_from_server;
 pub use self::snapshot::{FileKind, SnapshotWriter};

@@ -13,7 +13,7 @@ use super::contents::Capture;
 use super::description::Description;
 use super::document::{Document, Item, KnownObject};
 use super::gaps::{Gaps, was_applied};
-use super::installation::Sighting;
+use super::installation::PartialInstallation;
 use super::own_config::OwnConfig;
 use super::shallow::MAX_DEPTH;
 use super::{snapshot, stream};
@@ -31,7 +31,7 @@ pub(super) struct Reader {
     /// The kinds that the objects depend on.
     pub needed_kinds: BTreeSet<Kind>,
     /// What the objects show of autoscalers' Deployments.
-    pub sightings: Vec<Sighting>,
+    pub partial_installations: Vec<PartialInstallation>,
     pub description: Description,
     /// The files that `description` came from, for error messages.
     pub description_files: Vec<String>,
@@ -107,7 +107,7 @@ impl Reader {
         }
         self.needed_kinds.extend(needed_kinds);
         self.add_candidate(autoscaler, origin);
-        self.sightings.extend(revision);
+        self.partial_installations.extend(revision);
         self.capture.objects.insert((kind, key), json);
         Ok(())
     }
@@ -167,7 +167,7 @@ impl Reader {
     fn add_candidate(&mut self, candidate: Option<Autoscaler>, origin: Origin) {
         if let Some(mut candidate) = candidate {
             candidate.other_trust = origin.is_own_manifest.then_some(Trust::OwnManifest);
-            self.sightings.extend(candidate.sighting.clone());
+            self.partial_installations.extend(candidate.partial_installation.clone());
             self.capture.candidates.push(candidate);
         }
     }
