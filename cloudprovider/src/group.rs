@@ -51,6 +51,9 @@ pub struct GroupDetails {
     pub drains_its_nodes: bool,
     /// The cloud launches nothing in the group until somebody lets it again.
     pub launches_suspended: bool,
+    /// The name that people know the group by, if that differs from its own, as for an EKS managed node group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub short_name: Option<String>,
 }
 
 /// One machine in a node group.

@@ -57,8 +57,8 @@ fn required_permissions<'s>(settings: &'s Settings, access: &Access) -> Vec<Perm
     let need = |verbs, resource| Permission { verbs, resource, ..Permission::default() };
     let watched = RESOURCES.iter().filter(|resource| access.reads(resource, settings)).map(|resource| Permission {
         group: resource.api_group(),
-        namespace: if resource.kind == Kind::Priorities { namespace } else { "" },
-        name: if resource.kind == Kind::Priorities { tideline_core::model::PRIORITIES_CONFIG_MAP } else { "" },
+        namespace: if resource.own_config_map().is_some() { namespace } else { "" },
+        name: resource.own_config_map().unwrap_or_default(),
         loss_if_denied: resource.loss_if_denied,
         ..need(&["list", "watch"], resource.plural)
     });

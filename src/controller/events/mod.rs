@@ -1,6 +1,6 @@
 //! Kubernetes events, in the core `v1` API, which is the one that Cluster Autoscaler's role may write.
 //!
-//! They are sent in the background from bounded queues, so a burst of pods delays nothing but its own_namespace events.
+//! They are sent in the background from bounded queues, so a burst of pods delays nothing but its own events.
 
 mod explanations;
 mod set_aside;
@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tideline_core::model::{HashMap, Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource, Time, Uid};
+use tideline_core::model::{CONTROLS_CONFIG_MAP, HashMap, Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource, Time, Uid};
 use tideline_core::planner::PodRef;
 use tideline_input::settings::ControllerSettings;
 use tokio::sync::{mpsc, watch};
@@ -43,6 +43,8 @@ pub enum Subject {
     Status,
     /// The priority expander's ConfigMap.
     Priorities,
+    /// The ConfigMap of the operator's controls.
+    Controls,
     Lease {
         name: String,
         uid: Option<String>,
@@ -228,6 +230,7 @@ impl Sender {
             Subject::Node(name) => ("Node", None, name.to_string(), Some(name.into())),
             Subject::Status => ("ConfigMap", own_namespace, self.status_name.clone(), self.status_uid.borrow().clone()),
             Subject::Priorities => ("ConfigMap", own_namespace, PRIORITIES_CONFIG_MAP.into(), None),
+            Subject::Controls => ("ConfigMap", own_namespace, CONTROLS_CONFIG_MAP.into(), None),
             Subject::Lease { name, uid } => ("Lease", own_namespace, name, uid),
         };
         ObjectReference {

@@ -1,7 +1,7 @@
 //! Which events a notice or a report makes. Reasons and messages are Cluster Autoscaler's, since alerts match on them.
 
 use tideline_core::explain::Explainer;
-use tideline_core::model::{Time, keys};
+use tideline_core::model::{Request, Time, keys};
 use tideline_core::planner::{
     AbortReason, FailureKind, NoScaleUpReason, Notice, RemovalInfo, Report, Resize, Utilization,
 };
@@ -144,6 +144,23 @@ impl Recorder {
             }
             Notice::Interrupted { node, .. } => {
                 record(Subject::Node(node.clone()), Warning, "Interrupted", &notice.to_string())
+            }
+            Notice::ControlBegan { control, .. } | Notice::ControlEnded { control, .. } => {
+                let reason =
+                    if matches!(notice, Notice::ControlBegan { .. }) { "ControlBegan" } else { "ControlEnded" };
+                record(Subject::Controls, Normal, reason, &notice.to_string());
+                if let Request::Drain { node, .. } = &control.request {
+                    record(Subject::Node(node.clone()), Normal, reason, &notice.to_string());
+                }
+            }
+            Notice::ControlMalformed { .. } => {
+                record(Subject::Controls, Warning, "ControlMalformed", &notice.to_string())
+            }
+            Notice::SurgeStarted { pod, .. } | Notice::PodSurged { pod, .. } => {
+                record(Subject::Pod(pod.clone()), Normal, "Surge", &notice.to_string())
+            }
+            Notice::SurgeFailed { pod, .. } => {
+                record(Subject::Pod(pod.clone()), Warning, "SurgeFailed", &notice.to_string())
             }
             Notice::NodeVacated { .. }
             | Notice::PricesRead { .. }

@@ -95,7 +95,7 @@ impl Leadership {
         let external_expander = expander.map(|expander| Box::new(expander) as Box<dyn ExternalExpander>);
         let mut planner = Planner::new(settings.planner.clone(), seed).with_external_expander(external_expander);
 
-        let initializing = StatusContents { status: Document::initializing(clock.now()), saved_state: None };
+        let initializing = StatusContents::new(Document::initializing(clock.now()));
         let (status_sender, status_receiver) = watch::channel(initializing);
         let mut status = None;
         let mut status_uid = watch::channel(None).1;

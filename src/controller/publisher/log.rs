@@ -70,6 +70,8 @@ impl DecisionLog {
             | Notice::OverlayIgnored { .. }
             | Notice::StatusFailed { .. }
             | Notice::Interrupted { .. }
+            | Notice::ControlMalformed { .. }
+            | Notice::SurgeFailed { .. }
             | Notice::QueueUnusable(_)
             | Notice::NodeRestoreFailed { .. } => warn!(group, node, "{notice}"),
             _ => info!(group, node, "{notice}"),
@@ -160,6 +162,9 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         Notice::NodeMarked { node }
         | Notice::PodEvicted { node, .. }
         | Notice::EvictionFailed { node, .. }
+        | Notice::SurgeStarted { node, .. }
+        | Notice::PodSurged { node, .. }
+        | Notice::SurgeFailed { node, .. }
         | Notice::NodeRestored { node }
         | Notice::NodeRestoredInPart { node }
         | Notice::NodeUncordoned { node }
@@ -178,6 +183,9 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         | Notice::OverlayIgnored { .. }
         | Notice::StatusFailed { .. }
         | Notice::Verdict { .. }
+        | Notice::ControlBegan { .. }
+        | Notice::ControlEnded { .. }
+        | Notice::ControlMalformed { .. }
         | Notice::QueueUnusable(_) => (None, None),
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tideline_core::decode::Decoded;
 use tideline_core::explain::Explainer;
-use tideline_core::model::{Cluster, Time};
-use tideline_core::planner::{Notice, Planner, Report};
+use tideline_core::model::{CONTROLS_REPORT_KEY, Cluster, Time};
+use tideline_core::planner::{Notice, Planner, PublishedControls, Report};
 use tideline_input::flags::{Invocation, Output};
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -101,13 +101,18 @@ impl Publisher {
         let is_unchanged = before.halt == report.halt
             && before.nodes == report.nodes
             && before.groups == report.groups
-            && before.concerns == report.concerns;
+            && before.concerns == report.concerns
+            && before.controls == report.controls;
         let is_recent = self.status_written_at.is_some_and(|written_at| report.at - written_at < STATUS_HEARTBEAT);
         if (is_unchanged && is_recent) || self.status.is_closed() {
             return;
         }
-        let status = self.status_tracker.document(report);
-        self.status.send_replace(StatusContents { status, saved_state: planner.saved_state(report.at) });
+        let controls = PublishedControls { version: PublishedControls::VERSION, controls: report.controls.clone() };
+        self.status.send_modify(|contents| {
+            contents.status = self.status_tracker.document(report);
+            contents.saved_state = planner.saved_state(report.at);
+            contents.texts.extend(serde_json::to_string(&controls).map(|json| (CONTROLS_REPORT_KEY, json.into())));
+        });
         self.status_written_at = Some(report.at);
     }
 

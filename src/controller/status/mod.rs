@@ -1,11 +1,14 @@
-//! The status ConfigMap: Cluster Autoscaler's report under one key, and the planner's saved state under another.
+//! The status ConfigMap: Cluster Autoscaler's report under one key, and Tideline's own data under others.
 
 mod document;
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use document::{Document, StatusTracker, codes};
 use http::Method;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tideline_core::model::SAVED_STATE_KEY;
 use tokio::sync::watch;
@@ -26,6 +29,16 @@ pub struct StatusContents {
     pub status: Document,
     /// With `None`, the state that is in the ConfigMap stays.
     pub saved_state: Option<String>,
+    /// Further keys of `data`. A key that is not here stays as it is in the ConfigMap.
+    pub texts: BTreeMap<&'static str, Arc<str>>,
+    /// The same for `binaryData`.
+    pub binaries: BTreeMap<&'static str, Arc<[u8]>>,
+}
+
+impl StatusContents {
+    pub fn new(status: Document) -> Self {
+        Self { status, saved_state: None, texts: BTreeMap::new(), binaries: BTreeMap::new() }
+    }
 }
 
 /// Reads and writes the ConfigMap.
@@ -98,6 +111,10 @@ impl StatusConfigMap {
             let data = map.data.get_or_insert_default();
             data.insert(STATUS_KEY.into(), status.clone());
             data.extend(contents.saved_state.clone().map(|saved_state| (SAVED_STATE_KEY.into(), saved_state)));
+            data.extend(contents.texts.iter().map(|(key, text)| (key.to_string(), text.to_string())));
+            for (key, bytes) in &contents.binaries {
+                map.binary_data.get_or_insert_default().insert(key.to_string(), ByteString(bytes.to_vec()));
+            }
             let permit = self.api.permit(class).await.only_while(&holds_lease);
             let written: Result<ConfigMap, _> = match map.metadata.resource_version {
                 Some(_) => permit.write(Method::PUT, &format!("{}/{}", self.collection, self.name), &map).await,

@@ -11,6 +11,7 @@
 mod budget_rule;
 mod capacity;
 mod controllers;
+mod controls;
 mod devices;
 mod editable;
 #[cfg(any(test, feature = "testing"))]
@@ -37,6 +38,7 @@ use std::collections::BTreeMap;
 
 pub use budget_rule::healthy_pods_needed;
 pub use controllers::decode_template;
+pub use controls::read_controls;
 pub use editable::Editable;
 pub use node_edit::apply_edit;
 pub use overlay::read_rules as read_overlay_rules;
@@ -136,6 +138,7 @@ fn decode_whole(kind: Kind, json: &[u8]) -> Result<(Meta, Option<Object>), serde
         Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => read::<controllers::Owner>,
         Kind::PodDisruptionBudget => read::<controllers::Budget>,
         Kind::Priorities => read::<controllers::Priorities>,
+        Kind::Controls => read::<controls::ConfigMap>,
         Kind::PersistentVolumeClaim => read::<storage::Claim>,
         Kind::PersistentVolume => read::<storage::Volume>,
         Kind::StorageClass => read::<storage::StorageClass>,

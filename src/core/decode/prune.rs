@@ -112,6 +112,7 @@ fn outline(kind: Kind) -> Value {
         Kind::CsiStorageCapacity => only("storageClassName nodeTopology capacity maximumVolumeSize"),
         Kind::VolumeAttachment => json!({"spec": fields("nodeName", json!({"source": only("persistentVolumeName")}))}),
         Kind::Priorities => json!({"data": only("priorities")}),
+        Kind::Controls => only("data"),
         Kind::NodeOverlay | Kind::CapacityQuota | Kind::ResourceSlice => only("spec"),
         Kind::PodTemplate => json!({"template": *POD}),
         Kind::ProvisioningRequest => json!({

@@ -181,6 +181,7 @@ impl Explainer<'_> {
             UnremovableReason::CloudViewStale | UnremovableReason::ReplacementFailed => {
                 (kind::GROUP, "see `tideline doctor`")
             }
+            UnremovableReason::Paused(_) => (kind::LIMIT, "run `tideline resume`"),
             UnremovableReason::Annotated => (kind::NODE, "remove that annotation"),
             UnremovableReason::Unreadable => (kind::NODE, "see the log for the field that is at fault"),
             UnremovableReason::KindUnavailable(_) => (kind::NODE, "see the log for what the API server answers"),

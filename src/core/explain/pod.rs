@@ -245,6 +245,7 @@ impl Explainer<'_> {
             NoScaleUpReason::CannotLaunch(why) => {
                 Cause::Inventory.obstacle(format!("it cannot launch, as {why}"), "let the group launch again")
             }
+            NoScaleUpReason::Paused(pause) => Cause::Quota.obstacle(format!("{pause} holds"), "run `tideline resume`"),
             NoScaleUpReason::MaxNodesTotal => Cause::Quota.obstacle(
                 format!("the cluster has reached --max-nodes-total={}", limits.max_nodes.unwrap_or(0)),
                 "raise that flag",

@@ -3,6 +3,10 @@
 use super::{Key, Kind, Scalable};
 
 pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
+/// The ConfigMap in which operators ask for pauses, drains and retries.
+pub const CONTROLS_CONFIG_MAP: &str = "tideline-controls";
+/// The key of the status ConfigMap that says what has become of each of those.
+pub const CONTROLS_REPORT_KEY: &str = "tideline-controls";
 /// The key of the status ConfigMap that holds the saved state.
 pub const SAVED_STATE_KEY: &str = "tideline-state";
 /// The field selector, that leaves out finished pods.
@@ -32,11 +36,25 @@ impl Resource {
 
     /// The path and the field selector that list what Tideline needs of it.
     pub fn query(&self, own_namespace: &str) -> (String, String) {
-        match self.kind {
-            Kind::Priorities => (self.path(Some(own_namespace)), format!("metadata.name={PRIORITIES_CONFIG_MAP}")),
-            Kind::Pod => (self.path(None), UNFINISHED_PODS.into()),
-            _ => (self.path(None), String::new()),
+        match self.own_config_map() {
+            Some(name) => (self.path(Some(own_namespace)), format!("metadata.name={name}")),
+            None if self.kind == Kind::Pod => (self.path(None), UNFINISHED_PODS.into()),
+            None => (self.path(None), String::new()),
         }
+    }
+
+    /// The name of the ConfigMap, if this kind stands for one ConfigMap in the autoscaler's own namespace.
+    pub fn own_config_map(&self) -> Option<&'static str> {
+        match self.kind {
+            Kind::Priorities => Some(PRIORITIES_CONFIG_MAP),
+            Kind::Controls => Some(CONTROLS_CONFIG_MAP),
+            _ => None,
+        }
+    }
+
+    /// The kind that stands for the ConfigMap of this name, if Tideline reads it.
+    pub fn kind_of_config_map(name: &str) -> Option<Kind> {
+        RESOURCES.iter().find(|resource| resource.own_config_map() == Some(name)).map(|resource| resource.kind)
     }
 
     /// The same resource in each version that can be read, the newest first.
@@ -109,7 +127,7 @@ const DEVICES: &str = "resource.k8s.io/v1";
 const NO_DEVICES: &str = "no node is added or drained for a pod with resource claims";
 
 /// Every resource that Tideline reads. A kind that is read on demand comes after those that may call for it.
-pub static RESOURCES: [Resource; 29] = [
+pub static RESOURCES: [Resource; 30] = [
     resource(Kind::Pod, "Pod", "v1", "pods"),
     resource(Kind::Node, "Node", "v1", "nodes").global(),
     resource(Kind::Namespace, "Namespace", "v1", "namespaces")
@@ -136,6 +154,8 @@ pub static RESOURCES: [Resource; 29] = [
         .global()
         .optional("volumes that outlive their pod are not counted against attach limits"),
     resource(Kind::Priorities, "ConfigMap", "v1", "configmaps").optional("the priority expander keeps every option"),
+    resource(Kind::Controls, "ConfigMap", "v1", "configmaps")
+        .optional("`tideline pause`, `resume`, `drain` and `retry` have no effect"),
     resource(Kind::NodeOverlay, "NodeOverlay", "karpenter.sh/v1alpha1", "nodeoverlays").global().optional(
         "--enable-node-overlays has no effect until their definition is installed and the role may read them",
     ),

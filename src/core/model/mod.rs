@@ -7,8 +7,10 @@ mod accelerators;
 mod capacity;
 mod catalog;
 mod cluster;
+mod controls;
 mod devices;
 mod features;
+mod group_names;
 mod intern;
 pub mod keys;
 mod labels;
@@ -37,13 +39,21 @@ pub use capacity::{
     Affiliation, Buffer, Capacity, NamespaceQuota, PodGroup, PodTemplate, ProvisioningRequest, Quota, ResourceLimits,
     Revision, Scalable, SubgroupPolicy,
 };
-pub use catalog::{PRIORITIES_CONFIG_MAP, RESOURCES, Resource, SAVED_STATE_KEY, UNFINISHED_PODS, workload_path};
+pub use catalog::{
+    CONTROLS_CONFIG_MAP, CONTROLS_REPORT_KEY, PRIORITIES_CONFIG_MAP, RESOURCES, Resource, SAVED_STATE_KEY,
+    UNFINISHED_PODS, workload_path,
+};
 pub use cluster::{Cluster, ClusterOptions, ScanTrigger};
+pub(crate) use controls::ControlFields;
+pub use controls::{
+    CONTROLS_VERSION, CONTROLS_VERSION_KEY, Control, ControlEntry, Controls, MAX_CONTROLS, Origin, PauseScope, Request,
+};
 pub use devices::{
     Allocation, Attribute, ClaimSpec, Device, DeviceClaim, DeviceClaimRef, DeviceClass, DeviceId, DeviceRequest,
     DeviceSelectors, Devices, Slice, Slices,
 };
 pub use features::Features;
+pub use group_names::GroupNames;
 pub use intern::address;
 pub use labels::Labels;
 pub use node::{Effect, Node, Readiness, RemovalRecord, Taint, Toleration, TolerationTest};

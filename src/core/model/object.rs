@@ -7,9 +7,9 @@ use std::sync::Arc;
 use tideline_expanders::{Priorities, PrioritiesError};
 
 use super::{
-    Attachment, Buffer, Claim, ClaimSpec, CsiDriver, DeviceClaim, DeviceClass, Labels, Name, NamespaceQuota, Node,
-    Overlay, Pod, PodGroup, PodSelector, PodTemplate, ProvisioningRequest, Quota, Slice, StorageCapacity, StorageClass,
-    Volume, VolumeLimits,
+    Attachment, Buffer, Claim, ClaimSpec, Controls, CsiDriver, DeviceClaim, DeviceClass, Labels, Name, NamespaceQuota,
+    Node, Overlay, Pod, PodGroup, PodSelector, PodTemplate, ProvisioningRequest, Quota, Slice, StorageCapacity,
+    StorageClass, Volume, VolumeLimits,
 };
 
 /// The kinds of Kubernetes object that decisions read.
@@ -34,6 +34,8 @@ pub enum Kind {
     VolumeAttachment,
     /// The priority expander's ConfigMap.
     Priorities,
+    /// The ConfigMap of the operator's controls.
+    Controls,
     NodeOverlay,
     PodTemplate,
     ProvisioningRequest,
@@ -95,6 +97,7 @@ pub enum Object {
     StorageCapacity(StorageCapacity),
     Attachment(Attachment),
     Priorities(Result<Priorities, PrioritiesError>),
+    Controls(Controls),
     Overlay(Overlay),
     PodTemplate(Box<PodTemplate>),
     ProvisioningRequest(Box<ProvisioningRequest>),

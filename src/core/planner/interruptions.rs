@@ -292,6 +292,7 @@ impl Warning {
         };
         if removals.is_busy_with(&node.name) || (is_group_current && out.reached(self.progress.not_before)) {
             let info = RemovalInfo {
+                requested: None,
                 node: node.name.clone(),
                 group: group.name.clone(),
                 instance: id.clone(),

@@ -55,7 +55,7 @@ pub use safeguard::Safeguard;
 use tideline_cloudprovider::CloudError;
 pub use types::*;
 
-use crate::model::{Cluster, ScanTrigger, Time};
+use crate::model::{Cluster, GroupNames, ScanTrigger, Time};
 use crate::planner::settings::PlannerSettings;
 
 /// The autoscaler without its I/O. See the module's documentation for how to drive it.
@@ -217,6 +217,10 @@ impl Planner {
 
     pub fn settings(&self) -> &PlannerSettings {
         &self.settings
+    }
+
+    pub fn group_names(&self) -> GroupNames {
+        self.groups.names()
     }
 
     /// From now on nothing new is decided, and removals that can still be undone are.

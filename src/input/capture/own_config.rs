@@ -1,11 +1,12 @@
-//! Picks the autoscaler's own ConfigMaps from the files: the priority expander's, and the one with the saved state.
+//! Picks the autoscaler's own ConfigMaps from the files: the priority expander's, the controls, and the one with the
+//! saved state.
 //!
 //! A tenant can make a ConfigMap of the same name or with the same key. The controller reads only those in its own
 //! namespace, and that namespace is not known until all files have been read, because the files can bring flags.
 
 use anyhow::{Result, bail};
 use serde_json::Value;
-use tideline_core::model::{Key, Kind, PRIORITIES_CONFIG_MAP, SAVED_STATE_KEY};
+use tideline_core::model::{Key, Kind, Resource, SAVED_STATE_KEY};
 use tideline_core::text::some_of;
 
 use super::contents::Capture;
@@ -24,14 +25,15 @@ struct ConfigMap {
 
 impl OwnConfig {
     pub fn wants(config_map: &Value) -> bool {
-        config_map["data"][SAVED_STATE_KEY].is_string() || config_map["metadata"]["name"] == PRIORITIES_CONFIG_MAP
+        config_map["data"][SAVED_STATE_KEY].is_string() || kind_of(config_map).is_some()
     }
 
     pub fn add(&mut self, config_map: Value, is_trusted: bool) -> Result<()> {
         let saved_state = config_map["data"][SAVED_STATE_KEY].as_str().map(Into::into);
         // An object from a cluster always names its namespace, so the user wrote one that does not.
         let is_trusted = is_trusted || config_map["metadata"]["namespace"].is_null();
-        self.0.push(ConfigMap { stored: Stored::new(Kind::Priorities, &config_map)?, saved_state, is_trusted });
+        let kind = kind_of(&config_map).unwrap_or(Kind::Priorities);
+        self.0.push(ConfigMap { stored: Stored::new(kind, &config_map)?, saved_state, is_trusted });
         Ok(())
     }
 
@@ -47,7 +49,7 @@ impl OwnConfig {
             } else if saved_state.is_some() {
                 capture.saved_state = saved_state;
             } else {
-                capture.objects.retain(|(kind, _), _| *kind != Kind::Priorities);
+                capture.objects.retain(|(kind, _), _| *kind != stored.decoded.kind);
                 capture.put(stored);
             }
         }
@@ -59,4 +61,8 @@ impl OwnConfig {
         }
         Ok(())
     }
+}
+
+fn kind_of(config_map: &Value) -> Option<Kind> {
+    Resource::kind_of_config_map(config_map["metadata"]["name"].as_str()?)
 }

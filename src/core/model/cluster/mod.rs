@@ -11,9 +11,9 @@ pub use self::updates::ScanTrigger;
 use super::intern::Interner;
 use super::pod_store::PodStore;
 use super::{
-    Budget, Capacity, ClaimSpec, DaemonSet, Devices, Excess, HashMap, Identity, Key, Kind, Labels, Node, NodeId,
-    NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodSelector, PodTerm, SchedulerProfile, Slot, Storage, Uid,
-    VolumeLimits, address,
+    Budget, Capacity, ClaimSpec, Controls, DaemonSet, Devices, Excess, HashMap, Identity, Key, Kind, Labels, Node,
+    NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodSelector, PodTerm, SchedulerProfile, Slot,
+    Storage, Uid, VolumeLimits, address,
 };
 
 /// Everything known about the cluster.
@@ -31,6 +31,8 @@ pub struct Cluster {
     pub storage: Storage,
     /// The priority expander's configuration, if its ConfigMap exists.
     pub priorities: Option<Result<Priorities, PrioritiesError>>,
+    /// The operator's controls. This is `None` until they have been listed, and empty if their ConfigMap does not exist.
+    pub controls: Option<Controls>,
     pub overlays: BTreeMap<Key, Overlay>,
     /// The overlays from `--overlay-file`, which no relist removes.
     pub file_overlays: BTreeMap<Key, Overlay>,

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use super::Cluster;
-use crate::model::{Excess, HashMap, HashSet, Key, Kind, Node, Object, Pod, Slices, Taint, Uid};
+use crate::model::{Controls, Excess, HashMap, HashSet, Key, Kind, Node, Object, Pod, Slices, Taint, Uid};
 
 /// Why a change should not wait for the next scheduled scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +53,7 @@ impl Cluster {
             Object::StorageCapacity(capacity) => drop(storage.capacities.insert(key, capacity)),
             Object::Attachment(attachment) => drop(storage.attachments.insert(key, attachment)),
             Object::Priorities(priorities) => self.priorities = Some(priorities),
+            Object::Controls(controls) => self.controls = Some(controls),
             Object::Overlay(overlay) => drop(self.overlays.insert(key, overlay)),
             Object::PodTemplate(mut template) => {
                 self.pods.share(&mut template.pod);
@@ -96,6 +97,7 @@ impl Cluster {
             Kind::Pod => self.pods.remove(uid),
             Kind::Node => return self.pods.remove_node(&key.name).map(|_| ScanTrigger::Supply),
             Kind::Priorities => self.priorities = None,
+            Kind::Controls => self.controls = Some(Controls::new()),
             _ => self.table(kind)?.remove_key(key),
         }
         None
@@ -114,12 +116,7 @@ impl Cluster {
                 let nodes = self.nodes().map(|(_, node)| (Key::global(&node.name), Uid::default()));
                 nodes.filter(|(key, uid)| is_unseen(key, *uid)).collect()
             }
-            Kind::Priorities => {
-                if seen.is_empty() {
-                    self.priorities = None;
-                }
-                return;
-            }
+            Kind::Priorities | Kind::Controls if seen.is_empty() => vec![(Key::default(), Uid::default())],
             _ => {
                 if let Some(table) = self.table(kind) {
                     table.retain_seen(seen);
@@ -162,7 +159,7 @@ impl Cluster {
     fn table(&mut self, kind: Kind) -> Option<&mut dyn Table> {
         let Self { storage, capacity, devices, .. } = self;
         Some(match kind {
-            Kind::Pod | Kind::Node | Kind::Priorities => return None,
+            Kind::Pod | Kind::Node | Kind::Priorities | Kind::Controls => return None,
             Kind::Namespace => &mut self.namespaces,
             Kind::Service => &mut self.balanced_services,
             Kind::DaemonSet => &mut self.daemon_sets,

@@ -49,7 +49,7 @@ pub(super) use trial::{Trial, TrialVerdict};
 use self::held_size::HeldSize;
 use self::launch_failures::FailurePolls;
 use self::reads::Reader;
-use crate::model::{Cluster, Name, Node, Readiness, Time};
+use crate::model::{Cluster, GroupNames, Name, Node, Readiness, Time};
 use crate::planner::settings::{HealthSettings, PlannerSettings};
 use crate::planner::types::Outbox;
 
@@ -82,6 +82,10 @@ impl Groups {
     /// Returns the index of a group in `all`, or else the index at which it belongs.
     pub fn position(&self, name: &str) -> Result<usize, usize> {
         self.all.binary_search_by(|group| group.name.as_str().cmp(name))
+    }
+
+    pub fn names(&self) -> GroupNames {
+        GroupNames::new(self.all.iter().map(|group| (group.name.as_str(), group.details.short_name.as_deref())))
     }
 
     /// Watches the launches under way, and sends the resizes and protection calls that are due.

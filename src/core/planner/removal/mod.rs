@@ -170,7 +170,16 @@ impl Removals {
     /// Undoes what the node's record says, unless a read from `not_before` on shows that its instance is going.
     fn put_back(&mut self, node: Name, group: Name, instance: Name, not_before: Time, now: Time) {
         let reason = RemovalReason::Underutilized;
-        let info = RemovalInfo { node: node.clone(), group, instance, reason, empty: true, ready: true, gpu: None };
+        let info = RemovalInfo {
+            node: node.clone(),
+            group,
+            instance,
+            reason,
+            empty: true,
+            ready: true,
+            gpu: None,
+            requested: None,
+        };
         self.by_node.entry(node).or_insert_with(|| Removal::new(info, Step::Leftover, not_before, now));
     }
 

@@ -69,6 +69,7 @@ pub(super) fn removal_info(
         empty,
         ready: member.state == State::Ready,
         gpu: Gpu::of(&member.node),
+        requested: None,
     }
 }
 

@@ -11,6 +11,7 @@ use crate::planner::types::{GroupReport, Report};
 impl Planner {
     pub(super) fn complete_report(&mut self, report: &mut Report, cluster: &Cluster, census: &Census, depth: Depth) {
         report.groups = self.group_reports(cluster, census);
+        report.group_names = self.groups.names();
         for (group, members) in self.groups.all.iter().zip(&census.groups) {
             report.concerns.extend(census::concerns(group, members, self.outbox.now));
         }

@@ -5,6 +5,7 @@
 
 mod action;
 mod concern;
+mod control;
 mod dry_run;
 mod next_node;
 mod no_scale_up;
@@ -22,6 +23,7 @@ mod write_refusal;
 
 pub use action::{Action, GroupRead, GroupsReply, NodeEdit, Outcome, PodRef, Reading};
 pub use concern::{Concern, ConcernKind};
+pub use control::{ControlReport, ControlState, PublishedControls};
 pub use dry_run::{DryRunDecisions, PlannedPlacement, PlannedRemoval, Raise};
 pub use next_node::{Absence, Daemon, NextNode};
 pub use no_scale_up::{GangShortfall, NoScaleUpInfo, NoScaleUpReason};

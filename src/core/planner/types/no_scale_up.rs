@@ -1,7 +1,9 @@
 //! Why pending pods get no new node.
 
+use std::sync::Arc;
+
 use super::{Failure, PodRef};
-use crate::model::Name;
+use crate::model::{Control, Name};
 use crate::scheduler::FilterFailure;
 
 /// Equivalent pods that wait for a node, and why no group is scaled up for them.
@@ -40,6 +42,8 @@ pub enum NoScaleUpReason {
     CannotLaunch(String),
     /// The group is in backoff after this failure.
     BackedOff(Failure),
+    /// This pause covers scale-up in the group.
+    Paused(Arc<Control>),
     /// The group has reached its maximum size.
     AtMaximum,
     /// The cluster has reached `--max-nodes-total`.
@@ -64,6 +68,7 @@ impl NoScaleUpReason {
             Self::NoTemplate | Self::Unhealthy => "not ready for scale-up".into(),
             Self::CannotLaunch(why) => format!("not ready for scale-up ({why})"),
             Self::BackedOff(_) => "in backoff after failed scale-up".into(),
+            Self::Paused(pause) => format!("scale-up paused{}", pause.origin),
             Self::AtMaximum => "max node group size reached".into(),
             Self::MaxNodesTotal => "max total nodes in cluster reached".into(),
             Self::OverLimit(resources) => {

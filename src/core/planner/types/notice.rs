@@ -7,10 +7,10 @@ use tideline_cloudprovider::{CapacityType, CloudError};
 use tideline_expanders::Remark;
 
 use super::{
-    AbortReason, Failure, Gpu, InterruptionKind, OverlayFault, PodRef, PriceSource, Purpose, RemovalInfo,
+    AbortReason, ControlState, Failure, Gpu, InterruptionKind, OverlayFault, PodRef, PriceSource, Purpose, RemovalInfo,
     RemovalReason, Resize, UnremovableReason, Utilization, WriteRefusal,
 };
-use crate::model::{Key, Kind, Name};
+use crate::model::{Control, Key, Kind, Name};
 
 /// Something that has happened. `notice_text.rs` has the sentence that users read for each notice.
 #[derive(Clone, Debug, PartialEq)]
@@ -198,4 +198,38 @@ pub enum Notice {
     },
     /// A call to `--interruption-queue`, or to complete a lifecycle action, has failed.
     QueueUnusable(CloudError),
+    /// A pause or a drain has come into force. A retry is over at once, so it only ends.
+    ControlBegan {
+        entry: Name,
+        control: Control,
+    },
+    /// A control has no further effect. `how` is a state that is over.
+    ControlEnded {
+        entry: Name,
+        control: Control,
+        how: ControlState,
+    },
+    /// An entry of the ConfigMap of controls cannot be read. `pause` holds until it is mended or deleted.
+    ControlMalformed {
+        entry: Name,
+        problem: String,
+        pause: Option<Control>,
+    },
+    /// A second pod is being started, so that a Deployment's only ready replica can leave its node without downtime.
+    SurgeStarted {
+        node: Name,
+        pod: PodRef,
+    },
+    /// The second pod is ready, and has taken the place of `pod` in its ReplicaSet.
+    PodSurged {
+        node: Name,
+        pod: PodRef,
+        replacement: Name,
+    },
+    /// The surge has been given up, and the usual rules apply to the pod.
+    SurgeFailed {
+        node: Name,
+        pod: PodRef,
+        why: String,
+    },
 }

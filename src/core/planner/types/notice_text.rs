@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use tideline_cloudprovider::notation::format_duration;
 
 use super::concern::OWED_CAPACITY_FIX;
-use super::{InterruptionKind, Notice, RemovalInfo, RemovalReason, Resize};
-use crate::model::{Resource, keys};
+use super::{ControlState, InterruptionKind, Notice, RemovalInfo, RemovalReason, Resize};
+use crate::model::{CONTROLS_CONFIG_MAP, Request, Resource, keys};
 use crate::text::{counted, some_of};
 
 impl Display for Notice {
@@ -58,7 +58,8 @@ impl Display for Notice {
                 write!(f, "cannot terminate instance {instance} of group {group}, which has no node: {error}")
             }
             Self::RemovalStarted { removal, pods, .. } if removal.reason > RemovalReason::Unready => {
-                let RemovalInfo { node, group, reason, .. } = removal;
+                let RemovalInfo { node, group, .. } = removal;
+                let reason = removal.why();
                 let pods = counted(pods.len(), "pod");
                 write!(f, "removing node {node} of group {group} as {reason}; there is room for its {pods}")
             }
@@ -124,6 +125,31 @@ impl Display for Notice {
             },
             Self::NodeVacated { node } => write!(f, "drained node {node}, whose instance is left to AWS"),
             Self::QueueUnusable(error) => write!(f, "--interruption-queue does not work: {error}"),
+            Self::ControlBegan { control, .. } => write!(f, "{control} has begun"),
+            Self::ControlEnded { control, how, .. } => match (how, &control.request, &control.ended_by) {
+                (ControlState::Expired, ..) => write!(f, "{control} has expired"),
+                (ControlState::Done, Request::Drain { .. }, _) => write!(f, "{control} is over, as the node is gone"),
+                (ControlState::Done, ..) => write!(f, "{control} has ended the group's backoff, if it had one"),
+                (.., Some(who)) => write!(f, "{control} was ended by {who}"),
+                (.., None) => write!(f, "{control} has ended, as its entry was deleted or changed"),
+            },
+            Self::ControlMalformed { entry, problem, pause } => {
+                write!(f, "entry {entry:?} of ConfigMap {CONTROLS_CONFIG_MAP} is malformed: {problem}")?;
+                pause.as_ref().map_or(Ok(()), |pause| write!(f, "; until it is mended or deleted, {pause} holds"))
+            }
+            Self::SurgeStarted { node, pod } => {
+                write!(
+                    f,
+                    "starting a replacement for pod {}, its Deployment's only ready one, on draining node {node}",
+                    pod.key
+                )
+            }
+            Self::PodSurged { node, pod, replacement } => {
+                write!(f, "pod {replacement} is ready, and has taken the place of pod {} on node {node}", pod.key)
+            }
+            Self::SurgeFailed { pod, why, .. } => {
+                write!(f, "pod {} gets no replacement in advance, so the usual rules apply to it: {why}", pod.key)
+            }
         }
     }
 }

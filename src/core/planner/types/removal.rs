@@ -1,13 +1,14 @@
 //! What notices say about the removal of a node: why it began, and why it was aborted.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tideline_cloudprovider::notation::format_duration;
 
 use super::{BlockingPodReason, Gpu, WriteRefusal};
-use crate::model::{Key, Name};
+use crate::model::{Control, Key, Name};
 
 /// Why a node is removed, with the most pressing reason last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,7 +26,7 @@ pub enum RemovalReason {
     Expired,
     /// `--replace-drifted` finds that the node's launch template is no longer its group's.
     Drifted,
-    /// An annotation on the node asks for its replacement.
+    /// An annotation on the node asks for its replacement, or an operator has asked for its drain.
     Requested,
     /// The cloud has scheduled the instance for maintenance.
     Maintenance,
@@ -69,6 +70,18 @@ pub struct RemovalInfo {
     pub empty: bool,
     pub ready: bool,
     pub gpu: Option<Gpu>,
+    /// The operator's drain that the removal carries out, if any.
+    pub requested: Option<Arc<Control>>,
+}
+
+impl RemovalInfo {
+    /// The reason, with who asked for the removal if somebody did. It is written to follow "the node goes because".
+    pub fn why(&self) -> String {
+        match &self.requested {
+            Some(drain) if self.reason == RemovalReason::Requested => format!("a drain was asked for{}", drain.origin),
+            _ => self.reason.to_string(),
+        }
+    }
 }
 
 /// Why a removal was aborted.
@@ -101,6 +114,10 @@ pub enum AbortReason {
     CannotTerminate(String),
     /// Tideline's own last check refused the termination.
     Refused(WriteRefusal),
+    /// This pause began before the removal had evicted anything.
+    Paused(Arc<Control>),
+    /// The operator has taken back the drain that the removal was for.
+    DrainCancelled,
     /// The planner is winding down.
     Stopping,
 }
@@ -118,6 +135,8 @@ impl fmt::Display for AbortReason {
                 write!(f, "pod {pod} was still there {} after its eviction", format_duration(*waited))
             }
             Self::Refused(refusal) => write!(f, "Tideline refused {refusal}"),
+            Self::Paused(pause) => write!(f, "{pause} has begun"),
+            Self::DrainCancelled => f.write_str("its drain was cancelled"),
             Self::Stopping => f.write_str("the autoscaler is stopping"),
             Self::GroupAtMinimum => f.write_str("its group is at its minimum size"),
             Self::ZonesWouldBeUneven => f.write_str("its zone is no longer the fullest, so AWS would rebalance"),

@@ -3,8 +3,10 @@
 
 use std::sync::Arc;
 
-use super::{Concern, DryRunDecisions, Failure, NextNode, NoScaleUpInfo, RemovalReason, Spend, UnremovableReason};
-use crate::model::{Name, Time};
+use super::{
+    Concern, ControlReport, DryRunDecisions, Failure, NextNode, NoScaleUpInfo, RemovalReason, Spend, UnremovableReason,
+};
+use crate::model::{GroupNames, Name, Time};
 
 /// What one scan found.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,7 +21,10 @@ pub struct Report {
     pub memory_capacity: i64,
     /// The managed groups, in name order.
     pub groups: Vec<GroupReport>,
+    pub group_names: GroupNames,
     pub concerns: Vec<Concern>,
+    /// What has become of each of the operator's controls, in the order of their keys.
+    pub controls: Vec<ControlReport>,
     /// How many pods their scheduler has found no node for, before any filtering.
     pub unschedulable_pods: usize,
     /// How many pods of `--bypassed-scheduler-names` wait for their scheduler, before any filtering.

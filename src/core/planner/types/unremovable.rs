@@ -1,9 +1,10 @@
 //! Why a node is not removed, and why a pod blocks its node.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::{NoScaleUpReason, RemovalReason, Utilization};
-use crate::model::{Key, Kind, Name, Skip, Time};
+use crate::model::{Control, Key, Kind, Name, Skip, Time};
 
 /// Why a node stays. `wording.rs` has the sentence that users read for each reason.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +13,8 @@ pub enum UnremovableReason {
     NotManaged,
     /// The node is annotated `scale-down-disabled` or `do-not-disrupt`.
     Annotated,
+    /// This pause covers scale-down in the node's group.
+    Paused(Arc<Control>),
     /// The Node object could not be decoded.
     Unreadable,
     Starting,

@@ -6,6 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use super::{
     GangShortfall, Halt, NoScaleUpInfo, NoScaleUpReason, PodRef, PriceSource, Purpose, RemovalReason, UnremovableReason,
 };
+use crate::model::Kind;
 use crate::text::{counted, some_of};
 
 impl Purpose {
@@ -43,7 +44,7 @@ impl Display for RemovalReason {
             Self::Consolidated => "its pods can run for less",
             Self::Expired => "it is older than --max-node-age",
             Self::Drifted => "its launch template is no longer its group's",
-            Self::Requested => "its annotation asks for that",
+            Self::Requested => "an operator asked for that",
             Self::Maintenance => "AWS has scheduled it for maintenance",
             Self::Interrupted => "AWS is taking it away",
         })
@@ -112,7 +113,9 @@ impl Display for UnremovableReason {
         match self {
             Self::NotManaged => f.write_str("it is in no managed group"),
             Self::Annotated => f.write_str("it is annotated scale-down-disabled=true or do-not-disrupt=true"),
+            Self::Paused(pause) => write!(f, "{pause} holds"),
             Self::Unreadable => f.write_str("it could not be decoded"),
+            Self::KindUnavailable(Kind::Controls) => f.write_str("it cannot be read whether scale-down is paused"),
             Self::KindUnavailable(kind) => write!(f, "{kind:?} objects, which may reserve room on it, cannot be read"),
             Self::DeviceUseUnknown => f.write_str("it is not known which of its devices are in use"),
             Self::Starting => f.write_str("it is still starting"),
