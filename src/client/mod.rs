@@ -1,6 +1,7 @@
 //! Calls to the Kubernetes API server, each with a timeout and within `--kube-client-qps`.
 
 pub mod capture;
+pub mod compressed;
 mod connection;
 mod item_splitter;
 mod listing;
