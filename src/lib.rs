@@ -51,6 +51,9 @@ fn execute(invocation: &Invocation) -> anyhow::Result<Printout> {
         Command::Run => run_controller(invocation).map(|()| Printout::default()),
         Command::Simulate(simulation) => commands::simulate(simulation, invocation).map(Printout::text),
         Command::Inspect { question, files } => commands::inspect(question, files, invocation),
+        Command::Status => anyhow::bail!("`tideline status` is not in this build"),
+        Command::History { .. } => anyhow::bail!("`tideline history` is not in this build"),
+        Command::Control(_) => anyhow::bail!("controls are not in this build"),
         Command::Completions(shell) => Ok(Printout::text(flags::completions(*shell))),
     }
 }

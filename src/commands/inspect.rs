@@ -44,6 +44,10 @@ pub fn inspect(question: &Question, files: &[PathBuf], command_line: &Invocation
             let review = scan(None)?;
             render(&explain::pod(&review, &capture, &key)?, all_notes(&review), output)
         }
+        Question::Nodes => anyhow::bail!("`tideline nodes` is not in this build"),
+        Question::ExplainWorkload { .. } | Question::ExplainGroup { .. } => {
+            anyhow::bail!("this build explains only pods and nodes")
+        }
         Question::Doctor => {
             let review = scan(None)?;
             let diagnosis = Diagnosis::of(&capture, &review, &invocation.settings, access_checks);

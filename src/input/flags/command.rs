@@ -1,11 +1,14 @@
 //! What a command line asks the program to do.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap_complete::Shell;
 
+use super::control::{self, ControlCommand};
 use super::error::Error;
 use super::formats;
+use super::operands::{ObjectKind, WorkloadKind, kind_and_name};
 use super::program::Program;
 use super::subcommands::{SUBCOMMAND_FLAGS, Subcommand, takes_flag};
 use super::values::Values;
@@ -21,6 +24,14 @@ pub enum Command {
         question: Question,
         files: Vec<PathBuf>,
     },
+    /// Summarises what the running autoscaler has published.
+    Status,
+    /// Lists the running autoscaler's decisions. `name` is as it was typed, and may start with a kind, as in `node/`.
+    History {
+        name: Option<String>,
+        since: Option<Duration>,
+    },
+    Control(ControlCommand),
     Completions(Shell),
 }
 
@@ -38,9 +49,12 @@ pub struct Simulation {
 pub enum Question {
     Plan,
     Doctor,
+    Nodes,
     Snapshot { file: Option<PathBuf> },
     ExplainPod { name: String, namespace: Option<String> },
+    ExplainWorkload { kind: WorkloadKind, name: String, namespace: Option<String> },
     ExplainNode { name: String },
+    ExplainGroup { name: String },
 }
 
 /// Builds the command from a subcommand, its positional arguments and the flags that belong to it.
@@ -73,30 +87,41 @@ pub fn read(
         ("doctor", more_files) => inspect(Question::Doctor, more_files),
         ("snapshot", [] | ["-"]) => inspect(Question::Snapshot { file: None }, &[]),
         ("snapshot", [file]) => inspect(Question::Snapshot { file: Some(file.into()) }, &[]),
-        (_, []) => Err(usage_error(subcommand, format!("{} is missing", subcommand.operand))),
-        ("explain", [first, rest @ ..]) => match explain_operands(first, rest, values) {
-            Some((question, more_files)) => inspect(question, more_files),
-            None => Err(usage_error(subcommand, format!("{first:?} names neither a pod nor a node"))),
-        },
+        ("nodes", more_files) => inspect(Question::Nodes, more_files),
+        ("status", []) => Ok(Command::Status),
+        ("history", [] | [_]) => {
+            let name = operands.first().map(|&name| name.to_owned());
+            Ok(Command::History { name, since: values.read_if_given("since", formats::time_span)? })
+        }
+        ("pause" | "resume" | "drain" | "retry", _) => {
+            control::read(subcommand, operands, values).map(Command::Control)
+        }
+        (_, []) => Err(subcommand.operand_is_missing()),
+        ("explain", [first, ..]) => {
+            match kind_and_name(operands) {
+                Some((kind, name, more_files)) => inspect(explain_question(kind, name, values), more_files),
+                None => Err(subcommand
+                    .usage_error(format!("{first:?} names no pod, deployment, statefulset, job, node or group"))),
+            }
+        }
         ("completions", [shell]) => shell
             .parse()
             .map(Command::Completions)
-            .map_err(|_| usage_error(subcommand, format!("{shell:?} is not bash, elvish, fish, powershell or zsh"))),
+            .map_err(|_| subcommand.usage_error(format!("{shell:?} is not bash, elvish, fish, powershell or zsh"))),
         ("simulate", [scenario]) => simulation(scenario, values).map(Command::Simulate),
-        (_, [.., last]) => Err(usage_error(subcommand, format!("{last:?} is one argument too many"))),
+        (_, [.., last]) => Err(subcommand.one_argument_too_many(last)),
     }
 }
 
-/// Whether the command reads a cluster and asks about no one object, so that only the autoscaler has a namespace.
-pub fn reads_a_whole_cluster(subcommand: Option<&Subcommand>, values: &Values) -> bool {
+/// Whether the command uses a cluster and asks about no namespaced object, so that only the autoscaler has a namespace.
+pub fn has_only_the_autoscalers_namespace(subcommand: Option<&Subcommand>, operands: &[&str], values: &Values) -> bool {
     match subcommand {
-        Some(Subcommand { name, .. }) => *name != "explain" && takes_flag(subcommand, "pod-namespace"),
+        Some(Subcommand { name: "explain", .. }) => {
+            kind_and_name(operands).is_some_and(|(kind, ..)| !kind.is_namespaced())
+        }
+        Some(_) => takes_flag(subcommand, "pod-namespace"),
         None => values.bool("dry-run"),
     }
-}
-
-fn usage_error(subcommand: &Subcommand, mistake: String) -> Error {
-    Error::Invalid(format!("{mistake}: `tideline {}`", subcommand.usage()))
 }
 
 /// A shell turns `-f *.yaml` into one flag and several positional arguments, which arrive here as `more_files`.
@@ -109,7 +134,7 @@ fn inspection(
     if let Some(extra) = more_files.first()
         && !values.is_given("filename")
     {
-        return Err(usage_error(subcommand, format!("{extra:?} is one argument too many; give files with -f")));
+        return Err(subcommand.usage_error(format!("{extra:?} is one argument too many; give files with -f")));
     }
     let mut files: Vec<PathBuf> = values.list("filename").into_iter().map(PathBuf::from).collect();
     files.extend(more_files.iter().map(PathBuf::from));
@@ -117,31 +142,20 @@ fn inspection(
 }
 
 fn simulation(scenario: &str, values: &Values) -> Result<Simulation, Error> {
-    let compare = if values.is_given("compare") { Some(values.read("compare", formats::words)?) } else { None };
+    let compare = values.read_if_given("compare", formats::words)?;
     Ok(Simulation { scenario: scenario.into(), report: values.optional("report"), compare })
 }
 
-/// Reads `KIND/NAME` or `KIND NAME`, as kubectl does. Also returns the arguments that follow.
-fn explain_operands<'a>(first: &str, rest: &'a [&'a str], values: &Values) -> Option<(Question, &'a [&'a str])> {
-    if let Some((kind, name)) = first.split_once('/') {
-        return Some((explain_question(kind, name, values)?, rest));
-    }
-    let (name, rest) = rest.split_first()?;
-    Some((explain_question(first, name, values)?, rest))
-}
-
-/// The name of a pod may be written as `NAMESPACE/NAME`.
-fn explain_question(kind: &str, name: &str, values: &Values) -> Option<Question> {
-    let (namespace, short_name) = match name.split_once('/') {
-        Some((namespace, name)) => (Some(namespace.to_owned()), name),
-        None => (values.optional("pod-namespace"), name),
+/// The name of a namespaced object may be written as `NAMESPACE/NAME`.
+fn explain_question(kind: ObjectKind, written: &str, values: &Values) -> Question {
+    let (namespace, name) = match written.split_once('/') {
+        Some((namespace, name)) => (Some(namespace.to_owned()), name.to_owned()),
+        None => (values.optional("pod-namespace"), written.to_owned()),
     };
-    if short_name.is_empty() {
-        return None;
-    }
-    match kind.to_lowercase().as_str() {
-        "pod" | "pods" | "po" => Some(Question::ExplainPod { name: short_name.into(), namespace }),
-        "node" | "nodes" | "no" => Some(Question::ExplainNode { name: name.into() }),
-        _ => None,
+    match kind {
+        ObjectKind::Pod => Question::ExplainPod { name, namespace },
+        ObjectKind::Workload(kind) => Question::ExplainWorkload { kind, name, namespace },
+        ObjectKind::Node => Question::ExplainNode { name: written.into() },
+        ObjectKind::Group => Question::ExplainGroup { name: written.into() },
     }
 }

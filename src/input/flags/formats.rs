@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tideline_cloudprovider::notation::parse_duration;
 use tideline_core::planner::settings::{Bounds, DrainTier};
 
 use crate::settings::NamedGroup;
@@ -30,6 +31,19 @@ pub fn integer(text: &str) -> Result<i64, String> {
 /// Parses a finite number. Go also accepts `NaN` and `Inf`, but they make no sense as thresholds.
 pub fn number(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(|| "expected a number such as 0.5".into())
+}
+
+/// Parses a duration of a second or more. Unlike one in Go's syntax, it may start with whole days, as in `1d12h`.
+pub fn time_span(text: &str) -> Result<Duration, String> {
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+    let span = || {
+        let Some((days, rest)) = text.split_once('d') else { return parse_duration(text).ok() };
+        let rest = if rest.is_empty() { Duration::ZERO } else { parse_duration(rest).ok()? };
+        Some(DAY * u32::from(days.parse::<u16>().ok()?) + rest)
+    };
+    span()
+        .filter(|span| span.as_secs() > 0)
+        .ok_or_else(|| "expected a duration of 1s or more, such as 30m, 2h or 7d".into())
 }
 
 /// pflag reads these lists as CSV, so an item may be in double quotes.

@@ -3,12 +3,16 @@
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, ValueHint};
+use tideline_core::model::PauseScope;
 
 use super::error::Error;
 use super::program::Program;
 use super::subcommands::{SUBCOMMANDS, Subcommand, takes_flag};
 use super::table::{self, Effect, Flag, Kind, Topic};
 use super::values::Value;
+
+/// These settings choose the cluster and its autoscaler, so they go with `--context`.
+const CHOOSING_SETTINGS: [&str; 2] = ["kubeconfig", "namespace"];
 
 /// Returns the completion script for a shell. It offers only the flags that have an effect.
 pub fn completions(shell: clap_complete::Shell) -> String {
@@ -17,7 +21,11 @@ pub fn completions(shell: clap_complete::Shell) -> String {
         let mut completed =
             clap::Command::new(subcommand.name).about(subcommand.about).args(completed_flags(Some(subcommand)));
         if !subcommand.operand.is_empty() {
-            completed = completed.arg(Arg::new("operand").value_hint(ValueHint::FilePath));
+            completed = completed.arg(match subcommand.name {
+                "pause" | "resume" => Arg::new("operand").value_parser(PauseScope::ALL.map(PauseScope::name)),
+                "snapshot" | "simulate" => Arg::new("operand").value_hint(ValueHint::FilePath),
+                _ => Arg::new("operand").value_hint(ValueHint::Other),
+            });
         }
         command = command.subcommand(completed);
     }
@@ -27,7 +35,10 @@ pub fn completions(shell: clap_complete::Shell) -> String {
 }
 
 fn completed_flags(subcommand: Option<&Subcommand>) -> impl Iterator<Item = Arg> {
-    let effective = table::with_effect(Effect::Command).chain(table::with_effect(Effect::Setting));
+    let takes_settings = subcommand.is_none_or(Subcommand::runs_the_planner);
+    let settings = table::with_effect(Effect::Setting)
+        .filter(move |flag| takes_settings || CHOOSING_SETTINGS.contains(&flag.name));
+    let effective = table::with_effect(Effect::Command).chain(settings);
     effective.filter(move |flag| takes_flag(subcommand, flag.name)).map(|flag| {
         let hint = if flag.kind.placeholder() == "FILE" { ValueHint::FilePath } else { ValueHint::Other };
         argument(flag).value_hint(hint)
@@ -37,8 +48,9 @@ fn completed_flags(subcommand: Option<&Subcommand>) -> impl Iterator<Item = Arg>
 const ABOUT: &str = "Grows and shrinks AWS Auto Scaling groups to fit the pods of a Kubernetes cluster.\n\
                      Takes Cluster Autoscaler's flags. With no command, it runs the autoscaler.";
 
-const PLUGIN_ABOUT: &str = "Shows what Tideline, an autoscaler for AWS Auto Scaling groups, would do in a cluster.\n\
-                            As a kubectl plugin it changes nothing, and runs the autoscaler only as a dry run.";
+const PLUGIN_ABOUT: &str = "Explains and controls Tideline, an autoscaler for AWS Auto Scaling groups.\n\
+                            Only pause, resume, drain and retry change anything. As a kubectl plugin, it runs the \
+                            autoscaler only as a dry run.";
 
 const MORE_FLAGS: &str = "It also takes all of the autoscaler's flags, which `tideline --help` lists.";
 
@@ -83,9 +95,9 @@ struct BadValue {
 /// The command accepts every flag. Its help shows those that `subcommand` takes, and the settings only on request.
 fn command(subcommand: Option<&Subcommand>, shows_settings: bool) -> clap::Command {
     let is_shown = |topic: &Topic, flag: &Flag| match topic.effect {
+        Effect::Command if flag.name == "print-config" => subcommand.is_none_or(Subcommand::runs_the_planner),
         Effect::Command => takes_flag(subcommand, flag.name),
-        // These two settings choose the cluster and its autoscaler, so they go with `--context`.
-        Effect::Setting if ["kubeconfig", "namespace"].contains(&flag.name) => takes_flag(subcommand, "context"),
+        Effect::Setting if CHOOSING_SETTINGS.contains(&flag.name) => takes_flag(subcommand, "context"),
         Effect::Setting => shows_settings,
         Effect::AlwaysOn | Effect::None(_) => false,
     };
@@ -114,11 +126,16 @@ fn with_main_help(command: clap::Command, program: Program) -> clap::Command {
 }
 
 fn with_subcommand_help(mut command: clap::Command, program: Program, subcommand: &Subcommand) -> clap::Command {
-    let Subcommand { operand, operand_help, about, .. } = subcommand;
+    let Subcommand { name, operand, operand_help, about, examples } = subcommand;
     if !operand.is_empty() {
         command = command.arg(Arg::new(operand).help(operand_help).value_name(operand.trim_matches(['[', ']'])));
     }
-    command.about(about).override_usage(format!("{} {}", program.command(), subcommand.usage())).after_help(MORE_FLAGS)
+    let example = |arguments: &&str| format!("  {} {name} {arguments}", program.command()).trim_end().to_owned();
+    let mut ending = format!("Examples:\n{}", Vec::from_iter(examples.iter().map(example)).join("\n"));
+    if subcommand.runs_the_planner() {
+        ending = format!("{ending}\n\n{MORE_FLAGS}");
+    }
+    command.about(about).override_usage(format!("{} {}", program.command(), subcommand.usage())).after_help(ending)
 }
 
 fn argument(flag: &'static Flag) -> Arg {

@@ -10,11 +10,13 @@
 #[cfg(test)]
 mod chart_list;
 mod command;
+mod control;
 mod cost;
 mod error;
 mod extensions;
 mod formats;
 mod grammar;
+mod operands;
 mod pflag;
 mod positionals;
 mod program;
@@ -31,8 +33,10 @@ mod values;
 use std::ffi::OsString;
 
 pub use self::command::{Command, Question, Simulation};
+pub use self::control::{ControlCommand, ControlRequest};
 pub use self::error::Error;
 pub use self::grammar::completions;
+pub use self::operands::WorkloadKind;
 use self::pflag::CommandLine;
 pub use self::program::Program;
 use self::table::Effect;
@@ -153,6 +157,11 @@ impl Invocation {
         self.values.is_given(flag)
     }
 
+    /// Whether `--all` asks for what a command would fold or leave out.
+    pub fn shows_all(&self) -> bool {
+        self.values.bool("all")
+    }
+
     /// Returns this invocation with `more` appended, so that `more` overrides the command line.
     pub fn with_more_flags(&self, more: &[impl AsRef<str>]) -> Result<Self, Error> {
         let flags = [self.line.flags.clone(), only_settings(more)?].concat();
@@ -197,9 +206,11 @@ impl Invocation {
     }
 
     fn from_command_line(line: CommandLine) -> Result<Self, Error> {
-        let positionals = positionals::sort(&line.positionals, line.program)?;
+        let positionals = positionals::sort(&line)?;
         let mut values = Values::from_matches(&grammar::read(line.program, positionals.subcommand, &line.flags)?);
-        if values.is_given("pod-namespace") && command::reads_a_whole_cluster(positionals.subcommand, &values) {
+        if values.is_given("pod-namespace")
+            && command::has_only_the_autoscalers_namespace(positionals.subcommand, &positionals.operands, &values)
+        {
             // As in kubectl, `-n` is then short for `--namespace`.
             let renamed = |flag: &String| match flag.strip_prefix("--pod-namespace=") {
                 Some(namespace) => format!("--namespace={namespace}"),

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use super::error::Error;
-use super::pflag::{Position, Positional};
+use super::pflag::{CommandLine, Position, Positional};
 use super::program::Program;
 use super::subcommands::{SUBCOMMANDS, Subcommand};
 
@@ -19,13 +19,13 @@ pub struct Positionals<'a> {
 }
 
 /// A subcommand must be the first meaningful argument. Those after it are its operands.
-pub fn sort(positionals: &[Positional], program: Program) -> Result<Positionals<'_>, Error> {
-    let (mut ignored, meaningful): (Vec<_>, Vec<_>) = positionals
-        .iter()
-        .filter(|positional| !is_program_name(positional))
-        .partition(|positional| positional.text.is_empty() || matches!(positional.position, Position::AfterBoolean(_)));
+pub fn sort(line: &CommandLine) -> Result<Positionals<'_>, Error> {
+    let (mut ignored, meaningful): (Vec<_>, Vec<_>) =
+        line.positionals.iter().filter(|positional| !is_program_name(positional)).partition(|positional| {
+            positional.text.is_empty() || matches!(positional.position, Position::AfterBoolean(_))
+        });
     if let Some((first, rest)) = meaningful.split_first()
-        && let Some(subcommand) = find_subcommand(first, program)?
+        && let Some(subcommand) = find_subcommand(first, line)?
     {
         let operands = rest.iter().map(|operand| operand.text.as_str()).collect();
         return Ok(Positionals { subcommand: Some(subcommand), operands, ignored });
@@ -41,7 +41,7 @@ fn is_program_name(word: &Positional) -> bool {
 }
 
 /// Returns the subcommand that the argument names. Fails if the argument looks like a mistaken one.
-fn find_subcommand(word: &Positional, program: Program) -> Result<Option<&'static Subcommand>, Error> {
+fn find_subcommand(word: &Positional, line: &CommandLine) -> Result<Option<&'static Subcommand>, Error> {
     let text = word.text.as_str();
     if word.position == Position::AfterFlags {
         return Ok(None);
@@ -50,8 +50,7 @@ fn find_subcommand(word: &Positional, program: Program) -> Result<Option<&'stati
         return Ok(Some(subcommand));
     }
     let is_first = word.position == Position::First;
-    let resembled = SUBCOMMANDS.iter().find(|known| strsim::jaro_winkler(&text.to_lowercase(), known.name) > 0.8);
-    let advice = if let Some(Subcommand { name, .. }) = resembled {
+    let advice = if let Some(name) = resembled_subcommand(text, line) {
         format!("did you mean `tideline {name}`?")
     } else if matches!(text, "help" | "version" | "print-config") {
         format!("did you mean `tideline --{text}`?")
@@ -59,12 +58,24 @@ fn find_subcommand(word: &Positional, program: Program) -> Result<Option<&'stati
         format!("did you mean `tideline simulate {text}`?")
     } else if is_first && text.chars().all(char::is_alphabetic) {
         let names: Vec<_> = SUBCOMMANDS.iter().map(|subcommand| subcommand.name).collect();
-        let or_none = if program == Program::Standalone { ", or no command to run the autoscaler" } else { "" };
+        let or_none = if line.program == Program::Standalone { ", or no command to run the autoscaler" } else { "" };
         format!("use {}{or_none}", names.join(", "))
     } else {
         return Ok(None);
     };
     Err(Error::Invalid(format!("unknown command {text:?}; {advice}")))
+}
+
+/// The subcommand that a word is most like, if any.
+fn resembled_subcommand(word: &str, line: &CommandLine) -> Option<&'static str> {
+    // A line that names groups may be a manifest. Its stray arguments, such as `status-taint=a`, resemble these.
+    const UNLIKELY_BESIDE_GROUPS: [&str; 7] = ["status", "nodes", "history", "pause", "resume", "drain", "retry"];
+    let names_groups =
+        line.flags.iter().any(|flag| flag.starts_with("--nodes=") || flag.starts_with("--node-group-auto-discovery="));
+    let likeness = |name: &str| strsim::jaro_winkler(&word.to_lowercase(), name);
+    let names = SUBCOMMANDS.iter().map(|subcommand| subcommand.name);
+    let likely = names.filter(|name| !(names_groups && UNLIKELY_BESIDE_GROUPS.contains(name)));
+    likely.filter(|name| likeness(name) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 pub fn warning_for_ignored(Positional { text, position }: &Positional) -> String {

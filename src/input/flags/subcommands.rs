@@ -1,5 +1,7 @@
 //! The subcommands, and the flags that only some of them take.
 
+use super::error::Error;
+
 /// A subcommand, as help and usage messages describe it.
 pub struct Subcommand {
     pub name: &'static str,
@@ -7,6 +9,8 @@ pub struct Subcommand {
     pub operand: &'static str,
     pub operand_help: &'static str,
     pub about: &'static str,
+    /// The arguments of each example in its help.
+    pub examples: &'static [&'static str],
 }
 
 impl Subcommand {
@@ -18,58 +22,147 @@ impl Subcommand {
             format!("{} {} [FLAGS]", self.name, self.operand)
         }
     }
+
+    /// Whether it runs the planner itself, so that the autoscaler's flags change its answer.
+    pub fn runs_the_planner(&self) -> bool {
+        self.name == "simulate" || takes_flag(Some(self), "filename")
+    }
+
+    pub fn usage_error(&self, mistake: String) -> Error {
+        Error::Invalid(format!("{mistake}: `tideline {}`", self.usage()))
+    }
+
+    pub fn operand_is_missing(&self) -> Error {
+        self.usage_error(format!("{} is missing", self.operand))
+    }
+
+    pub fn one_argument_too_many(&self, extra: &str) -> Error {
+        self.usage_error(format!("{extra:?} is one argument too many"))
+    }
 }
 
 pub const SUBCOMMANDS: &[Subcommand] = &[
+    Subcommand {
+        name: "status",
+        operand: "",
+        operand_help: "",
+        about: "Show who leads, the pauses, the groups in trouble, the pending pods and the cost, on one screen",
+        examples: &["", "--context prod -o json"],
+    },
+    Subcommand {
+        name: "nodes",
+        operand: "",
+        operand_help: "",
+        about: "List the nodes with their type, zone, price and requests, and what keeps each",
+        examples: &["", "-f cluster.json"],
+    },
+    Subcommand {
+        name: "explain",
+        operand: "pod/NAME|node/NAME|KIND/NAME",
+        operand_help: "A pod, deployment, statefulset or job that is pending, a node that stays or has gone, or a group",
+        about: "Say why Tideline adds no node for a pod or a workload, or does not remove a node, and what would \
+                change that",
+        examples: &["pod/web-0 -n shop", "deployment/web -n shop --all", "node/ip-10-0-1-7.ec2.internal", "group/spot"],
+    },
+    Subcommand {
+        name: "history",
+        operand: "[NAME]",
+        operand_help: "List only what concerns this node, instance or group",
+        about: "List the last week's scale-ups, failures, removals and controls, with their reasons",
+        examples: &["--since 24h", "ip-10-0-1-7.ec2.internal"],
+    },
+    Subcommand {
+        name: "pause",
+        operand: "scale-down|scale-up|all",
+        operand_help: "Whether to stop removing nodes, adding nodes, or both",
+        about: "Stop the running autoscaler from removing or adding nodes, in the whole cluster or in some groups",
+        examples: &["scale-down --for 2h --reason 'database failover'", "scale-up --group spot"],
+    },
+    Subcommand {
+        name: "resume",
+        operand: "[scale-down|scale-up|all]",
+        operand_help: "What may happen again. The default is all",
+        about: "End pauses, and list those that remain",
+        examples: &["", "scale-up --group spot"],
+    },
+    Subcommand {
+        name: "drain",
+        operand: "node/NAME",
+        operand_help: "The node, by its name or its instance id",
+        about: "Have the running autoscaler cordon a node, make room for its pods, evict them, and terminate the node",
+        examples: &[
+            "node/ip-10-0-1-7.ec2.internal --wait --reason 'failing disk'",
+            "node/ip-10-0-1-7.ec2.internal --cancel",
+        ],
+    },
+    Subcommand {
+        name: "retry",
+        operand: "group/NAME",
+        operand_help: "The group, by its full or its short name",
+        about: "End a group's backoff, and have the running autoscaler forget the group's failures",
+        examples: &["group/spot --reason 'quota raised'", "group/gpu --relearn"],
+    },
     Subcommand {
         name: "doctor",
         operand: "",
         operand_help: "",
         about: "Check permissions, groups and PodDisruptionBudgets, and print the commands for the switch. Exit with \
                 1 if there is a problem",
+        examples: &["", "--context prod -n autoscaling"],
     },
     Subcommand {
         name: "plan",
         operand: "",
         operand_help: "",
         about: "Show which nodes Tideline would add and remove now, and the cost before and after",
-    },
-    Subcommand {
-        name: "explain",
-        operand: "pod/NAME|node/NAME",
-        operand_help: "A pending pod, or a node that Tideline does not remove",
-        about: "Say why Tideline adds no node for a pod, or does not remove a node, and what would change that",
+        examples: &["--consolidate", "-f cluster.json -f new-deployment.yaml"],
     },
     Subcommand {
         name: "snapshot",
         operand: "[FILE]",
         operand_help: "Where to save the snapshot. Without a file, it goes to standard output",
         about: "Save what a decision depends on, without environment values or other secrets",
+        examples: &["cluster.json"],
     },
     Subcommand {
         name: "simulate",
         operand: "SCENARIO",
         operand_help: "A YAML file of node groups and workloads, such as examples/flash-sale.yaml, or a snapshot",
         about: "Run a scenario in virtual time, without a cluster or a cloud, and show what Tideline decides",
+        examples: &["examples/flash-sale.yaml --report out.html", "cluster.json --compare=--consolidate"],
     },
     Subcommand {
         name: "completions",
         operand: "SHELL",
         operand_help: "bash, elvish, fish, powershell or zsh",
         about: "Print a shell's completion script",
+        examples: &["bash"],
     },
 ];
 
 /// A dry run has no subcommand, but reads a cluster as one does. In a list of subcommands, this stands for it.
 pub const DRY_RUN: &str = "--dry-run";
 
+const WITH_A_CLUSTER: &[&str] = &[
+    "explain", "plan", "doctor", "snapshot", "status", "nodes", "history", "pause", "resume", "drain", "retry", DRY_RUN,
+];
+
 /// The flags that only some subcommands take, each with the names of those subcommands.
-pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 5] = [
-    ("filename", &["explain", "plan", "doctor", "snapshot"]),
-    ("context", &["explain", "plan", "doctor", "snapshot", DRY_RUN]),
-    ("pod-namespace", &["explain", "plan", "doctor", "snapshot", DRY_RUN]),
+pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 14] = [
+    ("filename", &["explain", "plan", "doctor", "snapshot", "nodes"]),
+    ("context", WITH_A_CLUSTER),
+    ("pod-namespace", WITH_A_CLUSTER),
+    ("all", &["explain", "status", "nodes", "history"]),
+    ("since", &["history"]),
     ("report", &["simulate"]),
     ("compare", &["simulate"]),
+    ("group", &["pause", "resume"]),
+    ("for", &["pause"]),
+    ("reason", &["pause", "drain", "retry"]),
+    ("wait", &["drain"]),
+    ("cancel", &["drain"]),
+    ("relearn", &["retry"]),
+    ("timeout", &["pause", "resume", "drain", "retry"]),
 ];
 
 /// Whether `subcommand` accepts `flag`. `None` stands for a dry run, and so for all that runs without a subcommand.

@@ -291,14 +291,18 @@ fn a_mistaken_command_never_starts_the_autoscaler() {
         ("sim a.yaml", "`tideline simulate`"),
         ("a.yaml", "`tideline simulate a.yaml`"),
         ("version", "`tideline --version`"),
-        ("status --nodes=0:1:a", "use doctor, plan"),
+        ("start --nodes=0:1:a", "use status, nodes"),
+        ("--kubeconfig=a stauts", "`tideline status`"),
+        ("puase all", "`tideline pause`"),
+        ("--kubeconfig=a node", "`tideline nodes`"),
         ("docter", "`tideline doctor`"),
         ("-f dump.json", "--filename belongs to a command"),
         ("--report out.html", "tideline simulate"),
         ("plan dump.json", "give files with -f"),
         ("simulate a.yaml b.yaml", "one argument too many"),
-        ("explain deployment/web", "neither a pod nor a node"),
-        ("explain", "pod/NAME|node/NAME is missing"),
+        ("explain service/web", "names no pod, deployment"),
+        ("explain pod/shop/", "names no pod, deployment"),
+        ("explain", "KIND/NAME is missing"),
     ] {
         assert!(error_message(line).contains(advice), "{line}");
     }
@@ -318,14 +322,115 @@ fn the_plugin_runs_the_autoscaler_only_as_a_dry_run() {
 }
 
 #[test]
-fn kubectls_flags_choose_the_cluster_and_the_autoscaler_of_whatever_only_reads() {
-    for command in ["doctor", "plan", "snapshot", "--dry-run"] {
+fn kubectls_flags_choose_the_cluster_and_the_autoscaler_of_each_command() {
+    for command in [
+        "doctor",
+        "plan",
+        "snapshot",
+        "--dry-run",
+        "status",
+        "nodes",
+        "history",
+        "explain node/a",
+        "explain group a",
+        "pause all",
+        "resume",
+        "drain a",
+        "retry a",
+    ] {
         let controller = settings(&format!("{command} -n scaling --context prod")).controller;
         assert_eq!((controller.namespace.as_str(), controller.api.context.as_deref()), ("scaling", Some("prod")));
     }
     assert_eq!(settings("explain pod/web -n shop").controller.namespace, "kube-system");
     for line in ["-n scaling", "--context prod", "--context prod --dry-run=false", "simulate a.yaml -n scaling"] {
         assert!(error_message(line).contains("belongs to a command"), "{line}");
+    }
+}
+
+#[test]
+fn a_flag_of_a_subcommand_never_starts_the_autoscaler() {
+    for flag in table::with_effect(Effect::Command).filter(|flag| !["print-config", "output"].contains(&flag.name)) {
+        let message = error_message(&format!("--nodes=0:1:a --{}=1", flag.name));
+        assert!(message.contains("belongs to a command"), "{message}");
+    }
+}
+
+#[test]
+fn a_stray_argument_in_a_manifest_is_not_taken_for_a_mistyped_control() {
+    for stray in ["nodes=1:10:web", "status-taint=a", "drain-priority-config=0:60", "none"] {
+        assert_eq!(invoke(&format!("./cluster-autoscaler --nodes=0:1:a {stray}")).command, Command::Run, "{stray}");
+    }
+}
+
+#[test]
+fn each_example_in_the_help_is_a_valid_command_line() {
+    for subcommand in subcommands::SUBCOMMANDS {
+        let Err(Error::Answered(help)) = parse([subcommand.name, "--help"]) else { panic!("{}", subcommand.name) };
+        let examples = help.split_once("Examples:\n").unwrap().1.lines().take_while(|line| !line.is_empty());
+        let commands = Vec::from_iter(examples.map(|line| parse(formats::words(line).unwrap()).unwrap().command));
+        assert!(!commands.is_empty() && !commands.contains(&Command::Run), "{help}");
+    }
+}
+
+#[test]
+fn explain_takes_kubectls_spellings() {
+    let workload = |kind| Question::ExplainWorkload { kind, name: "a".into(), namespace: Some("shop".into()) };
+    for (spellings, question) in [
+        (["deployment/a -n shop", "deploy shop/a", "deployments.v1.apps/shop/a"], workload(WorkloadKind::Deployment)),
+        (["StatefulSet/a -n shop", "sts/shop/a", "statefulset.apps a -nshop"], workload(WorkloadKind::StatefulSet)),
+        (["job/a -n shop", "jobs shop/a", "job.batch/shop/a"], workload(WorkloadKind::Job)),
+        (["group/a/b", "nodegroup a/b", "asg/a/b"], Question::ExplainGroup { name: "a/b".into() }),
+    ] {
+        for spelling in spellings {
+            let expected = Command::Inspect { question: question.clone(), files: Vec::new() };
+            assert_eq!(invoke(&format!("explain {spelling}")).command, expected, "{spelling}");
+        }
+    }
+    assert!(invoke("explain --all pod/a").shows_all() && !invoke("explain pod/a").shows_all());
+}
+
+#[test]
+fn controls_and_the_history_take_their_own_flags() {
+    use ControlRequest::*;
+    use tideline_core::model::PauseScope::*;
+    let hours = |hours: u64| Some(Duration::from_secs(hours * 3600));
+    let groups = vec!["a".to_owned(), "b".to_owned()];
+    for (line, request) in [
+        ("pause scale-up --group a --group=group/b --for 1d2h", Pause { scope: ScaleUp, groups, duration: hours(26) }),
+        ("resume", Resume { scope: All, groups: Vec::new() }),
+        ("resume scale-down", Resume { scope: ScaleDown, groups: Vec::new() }),
+        ("drain --wait node/a", Drain { node: "a".into(), waits: true }),
+        ("drain a.ec2.internal --cancel", CancelDrain { node: "a.ec2.internal".into() }),
+        ("retry group a --relearn", Retry { group: "a".into(), relearns: true }),
+    ] {
+        assert_eq!(invoke(line).command, Command::Control(ControlCommand { request, reason: None, timeout: None }));
+    }
+    assert_eq!(invoke("history a --since 2d").command, Command::History { name: Some("a".into()), since: hours(48) });
+}
+
+#[test]
+fn a_control_that_may_not_do_what_was_meant_is_refused() {
+    for (line, advice) in [
+        ("pause", "scale-down|scale-up|all is missing"),
+        ("pause scaledown", "did you mean \"scale-down\"?"),
+        ("pause all spot", "name a group with --group"),
+        ("pause all --group=", "the name is empty"),
+        ("pause all --for=", "such as 30m"),
+        ("pause all --for 0", "1s or more"),
+        ("pause all --for 2", "such as 30m"),
+        ("pause all --for -1h", "such as 30m"),
+        ("pause all --dry-run", "--dry-run is a flag of the autoscaler"),
+        ("resume --for 1h", "--for belongs to a command: `tideline pause`"),
+        ("drain pod/a", "cannot drain \"pod/a\""),
+        ("drain node/", "cannot drain"),
+        ("drain node/a node/b", "one argument too many"),
+        ("drain node/a --cancel --wait", "does not go with --wait"),
+        ("drain node/a -f cluster.json", "--filename belongs to a command"),
+        (&format!("retry a --reason {}", "x".repeat(201)), "at most 200 characters"),
+        ("status now", "one argument too many"),
+    ] {
+        let message = error_message(line);
+        assert!(message.contains(advice), "{line}: {message}");
     }
 }
 

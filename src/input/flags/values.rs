@@ -146,6 +146,11 @@ impl Values {
         format(self.text(name)).map_err(|cause| self.invalid(name, cause))
     }
 
+    /// Like [`Self::read`], for a flag that has no default.
+    pub fn read_if_given<T>(&self, name: &str, format: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Error> {
+        self.is_given(name).then(|| self.read(name, format)).transpose()
+    }
+
     /// Parses each item of a list with `format`, and names the flag in any error.
     pub fn read_each<T>(&self, name: &str, format: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Error> {
         self.list(name).iter().map(|item| format(item).map_err(|cause| Error::bad_value(name, item, cause))).collect()
