@@ -9,6 +9,7 @@ fn the_commands_print_what_the_manual_shows() {
     trycmd::TestCases::new()
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+        .env("COLUMNS", "120")
         .env("KUBECONFIG", "/dev/null")
         .case("README.md")
         .case("docs/*.md");

@@ -1,8 +1,10 @@
 //! The ways in which text leaves the program: the terminal, the log and HTML pages.
 
+pub mod chart;
 pub mod html;
 pub mod logging;
 pub mod table;
+pub mod wrap;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -13,7 +15,7 @@ use tideline_core::text::{printable, printable_lines};
 /// What a command returns for `main` to print.
 #[derive(Default)]
 pub struct Printout {
-    /// These go to standard error, before the text.
+    /// These go to standard error after the text, so that the answer comes first.
     pub notes: Vec<String>,
     /// This goes to standard output.
     pub text: String,
@@ -28,8 +30,9 @@ impl Printout {
 
     /// Prints everything, and returns the exit code. A reader that stops early, such as `head`, is no error.
     pub fn print(self) -> anyhow::Result<ExitCode> {
+        let written = io::stdout().write_all(printable_lines(&self.text).as_bytes());
         print_notes(&self.notes);
-        match io::stdout().write_all(printable_lines(&self.text).as_bytes()) {
+        match written {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
             written => written.context("cannot write to standard output")?,
         }
@@ -40,7 +43,7 @@ impl Printout {
 /// Writes each note to standard error.
 pub fn print_notes(notes: &[String]) {
     for note in notes {
-        print_to_stderr(&format!("note: {note}"));
+        wrap::hanging_within(wrap::width_of_stderr(), "note: ", note).lines().for_each(print_to_stderr);
     }
 }
 

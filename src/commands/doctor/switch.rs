@@ -6,6 +6,7 @@ use serde::Serialize;
 use tideline_input::capture::{HelmRelease, Installation};
 use tideline_input::settings::ApiSettings;
 
+use crate::output::wrap::paragraph;
 use crate::version::{IMAGE_REPOSITORY, VERSION};
 
 const UPSTREAM_CHART: &str = "cluster-autoscaler";
@@ -65,9 +66,9 @@ impl Switch {
 impl Display for Switch {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Installation { namespace, deployment, image, .. } = &self.installation;
-        writeln!(f, "Deployment {namespace}/{deployment} runs {image}.")?;
+        writeln!(f, "{}", paragraph(&format!("Deployment {namespace}/{deployment} runs {image}.")))?;
         for advice in &self.advice {
-            writeln!(f, "{advice}")?;
+            writeln!(f, "{}", paragraph(advice))?;
         }
         self.commands.iter().try_for_each(|Step { purpose, command, .. }| writeln!(f, "\n{purpose}:\n  {command}"))
     }
