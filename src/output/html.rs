@@ -7,6 +7,11 @@ pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src
 
 /// Wraps `body` in a complete document, with the style sheet inline.
 pub fn page(title: &str, body: Markup) -> String {
+    page_with_head(title, html! {}, body)
+}
+
+/// Like [`page`], with further elements at the end of the document's head.
+pub fn page_with_head(title: &str, head: Markup, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -17,6 +22,7 @@ pub fn page(title: &str, body: Markup) -> String {
                 link rel="icon" href="data:,";
                 title { (title) }
                 style { (PreEscaped(include_str!("html.css"))) }
+                (head)
             }
             body { main { (body) } }
         }

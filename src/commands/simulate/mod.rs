@@ -1,6 +1,5 @@
 //! `tideline simulate`: plays a scenario once, or twice with different flags, and shows the result.
 
-mod chart;
 mod report;
 
 use anyhow::{Context, Result, ensure};

@@ -1,12 +1,14 @@
 //! `--report`: one run, or two side by side, as a self-contained HTML page.
 
+use std::time::Duration;
+
 use maud::{Markup, html};
 use tideline_core::model::Resources;
 use tideline_core::text::some_of;
-use tideline_simulator::Sample;
+use tideline_simulator::{Sample, Seconds};
 
 use super::Run;
-use super::chart::{COLOURS, Chart, Series};
+use crate::output::chart::{COLOURS, Chart, Frame, Series};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
@@ -18,6 +20,7 @@ pub fn page(scenario: &str, runs: &[Run]) -> String {
         .any(|sample| sample.offered.gpus().or(sample.requested.gpus()).is_some());
     let charts = Vec::from_iter(runs.iter().map(|run| charts(run, has_gpus)));
     let duration = runs[0].account.duration_seconds;
+    let frame = Frame { width: 560.0, height: 190.0, ticks: ticks(duration.0) };
     let body = html! {
         h1 { (scenario) }
         p.dim { (duration) " simulated by Tideline " (env!("CARGO_PKG_VERSION")) @if let [run] = runs { ", with " (run.describe_flags()) } }
@@ -29,7 +32,7 @@ pub fn page(scenario: &str, runs: &[Run]) -> String {
         div.charts {
             @for index in 0..charts[0].len() {
                 @let highest = charts.iter().map(|of_run| of_run[index].highest()).fold(0.0, f64::max);
-                @for of_run in &charts { (of_run[index].draw(duration.0, highest)) }
+                @for of_run in &charts { (of_run[index].draw(&frame, highest)) }
             }
         }
         @for run in runs.iter().filter(|run| !run.account.summary.pods_pending.is_empty()) {
@@ -38,6 +41,14 @@ pub fn page(scenario: &str, runs: &[Run]) -> String {
         }
     };
     crate::output::html::page(scenario, body)
+}
+
+/// The labels of the time axis.
+fn ticks(duration: Duration) -> Vec<(f64, String)> {
+    const MINUTES: [u64; 15] = [1, 2, 5, 10, 30, 60, 120, 240, 360, 720, 1440, 2880, 7200, 14_400, 43_200];
+    let step = MINUTES.into_iter().find(|minutes| minutes * 60 * 7 >= duration.as_secs()).unwrap_or(86_400);
+    let times = (0..).map(|index| Duration::from_mins(index * step)).take_while(|time| *time <= duration);
+    times.map(|time| (time.as_secs_f64() / duration.as_secs_f64().max(1.0), Seconds(time).to_string())).collect()
 }
 
 fn comparison(runs: &[Run]) -> Markup {

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use http::Request;
 use serde_json::{Value, json};
 
@@ -53,6 +55,24 @@ impl Browser {
         self.open(&format!("file://{}", path.display()));
     }
 
+    /// Makes the window as wide as a screen of this many CSS pixels, and chooses its colour scheme.
+    pub fn emulate(&self, width: u32, is_dark: bool) {
+        let metrics = json!({"width": width, "height": 740, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", metrics);
+        let scheme = json!({"name": "prefers-color-scheme", "value": if is_dark { "dark" } else { "light" }});
+        self.devtools("Emulation.setEmulatedMedia", json!({"features": [scheme]}));
+    }
+
+    /// Saves a picture of the whole page as `NAME.png`, if `TIDELINE_LAB_SCREENSHOTS` names a folder for it.
+    pub fn save_screenshot(&self, name: &str) {
+        let Some(folder) = std::env::var_os("TIDELINE_LAB_SCREENSHOTS") else { return };
+        let mut page = self.devtools("Page.getLayoutMetrics", json!({}))["cssContentSize"].take();
+        page["scale"] = 1.into();
+        let picture = self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true, "clip": page}));
+        let png = BASE64_STANDARD.decode(picture["data"].as_str().unwrap_or_default()).expect("a picture is base64");
+        std::fs::write(Path::new(&folder).join(format!("{name}.png")), png).expect("the folder takes the picture");
+    }
+
     /// The value of a JavaScript expression.
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
@@ -71,6 +91,10 @@ impl Browser {
         let element = self.find(xpath);
         self.post(&format!("/element/{element}/clear"), json!({}));
         self.post(&format!("/element/{element}/value"), json!({"text": text}));
+    }
+
+    fn devtools(&self, command: &str, parameters: Value) -> Value {
+        self.post("/goog/cdp/execute", json!({"cmd": command, "params": parameters}))
     }
 
     fn find(&self, xpath: &str) -> String {
