@@ -22,7 +22,7 @@ const LAYERS: [Layers; 7] = [
     Layers {
         crate_root: "src",
         parent: &[],
-        order: &[PARENT, "commands", "controller", "client", "cloud", "output", "version"],
+        order: &[PARENT, "commands", "controller", "history", "client", "cloud", "output", "version"],
     },
     Layers {
         crate_root: "src",
@@ -80,6 +80,8 @@ const LAYERS: [Layers; 7] = [
         // The modules above the parent only add methods to `Planner`.
         order: &[
             "inquiry",
+            "known",
+            "cluster_name",
             "dry_run",
             "saved_state",
             "scan",

@@ -578,3 +578,56 @@ fn what_a_dumped_group_refers_to_is_read_from_other_files_or_named_in_a_note() {
     let plan = answer("plan -f -", whole.to_string().as_bytes());
     assert!(column(&plan["add"], "group") == ["web"] && !has_note(&plan, "the files lack"), "{plan:#}");
 }
+
+#[test]
+#[cfg(feature = "aws")]
+fn managed_node_groups_go_by_their_short_names_in_results_flags_and_overlays() {
+    let mut dump: Value = serde_json::from_slice(&fs::read("examples/dump/groups.json").unwrap()).unwrap();
+    let in_cluster = |group: &Value, cluster: &str| {
+        let (mut group, name) = (group.clone(), group["AutoScalingGroupName"].as_str().unwrap());
+        group["AutoScalingGroupName"] = format!("eks-{name}-{cluster}").into();
+        let tags = [("eks:cluster-name", cluster), ("eks:nodegroup-name", name)];
+        group["Tags"] = tags.map(|(key, value)| json!({"Key": key, "Value": value})).into();
+        group
+    };
+    let groups = dump["AutoScalingGroups"].as_array_mut().unwrap();
+    let neighbour = in_cluster(&groups[1], "bank");
+    *groups = groups.iter().map(|group| in_cluster(group, "shop")).chain([neighbour]).collect();
+    let dump = dump.to_string();
+    let files = format!("-f {CLUSTER} -f - --nodes=0:3:general --nodes=0:9:compute");
+    let snapshot = String::from_utf8(run(&format!("snapshot {files}"), dump.as_bytes()).stdout).unwrap();
+    let older_snapshot = snapshot.replace("shortName", "unknownField");
+
+    for (files, input) in [(&*files, &dump), ("-f -", &snapshot), ("-f -", &older_snapshot)] {
+        let plan = answer(&format!("plan {files}"), input.as_bytes());
+        let names =
+            ["group", "shortName"].map(|field| [column(&plan["add"], field), column(&plan["remove"], field)].concat());
+        assert_eq!(names, [["eks-compute-shop", "eks-general-shop"], ["compute", "general"]], "{plan:#}");
+        assert!(!has_note(&plan, "--nodes"), "{plan:#}");
+    }
+    for command in ["plan", "doctor"] {
+        let text = String::from_utf8(run(&format!("{command} -f -"), snapshot.as_bytes()).stdout).unwrap();
+        assert!(text.contains("compute") && !text.contains("eks-"), "{text}");
+    }
+    let plan_with = |flag: &str| answer(&format!("plan -f - {flag}"), snapshot.as_bytes());
+    assert_eq!(plan_with("--nodes=0:0:compute")["add"], json!([]));
+    assert_eq!(plan_with("--headroom=80%;group=general")["remove"], json!([]));
+
+    for (operator, price) in [("In", 5.0), ("NotIn", 0.34)] {
+        let requirement = json!({"key": "karpenter.sh/nodepool", "operator": operator, "values": ["compute"]});
+        let overlay = json!({
+            "apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": "dear"},
+            "spec": {"requirements": [requirement], "price": "5"},
+        });
+        let plan = answer("plan -f - --enable-node-overlays", format!("{snapshot}{overlay}").as_bytes());
+        assert_eq!(plan["add"][0]["costPerHour"], price, "{plan:#}");
+    }
+
+    // Without nodes, nothing shows whose `compute` is meant.
+    let doctor = answer("doctor -f - --nodes=0:9:compute", dump.as_bytes());
+    let refusal = doctor["checks"].as_array().unwrap().iter().find(|check| check["check"] == "discovery").unwrap();
+    assert!(refusal["message"].as_str().unwrap().contains(r#""eks-compute-bank" of cluster "bank" or"#), "{doctor:#}");
+    assert_eq!(refusal["fix"], "add --cluster-name, or give the Auto Scaling group's name");
+    let chosen = answer("snapshot -f - --nodes=0:9:compute --cluster-name=bank", dump.as_bytes());
+    assert_eq!(column(&chosen["groups"], "name"), ["eks-compute-bank"]);
+}

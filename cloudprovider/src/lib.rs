@@ -10,6 +10,8 @@ pub mod notation;
 mod price;
 mod template;
 
+use std::collections::BTreeMap;
+
 pub use error::{CloudError, CloudErrorKind};
 pub use group::{
     FailedLaunches, FailureCause, GroupDetails, GroupOverrides, Instance, InstanceState, LaunchFailure, NodeGroup,
@@ -42,6 +44,12 @@ pub trait CloudProvider: Send + Sync {
     /// Returns what else the last read of this group showed. It must not call the cloud.
     fn details(&self, _group: &str) -> GroupDetails {
         GroupDetails::default()
+    }
+
+    /// Returns the configured names that the last [`Self::groups`] would not take for a group's short name, each with
+    /// the reason and the fix. It must not call the cloud.
+    fn refused_names(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
     }
 
     /// Turns on scale-in protection, so that the cloud does not pick these instances when the desired capacity drops.

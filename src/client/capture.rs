@@ -4,23 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
 use tideline_core::model::{Kind, RESOURCES, Resource, SAVED_STATE_KEY};
-use tideline_input::capture::{Autoscaler, Capture, SnapshotWriter, Stored, Trust, object_from_server};
+use tideline_input::capture::{Autoscaler, Capture, SnapshotWriter, Stored, object_from_server};
 use tideline_input::flags::Invocation;
-use tideline_input::settings::{ApiSettings, Settings};
+use tideline_input::settings::Settings;
 use tokio::sync::mpsc::Sender;
 
+use super::trust::{has_trusted_autoscaler, review_candidates};
 use super::{Api, ApiError, Listing, RequestClass};
 use crate::cloud;
 
 const NO_GROUPS: &str = "no autoscaler is known here whose flags name any; give --nodes, or \
     --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER, or \
     --namespace if one runs outside kube-system";
-/// At most this many ServiceAccounts are asked about, however many pods look like an autoscaler.
-const MAX_ACCESS_REVIEWS: usize = 20;
 
 /// What [`read`] returns.
 pub struct LiveCapture {
@@ -45,12 +43,7 @@ pub struct Access {
 
 impl Access {
     async fn open(invocation: &Invocation) -> Result<Self> {
-        let mut api_settings: ApiSettings = invocation.settings.controller.api.clone();
-        // The controller's default rate would make twenty lists take seconds.
-        if !invocation.is_given("kube-client-qps") {
-            api_settings.qps = None;
-        }
-        let (api, namespace) = Api::connect_as_user(&api_settings).await?;
+        let (api, namespace) = Api::connect_for_a_command(invocation).await?;
         Ok(Self::new(api, namespace))
     }
 
@@ -105,8 +98,10 @@ pub async fn read(invocation: &Invocation) -> Result<LiveCapture> {
     read_saved_state(&mut capture, settings, &access.api).await;
 
     let denied = Arc::new(Mutex::new(BTreeSet::new()));
-    access.cloud_error =
-        read_cloud(&mut capture, settings, Arc::clone(&denied)).await.err().map(|error| format!("{error:#}"));
+    access.cloud_error = read_cloud(&mut capture, settings, &access.api, Arc::clone(&denied))
+        .await
+        .err()
+        .map(|error| format!("{error:#}"));
     access.denied_calls = denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
     capture.at = jiff::Timestamp::now().into();
     let invocation = capture.add_files(invocation)?;
@@ -161,37 +156,6 @@ pub async fn borrow_flags(invocation: &Invocation) -> Result<(Invocation, Vec<St
     let invocation = capture.adopt_flags(invocation);
     ensure!(invocation.settings.cloud.names_groups(), "there is no group to scale: {NO_GROUPS}");
     Ok((invocation, capture.notes))
-}
-
-/// Asks whether a ServiceAccount may update nodes. The answer is also false if the user may not ask.
-async fn may_update_nodes(api: &Api, namespace: &str, service_account: &str) -> bool {
-    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
-        "user": format!("system:serviceaccount:{namespace}:{service_account}"),
-        "resourceAttributes": {"verb": "update", "resource": "nodes"},
-    }});
-    let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-    let answer = api.write::<Value>(RequestClass::Action, Method::POST, path, &review).await;
-    answer.is_ok_and(|answer| answer["status"]["allowed"] == true)
-}
-
-fn has_trusted_autoscaler(capture: &Capture, invocation: &Invocation) -> bool {
-    capture.candidates.iter().any(|candidate| candidate.is_running() && candidate.trust(invocation).is_some())
-}
-
-/// Finds an autoscaler that is installed in a namespace of its own, by a permission that no tenant has.
-async fn review_candidates(capture: &mut Capture, api: &Api, invocation: &Invocation) {
-    if has_trusted_autoscaler(capture, invocation) {
-        return;
-    }
-    let account_of = |candidate: &Autoscaler| (candidate.key.namespace.clone(), candidate.service_account.clone());
-    let unknown = capture.candidates.iter().filter(|candidate| candidate.trust(invocation).is_none());
-    for account in BTreeSet::from_iter(unknown.map(account_of)).into_iter().take(MAX_ACCESS_REVIEWS) {
-        if may_update_nodes(api, &account.0, &account.1).await {
-            for candidate in capture.candidates.iter_mut().filter(|candidate| account_of(candidate) == account) {
-                candidate.other_trust = Some(Trust::UpdatesNodes);
-            }
-        }
-    }
 }
 
 async fn list(
@@ -255,19 +219,25 @@ async fn read_saved_state(capture: &mut Capture, settings: &Settings, api: &Api)
     }
 }
 
-async fn read_cloud(capture: &mut Capture, settings: &Settings, denied: Arc<Mutex<BTreeSet<String>>>) -> Result<()> {
+async fn read_cloud(
+    capture: &mut Capture,
+    settings: &Settings,
+    api: &Api,
+    denied: Arc<Mutex<BTreeSet<String>>>,
+) -> Result<()> {
     ensure!(settings.cloud.names_groups(), NO_GROUPS);
     let on_call = move |call: &str, status: &str, _| {
         if status.starts_with("AccessDenied") || status == "UnauthorizedOperation" {
             denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());
         }
     };
-    let cloud = cloud::connect(&settings.cloud, Arc::new(on_call)).await?;
+    let cloud = cloud::connect(&settings.cloud, api.node_sampler(), Arc::new(on_call)).await?;
     read_groups(capture, &*cloud, settings).await
 }
 
 async fn read_groups(capture: &mut Capture, cloud: &dyn CloudProvider, settings: &Settings) -> Result<()> {
     capture.groups = cloud.groups().await?;
+    capture.refused_names = cloud.refused_names();
     capture.cloud.details =
         capture.groups.iter().map(|group| (group.name.clone(), cloud.details(&group.name))).collect();
     read_activity(capture, cloud, settings).await;

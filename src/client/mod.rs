@@ -5,9 +5,12 @@ pub mod compressed;
 mod connection;
 mod item_splitter;
 mod listing;
+mod node_sample;
+pub mod published;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -25,6 +28,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use throttle::RequestClass;
 use tideline_core::model::{Kind, Resource};
+use tideline_input::flags::Invocation;
 use tideline_input::settings::ApiSettings;
 
 use self::connection::Connection;
@@ -128,6 +132,16 @@ impl Api {
         };
         let namespace = config.default_namespace.clone();
         Ok((Self { read_only: true, ..Self::from_config(config, settings)? }, namespace))
+    }
+
+    /// Connects as the user, and without a limit on the rate unless the user has given one. The controller's default
+    /// would make twenty lists take seconds.
+    async fn connect_for_a_command(invocation: &Invocation) -> anyhow::Result<(Self, String)> {
+        let mut settings = invocation.settings.controller.api.clone();
+        if !invocation.is_given("kube-client-qps") {
+            settings.qps = None;
+        }
+        Self::connect_as_user(&settings).await
     }
 
     async fn configure(settings: &ApiSettings) -> anyhow::Result<kube::Config> {

@@ -12,11 +12,22 @@ use tideline_input::settings::CloudSettings;
 #[cfg(feature = "controller")]
 pub type CallObserver = Arc<dyn Fn(&str, &str, std::time::Duration) + Send + Sync>;
 
+/// Returns the instance ids of some of the cluster's nodes, which tell the cloud's groups of this cluster from others.
+#[cfg(feature = "controller")]
+pub type NodeSampler = Arc<dyn Fn() -> futures::future::BoxFuture<'static, Result<Vec<String>, String>> + Send + Sync>;
+
 /// Sets up the provider that calls the real cloud.
 #[cfg(feature = "aws")]
-pub async fn connect(settings: &CloudSettings, on_call: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {
+pub async fn connect(
+    settings: &CloudSettings,
+    sample_nodes: NodeSampler,
+    on_call: CallObserver,
+) -> anyhow::Result<Arc<dyn CloudProvider>> {
     let config = tideline_aws::AwsConfig { on_call: Some(on_call), ..config(settings) };
-    Ok(Arc::new(tideline_aws::AwsProvider::connect(config).await?))
+    let mut own_cluster = tideline_aws::OwnCluster::default();
+    own_cluster.name = settings.named_cluster().map(Into::into);
+    own_cluster.sample_nodes = Some(sample_nodes);
+    Ok(Arc::new(tideline_aws::AwsProvider::connect(config).await?.serving(own_cluster)))
 }
 
 /// Reads node groups from the saved output of the cloud's command-line tool. It makes no call.
@@ -28,9 +39,12 @@ pub fn read(description: &Description, settings: &CloudSettings) -> anyhow::Resu
     descriptions.launch_configurations = &description.launch_configurations;
     descriptions.images = &description.images;
     descriptions.nodegroups = &description.nodegroups;
-    let tideline_aws::DescribedAccount { groups, other_groups, details, refreshing_groups, notes, .. } =
-        tideline_aws::read_descriptions(descriptions, config(settings))?;
-    Ok(DescribedGroups { groups, other_groups, details, refreshing_groups, notes })
+    descriptions.own_instances = &description.own_instances;
+    descriptions.cluster_name = settings.named_cluster();
+    let tideline_aws::DescribedAccount {
+        groups, other_groups, refused_names, details, refreshing_groups, notes, ..
+    } = tideline_aws::read_descriptions(descriptions, config(settings))?;
+    Ok(DescribedGroups { groups, other_groups, refused_names, details, refreshing_groups, notes })
 }
 
 #[cfg(feature = "aws")]
@@ -54,7 +68,7 @@ fn config(settings: &CloudSettings) -> tideline_aws::AwsConfig {
 const NO_CLOUD: &str = "this build has no cloud provider; build it with the default `aws` feature";
 
 #[cfg(all(feature = "controller", not(feature = "aws")))]
-pub async fn connect(_: &CloudSettings, _: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {
+pub async fn connect(_: &CloudSettings, _: NodeSampler, _: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {
     anyhow::bail!(NO_CLOUD)
 }
 

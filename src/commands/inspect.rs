@@ -70,7 +70,7 @@ fn read_input(question: &Question, files: &[PathBuf], command_line: &Invocation)
     capture.notes.extend(invocation.grpc_expander_warning());
     // `doctor` has a finding of its own for missing groups.
     if *question != Question::Doctor {
-        let missing = invocation.missing_groups(|name| capture.groups.iter().any(|group| group.name == name));
+        let missing = capture.missing_groups(&invocation.settings.cloud);
         capture.notes.extend(missing);
     }
     Ok(input)

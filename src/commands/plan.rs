@@ -7,6 +7,7 @@ use tideline_core::text::{counted, some_of};
 
 use super::answer::Answer;
 use crate::output::table::Table;
+use crate::output::wrap::paragraph;
 
 impl Answer for Plan {
     fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -25,7 +26,7 @@ impl Answer for Plan {
             for addition in &self.add {
                 let when = addition.waits_for.as_ref().map(|wait| format!(", {wait}")).unwrap_or_default();
                 table.row([
-                    &addition.group,
+                    &addition.short_name,
                     &addition.nodes,
                     &format!("{} -> {}", addition.from, addition.to),
                     &price('+', addition.cost_per_hour),
@@ -40,7 +41,7 @@ impl Answer for Plan {
                 let when = removal.waits_for.as_deref().unwrap_or("now");
                 table.row([
                     &removal.node,
-                    &removal.group,
+                    &removal.short_name,
                     &removal.reason,
                     &removal.evictions,
                     &price('-', removal.cost_per_hour),
@@ -57,10 +58,11 @@ impl Answer for Plan {
             writeln!(f, "{table}For each group's reasons, run `tideline explain pod/NAME`.\n")?;
         }
         let Cost { before, after, prices, unpriced_nodes } = &self.cost_per_hour;
-        write!(f, "Cost an hour: ${before:.3} before, ${after:.3} after. Prices are {prices}")?;
-        match unpriced_nodes {
-            0 => writeln!(f, "."),
-            count => writeln!(f, ", leaving out {} without a price.", counted(*count, "node")),
-        }
+        let unpriced = match unpriced_nodes {
+            0 => String::new(),
+            count => format!(", leaving out {} without a price", counted(*count, "node")),
+        };
+        let cost = format!("Cost an hour: ${before:.3} before, ${after:.3} after. Prices are {prices}{unpriced}.");
+        writeln!(f, "{}", paragraph(&cost))
     }
 }

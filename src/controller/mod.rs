@@ -80,7 +80,7 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
 
     let cloud_metrics = Arc::clone(&metrics);
     let on_call = move |call: &str, status: &str, took| cloud_metrics.time_cloud_call(call, status, took);
-    let cloud = crate::cloud::connect(&settings.cloud, Arc::new(on_call)).await?;
+    let cloud = crate::cloud::connect(&settings.cloud, api.node_sampler(), Arc::new(on_call)).await?;
     if controller.serves_snapshots {
         snapshots.get_or_init(|| Snapshots::new(invocation.clone(), api.clone(), Arc::clone(&cloud)));
     }

@@ -86,6 +86,7 @@ pub struct CloudSettings {
     pub named_groups: Vec<NamedGroup>,
     /// A discovered group must have all of these tags. `None` matches any value. An empty list turns discovery off.
     pub discovery_tags: Vec<(String, Option<String>)>,
+    pub cluster_name: Option<String>,
     pub static_instance_list: bool,
     /// The SQS queue's name or URL.
     pub interruption_queue: Option<String>,
@@ -95,6 +96,18 @@ impl CloudSettings {
     /// Whether any flag selects groups, by name or by tags.
     pub fn names_groups(&self) -> bool {
         !self.named_groups.is_empty() || !self.discovery_tags.is_empty()
+    }
+
+    /// The cluster's name as the flags give it: `--cluster-name`, or else the name in a discovery tag.
+    pub fn named_cluster(&self) -> Option<&str> {
+        let from_tags = self.discovery_tags.iter().filter_map(|(key, value)| match key.as_str() {
+            "eks:cluster-name" => value.as_deref(),
+            "k8s.io/cluster-autoscaler/enabled" => None,
+            _ => key.strip_prefix("k8s.io/cluster-autoscaler/").or_else(|| key.strip_prefix("kubernetes.io/cluster/")),
+        });
+        let mut names = self.cluster_name.as_deref().into_iter().chain(from_tags);
+        // A longer path, such as `node-template/label/team`, is not a name.
+        names.find(|name| !name.is_empty() && !name.contains('/'))
     }
 }
 

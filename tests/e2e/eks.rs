@@ -61,6 +61,10 @@ fn the_readmes_steps_work_on_managed_node_groups_beside_fargate_and_mig_nodes() 
     assert_eq!(orders, [(&*mig, Some(1)), (&*general, Some(2))], "{plan:#}");
     assert_eq!([&plan["halted"], &plan["remove"], &plan["blocked"]], [&json!(null), &json!([]), &json!([])]);
 
+    let by_short_name = answer(&user, &["plan", "--nodes=0:1:general-purpose-workers-on-demand"]);
+    let order = &by_short_name["add"][0];
+    assert_eq!((text(&order["group"]), &order["nodes"]), (&*general, &json!(1)), "{by_short_name:#}");
+
     for (app, state) in [("web", "scaleUp"), ("api", "notAsking")] {
         let why = answer(&user, &["explain", &format!("pod/{}", text(&world.pods(app)[0]["metadata"]["name"]))]);
         assert_eq!(why["state"], state, "{why:#}");
@@ -69,7 +73,8 @@ fn the_readmes_steps_work_on_managed_node_groups_beside_fargate_and_mig_nodes() 
     assert!(on_fargate["group"].is_null() && !items(&on_fargate["reasons"]).is_empty(), "{on_fargate:#}");
 
     let dry = world.run(&Invocation { flags: vec!["--dry-run".into(), "--ui-address=127.0.0.1:0".into()], ..user });
-    let intents = [format!("would raise group {general} from 0 to 2"), format!("would raise group {mig} from 1 to 2")];
+    let intents =
+        ["would raise group general-purpose-workers-on-demand from 0 to 2", "would raise group a100-mig from 1 to 2"];
     dry.until("the dry run agrees with the plan", || intents.iter().all(|intent| dry.log().contains(intent)));
     let trial = || dry.page("/status.json").json()["trial"].take();
     dry.until("a dry run on its own has no evidence", || {
@@ -81,11 +86,13 @@ fn the_readmes_steps_work_on_managed_node_groups_beside_fargate_and_mig_nodes() 
     assert!(world.aws.calls("").iter().all(|call| call.action.contains(":Describe")));
 
     // A MIG node that was taken to be waiting for a whole GPU would stay in "notStarted", and never be removed.
-    let tideline = start(&world, &[]);
+    let tideline = start(&world, &["--nodes=0:5:a100-mig"]);
     tideline.until("the pods run", || world.running("web") == 2 && world.running("infer") == 3);
     tideline.until("both MIG nodes count as ready", || {
         group_status(&world, &mig)["health"]["nodeCounts"]["registered"]["ready"] == 2
     });
+    assert!(tideline.log().contains("raised group a100-mig from 1 to 2 (max 5)"));
+    expect_status_event(&world, "ScaledUpGroup", &format!("group {mig} size set to 2"));
     world.kubelets.hold_fargate(false);
     tideline.until("Fargate has started its pods", || world.running("api") == 3);
     assert_eq!((sizes_asked(&world, &general), sizes_asked(&world, &mig)), (vec![2], vec![2]));

@@ -1,4 +1,4 @@
-//! Reads a group's [`GroupDetails`]: the cluster that it belongs to, and what AWS does to it of its own accord.
+//! Reads a group's [`GroupDetails`]: its cluster and short name, and what AWS does to it of its own accord.
 
 use std::collections::BTreeSet;
 
@@ -20,6 +20,7 @@ pub(crate) fn read(asg: &AutoScalingGroup, tags: &GroupTags) -> GroupDetails {
     details.tries_other_zones =
         asg.availability_zones().len() > 1 && strategy != Some(&CapacityDistributionStrategy::BalancedOnly);
     details.drains_its_nodes = tags.eks_cluster.is_some() && tags.eks_nodegroup.is_some();
+    details.short_name = tags.eks_nodegroup.clone().filter(|_| tags.eks_cluster.is_some());
     details.launches_suspended = group::suspension(asg, "Launch").is_some();
     details
 }

@@ -21,10 +21,11 @@ mod instance_types;
 mod lookups;
 mod provider;
 mod selection;
+mod short_names;
 mod tags;
 mod template;
 
-pub use config::{AwsConfig, CallObserver, NamedGroup};
+pub use config::{AwsConfig, CallObserver, NamedGroup, NodeSampler, OwnCluster};
 pub use described::{DescribedAccount, Descriptions, read_description, read_descriptions};
 pub use provider::AwsProvider;
 

@@ -16,8 +16,9 @@ use crate::api::{Api, Environment, is_temporary};
 use crate::cloud_config::CloudConfig;
 use crate::lookups::{Lookups, NodegroupRef};
 use crate::selection::Selection;
+use crate::short_names::{self, ManagedGroups};
 use crate::tags::GroupTags;
-use crate::{AwsConfig, activities, details, events, group, lock, template};
+use crate::{AwsConfig, OwnCluster, activities, details, events, group, lock, template};
 
 /// A read stops waiting for lookups when none has made progress for this long.
 const LOOKUP_PROGRESS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -34,6 +35,9 @@ const UNLISTED_GROUP_LIFETIME: Duration = Duration::from_mins(30);
 pub struct AwsProvider {
     api: Arc<Api>,
     selection: Selection,
+    own_cluster: OwnCluster,
+    /// The names in `--nodes` that the last listing would not take for short names, with why.
+    refused_names: Mutex<BTreeMap<String, String>>,
     lookups: Lookups,
     /// What the last read showed of each group, by the group's name.
     last_reads: Mutex<HashMap<String, LastRead>>,
@@ -75,6 +79,10 @@ impl Listing {
         self.incomplete.retain(|name, _| !self.groups.contains_key(name));
     }
 
+    fn has(&self, name: &str) -> bool {
+        self.groups.contains_key(name) || self.incomplete.contains_key(name)
+    }
+
     fn warnings(&self) -> impl Iterator<Item = String> {
         self.incomplete.iter().map(|(name, field)| {
             format!(
@@ -100,9 +108,16 @@ impl AwsProvider {
         Self::new(config, &cloud_config, &Environment::fixed(endpoint, region))
     }
 
+    /// Lets [`AwsConfig::named_groups`] name this cluster's managed node groups by their short names.
+    pub fn serving(self, own_cluster: OwnCluster) -> Self {
+        Self { own_cluster, ..self }
+    }
+
     fn new(config: AwsConfig, cloud_config: &CloudConfig, environment: &Environment) -> Result<Self, CloudError> {
         Ok(Self {
             selection: Selection::new(&config),
+            own_cluster: OwnCluster::default(),
+            refused_names: Mutex::default(),
             lookups: Lookups::new(config.static_instance_list),
             api: Arc::new(Api::new(environment, cloud_config, config.on_call).map_err(misconfigured)?),
             last_reads: Mutex::default(),
@@ -121,13 +136,73 @@ impl AwsProvider {
         }
     }
 
+    /// Adds the groups that `--nodes` names, by their full or their short names.
+    async fn list_named(&self, listing: &mut Listing) -> Result<(), CloudError> {
+        let selection = &self.selection;
+        let names = || selection.named.keys().map(String::as_str);
+        let mut wanted = BTreeSet::from_iter(names().flat_map(|name| [name.to_owned(), selection.full_name(name)]));
+        wanted.retain(|name| !listing.groups.contains_key(name));
+        listing.add(self.api.groups_by_name(&Vec::from_iter(wanted.iter().map(String::as_str))).await?, selection);
+
+        let mut unknown = Vec::new();
+        for name in names() {
+            // One reply may leave a group out, so a name that was an Auto Scaling group's lately keeps that meaning.
+            if listing.has(name) || lock(&self.last_reads).contains_key(name) {
+                selection.take_literally(name);
+            } else if !listing.has(&selection.full_name(name)) {
+                unknown.push(name);
+            }
+        }
+        let mut refused = BTreeMap::new();
+        if !unknown.is_empty() {
+            let groups = self.api.groups_by_filter(short_names::filters()).await?;
+            refused = self.take_as_short_names(unknown, &ManagedGroups::among(&groups)).await;
+            // The other groups of this reply are not this listing's business, even if they are incomplete.
+            let named = groups.into_iter().filter(|asg| selection.named_group(group::name(asg)).is_some());
+            listing.add(named.collect(), selection);
+        }
+        listing.groups.retain(|_, asg| selection.includes(asg));
+        refused.retain(|name, _| !listing.has(&selection.full_name(name)));
+        *lock(&self.refused_names) = refused;
+        Ok(())
+    }
+
+    /// Finds out which cluster this is, and looks the names up among its groups. Returns those that are refused.
+    async fn take_as_short_names(&self, mut names: Vec<&str>, managed: &ManagedGroups<'_>) -> BTreeMap<String, String> {
+        names.retain(|name| managed.has(name));
+        let instances = match &self.own_cluster.sample_nodes {
+            Some(sample_nodes) if !names.is_empty() => sample_nodes().await,
+            _ => Ok(Vec::new()),
+        };
+        match instances {
+            Ok(instances) => {
+                let cluster = managed.own_cluster(&instances, self.own_cluster.name.as_deref());
+                self.selection.take_as_short_names(&names, managed, cluster)
+            }
+            Err(error) => {
+                let why = |name: &str| {
+                    format!(
+                        "--nodes names {name:?}, and the nodes that would show which cluster's group that is cannot be \
+                         listed: {error}; if this lasts, give the Auto Scaling group's name"
+                    )
+                };
+                names.into_iter().map(|name| (name.to_owned(), why(name))).collect()
+            }
+        }
+    }
+
     /// Logs each problem of a full listing once. A problem is logged again only if it goes away and comes back.
     fn report(&self, listing: &Listing) {
-        let is_missing =
-            |name: &&String| !listing.groups.contains_key(*name) && !listing.incomplete.contains_key(*name);
+        let mut refused = self.refused_names();
+        let is_missing = |name: &&String| !listing.has(&self.selection.full_name(name));
         let missing = self.selection.named.keys().filter(is_missing).map(|name| {
             let region = &self.api.region;
-            format!("--nodes names {name:?}, but {region} has no such Auto Scaling group; check the name and region")
+            refused.remove(name).unwrap_or_else(|| {
+                format!(
+                    "--nodes names {name:?}, but {region} has no such Auto Scaling group or managed node group; \
+                     check the name and region"
+                )
+            })
         });
         let warnings: BTreeSet<_> = missing.chain(listing.warnings()).collect();
         self.warn_once(warnings.iter().cloned());
@@ -215,7 +290,7 @@ pub(crate) fn convert(
     region: &str,
     previous: Option<&Arc<GroupTemplate>>,
 ) -> (NodeGroup, bool) {
-    let (mut group, pending) = group::read(asg, selection.named.get(group::name(asg)), lookups);
+    let (mut group, pending) = group::read(asg, selection.named_group(group::name(asg)), lookups);
     let built = template::build(asg, tags, region, lookups, previous);
     group.template = built.template;
     template::spot_and_drift::apply(&mut group, asg, lookups);
@@ -231,9 +306,7 @@ impl CloudProvider for AwsProvider {
         if let Some(filters) = self.selection.filters() {
             listing.add(self.api.groups_by_filter(filters).await?, &self.selection);
         }
-        let named = self.selection.named.keys().filter(|name| !listing.groups.contains_key(*name));
-        let named: Vec<&str> = named.map(String::as_str).collect();
-        listing.add(self.api.groups_by_name(&named).await?, &self.selection);
+        self.list_named(&mut listing).await?;
         self.report(&listing);
 
         let groups = self.convert(&listing.groups, |_| true).await;
@@ -262,6 +335,10 @@ impl CloudProvider for AwsProvider {
 
     fn details(&self, group: &str) -> GroupDetails {
         lock(&self.last_reads).get(group).map(|read| read.details.clone()).unwrap_or_default()
+    }
+
+    fn refused_names(&self) -> BTreeMap<String, String> {
+        lock(&self.refused_names).clone()
     }
 
     async fn protect(&self, group: &str, instances: &[String]) -> Result<(), CloudError> {

@@ -2,7 +2,7 @@
 
 use tideline_core::explain::{Cause, Explainer};
 use tideline_core::model::Node;
-use tideline_core::planner::{ConcernKind, Machine};
+use tideline_core::planner::{Concern, ConcernKind, Machine};
 use tideline_core::text::{counted, some_of};
 use tideline_input::capture::{Capture, Review};
 use tideline_input::settings::CloudSettings;
@@ -13,14 +13,11 @@ use super::finding::{Finding, Status, or_ok};
 pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSettings) -> Vec<Finding> {
     let fix = discovery_fix(settings);
     let mut findings = Vec::new();
-    let absent =
-        settings.named_groups.iter().filter(|named| capture.groups.iter().all(|group| group.name != named.name));
-    findings.extend(absent.map(|named| {
-        Status::Problem.finding(
-            format!("--nodes names {}, and there is no such group", named.name),
-            "check the name and AWS_REGION",
-        )
-    }));
+    let names = &review.report.group_names;
+    for missing in capture.missing_groups(settings) {
+        let (message, fix) = missing.rsplit_once("; ").unwrap_or((&missing, ""));
+        findings.push(Status::Problem.finding(message, fix));
+    }
     if capture.groups.is_empty() {
         findings.push(Status::Problem.finding("no group is managed", &fix));
     }
@@ -59,13 +56,17 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
     for concern in &review.report.concerns {
         match concern.kind {
             ConcernKind::OtherCluster(_) | ConcernKind::NeverJoined { .. } => {
-                findings.push(Status::Warning.finding(concern.to_string(), concern.fix()));
+                findings.push(warning_of(concern, review));
             }
             ConcernKind::WriteRefused { .. } | ConcernKind::CapacityOwed { .. } => {}
         }
     }
-    let names = some_of(capture.groups.iter().map(|group| &group.name));
+    let names = some_of(capture.groups.iter().map(|group| names.short(&group.name)));
     or_ok(findings, format!("{} found, and no node is outside them: {names}", counted(capture.groups.len(), "group")))
+}
+
+fn warning_of(concern: &Concern, review: &Review) -> Finding {
+    Status::Warning.finding(concern.with_short_name(&review.report.group_names).to_string(), concern.fix())
 }
 
 fn discovery_fix(settings: &CloudSettings) -> String {
@@ -98,10 +99,10 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
     let report = &review.report;
     let mut findings = Vec::new();
     for (group, pods) in report.groups.iter().zip(pods_waiting_by_group(review)) {
-        let name = &group.name;
+        let name = report.group_names.short(&group.name);
         let fix = "raise its MaxSize, and its bound in --nodes if it has one";
         let raised =
-            report.dry_run.raises.iter().find(|raise| raise.group == *name).map_or(group.target, |raise| raise.to);
+            report.dry_run.raises.iter().find(|raise| raise.group == group.name).map_or(group.target, |raise| raise.to);
         let verb = if group.target >= group.max { "is at" } else { "is about to reach" };
         let full = format!("group {name} {verb} its maximum size of {}", group.max);
         if raised >= group.max && pods > 0 {
@@ -125,10 +126,10 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
         }
     }
     let owed = report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::CapacityOwed { .. }));
-    findings.extend(owed.map(|concern| Status::Warning.finding(concern.to_string(), concern.fix())));
+    findings.extend(owed.map(|concern| warning_of(concern, review)));
     for group in &capture.groups {
         if let Some(why) = &group.cannot_launch {
-            let message = format!("group {} cannot launch, as {why}", group.name);
+            let message = format!("group {} cannot launch, as {why}", report.group_names.short(&group.name));
             findings.push(Status::Problem.finding(message, "let it launch again"));
         }
     }
@@ -142,29 +143,28 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
 pub(super) fn writes(review: &Review) -> Vec<Finding> {
     let refused =
         review.report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::WriteRefused { .. }));
-    let findings = refused.map(|concern| Status::Warning.finding(concern.to_string(), concern.fix()));
+    let findings = refused.map(|concern| warning_of(concern, review));
     or_ok(findings.collect(), "no write to a group has been refused in the last hour")
 }
 
 /// Finds the groups in which AZRebalance may terminate nodes.
-pub(super) fn rebalancing(capture: &Capture) -> Vec<Finding> {
+pub(super) fn rebalancing(capture: &Capture, review: &Review) -> Vec<Finding> {
     let findings = capture.groups.iter().filter(|group| group.rebalances_zones).map(|group| {
+        let name = review.report.group_names.short(&group.name);
         if capture.cloud.details.get(&group.name).is_some_and(|details| details.drains_its_nodes) {
             let message = format!(
-                "group {} spans zones, and EKS drains a node for up to 15 minutes before AZRebalance terminates it; \
-                 leave that process on, as upgrades rely on it",
-                group.name
+                "group {name} spans zones, and EKS drains a node for up to 15 minutes before AZRebalance terminates it; \
+                 leave that process on, as upgrades rely on it"
             );
             return Status::Ok.finding(message, "");
         }
-        let name = shlex::try_quote(&group.name).unwrap_or_default();
+        let full_name = shlex::try_quote(&group.name).unwrap_or_default();
         Status::Warning.finding(
             format!(
-                "group {} spans zones with AZRebalance active, so AWS may terminate its nodes without a drain",
-                group.name
+                "group {name} spans zones with AZRebalance active, so AWS may terminate its nodes without a drain"
             ),
             format!(
-                "aws autoscaling suspend-processes --auto-scaling-group-name={name} --scaling-processes AZRebalance"
+                "aws autoscaling suspend-processes --auto-scaling-group-name={full_name} --scaling-processes AZRebalance"
             ),
         )
     });

@@ -17,6 +17,7 @@ use self::finding::{Finding, Status, skipped};
 use self::switch::Switch;
 use super::answer::Answer;
 use crate::output::table::Table;
+use crate::output::wrap::paragraph;
 
 /// The findings of all checks, and the commands for the Deployment that was found.
 #[derive(Serialize)]
@@ -58,7 +59,7 @@ impl Diagnosis {
             ("templates", unless_no_groups(templates::check(capture, review))),
             ("capacity", unless_no_groups(groups::capacity(capture, review))),
             ("writes", unless_no_groups(groups::writes(review))),
-            ("azrebalance", unless_no_groups(groups::rebalancing(capture))),
+            ("azrebalance", unless_no_groups(groups::rebalancing(capture, review))),
             ("pdbs", budgets::check(capture, &review.cluster)),
         ];
         let mut checks = Vec::new();
@@ -78,13 +79,18 @@ impl Answer for Diagnosis {
         for Finding { check, status, message, fix } in &self.checks {
             table.row([check, &status.label(), message]);
             if let Some(fix) = fix {
-                table.row([&"", &"", &format!("Fix: {fix}")]);
+                // Backticks keep a fix that is a whole command on one line.
+                let quote = if fix.starts_with("aws ") { "`" } else { "" };
+                table.row([&"", &"", &format!("Fix: {quote}{fix}{quote}")]);
             }
         }
         writeln!(f, "{table}\n{}, {}.\n", counted(self.problems, "problem"), counted(self.warnings, "warning"))?;
         match &self.installation {
             Some(switch) => write!(f, "{switch}"),
-            None => writeln!(f, "No Deployment of an autoscaler was found, so there are no commands for the switch."),
+            None => {
+                let absence = "No Deployment of an autoscaler was found, so there are no commands for the switch.";
+                writeln!(f, "{}", paragraph(absence))
+            }
         }
     }
 }

@@ -23,12 +23,13 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
     let mut compared = 0;
     for (group_index, report) in review.report.groups.iter().enumerate() {
         let Some(group) = capture.groups.iter().find(|group| group.name == report.name) else { continue };
+        let name = review.report.group_names.short(&group.name);
         let has_no_template_node = review.report.next_nodes.get(group_index).is_some_and(Vec::is_empty);
         let status = if has_no_template_node { Status::Problem } else { Status::Warning };
         for warning in &group.warnings {
             // A provider's warning ends with its fix.
             let (message, fix) = warning.rsplit_once("; ").or(warning.rsplit_once(": ")).unwrap_or((warning, ""));
-            findings.push(status.finding(format!("group {}: {message}", group.name), fix));
+            findings.push(status.finding(format!("group {name}: {message}"), fix));
         }
         let current =
             group.instances.iter().filter(|instance| instance.state == InstanceState::Active && !instance.drifted);
@@ -38,7 +39,7 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
         if let Some(template) = group.template.as_deref()
             && !nodes.is_empty()
         {
-            let comparison = Comparison { group, template, nodes };
+            let comparison = Comparison { name, group, template, nodes };
             findings.extend(comparison.wrong_labels());
             findings.extend(comparison.undeclared_labels(&selected));
             findings.extend(comparison.taints(review));
@@ -55,14 +56,15 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
 
 /// Finds the DaemonSet pods that a group's next node will not run, and those that take over half of it.
 fn daemon_set_pods(review: &Review) -> Vec<Finding> {
-    let mut groups_by_daemon = BTreeMap::<_, Vec<&Name>>::new();
+    let mut groups_by_daemon = BTreeMap::<_, Vec<&str>>::new();
     for (group, next_nodes) in review.report.groups.iter().zip(&review.report.next_nodes) {
         let Some(NextNode { node, daemons, .. }) = next_nodes.first() else { continue };
+        let name = review.report.group_names.short(&group.name);
         let takes_most = |daemon: &Daemon| {
             ["cpu", "memory"].iter().any(|name| daemon.needs.requests.get(name) > node.allocatable.get(name) / 2)
         };
         for daemon in daemons.iter().filter(|daemon| daemon.absence.is_some() || takes_most(daemon)) {
-            groups_by_daemon.entry((&daemon.kind, &daemon.key, daemon.absence)).or_default().push(&group.name);
+            groups_by_daemon.entry((&daemon.kind, &daemon.key, daemon.absence)).or_default().push(name);
         }
     }
     let findings = groups_by_daemon.into_iter().map(|((kind, key, absence), groups)| {
@@ -102,6 +104,8 @@ fn selected_labels(cluster: &Cluster) -> BTreeSet<&Name> {
 
 /// A group's template, and the ready nodes that were launched from it.
 struct Comparison<'c> {
+    /// The name to show for the group.
+    name: &'c str,
     group: &'c NodeGroup,
     template: &'c GroupTemplate,
     /// Each node comes with its instance type. There is at least one.
@@ -111,7 +115,7 @@ struct Comparison<'c> {
 impl Comparison<'_> {
     /// Finds the template's labels that no node has.
     fn wrong_labels(&self) -> Vec<Finding> {
-        let name = &self.group.name;
+        let name = self.name;
         let (_, first) = self.nodes[0];
         let mut findings = Vec::new();
         // A version 1 snapshot may show EKS's two tags of these names as labels, though nobody declared them as such.
@@ -137,7 +141,7 @@ impl Comparison<'_> {
         if self.group.min > 0 {
             return Vec::new();
         }
-        let name = &self.group.name;
+        let name = self.name;
         let (_, first) = self.nodes[0];
         let mut findings = Vec::new();
         let of_machines = self.template.machines.iter().map(|machine| &machine.labels);
@@ -160,7 +164,7 @@ impl Comparison<'_> {
 
     /// Finds the template's taints that no node has, and the taints that all nodes have and the template lacks.
     fn taints(&self, review: &Review) -> Vec<Finding> {
-        let name = &self.group.name;
+        let name = self.name;
         let settings = &review.planner.settings().templates;
         let declared = Vec::from_iter(self.template.taints.iter().map(Taint::from));
         let matters = |taint: &&Taint| taint.blocks_scheduling() && settings.outlasts_startup(taint);
@@ -212,7 +216,7 @@ impl Comparison<'_> {
                 if is_within_tolerance || is_disk_left_out || is_offered_otherwise {
                     continue;
                 }
-                let group = &self.group.name;
+                let group = self.name;
                 let kind = &machine.instance_type;
                 let predicted = amount(resource, *predicted);
                 let shown = amount(resource, real);

@@ -97,8 +97,10 @@ impl DryRunComparison {
         let mut observations = self.compare_scale_ups(report);
         observations.extend(self.compare_removals(report, cluster));
         observations.extend(self.record_intentions(report));
-        observations.extend(report_unmatched(&mut self.raises, SCALE_UP, "raised group", report.at));
-        observations.extend(report_unmatched(&mut self.removals, SCALE_DOWN, "removed node", report.at));
+        let raised = |group: &str| format!("raised group {}", report.group_names.short(group));
+        let removed = |node: &str| format!("removed node {node}");
+        observations.extend(report_unmatched(&mut self.raises, SCALE_UP, raised, report.at));
+        observations.extend(report_unmatched(&mut self.removals, SCALE_DOWN, removed, report.at));
         expire(&mut self.raises, SCALE_UP, report.at - MATCH_TIMEOUT, &mut self.tally);
         // A consolidation comes up again only once it has stayed worthwhile for another while.
         expire(&mut self.removals, SCALE_DOWN, report.at - 10 * MATCH_TIMEOUT, &mut self.tally);
@@ -122,7 +124,8 @@ impl DryRunComparison {
         let mut observations = Vec::new();
         for raise in &report.dry_run.raises {
             let purpose = raise.purpose.or_for(&raise.pods);
-            let message = format!("would raise group {} from {} to {} {purpose}", raise.group, raise.from, raise.to);
+            let group = report.group_names.short(&raise.group);
+            let message = format!("would raise group {group} from {} to {} {purpose}", raise.from, raise.to);
             if record(&mut self.raises, &raise.group, raise.to - raise.from, &message, report.at) {
                 observations.push(Observation { action: SCALE_UP, outcome: Outcome::Intended, message });
             }
@@ -154,12 +157,14 @@ impl DryRunComparison {
                 None if self.raises.is_empty() => (Finding::OnlyOther, "which Tideline would not have".into()),
                 None => {
                     chose_another_group = true;
-                    (Finding::OtherChoice, format!("where Tideline would have raised {}", some_of(self.raises.keys())))
+                    let intended = some_of(self.raises.keys().map(|group| report.group_names.short(group)));
+                    (Finding::OtherChoice, format!("where Tideline would have raised {intended}"))
                 }
             };
             let message = format!(
                 "the other autoscaler raised group {} from {from} to {}, {comparison}",
-                group.name, group.target
+                report.group_names.short(&group.name),
+                group.target
             );
             observations.push(self.settle(SCALE_UP, finding, message, report.at));
         }
@@ -242,7 +247,7 @@ fn expire(actions: &mut BTreeMap<Name, IntendedAction>, action: &'static str, cu
 fn report_unmatched(
     actions: &mut BTreeMap<Name, IntendedAction>,
     action: &'static str,
-    verb: &str,
+    describe: impl Fn(&str) -> String,
     now: Time,
 ) -> Vec<Observation> {
     let mut observations = Vec::new();
@@ -250,7 +255,7 @@ fn report_unmatched(
         if !intended.reported_as_unmatched && now >= intended.first_seen + MATCH_TIMEOUT {
             intended.reported_as_unmatched = true;
             let age = span(now - intended.first_seen);
-            let message = format!("the other autoscaler has not {verb} {name}, as Tideline would have {age} ago");
+            let message = format!("the other autoscaler has not {}, as Tideline would have {age} ago", describe(name));
             observations.push(Observation { action, outcome: Outcome::OnlyTideline, message });
         }
     }

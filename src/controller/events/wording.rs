@@ -11,7 +11,9 @@ use super::{Recorder, Subject};
 use crate::controller::status::failure_code;
 
 impl Recorder {
-    pub fn on_notice(&mut self, notice: &Notice, now: Time) {
+    /// `shown` is the notice with its group's short name, for the events that are Tideline's own. Those of Cluster
+    /// Autoscaler keep the full name.
+    pub fn on_notice(&mut self, notice: &Notice, shown: &Notice, now: Time) {
         let mut record =
             |subject, event_type, reason, message: &str| self.record(subject, event_type, reason, message, now);
         let provider_id = |zone, instance| format!("aws:///{zone}/{instance}");
@@ -50,21 +52,21 @@ impl Recorder {
                 let message = format!("Failed to remove node {}: {error}", provider_id(zone, instance));
                 record(Subject::Status, Warning, "DeleteUnregisteredFailed", &message);
             }
-            Notice::RemovalStarted { removal: RemovalInfo { node, empty: true, .. }, .. } => {
+            Notice::RemovalStarted { removal: removal @ RemovalInfo { node, empty: true, .. }, .. } => {
                 record(
                     Subject::Status,
                     Normal,
                     "ScaleDownEmpty",
-                    &format!("Scale-down: removing empty node \"{node}\""),
+                    &with_reason(format!("Scale-down: removing empty node \"{node}\""), removal),
                 );
             }
-            Notice::RemovalStarted { removal: RemovalInfo { node, .. }, utilization, pods } => {
+            Notice::RemovalStarted { removal: removal @ RemovalInfo { node, .. }, utilization, pods } => {
                 let Utilization { cpu, memory, gpu, resource, value } = utilization;
                 let pods = pods.iter().map(|pod| pod.name.as_str()).collect::<Vec<_>>().join(",");
                 let utilization = format!("{{{cpu} {memory} {gpu} 0 {resource} {value}}}");
                 let message =
                     format!("Scale-down: removing node {node}, utilization: {utilization}, pods to reschedule: {pods}");
-                record(Subject::Status, Normal, "ScaleDown", &message);
+                record(Subject::Status, Normal, "ScaleDown", &with_reason(message, removal));
             }
             Notice::NodeMarked { node } => {
                 record(
@@ -80,23 +82,14 @@ impl Recorder {
             Notice::EvictionFailed { pod, .. } => {
                 record(Subject::Pod(pod.clone()), Warning, "ScaleDownFailed", "failed to delete pod for ScaleDown");
             }
-            Notice::NodeRemoved { removal: RemovalInfo { node, empty, .. }, .. } => {
-                record(Subject::Node(node.clone()), Normal, "ScaleDown", "nodes removed by cluster autoscaler");
-                if *empty {
-                    record(
-                        Subject::Status,
-                        Normal,
-                        "ScaleDownEmpty",
-                        &format!("Scale-down: empty node {node} removed"),
-                    );
-                } else {
-                    record(
-                        Subject::Status,
-                        Normal,
-                        "ScaleDown",
-                        &format!("Scale-down: node {node} removed with drain"),
-                    );
-                }
+            Notice::NodeRemoved { removal: removal @ RemovalInfo { node, empty, .. }, .. } => {
+                let message = with_reason("nodes removed by cluster autoscaler".into(), removal);
+                record(Subject::Node(node.clone()), Normal, "ScaleDown", &message);
+                let (reason, message) = match empty {
+                    true => ("ScaleDownEmpty", format!("Scale-down: empty node {node} removed")),
+                    false => ("ScaleDown", format!("Scale-down: node {node} removed with drain")),
+                };
+                record(Subject::Status, Normal, reason, &with_reason(message, removal));
             }
             Notice::RemovalFailed { removal, why } => {
                 let step = match why {
@@ -116,13 +109,13 @@ impl Recorder {
                 record(Subject::Node(node.clone()), Normal, "ClusterAutoscalerCleanup", &message);
             }
             Notice::NodeRestoredInPart { node } => {
-                record(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &notice.to_string());
+                record(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &shown.to_string());
             }
-            Notice::WriteRefused { .. } => record(Subject::Status, Warning, "WriteRefused", &notice.to_string()),
-            Notice::CapacityOwed { .. } => record(Subject::Status, Warning, "CapacityOwed", &notice.to_string()),
+            Notice::WriteRefused { .. } => record(Subject::Status, Warning, "WriteRefused", &shown.to_string()),
+            Notice::CapacityOwed { .. } => record(Subject::Status, Warning, "CapacityOwed", &shown.to_string()),
             Notice::CordonedToCancel { nodes, .. } => {
                 for node in nodes {
-                    record(Subject::Node(node.clone()), Normal, "CancellingCapacity", &notice.to_string());
+                    record(Subject::Node(node.clone()), Normal, "CancellingCapacity", &shown.to_string());
                 }
             }
             Notice::NodeRestoreFailed { node, error } => {
@@ -130,37 +123,37 @@ impl Recorder {
                 record(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &message);
             }
             Notice::Recycling { node, .. } => {
-                record(Subject::Node(node.clone()), Normal, "Replacing", &notice.to_string())
+                record(Subject::Node(node.clone()), Normal, "Replacing", &shown.to_string())
             }
             Notice::Consolidating { nodes, .. } => {
                 for node in nodes {
-                    record(Subject::Node(node.clone()), Normal, "Consolidating", &notice.to_string());
+                    record(Subject::Node(node.clone()), Normal, "Consolidating", &shown.to_string());
                 }
             }
             Notice::ReplacementDropped { nodes, .. } => {
                 for node in nodes {
-                    record(Subject::Node(node.clone()), Normal, "ReplacementDropped", &notice.to_string());
+                    record(Subject::Node(node.clone()), Normal, "ReplacementDropped", &shown.to_string());
                 }
             }
             Notice::Interrupted { node, .. } => {
-                record(Subject::Node(node.clone()), Warning, "Interrupted", &notice.to_string())
+                record(Subject::Node(node.clone()), Warning, "Interrupted", &shown.to_string())
             }
             Notice::ControlBegan { control, .. } | Notice::ControlEnded { control, .. } => {
                 let reason =
                     if matches!(notice, Notice::ControlBegan { .. }) { "ControlBegan" } else { "ControlEnded" };
-                record(Subject::Controls, Normal, reason, &notice.to_string());
+                record(Subject::Controls, Normal, reason, &shown.to_string());
                 if let Request::Drain { node, .. } = &control.request {
-                    record(Subject::Node(node.clone()), Normal, reason, &notice.to_string());
+                    record(Subject::Node(node.clone()), Normal, reason, &shown.to_string());
                 }
             }
             Notice::ControlMalformed { .. } => {
-                record(Subject::Controls, Warning, "ControlMalformed", &notice.to_string())
+                record(Subject::Controls, Warning, "ControlMalformed", &shown.to_string())
             }
             Notice::SurgeStarted { pod, .. } | Notice::PodSurged { pod, .. } => {
-                record(Subject::Pod(pod.clone()), Normal, "Surge", &notice.to_string())
+                record(Subject::Pod(pod.clone()), Normal, "Surge", &shown.to_string())
             }
             Notice::SurgeFailed { pod, .. } => {
-                record(Subject::Pod(pod.clone()), Warning, "SurgeFailed", &notice.to_string())
+                record(Subject::Pod(pod.clone()), Warning, "SurgeFailed", &shown.to_string())
             }
             Notice::NodeVacated { .. }
             | Notice::PricesRead { .. }
@@ -206,4 +199,9 @@ impl Recorder {
             }
         }
     }
+}
+
+/// Adds why a node goes to Cluster Autoscaler's message, which stays at the start.
+fn with_reason(message: String, removal: &RemovalInfo) -> String {
+    format!("{message}; reason: {}", removal.why())
 }

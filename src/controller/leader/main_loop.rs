@@ -74,6 +74,7 @@ impl MainLoop {
             Some(from) => from,
             None => now + self.scan_interval,
         };
+        self.state.wake = self.state.wake.min(self.publisher.store_history(now));
         self.check_health(now);
         Ok(())
     }
@@ -120,8 +121,12 @@ impl MainLoop {
             let calls = if is_long_read { &mut self.state.long_reads } else { &mut self.state.calls };
             calls.spawn(self.actuator.clone().perform(action));
         }
-        for notice in &plan.notices {
-            self.publisher.on_notice(notice, &self.view.cluster, now);
+        if !plan.notices.is_empty() {
+            let names = self.planner.group_names();
+            for notice in &plan.notices {
+                self.publisher.on_notice(notice, &names, &self.view.cluster, now);
+                self.publisher.recorder.on_notice(notice, &self.view.cluster, &self.planner, now);
+            }
         }
         if let Some(report) = plan.report {
             self.publisher.on_report(report, &self.view.cluster, &self.planner);

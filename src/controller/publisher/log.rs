@@ -44,11 +44,12 @@ impl LoggedFacts {
 }
 
 impl DecisionLog {
-    pub fn on_notice(&mut self, notice: &Notice) {
+    /// The message is that of `shown`, which has the group's short name. The field `group` has the full name.
+    pub fn on_notice(&mut self, notice: &Notice, shown: &Notice) {
         let (group, node) = subjects(notice);
         match notice {
             Notice::ScalingUp(_) | Notice::NodeMarked { .. } | Notice::PodEvicted { awaited: false, .. } => {
-                debug!(group, node, "{notice}");
+                debug!(group, node, "{shown}");
             }
             Notice::Expander(remark) => {
                 if self.expander_warnings.insert(remark.to_string()) {
@@ -73,8 +74,8 @@ impl DecisionLog {
             | Notice::ControlMalformed { .. }
             | Notice::SurgeFailed { .. }
             | Notice::QueueUnusable(_)
-            | Notice::NodeRestoreFailed { .. } => warn!(group, node, "{notice}"),
-            _ => info!(group, node, "{notice}"),
+            | Notice::NodeRestoreFailed { .. } => warn!(group, node, "{shown}"),
+            _ => info!(group, node, "{shown}"),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Turns what the planner says into what operators read: the log, events, metrics, the status ConfigMap and the page.
 
+mod history;
 mod log;
 
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use tideline_core::decode::Decoded;
 use tideline_core::explain::Explainer;
-use tideline_core::model::{CONTROLS_REPORT_KEY, Cluster, Time};
+use tideline_core::model::{CONTROLS_REPORT_KEY, Cluster, GroupNames, Time};
 use tideline_core::planner::{Notice, Planner, PublishedControls, Report};
 use tideline_input::flags::{Invocation, Output};
 use tokio::sync::watch;
@@ -20,6 +21,7 @@ use super::events::Recorder;
 use super::metrics::Metrics;
 use super::page::{Decisions, PageData, Query};
 use super::status::{StatusContents, StatusTracker};
+use crate::history::SharedHistory;
 use crate::output::Printout;
 
 /// An unchanged status is still rewritten this often, since its time is how monitors tell that we are alive.
@@ -31,6 +33,8 @@ pub struct Publisher {
     pub metrics: Arc<Metrics>,
     pub events: Recorder,
     pub status: watch::Sender<StatusContents>,
+    pub recorder: crate::history::Recorder,
+    history_encoded_at: Time,
     log: DecisionLog,
     status_tracker: StatusTracker,
     latency: LatencyTracker,
@@ -42,11 +46,18 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(metrics: Arc<Metrics>, events: Recorder, status: watch::Sender<StatusContents>) -> Self {
+    pub fn new(
+        metrics: Arc<Metrics>,
+        events: Recorder,
+        status: watch::Sender<StatusContents>,
+        history: SharedHistory,
+    ) -> Self {
         Self {
             metrics,
             events,
             status,
+            recorder: crate::history::Recorder::new(history),
+            history_encoded_at: Time::default(),
             log: DecisionLog::default(),
             status_tracker: StatusTracker::default(),
             latency: LatencyTracker::default(),
@@ -64,20 +75,22 @@ impl Publisher {
         }
     }
 
-    pub fn on_notice(&mut self, notice: &Notice, cluster: &Cluster, now: Time) {
+    pub fn on_notice(&mut self, notice: &Notice, names: &GroupNames, cluster: &Cluster, now: Time) {
         // An interruption must be in the saved state before its message is acknowledged, so the status is due now.
         if matches!(notice, Notice::Interrupted { .. }) {
             self.status_written_at = None;
         }
-        self.log.on_notice(notice);
-        self.events.on_notice(notice, now);
+        let shown = &notice.with_short_name(names);
+        self.log.on_notice(notice, shown);
+        self.events.on_notice(notice, shown, now);
         self.metrics.on_notice(notice);
-        self.latency.on_notice(notice, cluster, now);
-        self.decisions.on_notice(notice, now);
+        self.latency.on_notice(shown, cluster, now);
+        self.decisions.on_notice(shown, now);
     }
 
     pub fn on_report(&mut self, mut report: Report, cluster: &Cluster, planner: &Planner) {
         self.log.on_report(&report);
+        self.recorder.on_report(&report, cluster, planner);
         self.events.announce_set_aside(cluster, &report, planner.settings().dry_run);
         if planner.settings().dry_run {
             self.compare_dry_run(&report, cluster);

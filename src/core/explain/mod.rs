@@ -4,8 +4,11 @@
 
 mod filter_failures;
 mod node;
+mod node_list;
 mod plan;
 mod pod;
+mod short_names;
+mod summary;
 mod words;
 
 use std::fmt;
@@ -13,9 +16,11 @@ use std::fmt;
 use serde::Serialize;
 
 pub use self::node::NodeExplanation;
+pub use self::node_list::{ListedNode, NodeRow, NodeState};
 pub use self::plan::{Cost, Plan};
 pub use self::pod::PodExplanation;
-pub use self::words::{amount, rounded, span, taint};
+pub use self::summary::{Counts, Section, Severity, Summary, SummaryCost, SummaryEntry};
+pub use self::words::{age, amount, rounded, span, taint};
 use crate::model::Cluster;
 use crate::planner::{Planner, Report};
 

@@ -23,6 +23,8 @@ pub struct Plan {
 #[serde(rename_all = "camelCase")]
 pub struct Addition {
     pub group: Name,
+    /// The name that people know the group by. It equals `group` if there is no other.
+    pub short_name: Name,
     pub nodes: usize,
     pub from: u32,
     pub to: u32,
@@ -39,6 +41,8 @@ pub struct Addition {
 pub struct Removal {
     pub node: Name,
     pub group: Name,
+    /// The name that people know the group by. It equals `group` if there is no other.
+    pub short_name: Name,
     pub reason: &'static str,
     pub evictions: usize,
     /// What delays the removal, or `None` if it would start now.
@@ -70,12 +74,12 @@ pub struct Cost {
 impl Plan {
     pub fn of(report: &Report) -> Self {
         let dry_run = &report.dry_run;
-        let mut add: Vec<_> = dry_run.raises.iter().map(|raise| Addition::of(raise, None)).collect();
+        let mut add: Vec<_> = dry_run.raises.iter().map(|raise| Addition::of(raise, None, report)).collect();
         for (raise, reason) in &dry_run.later_raises {
-            add.push(Addition::of(raise, Some(describe_wait(reason, report.at))));
+            add.push(Addition::of(raise, Some(describe_wait(reason, report.at)), report));
         }
         let removals = dry_run.removals.iter().chain(&dry_run.later_removals);
-        let mut remove: Vec<_> = removals.map(|removal| Removal::of(removal, report.at)).collect();
+        let mut remove: Vec<_> = removals.map(|removal| Removal::of(removal, report)).collect();
         remove.sort_by(|one, other| one.node.cmp(&other.node));
         let blocked = report.no_scale_ups.iter().map(|no_scale_up| Blocked {
             pods: no_scale_up.pods.iter().map(|pod| pod.key.to_string()).collect(),
@@ -108,9 +112,10 @@ impl Cost {
 }
 
 impl Addition {
-    fn of(raise: &Raise, waits_for: Option<String>) -> Self {
+    fn of(raise: &Raise, waits_for: Option<String>, report: &Report) -> Self {
         Self {
             group: raise.group.clone(),
+            short_name: report.group_names.short(&raise.group).into(),
             nodes: raise.nodes,
             from: raise.from,
             to: raise.to,
@@ -123,13 +128,14 @@ impl Addition {
 }
 
 impl Removal {
-    fn of(removal: &PlannedRemoval, now: Time) -> Self {
+    fn of(removal: &PlannedRemoval, report: &Report) -> Self {
         Self {
             node: removal.node.clone(),
             group: removal.group.clone(),
+            short_name: report.group_names.short(&removal.group).into(),
             reason: removal.reason.name(),
             evictions: removal.evictions,
-            waits_for: removal.waits_for.as_ref().map(|reason| describe_wait(reason, now)),
+            waits_for: removal.waits_for.as_ref().map(|reason| describe_wait(reason, report.at)),
             cost_per_hour: removal.saving_per_hour.map(rounded),
         }
     }

@@ -5,8 +5,8 @@
 
 use tideline_expanders::Size;
 
-use crate::model::{Node, Resources, Time};
-use crate::planner::groups::Group;
+use crate::model::{GroupNames, Node, Resources, Time};
+use crate::planner::groups::Groups;
 use crate::planner::settings::HeadroomRule;
 use crate::planner::types::{Notice, Outbox};
 use crate::scheduler::TemplateNode;
@@ -17,11 +17,16 @@ type CpuAndMemory = [f64; 2];
 /// A shortfall of less than half a millicore or half a byte is a rounding error.
 const TOLERANCE: f64 = 0.5;
 
-pub(super) fn warn_of_unknown_groups(rules: &[HeadroomRule], groups: &[Group], out: &mut Outbox) {
+pub(super) fn warn_of_unknown_groups(rules: &[HeadroomRule], groups: &Groups, out: &mut Outbox) {
+    let names = groups.names();
     let named = rules.iter().filter_map(|rule| rule.group.as_deref());
-    for name in named.filter(|name| groups.iter().all(|group| group.name != *name)) {
-        let warning = "--headroom names it, but no managed group has that name".into();
-        out.note(Notice::GroupWarning { group: name.into(), warning });
+    for name in named.filter(|name| groups.all.iter().all(|group| group.name != names.resolve(name))) {
+        let warning = if groups.all.iter().any(|group| group.details.short_name.as_deref() == Some(name)) {
+            "--headroom names it, but several groups have that short name; give the Auto Scaling group's name"
+        } else {
+            "--headroom names it, but no managed group has that name"
+        };
+        out.note(Notice::GroupWarning { group: name.into(), warning: warning.into() });
     }
 }
 
@@ -111,12 +116,16 @@ pub(super) struct Headroom(pub Vec<Scope>);
 
 impl Headroom {
     /// Returns the scopes with no node counted yet. Of several shares for the same nodes, the largest applies.
-    pub fn in_force(rules: &[HeadroomRule], groups: &[Group], now: Time) -> Self {
+    pub fn in_force(rules: &[HeadroomRule], groups: &Groups, now: Time) -> Self {
         let is_open = |rule: &&HeadroomRule| rule.window.as_ref().is_none_or(|window| window.is_open(now));
-        let open_rules: Vec<_> = rules.iter().filter(is_open).collect();
+        let names = if rules.iter().any(|rule| rule.group.is_some()) { groups.names() } else { GroupNames::default() };
+        let open_rules = rules.iter().filter(is_open);
+        let shares =
+            Vec::from_iter(open_rules.map(|rule| (rule.group.as_deref().map(|name| names.resolve(name)), rule.share)));
+        let groups = &groups.all;
         let scope = |group: Option<usize>| {
             let name = group.map(|index| groups[index].name.as_str());
-            let from_flags = open_rules.iter().filter(|rule| rule.group.as_deref() == name).map(|rule| rule.share);
+            let from_flags = shares.iter().filter(|(named, _)| *named == name).map(|(_, share)| *share);
             let from_group = group.and_then(|index| groups[index].cloud.overrides.headroom);
             let share = from_flags.chain(from_group).fold(0.0, f64::max);
             (share > 0.0).then_some(Scope { group, share, allocatable: [0.0; 2], requested: [0.0; 2] })

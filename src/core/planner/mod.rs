@@ -18,6 +18,7 @@
 //! Start reading at `scan`, which lists the phases of a scan. `groups` and `removal` carry the decisions out.
 
 mod census;
+mod cluster_name;
 mod context;
 mod demand;
 mod drainability;
@@ -26,6 +27,7 @@ mod groups;
 mod headroom;
 mod inquiry;
 mod interruptions;
+mod known;
 mod limits;
 mod pricing;
 mod read_age;
@@ -49,6 +51,7 @@ use std::rc::Rc;
 pub use context::{ExternalExpander, Offer};
 pub use groups::{HAND_OVER_DELAY, Machine};
 pub use inquiry::Inquiry;
+pub use known::{KnownGroup, KnownInstance};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 pub use safeguard::Safeguard;

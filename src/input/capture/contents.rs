@@ -36,6 +36,8 @@ pub struct Capture {
     pub candidates: Vec<Autoscaler>,
     /// The names of the groups that exist but are not managed.
     pub other_groups: Vec<String>,
+    /// The names in `--nodes` that were not taken for short names, each with the reason and the fix.
+    pub refused_names: BTreeMap<String, String>,
     /// The optional kinds that the API server failed to list.
     pub failed_kinds: Vec<Kind>,
     /// These tell the user what was assumed or left out.

@@ -19,6 +19,8 @@ pub struct Description {
     pub images: Vec<Value>,
     /// These are EKS managed node groups.
     pub nodegroups: Vec<Value>,
+    /// The instance ids of the cluster's nodes, which show whose group a short name in `--nodes` stands for.
+    pub own_instances: Vec<String>,
 }
 
 /// What the cloud provider reads from a [`Description`].
@@ -27,6 +29,8 @@ pub struct DescribedGroups {
     pub groups: Vec<NodeGroup>,
     /// The names of the groups that are not managed.
     pub other_groups: Vec<String>,
+    /// The names in `--nodes` that were not taken for short names, each with the reason and the fix.
+    pub refused_names: BTreeMap<String, String>,
     pub details: BTreeMap<String, GroupDetails>,
     /// The groups whose instances the cloud is replacing itself.
     pub refreshing_groups: BTreeSet<String>,

@@ -17,7 +17,6 @@ use super::{omissions, stream};
 use crate::files::overlays;
 use crate::files::scheduler_config::SchedulerConfig;
 use crate::flags::Invocation;
-use crate::settings::NamedGroup;
 
 const MAX_NODES_IN_GROUP: u32 = 100_000;
 const MAX_TOTAL_WEIGHT: u32 = 1 << 26;
@@ -41,7 +40,7 @@ pub fn read(
         own_config,
         needed_kinds,
         partial_installations,
-        description,
+        mut description,
         description_files,
         snapshot_flags,
     } = reader;
@@ -64,9 +63,10 @@ pub fn read(
     own_config.add_to(&mut capture, &settings.controller.namespace)?;
     gaps.fill(&mut capture, has_snapshot)?;
 
-    apply_named_bounds(&mut capture.groups, &settings.cloud.named_groups);
+    capture.apply_named_bounds(&settings.cloud.named_groups);
     let has_described_groups = !description.groups.is_empty();
     if has_described_groups {
+        description.own_instances = capture.instances_of_nodes();
         let described = read_description(&description, &settings.cloud).context(description_files.join(", "))?;
         add_described_groups(&mut capture, described);
     }
@@ -87,23 +87,14 @@ pub fn read(
     Ok((capture, invocation))
 }
 
-/// Gives a snapshot's groups the bounds from `--nodes`, but never less than the cloud's own minimum.
-fn apply_named_bounds(groups: &mut [NodeGroup], named_groups: &[NamedGroup]) {
-    for named in named_groups {
-        for group in groups.iter_mut().filter(|group| group.name == named.name) {
-            group.min = named.min.max(group.cloud_min);
-            group.max = named.max.max(group.cloud_min);
-        }
-    }
-}
-
 /// A described group replaces a snapshot's group of the same name.
 fn add_described_groups(capture: &mut Capture, described: DescribedGroups) {
-    let DescribedGroups { groups, other_groups, details, refreshing_groups, notes } = described;
+    let DescribedGroups { groups, other_groups, refused_names, details, refreshing_groups, notes } = described;
     let by_name: BTreeMap<_, _> =
         capture.groups.drain(..).chain(groups).map(|group| (group.name.clone(), group)).collect();
     capture.groups = by_name.into_values().collect();
     capture.other_groups = other_groups;
+    capture.refused_names.extend(refused_names);
     capture.cloud.details.extend(details);
     capture.cloud.refreshing_groups.extend(refreshing_groups);
     capture.notes.extend(notes);

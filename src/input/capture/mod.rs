@@ -17,6 +17,7 @@ mod document;
 mod files;
 mod gaps;
 mod installation;
+mod named_groups;
 mod omissions;
 mod own_config;
 mod reader;

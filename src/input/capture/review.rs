@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tideline_cloudprovider::{CapacityType, LaunchFailure};
 use tideline_core::explain::Explainer;
-use tideline_core::model::{Cluster, Name};
+use tideline_core::model::{Cluster, GroupNames, Name};
 use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::planner::{Action, GroupsReply, Notice, Outcome, Planner, Report};
 use tideline_core::text::some_of;
@@ -64,11 +64,12 @@ impl Review {
             });
             if plan.actions.is_empty() || scans == MAX_SCANS {
                 let report = plan.report.context("the planner has not scanned")?;
-                notes.extend(as_notes(&plan.notices));
+                notes.extend(as_notes(&plan.notices, &report.group_names));
                 let set_aside = cluster
                     .set_aside()
                     .map(|(kind, key, _, excess)| format!("{kind:?} {key} is set aside, as {excess}"));
-                let notes_on_inputs = as_notes(&group_notices).into_iter().chain(set_aside).collect();
+                let notes_on_inputs =
+                    as_notes(&group_notices, &report.group_names).into_iter().chain(set_aside).collect();
                 return Ok(Self { cluster, planner, report, notes_on_inputs, notes });
             }
             requests.extend(plan.actions);
@@ -103,10 +104,11 @@ fn read_groups(planner: &mut Planner, cluster: &Cluster, capture: &Capture) -> V
 }
 
 /// Turns notices into notes. It leaves out routine ones, and gives a warning that several groups share only once.
-fn as_notes(notices: &[Notice]) -> Vec<String> {
+fn as_notes(notices: &[Notice], names: &GroupNames) -> Vec<String> {
+    let notices = Vec::from_iter(notices.iter().map(|notice| notice.with_short_name(names)));
     let mut notes = Vec::new();
     let mut groups_by_warning = BTreeMap::<&str, Vec<&Name>>::new();
-    for notice in notices {
+    for notice in &notices {
         match notice {
             Notice::GroupFound { .. } | Notice::PricesRead { .. } | Notice::Verdict { .. } => {}
             Notice::GroupWarning { group, warning } => groups_by_warning.entry(warning).or_default().push(group),

@@ -131,6 +131,7 @@ impl Capture {
         self.at = header.taken_at.into();
         self.groups = header.groups;
         self.cloud = header.cloud;
+        self.recover_short_names();
         self.saved_state = header.state;
         ensure!(
             header.installation.as_ref().is_none_or(Installation::is_well_formed),

@@ -64,6 +64,7 @@ fn cloud(values: &Values) -> Result<CloudSettings, Error> {
         cloud_config: values.optional("cloud-config"),
         named_groups,
         discovery_tags: last_of_each_key(tags.concat()),
+        cluster_name: values.optional("cluster-name"),
         static_instance_list: values.bool("aws-use-static-instance-list"),
         interruption_queue: values.optional("interruption-queue"),
     })

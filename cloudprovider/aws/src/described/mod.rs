@@ -22,6 +22,7 @@ use self::nodegroup::Nodegroup;
 use crate::lookups::{Lookups, ManagedGroup, NodegroupRef, is_updating};
 use crate::provider::convert;
 use crate::selection::Selection;
+use crate::short_names::ManagedGroups;
 use crate::tags::GroupTags;
 use crate::{AwsConfig, details, group};
 
@@ -41,6 +42,10 @@ pub struct Descriptions<'a> {
     pub images: &'a [Value],
     /// The `nodegroup` of each `aws eks describe-nodegroup`.
     pub nodegroups: &'a [Value],
+    /// The instance ids of the cluster's nodes. They show whose managed node group a short name stands for.
+    pub own_instances: &'a [String],
+    /// The EKS cluster's name. It counts only if `own_instances` do not show which cluster this is.
+    pub cluster_name: Option<&'a str>,
 }
 
 /// What [`Descriptions`] say about an account.
@@ -51,6 +56,8 @@ pub struct DescribedAccount {
     pub groups: Vec<NodeGroup>,
     /// The names of the groups that are not selected.
     pub other_groups: Vec<String>,
+    /// The named groups that were not taken for short names, each with the reason and the fix.
+    pub refused_names: BTreeMap<String, String>,
     /// The details of every group, selected or not, by name.
     pub details: BTreeMap<String, GroupDetails>,
     /// The selected groups whose nodes EKS is replacing.
@@ -89,7 +96,13 @@ pub fn read_descriptions(descriptions: Descriptions, mut config: AwsConfig) -> R
     }
     let selection = Selection::new(&config);
 
-    let mut account = DescribedAccount::default();
+    let mut names = Vec::from_iter(selection.named.keys().map(String::as_str));
+    names.retain(|name| groups.iter().all(|asg| group::name(asg) != *name));
+    let managed = ManagedGroups::among(&groups);
+    let cluster = managed.own_cluster(descriptions.own_instances, descriptions.cluster_name);
+    let refused_names = selection.take_as_short_names(&names, &managed, cluster);
+
+    let mut account = DescribedAccount { refused_names, ..DescribedAccount::default() };
     for asg in &groups {
         let name = group::name(asg).to_owned();
         let tags = GroupTags::parse(group::tags(asg));

@@ -107,7 +107,7 @@ async fn a_missing_named_group_is_reported_once_and_the_rest_are_read_in_batches
     assert_eq!(warnings.mentioning("\"typo\""), 1);
     let sizes: Vec<_> =
         aws.requests(GROUPS).iter().map(|query| listed(query, "AutoScalingGroupNames.").len()).collect();
-    assert_eq!(sizes, [100, 21, 100, 21]);
+    assert_eq!(sizes, [100, 21, 0, 100, 21, 0], "the third call of each listing looks for a managed node group");
 }
 
 #[tokio::test]

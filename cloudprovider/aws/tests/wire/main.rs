@@ -10,6 +10,7 @@ mod lookups;
 mod partial_replies;
 mod prediction;
 mod requirements;
+mod short_names;
 mod spot_and_drift;
 mod templates;
 mod writes;

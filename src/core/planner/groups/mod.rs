@@ -74,6 +74,10 @@ pub(super) struct Groups {
     failure_polls: FailurePolls,
 }
 
+pub(super) fn names_of(groups: &[Group]) -> GroupNames {
+    GroupNames::new(groups.iter().map(|group| (group.name.as_str(), group.details.short_name.as_deref())))
+}
+
 impl Groups {
     pub fn get_mut(&mut self, name: &str) -> Option<&mut Group> {
         self.position(name).ok().map(|index| &mut self.all[index])
@@ -85,7 +89,7 @@ impl Groups {
     }
 
     pub fn names(&self) -> GroupNames {
-        GroupNames::new(self.all.iter().map(|group| (group.name.as_str(), group.details.short_name.as_deref())))
+        names_of(&self.all)
     }
 
     /// Watches the launches under way, and sends the resizes and protection calls that are due.

@@ -15,7 +15,7 @@ use self::lookup::PriceLookup;
 use self::overlays::{Offering, Overlays};
 use crate::model::{Cluster, Key, Kind, Name, Overlay};
 use crate::planner::census::Census;
-use crate::planner::groups::Group;
+use crate::planner::groups::{Group, names_of};
 use crate::planner::settings::PricingSettings;
 use crate::planner::statuses::Statuses;
 use crate::planner::types::{Condition, Notice, Outbox, OverlayFault, Spend, Status};
@@ -121,7 +121,7 @@ impl Pricing {
         let types = offerings.iter().map(|offering| &offering.machine.instance_type).chain(running);
         self.lists.want(&types.filter(|name| !name.is_empty()).map(Name::new).collect());
 
-        let (overlays, faults) = Overlays::resolve(&self.written, &offerings);
+        let (overlays, faults) = Overlays::resolve(&self.written, &offerings, &names_of(groups));
         self.overlays = overlays;
         // Only the cluster's overlays have a status.
         let in_cluster = self.written.iter().zip(&faults).take(cluster.overlays.len());

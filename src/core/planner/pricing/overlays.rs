@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tideline_cloudprovider::{CapacityType, GroupTemplate, Machine};
 
-use crate::model::{Labels, Name, Overlay, OverlayRules, keys};
+use crate::model::{GroupNames, Labels, Name, Overlay, OverlayRules, Test, keys};
 use crate::planner::types::OverlayFault;
 
 /// One instance type of one group.
@@ -42,17 +42,21 @@ struct ValidOverlay<'a> {
     /// The overlay's index among all that were written.
     index: usize,
     name: &'a Name,
-    rules: &'a OverlayRules,
+    rules: OverlayRules,
 }
 
 impl Overlays {
     /// Picks the overlays that are in force. Also returns what is wrong with each of `written`, in their order.
-    pub fn resolve(written: &[(Name, Overlay)], offerings: &[Offering]) -> (Self, Vec<Option<OverlayFault>>) {
+    pub fn resolve(
+        written: &[(Name, Overlay)],
+        offerings: &[Offering],
+        names: &GroupNames,
+    ) -> (Self, Vec<Option<OverlayFault>>) {
         let mut faults = vec![None; written.len()];
         let mut valid = Vec::new();
         for (index, (name, overlay)) in written.iter().enumerate() {
             match &overlay.rules {
-                Ok(rules) => valid.push(ValidOverlay { index, name, rules }),
+                Ok(rules) => valid.push(ValidOverlay { index, name, rules: with_full_names(rules, names) }),
                 Err(error) => faults[index] = Some(OverlayFault::Invalid(error.clone())),
             }
         }
@@ -60,12 +64,12 @@ impl Overlays {
 
         let mut in_force: Vec<ValidOverlay> = Vec::new();
         for overlay in valid {
-            match in_force.iter().find(|other| conflict(overlay.rules, other.rules, offerings)) {
+            match in_force.iter().find(|other| conflict(&overlay.rules, &other.rules, offerings)) {
                 Some(other) => faults[overlay.index] = Some(OverlayFault::Conflict(other.name.clone())),
                 None => in_force.push(overlay),
             }
         }
-        (Self(in_force.into_iter().map(|overlay| overlay.rules.clone()).collect()), faults)
+        (Self(in_force.into_iter().map(|overlay| overlay.rules).collect()), faults)
     }
 
     /// Returns the `listed` price as the first overlay that matches and has a price changes it.
@@ -104,6 +108,18 @@ impl Overlays {
         }
         overlaid
     }
+}
+
+/// An overlay may select a group by its short name, and an offering's labels have the full one.
+fn with_full_names(rules: &OverlayRules, names: &GroupNames) -> OverlayRules {
+    let mut rules = rules.clone();
+    for requirement in rules.requirements.0.iter_mut().filter(|requirement| requirement.key == keys::NODE_POOL) {
+        if let Test::In(groups) | Test::NotIn(groups) = &mut requirement.test {
+            *groups = groups.iter().map(|group| names.resolve(group).into()).collect();
+            groups.sort_unstable();
+        }
+    }
+    rules
 }
 
 /// Huge pages come off the machine's allocatable memory.

@@ -41,7 +41,7 @@ impl<'s> Scan<'s> {
 
     pub(super) fn set_goals(&self) -> Goals {
         Goals {
-            headroom: Headroom::in_force(&self.settings.headroom, &self.groups.all, self.now),
+            headroom: Headroom::in_force(&self.settings.headroom, self.groups, self.now),
             consolidates: self.depth == Depth::Full
                 && !self.pricing.is_awaited()
                 && self.scale_down.is_due_to_consolidate(self.settings, self.removals, self.now),

@@ -68,7 +68,7 @@ impl Planner {
     pub(super) fn scan(&mut self, cluster: &Cluster, depth: Depth, on_phase: &mut dyn FnMut(Phase)) -> Report {
         if !self.has_scanned {
             self.has_scanned = true;
-            headroom::warn_of_unknown_groups(&self.settings.headroom, &self.groups.all, &mut self.outbox);
+            headroom::warn_of_unknown_groups(&self.settings.headroom, &self.groups, &mut self.outbox);
         }
         let ScanResult { census, mut report, decisions } = Scan::new(self, cluster, depth, on_phase).run();
         if self.settings.dry_run {

@@ -46,7 +46,6 @@ pub const TOPICS: &[Topic] = &[
         flag("capacity-buffer-pod-dry-run-enabled", Bool, "true",
             "Passing a buffer's template through admission, which needs permission to create pods in every namespace. \
              For a `scalableRef`, Tideline copies a pod that has been admitted"),
-        flag("cluster-name", Text("NAME"), "", CLOUDS),
         flag("user-agent", Text("TEXT"), "cluster-autoscaler", CLOUDS),
         flag("regional", Bool, "false", CLOUDS),
         flag("gce-concurrent-refreshes", Int, "1", CLOUDS),

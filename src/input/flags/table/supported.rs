@@ -37,7 +37,11 @@ pub const TOPICS: &[Topic] = &[
             "Manage the Auto Scaling groups that have all of these tags. If the flag is repeated, a group needs the \
              tags of every use"),
         flag("nodes", Repeated("MIN:MAX:NAME"), "",
-            "Manage the Auto Scaling group of this name. Tideline narrows these bounds to the group's own"),
+            "Manage the Auto Scaling group of this name, or else this cluster's managed node group of this name. \
+             Tideline narrows these bounds to the group's own"),
+        flag("cluster-name", Text("NAME"), "",
+            "The cluster's name on the status page. If no node shows which EKS cluster this is, a managed node group \
+             in `--nodes` is looked for in the one of this name"),
         flag("cloud-provider", Text("NAME"), "aws", "The cloud provider; only `aws` is supported"),
         flag("cloud-config", Text("FILE"), "", "An INI file whose `ServiceOverride` sections redirect AWS calls"),
         flag("aws-use-static-instance-list", Bool, "false",
