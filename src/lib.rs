@@ -6,6 +6,8 @@ mod cloud;
 mod commands;
 #[cfg(feature = "controller")]
 mod controller;
+#[cfg(feature = "controller")]
+mod history;
 mod output;
 mod version;
 

@@ -30,6 +30,7 @@ use super::publisher::Publisher;
 use super::status::{Document, StatusConfigMap, StatusContents};
 use super::watch::{OverlayWatch, Update, View, Watcher};
 use crate::client::{Api, RequestClass};
+use crate::history::SharedHistory;
 
 /// Batches of decoded objects that may wait for the planner. Beyond that, the watches stop reading.
 const MAX_QUEUED_UPDATES: usize = 16;
@@ -97,10 +98,13 @@ impl Leadership {
 
         let initializing = StatusContents::new(Document::initializing(clock.now()));
         let (status_sender, status_receiver) = watch::channel(initializing);
+        let history = SharedHistory::new(clock.now());
         let mut status = None;
         let mut status_uid = watch::channel(None).1;
         if let Some(name) = &controller.status_config_map {
-            let mut map = StatusConfigMap::new(api.clone(), actuator.lease_guard.clone(), &controller.namespace, name);
+            let stored = (!settings.planner.dry_run).then(|| history.clone());
+            let mut map =
+                StatusConfigMap::new(api.clone(), actuator.lease_guard.clone(), &controller.namespace, name, stored);
             if let Err(error) = restore_state(&mut planner, &mut map, clock).await {
                 if lease_holder.is_some() {
                     planner.wait_for_unknown_writes(clock.now());
@@ -111,7 +115,7 @@ impl Leadership {
             }
             status_uid = map.uid.subscribe();
             if !settings.planner.dry_run {
-                status = Some((map.clone(), tokio::spawn(map.run(status_receiver))));
+                status = Some((map.another_writer(), tokio::spawn(map.run(status_receiver))));
             }
         }
 
@@ -123,7 +127,7 @@ impl Leadership {
         let (recorder, events) = events::channel(api.clone(), controller, status_uid);
         let main_loop = MainLoop {
             planner,
-            publisher: Publisher::new(metrics, recorder, status_sender),
+            publisher: Publisher::new(metrics, recorder, status_sender, history),
             page_requests,
             view,
             updates,
@@ -135,6 +139,7 @@ impl Leadership {
         };
         let mut leadership = Self { main_loop, watchers, status, events: tokio::spawn(events.run()), lease_holder };
         leadership.announce("became leader");
+        leadership.record_leadership(true);
         leadership
     }
 
@@ -164,10 +169,13 @@ impl Leadership {
         let _ =
             timeout(WIND_DOWN_TIMEOUT, async { while !main_loop.is_at_rest() && main_loop.step().await.is_ok() {} })
                 .await;
+        self.record_leadership(false);
 
+        let main_loop = &mut self.main_loop;
         let mut handed_over = false;
         if let Some((mut map, writer)) = self.status {
             writer.abort();
+            main_loop.publisher.recorder.history().encode();
             let contents = StatusContents {
                 saved_state: main_loop.planner.saved_state(main_loop.clock.now()),
                 ..main_loop.publisher.status.borrow().clone()
@@ -184,6 +192,16 @@ impl Leadership {
         let _ = timeout(LAST_EVENTS_TIMEOUT, self.events).await;
         if must_wait && let Some(written_at) = last_cloud_write {
             sleep_until(written_at + HAND_OVER_DELAY).await;
+        }
+    }
+
+    /// Adds a change of leader to the history.
+    fn record_leadership(&mut self, has_begun: bool) {
+        let MainLoop { planner, publisher, clock, .. } = &mut self.main_loop;
+        if !planner.settings().dry_run {
+            let host = || gethostname::gethostname().to_string_lossy().into_owned();
+            let identity = self.lease_holder.as_ref().map_or_else(host, |holder| holder.identity.clone());
+            publisher.recorder.on_leadership(&identity, has_begun, clock.now());
         }
     }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 use tideline_core::model::{HashMap, Name, Time};
 use tideline_core::planner::{Failure, FailureKind, GroupReport, Halt, NodeCounts, Report};
 
-/// A ConfigMap holds 1 MiB, and the planner's saved state takes its share.
+/// A ConfigMap holds 1 MiB. The status gets less than this if the other keys leave less.
 const MAX_STATUS_BYTES: usize = 600 * 1024;
 const MAX_MESSAGE_BYTES: usize = 500;
 
@@ -125,10 +125,11 @@ impl Document {
         Self { autoscaler_status: "Initializing", time: go_time(now), ..Self::default() }
     }
 
-    /// Serialises the status. If it is too large, idle groups are left out.
-    pub(super) fn to_yaml(&self) -> Result<String, serde_saphyr::SerializeError> {
+    /// Serialises the status. If it does not fit into `room` bytes, idle groups are left out.
+    pub(super) fn to_yaml(&self, room: usize) -> Result<String, serde_saphyr::SerializeError> {
+        let room = room.min(MAX_STATUS_BYTES);
         let text = serde_saphyr::to_string(self)?;
-        if text.len() <= MAX_STATUS_BYTES || self.node_groups.is_empty() {
+        if text.len() <= room || self.node_groups.is_empty() {
             return Ok(text);
         }
         let mut shorter =
@@ -136,8 +137,8 @@ impl Document {
         shorter
             .node_groups
             .sort_by_key(|group| (group.scale_up.status == NO_ACTIVITY, group.health.cloud_provider_target == Some(0)));
-        shorter.node_groups.truncate(self.node_groups.len() * (MAX_STATUS_BYTES - 4096) / text.len());
-        shorter.to_yaml()
+        shorter.node_groups.truncate(self.node_groups.len() * room.saturating_sub(4096) / text.len());
+        shorter.to_yaml(room)
     }
 }
 
@@ -299,7 +300,7 @@ mod tests {
 
     fn parsed(tracker: &mut StatusTracker, seconds: i64, groups: Vec<GroupReport>) -> Value {
         let report = Report { at: Time::from_millis(seconds * 1000 + 250), groups, ..Report::default() };
-        serde_saphyr::from_str(&tracker.document(&report).to_yaml().unwrap()).unwrap()
+        serde_saphyr::from_str(&tracker.document(&report).to_yaml(usize::MAX).unwrap()).unwrap()
     }
 
     #[test]
@@ -324,7 +325,8 @@ mod tests {
     fn with_too_many_groups_for_a_config_map_the_busy_ones_are_kept() {
         let mut groups: Vec<_> = (0..1500).map(|n| group(&format!("group-{n:04}"))).collect();
         groups[1499].scaling_up = true;
-        let text = StatusTracker::default().document(&Report { groups, ..Report::default() }).to_yaml().unwrap();
+        let text =
+            StatusTracker::default().document(&Report { groups, ..Report::default() }).to_yaml(usize::MAX).unwrap();
         assert!(text.len() <= MAX_STATUS_BYTES && text.contains("group-1499") && text.contains("left out"));
         assert_eq!(
             parsed(&mut StatusTracker::default(), 0, vec![group("a")])["nodeGroups"][0]["scaleUp"]["backoffInfo"],
