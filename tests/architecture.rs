@@ -27,7 +27,20 @@ const LAYERS: [Layers; 7] = [
     Layers {
         crate_root: "src",
         parent: &["commands"],
-        order: &[PARENT, "inspect", "live", "input", "simulate", "snapshot", "plan", "explain", "doctor", "answer"],
+        order: &[
+            PARENT,
+            "inspect",
+            "gone_node",
+            "history",
+            "live",
+            "input",
+            "simulate",
+            "snapshot",
+            "plan",
+            "explain",
+            "doctor",
+            "answer",
+        ],
     },
     Layers {
         crate_root: "src",

@@ -32,6 +32,14 @@ pub fn span(duration: Duration) -> String {
     text.replace("m0s", "m").replace("h0m", "h")
 }
 
+/// Formats a duration roughly, in the largest unit of which it has at least two: `90s`, `12m`, `3h`, `5d`.
+pub fn age(duration: Duration) -> String {
+    let seconds = duration.as_secs_f64().round() as u64;
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds.saturating_add(length / 2) / length)
+}
+
 /// Formats a taint as kubectl does: `key=value:Effect`.
 pub fn taint(Taint { key, value, effect }: &Taint) -> String {
     format!("{key}{}{value}:{effect:?}", if value.is_empty() { "" } else { "=" })
@@ -72,6 +80,8 @@ mod tests {
         let amounts =
             [("cpu", 250), ("cpu", 4000), ("memory", 512 << 20), ("memory", 100 << 30), ("memory", 14735 << 20)];
         assert_eq!(amounts.map(|(name, value)| amount(name, value)), ["250m", "4", "512Mi", "100Gi", "14.39Gi"]);
+        let ages = [0, 119, 599, 7100, 7200, 400_000].map(Duration::from_secs);
+        assert_eq!(ages.map(age), ["0s", "119s", "10m", "118m", "2h", "5d"]);
         let spans = [0, 600_000, 590_001, 3_600_000, 4_200_000].map(Duration::from_millis);
         assert_eq!(spans.map(span), ["0s", "10m", "9m51s", "1h", "1h10m"]);
     }
