@@ -53,9 +53,16 @@ fn execute(invocation: &Invocation) -> anyhow::Result<Printout> {
         Command::Run => run_controller(invocation).map(|()| Printout::default()),
         Command::Simulate(simulation) => commands::simulate(simulation, invocation).map(Printout::text),
         Command::Inspect { question, files } => commands::inspect(question, files, invocation),
-        Command::Status => anyhow::bail!("`tideline status` is not in this build"),
-        Command::History { .. } => anyhow::bail!("`tideline history` is not in this build"),
-        Command::Control(_) => anyhow::bail!("controls are not in this build"),
+        #[cfg(feature = "controller")]
+        Command::Status => commands::status(invocation),
+        #[cfg(feature = "controller")]
+        Command::History { name, since } => commands::history(name.as_deref(), *since, invocation),
+        #[cfg(feature = "controller")]
+        Command::Control(control) => commands::control(control, invocation),
+        #[cfg(not(feature = "controller"))]
+        Command::Status | Command::History { .. } | Command::Control(_) => {
+            anyhow::bail!("this build cannot reach a live cluster; build it with the default `aws` feature")
+        }
         Command::Completions(shell) => Ok(Printout::text(flags::completions(*shell))),
     }
 }

@@ -29,7 +29,10 @@ const LAYERS: [Layers; 7] = [
         parent: &["commands"],
         order: &[
             PARENT,
+            "control",
+            "status",
             "inspect",
+            "nodes",
             "gone_node",
             "history",
             "live",
@@ -93,6 +96,7 @@ const LAYERS: [Layers; 7] = [
         // The modules above the parent only add methods to `Planner`.
         order: &[
             "inquiry",
+            "group_facts",
             "known",
             "cluster_name",
             "dry_run",

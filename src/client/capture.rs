@@ -1,10 +1,11 @@
 //! Reads a cluster and its cloud once, for the commands and for `/snapshotz`. Nothing is written to either.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
 use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
 use tideline_core::model::{Kind, RESOURCES, Resource, SAVED_STATE_KEY};
 use tideline_input::capture::{Autoscaler, Capture, SnapshotWriter, Stored, object_from_server};
@@ -12,13 +13,29 @@ use tideline_input::flags::Invocation;
 use tideline_input::settings::Settings;
 use tokio::sync::mpsc::Sender;
 
+use super::controllers_groups::ControllersGroups;
+use super::published::Published;
 use super::trust::{has_trusted_autoscaler, review_candidates};
-use super::{Api, ApiError, Listing, RequestClass};
+use super::{Api, ApiError, Listing};
 use crate::cloud;
 
 const NO_GROUPS: &str = "no autoscaler is known here whose flags name any; give --nodes, or \
     --node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER, or \
     --namespace if one runs outside kube-system";
+
+/// Without credentials or a region, the cloud's library may search for a long time. Where the controller's copy of the
+/// groups would do, the cloud has this long to answer one call.
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Where a command takes the node groups from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GroupSource {
+    CloudOnly,
+    /// The cloud, or else the copy that the running controller publishes.
+    CloudFirst,
+    /// That copy while it is fresh, which takes no credentials and no time.
+    ControllerFirst,
+}
 
 /// What [`read`] returns.
 pub struct LiveCapture {
@@ -83,29 +100,64 @@ impl Access {
 }
 
 /// Reads everything. Pods come first, as the running autoscaler's flags decide what else is needed.
-pub async fn read(invocation: &Invocation) -> Result<LiveCapture> {
-    let mut access = Access::open(invocation).await?;
+pub async fn read(command_line: &Invocation, source: GroupSource) -> Result<LiveCapture> {
+    let mut access = Access::open(command_line).await?;
     let mut capture = Capture::default();
-    list(&mut capture, Resource::of(Kind::Pod), &invocation.settings, &mut access).await?;
-    review_candidates(&mut capture, &access.api, invocation).await;
-    let invocation = capture.adopt_flags(invocation);
+    list(&mut capture, Resource::of(Kind::Pod), &command_line.settings, &mut access).await?;
+    review_candidates(&mut capture, &access.api, command_line).await;
+    let mut invocation = capture.adopt_flags(command_line);
+    let controllers_groups = |published: Option<Published>| match published {
+        Some(published) if source != GroupSource::CloudOnly => ControllersGroups::of(&published, command_line),
+        _ => Ok(None),
+    };
+    if !invocation.settings.cloud.names_groups()
+        && let Ok(Some(copy)) = controllers_groups(read_status(&invocation.settings, &access.api).await)
+    {
+        invocation = copy.adopt_flags(command_line, &mut capture.notes);
+    }
     let settings = &invocation.settings;
     for resource in RESOURCES.iter().filter(|resource| resource.kind != Kind::Pod) {
         if access.reads(resource, settings) {
             list(&mut capture, resource, settings, &mut access).await?;
         }
     }
-    read_saved_state(&mut capture, settings, &access.api).await;
-
-    let denied = Arc::new(Mutex::new(BTreeSet::new()));
-    access.cloud_error = read_cloud(&mut capture, settings, &access.api, Arc::clone(&denied))
-        .await
-        .err()
-        .map(|error| format!("{error:#}"));
-    access.denied_calls = denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    // The status is read last, so that it knows of the nodes that have just been listed.
+    let published = read_status(settings, &access.api).await;
+    capture.saved_state = saved_state(published.as_ref());
+    let copy = controllers_groups(published);
+    access.cloud_error = add_groups(&mut capture, settings, &mut access, copy, source).await.err();
     capture.at = jiff::Timestamp::now().into();
     let invocation = capture.add_files(invocation)?;
     Ok(LiveCapture { capture, invocation, access })
+}
+
+/// Adds the groups from the cloud or from the controller's copy, or says why neither can be had.
+async fn add_groups(
+    capture: &mut Capture,
+    settings: &Settings,
+    access: &mut Access,
+    copy: Result<Option<ControllersGroups>>,
+    source: GroupSource,
+) -> Result<(), String> {
+    let has_fresh_copy = copy.as_ref().is_ok_and(|copy| copy.as_ref().is_some_and(ControllersGroups::is_fresh));
+    let mut cloud_error = None;
+    if !has_fresh_copy || source != GroupSource::ControllerFirst {
+        match read_cloud(capture, settings, access, has_fresh_copy.then_some(FIRST_ANSWER_TIMEOUT)).await {
+            Ok(()) if has_fresh_copy && capture.groups.is_empty() => {
+                cloud_error = Some("your AWS account and region have none of them".into());
+            }
+            Ok(()) => return Ok(()),
+            Err(error) => cloud_error = Some(format!("{error:#}")),
+        }
+    }
+    match copy {
+        Ok(Some(copy)) => {
+            copy.add_to(capture, cloud_error);
+            Ok(())
+        }
+        Ok(None) => Err(cloud_error.unwrap_or_default()),
+        Err(why) => Err(format!("{}; nor can the controller's be used: {why:#}", cloud_error.unwrap_or_default())),
+    }
 }
 
 /// Sends a snapshot chunk by chunk, and holds only one chunk at a time.
@@ -119,7 +171,7 @@ pub async fn stream(
     let mut access = Access::new(api.clone(), String::new());
     let mut header = Capture { at: jiff::Timestamp::now().into(), ..Capture::default() };
     read_groups(&mut header, cloud, settings).await.context("cannot read the node groups")?;
-    read_saved_state(&mut header, settings, api).await;
+    header.saved_state = saved_state(read_status(settings, api).await.as_ref());
     let with_files = header.add_files(invocation.clone())?;
     let mut writer = SnapshotWriter::begin(&header, &with_files, Vec::new())?;
     for resource in &RESOURCES {
@@ -211,28 +263,50 @@ async fn read_next_chunk(
     Ok(true)
 }
 
-async fn read_saved_state(capture: &mut Capture, settings: &Settings, api: &Api) {
-    if let Some(name) = &settings.controller.status_config_map {
-        let path = format!("/api/v1/namespaces/{}/configmaps/{name}", settings.controller.namespace);
-        let status = api.get::<Value>(RequestClass::Action, &path).await.unwrap_or_default();
-        capture.saved_state = status["data"][SAVED_STATE_KEY].as_str().map(Into::into);
-    }
+/// The commands can do without the status ConfigMap, so an error only means that there is none.
+async fn read_status(settings: &Settings, api: &Api) -> Option<Published> {
+    Published::read(api, &settings.controller).await.ok()
 }
 
+fn saved_state(published: Option<&Published>) -> Option<String> {
+    published?.text(SAVED_STATE_KEY).map(Into::into)
+}
+
+/// Fails after `first_answer_timeout`, if there is one, unless a call has succeeded by then.
 async fn read_cloud(
     capture: &mut Capture,
     settings: &Settings,
-    api: &Api,
-    denied: Arc<Mutex<BTreeSet<String>>>,
+    access: &mut Access,
+    first_answer_timeout: Option<Duration>,
 ) -> Result<()> {
     ensure!(settings.cloud.names_groups(), NO_GROUPS);
+    let calls = Arc::new(CloudCalls::default());
+    let observed = Arc::clone(&calls);
     let on_call = move |call: &str, status: &str, _| {
+        observed.has_succeeded.fetch_or(status == "success", Ordering::Relaxed);
         if status.starts_with("AccessDenied") || status == "UnauthorizedOperation" {
-            denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());
+            observed.denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());
         }
     };
-    let cloud = cloud::connect(&settings.cloud, api.node_sampler(), Arc::new(on_call)).await?;
-    read_groups(capture, &*cloud, settings).await
+    let node_sampler = access.api.node_sampler();
+    let mut reading = std::pin::pin!(async {
+        let cloud = cloud::connect(&settings.cloud, node_sampler, Arc::new(on_call)).await?;
+        read_groups(capture, &*cloud, settings).await
+    });
+    let result = match tokio::time::timeout(first_answer_timeout.unwrap_or(Duration::MAX), &mut reading).await {
+        Ok(result) => result,
+        Err(_) if calls.has_succeeded.load(Ordering::Relaxed) => reading.await,
+        Err(_) => bail!("AWS did not answer within {} s", first_answer_timeout.unwrap_or_default().as_secs()),
+    };
+    access.denied_calls = calls.denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    result
+}
+
+/// What has become of the calls to the cloud so far.
+#[derive(Default)]
+struct CloudCalls {
+    has_succeeded: AtomicBool,
+    denied: Mutex<BTreeSet<String>>,
 }
 
 async fn read_groups(capture: &mut Capture, cloud: &dyn CloudProvider, settings: &Settings) -> Result<()> {

@@ -3,6 +3,7 @@
 pub mod capture;
 pub mod compressed;
 mod connection;
+mod controllers_groups;
 mod item_splitter;
 mod listing;
 mod node_sample;
@@ -142,6 +143,11 @@ impl Api {
             settings.qps = None;
         }
         Self::connect_as_user(&settings).await
+    }
+
+    /// The same connection, for the commands that change the ConfigMap of controls. No other command may write.
+    pub fn for_controls(&self) -> Self {
+        Self { read_only: false, ..self.clone() }
     }
 
     async fn configure(settings: &ApiSettings) -> anyhow::Result<kube::Config> {

@@ -13,6 +13,7 @@ use super::doctor::Diagnosis;
 use super::input::Input;
 #[cfg(feature = "controller")]
 use super::live::read as read_live;
+use super::nodes::NodeList;
 use super::{explain, snapshot};
 use crate::output::{Printout, logging};
 
@@ -21,6 +22,16 @@ pub fn inspect(question: &Question, files: &[PathBuf], command_line: &Invocation
     if command_line.is_given("v") {
         logging::init(command_line.settings.logging);
     }
+    match question {
+        #[cfg(feature = "controller")]
+        Question::ExplainNode { name } if files.is_empty() => {
+            super::gone_node::explain(name, command_line, |flags| answer_by_scanning(question, files, flags))
+        }
+        _ => answer_by_scanning(question, files, command_line),
+    }
+}
+
+fn answer_by_scanning(question: &Question, files: &[PathBuf], command_line: &Invocation) -> Result<Printout> {
     let Input { capture, invocation, default_namespace, access_checks } = read_input(question, files, command_line)?;
     let output = invocation.output;
     let scan = |about_node| Review::of(&capture, &invocation.settings.planner, about_node);
@@ -33,20 +44,25 @@ pub fn inspect(question: &Question, files: &[PathBuf], command_line: &Invocation
         }
         Question::ExplainNode { name } => {
             let review = scan(Some(name))?;
-            render(&explain::node(&review, name)?, all_notes(&review), output)
+            explain::render(&explain::node(&review, name)?, &capture, &review, &invocation)
         }
         Question::ExplainPod { name, namespace } => {
-            let mut namespace = namespace.as_deref();
-            if namespace.is_none() && command_line.is_given("namespace") {
-                namespace = Some(&command_line.settings.controller.namespace);
-            }
-            let key = explain::find_pod(&capture, name, namespace, &default_namespace)?;
             let review = scan(None)?;
-            render(&explain::pod(&review, &capture, &key)?, all_notes(&review), output)
+            let pod = explain::pod(&review, &capture, wanted(name, namespace, command_line, &default_namespace))?;
+            explain::render(&pod, &capture, &review, &invocation)
         }
-        Question::Nodes => anyhow::bail!("`tideline nodes` is not in this build"),
-        Question::ExplainWorkload { .. } | Question::ExplainGroup { .. } => {
-            anyhow::bail!("this build explains only pods and nodes")
+        Question::Nodes => {
+            let review = scan(None)?;
+            render(&NodeList::of(review.explainer(), invocation.shows_all()), all_notes(&review), output)
+        }
+        Question::ExplainWorkload { kind, name, namespace } => {
+            let review = scan(None)?;
+            let wanted = wanted(name, namespace, command_line, &default_namespace);
+            explain::render(&explain::workload(&review, &capture, *kind, wanted)?, &capture, &review, &invocation)
+        }
+        Question::ExplainGroup { name } => {
+            let review = scan(None)?;
+            explain::render(&explain::group(&review, &capture, name)?, &capture, &review, &invocation)
         }
         Question::Doctor => {
             let review = scan(None)?;
@@ -58,10 +74,24 @@ pub fn inspect(question: &Question, files: &[PathBuf], command_line: &Invocation
     }
 }
 
+/// The namespace of a pod or a workload is that of `-n`, or else that of `--namespace`.
+fn wanted<'a>(
+    name: &'a str,
+    namespace: &'a Option<String>,
+    command_line: &'a Invocation,
+    default_namespace: &'a str,
+) -> explain::Wanted<'a> {
+    let long_flag = command_line.is_given("namespace").then_some(command_line.settings.controller.namespace.as_str());
+    explain::Wanted { name, namespace: namespace.as_deref().or(long_flag), default_namespace }
+}
+
 /// Reads the input, and adds the warnings about the flags to its notes.
 fn read_input(question: &Question, files: &[PathBuf], command_line: &Invocation) -> Result<Input> {
     // Users of kubectl write --namespace for a pod's namespace. It must not be taken for the autoscaler's then.
-    let namespace_is_the_pods = matches!(question, Question::ExplainPod { namespace: None, .. });
+    let namespace_is_the_pods = matches!(
+        question,
+        Question::ExplainPod { namespace: None, .. } | Question::ExplainWorkload { namespace: None, .. }
+    );
     let flags = if namespace_is_the_pods { &command_line.without_flag("namespace")? } else { command_line };
     let mut input = if files.is_empty() { read_live(question, flags)? } else { Input::from_files(files, flags)? };
 

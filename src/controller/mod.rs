@@ -107,7 +107,7 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let lead = async {
         let actuator = Actuator { api, cloud, lease_guard };
         let endpoints = Endpoints { metrics, health, page_requests };
-        let mut leadership = Leadership::begin(settings, actuator, endpoints, resources, lease_holder, seed).await;
+        let mut leadership = Leadership::begin(invocation, actuator, endpoints, resources, lease_holder, seed).await;
         let stopped = leadership.run_until(&mut stop).await.inspect(|()| info!("stopping"));
         // A dry run that ends in an error has still gathered its evidence.
         stopped.and(leadership.publisher().print_verdict(invocation))?;

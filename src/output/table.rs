@@ -29,6 +29,13 @@ impl Table {
         self.0.push(cells.map(|cell| wrap::as_shown(&cell.to_string())).into());
     }
 
+    /// Returns one line for each row, however wide that is.
+    pub fn unwrapped(&self) -> String {
+        let mut text = String::new();
+        let _ = self.write(&mut text, usize::MAX);
+        text
+    }
+
     fn widest(&self, column: usize, measure: fn(&str) -> usize) -> Option<usize> {
         self.0.iter().filter_map(|row| row.get(column)).map(|cell| measure(cell)).max()
     }

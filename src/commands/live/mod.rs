@@ -8,17 +8,28 @@ use tideline_input::flags::{Invocation, Question};
 
 use super::input::Input;
 use crate::client;
+use crate::client::capture::{GroupSource, LiveCapture};
 
 /// Reads the cluster of the current kubeconfig, and its node groups.
 pub fn read(question: &Question, invocation: &Invocation) -> Result<Input> {
+    block_on(read_async(question, invocation))
+}
+
+/// Runs a command's calls to their end.
+pub fn block_on<T>(calls: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let input = runtime.block_on(read_async(question, invocation));
+    let result = runtime.block_on(calls);
     runtime.shutdown_background();
-    input
+    result
 }
 
 async fn read_async(question: &Question, invocation: &Invocation) -> Result<Input> {
-    let client::capture::LiveCapture { mut capture, invocation, access } = client::capture::read(invocation).await?;
+    let source = match question {
+        Question::Doctor => GroupSource::CloudOnly,
+        Question::Plan | Question::Snapshot { .. } => GroupSource::CloudFirst,
+        _ => GroupSource::ControllerFirst,
+    };
+    let LiveCapture { mut capture, invocation, access } = client::capture::read(invocation, source).await?;
     if matches!(question, Question::Doctor | Question::Snapshot { .. }) {
         installation::read(&access.api, &mut capture).await;
     }

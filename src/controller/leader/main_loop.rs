@@ -76,6 +76,7 @@ impl MainLoop {
         };
         self.state.wake = self.state.wake.min(self.publisher.store_history(now));
         self.check_health(now);
+        self.publisher.update_summary_if_due(&self.view.cluster, &self.planner, now);
         Ok(())
     }
 
@@ -97,13 +98,18 @@ impl MainLoop {
                 self.publisher.on_object(object, &self.view.cluster, &self.planner, now);
             }
         }
+        let is_watch_state = matches!(update, Update::WatchState(..));
         self.view.apply(update, now, |trigger| self.planner.trigger_scan(trigger, now));
+        if is_watch_state {
+            self.publisher.command_keys.watch_problems = self.view.problems();
+        }
     }
 
     fn handle(&mut self, outcome: Outcome) {
         if matches!(outcome, Outcome::DesiredSet { .. } | Outcome::Terminated { .. }) {
             self.state.last_cloud_write = Some(Instant::now());
         }
+        self.publisher.command_keys.on_outcome(&outcome);
         self.planner.handle(outcome, self.clock.now());
     }
 

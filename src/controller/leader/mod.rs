@@ -8,9 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use tideline_core::explain::Summary;
 use tideline_core::model::{Cluster, RESOURCES, SchedulerProfile};
 use tideline_core::planner::{ExternalExpander, HAND_OVER_DELAY, Planner};
 use tideline_input::files::scheduler_config::SchedulerConfig;
+use tideline_input::flags::Invocation;
 use tideline_input::settings::Settings;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
@@ -26,7 +28,7 @@ use super::health::Health;
 use super::lease::LeaseHolder;
 use super::metrics::Metrics;
 use super::page;
-use super::publisher::Publisher;
+use super::publisher::{CommandKeys, Publisher};
 use super::status::{Document, StatusConfigMap, StatusContents};
 use super::watch::{OverlayWatch, Update, View, Watcher};
 use crate::client::{Api, RequestClass};
@@ -79,7 +81,7 @@ pub struct Leadership {
 impl Leadership {
     /// Restores the saved state, and starts the watches and the writers of the status and of events.
     pub async fn begin(
-        settings: &Settings,
+        invocation: &Invocation,
         actuator: Actuator,
         endpoints: Endpoints,
         resources: StartupResources,
@@ -88,6 +90,7 @@ impl Leadership {
     ) -> Self {
         let Endpoints { metrics, health, page_requests } = endpoints;
         let StartupResources { overlays, profile, expander } = resources;
+        let settings = &invocation.settings;
         let controller = &settings.controller;
         let api = &actuator.api;
         let clock = Clock::start();
@@ -96,7 +99,9 @@ impl Leadership {
         let external_expander = expander.map(|expander| Box::new(expander) as Box<dyn ExternalExpander>);
         let mut planner = Planner::new(settings.planner.clone(), seed).with_external_expander(external_expander);
 
-        let initializing = StatusContents::new(Document::initializing(clock.now()));
+        let mut initializing = StatusContents::new(Document::initializing(clock.now()));
+        let mut command_keys = CommandKeys::new(invocation, lease_holder.as_ref());
+        command_keys.update(&mut initializing, Summary::default(), &planner, clock.now());
         let (status_sender, status_receiver) = watch::channel(initializing);
         let history = SharedHistory::new(clock.now());
         let mut status = None;
@@ -127,7 +132,7 @@ impl Leadership {
         let (recorder, events) = events::channel(api.clone(), controller, status_uid);
         let main_loop = MainLoop {
             planner,
-            publisher: Publisher::new(metrics, recorder, status_sender, history),
+            publisher: Publisher::new(metrics, recorder, status_sender, history, command_keys),
             page_requests,
             view,
             updates,
@@ -172,6 +177,9 @@ impl Leadership {
         self.record_leadership(false);
 
         let main_loop = &mut self.main_loop;
+        main_loop.publisher.command_keys.stop();
+        main_loop.publisher.update_summary_if_due(&main_loop.view.cluster, &main_loop.planner, main_loop.clock.now());
+
         let mut handed_over = false;
         if let Some((mut map, writer)) = self.status {
             writer.abort();

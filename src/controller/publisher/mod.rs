@@ -1,5 +1,6 @@
 //! Turns what the planner says into what operators read: the log, events, metrics, the status ConfigMap and the page.
 
+mod command_keys;
 mod history;
 mod log;
 
@@ -14,6 +15,7 @@ use tideline_input::flags::{Invocation, Output};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+pub use self::command_keys::CommandKeys;
 use self::log::DecisionLog;
 use super::analysis::dry_run::{DryRunComparison, Outcome};
 use super::analysis::scale_up_latency::LatencyTracker;
@@ -35,6 +37,7 @@ pub struct Publisher {
     pub status: watch::Sender<StatusContents>,
     pub recorder: crate::history::Recorder,
     history_encoded_at: Time,
+    pub command_keys: CommandKeys,
     log: DecisionLog,
     status_tracker: StatusTracker,
     latency: LatencyTracker,
@@ -51,6 +54,7 @@ impl Publisher {
         events: Recorder,
         status: watch::Sender<StatusContents>,
         history: SharedHistory,
+        command_keys: CommandKeys,
     ) -> Self {
         Self {
             metrics,
@@ -58,6 +62,7 @@ impl Publisher {
             status,
             recorder: crate::history::Recorder::new(history),
             history_encoded_at: Time::default(),
+            command_keys,
             log: DecisionLog::default(),
             status_tracker: StatusTracker::default(),
             latency: LatencyTracker::default(),
@@ -103,30 +108,41 @@ impl Publisher {
         }
         self.metrics.on_report(&report, cluster, self.latency.longest_wait(cluster, report.at));
 
-        let before = self.last_report.take().unwrap_or_default();
-        self.update_status(&before, &report, planner);
-        report.spend = report.spend.take().or(before.spend);
+        let mut before = self.last_report.take().unwrap_or_default();
+        report.spend = report.spend.take().or(before.spend.take());
+        self.update_status(&before, &report, cluster, planner);
         self.last_report = Some(report);
     }
 
     /// Hands the status to its writer if it has changed, or if a heartbeat is due.
-    fn update_status(&mut self, before: &Report, report: &Report, planner: &Planner) {
+    fn update_status(&mut self, before: &Report, report: &Report, cluster: &Cluster, planner: &Planner) {
         let is_unchanged = before.halt == report.halt
             && before.nodes == report.nodes
             && before.groups == report.groups
             && before.concerns == report.concerns
+            && before.no_scale_ups.is_empty() == report.no_scale_ups.is_empty()
             && before.controls == report.controls;
         let is_recent = self.status_written_at.is_some_and(|written_at| report.at - written_at < STATUS_HEARTBEAT);
         if (is_unchanged && is_recent) || self.status.is_closed() {
             return;
         }
         let controls = PublishedControls { version: PublishedControls::VERSION, controls: report.controls.clone() };
+        let summary = self.command_keys.summary(Some(report), cluster, planner);
         self.status.send_modify(|contents| {
+            self.command_keys.update(contents, summary, planner, report.at);
             contents.status = self.status_tracker.document(report);
             contents.saved_state = planner.saved_state(report.at);
             contents.texts.extend(serde_json::to_string(&controls).map(|json| (CONTROLS_REPORT_KEY, json.into())));
         });
         self.status_written_at = Some(report.at);
+    }
+
+    /// A controller that cannot scan makes no report, and must still say so in its summary.
+    pub fn update_summary_if_due(&mut self, cluster: &Cluster, planner: &Planner, now: Time) {
+        if !self.status.is_closed() && self.command_keys.is_due(planner, STATUS_HEARTBEAT, now) {
+            let summary = self.command_keys.summary(self.last_report.as_ref(), cluster, planner);
+            self.status.send_modify(|contents| self.command_keys.update(contents, summary, planner, now));
+        }
     }
 
     /// Returns what the status page shows, or `None` before the first scan.

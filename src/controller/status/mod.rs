@@ -3,6 +3,8 @@
 mod document;
 mod room;
 mod stored_history;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,11 +22,11 @@ use tracing::warn;
 
 pub use self::document::failure_code;
 use super::lease::LeaseGuard;
+use crate::client::published::LAST_UPDATED;
 use crate::client::{Api, ApiError, RequestClass};
 use crate::history::{HISTORY_KEY, SharedHistory};
 
 const STATUS_KEY: &str = "status";
-const LAST_UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const READ_ATTEMPTS: u32 = 5;
 

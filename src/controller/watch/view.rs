@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tideline_core::explain::{Severity, SummaryEntry};
 use tideline_core::model::{Cluster, HashSet, Kind, Outage, Resource, ScanTrigger, Time};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
@@ -39,6 +40,31 @@ impl Watch {
 
     fn is_behind(&self) -> bool {
         matches!(self.state, WatchState::Listing | WatchState::Broken(_))
+    }
+
+    fn problem(&self) -> Option<SummaryEntry> {
+        let Resource { plural, loss_if_denied, .. } = self.resource;
+        let grant = format!("let the autoscaler's role list and watch {plural}");
+        Some(match (&self.state, loss_if_denied) {
+            (WatchState::Listing | WatchState::Current, _) => return None,
+            (WatchState::Refused(_), None) => {
+                SummaryEntry::new(Severity::Halt, format!("Tideline may not read {plural}"))
+                    .with_fix(grant)
+                    .with_command("doctor")
+            }
+            // An optional kind that the cluster does not have is nobody's mistake.
+            (WatchState::Refused(error), Some(_)) if !error.contains("forbidden") => return None,
+            (WatchState::Refused(_), Some(loss)) => {
+                SummaryEntry::new(Severity::Note, format!("Tideline may not read {plural}, so {loss}")).with_fix(grant)
+            }
+            (WatchState::Broken(error), None) => {
+                SummaryEntry::new(Severity::Halt, format!("the watch on {plural} is down: {error}"))
+            }
+            (WatchState::Broken(error), Some(_)) => SummaryEntry::new(
+                Severity::Trouble,
+                format!("{plural} cannot be read, so the decisions that need them wait: {error}"),
+            ),
+        })
     }
 
     fn outage(&self) -> Option<Outage> {
@@ -138,6 +164,11 @@ impl View {
         let refused = self.required().filter(|watch| matches!(watch.state, WatchState::Refused(_)));
         let names: Vec<_> = refused.map(|watch| watch.resource.plural).collect();
         (!names.is_empty()).then(|| format!("missing permission to list and watch {}", names.join(", ")))
+    }
+
+    /// Describes each watch that is refused or broken, for the summary.
+    pub fn problems(&self) -> Vec<SummaryEntry> {
+        self.watches.values().filter_map(Watch::problem).collect()
     }
 
     fn required(&self) -> impl Iterator<Item = &Watch> {
