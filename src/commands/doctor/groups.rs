@@ -1,6 +1,6 @@
 //! Checks that the node groups are found, and that they can grow and shrink.
 
-use tideline_core::explain::{Cause, Explainer};
+use tideline_core::explain::Cause;
 use tideline_core::model::Node;
 use tideline_core::planner::{Concern, ConcernKind, Machine};
 use tideline_core::text::{counted, some_of};
@@ -111,9 +111,7 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
         } else if raised >= group.max {
             findings.push(Status::Warning.finding(full, fix));
         }
-        if let Some(obstacle) =
-            group.backoff.as_ref().map(|(failure, until)| Explainer::backoff_obstacle(failure, *until))
-        {
+        if let Some(obstacle) = review.explainer().backoff_of(group) {
             findings.push(Status::Problem.finding(format!("group {name}: {}", obstacle.message), obstacle.fix));
         }
         if !group.healthy {

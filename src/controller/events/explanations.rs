@@ -1,9 +1,11 @@
-//! Events that say what `tideline explain` says. Cluster Autoscaler has none like them.
+//! Events that say what `tideline explain` says, in the same order: the verdict, the nearest fix, and then the rest.
+//!
+//! Of these, Cluster Autoscaler has only `NotTriggerScaleUp`. That one keeps its words, since alerts match on them.
 
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
-use tideline_core::explain::{Explainer, Obstacle, PodExplanation};
+use tideline_core::explain::{Explainer, NodeExplanation, Obstacle, PodExplanation};
 use tideline_core::model::{HashMap, Time};
 use tideline_core::planner::UnremovableReason;
 use tideline_core::text::some_of;
@@ -15,27 +17,58 @@ use super::{Recorder, Subject};
 const REPEAT_INTERVAL: Duration = Duration::from_mins(45);
 /// The limit for groups of equivalent pods, and for nodes. The rest are explained in later scans.
 const MAX_EXPLANATIONS_PER_SCAN: usize = 5;
+/// Ranking the groups takes time, so further sets of pods get their reasons in alphabetical order.
+const MAX_RANKED_SETS: usize = 50;
 const MAX_MESSAGE_BYTES: usize = 1000;
 
-/// The digests of the facts that have been explained, and when.
+/// What has been worked out or said before, so that it need not be again.
 #[derive(Default)]
-pub(super) struct Explained(HashMap<u64, Time>);
+pub(super) struct Explained {
+    /// The digests of the facts that have been explained, and when.
+    facts: HashMap<u64, Time>,
+    /// The last scan's reasons for each set of pods, nearest first, by the digest of a pod and its unranked reasons.
+    ranked_reasons: HashMap<u64, String>,
+}
 
 impl Explained {
+    fn digest(&self, fact: impl Hash) -> u64 {
+        self.facts.hasher().hash_one(fact)
+    }
+
     fn is_due(&self, fact: impl Hash) -> bool {
-        !self.0.contains_key(&self.0.hasher().hash_one(fact))
+        !self.facts.contains_key(&self.digest(fact))
     }
 
     fn note(&mut self, fact: impl Hash, now: Time) {
-        self.0.insert(self.0.hasher().hash_one(fact), now);
+        self.facts.insert(self.digest(fact), now);
     }
 }
 
 impl Recorder {
     pub(super) fn explain(&mut self, explainer: Explainer) {
-        self.explained.0.retain(|_, explained_at| explainer.report.at < *explained_at + REPEAT_INTERVAL);
+        self.explained.facts.retain(|_, explained_at| explainer.report.at < *explained_at + REPEAT_INTERVAL);
+        self.record_not_triggered(explainer);
         self.explain_pods(explainer);
         self.explain_nodes(explainer);
+    }
+
+    fn record_not_triggered(&mut self, explainer: Explainer) {
+        let mut ranked_before = std::mem::take(&mut self.explained.ranked_reasons);
+        for (index, no_scale_up) in explainer.report.no_scale_ups.iter().enumerate() {
+            if !self.has_room_for_pods() {
+                return;
+            }
+            let mut reasons = no_scale_up.to_string();
+            if index < MAX_RANKED_SETS {
+                let digest = self.explained.digest((no_scale_up.pods.first(), &reasons));
+                reasons = ranked_before.remove(&digest).unwrap_or_else(|| explainer.reasons_nearest_first(no_scale_up));
+                self.explained.ranked_reasons.insert(digest, reasons.clone());
+            }
+            let message = format!("pod didn't trigger scale-up: {reasons}");
+            for pod in &no_scale_up.pods {
+                self.record(Subject::Pod(pod.clone()), Normal, "NotTriggerScaleUp", &message, explainer.report.at);
+            }
+        }
     }
 
     fn explain_pods(&mut self, explainer: Explainer) {
@@ -45,14 +78,14 @@ impl Recorder {
             if !self.has_room_for_pods() {
                 return;
             }
-            let reasons = self.explained.0.hasher().hash_one(no_scale_up.to_string());
+            let reasons = self.explained.digest(no_scale_up.to_string());
             let due = Vec::from_iter(no_scale_up.pods.iter().filter(|pod| self.explained.is_due((pod.uid, reasons))));
             let Some(pod) = due.first().and_then(|pod| explainer.cluster.pod(pod.uid)) else { continue };
             if explanations == MAX_EXPLANATIONS_PER_SCAN {
                 return;
             }
             explanations += 1;
-            let message = in_one_line(&explainer.explain_pod_with(pod, Some(no_scale_up)));
+            let message = about_pod(&explainer.explain_pod_with(pod, Some(no_scale_up)));
             // The message may name a volume claim, which differs from pod to pod.
             let max_pods = if pod.claims.is_empty() { self.pods.capacity() } else { 1 };
             for pod in due.into_iter().take(max_pods) {
@@ -90,9 +123,7 @@ impl Recorder {
             else {
                 continue;
             };
-            let reasons = Vec::from_iter(explanation.reasons.into_iter().map(|reason| reason.message));
-            let message = shortened(format!("{}: {}", explanation.summary, reasons.join("; ")));
-            self.record(Subject::Node(node.clone()), Normal, "ScaleDownBlocked", &message, now);
+            self.record(Subject::Node(node.clone()), Normal, "ScaleDownBlocked", &about_node(&explanation), now);
         }
     }
 }
@@ -114,19 +145,34 @@ fn is_routine(unremovable: &UnremovableReason) -> bool {
     )
 }
 
-fn in_one_line(explanation: &PodExplanation) -> String {
+/// Gives the verdict, what must change in the nearest group, and the other groups. The end is cut first.
+fn about_pod(pod: &PodExplanation) -> String {
     let describe = |obstacles: &[Obstacle]| {
-        Vec::from_iter(
-            obstacles
-                .iter()
-                .map(|obstacle| format!("[{}] {} (fix: {})", obstacle.cause, obstacle.message, obstacle.fix)),
-        )
-        .join("; ")
+        let described = obstacles.iter().map(|it| format!("[{}] {} (fix: {})", it.cause, it.message, it.fix));
+        Vec::from_iter(described).join("; ")
     };
-    let by_groups = explanation.by_obstacles().into_iter().filter(|(_, obstacles)| !obstacles.is_empty());
-    let by_groups = by_groups.map(|(groups, obstacles)| format!("{}: {}", some_of(groups.iter()), describe(obstacles)));
-    let own = Some(describe(&explanation.obstacles)).filter(|own| !own.is_empty());
-    shortened(Vec::from_iter(own.into_iter().chain(by_groups)).join(" | "))
+    let mut parts = vec![pod.outlook.clone()];
+    if !pod.obstacles.is_empty() {
+        parts.push(describe(&pod.obstacles));
+    }
+    if let Some(nearest) = pod.nearest_group().filter(|group| !group.obstacles.is_empty()) {
+        parts.push(format!("{}: {}", nearest.short_name, describe(&nearest.obstacles)));
+        parts.extend(pod.others.iter().map(|alike| format!("{}: {}", some_of(alike.groups.iter()), alike.obstacle)));
+    }
+    shortened(parts.join(" | "))
+}
+
+/// Gives the verdict, the first reason with its fix, and the other reasons.
+fn about_node(node: &NodeExplanation) -> String {
+    let mut parts = vec![format!("it {}", node.outlook)];
+    for (index, alike) in node.folded_reasons().iter().enumerate() {
+        parts.push(if index == 0 {
+            format!("{} (fix: {})", alike.message(), alike.first.fix)
+        } else {
+            alike.message()
+        });
+    }
+    shortened(parts.join(" | "))
 }
 
 fn shortened(mut message: String) -> String {

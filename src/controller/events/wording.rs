@@ -189,15 +189,6 @@ impl Recorder {
             let message = format!("Max total nodes in cluster reached: {max}");
             self.record(Subject::Status, Warning, "MaxNodesTotalReached", &message, report.at);
         }
-        for no_scale_up in &report.no_scale_ups {
-            if !self.has_room_for_pods() {
-                return;
-            }
-            let message = format!("pod didn't trigger scale-up: {no_scale_up}");
-            for pod in &no_scale_up.pods {
-                self.record(Subject::Pod(pod.clone()), Normal, "NotTriggerScaleUp", &message, report.at);
-            }
-        }
     }
 }
 

@@ -1,13 +1,19 @@
 //! Explains why a pod would not fit the next node of a group. In the messages, "its nodes" are the group's.
 
+use super::obstacle::ObstacleKind;
 use super::words::{self, amount, unmet_requirements};
 use super::{Cause, Obstacle};
 use crate::model::{
-    ClaimRef, Cluster, Filter, Key, Labels, Node, NodeSelector, Pod, Requirement, Selector, Test, keys,
+    ClaimRef, Cluster, Filter, Key, Labels, Name, Node, NodeSelector, Pod, Requirement, Selector, Taint, Test, keys,
 };
 use crate::planner::{Daemon, NextNode};
 use crate::scheduler::{DeviceProblem, FilterFailure};
 use crate::text::is_plain_word;
+
+/// The labels that say which programs a node can run.
+const PLATFORM_LABELS: [&str; 4] = ["kubernetes.io/arch", keys::OS, "beta.kubernetes.io/arch", "beta.kubernetes.io/os"];
+/// The usual taint of the nodes that are kept for system add-ons.
+const SYSTEM_TAINT: &str = "CriticalAddonsOnly";
 
 /// Returns every obstacle that follows from the node alone, whereas the scheduler's filters stop at the first.
 pub(super) fn obstacles_on_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -> Vec<Obstacle> {
@@ -34,11 +40,42 @@ pub(super) fn obstacles_on_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -
 
 fn untolerated_taints(pod: &Pod, node: &Node) -> impl Iterator<Item = Obstacle> {
     node.taints.iter().filter(|taint| !pod.needs.rules.tolerates(taint)).map(|taint| {
-        Cause::Constraint.obstacle(
-            format!("its nodes have the taint {}, which the pod does not tolerate", words::taint(taint)),
-            format!("if the pod belongs there, give it a toleration for {}", taint.key),
-        )
+        Cause::Constraint
+            .obstacle(
+                format!("its nodes have the taint {}, which the pod does not tolerate", words::taint(taint)),
+                format!("if the pod belongs there, give it a toleration for {}", taint.key),
+            )
+            .of_kind(kind_of_taint(taint, pod, node))
     })
+}
+
+/// A toleration is easy to add, but it is seldom the right fix if the nodes are of another platform or for other work.
+fn kind_of_taint(taint: &Taint, pod: &Pod, node: &Node) -> ObstacleKind {
+    let wants_accelerators = pod.needs.claims_devices || pod.needs.requests.possible_accelerators().next().is_some();
+    if pod.needs.rules.selectors().any(|selector| singles_out_group(selector, node)) {
+        ObstacleKind::Taint
+    } else if PLATFORM_LABELS.iter().any(|key| node.labels.get(key) == Some(&taint.value)) {
+        ObstacleKind::Platform
+    } else if taint.key == SYSTEM_TAINT || (node.accelerators().next().is_some() && !wants_accelerators) {
+        ObstacleKind::Reserved
+    } else {
+        ObstacleKind::Taint
+    }
+}
+
+/// Whether the selector asks for such nodes by more than where they are, or that they run Linux.
+fn singles_out_group(selector: &Selector, node: &Node) -> bool {
+    let is_specific = |Requirement { key, test }: &Requirement| match test {
+        Test::In(values) => {
+            values.len() == 1 && values[0] != "linux" && values[0] != "amd64" && !key.starts_with("topology.")
+        }
+        _ => false,
+    };
+    selector.0.iter().any(is_specific) && selector.matches(&node.labels)
+}
+
+fn kind_of_label(key: &str) -> ObstacleKind {
+    if PLATFORM_LABELS.contains(&key) { ObstacleKind::Platform } else { ObstacleKind::Label }
 }
 
 /// Checks the pod's nodeSelector and node affinity, and the affinity that the scheduler's profile adds.
@@ -47,14 +84,16 @@ fn unmet_node_affinity(cluster: &Cluster, pod: &Pod, node: &Node) -> Vec<Obstacl
         Some(affinity) if !affinity.matches(node) => unmet_in_nearest_term(affinity, &node.labels),
         _ => Vec::new(),
     };
-    let in_pod_field = |field: &str, unmet: String| {
-        Cause::Constraint.obstacle(
-            format!("the pod's {field} wants {unmet}"),
-            format!(
-                "change the {field}; or if its nodes do have the label, tag the group \
+    let in_pod_field = |field: &str, (key, unmet): (Name, String)| {
+        Cause::Constraint
+            .obstacle(
+                format!("the pod's {field} wants {unmet}"),
+                format!(
+                    "change the {field}; or if its nodes do have the label, tag the group \
                  k8s.io/cluster-autoscaler/node-template/label/KEY"
-            ),
-        )
+                ),
+            )
+            .of_kind(kind_of_label(&key))
     };
     let mut obstacles = Vec::new();
     for unmet in unmet_requirements(&pod.needs.rules.selector, &node.labels) {
@@ -63,20 +102,24 @@ fn unmet_node_affinity(cluster: &Cluster, pod: &Pod, node: &Node) -> Vec<Obstacl
     for unmet in unmet_in(pod.needs.rules.affinity.as_ref()) {
         obstacles.push(in_pod_field("node affinity", unmet));
     }
-    for unmet in unmet_in(cluster.profile.added_affinity.as_ref()) {
-        obstacles.push(Cause::Constraint.obstacle(
-            format!("the scheduler's addedAffinity wants {unmet}"),
-            "use a group that it allows, or change --scheduler-config-file",
-        ));
+    for (key, unmet) in unmet_in(cluster.profile.added_affinity.as_ref()) {
+        obstacles.push(
+            Cause::Constraint
+                .obstacle(
+                    format!("the scheduler's addedAffinity wants {unmet}"),
+                    "use a group that it allows, or change --scheduler-config-file",
+                )
+                .of_kind(kind_of_label(&key)),
+        );
     }
     obstacles
 }
 
 /// Describes the unmet requirements of the term that has the fewest.
-fn unmet_in_nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<String> {
+fn unmet_in_nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<(Name, String)> {
     let failures = selector.0.iter().map(|term| unmet_requirements(&term.labels, labels));
     let nearest = failures.filter(|failures| !failures.is_empty()).min_by_key(Vec::len);
-    nearest.unwrap_or_else(|| vec!["one node by name, which no new node has".into()])
+    nearest.unwrap_or_else(|| vec![(Name::default(), "one node by name, which no new node has".into())])
 }
 
 fn insufficient_resource(name: &str, wanted: i64, NextNode { node, free, daemons }: &NextNode) -> Obstacle {
@@ -86,7 +129,8 @@ fn insufficient_resource(name: &str, wanted: i64, NextNode { node, free, daemons
     if allocatable == 0 {
         let tag = format!("k8s.io/cluster-autoscaler/node-template/resources/{name}");
         let fix = format!("use a group whose nodes have {name}; or if these do, tag the group {tag}");
-        return Cause::Request.obstacle(format!("{request}, and its nodes have none"), fix);
+        let obstacle = Cause::Request.obstacle(format!("{request}, and its nodes have none"), fix);
+        return obstacle.of_kind(ObstacleKind::MissingResource).briefly(format!("no {name}"));
     }
     let left =
         if free < allocatable { format!(", of which DaemonSets leave {}", amount(name, free)) } else { String::new() };
@@ -96,10 +140,12 @@ fn insufficient_resource(name: &str, wanted: i64, NextNode { node, free, daemons
             format!(" ({} {} takes {taken})", daemon.kind, daemon.key)
         })
         .unwrap_or_default();
-    Cause::Request.obstacle(
+    let obstacle = Cause::Request.obstacle(
         format!("{request}, and a new node has {} allocatable{left}{largest}", amount(name, allocatable)),
         format!("request less than {}, or use a larger instance type", amount(name, free)),
-    )
+    );
+    let shortfall_percent = (100.0 * (1.0 - free as f64 / wanted as f64)) as u8;
+    Obstacle { shortfall_percent, ..obstacle.of_kind(ObstacleKind::TooSmall).briefly(format!("too little {name}")) }
 }
 
 /// Returns an obstacle for each bound volume whose node affinity or zone labels rule out a node with these labels.
@@ -116,10 +162,14 @@ fn unreachable_volumes(cluster: &Cluster, pod: &Pod, labels: &Labels) -> Vec<Obs
             Some(affinity) if !affinity.matches_labels(labels) => unmet_in_nearest_term(affinity, labels),
             _ => unmet_requirements(&zones, labels),
         };
-        Some(Cause::Volume.obstacle(
-            format!("volume {name} of claim {} needs {}", claim.name, failures.first()?),
-            "let a group in the volume's zone grow, or move the data to a new volume",
-        ))
+        Some(
+            Cause::Volume
+                .obstacle(
+                    format!("volume {name} of claim {} needs {}", claim.name, failures.first()?.1),
+                    "let a group in the volume's zone grow, or move the data to a new volume",
+                )
+                .of_kind(ObstacleKind::VolumeZone),
+        )
     };
     pod.claims.iter().filter_map(obstacle).collect()
 }
@@ -137,6 +187,29 @@ pub(super) fn is_independent_of_node(filter_failure: &FilterFailure) -> bool {
 
 /// Explains a filter failure that [`obstacles_on_node`] does not find.
 pub(super) fn describe(filter_failure: &FilterFailure) -> Obstacle {
+    let obstacle = message_and_fix(filter_failure);
+    match filter_failure {
+        FilterFailure::Taint(_) => obstacle.of_kind(ObstacleKind::Taint),
+        FilterFailure::NodeAffinity | FilterFailure::AddedAffinity => obstacle.of_kind(ObstacleKind::Label),
+        FilterFailure::Insufficient(_) => obstacle.of_kind(ObstacleKind::TooSmall),
+        FilterFailure::VolumeAffinity | FilterFailure::VolumeZone => obstacle.of_kind(ObstacleKind::VolumeZone),
+        FilterFailure::Devices(_) => obstacle.of_kind(ObstacleKind::MissingResource).briefly("no such devices"),
+        FilterFailure::Cordoned => obstacle.briefly("cordoned nodes"),
+        FilterFailure::HostPort(_) => obstacle.briefly("host port in use"),
+        FilterFailure::Spread(_) | FilterFailure::SpreadLabelMissing(_) => obstacle.briefly("topology spread"),
+        FilterFailure::PodAffinity(_) => obstacle.briefly("pod affinity"),
+        FilterFailure::AntiAffinity(_) | FilterFailure::OthersAntiAffinity(_) => obstacle.briefly("pod anti-affinity"),
+        FilterFailure::UndeclaredFeature(_) => obstacle.briefly("missing kubelet feature"),
+        FilterFailure::VolumeLimit(_) => obstacle.briefly("too many volumes"),
+        FilterFailure::NoVolumeToBind(_) | FilterFailure::NoStorageCapacity(_) => obstacle.briefly("no storage"),
+        FilterFailure::DiskInUse | FilterFailure::ExclusiveClaimInUse(_) => obstacle.briefly("a volume is in use"),
+        FilterFailure::Claim(..) => obstacle.briefly("a volume claim cannot be used"),
+        FilterFailure::DeviceClaim(_) => obstacle.briefly("a device claim cannot be served"),
+        FilterFailure::Skipped(_) => obstacle,
+    }
+}
+
+fn message_and_fix(filter_failure: &FilterFailure) -> Obstacle {
     use Cause::{Constraint, Request, Volume};
     match filter_failure {
         FilterFailure::Cordoned => Constraint.obstacle(

@@ -2,25 +2,34 @@
 //!
 //! `tideline explain`, the events and the status page all show what is worked out here.
 
+mod common_obstacles;
+mod controls;
 mod filter_failures;
+mod group;
+mod group_obstacles;
+mod nearest;
 mod node;
 mod node_list;
+mod node_verdict;
+mod obstacle;
+mod pending;
 mod plan;
 mod pod;
 mod short_names;
 mod summary;
 mod words;
+mod workload;
 
-use std::fmt;
-
-use serde::Serialize;
-
-pub use self::node::NodeExplanation;
+pub use self::group::{GroupExplanation, NextNodeShape, PodOutcome};
+pub use self::nearest::GroupVerdict;
+pub use self::node::{NodeExplanation, NodeObstacle};
 pub use self::node_list::{ListedNode, NodeRow, NodeState};
+pub use self::obstacle::{Cause, Obstacle};
 pub use self::plan::{Cost, Plan};
 pub use self::pod::PodExplanation;
 pub use self::summary::{Counts, Section, Severity, Summary, SummaryCost, SummaryEntry};
 pub use self::words::{age, amount, rounded, span, taint};
+pub use self::workload::{AlikePods, KeptNodes, Workload, WorkloadExplanation};
 use crate::model::Cluster;
 use crate::planner::{Planner, Report};
 
@@ -30,40 +39,4 @@ pub struct Explainer<'a> {
     pub cluster: &'a Cluster,
     pub planner: &'a Planner,
     pub report: &'a Report,
-}
-
-/// One reason why a pod gets no node, and what would change that.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Obstacle {
-    pub cause: Cause,
-    pub message: String,
-    pub fix: String,
-}
-
-/// The category of an [`Obstacle`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Cause {
-    /// The pod asks for more than a node has.
-    Request,
-    Constraint,
-    Volume,
-    Priority,
-    /// The scale-up would exceed a limit that someone has set.
-    Quota,
-    /// The cloud does not deliver working nodes.
-    Inventory,
-    Permission,
-}
-
-impl Cause {
-    fn obstacle(self, message: impl Into<String>, fix: impl Into<String>) -> Obstacle {
-        Obstacle { cause: self, message: message.into(), fix: fix.into() }
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
 }

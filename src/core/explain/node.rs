@@ -3,15 +3,27 @@
 use serde::Serialize;
 
 use super::Explainer;
+use super::node_verdict::{self, SCALE_DOWN_IS_PAUSED, STAYS};
 use super::words::{amount, span};
-use crate::model::{Key, NodeId, Pod, keys};
-use crate::planner::{BlockingPodReason, Inquiry, PlannedRemoval, RemovalReason, UnremovableReason};
+use crate::model::{Key, NodeId, PauseScope, Pod, keys};
+use crate::planner::{BlockingPodReason, ControlReport, Inquiry, PlannedRemoval, RemovalReason, UnremovableReason};
+use crate::text::{counted, operand};
 
 /// What `tideline explain node/NAME` shows. Events and the status page use it too.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct NodeExplanation {
     pub node: String,
+    /// The answer in one sentence.
+    pub verdict: String,
+    /// The part of the verdict that follows the node's name.
+    #[serde(skip)]
+    pub outlook: String,
     pub group: Option<String>,
+    /// The name to show for the group. It is the full name if the group has no other.
+    pub group_short_name: Option<String>,
+    /// The drain that an operator has asked for, unless it is over.
+    pub drain: Option<ControlReport>,
     /// The requested share of the node's most requested resource, or of its GPUs.
     pub utilization: f64,
     pub summary: String,
@@ -28,6 +40,12 @@ pub struct NodeObstacle {
     /// The pod that the reason is about, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
+    /// The reason in a few words, which are the same for reasons that differ only in their pod.
+    #[serde(skip)]
+    pub brief: String,
+    /// This is the timer that starts only once nothing else keeps the node.
+    #[serde(skip)]
+    pub(super) comes_later: bool,
 }
 
 const SAFE_TO_EVICT: &str = "annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true";
@@ -45,10 +63,24 @@ mod kind {
 }
 
 fn obstacle(kind: &'static str, message: impl ToString, fix: impl Into<String>) -> NodeObstacle {
-    NodeObstacle { kind, message: message.to_string(), fix: fix.into(), pod: None }
+    let message = message.to_string();
+    NodeObstacle { kind, brief: message.clone(), message, fix: fix.into(), pod: None, comes_later: false }
 }
 
 impl NodeObstacle {
+    pub(super) fn at_minimum(message: String) -> Self {
+        let fix = "lower the group's MinSize, and its bound in --nodes if it has one";
+        obstacle(kind::GROUP, message, fix).briefly("at its minimum size")
+    }
+
+    pub(super) fn is_timer(&self) -> bool {
+        self.kind == kind::TIMER
+    }
+
+    fn briefly(self, brief: impl Into<String>) -> Self {
+        Self { brief: brief.into(), ..self }
+    }
+
     fn about_pod(self, key: &Key) -> Self {
         Self { pod: Some(key.to_string()), ..self }
     }
@@ -72,12 +104,21 @@ impl Explainer<'_> {
         let report = &self.report.scale_down;
         let group = self.planner.membership(&node.instance).map(|membership| membership.group.as_str());
         let findings = inquiry.about(id, report)?;
-        let explanation = |summary: String, reasons: Vec<NodeObstacle>| NodeExplanation {
-            node: node.name.to_string(),
-            group: group.map(Into::into),
-            utilization: (findings.utilization.value * 1000.0).round() / 1000.0,
-            summary,
-            reasons,
+        let drain = self.requested_drain(&node.name);
+        let explanation = |summary: String, mut reasons: Vec<NodeObstacle>| {
+            reasons.splice(0..0, drain.map(|drain| describe_drain(drain, &node.name)));
+            let outlook = node_verdict::outlook(&summary, &reasons, drain);
+            NodeExplanation {
+                node: node.name.to_string(),
+                verdict: format!("Node {} {outlook}.", node.name),
+                outlook,
+                group: group.map(Into::into),
+                group_short_name: group.map(|group| self.report.group_names.short(group).into()),
+                drain: drain.cloned(),
+                utilization: (findings.utilization.value * 1000.0).round() / 1000.0,
+                summary,
+                reasons,
+            }
         };
         let planned = self.report.dry_run.removals.iter().find(|removal| removal.node == node.name);
         if let Some(PlannedRemoval { reason, .. }) = planned {
@@ -86,13 +127,18 @@ impl Explainer<'_> {
             return Some(explanation(format!("it would be {verb} now, as {reason}"), Vec::new()));
         }
 
-        let mut reasons = self.obstacles_to_any_removal();
+        let mut reasons = self.obstacles_to_any_removal(group);
+        // The pauses are among those already, each with the command that ends it.
+        let describe = |unremovable: &UnremovableReason| {
+            let is_new = !matches!(unremovable, UnremovableReason::Paused(_));
+            is_new.then(|| self.describe_unremovable(unremovable, id, group).briefly(node_verdict::brief(unremovable)))
+        };
         // What delays the node's replacement is listed before what keeps it from being unneeded.
         let overdue = report.overdue.iter().find(|(name, ..)| *name == node.name);
         let delays_replacement = overdue.map(|(.., unremovable)| unremovable);
-        reasons.extend(delays_replacement.map(|unremovable| self.describe_unremovable(unremovable, id, group)));
+        reasons.extend(delays_replacement.and_then(describe));
         let others = findings.reasons.iter().filter(|unremovable| delays_replacement != Some(unremovable));
-        let mut others: Vec<_> = others.map(|unremovable| self.describe_unremovable(unremovable, id, group)).collect();
+        let mut others: Vec<_> = others.filter_map(describe).collect();
         others.sort_by_key(NodeObstacle::rank);
         reasons.extend(others);
 
@@ -106,17 +152,23 @@ impl Explainer<'_> {
         } else if let Some((_, reason, _)) = overdue {
             format!("it waits to be replaced, as {reason}")
         } else {
-            if group.is_some() {
+            if group.is_some() && drain.is_none() {
                 let message = format!("once nothing else keeps it, it must stay unneeded for {}", span(findings.wait));
-                reasons.push(obstacle(kind::TIMER, message, "shorten --scale-down-unneeded-time"));
+                let timer = obstacle(kind::TIMER, message, "shorten --scale-down-unneeded-time");
+                reasons.push(NodeObstacle { comes_later: true, ..timer });
             }
-            "it stays".into()
+            STAYS.into()
         };
         Some(explanation(summary, reasons))
     }
 
-    fn obstacles_to_any_removal(self) -> Vec<NodeObstacle> {
+    /// Returns what keeps every node of the group, or of the cluster, whatever runs on it.
+    pub(super) fn obstacles_to_any_removal(self, group: Option<&str>) -> Vec<NodeObstacle> {
         let mut obstacles = Vec::new();
+        // A node that is in no managed group stays whether or not there is a pause.
+        for pause in group.iter().flat_map(|group| self.pauses(PauseScope::ScaleDown, Some(group))) {
+            obstacles.push(obstacle(kind::LIMIT, pause.message, pause.fix).briefly(SCALE_DOWN_IS_PAUSED));
+        }
         if let Some(halt) = self.report.halt {
             obstacles.push(obstacle(kind::LIMIT, format!("nothing is scaled: {halt}"), "repair the unready nodes"));
         }
@@ -128,6 +180,10 @@ impl Explainer<'_> {
 
     fn describe_unremovable(self, reason: &UnremovableReason, id: NodeId, group: Option<&str>) -> NodeObstacle {
         let pod = |key: &Key| self.cluster.pods_on(id).find(|pod| pod.key() == *key);
+        let drain_command = || {
+            let name = self.cluster.slots()[id].node.as_ref().map_or("", |node| &node.name);
+            format!("`tideline drain node/{}`", operand(name))
+        };
         let (kind, fix) = match reason {
             UnremovableReason::Blocked(key, blocking) => {
                 return self.describe_blocking_pod(reason, blocking, pod(key)).about_pod(key);
@@ -139,18 +195,18 @@ impl Explainer<'_> {
             UnremovableReason::NotUnneededLongEnough { until, ready } => {
                 let flag = if *ready { "--scale-down-unneeded-time" } else { "--scale-down-unready-time" };
                 let message = format!("it must stay unneeded for another {}", span(*until - self.report.at));
-                return obstacle(kind::TIMER, message, format!("wait, or shorten {flag}"));
+                return obstacle(
+                    kind::TIMER,
+                    message,
+                    format!("wait, or shorten {flag}; to remove it now, run {}", drain_command()),
+                );
             }
             UnremovableReason::GroupAtMinimum => {
                 let message = match self.report.groups.iter().find(|known| Some(known.name.as_str()) == group) {
                     Some(group) => format!("{reason} of {}", group.min),
                     None => reason.to_string(),
                 };
-                return obstacle(
-                    kind::GROUP,
-                    message,
-                    "lower the group's MinSize, and its bound in --nodes if it has one",
-                );
+                return NodeObstacle::at_minimum(message);
             }
             UnremovableReason::CannotGrow { need, .. } => {
                 let fix = "let its group grow, such as by raising its MaxSize; see `tideline doctor`".into();
@@ -195,10 +251,14 @@ impl Explainer<'_> {
             | UnremovableReason::BeingReplaced(_)
             | UnremovableReason::AwaitsReplacement
             | UnremovableReason::NoLongerDue => (kind::NODE, "wait"),
-            UnremovableReason::Utilized { .. } => (
-                kind::UTILIZATION,
-                "lower its pods' requests, raise --scale-down-utilization-threshold, or try --consolidate",
-            ),
+            UnremovableReason::Utilized { .. } => {
+                let fix = "lower its pods' requests, raise --scale-down-utilization-threshold, or try --consolidate";
+                return obstacle(
+                    kind::UTILIZATION,
+                    reason,
+                    format!("{fix}; to remove it anyway, run {}", drain_command()),
+                );
+            }
             UnremovableReason::Cooldown => (kind::TIMER, "wait, or shorten --scale-down-delay-after-add"),
             UnremovableReason::ResourceMinimum(_) => {
                 (kind::LIMIT, "lower the minimum in --cores-total, --memory-total or --gpu-total")
@@ -270,6 +330,18 @@ impl Explainer<'_> {
         };
         obstacle(kind::POD, reason, fix)
     }
+}
+
+/// Says how far a drain that an operator has asked for has come.
+fn describe_drain(drain: &ControlReport, node: &str) -> NodeObstacle {
+    let mut message = "its drain was asked for".to_owned();
+    message.extend(drain.control.as_ref().and_then(|control| control.at).map(|at| format!(" at {at}")));
+    message.extend(drain.pods_left.map(|pods| format!(", and has {} to go", counted(pods as usize, "pod"))));
+    if !drain.detail.is_empty() {
+        message += &format!(": {}", drain.detail);
+    }
+    let fix = format!("to keep the node, run `tideline drain node/{} --cancel`", operand(node));
+    obstacle(kind::NODE, message, fix).briefly("its drain is under way")
 }
 
 /// Adds the requests of the pod that fits no other node.

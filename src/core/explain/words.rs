@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::notation::format_duration;
 
-use crate::model::{Labels, Requirement, Selector, Taint, Test};
+use crate::model::{Labels, Name, Requirement, Selector, Taint, Test};
 
 /// Formats an amount of a resource: `250m`, `4`, `512Mi`, `14.4Gi`.
 pub fn amount(resource: &str, value: i64) -> String {
@@ -58,8 +58,8 @@ fn requirement(Requirement { key, test }: &Requirement) -> String {
     }
 }
 
-/// Describes each requirement that the labels fail, with what the labels have instead.
-pub(super) fn unmet_requirements(selector: &Selector, labels: &Labels) -> Vec<String> {
+/// Describes each requirement that the labels fail, with what the labels have instead. Each comes after its key.
+pub(super) fn unmet_requirements(selector: &Selector, labels: &Labels) -> Vec<(Name, String)> {
     let describe = |unmet: &Requirement| {
         let wanted = requirement(unmet);
         match labels.get(&unmet.key) {
@@ -68,7 +68,8 @@ pub(super) fn unmet_requirements(selector: &Selector, labels: &Labels) -> Vec<St
             None => format!("{wanted}, and its nodes lack that label"),
         }
     };
-    selector.0.iter().filter(|required| !required.test.passes(labels.get(&required.key))).map(describe).collect()
+    let unmet = selector.0.iter().filter(|required| !required.test.passes(labels.get(&required.key)));
+    unmet.map(|unmet| (unmet.key.clone(), describe(unmet))).collect()
 }
 
 #[cfg(test)]

@@ -23,6 +23,7 @@ mod context;
 mod demand;
 mod drainability;
 mod dry_run;
+mod group_facts;
 mod groups;
 mod headroom;
 mod inquiry;
@@ -49,6 +50,7 @@ mod unregistered_nodes;
 use std::rc::Rc;
 
 pub use context::{ExternalExpander, Offer};
+pub use group_facts::GroupFacts;
 pub use groups::{HAND_OVER_DELAY, Machine};
 pub use inquiry::Inquiry;
 pub use known::{KnownGroup, KnownInstance};

@@ -23,6 +23,11 @@ pub fn is_plain_word(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
+/// Returns the name for a suggested command, or a placeholder if it is no plain word.
+pub fn operand(name: &str) -> &str {
+    if is_plain_word(name) { name } else { "NAME" }
+}
+
 fn escape(text: &str, is_kept: impl Fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {

@@ -91,12 +91,11 @@ impl<'a> Explainer<'a> {
         Some((1 + pending.count(), first, set))
     }
 
-    /// Returns the obstacle that holds in every group, or else the first of the group that has the fewest.
+    /// Returns the obstacle that holds in every group, or else the main one of the nearest group.
     fn nearest_obstacle(self, pod: &Pod, set: &NoScaleUpInfo) -> (Option<String>, Obstacle) {
         let explanation = self.explain_pod_with(pod, Some(set));
-        let in_groups = explanation.groups.into_iter().filter(|verdict| !verdict.obstacles.is_empty());
-        let nearest = in_groups.min_by_key(|verdict| verdict.obstacles.len());
-        let in_nearest = nearest.and_then(|it| Some((Some(it.group), it.obstacles.into_iter().next()?)));
+        let in_nearest =
+            explanation.nearest_group().and_then(|it| Some((Some(it.group.clone()), it.main_obstacle()?.clone())));
         let everywhere = explanation.obstacles.into_iter().next().map(|obstacle| (None, obstacle));
         everywhere.or(in_nearest).unwrap_or_else(|| (None, Cause::Constraint.obstacle(set.to_string(), "")))
     }
