@@ -75,7 +75,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [cluster-autoscaler-priority-expander]
+    resourceNames: [cluster-autoscaler-priority-expander, tideline-controls]
     verbs: [list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -33,6 +33,44 @@ tests:
     promql_expr_test:
       - {expr: 'max_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
 
+  - name: a long pause is reported across a change of leader, but not one that has ended, nor what a dry run sees
+    interval: 1m
+    input_series:
+      - {series: 'tideline_leader{cluster="a", instance="1", dry_run="false"}', values: 1x200 stale}
+      - {series: 'tideline_paused{cluster="a", instance="1", scope="scale-down"}', values: 1x200 stale}
+      - {series: 'tideline_leader{cluster="a", instance="2", dry_run="false"}', values: _x203 1x200}
+      - {series: 'tideline_paused{cluster="a", instance="2", scope="scale-down"}', values: _x203 1x200}
+      - {series: 'tideline_paused{cluster="a", instance="2", scope="all", node_group="recent"}', values: _x300 1x100}
+      - {series: 'tideline_malformed_controls{cluster="a", instance="2"}', values: _x203 0x200}
+      - {series: 'tideline_leader{cluster="b", instance="1", dry_run="false"}', values: 1x400}
+      - {series: 'tideline_paused{cluster="b", instance="1", scope="all", node_group="spot"}', values: 1x400}
+      - {series: 'tideline_paused{cluster="b", instance="1", scope="all", node_group="resumed"}', values: 1x380 stale}
+      - {series: 'tideline_malformed_controls{cluster="b", instance="1"}', values: 0x380 1x20}
+      - {series: 'tideline_leader{cluster="c", instance="dry", dry_run="true"}', values: 0x400}
+      - {series: 'tideline_paused{cluster="c", instance="dry", scope="all"}', values: 1x400}
+      - {series: 'tideline_malformed_controls{cluster="c", instance="dry"}', values: 1x400}
+    alert_rule_test:
+      - alertname: TidelinePausedTooLong
+        eval_time: 6h30m
+        exp_alerts:
+          - exp_labels: {cluster: a, scope: scale-down, severity: warning}
+            exp_annotations:
+              summary: >-
+                A pause (scale-down) has held in the whole cluster for six hours.
+                Run `tideline status` to see who asked, and `tideline resume` to end it.
+          - exp_labels: {cluster: b, scope: all, node_group: spot, severity: warning}
+            exp_annotations:
+              summary: >-
+                A pause (all) has held in group spot for six hours.
+                Run `tideline status` to see who asked, and `tideline resume` to end it.
+      - alertname: TidelineControlMalformed
+        eval_time: 6h30m
+        exp_alerts:
+          - exp_labels: {cluster: b, severity: warning}
+            exp_annotations:
+              summary: >-
+                An entry of ConfigMap tideline-controls cannot be read. Run `tideline doctor` to see which, and why.
+
   - name: each warning keeps its cluster's labels, whatever they are called, and names its group
     interval: 1m
     input_series:

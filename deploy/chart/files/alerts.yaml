@@ -58,6 +58,29 @@ groups:
           summary: >-
             Launches in group {{ $labels.node_group }} have failed for six hours, and AWS may suspend it after a day.
             Run `tideline doctor`.
+      - alert: TidelinePausedTooLong
+        # The rule looks back, so that a change of leader does not restart the six hours.
+        expr: |
+          max without (instance, pod) (
+            last_over_time(tideline_paused[5m])
+            and ignoring (scope, node_group, dry_run) last_over_time(tideline_leader{dry_run="false"}[5m])
+          )
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A pause ({{ $labels.scope }}) has held in {{ with $labels.node_group }}group {{ . }}{{ else }}the whole
+            cluster{{ end }} for six hours. Run `tideline status` to see who asked, and `tideline resume` to end it.
+      - alert: TidelineControlMalformed
+        expr: |
+          max without (instance, pod) (
+            tideline_malformed_controls > 0
+            and ignoring (dry_run) tideline_leader == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An entry of ConfigMap tideline-controls cannot be read. Run `tideline doctor` to see which, and why.
       - alert: TidelineLoopStalled
         # A leader scores 1 if it has scanned in the last five minutes, and 2 if its last scan is older. Every replica
         # that was seen in the last day scores 0. An installation is well if its highest score is 1.

@@ -54,6 +54,12 @@ subjects:
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- end }}
+{{- if include "tideline.isOn" (list . "surge-lone-replicas") }}
+- {apiGroups: [apps], resources: [deployments], verbs: [get]}
+{{- if $acts }}
+- {apiGroups: [""], resources: [pods], verbs: [create, update, delete]}
+{{- end }}
+{{- end }}
 {{- if $devices }}
 - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceslices], verbs: [list, watch]}
 {{- end }}
@@ -93,7 +99,7 @@ subjects:
   verbs: [get{{ if $acts }}, update{{ end }}]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [cluster-autoscaler-priority-expander]
+  resourceNames: [cluster-autoscaler-priority-expander, tideline-controls]
   verbs: [list, watch]
 {{- if $acts }}
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
