@@ -68,6 +68,13 @@ fn simulate_has_its_own_short_help() {
 }
 
 #[test]
+fn a_control_has_only_its_own_flags_in_its_help() {
+    let help = answer(&["pause", "--help"]);
+    assert!(["--for=", "--context=", "Examples:\n  tideline pause "].iter().all(|part| help.contains(part)), "{help}");
+    assert!(["--cancel", "--filename", "--scan-interval"].iter().all(|flag| !help.contains(flag)), "{help}");
+}
+
+#[test]
 fn a_wrong_command_line_exits_2_and_says_what_to_change() {
     for (argument, advice) in [
         ("--scan-intreval=5s", "\"--scan-intreval\"; the nearest is --scan-interval"),
@@ -169,7 +176,7 @@ fn outside_a_pod_it_says_how_to_go_on() {
 #[cfg(not(feature = "controller"))]
 #[test]
 fn without_the_controller_whatever_needs_a_cluster_names_the_feature() {
-    for arguments in [&["--nodes=0:1:a"][..], &["--dry-run"], &["plan"], &["doctor"]] {
+    for arguments in [&["--nodes=0:1:a"][..], &["--dry-run"], &["plan"], &["doctor"], &["pause", "all"]] {
         let Finished { code, stderr, .. } = tideline(arguments);
         assert_eq!((code, stderr.lines().count()), (Some(1), 1), "{stderr}");
         assert!(stderr.contains("build it with the default `aws` feature"), "{stderr}");

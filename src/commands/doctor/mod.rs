@@ -1,6 +1,7 @@
 //! `tideline doctor`: checks for what would keep the cluster from scaling, and names the fix.
 
 mod budgets;
+mod controls;
 pub mod finding;
 mod groups;
 mod switch;
@@ -61,6 +62,7 @@ impl Diagnosis {
             ("writes", unless_no_groups(groups::writes(review))),
             ("azrebalance", unless_no_groups(groups::rebalancing(capture, review))),
             ("pdbs", budgets::check(capture, &review.cluster)),
+            ("controls", controls::check(review)),
         ];
         let mut checks = Vec::new();
         for (check, mut findings) in all {

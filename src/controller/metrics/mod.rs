@@ -1,5 +1,6 @@
 //! Cluster Autoscaler's metrics, under its names and labels, so that dashboards and alerts keep working.
 
+mod controls;
 mod cost;
 mod counters;
 mod custom;
@@ -22,6 +23,7 @@ use tideline_core::model::{Cluster, Time};
 use tideline_core::planner::{Notice, Report};
 use tideline_input::settings::Settings;
 
+use self::controls::Controls;
 use self::cost::Cost;
 use self::counters::Counters;
 use self::custom::CustomMetrics;
@@ -63,6 +65,7 @@ struct State {
     waits: Waits,
     writes: Writes,
     trouble: GroupTrouble,
+    controls: Controls,
     removal_latency: Option<RemovalLatency>,
 }
 
@@ -83,11 +86,13 @@ impl Metrics {
         let mut waits = Waits::new(settings.planner.dry_run);
         let writes = Writes::new(&mut waits.registry);
         let trouble = GroupTrouble::new(&mut waits.registry);
+        let controls = Controls::new(&mut waits.registry);
         let mut removal_latency = None;
         if settings.controller.removal_latency_metric {
             removal_latency = Some(RemovalLatency::new(&mut registry, settings.planner.scale_down.unneeded_time));
         }
-        let state = State { registry, gauges, counters, custom, cost, waits, writes, trouble, removal_latency };
+        let state =
+            State { registry, gauges, counters, custom, cost, waits, writes, trouble, controls, removal_latency };
         let replica = Replica::new(settings.planner.dry_run);
         Self { leading: AtomicBool::new(false), replica, durations, cloud_calls, state: Mutex::new(state) }
     }
@@ -145,6 +150,7 @@ impl Metrics {
         let mut state = self.state();
         state.writes.on_report(report);
         state.trouble.on_report(report);
+        state.controls.on_report(report);
         state.waits.on_report(report, longest_wait);
         state.gauges.on_report(report, cluster);
         state.custom.on_report(report);

@@ -102,7 +102,10 @@ fn command(subcommand: Option<&Subcommand>, shows_settings: bool) -> clap::Comma
         Effect::AlwaysOn | Effect::None(_) => false,
     };
     let arguments = table::topics().flat_map(|topic| {
-        topic.flags.iter().map(move |flag| argument(flag).help_heading(topic.title).hide(!is_shown(topic, flag)))
+        topic.flags.iter().map(move |flag| {
+            let is_plain_switch = topic.effect == Effect::Command && flag.kind == Kind::Bool;
+            argument(flag).help_heading(topic.title).hide(!is_shown(topic, flag)).hide_default_value(is_plain_switch)
+        })
     });
     clap::Command::new("tideline")
         .version(env!("CARGO_PKG_VERSION"))

@@ -111,8 +111,12 @@ fn unknown_flag(written: &str) -> Error {
     // The name is cut short because comparing it takes time in proportion to its length. No real name is this long.
     let wanted: String = written.trim_start_matches('-').replace('_', "-").to_lowercase().chars().take(100).collect();
     // Shared letter pairs find a name of which only a part was given; edit distance finds a typo in a short one.
-    let similarity =
-        |name: &str| strsim::sorensen_dice(&wanted, name) + strsim::normalized_damerau_levenshtein(&wanted, name);
+    // Both favour short names, so a name whose first words were given gets a bonus.
+    let first_words = format!("{wanted}-");
+    let similarity = |name: &str| {
+        let bonus = if name.starts_with(&first_words) { 0.5 } else { 0.0 };
+        strsim::sorensen_dice(&wanted, name) + strsim::normalized_damerau_levenshtein(&wanted, name) + bonus
+    };
     let nearest = names().max_by(|a, b| similarity(a).total_cmp(&similarity(b))).unwrap_or("help");
     Error::Invalid(format!("unknown flag {written:?}; the nearest is --{nearest}"))
 }

@@ -5,6 +5,17 @@ use super::{Effect, Topic, flag};
 
 #[rustfmt::skip]
 pub const TOPICS: &[Topic] = &[
+    Topic { title: "Controls", effect: Effect::Command, flags: &[
+        flag("group", Repeated("NAME"), "", "Pause or resume only this group, given by its full or its short name"),
+        flag("for", Text("DURATION"), "",
+            "End the pause by itself after this long, such as `30m` or `2d`. Otherwise it lasts until `resume`"),
+        flag("reason", Text("TEXT"), "", "Why you ask for this. Events, `status`, `explain` and `history` show it"),
+        flag("wait", Bool, "false", "Show the drain's progress and what blocks it, until the node is gone"),
+        flag("cancel", Bool, "false", "Take the drain back, and let pods land on the node again"),
+        flag("relearn", Bool, "false", "Also forget what Tideline has learned about the group's nodes"),
+        flag("timeout", Text("DURATION"), "",
+            "How long to wait for the autoscaler. The default is 10s for its confirmation, and no limit for `--wait`"),
+    ]},
     Topic { title: "Input and output", effect: Effect::Command, flags: &[
         flag("print-config", Bool, "false",
             "Check the flags, print the settings in force and exit, without opening a file or a connection"),
@@ -20,17 +31,6 @@ pub const TOPICS: &[Topic] = &[
         flag("since", Text("DURATION"), "", "List only the history of this last stretch of time, such as `90m` or `2d`"),
         flag("report", Text("FILE"), "", "Also write a report of the simulation, as one self-contained HTML page"),
         flag("compare", Text("FLAGS"), "", "Simulate again with these flags added, and show both runs side by side"),
-    ]},
-    Topic { title: "Controls", effect: Effect::Command, flags: &[
-        flag("group", Repeated("NAME"), "", "Pause or resume only this group, given by its full or its short name"),
-        flag("for", Text("DURATION"), "",
-            "End the pause by itself after this long, such as `30m` or `2d`. Otherwise it lasts until `resume`"),
-        flag("reason", Text("TEXT"), "", "Why you ask for this. Events, `status`, `explain` and `history` show it"),
-        flag("wait", Bool, "false", "Show the drain's progress and what blocks it, until the node is gone"),
-        flag("cancel", Bool, "false", "Take the drain back, and let pods land on the node again"),
-        flag("relearn", Bool, "false", "Also forget what Tideline has learned about the group's nodes"),
-        flag("timeout", Text("DURATION"), "",
-            "How long to wait for the autoscaler. The default is 10s for its confirmation, and no limit for `--wait`"),
     ]},
     Topic { title: "Node groups", effect: Effect::Setting, flags: &[
         flag("node-group-auto-discovery", Repeated("asg:tag=KEY[=VALUE],..."), "",

@@ -1,0 +1,45 @@
+//! `tideline pause`, `resume`, `drain` and `retry`, the only commands that write to the cluster.
+//!
+//! Each edits the ConfigMap of controls, and then waits until the controller's status shows that edit. The controller
+//! does all the work, so a control goes on when the command has ended, and none of them needs AWS credentials.
+
+mod drain;
+mod entries;
+mod outcome;
+mod pause;
+mod retry;
+mod session;
+mod store;
+mod targets;
+
+use anyhow::Result;
+use tideline_input::flags::{ControlCommand, ControlRequest, Invocation};
+
+use self::session::Session;
+use super::answer::render;
+use crate::output::{Printout, logging};
+
+/// Asks the running autoscaler for a control, and says what has become of it.
+pub fn control(command: &ControlCommand, invocation: &Invocation) -> Result<Printout> {
+    if invocation.is_given("v") {
+        logging::init(invocation.settings.logging);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let printout = runtime.block_on(run(command, invocation));
+    runtime.shutdown_background();
+    printout
+}
+
+async fn run(command: &ControlCommand, invocation: &Invocation) -> Result<Printout> {
+    let mut session = Session::open(command, invocation).await?;
+    let outcome = match &command.request {
+        ControlRequest::Pause { scope, groups, duration } => {
+            pause::pause(&mut session, *scope, groups, *duration).await
+        }
+        ControlRequest::Resume { scope, groups } => pause::resume(&mut session, *scope, groups).await,
+        ControlRequest::Drain { node, waits } => drain::drain(&mut session, node, *waits).await,
+        ControlRequest::CancelDrain { node } => drain::cancel(&mut session, node).await,
+        ControlRequest::Retry { group, relearns } => retry::retry(&mut session, group, *relearns).await,
+    }?;
+    Ok(Printout { exit_code: outcome.exit_code(), ..render(&outcome, session.close().await, invocation.output)? })
+}

@@ -1,0 +1,36 @@
+//! Reports the controls that somebody may have forgotten or mistyped.
+
+use tideline_core::model::{CONTROLS_CONFIG_MAP, Request};
+use tideline_core::planner::{ControlReport, ControlState};
+use tideline_input::capture::Review;
+
+use super::finding::{Finding, Status, or_ok};
+
+/// There is no row for a cluster without the ConfigMap of controls.
+pub(super) fn check(review: &Review) -> Vec<Finding> {
+    if review.cluster.controls.is_none() {
+        return Vec::new();
+    }
+    or_ok(review.report.controls.iter().filter_map(finding).collect(), "no pause is in force")
+}
+
+fn finding(ControlReport { entry, state, control, detail, .. }: &ControlReport) -> Option<Finding> {
+    let mend = format!("mend or delete entry {entry:?} of ConfigMap {CONTROLS_CONFIG_MAP}");
+    Some(match (state, control) {
+        (ControlState::Malformed, pause) => {
+            let pause = pause.as_ref().map(|pause| format!("; meanwhile {pause} holds")).unwrap_or_default();
+            Status::Problem.finding(format!("entry {entry:?} is malformed: {detail}{pause}"), mend)
+        }
+        (ControlState::InForce, Some(control)) if matches!(control.request, Request::Pause { .. }) => {
+            Status::Warning.finding(format!("{control} is in force"), "run `tideline resume` once it is not needed")
+        }
+        (ControlState::Blocked, Some(control)) if matches!(control.request, Request::Drain { .. }) => {
+            let fix = "clear what blocks it, or take it back with `tideline drain node/NAME --cancel`";
+            Status::Warning.finding(format!("{control} is blocked: {detail}"), fix)
+        }
+        (ControlState::Blocked, Some(control)) => {
+            Status::Warning.finding(format!("{control} has no effect: {detail}"), mend)
+        }
+        _ => return None,
+    })
+}
