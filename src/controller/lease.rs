@@ -44,6 +44,36 @@ pub struct LeaseHolder {
     pub uid: Option<String>,
 }
 
+/// How far this process has come in the election. The status page shows it.
+pub enum Election {
+    NotBegun,
+    Standby(Standby),
+    /// This process leads, or runs without an election.
+    Won,
+}
+
+/// What a standby has last seen of the Lease.
+pub struct Standby {
+    pub holder: Option<Holder>,
+    /// Why the last attempt to read or take the Lease failed.
+    pub problem: Option<String>,
+}
+
+/// The other process that holds the Lease. The times are by its clock.
+pub struct Holder {
+    pub identity: String,
+    pub since: Option<jiff::Timestamp>,
+    pub renewed_at: Option<jiff::Timestamp>,
+}
+
+impl Holder {
+    /// The host name in an identity that [`Elector::new`] has made. A pod's host name is the pod's own name.
+    pub fn host(&self) -> Option<&str> {
+        let (host, nonce) = self.identity.rsplit_once('_')?;
+        (nonce.len() == 8 && nonce.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(host)
+    }
+}
+
 /// Acquires, renews and releases the Lease.
 pub struct Elector {
     api: Api,
@@ -65,18 +95,19 @@ impl Elector {
     }
 
     /// Waits until this process holds the Lease. It logs why it waits whenever that changes.
-    pub async fn acquire(&mut self, health: &Health) -> LeaseGuard {
+    pub async fn acquire(&mut self, health: &Health, election: &watch::Sender<Election>) -> LeaseGuard {
         let mut last_message = String::new();
         loop {
             let attempt = timeout(self.settings.renew_deadline, self.try_hold()).await;
             let name = &self.settings.name;
             let is_standby = matches!(attempt, Ok(Ok(false)));
             let is_denied = matches!(&attempt, Ok(Err(error)) if error.is(403));
+            let lost_a_race = matches!(&attempt, Ok(Err(error)) if error.is(409));
             let message = match attempt {
                 Ok(Ok(true)) => break,
                 Ok(Ok(false)) => format!("standing by: Lease {name} is held by {}", self.holder()),
                 // Another replica wrote first, which is not worth a line in the log.
-                Ok(Err(error)) if error.is(409) => last_message.clone(),
+                Ok(Err(_)) if lost_a_race => last_message.clone(),
                 Ok(Err(error)) if is_denied => {
                     format!("missing permission to get, create and update Lease {name}: {error}")
                 }
@@ -84,6 +115,9 @@ impl Elector {
                 Err(_) => format!("cannot reach Lease {name} in time, and will keep trying"),
             };
             health.set_problem(is_denied.then(|| message.clone()));
+            let problem = (!is_standby && !lost_a_race).then(|| message.clone());
+            let holder = self.other_holder().filter(|_| !lost_a_race);
+            election.send_replace(Election::Standby(Standby { holder, problem }));
             if message != last_message {
                 if is_standby {
                     info!("{message}");
@@ -221,6 +255,13 @@ impl Elector {
 
     fn holder(&self) -> &str {
         self.lease().and_then(|lease| lease.spec.as_ref()?.holder_identity.as_deref()).unwrap_or_default()
+    }
+
+    fn other_holder(&self) -> Option<Holder> {
+        let spec = self.lease()?.spec.as_ref()?;
+        let identity = spec.holder_identity.clone().filter(|holder| !holder.is_empty() && *holder != self.identity)?;
+        let time = |time: &Option<MicroTime>| time.as_ref().map(|time| time.0);
+        Some(Holder { identity, since: time(&spec.acquire_time), renewed_at: time(&spec.renew_time) })
     }
 
     fn path(&self) -> String {

@@ -31,7 +31,7 @@ use tracing::{info, warn};
 use self::actuator::Actuator;
 use self::health::Health;
 use self::leader::{Endpoints, Leadership, StartupResources};
-use self::lease::{Elector, LeaseGuard};
+use self::lease::{Election, Elector, LeaseGuard};
 use self::metrics::Metrics;
 use self::server::Snapshots;
 use crate::client::{Api, capture};
@@ -74,7 +74,8 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let metrics = Arc::new(Metrics::new(settings));
     let health = Health::new(controller.liveness);
     let listener = server::bind(&controller.address, "--address").await?;
-    let page_requests = page::open(controller.page.as_ref()).await?;
+    let election = tokio::sync::watch::Sender::new(Election::NotBegun);
+    let page_requests = page::open(settings, election.subscribe()).await?;
     let snapshots = Arc::new(OnceLock::new());
     let server = tokio::spawn(server::serve(listener, Arc::clone(&metrics), health.clone(), Arc::clone(&snapshots)));
 
@@ -91,7 +92,7 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
         controller.lease.clone().map(|lease| Elector::new(api.clone(), lease, &controller.namespace, seed));
     let lease_guard = match &mut elector {
         Some(elector) => tokio::select! {
-            lease_guard = elector.acquire(&health) => lease_guard,
+            lease_guard = elector.acquire(&health, &election) => lease_guard,
             () = &mut stop => return Ok(()),
         },
         None if settings.planner.dry_run => {
@@ -100,6 +101,7 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
         }
         None => LeaseGuard::unlimited(),
     };
+    election.send_replace(Election::Won);
     let lease_holder = elector.as_ref().map(Elector::lease_holder);
     let (resign, resigned) = oneshot::channel();
     let mut lease_task = tokio::spawn(keep_lease(elector, resigned));

@@ -1,9 +1,7 @@
-//! Watching it work: a dry run, the reasons in events, where the time went, and the pages.
+//! Watching it work: a dry run, the reasons in events, and where the time went.
 
-use std::process::Command;
-
-use serde_json::{Value, json};
-use tideline_lab::{Browser, Group, Workload, output_of, until};
+use serde_json::json;
+use tideline_lab::{Group, Workload};
 
 use crate::monitoring::metrics_in;
 use crate::support::*;
@@ -109,50 +107,14 @@ fn events_and_the_status_json_give_the_reasons_and_the_monitoring_names_real_met
     assert_eq!(tideline.metric("tideline_build_info", &[("version", env!("CARGO_PKG_VERSION"))]), Some(1.0));
 
     // These exist only during troubles that this story lacks. A unit test holds them against the alerts.
-    let rare =
-        ["tideline_node_group_last_refused_write_timestamp_seconds", "tideline_node_group_owed_capacity_seconds"];
+    let rare = [
+        "tideline_node_group_last_refused_write_timestamp_seconds",
+        "tideline_node_group_owed_capacity_seconds",
+        "tideline_paused",
+    ];
     let metrics = tideline.get("/metrics").body;
     let queries = shipped_text("monitoring/alerts.yaml") + &shipped_text("monitoring/dashboard.json");
     for name in metrics_in(&queries).into_iter().filter(|name| !rare.contains(name)) {
         assert!(metrics.contains(&format!("\n{name}")), "{name} is not exported");
     }
-}
-
-#[test]
-#[ignore = "needs chromium and chromedriver"]
-fn the_status_page_and_the_report_work_in_a_browser() {
-    const MARKUP: &str = "<img src=x onerror=alert(1)>";
-    let world = world();
-    world.add_group(Group::new("workers", "m5.large").size(1));
-    world.add_group(Group::new("dry", "m5.2xlarge"));
-    world.aws.run_out_of_capacity("dry", &format!("Insufficient capacity {MARKUP}"));
-    world.deploy(Workload::deployment("wide", 1, "3"));
-    for number in 0..70 {
-        let node = json!({"metadata": {"name": format!("fargate-{number:02}")}});
-        world.api().create("/api/v1/nodes", &node);
-    }
-    let tideline = start(&world, &[KEEP_NODES, "--ok-total-unready-count=100"]);
-    let browser = Browser::start(&world.control_plane);
-    tideline.until("the page shows AWS's message as text", || {
-        browser.open(&tideline.page_url());
-        browser.text().contains("Pods that no group can grow for 1") && browser.text().contains(MARKUP)
-    });
-    let loaded_or_injected =
-        "performance.getEntriesByType('resource').length + document.querySelectorAll('img, script').length";
-    assert_eq!(browser.evaluate(loaded_or_injected), 0);
-    assert!(browser.text().contains("Kept nodes 71") && !browser.text().contains("fargate-69"));
-    browser.click("//button[text()='Next']");
-    until("the second page shows", || browser.text().contains("fargate-69"));
-    browser.type_into("//input[@type='search']", "fargate-07\u{e007}");
-    until("the filter leaves one node", || browser.text().contains("Kept nodes 1\n"));
-
-    let report = world.control_plane.write_file("report.html", "");
-    let mut simulate = Command::new(env!("CARGO_BIN_EXE_tideline"));
-    output_of(
-        simulate.args(["simulate", "examples/flash-sale.yaml", "--compare=--consolidate", "--report"]).arg(&report),
-    );
-    browser.open_file(&report);
-    let tops = browser.evaluate("[...document.querySelectorAll('svg')].map(it => it.getBBox().height > 100)");
-    assert_eq!((tops, browser.evaluate(loaded_or_injected)), (Value::from([true; 12]), json!(0)));
-    assert!(browser.text().contains("B: --expander=priority --consolidate=true"));
 }

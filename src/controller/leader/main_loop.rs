@@ -60,7 +60,7 @@ impl MainLoop {
             Some(outcome) = self.state.calls.join_next() => self.handle(outcome.context("a call failed unexpectedly")?),
             Some(outcome) = self.state.long_reads.join_next() => self.handle(outcome.context("a read failed unexpectedly")?),
             Some(page::Request { query, reply }) = self.page_requests.recv() => {
-                let _ = reply.send(self.publisher.page_data(&query, &self.view.cluster, &self.planner));
+                let _ = reply.send(self.publisher.page_data(&query, &self.view.cluster, &self.planner, self.clock.now()));
             }
             () = sleep_until(self.clock.instant(self.state.wake)) => {}
         }

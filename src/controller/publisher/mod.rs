@@ -21,7 +21,7 @@ use super::analysis::dry_run::{DryRunComparison, Outcome};
 use super::analysis::scale_up_latency::LatencyTracker;
 use super::events::Recorder;
 use super::metrics::Metrics;
-use super::page::{Decisions, PageData, Query};
+use super::page::{Decisions, PageData, Query, Reply, Sources};
 use super::status::{StatusContents, StatusTracker};
 use crate::history::SharedHistory;
 use crate::output::Printout;
@@ -145,11 +145,19 @@ impl Publisher {
         }
     }
 
-    /// Returns what the status page shows, or `None` before the first scan.
-    pub fn page_data(&self, query: &Query, cluster: &Cluster, planner: &Planner) -> Option<PageData> {
-        let explainer = Explainer { cluster, planner, report: self.last_report.as_ref()? };
-        let trial = planner.settings().dry_run.then(|| self.dry_run.trial());
-        Some(PageData::of(explainer, &self.decisions, trial, query))
+    /// Returns what the status page shows.
+    pub fn page_data(&self, query: &Query, cluster: &Cluster, planner: &Planner, now: Time) -> Reply {
+        let summary = self.command_keys.summary(self.last_report.as_ref(), cluster, planner);
+        let Some(report) = &self.last_report else { return Reply::NotScanned(Box::new(summary)) };
+        let sources = Sources {
+            explainer: Explainer { cluster, planner, report },
+            summary,
+            history: &self.recorder.history(),
+            decisions: &self.decisions,
+            trial: planner.settings().dry_run.then(|| self.dry_run.trial()),
+            now,
+        };
+        Reply::Scanned(Box::new(PageData::of(sources, query)))
     }
 
     /// Prints the tally and the verdict to standard output, if this is a dry run.
