@@ -16,7 +16,7 @@ use super::Explainer;
 use super::words::rounded;
 use crate::model::{Name, Time};
 use crate::planner::{Report, Spend};
-use crate::text::{counted, is_plain_word};
+use crate::text::counted;
 
 const MAX_ENTRIES: usize = 8;
 /// A message may quote the cloud or a tenant, at any length.
@@ -247,11 +247,6 @@ impl SummaryCost {
             prices: spend.sources[0].name().into(),
         }
     }
-}
-
-/// The name as it may stand in a command, or a placeholder if a shell would read something into it.
-fn argument(name: &str) -> &str {
-    if is_plain_word(name) { name } else { "NAME" }
 }
 
 fn cut(mut text: String) -> String {

@@ -2,12 +2,12 @@
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
-use super::{Severity, SummaryEntry, argument};
+use super::{Severity, SummaryEntry};
 use crate::explain::Explainer;
 use crate::explain::words::age;
 use crate::model::{CONTROLS_CONFIG_MAP, Control, Name, PauseScope, Request};
 use crate::planner::{ControlReport, ControlState, GroupReport, Halt};
-use crate::text::counted;
+use crate::text::{counted, operand};
 
 impl SummaryEntry {
     /// Says that the cloud cannot be read. That stops everything only if the groups have never been read.
@@ -69,12 +69,12 @@ impl Explainer<'_> {
     fn describe_group(self, group: &GroupReport) -> Option<SummaryEntry> {
         let name = self.report.group_names.short(&group.name);
         let trouble = |message: String| SummaryEntry::new(Severity::Trouble, message);
-        let explain = format!("explain group/{}", argument(name));
+        let explain = format!("explain group/{}", operand(name));
         if let Some((failure, until)) = &group.backoff {
             let entry =
                 trouble(format!("{name} is in backoff for another {}: {failure}", age(*until - self.report.at)));
             let fix = Self::backoff_obstacle(failure, *until).fix;
-            return Some(entry.with_fix(fix).with_command(format!("retry group/{}", argument(name))));
+            return Some(entry.with_fix(fix).with_command(format!("retry group/{}", operand(name))));
         }
         if !group.healthy {
             let (unready, all) = (group.nodes.unready, group.nodes.registered());
@@ -115,7 +115,7 @@ impl Explainer<'_> {
                 let end = until.map_or("until it is resumed".into(), |until| {
                     format!("for another {}", age(until - self.report.at))
                 });
-                let flag = group.map(|group| format!(" --group {}", argument(group))).unwrap_or_default();
+                let flag = group.map(|group| format!(" --group {}", operand(group))).unwrap_or_default();
                 SummaryEntry::new(severity, format!("{} is paused{place} {end}{origin}", paused_work(*scope)))
                     .with_command(format!("resume {}{flag}", scope.name()))
             }
@@ -124,7 +124,7 @@ impl Explainer<'_> {
                 let left = pods_left.map(|pods| format!(", with {} left", counted(pods as usize, "pod")));
                 let message = format!("the drain of {node}{origin} {progress}{}{detail}", left.unwrap_or_default());
                 let entry = SummaryEntry::new(severity, message);
-                if is_blocked { entry.with_command(format!("explain node/{}", argument(node))) } else { entry }
+                if is_blocked { entry.with_command(format!("explain node/{}", operand(node))) } else { entry }
             }
             Request::Pause { .. } | Request::Retry { .. } => {
                 SummaryEntry::new(severity, format!("{request}{origin} has no effect yet{detail}"))
