@@ -8,6 +8,8 @@ mod recorder;
 mod search;
 mod series;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod wording;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,7 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tideline_core::model::{HashSet, Time};
 
-pub use self::entry::{Entry, Facts, Kind, PodName};
+pub use self::entry::{Entry, Facts, Kind};
 pub use self::recorder::Recorder;
 pub use self::search::Subject;
 use self::series::Series;
@@ -30,7 +32,7 @@ const MAX_ENTRIES: usize = 1000;
 const MAX_STORED_BYTES: usize = 48 * 1024;
 /// An entry names this many pods at most. Old entries keep only [`FEW_PODS`] when room runs short.
 const MAX_PODS_OF_AN_ENTRY: usize = 50;
-const FEW_PODS: usize = 3;
+pub const FEW_PODS: usize = 3;
 const MAX_PODS_IN_ALL: usize = 3500;
 /// So many of the newest entries keep all their pods, even if the oldest entries must go for that.
 const ENTRIES_KEPT_WHOLE: usize = 10;

@@ -31,11 +31,14 @@ impl<'a> Subject<'a> {
     }
 
     pub fn matches(&self, entry: &Entry) -> bool {
+        self.matches_node_or_group(entry) || entry.pods.iter().any(|pod| self.matches_pod(pod))
+    }
+
+    pub fn matches_node_or_group(&self, entry: &Entry) -> bool {
         let is_group = |name: &str| !name.is_empty() && (entry.facts.group == name || entry.facts.short_group == name);
         is_group(self.typed)
             || (self.allows("Group") && self.namespace.is_none() && is_group(self.name))
             || (self.allows("Node") && self.namespace.is_none() && entry.is_about_node(self.name))
-            || entry.pods.iter().any(|pod| self.matches_pod(pod))
     }
 
     pub fn matches_pod(&self, pod: &PodName) -> bool {

@@ -35,7 +35,7 @@ impl Kind {
 }
 
 impl Entry {
-    /// The reason of a failed removal that was begun by a leader that crashed. Its evictions are unknown.
+    /// The reason for the end of a removal that was begun by a leader that crashed. Its evictions are unknown.
     pub(super) const LEADER_LOST: &str = "leaderLost";
 
     /// One sentence, without a capital or a full stop. It names the first few pods.
@@ -89,8 +89,8 @@ impl Entry {
     pub fn fate_of_pods(&self) -> &'static str {
         match self.kind() {
             Kind::Removing => "to evict",
+            _ if self.facts.reason == Self::LEADER_LOST => "Tideline may have evicted",
             Kind::Vanished => "it still had",
-            _ if self.facts.reason == Self::LEADER_LOST => "it may have evicted",
             _ => "evicted",
         }
     }
@@ -106,7 +106,7 @@ impl Entry {
     }
 
     /// Counts the pods, and names some: `5 pods: a/b, a/c and 3 more`.
-    fn list_pods(&self, max: usize, subject: Option<Subject>) -> String {
+    pub fn list_pods(&self, max: usize, subject: Option<Subject>) -> String {
         let mut pods = Vec::from_iter(&self.pods);
         pods.sort_by_key(|pod| subject.is_some_and(|subject| !subject.matches_pod(pod)));
         let named = Vec::from_iter(pods.into_iter().take(max).map(PodName::to_string));

@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 
-use tideline_core::model::{Name, Node, Readiness, keys};
+use tideline_core::model::{Name, Node, Readiness, Time, keys};
 use tideline_core::planner::Report;
 
 use super::removals::TERMINATION_FAILED;
 use super::{Context, Recorder, one_of_each_workload_first};
+use crate::history::History;
 use crate::history::entry::{Entry, Facts, Kind, PodName};
 
 /// The nodes as the last scan saw them.
@@ -72,27 +73,44 @@ impl Recorder {
     pub(super) fn record_departures(&mut self, report: &Report, context: Context) {
         self.managed_nodes.update(report, context);
         let removals = &self.removals;
-        for seen in self.managed_nodes.gone.extract_if(.., |seen| !removals.contains_key(&seen.node.name)) {
+        let is_settled = |seen: &mut Seen| report.removals_in_flight == 0 || !removals.contains_key(&seen.node.name);
+        for seen in self.managed_nodes.gone.extract_if(.., is_settled).filter(|seen| !seen.is_expected_to_go) {
             let mut history = self.history.lock();
-            let last_removal = history.last_removal_of(&seen.node.instance);
-            let entry = match last_removal {
-                _ if seen.is_expected_to_go => continue,
-                Some(last) if matches!(last.kind(), Kind::Removed | Kind::Vacated | Kind::UnregisteredRemoved) => {
-                    continue;
-                }
-                // The last leader crashed after it had terminated the instance, and before it had recorded that.
-                Some(last) if last.kind() == Kind::Removing && seen.node.removal_record.is_some() => {
-                    Entry { at: context.now, ..last.clone() }.with(|facts| Facts { kind: Kind::Removed, ..facts })
-                }
-                _ => vanished(&seen, last_removal, context),
+            let entry = match history.last_removal_of(&seen.node.instance) {
+                Some(last) if last.kind().is_departure() && last.kind() != Kind::Vanished => continue,
+                Some(last) if last.kind() == Kind::Removing => gone_after_a_crash(last, context.now),
+                _ => vanished(&seen, &history, context),
             };
+            history.add(entry);
+        }
+    }
+
+    /// Closes the entries of the removals that an earlier leader began, and whose nodes went before this one's start.
+    pub(super) fn record_missed_departures(&self, Context { cluster, now, .. }: Context) {
+        let mut history = self.history.lock();
+        let has_gone = |entry: &&Entry| cluster.node(&entry.node).is_none_or(|node| node.instance != entry.instance);
+        let open = history.entries().iter().filter(|entry| entry.kind() == Kind::Removing).filter(has_gone);
+        for entry in Vec::from_iter(open.map(|begun| gone_after_a_crash(begun, now))) {
             history.add(entry);
         }
     }
 }
 
-fn vanished(Seen { node, group, .. }: &Seen, last_removal: Option<&Entry>, context: Context) -> Entry {
-    let (reason, message) = last_signs(node, last_removal);
+/// The leader most likely terminated the instance, but it crashed before it had recorded that.
+fn gone_after_a_crash(begun: &Entry, now: Time) -> Entry {
+    let message =
+        format!("during a removal whose leader stopped without warning; that began as {}", begun.why_removed());
+    let reason = Entry::LEADER_LOST.into();
+    Entry { at: now, ..begun.clone() }.with(|facts| Facts {
+        kind: Kind::Vanished,
+        reason,
+        message: message.into(),
+        ..facts
+    })
+}
+
+fn vanished(Seen { node, group, .. }: &Seen, history: &History, context: Context) -> Entry {
+    let (reason, message) = last_signs(node, history);
     let entry = context.about_known_node(Kind::Vanished, node, group);
     let entry = entry.with(|facts| Facts { reason: reason.into(), message: message.into(), ..facts });
     // Pods stay bound to a deleted Node for a while, unless its name has passed to another.
@@ -102,10 +120,13 @@ fn vanished(Seen { node, group, .. }: &Seen, last_removal: Option<&Entry>, conte
 }
 
 /// What the node's last state says about who took it away. The text is written to follow "the node left the cluster".
-fn last_signs(node: &Node, last_removal: Option<&Entry>) -> (&'static str, String) {
+fn last_signs(node: &Node, history: &History) -> (&'static str, String) {
     const NOT_OURS: &str = "without Tideline removing it";
     let is_marked = node.taint(keys::TO_BE_DELETED_TAINT).is_some();
-    if last_removal.is_some_and(|last| last.facts.reason == TERMINATION_FAILED) {
+    let is_its_warning = |entry: &Entry| entry.kind() == Kind::Interrupted && entry.instance == node.instance;
+    if history.entries().iter().any(is_its_warning) {
+        ("interrupted", format!("{NOT_OURS}; AWS had warned of that"))
+    } else if history.last_removal_of(&node.instance).is_some_and(|last| last.facts.reason == TERMINATION_FAILED) {
         (
             "unconfirmed",
             "after AWS had failed Tideline's call to terminate it, which may still have taken effect".into(),

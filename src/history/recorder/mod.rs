@@ -73,7 +73,7 @@ impl Recorder {
     }
 
     pub fn on_report(&mut self, report: &Report, cluster: &Cluster, planner: &Planner) {
-        self.has_scanned = true;
+        let is_first_scan = !std::mem::replace(&mut self.has_scanned, true);
         if let Some(spend) = &report.spend {
             self.cost_per_hour = spend.by_group.iter().sum::<f64>().into();
         }
@@ -83,9 +83,14 @@ impl Recorder {
             pending_pods: (report.unschedulable_pods + report.unprocessed_pods) as u32,
             cost_per_hour: self.cost_per_hour,
         });
-        if !planner.settings().dry_run {
-            self.record_departures(report, Context { cluster, planner, now: report.at });
+        if planner.settings().dry_run {
+            return;
         }
+        let context = Context { cluster, planner, now: report.at };
+        if is_first_scan {
+            self.record_missed_departures(context);
+        }
+        self.record_departures(report, context);
     }
 
     /// A new leader announces the controls that it finds, and the last one may have recorded them already.

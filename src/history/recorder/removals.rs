@@ -70,7 +70,7 @@ impl Recorder {
                 let reason = RemovalReason::Interrupted;
                 Some(self.end_removal(Kind::Vacated, node, context).with(|facts| Facts {
                     reason: reason.name().into(),
-                    message: reason.to_string().into(),
+                    message: in_the_past(reason).unwrap_or_default().into(),
                     ..facts
                 }))
             }
@@ -111,8 +111,27 @@ fn with_reason(entry: Entry, info: &RemovalInfo, context: Context) -> Entry {
     Entry { instance: info.instance.clone(), ..entry }.with(|facts| {
         let Facts { group, short_group, .. } = context.about_group(facts.kind, &info.group);
         let facts =
-            Facts { group, short_group, reason: info.reason.name().into(), message: info.why().into(), ..facts };
+            Facts { group, short_group, reason: info.reason.name().into(), message: why_it_went(info).into(), ..facts };
         with_origin(facts, info.requested.as_ref().map(|drain| &drain.origin))
+    })
+}
+
+fn why_it_went(info: &RemovalInfo) -> String {
+    in_the_past(info.reason).map_or_else(|| info.why(), String::from)
+}
+
+/// The planner words a reason in the present tense, which would mislead about a node that has gone.
+fn in_the_past(reason: RemovalReason) -> Option<&'static str> {
+    Some(match reason {
+        RemovalReason::Empty => "it was empty",
+        RemovalReason::Underutilized => "it was underused",
+        RemovalReason::Unready => "it was not ready",
+        RemovalReason::Consolidated => "its pods could run for less",
+        RemovalReason::Expired => "it was older than --max-node-age",
+        RemovalReason::Drifted => "its launch template was no longer its group's",
+        RemovalReason::Maintenance => "AWS had scheduled it for maintenance",
+        RemovalReason::Interrupted => "AWS was taking it away",
+        RemovalReason::Requested => return None,
     })
 }
 

@@ -67,7 +67,7 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand {
         name: "history",
         operand: "[NAME]",
-        operand_help: "List only what concerns this node, instance or group",
+        operand_help: "List only what concerns this node, instance, group, pod or workload",
         about: "List the last week's scale-ups, failures, removals and controls, with their reasons",
         examples: &["--since 24h", "ip-10-0-1-7.ec2.internal"],
     },
