@@ -62,7 +62,7 @@ fn a_pod_is_told_every_obstacle_in_every_group() {
     let causes = Vec::from_iter(why["groups"].as_array().unwrap().iter().map(|it| column(&it["obstacles"], "cause")));
     assert_eq!(column(&why["groups"], "group"), ["compute", "general", "memory"]);
     assert_eq!(causes, [vec!["request"], vec!["request", "volume", "quota"], vec!["constraint"]]);
-    let table = String::from_utf8(run(&format!("explain pod db-0 -f {SNAPSHOT}"), b"").stdout).unwrap();
+    let table = String::from_utf8(run(&format!("explain pod db-0 --all -f {SNAPSHOT}"), b"").stdout).unwrap();
     for words in
         ["48Gi of memory", "14.45Gi allocatable", "zone=us-east-1b", "max size of 3", "team=data:NoSchedule", "Fix: "]
     {
@@ -630,4 +630,48 @@ fn managed_node_groups_go_by_their_short_names_in_results_flags_and_overlays() {
     assert_eq!(refusal["fix"], "add --cluster-name, or give the Auto Scaling group's name");
     let chosen = answer("snapshot -f - --nodes=0:9:compute --cluster-name=bank", dump.as_bytes());
     assert_eq!(column(&chosen["groups"], "name"), ["eks-compute-bank"]);
+}
+
+#[test]
+fn nodes_are_listed_with_what_keeps_each_and_those_that_are_held_first() {
+    let list = answer(&format!("nodes -f {SNAPSHOT}"), b"");
+    assert_eq!(column(&list["nodes"], "node"), ["node-2", "node-3", "node-1"]);
+    assert_eq!(column(&list["nodes"], "state"), ["held", "unneeded", "inUse"]);
+    assert_eq!(column(&list["nodes"], "brief"), ["pdb", "goes in 10m", "in use"]);
+    let held = &list["nodes"][0];
+    let facts =
+        ["group", "instanceType", "capacityType", "zone", "pricePerHour", "memoryRequested"].map(|it| &held[it]);
+    assert_eq!(json!(facts), json!(["general", "m5.xlarge", "on-demand", "us-east-1a", 0.192, 0.208]));
+    assert!(held["reason"].as_str().unwrap().contains("PodDisruptionBudget shop/cache"), "{held}");
+    assert_eq!((&list["version"], &list["costPerHour"]), (&json!(1), &json!(0.576)));
+
+    let briefs =
+        |flags: &str| column(&answer(&format!("nodes -f {SNAPSHOT} {flags}"), b"")["nodes"], "brief").join(",");
+    assert!(briefs("--scale-down-unneeded-time=0s --scale-down-delay-after-add=0s").starts_with("goes now,"));
+    assert_eq!(briefs("--scale-down-enabled=false"), "flag,flag,flag");
+}
+
+#[test]
+fn the_list_of_nodes_fits_a_narrow_terminal_whatever_the_names() {
+    let snapshot = fs::read_to_string(SNAPSHOT).unwrap().replace("general", "general-purpose-workers-on-demand");
+    let snapshot = (1..=3).fold(snapshot, |text, number| {
+        text.replace(&format!("node-{number}"), &format!("ip-10-100-200-10{number}.eu-west-1.compute.internal"))
+    });
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(snapshot.as_bytes()).unwrap();
+    let at_width = |columns: usize| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tideline"));
+        command.env_clear().env("COLUMNS", columns.to_string()).args(["nodes", "-f"]).arg(file.path());
+        let text = String::from_utf8(command.output().unwrap().stdout).unwrap();
+        assert!(columns == 0 || text.lines().all(|line| line.len() <= columns), "{text}");
+        text
+    };
+    let narrow = at_width(80);
+    for words in ["Group general-purpose-workers-on-demand:", "ip-10-100-200-102 ", "NAME.eu-west-1.compute.internal"] {
+        assert!(narrow.contains(words), "{words}\n{narrow}");
+    }
+    assert!(at_width(120).contains("\nip-10-100-200-102  general-purpose-workers-on-demand  m5.xlarge"));
+    let unwrapped = at_width(0);
+    let row = unwrapped.lines().nth(1).unwrap();
+    assert!(row.starts_with("ip-10-100-200-102.eu-west-1") && row.ends_with("allows no disruption"), "{unwrapped}");
 }

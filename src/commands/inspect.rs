@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use tideline_core::explain::Plan;
-use tideline_input::capture::Review;
+use tideline_core::decode::decode;
+use tideline_core::model::{Kind, Object};
+use tideline_input::capture::{Capture, Review};
 use tideline_input::flags::{Invocation, Question};
 
 use super::answer::render;
@@ -13,7 +14,7 @@ use super::doctor::Diagnosis;
 use super::input::Input;
 #[cfg(feature = "controller")]
 use super::live::read as read_live;
-use super::nodes::NodeList;
+use super::nodes::{self, NodeList};
 use super::{explain, snapshot};
 use crate::output::{Printout, logging};
 
@@ -40,10 +41,11 @@ fn answer_by_scanning(question: &Question, files: &[PathBuf], command_line: &Inv
         Question::Snapshot { file } => snapshot::save(&capture, &invocation, file.as_deref()),
         Question::Plan => {
             let review = scan(None)?;
-            render(&Plan::of(&review.report), all_notes(&review), output)
+            render(&review.explainer().plan(), all_notes(&review), output)
         }
         Question::ExplainNode { name } => {
-            let review = scan(Some(name))?;
+            let name = &node_name(&capture, name);
+            let review = Review::of(&capture, &invocation.settings.planner, Some(name))?;
             explain::render(&explain::node(&review, name)?, &capture, &review, &invocation)
         }
         Question::ExplainPod { name, namespace } => {
@@ -52,7 +54,7 @@ fn answer_by_scanning(question: &Question, files: &[PathBuf], command_line: &Inv
             explain::render(&pod, &capture, &review, &invocation)
         }
         Question::Nodes => {
-            let review = scan(None)?;
+            let review = nodes::scan(&capture, &invocation.settings.planner)?;
             render(&NodeList::of(review.explainer(), invocation.shows_all()), all_notes(&review), output)
         }
         Question::ExplainWorkload { kind, name, namespace } => {
@@ -111,4 +113,14 @@ fn read_live(_: &Question, _: &Invocation) -> Result<Input> {
     anyhow::bail!(
         "this build cannot read a live cluster; give files with -f, or build it with the default `aws` feature"
     )
+}
+
+/// Returns the name of the node whose instance has the id `typed`, or else `typed` itself.
+fn node_name(capture: &Capture, typed: &str) -> String {
+    let mut likely = capture.all(Kind::Node).filter(|(_, json)| typed.starts_with("i-") && json.get().contains(typed));
+    let found = likely.find(|(_, json)| {
+        let node = decode(Kind::Node, json.get().as_bytes()).ok().and_then(|decoded| decoded.object);
+        matches!(node, Some(Object::Node(node)) if node.instance == typed)
+    });
+    found.map_or(typed, |(key, _)| &key.name).to_owned()
 }

@@ -53,9 +53,9 @@ impl Answer for Plan {
         if !self.blocked.is_empty() {
             let mut table = Table::new(["STAYS PENDING", "WHY"]);
             for blocked in &self.blocked {
-                table.row([&some_of(blocked.pods.iter()), &blocked.reason]);
+                table.row([&some_of(blocked.pods.iter()), blocked.outlook.as_ref().unwrap_or(&blocked.reason)]);
             }
-            writeln!(f, "{table}For each group's reasons, run `tideline explain pod/NAME`.\n")?;
+            writeln!(f, "{table}For the fix, run `tideline explain pod/NAME`.\n")?;
         }
         let Cost { before, after, prices, unpriced_nodes } = &self.cost_per_hour;
         let unpriced = match unpriced_nodes {

@@ -110,6 +110,10 @@ fn a_newcomer_checks_plans_asks_why_and_saves_it_without_changing_anything() {
     let dry = items(&why["groups"][0]["obstacles"]);
     assert_eq!(Vec::from_iter(dry.iter().map(|it| text(&it["cause"]))), ["constraint", "inventory"], "{why:#}");
     assert!(text(&dry[1]["message"]).contains("do not have sufficient m5.8xlarge capacity"));
+    let pinned = answer(&user, &["explain", "deployment/pinned"]);
+    assert_eq!(pinned["keeps"][0]["nodes"], json!([nodes[0]]), "{pinned:#}");
+    let failing = answer(&user, &["explain", "group/dry"]);
+    assert!(text(&failing["obstaclesToGrowth"][0]["fix"]).contains("`tideline retry group/dry`"), "{failing:#}");
     let kept = answer(&user, &["explain", &format!("node/{}", nodes[0])]);
     assert!(text(&kept["reasons"][0]["pod"]).starts_with("default/pinned-"), "{kept:#}");
 

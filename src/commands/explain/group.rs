@@ -12,7 +12,7 @@ use tideline_input::capture::{Capture, Review};
 use super::lookup::did_you_mean;
 use super::{Explanation, layout};
 use crate::output::table::Table;
-use crate::output::wrap::{hanging, paragraph};
+use crate::output::wrap::hanging;
 
 /// The most rows that each table has in the short text.
 const MAX_ROWS: usize = 4;
@@ -38,7 +38,7 @@ pub fn group(review: &Review, capture: &Capture, name: &str) -> Result<GroupExpl
 
 impl Explanation for GroupExplanation {
     fn write_text(&self, f: &mut Formatter<'_>, shows_all: bool) -> fmt::Result {
-        writeln!(f, "{}", paragraph(&self.verdict))?;
+        layout::verdict(f, &self.verdict)?;
         if !self.can_grow {
             layout::section(f, "It cannot grow:")?;
             self.obstacles_to_growth.iter().try_for_each(|it| layout::item(f, &it.message, &it.fix))?;
@@ -54,7 +54,7 @@ impl Explanation for GroupExplanation {
 
         let pending = self.pending.iter().map(|set| {
             let answer = match set.outcome {
-                PodOutcome::Waits => "would fit, but",
+                PodOutcome::Waits => "not now:",
                 PodOutcome::Taken => "yes:",
                 PodOutcome::NotNeeded => "no need:",
                 PodOutcome::DoesNotFit => "no:",

@@ -9,6 +9,17 @@ use crate::output::wrap::{self, hanging, paragraph};
 /// The most names that a short list has.
 const MAX_NAMES: usize = 3;
 
+/// Writes the verdict. If long names keep it from fitting one line, it is broken between two of its clauses.
+pub fn verdict(f: &mut Formatter<'_>, verdict: &str) -> fmt::Result {
+    let ends_a_clause = |(at, _): &(usize, &str)| verdict[..*at].ends_with([':', ';', ',']);
+    let halves = verdict.match_indices(' ').filter(ends_a_clause).map(|(at, _)| (&verdict[..at], &verdict[at + 1..]));
+    let fits = |text: &str| text.len() <= wrap::width();
+    match halves.filter(|_| !fits(verdict)).find(|(first, second)| fits(first) && fits(second)) {
+        Some((first, second)) => writeln!(f, "{}\n{}", paragraph(first), paragraph(second)),
+        None => writeln!(f, "{}", paragraph(verdict)),
+    }
+}
+
 /// Writes a blank line and a paragraph.
 pub fn section(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
     writeln!(f, "\n{}", paragraph(text))

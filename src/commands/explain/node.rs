@@ -9,7 +9,7 @@ use tideline_input::capture::Review;
 use super::lookup::did_you_mean;
 use super::{Explanation, layout};
 use crate::output::table::Table;
-use crate::output::wrap::{hanging, paragraph};
+use crate::output::wrap::hanging;
 
 /// The most reasons that the short text gives with their fixes.
 const MAX_REASONS: usize = 3;
@@ -25,18 +25,16 @@ pub fn node(review: &Review, name: &str) -> Result<NodeExplanation> {
 
 impl Explanation for NodeExplanation {
     fn write_text(&self, f: &mut Formatter<'_>, shows_all: bool) -> fmt::Result {
-        writeln!(f, "{}", paragraph(&self.verdict))?;
+        layout::verdict(f, &self.verdict)?;
         let left_out = if shows_all { write_every_reason(f, self).map(|()| false) } else { write_folded(f, self) }?;
 
         let percent = self.utilization * 100.0;
-        let mut facts = match &self.group_short_name {
+        let facts = match &self.group_short_name {
             Some(group) => format!("It is in group {group}, and {percent:.0}% requested."),
             None => format!("It is {percent:.0}% requested."),
         };
-        if left_out {
-            facts += " Add --all for every reason.";
-        }
-        layout::section(f, &facts)
+        layout::section(f, &facts)?;
+        if left_out { writeln!(f, "Add --all for every reason and fix.") } else { Ok(()) }
     }
 }
 

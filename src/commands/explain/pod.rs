@@ -11,7 +11,6 @@ use tideline_input::capture::{Capture, Review};
 
 use super::{Explanation, Wanted, layout};
 use crate::output::table::Table;
-use crate::output::wrap::paragraph;
 
 /// The most lines that the groups other than the nearest get.
 const MAX_FOLDED_LINES: usize = 5;
@@ -27,7 +26,7 @@ pub fn pod(review: &Review, capture: &Capture, wanted: Wanted) -> Result<PodExpl
 
 impl Explanation for PodExplanation {
     fn write_text(&self, f: &mut Formatter<'_>, shows_all: bool) -> fmt::Result {
-        writeln!(f, "{}", paragraph(&self.verdict))?;
+        layout::verdict(f, &self.verdict)?;
         if shows_all {
             return write_every_obstacle(f, self);
         }
@@ -56,7 +55,14 @@ pub(super) fn write_nearest_fix(f: &mut Formatter<'_>, pod: &PodExplanation) -> 
         }
         Some(group) => list(f, &format!("In the nearest group, {}:", group.short_name), &group.obstacles),
         None => Ok(()),
+    }?;
+    if pod.has_untested_rules {
+        layout::section(
+            f,
+            "The pod's affinity or topology spread is tested only after that, and may need another zone.",
+        )?;
     }
+    Ok(())
 }
 
 /// Writes a line for each set of groups that fail alike, unless the pod has a group that nothing holds back.

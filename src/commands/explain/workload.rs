@@ -9,7 +9,7 @@ use tideline_input::capture::{Capture, Review};
 use tideline_input::flags::WorkloadKind;
 
 use super::{Explanation, Wanted, layout, pod, replicas};
-use crate::output::wrap::{hanging, paragraph};
+use crate::output::wrap::hanging;
 
 /// The most sets of pending pods, and the most reasons for keeping nodes, that the short text has.
 const MAX_SHOWN: usize = 3;
@@ -24,7 +24,7 @@ pub fn workload(review: &Review, capture: &Capture, kind: WorkloadKind, wanted: 
 
 impl Explanation for WorkloadExplanation {
     fn write_text(&self, f: &mut Formatter<'_>, shows_all: bool) -> fmt::Result {
-        writeln!(f, "{}", paragraph(&self.verdict))?;
+        layout::verdict(f, &self.verdict)?;
         let limit = if shows_all { usize::MAX } else { MAX_SHOWN };
         for set in self.pending.iter().take(limit) {
             write_pending(f, set, self.pending.len() == 1, shows_all)?;
@@ -51,11 +51,19 @@ impl Explanation for WorkloadExplanation {
                 &format!("It also keeps {} from being removed.", counted(self.kept_node_count(), "node")),
             )?;
         }
-        if shows_all || (self.pending.is_empty() && self.keeps.is_empty()) {
+        if shows_all || !leaves_something_out(self) {
             return Ok(());
         }
         layout::more_with_all(f, "every pod, group and node")
     }
+}
+
+fn leaves_something_out(workload: &WorkloadExplanation) -> bool {
+    let WorkloadExplanation { pending, not_created, keeps, .. } = workload;
+    let sets = pending.len() + usize::from(not_created.is_some()) + keeps.len();
+    sets > 1
+        || pending.iter().any(|set| set.pods.len() > 1 || !set.example.others.is_empty())
+        || keeps.iter().any(|kept| kept.nodes.len() > 1)
 }
 
 /// The verdict has already given the outlook of a set that `is_alone`.

@@ -203,9 +203,8 @@ pub(super) fn describe(filter_failure: &FilterFailure) -> Obstacle {
         FilterFailure::VolumeLimit(_) => obstacle.briefly("too many volumes"),
         FilterFailure::NoVolumeToBind(_) | FilterFailure::NoStorageCapacity(_) => obstacle.briefly("no storage"),
         FilterFailure::DiskInUse | FilterFailure::ExclusiveClaimInUse(_) => obstacle.briefly("a volume is in use"),
-        FilterFailure::Claim(..) => obstacle.briefly("a volume claim cannot be used"),
         FilterFailure::DeviceClaim(_) => obstacle.briefly("a device claim cannot be served"),
-        FilterFailure::Skipped(_) => obstacle,
+        FilterFailure::Skipped(_) | FilterFailure::Claim(..) => obstacle,
     }
 }
 

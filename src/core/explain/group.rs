@@ -195,7 +195,7 @@ impl Explainer<'_> {
                 let outcome = if set.no_scale_up.is_some() { PodOutcome::Waits } else { PodOutcome::NotNeeded };
                 let reason = match (self.obstacles_in_any_group(pod, set.no_scale_up).first(), hardest) {
                     (Some(obstacle), _) => obstacle.brief.clone(),
-                    (None, Some(state)) => format!("it is {state}"),
+                    (None, Some(state)) => state.into(),
                     (None, None) => "this scan adds no node for them".into(),
                 };
                 (outcome, reason)

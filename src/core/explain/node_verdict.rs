@@ -52,7 +52,7 @@ pub(super) fn outlook(summary: &str, reasons: &[NodeObstacle], drain: Option<&Co
     match &fold(reasons)[..] {
         [only] if summary == STAYS => format!("{predicate}: {}", only.first.brief),
         [first, rest @ ..] if summary == STAYS => {
-            format!("{predicate}: {}, and {}", first.first.brief, counted(rest.len(), "more reason"))
+            format!("{predicate}: {} (and {})", first.first.brief, counted(rest.len(), "more reason"))
         }
         [first, ..] if first.first.brief == SCALE_DOWN_IS_PAUSED && summary.contains("waits") => {
             format!("{predicate}; {SCALE_DOWN_IS_PAUSED}")

@@ -2,9 +2,13 @@
 
 use serde::Serialize;
 
+use super::Explainer;
 use super::words::{rounded, span};
 use crate::model::{Name, Time};
 use crate::planner::{PlannedRemoval, Raise, Report, UnremovableReason};
+
+/// Each outlook takes a look at every group, so further sets of pending pods get none.
+const MAX_OUTLOOKS: usize = 200;
 
 /// What `tideline plan` shows.
 #[derive(Serialize)]
@@ -55,7 +59,11 @@ pub struct Removal {
 #[derive(Serialize)]
 pub struct Blocked {
     pub pods: Vec<String>,
+    /// Each group's reason, counted as in Cluster Autoscaler's event.
     pub reason: String,
+    /// What `explain` leads with for the first of the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outlook: Option<String>,
 }
 
 /// The hourly cost of the managed nodes.
@@ -84,6 +92,7 @@ impl Plan {
         let blocked = report.no_scale_ups.iter().map(|no_scale_up| Blocked {
             pods: no_scale_up.pods.iter().map(|pod| pod.key.to_string()).collect(),
             reason: no_scale_up.to_string(),
+            outlook: None,
         });
         Self {
             halted: report.halt.map(|halt| halt.to_string()),
@@ -92,6 +101,18 @@ impl Plan {
             remove,
             blocked: blocked.collect(),
         }
+    }
+}
+
+impl Explainer<'_> {
+    /// The plan, with an outlook for the pods that stay pending.
+    pub fn plan(self) -> Plan {
+        let mut plan = Plan::of(self.report);
+        for (blocked, no_scale_up) in plan.blocked.iter_mut().zip(&self.report.no_scale_ups).take(MAX_OUTLOOKS) {
+            let pod = no_scale_up.pods.first().and_then(|pod| self.cluster.pod(pod.uid));
+            blocked.outlook = pod.map(|pod| self.explain_pod_with(pod, Some(no_scale_up)).outlook);
+        }
+        plan
     }
 }
 

@@ -4,11 +4,12 @@ use serde::Serialize;
 
 use super::nearest::{self, AlikeGroups, GroupVerdict};
 use super::{Explainer, Obstacle};
-use crate::model::{Placement, Pod};
+use crate::model::{Placement, Pod, keys};
 use crate::planner::{NoScaleUpInfo, NoScaleUpReason, PlannedPlacement};
 
 /// What `tideline explain pod/NAME` shows. Events and the status page use it too.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PodExplanation {
     pub pod: String,
     /// The answer in one sentence.
@@ -22,6 +23,9 @@ pub struct PodExplanation {
     pub obstacles: Vec<Obstacle>,
     /// The group that is nearest to growing for the pod, if the pod needs a new node and gets none.
     pub nearest: Option<String>,
+    /// The pod has an affinity or a spread that may rule out the nearest group too. A scan tests those only in a group
+    /// that can grow.
+    pub has_untested_rules: bool,
     /// The groups other than the nearest, folded by their main obstacle. It is empty if there is no nearest group.
     pub others: Vec<AlikeGroups>,
     /// Every group, in name order.
@@ -93,9 +97,11 @@ impl<'a> Explainer<'a> {
         let is_refused = no_scale_up.is_some() && state == State::Blocked;
         let ranked = if is_refused { nearest::nearest_first(&groups) } else { Vec::new() };
         let nearest = ranked.first().copied();
+        let has_untested_rules = nearest.is_some_and(|group| !group.is_tested(&obstacles))
+            && pod.needs.pod_terms().any(|term| term.topology_key != keys::HOSTNAME);
         let outlook = match (obstacles.first(), nearest) {
             (Some(obstacle), _) if state.gets_no_node() && pod.deleted.is_none() => obstacle.brief.clone(),
-            (_, Some(group)) if !group.obstacles.is_empty() => outlook_in(group),
+            (_, Some(group)) if !group.obstacles.is_empty() => outlook_in(group, has_untested_rules),
             _ => self.state_and_summary(pod, no_scale_up, &obstacles, |full| self.report.group_names.short(full)).1,
         };
         let verdict = match pod.node() {
@@ -110,6 +116,7 @@ impl<'a> Explainer<'a> {
             summary,
             obstacles,
             nearest: nearest.map(|group| group.group.clone()),
+            has_untested_rules,
             others: nearest::fold(ranked.get(1..).unwrap_or_default()),
             groups,
         }
@@ -201,11 +208,12 @@ impl<'a> Explainer<'a> {
 }
 
 /// Says in a few words what the nearest group lacks.
-fn outlook_in(nearest: &GroupVerdict) -> String {
+fn outlook_in(nearest: &GroupVerdict, has_untested_rules: bool) -> String {
     let name = &nearest.short_name;
     if nearest.fits() {
         let briefs = Vec::from_iter(nearest.obstacles.iter().map(|obstacle| obstacle.brief.as_str()));
-        format!("group {name} fits, but is {}", briefs.join(" and "))
+        let fits = if has_untested_rules { "may fit" } else { "fits" };
+        format!("group {name} {fits}, but is {}", briefs.join(" and "))
     } else {
         let main = nearest.main_obstacle().map_or("", |obstacle| &obstacle.brief);
         format!("no group fits; {name} is nearest ({main})")

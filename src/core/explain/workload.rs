@@ -156,8 +156,9 @@ impl WorkloadExplanation {
 
     fn outlook(&self) -> String {
         let noun = if self.kind == "Job" { "pod" } else { "replica" };
-        let share = |count: usize, singular: &str, plural: &str| {
-            format!("{count} of {} {}", counted(self.replicas, noun), if count == 1 { singular } else { plural })
+        let share = |count: usize, singular: &str, plural: &str| match self.replicas {
+            1 => format!("its only {noun} {singular}"),
+            all => format!("{count} of {all} {noun}s {}", if count == 1 { singular } else { plural }),
         };
         let pending = share(self.pending_count(), "is pending", "are pending");
         match (&self.pending[..], &self.not_created) {
