@@ -118,6 +118,7 @@ const LAYERS: [Layers; 7] = [
             "pricing",
             "templates",
             "census",
+            "controls",
             "groups",
             "statuses",
             "read_age",

@@ -18,7 +18,8 @@ use crate::output::no_scale_up_reason;
 use crate::scenario::{Scenario, Step};
 use crate::world::World;
 
-/// The planner's state is saved at most this often, so it lags a little behind, as in the controller.
+/// The planner's state is saved at most this often, so it lags a little behind, as in the controller. A
+/// change to the controls is saved at once.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A world, an autoscaler, and the network between them.
@@ -219,6 +220,7 @@ impl<N: Network> Simulation<N> {
         let mut view = Cluster::new(self.settings.demand.cluster_options());
         view.file_overlays = self.world.kube.model.file_overlays.clone();
         view.profile = self.world.kube.model.profile.clone();
+        view.sweep(Kind::Controls, &HashSet::default());
         self.world.kube.changes.clear();
         for object in self.world.kube.list().filter(|object| self.settings.watches(object.kind)) {
             object.apply(&mut view);
@@ -267,8 +269,9 @@ impl<N: Network> Simulation<N> {
         autoscaler.unanswered += plan.actions.len();
         autoscaler.busy_until = scan_ends;
 
+        let is_outdated = self.saved_state.as_ref().is_none_or(|(_, saved_at)| now >= *saved_at + SAVE_INTERVAL);
         let saving_is_due =
-            has_scanned && self.saved_state.as_ref().is_none_or(|(_, saved_at)| now >= *saved_at + SAVE_INTERVAL);
+            plan.report.as_ref().is_some_and(|report| is_outdated || report.controls != self.report.controls);
         if saving_is_due
             && self.network.may_crash()
             && let Some(state) = autoscaler.planner.saved_state(now)
@@ -308,6 +311,7 @@ impl<N: Network> Simulation<N> {
 fn initial_world(scenario: &Scenario, settings: &Settings, profile: SchedulerProfile) -> World {
     let mut world = World::default();
     world.kube.model.profile = profile;
+    world.kube.publishes_readiness = settings.planner.drainability.surge_timeout.is_some();
     world.cloud.prices = scenario.prices.clone();
     for node in &scenario.other_nodes {
         world.kube.adopt_node(Name::default(), node.clone());

@@ -72,6 +72,14 @@ impl World {
             Action::Evict { node, pod, grace } => {
                 Outcome::Evicted { node, pod: pod.uid, result: kube.evict(pod.uid, grace) }
             }
+            Action::CreateSurgePod { node, pod, replica_set, name } => Outcome::SurgePodCreated {
+                node,
+                pod: pod.uid,
+                result: kube.create_surge_pod(&pod, &replica_set, &name),
+            },
+            Action::EditSurgePod { pod, edit } => {
+                Outcome::SurgePodEdited { result: kube.edit_surge_pod(&pod, edit), pod, edit }
+            }
             Action::ReadPrices { capacity_type, instance_types } => {
                 Outcome::PricesRead { capacity_type, result: Ok(cloud.prices(capacity_type, instance_types)) }
             }

@@ -1,4 +1,4 @@
-//! Evaluates a PodDisruptionBudget's spec, for files and simulations in which no controller writes its status.
+//! Evaluates a PodDisruptionBudget's spec, for what its status does not say or where no controller writes that.
 
 use serde_json::Value;
 
@@ -9,6 +9,11 @@ pub fn healthy_pods_needed(spec: &Value, expected: u32) -> Option<u32> {
     }
     let max_unavailable = pod_count(&spec["maxUnavailable"], expected)?;
     Some(expected.saturating_sub(max_unavailable))
+}
+
+/// Whether `minAvailable` is 1 or a share under 100%. Any other rule that keeps a lone replica would keep more too.
+pub(super) fn keeps_only_a_lone_replica(min_available: &Value) -> bool {
+    pod_count(min_available, 1) == Some(1) && pod_count(min_available, 100).is_some_and(|needed| needed < 100)
 }
 
 /// Reads a number of pods, or a percentage of `expected`, which is rounded up.

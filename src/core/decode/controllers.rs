@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::budget_rule::keeps_only_a_lone_replica;
 use super::pod::Pod;
 use super::selectors::LabelSelector;
 use super::wire::{Condition, Document, List, Meta, OrDefault, Standard};
@@ -60,9 +61,10 @@ pub(super) struct OwnerSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct OwnerStatus {
     replicas: Option<u32>,
+    ready_replicas: OrDefault<u32>,
     active: OrDefault<u32>,
     succeeded: OrDefault<u32>,
     conditions: List<Condition>,
@@ -93,10 +95,13 @@ impl Document for Owner {
         let at_once = self.pods_created_at_once(kind, replicas);
         let present = if kind == Kind::Job { *self.status.active } else { created };
         let parent = self.metadata.controller().map(|owner| Scalable::from(owner.reduce()));
+        let is_in_deployment =
+            kind == Kind::ReplicaSet && parent.as_ref().is_some_and(|parent| parent.kind == "Deployment");
         let owner = model::Owner {
             replicas,
             missing: replicas.saturating_sub(created),
             growing_to: if present < at_once { at_once } else { 0 },
+            ready_in_deployment: if is_in_deployment { *self.status.ready_replicas } else { 0 },
             parent: parent.as_ref().map_or(0, Scalable::digest),
         };
         (self.metadata, Some(Object::Owner(kind, owner)))
@@ -168,9 +173,10 @@ pub(super) struct Budget {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct BudgetSpec {
     selector: Option<LabelSelector>,
+    min_available: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -184,14 +190,15 @@ impl Document for Budget {
         let labels = LabelSelector::reduce_nullable(self.spec.selector.as_ref());
         let pods = PodSelector::in_namespace(&self.metadata.namespace, labels);
         let disruptions_allowed = self.status.disruptions_allowed.0.max(0) as u32;
-        (self.metadata, Some(Object::Budget(model::Budget { pods, disruptions_allowed })))
+        let keeps_only_a_lone_replica = keeps_only_a_lone_replica(&self.spec.min_available);
+        (self.metadata, Some(Object::Budget(model::Budget { pods, disruptions_allowed, keeps_only_a_lone_replica })))
     }
 }
 
 /// The stand-in for a PodDisruptionBudget that cannot be decoded. It allows no eviction in its namespace.
 pub(super) fn unreadable_budget(meta: &Meta) -> Object {
     let pods = PodSelector::in_namespace(&meta.namespace, Selector::default());
-    Object::Budget(model::Budget { pods, disruptions_allowed: 0 })
+    Object::Budget(model::Budget { pods, disruptions_allowed: 0, keeps_only_a_lone_replica: false })
 }
 
 /// The priority expander's ConfigMap.

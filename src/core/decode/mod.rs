@@ -6,7 +6,8 @@
 //! An object that cannot be decoded is replaced by a stand-in that errs on the side of leaving nodes alone, and so is
 //! one that is too large.
 //!
-//! The edits that Tideline makes to raw JSON are here too: [`apply_edit`], [`apply_status`] and [`prune`].
+//! The edits that Tideline makes to raw JSON are here too: [`apply_edit`], [`apply_status`], [`edit_surge_pod`] and
+//! [`prune`].
 
 mod budget_rule;
 mod capacity;
@@ -30,6 +31,7 @@ mod requests;
 mod selectors;
 mod status;
 mod storage;
+mod surge_pod;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -47,6 +49,7 @@ pub use profile::read_profile;
 pub use prune::prune;
 use serde_json::value::RawValue;
 pub use status::apply_status;
+pub use surge_pod::{DELETION_COST, SurgeWrite, TEMPLATE_HASH_LABEL, edit_surge_pod, new_surge_pod};
 use wire::{Document, Meta, OrDefault};
 
 use crate::model::{Cluster, Excess, Key, Kind, Name, Object, ScanTrigger, Time, Uid};
@@ -67,7 +70,7 @@ pub struct Decoded {
     pub progress: Progress,
 }
 
-/// Whether a pod is unschedulable or ready. No decision reads this.
+/// Whether a pod is unschedulable or ready.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Progress {
     #[default]
@@ -90,6 +93,9 @@ impl Decoded {
     /// Inserts the object into the cluster or removes it, and returns whether that change is a reason to scan.
     pub fn apply(self, cluster: &mut Cluster) -> Option<ScanTrigger> {
         cluster.note_excess(self.kind, &self.key, self.uid, self.excess.map(|excess| *excess));
+        if let Some(Object::Pod(_)) = self.object {
+            cluster.note_readiness(self.uid, self.progress == Progress::Ready);
+        }
         match self.object {
             Some(object) => cluster.insert(self.key, object),
             None => cluster.remove(self.kind, &self.key, self.uid),

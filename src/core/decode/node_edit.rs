@@ -14,6 +14,12 @@ pub fn apply_edit(node: &mut Value, edit: NodeEdit) -> bool {
         NodeEdit::RemoveSoftTaint => remove_taint(node, keys::DELETION_CANDIDATE_TAINT),
         NodeEdit::Mark { at, cordon } => mark(node, Some(at), cordon),
         NodeEdit::Cordon => mark(node, None, true),
+        NodeEdit::UnmarkAndCordon => {
+            let before = node.clone();
+            unmark(node, false);
+            mark(node, None, true);
+            *node != before
+        }
         NodeEdit::Unmark { uncordon_unrecorded } => unmark(node, uncordon_unrecorded),
     }
 }
@@ -88,7 +94,7 @@ fn remove_taint(node: &mut Value, key: &str) -> bool {
 }
 
 /// The object at `path`, created if need be.
-fn object_at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Map<String, Value> {
+pub(super) fn object_at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Map<String, Value> {
     match (value, path) {
         (Value::Object(object), []) => object,
         (Value::Object(object), [first, rest @ ..]) => object_at(object.entry(*first).or_insert(Value::Null), rest),

@@ -12,10 +12,11 @@ use super::pod_constraints::{Affinity, AffinityTerm, SpreadConstraint, Toleratio
 use super::pod_volumes::Volume;
 use super::requests::{Container, ContainerStatus, Requirements, effective_requests};
 use super::selectors::{NodeSelector, all_of};
+use super::surge_pod::read_record;
 use super::wire::{Amounts, Condition, Document, List, Meta, OrDefault, OwnerReference};
 use crate::model::{
     self, Affiliation, DeviceClaimRef, Features, HashMap, HashSet, HostPort, Identity, Kind, Labels, Name, Needs,
-    NodeRules, Object, Placement, SafeToEvict, Time, Traits, keys,
+    NodeRules, Object, Placement, SafeToEvict, Time, Traits, Uid, keys,
 };
 
 const ANNOTATION_PREFIX: &str = "cluster-autoscaler.kubernetes.io/";
@@ -300,6 +301,10 @@ impl Pod {
             evict_daemon_set_pod: annotation("enable-ds-eviction").map(|value| value == "true"),
             local_volume: self.blocking_local_volume(),
             affiliation: self.affiliation(),
+            replaces: meta
+                .annotation(keys::SURGE_RECORD)
+                .and_then(read_record)
+                .map(|record| Box::new(Uid::new(&record.replaces))),
             device_claims: self.device_claims(),
             declares_spread: !spec.topology_spread_constraints.is_empty(),
             nominated_and_unschedulable: spec.node_name.is_empty()

@@ -91,7 +91,7 @@ fn outline(kind: Kind) -> Value {
         Kind::Service => json!({"spec": only("type")}),
         Kind::DaemonSet => json!({"spec": {"template": *POD}}),
         Kind::ReplicaSet | Kind::ReplicationController | Kind::StatefulSet | Kind::Job => {
-            let status = fields("replicas active succeeded", json!({"conditions": *CONDITION}));
+            let status = fields("replicas readyReplicas active succeeded", json!({"conditions": *CONDITION}));
             json!({"spec": only("replicas parallelism completions suspend podManagementPolicy"), "status": status})
         }
         Kind::PodDisruptionBudget => json!({

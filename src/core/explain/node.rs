@@ -326,6 +326,7 @@ impl Explainer<'_> {
                      cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes={volume}"
                 )
             }
+            BlockingPodReason::Surging => "wait".into(),
             BlockingPodReason::StillRunning => "wait for it to finish".into(),
         };
         obstacle(kind::POD, reason, fix)

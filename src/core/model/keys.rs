@@ -61,6 +61,9 @@ pub const CONDITION_TAINTS: [&str; 11] = [
 /// The node annotation that holds a [`super::RemovalRecord`].
 pub const REMOVAL_RECORD: &str = "tideline.io/removal";
 
+/// The annotation of a pod that Tideline has created to replace a lone replica, until that is done.
+pub const SURGE_RECORD: &str = "tideline.io/surge";
+
 /// The resources by which Cluster Autoscaler knows a GPU node.
 pub const GPU_RESOURCES: [&str; 5] =
     ["nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "gpu.intel.com/xe", "microsoft.com/directx"];

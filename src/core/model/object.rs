@@ -134,6 +134,8 @@ pub struct Owner {
     pub missing: u32,
     /// How many pods it is to have, while it is creating them all at once. At other times this is zero.
     pub growing_to: u32,
+    /// How many of its pods are ready, if it is the ReplicaSet of a Deployment. Otherwise this is zero.
+    pub ready_in_deployment: u32,
     /// The [`Scalable::digest`](super::Scalable::digest) of its own controller, or zero.
     pub parent: u64,
 }
@@ -150,4 +152,6 @@ pub struct DaemonSet {
 pub struct Budget {
     pub pods: PodSelector,
     pub disruptions_allowed: u32,
+    /// The budget keeps the only replica of a workload, and would let a pod go if there were more.
+    pub keeps_only_a_lone_replica: bool,
 }

@@ -66,8 +66,12 @@ impl Cluster {
         self.outages.0.iter().find(|(kind, outage)| is_needed(**kind, **outage)).map(|(kind, _)| *kind)
     }
 
-    /// A kind whose objects may hold room on any node. No node is known to be unneeded until it has been listed.
+    /// A kind whose objects may hold room on any node, and that has not been listed. Controls count whenever their watch
+    /// is down, since a pause may have been asked for.
     pub fn kind_awaited_by_scale_down(&self) -> Option<Kind> {
+        if self.outages.affect(Kind::Controls) {
+            return Some(Kind::Controls);
+        }
         let has_requests = !self.capacity.requests.is_empty();
         let has_buffers = !self.capacity.buffers.is_empty();
         let kinds = [

@@ -47,6 +47,11 @@ impl Pod {
         self.traits.affiliation.as_ref()?.gang.as_ref()
     }
 
+    /// The pod that this one replaces, if it is a surge pod.
+    pub fn replaces(&self) -> Option<Uid> {
+        self.traits.replaces.as_deref().copied()
+    }
+
     /// A sort key for the scheduler's queue order: highest priority first, then oldest first.
     pub fn queue_order(&self) -> impl Ord + use<> {
         (std::cmp::Reverse(self.traits.priority), self.created, self.uid)
@@ -254,6 +259,8 @@ pub struct Traits {
     /// The first volume that would lose data, and that no annotation waives.
     pub local_volume: Option<Name>,
     pub affiliation: Option<Box<Affiliation>>,
+    /// If it is a surge pod, this is the pod that it replaces.
+    pub replaces: Option<Box<Uid>>,
     /// Its ResourceClaims. They are not among its needs, as the names of generated claims would keep any two pods from
     /// sharing those.
     pub device_claims: Box<[DeviceClaimRef]>,

@@ -31,6 +31,10 @@ pub struct Storage {
 pub struct AccessModes(pub u8);
 
 impl AccessModes {
+    /// `ReadOnlyMany`.
+    pub const READ_MANY: Self = Self(2);
+    /// `ReadWriteMany`.
+    pub const WRITE_MANY: Self = Self(4);
     /// `ReadWriteOncePod`.
     pub const ONCE_POD: Self = Self(8);
 

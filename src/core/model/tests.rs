@@ -198,7 +198,10 @@ fn a_sweep_drops_what_the_listing_lacks_and_spares_other_kinds() {
     for key in [&kept, &gone] {
         let pods = PodSelector::in_namespace(&key.namespace, Selector::default());
         cluster.insert(key.clone(), Object::Claim(Claim::default()));
-        cluster.insert(key.clone(), Object::Budget(Budget { pods, disruptions_allowed: 0 }));
+        cluster.insert(
+            key.clone(),
+            Object::Budget(Budget { pods, disruptions_allowed: 0, keeps_only_a_lone_replica: false }),
+        );
     }
     let seen = HashSet::from_iter([Cluster::digest(Kind::PersistentVolumeClaim, &kept, Uid::new("any"))]);
     cluster.sweep(Kind::PersistentVolumeClaim, &seen);

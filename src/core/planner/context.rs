@@ -2,6 +2,7 @@
 
 use crate::model::{Cluster, Node, Pod, Time};
 use crate::planner::census::Census;
+use crate::planner::controls::RequestedDrains;
 use crate::planner::settings::PlannerSettings;
 use crate::planner::supply::Supply;
 use crate::planner::templates::Template;
@@ -15,6 +16,7 @@ pub(super) struct ScanContext<'s, 'a> {
     /// One entry for each group. It is `None` if the group has no template, or needs none in this scan.
     pub templates: &'a [Option<Template>],
     pub settings: &'a PlannerSettings,
+    pub drains: &'s RequestedDrains,
     pub external_expander: Option<&'s dyn ExternalExpander>,
     pub now: Time,
 }

@@ -46,7 +46,7 @@ impl Planner {
         Inquiry {
             planner: self,
             cluster,
-            rules: Drainability::new(cluster, &self.settings.drainability, now)
+            rules: Drainability::new(cluster, &self.settings.drainability, &self.removals.failed_surges, now)
                 .with_futile_drains(&self.scale_down.futile_drains),
             sandbox: Sandbox::new(cluster, std::iter::empty(), std::iter::empty()),
             now,
@@ -67,7 +67,7 @@ impl Inquiry<'_> {
     pub fn about(&self, id: NodeId, report: &ScaleDownReport) -> Option<Findings> {
         let node = self.cluster.slots().get(id)?.node.as_ref()?;
         let settings = &self.planner.settings.scale_down;
-        let group = self.planner.groups.all.iter().find(|group| group.instance(&node.instance).is_some());
+        let group = self.planner.groups.of_instance(&node.instance);
         let overrides = group.map(|group| group.cloud.overrides.clone()).unwrap_or_default();
         let verdict = report.kept.iter().find(|(name, _)| *name == node.name).map(|(_, reason)| reason);
         let examined = report.examined.as_ref().filter(|examined| examined.node == node.name);

@@ -20,6 +20,7 @@
 mod census;
 mod cluster_name;
 mod context;
+mod controls;
 mod demand;
 mod drainability;
 mod dry_run;
@@ -70,6 +71,7 @@ pub struct Planner {
     rng: ChaCha8Rng,
     schedule: schedule::Schedule,
     groups: groups::Groups,
+    controls: controls::Controls,
     pricing: pricing::Pricing,
     interruptions: interruptions::Interruptions,
     pod_injector: demand::PodInjector,
@@ -104,6 +106,7 @@ impl Planner {
             schedule: schedule::Schedule::new(&settings),
             settings,
             groups: groups::Groups::default(),
+            controls: controls::Controls::default(),
             pricing: pricing::Pricing::default(),
             interruptions: interruptions::Interruptions::default(),
             pod_injector: demand::PodInjector::default(),
@@ -142,13 +145,25 @@ impl Planner {
             Outcome::NodeEdited { node, edit: NodeEdit::Cordon, result } => {
                 self.removals.on_cordoned(&node, result, now)
             }
-            Outcome::NodeEdited { node, edit: NodeEdit::Mark { .. } | NodeEdit::Unmark { .. }, result } => {
+            Outcome::NodeEdited {
+                node,
+                edit: NodeEdit::Mark { .. } | NodeEdit::Unmark { .. } | NodeEdit::UnmarkAndCordon,
+                result,
+            } => {
                 self.removals.on_edited(&node, result);
             }
             Outcome::NodeEdited { node, .. } => self.scale_down.soft_taints.on_edited(&node, now),
             Outcome::NodeRead { node, result, queued } => self.removals.on_read(&node, result, queued, now),
             Outcome::NodesListed(result) => self.unregistered_nodes.on_listed(result, now),
             Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
+            Outcome::SurgePodCreated { node, pod, result } => {
+                self.removals.on_surge_pod_created(&node, pod, result, out)
+            }
+            Outcome::SurgePodEdited { pod, edit: SurgeEdit::Join, result } => {
+                self.removals.on_surge_pod_joined(&pod, result, out)
+            }
+            // A release is repeated for as long as the watch shows that it is needed.
+            Outcome::SurgePodEdited { edit: SurgeEdit::Release, .. } => {}
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
             Outcome::StatusWritten { kind, key, result } => self.statuses.on_written(kind, key, result, out),
             Outcome::TemplateRead { namespace, workload, result } => {
@@ -169,6 +184,7 @@ impl Planner {
     pub fn poll(&mut self, cluster: &Cluster, now: Time, on_phase: &mut dyn FnMut(Phase)) -> Plan {
         self.outbox.now = now;
         self.outbox.wake = None;
+        self.update_controls(cluster, now);
         let follows_a_scan = self.scan_began.is_some();
         if let Some(began) = self.scan_began.take() {
             self.schedule.on_scan_ended(now - began, now);
@@ -198,6 +214,21 @@ impl Planner {
         Plan { actions, notices, report, wake: wake.unwrap_or(now + self.schedule.interval()) }
     }
 
+    /// Takes in the operator's controls, and has a full scan act on any change at once.
+    fn update_controls(&mut self, cluster: &Cluster, now: Time) {
+        let changes = self.controls.update(cluster, &mut self.groups, &mut self.outbox);
+        if !changes.any {
+            return;
+        }
+        self.schedule.make_full_scan_due(now);
+        for node in &changes.nodes_to_retry {
+            self.scale_down.nodes.end_postponement(node);
+        }
+        for node in changes.released_nodes.iter().filter_map(|node| cluster.node(node)) {
+            self.removals.release(node, &self.groups, now);
+        }
+    }
+
     /// Moves each group's resizes and each node's removal one step on.
     fn advance(&mut self, cluster: &Cluster, now: Time) {
         let Self { outbox: out, groups, .. } = self;
@@ -207,7 +238,9 @@ impl Planner {
         if reads_the_queue {
             self.interruptions.advance(cluster, groups, &mut self.removals, out);
         }
-        for ended in self.removals.advance(cluster, groups, &self.settings, self.winding_down, out) {
+        for ended in
+            self.removals.advance(cluster, groups, &self.settings, &self.controls.drains, self.winding_down, out)
+        {
             self.scale_down.on_removal_ended(&ended, now);
             if let Some(instance) = &ended.vacated {
                 self.interruptions.on_vacated(instance);

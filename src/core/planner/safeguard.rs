@@ -55,6 +55,12 @@ pub enum Safeguard {
     AgeReadsFromTheRequest,
     /// An idle node that the cloud could pick is cordoned and read afresh before its group's size is lowered.
     CordonBeforeCancelling,
+    /// No node is added or removed against an operator's pause.
+    ObeyPauses,
+    /// A lone replica goes only once its surge pod is ready.
+    SurgeBeforeDraining,
+    /// A surge pod that no surge claims is deleted, or left as its ReplicaSet would have made it.
+    ReleaseSurgePods,
 }
 
 #[cfg(not(feature = "testing"))]

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Name, Time};
 use crate::planner::Planner;
+use crate::planner::controls;
+use crate::planner::drainability::FailedSurges;
 use crate::planner::groups::{MAX_TIMER_GAP, SavedGroup, clamp_timers, none_if_damaged};
 use crate::planner::interruptions::Warning;
 use crate::planner::removal::EvictionLog;
@@ -36,11 +38,16 @@ struct SavedState {
     /// The key is the instance id.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     interruptions: BTreeMap<Name, Warning>,
+    /// The key is that of the entry in the ConfigMap of controls.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "none_if_damaged")]
+    controls: Option<BTreeMap<Name, controls::Entry>>,
+    #[serde(skip_serializing_if = "FailedSurges::is_empty")]
+    failed_surges: FailedSurges,
 }
 
 impl SavedState {
-    /// Drops a part of what is easiest to do without. Returns false if only the last writes to the groups are left.
-    /// `has_nodes` says whether a group has nodes, from which its shape can be learned again.
+    /// Drops a part of what is easiest to do without. Returns false if only the last writes to the groups, and what
+    /// has a limit of its own, are left. `has_nodes` says whether a group has nodes, from which its shape can be learned again.
     fn shrink(&mut self, has_nodes: impl Fn(&Name) -> bool) -> bool {
         if self.hints.take().is_some() || self.scale_down.drop_progress() {
             return true;
@@ -119,6 +126,8 @@ impl Planner {
             hints: self.hints.save(),
             evictions: self.removals.evictions.clone(),
             interruptions: self.interruptions.warnings.clone(),
+            controls: Some(self.controls.save()).filter(|entries| !entries.is_empty()),
+            failed_surges: self.removals.failed_surges.clone(),
         };
         let has_nodes = |name: &Name| self.groups.position(name).is_ok_and(|index| self.groups.all[index].filled > 0);
         loop {
@@ -156,6 +165,9 @@ impl Planner {
 
         state.evictions.limit_to(now);
         self.removals.evictions = state.evictions;
+        state.failed_surges.keep_within_bounds(now);
+        self.removals.failed_surges = state.failed_surges;
+        self.controls.restore(state.controls.unwrap_or_default());
 
         if self.settings.reads_interruptions {
             for warning in state.interruptions.values_mut() {

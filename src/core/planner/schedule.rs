@@ -71,6 +71,11 @@ impl Schedule {
         }
     }
 
+    pub fn make_full_scan_due(&mut self, now: Time) {
+        self.next_full = now;
+        self.next_triggered = None;
+    }
+
     pub fn on_scan_ended(&mut self, took: Duration, now: Time) {
         if took > SLOW_SCAN {
             self.paused_until = now + took.min(MAX_PAUSE);

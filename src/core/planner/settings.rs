@@ -263,6 +263,8 @@ pub struct DrainabilitySettings {
     pub skip_custom_controllers: bool,
     /// `--min-replica-count`: with the flag above, a pod whose controller wants fewer replicas blocks.
     pub min_replica_count: u32,
+    /// `--surge-timeout`. It is present with `--surge-lone-replicas`.
+    pub surge_timeout: Option<Duration>,
 }
 
 /// How a node is drained and terminated.

@@ -157,6 +157,9 @@ impl UnregisteredNodes {
         health: &HealthSettings,
         out: &mut Outbox,
     ) {
+        if group.pauses.scale_down.is_some() {
+            return;
+        }
         if !out.reached(self.not_before) || !group.is_fresh(out.now) || !self.ensure_fresh_list(out) {
             return;
         }

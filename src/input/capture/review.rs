@@ -111,6 +111,8 @@ fn as_notes(notices: &[Notice], names: &GroupNames) -> Vec<String> {
     for notice in &notices {
         match notice {
             Notice::GroupFound { .. } | Notice::PricesRead { .. } | Notice::Verdict { .. } => {}
+            // The report has the controls, including those that the controller has announced already.
+            Notice::ControlBegan { .. } | Notice::ControlEnded { .. } | Notice::ControlMalformed { .. } => {}
             Notice::GroupWarning { group, warning } => groups_by_warning.entry(warning).or_default().push(group),
             _ => {
                 let note = notice.to_string();

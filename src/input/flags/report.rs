@@ -9,7 +9,7 @@ use super::table::{self, Effect, Flag, NoEffectReason};
 use super::values::{Value, Values};
 
 /// Each entry has some flags, and the boolean flag without which they do nothing.
-const DEPENDENT_FLAGS: [(&[&str], &str); 4] = [
+const DEPENDENT_FLAGS: [(&[&str], &str); 5] = [
     (&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after"], "consolidate"),
     (&["consolidate", "max-node-age", "replace-drifted"], "scale-down-enabled"),
     (
@@ -20,6 +20,7 @@ const DEPENDENT_FLAGS: [(&[&str], &str); 4] = [
         ],
         "enable-provisioning-requests",
     ),
+    (&["surge-timeout"], "surge-lone-replicas"),
     (&["pod-injection-limit"], "enable-proactive-scaleup"),
 ];
 

@@ -213,6 +213,7 @@ fn drainability(values: &Values) -> DrainabilitySettings {
         skip_local_storage: values.bool("skip-nodes-with-local-storage"),
         skip_custom_controllers: values.bool("skip-nodes-with-custom-controller-pods"),
         min_replica_count: values.count("min-replica-count"),
+        surge_timeout: values.bool("surge-lone-replicas").then(|| values.duration("surge-timeout")),
     }
 }
 

@@ -8,6 +8,7 @@ mod nodes;
 mod pods;
 mod scheduler;
 mod scoring;
+mod surge_pods;
 mod volumes;
 mod workloads;
 
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tideline_core::decode::{Decoded, apply_status, decode};
-use tideline_core::model::{Cluster, ClusterOptions, Key, Kind, Name, Time, Uid};
+use tideline_core::model::{Cluster, ClusterOptions, Key, Kind, Name, Resource, Time, Uid};
 use tideline_core::planner::Status;
 
 pub use self::nodes::{Kubelet, LiveNode};
@@ -38,6 +39,8 @@ pub struct Kube {
     /// Changes that no watch has taken yet.
     pub changes: Vec<Decoded>,
     pub ledger: Ledger,
+    /// Whether watches are told when a pod becomes ready. Only surges depend on that, and it makes a run slower.
+    pub publishes_readiness: bool,
     /// The objects other than pods and nodes that the planner reads.
     objects: BTreeMap<(Kind, Key), Value>,
     workloads: BTreeMap<ObjectId, Workload>,
@@ -77,6 +80,7 @@ impl Default for Kube {
             nodes: BTreeMap::new(),
             changes: Vec::new(),
             ledger: Ledger::default(),
+            publishes_readiness: false,
             objects: BTreeMap::new(),
             workloads: BTreeMap::new(),
             bare_pods: BTreeMap::new(),
@@ -124,6 +128,9 @@ impl Kube {
             }
             Some(Role::PriorityClass) => {
                 self.priority_classes.remove(&id.key.name);
+            }
+            Some(Role::Plain(Kind::Priorities)) => {
+                Resource::kind_of_config_map(&id.key.name).into_iter().for_each(|kind| self.remove(kind, &id.key))
             }
             Some(Role::Plain(kind)) => self.remove(kind, &id.key),
             None => {}

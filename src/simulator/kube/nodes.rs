@@ -113,6 +113,7 @@ impl Kube {
         for uid in self.pods_on(name) {
             let job = if self.pods[&uid].phase == Phase::Terminating { Job::StopPod(uid) } else { Job::StartPod(uid) };
             self.agenda.add(self.now, job);
+            self.publish_readiness(uid);
         }
     }
 
@@ -146,6 +147,7 @@ impl Kube {
             append(&mut json["spec"]["taints"], json!({"key": UNREACHABLE_TAINT, "effect": "NoSchedule"}));
             true
         });
+        self.pods_on(name).into_iter().for_each(|uid| self.publish_readiness(uid));
         self.agenda.add(now + UNREACHABLE_TOLERATION, Job::EvictFromUnreachableNode(name.clone(), now));
     }
 

@@ -124,13 +124,21 @@ impl Kube {
             return;
         }
         let Some(pod) = self.pods.get_mut(&uid).filter(|pod| pod.phase == Phase::Starting) else { return };
-        // The planner reads nothing that this changes, so no watch is told.
         pod.phase = Phase::Running;
         pod.json["status"]["phase"] = "Running".into();
         self.dirty_workloads.extend(pod.owner.clone());
         self.changed = true;
         if let Some(run_time) = pod.timings.run_time {
             self.agenda.add(self.now + run_time, Job::CompletePod(uid));
+        }
+        self.publish_readiness(uid);
+    }
+
+    /// Writes the pod's `Ready` condition, if the planner has a use for it.
+    pub(super) fn publish_readiness(&mut self, uid: Uid) {
+        if self.publishes_readiness {
+            let status = if self.is_ready(uid) { "True" } else { "False" };
+            self.edit_pod(uid, |pod| pod.json["status"]["conditions"] = json!([{"type": "Ready", "status": status}]));
         }
     }
 
@@ -174,6 +182,7 @@ impl Kube {
         let Some(pod) = self.pods.remove(&uid) else { return };
         self.publish(read(Kind::Pod, &pod.json).map(Decoded::deleted));
         self.dirty_workloads.extend(pod.owner);
+        self.collect_surge_pods_of(uid);
     }
 
     pub fn edit_pod(&mut self, uid: Uid, edit: impl FnOnce(&mut LivePod)) {

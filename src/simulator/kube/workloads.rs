@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use tideline_core::decode::decode_template;
+use tideline_core::decode::{DELETION_COST, decode_template};
 use tideline_core::model::{Key, Kind, Name, Pod, Resource, Scalable, Uid};
 
 use super::{Kube, Phase, append, items, text};
@@ -16,8 +16,8 @@ const DAEMON_SET_TOLERATIONS: [&str; 4] = ["disk-pressure", "memory-pressure", "
 /// A ReplicaSet, StatefulSet, DaemonSet or Job, with its controller's state.
 pub(super) struct Workload {
     kind: Kind,
-    json: Value,
-    timings: PodTimings,
+    pub json: Value,
+    pub timings: PodTimings,
     /// For a Job, this is its parallelism.
     replicas: u32,
     pods: BTreeMap<Uid, PodSlot>,
@@ -38,6 +38,12 @@ impl Workload {
     /// Returns the replicas of its `scale` subresource, if it has one.
     pub fn scale(&self) -> Option<u32> {
         (!matches!(self.kind, Kind::Job | Kind::DaemonSet)).then_some(self.replicas)
+    }
+
+    /// Returns the `ownerReferences` of its pods.
+    fn as_owner(&self, id: &ObjectId) -> Value {
+        let Resource { api_version, name: kind, .. } = Resource::of(self.kind);
+        json!([{"apiVersion": api_version, "kind": kind, "name": id.key.name, "controller": true}])
     }
 
     /// Returns how many pods should be active now.
@@ -91,6 +97,17 @@ impl Kube {
         decode_template(json.to_string().as_bytes()).ok().map(Box::new)
     }
 
+    /// Makes a pod that has no controller one of the workload's replicas.
+    pub(super) fn adopt(&mut self, id: &ObjectId, uid: Uid) {
+        let Some(workload) = self.workloads.get_mut(id) else { return };
+        workload.pods.insert(uid, PodSlot::Any);
+        let owners = workload.as_owner(id);
+        self.edit_pod(uid, |pod| {
+            pod.owner = Some(id.clone());
+            pod.json["metadata"]["ownerReferences"] = owners;
+        });
+    }
+
     pub(super) fn delete_workload(&mut self, id: &ObjectId) {
         if let Some(workload) = self.workloads.remove(id) {
             self.remove(workload.kind, &id.key);
@@ -125,7 +142,11 @@ impl Kube {
             Kind::DaemonSet => json!({"metadata": metadata, "spec": workload.json["spec"]}),
             Kind::Job => json!({"metadata": metadata}),
             _ => {
-                let status = json!({"replicas": self.active(workload).len()});
+                let active = self.active(workload);
+                let mut status = json!({"replicas": active.len()});
+                if self.publishes_readiness {
+                    status["readyReplicas"] = active.iter().filter(|uid| self.is_ready(**uid)).count().into();
+                }
                 json!({"metadata": metadata, "spec": {"replicas": workload.replicas}, "status": status})
             }
         };
@@ -157,10 +178,13 @@ impl Kube {
         if excess > 0 {
             let mut pods_per_node = BTreeMap::<_, u32>::new();
             active.iter().for_each(|uid| *pods_per_node.entry(self.pods[uid].node.clone()).or_default() += 1);
-            // As the ReplicaSet controller does, delete first the pods that have not started, then those on the nodes
-            // with the most replicas, then the newest.
-            active
-                .sort_by_key(|uid| (self.pods[uid].phase, Reverse(pods_per_node[&self.pods[uid].node]), Reverse(*uid)));
+            // As the ReplicaSet controller does, delete first the pods that have not started, then those with the
+            // lowest deletion cost, then those on the nodes with the most replicas, then the newest.
+            active.sort_by_cached_key(|uid| {
+                let pod = &self.pods[uid];
+                let cost = text(&pod.json["metadata"]["annotations"][DELETION_COST]).parse().unwrap_or(0i32);
+                (pod.phase, cost, Reverse(pods_per_node[&pod.node]), Reverse(*uid))
+            });
             active[..excess].iter().for_each(|uid| self.delete_pod(*uid, None));
         }
     }
@@ -231,12 +255,10 @@ impl Kube {
     fn spawn(&mut self, id: &ObjectId, workload: &mut Workload, slot: PodSlot, adapt: impl FnOnce(&mut Value)) {
         workload.created += 1;
         let number = if let PodSlot::Ordinal(ordinal) = slot { ordinal } else { workload.created };
-        let Resource { api_version, name: kind, .. } = Resource::of(workload.kind);
         let mut pod = workload.json["spec"]["template"].clone();
         pod["metadata"]["name"] = format!("{}-{number}", id.key.name).into();
         pod["metadata"]["namespace"] = id.key.namespace.as_str().into();
-        pod["metadata"]["ownerReferences"] =
-            json!([{"apiVersion": api_version, "kind": kind, "name": id.key.name, "controller": true}]);
+        pod["metadata"]["ownerReferences"] = workload.as_owner(id);
         adapt(&mut pod);
         workload.pods.insert(self.create_pod(pod, Some(id.clone()), workload.timings), slot);
     }

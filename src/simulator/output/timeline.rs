@@ -152,11 +152,17 @@ fn describe_notice(notice: &Notice) -> Option<EventText> {
                 format!("using the scenario's {capacity_type} prices for {types}"),
             ));
         }
-        Notice::GroupFound { .. } | Notice::CloudReadable | Notice::Verdict { .. } => Topic::Cluster,
+        Notice::GroupFound { .. }
+        | Notice::CloudReadable
+        | Notice::Verdict { .. }
+        | Notice::ControlBegan { .. }
+        | Notice::ControlEnded { .. } => Topic::Cluster,
         Notice::Recycling { .. }
         | Notice::Consolidating { .. }
         | Notice::ReplacementDropped { .. }
         | Notice::NodeVacated { .. }
+        | Notice::SurgeStarted { .. }
+        | Notice::PodSurged { .. }
         | Notice::CapacityCancelled { .. }
         | Notice::NodeRestored { .. } => Topic::ScaleDown,
         _ => Topic::Problem,

@@ -11,7 +11,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 use tideline_core::decode::quoting_advice;
 use tideline_core::decode::{decode, locate_problem};
-use tideline_core::model::{Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource};
+use tideline_core::model::{CONTROLS_CONFIG_MAP, Key, Kind, Name, PRIORITIES_CONFIG_MAP, Resource};
 use tideline_core::text::nearest;
 use tideline_input::files::source::Source;
 
@@ -162,16 +162,21 @@ impl Manifest {
             written["kind"].as_str().context("this is neither a manifest with a `kind` nor the name of a file")?;
         let name = written["metadata"]["name"].as_str().filter(|name| !name.is_empty());
         let name = name.with_context(|| format!("this {kind} needs a `metadata.name`"))?;
-        let Some(&(kind, role, normalize)) = KINDS.iter().find(|(known, ..)| *known == kind) else {
+        let Some(&(kind, mut role, normalize)) = KINDS.iter().find(|(known, ..)| *known == kind) else {
             if let Some(meant) = nearest(kind, KINDS.iter().map(|(known, ..)| *known)) {
                 bail!("unknown kind {kind:?}; did you mean {meant:?}?");
             }
             warn(format!("{kind} {name} is left out, as that kind is not simulated"));
             return Ok(None);
         };
-        if role == Role::Plain(Kind::Priorities) && name != PRIORITIES_CONFIG_MAP {
-            warn(format!("ConfigMap {name} is left out, as only {PRIORITIES_CONFIG_MAP} is read"));
-            return Ok(None);
+        if kind == "ConfigMap" {
+            let Some(kind) = Resource::kind_of_config_map(name) else {
+                warn(format!(
+                    "ConfigMap {name} is left out, as only {PRIORITIES_CONFIG_MAP} and {CONTROLS_CONFIG_MAP} are read"
+                ));
+                return Ok(None);
+            };
+            role = Role::Plain(kind);
         }
         let namespace = written["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
         let namespace = if role.is_namespaced() { namespace.unwrap_or("default") } else { "" };

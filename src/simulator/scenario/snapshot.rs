@@ -28,8 +28,9 @@ const RECREATED_KINDS: [Kind; 8] = [
     Kind::VolumeAttachment,
 ];
 
-const NOT_SIMULATED: [Kind; 4] =
-    [Kind::ResourceSlice, Kind::ResourceClaim, Kind::ResourceClaimTemplate, Kind::DeviceClass];
+/// The controls are left out because they are about the moment of the snapshot: a pause would hold for the whole run.
+const NOT_SIMULATED: [Kind; 5] =
+    [Kind::Controls, Kind::ResourceSlice, Kind::ResourceClaim, Kind::ResourceClaimTemplate, Kind::DeviceClass];
 
 impl Scenario {
     pub(super) fn start_from(&mut self, path: &Path, read_description: DescriptionReader) -> Result<()> {
@@ -42,6 +43,9 @@ impl Scenario {
         self.scheduler = capture.scheduler.clone();
         if let Some(pod) = cluster.pods().filter(|pod| pod.needs.claims_devices).map(Pod::key).min() {
             self.warnings.push(format!("pod {pod} {CLAIMS_NOT_SIMULATED}"));
+        }
+        if cluster.controls.as_ref().is_some_and(|controls| !controls.is_empty()) {
+            self.warnings.push("the snapshot's pauses, drains and retries are left out".into());
         }
         self.take_objects(&capture);
         self.take_pods(&capture, &cluster);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 use tideline_core::model::{Kind, Time};
-use tideline_core::planner::{Action, Outcome};
+use tideline_core::planner::{Action, Outcome, SurgeError};
 
 use crate::network::Network;
 use crate::world::World;
@@ -77,6 +77,10 @@ pub fn failure(action: Action, kind: CloudErrorKind) -> Outcome {
         Action::ReadNode { node } => Outcome::NodeRead { node, result: Err(api), queued: Duration::ZERO },
         Action::ListNodes => Outcome::NodesListed(Err(api)),
         Action::Evict { node, pod, .. } => Outcome::Evicted { node, pod: pod.uid, result: Err(api) },
+        Action::CreateSurgePod { node, pod, .. } => {
+            Outcome::SurgePodCreated { node, pod: pod.uid, result: Err(SurgeError::Transient(api)) }
+        }
+        Action::EditSurgePod { pod, edit } => Outcome::SurgePodEdited { pod, edit, result: Err(api) },
         Action::ReadPrices { capacity_type, .. } => Outcome::PricesRead { capacity_type, result: Err(cloud) },
         Action::ReadRefresh { group } => Outcome::RefreshRead { group, result: Err(cloud) },
         Action::ReadInterruptions => Outcome::InterruptionsRead(Err(cloud)),

@@ -11,8 +11,8 @@ pub use self::updates::ScanTrigger;
 use super::intern::Interner;
 use super::pod_store::PodStore;
 use super::{
-    Budget, Capacity, ClaimSpec, Controls, DaemonSet, Devices, Excess, HashMap, Identity, Key, Kind, Labels, Node,
-    NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodSelector, PodTerm, SchedulerProfile, Slot,
+    Budget, Capacity, ClaimSpec, Controls, DaemonSet, Devices, Excess, HashMap, HashSet, Identity, Key, Kind, Labels,
+    Node, NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodSelector, PodTerm, SchedulerProfile, Slot,
     Storage, Uid, VolumeLimits, address,
 };
 
@@ -20,6 +20,8 @@ use super::{
 #[derive(Default)]
 pub struct Cluster {
     pods: PodStore,
+    /// The pods that are not ready. They are few, so this takes less memory than a field in every pod.
+    unready_pods: HashSet<Uid>,
     namespaces: HashMap<Key, Labels>,
     /// This stands in for the labels of a namespace that is not known.
     no_labels: Labels,
@@ -110,6 +112,16 @@ impl Cluster {
 
     pub fn unbound_pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.unbound()
+    }
+
+    /// The pods that Tideline has created to replace lone replicas, and has not released yet.
+    pub fn surge_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.surge_pods()
+    }
+
+    /// Whether the pod has the condition `Ready`, and is not being deleted.
+    pub fn is_ready(&self, pod: &Pod) -> bool {
+        pod.deleted.is_none() && !self.unready_pods.contains(&pod.uid)
     }
 
     /// The pods that name this PersistentVolumeClaim.

@@ -91,10 +91,21 @@ impl Cluster {
         }
     }
 
+    pub fn note_readiness(&mut self, pod: Uid, is_ready: bool) {
+        if is_ready {
+            self.unready_pods.remove(&pod);
+        } else {
+            self.unready_pods.insert(pod);
+        }
+    }
+
     /// Removes an object. Pods are told apart by `uid`, and everything else by `key`.
     pub fn remove(&mut self, kind: Kind, key: &Key, uid: Uid) -> Option<ScanTrigger> {
         match kind {
-            Kind::Pod => self.pods.remove(uid),
+            Kind::Pod => {
+                self.pods.remove(uid);
+                self.unready_pods.remove(&uid);
+            }
             Kind::Node => return self.pods.remove_node(&key.name).map(|_| ScanTrigger::Supply),
             Kind::Priorities => self.priorities = None,
             Kind::Controls => self.controls = Some(Controls::new()),

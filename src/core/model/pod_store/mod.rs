@@ -48,6 +48,7 @@ pub(super) struct PodStore {
     spare_entries: Vec<PodId>,
     by_uid: HashMap<Uid, PodId>,
     unbound: BTreeSet<PodId>,
+    surge_pods: BTreeSet<Uid>,
     pub slots: Vec<Slot>,
     spare_slots: Vec<NodeId>,
     slot_ids: HashMap<Name, NodeId>,
@@ -79,6 +80,10 @@ impl PodStore {
 
     pub fn unbound(&self) -> impl Iterator<Item = &Pod> {
         self.unbound.iter().filter_map(|id| self.entry(*id)).map(|entry| &entry.pod)
+    }
+
+    pub fn surge_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.surge_pods.iter().filter_map(|uid| self.get(*uid))
     }
 
     pub fn on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
@@ -216,6 +221,9 @@ impl PodStore {
 
     fn add_to_indexes(&mut self, id: PodId, pod: &Pod) {
         add_to_label_index(&mut self.by_label, pod, id);
+        if pod.replaces().is_some() {
+            self.surge_pods.insert(pod.uid);
+        }
         for term in &pod.needs.anti_affinity {
             self.by_anti_affinity.entry(Arc::clone(term)).or_default().insert(id);
         }
@@ -225,6 +233,7 @@ impl PodStore {
     }
 
     fn remove_from_indexes(&mut self, id: PodId, pod: &Pod) {
+        self.surge_pods.remove(&pod.uid);
         for (key, value) in indexed_labels(pod) {
             if let Some(index) = self.by_label.get_mut(key) {
                 remove_from_index(index, value, id);

@@ -78,7 +78,11 @@ impl<'a> Demand<'a> {
             }
         }
         for LeavingNode { node, may_scale_up } in leaving {
-            for pod in cluster.pods_on(node).filter(|pod| cluster.needs_rescheduling(pod)) {
+            // A pod's surge pod asks for the room in its place.
+            let has_surge_pod = |pod: &Pod| {
+                cluster.surge_pods().any(|other| other.replaces() == Some(pod.uid) && other.deleted.is_none())
+            };
+            for pod in cluster.pods_on(node).filter(|pod| cluster.needs_rescheduling(pod) && !has_surge_pod(pod)) {
                 demand.leaving.push((pod, node));
                 demand.pending.push(Pending { pod, may_scale_up });
             }

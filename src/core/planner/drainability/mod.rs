@@ -2,11 +2,14 @@
 //! verdict decides.
 
 mod futile_drains;
+mod lone_replicas;
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 pub(super) use self::futile_drains::FutileDrains;
+pub(super) use self::lone_replicas::FailedSurges;
+use self::lone_replicas::{can_run_twice, is_last_ready_replica};
 use crate::model::{
     Budget, Cluster, HashMap, Identity, Key, Kind, NodeId, Pod, SafeToEvict, SelectorIndex, Skip, Time, address, keys,
 };
@@ -36,6 +39,7 @@ pub(in crate::planner) struct Drainability<'a> {
     disruptions_left: Vec<u32>,
     budget_selectors: SelectorIndex,
     futile_drains: FutileDrains,
+    failed_surges: FailedSurges,
     /// The budgets that select each pod identity, keyed by its address. Holding the identity keeps that address from
     /// being reused.
     match_cache: RefCell<HashMap<usize, (Arc<Identity>, MatchingBudgets)>>,
@@ -51,7 +55,12 @@ enum MatchingBudgets {
 }
 
 impl<'a> Drainability<'a> {
-    pub fn new(cluster: &'a Cluster, settings: &'a DrainabilitySettings, now: Time) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        settings: &'a DrainabilitySettings,
+        failed_surges: &FailedSurges,
+        now: Time,
+    ) -> Self {
         let budgets: Vec<_> = cluster.budgets.iter().collect();
         let mut budget_selectors = SelectorIndex::default();
         for (budget_index, (_, budget)) in budgets.iter().enumerate() {
@@ -66,6 +75,7 @@ impl<'a> Drainability<'a> {
             disruptions_left,
             budget_selectors,
             futile_drains: FutileDrains::default(),
+            failed_surges: failed_surges.clone(),
             match_cache: RefCell::default(),
         }
     }
@@ -83,6 +93,9 @@ impl<'a> Drainability<'a> {
         }
         if traits.mirror || pod.is_long_terminating(self.now) {
             return Verdict::Stays;
+        }
+        if pod.replaces().is_some() && traits.owner.is_none() && pod.deleted.is_none() {
+            return Verdict::Blocks(BlockingPodReason::Surging);
         }
         if self.futile_drains.would_return(pod) {
             return Verdict::Blocks(BlockingPodReason::ComesBack);
@@ -132,6 +145,24 @@ impl<'a> Drainability<'a> {
         match blocking.into_iter().min_by(|one, other| one.0.cmp(&other.0)) {
             Some((pod, reason)) => Err(UnremovableReason::Blocked(pod, reason)),
             None => Ok((to_move, finishing.into_iter().min())),
+        }
+    }
+
+    /// Whether a drain starts a replacement for the pod, and waits for it to be ready, before the pod goes.
+    pub fn is_surged(&self, pod: &Pod) -> bool {
+        self.settings.surge_timeout.is_some()
+            && !self.cluster.is_expendable(pod)
+            && is_last_ready_replica(pod, self.cluster)
+            && can_run_twice(pod, self.cluster)
+            && !self.failed_surges.include(pod, self.now)
+    }
+
+    /// Whether the pod's PodDisruptionBudget, if it has one, allows a disruption as the cluster is now.
+    pub fn budget_allows(&self, pod: &Pod) -> bool {
+        match self.matching_budgets(pod) {
+            MatchingBudgets::None => true,
+            MatchingBudgets::One(budget_index) => self.budgets[budget_index].1.disruptions_allowed > 0,
+            MatchingBudgets::Several => false,
         }
     }
 
@@ -206,6 +237,7 @@ impl<'a> Drainability<'a> {
         match self.matching_budgets(pod) {
             MatchingBudgets::One(budget_index) if self.disruptions_left[budget_index] == 0 => {
                 match self.budgets[budget_index] {
+                    (_, Budget { keeps_only_a_lone_replica: true, .. }) if self.is_surged(pod) => None,
                     (key, Budget { disruptions_allowed: 0, .. }) => Some(BlockingPodReason::Budget(key.clone())),
                     (key, _) => Some(BlockingPodReason::BudgetSetAside(key.clone())),
                 }

@@ -12,7 +12,7 @@ use super::owed::Owed;
 use super::protection::Protection;
 use super::resize::Resizing;
 use super::terminate::Terminating;
-use super::{Backoff, GroupPrices, HeldSize, History, LastRefusal, Learned, Ownership, Trial};
+use super::{Backoff, GroupPrices, HeldSize, History, LastRefusal, Learned, Ownership, Pauses, Trial};
 use crate::model::{Name, Time};
 use crate::planner::read_age::Replies;
 use crate::planner::settings::HealthSettings;
@@ -35,6 +35,7 @@ pub(in crate::planner) struct Group {
     /// The capacity units of the instances that are launching or in service.
     pub filled: u32,
     pub backoff: Option<Backoff>,
+    pub pauses: Pauses,
     pub learned: Option<Learned>,
     pub trials: Vec<Trial>,
     pub prices: GroupPrices,

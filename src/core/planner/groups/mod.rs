@@ -18,6 +18,7 @@ mod observe;
 mod omissions;
 mod owed;
 mod ownership;
+mod pauses;
 mod prices;
 mod protection;
 mod reads;
@@ -39,6 +40,7 @@ pub(super) use learned::{LabelChanges, Learned, LearnedSize, fill_in};
 pub use machine::Machine;
 pub(super) use minimum::Minimum;
 pub(super) use ownership::{Ownership, judge_ownership};
+pub(super) use pauses::Pauses;
 pub(super) use prices::{GroupPrices, Rate};
 pub(super) use resize::Order;
 pub(super) use saved::{MAX_TIMER_GAP, SavedGroup, clamp_timers, none_if_damaged};
@@ -86,6 +88,11 @@ impl Groups {
     /// Returns the index of a group in `all`, or else the index at which it belongs.
     pub fn position(&self, name: &str) -> Result<usize, usize> {
         self.all.binary_search_by(|group| group.name.as_str().cmp(name))
+    }
+
+    /// The group that has this instance.
+    pub fn of_instance(&self, instance: &str) -> Option<&Group> {
+        self.all.iter().find(|group| group.instance(instance).is_some())
     }
 
     pub fn names(&self) -> GroupNames {

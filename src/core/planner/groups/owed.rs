@@ -54,11 +54,13 @@ impl Group {
         Some(OwedCapacity { units: self.launches.written_off, since: self.owed.since? })
     }
 
-    /// The desired size without what is owed, unless that is no lower or more capacity is wanted now.
+    /// The desired size without what is owed, unless that is no lower, more capacity is wanted now, or scale-down is
+    /// paused.
     pub fn size_without_owed(&self) -> Option<u32> {
         let size = self.cloud.desired.saturating_sub(self.launches.written_off).max(self.cloud.min);
         let is_wanted = self.resizing.queued() > 0;
-        (size < self.cloud.desired && !is_wanted && !self.is_another_clusters()).then_some(size)
+        let may_be_lowered = self.pauses.scale_down.is_none() && !self.is_another_clusters();
+        (size < self.cloud.desired && !is_wanted && may_be_lowered).then_some(size)
     }
 
     /// An instance that the cloud could pick if the size were lowered, and that is not known to be idle.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
-use super::{CLOUD_LAG, Group, HeldSize, gate, retry_delay};
+use super::{CLOUD_LAG, Group, HeldSize, Trial, gate, retry_delay};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
@@ -138,7 +138,7 @@ impl Group {
         self.resizing.raise.get_or_insert(empty).order.merge(order);
     }
 
-    /// Sends the raise that is queued, or else lowers the size to `cancel_to`.
+    /// Sends the raise that is queued, or else lowers the size to `cancel_to`. A pause drops the queued raise.
     pub(super) fn resize(
         &mut self,
         cancel_to: Option<u32>,
@@ -148,6 +148,10 @@ impl Group {
     ) {
         if self.is_writing() {
             return;
+        }
+        if self.pauses.scale_up.is_some() && self.resizing.raise.take().is_some() {
+            self.trials.iter_mut().for_each(Trial::on_launch_failed);
+            out.rescan = true;
         }
         if self.resizing.raise.as_ref().is_some_and(|raise| out.reached(raise.since + RAISE_TIMEOUT)) {
             let error = self.resizing.last_error.take().unwrap_or_else(|| "its current size could not be read".into());

@@ -32,6 +32,11 @@ pub(in crate::planner) enum TrialVerdict {
 }
 
 impl Trial {
+    /// Whether nodes have come that did not hold the pod.
+    pub fn has_missed(&self) -> bool {
+        self.verdict == TrialVerdict::Missed || self.tries > 1
+    }
+
     /// A node that never came is no miss. One that comes late is still judged.
     pub fn on_launch_failed(&mut self) {
         self.added_for.clear();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Cluster, Name, Pod, Time, Uid};
+use crate::model::{Cluster, Key, Name, Pod, Time, Uid};
 use crate::planner::groups::has_ended;
 use crate::planner::settings::RemovalSettings;
 use crate::planner::types::{AbortReason, Action, Notice, Outbox, PodRef};
@@ -20,6 +20,8 @@ pub(super) struct Drain {
     /// When an eviction last went through or a pod ended. While that keeps happening, a refused eviction only means
     /// that a PodDisruptionBudget is pacing the drain.
     progress_at: Time,
+    /// Whether the API server has accepted the eviction of a pod other than a DaemonSet's.
+    has_evicted: bool,
 }
 
 #[derive(Clone)]
@@ -33,6 +35,8 @@ struct Eviction {
     /// Whether the drain waits for the pod to end. Otherwise the eviction is tried once, and may fail.
     awaited: bool,
     state: State,
+    /// This outlasts the next attempt, so that a report of the drain does not flicker.
+    last_refusal: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -55,7 +59,7 @@ impl Eviction {
         let timeout = max_grace.unwrap_or(grace) + EXTRA_TERMINATION_TIME;
         // A pod that is already terminating keeps the grace period that it was given.
         let state = if pod.deleted.is_some() { State::Accepted(now) } else { State::Due(now) };
-        Self { pod, tier, grace, timeout, awaited: true, state }
+        Self { pod, tier, grace, timeout, awaited: true, state, last_refusal: None }
     }
 }
 
@@ -74,7 +78,7 @@ impl Drain {
         };
         let mut evictions: Vec<_> = pods.filter(is_evicted).map(eviction).collect();
         evictions.sort_by_key(|eviction| eviction.tier);
-        Self { evictions, progress_at: now }
+        Self { evictions, progress_at: now, has_evicted: false }
     }
 
     /// Whether the pod is one of those that the drain evicts.
@@ -82,10 +86,25 @@ impl Drain {
         self.evictions.iter().any(|eviction| eviction.pod.uid == pod)
     }
 
+    pub fn has_evicted(&self) -> bool {
+        self.has_evicted
+    }
+
+    /// Whether an eviction has been sent and not answered.
+    pub fn awaits_a_reply(&self) -> bool {
+        self.evictions.iter().any(|eviction| eviction.state == State::Sent)
+    }
+
+    /// A pod whose last eviction was refused, with the API server's reason.
+    pub fn refusal(&self) -> Option<(Key, &str)> {
+        self.evictions.iter().find_map(|eviction| Some((eviction.pod.key(), eviction.last_refusal.as_deref()?)))
+    }
+
     /// Returns the pod if it has now been evicted.
     pub fn on_evicted(&mut self, node: &Name, uid: Uid, result: Result<(), String>, out: &mut Outbox) -> Option<&Pod> {
         let eviction =
             self.evictions.iter_mut().find(|eviction| eviction.pod.uid == uid && eviction.state == State::Sent)?;
+        eviction.last_refusal = result.clone().err().filter(|_| eviction.awaited);
         eviction.state = match result {
             Ok(()) => State::Accepted(out.now),
             Err(error) if eviction.awaited => State::Refused { retry: out.now + RETRY_DELAY, error },
@@ -93,6 +112,7 @@ impl Drain {
         };
         let State::Accepted(_) = eviction.state else { return None };
         self.progress_at = out.now;
+        self.has_evicted |= !eviction.pod.traits.daemon;
         out.note(Notice::PodEvicted { node: node.clone(), pod: (&eviction.pod).into(), awaited: eviction.awaited });
         Some(&eviction.pod)
     }

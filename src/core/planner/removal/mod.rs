@@ -3,8 +3,10 @@
 
 mod cancellation;
 mod drain;
+mod drain_cordons;
 mod eviction_log;
 mod steps;
+mod surge;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,13 +15,17 @@ use std::time::Duration;
 pub(super) use eviction_log::EvictionLog;
 
 use self::cancellation::{Cancellations, Released};
+use self::drain_cordons::DrainCordons;
 use self::steps::{Context, Ending, Removal, Step};
+use self::surge::Releases;
 use crate::model::{Cluster, HashMap, Kind, Name, Node, NodeId, Pod, Time, Uid};
 use crate::planner::census::{Census, GroupCensus};
+use crate::planner::controls::{DrainProgress, RequestedDrains};
+use crate::planner::drainability::FailedSurges;
 use crate::planner::groups::{Group, Groups, HAND_OVER_DELAY};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::types::{Outbox, Reading, RemovalInfo, RemovalReason};
+use crate::planner::types::{Outbox, PodRef, Reading, RemovalInfo, RemovalReason, SurgeError};
 
 /// How long room is held for an evicted pod's replacement, beyond its grace period.
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(5 * 60);
@@ -29,6 +35,9 @@ const REPLACEMENT_WAIT: Duration = Duration::from_secs(5 * 60);
 pub(super) struct Removals {
     by_node: BTreeMap<Name, Removal>,
     cancellations: Cancellations,
+    drain_cordons: DrainCordons,
+    surge_pod_releases: Releases,
+    pub failed_surges: FailedSurges,
     /// By group, when its current batch of drained nodes is terminated.
     batch_ends: BTreeMap<Name, Time>,
     /// The pods that were evicted lately, each with the time until which room is held for its replacement.
@@ -78,10 +87,11 @@ impl Removals {
         }
     }
 
-    /// Drops the removals that a dry run has assumed of the running controller. That controller's evictions of the last
-    /// hour still count.
+    /// Drops the removals that a dry run has assumed of the running controller. That controller's evictions and failed
+    /// surges of the last hour still count.
     pub fn forget_assumed(&mut self) {
-        *self = Self { evictions: std::mem::take(&mut self.evictions), ..Self::default() };
+        let Self { evictions, failed_surges, .. } = std::mem::take(self);
+        *self = Self { evictions, failed_surges, ..Self::default() };
     }
 
     /// Whether the node's removal is in flight.
@@ -135,13 +145,14 @@ impl Removals {
 
     /// Puts back the marked nodes that none of this planner's removals explains. A hard taint without Tideline's record
     /// is taken for Cluster Autoscaler's in the first scan, and is left alone if it appears later. `redelivery` is how
-    /// long the interruption queue, if there is one, takes to repeat a message.
+    /// long the interruption queue, if there is one, takes to repeat a message. `is_meant_to_go` says whether an
+    /// interruption or a requested drain accounts for the node's marks.
     pub fn undo_leftover_removals(
         &mut self,
         cluster: &Cluster,
         groups: &[Group],
         census: &Census,
-        is_interrupted: impl Fn(&str) -> bool,
+        is_meant_to_go: impl Fn(&Node) -> bool,
         redelivery: Option<Duration>,
         now: Time,
     ) {
@@ -150,7 +161,7 @@ impl Removals {
             for member in &members.members {
                 let node = &member.node;
                 let is_leftover = node.removal_record.is_some() || (at_start && node.is_marked_for_removal());
-                let is_explained = || self.involve(&node.name) || is_interrupted(&node.instance);
+                let is_explained = || self.involve(&node.name) || is_meant_to_go(node);
                 if !is_leftover || is_explained() || !Safeguard::UndoLeftoverRemovals.holds() {
                     continue;
                 }
@@ -165,6 +176,24 @@ impl Removals {
                 self.put_back(node.name.clone(), group.name.clone(), node.instance.clone(), not_before, now);
             }
         }
+    }
+
+    /// Uncordons a node whose drain is no longer asked for. One that has the hard taint is its removal's to put back.
+    pub fn release(&mut self, node: &Node, groups: &Groups, now: Time) {
+        let is_only_cordoned = node.removal_record.is_some() && !node.is_marked_for_removal();
+        if is_only_cordoned
+            && !self.cancellations.involve(&node.name)
+            && let Some(group) = groups.of_instance(&node.instance)
+        {
+            self.put_back(node.name.clone(), group.name.clone(), node.instance.clone(), now, now);
+        }
+    }
+
+    /// What is being done to a node whose drain is asked for, if its removal is in flight or its cordon fails.
+    pub fn progress(&self, node: &str) -> Option<DrainProgress> {
+        let failed_cordon =
+            |error| DrainProgress { is_blocked: true, detail: format!("it cannot be cordoned: {error}") };
+        self.by_node.get(node).and_then(Removal::progress).or_else(|| self.drain_cordons.error(node).map(failed_cordon))
     }
 
     /// Undoes what the node's record says, unless a read from `not_before` on shows that its instance is going.
@@ -216,15 +245,25 @@ impl Removals {
         cluster: &Cluster,
         groups: &mut Groups,
         settings: &PlannerSettings,
+        drains: &RequestedDrains,
         winding_down: bool,
         out: &mut Outbox,
     ) -> Vec<Ended> {
-        self.by_node.retain(|_, removal| !removal.can_be_forgotten(cluster, out.now));
+        self.drain_cordons.advance(drains, cluster, groups, out);
+        self.by_node.retain(|_, removal| !removal.can_be_forgotten(cluster, drains, out.now));
         let mut ended = Vec::new();
         for removal in self.by_node.values_mut() {
             let group = removal.info.group.clone();
             let batch_ends = self.batch_ends.entry(group.clone()).or_default();
-            let mut context = Context { cluster, group: groups.get_mut(&group), settings, batch_ends, winding_down };
+            let mut context = Context {
+                cluster,
+                group: groups.get_mut(&group),
+                settings,
+                batch_ends,
+                drains,
+                failed_surges: &mut self.failed_surges,
+                winding_down,
+            };
             if let Some(ending) = removal.advance(&mut context, out) {
                 let vacated = (ending == Ending::Completed).then(|| removal.info.instance.clone());
                 ended.push(Ended {
@@ -236,6 +275,10 @@ impl Removals {
                 });
             }
         }
+        if settings.drainability.surge_timeout.is_some() {
+            let surges = || self.by_node.values().flat_map(|removal| &removal.surges);
+            self.surge_pod_releases.advance(cluster, |pod| surges().any(|surge| surge.claims(pod)), out);
+        }
         ended
     }
 
@@ -246,7 +289,34 @@ impl Removals {
     }
 
     pub fn on_cordoned(&mut self, node: &str, result: Result<(), String>, now: Time) {
+        self.drain_cordons.on_cordoned(node, &result, now);
         self.cancellations.on_cordoned(node, result, now);
+    }
+
+    pub fn on_surge_pod_created(
+        &mut self,
+        node: &Name,
+        pod: Uid,
+        result: Result<Duration, SurgeError>,
+        out: &mut Outbox,
+    ) {
+        let mut surges = self.by_node.get_mut(node).into_iter().flat_map(|removal| &mut removal.surges);
+        if let Some(surge) = surges.find(|surge| surge.old.uid == pod) {
+            surge.on_created(node, result, out);
+        }
+    }
+
+    /// A pod that is surged has to start again elsewhere, so it counts against `--max-evictions-per-hour`.
+    pub fn on_surge_pod_joined(&mut self, pod: &PodRef, result: Result<(), String>, out: &mut Outbox) {
+        let mut surges = self
+            .by_node
+            .iter_mut()
+            .flat_map(|(node, removal)| removal.surges.iter_mut().map(move |surge| (node, surge)));
+        let Some((node, surge)) = surges.find(|(_, surge)| surge.is_joining(pod)) else { return };
+        if result.is_ok() {
+            self.evictions.record(out.now);
+        }
+        surge.on_joined(node, result, out);
     }
 
     pub fn on_read(&mut self, node: &str, reading: Reading, queued: Duration, now: Time) {

@@ -163,7 +163,7 @@ impl ScaleDown {
         let mut scan = ScanState {
             limits: ScaleDownLimits::new(groups, supply, headroom),
             budgets: DisruptionBudgets::new(context, removals),
-            drainability: Drainability::new(cluster, &settings.drainability, now)
+            drainability: Drainability::new(cluster, &settings.drainability, &removals.failed_surges, now)
                 .with_futile_drains(&self.futile_drains),
             staying: Vec::new(),
             cloud_view_is_stale: now - listed_at > MAX_LISTING_AGE,

@@ -3,6 +3,7 @@
 //! A node is in one [`Stage`] on its way out. What else [`NodeState`] holds can be true in any stage.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -136,6 +137,18 @@ impl NodeStates {
                 Err(UnremovableReason::Postponed { until: *until, why: why.clone() })
             }
             _ => Ok(()),
+        }
+    }
+
+    pub fn end_postponement(&mut self, node: &Name) {
+        if let Some(state) = self.0.get_mut(node) {
+            state.postponed = None;
+        }
+    }
+
+    pub(super) fn shorten_postponement(&mut self, node: &Name, longest: Duration) {
+        if let Some(postponed) = self.0.get_mut(node).and_then(|state| state.postponed.as_mut()) {
+            postponed.until = postponed.until.min(postponed.since + longest);
         }
     }
 

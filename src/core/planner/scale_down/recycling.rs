@@ -12,11 +12,13 @@ use crate::planner::types::RemovalReason;
 /// launched from the new version looks drifted.
 const TEMPLATE_LAG: Duration = Duration::from_mins(10);
 
-/// The rules for recycling, with the one input that neither the groups nor the cluster hold.
+/// The rules for recycling, with the inputs that neither the groups nor the cluster hold.
 #[derive(Clone, Default)]
 pub(in crate::planner) struct Recycling {
     /// The instances that the cloud has scheduled for maintenance.
     pub due_for_maintenance: HashSet<Name>,
+    /// The nodes whose drain an operator has asked for.
+    pub drained: HashSet<Name>,
 }
 
 impl Recycling {
@@ -34,11 +36,13 @@ impl Recycling {
             let may_be_newer = history.drifted_at_launch && now < history.first_seen + TEMPLATE_LAG;
             group.cloud.instances[member.instance].drifted && !may_be_newer
         };
-        if member.state != State::Ready {
-            None
-        } else if self.due_for_maintenance.contains(&node.instance) {
+        let is_ready = member.state == State::Ready;
+        let has_started = is_ready || matches!(member.state, State::Unready | State::LacksDevices);
+        if is_ready && self.due_for_maintenance.contains(&node.instance) {
             Some(RemovalReason::Maintenance)
-        } else if !settings.scale_down.enabled {
+        } else if has_started && self.drained.contains(&node.name) {
+            Some(RemovalReason::Requested)
+        } else if !is_ready || !settings.scale_down.enabled {
             None
         } else if node.replacement_requested {
             Some(RemovalReason::Requested)

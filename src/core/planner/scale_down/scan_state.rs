@@ -98,9 +98,22 @@ impl<'p, 'a> ScanState<'p, 'a> {
         self.report.kept.extend(unmanaged);
     }
 
-    /// Returns the node as a candidate, or what in its state forbids its removal.
+    /// Returns the node as a candidate for a removal that saves money, or what forbids that.
     pub fn examine(&self, group: usize, member: &'p Member) -> Result<Candidate<'p>, UnremovableReason> {
+        self.examine_for(RemovalReason::Underutilized, group, member)
+    }
+
+    /// Returns the node as a candidate, or the pause or the part of its state that forbids its removal for this reason.
+    pub fn examine_for(
+        &self,
+        reason: RemovalReason,
+        group: usize,
+        member: &'p Member,
+    ) -> Result<Candidate<'p>, UnremovableReason> {
         eligibility::check_state(member, self.sandbox, self.context)?;
+        if let Some(pause) = self.groups[group].pauses.stopping(reason) {
+            return Err(UnremovableReason::Paused(pause.clone()));
+        }
         Ok(Candidate::new(member, group, &self.groups[group], self.sandbox, self.context))
     }
 
@@ -191,7 +204,10 @@ impl<'p, 'a> ScanState<'p, 'a> {
         self.reserve(candidate);
         let started = RemovalStart { reason, empty: pods_to_move.is_empty() };
         self.removals.add(NodeRemoval {
-            info: removal_info(&self.groups[candidate.group], candidate.member, started),
+            info: RemovalInfo {
+                requested: self.context.drains.get(&candidate.member.node.name).cloned(),
+                ..removal_info(&self.groups[candidate.group], candidate.member, started)
+            },
             utilization: candidate.usage.utilization.clone(),
             pods: pods_to_move.iter().map(|pod| (pod.uid, pod.key())).collect(),
         });

@@ -29,6 +29,9 @@ impl<'a> GrowableGroup<'a> {
     /// Returns the group with its certain shape, or why it cannot be asked for nodes. The caller checks its maximum.
     pub fn of(index: usize, group: &Group, context: ScanContext<'_, 'a>) -> Result<Self, NoScaleUpReason> {
         let ScanContext { census, supply, templates, settings, now, .. } = context;
+        if let Some(pause) = &group.pauses.scale_up {
+            return Err(NoScaleUpReason::Paused(pause.clone()));
+        }
         if let Some(why) = &group.cloud.cannot_launch {
             return Err(NoScaleUpReason::CannotLaunch(why.clone()));
         }

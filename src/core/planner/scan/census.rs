@@ -1,6 +1,7 @@
 //! The first phase of a scan: counting the nodes, and all else that is worth doing even if scaling has halted.
 
 use super::Scan;
+use crate::model::Node;
 use crate::planner::census::Census;
 use crate::planner::interruptions::REDELIVERY_DELAY;
 use crate::planner::templates;
@@ -25,16 +26,20 @@ impl Scan<'_> {
 
     /// Brings the removals, the moves and the unregistered nodes up to date with the cluster.
     pub(super) fn review_work_in_progress(&mut self, census: &Census) {
-        let Self { cluster, settings, interruptions, now, .. } = *self;
+        let Self { cluster, settings, interruptions, drains, now, .. } = *self;
         if settings.dry_run {
             self.scale_down.assume_removals(cluster, &self.groups.all, census, self.removals, now);
         } else {
-            let is_interrupted = |instance: &str| interruptions.is_interrupted(instance);
+            let is_meant_to_go = |node: &Node| {
+                let is_cordoned_for_a_drain = drains.contains_key(&node.name) && !node.is_marked_for_removal();
+                is_cordoned_for_a_drain || interruptions.is_interrupted(&node.instance)
+            };
             let redelivery = settings.reads_interruptions.then_some(REDELIVERY_DELAY);
-            self.removals.undo_leftover_removals(cluster, &self.groups.all, census, is_interrupted, redelivery, now);
+            self.removals.undo_leftover_removals(cluster, &self.groups.all, census, is_meant_to_go, redelivery, now);
         }
         self.scale_down.moves.review(cluster, self.groups, self.removals, &mut self.scale_down.nodes, self.out);
         self.scale_down.moves.recycling.due_for_maintenance = interruptions.due_for_maintenance();
+        self.scale_down.moves.recycling.drained = drains.keys().cloned().collect();
         self.unregistered_nodes.review(cluster, census, self.groups, &settings.health, self.out);
     }
 

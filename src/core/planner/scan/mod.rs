@@ -7,6 +7,7 @@
 mod census;
 mod decisions;
 mod demand;
+mod drain_progress;
 mod report;
 mod sandbox;
 mod scale_down;
@@ -18,6 +19,7 @@ pub(super) use self::decisions::Decisions;
 use crate::model::{Cluster, Time};
 use crate::planner::census::Census;
 use crate::planner::context::{ExternalExpander, ScanContext};
+use crate::planner::controls::RequestedDrains;
 use crate::planner::demand::PodInjector;
 use crate::planner::groups::Groups;
 use crate::planner::interruptions::Interruptions;
@@ -46,6 +48,7 @@ struct Scan<'s> {
     groups: &'s mut Groups,
     pricing: &'s mut Pricing,
     interruptions: &'s Interruptions,
+    drains: &'s RequestedDrains,
     pod_injector: &'s mut PodInjector,
     hints: &'s Hints,
     scale_down: &'s mut ScaleDown,
@@ -141,6 +144,7 @@ impl<'s> Scan<'s> {
             groups: &mut planner.groups,
             pricing: &mut planner.pricing,
             interruptions: &planner.interruptions,
+            drains: &planner.controls.drains,
             pod_injector: &mut planner.pod_injector,
             hints: &planner.hints,
             scale_down: &mut planner.scale_down,
@@ -162,7 +166,7 @@ impl<'s> Scan<'s> {
     where
         's: 'a,
     {
-        let Self { cluster, settings, external_expander, now, .. } = *self;
-        ScanContext { cluster, census, supply, templates, settings, external_expander, now }
+        let Self { cluster, settings, drains, external_expander, now, .. } = *self;
+        ScanContext { cluster, census, supply, templates, settings, drains, external_expander, now }
     }
 }

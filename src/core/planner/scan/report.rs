@@ -20,6 +20,7 @@ impl Planner {
         }
         report.scale_down = Arc::clone(&self.scale_down.report);
         report.removals_in_flight = self.removals.in_flight().all;
+        report.controls = self.controls.report(cluster, &self.groups, |node| self.drain_progress(node, report));
     }
 
     fn group_reports(&self, cluster: &Cluster, census: &Census) -> Vec<GroupReport> {

@@ -33,6 +33,10 @@ pub enum Action {
     ListNodes,
     /// Evict the pod through the Eviction API, with this grace period.
     Evict { node: Name, pod: PodRef, grace: Duration },
+    /// Create a pod of this name from the ReplicaSet's template, to replace `pod`, unless it exists.
+    CreateSurgePod { node: Name, pod: PodRef, replica_set: Name, name: Name },
+    /// Read the surge pod, and update or delete it; start again on a conflict.
+    EditSurgePod { pod: PodRef, edit: SurgeEdit },
     /// Read the prices of these instance types from the cloud.
     ReadPrices { capacity_type: CapacityType, instance_types: Vec<String> },
     /// Ask whether an instance refresh is running.
@@ -87,6 +91,17 @@ pub enum Outcome {
     Evicted {
         node: Name,
         pod: Uid,
+        result: Result<(), String>,
+    },
+    /// `pod` is the pod that is replaced. The result is how long the new one must be ready before it is available.
+    SurgePodCreated {
+        node: Name,
+        pod: Uid,
+        result: Result<Duration, SurgeError>,
+    },
+    SurgePodEdited {
+        pod: PodRef,
+        edit: SurgeEdit,
         result: Result<(), String>,
     },
     PricesRead {
@@ -161,6 +176,26 @@ pub enum NodeEdit {
     Unmark {
         uncordon_unrecorded: bool,
     },
+    /// `Unmark` and `Cordon` in one write, so that no pod can land in between.
+    UnmarkAndCordon,
+}
+
+/// A change to a surge pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SurgeEdit {
+    /// If the pod is ready, give it the label by which its ReplicaSet adopts it.
+    Join,
+    /// Take Tideline's annotations off the pod if it has joined its ReplicaSet, and otherwise delete it.
+    Release,
+}
+
+/// Why a surge pod was not created.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SurgeError {
+    /// Another attempt may succeed.
+    Transient(String),
+    /// The Deployment, the role, a quota or an admission rule does not allow the pod.
+    Refused(String),
 }
 
 /// Identifies one pod. The UID tells it from a later pod of the same name.

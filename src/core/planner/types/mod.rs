@@ -21,7 +21,7 @@ mod unremovable;
 mod wording;
 mod write_refusal;
 
-pub use action::{Action, GroupRead, GroupsReply, NodeEdit, Outcome, PodRef, Reading};
+pub use action::{Action, GroupRead, GroupsReply, NodeEdit, Outcome, PodRef, Reading, SurgeEdit, SurgeError};
 pub use concern::{Concern, ConcernKind};
 pub use control::{ControlReport, ControlState, PublishedControls};
 pub use dry_run::{DryRunDecisions, PlannedPlacement, PlannedRemoval, Raise};

@@ -134,6 +134,8 @@ pub enum BlockingPodReason {
     SeveralBudgets,
     /// The pod is annotated `safe-to-evict=on-completion`, and has not finished.
     StillRunning,
+    /// The pod is about to take the place of a lone replica on another node.
+    Surging,
     /// A pod of its workload was recreated on a node that was being drained.
     ComesBack,
 }
@@ -157,6 +159,7 @@ impl fmt::Display for BlockingPodReason {
                 write!(f, "is guarded by PodDisruptionBudget {budget}, whose disruptions are set aside for other nodes")
             }
             Self::ComesBack => f.write_str("would come back if evicted, as its workload did during an earlier drain"),
+            Self::Surging => f.write_str("is taking the place of a lone replica on a node that is being drained"),
             Self::SeveralBudgets => f.write_str("is selected by more than one PodDisruptionBudget"),
             Self::StillRunning => f.write_str("is annotated safe-to-evict=on-completion and has not finished"),
         }

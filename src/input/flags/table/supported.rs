@@ -213,6 +213,11 @@ pub const TOPICS: &[Topic] = &[
              instead of `--max-graceful-termination-sec`"),
         flag("max-pod-eviction-time", Duration, "2m",
             "Give up a drain when the API server has refused an eviction for this long"),
+        flag("surge-lone-replicas", Bool, "false",
+            "Before a drain takes a Deployment's only ready replica, start another and wait for it to be ready. Needs \
+             `get` on Deployments, and `create`, `update` and `delete` on pods"),
+        flag("surge-timeout", Duration, "10m",
+            "With `--surge-lone-replicas`, wait this long for the new pod, and then treat the old one as any other"),
         flag("daemonset-eviction-for-empty-nodes", Bool, "false",
             "Evict the DaemonSet pods of a node that has no other pods"),
         flag("daemonset-eviction-for-occupied-nodes", Bool, "true",

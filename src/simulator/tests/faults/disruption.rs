@@ -116,7 +116,7 @@ impl DisruptionChecker {
 }
 
 /// Whether draining this node is the autoscaler's choice, and not its answer to an interruption.
-fn is_voluntary(node: &Name, features: &Features, world: &World) -> bool {
+pub fn is_voluntary(node: &Name, features: &Features, world: &World) -> bool {
     let mut servers = world.cloud.groups.values().flat_map(|group| group.active());
     !features.queue || servers.any(|server| server.node == *node && !server.warned)
 }

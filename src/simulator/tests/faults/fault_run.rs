@@ -7,7 +7,7 @@ use std::time::Duration;
 use tideline_core::model::random::Random;
 use tideline_core::model::{Name, Time};
 use tideline_core::planner::{
-    Action, HAND_OVER_DELAY, NoScaleUpReason, NodeEdit, Notice, Purpose, RemovalReason, UnremovableReason,
+    AbortReason, Action, HAND_OVER_DELAY, NoScaleUpReason, NodeEdit, Notice, Purpose, RemovalReason, UnremovableReason,
 };
 
 use super::fault_rates::FaultRates;
@@ -28,6 +28,8 @@ use crate::tests::fixture::{Run, object};
 
 /// The most capacity that others add to the groups in one run.
 const MAX_ADDED_BY_OTHERS: usize = 6;
+/// One run in so many has an operator.
+const RUNS_PER_OPERATOR: u64 = 5;
 const UPGRADE_TIME: Duration = Duration::from_mins(4);
 /// The autoscaler asks about an upgrade more often than this while it has nodes to replace.
 const UPGRADE_NOTICED: Duration = Duration::from_secs(90);
@@ -54,7 +56,10 @@ impl FaultRun {
     /// Sets up the run of this seed. With `logs`, its transcript lists every write and every fault.
     pub fn new(seed: u64, logs: bool) -> Self {
         let random = Random::new(seed);
-        let cluster = RandomCluster::new(&random);
+        let mut cluster = RandomCluster::new(&random);
+        if (seed + 1).is_multiple_of(RUNS_PER_OPERATOR) {
+            cluster.add_operator(&random);
+        }
         let mut run = cluster.over(FaultyNetwork::new(Random::new(!seed), logs));
         let RandomCluster { workloads, description, features, .. } = cluster;
         run.sim.network.checker.features = features;
@@ -94,6 +99,9 @@ impl FaultRun {
             if features.requests && self.random.chance(20) {
                 self.request_capacity();
             }
+            if features.has_operator && self.random.chance(70) {
+                self.change_controls();
+            }
             // A ramp from zero makes one resize follow close on another.
             let first_step = if self.random.chance(25) { 0 } else { replicas };
             for step in first_step..=replicas {
@@ -109,6 +117,12 @@ impl FaultRun {
         self.run.sim.network.rates = FaultRates::default();
         for request in &self.requests {
             self.run.delete(request);
+        }
+        let checker = &mut self.run.sim.network.checker;
+        if checker.features.has_operator {
+            checker.operator.take_everything_back();
+            let config_map = checker.operator.config_map();
+            self.run.apply(config_map);
         }
         self.revive_nodes();
         self.settle()?;
@@ -134,6 +148,9 @@ impl FaultRun {
                 Notice::NodeRemoved { removal, .. } if removal.reason == RemovalReason::Consolidated => {
                     tally.count("nodes consolidated")
                 }
+                Notice::NodeRemoved { removal, .. } if removal.requested.is_some() => {
+                    tally.count("nodes drained on request")
+                }
                 Notice::NodeRemoved { removal, .. } if !removal.reason.saves() => tally.count("nodes replaced"),
                 Notice::ScaledUp { purpose: Purpose::Headroom, .. } => tally.count("raises for headroom"),
                 Notice::ScaledUp { purpose: Purpose::Request, .. } => tally.count("raises for requests"),
@@ -145,6 +162,11 @@ impl FaultRun {
                 Notice::WriteRefused { refusal, .. } => tally.count(refusal.reason()),
                 Notice::ReplacementDropped { .. } => tally.count("replacements dropped"),
                 Notice::NodeVacated { .. } => tally.count("nodes drained and left to the cloud"),
+                Notice::RemovalFailed { why: AbortReason::Paused(_) | AbortReason::DrainCancelled, .. } => {
+                    tally.count("removals called off")
+                }
+                Notice::PodSurged { .. } => tally.count("pods surged"),
+                Notice::SurgeFailed { .. } => tally.count("surges given up"),
                 _ => {}
             }
         }
@@ -257,6 +279,14 @@ impl FaultRun {
             _ => return,
         };
         self.run.change(change).sim.network.note(now, "calls for replacements", &());
+    }
+
+    fn change_controls(&mut self) {
+        let Simulation { world, network, .. } = &mut self.run.sim;
+        let what = network.checker.operator.act(&self.random, world);
+        let config_map = network.checker.operator.config_map();
+        network.note(world.now(), what, &config_map.to_string());
+        self.run.apply(config_map);
     }
 
     fn request_capacity(&mut self) {

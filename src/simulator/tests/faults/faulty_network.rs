@@ -377,9 +377,11 @@ fn kind_of_write(action: &Action) -> Option<&'static str> {
         Action::Terminate { .. } => Some("terminations"),
         Action::Evict { .. } => Some("evictions"),
         Action::EditNode { edit: NodeEdit::Mark { .. }, .. } => Some("removals begun"),
-        Action::EditNode { edit: NodeEdit::Cordon, .. } => Some("nodes cordoned to cancel capacity"),
+        Action::EditNode { edit: NodeEdit::Cordon, .. } => Some("nodes cordoned"),
         Action::Protect { .. } => Some("calls to protect instances"),
-        Action::EditNode { edit: NodeEdit::Unmark { .. }, .. } => Some("removals undone"),
+        Action::EditNode { edit: NodeEdit::Unmark { .. } | NodeEdit::UnmarkAndCordon, .. } => Some("removals undone"),
+        Action::CreateSurgePod { .. } => Some("calls to create a surge pod"),
+        Action::EditSurgePod { .. } => Some("calls to edit a surge pod"),
         _ => None,
     }
 }

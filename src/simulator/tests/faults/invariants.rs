@@ -8,6 +8,8 @@ use tideline_core::model::{Key, Name, Time};
 use tideline_core::planner::{Action, NodeEdit, Outcome};
 
 use super::disruption::DisruptionChecker;
+use super::lone_replicas::LoneReplicaChecker;
+use super::operator::Operator;
 use super::random_cluster::{Features, TOLERANT};
 use super::scale_ups::ScaleUpChecker;
 use crate::START;
@@ -31,7 +33,7 @@ pub enum Invariant {
     NoDuplicateScaleUp,
     /// In the end, no pod is pending that one more node of some group would help.
     EveryPodThatCanRunDoes,
-    /// In the end, no running node is still tainted or cordoned for removal.
+    /// In the end, no running node is still tainted or cordoned for removal, and no surge pod is left.
     NoRemovalIsLeftHalfDone,
     /// In the end, no empty node is left that could be removed.
     NothingIdleIsKept,
@@ -45,6 +47,10 @@ pub enum Invariant {
     UpgradesAreLeftAlone,
     /// In the end, no group still asks for capacity that has failed to launch and that nothing needs.
     OwedCapacityIsGivenBack,
+    /// No call adds or removes a node against a pause, other than to finish a removal that has evicted a pod.
+    PausesAreObeyed,
+    /// With surges on, a Deployment's only ready replica is evicted only after a surge has failed.
+    LoneReplicasStayUp,
 }
 
 /// The first time that a run broke an invariant.
@@ -84,6 +90,8 @@ pub struct InvariantChecker {
     losses_seen: usize,
     pub features: Features,
     pub disruption: DisruptionChecker,
+    pub operator: Operator,
+    lone_replicas: LoneReplicaChecker,
 }
 
 impl InvariantChecker {
@@ -97,7 +105,11 @@ impl InvariantChecker {
         }
         let before = if disrupts { healthy_pods(world) } else { BTreeMap::new() };
         let mut verdict = self.check_call(&action, world);
-        let outcome = world.perform(action);
+        let outcome = world.perform(action.clone());
+        verdict = verdict.and(self.lone_replicas.check_release(&action, world));
+        if let Outcome::Evicted { node, result: Ok(()), .. } = &outcome {
+            self.operator.on_evicted(node);
+        }
         if let Outcome::NodeRead { node, result: Ok(Some((_, pods))), .. } = &outcome {
             self.last_read.insert(node.clone(), pods.iter().map(|pod| pod.key()).collect());
         }
@@ -108,10 +120,12 @@ impl InvariantChecker {
         outcome
     }
 
-    fn check_call(&self, action: &Action, world: &World) -> Result<(), Violation> {
+    fn check_call(&mut self, action: &Action, world: &World) -> Result<(), Violation> {
         check_bounds(action, world)?;
         self.scale_ups.check(action, &self.features, world)?;
         check_ownership(action, world)?;
+        self.operator.check(action, &self.features, world)?;
+        self.lone_replicas.check(action, &self.features, world)?;
         self.disruption.check(action, &self.features, world)
     }
 
@@ -127,6 +141,9 @@ impl InvariantChecker {
             return Err(violation);
         }
         self.scale_ups.observe(world);
+        if self.features.surges {
+            self.lone_replicas.observe(world);
+        }
         let ledger = &world.kube.ledger;
         self.disruption.observe(&self.features, world)?;
         let seen = std::mem::replace(&mut self.losses_seen, ledger.losses.len());

@@ -13,6 +13,8 @@ mod fault_rates;
 mod fault_run;
 mod faulty_network;
 mod invariants;
+mod lone_replicas;
+mod operator;
 mod random_cluster;
 mod safeguards;
 mod scale_ups;

@@ -27,6 +27,8 @@ pub const ODD: &str = "odd";
 pub const GANG: &str = "gang";
 /// The PodTemplate of every request and buffer.
 pub const TEMPLATE: &str = "batch";
+/// A Deployment that always has one replica.
+const LONE: &str = "lone";
 const CLUSTER: &str = "shop";
 const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 const PROVISION_SECONDS: usize = 150;
@@ -68,6 +70,10 @@ pub struct Features {
     /// The replicas of the CapacityBuffer, or 0 if there is none.
     pub buffer_pods: usize,
     pub protects_instances: bool,
+    /// Whether an operator pauses, drains and retries.
+    pub has_operator: bool,
+    /// Whether `--surge-lone-replicas` is set.
+    pub surges: bool,
 }
 
 impl RandomCluster {
@@ -98,6 +104,21 @@ impl RandomCluster {
         }
         cluster.add_scaling_flags(random);
         cluster
+    }
+
+    /// Adds an operator, and mostly surges too.
+    pub fn add_operator(&mut self, random: &Random) {
+        self.features.has_operator = true;
+        self.features.surges = random.chance(70);
+        if self.features.surges {
+            self.add_flags(&format!("--surge-lone-replicas --surge-timeout={}s", random.pick(&[30, 120, 120])));
+            self.add(
+                small(LONE, 1).requests("cpu: 300m").annotated("tideline.io/start-time", random.pick(&["5s", "40s"])),
+            );
+            if random.chance(50) {
+                self.add(budget(LONE, "minAvailable: 1"));
+            }
+        }
     }
 
     /// Picks an expander, and sets timers short enough for a run to meet them all.

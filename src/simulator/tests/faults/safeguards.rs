@@ -174,4 +174,7 @@ safeguard_tests! {
     draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 21,
     touching_what_is_not_ours: TouchOnlyWhatIsOurs => NoPodIsLost from 4,
     aging_a_read_from_its_reply: AgeReadsFromTheRequest => NoPodIsLost from 165,
+    ignoring_pauses: ObeyPauses => PausesAreObeyed from 4,
+    evicting_before_the_surge_pod_is_ready: SurgeBeforeDraining => LoneReplicasStayUp from 4,
+    leaving_surge_pods: ReleaseSurgePods => NoRemovalIsLeftHalfDone from 4,
 }

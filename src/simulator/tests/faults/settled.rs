@@ -18,6 +18,8 @@ pub fn check(features: &Features, world: &World) -> Result<(), Violation> {
         running && (node.is_marked_for_removal() || node.unschedulable || node.removal_record.is_some())
     });
     Invariant::NoRemovalIsLeftHalfDone.violated_by(marked.map(|node| &node.name), world)?;
+    let surge_pod = kube.model.surge_pods().find(|pod| pod.deleted.is_none());
+    Invariant::NoRemovalIsLeftHalfDone.violated_by(surge_pod.map(|pod| &pod.name), world)?;
 
     let ours = || world.cloud.groups.values().filter(|group| group.membership == Membership::ThisCluster);
     let owed = ours().find(|group| could_cancel_owed_capacity(group, features, world));

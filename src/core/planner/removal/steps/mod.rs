@@ -1,6 +1,8 @@
 //! One node's removal, step by step.
 //!
 //! ```text
+//!         Surge
+//!          ↑ ↓
 //! Mark → Confirm → Drain → Hold → Verify → Terminate → Ended
 //!   └───────┴────────┴───────┴───────┴─────────┴─────→ Undo → Ended
 //! ```
@@ -11,6 +13,8 @@
 //!
 //! A removal is *forced* if the cloud will take the node anyway. No pod blocks it, and it is never undone.
 
+mod progress;
+mod surges;
 mod terminate;
 mod undo;
 
@@ -20,13 +24,17 @@ use std::time::Duration;
 
 use self::undo::UndoCause;
 use super::drain::Drain;
+use super::surge::Surge;
 use crate::model::{Cluster, Node, Pod, Time, Uid};
-use crate::planner::drainability::{Drainability, Verdict};
+use crate::planner::controls::RequestedDrains;
+use crate::planner::drainability::{Drainability, FailedSurges, Verdict};
 use crate::planner::groups::Group;
 use crate::planner::read_age::{AgeLimit, Replies};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::PlannerSettings;
-use crate::planner::types::{AbortReason, Action, BlockingPodReason, NodeEdit, Notice, Outbox, Reading, RemovalInfo};
+use crate::planner::types::{
+    AbortReason, Action, BlockingPodReason, NodeEdit, Notice, Outbox, Reading, RemovalInfo, RemovalReason,
+};
 
 /// The oldest read of a node that its termination may be based on.
 const MAX_READ_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(2), from_a_slow_server: Duration::from_secs(10) };
@@ -44,6 +52,8 @@ pub(super) struct Removal {
     step: Step,
     /// This is kept after the `Drain` step, to tell its pods from new ones and to take late answers to evictions.
     pub drain: Option<Drain>,
+    /// The surges of the node's lone replicas, including those that are over.
+    pub surges: Vec<Surge>,
     /// This is set if the removal is forced. During this time the cloud may be terminating the instance, so Tideline
     /// must not.
     pub no_termination: Option<Range<Time>>,
@@ -71,6 +81,8 @@ pub(super) enum Step {
     Mark { planned: Arc<[Uid]> },
     /// A fresh read must show that the node has no other pods than those.
     Confirm { planned: Arc<[Uid]>, marked: Time },
+    /// Lone replicas are being replaced. That may take minutes, so the decision is confirmed again afterwards.
+    Surge { planned: Arc<[Uid]>, marked: Time },
     /// The node's pods are being evicted.
     Drain { marked: Time },
     /// The drained node waits for load balancers, for `delay-deletion` annotations and for its group's batch.
@@ -94,6 +106,8 @@ pub(super) enum Ending {
     /// The node runs no work, and its instance has been terminated or left to the cloud.
     Completed,
     Aborted,
+    /// An operator has stopped the removal, which is no failure.
+    CalledOff,
 }
 
 impl Step {
@@ -109,7 +123,15 @@ pub(super) struct Context<'c> {
     pub settings: &'c PlannerSettings,
     /// When the batch that a drained node of this group would join is sent.
     pub batch_ends: &'c mut Time,
+    pub drains: &'c RequestedDrains,
+    pub failed_surges: &'c mut FailedSurges,
     pub winding_down: bool,
+}
+
+impl<'c> Context<'c> {
+    fn drainability(&self, now: Time) -> Drainability<'c> {
+        Drainability::new(self.cluster, &self.settings.drainability, self.failed_surges, now)
+    }
 }
 
 impl Removal {
@@ -118,6 +140,7 @@ impl Removal {
             info,
             step,
             drain: None,
+            surges: Vec::new(),
             no_termination: None,
             arrived_after_drain: None,
             started: now,
@@ -158,9 +181,10 @@ impl Removal {
     }
 
     /// Whether the watch has caught up, so that the node need not be remembered any longer.
-    pub fn can_be_forgotten(&self, cluster: &Cluster, now: Time) -> bool {
+    pub fn can_be_forgotten(&self, cluster: &Cluster, drains: &RequestedDrains, now: Time) -> bool {
+        let has_cordon_to_lift = |node: &Node| node.removal_record.is_some() && !drains.contains_key(&node.name);
         let node = cluster.node(&self.info.node);
-        let marked = node.is_some_and(|node| node.is_marked_for_removal() || node.removal_record.is_some());
+        let marked = node.is_some_and(|node| node.is_marked_for_removal() || has_cordon_to_lift(node));
         self.step == Step::Ended && (!marked || now > self.step_began + WATCH_TIMEOUT)
     }
 
@@ -168,7 +192,7 @@ impl Removal {
     pub fn advance(&mut self, context: &mut Context, out: &mut Outbox) -> Option<Ending> {
         let was_in_flight = self.is_in_flight();
         let mut ending = Ending::Completed;
-        if context.winding_down && was_in_flight {
+        if was_in_flight && self.reason_to_stop(context).is_some() {
             self.not_before = out.now;
         }
         while !self.awaits_reply && out.reached(self.not_before) {
@@ -176,11 +200,13 @@ impl Removal {
                 Ok(Some(next)) => self.begin(next, out.now),
                 Ok(None) => break,
                 Err(why) => {
+                    let is_called_off = matches!(why, AbortReason::Paused(_) | AbortReason::DrainCancelled);
+                    ending = if is_called_off { Ending::CalledOff } else { Ending::Aborted };
                     out.note(Notice::RemovalFailed { removal: self.info.clone(), why });
                     let next = if self.is_forced() { Step::Ended } else { Step::undo(UndoCause::Aborted) };
                     self.begin(next, out.now);
                     self.drain = None;
-                    ending = Ending::Aborted;
+                    self.surges.clear();
                 }
             }
         }
@@ -196,13 +222,19 @@ impl Removal {
     /// Returns the next step, if this one is done.
     fn take_step(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, AbortReason> {
         let settings = &context.settings.removal;
-        match self.step.clone() {
-            Step::Mark { .. } | Step::Confirm { .. } | Step::Drain { .. } | Step::Hold { .. }
-                if context.winding_down =>
-            {
-                self.edit_result = None;
-                Err(AbortReason::Stopping)
+        // The last steps stop only if they have sent no termination, which they check themselves.
+        if self.is_in_flight()
+            && !matches!(self.step, Step::Verify | Step::Terminate)
+            && let Some(why) = self.reason_to_stop(context)
+        {
+            // Whether a pause stops the removal depends on the answers to its evictions.
+            if matches!(why, AbortReason::Paused(_)) && self.drain.as_ref().is_some_and(Drain::awaits_a_reply) {
+                return Ok(None);
             }
+            self.edit_result = None;
+            return Err(why);
+        }
+        match self.step.clone() {
             Step::Mark { planned } => {
                 let mark = NodeEdit::Mark { at: out.now, cordon: settings.cordon };
                 let Some(result) = self.edit(mark, out) else { return Ok(None) };
@@ -217,13 +249,25 @@ impl Removal {
                 if !self.is_forced() && Safeguard::ConfirmAfterTheTaint.holds() {
                     self.confirm(&pods, &planned, context, out.now)?;
                 }
+                if !self.is_forced() && self.begin_surges(&pods, context, out) {
+                    return Ok(Some(Step::Surge { planned, marked }));
+                }
                 self.drain = Some(Drain::new(pods.into_iter(), self.info.empty, settings, out.now));
                 Ok(Some(Step::Drain { marked }))
             }
-            Step::Drain { marked } => {
-                if context.cluster.node(&self.info.node).is_some_and(|node| self.is_overruled_by(node)) {
-                    return Err(AbortReason::Overruled);
+            Step::Surge { .. } | Step::Drain { .. }
+                if context.cluster.node(&self.info.node).is_some_and(|node| self.is_overruled_by(node)) =>
+            {
+                Err(AbortReason::Overruled)
+            }
+            Step::Surge { planned, marked } => {
+                // A node that the cloud is taking away has no time to wait for a replacement.
+                if self.is_forced() {
+                    self.surges.clear();
                 }
+                Ok(self.advance_surges(context, out).then_some(Step::Confirm { planned, marked }))
+            }
+            Step::Drain { marked } => {
                 let is_drained = match &mut self.drain {
                     Some(drain) => drain.advance(&self.info.node, context.cluster, settings, out)?,
                     None => true,
@@ -241,9 +285,24 @@ impl Removal {
             }
             Step::Verify | Step::Terminate => self.terminate(context, out),
             Step::Leftover => Ok(self.check_leftover(context, out)),
-            Step::Undo { cause, failures } => Ok(self.undo(cause, failures, settings.cordon, out)),
+            Step::Undo { cause, failures } => Ok(self.undo(cause, failures, context, out)),
             Step::Ended => Ok(None),
         }
+    }
+
+    /// Why the removal must be undone although nothing is wrong with it. A pause lets one finish that has evicted a
+    /// pod, since stopping it would only make that eviction pointless.
+    fn reason_to_stop(&self, context: &Context) -> Option<AbortReason> {
+        let RemovalInfo { node, reason, requested, .. } = &self.info;
+        if context.winding_down {
+            return Some(AbortReason::Stopping);
+        }
+        if *reason == RemovalReason::Requested && requested.is_some() && !context.drains.contains_key(node) {
+            return Some(AbortReason::DrainCancelled);
+        }
+        let pause = context.group.as_ref()?.pauses.stopping(*reason)?;
+        let has_evicted = self.drain.as_ref().is_some_and(Drain::has_evicted);
+        (!has_evicted).then(|| AbortReason::Paused(Arc::clone(pause)))
     }
 
     /// Whether somebody has disabled scale-down for the node. That does not stop a forced removal.
@@ -261,8 +320,9 @@ impl Removal {
         if group.would_be_uneven_without(instance) {
             return Err(AbortReason::ZonesWouldBeUneven);
         }
-        let rules = Drainability::new(context.cluster, &context.settings.drainability, now);
-        pods.iter().try_for_each(|pod| match rules.judge(pod) {
+        let rules = context.drainability(now);
+        let is_replaced = |pod: &Pod| pod.deleted.is_some() && self.has_surged(pod);
+        pods.iter().filter(|pod| !is_replaced(pod)).try_for_each(|pod| match rules.judge(pod) {
             Verdict::Stays => Ok(()),
             Verdict::Moves if planned.contains(&pod.uid) => Ok(()),
             Verdict::Moves => Err(AbortReason::PodArrived(pod.key())),

@@ -26,10 +26,10 @@ impl Removal {
 
     /// Takes the `Verify` and `Terminate` steps. It returns to `Verify` whenever the last read has grown too old.
     pub(super) fn terminate(&mut self, context: &mut Context, out: &mut Outbox) -> Result<Option<Step>, AbortReason> {
+        let reason_to_stop = self.reason_to_stop(context);
         let group = context.group.as_mut().ok_or(AbortReason::NotManaged)?;
         match group.termination_progress(&self.info.instance, out) {
-            Progress::Idle if context.winding_down => return Err(AbortReason::Stopping),
-            Progress::Idle => {}
+            Progress::Idle => reason_to_stop.map_or(Ok(()), Err)?,
             Progress::Pending => {
                 self.step_began = out.now;
                 return Ok(None);

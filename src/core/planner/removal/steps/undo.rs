@@ -47,12 +47,21 @@ impl Removal {
         Some(if is_terminated { Step::Ended } else { Step::undo(cause) })
     }
 
-    /// Unmarks the node, and retries until that succeeds. `cordon` is `--cordon-node-before-terminating`.
-    pub(super) fn undo(&mut self, cause: UndoCause, failures: u32, cordon: bool, out: &mut Outbox) -> Option<Step> {
+    /// Unmarks the node, and retries until that succeeds. A node whose drain is still asked for stays cordoned.
+    pub(super) fn undo(
+        &mut self,
+        cause: UndoCause,
+        failures: u32,
+        context: &Context,
+        out: &mut Outbox,
+    ) -> Option<Step> {
         let node = self.info.node.clone();
         // Only a leftover can be Cluster Autoscaler's. An aborted removal without a record cordoned nothing.
-        let uncordon_unrecorded = cordon && cause != UndoCause::Aborted;
-        match self.edit(NodeEdit::Unmark { uncordon_unrecorded }, out)? {
+        let uncordon_unrecorded = context.settings.removal.cordon && cause != UndoCause::Aborted;
+        let stays_cordoned = context.drains.contains_key(&node);
+        let edit = if stays_cordoned { NodeEdit::UnmarkAndCordon } else { NodeEdit::Unmark { uncordon_unrecorded } };
+        match self.edit(edit, out)? {
+            Ok(()) if stays_cordoned => Some(Step::Ended),
             Ok(()) => {
                 out.note(cause.notice(node));
                 Some(Step::Ended)

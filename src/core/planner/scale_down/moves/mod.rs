@@ -40,6 +40,9 @@ const MAX_POSTPONEMENT: Duration = Duration::from_hours(12);
 /// which was added for the move is still there when the cause has passed.
 const BRIEF_POSTPONEMENT: Duration = Duration::from_mins(1);
 
+/// Somebody is waiting for a drain that they have asked for, and its node takes no pods meanwhile.
+const MAX_POSTPONEMENT_OF_A_DRAIN: Duration = Duration::from_mins(2);
+
 /// The moves that have begun and have not ended.
 #[derive(Clone, Default)]
 pub(in crate::planner) struct Moves {
@@ -164,7 +167,8 @@ impl Moves {
         );
         let shortest =
             if also_prevents_new_move && node_move.kind.is_recycling() { BRIEF_POSTPONEMENT } else { MIN_POSTPONEMENT };
-        for node in &node_move.nodes {
+        // Nothing was wrong with a move that a pause has stopped.
+        for node in node_move.nodes.iter().filter(|_| !matches!(why, UnremovableReason::Paused(_))) {
             let last = nodes.postponement(node).map_or(Duration::ZERO, |last| last.until - last.since);
             let until = out.now + last.saturating_mul(2).clamp(shortest, MAX_POSTPONEMENT);
             nodes.entry(node).postponed = Some(Postponement { since: out.now, until, why: why.to_string() });
@@ -196,7 +200,7 @@ impl Moves {
         }
         for node_move in &self.all {
             for (group, member) in Vec::from_iter(node_move.nodes.iter().filter_map(|node| scan.find(node))) {
-                match scan.examine(group, member) {
+                match scan.examine_for(node_move.kind.reason(), group, member) {
                     // A stalled move leaves the disruption budgets to others, but still counts against the minima.
                     Ok(candidate) if node_move.is_stalled => scan.limits.take(&candidate),
                     Ok(candidate) => scan.reserve(&candidate),
@@ -209,7 +213,7 @@ impl Moves {
     }
 
     /// Begins to replace the nodes that are due, as many at a time as may be drained. They are taken by reason and then
-    /// oldest first, but a node whose move has been given up before comes after the others.
+    /// oldest first, but a requested drain comes before the others, and a node whose move has been given up after them.
     pub(super) fn recycle(&mut self, scan: &mut ScanState) {
         let settings = scan.context.settings;
         let now = scan.context.now;
@@ -219,7 +223,14 @@ impl Moves {
         let mut due: Vec<_> = due.filter(|due| !scan.removals.involve(&due.member.node.name)).collect();
         due.sort_by_key(|&DueNode { reason, member, .. }| {
             let node = &member.node;
-            (scan.nodes.postponement(&node.name).is_some(), std::cmp::Reverse(reason), node.created, &node.name)
+            let is_drained = scan.context.drains.contains_key(&node.name);
+            (
+                !is_drained,
+                scan.nodes.postponement(&node.name).is_some(),
+                std::cmp::Reverse(reason),
+                node.created,
+                &node.name,
+            )
         });
         scan.nodes.set_due(&due.iter().map(|due| &due.member.node.name).collect(), now);
         due.retain(|due| !self.involve(&due.member.node.name));
@@ -244,7 +255,7 @@ impl Moves {
         &DueNode { reason, group, member }: &DueNode<'p>,
         room: Option<&mut RoomCheck>,
     ) -> Result<(), UnremovableReason> {
-        let candidate = scan.examine(group, member)?;
+        let candidate = scan.examine_for(reason, group, member)?;
         scan.budgets.check(reason, 1, scan.evictions(&candidate))?;
         let recycled = self.under_way().filter(|node_move| node_move.kind.is_recycling()).count();
         if reason != RemovalReason::Maintenance
@@ -264,6 +275,9 @@ impl Moves {
             && !scan.context.supply.retiring.contains(&member.id)
         {
             room.check(scan, &candidate, pods_to_move)?;
+        }
+        if scan.context.drains.contains_key(&member.node.name) {
+            scan.nodes.shorten_postponement(&member.node.name, MAX_POSTPONEMENT_OF_A_DRAIN);
         }
         scan.nodes.check_not_postponed(&member.node.name, scan.context.now)?;
         if reason != RemovalReason::Maintenance {

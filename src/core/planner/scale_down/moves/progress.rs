@@ -57,7 +57,7 @@ impl Move {
                 let due = recycling.reason(&scan.groups[group], member, settings, now);
                 *reason = due.ok_or(Unfinished::GiveUp(UnremovableReason::NoLongerDue))?;
             }
-            candidates.push(scan.examine(group, member).map_err(Unfinished::GiveUp)?);
+            candidates.push(scan.examine_for(self.kind.reason(), group, member).map_err(Unfinished::GiveUp)?);
         }
         let replacement = self.check_replacement(scan, &candidates, placements);
         // A refresh ends the move at once, while an answer that is not in yet only matters when all else is ready.

@@ -1,5 +1,7 @@
 //! Carries out the planner's actions, one attempt each.
 
+mod surge_pods;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +13,7 @@ use serde_json::Value;
 use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider, NodeGroup};
 use tideline_core::decode::{Editable, apply_edit, apply_status, decode, decode_template};
 use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, Scalable, UNFINISHED_PODS, workload_path};
-use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status};
+use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status, SurgeEdit};
 
 use super::lease::LeaseGuard;
 use crate::client::{Api, ApiError, Listing, RequestClass, read_body};
@@ -75,6 +77,21 @@ impl Actuator {
             Action::ListNodes => Outcome::NodesListed(self.list_instances().await.map_err(message)),
             Action::Evict { node, pod, grace } => {
                 Outcome::Evicted { node, pod: pod.uid, result: self.evict(&pod, grace).await.map_err(message) }
+            }
+            Action::CreateSurgePod { node, pod, replica_set, name } => Outcome::SurgePodCreated {
+                node,
+                pod: pod.uid,
+                result: self.create_surge_pod(&pod, replica_set, &name).await,
+            },
+            Action::EditSurgePod { pod, edit } => {
+                let result = self.edit_surge_pod(&pod, edit).await;
+                if edit == SurgeEdit::Release
+                    && let Err(error) = &result
+                    && !error.is(404)
+                {
+                    tracing::warn!("cannot clean up surge pod {}, and will keep trying: {error}", pod.key);
+                }
+                Outcome::SurgePodEdited { pod, edit, result: result.map_err(message) }
             }
             Action::ReadPrices { capacity_type, instance_types } => {
                 Outcome::PricesRead { capacity_type, result: self.cloud.prices(capacity_type, &instance_types).await }
