@@ -1,6 +1,7 @@
 //! One binary on one fresh cluster: start-up, rest, single pods, churn, a relist, and a burst.
 
 use std::path::Path;
+use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, sleep};
@@ -15,6 +16,7 @@ use crate::process::{cpu_time, peak_mebibytes, throttle, while_stopped};
 use crate::{Options, synthetic};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler";
+const STATUS_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status";
 const MAX_WAIT: Duration = Duration::from_mins(20);
 const CHURN: Duration = Duration::from_secs(20);
 const CHANGES_PER_SECOND: u32 = 550;
@@ -70,6 +72,7 @@ pub fn run(binary: &Path, options: &Options) {
         wait_for("the first scan ends", || trial.scans().1 > 0.0);
         report("start to the end of the first scan, s", began.elapsed().as_secs_f64());
         report("peak memory so far, MiB", peak_mebibytes(subject.pid()));
+        report_status(binary, &invocation, plane.api());
         // The single pods' nodes would be room for the burst.
         if !options.schedule {
             trial.rest();
@@ -89,6 +92,20 @@ pub fn run(binary: &Path, options: &Options) {
     }
     drop(subject);
     relist(binary, invocation, &mut plane, &aws);
+}
+
+/// Times `tideline status`, and weighs the keys that the commands read. A peer has neither.
+fn report_status(binary: &Path, invocation: &Invocation, api: &Api) {
+    // The writer of the status pauses for a second between writes.
+    sleep(Duration::from_secs(2));
+    let status = api.find(STATUS_MAP).unwrap_or_default();
+    let Some(groups) = status["binaryData"]["tideline-groups"].as_str() else { return };
+    let began = Instant::now();
+    let output = Command::new(binary).arg("status").arg("--kubeconfig").arg(&invocation.kubeconfig).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    report("`tideline status`, s", began.elapsed().as_secs_f64());
+    report("one write of the status, KiB", status.to_string().len() as f64 / 1024.0);
+    report("  of which the groups, KiB", groups.len() as f64 / 1024.0);
 }
 
 /// The chart's flags, with room for the largest cluster, and with idle nodes found but kept.

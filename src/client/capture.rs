@@ -156,7 +156,7 @@ async fn add_groups(
             Ok(())
         }
         Ok(None) => Err(cloud_error.unwrap_or_default()),
-        Err(why) => Err(format!("{}; nor can the controller's be used: {why:#}", cloud_error.unwrap_or_default())),
+        Err(why) => Err(format!("{}; nor can the controller's copy be used: {why:#}", cloud_error.unwrap_or_default())),
     }
 }
 

@@ -1,15 +1,26 @@
 //! `tideline nodes`: every node with its type, price and requests, and what keeps it.
 
 use std::fmt::{self, Formatter};
+use std::time::Duration;
 
+use anyhow::Result;
 use serde::Serialize;
 use tideline_core::explain::{Explainer, NodeRow, NodeState, age, rounded};
 use tideline_core::model::{HashMap, Name, Time};
+use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::text::counted;
+use tideline_input::capture::{Capture, Review};
 
 use super::answer::Answer;
 use crate::output::table::Table;
 use crate::output::wrap;
+
+/// Scans every node afresh. The controller's saved state says which nodes it could not empty lately, but not why.
+pub fn scan(capture: &Capture, settings: &PlannerSettings) -> Result<Review> {
+    let mut settings = settings.clone();
+    settings.scale_down.recheck_timeout = Duration::ZERO;
+    Review::of(capture, &settings, None)
+}
 
 /// The nodes of one scan, with those that an operator is most likely to look for first.
 #[derive(Serialize)]
@@ -105,8 +116,11 @@ impl NodeList {
         }
         writeln!(f, "\n{}", wrap::paragraph(&format!("{total}. Prices are {}.", self.prices)))?;
         let CommonParts { domain, region } = left_out;
-        if !region.is_empty() {
-            writeln!(f, "Zones begin with {region}.")?;
+        let parts = [(domain, "each node's name ends in"), (region, "each zone's name begins with")];
+        let parts = parts.iter().filter(|(part, _)| !part.is_empty()).map(|(part, words)| format!("{words} {part:?}"));
+        let parts = Vec::from_iter(parts).join(", and ");
+        if !parts.is_empty() {
+            writeln!(f, "{}", wrap::paragraph(&format!("Not shown: {parts}.")))?;
         }
         let next = format!("For all that keeps a node, run `tideline explain node/NAME{domain}`.");
         writeln!(f, "{}", wrap::paragraph(&next))

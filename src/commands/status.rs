@@ -35,7 +35,7 @@ const EVERY_DETAIL: Detail = Detail { entries: usize::MAX, message_lines: usize:
 struct Detail {
     entries: usize,
     message_lines: usize,
-    /// Without this, an entry shows its fix only if it has no command.
+    /// Without this, an entry shows its fix only if it has no command, and on one line.
     has_fixes: bool,
 }
 
@@ -77,7 +77,7 @@ pub fn status(invocation: &Invocation) -> Result<Printout> {
 async fn read(invocation: &Invocation) -> Result<(Status, Vec<String>)> {
     let published = Published::find(invocation).await?;
     let mut notes = [&invocation.warnings[..], &published.notes].concat();
-    let not_running = published.absence();
+    let mut not_running = published.absence();
     let leader = published.leader().await;
     let Some(text) = published.text(SUMMARY_KEY).filter(|_| published.last_writer().is_some()) else {
         let holder = leader.ok().flatten().map(|leader| format!("{} holds the Lease, but ", leader.identity));
@@ -85,6 +85,9 @@ async fn read(invocation: &Invocation) -> Result<(Status, Vec<String>)> {
         bail!(notes.join("; "));
     };
     let PublishedSummary { header, summary } = PublishedSummary::decode(text)?;
+    if header.lease.is_some() && matches!(leader, Ok(None)) {
+        not_running.get_or_insert_with(|| "Tideline has given up or lost the Lease; check its pods and log".into());
+    }
     let leader = match leader {
         Ok(leader) => leader.map(|it| Leader { identity: it.identity, since: it.since.map(Time::timestamp) }),
         Err(error) => {
@@ -172,6 +175,14 @@ impl Screen {
         self.0.extend(wrap::hanging(&format!("{label:LABEL_WIDTH$}"), text).lines().map(String::from));
     }
 
+    /// Adds wrapped text, which ends in dots if it has more lines than this.
+    fn add_at_most(&mut self, max_lines: usize, text: &str) {
+        self.0.extend(text.lines().take(max_lines).map(String::from));
+        if let Some(last) = self.0.last_mut().filter(|_| text.lines().count() > max_lines) {
+            *last = last.chars().take(wrap::width() - "...".len()).collect::<String>() + "...";
+        }
+    }
+
     fn section(&mut self, label: &str, if_empty: &str, section: &Section, detail: Detail) {
         if section.total == 0 {
             return self.add(label, if_empty);
@@ -190,16 +201,10 @@ impl Screen {
     }
 
     fn entry(&mut self, label: &str, entry: &SummaryEntry, detail: Detail) {
-        let end = self.0.len().saturating_add(detail.message_lines);
-        self.add(label, &entry.message);
-        if self.0.len() > end {
-            self.0.truncate(end);
-            let last = &mut self.0[end - 1];
-            *last = last.chars().take(wrap::width() - "...".len()).collect::<String>() + "...";
-        }
+        self.add_at_most(detail.message_lines, &wrap::hanging(&format!("{label:LABEL_WIDTH$}"), &entry.message));
         let advice = |word: &str, text: &str| wrap::hanging(&format!("{:LABEL_WIDTH$}  {word}: ", ""), text);
         if let Some(fix) = entry.fix.as_ref().filter(|_| detail.has_fixes || entry.command.is_none()) {
-            self.0.extend(advice("Fix", fix).lines().map(String::from));
+            self.add_at_most(if detail.has_fixes { usize::MAX } else { 1 }, &advice("Fix", fix));
         }
         if let Some(command) = &entry.command {
             // The backticks keep the command on one line.

@@ -25,4 +25,5 @@ mod reporting;
 mod scale_down;
 mod scale_up;
 mod support;
+mod surges;
 mod switching;

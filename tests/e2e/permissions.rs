@@ -1,7 +1,9 @@
 //! Running with fewer permissions than Cluster Autoscaler's chart and IAM policy grant.
 
+use serde_json::Value;
 use tideline_lab::{Group, Workload};
 
+use crate::inspecting::run;
 use crate::support::*;
 
 #[test]
@@ -30,6 +32,13 @@ fn a_missing_required_permission_is_named_and_a_missing_optional_one_stops_nothi
     assert!(health.contains("list") && health.contains("poddisruptionbudgets"), "{health}");
     assert!(optional.iter().all(|resource| !health.contains(resource)), "{health}");
     tideline.until("the log names the permission", || tideline.log().contains("poddisruptionbudgets"));
+    let user = world.invocation(&[]);
+    let summary = || serde_json::from_slice::<Value>(&run(&user, &["status", "-o=json"]).stdout).unwrap_or_default();
+    tideline.until("`tideline status` names it", || {
+        summary()["verdict"] == "Nothing is scaled: Tideline may not read poddisruptionbudgets."
+    });
+    let page = tideline.page("/");
+    assert!(page.status == 503 && page.body.contains("Tideline may not read poddisruptionbudgets"), "{}", page.body);
     // No scan runs, so failed attempts are what can be counted. These outlast the node's unneeded time.
     tideline.until("errors add up", || tideline.metric("errors_total", &[("type", "apiCallError")]) >= Some(8.0));
     assert!(!has_taint(&world, &idle[0], HARD_TAINT), "no node is removed while budgets cannot be seen");

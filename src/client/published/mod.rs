@@ -5,6 +5,8 @@
 pub mod groups;
 mod locate;
 pub mod summary;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -108,9 +110,8 @@ impl Published {
         let silence = self.written_at().map(|written_at| now() - written_at);
         let ago = silence.map_or("at an unknown time".into(), |silence| format!("{} ago", age(silence)));
         let Some(header) = self.last_writer() else {
-            let is_older_tideline = self.text(SAVED_STATE_KEY).is_some() && self.header().is_none();
-            let writer =
-                if is_older_tideline { "an older Tideline or Cluster Autoscaler" } else { "Cluster Autoscaler" };
+            let had_tideline = self.text(SAVED_STATE_KEY).is_some();
+            let writer = if had_tideline { "Cluster Autoscaler or an older Tideline" } else { "Cluster Autoscaler" };
             return Some(format!(
                 "{place} was last written {ago} by {writer}, which does not publish what this command needs; \
                  `tideline doctor` prints the commands for the switch"

@@ -7,7 +7,7 @@ use tideline_core::explain::Summary;
 
 pub const SUMMARY_KEY: &str = "tideline-summary";
 pub const VERSION: u32 = 1;
-const MAX_BYTES: usize = 16 * 1024;
+pub(super) const MAX_BYTES: usize = 16 * 1024;
 
 /// Who wrote the summary, and when. Every version of the format has these fields.
 #[derive(Clone, Default, Serialize, Deserialize)]
