@@ -55,9 +55,9 @@ subjects:
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- end }}
 {{- if include "tideline.isOn" (list . "surge-lone-replicas") }}
-- {apiGroups: [apps], resources: [deployments], verbs: [get]}
 {{- if $acts }}
-- {apiGroups: [""], resources: [pods], verbs: [create, update, delete]}
+- {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get]}
+- {apiGroups: [""], resources: [pods], verbs: [get, create, update, delete]}
 {{- end }}
 {{- end }}
 {{- if $devices }}

@@ -68,6 +68,15 @@ fn required_permissions<'s>(settings: &'s Settings, access: &Access) -> Vec<Perm
     }
     let events = Permission { loss_if_denied: Some("no events are recorded"), ..need(&["create", "patch"], "events") };
     needs.extend([need(&["get", "update"], "nodes"), need(&["create"], "pods/eviction"), events]);
+    if settings.planner.drainability.surge_timeout.is_some() {
+        let surge = [
+            need(&["get", "create", "update", "delete"], "pods"),
+            Permission { group: "apps", ..need(&["get"], "replicasets") },
+            Permission { group: "apps", ..need(&["get"], "deployments") },
+        ];
+        let loss_if_denied = Some("--surge-lone-replicas works only in namespaces that grant it");
+        needs.extend(surge.map(|need| Permission { loss_if_denied, ..need }));
+    }
     for write in STATUS_WRITES.iter().filter(|write| settings.planner.watches(write.kind)) {
         let resource = Resource::of(write.kind);
         let pair = [need(&["get"], resource.plural), need(&["update"], write.subresource)];

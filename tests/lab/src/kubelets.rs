@@ -33,6 +33,7 @@ pub struct Kubelets {
 struct Shared {
     killed: BTreeSet<String>,
     shutdowns_held: bool,
+    starts_held: bool,
     boots_held: bool,
     fargate_held: bool,
 }
@@ -64,6 +65,11 @@ impl Kubelets {
     /// While held, deleted pods stay in `Terminating`.
     pub fn hold_shutdowns(&self, held: bool) {
         lock(&self.shared).shutdowns_held = held;
+    }
+
+    /// While held, new pods get a node but do not become ready.
+    pub fn hold_starts(&self, held: bool) {
+        lock(&self.shared).starts_held = held;
     }
 
     /// While held, new instances do not join the cluster.
@@ -153,7 +159,7 @@ impl State {
             let since = self.stopping.entry(uid.into()).or_insert_with(Instant::now);
             let stopped = since.elapsed() >= SHUTDOWN_TIME && !lock(&self.shared).shutdowns_held;
             if stopped { remove() } else { Ok(()) }
-        } else if text("/status/phase") == "Pending" {
+        } else if text("/status/phase") == "Pending" && !lock(&self.shared).starts_held {
             let conditions = ["PodScheduled", "Initialized", "ContainersReady", "Ready"]
                 .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now()}));
             let running = json!({"status": {"phase": "Running", "startTime": now(), "conditions": conditions}});
