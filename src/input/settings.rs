@@ -100,14 +100,13 @@ impl CloudSettings {
 
     /// The cluster's name as the flags give it: `--cluster-name`, or else the name in a discovery tag.
     pub fn named_cluster(&self) -> Option<&str> {
-        let from_tags = self.discovery_tags.iter().filter_map(|(key, value)| match key.as_str() {
+        let mut from_tags = self.discovery_tags.iter().filter_map(|(key, value)| match key.as_str() {
             "eks:cluster-name" => value.as_deref(),
             "k8s.io/cluster-autoscaler/enabled" => None,
             _ => key.strip_prefix("k8s.io/cluster-autoscaler/").or_else(|| key.strip_prefix("kubernetes.io/cluster/")),
         });
-        let mut names = self.cluster_name.as_deref().into_iter().chain(from_tags);
         // A longer path, such as `node-template/label/team`, is not a name.
-        names.find(|name| !name.is_empty() && !name.contains('/'))
+        self.cluster_name.as_deref().or_else(|| from_tags.find(|name| !name.is_empty() && !name.contains('/')))
     }
 }
 

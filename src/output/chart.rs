@@ -82,9 +82,10 @@ impl Chart {
                             @if series.is_filled {
                                 @let outline = Vec::from_iter(upper.into_iter().chain(points(&base, stretch).into_iter().rev()));
                                 polygon points=(outline.join(" ")) fill=(series.colour) fill-opacity="0.6" {}
+                            } @else if let [lone] = &upper[..] {
+                                circle r="3" transform={ "translate(" (lone) ")" } fill=(series.colour) {}
                             } @else {
-                                // The first point is given twice, so that a lone value shows as a dot.
-                                polyline points={ (upper[0]) " " (upper.join(" ")) } stroke=(series.colour) {}
+                                polyline points=(upper.join(" ")) stroke=(series.colour) {}
                             }
                         }
                     }
@@ -140,6 +141,7 @@ mod tests {
         let chart = Chart { title: String::new(), series };
         let svg = chart.draw(&Frame { width: 166.0, height: 132.0, ticks: Vec::new() }, chart.highest()).into_string();
         let lines = Vec::from_iter(svg.split("points=\"").skip(1).filter_map(|rest| rest.split('"').next()));
-        assert_eq!(lines, ["71.0,10.0 71.0,10.0 96.0,60.0", "146.0,110.0 146.0,110.0"]);
+        assert_eq!(lines, ["71.0,10.0 96.0,60.0"]);
+        assert!(svg.contains(r#"<circle r="3" transform="translate(146.0,110.0)""#), "a lone value is a dot: {svg}");
     }
 }

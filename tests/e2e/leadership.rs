@@ -27,6 +27,8 @@ fn the_lease_passes_to_the_standby_on_sigterm_and_losing_it_ends_the_process() {
     world.deploy(Workload::deployment("web", 1, "3"));
     leader.until("the pod runs", || world.running("web") == 1);
     assert_eq!(standby.get("/health-check").status, 200);
+    let page = standby.page("/status.json");
+    assert_eq!((page.status.as_u16(), &page.json()["leader"]["identity"]), (503, &json!(first)));
     assert_eq!(by_standby().filter(|request| request.is_write()).count(), 0, "a standby writes nothing");
     assert_eq!(sizes_asked(&world, "workers"), [1]);
 

@@ -15,6 +15,7 @@ pub struct Absence {
     version: u32,
     pub role: Role,
     pub cluster: Option<String>,
+    pub dry_run: bool,
     /// One sentence that says why there is nothing else to show.
     pub verdict: String,
     pub needs_attention: bool,
@@ -52,6 +53,7 @@ pub struct Leader {
 pub struct Site {
     /// The name that the flags give the cluster.
     pub cluster: Option<String>,
+    pub is_dry_run: bool,
     pub namespace: String,
     /// The page's port, which is taken to be the same in every replica.
     pub port: u16,
@@ -99,9 +101,9 @@ impl Site {
     }
 
     fn absence(&self, role: Role, verdict: String) -> Absence {
-        let cluster = self.cluster.clone();
+        let (cluster, dry_run) = (self.cluster.clone(), self.is_dry_run);
         let (needs_attention, problem, leader, summary) = Default::default();
-        Absence { version: VERSION, role, cluster, verdict, needs_attention, problem, leader, summary }
+        Absence { version: VERSION, role, cluster, dry_run, verdict, needs_attention, problem, leader, summary }
     }
 }
 
@@ -111,7 +113,7 @@ mod tests {
 
     #[test]
     fn only_a_plain_name_of_a_tideline_pod_gets_into_the_command() {
-        let site = Site { cluster: None, namespace: "ops".into(), port: 8086 };
+        let site = Site { cluster: None, is_dry_run: false, namespace: "ops".into(), port: 8086 };
         let command =
             |identity: &str| site.leader(&Holder { identity: identity.into(), since: None, renewed_at: None }).command;
         assert_eq!(command("tideline-x7_00c0ffee").unwrap(), "kubectl -n ops port-forward pod/tideline-x7 8086");

@@ -69,6 +69,7 @@ pub async fn open(settings: &Settings, election: watch::Receiver<Election>) -> a
     info!("the status page is at http://{address}/");
     let site = Site {
         cluster: settings.cloud.named_cluster().map(Into::into),
+        is_dry_run: settings.planner.dry_run,
         namespace: settings.controller.namespace.clone(),
         port: address.port(),
     };

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tideline_core::explain::{Severity, SummaryEntry};
 use tideline_core::model::{Cluster, HashSet, Kind, Outage, Resource, ScanTrigger, Time};
+use tideline_core::text::counted;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
@@ -166,9 +167,24 @@ impl View {
         (!names.is_empty()).then(|| format!("missing permission to list and watch {}", names.join(", ")))
     }
 
-    /// Describes each watch that is refused or broken, for the summary.
+    /// Describes the watches that are refused or broken, for the summary. An outage of the API server breaks them all
+    /// alike, so one entry stands for all that have the same error.
     pub fn problems(&self) -> Vec<SummaryEntry> {
-        self.watches.values().filter_map(Watch::problem).collect()
+        let mut watches = Vec::from_iter(self.watches.values());
+        watches.sort_by_key(|watch| !watch.is_required());
+        let mut problems = Vec::new();
+        while !watches.is_empty() {
+            let watch = watches.remove(0);
+            let Some(mut problem) = watch.problem() else { continue };
+            let is_alike =
+                |other: &mut &Watch| matches!(other.state, WatchState::Broken(_)) && other.state == watch.state;
+            let others = watches.extract_if(.., is_alike).count();
+            if others > 0 {
+                problem.message += &format!("; the same holds for {}", counted(others, "other kind"));
+            }
+            problems.push(problem);
+        }
+        problems
     }
 
     fn required(&self) -> impl Iterator<Item = &Watch> {

@@ -544,3 +544,16 @@ proptest! {
         prop_assert_eq!(cloud.named_groups, [NamedGroup { name, min, max: min + room }]);
     }
 }
+
+#[test]
+fn the_cluster_is_named_by_its_flag_or_else_by_a_discovery_tag() {
+    for (flags, name) in [
+        ("k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/shop", Some("shop")),
+        ("eks:cluster-name=shop", Some("shop")),
+        ("kubernetes.io/cluster/shop=owned --cluster-name=eu/shop", Some("eu/shop")),
+        ("k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/node-template/label/team", None),
+    ] {
+        let invocation = invoke(&format!("--node-group-auto-discovery=asg:tag={flags}"));
+        assert_eq!(invocation.settings.cloud.named_cluster(), name, "{flags}");
+    }
+}

@@ -35,7 +35,8 @@ impl Browser {
         driver.until("ChromeDriver answers", || client.get("/status").is_ok());
 
         let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                     --disable-component-update --disable-sync --no-proxy-server --disable-dev-shm-usage";
+                     --disable-component-update --disable-sync --no-proxy-server --disable-dev-shm-usage \
+                     --hide-scrollbars";
         let mut arguments = Vec::from_iter(quiet.split_whitespace());
         arguments.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*");
         // As root it does not start otherwise.

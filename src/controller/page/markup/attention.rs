@@ -5,6 +5,8 @@ use std::cmp::Reverse;
 use maud::{Markup, html};
 use tideline_core::explain::{Severity, Summary, SummaryEntry};
 
+const CONTROL: &str = "control";
+
 /// The colour of the verdict. Its words say the same.
 #[derive(Clone, Copy)]
 pub(super) enum Tone {
@@ -36,13 +38,15 @@ impl Tone {
     }
 }
 
-/// Lists the entries of all sections, the most severe first.
+/// Lists the entries of all sections, the most severe first. A pause is easily forgotten, and may explain other
+/// entries, so only a halt comes before the controls.
 pub(super) fn entries(summary: &Summary) -> Markup {
     let Summary { health, controls, pending, groups, .. } = summary;
-    let sections = [("health", health), ("control", controls), ("pods", pending), ("group", groups)];
+    let sections = [("health", health), (CONTROL, controls), ("pods", pending), ("group", groups)];
     let labelled = sections.iter().flat_map(|(label, section)| section.items.iter().map(move |entry| (*label, entry)));
     let mut entries = Vec::from_iter(labelled);
-    entries.sort_by_key(|(_, entry)| Reverse(entry.severity));
+    entries
+        .sort_by_key(|(label, entry)| Reverse((entry.severity == Severity::Halt, *label == CONTROL, entry.severity)));
     let left_out: usize = sections.iter().map(|(_, section)| section.total - section.items.len()).sum();
     html! {
         @if !entries.is_empty() { ul { @for (label, item) in entries { (entry(label, item)) } } }
@@ -57,9 +61,17 @@ fn entry(label: &str, SummaryEntry { severity, message, fix, command, .. }: &Sum
             span.tag.bad[is_trouble] { @if is_trouble { "! " } (label) }
             div {
                 (message)
-                @if let Some(fix) = fix { div.dim { "Fix: " (fix) } }
+                @if let Some(text) = fix { (self::fix(text)) }
                 @if let Some(command) = command { div { code.command { (command) } } }
             }
         }
+    }
+}
+
+/// A fix is worded for a terminal too, so it has its commands between backticks.
+pub(super) fn fix(text: &str) -> Markup {
+    let parts = if text.matches('`').count().is_multiple_of(2) { text.split('`').collect() } else { vec![text] };
+    html! {
+        div.dim { "Fix: " @for (index, part) in parts.iter().enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
     }
 }

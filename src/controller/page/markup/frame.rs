@@ -18,7 +18,7 @@ pub(super) struct Frame<'a> {
     pub is_dry_run: bool,
     pub now: Time,
     /// A few words on the last scan.
-    pub state: &'a str,
+    pub state: Markup,
     pub query: &'a Query,
 }
 
@@ -47,7 +47,7 @@ impl Frame<'_> {
                     @if query.page > 1 { input type="hidden" name="page" value=(query.page); }
                     span {
                         button.link name="refresh" value=(!query.refreshes()) {
-                            @if query.refreshes() { "Stop refreshing" } @else { "Refresh every " (REFRESH_SECONDS) " s" }
+                            @if query.refreshes() { "Stop refreshing" } @else { "Start refreshing" }
                         }
                     }
                     span { a href="status.json" { "JSON" } }

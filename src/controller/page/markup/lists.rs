@@ -20,7 +20,9 @@ impl List {
         let PageData { pending, groups, node_list, history, decisions, now, .. } = data;
         let (heading, (total, shown), content) = match view {
             View::Overview | View::Groups => ("Groups", groups.counts(), tables::groups(&groups.items)),
-            View::Pods => ("Pods that no group can grow for", pending.counts(), tables::pending(&pending.items)),
+            View::Pods => {
+                ("Sets of pods that no group can grow for", pending.counts(), tables::pending(&pending.items))
+            }
             View::Nodes => ("Nodes", node_list.counts(), tables::nodes(&node_list.items)),
             View::History => ("History", history.counts(), tables::history(&history.items, *now)),
             View::Log => ("What this process has logged", decisions.counts(), tables::log(&decisions.items, *now)),

@@ -29,9 +29,10 @@ pub(super) fn page(data: &PageData, query: &Query) -> String {
         (lists::tabs(query))
         @if is_overview { (overview(data, query)) } @else { (lists::in_full(data, query)) }
     };
-    let scan = format!("Last scan {} earlier", age(data.now - data.summary.scanned_at.map_or(data.now, Time::from)));
+    let scan_age = age(data.now - data.summary.scanned_at.map_or(data.now, Time::from));
+    let state = html! { span.bad[data.stale] { "Last scan " (scan_age) " earlier" } };
     let (cluster, verdict) = (data.cluster.as_deref(), &data.verdict);
-    Frame { cluster, verdict, tone, is_dry_run: data.dry_run, now: data.now, state: &scan, query }.around(body)
+    Frame { cluster, verdict, tone, is_dry_run: data.dry_run, now: data.now, state, query }.around(body)
 }
 
 /// The page of a standby, or of a leader that has no scan to show.
@@ -48,8 +49,8 @@ pub(super) fn absence(absence: &Absence, query: &Query) -> String {
         @if let Some(leader) = leader { (way_to(leader, now)) }
     };
     let query = &Query { refresh: query.refresh.or(Some(true)), ..query.clone() };
-    let state = "No scan to show";
-    Frame { cluster: cluster.as_deref(), verdict, tone, is_dry_run: false, now, state, query }.around(body)
+    let state = html! { "No scan to show" };
+    Frame { cluster: cluster.as_deref(), verdict, tone, is_dry_run: absence.dry_run, now, state, query }.around(body)
 }
 
 fn way_to(Leader { identity, since, renewed_at, command, .. }: &Leader, now: Time) -> Markup {

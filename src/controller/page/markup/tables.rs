@@ -7,7 +7,7 @@ use tideline_core::model::Time;
 use tideline_core::text::counted;
 
 use super::frame::clock;
-use super::price;
+use super::{attention, price};
 use crate::controller::page::data::{Decision, Group, Node, Pending, Reason};
 use crate::history::{Entry, Kind};
 
@@ -24,7 +24,7 @@ fn some_of(names: &[String], count: usize) -> Markup {
 }
 
 fn reason(tag: impl ToString, message: &str, fix: &str) -> Markup {
-    html! { li { span.tag { (tag.to_string()) } (message) div.dim { "Fix: " (fix) } } }
+    html! { li { span.tag { (tag.to_string()) } (message) (attention::fix(fix)) } }
 }
 
 pub(super) fn groups(groups: &[Group]) -> Markup {
@@ -81,19 +81,21 @@ pub(super) fn nodes(nodes: &[Node]) -> Markup {
     html! {
         table.stacks {
             thead { tr {
-                @for heading in ["Node", "Group", "Type", "Zone"] { th { (heading) } }
-                @for heading in ["Price an hour", "CPU", "Memory"] { th.number { (heading) } }
+                @for heading in ["Node and group", "Type and zone"] { th { (heading) } }
+                @for heading in ["Price/h", "CPU", "Memory"] { th.number { (heading) } }
                 th { "What keeps it" }
             } }
             @for node @ Node { row, .. } in nodes {
                 tr {
-                    th scope="row" title=[row.instance.as_deref()] { (row.node) }
-                    td { (row.group_short_name.as_deref().unwrap_or_default()) }
-                    td.word {
-                        (row.instance_type.as_deref().unwrap_or_default())
-                        @if row.capacity_type == Some("spot") { " spot" }
+                    th scope="row" title=[row.instance.as_deref()] {
+                        (row.node)
+                        @if let Some(group) = &row.group_short_name { small { (group) } }
                     }
-                    td.word { (row.zone.as_deref().unwrap_or_default()) }
+                    td.word {
+                        @if let Some(instance_type) = &row.instance_type { (instance_type) }
+                        @if row.capacity_type == Some("spot") { " spot" }
+                        @if let Some(zone) = &row.zone { " " small { (zone) } }
+                    }
                     td.number data-unit="/h" { @if let Some(price) = row.price_per_hour { (format!("${price:.3}")) } }
                     (number("CPU", percent(row.cpu_requested))) (number("Memory", percent(row.memory_requested)))
                     td.long { (what_keeps(node)) }
