@@ -50,6 +50,10 @@ fn pod(name: &str, requests: Value, mut spec: Value) -> Value {
     json!({"kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec})
 }
 
+fn controls(entries: Value) -> Value {
+    json!({"kind": "ConfigMap", "metadata": {"name": "tideline-controls", "namespace": "kube-system"}, "data": entries})
+}
+
 #[test]
 fn the_manual_shows_how_a_dozen_groups_are_folded() {
     let printed = text(CHECKOUT_POD, &Value::Null);
@@ -140,6 +144,35 @@ fn a_backoff_and_a_learned_shape_name_the_command_that_ends_them() {
     let said = explain("pod/new", &snapshot);
     assert!(said.contains("`tideline retry group/general-spot-b --relearn`"), "{said}");
     assert_says(explain("group/general-spot-b", &snapshot), "learned from node last");
+}
+
+#[test]
+fn a_pause_and_a_drain_say_who_asked_and_how_to_end_them() {
+    let everywhere = controls(json!({"pause-all": "{pause: all, by: alice, reason: load test}"}));
+    let new = pod("new", json!({"cpu": 1}), json!({"nodeSelector": {"pool": "spot"}}));
+    let objects = json!([everywhere, new]);
+    for (object, verdict) in [
+        ("pod/new", "is pending: scale-up is paused."),
+        (&format!("node/{CART_NODE}"), "stays: scale-down is paused"),
+        ("group/general-on-demand-a", "cannot grow (paused), and cannot shrink (scale-down is paused)."),
+    ] {
+        let said = text(object, &objects);
+        for words in [verdict, "all scaling is paused (by alice: load test)", "`tideline resume all`"] {
+            assert_says(&said, words);
+        }
+    }
+
+    let one_group = controls(json!({
+        "pause-spot": "{pause: scale-up, group: general-spot-b}",
+        "drain": format!("{{drain: {CART_NODE}, by: bob, reason: bad disk}}"),
+    }));
+    let objects = json!([one_group, new]);
+    assert_says(text("pod/new", &objects), "group general-spot-b fits, but is paused");
+    assert_says(text("pod/new", &objects), "`tideline resume scale-up --group general-spot-b`");
+    assert_eq!(answer("group/graviton-workers-a", &objects)["canGrow"], true);
+    let drained = text(&format!("node/{CART_NODE}"), &objects);
+    assert_says(&drained, "on request (by bob: bad disk).");
+    assert_says(&drained, &format!("`tideline drain node/{CART_NODE} --cancel`"));
 }
 
 #[test]

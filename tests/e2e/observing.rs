@@ -78,9 +78,9 @@ fn events_and_the_status_json_give_the_reasons_and_the_monitoring_names_real_met
     world.deploy_on(&nodes[1], Workload::deployment("busy", 1, "1500m"));
     world.deploy(Workload::deployment("wide", 1, "3"));
     let tideline = start(&world, &[]);
-    let nearest_first = "no group fits; data is nearest (untolerated taint) | data: [constraint] its nodes have the taint \
-                         team=data:NoSchedule, which the pod does not tolerate (fix: if the pod belongs there, give it \
-                         a toleration for team) | full: too little cpu";
+    let nearest_first = "no group fits; data is nearest (untolerated taint) | data: [constraint] its nodes have the \
+                         taint team=data:NoSchedule, which the pod does not tolerate (fix: if the pod belongs there, \
+                         give it a toleration for team) | full: too little cpu";
     expect_event(&world, "ScaleUpBlocked", "Pod", "wide-", nearest_first);
     let counted = "pod didn't trigger scale-up: 1 node(s) had untolerated taint {team: data}, 1 max node group size";
     expect_event(&world, "NotTriggerScaleUp", "Pod", "wide-", counted);

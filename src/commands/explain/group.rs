@@ -43,9 +43,12 @@ impl Explanation for GroupExplanation {
             layout::section(f, "It cannot grow:")?;
             self.obstacles_to_growth.iter().try_for_each(|it| layout::item(f, &it.message, &it.fix))?;
         }
-        if !self.can_shrink {
+        // A pause of all scaling is in both lists.
+        let is_new = |message: &String| self.obstacles_to_growth.iter().all(|shown| shown.message != *message);
+        let to_shrinking = Vec::from_iter(self.obstacles_to_shrinking.iter().filter(|it| is_new(&it.message)));
+        if !to_shrinking.is_empty() {
             layout::section(f, "It cannot shrink:")?;
-            self.obstacles_to_shrinking.iter().try_for_each(|it| layout::item(f, &it.message, &it.fix))?;
+            to_shrinking.iter().try_for_each(|it| layout::item(f, &it.message, &it.fix))?;
         }
         writeln!(f)?;
         for (label, text) in facts(self, shows_all) {

@@ -11,7 +11,10 @@ const MAX_NAMES: usize = 3;
 
 /// Writes the verdict. If long names keep it from fitting one line, it is broken between two of its clauses.
 pub fn verdict(f: &mut Formatter<'_>, verdict: &str) -> fmt::Result {
-    let ends_a_clause = |(at, _): &(usize, &str)| verdict[..*at].ends_with([':', ';', ',']);
+    let ends_a_clause = |(at, _): &(usize, &str)| {
+        let before = &verdict[..*at];
+        before.ends_with([':', ';', ',']) && before.rfind('(') <= before.rfind(')')
+    };
     let halves = verdict.match_indices(' ').filter(ends_a_clause).map(|(at, _)| (&verdict[..at], &verdict[at + 1..]));
     let fits = |text: &str| text.len() <= wrap::width();
     match halves.filter(|_| !fits(verdict)).find(|(first, second)| fits(first) && fits(second)) {

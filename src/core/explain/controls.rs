@@ -46,7 +46,8 @@ impl<'a> Explainer<'a> {
     /// The drain of this node that an operator has asked for, unless it is over.
     pub(super) fn requested_drain(self, node: &str) -> Option<&'a ControlReport> {
         self.report.controls.iter().filter(|report| !report.state.is_over()).find(|report| {
-            matches!(&report.control, Some(Control { request: Request::Drain { node: drained, .. }, .. }) if drained == node)
+            let request = report.control.as_ref().map(|control| &control.request);
+            matches!(request, Some(Request::Drain { node: drained, .. }) if drained == node)
         })
     }
 

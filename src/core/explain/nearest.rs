@@ -34,7 +34,8 @@ impl GroupVerdict {
         fits(&self.obstacles)
     }
 
-    /// Whether the scan got as far as the rules that depend on other pods. `in_any_group` are the pod's other obstacles.
+    /// Whether the scan got as far as the rules that depend on other pods. A pause of all groups is among
+    /// the obstacles `in_any_group`.
     pub(super) fn is_tested(&self, in_any_group: &[Obstacle]) -> bool {
         let is_paused = in_any_group.iter().any(|obstacle| obstacle.kind == ObstacleKind::Paused);
         !is_paused && self.obstacles.iter().all(|obstacle| obstacle.kind == ObstacleKind::OtherRule)

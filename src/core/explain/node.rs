@@ -6,7 +6,9 @@ use super::Explainer;
 use super::node_verdict::{self, SCALE_DOWN_IS_PAUSED, STAYS};
 use super::words::{amount, span};
 use crate::model::{Key, NodeId, PauseScope, Pod, keys};
-use crate::planner::{BlockingPodReason, ControlReport, Inquiry, PlannedRemoval, RemovalReason, UnremovableReason};
+use crate::planner::{
+    BlockingPodReason, ControlReport, ControlState, Inquiry, PlannedRemoval, RemovalReason, UnremovableReason,
+};
 use crate::text::{counted, operand};
 
 /// What `tideline explain node/NAME` shows. Events and the status page use it too.
@@ -128,10 +130,12 @@ impl Explainer<'_> {
         }
 
         let mut reasons = self.obstacles_to_any_removal(group);
-        // The pauses are among those already, each with the command that ends it.
-        let describe = |unremovable: &UnremovableReason| {
-            let is_new = !matches!(unremovable, UnremovableReason::Paused(_));
-            is_new.then(|| self.describe_unremovable(unremovable, id, group).briefly(node_verdict::brief(unremovable)))
+        let describe = |unremovable: &UnremovableReason| match unremovable {
+            // The pauses are listed already, each with the command that ends it.
+            UnremovableReason::Paused(_) => None,
+            // A requested drain does not wait for the node to be underused.
+            UnremovableReason::Utilized { .. } if drain.is_some() => None,
+            _ => Some(self.describe_unremovable(unremovable, id, group).briefly(node_verdict::brief(unremovable))),
         };
         // What delays the node's replacement is listed before what keeps it from being unneeded.
         let overdue = report.overdue.iter().find(|(name, ..)| *name == node.name);
@@ -341,7 +345,8 @@ fn describe_drain(drain: &ControlReport, node: &str) -> NodeObstacle {
     if !drain.detail.is_empty() {
         message += &format!(": {}", drain.detail);
     }
-    let fix = format!("to keep the node, run `tideline drain node/{} --cancel`", operand(node));
+    let to_go_on = if drain.state == ControlState::Blocked { "clear what holds it back" } else { "wait" };
+    let fix = format!("{to_go_on}; or to keep the node, run `tideline drain node/{} --cancel`", operand(node));
     obstacle(kind::NODE, message, fix).briefly("its drain is under way")
 }
 
