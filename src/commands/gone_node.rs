@@ -34,9 +34,12 @@ enum Lookup {
 
 /// The fields before `gone` are those that a node in the cluster has too.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct GoneNode<'a> {
     node: &'a str,
+    verdict: String,
     group: &'a str,
+    group_short_name: &'a str,
     utilization: f64,
     summary: String,
     reasons: [(); 0],
@@ -130,10 +133,14 @@ impl<'a> GoneNode<'a> {
             Kind::Vacated => format!("Tideline drained it {ago} ago, as {}", gone.why_removed()),
             _ => format!("Tideline removed it {ago} ago, as {}", gone.why_removed()),
         };
+        let subject =
+            if gone.node.is_empty() { format!("Instance {}", gone.instance) } else { format!("Node {}", gone.node) };
         let others = entries.iter().filter(|it| it.instance == gone.instance && !std::ptr::eq(*it, gone));
         Self {
             node: &gone.node,
+            verdict: format!("{subject} has gone: {summary}."),
             group: &gone.facts.group,
+            group_short_name: gone.short_group(),
             utilization: f64::from(gone.utilization.unwrap_or_default()) / 100.0,
             summary,
             reasons: [],
@@ -150,6 +157,7 @@ impl<'a> GoneNode<'a> {
         let rows = [
             ("When", at.to_string()),
             ("Asked by", facts.by.to_string()),
+            ("Group", self.group_short_name.into()),
             ("Instance", joined(&[instance, &facts.instance_type, &facts.zone])),
             ("Price", price.unwrap_or_default()),
             ("Pods", if *pod_count > 0 || facts.kind != Kind::Vanished { pods } else { String::new() }),
@@ -164,13 +172,7 @@ impl<'a> GoneNode<'a> {
 
 impl Answer for GoneNode<'_> {
     fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let subject = if self.node.is_empty() {
-            format!("Instance {}", self.gone.instance)
-        } else {
-            format!("Node {}", self.node)
-        };
-        let heading = format!("{subject} of group {} has gone: {}.", self.gone.short_group(), self.summary);
-        write!(f, "{}\n\n{}", wrap::paragraph(&heading), self.details())?;
+        write!(f, "{}\n\n{}", wrap::paragraph(&self.verdict), self.details())?;
         if !self.history.is_empty() {
             write!(f, "\n{}", history::table(&self.history, FEW_PODS, None))?;
         }
@@ -178,11 +180,11 @@ impl Answer for GoneNode<'_> {
             && let Ok(group) = shlex::try_quote(self.group)
         {
             let command = format!("aws autoscaling describe-scaling-activities --auto-scaling-group-name={group}");
-            writeln!(
-                f,
-                "\n{}",
-                wrap::paragraph(&format!("If its instance was terminated, AWS has the cause: `{command}`"))
-            )?;
+            let advice = format!(
+                "If only its Node was deleted, the API server's audit log says who did that. If its instance was \
+                 terminated, AWS has the cause: `{command}`"
+            );
+            writeln!(f, "\n{}", wrap::paragraph(&advice))?;
         }
         Ok(())
     }

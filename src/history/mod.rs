@@ -1,7 +1,7 @@
 //! The history: what Tideline has decided in the last week, and the last hours' nodes, pending pods and cost.
 //!
-//! The leader's [`Recorder`] makes entries from the planner's notices. The history is stored under one key of the status
-//! ConfigMap, from which the next leader continues it, and from which the commands read it.
+//! The leader's [`Recorder`] makes entries from the planner's notices. The history is stored under one key of the
+//! status ConfigMap, from which the next leader continues it, and from which the commands read it.
 
 mod entry;
 mod recorder;

@@ -177,7 +177,8 @@ fn a_history_of_format_1_still_opens() {
             "removed: instance i-2 of group spot, as it had no node",
             "vanished: node m of group spot left the cluster without Tideline removing it; it had been cordoned",
             "control: the pause of scale-up (by alice: bad disk) was ended by bob",
-            "removed: node n of group g, as it was underused, with 21% of its cpu requested; evicted 1 pod: shop/web-1-a",
+            "removed: node n of group g, as it was underused, with 21% of its cpu requested; evicted 1 pod: \
+             shop/web-1-a",
         ]
     );
     let scale_up = &history.entries()[1];

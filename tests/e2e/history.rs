@@ -22,7 +22,6 @@ fn kinds(user: &Invocation, arguments: &[&str]) -> Vec<String> {
 fn words(user: &Invocation, arguments: &[&str]) -> String {
     let output = run(user, arguments);
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    println!("$ tideline {}\n{printed}", arguments.join(" "));
     Vec::from_iter(printed.split_whitespace()).join(" ")
 }
 
@@ -64,7 +63,7 @@ fn the_history_outlives_a_crash_and_a_hand_over_and_explains_nodes_that_have_gon
     world.deploy(Workload::deployment("api", 1, "3500m"));
     second.until("the new pod runs", || world.running("api") == 1);
     let added = world.hosts("api").remove(0);
-    second.let_scan(2);
+    assert!(run(&user, &["pause", "scale-down", "--group=workers", "--reason=load test"]).status.success());
     second.signal("TERM");
     assert_eq!(second.wait_for_exit().code(), Some(0));
     let last_words = entries(&user, &[]).pop().unwrap();
@@ -76,7 +75,9 @@ fn the_history_outlives_a_crash_and_a_hand_over_and_explains_nodes_that_have_gon
     let [survivor] = &world.aws.instances(&group_name)[..] else { panic!("one instance is left") };
     let vanished = if Kubelets::node_name(survivor) == added { spare } else { &added };
     third.until("the lost node is recorded", || kinds(&user, &[vanished]) == ["vanished"]);
-    let expected = ["historyUnreadable", "leader", "removed", "leader", "scaledUp", "leader", "leader"];
+    let until_the_crash = ["historyUnreadable", "leader", "removed"];
+    let until_the_hand_over = ["leader", "scaledUp", "controlBegan", "leader"];
+    let expected = [&until_the_crash[..], &until_the_hand_over, &["leader", "vanished"]].concat();
     assert_eq!(kinds(&user, &["--since=1h"])[..expected.len()], expected);
 
     let removal = entries(&user, &["deployment/web"]).remove(0);
@@ -86,7 +87,7 @@ fn the_history_outlives_a_crash_and_a_hand_over_and_explains_nodes_that_have_gon
         json!([drained, drained_instance, group_name, "m5.xlarge", "us-east-1a", "underutilized", 2, 0.192])
     );
     assert_eq!(entries(&user, &["api"])[0]["costPerHour"], 0.192);
-    assert_eq!(kinds(&user, &["group/workers"])[..2], ["removed", "scaledUp"]);
+    assert_eq!(entries(&user, &["group/workers"])[2]["note"], "load test");
     let listed = words(&user, &["history"]);
     assert_has(&listed, &["+$0.192 group workers from 1 to 2, for 1 pod: default/api-", "The record goes back to"]);
     assert_has(&words(&user, &["history", "nothing"]), &["Nothing is recorded about \"nothing\"."]);

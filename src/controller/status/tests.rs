@@ -46,10 +46,8 @@ fn a_history_that_cannot_be_read_is_set_aside_and_that_is_recorded_once() {
         assert_eq!(set_aside.as_deref(), Some(later));
         assert_eq!(
             entries[1..],
-            [
-                "the stored history cannot be read, as it has format version 2, and this release reads version 1; it has \
-              been moved to the key tideline-history-unreadable"
-            ]
+            ["the stored history cannot be read, as it has format version 2, and this release reads version 1; it \
+                 has been moved to the key tideline-history-unreadable"]
         );
     }
     let (entries, set_aside) = rewritten(map_with(&[(HISTORY_KEY, &[0; 200_000])]), &history);
