@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 use tideline_core::explain::{Explainer, NodeRow, NodeState, age, rounded};
-use tideline_core::model::{HashMap, Name, Time};
+use tideline_core::model::{HashMap, HashSet, Name, Time};
 use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::text::counted;
 use tideline_input::capture::{Capture, Review};
@@ -160,13 +160,16 @@ impl Answer for NodeList {
         }
         writeln!(f, "{}", lines[0])?;
         let mut last_group = None;
+        let mut said = HashSet::default();
         for (row, line) in rows {
             if layout == Layout::ByGroup && last_group.replace(&row.group) != Some(&row.group) {
                 let heading = row.group_short_name.as_ref().map_or("In no group:".into(), |it| format!("Group {it}:"));
                 writeln!(f, "\n{}", wrap::paragraph(&heading))?;
             }
             writeln!(f, "{line}")?;
-            if layout != Layout::Sentences && (self.shows_all || row.state <= NodeState::Held) {
+            // A pause or a minimum size may keep hundreds of nodes, and is said once.
+            let is_news = row.state <= NodeState::Held && said.insert(&row.reason);
+            if layout != Layout::Sentences && (self.shows_all || is_news) {
                 writeln!(f, "{}", wrap::hanging("    ", &row.reason))?;
             }
         }

@@ -21,9 +21,10 @@ const MAX_LINES: usize = 23;
 const LABEL_WIDTH: usize = 10;
 
 /// How much of each section is shown, from the most to the least. The first that fits the screen is used.
-const DETAILS: [Detail; 6] = [
+const DETAILS: [Detail; 7] = [
     Detail { entries: usize::MAX, message_lines: 4, has_fixes: true },
     Detail { entries: 3, message_lines: 3, has_fixes: true },
+    Detail { entries: 4, message_lines: 3, has_fixes: false },
     Detail { entries: 4, message_lines: 2, has_fixes: false },
     Detail { entries: 3, message_lines: 2, has_fixes: false },
     Detail { entries: 2, message_lines: 2, has_fixes: false },

@@ -1,6 +1,7 @@
 //! `status`, and the other commands for a user who has a kubeconfig and no AWS credentials.
 
 use std::collections::BTreeSet;
+use std::net::TcpListener;
 
 use serde_json::{Value, json};
 use tideline_lab::{Group, Invocation, Workload, World, until};
@@ -80,7 +81,10 @@ fn the_person_on_call_sees_what_is_wrong_without_aws_credentials() {
     expect_words(&user, &["explain", "group/gpu"], &["sufficient g5.xlarge capacity"]);
     let with_aws = answer(&world.invocation(&[]), &["plan"]);
     assert!(!with_aws["notes"].to_string().contains("as the controller read them"), "{with_aws:#}");
-    for user in [&user, &user_with_keys] {
+    let silent_endpoint = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut unanswered = user_with_keys.clone();
+    unanswered.env.insert("AWS_ENDPOINT_URL".into(), format!("http://{}", silent_endpoint.local_addr().unwrap()));
+    for user in [&user, &user_with_keys, &unanswered] {
         let plan = answer(user, &["plan"]);
         assert!(plan["notes"].to_string().contains("since they cannot be read from here"), "{plan:#}");
         assert!(["add", "blocked", "costPerHour"].iter().all(|key| plan[key] == with_aws[key]), "{plan:#}");
@@ -90,6 +94,12 @@ fn the_person_on_call_sees_what_is_wrong_without_aws_credentials() {
     expect_words(&user, &["nodes", "--nodes=0:1:other"], &["cannot read the node groups", "differs from its own"]);
     let doctor = answer(&user, &["doctor", Group::DISCOVERY_FLAG]);
     assert!(items(&doctor["checks"]).iter().any(|it| it["check"] == "iam" && it["status"] == "problem"), "{doctor:#}");
+
+    assert!(run(&user, &["pause", "scale-down", "--for=3h", "--reason=database failover"]).status.success());
+    assert!(run(&user, &["drain", &format!("node/{}", nodes[0]), "--reason=failing disk"]).status.success());
+    let pause = "scale-down is paused for another 3h (by ";
+    expect_words(&user, &["status"], &[pause, "database failover", "Run: tideline resume scale-down", "failing disk"]);
+    expect_words(&user, &["nodes"], &["paused", "database failover", "failing disk"]);
 
     tideline.signal("TERM");
     assert!(tideline.wait_for_exit().success());

@@ -116,7 +116,7 @@ fn a_summary_says_who_asked_for_each_control_and_puts_those_in_trouble_first() {
     ]);
     review.report.controls = serde_json::from_value::<Vec<ControlReport>>(controls).unwrap();
     let summary = review.explainer().summary();
-    assert_eq!(summary.verdict(), "Needs attention: 1 stuck pod, 2 blocked controls, scale-down is paused.");
+    assert_eq!(summary.verdict(), "Needs attention: 1 stuck pod, scale-down is paused, 2 blocked controls.");
     let entries = summary.controls.items.iter().map(|entry| (entry.message.as_str(), entry.command.as_deref()));
     assert_eq!(
         Vec::from_iter(entries),

@@ -7,7 +7,7 @@ use tideline_cloudprovider::CapacityType;
 use super::Explainer;
 use super::words::{age, rounded};
 use crate::model::{HashMap, Name, Node, NodeId, Readiness, Time, keys};
-use crate::planner::{BlockingPodReason, RemovalReason, UnremovableReason};
+use crate::planner::{BlockingPodReason, ControlState, RemovalReason, UnremovableReason};
 
 /// Labels that say whether a node is Spot: EKS's, Karpenter's, and the one that eksctl sets.
 const CAPACITY_LABELS: [&str; 3] = ["eks.amazonaws.com/capacityType", keys::CAPACITY_TYPE, "node-lifecycle"];
@@ -28,7 +28,7 @@ pub struct ListedNode<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum NodeState {
-    /// It is being removed or replaced, or would be now.
+    /// It is being removed or replaced, would be now, or an operator has asked for its drain.
     Leaving,
     NotReady,
     /// It is underused or due for replacement, and a pod, a limit or an operator keeps it.
@@ -87,7 +87,10 @@ impl<'a> Explainer<'a> {
         let unneeded = HashMap::from_iter(report.unneeded.iter().map(|(node, since)| (node, since)));
         let mut list = Vec::from_iter(self.cluster.nodes().map(|(id, node)| {
             let (kept_by, goes_for) = (kept_by.get(&node.name).copied(), goes_for.get(&node.name).copied());
-            let state = state_of(node, kept_by, goes_for, unneeded.contains_key(&node.name));
+            let state = match self.requested_drain(&node.name) {
+                Some(_) => NodeState::Leaving,
+                None => state_of(node, kept_by, goes_for, unneeded.contains_key(&node.name)),
+            };
             ListedNode { name: &node.name, state, id, node, kept_by, goes_for }
         }));
         list.sort_unstable_by_key(|listed| (listed.state, listed.name));
@@ -124,7 +127,13 @@ impl<'a> Explainer<'a> {
         }
     }
 
-    fn what_keeps(self, ListedNode { state, kept_by, goes_for, .. }: ListedNode) -> (String, String) {
+    fn what_keeps(self, ListedNode { name, state, kept_by, goes_for, .. }: ListedNode) -> (String, String) {
+        if let Some(drain) = self.requested_drain(name) {
+            let origin = drain.control.as_ref().map(|control| control.origin.to_string()).unwrap_or_default();
+            let progress = if drain.state == ControlState::Blocked { "is blocked" } else { "is under way" };
+            let detail = if drain.detail.is_empty() { String::new() } else { format!(": {}", drain.detail) };
+            return ("draining".into(), format!("its drain{origin} {progress}{detail}"));
+        }
         let (brief, reason) = match (kept_by, goes_for) {
             (Some(UnremovableReason::NotUnneededLongEnough { until, .. }), _) => {
                 let wait = age(*until - self.report.at);

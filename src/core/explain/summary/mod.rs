@@ -165,10 +165,10 @@ impl Summary {
         let part = |count: usize, noun: &str, rest: &str| (count > 0).then(|| counted(count, noun) + rest);
         let parts = [
             part(self.counts.stuck_pods, "stuck pod", ""),
+            self.paused.clone(),
             part(self.health.troubles, "health problem", ""),
             part(self.groups.troubles, "group", " in trouble"),
             part(self.controls.troubles, "blocked control", ""),
-            self.paused.clone(),
         ];
         let mut parts = Vec::from_iter(parts.into_iter().flatten());
         let mut ending = ".";
