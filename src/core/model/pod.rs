@@ -105,6 +105,11 @@ impl Uid {
         Self([(bits >> 64) as u64, bits as u64])
     }
 
+    /// The second half, which is random in a real UUID.
+    pub fn low_bits(self) -> u64 {
+        self.0[1]
+    }
+
     /// Makes a uid that depends only on this one and `number`. Its version digit is one that no real UUID has.
     pub fn derived(self, number: u64) -> Self {
         Self([(self.0[0] ^ number << 16) | 0xf000, self.0[1]])

@@ -169,7 +169,13 @@ impl Planner {
             Outcome::TemplateRead { namespace, workload, result } => {
                 self.pod_injector.scalables().on_read(namespace, workload, result, out)
             }
-            Outcome::RefreshRead { group, result } => self.scale_down.refreshes.on_read(group, result, out),
+            Outcome::RefreshRead { group, result } => {
+                // Somebody may be waiting for the drain that this answer lets go on.
+                if result.is_ok() && !self.controls.drains.is_empty() {
+                    self.schedule.make_full_scan_due(now);
+                }
+                self.scale_down.refreshes.on_read(group, result, out)
+            }
             Outcome::InterruptionsRead(result) => {
                 self.interruptions.on_read(result, &settings.lifecycle_hooks, groups, out)
             }

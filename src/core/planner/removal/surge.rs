@@ -183,7 +183,7 @@ fn surge_pod_name(old: &Pod, now: Time) -> Name {
     let replica_set = old.traits.owner.as_ref().map_or("", |owner| &owner.name);
     let prefix = replica_set[..replica_set.floor_char_boundary(MAX_PREFIX_BYTES)].trim_end_matches(['-', '.']);
     let base = SUFFIX_LETTERS.len() as u64;
-    let number = old.key().digest().wrapping_add(now.seconds() as u64);
+    let number = old.uid.low_bits().wrapping_add(now.seconds() as u64);
     let suffix = (0..5).map(|place| char::from(SUFFIX_LETTERS[(number / base.pow(place) % base) as usize]));
     format!("{prefix}-{}", String::from_iter(suffix)).into()
 }

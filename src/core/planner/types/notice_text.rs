@@ -145,7 +145,7 @@ impl Display for Notice {
                 )
             }
             Self::PodSurged { node, pod, replacement } => {
-                write!(f, "pod {replacement} is ready, and has taken the place of pod {} on node {node}", pod.key)
+                write!(f, "pod {replacement} is ready, and replaces pod {}, which leaves node {node}", pod.key)
             }
             Self::SurgeFailed { pod, why, .. } => {
                 write!(f, "pod {} gets no replacement in advance, so the usual rules apply to it: {why}", pod.key)
