@@ -169,13 +169,7 @@ impl Planner {
             Outcome::TemplateRead { namespace, workload, result } => {
                 self.pod_injector.scalables().on_read(namespace, workload, result, out)
             }
-            Outcome::RefreshRead { group, result } => {
-                // Somebody may be waiting for the drain that this answer lets go on.
-                if result.is_ok() && !self.controls.drains.is_empty() {
-                    self.schedule.make_full_scan_due(now);
-                }
-                self.scale_down.refreshes.on_read(group, result, out)
-            }
+            Outcome::RefreshRead { group, result } => self.scale_down.refreshes.on_read(group, result, out),
             Outcome::InterruptionsRead(result) => {
                 self.interruptions.on_read(result, &settings.lifecycle_hooks, groups, out)
             }
@@ -251,7 +245,7 @@ impl Planner {
             if let Some(instance) = &ended.vacated {
                 self.interruptions.on_vacated(instance);
             }
-            self.schedule.on_removal_ended(now);
+            self.schedule.make_full_scan_due_soon(now);
         }
         self.unregistered_nodes.advance(cluster, groups, &self.settings.health, out);
         if !self.winding_down {

@@ -64,8 +64,8 @@ impl Schedule {
         }
     }
 
-    /// Brings the next full scan forward, since another removal may now start.
-    pub fn on_removal_ended(&mut self, now: Time) {
+    /// Brings the next full scan forward, for when a removal may now start.
+    pub fn make_full_scan_due_soon(&mut self, now: Time) {
         if self.reacts_to_events {
             self.next_full = self.next_full.min(now + MAX_BATCH_TIME);
         }

@@ -1,10 +1,11 @@
 //! Pauses, drains and retries, as an operator asks for them in the ConfigMap of controls.
 
+use tideline_cloudprovider::CloudErrorKind;
 use tideline_core::model::{Kind, Outage, keys};
-use tideline_core::planner::{AbortReason, ControlState, NoScaleUpReason, Notice, UnremovableReason};
+use tideline_core::planner::{AbortReason, Action, ControlState, NoScaleUpReason, Notice, UnremovableReason};
 
 use super::fixture::*;
-use super::scripted::Scripted;
+use super::scripted::{Scripted, failure};
 use crate::START;
 use crate::network::{Crash, Network};
 use crate::scenario::Change;
@@ -64,9 +65,8 @@ fn a_pause_of_scale_up_says_why_pods_wait_and_deleting_the_config_map_ends_it() 
 #[test]
 fn a_pause_drops_a_raise_that_has_not_got_through() {
     let throttled = Scripted::new(|action, world| {
-        let is_raise = matches!(action, tideline_core::planner::Action::SetDesired { .. });
-        (is_raise && world.now() < START + time("20s"))
-            .then(|| super::scripted::failure(action.clone(), tideline_cloudprovider::CloudErrorKind::Transient))
+        let is_raise = matches!(action, Action::SetDesired { .. });
+        (is_raise && world.now() < START + time("20s")).then(|| failure(action.clone(), CloudErrorKind::Transient))
     });
     let mut run = group("a", "").with(big("web", 1)).over(throttled);
     run.wait("10s").apply(controls(&[("p", "pause: all")])).wait("10m");
@@ -145,7 +145,7 @@ fn no_node_is_removed_while_it_cannot_be_read_whether_there_is_a_pause() {
 #[test]
 fn a_drain_cordons_at_once_makes_room_first_and_ends_with_the_node() {
     let mut run = group("a", "size: 2").flags("--scale-down-enabled=false").with(big("web", 2)).after("1m");
-    run.apply(controls(&[("d", "{drain: a-1, by: alice}")])).wait("1s");
+    run.apply(controls(&[("d", "{drain: a-1, by: alice}")])).wait("100ms");
     assert!(run.node("a-1").unschedulable && !is_marked(&run));
     assert_eq!(state(run.wait("30s")), (ControlState::InForce, "waiting for a new node to be ready"));
     assert_eq!((run.evicted().len(), run.sim.report.controls[0].pods_left), (0, Some(1)));
@@ -164,6 +164,16 @@ fn a_drain_says_what_blocks_it_and_goes_on_once_that_has_passed() {
     assert!(blocked == ControlState::Blocked && detail.contains("PodDisruptionBudget default/web"), "{detail}");
     assert_eq!((run.launched(), run.node("a-1").unschedulable), (1, true));
     assert_eq!(state(run.scale("web", 2).wait("10m")).0, ControlState::Done);
+}
+
+#[test]
+fn a_drain_of_a_busy_node_is_never_called_blocked_and_does_not_ask_about_instance_refreshes() {
+    let mut run = group("a", "size: 1").with(big("web", 1)).over(Scripted::observing());
+    run.wait("1m").apply(controls(&[("d", "drain: a-1")])).wait("30ms").until(|run| {
+        assert_ne!(state(run).0, ControlState::Blocked, "{}", state(run).1);
+        !run.has_node("a-1")
+    });
+    assert!(!run.sim.network.calls.iter().any(|call| matches!(call, Action::ReadRefresh { .. })));
 }
 
 #[test]

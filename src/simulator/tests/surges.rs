@@ -106,8 +106,8 @@ fn where_a_surge_cannot_work_the_pod_is_evicted_unless_its_budget_keeps_it() {
             Some(Outcome::SurgePodCreated { node: node.clone(), pod: pod.uid, result })
         })
     };
-    let cases: [(Object, fn() -> Scripted, &str); 3] = [
-        (lone(), forbidden, "forbidden"),
+    let cases = [
+        (lone(), forbidden as fn() -> Scripted, "forbidden"),
         (lone().patch("spec: {strategy: {type: Recreate}}"), Scripted::observing, "Recreate"),
         (lone().annotated("tideline.io/start-time", "15m"), Scripted::observing, "not ready within 10m0s"),
     ];

@@ -180,6 +180,13 @@ impl<'p, 'a> ScanState<'p, 'a> {
         verdict
     }
 
+    /// Whether the node's replacement goes ahead during an instance refresh: it is due for maintenance, or an operator
+    /// has asked for its drain.
+    pub fn is_urgent(&self, node: &Name, reason: RemovalReason) -> bool {
+        reason == RemovalReason::Maintenance
+            || (reason == RemovalReason::Requested && self.context.drains.contains_key(node))
+    }
+
     /// Whether the cloud last said that it is refreshing the group. This does not ask it again.
     pub fn is_refreshing(&self, group: usize) -> bool {
         self.refreshes.was_running(&self.groups[group].name)

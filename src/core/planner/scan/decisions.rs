@@ -23,6 +23,10 @@ impl Planner {
             self.hints = hints;
         }
         if let Some(decisions) = decisions.scale_down {
+            // Somebody may be waiting for a requested drain, whose removal can start in the next full scan.
+            if decisions.begins_recycling() && !self.controls.drains.is_empty() {
+                self.schedule.make_full_scan_due_soon(self.outbox.now);
+            }
             self.scale_down.apply(decisions, &mut self.removals, &mut self.outbox);
         }
     }

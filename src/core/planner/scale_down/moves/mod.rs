@@ -280,7 +280,7 @@ impl Moves {
             scan.nodes.shorten_postponement(&member.node.name, MAX_POSTPONEMENT_OF_A_DRAIN);
         }
         scan.nodes.check_not_postponed(&member.node.name, scan.context.now)?;
-        if reason != RemovalReason::Maintenance {
+        if !scan.is_urgent(&member.node.name, reason) {
             scan.check_refreshes([group], scan.refresh_cutoff())?;
         }
         let mut node_move = Move::new(scan, MoveKind::Recycling(reason), &[&candidate]);

@@ -12,7 +12,7 @@ use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::recycling::Recycling;
 use crate::planner::scale_down::relocation::as_scheduler::{RankedNodes, schedule_in_both_orders};
 use crate::planner::scale_down::scan_state::ScanState;
-use crate::planner::types::{BlockingPodReason, RemovalReason, UnremovableReason};
+use crate::planner::types::{BlockingPodReason, UnremovableReason};
 
 /// How long a stalled move holds its room, after the last drain that it may be waiting for has ended.
 const STALL_TIMEOUT: Duration = Duration::from_mins(3);
@@ -89,13 +89,13 @@ impl Move {
         now < self.deadline && (!stalled_too_long || self.kind == MoveKind::FinishingConsolidation)
     }
 
-    /// Checks that the cloud is not refreshing any group that the move involves. Maintenance cannot wait for a refresh.
+    /// Checks that the cloud is not refreshing any group that the move involves, if the move waits for that.
     pub(super) fn check_refreshes<'c>(
         &self,
         scan: &mut ScanState,
         candidates: impl Iterator<Item = &'c Candidate<'c>>,
     ) -> Result<(), UnremovableReason> {
-        if self.kind == MoveKind::Recycling(RemovalReason::Maintenance) {
+        if self.nodes.iter().any(|node| scan.is_urgent(node, self.kind.reason())) {
             return Ok(());
         }
         let groups = Vec::from_iter(candidates.map(|candidate| candidate.group).chain(self.ordered_group(scan)));
