@@ -71,7 +71,9 @@ impl Chart {
                     @for level in (0..=(ceiling / step).round() as u32).map(|index| f64::from(index) * step) {
                         @let level_y = format!("{:.1}", y(level));
                         line x1=(LEFT_MARGIN) x2=(right) y1=(level_y) y2=(level_y) {}
-                        text x=(LEFT_MARGIN - 6.0) y=(level_y) dy="4" text-anchor="end" { (format!("{level:.decimals$}")) }
+                        text x=(LEFT_MARGIN - 6.0) y=(level_y) dy="4" text-anchor="end" {
+                            (format!("{level:.decimals$}"))
+                        }
                     }
                     @for (share, label) in &frame.ticks {
                         text x=(format!("{:.1}", x(*share))) y=(frame.height - 5.0) text-anchor="middle" { (label) }
@@ -80,7 +82,8 @@ impl Chart {
                         @for stretch in stretches(&top) {
                             @let upper = points(&top, stretch.clone());
                             @if series.is_filled {
-                                @let outline = Vec::from_iter(upper.into_iter().chain(points(&base, stretch).into_iter().rev()));
+                                @let lower = points(&base, stretch).into_iter().rev();
+                                @let outline = Vec::from_iter(upper.into_iter().chain(lower));
                                 polygon points=(outline.join(" ")) fill=(series.colour) fill-opacity="0.6" {}
                             } @else if let [lone] = &upper[..] {
                                 circle r="3" transform={ "translate(" (lone) ")" } fill=(series.colour) {}
@@ -90,7 +93,11 @@ impl Chart {
                         }
                     }
                 }
-                figcaption { @for series in &self.series { span { i style=(format!("background:{}", series.colour)) {} (series.name) } " " } }
+                figcaption {
+                    @for series in &self.series {
+                        span { i style={ "background:" (series.colour) } {} (series.name) } " "
+                    }
+                }
             }
         }
     }

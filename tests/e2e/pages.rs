@@ -19,7 +19,8 @@ fn store_an_earlier_series(world: &World) {
     let point = |periods_ago: i64| {
         let nodes = 4 + (12 - (periods_ago - 28).abs()).clamp(0, 8);
         let pending = if (33..40).contains(&periods_ago) { 14 - periods_ago % 4 * 3 } else { 0 };
-        json!({"at": now - periods_ago * 120_000, "nodes": nodes, "pendingPods": pending, "costPerHour": nodes * 96_000})
+        let at = now - periods_ago * 120_000;
+        json!({"at": at, "nodes": nodes, "pendingPods": pending, "costPerHour": nodes * 96_000})
     };
     let series = Vec::from_iter((1..60).chain(70..90).map(point));
     let json = json!({"since": now - 3 * 3_600_000, "series": series}).to_string();

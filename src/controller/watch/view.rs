@@ -292,6 +292,15 @@ mod tests {
     }
 
     #[test]
+    fn watches_that_are_broken_alike_make_one_entry_of_the_summary() {
+        let mut view = view();
+        report(&mut view, Kind::Job, broken(), 101);
+        report(&mut view, Kind::Pod, broken(), 101);
+        let [problem] = &view.problems()[..] else { panic!("{:?}", view.problems()) };
+        assert_eq!(problem.message, "the watch on pods is down: 500; the same holds for 1 other kind");
+    }
+
+    #[test]
     fn an_optional_kind_that_flaps_is_waited_for_once() {
         let mut view = view();
         let waits = [200, 203, 206].map(|second| {

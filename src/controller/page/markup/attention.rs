@@ -72,6 +72,9 @@ fn entry(label: &str, SummaryEntry { severity, message, fix, command, .. }: &Sum
 pub(super) fn fix(text: &str) -> Markup {
     let parts = if text.matches('`').count().is_multiple_of(2) { text.split('`').collect() } else { vec![text] };
     html! {
-        div.dim { "Fix: " @for (index, part) in parts.iter().enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+        div.dim {
+            "Fix: "
+            @for (index, part) in parts.iter().enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } }
+        }
     }
 }

@@ -43,7 +43,9 @@ pub(super) fn tabs(query: &Query) -> Markup {
     html! {
         nav {
             @for view in View::ALL {
-                a href={ "?view=" (view.name()) } aria-current=[(view == query.view).then_some("page")] { (view.title()) }
+                a href={ "?view=" (view.name()) } aria-current=[(view == query.view).then_some("page")] {
+                    (view.title())
+                }
             }
         }
     }
@@ -73,7 +75,8 @@ pub(super) fn in_full(data: &PageData, query: &Query) -> Markup {
             (list.heading())
             form role="search" {
                 (hidden_fields(query.view, ""))
-                input type="search" name="q" value=(query.q) placeholder="Group, pod or node" aria-label="Filter by name";
+                input type="search" name="q" value=(query.q) placeholder="Group, pod or node"
+                    aria-label="Filter by name";
                 " " button { "Filter" }
             }
             (list.entries())

@@ -59,7 +59,9 @@ fn way_to(Leader { identity, since, renewed_at, command, .. }: &Leader, now: Tim
             "The Lease is held by " code { (identity) }
             @if let Some(since) = since { ", since " (clock((*since).into(), now)) " UTC" }
             "."
-            @if let Some(renewed_at) = renewed_at { " It was renewed " (age(now - Time::from(*renewed_at))) " before this page was made." }
+            @if let Some(renewed_at) = renewed_at {
+                " It was renewed " (age(now - Time::from(*renewed_at))) " before this page was made."
+            }
         }
         @if let Some(command) = command {
             p { "To see the leader's page, stop your port-forward and run:" }
@@ -67,7 +69,10 @@ fn way_to(Leader { identity, since, renewed_at, command, .. }: &Leader, now: Tim
             p { "This needs only your kubeconfig, whichever replica leads:" }
             p { code.command { "tideline status" } }
         } @else {
-            p { "Tideline uses no identity of that form. The leader may be Cluster Autoscaler, which has no status page." }
+            p {
+                "Tideline uses no identity of that form. "
+                "The leader may be Cluster Autoscaler, which has no status page."
+            }
         }
     }
 }
@@ -130,12 +135,16 @@ fn comparison(trial: &Trial) -> Markup {
             p { (trial.next_step) }
             table {
                 thead { tr { th { "Decisions" } th.number { "Scale-ups" } th.number { "Removals" } } }
-                @for (label, cells) in trial.tally.rows() { tr { td { (label) } @for cell in cells { td.number { (cell) } } } }
+                @for (label, cells) in trial.tally.rows() {
+                    tr { td { (label) } @for cell in cells { td.number { (cell) } } }
+                }
             }
             @if !differences.is_empty() {
                 table.stacks {
                     thead { tr { th { "When" } th { "Latest differences" } } }
-                    @for difference in differences { tr { td.dim.word { (difference.at) } td.long { (difference.message) } } }
+                    @for difference in differences {
+                        tr { td.dim.word { (difference.at) } td.long { (difference.message) } }
+                    }
                 }
             }
         }
