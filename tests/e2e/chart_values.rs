@@ -192,6 +192,7 @@ fn a_feature_gets_its_permissions_however_its_flag_is_given() {
         ("capacity-buffer-controller-enabled", "get deployments"),
         ("capacity-buffer-pod-injection-enabled", "watch capacitybuffers"),
         ("capacity-quotas-enabled", "update capacityquotas/status"),
+        ("surge-lone-replicas", "create pods"),
     ] {
         let granted = render(&[&format!("extraArgs: {{{flag}: true}}")]).grants();
         assert!(granted.contains(grant) && !plain.contains(grant) && granted.is_superset(&plain), "{flag}");

@@ -199,6 +199,8 @@ startup-taint: value
 status-config-map-name: value
 status-taint: value
 stderrthreshold: value
+surge-lone-replicas: switch
+surge-timeout: value
 timeout: value
 ui-address: value
 unremovable-node-recheck-timeout: value

@@ -158,7 +158,8 @@ impl Answer for Outcome {
 
 /// Gives a phrase a capital and a full stop.
 pub fn sentence(phrase: &str) -> String {
-    let mut characters = phrase.trim_end_matches('.').chars();
+    let mut characters = phrase.chars();
     let capital = String::from_iter(characters.next().into_iter().flat_map(char::to_uppercase));
-    format!("{capital}{}.", characters.as_str())
+    let full_stop = if phrase.ends_with(['.', '?']) { "" } else { "." };
+    format!("{capital}{}{full_stop}", characters.as_str())
 }

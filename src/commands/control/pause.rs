@@ -39,8 +39,12 @@ pub async fn pause(
     }
     let flags = String::from_iter(groups.iter().map(|group| format!(" --group {}", quoted(group))));
     let resume = session.suggest(&format!("resume {}{flags}", scope.name()));
-    outcome.advise(format!("To end it{}, run {resume}.", if until.is_some() { " sooner" } else { "" }));
+    let resumption = Resumption::new(scope, &groups, session.published.group_names());
     outcome.other_pauses = other_pauses(session);
+    let is_shared = outcome.other_pauses.iter().any(|other| resumption.ends(&other.control));
+    let sooner = if until.is_some() { " sooner" } else { "" };
+    let warning = if is_shared { ", which also ends the other pauses that it covers" } else { "" };
+    outcome.advise(format!("To end it{sooner}, run {resume}{warning}."));
     Ok(outcome)
 }
 
@@ -60,16 +64,14 @@ fn begin(entries: &mut Entries, control: &Control, reports: &[ControlReport]) ->
 }
 
 pub async fn resume(session: &mut Session<'_>, scope: PauseScope, typed_groups: &[String]) -> Result<Outcome> {
-    let names = session.published.group_names();
     let mut groups = BTreeSet::new();
     for typed in typed_groups {
         // The pause of a group that no longer exists must still be possible to end.
         let open = session.store.entries.open(&session.reports);
         let is_paused = open.iter().filter_map(|entry| subject(&entry.control)?.1).any(|group| group == typed);
-        let group = if is_paused { typed.into() } else { targets::group(session, typed)? };
-        groups.insert(Name::new(names.resolve(&group)));
+        groups.insert(if is_paused { typed.into() } else { targets::group(session, typed)? });
     }
-    let resumption = Resumption { scope, groups, names };
+    let resumption = Resumption::new(scope, &groups, session.published.group_names());
     let user = session.user();
     session.edit(|entries, reports| resumption.apply(entries, reports, &user)).await?;
 
@@ -93,7 +95,7 @@ pub async fn resume(session: &mut Session<'_>, scope: PauseScope, typed_groups: 
     } else if outcome.controls.is_empty() {
         let which = if outcome.other_pauses.is_empty() { "" } else { " such" };
         outcome.advise(format!("There is no{which} pause to end."));
-    } else if outcome.other_pauses.is_empty() && outcome.controls.iter().all(|pause| pause.control.ended_by.is_some()) {
+    } else if outcome.result == Verdict::Ok && outcome.other_pauses.is_empty() && !outcome.has(ControlState::InForce) {
         outcome.advise("No pause remains.".into());
     }
     Ok(outcome)
@@ -108,15 +110,15 @@ struct Resumption {
 }
 
 impl Resumption {
+    fn new(scope: PauseScope, groups: &BTreeSet<Name>, names: GroupNames) -> Self {
+        Self { scope, groups: groups.iter().map(|group| names.resolve(group).into()).collect(), names }
+    }
+
     /// Ends the pauses that it concerns. If one stopped more than is resumed, a new entry takes over the rest.
     fn apply(&self, entries: &mut Entries, reports: &[ControlReport], user: &str) -> Result<Vec<Entry>> {
         let mut written = Vec::new();
-        for entry in entries.open(reports) {
+        for entry in entries.open(reports).into_iter().filter(|entry| self.ends(&entry.control)) {
             let Request::Pause { scope, group, until } = entry.control.request.clone() else { continue };
-            if !self.overlaps(scope) || !(self.groups.is_empty() || group.as_ref().is_some_and(|it| self.has_group(it)))
-            {
-                continue;
-            }
             written.push(entries.end(&entry, user)?);
             let mut directions = [PauseScope::ScaleDown, PauseScope::ScaleUp].into_iter();
             if let Some(rest) = directions.find(|direction| scope.covers(*direction) && !self.scope.covers(*direction))
@@ -127,6 +129,12 @@ impl Resumption {
             }
         }
         Ok(written)
+    }
+
+    /// A pause of the whole cluster makes no exceptions, so resuming a group does not end it.
+    fn ends(&self, pause: &Control) -> bool {
+        let is_for_a_group = subject(pause).is_some_and(|(_, group)| group.is_some());
+        self.is_held_back_by(pause) && (self.groups.is_empty() || is_for_a_group)
     }
 
     fn is_held_back_by(&self, pause: &Control) -> bool {

@@ -20,6 +20,8 @@ use crate::output::print_notes;
 
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(10);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(200);
+/// An autoscaler that has written its status within this time is taken to be running.
+const RECENT: Duration = Duration::from_mins(5);
 
 /// One command's connection to the running autoscaler.
 pub struct Session<'a> {
@@ -124,7 +126,8 @@ impl<'a> Session<'a> {
     /// Says why a controller has not confirmed an edit. `last_write` is that of the status before the edit.
     fn likely_cause(&self, last_write: Option<Time>) -> String {
         let place = self.published.place();
-        if self.published.written_at().is_some() && self.published.last_writer().is_none() {
+        let is_recent = self.published.written_at().is_some_and(|written_at| now() - written_at < RECENT);
+        if is_recent && self.published.last_writer().is_none() {
             return format!(
                 "Cluster Autoscaler, or a Tideline from before the controls, was the last to write {place}, so it seems \
                  to lead; {} prints the commands for the switch",

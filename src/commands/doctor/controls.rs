@@ -6,12 +6,10 @@ use tideline_input::capture::Review;
 
 use super::finding::{Finding, Status, or_ok};
 
-/// There is no row for a cluster without the ConfigMap of controls.
+/// It says that all is well only if the ConfigMap of controls has been read.
 pub(super) fn check(review: &Review) -> Vec<Finding> {
-    if review.cluster.controls.is_none() {
-        return Vec::new();
-    }
-    or_ok(review.report.controls.iter().filter_map(finding).collect(), "no pause is in force")
+    let findings = review.report.controls.iter().filter_map(finding).collect();
+    if review.cluster.controls.is_some() { or_ok(findings, "no pause is in force") } else { findings }
 }
 
 fn finding(ControlReport { entry, state, control, detail, .. }: &ControlReport) -> Option<Finding> {
