@@ -27,9 +27,10 @@ impl User {
             world.api().apply(&object);
             let kind = text(&object["kind"]);
             if kind.ends_with("Role") {
+                let metadata = &object["metadata"];
                 world.api().apply(&json!({
-                    "apiVersion": object["apiVersion"], "kind": format!("{kind}Binding"), "metadata": object["metadata"],
-                    "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": object["metadata"]["name"]},
+                    "apiVersion": object["apiVersion"], "kind": format!("{kind}Binding"), "metadata": metadata,
+                    "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": metadata["name"]},
                     "subjects": [{"kind": "User", "name": ON_CALL}],
                 }));
             }

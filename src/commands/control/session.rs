@@ -129,8 +129,8 @@ impl<'a> Session<'a> {
         let is_recent = self.published.written_at().is_some_and(|written_at| now() - written_at < RECENT);
         if is_recent && self.published.last_writer().is_none() {
             return format!(
-                "Cluster Autoscaler, or a Tideline from before the controls, was the last to write {place}, so it seems \
-                 to lead; {} prints the commands for the switch",
+                "Cluster Autoscaler, or a Tideline from before the controls, was the last to write {place}, so it \
+                 seems to lead; {} prints the commands for the switch",
                 self.suggest("doctor")
             );
         }

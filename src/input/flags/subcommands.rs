@@ -59,7 +59,7 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand {
         name: "explain",
         operand: "pod/NAME|node/NAME|KIND/NAME",
-        operand_help: "A pod, deployment, statefulset or job that is pending, a node that stays or has gone, or a group",
+        operand_help: "A pending pod, deployment, statefulset or job, a node that stays or has gone, or a group",
         about: "Say why Tideline adds no node for a pod or a workload, or does not remove a node, and what would \
                 change that",
         examples: &["pod/web-0 -n shop", "deployment/web -n shop --all", "node/ip-10-0-1-7.ec2.internal", "group/spot"],

@@ -71,7 +71,8 @@ fn other_value(flag: &Flag) -> Option<String> {
 #[test]
 fn each_setting_changes_something_of_its_own_and_no_other_flag_changes_anything() {
     const SWITCHES: &str = "--balance-similar-node-groups --consolidate --enable-provisioning-requests \
-        --enable-proactive-scaleup --surge-lone-replicas --expander=grpc --grpc-expander-url=a:1 --grpc-expander-cert=a";
+        --enable-proactive-scaleup --surge-lone-replicas --expander=grpc --grpc-expander-url=a:1 \
+        --grpc-expander-cert=a";
     let base = settings(SWITCHES);
     let mut seen = vec![base.clone()];
     for topic in table::topics().filter(|topic| topic.effect != Effect::Command) {
