@@ -320,7 +320,7 @@ fn initial_world(scenario: &Scenario, settings: &Settings, profile: SchedulerPro
         world.cloud.add(group.clone(), &mut world.kube);
     }
     for named in &settings.cloud.named_groups {
-        if let Some(group) = world.cloud.groups.get_mut(named.name.as_str()) {
+        if let Some(group) = scenario.group(&named.name).and_then(|group| world.cloud.groups.get_mut(&group.name)) {
             group.flagged_bounds = Some((named.min, named.max));
         }
     }

@@ -160,6 +160,10 @@ fn a_pause_holds_until_it_is_resumed_or_expires_and_a_retry_ends_a_backoff() {
     let spoilt = "# by hand\npuase: scale-down\n";
     edit_by_hand(&world, json!({"pause-scale-down": spoilt}));
     expect_event(&world, "ControlMalformed", "ConfigMap", "tideline-controls", "entry \"pause-scale-down\"");
+    let uid = world.api().get(CONTROLS)["metadata"]["uid"].take();
+    let described =
+        format!("/api/v1/events?fieldSelector=reason%3DControlMalformed,involvedObject.uid%3D{}", text(&uid));
+    assert_eq!(world.api().list(&described).len(), 1, "`kubectl describe` finds an event by its object's UID");
     user.expect("resume", 1, &["still paused by the malformed entry \"pause-scale-down\""]);
     assert_eq!(entries(&world), json!({"version": "1", "pause-scale-down": spoilt}));
     let diagnosis = answer(&invocation(&world, &[]), &["doctor", Group::DISCOVERY_FLAG]);

@@ -86,7 +86,7 @@ impl Run {
             Some(file) => SchedulerConfig::read(Some(file))?.with_warnings_logged().profile,
             None => scenario.scheduler.profile.clone(),
         };
-        let missing_groups = invocation.missing_groups(|name| scenario.groups.iter().any(|group| group.name == name));
+        let missing_groups = invocation.missing_groups(|name| scenario.group(name).is_some());
         for warning in invocation.grpc_expander_warning().into_iter().chain(missing_groups) {
             tracing::warn!("{warning}");
         }

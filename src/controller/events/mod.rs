@@ -44,7 +44,7 @@ pub enum Subject {
     /// The priority expander's ConfigMap.
     Priorities,
     /// The ConfigMap of the operator's controls.
-    Controls,
+    Controls(Option<Uid>),
     Lease {
         name: String,
         uid: Option<String>,
@@ -230,7 +230,9 @@ impl Sender {
             Subject::Node(name) => ("Node", None, name.to_string(), Some(name.into())),
             Subject::Status => ("ConfigMap", own_namespace, self.status_name.clone(), self.status_uid.borrow().clone()),
             Subject::Priorities => ("ConfigMap", own_namespace, PRIORITIES_CONFIG_MAP.into(), None),
-            Subject::Controls => ("ConfigMap", own_namespace, CONTROLS_CONFIG_MAP.into(), None),
+            Subject::Controls(uid) => {
+                ("ConfigMap", own_namespace, CONTROLS_CONFIG_MAP.into(), uid.map(|uid| uid.to_string()))
+            }
             Subject::Lease { name, uid } => ("Lease", own_namespace, name, uid),
         };
         ObjectReference {

@@ -1,7 +1,7 @@
 //! Which events a notice or a report makes. Reasons and messages are Cluster Autoscaler's, since alerts match on them.
 
 use tideline_core::explain::Explainer;
-use tideline_core::model::{Request, Time, keys};
+use tideline_core::model::{Cluster, Request, Time, keys};
 use tideline_core::planner::{
     AbortReason, FailureKind, NoScaleUpReason, Notice, RemovalInfo, Report, Resize, Utilization,
 };
@@ -13,7 +13,7 @@ use crate::controller::status::failure_code;
 impl Recorder {
     /// `shown` is the notice with its group's short name, for the events that are Tideline's own. Those of Cluster
     /// Autoscaler keep the full name.
-    pub fn on_notice(&mut self, notice: &Notice, shown: &Notice, now: Time) {
+    pub fn on_notice(&mut self, notice: &Notice, shown: &Notice, cluster: &Cluster, now: Time) {
         let mut record =
             |subject, event_type, reason, message: &str| self.record(subject, event_type, reason, message, now);
         let provider_id = |zone, instance| format!("aws:///{zone}/{instance}");
@@ -141,13 +141,13 @@ impl Recorder {
             Notice::ControlBegan { control, .. } | Notice::ControlEnded { control, .. } => {
                 let reason =
                     if matches!(notice, Notice::ControlBegan { .. }) { "ControlBegan" } else { "ControlEnded" };
-                record(Subject::Controls, Normal, reason, &shown.to_string());
+                record(Subject::Controls(cluster.controls_uid), Normal, reason, &shown.to_string());
                 if let Request::Drain { node, .. } = &control.request {
                     record(Subject::Node(node.clone()), Normal, reason, &shown.to_string());
                 }
             }
             Notice::ControlMalformed { .. } => {
-                record(Subject::Controls, Warning, "ControlMalformed", &shown.to_string())
+                record(Subject::Controls(cluster.controls_uid), Warning, "ControlMalformed", &shown.to_string())
             }
             Notice::SurgeStarted { pod, .. } | Notice::PodSurged { pod, .. } => {
                 record(Subject::Pod(pod.clone()), Normal, "Surge", &shown.to_string())

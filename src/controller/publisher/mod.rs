@@ -87,7 +87,7 @@ impl Publisher {
         }
         let shown = &notice.with_short_name(names);
         self.log.on_notice(notice, shown);
-        self.events.on_notice(notice, shown, now);
+        self.events.on_notice(notice, shown, cluster, now);
         self.metrics.on_notice(notice);
         self.latency.on_notice(shown, cluster, now);
         self.decisions.on_notice(shown, now);

@@ -93,8 +93,10 @@ impl Decoded {
     /// Inserts the object into the cluster or removes it, and returns whether that change is a reason to scan.
     pub fn apply(self, cluster: &mut Cluster) -> Option<ScanTrigger> {
         cluster.note_excess(self.kind, &self.key, self.uid, self.excess.map(|excess| *excess));
-        if let Some(Object::Pod(_)) = self.object {
-            cluster.note_readiness(self.uid, self.progress == Progress::Ready);
+        match self.object {
+            Some(Object::Pod(_)) => cluster.note_readiness(self.uid, self.progress == Progress::Ready),
+            Some(Object::Controls(_)) => cluster.controls_uid = Some(self.uid),
+            _ => {}
         }
         match self.object {
             Some(object) => cluster.insert(self.key, object),

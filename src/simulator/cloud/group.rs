@@ -162,6 +162,7 @@ impl ScalingGroup {
     pub fn details(&self) -> GroupDetails {
         let mut details = GroupDetails::default();
         details.clusters.extend(self.cluster_tag.clone());
+        details.short_name = self.spec.short_name().map(Into::into);
         details.tries_other_zones = self.spec.template.zones.len() > 1;
         details.launches_suspended = self.launches_suspended;
         details

@@ -43,6 +43,13 @@ pub struct Group {
     pub running: Vec<RunningInstance>,
 }
 
+impl Group {
+    /// The name of its EKS managed node group, if it has one.
+    pub fn short_name(&self) -> Option<&str> {
+        self.template.labels.get(tideline_core::model::keys::EKS_NODE_GROUP).map(String::as_str)
+    }
+}
+
 /// An instance that a snapshot shows running, with its Node.
 #[derive(Clone)]
 pub struct RunningInstance {

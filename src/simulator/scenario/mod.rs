@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_saphyr::Spanned;
-use tideline_core::model::Name;
+use tideline_core::model::{GroupNames, Name};
 use tideline_core::text::suggestion;
 use tideline_input::capture::{DescriptionReader, FileKind};
 use tideline_input::files::scheduler_config::SchedulerConfig;
@@ -134,6 +134,16 @@ impl Scenario {
         Ok(scenario)
     }
 
+    pub fn group_names(&self) -> GroupNames {
+        GroupNames::new(self.groups.iter().map(|group| (group.name.as_str(), group.short_name())))
+    }
+
+    /// Finds a group by its full or its short name.
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        let names = self.group_names();
+        self.groups.iter().find(|group| group.name == names.resolve(name))
+    }
+
     pub(crate) fn from_source(source: &Source, read_description: DescriptionReader) -> Result<Self> {
         check_version(source)?;
         let file: File = source.parse()?;
@@ -221,8 +231,7 @@ impl Scenario {
         }
         let group = |name: &str| {
             let names = || self.groups.iter().map(|group| group.name.as_str());
-            let found = self.groups.iter().find(|group| group.name == name);
-            found.with_context(|| format!("there is no group {name:?}{}", suggestion(name, names())))
+            self.group(name).with_context(|| format!("there is no group {name:?}{}", suggestion(name, names())))
         };
         for (name, count) in step.interrupt.0 {
             changes.push(Change::Interrupt(group(&name)?.name.clone(), count.0));
@@ -232,7 +241,7 @@ impl Scenario {
                 group(&name)?.spot.percent > 0,
                 "group {name} has no Spot instances to reclaim; give it `spotPercent`"
             );
-            changes.push(Change::Reclaim(name.into(), count.0));
+            changes.push(Change::Reclaim(group(&name)?.name.clone(), count.0));
         }
         for (name, count) in step.maintain.0 {
             changes.push(Change::Maintain(group(&name)?.name.clone(), count.0));

@@ -134,6 +134,17 @@ fn a_malformed_edit_is_named_and_holds_its_pause_past_its_end_and_across_a_resta
 }
 
 #[test]
+fn the_controls_in_a_saved_state_of_version_1_are_restored() {
+    let entries = [("p", "{pause: scale-up, untill: noon}"), ("r", "retry: a"), ("d", "drain: a-1")];
+    let mut run = group("a", "size: 1").with(big("web", 2)).with(controls(&entries)).over(Scripted::observing());
+    run.sim.saved_state = Some((include_str!("../../../tests/data/state-v1-controls.json").into(), START));
+    run.wait("10m");
+    // The pause holds, the retry is not made again, and the drain was for an earlier node of that name.
+    assert_eq!((run.launched(), run.node("a-1").unschedulable), (1, false));
+    assert!(!announcements(&run).iter().any(|line| line.contains("retry")), "{:?}", announcements(&run));
+}
+
+#[test]
 fn no_node_is_removed_while_it_cannot_be_read_whether_there_is_a_pause() {
     let mut run = group("a", "size: 1").after("1m");
     run.sim.set_outage(Kind::Controls, Some(Outage::Stale));
@@ -254,6 +265,14 @@ fn only_relearning_makes_a_group_forget_what_its_nodes_have_shown() {
     run.cloud_group("a").spec.real.allocatable.clear();
     assert_eq!(run.apply(controls(&[("r", "retry: a")])).wait("5m").pending(), 1);
     assert_eq!(run.apply(controls(&[("r", "{retry: a, relearn: true}")])).wait("2m").pending(), 0);
+}
+
+#[test]
+fn controls_and_flags_take_the_short_name_of_a_managed_node_group() {
+    let setup = group("eks-workers-1a2b", "size: 1, eksNodeGroup: workers").flags("--nodes=0:2:workers");
+    let mut run = setup.with(controls(&[("p", "{pause: scale-down, group: workers}")])).after("1h");
+    assert_eq!((state(&run).0, run.sizes()), (ControlState::InForce, vec![1]));
+    assert_eq!(run.apply(big("web", 5)).wait("5m").sizes(), [2]);
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub struct Cluster {
     pub priorities: Option<Result<Priorities, PrioritiesError>>,
     /// The operator's controls. This is `None` until they have been listed, and empty if their ConfigMap does not exist.
     pub controls: Option<Controls>,
+    /// The UID of that ConfigMap. Events must name it for `kubectl describe` to find them.
+    pub controls_uid: Option<Uid>,
     pub overlays: BTreeMap<Key, Overlay>,
     /// The overlays from `--overlay-file`, which no relist removes.
     pub file_overlays: BTreeMap<Key, Overlay>,

@@ -28,7 +28,7 @@ pub enum ConcernKind {
 }
 
 pub(super) const OWED_CAPACITY_FIX: &str = "fix the cause of the failed launches, or turn on --protect-instances, \
-    with which such capacity is cancelled";
+    with which such capacity is cancelled unless scale-down is paused";
 
 impl Concern {
     /// What the operator can do about it.
