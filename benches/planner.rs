@@ -23,7 +23,7 @@ fn main() {
     divan::main();
 }
 
-/// Nothing is pending, and the pods of every underused node are tried elsewhere.
+/// Nothing is pending, and nothing has changed since the last scan.
 #[divan::bench(args = CLUSTERS, sample_count = 20, sample_size = 1)]
 fn quiet_scan(bencher: Bencher, cluster_spec: ClusterSpec) {
     let loaded = cluster_spec.load(0);
@@ -32,6 +32,17 @@ fn quiet_scan(bencher: Bencher, cluster_spec: ClusterSpec) {
     assert!(unneeded > 0, "the scan has work to do");
     bencher.bench_local(|| loaded.rig.scan(&mut run));
     eprintln!("{cluster_spec}: {unneeded} nodes unneeded");
+}
+
+/// Nothing is pending, but the cluster has changed, so the pods of every underused node are tried elsewhere again.
+#[divan::bench(args = CLUSTERS, sample_count = 20, sample_size = 1)]
+fn after_a_change(bencher: Bencher, cluster_spec: ClusterSpec) {
+    let mut loaded = cluster_spec.load(0);
+    let mut run = loaded.start();
+    bencher.bench_local(|| {
+        loaded.rig.watch("Namespace", r#"{"metadata": {"name": "changed"}}"#).unwrap();
+        loaded.rig.scan(&mut run)
+    });
 }
 
 /// The scan that first sees a burst, and orders nodes for all of it.

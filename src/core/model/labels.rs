@@ -9,33 +9,48 @@ pub(super) type Label = (Name, Name);
 
 /// Labels, sorted by key. Each pair is shared, since sets that differ mostly differ in one or two.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Box<[Arc<Label>]>);
+pub struct Labels {
+    pairs: Box<[Arc<Label>]>,
+    /// The [`bit_of`] each key. A scan asks every node for labels that few have, and this mostly answers that.
+    key_bits: u64,
+}
+
+/// One of 64 bits, chosen so that it is known at compile time for a constant key.
+#[inline]
+fn bit_of(key: &str) -> u64 {
+    1 << ((key.len() + 7 * usize::from(key.bytes().last().unwrap_or(0))) % 64)
+}
 
 impl Labels {
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&Name> {
+        if self.key_bits & bit_of(key) == 0 { None } else { self.search(key) }
+    }
+
+    fn search(&self, key: &str) -> Option<&Name> {
         // Unequal keys mostly differ in length, which makes a walk the quicker way through the usual few dozen.
-        if self.0.len() <= 64 {
-            return self.0.iter().find(|label| label.0 == key).map(|label| &label.1);
+        if self.pairs.len() <= 64 {
+            return self.pairs.iter().find(|label| label.0 == key).map(|label| &label.1);
         }
-        self.0.binary_search_by(|label| label.0.as_str().cmp(key)).ok().map(|index| &self.0[index].1)
+        self.pairs.binary_search_by(|label| label.0.as_str().cmp(key)).ok().map(|index| &self.pairs[index].1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
-        self.0.iter().map(|label| (&label.0, &label.1))
+        self.pairs.iter().map(|label| (&label.0, &label.1))
     }
 
     /// A copy with only the labels that `keep` accepts.
     pub fn filtered(&self, mut keep: impl FnMut(&Name, &Name) -> bool) -> Self {
-        Self(self.0.iter().filter(|label| keep(&label.0, &label.1)).cloned().collect())
+        Self::from_sorted(self.pairs.iter().filter(|label| keep(&label.0, &label.1)).cloned().collect())
     }
 
     /// These labels together with those of `top`, which win where both have a key.
     pub fn overlaid(&self, top: &Self) -> Self {
-        Self::first_of_each_key(top.0.iter().chain(&self.0).cloned().collect())
+        Self::first_of_each_key(top.pairs.iter().chain(&self.pairs).cloned().collect())
     }
 
     pub(super) fn share(&mut self, interner: &mut Interner<Label>) {
-        for label in &mut self.0 {
+        for label in &mut self.pairs {
             interner.share(label, |_| {});
         }
     }
@@ -43,7 +58,11 @@ impl Labels {
     fn first_of_each_key(mut labels: Vec<Arc<Label>>) -> Self {
         labels.sort_by(|a, b| a.0.cmp(&b.0));
         labels.dedup_by(|a, b| a.0 == b.0);
-        Self(labels.into())
+        Self::from_sorted(labels.into())
+    }
+
+    fn from_sorted(pairs: Box<[Arc<Label>]>) -> Self {
+        Self { key_bits: pairs.iter().fold(0, |bits, label| bits | bit_of(&label.0)), pairs }
     }
 }
 
@@ -62,6 +81,8 @@ impl serde::Serialize for Labels {
 impl<'de> serde::Deserialize<'de> for Labels {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let pairs = Option::<std::collections::BTreeMap<Name, Option<Name>>>::deserialize(deserializer)?;
-        Ok(Self(pairs.into_iter().flatten().map(|(key, value)| Arc::new((key, value.unwrap_or_default()))).collect()))
+        Ok(Self::from_sorted(
+            pairs.into_iter().flatten().map(|(key, value)| Arc::new((key, value.unwrap_or_default()))).collect(),
+        ))
     }
 }

@@ -24,6 +24,7 @@ mod profile;
 #[cfg(any(test, feature = "testing"))]
 pub mod random;
 mod resources;
+mod revision;
 mod selector;
 mod selector_index;
 mod skip;
@@ -66,10 +67,11 @@ pub use pod::{
 };
 pub use profile::{Filter, SchedulerProfile};
 pub use resources::Resources;
+pub use revision::ClusterRevision;
 pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};
 pub use selector_index::SelectorIndex;
 pub use skip::{Excess, Skip};
-pub use slot::{NodeId, Slot};
+pub use slot::{NodeId, PodId, Slot};
 pub use storage::{
     AccessModes, Attachment, Claim, CsiDriver, Storage, StorageCapacity, StorageClass, Volume, VolumeLimits,
     VolumeOffer, ZoneRule, ebs_handle,

@@ -16,7 +16,7 @@ pub enum Outage {
 }
 
 /// The current outage of each kind. It is empty while every watch works.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Outages(BTreeMap<Kind, Outage>);
 
 impl Outages {

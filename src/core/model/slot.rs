@@ -7,8 +7,8 @@ use super::{Name, Node, Pod, Resources};
 
 /// A node's position in the cluster's table. Positions are reused, so one is good for a single scan.
 pub type NodeId = usize;
-/// A pod's position in the store.
-pub(super) type PodId = u32;
+/// A pod's position in the store. It is good until the cluster changes.
+pub type PodId = u32;
 
 /// A node's name, the node once it is known, and the pods bound to that name.
 #[derive(Default)]

@@ -55,9 +55,10 @@ pub(super) struct UpcomingNode {
 
 /// Sorts nodes into the order in which they are tried. Their ids depend on when each was first seen, so a command that
 /// went by those could decide otherwise than the controller.
-pub(super) fn in_name_order(cluster: &Cluster, mut nodes: Vec<NodeId>) -> Vec<NodeId> {
-    nodes.sort_by_key(|id| cluster.slots()[*id].node.as_ref().map(|node| &node.name));
-    nodes
+pub(super) fn in_name_order(cluster: &Cluster, nodes: impl Iterator<Item = NodeId>) -> Vec<NodeId> {
+    let mut is_included = vec![false; cluster.slots().len()];
+    nodes.for_each(|id| is_included[id] = true);
+    cluster.nodes_by_name().iter().copied().filter(|id| is_included[*id]).collect()
 }
 
 /// What each node that is still starting is expected to look like once it is ready.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::tally::Obstacle;
-use super::{Query, Sandbox};
+use super::{Query, RuleCache, Sandbox};
 use crate::model::{HashMap, NodeId, Pod, Resources};
 
 /// Nodes are skipped this many at a time where none of them has room.
@@ -21,15 +21,13 @@ pub struct Packer {
 }
 
 /// The offered nodes that pass one set of node selectors and tolerations. The list grows only as far as it is read.
-#[derive(Default)]
 struct Candidates {
     /// How many of the offered nodes have been tested.
     tested: usize,
     nodes: Vec<u32>,
     /// There is one bound for each full block of `nodes`.
     block_bounds: Vec<FreeBound>,
-    /// Whether the nodes of each [`Sandbox::profile_id`] pass. It is `None` if the rules single out nodes.
-    passes_by_profile: Option<HashMap<usize, bool>>,
+    rule_cache: RuleCache,
 }
 
 /// No node of a block has more free than this.
@@ -96,8 +94,7 @@ impl Packer {
 
 impl Candidates {
     fn new(sandbox: &Sandbox, query: Query) -> Self {
-        let passes_by_profile = if sandbox.singles_out_nodes(query) { None } else { Some(HashMap::default()) };
-        Self { passes_by_profile, ..Self::default() }
+        Self { tested: 0, nodes: Vec::new(), block_bounds: Vec::new(), rule_cache: sandbox.rule_cache(query) }
     }
 
     /// Returns the next node that is worth trying, and moves the cursor past it.
@@ -106,7 +103,7 @@ impl Candidates {
         while *cursor == self.nodes.len() {
             let node = *offered.get(self.tested)?;
             self.tested += 1;
-            if self.passes_rules(sandbox, query, node) {
+            if sandbox.passes_rules(query, node, &mut self.rule_cache) {
                 self.nodes.push(node as u32);
                 self.block_bounds.resize(self.nodes.len() / BLOCK_SIZE, FreeBound::UNKNOWN);
             }
@@ -128,14 +125,6 @@ impl Candidates {
                 }
             }
             *cursor += BLOCK_SIZE;
-        }
-    }
-
-    fn passes_rules(&mut self, sandbox: &Sandbox, query: Query, node: NodeId) -> bool {
-        let check = || sandbox.check_rules(query, node).is_ok();
-        match &mut self.passes_by_profile {
-            Some(cache) => *cache.entry(sandbox.profile_id(node)).or_insert_with(check),
-            None => check(),
         }
     }
 }

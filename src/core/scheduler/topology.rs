@@ -2,6 +2,7 @@
 //!
 //! A domain is one value of a topology key, such as one zone. A domain that is not a single host is called wide.
 
+use super::profiles::ByProfile;
 use super::sandbox::NodeInfo;
 use crate::model::{HashMap, Name, Node, NodeId, NodeRules, Taint, keys};
 
@@ -42,10 +43,16 @@ pub(super) struct Topology<'a> {
     domains_by_value: HashMap<Name, Domain>,
     /// This is indexed by [`NodeId`].
     node_domains: Vec<NodeDomain>,
-    /// A cache by [`NodeInfo::profile_id`], or `None` if the scope singles out nodes.
-    by_profile: Option<HashMap<usize, NodeDomain>>,
-    /// Nodes of one profile come in runs, so the last profile id is kept at hand with its domain.
-    last_profile: (usize, NodeDomain),
+    singles_out_nodes: bool,
+    by_profile: ByProfile<FromLabels>,
+}
+
+/// What a node's labels and taints say about its domain.
+#[derive(Clone, Copy)]
+struct FromLabels {
+    domain: NodeDomain,
+    /// The node is new, and each node of its template will be a domain of its own.
+    is_own_domain: bool,
 }
 
 /// A node's domain if it has one, and whether the node counts. It is packed, as every topology has one for every node.
@@ -91,12 +98,12 @@ impl<'a> Topology<'a> {
     pub fn new(scope: Scope<'a>, node_infos: &[NodeInfo]) -> Self {
         let mut topology = Self {
             by_host: scope.key == keys::HOSTNAME,
-            by_profile: if scope.singles_out_nodes() { None } else { Some(HashMap::default()) },
+            singles_out_nodes: scope.singles_out_nodes(),
+            by_profile: ByProfile::default(),
             scope,
             nodes_per_domain: Counts::default(),
             domains_by_value: HashMap::default(),
             node_domains: Vec::with_capacity(node_infos.len()),
-            last_profile: (0, NodeDomain::NONE),
         };
         for node_info in node_infos {
             topology.push_node(node_info);
@@ -139,38 +146,36 @@ impl<'a> Topology<'a> {
         }
     }
 
+    #[inline]
     fn locate(&mut self, id: NodeId, node_info: &NodeInfo) -> NodeDomain {
-        let Some(node) = &node_info.node else { return NodeDomain::NONE };
+        let Some(node) = node_info.node else { return NodeDomain::NONE };
         // The new nodes of one template have the very same labels, so no scope can tell them apart.
-        let profile_decides = !node_info.closed && (self.by_profile.is_some() || node_info.is_new);
-        let from_labels =
-            if profile_decides { self.look_up_cached(node, node_info) } else { self.look_up(node, node_info) };
-
-        // A template gives its own name to every label whose value differs from node to node.
-        let is_own_domain = node_info.is_new && (self.by_host || node.labels.get(&self.scope.key) == Some(&node.name));
-        if !is_own_domain {
-            return from_labels;
+        let profile_decides = !node_info.closed && (!self.singles_out_nodes || node_info.is_new);
+        let from_labels = match self.by_profile.get(node_info.profile_id) {
+            Some(known) if profile_decides => known,
+            _ => self.read_labels(node, node_info),
+        };
+        if profile_decides {
+            self.by_profile.insert(node_info.profile_id, from_labels);
         }
-        if node_info.domains_only || from_labels.domain().is_none() {
+        if !from_labels.is_own_domain {
+            return from_labels.domain;
+        }
+        if node_info.domains_only || from_labels.domain.domain().is_none() {
             return NodeDomain::NONE;
         }
-        let domain = FIRST_NEW_HOST_DOMAIN + id as Domain;
-        if from_labels.counted_domain().is_some() { NodeDomain::counted(domain) } else { NodeDomain::uncounted(domain) }
+        let own = FIRST_NEW_HOST_DOMAIN + id as Domain;
+        if from_labels.domain.counted_domain().is_some() {
+            NodeDomain::counted(own)
+        } else {
+            NodeDomain::uncounted(own)
+        }
     }
 
-    fn look_up_cached(&mut self, node: &Node, node_info: &NodeInfo) -> NodeDomain {
-        let profile_id = node_info.profile_id;
-        let (last_id, last_domain) = self.last_profile;
-        if last_id == profile_id {
-            return last_domain;
-        }
-        let cached = self.by_profile.as_ref().and_then(|cache| cache.get(&profile_id).copied());
-        let node_domain = cached.unwrap_or_else(|| self.look_up(node, node_info));
-        if let Some(cache) = &mut self.by_profile {
-            cache.insert(profile_id, node_domain);
-        }
-        self.last_profile = (profile_id, node_domain);
-        node_domain
+    fn read_labels(&mut self, node: &Node, node_info: &NodeInfo) -> FromLabels {
+        // A template gives its own name to every label whose value differs from node to node.
+        let is_own_domain = node_info.is_new && (self.by_host || node.labels.get(&self.scope.key) == Some(&node.name));
+        FromLabels { domain: self.look_up(node, node_info), is_own_domain }
     }
 
     fn look_up(&mut self, node: &Node, node_info: &NodeInfo) -> NodeDomain {

@@ -85,6 +85,18 @@ impl<'a> LimitQuery<'a> {
         self.private.is_empty() && self.shared.is_empty()
     }
 
+    /// Whether the limits would hold even if every volume counted against each. This needs no lookups.
+    pub fn is_far_from(
+        &self,
+        limits: &VolumeLimits,
+        pods_on_node: impl Iterator<Item = &'a Pod>,
+        attached: &[VolumeId<'a>],
+    ) -> bool {
+        let in_use: usize = pods_on_node.map(|pod| pod.claims.len() + pod.needs.disks.len()).sum();
+        let at_most = in_use + attached.len() + self.private.len() + self.shared.len();
+        limits.iter().all(|(_, limit)| at_most <= *limit as usize)
+    }
+
     pub fn check(
         &self,
         storage: &'a Storage,

@@ -11,14 +11,15 @@ pub use self::updates::ScanTrigger;
 use super::intern::Interner;
 use super::pod_store::PodStore;
 use super::{
-    Budget, Capacity, ClaimSpec, Controls, DaemonSet, Devices, Excess, HashMap, HashSet, Identity, Key, Kind, Labels,
-    Node, NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodSelector, PodTerm, SchedulerProfile, Slot,
-    Storage, Uid, VolumeLimits, address,
+    Budget, Capacity, ClaimSpec, ClusterRevision, Controls, DaemonSet, Devices, Excess, HashMap, HashSet, Identity,
+    Key, Kind, Labels, Node, NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodId, PodSelector,
+    PodTerm, SchedulerProfile, Slot, Storage, Uid, VolumeLimits, address,
 };
 
 /// Everything known about the cluster.
 #[derive(Default)]
 pub struct Cluster {
+    revision: ClusterRevision,
     pods: PodStore,
     /// The pods that are not ready. They are few, so this takes less memory than a field in every pod.
     unready_pods: HashSet<Uid>,
@@ -72,6 +73,11 @@ impl Cluster {
         cluster
     }
 
+    /// This changes with the objects. It does not follow `outages` and `file_overlays`.
+    pub fn revision(&self) -> ClusterRevision {
+        self.revision
+    }
+
     /// The objects that are past a limit, each with the limit that it exceeds.
     pub fn set_aside(&self) -> impl Iterator<Item = (Kind, &Key, Uid, Excess)> {
         self.set_aside.iter().map(|((kind, key), (uid, excess))| (*kind, key, *uid, *excess))
@@ -79,6 +85,11 @@ impl Cluster {
 
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Arc<Node>)> {
         self.slots().iter().enumerate().filter_map(|(id, slot)| Some((id, slot.node.as_ref()?)))
+    }
+
+    /// All nodes' ids, in the order of their names.
+    pub fn nodes_by_name(&self) -> &[NodeId] {
+        &self.pods.nodes_by_name
     }
 
     /// The table of nodes, indexed by [`NodeId`].
@@ -96,6 +107,14 @@ impl Cluster {
 
     pub fn pod(&self, uid: Uid) -> Option<&Pod> {
         self.pods.get(uid)
+    }
+
+    pub fn pod_id(&self, uid: Uid) -> Option<PodId> {
+        self.pods.id_of(uid)
+    }
+
+    pub fn pod_by_id(&self, id: PodId) -> Option<&Pod> {
+        self.pods.by_id(id)
     }
 
     /// The pods that are bound to the node, including expendable ones.

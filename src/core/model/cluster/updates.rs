@@ -5,7 +5,9 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use super::Cluster;
-use crate::model::{Controls, Excess, HashMap, HashSet, Key, Kind, Node, Object, Pod, Slices, Taint, Uid};
+use crate::model::{
+    ClusterRevision, Controls, Excess, HashMap, HashSet, Key, Kind, Node, Object, Pod, Slices, Taint, Uid,
+};
 
 /// Why a change should not wait for the next scheduled scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,10 @@ pub enum ScanTrigger {
 impl Cluster {
     /// Adds or replaces an object, and says whether that should start a scan.
     pub fn insert(&mut self, key: Key, object: Object) -> Option<ScanTrigger> {
+        // Most updates of pods and nodes change nothing that is read, so those are compared first.
+        if !matches!(object, Object::Pod(_) | Object::Node(_)) {
+            self.note_change();
+        }
         let Self { storage, capacity, devices, .. } = self;
         match object {
             Object::Pod(pod) => return self.insert_pod(pod),
@@ -92,15 +98,20 @@ impl Cluster {
     }
 
     pub fn note_readiness(&mut self, pod: Uid, is_ready: bool) {
-        if is_ready {
-            self.unready_pods.remove(&pod);
-        } else {
-            self.unready_pods.insert(pod);
+        let has_changed = if is_ready { self.unready_pods.remove(&pod) } else { self.unready_pods.insert(pod) };
+        if has_changed {
+            self.note_change();
         }
+    }
+
+    /// Gives the cluster a new [revision](Self::revision).
+    pub fn note_change(&mut self) {
+        self.revision = ClusterRevision::default();
     }
 
     /// Removes an object. Pods are told apart by `uid`, and everything else by `key`.
     pub fn remove(&mut self, kind: Kind, key: &Key, uid: Uid) -> Option<ScanTrigger> {
+        self.note_change();
         match kind {
             Kind::Pod => {
                 self.pods.remove(uid);
@@ -116,6 +127,7 @@ impl Cluster {
 
     /// Ends a relist: drops every object of this kind whose [`Self::digest`] was not seen in it.
     pub fn sweep(&mut self, kind: Kind, seen: &HashSet<u64>) {
+        self.note_change();
         let is_unseen = |key: &Key, uid: Uid| !seen.contains(&Self::digest(kind, key, uid));
         self.set_aside.retain(|(other_kind, key), (uid, _)| *other_kind != kind || !is_unseen(key, *uid));
         let gone: Vec<(Key, Uid)> = match kind {
@@ -153,6 +165,7 @@ impl Cluster {
         }
         let newly_waiting = self.is_waiting(&pod) && !known.is_some_and(|known| self.is_waiting(known));
         let trigger = (newly_waiting && !self.is_expendable(&pod)).then_some(ScanTrigger::Demand);
+        self.note_change();
         self.pods.insert(pod);
         trigger
     }
@@ -163,6 +176,7 @@ impl Cluster {
             return None;
         }
         let is_same_supply = known.is_some_and(|known| can_take_the_same_pods(known, &node));
+        self.note_change();
         self.pods.insert_node(node);
         if is_same_supply { None } else { Some(ScanTrigger::Supply) }
     }

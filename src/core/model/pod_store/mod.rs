@@ -52,6 +52,8 @@ pub(super) struct PodStore {
     pub slots: Vec<Slot>,
     spare_slots: Vec<NodeId>,
     slot_ids: HashMap<Name, NodeId>,
+    /// The slots that hold a node, in the order of the nodes' names.
+    pub nodes_by_name: Vec<NodeId>,
     /// This has only the keys that some affinity term or spread constraint has asked about.
     by_label: LabelIndex,
     /// Keys that no term asks about any more are dropped once `by_label` has this many.
@@ -67,7 +69,15 @@ impl PodStore {
     }
 
     pub fn get(&self, uid: Uid) -> Option<&Pod> {
-        self.entry(*self.by_uid.get(&uid)?).map(|entry| &entry.pod)
+        self.by_id(self.id_of(uid)?)
+    }
+
+    pub fn id_of(&self, uid: Uid) -> Option<PodId> {
+        self.by_uid.get(&uid).copied()
+    }
+
+    pub fn by_id(&self, id: PodId) -> Option<&Pod> {
+        self.entry(id).map(|entry| &entry.pod)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Pod> {
@@ -79,7 +89,7 @@ impl PodStore {
     }
 
     pub fn unbound(&self) -> impl Iterator<Item = &Pod> {
-        self.unbound.iter().filter_map(|id| self.entry(*id)).map(|entry| &entry.pod)
+        self.unbound.iter().filter_map(|id| self.by_id(*id))
     }
 
     pub fn surge_pods(&self) -> impl Iterator<Item = &Pod> {
@@ -88,7 +98,7 @@ impl PodStore {
 
     pub fn on(&self, node: NodeId) -> impl Iterator<Item = &Pod> {
         let ids = self.slots.get(node).map_or(&[][..], |slot| &slot.pods);
-        ids.iter().filter_map(|id| self.entry(*id)).map(|entry| &entry.pod)
+        ids.iter().filter_map(|id| self.by_id(*id))
     }
 
     pub fn slot_id(&self, node: &str) -> Option<NodeId> {
@@ -105,7 +115,7 @@ impl PodStore {
     }
 
     pub fn using(&self, claim: &Key) -> impl Iterator<Item = &Pod> {
-        self.by_claim.get(claim).into_iter().flatten().filter_map(|id| self.entry(*id)).map(|entry| &entry.pod)
+        self.by_claim.get(claim).into_iter().flatten().filter_map(|id| self.by_id(*id))
     }
 
     /// Visits every bound pod that `selector` matches, and perhaps some more, in no order.
@@ -168,6 +178,9 @@ impl PodStore {
     pub fn insert_node(&mut self, mut node: Node) {
         node.labels.share(&mut self.shared.labels);
         let node_id = self.find_or_add_slot(&node.name);
+        if let Err(position) = self.position_by_name(&node.name) {
+            self.nodes_by_name.insert(position, node_id);
+        }
         let mut profile = Arc::new(NodeProfile::from(&node));
         self.shared.profiles.share(&mut profile, |_| {});
         self.slots[node_id].profile = Some(profile);
@@ -177,6 +190,9 @@ impl PodStore {
     /// Removes the node and returns it. Its slot stays for as long as pods are bound to its name.
     pub fn remove_node(&mut self, name: &str) -> Option<Arc<Node>> {
         let node_id = self.slot_id(name)?;
+        if let Ok(position) = self.position_by_name(name) {
+            self.nodes_by_name.remove(position);
+        }
         let node = self.slots[node_id].node.take();
         self.release_if_unused(node_id);
         node
@@ -292,6 +308,11 @@ impl PodStore {
             slot.account(pod, self.is_expendable(pod), Resources::subtract);
         }
         self.slots[node_id] = slot;
+    }
+
+    /// Where the node is in `nodes_by_name`, or where it would be.
+    fn position_by_name(&self, name: &str) -> Result<usize, usize> {
+        self.nodes_by_name.binary_search_by(|id| self.slots[*id].name.as_str().cmp(name))
     }
 
     fn find_or_add_slot(&mut self, name: &Name) -> NodeId {

@@ -18,11 +18,11 @@ const RECHECK_INTERVAL: Duration = Duration::from_mins(10);
 const REVISION_LABEL: &str = "controller-revision-hash";
 
 /// The workloads whose pods come back to a node that is being drained, oldest first. This is part of the saved state.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(in crate::planner) struct FutileDrains(Vec<Workload>);
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Workload {
     namespace: Name,

@@ -13,7 +13,7 @@ const RETRY_DELAY: Duration = Duration::from_hours(1);
 const MAX_FAILURES: usize = 200;
 
 /// When a surge last failed, by the ReplicaSet's `namespace/name`. This is part of the saved state.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(in crate::planner) struct FailedSurges(BTreeMap<Name, Time>);
 

@@ -4,7 +4,7 @@
 mod futile_drains;
 mod lone_replicas;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
 pub(super) use self::futile_drains::FutileDrains;
@@ -37,12 +37,20 @@ pub(in crate::planner) struct Drainability<'a> {
     budgets: Vec<(&'a Key, &'a Budget)>,
     /// In the order of `budgets`, how many more evictions each allows.
     disruptions_left: Vec<u32>,
-    budget_selectors: SelectorIndex,
+    budget_selectors: OnceCell<SelectorIndex>,
     futile_drains: FutileDrains,
     failed_surges: FailedSurges,
     /// The budgets that select each pod identity, keyed by its address. Holding the identity keeps that address from
     /// being reused.
     match_cache: RefCell<HashMap<usize, (Arc<Identity>, MatchingBudgets)>>,
+}
+
+/// What the verdicts depend on, other than the cluster, the settings and the time.
+#[derive(Clone, PartialEq)]
+pub(in crate::planner) struct DrainabilityState {
+    disruptions_left: Vec<u32>,
+    futile_drains: FutileDrains,
+    failed_surges: FailedSurges,
 }
 
 /// The PodDisruptionBudgets that select a pod.
@@ -62,10 +70,6 @@ impl<'a> Drainability<'a> {
         now: Time,
     ) -> Self {
         let budgets: Vec<_> = cluster.budgets.iter().collect();
-        let mut budget_selectors = SelectorIndex::default();
-        for (budget_index, (_, budget)) in budgets.iter().enumerate() {
-            budget_selectors.insert(&budget.pods, budget_index);
-        }
         let disruptions_left = budgets.iter().map(|(_, budget)| budget.disruptions_allowed).collect();
         Self {
             cluster,
@@ -73,7 +77,7 @@ impl<'a> Drainability<'a> {
             now,
             budgets,
             disruptions_left,
-            budget_selectors,
+            budget_selectors: OnceCell::new(),
             futile_drains: FutileDrains::default(),
             failed_surges: failed_surges.clone(),
             match_cache: RefCell::default(),
@@ -83,6 +87,14 @@ impl<'a> Drainability<'a> {
     /// Also blocks on the pods that earlier drains have shown to come back to their node.
     pub fn with_futile_drains(self, futile_drains: &FutileDrains) -> Self {
         Self { futile_drains: futile_drains.clone(), ..self }
+    }
+
+    pub fn state(&self) -> DrainabilityState {
+        DrainabilityState {
+            disruptions_left: self.disruptions_left.clone(),
+            futile_drains: self.futile_drains.clone(),
+            failed_surges: self.failed_surges.clone(),
+        }
     }
 
     pub fn judge(&self, pod: &Pod) -> Verdict {
@@ -247,13 +259,23 @@ impl<'a> Drainability<'a> {
         }
     }
 
+    fn budget_selectors(&self) -> &SelectorIndex {
+        self.budget_selectors.get_or_init(|| {
+            let mut selectors = SelectorIndex::default();
+            for (budget_index, (_, budget)) in self.budgets.iter().enumerate() {
+                selectors.insert(&budget.pods, budget_index);
+            }
+            selectors
+        })
+    }
+
     fn matching_budgets(&self, pod: &Pod) -> MatchingBudgets {
         if self.budgets.is_empty() {
             return MatchingBudgets::None;
         }
         let mut match_cache = self.match_cache.borrow_mut();
         let (_, matching_budgets) = match_cache.entry(address(&pod.identity)).or_insert_with(|| {
-            let mut found = self.budget_selectors.candidates(&pod.identity);
+            let mut found = self.budget_selectors().candidates(&pod.identity);
             found.retain(|budget_index| self.cluster.selects(&self.budgets[*budget_index].1.pods, &pod.identity));
             let matching_budgets = match found[..] {
                 [] => MatchingBudgets::None,

@@ -12,7 +12,7 @@ use super::owed::Owed;
 use super::protection::Protection;
 use super::resize::Resizing;
 use super::terminate::Terminating;
-use super::{Backoff, GroupPrices, HeldSize, History, LastRefusal, Learned, Ownership, Pauses, Trial};
+use super::{Backoff, GroupPrices, HeldSize, History, LastRefusal, Learned, LearningInput, Ownership, Pauses, Trial};
 use crate::model::{Name, Time};
 use crate::planner::read_age::Replies;
 use crate::planner::settings::HealthSettings;
@@ -37,6 +37,8 @@ pub(in crate::planner) struct Group {
     pub backoff: Option<Backoff>,
     pub pauses: Pauses,
     pub learned: Option<Learned>,
+    /// What `learned` was last updated from, if the same input would teach nothing more.
+    pub learned_from: Option<LearningInput>,
     pub trials: Vec<Trial>,
     pub prices: GroupPrices,
     /// The GPU of the nodes that were last ordered, for the metrics.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tideline_cloudprovider::Machine;
+use tideline_cloudprovider::{GroupTemplate, Machine};
 
 use super::Group;
 use crate::model::{Device, Features, Labels, Name, Resources, Taint, Time, VolumeLimits, is_accelerator, keys};
@@ -49,6 +49,21 @@ pub(in crate::planner) struct Learned {
     /// The storage classes for which each node publishes capacity of its own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub local_storage: Vec<Name>,
+}
+
+/// Identifies all that learning reads, so that it need not be repeated while nothing changes.
+#[derive(Clone)]
+pub(in crate::planner) struct LearningInput {
+    pub template: Option<Arc<GroupTemplate>>,
+    /// A hash of the cluster's revision, and of the samples with their instances.
+    pub samples: u64,
+}
+
+impl PartialEq for LearningInput {
+    fn eq(&self, other: &Self) -> bool {
+        self.samples == other.samples
+            && self.template.as_ref().map(Arc::as_ptr) == other.template.as_ref().map(Arc::as_ptr)
+    }
 }
 
 /// What a node of one instance type has been seen to offer.

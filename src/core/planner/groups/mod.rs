@@ -36,7 +36,7 @@ pub(super) use evidence::{LastRefusal, has_ended, is_at_work};
 pub(super) use gate::{Occupancy, Write};
 pub(super) use group::Group;
 pub(super) use history::History;
-pub(super) use learned::{LabelChanges, Learned, LearnedSize, fill_in};
+pub(super) use learned::{LabelChanges, Learned, LearnedSize, LearningInput, fill_in};
 pub use machine::Machine;
 pub(super) use minimum::Minimum;
 pub(super) use ownership::{Ownership, judge_ownership};

@@ -60,6 +60,14 @@ impl Group {
         self.prices.rate_of(instance)?.blended(self.cloud.spot.on_average(self.filled))
     }
 
+    /// The [price of](Self::price_of) each instance. Neighbours of one type and zone share a lookup.
+    pub fn prices_by_position(&self) -> Vec<Option<f64>> {
+        let are_alike =
+            |one: &Instance, other: &Instance| one.instance_type == other.instance_type && one.zone == other.zone;
+        let runs = self.cloud.instances.chunk_by(are_alike);
+        runs.flat_map(|run| std::iter::repeat_n(self.price_of(&run[0]), run.len())).collect()
+    }
+
     /// How much lower the bill is without the instance.
     pub fn saving_without(&self, instance: &Instance) -> Option<f64> {
         self.prices.rate_of(instance)?.blended(self.cloud.spot.at_the_margin(self.filled))

@@ -8,13 +8,14 @@ use crate::planner::types::{PriceSource, Spend};
 pub(super) fn total(cluster: &Cluster, groups: &[Group], census: &Census, sources: [PriceSource; 2]) -> Spend {
     let mut spend = Spend { sources, ..Spend::default() };
     for (group, members) in groups.iter().zip(&census.groups) {
-        let prices = || group.active().map(|(_, instance)| group.price_of(instance));
-        let cost: f64 = prices().flatten().sum();
+        let prices = group.prices_by_position();
+        let of_active = || group.active().map(|(position, _)| prices[position]);
+        let cost: f64 = of_active().flatten().sum();
         spend.by_group.push(cost);
-        spend.unpriced_instances += prices().filter(Option::is_none).count();
+        spend.unpriced_instances += of_active().filter(Option::is_none).count();
         spend.unrequested += cost;
         for member in &members.members {
-            let Some(price) = group.price_of(&group.cloud.instances[member.instance]) else { continue };
+            let Some(price) = prices[member.instance] else { continue };
             let requested = &cluster.slots()[member.id].requested;
             spend.unrequested -= price * requested_share(&member.node, requested).clamp(0.0, 1.0);
             spend.requested = spend.requested.plus(requested.size());

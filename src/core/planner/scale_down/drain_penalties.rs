@@ -76,6 +76,11 @@ impl DrainPenalties {
         }
     }
 
+    /// The extra copies of every workload that has a penalty.
+    pub fn all_extra_copies(&self) -> Vec<(Key, u32)> {
+        self.penalties.iter().map(|(key, (extra_copies, _))| (key.clone(), *extra_copies)).collect()
+    }
+
     /// How many more copies of the pod must still fit once it has been moved.
     pub fn extra_copies(&self, pod: &Pod) -> u32 {
         let key = if self.penalties.is_empty() { None } else { workload(pod) };

@@ -9,6 +9,7 @@ mod decisions;
 mod drain_penalties;
 mod eligibility;
 mod examination;
+mod last_simulation;
 mod limits;
 mod moves;
 mod node_states;
@@ -36,6 +37,7 @@ use self::budgets::DisruptionBudgets;
 use self::consolidation::Consolidation;
 use self::decisions::CountedRemovals;
 use self::drain_penalties::DrainPenalties;
+use self::last_simulation::LastSimulation;
 use self::limits::ScaleDownLimits;
 use self::moves::Moves;
 use self::node_states::NodeStates;
@@ -78,6 +80,7 @@ pub(super) struct ScaleDown {
     /// When a removal last failed, by group.
     last_failed: BTreeMap<Name, Time>,
     last_scan: Option<Time>,
+    last_simulation: Option<LastSimulation>,
 }
 
 /// What a scale-down takes over from the rest of the scan.

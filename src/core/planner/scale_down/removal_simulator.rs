@@ -3,9 +3,11 @@
 
 use super::drain_penalties::DrainPenalties;
 use super::eligibility::Candidate;
+use super::last_simulation::{EmptiedNode, LastSimulation, SimulationInputs};
 use super::limits::ScaleDownLimits;
 use super::relocation::packed;
-use crate::model::{Key, Pod};
+use crate::model::{Cluster, Key, Pod};
+use crate::planner::census::Member;
 use crate::planner::drainability::Drainability;
 use crate::planner::groups::Group;
 use crate::planner::safeguard::Safeguard;
@@ -14,6 +16,7 @@ use crate::scheduler::{Packer, Sandbox};
 
 /// Empties candidates in the sandbox, one after another.
 pub(super) struct RemovalSimulator<'s, 'a> {
+    pub cluster: &'a Cluster,
     pub sandbox: &'s mut Sandbox<'a>,
     pub drainability: &'s mut Drainability<'a>,
     pub packer: Packer,
@@ -33,47 +36,49 @@ pub(super) struct Unneeded<'c, 'a> {
     pub exceeds_pod_budget: bool,
 }
 
+/// What has become of each candidate.
+#[derive(Default)]
+pub(super) struct Verdicts<'c, 'a> {
+    pub unneeded: Vec<Unneeded<'c, 'a>>,
+    pub unremovable: Vec<(&'c Member, UnremovableReason)>,
+}
+
 impl<'a> RemovalSimulator<'_, 'a> {
-    /// Takes the candidates in order, but puts off any that would leave its group's zones uneven. When only those
-    /// remain, they are tried too, unless the cloud rebalances their group's zones.
+    /// Simulates the removal of the candidates. If `last` had the same `inputs` and took the same nodes in the same
+    /// order, its moves are made again without a search. Otherwise this simulation replaces it.
     pub fn run<'c>(
         &mut self,
-        mut candidates: Vec<Candidate<'c>>,
+        candidates: &[Candidate<'c>],
         groups: &[Group],
-        mut limits: ScaleDownLimits,
-        mut on_unremovable: impl FnMut(&Candidate, UnremovableReason),
-    ) -> Vec<Unneeded<'c, 'a>> {
-        let mut unneeded = Vec::new();
-        let mut prefer_even_zones = true;
-        while !candidates.is_empty() {
-            let before = candidates.len();
-            candidates.retain(|candidate| {
-                let must_be_even = prefer_even_zones || groups[candidate.group].cloud.rebalances_zones;
-                let verdict = match limits.check(candidate) {
-                    Ok(()) if must_be_even && !limits.keeps_zones_even(candidate) => return true,
-                    verdict => verdict.and_then(|()| self.simulate_removal(candidate)),
-                };
-                match verdict {
-                    Ok(node) => {
-                        limits.take(candidate);
-                        unneeded.push(node);
-                    }
-                    Err(reason) => on_unremovable(candidate, reason),
-                }
-                false
+        limits: &ScaleDownLimits,
+        inputs: Option<SimulationInputs>,
+        last: &mut Option<LastSimulation>,
+    ) -> Verdicts<'c, 'a> {
+        let start = self.sandbox.mark();
+        if let Some(last) = last.as_ref().filter(|last| inputs.as_ref() == Some(&last.inputs)) {
+            let mut emptied = last.emptied.iter();
+            let mut is_the_same = true;
+            let verdicts = take_in_turn(candidates, groups, limits.clone(), |candidate| {
+                let repeated = emptied.next().and_then(|node| node.repeat(candidate, self.cluster, self.sandbox));
+                is_the_same &= repeated.is_some();
+                // The reason does not matter, as these verdicts are then dropped.
+                repeated.ok_or(UnremovableReason::Cooldown)
             });
-            if candidates.len() < before {
-                continue;
+            if is_the_same {
+                return verdicts;
             }
-            if prefer_even_zones {
-                prefer_even_zones = false;
-            } else {
-                for candidate in candidates.drain(..) {
-                    on_unremovable(&candidate, UnremovableReason::ZonesWouldBeUneven);
-                }
-            }
+            self.sandbox.revert(start);
         }
-        unneeded
+        *last = inputs.map(|inputs| LastSimulation { inputs, emptied: Vec::new() });
+        take_in_turn(candidates, groups, limits.clone(), |candidate| {
+            let start = self.sandbox.mark();
+            let verdict = self.simulate_removal(candidate);
+            *last = last.take().and_then(|mut last| {
+                last.emptied.push(EmptiedNode::record(verdict.as_ref().ok()?, self.cluster, self.sandbox, start)?);
+                Some(last)
+            });
+            verdict
+        })
     }
 
     fn simulate_removal<'c>(&mut self, candidate: &Candidate<'c>) -> Result<Unneeded<'c, 'a>, UnremovableReason> {
@@ -94,4 +99,46 @@ impl<'a> RemovalSimulator<'_, 'a> {
             exceeds_pod_budget: pods_over_budget > 0,
         })
     }
+}
+
+/// Takes the candidates in order, but puts off any that would leave its group's zones uneven. When only those remain,
+/// they are tried too, unless the cloud rebalances their group's zones.
+fn take_in_turn<'c, 'a>(
+    candidates: &[Candidate<'c>],
+    groups: &[Group],
+    mut limits: ScaleDownLimits,
+    mut empty: impl FnMut(&Candidate<'c>) -> Result<Unneeded<'c, 'a>, UnremovableReason>,
+) -> Verdicts<'c, 'a> {
+    let mut verdicts = Verdicts::default();
+    let mut candidates = Vec::from_iter(candidates);
+    let mut prefer_even_zones = true;
+    while !candidates.is_empty() {
+        let before = candidates.len();
+        candidates.retain(|candidate| {
+            let must_be_even = prefer_even_zones || groups[candidate.group].cloud.rebalances_zones;
+            let verdict = match limits.check(candidate) {
+                Ok(()) if must_be_even && !limits.keeps_zones_even(candidate) => return true,
+                verdict => verdict.and_then(|()| empty(candidate)),
+            };
+            match verdict {
+                Ok(node) => {
+                    limits.take(candidate);
+                    verdicts.unneeded.push(node);
+                }
+                Err(reason) => verdicts.unremovable.push((candidate.member, reason)),
+            }
+            false
+        });
+        if candidates.len() < before {
+            continue;
+        }
+        if prefer_even_zones {
+            prefer_even_zones = false;
+        } else {
+            let uneven =
+                candidates.drain(..).map(|candidate| (candidate.member, UnremovableReason::ZonesWouldBeUneven));
+            verdicts.unremovable.extend(uneven);
+        }
+    }
+    verdicts
 }

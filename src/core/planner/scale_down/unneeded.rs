@@ -1,8 +1,9 @@
 //! Finds the unneeded nodes, whose pods all fit on other nodes, and keeps their timers.
 
 use super::eligibility::Candidate;
+use super::last_simulation::SimulationInputs;
 use super::node_states::{Stage, Unremovable};
-use super::removal_simulator::{RemovalSimulator, Unneeded};
+use super::removal_simulator::{RemovalSimulator, Unneeded, Verdicts};
 use super::scan_state::ScanState;
 use super::{ScaleDown, examination};
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Pod, Time, Uid, keys};
@@ -29,26 +30,33 @@ impl ScaleDown {
             Candidate::new(member, group_index, &scan.groups[group_index], scan.sandbox, scan.context)
         });
         let candidates = self.candidates(scan);
-        let packer = Packer::over(destination_order(cluster, &supply.schedulable, &candidates));
+        let destinations = destination_order(cluster, &supply.schedulable, &candidates);
+        // The tests of a node that is asked about go on from the state of a real search.
+        let inputs =
+            SimulationInputs::of(cluster, scan.sandbox, &destinations, &scan.drainability, &self.drain_penalties)
+                .filter(|_| evicted.is_empty() && asked_about.is_none());
         scan.drainability.tentatively(|drainability| {
             let mut simulator = RemovalSimulator {
+                cluster,
                 sandbox: scan.sandbox,
                 drainability,
-                packer,
+                packer: Packer::over(destinations),
                 drain_penalties: &self.drain_penalties,
             };
             for pod in evicted {
                 let query = simulator.sandbox.query(pod);
                 simulator.packer.place(simulator.sandbox, pod, query);
             }
-            let unneeded = simulator.run(candidates, scan.groups, scan.limits.clone(), |candidate, reason| {
-                let name = &candidate.member.node.name;
+            let Verdicts { unneeded, unremovable } =
+                simulator.run(&candidates, scan.groups, &scan.limits, inputs, &mut self.last_simulation);
+            for (member, reason) in unremovable {
+                let name = &member.node.name;
                 if matches!(reason, UnremovableReason::Blocked(..) | UnremovableReason::NoRoomFor(_)) {
                     let until = now + settings.scale_down.recheck_timeout;
                     scan.nodes.entry(name).unremovable = Some(Unremovable { until, reason: reason.clone() });
                 }
                 scan.report.kept.push((name.clone(), reason));
-            });
+            }
             scan.report.examined = asked_about.map(|candidate| {
                 let Member { id, node, .. } = candidate.member;
                 let is_going = scan.removals.involve(&node.name)
@@ -94,7 +102,7 @@ impl ScaleDown {
                 Err(reason) => scan.report.kept.push((member.node.name.clone(), reason)),
             }
         }
-        candidates.sort_by_cached_key(|Candidate { member, usage, .. }| {
+        candidates.sort_by_cached_key(|&Candidate { member, ref usage, .. }| {
             let since = scan.nodes.unneeded_since(&member.node.name);
             (
                 !usage.is_empty,
@@ -102,7 +110,7 @@ impl ScaleDown {
                 since.is_none(),
                 since,
                 (usage.utilization.value * 1e6) as i64,
-                member.node.name.clone(),
+                &member.node.name,
             )
         });
         candidates
@@ -150,6 +158,6 @@ fn destination_order(cluster: &Cluster, schedulable: &[NodeId], candidates: &[Ca
     let candidate_ids = candidates.iter().rev().map(|candidate| candidate.member.id);
     let may_go: Vec<_> = candidate_ids.filter(|id| schedulable_set.contains(id)).collect();
     let may_go_set: HashSet<_> = may_go.iter().copied().collect();
-    let staying = in_name_order(cluster, schedulable.iter().copied().filter(|id| !may_go_set.contains(id)).collect());
+    let staying = in_name_order(cluster, schedulable.iter().copied().filter(|id| !may_go_set.contains(id)));
     [staying, may_go].concat()
 }

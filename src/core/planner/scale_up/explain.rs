@@ -27,21 +27,26 @@ impl<'a> Orchestrator<'_, 'a> {
         if left_over.is_empty() {
             return Vec::new();
         }
-        for group in 0..self.groups.len() {
+        let growable: Vec<_> =
+            (0..self.groups.len()).map(|group| (group as u32, self.growable_within_limits(group))).collect();
+        // Neighbours that cannot grow for the same reason are added to each entry together.
+        for run in growable.chunk_by(|(_, one), (_, other)| one.is_err() && one.as_ref().err() == other.as_ref().err())
+        {
+            let groups = Vec::from_iter(run.iter().map(|(group, _)| *group));
             let mark = sandbox.mark();
-            let next_nodes = self.growable_within_limits(group).map(|growable| {
+            let next_nodes = run[0].1.as_ref().map(|growable| {
                 Vec::from_iter(
                     growable.shape.template_nodes.iter().map(|template_node| sandbox.add_node(template_node)),
                 )
             });
             for (pod_group, info) in &mut left_over {
                 let reason = match &next_nodes {
-                    Ok(nodes) => self.no_scale_up_reason(sandbox, group, nodes, pod_group),
-                    Err(reason) => reason.clone(),
+                    Ok(nodes) => self.no_scale_up_reason(sandbox, groups[0] as usize, nodes, pod_group),
+                    Err(reason) => (*reason).clone(),
                 };
                 match info.refusals.iter_mut().rfind(|(known, _)| *known == reason) {
-                    Some((_, groups)) => groups.push(group as u32),
-                    None => info.refusals.push((reason, vec![group as u32])),
+                    Some((_, refusing)) => refusing.extend(&groups),
+                    None => info.refusals.push((reason, groups.clone())),
                 }
             }
             sandbox.revert(mark);

@@ -25,11 +25,11 @@ pub(in crate::planner) struct TemplateBuilder<'a> {
     settings: &'a TemplateSettings,
     now: Time,
     daemons: Daemons<'a>,
-    /// This and the next field are worked out when first needed, which in most scans is never.
+    /// This and the next two fields are worked out when first needed, which in most scans is never.
     twins: OnceCell<Twins>,
     evidence_of_all_nodes: OnceCell<DaemonEvidence>,
     /// The id of each zone that has a node, by the zone's name.
-    zone_ids: HashMap<&'a Name, &'a Name>,
+    zone_ids: OnceCell<HashMap<&'a Name, &'a Name>>,
     /// What static pods are assumed to take in a group whose nodes we have never seen.
     usual_reserved: Resources,
 }
@@ -60,7 +60,6 @@ struct Zone {
 
 impl<'a> TemplateBuilder<'a> {
     pub fn new(cluster: &'a Cluster, groups: &'a [Group], settings: &'a TemplateSettings, now: Time) -> Self {
-        let zone_id = |node: &'a Node| Some((node.labels.get(keys::ZONE)?, node.labels.get(keys::ZONE_ID)?));
         Self {
             cluster,
             groups,
@@ -69,7 +68,7 @@ impl<'a> TemplateBuilder<'a> {
             daemons: Daemons::new(cluster, settings, now),
             twins: OnceCell::new(),
             evidence_of_all_nodes: OnceCell::new(),
-            zone_ids: cluster.nodes().filter_map(|(_, node)| zone_id(node)).collect(),
+            zone_ids: OnceCell::new(),
             usual_reserved: usual_reserved(cluster, groups),
         }
     }
@@ -247,10 +246,16 @@ impl<'a> TemplateBuilder<'a> {
             let seen = seen.filtered(|key, _| !size.overrides_learned.contains(key)).overlaid(&of_this_type);
             labels = if traits.conclusive { seen } else { labels.overlaid(&seen) };
         }
-        let zone_id = self.zone_ids.get(&zone.name).map(|id| (keys::ZONE_ID, id.as_str()));
+        let zone_id = self.zone_id(&zone.name).map(|id| (keys::ZONE_ID, id.as_str()));
         let per_node = traits.learned.iter().flat_map(|learned| &learned.per_node_labels).map(Name::as_str);
         let per_node = per_node.chain([keys::HOSTNAME]).map(|key| (key, name.as_str()));
         labels.overlaid(&zone_id.into_iter().chain(per_node).collect())
+    }
+
+    fn zone_id(&self, zone: &Name) -> Option<&'a Name> {
+        let of_node = |node: &'a Node| Some((node.labels.get(keys::ZONE)?, node.labels.get(keys::ZONE_ID)?));
+        let ids = self.zone_ids.get_or_init(|| self.cluster.nodes().filter_map(|(_, node)| of_node(node)).collect());
+        ids.get(zone).copied()
     }
 
     fn node(&self, traits: &Traits, size: &NodeSize, zone: &Zone) -> Node {

@@ -1,5 +1,6 @@
 //! Learns from a group's real nodes what its next one will be, and unlearns what a new revision has changed.
 
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tideline_cloudprovider::GroupTemplate;
 use super::labels;
 use crate::model::{Cluster, Device, Key, Name, Node, Resources, StorageCapacity, Taint, Time, keys};
 use crate::planner::census::{GroupCensus, Member, State};
-use crate::planner::groups::{Group, LabelChanges, Learned, LearnedSize};
+use crate::planner::groups::{Group, LabelChanges, Learned, LearnedSize, LearningInput};
 use crate::planner::settings::TemplateSettings;
 
 /// Several nodes are compared, so that one node's own label or taint is not taken for the group's.
@@ -68,12 +69,36 @@ pub(in crate::planner) fn learn(
         group.learned.take_if(expired);
         return;
     }
+    let input = input_of(group, &samples, cluster, now);
+    if input.is_some()
+        && input == group.learned_from
+        && let Some(learned) = &mut group.learned
+    {
+        learned.seen_at = now;
+        return;
+    }
+    // The first lesson presumes more than later ones do, so it is always repeated once.
+    group.learned_from = input.filter(|_| group.learned.is_some());
     let previous = group.learned.take();
     let mut learned = Learned::from_samples(group, &samples, previous, cluster, settings, now);
     if let Some(template) = template.filter(|template| template.revision != learned.revision) {
         learned.declare(&template);
     }
     group.learned = Some(learned);
+}
+
+/// Returns `None` while a sample is so new that time alone may change what it shows.
+fn input_of(group: &Group, samples: &[&Member], cluster: &Cluster, now: Time) -> Option<LearningInput> {
+    let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+    cluster.revision().hash(&mut hasher);
+    for sample in samples {
+        if !is_settled(sample, now) || is_being_set_up(group, sample, now) {
+            return None;
+        }
+        let instance = &group.cloud.instances[sample.instance];
+        (sample.id, &instance.zone, &instance.instance_type).hash(&mut hasher);
+    }
+    Some(LearningInput { template: group.cloud.template.clone(), samples: hasher.finish() })
 }
 
 impl Learned {

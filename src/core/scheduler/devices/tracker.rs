@@ -57,7 +57,7 @@ impl<'a> DeviceTracker<'a> {
         node_info: &NodeInfo<'a>,
         budgets: &Budgets,
     ) -> Result<(), FilterFailure> {
-        let node = node_info.node.as_deref().ok_or(FilterFailure::Cordoned)?;
+        let node = node_info.node.ok_or(FilterFailure::Cordoned)?;
         let reaches_allocated = query.allocated.iter().all(|selector| selector.matches(node));
         let mut shared = query.pending.iter().filter_map(|claim| claim.shared.as_ref());
         if !reaches_allocated || shared.any(|claim| self.is_on_another_node(claim, id)) {

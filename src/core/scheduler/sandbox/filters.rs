@@ -6,8 +6,9 @@
 use super::query::PreFilterState;
 use super::{Query, Sandbox, TemplateNode};
 use crate::model::{Filter, Key, Node, NodeId, Pod, Taint, keys};
+use crate::scheduler::profiles::ByProfile;
 use crate::scheduler::tally::Obstacle;
-use crate::scheduler::{FilterFailure, node_ports, node_resources, volume_restrictions};
+use crate::scheduler::{FilterFailure, RuleCache, node_ports, node_resources, volume_restrictions};
 
 impl<'a> Sandbox<'a> {
     /// A quick first test. A node that fails it fails [`Self::check`], whatever happens on other nodes.
@@ -64,13 +65,31 @@ impl<'a> Sandbox<'a> {
         Ok(())
     }
 
+    /// Returns an empty cache for [`Self::passes_rules`]. It serves the queries with the same [`Self::rules_of`].
+    pub fn rule_cache(&self, query: Query) -> RuleCache {
+        let singles_out_nodes =
+            self.state(query).needs.rules.singles_out_nodes() || self.cluster.profile.added_affinity.is_some();
+        RuleCache((!singles_out_nodes).then(ByProfile::default))
+    }
+
+    /// Whether the node passes [`Self::check_rules`], which runs only once for nodes that it cannot tell apart.
+    #[inline]
+    pub fn passes_rules(&self, query: Query, id: NodeId, RuleCache(cache): &mut RuleCache) -> bool {
+        let check = || self.check_rules(query, id).is_ok();
+        let profile = self.node_infos[id].profile_id;
+        match cache {
+            Some(cache) => cache.get(profile).unwrap_or_else(|| cache.insert(profile, check())),
+            None => check(),
+        }
+    }
+
     /// Runs the filters that come after those of [`Self::check_rules`].
-    pub(in crate::scheduler) fn check_beyond_rules(&self, query: Query, id: NodeId) -> Result<(), FilterFailure> {
+    pub fn check_beyond_rules(&self, query: Query, id: NodeId) -> Result<(), FilterFailure> {
         let state = self.state(query);
         let (binding, devices) = state.claims.as_ref().map_err(FilterFailure::clone)?;
         let profile = &self.cluster.profile;
         let node_info = &self.node_infos[id];
-        let node = node_info.node.as_deref().ok_or(FilterFailure::Cordoned)?;
+        let node = node_info.node.ok_or(FilterFailure::Cordoned)?;
         if node_info.hides_conflicts {
             return Err(FilterFailure::Cordoned);
         }
@@ -97,12 +116,6 @@ impl<'a> Sandbox<'a> {
             self.device_tracker.check(devices, id, node_info, &self.budgets)?;
         }
         Ok(())
-    }
-
-    /// [`Self::check_rules`] agrees on nodes with the same id, unless the query [singles out
-    /// nodes](Self::singles_out_nodes).
-    pub(in crate::scheduler) fn profile_id(&self, node: NodeId) -> usize {
-        self.node_infos[node].profile_id
     }
 
     /// Why spread or affinity keeps the query off this node for now, if that is a reason that many nodes share.
@@ -135,12 +148,17 @@ impl<'a> Sandbox<'a> {
     }
 
     fn check_volume_limits(&self, state: &PreFilterState<'a>, id: NodeId, node: &Node) -> Result<(), FilterFailure> {
-        let Some(limits) = self.node_infos[id].volume_limits else { return Ok(()) };
         if state.volume_limits.is_empty() || !self.cluster.profile.runs(Filter::NodeVolumeLimits) {
             return Ok(());
         }
         let storage = &self.cluster.storage;
-        state.volume_limits.check(storage, limits, self.pods_on_node(id), self.attached_volumes.on(storage, &node.name))
+        let published = || storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits);
+        let Some(limits) = self.node_infos[id].volume_limits.or_else(published) else { return Ok(()) };
+        let attached = self.attached_volumes.on(storage, &node.name);
+        if state.volume_limits.is_far_from(limits, self.pods_on_node(id), attached) {
+            return Ok(());
+        }
+        state.volume_limits.check(storage, limits, self.pods_on_node(id), attached)
     }
 
     /// Whether a pod on any node of the sandbox uses this `ReadWriteOncePod` claim.

@@ -16,6 +16,7 @@ use self::query::{PreFilterState, QueryCacheKey};
 use super::budget::Budgets;
 use super::devices::DeviceTracker;
 use super::inter_pod_affinity::AntiAffinityTerms;
+use super::profiles::ProfileIds;
 use super::tally::Tallies;
 use super::volume_binding::AvailableVolumes;
 use super::volume_limits::AttachedVolumes;
@@ -27,6 +28,8 @@ pub struct Sandbox<'a> {
     cluster: &'a Cluster,
     /// This is indexed by [`NodeId`]. New nodes follow the cluster's own.
     node_infos: Vec<NodeInfo<'a>>,
+    profile_ids: ProfileIds,
+    has_starting_nodes: bool,
     journal: Vec<Step<'a>>,
     tallies: Tallies<'a>,
     anti_affinity_terms: AntiAffinityTerms<'a>,
@@ -51,14 +54,17 @@ impl<'a> Sandbox<'a> {
         extra_pods: impl Iterator<Item = &'a Pod>,
         starting_nodes: impl Iterator<Item = (NodeId, &'a TemplateNode)>,
     ) -> Self {
-        let node_infos = cluster.slots().iter().enumerate().map(|(id, slot)| match &slot.node {
-            Some(node) => NodeInfo::existing(cluster, id, node),
-            None => NodeInfo::default(),
-        });
+        let mut profile_ids = ProfileIds::default();
+        let node_infos = Vec::from_iter(cluster.slots().iter().map(|slot| match (&slot.node, &slot.profile) {
+            (Some(node), Some(profile)) => NodeInfo::existing(slot, node, profile_ids.of(address(profile))),
+            _ => NodeInfo::default(),
+        }));
         let terms = cluster.anti_affinity_terms().chain(extra_pods.flat_map(|pod| &pod.needs.anti_affinity));
         let mut sandbox = Self {
             cluster,
-            node_infos: node_infos.collect(),
+            node_infos,
+            profile_ids,
+            has_starting_nodes: false,
             anti_affinity_terms: AntiAffinityTerms::new(terms),
             journal: Vec::new(),
             tallies: Tallies::default(),
@@ -73,10 +79,23 @@ impl<'a> Sandbox<'a> {
         };
         for (id, template_node) in starting_nodes {
             let node = &template_node.node;
-            sandbox.node_infos[id] = NodeInfo { profile_id: address(node), ..NodeInfo::existing(cluster, id, node) };
+            sandbox.node_infos[id] =
+                NodeInfo::existing(&cluster.slots()[id], node, sandbox.profile_ids.of(address(node)));
+            sandbox.has_starting_nodes = true;
             sandbox.apply_template(id, template_node);
         }
         sandbox
+    }
+
+    /// Whether no node and no pod differs from what the cluster has.
+    pub fn equals_the_cluster(&self) -> bool {
+        self.journal.is_empty() && !self.has_starting_nodes
+    }
+
+    /// The pods that have been placed since the mark, in order, each with its node.
+    pub fn placements_since(&self, mark: Mark) -> impl Iterator<Item = (&'a Pod, NodeId)> {
+        let changes = self.journal[mark.0..].iter().filter_map(Step::pod_change);
+        changes.filter(|change| change.delta > 0).map(|change| (change.pod, change.node))
     }
 
     pub fn mark(&self) -> Mark {
@@ -96,14 +115,16 @@ impl<'a> Sandbox<'a> {
     /// Adds a new node with its DaemonSet pods.
     pub fn add_node(&mut self, template_node: &'a TemplateNode) -> NodeId {
         let free = template_node.node.allocatable.clone();
-        let id = self.push_node_info(NodeInfo { free, ..NodeInfo::from_template(template_node) });
+        let node_info = self.new_node_info(template_node);
+        let id = self.push_node_info(NodeInfo { free, ..node_info });
         self.apply_template(id, template_node);
         id
     }
 
     /// Makes the topology domains of such a node count already, without adding a host.
     pub fn add_domains_of(&mut self, template_node: &'a TemplateNode) {
-        self.push_node_info(NodeInfo { domains_only: true, ..NodeInfo::from_template(template_node) });
+        let node_info = self.new_node_info(template_node);
+        self.push_node_info(NodeInfo { domains_only: true, ..node_info });
     }
 
     /// How many topology domains, other than hosts, the queries so far can see.
@@ -160,8 +181,8 @@ impl<'a> Sandbox<'a> {
         &self.node_infos[node].added_pods
     }
 
-    pub fn node(&self, id: NodeId) -> Option<&Node> {
-        self.node_infos[id].node.as_deref()
+    pub fn node(&self, id: NodeId) -> Option<&'a Node> {
+        self.node_infos[id].node
     }
 
     /// The node's allocatable resources, less the requests of its pods.
@@ -206,6 +227,10 @@ impl<'a> Sandbox<'a> {
                 self.account(pod, node, 1);
             }
         }
+    }
+
+    fn new_node_info(&mut self, template_node: &'a TemplateNode) -> NodeInfo<'a> {
+        NodeInfo::from_template(template_node, self.profile_ids.of(address(&template_node.node)))
     }
 
     fn push_node_info(&mut self, node_info: NodeInfo<'a>) -> NodeId {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::model::{Cluster, Device, Key, Node, NodeId, Pod, Resources, Uid, VolumeLimits, address};
+use crate::model::{Device, Node, Pod, Resources, Slot, Uid, VolumeLimits};
+use crate::scheduler::profiles::ProfileId;
 
 /// What a new node of a group is expected to look like.
 #[derive(Clone, Debug)]
@@ -32,9 +33,8 @@ impl TemplateNode {
 #[derive(Default)]
 pub(in crate::scheduler) struct NodeInfo<'a> {
     /// This is `None` where the cluster's slot holds no node.
-    pub node: Option<Arc<Node>>,
-    /// Nodes with the same id have the same taints and labels, apart from the labels that name one node.
-    pub profile_id: usize,
+    pub node: Option<&'a Node>,
+    pub profile_id: ProfileId,
     /// The node was made from a template, and is not in the cluster.
     pub is_new: bool,
     /// The node takes no pods. It only makes its zone, rack or other topology domains count.
@@ -44,6 +44,7 @@ pub(in crate::scheduler) struct NodeInfo<'a> {
     /// A pod on it is set aside with its conflicts unknown, so no other pod is counted on to fit there.
     pub(super) hides_conflicts: bool,
     pub(super) free: Resources,
+    /// These are its template's limits. Those of any other node are in its CSINode.
     pub(super) volume_limits: Option<&'a VolumeLimits>,
     /// The devices that it is expected to have, besides any that it has published.
     pub devices: &'a [Arc<Device>],
@@ -54,28 +55,15 @@ pub(in crate::scheduler) struct NodeInfo<'a> {
 }
 
 impl<'a> NodeInfo<'a> {
-    /// Describes `node` with the pods that the cluster has bound to slot `id`.
-    pub(super) fn existing(cluster: &'a Cluster, id: NodeId, node: &Arc<Node>) -> Self {
-        let slot = &cluster.slots()[id];
+    /// Describes `node` with the pods that the cluster has bound to the slot.
+    pub(super) fn existing(slot: &Slot, node: &'a Node, profile_id: ProfileId) -> Self {
         let mut free = node.allocatable.clone();
         free.subtract(&slot.requested);
-        Self {
-            node: Some(Arc::clone(node)),
-            profile_id: slot.profile.as_ref().map_or(0, address),
-            hides_conflicts: slot.hiding_conflicts > 0,
-            free,
-            volume_limits: cluster.storage.limits.get(&Key::global(&node.name)).map(|limits| &**limits),
-            ..Self::default()
-        }
+        Self { node: Some(node), profile_id, hides_conflicts: slot.hiding_conflicts > 0, free, ..Self::default() }
     }
 
     /// Describes a new node that has no room yet.
-    pub(super) fn from_template(template_node: &TemplateNode) -> Self {
-        Self {
-            node: Some(Arc::clone(&template_node.node)),
-            profile_id: address(&template_node.node),
-            is_new: true,
-            ..Self::default()
-        }
+    pub(super) fn from_template(template_node: &'a TemplateNode, profile_id: ProfileId) -> Self {
+        Self { node: Some(&template_node.node), profile_id, is_new: true, ..Self::default() }
     }
 }

@@ -88,6 +88,13 @@ impl<'a> Sandbox<'a> {
         (self.register(state), domains)
     }
 
+    /// Identifies the query's first spread over zones or other domains wider than a host, if it has one. Queries whose
+    /// spreads count the same pods get the same number.
+    pub fn wide_spread_of(&self, query: Query) -> Option<usize> {
+        let mut spreads = self.state(query).spread.iter();
+        spreads.find(|spread| spread.wide_domains(&self.tallies).is_some()).map(SpreadQuery::tally)
+    }
+
     /// Why the query fits no node at all, if PreFilter has found that already.
     pub fn failure_on_every_node(&self, query: Query) -> Option<&FilterFailure> {
         self.state(query).claims.as_ref().err()
@@ -105,9 +112,13 @@ impl<'a> Sandbox<'a> {
         tallies.map(|tally| self.tallies.stamp(tally)).sum()
     }
 
-    /// Whether [`Self::check_rules`] may differ on two nodes with the same [`Self::profile_id`].
-    pub(in crate::scheduler) fn singles_out_nodes(&self, query: Query) -> bool {
-        self.state(query).needs.rules.singles_out_nodes() || self.cluster.profile.added_affinity.is_some()
+    /// Whether placing a pod on one node can change which other nodes the query fits.
+    pub fn depends_on_other_nodes(&self, query: Query) -> bool {
+        let state = self.state(query);
+        !state.spread.is_empty()
+            || state.affinity.tallies().next().is_some()
+            || !state.contested_claims.is_empty()
+            || state.needs.claims_devices
     }
 
     pub(in crate::scheduler) fn requests(&self, query: Query) -> &Resources {

@@ -23,7 +23,7 @@ impl RoomCheck {
     pub fn new(scan: &mut ScanState) -> Self {
         let supply = scan.context.supply;
         let is_staying = |id: &NodeId| scan.sandbox.node(*id).is_some_and(|node| !scan.removals.involve(&node.name));
-        let nodes = supply.schedulable.iter().chain(&supply.due_for_replacement).copied().filter(is_staying).collect();
+        let nodes = supply.schedulable.iter().chain(&supply.due_for_replacement).copied().filter(is_staying);
         let mut nodes = in_name_order(scan.context.cluster, nodes);
         nodes.iter().for_each(|node| scan.sandbox.reopen(*node));
         nodes.extend(supply.upcoming.iter().map(|upcoming| upcoming.node));

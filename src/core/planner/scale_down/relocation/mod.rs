@@ -8,9 +8,11 @@
 pub(super) mod as_scheduler;
 pub(super) mod packed;
 
+use std::cmp::Reverse;
+
 use crate::model::Pod;
 
 fn sort_largest_first(pods: &mut [&Pod]) {
-    let size = |pod: &Pod| pod.needs.requests.size().work();
-    pods.sort_by(|a, b| size(b).total_cmp(&size(a)).then(a.uid.cmp(&b.uid)));
+    // The bits of a number that is not negative are in the same order as it is.
+    pods.sort_by_cached_key(|pod| (Reverse(pod.needs.requests.size().work().to_bits()), pod.uid));
 }
