@@ -73,6 +73,14 @@ impl<'a> GrowableGroup<'a> {
     }
 }
 
+/// How many of a spread's pods an estimate for one zone includes.
+#[derive(Clone, Copy)]
+pub(super) enum ZoneShare {
+    OwnPart,
+    /// The other pods will be shared among the zones too, so each zone's nodes hold the same mix as all pods are.
+    All,
+}
+
 /// Adds nodes to the sandbox, and places pods on them. The caller commits the result, or reverts the sandbox.
 #[derive(Clone)]
 pub(super) struct Binpacker<'a> {
@@ -80,7 +88,9 @@ pub(super) struct Binpacker<'a> {
     pub totals: Totals<'a>,
     max_nodes: usize,
     /// See [`Self::assuming_zones_keep_pace`].
-    zones_keep_pace: bool,
+    zones_keep_pace: Option<ZoneShare>,
+    /// See [`Self::adding_evenly`]. These are the groups' targets from before.
+    first_targets: Option<Vec<u32>>,
     /// How many pods of each pod group to place. All are placed if this is `None`.
     pod_limits: Option<HashMap<usize, usize>>,
     pub new_nodes: Vec<NewNode<'a>>,
@@ -96,12 +106,25 @@ impl<'a> Binpacker<'a> {
             growable_groups,
             totals,
             max_nodes,
-            zones_keep_pace: false,
+            zones_keep_pace: None,
+            first_targets: None,
             pod_limits: None,
             new_nodes: Vec::new(),
             assignments: Vec::new(),
             requested: Size::default(),
         }
+    }
+
+    /// Takes each node from the group that has added the least CPU so far, whatever the groups' sizes.
+    pub fn adding_evenly(self) -> Self {
+        Self { first_targets: Some(self.growable_groups.iter().map(|growable| growable.target).collect()), ..self }
+    }
+
+    /// The group with the lowest of these numbers is asked first for the next node.
+    fn turn_of(&self, index: usize) -> i64 {
+        let GrowableGroup { shape, target, .. } = &self.growable_groups[index];
+        let Some(first_targets) = &self.first_targets else { return i64::from(*target) };
+        i64::from((target - first_targets[index]) / shape.weight) * shape.template_nodes[0].node.allocatable.cpu
     }
 
     /// Leaves out the pods that would not be on its [fullest nodes](Self::fullest_nodes).
@@ -120,8 +143,8 @@ impl<'a> Binpacker<'a> {
 
     /// Makes a spread give this zone its whole share, as it will once the other zones keep pace. This is for estimates:
     /// a group judged by the one pod that the skew allows at first would be chosen for the wrong reasons.
-    pub fn assuming_zones_keep_pace(self) -> Self {
-        Self { zones_keep_pace: true, ..self }
+    pub fn assuming_zones_keep_pace(self, share: ZoneShare) -> Self {
+        Self { zones_keep_pace: Some(share), ..self }
     }
 
     /// Packs in whichever order takes fewer new nodes. Each pod on a new node may let a spread use the `existing_nodes`
@@ -185,9 +208,14 @@ impl<'a> Binpacker<'a> {
             let query = pod_groups[index].query;
             let pods = self.pods_to_place(pod_groups, index);
             let placed = self.place_pods(sandbox, packer, index, query, pods);
-            if self.zones_keep_pace && (1..pods.len()).contains(&placed) {
+            if let Some(share) = self.zones_keep_pace
+                && (1..pods.len()).contains(&placed)
+            {
                 let (relaxed, domains) = sandbox.without_wide_spread(query);
-                let zone_share = pods.len().div_ceil(domains);
+                let zone_share = match share {
+                    ZoneShare::OwnPart => pods.len().div_ceil(domains),
+                    ZoneShare::All => pods.len(),
+                };
                 if relaxed != query && placed < zone_share {
                     self.place_pods(sandbox, packer, index, relaxed, &pods[placed..zone_share]);
                 }
@@ -226,7 +254,7 @@ impl<'a> Binpacker<'a> {
     pub fn grow_by(mut self, sandbox: &mut Sandbox<'a>, nodes: u32, purpose: Purpose) -> Self {
         for _ in 0..nodes {
             let able = (0..self.growable_groups.len()).filter(|index| self.can_add(*index, 1));
-            let Some(index) = able.min_by_key(|index| self.growable_groups[*index].target) else { break };
+            let Some(index) = able.min_by_key(|index| self.turn_of(*index)) else { break };
             self.add_node(sandbox, index, self.growable_groups[index].next_zones()[0]);
         }
         for new_node in &mut self.new_nodes {
@@ -239,7 +267,7 @@ impl<'a> Binpacker<'a> {
     fn add_node_for(&mut self, sandbox: &mut Sandbox<'a>, query: Query) -> Option<NodeId> {
         let mut smallest_first: Vec<_> =
             (0..self.growable_groups.len()).filter(|index| self.can_add(*index, 1)).collect();
-        smallest_first.sort_by_key(|index| self.growable_groups[*index].target);
+        smallest_first.sort_by_key(|index| self.turn_of(*index));
         let suits = |sandbox: &mut Sandbox<'a>, growable: &GrowableGroup<'a>, zone: &usize| {
             sandbox.check_new(query, &growable.shape.template_nodes[*zone]).is_ok()
         };

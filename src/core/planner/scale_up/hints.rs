@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 pub(in crate::planner) use self::saved::SavedHints;
+use super::large_orders::MIN_LARGE_ORDER;
 use super::{PlacedPod, Placements};
 use crate::model::{Cluster, HashMap, HashSet, Name, NodeId, Uid};
 use crate::planner::context::ScanContext;
@@ -86,6 +87,14 @@ impl Hints {
 
     pub(super) fn is_empty(&self) -> bool {
         self.pods.is_empty()
+    }
+
+    pub(super) fn include(&self, pod: Uid) -> bool {
+        self.pods.contains_key(&pod)
+    }
+
+    pub(super) fn are_of_a_large_order(&self) -> bool {
+        self.destinations.len() >= MIN_LARGE_ORDER
     }
 
     /// Places the pods whose hint still holds, and returns their uids.

@@ -22,6 +22,7 @@ mod packing_order;
 mod placements;
 mod replacements;
 mod spare_nodes;
+mod spreads;
 mod strategies;
 mod trials;
 

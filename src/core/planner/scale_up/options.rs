@@ -6,8 +6,9 @@ use std::hash::BuildHasher;
 
 use tideline_expanders::Size;
 
-use super::binpacker::GrowableGroup;
+use super::binpacker::{GrowableGroup, ZoneShare};
 use super::orchestrator::{ExpansionOption, Orchestrator};
+use super::spreads::Zones;
 use super::{CERTAIN_SHAPE, PodEquivalenceGroup};
 use crate::model::{HashMap, Node, Resources, address, keys};
 use crate::planner::templates::Certainty;
@@ -162,7 +163,8 @@ impl<'a> Orchestrator<'_, 'a> {
     ) -> Estimate {
         let eligible = &self.options[option_index].pod_groups;
         let mark = sandbox.mark();
-        let binpacker = self.binpacker(&[option_index], pod_groups).assuming_zones_keep_pace();
+        let share = if self.zones == Zones::Even { ZoneShare::All } else { ZoneShare::OwnPart };
+        let binpacker = self.binpacker(&[option_index], pod_groups).assuming_zones_keep_pace(share);
         let binpacker = binpacker.sized_for_the_scheduler(sandbox, pod_groups, eligible, |binpacker, sandbox| {
             binpacker.pack(sandbox, &mut Packer::default(), pod_groups, eligible)
         });

@@ -7,10 +7,11 @@ use super::balance::ComparedGroup;
 use super::batches::Domain;
 use super::binpacker::{Binpacker, GrowableGroup};
 use super::options::{DemandStamp, Estimate, RoundCache};
+use super::spreads::Zones;
 use super::strategies::Strategy;
 use super::trials::ActiveTrials;
 use super::{CERTAIN_SHAPE, NewNode, PlacedPod, Placements, PodEquivalenceGroup, balance};
-use crate::model::{HashMap, HashSet, Time};
+use crate::model::{HashSet, Time};
 use crate::planner::context::ScanContext;
 use crate::planner::groups::Group;
 use crate::planner::limits::Totals;
@@ -26,6 +27,7 @@ pub(super) struct Orchestrator<'s, 'a> {
     /// One entry for each group, which holds the reason if the group cannot grow.
     growable_groups: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
     pub strategy: Strategy,
+    pub zones: Zones,
     /// The options are sorted by rank.
     pub options: Vec<ExpansionOption>,
     pub totals: Totals<'a>,
@@ -80,6 +82,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         trials: &'s ActiveTrials,
         context: ScanContext<'s, 'a>,
         strategy: Strategy,
+        zones: Zones,
     ) -> Self {
         let ScanContext { supply, templates, settings, now, .. } = context;
         let growable_groups: Vec<_> =
@@ -108,6 +111,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
             context,
             growable_groups,
             strategy,
+            zones,
             options,
             totals: supply.committed.clone(),
             nodes_left,
@@ -181,14 +185,18 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         {
             let rank = self.options[rank_start].rank;
             let rank_end = rank_start + self.options[rank_start..].partition_point(|option| option.rank == rank);
-            let estimates = (rank_start..rank_end)
+            let estimates: Vec<_> = (rank_start..rank_end)
                 .map(|index| (index, self.estimate(sandbox, &placements.pod_groups, &mut cache, index)))
                 .collect();
-            let Some(chosen) = self.choose(estimates, &placements.pod_groups, rng) else {
+            let Some(chosen) = self.choose(estimates.clone(), &placements.pod_groups, rng) else {
                 rank_start = rank_end;
                 continue;
             };
-            let options = self.with_similar(chosen, rank_start..rank_end, &placements.pod_groups);
+            let options = if self.zones == Zones::Even {
+                self.with_other_zones(chosen, estimates, sandbox, &placements.pod_groups, rng)
+            } else {
+                self.with_similar(chosen, rank_start..rank_end, &placements.pod_groups)
+            };
             let binpacker = self.pack_onto(&options, sandbox, placements);
             if !binpacker.assignments.is_empty() {
                 self.note_chosen_options(&binpacker, &options, &mut placements.pod_groups);
@@ -211,6 +219,9 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         let pod_groups = &placements.pod_groups;
         let eligible = &self.options[options[0]].pod_groups;
         let mut binpacker = self.binpacker(options, pod_groups);
+        if self.zones == Zones::Even {
+            binpacker = binpacker.adding_evenly();
+        }
         if self.strategy == Strategy::FullestNodes {
             binpacker = binpacker.limited_to_fullest_nodes(sandbox, pod_groups, eligible);
         }
@@ -243,7 +254,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         Some(GrowableGroup { shape: &self.template(group)?.shapes[shape], is_speculative, ..certain })
     }
 
-    fn template(&self, group: usize) -> Option<&'a Template> {
+    pub fn template(&self, group: usize) -> Option<&'a Template> {
         self.context.templates[group].as_ref()
     }
 
@@ -264,34 +275,6 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         let growable_groups =
             options.iter().filter_map(|index| self.growable_group(self.options[*index].group, CERTAIN_SHAPE));
         Binpacker::new(growable_groups.collect(), self.totals.clone(), self.nodes_left)
-    }
-
-    /// Tells each topological pod group which options its pods have got certain nodes from, for `continue_spreads`.
-    fn note_chosen_options(&self, binpacker: &Binpacker, options: &[usize], pod_groups: &mut [PodEquivalenceGroup]) {
-        let certain = binpacker.new_nodes.iter().filter(|new_node| !new_node.is_speculative);
-        let group_by_node: HashMap<_, _> =
-            certain.map(|new_node| (new_node.upcoming.node, new_node.upcoming.group)).collect();
-        for (pod_group_index, node) in &binpacker.assignments {
-            let pod_group = &mut pod_groups[*pod_group_index];
-            let Some(group) = group_by_node.get(node) else { continue };
-            let Some(option) = options.iter().find(|index| self.options[**index].group == *group) else { continue };
-            if pod_group.is_topological() && !pod_group.chosen_options.contains(option) {
-                pod_group.chosen_options.push(*option);
-            }
-        }
-    }
-
-    /// A spread lets each zone take only a pod or two at a time. Rather than ask the expanders for every node, this
-    /// goes back to the options that they have chosen for these pods, for as long as one of those can take the next.
-    fn continue_spreads(&mut self, sandbox: &mut Sandbox<'a>, placements: &mut Placements<'a>, chosen: usize) {
-        for index in self.options[chosen].pod_groups.clone() {
-            let pod_group = &placements.pod_groups[index];
-            if pod_group.wants_nodes() && pod_group.chosen_options.len() > 1 {
-                let binpacker = self.binpacker_of_certain_nodes(&pod_group.chosen_options);
-                let binpacker = binpacker.pack(sandbox, &mut placements.packer, &placements.pod_groups, &[index]);
-                self.commit(binpacker, placements);
-            }
-        }
     }
 
     /// Lets the expanders choose among the options that help any pod. Each estimate comes with its option's index, and
@@ -347,14 +330,23 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
             Some(ComparedGroup { name: &self.groups[option.group].name, template: self.template(option.group)? })
         };
         let shares_the_scale_up = |index: &usize| {
-            let option = &self.options[*index];
-            let accepts = |index: &usize| !pod_groups[*index].wants_nodes() || option.pod_groups.contains(index);
-            *index != chosen
-                && !option.is_speculative()
-                && compared(winner).zip(compared(option)).is_some_and(|(a, b)| balance::are_similar(a, b, balancing))
-                && winner.pod_groups.iter().all(accepts)
+            let both = compared(winner).zip(compared(&self.options[*index]));
+            both.is_some_and(|(a, b)| balance::are_similar(a, b, balancing))
+                && self.can_share_the_pods_of(chosen, *index, pod_groups)
         };
         [chosen].into_iter().chain(others.filter(shares_the_scale_up)).collect()
+    }
+
+    /// Whether another option is certain, and accepts all the pods that the chosen one does.
+    pub fn can_share_the_pods_of(&self, chosen: usize, other: usize, pod_groups: &[PodEquivalenceGroup]) -> bool {
+        if other == chosen || self.options[other].is_speculative() {
+            return false;
+        }
+        let accepted: HashSet<_> = self.options[other].pod_groups.iter().collect();
+        self.options[chosen]
+            .pod_groups
+            .iter()
+            .all(|index| !pod_groups[*index].wants_nodes() || accepted.contains(index))
     }
 
     /// Makes the binpacker's nodes and pods part of the plan, and counts the nodes against the limits.

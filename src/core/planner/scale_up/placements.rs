@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Hints;
 use super::hints::HintedNodes;
-use super::large_orders::MIN_LARGE_ORDER;
+use super::large_orders::{MIN_LARGE_ORDER, can_simulate_the_scheduler};
 use super::packing_order::{PackingOrder, better_of_both, pod_groups_as_queued, pods_as_queued};
 use crate::model::{HashMap, HashSet, NodeId, Pod, PodTerm, Time, keys};
 use crate::planner::context::ScanContext;
@@ -101,38 +101,51 @@ impl<'a> Placements<'a> {
         context: ScanContext,
     ) -> Self {
         let Supply { schedulable, upcoming, .. } = context.supply;
-        let place = |sandbox: &mut Sandbox<'a>, packing_order| {
-            let mut placements =
-                Self { packer: Packer::over(in_name_order(context.cluster, schedulable.clone())), ..Self::default() };
-            for node in upcoming {
-                placements.note_if_doubtful(*node, groups, context);
-            }
-            placements.add_pods(sandbox, pending, hints, groups, context);
-            if packing_order == PackingOrder::AsQueued {
-                placements.fill(sandbox);
-            }
-            for node in upcoming {
-                placements.packer.offer(node.node);
-            }
-            if packing_order == PackingOrder::AsQueued {
-                for (index, _) in pods_as_queued(&placements.pod_groups, 0..placements.pod_groups.len()) {
-                    placements.place_next(sandbox, index);
-                }
-            }
-            placements.fill(sandbox);
-            placements
-        };
-        if !hints.is_empty() || upcoming.is_empty() {
-            return place(sandbox, PackingOrder::LargestFirst);
+        if hints.is_empty() && !upcoming.is_empty() {
+            // A new leader has no hints, and must find the packing that the upcoming nodes were ordered for.
+            return Self::without_hints(sandbox, pending, upcoming.len() >= MIN_LARGE_ORDER, groups, context);
         }
-        // A new leader has no hints, and must find the packing that the upcoming nodes were ordered for.
+        let start = sandbox.mark();
+        let hinted = |sandbox: &mut Sandbox<'a>| {
+            Self::packed(sandbox, pending, hints, PackingOrder::LargestFirst, groups, context)
+        };
+        let placements = hinted(sandbox);
+        let mut left_over = placements.pod_groups.iter().flat_map(PodEquivalenceGroup::unplaced);
+        if !hints.are_of_a_large_order()
+            || !left_over.any(|pod| hints.include(pod.uid))
+            || !can_simulate_the_scheduler(pending, schedulable.len() + upcoming.len())
+        {
+            return placements;
+        }
+        // The scheduler has begun to place the pods in its own way. What is left of the hints may then waste room.
+        sandbox.revert(start);
+        let afresh = Self::without_hints(sandbox, pending, true, groups, context);
+        if afresh.left_over() < placements.left_over() {
+            return afresh;
+        }
+        sandbox.revert(start);
+        hinted(sandbox)
+    }
+
+    /// Returns the better of both packing orders. If that leaves pods over, the scheduler's way of placing them may
+    /// compete too.
+    fn without_hints(
+        sandbox: &mut Sandbox<'a>,
+        pending: &[(Pending<'a>, Query)],
+        scheduler_may_be_tried: bool,
+        groups: &[Group],
+        context: ScanContext,
+    ) -> Self {
         let start = sandbox.mark();
         let pack = |sandbox: &mut Sandbox<'a>| {
-            better_of_both(sandbox, place, |one, other| one.left_over() < other.left_over())
+            let in_order = |sandbox: &mut Sandbox<'a>, order| {
+                Self::packed(sandbox, pending, &Hints::default(), order, groups, context)
+            };
+            better_of_both(sandbox, in_order, |one, other| one.left_over() < other.left_over())
         };
         let packed = pack(sandbox);
         let left_over = packed.left_over();
-        if left_over == 0 || upcoming.len() < MIN_LARGE_ORDER {
+        if left_over == 0 || !scheduler_may_be_tried {
             return packed;
         }
         let scheduled = packed.into_scheduled(sandbox, pending, 0, groups, context);
@@ -141,6 +154,37 @@ impl<'a> Placements<'a> {
         }
         sandbox.revert(start);
         pack(sandbox)
+    }
+
+    /// Places the pods whose hints hold, and then the others in this order.
+    fn packed(
+        sandbox: &mut Sandbox<'a>,
+        pending: &[(Pending<'a>, Query)],
+        hints: &Hints,
+        packing_order: PackingOrder,
+        groups: &[Group],
+        context: ScanContext,
+    ) -> Self {
+        let Supply { schedulable, upcoming, .. } = context.supply;
+        let packer = Packer::over(in_name_order(context.cluster, schedulable.iter().copied()));
+        let mut placements = Self { packer, ..Self::default() };
+        for node in upcoming {
+            placements.note_if_doubtful(*node, groups, context);
+        }
+        placements.add_pods(sandbox, pending, hints, groups, context);
+        if packing_order == PackingOrder::AsQueued {
+            placements.fill(sandbox);
+        }
+        for node in upcoming {
+            placements.packer.offer(node.node);
+        }
+        if packing_order == PackingOrder::AsQueued {
+            for (index, _) in pods_as_queued(&placements.pod_groups, 0..placements.pod_groups.len()) {
+                placements.place_next(sandbox, index);
+            }
+        }
+        placements.fill(sandbox);
+        placements
     }
 
     /// Places the pods again where kube-scheduler would put them if all the nodes came at once. The first `spare` of

@@ -7,6 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use super::Hints;
 use super::orchestrator::Orchestrator;
 use super::placements::{NewNode, Placements};
+use super::spreads::Zones;
 use super::trials::ActiveTrials;
 use crate::planner::context::ScanContext;
 use crate::planner::demand::Pending;
@@ -78,19 +79,40 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     /// Packs the pods tightly. A large order then gets the extra nodes that kube-scheduler will need, if those are few.
     fn plan_with(&self, strategy: Strategy, sandbox: &mut Sandbox<'a>, rng: &mut ChaCha8Rng) -> ScaleUpPlan<'s, 'a> {
         let start = sandbox.mark();
-        let packed = self.pack(strategy, sandbox, rng);
+        let packed = self.pack(strategy, Zones::AsChosen, sandbox, rng);
         if !self.is_worth_simulating_the_scheduler(&packed.placements) {
             return packed;
         }
-        if let Some(topped_up) = self.top_up_for_the_scheduler(sandbox, packed, rng) {
-            return topped_up;
-        }
+        let two_orders = match self.top_up_for_the_scheduler(sandbox, packed, None, rng) {
+            Ok(topped_up) => return topped_up,
+            Err(two_orders) => two_orders,
+        };
         sandbox.revert(start);
-        self.pack(strategy, sandbox, rng)
+
+        // The scheduler also sends other pods to the few nodes that a spread has got in the other zones, and so leaves
+        // the spread no room. Even zones avoid that. The attempt must not change the draws of the plan after it.
+        let has_wide_spreads = self.pending.iter().any(|(_, query)| sandbox.wide_spread_of(*query).is_some());
+        if has_wide_spreads && two_orders.is_some() {
+            let rng = &mut rng.clone();
+            let even = self.pack(strategy, Zones::Even, sandbox, rng);
+            if self.is_worth_simulating_the_scheduler(&even.placements)
+                && let Ok(topped_up) = self.top_up_for_the_scheduler(sandbox, even, two_orders, rng)
+            {
+                return topped_up;
+            }
+            sandbox.revert(start);
+        }
+        self.pack(strategy, Zones::AsChosen, sandbox, rng)
     }
 
     /// Places the pods on the nodes that are ready or upcoming, and adds nodes for the rest.
-    fn pack(&self, strategy: Strategy, sandbox: &mut Sandbox<'a>, rng: &mut ChaCha8Rng) -> ScaleUpPlan<'s, 'a> {
+    fn pack(
+        &self,
+        strategy: Strategy,
+        zones: Zones,
+        sandbox: &mut Sandbox<'a>,
+        rng: &mut ChaCha8Rng,
+    ) -> ScaleUpPlan<'s, 'a> {
         let Self { pending, hints, groups, trials, context } = *self;
         let has_spreads = pending.iter().any(|(pending, _)| !pending.pod.needs.spread.is_empty());
         let mut repacks = 0;
@@ -98,7 +120,7 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
             let start = sandbox.mark();
             let domains_before = sandbox.wide_domains();
             let mut placements = Placements::new(sandbox, pending, hints, groups, context);
-            let mut orchestrator = Orchestrator::new(groups, trials, context, strategy);
+            let mut orchestrator = Orchestrator::new(groups, trials, context, strategy, zones);
             orchestrator.add_nodes(sandbox, &mut placements, rng);
             if !has_spreads || sandbox.wide_domains() == domains_before || repacks == MAX_REPACKS {
                 return ScaleUpPlan { placements, orchestrator };
@@ -126,7 +148,7 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     }
 
     /// Returns what the new nodes cost per hour, or `None` if one has no price.
-    fn cost(&self, placements: &Placements) -> Option<f64> {
+    pub fn cost(&self, placements: &Placements) -> Option<f64> {
         let price = |new_node: &NewNode| {
             let group = &self.groups[new_node.upcoming.group];
             Some(group.price_of_next_unit(group.target())? * f64::from(new_node.weight))
