@@ -51,6 +51,7 @@ const LAYERS: [Layers; 7] = [
         order: &[
             PARENT,
             "leader",
+            "standby",
             "publisher",
             "page",
             "server",
@@ -72,6 +73,7 @@ const LAYERS: [Layers; 7] = [
             PARENT,
             "bench_rig",
             "simulation",
+            "watches",
             "output",
             "samples",
             "network",

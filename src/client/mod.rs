@@ -28,6 +28,7 @@ pub use listing::Listing;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use throttle::RequestClass;
+use tideline_core::decode::protobuf;
 use tideline_core::model::{Kind, Resource};
 use tideline_input::flags::Invocation;
 use tideline_input::settings::ApiSettings;
@@ -39,6 +40,7 @@ use self::throttle::Throttle;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// As in client-go, a call that is answered with 429 and `Retry-After` is repeated this often at most.
 const MAX_RETRIES: u32 = 10;
+const JSON: &str = "application/json";
 
 /// A connection to the API server. Its clones share one rate limit.
 #[derive(Clone)]
@@ -50,6 +52,7 @@ pub struct Api {
     served: Arc<Mutex<BTreeMap<Kind, Resource>>>,
     throttle: Arc<Throttle>,
     read_only: bool,
+    lists_as_protobuf: bool,
 }
 
 /// A failed call to the API server.
@@ -90,7 +93,8 @@ impl ApiError {
             message: String,
             details: Option<StatusDetails>,
         }
-        match serde_json::from_slice::<Status>(body) {
+        let json = protobuf::status_as_json(body);
+        match serde_json::from_slice::<Status>(json.as_deref().unwrap_or(body)) {
             Ok(Status { code, message, details }) => {
                 let causes = details.and_then(|details| details.causes).unwrap_or_default();
                 let causes = causes.into_iter().filter_map(|cause| cause.reason).collect();
@@ -109,6 +113,8 @@ impl ApiError {
 pub struct Permit<'a> {
     api: &'a Api,
     class: RequestClass,
+    /// The `Accept` header of the call.
+    accept: &'static str,
     may_send: &'a (dyn Fn() -> bool + Sync),
 }
 
@@ -182,13 +188,14 @@ impl Api {
         let server = address.rsplit('@').next().unwrap_or_default().into();
         let connection = Arc::new(Connection::new(config).context("cannot set up the Kubernetes client")?);
         let throttle = Arc::new(Throttle::new(settings.qps, settings.burst));
-        Ok(Self { connection, server, served: Arc::default(), throttle, read_only: false })
+        let lists_as_protobuf = settings.lists_as_protobuf;
+        Ok(Self { connection, server, served: Arc::default(), throttle, read_only: false, lists_as_protobuf })
     }
 
     /// Waits until the rate limit allows a call of this class.
     pub async fn permit(&self, class: RequestClass) -> Permit<'_> {
         self.throttle.admit(class).await;
-        Permit { api: self, class, may_send: &|| true }
+        Permit { api: self, class, accept: JSON, may_send: &|| true }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, class: RequestClass, path: &str) -> Result<T, ApiError> {
@@ -233,16 +240,22 @@ impl Api {
     pub async fn watch(&self, path: &str, filter: &str, from: &str, timeout: Duration) -> Result<Body, ApiError> {
         let params = WatchParams::default().fields(filter).timeout(timeout.as_secs() as u32);
         let request = kube::core::Request::new(path).watch(&params, from).map_err(ApiError::other)?;
-        body_of(self.send_once(Method::GET, &request.uri().to_string(), Vec::new()).await?).await
+        body_of(self.send_once(Method::GET, &request.uri().to_string(), JSON, Vec::new()).await?).await
     }
 
-    async fn send_once(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Response<Body>, ApiError> {
+    async fn send_once(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Vec<u8>,
+    ) -> Result<Response<Body>, ApiError> {
         // An access review is a POST, but changes nothing.
         if self.read_only && method != Method::GET && !path.starts_with("/apis/authorization.k8s.io/") {
             return Err(ApiError::local("this run is read-only"));
         }
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(method).uri(path).header("Accept", "application/json");
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let request = Request::builder().method(method).uri(path).header("Accept", accept);
         let request = request.header("Content-Type", content_type).body(Body::from(body)).map_err(ApiError::other)?;
         let unreachable =
             |cause: &str| ApiError::local(format!("cannot reach the API server at {}: {cause}", self.server));
@@ -278,7 +291,7 @@ impl<'a> Permit<'a> {
             if !(self.may_send)() {
                 return Err(ApiError::local("the Lease may have expired"));
             }
-            let response = self.api.send_once(method.clone(), path, body.clone()).await?;
+            let response = self.api.send_once(method.clone(), path, self.accept, body.clone()).await?;
             let pause = match retry_after(&response) {
                 Some(pause) if retries_left > 0 && pause <= time_left => pause,
                 _ => return body_of(response).await,

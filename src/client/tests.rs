@@ -105,3 +105,53 @@ async fn a_failure_to_connect_names_the_server_and_the_cause() {
     let expected = format!("cannot reach the API server at {address}: Connection refused");
     assert!(error.message.starts_with(&expected), "{error}");
 }
+
+/// A page of pods as the API server encodes it, with one pod of this name and this `continue` token.
+fn protobuf_page(name: &str, token: &str) -> Vec<u8> {
+    let record = |number: u8, content: &[u8]| [&[number << 3 | 2, content.len() as u8], content].concat();
+    let list = [record(1, &record(3, token.as_bytes())), record(2, &record(1, &record(1, name.as_bytes())))].concat();
+    [&b"k8s\0"[..], &record(2, &list)].concat()
+}
+
+/// Lists pods for decoding from a server that gives these answers in turn. Also returns what each request accepted.
+async fn list_pods(flag: &str, pages: Vec<Vec<u8>>) -> (Result<Vec<String>, ApiError>, Vec<String>) {
+    let (listener, accepted) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Requests::default());
+    let server = format!("--kubernetes=http://{}", listener.local_addr().unwrap());
+    let seen = Arc::clone(&accepted);
+    let answer = move |headers: HeaderMap| async move {
+        let mut seen = seen.lock().unwrap();
+        seen.push(headers["accept"].to_str().unwrap().to_owned());
+        pages[seen.len() - 1].clone()
+    };
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    let settings = tideline_input::flags::settings_from(&[&server, flag]).unwrap().controller.api;
+    let mut listing = Api::connect(&settings).await.unwrap().list("/api/v1/pods", "").only_for_decoding(Kind::Pod);
+    let read_all = async {
+        let mut pods = Vec::new();
+        while let Some(items) = listing.next().await? {
+            pods.extend(items.into_iter().map(|json| String::from_utf8(json.into()).unwrap()));
+        }
+        Ok(pods)
+    };
+    let pods = read_all.await;
+    (pods, accepted.lock().unwrap().clone())
+}
+
+#[tokio::test]
+async fn each_page_is_read_in_the_encoding_that_it_comes_in() {
+    let json_page = br#"{"metadata": {}, "items": [{"metadata":{"name":"b"}}]}"#.to_vec();
+    let (pods, accepted) = list_pods("--v=1", vec![protobuf_page("a", "more"), json_page.clone()]).await;
+    assert_eq!(pods.unwrap(), [r#"{"metadata":{"name":"a"}}"#, r#"{"metadata":{"name":"b"}}"#]);
+    assert_eq!(accepted, [format!("{}, {JSON}", protobuf::MEDIA_TYPE).as_str(); 2]);
+
+    let (pods, accepted) = list_pods("--kube-api-content-type=application/json", vec![json_page]).await;
+    assert_eq!((pods.unwrap().len(), accepted), (1, vec![JSON.to_owned()]));
+}
+
+#[tokio::test]
+async fn a_page_that_is_cut_short_does_not_pass_for_the_end_of_the_list() {
+    let page = protobuf_page("a", "");
+    for length in [0, page.len() - 1] {
+        assert!(list_pods("--v=1", vec![page[..length].to_vec()]).await.0.is_err());
+    }
+}

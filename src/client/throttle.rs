@@ -13,6 +13,9 @@ pub enum RequestClass {
     /// A write of the status ConfigMap never waits either, as it saves the planner's state. There is at most one a
     /// second.
     Status,
+    /// The first list of each kind never waits, and nor do the further pages of any list. There are few of these calls,
+    /// and nothing is decided until they have been answered.
+    Listing,
     /// An ordinary call waits for a token.
     Action,
     /// Evictions wait for a token one at a time, so that a long drain delays other actions by one token at most.
@@ -51,7 +54,7 @@ impl Throttle {
         let Some(rate) = self.rate else { return };
         match class {
             // At a rate too low for these calls, the debt must not grow for ever.
-            RequestClass::Lease | RequestClass::Status => self.with_tokens(|tokens| {
+            RequestClass::Lease | RequestClass::Status | RequestClass::Listing => self.with_tokens(|tokens| {
                 if *tokens > -self.burst {
                     *tokens -= 1.0;
                 }

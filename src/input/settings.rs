@@ -59,6 +59,7 @@ pub struct ApiSettings {
     /// The limit on requests per second, or `None` for no limit.
     pub qps: Option<f64>,
     pub burst: u32,
+    pub lists_as_protobuf: bool,
 }
 
 /// When the health check fails.

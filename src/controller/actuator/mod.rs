@@ -218,7 +218,7 @@ impl Actuator {
             Object::Node(node) => Some(node.instance),
             _ => None,
         };
-        read_all(&mut self.api.list("/api/v1/nodes", ""), Kind::Node, instance).await
+        read_all(&mut self.api.list("/api/v1/nodes", "").only_for_decoding(Kind::Node), Kind::Node, instance).await
     }
 
     async fn evict(&self, pod: &PodRef, grace: Duration) -> Result<(), ApiError> {

@@ -1,22 +1,52 @@
 //! Helpers with which tests build manifests and decode them.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::protobuf::schema::{self, Field, Type};
+use super::wire::is_read_annotation;
 use super::{Decoded, decode};
-use crate::model::{Cluster, Object, Pod, RESOURCES, Resource};
+use crate::model::{Cluster, Kind, Object, Pod, RESOURCES, Resource};
 
 pub fn resource_of(manifest: &Value) -> &'static Resource {
     RESOURCES.iter().find(|resource| manifest["kind"] == resource.name).expect("the kind is in the catalog")
 }
 
-/// Decodes a manifest. It panics if decoding fails, or if pruning for a snapshot would lose a field that is read.
+/// Decodes a manifest. It panics if decoding fails, or if a snapshot or a protobuf list would lack a field that is read.
 #[track_caller]
 pub fn decoded(manifest: &Value) -> Decoded {
     let decoded = decode(resource_of(manifest).kind, manifest.to_string().as_bytes()).unwrap();
     assert_eq!(decoded.problem, None, "{manifest}");
-    let pruned = decode(decoded.kind, super::prune(decoded.kind, manifest).to_string().as_bytes()).unwrap();
-    assert_eq!(format!("{pruned:?}"), format!("{decoded:?}"), "pruning changes {manifest}");
+    let parts =
+        [("prune.rs", super::prune(decoded.kind, manifest)), ("schema.rs", within_schema(decoded.kind, manifest))];
+    for (file, part) in parts {
+        let from_part = decode(decoded.kind, part.to_string().as_bytes()).unwrap();
+        assert_eq!(format!("{from_part:?}"), format!("{decoded:?}"), "{file} lacks a field of {manifest}");
+    }
     decoded
+}
+
+/// Returns the part of an object that would be kept if it came as protobuf.
+pub fn within_schema(kind: Kind, object: &Value) -> Value {
+    fn keep_fields(fields: &[Field], message: &Value) -> Map<String, Value> {
+        let keep = |(_, name, field_type): &Field| match (field_type, message.get(name)) {
+            (Type::Inline(inner), _) => keep_fields(inner, message),
+            (_, value) => Map::from_iter(value.map(|value| (name.to_string(), keep_value(field_type, value)))),
+        };
+        fields.iter().flat_map(keep).collect()
+    }
+    fn keep_value(value_type: &Type, value: &Value) -> Value {
+        match (value_type, value) {
+            (Type::Message(fields), Value::Object(_)) => keep_fields(fields, value).into(),
+            (Type::List(item_type), Value::Array(items)) => {
+                items.iter().map(|item| keep_value(item_type, item)).collect()
+            }
+            (Type::Annotations, Value::Object(all)) => {
+                all.clone().into_iter().filter(|(key, _)| is_read_annotation(key)).collect()
+            }
+            _ => value.clone(),
+        }
+    }
+    schema::of(kind).map_or_else(|| object.clone(), |fields| keep_fields(fields, object).into())
 }
 
 #[track_caller]

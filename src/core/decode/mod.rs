@@ -1,4 +1,5 @@
-//! Decodes Kubernetes JSON into the model. Watches, files and the simulator all use this one decoder.
+//! Decodes Kubernetes JSON into the model. Watches, files and the simulator all use this one decoder, and so
+//! do the lists that come as [`protobuf`].
 //!
 //! Each kind has a wire form: a struct with Kubernetes' own field names, and only the fields that decisions read. The
 //! rest is skipped without being stored. `reduce` turns a wire form into the model's type.
@@ -26,6 +27,7 @@ mod pod_constraints;
 mod pod_volumes;
 mod problem;
 mod profile;
+pub mod protobuf;
 mod prune;
 mod requests;
 mod selectors;
@@ -33,7 +35,7 @@ mod status;
 mod storage;
 mod surge_pod;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod wire;
 
 use std::collections::BTreeMap;

@@ -147,7 +147,7 @@ impl<'de> Deserialize<'de> for Annotations {
     }
 }
 
-fn is_read_annotation(annotation: &str) -> bool {
+pub(super) fn is_read_annotation(annotation: &str) -> bool {
     const KEY_FRAGMENTS: [&str; 9] = [
         "cluster-autoscaler",
         "tideline.io/",

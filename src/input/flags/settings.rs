@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tideline_cloudprovider::notation::format_duration;
+use tideline_core::decode::protobuf;
 use tideline_core::planner::settings::{
     BalancingSettings, DemandSettings, DrainabilitySettings, HealthSettings, LimitSettings, PlannerSettings,
     RemovalSettings, ScaleDownSettings, ScaleUpSettings, TemplateSettings,
@@ -296,6 +297,7 @@ fn api(values: &Values) -> Result<ApiSettings, Error> {
         context: values.optional("context"),
         qps,
         burst: values.count("kube-client-burst"),
+        lists_as_protobuf: values.optional::<String>("kube-api-content-type").as_deref() == Some(protobuf::MEDIA_TYPE),
     })
 }
 

@@ -65,11 +65,15 @@ impl Client {
 
     /// Fails only if there is no answer.
     pub(crate) fn send(&self, request: Request<Vec<u8>>) -> Result<Reply, String> {
+        let (status, body) = self.send_for_bytes(request)?;
+        Ok(Reply { status, body: String::from_utf8_lossy(&body).into_owned() })
+    }
+
+    pub(crate) fn send_for_bytes(&self, request: Request<Vec<u8>>) -> Result<(StatusCode, Vec<u8>), String> {
         let client = self.0.clone();
         let exchange = async move {
             let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
-            let body = String::from_utf8_lossy(&body.collect_bytes().await?).into_owned();
-            Ok::<_, kube::Error>(Reply { status: head.status, body })
+            Ok::<_, kube::Error>((head.status, body.collect_bytes().await?.into()))
         };
         // Unlike `block_on`, a channel also works when the caller is inside a runtime.
         let (done, outcome) = mpsc::channel();

@@ -5,6 +5,7 @@ mod node_edits;
 mod objects;
 mod pods;
 mod profiles;
+pub(crate) mod protobuf;
 mod requests;
 
 use serde_json::Value;

@@ -57,7 +57,6 @@ pub const TOPICS: &[Topic] = &[
         flag("async-node-groups", Bool, "false", CLOUDS),
         flag("force-delete-failed-nodes", Bool, "false", CLOUDS),
         flag("leader-elect-resource-namespace", Text("NAME"), "", "The Lease's namespace, which is `--namespace`"),
-        flag("kube-api-content-type", Text("TYPE"), "application/vnd.kubernetes.protobuf", GO),
         flag("profiling", Bool, "false", GO),
         flag("feature-gates", Commas("NAME=BOOL,..."), "", GO),
         flag("logtostderr", Bool, "true", LOGS),

@@ -275,6 +275,9 @@ pub const TOPICS: &[Topic] = &[
              limit"),
         flag("kube-client-burst", Int, "10",
             "How many requests Tideline may send at once before `--kube-client-qps` applies"),
+        flag("kube-api-content-type", Text("TYPE"), "application/vnd.kubernetes.protobuf",
+            "The encoding in which the controller lists pods, nodes and their controllers. Any other value, such as \
+             `application/json`, means JSON, which takes longer"),
     ]},
     Topic { title: "Leader election", effect: Effect::Setting, flags: &[
         flag("dry-run", Bool, "false",

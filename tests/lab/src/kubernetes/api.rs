@@ -7,7 +7,7 @@ use crate::web::{Client, Reply};
 
 pub(super) const ADMIN_TOKEN: &str = "lab-admin";
 
-/// Every method but [`Api::request`] panics unless the server agrees.
+/// Every method but [`Api::request`] and [`Api::download`] panics unless the server agrees.
 #[derive(Clone)]
 pub struct Api(pub(super) Client);
 
@@ -45,6 +45,14 @@ impl Api {
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         agreed(path, self.request("GET", path, None))
+    }
+
+    /// Returns the body of whatever the server answers, when it is asked for this media type.
+    #[track_caller]
+    pub fn download(&self, path: &str, media_type: &str) -> Vec<u8> {
+        let request = Request::get(path).header("authorization", format!("Bearer {ADMIN_TOKEN}"));
+        let request = request.header("accept", media_type).body(Vec::new()).expect("the path is valid");
+        self.0.send_for_bytes(request).expect("the API server answers").1
     }
 
     /// Like [`Api::get`], for an object that may not exist.

@@ -30,7 +30,7 @@ pub struct ControlPlane {
     // Processes come first, so that they end before their ports and files are given up.
     clients: Vec<Process>,
     api_server: Process,
-    _etcd: Process,
+    etcd: Process,
     api: Api,
     ports: Ports,
     _data: TempDir,
@@ -59,12 +59,12 @@ impl ControlPlane {
         let ports = Ports { api: Port::reserve(), etcd: Port::reserve(), etcd_peer: Port::reserve() };
         let certificate = write_server_files(&folder);
         let api = Api(Client::new(&ports.api_url(), vec![certificate]));
-        let _etcd = start_etcd(&ports, &_data, &folder);
+        let etcd = start_etcd(&ports, &_data, &folder);
         let api_server = start_api_server(&ports, &api, &folder);
         if let Some(chosen) = chosen_kubernetes() {
             assert_eq!(api.get("/version")["gitVersion"], format!("v{chosen}"), "another version is running");
         }
-        Self { clients: Vec::new(), api_server, _etcd, api, ports, _data, folder, _slot }
+        Self { clients: Vec::new(), api_server, etcd, api, ports, _data, folder, _slot }
     }
 
     /// Adds kube-scheduler, with these further flags.
@@ -91,6 +91,11 @@ impl ControlPlane {
 
     pub fn address(&self) -> SocketAddr {
         self.ports.api.address
+    }
+
+    /// The process ids of the API server and of etcd.
+    pub fn server_pids(&self) -> [u32; 2] {
+        [self.api_server.id(), self.etcd.id()]
     }
 
     /// The certificate that clients must trust, as PEM.

@@ -79,6 +79,7 @@ fn try_world(scheduler: &Scheduler, seed: u64, mix: Mix, coverage: &mut Coverage
     barrier::wait_for_caches(scheduler, seed);
     let answers = scheduler.release(&world.incoming);
     let stored = scheduler.objects();
+    scheduler.assert_encodings_agree();
     scheduler.clear();
 
     let mut cluster = cluster_of(&stored);

@@ -14,6 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::decode::fixtures::resource_of;
 use crate::decode::read_profile;
+use crate::decode::tests::protobuf::assert_encodings_agree;
 use crate::model::{Key, Kind, Name, Resource, SchedulerProfile};
 use crate::scheduler::tests::random::{NAMESPACES, RUNTIME_CLASS, World, csi_drivers, overhead};
 
@@ -149,6 +150,13 @@ impl Scheduler {
     /// Everything that the scheduler's filters read.
     pub fn objects(&self) -> Vec<Value> {
         LASTING_KINDS.into_iter().chain(PASSING_KINDS).flat_map(|kind| self.list(Resource::of(kind))).collect()
+    }
+
+    /// The random pods and nodes also test the protobuf reader.
+    pub fn assert_encodings_agree(&self) {
+        for kind in [Kind::Pod, Kind::Node] {
+            assert_encodings_agree(self.plane.api(), kind);
+        }
     }
 
     pub fn clear(&self) {
