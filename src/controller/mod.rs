@@ -1,4 +1,4 @@
-//! The controller: it wins the Lease, watches the cluster, carries out the planner's actions, and reports on them.
+//! The controller: it watches the cluster, wins the Lease, carries out the planner's actions, and reports on them.
 //!
 //! The planner runs on the main thread and everything that waits runs on others, so a long scan delays neither the
 //! Lease nor the health check.
@@ -14,6 +14,7 @@ mod metrics;
 mod page;
 mod publisher;
 mod server;
+mod standby;
 mod status;
 mod watch;
 
@@ -23,17 +24,21 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use tideline_input::files::scheduler_config::SchedulerConfig;
 use tideline_input::flags::Invocation;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use self::actuator::Actuator;
+use self::grpc::GrpcExpander;
 use self::health::Health;
-use self::leader::{Endpoints, Leadership, StartupResources};
+use self::leader::{Endpoints, Leadership};
 use self::lease::{Election, Elector, LeaseGuard};
 use self::metrics::Metrics;
 use self::server::Snapshots;
+use self::standby::Standby;
+use self::watch::{OverlayWatch, Watches};
 use crate::client::{Api, capture};
 use crate::output::logging;
 
@@ -64,7 +69,10 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let mut stop = Box::pin(stop_signal()?);
     let settings = &invocation.settings;
     let controller = &settings.controller;
-    let resources = StartupResources::load(settings)?;
+    // The files that flags name are read first, so that a bad one ends the process before it has done anything.
+    let overlays = settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?;
+    let scheduler = SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?.with_warnings_logged();
+    let expander = controller.grpc_expander.as_ref().map(GrpcExpander::new).transpose()?;
     let api = if settings.planner.dry_run {
         Api::connect_as_user(&controller.api).await?.0
     } else {
@@ -87,12 +95,14 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     }
     info!("tideline {} is serving on {}", crate::version::with_commit(), controller.address);
 
+    let mut standby = Standby::new(Watches::start(settings, &api, scheduler.profile, overlays));
     let seed = std::hash::RandomState::new().hash_one(std::process::id());
     let mut elector =
         controller.lease.clone().map(|lease| Elector::new(api.clone(), lease, &controller.namespace, seed));
     let lease_guard = match &mut elector {
         Some(elector) => tokio::select! {
             lease_guard = elector.acquire(&health, &election) => lease_guard,
+            Err(error) = standby.follow_the_cluster() => return Err(error),
             () = &mut stop => return Ok(()),
         },
         None if settings.planner.dry_run => {
@@ -109,7 +119,8 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let lead = async {
         let actuator = Actuator { api, cloud, lease_guard };
         let endpoints = Endpoints { metrics, health, page_requests };
-        let mut leadership = Leadership::begin(invocation, actuator, endpoints, resources, lease_holder, seed).await;
+        let mut leadership =
+            Leadership::begin(invocation, actuator, endpoints, standby, expander, lease_holder, seed).await;
         let stopped = leadership.run_until(&mut stop).await.inspect(|()| info!("stopping"));
         // A dry run that ends in an error has still gathered its evidence.
         stopped.and(leadership.publisher().print_verdict(invocation))?;

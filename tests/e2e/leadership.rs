@@ -23,7 +23,9 @@ fn the_lease_passes_to_the_standby_on_sigterm_and_losing_it_ends_the_process() {
 
     let standby = start_as("standby");
     let by_standby = || world.control_plane.requests().into_iter().filter(|request| request.account == "standby");
+    let lists_of_pods = || by_standby().filter(|request| request.resource == "pods" && request.verb == "list").count();
     standby.until("the standby has seen the Lease", || by_standby().any(|request| request.resource == "leases"));
+    standby.until("the standby has listed the pods", || lists_of_pods() == 1);
     world.deploy(Workload::deployment("web", 1, "3"));
     leader.until("the pod runs", || world.running("web") == 1);
     assert_eq!(standby.get("/health-check").status, 200);
@@ -42,6 +44,7 @@ fn the_lease_passes_to_the_standby_on_sigterm_and_losing_it_ends_the_process() {
     world.scale("web", 2);
     standby.until("the second pod runs", || world.running("web") == 2);
     assert_eq!(sizes_asked(&world, "workers"), [1, 2]);
+    assert_eq!(lists_of_pods(), 1, "it decides on what it has watched while it stood by");
 
     world.api().patch(LEASE, &json!({"spec": {"holderIdentity": "another-autoscaler"}}));
     let exit = standby.wait_for_exit();
@@ -105,7 +108,7 @@ fn a_removal_is_undone_on_sigterm_and_after_a_crash_if_the_node_is_needed_again(
     let annotations = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"});
     let pinned = world.api().patch(&pod, &json!({"metadata": {"annotations": annotations}}));
 
-    let successor = start(&world, &["--leader-elect=false"]);
+    let successor = start(&world, &["--leader-elect=false", "--kube-api-content-type=application/json"]);
     successor.until("the node is put back", || !has_taint(&world, marked, HARD_TAINT));
     successor.let_scan(5);
     assert_ne!(world.node(marked).unwrap()["spec"]["unschedulable"], true);

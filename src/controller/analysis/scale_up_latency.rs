@@ -46,6 +46,18 @@ struct ScaleUp {
 }
 
 impl LatencyTracker {
+    /// Keeps the time since which a pod has been unschedulable, which the model does not hold.
+    pub fn note_if_unschedulable(&mut self, object: &Decoded, now: Time) {
+        match object.progress {
+            Progress::UnschedulableSince(since) if object.object.is_some() => {
+                // Our own clock is the more exact for a condition that has only just been set.
+                let is_fresh = since == Time::default() || now < since + CLOCK_SLACK;
+                self.unschedulable_since.entry(object.uid).or_insert(if is_fresh { now } else { since });
+            }
+            _ => drop(self.unschedulable_since.remove(&object.uid)),
+        }
+    }
+
     /// Follows a pod. Returns its durations if it has just become ready on a node that was added for it.
     pub fn on_object(
         &mut self,
@@ -54,6 +66,7 @@ impl LatencyTracker {
         planner: &Planner,
         now: Time,
     ) -> Option<StageDurations> {
+        self.note_if_unschedulable(object, now);
         if object.kind != Kind::Pod {
             return None;
         }
@@ -62,15 +75,6 @@ impl LatencyTracker {
             Some(Object::Pod(pod)) => Some(pod),
             _ => None,
         };
-        if pod.is_some()
-            && let Progress::UnschedulableSince(since) = object.progress
-        {
-            // Our own clock is the more exact for a condition that has only just been set.
-            let is_fresh = since == Time::default() || now < since + CLOCK_SLACK;
-            self.unschedulable_since.entry(object.uid).or_insert(if is_fresh { now } else { since });
-            return None;
-        }
-        self.unschedulable_since.remove(&object.uid);
         if pod.is_some() && object.progress != Progress::Ready {
             return None;
         }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use tideline_cloudprovider::CloudErrorKind;
 use tideline_core::model::Time;
 use tideline_core::planner::{Action, Outcome, Phase, Planner};
@@ -16,7 +16,7 @@ use crate::controller::actuator::Actuator;
 use crate::controller::health::Health;
 use crate::controller::page;
 use crate::controller::publisher::Publisher;
-use crate::controller::watch::{Update, View};
+use crate::controller::watch::{Update, Watches};
 
 /// This keeps a flood of updates from delaying the planner.
 const MAX_UPDATES_PER_STEP: usize = 256;
@@ -25,8 +25,7 @@ const MAX_UPDATES_PER_STEP: usize = 256;
 pub struct MainLoop {
     pub planner: Planner,
     pub publisher: Publisher,
-    pub view: View,
-    pub updates: mpsc::Receiver<Update>,
+    pub watches: Watches,
     pub page_requests: mpsc::Receiver<page::Request>,
     pub actuator: Actuator,
     pub health: Health,
@@ -53,30 +52,27 @@ impl MainLoop {
     /// Waits for something to happen, and acts on it. Nothing is lost if this is cancelled.
     pub async fn step(&mut self) -> anyhow::Result<()> {
         tokio::select! {
-            update = self.updates.recv() => {
-                let Some(update) = update else { bail!("the watches have stopped") };
-                self.apply(update);
-            }
+            update = self.watches.next_update() => self.apply(update?),
             Some(outcome) = self.state.calls.join_next() => self.handle(outcome.context("a call failed unexpectedly")?),
             Some(outcome) = self.state.long_reads.join_next() => self.handle(outcome.context("a read failed unexpectedly")?),
             Some(page::Request { query, reply }) = self.page_requests.recv() => {
-                let _ = reply.send(self.publisher.page_data(&query, &self.view.cluster, &self.planner, self.clock.now()));
+                let _ = reply.send(self.publisher.page_data(&query, &self.watches.view.cluster, &self.planner, self.clock.now()));
             }
             () = sleep_until(self.clock.instant(self.state.wake)) => {}
         }
         for _ in 0..MAX_UPDATES_PER_STEP {
-            let Ok(update) = self.updates.try_recv() else { break };
+            let Some(update) = self.watches.queued_update() else { break };
             self.apply(update);
         }
         let now = self.clock.now();
-        self.state.wake = match self.view.trusted_from() {
+        self.state.wake = match self.watches.view.trusted_from() {
             Some(from) if from <= now => self.poll(now),
             Some(from) => from,
             None => now + self.scan_interval,
         };
         self.state.wake = self.state.wake.min(self.publisher.store_history(now));
         self.check_health(now);
-        self.publisher.update_summary_if_due(&self.view.cluster, &self.planner, now);
+        self.publisher.update_summary_if_due(&self.watches.view.cluster, &self.planner, now);
         Ok(())
     }
 
@@ -95,13 +91,13 @@ impl MainLoop {
         let now = self.clock.now();
         if let Update::Objects(objects) = &update {
             for object in objects {
-                self.publisher.on_object(object, &self.view.cluster, &self.planner, now);
+                self.publisher.on_object(object, &self.watches.view.cluster, &self.planner, now);
             }
         }
         let is_watch_state = matches!(update, Update::WatchState(..));
-        self.view.apply(update, now, |trigger| self.planner.trigger_scan(trigger, now));
+        self.watches.view.apply(update, now, |trigger| self.planner.trigger_scan(trigger, now));
         if is_watch_state {
-            self.publisher.command_keys.watch_problems = self.view.problems();
+            self.publisher.command_keys.watch_problems = self.watches.view.problems();
         }
     }
 
@@ -117,7 +113,8 @@ impl MainLoop {
     fn poll(&mut self, now: Time) -> Time {
         let started = Instant::now();
         let mut phases = Vec::new();
-        let plan = self.planner.poll(&self.view.cluster, now, &mut |phase| phases.push((phase, Instant::now())));
+        let plan =
+            self.planner.poll(&self.watches.view.cluster, now, &mut |phase| phases.push((phase, Instant::now())));
         let planned = Instant::now();
         for action in plan.actions {
             if matches!(action, Action::SetDesired { .. } | Action::Terminate { .. }) {
@@ -130,12 +127,12 @@ impl MainLoop {
         if !plan.notices.is_empty() {
             let names = self.planner.group_names();
             for notice in &plan.notices {
-                self.publisher.on_notice(notice, &names, &self.view.cluster, now);
-                self.publisher.recorder.on_notice(notice, &self.view.cluster, &self.planner, now);
+                self.publisher.on_notice(notice, &names, &self.watches.view.cluster, now);
+                self.publisher.recorder.on_notice(notice, &self.watches.view.cluster, &self.planner, now);
             }
         }
         if let Some(report) = plan.report {
-            self.publisher.on_report(report, &self.view.cluster, &self.planner);
+            self.publisher.on_report(report, &self.watches.view.cluster, &self.planner);
             self.record_scan(now, started, &phases, planned);
         }
         plan.wake
@@ -168,8 +165,8 @@ impl MainLoop {
     /// Reports missing permissions, and counts a failed loop when an error has kept a scan from running.
     fn check_health(&mut self, now: Time) {
         let denial = self.planner.cloud_error().filter(|error| error.kind == CloudErrorKind::Denied);
-        self.health.set_problem(self.view.missing_permissions().or_else(|| denial.map(ToString::to_string)));
-        let failure = if self.view.is_failing() {
+        self.health.set_problem(self.watches.view.missing_permissions().or_else(|| denial.map(ToString::to_string)));
+        let failure = if self.watches.view.is_failing() {
             "apiCallError"
         } else if self.planner.cloud_error().is_some() {
             "cloudProviderError"

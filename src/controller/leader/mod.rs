@@ -9,13 +9,10 @@ use std::time::Duration;
 
 use anyhow::bail;
 use tideline_core::explain::Summary;
-use tideline_core::model::{Cluster, RESOURCES, SchedulerProfile};
 use tideline_core::planner::{ExternalExpander, HAND_OVER_DELAY, Planner};
-use tideline_input::files::scheduler_config::SchedulerConfig;
 use tideline_input::flags::Invocation;
-use tideline_input::settings::Settings;
 use tokio::sync::{mpsc, watch};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep_until, timeout};
 use tracing::warn;
 
@@ -29,36 +26,15 @@ use super::lease::LeaseHolder;
 use super::metrics::Metrics;
 use super::page;
 use super::publisher::{CommandKeys, Publisher};
+use super::standby::Standby;
 use super::status::{Document, StatusConfigMap, StatusContents};
-use super::watch::{OverlayWatch, Update, View, Watcher};
-use crate::client::{Api, RequestClass};
+use crate::client::RequestClass;
 use crate::history::SharedHistory;
 
-/// Batches of decoded objects that may wait for the planner. Beyond that, the watches stop reading.
-const MAX_QUEUED_UPDATES: usize = 16;
 /// Together with the hand-over delay and the Lease's release, these fit in a pod's default 30 s of grace.
 const WIND_DOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 const LAST_EVENTS_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// What is loaded from the files that flags name. That happens at start, so that a standby fails on a bad file too.
-pub struct StartupResources {
-    overlays: Option<OverlayWatch>,
-    profile: SchedulerProfile,
-    expander: Option<GrpcExpander>,
-}
-
-impl StartupResources {
-    pub fn load(settings: &Settings) -> anyhow::Result<Self> {
-        Ok(Self {
-            overlays: settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?,
-            profile: SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?
-                .with_warnings_logged()
-                .profile,
-            expander: settings.controller.grpc_expander.as_ref().map(GrpcExpander::new).transpose()?,
-        })
-    }
-}
 
 /// The leader's side of the HTTP endpoints, which a standby serves too.
 pub struct Endpoints {
@@ -70,7 +46,6 @@ pub struct Endpoints {
 /// The main loop and the tasks that run only while this process leads.
 pub struct Leadership {
     main_loop: MainLoop,
-    watchers: JoinSet<()>,
     /// The status ConfigMap and the task that writes it. A dry run has neither.
     status: Option<(StatusConfigMap, JoinHandle<()>)>,
     events: JoinHandle<()>,
@@ -79,28 +54,31 @@ pub struct Leadership {
 }
 
 impl Leadership {
-    /// Restores the saved state, and starts the watches and the writers of the status and of events.
+    /// Restores the saved state, and starts the writers of the status and of events.
     pub async fn begin(
         invocation: &Invocation,
         actuator: Actuator,
         endpoints: Endpoints,
-        resources: StartupResources,
+        standby: Standby,
+        expander: Option<GrpcExpander>,
         lease_holder: Option<LeaseHolder>,
         seed: u64,
     ) -> Self {
         let Endpoints { metrics, health, page_requests } = endpoints;
-        let StartupResources { overlays, profile, expander } = resources;
+        let Standby { mut watches, latency } = standby;
         let settings = &invocation.settings;
         let controller = &settings.controller;
         let api = &actuator.api;
         let clock = Clock::start();
         metrics.begin_leading();
         health.begin_leading();
+        watches.view.begin_leading(clock.now());
         let external_expander = expander.map(|expander| Box::new(expander) as Box<dyn ExternalExpander>);
         let mut planner = Planner::new(settings.planner.clone(), seed).with_external_expander(external_expander);
 
         let mut initializing = StatusContents::new(Document::initializing(clock.now()));
         let mut command_keys = CommandKeys::new(invocation, lease_holder.as_ref());
+        command_keys.watch_problems = watches.view.problems();
         command_keys.update(&mut initializing, Summary::default(), &planner, clock.now());
         let (status_sender, status_receiver) = watch::channel(initializing);
         let history = SharedHistory::new(clock.now());
@@ -124,25 +102,19 @@ impl Leadership {
             }
         }
 
-        let (update_sender, updates) = mpsc::channel(MAX_QUEUED_UPDATES);
-        let mut view = View::new(Cluster::new(settings.planner.demand.cluster_options()));
-        view.cluster.profile = profile;
-        let watchers = spawn_watchers(settings, api, overlays, &mut view, update_sender);
-
         let (recorder, events) = events::channel(api.clone(), controller, status_uid);
         let main_loop = MainLoop {
             planner,
-            publisher: Publisher::new(metrics, recorder, status_sender, history, command_keys),
+            publisher: Publisher::new(metrics, recorder, status_sender, history, command_keys, latency),
             page_requests,
-            view,
-            updates,
+            watches,
             actuator,
             health,
             clock,
             scan_interval: settings.planner.scan_interval,
             state: LoopState::default(),
         };
-        let mut leadership = Self { main_loop, watchers, status, events: tokio::spawn(events.run()), lease_holder };
+        let mut leadership = Self { main_loop, status, events: tokio::spawn(events.run()), lease_holder };
         leadership.announce("became leader");
         leadership.record_leadership(true);
         leadership
@@ -153,7 +125,6 @@ impl Leadership {
         loop {
             tokio::select! {
                 () = &mut stop => return Ok(()),
-                _ = self.watchers.join_next() => bail!("a watch has stopped"),
                 stepped = self.main_loop.step() => stepped?,
             }
             if self.events.is_finished() || self.status.as_ref().is_some_and(|(_, writer)| writer.is_finished()) {
@@ -178,7 +149,11 @@ impl Leadership {
 
         let main_loop = &mut self.main_loop;
         main_loop.publisher.command_keys.stop();
-        main_loop.publisher.update_summary_if_due(&main_loop.view.cluster, &main_loop.planner, main_loop.clock.now());
+        main_loop.publisher.update_summary_if_due(
+            &main_loop.watches.view.cluster,
+            &main_loop.planner,
+            main_loop.clock.now(),
+        );
 
         let mut handed_over = false;
         if let Some((mut map, writer)) = self.status {
@@ -235,24 +210,4 @@ async fn restore_state(planner: &mut Planner, map: &mut StatusConfigMap, clock: 
         Some(text) => planner.restore(&text, clock.now()).map_err(|error| error.to_string()),
         None => Ok(()),
     }
-}
-
-/// Starts a task for each kind that the planner reads, and one for `--overlay-file`.
-fn spawn_watchers(
-    settings: &Settings,
-    api: &Api,
-    overlays: Option<OverlayWatch>,
-    view: &mut View,
-    updates: mpsc::Sender<Update>,
-) -> JoinSet<()> {
-    let mut watchers = JoinSet::new();
-    for resource in RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)) {
-        let watcher = Watcher::new(api.clone(), resource, &settings.controller.namespace, updates.clone());
-        watchers.spawn(watcher.run(view.expect(resource)));
-    }
-    if let Some(file) = overlays {
-        view.cluster.file_overlays = file.overlays.clone();
-        watchers.spawn(file.run(updates));
-    }
-    watchers
 }

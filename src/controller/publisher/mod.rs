@@ -55,6 +55,7 @@ impl Publisher {
         status: watch::Sender<StatusContents>,
         history: SharedHistory,
         command_keys: CommandKeys,
+        latency: LatencyTracker,
     ) -> Self {
         Self {
             metrics,
@@ -65,7 +66,7 @@ impl Publisher {
             command_keys,
             log: DecisionLog::default(),
             status_tracker: StatusTracker::default(),
-            latency: LatencyTracker::default(),
+            latency,
             dry_run: DryRunComparison::default(),
             decisions: Decisions::default(),
             last_report: None,

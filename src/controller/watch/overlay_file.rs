@@ -14,7 +14,7 @@ use super::watcher::Update;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-/// Sends the file's overlays to the leader's loop whenever they change.
+/// Sends the file's overlays to the main thread whenever they change.
 #[derive(Clone)]
 pub struct OverlayWatch {
     path: PathBuf,

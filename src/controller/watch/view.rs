@@ -100,12 +100,17 @@ impl View {
     }
 
     /// Registers a kind, and returns the signal for its watcher to start. A kind that is read on demand may never get
-    /// it.
+    /// it, and the controls get it from [`Self::begin_leading`].
     pub fn expect(&mut self, resource: &'static Resource) -> oneshot::Receiver<()> {
         let (start, started) = oneshot::channel();
         self.unstarted.push((resource, start));
-        self.start_watches(|resource| !resource.on_demand, Time::default());
+        self.start_watches(|resource| !resource.on_demand && resource.kind != Kind::Controls, Time::default());
         started
+    }
+
+    /// Starts to read the controls. A standby's watch could lag, and so lack a pause that the last leader confirmed.
+    pub fn begin_leading(&mut self, now: Time) {
+        self.start_watches(|resource| resource.kind == Kind::Controls, now + WAIT_AT_START);
     }
 
     /// Applies an update, and calls `on_trigger` for each change that should bring a scan forward.
@@ -289,6 +294,18 @@ mod tests {
         assert!(view.cluster.outages.never_listed(Kind::Job));
         report(&mut view, Kind::Job, WatchState::Current, 150);
         assert!(!view.cluster.outages.affect(Kind::Job));
+    }
+
+    #[test]
+    fn the_controls_are_listed_when_the_process_begins_to_lead_and_are_waited_for() {
+        let mut view = view();
+        report(&mut view, Kind::Job, WatchState::Current, 100);
+        let mut start = view.expect(Resource::of(Kind::Controls));
+        assert!(start.try_recv().is_err());
+        view.begin_leading(Time::from_seconds(500));
+        assert_eq!((start.try_recv(), view.trusted_from()), (Ok(()), Some(Time::from_seconds(510))));
+        report(&mut view, Kind::Controls, WatchState::Current, 501);
+        assert_eq!(view.trusted_from(), Some(Time::default()));
     }
 
     #[test]

@@ -14,15 +14,15 @@ use tokio::sync::mpsc::Sender;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::client::{Api, ApiError, next_chunk};
+use crate::client::{Api, ApiError, RequestClass, next_chunk};
 
 /// The server ends a watch after this long, which is also how a connection that has silently died is found out.
-const WATCH_TIMEOUT: Duration = Duration::from_secs(120);
-const WATCH_SLACK: Duration = Duration::from_secs(15);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(30);
+const WATCH_SLACK: Duration = Duration::from_secs(10);
 pub const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 const OPTIONAL_RETRY_DELAY: Duration = Duration::from_secs(60);
 
-/// What the watchers send to the leader's loop.
+/// What the watchers send to the main thread.
 pub enum Update {
     Objects(Vec<Decoded>),
     /// A listing has ended, and these are the digests of its objects.
@@ -52,6 +52,8 @@ pub struct Watcher {
     updates: Sender<Update>,
     /// The resource version to resume from, or `None` when a listing is needed.
     version: Option<Name>,
+    /// How the next listing waits for the rate limit.
+    listing_class: RequestClass,
     /// Failures in a row.
     failures: u32,
 }
@@ -76,7 +78,15 @@ struct BookmarkMeta {
 
 impl Watcher {
     pub fn new(api: Api, resource: &'static Resource, own_namespace: &str, updates: Sender<Update>) -> Self {
-        Self { api, resource, own_namespace: own_namespace.into(), updates, version: None, failures: 0 }
+        Self {
+            api,
+            resource,
+            own_namespace: own_namespace.into(),
+            updates,
+            version: None,
+            listing_class: RequestClass::Listing,
+            failures: 0,
+        }
     }
 
     /// Waits for the `start` signal, and then lists and watches until nobody receives the updates.
@@ -120,7 +130,9 @@ impl Watcher {
         let kind = self.resource.kind;
         let mut seen = HashSet::default();
         let mut decode_error = None;
-        let mut listing = self.api.list_kind(self.resource, &self.own_namespace);
+        let class = std::mem::replace(&mut self.listing_class, RequestClass::Action);
+        let mut listing =
+            self.api.list_kind(self.resource, &self.own_namespace).only_for_decoding(kind).with_class(class);
         while let Some(items) = listing.next().await? {
             let decoded = items
                 .into_iter()
@@ -183,5 +195,44 @@ impl Watcher {
 
     async fn report(&self, state: WatchState) {
         let _ = self.updates.send(Update::WatchState(self.resource, state)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+    use axum::http::Uri;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_that_has_gone_silent_counts_as_broken_within_45_seconds() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = format!("--kubernetes=http://{}", listener.local_addr().unwrap());
+        let answer = |uri: Uri| async move {
+            if uri.to_string().contains("watch=true") {
+                Body::from_stream(futures::stream::pending::<std::io::Result<Vec<u8>>>())
+            } else {
+                Body::from(r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#)
+            }
+        };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        let api =
+            Api::connect(&tideline_input::flags::settings_from(&[&server]).unwrap().controller.api).await.unwrap();
+        let ((sender, mut updates), (start, started)) = (tokio::sync::mpsc::channel(16), oneshot::channel());
+        tokio::spawn(Watcher::new(api, Resource::of(Kind::Pod), "", sender).run(started));
+        start.send(()).unwrap();
+        let mut next_state = async || loop {
+            if let Update::WatchState(_, state) = updates.recv().await.unwrap() {
+                return state;
+            }
+        };
+        assert_eq!(next_state().await, WatchState::Current);
+
+        // From here on the clock is simulated, and jumps to the next timer.
+        tokio::time::pause();
+        let silent_since = Instant::now();
+        assert!(matches!(next_state().await, WatchState::Broken(_)));
+        assert!((WATCH_TIMEOUT..Duration::from_secs(45)).contains(&silent_since.elapsed()));
     }
 }
