@@ -22,6 +22,10 @@ impl<T> Agenda<T> {
         self.items.insert((at, self.added), item);
     }
 
+    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+        self.items.retain(|_, item| keep(item));
+    }
+
     /// Returns when the first item is due.
     pub fn next(&self) -> Option<Time> {
         self.items.first_key_value().map(|((at, _), _)| *at)

@@ -25,6 +25,7 @@ mod scenario;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod watches;
 mod world;
 
 use std::collections::BTreeMap;

@@ -1,11 +1,10 @@
 //! The event loop: it jumps to whatever is due next, advances the world, and polls the planner.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tideline_core::decode::Decoded;
-use tideline_core::model::{Cluster, HashSet, Kind, Name, SchedulerProfile, Time};
+use tideline_core::model::{HashSet, Name, SchedulerProfile, Time};
 use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::planner::{Action, Outcome, Planner, Report};
 use tideline_input::settings::Settings;
@@ -16,6 +15,7 @@ use crate::ledger::Event;
 use crate::network::{Crash, Network};
 use crate::output::no_scale_up_reason;
 use crate::scenario::{Scenario, Step};
+use crate::watches::Watches;
 use crate::world::World;
 
 /// The planner's state is saved at most this often, so it lags a little behind, as in the controller. A
@@ -31,6 +31,8 @@ pub struct Simulation<N> {
     pub report: Report,
     /// This is `None` while the autoscaler is down.
     autoscaler: Option<Autoscaler>,
+    /// While it is down, these are the watches of the standby that will take over, if there is one.
+    standby: Option<Watches>,
     /// How many autoscalers have been started.
     generation: u64,
     /// The planner's state as the status ConfigMap would hold it, and when it was saved.
@@ -44,11 +46,9 @@ pub struct Simulation<N> {
 /// The state of the autoscaler's process, which a crash loses.
 struct Autoscaler {
     planner: Planner,
-    /// The cluster as the watches have shown it so far.
-    view: Cluster,
-    inbox: Agenda<Message>,
-    /// When the latest change of each kind arrives.
-    watches: BTreeMap<Kind, Time>,
+    watches: Watches,
+    /// The answers that are on their way.
+    answers: Agenda<Outcome>,
     /// The number of calls that await their answer.
     unanswered: usize,
     /// When the planner has asked to be polled again.
@@ -59,31 +59,18 @@ struct Autoscaler {
 
 impl Autoscaler {
     fn next_poll(&self) -> Time {
-        self.inbox.next().map_or(self.wake, |arrival| arrival.min(self.wake)).max(self.busy_until)
+        let arrivals = self.watches.next_arrival().into_iter().chain(self.answers.next());
+        arrivals.fold(self.wake, Time::min).max(self.busy_until)
     }
 
     /// Applies the watch events that have arrived to the view, and gives the planner the answers to its calls.
-    fn read_inbox(&mut self, now: Time) {
-        while let Some(message) = self.inbox.take_due(now) {
-            match message {
-                Message::Changed(change) => {
-                    if let Some(trigger) = change.apply(&mut self.view) {
-                        self.planner.trigger_scan(trigger, now);
-                    }
-                }
-                Message::Answered(outcome) => {
-                    self.unanswered -= 1;
-                    self.planner.handle(outcome, now);
-                }
-            }
+    fn receive(&mut self, now: Time) {
+        self.watches.receive(now, |trigger| self.planner.trigger_scan(trigger, now));
+        while let Some(outcome) = self.answers.take_due(now) {
+            self.unanswered -= 1;
+            self.planner.handle(outcome, now);
         }
     }
-}
-
-/// A watch event or an answer on its way to the autoscaler.
-enum Message {
-    Changed(Decoded),
-    Answered(Outcome),
 }
 
 /// Something that the simulation itself does at a set time.
@@ -107,6 +94,7 @@ impl<N: Network> Simulation<N> {
             settings: settings.planner.clone(),
             report: Report::default(),
             autoscaler: None,
+            standby: None,
             generation: 0,
             saved_state: None,
             seed: scenario.seed,
@@ -150,9 +138,11 @@ impl<N: Network> Simulation<N> {
         }
     }
 
-    /// Ends the autoscaler's process, if one is running, and schedules its successor.
+    /// Ends the autoscaler's process, if one is running, and schedules its successor. Every second successor has stood
+    /// by, so its watches may lag from the start.
     pub fn crash(&mut self, Crash { downtime, keeps_state }: Crash) {
-        if self.autoscaler.take().is_some() {
+        if let Some(Autoscaler { watches, .. }) = self.autoscaler.take() {
+            self.standby = self.generation.is_multiple_of(2).then_some(watches);
             self.agenda.add(self.world.now() + downtime, Task::Start { keeps_state });
         }
     }
@@ -201,7 +191,7 @@ impl<N: Network> Simulation<N> {
                 if generation == self.generation
                     && let Some(autoscaler) = &mut self.autoscaler
                 {
-                    autoscaler.inbox.add(now + delay, Message::Answered(outcome));
+                    autoscaler.answers.add(now + delay, outcome);
                 }
             }
             Task::Start { keeps_state } => self.start(keeps_state),
@@ -217,40 +207,44 @@ impl<N: Network> Simulation<N> {
         {
             tracing::warn!("the saved state could not be restored: {error}");
         }
-        let mut view = Cluster::new(self.settings.demand.cluster_options());
-        view.file_overlays = self.world.kube.model.file_overlays.clone();
-        view.profile = self.world.kube.model.profile.clone();
-        view.sweep(Kind::Controls, &HashSet::default());
-        self.world.kube.changes.clear();
-        for object in self.world.kube.list().filter(|object| self.settings.watches(object.kind)) {
-            object.apply(&mut view);
-        }
+        self.feed_watches();
+        let mut watches = self.standby.take().unwrap_or_else(|| Watches::start(&self.world.kube, &self.settings));
+        watches.receive(now, |_| {});
+        watches.list_controls(&self.world.kube);
         self.generation += 1;
         self.autoscaler = Some(Autoscaler {
             planner,
-            view,
-            inbox: Agenda::default(),
-            watches: BTreeMap::new(),
+            watches,
+            answers: Agenda::default(),
             unanswered: 0,
             wake: now,
             busy_until: now,
         });
     }
 
-    /// Tells the running autoscaler that a kind cannot be read, or can be again. A restart forgets it.
+    /// Tells the running autoscaler that a kind cannot be read, or can be again.
     #[cfg(test)]
-    pub fn set_outage(&mut self, kind: Kind, outage: Option<tideline_core::model::Outage>) {
-        self.autoscaler.as_mut().expect("it is running").view.outages.set(kind, outage);
+    pub fn set_outage(&mut self, kind: tideline_core::model::Kind, outage: Option<tideline_core::model::Outage>) {
+        self.autoscaler.as_mut().expect("it is running").watches.view.outages.set(kind, outage);
     }
 
-    /// Sends the cluster's new changes to the autoscaler, keeping those of each kind in order.
+    /// Makes the cluster look changed, so that the next scan keeps nothing from the one before.
+    #[cfg(test)]
+    pub fn force_a_fresh_scan(&mut self) {
+        if let Some(autoscaler) = &mut self.autoscaler {
+            autoscaler.watches.view.note_change();
+        }
+    }
+
+    /// Sends the cluster's new changes to the autoscaler, or to the standby.
     fn feed_watches(&mut self) {
         let now = self.world.now();
+        let mut watches = self.autoscaler.as_mut().map(|autoscaler| &mut autoscaler.watches).or(self.standby.as_mut());
         for change in self.world.kube.changes.drain(..).filter(|change| self.settings.watches(change.kind)) {
-            let Some(Autoscaler { inbox, watches, .. }) = &mut self.autoscaler else { continue };
-            let arrival = watches.entry(change.kind).or_default();
-            *arrival = (now + self.network.watch_lag(change.kind, now)).max(*arrival);
-            inbox.add(*arrival, Message::Changed(change));
+            if let Some(watches) = &mut watches {
+                let arrival = now + self.network.watch_lag(change.kind, now);
+                watches.send(change, arrival);
+            }
         }
     }
 
@@ -261,8 +255,8 @@ impl<N: Network> Simulation<N> {
         if now < autoscaler.next_poll() {
             return;
         }
-        autoscaler.read_inbox(now);
-        let plan = autoscaler.planner.poll(&autoscaler.view, now, &mut |_| {});
+        autoscaler.receive(now);
+        let plan = autoscaler.planner.poll(&autoscaler.watches.view, now, &mut |_| {});
         let has_scanned = plan.report.is_some();
         let scan_ends = if has_scanned { now + self.network.scan_time(now) } else { now };
         autoscaler.wake = plan.wake;

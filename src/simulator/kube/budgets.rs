@@ -1,12 +1,12 @@
 //! The disruption controller, and the Eviction API.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tideline_core::decode::healthy_pods_needed;
 use tideline_core::model::{Key, Kind, Pod, Uid};
 
+use super::budget_counts::PodCounts;
 use super::{Kube, Phase};
 use crate::ledger::Eviction;
 
@@ -37,12 +37,12 @@ impl Kube {
 
     /// Fails if the PodDisruptionBudgets forbid evicting this running pod.
     fn check_budgets(&self, pod: &Pod) -> Result<(), String> {
-        let mut budgets =
-            self.model.budgets.iter().filter(|(_, budget)| self.model.selects(&budget.pods, &pod.identity));
-        let Some((key, _)) = budgets.next() else { return Ok(()) };
-        if budgets.next().is_some() {
-            return Err("the pod has more than one PodDisruptionBudget".into());
-        }
+        let budgets = self.budget_counts.selecting(pod, &self.model);
+        let key = match &budgets[..] {
+            [] => return Ok(()),
+            [only] => only,
+            _ => return Err("the pod has more than one PodDisruptionBudget".into()),
+        };
         let BudgetStatus { healthy, needed, allowed } = self.budget_status(key);
         let always_allows_unhealthy = self.budget_spec(key)["unhealthyPodEvictionPolicy"] == "AlwaysAllow";
         let budget_is_met = needed > 0 && healthy >= needed;
@@ -55,34 +55,27 @@ impl Kube {
 
     /// Writes `disruptionsAllowed` to each budget in which it has changed.
     pub(super) fn update_budgets(&mut self) {
-        let outdated = self.model.budgets.iter().filter_map(|(key, budget)| {
-            let allowed = self.budget_status(key).allowed;
-            if allowed == budget.disruptions_allowed {
-                return None;
+        for key in std::mem::take(&mut self.budget_counts.outdated) {
+            let allowed = self.budget_status(&key).allowed;
+            if self.model.budgets.get(&key).is_some_and(|budget| budget.disruptions_allowed != allowed)
+                && let Some(mut json) = self.object(Kind::PodDisruptionBudget, &key).cloned()
+            {
+                json["status"] = json!({"disruptionsAllowed": allowed});
+                self.put(Kind::PodDisruptionBudget, key, json);
             }
-            let mut json = self.object(Kind::PodDisruptionBudget, key)?.clone();
-            json["status"] = json!({"disruptionsAllowed": allowed});
-            Some((key.clone(), json))
-        });
-        for (key, json) in outdated.collect::<Vec<_>>() {
-            self.put(Kind::PodDisruptionBudget, key, json);
         }
     }
 
     pub fn budget_status(&self, key: &Key) -> BudgetStatus {
-        let selects = |uid: Uid| {
-            let both = self.model.budgets.get(key).zip(self.model.pod(uid));
-            both.is_some_and(|(budget, pod)| self.model.selects(&budget.pods, &pod.identity))
-        };
-        let selected: Vec<_> = self.pods.iter().filter(|(uid, _)| selects(**uid)).collect();
-        let healthy = selected.iter().filter(|(uid, _)| self.is_ready(**uid)).count() as u32;
+        let none = PodCounts::default();
+        let &PodCounts { selected, healthy, ref by_owner } = self.budget_counts.of(key).unwrap_or(&none);
+
         // Percentages and `maxUnavailable` count from the replicas that the controllers want. A controller without a
         // scale makes the budget allow nothing.
-        let owners: BTreeSet<_> = selected.iter().filter_map(|(_, pod)| pod.owner.as_ref()).collect();
-        let scale: Option<u32> = owners.into_iter().map(|owner| self.workloads.get(owner)?.scale()).sum();
+        let scale: Option<u32> = by_owner.keys().map(|owner| self.workloads.get(owner)?.scale()).sum();
         let spec = self.budget_spec(key);
         let counts_pods = spec["minAvailable"].is_number() && spec["maxUnavailable"].is_null();
-        let expected = if counts_pods { selected.len() as u32 } else { scale.unwrap_or(0) };
+        let expected = if counts_pods { selected } else { scale.unwrap_or(0) };
         let (expected, needed) = healthy_pods_needed(spec, expected).map_or((0, 0), |needed| (expected, needed));
         BudgetStatus { healthy, needed, allowed: if expected == 0 { 0 } else { healthy.saturating_sub(needed) } }
     }

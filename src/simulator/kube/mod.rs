@@ -3,6 +3,7 @@
 //! Objects are kept as JSON. Every change goes through the real decoder, into this cluster's own [`Cluster`] and onto
 //! the queue that the planner's view is fed from.
 
+mod budget_counts;
 mod budgets;
 mod nodes;
 mod pods;
@@ -20,8 +21,10 @@ use tideline_core::decode::{Decoded, apply_status, decode};
 use tideline_core::model::{Cluster, ClusterOptions, Key, Kind, Name, Resource, Time, Uid};
 use tideline_core::planner::Status;
 
+use self::budget_counts::BudgetCounts;
 pub use self::nodes::{Kubelet, LiveNode};
 pub use self::pods::{LivePod, Phase};
+use self::scoring::NodeList;
 use self::workloads::Workload;
 use crate::agenda::Agenda;
 use crate::clock::START;
@@ -46,6 +49,9 @@ pub struct Kube {
     workloads: BTreeMap<ObjectId, Workload>,
     bare_pods: BTreeMap<ObjectId, Uid>,
     priority_classes: BTreeMap<Name, Value>,
+    budget_counts: BudgetCounts,
+    /// This is `None` if a node has changed since the scheduler last needed the list.
+    node_list: Option<NodeList>,
     agenda: Agenda<Job>,
     /// The workloads to reconcile, because their pods or their settings have changed.
     dirty_workloads: BTreeSet<ObjectId>,
@@ -53,6 +59,8 @@ pub struct Kube {
     changed: bool,
     /// The longest wait of an unschedulable pod since every pod last had a node.
     longest_wait: Option<Duration>,
+    /// No pod that could be preempted has ever had a lower priority, so a pod at or below this preempts none.
+    lowest_priority: Option<i32>,
     /// The number in the latest pod's uid.
     serial: u64,
 }
@@ -85,10 +93,13 @@ impl Default for Kube {
             workloads: BTreeMap::new(),
             bare_pods: BTreeMap::new(),
             priority_classes: BTreeMap::new(),
+            budget_counts: BudgetCounts::default(),
+            node_list: None,
             agenda: Agenda::default(),
             dirty_workloads: BTreeSet::new(),
             changed: false,
             longest_wait: None,
+            lowest_priority: Some(i32::MAX),
             serial: 0,
         }
     }
@@ -178,6 +189,11 @@ impl Kube {
         others.chain(nodes).chain(pods).filter_map(|(kind, json)| read(kind, json))
     }
 
+    /// Returns the objects of a kind other than pods and nodes.
+    pub fn list_kind(&self, kind: Kind) -> impl Iterator<Item = Decoded> {
+        self.all(kind).filter_map(move |(_, json)| read(kind, json))
+    }
+
     pub fn gauges(&self) -> Gauges {
         let nodes = self.nodes.values().filter(|node| node.ready && node.kubelet != Kubelet::Off).count();
         Gauges { nodes, pending: self.pending().count() }
@@ -217,11 +233,28 @@ impl Kube {
 
     /// Applies a change to the model, and queues it for the watches.
     fn publish(&mut self, change: Option<Decoded>) {
-        if let Some(change) = change {
-            change.clone().apply(&mut self.model);
-            self.changes.push(change);
-            self.changed = true;
+        let Some(change) = change else { return };
+        let selector_of = |model: &Cluster| model.budgets.get(&change.key).map(|budget| budget.pods.clone());
+        let selector_before = (change.kind == Kind::PodDisruptionBudget).then(|| selector_of(&self.model));
+        change.clone().apply(&mut self.model);
+        match change.kind {
+            Kind::Pod => {
+                self.count_for_budgets(change.uid);
+                if let Some(pod) = self.model.pod(change.uid).filter(|pod| !pod.belongs_to_node()) {
+                    self.lowest_priority = self.lowest_priority.min(pod.traits.priority);
+                }
+            }
+            Kind::Node => self.node_list = None,
+            Kind::PodDisruptionBudget => {
+                self.budget_counts.outdated.insert(change.key.clone());
+                if selector_before != Some(selector_of(&self.model)) {
+                    self.on_new_budget_selector(&change.key);
+                }
+            }
+            _ => {}
         }
+        self.changes.push(change);
+        self.changed = true;
     }
 }
 

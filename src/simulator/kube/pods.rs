@@ -134,8 +134,9 @@ impl Kube {
         self.publish_readiness(uid);
     }
 
-    /// Writes the pod's `Ready` condition, if the planner has a use for it.
+    /// Tells the budgets whether the pod is ready, and writes its `Ready` condition if the planner has a use for that.
     pub(super) fn publish_readiness(&mut self, uid: Uid) {
+        self.count_for_budgets(uid);
         if self.publishes_readiness {
             let status = if self.is_ready(uid) { "True" } else { "False" };
             self.edit_pod(uid, |pod| pod.json["status"]["conditions"] = json!([{"type": "Ready", "status": status}]));

@@ -4,11 +4,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tideline_core::model::{Cluster, HashSet, Key, Name, Node, NodeId, Placement, Pod, Uid};
-use tideline_core::scheduler::{Query, Sandbox};
+use tideline_core::model::{Cluster, HashSet, Key, Name, NodeId, Placement, Pod, Uid};
+use tideline_core::scheduler::{Mark, Query, Sandbox, has_default_spread};
 
 use super::Kube;
-use super::scoring::scores;
+use super::scoring::{NodeList, Ranking};
 use crate::ledger::Event;
 
 /// What the scheduler does with one pending pod.
@@ -20,23 +20,21 @@ enum Decision {
 
 /// One pass over the pending pods.
 struct SchedulingPass<'a> {
+    kube: &'a Kube,
     cluster: &'a Cluster,
     sandbox: Sandbox<'a>,
-    /// The nodes in name order. A `node_index` is a position in this list.
-    nodes: Vec<(NodeId, &'a Node)>,
+    /// The sandbox before the first placement.
+    start: Mark,
+    nodes: &'a NodeList,
+    /// The ranking for the last pod that was placed, unless the sandbox has changed since.
+    last_ranking: Option<Ranking<'a>>,
     /// Queries that have failed at a priority since the last placement.
     failed: HashSet<(Query, Option<i32>)>,
 }
 
 impl Kube {
     pub(super) fn schedule(&mut self) {
-        let queue = self.queue_of("default-scheduler");
-        let gang_queue = self.queue_of("volcano");
-        let mut decisions =
-            if queue.is_empty() { Vec::new() } else { SchedulingPass::new(&self.model).schedule_pods(&queue) };
-        if decisions.is_empty() && !gang_queue.is_empty() {
-            decisions = SchedulingPass::new(&self.model).schedule_gangs(&gang_queue);
-        }
+        let decisions = self.decide();
         let placed_some = decisions.iter().any(|(_, decision)| matches!(decision, Decision::Bind(_)));
         for (uid, decision) in decisions {
             match decision {
@@ -59,6 +57,22 @@ impl Kube {
         }
     }
 
+    fn decide(&mut self) -> Vec<(Uid, Decision)> {
+        if self.model.unbound_pods().next().is_none() {
+            return Vec::new();
+        }
+        let nodes = self.node_list.take().unwrap_or_else(|| NodeList::of(&self.model));
+        let queue = self.queue_of("default-scheduler");
+        let gang_queue = self.queue_of("volcano");
+        let mut decisions =
+            if queue.is_empty() { Vec::new() } else { SchedulingPass::new(self, &nodes).schedule_pods(&queue) };
+        if decisions.is_empty() && !gang_queue.is_empty() {
+            decisions = SchedulingPass::new(self, &nodes).schedule_gangs(&gang_queue);
+        }
+        self.node_list = Some(nodes);
+        decisions
+    }
+
     /// Returns the pods that this scheduler has to place, in the order that it tries them.
     fn queue_of(&self, scheduler: &str) -> Vec<&Pod> {
         let asks = |pod: &&Pod| pod.placement != Placement::Held && pod.traits.scheduler == scheduler;
@@ -70,11 +84,10 @@ impl Kube {
 }
 
 impl<'a> SchedulingPass<'a> {
-    fn new(cluster: &'a Cluster) -> Self {
-        let mut nodes: Vec<_> = cluster.nodes().map(|(id, node)| (id, &**node)).collect();
-        nodes.sort_unstable_by_key(|(_, node)| (node.name.len(), &node.name));
+    fn new(kube: &'a Kube, nodes: &'a NodeList) -> Self {
+        let cluster = &kube.model;
         let sandbox = Sandbox::new(cluster, std::iter::empty(), std::iter::empty());
-        Self { cluster, sandbox, nodes, failed: HashSet::default() }
+        Self { kube, cluster, start: sandbox.mark(), sandbox, nodes, last_ranking: None, failed: HashSet::default() }
     }
 
     /// Returns the decisions that change something. It stops after one whose effects the sandbox cannot show: a
@@ -84,18 +97,17 @@ impl<'a> SchedulingPass<'a> {
         for pod in queue {
             let query = self.sandbox.query(pod);
             let nominated = match &pod.placement {
-                Placement::Nominated(node) => self.nodes.iter().position(|(_, known)| known.name == *node),
+                Placement::Nominated(node) => self.cluster.node_id(node).filter(|id| self.sandbox.node(*id).is_some()),
                 _ => None,
             };
             let worth_trying = !self.failed.contains(&(query, pod.traits.priority));
-            if worth_trying && let Some(node_index) = self.best_node(pod, query, nominated) {
-                self.place(pod, node_index);
-                decisions.push((pod.uid, Decision::Bind(self.node_name(node_index))));
+            if worth_trying && let Some(node) = self.place_on_best_node(pod, query, nominated) {
+                decisions.push((pod.uid, Decision::Bind(self.node_name(node))));
                 if self.has_unbound_claims(pod) {
                     break;
                 }
-            } else if let Some(node_index) = nominated.filter(|node_index| self.is_being_cleared(*node_index, pod)) {
-                self.place(pod, node_index);
+            } else if let Some(node) = nominated.filter(|node| self.is_being_cleared(*node, pod)) {
+                self.place(pod, node);
             } else if worth_trying && let Some(decision) = self.preempt(pod, query) {
                 decisions.push((pod.uid, decision));
                 break;
@@ -120,9 +132,8 @@ impl<'a> SchedulingPass<'a> {
             let mut bound = BTreeMap::new();
             for pod in &members {
                 let query = self.sandbox.query(pod);
-                let Some(node_index) = self.best_node(pod, query, None) else { continue };
-                self.place(pod, node_index);
-                bound.insert(pod.uid, Decision::Bind(self.node_name(node_index)));
+                let Some(node) = self.place_on_best_node(pod, query, None) else { continue };
+                bound.insert(pod.uid, Decision::Bind(self.node_name(node)));
             }
             let running = self
                 .cluster
@@ -132,6 +143,7 @@ impl<'a> SchedulingPass<'a> {
             let group = gang.and_then(|gang| self.cluster.capacity.pod_groups.get(&gang));
             if group.is_some_and(|group| running + bound.len() < group.min_members as usize) {
                 self.sandbox.revert(start);
+                self.last_ranking = None;
                 bound.clear();
             }
             let left =
@@ -142,12 +154,13 @@ impl<'a> SchedulingPass<'a> {
         decisions
     }
 
-    fn node_name(&self, node_index: usize) -> Name {
-        self.nodes[node_index].1.name.clone()
+    fn node_name(&self, node: NodeId) -> Name {
+        self.sandbox.node(node).map(|node| node.name.clone()).unwrap_or_default()
     }
 
-    fn place(&mut self, pod: &'a Pod, node_index: usize) {
-        self.sandbox.place(pod, self.nodes[node_index].0);
+    fn place(&mut self, pod: &'a Pod, node: NodeId) {
+        self.sandbox.place(pod, node);
+        self.last_ranking = None;
         self.failed.clear();
     }
 
@@ -155,22 +168,34 @@ impl<'a> SchedulingPass<'a> {
         self.sandbox.has_room(query, node) && self.sandbox.check(query, node).is_ok()
     }
 
-    /// Returns the index of the nominated node if the pod fits there, or else of the feasible node that scores best.
-    fn best_node(&self, pod: &Pod, query: Query, nominated: Option<usize>) -> Option<usize> {
-        let fits = |node_index: &usize| self.fits(query, self.nodes[*node_index].0);
-        nominated.filter(fits).or_else(|| {
-            let positions: Vec<_> = (0..self.nodes.len()).filter(fits).collect();
-            let feasible: Vec<_> = positions.iter().map(|node_index| self.nodes[*node_index]).collect();
-            // kube-scheduler breaks a tie at random, which spreads pods. Preferring the node with the most free pod
-            // slots does the same, and repeats exactly.
-            let rank = |(node_index, score): &(usize, i64)| {
-                (Reverse(*score), Reverse(self.sandbox.free(self.nodes[*node_index].0).pods))
-            };
-            positions
-                .into_iter()
-                .zip(scores(&self.sandbox, pod, &self.nodes, &feasible))
-                .min_by_key(rank)
-                .map(|(node_index, _)| node_index)
+    /// Places the pod on the nominated node if it fits there, or else on the feasible node that scores best.
+    fn place_on_best_node(&mut self, pod: &'a Pod, query: Query, nominated: Option<NodeId>) -> Option<NodeId> {
+        if let Some(node) = nominated.filter(|node| self.fits(query, *node)) {
+            self.place(pod, node);
+            return Some(node);
+        }
+        let kept = self.last_ranking.take().filter(|ranking| ranking.serves(pod, query, &self.sandbox));
+        #[cfg(test)]
+        if let Some(kept) = &kept {
+            assert_eq!(kept.best_node(), self.rank(pod, query).best_node(), "the kept ranking is out of date");
+        }
+        let mut ranking = kept.unwrap_or_else(|| self.rank(pod, query));
+        let node = ranking.best_node()?;
+        self.place(pod, node);
+        ranking.on_placed(node, &self.sandbox);
+        self.last_ranking = Some(ranking);
+        Some(node)
+    }
+
+    fn rank(&self, pod: &'a Pod, query: Query) -> Ranking<'a> {
+        let siblings = || {
+            let is_sibling =
+                |other: &Pod| other.traits.owner == pod.traits.owner && other.namespace() == pod.namespace();
+            let placed = self.sandbox.placements_since(self.start).filter(|(other, _)| is_sibling(other));
+            self.kube.nodes_of_siblings(pod).into_iter().chain(placed.map(|(_, node)| node)).collect()
+        };
+        Ranking::new(&self.sandbox, self.nodes, pod, query, || {
+            if has_default_spread(pod) { siblings() } else { Vec::new() }
         })
     }
 
@@ -180,21 +205,20 @@ impl<'a> SchedulingPass<'a> {
     }
 
     /// Whether pods of lower priority are still terminating on the node, so that the pod should wait for it.
-    fn is_being_cleared(&self, node_index: usize, pod: &Pod) -> bool {
-        let mut pods_on_node = self.cluster.pods_on(self.nodes[node_index].0);
+    fn is_being_cleared(&self, node: NodeId, pod: &Pod) -> bool {
+        let mut pods_on_node = self.cluster.pods_on(node);
         pods_on_node.any(|other| other.deleted.is_some() && other.traits.priority < pod.traits.priority)
     }
 
     /// Picks the node where the least important pods, and then the fewest, would have to go.
     fn preempt(&mut self, pod: &'a Pod, query: Query) -> Option<Decision> {
-        if pod.traits.never_preempts {
+        if pod.traits.never_preempts || self.kube.lowest_priority >= pod.traits.priority {
             return None;
         }
-        let options = (0..self.nodes.len())
-            .filter_map(|node_index| Some((node_index, self.victims(pod, query, self.nodes[node_index].0)?)));
-        let (node_index, victims) = options.min_by_key(|(_, victims)| (victims[0].traits.priority, victims.len()))?;
+        let options = self.nodes.nodes.iter().filter_map(|node| Some((node.id, self.victims(pod, query, node.id)?)));
+        let (node, victims) = options.min_by_key(|(_, victims)| (victims[0].traits.priority, victims.len()))?;
         Some(Decision::Preempt {
-            node: self.node_name(node_index),
+            node: self.node_name(node),
             victims: victims.iter().map(|victim| victim.uid).collect(),
         })
     }

@@ -1,51 +1,180 @@
 //! Scores the feasible nodes as kube-scheduler's default plugins do: by free resources, taints and spread.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 
-use tideline_core::model::{Effect, Name, Node, NodeId, Pod, keys};
-use tideline_core::scheduler::{Sandbox, Siblings, crowding, has_default_spread, resource_score, spread_score};
+use tideline_core::model::{Cluster, Effect, HashMap, NodeId, Pod, keys};
+use tideline_core::scheduler::{Query, Sandbox, Siblings, crowding, has_default_spread, resource_score, spread_score};
 
 const TAINT_WEIGHT: i64 = 3;
 
-/// Returns one score for each of the `feasible` nodes. Higher is better.
-pub(super) fn scores(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasible: &[(NodeId, &Node)]) -> Vec<i64> {
-    let untolerated_taints = |node: &Node| {
-        let tolerated = |taint| pod.needs.rules.tolerations.iter().any(|toleration| toleration.tolerates(taint));
-        node.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule && !tolerated(taint)).count() as i64
-    };
-    let max_untolerated = feasible.iter().map(|(_, node)| untolerated_taints(node)).max().unwrap_or(0).max(1);
-    let crowding = crowding_of_each(sandbox, pod, all, feasible);
-    let least = crowding.iter().copied().min().unwrap_or(0);
-    let most = crowding.iter().copied().max().unwrap_or(0);
-    let score = |((id, node), crowding): (&(NodeId, &Node), &i64)| {
-        resource_score(&node.allocatable, sandbox.free(*id), &pod.needs.requests)
-            + TAINT_WEIGHT * (100 - 100 * untolerated_taints(node) / max_untolerated)
-            + spread_score(*crowding, least, most)
-    };
-    feasible.iter().zip(&crowding).map(score).collect()
+/// The cluster's nodes in name order, with what scoring reads of them. It holds until a node changes.
+pub(super) struct NodeList {
+    pub nodes: Vec<ListedNode>,
+    zone_count: usize,
+    /// Every node's id is below this.
+    id_bound: usize,
 }
 
-/// Measures, for each feasible node, how many pods of the same controller are on it and in its zone.
-fn crowding_of_each(sandbox: &Sandbox, pod: &Pod, all: &[(NodeId, &Node)], feasible: &[(NodeId, &Node)]) -> Vec<i64> {
-    if !has_default_spread(pod) || feasible.len() < 2 {
-        return vec![0; feasible.len()];
+pub(super) struct ListedNode {
+    pub id: NodeId,
+    /// The nodes without a zone share one number too.
+    zone: usize,
+    has_soft_taints: bool,
+}
+
+impl NodeList {
+    pub fn of(cluster: &Cluster) -> Self {
+        let mut nodes = Vec::from_iter(
+            cluster.nodes_by_name().iter().filter_map(|id| Some((*id, cluster.slots()[*id].node.as_ref()?))),
+        );
+        nodes.sort_by_key(|(_, node)| node.name.len());
+        let mut zones = HashMap::default();
+        let nodes = Vec::from_iter(nodes.into_iter().map(|(id, node)| {
+            let next_zone = zones.len();
+            let zone = *zones.entry(node.labels.get(keys::ZONE)).or_insert(next_zone);
+            ListedNode {
+                id,
+                zone,
+                has_soft_taints: node.taints.iter().any(|taint| taint.effect == Effect::PreferNoSchedule),
+            }
+        }));
+        Self { nodes, zone_count: zones.len(), id_bound: cluster.slots().len() }
     }
-    let is_sibling = |other: &&Pod| {
-        other.traits.owner == pod.traits.owner && other.namespace() == pod.namespace() && other.deleted.is_none()
-    };
-    let mut by_host = BTreeMap::new();
-    let mut by_zone = BTreeMap::<Option<&Name>, u32>::new();
-    for (id, node) in all.iter().filter(|(_, node)| pod.needs.rules.selects(node)) {
-        let siblings = sandbox.pods_on_node(*id).filter(is_sibling).count() as u32;
-        by_host.insert(*id, siblings);
-        *by_zone.entry(node.labels.get(keys::ZONE)).or_default() += siblings;
+}
+
+/// The feasible nodes for one pod. It also serves the replicas that follow, if it is told where each has gone.
+pub(super) struct Ranking<'a> {
+    pod: &'a Pod,
+    query: Query,
+    feasible: Vec<FeasibleNode>,
+    /// The pod's siblings in each zone, on the nodes that it selects. They are not counted without a default spread.
+    siblings_by_zone: Vec<u32>,
+}
+
+struct FeasibleNode {
+    id: NodeId,
+    zone: usize,
+    untolerated_taints: i64,
+    siblings: u32,
+    resource_score: i64,
+    free_pod_slots: i64,
+}
+
+impl<'a> Ranking<'a> {
+    /// `siblings` returns the node of each other pod that the default spread counts. It is called only if some node
+    /// is feasible.
+    pub fn new(
+        sandbox: &Sandbox,
+        list: &NodeList,
+        pod: &'a Pod,
+        query: Query,
+        siblings: impl FnOnce() -> Vec<NodeId>,
+    ) -> Self {
+        let mut rule_cache = sandbox.rule_cache(query);
+        let fits = |node: &&ListedNode| {
+            sandbox.has_room(query, node.id)
+                && sandbox.passes_rules(query, node.id, &mut rule_cache)
+                && sandbox.check_beyond_rules(query, node.id).is_ok()
+        };
+        let feasible = list.nodes.iter().filter(fits).map(|&ListedNode { id, zone, has_soft_taints }| {
+            let untolerated_taints = if has_soft_taints { untolerated_taints(sandbox, pod, id) } else { 0 };
+            let (resource_score, free_pod_slots) = measure(sandbox, pod, id);
+            FeasibleNode { id, zone, untolerated_taints, siblings: 0, resource_score, free_pod_slots }
+        });
+        let mut ranking = Self { pod, query, feasible: feasible.collect(), siblings_by_zone: vec![0; list.zone_count] };
+        if !ranking.feasible.is_empty() {
+            ranking.count_siblings(sandbox, list, &siblings());
+        }
+        ranking
     }
-    let zones =
-        by_zone.keys().filter(|zone| feasible.iter().any(|(_, node)| node.labels.get(keys::ZONE) == **zone)).count();
-    let crowding_of = |(id, node): &(NodeId, &Node)| {
-        let on_host = Siblings { count: by_host[id], domains: feasible.len() };
-        let in_zone = Siblings { count: by_zone[&node.labels.get(keys::ZONE)], domains: zones };
-        crowding(on_host, in_zone)
-    };
-    feasible.iter().map(crowding_of).collect()
+
+    fn count_siblings(&mut self, sandbox: &Sandbox, list: &NodeList, siblings: &[NodeId]) {
+        let mut by_node = vec![0; list.id_bound];
+        for id in siblings.iter().filter(|id| sandbox.node(**id).is_some_and(|node| self.pod.needs.rules.selects(node)))
+        {
+            by_node[*id] += 1;
+        }
+        for node in &list.nodes {
+            self.siblings_by_zone[node.zone] += by_node[node.id];
+        }
+        for node in &mut self.feasible {
+            node.siblings = by_node[node.id];
+        }
+    }
+
+    /// Whether it holds for this pod too. It does not if a placement can change what other nodes allow.
+    pub fn serves(&self, pod: &Pod, query: Query, sandbox: &Sandbox) -> bool {
+        let is_a_sibling = pod.traits.owner == self.pod.traits.owner && pod.namespace() == self.pod.namespace();
+        query == self.query && is_a_sibling && !sandbox.depends_on_other_nodes(query)
+    }
+
+    pub fn best_node(&self) -> Option<NodeId> {
+        let max_untolerated = self.feasible.iter().map(|node| node.untolerated_taints).max()?.max(1);
+        let crowding = self.crowding_of_each();
+        let least = crowding.iter().copied().min()?;
+        let most = crowding.iter().copied().max()?;
+        let spread_scores = Vec::from_iter((least..=most).map(|crowding| spread_score(crowding, least, most)));
+        let taint_scores =
+            Vec::from_iter((0..=max_untolerated).map(|taints| TAINT_WEIGHT * (100 - 100 * taints / max_untolerated)));
+        // kube-scheduler breaks a tie at random, which spreads pods. Preferring the node with the most free pod slots
+        // does the same, and repeats exactly.
+        let best = (0..self.feasible.len()).min_by_key(|position| {
+            let node = &self.feasible[*position];
+            let for_spread = spread_scores[(crowding[*position] - least) as usize];
+            Reverse((
+                node.resource_score + taint_scores[node.untolerated_taints as usize] + for_spread,
+                node.free_pod_slots,
+            ))
+        });
+        Some(self.feasible[best?].id)
+    }
+
+    /// Takes in that its pod, or one that it serves, has been placed on the node.
+    pub fn on_placed(&mut self, id: NodeId, sandbox: &Sandbox) {
+        let Some(position) = self.feasible.iter().position(|node| node.id == id) else { return };
+        let node = &mut self.feasible[position];
+        if has_default_spread(self.pod) {
+            node.siblings += 1;
+            self.siblings_by_zone[node.zone] += 1;
+        }
+        (node.resource_score, node.free_pod_slots) = measure(sandbox, self.pod, node.id);
+        if !sandbox.has_room(self.query, node.id) || sandbox.check(self.query, node.id).is_err() {
+            self.feasible.remove(position);
+        }
+    }
+
+    /// Measures, for each feasible node, how many pods of the same controller are on it and in its zone.
+    fn crowding_of_each(&self) -> Vec<i64> {
+        if !has_default_spread(self.pod) || self.feasible.len() < 2 {
+            return vec![0; self.feasible.len()];
+        }
+        // Few nodes differ in zone and siblings, so each result is worked out once.
+        let mut known: Vec<Vec<Option<i64>>> = vec![Vec::new(); self.siblings_by_zone.len()];
+        for node in &self.feasible {
+            let of_zone = &mut known[node.zone];
+            if of_zone.len() <= node.siblings as usize {
+                of_zone.resize(node.siblings as usize + 1, None);
+            }
+        }
+        let zones = known.iter().filter(|of_zone| !of_zone.is_empty()).count();
+        let crowding_of = |node: &FeasibleNode| {
+            *known[node.zone][node.siblings as usize].get_or_insert_with(|| {
+                let on_host = Siblings { count: node.siblings, domains: self.feasible.len() };
+                crowding(on_host, Siblings { count: self.siblings_by_zone[node.zone], domains: zones })
+            })
+        };
+        self.feasible.iter().map(crowding_of).collect()
+    }
+}
+
+/// Returns the node's score for its resources, and its free pod slots.
+fn measure(sandbox: &Sandbox, pod: &Pod, id: NodeId) -> (i64, i64) {
+    let free = sandbox.free(id);
+    (sandbox.node(id).map_or(0, |node| resource_score(&node.allocatable, free, &pod.needs.requests)), free.pods)
+}
+
+fn untolerated_taints(sandbox: &Sandbox, pod: &Pod, id: NodeId) -> i64 {
+    let is_tolerated = |taint| pod.needs.rules.tolerations.iter().any(|toleration| toleration.tolerates(taint));
+    let taints = sandbox.node(id).into_iter().flat_map(|node| &node.taints);
+    taints.filter(|taint| taint.effect == Effect::PreferNoSchedule && !is_tolerated(taint)).count() as i64
 }

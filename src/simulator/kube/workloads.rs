@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use tideline_core::decode::{DELETION_COST, decode_template};
-use tideline_core::model::{Key, Kind, Name, Pod, Resource, Scalable, Uid};
+use tideline_core::model::{Key, Kind, Name, NodeId, Pod, Resource, Scalable, Uid};
 
 use super::{Kube, Phase, append, items, text};
 use crate::scenario::{Manifest, ObjectId, PodTimings, Role};
@@ -71,6 +71,7 @@ impl Kube {
             self.workloads.remove(&id).map(|old| (old.pods, old.created, old.succeeded)).unwrap_or_default();
         let replicas = manifest.replicas();
         self.workloads.insert(id.clone(), Workload { kind, json, timings, replicas, pods, created, succeeded });
+        self.budget_counts.on_scaled(&id);
         self.dirty_workloads.insert(id);
     }
 
@@ -86,6 +87,7 @@ impl Kube {
 
     /// Sets the number of replicas and returns the previous one, or `None` if there is no such workload.
     pub fn scale(&mut self, id: &ObjectId, replicas: u32) -> Option<u32> {
+        self.budget_counts.on_scaled(id);
         self.dirty_workloads.insert(id.clone());
         self.workloads.get_mut(id).map(|workload| std::mem::replace(&mut workload.replicas, replicas))
     }
@@ -110,8 +112,28 @@ impl Kube {
 
     pub(super) fn delete_workload(&mut self, id: &ObjectId) {
         if let Some(workload) = self.workloads.remove(id) {
+            self.budget_counts.on_scaled(id);
             self.remove(workload.kind, &id.key);
             workload.pods.into_keys().for_each(|uid| self.delete_pod(uid, None));
+        }
+    }
+
+    /// Returns the node of each bound pod of this pod's controller that is not terminating.
+    pub(super) fn nodes_of_siblings(&self, pod: &Pod) -> Vec<NodeId> {
+        let is_sibling = |other: &&Pod| {
+            other.traits.owner == pod.traits.owner && other.namespace() == pod.namespace() && other.deleted.is_none()
+        };
+        let node_of = |other: &Pod| self.model.node_id(other.node()?);
+        match self.pods.get(&pod.uid).and_then(|pod| self.workloads.get(pod.owner.as_ref()?)) {
+            Some(workload) => workload
+                .pods
+                .keys()
+                .filter_map(|uid| self.model.pod(*uid))
+                .filter(is_sibling)
+                .filter_map(node_of)
+                .collect(),
+            // A pod's manifest may name a controller that is not simulated.
+            None => self.model.pods().filter(is_sibling).filter_map(node_of).collect(),
         }
     }
 

@@ -50,6 +50,8 @@ pub struct FaultRun {
     added_by_others: usize,
     /// The names of the ProvisioningRequests so far.
     requests: Vec<String>,
+    /// No scan keeps anything from the one before, and the budgets' pods are counted from scratch at every step.
+    pub takes_no_shortcuts: bool,
 }
 
 impl FaultRun {
@@ -72,6 +74,7 @@ impl FaultRun {
             description,
             added_by_others: 0,
             requests: Vec::new(),
+            takes_no_shortcuts: false,
         }
     }
 
@@ -194,6 +197,10 @@ impl FaultRun {
         let end = self.now() + duration;
         let sim = &mut self.run.sim;
         loop {
+            if self.takes_no_shortcuts {
+                sim.force_a_fresh_scan();
+                sim.world.kube.assert_budgets_are_current();
+            }
             sim.network.record_groups(&sim.world);
             let stepped = sim.step(sim.network.late_writes.next().map_or(end, |due| due.min(end)));
             while let Some((write, sent)) = sim.network.late_writes.take_due(sim.world.now()) {

@@ -73,14 +73,16 @@ fn every_invariant_holds_in_every_run() {
     }
 }
 
+/// `TIDELINE_REPLAY_SEEDS` sets how many seeds are played twice.
 #[test]
-fn a_seed_replays_exactly() {
-    for seed in 0..4 {
-        let [first, second] = [(); 2].map(|()| {
+fn a_seed_replays_exactly_even_if_no_scan_keeps_results_from_the_one_before() {
+    for seed in 0..setting("TIDELINE_REPLAY_SEEDS", 12) {
+        let [usual, plain] = [false, true].map(|takes_no_shortcuts| {
             let mut run = FaultRun::new(seed, true);
+            run.takes_no_shortcuts = takes_no_shortcuts;
             (run.play(), run.transcript())
         });
-        assert_eq!(first, second, "seed {seed}");
+        assert_eq!(usual, plain, "seed {seed}");
     }
 }
 
