@@ -3,16 +3,18 @@
 //! A partial dump gets the owners and namespaces of its pods. Manifests that have not been applied get pending pods,
 //! and their PodDisruptionBudgets get a status.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tideline_core::decode::{Decoded, decode, healthy_pods_needed};
-use tideline_core::model::{Identity, Key, Kind, Name, Object, Placement, Resource};
+use tideline_core::model::{Identity, Key, Kind, Name, Object, Placement, Requirement, Resource, Selector};
 use tideline_core::text::{counted, some_of};
 
 use super::contents::Capture;
+use super::pods_by_label::PodsByLabel;
 use super::stored::Stored;
 
 const MAX_NEW_PODS: u64 = 200_000;
@@ -195,11 +197,16 @@ impl Gaps {
 
     /// Creates the replicas that each workload lacks, and the object that would own them.
     fn create_pods(&mut self, capture: &mut Capture) -> Result<()> {
+        if self.workloads.is_empty() {
+            return Ok(());
+        }
         let mut created = 0;
+        let mut pods_by_label = self.pods_by_label();
         for ((kind, key), workload) in &self.workloads {
             let template = &workload["spec"]["template"];
             let wanted = wanted_replicas(workload)?;
-            let lacking = wanted.saturating_sub(self.count_pods_of(workload, &key.namespace));
+            let present = selector_of(workload).map_or(0, |selector| pods_by_label.count(&key.namespace, &selector));
+            let lacking = wanted.saturating_sub(present as u64);
             created += lacking;
             ensure!(created <= MAX_NEW_PODS, "the manifests ask for more than the limit of {MAX_NEW_PODS} new pods");
             let resource = Resource::of(*kind);
@@ -215,7 +222,10 @@ impl Gaps {
                     "labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"],
                 });
                 let stored = Stored::new(Kind::Pod, &json!({"metadata": metadata, "spec": template["spec"]}))?;
-                self.pods.extend(PodFacts::of(&stored.decoded).map(|facts| (pod, facts)));
+                if let Some(facts) = PodFacts::of(&stored.decoded) {
+                    pods_by_label.add(&facts.identity);
+                    self.pods.insert(pod, facts);
+                }
                 capture.put(stored);
             }
             capture.put(owner_object(*kind, key, json!({"replicas": wanted}))?);
@@ -223,17 +233,8 @@ impl Gaps {
         Ok(())
     }
 
-    /// Counts the pods that match a workload's `matchLabels`, or else its template's labels.
-    fn count_pods_of(&self, workload: &Value, namespace: &str) -> u64 {
-        let spec = &workload["spec"];
-        let selector =
-            spec["selector"]["matchLabels"].as_object().or(spec["template"]["metadata"]["labels"].as_object());
-        let Some(selector) = selector.filter(|labels| !labels.is_empty()) else { return 0 };
-        let is_selected = |pod: &PodFacts| {
-            let labels = &pod.identity.labels;
-            selector.iter().all(|(label, wanted)| labels.get(label).is_some_and(|value| wanted == value.as_str()))
-        };
-        self.pods.values().filter(|pod| pod.identity.namespace == namespace && is_selected(pod)).count() as u64
+    fn pods_by_label(&self) -> PodsByLabel {
+        PodsByLabel::of(self.pods.values().map(|pod| &pod.identity))
     }
 
     fn admitted(&self, mut pod: Value) -> Value {
@@ -250,6 +251,7 @@ impl Gaps {
     /// Gives each PodDisruptionBudget that no cluster has seen the status that it would have with all its pods healthy.
     fn add_budget_statuses(&self, capture: &mut Capture) -> Result<()> {
         let mut completed = Vec::new();
+        let pods_by_label = LazyCell::new(|| self.pods_by_label());
         for (key, json) in capture.all(Kind::PodDisruptionBudget) {
             let mut object = capture.object(Kind::PodDisruptionBudget, key);
             let decoded = decode(Kind::PodDisruptionBudget, json.get().as_bytes())?;
@@ -258,8 +260,7 @@ impl Gaps {
                 continue;
             }
             let Some(Object::Budget(budget)) = decoded.object else { continue };
-            let in_namespace = self.pods.values().filter(|pod| pod.identity.namespace == key.namespace);
-            let pods = in_namespace.filter(|pod| budget.pods.labels.matches(&pod.identity.labels)).count() as u32;
+            let pods = pods_by_label.count(&key.namespace, &budget.pods.labels) as u32;
             let allowed = healthy_pods_needed(&object["spec"], pods).map_or(0, |needed| pods.saturating_sub(needed));
             object["status"] = json!({"disruptionsAllowed": allowed, "expectedPods": pods});
             completed.push(Stored::new(Kind::PodDisruptionBudget, &object)?);
@@ -269,6 +270,14 @@ impl Gaps {
         }
         Ok(())
     }
+}
+
+/// Selects a workload's pods by its `matchLabels`, or else by its template's labels.
+fn selector_of(workload: &Value) -> Option<Selector> {
+    let spec = &workload["spec"];
+    let labels = spec["selector"]["matchLabels"].as_object().or(spec["template"]["metadata"]["labels"].as_object());
+    let requirement = |(key, value): (&String, &Value)| Some(Requirement::equals(&key.into(), &value.as_str()?.into()));
+    labels.filter(|labels| !labels.is_empty())?.iter().map(requirement).collect::<Option<_>>().map(Selector)
 }
 
 /// Infers a DaemonSet's template from one of its pods, by dropping what ties the pod to its node.

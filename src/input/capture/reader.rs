@@ -11,9 +11,10 @@ use tideline_core::model::Kind;
 use super::autoscaler::{Autoscaler, Trust};
 use super::contents::Capture;
 use super::description::Description;
-use super::document::{Document, Item, KnownObject};
+use super::document::Document;
 use super::gaps::{Gaps, was_applied};
 use super::installation::PartialInstallation;
+use super::item::{Item, KnownObject};
 use super::own_config::OwnConfig;
 use super::shallow::MAX_DEPTH;
 use super::{snapshot, stream};
@@ -58,7 +59,7 @@ impl Origin<'_> {
 impl Reader {
     pub fn read(&mut self, path: &Path) -> Result<()> {
         let file = stream::name(path);
-        let documents = stream::documents::<Document>(path)?;
+        let documents = Document::all_in(path)?;
         ensure!(!documents.iter().all(Document::is_empty), "{file} is empty");
         for document in documents {
             self.add_document(document, &file).with_context(|| file.clone())?;

@@ -55,8 +55,11 @@ impl FileKind {
         struct Document {
             kind: Option<String>,
         }
-        let documents =
-            if path.is_file() { stream::documents::<Document>(path).unwrap_or_default() } else { Vec::new() };
+        let documents = if path.is_file() {
+            stream::documents::<Document, Document, Document>(path).unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         if !documents.iter().any(|document| document.kind.as_deref() == Some(KIND)) {
             Self::Other
         } else if documents.len() == 1 {

@@ -39,11 +39,15 @@ pub(super) fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Parses a file as JSON, and as YAML if that fails.
+/// Parses a file's documents as the type `Json`, and as the type `Yaml` if that fails.
 ///
 /// Both parsers are needed: YAML does not let JSON values follow one another, as `cat` and `jq` print them, and its
 /// parser is too slow for a large dump.
-pub(super) fn documents<T: DeserializeOwned + Send>(path: &Path) -> Result<Vec<T>> {
+pub(super) fn documents<Json, Yaml, T>(path: &Path) -> Result<Vec<T>>
+where
+    Json: DeserializeOwned + Into<T>,
+    Yaml: DeserializeOwned + Into<T> + Send,
+{
     let name = name(path);
     let mut rest = source::open(path, MAX_FILE_SIZE).with_context(|| format!("cannot read {name}"))?;
     let mut start = Cursor::new(Vec::new());
@@ -52,8 +56,8 @@ pub(super) fn documents<T: DeserializeOwned + Send>(path: &Path) -> Result<Vec<T
         .take(REPLAY_BUFFER_BYTES)
         .read_to_end(start.get_mut())
         .with_context(|| format!("cannot read {name}"))?;
-    let json_error = match json(start.by_ref().chain(&mut rest)) {
-        Ok(documents) => return Ok(documents),
+    let json_error = match json::<Json>(start.by_ref().chain(&mut rest)) {
+        Ok(documents) => return Ok(documents.into_iter().map(Into::into).collect()),
         Err(error) if start.position() == REPLAY_BUFFER_BYTES => bail!("{name}, {error}"),
         Err(error) => error,
     };
@@ -62,12 +66,12 @@ pub(super) fn documents<T: DeserializeOwned + Send>(path: &Path) -> Result<Vec<T
         if (buffered as u64) < REPLAY_BUFFER_BYTES { 8 * REPLAY_BUFFER_BYTES } else { MAX_FILE_SIZE.bytes };
     start.set_position(0);
     let as_yaml = std::thread::scope(|scope| {
-        let parse = || yaml(start.chain(rest), max_text_bytes as usize);
+        let parse = || yaml::<Yaml>(start.chain(rest), max_text_bytes as usize);
         let parser = std::thread::Builder::new().stack_size(YAML_STACK_BYTES).spawn_scoped(scope, parse);
         parser.map(|parser| parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     match as_yaml.context("cannot start the YAML parser")? {
-        Ok(documents) => Ok(documents),
+        Ok(documents) => Ok(documents.into_iter().map(Into::into).collect()),
         Err(yaml_error) => bail!("cannot read {name} as JSON ({json_error}) or as YAML ({yaml_error})"),
     }
 }
@@ -83,6 +87,7 @@ fn json<T: DeserializeOwned>(reader: impl Read) -> Result<Vec<T>, String> {
 fn yaml<T: DeserializeOwned>(mut reader: impl Read, max_text_bytes: usize) -> Result<Vec<T>, String> {
     let options = serde_saphyr::options! {
         with_snippet: false,
+        emit_comments: false,
         // Kubernetes reads a file mode such as 0644 as octal.
         legacy_octal_numbers: true,
         // The limit on the file's size bounds these counts. What aliases may expand to stays limited.
