@@ -1,26 +1,31 @@
-//! Writing a made-up cluster to the API server.
+//! Writing a made-up cluster to a new API server.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tideline_lab::Api;
+use tideline_lab::{Api, ControlPlane};
 
-use crate::synthetic::{CREATED, ClusterSpec, Fleet};
+use crate::aws::Aws;
+use crate::synthetic::{CREATED, ClusterSpec};
 
 const WRITERS: usize = 8;
 const BATCH: usize = 2000;
 
 pub struct Loaded {
-    pub fleet: Fleet,
-    /// Paths, of a sample of the running pods and of all that are to be pending.
+    pub plane: ControlPlane,
+    pub aws: Aws,
+    /// Paths: of the nodes, of a sample of the running pods, and of all that are to be pending.
+    pub nodes: Vec<String>,
     pub running: Vec<String>,
     pub waiting: Vec<String>,
 }
 
 /// No scheduler runs, so the pods of the burst ask for nothing until they are [`mark`]ed.
-pub fn load(api: &Api, cluster_spec: ClusterSpec, burst: usize) -> Loaded {
+pub fn load(cluster_spec: ClusterSpec, burst: usize) -> Loaded {
+    let plane = ControlPlane::start();
+    let api = plane.api();
     let (mut running, mut waiting, mut batch) = (Vec::new(), Vec::new(), Vec::new());
     let mut namespaces = BTreeSet::from(["default".to_owned()]);
     let fleet = cluster_spec.generate(burst, &mut |kind, json| {
@@ -39,7 +44,8 @@ pub fn load(api: &Api, cluster_spec: ClusterSpec, burst: usize) -> Loaded {
         }
     });
     in_parallel(batch.into_iter(), |(kind, object)| create(api, &kind, &object));
-    Loaded { fleet, running, waiting }
+    let nodes = Vec::from_iter(fleet.nodes().map(|node| format!("/api/v1/nodes/{}", node.name())));
+    Loaded { plane, aws: Aws::start(fleet), nodes, running, waiting }
 }
 
 /// Says what a scheduler says of a pod that fits nowhere.

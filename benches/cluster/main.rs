@@ -5,6 +5,7 @@
 mod aws;
 mod load;
 mod process;
+mod start;
 #[allow(dead_code, reason = "each benchmark uses a part")]
 #[path = "../synthetic/mod.rs"]
 mod synthetic;
@@ -39,6 +40,7 @@ fn main() {
                 .conflicts_with("millicores")
                 .help("Stop the binary while the burst arrives, without a Lease"),
         )
+        .arg(switch("starts").help("First measure every binary's start and hand-over, on one cluster"))
         .arg(path("binary").help("Measure this in place of the package's own binary"))
         .arg(path("peer").action(ArgAction::Append).help("Measure this too"))
         .arg(switch("bench").hide(true))
@@ -58,13 +60,24 @@ fn main() {
     };
     let own = cfg!(feature = "aws").then(|| PathBuf::from(env!("CARGO_BIN_EXE_tideline")));
     let own = arguments.get_one::<PathBuf>("binary").cloned().or(own);
-    let binaries = Vec::from_iter(own.into_iter().chain(arguments.get_many("peer").into_iter().flatten().cloned()));
+    let binaries = own.into_iter().chain(arguments.get_many("peer").into_iter().flatten().cloned());
+    let absolute =
+        |binary: PathBuf| binary.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", binary.display()));
+    let binaries = Vec::from_iter(binaries.map(absolute));
     if binaries.is_empty() {
         eprintln!("Nothing to measure: build with the aws feature, or give --binary.");
     }
-    for binary in binaries {
-        let binary = binary.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", binary.display()));
+    let load = || load::load(options.cluster_spec, options.burst);
+    let mut first_cluster = arguments.get_flag("starts").then(load);
+    if let Some(cluster) = &first_cluster {
+        start::report_time_of_lists(&cluster.plane);
+        for binary in &binaries {
+            println!("\n{} starts on {}", binary.display(), options.cluster_spec);
+            start::run(binary, &cluster.plane, &cluster.aws);
+        }
+    }
+    for binary in &binaries {
         println!("\n{} on {}, with a burst of {}", binary.display(), options.cluster_spec, options.burst);
-        trial::run(&binary, &options);
+        trial::run(binary, first_cluster.take().unwrap_or_else(load), &options);
     }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use tideline_lab::{Api, Autoscaler, ControlPlane, Invocation};
 
 use crate::aws::Aws;
-use crate::load::{Loaded, as_submitted, create, in_parallel, load, mark};
+use crate::load::{Loaded, as_submitted, create, in_parallel, mark};
 use crate::process::{cpu_time, peak_mebibytes, throttle, while_stopped};
 use crate::{Options, synthetic};
 
@@ -21,16 +21,22 @@ const MAX_WAIT: Duration = Duration::from_mins(20);
 const CHURN: Duration = Duration::from_secs(20);
 const CHANGES_PER_SECOND: u32 = 550;
 
-fn report(what: &str, value: f64) {
+pub fn report(what: &str, value: f64) {
     println!("  {what:<58}{value:>12.3}");
 }
 
-fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed() < MAX_WAIT, "gave up waiting until {what}");
         sleep(Duration::from_millis(100));
     }
+}
+
+/// Returns the seconds that all scans so far took, and their number.
+pub fn scans(subject: &Autoscaler) -> (f64, f64) {
+    let read = |name| subject.metric(name, &[("function", "main")]).unwrap_or(0.0);
+    (read("function_duration_seconds_sum"), read("function_duration_seconds_count"))
 }
 
 /// Raises its flag when it goes out of scope, a panic included.
@@ -42,11 +48,7 @@ impl Drop for Finish<'_> {
     }
 }
 
-pub fn run(binary: &Path, options: &Options) {
-    let mut plane = ControlPlane::start();
-    let Loaded { fleet, running, waiting } = load(plane.api(), options.cluster_spec, options.burst);
-    let nodes = Vec::from_iter(fleet.nodes().map(|node| format!("/api/v1/nodes/{}", node.name())));
-    let aws = Aws::start(fleet);
+pub fn run(binary: &Path, Loaded { mut plane, aws, nodes, running, waiting }: Loaded, options: &Options) {
     let mut invocation = invocation(&plane, &aws);
     invocation.flags.extend(options.at_once.then(|| "--leader-elect=false".into()));
     let (began, subject) = (Instant::now(), Autoscaler::start(binary, &invocation, &plane));
@@ -109,7 +111,7 @@ fn report_status(binary: &Path, invocation: &Invocation, api: &Api) {
 }
 
 /// The chart's flags, with room for the largest cluster, and with idle nodes found but kept.
-fn invocation(plane: &ControlPlane, aws: &Aws) -> Invocation {
+pub fn invocation(plane: &ControlPlane, aws: &Aws) -> Invocation {
     let endpoint = |service| {
         let url = &aws.url;
         format!(
@@ -153,10 +155,8 @@ struct Trial<'t> {
 }
 
 impl Trial<'_> {
-    /// Returns the seconds that all scans so far took, and their number.
     fn scans(&self) -> (f64, f64) {
-        let read = |name| self.subject.metric(name, &[("function", "main")]).unwrap_or(0.0);
-        (read("function_duration_seconds_sum"), read("function_duration_seconds_count"))
+        scans(self.subject)
     }
 
     fn cpu(&self) -> f64 {
