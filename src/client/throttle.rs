@@ -13,8 +13,8 @@ pub enum RequestClass {
     /// A write of the status ConfigMap never waits either, as it saves the planner's state. There is at most one a
     /// second.
     Status,
-    /// The first list of each kind never waits, and nor do the further pages of any list. There are few of these calls,
-    /// and nothing is decided until they have been answered.
+    /// The first list of each kind, and the further pages of any list, take no token. There are few of these calls, and
+    /// both they and the calls that follow them hold up the first scan.
     Listing,
     /// An ordinary call waits for a token.
     Action,
@@ -53,8 +53,9 @@ impl Throttle {
     pub async fn admit(&self, class: RequestClass) {
         let Some(rate) = self.rate else { return };
         match class {
+            RequestClass::Listing => {}
             // At a rate too low for these calls, the debt must not grow for ever.
-            RequestClass::Lease | RequestClass::Status | RequestClass::Listing => self.with_tokens(|tokens| {
+            RequestClass::Lease | RequestClass::Status => self.with_tokens(|tokens| {
                 if *tokens > -self.burst {
                     *tokens -= 1.0;
                 }
@@ -129,6 +130,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn calls_beyond_the_burst_go_at_the_rate() {
         assert_eq!(seconds_for(&Throttle::new(Some(5.0), 10), RequestClass::Action, 60).await.round(), 10.0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_lists_of_a_start_leave_the_whole_burst_for_what_follows() {
+        let throttle = Throttle::new(Some(5.0), 10);
+        assert_eq!(seconds_for(&throttle, RequestClass::Listing, 50).await, 0.0);
+        assert_eq!(seconds_for(&throttle, RequestClass::Action, 10).await, 0.0);
     }
 
     #[tokio::test(start_paused = true)]
