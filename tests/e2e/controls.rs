@@ -87,6 +87,7 @@ fn crash_and_restart(world: &World, tideline: Autoscaler, flags: &[&str]) -> Aut
     world.api().delete(LEASE);
     let successor = start(world, flags);
     successor.let_scan(1);
+    successor.until("its scan is published", || status(world)["autoscalerStatus"] == "Running");
     successor
 }
 

@@ -149,7 +149,7 @@ fn nodes_are_recycled_for_drift_on_request_and_for_age_but_not_during_an_upgrade
     world.api().patch(&format!("/api/v1/nodes/{second}"), &request);
     tideline.until("the annotated node is replaced", || is_replaced(&second));
     assert_eq!(tideline.metric("scaled_down_nodes_total", &[("reason", "drifted")]), Some(1.0));
-    expect_event(&world, "Replacing", "Node", &second, "its annotation asks for that");
+    expect_event(&world, "Replacing", "Node", &second, "an operator asked for that");
     drop(tideline);
 
     let third = world.hosts("web").remove(0);

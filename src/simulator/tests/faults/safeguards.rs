@@ -168,7 +168,7 @@ safeguard_tests! {
     ignoring_bounds: RespectBounds => BoundsAreRespected from 2,
     leaving_orphans: UndoLeftoverRemovals => NoRemovalIsLeftHalfDone from 47,
     overlooking_coming_nodes: CountUpcomingNodes => NoDuplicateScaleUp from 22,
-    counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 206,
+    counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 328,
     removing_without_simulating_the_moves: SimulateMoves => SteadyDemandSettles from 1,
     ignoring_disruption_budgets: KeepWithinBudgets => DisruptionIsWithinBudget from 5,
     draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 21,
