@@ -65,7 +65,7 @@ rbac:
     annotations: {}
     automountServiceAccountToken: true
 
-# One replica acts, and any others stand by for its Lease.
+# One replica acts, and any others stand by for its Lease. A standby watches the cluster, so it needs as much memory.
 replicaCount: 1
 updateStrategy: {}
 revisionHistoryLimit: 10
