@@ -44,6 +44,14 @@ impl<L> From<Parsed<L>> for Document {
     }
 }
 
+impl<L> stream::Append for Parsed<L> {
+    fn append(&mut self, Self(next_part, _): Self) {
+        self.0.items.get_or_insert_default().extend(next_part.items.into_iter().flatten());
+        self.0.rest.extend(next_part.rest);
+        self.0.is_cut |= next_part.is_cut;
+    }
+}
+
 /// The value of `items`.
 struct Items<L>(Vec<Item>, PhantomData<L>);
 

@@ -1,19 +1,14 @@
 //! Reads the elements of a list as they stream in, in the quickest way that each format allows.
 
-use std::num::NonZero;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::thread;
-
 use serde::de::SeqAccess;
 use serde_json::value::RawValue;
 
 use super::item::Item;
+use super::parallel;
 use super::shallow::{Shallow, object_from_server};
 
 /// The threads take this many elements at a time.
 const BATCH_SIZE: usize = 32;
-/// One thread reads the file, and cannot keep more than this many busy.
-const MAX_THREADS: usize = 4;
 
 pub(super) trait ListReading {
     fn read<'de, A: SeqAccess<'de>>(elements: A) -> Result<Vec<Item>, A::Error>;
@@ -47,28 +42,8 @@ fn from_texts<E>(texts: impl Iterator<Item = Result<Box<RawValue>, E>>) -> Resul
     if first.len() < BATCH_SIZE {
         return Ok(first);
     }
-    let (sender, receiver) = mpsc::sync_channel(MAX_THREADS);
-    thread::scope(|scope| {
-        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-        let workers = std::iter::repeat_n(Arc::new(Mutex::new(receiver)), threads).map(|receiver| {
-            let next = move || receiver.lock().unwrap_or_else(PoisonError::into_inner).recv().ok();
-            scope.spawn(|| Vec::from_iter(std::iter::from_fn(next).map(|(number, batch)| (number, items_of(batch)))))
-        });
-        let workers = Vec::from_iter(workers);
-        for number in 1_usize.. {
-            let batch = next_batch()?;
-            if batch.is_empty() || sender.send((number, batch)).is_err() {
-                break;
-            }
-        }
-        drop(sender);
-        let mut batches = vec![(0, first)];
-        for worker in workers {
-            batches.extend(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        batches.sort_by_key(|(number, _)| *number);
-        Ok(batches.into_iter().flat_map(|(_, items)| items).collect())
-    })
+    let batches = std::iter::repeat_with(next_batch).take_while(|batch| !batch.as_ref().is_ok_and(Vec::is_empty));
+    Ok(first.into_iter().chain(parallel::map(batches, items_of)?.into_iter().flatten()).collect())
 }
 
 fn items_of(texts: Vec<Box<RawValue>>) -> Vec<Item> {

@@ -22,6 +22,7 @@ mod list_reading;
 mod named_groups;
 mod omissions;
 mod own_config;
+mod parallel;
 mod pods_by_label;
 mod reader;
 mod review;
@@ -29,6 +30,7 @@ mod shallow;
 mod snapshot;
 mod stored;
 mod stream;
+mod yaml_pieces;
 
 pub use self::autoscaler::{Autoscaler, Trust};
 pub use self::contents::{Capture, CloudFacts};

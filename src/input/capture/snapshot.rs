@@ -55,6 +55,11 @@ impl FileKind {
         struct Document {
             kind: Option<String>,
         }
+        impl stream::Append for Document {
+            fn append(&mut self, next_part: Self) {
+                self.kind = self.kind.take().or(next_part.kind);
+            }
+        }
         let documents = if path.is_file() {
             stream::documents::<Document, Document, Document>(path).unwrap_or_default()
         } else {

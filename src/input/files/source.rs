@@ -116,12 +116,12 @@ impl Source {
 
     fn explain(&self, error: &Error) -> anyhow::Error {
         let separator = if error.location().is_some() { "," } else { ":" };
-        anyhow!("{}{separator} {}", self.path.display(), explain_yaml(error))
+        anyhow!("{}{separator} {}", self.path.display(), explain_yaml(error, 0))
     }
 }
 
-/// Describes a YAML error, starting with its line and column if it has them.
-pub fn explain_yaml(error: &Error) -> String {
+/// Describes a YAML error, starting with its line and column if it has them. `line_offset` is added to the line.
+pub fn explain_yaml(error: &Error, line_offset: u64) -> String {
     if let Error::IOError { cause } = error {
         let advice = if cause.kind() == io::ErrorKind::InvalidData { "; unpack it, or save it as UTF-8" } else { "" };
         return format!("{cause}{advice}");
@@ -136,7 +136,7 @@ pub fn explain_yaml(error: &Error) -> String {
         }
         _ => error.render_with_formatter(&UserMessageFormatter.with_localizer(&WithoutLocation)),
     };
-    format!("line {}, column {}: {cause}", location.line(), location.column())
+    format!("line {}, column {}: {cause}", location.line() + line_offset, location.column())
 }
 
 /// Keeps the YAML parser from appending the location to its message, because [`explain_yaml`] puts it first.
