@@ -95,12 +95,15 @@ impl Decoded {
     /// Inserts the object into the cluster or removes it, and returns whether that change is a reason to scan.
     pub fn apply(self, cluster: &mut Cluster) -> Option<ScanTrigger> {
         cluster.note_excess(self.kind, &self.key, self.uid, self.excess.map(|excess| *excess));
-        match self.object {
-            Some(Object::Pod(_)) => cluster.note_readiness(self.uid, self.progress == Progress::Ready),
-            Some(Object::Controls(_)) => cluster.controls_uid = Some(self.uid),
-            _ => {}
+        if matches!(self.object, Some(Object::Controls(_))) {
+            cluster.controls_uid = Some(self.uid);
         }
         match self.object {
+            Some(pod @ Object::Pod(_)) => {
+                let trigger = cluster.insert(self.key, pod);
+                cluster.note_readiness(self.uid, self.progress == Progress::Ready);
+                trigger
+            }
             Some(object) => cluster.insert(self.key, object),
             None => cluster.remove(self.kind, &self.key, self.uid),
         }

@@ -11,9 +11,9 @@ pub use self::updates::ScanTrigger;
 use super::intern::Interner;
 use super::pod_store::PodStore;
 use super::{
-    Budget, Capacity, ClaimSpec, ClusterRevision, Controls, DaemonSet, Devices, Excess, HashMap, HashSet, Identity,
-    Key, Kind, Labels, Node, NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodId, PodSelector,
-    PodTerm, SchedulerProfile, Slot, Storage, Uid, VolumeLimits, address,
+    Budget, Capacity, ClaimSpec, ClusterRevision, Controls, DaemonSet, Devices, Excess, HashMap, Identity, Key, Kind,
+    Labels, Node, NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodId, PodSelector, PodTerm,
+    SchedulerProfile, Slot, Storage, Uid, VolumeLimits, address,
 };
 
 /// Everything known about the cluster.
@@ -21,8 +21,6 @@ use super::{
 pub struct Cluster {
     revision: ClusterRevision,
     pods: PodStore,
-    /// The pods that are not ready. They are few, so this takes less memory than a field in every pod.
-    unready_pods: HashSet<Uid>,
     namespaces: HashMap<Key, Labels>,
     /// This stands in for the labels of a namespace that is not known.
     no_labels: Labels,
@@ -142,7 +140,7 @@ impl Cluster {
 
     /// Whether the pod has the condition `Ready`, and is not being deleted.
     pub fn is_ready(&self, pod: &Pod) -> bool {
-        pod.deleted.is_none() && !self.unready_pods.contains(&pod.uid)
+        pod.deleted.is_none() && self.pods.is_ready(pod.uid)
     }
 
     /// The pods that name this PersistentVolumeClaim.

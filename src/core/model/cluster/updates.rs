@@ -97,9 +97,10 @@ impl Cluster {
         }
     }
 
+    /// Records whether a pod has the condition `Ready`. Call this after each insertion of the pod.
     pub fn note_readiness(&mut self, pod: Uid, is_ready: bool) {
-        let has_changed = if is_ready { self.unready_pods.remove(&pod) } else { self.unready_pods.insert(pod) };
-        if has_changed {
+        if self.pods.is_ready(pod) != is_ready {
+            self.pods.set_ready(pod, is_ready);
             self.note_change();
         }
     }
@@ -113,10 +114,7 @@ impl Cluster {
     pub fn remove(&mut self, kind: Kind, key: &Key, uid: Uid) -> Option<ScanTrigger> {
         self.note_change();
         match kind {
-            Kind::Pod => {
-                self.pods.remove(uid);
-                self.unready_pods.remove(&uid);
-            }
+            Kind::Pod => self.pods.remove(uid),
             Kind::Node => return self.pods.remove_node(&key.name).map(|_| ScanTrigger::Supply),
             Kind::Priorities => self.priorities = None,
             Kind::Controls => self.controls = Some(Controls::new()),

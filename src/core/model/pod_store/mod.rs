@@ -49,6 +49,8 @@ pub(super) struct PodStore {
     by_uid: HashMap<Uid, PodId>,
     unbound: BTreeSet<PodId>,
     surge_pods: BTreeSet<Uid>,
+    /// Whether the pod in each entry is ready. As a field of the entry, this would take eight times the memory.
+    ready: Vec<bool>,
     pub slots: Vec<Slot>,
     spare_slots: Vec<NodeId>,
     slot_ids: HashMap<Name, NodeId>,
@@ -74,6 +76,16 @@ impl PodStore {
 
     pub fn id_of(&self, uid: Uid) -> Option<PodId> {
         self.by_uid.get(&uid).copied()
+    }
+
+    pub fn is_ready(&self, uid: Uid) -> bool {
+        self.id_of(uid).is_some_and(|id| self.ready[id as usize])
+    }
+
+    pub fn set_ready(&mut self, uid: Uid, is_ready: bool) {
+        if let Some(id) = self.id_of(uid) {
+            self.ready[id as usize] = is_ready;
+        }
     }
 
     pub fn by_id(&self, id: PodId) -> Option<&Pod> {
@@ -146,6 +158,7 @@ impl PodStore {
         self.remove(pod.uid);
         let id = self.spare_entries.pop().unwrap_or_else(|| {
             self.entries.push(None);
+            self.ready.push(false);
             self.entries.len() as PodId - 1
         });
         let mut slot = None;
