@@ -14,14 +14,29 @@ use crate::trial::{invocation, report, scans, wait_for};
 
 /// A standby tries the Lease every 2 s, so one hand-over says little.
 const HAND_OVERS: usize = 3;
+const PAGE_SIZE: usize = 5000;
 
-/// No client can start sooner than this, in which the API server sends its longest lists and nobody decodes them.
+/// Reports how long the API server takes to send its longest lists, in the controller's pages, if nobody decodes them.
 pub fn report_time_of_lists(plane: &ControlPlane) {
-    let began = Instant::now();
-    for resource in [Kind::Pod, Kind::Node, Kind::ReplicaSet].map(Resource::of) {
-        plane.api().download(&resource.path(None), protobuf::MEDIA_TYPE);
+    let mut time = Duration::ZERO;
+    for kind in [Kind::Pod, Kind::Node, Kind::ReplicaSet] {
+        let mut token = Some(String::new());
+        while let Some(from) = token {
+            let path = format!("{}?limit={PAGE_SIZE}&continue={from}", Resource::of(kind).path(None));
+            let began = Instant::now();
+            let page = plane.api().download(&path, protobuf::MEDIA_TYPE);
+            time += began.elapsed();
+            token = continue_token(kind, &page);
+        }
     }
-    report("the API server sends its lists as protobuf, s", began.elapsed().as_secs_f64());
+    report("the API server sends its lists as protobuf, s", time.as_secs_f64());
+}
+
+fn continue_token(kind: Kind, page: &[u8]) -> Option<String> {
+    let mut reader = protobuf::ListReader::new(kind).unwrap();
+    reader.feed(page).unwrap();
+    let metadata: serde_json::Value = serde_json::from_slice(reader.metadata().unwrap()).unwrap();
+    metadata["continue"].as_str().filter(|token| !token.is_empty()).map(String::from)
 }
 
 pub fn run(binary: &Path, plane: &ControlPlane, aws: &Aws) {
