@@ -135,7 +135,7 @@ spec:
           livenessProbe:
             httpGet: {path: /health-check, port: http}
             timeoutSeconds: 5
-          # 5,000 nodes and 150,000 pods take 82 MiB (docs/performance.md). The limit is far above that, because an
+          # 5,000 nodes and 150,000 pods take 84 MiB (docs/performance.md). The limit is far above that, because an
           # autoscaler that is killed cannot add nodes.
           resources:
             requests: {cpu: 100m, memory: 128Mi}

@@ -80,7 +80,7 @@ podDisruptionBudget:
   # The Deployment's selector when empty.
   selector: {}
 
-# 5,000 nodes and 150,000 pods take 82 MiB (docs/performance.md). The limit is far above that, because an autoscaler
+# 5,000 nodes and 150,000 pods take 84 MiB (docs/performance.md). The limit is far above that, because an autoscaler
 # that is killed cannot add nodes, and because `kubectl exec ... doctor` counts against it too.
 resources:
   requests:

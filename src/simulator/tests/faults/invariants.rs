@@ -110,7 +110,13 @@ impl InvariantChecker {
         if let Outcome::Evicted { node, result: Ok(()), .. } = &outcome {
             self.operator.on_evicted(node);
         }
-        if let Outcome::NodeRead { node, result: Ok(Some((_, pods))), .. } = &outcome {
+        // A lifecycle hook can keep a terminated node around. No termination is based on the reads of that time.
+        let is_in_service = |node: &Name| {
+            world.cloud.groups.values().flat_map(|group| group.active()).any(|server| server.node == *node)
+        };
+        if let Outcome::NodeRead { node, result: Ok(Some((_, pods))), .. } = &outcome
+            && is_in_service(node)
+        {
             self.last_read.insert(node.clone(), pods.iter().map(|pod| pod.key()).collect());
         }
         if disrupts && verdict.is_ok() {

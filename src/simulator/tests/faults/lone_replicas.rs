@@ -50,6 +50,8 @@ impl LoneReplicaChecker {
                 let times = self.lone_since.get(&pod.uid).zip(self.marked_at.get(node));
                 times.is_some_and(|(lone_since, marked_at)| *lone_since + NOTICED_AFTER < *marked_at)
                     && is_voluntary(node, features, world)
+                    // A gang's member gets no surge pod, which would count as one more member.
+                    && world.kube.model.pod(pod.uid).is_none_or(|pod| pod.gang().is_none())
                     && !surge_has_failed(&pod.key.name, world)
             }
             _ => false,

@@ -92,6 +92,13 @@ fn another_clusters_group_is_not_lowered_after_a_hand_over_when_replies_lack_its
 }
 
 #[test]
+fn neither_a_gangs_last_ready_member_nor_a_pod_that_binds_after_a_termination_counts_as_a_violation() {
+    for seed in [764, 8165, 17564] {
+        assert_eq!(FaultRun::new(seed, false).play(), Ok(()), "seed {seed}");
+    }
+}
+
+#[test]
 fn no_headroom_is_added_for_spread_pods_that_fit_only_beside_a_node_that_keeps_failing() {
     assert_eq!(FaultRun::new(17470, false).play(), Ok(()));
 }
