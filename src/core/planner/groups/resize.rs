@@ -216,7 +216,10 @@ impl Group {
         let races_a_resize = self.resizing.doubted_size(self.read_asked).is_some_and(|doubted| doubted != size)
             && Safeguard::AwaitUnansweredResize.holds();
         let races_a_termination = self.terminations_in_doubt().decrement > 0 && self.has_mixed_weights();
-        is_below_a_recent_read || races_a_resize || races_a_termination
+        // A lagging read may show the size from before our last cancellation, and lowering that would raise the size.
+        let undoes_a_cancellation = matches!(write, SizeWrite::Cancel { .. })
+            && self.floor.and_then(|written| written.for_read(self.read_asked)).is_some_and(|written| size > written);
+        is_below_a_recent_read || races_a_resize || races_a_termination || undoes_a_cancellation
     }
 
     fn is_refused(&mut self, to: u32, cluster: &Cluster, out: &mut Outbox) -> bool {

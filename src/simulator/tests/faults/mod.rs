@@ -92,6 +92,11 @@ fn another_clusters_group_is_not_lowered_after_a_hand_over_when_replies_lack_its
 }
 
 #[test]
+fn a_lagging_read_does_not_make_a_second_cancellation_raise_a_paused_group() {
+    assert_eq!(FaultRun::new(18054, false).play(), Ok(()));
+}
+
+#[test]
 fn neither_a_gangs_last_ready_member_nor_a_pod_that_binds_after_a_termination_counts_as_a_violation() {
     for seed in [764, 8165, 17564] {
         assert_eq!(FaultRun::new(seed, false).play(), Ok(()), "seed {seed}");

@@ -26,6 +26,8 @@ pub struct ScaleUpChecker {
     entries_seen: usize,
     /// The launches that no pod accounts for, by group: when they were asked for, and how many.
     allowed: BTreeMap<Name, Vec<(Time, usize)>>,
+    /// When each group last had all of its desired size.
+    last_filled: BTreeMap<Name, Time>,
     /// When each successor of the autoscaler started.
     pub restarts: Vec<Time>,
     /// The pods of all ProvisioningRequests so far.
@@ -34,8 +36,9 @@ pub struct ScaleUpChecker {
 
 #[derive(Clone, Copy, PartialEq)]
 struct Demand {
-    /// The pods that are pending, or whose node is being removed.
-    pods: usize,
+    pending_pods: usize,
+    /// The pods whose node is being removed.
+    displaced_pods: usize,
     /// What all pods request.
     millicores: i64,
 }
@@ -49,6 +52,8 @@ impl ScaleUpChecker {
     pub fn observe(&mut self, world: &World) {
         self.track_replacements(world);
         let now = world.now();
+        let filled = world.cloud.groups.iter().filter(|(_, group)| group.filled() >= group.spec.size);
+        self.last_filled.extend(filled.map(|(name, _)| (name.clone(), now)));
         let demand = self.current_demand(world);
         if self.demand.back().is_none_or(|(_, known)| *known != demand) {
             self.demand.push_back((now, demand));
@@ -85,10 +90,10 @@ impl ScaleUpChecker {
             node.is_marked_for_removal() || node.unschedulable || self.being_replaced.contains(&node.name)
         });
         // A node is replaced even if it is empty.
-        let displaced = leaving.map(|(id, _)| kube.model.evictions_to_empty(id).max(1)).sum::<usize>();
-        let pods = kube.pending().filter(|pod| !pod.name.starts_with(ODD)).count() + displaced;
+        let displaced_pods = leaving.map(|(id, _)| kube.model.evictions_to_empty(id).max(1)).sum::<usize>();
+        let pending_pods = kube.pending().filter(|pod| !pod.name.starts_with(ODD)).count();
         let ordinary = kube.model.pods().filter(|pod| !pod.name.starts_with(ODD));
-        Demand { pods, millicores: ordinary.map(|pod| pod.needs.requests.cpu).sum() }
+        Demand { pending_pods, displaced_pods, millicores: ordinary.map(|pod| pod.needs.requests.cpu).sum() }
     }
 
     /// Checks a call before it is carried out.
@@ -105,11 +110,16 @@ impl ScaleUpChecker {
         let coming = ((desired - group.filled()) / heaviest) as usize
             + group.active().filter(|server| is_young(server.launched)).count();
 
-        let pods = self.demand.iter().map(|(_, demand)| demand.pods).max().unwrap_or(0)
+        // Each watch lags by itself, so the planner can see pods that have gone beside a drain that began later.
+        let peak = |count: fn(&Demand) -> usize| self.demand.iter().map(|(_, demand)| count(demand)).max().unwrap_or(0);
+        let pods = peak(|demand| demand.pending_pods)
+            + peak(|demand| demand.displaced_pods)
             + self.requested_pods
             + features.buffer_pods;
         let millicores = self.demand.iter().map(|(_, demand)| demand.millicores).max().unwrap_or(0);
-        let allowed = self.allowed.get(name).into_iter().flatten().filter(|(at, _)| now < *at + DEMAND_LINGERS);
+        let is_still_owed = |asked: Time| self.last_filled.get(name).is_none_or(|filled| *filled <= asked);
+        let allowed = self.allowed.get(name).into_iter().flatten();
+        let allowed = allowed.filter(|(at, _)| now < *at + DEMAND_LINGERS || is_still_owed(*at));
         // A successor does not know which types its predecessor has tried for a pod.
         let restarts = self.restarts.iter().filter(|started| now < **started + group.spec.boot_time).count();
         let tries = if template.machines.len() > 1 { 1 + restarts } else { 1 };
