@@ -77,7 +77,7 @@ impl Listing {
         Self { versions, ..Self::new(api, &path, &field_selector) }
     }
 
-    /// Lets the objects have only the fields that the decoder reads, which is quicker for the kinds that are numerous.
+    /// Asks for protobuf where that is supported. The objects then have only the fields that the decoder reads.
     pub fn only_for_decoding(self, kind: Kind) -> Self {
         Self { protobuf_kind: (self.api.lists_as_protobuf && protobuf::can_read(kind)).then_some(kind), ..self }
     }

@@ -19,7 +19,7 @@ use crate::client::{Api, ApiError, RequestClass, next_chunk};
 /// The server ends a watch after this long, which is also how a connection that has silently died is found out.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(30);
 const WATCH_SLACK: Duration = Duration::from_secs(10);
-/// A list arrives in chunks of an object or two, and waking the main thread for each would cost more than decoding.
+/// A list arrives in chunks of an object or two, and waking the main thread for each chunk is costly.
 const OBJECTS_PER_UPDATE: usize = 32;
 pub const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 const OPTIONAL_RETRY_DELAY: Duration = Duration::from_secs(60);
@@ -137,10 +137,14 @@ impl Watcher {
             self.api.list_kind(self.resource, &self.own_namespace).only_for_decoding(kind).with_class(class);
         let mut objects = Vec::new();
         while let Some(items) = listing.next().await? {
-            for object in items.into_iter().map(|json| decode(kind, json)) {
-                let Ok(object) = object.map_err(|error| decode_error = Some(error)) else { continue };
-                seen.insert(Cluster::digest(kind, &object.key, object.uid));
-                objects.push(object);
+            for json in items {
+                match decode(kind, json) {
+                    Ok(object) => {
+                        seen.insert(Cluster::digest(kind, &object.key, object.uid));
+                        objects.push(object);
+                    }
+                    Err(error) => decode_error = Some(error),
+                }
             }
             if objects.len() >= OBJECTS_PER_UPDATE {
                 let _ = self.updates.send(Update::Objects(std::mem::take(&mut objects))).await;

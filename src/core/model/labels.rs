@@ -11,7 +11,8 @@ pub(super) type Label = (Name, Name);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels {
     pairs: Box<[Arc<Label>]>,
-    /// The [`bit_of`] each key. A scan asks every node for labels that few have, and this mostly answers that.
+    /// Has the [`bit_of`] every key set. A clear bit shows without a search that a key is absent, which is the usual
+    /// answer when a scan asks every node for a rare label.
     key_bits: u64,
 }
 

@@ -35,7 +35,7 @@ impl Document {
     }
 }
 
-/// A document whose list is read in the way `L`.
+/// A document, with the [`ListReading`] that reads its `items`.
 struct Parsed<L>(Document, PhantomData<L>);
 
 impl<L> From<Parsed<L>> for Document {
@@ -86,8 +86,8 @@ impl<'de, L: ListReading> Visitor<'de> for Parsed<L> {
         while let Some(key) = fields.next_key::<String>()? {
             match key.as_str() {
                 "items" => {
-                    self.0.items =
-                        Some(fields.next_value::<Option<Items<L>>>()?.map(|items| items.0).unwrap_or_default())
+                    let items: Option<Items<L>> = fields.next_value()?;
+                    self.0.items = Some(items.map(|items| items.0).unwrap_or_default());
                 }
                 _ => {
                     let Shallow { value, is_cut } = fields.next_value()?;

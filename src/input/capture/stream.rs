@@ -102,7 +102,7 @@ fn yaml<T: DeserializeOwned + Append + Send>(
     let last = serde_saphyr::read_with_options(&mut text, yaml_options(max_text_bytes)).collect::<Result<_, _>>();
     parsed.push(last.map_err(|error| explain_yaml(&error, line_offset))?);
 
-    // The first document of each piece goes on where the last document of the piece before it was cut.
+    // Each cut splits one document, so the first document of a piece is the rest of the one before it.
     let mut documents: Vec<T> = Vec::new();
     for mut of_piece in parsed.into_iter().map(Vec::into_iter) {
         if let Some(cut) = documents.last_mut()

@@ -37,7 +37,7 @@ pub(in crate::planner) struct Group {
     pub backoff: Option<Backoff>,
     pub pauses: Pauses,
     pub learned: Option<Learned>,
-    /// What `learned` was last updated from, if the same input would teach nothing more.
+    /// What `learned` was last updated from, if another update from the same input would change nothing.
     pub learned_from: Option<LearningInput>,
     pub trials: Vec<Trial>,
     pub prices: GroupPrices,

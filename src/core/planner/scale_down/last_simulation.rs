@@ -1,7 +1,7 @@
 //! Keeps the last scan's simulation of removals, so that a scan of an unchanged cluster need not search again.
 //!
-//! Only a simulation in which every node could be emptied is kept. Time can lift what blocks a node, but it blocks
-//! none, and a node that failed is not tried again for a while anyway.
+//! Only a simulation in which every node could be emptied is kept. Time alone can unblock a node, so a failure would go
+//! out of date, but it never blocks one. A node that has failed is not tried again for a while anyway.
 
 use super::drain_penalties::DrainPenalties;
 use super::eligibility::Candidate;

@@ -31,7 +31,7 @@ impl ScaleDown {
         });
         let candidates = self.candidates(scan);
         let destinations = destination_order(cluster, &supply.schedulable, &candidates);
-        // The tests of a node that is asked about go on from the state of a real search.
+        // Explaining a node needs the packer as a real search leaves it, so nothing is reused then.
         let inputs =
             SimulationInputs::of(cluster, scan.sandbox, &destinations, &scan.drainability, &self.drain_penalties)
                 .filter(|_| evicted.is_empty() && asked_about.is_none());

@@ -69,7 +69,9 @@ impl<'a> Orchestrator<'_, 'a> {
             if indexes.iter().any(|index| pod_groups[*index].chosen_options.contains(&chosen)) {
                 for index in indexes {
                     let chosen_options = &mut pod_groups[*index].chosen_options;
-                    chosen_options.extend(Some(chosen).filter(|chosen| !chosen_options.contains(chosen)));
+                    if !chosen_options.contains(&chosen) {
+                        chosen_options.push(chosen);
+                    }
                 }
             }
         }

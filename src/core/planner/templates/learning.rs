@@ -77,7 +77,7 @@ pub(in crate::planner) fn learn(
         learned.seen_at = now;
         return;
     }
-    // The first lesson presumes more than later ones do, so it is always repeated once.
+    // Learning from scratch assumes more than an update does, so the next scan must not be skipped after it.
     group.learned_from = input.filter(|_| group.learned.is_some());
     let previous = group.learned.take();
     let mut learned = Learned::from_samples(group, &samples, previous, cluster, settings, now);
