@@ -10,7 +10,7 @@ use tideline_cloudprovider::{InstanceState, NodeGroup};
 
 use super::group::position_in;
 use super::{CLOUD_LAG, Group, History};
-use crate::model::{Name, Time};
+use crate::model::{Cluster, Name, Readiness, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{GroupRead, Notice, Outbox};
 
@@ -42,13 +42,17 @@ impl Omissions {
         self.instances.values().all(|omitted| omitted.history.ordered_by_us)
     }
 
-    /// An instance that a reply has left out so lately that it may well still be in the group.
-    pub fn recent(&self, now: Time) -> Option<&Name> {
+    /// An instance that replies have left out and that may well still be in the group, because that began only just now
+    /// or because its node still reports.
+    pub fn possibly_present(&self, cluster: &Cluster, now: Time) -> Option<&Name> {
         if !Safeguard::DistrustOmissions.holds() {
             return None;
         }
-        let recent = self.instances.iter().find(|(_, omitted)| now < omitted.since + CLOUD_LAG);
-        recent.map(|(id, _)| id)
+        let has_live_node = |id: &Name| {
+            cluster.nodes().any(|(_, node)| node.instance == *id && node.readiness != Readiness::Unreachable)
+        };
+        let found = self.instances.iter().find(|(id, omitted)| now < omitted.since + CLOUD_LAG || has_live_node(id));
+        found.map(|(id, _)| id)
     }
 
     /// Forgets that the instance was omitted, and returns what was known of it before.

@@ -65,7 +65,7 @@ impl Group {
 
     /// An instance that the cloud could pick if the size were lowered, and that is not known to be idle.
     pub fn instance_at_risk(&self, cluster: &Cluster, now: Time) -> Option<Name> {
-        if let Some(omitted) = self.omissions.recent(now) {
+        if let Some(omitted) = self.omissions.possibly_present(cluster, now) {
             return Some(omitted.clone());
         }
         // Without a launch, the group cannot come to be over its new size.
