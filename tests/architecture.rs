@@ -76,6 +76,8 @@ const LAYERS: [Layers; 7] = [
             "watches",
             "output",
             "samples",
+            "lower_bound",
+            "idle_cost",
             "network",
             "world",
             "cloud",

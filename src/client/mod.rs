@@ -80,6 +80,11 @@ impl ApiError {
         self.status == Some(status)
     }
 
+    /// Whether a missing permission, a quota or an admission rule has refused the call, and so will refuse the next too.
+    pub fn is_a_refusal(&self) -> bool {
+        [400, 403, 422].into_iter().any(|status| self.is(status))
+    }
+
     /// An error without an HTTP status, which keeps only the root cause.
     pub fn other(error: impl Into<anyhow::Error>) -> Self {
         Self::local(error.into().root_cause().to_string())

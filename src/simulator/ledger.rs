@@ -1,5 +1,6 @@
 //! Records what really happened in a run, whatever the planner believes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -16,11 +17,22 @@ pub struct Ledger {
     pub evictions: Vec<Eviction>,
     /// The core-hours requested by the pods that have ended.
     pub core_hours: f64,
+    /// The part of those that went into jobs which were stopped before their end, and so had to start again.
+    pub redone_core_hours: f64,
+    /// What the pods that have ended requested on the groups' nodes.
+    pub billed_usage: ResourceHours,
+    /// How often the autoscaler has changed a node's exit taints.
+    pub exit_taint_writes: usize,
+    /// How often it has changed a pod's deletion cost.
+    pub deletion_cost_writes: usize,
     /// The pods that were running, and had not been asked to stop, when their instance was terminated.
     pub losses: Vec<Loss>,
     /// The pods that were still within their grace period when their instance was terminated.
     pub cut_short: Vec<Loss>,
 }
+
+/// For each resource, the amount requested times the hours for which it was.
+pub type ResourceHours = BTreeMap<Name, f64>;
 
 /// An event and its time.
 pub struct Entry {

@@ -16,8 +16,10 @@ mod agenda;
 pub mod bench_rig;
 mod clock;
 mod cloud;
+mod idle_cost;
 mod kube;
 mod ledger;
+mod lower_bound;
 mod network;
 mod output;
 mod samples;
@@ -34,6 +36,7 @@ use tideline_core::model::{Key, Overlay, SchedulerProfile};
 use tideline_input::settings::Settings;
 
 use self::clock::START;
+use self::lower_bound::LowerBound;
 pub use self::output::{RunOutput, Seconds, VERSION as JSON_VERSION};
 pub use self::samples::Sample;
 pub use self::scenario::Scenario;
@@ -53,11 +56,12 @@ pub struct Setup<'a> {
 pub fn play(scenario: &Scenario, setup: Setup, mut on_progress: impl FnMut(u32)) -> (RunOutput, Vec<Sample>) {
     let mut simulation = Simulation::new(scenario, setup.settings, setup.profile, network::Faultless);
     simulation.world.kube.model.file_overlays = setup.overlays;
+    let mut lower_bound = LowerBound::new(&simulation.world);
     let mut samples = Vec::new();
     for interval in 0..=SAMPLES {
         simulation.run_until(START + scenario.duration * interval / SAMPLES);
-        samples.push(Sample::of(&simulation.world, samples.last()));
+        samples.push(Sample::of(&simulation.world, &mut lower_bound, samples.last()));
         on_progress(interval);
     }
-    (RunOutput::of(&simulation.world, &simulation.report), samples)
+    (RunOutput::of(&simulation.world, &simulation.report, &samples), samples)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tideline_cloudprovider::InterruptionCause;
 use tideline_core::decode::apply_edit;
 use tideline_core::model::Time;
-use tideline_core::planner::{Action, GroupsReply, Outcome};
+use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome};
 use tideline_core::text::counted;
 
 use crate::cloud::Cloud;
@@ -60,6 +60,7 @@ impl World {
             }
             Action::EditNode { node, edit } => {
                 kube.edit_node(&node, |json| apply_edit(json, edit));
+                kube.ledger.exit_taint_writes += usize::from(matches!(edit, NodeEdit::SetExitTaints(_)));
                 Outcome::NodeEdited { node, edit, result: Ok(()) }
             }
             Action::ReadNode { node } => {
@@ -79,6 +80,10 @@ impl World {
             },
             Action::EditSurgePod { pod, edit } => {
                 Outcome::SurgePodEdited { result: kube.edit_surge_pod(&pod, edit), pod, edit }
+            }
+            Action::SetDeletionCost { pod, cost } => {
+                kube.set_deletion_cost(pod.uid, cost);
+                Outcome::DeletionCostSet { pod, result: Ok(()) }
             }
             Action::ReadPrices { capacity_type, instance_types } => {
                 Outcome::PricesRead { capacity_type, result: Ok(cloud.prices(capacity_type, instance_types)) }
@@ -122,6 +127,8 @@ impl World {
                 Some(from) => format!("{id} goes from {from} to {}", counted(*to as usize, "replica")),
                 None => format!("{id} cannot be scaled, as it has been deleted"),
             },
+            Change::Restart(id) if kube.restart(id) => format!("{id} is restarted"),
+            Change::Restart(id) => format!("{id} cannot be restarted, as it has been deleted"),
             Change::Reclaim(group, count) => {
                 let warned = cloud.announce_interruptions(group, &InterruptionCause::SpotWarning, *count, kube.now);
                 format!("AWS will take back {} of group {group} in 2m", counted(warned, "Spot instance"))

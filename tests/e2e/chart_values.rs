@@ -193,6 +193,7 @@ fn a_feature_gets_its_permissions_however_its_flag_is_given() {
         ("capacity-buffer-pod-injection-enabled", "watch capacitybuffers"),
         ("capacity-quotas-enabled", "update capacityquotas/status"),
         ("surge-lone-replicas", "create pods"),
+        ("pod-deletion-cost", "patch pods"),
     ] {
         let granted = render(&[&format!("extraArgs: {{{flag}: true}}")]).grants();
         assert!(granted.contains(grant) && !plain.contains(grant) && granted.is_superset(&plain), "{flag}");
@@ -206,6 +207,16 @@ fn a_feature_gets_its_permissions_however_its_flag_is_given() {
         ("customArgs: [--status-taint, --capacity-quotas-enabled]", false),
     ] {
         assert_eq!(render(&[values]).grants().contains("list capacityquotas"), is_on, "{values}");
+    }
+
+    for (flags, patches_pods) in
+        [("cost-mode: full", true), ("cost-mode: 'off'", false), ("cost-mode: full, pod-deletion-cost: false", false)]
+    {
+        assert_eq!(
+            render(&[&format!("extraArgs: {{{flags}}}")]).grants().contains("patch pods"),
+            patches_pods,
+            "{flags}"
+        );
     }
 
     let without_devices = render(&["extraArgs: {enable-dynamic-resource-allocation: false}"]).grants();

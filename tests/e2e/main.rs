@@ -7,6 +7,7 @@ mod chart_release;
 mod chart_values;
 mod controls;
 mod cost;
+mod cost_mode;
 mod deploy;
 mod devices;
 mod eks;

@@ -37,6 +37,7 @@ consolidate: switch
 context: value
 cordon-node-before-terminating: switch
 cores-total: value
+cost-mode: value
 daemonset-eviction-for-empty-nodes: switch
 daemonset-eviction-for-occupied-nodes: switch
 debugging-snapshot-enabled: switch
@@ -54,6 +55,8 @@ enable-proactive-scaleup: switch
 enable-provisioning-requests: switch
 enforce-node-group-min-size: switch
 estimator: value
+eviction-price: value
+exit-order: switch
 expander: value
 expendable-pods-priority-cutoff: value
 fastpath-binpacking-enabled: switch
@@ -109,6 +112,7 @@ max-autoprovisioned-node-group-count: value
 max-binpacking-time: value
 max-bulk-soft-taint-count: value
 max-bulk-soft-taint-time: value
+max-deletion-cost-writes-per-minute: value
 max-drain-parallelism: value
 max-empty-bulk-delete: value
 max-evictions-per-hour: value
@@ -150,6 +154,7 @@ overlay-file: value
 parallel-drain: switch
 parallel-scale-up: switch
 pending-pods-batching-timeout: value
+pod-deletion-cost: switch
 pod-injection-limit: value
 pod-namespace: value
 predicate-parallelism: value

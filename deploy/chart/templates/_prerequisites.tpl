@@ -16,9 +16,10 @@
   {{- end }}
 {{- end }}
 
-{{- $consolidates := include "tideline.isOn" (list . "consolidate") }}
+{{- $hasCostMode := has (include "tideline.flag" (list . "cost-mode")) (list "gentle" "full") }}
+{{- $consolidates := or $hasCostMode (include "tideline.isOn" (list . "consolidate")) }}
 {{- $priceSource := include "tideline.flag" (list . "price-source") | default "auto" }}
-{{- $usesPrices := or $consolidates (include "tideline.usesExpander" (list . "price")) }}
+{{- $usesPrices := or $consolidates (include "tideline.isOn" (list . "exit-order")) (include "tideline.usesExpander" (list . "price")) }}
 {{- if or (eq $priceSource "aws") (and (eq $priceSource "auto") $usesPrices) }}
 Current prices: the IAM statement ReadPrices of deploy/iam-policy-cost.json
 {{- end }}

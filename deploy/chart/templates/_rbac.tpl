@@ -60,6 +60,10 @@ subjects:
 - {apiGroups: [""], resources: [pods], verbs: [get, create, update, delete]}
 {{- end }}
 {{- end }}
+{{- $modeSetsCosts := and (has (include "tideline.flag" (list . "cost-mode")) (list "gentle" "full")) (not (include "tideline.isOff" (list . "pod-deletion-cost"))) }}
+{{- if and $acts (or $modeSetsCosts (include "tideline.isOn" (list . "pod-deletion-cost"))) }}
+- {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+{{- end }}
 {{- if $devices }}
 - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceslices], verbs: [list, watch]}
 {{- end }}

@@ -9,7 +9,7 @@ use tideline_input::capture::Review;
 use super::lookup::did_you_mean;
 use super::{Explanation, layout};
 use crate::output::table::Table;
-use crate::output::wrap::hanging;
+use crate::output::wrap::{hanging, paragraph};
 
 /// The most reasons that the short text gives with their fixes.
 const MAX_REASONS: usize = 3;
@@ -34,6 +34,10 @@ impl Explanation for NodeExplanation {
             None => format!("It is {percent:.0}% requested."),
         };
         layout::section(f, &facts)?;
+        let exit_order = self.exit_order.as_ref().map(|place| &place.message);
+        for message in exit_order.into_iter().chain(self.best_move.as_ref().map(|best_move| &best_move.message)) {
+            writeln!(f, "{}", paragraph(message))?;
+        }
         if left_out { writeln!(f, "Add --all for every reason and fix.") } else { Ok(()) }
     }
 }

@@ -77,6 +77,10 @@ fn required_permissions<'s>(settings: &'s Settings, access: &Access) -> Vec<Perm
         let loss_if_denied = Some("--surge-lone-replicas works only in namespaces that grant it");
         needs.extend(surge.map(|need| Permission { loss_if_denied, ..need }));
     }
+    if settings.planner.exit_order.sets_deletion_costs {
+        let loss_if_denied = Some("--pod-deletion-cost works only in namespaces that grant it");
+        needs.push(Permission { loss_if_denied, ..need(&["get", "patch"], "pods") });
+    }
     for write in STATUS_WRITES.iter().filter(|write| settings.planner.watches(write.kind)) {
         let resource = Resource::of(write.kind);
         let pair = [need(&["get"], resource.plural), need(&["update"], write.subresource)];

@@ -87,7 +87,7 @@ fn charts(run: &Run, has_gpus: bool) -> Vec<Chart> {
     let evictions = values(run, |sample| sample.evictions as f64);
     charts.extend([
         chart("Nodes by group", nodes_by_group(run)),
-        chart("Cost", vec![cost_per_hour(run)]),
+        chart("Cost", cost_and_lower_bound(run)),
         chart("Pod wait", vec![Series::area("Longest wait for a node, in seconds", COLOURS[1], waits)]),
         chart("Evictions", vec![Series::line("From the start", COLOURS[3], evictions)]),
     ]);
@@ -119,17 +119,25 @@ fn nodes_by_group(run: &Run) -> Vec<Series> {
     series
 }
 
-fn cost_per_hour(run: &Run) -> Series {
+fn cost_and_lower_bound(run: &Run) -> Vec<Series> {
+    let summary = &run.account.summary;
+    let name = if summary.cost.is_some() { "Dollars an hour" } else { "Not known: an instance type has no price" };
+    let mut series = vec![Series::area(name, COLOURS[2], per_hour(run, |sample| sample.cost))];
+    if summary.lower_bound.is_some() {
+        series.push(Series::line("Lower bound", COLOURS[5], per_hour(run, |sample| sample.lower_bound)));
+    }
+    series
+}
+
+/// Turns an amount since the start into its rate in each interval.
+fn per_hour(run: &Run, amount: fn(&Sample) -> Option<f64>) -> Vec<f64> {
     let rate = |pair: &[Sample]| {
         let hours = (pair[1].at - pair[0].at).as_secs_f64() / 3600.0;
-        match (pair[0].cost, pair[1].cost) {
+        match (amount(&pair[0]), amount(&pair[1])) {
             (Some(before), Some(after)) if hours > 0.0 => (after - before) / hours,
             _ => 0.0,
         }
     };
     // The first rate is repeated, so that there are as many rates as samples.
-    let rates = run.samples.windows(2).take(1).chain(run.samples.windows(2)).map(rate).collect();
-    let name =
-        if run.account.summary.cost.is_some() { "Dollars an hour" } else { "Not known: an instance type has no price" };
-    Series::area(name, COLOURS[2], rates)
+    run.samples.windows(2).take(1).chain(run.samples.windows(2)).map(rate).collect()
 }

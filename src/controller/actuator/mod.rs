@@ -1,5 +1,6 @@
 //! Carries out the planner's actions, one attempt each.
 
+mod deletion_costs;
 mod surge_pods;
 
 use std::sync::Arc;
@@ -93,6 +94,9 @@ impl Actuator {
                 }
                 Outcome::SurgePodEdited { pod, edit, result: result.map_err(message) }
             }
+            Action::SetDeletionCost { pod, cost } => {
+                Outcome::DeletionCostSet { result: self.set_deletion_cost(&pod, cost).await, pod }
+            }
             Action::ReadPrices { capacity_type, instance_types } => {
                 Outcome::PricesRead { capacity_type, result: self.cloud.prices(capacity_type, &instance_types).await }
             }
@@ -140,11 +144,12 @@ impl Actuator {
 
     /// Reads and replaces the node, as Cluster Autoscaler's role may update nodes but not patch them.
     async fn edit_node(&self, name: &str, edit: NodeEdit) -> Result<(), ApiError> {
-        let is_soft = matches!(edit, NodeEdit::AddSoftTaint { .. } | NodeEdit::RemoveSoftTaint);
+        let is_soft =
+            matches!(edit, NodeEdit::AddSoftTaint { .. } | NodeEdit::RemoveSoftTaint | NodeEdit::SetExitTaints(_));
         let class = if is_soft { RequestClass::Background } else { RequestClass::Action };
         let result = self.update(class, &format!("/api/v1/nodes/{name}"), "", |node| apply_edit(node, edit)).await;
         if is_soft && let Err(error) = &result {
-            tracing::debug!("cannot change the soft taint of node {name}: {error}");
+            tracing::debug!("cannot change the soft taints of node {name}: {error}");
         }
         result
     }

@@ -74,9 +74,8 @@ impl Actuator {
     }
 }
 
-/// A missing permission, a quota or an admission webhook will refuse the next attempt too.
 fn classify(error: ApiError) -> SurgeError {
-    if [400, 403, 404, 422].into_iter().any(|status| error.is(status)) {
+    if error.is_a_refusal() || error.is(404) {
         SurgeError::Refused(error.message)
     } else {
         SurgeError::Transient(error.message)

@@ -160,6 +160,7 @@ impl Recorder {
             | Notice::PricesUnreadable { .. }
             | Notice::OverlayIgnored { .. }
             | Notice::StatusFailed { .. }
+            | Notice::DeletionCostRefused { .. }
             | Notice::Verdict { .. }
             | Notice::QueueUnusable(_)
             | Notice::GroupFound { .. }

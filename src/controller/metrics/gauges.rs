@@ -192,7 +192,7 @@ fn taint_kind<'a>(key: &'a str, settings: &TemplateSettings) -> &'a str {
     const IGNORED: &str = "ignore-taint.cluster-autoscaler.kubernetes.io/";
     match key {
         keys::TO_BE_DELETED_TAINT | keys::DELETION_CANDIDATE_TAINT => key,
-        _ if keys::CONDITION_TAINTS.contains(&key) => key,
+        _ if keys::CONDITION_TAINTS.contains(&key) || keys::EXIT_TAINTS.contains(&key) => key,
         _ if key.starts_with(IGNORED) => IGNORED,
         _ if settings.is_startup_taint(key) => "startup-taint",
         _ if settings.is_status_taint(key) => "status-taint",

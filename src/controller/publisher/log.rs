@@ -70,6 +70,7 @@ impl DecisionLog {
             | Notice::PricesUnreadable { .. }
             | Notice::OverlayIgnored { .. }
             | Notice::StatusFailed { .. }
+            | Notice::DeletionCostRefused { .. }
             | Notice::Interrupted { .. }
             | Notice::ControlMalformed { .. }
             | Notice::SurgeFailed { .. }
@@ -183,6 +184,7 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         | Notice::PricesUnreadable { .. }
         | Notice::OverlayIgnored { .. }
         | Notice::StatusFailed { .. }
+        | Notice::DeletionCostRefused { .. }
         | Notice::Verdict { .. }
         | Notice::ControlBegan { .. }
         | Notice::ControlEnded { .. }

@@ -14,6 +14,7 @@ mod budget_rule;
 mod capacity;
 mod controllers;
 mod controls;
+mod deletion_cost;
 mod devices;
 mod editable;
 #[cfg(any(test, feature = "testing"))]
@@ -43,6 +44,7 @@ use std::collections::BTreeMap;
 pub use budget_rule::healthy_pods_needed;
 pub use controllers::decode_template;
 pub use controls::read_controls;
+pub use deletion_cost::deletion_cost_annotations;
 pub use editable::Editable;
 pub use node_edit::apply_edit;
 pub use overlay::read_rules as read_overlay_rules;
@@ -51,7 +53,7 @@ pub use profile::read_profile;
 pub use prune::prune;
 use serde_json::value::RawValue;
 pub use status::apply_status;
-pub use surge_pod::{DELETION_COST, SurgeWrite, TEMPLATE_HASH_LABEL, edit_surge_pod, new_surge_pod};
+pub use surge_pod::{SurgeWrite, TEMPLATE_HASH_LABEL, edit_surge_pod, new_surge_pod};
 use wire::{Document, Meta, OrDefault};
 
 use crate::model::{Cluster, Excess, Key, Kind, Name, Object, ScanTrigger, Time, Uid};

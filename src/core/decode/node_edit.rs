@@ -10,8 +10,11 @@ const RECORD_VERSION: u32 = 1;
 /// Applies the edit, and returns whether anything changed. Applying an edit again changes nothing.
 pub fn apply_edit(node: &mut Value, edit: NodeEdit) -> bool {
     match edit {
-        NodeEdit::AddSoftTaint { since } => add_taint(node, keys::DELETION_CANDIDATE_TAINT, "PreferNoSchedule", since),
+        NodeEdit::AddSoftTaint { since } => {
+            add_taint(node, keys::DELETION_CANDIDATE_TAINT, "PreferNoSchedule", Some(since))
+        }
         NodeEdit::RemoveSoftTaint => remove_taint(node, keys::DELETION_CANDIDATE_TAINT),
+        NodeEdit::SetExitTaints(count) => set_exit_taints(node, count),
         NodeEdit::Mark { at, cordon } => mark(node, Some(at), cordon),
         NodeEdit::Cordon => mark(node, None, true),
         NodeEdit::UnmarkAndCordon => {
@@ -39,7 +42,8 @@ fn record_of(node: &Value) -> Option<RemovalRecord> {
 fn mark(node: &mut Value, removed_at: Option<Time>, cordon: bool) -> bool {
     let before = record_of(node);
     let mut record = RemovalRecord { version: RECORD_VERSION, ..before.unwrap_or_default() };
-    let mut changed = removed_at.is_some_and(|time| add_taint(node, keys::TO_BE_DELETED_TAINT, "NoSchedule", time));
+    let mut changed =
+        removed_at.is_some_and(|time| add_taint(node, keys::TO_BE_DELETED_TAINT, "NoSchedule", Some(time)));
     if cordon && node["spec"]["unschedulable"] != true {
         object_at(node, &["spec"]).insert("unschedulable".into(), true.into());
         record.cordoned = true;
@@ -76,12 +80,26 @@ fn unmark(node: &mut Value, uncordon_unrecorded: bool) -> bool {
     was_tainted || record.is_some()
 }
 
-fn add_taint(node: &mut Value, key: &str, effect: &str, at: Time) -> bool {
+fn set_exit_taints(node: &mut Value, count: u8) -> bool {
+    let mut changed = false;
+    for (index, key) in keys::EXIT_TAINTS.into_iter().enumerate() {
+        changed |=
+            if index < count.into() { add_taint(node, key, "PreferNoSchedule", None) } else { remove_taint(node, key) };
+    }
+    changed
+}
+
+/// Adds the taint unless the node has it. Its value is the time, if one is given.
+fn add_taint(node: &mut Value, key: &str, effect: &str, at: Option<Time>) -> bool {
     let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
     if taints.iter().any(|taint| taint["key"] == key) {
         return false;
     }
-    taints.push(json!({"key": key, "value": at.seconds().to_string(), "effect": effect}));
+    let mut taint = json!({"key": key, "effect": effect});
+    if let Some(at) = at {
+        taint["value"] = at.seconds().to_string().into();
+    }
+    taints.push(taint);
     object_at(node, &["spec"]).insert("taints".into(), taints.into());
     true
 }

@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use tideline_cloudprovider::notation::parse_duration;
 
 use super::Progress;
+use super::deletion_cost::read_deletion_cost;
 use super::pod_constraints::{Affinity, AffinityTerm, SpreadConstraint, Toleration};
 use super::pod_volumes::Volume;
 use super::requests::{Container, ContainerStatus, Requirements, effective_requests};
@@ -307,6 +308,12 @@ impl Pod {
                 .map(|record| Box::new(Uid::new(&record.replaces))),
             device_claims: self.device_claims(),
             declares_spread: !spec.topology_spread_constraints.is_empty(),
+            preferred_spread: spec
+                .topology_spread_constraints
+                .iter()
+                .filter_map(SpreadConstraint::reduce_preference)
+                .collect(),
+            deletion_cost: read_deletion_cost(|key| meta.annotation(key)),
             nominated_and_unschedulable: spec.node_name.is_empty()
                 && !self.status.nominated_node_name.is_empty()
                 && self.status.unschedulable_condition().is_some(),

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use super::selectors::{LabelSelector, NodeSelector, distinct};
 use super::wire::{List, Meta, OrDefault};
 use crate::model::{
-    self, Effect, HashSet, Labels, Name, PodSelector, PodTerm, Requirement, Selector, Spread, Test, TolerationTest,
+    self, Effect, HashSet, Labels, Name, PodSelector, PodTerm, PreferredSpread, Requirement, Selector, Spread, Test,
+    TolerationTest,
 };
 
 #[derive(Default, Deserialize)]
@@ -84,6 +85,12 @@ pub(super) struct SpreadConstraint {
 }
 
 impl SpreadConstraint {
+    /// Returns `None` for a constraint that is not only a preference.
+    pub fn reduce_preference(&self) -> Option<PreferredSpread> {
+        let preference = || PreferredSpread { topology_key: self.topology_key.clone(), max_skew: self.max_skew };
+        (*self.when_unsatisfiable == "ScheduleAnyway").then(preference)
+    }
+
     /// Returns `None` for a constraint that is only a preference.
     pub fn reduce(&self, meta: &Meta) -> Option<Spread> {
         if *self.when_unsatisfiable == "ScheduleAnyway" {

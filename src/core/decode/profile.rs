@@ -1,4 +1,4 @@
-//! Decodes the parts of a KubeSchedulerConfiguration that change the scheduler's filters.
+//! Decodes the parts of a KubeSchedulerConfiguration that change the scheduler's filters, or its score for resources.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::pod_constraints::SpreadConstraint;
 use super::selectors::NodeSelector;
 use super::wire::{List, Meta, OrDefault};
-use crate::model::{Filter, Name, SchedulerProfile};
+use crate::model::{Filter, Name, ResourceScoring, SchedulerProfile};
 use crate::text::nearest;
 
 const API_GROUP: &str = "kubescheduler.config.k8s.io/";
@@ -58,6 +58,35 @@ struct Arguments {
     ignored_resource_groups: List<Name>,
     added_affinity: OrDefault<AddedAffinity>,
     default_constraints: List<SpreadConstraint>,
+    scoring_strategy: OrDefault<ScoringStrategy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ScoringStrategy {
+    #[serde(rename = "type")]
+    kind: OrDefault<Name>,
+    resources: List<WeightedResource>,
+}
+
+#[derive(Deserialize)]
+struct WeightedResource {
+    name: Name,
+    #[serde(default)]
+    weight: OrDefault<u32>,
+}
+
+impl ScoringStrategy {
+    fn reduce(&self) -> ResourceScoring {
+        // The scheduler takes a weight of zero, or none, for 1.
+        let weights = self.resources.iter().map(|resource| (resource.name.clone(), resource.weight.0.max(1)));
+        ResourceScoring { prefers_full_nodes: *self.kind == "MostAllocated", weights: weights.collect() }
+    }
+
+    fn warning(&self) -> Option<String> {
+        let is_simulated = matches!(self.kind.as_str(), "" | "LeastAllocated" | "MostAllocated");
+        (!is_simulated).then(|| format!("the scoring strategy {} is simulated as LeastAllocated", *self.kind))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -99,8 +128,7 @@ impl PluginSet {
     }
 }
 
-/// Reads the configuration's only profile. Also returns a warning for each part that may reject nodes but is not
-/// simulated.
+/// Reads the configuration's only profile. Also returns a warning for each part that matters and is not simulated.
 pub fn read_profile(document: &Value) -> Result<(SchedulerProfile, Vec<String>), String> {
     let version = document["apiVersion"].as_str().unwrap_or_default();
     if document["kind"] != "KubeSchedulerConfiguration" || !version.starts_with(API_GROUP) {
@@ -116,11 +144,14 @@ pub fn read_profile(document: &Value) -> Result<(SchedulerProfile, Vec<String>),
         disabled: Filter::ALL.into_iter().filter(|filter| plugins.disables(&filter.name())).collect(),
         ..SchedulerProfile::default()
     };
+    let mut warnings = plugins.warnings();
     for PluginConfig { name, args: OrDefault(arguments) } in plugin_config.0 {
         match name.as_str() {
             "NodeResourcesFit" => {
                 profile.ignored_resources = arguments.ignored_resources.0;
                 profile.ignored_resource_groups = arguments.ignored_resource_groups.0;
+                profile.resource_scoring = arguments.scoring_strategy.reduce();
+                warnings.extend(arguments.scoring_strategy.warning());
             }
             "NodeAffinity" => {
                 profile.added_affinity = arguments.added_affinity.required.as_ref().map(NodeSelector::reduce)
@@ -133,8 +164,6 @@ pub fn read_profile(document: &Value) -> Result<(SchedulerProfile, Vec<String>),
             _ => {}
         }
     }
-
-    let mut warnings = plugins.warnings();
     if extenders.iter().any(|extender| !extender["filterVerb"].is_null()) {
         warnings.push("extenders are not asked".into());
     }

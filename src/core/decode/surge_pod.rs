@@ -7,14 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::node_edit::object_at;
-use crate::model::keys;
+use crate::model::keys::{self, DELETION_COST};
 use crate::planner::{PodRef, SurgeEdit};
 
 const RECORD_VERSION: u32 = 1;
 /// The label by which a Deployment's ReplicaSet tells its own pods from those of other revisions.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
-/// Of equally ready pods, a ReplicaSet that has too many deletes the one with the lowest value here.
-pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// The value of the annotation [`keys::SURGE_RECORD`].
 #[derive(Default, Serialize, Deserialize)]

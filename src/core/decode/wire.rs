@@ -148,8 +148,9 @@ impl<'de> Deserialize<'de> for Annotations {
 }
 
 pub(super) fn is_read_annotation(annotation: &str) -> bool {
-    const KEY_FRAGMENTS: [&str; 9] = [
+    const KEY_FRAGMENTS: [&str; 10] = [
         "cluster-autoscaler",
+        "pod-deletion-cost",
         "tideline.io/",
         "do-not-disrupt",
         "config.mirror",

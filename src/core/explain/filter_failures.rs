@@ -11,7 +11,7 @@ use crate::scheduler::{DeviceProblem, FilterFailure};
 use crate::text::is_plain_word;
 
 /// The labels that say which programs a node can run.
-const PLATFORM_LABELS: [&str; 4] = ["kubernetes.io/arch", keys::OS, "beta.kubernetes.io/arch", "beta.kubernetes.io/os"];
+const PLATFORM_LABELS: [&str; 4] = [keys::ARCH, keys::OS, "beta.kubernetes.io/arch", "beta.kubernetes.io/os"];
 /// The usual taint of the nodes that are kept for system add-ons.
 const SYSTEM_TAINT: &str = "CriticalAddonsOnly";
 

@@ -4,6 +4,7 @@
 
 mod common_obstacles;
 mod controls;
+mod cost_mode;
 mod filter_failures;
 mod group;
 mod group_obstacles;

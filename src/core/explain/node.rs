@@ -3,9 +3,11 @@
 use serde::Serialize;
 
 use super::Explainer;
+use super::cost_mode::{ExitExplanation, MoveExplanation};
 use super::node_verdict::{self, SCALE_DOWN_IS_PAUSED, STAYS};
 use super::words::{amount, span};
 use crate::model::{Key, NodeId, PauseScope, Pod, keys};
+use crate::planner::settings::ConsolidationSettings;
 use crate::planner::{
     BlockingPodReason, ControlReport, ControlState, Inquiry, PlannedRemoval, RemovalReason, UnremovableReason,
 };
@@ -30,6 +32,10 @@ pub struct NodeExplanation {
     pub utilization: f64,
     pub summary: String,
     pub reasons: Vec<NodeObstacle>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_order: Option<ExitExplanation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best_move: Option<MoveExplanation>,
 }
 
 /// One reason why the node is not removed, and what would change that.
@@ -120,6 +126,8 @@ impl Explainer<'_> {
                 utilization: (findings.utilization.value * 1000.0).round() / 1000.0,
                 summary,
                 reasons,
+                exit_order: self.explain_exit_place(node),
+                best_move: self.explain_best_move(node),
             }
         };
         let planned = self.report.dry_run.removals.iter().find(|removal| removal.node == node.name);
@@ -192,7 +200,7 @@ impl Explainer<'_> {
             UnremovableReason::Blocked(key, blocking) => {
                 return self.describe_blocking_pod(reason, blocking, pod(key)).about_pod(key);
             }
-            UnremovableReason::NoRoomFor(key) => return describe_no_room(reason, pod(key)).about_pod(key),
+            UnremovableReason::NoRoomFor(key) => return self.describe_no_room(reason, pod(key)).about_pod(key),
             UnremovableReason::AwaitsCompletion(key) => {
                 return obstacle(kind::POD, reason, "wait for it to finish").about_pod(key);
             }
@@ -256,7 +264,11 @@ impl Explainer<'_> {
             | UnremovableReason::AwaitsReplacement
             | UnremovableReason::NoLongerDue => (kind::NODE, "wait"),
             UnremovableReason::Utilized { .. } => {
-                let fix = "lower its pods' requests, raise --scale-down-utilization-threshold, or try --consolidate";
+                let more = match self.planner.settings().consolidation {
+                    Some(ConsolidationSettings { eviction_price: Some(_), .. }) => "lower --eviction-price",
+                    _ => "try --consolidate",
+                };
+                let fix = format!("lower its pods' requests, raise --scale-down-utilization-threshold, or {more}");
                 return obstacle(
                     kind::UTILIZATION,
                     reason,
@@ -277,6 +289,16 @@ impl Explainer<'_> {
             UnremovableReason::SavesTooLittle => (kind::LIMIT, "lower that flag"),
         };
         obstacle(kind, reason, fix)
+    }
+
+    /// Adds the requests of the pod that fits no other node.
+    fn describe_no_room(self, reason: &UnremovableReason, pod: Option<&Pod>) -> NodeObstacle {
+        let requests = pod.into_iter().flat_map(|pod| pod.needs.requests.iter()).filter(|(name, _)| name != "pods");
+        let requests: Vec<_> = requests.map(|(name, value)| format!("{name} {}", amount(&name, value))).collect();
+        let message =
+            if requests.is_empty() { reason.to_string() } else { format!("{reason} ({})", requests.join(", ")) };
+        let more = if self.planner.settings().consolidation.is_none() { "; or try --consolidate" } else { "" };
+        obstacle(kind::ROOM, message, format!("lower its requests, or loosen its selectors, affinity or spread{more}"))
     }
 
     fn describe_blocking_pod(
@@ -348,16 +370,4 @@ fn describe_drain(drain: &ControlReport, node: &str) -> NodeObstacle {
     let to_go_on = if drain.state == ControlState::Blocked { "clear what holds it back" } else { "wait" };
     let fix = format!("{to_go_on}; or to keep the node, run `tideline drain node/{} --cancel`", operand(node));
     obstacle(kind::NODE, message, fix).briefly("its drain is under way")
-}
-
-/// Adds the requests of the pod that fits no other node.
-fn describe_no_room(reason: &UnremovableReason, pod: Option<&Pod>) -> NodeObstacle {
-    let requests = pod.into_iter().flat_map(|pod| pod.needs.requests.iter()).filter(|(name, _)| name != "pods");
-    let requests: Vec<_> = requests.map(|(name, value)| format!("{name} {}", amount(&name, value))).collect();
-    let message = if requests.is_empty() { reason.to_string() } else { format!("{reason} ({})", requests.join(", ")) };
-    obstacle(
-        kind::ROOM,
-        message,
-        "lower its requests, or loosen its selectors, affinity or spread; or try --consolidate",
-    )
 }

@@ -2,6 +2,7 @@
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const OS: &str = "kubernetes.io/os";
+pub const ARCH: &str = "kubernetes.io/arch";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
@@ -63,6 +64,15 @@ pub const REMOVAL_RECORD: &str = "tideline.io/removal";
 
 /// The annotation of a pod that Tideline has created to replace a lone replica, until that is done.
 pub const SURGE_RECORD: &str = "tideline.io/surge";
+
+/// The `PreferNoSchedule` taints of the nodes that lead the exit order. A node has the first few of them, and the
+/// scheduler avoids it the more, the more it has.
+pub const EXIT_TAINTS: [&str; 3] = ["tideline.io/exit-order-1", "tideline.io/exit-order-2", "tideline.io/exit-order-3"];
+
+/// Of equally ready pods, a ReplicaSet that has too many deletes the one with the lowest value here.
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// The pod annotation which says that Tideline has set the deletion cost, and to what.
+pub const DELETION_COST_RECORD: &str = "tideline.io/deletion-cost";
 
 /// The resources by which Cluster Autoscaler knows a GPU node.
 pub const GPU_RESOURCES: [&str; 5] =

@@ -62,10 +62,10 @@ pub use object::{Budget, DaemonSet, Key, Kind, Object, Owner};
 pub use outages::{Outage, Outages};
 pub use overlay::{Overlay, OverlayRules, PriceChange};
 pub use pod::{
-    ClaimRef, HostPort, Identity, InlineDisk, Needs, NodeRules, OwnerRef, Placement, Pod, PodTerm, SafeToEvict, Spread,
-    Traits, Uid,
+    ClaimRef, DeletionCost, HostPort, Identity, InlineDisk, Needs, NodeRules, OwnerRef, Placement, Pod, PodTerm,
+    PreferredSpread, SafeToEvict, Spread, Traits, Uid,
 };
-pub use profile::{Filter, SchedulerProfile};
+pub use profile::{Filter, ResourceScoring, SchedulerProfile};
 pub use resources::Resources;
 pub use revision::ClusterRevision;
 pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};

@@ -78,6 +78,11 @@ impl Node {
         self.taints.iter().find(|taint| taint.key == key)
     }
 
+    /// How many of the [`keys::EXIT_TAINTS`] it has.
+    pub fn exit_taints(&self) -> u8 {
+        self.taints.iter().filter(|taint| keys::EXIT_TAINTS.contains(&taint.key.as_str())).count() as u8
+    }
+
     pub fn is_marked_for_removal(&self) -> bool {
         self.taint(keys::TO_BE_DELETED_TAINT).is_some()
     }

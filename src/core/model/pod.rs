@@ -66,6 +66,13 @@ impl Pod {
         self.traits.daemon || self.traits.mirror
     }
 
+    /// Whether its controller keeps it running. Any other pod is taken to be a job, which ends by itself.
+    pub fn is_a_replica(&self) -> bool {
+        let is_replicated =
+            |owner: &OwnerRef| matches!(owner.kind.as_str(), "ReplicaSet" | "ReplicationController" | "StatefulSet");
+        self.traits.owner.as_ref().is_some_and(is_replicated)
+    }
+
     /// Whether it is so far past its deletion that only the API object can be left.
     pub fn is_long_terminating(&self, now: Time) -> bool {
         self.deleted.is_some_and(|deleted| now > deleted + self.traits.grace + Duration::from_secs(30))
@@ -235,6 +242,13 @@ pub struct Spread {
     pub honors_taints: bool,
 }
 
+/// A `ScheduleAnyway` topology spread constraint.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PreferredSpread {
+    pub topology_key: Name,
+    pub max_skew: u32,
+}
+
 /// A PersistentVolumeClaim that a pod names, in its own namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClaimRef {
@@ -271,6 +285,9 @@ pub struct Traits {
     pub device_claims: Box<[DeviceClaimRef]>,
     /// It has topology spread constraints, if only as preferences.
     pub declares_spread: bool,
+    /// Those of them that are preferences.
+    pub preferred_spread: Box<[PreferredSpread]>,
+    pub deletion_cost: DeletionCost,
     /// Only its name and node could be decoded.
     pub unreadable: bool,
     /// The first of its lists that was too long to be kept.
@@ -284,6 +301,15 @@ pub struct Traits {
 impl Traits {
     /// EKS gives this scheduler the pods that a Fargate profile selects. Each gets a machine of its own from Fargate.
     pub const FARGATE_SCHEDULER: &str = "fargate-scheduler";
+}
+
+/// Who has set a pod's [deletion cost](keys::DELETION_COST).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum DeletionCost {
+    #[default]
+    Unset,
+    SetByTideline(i32),
+    SetByOthers,
 }
 
 /// The values of the `safe-to-evict` annotation.

@@ -1,4 +1,4 @@
-//! How a scheduler's configuration changes its filters.
+//! How a scheduler's configuration changes its filters, and its score for resources.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -18,6 +18,16 @@ pub struct SchedulerProfile {
     pub added_affinity: Option<NodeSelector>,
     /// The constraints for pods that state none. They select nothing until they are given to a pod.
     pub default_spread: Vec<Spread>,
+    pub resource_scoring: ResourceScoring,
+}
+
+/// The `scoringStrategy` of NodeResourcesFit.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResourceScoring {
+    /// The type is `MostAllocated`, and not the default, `LeastAllocated`.
+    pub prefers_full_nodes: bool,
+    /// The resources that count, each with its weight. If there are none, CPU and memory count equally.
+    pub weights: Vec<(Name, u32)>,
 }
 
 /// The scheduler's filter plugins.

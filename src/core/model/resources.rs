@@ -130,6 +130,11 @@ impl Resources {
         tideline_expanders::Size { cpu_millis: self.cpu, memory_bytes: self.memory }
     }
 
+    /// Returns CPU, memory and GPUs as one number, in cores. EC2 charges about as much for a mid-range GPU as for 20.
+    pub fn work(&self) -> f64 {
+        self.size().work() + 20.0 * self.gpus().map_or(0.0, |(_, count)| count as f64)
+    }
+
     /// The first kind of accelerator present, whole GPUs before any other, and how many there are.
     pub fn gpus(&self) -> Option<(&Name, i64)> {
         let named = self.possible_accelerators().filter(|(name, _)| super::is_accelerator(name));

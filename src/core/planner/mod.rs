@@ -164,6 +164,7 @@ impl Planner {
             }
             // A release is repeated for as long as the watch shows that it is needed.
             Outcome::SurgePodEdited { edit: SurgeEdit::Release, .. } => {}
+            Outcome::DeletionCostSet { pod, result } => self.scale_down.deletion_costs.on_written(pod, result, out),
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
             Outcome::StatusWritten { kind, key, result } => self.statuses.on_written(kind, key, result, out),
             Outcome::TemplateRead { namespace, workload, result } => {

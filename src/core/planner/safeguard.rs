@@ -61,6 +61,8 @@ pub enum Safeguard {
     SurgeBeforeDraining,
     /// A surge pod that no surge claims is deleted, or left as its ReplicaSet would have made it.
     ReleaseSurgePods,
+    /// Only such pods get a deletion cost as can be deleted without skewing a topology spread.
+    KeepSpreadAtScaleIn,
 }
 
 #[cfg(not(feature = "testing"))]

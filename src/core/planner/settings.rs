@@ -27,6 +27,7 @@ pub struct PlannerSettings {
     pub pricing: PricingSettings,
     /// Present with `--consolidate`.
     pub consolidation: Option<ConsolidationSettings>,
+    pub exit_order: ExitOrderSettings,
     pub recycling: RecyclingSettings,
     pub budgets: BudgetSettings,
     /// One rule for each `--headroom`.
@@ -303,7 +304,8 @@ pub struct DrainTier {
 /// Where prices come from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PricingSettings {
-    /// Whether decisions depend on prices, and not only metrics. `--expander=price` and `--consolidate` make it so.
+    /// Whether decisions depend on prices, and not only metrics. `--expander=price`, `--consolidate` and
+    /// `--exit-order` make it so.
     pub decides: bool,
     /// Whether `--price-source` is `aws`, or is `auto` while decisions depend on prices.
     pub asks_the_cloud: bool,
@@ -322,6 +324,28 @@ pub struct ConsolidationSettings {
     pub after: Duration,
     /// `--consolidate-empty-after`: how long a node must have been empty.
     pub empty_after: Duration,
+    /// `--eviction-price`, or `None` if evictions are taken to be free.
+    pub eviction_price: Option<EvictionPrice>,
+}
+
+/// What the eviction of one pod is taken to cost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EvictionPrice {
+    /// The same amount of money for every pod.
+    Fixed(f64),
+    /// As much as the pod's share of its node costs in this time.
+    RunningTime(Duration),
+}
+
+/// How nodes are helped to empty by themselves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ExitOrderSettings {
+    /// `--exit-order`.
+    pub enabled: bool,
+    /// `--pod-deletion-cost`. It is off while there is no exit order.
+    pub sets_deletion_costs: bool,
+    /// `--max-deletion-cost-writes-per-minute`. It also paces the removal of costs that are left from before.
+    pub deletion_cost_writes_per_minute: u32,
 }
 
 /// A number, or a share of some whole.

@@ -43,4 +43,4 @@ pub use packer::Packer;
 pub use place_as_scheduler::place_as_scheduler;
 pub use profiles::RuleCache;
 pub use sandbox::{Mark, Query, Sandbox, TemplateNode};
-pub use score::{Siblings, crowding, has_default_spread, resource_score, spread_score};
+pub use score::{DEFAULT_HOST_SKEW, DEFAULT_ZONE_SKEW, Siblings, crowding, has_default_spread, spread_score};

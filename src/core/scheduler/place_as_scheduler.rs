@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::score::{Siblings, crowding, has_default_spread, spread_score};
 use super::tally::Obstacle;
-use super::{Query, Sandbox, resource_score};
+use super::{Query, Sandbox};
 use crate::model::{Name, NodeId, Pod, keys};
 
 /// Places pods that share `query` on `nodes`. Returns the node of each, up to the first pod that fits nowhere.
@@ -124,10 +124,7 @@ impl Ranking {
     }
 
     fn score(&self, sandbox: &Sandbox, id: NodeId, siblings: u32) -> ScoredNode {
-        let resource_score = match sandbox.node(id) {
-            Some(node) => resource_score(&node.allocatable, sandbox.free(id), sandbox.requests(self.query)),
-            None => 0,
-        };
+        let resource_score = sandbox.resource_score(id, sandbox.requests(self.query));
         ScoredNode { siblings: Reverse(siblings), resource_score, id }
     }
 

@@ -6,7 +6,8 @@ use tideline_cloudprovider::notation::{parse_duration, parse_headroom};
 use tideline_core::model::Window;
 use tideline_core::planner::RemovalReason;
 use tideline_core::planner::settings::{
-    Amount, BudgetRule, BudgetSettings, ConsolidationSettings, HeadroomRule, PricingSettings, RecyclingSettings,
+    Amount, BudgetRule, BudgetSettings, ConsolidationSettings, EvictionPrice, ExitOrderSettings, HeadroomRule,
+    PricingSettings, RecyclingSettings,
 };
 use tideline_core::text::suggestion;
 use tideline_expanders::Chain;
@@ -17,7 +18,7 @@ use super::values::Values;
 const WINDOW_KEYS: [&str; 3] = ["schedule", "duration", "timezone"];
 
 pub fn pricing(values: &Values, expanders: &Chain) -> Result<PricingSettings, Error> {
-    let decides = expanders.uses_prices() || values.bool("consolidate");
+    let decides = expanders.uses_prices() || values.bool("consolidate") || values.bool("exit-order");
     let source = values.one_of("price-source", &["auto", "aws", "built-in"])?;
     Ok(PricingSettings {
         decides,
@@ -33,8 +34,31 @@ pub fn consolidation(values: &Values) -> Result<Option<ConsolidationSettings>, E
         min_saving: values.read("consolidate-min-saving", saving)?,
         after: values.duration("consolidate-after"),
         empty_after: values.duration("consolidate-empty-after"),
+        eviction_price: values.read("eviction-price", eviction_price)?,
     };
     Ok(values.bool("consolidate").then_some(settings))
+}
+
+/// Parses `--eviction-price`. Zero means that evictions are not priced.
+fn eviction_price(text: &str) -> Result<Option<EvictionPrice>, &'static str> {
+    match (amount(text), parse_duration(text)) {
+        (Some(Amount::Absolute(price)), _) => Ok((price > 0.0).then_some(EvictionPrice::Fixed(price))),
+        (_, Ok(time)) => Ok((!time.is_zero()).then_some(EvictionPrice::RunningTime(time))),
+        _ => Err("expected a pod's running time such as 4h, or a price for each pod such as 0.10"),
+    }
+}
+
+pub fn exit_order(values: &Values) -> Result<ExitOrderSettings, Error> {
+    const RATE: &str = "max-deletion-cost-writes-per-minute";
+    if values.int(RATE) <= 0 {
+        return Err(values.invalid(RATE, "it must be above zero; to write no costs, give --pod-deletion-cost=false"));
+    }
+    let enabled = values.bool("exit-order") && values.bool("scale-down-enabled");
+    Ok(ExitOrderSettings {
+        enabled,
+        sets_deletion_costs: enabled && values.bool("pod-deletion-cost"),
+        deletion_cost_writes_per_minute: values.count(RATE),
+    })
 }
 
 pub fn recycling(values: &Values) -> RecyclingSettings {

@@ -12,6 +12,7 @@ mod chart_list;
 mod command;
 mod control;
 mod cost;
+mod cost_mode;
 mod error;
 mod extensions;
 mod formats;

@@ -9,9 +9,10 @@ use super::table::{self, Effect, Flag, NoEffectReason};
 use super::values::{Value, Values};
 
 /// Each entry has some flags, and the boolean flag without which they do nothing.
-const DEPENDENT_FLAGS: [(&[&str], &str); 5] = [
-    (&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after"], "consolidate"),
-    (&["consolidate", "max-node-age", "replace-drifted"], "scale-down-enabled"),
+const DEPENDENT_FLAGS: [(&[&str], &str); 6] = [
+    (&["consolidate-min-saving", "consolidate-after", "consolidate-empty-after", "eviction-price"], "consolidate"),
+    (&["pod-deletion-cost"], "exit-order"),
+    (&["consolidate", "exit-order", "max-node-age", "replace-drifted"], "scale-down-enabled"),
     (
         &[
             "provisioning-request-initial-backoff-time",
@@ -50,11 +51,12 @@ pub fn warnings(values: &Values) -> Vec<String> {
     }
     for (names, switch) in DEPENDENT_FLAGS {
         for name in names {
-            if values.is_given(name) && !values.bool(switch) {
+            if values.is_given(name) && *values.get(name) != Value::Bool(false) && !values.bool(switch) {
                 warnings.push(format!("--{name} has no effect while --{switch} is off"));
             }
         }
     }
+    warnings.extend(super::cost_mode::warnings(values));
     warnings.extend(super::extensions::warnings(values));
     warnings
 }

@@ -12,7 +12,7 @@ use tideline_core::planner::settings::{
 
 use super::error::Error;
 use super::values::{Value, Values};
-use super::{cost, extensions, formats};
+use super::{cost, cost_mode, extensions, formats};
 use crate::settings::{
     ApiSettings, CloudSettings, ControllerSettings, LeaseSettings, LivenessSettings, LogSettings, PageSettings,
     Settings,
@@ -21,6 +21,7 @@ use crate::settings::{
 /// Builds the settings. It also writes derived values back to `values`, so that `--print-config` shows what is in
 /// force.
 pub fn build(values: &mut Values) -> Result<Settings, Error> {
+    cost_mode::apply(values)?;
     derive_values(values);
     Ok(Settings {
         cloud: cloud(values)?,
@@ -83,6 +84,7 @@ fn planner(values: &Values) -> Result<PlannerSettings, Error> {
     Ok(PlannerSettings {
         pricing: cost::pricing(values, &scale_up.expanders)?,
         consolidation: cost::consolidation(values)?,
+        exit_order: cost::exit_order(values)?,
         recycling: cost::recycling(values),
         budgets: cost::budgets(values)?,
         headroom: values.read_each("headroom", cost::headroom_rule)?,

@@ -60,6 +60,8 @@ fn other_value(flag: &Flag) -> Option<String> {
         (_, Value::Duration(default)) => format!("{}s", default.as_secs() + 1),
         ("address" | "ui-address" | "grpc-expander-url", _) => "127.0.0.1:1".into(),
         ("price-source", _) => "built-in".into(),
+        ("cost-mode", _) => "gentle".into(),
+        ("eviction-price", _) => "2h".into(),
         ("consolidate-min-saving" | "headroom" | "disruption-budget", _) => "20%".into(),
         ("overlay-file" | "interruption-queue" | "grpc-expander-cert" | "scheduler-config-file", _) => "other".into(),
         ("lifecycle-hook", _) => "drain".into(),
@@ -71,7 +73,7 @@ fn other_value(flag: &Flag) -> Option<String> {
 #[test]
 fn each_setting_changes_something_of_its_own_and_no_other_flag_changes_anything() {
     const SWITCHES: &str = "--balance-similar-node-groups --consolidate --enable-provisioning-requests \
-        --enable-proactive-scaleup --surge-lone-replicas --expander=grpc --grpc-expander-url=a:1 \
+        --enable-proactive-scaleup --surge-lone-replicas --exit-order --expander=grpc --grpc-expander-url=a:1 \
         --grpc-expander-cert=a";
     let base = settings(SWITCHES);
     let mut seen = vec![base.clone()];
@@ -218,6 +220,10 @@ fn a_bad_value_is_refused_with_the_flag_and_the_cause() {
         ("--disruption-budget=0;reasons=drift", "one of empty"),
         ("--disruption-budget=1;timezone=UTC", "go together"),
         ("--consolidate-min-saving=150%", "such as 15%"),
+        ("--cost-mode=on", "only off, gentle and full"),
+        ("--eviction-price=-1", "such as 4h, or a price"),
+        ("--eviction-price=10%", "such as 4h, or a price"),
+        ("--max-deletion-cost-writes-per-minute=0", "--pod-deletion-cost=false"),
         ("--expander=least_waste", "least-waste, least-nodes"),
         ("--nodes=1:10", "MIN:MAX:NAME"),
         ("--nodes=1:10:", "MIN:MAX:NAME"),

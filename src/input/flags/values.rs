@@ -159,7 +159,9 @@ impl Values {
     /// Returns the choice that the flag's text equals, and fails if there is none.
     pub fn one_of(&self, name: &str, choices: &[&'static str]) -> Result<&'static str, Error> {
         let choice = choices.iter().copied().find(|choice| *choice == self.text(name));
-        choice.ok_or_else(|| self.invalid(name, format_args!("Tideline supports only {}", choices.join(" and "))))
+        let (last, others) = choices.split_last().expect("there is a choice");
+        let listed = if others.is_empty() { last.to_string() } else { format!("{} and {last}", others.join(", ")) };
+        choice.ok_or_else(|| self.invalid(name, format_args!("Tideline supports only {listed}")))
     }
 
     /// The error for a value that is well formed but cannot be used.

@@ -7,9 +7,12 @@ mod budget_counts;
 mod budgets;
 mod nodes;
 mod pods;
+mod rollouts;
+mod scale_in;
 mod scheduler;
 mod scoring;
 mod surge_pods;
+mod usage;
 mod volumes;
 mod workloads;
 
@@ -22,9 +25,10 @@ use tideline_core::model::{Cluster, ClusterOptions, Key, Kind, Name, Resource, T
 use tideline_core::planner::Status;
 
 use self::budget_counts::BudgetCounts;
-pub use self::nodes::{Kubelet, LiveNode};
+pub use self::nodes::{Kubelet, LiveNode, new_node_of};
 pub use self::pods::{LivePod, Phase};
 use self::scoring::NodeList;
+use self::usage::Usage;
 use self::workloads::Workload;
 use crate::agenda::Agenda;
 use crate::clock::START;
@@ -50,6 +54,8 @@ pub struct Kube {
     bare_pods: BTreeMap<ObjectId, Uid>,
     priority_classes: BTreeMap<Name, Value>,
     budget_counts: BudgetCounts,
+    /// This has the pods that are bound and have not been told to stop, except those that belong to their node.
+    usage: BTreeMap<Uid, Usage>,
     /// This is `None` if a node has changed since the scheduler last needed the list.
     node_list: Option<NodeList>,
     agenda: Agenda<Job>,
@@ -94,6 +100,7 @@ impl Default for Kube {
             bare_pods: BTreeMap::new(),
             priority_classes: BTreeMap::new(),
             budget_counts: BudgetCounts::default(),
+            usage: BTreeMap::new(),
             node_list: None,
             agenda: Agenda::default(),
             dirty_workloads: BTreeSet::new(),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tideline_cloudprovider::{Instance, ResourceList, Taint};
+use tideline_cloudprovider::{Instance, Machine, ResourceList, Taint};
 use tideline_core::decode::Decoded;
-use tideline_core::model::{Effect, Key, Kind, Name, Time, Uid, keys};
+use tideline_core::model::{Effect, Key, Kind, Name, Node, Time, Uid, keys};
 use tideline_core::planner::Reading;
 
 use super::{Job, Kube, Phase, append, read};
@@ -46,18 +46,14 @@ impl Kube {
         else {
             return;
         };
-        let zone = template.zones.iter().filter(|zone| zone.name == instance.zone).flat_map(|zone| &zone.labels);
-        let labels = machine.labels.iter().chain(zone).chain(&template.labels).chain(&group.real.labels);
-        let mut labels: BTreeMap<_, _> = labels.map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        let mut labels = labels_of(group, machine, &instance.zone);
         labels.insert(keys::HOSTNAME, name);
         let taints = template.taints.iter().chain(&group.real.taints).chain(&group.real.startup_taints);
         let mut taints: Vec<_> = taints.map(taint).collect();
         taints.push(json!({"key": keys::NOT_READY_TAINT, "effect": "NoSchedule"}));
 
-        let offered: ResourceList =
-            machine.allocatable.clone().into_iter().chain(group.real.allocatable.clone()).collect();
         let (devices, allocatable): (ResourceList, ResourceList) =
-            offered.into_iter().partition(|(name, _)| name.contains('/'));
+            allocatable_of(group, machine).into_iter().partition(|(name, _)| name.contains('/'));
         let capacity = |(name, amount): (&String, &i64)| {
             (name.clone(), machine.capacity.get(name).map_or(*amount, |advertised| *advertised.max(amount)))
         };
@@ -221,6 +217,28 @@ impl Kube {
         uids.sort_unstable();
         uids
     }
+}
+
+/// Returns what a node of this group and machine is like once it has started in the group's first zone.
+pub fn new_node_of(group: &Group, machine: &Machine) -> Node {
+    let zone = group.template.zones.first().map_or("", |zone| &zone.name);
+    Node {
+        labels: labels_of(group, machine, zone).into_iter().collect(),
+        taints: group.template.taints.iter().chain(&group.real.taints).map(Into::into).collect(),
+        allocatable: (&allocatable_of(group, machine)).into(),
+        ..Node::default()
+    }
+}
+
+fn labels_of<'g>(group: &'g Group, machine: &'g Machine, zone: &str) -> BTreeMap<&'g str, &'g str> {
+    let template = &group.template;
+    let of_zone = template.zones.iter().filter(|known| known.name == zone).flat_map(|zone| &zone.labels);
+    let labels = machine.labels.iter().chain(of_zone).chain(&template.labels).chain(&group.real.labels);
+    labels.map(|(key, value)| (key.as_str(), value.as_str())).collect()
+}
+
+fn allocatable_of(group: &Group, machine: &Machine) -> ResourceList {
+    machine.allocatable.clone().into_iter().chain(group.real.allocatable.clone()).collect()
 }
 
 fn readiness(status: &str, since: Time) -> Value {

@@ -17,9 +17,9 @@ pub struct LivePod {
     pub phase: Phase,
     pub node: Option<Name>,
     pub created: Time,
-    timings: PodTimings,
-    /// This is `None` for a pod that has no node, belongs to its node, or has been told to stop.
-    usage: Option<CpuUsage>,
+    /// When it began to run.
+    pub(super) started: Option<Time>,
+    pub(super) timings: PodTimings,
     /// Whether a scheduler has ever found no room for the pod.
     was_unschedulable: bool,
 }
@@ -31,13 +31,6 @@ pub enum Phase {
     Starting,
     Running,
     Terminating,
-}
-
-/// The CPU that a pod has requested since it was bound, which counts towards the run's core-hours.
-#[derive(Clone, Copy)]
-struct CpuUsage {
-    since: Time,
-    millicores: i64,
 }
 
 impl Kube {
@@ -56,8 +49,8 @@ impl Kube {
             phase: Phase::Unbound,
             node: None,
             created: self.now,
+            started: None,
             timings,
-            usage: None,
             was_unschedulable: false,
         };
         self.pods.insert(uid, pod);
@@ -101,10 +94,7 @@ impl Kube {
             pod.json["spec"]["nodeName"] = node.as_str().into();
             pod.json["status"] = json!({"phase": "Pending", "startTime": now.to_string()});
         });
-        let millicores = self.model.pod(uid).filter(|pod| !pod.belongs_to_node()).map(|pod| pod.needs.requests.cpu);
-        if let Some(pod) = self.pods.get_mut(&uid) {
-            pod.usage = millicores.map(|millicores| CpuUsage { since: now, millicores });
-        }
+        self.begin_usage(uid);
         // The pods that a scenario begins with are running already.
         let starts_at = if now == START { START } else { now + start_time };
         self.agenda.add(starts_at, Job::StartPod(uid));
@@ -125,6 +115,7 @@ impl Kube {
         }
         let Some(pod) = self.pods.get_mut(&uid).filter(|pod| pod.phase == Phase::Starting) else { return };
         pod.phase = Phase::Running;
+        pod.started = Some(self.now);
         pod.json["status"]["phase"] = "Running".into();
         self.dirty_workloads.extend(pod.owner.clone());
         self.changed = true;
@@ -151,6 +142,7 @@ impl Kube {
         if let Some(workload) = pod.owner.as_ref().and_then(|owner| self.workloads.get_mut(owner)) {
             workload.succeeded += 1;
         }
+        self.end_usage(uid);
         self.remove_pod(uid);
     }
 
@@ -162,7 +154,7 @@ impl Kube {
             return self.remove_pod(uid);
         }
         self.agenda.add(self.now + pod.timings.stop_time.min(grace), Job::StopPod(uid));
-        self.end_usage(uid);
+        self.interrupt_usage(uid);
         let grace_ends = self.now + grace;
         self.edit_pod(uid, |pod| {
             pod.phase = Phase::Terminating;
@@ -178,7 +170,7 @@ impl Kube {
 
     pub(super) fn remove_pod(&mut self, uid: Uid) {
         self.end_wait(uid);
-        self.end_usage(uid);
+        self.interrupt_usage(uid);
         self.delete_ephemeral_claims(uid);
         let Some(pod) = self.pods.remove(&uid) else { return };
         self.publish(read(Kind::Pod, &pod.json).map(Decoded::deleted));
@@ -198,21 +190,6 @@ impl Kube {
     pub fn is_ready(&self, uid: Uid) -> bool {
         let running = self.pods.get(&uid).filter(|pod| pod.phase == Phase::Running);
         running.and_then(|pod| self.nodes.get(pod.node.as_ref()?)).is_some_and(|node| node.ready)
-    }
-
-    /// Returns the core-hours that all pods have requested while they had a node.
-    pub fn requested_core_hours(&self) -> f64 {
-        self.ledger.core_hours
-            + self.pods.values().filter_map(|pod| pod.usage).map(|usage| self.core_hours(usage)).sum::<f64>()
-    }
-
-    fn core_hours(&self, usage: CpuUsage) -> f64 {
-        (self.now - usage.since).as_secs_f64() / 3600.0 * usage.millicores as f64 / 1000.0
-    }
-
-    fn end_usage(&mut self, uid: Uid) {
-        let usage = self.pods.get_mut(&uid).and_then(|pod| pod.usage.take());
-        self.ledger.core_hours += usage.map_or(0.0, |usage| self.core_hours(usage));
     }
 
     fn kubelet_of(&self, uid: Uid) -> Option<Kubelet> {

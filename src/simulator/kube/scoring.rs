@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use tideline_core::model::{Cluster, Effect, HashMap, NodeId, Pod, keys};
-use tideline_core::scheduler::{Query, Sandbox, Siblings, crowding, has_default_spread, resource_score, spread_score};
+use tideline_core::scheduler::{Query, Sandbox, Siblings, crowding, has_default_spread, spread_score};
 
 const TAINT_WEIGHT: i64 = 3;
 
@@ -169,8 +169,7 @@ impl<'a> Ranking<'a> {
 
 /// Returns the node's score for its resources, and its free pod slots.
 fn measure(sandbox: &Sandbox, pod: &Pod, id: NodeId) -> (i64, i64) {
-    let free = sandbox.free(id);
-    (sandbox.node(id).map_or(0, |node| resource_score(&node.allocatable, free, &pod.needs.requests)), free.pods)
+    (sandbox.resource_score(id, &pod.needs.requests), sandbox.free(id).pods)
 }
 
 fn untolerated_taints(sandbox: &Sandbox, pod: &Pod, id: NodeId) -> i64 {

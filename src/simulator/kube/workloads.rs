@@ -1,10 +1,9 @@
-//! The controllers that create and delete a workload's pods. A Deployment is simulated as its one ReplicaSet.
+//! The controllers that create and delete a workload's pods. A Deployment stands for its ReplicaSets too.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use tideline_core::decode::{DELETION_COST, decode_template};
+use tideline_core::decode::{TEMPLATE_HASH_LABEL, decode_template};
 use tideline_core::model::{Key, Kind, Name, NodeId, Pod, Resource, Scalable, Uid};
 
 use super::{Kube, Phase, append, items, text};
@@ -19,8 +18,12 @@ pub(super) struct Workload {
     pub json: Value,
     pub timings: PodTimings,
     /// For a Job, this is its parallelism.
-    replicas: u32,
-    pods: BTreeMap<Uid, PodSlot>,
+    pub replicas: u32,
+    pub pods: BTreeMap<Uid, PodSlot>,
+    /// How many rollouts it has begun.
+    pub revision: u32,
+    /// The pods that a rollout has yet to replace, each with its revision.
+    pub outdated: BTreeMap<Uid, u32>,
     /// How many pods it has ever created.
     created: u32,
     pub succeeded: u32,
@@ -28,7 +31,7 @@ pub(super) struct Workload {
 
 /// What a pod stands for in its workload: any replica, a StatefulSet's ordinal, or a DaemonSet's node.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum PodSlot {
+pub(super) enum PodSlot {
     Any,
     Ordinal(u32),
     Node(Name),
@@ -43,7 +46,7 @@ impl Workload {
     /// Returns the `ownerReferences` of its pods.
     fn as_owner(&self, id: &ObjectId) -> Value {
         let Resource { api_version, name: kind, .. } = Resource::of(self.kind);
-        json!([{"apiVersion": api_version, "kind": kind, "name": id.key.name, "controller": true}])
+        json!([{"apiVersion": api_version, "kind": kind, "name": controller_name(id, self.revision), "controller": true}])
     }
 
     /// Returns how many pods should be active now.
@@ -63,14 +66,40 @@ impl Workload {
     }
 }
 
+/// The name of the object that controls the pods of one revision. A Deployment's first ReplicaSet has its own name.
+pub(super) fn controller_name(id: &ObjectId, revision: u32) -> Name {
+    if id.kind == "Deployment" && revision > 0 {
+        format!("{}-r{revision}", id.key.name).into()
+    } else {
+        id.key.name.clone()
+    }
+}
+
 impl Kube {
-    /// Creates or replaces a workload. Pods that exist keep the template that they were made from.
+    /// Creates or replaces a workload. A new template begins a rollout.
     pub(super) fn apply_workload(&mut self, manifest: &Manifest) {
         let Manifest { id, role: Role::Workload(kind), json, timings } = manifest.clone() else { return };
-        let (pods, created, succeeded) =
-            self.workloads.remove(&id).map(|old| (old.pods, old.created, old.succeeded)).unwrap_or_default();
         let replicas = manifest.replicas();
-        self.workloads.insert(id.clone(), Workload { kind, json, timings, replicas, pods, created, succeeded });
+        let workload = match self.workloads.remove(&id) {
+            Some(mut old) => {
+                if old.json["spec"]["template"] != json["spec"]["template"] {
+                    old.begin_rollout(&id);
+                }
+                Workload { json, timings, replicas, ..old }
+            }
+            None => Workload {
+                kind,
+                json,
+                timings,
+                replicas,
+                pods: BTreeMap::new(),
+                revision: 0,
+                outdated: BTreeMap::new(),
+                created: 0,
+                succeeded: 0,
+            },
+        };
+        self.workloads.insert(id.clone(), workload);
         self.budget_counts.on_scaled(&id);
         self.dirty_workloads.insert(id);
     }
@@ -113,7 +142,9 @@ impl Kube {
     pub(super) fn delete_workload(&mut self, id: &ObjectId) {
         if let Some(workload) = self.workloads.remove(id) {
             self.budget_counts.on_scaled(id);
-            self.remove(workload.kind, &id.key);
+            for revision in workload.outdated.values().chain([&workload.revision]) {
+                self.remove(workload.kind, &Key::new(id.key.namespace.clone(), controller_name(id, *revision)));
+            }
             workload.pods.into_keys().for_each(|uid| self.delete_pod(uid, None));
         }
     }
@@ -145,17 +176,23 @@ impl Kube {
     pub(super) fn reconcile(&mut self, id: &ObjectId) {
         let Some(mut workload) = self.workloads.remove(id) else { return };
         workload.pods.retain(|uid, _| self.pods.contains_key(uid));
-        self.publish_workload(id, &workload);
+        for revision in BTreeSet::from_iter(workload.outdated.values().copied().chain([workload.revision])) {
+            self.publish_controller(id, &workload, revision);
+        }
+        workload.outdated.retain(|uid, _| self.pods.contains_key(uid));
         match workload.kind {
             Kind::DaemonSet => self.reconcile_daemons(id, &mut workload),
             Kind::StatefulSet => self.reconcile_ordinals(id, &mut workload),
+            _ if !workload.outdated.is_empty() => self.roll_deployment(id, &mut workload),
             _ => self.reconcile_replicas(id, &mut workload),
         }
         self.workloads.insert(id.clone(), workload);
     }
 
-    fn publish_workload(&mut self, id: &ObjectId, workload: &Workload) {
-        let mut metadata = json!({"name": id.key.name, "namespace": id.key.namespace});
+    /// Publishes the object that controls the pods of one revision.
+    fn publish_controller(&mut self, id: &ObjectId, workload: &Workload, revision: u32) {
+        let key = Key::new(id.key.namespace.clone(), controller_name(id, revision));
+        let mut metadata = json!({"name": key.name, "namespace": key.namespace});
         if id.kind == "Deployment" {
             metadata["ownerReferences"] =
                 json!([{"apiVersion": "apps/v1", "kind": id.kind, "name": id.key.name, "controller": true}]);
@@ -164,22 +201,27 @@ impl Kube {
             Kind::DaemonSet => json!({"metadata": metadata, "spec": workload.json["spec"]}),
             Kind::Job => json!({"metadata": metadata}),
             _ => {
-                let active = self.active(workload);
+                let mut active = self.active(workload);
+                let mut replicas = workload.replicas as usize;
+                if id.kind == "Deployment" && !workload.outdated.is_empty() {
+                    active.retain(|uid| *workload.outdated.get(uid).unwrap_or(&workload.revision) == revision);
+                    replicas = active.len();
+                }
                 let mut status = json!({"replicas": active.len()});
                 if self.publishes_readiness {
                     status["readyReplicas"] = active.iter().filter(|uid| self.is_ready(**uid)).count().into();
                 }
-                json!({"metadata": metadata, "spec": {"replicas": workload.replicas}, "status": status})
+                json!({"metadata": metadata, "spec": {"replicas": replicas}, "status": status})
             }
         };
-        self.put(workload.kind, id.key.clone(), json);
+        self.put(workload.kind, key, json);
     }
 
     fn phase(&self, uid: &Uid) -> Option<Phase> {
         self.pods.get(uid).map(|pod| pod.phase)
     }
 
-    fn active(&self, workload: &Workload) -> Vec<Uid> {
+    pub(super) fn active(&self, workload: &Workload) -> Vec<Uid> {
         workload
             .pods
             .keys()
@@ -189,26 +231,14 @@ impl Kube {
     }
 
     fn reconcile_replicas(&mut self, id: &ObjectId, workload: &mut Workload) {
-        let mut active = self.active(workload);
+        let active = self.active(workload);
         let wanted = workload.wanted();
         for _ in active.len()..wanted {
             self.spawn(id, workload, PodSlot::Any, |_| {});
         }
         // A Job without a count of completions lets the others finish once one has succeeded.
         let kept = if workload.succeeded > 0 { workload.replicas as usize } else { wanted };
-        let excess = active.len().saturating_sub(kept);
-        if excess > 0 {
-            let mut pods_per_node = BTreeMap::<_, u32>::new();
-            active.iter().for_each(|uid| *pods_per_node.entry(self.pods[uid].node.clone()).or_default() += 1);
-            // As the ReplicaSet controller does, delete first the pods that have not started, then those with the
-            // lowest deletion cost, then those on the nodes with the most replicas, then the newest.
-            active.sort_by_cached_key(|uid| {
-                let pod = &self.pods[uid];
-                let cost = text(&pod.json["metadata"]["annotations"][DELETION_COST]).parse().unwrap_or(0i32);
-                (pod.phase, cost, Reverse(pods_per_node[&pod.node]), Reverse(*uid))
-            });
-            active[..excess].iter().for_each(|uid| self.delete_pod(*uid, None));
-        }
+        self.delete_first(active.len().saturating_sub(kept), active, workload.kind);
     }
 
     fn reconcile_ordinals(&mut self, id: &ObjectId, workload: &mut Workload) {
@@ -230,6 +260,7 @@ impl Kube {
         let surplus =
             slots.range(PodSlot::Ordinal(workload.replicas)..).rev().take(if ordered { 1 } else { usize::MAX });
         surplus.for_each(|(_, uid)| self.delete_pod(*uid, None));
+        self.roll_stateful_set(workload);
     }
 
     /// Creates the claims of a StatefulSet's pod, and returns the volumes that refer to them.
@@ -274,13 +305,23 @@ impl Kube {
     }
 
     /// Creates a pod from the workload's template, after `adapt` has edited it.
-    fn spawn(&mut self, id: &ObjectId, workload: &mut Workload, slot: PodSlot, adapt: impl FnOnce(&mut Value)) {
+    pub(super) fn spawn(
+        &mut self,
+        id: &ObjectId,
+        workload: &mut Workload,
+        slot: PodSlot,
+        adapt: impl FnOnce(&mut Value),
+    ) {
         workload.created += 1;
         let number = if let PodSlot::Ordinal(ordinal) = slot { ordinal } else { workload.created };
         let mut pod = workload.json["spec"]["template"].clone();
         pod["metadata"]["name"] = format!("{}-{number}", id.key.name).into();
         pod["metadata"]["namespace"] = id.key.namespace.as_str().into();
         pod["metadata"]["ownerReferences"] = workload.as_owner(id);
+        // A template from a snapshot has the real hash, which the selectors of its constraints may name.
+        if id.kind == "Deployment" && pod["metadata"]["labels"][TEMPLATE_HASH_LABEL].is_null() {
+            pod["metadata"]["labels"][TEMPLATE_HASH_LABEL] = controller_name(id, workload.revision).as_str().into();
+        }
         adapt(&mut pod);
         workload.pods.insert(self.create_pod(pod, Some(id.clone()), workload.timings), slot);
     }

@@ -13,6 +13,7 @@ use tideline_core::text::some_of;
 use self::summary::Summary;
 use self::timeline::Line;
 use crate::clock::START;
+use crate::samples::Sample;
 use crate::world::World;
 
 /// The version of the JSON form.
@@ -29,12 +30,12 @@ pub struct RunOutput {
 }
 
 impl RunOutput {
-    pub fn of(world: &World, report: &Report) -> Self {
+    pub fn of(world: &World, report: &Report, samples: &[Sample]) -> Self {
         Self {
             version: VERSION,
             duration_seconds: Seconds(world.now() - START),
             timeline: timeline::lines(&world.kube.ledger.entries),
-            summary: Summary::of(world, report),
+            summary: Summary::of(world, report, samples),
         }
     }
 }

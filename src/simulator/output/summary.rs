@@ -11,7 +11,9 @@ use tideline_core::planner::Report;
 use super::{Seconds, no_scale_up_reason};
 use crate::clock::START;
 use crate::cloud::ScalingGroup;
+use crate::idle_cost::IdleCost;
 use crate::ledger::{Loss, TerminationCause};
+use crate::samples::Sample;
 use crate::world::World;
 
 /// The figures that end a run's output, and by which two runs are compared.
@@ -21,13 +23,24 @@ pub struct Summary {
     pub node_hours: f64,
     /// This is `None` if an instance had no price.
     pub cost: Option<f64>,
+    /// The least that the pods could have cost. See [`crate::lower_bound`].
+    pub lower_bound: Option<f64>,
+    /// The part of the cost that went into unrequested room, as the samples show it.
+    pub idle_cost: Option<IdleCost>,
     pub requested_core_hours: f64,
+    /// The part of those that went into jobs which had to start again.
+    pub redone_core_hours: f64,
+    /// Redone work does not count as requested here, so that evicting jobs cannot improve the figure.
     pub cost_per_requested_core_hour: Option<f64>,
     pub peak_nodes: usize,
     pub final_nodes: usize,
     pub groups: Vec<GroupSummary>,
     pub pod_wait: Waits,
     pub evictions: usize,
+    /// The share of the time for which a ReplicaSet of three or more pods had over half of them on one node.
+    pub concentrated_share: f64,
+    pub exit_taint_writes: usize,
+    pub deletion_cost_writes: usize,
     pub pods_lost: Vec<LostPod>,
     pub pods_pending: Vec<PendingPods>,
 }
@@ -46,6 +59,8 @@ pub struct GroupSummary {
 #[serde(rename_all = "camelCase")]
 pub struct Waits {
     pub pods: usize,
+    /// The share of them that did not get a node at once.
+    pub waited_share: f64,
     pub p50_seconds: Seconds,
     pub p95_seconds: Seconds,
     pub max_seconds: Seconds,
@@ -67,7 +82,7 @@ pub struct PendingPods {
 }
 
 impl Summary {
-    pub fn of(world: &World, report: &Report) -> Self {
+    pub fn of(world: &World, report: &Report, samples: &[Sample]) -> Self {
         let kube = &world.kube;
         let now = world.now();
         let groups = || world.cloud.groups.values();
@@ -84,12 +99,17 @@ impl Summary {
             |loss: &Loss| LostPod { pod: loss.pod.to_string(), node: loss.node.to_string(), cause: loss.cause };
         let cost: Option<f64> = groups().map(|group| group.cost(&world.cloud.prices, now)).sum();
         let core_hours = kube.requested_core_hours();
+        let useful_core_hours = core_hours - ledger.redone_core_hours;
+        let total = |count: fn(&Sample) -> usize| samples.iter().map(count).sum();
         Self {
             node_hours: hours(groups().map(|group| group.running_time(now)).sum()),
             cost: cost.map(rounded),
+            lower_bound: cost.and(samples.last()).and_then(|sample| sample.lower_bound).map(rounded),
+            idle_cost: cost.and(samples.last()).map(|sample| sample.idle_cost.rounded()),
             requested_core_hours: rounded(core_hours),
-            cost_per_requested_core_hour: if core_hours > 0.0 {
-                cost.map(|cost| rounded(cost / core_hours))
+            redone_core_hours: rounded(ledger.redone_core_hours),
+            cost_per_requested_core_hour: if useful_core_hours > 0.0 {
+                cost.map(|cost| rounded(cost / useful_core_hours))
             } else {
                 None
             },
@@ -98,6 +118,9 @@ impl Summary {
             groups: groups().map(of_group).collect(),
             pod_wait: Waits::of(ledger.waits.iter().copied().chain(still_waiting).collect()),
             evictions: ledger.evictions.iter().filter(|eviction| !eviction.daemon).count(),
+            concentrated_share: share(total(|sample| sample.concentrated_services), total(|sample| sample.services)),
+            exit_taint_writes: ledger.exit_taint_writes,
+            deletion_cost_writes: ledger.deletion_cost_writes,
             pods_lost: ledger.losses.iter().map(lost_pod).collect(),
             pods_pending: pending(world, report),
         }
@@ -111,11 +134,16 @@ impl Waits {
         let percentile = |percent| Seconds(waits.get(rank(percent)).copied().unwrap_or_default());
         Self {
             pods: waits.len(),
+            waited_share: share(waits.iter().filter(|wait| !wait.is_zero()).count(), waits.len()),
             p50_seconds: percentile(50),
             p95_seconds: percentile(95),
             max_seconds: percentile(100),
         }
     }
+}
+
+fn share(part: usize, whole: usize) -> f64 {
+    rounded(part as f64 / whole.max(1) as f64)
 }
 
 /// Converts to hours, rounded to three decimals.

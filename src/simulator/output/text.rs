@@ -55,12 +55,21 @@ impl Display for Summary {
                 self.cost_per_requested_core_hour.map(|rate| format!(", or ${rate:.4} for a requested core-hour"));
             row("Cost", format!("${cost:.2}{}", rate.unwrap_or_default()))?;
         }
+        if let Some((cost, bound)) = self.cost.zip(self.lower_bound).filter(|(_, bound)| *bound > 0.0) {
+            row("Lower bound", format!("${bound:.2}; the cost is {:.2} times that", cost / bound))?;
+        }
         row("Nodes", format!("{} at the peak, {} at the end", self.peak_nodes, self.final_nodes))?;
         let wait = &self.pod_wait;
         let Waits { p50_seconds: p50, p95_seconds: p95, max_seconds: max, .. } = wait;
         let pods = counted(wait.pods, "new pod");
         row("Pod wait", if wait.pods == 0 { pods } else { format!("p50 {p50}, p95 {p95}, max {max} ({pods})") })?;
+        if wait.pods > 0 {
+            row("Pods waited", percent(wait.waited_share))?;
+        }
         row("Evictions", self.evictions.to_string())?;
+        if self.redone_core_hours > 0.0 {
+            row("Work redone", format!("{:.1} core-hours of jobs that had to start again", self.redone_core_hours))?;
+        }
         row("Pods lost", self.pods_lost.len().to_string())?;
         row("Pods pending", self.pods_pending.iter().map(|pending| pending.pods.len()).sum::<usize>().to_string())?;
         let mut pending = self.pods_pending.iter();
@@ -70,20 +79,28 @@ impl Display for Summary {
 
 impl Summary {
     /// Returns the label and the value of each figure by which two runs are compared.
-    pub fn figures(&self) -> [(&'static str, String); 8] {
+    pub fn figures(&self) -> [(&'static str, String); 12] {
         let dollars =
             |amount: Option<f64>, decimals| amount.map_or("unknown".into(), |amount| format!("${amount:.decimals$}"));
         [
             ("Cost", dollars(self.cost, 2)),
+            ("Lower bound", dollars(self.lower_bound, 2)),
             ("Per core-hour", dollars(self.cost_per_requested_core_hour, 4)),
             ("Node-hours", format!("{:.1}", self.node_hours)),
             ("Peak nodes", self.peak_nodes.to_string()),
             ("Pod wait, p95", self.pod_wait.p95_seconds.to_string()),
+            ("Pods waited", percent(self.pod_wait.waited_share)),
             ("Evictions", self.evictions.to_string()),
+            ("Core-hours redone", format!("{:.1}", self.redone_core_hours)),
+            ("Mostly on one node", percent(self.concentrated_share)),
             ("Pods lost", self.pods_lost.len().to_string()),
             ("Pods pending", self.pods_pending.iter().map(|pending| pending.pods.len()).sum::<usize>().to_string()),
         ]
     }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
 }
 
 /// Rounds to the nearest second, and leaves out units that are zero, as in `1h5s`.

@@ -64,6 +64,8 @@ pub enum Change {
     Apply(Manifest),
     Delete(ObjectId),
     Scale(ObjectId, u32),
+    /// Replaces the pods of a Deployment or a StatefulSet in a rollout.
+    Restart(ObjectId),
     /// Terminates so many of the group's oldest instances, without a warning.
     Interrupt(Name, u32),
     /// Terminates so many Spot instances after a Spot interruption warning.
@@ -108,6 +110,8 @@ struct WrittenStep {
     apply: List<Spanned<Value>>,
     #[serde(default)]
     scale: Entries<Count>,
+    #[serde(default)]
+    restart: List<String>,
     #[serde(default)]
     delete: List<String>,
     #[serde(default)]
@@ -225,6 +229,10 @@ impl Scenario {
         for (name, replicas) in step.scale.0 {
             let scalable = known.iter().filter(|id| Role::of(id.kind).is_some_and(Role::has_replicas));
             changes.push(Change::Scale(resolve(&name, scalable, "workload with replicas")?, replicas.0));
+        }
+        for name in step.restart.0 {
+            let restartable = known.iter().filter(|id| matches!(id.kind, "Deployment" | "StatefulSet"));
+            changes.push(Change::Restart(resolve(&name, restartable, "Deployment or StatefulSet")?));
         }
         for name in step.delete.0 {
             changes.push(Change::Delete(resolve(&name, known.iter(), "object")?));

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tideline_cloudprovider::{InstanceState, Machine, NodeGroup};
 use tideline_core::decode::decode;
-use tideline_core::model::{Cluster, Key, Kind, Name, Node, Pod, RESOURCES, Resource, Time, keys};
+use tideline_core::model::{Cluster, DeletionCost, Key, Kind, Name, Node, Pod, RESOURCES, Resource, Time, keys};
 use tideline_input::capture::{self, Capture, DescriptionReader};
 
 use super::group::{DEFAULT_BOOT_TIME, RealNodes};
@@ -149,6 +149,12 @@ fn as_submitted(pod: &Pod, capture: &Capture, fields: &[&str]) -> Value {
 fn as_workload(kind: Kind, pods: &[&Pod], capture: &Capture) -> Value {
     let mut template = as_submitted(pods[0], capture, &[]);
     let mut claims = Vec::new();
+    // The autoscaler's mark was for that one pod.
+    if matches!(pods[0].traits.deletion_cost, DeletionCost::SetByTideline(_))
+        && let Some(annotations) = template["metadata"]["annotations"].as_object_mut()
+    {
+        annotations.retain(|key, _| key != keys::DELETION_COST && key != keys::DELETION_COST_RECORD);
+    }
     template["spec"]["nodeName"].take();
     if let Some(volumes) = template["spec"]["volumes"].as_array_mut()
         && kind == Kind::StatefulSet
@@ -168,7 +174,7 @@ fn as_workload(kind: Kind, pods: &[&Pod], capture: &Capture) -> Value {
     json!({"spec": {count: pods.len(), "template": template, "podManagementPolicy": "Parallel", "volumeClaimTemplates": claims}})
 }
 
-/// Returns the Node with its times shifted so that it is as old at the start, and without the soft taint.
+/// Returns the Node with its times shifted so that it is as old at the start, and without the soft taints.
 fn as_at_start(node: &Node, capture: &Capture) -> Value {
     let mut json = capture.object(Kind::Node, &Key::global(&node.name));
     let shifted = |time: Time| Value::from((START - (capture.at - time)).to_string());
@@ -179,7 +185,8 @@ fn as_at_start(node: &Node, capture: &Capture) -> Value {
         condition["lastTransitionTime"] = shifted(node.readiness_since);
     }
     if let Some(taints) = json["spec"]["taints"].as_array_mut() {
-        taints.retain(|taint| taint["key"] != keys::DELETION_CANDIDATE_TAINT);
+        let is_ours = |key: &str| key == keys::DELETION_CANDIDATE_TAINT || keys::EXIT_TAINTS.contains(&key);
+        taints.retain(|taint| !taint["key"].as_str().is_some_and(is_ours));
     }
     json
 }

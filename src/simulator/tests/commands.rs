@@ -261,7 +261,7 @@ type Tamper = fn(&mut Capture);
 fn compare(seed: u64, tamper: Tamper, seen: &mut BTreeSet<String>) -> Result<(), String> {
     let random = Random::new(seed);
     let (setup, workloads) = random_cluster(&random);
-    let mut run = setup.over(Instant);
+    let mut run = setup.flags(if seed % 4 == 3 { "--cost-mode=full" } else { "" }).over(Instant);
     // These differ from the built-in prices, so a plan that ignored them would show it.
     let prices = "m5.xlarge: {onDemand: 0.23, spot: 0.11}, c5.2xlarge: {onDemand: 0.31, spot: 0.17}";
     run.sim.world.cloud.prices = serde_json::from_value(yaml(prices)).unwrap();

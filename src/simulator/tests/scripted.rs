@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 use tideline_core::model::{Kind, Time};
-use tideline_core::planner::{Action, Outcome, SurgeError};
+use tideline_core::planner::{Action, Outcome, PatchError, SurgeError};
 
 use crate::network::Network;
 use crate::world::World;
@@ -81,6 +81,7 @@ pub fn failure(action: Action, kind: CloudErrorKind) -> Outcome {
             Outcome::SurgePodCreated { node, pod: pod.uid, result: Err(SurgeError::Transient(api)) }
         }
         Action::EditSurgePod { pod, edit } => Outcome::SurgePodEdited { pod, edit, result: Err(api) },
+        Action::SetDeletionCost { pod, .. } => Outcome::DeletionCostSet { pod, result: Err(PatchError::Transient) },
         Action::ReadPrices { capacity_type, .. } => Outcome::PricesRead { capacity_type, result: Err(cloud) },
         Action::ReadRefresh { group } => Outcome::RefreshRead { group, result: Err(cloud) },
         Action::ReadInterruptions => Outcome::InterruptionsRead(Err(cloud)),

@@ -104,10 +104,8 @@ fn removals_keep_a_groups_zones_even() {
 fn under_rebalancing_a_tie_between_zones_is_not_broken_while_a_launch_may_have_gone_unseen() {
     let setup = group("a", "zones: [us-east-1a, us-east-1b], size: 2, azRebalance: true, outages: [{until: 1h}]");
     let mut run = setup.with(big("web", 3)).after("1m");
-    assert_eq!(
-        (run.scale("web", 1).wait("50m").sizes(), run.why_kept("a-2")),
-        (vec![3], UnremovableReason::ZonesWouldBeUneven)
-    );
+    let idle = if run.scale("web", 1).wait("50m").spread_of("web") == [1, 0] { "a-2" } else { "a-1" };
+    assert_eq!((run.sizes(), run.why_kept(idle)), (vec![3], UnremovableReason::ZonesWouldBeUneven));
     assert_eq!(run.wait("1h").sizes(), [1]);
 }
 

@@ -40,7 +40,10 @@ fn marking_taints_cordons_leaves_load_balancers_and_records_it() {
 fn undoing_an_edit_restores_the_node_exactly_unknown_fields_included() {
     let without_cordon = NodeEdit::Mark { at: Time::from_seconds(1), cordon: false };
     assert!(edited(node(), &[without_cordon])["spec"]["unschedulable"].is_null());
-    for edits in [&[MARK, UNMARK][..], &[without_cordon, MARK, MARK, UNMARK], &[SOFTEN, NodeEdit::RemoveSoftTaint]] {
+    let exit_taints = [3, 1, 1, 2, 0].map(NodeEdit::SetExitTaints);
+    for edits in
+        [&[MARK, UNMARK][..], &[without_cordon, MARK, MARK, UNMARK], &[SOFTEN, NodeEdit::RemoveSoftTaint], &exit_taints]
+    {
         assert_ne!(edited(node(), &edits[..1]), node());
         assert_eq!(edited(node(), edits), node());
     }

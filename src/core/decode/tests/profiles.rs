@@ -61,3 +61,16 @@ fn default_constraints_go_to_replicas_that_state_none() {
         [vec![2], vec![], vec![]]
     );
 }
+
+#[test]
+fn the_scoring_strategy_is_read_and_one_that_is_not_simulated_is_named() {
+    let with = |strategy: Value| {
+        let plugin = json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": strategy}});
+        read(json!({"profiles": [{"pluginConfig": [plugin]}]})).unwrap()
+    };
+    let resources = json!([{"name": "cpu"}, {"name": "nvidia.com/gpu", "weight": 5}]);
+    let scoring = with(json!({"type": "MostAllocated", "resources": resources})).0.resource_scoring;
+    assert!(scoring.prefers_full_nodes && scoring.weights == [("cpu".into(), 1), ("nvidia.com/gpu".into(), 5)]);
+    let warnings = with(json!({"type": "RequestedToCapacityRatio"})).1;
+    assert_eq!(warnings, ["the scoring strategy RequestedToCapacityRatio is simulated as LeastAllocated"]);
+}

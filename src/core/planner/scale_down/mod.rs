@@ -1,18 +1,22 @@
 //! Decides which nodes to remove, and when.
 //!
 //! A node whose pods fit on the other nodes is *unneeded*, and is removed once it has been so for long enough. A node
-//! that is due for replacement, or that costs too much, goes by way of [`moves`].
+//! that is due for replacement, or that costs too much, goes by way of [`moves`]. The [`exit_order`] helps
+//! nodes to empty by themselves.
 
 mod budgets;
 mod consolidation;
 mod decisions;
+mod deletion_costs;
 mod drain_penalties;
 mod eligibility;
 mod examination;
+mod exit_order;
 mod last_simulation;
 mod limits;
 mod moves;
 mod node_states;
+mod pools;
 mod preview;
 mod recycling;
 mod refreshes;
@@ -36,7 +40,9 @@ pub(super) use saved::SavedScaleDown;
 use self::budgets::DisruptionBudgets;
 use self::consolidation::Consolidation;
 use self::decisions::CountedRemovals;
+use self::deletion_costs::DeletionCosts;
 use self::drain_penalties::DrainPenalties;
+use self::exit_order::LastExitOrder;
 use self::last_simulation::LastSimulation;
 use self::limits::ScaleDownLimits;
 use self::moves::Moves;
@@ -65,6 +71,8 @@ const MAX_LISTING_AGE: Duration = Duration::from_secs(3 * 60);
 pub(super) struct ScaleDown {
     pub nodes: NodeStates,
     pub soft_taints: SoftTaints,
+    pub deletion_costs: DeletionCosts,
+    exit_order: LastExitOrder,
     pub drain_penalties: DrainPenalties,
     pub moves: Moves,
     pub refreshes: Refreshes,
@@ -185,6 +193,7 @@ impl ScaleDown {
             out,
         };
         scan.find_staying_nodes();
+        scan.report.exit_order = self.exit_order.update(&scan);
         let mut moves = self.moves.clone();
         moves.advance(&mut scan, &destinations, &mut self.drain_penalties);
         let unneeded = if settings.scale_down.enabled { self.find_unneeded(&mut scan, evicted) } else { Vec::new() };
@@ -209,6 +218,7 @@ impl ScaleDown {
         let may_search = should_search || moves.are_between_batches(scan.removals.in_flight());
         self.consolidation.report_waiting(&mut scan, may_search);
         self.update_soft_taints(&mut scan, &moves);
+        self.deletion_costs.reconcile(context, &scan.report.exit_order, scan.out);
         let still_waiting = scan.nodes.unneeded().filter(|(name, _)| !scan.removals.involve(name));
         scan.report.unneeded = still_waiting.map(|(name, since)| (name.clone(), since)).collect();
         self.report = Arc::new(scan.report);
@@ -233,6 +243,7 @@ impl ScaleDown {
         self.soft_taints.reconcile(
             members,
             &expected,
+            &scan.report.exit_order,
             scan.context.settings.scale_down.max_soft_taint_changes,
             scan.out,
         );

@@ -110,11 +110,19 @@ impl<'p, 'a> ScanState<'p, 'a> {
         group: usize,
         member: &'p Member,
     ) -> Result<Candidate<'p>, UnremovableReason> {
-        eligibility::check_state(member, self.sandbox, self.context)?;
-        if let Some(pause) = self.groups[group].pauses.stopping(reason) {
-            return Err(UnremovableReason::Paused(pause.clone()));
-        }
+        self.check_state_for(reason, group, member)?;
         Ok(Candidate::new(member, group, &self.groups[group], self.sandbox, self.context))
+    }
+
+    /// Makes the checks of [`Self::examine_for`], without measuring the node.
+    pub fn check_state_for(
+        &self,
+        reason: RemovalReason,
+        group: usize,
+        member: &Member,
+    ) -> Result<(), UnremovableReason> {
+        eligibility::check_state(member, self.sandbox, self.context)?;
+        self.groups[group].pauses.stopping(reason).map_or(Ok(()), |pause| Err(UnremovableReason::Paused(pause.clone())))
     }
 
     /// Looks up a managed node, and returns it with its group's index.

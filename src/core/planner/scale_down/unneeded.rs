@@ -67,7 +67,7 @@ impl ScaleDown {
                 } else {
                     examination::failed_tests(&candidate, cluster, &scan.limits, &mut simulator)
                 };
-                Examined { node: node.name.clone(), utilization: candidate.usage.utilization, failed }
+                Examined { node: node.name.clone(), utilization: candidate.usage.utilization, failed, best_move: None }
             });
             unneeded
         })

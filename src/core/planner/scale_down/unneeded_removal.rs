@@ -40,8 +40,9 @@ impl ScaleDown {
         waiting
     }
 
+    /// Returns why the node must wait. If it waits for a search of consolidation, that search is brought forward.
     fn check_may_go_now(
-        &self,
+        &mut self,
         scan: &ScanState,
         node: &Unneeded,
         reason: RemovalReason,
@@ -56,12 +57,16 @@ impl ScaleDown {
         let short_wait = if possible_wait.is_some() && has_no_use() { possible_wait } else { None };
         let mut until = since + short_wait.unwrap_or(unneeded_time(ready, overrides, &settings.scale_down));
         if now < until {
-            // The short wait will apply once a search has seen the node, unless that finds a use for it.
+            // The short wait will apply once a search has seen the node, unless that finds a use for it. So that search
+            // must come in time.
             if let Some(wait) = possible_wait
                 && !self.consolidation.nodes_to_reuse.contains(name)
             {
                 let next_scan = now + settings.scan_interval;
                 until = until.min((since + wait).max(next_scan));
+                if short_wait.is_none() {
+                    self.consolidation.search_by(since + wait - settings.scan_interval);
+                }
             }
             return Err(UnremovableReason::NotUnneededLongEnough { until, ready });
         }

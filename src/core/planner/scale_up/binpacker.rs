@@ -135,10 +135,9 @@ impl<'a> Binpacker<'a> {
         order: &[usize],
     ) -> Self {
         let start = sandbox.mark();
-        let (estimate, pod_limits) =
-            self.clone().pack(sandbox, &mut Packer::default(), pod_groups, order).fullest_nodes(pod_groups);
+        let fullest = self.clone().pack(sandbox, &mut Packer::default(), pod_groups, order).fullest_nodes(pod_groups);
         sandbox.revert(start);
-        Self { pod_limits: Some(pod_limits), max_nodes: estimate.nodes as usize, ..self }
+        Self { pod_limits: Some(fullest.pod_counts), max_nodes: fullest.estimate.nodes as usize, ..self }
     }
 
     /// Makes a spread give this zone its whole share, as it will once the other zones keep pace. This is for estimates:

@@ -5,26 +5,36 @@ use super::PodEquivalenceGroup;
 use super::binpacker::Binpacker;
 use super::options::Estimate;
 use super::strategies::Strategy;
-use crate::model::HashMap;
+use crate::model::{HashMap, NodeId};
 
 /// Nodes with at least this share of the fullest one's work are taken along with it.
 const NEARLY_AS_FULL: f64 = 0.9;
 
+/// The part of a packing that is on its fullest nodes.
+pub(super) struct FullestNodes {
+    pub estimate: Estimate,
+    pub nodes: Vec<NodeId>,
+    /// How many pods of each pod group are on them.
+    pub pod_counts: HashMap<usize, usize>,
+}
+
 impl Binpacker<'_> {
-    /// Sums up as much of the packing as the strategy would take.
-    pub fn estimate(&self, strategy: Strategy, pod_groups: &[PodEquivalenceGroup]) -> Estimate {
-        match strategy {
-            Strategy::WholeEstimate => Estimate {
-                nodes: self.new_nodes.len() as u32,
-                pods: self.assignments.len() as u32,
-                requested: self.requested,
-            },
-            Strategy::FullestNodes => self.fullest_nodes(pod_groups).0,
+    /// Sums up as much of the packing as the strategy would take, and returns that with its nodes.
+    pub fn estimate(&self, strategy: Strategy, pod_groups: &[PodEquivalenceGroup]) -> (Estimate, Vec<NodeId>) {
+        if strategy == Strategy::FullestNodes {
+            let FullestNodes { estimate, nodes, .. } = self.fullest_nodes(pod_groups);
+            return (estimate, nodes);
         }
+        let estimate = Estimate {
+            nodes: self.new_nodes.len() as u32,
+            pods: self.assignments.len() as u32,
+            requested: self.requested,
+            expected_work: None,
+        };
+        (estimate, self.new_nodes.iter().map(|new_node| new_node.upcoming.node).collect())
     }
 
-    /// Returns the estimate for the fullest nodes alone, and how many pods of each pod group are on them.
-    pub fn fullest_nodes(&self, pod_groups: &[PodEquivalenceGroup]) -> (Estimate, HashMap<usize, usize>) {
+    pub fn fullest_nodes(&self, pod_groups: &[PodEquivalenceGroup]) -> FullestNodes {
         let size = |index: usize| pod_groups[index].pods[0].needs.requests.size();
         let mut work = HashMap::default();
         for (index, node) in &self.assignments {
@@ -42,6 +52,7 @@ impl Binpacker<'_> {
             estimate.pods += 1;
             estimate.requested = estimate.requested.plus(size(*index));
         }
-        (estimate, pod_counts)
+        let nodes = self.new_nodes.iter().map(|new_node| new_node.upcoming.node).filter(|node| work.contains_key(node));
+        FullestNodes { estimate, nodes: nodes.collect(), pod_counts }
     }
 }

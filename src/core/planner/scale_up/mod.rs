@@ -20,6 +20,7 @@ mod orchestrator;
 mod orders;
 mod packing_order;
 mod placements;
+mod recent_demand;
 mod replacements;
 mod spare_nodes;
 mod spreads;
@@ -36,6 +37,7 @@ pub(super) use replacements::Replacements;
 
 use self::batches::BatchPlacer;
 use self::placements::{NewNode, PlacedPod, Placements, PodEquivalenceGroup};
+use self::recent_demand::RecentDemand;
 use self::strategies::{ScaleUpPlan, ScaleUpPlanner};
 use self::trials::ActiveTrials;
 use crate::model::{HashMap, NodeId, Pod, Uid};
@@ -88,7 +90,10 @@ pub(super) fn scale_up<'a>(
     let ScaleUpInput { pending, batches, trial_pods, groups, hints, headroom } = input;
     let pending: Vec<_> = pending.iter().map(|pending| (*pending, sandbox.query(pending.pod))).collect();
     let trials = ActiveTrials::review(sandbox, groups, trial_pods, context);
-    let planner = ScaleUpPlanner { pending: &pending, hints, groups, trials: &trials, context };
+    let buys_by_price = context.settings.scale_up.expanders.uses_prices() && !pending.is_empty();
+    let recent_demand = buys_by_price.then(|| RecentDemand::of(context));
+    let recent_demand = recent_demand.as_ref();
+    let planner = ScaleUpPlanner { pending: &pending, hints, groups, trials: &trials, recent_demand, context };
     let ScaleUpPlan { mut placements, mut orchestrator } = planner.best_plan(sandbox, rng);
     let no_scale_ups = orchestrator.explain(sandbox, &placements.pod_groups);
     let batch_results =

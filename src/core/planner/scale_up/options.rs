@@ -24,6 +24,8 @@ pub(super) struct Estimate {
     pub nodes: u32,
     pub pods: u32,
     pub requested: Size,
+    /// The work that the nodes are expected to hold, with that of pods to come. Only the `price` expander has this.
+    pub expected_work: Option<f64>,
 }
 
 /// The state of some pod groups. An estimate for them holds for as long as this stays the same.
@@ -168,8 +170,10 @@ impl<'a> Orchestrator<'_, 'a> {
         let binpacker = binpacker.sized_for_the_scheduler(sandbox, pod_groups, eligible, |binpacker, sandbox| {
             binpacker.pack(sandbox, &mut Packer::default(), pod_groups, eligible)
         });
+        let (estimate, nodes) = binpacker.estimate(self.strategy, pod_groups);
+        let expected_work = self.recent_demand.map(|recent| recent.expected_work(sandbox, &nodes));
         sandbox.revert(mark);
-        binpacker.estimate(self.strategy, pod_groups)
+        Estimate { expected_work, ..estimate }
     }
 
     fn match_pods_to_options(&mut self, sandbox: &mut Sandbox<'a>, pod_groups: &[PodEquivalenceGroup<'a>]) {

@@ -7,6 +7,7 @@ use super::balance::ComparedGroup;
 use super::batches::Domain;
 use super::binpacker::{Binpacker, GrowableGroup};
 use super::options::{DemandStamp, Estimate, RoundCache};
+use super::recent_demand::RecentDemand;
 use super::spreads::Zones;
 use super::strategies::Strategy;
 use super::trials::ActiveTrials;
@@ -19,10 +20,15 @@ use crate::planner::templates::{Certainty, Template};
 use crate::planner::types::NoScaleUpReason;
 use crate::scheduler::Sandbox;
 
+/// The `price` expander counts this much work for every pod, besides its requests.
+const MIN_WORK: f64 = 0.001;
+
 /// Chooses the groups to grow for one plan, and counts the new nodes against the limits.
 pub(super) struct Orchestrator<'s, 'a> {
     pub groups: &'s [Group],
     pub trials: &'s ActiveTrials,
+    /// This is `None` unless the expanders go by price.
+    pub recent_demand: Option<&'s RecentDemand<'a>>,
     pub context: ScanContext<'s, 'a>,
     /// One entry for each group, which holds the reason if the group cannot grow.
     growable_groups: Vec<Result<GrowableGroup<'a>, NoScaleUpReason>>,
@@ -80,6 +86,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
     pub fn new(
         groups: &'s [Group],
         trials: &'s ActiveTrials,
+        recent_demand: Option<&'s RecentDemand<'a>>,
         context: ScanContext<'s, 'a>,
         strategy: Strategy,
         zones: Zones,
@@ -108,6 +115,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         Self {
             groups,
             trials,
+            recent_demand,
             context,
             growable_groups,
             strategy,
@@ -309,8 +317,11 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         let shape = &self.template(option.group)?.shapes[option.shape];
         let target = self.growable_groups[option.group].as_ref().ok()?.target;
         let node_capacity = shape.template_nodes[0].node.capacity.size();
-        let node_price = group.price_of_next_unit(target).map(|price| price * f64::from(shape.weight));
-        let Estimate { nodes, pods, requested } = estimate;
+        let Estimate { nodes, pods, requested, expected_work } = estimate;
+        // The pending pods bear only their share of the price, if other pods are expected to join them.
+        let own_work = requested.work() + f64::from(pods) * MIN_WORK;
+        let share = expected_work.map_or(1.0, |expected| own_work / (expected + f64::from(pods) * MIN_WORK));
+        let node_price = group.price_of_next_unit(target).map(|price| price * f64::from(shape.weight) * share);
         Some(Candidate { group: &group.name, nodes, pods, node_capacity, requested, node_price })
     }
 

@@ -115,6 +115,6 @@ impl<'a> Orchestrator<'_, 'a> {
         let nodes = needed.min((growable.max - growable.target) / growable.shape.weight);
         let [cpu_millis, memory_bytes] =
             scope.shortfall().map(|lacking| (lacking * f64::from(nodes) / f64::from(needed)) as i64);
-        Some(Estimate { nodes, pods: 1, requested: Size { cpu_millis, memory_bytes } })
+        Some(Estimate { nodes, pods: 1, requested: Size { cpu_millis, memory_bytes }, expected_work: None })
     }
 }

@@ -7,6 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use super::Hints;
 use super::orchestrator::Orchestrator;
 use super::placements::{NewNode, Placements};
+use super::recent_demand::RecentDemand;
 use super::spreads::Zones;
 use super::trials::ActiveTrials;
 use crate::planner::context::ScanContext;
@@ -33,7 +34,7 @@ pub(super) enum Strategy {
 /// The first strategy's result, which the others must beat.
 #[derive(Clone, Copy)]
 struct Baseline {
-    cost: f64,
+    cost_per_work: f64,
     placed_pods: usize,
 }
 
@@ -49,6 +50,8 @@ pub(super) struct ScaleUpPlanner<'p, 's, 'a> {
     pub hints: &'p Hints,
     pub groups: &'s [Group],
     pub trials: &'s ActiveTrials,
+    /// This is `None` unless the expanders go by price, and some pod is pending.
+    pub recent_demand: Option<&'s RecentDemand<'a>>,
     pub context: ScanContext<'s, 'a>,
 }
 
@@ -60,11 +63,11 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
         let mut baseline = None;
         for strategy in STRATEGIES {
             let plan = self.plan_with(strategy, sandbox, rng);
-            if baseline.is_some_and(|baseline| self.beats(&plan.placements, baseline)) {
+            if baseline.is_some_and(|baseline| self.beats(&plan.placements, baseline, sandbox)) {
                 return plan;
             }
             // The first plan sets the baseline. It stands at once if no other strategy could improve on it.
-            baseline = baseline.or_else(|| self.baseline_of(&plan.placements));
+            baseline = baseline.or_else(|| self.baseline_of(&plan.placements, sandbox));
             if baseline.is_none() {
                 return plan;
             }
@@ -113,14 +116,14 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
         sandbox: &mut Sandbox<'a>,
         rng: &mut ChaCha8Rng,
     ) -> ScaleUpPlan<'s, 'a> {
-        let Self { pending, hints, groups, trials, context } = *self;
+        let Self { pending, hints, groups, trials, recent_demand, context } = *self;
         let has_spreads = pending.iter().any(|(pending, _)| !pending.pod.needs.spread.is_empty());
         let mut repacks = 0;
         loop {
             let start = sandbox.mark();
             let domains_before = sandbox.wide_domains();
             let mut placements = Placements::new(sandbox, pending, hints, groups, context);
-            let mut orchestrator = Orchestrator::new(groups, trials, context, strategy, zones);
+            let mut orchestrator = Orchestrator::new(groups, trials, recent_demand, context, strategy, zones);
             orchestrator.add_nodes(sandbox, &mut placements, rng);
             if !has_spreads || sandbox.wide_domains() == domains_before || repacks == MAX_REPACKS {
                 return ScaleUpPlan { placements, orchestrator };
@@ -133,18 +136,27 @@ impl<'s, 'a> ScaleUpPlanner<'_, 's, 'a> {
     }
 
     /// Returns `None` unless another strategy could lower the plan's cost, and the expanders go by price.
-    fn baseline_of(&self, placements: &Placements) -> Option<Baseline> {
+    fn baseline_of(&self, placements: &Placements, sandbox: &Sandbox) -> Option<Baseline> {
         let placed_pods = placements.placed_pods.len();
         let could_be_split = placed_pods > 1 && !placements.new_nodes.is_empty();
         if !could_be_split || !self.context.settings.scale_up.expanders.uses_prices() {
             return None;
         }
-        Some(Baseline { cost: self.cost(placements)?, placed_pods })
+        Some(Baseline { cost_per_work: self.cost_per_work(placements, sandbox)?, placed_pods })
     }
 
-    fn beats(&self, placements: &Placements, baseline: Baseline) -> bool {
-        let is_cheaper = self.cost(placements).is_some_and(|cost| cost < baseline.cost * MAX_COST_RATIO);
+    fn beats(&self, placements: &Placements, baseline: Baseline, sandbox: &Sandbox) -> bool {
+        let to_beat = baseline.cost_per_work * MAX_COST_RATIO;
+        let is_cheaper = self.cost_per_work(placements, sandbox).is_some_and(|cost| cost < to_beat);
         is_cheaper && placements.placed_pods.len() >= baseline.placed_pods
+    }
+
+    /// Returns the cost of the new nodes over the work that they are expected to hold. The sandbox must hold the plan.
+    fn cost_per_work(&self, placements: &Placements, sandbox: &Sandbox) -> Option<f64> {
+        let nodes = Vec::from_iter(placements.new_nodes.iter().map(|new_node| new_node.upcoming.node));
+        let work = self.recent_demand.map_or(0.0, |recent| recent.expected_work(sandbox, &nodes));
+        // Pods that request nothing are compared by the cost alone.
+        Some(self.cost(placements)? / if work > 0.0 { work } else { 1.0 })
     }
 
     /// Returns what the new nodes cost per hour, or `None` if one has no price.

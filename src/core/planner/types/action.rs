@@ -37,6 +37,8 @@ pub enum Action {
     CreateSurgePod { node: Name, pod: PodRef, replica_set: Name, name: Name },
     /// Read the surge pod, and update or delete it; start again on a conflict.
     EditSurgePod { pod: PodRef, edit: SurgeEdit },
+    /// Read the pod, and set its deletion cost or remove it, unless somebody else has set one.
+    SetDeletionCost { pod: PodRef, cost: Option<i32> },
     /// Read the prices of these instance types from the cloud.
     ReadPrices { capacity_type: CapacityType, instance_types: Vec<String> },
     /// Ask whether an instance refresh is running.
@@ -104,6 +106,11 @@ pub enum Outcome {
         edit: SurgeEdit,
         result: Result<(), String>,
     },
+    /// A pod that is gone counts as written.
+    DeletionCostSet {
+        pod: PodRef,
+        result: Result<(), PatchError>,
+    },
     PricesRead {
         capacity_type: CapacityType,
         result: Result<Vec<Price>, CloudError>,
@@ -163,6 +170,8 @@ pub enum NodeEdit {
         since: Time,
     },
     RemoveSoftTaint,
+    /// Give the node exactly this many of the exit order's taints.
+    SetExitTaints(u8),
     /// Add the hard taint (`ToBeDeletedByClusterAutoscaler`), exclude the node from load balancers, cordon it if asked,
     /// and record on the node which of these Tideline changed.
     Mark {
@@ -196,6 +205,15 @@ pub enum SurgeError {
     Transient(String),
     /// The Deployment, the role, a quota or an admission rule does not allow the pod.
     Refused(String),
+}
+
+/// Why a pod was not patched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PatchError {
+    /// The role or an admission rule does not allow it.
+    Refused(String),
+    /// Another attempt may succeed.
+    Transient,
 }
 
 /// Identifies one pod. The UID tells it from a later pod of the same name.

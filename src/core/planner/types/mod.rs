@@ -6,6 +6,7 @@
 mod action;
 mod concern;
 mod control;
+mod cost_mode;
 mod dry_run;
 mod next_node;
 mod no_scale_up;
@@ -21,9 +22,12 @@ mod unremovable;
 mod wording;
 mod write_refusal;
 
-pub use action::{Action, GroupRead, GroupsReply, NodeEdit, Outcome, PodRef, Reading, SurgeEdit, SurgeError};
+pub use action::{
+    Action, GroupRead, GroupsReply, NodeEdit, Outcome, PatchError, PodRef, Reading, SurgeEdit, SurgeError,
+};
 pub use concern::{Concern, ConcernKind};
 pub use control::{ControlReport, ControlState, PublishedControls};
+pub use cost_mode::{Appraisal, ExitOrder, ExitPlace};
 pub use dry_run::{DryRunDecisions, PlannedPlacement, PlannedRemoval, Raise};
 pub use next_node::{Absence, Daemon, NextNode};
 pub use no_scale_up::{GangShortfall, NoScaleUpInfo, NoScaleUpReason};

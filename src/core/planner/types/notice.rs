@@ -163,6 +163,11 @@ pub enum Notice {
         kind: Kind,
         error: String,
     },
+    /// A pod's deletion cost could not be written in this namespace. This is given only for the first such namespace.
+    DeletionCostRefused {
+        namespace: Name,
+        error: String,
+    },
     /// A custom object, such as a ProvisioningRequest or a CapacityBuffer, has a new last condition.
     Verdict {
         kind: Kind,

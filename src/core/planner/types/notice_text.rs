@@ -105,6 +105,11 @@ impl Display for Notice {
             Self::StatusFailed { kind, error } => {
                 write!(f, "cannot set the status of {}, and will keep trying: {error}", Resource::of(*kind).plural)
             }
+            Self::DeletionCostRefused { namespace, error } => write!(
+                f,
+                "pod deletion costs stay as they are in namespace {namespace}, and in any other that refuses; \
+                 grant `get` and `patch` on pods, as deploy/deletion-cost.yaml does: {error}"
+            ),
             Self::Verdict { kind, key, message } => write!(f, "{} {key}: {message}", Resource::of(*kind).name),
             Self::Recycling { node, reason } => write!(f, "replacing node {node}, as {reason}"),
             Self::Consolidating { nodes, new_nodes, before, after } => {

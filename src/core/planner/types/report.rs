@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    Concern, ControlReport, DryRunDecisions, Failure, NextNode, NoScaleUpInfo, RemovalReason, Spend, UnremovableReason,
+    Appraisal, Concern, ControlReport, DryRunDecisions, ExitOrder, Failure, NextNode, NoScaleUpInfo, RemovalReason,
+    Spend, UnremovableReason,
 };
 use crate::model::{GroupNames, Name, Time};
 
@@ -111,6 +112,7 @@ pub struct ScaleDownReport {
     pub kept: Vec<(Name, UnremovableReason)>,
     /// Nodes that are due for replacement or worth consolidating, with why, and what holds each back.
     pub overdue: Vec<(Name, RemovalReason, UnremovableReason)>,
+    pub exit_order: Arc<ExitOrder>,
     pub examined: Option<Examined>,
 }
 
@@ -120,6 +122,8 @@ pub struct Examined {
     pub node: Name,
     pub utilization: Utilization,
     pub failed: Vec<UnremovableReason>,
+    /// With `--eviction-price`, the best move that the search for consolidations has found for the node.
+    pub best_move: Option<Appraisal>,
 }
 
 /// Requests as a share of allocatable.

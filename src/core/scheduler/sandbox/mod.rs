@@ -17,6 +17,7 @@ use super::budget::Budgets;
 use super::devices::DeviceTracker;
 use super::inter_pod_affinity::AntiAffinityTerms;
 use super::profiles::ProfileIds;
+use super::score::resource_score;
 use super::tally::Tallies;
 use super::volume_binding::AvailableVolumes;
 use super::volume_limits::AttachedVolumes;
@@ -188,6 +189,12 @@ impl<'a> Sandbox<'a> {
     /// The node's allocatable resources, less the requests of its pods.
     pub fn free(&self, node: NodeId) -> &Resources {
         &self.node_infos[node].free
+    }
+
+    /// The scheduler's score of the node's resources, from 0 to 200, for a pod with these requests.
+    pub fn resource_score(&self, id: NodeId, requests: &Resources) -> i64 {
+        let scoring = &self.cluster.profile.resource_scoring;
+        self.node(id).map_or(0, |node| resource_score(scoring, &node.allocatable, self.free(id), requests))
     }
 
     /// For each driver that has devices on the node, the share of them that is in use.

@@ -90,8 +90,8 @@ pub const TOPICS: &[Topic] = &[
         flag("enable-dynamic-resource-allocation", Bool, "true",
             "Simulate ResourceClaims. When off, Tideline neither adds nor drains a node for a pod that has one"),
         flag("scheduler-config-file", Text("FILE"), "",
-            "A KubeSchedulerConfiguration with one profile. Tideline simulates its filters instead of the default \
-             ones"),
+            "A KubeSchedulerConfiguration with one profile. Tideline simulates its filters and its scoring \
+             strategy instead of the default ones"),
     ]},
     Topic { title: "Limits", effect: Effect::Setting, flags: &[
         flag("max-nodes-total", Int, "0", "Add no node once the cluster has this many, managed or not; 0 for no limit"),
@@ -182,8 +182,8 @@ pub const TOPICS: &[Topic] = &[
         flag("max-drain-parallelism", Int, "1",
             "Drain no more than this many nodes at a time. Empty nodes do not count"),
         flag("max-bulk-soft-taint-count", Int, "10",
-            "How many nodes may gain or lose the `DeletionCandidateOfClusterAutoscaler` taint in one scan. The taint \
-             steers pods away from unneeded nodes; 0 turns it off"),
+            "How many nodes may gain or lose soft taints in one scan: `DeletionCandidateOfClusterAutoscaler`, which \
+             steers pods away from unneeded nodes, and those of `--exit-order`. 0 turns them off"),
         flag("node-deletion-candidate-ttl", Duration, "0s",
             "After a restart, count a node as unneeded since it got the `DeletionCandidateOfClusterAutoscaler` taint, \
              if the taint is no older than this"),
@@ -232,9 +232,18 @@ pub const TOPICS: &[Topic] = &[
             "Collect a group's drained nodes for this long, then terminate them together"),
     ]},
     Topic { title: "Cost", effect: Effect::Setting, flags: &[
+        flag("cost-mode", Text("off|gentle|full"), "off",
+            "Save money with few evictions. A mode changes the defaults of other flags, which `--print-config` shows"),
+        flag("exit-order", Bool, "false",
+            "Rank the nodes by what their pods request for their price, and steer new pods away from the first with \
+             `PreferNoSchedule` taints, so that those nodes empty by themselves"),
+        flag("pod-deletion-cost", Bool, "false",
+            "With `--exit-order`, have ReplicaSets that scale in delete their pods on those nodes first. Needs `get` \
+             and `patch` on pods"),
+        flag("max-deletion-cost-writes-per-minute", Int, "60", "Set or remove at most this many deletion costs a minute"),
         flag("price-source", Text("auto|aws|built-in"), "auto",
-            "Where Tideline gets prices. With `auto`, it asks AWS only if `--expander=price` or `--consolidate` is \
-             given"),
+            "Where Tideline gets prices. With `auto`, it asks AWS only if `--expander=price`, `--consolidate` or \
+             `--exit-order` is in use"),
         flag("overlay-file", Text("FILE"), "",
             "NodeOverlay manifests that correct prices and resources. Tideline reads the file again when it changes"),
         flag("enable-node-overlays", Bool, "false",
@@ -247,6 +256,9 @@ pub const TOPICS: &[Topic] = &[
         flag("consolidate-after", Duration, "5m", "Consolidate nodes once the saving has been possible for this long"),
         flag("consolidate-empty-after", Duration, "1m",
             "With `--consolidate`, remove a node that has been empty for this long, even just after a scale-up"),
+        flag("eviction-price", Text("DURATION|PRICE"), "0",
+            "With `--consolidate`, make a move only if it is expected to save more than its evictions cost. Each costs \
+             as much as running the pod for this long, or this amount. 0 takes evictions to be free"),
         flag("headroom", Repeated("PERCENT%[;KEY=VALUE...]"), "",
             "Keep this share of CPU and memory unrequested. Keys: `group`, `schedule`, `duration`, `timezone`"),
     ]},

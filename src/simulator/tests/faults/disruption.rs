@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use tideline_core::model::{Name, Time};
+use tideline_core::model::{Name, Node, Time, keys};
 use tideline_core::planner::{Action, NodeEdit, Notice, RemovalReason};
 
 use super::invariants::{Invariant, Violation};
@@ -12,6 +12,11 @@ use super::random_cluster::{Features, GUARDED};
 use crate::kube::Kubelet;
 use crate::ledger::Event;
 use crate::world::World;
+
+/// A successor starts no sooner than this after a crash.
+const LEASE_WAIT: Duration = Duration::from_secs(15);
+/// A scan that began with a lagging watch has ended after this long.
+const SEEN_AFTER: Duration = Duration::from_secs(30);
 
 /// Tracks evictions, replacements and upgrades, and checks each drain against them.
 #[derive(Default)]
@@ -54,8 +59,11 @@ impl DisruptionChecker {
                     Invariant::UpgradesAreLeftAlone.violated_by(Some(&removal.node), world)?;
                 }
                 Event::Notice(Notice::Consolidating { nodes, new_nodes: Some((group, _)), .. }) => {
-                    let boot_ends = entry.at + world.cloud.groups[group].spec.boot_time;
-                    self.replacements.push((boot_ends, nodes.clone()));
+                    let group = &world.cloud.groups[group];
+                    // An instance that is booting already may serve as the replacement.
+                    let boots_end = group.active().map(|server| server.launched + group.spec.boot_time);
+                    let first = boots_end.filter(|end| *end > entry.at).min();
+                    self.replacements.push((first.unwrap_or(entry.at + group.spec.boot_time), nodes.clone()));
                 }
                 Event::Notice(Notice::RemovalStarted { removal, .. })
                     if removal.reason != RemovalReason::Consolidated =>
@@ -83,6 +91,14 @@ impl DisruptionChecker {
         Invariant::DisruptionIsWithinBudget.violated_by(over, world)
     }
 
+    /// Whether an earlier leader tainted the node so lately that its successor's watch need not show that yet.
+    fn may_be_unseen(&self, node: &Node, now: Time) -> bool {
+        let seconds = node.taint(keys::TO_BE_DELETED_TAINT).and_then(|taint| taint.value.parse().ok());
+        seconds
+            .map(Time::from_seconds)
+            .is_some_and(|tainted| tainted + LEASE_WAIT <= self.down_until && now < tainted + SEEN_AFTER)
+    }
+
     /// Checks a call before it is carried out.
     pub fn check(&self, action: &Action, features: &Features, world: &World) -> Result<(), Violation> {
         let kube = &world.kube;
@@ -90,15 +106,12 @@ impl DisruptionChecker {
         let is_voluntary = |node: &Name| is_voluntary(node, features, world);
         match action {
             Action::EditNode { node, edit: NodeEdit::Mark { .. } } if is_voluntary(node) => {
-                let marked = kube
-                    .model
-                    .nodes()
-                    .map(|(_, eviction)| eviction)
-                    .filter(|eviction| eviction.is_marked_for_removal() && eviction.name != *node);
-                let draining = marked.filter(|eviction| {
-                    is_voluntary(&eviction.name) && kube.nodes[&eviction.name].kubelet != Kubelet::Off
+                let marked = kube.model.nodes().map(|(_, other)| other).filter(|other| {
+                    other.is_marked_for_removal() && other.name != *node && !self.may_be_unseen(other, now)
                 });
-                let draining: Vec<_> = draining.map(|eviction| &eviction.name).collect();
+                let draining =
+                    marked.filter(|other| is_voluntary(&other.name) && kube.nodes[&other.name].kubelet != Kubelet::Off);
+                let draining: Vec<_> = draining.map(|other| &other.name).collect();
                 let over = features.budget.is_some_and(|limit| draining.len() >= limit);
                 Invariant::DisruptionIsWithinBudget.violated_by(over.then_some((node, draining)), world)
             }

@@ -13,7 +13,9 @@ use tideline_core::planner::{
 use super::fault_rates::FaultRates;
 use super::faulty_network::{FaultyNetwork, SURGE};
 use super::invariants::{Invariant, Violation, bounds};
-use super::random_cluster::{BACKOFF_RESET_TIMEOUT, FAULT_PHASE, GANG, ODD, RandomCluster, TEMPLATE, TOLERANT};
+use super::random_cluster::{
+    BACKOFF_RESET_TIMEOUT, FAULT_PHASE, Features, GANG, ODD, RandomCluster, TEMPLATE, TOLERANT,
+};
 use super::settled;
 use super::tally::Tally;
 use crate::START;
@@ -30,6 +32,8 @@ use crate::tests::fixture::{Run, object};
 const MAX_ADDED_BY_OTHERS: usize = 6;
 /// One run in so many has an operator.
 const RUNS_PER_OPERATOR: u64 = 5;
+/// Of the runs that have cost features, one in so many has a cost mode.
+const RUNS_PER_COST_MODE: u64 = 3;
 const UPGRADE_TIME: Duration = Duration::from_mins(4);
 /// The autoscaler asks about an upgrade more often than this while it has nodes to replace.
 const UPGRADE_NOTICED: Duration = Duration::from_secs(90);
@@ -62,6 +66,9 @@ impl FaultRun {
         if (seed + 1).is_multiple_of(RUNS_PER_OPERATOR) {
             cluster.add_operator(&random);
         }
+        if cluster.features.any_cost_feature && (seed + 1).is_multiple_of(RUNS_PER_COST_MODE) {
+            cluster.add_cost_mode(&random);
+        }
         let mut run = cluster.over(FaultyNetwork::new(Random::new(!seed), logs));
         let RandomCluster { workloads, description, features, .. } = cluster;
         run.sim.network.checker.features = features;
@@ -87,7 +94,7 @@ impl FaultRun {
     }
 
     fn play_fault_phase(&mut self) -> Result<(), Violation> {
-        let features = self.run.sim.network.checker.features;
+        let features = self.features();
         while self.run.elapsed() < FAULT_PHASE {
             let pause = self.random.pick(&[500, 2000, 5000, 12_000, 40_000, 90_000, 150_000]);
             self.pass(Duration::from_millis(pause))?;
@@ -104,6 +111,10 @@ impl FaultRun {
             }
             if features.has_operator && self.random.chance(70) {
                 self.change_controls();
+            }
+            if features.has_cost_mode && workload != GANG && self.random.chance(15) {
+                let now = self.now();
+                self.run.restart(&workload).sim.network.note(now, "rollouts", &workload);
             }
             // A ramp from zero makes one resize follow close on another.
             let first_step = if self.random.chance(25) { 0 } else { replicas };
@@ -180,12 +191,16 @@ impl FaultRun {
     /// Describes the cluster and all that happened in it, for whoever debugs a seed.
     pub fn transcript(&self) -> String {
         let sim = &self.run.sim;
-        let mut transcript = format!("{}\n{}\n", self.description, RunOutput::of(&sim.world, &sim.report));
+        let mut transcript = format!("{}\n{}\n", self.description, RunOutput::of(&sim.world, &sim.report, &[]));
         for (at, line) in sim.network.log.iter().flatten() {
             let seconds = (*at - START).as_secs_f64();
             writeln!(transcript, "{:3}:{:06.3} {line}", (seconds / 60.0) as u32, seconds % 60.0).unwrap();
         }
         transcript + &format!("{:?}\n", sim.report.scale_down.kept)
+    }
+
+    pub fn features(&self) -> Features {
+        self.run.sim.network.checker.features
     }
 
     fn now(&self) -> Time {
@@ -285,6 +300,11 @@ impl FaultRun {
             5 if may_lose => Change::Maintain(name, 1),
             _ => return,
         };
+        if let Change::Revise(name) = &change {
+            // A new template voids what was learned, so a waiting pod may get a node to try it. A stale read, which
+            // shows the old template again, can repeat that.
+            self.run.sim.network.checker.scale_ups.allow_launches(name, 2, now);
+        }
         self.run.change(change).sim.network.note(now, "calls for replacements", &());
     }
 
@@ -335,7 +355,7 @@ impl FaultRun {
     }
 
     /// Waits until nothing has happened for [`QUIET_TIME`]. A group that is out of capacity for good is tried again
-    /// after each backoff, which does not count.
+    /// after each backoff, which does not count. Nor does the exit order, which follows what each attempt would move.
     fn settle(&mut self) -> Result<(), Violation> {
         let calm_from = self.now();
         let mut quiet_from = calm_from;
@@ -347,6 +367,9 @@ impl FaultRun {
             let is_retry = |action: &Action| match action {
                 Action::SetDesired { group, .. } => self.is_out_of_capacity(group),
                 Action::EditNode { node, edit: NodeEdit::Cordon } => self.is_in_group_out_of_capacity(node),
+                Action::EditNode { edit: NodeEdit::SetExitTaints(_), .. } | Action::SetDeletionCost { .. } => {
+                    self.run.sim.world.cloud.groups.keys().any(|group| self.is_out_of_capacity(group))
+                }
                 _ => false,
             };
             let activity = last_move.filter(|(_, action)| !is_retry(action));

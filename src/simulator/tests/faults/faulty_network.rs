@@ -332,10 +332,13 @@ impl Network for FaultyNetwork {
             self.note(now, "calls throttled", &action);
             return (failure(action, CloudErrorKind::Transient), latency);
         }
-        if let Action::EditNode { node, edit: NodeEdit::Mark { .. } | NodeEdit::Cordon } | Action::Evict { node, .. } =
-            &action
-        {
-            self.bind_guarded_pod(node, world);
+        match &action {
+            // Cordoning a node again gives the scheduler no second chance to bind a pod.
+            Action::EditNode { node, edit: NodeEdit::Cordon } if is_cordoned(node, world) => {}
+            Action::EditNode { node, edit: NodeEdit::Mark { .. } | NodeEdit::Cordon } | Action::Evict { node, .. } => {
+                self.bind_guarded_pod(node, world);
+            }
+            _ => {}
         }
         if self.random.chance(self.rates.unanswered) && !self.is_unwinnable_race(&action, now, world) {
             self.time_out(&action, world);
@@ -380,8 +383,14 @@ fn kind_of_write(action: &Action) -> Option<&'static str> {
         Action::EditNode { edit: NodeEdit::Cordon, .. } => Some("nodes cordoned"),
         Action::Protect { .. } => Some("calls to protect instances"),
         Action::EditNode { edit: NodeEdit::Unmark { .. } | NodeEdit::UnmarkAndCordon, .. } => Some("removals undone"),
+        Action::EditNode { edit: NodeEdit::SetExitTaints(_), .. } => Some("changes of exit taints"),
+        Action::SetDeletionCost { .. } => Some("changes of deletion costs"),
         Action::CreateSurgePod { .. } => Some("calls to create a surge pod"),
         Action::EditSurgePod { .. } => Some("calls to edit a surge pod"),
         _ => None,
     }
+}
+
+fn is_cordoned(node: &Name, world: &World) -> bool {
+    world.kube.model.node(node).is_some_and(|node| node.unschedulable)
 }

@@ -51,6 +51,8 @@ pub enum Invariant {
     PausesAreObeyed,
     /// With surges on, a Deployment's only ready replica is evicted only after a surge has failed.
     LoneReplicasStayUp,
+    /// In the end, no scale-in that deletes only pods with a deletion cost could skew their spread.
+    ScaleInKeepsSpread,
 }
 
 /// The first time that a run broke an invariant.
@@ -82,7 +84,7 @@ impl fmt::Display for Violation {
 pub struct InvariantChecker {
     /// The first violation by a call, which the next [`Self::check`] returns.
     violation: Option<Violation>,
-    /// The autoscaler's latest resize, termination, eviction, taint or cordon, and its time.
+    /// The autoscaler's latest resize, termination, eviction, taint, cordon or deletion cost, and its time.
     pub last_move: Option<(Time, Action)>,
     pub scale_ups: ScaleUpChecker,
     /// The pods that the last read of each node showed.
@@ -100,7 +102,11 @@ impl InvariantChecker {
         let disrupts = matches!(action, Action::Terminate { .. } | Action::Evict { .. });
         let resizes = matches!(action, Action::SetDesired { .. });
         let marks = matches!(action, Action::EditNode { edit: NodeEdit::Mark { .. } | NodeEdit::Cordon, .. });
-        if disrupts || resizes || marks {
+        let steers = matches!(
+            action,
+            Action::EditNode { edit: NodeEdit::SetExitTaints(_), .. } | Action::SetDeletionCost { .. }
+        );
+        if disrupts || resizes || marks || steers {
             self.last_move = Some((world.now(), action.clone()));
         }
         let before = if disrupts { healthy_pods(world) } else { BTreeMap::new() };

@@ -29,6 +29,7 @@ pub const GANG: &str = "gang";
 pub const TEMPLATE: &str = "batch";
 /// A Deployment that always has one replica.
 const LONE: &str = "lone";
+const SPREAD: &str = "spread";
 const CLUSTER: &str = "shop";
 const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 const PROVISION_SECONDS: usize = 150;
@@ -74,6 +75,8 @@ pub struct Features {
     pub has_operator: bool,
     /// Whether `--surge-lone-replicas` is set.
     pub surges: bool,
+    /// Whether `--cost-mode` is set. Such a run also has rollouts.
+    pub has_cost_mode: bool,
 }
 
 impl RandomCluster {
@@ -119,6 +122,14 @@ impl RandomCluster {
                 self.add(budget(LONE, "minAvailable: 1"));
             }
         }
+    }
+
+    /// Adds `--cost-mode`, and a Deployment of small pods that is spread over zones.
+    pub fn add_cost_mode(&mut self, random: &Random) {
+        self.features.has_cost_mode = true;
+        self.add_flags(&format!("--cost-mode={}", random.pick(&["gentle", "full"])));
+        self.add(small(SPREAD, 6).requests("cpu: 300m").spread_over_zones(1));
+        self.workloads.push(SPREAD.into());
     }
 
     /// Picks an expander, and sets timers short enough for a run to meet them all.

@@ -81,20 +81,23 @@ fn writing_unchecked() {
     });
 }
 
-/// For some seconds, the replies lack the instances of a busy group whose launch fails.
+/// For some seconds, or for longer than a read can lag, the replies lack the instances of a busy group whose launch
+/// fails.
 #[test]
 fn believing_an_omission() {
-    assert_costs_pods(DistrustOmissions, || {
-        let omitting = Scripted::new(|action, world| {
-            let Action::ReadGroups(read) = action else { return None };
-            let mut groups = world.cloud.read(None);
-            groups[0].instances.clear();
-            let omits = (START + time("61s")..START + time("75s")).contains(&world.now());
-            omits.then(|| Outcome::GroupsRead(read.clone(), Ok(groups.into())))
+    for until in ["75s", "150s"] {
+        assert_costs_pods(DistrustOmissions, || {
+            let omitting = Scripted::new(move |action, world| {
+                let Action::ReadGroups(read) = action else { return None };
+                let mut groups = world.cloud.read(None);
+                groups[0].instances.clear();
+                let omits = (START + time("61s")..START + time(until)).contains(&world.now());
+                omits.then(|| Outcome::GroupsRead(read.clone(), Ok(groups.into())))
+            });
+            let mut run = group("a", "size: 3, outages: [{}]").with(big("web", 3)).over(omitting);
+            pods_lost_by(run.wait("1m").scale("web", 4), "3m")
         });
-        let mut run = group("a", "size: 3, outages: [{}]").with(big("web", 3)).over(omitting);
-        pods_lost_by(run.wait("1m").scale("web", 4), "3m")
-    });
+    }
 }
 
 /// A pod binds just before the cordon, and the launch succeeds just before its cancellation.
@@ -157,11 +160,11 @@ safeguard_tests! {
     lowering_a_busy_group: LowerOnlyWithNothingToPick => NoPodIsLost from 40,
     raising_from_an_old_read: ReadBeforeRaising => NoPodIsLost from 511,
     believing_a_read_over_our_write: TrustOwnWrites => NoPodIsLost from 517,
-    writing_past_a_doubted_resize: AwaitUnansweredResize => NoPodIsLost from 587,
+    writing_past_a_doubted_resize: AwaitUnansweredResize => NoPodIsLost from 1846,
     repeating_a_termination: NeverRepeatATermination => NoPodIsLost from 31,
-    decrementing_a_group_over_its_size: NoDecrementOverSize => NoPodIsLost from 233,
+    decrementing_a_group_over_its_size: NoDecrementOverSize => NoPodIsLost from 245,
     draining_unconfirmed: ConfirmAfterTheTaint => NoGuardedPodIsEvicted from 3,
-    terminating_unverified: VerifyBeforeTerminating => NoPodIsLost from 8,
+    terminating_unverified: VerifyBeforeTerminating => NoPodIsLost from 18,
     not_waiting_for_pods_to_end: AwaitGracePeriods => NoGracePeriodIsCutShort from 8,
     trusting_the_watch_about_unregistered_nodes: ListNodesBeforeTerminating => NoPodIsLost from 312,
     leaving_zones_uneven: KeepZonesEven => NoPodIsLost from 41,
@@ -171,10 +174,11 @@ safeguard_tests! {
     counting_on_failed_launches: WriteOffFailedLaunches => EveryPodThatCanRunDoes from 328,
     removing_without_simulating_the_moves: SimulateMoves => SteadyDemandSettles from 1,
     ignoring_disruption_budgets: KeepWithinBudgets => DisruptionIsWithinBudget from 5,
-    draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 21,
+    draining_before_the_replacement: ReplacementFirst => ReplacementsComeFirst from 23,
     touching_what_is_not_ours: TouchOnlyWhatIsOurs => NoPodIsLost from 4,
-    aging_a_read_from_its_reply: AgeReadsFromTheRequest => NoPodIsLost from 165,
+    aging_a_read_from_its_reply: AgeReadsFromTheRequest => NoPodIsLost from 186,
     ignoring_pauses: ObeyPauses => PausesAreObeyed from 4,
     evicting_before_the_surge_pod_is_ready: SurgeBeforeDraining => LoneReplicasStayUp from 4,
     leaving_surge_pods: ReleaseSurgePods => NoRemovalIsLeftHalfDone from 4,
+    marking_pods_whatever_their_spread: KeepSpreadAtScaleIn => ScaleInKeepsSpread from 8,
 }

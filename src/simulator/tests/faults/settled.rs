@@ -1,6 +1,8 @@
 //! Checks the invariants that hold once a run has settled. `docs/safety.md` lists each exception made here.
 
-use tideline_core::model::{Name, Node, NodeId};
+use std::collections::BTreeMap;
+
+use tideline_core::model::{DeletionCost, Name, Node, NodeId, Pod, Spread};
 
 use super::invariants::{Invariant, Violation, bounds};
 use super::random_cluster::{Features, GANG, ODD, TOLERANT};
@@ -21,6 +23,8 @@ pub fn check(features: &Features, world: &World) -> Result<(), Violation> {
     let surge_pod = kube.model.surge_pods().find(|pod| pod.deleted.is_none());
     Invariant::NoRemovalIsLeftHalfDone.violated_by(surge_pod.map(|pod| &pod.name), world)?;
 
+    Invariant::ScaleInKeepsSpread.violated_by(spread_that_marks_could_skew(world), world)?;
+
     let ours = || world.cloud.groups.values().filter(|group| group.membership == Membership::ThisCluster);
     let owed = ours().find(|group| could_cancel_owed_capacity(group, features, world));
     Invariant::OwedCapacityIsGivenBack.violated_by(owed.map(|group| &group.spec.name), world)?;
@@ -33,6 +37,27 @@ pub fn check(features: &Features, world: &World) -> Result<(), Violation> {
         ours().flat_map(|group| group.active().filter(|server| could_be_removed(server, group, features, world)));
     let idle = Vec::from_iter(idle.map(|server| &server.node));
     Invariant::NothingIdleIsKept.violated_by((idle.len() > pods_that_hold_room(features, world)).then_some(idle), world)
+}
+
+/// Returns a spread, with its pods and its marked pods in each domain, whose skew grows past its limit if all the marked
+/// pods of one domain are deleted. That is the worst that a scale-in can do with them.
+fn spread_that_marks_could_skew(world: &World) -> Option<(&Spread, Vec<(u32, u32)>)> {
+    let model = &world.kube.model;
+    let is_marked = |pod: &Pod| pod.deleted.is_none() && pod.traits.deletion_cost != DeletionCost::Unset;
+    model.pods().filter(|pod| is_marked(pod)).flat_map(|pod| &pod.needs.spread).find_map(|spread| {
+        let mut by_domain = BTreeMap::<_, (u32, u32)>::new();
+        for pod in model.pods().filter(|pod| pod.deleted.is_none() && model.selects(&spread.term.pods, &pod.identity)) {
+            let Some(node) = pod.node().and_then(|node| model.node(node)) else { continue };
+            let (pods, marked) = by_domain.entry(node.labels.get(&spread.term.topology_key)).or_default();
+            *pods += 1;
+            *marked += u32::from(is_marked(pod));
+        }
+        let counts = Vec::from_iter(by_domain.into_values());
+        let fullest = counts.iter().map(|(pods, _)| *pods).max()?;
+        let skew = fullest - counts.iter().map(|(pods, _)| *pods).min()?;
+        let grows_too_far = counts.iter().any(|(pods, marked)| fullest - (pods - marked) > skew.max(spread.max_skew));
+        grows_too_far.then_some((spread, counts))
+    })
 }
 
 /// Counts the pods of a buffer, and of a gang that waits for a failing group. Each may keep an empty node.

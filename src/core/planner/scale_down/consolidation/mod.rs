@@ -3,6 +3,7 @@
 //!
 //! Every move lowers the cost by a margin, so no series of them can lead back to where it began.
 
+mod eviction_price;
 mod priced_node;
 mod replacement_group;
 mod search;
@@ -96,10 +97,12 @@ impl Consolidation {
 
     /// Reports the nodes that are worth consolidating and have to wait. If no search may run, they wait for the other
     /// changes to end.
-    pub fn report_waiting(&self, scan: &mut ScanState, may_search: bool) {
+    pub fn report_waiting(&mut self, scan: &mut ScanState, may_search: bool) {
         let mut waiting = if may_search {
             self.waiting.clone()
         } else {
+            // What the last search found will be out of date once those changes have ended.
+            self.forget_moves();
             let nodes = scan.nodes.select(|state| state.worth_consolidating_since);
             nodes.map(|(node, _)| (node.clone(), UnremovableReason::OtherChangesFirst)).collect()
         };
@@ -110,6 +113,11 @@ impl Consolidation {
     /// Whether a search has looked at this node since it fell idle, and found no use for it.
     pub fn has_no_use_for(&self, node: &Name, idle_since: Time) -> bool {
         self.last_search >= idle_since && !self.nodes_to_reuse.contains(node)
+    }
+
+    /// Makes a search due no later than this.
+    pub fn search_by(&mut self, time: Time) {
+        self.next_search = self.next_search.min(time);
     }
 
     /// Searches for moves, and begins those that may begin. An unneeded node that one of them puts to use is needed
@@ -128,6 +136,10 @@ impl Consolidation {
         let refreshing = Vec::from_iter((0..scan.groups.len()).filter(|group| scan.is_refreshing(*group)));
         let _ = scan.check_refreshes(refreshing, scan.refresh_cutoff());
         let SearchNodes { movable, too_young, idle } = SearchNodes::collect(scan, moves, settings);
+        let asked_about =
+            scan.report.examined.as_ref().and_then(|examined| {
+                movable.iter().chain(&too_young).find(|node| *node.name() == examined.node).cloned()
+            });
         let mut search = Search::new(scan, idle, drain_penalties, settings);
         let mut proposals = self.propose(&mut search, movable);
         let removed = proposals.iter().flat_map(|proposal| &proposal.removed).map(PricedNode::name);
@@ -137,6 +149,9 @@ impl Consolidation {
         self.last_search = now;
         // A dry run also looks ahead to the nodes that are still too young. They have no timer, so none can begin.
         proposals.extend(Self::default().propose(&mut search, too_young));
+        if let Some(node) = asked_about {
+            report_best_move(&mut search, node, &proposals);
+        }
         self.begin_or_hold(scan, moves, &proposals, cooldowns, settings);
     }
 
@@ -240,6 +255,18 @@ impl Consolidation {
             self.already_tried.clear();
         }
         proposals
+    }
+}
+
+/// Reports the proposal that removes the node which a command asks about, or else the move that its price rules out.
+fn report_best_move<'p, 'a>(search: &mut Search<'_, 'p, 'a>, node: PricedNode<'p, 'a>, proposals: &[Proposal]) {
+    let proposal = proposals.iter().find(|proposal| proposal.removed.iter().any(|other| other.name() == node.name()));
+    let best_move = match proposal {
+        Some(proposal) => proposal.appraisal.clone(),
+        None => search.appraise_unpriced_move(node),
+    };
+    if let Some(examined) = &mut search.scan.report.examined {
+        examined.best_move = best_move;
     }
 }
 

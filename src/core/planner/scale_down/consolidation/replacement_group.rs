@@ -19,7 +19,7 @@ pub(super) struct ReplacementGroup<'p, 'a> {
     /// This is `None` if the group cannot grow, or the price of a new node is unknown.
     pub growth: Option<Growth<'a>>,
     /// The room for pods on one replacement node.
-    free: Resources,
+    pub free: Resources,
 }
 
 /// The new nodes that a group can add.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::eviction_price::{Appraiser, NewRoom};
 use super::priced_node::PricedNode;
 use super::replacement_group::{Growth, ReplacementGroup};
 use super::saves_enough;
@@ -13,11 +14,13 @@ use crate::planner::scale_down::limits::ScaleDownLimits;
 use crate::planner::scale_down::relocation::as_scheduler::{RankedNodes, schedule_in_both_orders, unschedulable_pods};
 use crate::planner::scale_down::scan_state::ScanState;
 use crate::planner::settings::ConsolidationSettings;
-use crate::planner::types::RemovalReason;
+use crate::planner::types::{Appraisal, RemovalReason};
 
 const MAX_REPLACED_TOGETHER: usize = 4;
 /// Of the replacements whose resources add up to enough, only this many are simulated.
 const MAX_SIMULATED_REPLACEMENTS: usize = 8;
+/// A replacement is expected to hold at least this share of the pods' work, and gaps on other nodes the rest.
+const SHARE_FOR_A_REPLACEMENT: f64 = 0.7;
 
 /// A worthwhile move that has not begun.
 pub(super) struct Proposal<'p, 'a> {
@@ -30,6 +33,8 @@ pub(super) struct Proposal<'p, 'a> {
     pub before: f64,
     /// The hourly cost of the reused and new nodes.
     pub after: f64,
+    /// This is `None` without `--eviction-price`.
+    pub appraisal: Option<Appraisal>,
 }
 
 /// A number of nodes from one group, idle or new, that could take the pods of the removed nodes.
@@ -58,6 +63,8 @@ pub(super) struct Search<'s, 'p, 'a> {
     replacement_groups: Vec<ReplacementGroup<'p, 'a>>,
     /// The lowest price at which any group adds room for a unit of work.
     best_rate: f64,
+    /// This is `None` while evictions are taken to be free.
+    appraiser: Option<Appraiser>,
 }
 
 impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
@@ -77,6 +84,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         let ranked_nodes = RankedNodes::over(scan.sandbox, scan.context.supply.schedulable.iter().copied());
         Self {
             limits: scan.limits.clone(),
+            appraiser: settings.eviction_price.map(|price| Appraiser::new(price, scan)),
             scan,
             drain_penalties,
             settings,
@@ -88,8 +96,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
 
     /// What the node costs beyond the best price for its pods' work, divided by the number of pods to move.
     pub fn excess_cost_per_eviction(&self, node: &PricedNode) -> f64 {
-        let work: f64 = node.pods_to_move.iter().map(|pod| pod.needs.requests.size().work()).sum();
-        (node.price - work * self.best_rate) / node.pods_to_move.len().max(1) as f64
+        (node.price - work_of(node) * self.best_rate) / node.pods_to_move.len().max(1) as f64
     }
 
     /// Finds the move of `anchor` that saves the most per eviction. Any other nodes that it removes are taken out of
@@ -105,6 +112,30 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         let Solution { replacement } = self.simulate(&removed)?;
         others.retain(|other| !removed.iter().any(|node| node.name() == other.name()));
         Some(self.accept(removed, replacement))
+    }
+
+    /// Appraises the move that the search would make for this node alone if evictions were free. The sandbox is left as
+    /// it was.
+    pub fn appraise_unpriced_move(&mut self, node: PricedNode<'p, 'a>) -> Option<Appraisal> {
+        let appraiser = self.appraiser.take()?;
+        let removed = [node];
+        let start = self.scan.sandbox.mark();
+        let solution = self.simulate(&removed);
+        self.scan.sandbox.revert(start);
+        self.appraiser = Some(appraiser);
+        self.appraise(&removed, solution?.replacement)
+    }
+
+    fn appraise(&self, removed: &[PricedNode], replacement: Option<Replacement>) -> Option<Appraisal> {
+        let new_room = replacement.map(|Replacement { group, nodes, cost }| {
+            let group = &self.replacement_groups[group];
+            NewRoom { group: &self.scan.groups[group.group].name, nodes, room: &group.free, cost }
+        });
+        Some(self.appraiser.as_ref()?.appraise(removed, new_room, self.scan))
+    }
+
+    fn is_worth_its_evictions(&self, removed: &[PricedNode], replacement: Option<Replacement>) -> bool {
+        self.appraise(removed, replacement).is_none_or(|appraisal| appraisal.is_worthwhile())
     }
 
     /// Returns how many nodes from the start of `batch` it is best to remove. The sandbox is left as it was.
@@ -134,8 +165,9 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
             self.limits.take(&node.candidate);
         }
         let before = total_price(&removed);
+        let appraisal = self.appraise(&removed, replacement);
         let Some(replacement) = replacement else {
-            return Proposal { removed, reused: Vec::new(), new_nodes: None, before, after: 0.0 };
+            return Proposal { removed, reused: Vec::new(), new_nodes: None, before, after: 0.0, appraisal };
         };
         for load in self.loads(replacement) {
             self.limits.headroom.add(&load);
@@ -149,7 +181,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
             }
         }
         let new_nodes = (new_count > 0).then_some((group.group, new_count as u32));
-        Proposal { removed, reused, new_nodes, before, after: replacement.cost }
+        Proposal { removed, reused, new_nodes, before, after: replacement.cost, appraisal }
     }
 
     /// Removes the nodes in the sandbox, and adds a replacement if their pods need one. Returns `None` if no solution
@@ -159,12 +191,22 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         if !self.limits.allow_removing_all(&candidates) || !self.is_within_budget(removed) {
             return None;
         }
+        let least_cost = removed.iter().map(work_of).sum::<f64>() * self.best_rate * SHARE_FOR_A_REPLACEMENT;
+        if self.appraiser.as_ref().is_some_and(|appraiser| !appraiser.may_be_worthwhile(removed, least_cost, self.scan))
+        {
+            return None;
+        }
         let pods = self.empty_nodes(removed);
         let sandbox = &mut *self.scan.sandbox;
         let destinations = self.ranked_nodes.destinations(sandbox, &pods);
         let without_room = unschedulable_pods(sandbox, &pods, &destinations);
         let before = total_price(removed);
         let loads = Vec::from_iter(candidates.iter().map(|candidate| candidate.load));
+        // Pods that fit elsewhere would not use a replacement, so that is no way round the price of their evictions.
+        if without_room.is_empty() && !self.is_worth_its_evictions(removed, None) {
+            return None;
+        }
+        let sandbox = &mut *self.scan.sandbox;
         if without_room.is_empty()
             && saves_enough(self.settings, before, 0.0)
             && self.limits.headroom.holds_without(&loads, &[])
@@ -174,6 +216,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         }
         let mut options = self.replacement_options(removed, &without_room, before);
         options.retain(|option| self.limits.headroom.holds_without(&loads, &self.loads(*option)));
+        options.retain(|option| self.is_worth_its_evictions(removed, Some(*option)));
         let mut options = options.into_iter().take(MAX_SIMULATED_REPLACEMENTS);
         let replacement = options.find(|option| self.try_replacement(*option, &pods, &destinations))?;
         Some(Solution { replacement: Some(replacement) })
@@ -274,6 +317,10 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         }
         all_fit
     }
+}
+
+fn work_of(node: &PricedNode) -> f64 {
+    node.pods_to_move.iter().map(|pod| pod.needs.requests.size().work()).sum()
 }
 
 fn total_price(nodes: &[PricedNode]) -> f64 {

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use crate::model::{HashSet, Name, NodeId, Pod, Resources, keys};
-use crate::scheduler::{FilterFailure, Sandbox, resource_score};
+use crate::scheduler::{FilterFailure, Sandbox};
 
 /// The nodes that accept pods, with those that kube-scheduler scores highest first.
 pub(in crate::planner::scale_down) struct RankedNodes(Vec<NodeId>);
@@ -109,10 +109,8 @@ fn name<'s>(sandbox: &'s Sandbox, id: NodeId) -> Option<&'s Name> {
 }
 
 /// Scores a node for a pod with these requests, higher being better. A soft taint outweighs any resource score.
-fn score(sandbox: &Sandbox, id: NodeId, requests: &Resources) -> Option<(bool, i64)> {
+fn score(sandbox: &Sandbox, id: NodeId, requests: &Resources) -> Option<(Reverse<u8>, i64)> {
     let node = sandbox.node(id)?;
-    Some((
-        node.taint(keys::DELETION_CANDIDATE_TAINT).is_none(),
-        resource_score(&node.allocatable, sandbox.free(id), requests),
-    ))
+    let soft_taints = node.exit_taints() + u8::from(node.taint(keys::DELETION_CANDIDATE_TAINT).is_some());
+    Some((Reverse(soft_taints), sandbox.resource_score(id, requests)))
 }
