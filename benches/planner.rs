@@ -6,8 +6,8 @@ mod synthetic;
 use divan::Bencher;
 use tideline_cloudprovider::NodeGroup;
 
-use self::synthetic::ClusterSpec;
 use self::synthetic::Style::{Plain, Tidy, Untidy};
+use self::synthetic::{ClusterSpec, Loaded};
 
 const CLUSTERS: [ClusterSpec; 7] = [
     ClusterSpec { style: Plain, nodes: 1000 },
@@ -37,12 +37,32 @@ fn quiet_scan(bencher: Bencher, cluster_spec: ClusterSpec) {
 /// Nothing is pending, but the cluster has changed, so the pods of every underused node are tried elsewhere again.
 #[divan::bench(args = CLUSTERS, sample_count = 20, sample_size = 1)]
 fn after_a_change(bencher: Bencher, cluster_spec: ClusterSpec) {
-    let mut loaded = cluster_spec.load(0);
+    scan_after_each_change(bencher, cluster_spec.load(0));
+}
+
+fn scan_after_each_change(bencher: Bencher, mut loaded: Loaded) {
     let mut run = loaded.start();
     bencher.bench_local(|| {
         loaded.rig.watch("Namespace", r#"{"metadata": {"name": "changed"}}"#).unwrap();
         loaded.rig.scan(&mut run)
     });
+}
+
+/// No move ever begins, so that every scan sees the same cluster.
+const COST_MODE: [&str; 3] = ["--cost-mode=full", "--price-source=built-in", "--disruption-budget=0"];
+
+/// [`quiet_scan`] under `--cost-mode=full`. The mean includes the scans that search for consolidations.
+#[divan::bench(args = CLUSTERS, sample_count = 60, sample_size = 1)]
+fn quiet_scan_in_cost_mode(bencher: Bencher, cluster_spec: ClusterSpec) {
+    let loaded = cluster_spec.load_with(0, &COST_MODE);
+    let mut run = loaded.start();
+    loaded.rig.scan(&mut run);
+    bencher.bench_local(|| loaded.rig.scan(&mut run));
+}
+
+#[divan::bench(args = CLUSTERS, sample_count = 18, sample_size = 1)]
+fn after_a_change_in_cost_mode(bencher: Bencher, cluster_spec: ClusterSpec) {
+    scan_after_each_change(bencher, cluster_spec.load_with(0, &COST_MODE));
 }
 
 /// The scan that first sees a burst, and orders nodes for all of it.

@@ -10,8 +10,9 @@ use serde_json::{Map, Value, json};
 
 const DAY: u32 = 24 * 60;
 const WEEK: u32 = 7 * DAY;
-/// Minutes between two changes of replicas.
+/// Minutes between two changes of a service's replicas.
 const STEP: u32 = 10;
+const ROLLOUTS_PER_WORKDAY: f64 = 0.5;
 const TYPES: [&str; 6] = ["c6i.xlarge", "m6i.xlarge", "r6i.xlarge", "c6i.4xlarge", "m6i.4xlarge", "r6i.4xlarge"];
 /// Each with its price, at 40% of on-demand.
 const SPOT_TYPES: [(&str, f64); 3] = [("c6i.2xlarge", 0.136), ("m6i.2xlarge", 0.154), ("r6i.2xlarge", 0.202)];
@@ -25,11 +26,12 @@ pub struct Week {
     timeline: Vec<Value>,
 }
 
-pub fn all() -> [Week; 3] {
+/// Returns the three weeks as this seed draws them.
+pub fn all(seed: u64) -> [Week; 3] {
     [
-        Week::new("web", 1).with_services(24),
-        Week::new("batch", 2).with_services(3).with_jobs(8.0),
-        Week::new("spot", 3).with_services(14).with_jobs(3.0).with_spot(),
+        Week::new("web", 3 * seed + 1).with_services(24),
+        Week::new("batch", 3 * seed + 2).with_services(3).with_jobs(8.0),
+        Week::new("spot", 3 * seed + 3).with_services(14).with_jobs(3.0).with_spot(),
     ]
 }
 
@@ -81,7 +83,6 @@ impl Week {
     /// Deployments that follow the day's traffic, down to a third, each under a budget. One in four is spread over
     /// zones, and one in eight keeps to one pod a node.
     fn with_services(mut self, count: usize) -> Self {
-        let mut peaks = Vec::new();
         for number in 0..count {
             let (name, size) = (format!("service-{number}"), self.size(&[100, 250, 250, 500, 500, 1000, 1000, 2000]));
             let (mut service, selector) = (workload("Deployment", &name, size), json!({"matchLabels": {"app": name}}));
@@ -98,21 +99,34 @@ impl Week {
             let budget = json!({"selector": selector, "maxUnavailable": "25%"});
             self.workloads
                 .extend([service, json!({"kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": budget})]);
-            peaks.push((name, f64::from(peak), 0.0));
-        }
-        for minute in (0..WEEK).step_by(STEP as usize) {
-            let mut scale = Map::new();
-            for (name, peak, replicas) in &mut peaks {
-                let wanted = *peak * (1.0 + 2.0 * traffic(minute)) / 3.0 * self.rng.random_range(0.92..1.08);
-                // A HorizontalPodAutoscaler ignores a tenth either way.
-                if (wanted / *replicas - 1.0).abs() > 0.1 && wanted.ceil() != *replicas {
-                    *replicas = wanted.ceil();
-                    scale.insert(name.clone(), (*replicas as u32).into());
-                }
-            }
-            self.timeline.extend((!scale.is_empty()).then(|| json!({"at": format!("{minute}m"), "scale": scale})));
+            self.follow_traffic(&name, f64::from(peak));
+            self.roll_out_now_and_then(&name);
         }
         self
+    }
+
+    /// Scales the service as a HorizontalPodAutoscaler would, which has its own clock and ignores a tenth either way.
+    fn follow_traffic(&mut self, service: &str, peak: f64) {
+        let phase = self.rng.random_range(0..STEP * 60);
+        let mut replicas = 0.0;
+        for minute in (0..WEEK).step_by(STEP as usize) {
+            let wanted = peak * (1.0 + 2.0 * traffic(minute)) / 3.0 * self.rng.random_range(0.92..1.08);
+            if (wanted / replicas - 1.0).abs() > 0.1 && wanted.ceil() != replicas {
+                replicas = wanted.ceil();
+                let second = if minute == 0 { 0 } else { minute * 60 + phase };
+                self.timeline.push(json!({"at": format!("{second}s"), "scale": {service: replicas as u32}}));
+            }
+        }
+    }
+
+    /// Restarts the service on some workdays, in office hours.
+    fn roll_out_now_and_then(&mut self, service: &str) {
+        for day in 0..5 {
+            if self.rng.random_bool(ROLLOUTS_PER_WORKDAY) {
+                let minute = day * DAY + self.rng.random_range(9 * 60..18 * 60);
+                self.timeline.push(json!({"at": format!("{minute}m"), "restart": [service]}));
+            }
+        }
     }
 
     /// Jobs of 5 minutes to 4 hours, most of them by day. Those of over half an hour may not be evicted.

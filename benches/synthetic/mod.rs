@@ -58,13 +58,17 @@ impl ClusterSpec {
     }
 
     pub fn load(self, pending: usize) -> Loaded {
-        let mut rig = Rig::new(&[
+        self.load_with(pending, &[])
+    }
+
+    pub fn load_with(self, pending: usize, more_flags: &[&str]) -> Loaded {
+        let flags = [
             "--scale-down-unneeded-time=8760h",
             "--max-nodes-per-scaleup=0",
             "--cores-total=0:9000000",
             "--memory-total=0:90000000",
-        ])
-        .unwrap();
+        ];
+        let mut rig = Rig::new(&[&flags, more_flags].concat()).unwrap();
         let fleet = self.generate(pending, &mut |kind, json| rig.watch(kind, json).unwrap());
         Loaded { rig, fleet }
     }
