@@ -5,7 +5,7 @@
 
 use microlp::{ComparisonOp, OptimizationDirection, Problem};
 use tideline_cloudprovider::{CapacityType, Machine};
-use tideline_core::model::{Node, Resources, Time};
+use tideline_core::model::{Node, Resources, Time, in_hours};
 
 use crate::clock::START;
 use crate::cloud::ScalingGroup;
@@ -19,7 +19,7 @@ pub struct LowerBound {
     groups: Vec<GroupOffer>,
     until: Time,
     usage: ResourceHours,
-    /// This is `None` once some interval has had no bound, as when no type with a price has what the pods requested.
+    /// This is `None` once some interval has had no bound, such as when no priced type offers a requested resource.
     cost: Option<f64>,
 }
 
@@ -60,7 +60,7 @@ impl LowerBound {
 
     /// Adds the time since the last call, and returns the bound since the start.
     pub fn extend_to_now(&mut self, kube: &Kube) -> Option<f64> {
-        let hours = (kube.now - self.until).as_secs_f64() / 3600.0;
+        let hours = in_hours(kube.now - self.until);
         if hours > 0.0
             && let Some(so_far) = self.cost
         {
@@ -76,7 +76,7 @@ impl LowerBound {
 
     /// Returns the lowest hourly price of nodes that meet the groups' minima and have room for the demand.
     fn cheapest_mix(&self, demand: &[(&str, f64)], kube: &Kube) -> Option<f64> {
-        /// Less than this is what subtracting two sums has left of nothing.
+        /// A smaller demand is only the rounding error of subtracting two sums.
         const NEGLIGIBLE: f64 = 1e-3;
         let mut problem = Problem::new(OptimizationDirection::Minimize);
         let mut rooms = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tideline_core::model::{Cluster, HashMap, Kind, Resources, Time};
+use tideline_core::model::{Cluster, HashMap, Kind, Resources, Time, in_hours};
 
 use crate::clock::START;
 use crate::idle_cost::IdleCost;
@@ -68,7 +68,7 @@ impl Sample {
             cost: groups().map(|group| group.cost(&world.cloud.prices, now)).sum(),
             lower_bound: lower_bound.extend_to_now(kube),
             idle_cost: previous.map_or_else(IdleCost::default, |previous| {
-                previous.idle_cost.plus(IdleCost::of(world), (now - START - previous.at).as_secs_f64() / 3600.0)
+                previous.idle_cost.plus(IdleCost::of(world), in_hours(now - START - previous.at))
             }),
             services,
             concentrated_services,

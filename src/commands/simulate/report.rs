@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use maud::{Markup, html};
-use tideline_core::model::Resources;
+use tideline_core::model::{Resources, in_hours};
 use tideline_core::text::some_of;
 use tideline_simulator::{Sample, Seconds};
 
@@ -132,7 +132,7 @@ fn cost_and_lower_bound(run: &Run) -> Vec<Series> {
 /// Turns an amount since the start into its rate in each interval.
 fn per_hour(run: &Run, amount: fn(&Sample) -> Option<f64>) -> Vec<f64> {
     let rate = |pair: &[Sample]| {
-        let hours = (pair[1].at - pair[0].at).as_secs_f64() / 3600.0;
+        let hours = in_hours(pair[1].at - pair[0].at);
         match (amount(&pair[0]), amount(&pair[1])) {
             (Some(before), Some(after)) if hours > 0.0 => (after - before) / hours,
             _ => 0.0,

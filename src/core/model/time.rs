@@ -72,3 +72,8 @@ impl Sub for Time {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
 }
+
+/// Returns a duration in hours, the unit that prices have.
+pub fn in_hours(duration: Duration) -> f64 {
+    duration.as_secs_f64() / 3600.0
+}

@@ -1,4 +1,4 @@
-//! `--cost-mode`, which is nothing but other defaults for a few flags.
+//! Implements `--cost-mode`, which only changes the defaults of other flags.
 
 use super::error::Error;
 use super::table;

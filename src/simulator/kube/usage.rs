@@ -1,6 +1,6 @@
 //! Adds up what pods have requested while they had a node, and how much of that was for work that was then lost.
 
-use tideline_core::model::{Resources, Time, Uid};
+use tideline_core::model::{Resources, Time, Uid, in_hours};
 
 use super::Kube;
 use crate::ledger::ResourceHours;
@@ -15,7 +15,7 @@ pub(super) struct Usage {
 
 impl Usage {
     fn hours(&self, now: Time) -> f64 {
-        (now - self.since).as_secs_f64() / 3600.0
+        in_hours(now - self.since)
     }
 
     fn core_hours(&self, now: Time) -> f64 {

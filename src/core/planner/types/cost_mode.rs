@@ -45,11 +45,7 @@ impl Appraisal {
         self.saving_per_hour * self.hours
     }
 
-    pub fn net_saving(&self) -> f64 {
-        self.expected_saving() - self.eviction_cost
-    }
-
     pub fn is_worthwhile(&self) -> bool {
-        self.net_saving() > 0.0
+        self.expected_saving() > self.eviction_cost
     }
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::priced_node::PricedNode;
-use crate::model::{HashMap, Name, NodeId, Pod, Resources, Time};
+use crate::model::{HashMap, Name, NodeId, Pod, Resources, Time, in_hours};
 use crate::planner::context::ScanContext;
 use crate::planner::scale_down::pools::{Pool, room_of};
 use crate::planner::scale_down::scan_state::ScanState;
@@ -17,7 +17,7 @@ use crate::planner::types::Appraisal;
 const HOURS_FOR_LESS_ROOM: f64 = 3.0;
 /// How long a saving from a cheaper type is expected to last.
 const HOURS_FOR_A_CHEAPER_TYPE: f64 = 9.0;
-/// A pool that has not grown for this long has no daily cycle. A saving there is expected to last as long again as the
+/// A pool that has not grown for this long has no daily cycle. A saving there is expected to last for as long as the
 /// pool has been steady, so that every move which saves enough is made in the end.
 const STEADY_AFTER: Duration = Duration::from_hours(24);
 /// A pod that requests less still costs as much to evict as one of this many cores.
@@ -102,13 +102,13 @@ impl Appraiser {
                 let pod_price = price_per_work * pod.needs.requests.work().max(MIN_POD_WORK);
                 let lost_work =
                     if pod.is_a_replica() { 0.0 } else { pod_price * in_hours(scan.context.now - pod.created) };
+                let eviction_price = match self.price {
+                    EvictionPrice::Fixed(price) => price,
+                    EvictionPrice::RunningTime(time) => pod_price * in_hours(time),
+                };
                 appraisal.evictions += 1;
                 appraisal.lost_work += lost_work;
-                appraisal.eviction_cost += lost_work
-                    + match self.price {
-                        EvictionPrice::Fixed(price) => price,
-                        EvictionPrice::RunningTime(time) => pod_price * in_hours(time),
-                    };
+                appraisal.eviction_cost += lost_work + eviction_price;
             }
         }
         appraisal
@@ -161,15 +161,11 @@ fn hours_to_empty(nodes: &[PricedNode], now: Time) -> f64 {
     nodes.iter().flat_map(running_pods).map(|pod| hours_left(pod, now)).fold(0.0, f64::max)
 }
 
-/// A replica runs for ever. Of a job nothing is known, so the best guess is that it is half done.
+/// A replica runs for ever. A job's length is unknown, so it is taken to be half done.
 fn hours_left(pod: &Pod, now: Time) -> f64 {
     if pod.is_a_replica() { f64::INFINITY } else { in_hours(now - pod.created) }
 }
 
 fn running_pods<'a>(node: &PricedNode<'_, 'a>) -> impl Iterator<Item = &'a Pod> {
     node.pods_to_move.iter().copied().filter(|pod| pod.deleted.is_none())
-}
-
-fn in_hours(time: Duration) -> f64 {
-    time.as_secs_f64() / 3600.0
 }

@@ -19,7 +19,7 @@ use crate::planner::types::{Appraisal, RemovalReason};
 const MAX_REPLACED_TOGETHER: usize = 4;
 /// Of the replacements whose resources add up to enough, only this many are simulated.
 const MAX_SIMULATED_REPLACEMENTS: usize = 8;
-/// A replacement is expected to hold at least this share of the pods' work, and gaps on other nodes the rest.
+/// A replacement is expected to hold at least this share of the pods' work. Gaps on other nodes may hold the rest.
 const SHARE_FOR_A_REPLACEMENT: f64 = 0.7;
 
 /// A worthwhile move that has not begun.
@@ -202,7 +202,7 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         let without_room = unschedulable_pods(sandbox, &pods, &destinations);
         let before = total_price(removed);
         let loads = Vec::from_iter(candidates.iter().map(|candidate| candidate.load));
-        // Pods that fit elsewhere would not use a replacement, so that is no way round the price of their evictions.
+        // If all the pods fit elsewhere, a replacement would stay empty, so it cannot make the move worthwhile.
         if without_room.is_empty() && !self.is_worth_its_evictions(removed, None) {
             return None;
         }

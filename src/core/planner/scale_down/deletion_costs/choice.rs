@@ -15,7 +15,7 @@ use crate::scheduler::{DEFAULT_HOST_SKEW, DEFAULT_ZONE_SKEW};
 
 /// A ReplicaSet with fewer pods is left alone.
 const MIN_REPLICAS: usize = 3;
-/// So is one with more `ScheduleAnyway` constraints than this, which would take too long to check.
+/// A ReplicaSet with more `ScheduleAnyway` constraints is left alone, as they would take too long to check.
 const MAX_PREFERRED_SPREADS: usize = 32;
 /// At most one pod in this many is marked, which covers the usual step of a HorizontalPodAutoscaler.
 const REPLICAS_PER_MARK: usize = 3;
@@ -174,8 +174,8 @@ fn spread_rules<'a>(pod: &'a Pod, (namespace, replica_set): (&'a Name, &'a Name)
 }
 
 impl<'a> SpreadRule<'a> {
-    /// No domain may fall further than the skew below the fullest, or, if some already has, below the emptiest. A zone
-    /// also keeps its last pod.
+    /// Each domain keeps enough pods to stay within `max_skew` of the fullest. If the skew is larger already, each keeps
+    /// as many as the emptiest has. A domain that is wider than a host also keeps its last pod.
     fn allowance(&self, siblings: &[Replica], cluster: &'a Cluster) -> Allowance<'a> {
         let mut counts = Allowance::default();
         let mut count = |node| *counts.entry(domain_of(node, self.topology_key, cluster)).or_default() += 1;
@@ -191,8 +191,9 @@ impl<'a> SpreadRule<'a> {
         }
         let fullest = counts.values().copied().max().unwrap_or(0);
         let emptiest = counts.values().copied().min().unwrap_or(0);
-        let floor =
-            fullest.saturating_sub(self.max_skew).min(emptiest).max(u32::from(self.topology_key != keys::HOSTNAME));
+        let needed_for_the_skew = fullest.saturating_sub(self.max_skew).min(emptiest);
+        let always_kept = if self.topology_key == keys::HOSTNAME { 0 } else { 1 };
+        let floor = needed_for_the_skew.max(always_kept);
         for count in counts.values_mut() {
             *count -= floor;
         }
