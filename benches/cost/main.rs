@@ -37,7 +37,7 @@ fn main() {
             continue;
         }
         let write =
-            |(seed, weeks): (usize, &[Week; 3])| save(&format!("{}-{seed}", week.name), &weeks[index].scenario());
+            |(seed, weeks): (usize, &Vec<Week>)| save(&format!("{}-{seed}", week.name), &weeks[index].scenario());
         let scenarios = Vec::from_iter(by_seed.iter().enumerate().map(write));
         let mut baseline = None;
         for (name, flags) in variants(week) {
@@ -104,7 +104,9 @@ fn variants(week: &Week) -> Vec<(&'static str, String)> {
         ("Full", with_price("--cost-mode=full")),
         ("Full, MostAllocated", with_price(&most_allocated)),
     ];
-    if week.has_spot {
+    if week.is_in_step {
+        variants.retain(|(name, _)| ["Defaults", "Price", "Gentle"].contains(name));
+    } else if week.has_spot {
         variants.push(("Full, with the queue", with_price("--cost-mode=full --interruption-queue=any")));
     }
     variants

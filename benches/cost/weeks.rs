@@ -1,4 +1,4 @@
-//! Three made-up weeks. Savings are measured on them, so a change to them makes earlier figures incomparable.
+//! Made-up weeks. Savings are measured on them, so a change to them makes earlier figures incomparable.
 //!
 //! All groups are of one generation and one maker, so that no saving comes from a cheaper type of the same size.
 
@@ -20,19 +20,32 @@ const SPOT_TYPES: [(&str, f64); 3] = [("c6i.2xlarge", 0.136), ("m6i.2xlarge", 0.
 pub struct Week {
     pub name: &'static str,
     pub has_spot: bool,
+    /// All services scale in the same minute, as on a schedule, and none is ever rolled out.
+    pub is_in_step: bool,
     rng: ChaCha8Rng,
     groups: Vec<Value>,
     workloads: Vec<Value>,
     timeline: Vec<Value>,
 }
 
-/// Returns the three weeks as this seed draws them.
-pub fn all(seed: u64) -> [Week; 3] {
-    [
-        Week::new("web", 3 * seed + 1).with_services(24),
-        Week::new("batch", 3 * seed + 2).with_services(3).with_jobs(8.0),
-        Week::new("spot", 3 * seed + 3).with_services(14).with_jobs(3.0).with_spot(),
-    ]
+/// The state of whatever scales one service.
+struct Scaler {
+    service: String,
+    peak: f64,
+    replicas: f64,
+}
+
+/// Returns the weeks as this seed draws them.
+pub fn all(seed: u64) -> Vec<Week> {
+    let weeks = |[web, batch, spot]: [&'static str; 3], is_in_step| {
+        [
+            Week::new(web, 3 * seed + 1, is_in_step).with_services(24),
+            Week::new(batch, 3 * seed + 2, is_in_step).with_services(3).with_jobs(8.0),
+            Week::new(spot, 3 * seed + 3, is_in_step).with_services(14).with_jobs(3.0).with_spot(),
+        ]
+    };
+    let in_step = weeks(["web-in-step", "batch-in-step", "spot-in-step"], true);
+    weeks(["web", "batch", "spot"], false).into_iter().chain(in_step).collect()
 }
 
 fn group(name: &str, instance_type: &str, spot_percent: u32, outages: &[Value]) -> Value {
@@ -53,10 +66,11 @@ fn traffic(minute: u32) -> f64 {
 }
 
 impl Week {
-    fn new(name: &'static str, seed: u64) -> Self {
+    fn new(name: &'static str, seed: u64, is_in_step: bool) -> Self {
         Self {
             name,
             has_spot: false,
+            is_in_step,
             rng: ChaCha8Rng::seed_from_u64(seed),
             groups: TYPES.map(|instance_type| group(instance_type, instance_type, 0, &[])).into(),
             workloads: vec![workload("DaemonSet", "logs", (100, 256)), workload("DaemonSet", "network", (100, 128))],
@@ -83,6 +97,7 @@ impl Week {
     /// Deployments that follow the day's traffic, down to a third, each under a budget. One in four is spread over
     /// zones, and one in eight keeps to one pod a node.
     fn with_services(mut self, count: usize) -> Self {
+        let mut in_step = Vec::new();
         for number in 0..count {
             let (name, size) = (format!("service-{number}"), self.size(&[100, 250, 250, 500, 500, 1000, 1000, 2000]));
             let (mut service, selector) = (workload("Deployment", &name, size), json!({"matchLabels": {"app": name}}));
@@ -99,23 +114,33 @@ impl Week {
             let budget = json!({"selector": selector, "maxUnavailable": "25%"});
             self.workloads
                 .extend([service, json!({"kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": budget})]);
-            self.follow_traffic(&name, f64::from(peak));
-            self.roll_out_now_and_then(&name);
+            let mut scaler = Scaler { service: name, peak: f64::from(peak), replicas: 0.0 };
+            if self.is_in_step {
+                in_step.push(scaler);
+            } else {
+                let phase = self.rng.random_range(0..STEP * 60);
+                self.follow_traffic(std::slice::from_mut(&mut scaler), phase);
+                self.roll_out_now_and_then(&scaler.service);
+            }
         }
+        self.follow_traffic(&mut in_step, 0);
         self
     }
 
-    /// Scales the service as a HorizontalPodAutoscaler would, which has its own clock and ignores a tenth either way.
-    fn follow_traffic(&mut self, service: &str, peak: f64) {
-        let phase = self.rng.random_range(0..STEP * 60);
-        let mut replicas = 0.0;
+    /// Scales the services together, `phase` seconds into each step. Like a HorizontalPodAutoscaler, it ignores a tenth
+    /// either way.
+    fn follow_traffic(&mut self, scalers: &mut [Scaler], phase: u32) {
         for minute in (0..WEEK).step_by(STEP as usize) {
-            let wanted = peak * (1.0 + 2.0 * traffic(minute)) / 3.0 * self.rng.random_range(0.92..1.08);
-            if (wanted / replicas - 1.0).abs() > 0.1 && wanted.ceil() != replicas {
-                replicas = wanted.ceil();
-                let second = if minute == 0 { 0 } else { minute * 60 + phase };
-                self.timeline.push(json!({"at": format!("{second}s"), "scale": {service: replicas as u32}}));
+            let mut scale = Map::new();
+            for Scaler { service, peak, replicas } in scalers.iter_mut() {
+                let wanted = *peak * (1.0 + 2.0 * traffic(minute)) / 3.0 * self.rng.random_range(0.92..1.08);
+                if (wanted / *replicas - 1.0).abs() > 0.1 && wanted.ceil() != *replicas {
+                    *replicas = wanted.ceil();
+                    scale.insert(service.clone(), (*replicas as u32).into());
+                }
             }
+            let second = if minute == 0 { 0 } else { minute * 60 + phase };
+            self.timeline.extend((!scale.is_empty()).then(|| json!({"at": format!("{second}s"), "scale": scale})));
         }
     }
 

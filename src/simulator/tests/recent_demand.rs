@@ -22,3 +22,16 @@ fn a_replica_gets_a_node_with_less_overhead_if_the_cluster_is_large_enough_to_fi
 fn a_job_gets_the_cheapest_node_that_holds_it() {
     assert_eq!(chosen_for(workload("Job", "once", "").requests("cpu: 500m, memory: 1Gi"), 20), "small 0>1");
 }
+
+#[test]
+fn a_replica_gets_a_node_of_the_shape_that_the_other_replicas_can_use() {
+    let chosen_beside = |others: &str| {
+        let setup = group("full", "instanceType: r5.4xlarge, size: 20, max: 20")
+            .group("compute", "instanceType: c5.xlarge")
+            .group("memory", "instanceType: r5.xlarge");
+        let mut run = setup.flags("--expander=price").with(small("old", 100).requests(others)).after("1h");
+        run.apply(small("web", 1).requests("cpu: 3500m, memory: 5Gi")).wait("1m").raises().concat()
+    };
+    assert_eq!(chosen_beside("cpu: 3, memory: 3Gi"), "compute 0>1");
+    assert_eq!(chosen_beside("cpu: 3, memory: 23Gi"), "memory 0>1");
+}

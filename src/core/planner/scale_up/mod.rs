@@ -22,6 +22,7 @@ mod packing_order;
 mod placements;
 mod recent_demand;
 mod replacements;
+mod replica_mix;
 mod spare_nodes;
 mod spreads;
 mod strategies;

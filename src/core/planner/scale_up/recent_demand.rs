@@ -1,4 +1,4 @@
-//! What the `price` expander expects of the room that the pending pods leave on new nodes.
+//! How much work the `price` expander expects new nodes to hold, besides that of the pending pods.
 //!
 //! Most scale-ups are for a pod or two. Judged by those alone, the smallest node always wins, although it has the most
 //! overhead. So spare room counts as used if the replicas that have lately been created would fit it. Jobs give no such
@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::replica_mix::ReplicaMix;
 use crate::model::{Node, NodeId, Pod, Resources};
 use crate::planner::context::ScanContext;
 use crate::scheduler::Sandbox;
@@ -24,6 +25,7 @@ pub(super) struct RecentDemand<'a> {
     replicas: Vec<&'a Pod>,
     /// The most work that the spare room of one order is expected to get.
     max_work: f64,
+    mix: ReplicaMix<'a>,
 }
 
 impl<'a> RecentDemand<'a> {
@@ -41,17 +43,35 @@ impl<'a> RecentDemand<'a> {
             requested.subtract(&slot.daemons);
         }
         cluster.unbound_pods().for_each(|pod| requested.add(&pod.needs.requests));
-        Self { replicas, max_work: SPARE_ROOM_FACTOR * requested.size().work().max(0.0).sqrt() }
+        let max_work = SPARE_ROOM_FACTOR * requested.size().work().max(0.0).sqrt();
+        Self { replicas, max_work, mix: ReplicaMix::of(cluster) }
     }
 
-    /// Returns the work that these new nodes are expected to hold: that of the pods which the sandbox has placed on
-    /// them, and that of recent replicas in their spare room.
+    /// Returns the work that these new nodes are expected to hold over their life.
+    ///
+    /// At first, that is the work of the pods which the sandbox has placed on them, and of recent replicas in their
+    /// spare room. Later, it is what the whole [`ReplicaMix`] can use of them. For replicas the two count alike, and for
+    /// jobs only the first does, as their nodes go when they end.
     pub fn expected_work(&self, sandbox: &Sandbox, nodes: &[NodeId]) -> f64 {
-        let placed = nodes.iter().flat_map(|node| sandbox.added_pods(*node)).filter(|pod| !pod.belongs_to_node());
-        let placed: f64 = placed.map(|pod| pod.needs.requests.work()).sum();
+        let (mut placed, mut placed_replicas, mut later) = (0.0, 0.0, 0.0);
+        for (id, node) in nodes.iter().filter_map(|id| Some((*id, sandbox.node(*id)?))) {
+            let mut room = sandbox.free(id).clone();
+            for pod in sandbox.added_pods(id).iter().filter(|pod| !pod.belongs_to_node()) {
+                let requests = &pod.needs.requests;
+                room.add(requests);
+                placed += requests.work();
+                placed_replicas += if pod.is_a_replica() { requests.work() } else { 0.0 };
+            }
+            later += self.mix.work_that_fills(node, &room);
+        }
         let last_nodes = nodes.iter().rev().take(MAX_NODES);
         let spare = last_nodes.filter_map(|id| Some(self.work_that_fits(sandbox.node(*id)?, sandbox.free(*id))));
-        placed + spare.sum::<f64>().min(self.max_work)
+        let at_first = placed + spare.sum::<f64>().min(self.max_work);
+        if placed_replicas <= 0.0 || later <= 0.0 {
+            return at_first;
+        }
+        let weight_of_later = placed_replicas / placed / 2.0;
+        at_first.powf(1.0 - weight_of_later) * later.powf(weight_of_later)
     }
 
     /// Fills the free room with copies of the sample's pods, in turn.
