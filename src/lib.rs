@@ -8,18 +8,17 @@ mod commands;
 mod controller;
 #[cfg(feature = "controller")]
 mod history;
-mod output;
 mod version;
 
 use std::process::ExitCode;
 
 use tideline_input::flags::{self, Command, Invocation, Output, Program};
+use tideline_output::{Printout, print_to_stderr};
 #[doc(hidden)]
 pub use tideline_simulator::bench_rig;
 
 #[cfg(feature = "controller")]
 use crate::controller::run as run_controller;
-use crate::output::{Printout, print_to_stderr};
 
 /// The exit code for a wrong command line, as in Cluster Autoscaler.
 const USAGE_ERROR: u8 = 2;
@@ -30,8 +29,8 @@ pub fn main() -> ExitCode {
     let program = Program::started_as(&arguments.next().unwrap_or_default());
     let complain = |line: &str| print_to_stderr(&program.reword(line));
     let printout = match flags::parse_as(program, arguments) {
-        // JSON is for scripts, so it is the same under any name.
-        Ok(invocation) if invocation.output == Output::Json => execute(&invocation),
+        // JSON and CSV are for scripts, so they are the same under any name.
+        Ok(invocation) if invocation.output != Output::Text => execute(&invocation),
         Ok(invocation) => execute(&invocation).map(|printout| reworded(printout, program)),
         Err(flags::Error::Answered(answer)) => Ok(Printout::text(program.reword(&answer))),
         Err(flags::Error::VersionAsked) => Ok(Printout::text(format!("tideline {}\n", version::with_commit()))),

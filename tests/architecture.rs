@@ -18,11 +18,11 @@ struct Layers {
     order: &'static [&'static str],
 }
 
-const LAYERS: [Layers; 7] = [
+const LAYERS: [Layers; 8] = [
     Layers {
         crate_root: "src",
         parent: &[],
-        order: &[PARENT, "commands", "controller", "history", "client", "cloud", "output", "version"],
+        order: &[PARENT, "commands", "controller", "history", "client", "cloud", "version"],
     },
     Layers {
         crate_root: "src",
@@ -32,16 +32,19 @@ const LAYERS: [Layers; 7] = [
             "control",
             "status",
             "inspect",
+            "finance",
             "nodes",
             "gone_node",
             "history",
             "live",
             "input",
             "simulate",
+            "scenario",
             "snapshot",
             "plan",
             "explain",
             "doctor",
+            "report_file",
             "answer",
         ],
     },
@@ -67,11 +70,18 @@ const LAYERS: [Layers; 7] = [
         ],
     },
     Layers {
+        crate_root: "src/advisor",
+        parent: &[],
+        order: &[PARENT, "show", "advice", "options", "what_if", "sizing", "bill", "prometheus", "inventory"],
+    },
+    Layers {
         crate_root: "src/simulator",
         parent: &[],
         order: &[
             PARENT,
             "bench_rig",
+            "measurement",
+            "capture",
             "simulation",
             "watches",
             "output",

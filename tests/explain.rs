@@ -211,7 +211,8 @@ fn a_deployment_is_found_without_its_replica_sets_and_before_it_is_applied() {
         "spec": {"replicas": 30, "template": template},
     });
     let grown = answer("deploy/cart", &manifest);
-    assert_says(&grown["verdict"], "28 of 30 replicas are pending");
+    // With the new request, one of the two running replicas no longer fits its node.
+    assert_says(&grown["verdict"], "29 of 30 replicas are pending");
     assert!(grown["notCreated"].is_null() && grown["pending"].as_array().unwrap().len() < 5, "{grown:#}");
 }
 

@@ -269,3 +269,28 @@ fn the_timeline_gives_prices_as_the_scenarios_and_keeps_each_entry_on_its_line()
     assert!(text.contains("the scenario's on-demand prices") && !text.contains("from AWS"), "{text}");
     assert!(text.contains(r"group a\nforged\u001b[2J"), "{text}");
 }
+
+#[test]
+fn a_snapshot_with_a_retyped_group_is_compared_with_the_snapshot_as_it_is() {
+    let folder = tempfile::tempdir().unwrap();
+    let [snapshot, retyped, report] =
+        ["cluster.json", "on graviton.yaml", "out.html"].map(|name| folder.path().join(name));
+    let scenario = folder.path().join("scenario.yaml");
+    fs::write(&scenario, format!("{GROUP}workloads: [web.yaml]")).unwrap();
+    fs::write(folder.path().join("web.yaml"), WEB).unwrap();
+    let taken = Command::new(env!("CARGO_BIN_EXE_tideline")).args(["snapshot", "-f"]).arg(scenario).output();
+    fs::write(&snapshot, taken.unwrap().stdout).unwrap();
+
+    fs::write(&retyped, "version: 1\nsnapshot: cluster.json\nretype: {a: m6g.large}").unwrap();
+    let flags = ["--compare", retyped.to_str().unwrap(), "--report", report.to_str().unwrap(), "-o", "json"];
+    let runs = &serde_json::from_str::<Value>(&simulate(&snapshot, &flags).unwrap()).unwrap()["runs"];
+    let [before, after] = [0, 1].map(|run| &runs[run]["summary"]);
+    let price = after["cost"].as_f64().unwrap() / after["nodeHours"].as_f64().unwrap();
+    assert!((price - 0.077).abs() < 0.001, "{after}");
+    assert_eq!([&before["podsPending"], &after["podsPending"]], [&json!([]); 2]);
+    let page = fs::read_to_string(report).unwrap();
+    assert!(page.contains("B saves $") && page.contains("Group a is 0 to 5 of m6g.large"), "{page}");
+
+    fs::write(&retyped, "version: 1\nsnapshot: cluster.json\nretype: {a: [m6g.larg]}").unwrap();
+    assert!(simulate(&retyped, &[]).unwrap_err().contains("line 3: `retype`: unknown instance type"));
+}

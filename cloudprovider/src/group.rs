@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupTemplate, SpotShare};
+use crate::{CapacityType, GroupTemplate, SpotShare};
 
 /// One node group as the cloud reported it. Sizes are in capacity units, which are instances unless weights are set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,6 +54,9 @@ pub struct GroupDetails {
     /// The name that people know the group by, if that differs from its own, as for an EKS managed node group.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub short_name: Option<String>,
+    /// How each instance is paid for, by its id, as far as [`crate::CloudProvider::capacity_types`] has been asked.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity_types: BTreeMap<String, CapacityType>,
 }
 
 /// One machine in a node group.

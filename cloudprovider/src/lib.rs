@@ -67,6 +67,11 @@ pub trait CloudProvider: Send + Sync {
     /// Returns what these instance types cost now. Types that the cloud has no price for are left out.
     async fn prices(&self, capacity_type: CapacityType, instance_types: &[String]) -> Result<Vec<Price>, CloudError>;
 
+    /// Returns how these instances are paid for, by id. The default knows it of none.
+    async fn capacity_types(&self, _instances: &[String]) -> Result<BTreeMap<String, CapacityType>, CloudError> {
+        Ok(BTreeMap::new())
+    }
+
     /// Returns whether the cloud is replacing the group's instances itself, as in an instance refresh.
     async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError>;
 

@@ -317,6 +317,7 @@ async fn read_groups(capture: &mut Capture, cloud: &dyn CloudProvider, settings:
     read_activity(capture, cloud, settings).await;
     if settings.planner.pricing.asks_the_cloud {
         read_prices(capture, cloud).await;
+        read_capacity_types(capture, cloud).await;
     }
     Ok(())
 }
@@ -357,6 +358,16 @@ async fn read_prices(capture: &mut Capture, cloud: &dyn CloudProvider) {
             Ok(prices) => *list = prices,
             Err(error) => capture.notes.push(format!("cannot read {} prices: {error}", capacity_type.name())),
         }
+    }
+}
+
+/// Asks which instances are Spot, in the groups that have both kinds. Without an answer, their prices are a blend.
+async fn read_capacity_types(capture: &mut Capture, cloud: &dyn CloudProvider) {
+    let is_mixed = |group: &&NodeGroup| ![0.0, 1.0].contains(&group.spot.on_average(active_units(group)));
+    for group in capture.groups.iter().filter(is_mixed) {
+        let instances = Vec::from_iter(group.instances.iter().map(|instance| instance.id.clone()));
+        let Ok(capacity_types) = cloud.capacity_types(&instances).await else { return };
+        capture.cloud.details.entry(group.name.clone()).or_default().capacity_types = capacity_types;
     }
 }
 

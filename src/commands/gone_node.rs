@@ -10,6 +10,8 @@ use tideline_core::explain::age;
 use tideline_core::model::{self, Name, Object, Time};
 use tideline_core::text::is_plain_word;
 use tideline_input::flags::Invocation;
+use tideline_output::table::Table;
+use tideline_output::{Printout, print_notes, wrap};
 
 use super::answer::{Answer, render};
 use super::history;
@@ -17,8 +19,6 @@ use super::live::block_on;
 use crate::client::published::{Published, now};
 use crate::client::{Api, RequestClass};
 use crate::history::{Entry, FEW_PODS, History, Kind};
-use crate::output::table::Table;
-use crate::output::{Printout, print_notes, wrap};
 
 const MAX_EARLIER_HOLDERS: usize = 3;
 

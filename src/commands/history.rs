@@ -8,13 +8,13 @@ use serde::Serialize;
 use tideline_core::explain::{age, span};
 use tideline_core::model::Time;
 use tideline_input::flags::Invocation;
+use tideline_output::table::Table;
+use tideline_output::{Printout, wrap};
 
 use super::answer::{Answer, render};
 use super::live::block_on;
 use crate::client::published::{Published, now};
 use crate::history::{Entry, FEW_PODS, HISTORY_KEY, History, Subject};
-use crate::output::table::Table;
-use crate::output::{Printout, wrap};
 
 /// Without `--since` or `--all`, the text has only so many of the latest entries.
 const USUAL_ENTRIES: usize = 30;

@@ -1,4 +1,4 @@
-//! Runs `plan`, `explain`, `doctor` and `snapshot`: reads the input, makes one dry scan of it, and renders the answer.
+//! Runs the commands that read a cluster: reads the input, makes one dry scan of it, and renders the answer.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,6 +8,7 @@ use tideline_core::decode::decode;
 use tideline_core::model::{Kind, Object};
 use tideline_input::capture::{Capture, Review};
 use tideline_input::flags::{Invocation, Question};
+use tideline_output::{Printout, logging};
 
 use super::answer::render;
 use super::doctor::Diagnosis;
@@ -15,8 +16,7 @@ use super::input::Input;
 #[cfg(feature = "controller")]
 use super::live::read as read_live;
 use super::nodes::{self, NodeList};
-use super::{explain, snapshot};
-use crate::output::{Printout, logging};
+use super::{explain, finance, snapshot};
 
 /// Answers a question about the cluster in `files`, or about the live cluster if there are none.
 pub fn inspect(question: &Question, files: &[PathBuf], command_line: &Invocation) -> Result<Printout> {
@@ -28,17 +28,24 @@ pub fn inspect(question: &Question, files: &[PathBuf], command_line: &Invocation
         Question::ExplainNode { name } if files.is_empty() => {
             super::gone_node::explain(name, command_line, |flags| answer_by_scanning(question, files, flags))
         }
+        Question::Finance(finance_question) => {
+            // An answer about money is worth asking AWS for its prices, whatever the autoscaler does.
+            let with_prices = command_line.with_base_flags(&["--price-source=aws"])?;
+            finance::answer(finance_question, || read_input(question, files, &with_prices))
+        }
         _ => answer_by_scanning(question, files, command_line),
     }
 }
 
 fn answer_by_scanning(question: &Question, files: &[PathBuf], command_line: &Invocation) -> Result<Printout> {
-    let Input { capture, invocation, default_namespace, access_checks } = read_input(question, files, command_line)?;
+    let Input { capture, invocation, default_namespace, access_checks, .. } =
+        read_input(question, files, command_line)?;
     let output = invocation.output;
     let scan = |about_node| Review::of(&capture, &invocation.settings.planner, about_node);
     let all_notes = |review: &Review| [&capture.notes[..], &review.notes_on_inputs, &review.notes].concat();
     match question {
         Question::Snapshot { file } => snapshot::save(&capture, &invocation, file.as_deref()),
+        Question::Finance(_) => unreachable!("`inspect` answers this question itself"),
         Question::Plan => {
             let review = scan(None)?;
             render(&review.explainer().plan(), all_notes(&review), output)
@@ -95,7 +102,8 @@ fn read_input(question: &Question, files: &[PathBuf], command_line: &Invocation)
         Question::ExplainPod { namespace: None, .. } | Question::ExplainWorkload { namespace: None, .. }
     );
     let flags = if namespace_is_the_pods { &command_line.without_flag("namespace")? } else { command_line };
-    let mut input = if files.is_empty() { read_live(question, flags)? } else { Input::from_files(files, flags)? };
+    let mut input =
+        if files.is_empty() { read_live(question, flags)? } else { Input::from_files(question, files, flags)? };
 
     let Input { capture, invocation, .. } = &mut input;
     capture.notes.extend(command_line.warnings.iter().cloned());

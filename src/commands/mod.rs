@@ -5,6 +5,7 @@ mod answer;
 mod control;
 mod doctor;
 mod explain;
+mod finance;
 #[cfg(feature = "controller")]
 mod gone_node;
 #[cfg(feature = "controller")]
@@ -15,6 +16,8 @@ mod inspect;
 mod live;
 mod nodes;
 mod plan;
+mod report_file;
+mod scenario;
 mod simulate;
 mod snapshot;
 #[cfg(feature = "controller")]

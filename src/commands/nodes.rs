@@ -10,10 +10,10 @@ use tideline_core::model::{HashMap, HashSet, Name, Time};
 use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::text::counted;
 use tideline_input::capture::{Capture, Review};
+use tideline_output::table::Table;
+use tideline_output::wrap;
 
 use super::answer::Answer;
-use crate::output::table::Table;
-use crate::output::wrap;
 
 /// Scans every node afresh. The controller's saved state says which nodes it could not empty lately, but not why.
 pub fn scan(capture: &Capture, settings: &PlannerSettings) -> Result<Review> {

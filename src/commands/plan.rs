@@ -4,10 +4,10 @@ use std::fmt::{self, Formatter};
 
 use tideline_core::explain::{Cost, Plan};
 use tideline_core::text::{counted, some_of};
+use tideline_output::table::Table;
+use tideline_output::wrap::paragraph;
 
 use super::answer::Answer;
-use crate::output::table::Table;
-use crate::output::wrap::paragraph;
 
 impl Answer for Plan {
     fn write_text(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -10,9 +10,9 @@ use serde::Serialize;
 use tideline_core::text::{counted, printable};
 use tideline_input::capture::{Capture, FileKind};
 use tideline_input::flags::Invocation;
+use tideline_output::{Printout, print_notes};
 
 use super::answer::{Answer, render};
-use crate::output::{Printout, print_notes};
 
 #[derive(Serialize)]
 struct Saved {

@@ -10,11 +10,11 @@ use tideline_core::explain::{Counts, Section, Summary, SummaryCost, SummaryEntry
 use tideline_core::model::Time;
 use tideline_core::text::counted;
 use tideline_input::flags::Invocation;
+use tideline_output::{Printout, wrap};
 
 use super::answer::{Answer, render};
 use crate::client::published::summary::{PublishedSummary, SUMMARY_KEY};
 use crate::client::published::{Published, now};
-use crate::output::{Printout, wrap};
 
 /// This leaves a line of a 24-line terminal for the prompt.
 const MAX_LINES: usize = 23;

@@ -26,6 +26,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use tideline_input::files::scheduler_config::SchedulerConfig;
 use tideline_input::flags::Invocation;
+use tideline_output::logging;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
@@ -40,7 +41,6 @@ use self::server::Snapshots;
 use self::standby::Standby;
 use self::watch::{OverlayWatch, Watches};
 use crate::client::{Api, capture};
-use crate::output::logging;
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 

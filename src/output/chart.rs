@@ -1,6 +1,7 @@
 //! Draws values over time as inline SVG.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use maud::{Markup, html};
 
@@ -19,6 +20,17 @@ pub struct Frame {
     pub height: f64,
     /// The labels of the time axis, each with its place from 0 at the left to 1 at the right.
     pub ticks: Vec<(f64, String)>,
+}
+
+impl Frame {
+    /// The frame of a report's charts, whose time axis runs from the start of a simulation to its end.
+    pub fn over(duration: Duration, label: impl Fn(Duration) -> String) -> Self {
+        const MINUTES: [u64; 15] = [1, 2, 5, 10, 30, 60, 120, 240, 360, 720, 1440, 2880, 7200, 14_400, 43_200];
+        let step = MINUTES.into_iter().find(|minutes| minutes * 60 * 7 >= duration.as_secs()).unwrap_or(86_400);
+        let times = (0..).map(|index| Duration::from_mins(index * step)).take_while(|time| *time <= duration);
+        let ticks = times.map(|time| (time.as_secs_f64() / duration.as_secs_f64().max(1.0), label(time)));
+        Self { width: 560.0, height: 190.0, ticks: ticks.collect() }
+    }
 }
 
 /// One figure of a page.

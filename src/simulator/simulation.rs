@@ -147,6 +147,13 @@ impl<N: Network> Simulation<N> {
         }
     }
 
+    /// Keeps the planner from being polled before this time.
+    pub fn hold_autoscaler_until(&mut self, time: Time) {
+        if let Some(autoscaler) = &mut self.autoscaler {
+            autoscaler.busy_until = time;
+        }
+    }
+
     /// Asks the autoscaler to stop, as SIGTERM does.
     #[cfg(test)]
     pub fn wind_down(&mut self) {

@@ -155,4 +155,16 @@ fn the_status_page_and_the_report_work_in_a_browser() {
     let tops = browser.evaluate("[...document.querySelectorAll('svg')].map(it => it.getBBox().height > 100)");
     assert_eq!((tops, browser.evaluate(LOADED_OR_INJECTED)), (Value::from([true; 12]), json!(0)));
     assert!(browser.text().contains("B: --expander=priority --consolidate=true"));
+    check_layout(&browser, "comparison");
+
+    for (command, first_words) in
+        [(&["cost"][..], "The bill for"), (&["advise", "--kinds=flags,graviton"], "You could save")]
+    {
+        let mut tideline = Command::new(env!("CARGO_BIN_EXE_tideline"));
+        output_of(tideline.args(command).args(["-f", "examples/shop/scenario.yaml", "--report"]).arg(&report));
+        browser.open_file(&report);
+        assert!(text(&browser.evaluate("document.querySelector('h1 + p').innerText")).starts_with(first_words));
+        assert_eq!(browser.evaluate("document.querySelector('.bars i').offsetWidth > 10"), true);
+        check_layout(&browser, command[0]);
+    }
 }

@@ -362,6 +362,10 @@ impl CloudProvider for AwsProvider {
         }
     }
 
+    async fn capacity_types(&self, instances: &[String]) -> Result<BTreeMap<String, CapacityType>, CloudError> {
+        self.api.capacity_types(instances).await
+    }
+
     async fn is_refreshing(&self, group: &str) -> Result<bool, CloudError> {
         match tokio::join!(self.api.is_refreshing(group), self.is_updating(group)) {
             (Ok(true), _) | (_, Ok(true)) => Ok(true),

@@ -12,6 +12,7 @@ balancing-ignore-label: value
 balancing-label: value
 blocking-system-pod-distruption-timeout: value
 bulk-mig-instances-listing-enabled: switch
+by: value
 bypassed-scheduler-names: value
 cancel: switch
 capacity-buffer-controller-enabled: switch
@@ -41,6 +42,7 @@ cost-mode: value
 daemonset-eviction-for-empty-nodes: switch
 daemonset-eviction-for-occupied-nodes: switch
 debugging-snapshot-enabled: switch
+discount: value
 disruption-budget: value
 drain-priority-config: value
 dry-run: switch
@@ -80,6 +82,7 @@ ignore-mirror-pods-utilization: switch
 ignore-taint: value
 initial-node-group-backoff-duration: value
 interruption-queue: value
+kinds: value
 kube-api-content-type: value
 kube-client-burst: value
 kube-client-qps: value
@@ -161,6 +164,12 @@ predicate-parallelism: value
 price-source: value
 print-config: switch
 profiling: switch
+prometheus-ca-file: value
+prometheus-header: value
+prometheus-label: value
+prometheus-timeout: value
+prometheus-token-file: value
+prometheus-url: value
 protect-instances: switch
 provisioning-request-initial-backoff-time: value
 provisioning-request-max-backoff-cache-size: value

@@ -7,14 +7,14 @@ use tideline_core::explain::span;
 use tideline_core::model::Request;
 use tideline_core::planner::ControlState;
 use tideline_core::text::some_of;
+use tideline_output::print_to_stderr;
+use tideline_output::wrap::{hanging, paragraph};
 use tokio::time::{Instant, sleep};
 
 use super::entries::Entry;
 use super::outcome::{Outcome, Standing, Verdict, sentence};
 use super::session::{Session, quoted};
 use super::targets::Node;
-use crate::output::print_to_stderr;
-use crate::output::wrap::{hanging, paragraph};
 
 /// The controller writes its status at most this often.
 const PROGRESS_POLL: Duration = Duration::from_secs(1);

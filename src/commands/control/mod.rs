@@ -14,10 +14,10 @@ mod targets;
 
 use anyhow::Result;
 use tideline_input::flags::{ControlCommand, ControlRequest, Invocation};
+use tideline_output::{Printout, logging};
 
 use self::session::Session;
 use super::answer::render;
-use crate::output::{Printout, logging};
 
 /// Asks the running autoscaler for a control, and says what has become of it.
 pub fn control(command: &ControlCommand, invocation: &Invocation) -> Result<Printout> {

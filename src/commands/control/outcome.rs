@@ -7,10 +7,10 @@ use serde::Serialize;
 use tideline_core::model::{Control, Name, Request};
 use tideline_core::planner::{ControlReport, ControlState};
 use tideline_core::text::counted;
+use tideline_output::wrap::{hanging, paragraph};
 
 use super::entries::Entry;
 use crate::commands::answer::Answer;
-use crate::output::wrap::{hanging, paragraph};
 
 /// The exit code for a request that stands, and whose result the command has not seen.
 const STILL_OPEN: u8 = 3;

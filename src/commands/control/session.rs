@@ -9,6 +9,7 @@ use tideline_core::explain::span;
 use tideline_core::model::{CONTROLS_REPORT_KEY, Control, Origin, Request, Time};
 use tideline_core::planner::{ControlReport, PublishedControls};
 use tideline_input::flags::{ControlCommand, Invocation};
+use tideline_output::print_notes;
 use tokio::time::{Instant, sleep};
 
 use super::entries::{Entries, Entry};
@@ -16,7 +17,6 @@ use super::outcome::{Outcome, Standing, Verdict};
 use super::store::Store;
 use crate::client::published::{Published, now};
 use crate::client::{Api, RequestClass};
-use crate::output::print_notes;
 
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(10);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(200);

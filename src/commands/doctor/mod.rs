@@ -13,12 +13,12 @@ use serde::Serialize;
 use tideline_core::text::counted;
 use tideline_input::capture::{Capture, Review};
 use tideline_input::settings::Settings;
+use tideline_output::table::Table;
+use tideline_output::wrap::paragraph;
 
 use self::finding::{Finding, Status, skipped};
 use self::switch::Switch;
 use super::answer::Answer;
-use crate::output::table::Table;
-use crate::output::wrap::paragraph;
 
 /// The findings of all checks, and the commands for the Deployment that was found.
 #[derive(Serialize)]

@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use serde::Serialize;
 use tideline_input::capture::{HelmRelease, Installation};
 use tideline_input::settings::ApiSettings;
+use tideline_output::wrap::paragraph;
 
-use crate::output::wrap::paragraph;
 use crate::version::{IMAGE_REPOSITORY, VERSION};
 
 const UPSTREAM_CHART: &str = "cluster-autoscaler";

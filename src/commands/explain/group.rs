@@ -8,11 +8,11 @@ use tideline_core::explain::{GroupExplanation, NextNodeShape, PodOutcome};
 use tideline_core::model::Name;
 use tideline_core::text::some_of;
 use tideline_input::capture::{Capture, Review};
+use tideline_output::table::Table;
+use tideline_output::wrap::hanging;
 
 use super::lookup::did_you_mean;
 use super::{Explanation, layout};
-use crate::output::table::Table;
-use crate::output::wrap::hanging;
 
 /// The most rows that each table has in the short text.
 const MAX_ROWS: usize = 4;

@@ -3,8 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use tideline_core::text::first_of;
-
-use crate::output::wrap::{self, hanging, paragraph};
+use tideline_output::wrap::{self, hanging, paragraph};
 
 /// The most names that a short list has.
 const MAX_NAMES: usize = 3;

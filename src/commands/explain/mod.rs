@@ -17,6 +17,7 @@ use serde::Serialize;
 use tideline_core::text::counted;
 use tideline_input::capture::{Capture, Review};
 use tideline_input::flags::{Invocation, Output};
+use tideline_output::Printout;
 
 pub use self::group::group;
 pub use self::lookup::Wanted;
@@ -24,7 +25,6 @@ pub use self::node::node;
 pub use self::pod::pod;
 pub use self::workload::workload;
 use super::answer::{self, Answer};
-use crate::output::Printout;
 
 /// An answer whose text has a short form and a full one.
 pub trait Explanation: Serialize {

@@ -5,11 +5,11 @@ use std::fmt::{self, Formatter};
 use anyhow::{Context, Result};
 use tideline_core::explain::NodeExplanation;
 use tideline_input::capture::Review;
+use tideline_output::table::Table;
+use tideline_output::wrap::{hanging, paragraph};
 
 use super::lookup::did_you_mean;
 use super::{Explanation, layout};
-use crate::output::table::Table;
-use crate::output::wrap::{hanging, paragraph};
 
 /// The most reasons that the short text gives with their fixes.
 const MAX_REASONS: usize = 3;

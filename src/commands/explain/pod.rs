@@ -8,9 +8,9 @@ use tideline_core::explain::{Obstacle, PodExplanation};
 use tideline_core::model::Kind;
 use tideline_core::text::counted;
 use tideline_input::capture::{Capture, Review};
+use tideline_output::table::Table;
 
 use super::{Explanation, Wanted, layout};
-use crate::output::table::Table;
 
 /// The most lines that the groups other than the nearest get.
 const MAX_FOLDED_LINES: usize = 5;

@@ -7,9 +7,9 @@ use tideline_core::explain::{AlikePods, KeptNodes, WorkloadExplanation};
 use tideline_core::text::counted;
 use tideline_input::capture::{Capture, Review};
 use tideline_input::flags::WorkloadKind;
+use tideline_output::wrap::hanging;
 
 use super::{Explanation, Wanted, layout, pod, replicas};
-use crate::output::wrap::hanging;
 
 /// The most sets of pending pods, and the most reasons for keeping nodes, that the short text has.
 const MAX_SHOWN: usize = 3;

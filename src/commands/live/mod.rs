@@ -2,9 +2,10 @@
 
 mod access;
 mod installation;
+mod pod_autoscalers;
 
 use anyhow::Result;
-use tideline_input::flags::{Invocation, Question};
+use tideline_input::flags::{Invocation, Question, Subject};
 
 use super::input::Input;
 use crate::client;
@@ -26,12 +27,18 @@ pub fn block_on<T>(calls: impl Future<Output = Result<T>>) -> Result<T> {
 async fn read_async(question: &Question, invocation: &Invocation) -> Result<Input> {
     let source = match question {
         Question::Doctor => GroupSource::CloudOnly,
-        Question::Plan | Question::Snapshot { .. } => GroupSource::CloudFirst,
+        Question::Plan | Question::Snapshot { .. } | Question::Finance(_) => GroupSource::CloudFirst,
         _ => GroupSource::ControllerFirst,
     };
     let LiveCapture { mut capture, invocation, access } = client::capture::read(invocation, source).await?;
     if matches!(question, Question::Doctor | Question::Snapshot { .. }) {
         installation::read(&access.api, &mut capture).await;
+    }
+    let wants_advice = matches!(question, Question::Finance(finance) if matches!(finance.subject, Subject::Advice(_)));
+    if wants_advice || matches!(question, Question::Snapshot { .. }) {
+        let failures = pod_autoscalers::read(&access.api, &mut capture).await;
+        // Few who take a snapshot want advice from it, and the autoscaler's own role may not list these.
+        capture.notes.extend(failures.into_iter().filter(|_| wants_advice));
     }
     // What cannot be read is a finding for `doctor`, and an error for the other commands.
     let access_checks = if *question == Question::Doctor {
@@ -40,5 +47,5 @@ async fn read_async(question: &Question, invocation: &Invocation) -> Result<Inpu
         access.require_complete(&mut capture)?;
         None
     };
-    Ok(Input { capture, invocation, default_namespace: access.namespace, access_checks })
+    Ok(Input { capture, invocation, default_namespace: access.namespace, access_checks, scenario: None })
 }

@@ -1,67 +1,93 @@
 //! `--report`: one run, or two side by side, as a self-contained HTML page.
 
-use std::time::Duration;
-
 use maud::{Markup, html};
 use tideline_core::model::{Resources, in_hours};
+use tideline_core::planner::PriceSource;
 use tideline_core::text::some_of;
+use tideline_output::bars::{self, Bar};
+use tideline_output::chart::{COLOURS, Chart, Frame, Series};
 use tideline_simulator::{Sample, Seconds};
 
-use super::Run;
-use crate::output::chart::{COLOURS, Chart, Frame, Series};
+use super::{Run, comparison};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
 /// Renders the page. The charts of two runs are drawn in pairs, to the same scale.
-pub fn page(scenario: &str, runs: &[Run]) -> String {
+pub fn page(runs: &[Run]) -> String {
+    let scenario = &runs[0].file;
     let has_gpus = runs
         .iter()
         .flat_map(|run| &run.samples)
         .any(|sample| sample.offered.gpus().or(sample.requested.gpus()).is_some());
     let charts = Vec::from_iter(runs.iter().map(|run| charts(run, has_gpus)));
     let duration = runs[0].account.duration_seconds;
-    let frame = Frame { width: 560.0, height: 190.0, ticks: ticks(duration.0) };
+    let frame_of = |run: &Run| Frame::over(run.account.duration_seconds.0, |time| Seconds(time).to_string());
     let body = html! {
         h1 { (scenario) }
+        @if let [a, b] = runs { p.conclusion { (comparison::conclusion(a, b)) } }
         p.dim { (duration) " simulated by Tideline " (env!("CARGO_PKG_VERSION")) @if let [run] = runs { ", with " (run.describe_flags()) } }
         @if let [run] = runs {
             dl.tiles { @for (name, figure) in run.account.summary.figures() { div { dt { (name) } dd { (figure) } } } }
         } @else {
-            (comparison(runs))
+            (monthly_costs(runs))
         }
         div.charts {
             @for index in 0..charts[0].len() {
                 @let highest = charts.iter().map(|of_run| of_run[index].highest()).fold(0.0, f64::max);
-                @for of_run in &charts { (of_run[index].draw(&frame, highest)) }
+                @for (run, of_run) in runs.iter().zip(&charts) { (of_run[index].draw(&frame_of(run), highest)) }
             }
+        }
+        @if let [a, b] = runs {
+            h2 { "The changes" }
+            ul.points {
+                @for change in comparison::changes(a, b) { li { (change) } }
+                @if a.file != b.file { li { "B plays " (b.file) ", whose workloads and timeline may differ too" } }
+            }
+            (figures(a, b))
         }
         @for run in runs.iter().filter(|run| !run.account.summary.pods_pending.is_empty()) {
             h2 { (run.label) "Still pending at the end" }
             ul { @for pending in &run.account.summary.pods_pending { li { (some_of(pending.pods.iter())) ": " (pending.reason) } } }
         }
+        (assumptions(runs))
     };
-    crate::output::html::page(scenario, body)
+    tideline_output::html::page(scenario, body)
 }
 
-/// The labels of the time axis.
-fn ticks(duration: Duration) -> Vec<(f64, String)> {
-    const MINUTES: [u64; 15] = [1, 2, 5, 10, 30, 60, 120, 240, 360, 720, 1440, 2880, 7200, 14_400, 43_200];
-    let step = MINUTES.into_iter().find(|minutes| minutes * 60 * 7 >= duration.as_secs()).unwrap_or(86_400);
-    let times = (0..).map(|index| Duration::from_mins(index * step)).take_while(|time| *time <= duration);
-    times.map(|time| (time.as_secs_f64() / duration.as_secs_f64().max(1.0), Seconds(time).to_string())).collect()
+fn monthly_costs(runs: &[Run]) -> Markup {
+    let bar = |(run, colour): (&Run, _)| {
+        Some(Bar { label: run.label.trim_end_matches(": ").into(), dollars: comparison::cost_per_month(run)?, colour })
+    };
+    let all = runs.iter().zip([COLOURS[6], COLOURS[2]]).map(bar).collect::<Option<Vec<_>>>();
+    html! { @if let Some(all) = all { (bars::draw("The cost of a month at this rate", &all)) } }
 }
 
-fn comparison(runs: &[Run]) -> Markup {
+fn figures(a: &Run, b: &Run) -> Markup {
     html! {
-        div.scrolls { table {
-            thead { tr { th { "Flags" } @for (name, _) in runs[0].account.summary.figures() { th.number { (name) } } } }
-            @for run in runs {
-                tr {
-                    td { strong { (run.label) } (run.describe_flags()) }
-                    @for (_, figure) in run.account.summary.figures() { td.number { (figure) } }
-                }
+        h2 { "The figures" }
+        @for (run, name) in [a, b].into_iter().zip(comparison::names(a, b)) { p { strong { (run.label) } (name) } }
+        table {
+            thead { tr { th {} th.number { "A" } th.number { "B" } } }
+            @for ((name, of_a), (_, of_b)) in a.account.summary.figures().into_iter().zip(b.account.summary.figures()) {
+                tr { td { (name) } td.number { (of_a) } td.number { (of_b) } }
             }
-        } }
+        }
+    }
+}
+
+fn assumptions(runs: &[Run]) -> Markup {
+    let built_in = PriceSource::built_in();
+    html! {
+        h2 { "Prices and assumptions" }
+        ul.points {
+            li {
+                @if runs.iter().any(|run| run.has_own_prices) { "Prices are the scenario's where it gives any. Others" }
+                @else { "Prices" }
+                " are " (built_in) ", and for Spot " (PriceSource::Estimate(built_in.dated())) ". "
+                "Only instances are counted, without overlays or --discount."
+            }
+            li { "The cluster is simulated. A month is 730 hours at the average cost of the run." }
+        }
     }
 }
 

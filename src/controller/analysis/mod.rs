@@ -2,5 +2,6 @@
 //! status page, and no decision depends on it.
 
 pub mod dry_run;
+pub mod savings;
 pub mod scale_up_latency;
 pub mod tally;

@@ -7,8 +7,7 @@ use serde::Serialize;
 use tideline_core::explain::span;
 use tideline_core::model::Time;
 use tideline_core::text::counted;
-
-use crate::output::table::Table;
+use tideline_output::table::Table;
 
 pub const SCALE_UP: &str = "scale_up";
 pub const SCALE_DOWN: &str = "scale_down";

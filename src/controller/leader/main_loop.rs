@@ -127,8 +127,7 @@ impl MainLoop {
         if !plan.notices.is_empty() {
             let names = self.planner.group_names();
             for notice in &plan.notices {
-                self.publisher.on_notice(notice, &names, &self.watches.view.cluster, now);
-                self.publisher.recorder.on_notice(notice, &self.watches.view.cluster, &self.planner, now);
+                self.publisher.on_notice(notice, &names, &self.watches.view.cluster, &self.planner, now);
             }
         }
         if let Some(report) = plan.report {

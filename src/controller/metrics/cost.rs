@@ -10,6 +10,7 @@ use tideline_cloudprovider::CapacityType;
 use tideline_core::explain::rounded;
 use tideline_core::planner::{InterruptionKind, Notice, Report};
 
+use super::spend::SpendCounters;
 use super::{Labels, labels};
 
 type Values = Family<Labels, Gauge<f64, AtomicU64>>;
@@ -27,6 +28,7 @@ const GAUGES: [(&str, &str); 6] = [
 /// The metrics of cost and of interruptions.
 pub(super) struct Cost {
     pub registry: Registry,
+    pub spend: SpendCounters,
     gauges: [Values; GAUGES.len()],
     interruptions: Family<Labels, Counter>,
 }
@@ -41,7 +43,7 @@ impl Cost {
             registry.register(name, help, family.clone());
             family
         });
-        Self { registry, gauges, interruptions }
+        Self { spend: SpendCounters::new(&mut registry), registry, gauges, interruptions }
     }
 
     pub fn on_notice(&self, notice: &Notice) {
@@ -54,7 +56,8 @@ impl Cost {
         self.interruptions.get_or_create(&labels([("cause", cause)])).inc();
     }
 
-    pub fn on_report(&self, report: &Report) {
+    pub fn on_report(&mut self, report: &Report) {
+        self.spend.on_report(report);
         let Some(spend) = &report.spend else { return };
         self.gauges.iter().for_each(Values::clear);
         let [by_group, unrequested, per_core, per_gib, unpriced, age] = &self.gauges;

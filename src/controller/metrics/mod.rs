@@ -8,6 +8,7 @@ mod gauges;
 mod group_trouble;
 mod removal_latency;
 mod replica;
+mod spend;
 mod waits;
 mod writes;
 
@@ -20,7 +21,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range};
 use prometheus_client::registry::Registry;
 use tideline_core::model::{Cluster, Time};
-use tideline_core::planner::{Notice, Report};
+use tideline_core::planner::{Notice, Planner, Report};
 use tideline_input::settings::Settings;
 
 use self::controls::Controls;
@@ -123,7 +124,7 @@ impl Metrics {
         self.state().counters.record_error(kind);
     }
 
-    pub fn on_notice(&self, notice: &Notice) {
+    pub fn on_notice(&self, notice: &Notice, planner: &Planner, now: Time) {
         if let Notice::NodeRemoved { took, .. } = notice {
             self.time("scaleDown:nodeDeletion", *took);
         }
@@ -131,8 +132,9 @@ impl Metrics {
         state.counters.on_notice(notice);
         state.custom.on_notice(notice);
         state.cost.on_notice(notice);
+        state.cost.spend.on_notice(notice, planner, now);
         state.writes.on_notice(notice);
-        state.trouble.on_notice(notice, jiff::Timestamp::now().into());
+        state.trouble.on_notice(notice, now);
         if let Some(latency) = &mut state.removal_latency {
             latency.on_notice(notice);
         }

@@ -96,7 +96,7 @@ async fn answer(
         return (StatusCode::FORBIDDEN, "Open this page as localhost, or by its IP address.\n").into_response();
     }
     let query = Query { is_json: uri.path() != "/", ..query };
-    let headers = [(CACHE_CONTROL, "no-store"), (CONTENT_SECURITY_POLICY, crate::output::html::POLICY)];
+    let headers = [(CACHE_CONTROL, "no-store"), (CONTENT_SECURITY_POLICY, tideline_output::html::POLICY)];
     let unavailable = StatusCode::SERVICE_UNAVAILABLE;
     match handler.page_data(&query).await {
         Ok(data) if query.is_json => (headers, Json(data)).into_response(),

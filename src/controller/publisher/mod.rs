@@ -12,6 +12,7 @@ use tideline_core::explain::Explainer;
 use tideline_core::model::{CONTROLS_REPORT_KEY, Cluster, GroupNames, Time};
 use tideline_core::planner::{Notice, Planner, PublishedControls, Report};
 use tideline_input::flags::{Invocation, Output};
+use tideline_output::Printout;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -24,7 +25,6 @@ use super::metrics::Metrics;
 use super::page::{Decisions, PageData, Query, Reply, Sources};
 use super::status::{StatusContents, StatusTracker};
 use crate::history::SharedHistory;
-use crate::output::Printout;
 
 /// An unchanged status is still rewritten this often, since its time is how monitors tell that we are alive.
 const STATUS_HEARTBEAT: Duration = Duration::from_secs(9);
@@ -81,7 +81,7 @@ impl Publisher {
         }
     }
 
-    pub fn on_notice(&mut self, notice: &Notice, names: &GroupNames, cluster: &Cluster, now: Time) {
+    pub fn on_notice(&mut self, notice: &Notice, names: &GroupNames, cluster: &Cluster, planner: &Planner, now: Time) {
         // An interruption must be in the saved state before its message is acknowledged, so the status is due now.
         if matches!(notice, Notice::Interrupted { .. }) {
             self.status_written_at = None;
@@ -89,9 +89,10 @@ impl Publisher {
         let shown = &notice.with_short_name(names);
         self.log.on_notice(notice, shown);
         self.events.on_notice(notice, shown, cluster, now);
-        self.metrics.on_notice(notice);
+        self.metrics.on_notice(notice, planner, now);
         self.latency.on_notice(shown, cluster, now);
         self.decisions.on_notice(shown, now);
+        self.recorder.on_notice(notice, cluster, planner, now);
     }
 
     pub fn on_report(&mut self, mut report: Report, cluster: &Cluster, planner: &Planner) {

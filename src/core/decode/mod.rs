@@ -51,6 +51,7 @@ pub use overlay::read_rules as read_overlay_rules;
 pub use problem::{json_error_cause, quoting_advice};
 pub use profile::read_profile;
 pub use prune::prune;
+pub use requests::quantity_in;
 use serde_json::value::RawValue;
 pub use status::apply_status;
 pub use surge_pod::{SurgeWrite, TEMPLATE_HASH_LABEL, edit_surge_pod, new_surge_pod};

@@ -85,8 +85,7 @@ impl Document for Node {
             readiness: status.readiness(),
             readiness_since: status.last_readiness_change().map_or(meta.created(), Into::into),
             suspended: status.is_true("Suspended"),
-            scale_down_disabled: is_set("cluster-autoscaler.kubernetes.io/scale-down-disabled")
-                || is_set(keys::DO_NOT_DISRUPT),
+            scale_down_disabled: is_set(keys::SCALE_DOWN_DISABLED) || is_set(keys::DO_NOT_DISRUPT),
             replacement_requested: is_set(keys::REPLACE),
             deletion_delayed: meta
                 .all_annotations()

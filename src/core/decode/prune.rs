@@ -50,7 +50,9 @@ static METADATA: LazyLock<Value> = LazyLock::new(|| {
 
 static POD: LazyLock<Value> = LazyLock::new(|| {
     let container = fields("name restartPolicy resources ports", json!({"restartPolicyRules": only("action")}));
-    let container_status = only("name resources allocatedResources");
+    // The two states are for `cost` and `advise`: an image that cannot be pulled, and an OOM kill.
+    let states = json!({"state": {"waiting": only("reason")}, "lastState": {"terminated": only("reason")}});
+    let container_status = fields("name resources allocatedResources", states);
     let sources = json!({
         "hostPath": {}, "ephemeral": {"volumeClaimTemplate": {"spec": only(CLAIM_FIELDS)}},
         "emptyDir": only("medium"), "persistentVolumeClaim": only("claimName"),

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Add;
 
 use serde::Deserialize;
+use serde_json::Value;
+use tideline_cloudprovider::notation::Quantity;
 
 use super::pod::{Spec, Status};
 use super::wire::{Amounts, List, OrDefault};
@@ -73,6 +75,15 @@ impl Container {
             Some((applied, allocated)) => reserved(self.requests(), applied, allocated, resize_infeasible),
             None => self.requests(),
         }
+    }
+}
+
+/// Reads an amount in a JSON tree, where a manifest may have it as text or as a number.
+pub fn quantity_in(amount: &Value) -> Option<Quantity> {
+    match amount {
+        Value::String(text) => text.parse().ok(),
+        Value::Number(number) => number.to_string().parse().ok(),
+        _ => None,
     }
 }
 

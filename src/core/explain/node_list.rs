@@ -9,9 +9,6 @@ use super::words::{age, rounded};
 use crate::model::{HashMap, Name, Node, NodeId, Readiness, Time, keys};
 use crate::planner::{BlockingPodReason, ControlState, RemovalReason, UnremovableReason};
 
-/// Labels that say whether a node is Spot: EKS's, Karpenter's, and the one that eksctl sets.
-const CAPACITY_LABELS: [&str; 3] = ["eks.amazonaws.com/capacityType", keys::CAPACITY_TYPE, "node-lifecycle"];
-
 /// A node's place in the list. It is cheap, so that a page need build only the rows that it shows.
 #[derive(Clone, Copy)]
 pub struct ListedNode<'a> {
@@ -57,7 +54,7 @@ pub struct NodeRow {
     /// `spot` or `on-demand`. It is `None` if the node has no label for it, and its group has both or is not managed.
     pub capacity_type: Option<&'static str>,
     pub zone: Option<Name>,
-    /// In a group that has both Spot and on-demand nodes, this is the blend that the group pays for a node of the type.
+    /// If the capacity type is not known, this is the blend that the group pays for a node of the type.
     pub price_per_hour: Option<f64>,
     /// The share of the allocatable CPU that its pods request.
     pub cpu_requested: f64,
@@ -113,9 +110,7 @@ impl<'a> Explainer<'a> {
             group_short_name: known.map(|known| self.report.group_names.short(known.group).into()),
             instance_type: (known.and_then(|known| from_cloud(&known.instance.instance_type)))
                 .or_else(|| label([keys::INSTANCE_TYPE, keys::BETA_INSTANCE_TYPE])),
-            capacity_type: labelled_capacity_type(node)
-                .or(known.and_then(|known| known.capacity_type))
-                .map(CapacityType::name),
+            capacity_type: known.and_then(|known| known.capacity_type).or(node.capacity_type()).map(CapacityType::name),
             zone: label([keys::ZONE, keys::BETA_ZONE]).or_else(|| from_cloud(&known?.instance.zone)),
             price_per_hour: known.and_then(|known| known.price_per_hour).map(rounded),
             cpu_requested: share(requested.cpu, node.allocatable.cpu),
@@ -196,12 +191,4 @@ fn in_a_word(reason: &UnremovableReason) -> &'static str {
         UnremovableReason::Cooldown => "cooldown",
         _ => "waits",
     }
-}
-
-fn labelled_capacity_type(node: &Node) -> Option<CapacityType> {
-    CAPACITY_LABELS.iter().find_map(|key| match node.labels.get(key)?.as_str() {
-        "SPOT" | "spot" => Some(CapacityType::Spot),
-        "ON_DEMAND" | "on-demand" => Some(CapacityType::OnDemand),
-        _ => None,
-    })
 }

@@ -20,6 +20,12 @@ pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-e
 pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
 pub const NODE_POOL: &str = "karpenter.sh/nodepool";
 
+pub const EKS_CAPACITY_TYPE: &str = "eks.amazonaws.com/capacityType";
+/// Labels that say whether a node is Spot: EKS's, Karpenter's, and the one that eksctl sets.
+pub const CAPACITY_LABELS: [&str; 3] = [EKS_CAPACITY_TYPE, CAPACITY_TYPE, "node-lifecycle"];
+
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// The node annotation that asks for a replacement.
 pub const REPLACE: &str = "tideline.io/replace";

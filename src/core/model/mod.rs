@@ -76,7 +76,7 @@ pub use storage::{
     AccessModes, Attachment, Claim, CsiDriver, Storage, StorageCapacity, StorageClass, Volume, VolumeLimits,
     VolumeOffer, ZoneRule, ebs_handle,
 };
-pub use time::{Time, in_hours};
+pub use time::{HOURS_PER_MONTH, Time, in_hours};
 pub use window::Window;
 
 /// Short text, stored inline, and cheap to clone at any length.

@@ -1,6 +1,7 @@
 //! A node, reduced to the fields that decisions read, and taints with their tolerations.
 
 use serde::{Deserialize, Serialize};
+use tideline_cloudprovider::CapacityType;
 
 use super::{Features, Labels, Name, Resources, Time, keys};
 
@@ -94,6 +95,15 @@ impl Node {
         let host = self.name.split('.').next().unwrap_or_default();
         let is_in_value = |name: &str| value == name || (name.len() >= DISTINCTIVE_LENGTH && value.contains(name));
         [self.name.as_str(), host, self.instance.as_str()].into_iter().any(|name| !name.is_empty() && is_in_value(name))
+    }
+
+    /// Whether it is Spot or on-demand, if a label says so.
+    pub fn capacity_type(&self) -> Option<CapacityType> {
+        keys::CAPACITY_LABELS.iter().find_map(|key| match self.labels.get(key)?.as_str() {
+            "SPOT" | "spot" => Some(CapacityType::Spot),
+            "ON_DEMAND" | "on-demand" => Some(CapacityType::OnDemand),
+            _ => None,
+        })
     }
 
     pub fn is_virtual(&self) -> bool {

@@ -77,3 +77,6 @@ impl Sub for Time {
 pub fn in_hours(duration: Duration) -> f64 {
     duration.as_secs_f64() / 3600.0
 }
+
+/// The hours in an average month, as AWS and OpenCost count them.
+pub const HOURS_PER_MONTH: f64 = 730.0;

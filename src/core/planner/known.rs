@@ -5,7 +5,7 @@ use tideline_cloudprovider::{CapacityType, GroupDetails, Instance, NodeGroup};
 use crate::model::{Name, Time};
 use crate::planner::Planner;
 use crate::planner::groups::Group;
-use crate::planner::types::Resize;
+use crate::planner::types::{Resize, TypeOffer};
 
 /// One group as it was last read, with the planner's own writes applied.
 pub struct KnownGroup<'a> {
@@ -22,7 +22,7 @@ pub struct KnownGroup<'a> {
 pub struct KnownInstance<'a> {
     pub group: &'a Name,
     pub instance: &'a Instance,
-    /// The cloud does not say which instances are Spot, so this is `None` in a group that has both kinds.
+    /// This is `None` in a group that has both kinds, unless the cloud or a label of the node has said which it is.
     pub capacity_type: Option<CapacityType>,
     pub price_per_hour: Option<f64>,
 }
@@ -44,13 +44,23 @@ impl Planner {
     }
 
     pub fn known_instance(&self, id: &str) -> Option<KnownInstance<'_>> {
-        let (group, instance) = self.groups.all.iter().find_map(|group| Some((group, group.instance(id)?)))?;
-        let capacity_type = match group.cloud.spot.on_average(group.filled) {
-            0.0 => Some(CapacityType::OnDemand),
-            1.0 => Some(CapacityType::Spot),
-            _ => None,
-        };
-        Some(KnownInstance { group: &group.name, instance, capacity_type, price_per_hour: group.price_of(instance) })
+        let (group, position) = self.groups.all.iter().find_map(|group| Some((group, group.position(id)?)))?;
+        Some(KnownInstance {
+            group: &group.name,
+            instance: &group.cloud.instances[position],
+            capacity_type: group.capacity_type(position),
+            price_per_hour: group.cost_of(position).map(|cost| cost.price),
+        })
+    }
+
+    /// What an instance would cost an hour, after `--discount` and overlays. No group need have its type.
+    pub fn price_of_type(&self, offer: TypeOffer) -> Option<f64> {
+        self.pricing.price_of_type(offer)
+    }
+
+    /// What a type costs an hour before `--discount` and overlays, in the most expensive zone.
+    pub fn list_price(&self, instance_type: &str, capacity_type: CapacityType) -> Option<f64> {
+        self.pricing.list_price(instance_type, capacity_type)
     }
 
     /// What the capacity that a raise adds costs an hour.

@@ -313,6 +313,8 @@ pub struct PricingSettings {
     pub overlay_file: Option<PathBuf>,
     /// `--enable-node-overlays`: also read NodeOverlays from the cluster.
     pub cluster_overlays: bool,
+    /// `--discount`: the share that is taken off on-demand prices.
+    pub discount: f64,
 }
 
 /// When nodes are removed or replaced to save money.

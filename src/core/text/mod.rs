@@ -4,6 +4,6 @@ mod counts;
 mod escape;
 mod spelling;
 
-pub use counts::{counted, first_of, some_of};
+pub use counts::{counted, dollars, first_of, some_of};
 pub use escape::{is_plain_word, operand, printable, printable_lines};
 pub use spelling::{nearest, suggestion};

@@ -13,6 +13,7 @@ use tideline_core::planner::settings::PlannerSettings;
 
 use super::autoscaler::Autoscaler;
 use super::installation::Installation;
+use super::pod_autoscalers::PodAutoscalers;
 use super::stored::Stored;
 use crate::files::scheduler_config::SchedulerConfig;
 
@@ -23,6 +24,7 @@ pub struct Capture {
     pub at: Time,
     /// Each object is pruned, and is one line of JSON.
     pub objects: BTreeMap<(Kind, Key), Box<RawValue>>,
+    pub pod_autoscalers: PodAutoscalers,
     pub groups: Vec<NodeGroup>,
     pub cloud: CloudFacts,
     /// The saved state of the Tideline that runs in the cluster.

@@ -13,6 +13,7 @@ use tideline_core::decode::{Decoded, decode, healthy_pods_needed};
 use tideline_core::model::{Identity, Key, Kind, Name, Object, Placement, Requirement, Resource, Selector};
 use tideline_core::text::{counted, some_of};
 
+use super::changed_requests::{self, unschedulable};
 use super::contents::Capture;
 use super::pods_by_label::PodsByLabel;
 use super::stored::Stored;
@@ -124,6 +125,7 @@ impl Gaps {
                 capture.notes.push("no file has pods, so every node looks empty".into());
             }
         }
+        changed_requests::apply(capture, self.pods_to_roll_out())?;
         self.create_pods(capture)?;
         self.admit_new_pods(capture)?;
         self.complete_namespaces(capture, has_snapshot)?;
@@ -195,6 +197,23 @@ impl Gaps {
         Ok(())
     }
 
+    /// Returns the existing pods that a workload's manifest selects, each with its new template. A Job keeps its pods.
+    fn pods_to_roll_out(&self) -> impl Iterator<Item = (Key, &Value)> {
+        self.workloads.iter().filter(|((kind, _), _)| *kind != Kind::Job).flat_map(|((kind, key), workload)| {
+            let selector = selector_of(workload).unwrap_or_else(Selector::nothing);
+            let from_first = self.pods.range(Key::new(key.namespace.clone(), "")..);
+            let in_namespace = from_first.take_while(move |(pod, _)| pod.namespace == key.namespace);
+            let is_its_own = move |pod: &PodFacts| {
+                let has_its_name =
+                    |(owner_kind, owner): &(Kind, Name)| owner_kind == kind && owner.starts_with(&*key.name);
+                pod.owner.as_ref().is_some_and(has_its_name) && selector.matches(&pod.identity.labels)
+            };
+            in_namespace
+                .filter(move |(_, pod)| is_its_own(pod))
+                .map(|(pod, _)| (pod.clone(), &workload["spec"]["template"]))
+        })
+    }
+
     /// Creates the replicas that each workload lacks, and the object that would own them.
     fn create_pods(&mut self, capture: &mut Capture) -> Result<()> {
         if self.workloads.is_empty() {
@@ -244,7 +263,7 @@ impl Gaps {
         {
             pod["spec"]["priority"] = (*priority).into();
         }
-        pod["status"] = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+        pod["status"] = unschedulable();
         pod
     }
 

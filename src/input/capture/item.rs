@@ -10,6 +10,7 @@ use super::gaps::{Gaps, PodFacts};
 use super::installation::PartialInstallation;
 use super::omissions;
 use super::own_config::OwnConfig;
+use super::pod_autoscalers::PodAutoscalers;
 use super::stored::Stored;
 
 /// One value from a file, sorted by what the reader must do with it.
@@ -44,7 +45,8 @@ pub(super) struct KnownObject {
 impl Item {
     pub fn of(value: Value) -> Self {
         let Some(kind_name) = value["kind"].as_str() else { return Self::Other(value) };
-        if Gaps::wants(&value) || kind_name == "Deployment" || kind_name.ends_with("List") {
+        let is_pod_autoscaler = PodAutoscalers::kind_of(&value).is_some();
+        if Gaps::wants(&value) || is_pod_autoscaler || kind_name == "Deployment" || kind_name.ends_with("List") {
             return Self::Other(value);
         }
         match known_kind(kind_name, value["apiVersion"].as_str()) {

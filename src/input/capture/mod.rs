@@ -10,6 +10,7 @@
 
 mod adopt_flags;
 mod autoscaler;
+mod changed_requests;
 mod container;
 mod contents;
 mod description;
@@ -23,6 +24,7 @@ mod named_groups;
 mod omissions;
 mod own_config;
 mod parallel;
+pub mod pod_autoscalers;
 mod pods_by_label;
 mod reader;
 mod review;
@@ -37,6 +39,7 @@ pub use self::contents::{Capture, CloudFacts};
 pub use self::description::{DescribedGroups, Description, DescriptionReader};
 pub use self::files::read;
 pub use self::installation::{HelmRelease, Installation, PartialInstallation};
+pub use self::reader::IsAScenario;
 pub use self::review::Review;
 pub use self::shallow::object_from_server;
 pub use self::snapshot::{FileKind, SnapshotWriter};

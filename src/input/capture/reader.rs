@@ -2,7 +2,7 @@
 //! have not been applied, and the cloud's descriptions of node groups.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -16,6 +16,7 @@ use super::gaps::{Gaps, was_applied};
 use super::installation::PartialInstallation;
 use super::item::{Item, KnownObject};
 use super::own_config::OwnConfig;
+use super::pod_autoscalers::PodAutoscalers;
 use super::shallow::MAX_DEPTH;
 use super::{snapshot, stream};
 
@@ -40,6 +41,11 @@ pub(super) struct Reader {
     pub snapshot_flags: Option<Vec<String>>,
 }
 
+/// The error for a file that turns out to be a scenario. A command that can play one looks for this error.
+#[derive(Debug, thiserror::Error)]
+#[error("{} is a scenario; play it with `tideline simulate`, or give its own name to `cost`, `advise` or `snapshot`", .0.display())]
+pub struct IsAScenario(pub PathBuf);
+
 /// Where an object was found.
 #[derive(Clone, Copy)]
 struct Origin<'a> {
@@ -61,6 +67,11 @@ impl Reader {
         let file = stream::name(path);
         let documents = Document::all_in(path)?;
         ensure!(!documents.iter().all(Document::is_empty), "{file} is empty");
+        let is_a_scenario = |Document { rest, .. }: &Document| {
+            let has = |key| rest.contains_key(key);
+            !has("kind") && has("version") && (has("groups") || has("snapshot"))
+        };
+        ensure!(!documents.iter().any(is_a_scenario), IsAScenario(path.into()));
         for document in documents {
             self.add_document(document, &file).with_context(|| file.clone())?;
         }
@@ -74,6 +85,13 @@ impl Reader {
         if kind == snapshot::KIND {
             ensure!(self.snapshot_flags.is_none(), "this is a second snapshot; give only one");
             self.snapshot_flags = Some(self.capture.read_snapshot_header(std::mem::take(&mut rest))?);
+        }
+        // A Deployment that comes by itself after a snapshot was saved from the cluster in order to be edited.
+        if kind == "Deployment"
+            && self.snapshot_flags.is_some()
+            && let Some(Value::Object(metadata)) = rest.get_mut("metadata")
+        {
+            metadata.retain(|field, _| field != "uid" && field != "resourceVersion");
         }
         let origin = Origin { file, list_kind: &kind, is_own_manifest: false };
         let may_be_list = kind.is_empty() || kind.ends_with("List") || kind == snapshot::KIND;
@@ -160,6 +178,10 @@ impl Reader {
         if value["kind"] == "ConfigMap" {
             let is_trusted = origin.is_own_manifest || origin.is_snapshot();
             return self.own_config.add(value, is_trusted);
+        }
+        if let Some(kind) = PodAutoscalers::kind_of(&value) {
+            self.capture.pod_autoscalers.add(kind, &value);
+            return Ok(());
         }
         self.add_candidate(Autoscaler::candidate_in(&value), origin);
         self.gaps.add_manifest(value)

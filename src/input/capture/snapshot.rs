@@ -103,7 +103,9 @@ impl<W: Write> SnapshotWriter<W> {
 
     /// Writes the capture's objects.
     pub fn add(&mut self, capture: &Capture) -> Result<()> {
-        for object in capture.objects.values() {
+        let pod_autoscalers = capture.pod_autoscalers.all().map(serde_json::value::to_raw_value);
+        let pod_autoscalers = pod_autoscalers.collect::<Result<Vec<_>, _>>()?;
+        for object in capture.objects.values().chain(&pod_autoscalers) {
             let separator = if self.is_empty { "" } else { "," };
             self.is_empty = false;
             write!(self.out, "{separator}\n{}", object.get())?;

@@ -7,6 +7,7 @@ use clap_complete::Shell;
 
 use super::control::{self, ControlCommand};
 use super::error::Error;
+use super::finance::{self, FinanceQuestion};
 use super::formats;
 use super::operands::{ObjectKind, WorkloadKind, kind_and_name};
 use super::program::Program;
@@ -42,6 +43,8 @@ pub struct Simulation {
     pub report: Option<PathBuf>,
     /// The flags to add for a second run, which is shown beside the first.
     pub compare: Option<Vec<String>>,
+    /// The scenario of that second run, if it is another.
+    pub other_scenario: Option<PathBuf>,
 }
 
 /// A subcommand that only reads a cluster.
@@ -50,11 +53,26 @@ pub enum Question {
     Plan,
     Doctor,
     Nodes,
-    Snapshot { file: Option<PathBuf> },
-    ExplainPod { name: String, namespace: Option<String> },
-    ExplainWorkload { kind: WorkloadKind, name: String, namespace: Option<String> },
-    ExplainNode { name: String },
-    ExplainGroup { name: String },
+    /// `cost` or `advise`.
+    Finance(Box<FinanceQuestion>),
+    Snapshot {
+        file: Option<PathBuf>,
+    },
+    ExplainPod {
+        name: String,
+        namespace: Option<String>,
+    },
+    ExplainWorkload {
+        kind: WorkloadKind,
+        name: String,
+        namespace: Option<String>,
+    },
+    ExplainNode {
+        name: String,
+    },
+    ExplainGroup {
+        name: String,
+    },
 }
 
 /// Builds the command from a subcommand, its positional arguments and the flags that belong to it.
@@ -88,6 +106,8 @@ pub fn read(
         ("snapshot", [] | ["-"]) => inspect(Question::Snapshot { file: None }, &[]),
         ("snapshot", [file]) => inspect(Question::Snapshot { file: Some(file.into()) }, &[]),
         ("nodes", more_files) => inspect(Question::Nodes, more_files),
+        ("cost", more_files) => inspect(Question::Finance(finance::cost(values)?.into()), more_files),
+        ("advise", more_files) => inspect(Question::Finance(finance::advice(values)?.into()), more_files),
         ("status", []) => Ok(Command::Status),
         ("history", [] | [_]) => {
             let name = operands.first().map(|&name| name.to_owned());
@@ -142,8 +162,14 @@ fn inspection(
 }
 
 fn simulation(scenario: &str, values: &Values) -> Result<Simulation, Error> {
-    let compare = values.read_if_given("compare", formats::words)?;
-    Ok(Simulation { scenario: scenario.into(), report: values.optional("report"), compare })
+    let mut compare = values.read_if_given("compare", formats::words)?;
+    // A file's name may have spaces, which the shell's quotes have not kept together here.
+    let names_a_file = compare.iter().flatten().next().is_some_and(|first| !first.starts_with('-'));
+    let other_scenario = compare.as_mut().filter(|_| names_a_file).map(|words| {
+        let flags = words.split_off(words.iter().position(|word| word.starts_with("--")).unwrap_or(words.len()));
+        PathBuf::from(std::mem::replace(words, flags).join(" "))
+    });
+    Ok(Simulation { scenario: scenario.into(), report: values.optional("report"), compare, other_scenario })
 }
 
 /// The name of a namespaced object may be written as `NAMESPACE/NAME`.

@@ -25,7 +25,15 @@ pub fn pricing(values: &Values, expanders: &Chain) -> Result<PricingSettings, Er
         asks_the_cloud: source == "aws" || (source == "auto" && decides),
         overlay_file: values.optional("overlay-file"),
         cluster_overlays: values.bool("enable-node-overlays"),
+        discount: values.read("discount", discount)?,
     })
+}
+
+fn discount(text: &str) -> Result<f64, &'static str> {
+    match amount(text) {
+        Some(Amount::Percent(percent)) if percent < 100.0 => Ok(percent / 100.0),
+        _ => Err("expected a percentage below 100%, such as 28%"),
+    }
 }
 
 pub fn consolidation(values: &Values) -> Result<Option<ConsolidationSettings>, Error> {

@@ -15,6 +15,7 @@ mod cost;
 mod cost_mode;
 mod error;
 mod extensions;
+mod finance;
 mod formats;
 mod grammar;
 mod operands;
@@ -36,10 +37,12 @@ use std::ffi::OsString;
 pub use self::command::{Command, Question, Simulation};
 pub use self::control::{ControlCommand, ControlRequest};
 pub use self::error::Error;
+pub use self::finance::{AdviceKind, FinanceQuestion, PrometheusSettings, Split, Subject};
 pub use self::grammar::completions;
 pub use self::operands::WorkloadKind;
 use self::pflag::CommandLine;
 pub use self::program::Program;
+use self::subcommands::Subcommand;
 use self::table::Effect;
 use self::values::Values;
 use crate::settings::Settings;
@@ -61,6 +64,8 @@ pub struct Invocation {
 pub enum Output {
     Text,
     Json,
+    /// Only `cost` and `advise` have this format.
+    Csv,
 }
 
 /// Reads the program's arguments, which must not include the program's name.
@@ -201,7 +206,7 @@ impl Invocation {
     /// What `--print-config` prints.
     pub fn describe(&self) -> String {
         match self.output {
-            Output::Text => report::config_text(&self.values, &self.warnings),
+            Output::Text | Output::Csv => report::config_text(&self.values, &self.warnings),
             Output::Json => report::config_json(&self.values, &self.warnings),
         }
     }
@@ -223,7 +228,7 @@ impl Invocation {
             });
         }
         let settings = settings::build(&mut values)?;
-        let output = output_format(&values)?;
+        let output = output_format(&values, positionals.subcommand)?;
         let command = command::read(positionals.subcommand, &positionals.operands, &values, line.program)?;
 
         let mut warnings = report::warnings(&values);
@@ -235,11 +240,15 @@ impl Invocation {
     }
 }
 
-fn output_format(values: &Values) -> Result<Output, Error> {
+fn output_format(values: &Values, subcommand: Option<&Subcommand>) -> Result<Output, Error> {
     // `table` is accepted as another name for `text`.
     if values.text("output") == "table" {
         return Ok(Output::Text);
     }
-    let format = values.one_of("output", &["text", "json"])?;
-    Ok(if format == "json" { Output::Json } else { Output::Text })
+    let has_csv = subcommand.is_some_and(Subcommand::has_csv);
+    Ok(match values.one_of("output", if has_csv { &["text", "json", "csv"] } else { &["text", "json"] })? {
+        "json" => Output::Json,
+        "csv" => Output::Csv,
+        _ => Output::Text,
+    })
 }

@@ -57,6 +57,7 @@ pub fn warnings(values: &Values) -> Vec<String> {
         }
     }
     warnings.extend(super::cost_mode::warnings(values));
+    warnings.extend(super::finance::warnings(values));
     warnings.extend(super::extensions::warnings(values));
     warnings
 }

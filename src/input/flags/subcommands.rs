@@ -28,6 +28,10 @@ impl Subcommand {
         self.name == "simulate" || takes_flag(Some(self), "filename")
     }
 
+    pub fn has_csv(&self) -> bool {
+        ABOUT_MONEY.contains(&self.name)
+    }
+
     pub fn usage_error(&self, mistake: String) -> Error {
         Error::Invalid(format!("{mistake}: `tideline {}`", self.usage()))
     }
@@ -118,6 +122,21 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
         examples: &["--consolidate", "-f cluster.json -f new-deployment.yaml"],
     },
     Subcommand {
+        name: "cost",
+        operand: "",
+        operand_help: "",
+        about: "Show the bill for the nodes by namespace, controller, group or label, and what is wasted and why",
+        examples: &["", "--by label:team -o csv", "--prometheus-url http://localhost:9090 --report cost.html"],
+    },
+    Subcommand {
+        name: "advise",
+        operand: "",
+        operand_help: "",
+        about: "List the changes that would lower the bill, each with its simulated saving, its risk and how to \
+                apply it",
+        examples: &["", "--prometheus-url http://localhost:9090 --report advice.html", "-f cluster.json --kinds flags"],
+    },
+    Subcommand {
         name: "snapshot",
         operand: "[FILE]",
         operand_help: "Where to save the snapshot. Without a file, it goes to standard output",
@@ -129,7 +148,11 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
         operand: "SCENARIO",
         operand_help: "A YAML file of node groups and workloads, such as examples/flash-sale.yaml, or a snapshot",
         about: "Run a scenario in virtual time, without a cluster or a cloud, and show what Tideline decides",
-        examples: &["examples/flash-sale.yaml --report out.html", "cluster.json --compare=--consolidate"],
+        examples: &[
+            "examples/flash-sale.yaml --report out.html",
+            "cluster.json --compare=--consolidate",
+            "today.yaml --compare graviton.yaml",
+        ],
     },
     Subcommand {
         name: "completions",
@@ -144,18 +167,28 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
 pub const DRY_RUN: &str = "--dry-run";
 
 const WITH_A_CLUSTER: &[&str] = &[
-    "explain", "plan", "doctor", "snapshot", "status", "nodes", "history", "pause", "resume", "drain", "retry", DRY_RUN,
+    "explain", "plan", "doctor", "snapshot", "status", "nodes", "history", "pause", "resume", "drain", "retry", "cost",
+    "advise", DRY_RUN,
 ];
+const ABOUT_MONEY: &[&str] = &["cost", "advise"];
 
 /// The flags that only some subcommands take, each with the names of those subcommands.
-pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 14] = [
-    ("filename", &["explain", "plan", "doctor", "snapshot", "nodes"]),
+pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 22] = [
+    ("filename", &["explain", "plan", "doctor", "snapshot", "nodes", "cost", "advise"]),
     ("context", WITH_A_CLUSTER),
     ("pod-namespace", WITH_A_CLUSTER),
-    ("all", &["explain", "status", "nodes", "history"]),
+    ("all", &["explain", "status", "nodes", "history", "cost", "advise"]),
     ("since", &["history"]),
-    ("report", &["simulate"]),
+    ("report", &["simulate", "cost", "advise"]),
     ("compare", &["simulate"]),
+    ("by", &["cost"]),
+    ("kinds", &["advise"]),
+    ("prometheus-url", ABOUT_MONEY),
+    ("prometheus-token-file", ABOUT_MONEY),
+    ("prometheus-header", ABOUT_MONEY),
+    ("prometheus-ca-file", ABOUT_MONEY),
+    ("prometheus-label", ABOUT_MONEY),
+    ("prometheus-timeout", ABOUT_MONEY),
     ("group", &["pause", "resume"]),
     ("for", &["pause"]),
     ("reason", &["pause", "drain", "retry"]),

@@ -62,7 +62,7 @@ fn other_value(flag: &Flag) -> Option<String> {
         ("price-source", _) => "built-in".into(),
         ("cost-mode", _) => "gentle".into(),
         ("eviction-price", _) => "2h".into(),
-        ("consolidate-min-saving" | "headroom" | "disruption-budget", _) => "20%".into(),
+        ("consolidate-min-saving" | "headroom" | "disruption-budget" | "discount", _) => "20%".into(),
         ("overlay-file" | "interruption-queue" | "grpc-expander-cert" | "scheduler-config-file", _) => "other".into(),
         ("lifecycle-hook", _) => "drain".into(),
         (name, _) if flag.kind == Kind::Text("NAME") => format!("other-{name}"),
@@ -281,7 +281,12 @@ fn simulate_takes_flags_on_either_side() {
         let Invocation { command, output, settings, .. } = invoke(line);
         assert_eq!(
             command,
-            Command::Simulate(Simulation { scenario: "a.yaml".into(), report: None, compare: None }),
+            Command::Simulate(Simulation {
+                scenario: "a.yaml".into(),
+                report: None,
+                other_scenario: None,
+                compare: None
+            }),
             "{line}"
         );
         assert_eq!((output, settings.logging.verbosity), (Output::Json, 5), "{line}");

@@ -190,10 +190,14 @@ impl Kube {
 
     /// Returns every object, as a fresh listing would.
     pub fn list(&self) -> impl Iterator<Item = Decoded> {
+        self.all_as_json().filter_map(|(kind, json)| read(kind, json))
+    }
+
+    pub fn all_as_json(&self) -> impl Iterator<Item = (Kind, &Value)> {
         let others = self.objects.iter().map(|((kind, _), json)| (*kind, json));
         let nodes = self.nodes.values().map(|node| (Kind::Node, &node.json));
         let pods = self.pods.values().map(|pod| (Kind::Pod, &pod.json));
-        others.chain(nodes).chain(pods).filter_map(|(kind, json)| read(kind, json))
+        others.chain(nodes).chain(pods)
     }
 
     /// Returns the objects of a kind other than pods and nodes.

@@ -53,7 +53,7 @@ impl Kube {
         taints.push(json!({"key": keys::NOT_READY_TAINT, "effect": "NoSchedule"}));
 
         let (devices, allocatable): (ResourceList, ResourceList) =
-            allocatable_of(group, machine).into_iter().partition(|(name, _)| name.contains('/'));
+            group.offered(machine).into_iter().partition(|(name, _)| name.contains('/'));
         let capacity = |(name, amount): (&String, &i64)| {
             (name.clone(), machine.capacity.get(name).map_or(*amount, |advertised| *advertised.max(amount)))
         };
@@ -225,7 +225,7 @@ pub fn new_node_of(group: &Group, machine: &Machine) -> Node {
     Node {
         labels: labels_of(group, machine, zone).into_iter().collect(),
         taints: group.template.taints.iter().chain(&group.real.taints).map(Into::into).collect(),
-        allocatable: (&allocatable_of(group, machine)).into(),
+        allocatable: (&group.offered(machine)).into(),
         ..Node::default()
     }
 }
@@ -235,10 +235,6 @@ fn labels_of<'g>(group: &'g Group, machine: &'g Machine, zone: &str) -> BTreeMap
     let of_zone = template.zones.iter().filter(|known| known.name == zone).flat_map(|zone| &zone.labels);
     let labels = machine.labels.iter().chain(of_zone).chain(&template.labels).chain(&group.real.labels);
     labels.map(|(key, value)| (key.as_str(), value.as_str())).collect()
-}
-
-fn allocatable_of(group: &Group, machine: &Machine) -> ResourceList {
-    machine.allocatable.clone().into_iter().chain(group.real.allocatable.clone()).collect()
 }
 
 fn readiness(status: &str, since: Time) -> Value {

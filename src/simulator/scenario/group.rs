@@ -58,6 +58,13 @@ pub struct RunningInstance {
     pub node: serde_json::Value,
 }
 
+impl RunningInstance {
+    /// The name of its Node.
+    pub fn name(&self) -> Name {
+        Name::new(self.node["metadata"]["name"].as_str().unwrap_or_default())
+    }
+}
+
 /// How real nodes differ from what the cloud tells.
 #[derive(Clone, Default)]
 pub struct RealNodes {
@@ -286,19 +293,17 @@ impl Written {
             ensure!(stated, "give it an `instanceType` such as m5.xlarge, or `resources` with cpu and memory");
             return Ok(vec![("custom", InstanceType::default())]);
         }
-        let look_up = |name| {
-            let hardware = InstanceType::built_in(name).with_context(|| {
-                let known: Vec<_> = InstanceType::built_in_names().collect();
-                let hint = Some(suggestion(name, known.into_iter())).filter(|hint| !hint.is_empty());
-                format!(
-                    "unknown instance type {name:?}{}",
-                    hint.as_deref().unwrap_or("; give `resources` in its place")
-                )
-            });
-            Ok((name, hardware?))
-        };
-        names.into_iter().map(look_up).collect()
+        names.into_iter().map(|name| Ok((name, hardware_of(name)?))).collect()
     }
+}
+
+pub(super) fn hardware_of(instance_type: &str) -> Result<InstanceType> {
+    InstanceType::built_in(instance_type).with_context(|| {
+        let known: Vec<_> = InstanceType::built_in_names().collect();
+        let hint = Some(suggestion(instance_type, known.into_iter())).filter(|hint| !hint.is_empty());
+        let hint = hint.as_deref().unwrap_or("; give `resources` in its place");
+        format!("unknown instance type {instance_type:?}{hint}")
+    })
 }
 
 impl Options {

@@ -204,8 +204,39 @@ impl Manifest {
         self.stated_replicas().as_u64().map_or(1, |replicas| replicas as u32)
     }
 
+    /// Sets the number of replicas, or a Job's parallelism. A Job's completions change in proportion.
+    pub fn set_replicas(&mut self, replicas: u32) {
+        let before = self.replicas().max(1);
+        if let Some(completions) = self.json["spec"]["completions"].as_u64() {
+            self.json["spec"]["completions"] = (completions * u64::from(replicas)).div_ceil(before.into()).into();
+        }
+        let field = self.replicas_field();
+        self.json["spec"][field] = replicas.into();
+    }
+
+    /// Returns the pod, or the workload's template of one. It is `None` for any other kind.
+    pub fn pod(&self) -> Option<&Value> {
+        match self.role {
+            Role::Workload(_) => self.json["spec"].get("template"),
+            Role::Pod => Some(&self.json),
+            Role::PriorityClass | Role::Plain(_) => None,
+        }
+    }
+
+    pub fn pod_mut(&mut self) -> Option<&mut Value> {
+        match self.role {
+            Role::Workload(_) => self.json["spec"].get_mut("template"),
+            Role::Pod => Some(&mut self.json),
+            Role::PriorityClass | Role::Plain(_) => None,
+        }
+    }
+
     fn stated_replicas(&self) -> &Value {
-        &self.json["spec"][if self.role == Role::Workload(Kind::Job) { "parallelism" } else { "replicas" }]
+        &self.json["spec"][self.replicas_field()]
+    }
+
+    fn replicas_field(&self) -> &'static str {
+        if self.role == Role::Workload(Kind::Job) { "parallelism" } else { "replicas" }
     }
 
     fn check(&self) -> Result<()> {

@@ -4,6 +4,7 @@ mod group;
 mod limits;
 mod manifest;
 mod prices;
+mod retype;
 mod snapshot;
 mod trace;
 mod values;
@@ -25,7 +26,7 @@ use tideline_input::files::source::Source;
 pub use self::group::{Group, Outage, OutageCause, RunningInstance};
 pub use self::manifest::{Manifest, ObjectId, PodTimings, Role};
 pub use self::prices::Prices;
-use self::values::{Count, Entries, List, Span};
+use self::values::{Count, Entries, List, OneOrMore, Span};
 
 const VERSION: u32 = 1;
 /// How long a scenario without a `duration` goes on after its last step.
@@ -94,6 +95,8 @@ struct File {
     trace: Option<Spanned<trace::Written>>,
     groups: Option<Vec<Spanned<group::Written>>>,
     #[serde(default)]
+    retype: Option<BTreeMap<String, Spanned<OneOrMore>>>,
+    #[serde(default)]
     prices: Prices,
     #[serde(default)]
     workloads: List<Spanned<Value>>,
@@ -148,6 +151,11 @@ impl Scenario {
         self.groups.iter().find(|group| group.name == names.resolve(name))
     }
 
+    fn known_group(&self, name: &str) -> Result<&Group> {
+        let names = || self.groups.iter().map(|group| group.name.as_str());
+        self.group(name).with_context(|| format!("there is no group {name:?}{}", suggestion(name, names())))
+    }
+
     pub(crate) fn from_source(source: &Source, read_description: DescriptionReader) -> Result<Self> {
         check_version(source)?;
         let file: File = source.parse()?;
@@ -165,6 +173,11 @@ impl Scenario {
         for written in file.groups.into_iter().flatten() {
             let place = source.place(&written);
             scenario.add_group(written.value).context(place)?;
+        }
+        for (name, types) in file.retype.into_iter().flatten() {
+            scenario
+                .retype(&name, types.value.as_slice())
+                .with_context(|| format!("{}: `retype`", source.place(&types)))?;
         }
 
         scenario.prices.check(&scenario.groups).with_context(|| format!("{}: `prices`", source.path.display()))?;
@@ -237,10 +250,7 @@ impl Scenario {
         for name in step.delete.0 {
             changes.push(Change::Delete(resolve(&name, known.iter(), "object")?));
         }
-        let group = |name: &str| {
-            let names = || self.groups.iter().map(|group| group.name.as_str());
-            self.group(name).with_context(|| format!("there is no group {name:?}{}", suggestion(name, names())))
-        };
+        let group = |name: &str| self.known_group(name);
         for (name, count) in step.interrupt.0 {
             changes.push(Change::Interrupt(group(&name)?.name.clone(), count.0));
         }

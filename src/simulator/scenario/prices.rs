@@ -34,6 +34,16 @@ impl Prices {
         }
     }
 
+    /// Whether the scenario gives any price itself.
+    pub fn are_stated(&self) -> bool {
+        self.0.as_ref().is_some_and(|stated| !stated.is_empty())
+    }
+
+    /// Gives a type these prices, unless the scenario has given it some.
+    pub fn fill_in(&mut self, instance_type: &str, on_demand: Option<f64>, spot: Option<f64>) {
+        self.0.get_or_insert_default().entry(instance_type.into()).or_insert(Stated { on_demand, spot });
+    }
+
     pub fn check(&self, groups: &[Group]) -> Result<()> {
         let used =
             || groups.iter().flat_map(|group| &group.template.machines).map(|machine| machine.instance_type.as_str());

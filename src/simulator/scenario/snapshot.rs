@@ -8,8 +8,11 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tideline_cloudprovider::{InstanceState, Machine, NodeGroup};
 use tideline_core::decode::decode;
-use tideline_core::model::{Cluster, DeletionCost, Key, Kind, Name, Node, Pod, RESOURCES, Resource, Time, keys};
+use tideline_core::model::{
+    Cluster, DeletionCost, HashSet, Key, Kind, Name, Node, Pod, RESOURCES, Resource, Time, keys,
+};
 use tideline_input::capture::{self, Capture, DescriptionReader};
+use tideline_input::flags::Invocation;
 
 use super::group::{DEFAULT_BOOT_TIME, RealNodes};
 use super::manifest::CLAIMS_NOT_SIMULATED;
@@ -36,9 +39,20 @@ impl Scenario {
     pub(super) fn start_from(&mut self, path: &Path, read_description: DescriptionReader) -> Result<()> {
         let (capture, invocation) =
             capture::read(&[path.into()], &tideline_input::flags::parse([""; 0])?, read_description)?;
+        self.take_capture(&capture, &invocation)
+    }
+
+    /// Makes a scenario that starts as the capture is, and has neither a timeline nor a duration yet.
+    pub fn of_capture(capture: &Capture, invocation: &Invocation) -> Result<Self> {
+        let mut scenario = Self::default();
+        scenario.take_capture(capture, invocation)?;
+        Ok(scenario)
+    }
+
+    fn take_capture(&mut self, capture: &Capture, invocation: &Invocation) -> Result<()> {
         self.flags.splice(..0, invocation.flags().iter().cloned());
         let cluster = capture.cluster(&invocation.settings.planner);
-        self.take_groups_and_nodes(&capture, &cluster)?;
+        self.take_groups_and_nodes(capture, &cluster)?;
         self.warnings.extend(capture.notes.iter().cloned());
         self.scheduler = capture.scheduler.clone();
         if let Some(pod) = cluster.pods().filter(|pod| pod.needs.claims_devices).map(Pod::key).min() {
@@ -47,8 +61,8 @@ impl Scenario {
         if cluster.controls.as_ref().is_some_and(|controls| !controls.is_empty()) {
             self.warnings.push("the snapshot's pauses, drains and retries are left out".into());
         }
-        self.take_objects(&capture);
-        self.take_pods(&capture, &cluster);
+        self.take_objects(capture);
+        self.take_pods(capture, &cluster);
         Ok(())
     }
 
@@ -56,7 +70,8 @@ impl Scenario {
         let mut nodes: BTreeMap<_, _> =
             cluster.nodes().map(|(_, node)| ((&node.instance, &node.name), &**node)).collect();
         for group in &capture.groups {
-            let members = nodes.extract_if(.., |(id, _), _| group.instances.iter().any(|instance| instance.id == **id));
+            let ids = HashSet::from_iter(group.instances.iter().map(|instance| instance.id.as_str()));
+            let members = nodes.extract_if(.., |(id, _), _| ids.contains(id.as_str()));
             let members = Vec::from_iter(members.map(|(_, node)| node));
             self.groups.push(as_group(group, &members, capture).with_context(|| format!("group {}", group.name))?);
         }

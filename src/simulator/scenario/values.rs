@@ -96,6 +96,23 @@ impl TryFrom<serde_json::Value> for WrittenTaint {
     }
 }
 
+/// A name, or a list of them.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a name, or a list of names")]
+pub enum OneOrMore {
+    One(String),
+    More(Vec<String>),
+}
+
+impl OneOrMore {
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::More(names) => names,
+        }
+    }
+}
+
 /// A list whose key may have nothing after it.
 #[derive(Deserialize)]
 #[serde(from = "Option<Vec<T>>")]

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tideline_cloudprovider::CapacityType;
 use tideline_core::explain::{NodeExplanation, Plan};
 use tideline_core::model::random::{Random, setting};
-use tideline_core::model::{Kind, Resource, Time, keys};
+use tideline_core::model::{Kind, Time, keys};
 use tideline_core::planner::{Action, Notice, Outcome, ScaleDownReport, UnremovableReason};
-use tideline_input::capture::{self, Capture, CloudFacts, Review};
+use tideline_input::capture::{self, Capture, Review, Stored};
 
 use super::fixture::*;
 use crate::network::Network;
@@ -27,39 +26,15 @@ fn snapshot(run: &mut Run<impl Network>) -> Capture {
     snapshot_with(run, &[])
 }
 
-fn snapshot_with(run: &mut Run<impl Network>, more_items: &[Value]) -> Capture {
+fn snapshot_with(run: &mut Run<impl Network>, more_items: &[(Kind, Value)]) -> Capture {
     let now = run.sim.world.now();
     let state = run.sim.planner().unwrap().saved_state(now);
-    let World { kube, cloud, .. } = &run.sim.world;
-    let others = kube.list().filter_map(|it| Some((it.kind, kube.object(it.kind, &it.key)?)));
-    let nodes = kube.nodes.values().map(|node| (Kind::Node, &node.json));
-    let pods = kube.pods.values().map(|pod| (Kind::Pod, &pod.json));
-    let items = others.chain(nodes).chain(pods).map(|(kind, json)| {
-        let (mut item, resource) = (json.clone(), Resource::of(kind));
-        (item["kind"], item["apiVersion"]) = (resource.name.into(), resource.api_version.into());
-        // Without this, it would be taken for a manifest that has yet to be applied.
-        item["metadata"]["resourceVersion"] = "1".into();
-        item
-    });
-    let machines = cloud.groups.values().flat_map(|group| &group.spec.template.machines);
-    let types = Vec::from_iter(machines.map(|machine| machine.instance_type.clone()));
-    let short = cloud.groups.iter().filter(|(_, group)| group.filled() < group.spec.size);
-    let refreshing = cloud.groups.iter().filter(|(_, group)| now < group.refreshing_until);
-    let facts = CloudFacts {
-        on_demand_prices: cloud.prices(CapacityType::OnDemand, types.clone()),
-        spot_prices: cloud.prices(CapacityType::Spot, types),
-        launch_failures: short
-            .filter_map(|(name, _)| Some((name.to_string(), cloud.launch_failure(name, now)?.latest)))
-            .collect(),
-        refreshing_groups: refreshing.map(|(name, _)| name.to_string()).collect(),
-        details: cloud.groups.iter().map(|(name, group)| (name.to_string(), group.details())).collect(),
-    };
-    let snapshot = json!({
-        "kind": "TidelineSnapshot", "version": 1, "takenAt": now.timestamp(), "groups": cloud.read(None),
-        "cloud": facts, "state": state, "items": Vec::from_iter(items.chain(more_items.iter().cloned())),
-    });
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, snapshot.to_string()).unwrap();
+    let mut capture = Capture { saved_state: state, ..crate::capture::of(&run.sim.world).unwrap() };
+    for (kind, item) in more_items {
+        capture.put(Stored::new(*kind, item).unwrap());
+    }
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    capture.save(&tideline_input::flags::parse(["snapshot"]).unwrap(), &mut file).unwrap();
     capture::read(&[file.path().into()], &tideline_input::flags::parse(["plan"]).unwrap(), no_descriptions).unwrap().0
 }
 
@@ -417,7 +392,8 @@ fn a_node_with_only_part_of_its_devices_published_is_not_taken_for_unused() {
         let pool = json!({"name": "a-1", "generation": 1, "resourceSliceCount": slices_in_pool});
         let spec = json!({"driver": "gpu.example.com", "nodeName": "a-1", "pool": pool, "devices": [{"name": "gpu"}]});
         let slice = json!({"kind": "ResourceSlice", "metadata": {"name": "first"}, "spec": spec});
-        let review = Review::of(&snapshot_with(&mut run, &[slice]), &run.sim.settings, None).unwrap();
+        let review =
+            Review::of(&snapshot_with(&mut run, &[(Kind::ResourceSlice, slice)]), &run.sim.settings, None).unwrap();
         review.report.scale_down.kept[0].1.clone()
     };
     assert!(matches!(verdict(1), UnremovableReason::NotUnneededLongEnough { .. }));

@@ -1,10 +1,17 @@
-//! The EC2 calls. All are optional: without them, less is known about a new node.
+//! The EC2 calls. All are optional: without them, less is known about a node.
+
+use std::collections::BTreeMap;
 
 use aws_sdk_ec2::operation::describe_instance_types::builders::DescribeInstanceTypesFluentBuilder;
-use aws_sdk_ec2::types::{Filter, Image, InstanceRequirementsRequest, InstanceTypeInfo, LaunchTemplateVersion};
-use tideline_cloudprovider::CloudError;
+use aws_sdk_ec2::types::{
+    Filter, Image, InstanceLifecycleType, InstanceRequirementsRequest, InstanceTypeInfo, LaunchTemplateVersion,
+};
+use tideline_cloudprovider::{CapacityType, CloudError};
 
 use super::{Api, Failure};
+
+/// EC2 takes at most this many values in the filters of one call.
+const FILTER_VALUES_PER_CALL: usize = 200;
 
 impl Api {
     /// Describes one version of a launch template, given the template's id or its name but not both. With
@@ -37,6 +44,25 @@ impl Api {
             |page| (page.images.unwrap_or_default(), page.next_token),
         );
         Ok(images.await?)
+    }
+
+    /// Tells the Spot instances from the others. Instances that are gone are left out.
+    pub async fn capacity_types(&self, ids: &[String]) -> Result<BTreeMap<String, CapacityType>, CloudError> {
+        let mut capacity_types = BTreeMap::new();
+        for batch in ids.chunks(FILTER_VALUES_PER_CALL) {
+            let request = self.ec2.describe_instances().filters(filter("instance-id", batch.to_vec()));
+            let reservations = self.list(
+                "ec2:DescribeInstances",
+                |token| request.clone().set_next_token(token).send(),
+                |page| (page.reservations.unwrap_or_default(), page.next_token),
+            );
+            for instance in reservations.await?.into_iter().flat_map(|found| found.instances.unwrap_or_default()) {
+                let is_spot = instance.instance_lifecycle == Some(InstanceLifecycleType::Spot);
+                let capacity_type = if is_spot { CapacityType::Spot } else { CapacityType::OnDemand };
+                capacity_types.extend(instance.instance_id.map(|id| (id, capacity_type)));
+            }
+        }
+        Ok(capacity_types)
     }
 
     /// Describes the named instance types. Names that the region does not know are left out.

@@ -43,6 +43,18 @@ async fn an_instance_has_drifted_only_if_that_is_certain() {
 }
 
 #[tokio::test]
+async fn an_instance_is_spot_if_its_lifecycle_says_so() {
+    let aws = Aws::start().await;
+    let ids = ["i-1", "i-2", "i-gone"].map(String::from);
+    let error = aws.provider().capacity_types(&ids).await.unwrap_err();
+    assert!(error.message.contains("grant ec2:DescribeInstances"), "{error}");
+    let instances = json!([{"instanceId": "i-1", "instanceLifecycle": "spot"}, {"instanceId": "i-2"}]);
+    aws.always("DescribeInstances", Reply::Ok(json!({"reservationSet": [{"instancesSet": instances}]})));
+    let found = aws.provider().capacity_types(&ids).await.unwrap();
+    assert_eq!(Vec::from_iter(found), [("i-1".into(), CapacityType::Spot), ("i-2".into(), CapacityType::OnDemand)]);
+}
+
+#[tokio::test]
 async fn spot_prices_are_by_zone_with_the_latest_last() {
     let (aws, types) = (Aws::start().await, ["m5.large".to_owned()]);
     let error = aws.provider().prices(CapacityType::Spot, &types).await.unwrap_err();

@@ -5,11 +5,11 @@ use std::time::Duration;
 use maud::{Markup, html};
 use tideline_core::explain::span;
 use tideline_core::model::Time;
+use tideline_output::chart::{COLOURS, Chart, Frame, Series};
 
 use super::price;
 use crate::controller::page::data::{PageData, SeriesPoint};
 use crate::history::{POINT_PERIOD, SERIES_SPAN};
-use crate::output::chart::{COLOURS, Chart, Frame, Series};
 
 /// The time axis grows with the record, from this length to [`SERIES_SPAN`].
 const SHORTEST_SPAN: Duration = Duration::from_mins(30);

@@ -3,10 +3,10 @@
 
 use maud::{Markup, PreEscaped, html};
 use tideline_core::model::Time;
+use tideline_output::html::page_with_head;
 
 use super::attention::Tone;
 use crate::controller::page::query::{Query, View};
-use crate::output::html::page_with_head;
 
 /// `page.css` shows the warning that the page is out of date after four times as long.
 const REFRESH_SECONDS: u32 = 15;

@@ -12,7 +12,7 @@ use super::intern::Interner;
 use super::pod_store::PodStore;
 use super::{
     Budget, Capacity, ClaimSpec, ClusterRevision, Controls, DaemonSet, Devices, Excess, HashMap, Identity, Key, Kind,
-    Labels, Node, NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodId, PodSelector, PodTerm,
+    Labels, Name, Node, NodeId, NodeSelector, Outages, Overlay, Owner, Placement, Pod, PodId, PodSelector, PodTerm,
     SchedulerProfile, Slot, Storage, Uid, VolumeLimits, address,
 };
 
@@ -182,7 +182,12 @@ impl Cluster {
 
     /// Whether the selector matches a pod with this namespace and these labels.
     pub fn selects(&self, selector: &PodSelector, pod: &Identity) -> bool {
-        selector.matches(pod, || self.namespaces.get(&Key::global(&pod.namespace)).unwrap_or(&self.no_labels))
+        selector.matches(pod, || self.labels_of_namespace(&pod.namespace))
+    }
+
+    /// A namespace that is not known has no labels.
+    pub fn labels_of_namespace(&self, namespace: &Name) -> &Labels {
+        self.namespaces.get(&Key::global(namespace)).unwrap_or(&self.no_labels)
     }
 
     /// Visits the bound pods that `selector` matches and that are not expendable, in no order. Returns how many

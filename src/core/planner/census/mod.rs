@@ -130,6 +130,7 @@ impl Census {
                 }
                 continue;
             };
+            group.histories[position].capacity_type = node.capacity_type();
             self.nodes[id] = Some(match instance.state {
                 InstanceState::Active => (census.add_member(group, position, id, node, check, out), Some(group_index)),
                 InstanceState::Terminating => {

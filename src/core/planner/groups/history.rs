@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tideline_cloudprovider::{Instance, InstanceState};
+use tideline_cloudprovider::{CapacityType, Instance, InstanceState};
 
 use super::Group;
 use super::protection::ProtectionCall;
@@ -26,6 +26,8 @@ pub(in crate::planner) struct History {
     /// The instance differed from the group's template at its launch, so our copy of that may be out of date.
     pub drifted_at_launch: bool,
     pub had_node: bool,
+    /// What the labels of the instance's node say.
+    pub capacity_type: Option<CapacityType>,
     /// At the last scan, the instance had a node whose kubelet was reporting.
     pub node_is_alive: bool,
     pub without_node_since: Option<Time>,

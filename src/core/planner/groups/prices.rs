@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tideline_cloudprovider::{GroupTemplate, Instance};
+use tideline_cloudprovider::{CapacityType, GroupTemplate, Instance};
 
 use super::Group;
 use crate::model::Name;
@@ -13,6 +13,18 @@ use crate::model::Name;
 pub(in crate::planner) struct Rate {
     pub on_demand: Option<f64>,
     pub spot: Option<f64>,
+    /// The on-demand price before `--discount` and overlays.
+    pub listed: Option<f64>,
+}
+
+/// What one instance costs an hour, and how much less that is than the listed on-demand price.
+#[derive(Clone, Copy)]
+pub(in crate::planner) struct InstanceCost {
+    pub price: f64,
+    /// The part of the price that is paid for Spot.
+    pub spot_part: f64,
+    pub saved_by_spot: f64,
+    pub saved_by_discounts: f64,
 }
 
 impl Rate {
@@ -25,11 +37,26 @@ impl Rate {
     /// The higher of each price. It is unknown if either is.
     pub fn max(self, other: Self) -> Self {
         let max = |a: Option<f64>, b: Option<f64>| Some(a?.max(b?));
-        Self { on_demand: max(self.on_demand, other.on_demand), spot: max(self.spot, other.spot) }
+        Self {
+            on_demand: max(self.on_demand, other.on_demand),
+            spot: max(self.spot, other.spot),
+            listed: max(self.listed, other.listed),
+        }
     }
 
     pub fn per_unit(self, weight: f64) -> Self {
-        Self { on_demand: self.on_demand.map(|price| price / weight), spot: self.spot.map(|price| price / weight) }
+        let per_unit = |price: Option<f64>| Some(price? / weight);
+        Self { on_demand: per_unit(self.on_demand), spot: per_unit(self.spot), listed: per_unit(self.listed) }
+    }
+
+    fn cost(self, spot_share: f64) -> Option<InstanceCost> {
+        let below_list = |price: Option<f64>| self.listed.zip(price).map_or(0.0, |(listed, price)| listed - price);
+        Some(InstanceCost {
+            price: self.blended(spot_share)?,
+            spot_part: spot_share * self.spot.unwrap_or(0.0),
+            saved_by_spot: spot_share * below_list(self.spot).max(0.0),
+            saved_by_discounts: (1.0 - spot_share) * below_list(self.on_demand).max(0.0),
+        })
     }
 }
 
@@ -53,22 +80,40 @@ impl GroupPrices {
     }
 }
 
-/// The cloud does not say which instances are Spot, so each price is a blend by the group's share.
 impl Group {
-    /// The instance's part of the group's bill.
-    pub fn price_of(&self, instance: &Instance) -> Option<f64> {
-        self.prices.rate_of(instance)?.blended(self.cloud.spot.on_average(self.filled))
+    /// Whether the instance at `position` is Spot, if the cloud, its node's labels or the group's policy say.
+    pub fn capacity_type(&self, position: usize) -> Option<CapacityType> {
+        let from_cloud = self.details.capacity_types.get(&self.cloud.instances[position].id).copied();
+        from_cloud.or(self.histories[position].capacity_type).or(match self.cloud.spot.on_average(self.filled) {
+            0.0 => Some(CapacityType::OnDemand),
+            1.0 => Some(CapacityType::Spot),
+            _ => None,
+        })
     }
 
-    /// The [price of](Self::price_of) each instance. Neighbours of one type and zone share a lookup.
-    pub fn prices_by_position(&self) -> Vec<Option<f64>> {
-        let are_alike =
-            |one: &Instance, other: &Instance| one.instance_type == other.instance_type && one.zone == other.zone;
-        let runs = self.cloud.instances.chunk_by(are_alike);
-        runs.flat_map(|run| std::iter::repeat_n(self.price_of(&run[0]), run.len())).collect()
+    /// The cost of the instance at `position`. If its capacity type is not known, it is a blend by the group's share.
+    pub fn cost_of(&self, position: usize) -> Option<InstanceCost> {
+        let spot_share = match self.capacity_type(position) {
+            Some(CapacityType::Spot) => 1.0,
+            Some(CapacityType::OnDemand) => 0.0,
+            None => self.cloud.spot.on_average(self.filled),
+        };
+        self.prices.rate_of(&self.cloud.instances[position])?.cost(spot_share)
     }
 
-    /// How much lower the bill is without the instance.
+    /// The [cost of](Self::cost_of) each instance. Neighbours that are alike share a lookup.
+    pub fn costs_by_position(&self) -> Vec<Option<InstanceCost>> {
+        let instances = &self.cloud.instances;
+        let kind = |at: usize| (&instances[at].instance_type, &instances[at].zone, self.capacity_type(at));
+        let mut costs = Vec::with_capacity(instances.len());
+        for position in 0..instances.len() {
+            let like_the_last = costs.last().copied().filter(|_| kind(position - 1) == kind(position));
+            costs.push(like_the_last.unwrap_or_else(|| self.cost_of(position)));
+        }
+        costs
+    }
+
+    /// How much lower the bill is without the instance, once the cloud has restored the group's share of Spot.
     pub fn saving_without(&self, instance: &Instance) -> Option<f64> {
         self.prices.rate_of(instance)?.blended(self.cloud.spot.at_the_margin(self.filled))
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tideline_cloudprovider::{CapacityType, CloudError, CloudErrorKind, Price};
-use tideline_machines::{PRICES_DATED, SPOT_ESTIMATE, list_price};
+use tideline_machines::{SPOT_ESTIMATE, list_price};
 
 use crate::model::{Name, Time};
 use crate::planner::types::{Action, Notice, Outbox, PriceSource};
@@ -119,7 +119,7 @@ impl PriceLists {
             return PriceSource::Cloud(read_at);
         }
         match capacity_type {
-            CapacityType::OnDemand => PriceSource::BuiltIn(Time::from_seconds(PRICES_DATED)),
+            CapacityType::OnDemand => PriceSource::built_in(),
             CapacityType::Spot => PriceSource::Estimate(self.source(CapacityType::OnDemand).dated()),
         }
     }

@@ -10,11 +10,13 @@ use super::overlays::{Offering, Overlays};
 use crate::model::Name;
 use crate::planner::groups::{Group, GroupPrices, Rate};
 
-/// The price lists, seen through the overlays.
+/// The price lists, seen through the discount and the overlays.
 #[derive(Clone, Copy)]
 pub(super) struct PriceLookup<'a> {
     pub lists: &'a PriceLists,
     pub overlays: &'a Overlays,
+    /// The share that `--discount` takes off on-demand prices.
+    pub discount: f64,
 }
 
 impl PriceLookup<'_> {
@@ -52,15 +54,17 @@ impl PriceLookup<'_> {
     }
 
     /// Overlays apply only to a type that the template names.
-    fn rate(self, group: &str, template: Option<&GroupTemplate>, instance_type: &str, zone: &str) -> Rate {
+    pub fn rate(self, group: &str, template: Option<&GroupTemplate>, instance_type: &str, zone: &str) -> Rate {
         let offering = template.and_then(|template| {
             let machine = template.machines.iter().find(|machine| machine.instance_type == instance_type)?;
             Some(Offering { group, template, machine })
         });
         let price = |capacity_type| {
-            let listed = self.lists.price(capacity_type, instance_type, zone);
+            let share_paid = if capacity_type == CapacityType::OnDemand { 1.0 - self.discount } else { 1.0 };
+            let listed = self.lists.price(capacity_type, instance_type, zone).map(|price| price * share_paid);
             offering.map_or(listed, |offering| self.overlays.price(offering, zone, capacity_type, listed))
         };
-        Rate { on_demand: price(CapacityType::OnDemand), spot: price(CapacityType::Spot) }
+        let listed = self.lists.price(CapacityType::OnDemand, instance_type, zone);
+        Rate { on_demand: price(CapacityType::OnDemand), spot: price(CapacityType::Spot), listed }
     }
 }

@@ -18,7 +18,7 @@ use crate::planner::census::Census;
 use crate::planner::groups::{Group, names_of};
 use crate::planner::settings::PricingSettings;
 use crate::planner::statuses::Statuses;
-use crate::planner::types::{Condition, Notice, Outbox, OverlayFault, Spend, Status};
+use crate::planner::types::{Condition, Notice, Outbox, OverlayFault, Spend, Status, TypeOffer};
 
 /// The price lists and the overlays, from which it keeps every group's prices up to date.
 #[derive(Clone, Default)]
@@ -27,6 +27,7 @@ pub(super) struct Pricing {
     /// The overlays as they were last seen, valid or not: the cluster's, and then the file's.
     written: Vec<(Name, Overlay)>,
     overlays: Overlays,
+    discount: f64,
     /// The faulty overlays that have been announced.
     faults: BTreeSet<(Name, OverlayFault)>,
     /// The groups that have been announced as lacking a price.
@@ -45,13 +46,14 @@ impl Pricing {
         statuses: &mut Statuses,
         out: &mut Outbox,
     ) {
+        self.discount = settings.discount;
         self.note_new_templates(groups);
         self.note_changed_overlays(cluster);
         if self.priced_groups != Some(groups.len()) {
             self.priced_groups = Some(groups.len());
             self.reprice(groups, cluster, statuses, out);
         }
-        let lookup = PriceLookup { lists: &self.lists, overlays: &self.overlays };
+        let lookup = self.lookup();
         for group in groups.iter_mut() {
             group.cloud.template.clone_from(&group.prices.overlaid_template);
             lookup.price_running_instances(group);
@@ -81,6 +83,21 @@ impl Pricing {
             self.priced_groups = None;
         }
         self.lists.on_read(capacity_type, result, out);
+    }
+
+    /// What an instance of a type would cost in a group with this template, which need not exist.
+    pub fn price_of_type(&self, offer: TypeOffer) -> Option<f64> {
+        let rate = self.lookup().rate(offer.group, offer.template, offer.instance_type, offer.zone);
+        if offer.capacity_type == CapacityType::Spot { rate.spot } else { rate.on_demand }
+    }
+
+    /// The price before `--discount` and overlays, in the most expensive zone.
+    pub fn list_price(&self, instance_type: &str, capacity_type: CapacityType) -> Option<f64> {
+        self.lists.price(capacity_type, instance_type, "")
+    }
+
+    fn lookup(&self) -> PriceLookup<'_> {
+        PriceLookup { lists: &self.lists, overlays: &self.overlays, discount: self.discount }
     }
 
     /// A template that is neither the one last listed nor our overlaid copy of it has come from a new read.
@@ -129,7 +146,7 @@ impl Pricing {
         statuses.set(Kind::NodeOverlay, by_key);
         self.announce_new_faults(faults, out);
 
-        let lookup = PriceLookup { lists: &self.lists, overlays: &self.overlays };
+        let lookup = self.lookup();
         for group in groups {
             group.prices = lookup.group_prices(&group.name, group.prices.listed_template.take());
         }

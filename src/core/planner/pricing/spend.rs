@@ -8,14 +8,23 @@ use crate::planner::types::{PriceSource, Spend};
 pub(super) fn total(cluster: &Cluster, groups: &[Group], census: &Census, sources: [PriceSource; 2]) -> Spend {
     let mut spend = Spend { sources, ..Spend::default() };
     for (group, members) in groups.iter().zip(&census.groups) {
-        let prices = group.prices_by_position();
-        let of_active = || group.active().map(|(position, _)| prices[position]);
-        let cost: f64 = of_active().flatten().sum();
-        spend.by_group.push(cost);
-        spend.unpriced_instances += of_active().filter(Option::is_none).count();
-        spend.unrequested += cost;
+        let costs = group.costs_by_position();
+        let (mut total, mut on_spot) = (0.0, 0.0);
+        for (position, _) in group.active() {
+            let Some(cost) = costs[position] else {
+                spend.unpriced_instances += 1;
+                continue;
+            };
+            total += cost.price;
+            on_spot += cost.spot_part;
+            spend.saved_by_spot += cost.saved_by_spot;
+            spend.saved_by_discounts += cost.saved_by_discounts;
+        }
+        spend.by_group.push(total);
+        spend.on_spot_by_group.push(on_spot);
+        spend.unrequested += total;
         for member in &members.members {
-            let Some(price) = prices[member.instance] else { continue };
+            let Some(price) = costs[member.instance].map(|cost| cost.price) else { continue };
             let requested = &cluster.slots()[member.id].requested;
             spend.unrequested -= price * requested_share(&member.node, requested).clamp(0.0, 1.0);
             spend.requested = spend.requested.plus(requested.size());

@@ -33,7 +33,7 @@ pub use next_node::{Absence, Daemon, NextNode};
 pub use no_scale_up::{GangShortfall, NoScaleUpInfo, NoScaleUpReason};
 pub use notice::Notice;
 pub(super) use outbox::Outbox;
-pub use prices::{OverlayFault, PriceSource, Spend};
+pub use prices::{OverlayFault, PriceSource, Spend, TypeOffer};
 pub use removal::{AbortReason, InterruptionKind, RemovalInfo, RemovalReason};
 pub use report::{Examined, GroupReport, Halt, NodeCounts, Phase, Report, ScaleDownReport, Utilization};
 pub use scale_up::{Failure, FailureKind, Gpu, Purpose, Resize};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use tideline_cloudprovider::{CapacityType, GroupTemplate};
 use tideline_expanders::Size;
 
 use crate::model::{Name, Time};
@@ -11,6 +12,12 @@ use crate::model::{Name, Time};
 pub struct Spend {
     /// The cost of each group, in the order of [`Report::groups`].
     pub by_group: Vec<f64>,
+    /// The part of each that is paid for Spot instances.
+    pub on_spot_by_group: Vec<f64>,
+    /// How much more the Spot instances would cost at the listed on-demand price.
+    pub saved_by_spot: f64,
+    /// How much more the on-demand instances would cost without `--discount` and overlays.
+    pub saved_by_discounts: f64,
     /// The part that pays for what no pod requests, nodes that are starting included.
     pub unrequested: f64,
     /// What pods request on the nodes that have a price.
@@ -18,6 +25,17 @@ pub struct Spend {
     pub unpriced_instances: usize,
     /// The source of on-demand prices, and then that of Spot prices.
     pub sources: [PriceSource; 2],
+}
+
+/// An instance type, with all else that its price depends on.
+#[derive(Clone, Copy)]
+pub struct TypeOffer<'a> {
+    pub instance_type: &'a str,
+    pub capacity_type: CapacityType,
+    pub zone: &'a str,
+    /// The group and its template, by which overlays select. Without a template, no overlay applies.
+    pub group: &'a str,
+    pub template: Option<&'a GroupTemplate>,
 }
 
 /// Where prices are from, and since when.
@@ -38,6 +56,10 @@ impl Default for PriceSource {
 }
 
 impl PriceSource {
+    pub fn built_in() -> Self {
+        Self::BuiltIn(Time::from_seconds(tideline_machines::PRICES_DATED))
+    }
+
     pub fn dated(self) -> Time {
         let (Self::Cloud(at) | Self::BuiltIn(at) | Self::Estimate(at)) = self;
         at

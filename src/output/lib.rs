@@ -1,6 +1,10 @@
-//! The ways in which text leaves the program: the terminal, the log and HTML pages.
+//! The ways in which text leaves the program: the terminal, the log, spreadsheets and HTML pages.
+//!
+//! This crate is internal to Tideline. Its API may change in any release.
 
+pub mod bars;
 pub mod chart;
+pub mod csv;
 pub mod html;
 pub mod logging;
 pub mod table;
