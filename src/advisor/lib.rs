@@ -42,9 +42,15 @@ pub struct Sources<'a> {
     pub on_progress: &'a (dyn Fn(String) + Sync),
 }
 
+impl<'a> Sources<'a> {
+    fn inventory(self) -> Result<Inventory<'a>> {
+        Inventory::of(self.capture, self.invocation, self.scenario.is_some())
+    }
+}
+
 /// Works out the bill. Whatever is missing from it is added to `notes`.
 pub fn cost(sources: Sources, split: &Split, notes: &mut Vec<String>) -> Result<Bill> {
-    let inventory = Inventory::of(sources)?;
+    let inventory = sources.inventory()?;
     let usage = sources.prometheus.map(Prometheus::new).transpose()?.and_then(|prometheus| {
         (sources.on_progress)("Reading usage from Prometheus".into());
         let usage = prometheus.present_usage();
@@ -57,7 +63,7 @@ pub fn cost(sources: Sources, split: &Split, notes: &mut Vec<String>) -> Result<
 
 /// Looks for changes of these kinds. Whatever could not be looked at is added to `notes`.
 pub fn advise(sources: Sources, kinds: &[AdviceKind], notes: &mut Vec<String>) -> Result<Advice> {
-    let inventory = Inventory::of(sources)?;
+    let inventory = sources.inventory()?;
     let prometheus = sources.prometheus.map(Prometheus::new).transpose()?;
     let bill = Bill::of(&inventory, &Split::Group, None);
     notes.extend(bill.notes());

@@ -12,7 +12,6 @@ use tideline_input::capture::{Capture, Review};
 use tideline_input::flags::Invocation;
 
 pub use self::controllers::{Controller, Controllers};
-use crate::Sources;
 
 pub struct Inventory<'a> {
     pub capture: &'a Capture,
@@ -39,14 +38,14 @@ pub struct Machine {
 }
 
 impl<'a> Inventory<'a> {
-    pub fn of(Sources { capture, invocation, scenario, .. }: Sources<'a>) -> Result<Self> {
+    pub fn of(capture: &'a Capture, invocation: &'a Invocation, is_from_scenario: bool) -> Result<Self> {
         let mut settings = invocation.settings.planner.clone();
         // The saved state says which nodes could not be emptied lately, but not why, so all are looked at afresh.
         settings.scale_down.recheck_timeout = Duration::ZERO;
         let review = Review::of(capture, &settings, None)?;
         let controllers = Controllers::of(capture, &review.cluster);
         let machines = machines(capture, &review);
-        Ok(Self { capture, invocation, review, controllers, machines, is_from_scenario: scenario.is_some() })
+        Ok(Self { capture, invocation, review, controllers, machines, is_from_scenario })
     }
 
     pub fn cluster(&self) -> &Cluster {
