@@ -258,6 +258,32 @@ fn a_cost_mode_is_advised_for_nodes_that_are_above_the_threshold_and_could_be_me
 }
 
 #[test]
+fn among_short_jobs_the_advised_flags_save_what_was_predicted_to_within_a_fifth() {
+    let job = |number: u32| {
+        let mut job = deployment(&format!("job-{number}"), 0, "1", "1Gi");
+        job["kind"] = "Job".into();
+        job["spec"]["parallelism"] = if number.is_multiple_of(20) { 12 } else { 1 }.into();
+        job["spec"].as_object_mut().unwrap().remove("replicas");
+        let annotations = json!({"tideline.io/run-time": format!("{}m", 3 + number * number % 37),
+            "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"});
+        json!({"at": format!("{}m", 3 * number), "apply": [with(job, "metadata", "annotations", annotations)]})
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let timeline = Value::from_iter((0..240).map(job));
+    std::fs::write(&file, format!("version: 1\nduration: 12h\ngroups: [{GROUP}]\ntimeline: {timeline}")).unwrap();
+    let scenario = file.path().to_str().unwrap();
+    let json = |arguments: &[&str]| -> Value {
+        serde_json::from_slice(&run(&[arguments, &["-o", "json"]].concat(), "").stdout).unwrap()
+    };
+
+    let option = &json(&["advise", "--kinds=flags", "-f", scenario])["options"][0];
+    let compared = json(&["simulate", scenario, &format!("--compare={}", option["change"].as_str().unwrap())]);
+    let [before, after] = [0, 1].map(|run| compared["runs"][run]["summary"]["cost"].as_f64().unwrap());
+    let saved = (before - after) / 12.0 * 730.0;
+    assert!((saving(option) / saved - 1.0).abs() < 0.2, "{saved} were saved by {option:#}");
+}
+
+#[test]
 fn a_vpas_recommendation_becomes_a_patch_unless_something_else_governs_the_request() {
     let names = ["plain", "scaled", "automatic", "young", "killed"];
     let mut cluster = snapshot(GROUP, &names.map(|name| deployment(name, 2, "3", "2Gi")));
