@@ -132,7 +132,8 @@ impl<'i> Tally<'i> {
         // wrong shape, and the rest is room that more pods like these could use.
         let share = |used: f64, free: f64| if used > 0.0 { used / (used + free) } else { 0.0 };
         let by_resource = applications.combine(free, share).0;
-        let fullness = by_resource.into_iter().fold(self.share_of_pod_limit(id, node), f64::max).min(1.0);
+        let most_requested = by_resource.into_iter().fold(0.0, f64::max).min(1.0);
+        let fullness = if self.is_out_of_pod_slots(id, node) { 1.0 } else { most_requested };
         let room = (1.0 - fullness) * (applications.sum() + free.sum());
 
         if let Some((kept_by, pod)) = self.keeper(machine, id, fullness) {
@@ -165,10 +166,9 @@ impl<'i> Tally<'i> {
         self.by_cause.entry(cause).and_modify(|sum| *sum += cost);
     }
 
-    /// A node that has run out of pod slots is of the wrong shape too. One that has some left is not the fuller for it.
-    fn share_of_pod_limit(&self, id: NodeId, node: &Node) -> f64 {
-        let is_at_its_limit = self.inventory.cluster().slots()[id].requested.pods >= node.allocatable.pods.max(1);
-        f64::from(u8::from(is_at_its_limit))
+    /// Such a node is full, so its free CPU and memory count as the wrong shape.
+    fn is_out_of_pod_slots(&self, id: NodeId, node: &Node) -> bool {
+        self.inventory.cluster().slots()[id].requested.pods >= node.allocatable.pods.max(1)
     }
 
     /// Returns what keeps the node although it is underused, with the pod if that is one.

@@ -10,7 +10,7 @@ use super::{Context, Proposal, Risk, Step};
 use crate::bill::{Keeper, KeptNodes};
 use crate::what_if::{Edits, Outcome};
 
-/// Each one costs a run, so only this many of the most expensive are tried, of pods and budgets and again of minima.
+/// Each blocker takes a simulation, so only the most expensive are tried: this many minima, and this many others.
 const MAX_TRIED: usize = 4;
 /// A group that is at its minimum for less of the time than this is hardly held by it.
 const MIN_SHARE_AT_MINIMUM: f64 = 0.1;

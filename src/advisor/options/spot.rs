@@ -92,9 +92,10 @@ pub fn proposal(context: Context, baseline: &Outcome) -> Option<Proposal> {
         let Some(spot_node) = groups.first().and_then(|group| untainted_node(group, context)) else { continue };
         let mut safe = BTreeSet::new();
         for workload in pool.workloads() {
-            match reason_to_stay(workload, &spot_node, context) {
-                Some(reason) => drop(staying.entry(reason).or_default().insert(&workload.controller)),
-                None => drop(safe.insert(workload.controller.clone())),
+            if let Some(reason) = reason_to_stay(workload, &spot_node, context) {
+                staying.entry(reason).or_default().insert(&workload.controller);
+            } else {
+                safe.insert(workload.controller.clone());
             }
         }
         if safe.is_empty() {

@@ -167,7 +167,9 @@ fn resize(manifest: &mut Manifest, wanted: [(&str, f64); 3]) -> bool {
             continue;
         }
         for (index, container) in containers.iter_mut().enumerate() {
-            let share = if total > 0.0 { request(container) / total } else { f64::from(u8::from(index == 0)) };
+            // If no container requests the resource yet, the first one gets all of it.
+            let share_of_a_new_request = if index == 0 { 1.0 } else { 0.0 };
+            let share = if total > 0.0 { request(container) / total } else { share_of_a_new_request };
             let amount = format!("{:.0}{}", wanted * share, if resource == "cpu" { "m" } else { "" });
             has_changed |= container["resources"]["requests"][resource] != amount;
             container["resources"]["requests"][resource] = amount.into();

@@ -154,11 +154,11 @@ fn drop_what_has_no_pods(scenario: &mut Scenario, workloads: &Workloads) {
         scenario.workloads.iter().filter(|manifest| has_pods(manifest)).map(|manifest| manifest.id.clone()),
     );
     for change in scenario.timeline.iter().flat_map(|step| &step.changes) {
-        match change {
-            Change::Apply(manifest) if has_pods(manifest) => drop(with_pods.insert(manifest.id.clone())),
-            Change::Scale(id, 1..) => drop(with_pods.insert(id.clone())),
-            _ => {}
-        }
+        with_pods.extend(match change {
+            Change::Apply(manifest) if has_pods(manifest) => Some(manifest.id.clone()),
+            Change::Scale(id, 1..) => Some(id.clone()),
+            _ => None,
+        });
     }
     let is_needed =
         |manifest: &Manifest| match workloads.budgets.get(&manifest.id.key).filter(|_| manifest.role == BUDGET) {
