@@ -1,4 +1,4 @@
-//! Tideline, a node-group autoscaler for Kubernetes on AWS. This crate is the program, and has no API beyond [`main`].
+//! Tideline, a node-group autoscaler for Kubernetes. This crate is the program, and has no API beyond [`main`].
 
 #[cfg(feature = "controller")]
 mod client;
@@ -60,7 +60,7 @@ fn execute(invocation: &Invocation) -> anyhow::Result<Printout> {
         Command::Control(control) => commands::control(control, invocation),
         #[cfg(not(feature = "controller"))]
         Command::Status | Command::History { .. } | Command::Control(_) => {
-            anyhow::bail!("this build cannot reach a live cluster; build it with the default `aws` feature")
+            anyhow::bail!("this build cannot reach a live cluster; build it with the default features")
         }
         Command::Completions(shell) => Ok(Printout::text(flags::completions(*shell))),
     }
@@ -73,7 +73,7 @@ fn reworded(printout: Printout, program: Program) -> Printout {
 
 #[cfg(not(feature = "controller"))]
 fn run_controller(_: &Invocation) -> anyhow::Result<()> {
-    anyhow::bail!("this build has no controller; build it with the default `aws` feature")
+    anyhow::bail!("this build has no controller; build it with the default features")
 }
 
 /// Joins an error and its causes. Some libraries' errors already end in their cause, which is then not repeated.

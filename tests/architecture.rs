@@ -58,6 +58,7 @@ const LAYERS: [Layers; 8] = [
             "publisher",
             "page",
             "server",
+            "provider",
             "metrics",
             "events",
             "status",

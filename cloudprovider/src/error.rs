@@ -16,6 +16,16 @@ impl CloudError {
     pub fn new(kind: CloudErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
     }
+
+    /// Creates an error for a call that was not carried out, and is worth repeating.
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self::new(CloudErrorKind::Transient, message)
+    }
+
+    /// Creates an error for a call that was not carried out, and is not worth repeating.
+    pub fn rejected(message: impl Into<String>) -> Self {
+        Self::new(CloudErrorKind::Rejected, message)
+    }
 }
 
 /// What a failure says about the call's effect, and about trying again.

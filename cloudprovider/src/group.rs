@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CapacityType, GroupTemplate, SpotShare};
+use crate::{CapacityType, DeclaredDevices, GroupTemplate, HourlyPrice, SpotShare};
 
 /// One node group as the cloud reported it. Sizes are in capacity units, which are instances unless weights are set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,15 +57,49 @@ pub struct GroupDetails {
     /// How each instance is paid for, by its id, as far as [`crate::CloudProvider::capacity_types`] has been asked.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub capacity_types: BTreeMap<String, CapacityType>,
+    /// Why no instance may be terminated now, and the desired size not lowered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale_down_blocker: Option<Blocker>,
+    /// The listed instances that have failed to launch, by id. The failures' ages are not read.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_instances: BTreeMap<String, LaunchFailure>,
+    /// For each instance that may have been listed under another id before it had a provider id, that earlier id.
+    #[serde(skip)]
+    pub former_ids: BTreeMap<String, String>,
+    /// The instances that bear a trace of a termination which was begun and has had no effect.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unfinished_terminations: BTreeSet<String>,
+    /// The devices that a new node will publish for Dynamic Resource Allocation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DeclaredDevices>,
+    /// What one instance costs an hour, from a provider that prices [groups](crate::PriceBasis::Group).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_per_hour: Option<HourlyPrice>,
+}
+
+/// Something that stands in the way of a change to a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Blocker {
+    /// A clause about the group, such as "it is being rolled out".
+    pub cause: String,
+    /// What the operator can do about it.
+    pub fix: String,
+}
+
+impl Blocker {
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
+    }
 }
 
 /// One machine in a node group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Instance {
-    /// The cloud's id for the instance. It must equal the last path segment of its Node's `spec.providerID`.
+    /// The cloud's id for the instance. It must equal what [`crate::NodeMatching`] makes of its Node's `spec.providerID`.
     pub id: String,
-    /// The zone that the instance runs in, spelled as in [`crate::Zone::name`].
+    /// The zone that the instance runs in, spelled as in [`crate::Zone::name`], or empty if the cloud did not say.
     pub zone: String,
     /// The instance's type, or empty if the cloud did not say.
     pub instance_type: String,
@@ -77,6 +111,14 @@ pub struct Instance {
     pub protected: bool,
     /// The instance is known to come from another template, or version of one, than the group now uses.
     pub drifted: bool,
+}
+
+impl Instance {
+    /// Creates an instance of weight 1, of which the cloud says no more than this.
+    pub fn new(id: impl Into<String>, instance_type: impl Into<String>, state: InstanceState) -> Self {
+        let (id, instance_type) = (id.into(), instance_type.into());
+        Self { id, zone: String::new(), instance_type, weight: 1, state, protected: false, drifted: false }
+    }
 }
 
 /// Where an instance is in its lifecycle, which decides whether it counts towards the desired capacity.

@@ -37,6 +37,28 @@ pub struct Price {
     pub per_hour: f64,
 }
 
+/// A price for one hour, which is finite and above zero.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "f64", into = "f64")]
+pub struct HourlyPrice(f64);
+
+/// It is never NaN.
+impl Eq for HourlyPrice {}
+
+impl TryFrom<f64> for HourlyPrice {
+    type Error = &'static str;
+
+    fn try_from(price: f64) -> Result<Self, Self::Error> {
+        if price.is_finite() && price > 0.0 { Ok(Self(price)) } else { Err("a price must be a number above zero") }
+    }
+}
+
+impl From<HourlyPrice> for f64 {
+    fn from(price: HourlyPrice) -> Self {
+        price.0
+    }
+}
+
 /// How much of a group runs on Spot capacity. The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

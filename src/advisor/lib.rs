@@ -44,7 +44,14 @@ pub struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     fn inventory(self) -> Result<Inventory<'a>> {
-        Inventory::of(self.capture, self.invocation, self.scenario.is_some())
+        let inventory = Inventory::of(self.capture, self.invocation, self.scenario.is_some())?;
+        let is_unpriced = |machine: &inventory::Machine| machine.price_per_hour.is_none();
+        anyhow::ensure!(
+            inventory.is_on_ec2() || !inventory.machines.iter().all(is_unpriced),
+            "no node has a price, as {} gives none; price the groups with --overlay-file, or with NodeOverlays",
+            inventory.cluster().provider().words.cloud
+        );
+        Ok(inventory)
     }
 }
 
@@ -68,6 +75,13 @@ pub fn advise(sources: Sources, kinds: &[AdviceKind], notes: &mut Vec<String>) -
     let bill = Bill::of(&inventory, &Split::Group, None);
     notes.extend(bill.notes());
 
+    let mut kinds = kinds.to_vec();
+    let needs_ec2 =
+        |kind: &mut AdviceKind| matches!(kind, AdviceKind::InstanceType | AdviceKind::Graviton | AdviceKind::Spot);
+    if !inventory.is_on_ec2() && kinds.extract_if(.., needs_ec2).count() > 0 {
+        notes.push("other instance types, Graviton and Spot are considered only on AWS".into());
+    }
+
     let history = prometheus.as_ref().filter(|_| sources.scenario.is_none()).and_then(|prometheus| {
         (sources.on_progress)("Reading the last week's demand from Prometheus".into());
         let history = prometheus.demand_history(inventory.cluster().pod_count());
@@ -79,5 +93,5 @@ pub fn advise(sources: Sources, kinds: &[AdviceKind], notes: &mut Vec<String>) -
     });
     let model = what_if::Model::of(&inventory, sources.scenario, history, notes)?;
     let context = options::Context { inventory: &inventory, bill: &bill, model: &model };
-    Advice::of(context, kinds, sizing.unwrap_or_default(), sources.on_progress)
+    Advice::of(context, &kinds, sizing.unwrap_or_default(), sources.on_progress)
 }

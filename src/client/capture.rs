@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tideline_cloudprovider::{CapacityType, CloudProvider, InstanceState, NodeGroup};
+use tideline_cloudprovider::{CapacityType, Check, CloudProvider, InstanceState, NodeGroup};
 use tideline_core::model::{Kind, RESOURCES, Resource, SAVED_STATE_KEY};
 use tideline_input::capture::{Autoscaler, Capture, SnapshotWriter, Stored, object_from_server};
 use tideline_input::flags::Invocation;
-use tideline_input::settings::Settings;
+use tideline_input::settings::{Provider, Settings};
 use tokio::sync::mpsc::Sender;
 
 use super::controllers_groups::ControllersGroups;
@@ -56,6 +56,8 @@ pub struct Access {
     pub cloud_error: Option<String>,
     /// The names of the cloud's calls that were denied.
     pub denied_calls: BTreeSet<String>,
+    /// The results of the provider's own checks. They are made only for [`GroupSource::CloudOnly`].
+    pub provider_checks: Vec<Check>,
 }
 
 impl Access {
@@ -74,6 +76,7 @@ impl Access {
             not_yet_needed,
             cloud_error: None,
             denied_calls: BTreeSet::new(),
+            provider_checks: Vec::new(),
         }
     }
 
@@ -110,7 +113,8 @@ pub async fn read(command_line: &Invocation, source: GroupSource) -> Result<Live
         Some(published) if source != GroupSource::CloudOnly => ControllersGroups::of(&published, command_line),
         _ => Ok(None),
     };
-    if !invocation.settings.cloud.names_groups()
+    if !invocation.settings.cloud.filters_groups()
+        && capture.autoscaler.as_ref().is_none_or(|_| !invocation.settings.cloud.names_groups())
         && let Ok(Some(copy)) = controllers_groups(read_status(&invocation.settings, &access.api).await)
     {
         invocation = copy.adopt_flags(command_line, &mut capture.notes);
@@ -143,16 +147,24 @@ async fn add_groups(
     let mut cloud_error = None;
     if !has_fresh_copy || source != GroupSource::ControllerFirst {
         match read_cloud(capture, settings, access, has_fresh_copy.then_some(FIRST_ANSWER_TIMEOUT)).await {
-            Ok(()) if has_fresh_copy && capture.groups.is_empty() => {
-                cloud_error = Some("your AWS account and region have none of them".into());
+            Ok(_) if has_fresh_copy && capture.groups.is_empty() => {
+                cloud_error = Some(match settings.cloud.provider {
+                    Provider::Aws => "your AWS account and region have none of them".into(),
+                    _ => format!("{} has none of them", settings.planner.provider.words.cloud),
+                });
             }
-            Ok(()) => return Ok(()),
+            Ok(cloud) => {
+                if source == GroupSource::CloudOnly {
+                    access.provider_checks = cloud.checks().await;
+                }
+                return Ok(());
+            }
             Err(error) => cloud_error = Some(format!("{error:#}")),
         }
     }
     match copy {
         Ok(Some(copy)) => {
-            copy.add_to(capture, cloud_error);
+            copy.add_to(capture, settings.planner.provider.words.cloud, cloud_error);
             Ok(())
         }
         Ok(None) => Err(cloud_error.unwrap_or_default()),
@@ -278,7 +290,7 @@ async fn read_cloud(
     settings: &Settings,
     access: &mut Access,
     first_answer_timeout: Option<Duration>,
-) -> Result<()> {
+) -> Result<Arc<dyn CloudProvider>> {
     ensure!(settings.cloud.names_groups(), NO_GROUPS);
     let calls = Arc::new(CloudCalls::default());
     let observed = Arc::clone(&calls);
@@ -288,15 +300,20 @@ async fn read_cloud(
             observed.denied.lock().unwrap_or_else(PoisonError::into_inner).insert(call.to_owned());
         }
     };
-    let node_sampler = access.api.node_sampler();
+    let api = access.api.clone();
     let mut reading = std::pin::pin!(async {
-        let cloud = cloud::connect(&settings.cloud, node_sampler, Arc::new(on_call)).await?;
-        read_groups(capture, &*cloud, settings).await
+        let (cloud, warnings) = cloud::connect(settings, &api, Arc::new(on_call)).await?;
+        capture.notes.extend(warnings);
+        read_groups(capture, &*cloud, settings).await.map(|()| cloud)
     });
     let result = match tokio::time::timeout(first_answer_timeout.unwrap_or(Duration::MAX), &mut reading).await {
         Ok(result) => result,
         Err(_) if calls.has_succeeded.load(Ordering::Relaxed) => reading.await,
-        Err(_) => bail!("AWS did not answer within {} s", first_answer_timeout.unwrap_or_default().as_secs()),
+        Err(_) => bail!(
+            "{} did not answer within {} s",
+            settings.planner.provider.words.cloud,
+            first_answer_timeout.unwrap_or_default().as_secs()
+        ),
     };
     access.denied_calls = calls.denied.lock().unwrap_or_else(PoisonError::into_inner).clone();
     result
@@ -311,6 +328,8 @@ struct CloudCalls {
 
 async fn read_groups(capture: &mut Capture, cloud: &dyn CloudProvider, settings: &Settings) -> Result<()> {
     capture.groups = cloud.groups().await?;
+    capture.cloud.unreadable_groups = cloud.unreadable_groups();
+    capture.cloud.gpu_label = Some(cloud.capabilities().await?.gpu_label);
     capture.refused_names = cloud.refused_names();
     capture.cloud.details =
         capture.groups.iter().map(|group| (group.name.clone(), cloud.details(&group.name))).collect();

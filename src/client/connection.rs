@@ -8,7 +8,7 @@ use kube::client::Body;
 /// The library reads a token file only once a minute, which is longer than the Lease lasts. So, like client-go, this
 /// also reads the file after a 401. The refused call is not repeated.
 pub(super) struct Connection {
-    config: kube::Config,
+    pub config: kube::Config,
     current: Mutex<Current>,
 }
 

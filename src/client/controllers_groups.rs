@@ -35,8 +35,9 @@ impl ControllersGroups {
         let asked = &command_line.settings.cloud;
         if asked.names_groups() {
             let managed = settings_from(&groups.flags).context("its flags are not known to this release")?.cloud;
+            ensure!(asked.provider == managed.provider, "it runs with --cloud-provider={}", managed.provider.name());
             ensure!(
-                (&asked.named_groups, &asked.discovery_tags) == (&managed.named_groups, &managed.discovery_tags),
+                !asked.filters_groups() || asked.selects_the_same_groups(&managed),
                 "your --nodes or --node-group-auto-discovery differs from its own; leave that flag out"
             );
         }
@@ -64,8 +65,8 @@ impl ControllersGroups {
     }
 
     /// Puts the groups into the capture, with a note. `cloud_error` says why the cloud was not read, if it was tried.
-    pub fn add_to(self, capture: &mut Capture, cloud_error: Option<String>) {
-        let source = format!("the groups are as the controller read them from AWS {} ago", age(self.age));
+    pub fn add_to(self, capture: &mut Capture, cloud: &str, cloud_error: Option<String>) {
+        let source = format!("the groups are as the controller read them from {cloud} {} ago", age(self.age));
         capture.notes.push(match cloud_error {
             Some(error) => format!("{source}, since they cannot be read from here: {error}"),
             None => source,

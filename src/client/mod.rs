@@ -4,9 +4,11 @@ pub mod capture;
 pub mod compressed;
 mod connection;
 mod controllers_groups;
+mod for_providers;
 mod item_splitter;
 mod listing;
-mod node_sample;
+#[cfg(feature = "clusterapi")]
+mod management;
 pub mod published;
 #[cfg(test)]
 mod tests;
@@ -188,6 +190,7 @@ impl Api {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         // The library would repeat a refused eviction for minutes.
         config.default_retry = false;
+        config.headers.retain(|(name, _)| name != http::header::USER_AGENT);
         config.headers.push((http::header::USER_AGENT, concat!("tideline/", env!("CARGO_PKG_VERSION")).parse()?));
         let address = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let server = address.rsplit('@').next().unwrap_or_default().into();

@@ -1,78 +1,33 @@
-//! The one place that knows which cloud this build has.
-
-#[cfg(feature = "controller")]
-use std::sync::Arc;
-
-#[cfg(feature = "controller")]
-use tideline_cloudprovider::CloudProvider;
-use tideline_input::capture::{DescribedGroups, Description};
-use tideline_input::settings::CloudSettings;
-
-/// Runs after each call to the cloud, with the call's name, `success` or the error's code, and the time that it took.
-#[cfg(feature = "controller")]
-pub type CallObserver = Arc<dyn Fn(&str, &str, std::time::Duration) + Send + Sync>;
-
-/// Returns the instance ids of some of the cluster's nodes, which tell the cloud's groups of this cluster from others.
-#[cfg(feature = "controller")]
-pub type NodeSampler = Arc<dyn Fn() -> futures::future::BoxFuture<'static, Result<Vec<String>, String>> + Send + Sync>;
-
-/// Sets up the provider that calls the real cloud.
-#[cfg(feature = "aws")]
-pub async fn connect(
-    settings: &CloudSettings,
-    sample_nodes: NodeSampler,
-    on_call: CallObserver,
-) -> anyhow::Result<Arc<dyn CloudProvider>> {
-    let config = tideline_aws::AwsConfig { on_call: Some(on_call), ..config(settings) };
-    let mut own_cluster = tideline_aws::OwnCluster::default();
-    own_cluster.name = settings.named_cluster().map(Into::into);
-    own_cluster.sample_nodes = Some(sample_nodes);
-    Ok(Arc::new(tideline_aws::AwsProvider::connect(config).await?.serving(own_cluster)))
-}
-
-/// Reads node groups from the saved output of the cloud's command-line tool. It makes no call.
-#[cfg(feature = "aws")]
-pub fn read(description: &Description, settings: &CloudSettings) -> anyhow::Result<DescribedGroups> {
-    let mut descriptions = tideline_aws::Descriptions::default();
-    descriptions.groups = &description.groups;
-    descriptions.launch_templates = &description.launch_templates;
-    descriptions.launch_configurations = &description.launch_configurations;
-    descriptions.images = &description.images;
-    descriptions.nodegroups = &description.nodegroups;
-    descriptions.own_instances = &description.own_instances;
-    descriptions.cluster_name = settings.named_cluster();
-    let tideline_aws::DescribedAccount {
-        groups, other_groups, refused_names, details, refreshing_groups, notes, ..
-    } = tideline_aws::read_descriptions(descriptions, config(settings))?;
-    Ok(DescribedGroups { groups, other_groups, refused_names, details, refreshing_groups, notes })
-}
+//! The one place that knows which providers this build has. Each module turns the settings into one provider's own.
 
 #[cfg(feature = "aws")]
-fn config(settings: &CloudSettings) -> tideline_aws::AwsConfig {
-    let named = settings.named_groups.iter().map(|group| tideline_aws::NamedGroup {
-        name: group.name.clone(),
-        min: group.min,
-        max: group.max,
-    });
-    tideline_aws::AwsConfig {
-        cloud_config: settings.cloud_config.clone(),
-        named_groups: named.collect(),
-        discovery_tags: settings.discovery_tags.clone(),
-        static_instance_list: settings.static_instance_list,
-        interruption_queue: settings.interruption_queue.clone(),
-        on_call: None,
-    }
-}
+mod aws;
+#[cfg(feature = "clusterapi")]
+mod cluster_api;
+#[cfg(feature = "controller")]
+mod connect;
+#[cfg(feature = "externalgrpc")]
+mod external_grpc;
+
+use tideline_input::settings::Provider;
+
+#[cfg(feature = "aws")]
+pub use self::aws::read;
+#[cfg(feature = "clusterapi")]
+pub use self::cluster_api::config as cluster_api_config;
+#[cfg(feature = "controller")]
+pub use self::connect::{CallObserver, Clusters, NodeSampler, connect};
 
 #[cfg(not(feature = "aws"))]
-const NO_CLOUD: &str = "this build has no cloud provider; build it with the default `aws` feature";
-
-#[cfg(all(feature = "controller", not(feature = "aws")))]
-pub async fn connect(_: &CloudSettings, _: NodeSampler, _: CallObserver) -> anyhow::Result<Arc<dyn CloudProvider>> {
-    anyhow::bail!(NO_CLOUD)
+pub fn read(
+    _: &tideline_input::capture::Description,
+    _: &tideline_input::settings::CloudSettings,
+) -> anyhow::Result<tideline_input::capture::DescribedGroups> {
+    Err(not_built_in(Provider::Aws))
 }
 
-#[cfg(not(feature = "aws"))]
-pub fn read(_: &Description, _: &CloudSettings) -> anyhow::Result<DescribedGroups> {
-    anyhow::bail!(NO_CLOUD)
+#[cfg_attr(all(feature = "aws", feature = "clusterapi", feature = "externalgrpc"), expect(dead_code))]
+fn not_built_in(provider: Provider) -> anyhow::Error {
+    let name = provider.name();
+    anyhow::anyhow!("this build lacks the cloud provider {name}; build it with the default `{name}` feature")
 }

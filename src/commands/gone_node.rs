@@ -1,6 +1,7 @@
 //! `tideline explain node/NAME` for a node that has gone. The answer comes from the history, and needs no call to AWS.
 
 use std::fmt::{self, Formatter};
+use tideline_input::settings::Provider;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -46,6 +47,8 @@ struct GoneNode<'a> {
     gone: &'a Entry,
     /// The other entries about the same instance.
     history: Vec<&'a Entry>,
+    #[serde(skip)]
+    provider: Provider,
 }
 
 /// Answers from the history if `name` is that of a node or an instance that has gone, and else with `explain_present`.
@@ -68,11 +71,12 @@ pub fn explain(
 async fn look_up(name: &str, invocation: &Invocation) -> Result<Lookup> {
     // A node that is present can be explained without any autoscaler.
     let Ok(published) = Published::find(invocation).await else { return Ok(Lookup::Present(None)) };
+    let provider = published.provider(invocation);
     let history = history::stored_in(&published);
     let entries = history.as_ref().map_or(&[][..], History::entries);
     let mut departures = entries.iter().rev().filter(|it| it.kind().is_departure() && it.is_about_node(name));
     let Some(last) = departures.next() else {
-        return Ok(match (instance_of(name, &published.api).await, &history) {
+        return Ok(match (instance_of(name, &published.api, provider).await, &history) {
             (Ok(None), Ok(history)) => {
                 Lookup::Unknown(format!("the history goes back to {}, and has no such node", history.since()))
             }
@@ -81,7 +85,7 @@ async fn look_up(name: &str, invocation: &Invocation) -> Result<Lookup> {
         });
     };
     let mut notes = [&invocation.warnings[..], &published.notes].concat();
-    match instance_of(&last.node, &published.api).await {
+    match instance_of(&last.node, &published.api, provider).await {
         Ok(None) => {}
         // A Node that was only deleted may register again.
         Ok(Some(instance)) if instance == last.instance && last.kind() == Kind::Vanished => {
@@ -100,11 +104,11 @@ async fn look_up(name: &str, invocation: &Invocation) -> Result<Lookup> {
         Err(error) => notes.push(format!("cannot check whether another node has its name now: {error:#}")),
     }
     notes.extend(departures.filter(|it| it.instance != last.instance).take(MAX_EARLIER_HOLDERS).map(earlier_holder));
-    render(&GoneNode::of(last, entries, now()), notes, invocation.output).map(Lookup::Gone)
+    render(&GoneNode::of(last, entries, provider, now()), notes, invocation.output).map(Lookup::Gone)
 }
 
 /// The instance of the node that has this name now, if there is one.
-async fn instance_of(node: &str, api: &Api) -> Result<Option<Name>> {
+async fn instance_of(node: &str, api: &Api, provider: Provider) -> Result<Option<Name>> {
     // The name goes into a path, and no node has a name of another form.
     if !is_plain_word(node) {
         return Ok(None);
@@ -114,7 +118,7 @@ async fn instance_of(node: &str, api: &Api) -> Result<Option<Name>> {
         read => read?,
     };
     Ok(match decode(model::Kind::Node, json.get().as_bytes())?.object {
-        Some(Object::Node(node)) => Some(node.instance),
+        Some(Object::Node(node)) => Some(node.instance_by(provider.capabilities().matching)),
         _ => None,
     })
 }
@@ -126,7 +130,7 @@ fn earlier_holder(Entry { instance, at, .. }: &Entry) -> String {
 }
 
 impl<'a> GoneNode<'a> {
-    fn of(gone: &'a Entry, entries: &'a [Entry], now: Time) -> Self {
+    fn of(gone: &'a Entry, entries: &'a [Entry], provider: Provider, now: Time) -> Self {
         let ago = age(now - gone.at);
         let summary = match gone.kind() {
             Kind::Vanished => format!("it left the cluster {ago} ago {}", gone.facts.message),
@@ -146,6 +150,7 @@ impl<'a> GoneNode<'a> {
             reasons: [],
             gone,
             history: others.collect(),
+            provider,
         }
     }
 
@@ -179,10 +184,18 @@ impl Answer for GoneNode<'_> {
         if self.gone.kind() == Kind::Vanished
             && let Ok(group) = shlex::try_quote(self.group)
         {
-            let command = format!("aws autoscaling describe-scaling-activities --auto-scaling-group-name={group}");
+            let cause = match self.provider {
+                Provider::Aws => {
+                    format!(
+                        "AWS has the cause: `aws autoscaling describe-scaling-activities --auto-scaling-group-name={group}`"
+                    )
+                }
+                Provider::ClusterApi => "the events in the management cluster have the cause.".into(),
+                Provider::ExternalGrpc => "the provider's server or its cloud has the cause.".into(),
+            };
             let advice = format!(
                 "If only its Node was deleted, the API server's audit log says who did that. If its instance was \
-                 terminated, AWS has the cause: `{command}`"
+                 terminated, {cause}"
             );
             writeln!(f, "\n{}", wrap::paragraph(&advice))?;
         }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use tideline_cloudprovider::NodeMatching;
 use tideline_core::decode::decode;
-use tideline_core::model::{Kind, Object};
+use tideline_core::model::{Key, Kind, Object};
 use tideline_input::capture::{Capture, Review};
 use tideline_input::flags::{Invocation, Question};
 use tideline_output::{Printout, logging};
@@ -51,7 +52,7 @@ fn answer_by_scanning(question: &Question, files: &[PathBuf], command_line: &Inv
             render(&review.explainer().plan(), all_notes(&review), output)
         }
         Question::ExplainNode { name } => {
-            let name = &node_name(&capture, name);
+            let name = &node_name(&capture, name, invocation.settings.planner.provider.matching);
             let review = Review::of(&capture, &invocation.settings.planner, Some(name))?;
             explain::render(&explain::node(&review, name)?, &capture, &review, &invocation)
         }
@@ -118,17 +119,16 @@ fn read_input(question: &Question, files: &[PathBuf], command_line: &Invocation)
 
 #[cfg(not(feature = "controller"))]
 fn read_live(_: &Question, _: &Invocation) -> Result<Input> {
-    anyhow::bail!(
-        "this build cannot read a live cluster; give files with -f, or build it with the default `aws` feature"
-    )
+    anyhow::bail!("this build cannot read a live cluster; give files with -f, or build it with the default features")
 }
 
 /// Returns the name of the node whose instance has the id `typed`, or else `typed` itself.
-fn node_name(capture: &Capture, typed: &str) -> String {
-    let mut likely = capture.all(Kind::Node).filter(|(_, json)| typed.starts_with("i-") && json.get().contains(typed));
+fn node_name(capture: &Capture, typed: &str, matching: NodeMatching) -> String {
+    let is_a_name = capture.objects.contains_key(&(Kind::Node, Key::global(&typed.into())));
+    let mut likely = capture.all(Kind::Node).filter(|(_, json)| !is_a_name && json.get().contains(typed));
     let found = likely.find(|(_, json)| {
         let node = decode(Kind::Node, json.get().as_bytes()).ok().and_then(|decoded| decoded.object);
-        matches!(node, Some(Object::Node(node)) if node.instance == typed)
+        matches!(node, Some(Object::Node(node)) if node.instance_by(matching) == typed)
     });
     found.map_or(typed, |(key, _)| &key.name).to_owned()
 }

@@ -110,9 +110,13 @@ impl NodeList {
         if spot > 0 {
             total += &format!(" ({spot} Spot)");
         }
-        total += &format!(", ${:.3} an hour", self.cost_per_hour);
-        if self.unpriced_nodes > 0 {
-            total += &format!(", leaving out {} without a price", self.unpriced_nodes);
+        if self.unpriced_nodes > 0 && self.unpriced_nodes == self.nodes.len() {
+            total += ", none of which has a price";
+        } else {
+            total += &format!(", ${:.3} an hour", self.cost_per_hour);
+            if self.unpriced_nodes > 0 {
+                total += &format!(", leaving out {} without a price", self.unpriced_nodes);
+            }
         }
         writeln!(f, "\n{}", wrap::paragraph(&format!("{total}. Prices are {}.", self.prices)))?;
         let CommonParts { domain, region } = left_out;

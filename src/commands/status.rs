@@ -226,8 +226,11 @@ fn describe_nodes(counts: Counts) -> String {
 }
 
 fn describe_cost(cost: &SummaryCost) -> String {
+    if cost.per_hour == 0.0 && cost.unpriced_nodes > 0 {
+        return "not known, as no node has a price; an overlay can give each group one".into();
+    }
     let mut text = format!("${:.2} an hour, ${:.2} of it unrequested", cost.per_hour, cost.unrequested_per_hour);
-    if cost.prices != "aws" {
+    if cost.prices == "built-in" {
         text += ", at built-in prices";
     }
     if cost.unpriced_nodes > 0 {

@@ -12,6 +12,7 @@ mod leader;
 mod lease;
 mod metrics;
 mod page;
+mod provider;
 mod publisher;
 mod server;
 mod standby;
@@ -87,9 +88,13 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let snapshots = Arc::new(OnceLock::new());
     let server = tokio::spawn(server::serve(listener, Arc::clone(&metrics), health.clone(), Arc::clone(&snapshots)));
 
-    let cloud_metrics = Arc::clone(&metrics);
-    let on_call = move |call: &str, status: &str, took| cloud_metrics.time_cloud_call(call, status, took);
-    let cloud = crate::cloud::connect(&settings.cloud, api.node_sampler(), Arc::new(on_call)).await?;
+    let cloud = provider::connect(settings, &api, Arc::clone(&metrics)).await?;
+    let mut invocation = invocation.clone();
+    invocation.settings.planner.provider = tokio::select! {
+        capabilities = provider::capabilities(&*cloud, settings) => capabilities.into(),
+        () = &mut stop => return Ok(()),
+    };
+    let (invocation, settings) = (&invocation, &invocation.settings);
     if controller.serves_snapshots {
         snapshots.get_or_init(|| Snapshots::new(invocation.clone(), api.clone(), Arc::clone(&cloud)));
     }
@@ -106,7 +111,10 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
             () = &mut stop => return Ok(()),
         },
         None if settings.planner.dry_run => {
-            info!("dry run: no Lease is taken, and nothing is written to the cluster or to AWS");
+            info!(
+                "dry run: no Lease is taken, and nothing is written to the cluster or to {}",
+                settings.planner.provider.words.cloud
+            );
             LeaseGuard::none()
         }
         None => LeaseGuard::unlimited(),
@@ -117,7 +125,8 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let mut lease_task = tokio::spawn(keep_lease(elector, resigned));
 
     let lead = async {
-        let actuator = Actuator { api, cloud, lease_guard };
+        let actuator =
+            Actuator { api, cloud: Arc::clone(&cloud), provider: Arc::clone(&settings.planner.provider), lease_guard };
         let endpoints = Endpoints { metrics, health, page_requests };
         let mut leadership =
             Leadership::begin(invocation, actuator, endpoints, standby, expander, lease_holder, seed).await;
@@ -125,6 +134,9 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
         // A dry run that ends in an error has still gathered its evidence.
         stopped.and(leadership.publisher().print_verdict(invocation))?;
         leadership.end().await;
+        if !settings.planner.dry_run {
+            provider::close(&*cloud).await;
+        }
         anyhow::Ok(())
     };
     tokio::select! {

@@ -1,8 +1,10 @@
 //! The settings that the flags produce. [`flags`](crate::flags) fills them in and holds their defaults.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tideline_cloudprovider::Capabilities;
 use tideline_core::planner::settings::PlannerSettings;
 
 /// All settings, grouped by the part of Tideline that reads them.
@@ -80,13 +82,48 @@ pub struct LeaseSettings {
     pub retry_period: Duration,
 }
 
+/// The value of `--cloud-provider`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Provider {
+    #[default]
+    Aws,
+    ClusterApi,
+    ExternalGrpc,
+}
+
+impl Provider {
+    pub const ALL: [Self; 3] = [Self::Aws, Self::ClusterApi, Self::ExternalGrpc];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Aws => "aws",
+            Self::ClusterApi => "clusterapi",
+            Self::ExternalGrpc => "externalgrpc",
+        }
+    }
+
+    /// What the provider can do, as far as that is known without asking it.
+    pub fn capabilities(self) -> Capabilities {
+        match self {
+            Self::Aws => tideline_machines::aws_capabilities(),
+            Self::ClusterApi => Capabilities::cluster_api(),
+            Self::ExternalGrpc => Capabilities::external_grpc(),
+        }
+    }
+}
+
 /// Which node groups the cloud provider manages, and how it reaches the cloud.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CloudSettings {
+    pub provider: Provider,
     pub cloud_config: Option<PathBuf>,
+    /// Without `cloud_config`, Cluster API's objects are in the pod's own cluster, whatever `--kubeconfig` says.
+    pub cloud_config_is_authoritative: bool,
     pub named_groups: Vec<NamedGroup>,
     /// A discovered group must have all of these tags. `None` matches any value. An empty list turns discovery off.
     pub discovery_tags: Vec<(String, Option<String>)>,
+    /// A Cluster API group must match one of these, unless there are none.
+    pub group_selectors: Vec<GroupSelector>,
     pub cluster_name: Option<String>,
     pub static_instance_list: bool,
     /// The SQS queue's name or URL.
@@ -94,21 +131,43 @@ pub struct CloudSettings {
 }
 
 impl CloudSettings {
-    /// Whether any flag selects groups, by name or by tags.
+    /// Whether the flags say which groups to manage. Only AWS needs a flag for that.
     pub fn names_groups(&self) -> bool {
-        !self.named_groups.is_empty() || !self.discovery_tags.is_empty()
+        self.provider != Provider::Aws || self.filters_groups()
     }
 
-    /// The cluster's name as the flags give it: `--cluster-name`, or else the name in a discovery tag.
+    /// Whether any flag selects groups, by name, by tags or by a selector.
+    pub fn filters_groups(&self) -> bool {
+        !self.named_groups.is_empty() || !self.discovery_tags.is_empty() || !self.group_selectors.is_empty()
+    }
+
+    pub fn selects_the_same_groups(&self, other: &Self) -> bool {
+        (&self.named_groups, &self.discovery_tags, &self.group_selectors)
+            == (&other.named_groups, &other.discovery_tags, &other.group_selectors)
+    }
+
+    /// The cluster's name as the flags give it: `--cluster-name`, or else the name in a discovery flag.
     pub fn named_cluster(&self) -> Option<&str> {
         let mut from_tags = self.discovery_tags.iter().filter_map(|(key, value)| match key.as_str() {
             "eks:cluster-name" => value.as_deref(),
             "k8s.io/cluster-autoscaler/enabled" => None,
             _ => key.strip_prefix("k8s.io/cluster-autoscaler/").or_else(|| key.strip_prefix("kubernetes.io/cluster/")),
         });
+        let from_selector = || self.group_selectors.iter().find_map(|selector| selector.cluster_name.as_deref());
         // A longer path, such as `node-template/label/team`, is not a name.
-        self.cluster_name.as_deref().or_else(|| from_tags.find(|name| !name.is_empty() && !name.contains('/')))
+        self.cluster_name
+            .as_deref()
+            .or_else(|| from_tags.find(|name| !name.is_empty() && !name.contains('/')))
+            .or_else(from_selector)
     }
+}
+
+/// One `--node-group-auto-discovery` flag for Cluster API.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupSelector {
+    pub namespace: Option<String>,
+    pub cluster_name: Option<String>,
+    pub labels: BTreeMap<String, String>,
 }
 
 /// The group and bounds in one `--nodes` flag.

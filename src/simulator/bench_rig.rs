@@ -33,7 +33,7 @@ pub struct Findings {
 impl Rig {
     pub fn new(flags: &[&str]) -> anyhow::Result<Self> {
         let settings = tideline_input::flags::settings_from(flags)?.planner;
-        Ok(Self { cluster: Cluster::new(settings.demand.cluster_options()), settings })
+        Ok(Self { cluster: Cluster::new(settings.cluster_options()), settings })
     }
 
     /// Takes in one object as a watch would.
@@ -98,7 +98,7 @@ impl Run {
                     let groups: Vec<_> = self.groups.iter().filter(asked).cloned().collect();
                     Outcome::GroupsRead(read, Ok(groups.into()))
                 }
-                Action::SetDesired { group, desired } => {
+                Action::SetDesired { group, desired, .. } => {
                     for known in self.groups.iter_mut().filter(|known| known.name == group) {
                         known.desired = desired;
                     }

@@ -21,7 +21,8 @@ pub fn of(world: &World) -> Result<Capture> {
             .filter_map(|(name, _)| Some((name.to_string(), cloud.launch_failure(name, now)?.latest)))
             .collect(),
         refreshing_groups: refreshing.map(|(name, _)| name.to_string()).collect(),
-        details: cloud.groups.iter().map(|(name, group)| (name.to_string(), group.details())).collect(),
+        details: cloud.groups.keys().map(|name| (name.to_string(), cloud.details(name, now))).collect(),
+        ..CloudFacts::default()
     };
     let mut capture = Capture { at: now, groups: cloud.read(None), cloud: facts, ..Capture::default() };
     for (kind, json) in kube.all_as_json() {

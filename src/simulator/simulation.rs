@@ -310,7 +310,7 @@ impl<N: Network> Simulation<N> {
 
 /// Builds the cluster and the cloud as the scenario has them at its start.
 fn initial_world(scenario: &Scenario, settings: &Settings, profile: SchedulerProfile) -> World {
-    let mut world = World::default();
+    let mut world = World::new(&settings.planner.provider);
     world.kube.model.profile = profile;
     world.kube.publishes_readiness = settings.planner.drainability.surge_timeout.is_some();
     world.cloud.prices = scenario.prices.clone();

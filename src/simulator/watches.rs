@@ -20,7 +20,7 @@ pub struct Watches {
 impl Watches {
     /// Starts from a fresh listing.
     pub fn start(kube: &Kube, settings: &PlannerSettings) -> Self {
-        let mut view = Cluster::new(settings.demand.cluster_options());
+        let mut view = Cluster::new(settings.cluster_options());
         view.file_overlays = kube.model.file_overlays.clone();
         view.profile = kube.model.profile.clone();
         for object in kube.list().filter(|object| settings.watches(object.kind)) {

@@ -1,8 +1,9 @@
 //! The cluster and the cloud together, and what each of the planner's actions does to them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tideline_cloudprovider::InterruptionCause;
+use tideline_cloudprovider::{Capabilities, InterruptionCause};
 use tideline_core::decode::apply_edit;
 use tideline_core::model::Time;
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome};
@@ -14,13 +15,16 @@ use crate::ledger::{Event, TerminationCause};
 use crate::scenario::Change;
 
 /// The ground truth of a run, which the planner sees only through the network.
-#[derive(Default)]
 pub struct World {
     pub kube: Kube,
     pub cloud: Cloud,
 }
 
 impl World {
+    pub fn new(provider: &Arc<Capabilities>) -> Self {
+        Self { kube: Kube::new(Arc::clone(provider)), cloud: Cloud::new(Arc::clone(provider)) }
+    }
+
     pub fn now(&self) -> Time {
         self.kube.now
     }
@@ -41,20 +45,26 @@ impl World {
         match action {
             Action::ReadGroups(read) => {
                 let groups = cloud.read(read.names.as_deref());
-                let details =
-                    groups.iter().map(|group| (group.name.clone(), cloud.groups[group.name.as_str()].details()));
-                Outcome::GroupsRead(read, Ok(GroupsReply { details: details.collect(), groups }))
+                let details = groups.iter().map(|group| (group.name.clone(), cloud.details(&group.name, kube.now)));
+                Outcome::GroupsRead(
+                    read,
+                    Ok(GroupsReply { details: details.collect(), groups, ..GroupsReply::default() }),
+                )
             }
             Action::ReadLaunchFailure { group } => {
                 Outcome::LaunchFailureRead { result: Ok(cloud.launch_failure(&group, kube.now)), group }
             }
-            Action::SetDesired { group, desired } => {
-                Outcome::DesiredSet { result: cloud.set_desired(&group, desired, kube.now), group }
+            Action::SetDesired { group, from, desired } => {
+                Outcome::DesiredSet { result: cloud.resize(&group, from, desired, kube.now), group }
             }
-            Action::Terminate { group, instance, decrement } => Outcome::Terminated {
-                result: cloud.terminate(&instance, decrement, TerminationCause::Termination, kube),
-                group,
-            },
+            Action::Terminate { group, instance, decrement, .. } => {
+                Outcome::Terminated { result: cloud.terminate_on_request(&instance, decrement, kube), group }
+            }
+            Action::AbandonTerminations { group } => {
+                let servers = cloud.groups.get_mut(&group).into_iter().flat_map(|group| &mut group.servers);
+                servers.for_each(|server| server.has_delete_mark = false);
+                Outcome::TerminationsAbandoned { group, result: Ok(()) }
+            }
             Action::Protect { group, instances } => {
                 Outcome::Protected { result: cloud.protect(&group, &instances), group }
             }

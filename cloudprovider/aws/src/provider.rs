@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use tideline_cloudprovider::{
-    CapacityType, CloudError, CloudErrorKind, CloudProvider, FailedLaunches, GroupDetails, GroupTemplate,
+    Capabilities, CapacityType, CloudError, CloudErrorKind, CloudProvider, FailedLaunches, GroupDetails, GroupTemplate,
     LaunchFailure, LifecycleAction, NodeGroup, Price, QueueMessage,
 };
 use tokio::sync::OnceCell;
@@ -301,6 +301,10 @@ pub(crate) fn convert(
 
 #[async_trait::async_trait]
 impl CloudProvider for AwsProvider {
+    async fn capabilities(&self) -> Result<Capabilities, CloudError> {
+        Ok(tideline_machines::aws_capabilities())
+    }
+
     async fn groups(&self) -> Result<Vec<NodeGroup>, CloudError> {
         let mut listing = Listing::default();
         if let Some(filters) = self.selection.filters() {

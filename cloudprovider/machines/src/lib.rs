@@ -2,6 +2,7 @@
 //!
 //! It needs no AWS SDK, so the simulator predicts a node exactly as the AWS provider does.
 
+mod catalog;
 mod instance_type;
 mod predict;
 mod prices;
@@ -10,12 +11,13 @@ mod traits;
 
 use std::collections::BTreeMap;
 
+pub use catalog::aws_capabilities;
 pub use instance_type::InstanceType;
 pub use predict::{ARCH, likely_memory, predict};
-pub use prices::{PRICES_DATED, SPOT_ESTIMATE, list_price};
+pub use prices::{PRICES_DATED, list_price};
 pub use setup::{Os, Setup, Volume};
 use tideline_cloudprovider::Zone;
-pub use traits::{TRAIT_PREFIX, TRAITS, traits};
+pub use traits::traits;
 
 /// Returns a zone with its topology labels. The caller gives the region, because it is not simply the name without its
 /// last letter in a Local Zone such as `us-west-2-lax-1a`.

@@ -4,8 +4,6 @@ use std::sync::LazyLock;
 
 /// The day on which the built-in prices held, in Unix seconds: 2026-07-20.
 pub const PRICES_DATED: i64 = 1_784_505_600;
-/// What Spot is taken to cost, as a share of the on-demand price. Most pools are cheaper, so savings are understated.
-pub const SPOT_ESTIMATE: f64 = 0.5;
 
 static ROWS: LazyLock<Vec<(&str, f64)>> = LazyLock::new(|| {
     let rows = include_str!("../data/prices.txt").lines().filter_map(|row| row.split_once(' '));

@@ -1,32 +1,9 @@
 //! Describes an instance type with the labels that Karpenter gives it. No node carries them: they exist so that
 //! overlays can select types by them.
 
-use tideline_cloudprovider::Machine;
+use tideline_cloudprovider::{Machine, TRAIT_PREFIX, TRAITS};
 
 use crate::InstanceType;
-
-/// The start of the key of every label that [`traits`] returns.
-pub const TRAIT_PREFIX: &str = "karpenter.k8s.aws/instance-";
-
-/// The label names that can follow [`TRAIT_PREFIX`]. Karpenter's other labels, such as bandwidths, are not known.
-pub const TRAITS: [&str; 16] = [
-    "category",
-    "generation",
-    "family",
-    "size",
-    "cpu",
-    "memory",
-    "cpu-manufacturer",
-    "capability-flex",
-    "tenancy",
-    "local-nvme",
-    "gpu-count",
-    "gpu-manufacturer",
-    "gpu-name",
-    "accelerator-count",
-    "accelerator-manufacturer",
-    "accelerator-name",
-];
 
 /// The name of the GPU or accelerator in each instance family that has one.
 const DEVICES: [(&[&str], &str); 17] = [
@@ -81,7 +58,7 @@ pub fn traits(machine: &Machine) -> impl Iterator<Item = (String, String)> {
         only_with(hardware.neuron_devices, "aws"),
         only_with(hardware.neuron_devices, device),
     ];
-    let known = TRAITS.into_iter().zip(values).filter(|(_, value)| !value.is_empty());
+    let known = TRAITS.iter().zip(values).filter(|(_, value)| !value.is_empty());
     known.map(|(name, value)| (format!("{TRAIT_PREFIX}{name}"), value))
 }
 

@@ -52,6 +52,11 @@ impl<'a> Inventory<'a> {
         &self.review.cluster
     }
 
+    /// Whether the groups can have any of EC2's instance types.
+    pub fn is_on_ec2(&self) -> bool {
+        self.cluster().provider().catalog.is_some()
+    }
+
     /// The name that people know a group by.
     pub fn short_name<'n>(&'n self, group: &'n str) -> &'n str {
         self.review.report.group_names.short(group)
@@ -66,15 +71,18 @@ impl<'a> Inventory<'a> {
             PriceSource::Estimate(_) => format!("taken to be {source}"),
             _ => source.to_string(),
         };
-        let mut text = format!("On-demand prices are {}", origin(on_demand));
+        let mut text =
+            format!("{} are {}", if self.is_on_ec2() { "On-demand prices" } else { "Prices" }, origin(on_demand));
         let discount = self.invocation.settings.planner.pricing.discount;
         if discount > 0.0 {
             text += &format!(", less a discount of {}%", tideline_core::explain::rounded(100.0 * discount));
         }
-        if !self.cluster().overlays.is_empty() {
+        if self.is_on_ec2() && !self.cluster().overlays.is_empty() {
             text += ", as the overlays correct them";
         }
-        text += &format!(". Spot prices are {}", origin(spot));
+        if self.is_on_ec2() {
+            text += &format!(". Spot prices are {}", origin(spot));
+        }
         text + ". Only instances are counted, and no disks, network or control plane."
     }
 }

@@ -7,10 +7,11 @@ mod workloads;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
+use tideline_core::planner::TypeOffer;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use tideline_cloudprovider::CapacityType;
+use tideline_cloudprovider::{CapacityType, NodeGroup};
 use tideline_core::model::{HOURS_PER_MONTH, Key, Kind, Overlay, in_hours};
 use tideline_core::text::some_of;
 use tideline_input::capture::Capture;
@@ -153,14 +154,23 @@ impl Model {
     }
 }
 
-/// A group that cannot be simulated or has no price keeps its nodes as they are, so that no pod can move there for free.
-fn present_scenario(inventory: &Inventory, notes: &mut Vec<String>) -> Result<Scenario> {
+fn has_known_size_and_price(inventory: &Inventory, group: &NodeGroup) -> bool {
     let Inventory { capture, review, .. } = inventory;
-    let (groups, left_out): (Vec<_>, Vec<_>) = capture.groups.iter().cloned().partition(|group| {
-        let known = group.template.as_ref().filter(|it| !it.machines.is_empty() && !it.zones.is_empty());
-        let of_group = inventory.machines.iter().filter(|machine| machine.group.as_deref() == Some(&group.name));
-        let has_price = |template, machine: &tideline_cloudprovider::Machine| {
-            let offer = tideline_core::planner::TypeOffer {
+    let machines = || inventory.machines.iter().filter(|machine| machine.group.as_deref() == Some(&group.name));
+    if machines().any(|machine| machine.price_per_hour.is_none()) {
+        return false;
+    }
+    // Elsewhere than on EC2 a group has one price, and its nodes show their size.
+    if !inventory.is_on_ec2() && machines().any(|machine| machine.node.is_some()) {
+        return true;
+    }
+    let Some(template) = group.template.as_ref().filter(|it| !it.machines.is_empty() && !it.zones.is_empty()) else {
+        return false;
+    };
+    let has_own_price = capture.cloud.details.get(&group.name).is_some_and(|it| it.price_per_hour.is_some());
+    has_own_price
+        || template.machines.iter().all(|machine| {
+            let offer = TypeOffer {
                 instance_type: &machine.instance_type,
                 capacity_type: CapacityType::OnDemand,
                 zone: "",
@@ -168,10 +178,14 @@ fn present_scenario(inventory: &Inventory, notes: &mut Vec<String>) -> Result<Sc
                 template: Some(template),
             };
             review.planner.price_of_type(offer).is_some()
-        };
-        known.is_some_and(|template| template.machines.iter().all(|machine| has_price(template, machine)))
-            && of_group.into_iter().all(|machine| machine.price_per_hour.is_some())
-    });
+        })
+}
+
+/// A group that cannot be simulated or has no price keeps its nodes as they are, so that no pod can move there for free.
+fn present_scenario(inventory: &Inventory, notes: &mut Vec<String>) -> Result<Scenario> {
+    let capture = &inventory.capture;
+    let (groups, left_out): (Vec<_>, Vec<_>) =
+        capture.groups.iter().cloned().partition(|group| has_known_size_and_price(inventory, group));
     if !left_out.is_empty() {
         let names = some_of(left_out.iter().map(|group| inventory.short_name(&group.name)));
         notes.push(format!("the advice leaves out group {names}, as an instance type or its price is not known"));
@@ -180,6 +194,7 @@ fn present_scenario(inventory: &Inventory, notes: &mut Vec<String>) -> Result<Sc
         at: capture.at,
         objects: capture.objects.clone(),
         groups,
+        cloud: capture.cloud.clone(),
         scheduler: capture.scheduler.clone(),
         ..Capture::default()
     };

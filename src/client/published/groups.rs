@@ -1,5 +1,5 @@
 //! The key `tideline-groups` of the status ConfigMap: the node groups as the controller last read them, for commands
-//! whose user has no AWS credentials.
+//! whose user cannot read the cloud.
 //!
 //! It is compressed JSON, with the fields that a snapshot has. So it holds no user data and no other secret. The key
 //! goes with every write of the status, so the instances that differ only in their ids are written once.
@@ -45,6 +45,8 @@ impl PublishedGroups {
     /// `prices` are the cloud's last answers about prices. The planner has the other facts.
     pub fn of(planner: &Planner, prices: &CloudFacts, flags: &[String]) -> Self {
         let mut published = Self { version: VERSION, flags: flags.into(), cloud: prices.clone(), ..Self::default() };
+        published.cloud.unreadable_groups.clone_from(planner.unreadable_groups());
+        published.cloud.gpu_label = Some(planner.settings().provider.gpu_label.clone());
         for known in planner.known_groups() {
             let name = &known.group.name;
             published.cloud.details.insert(name.clone(), known.details.clone());
@@ -60,7 +62,8 @@ impl PublishedGroups {
         let mut bytes = encode(self);
         if bytes.len() > MAX_BYTES {
             let cloud = CloudFacts { details: std::mem::take(&mut self.cloud.details), ..CloudFacts::default() };
-            *self = Self { version: VERSION, has_names_only: true, cloud, ..Self::default() };
+            let flags = self.flags.extract_if(.., |flag| flag.starts_with("--cloud-provider=")).collect();
+            *self = Self { version: VERSION, has_names_only: true, flags, cloud, ..Self::default() };
             bytes = encode(self);
         }
         if bytes.len() > MAX_BYTES {

@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use tideline_core::explain::age;
 use tideline_core::model::{GroupNames, SAVED_STATE_KEY, Time};
 use tideline_input::flags::Invocation;
-use tideline_input::settings::ControllerSettings;
+use tideline_input::settings::{ControllerSettings, Provider};
 
 use self::groups::{GROUPS_KEY, PublishedGroups};
 use self::summary::{Header, SUMMARY_KEY};
@@ -57,6 +57,14 @@ impl Published {
     pub async fn find(invocation: &Invocation) -> Result<Self> {
         let (api, _) = Api::connect_for_a_command(invocation).await?;
         locate::locate(&api, invocation).await
+    }
+
+    /// The provider that the controller has published, or else that of the command line.
+    pub fn provider(&self, invocation: &Invocation) -> Provider {
+        let flags = self.groups().map(|groups| groups.flags).unwrap_or_default();
+        let published = flags.iter().rev().find_map(|flag| flag.strip_prefix("--cloud-provider="));
+        let provider = Provider::ALL.into_iter().find(|provider| Some(provider.name()) == published);
+        provider.unwrap_or(invocation.settings.cloud.provider)
     }
 
     /// Reads the ConfigMap of a controller with these settings.

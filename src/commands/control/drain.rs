@@ -21,7 +21,7 @@ const PROGRESS_POLL: Duration = Duration::from_secs(1);
 
 pub async fn drain(session: &mut Session<'_>, typed: &str, waits: bool) -> Result<Outcome> {
     let began = Instant::now();
-    let node = Node::find(&session.published.api, typed).await?;
+    let node = Node::find(&session.published.api, typed, session.matching()).await?;
     ensure_is_managed(session, &node)?;
     let control = session.control(Request::Drain { node: node.name.clone(), instance: Some(node.instance.clone()) });
     let is_for_node = |entry: &Entry| {
@@ -113,7 +113,7 @@ async fn look_again(session: &mut Session<'_>, entry: &Entry, node: &Node, stand
     // A controller that is starting has no reports yet, so only the ConfigMap shows whether the drain still stands.
     session.store.read().await?;
     if !session.store.entries.open(&[]).contains(entry) {
-        let is_gone = Node::read(&session.published.api, &node.name).await?.as_ref() != Some(node);
+        let is_gone = Node::read(&session.published.api, &node.name, session.matching()).await?.as_ref() != Some(node);
         let (state, detail) =
             if is_gone { (ControlState::Done, "the node is gone") } else { (ControlState::Withdrawn, "") };
         *standing = Standing { state: Some(state), detail: detail.into(), ..Standing::unconfirmed(entry) };

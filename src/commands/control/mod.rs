@@ -1,7 +1,7 @@
 //! `tideline pause`, `resume`, `drain` and `retry`, the only commands that write to the cluster.
 //!
 //! Each edits the ConfigMap of controls, and then waits until the controller's status shows that edit. The controller
-//! does all the work, so a control goes on when the command has ended, and none of them needs AWS credentials.
+//! does all the work, so a control goes on when the command has ended, and none of them needs access to the cloud.
 
 mod drain;
 mod entries;

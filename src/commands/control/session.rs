@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
+use tideline_cloudprovider::NodeMatching;
 use tideline_core::explain::span;
 use tideline_core::model::{CONTROLS_REPORT_KEY, Control, Origin, Request, Time};
 use tideline_core::planner::{ControlReport, PublishedControls};
@@ -49,6 +50,11 @@ impl<'a> Session<'a> {
         store.read().await?;
         let reports = read_reports(&published)?;
         Ok(Self { command, invocation, published, store, reports, user, notes, own: Vec::new() })
+    }
+
+    /// How the controller matches nodes to instances.
+    pub fn matching(&self) -> NodeMatching {
+        self.published.provider(self.invocation).capabilities().matching
     }
 
     /// Makes a request the user's.

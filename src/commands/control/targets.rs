@@ -1,6 +1,7 @@
 //! Checks the group or the node that a control names, so that a typing mistake is refused and not written.
 
 use anyhow::{Context, Result, bail, ensure};
+use tideline_cloudprovider::NodeMatching;
 use tideline_core::decode::decode;
 use tideline_core::model::{Kind, Name, Object};
 use tideline_core::text::{is_plain_word, nearest, some_of, suggestion};
@@ -43,34 +44,36 @@ impl Node {
     }
 
     /// Reads the node of exactly this name, if there is one.
-    pub async fn read(api: &Api, name: &str) -> Result<Option<Self>, ApiError> {
+    pub async fn read(api: &Api, name: &str, matching: NodeMatching) -> Result<Option<Self>, ApiError> {
         if !is_plain_word(name) {
             return Ok(None);
         }
         match api.get_raw(RequestClass::Action, &format!("{NODES}/{name}")).await {
-            Ok(body) => Ok(Self::decode(read_body(body).await?.as_ref())),
+            Ok(body) => Ok(Self::decode(read_body(body).await?.as_ref(), matching)),
             Err(error) if error.is(404) => Ok(None),
             Err(error) => Err(error),
         }
     }
 
     /// Finds the one node that is called so.
-    pub async fn find(api: &Api, typed: &str) -> Result<Self> {
-        if let Some(node) = Self::read(api, typed).await.with_context(|| format!("cannot read node {typed:?}"))? {
+    pub async fn find(api: &Api, typed: &str, matching: NodeMatching) -> Result<Self> {
+        if let Some(node) =
+            Self::read(api, typed, matching).await.with_context(|| format!("cannot read node {typed:?}"))?
+        {
             return Ok(node);
         }
         let mut nodes = Vec::new();
         let mut listing = api.list(NODES, "");
         let unlisted = || format!("there is no node named {typed:?}, and the nodes cannot be listed");
         while let Some(items) = listing.next().await.with_context(unlisted)? {
-            nodes.extend(items.into_iter().filter_map(Self::decode));
+            nodes.extend(items.into_iter().filter_map(|json| Self::decode(json, matching)));
         }
         choose(&nodes, typed).cloned()
     }
 
-    fn decode(json: &[u8]) -> Option<Self> {
+    fn decode(json: &[u8], matching: NodeMatching) -> Option<Self> {
         let Object::Node(node) = decode(Kind::Node, json).ok()?.object? else { return None };
-        Some(Self { name: node.name, instance: node.instance })
+        Some(Self { instance: node.instance_by(matching), name: node.name })
     }
 }
 

@@ -5,13 +5,15 @@ use tideline_core::model::Node;
 use tideline_core::planner::{Concern, ConcernKind, Machine};
 use tideline_core::text::{counted, some_of};
 use tideline_input::capture::{Capture, Review};
-use tideline_input::settings::CloudSettings;
+use tideline_input::settings::{CloudSettings, Provider};
 
 use super::finding::{Finding, Status, or_ok};
 
 /// Finds the groups that are missing or not managed, and the nodes that belong to no managed group.
 pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSettings) -> Vec<Finding> {
-    let fix = discovery_fix(settings);
+    let provider = review.cluster.provider();
+    let fix =
+        if settings.provider == Provider::Aws { discovery_fix(settings) } else { provider.words.fix_no_groups.into() };
     let mut findings = Vec::new();
     let names = &review.report.group_names;
     for missing in capture.missing_groups(settings) {
@@ -27,14 +29,19 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
             Status::Warning.finding(format!("these groups lack the discovery tags, and are not scaled: {names}"), &fix),
         );
     }
-    let nodes = review.cluster.nodes().map(|(_, node)| &**node).filter(|node| Machine::of(node) != Machine::Elsewhere);
+    let nodes = review
+        .cluster
+        .nodes()
+        .map(|(_, node)| &**node)
+        .filter(|node| Machine::of(node, provider.matching) != Machine::Elsewhere);
     let outside_groups = nodes.filter(|node| review.planner.membership(&node.instance).is_none());
     let (without_instance, unmatched): (Vec<_>, Vec<_>) =
-        outside_groups.partition(|node| Machine::of(node) == Machine::Unknown);
+        outside_groups.partition(|node| Machine::of(node, provider.matching) == Machine::Unknown);
     let listed = |nodes: &[&Node]| {
         format!("{} ({})", counted(nodes.len(), "node"), some_of(nodes.iter().map(|node| &node.name)))
     };
-    if !unmatched.is_empty() && !capture.groups.is_empty() {
+    // The nodes of a group that cannot be read are unmatched too, and that group has its own finding.
+    if !unmatched.is_empty() && !capture.groups.is_empty() && capture.cloud.unreadable_groups.is_empty() {
         findings.push(
             Status::Warning.finding(
                 format!("no managed group has {}", listed(&unmatched)),
@@ -44,19 +51,19 @@ pub(super) fn discovery(capture: &Capture, review: &Review, settings: &CloudSett
     }
     if !without_instance.is_empty() {
         let message = format!(
-            "the spec.providerID of {} names no EC2 instance, so Tideline removes neither those nodes nor any instance \
+            "the spec.providerID of {} names no instance, so Tideline removes neither those nodes nor any instance \
              that could be theirs",
             listed(&without_instance)
         );
-        findings.push(Status::Warning.finding(
-            message,
-            "run the AWS cloud controller manager, or give the kubelet --provider-id=aws:///ZONE/INSTANCE_ID",
-        ));
+        findings.push(Status::Warning.finding(message, provider.words.fix_provider_id));
     }
     for concern in &review.report.concerns {
         match concern.kind {
             ConcernKind::OtherCluster(_) | ConcernKind::NeverJoined { .. } => {
                 findings.push(warning_of(concern, review));
+            }
+            ConcernKind::Unreadable(_) => {
+                findings.push(Status::Problem.finding(concern.with_short_name(names).to_string(), concern.fix()));
             }
             ConcernKind::WriteRefused { .. } | ConcernKind::CapacityOwed { .. } => {}
         }
@@ -100,7 +107,7 @@ pub(super) fn capacity(capture: &Capture, review: &Review) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (group, pods) in report.groups.iter().zip(pods_waiting_by_group(review)) {
         let name = report.group_names.short(&group.name);
-        let fix = "raise its MaxSize, and its bound in --nodes if it has one";
+        let fix = review.cluster.provider().words.fix_maximum;
         let raised =
             report.dry_run.raises.iter().find(|raise| raise.group == group.name).map_or(group.target, |raise| raise.to);
         let verb = if group.target >= group.max { "is at" } else { "is about to reach" };
@@ -143,6 +150,16 @@ pub(super) fn writes(review: &Review) -> Vec<Finding> {
         review.report.concerns.iter().filter(|concern| matches!(concern.kind, ConcernKind::WriteRefused { .. }));
     let findings = refused.map(|concern| warning_of(concern, review));
     or_ok(findings.collect(), "no write to a group has been refused in the last hour")
+}
+
+/// Finds the groups of which the provider cannot remove a chosen node.
+pub(super) fn scale_down(capture: &Capture, review: &Review) -> Vec<Finding> {
+    let findings = capture.groups.iter().filter_map(|group| {
+        let blocker = review.planner.scale_down_blocker(&group.name)?;
+        let name = review.report.group_names.short(&group.name);
+        Some(Status::Warning.finding(format!("group {name} is not scaled down, as {}", blocker.cause), blocker.fix))
+    });
+    or_ok(findings.collect(), "a chosen node can be removed from every group")
 }
 
 /// Finds the groups in which AZRebalance may terminate nodes.

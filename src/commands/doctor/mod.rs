@@ -12,7 +12,7 @@ use std::fmt::{self, Formatter};
 use serde::Serialize;
 use tideline_core::text::counted;
 use tideline_input::capture::{Capture, Review};
-use tideline_input::settings::Settings;
+use tideline_input::settings::{Provider, Settings};
 use tideline_output::table::Table;
 use tideline_output::wrap::paragraph;
 
@@ -32,7 +32,8 @@ pub struct Diagnosis {
 /// The results of the checks that need a live cluster and cloud.
 pub struct AccessChecks {
     pub rbac: Vec<Finding>,
-    pub iam: Vec<Finding>,
+    /// These are about IAM on AWS, and the provider's own checks elsewhere.
+    pub cloud: Vec<Finding>,
     /// Why the node groups could not be read.
     pub cloud_error: Option<String>,
 }
@@ -47,20 +48,24 @@ impl Diagnosis {
             Some(_) if settings.cloud.names_groups() => skipped("the groups cannot be read"),
             Some(advice) => vec![Status::Problem.finding("no group is managed", advice)],
         };
-        let (rbac, iam) = match access {
-            Some(access) => (access.rbac, access.iam),
+        let (rbac, cloud) = match access {
+            Some(access) => (access.rbac, access.cloud),
             None => (skipped("it needs a live cluster"), skipped("it needs a live account")),
         };
         let unless_no_groups =
             |findings| if capture.groups.is_empty() { skipped("no group was read") } else { findings };
+        let (cloud_check, (scale_down_check, scale_down)) = match settings.cloud.provider {
+            Provider::Aws => ("iam", ("azrebalance", groups::rebalancing(capture, review))),
+            _ => ("provider", ("scale-down", groups::scale_down(capture, review))),
+        };
         let all = [
             ("rbac", rbac),
-            ("iam", iam),
+            (cloud_check, cloud),
             ("discovery", discovery),
             ("templates", unless_no_groups(templates::check(capture, review))),
             ("capacity", unless_no_groups(groups::capacity(capture, review))),
             ("writes", unless_no_groups(groups::writes(review))),
-            ("azrebalance", unless_no_groups(groups::rebalancing(capture, review))),
+            (scale_down_check, unless_no_groups(scale_down)),
             ("pdbs", budgets::check(capture, &review.cluster)),
             ("controls", controls::check(review)),
         ];

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tideline_cloudprovider::{GroupTemplate, InstanceState, NodeGroup};
+use tideline_cloudprovider::{Declaration, GroupTemplate, InstanceState, NodeGroup, Vocabulary};
 use tideline_core::explain::{self, amount};
 use tideline_core::model::{Cluster, HashMap, Name, Node, Readiness, Taint, is_accelerator, keys};
 use tideline_core::planner::{Absence, Daemon, NextNode};
@@ -11,9 +11,10 @@ use tideline_input::capture::{Capture, Review};
 
 use super::finding::{Finding, Status, or_ok};
 
-const TEMPLATE_TAG: &str = "k8s.io/cluster-autoscaler/node-template";
 /// A prediction may be too high by this factor before it is reported.
 const TOLERANCE: f64 = 1.01;
+/// Where a group states only its machines' size, the usual reserve of the kernel and the kubelet is no mistake.
+const TOLERANCE_WITHOUT_CATALOG: f64 = 1.1;
 
 pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
     let ready = review.cluster.nodes().filter(|(_, node)| node.readiness == Readiness::Ready);
@@ -21,6 +22,8 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
     let selected = selected_labels(&review.cluster);
     let mut findings = Vec::new();
     let mut compared = 0;
+    let provider = review.cluster.provider();
+    let words = provider.words;
     for (group_index, report) in review.report.groups.iter().enumerate() {
         let Some(group) = capture.groups.iter().find(|group| group.name == report.name) else { continue };
         let name = review.report.group_names.short(&group.name);
@@ -39,18 +42,25 @@ pub(super) fn check(capture: &Capture, review: &Review) -> Vec<Finding> {
         if let Some(template) = group.template.as_deref()
             && !nodes.is_empty()
         {
-            let comparison = Comparison { name, group, template, nodes };
+            let comparison = Comparison { name, group, template, nodes, words };
             findings.extend(comparison.wrong_labels());
             findings.extend(comparison.undeclared_labels(&selected));
             findings.extend(comparison.taints(review));
-            findings.extend(comparison.resources(&review.cluster));
+            // Without a catalog, what the kubelet reserves is never predicted, and that matters only from zero.
+            if provider.catalog.is_some() || (group.min == 0 && !template.machines.is_empty()) {
+                findings.extend(comparison.resources(&review.cluster));
+            }
             compared += 1;
         }
     }
     findings.extend(daemon_set_pods(review));
     or_ok(
         findings,
-        format!("tags and predictions agree with real nodes; {} had nodes to compare", counted(compared, "group")),
+        format!(
+            "{} and predictions agree with real nodes; {} had nodes to compare",
+            words.declarations,
+            counted(compared, "group")
+        ),
     )
 }
 
@@ -110,6 +120,7 @@ struct Comparison<'c> {
     template: &'c GroupTemplate,
     /// Each node comes with its instance type. There is at least one.
     nodes: Vec<(&'c str, &'c Node)>,
+    words: &'c Vocabulary,
 }
 
 impl Comparison<'_> {
@@ -128,7 +139,7 @@ impl Comparison<'_> {
                 let real = first.labels.get(key).map_or("lack it".into(), |real| format!("have {key}={real}"));
                 findings.push(Status::Problem.finding(
                     format!("group {name} promises the label {key}={value}, and its nodes {real}"),
-                    format!("correct the tag {TEMPLATE_TAG}/label/{key}, or the kubelet's --node-labels"),
+                    format!("correct {}, or the kubelet's --node-labels", self.words.name_of(Declaration::Label(key))),
                 ));
             }
         }
@@ -154,8 +165,14 @@ impl Comparison<'_> {
                 && !predicted.iter().any(|labels| labels.contains_key(key.as_str()))
             {
                 findings.push(Status::Warning.finding(
-                    format!("pods select {key}={value}, which the nodes of group {name} have and its tags do not say"),
-                    format!("tag it {TEMPLATE_TAG}/label/{key}={value}, so that it is known from zero"),
+                    format!(
+                        "pods select {key}={value}, which the nodes of group {name} have and its {} do not say",
+                        self.words.declarations
+                    ),
+                    format!(
+                        "{}, so that it is known from zero",
+                        self.words.how_to_declare(Declaration::Label(&format!("{key}={value}")))
+                    ),
                 ));
             }
         }
@@ -172,21 +189,23 @@ impl Comparison<'_> {
         let missing = declared.iter().filter(matters).filter(|taint| nodes_with(taint) == 0).map(|taint| {
             Status::Problem.finding(
                 format!("group {name} promises the taint {}, and its nodes lack it", explain::taint(taint)),
-                format!("correct the tag {TEMPLATE_TAG}/taint/{}, or the kubelet's --register-with-taints", taint.key),
+                format!(
+                    "correct {}, or the kubelet's --register-with-taints",
+                    self.words.name_of(Declaration::Taint(&taint.key))
+                ),
             )
         });
         let shared =
             self.nodes[0].1.taints.iter().filter(matters).filter(|taint| nodes_with(taint) == self.nodes.len());
         let undeclared = shared.filter(|taint| !declared.contains(taint)).map(|taint| {
+            let entry = format!("{}={}:{:?}", taint.key, taint.value, taint.effect);
             Status::Warning.finding(
                 format!(
-                    "the nodes of group {name} have the taint {}, and its tags do not say so",
-                    explain::taint(taint)
+                    "the nodes of group {name} have the taint {}, and its {} do not say so",
+                    explain::taint(taint),
+                    self.words.declarations
                 ),
-                format!(
-                    "tag it {TEMPLATE_TAG}/taint/{}={}:{:?}, so that it is known from zero",
-                    taint.key, taint.value, taint.effect
-                ),
+                format!("{}, so that it is known from zero", self.words.how_to_declare(Declaration::Taint(&entry))),
             )
         });
         missing.chain(undeclared).collect()
@@ -194,6 +213,8 @@ impl Comparison<'_> {
 
     /// Finds the resources of which the template predicts more than the nodes offer.
     fn resources(&self, cluster: &Cluster) -> Vec<Finding> {
+        let has_catalog = cluster.provider().catalog.is_some();
+        let tolerance = if has_catalog { TOLERANCE } else { TOLERANCE_WITHOUT_CATALOG };
         let mut findings = Vec::new();
         for machine in &self.template.machines {
             let alike = Vec::from_iter(self.nodes.iter().filter(|(kind, _)| *kind == machine.instance_type));
@@ -212,12 +233,12 @@ impl Comparison<'_> {
                 let is_offered_otherwise = is_accelerator(resource) && plugin_works && !is_declared;
                 // A dump that was written by hand may well leave the disk out.
                 let is_disk_left_out = real == 0 && resource == "ephemeral-storage" && !is_declared;
-                let is_within_tolerance = *predicted as f64 <= real as f64 * TOLERANCE;
+                let is_within_tolerance = *predicted as f64 <= real as f64 * tolerance;
                 if is_within_tolerance || is_disk_left_out || is_offered_otherwise {
                     continue;
                 }
                 let group = self.name;
-                let kind = &machine.instance_type;
+                let kind = if has_catalog { &machine.instance_type } else { "node" };
                 let predicted = amount(resource, *predicted);
                 let shown = amount(resource, real);
                 let message = format!(
@@ -226,10 +247,15 @@ impl Comparison<'_> {
                 findings.push(match real {
                     0 => Status::Problem.finding(
                         message,
-                        format!("run the device plugin for {resource}, or remove the tag that promises it"),
+                        format!(
+                            "run the device plugin for {resource}, or remove {}",
+                            self.words.name_of(Declaration::Resource(resource))
+                        ),
                     ),
-                    _ => Status::Warning
-                        .finding(message, format!("tag the group {TEMPLATE_TAG}/resources/{resource}={shown}")),
+                    _ => Status::Warning.finding(
+                        message,
+                        self.words.how_to_declare(Declaration::Resource(&format!("{resource}={shown}"))),
+                    ),
                 });
             }
         }

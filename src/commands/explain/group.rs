@@ -116,11 +116,12 @@ fn facts_of_next_node(next: &NextNodeShape, shows_all: bool) -> Vec<(&'static st
     let capacity_type = if next.spot { "Spot" } else { "on-demand" };
     let source = match &next.learned_from {
         Some(node) => format!("learned from node {node}"),
-        None => "predicted from its launch template and tags".into(),
+        None => format!("predicted from {}", next.predicted_from),
     };
+    let or_unknown = |names: &[String]| if names.iter().all(String::is_empty) { "unknown".into() } else { list(names) };
     let mut facts = vec![
-        ("Next node", format!("{capacity_type} {}", list(&next.instance_types))),
-        ("  Zones", list(&next.zones)),
+        ("Next node", format!("{capacity_type} {}", or_unknown(&next.instance_types))),
+        ("  Zones", or_unknown(&next.zones)),
         ("  Shape", source),
         ("  Free", pairs(&next.free)),
         ("  Taints", next.taints.join(", ")),

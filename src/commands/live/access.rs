@@ -1,10 +1,10 @@
-//! `doctor`'s checks of RBAC and IAM permissions.
+//! `doctor`'s checks of RBAC permissions, and of access to the cloud.
 
 use http::Method;
 use serde_json::{Value, json};
 use tideline_core::model::{Kind, RESOURCES, Resource};
 use tideline_input::capture::{Autoscaler, Capture};
-use tideline_input::settings::Settings;
+use tideline_input::settings::{Provider, Settings};
 
 use crate::client::capture::Access;
 use crate::client::{Api, ApiError, RequestClass};
@@ -32,21 +32,25 @@ const STATUS_WRITES: [StatusWrite; 4] = [
 
 /// An RBAC permission that the controller needs on one resource.
 #[derive(Clone, Copy, Default)]
-struct Permission<'s> {
-    verbs: &'static [&'static str],
-    group: &'static str,
-    resource: &'static str,
-    namespace: &'s str,
-    name: &'s str,
+pub(super) struct Permission<'s> {
+    pub verbs: &'static [&'static str],
+    pub group: &'s str,
+    pub resource: &'static str,
+    pub namespace: &'s str,
+    pub name: &'s str,
     /// What is lost without it. `None` if it is required.
-    loss_if_denied: Option<&'static str>,
+    pub loss_if_denied: Option<&'static str>,
 }
 
 /// Checks what the controller may do in the cluster and in the cloud.
 pub(super) async fn check(access: &Access, capture: &Capture, settings: &Settings) -> AccessChecks {
     AccessChecks {
         rbac: rbac(access, capture, settings).await,
-        iam: if settings.cloud.names_groups() { iam(access) } else { skipped("no group is named") },
+        cloud: match settings.cloud.provider {
+            Provider::Aws if settings.cloud.names_groups() => iam(access),
+            Provider::Aws => skipped("no group is named"),
+            Provider::ClusterApi | Provider::ExternalGrpc => provider(access, capture, settings).await,
+        },
         cloud_error: access.cloud_error.clone(),
     }
 }
@@ -112,7 +116,7 @@ async fn rbac(access: &Access, capture: &Capture, settings: &Settings) -> Vec<Fi
     let needs = required_permissions(settings, access);
     let mut findings = Vec::new();
     if let Some(autoscaler) = &capture.autoscaler {
-        let who = format!("ServiceAccount {}/{}", autoscaler.key.namespace, autoscaler.service_account);
+        let who = account_of(autoscaler);
         match review(&access.api, Some(autoscaler), &who, &needs).await {
             Ok(found) => return found.into_iter().chain(unreadable(access)).collect(),
             Err(error) => findings.push(Status::Skipped.finding(format!("cannot ask what {who} may do: {error}"), "")),
@@ -128,6 +132,10 @@ async fn rbac(access: &Access, capture: &Capture, settings: &Settings) -> Vec<Fi
     findings
 }
 
+pub(super) fn account_of(autoscaler: &Autoscaler) -> String {
+    format!("ServiceAccount {}/{}", autoscaler.key.namespace, autoscaler.service_account)
+}
+
 /// Reports the kinds that this run could not list. An optional kind counts only if the cluster does not have it.
 fn unreadable(access: &Access) -> impl Iterator<Item = Finding> {
     let reported =
@@ -141,7 +149,7 @@ fn unreadable(access: &Access) -> impl Iterator<Item = Finding> {
 }
 
 /// Asks the API server about each permission. Without a `subject`, it asks about the current user.
-async fn review(
+pub(super) async fn review(
     api: &Api,
     subject: Option<&Autoscaler>,
     who: &str,
@@ -198,6 +206,25 @@ async fn is_allowed(
         format!("/apis/authorization.k8s.io/v1/{}subjectaccessreviews", if subject.is_some() { "" } else { "self" });
     let answer: Value = api.write(RequestClass::Action, Method::POST, &path, &json!({"spec": spec})).await?;
     Ok(answer["status"]["allowed"] == true)
+}
+
+/// Reports the provider's own checks, or why it could not be read.
+#[cfg_attr(not(feature = "clusterapi"), expect(unused_variables))]
+async fn provider(access: &Access, capture: &Capture, settings: &Settings) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Some(error) = &access.cloud_error {
+        let fix = settings.planner.provider.words.fix_failed_read;
+        findings.push(Status::Problem.finding(format!("cannot read the node groups: {error}"), fix));
+    }
+    for check in &access.provider_checks {
+        let status = if check.fix.is_some() { Status::Warning } else { Status::Ok };
+        findings.push(status.finding(&check.message, check.fix.clone().unwrap_or_default()));
+    }
+    #[cfg(feature = "clusterapi")]
+    if settings.cloud.provider == Provider::ClusterApi {
+        findings.extend(super::management_access::check(access, capture, settings).await);
+    }
+    findings
 }
 
 /// Reports the calls to the cloud that were denied while the input was read.

@@ -2,6 +2,8 @@
 
 mod access;
 mod installation;
+#[cfg(feature = "clusterapi")]
+mod management_access;
 mod pod_autoscalers;
 
 use anyhow::Result;

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 use tideline_core::model::{Resources, in_hours};
 use tideline_core::planner::PriceSource;
 use tideline_core::text::some_of;
+use tideline_input::settings::Provider;
 use tideline_output::bars::{self, Bar};
 use tideline_output::chart::{COLOURS, Chart, Frame, Series};
 use tideline_simulator::{Sample, Seconds};
@@ -76,14 +77,14 @@ fn figures(a: &Run, b: &Run) -> Markup {
 }
 
 fn assumptions(runs: &[Run]) -> Markup {
-    let built_in = PriceSource::built_in();
+    let built_in = Provider::Aws.capabilities().catalog.map(PriceSource::built_in).unwrap_or_default();
     html! {
         h2 { "Prices and assumptions" }
         ul.points {
             li {
                 @if runs.iter().any(|run| run.has_own_prices) { "Prices are the scenario's where it gives any. Others" }
                 @else { "Prices" }
-                " are " (built_in) ", and for Spot " (PriceSource::Estimate(built_in.dated())) ". "
+                " are " (built_in) ", and for Spot " (PriceSource::Estimate(built_in.dated().unwrap_or_default())) ". "
                 "Only instances are counted, without overlays or --discount."
             }
             li { "The cluster is simulated. A month is 730 hours at the average cost of the run." }

@@ -11,7 +11,9 @@ use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use tideline_cloudprovider::{CloudError, CloudErrorKind, CloudProvider, NodeGroup};
+use tideline_cloudprovider::{
+    Capabilities, CloudError, CloudProvider, NodeGroup, NodeMetadata, ResizeRequest, TerminationRequest,
+};
 use tideline_core::decode::{Editable, apply_edit, apply_status, decode, decode_template};
 use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, Scalable, UNFINISHED_PODS, workload_path};
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status, SurgeEdit};
@@ -28,6 +30,7 @@ const NOT_LEADING: &str = "the Lease may have expired";
 pub struct Actuator {
     pub api: Api,
     pub cloud: Arc<dyn CloudProvider>,
+    pub provider: Arc<Capabilities>,
     pub lease_guard: LeaseGuard,
 }
 
@@ -43,20 +46,25 @@ impl Actuator {
                 };
                 let with_details = |groups: Vec<NodeGroup>| {
                     let details = groups.iter().map(|group| (group.name.clone(), self.cloud.details(&group.name)));
-                    GroupsReply { details: details.collect(), groups }
+                    GroupsReply { details: details.collect(), groups, unreadable: self.cloud.unreadable_groups() }
                 };
                 Outcome::GroupsRead(read, result.map(with_details))
             }
             Action::ReadLaunchFailure { group } => {
                 Outcome::LaunchFailureRead { result: self.cloud.failed_launches(&group).await, group }
             }
-            Action::SetDesired { group, desired } => {
-                let result = self.write_to_cloud(self.cloud.set_desired(&group, desired)).await;
-                Outcome::DesiredSet { group, result }
+            Action::SetDesired { group, from, desired } => {
+                let request = ResizeRequest::new(group.as_str(), from, desired);
+                Outcome::DesiredSet { group, result: self.write_to_cloud(self.cloud.resize(&request)).await }
             }
-            Action::Terminate { group, instance, decrement } => {
-                let result = self.write_to_cloud(self.cloud.terminate(&instance, decrement)).await;
-                Outcome::Terminated { group, result }
+            Action::Terminate { group, instance, node, decrement } => {
+                let mut request = TerminationRequest::new(group.as_str(), instance.as_str());
+                request.decrement = decrement;
+                Outcome::Terminated { group, result: self.terminate(request, node).await }
+            }
+            Action::AbandonTerminations { group } => {
+                let result = self.write_to_cloud(self.cloud.abandon_terminations(&group)).await;
+                Outcome::TerminationsAbandoned { group, result }
             }
             Action::Protect { group, instances } => {
                 let instances = Vec::from_iter(instances.iter().map(Name::to_string));
@@ -122,6 +130,20 @@ impl Actuator {
         }
     }
 
+    /// The model keeps no annotations, so the node is read for a provider that needs them.
+    async fn terminate(&self, mut request: TerminationRequest, node: Option<Name>) -> Result<(), CloudError> {
+        #[derive(serde::Deserialize)]
+        struct WithMetadata {
+            metadata: NodeMetadata,
+        }
+        if let Some(node) = node.filter(|_| self.provider.terminates_by_node) {
+            let read = self.api.get::<WithMetadata>(RequestClass::Action, &format!("/api/v1/nodes/{node}")).await;
+            let unreadable = |error| CloudError::transient(format!("cannot read node {node}: {error}"));
+            request.node = Some(read.map_err(unreadable)?.metadata);
+        }
+        self.write_to_cloud(self.cloud.terminate_instance(&request)).await
+    }
+
     async fn write_status(&self, kind: Kind, key: &Key, status: &Status) -> Result<(), ApiError> {
         // A job waits for the answer to its request.
         let class = if kind == Kind::ProvisioningRequest { RequestClass::Action } else { RequestClass::Background };
@@ -139,7 +161,7 @@ impl Actuator {
     }
 
     async fn write_to_cloud(&self, call: impl Future<Output = Result<(), CloudError>>) -> Result<(), CloudError> {
-        if self.lease_guard.holds() { call.await } else { Err(CloudError::new(CloudErrorKind::Transient, NOT_LEADING)) }
+        if self.lease_guard.holds() { call.await } else { Err(CloudError::transient(NOT_LEADING)) }
     }
 
     /// Reads and replaces the node, as Cluster Autoscaler's role may update nodes but not patch them.
@@ -220,7 +242,7 @@ impl Actuator {
     /// Lists the nodes afresh, and returns the instance of each.
     async fn list_instances(&self) -> Result<Vec<Name>, ApiError> {
         let instance = |object| match object {
-            Object::Node(node) => Some(node.instance),
+            Object::Node(node) => Some(node.instance_by(self.provider.matching)),
             _ => None,
         };
         read_all(&mut self.api.list("/api/v1/nodes", "").only_for_decoding(Kind::Node), Kind::Node, instance).await

@@ -16,7 +16,6 @@ impl Recorder {
     pub fn on_notice(&mut self, notice: &Notice, shown: &Notice, cluster: &Cluster, now: Time) {
         let mut record =
             |subject, event_type, reason, message: &str| self.record(subject, event_type, reason, message, now);
-        let provider_id = |zone, instance| format!("aws:///{zone}/{instance}");
         match notice {
             Notice::Expander(remark) => record(Subject::Priorities, Warning, remark.reason(), &remark.to_string()),
             Notice::ScalingUp(Resize { group, from, to, max, .. }) => {
@@ -44,12 +43,12 @@ impl Recorder {
                 };
                 record(Subject::Status, Warning, reason, &message);
             }
-            Notice::UnregisteredRemoved { instance, zone, .. } => {
-                let message = format!("Removed unregistered node {}", provider_id(zone, instance));
+            Notice::UnregisteredRemoved { provider_id, .. } => {
+                let message = format!("Removed unregistered node {provider_id}");
                 record(Subject::Status, Normal, "DeleteUnregistered", &message);
             }
-            Notice::UnregisteredRemovalFailed { instance, zone, error, .. } => {
-                let message = format!("Failed to remove node {}: {error}", provider_id(zone, instance));
+            Notice::UnregisteredRemovalFailed { provider_id, error, .. } => {
+                let message = format!("Failed to remove node {provider_id}: {error}");
                 record(Subject::Status, Warning, "DeleteUnregisteredFailed", &message);
             }
             Notice::RemovalStarted { removal: removal @ RemovalInfo { node, empty: true, .. }, .. } => {
@@ -112,6 +111,9 @@ impl Recorder {
                 record(Subject::Node(node.clone()), Warning, "ClusterAutoscalerCleanup", &shown.to_string());
             }
             Notice::WriteRefused { .. } => record(Subject::Status, Warning, "WriteRefused", &shown.to_string()),
+            Notice::TerminationsAbandoned { .. } => {
+                record(Subject::Status, Normal, "ClusterAutoscalerCleanup", &shown.to_string());
+            }
             Notice::CapacityOwed { .. } => record(Subject::Status, Warning, "CapacityOwed", &shown.to_string()),
             Notice::CordonedToCancel { nodes, .. } => {
                 for node in nodes {

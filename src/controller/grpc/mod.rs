@@ -2,7 +2,6 @@
 //! decides.
 
 mod messages;
-mod verifier;
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -13,12 +12,12 @@ use http::uri::PathAndQuery;
 use tideline_core::model::Time;
 use tideline_core::planner::{ExternalExpander, Offer};
 use tideline_input::settings::GrpcSettings;
+use tideline_tls::CertificateVerifier;
 use tonic::client::Grpc;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tracing::{info, warn};
 
 use self::messages::{Request, Response};
-use self::verifier::CertificateVerifier;
 
 const METHOD: &str = "/grpcplugin.Expander/BestOptions";
 /// The limit for all the calls of one scan together.

@@ -76,7 +76,9 @@ impl Cost {
         set(unpriced, labels([]), spend.unpriced_instances as f64);
         for (capacity_type, source) in CapacityType::ALL.into_iter().zip(spend.sources) {
             let labels = labels([("capacity_type", capacity_type.name()), ("source", source.name())]);
-            set(age, labels, (report.at - source.dated()).as_secs() as f64);
+            if let Some(dated) = source.dated() {
+                set(age, labels, (report.at - dated).as_secs() as f64);
+            }
         }
     }
 }

@@ -78,7 +78,11 @@ mod tests {
         let failed =
             Notice::ScaleUpFailed { group: "a".into(), nodes: 1, failure, backoff_duration: Duration::ZERO, gpu: None };
         let refusal = WriteRefusal::OtherCluster { cluster: "other".into() };
-        let kind = ConcernKind::CapacityOwed { units: 1, since: Time::from_seconds(10) };
+        let kind = ConcernKind::CapacityOwed {
+            units: 1,
+            since: Time::from_seconds(10),
+            words: tideline_cloudprovider::Capabilities::default().words,
+        };
         let concerns = vec![Concern { group: r#"c "quoted""#.into(), kind }];
         trouble.on_notice(&failed, Time::from_seconds(20));
         trouble.on_notice(&Notice::WriteRefused { group: "b".into(), refusal }, Time::from_seconds(30));

@@ -22,7 +22,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range
 use prometheus_client::registry::Registry;
 use tideline_core::model::{Cluster, Time};
 use tideline_core::planner::{Notice, Planner, Report};
-use tideline_input::settings::Settings;
+use tideline_input::settings::{Provider, Settings};
 
 use self::controls::Controls;
 use self::cost::Cost;
@@ -79,7 +79,11 @@ impl Metrics {
             Histogram::new([0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 2.0, 5.0, 10.0, 20.0, 30.0, 60.0])
         });
         registry.register("function_duration_seconds", "Time spent in each part of the loop", durations.clone());
-        registry.register("aws_request_duration_seconds", "Time spent in calls to AWS", cloud_calls.clone());
+        let (name, help) = match settings.cloud.provider {
+            Provider::Aws => ("aws_request_duration_seconds", "Time spent in calls to AWS"),
+            _ => ("provider_request_duration_seconds", "Time spent in calls to the cloud provider"),
+        };
+        registry.register(name, help, cloud_calls.clone());
         let gauges = Gauges::new(&mut registry, settings);
         let counters = Counters::new(&mut registry);
         let custom = CustomMetrics::new();

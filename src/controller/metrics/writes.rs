@@ -47,7 +47,7 @@ impl Writes {
         self.owed_units.clear();
         let mut oldest = report.at;
         for Concern { group, kind } in &report.concerns {
-            if let ConcernKind::CapacityOwed { units, since } = kind {
+            if let ConcernKind::CapacityOwed { units, since, .. } = kind {
                 self.owed_units.get_or_create(&labels([("node_group", group)])).set((*units).into());
                 oldest = oldest.min(*since);
             }

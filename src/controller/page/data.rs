@@ -270,7 +270,7 @@ fn entries(history: &History, query: &Query) -> Paged<Entry> {
 impl Group {
     fn of(group: &GroupReport, cost: Option<f64>, names: &GroupNames) -> Self {
         let trouble = if let Some((failure, until)) = &group.backoff {
-            Some(Explainer::backoff_obstacle(failure, *until).message)
+            Some(Explainer::backoff_message(failure, *until))
         } else if !group.healthy {
             Some("too many of its nodes are unready".into())
         } else if group.target >= group.max && group.min < group.max {

@@ -88,7 +88,9 @@ impl CommandKeys {
     pub fn summary(&self, report: Option<&Report>, cluster: &Cluster, planner: &Planner) -> Summary {
         let mut summary = report.map(|report| Explainer { cluster, planner, report }.summary()).unwrap_or_default();
         if report.is_none() {
-            let error = planner.cloud_error().map(|error| SummaryEntry::of_cloud_error(error, Severity::Halt));
+            let error = planner
+                .cloud_error()
+                .map(|error| SummaryEntry::of_cloud_error(error, Severity::Halt, cluster.provider().words));
             summary.health.add(Vec::from_iter(error));
         }
         summary.health.add(self.watch_problems.clone());
@@ -119,7 +121,7 @@ impl CommandKeys {
         if !std::mem::replace(&mut self.groups_were_too_large, groups.has_names_only) && groups.has_names_only {
             warn!(
                 "the node groups take more than {} KiB in the status ConfigMap, so only their names are published, and \
-                 `tideline nodes`, `explain` and `plan` need AWS credentials",
+                 `tideline nodes`, `explain` and `plan` must read the cloud themselves",
                 groups::MAX_BYTES / 1024
             );
         }

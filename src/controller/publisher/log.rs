@@ -153,6 +153,7 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         | Notice::WriteRefused { group, .. }
         | Notice::CordonedToCancel { group, .. }
         | Notice::CapacityOwed { group, .. }
+        | Notice::TerminationsAbandoned { group, .. }
         | Notice::ScaleUpFailed { group, .. }
         | Notice::CapacityCancelled { group, .. }
         | Notice::UnregisteredRemoved { group, .. }

@@ -24,7 +24,7 @@ impl Watches {
     /// Starts a task for each kind that the planner reads, and one for `--overlay-file`.
     pub fn start(settings: &Settings, api: &Api, profile: SchedulerProfile, overlays: Option<OverlayWatch>) -> Self {
         let (sender, updates) = mpsc::channel(MAX_QUEUED_UPDATES);
-        let mut view = View::new(Cluster::new(settings.planner.demand.cluster_options()));
+        let mut view = View::new(Cluster::new(settings.planner.cluster_options()));
         view.cluster.profile = profile;
         let mut watchers = JoinSet::new();
         for resource in RESOURCES.iter().filter(|resource| settings.planner.watches(resource.kind)) {

@@ -72,9 +72,13 @@ impl Document for Node {
         let taints = spec.taints.0.into_iter();
         let labels = std::mem::take(&mut meta.labels);
         let is_set = |annotation| meta.annotation(annotation) == Some("true");
+        let provider_id = spec.provider_id.unwrap_or_default();
         let node = model::Node {
             name: meta.name.clone(),
-            instance: instance_id(spec.provider_id),
+            annotated_machine: if provider_id.is_empty() { annotated_machine(&meta) } else { Name::default() },
+            provider_id,
+            instance: Name::default(),
+            gpu_type: None,
             created: meta.created(),
             labels,
             taints: taints.map(|Taint { key, value, effect }| model::Taint { key, value: value.0, effect }).collect(),
@@ -99,16 +103,18 @@ impl Document for Node {
     }
 }
 
-/// Returns the last segment of a provider id. The zone before it is ignored, because it is sometimes missing or wrong.
-fn instance_id(provider_id: Option<Name>) -> Name {
-    provider_id.and_then(|id| id.trim_end_matches('/').rsplit('/').next().map(Name::new)).unwrap_or_default()
+fn annotated_machine(meta: &Meta) -> Name {
+    match keys::MACHINE.map(|key| meta.annotation(key)) {
+        [Some(namespace), Some(name)] => format!("{namespace}/{name}").into(),
+        _ => Name::default(),
+    }
 }
 
 /// The stand-in for a node that cannot be decoded.
 pub(super) fn unreadable(meta: &Meta, provider_id: Option<Name>) -> Object {
     Object::Node(Box::new(model::Node {
         name: meta.name.clone(),
-        instance: instance_id(provider_id),
+        provider_id: provider_id.unwrap_or_default(),
         unreadable: true,
         ..model::Node::default()
     }))

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use tideline_cloudprovider::notation::Quantity;
-use tideline_machines::{TRAIT_PREFIX, TRAITS};
+use tideline_cloudprovider::{TRAIT_PREFIX, TRAITS};
 
 use super::problem::quoting_advice;
 use super::selectors::distinct;

@@ -10,7 +10,9 @@ use serde_json::{Map, Value, json};
 use crate::model::{Kind, keys};
 
 /// The annotations that are read, by name or by prefix.
-const ANNOTATIONS: [&str; 14] = [
+const ANNOTATIONS: [&str; 16] = [
+    keys::MACHINE[0],
+    keys::MACHINE[1],
     keys::DELETION_COST,
     keys::CONSUMED_REQUEST[0],
     keys::GANG[0],

@@ -1,5 +1,7 @@
 //! Finds what keeps a pod from getting a node whatever the group.
 
+use tideline_cloudprovider::Vocabulary;
+
 use super::group_obstacles::pause_obstacle;
 use super::words::span;
 use super::{Cause, Explainer, Obstacle, filter_failures};
@@ -11,7 +13,9 @@ impl Explainer<'_> {
         let mut obstacles = self.obstacles_in_pod(pod);
         obstacles.extend(self.obstacles_in_cluster());
         if let Some(no_scale_up) = no_scale_up {
-            obstacles.extend(no_scale_up.refusals.iter().find_map(|(reason, _)| failure_on_any_node(reason)));
+            obstacles.extend(
+                no_scale_up.refusals.iter().find_map(|(reason, _)| failure_on_any_node(reason, self.vocabulary())),
+            );
             obstacles.extend(gang_obstacle(no_scale_up));
             let pauses = self.pauses(PauseScope::ScaleUp, None).into_iter();
             obstacles.extend(pauses.map(|pause| pause_obstacle(pause).briefly("scale-up is paused")));
@@ -98,7 +102,7 @@ impl Explainer<'_> {
         if self.report.groups.is_empty() {
             obstacles.push(Cause::Inventory.obstacle(
                 "no node group is managed",
-                "check --nodes and --node-group-auto-discovery with `tideline doctor`",
+                format!("{}; see `tideline doctor`", self.vocabulary().fix_no_groups),
             ));
         }
         if self.report.halt.is_some() {
@@ -121,10 +125,10 @@ impl Explainer<'_> {
 }
 
 /// Explains the reason if it is a filter failure that no group could avoid.
-fn failure_on_any_node(reason: &NoScaleUpReason) -> Option<Obstacle> {
+fn failure_on_any_node(reason: &NoScaleUpReason, vocabulary: &Vocabulary) -> Option<Obstacle> {
     match reason {
         NoScaleUpReason::FilterFailure(failure) if filter_failures::is_independent_of_node(failure) => {
-            Some(filter_failures::describe(failure))
+            Some(filter_failures::describe(failure, vocabulary))
         }
         _ => None,
     }

@@ -1,5 +1,7 @@
 //! Explains why a pod would not fit the next node of a group. In the messages, "its nodes" are the group's.
 
+use tideline_cloudprovider::{Declaration, Vocabulary};
+
 use super::obstacle::ObstacleKind;
 use super::words::{self, amount, unmet_requirements};
 use super::{Cause, Obstacle};
@@ -30,7 +32,7 @@ pub(super) fn obstacles_on_node(cluster: &Cluster, pod: &Pod, next: &NextNode) -
     }
     for (name, wanted) in profile.checked_requests(&pod.needs.requests).iter() {
         if wanted > next.free.get(&name) {
-            obstacles.push(insufficient_resource(&name, wanted, next));
+            obstacles.push(insufficient_resource(&name, wanted, next, cluster.provider().words));
         }
     }
     obstacles
@@ -84,14 +86,12 @@ fn unmet_node_affinity(cluster: &Cluster, pod: &Pod, node: &Node) -> Vec<Obstacl
         Some(affinity) if !affinity.matches(node) => unmet_in_nearest_term(affinity, &node.labels),
         _ => Vec::new(),
     };
+    let declare = cluster.provider().words.how_to_declare(Declaration::Label("KEY"));
     let in_pod_field = |field: &str, (key, unmet): (Name, String)| {
         Cause::Constraint
             .obstacle(
                 format!("the pod's {field} wants {unmet}"),
-                format!(
-                    "change the {field}; or if its nodes do have the label, tag the group \
-                 k8s.io/cluster-autoscaler/node-template/label/KEY"
-                ),
+                format!("change the {field}; or if its nodes do have the label, {declare}"),
             )
             .of_kind(kind_of_label(&key))
     };
@@ -122,13 +122,14 @@ fn unmet_in_nearest_term(selector: &NodeSelector, labels: &Labels) -> Vec<(Name,
     nearest.unwrap_or_else(|| vec![(Name::default(), "one node by name, which no new node has".into())])
 }
 
-fn insufficient_resource(name: &str, wanted: i64, NextNode { node, free, daemons }: &NextNode) -> Obstacle {
+fn insufficient_resource(name: &str, wanted: i64, next: &NextNode, vocabulary: &Vocabulary) -> Obstacle {
+    let NextNode { node, free, daemons } = next;
     let allocatable = node.allocatable.get(name);
     let free = free.get(name).max(0);
     let request = format!("the pod requests {} of {name}", amount(name, wanted));
     if allocatable == 0 {
-        let tag = format!("k8s.io/cluster-autoscaler/node-template/resources/{name}");
-        let fix = format!("use a group whose nodes have {name}; or if these do, tag the group {tag}");
+        let declare = vocabulary.how_to_declare(Declaration::Resource(name));
+        let fix = format!("use a group whose nodes have {name}; or if these do, {declare}");
         let obstacle = Cause::Request.obstacle(format!("{request}, and its nodes have none"), fix);
         return obstacle.of_kind(ObstacleKind::MissingResource).briefly(format!("no {name}"));
     }
@@ -186,8 +187,8 @@ pub(super) fn is_independent_of_node(filter_failure: &FilterFailure) -> bool {
 }
 
 /// Explains a filter failure that [`obstacles_on_node`] does not find.
-pub(super) fn describe(filter_failure: &FilterFailure) -> Obstacle {
-    let obstacle = message_and_fix(filter_failure);
+pub(super) fn describe(filter_failure: &FilterFailure, vocabulary: &Vocabulary) -> Obstacle {
+    let obstacle = message_and_fix(filter_failure, vocabulary);
     match filter_failure {
         FilterFailure::Taint(_) => obstacle.of_kind(ObstacleKind::Taint),
         FilterFailure::NodeAffinity | FilterFailure::AddedAffinity => obstacle.of_kind(ObstacleKind::Label),
@@ -208,7 +209,7 @@ pub(super) fn describe(filter_failure: &FilterFailure) -> Obstacle {
     }
 }
 
-fn message_and_fix(filter_failure: &FilterFailure) -> Obstacle {
+fn message_and_fix(filter_failure: &FilterFailure, vocabulary: &Vocabulary) -> Obstacle {
     use Cause::{Constraint, Request, Volume};
     match filter_failure {
         FilterFailure::Cordoned => Constraint.obstacle(
@@ -224,7 +225,7 @@ fn message_and_fix(filter_failure: &FilterFailure) -> Obstacle {
             .obstacle(format!("a DaemonSet uses host port {port} on its nodes"), "use another hostPort, or none"),
         FilterFailure::SpreadLabelMissing(key) => Constraint.obstacle(
             format!("the pod spreads over {key}, and its nodes lack that label"),
-            format!("if they do have it, tag the group k8s.io/cluster-autoscaler/node-template/label/{key}"),
+            format!("if they do have it, {}", vocabulary.how_to_declare(Declaration::Label(key))),
         ),
         FilterFailure::Spread(key) => Constraint.obstacle(
             format!("a node there would break the pod's topology spread over {key}"),

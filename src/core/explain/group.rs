@@ -11,7 +11,7 @@ use super::node_verdict::brief;
 use super::pending::EquivalentPods;
 use super::words::{self, amount, rounded};
 use super::{Explainer, NodeObstacle, Obstacle, nearest};
-use crate::model::{Name, PauseScope, Resources};
+use crate::model::{Name, PauseScope, Resources, keys};
 use crate::planner::{GroupFacts, GroupReport, NextNode, PlannedPlacement};
 use crate::text::counted;
 
@@ -67,8 +67,11 @@ pub struct LastFailure {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NextNodeShape {
-    /// The real node that the shape was last learned from. Without one, it is predicted from the launch template.
+    /// The real node that the shape was last learned from. Without one, it is a prediction.
     pub learned_from: Option<Name>,
+    /// What a prediction is made from, in words.
+    #[serde(skip)]
+    pub predicted_from: &'static str,
     pub instance_types: Vec<String>,
     pub zones: Vec<String>,
     pub spot: bool,
@@ -154,7 +157,7 @@ impl Explainer<'_> {
                 .next_nodes
                 .get(index)
                 .and_then(|nodes| nodes.first())
-                .map(|next| NextNodeShape::of(next, &facts)),
+                .map(|next| NextNodeShape::of(next, &facts, self.vocabulary().template_source)),
             pending: self.pending_for_group(index),
             kept: self.nodes_kept_in(name),
             warnings: concerns.chain(facts.warnings).collect(),
@@ -221,8 +224,16 @@ impl Explainer<'_> {
     fn obstacles_to_shrinking(self, group: &GroupReport) -> Vec<NodeObstacle> {
         let mut obstacles = self.obstacles_to_any_removal(Some(&group.name));
         if group.target <= group.min && group.min > 0 {
-            obstacles.push(NodeObstacle::at_minimum(format!("it is at its minimum size of {}", group.min)));
+            obstacles.push(NodeObstacle::at_minimum(
+                format!("it is at its minimum size of {}", group.min),
+                self.vocabulary(),
+            ));
         }
+        obstacles.extend(
+            self.planner
+                .scale_down_blocker(&group.name)
+                .map(|blocker| NodeObstacle::of_blocker(&blocker.cause, &blocker)),
+        );
         obstacles
     }
 }
@@ -247,16 +258,21 @@ impl GroupExplanation {
 }
 
 impl NextNodeShape {
-    fn of(NextNode { node, free, .. }: &NextNode, facts: &GroupFacts) -> Self {
+    fn of(NextNode { node, free, .. }: &NextNode, facts: &GroupFacts, predicted_from: &'static str) -> Self {
         let amounts = |resources: &Resources| {
             resources.iter().map(|(name, value)| (name.clone(), amount(&name, value.max(0)))).collect()
         };
         // The planner makes up a name for the node, and uses it for the labels that differ from node to node.
         let labels = node.labels.iter().filter(|(_, value)| **value != node.name);
         Self {
+            predicted_from,
             learned_from: facts.learned_from.clone(),
             instance_types: facts.instance_types.clone(),
-            zones: facts.zones.clone(),
+            zones: if facts.zones.is_empty() {
+                node.labels.get(keys::ZONE).iter().map(ToString::to_string).collect()
+            } else {
+                facts.zones.clone()
+            },
             spot: facts.next_is_spot,
             cost_per_hour: facts.price_of_next_node.map(rounded),
             allocatable: amounts(&node.allocatable),

@@ -43,7 +43,7 @@ impl Explainer<'_> {
         if group.target >= group.max || reason == Some(&NoScaleUpReason::AtMaximum) {
             let verb = if group.target >= group.max { "is at" } else { "would exceed" };
             let message = format!("it {verb} its max size of {}", group.max);
-            let fix = "raise the group's MaxSize, and its bound in --nodes if it has one";
+            let fix = self.vocabulary().fix_maximum;
             obstacles.push(Cause::Quota.obstacle(message, fix).of_kind(ObstacleKind::Maximum));
         }
         if !group.healthy {
@@ -65,11 +65,11 @@ impl Explainer<'_> {
             | NoScaleUpReason::Paused(_)
             | NoScaleUpReason::Unhealthy => return None,
             NoScaleUpReason::FilterFailure(failure) if filter_failures::is_independent_of_node(failure) => return None,
-            NoScaleUpReason::FilterFailure(failure) => filter_failures::describe(failure),
+            NoScaleUpReason::FilterFailure(failure) => filter_failures::describe(failure, self.vocabulary()),
             NoScaleUpReason::NoTemplate => Cause::Permission
                 .obstacle(
                     "it has no node, and Tideline cannot read its instance type",
-                    "grant ec2:DescribeLaunchTemplateVersions; `tideline doctor` says what AWS answered",
+                    self.vocabulary().fix_no_template,
                 )
                 .of_kind(ObstacleKind::UnknownNode)
                 .briefly("unknown instance type"),
@@ -98,7 +98,8 @@ impl Explainer<'_> {
                 .of_kind(ObstacleKind::Declined),
             NoScaleUpReason::DeliveredNodesDidNotFit { .. } => {
                 let fix = format!(
-                    "make its node-template tags match its real nodes, as `tideline doctor` shows, and then run {}",
+                    "make its {} match its real nodes, as `tideline doctor` shows, and then run {}",
+                    self.vocabulary().declarations,
                     self.retry_command(group, true)
                 );
                 Cause::Inventory
@@ -118,35 +119,32 @@ impl Explainer<'_> {
     /// Explains the group's backoff, if it is in one, with the command that ends it.
     pub fn backoff_of(self, group: &GroupReport) -> Option<Obstacle> {
         let (failure, until) = group.backoff.as_ref()?;
-        let mut obstacle = Self::backoff_obstacle(failure, *until);
+        let mut obstacle = self.backoff_obstacle(failure, *until);
         obstacle.fix +=
             &format!("; to try again before the backoff ends, run {}", self.retry_command(&group.name, false));
         Some(obstacle)
     }
 
     /// Explains that a group is in backoff after this failure.
-    pub fn backoff_obstacle(failure: &Failure, until: Time) -> Obstacle {
+    pub fn backoff_obstacle(self, failure: &Failure, until: Time) -> Obstacle {
+        let words = self.vocabulary();
         let (cause, fix) = match failure.kind {
             FailureKind::NoCapacity => {
                 (Cause::Inventory, "add instance types or zones to it, or a group to fall back on")
             }
-            FailureKind::Quota => (Cause::Quota, "raise the account's EC2 quota"),
+            FailureKind::Quota => (Cause::Quota, words.fix_quota),
             FailureKind::SubnetAddresses => (Cause::Inventory, "give it a subnet with free addresses"),
-            FailureKind::Permission => {
-                (Cause::Permission, "let Auto Scaling use the launch template's role, image and keys")
-            }
-            FailureKind::Resize if failure.denied => {
-                (Cause::Permission, "grant autoscaling:SetDesiredCapacity on the group, or renew the credentials")
-            }
-            FailureKind::Launch | FailureKind::Resize => {
-                (Cause::Inventory, "see `aws autoscaling describe-scaling-activities`")
-            }
+            FailureKind::Permission => (Cause::Permission, words.fix_denied_launch),
+            FailureKind::Resize if failure.denied => (Cause::Permission, words.fix_denied_resize),
+            FailureKind::Launch | FailureKind::Resize => (Cause::Inventory, words.fix_failed_launch),
             FailureKind::Timeout => (Cause::Inventory, "find out from an instance's kubelet log why it does not join"),
         };
-        // The end is given as a time and not as a duration, so that the message stays the same from scan to scan.
-        cause
-            .obstacle(format!("it is in backoff until {until} after a failed scale-up ({failure})"), fix)
-            .of_kind(ObstacleKind::Backoff)
+        cause.obstacle(Self::backoff_message(failure, until), fix).of_kind(ObstacleKind::Backoff)
+    }
+
+    /// The end is given as a time and not as a duration, so that the message stays the same from scan to scan.
+    pub fn backoff_message(failure: &Failure, until: Time) -> String {
+        format!("it is in backoff until {until} after a failed scale-up ({failure})")
     }
 }
 

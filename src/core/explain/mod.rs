@@ -21,6 +21,8 @@ mod summary;
 mod words;
 mod workload;
 
+use tideline_cloudprovider::Vocabulary;
+
 pub use self::group::{GroupExplanation, NextNodeShape, PodOutcome};
 pub use self::nearest::GroupVerdict;
 pub use self::node::{NodeExplanation, NodeObstacle};
@@ -40,4 +42,11 @@ pub struct Explainer<'a> {
     pub cluster: &'a Cluster,
     pub planner: &'a Planner,
     pub report: &'a Report,
+}
+
+impl Explainer<'_> {
+    /// The provider's part of the messages.
+    pub fn vocabulary(self) -> &'static Vocabulary {
+        self.cluster.provider().words
+    }
 }

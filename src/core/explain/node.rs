@@ -1,6 +1,7 @@
 //! Explains every reason why Tideline does not remove one node.
 
 use serde::Serialize;
+use tideline_cloudprovider::{Blocker, Vocabulary};
 
 use super::Explainer;
 use super::cost_mode::{ExitExplanation, MoveExplanation};
@@ -76,9 +77,12 @@ fn obstacle(kind: &'static str, message: impl ToString, fix: impl Into<String>) 
 }
 
 impl NodeObstacle {
-    pub(super) fn at_minimum(message: String) -> Self {
-        let fix = "lower the group's MinSize, and its bound in --nodes if it has one";
-        obstacle(kind::GROUP, message, fix).briefly("at its minimum size")
+    pub(super) fn at_minimum(message: String, vocabulary: &Vocabulary) -> Self {
+        obstacle(kind::GROUP, message, vocabulary.fix_minimum).briefly("at its minimum size")
+    }
+
+    pub(super) fn of_blocker(message: impl ToString, blocker: &Blocker) -> Self {
+        obstacle(kind::GROUP, message, &blocker.fix)
     }
 
     pub(super) fn is_timer(&self) -> bool {
@@ -218,10 +222,11 @@ impl Explainer<'_> {
                     Some(group) => format!("{reason} of {}", group.min),
                     None => reason.to_string(),
                 };
-                return NodeObstacle::at_minimum(message);
+                return NodeObstacle::at_minimum(message, self.vocabulary());
             }
+            UnremovableReason::GroupBlocked(blocker) => return NodeObstacle::of_blocker(reason, blocker),
             UnremovableReason::CannotGrow { need, .. } => {
-                let fix = "let its group grow, such as by raising its MaxSize; see `tideline doctor`".into();
+                let fix = "let its group grow, such as by raising its maximum size; see `tideline doctor`".into();
                 return NodeObstacle { message: reason.to_string(), fix, ..self.describe_unremovable(need, id, group) };
             }
             UnremovableReason::NotWorthwhileLongEnough { until } => {
@@ -238,9 +243,7 @@ impl Explainer<'_> {
             }
             UnremovableReason::OtherChangesFirst => (kind::LIMIT, "wait"),
             UnremovableReason::ScaleUpLimit => (kind::LIMIT, "wait, or raise --max-nodes-per-scaleup"),
-            UnremovableReason::NotManaged => {
-                (kind::GROUP, "give its Auto Scaling group the discovery tags, or name it in --nodes")
-            }
+            UnremovableReason::NotManaged => (kind::GROUP, self.vocabulary().fix_unmanaged_node),
             UnremovableReason::GroupOverMaximum => (kind::GROUP, "raise the group's MaxSize"),
             UnremovableReason::ZonesWouldBeUneven => (kind::GROUP, "suspend the group's AZRebalance process"),
             UnremovableReason::InstanceRefresh | UnremovableReason::RefreshUnknown => {

@@ -27,6 +27,7 @@ impl Notice {
             | Self::CapacityCancelled { group, .. }
             | Self::CordonedToCancel { group, .. }
             | Self::CapacityOwed { group, .. }
+            | Self::TerminationsAbandoned { group, .. }
             | Self::UnregisteredRemoved { group, .. }
             | Self::UnregisteredRemovalFailed { group, .. }
             | Self::RemovalStarted { removal: RemovalInfo { group, .. }, .. }

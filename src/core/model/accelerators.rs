@@ -50,7 +50,7 @@ impl Resources {
 impl Node {
     /// The node's allocatable accelerators. If it is labelled as having some, a resource of unknown name counts as one.
     pub fn accelerators(&self) -> impl Iterator<Item = (&Name, i64)> {
-        let any_name_counts = self.labels.get(keys::ACCELERATOR).is_some() && self.allocatable.gpus().is_none();
+        let any_name_counts = self.gpu_type.is_some() && self.allocatable.gpus().is_none();
         self.allocatable.possible_accelerators().filter(move |(name, _)| any_name_counts || is_accelerator(name))
     }
 }

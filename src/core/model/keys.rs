@@ -11,7 +11,8 @@ pub const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
 pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
-pub const ACCELERATOR: &str = "k8s.amazonaws.com/accelerator";
+/// The annotations in which Cluster API names the namespace and the name of a node's Machine.
+pub const MACHINE: [&str; 2] = ["cluster.x-k8s.io/cluster-namespace", "cluster.x-k8s.io/machine"];
 pub const EKS_NODE_GROUP: &str = "eks.amazonaws.com/nodegroup";
 pub const EKSCTL_INSTANCE_ID: &str = "alpha.eksctl.io/instance-id";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";

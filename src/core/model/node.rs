@@ -1,7 +1,7 @@
 //! A node, reduced to the fields that decisions read, and taints with their tolerations.
 
 use serde::{Deserialize, Serialize};
-use tideline_cloudprovider::CapacityType;
+use tideline_cloudprovider::{Capabilities, CapacityType, NodeMatching};
 
 use super::{Features, Labels, Name, Resources, Time, keys};
 
@@ -9,8 +9,14 @@ use super::{Features, Labels, Name, Resources, Time, keys};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: Name,
-    /// The last segment of `spec.providerID`. It is empty until that is set.
+    /// `spec.providerID`. It is empty until that is set.
+    pub provider_id: Name,
+    /// The Machine that Cluster API's annotations name, as `namespace/name`. It is kept only without a provider id.
+    pub annotated_machine: Name,
+    /// The id of its instance, if it names one. This and `gpu_type` are set by [`Self::identify`].
     pub instance: Name,
+    /// The value of the provider's GPU label.
+    pub gpu_type: Option<Name>,
     pub created: Time,
     pub labels: Labels,
     pub taints: Vec<Taint>,
@@ -31,7 +37,7 @@ pub struct Node {
     /// An annotation says that it is no longer the autoscaler's concern.
     pub disowned: bool,
     pub removal_record: Option<RemovalRecord>,
-    /// Only its name and instance could be decoded.
+    /// Only its name and provider id could be decoded.
     pub unreadable: bool,
     /// The storage classes for which a template node will publish capacity of its own. It is empty on a real node.
     pub expected_storage: Box<[Name]>,
@@ -75,6 +81,22 @@ pub struct RemovalRecord {
 }
 
 impl Node {
+    /// Fills in the fields that depend on the provider. A cluster does this for every node that it takes in.
+    pub fn identify(&mut self, provider: &Capabilities) {
+        self.instance = self.instance_by(provider.matching);
+        self.gpu_type = self.labels.get(&provider.gpu_label).cloned();
+    }
+
+    /// The id of the instance that it names under this rule. It is empty if there is none.
+    pub fn instance_by(&self, matching: NodeMatching) -> Name {
+        if self.provider_id.is_empty() && matching == NodeMatching::ClusterApi {
+            return self.annotated_machine.clone();
+        }
+        let instance = matching.instance_id(&self.provider_id);
+        // A clone shares the text, which is long on some clouds.
+        if instance == self.provider_id.as_str() { self.provider_id.clone() } else { Name::new(instance) }
+    }
+
     pub fn taint(&self, key: &str) -> Option<&Taint> {
         self.taints.iter().find(|taint| taint.key == key)
     }

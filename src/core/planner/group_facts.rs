@@ -46,7 +46,12 @@ impl Planner {
             last_failure: group.backoff.as_ref().map(|backoff| backoff.failure.clone()).zip(failed_at),
             learned_from: group.learned.as_ref().map(|learned| learned.newest_node.clone()),
             instance_types,
-            zones: template.iter().flat_map(|template| &template.zones).map(|zone| zone.name.clone()).collect(),
+            zones: template
+                .iter()
+                .flat_map(|template| &template.zones)
+                .map(|zone| zone.name.clone())
+                .filter(|name| !name.is_empty())
+                .collect(),
             next_is_spot: group.cloud.spot.at_the_margin(group.target() + 1) > 0.0,
             price_of_next_node: group.price_of_next_node(group.target()),
             warnings: group.cloud.warnings.clone(),
@@ -56,7 +61,7 @@ impl Planner {
     /// A scan tests the cluster-wide limits only for a pod that needs a node, so this lays the nodes out again.
     fn may_add_a_node(&self, cluster: &Cluster, index: usize, now: Time) -> Result<(), NoScaleUpReason> {
         let mut groups = self.groups.all.clone();
-        if let Some(why) = &groups[index].cloud.cannot_launch {
+        if let Some(why) = groups[index].cannot_launch() {
             return Err(NoScaleUpReason::CannotLaunch(why.clone()));
         }
         let census = Census::take(cluster, &mut groups, &self.settings, &mut Outbox { now, ..Outbox::default() });

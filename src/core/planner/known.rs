@@ -1,6 +1,8 @@
 //! What the planner knows of the groups and their instances, for those who show or publish it.
 
-use tideline_cloudprovider::{CapacityType, GroupDetails, Instance, NodeGroup};
+use std::collections::BTreeMap;
+
+use tideline_cloudprovider::{Blocker, CapacityType, GroupDetails, Instance, NodeGroup};
 
 use crate::model::{Name, Time};
 use crate::planner::Planner;
@@ -31,6 +33,11 @@ impl Planner {
     /// When the last good listing of all groups was asked for.
     pub fn groups_listed_at(&self) -> Option<Time> {
         self.groups.last_listed()
+    }
+
+    /// The groups that exist and could not be read, by name.
+    pub fn unreadable_groups(&self) -> &BTreeMap<String, Blocker> {
+        &self.groups.unreadable
     }
 
     /// The groups in name order, in a form that another planner can take as a reply from the cloud.
@@ -67,6 +74,11 @@ impl Planner {
     pub fn cost_of(&self, resize: &Resize) -> Option<f64> {
         let group = &self.groups.all[self.groups.position(&resize.group).ok()?];
         (resize.from..resize.to).map(|size| group.price_of_next_unit(size)).sum()
+    }
+
+    /// Why the provider cannot remove a chosen node of the group now.
+    pub fn scale_down_blocker(&self, group: &str) -> Option<Box<Blocker>> {
+        self.groups.all[self.groups.position(group).ok()?].scale_down_blocker()
     }
 
     /// Why raising the group would launch nothing. Another cluster's group is a concern of the report's instead.

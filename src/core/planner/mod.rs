@@ -49,6 +49,7 @@ mod types;
 mod unregistered_nodes;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub use context::{ExternalExpander, Offer};
 pub use group_facts::GroupFacts;
@@ -104,10 +105,10 @@ impl Planner {
         Self {
             rng: ChaCha8Rng::seed_from_u64(seed),
             schedule: schedule::Schedule::new(&settings),
+            groups: groups::Groups::new(Arc::clone(&settings.provider)),
+            pricing: pricing::Pricing::new(Arc::clone(&settings.provider)),
             settings,
-            groups: groups::Groups::default(),
             controls: controls::Controls::default(),
-            pricing: pricing::Pricing::default(),
             interruptions: interruptions::Interruptions::default(),
             pod_injector: demand::PodInjector::default(),
             hints: scale_up::Hints::default(),
@@ -141,6 +142,7 @@ impl Planner {
             Outcome::LaunchFailureRead { group, result } => groups.on_launch_failure(&group, result, out),
             Outcome::DesiredSet { group, result } => groups.on_desired_set(&group, result, &settings.health, out),
             Outcome::Terminated { group, result } => groups.on_terminated(&group, result, out),
+            Outcome::TerminationsAbandoned { group, result } => groups.on_abandoned(&group, result, out),
             Outcome::Protected { group, result } => groups.on_protected(&group, result, out),
             Outcome::NodeEdited { node, edit: NodeEdit::Cordon, result } => {
                 self.removals.on_cordoned(&node, result, now)
@@ -154,7 +156,7 @@ impl Planner {
             }
             Outcome::NodeEdited { node, .. } => self.scale_down.soft_taints.on_edited(&node, now),
             Outcome::NodeRead { node, result, queued } => self.removals.on_read(&node, result, queued, now),
-            Outcome::NodesListed(result) => self.unregistered_nodes.on_listed(result, now),
+            Outcome::NodesListed(result) => self.unregistered_nodes.on_listed(result, groups, now),
             Outcome::Evicted { node, pod, result } => self.removals.on_evicted(&node, pod, result, out),
             Outcome::SurgePodCreated { node, pod, result } => {
                 self.removals.on_surge_pod_created(&node, pod, result, out)

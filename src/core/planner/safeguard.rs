@@ -63,6 +63,12 @@ pub enum Safeguard {
     ReleaseSurgePods,
     /// Only such pods get a deletion cost as can be deleted without skewing a topology spread.
     KeepSpreadAtScaleIn,
+    /// No instance is terminated while the provider would take another, or none.
+    RespectTheProvidersLimits,
+    /// An increase by a delta that had no answer is not sent again until a read shows that it has had no effect.
+    NeverRepeatAnIncrease,
+    /// What a termination that was cut short has left on an instance is taken back.
+    AbandonUnfinishedTerminations,
 }
 
 #[cfg(not(feature = "testing"))]

@@ -159,7 +159,7 @@ impl Planner {
             if !is_recent {
                 group.drop_timers();
             }
-            group.clamp_times(&self.settings.health, now);
+            group.clamp_times(&self.settings, now);
         }
         self.groups.remembered = state.groups;
 

@@ -2,7 +2,10 @@
 //! table of flags has the defaults.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
+
+use tideline_cloudprovider::Capabilities;
 
 use crate::model::{ClusterOptions, Kind, Window};
 use crate::planner::types::RemovalReason;
@@ -10,6 +13,8 @@ use crate::planner::types::RemovalReason;
 /// Everything that configures the planner.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlannerSettings {
+    /// What the `--cloud-provider` can do.
+    pub provider: Arc<Capabilities>,
     /// `--scan-interval`: the longest wait from one scan to the next.
     pub scan_interval: Duration,
     /// `--frequent-loops-enabled`: also scan as soon as there is something to act on.
@@ -52,6 +57,15 @@ pub struct PlannerSettings {
 }
 
 impl PlannerSettings {
+    pub fn cluster_options(&self) -> ClusterOptions {
+        ClusterOptions {
+            provider: Arc::clone(&self.provider),
+            expendable_priority_cutoff: self.demand.expendable_priority_cutoff,
+            bypassed_schedulers: self.demand.bypassed_schedulers.clone(),
+            anticipates_replicas: self.demand.pod_injection_limit.is_some(),
+        }
+    }
+
     /// Whether the caller must watch this kind of object. A kind that serves one feature is watched only while that is
     /// on.
     pub fn watches(&self, kind: Kind) -> bool {
@@ -88,14 +102,6 @@ pub struct DemandSettings {
 }
 
 impl DemandSettings {
-    pub fn cluster_options(&self) -> ClusterOptions {
-        ClusterOptions {
-            expendable_priority_cutoff: self.expendable_priority_cutoff,
-            bypassed_schedulers: self.bypassed_schedulers.clone(),
-            anticipates_replicas: self.pod_injection_limit.is_some(),
-        }
-    }
-
     pub fn allows(&self, scheduler: &str) -> bool {
         self.allowed_schedulers.is_empty() || self.allowed_schedulers.iter().any(|name| name == scheduler)
     }

@@ -2,7 +2,7 @@
 //!
 //! There is no node to drain, so it must be certain that the instance is this cluster's and really has no node. The
 //! nodes are listed afresh just before a termination. Nothing is terminated while a node whose `providerID` names no
-//! instance may run pods, as that node could be this instance.
+//! known instance may run pods, as that node could be this instance.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub(super) struct UnregisteredNodes {
     wanted: BTreeSet<Unregistered>,
     /// The instances whose termination has been sent.
     sent: BTreeSet<Unregistered>,
-    /// How many nodes the last scan saw that name no EC2 instance.
+    /// How many nodes the last scan saw that name no known instance.
     nodes_without_instance: usize,
     /// When the list of nodes that is on its way was asked for.
     listing: Option<Time>,
@@ -45,16 +45,26 @@ struct Unregistered {
     zone: Name,
 }
 
+/// The nodes that could be any instance's.
+fn unknown_nodes(cluster: &Cluster, groups: &Groups) -> Vec<NodeId> {
+    let is_unknown = |node: &Node| {
+        groups.is_unknown_id(&node.instance) && Machine::of(node, cluster.provider().matching) != Machine::Elsewhere
+    };
+    cluster.nodes().filter(|(_, node)| is_unknown(node)).map(|(id, _)| id).collect()
+}
+
 /// What the cluster shows of an instance that no node names.
-fn occupancy(group: &Group, position: usize, cluster: &Cluster) -> Occupancy {
+fn occupancy(group: &Group, position: usize, unknown_nodes: &[NodeId], cluster: &Cluster) -> Occupancy {
     let history = &group.histories[position];
+    let has_failed = group.details.failed_instances.contains_key(&group.cloud.instances[position].id);
     // Only an instance that Tideline ordered is known to have been launched about when it was first seen.
     let is_older = |node: &Node| history.ordered_by_us && node.created + MAX_DISCOVERY_LAG < history.first_seen;
     let may_hold_work = |id: NodeId, node: &Node| {
         let takes_pods = node.readiness == Readiness::Ready && node.taint(keys::UNINITIALIZED_TAINT).is_none();
         takes_pods || cluster.pods_on(id).any(|pod| !pod.belongs_to_node())
     };
-    let unknown = cluster.nodes().filter(|(_, node)| Machine::of(node) == Machine::Unknown && !is_older(node));
+    let unknown = unknown_nodes.iter().filter_map(|id| Some((*id, cluster.slots()[*id].node.as_deref()?)));
+    let unknown = unknown.filter(|(_, node)| !has_failed && !is_older(node));
     let possible_nodes = unknown.filter(|(id, node)| may_hold_work(*id, node)).map(|(_, node)| &node.name);
     Occupancy::NoNode {
         // Instances that somebody else ordered, and that have not joined either, suggest that they all join elsewhere.
@@ -77,13 +87,17 @@ impl UnregisteredNodes {
         if census.groups.iter().all(|members| members.overdue.is_empty()) {
             return;
         }
-        self.nodes_without_instance = cluster.nodes().filter(|(_, node)| !node.instance.starts_with("i-")).count();
+        self.nodes_without_instance = cluster.nodes().filter(|(_, node)| groups.is_unknown_id(&node.instance)).count();
+        let unknown_nodes = unknown_nodes(cluster, groups);
         for (group, members) in groups.all.iter_mut().zip(&census.groups) {
+            if group.scale_down_blocker().is_some() {
+                continue;
+            }
             let mut units_above_minimum = group.units_above_minimum(group.filled);
             for position in &members.overdue {
                 let instance = group.cloud.instances[*position].clone();
                 let id = Name::new(&instance.id);
-                let occupancy = occupancy(group, *position, cluster);
+                let occupancy = occupancy(group, *position, &unknown_nodes, cluster);
                 // Checking now saves listing the nodes, and warns the operator even if the minimum keeps the instance.
                 let write = Write::Terminate { instance: id.clone(), decrement: 0, occupancy };
                 if group.check_write(&write, cluster, out).is_err() {
@@ -104,11 +118,11 @@ impl UnregisteredNodes {
 
     /// Takes the instance ids of a fresh list of nodes, and spares those instances. The list confirms nothing if it has
     /// more nodes without an instance than the scan saw.
-    pub fn on_listed(&mut self, result: Result<Vec<Name>, String>, now: Time) {
+    pub fn on_listed(&mut self, result: Result<Vec<Name>, String>, groups: &Groups, now: Time) {
         let Some(asked) = self.listing.take() else { return };
         match result {
             Ok(instances)
-                if instances.iter().filter(|id| !id.starts_with("i-")).count() <= self.nodes_without_instance =>
+                if instances.iter().filter(|id| groups.is_unknown_id(id)).count() <= self.nodes_without_instance =>
             {
                 let before = self.wanted.len();
                 self.wanted.retain(|unregistered| !instances.contains(&unregistered.instance));
@@ -123,21 +137,23 @@ impl UnregisteredNodes {
     }
 
     pub fn advance(&mut self, cluster: &Cluster, groups: &mut Groups, health: &HealthSettings, out: &mut Outbox) {
+        let unknown_nodes = if self.wanted.is_empty() { Vec::new() } else { unknown_nodes(cluster, groups) };
         for unregistered in self.wanted.union(&self.sent).cloned().collect::<Vec<_>>() {
             if let Some(group) = groups.get_mut(&unregistered.group) {
                 let Unregistered { group: name, instance, zone } = unregistered.clone();
+                let provider_id = group.provider.matching.provider_id(&instance, &zone);
                 match group.termination_progress(&instance, out) {
                     Progress::Pending => continue,
                     Progress::Idle if self.wanted.contains(&unregistered) => {
-                        self.try_to_terminate(unregistered, group, cluster, health, out);
+                        self.try_to_terminate(unregistered, group, &unknown_nodes, cluster, health, out);
                         continue;
                     }
                     Progress::Done if self.sent.contains(&unregistered) => {
-                        out.note(Notice::UnregisteredRemoved { group: name, instance, zone });
+                        out.note(Notice::UnregisteredRemoved { group: name, instance, zone, provider_id });
                         out.rescan = true;
                     }
                     Progress::Failed(error) => {
-                        out.note(Notice::UnregisteredRemovalFailed { group: name, instance, zone, error });
+                        out.note(Notice::UnregisteredRemovalFailed { group: name, instance, provider_id, error });
                         self.not_before = out.now + RETRY_DELAY;
                     }
                     Progress::Idle | Progress::Done => {}
@@ -153,6 +169,7 @@ impl UnregisteredNodes {
         &mut self,
         unregistered: Unregistered,
         group: &mut Group,
+        unknown_nodes: &[NodeId],
         cluster: &Cluster,
         health: &HealthSettings,
         out: &mut Outbox,
@@ -170,14 +187,18 @@ impl UnregisteredNodes {
             Termination::NotInService
         } else {
             let minimum = if health.force_delete_unregistered { Minimum::Ignore } else { Minimum::Keep };
-            group.terminate(instance, minimum, Some(occupancy(group, position, cluster)), cluster, out)
+            group.terminate(instance, minimum, Some(occupancy(group, position, unknown_nodes, cluster)), cluster, out)
         };
         match termination {
             Termination::Sent => {
                 self.sent.insert(unregistered);
             }
             Termination::NotYet => {}
-            Termination::AtMinimum | Termination::Uneven | Termination::NotInService | Termination::Refused(_) => {
+            Termination::AtMinimum
+            | Termination::Uneven
+            | Termination::NotInService
+            | Termination::Blocked(_)
+            | Termination::Refused(_) => {
                 self.wanted.remove(&unregistered);
                 self.not_before = out.now + RETRY_DELAY;
             }

@@ -129,7 +129,7 @@ fn last_signs(node: &Node, history: &History) -> (&'static str, String) {
     } else if history.last_removal_of(&node.instance).is_some_and(|last| last.facts.reason == TERMINATION_FAILED) {
         (
             "unconfirmed",
-            "after AWS had failed Tideline's call to terminate it, which may still have taken effect".into(),
+            "after the cloud had failed Tideline's call to terminate it, which may still have taken effect".into(),
         )
     } else if is_marked && node.removal_record.is_some() {
         ("unconfirmed", "while Tideline was removing it, and no termination was recorded".into())

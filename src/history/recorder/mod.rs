@@ -136,7 +136,7 @@ impl Context<'_> {
                 let entry = Entry::new(self.now, self.about_group(Kind::CapacityCancelled, group));
                 Entry { sizes: Some((*from, *to)), ..entry }
             }
-            Notice::UnregisteredRemoved { group, instance, zone } => {
+            Notice::UnregisteredRemoved { group, instance, zone, .. } => {
                 let facts = self.about_instance(Kind::UnregisteredRemoved, instance, group);
                 Entry { instance: instance.clone(), ..Entry::new(self.now, Facts { zone: zone.clone(), ..facts }) }
             }

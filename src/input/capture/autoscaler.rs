@@ -132,7 +132,7 @@ impl Autoscaler {
         Ok((invocation.with_base_flags(&flags)?, unresolved.map(|name| format!("--{name}")).collect()))
     }
 
-    fn has_flag(&self, name: &str) -> bool {
+    pub fn has_flag(&self, name: &str) -> bool {
         self.arguments.iter().any(|argument| argument.starts_with(&format!("--{name}")))
     }
 

@@ -1,12 +1,13 @@
 //! What a capture holds, and the planner's view of the cluster that is built from it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tideline_cloudprovider::{GroupDetails, LaunchFailure, NodeGroup, Price};
+use tideline_cloudprovider::{Blocker, GroupDetails, LaunchFailure, NodeGroup, Price};
 use tideline_core::decode::decode;
 use tideline_core::model::{Cluster, Key, Kind, Outage, Resource, Time};
 use tideline_core::planner::settings::PlannerSettings;
@@ -59,12 +60,22 @@ pub struct CloudFacts {
     /// The key is the group's name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, GroupDetails>,
+    /// The groups that exist and could not be read, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unreadable_groups: BTreeMap<String, Blocker>,
+    /// The provider's GPU label. Without it, that of `--cloud-provider` applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_label: Option<String>,
 }
 
 impl Capture {
     /// Builds the view of the cluster that a controller with these settings would have.
     pub fn cluster(&self, settings: &PlannerSettings) -> Cluster {
-        let mut cluster = Cluster::new(settings.demand.cluster_options());
+        let mut options = settings.cluster_options();
+        if let Some(label) = &self.cloud.gpu_label {
+            Arc::make_mut(&mut options.provider).gpu_label.clone_from(label);
+        }
+        let mut cluster = Cluster::new(options);
         cluster.profile = self.scheduler.profile.clone();
         for ((kind, _), json) in &self.objects {
             if settings.watches(*kind)

@@ -17,6 +17,7 @@ use super::{omissions, stream};
 use crate::files::overlays;
 use crate::files::scheduler_config::SchedulerConfig;
 use crate::flags::Invocation;
+use crate::settings::Provider;
 
 const MAX_NODES_IN_GROUP: u32 = 100_000;
 const MAX_TOTAL_WEIGHT: u32 = 1 << 26;
@@ -76,6 +77,8 @@ pub fn read(
         let note_on_groups = if has_described_groups {
             "the description of the groups has no prices, failed launches or instance refreshes; \
              `tideline snapshot` saves those too"
+        } else if settings.cloud.provider != Provider::Aws {
+            "no file has node groups; `tideline snapshot` saves them with the cluster"
         } else {
             "no file has node groups; add the output of `aws autoscaling describe-auto-scaling-groups`"
         };

@@ -1,6 +1,6 @@
 //! The groups of a capture that `--nodes` names, by their full or their short names.
 
-use tideline_cloudprovider::NodeGroup;
+use tideline_cloudprovider::{NodeGroup, NodeMatching};
 use tideline_core::decode::decode;
 use tideline_core::model::{Kind, Object, keys};
 
@@ -61,7 +61,7 @@ impl Capture {
         let objects =
             self.all(Kind::Node).filter_map(|(_, json)| decode(Kind::Node, json.get().as_bytes()).ok()?.object);
         let instance = |object| match object {
-            Object::Node(node) => Some(node.instance.to_string()),
+            Object::Node(node) => Some(node.instance_by(NodeMatching::Ec2InstanceId).to_string()),
             _ => None,
         };
         objects.filter_map(instance).collect()

@@ -133,9 +133,12 @@ fn as_notes(notices: &[Notice], names: &GroupNames) -> Vec<String> {
 fn answer(Capture { groups, cloud, .. }: &Capture, action: Action) -> Option<Outcome> {
     Some(match action {
         Action::ReadGroups(read) => {
-            let asked =
-                groups.iter().filter(|group| read.names.as_ref().is_none_or(|names| names.contains(&group.name)));
-            let reply = GroupsReply { groups: asked.cloned().collect(), details: cloud.details.clone() };
+            let asked = groups.iter().filter(|group| read.asks_for(&group.name));
+            let reply = GroupsReply {
+                groups: asked.cloned().collect(),
+                details: cloud.details.clone(),
+                unreadable: cloud.unreadable_groups.clone(),
+            };
             Outcome::GroupsRead(read, Ok(reply))
         }
         Action::ReadLaunchFailure { group } => {

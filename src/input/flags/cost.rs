@@ -1,6 +1,7 @@
 //! Builds the settings for cost and disruption. Some of their flags take an amount followed by `;KEY=VALUE` pairs.
 
 use std::collections::BTreeMap;
+use tideline_cloudprovider::PriceBasis;
 
 use tideline_cloudprovider::notation::{parse_duration, parse_headroom};
 use tideline_core::model::Window;
@@ -17,12 +18,12 @@ use super::values::Values;
 
 const WINDOW_KEYS: [&str; 3] = ["schedule", "duration", "timezone"];
 
-pub fn pricing(values: &Values, expanders: &Chain) -> Result<PricingSettings, Error> {
+pub fn pricing(values: &Values, expanders: &Chain, basis: PriceBasis) -> Result<PricingSettings, Error> {
     let decides = expanders.uses_prices() || values.bool("consolidate") || values.bool("exit-order");
     let source = values.one_of("price-source", &["auto", "aws", "built-in"])?;
     Ok(PricingSettings {
         decides,
-        asks_the_cloud: source == "aws" || (source == "auto" && decides),
+        asks_the_cloud: basis == PriceBasis::InstanceType && (source == "aws" || (source == "auto" && decides)),
         overlay_file: values.optional("overlay-file"),
         cluster_overlays: values.bool("enable-node-overlays"),
         discount: values.read("discount", discount)?,

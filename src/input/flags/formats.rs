@@ -92,6 +92,9 @@ pub fn named_group(text: &str) -> Result<NamedGroup, String> {
 
 /// Parses `asg:tag=KEY[=VALUE],...`. A key without a value matches any value.
 pub fn discovery_tags(text: &str) -> Result<Vec<(String, Option<String>)>, String> {
+    if text.starts_with("clusterapi:") {
+        return Err("this form needs --cloud-provider=clusterapi".into());
+    }
     let tags = text
         .strip_prefix("asg:tag=")
         .ok_or("expected asg:tag=KEY[=VALUE],..., such as asg:tag=k8s.io/cluster-autoscaler/enabled")?;

@@ -45,10 +45,10 @@ fn completed_flags(subcommand: Option<&Subcommand>) -> impl Iterator<Item = Arg>
     })
 }
 
-const ABOUT: &str = "Grows and shrinks AWS Auto Scaling groups to fit the pods of a Kubernetes cluster.\n\
+const ABOUT: &str = "Grows and shrinks node groups to fit the pods of a Kubernetes cluster.\n\
                      Takes Cluster Autoscaler's flags. With no command, it runs the autoscaler.";
 
-const PLUGIN_ABOUT: &str = "Explains and controls Tideline, an autoscaler for AWS Auto Scaling groups.\n\
+const PLUGIN_ABOUT: &str = "Explains and controls Tideline, an autoscaler for Kubernetes node groups.\n\
                             Only pause, resume, drain and retry change anything. As a kubectl plugin, it runs the \
                             autoscaler only as a dry run.";
 

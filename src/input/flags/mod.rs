@@ -22,6 +22,7 @@ mod operands;
 mod pflag;
 mod positionals;
 mod program;
+mod provider;
 #[cfg(test)]
 mod reference;
 mod report;
@@ -121,9 +122,10 @@ fn has_effect(name: &str, effect: Effect) -> bool {
 }
 
 /// These flags name the addresses, files and other surroundings of one process, so they mean nothing elsewhere.
-const LOCAL_FLAGS: [&str; 17] = [
+const LOCAL_FLAGS: [&str; 18] = [
     "address",
     "cloud-config",
+    "clusterapi-cloud-config-authoritative",
     "debugging-snapshot-enabled",
     "dry-run",
     "grpc-expander-cert",

@@ -46,7 +46,7 @@ pub fn warnings(values: &Values) -> Vec<String> {
     if values.bool("dry-run") && !values.text("interruption-queue").is_empty() {
         warnings.push("--interruption-queue is not read with --dry-run, as that would hide its messages".into());
     }
-    if values.is_given("lifecycle-hook") && values.text("interruption-queue").is_empty() {
+    if !values.list("lifecycle-hook").is_empty() && values.text("interruption-queue").is_empty() {
         warnings.push("--lifecycle-hook has no effect without --interruption-queue".into());
     }
     for (names, switch) in DEPENDENT_FLAGS {
@@ -56,6 +56,7 @@ pub fn warnings(values: &Values) -> Vec<String> {
             }
         }
     }
+    warnings.extend(super::provider::warnings(values));
     warnings.extend(super::cost_mode::warnings(values));
     warnings.extend(super::finance::warnings(values));
     warnings.extend(super::extensions::warnings(values));

@@ -1,6 +1,6 @@
 //! Builds the [`Settings`] from the flags' values, with the checks that involve more than a value's type.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tideline_cloudprovider::notation::format_duration;
@@ -12,19 +12,19 @@ use tideline_core::planner::settings::{
 
 use super::error::Error;
 use super::values::{Value, Values};
-use super::{cost, cost_mode, extensions, formats};
+use super::{cost, cost_mode, extensions, formats, provider};
 use crate::settings::{
-    ApiSettings, CloudSettings, ControllerSettings, LeaseSettings, LivenessSettings, LogSettings, PageSettings,
-    Settings,
+    ApiSettings, ControllerSettings, LeaseSettings, LivenessSettings, LogSettings, PageSettings, Settings,
 };
 
 /// Builds the settings. It also writes derived values back to `values`, so that `--print-config` shows what is in
 /// force.
 pub fn build(values: &mut Values) -> Result<Settings, Error> {
     cost_mode::apply(values)?;
+    provider::reset_other_providers_flags(values)?;
     derive_values(values);
     Ok(Settings {
-        cloud: cloud(values)?,
+        cloud: provider::settings(values)?,
         planner: planner(values)?,
         controller: controller(values)?,
         logging: LogSettings {
@@ -55,23 +55,6 @@ fn derive_values(values: &mut Values) {
     }
 }
 
-fn cloud(values: &Values) -> Result<CloudSettings, Error> {
-    values.one_of("cloud-provider", &["aws"])?;
-    // As in Cluster Autoscaler, a group keeps its first bounds and a tag takes its last value.
-    let mut named_groups = values.read_each("nodes", formats::named_group)?;
-    let mut seen = BTreeSet::new();
-    named_groups.retain(|group| seen.insert(group.name.clone()));
-    let tags = values.read_each("node-group-auto-discovery", formats::discovery_tags)?;
-    Ok(CloudSettings {
-        cloud_config: values.optional("cloud-config"),
-        named_groups,
-        discovery_tags: last_of_each_key(tags.concat()),
-        cluster_name: values.optional("cluster-name"),
-        static_instance_list: values.bool("aws-use-static-instance-list"),
-        interruption_queue: values.optional("interruption-queue"),
-    })
-}
-
 fn last_of_each_key<T>(pairs: Vec<(String, T)>) -> Vec<(String, T)> {
     BTreeMap::from_iter(pairs).into_iter().collect()
 }
@@ -81,8 +64,10 @@ fn planner(values: &Values) -> Result<PlannerSettings, Error> {
         return Err(values.invalid("scan-interval", "it must be above zero"));
     }
     let scale_up = scale_up(values)?;
+    let provider = provider::chosen(values)?.capabilities();
     Ok(PlannerSettings {
-        pricing: cost::pricing(values, &scale_up.expanders)?,
+        pricing: cost::pricing(values, &scale_up.expanders, provider.prices)?,
+        provider: provider.into(),
         consolidation: cost::consolidation(values)?,
         exit_order: cost::exit_order(values)?,
         recycling: cost::recycling(values),

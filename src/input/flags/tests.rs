@@ -53,7 +53,8 @@ fn no_name_is_in_the_table_twice() {
 /// A valid value other than the default, unless the flag has only one.
 fn other_value(flag: &Flag) -> Option<String> {
     Some(match (flag.name, Value::default_of(flag)) {
-        ("cloud-provider" | "estimator" | "leader-elect-resource-lock", _) => return None,
+        ("estimator" | "leader-elect-resource-lock", _) => return None,
+        ("cloud-provider", _) => "clusterapi".into(),
         (_, Value::Bool(default)) => (!default).to_string(),
         (_, Value::Int(default)) => (default + 1).to_string(),
         (_, Value::Float(default)) => (default + 0.125).to_string(),
@@ -84,7 +85,8 @@ fn each_setting_changes_something_of_its_own_and_no_other_flag_changes_anything(
             } else {
                 value
             };
-            let changed = settings(&format!("{SWITCHES} --{}={value}", flag.name));
+            let provider = if flag.name.starts_with("clusterapi-") { "clusterapi" } else { "aws" };
+            let changed = settings(&format!("{SWITCHES} --cloud-provider={provider} --{}={value}", flag.name));
             match (topic.effect, flag.name) {
                 (_, "ignore-taint") => assert!(changed != base && seen.contains(&changed)),
                 (Effect::Setting, name) => assert!(!seen.contains(&changed), "--{name} does nothing"),

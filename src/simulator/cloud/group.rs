@@ -1,16 +1,19 @@
 //! One Auto Scaling group: its instances, how it picks those to terminate, and the stages that each goes through.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tideline_cloudprovider::{CapacityType, GroupDetails, Instance, InstanceState, LifecycleAction, NodeGroup};
+use tideline_cloudprovider::{
+    Capabilities, CapacityType, GroupDetails, Instance, InstanceState, LaunchFailure, LifecycleAction, NodeGroup,
+};
 use tideline_core::model::{Name, Time};
 
 use super::launching::LaunchAttempts;
 use crate::agenda::Agenda;
 use crate::kube::Kube;
 use crate::ledger::TerminationCause;
-use crate::scenario::Group;
+use crate::scenario::{Group, Prices};
 
 /// The time from a termination until the node is marked unreachable.
 const UNREACHABLE_DELAY: Duration = Duration::from_secs(15);
@@ -32,7 +35,10 @@ pub struct ScalingGroup {
     pub shutdown_time: Duration,
     /// How many instances the group has ever had.
     pub launched: u32,
-    /// Until when an instance refresh is reported.
+    /// How many instances it has listed that never existed.
+    pub(super) failed: u32,
+    pub(super) provider: Arc<Capabilities>,
+    /// Until when an instance refresh is reported, or on Cluster API a rollout.
     pub refreshing_until: Time,
     /// The running time of the instances that have been terminated, by type.
     pub(super) terminated_running_time: BTreeMap<(String, CapacityType), Duration>,
@@ -61,6 +67,13 @@ pub struct Server {
     /// The name that its node has or will have.
     pub node: Name,
     pub provider_id: String,
+    /// A Machine changes its id when it registers. These are the id that it will get, and the one that it had.
+    pub(super) later_id: Option<String>,
+    pub former_id: Option<String>,
+    /// Why it has failed to launch, under a provider that lists such instances.
+    pub failure: Option<LaunchFailure>,
+    /// A termination on Cluster API has got no further than its first step.
+    pub has_delete_mark: bool,
     pub launched: Time,
     pub capacity_type: CapacityType,
     /// Whether AWS has announced that it will interrupt the instance.
@@ -107,8 +120,10 @@ pub(super) enum Stage {
 }
 
 impl ScalingGroup {
-    pub(super) fn new(spec: Group) -> Self {
-        Self {
+    pub(super) fn new(spec: Group, provider: Arc<Capabilities>) -> Self {
+        let mut group = Self {
+            provider,
+            failed: 0,
             spec,
             servers: Vec::new(),
             flagged_bounds: None,
@@ -121,7 +136,16 @@ impl ScalingGroup {
             terminated_running_time: BTreeMap::new(),
             lowered: false,
             attempts: LaunchAttempts::default(),
+        };
+        if !group.is_on_aws() {
+            group.drop_aws_features();
         }
+        group
+    }
+
+    /// The index in `servers` of the instance that has this id, or has had it.
+    pub fn position(&self, id: &str) -> Option<usize> {
+        self.servers.iter().position(|server| server.instance.id == id || server.former_id.as_deref() == Some(id))
     }
 
     pub fn active(&self) -> impl Iterator<Item = &Server> {
@@ -143,7 +167,7 @@ impl ScalingGroup {
         let spec = &self.spec;
         let (min, max) = self.flagged_bounds.unwrap_or((spec.min, spec.max));
         let min = min.clamp(spec.min, spec.max);
-        NodeGroup {
+        let group = NodeGroup {
             name: spec.name.to_string(),
             min,
             max: max.clamp(min, spec.max),
@@ -156,15 +180,19 @@ impl ScalingGroup {
             cannot_launch: self.launches_suspended.then(|| "its Launch process is suspended".into()),
             rebalances_zones: self.rebalances(),
             warnings: Vec::new(),
-        }
+        };
+        if self.is_on_aws() { group } else { self.as_others_describe(group) }
     }
 
-    pub fn details(&self) -> GroupDetails {
+    pub(super) fn details(&self, prices: &Prices, now: Time) -> GroupDetails {
         let mut details = GroupDetails::default();
         details.clusters.extend(self.cluster_tag.clone());
         details.short_name = self.spec.short_name().map(Into::into);
         details.tries_other_zones = self.spec.template.zones.len() > 1;
         details.launches_suspended = self.launches_suspended;
+        if !self.is_on_aws() {
+            self.add_details_of_others(&mut details, prices, now);
+        }
         details
     }
 
@@ -258,7 +286,13 @@ impl ScalingGroup {
                 kube.delete_node(node);
             }
             _ if self.servers[index].instance.state == InstanceState::Terminating => {}
-            Stage::Registered => self.servers[index].register(&self.spec, kube.now, kube),
+            Stage::Registered => {
+                let server = &mut self.servers[index];
+                if let Some(id) = server.later_id.take() {
+                    server.former_id = Some(std::mem::replace(&mut server.instance.id, id));
+                }
+                server.register(&self.spec, kube.now, kube);
+            }
             Stage::Ready => kube.ready_node(node, kube.now),
             Stage::DevicesReady => kube.report_devices(node),
             Stage::AgentsReady => kube.remove_startup_taints(&self.spec, node),

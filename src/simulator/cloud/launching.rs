@@ -88,6 +88,7 @@ impl ScalingGroup {
                 continue;
             }
             let node = self.start(*serial, zone, &machine, now).node;
+            self.give_newest_an_early_id();
             self.attempts.last_failure = None;
             self.attempts.retry = None;
             if outage.is_none() && self.joins_this_cluster() {
@@ -95,8 +96,31 @@ impl ScalingGroup {
             }
             return true;
         }
+        if self.provider.lists_instances_early {
+            return self.list_failed_instance(*serial, zone, first_failure, now);
+        }
         self.on_launch_failed(zone, first_failure, agenda, now);
         false
+    }
+
+    /// Adds an instance that fills its place in the group until it is deleted, and never runs.
+    fn list_failed_instance(&mut self, serial: u64, zone: String, failure: Option<LaunchFailure>, now: Time) -> bool {
+        let Some(machine) = self.spec.template.machines.first().cloned() else { return false };
+        self.start(serial, zone, &machine, now);
+        self.give_newest_an_early_id();
+        (self.launched, self.failed) = (self.launched - 1, self.failed + 1);
+        if let Some(server) = self.servers.last_mut() {
+            server.failure = failure;
+        }
+        true
+    }
+
+    fn give_newest_an_early_id(&mut self) {
+        if self.is_on_cluster_api()
+            && let Some(server) = self.servers.last_mut()
+        {
+            server.later_id = Some(std::mem::replace(&mut server.instance.id, format!("default/{}", server.node)));
+        }
     }
 
     pub fn joins_this_cluster(&self) -> bool {
@@ -132,8 +156,9 @@ impl ScalingGroup {
     /// Adds a running instance to the group. It has no node yet.
     pub(super) fn start(&mut self, serial: u64, zone: String, machine: &Machine, now: Time) -> Server {
         self.launched += 1;
+        let provider_id = self.next_provider_id(serial, &zone);
         let instance = Instance {
-            id: format!("i-{serial:08x}"),
+            id: self.provider.matching.instance_id(&provider_id).into(),
             zone,
             instance_type: machine.instance_type.clone(),
             weight: machine.weight,
@@ -141,15 +166,26 @@ impl ScalingGroup {
             protected: self.spec.protected,
             drifted: false,
         };
-        let node = format!("{}-{}", self.spec.name, self.launched).into();
+        let node = format!("{}-{}", self.spec.name, self.launched + self.failed).into();
         let capacity_type = self.next_capacity_type(machine.weight);
         let provider_id = match self.membership {
             #[cfg(test)]
             Membership::ForeignProviderIds => format!("rancher://{serial}"),
-            _ => format!("aws:///{}/{}", instance.zone, instance.id),
+            _ => provider_id,
         };
-        let server =
-            Server { instance, node, provider_id, launched: now, capacity_type, warned: false, held_by_hook: None };
+        let server = Server {
+            instance,
+            node,
+            provider_id,
+            later_id: None,
+            former_id: None,
+            failure: None,
+            has_delete_mark: false,
+            launched: now,
+            capacity_type,
+            warned: false,
+            held_by_hook: None,
+        };
         self.servers.push(server.clone());
         server
     }

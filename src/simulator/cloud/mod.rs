@@ -1,15 +1,20 @@
 //! Simulates AWS Auto Scaling. This file has the calls that it answers, and `group` has what one group does by itself.
+//! `other_providers` has what differs under another `--cloud-provider`.
 
 mod billing;
 mod group;
 mod interruptions;
 mod launching;
+mod other_providers;
 mod queue;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tideline_cloudprovider::{CloudError, CloudErrorKind, FailedLaunches, InterruptionCause, NodeGroup};
+use tideline_cloudprovider::{
+    Capabilities, CloudError, CloudErrorKind, FailedLaunches, GroupDetails, InterruptionCause, NodeGroup,
+};
 use tideline_core::model::{Name, Time};
 
 pub use self::group::ScalingGroup;
@@ -33,6 +38,7 @@ pub struct Cloud {
     pub groups: BTreeMap<Name, ScalingGroup>,
     pub prices: Prices,
     pub queue: Queue,
+    provider: Arc<Capabilities>,
     /// Each job comes with the name of its group.
     agenda: Agenda<(Name, Job)>,
     /// The number in the id of the latest instance or failed launch.
@@ -40,14 +46,17 @@ pub struct Cloud {
 }
 
 impl Cloud {
+    pub fn new(provider: Arc<Capabilities>) -> Self {
+        Self { provider, ..Self::default() }
+    }
+
     /// Adds a group whose instances have been running for a while.
     pub fn add(&mut self, spec: Group, kube: &mut Kube) {
         let name = spec.name.clone();
-        let mut group = ScalingGroup::new(spec);
+        let mut group = ScalingGroup::new(spec, Arc::clone(&self.provider));
         for RunningInstance { zone, machine, mut node } in std::mem::take(&mut group.spec.running) {
             self.serial += 1;
-            let id = group.start(self.serial, zone, &machine, kube.now).instance.id;
-            node["spec"]["providerID"] = format!("aws:///{id}").into();
+            node["spec"]["providerID"] = group.start(self.serial, zone, &machine, kube.now).provider_id.into();
             let real_name = node["metadata"]["name"].as_str().unwrap_or_default();
             if let Some(server) = group.servers.last_mut() {
                 server.node = Name::new(real_name);
@@ -73,6 +82,10 @@ impl Cloud {
         self.groups.values().filter(wanted).map(ScalingGroup::describe).collect()
     }
 
+    pub fn details(&self, group: &str, now: Time) -> GroupDetails {
+        self.groups.get(group).map(|group| group.details(&self.prices, now)).unwrap_or_default()
+    }
+
     pub fn launch_failure(&self, group: &str, now: Time) -> Option<FailedLaunches> {
         self.groups.get(group)?.attempts.failed_launches(now)
     }
@@ -90,6 +103,23 @@ impl Cloud {
             server.instance.protected = true;
         }
         Ok(())
+    }
+
+    /// Resizes a group on the autoscaler's request.
+    pub fn resize(&mut self, name: &str, from: u32, to: u32, now: Time) -> Result<(), CloudError> {
+        let size = self.groups.get(name).map_or(Ok(to), |group| group.size_after_resize(from, to))?;
+        self.set_desired(name, size, now)
+    }
+
+    /// Terminates an instance on the autoscaler's request.
+    pub fn terminate_on_request(&mut self, id: &str, decrement: bool, kube: &mut Kube) -> Result<(), CloudError> {
+        let found = self.groups.values().find_map(|group| Some((group, &group.servers[group.position(id)?])));
+        if let Some((group, server)) = found
+            && !group.admits_termination(server, decrement, kube.now)?
+        {
+            return Ok(());
+        }
+        self.terminate(id, decrement, TerminationCause::Termination, kube)
     }
 
     pub fn set_desired(&mut self, name: &str, desired: u32, now: Time) -> Result<(), CloudError> {
@@ -115,7 +145,7 @@ impl Cloud {
         kube: &mut Kube,
     ) -> Result<(), CloudError> {
         let found = self.groups.values_mut().find_map(|group| {
-            let index = group.servers.iter().position(|server| server.instance.id == id)?;
+            let index = group.position(id)?;
             Some((group, index))
         });
         let (group, index) =

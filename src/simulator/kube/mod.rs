@@ -17,9 +17,11 @@ mod volumes;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tideline_cloudprovider::Capabilities;
 use tideline_core::decode::{Decoded, apply_status, decode};
 use tideline_core::model::{Cluster, ClusterOptions, Key, Kind, Name, Resource, Time, Uid};
 use tideline_core::planner::Status;
@@ -80,9 +82,10 @@ enum Job {
     EvictFromUnreachableNode(Name, Time),
 }
 
-impl Default for Kube {
-    fn default() -> Self {
+impl Kube {
+    pub fn new(provider: Arc<Capabilities>) -> Self {
         let everything_counts = ClusterOptions {
+            provider,
             expendable_priority_cutoff: i64::MIN,
             bypassed_schedulers: Vec::new(),
             anticipates_replicas: false,
@@ -110,9 +113,7 @@ impl Default for Kube {
             serial: 0,
         }
     }
-}
 
-impl Kube {
     /// Creates the object, or replaces it.
     pub fn apply(&mut self, manifest: &Manifest) {
         let Manifest { id, role, json, timings } = manifest;

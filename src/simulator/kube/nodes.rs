@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tideline_cloudprovider::{Instance, Machine, ResourceList, Taint};
+use tideline_cloudprovider::{Capabilities, Instance, Machine, ResourceList, Taint};
 use tideline_core::decode::Decoded;
 use tideline_core::model::{Effect, Key, Kind, Name, Node, Time, Uid, keys};
 use tideline_core::planner::Reading;
@@ -222,12 +222,14 @@ impl Kube {
 /// Returns what a node of this group and machine is like once it has started in the group's first zone.
 pub fn new_node_of(group: &Group, machine: &Machine) -> Node {
     let zone = group.template.zones.first().map_or("", |zone| &zone.name);
-    Node {
+    let mut node = Node {
         labels: labels_of(group, machine, zone).into_iter().collect(),
         taints: group.template.taints.iter().chain(&group.real.taints).map(Into::into).collect(),
         allocatable: (&group.offered(machine)).into(),
         ..Node::default()
-    }
+    };
+    node.identify(&Capabilities::default());
+    node
 }
 
 fn labels_of<'g>(group: &'g Group, machine: &'g Machine, zone: &str) -> BTreeMap<&'g str, &'g str> {

@@ -37,6 +37,8 @@ pub struct Group {
     pub spot: SpotShare,
     /// The timeout of the group's lifecycle hook on terminations, if it has one.
     pub lifecycle_hook: Option<Duration>,
+    /// The price that a snapshot's provider gave for the group.
+    pub price_per_hour: Option<f64>,
     pub real: RealNodes,
     pub outages: Vec<Outage>,
     /// The instances that the group starts with, if it comes from a snapshot.
@@ -227,6 +229,7 @@ impl Written {
             spot: SpotShare { on_demand_base: self.on_demand_base.0, percent: self.spot_percent.0 },
             lifecycle_hook: self.lifecycle_hook.map(|timeout| timeout.0),
             real,
+            price_per_hour: None,
             outages: self.outages.0,
             running: Vec::new(),
         })

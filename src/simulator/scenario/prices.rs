@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use tideline_cloudprovider::CapacityType;
+use tideline_cloudprovider::{CapacityType, SPOT_ESTIMATE};
 use tideline_core::text::suggestion;
-use tideline_machines::{SPOT_ESTIMATE, list_price};
+use tideline_machines::list_price;
 
 use super::Group;
 

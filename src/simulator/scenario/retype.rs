@@ -30,6 +30,7 @@ impl Group {
             overrides: self.overrides.clone(),
             real: self.real.clone(),
             running: Vec::new(),
+            price_per_hour: None,
             outages: Vec::new(),
             ..*self
         };

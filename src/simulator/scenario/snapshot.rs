@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tideline_cloudprovider::{InstanceState, Machine, NodeGroup};
+use tideline_cloudprovider::{GroupTemplate, Instance, InstanceState, Machine, NodeGroup};
 use tideline_core::decode::decode;
 use tideline_core::model::{
     Cluster, DeletionCost, HashSet, Key, Kind, Name, Node, Pod, RESOURCES, Resource, Time, keys,
@@ -207,19 +207,18 @@ fn as_at_start(node: &Node, capture: &Capture) -> Value {
 }
 
 fn as_group(group: &NodeGroup, nodes: &[&Node], capture: &Capture) -> Result<Group> {
-    let is_usable = |template: &&Arc<tideline_cloudprovider::GroupTemplate>| {
-        !template.machines.is_empty() && !template.zones.is_empty()
+    let is_usable = |template: &&Arc<GroupTemplate>| !template.machines.is_empty() && !template.zones.is_empty();
+    let declared = group.template.as_ref().filter(is_usable).cloned();
+    let template = declared.or_else(|| shown_by_a_node(group, nodes.first()?));
+    let template = &template.context("its instance type is not known; see `tideline doctor`")?;
+    let type_of = |instance: &Instance| match &instance.instance_type {
+        listed if listed.is_empty() => template.machines[0].instance_type.clone(),
+        listed => listed.clone(),
     };
-    let template =
-        group.template.as_ref().filter(is_usable).context("its instance type is not known; see `tideline doctor`")?;
     let running =
         group.instances.iter().filter(|instance| instance.state == InstanceState::Active).filter_map(|instance| {
             let node = nodes.iter().find(|node| node.instance == instance.id && !node.unreadable)?;
-            let machine = Machine {
-                instance_type: instance.instance_type.clone(),
-                weight: instance.weight,
-                ..Machine::default()
-            };
+            let machine = Machine { instance_type: type_of(instance), weight: instance.weight, ..Machine::default() };
             Some(RunningInstance { zone: instance.zone.clone(), machine, node: as_at_start(node, capture) })
         });
     Ok(Group {
@@ -235,14 +234,31 @@ fn as_group(group: &NodeGroup, nodes: &[&Node], capture: &Capture) -> Result<Gro
         az_rebalance: group.rebalances_zones,
         spot: group.spot,
         lifecycle_hook: None,
+        price_per_hour: capture
+            .cloud
+            .details
+            .get(&group.name)
+            .and_then(|details| details.price_per_hour)
+            .map(f64::from),
         real: as_real(template, nodes),
         outages: Vec::new(),
         running: running.collect(),
     })
 }
 
+/// Completes the template of a group whose provider does not say how large its nodes are.
+fn shown_by_a_node(group: &NodeGroup, node: &Node) -> Option<Arc<GroupTemplate>> {
+    let declared = group.template.as_deref().filter(|template| !template.zones.is_empty())?;
+    let [capacity, allocatable] = [&node.capacity, &node.allocatable]
+        .map(|resources| resources.iter().map(|(name, amount)| (name.to_string(), amount)).collect());
+    Some(Arc::new(GroupTemplate {
+        machines: vec![Machine::new(&group.name, capacity, allocatable)],
+        ..declared.clone()
+    }))
+}
+
 /// Finds the labels, sizes and taints that all of a group's nodes have and its template does not predict.
-fn as_real(template: &tideline_cloudprovider::GroupTemplate, nodes: &[&Node]) -> RealNodes {
+fn as_real(template: &GroupTemplate, nodes: &[&Node]) -> RealNodes {
     let Some(first) = nodes.first() else { return RealNodes::default() };
     let mut real = RealNodes::default();
 

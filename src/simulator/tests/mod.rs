@@ -25,6 +25,7 @@ mod limits;
 mod owed_capacity;
 mod ownership;
 mod prices;
+mod providers;
 mod recent_demand;
 mod recycling;
 mod removal;

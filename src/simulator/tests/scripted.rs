@@ -72,6 +72,7 @@ pub fn failure(action: Action, kind: CloudErrorKind) -> Outcome {
         Action::ReadLaunchFailure { group } => Outcome::LaunchFailureRead { group, result: Err(cloud) },
         Action::SetDesired { group, .. } => Outcome::DesiredSet { group, result: Err(cloud) },
         Action::Terminate { group, .. } => Outcome::Terminated { group, result: Err(cloud) },
+        Action::AbandonTerminations { group } => Outcome::TerminationsAbandoned { group, result: Err(cloud) },
         Action::Protect { group, .. } => Outcome::Protected { group, result: Err(cloud) },
         Action::EditNode { node, edit } => Outcome::NodeEdited { node, edit, result: Err(api) },
         Action::ReadNode { node } => Outcome::NodeRead { node, result: Err(api), queued: Duration::ZERO },

@@ -5,7 +5,8 @@
 
 use aws_sdk_ec2::types::InstanceRequirementsRequest;
 use tideline_cloudprovider::Machine;
-use tideline_machines::{ARCH, InstanceType, TRAIT_PREFIX, traits};
+use tideline_cloudprovider::TRAIT_PREFIX;
+use tideline_machines::{ARCH, InstanceType, traits};
 
 /// The families that AWS lists as previous generations.
 const PREVIOUS_GENERATIONS: [&str; 16] =

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use tideline_cloudprovider::TRAIT_PREFIX;
 use tideline_cloudprovider::{CapacityType, Machine};
 use tideline_core::model::{Name, Needs, Node, Resources};
 use tideline_core::planner::TypeOffer;
-use tideline_machines::{InstanceType, TRAIT_PREFIX, traits};
+use tideline_machines::{InstanceType, traits};
 use tideline_simulator::{Group, new_node_of};
 
 use super::Pool;

@@ -5,7 +5,6 @@ use std::fmt::{self, Formatter};
 
 use serde_json::json;
 use tideline_cloudprovider::{Taint, TaintEffect};
-use tideline_core::model::keys;
 use tideline_core::text::printable;
 use tideline_machines::InstanceType;
 use tideline_simulator::Group;
@@ -126,7 +125,7 @@ impl Definition<'_> {
     fn labels(&self) -> BTreeMap<&str, &str> {
         let is_reserved = |key: &str| {
             let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-            let is_a_role = domain == "node-role.kubernetes.io" || key == keys::ACCELERATOR;
+            let is_a_role = domain == "node-role.kubernetes.io" || key.ends_with("/accelerator");
             !is_a_role
                 && (RESERVED_DOMAINS.iter().any(|reserved| domain.ends_with(reserved)) || domain.ends_with("k8s.aws"))
         };

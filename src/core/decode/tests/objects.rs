@@ -1,6 +1,7 @@
 //! Decoding the kinds other than pods, and the stand-ins for objects that cannot be decoded.
 
 use serde_json::{Value, json};
+use tideline_cloudprovider::NodeMatching;
 
 use crate::decode::fixtures::{cluster_of, decoded, manifest, resource_of};
 use crate::decode::{Decoded, decode};
@@ -46,7 +47,10 @@ fn a_node_keeps_its_instance_its_room_and_the_annotations_that_guard_it() {
             "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": "1970-01-01T00:01:00Z"}],
         },
     }));
-    assert_eq!((node.instance.as_str(), node.readiness_since), ("i-0abc", Time::from_seconds(60)));
+    assert_eq!(
+        (node.instance_by(NodeMatching::Ec2InstanceId).as_str(), node.readiness_since),
+        ("i-0abc", Time::from_seconds(60))
+    );
     assert_eq!((node.capacity.cpu, node.allocatable.cpu, node.allocatable.pods), (2000, 1930, 29));
     assert!(node.scale_down_disabled && node.deletion_delayed && node.disowned && !node.taints[0].blocks_scheduling());
 }
@@ -108,7 +112,7 @@ fn an_undecodable_pod_still_keeps_its_node_and_says_what_was_wrong() {
 fn an_undecodable_node_still_vouches_for_its_instance() {
     let broken = salvaged("Node", json!({"spec": {"providerID": "aws:///z/i-1", "taints": "none"}}));
     let Some(Object::Node(node)) = broken.object else { panic!("{broken:?}") };
-    assert!(node.unreadable && node.instance == "i-1" && node.readiness != Readiness::Ready);
+    assert!(node.unreadable && node.provider_id.ends_with("/i-1") && node.readiness != Readiness::Ready);
 }
 
 #[test]

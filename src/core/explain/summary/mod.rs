@@ -111,7 +111,7 @@ pub struct SummaryCost {
     pub unrequested_per_hour: f64,
     /// The number of nodes without a price, which the cost leaves out.
     pub unpriced_nodes: usize,
-    /// Where on-demand prices come from: `aws` or `built-in`.
+    /// Where on-demand prices come from: `aws`, `built-in`, `provider` or `overlays`.
     pub prices: String,
 }
 

@@ -1,6 +1,6 @@
 //! The summary's entries on health, controls and groups.
 
-use tideline_cloudprovider::{CloudError, CloudErrorKind};
+use tideline_cloudprovider::{CloudError, CloudErrorKind, Vocabulary};
 
 use super::{Severity, SummaryEntry};
 use crate::explain::Explainer;
@@ -11,13 +11,9 @@ use crate::text::{counted, operand};
 
 impl SummaryEntry {
     /// Says that the cloud cannot be read. That stops everything only if the groups have never been read.
-    pub fn of_cloud_error(error: &CloudError, severity: Severity) -> Self {
-        let fix = if error.kind == CloudErrorKind::Denied {
-            "check the IAM role of the autoscaler's pod"
-        } else {
-            "check that the autoscaler's pod has credentials, and can reach AWS"
-        };
-        Self::new(severity, format!("the node groups cannot be read from AWS: {error}")).with_fix(fix)
+    pub fn of_cloud_error(error: &CloudError, severity: Severity, words: &Vocabulary) -> Self {
+        let fix = if error.kind == CloudErrorKind::Denied { words.fix_denied_read } else { words.fix_failed_read };
+        Self::new(severity, format!("the node groups cannot be read from {}: {error}", words.cloud)).with_fix(fix)
     }
 
     fn about_group(self, group: &Name) -> Self {
@@ -29,10 +25,14 @@ impl Explainer<'_> {
     pub(super) fn health(self) -> Vec<SummaryEntry> {
         let report = self.report;
         let mut entries = Vec::from_iter(report.halt.map(|halt| self.describe_halt(halt)));
-        entries.extend(self.planner.cloud_error().map(|error| SummaryEntry::of_cloud_error(error, Severity::Trouble)));
+        entries.extend(
+            self.planner
+                .cloud_error()
+                .map(|error| SummaryEntry::of_cloud_error(error, Severity::Trouble, self.vocabulary())),
+        );
         if report.groups.is_empty() {
             let entry = SummaryEntry::new(Severity::Trouble, "no node group is managed");
-            entries.push(entry.with_fix("check --nodes and --node-group-auto-discovery").with_command("doctor"));
+            entries.push(entry.with_fix(self.vocabulary().fix_no_groups).with_command("doctor"));
         }
         if report.nodes.long_unregistered > 0 {
             let instances = counted(report.nodes.long_unregistered as usize, "instance");
@@ -73,7 +73,7 @@ impl Explainer<'_> {
         if let Some((failure, until)) = &group.backoff {
             let entry =
                 trouble(format!("{name} is in backoff for another {}: {failure}", age(*until - self.report.at)));
-            let fix = Self::backoff_obstacle(failure, *until).fix;
+            let fix = self.backoff_obstacle(failure, *until).fix;
             return Some(entry.with_fix(fix).with_command(format!("retry group/{}", operand(name))));
         }
         if !group.healthy {

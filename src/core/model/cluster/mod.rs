@@ -5,6 +5,7 @@ mod updates;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tideline_cloudprovider::Capabilities;
 use tideline_expanders::{Priorities, PrioritiesError};
 
 pub use self::updates::ScanTrigger;
@@ -20,6 +21,7 @@ use super::{
 #[derive(Default)]
 pub struct Cluster {
     revision: ClusterRevision,
+    provider: Arc<Capabilities>,
     pods: PodStore,
     namespaces: HashMap<Key, Labels>,
     /// This stands in for the labels of a namespace that is not known.
@@ -53,8 +55,10 @@ pub struct Cluster {
     bypassed_schedulers: Vec<String>,
 }
 
-/// The settings that decide how a [`Cluster`] indexes pods, and which changes start a scan.
+/// The settings that decide how a [`Cluster`] indexes pods and nodes, and which changes start a scan.
 pub struct ClusterOptions {
+    /// This says how a node names its instance and its GPUs.
+    pub provider: Arc<Capabilities>,
     /// Pods with a lower priority are expendable.
     pub expendable_priority_cutoff: i64,
     /// The pods of these schedulers count as unschedulable before the scheduler has tried them.
@@ -65,10 +69,15 @@ pub struct ClusterOptions {
 
 impl Cluster {
     pub fn new(options: ClusterOptions) -> Self {
-        let ClusterOptions { expendable_priority_cutoff, bypassed_schedulers, anticipates_replicas } = options;
-        let mut cluster = Self { bypassed_schedulers, anticipates_replicas, ..Self::default() };
+        let ClusterOptions { provider, expendable_priority_cutoff, bypassed_schedulers, anticipates_replicas } =
+            options;
+        let mut cluster = Self { provider, bypassed_schedulers, anticipates_replicas, ..Self::default() };
         cluster.pods.expendable_below = expendable_priority_cutoff;
         cluster
+    }
+
+    pub fn provider(&self) -> &Capabilities {
+        &self.provider
     }
 
     /// This changes with the objects. It does not follow `outages` and `file_overlays`.

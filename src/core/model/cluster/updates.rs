@@ -168,7 +168,8 @@ impl Cluster {
         trigger
     }
 
-    fn insert_node(&mut self, node: Node) -> Option<ScanTrigger> {
+    fn insert_node(&mut self, mut node: Node) -> Option<ScanTrigger> {
+        node.identify(&self.provider);
         let known = self.node(&node.name);
         if known.is_some_and(|known| **known == node) {
             return None;

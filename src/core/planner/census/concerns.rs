@@ -23,7 +23,7 @@ pub(in crate::planner) fn concerns(group: &Group, members: &GroupCensus, now: Ti
         });
     }
     if let Some(owed) = group.owed() {
-        kinds.push(ConcernKind::CapacityOwed { units: owed.units, since: owed.since });
+        kinds.push(ConcernKind::CapacityOwed { units: owed.units, since: owed.since, words: group.provider.words });
     }
     kinds.into_iter().map(|kind| Concern { group: group.name.clone(), kind }).collect()
 }

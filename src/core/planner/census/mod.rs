@@ -11,7 +11,7 @@ pub(super) use self::concerns::concerns;
 use self::readiness::ReadinessCheck;
 pub(super) use self::readiness::has_published_storage;
 use crate::model::{Cluster, HashMap, Node, NodeId, Readiness, Time};
-use crate::planner::groups::{Group, History, judge_ownership};
+use crate::planner::groups::{Group, History, Machine, judge_ownership};
 use crate::planner::settings::{HealthSettings, PlannerSettings};
 use crate::planner::types::{Failure, NodeCounts, Outbox};
 
@@ -50,7 +50,7 @@ pub(super) struct GroupCensus {
     pub members: Vec<Member>,
     /// The positions of the instances whose node is still to come.
     pub booting: Vec<usize>,
-    /// The positions of the instances that have been without a node for too long.
+    /// The positions of the instances that have failed to launch, or have been without a node for too long.
     pub overdue: Vec<usize>,
     /// Unready nodes that we saw launched and never ready. They are their group's failure, not the cluster's.
     never_ready: u32,
@@ -149,7 +149,7 @@ impl Census {
 
     /// Adds a node that no group lists, and returns its state.
     fn add_unmatched_node(&mut self, id: NodeId, node: &Node, check: ReadinessCheck, now: Time) -> State {
-        if node.instance.starts_with("i-") {
+        if Machine::of(node, check.settings.provider.matching) == Machine::Instance {
             self.newest_unmatched_node = self.newest_unmatched_node.max(Some(node.created));
         }
         let is_young = now < node.created + check.settings.health.max_node_startup_time;
@@ -229,8 +229,10 @@ impl GroupCensus {
         }
         let since = without_node_since.unwrap_or(if had_node { out.now } else { first_seen });
         group.histories[position].without_node_since = Some(since);
-        if out.now < since + group.provision_time(health) {
+        let failure = group.details.failed_instances.get(&group.cloud.instances[position].id).filter(|_| !had_node);
+        if failure.is_none() && out.now < since + group.provision_time(health) {
             self.counts.unregistered += 1;
+            group.watch_instance_without_node(since, out.now);
             // Until that read, the lost node stands for its replacement.
             if !had_node || !group.was_read_since(since) {
                 self.booting.push(position);
@@ -239,7 +241,11 @@ impl GroupCensus {
             self.counts.long_unregistered += 1;
             self.overdue.push(position);
             if !had_node {
-                note_overdue(group, position, Failure::timeout(&group.name, group.provision_time(health)), health, out);
+                let failure = match failure {
+                    Some(failure) => Failure::new(failure.cause.into(), failure.message.clone()),
+                    None => Failure::timeout(&group.name, group.provision_time(health)),
+                };
+                note_overdue(group, position, failure, health, out);
             }
         }
     }

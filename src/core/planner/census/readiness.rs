@@ -83,7 +83,7 @@ impl<'a> ReadinessCheck<'a> {
     pub fn classify(self, node: &Node, is_young: bool) -> State {
         let works = node.readiness == Readiness::Ready && !self.settings.templates.is_tainted_unready(node);
         let lacks_devices = || {
-            node.labels.get(keys::ACCELERATOR).is_some()
+            node.gpu_type.is_some()
                 && node.accelerators().next().is_none()
                 && !self.publishes_accelerators(node)
                 && !self.cluster.outages.affect(Kind::ResourceSlice)

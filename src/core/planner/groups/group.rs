@@ -1,9 +1,10 @@
 //! One node group and its sizes. The other files of this module add its behaviour, one subject each.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tideline_cloudprovider::{GroupDetails, Instance, InstanceState, NodeGroup};
+use tideline_cloudprovider::{Blocker, Capabilities, GroupDetails, Instance, InstanceState, NodeGroup};
 
 use super::history::UnwantedLaunches;
 use super::launches::Launches;
@@ -12,6 +13,7 @@ use super::owed::Owed;
 use super::protection::Protection;
 use super::resize::Resizing;
 use super::terminate::Terminating;
+use super::unfinished::Unfinished;
 use super::{Backoff, GroupPrices, HeldSize, History, LastRefusal, Learned, LearningInput, Ownership, Pauses, Trial};
 use crate::model::{Name, Time};
 use crate::planner::read_age::Replies;
@@ -26,6 +28,9 @@ pub(in crate::planner) struct Group {
     /// The last read, with our own writes applied. Instances are in id order.
     pub cloud: NodeGroup,
     pub details: GroupDetails,
+    pub provider: Arc<Capabilities>,
+    /// Why the last read has left the group out, if the provider has said.
+    pub(super) unreadable: Option<Blocker>,
     pub ownership: Ownership,
     /// One of the group's instances has had a node in this cluster.
     pub(super) has_joined: bool,
@@ -48,6 +53,7 @@ pub(in crate::planner) struct Group {
     pub(super) launches: Launches,
     pub(super) resizing: Resizing,
     pub(super) terminating: Terminating,
+    pub(super) unfinished: Unfinished,
     pub(super) owed: Owed,
     pub(super) omissions: Omissions,
     pub(super) protection: Protection,
@@ -115,13 +121,13 @@ impl Group {
     }
 
     pub(super) fn is_writing(&self) -> bool {
-        self.resizing.in_flight.is_some() || self.terminating.in_flight.is_some()
+        self.resizing.in_flight.is_some() || self.terminating.in_flight.is_some() || self.unfinished.in_flight
     }
 
     /// Records the desired size that a write of ours is known to have left.
     pub(super) fn record_written_size(&mut self, desired: u32, now: Time) {
         self.cloud.desired = desired;
-        self.floor = Some(HeldSize::new(desired, now));
+        self.floor = Some(HeldSize::new(desired, now + self.provider.read_lag));
     }
 }
 

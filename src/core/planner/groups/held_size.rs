@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::CLOUD_LAG;
 use crate::model::Time;
 
 /// A desired size that we wrote or saw. It is saved as the pair `[size, until]`.
@@ -15,9 +14,8 @@ pub(in crate::planner) struct HeldSize {
 }
 
 impl HeldSize {
-    /// Holds `size` for as long as a read can lag.
-    pub fn new(size: u32, now: Time) -> Self {
-        Self { size, until: now + CLOUD_LAG }
+    pub fn new(size: u32, until: Time) -> Self {
+        Self { size, until }
     }
 
     /// Returns the size if a read that was asked for at `read_asked` may not show it.

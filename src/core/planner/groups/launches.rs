@@ -18,6 +18,8 @@ use crate::planner::types::{Failure, FailureKind, Outbox};
 
 pub(super) const MIN_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// An instance that was listed before it existed is read at least this often until it has a node.
+const MAX_BOOT_POLL_INTERVAL: Duration = Duration::from_secs(15);
 /// The cloud dates its answers in whole seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 /// A shortfall that we did not cause may be this much older than our first sight of it.
@@ -189,6 +191,21 @@ impl Group {
                 self.launches.failure_poll.request(now);
             }
             self.read_soon(now);
+        }
+    }
+
+    /// Keeps reading the group while an instance that has had no node `since` then may still fail or get its id.
+    pub fn watch_instance_without_node(&mut self, since: Time, now: Time) {
+        if self.provider.lists_instances_early {
+            self.read_soon(self.read_asked + ((now - since) / 4).clamp(MIN_POLL_INTERVAL, MAX_BOOT_POLL_INTERVAL));
+        }
+    }
+
+    /// Reads the group at once if a node that no group lists was `created` after the last read, and could be that of an
+    /// instance which had no provider id then.
+    pub fn look_for_new_node(&mut self, created: Time, now: Time) {
+        if self.provider.lists_instances_early && self.read_asked <= created + CLOCK_SLACK {
+            self.read_soon(now.max(self.read_asked + MIN_POLL_INTERVAL));
         }
     }
 

@@ -1,9 +1,10 @@
 //! The node groups: what the cloud last said of each, corrected by what we know that we did since.
 //!
-//! Neither of the cloud's two writes takes a precondition, and a read may lag behind either. So all writes to a group
-//! pass through here, one at a time, each after a fresh read and a last check in [`gate`].
+//! On most clouds neither of the two writes takes a precondition, and a read may lag behind either. So all writes to a
+//! group pass through here, one at a time, each after a fresh read and a last check in [`gate`].
 
 mod backoff;
+mod blockers;
 mod evidence;
 mod gate;
 mod group;
@@ -22,13 +23,16 @@ mod pauses;
 mod prices;
 mod protection;
 mod reads;
+mod renames;
 mod resize;
 mod saved;
 mod terminate;
 mod termination_choice;
 mod trial;
+mod unfinished;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use backoff::Backoff;
@@ -41,11 +45,11 @@ pub use machine::Machine;
 pub(super) use minimum::Minimum;
 pub(super) use ownership::{Ownership, judge_ownership};
 pub(super) use pauses::Pauses;
-pub(super) use prices::{GroupPrices, Rate};
+pub(super) use prices::{GroupPrices, PriceFacts, Rate};
 pub(super) use resize::Order;
 pub(super) use saved::{MAX_TIMER_GAP, SavedGroup, clamp_timers, none_if_damaged};
 pub(super) use terminate::{Progress, Termination};
-use tideline_cloudprovider::{CloudError, FailedLaunches};
+use tideline_cloudprovider::{Blocker, Capabilities, CloudError, FailedLaunches};
 pub(super) use trial::{Trial, TrialVerdict};
 
 use self::held_size::HeldSize;
@@ -55,8 +59,6 @@ use crate::model::{Cluster, GroupNames, Name, Node, Readiness, Time};
 use crate::planner::settings::{HealthSettings, PlannerSettings};
 use crate::planner::types::Outbox;
 
-/// The longest that a read is taken to lag behind a write, or a write that timed out to still be on its way.
-pub(super) const CLOUD_LAG: Duration = Duration::from_secs(20);
 /// How long after a planner's last write to the cloud another may take over and trust what it reads.
 pub const HAND_OVER_DELAY: Duration = Duration::from_secs(10);
 
@@ -67,6 +69,9 @@ pub(super) struct Groups {
     pub all: Vec<Group>,
     /// What is known of the groups that are not in `all`: from a previous leader, or from before they went missing.
     pub remembered: BTreeMap<Name, SavedGroup>,
+    /// The groups that exist and could not be read. One that could be read before is in `all` too.
+    pub unreadable: BTreeMap<String, Blocker>,
+    provider: Arc<Capabilities>,
     listing: Reader,
     by_name: Reader,
     /// The number of reads that have been asked for. Each read carries its number.
@@ -81,6 +86,10 @@ pub(super) fn names_of(groups: &[Group]) -> GroupNames {
 }
 
 impl Groups {
+    pub fn new(provider: Arc<Capabilities>) -> Self {
+        Self { provider, ..Self::default() }
+    }
+
     pub fn get_mut(&mut self, name: &str) -> Option<&mut Group> {
         self.position(name).ok().map(|index| &mut self.all[index])
     }
@@ -99,13 +108,19 @@ impl Groups {
         names_of(&self.all)
     }
 
-    /// Watches the launches under way, and sends the resizes and protection calls that are due.
+    /// Whether a node with this instance id could be that of any instance, for all that the id says.
+    pub fn is_unknown_id(&self, instance: &str) -> bool {
+        !self.provider.matching.recognises(instance).unwrap_or_else(|| self.of_instance(instance).is_some())
+    }
+
+    /// Watches the launches under way, and sends the writes that are due, other than terminations.
     pub fn advance(&mut self, cluster: &Cluster, settings: &PlannerSettings, out: &mut Outbox) {
         self.watch_launches(&settings.health, out);
         for index in 0..self.all.len() {
             let cancel_to = self.safe_size_without_owed(&self.all[index], cluster, out.now);
             let group = &mut self.all[index];
             group.resize(cancel_to, cluster, &settings.health, out);
+            group.abandon_unfinished_terminations(out);
             if settings.protects_instances {
                 group.protect_instances(cluster, out);
             }
@@ -127,12 +142,12 @@ impl Groups {
             return None;
         }
         // A node that no group lists could be this group's, if a read lags behind it or the first reply left it out.
-        let is_barely_known = group.read_asked <= group.first_read + CLOUD_LAG;
+        let is_barely_known = group.read_asked <= group.first_read + self.provider.read_lag;
         let could_be_unlisted = |node: &Node| {
             let may_be_left_out = is_barely_known && node.readiness != Readiness::Unreachable;
-            let is_new = now <= node.created + 2 * CLOUD_LAG;
+            let is_new = now <= node.created + 2 * self.provider.read_lag;
             (may_be_left_out || is_new)
-                && Machine::of(node) != Machine::Elsewhere
+                && Machine::of(node, self.provider.matching) != Machine::Elsewhere
                 && self.all.iter().all(|group| group.instance(&node.instance).is_none())
         };
         if cluster.nodes().any(|(_, node)| could_be_unlisted(node)) { None } else { Some(size) }
@@ -170,6 +185,12 @@ impl Groups {
     pub fn on_terminated(&mut self, group: &str, result: Result<(), CloudError>, out: &mut Outbox) {
         if let Some(group) = self.end_write(group) {
             group.on_terminated(result, out.now);
+        }
+    }
+
+    pub fn on_abandoned(&mut self, group: &str, result: Result<(), CloudError>, out: &mut Outbox) {
+        if let Some(group) = self.end_write(group) {
+            group.on_abandoned(result, out);
         }
     }
 

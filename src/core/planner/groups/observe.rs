@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{GroupDetails, NodeGroup};
 
-use super::{CLOUD_LAG, Group};
+use super::Group;
 use crate::model::Time;
 use crate::planner::read_age::AgeLimit;
 use crate::planner::safeguard::Safeguard;
@@ -14,7 +14,7 @@ const REBALANCE_WARNING: &str = "it spans zones with AZRebalance active, so AWS 
     a drain; only removals that keep its zones even are made. Suspend that process, or use one group per zone";
 
 /// The oldest read of a group that a write may be based on.
-const MAX_READ_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(5), from_a_slow_server: CLOUD_LAG };
+const MAX_READ_AGE: AgeLimit = AgeLimit { usual: Duration::from_secs(5), from_a_slow_server: Duration::from_secs(20) };
 
 impl Group {
     /// Takes in what a reply says of this group, unless the reply is out of date or the cluster contradicts it.
@@ -29,8 +29,9 @@ impl Group {
             return;
         }
         cloud.instances.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        out.rescan |= self.follow_renames(&details.former_ids);
         if self.is_contradicted(&cloud, read, out) {
-            self.resizing.note_size(cloud.desired, read.asked, out.now);
+            self.resizing.note_size(cloud.desired, read.asked, out.now + self.provider.read_lag);
             return;
         }
         self.read_asked = read.asked;
@@ -39,10 +40,21 @@ impl Group {
             self.read_due = None;
             self.replies.note(read.asked, MAX_READ_AGE, out.now);
         }
-        self.details = details;
+        self.replace_details(details, out);
         self.announce_new_warnings(&mut cloud, out);
         self.correct_read(&mut cloud, read.asked, out.now);
         self.replace_last_read(cloud, out);
+    }
+
+    fn replace_details(&mut self, mut details: GroupDetails, out: &mut Outbox) {
+        let before = &self.details;
+        out.rescan |= before.scale_down_blocker != details.scale_down_blocker
+            || !before.failed_instances.keys().eq(details.failed_instances.keys());
+        if before.unfinished_terminations != details.unfinished_terminations {
+            self.unfinished.since = out.now;
+        }
+        details.former_ids.clear();
+        self.details = details;
     }
 
     fn announce_new_warnings(&self, cloud: &mut NodeGroup, out: &mut Outbox) {

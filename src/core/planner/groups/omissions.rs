@@ -9,7 +9,7 @@ use std::time::Duration;
 use tideline_cloudprovider::{InstanceState, NodeGroup};
 
 use super::group::position_in;
-use super::{CLOUD_LAG, Group, History};
+use super::{Group, History};
 use crate::model::{Cluster, Name, Readiness, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{GroupRead, Notice, Outbox};
@@ -44,14 +44,14 @@ impl Omissions {
 
     /// An instance that replies have left out and that may well still be in the group, because that began only just now
     /// or because its node still reports.
-    pub fn possibly_present(&self, cluster: &Cluster, now: Time) -> Option<&Name> {
+    pub fn possibly_present(&self, cluster: &Cluster, read_lag: Duration, now: Time) -> Option<&Name> {
         if !Safeguard::DistrustOmissions.holds() {
             return None;
         }
         let has_live_node = |id: &Name| {
             cluster.nodes().any(|(_, node)| node.instance == *id && node.readiness != Readiness::Unreachable)
         };
-        let found = self.instances.iter().find(|(id, omitted)| now < omitted.since + CLOUD_LAG || has_live_node(id));
+        let found = self.instances.iter().find(|(id, omitted)| now < omitted.since + read_lag || has_live_node(id));
         found.map(|(id, _)| id)
     }
 
@@ -69,7 +69,7 @@ impl Group {
         }
         let since = *self.omissions.group_missing_since.get_or_insert(read.asked);
         self.read_again((read.asked - since) / 2, out.now);
-        read.asked > since + CLOUD_LAG || !Safeguard::DistrustOmissions.holds()
+        read.asked > since + self.provider.read_lag || !Safeguard::DistrustOmissions.holds()
     }
 
     /// Takes note of the instances that a reply lacks. Returns whether the cluster contradicts the reply.
@@ -90,7 +90,7 @@ impl Group {
             let first_omission =
                 OmittedInstance { weight: instance.weight, since: read.asked, history: history.clone() };
             let omitted = self.omissions.instances.entry(Name::new(id)).or_insert(first_omission);
-            is_contradicted |= history.node_is_alive && read.asked <= omitted.since + CLOUD_LAG;
+            is_contradicted |= history.node_is_alive && read.asked <= omitted.since + self.provider.read_lag;
         }
         if is_contradicted {
             self.read_again(Duration::ZERO, out.now);

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::Group;
 use super::gate::Occupancy;
-use super::{CLOUD_LAG, Group};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{Notice, Outbox};
@@ -55,22 +55,23 @@ impl Group {
     }
 
     /// The desired size without what is owed, unless that is no lower, more capacity is wanted now, or scale-down is
-    /// paused.
+    /// paused or blocked.
     pub fn size_without_owed(&self) -> Option<u32> {
         let size = self.cloud.desired.saturating_sub(self.launches.written_off).max(self.cloud.min);
         let is_wanted = self.resizing.queued() > 0;
-        let may_be_lowered = self.pauses.scale_down.is_none() && !self.is_another_clusters();
+        let may_be_lowered =
+            self.pauses.scale_down.is_none() && self.size_blocker().is_none() && !self.is_another_clusters();
         (size < self.cloud.desired && !is_wanted && may_be_lowered).then_some(size)
     }
 
     /// An instance that the cloud could pick if the size were lowered, and that is not known to be idle.
     pub fn instance_at_risk(&self, cluster: &Cluster, now: Time) -> Option<Name> {
-        if let Some(omitted) = self.omissions.possibly_present(cluster, now) {
+        if let Some(omitted) = self.omissions.possibly_present(cluster, self.provider.read_lag, now) {
             return Some(omitted.clone());
         }
         // Without a launch, the group cannot come to be over its new size.
         let cannot_launch =
-            self.owed.launches_suspended_since.is_some_and(|since| self.read_asked >= since + CLOUD_LAG);
+            self.owed.launches_suspended_since.is_some_and(|since| self.read_asked >= since + self.provider.read_lag);
         if cannot_launch || !Safeguard::LowerOnlyWithNothingToPick.holds() {
             return None;
         }
@@ -94,9 +95,9 @@ impl Group {
         let Some(lowered_by) = self.owed.lowered_by.filter(|lowered| now < *lowered + SCALE_IN_TIMEOUT) else {
             return false;
         };
-        let is_unsettled = self.read_asked < lowered_by + CLOUD_LAG || self.filled > self.cloud.desired;
+        let is_unsettled = self.read_asked < lowered_by + self.provider.read_lag || self.filled > self.cloud.desired;
         if is_unsettled {
-            self.read_soon((lowered_by + CLOUD_LAG).max(self.read_asked + SCALE_IN_POLL_INTERVAL));
+            self.read_soon((lowered_by + self.provider.read_lag).max(self.read_asked + SCALE_IN_POLL_INTERVAL));
         }
         is_unsettled
     }
@@ -113,13 +114,18 @@ impl Group {
         self.owed.launches_suspended_since = self.details.launches_suspended.then_some(suspended_since);
 
         let Some(OwedCapacity { units, since }) = self.owed() else { return };
-        if self.details.launches_suspended && self.read_asked < suspended_since + CLOUD_LAG {
-            self.read_soon(suspended_since + CLOUD_LAG);
+        if self.details.launches_suspended && self.read_asked < suspended_since + self.provider.read_lag {
+            self.read_soon(suspended_since + self.provider.read_lag);
         }
         let due = self.owed.warned.map_or(since + FIRST_WARNING_AFTER, |warned| warned + WARNING_INTERVAL);
         if now >= due && self.cloud.cannot_launch.is_none() {
             self.owed.warned = Some(now);
-            out.note(Notice::CapacityOwed { group: self.name.clone(), units, waited: now - since });
+            out.note(Notice::CapacityOwed {
+                group: self.name.clone(),
+                units,
+                waited: now - since,
+                words: self.provider.words,
+            });
         }
     }
 }

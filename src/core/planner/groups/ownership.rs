@@ -60,11 +60,11 @@ impl Group {
     /// Another cluster's group is also closed to scale-up, with one warning.
     fn set_ownership(&mut self, ownership: Ownership, out: &mut Outbox) {
         if let Ownership::OtherCluster(cluster) = &ownership {
-            let why = format!("its tags give it to cluster {cluster}");
+            let why = format!("it belongs to cluster {cluster}");
             if self.ownership != ownership {
                 let warning = format!(
-                    "it is left alone, as {why} and none of its instances has a node here; add this cluster's own tag \
-                     to --node-group-auto-discovery"
+                    "it is left alone, as {why} and none of its instances has a node here; narrow \
+                     --node-group-auto-discovery to this cluster's groups"
                 );
                 out.note(Notice::GroupWarning { group: self.name.clone(), warning });
             }

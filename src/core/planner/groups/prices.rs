@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tideline_cloudprovider::{CapacityType, GroupTemplate, Instance};
 
 use super::Group;
-use crate::model::Name;
+use crate::model::{Labels, Name, keys};
 
 /// An hour's price on demand and as Spot. Either may be unknown.
 #[derive(Clone, Copy, Default)]
@@ -60,11 +60,21 @@ impl Rate {
     }
 }
 
+/// What a group's prices depend on besides its template.
+#[derive(Clone, Default, PartialEq)]
+pub(in crate::planner) struct PriceFacts {
+    /// The price that the provider gives for the group, whatever its instance type.
+    pub own_price: Option<f64>,
+    /// The labels of the group's nodes, if its template does not say what type they are.
+    pub seen_labels: Labels,
+}
+
 /// A group's rates, and the template that they were worked out for.
 #[derive(Clone, Default)]
 pub(in crate::planner) struct GroupPrices {
     /// The template as the cloud gave it.
     pub listed_template: Option<Arc<GroupTemplate>>,
+    pub facts: PriceFacts,
     /// The template with the overlays' resources.
     pub overlaid_template: Option<Arc<GroupTemplate>>,
     /// The cloud picks the type and the zone, so the next unit or node is taken to be the most expensive that it could.
@@ -81,6 +91,16 @@ impl GroupPrices {
 }
 
 impl Group {
+    pub fn price_facts(&self) -> PriceFacts {
+        let mut machines = self.cloud.template.iter().flat_map(|template| &template.machines);
+        let names_a_type = machines.any(|machine| machine.labels.contains_key(keys::INSTANCE_TYPE));
+        let learned = self.learned.as_ref().filter(|_| !names_a_type);
+        PriceFacts {
+            own_price: self.details.price_per_hour.map(f64::from),
+            seen_labels: learned.map(|learned| learned.labels.clone()).unwrap_or_default(),
+        }
+    }
+
     /// Whether the instance at `position` is Spot, if the cloud, its node's labels or the group's policy say.
     pub fn capacity_type(&self, position: usize) -> Option<CapacityType> {
         let from_cloud = self.details.capacity_types.get(&self.cloud.instances[position].id).copied();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
 use super::gate::Write;
-use super::{CLOUD_LAG, Group, retry_delay};
+use super::{Group, retry_delay};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::types::{Action, Notice, Outbox};
 
@@ -75,7 +75,7 @@ impl Group {
     pub(super) fn on_protected(&mut self, result: Result<(), CloudError>, out: &mut Outbox) {
         let instances = std::mem::take(&mut self.protection.in_flight);
         let call = match result {
-            Ok(()) => ProtectionCall::Succeeded(out.now + CLOUD_LAG),
+            Ok(()) => ProtectionCall::Succeeded(out.now + self.provider.read_lag),
             Err(error) if error.kind == CloudErrorKind::Denied => {
                 self.protection.not_before = out.now + DENIED_RETRY_DELAY;
                 if !self.protection.has_warned {

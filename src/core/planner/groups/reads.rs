@@ -2,6 +2,7 @@
 //!
 //! There are two kinds of read: a periodic *listing* of all groups, and a read *by name* of those that asked for one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tideline_cloudprovider::CloudError;
@@ -73,7 +74,7 @@ impl Groups {
         let is_listing = read.names.is_none();
         let reader = if is_listing { &mut self.listing } else { &mut self.by_name };
         reader.in_flight = false;
-        let reply = match result {
+        let mut reply = match result {
             Ok(reply) => reply,
             Err(error) => {
                 reader.failures += 1;
@@ -95,7 +96,9 @@ impl Groups {
         if self.error.take().is_some() {
             out.note(Notice::CloudReadable);
         }
+        let unreadable = std::mem::take(&mut reply.unreadable);
         self.add_or_update_groups(reply, read, out);
+        self.note_unreadable(unreadable, read, out);
         self.forget_missing_groups(read, out);
     }
 
@@ -106,7 +109,8 @@ impl Groups {
                 Ok(index) => self.all[index].observe(cloud, details, read, out),
                 Err(index) => {
                     let saved = self.remembered.remove(cloud.name.as_str()).unwrap_or_default();
-                    self.all.insert(index, Group::restore(saved, cloud, details, read, out));
+                    self.all
+                        .insert(index, Group::restore(saved, Arc::clone(&self.provider), cloud, details, read, out));
                 }
             }
         }
@@ -114,8 +118,7 @@ impl Groups {
 
     fn forget_missing_groups(&mut self, read: &GroupRead, out: &mut Outbox) {
         self.all.retain_mut(|group| {
-            let asked_for = read.names.as_ref().is_none_or(|names| names.iter().any(|name| *name == group.name));
-            let is_missing = asked_for && group.read_serial < read.serial && !group.is_writing();
+            let is_missing = read.asks_for(&group.name) && group.read_serial < read.serial && !group.is_writing();
             let is_lost = is_missing && group.on_missing(read, out);
             if is_lost {
                 self.remembered.insert(group.name.clone(), group.save());

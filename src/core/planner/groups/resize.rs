@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::{CloudError, CloudErrorKind};
 
-use super::{CLOUD_LAG, Group, HeldSize, Trial, gate, retry_delay};
+use super::{Group, HeldSize, Trial, gate, retry_delay};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::settings::HealthSettings;
@@ -117,10 +117,10 @@ impl Resizing {
         matches!(self.in_flight, Some(SizeWrite::Cancel { .. }))
     }
 
-    /// Takes note of a desired size that a reply gave.
-    pub fn note_size(&mut self, desired: u32, read_asked: Time, now: Time) {
+    /// Takes note of a desired size that a reply gave, and that reads may fail to show `until` then.
+    pub fn note_size(&mut self, desired: u32, read_asked: Time, until: Time) {
         if desired >= self.highest_recent_size(read_asked).unwrap_or(0) {
-            self.high_water = Some(HeldSize::new(desired, now));
+            self.high_water = Some(HeldSize::new(desired, until));
         }
     }
 
@@ -204,7 +204,7 @@ impl Group {
         }
         self.resizing.in_flight = Some(write);
         self.fresh_at = None;
-        out.act(Action::SetDesired { group: self.name.clone(), desired: to });
+        out.act(Action::SetDesired { group: self.name.clone(), from: self.cloud.desired, desired: to });
     }
 
     /// Whether something that the last read may not show makes the write unsafe for now.
@@ -213,8 +213,11 @@ impl Group {
         let is_below_a_recent_read = matches!(write, SizeWrite::Raise { .. })
             && self.resizing.highest_recent_size(self.read_asked).is_some_and(|highest| size < highest)
             && Safeguard::NeverUndercutARecentRead.holds();
-        let races_a_resize = self.resizing.doubted_size(self.read_asked).is_some_and(|doubted| doubted != size)
-            && Safeguard::AwaitUnansweredResize.holds();
+        // Writing the same size twice does no harm, but adding the same delta twice does.
+        let may_be_repeated = !self.provider.resizes_by_delta || !Safeguard::NeverRepeatAnIncrease.holds();
+        let races_a_resize =
+            self.resizing.doubted_size(self.read_asked).is_some_and(|doubted| doubted != size || !may_be_repeated)
+                && Safeguard::AwaitUnansweredResize.holds();
         let races_a_termination = self.terminations_in_doubt().decrement > 0 && self.has_mixed_weights();
         // A lagging read may show the size from before our last cancellation, and lowering that would raise the size.
         let undoes_a_cancellation = matches!(write, SizeWrite::Cancel { .. })
@@ -248,13 +251,14 @@ impl Group {
         let Err(error) = result else { return self.on_written(write, out) };
         self.resizing.failures += 1;
         self.resizing.not_before = out.now + retry_delay(self.resizing.failures);
+        let lands_by = out.now + self.provider.write_lag;
         match (error.kind, write) {
             (CloudErrorKind::Uncertain, SizeWrite::Raise { to, .. }) => {
-                self.resizing.doubt = Some(HeldSize::new(to, out.now))
+                self.resizing.doubt = Some(HeldSize::new(to, lands_by))
             }
             (CloudErrorKind::Uncertain, SizeWrite::Cancel { to }) => {
-                self.resizing.doubt = Some(HeldSize::new(to, out.now));
-                self.owed.lowered_by = Some(out.now + CLOUD_LAG);
+                self.resizing.doubt = Some(HeldSize::new(to, lands_by));
+                self.owed.lowered_by = Some(lands_by);
             }
             (CloudErrorKind::Transient, _) => {}
             (_, SizeWrite::Raise { .. }) => {
@@ -294,12 +298,16 @@ impl Group {
     /// lost, or somebody else's. Either way it brings the nodes that we wanted.
     pub(super) fn on_desired_read(&mut self, before: u32, out: &mut Outbox) {
         let desired = self.cloud.desired;
-        self.resizing.note_size(desired, self.read_asked, out.now);
+        self.resizing.note_size(desired, self.read_asked, out.now + self.provider.read_lag);
         if desired > before && self.resizing.raise.is_some() {
             // A raise of ours asks again for the capacity that was written off.
             let is_our_write = self.resizing.doubt.is_some_and(|doubt| doubt.size == desired);
             let reclaimed = if is_our_write { std::mem::take(&mut self.launches.written_off) } else { 0 };
-            self.floor = Some(HeldSize::new(desired, out.now));
+            // A delta lands only once, so the next raise need not wait for it any longer.
+            if is_our_write && self.provider.resizes_by_delta {
+                self.resizing.doubt = None;
+            }
+            self.floor = Some(HeldSize::new(desired, out.now + self.provider.read_lag));
             self.fill_order(desired - before + reclaimed, out);
         }
     }

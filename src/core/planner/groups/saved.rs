@@ -1,15 +1,16 @@
 //! A group's part of the planner's saved state, and how a restored one is made safe to use.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
-use tideline_cloudprovider::{GroupDetails, NodeGroup};
+use tideline_cloudprovider::{Capabilities, GroupDetails, NodeGroup};
 
-use super::{Backoff, CLOUD_LAG, Group, HeldSize, History, LastRefusal, Learned};
+use super::{Backoff, Group, HeldSize, History, LastRefusal, Learned};
 use crate::model::{Name, Time};
-use crate::planner::settings::HealthSettings;
+use crate::planner::settings::PlannerSettings;
 use crate::planner::types::{GroupRead, Notice, Outbox};
 
 /// A timer claims that something has held without a break. After a longer gap in watching, that is unproven.
@@ -73,9 +74,10 @@ impl SavedGroup {
     }
 
     /// Limits each time to what a previous leader could have meant by it.
-    pub fn clamp_times(&mut self, health: &HealthSettings, now: Time) {
+    pub fn clamp_times(&mut self, settings: &PlannerSettings, now: Time) {
+        let PlannerSettings { health, provider, .. } = settings;
         for held in self.floor.iter_mut().chain(&mut self.doubt) {
-            held.until = held.until.min(now + CLOUD_LAG);
+            held.until = held.until.min(now + provider.write_lag.max(provider.read_lag));
         }
         if let Some(backoff) = &mut self.backoff {
             let duration = backoff.duration().min(health.max_backoff.max(health.initial_backoff));
@@ -101,6 +103,7 @@ impl Group {
     /// Makes a group from its first read and what was saved of it. For a group never seen before, `saved` is empty.
     pub(super) fn restore(
         saved: SavedGroup,
+        provider: Arc<Capabilities>,
         cloud: NodeGroup,
         details: GroupDetails,
         read: &GroupRead,
@@ -111,6 +114,7 @@ impl Group {
         let saved = saved.without_stale_timers(out.now);
         let mut group = Self {
             name,
+            provider,
             learned: saved.learned,
             backoff: saved.backoff,
             last_raised: saved.last_raised,

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tideline_cloudprovider::{CloudError, CloudErrorKind, Instance, InstanceState, NodeGroup};
+use tideline_cloudprovider::{Blocker, CloudError, CloudErrorKind, Instance, InstanceState, NodeGroup};
 
 use super::group::position_in;
 use super::termination_choice::{TerminationChoice, TerminationFacts, choose};
-use super::{CLOUD_LAG, Group, Minimum, Occupancy, Write, retry_delay};
+use super::{Group, Minimum, Occupancy, Write, retry_delay};
 use crate::model::{Cluster, Name, Time};
 use crate::planner::safeguard::Safeguard;
 use crate::planner::types::{Action, Outbox, WriteRefusal};
@@ -20,6 +20,8 @@ const BACK_IN_SERVICE_AFTER: Duration = Duration::from_secs(60);
 /// How often the group is read while a write is in doubt.
 const DOUBT_POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS: u32 = 20;
+/// A blocked group may be the effect of a call that had no answer. Its node stays out of service for this long.
+const MAX_WAIT_AFTER_NO_ANSWER: Duration = Duration::from_mins(15);
 
 /// A group's terminations that are under way, or too recent for every read to show.
 #[derive(Clone, Default)]
@@ -39,6 +41,8 @@ struct Call {
     /// When the call was sent, answered or found to have landed.
     updated: Time,
     state: CallState,
+    /// The error of the last attempt that may have been carried out.
+    unanswered: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -49,6 +53,19 @@ enum CallState {
     InDoubt,
     ToRepeat,
     Refused(String),
+}
+
+impl Terminating {
+    /// When the call to terminate this instance was last sent or answered.
+    pub fn last_activity(&self, instance: &str) -> Option<Time> {
+        self.calls.get(instance).map(|call| call.updated)
+    }
+
+    pub fn rename(&mut self, former_id: &str, id: &str) {
+        if let Some(call) = self.calls.remove(former_id) {
+            self.calls.insert(id.into(), call);
+        }
+    }
 }
 
 /// The sum of the terminations that may or may not have landed.
@@ -79,6 +96,7 @@ pub(in crate::planner) enum Termination {
     /// The cloud would even the zones out again by terminating another instance.
     Uneven,
     NotInService,
+    Blocked(Box<Blocker>),
     Refused(WriteRefusal),
 }
 
@@ -181,10 +199,19 @@ impl Group {
         let Some(instance) = self.instance(id).filter(|instance| instance.state == InstanceState::Active) else {
             return Termination::NotInService;
         };
+        if let Some(blocker) = self.scale_down_blocker() {
+            let may_have_landed =
+                |call: &Call| call.unanswered.is_some() && out.now < call.updated + MAX_WAIT_AFTER_NO_ANSWER;
+            if !self.terminating.calls.get(id).is_some_and(may_have_landed) {
+                return Termination::Blocked(blocker);
+            }
+            self.read_soon(out.now + DOUBT_POLL_INTERVAL);
+            return Termination::NotYet;
+        }
         let decrement = match choose(self.termination_facts(instance, minimum, out.now)) {
             TerminationChoice::WithDecrement => instance.weight,
-            TerminationChoice::WithoutDecrement => 0,
-            TerminationChoice::AtMinimum => return Termination::AtMinimum,
+            TerminationChoice::WithoutDecrement if self.provider.terminates_without_decrement => 0,
+            TerminationChoice::WithoutDecrement | TerminationChoice::AtMinimum => return Termination::AtMinimum,
             TerminationChoice::Uneven => return Termination::Uneven,
             TerminationChoice::AwaitRead => {
                 self.read_soon(out.now + DOUBT_POLL_INTERVAL);
@@ -195,6 +222,7 @@ impl Group {
                 return Termination::NotYet;
             }
         };
+        let has_node = without_node.is_none();
         let occupancy = match (Self::occupancy(id, cluster, out.now), without_node) {
             (Occupancy::Idle, Some(without_node)) => without_node,
             (watched, _) => watched,
@@ -203,7 +231,10 @@ impl Group {
         if let Err(refusal) = self.check_write(&write, cluster, out) {
             return Termination::Refused(refusal);
         }
-        self.send_termination(id, decrement, out);
+        // Of two nodes of one instance, the newer is its present one.
+        let nodes = cluster.nodes().filter(|(_, node)| has_node && node.instance == *id);
+        let node = nodes.max_by_key(|(_, node)| (node.created, &node.name)).map(|(_, node)| node.name.clone());
+        self.send_termination(id, node, decrement, out);
         Termination::Sent
     }
 
@@ -227,13 +258,13 @@ impl Group {
         }
     }
 
-    fn send_termination(&mut self, id: &Name, decrement: u32, out: &mut Outbox) {
-        let attempts = self.terminating.calls.get(id).map_or(0, |call| call.attempts) + 1;
-        self.terminating
-            .calls
-            .insert(id.clone(), Call { decrement, attempts, updated: out.now, state: CallState::Sent });
+    fn send_termination(&mut self, id: &Name, node: Option<Name>, decrement: u32, out: &mut Outbox) {
+        let earlier = self.terminating.calls.remove(id);
+        let (attempts, unanswered) = earlier.map_or((1, None), |call| (call.attempts + 1, call.unanswered));
+        let call = Call { decrement, attempts, updated: out.now, state: CallState::Sent, unanswered };
+        self.terminating.calls.insert(id.clone(), call);
         self.terminating.in_flight = Some(id.clone());
-        out.act(Action::Terminate { group: self.name.clone(), instance: id.clone(), decrement: decrement > 0 });
+        out.act(Action::Terminate { group: self.name.clone(), instance: id.clone(), node, decrement: decrement > 0 });
     }
 
     pub(super) fn on_terminated(&mut self, result: Result<(), CloudError>, now: Time) {
@@ -243,11 +274,8 @@ impl Group {
         call.state = match result {
             Ok(()) => CallState::Done,
             Err(error) if error.kind == CloudErrorKind::Uncertain => {
-                if Safeguard::NeverRepeatATermination.holds() {
-                    CallState::InDoubt
-                } else {
-                    CallState::ToRepeat
-                }
+                call.unanswered = Some(error.message);
+                if Safeguard::NeverRepeatATermination.holds() { CallState::InDoubt } else { CallState::ToRepeat }
             }
             Err(error) if call.attempts >= MAX_ATTEMPTS => CallState::Refused(error.message),
             Err(error) if error.kind == CloudErrorKind::Transient => CallState::ToRepeat,
@@ -272,7 +300,7 @@ impl Group {
     /// that is of no other use can show that an instance is on its way out.
     pub(super) fn note_terminating_instances(&mut self, cloud: &mut NodeGroup, now: Time) {
         let seen = &mut self.terminating.seen_leaving;
-        seen.retain(|_, seen_at| now < *seen_at + CLOUD_LAG);
+        seen.retain(|_, seen_at| now < *seen_at + self.provider.read_lag);
         for instance in &mut cloud.instances {
             if instance.state == InstanceState::Terminating {
                 seen.insert(Name::new(&instance.id), now);
@@ -288,7 +316,8 @@ impl Group {
         self.terminating.calls.retain(|id, call| {
             let listed = position_in(cloud, id).map(|position| &mut cloud.instances[position]);
             let remaining = listed.filter(|instance| instance.state != InstanceState::Terminating);
-            let cannot_be_stale = asked >= call.updated + CLOUD_LAG;
+            let lag = if call.state == CallState::InDoubt { self.provider.write_lag } else { self.provider.read_lag };
+            let cannot_be_stale = asked >= call.updated + lag;
             match (&call.state, remaining) {
                 // A group that reuses its instances has put it into its warm pool.
                 (CallState::Done, Some(instance)) if instance.state == InstanceState::Parked => !cannot_be_stale,
@@ -313,7 +342,8 @@ impl Group {
                     call.state = if call.attempts < MAX_ATTEMPTS {
                         CallState::ToRepeat
                     } else {
-                        CallState::Refused("the cloud does not answer the call to terminate it".into())
+                        let error = call.unanswered.as_deref().unwrap_or("the cloud does not find its instance");
+                        CallState::Refused(format!("no call to terminate it has had any effect: {error}"))
                     };
                     true
                 }

@@ -2,7 +2,7 @@
 
 mod quotas;
 
-use tideline_machines::InstanceType;
+use tideline_cloudprovider::Catalog;
 
 use self::quotas::QuotaUsage;
 use crate::model::{Cluster, Name, Node, keys};
@@ -21,6 +21,7 @@ const FIRST_GPU: usize = 2;
 #[derive(Clone)]
 pub(super) struct Totals<'a> {
     limits: &'a LimitSettings,
+    catalog: Option<&'static dyn Catalog>,
     nodes: u32,
     /// This holds millicores, bytes, and then the count of each GPU model that has a limit.
     amounts: Vec<i64>,
@@ -30,7 +31,13 @@ pub(super) struct Totals<'a> {
 impl<'a> Totals<'a> {
     pub fn new(limits: &'a LimitSettings, cluster: &'a Cluster) -> Self {
         let quotas = QuotaUsage::new(cluster);
-        Self { limits, nodes: 0, amounts: vec![0; FIRST_GPU + limits.gpus.len()], quotas }
+        Self {
+            limits,
+            catalog: cluster.provider().catalog,
+            nodes: 0,
+            amounts: vec![0; FIRST_GPU + limits.gpus.len()],
+            quotas,
+        }
     }
 
     pub fn cpu(&self) -> i64 {
@@ -99,12 +106,12 @@ impl<'a> Totals<'a> {
     }
 
     fn amount_of(&self, node: &Node, resource: usize) -> i64 {
-        let is_model = |model: &str| node.labels.get(keys::ACCELERATOR).is_some_and(|label| label == model);
+        let is_model = |model: &str| node.gpu_type.as_ref().is_some_and(|label| label == model);
         match resource {
             _ if node.is_virtual() => 0,
             CPU => node.capacity.cpu,
             MEMORY => node.capacity.memory,
-            _ if is_model(&self.limits.gpus[resource - FIRST_GPU].0) => gpus_of(node),
+            _ if is_model(&self.limits.gpus[resource - FIRST_GPU].0) => gpus_of(node, self.catalog),
             _ => 0,
         }
     }
@@ -112,13 +119,11 @@ impl<'a> Totals<'a> {
 
 /// GPUs that are offered in slices or shares count as the devices that the instance type has, so that a node counts the
 /// same before and after its launch.
-fn gpus_of(node: &Node) -> i64 {
+fn gpus_of(node: &Node, catalog: Option<&dyn Catalog>) -> i64 {
     if let Some((_, whole)) = node.capacity.gpus().filter(|(name, _)| keys::GPU_RESOURCES.contains(&name.as_str())) {
         return whole;
     }
-    let hardware = node.labels.get(keys::INSTANCE_TYPE).and_then(|name| InstanceType::built_in(name));
-    let devices =
-        hardware.map(|machine| machine.nvidia_gpus + machine.amd_gpus + machine.gaudis + machine.neuron_devices);
+    let devices = node.labels.get(keys::INSTANCE_TYPE).and_then(|name| catalog?.accelerators(name));
     let offered = || node.accelerators().fold(0, |sum: i64, (_, count)| sum.saturating_add(count));
     devices.filter(|count| *count > 0).map_or_else(offered, i64::from)
 }

@@ -1,10 +1,12 @@
 //! The cloud's price lists, when to read them again, and what stands in for a price that they lack.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tideline_cloudprovider::{CapacityType, CloudError, CloudErrorKind, Price};
-use tideline_machines::{SPOT_ESTIMATE, list_price};
+use tideline_cloudprovider::{
+    Capabilities, CapacityType, Catalog, CloudError, CloudErrorKind, Price, PriceBasis, SPOT_ESTIMATE,
+};
 
 use crate::model::{Name, Time};
 use crate::planner::types::{Action, Notice, Outbox, PriceSource};
@@ -17,6 +19,7 @@ const DENIED_RETRY_DELAY: Duration = Duration::from_hours(1);
 /// The list prices of the instance types in use, before any overlay.
 #[derive(Clone, Default)]
 pub(super) struct PriceLists {
+    pub provider: Arc<Capabilities>,
     on_demand: List,
     spot: List,
     /// The median ratio of the cloud's on-demand prices to the built-in ones, for the types that have both.
@@ -35,9 +38,9 @@ struct List {
 }
 
 impl List {
-    fn median_ratio_to_built_in(&self) -> Option<f64> {
+    fn median_ratio_to_built_in(&self, catalog: &dyn Catalog) -> Option<f64> {
         let ratios =
-            self.prices.iter().filter_map(|(name, by_zone)| Some(by_zone.values().next()? / list_price(name)?));
+            self.prices.iter().filter_map(|(name, by_zone)| Some(by_zone.values().next()? / catalog.list_price(name)?));
         let mut ratios: Vec<f64> = ratios.collect();
         ratios.sort_by(f64::total_cmp);
         ratios.get(ratios.len() / 2).copied()
@@ -45,6 +48,10 @@ impl List {
 }
 
 impl PriceLists {
+    pub fn new(provider: Arc<Capabilities>) -> Self {
+        Self { provider, ..Self::default() }
+    }
+
     /// Makes a read due if a group has begun to use a type that was never asked about.
     pub fn want(&mut self, instance_types: &BTreeSet<Name>) {
         for list in [&mut self.on_demand, &mut self.spot] {
@@ -83,7 +90,8 @@ impl PriceLists {
                 if is_first_read || was_failing {
                     out.note(Notice::PricesRead { capacity_type, types: list.prices.len() });
                 }
-                self.usual_ratio = self.on_demand.median_ratio_to_built_in();
+                self.usual_ratio =
+                    self.provider.catalog.and_then(|catalog| self.on_demand.median_ratio_to_built_in(catalog));
             }
             Err(error) => {
                 list.due =
@@ -118,16 +126,21 @@ impl PriceLists {
         {
             return PriceSource::Cloud(read_at);
         }
-        match capacity_type {
-            CapacityType::OnDemand => PriceSource::built_in(),
-            CapacityType::Spot => PriceSource::Estimate(self.source(CapacityType::OnDemand).dated()),
+        match (capacity_type, self.provider.catalog) {
+            (CapacityType::OnDemand, Some(catalog)) => PriceSource::built_in(catalog),
+            (CapacityType::OnDemand, None) if self.provider.prices == PriceBasis::Group => PriceSource::Provider,
+            (CapacityType::OnDemand, None) => PriceSource::Overlays,
+            (CapacityType::Spot, _) => {
+                let on_demand = self.source(CapacityType::OnDemand);
+                on_demand.dated().map_or(on_demand, PriceSource::Estimate)
+            }
         }
     }
 
     /// The cloud's prices may be in another currency, so a gap among them is filled in proportion and never as it is.
     fn built_in_price(&self, instance_type: &str) -> Option<f64> {
         let ratio = if self.on_demand.prices.is_empty() { 1.0 } else { self.usual_ratio? };
-        Some(list_price(instance_type)? * ratio)
+        Some(self.provider.catalog?.list_price(instance_type)? * ratio)
     }
 
     fn list(&self, capacity_type: CapacityType) -> &List {

@@ -8,14 +8,14 @@ mod spend;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tideline_cloudprovider::{CapacityType, CloudError, GroupTemplate, Price};
+use tideline_cloudprovider::{Capabilities, CapacityType, CloudError, GroupTemplate, Price};
 
 use self::lists::PriceLists;
 use self::lookup::PriceLookup;
-use self::overlays::{Offering, Overlays};
+use self::overlays::Overlays;
 use crate::model::{Cluster, Key, Kind, Name, Overlay};
 use crate::planner::census::Census;
-use crate::planner::groups::{Group, names_of};
+use crate::planner::groups::{Group, PriceFacts, names_of};
 use crate::planner::settings::PricingSettings;
 use crate::planner::statuses::Statuses;
 use crate::planner::types::{Condition, Notice, Outbox, OverlayFault, Spend, Status, TypeOffer};
@@ -37,6 +37,10 @@ pub(super) struct Pricing {
 }
 
 impl Pricing {
+    pub fn new(provider: Arc<Capabilities>) -> Self {
+        Self { lists: PriceLists::new(provider), ..Self::default() }
+    }
+
     /// Brings every group's prices up to date, and puts the overlays' resources into every template.
     pub fn apply(
         &mut self,
@@ -48,6 +52,7 @@ impl Pricing {
     ) {
         self.discount = settings.discount;
         self.note_new_templates(groups);
+        self.note_new_facts(groups);
         self.note_changed_overlays(cluster);
         if self.priced_groups != Some(groups.len()) {
             self.priced_groups = Some(groups.len());
@@ -63,6 +68,21 @@ impl Pricing {
             if groups.iter().any(|group| group.cloud.spot.percent > 0) {
                 self.lists.read_if_due(CapacityType::Spot, out);
             }
+        }
+    }
+
+    /// Prices the groups again if this scan has learned labels that overlays select by. Then warns of missing prices.
+    pub fn follow_learning(
+        &mut self,
+        cluster: &Cluster,
+        groups: &mut [Group],
+        settings: &PricingSettings,
+        statuses: &mut Statuses,
+        out: &mut Outbox,
+    ) {
+        self.note_new_facts(groups);
+        if self.priced_groups.is_none() {
+            self.apply(cluster, groups, settings, statuses, out);
         }
         if settings.decides && !self.is_awaited() {
             self.warn_of_unpriced(groups, out);
@@ -87,7 +107,8 @@ impl Pricing {
 
     /// What an instance of a type would cost in a group with this template, which need not exist.
     pub fn price_of_type(&self, offer: TypeOffer) -> Option<f64> {
-        let rate = self.lookup().rate(offer.group, offer.template, offer.instance_type, offer.zone);
+        let (lookup, facts) = (self.lookup(), PriceFacts::default());
+        let rate = lookup.rate(lookup.priced(offer.group, offer.template, &facts), offer.instance_type, offer.zone);
         if offer.capacity_type == CapacityType::Spot { rate.spot } else { rate.on_demand }
     }
 
@@ -115,6 +136,16 @@ impl Pricing {
         }
     }
 
+    fn note_new_facts(&mut self, groups: &mut [Group]) {
+        for group in groups {
+            let facts = group.price_facts();
+            if facts != group.prices.facts {
+                group.prices.facts = facts;
+                self.priced_groups = None;
+            }
+        }
+    }
+
     fn note_changed_overlays(&mut self, cluster: &Cluster) {
         let written =
             || cluster.overlays.iter().chain(&cluster.file_overlays).map(|(key, overlay)| (&key.name, overlay));
@@ -126,13 +157,8 @@ impl Pricing {
 
     fn reprice(&mut self, groups: &mut [Group], cluster: &Cluster, statuses: &mut Statuses, out: &mut Outbox) {
         let mut offerings = Vec::new();
-        for group in groups.iter() {
-            let Some(template) = group.prices.listed_template.as_deref() else { continue };
-            offerings.extend(template.machines.iter().map(|machine| Offering {
-                group: &group.name,
-                template,
-                machine,
-            }));
+        for Group { name, prices, .. } in groups.iter() {
+            offerings.extend(self.lookup().priced(name, prices.listed_template.as_deref(), &prices.facts).offerings());
         }
         let running = groups.iter().flat_map(|group| &group.cloud.instances).map(|instance| &instance.instance_type);
         let types = offerings.iter().map(|offering| &offering.machine.instance_type).chain(running);
@@ -148,7 +174,7 @@ impl Pricing {
 
         let lookup = self.lookup();
         for group in groups {
-            group.prices = lookup.group_prices(&group.name, group.prices.listed_template.take());
+            group.prices = lookup.group_prices(&group.name, std::mem::take(&mut group.prices));
         }
     }
 

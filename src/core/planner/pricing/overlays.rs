@@ -1,16 +1,39 @@
 //! Which overlays are in force, and what they say about one instance type of one group.
 
 use std::cmp::Reverse;
+use std::sync::LazyLock;
 
-use tideline_cloudprovider::{CapacityType, GroupTemplate, Machine};
+use tideline_cloudprovider::{CapacityType, Catalog, GroupTemplate, Machine};
 
 use crate::model::{GroupNames, Labels, Name, Overlay, OverlayRules, Test, keys};
+use crate::planner::groups::PriceFacts;
 use crate::planner::types::OverlayFault;
+
+/// Stands in for the type of a group whose template names none, so that an overlay can still price the group.
+static UNNAMED_TYPE: LazyLock<[Machine; 1]> = LazyLock::new(Default::default);
+
+/// A group, with all that its prices depend on.
+#[derive(Clone, Copy)]
+pub(super) struct PricedGroup<'a> {
+    pub name: &'a str,
+    pub template: Option<&'a GroupTemplate>,
+    pub facts: &'a PriceFacts,
+    pub catalog: Option<&'static dyn Catalog>,
+}
+
+impl<'a> PricedGroup<'a> {
+    pub fn offerings(self) -> impl Iterator<Item = Offering<'a>> {
+        self.template.into_iter().flat_map(move |template| {
+            let machines = if template.machines.is_empty() { &UNNAMED_TYPE[..] } else { &template.machines };
+            machines.iter().map(move |machine| Offering { group: self, template, machine })
+        })
+    }
+}
 
 /// One instance type of one group.
 #[derive(Clone, Copy)]
 pub(super) struct Offering<'a> {
-    pub group: &'a str,
+    group: PricedGroup<'a>,
     pub template: &'a GroupTemplate,
     pub machine: &'a Machine,
 }
@@ -21,10 +44,12 @@ impl Offering<'_> {
         let zone = self.template.zones.iter().filter(|known| known.name == zone).flat_map(|known| &known.labels);
         // Of two values for one key, the first holds.
         let own = self.template.labels.iter().chain(zone).chain(&self.machine.labels);
-        let karpenters = [(keys::CAPACITY_TYPE, capacity_type.name()), (keys::NODE_POOL, self.group)];
+        let karpenters = [(keys::CAPACITY_TYPE, capacity_type.name()), (keys::NODE_POOL, self.group.name)];
         let karpenters = karpenters.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
         let own = own.map(|(key, value)| (key.clone(), value.clone()));
-        karpenters.chain(own).chain(tideline_machines::traits(self.machine)).collect()
+        let seen = self.group.facts.seen_labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+        let traits = self.group.catalog.into_iter().flat_map(|catalog| catalog.traits(self.machine));
+        karpenters.chain(own).chain(seen).chain(traits).collect()
     }
 
     /// The labels for each zone and capacity type.
@@ -89,7 +114,8 @@ impl Overlays {
     }
 
     /// Returns the template with the overlays' resources, if they give it any.
-    pub fn add_resources(&self, group: &str, template: &GroupTemplate) -> Option<GroupTemplate> {
+    pub fn add_resources(&self, group: PricedGroup) -> Option<GroupTemplate> {
+        let template = group.template?;
         let with_resources: Vec<_> = self.0.iter().filter(|rules| !rules.capacity.is_empty()).collect();
         if with_resources.is_empty() {
             return None;

@@ -207,7 +207,8 @@ fn unprotected_idle_nodes(
     now: Time,
 ) -> Option<BTreeMap<Name, CordonedNode>> {
     // Any other group loses its idle nodes one by one, and its owed capacity with the last.
-    let keeps_idle_nodes = group.cloud.min > 0 || group.cloud.rebalances_zones;
+    let keeps_idle_nodes =
+        group.cloud.min > 0 || group.cloud.rebalances_zones || group.provider.terminates_only_when_full;
     if !keeps_idle_nodes || group.size_without_owed().is_none() || group.awaited() != 0 {
         return None;
     }

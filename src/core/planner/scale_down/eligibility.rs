@@ -175,13 +175,12 @@ fn measure(
     let (accelerator_devices, other_devices): (Vec<_>, Vec<_>) =
         devices.into_iter().partition(|(driver, _)| keys::is_accelerator_driver(driver));
     // Where Cluster Autoscaler sees no GPU node, accelerators can only add to the reasons to keep one.
-    let is_a_gpu_node = node.labels.get(keys::ACCELERATOR).is_some()
-        || keys::GPU_RESOURCES.iter().any(|name| node.allocatable.get(name) > 0);
+    let is_a_gpu_node =
+        node.gpu_type.is_some() || keys::GPU_RESOURCES.iter().any(|name| node.allocatable.get(name) > 0);
     let fullest_accelerator = node.accelerators().map(|(name, _)| (name.clone(), share(name))).reduce(fuller);
     let (gpu_share, non_gpu_share) =
         if is_a_gpu_node { (fullest_accelerator, None) } else { (None, fullest_accelerator) };
-    let idle_gpu_if_labelled =
-        || node.labels.get(keys::ACCELERATOR).map(|_| (Name::new_static(keys::GPU_RESOURCES[0]), 0.0));
+    let idle_gpu_if_labelled = || node.gpu_type.as_ref().map(|_| (Name::new_static(keys::GPU_RESOURCES[0]), 0.0));
     match gpu_share.into_iter().chain(accelerator_devices).reduce(fuller).or_else(idle_gpu_if_labelled) {
         Some((resource, gpu)) => {
             let threshold = overrides.gpu_utilization_threshold.unwrap_or(settings.gpu_utilization_threshold);

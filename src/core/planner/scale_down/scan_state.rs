@@ -122,7 +122,11 @@ impl<'p, 'a> ScanState<'p, 'a> {
         member: &Member,
     ) -> Result<(), UnremovableReason> {
         eligibility::check_state(member, self.sandbox, self.context)?;
-        self.groups[group].pauses.stopping(reason).map_or(Ok(()), |pause| Err(UnremovableReason::Paused(pause.clone())))
+        let group = &self.groups[group];
+        if let Some(pause) = group.pauses.stopping(reason) {
+            return Err(UnremovableReason::Paused(pause.clone()));
+        }
+        group.scale_down_blocker().map_or(Ok(()), |blocker| Err(UnremovableReason::GroupBlocked(blocker)))
     }
 
     /// Looks up a managed node, and returns it with its group's index.

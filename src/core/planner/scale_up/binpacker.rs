@@ -32,7 +32,7 @@ impl<'a> GrowableGroup<'a> {
         if let Some(pause) = &group.pauses.scale_up {
             return Err(NoScaleUpReason::Paused(pause.clone()));
         }
-        if let Some(why) = &group.cloud.cannot_launch {
+        if let Some(why) = group.cannot_launch() {
             return Err(NoScaleUpReason::CannotLaunch(why.clone()));
         }
         let shape = templates[index].as_ref().ok_or(NoScaleUpReason::NoTemplate)?.certain();

@@ -18,7 +18,11 @@ impl Scan<'_> {
         }
         for (group, members) in self.groups.all.iter_mut().zip(&census.groups) {
             templates::learn(group, members, cluster, &settings.templates, now);
+            if let Some(created) = census.newest_unmatched_node.filter(|_| !members.booting.is_empty()) {
+                group.look_for_new_node(created, now);
+            }
         }
+        self.pricing.follow_learning(cluster, &mut self.groups.all, &settings.pricing, self.statuses, self.out);
         self.report.nodes = census.counts;
         self.report.halt = self.reason_to_halt(&census);
         census

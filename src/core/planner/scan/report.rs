@@ -15,6 +15,7 @@ impl Planner {
         for (group, members) in self.groups.all.iter().zip(&census.groups) {
             report.concerns.extend(census::concerns(group, members, self.outbox.now));
         }
+        report.concerns.extend(self.groups.unreadable_concerns());
         if depth == Depth::Full {
             report.spend = Some(self.pricing.spend(cluster, &self.groups.all, census));
         }

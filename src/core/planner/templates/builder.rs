@@ -119,9 +119,9 @@ impl<'a> TemplateBuilder<'a> {
             expected.reserved = learned.reserved.clone();
         }
 
-        let shapes = self.shapes(cloud, &expected, &unlearned)?;
+        let shapes = self.shapes(group, &expected, &unlearned)?;
         let in_one_zone = Traits { zones: &zones[..1], ..unlearned };
-        let predicted = predicted_size(cloud).and_then(|size| self.shape(&in_one_zone, &size).template_nodes.pop());
+        let predicted = predicted_size(group).and_then(|size| self.shape(&in_one_zone, &size).template_nodes.pop());
         Some(Template {
             predicted,
             zones: zones.into_iter().map(|zone| zone.name).collect(),
@@ -131,8 +131,8 @@ impl<'a> TemplateBuilder<'a> {
     }
 
     /// Returns `None` if no size is known. `predicted` is what the traits would be had nothing been learned.
-    fn shapes(&self, cloud: Option<&GroupTemplate>, expected: &Traits, predicted: &Traits) -> Option<Vec<Shape>> {
-        let sizes = possible_sizes(cloud, expected.learned, self.twins.get_or_init(|| Twins::among(self.groups)));
+    fn shapes(&self, group: &Group, expected: &Traits, predicted: &Traits) -> Option<Vec<Shape>> {
+        let sizes = possible_sizes(group, expected.learned, self.twins.get_or_init(|| Twins::among(self.groups)));
         let certain = sizes.first()?;
         let optimistic = self.optimistic_traits(expected, predicted);
         let shape = |size: &NodeSize| match (size.certainty, &optimistic) {
@@ -145,7 +145,7 @@ impl<'a> TemplateBuilder<'a> {
         if let Some(optimistic) = &optimistic
             && let Some(learned) = expected.learned
         {
-            let size = if learned.is_stale(self.now) { predicted_size(cloud) } else { None };
+            let size = if learned.is_stale(self.now) { predicted_size(group) } else { None };
             let size = NodeSize {
                 instance_type: None,
                 certainty: Certainty::BestCase,
@@ -191,6 +191,7 @@ impl<'a> TemplateBuilder<'a> {
         let mut node = Node::clone(&member.node);
         node.readiness = Readiness::Ready;
         node.labels = expected.node.labels.overlaid(&node.labels);
+        node.identify(self.cluster.provider());
         node.taints.retain(|taint| self.settings.outlasts_startup(taint));
         fill_in(&mut node.allocatable, &expected.node.allocatable);
         fill_in(&mut node.capacity, &expected.node.capacity);
@@ -260,7 +261,7 @@ impl<'a> TemplateBuilder<'a> {
 
     fn node(&self, traits: &Traits, size: &NodeSize, zone: &Zone) -> Node {
         let name = Name::from(format!("template-node-for-{}", traits.group));
-        Node {
+        let mut node = Node {
             labels: self.labels(traits, size, zone, &name),
             name,
             taints: traits.taints.clone(),
@@ -275,7 +276,9 @@ impl<'a> TemplateBuilder<'a> {
             readiness: Readiness::Ready,
             expected_storage: traits.learned.iter().flat_map(|learned| &learned.local_storage).cloned().collect(),
             ..Node::default()
-        }
+        };
+        node.identify(self.cluster.provider());
+        node
     }
 }
 
@@ -305,6 +308,6 @@ fn zones_of(cloud: Option<&GroupTemplate>, learned: Option<&Learned>) -> Vec<Zon
 }
 
 /// What every node of the group is sure to offer, going by the cloud alone.
-fn predicted_size(cloud: Option<&GroupTemplate>) -> Option<NodeSize> {
-    possible_sizes(cloud, None, &Twins::default()).into_iter().next()
+fn predicted_size(group: &Group) -> Option<NodeSize> {
+    possible_sizes(group, None, &Twins::default()).into_iter().next()
 }

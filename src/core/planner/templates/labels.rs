@@ -62,7 +62,7 @@ pub(super) fn shared_by(group: &Group, samples: &[&Member], now: Time) -> Shared
 
 /// Replaces the zone `from` by `to` in every label that has it as its value.
 pub(super) fn moved_to_zone(labels: &Labels, from: &str, to: &str) -> Labels {
-    if from == to {
+    if from == to || from.is_empty() {
         return labels.clone();
     }
     labels.overlaid(&labels.iter().filter(|(_, value)| *value == from).map(|(key, _)| (key, to)).collect())

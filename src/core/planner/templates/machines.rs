@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tideline_cloudprovider::{GroupTemplate, Machine};
-use tideline_machines::likely_memory;
+use tideline_cloudprovider::{DeclaredDevices, GroupTemplate, Machine};
 
 use super::Certainty;
 use super::twins::Twins;
-use crate::model::{Device, Labels, Name, Resources, VolumeLimits, keys};
-use crate::planner::groups::{Learned, LearnedSize, fill_in};
+use crate::model::{Attribute, Device, DeviceId, Labels, Name, Resources, VolumeLimits, keys};
+use crate::planner::groups::{Group, Learned, LearnedSize, fill_in};
 
 /// A group selected by attributes can name hundreds of types. Beyond this many, only one that offers more is added.
 const MAX_SPECULATIVE_SIZES: usize = 24;
@@ -30,7 +29,8 @@ pub(super) struct NodeSize {
 
 /// Lists the sizes that a group's next node may have. What is certain comes first, then what is likely, then each type
 /// of a mixed group, then the best case for types that the group's own nodes have not shown.
-pub(super) fn possible_sizes(cloud: Option<&GroupTemplate>, learned: Option<&Learned>, twins: &Twins) -> Vec<NodeSize> {
+pub(super) fn possible_sizes(group: &Group, learned: Option<&Learned>, twins: &Twins) -> Vec<NodeSize> {
+    let cloud = group.cloud.template.as_deref();
     let machines = cloud.map_or(&[][..], |cloud| &cloud.machines);
     let is_learned =
         |machine: &Machine| learned.is_some_and(|learned| learned.sizes.contains_key(machine.instance_type.as_str()));
@@ -39,7 +39,11 @@ pub(super) fn possible_sizes(cloud: Option<&GroupTemplate>, learned: Option<&Lea
     for machine in machines {
         let mut size = expected(machine, learned);
         let is_shown = is_learned(machine) || cloud.is_some_and(|cloud| size.follow_twins(machine, cloud, twins));
-        likely_memories.push(if is_shown { size.allocatable.memory } else { likely_memory(machine) });
+        let catalog = group.provider.catalog.filter(|_| !is_shown);
+        likely_memories.push(catalog.map_or(size.allocatable.memory, |catalog| catalog.likely_memory(machine)));
+        if size.devices.is_empty() {
+            size.devices = group.details.devices.iter().flat_map(as_published).collect();
+        }
         by_type.push(size);
     }
     if by_type.is_empty() {
@@ -62,6 +66,17 @@ pub(super) fn possible_sizes(cloud: Option<&GroupTemplate>, learned: Option<&Lea
     }
     add_speculative(&mut sizes, best_cases);
     sizes
+}
+
+/// The devices as their driver is expected to publish them.
+fn as_published(declared: &DeclaredDevices) -> impl Iterator<Item = Arc<Device>> {
+    let DeclaredDevices { driver, device_type, count, .. } = declared;
+    (0..*count).map(move |index| {
+        let id =
+            DeviceId { driver: driver.into(), pool: Name::default(), name: format!("{device_type}-{index}").into() };
+        let attributes = [("type".into(), Attribute::String(device_type.into()))].into();
+        Arc::new(Device { id, attributes, ..Device::default() })
+    })
 }
 
 /// What a node has, whichever of these types it is.
@@ -163,11 +178,12 @@ fn as_seen(instance_type: &Name, size: &LearnedSize, declared: &Resources) -> No
     let mut allocatable = size.allocatable.clone();
     fill_in(&mut capacity, &still_expected);
     fill_in(&mut allocatable, &still_expected);
+    let type_keys = [keys::INSTANCE_TYPE, keys::BETA_INSTANCE_TYPE].into_iter().filter(|_| !instance_type.is_empty());
     NodeSize {
         instance_type: Some(instance_type.clone()),
         certainty: Certainty::OneType,
         weight: 1,
-        labels: [keys::INSTANCE_TYPE, keys::BETA_INSTANCE_TYPE].into_iter().map(|key| (key, instance_type)).collect(),
+        labels: type_keys.map(|key| (key, instance_type)).collect(),
         overrides_learned: Vec::new(),
         capacity,
         allocatable,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tideline_cloudprovider::{
-    CapacityType, CloudError, FailedLaunches, GroupDetails, LifecycleAction, NodeGroup, Price, QueueMessage,
+    Blocker, CapacityType, CloudError, FailedLaunches, GroupDetails, LifecycleAction, NodeGroup, Price, QueueMessage,
 };
 
 use super::Status;
@@ -19,10 +19,12 @@ pub enum Action {
     ReadGroups(GroupRead),
     /// Ask the cloud whether the group's latest launches have failed, and why.
     ReadLaunchFailure { group: Name },
-    /// Set the group's desired size, in capacity units.
-    SetDesired { group: Name, desired: u32 },
+    /// Set the group's desired size, in capacity units. `from` is the size that it is believed to have.
+    SetDesired { group: Name, from: u32, desired: u32 },
     /// Terminate one instance. With `decrement`, the group's desired size falls with it, so that it is not replaced.
-    Terminate { group: Name, instance: Name, decrement: bool },
+    Terminate { group: Name, instance: Name, node: Option<Name>, decrement: bool },
+    /// Take back what unfinished terminations have left on the group's instances.
+    AbandonTerminations { group: Name },
     /// Turn on scale-in protection.
     Protect { group: Name, instances: Vec<Name> },
     /// Read the node, apply the edit, and update it; start again on a conflict.
@@ -68,6 +70,10 @@ pub enum Outcome {
         result: Result<(), CloudError>,
     },
     Terminated {
+        group: Name,
+        result: Result<(), CloudError>,
+    },
+    TerminationsAbandoned {
         group: Name,
         result: Result<(), CloudError>,
     },
@@ -141,11 +147,13 @@ pub struct GroupsReply {
     pub groups: Vec<NodeGroup>,
     /// These are keyed by the group's name. A group without an entry has the default details.
     pub details: BTreeMap<String, GroupDetails>,
+    /// The groups that exist and could not be read, by name.
+    pub unreadable: BTreeMap<String, Blocker>,
 }
 
 impl From<Vec<NodeGroup>> for GroupsReply {
     fn from(groups: Vec<NodeGroup>) -> Self {
-        Self { groups, details: BTreeMap::new() }
+        Self { groups, ..Self::default() }
     }
 }
 
@@ -160,6 +168,12 @@ pub struct GroupRead {
     pub(in crate::planner) asked: Time,
     /// This orders reads among themselves and against the planner's writes.
     pub(in crate::planner) serial: u64,
+}
+
+impl GroupRead {
+    pub fn asks_for(&self, group: &str) -> bool {
+        self.names.as_ref().is_none_or(|names| names.iter().any(|name| name == group))
+    }
 }
 
 /// A change to a Node object.

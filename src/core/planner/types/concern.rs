@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use tideline_cloudprovider::{Blocker, Vocabulary};
+
 use super::WriteRefusal;
 use crate::model::{Name, Time};
 use crate::text::counted;
@@ -15,7 +17,9 @@ pub struct Concern {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ConcernKind {
-    /// The group's tags say that it belongs to this other cluster.
+    /// The group exists, and its size, its bounds or its instances cannot be read.
+    Unreadable(Blocker),
+    /// The cloud says that the group belongs to this other cluster.
     OtherCluster(Name),
     /// The group had instances before Tideline ordered any, and none of its instances is known to have joined this
     /// cluster.
@@ -24,11 +28,8 @@ pub enum ConcernKind {
     /// [`WriteRefusal`].
     WriteRefused { at: Time, message: String, fix: String },
     /// The group is short of its desired size by capacity that the cloud does not launch and Tideline cannot cancel.
-    CapacityOwed { units: u32, since: Time },
+    CapacityOwed { units: u32, since: Time, words: &'static Vocabulary },
 }
-
-pub(super) const OWED_CAPACITY_FIX: &str = "fix the cause of the failed launches, or turn on --protect-instances, \
-    with which such capacity is cancelled unless scale-down is paused";
 
 impl Concern {
     /// What the operator can do about it.
@@ -39,7 +40,8 @@ impl Concern {
                 "unless they are still starting, check that the group is this cluster's, and the nodes' spec.providerID"
             }
             ConcernKind::WriteRefused { fix, .. } => fix,
-            ConcernKind::CapacityOwed { .. } => OWED_CAPACITY_FIX,
+            ConcernKind::CapacityOwed { words, .. } => words.fix_owed_capacity,
+            ConcernKind::Unreadable(blocker) => &blocker.fix,
         }
     }
 }
@@ -49,7 +51,7 @@ impl fmt::Display for Concern {
         let group = &self.group;
         match &self.kind {
             ConcernKind::OtherCluster(cluster) => {
-                write!(f, "group {group} is left alone, as its tags give it to cluster {cluster}")
+                write!(f, "group {group} is left alone, as it belongs to cluster {cluster}")
             }
             ConcernKind::NeverJoined { instances } => {
                 let instances = counted(*instances, "instance");
@@ -58,11 +60,11 @@ impl fmt::Display for Concern {
             ConcernKind::WriteRefused { at, message, .. } => {
                 write!(f, "group {group}: at {at}, Tideline refused {message}")
             }
-            ConcernKind::CapacityOwed { units, since } => write!(
-                f,
-                "group {group} has been {units} short of its desired size since {since}, and AWS may suspend a group \
-                 whose launches fail for a day"
-            ),
+            ConcernKind::CapacityOwed { units, since, words } => {
+                let risk = words.owed_capacity_risk;
+                write!(f, "group {group} has been {units} short of its desired size since {since}, and {risk}")
+            }
+            ConcernKind::Unreadable(blocker) => write!(f, "group {group} is left as it is, as {}", blocker.cause),
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tideline_cloudprovider::{CapacityType, CloudError};
+use tideline_cloudprovider::{CapacityType, CloudError, Vocabulary};
 use tideline_expanders::Remark;
 
 use super::{
@@ -85,17 +85,24 @@ pub enum Notice {
         group: Name,
         units: u32,
         waited: Duration,
+        words: &'static Vocabulary,
+    },
+    /// What unfinished terminations had left on these instances has been taken back.
+    TerminationsAbandoned {
+        group: Name,
+        instances: Vec<Name>,
     },
     /// An instance that never registered as a node has been terminated.
     UnregisteredRemoved {
         group: Name,
         instance: Name,
         zone: Name,
+        provider_id: String,
     },
     UnregisteredRemovalFailed {
         group: Name,
         instance: Name,
-        zone: Name,
+        provider_id: String,
         error: String,
     },
     /// A node is about to be tainted and drained. `pods` are those that need room elsewhere.

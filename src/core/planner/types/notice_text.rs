@@ -4,7 +4,6 @@ use std::fmt::{self, Display, Formatter};
 
 use tideline_cloudprovider::notation::format_duration;
 
-use super::concern::OWED_CAPACITY_FIX;
 use super::{ControlState, InterruptionKind, Notice, RemovalInfo, RemovalReason, Resize};
 use crate::model::{CONTROLS_CONFIG_MAP, Request, Resource, keys};
 use crate::text::{counted, some_of};
@@ -18,10 +17,13 @@ impl Display for Notice {
             Self::GroupLost { group } => write!(f, "group {group} is gone, or no longer managed"),
             Self::GroupWarning { group, warning } => write!(f, "group {group}: {warning}"),
             Self::ReplyIncomplete { group, instance: None } => {
-                write!(f, "AWS's reply lacks group {group}, which is read again before it is taken to be gone")
+                write!(f, "the cloud's reply lacks group {group}, which is read again before it is taken to be gone")
             }
             Self::ReplyIncomplete { group, instance: Some(instance) } => {
-                write!(f, "AWS's reply lacks instance {instance}, whose node is alive, so group {group} is read again")
+                write!(
+                    f,
+                    "the cloud's reply lacks instance {instance}, whose node is alive, so group {group} is read again"
+                )
             }
             Self::WriteRefused { group, refusal } => write!(f, "group {group}: refused {refusal}; {}", refusal.fix()),
             Self::CloudUnreadable(error) => write!(f, "cannot read the node groups, and will keep trying: {error}"),
@@ -45,12 +47,16 @@ impl Display for Notice {
                 some_of(nodes.iter())
             ),
             Self::NodeUncordoned { node } => write!(f, "uncordoned node {node}"),
-            Self::CapacityOwed { group, units, waited } => write!(
+            Self::CapacityOwed { group, units, waited, words } => write!(
                 f,
-                "group {group} has been {units} short of its desired size for {}, and AWS may suspend a group whose \
-                 launches fail for a day; {OWED_CAPACITY_FIX}",
-                counted((waited.as_secs() / 3600) as usize, "hour")
+                "group {group} has been {units} short of its desired size for {}, and {}; {}",
+                counted((waited.as_secs() / 3600) as usize, "hour"),
+                words.owed_capacity_risk,
+                words.fix_owed_capacity
             ),
+            Self::TerminationsAbandoned { group, instances } => {
+                write!(f, "took back the unfinished termination of {} in group {group}", some_of(instances.iter()))
+            }
             Self::UnregisteredRemoved { group, instance, .. } => {
                 write!(f, "terminated instance {instance} of group {group}, which has no node")
             }

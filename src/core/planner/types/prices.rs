@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tideline_cloudprovider::{CapacityType, GroupTemplate};
+use tideline_cloudprovider::{CapacityType, Catalog, GroupTemplate};
 use tideline_expanders::Size;
 
 use crate::model::{Name, Time};
@@ -47,6 +47,10 @@ pub enum PriceSource {
     BuiltIn(Time),
     /// A fixed share of the on-demand price.
     Estimate(Time),
+    /// The provider gives each group's price with the group.
+    Provider,
+    /// The provider has no prices.
+    Overlays,
 }
 
 impl Default for PriceSource {
@@ -56,13 +60,15 @@ impl Default for PriceSource {
 }
 
 impl PriceSource {
-    pub fn built_in() -> Self {
-        Self::BuiltIn(Time::from_seconds(tideline_machines::PRICES_DATED))
+    pub fn built_in(catalog: &dyn Catalog) -> Self {
+        Self::BuiltIn(Time::from_seconds(catalog.prices_dated()))
     }
 
-    pub fn dated(self) -> Time {
-        let (Self::Cloud(at) | Self::BuiltIn(at) | Self::Estimate(at)) = self;
-        at
+    pub fn dated(self) -> Option<Time> {
+        match self {
+            Self::Cloud(at) | Self::BuiltIn(at) | Self::Estimate(at) => Some(at),
+            Self::Provider | Self::Overlays => None,
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -70,6 +76,8 @@ impl PriceSource {
             Self::Cloud(_) => "aws",
             Self::BuiltIn(_) => "built-in",
             Self::Estimate(_) => "estimate",
+            Self::Provider => "provider",
+            Self::Overlays => "overlays",
         }
     }
 }

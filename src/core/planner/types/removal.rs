@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tideline_cloudprovider::Blocker;
 use tideline_cloudprovider::notation::format_duration;
 
 use super::{BlockingPodReason, Gpu, WriteRefusal};
@@ -118,6 +119,8 @@ pub enum AbortReason {
     Paused(Arc<Control>),
     /// The operator has taken back the drain that the removal was for.
     DrainCancelled,
+    /// The provider cannot terminate a chosen instance of the group now.
+    GroupBlocked(Box<Blocker>),
     /// The planner is winding down.
     Stopping,
 }
@@ -138,6 +141,7 @@ impl fmt::Display for AbortReason {
             Self::Paused(pause) => write!(f, "{pause} has begun"),
             Self::DrainCancelled => f.write_str("its drain was cancelled"),
             Self::Stopping => f.write_str("the autoscaler is stopping"),
+            Self::GroupBlocked(blocker) => write!(f, "its group cannot be scaled down, as {}", blocker.cause),
             Self::GroupAtMinimum => f.write_str("its group is at its minimum size"),
             Self::ZonesWouldBeUneven => f.write_str("its zone is no longer the fullest, so AWS would rebalance"),
             Self::NotManaged => f.write_str("its instance is no longer in service in a managed group"),

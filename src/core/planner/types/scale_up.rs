@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tideline_cloudprovider::FailureCause;
 
-use crate::model::{Name, Node, keys};
+use crate::model::{Name, Node};
 
 /// What a scale-up is for, with the most pressing purpose first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +50,7 @@ pub struct Gpu {
 impl Gpu {
     pub fn of(node: &Node) -> Option<Self> {
         let resource = node.allocatable.gpus().or(node.accelerators().next());
-        let model = node.labels.get(keys::ACCELERATOR);
+        let model = node.gpu_type.as_ref();
         if resource.is_none() && model.is_none() {
             return None;
         }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tideline_cloudprovider::Blocker;
+
 use super::{NoScaleUpReason, RemovalReason, Utilization};
 use crate::model::{Control, Key, Kind, Name, Skip, Time};
 
@@ -24,6 +26,8 @@ pub enum UnremovableReason {
     UnreadyRemovalDisabled,
     BeingDeleted,
     GroupAtMinimum,
+    /// The provider cannot terminate a chosen instance of the node's group now.
+    GroupBlocked(Box<Blocker>),
     /// The node's weight cannot be taken off the desired size without the cloud terminating a lighter instance too.
     GroupOverMaximum,
     /// The cluster would fall below its minimum of this resource, such as that of `--cores-total`.

@@ -56,7 +56,11 @@ impl Display for PriceSource {
         match self {
             Self::Cloud(at) => write!(f, "those read at {at}"),
             Self::BuiltIn(at) => write!(f, "the built-in ones of {} for us-east-1", at.timestamp().strftime("%F")),
-            Self::Estimate(_) => write!(f, "{:.0}% of the on-demand price", tideline_machines::SPOT_ESTIMATE * 100.0),
+            Self::Estimate(_) => {
+                write!(f, "{:.0}% of the on-demand price", tideline_cloudprovider::SPOT_ESTIMATE * 100.0)
+            }
+            Self::Provider => f.write_str("those that the provider and the overlays give"),
+            Self::Overlays => f.write_str("those of the overlays alone, as the provider has none"),
         }
     }
 }
@@ -79,7 +83,7 @@ impl Display for NoScaleUpInfo {
             }
         }
         if counts.is_empty() {
-            return f.write_str("no node group is managed; check --nodes and --node-group-auto-discovery");
+            return f.write_str("no node group is managed; see `tideline doctor`");
         }
         f.write_str(&counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect::<Vec<_>>().join(", "))
     }
@@ -123,6 +127,7 @@ impl Display for UnremovableReason {
             Self::UnreadyRemovalDisabled => f.write_str("it is not ready, and --scale-down-unready-enabled is off"),
             Self::BeingDeleted => f.write_str("it is already being removed"),
             Self::GroupAtMinimum => f.write_str("its group would fall below its minimum size"),
+            Self::GroupBlocked(blocker) => write!(f, "its group cannot be scaled down, as {}", blocker.cause),
             Self::GroupOverMaximum => {
                 f.write_str("its group is over its maximum size, and AWS would terminate a lighter instance with it")
             }

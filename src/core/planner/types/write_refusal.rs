@@ -8,7 +8,7 @@ use crate::text::counted;
 /// Why a write was not sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WriteRefusal {
-    /// The group's tags say that it belongs to another cluster.
+    /// The cloud says that the group belongs to another cluster.
     OtherCluster { cluster: Name },
     /// The new size is below the number of the group's live nodes.
     BelowLiveNodes { size: u32, live_nodes: usize },
@@ -48,15 +48,15 @@ impl WriteRefusal {
     /// What the operator can do about it.
     pub fn fix(&self) -> &'static str {
         match self {
-            Self::OtherCluster { .. } => "add this cluster's own tag to --node-group-auto-discovery",
+            Self::OtherCluster { .. } => "narrow --node-group-auto-discovery to this cluster's groups",
             Self::BelowLiveNodes { .. } | Self::InstanceAtRisk { .. } => {
-                "if this lasts, compare `aws autoscaling describe-auto-scaling-groups` with `kubectl get nodes`"
+                "if this lasts, compare the group's instances in the cloud with `kubectl get nodes`"
             }
             Self::InstanceIsBusy { .. } => "do not let ordinary pods tolerate every taint, or name their node",
             Self::NotKnownToBeOurs { .. } => {
                 "if the group is this cluster's, find out why it does not join, and terminate the instance yourself"
             }
-            Self::MayHaveANode { .. } => "make each EC2 node's spec.providerID end in its instance id",
+            Self::MayHaveANode { .. } => "make each node's spec.providerID name its instance as the cloud lists it",
         }
     }
 }
@@ -65,12 +65,12 @@ impl WriteRefusal {
 impl fmt::Display for WriteRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::OtherCluster { cluster } => write!(f, "to change it, as its tags give it to cluster {cluster}"),
+            Self::OtherCluster { cluster } => write!(f, "to change it, as it belongs to cluster {cluster}"),
             Self::BelowLiveNodes { size, live_nodes } => {
                 write!(f, "a size of {size}, as the cluster shows {} in it", counted(*live_nodes, "live node"))
             }
             Self::InstanceAtRisk { size, instance } => {
-                write!(f, "to lower it to {size}, as AWS could pick instance {instance}, which may run pods")
+                write!(f, "to lower it to {size}, as the cloud could pick instance {instance}, which may run pods")
             }
             Self::InstanceIsBusy { instance, pod } => {
                 write!(f, "to terminate instance {instance}, which runs pod {pod}")
@@ -83,7 +83,7 @@ impl fmt::Display for WriteRefusal {
             Self::MayHaveANode { instance, node } => write!(
                 f,
                 "to terminate instance {instance}, as node {node} could be its node: that node's providerID names no \
-                 EC2 instance"
+                 known instance"
             ),
         }
     }

@@ -53,7 +53,6 @@ pub const TOPICS: &[Topic] = &[
         flag("bulk-mig-instances-listing-enabled", Bool, "false", CLOUDS),
         flag("cloud-provider-gce-lb-src-cidrs", Text("CIDR,..."), "", CLOUDS),
         flag("cloud-provider-gce-l7lb-src-cidrs", Text("CIDR,..."), "", CLOUDS),
-        flag("clusterapi-cloud-config-authoritative", Bool, "false", CLOUDS),
         flag("async-node-groups", Bool, "false", CLOUDS),
         flag("force-delete-failed-nodes", Bool, "false", CLOUDS),
         flag("leader-elect-resource-namespace", Text("NAME"), "", "The Lease's namespace, which is `--namespace`"),

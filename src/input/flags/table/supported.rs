@@ -50,15 +50,21 @@ pub const TOPICS: &[Topic] = &[
     Topic { title: "Node groups", effect: Effect::Setting, flags: &[
         flag("node-group-auto-discovery", Repeated("asg:tag=KEY[=VALUE],..."), "",
             "Manage the Auto Scaling groups that have all of these tags. If the flag is repeated, a group needs the \
-             tags of every use"),
+             tags of every use. For Cluster API it is `clusterapi:KEY=VALUE,...`, with the keys `namespace`, \
+             `clusterName` or any label, and a group must match one use"),
         flag("nodes", Repeated("MIN:MAX:NAME"), "",
             "Manage the Auto Scaling group of this name, or else this cluster's managed node group of this name. \
              Tideline narrows these bounds to the group's own"),
         flag("cluster-name", Text("NAME"), "",
             "The cluster's name on the status page. If no node shows which EKS cluster this is, a managed node group \
              in `--nodes` is looked for in the one of this name"),
-        flag("cloud-provider", Text("NAME"), "aws", "The cloud provider; only `aws` is supported"),
-        flag("cloud-config", Text("FILE"), "", "An INI file whose `ServiceOverride` sections redirect AWS calls"),
+        flag("cloud-provider", Text("NAME"), "aws", "The cloud provider: `aws`, `clusterapi` or `externalgrpc`"),
+        flag("cloud-config", Text("FILE"), "",
+            "For AWS, an INI file whose `ServiceOverride` sections redirect calls. For Cluster API, the management \
+             cluster's kubeconfig. For an external gRPC provider, a YAML file with its address and certificates"),
+        flag("clusterapi-cloud-config-authoritative", Bool, "false",
+            "Without `--cloud-config`, the management cluster is the one that the pod runs in, and not that of \
+             `--kubeconfig`"),
         flag("aws-use-static-instance-list", Bool, "false",
             "Take instance sizes from the built-in table, and never ask EC2 for them"),
     ]},
@@ -115,7 +121,8 @@ pub const TOPICS: &[Topic] = &[
         flag("memory-total", Text("MIN:MAX"), "0:6400000",
             "Bounds on the cluster's memory in GiB, applied like `--cores-total`"),
         flag("gpu-total", Repeated("TYPE:MIN:MAX"), "",
-            "Bounds on the GPUs of nodes labelled `k8s.amazonaws.com/accelerator=TYPE`, applied like `--cores-total`"),
+            "Bounds on the GPUs of nodes whose GPU label, on AWS `k8s.amazonaws.com/accelerator`, is TYPE. They are \
+             applied like `--cores-total`"),
         flag("capacity-quotas-enabled", Bool, "false", "Add no node that would exceed a CapacityQuota"),
     ]},
     Topic { title: "What a new node will look like", effect: Effect::Setting, flags: &[

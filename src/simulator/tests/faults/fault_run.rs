@@ -3,6 +3,8 @@
 
 use std::fmt::Write;
 use std::time::Duration;
+use tideline_core::model::keys;
+use tideline_input::settings::Provider;
 
 use tideline_core::model::random::Random;
 use tideline_core::model::{Name, Time};
@@ -59,17 +61,21 @@ pub struct FaultRun {
 }
 
 impl FaultRun {
-    /// Sets up the run of this seed. With `logs`, its transcript lists every write and every fault.
+    /// Sets up the run of this seed on AWS. With `logs`, its transcript lists every write and every fault.
     pub fn new(seed: u64, logs: bool) -> Self {
+        Self::on(Provider::Aws, seed, logs)
+    }
+
+    pub fn on(provider: Provider, seed: u64, logs: bool) -> Self {
         let random = Random::new(seed);
-        let mut cluster = RandomCluster::new(&random);
+        let mut cluster = RandomCluster::new(provider, &random);
         if (seed + 1).is_multiple_of(RUNS_PER_OPERATOR) {
             cluster.add_operator(&random);
         }
         if cluster.features.any_cost_feature && (seed + 1).is_multiple_of(RUNS_PER_COST_MODE) {
             cluster.add_cost_mode(&random);
         }
-        let mut run = cluster.over(FaultyNetwork::new(Random::new(!seed), logs));
+        let mut run = cluster.over(FaultyNetwork::new(provider, Random::new(!seed), logs));
         let RandomCluster { workloads, description, features, .. } = cluster;
         run.sim.network.checker.features = features;
         let description = format!("{description}{:?}\n", run.sim.network.rates);
@@ -172,6 +178,8 @@ impl FaultRun {
                 Notice::ScaledUp { pods, .. } if pods.iter().any(|pod| pod.key.name.starts_with(GANG)) => {
                     tally.count("raises for gangs")
                 }
+                Notice::TerminationsAbandoned { .. } => tally.count("delete marks taken back"),
+                Notice::UnregisteredRemoved { .. } => tally.count("instances without a node terminated"),
                 Notice::CapacityCancelled { .. } => tally.count("cancellations of owed capacity"),
                 Notice::WriteRefused { refusal, .. } => tally.count(refusal.reason()),
                 Notice::ReplacementDropped { .. } => tally.count("replacements dropped"),
@@ -239,6 +247,7 @@ impl FaultRun {
         let added = 1 + self.random.below(3);
         let (_, max) = bounds(group);
         let may_grow = self.added_by_others + added <= MAX_ADDED_BY_OTHERS && group.spec.size + added as u32 <= max;
+        let is_on_aws = self.run.sim.network.checker.features.provider == Provider::Aws;
         match (self.random.below(6), server) {
             (0 | 1, _) if may_grow => self.raise_from_outside(&name, added),
             (2 | 3, Some(server)) if !group.spec.az_rebalance => self.terminate_from_outside(&name, &server),
@@ -248,6 +257,10 @@ impl FaultRun {
                 self.run.sim.network.note(now, "nodes fallen silent", &server.node);
             }
             (5, _) if self.run.sim.network.rates.crash > 0 => self.restart()?,
+            // Only AWS says which nodes have drifted.
+            (_, Some(server)) if !is_on_aws && self.run.has_node(&server.node) => {
+                self.run.patch_node(&server.node, &format!("metadata: {{annotations: {{{}: 'true'}}}}", keys::REPLACE));
+            }
             _ => {}
         }
         Ok(())
@@ -366,6 +379,8 @@ impl FaultRun {
             let last_move = self.run.sim.network.checker.last_move.take();
             let is_retry = |action: &Action| match action {
                 Action::SetDesired { group, .. } => self.is_out_of_capacity(group),
+                // Elsewhere than on AWS, each try leaves failed instances to delete.
+                Action::Terminate { group, node: None, .. } => self.is_out_of_capacity(group),
                 Action::EditNode { node, edit: NodeEdit::Cordon } => self.is_in_group_out_of_capacity(node),
                 Action::EditNode { edit: NodeEdit::SetExitTaints(_), .. } | Action::SetDeletionCost { .. } => {
                     self.run.sim.world.cloud.groups.keys().any(|group| self.is_out_of_capacity(group))

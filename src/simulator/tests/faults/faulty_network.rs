@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
+use tideline_input::settings::Provider;
 
 use tideline_cloudprovider::{CloudErrorKind, InstanceState, NodeGroup};
 use tideline_core::model::random::Random;
@@ -59,9 +60,17 @@ pub struct FaultyNetwork {
 }
 
 impl FaultyNetwork {
-    pub fn new(random: Random, logs: bool) -> Self {
-        let rates = FaultRates::new(&random);
-        let (max_staleness, max_write_delay) = if rates.crash > 0 { (6, 3) } else { (12, 7) };
+    pub fn new(provider: Provider, random: Random, logs: bool) -> Self {
+        let mut rates = FaultRates::new(&random);
+        let (max_staleness, max_write_delay) = match provider {
+            _ if rates.crash > 0 => (6, 3),
+            Provider::ExternalGrpc => (12, 40),
+            Provider::Aws | Provider::ClusterApi => (12, 7),
+        };
+        // An API server's lists are whole and current.
+        if provider == Provider::ClusterApi {
+            rates = FaultRates { stale: 0, missing_group: 0, missing_instances: 0, ..rates };
+        }
         Self {
             random,
             rates,
@@ -126,14 +135,20 @@ impl FaultyNetwork {
         if let Some(what) = kind_of_write(&action) {
             self.note(world.now(), what, &action);
         }
-        if let Action::SetDesired { group, desired } = &action
+        if let Action::SetDesired { group, desired, .. } = &action
             && *desired < world.cloud.groups[group].spec.size
             && self.random.chance(self.rates.late_launch)
         {
             self.note(world.now(), "launches just before a size is lowered", group);
             world.cloud.deliver(group, world.kube.now);
         }
-        self.checker.perform(action, world)
+        match as_it_takes_effect(&action, world) {
+            Ok(action) => self.checker.perform(action, world),
+            Err(kind) => {
+                self.note(world.now(), "resizes that the provider refuses", &action);
+                failure(action, kind)
+            }
+        }
     }
 
     /// AWS takes no preconditions, so a change between a fresh read and our write cannot be defended against.
@@ -289,9 +304,13 @@ impl FaultyNetwork {
         let now = world.now();
         let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
         match self.random.below(3) {
-            0 => self.note(now, "calls lost", action),
+            0 => {
+                self.note(now, "calls lost", action);
+                leave_delete_mark(action, world);
+            }
             1 if is_cloud_write => {
                 self.note(now, "writes that land after their timeout", action);
+                leave_delete_mark(action, world);
                 self.late_writes.add(now + self.up_to(self.max_write_delay), (action.clone(), now));
                 if matches!(action, Action::SetDesired { .. }) {
                     self.surge(world);
@@ -370,6 +389,29 @@ impl Network for FaultyNetwork {
         let forgets_from = if crash.keeps_state { now - SAVED_WITHIN } else { Time::default() };
         self.checker.on_restart(forgets_from, now + downtime);
         Some(crash)
+    }
+}
+
+/// Restates a resize by the size that it will leave, which is what the invariants are about.
+fn as_it_takes_effect(action: &Action, world: &World) -> Result<Action, CloudErrorKind> {
+    let Action::SetDesired { group: name, from, desired } = action else { return Ok(action.clone()) };
+    let group = &world.cloud.groups[name];
+    let size = group.size_after_resize(*from, *desired).map_err(|error| error.kind)?;
+    // A delta on top of somebody else's change may pass a bound that the planner has kept to.
+    if size != *desired && !(group.spec.min..=group.spec.max).contains(&size) {
+        return Err(CloudErrorKind::Rejected);
+    }
+    Ok(Action::SetDesired { group: name.clone(), from: group.spec.size, desired: size })
+}
+
+/// On Cluster API, a termination that has not been carried out may have marked its Machine.
+fn leave_delete_mark(action: &Action, world: &mut World) {
+    if let Action::Terminate { group, instance, .. } = action
+        && let Some(group) = world.cloud.groups.get_mut(group).filter(|group| group.is_on_cluster_api())
+        && let Some(index) = group.position(instance)
+        && !group.active().any(|server| server.has_delete_mark)
+    {
+        group.servers[index].has_delete_mark = true;
     }
 }
 

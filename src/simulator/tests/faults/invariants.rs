@@ -33,7 +33,7 @@ pub enum Invariant {
     NoDuplicateScaleUp,
     /// In the end, no pod is pending that one more node of some group would help.
     EveryPodThatCanRunDoes,
-    /// In the end, no running node is still tainted or cordoned for removal, and no surge pod is left.
+    /// In the end, no running node is still tainted or cordoned for removal, and no surge pod or delete mark is left.
     NoRemovalIsLeftHalfDone,
     /// In the end, no empty node is left that could be removed.
     NothingIdleIsKept,

@@ -26,6 +26,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
 use tideline_core::model::random::setting;
+use tideline_input::settings::Provider;
 
 use self::fault_run::FaultRun;
 use self::invariants::Violation;
@@ -34,7 +35,21 @@ use self::tally::Tally;
 const QUICK_SEEDS: u64 = 200;
 
 #[test]
-fn every_invariant_holds_in_every_run() {
+fn every_invariant_holds_on_aws() {
+    play_seeds(Provider::Aws);
+}
+
+#[test]
+fn every_invariant_holds_on_cluster_api() {
+    play_seeds(Provider::ClusterApi);
+}
+
+#[test]
+fn every_invariant_holds_on_external_grpc() {
+    play_seeds(Provider::ExternalGrpc);
+}
+
+fn play_seeds(provider: Provider) {
     let first = setting("TIDELINE_FAULT_SEED", 0);
     let count = setting("TIDELINE_FAULT_SEEDS", QUICK_SEEDS);
     let next = AtomicU64::new(first);
@@ -43,7 +58,7 @@ fn every_invariant_holds_in_every_run() {
         let mut violations = BTreeMap::<u64, Violation>::new();
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|seed| *seed < first + count) {
-            let mut run = FaultRun::new(seed, count == 1);
+            let mut run = FaultRun::on(provider, seed, count == 1);
             if let Err(violation) = run.play() {
                 violations.insert(seed, violation);
             }
@@ -69,7 +84,7 @@ fn every_invariant_holds_in_every_run() {
     }
     assert!(violations.is_empty(), "{} of {count} seeds broke an invariant", violations.len());
     if count >= QUICK_SEEDS {
-        tally.assert_complete();
+        tally.assert_complete(provider);
     }
 }
 

@@ -111,7 +111,7 @@ impl Operator {
         };
         let is_stopped = |node: &Name| is_voluntary(node, features, world) && !self.half_drained.contains(node);
         let needs = match action {
-            Action::SetDesired { group, desired } => {
+            Action::SetDesired { group, desired, .. } => {
                 let cloud = &world.cloud.groups[group];
                 let lowers = (*desired < cloud.spec.size).then_some((PauseScope::ScaleDown, group));
                 (*desired > cloud.spec.size.max(cloud.filled())).then_some((PauseScope::ScaleUp, group)).or(lowers)

@@ -3,6 +3,7 @@
 //! The order of the draws decides what cluster a seed gives, and some tests start from known seeds.
 
 use std::time::Duration;
+use tideline_input::settings::Provider;
 
 use tideline_core::model::keys;
 use tideline_core::model::random::Random;
@@ -57,6 +58,7 @@ struct GroupMembership {
 /// The opt-in features that a run has, as far as the run and the invariants must know.
 #[derive(Clone, Copy, Default)]
 pub struct Features {
+    pub provider: Provider,
     /// Whether any cost feature is on. Half of the runs have none.
     pub any_cost_feature: bool,
     /// Whether `--interruption-queue` is set.
@@ -80,8 +82,10 @@ pub struct Features {
 }
 
 impl RandomCluster {
-    pub fn new(random: &Random) -> Self {
+    pub fn new(provider: Provider, random: &Random) -> Self {
         let mut cluster = Self::default();
+        cluster.features.provider = provider;
+        cluster.add_flags(&format!("--cloud-provider={}", provider.name()));
         if random.chance(50) {
             cluster.add_cost_features(random);
         }
@@ -95,7 +99,7 @@ impl RandomCluster {
         if random.chance(15) {
             cluster.add_odd_tenant(random);
         }
-        if random.chance(15) {
+        if random.chance(15) && cluster.is_on_aws() {
             cluster.features.protects_instances = true;
             cluster.add_flags("--protect-instances");
         }
@@ -107,6 +111,10 @@ impl RandomCluster {
         }
         cluster.add_scaling_flags(random);
         cluster
+    }
+
+    fn is_on_aws(&self) -> bool {
+        self.features.provider == Provider::Aws
     }
 
     /// Adds an operator, and mostly surges too.
@@ -179,16 +187,19 @@ impl RandomCluster {
             any_cost_feature: true,
             budget: random.maybe_pick(40, &[1, 2]),
             evictions_per_hour: random.maybe_pick(20, &[4, 12]),
-            queue: random.chance(50),
+            queue: random.chance(50) && self.is_on_aws(),
             headroom: random.maybe_pick(25, &[10, 30]),
-            ..Features::default()
+            ..self.features
         };
         self.add_flags(&format!(
             "--consolidate={} --consolidate-after={}s",
             random.chance(75),
             random.pick(&[0, 20, 60])
         ));
-        self.add_flags(&format!("--consolidate-min-saving={}% --replace-drifted", random.pick(&[0, 15])));
+        self.add_flags(&format!("--consolidate-min-saving={}%", random.pick(&[0, 15])));
+        if self.is_on_aws() {
+            self.add_flags("--replace-drifted");
+        }
         if self.features.queue {
             self.add_flags("--interruption-queue=queue");
         }
@@ -204,8 +215,9 @@ impl RandomCluster {
     }
 
     fn add_group(&mut self, random: &Random, name: &str) {
-        let zones = random.subset(1..=random.pick(&[1, 1, 3]), &ZONES);
-        let weighted = random.chance(20);
+        // Only AWS says in which zone a group's next node will be.
+        let zones = random.subset(1..=random.pick(if self.is_on_aws() { &[1, 1, 3] } else { &[1] }), &ZONES);
+        let weighted = random.chance(20) && self.is_on_aws();
         // AWS evens out such a group after a zone's outage whatever we do, so those two are not combined.
         let rebalances = zones.len() > 1 && !weighted && random.chance(50);
         let min = random.pick(&[0, 0, 0, 1, 2]);
@@ -231,7 +243,7 @@ impl RandomCluster {
         if self.features.queue && random.chance(30) {
             entries.push("lifecycleHook: 3m".into());
         }
-        if random.chance(30) {
+        if random.chance(30) && self.is_on_aws() {
             entries.push(format!("max: {}", max + 5));
             self.add_flags(&format!("--nodes={min}:{max}:{name}"));
         } else {

@@ -151,7 +151,8 @@ macro_rules! safeguard_tests {
         /// Stops compiling when a safeguard is added without a test.
         const _: fn(Safeguard) = |safeguard| match safeguard {
             $($safeguard)|* | NeverUndercutARecentRead | CheckEveryWrite | DistrustOmissions | CordonBeforeCancelling
-                | LeaveInterruptedInstancesAlone => {}
+                | LeaveInterruptedInstancesAlone | RespectTheProvidersLimits | NeverRepeatAnIncrease
+                | AbandonUnfinishedTerminations => {}
         };
     };
 }

@@ -98,7 +98,7 @@ impl ScaleUpChecker {
 
     /// Checks a call before it is carried out.
     pub fn check(&self, action: &Action, features: &Features, world: &World) -> Result<(), Violation> {
-        let Action::SetDesired { group: name, desired } = action else { return Ok(()) };
+        let Action::SetDesired { group: name, desired, .. } = action else { return Ok(()) };
         let group = &world.cloud.groups[name];
         let now = world.now();
         let template = &group.spec.template;

@@ -23,6 +23,12 @@ pub fn check(features: &Features, world: &World) -> Result<(), Violation> {
     let surge_pod = kube.model.surge_pods().find(|pod| pod.deleted.is_none());
     Invariant::NoRemovalIsLeftHalfDone.violated_by(surge_pod.map(|pod| &pod.name), world)?;
 
+    // A mark stays in a group that is not known to be this cluster's, where it is on a Machine without a node.
+    let has_a_node = |group: &&ScalingGroup| group.active().any(|server| kube.nodes.contains_key(&server.node));
+    let mut instances = world.cloud.groups.values().filter(has_a_node).flat_map(ScalingGroup::active);
+    let with_mark = instances.find(|server| server.has_delete_mark);
+    Invariant::NoRemovalIsLeftHalfDone.violated_by(with_mark.map(|server| &server.node), world)?;
+
     Invariant::ScaleInKeepsSpread.violated_by(spread_that_marks_could_skew(world), world)?;
 
     let ours = || world.cloud.groups.values().filter(|group| group.membership == Membership::ThisCluster);
@@ -74,7 +80,11 @@ fn could_cancel_owed_capacity(group: &ScalingGroup, features: &Features, world: 
     let kube = &world.kube;
     let may_be_wanted =
         kube.pending().any(|pod| !pod.name.starts_with(ODD)) || features.headroom.is_some() || features.buffer_pods > 0;
-    let awaits_a_replacement = group.active().any(|server| server.instance.drifted || server.warned);
+    let is_to_be_replaced = |server: &Server| {
+        let node = kube.model.node_id(&server.node).and_then(|id| kube.model.slots()[id].node.as_deref());
+        server.instance.drifted || server.warned || node.is_some_and(|node| node.replacement_requested)
+    };
+    let awaits_a_replacement = group.active().any(is_to_be_replaced);
     let cordons_hold = !kube.model.pods().any(|pod| pod.name.starts_with(TOLERANT));
     let is_safe = |server: &Server| {
         let is_ready = kube.nodes.get(&server.node).is_some_and(|node| node.ready);
@@ -120,7 +130,8 @@ fn headroom_holds_without(removed: NodeId, percent: u32, features: &Features, wo
     let model = &world.kube.model;
     let counts = |node: &Node| {
         let live = &world.kube.nodes[&node.name];
-        live.ready && node.instance.starts_with("i-") && !node.taints.iter().any(|taint| taint.blocks_scheduling())
+        let is_listed = world.cloud.groups.values().any(|group| group.position(&node.instance).is_some());
+        live.ready && is_listed && !node.taints.iter().any(|taint| taint.blocks_scheduling())
     };
     let reserved = pods_that_hold_room(features, world) as i64 * MAX_BATCH_POD_MILLICORES;
     let mut allocatable = 0;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use tideline_input::settings::Provider;
 
 /// Counts how often each fault and each kind of decision occurred.
 #[derive(Default)]
@@ -23,56 +24,65 @@ impl Tally {
     }
 
     /// Fails if something that the runs are meant to exercise never occurred.
-    pub fn assert_complete(&self) {
-        for what in [
+    pub fn assert_complete(&self, provider: Provider) {
+        let everywhere = [
             "calls lost",
-            "calls to protect instances",
-            "cancellations of owed capacity",
-            "changes of deletion costs",
-            "changes of exit taints",
-            "rollouts",
-            "late replies",
-            "may_have_a_node",
-            "not_known_to_be_ours",
-            "raises for buffers",
-            "raises for gangs",
-            "raises for requests",
-            "replies that lack a group",
-            "replies that lack instances",
-            "slow scans",
-            "upgrades",
-            "entries made malformed",
-            "nodes drained on request",
-            "pods surged",
-            "removals called off",
-            "retries asked for",
-            "surges given up",
-            "calls throttled",
             "crashes",
-            "evictions",
-            "hand-overs",
             "launch failures noticed",
-            "launches just before a size is lowered",
-            "nodes consolidated",
-            "nodes drained and left to the cloud",
-            "nodes fallen silent",
             "nodes replaced",
-            "raises for headroom",
-            "replacements dropped",
-            "pods bound during a removal",
             "raises by others",
-            "removals undone",
             "replies lost",
-            "stale reads",
             "terminations",
-            "terminations by others",
-            "watch events delayed",
             "writes that land after their timeout",
-        ] {
+        ];
+        let own: &[&str] = match provider {
+            Provider::Aws => ON_AWS,
+            Provider::ClusterApi => &["delete marks taken back", "instances without a node terminated", "upgrades"],
+            Provider::ExternalGrpc => &["instances without a node terminated", "nodes consolidated", "stale reads"],
+        };
+        for what in everywhere.iter().chain(own) {
             assert!(self.0.get(what).is_some_and(|times| *times > 0), "there were no {what}");
         }
     }
 }
+
+const ON_AWS: &[&str] = &[
+    "calls to protect instances",
+    "cancellations of owed capacity",
+    "changes of deletion costs",
+    "changes of exit taints",
+    "rollouts",
+    "late replies",
+    "may_have_a_node",
+    "not_known_to_be_ours",
+    "raises for buffers",
+    "raises for gangs",
+    "raises for requests",
+    "replies that lack a group",
+    "replies that lack instances",
+    "slow scans",
+    "upgrades",
+    "entries made malformed",
+    "nodes drained on request",
+    "pods surged",
+    "removals called off",
+    "retries asked for",
+    "surges given up",
+    "calls throttled",
+    "evictions",
+    "hand-overs",
+    "launches just before a size is lowered",
+    "nodes consolidated",
+    "nodes drained and left to the cloud",
+    "nodes fallen silent",
+    "raises for headroom",
+    "replacements dropped",
+    "pods bound during a removal",
+    "removals undone",
+    "stale reads",
+    "terminations by others",
+    "watch events delayed",
+];
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

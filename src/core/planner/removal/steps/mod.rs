@@ -317,6 +317,9 @@ impl Removal {
         if group.units_above_minimum(group.filled) < instance.weight {
             return Err(AbortReason::GroupAtMinimum);
         }
+        if let Some(blocker) = group.scale_down_blocker() {
+            return Err(AbortReason::GroupBlocked(blocker));
+        }
         if group.would_be_uneven_without(instance) {
             return Err(AbortReason::ZonesWouldBeUneven);
         }
@@ -376,7 +379,9 @@ impl Removal {
                 Ok(None)
             }
             Ok(None) => Err(AbortReason::CannotRead("the node no longer exists".into())),
-            Ok(Some((node, _))) if node.instance != self.info.instance => Err(AbortReason::NotManaged),
+            Ok(Some((node, _))) if node.instance_by(context.settings.provider.matching) != self.info.instance => {
+                Err(AbortReason::NotManaged)
+            }
             Ok(Some((node, _))) if !node.is_marked_for_removal() || self.is_overruled_by(&node) => {
                 Err(AbortReason::Overruled)
             }

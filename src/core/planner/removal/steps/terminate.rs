@@ -49,6 +49,7 @@ impl Removal {
             Termination::AtMinimum => AbortReason::GroupAtMinimum,
             Termination::Uneven => AbortReason::ZonesWouldBeUneven,
             Termination::NotInService => AbortReason::NotManaged,
+            Termination::Blocked(blocker) => AbortReason::GroupBlocked(blocker),
             Termination::Refused(refusal @ WriteRefusal::InstanceIsBusy { .. }) => {
                 let cluster = context.cluster;
                 let working_pod = |node| cluster.pods_on(node).find(|pod| is_at_work(pod, out.now));

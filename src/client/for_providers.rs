@@ -1,4 +1,4 @@
-//! Reads a few of the cluster's nodes for the cloud provider, which tells from them which EKS cluster it serves.
+//! What cloud providers ask of Kubernetes.
 
 use std::sync::Arc;
 
@@ -6,18 +6,28 @@ use serde_json::Value;
 use tideline_core::model::keys::EKS_NODE_GROUP;
 
 use super::{Api, RequestClass};
-use crate::cloud::NodeSampler;
+use crate::cloud::{Clusters, NodeSampler};
 
 /// One node is enough, unless its instance has just left its group.
 const SAMPLE_SIZE: usize = 10;
 
-impl Api {
-    pub fn node_sampler(&self) -> NodeSampler {
+impl Clusters for Api {
+    fn node_sampler(&self) -> NodeSampler {
         let api = self.clone();
         Arc::new(move || Box::pin(sample(api.clone())))
     }
+
+    #[cfg(feature = "clusterapi")]
+    async fn management_api(
+        &self,
+        settings: &tideline_input::settings::Settings,
+        on_call: crate::cloud::CallObserver,
+    ) -> anyhow::Result<Arc<dyn tideline_clusterapi::ManagementApi>> {
+        Ok(Arc::new(super::management::Management { api: self.management_cluster(settings).await?, on_call }))
+    }
 }
 
+/// Reads a few nodes, from which the AWS provider tells which EKS cluster it serves.
 async fn sample(api: Api) -> Result<Vec<String>, String> {
     let path = format!("/api/v1/nodes?labelSelector={EKS_NODE_GROUP}&limit={SAMPLE_SIZE}");
     let nodes: Value = api.get(RequestClass::Action, &path).await.map_err(|error| error.to_string())?;

@@ -1,4 +1,4 @@
-//! Verifies the expander server's certificate against `--grpc-expander-cert`.
+//! Verifies a gRPC server's certificate as Cluster Autoscaler does, for the expander and for the external provider.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +10,12 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
+/// Reads a PEM file, without the byte order mark that some editors put in front.
+pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let pem = std::fs::read(path).context("cannot read it")?;
+    Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).into())
+}
+
 /// Accepts the certificates in a file, and those that they have issued.
 #[derive(Debug)]
 pub struct CertificateVerifier {
@@ -19,8 +25,10 @@ pub struct CertificateVerifier {
 
 impl CertificateVerifier {
     pub fn read(path: &Path) -> Result<Self> {
-        let pem = std::fs::read(path).context("cannot read it")?;
-        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+        Self::from_pem(&read_pem(path)?)
+    }
+
+    pub fn from_pem(pem: &[u8]) -> Result<Self> {
         let listed: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().context("it is not PEM")?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(listed.iter().cloned());
