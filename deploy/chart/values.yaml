@@ -12,17 +12,22 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
-# Which groups to scale. Set autoDiscovery.clusterName, autoscalingGroups, or both.
+# aws, clusterapi or externalgrpc.
+cloudProvider: aws
+
+# Which groups to scale. On AWS, set autoDiscovery.clusterName, autoscalingGroups, or both.
 autoDiscovery:
   clusterName: ""
-  # A group must carry all of these tags. Each is KEY or KEY=VALUE, and is rendered as a template.
+  # With Cluster API, the namespace of the cluster's objects, and labels that a group must have: [{team: web}]
+  namespace: ""
+  labels: []
+  # On AWS, a group must carry all of these tags. Each is KEY or KEY=VALUE, and is rendered as a template.
   tags:
     - k8s.io/cluster-autoscaler/enabled
     - k8s.io/cluster-autoscaler/{{ .Values.autoDiscovery.clusterName }}
 # For example: [{name: workers, minSize: 1, maxSize: 10}]
 autoscalingGroups: []
 
-cloudProvider: aws
 # Needed unless EKS injects the region or the pod can reach instance metadata.
 awsRegion: ""
 # Static keys, which the chart puts in a Secret. Prefer an IAM role: see rbac.serviceAccount.annotations.
@@ -31,8 +36,19 @@ awsSecretAccessKey: ""
 # A Secret of your own with the keys AwsAccessKeyId and AwsSecretAccessKey. It is used in place of the two values above,
 # which must then be set to any text.
 secretKeyRefNameOverride: ""
-# The path of a file that you mount, for --cloud-config.
+# The path of a file that you mount, for --cloud-config. The provider externalgrpc needs it.
 cloudConfigPath: ""
+
+# How the workload cluster, and then the management cluster, is reached: incluster-incluster, incluster-kubeconfig,
+# kubeconfig-incluster, kubeconfig-kubeconfig or single-kubeconfig. docs/cluster-api.md describes them.
+clusterAPIMode: incluster-incluster
+# A Secret with a kubeconfig under the key "value", as Cluster API makes one. It is mounted to give the next path.
+clusterAPIKubeconfigSecret: ""
+clusterAPIWorkloadKubeconfigPath: /etc/kubernetes/value
+# The management cluster's kubeconfig, which you mount.
+clusterAPICloudConfigPath: /etc/kubernetes/mgmt-kubeconfig
+# With kubeconfig-incluster, where the Lease and the ConfigMaps are in the workload cluster. kube-system when empty.
+clusterAPIConfigMapsNamespace: ""
 
 # Flags, as in docs/configuration.md. The chart grants the RBAC that they need, here and in customArgs.
 # A key is cut at its first underscore, so that a flag can be repeated:

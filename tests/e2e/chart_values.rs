@@ -146,6 +146,9 @@ fn a_value_that_cannot_have_its_effect_gets_a_warning() {
         ("prometheusRule: {rules: [{alert: A, expr: up}]}", "prometheusRule.rules is unused"),
         ("secretKeyRefNameOverride: keys", "secretKeyRefNameOverride is unused"),
         ("cloudConfigPath: /etc/gce.conf", "cloudConfigPath is unused"),
+        ("{cloudProvider: clusterapi, awsRegion: eu-west-1}", "awsRegion is unused"),
+        ("{cloudProvider: clusterapi, clusterAPICloudConfigPath: /a}", "with clusterAPIMode incluster-incluster"),
+        ("{cloudProvider: externalgrpc, cloudConfigPath: /a}", "autoDiscovery.clusterName is unused"),
         ("image: {tag: v1.35.0}", "looks like a version of Cluster Autoscaler"),
         ("customArgs: [--scan-intervall=1s]", "the nearest is --scan-interval"),
         ("service: {selector: {app: other}}", "service.selector misses Tideline's pods"),
@@ -168,7 +171,11 @@ fn a_bad_value_is_refused_by_name() {
         ("resources: {limit: {memory: 1Gi}}", "limit"),
         ("autoscalingGroups: [{name: a, minSize: 0, maxSize: 1, zone: b}]", "zone"),
         ("vpa: {enabled: 'false'}", "enabled"),
-        ("cloudProvider: gce", "Tideline runs only on AWS"),
+        ("cloudProvider: gce", "set it to aws, clusterapi or externalgrpc"),
+        ("extraArgs: {cloud-provider: clusterapi}", "set cloudProvider"),
+        ("cloudProvider: externalgrpc", "needs a file with the server's address"),
+        ("{cloudProvider: clusterapi, clusterAPIMode: remote}", "clusterAPIMode is \"remote\""),
+        ("{cloudProvider: clusterapi, autoDiscovery: {clusterName: ''}}", "the groups of every cluster"),
         ("autoDiscovery: {clusterName: ''}", "there is no group to scale"),
         ("image: {digest: abc}", "image.digest is \"abc\""),
         ("extraArgs: {scale-down-uneeded-time: 1m}", "the nearest is scale-down-unneeded-time"),
@@ -224,6 +231,35 @@ fn a_feature_gets_its_permissions_however_its_flag_is_given() {
     let dry_run = render(&["extraArgs: {dry-run: true, enable-node-overlays: true}"]).grants();
     let is_read = |grant: &String| ["get ", "list ", "watch "].iter().any(|verb| grant.starts_with(verb));
     assert!(dry_run.contains("list nodeoverlays") && dry_run.iter().all(is_read), "{dry_run:?}");
+}
+
+#[test]
+fn each_cluster_api_mode_gets_its_flags_and_only_the_permissions_that_it_uses() {
+    let cluster_api =
+        "{cloudProvider: clusterapi, autoDiscovery: {namespace: fleet, labels: [{team: web}, {gpu: true}]}}";
+    let (workload, management) =
+        ("--kubeconfig=/etc/kubernetes/value", "--cloud-config=/etc/kubernetes/mgmt-kubeconfig");
+    for (mode, flags) in [
+        ("incluster-incluster", &[][..]),
+        ("incluster-kubeconfig", &[management]),
+        ("kubeconfig-incluster", &[workload, "--clusterapi-cloud-config-authoritative", "--namespace=kube-system"]),
+        ("kubeconfig-kubeconfig", &[workload, management]),
+        ("single-kubeconfig", &[workload]),
+    ] {
+        let objects = render(&[cluster_api, &format!("{{clusterAPIMode: {mode}, clusterAPIKubeconfigSecret: lab}}")]);
+        let discovery = "--node-group-auto-discovery=clusterapi:clusterName=lab,namespace=fleet,team=web,gpu=true";
+        let expected = [&["--namespace=scaling", "--cloud-provider=clusterapi", discovery], flags].concat();
+        assert_eq!(objects.container()["args"], json!(expected), "{mode}");
+        assert_eq!(objects.container()["volumeMounts"][0]["mountPath"], "/etc/kubernetes");
+        assert_eq!(objects.warnings(), [""; 0]);
+        let may = |grant| objects.grants().contains(grant);
+        assert_eq!([may("update nodes"), may("update leases")], [mode.starts_with("incluster-"); 2], "{mode}");
+        assert_eq!(may("update machinedeployments/scale"), mode.ends_with("-incluster"), "{mode}");
+    }
+    let objects = render(&[cluster_api, "{clusterAPIMode: kubeconfig-incluster, rbac: {clusterScoped: false}}"]);
+    assert!(objects.0.iter().all(|object| object["metadata"]["namespace"] == "scaling"));
+    assert!(objects.grants().contains("update machines") && objects.warnings().is_empty());
+    assert!(!render(&[cluster_api, "extraArgs: {dry-run: true}"]).grants().contains("update machines"));
 }
 
 #[test]

@@ -1,9 +1,14 @@
-# The values of Cluster Autoscaler's chart that are for other clouds, with their defaults there. The chart accepts
-# them, so that a copy of those defaults installs, and warns of one that has any other value.
+# The values of Cluster Autoscaler's chart that are only for some clouds, with their defaults there. The chart accepts
+# them, so that a copy of those defaults installs. It warns of one that has any other value and is not for the provider.
+autoDiscovery.clusterName: ""
 autoDiscovery.labels: []
 autoDiscovery.namespace: ""
 autoDiscovery.roles: [worker]
+autoscalingGroups: []
 autoscalingGroupsnamePrefix: []
+awsAccessKeyID: ""
+awsRegion: us-east-1
+awsSecretAccessKey: ""
 azureClientID: ""
 azureClientSecret: ""
 azureClusterName: ""
@@ -21,6 +26,7 @@ civoApiKey: ""
 civoApiUrl: https://api.civo.com
 civoClusterID: ""
 civoRegion: ""
+cloudConfigPath: /etc/gce.conf
 clusterAPICloudConfigPath: /etc/kubernetes/mgmt-kubeconfig
 clusterAPIConfigMapsNamespace: ""
 clusterAPIKubeconfigSecret: ""

@@ -50,6 +50,12 @@
   {{- $volumes = append $volumes (dict "name" $name "secret" $secret) }}
   {{- $mounts = append $mounts (dict "name" $name "mountPath" $volume.mountPath "readOnly" true) }}
 {{- end }}
+{{- if and (include "tideline.clusterApiMode" .) .Values.clusterAPIKubeconfigSecret }}
+  {{- /* Cluster API keeps a kubeconfig under the key "value". */}}
+  {{- $folder := include "tideline.valueOrDefault" (list . "clusterAPIWorkloadKubeconfigPath") | trimSuffix "/value" }}
+  {{- $volumes = append $volumes (dict "name" "cluster-api-kubeconfig" "secret" (dict "secretName" .Values.clusterAPIKubeconfigSecret)) }}
+  {{- $mounts = append $mounts (dict "name" "cluster-api-kubeconfig" "mountPath" $folder "readOnly" true) }}
+{{- end }}
 {{- dict "volumes" $volumes "mounts" $mounts | toYaml }}
 {{- end }}
 

@@ -11,11 +11,11 @@
 {{- end }}
 {{- end }}
 {{- $region := tpl ($values.awsRegion | default "") . }}
-{{- if and $region (not (hasKey $own "AWS_REGION")) }}
+{{- if and (include "tideline.isOnAws" .) $region (not (hasKey $own "AWS_REGION")) }}
 - name: AWS_REGION
   value: {{ quote $region }}
 {{- end }}
-{{- if and $values.secretKeyRefNameOverride (or $values.awsAccessKeyID $values.awsSecretAccessKey) }}
+{{- if and $values.secretKeyRefNameOverride (include "tideline.hasKeys" .) }}
 {{- range $name, $key := dict "AWS_ACCESS_KEY_ID" "AwsAccessKeyId" "AWS_SECRET_ACCESS_KEY" "AwsSecretAccessKey" }}
 {{- if not (hasKey $own $name) }}
 - name: {{ $name }}
@@ -39,9 +39,13 @@
 {{- end }}
 {{- end }}
 
+{{- define "tideline.hasKeys" -}}
+{{ if and (include "tideline.isOnAws" .) (or .Values.awsAccessKeyID .Values.awsSecretAccessKey) }}true{{ end }}
+{{- end }}
+
 {{/* Not empty if the chart keeps the AWS keys in a Secret of its own. */}}
 {{- define "tideline.storesKeys" -}}
-{{ if and (or .Values.awsAccessKeyID .Values.awsSecretAccessKey) (not .Values.secretKeyRefNameOverride) }}true{{ end }}
+{{ if and (include "tideline.hasKeys" .) (not .Values.secretKeyRefNameOverride) }}true{{ end }}
 {{- end }}
 
 {{- define "tideline.envFrom" -}}

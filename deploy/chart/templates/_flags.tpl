@@ -1,17 +1,6 @@
 {{/* The container's arguments, as a JSON list. */}}
 {{- define "tideline.args" -}}
-{{- $args := list (printf "--namespace=%s" .Release.Namespace) }}
-{{- if .Values.autoDiscovery.clusterName }}
-  {{- $tags := tpl (join "," .Values.autoDiscovery.tags) . }}
-  {{- $args = append $args (printf "--node-group-auto-discovery=asg:tag=%s" $tags) }}
-{{- end }}
-{{- range .Values.autoscalingGroups }}
-  {{- $bounds := printf "%s:%s" (include "tideline.text" .minSize) (include "tideline.text" .maxSize) }}
-  {{- $args = append $args (printf "--nodes=%s:%v" $bounds .name) }}
-{{- end }}
-{{- if and .Values.cloudConfigPath (not (include "tideline.hasGceConfig" .)) }}
-  {{- $args = append $args (printf "--cloud-config=%s" .Values.cloudConfigPath) }}
-{{- end }}
+{{- $args := include "tideline.providerArgs" . | fromJsonArray }}
 {{- range $key, $value := .Values.extraArgs }}
   {{- $name := splitList "_" $key | first }}
   {{- /* A null for one of the defaults of Cluster Autoscaler's chart was written to remove that default. */}}
@@ -24,7 +13,7 @@
 {{- concat $args (.Values.customArgs | default list) | toJson }}
 {{- end }}
 
-{{/* Older versions of Cluster Autoscaler's chart have this default, and do not use it on AWS. */}}
+{{/* Older versions of Cluster Autoscaler's chart have this default, and use it only on GCE. */}}
 {{- define "tideline.hasGceConfig" -}}
 {{ if eq (toString .Values.cloudConfigPath) "/etc/gce.conf" }}true{{ end }}
 {{- end }}

@@ -8,6 +8,11 @@
 {{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
+{{/* The test's pod can be pending only in the cluster that the chart is installed in. */}}
+{{- define "tideline.hasTest" -}}
+{{ if and (.Values.tests | default dict).enabled (not (include "tideline.scalesAnotherCluster" .)) }}true{{ end }}
+{{- end }}
+
 {{- define "tideline.testName" -}}
 {{ include "tideline.fullname" . | trunc 50 | trimSuffix "-" }}-test
 {{- end }}

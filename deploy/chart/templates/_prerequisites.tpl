@@ -11,11 +11,16 @@
   {{- range list "v1" "v1beta1" "v1alpha1" }}
     {{- $isServed = or $isServed ($.Capabilities.APIVersions.Has (printf "%s/%s/%s" (dir $definition) . (base $definition))) }}
   {{- end }}
-  {{- if and (include "tideline.isOn" (list $ $flag)) (not $isServed) }}
+  {{- if and (include "tideline.isOn" (list $ $flag)) (or (not $isServed) (include "tideline.scalesAnotherCluster" $)) }}
 --{{ $flag }}: the CustomResourceDefinition of {{ base $definition }} in {{ dir $definition }}
   {{- end }}
 {{- end }}
+{{- if include "tideline.isOnAws" . }}
+{{- include "tideline.iamPrerequisites" . }}
+{{- end }}
+{{- end }}
 
+{{- define "tideline.iamPrerequisites" -}}
 {{- $hasCostMode := has (include "tideline.flag" (list . "cost-mode")) (list "gentle" "full") }}
 {{- $consolidates := or $hasCostMode (include "tideline.isOn" (list . "consolidate")) }}
 {{- $priceSource := include "tideline.flag" (list . "price-source") | default "auto" }}

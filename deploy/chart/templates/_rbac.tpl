@@ -30,8 +30,34 @@ subjects:
     namespace: {{ quote .root.Release.Namespace }}
 {{- end }}
 
-{{/* What the flags need in the whole cluster. A dry run only reads. */}}
+{{/* The ClusterRole's rules. */}}
 {{- define "tideline.clusterRules" -}}
+{{- if not (include "tideline.scalesAnotherCluster" .) }}
+{{- include "tideline.workloadRules" . }}
+{{- end }}
+{{- include "tideline.furtherRules" . }}
+{{- end }}
+
+{{/* The Role's rules. */}}
+{{- define "tideline.namespaceRules" -}}
+{{- if not (include "tideline.scalesAnotherCluster" .) }}
+{{- include "tideline.homeRules" . }}
+{{- end }}
+{{- if not (include "tideline.isClusterScoped" .) }}
+{{- include "tideline.furtherRules" . }}
+{{- end }}
+{{- end }}
+
+{{/* These are in the ClusterRole, or in the Role if there is none. */}}
+{{- define "tideline.furtherRules" -}}
+{{- include "tideline.clusterApiRules" . }}
+{{- with .Values.rbac.additionalRules }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* What the flags need in the whole of the cluster that is scaled. A dry run only reads. */}}
+{{- define "tideline.workloadRules" -}}
 {{- $acts := not (include "tideline.isOn" (list . "dry-run")) }}
 {{- $overlays := include "tideline.isOn" (list . "enable-node-overlays") }}
 {{- $requests := include "tideline.isOn" (list . "enable-provisioning-requests") }}
@@ -89,9 +115,6 @@ subjects:
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get]}
 {{- end }}
-{{- with .Values.rbac.additionalRules }}
-{{ toYaml . }}
-{{- end }}
 {{- end }}
 
 {{/* What Tideline needs in the namespace of its Lease and ConfigMaps. */}}
@@ -112,8 +135,5 @@ subjects:
   resources: [leases]
   resourceNames: [{{ include "tideline.lease" . | quote }}]
   verbs: [get, update]
-{{- end }}
-{{- if and .Values.rbac.additionalRules (not (include "tideline.isClusterScoped" .)) }}
-{{ toYaml .Values.rbac.additionalRules }}
 {{- end }}
 {{- end }}

@@ -1,8 +1,16 @@
 {{/* Fails on values with which Tideline could not run. values.schema.json has already refused unknown names. */}}
 {{- define "tideline.refuseBadValues" -}}
-{{- with .Values.cloudProvider }}
-  {{- if ne (toString .) "aws" }}
-    {{- fail (printf "cloudProvider is %s, but Tideline runs only on AWS: set it to aws, or keep Cluster Autoscaler" (quote .)) }}
+{{- $provider := include "tideline.provider" . }}
+{{- if not (has $provider (list "aws" "clusterapi" "externalgrpc")) }}
+  {{- fail (printf "cloudProvider is %q: set it to aws, clusterapi or externalgrpc, or keep Cluster Autoscaler" $provider) }}
+{{- end }}
+{{- if ne (include "tideline.flag" (list . "cloud-provider") | default "aws") $provider }}
+  {{- fail "the arguments name another --cloud-provider than cloudProvider does: set cloudProvider, which the RBAC follows" }}
+{{- end }}
+{{- $modes := list "incluster-incluster" "incluster-kubeconfig" "kubeconfig-incluster" "kubeconfig-kubeconfig" "single-kubeconfig" }}
+{{- with include "tideline.clusterApiMode" . }}
+  {{- if not (has . $modes) }}
+    {{- fail (printf "clusterAPIMode is %q: set it to one of %s" . (join ", " $modes)) }}
   {{- end }}
 {{- end }}
 
@@ -22,8 +30,13 @@
   {{- end }}
 {{- end }}
 
-{{- if not (or (include "tideline.flag" (list . "nodes")) (include "tideline.flag" (list . "node-group-auto-discovery"))) }}
+{{- $discovery := include "tideline.flag" (list . "node-group-auto-discovery") }}
+{{- if and (eq $provider "aws") (not $discovery) (not (include "tideline.flag" (list . "nodes"))) }}
   {{- fail "there is no group to scale: set autoDiscovery.clusterName or autoscalingGroups" }}
+{{- else if and (eq $provider "clusterapi") (not $discovery) }}
+  {{- fail "the groups of every cluster would be scaled: set autoDiscovery.clusterName and autoDiscovery.namespace" }}
+{{- else if and (eq $provider "externalgrpc") (not (include "tideline.flag" (list . "cloud-config"))) }}
+  {{- fail "cloudProvider externalgrpc needs a file with the server's address: mount one, and set cloudConfigPath" }}
 {{- end }}
 
 {{- with .Values.image.digest }}

@@ -5,11 +5,14 @@ Deployment carries them in an annotation for tools that show no notes.
 {{- define "tideline.warnings" -}}
 {{- $values := .Values }}
 
+{{- $choice := printf "cloudProvider %s" (include "tideline.provider" .) }}
+{{- with include "tideline.clusterApiMode" . }}{{ $choice = printf "%s with clusterAPIMode %s" $choice . }}{{ end }}
+{{- $read := include "tideline.providerValues" . | fromJsonArray }}
 {{- range $path, $default := .Files.Get "files/other-clouds.yaml" | fromYaml }}
   {{- $value := $values }}
   {{- range splitList "." $path }}{{ $value = get $value . }}{{ end }}
-  {{- if and $value (ne (toJson $value) (toJson $default)) }}
-{{ $path }} is unused, because it is for another cloud than AWS. Remove it.
+  {{- if and $value (ne (toJson $value) (toJson $default)) (not (has $path $read)) }}
+{{ $path }} is unused, because it is not for {{ $choice }}. Remove it.
   {{- end }}
 {{- end }}
 {{- range $values.autoscalingGroups }}
@@ -18,7 +21,7 @@ The instanceType and region of group {{ quote .name }} are unused, because Tidel
   {{- end }}
 {{- end }}
 {{- if include "tideline.hasGceConfig" . }}
-cloudConfigPath is unused, because /etc/gce.conf is for another cloud than AWS. Remove it.
+cloudConfigPath is unused, because /etc/gce.conf is for GCE. Remove it.
 {{- end }}
 
 {{- if include "tideline.namesUpstreamImage" . }}
@@ -43,7 +46,7 @@ rbac.additionalRules and rbac.annotations are unused, because rbac.create is fal
 {{- if and (not $values.rbac.serviceAccount.create) $values.rbac.serviceAccount.annotations }}
 rbac.serviceAccount.annotations is unused, because the chart creates no ServiceAccount. Annotate your own.
 {{- end }}
-{{- if and $values.rbac.create (not (include "tideline.isClusterScoped" .)) }}
+{{- if and $values.rbac.create (not (include "tideline.isClusterScoped" .)) (not (include "tideline.scalesAnotherCluster" .)) }}
 rbac.clusterScoped is false, so Tideline cannot read nodes or pods until an administrator grants that. For the objects,
 {{- " run helm template with your values and --set rbac.clusterScoped=true --show-only templates/clusterrole.yaml." }}
 {{- end }}
@@ -55,7 +58,9 @@ customArgs has {{ printf "--%s" $name | quote }}, which this chart does not know
 {{- printf " the nearest is --%s." (include "tideline.nearestFlag" (list $ $name)) }}
   {{- end }}
 {{- end }}
-{{- if and $values.expanderPriorities (not (include "tideline.usesExpander" (list . "priority"))) }}
+{{- if and $values.expanderPriorities (include "tideline.scalesAnotherCluster" .) }}
+expanderPriorities is unused, because its ConfigMap belongs in the workload cluster. Create it there.
+{{- else if and $values.expanderPriorities (not (include "tideline.usesExpander" (list . "priority"))) }}
 expanderPriorities is unused, because extraArgs.expander does not include priority. Add it there.
 {{- end }}
 {{- if and (dig "rules" list ($values.prometheusRule | default dict)) (not $values.prometheusRule.enabled) }}

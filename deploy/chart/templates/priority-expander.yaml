@@ -1,5 +1,5 @@
 {{- $priorities := .Values.expanderPriorities }}
-{{- if and $priorities (include "tideline.usesExpander" (list . "priority")) -}}
+{{- if and $priorities (include "tideline.usesExpander" (list . "priority")) (not (include "tideline.scalesAnotherCluster" .)) -}}
 apiVersion: v1
 kind: ConfigMap
 {{ include "tideline.metadata" (dict "root" . "name" "cluster-autoscaler-priority-expander" "namespace" (include "tideline.home" .) "annotations" .Values.priorityConfigMapAnnotations) }}

@@ -1,5 +1,6 @@
-{{- if .Values.rbac.create -}}
+{{- if and .Values.rbac.create (include "tideline.namespaceRules" .) -}}
 {{- $names := dict "name" (include "tideline.fullname" .) "account" (include "tideline.serviceAccountName" .) -}}
-{{- $role := dict "root" . "namespace" (include "tideline.home" .) "rules" (include "tideline.homeRules" .) -}}
+{{- $namespace := empty (include "tideline.scalesAnotherCluster" .) | ternary (include "tideline.home" .) .Release.Namespace -}}
+{{- $role := dict "root" . "namespace" $namespace "rules" (include "tideline.namespaceRules" .) -}}
 {{ include "tideline.grant" (merge $role $names) }}
 {{- end }}

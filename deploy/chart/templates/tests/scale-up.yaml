@@ -1,6 +1,6 @@
 {{- /* `helm test`. The pod below runs files/scale_up_test.py, which makes a second pod and waits for that one's node. */}}
 {{- $tests := .Values.tests | default dict }}
-{{- if $tests.enabled }}
+{{- if include "tideline.hasTest" . }}
 {{- /* Every object here has this name, because `helm test --logs` asks for a pod by the name of each. */}}
 {{- $name := include "tideline.testName" . }}
 {{- $pending := printf "%s-pending" $name }}
