@@ -3,6 +3,7 @@
 //! `cargo bench --bench cluster -- --nodes 1000 --peer ./cluster-autoscaler`
 
 mod aws;
+mod cluster_api;
 mod load;
 mod process;
 mod start;
@@ -41,6 +42,11 @@ fn main() {
                 .help("Stop the binary while the burst arrives, without a Lease"),
         )
         .arg(switch("starts").help("First measure every binary's start and hand-over, on one cluster"))
+        .arg(
+            switch("cluster-api")
+                .conflicts_with_all(["millicores", "schedule", "at-once", "starts"])
+                .help("Make the groups MachineDeployments in a management cluster"),
+        )
         .arg(path("binary").help("Measure this in place of the package's own binary"))
         .arg(path("peer").action(ArgAction::Append).help("Measure this too"))
         .arg(switch("bench").hide(true))
@@ -78,6 +84,11 @@ fn main() {
     }
     for binary in &binaries {
         println!("\n{} on {}, with a burst of {}", binary.display(), options.cluster_spec, options.burst);
-        trial::run(binary, first_cluster.take().unwrap_or_else(load), &options);
+        let cluster = first_cluster.take().unwrap_or_else(load);
+        if arguments.get_flag("cluster-api") {
+            cluster_api::run(binary, cluster)
+        } else {
+            trial::run(binary, cluster, &options)
+        }
     }
 }

@@ -21,6 +21,10 @@ const MAX_WAIT: Duration = Duration::from_mins(20);
 const CHURN: Duration = Duration::from_secs(20);
 const CHANGES_PER_SECOND: u32 = 550;
 
+/// The chart's flags, with room for the largest cluster, and with idle nodes found but kept.
+pub const COMMON_FLAGS: [&str; 4] =
+    ["--expander=least-waste", "--scale-down-unneeded-time=24h", "--max-nodes-per-scaleup=100000", "--v=1"];
+
 pub fn report(what: &str, value: f64) {
     println!("  {what:<58}{value:>12.3}");
 }
@@ -110,7 +114,7 @@ fn report_status(binary: &Path, invocation: &Invocation, api: &Api) {
     report("  of which the groups, KiB", groups.len() as f64 / 1024.0);
 }
 
-/// The chart's flags, with room for the largest cluster, and with idle nodes found but kept.
+/// Runs against the stand-in for AWS.
 pub fn invocation(plane: &ControlPlane, aws: &Aws) -> Invocation {
     let endpoint = |service| {
         let url = &aws.url;
@@ -124,12 +128,8 @@ pub fn invocation(plane: &ControlPlane, aws: &Aws) -> Invocation {
         &format!("--cloud-config={}", cloud_config.display()),
         "--node-group-auto-discovery=asg:tag=benchmark",
         "--aws-use-static-instance-list=true",
-        "--expander=least-waste",
-        "--scale-down-unneeded-time=24h",
-        "--max-nodes-per-scaleup=100000",
-        "--v=1",
     ];
-    Invocation::new(&flags, &aws.url, plane)
+    Invocation::new(&[flags, COMMON_FLAGS].concat(), &aws.url, plane)
 }
 
 /// Measures a relist. The process runs without a Lease, which it would lose when the API server restarts.

@@ -33,7 +33,7 @@ fn the_packaged_chart_is_enough_to_scale_up_and_drain_from_a_namespace_of_its_ow
 }
 
 /// Returns the spec of the pod that the installed Deployment makes, once that pod runs.
-fn running_pod(world: &World, namespace: &str) -> Value {
+pub fn running_pod(world: &World, namespace: &str) -> Value {
     let budgets = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
     until("the pod is admitted, runs and is covered by its budget", || {
         world.api().list(&budgets).iter().any(|budget| budget["status"]["currentHealthy"] == 1)

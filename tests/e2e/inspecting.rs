@@ -27,6 +27,15 @@ pub fn answer(invocation: &Invocation, arguments: &[&str]) -> Value {
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
+/// Checks that a command prints these words, however its lines are wrapped and whatever its exit code.
+#[track_caller]
+pub fn says(invocation: &Invocation, arguments: &[&str], words: &str) {
+    let output = run(invocation, arguments);
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    println!("$ tideline {}\n{said}", arguments.join(" "));
+    assert!(Vec::from_iter(said.split_whitespace()).join(" ").contains(words), "it does not say {words:?}");
+}
+
 /// A Cluster Autoscaler that is installed, and never acts.
 pub fn install_an_autoscaler(world: &World) {
     let flag = Group::DISCOVERY_FLAG.replace("/lab", "/$(CLUSTER)");
@@ -60,7 +69,7 @@ fn is_unschedulable(world: &World, app: &str) -> bool {
     world.pods(app).first().is_some_and(|pod| pod["status"]["conditions"][0]["reason"] == "Unschedulable")
 }
 
-fn findings<'d>(diagnosis: &'d Value, check: &str, status: &str) -> Vec<&'d str> {
+pub fn findings<'d>(diagnosis: &'d Value, check: &str, status: &str) -> Vec<&'d str> {
     let found = items(&diagnosis["checks"]).iter().filter(|it| it["check"] == check && it["status"] == status);
     found.map(|it| text(&it["message"])).collect()
 }

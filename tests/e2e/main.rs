@@ -1,4 +1,4 @@
-//! The real `tideline` binary against a real control plane and a stand-in AWS. See docs/testing.md.
+//! The real `tideline` binary against a real control plane and stand-ins for the clouds. See docs/testing.md.
 //!
 //! A world takes a while to start, so each test follows one story and checks several things on the way.
 
@@ -6,6 +6,8 @@ mod advice;
 mod batch;
 mod chart_release;
 mod chart_values;
+mod cluster_api;
+mod conformance;
 mod controls;
 mod cost;
 mod cost_mode;
@@ -13,6 +15,7 @@ mod deploy;
 mod devices;
 mod eks;
 mod extensions;
+mod external_grpc;
 mod faults;
 mod history;
 mod image;

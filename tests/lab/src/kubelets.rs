@@ -1,18 +1,16 @@
 //! One thread that plays every kubelet, Fargate, and the cloud controller that deletes the Nodes of terminated instances.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::aws::{Aws, Instance};
+use crate::aws::Aws;
 use crate::kubernetes::Api;
 use crate::process::lock;
-use crate::wait::POLL;
+use crate::wait::Repeating;
 use crate::{nodes, now};
 
 /// Booting takes long enough for a scan to see an instance that has no Node yet.
@@ -23,14 +21,17 @@ const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
 pub(crate) const FARGATE_SCHEDULER: &str = "fargate-scheduler";
 pub(crate) const FARGATE_NODE_PREFIX: &str = "fargate-";
 
+/// The Nodes that a cloud's running instances register, by name.
+pub(crate) type Fleet = BTreeMap<String, Value>;
+
 pub struct Kubelets {
     shared: Arc<Mutex<Shared>>,
-    stop: mpsc::Sender<()>,
-    thread: Option<JoinHandle<()>>,
+    _thread: Repeating,
 }
 
 #[derive(Default)]
 struct Shared {
+    clouds: Vec<Box<dyn Fn() -> Fleet + Send>>,
     killed: BTreeSet<String>,
     shutdowns_held: bool,
     starts_held: bool,
@@ -38,18 +39,33 @@ struct Shared {
     fargate_held: bool,
 }
 
+impl Shared {
+    fn fleet(&self) -> Fleet {
+        self.clouds.iter().flat_map(|fleet| fleet()).collect()
+    }
+}
+
 impl Kubelets {
     pub(crate) fn start(api: Api, aws: &Aws) -> Self {
         let shared = Arc::<Mutex<Shared>>::default();
         let mut state = State { api, shared: shared.clone(), machines: BTreeMap::new(), stopping: BTreeMap::new() };
-        let (fleet, (stop, stopped)) = (aws.fleet(), mpsc::channel());
-        let thread = thread::spawn(move || {
-            while stopped.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                // The API server may be down. What was not done is tried again.
-                let _ = state.step(&fleet());
-            }
+        // The API server may be down. What was not done is tried again.
+        let kubelets = Self { shared, _thread: Repeating::start(move || _ = state.step()) };
+        let instances = aws.fleet();
+        kubelets.add_fleet(move || {
+            let named = instances().into_iter().map(|instance| (Self::node_name(&instance.id), instance));
+            named.map(|(name, instance)| (name.clone(), nodes::on_ec2(&name, &instance))).collect()
         });
-        Self { shared, stop, thread: Some(thread) }
+        kubelets
+    }
+
+    /// Plays the kubelets of another cloud's instances too.
+    pub(crate) fn add_fleet(&self, fleet: impl Fn() -> Fleet + Send + 'static) {
+        lock(&self.shared).clouds.push(Box::new(fleet));
+    }
+
+    pub(crate) fn fleet(&self) -> Fleet {
+        lock(&self.shared).fleet()
     }
 
     /// The name of an instance's Node. As on AWS, it is not the instance's id.
@@ -83,13 +99,6 @@ impl Kubelets {
     }
 }
 
-impl Drop for Kubelets {
-    fn drop(&mut self) {
-        let _ = self.stop.send(());
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Machine {
     Booting(Instant),
@@ -110,14 +119,13 @@ struct State {
 }
 
 impl State {
-    fn step(&mut self, fleet: &[Instance]) -> Result<(), String> {
-        let running: BTreeMap<_, _> =
-            fleet.iter().map(|instance| (Kubelets::node_name(&instance.id), instance)).collect();
-        for (name, instance) in &running {
+    fn step(&mut self) -> Result<(), String> {
+        let running = lock(&self.shared).fleet();
+        for (name, node) in &running {
             let machine = self.machines.entry(name.clone()).or_insert_with(|| Machine::Booting(Instant::now()));
             let booted = matches!(machine, Machine::Booting(since) if since.elapsed() >= BOOT_TIME);
             if booted && !lock(&self.shared).boots_held {
-                settle(&self.api, "POST", "/api/v1/nodes", Some(&nodes::on_ec2(name, instance)), StatusCode::CONFLICT)?;
+                settle(&self.api, "POST", "/api/v1/nodes", Some(node), StatusCode::CONFLICT)?;
                 *machine = Machine::Joined;
             }
         }

@@ -8,14 +8,19 @@
 //!               └─► Aws: a recording, fault-injecting proxy ─► moto
 //! ```
 //!
-//! A [`World`] holds all of these; a [`ControlPlane`] also works alone. Every call blocks, and panics when it fails.
-//! Dropping a value kills its processes, and a test that panics keeps their logs and prints where they are.
+//! A [`World`] holds all of these; a [`ControlPlane`] also works alone. [`ClusterApi`] and [`GrpcProvider`] can
+//! give a world's cluster its nodes in place of AWS.
+//!
+//! Every call blocks, and panics when it fails. Dropping a value kills its processes, and a test that panics keeps
+//! their logs and prints where they are.
 
 mod autoscaler;
 mod aws;
 mod browser;
+mod cluster_api;
 mod container;
 mod expander;
+mod grpc_provider;
 mod host;
 mod kubelets;
 mod kubernetes;
@@ -31,8 +36,10 @@ mod world;
 pub use autoscaler::{Autoscaler, Invocation};
 pub use aws::{Aws, Call, Group, Launch, Outcome, REGION, Sts};
 pub use browser::Browser;
+pub use cluster_api::{ApiVersion, ClusterApi, Controllers, GroupKind, MachineGroup};
 pub use container::{Container, Image, NameServer, Pod, Registry, Volume};
 pub use expander::Expander;
+pub use grpc_provider::{Generation, GrpcGroup, GrpcProvider, Security};
 pub use host::Port;
 pub use kubelets::Kubelets;
 pub use kubernetes::{Api, ApiRequest, ControlPlane};

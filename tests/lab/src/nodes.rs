@@ -5,6 +5,10 @@ use serde_json::{Value, json};
 use crate::aws::{DISK_GIB, IMAGE, Instance, Launch, REGION};
 use crate::now;
 
+/// Elsewhere than on AWS, every node has this size.
+pub(crate) const OTHER_CLOUDS_CPU: &str = "4";
+pub(crate) const OTHER_CLOUDS_MEMORY: &str = "16Gi";
+
 /// The Node that an EKS image registers: the kernel and the kubelet keep a good part of the advertised size.
 pub(crate) fn on_ec2(name: &str, instance: &Instance) -> Value {
     let Instance { id, zone, group } = instance;
@@ -60,6 +64,20 @@ pub(crate) fn on_ec2(name: &str, instance: &Instance) -> Value {
         node["status"]["allocatable"][resource] = json!(count.to_string());
     }
     node
+}
+
+/// A Node that has no zone and no instance type, as on many small clouds.
+pub(crate) fn on_another_cloud(name: &str, pool: &str, provider_id: &str) -> Value {
+    let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", "pool": pool});
+    json!({
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": provider_id},
+        "status": {
+            "capacity": {"cpu": OTHER_CLOUDS_CPU, "memory": OTHER_CLOUDS_MEMORY, "pods": "110"},
+            "allocatable": {"cpu": "3900m", "memory": "15Gi", "pods": "110"},
+            "conditions": ready(),
+        },
+    })
 }
 
 /// The Node that Fargate registers for one pod. It belongs to no group, and its provider id names no instance.

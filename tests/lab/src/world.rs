@@ -57,8 +57,15 @@ impl World {
         let name = group.name.clone();
         self.aws.create(group);
         let nodes: Vec<_> = self.aws.instances(&name).iter().map(|instance| Kubelets::node_name(instance)).collect();
-        until(&format!("the nodes of {name} have joined"), || nodes.iter().all(|node| self.node(node).is_some()));
+        self.wait_for_nodes(&nodes);
         nodes
+    }
+
+    #[track_caller]
+    pub fn wait_for_nodes(&self, nodes: &[impl AsRef<str>]) {
+        for node in nodes.iter().map(AsRef::as_ref) {
+            until(&format!("node {node} has joined"), || self.node(node).is_some());
+        }
     }
 
     pub fn node(&self, name: &str) -> Option<Value> {
@@ -111,12 +118,11 @@ impl World {
     /// Cluster Autoscaler's IAM policy allows and AWS would accept.
     #[track_caller]
     pub fn assert_no_harm(&self) {
-        let instances = self.aws.fleet();
         until("the Nodes of terminated instances are gone", || {
-            let alive: Vec<_> = instances().iter().map(|instance| Kubelets::node_name(&instance.id)).collect();
+            let alive = self.kubelets.fleet();
             let nodes = self.api().list("/api/v1/nodes");
             let mut names = nodes.iter().filter_map(|node| node["metadata"]["name"].as_str());
-            names.all(|name| name.starts_with(FARGATE_NODE_PREFIX) || alive.iter().any(|alive| alive == name))
+            names.all(|name| name.starts_with(FARGATE_NODE_PREFIX) || alive.contains_key(name))
         });
         let killed = self.kubelets.killed_pods();
         assert!(killed.is_empty(), "these pods died with their instance: {killed:?}");

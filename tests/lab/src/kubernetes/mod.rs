@@ -35,7 +35,7 @@ pub struct ControlPlane {
     ports: Ports,
     _data: TempDir,
     pub(crate) folder: Arc<Folder>,
-    _slot: Slot,
+    _slot: Option<Slot>,
 }
 
 struct Ports {
@@ -53,7 +53,15 @@ impl Ports {
 impl ControlPlane {
     /// Waits for a turn on this machine, then until the API server is ready.
     pub fn start() -> Self {
-        let _slot = Slot::wait();
+        Self::start_in(Some(Slot::wait()))
+    }
+
+    /// Starts a second control plane within this one's turn. Tests that each waited for a second turn could wait for ever.
+    pub fn start_another(&self) -> Self {
+        Self::start_in(None)
+    }
+
+    fn start_in(_slot: Option<Slot>) -> Self {
         let folder = Arc::new(Folder::new());
         let _data = TempDir::with_prefix("tideline-etcd-").expect("a temporary folder can be made");
         let ports = Ports { api: Port::reserve(), etcd: Port::reserve(), etcd_peer: Port::reserve() };
