@@ -1,6 +1,6 @@
 apiVersion: v2
 name: tideline
-description: A node-group autoscaler for Kubernetes on AWS, and a drop-in for Cluster Autoscaler
+description: A node-group autoscaler for Kubernetes, and a drop-in for Cluster Autoscaler
 type: application
 version: 0.1.0
 appVersion: "0.1.0"
