@@ -1,8 +1,9 @@
-# What the people on call need for `tideline status`, `history`, `pause`, `resume`, `drain` and `retry`. The roles are
-# bound to nobody: docs/controls.md has the commands that bind them. If Tideline runs outside kube-system, change the
-# namespace here.
+# What the people on call need for `tideline status`, `history`, `pause`, `resume`, `drain`, `retry` and `reserve`. The
+# roles are bound to nobody: docs/controls.md has the commands that bind them. If Tideline runs outside kube-system,
+# change the namespace here.
 #
-# Whoever may update the ConfigMap of controls can stop all scaling, and have any managed node drained and terminated.
+# Whoever may update the ConfigMap of controls can stop all scaling, fill every group to its maximum, and have any
+# managed node drained and terminated.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -1,7 +1,8 @@
 //! What each way to cut cost saves over simulated weeks, against Tideline with Cluster Autoscaler's defaults.
 //!
-//! `cargo bench --no-default-features --bench cost [-- WEEK...]`
+//! `cargo bench --no-default-features --bench cost [-- WEEK...]`, or `-- forecast [CSV...]` for `--forecast`.
 
+mod forecast;
 mod weeks;
 
 use std::path::{Path, PathBuf};
@@ -26,6 +27,9 @@ struct Row {
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if wanted.first().is_some_and(|first| first == "forecast") {
+        return forecast::run(&wanted[1..]);
+    }
     let by_seed = Vec::from_iter((0..SEEDS).map(weeks::all));
     println!(
         "| Week | Flags | Cost | Saving | Over the bound | Spare room, gaps | Evictions | Work redone | Pods lost | \
@@ -33,11 +37,11 @@ fn main() {
         "|---".repeat(12)
     );
     for (index, week) in by_seed[0].iter().enumerate() {
-        if !wanted.is_empty() && !wanted.iter().any(|name| name == week.name) {
+        if !wanted.is_empty() && !wanted.contains(&week.name) {
             continue;
         }
         let write =
-            |(seed, weeks): (usize, &Vec<Week>)| save(&format!("{}-{seed}", week.name), &weeks[index].scenario());
+            |(seed, weeks): (usize, &Vec<Week>)| save(&format!("{}-{seed}", week.name), &weeks[index].scenario(7));
         let scenarios = Vec::from_iter(by_seed.iter().enumerate().map(write));
         let mut baseline = None;
         for (name, flags) in variants(week) {

@@ -18,14 +18,19 @@ const TYPES: [&str; 6] = ["c6i.xlarge", "m6i.xlarge", "r6i.xlarge", "c6i.4xlarge
 const SPOT_TYPES: [(&str, f64); 3] = [("c6i.2xlarge", 0.136), ("m6i.2xlarge", 0.154), ("r6i.2xlarge", 0.202)];
 
 pub struct Week {
-    pub name: &'static str,
+    pub name: String,
     pub has_spot: bool,
     /// All services scale in the same minute, as on a schedule, and none is ever rolled out.
     pub is_in_step: bool,
+    /// The timeline goes on for this many minutes.
+    minutes: u32,
+    /// The services' load at each minute, from 0 to 1.
+    traffic: Box<dyn Fn(u32) -> f64>,
     rng: ChaCha8Rng,
     groups: Vec<Value>,
     workloads: Vec<Value>,
-    timeline: Vec<Value>,
+    /// Each step comes with its second.
+    timeline: Vec<(u32, Value)>,
 }
 
 /// The state of whatever scales one service.
@@ -61,14 +66,57 @@ fn workload(kind: &str, name: &str, (millicores, mebibytes): (u32, u32)) -> Valu
 
 /// From 0 at four in the morning to 1 at four in the afternoon, and less at the weekend.
 fn traffic(minute: u32) -> f64 {
-    let weekly = if minute >= 5 * DAY { 0.6 } else { 1.0 };
+    let weekly = if minute % WEEK >= 5 * DAY { 0.6 } else { 1.0 };
     weekly * (1.0 - (TAU * (f64::from(minute) - 240.0) / f64::from(DAY)).cos()) / 2.0
 }
 
 impl Week {
-    fn new(name: &'static str, seed: u64, is_in_step: bool) -> Self {
+    /// One service that follows the day's traffic.
+    pub fn periodic(seed: u64) -> Self {
+        Self::fortnight("one service, daily curve", seed, traffic).with_one_large_service()
+    }
+
+    /// Services like those of the week `web`.
+    pub fn mixed(seed: u64) -> Self {
+        Self::fortnight("8 services, daily curve", seed, traffic).with_services(8)
+    }
+
+    /// Such services, at their peak from nine to five on workdays.
+    pub fn scheduled(seed: u64) -> Self {
+        let is_open = |minute: u32| minute % WEEK < 5 * DAY && (9 * 60..17 * 60).contains(&(minute % DAY));
+        Self::fortnight("8 services, office hours", seed, move |minute| is_open(minute).into()).with_services(8)
+    }
+
+    /// One service whose load is drawn anew each hour.
+    pub fn noisy(seed: u64) -> Self {
+        let load = move |minute: u32| ChaCha8Rng::seed_from_u64(seed << 32 | u64::from(minute / 60)).random();
+        Self::fortnight("one service, noise", seed, load).with_one_large_service()
+    }
+
+    /// The week `batch`, for two weeks.
+    pub fn batch(seed: u64) -> Self {
+        Self::fortnight("batch", seed, traffic).with_services(3).with_jobs(8.0)
+    }
+
+    /// One service that follows a series of minutes and loads in straight lines.
+    pub fn following(name: &str, seed: u64, series: Vec<(u32, f64)>) -> Self {
+        let load = move |minute: u32| {
+            let next = series.partition_point(|(at, _)| *at <= minute).clamp(1, series.len() - 1);
+            let [(from, before), (to, after)] = [series[next - 1], series[next]];
+            before + (after - before) * (f64::from(minute - from) / f64::from(to - from)).min(1.0)
+        };
+        Self::fortnight(name, seed, load).with_one_large_service()
+    }
+
+    fn fortnight(name: &str, seed: u64, traffic: impl Fn(u32) -> f64 + 'static) -> Self {
+        Self { minutes: 2 * WEEK, traffic: Box::new(traffic), ..Self::new(name, seed, false) }
+    }
+
+    fn new(name: &str, seed: u64, is_in_step: bool) -> Self {
         Self {
-            name,
+            name: name.into(),
+            minutes: WEEK,
+            traffic: Box::new(traffic),
             has_spot: false,
             is_in_step,
             rng: ChaCha8Rng::seed_from_u64(seed),
@@ -78,11 +126,19 @@ impl Week {
         }
     }
 
-    pub fn scenario(&self) -> Value {
+    /// The scenario of the first so many days.
+    pub fn scenario(&self, days: u32) -> Value {
+        let steps = self.timeline.iter().filter(|(second, _)| *second < days * DAY * 60);
+        let timeline = Vec::from_iter(steps.map(|(_, step)| step));
         let spot_prices =
             SPOT_TYPES.iter().filter(|_| self.has_spot).map(|(name, price)| ((*name).into(), json!({"spot": price})));
-        json!({"version": 1, "duration": "7d", "groups": self.groups, "prices": Map::from_iter(spot_prices),
-            "workloads": self.workloads, "timeline": self.timeline})
+        json!({"version": 1, "duration": format!("{days}d"), "groups": self.groups, "prices": Map::from_iter(spot_prices),
+            "workloads": self.workloads, "timeline": timeline})
+    }
+
+    fn add_step(&mut self, second: u32, mut step: Value) {
+        step["at"] = format!("{second}s").into();
+        self.timeline.push((second, step));
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -127,36 +183,49 @@ impl Week {
         self
     }
 
+    /// A Deployment of 50 to 150 pods of one core, which is scaled to the traffic, give or take 1%, every five minutes.
+    fn with_one_large_service(mut self) -> Self {
+        self.workloads.push(workload("Deployment", "service", (1000, 2048)));
+        let phase = self.rng.random_range(0..5 * 60);
+        for minute in (0..self.minutes).step_by(5) {
+            let replicas = (50.0 + 100.0 * (self.traffic)(minute)) * self.rng.random_range(0.99..1.01);
+            self.add_step(60 * minute + phase, json!({"scale": {"service": replicas.round() as u32}}));
+        }
+        self
+    }
+
     /// Scales the services together, `phase` seconds into each step. Like a HorizontalPodAutoscaler, it ignores a tenth
     /// either way.
     fn follow_traffic(&mut self, scalers: &mut [Scaler], phase: u32) {
-        for minute in (0..WEEK).step_by(STEP as usize) {
+        for minute in (0..self.minutes).step_by(STEP as usize) {
             let mut scale = Map::new();
             for Scaler { service, peak, replicas } in scalers.iter_mut() {
-                let wanted = *peak * (1.0 + 2.0 * traffic(minute)) / 3.0 * self.rng.random_range(0.92..1.08);
+                let wanted = *peak * (1.0 + 2.0 * (self.traffic)(minute)) / 3.0 * self.rng.random_range(0.92..1.08);
                 if (wanted / *replicas - 1.0).abs() > 0.1 && wanted.ceil() != *replicas {
                     *replicas = wanted.ceil();
                     scale.insert(service.clone(), (*replicas as u32).into());
                 }
             }
             let second = if minute == 0 { 0 } else { minute * 60 + phase };
-            self.timeline.extend((!scale.is_empty()).then(|| json!({"at": format!("{second}s"), "scale": scale})));
+            if !scale.is_empty() {
+                self.add_step(second, json!({"scale": scale}));
+            }
         }
     }
 
     /// Restarts the service on some workdays, in office hours.
     fn roll_out_now_and_then(&mut self, service: &str) {
-        for day in 0..5 {
+        for day in (0..self.minutes / DAY).filter(|day| day % 7 < 5) {
             if self.rng.random_bool(ROLLOUTS_PER_WORKDAY) {
                 let minute = day * DAY + self.rng.random_range(9 * 60..18 * 60);
-                self.timeline.push(json!({"at": format!("{minute}m"), "restart": [service]}));
+                self.add_step(60 * minute, json!({"restart": [service]}));
             }
         }
     }
 
     /// Jobs of 5 minutes to 4 hours, most of them by day. Those of over half an hour may not be evicted.
     fn with_jobs(mut self, per_hour_at_the_peak: f64) -> Self {
-        for minute in 0..WEEK {
+        for minute in 0..self.minutes {
             if !self.rng.random_bool(per_hour_at_the_peak / 60.0 * (0.25 + 0.75 * traffic(minute))) {
                 continue;
             }
@@ -169,7 +238,7 @@ impl Week {
             if minutes > 30 {
                 annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false".into();
             }
-            self.timeline.push(json!({"at": format!("{minute}m"), "apply": [job]}));
+            self.add_step(60 * minute, json!({"apply": [job]}));
         }
         self
     }
@@ -183,7 +252,7 @@ impl Week {
             let until = from + self.rng.random_range(2 * 60..6 * 60);
             outages.push(json!({"from": format!("{from}m"), "until": format!("{until}m")}));
             let reclaim = Map::from_iter(SPOT_TYPES.map(|(name, _)| (format!("spot-{name}"), 4.into())));
-            self.timeline.push(json!({"at": format!("{from}m"), "reclaim": reclaim}));
+            self.add_step(60 * from, json!({"reclaim": reclaim}));
         }
         self.groups.extend(SPOT_TYPES.map(|(name, _)| group(&format!("spot-{name}"), name, 100, &outages)));
         let metadata = json!({"name": "cluster-autoscaler-priority-expander", "namespace": "kube-system"});

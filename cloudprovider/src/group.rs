@@ -51,6 +51,12 @@ pub struct GroupDetails {
     pub drains_its_nodes: bool,
     /// The cloud launches nothing in the group until somebody lets it again.
     pub launches_suspended: bool,
+    /// The cloud replaces a Spot instance by itself when it recommends a rebalance.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replaces_spot_at_risk: bool,
+    /// The group's settings rule out [`crate::CloudProvider::launch`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub launches_only_by_resize: bool,
     /// The name that people know the group by, if that differs from its own, as for an EKS managed node group.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub short_name: Option<String>,

@@ -28,6 +28,8 @@ pub struct Interruption {
 pub enum InterruptionCause {
     /// The cloud reclaims the instance two minutes after the warning.
     SpotWarning,
+    /// The Spot instance is at a raised risk of being reclaimed, which may not happen.
+    RebalanceRecommendation,
     /// The instance is scheduled for maintenance in some days.
     Maintenance,
     /// The instance is already stopping or terminating.

@@ -30,7 +30,7 @@ pub use group::{
 pub use interruption::{Interruption, InterruptionCause, LifecycleAction, QueueMessage};
 pub use last_reads::LastReads;
 pub use price::{CapacityType, HourlyPrice, Price, SpotShare};
-pub use request::{NodeMetadata, ResizeRequest, TerminationRequest};
+pub use request::{Launch, LaunchRequest, NodeMetadata, ResizeRequest, TerminationRequest};
 pub use template::{DeclaredDevices, GroupTemplate, Machine, ResourceList, Taint, TaintEffect, Zone};
 
 /// A cloud that runs node groups. An implementation must put a timeout on every call that it makes.
@@ -104,6 +104,17 @@ pub trait CloudProvider: Send + Sync {
     /// [`CloudErrorKind::Transient`] if it is neither that nor `from`.
     async fn resize(&self, request: &ResizeRequest) -> Result<(), CloudError> {
         self.set_desired(&request.group, request.to).await
+    }
+
+    /// Launches instances in one zone, and answers once that has succeeded or failed. The provider must send this once
+    /// and never retry it.
+    async fn launch(&self, _request: &LaunchRequest) -> Result<Launch, CloudError> {
+        Err(lacks("launch in a chosen zone"))
+    }
+
+    /// Returns how likely a Spot launch in the group is to succeed now, from 1 to 10, if the cloud can say.
+    async fn placement_score(&self, _group: &str) -> Result<Option<u8>, CloudError> {
+        Ok(None)
     }
 
     /// Terminates exactly this instance. Tideline calls this, and not [`Self::terminate`].

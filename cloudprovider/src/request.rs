@@ -1,6 +1,8 @@
-//! The two writes to a group, with all that a provider may need to carry them out safely.
+//! The writes to a group, with all that a provider may need to carry them out safely.
 
 use std::collections::BTreeMap;
+
+use crate::LaunchFailure;
 
 /// A change of a group's desired size.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,4 +48,30 @@ pub struct NodeMetadata {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+}
+
+/// A launch of instances in one zone. It raises the group's desired size by as many as it launches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LaunchRequest {
+    pub group: String,
+    /// The zone, spelled as in [`crate::Zone::name`].
+    pub zone: String,
+    pub instances: u32,
+}
+
+impl LaunchRequest {
+    pub fn new(group: impl Into<String>, zone: impl Into<String>, instances: u32) -> Self {
+        Self { group: group.into(), zone: zone.into(), instances }
+    }
+}
+
+/// What has come of a [`LaunchRequest`]. It may have both instances and a failure.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The ids of the instances that have been launched.
+    pub instances: Vec<String>,
+    /// Why the others have not.
+    pub failure: Option<LaunchFailure>,
 }

@@ -150,7 +150,7 @@ impl Api {
 
     /// Connects as the user, and without a limit on the rate unless the user has given one. The controller's default
     /// would make twenty lists take seconds.
-    async fn connect_for_a_command(invocation: &Invocation) -> anyhow::Result<(Self, String)> {
+    pub async fn connect_for_a_command(invocation: &Invocation) -> anyhow::Result<(Self, String)> {
         let mut settings = invocation.settings.controller.api.clone();
         if !invocation.is_given("kube-client-qps") {
             settings.qps = None;

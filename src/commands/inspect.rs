@@ -109,12 +109,27 @@ fn read_input(question: &Question, files: &[PathBuf], command_line: &Invocation)
     let Input { capture, invocation, .. } = &mut input;
     capture.notes.extend(command_line.warnings.iter().cloned());
     capture.notes.extend(invocation.grpc_expander_warning());
+    if !matches!(question, Question::Finance(_)) {
+        read_signals(capture, invocation)?;
+    }
     // `doctor` has a finding of its own for missing groups.
     if *question != Question::Doctor {
         let missing = capture.missing_groups(&invocation.settings.cloud);
         capture.notes.extend(missing);
     }
     Ok(input)
+}
+
+fn read_signals(capture: &mut Capture, invocation: &Invocation) -> Result<()> {
+    let Some(settings) = &invocation.prometheus else { return Ok(()) };
+    let (prometheus, signals) =
+        (tideline_prometheus::Client::new(settings)?, &invocation.settings.planner.ahead.signals);
+    if signals.is_empty() {
+        capture.notes.push("--prometheus-url has no effect here without --signal".into());
+    }
+    capture.signals =
+        signals.iter().map(|signal| (signal.query.clone(), prometheus.read_signal(&signal.query))).collect();
+    Ok(())
 }
 
 #[cfg(not(feature = "controller"))]

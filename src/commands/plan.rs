@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use tideline_core::explain::{Cost, Plan};
 use tideline_core::text::{counted, some_of};
 use tideline_output::table::Table;
-use tideline_output::wrap::paragraph;
+use tideline_output::wrap::{hanging, paragraph};
 
 use super::answer::Answer;
 
@@ -56,6 +56,11 @@ impl Answer for Plan {
                 table.row([&some_of(blocked.pods.iter()), blocked.outlook.as_ref().unwrap_or(&blocked.reason)]);
             }
             writeln!(f, "{table}For the fix, run `tideline explain pod/NAME`.\n")?;
+        }
+        if !self.ahead.is_empty() {
+            writeln!(f, "Room held ahead:")?;
+            self.ahead.iter().try_for_each(|clause| writeln!(f, "{}", hanging("- ", clause)))?;
+            writeln!(f)?;
         }
         let Cost { before, after, prices, unpriced_nodes } = &self.cost_per_hour;
         let unpriced = match unpriced_nodes {

@@ -74,6 +74,7 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let overlays = settings.planner.pricing.overlay_file.clone().map(OverlayWatch::open).transpose()?;
     let scheduler = SchedulerConfig::read(settings.planner.scheduler_config_file.as_deref())?.with_warnings_logged();
     let expander = controller.grpc_expander.as_ref().map(GrpcExpander::new).transpose()?;
+    let prometheus = invocation.prometheus.as_ref().map(tideline_prometheus::Client::new).transpose()?.map(Arc::new);
     let api = if settings.planner.dry_run {
         Api::connect_as_user(&controller.api).await?.0
     } else {
@@ -125,8 +126,13 @@ async fn serve(invocation: &Invocation) -> anyhow::Result<()> {
     let mut lease_task = tokio::spawn(keep_lease(elector, resigned));
 
     let lead = async {
-        let actuator =
-            Actuator { api, cloud: Arc::clone(&cloud), provider: Arc::clone(&settings.planner.provider), lease_guard };
+        let actuator = Actuator {
+            api,
+            cloud: Arc::clone(&cloud),
+            provider: Arc::clone(&settings.planner.provider),
+            lease_guard,
+            prometheus,
+        };
         let endpoints = Endpoints { metrics, health, page_requests };
         let mut leadership =
             Leadership::begin(invocation, actuator, endpoints, standby, expander, lease_holder, seed).await;

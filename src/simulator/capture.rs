@@ -8,7 +8,7 @@ use crate::world::World;
 
 /// Returns the world as it is now, without the autoscaler's saved state.
 pub fn of(world: &World) -> Result<Capture> {
-    let World { kube, cloud } = world;
+    let World { kube, cloud, .. } = world;
     let now = world.now();
     let machines = cloud.groups.values().flat_map(|group| &group.spec.template.machines);
     let types = Vec::from_iter(machines.map(|machine| machine.instance_type.clone()));

@@ -1,5 +1,6 @@
 //! The cluster and the cloud together, and what each of the planner's actions does to them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,11 +19,17 @@ use crate::scenario::Change;
 pub struct World {
     pub kube: Kube,
     pub cloud: Cloud,
+    /// What Prometheus answers to each query. Any other has no result.
+    signals: BTreeMap<String, f64>,
 }
 
 impl World {
     pub fn new(provider: &Arc<Capabilities>) -> Self {
-        Self { kube: Kube::new(Arc::clone(provider)), cloud: Cloud::new(Arc::clone(provider)) }
+        Self {
+            kube: Kube::new(Arc::clone(provider)),
+            cloud: Cloud::new(Arc::clone(provider)),
+            signals: BTreeMap::new(),
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -41,7 +48,7 @@ impl World {
 
     /// Carries the action out at once, and answers truthfully.
     pub fn perform(&mut self, action: Action) -> Outcome {
-        let Self { kube, cloud } = self;
+        let Self { kube, cloud, signals } = self;
         match action {
             Action::ReadGroups(read) => {
                 let groups = cloud.read(read.names.as_deref());
@@ -56,6 +63,9 @@ impl World {
             }
             Action::SetDesired { group, from, desired } => {
                 Outcome::DesiredSet { result: cloud.resize(&group, from, desired, kube.now), group }
+            }
+            Action::Launch { group, zone, instances } => {
+                Outcome::Launched { result: cloud.launch(&group, &zone, instances, kube.now), group }
             }
             Action::Terminate { group, instance, decrement, .. } => {
                 Outcome::Terminated { result: cloud.terminate_on_request(&instance, decrement, kube), group }
@@ -118,12 +128,20 @@ impl World {
             Action::ReadTemplate { namespace, workload } => {
                 Outcome::TemplateRead { result: Ok(kube.template_of(&namespace, &workload)), namespace, workload }
             }
+            Action::ReadSignal { index, query } => {
+                let result = signals.get(&query).copied().ok_or_else(|| "its query has no result".into());
+                Outcome::SignalRead { index, result }
+            }
+            Action::ReadPlacementScore { group } => {
+                let score = cloud.groups.get(&group).map(|group| group.placement_score(kube.now));
+                Outcome::PlacementScoreRead { group, result: Ok(score) }
+            }
         }
     }
 
     /// Makes one of the scenario's changes.
     pub fn change(&mut self, change: &Change) {
-        let Self { kube, cloud } = self;
+        let Self { kube, cloud, signals } = self;
         let description = match change {
             Change::Apply(manifest) => {
                 kube.apply(manifest);
@@ -142,6 +160,18 @@ impl World {
             Change::Reclaim(group, count) => {
                 let warned = cloud.announce_interruptions(group, &InterruptionCause::SpotWarning, *count, kube.now);
                 format!("AWS will take back {} of group {group} in 2m", counted(warned, "Spot instance"))
+            }
+            Change::Rebalance(group, count) => {
+                let advised = cloud.recommend_rebalance(group, *count, kube.now);
+                format!("AWS recommends a rebalance for {} of group {group}", counted(advised, "Spot instance"))
+            }
+            Change::Signal(query, Some(value)) => {
+                signals.insert(query.clone(), *value);
+                format!("the query {query} now gives {value}")
+            }
+            Change::Signal(query, None) => {
+                signals.remove(query);
+                format!("the query {query} now has no result")
             }
             Change::Maintain(group, count) => {
                 let warned = cloud.announce_interruptions(group, &InterruptionCause::Maintenance, *count, kube.now);

@@ -151,7 +151,7 @@ fn the_commands_and_the_controls_work_with_the_packaged_chart() {
     let tideline = run_as(&world, "autoscaling", &pod, &["--scale-down-utilization-threshold=0"]);
     tideline.until("the job runs", || world.running("job") == 1);
     let control = |arguments: &[&str], words| says(&user, &[arguments, &["--timeout=150s"]].concat(), words);
-    control(&["pause", "scale-up", "--group=batch"], "paused");
+    control(&["pause", "scale-up", "--group=batch"], "is in force");
     control(&["drain", "web-1"], "web-1");
     tideline.until("the drained Machine is gone", || !cluster_api.machines("web").contains(&"web-1".into()));
     says(&user, &["status"], "batch");

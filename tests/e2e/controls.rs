@@ -19,10 +19,10 @@ const ON_CALL: &str = "on-call";
 const UNCONFIRMED: i32 = 3;
 
 /// Somebody who has only a kubeconfig.
-struct User(PathBuf);
+pub struct User(pub PathBuf);
 
 impl User {
-    fn on_call(world: &World) -> Self {
+    pub fn on_call(world: &World) -> Self {
         for object in serde_saphyr::from_multiple::<Value>(&shipped_text("on-call.yaml")).unwrap() {
             world.api().apply(&object);
             let kind = text(&object["kind"]);
@@ -54,7 +54,7 @@ impl User {
 
     /// Runs a command, checks its exit code and its words, and returns its standard output.
     #[track_caller]
-    fn expect(&self, line: &str, code: i32, words: &[&str]) -> String {
+    pub fn expect(&self, line: &str, code: i32, words: &[&str]) -> String {
         let began = Instant::now();
         let output = self.command(line).output().unwrap();
         let said = String::from_utf8([&output.stdout[..], &output.stderr].concat()).unwrap();

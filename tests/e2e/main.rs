@@ -3,6 +3,7 @@
 //! A world takes a while to start, so each test follows one story and checks several things on the way.
 
 mod advice;
+mod ahead;
 mod batch;
 mod chart_release;
 mod chart_values;

@@ -117,7 +117,7 @@ fn ended(activity: &Activity) -> f64 {
     activity.end_time().map_or(0.0, DateTime::as_secs_f64).max(started(activity))
 }
 
-fn cause_of(message: &str) -> FailureCause {
+pub(crate) fn cause_of(message: &str) -> FailureCause {
     let message = message.to_ascii_lowercase();
     let found =
         CAUSE_FRAGMENTS.iter().find(|(_, fragments)| fragments.iter().any(|fragment| message.contains(fragment)));

@@ -22,6 +22,9 @@ pub(crate) fn read(asg: &AutoScalingGroup, tags: &GroupTags) -> GroupDetails {
     details.drains_its_nodes = tags.eks_cluster.is_some() && tags.eks_nodegroup.is_some();
     details.short_name = tags.eks_nodegroup.clone().filter(|_| tags.eks_cluster.is_some());
     details.launches_suspended = group::suspension(asg, "Launch").is_some();
+    details.replaces_spot_at_risk = asg.capacity_rebalance() == Some(true);
+    details.launches_only_by_resize =
+        asg.launch_configuration_name().is_some() || asg.warm_pool_configuration().is_some();
     details
 }
 

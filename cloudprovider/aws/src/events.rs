@@ -28,6 +28,9 @@ pub(crate) fn read(body: &str, now: SystemTime) -> Result<Vec<Interruption>, ser
         "EC2 Spot Instance Interruption Warning" | "EC2 Capacity Reservation Instance Interruption Warning" => {
             about(&detail["instance-id"], InterruptionCause::SpotWarning)
         }
+        "EC2 Instance Rebalance Recommendation" => {
+            about(&detail["instance-id"], InterruptionCause::RebalanceRecommendation)
+        }
         "EC2 Instance State-change Notification" if STOPPING.iter().any(|state| detail["state"] == *state) => {
             about(&detail["instance-id"], InterruptionCause::Stopping)
         }
@@ -88,6 +91,8 @@ mod tests {
     fn each_kind_of_event_names_its_instances() {
         let warning = event("EC2 Spot Instance Interruption Warning", json!({"instance-id": "i-1"}));
         assert_eq!(causes(&warning), [("i-1".into(), InterruptionCause::SpotWarning, 20)]);
+        let advice = event("EC2 Instance Rebalance Recommendation", json!({"instance-id": "i-1"}));
+        assert_eq!(causes(&advice)[0].1, InterruptionCause::RebalanceRecommendation);
         let entities = json!([{"entityValue": "i-1"}, {"entityValue": "i-2"}]);
         let health = json!({"service": "EC2", "eventTypeCategory": "scheduledChange", "affectedEntities": entities});
         assert_eq!(causes(&event("AWS Health Event", health)).len(), 2);
@@ -112,10 +117,9 @@ mod tests {
 
     #[test]
     fn anything_else_calls_for_nothing() {
-        let advice = event("EC2 Instance Rebalance Recommendation", json!({"instance-id": "i-1"}));
         let launch = json!({"LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING", "EC2InstanceId": "i-1"});
         let nameless = event("EC2 Spot Instance Interruption Warning", json!([1]));
-        for message in [advice, launch, nameless, json!({"Event": "autoscaling:TEST_NOTIFICATION"}), json!(7)] {
+        for message in [launch, nameless, json!({"Event": "autoscaling:TEST_NOTIFICATION"}), json!(7)] {
             assert_eq!(causes(&message), [], "{message}");
         }
         assert!(read("hello", SystemTime::UNIX_EPOCH).is_err());

@@ -18,6 +18,7 @@ mod details;
 mod events;
 mod group;
 mod instance_types;
+mod launch;
 mod lookups;
 mod provider;
 mod selection;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use tideline_cloudprovider::{
     Capabilities, CapacityType, CloudError, CloudErrorKind, CloudProvider, FailedLaunches, GroupDetails, GroupTemplate,
-    LaunchFailure, LifecycleAction, NodeGroup, Price, QueueMessage,
+    Launch, LaunchFailure, LaunchRequest, LifecycleAction, NodeGroup, Price, QueueMessage,
 };
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
@@ -18,7 +18,7 @@ use crate::lookups::{Lookups, NodegroupRef};
 use crate::selection::Selection;
 use crate::short_names::{self, ManagedGroups};
 use crate::tags::GroupTags;
-use crate::{AwsConfig, OwnCluster, activities, details, events, group, lock, template};
+use crate::{AwsConfig, OwnCluster, activities, details, events, group, launch, lock, template};
 
 /// A read stops waiting for lookups when none has made progress for this long.
 const LOOKUP_PROGRESS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -29,6 +29,8 @@ const MAX_LOOKUP_WAIT: Duration = Duration::from_secs(10);
 const LOOKUP_POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// A group that one listing lacks may be in the next, so what is known of it is kept this long.
 const UNLISTED_GROUP_LIFETIME: Duration = Duration::from_mins(30);
+/// AWS gives fewer instance types a low placement score, whatever their supply.
+const MIN_TYPES_FOR_A_SCORE: usize = 3;
 
 /// Presents Auto Scaling groups as node groups. It needs a Tokio runtime, on which it looks up templates in the
 /// background.
@@ -350,9 +352,22 @@ impl CloudProvider for AwsProvider {
     }
 
     async fn set_desired(&self, group: &str, desired: u32) -> Result<(), CloudError> {
-        let too_large =
-            |_| CloudError::new(CloudErrorKind::Rejected, format!("AWS takes no capacity as large as {desired}"));
-        self.api.set_desired(group, i32::try_from(desired).map_err(too_large)?).await
+        self.api.set_desired(group, capacity(desired)?).await
+    }
+
+    async fn launch(&self, request: &LaunchRequest) -> Result<Launch, CloudError> {
+        Ok(launch::read(&self.api.launch(&request.group, &request.zone, capacity(request.instances)?).await?))
+    }
+
+    async fn placement_score(&self, group: &str) -> Result<Option<u8>, CloudError> {
+        let template = lock(&self.last_reads).get(group).and_then(|read| read.template.clone());
+        let machines = template.iter().flat_map(|template| &template.machines);
+        let types = BTreeSet::from_iter(machines.map(|machine| machine.instance_type.clone()));
+        if types.len() < MIN_TYPES_FOR_A_SCORE {
+            return Ok(None);
+        }
+        let score = self.api.spot_placement_score(Vec::from_iter(types)).await?;
+        Ok(score.and_then(|score| u8::try_from(score).ok()))
     }
 
     async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), CloudError> {
@@ -403,6 +418,11 @@ fn queue_message(message: aws_sdk_sqs::types::Message) -> Option<QueueMessage> {
         Vec::new()
     });
     Some(QueueMessage { receipt: message.receipt_handle?, interruptions })
+}
+
+fn capacity(units: u32) -> Result<i32, CloudError> {
+    let too_large = |_| CloudError::new(CloudErrorKind::Rejected, format!("AWS takes no capacity as large as {units}"));
+    i32::try_from(units).map_err(too_large)
 }
 
 fn load_cloud_config(config: &AwsConfig) -> Result<CloudConfig, CloudError> {

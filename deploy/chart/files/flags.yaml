@@ -39,6 +39,7 @@ context: value
 cordon-node-before-terminating: switch
 cores-total: value
 cost-mode: value
+cpu: value
 daemonset-eviction-for-empty-nodes: switch
 daemonset-eviction-for-occupied-nodes: switch
 debugging-snapshot-enabled: switch
@@ -68,11 +69,14 @@ for: value
 force-delete-failed-nodes: switch
 force-delete-unregistered-nodes: switch
 force-ds: switch
+forecast: switch
 frequent-loops-enabled: switch
+from: value
 gce-concurrent-refreshes: value
 gce-expander-ephemeral-storage-support: switch
 gce-mig-instances-min-refresh-wait-time: value
 gpu-total: value
+gpu: value
 group: value
 grpc-expander-cert: value
 grpc-expander-url: value
@@ -88,6 +92,7 @@ kube-client-burst: value
 kube-client-qps: value
 kubeconfig: value
 kubernetes: value
+launch-in-zone: switch
 leader-elect-lease-duration: value
 leader-elect-renew-deadline: value
 leader-elect-resource-lock: value
@@ -137,6 +142,7 @@ max-startup-time: value
 max-total-unready-percentage: value
 memory-difference-ratio: value
 memory-total: value
+memory: value
 min-replica-count: value
 namespace: value
 new-pod-scale-up-delay: value
@@ -179,6 +185,7 @@ record-duplicated-events: switch
 regional: switch
 relearn: switch
 replace-drifted: switch
+replicas: value
 report: value
 salvo-scale-up-budget: value
 salvo-scale-up: switch
@@ -202,12 +209,14 @@ scaleup-simulation-for-skipped-node-groups-enabled: switch
 scan-interval: value
 scheduler-config-file: value
 scheduler-verbosity: value
+signal: value
 since: value
 skip-headers: switch
 skip-log-headers: switch
 skip-nodes-with-custom-controller-pods: switch
 skip-nodes-with-local-storage: switch
 skip-nodes-with-system-pods: switch
+spot-risk: switch
 startup-taint-prefix: value
 startup-taint: value
 status-config-map-name: value
@@ -218,6 +227,7 @@ surge-timeout: value
 timeout: value
 ui-address: value
 unremovable-node-recheck-timeout: value
+until: value
 user-agent: value
 v: value
 vmodule: value

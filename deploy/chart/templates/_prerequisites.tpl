@@ -35,6 +35,12 @@ Replacing nodes: the IAM statement YieldToInstanceRefreshes of deploy/iam-policy
 {{- if include "tideline.flag" (list . "interruption-queue") }}
 --interruption-queue: the IAM statements ReadInterruptions and ReleaseDrainedInstances of deploy/iam-policy-cost.json
 {{- end }}
+{{- if include "tideline.isOn" (list . "spot-risk") }}
+--spot-risk: the IAM statement ReadPlacementScores of deploy/iam-policy-ahead.json
+{{- end }}
+{{- if include "tideline.isOn" (list . "launch-in-zone") }}
+--launch-in-zone: the IAM statements LaunchInZone and LaunchInZoneThroughFleet of deploy/iam-policy-ahead.json
+{{- end }}
 {{- if include "tideline.isOn" (list . "protect-instances") }}
 --protect-instances: the IAM policy in deploy/iam-policy-protection.json
 {{- end }}

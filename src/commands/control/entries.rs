@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 use tideline_core::decode::read_controls;
 use tideline_core::model::{
-    CONTROLS_VERSION, CONTROLS_VERSION_KEY, Control, ControlEntry, MAX_CONTROLS, Name, Request,
+    CONTROLS_VERSION, CONTROLS_VERSION_KEY, Control, ControlEntry, MAX_CONTROLS, Name, Request, Reservation, Room,
 };
 use tideline_core::planner::ControlReport;
 
@@ -82,6 +82,19 @@ impl Entries {
         self.set(&key, control)
     }
 
+    /// Replaces the first open entry that the control corrects, and keeps its origin. Without one, it adds an entry.
+    pub fn add_or_correct(
+        &mut self,
+        control: &Control,
+        reports: &[ControlReport],
+        is_corrected: impl Fn(&Control) -> bool,
+    ) -> Result<Entry> {
+        match self.open(reports).into_iter().find(|earlier| is_corrected(&earlier.control)) {
+            Some(earlier) => self.set(&earlier.key, Control { origin: earlier.control.origin, ..control.clone() }),
+            None => self.add(control.clone()),
+        }
+    }
+
     /// Writes a control under a key, and returns it as the controller will read it.
     pub fn set(&mut self, key: &str, control: Control) -> Result<Entry> {
         let written = BTreeMap::from([(key.to_owned(), serde_saphyr::to_string(&control)?)]);
@@ -119,6 +132,13 @@ fn key_for(request: &Request) -> String {
         Request::Pause { scope, group: Some(group), .. } => format!("pause-{}.{group}", scope.name()),
         Request::Drain { node, .. } => format!("drain.{node}"),
         Request::Retry { group, .. } => format!("retry.{group}"),
+        Request::Reserve(Reservation { room: Room::Replicas { namespace, workload, .. }, .. }) => {
+            format!("reserve.{namespace}.{}", workload.name)
+        }
+        Request::Reserve(Reservation { room: Room::Totals { group: Some(group), .. }, .. }) => {
+            format!("reserve.{group}")
+        }
+        Request::Reserve(_) => "reserve".into(),
     };
     let allowed =
         |character: char| if character.is_ascii_alphanumeric() || "._".contains(character) { character } else { '-' };
@@ -170,6 +190,7 @@ pub(super) mod tests {
             control,
             detail: String::new(),
             pods_left: None,
+            estimate: None,
         }];
         assert_eq!(edited.open(&reports), []);
         let second = edited.set(&first.key, Control { at: Some(Time::from_seconds(1)), ..retry("a") }).unwrap();

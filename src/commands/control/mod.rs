@@ -1,4 +1,4 @@
-//! `tideline pause`, `resume`, `drain` and `retry`, the only commands that write to the cluster.
+//! `tideline pause`, `resume`, `drain`, `retry` and `reserve`, the only commands that write to the cluster.
 //!
 //! Each edits the ConfigMap of controls, and then waits until the controller's status shows that edit. The controller
 //! does all the work, so a control goes on when the command has ended, and none of them needs access to the cloud.
@@ -7,13 +7,14 @@ mod drain;
 mod entries;
 mod outcome;
 mod pause;
+mod reserve;
 mod retry;
 mod session;
 mod store;
 mod targets;
 
 use anyhow::Result;
-use tideline_input::flags::{ControlCommand, ControlRequest, Invocation};
+use tideline_input::flags::{ControlCommand, ControlRequest, Invocation, Reserved};
 use tideline_output::{Printout, logging};
 
 use self::session::Session;
@@ -31,6 +32,7 @@ pub fn control(command: &ControlCommand, invocation: &Invocation) -> Result<Prin
 }
 
 async fn run(command: &ControlCommand, invocation: &Invocation) -> Result<Printout> {
+    let (command, invocation) = &with_the_workloads_namespace(command.clone(), invocation)?;
     let mut session = Session::open(command, invocation).await?;
     let outcome = match &command.request {
         ControlRequest::Pause { scope, groups, duration } => {
@@ -40,6 +42,23 @@ async fn run(command: &ControlCommand, invocation: &Invocation) -> Result<Printo
         ControlRequest::Drain { node, waits } => drain::drain(&mut session, node, *waits).await,
         ControlRequest::CancelDrain { node } => drain::cancel(&mut session, node).await,
         ControlRequest::Retry { group, relearns } => retry::retry(&mut session, group, *relearns).await,
+        ControlRequest::Reserve(reserved, period) => reserve::reserve(&mut session, reserved, *period).await,
+        ControlRequest::CancelReservations(reserved) => reserve::cancel(&mut session, reserved).await,
     }?;
     Ok(Printout { exit_code: outcome.exit_code(), ..render(&outcome, session.close().await, invocation.output)? })
+}
+
+/// Users of kubectl write `--namespace` for a workload's namespace. It is the autoscaler's only beside `-n`.
+fn with_the_workloads_namespace(
+    mut command: ControlCommand,
+    invocation: &Invocation,
+) -> Result<(ControlCommand, Invocation)> {
+    if let ControlRequest::Reserve(reserved, _) | ControlRequest::CancelReservations(reserved) = &mut command.request
+        && let Reserved::Replicas { namespace: namespace @ None, .. } = reserved
+        && invocation.is_given("namespace")
+    {
+        *namespace = Some(invocation.settings.controller.namespace.clone());
+        return Ok((command, invocation.without_flag("namespace")?));
+    }
+    Ok((command, invocation.clone()))
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use tideline_core::model::{Control, Name, Request};
-use tideline_core::planner::{ControlReport, ControlState};
+use tideline_core::planner::{ControlReport, ControlState, ReservationEstimate};
 use tideline_core::text::counted;
 use tideline_output::wrap::{hanging, paragraph};
 
@@ -15,7 +15,7 @@ use crate::commands::answer::Answer;
 /// The exit code for a request that stands, and whose result the command has not seen.
 const STILL_OPEN: u8 = 3;
 
-/// The result of `pause`, `resume`, `drain` or `retry`.
+/// The result of `pause`, `resume`, `drain`, `retry` or `reserve`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
@@ -54,12 +54,14 @@ pub struct Standing {
     pub state: Option<ControlState>,
     pub detail: String,
     pub pods_left: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<ReservationEstimate>,
 }
 
 impl Standing {
     pub fn unconfirmed(entry: &Entry) -> Self {
         let Entry { key, control } = entry.clone();
-        Self { entry: key, control, state: None, detail: String::new(), pods_left: None }
+        Self { entry: key, control, state: None, detail: String::new(), pods_left: None, estimate: None }
     }
 
     /// Takes over what the controller says of the entry, if anything.
@@ -68,14 +70,17 @@ impl Standing {
             self.state = Some(report.state);
             self.detail.clone_from(&report.detail);
             self.pods_left = report.pods_left;
+            self.estimate.clone_from(&report.estimate);
         } else if was_reported && entry.control.ended_by.is_some() && reports.iter().all(|it| it.entry != entry.key) {
             // Somebody else's command has deleted the ended entry already.
             self.state = Some(ControlState::Withdrawn);
         }
     }
 
+    /// A reservation's estimate may come a scan after its first report.
     pub fn is_confirmed(&self) -> bool {
-        self.state.is_some()
+        let needs_estimate = matches!(self.control.request, Request::Reserve(_)) && self.estimate.is_none();
+        self.state.is_some_and(|state| !(state == ControlState::InForce && needs_estimate))
     }
 
     /// What a drain that is not over is doing, or waits for.
@@ -92,16 +97,19 @@ impl Display for Standing {
         use ControlState::*;
         let Self { control, entry, .. } = self;
         let is_drain = matches!(control.request, Request::Drain { .. });
+        let is_reservation = matches!(control.request, Request::Reserve(_));
         let (verb, has_detail) = match self.state {
             None if control.ended_by.is_some() => ("is marked as ended, but not confirmed", false),
             None => ("is asked for, but not confirmed", false),
             Some(InForce) if is_drain => ("is under way", true),
+            Some(InForce) if is_reservation => ("stands", true),
             Some(InForce) => ("is in force", false),
             Some(Blocked) if is_drain => ("is blocked", true),
+            Some(Blocked) if is_reservation => ("cannot be met in full", true),
             Some(Blocked) => ("has no effect", true),
             Some(Done) => ("is done", true),
             Some(Expired) => ("has expired", false),
-            Some(Withdrawn) if is_drain => ("is cancelled", false),
+            Some(Withdrawn) if is_drain || is_reservation => ("is cancelled", false),
             Some(Withdrawn) => ("has ended", false),
             Some(Malformed) => return write!(f, "{control} holds, as entry {entry:?} is malformed: {}", self.detail),
         };

@@ -48,19 +48,10 @@ pub async fn pause(
     Ok(outcome)
 }
 
-/// Adds a pause. If the same user repeats a pause, that changes its end. Anybody else's pause holds beside it, and so
-/// does one with another reason, as several people may share a user name.
+/// Adds a pause. If its author repeats a pause, that changes its end. Anybody else's pause holds beside it.
 fn begin(entries: &mut Entries, control: &Control, reports: &[ControlReport]) -> Result<Entry> {
-    let is_repeated = |earlier: &Control| {
-        subject(earlier) == subject(control)
-            && control.origin.by.is_some()
-            && earlier.origin.by == control.origin.by
-            && (control.origin.reason.is_none() || earlier.origin.reason == control.origin.reason)
-    };
-    match entries.open(reports).into_iter().find(|earlier| is_repeated(&earlier.control)) {
-        Some(earlier) => entries.set(&earlier.key, Control { origin: earlier.control.origin, ..control.clone() }),
-        None => entries.add(control.clone()),
-    }
+    let is_repeated = |earlier: &Control| subject(earlier) == subject(control) && control.is_by_the_author_of(earlier);
+    entries.add_or_correct(control, reports, is_repeated)
 }
 
 pub async fn resume(session: &mut Session<'_>, scope: PauseScope, typed_groups: &[String]) -> Result<Outcome> {
@@ -174,7 +165,7 @@ fn other_pauses(session: &Session<'_>) -> Vec<Standing> {
         let report = reports.iter().find(|report| report.entry == key && report.state == ControlState::Malformed);
         if let Some(control) = report.and_then(|report| report.control.clone()).or(likely_pause) {
             let state = Some(ControlState::Malformed);
-            pauses.push(Standing { entry: key, control, state, detail: problem, pods_left: None });
+            pauses.push(Standing { entry: key, control, state, detail: problem, pods_left: None, estimate: None });
         }
     }
     pauses

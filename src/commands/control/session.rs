@@ -57,6 +57,11 @@ impl<'a> Session<'a> {
         self.published.provider(self.invocation).capabilities().matching
     }
 
+    /// The namespace of the kubeconfig's context.
+    pub async fn context_namespace(&self) -> Result<String> {
+        Ok(Api::connect_for_a_command(self.invocation).await?.1)
+    }
+
     /// Makes a request the user's.
     pub fn control(&self, request: Request) -> Control {
         let origin = Origin { by: self.user.clone(), reason: self.command.reason.clone() };

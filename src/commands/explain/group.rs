@@ -95,6 +95,7 @@ fn facts(group: &GroupExplanation, shows_all: bool) -> Vec<(&'static str, String
     ];
     let costs = Vec::from_iter(costs.into_iter().flatten());
     facts.push(("Cost an hour", if costs.is_empty() { "unknown".into() } else { costs.join(", ") }));
+    facts.extend(group.spot_risk.clone().map(|risk| ("Spot risk", risk)));
     // A backoff has already quoted the failure.
     facts.extend(group.last_failure.as_ref().map(|failure| match group.backoff_until {
         Some(_) => ("Last failure", failure.at.clone()),

@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, 
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use tideline_cloudprovider::{
-    Capabilities, CloudError, CloudProvider, NodeGroup, NodeMetadata, ResizeRequest, TerminationRequest,
+    Capabilities, CloudError, CloudProvider, LaunchRequest, NodeGroup, NodeMetadata, ResizeRequest, TerminationRequest,
 };
 use tideline_core::decode::{Editable, apply_edit, apply_status, decode, decode_template};
 use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, Scalable, UNFINISHED_PODS, workload_path};
@@ -25,13 +25,14 @@ use crate::client::{Api, ApiError, Listing, RequestClass, read_body};
 const MAX_CONFLICTS: u32 = 8;
 const NOT_LEADING: &str = "the Lease may have expired";
 
-/// Makes the calls to the API server and the cloud. It checks the Lease before every write.
+/// Makes the calls to the API server, the cloud and Prometheus. It checks the Lease before every write.
 #[derive(Clone)]
 pub struct Actuator {
     pub api: Api,
     pub cloud: Arc<dyn CloudProvider>,
     pub provider: Arc<Capabilities>,
     pub lease_guard: LeaseGuard,
+    pub prometheus: Option<Arc<tideline_prometheus::Client>>,
 }
 
 impl Actuator {
@@ -56,6 +57,10 @@ impl Actuator {
             Action::SetDesired { group, from, desired } => {
                 let request = ResizeRequest::new(group.as_str(), from, desired);
                 Outcome::DesiredSet { group, result: self.write_to_cloud(self.cloud.resize(&request)).await }
+            }
+            Action::Launch { group, zone, instances } => {
+                let request = LaunchRequest::new(group.as_str(), zone.as_str(), instances);
+                Outcome::Launched { group, result: self.write_to_cloud(self.cloud.launch(&request)).await }
             }
             Action::Terminate { group, instance, node, decrement } => {
                 let mut request = TerminationRequest::new(group.as_str(), instance.as_str());
@@ -127,7 +132,17 @@ impl Actuator {
                 let result = self.read_template(&namespace, &workload).await.map_err(message);
                 Outcome::TemplateRead { namespace, workload, result }
             }
+            Action::ReadSignal { index, query } => Outcome::SignalRead { index, result: self.read_signal(query).await },
+            Action::ReadPlacementScore { group } => {
+                Outcome::PlacementScoreRead { result: self.cloud.placement_score(&group).await, group }
+            }
         }
+    }
+
+    async fn read_signal(&self, query: String) -> Result<f64, String> {
+        let prometheus = self.prometheus.clone().ok_or("there is no --prometheus-url to read it from")?;
+        let read = tokio::task::spawn_blocking(move || prometheus.read_signal(&query));
+        read.await.unwrap_or_else(|error| Err(format!("its read has failed: {error}")))
     }
 
     /// The model keeps no annotations, so the node is read for a provider that needs them.
@@ -160,7 +175,7 @@ impl Actuator {
         decode_template(json.as_ref()).map(|pod| Some(Box::new(pod))).map_err(ApiError::other)
     }
 
-    async fn write_to_cloud(&self, call: impl Future<Output = Result<(), CloudError>>) -> Result<(), CloudError> {
+    async fn write_to_cloud<T>(&self, call: impl Future<Output = Result<T, CloudError>>) -> Result<T, CloudError> {
         if self.lease_guard.holds() { call.await } else { Err(CloudError::transient(NOT_LEADING)) }
     }
 

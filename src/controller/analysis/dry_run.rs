@@ -286,6 +286,7 @@ mod tests {
                 scaling_up: false,
                 backoff: None,
                 unneeded: 0,
+                spot_risk: None,
             };
             let (from, to) = (sizes[0], sizes[0] + units);
             let raise = Raise {

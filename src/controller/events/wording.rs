@@ -165,6 +165,7 @@ impl Recorder {
             | Notice::DeletionCostRefused { .. }
             | Notice::Verdict { .. }
             | Notice::QueueUnusable(_)
+            | Notice::SignalChanged(_)
             | Notice::GroupFound { .. }
             | Notice::GroupLost { .. }
             | Notice::ReplyIncomplete { .. }

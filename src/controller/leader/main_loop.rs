@@ -102,7 +102,7 @@ impl MainLoop {
     }
 
     fn handle(&mut self, outcome: Outcome) {
-        if matches!(outcome, Outcome::DesiredSet { .. } | Outcome::Terminated { .. }) {
+        if outcome.is_of_a_group_write() {
             self.state.last_cloud_write = Some(Instant::now());
         }
         self.publisher.command_keys.on_outcome(&outcome);
@@ -117,10 +117,16 @@ impl MainLoop {
             self.planner.poll(&self.watches.view.cluster, now, &mut |phase| phases.push((phase, Instant::now())));
         let planned = Instant::now();
         for action in plan.actions {
-            if matches!(action, Action::SetDesired { .. } | Action::Terminate { .. }) {
+            if action.written_group().is_some() {
                 self.state.last_cloud_write = Some(planned);
             }
-            let is_long_read = matches!(action, Action::ReadInterruptions | Action::ReadPrices { .. });
+            let is_long_read = matches!(
+                action,
+                Action::ReadInterruptions
+                    | Action::ReadPrices { .. }
+                    | Action::ReadSignal { .. }
+                    | Action::ReadPlacementScore { .. }
+            );
             let calls = if is_long_read { &mut self.state.long_reads } else { &mut self.state.calls };
             calls.spawn(self.actuator.clone().perform(action));
         }

@@ -49,6 +49,7 @@ impl Cost {
     pub fn on_notice(&self, notice: &Notice) {
         let Notice::Interrupted { interruption, .. } = notice else { return };
         let cause = match interruption {
+            InterruptionKind::Rebalance => "rebalance",
             InterruptionKind::Maintenance => "maintenance",
             InterruptionKind::Reclaimed => "spot",
             InterruptionKind::Terminating => "termination",

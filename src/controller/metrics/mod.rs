@@ -1,5 +1,6 @@
 //! Cluster Autoscaler's metrics, under its names and labels, so that dashboards and alerts keep working.
 
+mod ahead;
 mod controls;
 mod cost;
 mod counters;
@@ -24,6 +25,7 @@ use tideline_core::model::{Cluster, Time};
 use tideline_core::planner::{Notice, Planner, Report};
 use tideline_input::settings::{Provider, Settings};
 
+use self::ahead::Ahead;
 use self::controls::Controls;
 use self::cost::Cost;
 use self::counters::Counters;
@@ -67,6 +69,7 @@ struct State {
     writes: Writes,
     trouble: GroupTrouble,
     controls: Controls,
+    ahead: Ahead,
     removal_latency: Option<RemovalLatency>,
 }
 
@@ -92,12 +95,24 @@ impl Metrics {
         let writes = Writes::new(&mut waits.registry);
         let trouble = GroupTrouble::new(&mut waits.registry);
         let controls = Controls::new(&mut waits.registry);
+        let ahead = Ahead::new(&mut waits.registry);
         let mut removal_latency = None;
         if settings.controller.removal_latency_metric {
             removal_latency = Some(RemovalLatency::new(&mut registry, settings.planner.scale_down.unneeded_time));
         }
-        let state =
-            State { registry, gauges, counters, custom, cost, waits, writes, trouble, controls, removal_latency };
+        let state = State {
+            registry,
+            gauges,
+            counters,
+            custom,
+            cost,
+            waits,
+            writes,
+            trouble,
+            controls,
+            ahead,
+            removal_latency,
+        };
         let replica = Replica::new(settings.planner.dry_run);
         Self { leading: AtomicBool::new(false), replica, durations, cloud_calls, state: Mutex::new(state) }
     }
@@ -157,6 +172,7 @@ impl Metrics {
         state.writes.on_report(report);
         state.trouble.on_report(report);
         state.controls.on_report(report);
+        state.ahead.on_report(report);
         state.waits.on_report(report, longest_wait);
         state.gauges.on_report(report, cluster);
         state.custom.on_report(report);

@@ -92,6 +92,7 @@ mod tests {
             scaling_up: false,
             backoff: None,
             unneeded: 0,
+            spot_risk: None,
         };
         for (minutes, total) in [(0, 3.0), (30, 5.0), (90, 100.0)] {
             let spend =

@@ -64,6 +64,7 @@ impl CommandKeys {
             }
             Outcome::GroupsRead(_, Ok(_))
             | Outcome::DesiredSet { .. }
+            | Outcome::Launched { .. }
             | Outcome::Terminated { .. }
             | Outcome::RefreshRead { .. } => {}
             _ => return,

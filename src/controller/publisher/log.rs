@@ -76,6 +76,7 @@ impl DecisionLog {
             | Notice::SurgeFailed { .. }
             | Notice::QueueUnusable(_)
             | Notice::NodeRestoreFailed { .. } => warn!(group, node, "{shown}"),
+            Notice::SignalChanged(signal) if signal.is_in_trouble() => warn!("{shown}"),
             _ => info!(group, node, "{shown}"),
         }
     }
@@ -190,6 +191,7 @@ fn subjects(notice: &Notice) -> (Option<&str>, Option<&str>) {
         | Notice::ControlBegan { .. }
         | Notice::ControlEnded { .. }
         | Notice::ControlMalformed { .. }
+        | Notice::SignalChanged(_)
         | Notice::QueueUnusable(_) => (None, None),
     }
 }

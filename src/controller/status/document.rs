@@ -295,6 +295,7 @@ mod tests {
             scaling_up: false,
             backoff: None,
             unneeded: 0,
+            spot_risk: None,
         }
     }
 

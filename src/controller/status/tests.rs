@@ -66,6 +66,7 @@ fn the_report_shrinks_and_then_other_keys_go_so_that_the_config_map_never_overfl
         scaling_up: false,
         backoff: None,
         unneeded: 0,
+        spot_risk: None,
     };
     let report = Report { groups: (0..700).map(group).collect(), ..Report::default() };
     let mut contents = StatusContents::new(StatusTracker::default().document(&report));

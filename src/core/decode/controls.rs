@@ -16,8 +16,26 @@ const MAX_ENTRY_BYTES: usize = 4096;
 /// Neither a node nor a group has a longer name.
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PROBLEM_CHARS: usize = 300;
-const FIELDS: [&str; 11] =
-    ["pause", "drain", "retry", "group", "until", "instance", "relearn", "by", "reason", "at", "endedBy"];
+const FIELDS: [&str; 18] = [
+    "pause",
+    "drain",
+    "retry",
+    "reserve",
+    "namespace",
+    "replicas",
+    "cpu",
+    "memory",
+    "gpu",
+    "group",
+    "from",
+    "until",
+    "instance",
+    "relearn",
+    "by",
+    "reason",
+    "at",
+    "endedBy",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -90,6 +108,15 @@ fn read_field(field: &str, value: Option<String>, fields: &mut ControlFields) ->
         "pause" => fields.pause = name()?,
         "drain" => fields.drain = name()?,
         "retry" => fields.retry = name()?,
+        "reserve" => fields.reserve = name()?,
+        "namespace" => fields.namespace = name()?,
+        "replicas" => {
+            fields.replicas = Some(required()?.trim().parse().map_err(|_| "`replicas` must be a whole number")?)
+        }
+        "cpu" => fields.cpu = Some(required()?),
+        "memory" => fields.memory = Some(required()?),
+        "gpu" => fields.gpu = Some(required()?),
+        "from" => fields.from = Some(required()?),
         "group" => fields.group = name()?,
         "instance" => fields.instance = name()?,
         "until" => fields.until = Some(required()?),
@@ -172,6 +199,18 @@ mod tests {
             ("a", "pause: scale-up\ngruop: g", "unknown field", None),
             ("a", "drain: n\nretry: g", "exactly one", None),
             ("a", "drain: n\ngroup: g", "`group` goes only with `pause`", None),
+            ("a", "reserve: deployment/web\nnamespace: a\nreplicas: 3", "`reserve` needs `until`", None),
+            ("a", "reserve: deployment/web\nnamespace: ../a\nreplicas: 3", "needs `namespace`", None),
+            ("a", "reserve: deployment/web\nnamespace: a\nreplicas: 0", "from 1 to 50000", None),
+            ("a", "reserve: web", "must be deployment/NAME", None),
+            ("a", "reserve: capacity\nmemory: 800", "with its unit", None),
+            ("a", "reserve: capacity\ncpu: 8\nreplicas: 2\nuntil: 2030-01-01T00:00Z", "`replicas` goes only", None),
+            (
+                "a",
+                "reserve: capacity\ncpu: 8\nfrom: 2031-01-01T00:00Z\nuntil: 2030-01-01T00:00Z",
+                "before `until`",
+                None,
+            ),
             ("a", "retry: g\nrelearn: maybe", "true or false", None),
             ("a", &"#".repeat(5000), "longer than 4096 bytes", None),
         ];

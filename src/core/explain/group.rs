@@ -37,6 +37,9 @@ pub struct GroupExplanation {
     pub backoff_until: Option<String>,
     pub last_failure: Option<LastFailure>,
     pub cost_per_hour: Option<f64>,
+    /// What `--spot-risk` knows of the group, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spot_risk: Option<String>,
     /// This is absent if neither the cloud nor a node says what the group launches, and while nothing is scaled.
     pub next_node: Option<NextNodeShape>,
     pub pending: Vec<PendingForGroup>,
@@ -153,6 +156,7 @@ impl Explainer<'_> {
                 .as_ref()
                 .map(|(failure, at)| LastFailure { at: at.to_string(), message: failure.to_string() }),
             cost_per_hour: report.spend.as_ref().and_then(|spend| spend.by_group.get(index)).copied().map(rounded),
+            spot_risk: group.spot_risk.as_ref().map(ToString::to_string),
             next_node: report
                 .next_nodes
                 .get(index)

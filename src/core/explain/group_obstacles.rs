@@ -107,10 +107,19 @@ impl Explainer<'_> {
                     .of_kind(ObstacleKind::UnknownNode)
                     .briefly("its new nodes did not fit")
             }
+            NoScaleUpReason::ZoneIsShort(zone, failure) => Cause::Inventory
+                .obstacle(
+                    format!("its last launch in zone {zone} has failed ({failure})"),
+                    format!(
+                        "add instance types to it, or wait; to try again now, run {}",
+                        self.retry_command(group, false)
+                    ),
+                )
+                .briefly("zone out of capacity"),
             NoScaleUpReason::ZoneNotNext => Cause::Inventory
                 .obstacle(
                     "AWS would launch its next node in another zone than the pod needs",
-                    "use one group for each zone",
+                    "use one group for each zone, or --launch-in-zone",
                 )
                 .briefly("next node in the wrong zone"),
         })

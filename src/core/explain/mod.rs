@@ -2,6 +2,7 @@
 //!
 //! `tideline explain`, the events and the status page all show what is worked out here.
 
+mod ahead;
 mod common_obstacles;
 mod controls;
 mod cost_mode;

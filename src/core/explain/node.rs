@@ -289,6 +289,10 @@ impl Explainer<'_> {
                 (kind::LIMIT, "wait, or raise that flag")
             }
             UnremovableReason::Headroom => (kind::LIMIT, "lower --headroom, or the group's tideline.io/headroom tag"),
+            UnremovableReason::Reserved(_) => {
+                (kind::LIMIT, "wait for its end, or cancel it with `tideline reserve --cancel`")
+            }
+            UnremovableReason::Signalled(..) => (kind::LIMIT, "check the query of that --signal"),
             UnremovableReason::SavesTooLittle => (kind::LIMIT, "lower that flag"),
         };
         obstacle(kind, reason, fix)

@@ -188,6 +188,8 @@ fn in_a_word(reason: &UnremovableReason) -> &'static str {
         UnremovableReason::Blocked(..) | UnremovableReason::AwaitsCompletion(_) => "pod",
         UnremovableReason::NoRoomFor(_) | UnremovableReason::CannotGrow { .. } => "no room",
         UnremovableReason::Headroom => "headroom",
+        UnremovableReason::Reserved(_) => "reserved",
+        UnremovableReason::Signalled(..) => "signal",
         UnremovableReason::Cooldown => "cooldown",
         _ => "waits",
     }

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::Explainer;
 use super::words::{rounded, span};
+use super::{Explainer, ahead};
 use crate::model::{Name, Time};
 use crate::planner::{PlannedRemoval, Raise, Report, UnremovableReason};
 
@@ -19,6 +19,9 @@ pub struct Plan {
     pub add: Vec<Addition>,
     pub remove: Vec<Removal>,
     pub blocked: Vec<Blocked>,
+    /// How each reservation and signal fares, and the forecast.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ahead: Vec<String>,
     pub cost_per_hour: Cost,
 }
 
@@ -100,6 +103,7 @@ impl Plan {
             add,
             remove,
             blocked: blocked.collect(),
+            ahead: ahead::room_held_ahead(report),
         }
     }
 }

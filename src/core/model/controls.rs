@@ -1,21 +1,18 @@
-//! The controls with which an operator steers a running autoscaler: pauses, drains and retries. Each is one entry of
-//! the ConfigMap [`CONTROLS_CONFIG_MAP`](super::CONTROLS_CONFIG_MAP).
+//! The controls with which an operator steers a running autoscaler: pauses, drains, retries and reservations. Each is
+//! one entry of the ConfigMap [`CONTROLS_CONFIG_MAP`](super::CONTROLS_CONFIG_MAP).
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Time};
+use super::{ControlFields, Name, Reservation, Time};
 
 /// The key of the ConfigMap that holds the version of its format. Every other key is an entry.
 pub const CONTROLS_VERSION_KEY: &str = "version";
 pub const CONTROLS_VERSION: &str = "1";
 /// Entries beyond this number are not read. What becomes of each is published, and must fit the status ConfigMap.
 pub const MAX_CONTROLS: usize = 100;
-/// Longer texts are cut to this many characters.
-const MAX_REASON_CHARS: usize = 200;
-const MAX_USER_CHARS: usize = 100;
 
 /// The entries of the ConfigMap, by key.
 pub type Controls = BTreeMap<Name, ControlEntry>;
@@ -52,6 +49,8 @@ pub enum Request {
     Drain { node: Name, instance: Option<Name> },
     /// Forget the group's failures, and with `relearn` what its nodes have shown.
     Retry { group: Name, relearn: bool },
+    /// Have this room, whether or not the pods for it exist.
+    Reserve(Reservation),
 }
 
 /// What a pause stops.
@@ -91,6 +90,14 @@ impl PauseScope {
 }
 
 impl Control {
+    /// Whether this may correct the earlier control. Another reason means another author, as several people may share a
+    /// user name.
+    pub fn is_by_the_author_of(&self, earlier: &Self) -> bool {
+        self.origin.by.is_some()
+            && earlier.origin.by == self.origin.by
+            && (self.origin.reason.is_none() || earlier.origin.reason == self.origin.reason)
+    }
+
     pub fn new(request: Request) -> Self {
         Self { request, origin: Origin::default(), at: None, ended_by: None }
     }
@@ -111,6 +118,7 @@ impl Display for Request {
             Self::Drain { node, .. } => write!(f, "the drain of node {node}"),
             Self::Retry { group, relearn: false } => write!(f, "the retry of group {group}"),
             Self::Retry { group, relearn: true } => write!(f, "the retry and relearning of group {group}"),
+            Self::Reserve(reservation) => reservation.fmt(f),
         }
     }
 }
@@ -131,103 +139,4 @@ impl Display for Control {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.request, self.origin)
     }
-}
-
-/// A control as it is written, before its fields have been checked against each other.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ControlFields {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pause: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub drain: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub retry: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub group: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub until: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instance: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub relearn: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub by: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub at: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ended_by: Option<String>,
-}
-
-impl ControlFields {
-    pub fn origin(&self) -> Origin {
-        Origin { by: cut(&self.by, MAX_USER_CHARS), reason: cut(&self.reason, MAX_REASON_CHARS) }
-    }
-
-    fn request(&self) -> Result<Request, String> {
-        let only_with = [
-            ("group", self.group.is_some(), "pause", self.pause.is_some()),
-            ("until", self.until.is_some(), "pause", self.pause.is_some()),
-            ("instance", self.instance.is_some(), "drain", self.drain.is_some()),
-            ("relearn", self.relearn.is_some(), "retry", self.retry.is_some()),
-        ];
-        let request = match (&self.pause, &self.drain, &self.retry) {
-            (Some(scope), None, None) => Request::Pause {
-                scope: PauseScope::from_name(scope)
-                    .ok_or_else(|| format!("`pause` must be scale-down, scale-up or all, not {scope:?}"))?,
-                group: self.group.clone(),
-                until: time("until", &self.until)?,
-            },
-            (None, Some(node), None) => Request::Drain { node: node.clone(), instance: self.instance.clone() },
-            (None, None, Some(group)) => Request::Retry { group: group.clone(), relearn: self.relearn == Some(true) },
-            _ => return Err("it must have exactly one of the fields `pause`, `drain` and `retry`".into()),
-        };
-        match only_with.into_iter().find(|(_, is_given, _, is_allowed)| *is_given && !is_allowed) {
-            Some((field, _, kind, _)) => Err(format!("`{field}` goes only with `{kind}`")),
-            None => Ok(request),
-        }
-    }
-}
-
-impl TryFrom<ControlFields> for Control {
-    type Error = String;
-
-    fn try_from(fields: ControlFields) -> Result<Self, String> {
-        Ok(Self {
-            request: fields.request()?,
-            origin: fields.origin(),
-            at: time("at", &fields.at)?,
-            ended_by: cut(&fields.ended_by, MAX_USER_CHARS),
-        })
-    }
-}
-
-impl From<Control> for ControlFields {
-    fn from(Control { request, origin: Origin { by, reason }, at, ended_by }: Control) -> Self {
-        let text = |time: Time| time.timestamp().to_string();
-        let common = Self { by, reason, at: at.map(text), ended_by, ..Self::default() };
-        match request {
-            Request::Pause { scope, group, until } => {
-                Self { pause: Some(scope.name().into()), group, until: until.map(text), ..common }
-            }
-            Request::Drain { node, instance } => Self { drain: Some(node), instance, ..common },
-            Request::Retry { group, relearn } => {
-                Self { retry: Some(group), relearn: relearn.then_some(true), ..common }
-            }
-        }
-    }
-}
-
-fn time(field: &str, text: &Option<String>) -> Result<Option<Time>, String> {
-    let Some(text) = text else { return Ok(None) };
-    match text.parse::<jiff::Timestamp>() {
-        Ok(timestamp) => Ok(Some(timestamp.into())),
-        Err(_) => Err(format!("`{field}` must be a time with its zone, such as 2027-01-31T18:00:00Z, not {text:?}")),
-    }
-}
-
-fn cut(text: &Option<String>, max_chars: usize) -> Option<String> {
-    Some(text.as_ref()?.trim().chars().take(max_chars).collect::<String>().trim_end().to_owned())
 }

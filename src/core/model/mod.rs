@@ -7,6 +7,7 @@ mod accelerators;
 mod capacity;
 mod catalog;
 mod cluster;
+mod control_fields;
 mod controls;
 mod devices;
 mod features;
@@ -23,10 +24,12 @@ mod pod_store;
 mod profile;
 #[cfg(any(test, feature = "testing"))]
 pub mod random;
+mod reservation;
 mod resources;
 mod revision;
 mod selector;
 mod selector_index;
+mod signal;
 mod skip;
 mod slot;
 mod storage;
@@ -45,7 +48,7 @@ pub use catalog::{
     UNFINISHED_PODS, workload_path,
 };
 pub use cluster::{Cluster, ClusterOptions, ScanTrigger};
-pub(crate) use controls::ControlFields;
+pub(crate) use control_fields::ControlFields;
 pub use controls::{
     CONTROLS_VERSION, CONTROLS_VERSION_KEY, Control, ControlEntry, Controls, MAX_CONTROLS, Origin, PauseScope, Request,
 };
@@ -66,10 +69,12 @@ pub use pod::{
     PreferredSpread, SafeToEvict, Spread, Traits, Uid,
 };
 pub use profile::{Filter, ResourceScoring, SchedulerProfile};
+pub use reservation::{MAX_RESERVED_REPLICAS, MainResource, Reservation, Room, Total};
 pub use resources::Resources;
 pub use revision::ClusterRevision;
 pub use selector::{NodeSelector, NodeTerm, PodSelector, Requirement, Selector, Test};
 pub use selector_index::SelectorIndex;
+pub use signal::Signal;
 pub use skip::{Excess, Skip};
 pub use slot::{NodeId, PodId, Slot};
 pub use storage::{
@@ -77,7 +82,7 @@ pub use storage::{
     VolumeOffer, ZoneRule, ebs_handle,
 };
 pub use time::{HOURS_PER_MONTH, Time, in_hours};
-pub use window::Window;
+pub use window::{Window, time_zone};
 
 /// Short text, stored inline, and cheap to clone at any length.
 pub type Name = smol_str::SmolStr;

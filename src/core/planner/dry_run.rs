@@ -104,6 +104,8 @@ impl Action {
                 | Self::ReadPrices { .. }
                 | Self::ReadRefresh { .. }
                 | Self::ReadTemplate { .. }
+                | Self::ReadSignal { .. }
+                | Self::ReadPlacementScore { .. }
         )
     }
 }

@@ -15,6 +15,7 @@ use tideline_cloudprovider::{
 use crate::model::{Cluster, HashSet, Name, Node, Readiness, Time};
 use crate::planner::groups::{Group, Groups, retry_delay};
 use crate::planner::removal::Removals;
+use crate::planner::settings::PlannerSettings;
 use crate::planner::types::{Action, Gpu, InterruptionKind, Notice, Outbox, RemovalInfo, RemovalReason};
 
 /// The planner's state is saved within this time, and the queue does not repeat a message as soon as this.
@@ -27,6 +28,8 @@ const SPOT_NOTICE: Duration = Duration::from_mins(2);
 const SPOT_RECLAIM_WINDOW: Range<Duration> = Duration::from_secs(90)..Duration::from_mins(10);
 /// An instance that is still in service after this long was not taken after all.
 const FALSE_ALARM_TIMEOUT: Duration = Duration::from_mins(15);
+/// A rebalance recommendation that has not been acted on is forgotten after this long.
+const RECOMMENDATION_LIFETIME: Duration = Duration::from_hours(1);
 /// How long an instance is given to be listed, and its node to be seen.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_READ_INTERVAL: Duration = Duration::from_secs(1);
@@ -80,22 +83,29 @@ struct Progress {
 }
 
 impl Interruptions {
-    /// The instances that are scheduled for maintenance.
-    pub fn due_for_maintenance(&self) -> HashSet<Name> {
-        let scheduled = self.warnings.iter().filter(|(_, warning)| warning.kind == InterruptionKind::Maintenance);
-        scheduled.map(|(instance, _)| instance.clone()).collect()
+    /// The instances whose latest warning is of this kind.
+    pub fn warned_of(&self, kind: InterruptionKind) -> HashSet<Name> {
+        let warned = self.warnings.iter().filter(|(_, warning)| warning.kind == kind);
+        warned.map(|(instance, _)| instance.clone()).collect()
     }
 
-    /// Whether the cloud is about to take the instance away. Scheduled maintenance does not count.
+    /// The Spot warnings and rebalance recommendations that have been received after `time`, and when each was issued.
+    pub fn about_spot_since(&self, time: Time) -> impl Iterator<Item = (&Name, InterruptionKind, Time)> {
+        let new = self.warnings.iter().filter(move |(_, warning)| warning.received > time);
+        let about_spot =
+            new.filter(|(_, it)| matches!(it.kind, InterruptionKind::Rebalance | InterruptionKind::Reclaimed));
+        about_spot.map(|(instance, warning)| (instance, warning.kind, warning.issued))
+    }
+
+    /// Whether the cloud is about to take the instance away. A recommendation and scheduled maintenance do not count.
     pub fn is_interrupted(&self, instance: &str) -> bool {
-        self.warnings.get(instance).is_some_and(|warning| warning.kind != InterruptionKind::Maintenance)
+        self.warnings.get(instance).is_some_and(|warning| warning.kind >= InterruptionKind::Reclaimed)
     }
 
-    /// `our_hooks` are the names of the lifecycle hooks that are ours even if they do not address the queue.
     pub fn on_read(
         &mut self,
         result: Result<Vec<QueueMessage>, CloudError>,
-        our_hooks: &[String],
+        settings: &PlannerSettings,
         groups: &mut Groups,
         out: &mut Outbox,
     ) {
@@ -114,11 +124,13 @@ impl Interruptions {
         };
         self.failures = 0;
         self.not_before = out.now + if messages.is_empty() { IDLE_READ_INTERVAL } else { Duration::ZERO };
-        for QueueMessage { receipt, interruptions } in messages {
+        for QueueMessage { receipt, mut interruptions } in messages {
+            interruptions
+                .retain(|it| settings.ahead.spot_risk || it.cause != InterruptionCause::RebalanceRecommendation);
             let delay = if interruptions.is_empty() { Duration::ZERO } else { ACKNOWLEDGE_DELAY };
             self.unacknowledged.push((receipt, out.now + delay));
             for interruption in interruptions {
-                self.record(interruption, our_hooks, groups, out);
+                self.record(interruption, &settings.lifecycle_hooks, groups, out);
             }
         }
     }
@@ -164,7 +176,11 @@ impl Interruptions {
             warning.act(id, group, node, removals, out);
             let is_false_alarm =
                 instance.state == InstanceState::Active && out.now > warning.received + FALSE_ALARM_TIMEOUT;
-            warning.kind == InterruptionKind::Maintenance || !is_false_alarm
+            match warning.kind {
+                InterruptionKind::Rebalance => out.now < warning.received + RECOMMENDATION_LIFETIME,
+                InterruptionKind::Maintenance => true,
+                InterruptionKind::Reclaimed | InterruptionKind::Terminating => !is_false_alarm,
+            }
         });
     }
 
@@ -180,10 +196,12 @@ impl Interruptions {
         nodes
     }
 
-    /// Records a warning for the instance. It replaces an earlier one only if it is more pressing.
+    /// Records a warning for the instance. It replaces an earlier one only if it is more pressing. `our_hooks` are the
+    /// names of the lifecycle hooks that are ours even if they do not address the queue.
     fn record(&mut self, interruption: Interruption, our_hooks: &[String], groups: &mut Groups, out: &mut Outbox) {
         let Interruption { instance, cause, age } = interruption;
         let (kind, hook) = match cause {
+            InterruptionCause::RebalanceRecommendation => (InterruptionKind::Rebalance, None),
             InterruptionCause::Maintenance => (InterruptionKind::Maintenance, None),
             InterruptionCause::SpotWarning => (InterruptionKind::Reclaimed, None),
             InterruptionCause::Lifecycle(action) => (InterruptionKind::Terminating, Some((action.group, action.hook))),
@@ -274,8 +292,8 @@ impl Warning {
         }
     }
 
-    /// Announces the warning, and forces the node's removal. A node that is due for maintenance is left to scale-down,
-    /// which replaces it.
+    /// Announces the warning, and forces the node's removal. After a recommendation or a notice of maintenance it is
+    /// left to scale-down, which replaces it.
     fn drain(&mut self, id: &Name, group: &Group, node: &Node, removals: &mut Removals, out: &mut Outbox) {
         if !self.progress.announced {
             self.progress.announced = true;
@@ -284,7 +302,7 @@ impl Warning {
         }
         let is_group_current = group.was_read_since(self.received) || out.reached(self.received + GROUP_READ_TIMEOUT);
         let no_termination = match self.kind {
-            InterruptionKind::Maintenance => return,
+            InterruptionKind::Rebalance | InterruptionKind::Maintenance => return,
             InterruptionKind::Reclaimed => {
                 self.issued + SPOT_RECLAIM_WINDOW.start..self.issued + SPOT_RECLAIM_WINDOW.end
             }

@@ -17,6 +17,7 @@
 //!
 //! Start reading at `scan`, which lists the phases of a scan. `groups` and `removal` carry the decisions out.
 
+mod ahead;
 mod census;
 mod cluster_name;
 mod context;
@@ -41,6 +42,7 @@ mod scale_up;
 mod scan;
 mod schedule;
 pub mod settings;
+mod spot_risk;
 mod statuses;
 mod supply;
 mod taints;
@@ -76,6 +78,8 @@ pub struct Planner {
     pricing: pricing::Pricing,
     interruptions: interruptions::Interruptions,
     pod_injector: demand::PodInjector,
+    ahead: ahead::Ahead,
+    spot_risks: spot_risk::SpotRisks,
     hints: scale_up::Hints,
     external_expander: Option<Rc<dyn ExternalExpander>>,
     scale_down: scale_down::ScaleDown,
@@ -107,7 +111,9 @@ impl Planner {
             schedule: schedule::Schedule::new(&settings),
             groups: groups::Groups::new(Arc::clone(&settings.provider)),
             pricing: pricing::Pricing::new(Arc::clone(&settings.provider)),
+            ahead: ahead::Ahead::new(&settings),
             settings,
+            spot_risks: spot_risk::SpotRisks::default(),
             controls: controls::Controls::default(),
             interruptions: interruptions::Interruptions::default(),
             pod_injector: demand::PodInjector::default(),
@@ -141,6 +147,7 @@ impl Planner {
             Outcome::GroupsRead(read, result) => groups.on_read(&read, result, out),
             Outcome::LaunchFailureRead { group, result } => groups.on_launch_failure(&group, result, out),
             Outcome::DesiredSet { group, result } => groups.on_desired_set(&group, result, &settings.health, out),
+            Outcome::Launched { group, result } => groups.on_launched(&group, result, &settings.health, out),
             Outcome::Terminated { group, result } => groups.on_terminated(&group, result, out),
             Outcome::TerminationsAbandoned { group, result } => groups.on_abandoned(&group, result, out),
             Outcome::Protected { group, result } => groups.on_protected(&group, result, out),
@@ -170,12 +177,13 @@ impl Planner {
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
             Outcome::StatusWritten { kind, key, result } => self.statuses.on_written(kind, key, result, out),
             Outcome::TemplateRead { namespace, workload, result } => {
+                self.ahead.reservations.scalables.on_read(namespace.clone(), workload.clone(), result.clone(), out);
                 self.pod_injector.scalables().on_read(namespace, workload, result, out)
             }
+            Outcome::SignalRead { index, result } => self.ahead.signals.on_read(index, result, out),
+            Outcome::PlacementScoreRead { group, result } => self.spot_risks.on_score(group, result, out),
             Outcome::RefreshRead { group, result } => self.scale_down.refreshes.on_read(group, result, out),
-            Outcome::InterruptionsRead(result) => {
-                self.interruptions.on_read(result, &settings.lifecycle_hooks, groups, out)
-            }
+            Outcome::InterruptionsRead(result) => self.interruptions.on_read(result, settings, groups, out),
             Outcome::Acknowledged(result) | Outcome::LifecycleCompleted(result) => {
                 self.interruptions.on_answered(result, out)
             }
@@ -211,6 +219,7 @@ impl Planner {
             self.advance(cluster, now);
         }
         self.groups.read_if_due(&mut self.outbox);
+        self.ahead.signals.read_if_due(&mut self.outbox);
         self.schedule.set_alarm(follows_a_scan, &mut self.outbox);
 
         let Outbox { actions, notices, wake, .. } = std::mem::take(&mut self.outbox);
@@ -220,6 +229,7 @@ impl Planner {
     /// Takes in the operator's controls, and has a full scan act on any change at once.
     fn update_controls(&mut self, cluster: &Cluster, now: Time) {
         let changes = self.controls.update(cluster, &mut self.groups, &mut self.outbox);
+        self.ahead.reservations.update(self.controls.in_force());
         if !changes.any {
             return;
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Name, Time};
 use crate::planner::Planner;
+use crate::planner::ahead::{SavedForecast, SavedSignals};
 use crate::planner::controls;
 use crate::planner::drainability::FailedSurges;
 use crate::planner::groups::{MAX_TIMER_GAP, SavedGroup, clamp_timers, none_if_damaged};
@@ -14,6 +15,7 @@ use crate::planner::interruptions::Warning;
 use crate::planner::removal::EvictionLog;
 use crate::planner::scale_down::SavedScaleDown;
 use crate::planner::scale_up::SavedHints;
+use crate::planner::spot_risk::SpotRisks;
 
 const VERSION: u32 = 1;
 /// The saved state shares a ConfigMap, which holds 1 MiB, with the status.
@@ -43,6 +45,12 @@ struct SavedState {
     controls: Option<BTreeMap<Name, controls::Entry>>,
     #[serde(skip_serializing_if = "FailedSurges::is_empty")]
     failed_surges: FailedSurges,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "none_if_damaged")]
+    signals: Option<SavedSignals>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "none_if_damaged")]
+    forecast: Option<SavedForecast>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "none_if_damaged")]
+    spot_risks: Option<SpotRisks>,
 }
 
 impl SavedState {
@@ -58,6 +66,8 @@ impl SavedState {
             halve(&mut self.unneeded_since);
         } else if !self.scale_down.is_empty() {
             self.scale_down = SavedScaleDown::default();
+        } else if self.spot_risks.is_some() {
+            self.spot_risks = None;
         } else if self.groups.values().any(|group| *group != group.last_writes()) {
             let with_more = self.groups.values_mut().filter(|group| **group != group.last_writes());
             for group in with_more.step_by(2) {
@@ -128,6 +138,9 @@ impl Planner {
             interruptions: self.interruptions.warnings.clone(),
             controls: Some(self.controls.save()).filter(|entries| !entries.is_empty()),
             failed_surges: self.removals.failed_surges.clone(),
+            signals: Some(self.ahead.signals.save()).filter(|signals| !signals.is_empty()),
+            forecast: self.settings.ahead.forecast.then(|| self.ahead.forecast.save(self.ahead.boot_time)),
+            spot_risks: self.settings.ahead.spot_risk.then(|| self.spot_risks.clone()),
         };
         let has_nodes = |name: &Name| self.groups.position(name).is_ok_and(|index| self.groups.all[index].filled > 0);
         loop {
@@ -168,6 +181,9 @@ impl Planner {
         state.failed_surges.keep_within_bounds(now);
         self.removals.failed_surges = state.failed_surges;
         self.controls.restore(state.controls.unwrap_or_default());
+        self.ahead.signals.restore(&state.signals.unwrap_or_default(), now);
+        self.ahead.boot_time = self.ahead.forecast.restore(state.forecast.unwrap_or_default());
+        self.spot_risks = state.spot_risks.unwrap_or_default();
 
         if self.settings.reads_interruptions {
             for warning in state.interruptions.values_mut() {

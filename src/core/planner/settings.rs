@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tideline_cloudprovider::Capabilities;
 
-use crate::model::{ClusterOptions, Kind, Window};
+use crate::model::{ClusterOptions, Kind, Signal, Window};
 use crate::planner::types::RemovalReason;
 
 /// Everything that configures the planner.
@@ -37,6 +37,7 @@ pub struct PlannerSettings {
     pub budgets: BudgetSettings,
     /// One rule for each `--headroom`.
     pub headroom: Vec<HeadroomRule>,
+    pub ahead: AheadSettings,
     /// Present with `--enable-provisioning-requests`.
     pub requests: Option<RequestSettings>,
     pub buffers: BufferSettings,
@@ -408,4 +409,16 @@ pub struct HeadroomRule {
     pub group: Option<String>,
     /// When the rule applies, or `None` for always.
     pub window: Option<Window>,
+}
+
+/// The ways of having a node before its pods have to wait for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AheadSettings {
+    pub signals: Vec<Arc<Signal>>,
+    /// `--forecast`: hold room for the rise in requests that the last week predicts.
+    pub forecast: bool,
+    /// `--spot-risk`: go by the cloud's warnings and scores when choosing among Spot groups.
+    pub spot_risk: bool,
+    /// `--launch-in-zone`: choose the zone of a node whose pods need a certain one.
+    pub launches_in_zone: bool,
 }

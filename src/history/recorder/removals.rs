@@ -129,6 +129,7 @@ fn in_the_past(reason: RemovalReason) -> Option<&'static str> {
         RemovalReason::Consolidated => "its pods could run for less",
         RemovalReason::Expired => "it was older than --max-node-age",
         RemovalReason::Drifted => "its launch template was no longer its group's",
+        RemovalReason::Rebalance => "AWS had recommended a rebalance for it",
         RemovalReason::Maintenance => "AWS had scheduled it for maintenance",
         RemovalReason::Interrupted => "AWS was taking it away",
         RemovalReason::Requested => return None,

@@ -28,6 +28,9 @@ pub struct Capture {
     pub pod_autoscalers: PodAutoscalers,
     pub groups: Vec<NodeGroup>,
     pub cloud: CloudFacts,
+    /// What Prometheus has answered to the query of each signal. A signal without an answer has the running
+    /// controller's last reading.
+    pub signals: BTreeMap<String, Result<f64, String>>,
     /// The saved state of the Tideline that runs in the cluster.
     pub saved_state: Option<String>,
     pub scheduler: SchedulerConfig,

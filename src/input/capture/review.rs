@@ -113,6 +113,8 @@ fn as_notes(notices: &[Notice], names: &GroupNames) -> Vec<String> {
             Notice::GroupFound { .. } | Notice::PricesRead { .. } | Notice::Verdict { .. } => {}
             // The report has the controls, including those that the controller has announced already.
             Notice::ControlBegan { .. } | Notice::ControlEnded { .. } | Notice::ControlMalformed { .. } => {}
+            // It has the state of each signal too.
+            Notice::SignalChanged(_) => {}
             Notice::GroupWarning { group, warning } => groups_by_warning.entry(warning).or_default().push(group),
             _ => {
                 let note = notice.to_string();
@@ -129,8 +131,8 @@ fn as_notes(notices: &[Notice], names: &GroupNames) -> Vec<String> {
     notes
 }
 
-/// Answers a request to read from the cloud. Any other action gets no answer.
-fn answer(Capture { groups, cloud, .. }: &Capture, action: Action) -> Option<Outcome> {
+/// Answers a request to read from the cloud or from Prometheus. Any other action gets no answer.
+fn answer(Capture { groups, cloud, signals, .. }: &Capture, action: Action) -> Option<Outcome> {
     Some(match action {
         Action::ReadGroups(read) => {
             let asked = groups.iter().filter(|group| read.asks_for(&group.name));
@@ -154,6 +156,7 @@ fn answer(Capture { groups, cloud, .. }: &Capture, action: Action) -> Option<Out
         Action::ReadRefresh { group } => {
             Outcome::RefreshRead { result: Ok(cloud.refreshing_groups.contains(group.as_str())), group }
         }
+        Action::ReadSignal { index, query } => Outcome::SignalRead { index, result: signals.get(&query)?.clone() },
         _ => return None,
     })
 }

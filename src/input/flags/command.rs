@@ -9,9 +9,9 @@ use super::control::{self, ControlCommand};
 use super::error::Error;
 use super::finance::{self, FinanceQuestion};
 use super::formats;
-use super::operands::{ObjectKind, WorkloadKind, kind_and_name};
+use super::operands::{ObjectKind, WorkloadKind, kind_and_name, namespace_and_name};
 use super::program::Program;
-use super::subcommands::{SUBCOMMAND_FLAGS, Subcommand, takes_flag};
+use super::subcommands::{SUBCOMMAND_FLAGS, Subcommand, WITH_PROMETHEUS, takes_flag};
 use super::values::Values;
 
 /// What the program is to do. `Run` runs the controller.
@@ -85,8 +85,12 @@ pub fn read(
     let is_real_autoscaler = subcommand.is_none() && !values.bool("dry-run");
     // Ignoring `-f` would start the real autoscaler for someone who only meant to look at a file.
     for (flag, subcommands) in SUBCOMMAND_FLAGS {
-        if values.is_given(flag) && (is_real_autoscaler || !takes_flag(subcommand, flag)) {
-            return Err(Error::Invalid(format!("--{flag} belongs to a command: `tideline {}`", subcommands.join("|"))));
+        let serves_signals = subcommands == WITH_PROMETHEUS;
+        let is_taken =
+            if is_real_autoscaler { serves_signals && values.is_given("signal") } else { takes_flag(subcommand, flag) };
+        if values.is_given(flag) && !is_taken {
+            let (commands, or_signal) = (subcommands.join("|"), if serves_signals { ", or to --signal" } else { "" });
+            return Err(Error::Invalid(format!("--{flag} belongs to a command: `tideline {commands}`{or_signal}")));
         }
     }
     if values.bool("print-config") {
@@ -113,7 +117,7 @@ pub fn read(
             let name = operands.first().map(|&name| name.to_owned());
             Ok(Command::History { name, since: values.read_if_given("since", formats::time_span)? })
         }
-        ("pause" | "resume" | "drain" | "retry", _) => {
+        ("pause" | "resume" | "drain" | "retry" | "reserve", _) => {
             control::read(subcommand, operands, values).map(Command::Control)
         }
         (_, []) => Err(subcommand.operand_is_missing()),
@@ -139,6 +143,7 @@ pub fn has_only_the_autoscalers_namespace(subcommand: Option<&Subcommand>, opera
         Some(Subcommand { name: "explain", .. }) => {
             kind_and_name(operands).is_some_and(|(kind, ..)| !kind.is_namespaced())
         }
+        Some(Subcommand { name: "reserve", .. }) => operands.is_empty(),
         Some(_) => takes_flag(subcommand, "pod-namespace"),
         None => values.bool("dry-run"),
     }
@@ -172,12 +177,8 @@ fn simulation(scenario: &str, values: &Values) -> Result<Simulation, Error> {
     Ok(Simulation { scenario: scenario.into(), report: values.optional("report"), compare, other_scenario })
 }
 
-/// The name of a namespaced object may be written as `NAMESPACE/NAME`.
 fn explain_question(kind: ObjectKind, written: &str, values: &Values) -> Question {
-    let (namespace, name) = match written.split_once('/') {
-        Some((namespace, name)) => (Some(namespace.to_owned()), name.to_owned()),
-        None => (values.optional("pod-namespace"), written.to_owned()),
-    };
+    let (namespace, name) = namespace_and_name(written, values);
     match kind {
         ObjectKind::Pod => Question::ExplainPod { name, namespace },
         ObjectKind::Workload(kind) => Question::ExplainWorkload { kind, name, namespace },

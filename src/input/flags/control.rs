@@ -1,4 +1,4 @@
-//! The command lines of `pause`, `resume`, `drain` and `retry`, which change what the running autoscaler does.
+//! The command lines of `pause`, `resume`, `drain`, `retry` and `reserve`, which steer the running autoscaler.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use tideline_core::text::suggestion;
 use super::error::Error;
 use super::formats;
 use super::operands::{ObjectKind, kind_and_name};
+use super::reserve::{self, Period, Reserved};
 use super::subcommands::Subcommand;
 use super::table::{self, Effect};
 use super::values::Values;
@@ -24,11 +25,29 @@ pub struct ControlCommand {
 /// What is asked for. Groups are named as the user typed them, and no group stands for the whole cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ControlRequest {
-    Pause { scope: PauseScope, groups: Vec<String>, duration: Option<Duration> },
-    Resume { scope: PauseScope, groups: Vec<String> },
-    Drain { node: String, waits: bool },
-    CancelDrain { node: String },
-    Retry { group: String, relearns: bool },
+    Pause {
+        scope: PauseScope,
+        groups: Vec<String>,
+        duration: Option<Duration>,
+    },
+    Resume {
+        scope: PauseScope,
+        groups: Vec<String>,
+    },
+    Drain {
+        node: String,
+        waits: bool,
+    },
+    CancelDrain {
+        node: String,
+    },
+    Retry {
+        group: String,
+        relearns: bool,
+    },
+    Reserve(Reserved, Period),
+    /// The amounts are not given, and do not count.
+    CancelReservations(Reserved),
 }
 
 /// The settings with which a control finds the autoscaler, or logs its calls.
@@ -60,6 +79,7 @@ pub fn read(subcommand: &Subcommand, operands: &[&str], values: &Values) -> Resu
     let groups = values.read_each("group", group_name)?;
     let request = match (subcommand.name, operands) {
         ("resume", []) => ControlRequest::Resume { scope: PauseScope::All, groups },
+        ("reserve", _) => reserve::read(subcommand, operands, groups, values)?,
         (_, []) => return Err(subcommand.operand_is_missing()),
         ("resume", _) => ControlRequest::Resume { scope: scope(subcommand, operands)?, groups },
         ("pause", _) => {

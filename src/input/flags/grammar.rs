@@ -49,7 +49,7 @@ const ABOUT: &str = "Grows and shrinks node groups to fit the pods of a Kubernet
                      Takes Cluster Autoscaler's flags. With no command, it runs the autoscaler.";
 
 const PLUGIN_ABOUT: &str = "Explains and controls Tideline, an autoscaler for Kubernetes node groups.\n\
-                            Only pause, resume, drain and retry change anything. As a kubectl plugin, it runs the \
+                            Only pause, resume, drain, retry and reserve change anything. As a kubectl plugin, it runs the \
                             autoscaler only as a dry run.";
 
 const MORE_FLAGS: &str = "It also takes all of the autoscaler's flags, which `tideline --help` lists.";

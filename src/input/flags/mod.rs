@@ -7,6 +7,7 @@
 //!
 //! Every step reads the one table of flags in [`table`].
 
+mod ahead;
 #[cfg(test)]
 mod chart_list;
 mod command;
@@ -22,10 +23,12 @@ mod operands;
 mod pflag;
 mod positionals;
 mod program;
+mod prometheus;
 mod provider;
 #[cfg(test)]
 mod reference;
 mod report;
+mod reserve;
 mod settings;
 mod subcommands;
 mod table;
@@ -38,11 +41,13 @@ use std::ffi::OsString;
 pub use self::command::{Command, Question, Simulation};
 pub use self::control::{ControlCommand, ControlRequest};
 pub use self::error::Error;
-pub use self::finance::{AdviceKind, FinanceQuestion, PrometheusSettings, Split, Subject};
+pub use self::finance::{AdviceKind, FinanceQuestion, Split, Subject};
 pub use self::grammar::completions;
 pub use self::operands::WorkloadKind;
 use self::pflag::CommandLine;
 pub use self::program::Program;
+pub use self::prometheus::PrometheusSettings;
+pub use self::reserve::{Period, PeriodEnd, Reserved};
 use self::subcommands::Subcommand;
 use self::table::Effect;
 use self::values::Values;
@@ -54,6 +59,8 @@ pub struct Invocation {
     pub command: Command,
     pub settings: Settings,
     pub output: Output,
+    /// Where signals are read.
+    pub prometheus: Option<PrometheusSettings>,
     /// The caller logs these at start.
     pub warnings: Vec<String>,
     line: CommandLine,
@@ -86,7 +93,12 @@ pub fn parse_as(
     if program == Program::KubectlPlugin && arguments.is_empty() {
         return Err(Error::Answered(grammar::overview(program)));
     }
-    Invocation::from_command_line(CommandLine { program, ..pflag::split(&arguments)? })
+    let invocation = Invocation::from_command_line(CommandLine { program, ..pflag::split(&arguments)? })?;
+    // This holds only for a real command line. Published flags never include the URL.
+    if invocation.command == Command::Run && invocation.is_given("signal") && invocation.prometheus.is_none() {
+        return Err(Error::Invalid("--signal needs --prometheus-url, which says where to read it".into()));
+    }
+    Ok(invocation)
 }
 
 /// Reads flags alone, with no subcommand, and returns their settings.
@@ -238,7 +250,12 @@ impl Invocation {
         if positionals.subcommand.is_none() && !settings.cloud.names_groups() {
             warnings.push("there is no group to scale: give --node-group-auto-discovery or --nodes".into());
         }
-        Ok(Self { command, settings, output, warnings, line, values })
+        let prometheus = prometheus::settings(&values)?;
+        let has_signals = !settings.planner.ahead.signals.is_empty();
+        if positionals.subcommand.is_none() && prometheus.is_some() && !has_signals {
+            warnings.push("--prometheus-url has no effect without --signal".into());
+        }
+        Ok(Self { command, settings, output, prometheus, warnings, line, values })
     }
 }
 

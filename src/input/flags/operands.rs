@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::values::Values;
+
 /// A kind of object that a command can be about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ObjectKind {
@@ -55,4 +57,12 @@ pub fn kind_and_name<'a>(operands: &'a [&'a str]) -> Option<(ObjectKind, &'a str
     };
     let is_named = !name.is_empty() && !name.ends_with('/');
     Some((ObjectKind::named(kind)?, name, rest)).filter(|_| is_named)
+}
+
+/// The name of a namespaced object may be written as `NAMESPACE/NAME`. Otherwise its namespace is that of `-n`.
+pub fn namespace_and_name(written: &str, values: &Values) -> (Option<String>, String) {
+    match written.split_once('/') {
+        Some((namespace, name)) => (Some(namespace.to_owned()), name.to_owned()),
+        None => (values.optional("pod-namespace"), written.to_owned()),
+    }
 }

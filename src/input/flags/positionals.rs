@@ -69,8 +69,8 @@ fn find_subcommand(word: &Positional, line: &CommandLine) -> Result<Option<&'sta
 /// The subcommand that a word is most like, if any.
 fn resembled_subcommand(word: &str, line: &CommandLine) -> Option<&'static str> {
     // A line that names groups may be a manifest. Its stray arguments, such as `status-taint=a`, resemble these.
-    const UNLIKELY_BESIDE_GROUPS: [&str; 9] =
-        ["status", "nodes", "history", "pause", "resume", "drain", "retry", "cost", "advise"];
+    const UNLIKELY_BESIDE_GROUPS: [&str; 10] =
+        ["status", "nodes", "history", "pause", "resume", "drain", "retry", "reserve", "cost", "advise"];
     let names_groups =
         line.flags.iter().any(|flag| flag.starts_with("--nodes=") || flag.starts_with("--node-group-auto-discovery="));
     let likeness = |name: &str| strsim::jaro_winkler(&word.to_lowercase(), name);

@@ -10,17 +10,19 @@ use crate::settings::{CloudSettings, GroupSelector, Provider};
 const DISCOVERY: &str = "node-group-auto-discovery";
 
 /// The flags that only some providers read.
-const PROVIDER_FLAGS: [(&str, &[Provider]); 10] = [
+const PROVIDER_FLAGS: [(&str, &[Provider]); 12] = [
     ("nodes", &[Provider::Aws]),
     (DISCOVERY, &[Provider::Aws, Provider::ClusterApi]),
     ("aws-use-static-instance-list", &[Provider::Aws]),
     ("clusterapi-cloud-config-authoritative", &[Provider::ClusterApi]),
     ("force-delete-unregistered-nodes", &[Provider::Aws]),
     ("interruption-queue", &[Provider::Aws]),
+    ("launch-in-zone", &[Provider::Aws]),
     ("lifecycle-hook", &[Provider::Aws]),
     ("price-source", &[Provider::Aws]),
     ("protect-instances", &[Provider::Aws]),
     ("replace-drifted", &[Provider::Aws]),
+    ("spot-risk", &[Provider::Aws]),
 ];
 
 pub fn chosen(values: &Values) -> Result<Provider, Error> {

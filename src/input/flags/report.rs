@@ -58,7 +58,8 @@ pub fn warnings(values: &Values) -> Vec<String> {
     }
     warnings.extend(super::provider::warnings(values));
     warnings.extend(super::cost_mode::warnings(values));
-    warnings.extend(super::finance::warnings(values));
+    warnings.extend(super::prometheus::warnings(values));
+    warnings.extend(super::ahead::warnings(values));
     warnings.extend(super::extensions::warnings(values));
     warnings
 }

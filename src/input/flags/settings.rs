@@ -12,7 +12,7 @@ use tideline_core::planner::settings::{
 
 use super::error::Error;
 use super::values::{Value, Values};
-use super::{cost, cost_mode, extensions, formats, provider};
+use super::{ahead, cost, cost_mode, extensions, formats, provider};
 use crate::settings::{
     ApiSettings, ControllerSettings, LeaseSettings, LivenessSettings, LogSettings, PageSettings, Settings,
 };
@@ -73,6 +73,7 @@ fn planner(values: &Values) -> Result<PlannerSettings, Error> {
         recycling: cost::recycling(values),
         budgets: cost::budgets(values)?,
         headroom: values.read_each("headroom", cost::headroom_rule)?,
+        ahead: ahead::settings(values)?,
         requests: extensions::requests(values),
         buffers: extensions::buffers(values),
         capacity_quotas: values.bool("capacity-quotas-enabled"),

@@ -107,6 +107,17 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
         examples: &["group/spot --reason 'quota raised'", "group/gpu --relearn"],
     },
     Subcommand {
+        name: "reserve",
+        operand: "[KIND/NAME]",
+        operand_help: "The deployment, statefulset or job to make room for. Without one, give --cpu, --memory or --gpu",
+        about: "Have nodes ready for a workload's replicas, or for a total of CPU, memory or GPUs, until a set time",
+        examples: &[
+            "deployment/web -n shop --replicas 200 --from 2027-01-31T18:00+01:00 --for 3h",
+            "--gpu 16 --group training --until 2027-02-01T06:00Z",
+            "deployment/web -n shop --cancel",
+        ],
+    },
+    Subcommand {
         name: "doctor",
         operand: "",
         operand_help: "",
@@ -168,12 +179,14 @@ pub const DRY_RUN: &str = "--dry-run";
 
 const WITH_A_CLUSTER: &[&str] = &[
     "explain", "plan", "doctor", "snapshot", "status", "nodes", "history", "pause", "resume", "drain", "retry", "cost",
-    "advise", DRY_RUN,
+    "advise", "reserve", DRY_RUN,
 ];
 const ABOUT_MONEY: &[&str] = &["cost", "advise"];
+/// The real autoscaler takes the flags of these too, if it has a signal.
+pub const WITH_PROMETHEUS: &[&str] = &["cost", "advise", "plan", "explain", "nodes", DRY_RUN];
 
 /// The flags that only some subcommands take, each with the names of those subcommands.
-pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 22] = [
+pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 28] = [
     ("filename", &["explain", "plan", "doctor", "snapshot", "nodes", "cost", "advise"]),
     ("context", WITH_A_CLUSTER),
     ("pod-namespace", WITH_A_CLUSTER),
@@ -183,19 +196,25 @@ pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 22] = [
     ("compare", &["simulate"]),
     ("by", &["cost"]),
     ("kinds", &["advise"]),
-    ("prometheus-url", ABOUT_MONEY),
-    ("prometheus-token-file", ABOUT_MONEY),
-    ("prometheus-header", ABOUT_MONEY),
-    ("prometheus-ca-file", ABOUT_MONEY),
+    ("prometheus-url", WITH_PROMETHEUS),
+    ("prometheus-token-file", WITH_PROMETHEUS),
+    ("prometheus-header", WITH_PROMETHEUS),
+    ("prometheus-ca-file", WITH_PROMETHEUS),
     ("prometheus-label", ABOUT_MONEY),
-    ("prometheus-timeout", ABOUT_MONEY),
-    ("group", &["pause", "resume"]),
-    ("for", &["pause"]),
-    ("reason", &["pause", "drain", "retry"]),
+    ("prometheus-timeout", WITH_PROMETHEUS),
+    ("group", &["pause", "resume", "reserve"]),
+    ("for", &["pause", "reserve"]),
+    ("reason", &["pause", "drain", "retry", "reserve"]),
     ("wait", &["drain"]),
-    ("cancel", &["drain"]),
+    ("cancel", &["drain", "reserve"]),
     ("relearn", &["retry"]),
-    ("timeout", &["pause", "resume", "drain", "retry"]),
+    ("replicas", &["reserve"]),
+    ("cpu", &["reserve"]),
+    ("memory", &["reserve"]),
+    ("gpu", &["reserve"]),
+    ("from", &["reserve"]),
+    ("until", &["reserve"]),
+    ("timeout", &["pause", "resume", "drain", "retry", "reserve"]),
 ];
 
 /// Whether `subcommand` accepts `flag`. `None` stands for a dry run, and so for all that runs without a subcommand.

@@ -66,6 +66,7 @@ fn other_value(flag: &Flag) -> Option<String> {
         ("consolidate-min-saving" | "headroom" | "disruption-budget" | "discount", _) => "20%".into(),
         ("overlay-file" | "interruption-queue" | "grpc-expander-cert" | "scheduler-config-file", _) => "other".into(),
         ("lifecycle-hook", _) => "drain".into(),
+        ("signal", _) => "cpu=up".into(),
         (name, _) if flag.kind == Kind::Text("NAME") => format!("other-{name}"),
         (name, _) => upstream_flags().find(|row| row[0] == name).unwrap()[2].into(),
     })
@@ -86,7 +87,8 @@ fn each_setting_changes_something_of_its_own_and_no_other_flag_changes_anything(
                 value
             };
             let provider = if flag.name.starts_with("clusterapi-") { "clusterapi" } else { "aws" };
-            let changed = settings(&format!("{SWITCHES} --cloud-provider={provider} --{}={value}", flag.name));
+            let url = if flag.name == "signal" { "--prometheus-url=http://a" } else { "" };
+            let changed = settings(&format!("{SWITCHES} {url} --cloud-provider={provider} --{}={value}", flag.name));
             match (topic.effect, flag.name) {
                 (_, "ignore-taint") => assert!(changed != base && seen.contains(&changed)),
                 (Effect::Setting, name) => assert!(!seen.contains(&changed), "--{name} does nothing"),
@@ -370,6 +372,15 @@ fn a_flag_of_a_subcommand_never_starts_the_autoscaler() {
 }
 
 #[test]
+fn a_signal_needs_a_prometheus_whose_flags_are_never_published() {
+    assert!(error_message("--signal=cpu=up").contains("needs --prometheus-url"));
+    let invocation = invoke("--signal=cpu=up --prometheus-url=http://a:secret@b --prometheus-header=Key:secret");
+    let published = portable_flags(invocation.flags()).unwrap();
+    assert_eq!(published, ["--signal=cpu=up"]);
+    assert!(settings_from(&published).unwrap() == invocation.settings && !invocation.describe().contains("secret"));
+}
+
+#[test]
 fn a_stray_argument_in_a_manifest_is_not_taken_for_a_mistyped_control() {
     for stray in ["nodes=1:10:web", "status-taint=a", "drain-priority-config=0:60", "none"] {
         assert_eq!(invoke(&format!("./cluster-autoscaler --nodes=0:1:a {stray}")).command, Command::Run, "{stray}");
@@ -434,7 +445,7 @@ fn a_control_that_may_not_do_what_was_meant_is_refused() {
         ("pause all --for 2", "such as 30m"),
         ("pause all --for -1h", "such as 30m"),
         ("pause all --dry-run", "--dry-run is a flag of the autoscaler"),
-        ("resume --for 1h", "--for belongs to a command: `tideline pause`"),
+        ("resume --for 1h", "--for belongs to a command: `tideline pause|reserve`"),
         ("drain pod/a", "cannot drain \"pod/a\""),
         ("drain node/", "cannot drain"),
         ("drain node/a node/b", "one argument too many"),

@@ -78,6 +78,8 @@ pub struct Server {
     pub capacity_type: CapacityType,
     /// Whether AWS has announced that it will interrupt the instance.
     pub warned: bool,
+    /// Whether AWS has recommended a rebalance for the instance.
+    pub is_at_risk: bool,
     /// Why the instance was terminated, for as long as a lifecycle hook keeps it running.
     pub(super) held_by_hook: Option<TerminationCause>,
 }
@@ -190,6 +192,7 @@ impl ScalingGroup {
         details.short_name = self.spec.short_name().map(Into::into);
         details.tries_other_zones = self.spec.template.zones.len() > 1;
         details.launches_suspended = self.launches_suspended;
+        details.replaces_spot_at_risk = details.short_name.is_some() && self.spec.spot.percent > 0;
         if !self.is_on_aws() {
             self.add_details_of_others(&mut details, prices, now);
         }

@@ -32,6 +32,19 @@ impl Cloud {
         warned
     }
 
+    /// Recommends a rebalance for up to `count` of the oldest Spot instances, which then run on. Returns how many.
+    pub fn recommend_rebalance(&mut self, name: &Name, count: u32, now: Time) -> usize {
+        let servers = self.groups.get_mut(name).into_iter().flat_map(|group| &mut group.servers);
+        let is_eligible = |server: &&mut Server| server.is_active() && server.capacity_type == CapacityType::Spot;
+        let mut advised = 0;
+        for server in servers.filter(is_eligible).take(count as usize) {
+            server.is_at_risk = true;
+            self.queue.send(&server.instance.id, InterruptionCause::RebalanceRecommendation, now);
+            advised += 1;
+        }
+        advised
+    }
+
     /// Gives the group a new version of its launch template.
     pub fn revise_launch_template(&mut self, name: &Name) {
         let Some(group) = self.groups.get_mut(name) else { return };

@@ -80,27 +80,49 @@ impl ScalingGroup {
         }
         let Some((zone, _)) = self.launch_choices().find(is_worth_trying) else { return false };
         *serial += 1;
+        let Err(failure) = self.launch_in(&zone, *serial, agenda, now) else {
+            self.attempts.last_failure = None;
+            self.attempts.retry = None;
+            return true;
+        };
+        if self.provider.lists_instances_early {
+            return self.list_failed_instance(*serial, zone, failure, now);
+        }
+        self.on_launch_failed(zone, failure, agenda, now);
+        false
+    }
+
+    /// Launches the first type that the zone has, and returns the instance's id. Otherwise it returns the first failure.
+    pub(super) fn launch_in(
+        &mut self,
+        zone: &str,
+        serial: u64,
+        agenda: &mut Agenda<(Name, Job)>,
+        now: Time,
+    ) -> Result<String, Option<LaunchFailure>> {
         let mut first_failure = None;
         for machine in self.spec.template.machines.clone() {
-            let outage = self.outage_cause(&zone, &machine, now);
-            if let Some(failure) = outage.and_then(|cause| failure(cause, *serial, &zone, &machine)) {
+            let outage = self.outage_cause(zone, &machine, now);
+            if let Some(failure) = outage.and_then(|cause| failure(cause, serial, zone, &machine)) {
                 first_failure.get_or_insert(failure);
                 continue;
             }
-            let node = self.start(*serial, zone, &machine, now).node;
+            let server = self.start(serial, zone.into(), &machine, now);
             self.give_newest_an_early_id();
-            self.attempts.last_failure = None;
-            self.attempts.retry = None;
             if outage.is_none() && self.joins_this_cluster() {
-                self.boot(&node, agenda, now);
+                self.boot(&server.node, agenda, now);
             }
-            return true;
+            return Ok(server.instance.id);
         }
-        if self.provider.lists_instances_early {
-            return self.list_failed_instance(*serial, zone, first_failure, now);
-        }
-        self.on_launch_failed(zone, first_failure, agenda, now);
-        false
+        Err(first_failure)
+    }
+
+    /// The score is the lowest while no zone has capacity for any of the group's types, and otherwise high.
+    pub fn placement_score(&self, now: Time) -> u8 {
+        let is_short = |(zone, machine): (String, Machine)| {
+            self.outage_cause(&zone, &machine, now) == Some(OutageCause::NoCapacity)
+        };
+        if self.launch_choices().all(is_short) { 1 } else { 9 }
     }
 
     /// Adds an instance that fills its place in the group until it is deleted, and never runs.
@@ -184,6 +206,7 @@ impl ScalingGroup {
             launched: now,
             capacity_type,
             warned: false,
+            is_at_risk: false,
             held_by_hook: None,
         };
         self.servers.push(server.clone());

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tideline_cloudprovider::{
-    Capabilities, CloudError, CloudErrorKind, FailedLaunches, GroupDetails, InterruptionCause, NodeGroup,
+    Capabilities, CloudError, CloudErrorKind, FailedLaunches, GroupDetails, InterruptionCause, Launch, NodeGroup,
 };
 use tideline_core::model::{Name, Time};
 
@@ -109,6 +109,26 @@ impl Cloud {
     pub fn resize(&mut self, name: &str, from: u32, to: u32, now: Time) -> Result<(), CloudError> {
         let size = self.groups.get(name).map_or(Ok(to), |group| group.size_after_resize(from, to))?;
         self.set_desired(name, size, now)
+    }
+
+    /// Launches in one zone at once, and raises the desired size by what it has launched. AWS does not document that.
+    pub fn launch(&mut self, name: &str, zone: &str, instances: u32, now: Time) -> Result<Launch, CloudError> {
+        let group = self
+            .groups
+            .get_mut(name)
+            .filter(|group| group.spec.size + instances <= group.spec.max && !group.launches_suspended);
+        let group =
+            group.ok_or_else(|| CloudError::new(CloudErrorKind::Rejected, "the group cannot launch so many"))?;
+        let mut launch = Launch::default();
+        for _ in 0..instances {
+            self.serial += 1;
+            match group.launch_in(zone, self.serial, &mut self.agenda, now) {
+                Ok(id) => launch.instances.push(id),
+                Err(failure) => launch.failure = failure,
+            }
+        }
+        group.spec.size += launch.instances.len() as u32;
+        Ok(launch)
     }
 
     /// Terminates an instance on the autoscaler's request.

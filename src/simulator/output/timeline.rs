@@ -157,6 +157,7 @@ fn describe_notice(notice: &Notice) -> Option<EventText> {
         | Notice::Verdict { .. }
         | Notice::ControlBegan { .. }
         | Notice::ControlEnded { .. } => Topic::Cluster,
+        Notice::SignalChanged(signal) if !signal.is_in_trouble() => Topic::Cluster,
         Notice::Recycling { .. }
         | Notice::Consolidating { .. }
         | Notice::ReplacementDropped { .. }

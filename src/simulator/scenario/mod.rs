@@ -71,6 +71,10 @@ pub enum Change {
     Interrupt(Name, u32),
     /// Terminates so many Spot instances after a Spot interruption warning.
     Reclaim(Name, u32),
+    /// Recommends a rebalance for so many Spot instances.
+    Rebalance(Name, u32),
+    /// Sets what Prometheus answers to a query. With `None`, the query has no result.
+    Signal(String, Option<f64>),
     /// Terminates so many instances after a maintenance notice.
     Maintain(Name, u32),
     /// Gives the group a new version of its launch template.
@@ -121,6 +125,10 @@ struct WrittenStep {
     interrupt: Entries<Count>,
     #[serde(default)]
     reclaim: Entries<Count>,
+    #[serde(default)]
+    rebalance: Entries<Count>,
+    #[serde(default)]
+    signal: Entries<Option<f64>>,
     #[serde(default)]
     maintain: Entries<Count>,
     #[serde(default)]
@@ -254,13 +262,18 @@ impl Scenario {
         for (name, count) in step.interrupt.0 {
             changes.push(Change::Interrupt(group(&name)?.name.clone(), count.0));
         }
+        let spot_group = |name: &str, verb: &str| {
+            let group = group(name)?;
+            ensure!(group.spot.percent > 0, "group {name} has no Spot instances to {verb}; give it `spotPercent`");
+            Ok(group.name.clone())
+        };
         for (name, count) in step.reclaim.0 {
-            ensure!(
-                group(&name)?.spot.percent > 0,
-                "group {name} has no Spot instances to reclaim; give it `spotPercent`"
-            );
-            changes.push(Change::Reclaim(group(&name)?.name.clone(), count.0));
+            changes.push(Change::Reclaim(spot_group(&name, "reclaim")?, count.0));
         }
+        for (name, count) in step.rebalance.0 {
+            changes.push(Change::Rebalance(spot_group(&name, "rebalance")?, count.0));
+        }
+        changes.extend(step.signal.0.into_iter().map(|(query, value)| Change::Signal(query, value)));
         for (name, count) in step.maintain.0 {
             changes.push(Change::Maintain(group(&name)?.name.clone(), count.0));
         }

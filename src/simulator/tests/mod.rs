@@ -1,5 +1,6 @@
 //! The planner's tests, played on the simulator. [`fixture`] has the builders and queries that they are written with.
 
+mod ahead;
 mod bad_replies;
 mod budgets;
 mod buffers;
@@ -35,10 +36,12 @@ mod scale_down;
 mod scale_up;
 mod scripted;
 mod settling;
+mod spot_risk;
 mod surges;
 mod templates;
 mod tenants;
 mod upstream;
 mod warm_pools;
 mod workloads;
+mod zone_launches;
 mod zones;

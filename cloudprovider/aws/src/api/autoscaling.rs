@@ -6,9 +6,10 @@ use std::time::SystemTime;
 use aws_sdk_autoscaling::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_autoscaling::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_autoscaling::error::BoxError;
+use aws_sdk_autoscaling::operation::launch_instances::LaunchInstancesOutput;
 use aws_sdk_autoscaling::primitives::{DateTime, DateTimeFormat};
 use aws_sdk_autoscaling::types::{
-    Activity, AutoScalingGroup, AutoScalingInstanceDetails, Filter, Instance, LaunchConfiguration,
+    Activity, AutoScalingGroup, AutoScalingInstanceDetails, Filter, Instance, LaunchConfiguration, RetryStrategy,
 };
 use tideline_cloudprovider::{CloudError, LifecycleAction};
 
@@ -161,6 +162,13 @@ impl Api {
         let request = request.desired_capacity(desired).honor_cooldown(false);
         self.send_once("autoscaling:SetDesiredCapacity", request.send()).await?;
         Ok(())
+    }
+
+    /// The SDK makes up the client token. AWS must not go on trying, or a shortage would leave the group too large.
+    pub async fn launch(&self, group: &str, zone: &str, capacity: i32) -> Result<LaunchInstancesOutput, CloudError> {
+        let request = self.autoscaling.launch_instances().auto_scaling_group_name(group).availability_zones(zone);
+        let request = request.requested_capacity(capacity).retry_strategy(RetryStrategy::None);
+        Ok(self.send_once("autoscaling:LaunchInstances", request.send()).await?)
     }
 
     pub async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), CloudError> {

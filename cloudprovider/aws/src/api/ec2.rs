@@ -90,6 +90,19 @@ impl Api {
         types.await
     }
 
+    /// Returns the region's score for one Spot instance of any of these types. AWS limits how many different questions
+    /// an account may ask in a day, so the capacity is always the same.
+    pub async fn spot_placement_score(&self, types: Vec<String>) -> Result<Option<i32>, CloudError> {
+        let request = self.ec2.get_spot_placement_scores().set_instance_types(Some(types));
+        let request = request.target_capacity(1).region_names(&self.region);
+        let reply = self.send_with_retries("ec2:GetSpotPlacementScores", || request.clone().send()).await?;
+        Ok(reply
+            .spot_placement_scores()
+            .iter()
+            .find(|score| score.region() == Some(&self.region))
+            .and_then(|it| it.score))
+    }
+
     /// Lists the names of the instance types that meet the requirements.
     pub async fn types_meeting(
         &self,

@@ -1,6 +1,7 @@
 //! The provider against a scripted AWS on loopback, through the real SDK and wire protocols.
 
 mod activities;
+mod ahead;
 mod connecting;
 mod described;
 mod eks;

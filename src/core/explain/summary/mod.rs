@@ -33,7 +33,7 @@ pub struct Summary {
     pub paused: Option<String>,
     /// What keeps Tideline itself from working as it should.
     pub health: Section,
-    /// The pauses and drains that are not over, and the malformed entries.
+    /// The controls that are not over, the malformed entries, the signals that work, and the forecast.
     pub controls: Section,
     /// The groups that cannot grow.
     pub groups: Section,

@@ -3,8 +3,8 @@
 use tideline_cloudprovider::{CloudError, CloudErrorKind, Vocabulary};
 
 use super::{Severity, SummaryEntry};
-use crate::explain::Explainer;
 use crate::explain::words::age;
+use crate::explain::{Explainer, ahead};
 use crate::model::{CONTROLS_CONFIG_MAP, Control, Name, PauseScope, Request};
 use crate::planner::{ControlReport, ControlState, GroupReport, Halt};
 use crate::text::{counted, operand};
@@ -39,6 +39,8 @@ impl Explainer<'_> {
             let entry = SummaryEntry::new(Severity::Trouble, format!("{instances} did not join the cluster in time"));
             entries.push(entry.with_fix("find out why from an instance's kubelet log").with_command("doctor"));
         }
+        let failing_signals = report.signals.iter().filter(|signal| signal.is_in_trouble());
+        entries.extend(failing_signals.map(|signal| SummaryEntry::new(Severity::Trouble, signal.to_string())));
         for concern in &report.concerns {
             let message = concern.with_short_name(&report.group_names).to_string();
             let entry = SummaryEntry::new(Severity::Trouble, message).with_fix(concern.fix());
@@ -93,11 +95,14 @@ impl Explainer<'_> {
         let mut controls = Vec::from_iter(self.report.controls.iter().filter(|control| !control.state.is_over()));
         // A pause is easily forgotten, so many drains must not push it out of the list.
         controls.sort_by_key(|control| pause_in_force(control).is_none());
-        controls.into_iter().filter_map(|control| self.describe_control(control)).collect()
+        let signals = self.report.signals.iter().filter(|signal| !signal.is_in_trouble()).map(ToString::to_string);
+        let notes = signals.chain(self.report.forecast.as_ref().map(ToString::to_string));
+        let controls = controls.into_iter().filter_map(|control| self.describe_control(control));
+        controls.chain(notes.map(|note| SummaryEntry::new(Severity::Note, note))).collect()
     }
 
     fn describe_control(self, report: &ControlReport) -> Option<SummaryEntry> {
-        let ControlReport { entry, state, control, detail, pods_left } = report;
+        let ControlReport { entry, state, control, detail, pods_left, .. } = report;
         if *state == ControlState::Malformed {
             let effect = if control.is_some() { ", and pauses scale-down" } else { "" };
             let message = format!("the entry {entry} is malformed{effect}: {detail}");
@@ -126,6 +131,7 @@ impl Explainer<'_> {
                 let entry = SummaryEntry::new(severity, message);
                 if is_blocked { entry.with_command(format!("explain node/{}", operand(node))) } else { entry }
             }
+            Request::Reserve(_) => SummaryEntry::new(severity, ahead::reservation(report)?),
             Request::Pause { .. } | Request::Retry { .. } => {
                 SummaryEntry::new(severity, format!("{request}{origin} has no effect yet{detail}"))
                     .with_fix(format!("correct or delete the entry {entry} in ConfigMap {CONTROLS_CONFIG_MAP}"))

@@ -111,7 +111,8 @@ impl Entry {
         let mut nodes_to_retry = Vec::new();
         let status = match &control.request {
             Request::Pause { until: Some(until), .. } if out.reached(*until) => Status::Over(ControlState::Expired),
-            Request::Pause { .. } => Status::InForce,
+            Request::Reserve(reservation) if out.reached(reservation.until) => Status::Over(ControlState::Expired),
+            Request::Pause { .. } | Request::Reserve(_) => Status::InForce,
             Request::Drain { node, instance } => {
                 let meant = instance.as_ref().or(self.instance.as_ref());
                 match cluster.node(node).filter(|node| is_meant(node, meant, control.at)) {

@@ -1,5 +1,5 @@
-//! Follows the operator's controls, and says which pauses and drains are in force. The parts of the planner that add
-//! and remove nodes obey them.
+//! Follows the operator's controls, and says which pauses, drains and reservations are in force. The parts of the
+//! planner that add and remove nodes obey them.
 //!
 //! Controls are taken in at every poll, and not only in scans, so that a pause stops a write that is about to be sent.
 //! What is in force is saved, and holds after a restart until the ConfigMap has been read again.
@@ -14,7 +14,7 @@ use self::entry::Status;
 use crate::model::{Cluster, Control, MAX_CONTROLS, Name, PauseScope, Request};
 use crate::planner::groups::{Groups, Pauses};
 use crate::planner::safeguard::Safeguard;
-use crate::planner::types::{ControlReport, ControlState, Outbox};
+use crate::planner::types::{ControlReport, ControlState, Outbox, ReservationEstimate};
 
 /// The entries of the ConfigMap as they were last read, by key.
 #[derive(Clone, Default)]
@@ -43,6 +43,14 @@ pub(super) struct DrainProgress {
     pub detail: String,
 }
 
+/// How a reservation fares, for its report.
+#[derive(Default)]
+pub(super) struct ReservationProgress {
+    pub is_blocked: bool,
+    pub detail: String,
+    pub estimate: Option<ReservationEstimate>,
+}
+
 impl Controls {
     /// Takes in the ConfigMap and the time, carries out new retries, and gives each group its pauses.
     pub fn update(&mut self, cluster: &Cluster, groups: &mut Groups, out: &mut Outbox) -> Changes {
@@ -56,7 +64,7 @@ impl Controls {
             changes.any |= entry.status != before;
         }
         self.assign_pauses(groups);
-        let drains = RequestedDrains::from_iter(self.in_force().filter_map(|control| match &control.request {
+        let drains = RequestedDrains::from_iter(self.in_force().filter_map(|(_, control)| match &control.request {
             Request::Drain { node, .. } => Some((node.clone(), Arc::clone(control))),
             _ => None,
         }));
@@ -83,9 +91,10 @@ impl Controls {
         has_changed
     }
 
-    fn in_force(&self) -> impl Iterator<Item = &Arc<Control>> {
-        let in_force = self.entries.values().filter(|entry| entry.status == Status::InForce);
-        in_force.filter_map(|entry| entry.control.as_ref())
+    /// The controls that are in force, each with the key of its entry.
+    pub fn in_force(&self) -> impl Iterator<Item = (&Name, &Arc<Control>)> {
+        let in_force = self.entries.iter().filter(|(_, entry)| entry.status == Status::InForce);
+        in_force.filter_map(|(key, entry)| Some((key, entry.control.as_ref()?)))
     }
 
     /// Where several pauses cover a group, it gets the one that ends last.
@@ -93,7 +102,7 @@ impl Controls {
         for group in &mut groups.all {
             group.pauses = Pauses::default();
         }
-        let pauses = self.in_force().filter_map(|control| match &control.request {
+        let pauses = self.in_force().filter_map(|(_, control)| match &control.request {
             Request::Pause { scope, group, until } if Safeguard::ObeyPauses.holds() => {
                 Some((control, *scope, group, *until))
             }
@@ -115,15 +124,17 @@ impl Controls {
         }
     }
 
-    /// Says what has become of each entry. `progress_of` is asked about the node of each drain that is in force.
+    /// Says what has become of each entry. `progress_of` is asked about the node of each drain that is in force, and
+    /// `reservation` about the key of each reservation.
     pub fn report(
         &self,
         cluster: &Cluster,
         groups: &Groups,
         progress_of: impl Fn(&Name) -> DrainProgress,
+        reservation: impl Fn(&Name) -> ReservationProgress,
     ) -> Vec<ControlReport> {
         let report = |(key, entry): (&Name, &Entry)| {
-            let mut pods_left = None;
+            let (mut pods_left, mut estimate) = (None, None);
             let request = entry.control.as_ref().map(|control| &control.request);
             let (state, detail) = match (entry.problem(), entry.status, request) {
                 (Some(problem), ..) => (ControlState::Malformed, problem.to_owned()),
@@ -137,6 +148,11 @@ impl Controls {
                     let DrainProgress { is_blocked, detail } = progress_of(node);
                     (if is_blocked { ControlState::Blocked } else { ControlState::InForce }, detail)
                 }
+                (.., Some(Request::Reserve(_))) => {
+                    let progress = reservation(key);
+                    estimate = progress.estimate;
+                    (if progress.is_blocked { ControlState::Blocked } else { ControlState::InForce }, progress.detail)
+                }
                 (.., Some(Request::Pause { group: Some(name), .. } | Request::Retry { group: name, .. }))
                     if groups.called(name).is_empty() =>
                 {
@@ -144,7 +160,14 @@ impl Controls {
                 }
                 _ => (ControlState::InForce, String::new()),
             };
-            ControlReport { entry: key.clone(), state, control: entry.control.as_deref().cloned(), detail, pods_left }
+            ControlReport {
+                entry: key.clone(),
+                state,
+                control: entry.control.as_deref().cloned(),
+                detail,
+                pods_left,
+                estimate,
+            }
         };
         self.entries.iter().map(report).collect()
     }

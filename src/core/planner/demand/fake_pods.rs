@@ -17,7 +17,7 @@ const CLAIMS_WORTH_A_POD: usize = 4;
 /// What an object's status says when one of these limits has been reached.
 pub(super) const TOO_MANY_FAKE_PODS: &str = "requests and buffers together ask for more pods than one scan plans for";
 
-/// The fake pods of one ProvisioningRequest, CapacityBuffer or controller.
+/// The fake pods of one ProvisioningRequest, CapacityBuffer, controller or reservation, or of the forecast.
 pub(in crate::planner) struct FakePodSet {
     pub origin: Key,
     pub purpose: Purpose,
@@ -43,7 +43,7 @@ pub(in crate::planner) struct FakePodSets {
 }
 
 /// What a fake pod has from the object that it stands for.
-pub(super) struct Origin<'k> {
+pub(in crate::planner) struct Origin<'k> {
     pub key: &'k Key,
     pub uid: Uid,
     pub created: Time,
@@ -64,7 +64,7 @@ impl FakePodSet {
 impl FakePodSets {
     /// Adds a set with so many copies of each of the `models`, and returns how many fake pods it has. Past a limit, a
     /// set that must fit whole is left out, and any other is cut short.
-    pub(super) fn add(&mut self, origin: Origin, models: &[(&Pod, u32)], usable_nodes: UsableNodes, fit: Fit) -> usize {
+    pub fn add(&mut self, origin: Origin, models: &[(&Pod, u32)], usable_nodes: UsableNodes, fit: Fit) -> usize {
         let used_in_namespace = self.used_by_namespace.entry(origin.key.namespace.clone()).or_default();
         let room = (MAX_FAKE_PODS_PER_SCAN - self.used).min(MAX_FAKE_PODS_PER_NAMESPACE - *used_in_namespace);
         let room = room.min(MAX_FAKE_PODS_PER_OBJECT as usize);
@@ -102,9 +102,11 @@ impl Origin<'_> {
         let prefix = match self.purpose {
             Purpose::Request => "provisioning-request",
             Purpose::Buffer => "capacity-buffer",
+            Purpose::Reservation => "reservation",
+            Purpose::Forecast => "forecast",
             _ => "next-replica",
         };
-        let name = format!("{prefix}-{}", self.key.name).into();
+        let name = format!("{prefix}-{}", self.key.name).trim_end_matches('-').into();
         let own_suffix = format!("-{}", model.name);
         // A replica gets volumes of its own, wherever it lands.
         let shared = model.claims.iter().filter(|claim| !claim.ephemeral && !claim.name.ends_with(&own_suffix));

@@ -14,8 +14,9 @@ mod subgroups;
 use std::time::Duration;
 
 pub(super) use self::batch::{BatchMinimum, BatchResult, PodBatch, UsableNodes};
-pub(super) use self::fake_pods::{FakePodSet, FakePodSets};
+pub(super) use self::fake_pods::{FakePodSet, FakePodSets, Fit, Origin};
 pub(super) use self::pod_injector::PodInjector;
+pub(super) use self::scalables::Scalables;
 use crate::model::{Cluster, NodeId, Placement, Pod, Skip, Time};
 use crate::planner::census::{Census, State};
 use crate::planner::settings::DemandSettings;

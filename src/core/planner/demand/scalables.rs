@@ -1,4 +1,4 @@
-//! The workloads that buffers refer to: what their pods are like, and how many they want.
+//! The workloads that buffers and reservations refer to: what their pods are like, and how many they want.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,9 +11,11 @@ use crate::planner::types::{Action, Outbox};
 const READ_INTERVAL: Duration = Duration::from_mins(1);
 
 /// A model of a workload's pods, and how many replicas the workload wants.
-pub(super) struct Workload<'c> {
+pub(in crate::planner) struct Workload<'c> {
     pub pod: &'c Pod,
     pub replicas: u32,
+    /// How many of its pods have a node or count as pending.
+    pub pods: u32,
 }
 
 /// A namespace, and a workload in it.
@@ -32,7 +34,7 @@ struct TemplateRead {
 
 impl Scalables {
     /// Looks up each of the workloads. One whose template has yet to be read is left out.
-    pub(super) fn find<'c>(
+    pub fn find<'c>(
         &'c mut self,
         cluster: &'c Cluster,
         references: impl Iterator<Item = WorkloadRef<'c>>,
@@ -47,8 +49,9 @@ impl Scalables {
             let existing = controllers.iter().filter_map(|controller| by_controller.get(controller));
             match existing.clone().map(|existing| existing.newest).max_by_key(|pod| (pod.created, pod.uid)) {
                 Some(pod) => {
+                    let pods = existing.clone().map(|existing| existing.pods - existing.untried).sum();
                     let replicas = replicas.unwrap_or_else(|| existing.map(|existing| existing.pods).sum());
-                    found.insert(reference, Ok(Workload { pod, replicas }));
+                    found.insert(reference, Ok(Workload { pod, replicas, pods }));
                 }
                 None => without_pods.push((reference, replicas.unwrap_or(0))),
             }
@@ -56,7 +59,7 @@ impl Scalables {
         self.read_if_due(without_pods.iter().map(|(reference, _)| *reference), out);
         for ((namespace, scalable), replicas) in without_pods {
             let workload = match &self.0[&(namespace.clone(), scalable.clone())].template {
-                Some(Ok(pod)) => Ok(Workload { pod, replicas }),
+                Some(Ok(pod)) => Ok(Workload { pod, replicas, pods: 0 }),
                 Some(Err(error)) => Err(error.clone()),
                 None => continue,
             };
@@ -124,7 +127,7 @@ fn families<'c>(
     );
     for (kind, key, owner) in cluster.owners() {
         let kind = Resource::of(kind).name;
-        // A controller counts if a buffer names either the controller itself or its parent.
+        // A controller counts if a reference names either the controller itself or its parent.
         let own_digest = Scalable { kind: Name::new_static(kind), name: key.name.clone() }.digest();
         for digest in [own_digest, owner.parent] {
             let reference = by_digest.get(&(&key.namespace, digest));

@@ -14,11 +14,12 @@ use super::protection::Protection;
 use super::resize::Resizing;
 use super::terminate::Terminating;
 use super::unfinished::Unfinished;
+use super::zone_launches::ZoneLaunches;
 use super::{Backoff, GroupPrices, HeldSize, History, LastRefusal, Learned, LearningInput, Ownership, Pauses, Trial};
 use crate::model::{Name, Time};
 use crate::planner::read_age::Replies;
 use crate::planner::settings::HealthSettings;
-use crate::planner::types::Gpu;
+use crate::planner::types::{Gpu, SpotRisk};
 
 /// All that the planner knows of one node group. Sizes are in capacity units, of which each instance counts for its
 /// weight. An instance's *position* is its index in `cloud.instances`.
@@ -46,6 +47,7 @@ pub(in crate::planner) struct Group {
     pub learned_from: Option<LearningInput>,
     pub trials: Vec<Trial>,
     pub prices: GroupPrices,
+    pub spot_risk: Option<SpotRisk>,
     /// The GPU of the nodes that were last ordered, for the metrics.
     pub gpu: Option<Gpu>,
     pub last_raised: Option<Time>,
@@ -54,6 +56,7 @@ pub(in crate::planner) struct Group {
     pub(super) resizing: Resizing,
     pub(super) terminating: Terminating,
     pub(super) unfinished: Unfinished,
+    pub(super) zone_launches: ZoneLaunches,
     pub(super) owed: Owed,
     pub(super) omissions: Omissions,
     pub(super) protection: Protection,
@@ -118,6 +121,16 @@ impl Group {
     /// The group's `--max-node-provision-time`.
     pub fn provision_time(&self, health: &HealthSettings) -> Duration {
         self.cloud.overrides.max_node_provision_time.unwrap_or(health.max_node_provision_time)
+    }
+
+    /// Whether other groups are asked for nodes first, because of this one's Spot risk.
+    pub fn is_avoided(&self) -> bool {
+        self.spot_risk.is_some_and(|risk| risk.avoidance.is_some())
+    }
+
+    /// Adds what the group's interruptions cost to one of its prices.
+    pub fn with_spot_risk(&self, price: f64) -> f64 {
+        price * (1.0 + self.spot_risk.map_or(0.0, |risk| risk.surcharge))
     }
 
     pub(super) fn is_writing(&self) -> bool {

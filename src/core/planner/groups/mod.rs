@@ -30,6 +30,7 @@ mod terminate;
 mod termination_choice;
 mod trial;
 mod unfinished;
+mod zone_launches;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -49,7 +50,7 @@ pub(super) use prices::{GroupPrices, PriceFacts, Rate};
 pub(super) use resize::Order;
 pub(super) use saved::{MAX_TIMER_GAP, SavedGroup, clamp_timers, none_if_damaged};
 pub(super) use terminate::{Progress, Termination};
-use tideline_cloudprovider::{Blocker, Capabilities, CloudError, FailedLaunches};
+use tideline_cloudprovider::{Blocker, Capabilities, CloudError, FailedLaunches, Launch};
 pub(super) use trial::{Trial, TrialVerdict};
 
 use self::held_size::HeldSize;
@@ -179,6 +180,18 @@ impl Groups {
     ) {
         if let Some(group) = self.end_write(group) {
             group.on_desired_set(result, health, out);
+        }
+    }
+
+    pub fn on_launched(
+        &mut self,
+        group: &str,
+        result: Result<Launch, CloudError>,
+        health: &HealthSettings,
+        out: &mut Outbox,
+    ) {
+        if let Some(group) = self.end_write(group) {
+            group.on_launched(result, health, out);
         }
     }
 

@@ -26,6 +26,7 @@ impl Group {
     /// Ends the backoff, and forgets the failures that would lengthen the next one or keep the group from being asked.
     pub fn retry(&mut self, relearn: bool) {
         self.backoff = None;
+        self.zone_launches = Default::default();
         self.trials.retain(|trial| !trial.has_missed());
         if relearn {
             self.learned = None;
@@ -34,6 +35,16 @@ impl Group {
 }
 
 impl Groups {
+    /// The index of the one group that has this name, or `None` for all groups if there is no name.
+    pub fn scope_called(&self, name: Option<&str>) -> Result<Option<usize>, String> {
+        let Some(name) = name else { return Ok(None) };
+        match self.called(name)[..] {
+            [index] => Ok(Some(index)),
+            [] => Err(format!("no managed group is named {name:?}")),
+            _ => Err(format!("several groups have the short name {name:?}; give the full one")),
+        }
+    }
+
     /// The indexes of the groups that a control means by this name: the one that has it as its own, or else all that
     /// have it as their short name.
     pub fn called(&self, name: &str) -> Vec<usize> {

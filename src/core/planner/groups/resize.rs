@@ -20,6 +20,8 @@ const RAISE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DELAY_AFTER_READ: Duration = Duration::from_millis(500);
 /// A write that is unsafe or refused is considered again after this long.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// A launch in a chosen zone waits this long for the group's other launches, and then the cloud chooses after all.
+const MAX_WAIT_FOR_OTHER_LAUNCHES: Duration = Duration::from_secs(15);
 
 /// Nodes that a scan decided to add.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +29,8 @@ pub(in crate::planner) struct Order {
     pub units: u32,
     /// Where each node is expected to land.
     pub zones: Vec<Name>,
+    /// The nodes are to be [launched](super::zone_launches) in those zones.
+    pub chooses_zones: bool,
     pub pods: Vec<PodRef>,
     pub purpose: Purpose,
 }
@@ -35,6 +39,7 @@ impl Order {
     pub fn merge(&mut self, other: Self) {
         self.units += other.units;
         self.zones.extend(other.zones);
+        self.chooses_zones |= other.chooses_zones;
         self.pods.extend(other.pods);
         self.purpose = self.purpose.min(other.purpose);
     }
@@ -54,6 +59,8 @@ pub(super) struct Resizing {
     high_water: Option<HeldSize>,
     /// A write without an answer, which may yet land. No other value is written until it cannot.
     pub doubt: Option<HeldSize>,
+    /// That write was a launch, which adds to the size.
+    doubt_is_a_launch: bool,
     not_before: Time,
     failures: u32,
     last_error: Option<String>,
@@ -75,13 +82,15 @@ struct Raise {
 pub(super) enum SizeWrite {
     /// The write asks for `units` of the queued order.
     Raise { to: u32, units: u32 },
+    /// The write launches `units` of the queued order in its first zone, which should leave the size at `to`.
+    Launch { to: u32, units: u32 },
     /// The write cancels owed capacity.
     Cancel { to: u32 },
 }
 
 impl SizeWrite {
     fn size(self) -> u32 {
-        let (Self::Raise { to, .. } | Self::Cancel { to }) = self;
+        let (Self::Raise { to, .. } | Self::Launch { to, .. } | Self::Cancel { to }) = self;
         to
     }
 }
@@ -111,6 +120,27 @@ impl Resizing {
         let units_left = order.units.saturating_sub(units);
         order.zones.truncate(order.nodes_for(units_left));
         order.units = units_left;
+    }
+
+    /// Takes nodes off the queued raise: those after the first `kept` whose zone passes the test. Returns how many.
+    pub fn drop_nodes(&mut self, kept: usize, is_dropped: impl Fn(&Name) -> bool) -> u32 {
+        let Some(Raise { order, .. }) = &mut self.raise else { return 0 };
+        let dropped = order.zones.extract_if(kept.min(order.zones.len()).., |zone| is_dropped(zone)).count() as u32;
+        order.units = order.units.saturating_sub(dropped);
+        self.raise.take_if(|raise| raise.order.units == 0);
+        dropped
+    }
+
+    /// Holds other writes back until a read shows the size that a launch should leave, or no longer can.
+    pub fn await_launch(&mut self, size: HeldSize) {
+        (self.doubt, self.doubt_is_a_launch) = (Some(size), true);
+    }
+
+    /// Puts the next write off, as this one has failed.
+    pub fn note_failure(&mut self, error: String, now: Time) {
+        self.failures += 1;
+        self.not_before = now + retry_delay(self.failures);
+        self.last_error = Some(error);
     }
 
     pub fn is_lowering(&self) -> bool {
@@ -204,21 +234,31 @@ impl Group {
         }
         self.resizing.in_flight = Some(write);
         self.fresh_at = None;
-        out.act(Action::SetDesired { group: self.name.clone(), from: self.cloud.desired, desired: to });
+        let group = self.name.clone();
+        out.act(match (write, self.resizing.queued_zones().first()) {
+            (SizeWrite::Launch { units, .. }, Some(zone)) => {
+                Action::Launch { group, zone: zone.clone(), instances: units }
+            }
+            _ => Action::SetDesired { group, from: self.cloud.desired, desired: to },
+        });
     }
 
     /// Whether something that the last read may not show makes the write unsafe for now.
     fn must_wait(&self, write: SizeWrite) -> bool {
         let size = write.size();
-        let is_below_a_recent_read = matches!(write, SizeWrite::Raise { .. })
+        let is_a_launch = matches!(write, SizeWrite::Launch { .. });
+        let is_below_a_recent_read = !matches!(write, SizeWrite::Cancel { .. })
             && self.resizing.highest_recent_size(self.read_asked).is_some_and(|highest| size < highest)
             && Safeguard::NeverUndercutARecentRead.holds();
         // Writing the same size twice does no harm, but adding the same delta twice does.
-        let may_be_repeated = !self.provider.resizes_by_delta || !Safeguard::NeverRepeatAnIncrease.holds();
+        let launch_may_yet_land = self.resizing.doubt_is_a_launch && self.filled < size;
+        let involves_a_delta = self.provider.resizes_by_delta || is_a_launch || launch_may_yet_land;
+        let may_be_repeated = !involves_a_delta || !Safeguard::NeverRepeatAnIncrease.holds();
         let races_a_resize =
             self.resizing.doubted_size(self.read_asked).is_some_and(|doubted| doubted != size || !may_be_repeated)
                 && Safeguard::AwaitUnansweredResize.holds();
-        let races_a_termination = self.terminations_in_doubt().decrement > 0 && self.has_mixed_weights();
+        let races_a_termination =
+            self.terminations_in_doubt().decrement > 0 && (self.has_mixed_weights() || is_a_launch);
         // A lagging read may show the size from before our last cancellation, and lowering that would raise the size.
         let undoes_a_cancellation = matches!(write, SizeWrite::Cancel { .. })
             && self.floor.and_then(|written| written.for_read(self.read_asked)).is_some_and(|written| size > written);
@@ -235,6 +275,11 @@ impl Group {
         if self.resizing.raise.is_none() {
             return cancel_to.map(|to| SizeWrite::Cancel { to });
         }
+        // If a launch has brought its instances without raising the size, the cloud would terminate as many.
+        let launched_size = self.resizing.doubted_size(self.read_asked).filter(|_| self.resizing.doubt_is_a_launch);
+        if let Some(to) = launched_size.filter(|size| self.cloud.desired < *size && *size <= self.filled) {
+            return Some(SizeWrite::Raise { to, units: to - self.cloud.desired });
+        }
         // Capacity that was written off is still part of the desired size, and is asked for again first.
         let counted = self.filled + self.launching();
         let units = self.resizing.queued().min(self.cloud.max.saturating_sub(counted));
@@ -243,34 +288,46 @@ impl Group {
             out.rescan = true;
             return None;
         }
+        if self.can_launch_in_zone(out.now)
+            && let Some(raise) = self.resizing.raise.as_mut().filter(|raise| raise.order.chooses_zones)
+        {
+            // The nodes of a launch that no read has shown yet stay in front.
+            if launched_size.is_none() {
+                raise.order.zones.sort();
+            }
+            let waits_until = raise.since + MAX_WAIT_FOR_OTHER_LAUNCHES;
+            let launch = self.next_launch(self.resizing.queued_zones(), units);
+            if launch.is_some() || (self.launching() > 0 && !out.reached(waits_until)) {
+                return launch;
+            }
+        }
         Some(SizeWrite::Raise { to: (counted + units).max(self.cloud.desired), units })
     }
 
     pub(super) fn on_desired_set(&mut self, result: Result<(), CloudError>, health: &HealthSettings, out: &mut Outbox) {
         let Some(write) = self.resizing.in_flight.take() else { return };
         let Err(error) = result else { return self.on_written(write, out) };
-        self.resizing.failures += 1;
-        self.resizing.not_before = out.now + retry_delay(self.resizing.failures);
-        let lands_by = out.now + self.provider.write_lag;
+        self.resizing.note_failure(error.message.clone(), out.now);
         match (error.kind, write) {
-            (CloudErrorKind::Uncertain, SizeWrite::Raise { to, .. }) => {
-                self.resizing.doubt = Some(HeldSize::new(to, lands_by))
-            }
-            (CloudErrorKind::Uncertain, SizeWrite::Cancel { to }) => {
-                self.resizing.doubt = Some(HeldSize::new(to, lands_by));
-                self.owed.lowered_by = Some(lands_by);
+            (CloudErrorKind::Uncertain, _) => {
+                let lands_by = out.now + self.provider.write_lag;
+                self.resizing.doubt = Some(HeldSize::new(write.size(), lands_by));
+                self.resizing.doubt_is_a_launch = false;
+                if matches!(write, SizeWrite::Cancel { .. }) {
+                    self.owed.lowered_by = Some(lands_by);
+                }
             }
             (CloudErrorKind::Transient, _) => {}
-            (_, SizeWrite::Raise { .. }) => {
+            (_, SizeWrite::Raise { .. } | SizeWrite::Launch { .. }) => {
+                self.resizing.last_error = None;
                 let denied = error.kind == CloudErrorKind::Denied;
                 let failure = Failure { denied, ..Failure::new(FailureKind::Resize, error.message) };
-                return self.abandon_raise(failure, health, out);
+                self.abandon_raise(failure, health, out);
             }
             (_, SizeWrite::Cancel { .. }) => {
                 self.resizing.not_before = out.now + health.initial_backoff.max(RAISE_TIMEOUT)
             }
         }
-        self.resizing.last_error = Some(error.message);
     }
 
     fn on_written(&mut self, write: SizeWrite, out: &mut Outbox) {
@@ -278,7 +335,7 @@ impl Group {
         self.resizing.last_error = None;
         out.rescan = true;
         match write {
-            SizeWrite::Raise { to, units } => {
+            SizeWrite::Raise { to, units } | SizeWrite::Launch { to, units } => {
                 self.record_written_size(to, out.now);
                 self.launches.written_off = self.launches.written_off.saturating_sub(units);
                 self.fill_order(units, out);
@@ -304,7 +361,7 @@ impl Group {
             let is_our_write = self.resizing.doubt.is_some_and(|doubt| doubt.size == desired);
             let reclaimed = if is_our_write { std::mem::take(&mut self.launches.written_off) } else { 0 };
             // A delta lands only once, so the next raise need not wait for it any longer.
-            if is_our_write && self.provider.resizes_by_delta {
+            if is_our_write && (self.provider.resizes_by_delta || self.resizing.doubt_is_a_launch) {
                 self.resizing.doubt = None;
             }
             self.floor = Some(HeldSize::new(desired, out.now + self.provider.read_lag));

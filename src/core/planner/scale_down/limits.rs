@@ -50,7 +50,7 @@ impl<'a> ScaleDownLimits<'a> {
     /// Checks that the minima and the headroom hold without the node.
     pub fn check(&self, candidate: &Candidate) -> Result<(), UnremovableReason> {
         self.check_minima(candidate)?;
-        if self.headroom.holds_without(&[candidate.load], &[]) { Ok(()) } else { Err(UnremovableReason::Headroom) }
+        self.headroom.check_without(&[candidate.load], &[])
     }
 
     /// Whether the minima and zones let all of these nodes go. Headroom is not checked, as their replacements may make

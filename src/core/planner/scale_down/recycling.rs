@@ -1,4 +1,4 @@
-//! Finds the nodes that are due for recycling: replacement because of maintenance, a request, drift or age.
+//! Finds the nodes that are due for recycling: replacement because of maintenance, a request, Spot risk, drift or age.
 
 use std::time::Duration;
 
@@ -12,11 +12,16 @@ use crate::planner::types::RemovalReason;
 /// launched from the new version looks drifted.
 const TEMPLATE_LAG: Duration = Duration::from_mins(10);
 
+/// A younger node is not replaced on a rebalance recommendation, as the next would likely get one at once too.
+const MIN_AGE_FOR_A_REBALANCE: Duration = Duration::from_mins(15);
+
 /// The rules for recycling, with the inputs that neither the groups nor the cluster hold.
 #[derive(Clone, Default)]
 pub(in crate::planner) struct Recycling {
     /// The instances that the cloud has scheduled for maintenance.
     pub due_for_maintenance: HashSet<Name>,
+    /// The Spot instances for which the cloud has recommended a rebalance.
+    pub at_risk: HashSet<Name>,
     /// The nodes whose drain an operator has asked for.
     pub drained: HashSet<Name>,
 }
@@ -36,6 +41,12 @@ impl Recycling {
             let may_be_newer = history.drifted_at_launch && now < history.first_seen + TEMPLATE_LAG;
             group.cloud.instances[member.instance].drifted && !may_be_newer
         };
+        let is_at_risk = || {
+            let is_replaced_by_the_cloud = group.details.drains_its_nodes || group.details.replaces_spot_at_risk;
+            self.at_risk.contains(&node.instance)
+                && !is_replaced_by_the_cloud
+                && now >= node.created + MIN_AGE_FOR_A_REBALANCE
+        };
         let is_ready = member.state == State::Ready;
         let has_started = is_ready || matches!(member.state, State::Unready | State::LacksDevices);
         if is_ready && self.due_for_maintenance.contains(&node.instance) {
@@ -46,6 +57,8 @@ impl Recycling {
             None
         } else if node.replacement_requested {
             Some(RemovalReason::Requested)
+        } else if is_at_risk() {
+            Some(RemovalReason::Rebalance)
         } else if settings.recycling.drifted && has_drifted() {
             Some(RemovalReason::Drifted)
         } else if settings.recycling.max_age.is_some_and(|max_age| now >= node.created + max_age) {

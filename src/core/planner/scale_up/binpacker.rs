@@ -23,6 +23,8 @@ pub(in crate::planner) struct GrowableGroup<'a> {
     pub target: u32,
     pub max: u32,
     pub zone_loads: Vec<u32>,
+    /// Whether each zone may be chosen for a node. It is empty if the cloud chooses.
+    open_zones: Vec<bool>,
 }
 
 impl<'a> GrowableGroup<'a> {
@@ -42,7 +44,10 @@ impl<'a> GrowableGroup<'a> {
         if let Some(backoff) = group.backed_off(now) {
             return Err(NoScaleUpReason::BackedOff(backoff.failure.clone()));
         }
+        let chooses_zones = settings.ahead.launches_in_zone && group.can_launch_in_zone(now);
+        let zones = templates[index].iter().filter(|_| chooses_zones).flat_map(|template| &template.zones);
         Ok(Self {
+            open_zones: zones.map(|zone| group.shortage_in(zone, now).is_none()).collect(),
             group: index,
             shape,
             is_speculative: false,
@@ -50,6 +55,11 @@ impl<'a> GrowableGroup<'a> {
             max: group.cloud.max,
             zone_loads: supply.zone_loads[index].clone(),
         })
+    }
+
+    /// The same group with another of its template's shapes.
+    pub fn with_shape(self, shape: &'a Shape, is_speculative: bool) -> Self {
+        Self { shape, is_speculative, ..self }
     }
 
     /// Counts one more node, in this zone.
@@ -262,7 +272,7 @@ impl<'a> Binpacker<'a> {
         self
     }
 
-    /// Adds an empty node that the pod fits, in a zone in which the cloud may launch next.
+    /// Adds an empty node that the pod fits, in a zone that can be chosen or in which the cloud may launch next.
     fn add_node_for(&mut self, sandbox: &mut Sandbox<'a>, query: Query) -> Option<NodeId> {
         let mut smallest_first: Vec<_> =
             (0..self.growable_groups.len()).filter(|index| self.can_add(*index, 1)).collect();
@@ -272,11 +282,21 @@ impl<'a> Binpacker<'a> {
         };
         for index in &smallest_first {
             let growable = &self.growable_groups[*index];
+            let suitable = Vec::from_iter((0..growable.open_zones.len()).filter(|zone| suits(sandbox, growable, zone)));
+            // For a pod that any zone suits, the cloud had better choose, as it tries another when one is short.
+            if suitable.len() < growable.open_zones.len() {
+                let open = suitable.into_iter().filter(|zone| growable.open_zones[*zone]);
+                let Some(zone) = open.min_by_key(|zone| growable.zone_loads[*zone]) else { continue };
+                let node = self.add_node(sandbox, *index, zone);
+                self.new_nodes.last_mut()?.needs_its_zone = true;
+                return Some(node);
+            }
             if let Some(zone) = growable.next_zones().into_iter().find(|zone| suits(sandbox, growable, zone)) {
                 return Some(self.add_node(sandbox, *index, zone));
             }
         }
         // A zone that is one node ahead is reached by first letting the others catch up.
+        smallest_first.retain(|index| self.growable_groups[*index].open_zones.is_empty());
         for index in smallest_first {
             let growable = &self.growable_groups[index];
             let lagging = growable.next_zones();
@@ -323,6 +343,7 @@ impl<'a> Binpacker<'a> {
             weight,
             is_speculative: growable.is_speculative,
             purpose: Purpose::Pods,
+            needs_its_zone: false,
         });
         upcoming.node
     }

@@ -68,7 +68,26 @@ impl<'a> Orchestrator<'_, 'a> {
                 NoScaleUpReason::FilterFailure(filter_failure)
             }
             _ if self.declined.contains(&group) => NoScaleUpReason::Declined,
-            _ => self.trials.reason_to_skip(self.groups, group, pod_group).unwrap_or(NoScaleUpReason::ZoneNotNext),
+            _ => (self.trials.reason_to_skip(self.groups, group, pod_group))
+                .or_else(|| self.shortage_in_a_suitable_zone(sandbox, group, nodes, pod_group))
+                .unwrap_or(NoScaleUpReason::ZoneNotNext),
         }
+    }
+
+    fn shortage_in_a_suitable_zone(
+        &self,
+        sandbox: &Sandbox,
+        group: usize,
+        nodes: &[NodeId],
+        pod_group: &PodEquivalenceGroup,
+    ) -> Option<NoScaleUpReason> {
+        let zones = self.template(group)?.zones.iter().zip(nodes);
+        let mut suitable = zones.filter(|(_, node)| sandbox.check(pod_group.query, **node).is_ok());
+        suitable.find_map(|(zone, _)| {
+            Some(NoScaleUpReason::ZoneIsShort(
+                zone.clone(),
+                self.groups[group].shortage_in(zone, self.context.now)?.clone(),
+            ))
+        })
     }
 }

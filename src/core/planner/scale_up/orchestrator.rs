@@ -63,6 +63,8 @@ pub(super) struct Rank {
     pub failed_at: Option<Time>,
     /// The option is speculative, and not likely to succeed. A likely one competes with the larger, certain nodes.
     pub is_unlikely: bool,
+    /// The group is avoided for its Spot risk.
+    is_avoided: bool,
 }
 
 /// A way to scale up: with nodes of one shape from one group.
@@ -100,7 +102,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
             let mut add_options = |failed_at| {
                 for (shape, certainty) in template.shapes.iter().map(|shape| shape.certainty).enumerate() {
                     let is_unlikely = !matches!(certainty, Certainty::Certain | Certainty::Likely);
-                    let rank = Rank { failed_at, is_unlikely };
+                    let rank = Rank { failed_at, is_unlikely, is_avoided: groups[group].is_avoided() };
                     options.push(ExpansionOption { rank, group, shape, pod_groups: Vec::new(), last_estimate: None });
                 }
             };
@@ -259,7 +261,7 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
     pub fn growable_group(&self, group: usize, shape: usize) -> Option<GrowableGroup<'a>> {
         let certain = self.growable_groups[group].as_ref().ok()?.clone();
         let is_speculative = shape != CERTAIN_SHAPE;
-        Some(GrowableGroup { shape: &self.template(group)?.shapes[shape], is_speculative, ..certain })
+        Some(certain.with_shape(&self.template(group)?.shapes[shape], is_speculative))
     }
 
     pub fn template(&self, group: usize) -> Option<&'a Template> {
@@ -321,7 +323,8 @@ impl<'s, 'a> Orchestrator<'s, 'a> {
         // The pending pods bear only their share of the price, if other pods are expected to join them.
         let own_work = requested.work() + f64::from(pods) * MIN_WORK;
         let share = expected_work.map_or(1.0, |expected| own_work / (expected + f64::from(pods) * MIN_WORK));
-        let node_price = group.price_of_next_unit(target).map(|price| price * f64::from(shape.weight) * share);
+        let node_price =
+            group.price_of_next_unit(target).map(|price| group.with_spot_risk(price) * f64::from(shape.weight) * share);
         Some(Candidate { group: &group.name, nodes, pods, node_capacity, requested, node_price })
     }
 

@@ -30,6 +30,7 @@ impl Orders {
             let UpcomingNode { group, zone, .. } = new_node.upcoming;
             let GroupOrder { order, gpu, .. } = orders.0.entry(group).or_default();
             order.units += new_node.weight;
+            order.chooses_zones |= new_node.needs_its_zone;
             // Whether an order is for pods depends on which pods its nodes get: see `mark_as_needed_by`.
             if new_node.purpose != Purpose::Pods {
                 order.purpose = order.purpose.min(new_node.purpose);

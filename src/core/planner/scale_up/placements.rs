@@ -76,6 +76,8 @@ pub(super) struct NewNode<'a> {
     pub weight: u32,
     pub is_speculative: bool,
     pub purpose: Purpose,
+    /// The node is to be launched in its zone, and not where the cloud would put it.
+    pub needs_its_zone: bool,
 }
 
 /// The pods of one plan or one pod batch, the places that they have been given, and the nodes added for them.

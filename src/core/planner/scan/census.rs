@@ -5,7 +5,7 @@ use crate::model::Node;
 use crate::planner::census::Census;
 use crate::planner::interruptions::REDELIVERY_DELAY;
 use crate::planner::templates;
-use crate::planner::types::Halt;
+use crate::planner::types::{Halt, InterruptionKind};
 
 impl Scan<'_> {
     /// Prices the groups, matches nodes to instances, and learns what each group's nodes look like.
@@ -23,6 +23,9 @@ impl Scan<'_> {
             }
         }
         self.pricing.follow_learning(cluster, &mut self.groups.all, &settings.pricing, self.statuses, self.out);
+        if settings.ahead.spot_risk {
+            self.spot_risks.update(self.groups, self.interruptions, settings, self.out);
+        }
         self.report.nodes = census.counts;
         self.report.halt = self.reason_to_halt(&census);
         census
@@ -42,7 +45,8 @@ impl Scan<'_> {
             self.removals.undo_leftover_removals(cluster, &self.groups.all, census, is_meant_to_go, redelivery, now);
         }
         self.scale_down.moves.review(cluster, self.groups, self.removals, &mut self.scale_down.nodes, self.out);
-        self.scale_down.moves.recycling.due_for_maintenance = interruptions.due_for_maintenance();
+        self.scale_down.moves.recycling.due_for_maintenance = interruptions.warned_of(InterruptionKind::Maintenance);
+        self.scale_down.moves.recycling.at_risk = interruptions.warned_of(InterruptionKind::Rebalance);
         self.scale_down.moves.recycling.drained = drains.keys().cloned().collect();
         self.unregistered_nodes.review(cluster, census, self.groups, &settings.health, self.out);
     }

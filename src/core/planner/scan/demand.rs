@@ -6,6 +6,7 @@ use crate::planner::demand::{BatchResult, Demand, FakePodSets, LeavingNode};
 use crate::planner::headroom::Headroom;
 use crate::planner::schedule::Depth;
 use crate::planner::supply::Departures;
+use crate::planner::types::Purpose;
 
 /// What a scan aims for besides room for pods.
 pub(super) struct Goals {
@@ -35,13 +36,17 @@ impl<'s> Scan<'s> {
         demand
     }
 
-    pub(super) fn inject_fake_pods(&mut self) -> FakePodSets {
-        self.pod_injector.fake_pod_sets(self.cluster, self.settings, &mut self.report, self.out)
+    pub(super) fn inject_fake_pods(&mut self, demand: &Demand) -> FakePodSets {
+        let mut sets = self.pod_injector.fake_pod_sets(self.cluster, self.settings, &mut self.report, self.out);
+        self.ahead.inject(self.cluster, &self.groups.all, demand, self.settings, &mut sets, self.out);
+        sets
     }
 
-    pub(super) fn set_goals(&self) -> Goals {
+    pub(super) fn set_goals(&mut self, census: &Census) -> Goals {
+        let mut headroom = Headroom::in_force(&self.settings.headroom, self.groups, self.now);
+        self.ahead.add_totals(&mut headroom, self.groups, census, self.out);
         Goals {
-            headroom: Headroom::in_force(&self.settings.headroom, self.groups, self.now),
+            headroom,
             consolidates: self.depth == Depth::Full
                 && !self.pricing.is_awaited()
                 && self.scale_down.is_due_to_consolidate(self.settings, self.removals, self.now),
@@ -50,6 +55,11 @@ impl<'s> Scan<'s> {
 
     /// Tells the objects that the fake pods stand for how those fared.
     pub(super) fn record_fake_pod_results(&mut self, fake_pod_sets: &FakePodSets, results: &[BatchResult]) {
+        for (set, result) in
+            fake_pod_sets.all.iter().zip(results).filter(|(set, _)| set.purpose == Purpose::Reservation)
+        {
+            self.ahead.reservations.on_batch_result(set, result);
+        }
         let groups = &mut self.groups.all;
         self.pod_injector.record_results(fake_pod_sets, results, self.cluster, groups, self.settings, self.now);
         self.pod_injector.publish_statuses(self.settings, self.statuses, self.out);

@@ -17,6 +17,7 @@ use rand_chacha::ChaCha8Rng;
 
 pub(super) use self::decisions::Decisions;
 use crate::model::{Cluster, Time};
+use crate::planner::ahead::Ahead;
 use crate::planner::census::Census;
 use crate::planner::context::{ExternalExpander, ScanContext};
 use crate::planner::controls::RequestedDrains;
@@ -29,6 +30,7 @@ use crate::planner::scale_down::ScaleDown;
 use crate::planner::scale_up::{Hints, Orders};
 use crate::planner::schedule::Depth;
 use crate::planner::settings::PlannerSettings;
+use crate::planner::spot_risk::SpotRisks;
 use crate::planner::statuses::Statuses;
 use crate::planner::supply::Supply;
 use crate::planner::templates::Template;
@@ -50,6 +52,8 @@ struct Scan<'s> {
     interruptions: &'s Interruptions,
     drains: &'s RequestedDrains,
     pod_injector: &'s mut PodInjector,
+    ahead: &'s mut Ahead,
+    spot_risks: &'s mut SpotRisks,
     hints: &'s Hints,
     scale_down: &'s mut ScaleDown,
     removals: &'s mut Removals,
@@ -73,6 +77,7 @@ impl Planner {
             self.has_scanned = true;
             headroom::warn_of_unknown_groups(&self.settings.headroom, &self.groups, &mut self.outbox);
         }
+        self.estimate_a_reservation(cluster);
         let ScanResult { census, mut report, decisions } = Scan::new(self, cluster, depth, on_phase).run();
         if self.settings.dry_run {
             self.report_without_applying(decisions, cluster, &mut report.dry_run);
@@ -85,6 +90,17 @@ impl Planner {
         }
         self.complete_report(&mut report, cluster, &census, depth);
         report
+    }
+
+    /// Finds out what one reservation would add, by a scan on a copy of the planner in which it has begun.
+    fn estimate_a_reservation(&mut self, cluster: &Cluster) {
+        let now = self.outbox.now;
+        let Some(key) = self.ahead.reservations.due_for_an_estimate(now) else { return };
+        let mut copy = self.clone();
+        copy.ahead.reservations.put_on_trial(&key);
+        Scan::new(&mut copy, cluster, Depth::PendingPods, &mut |_| {}).run();
+        self.ahead.reservations.estimate_from(&copy.ahead.reservations, &key, &copy.groups.all, now);
+        self.outbox.rescan |= self.ahead.reservations.due_for_an_estimate(now).is_some_and(|next| next != key);
     }
 
     /// The orders of the scan for pending pods that would follow these decisions. It is made on a copy of the planner.
@@ -102,8 +118,8 @@ impl<'s> Scan<'s> {
         self.review_work_in_progress(&census);
         let departures = self.find_departures(&census);
         let demand = self.gather_demand(&census);
-        let fake_pod_sets = self.inject_fake_pods();
-        let mut goals = self.set_goals();
+        let fake_pod_sets = self.inject_fake_pods(&demand);
+        let mut goals = self.set_goals(&census);
         let models = self.build_models(&census, &demand, &fake_pod_sets, &departures, &goals);
 
         (self.on_phase)(Phase::FitPending);
@@ -115,6 +131,7 @@ impl<'s> Scan<'s> {
         let mut decisions = Decisions::default();
         if self.report.halt.is_some() {
             self.scale_down.pause();
+            self.ahead.reservations.on_halt();
         } else {
             (self.on_phase)(Phase::ScaleUp);
             let mut scale_up =
@@ -146,6 +163,8 @@ impl<'s> Scan<'s> {
             interruptions: &planner.interruptions,
             drains: &planner.controls.drains,
             pod_injector: &mut planner.pod_injector,
+            ahead: &mut planner.ahead,
+            spot_risks: &mut planner.spot_risks,
             hints: &planner.hints,
             scale_down: &mut planner.scale_down,
             removals: &mut planner.removals,

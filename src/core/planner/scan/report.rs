@@ -21,7 +21,11 @@ impl Planner {
         }
         report.scale_down = Arc::clone(&self.scale_down.report);
         report.removals_in_flight = self.removals.in_flight().all;
-        report.controls = self.controls.report(cluster, &self.groups, |node| self.drain_progress(node, report));
+        let reservation = |key: &_| self.ahead.reservations.progress(key);
+        report.controls =
+            self.controls.report(cluster, &self.groups, |node| self.drain_progress(node, report), reservation);
+        report.signals = self.ahead.signals.report();
+        report.forecast.clone_from(&self.ahead.forecast.report);
     }
 
     fn group_reports(&self, cluster: &Cluster, census: &Census) -> Vec<GroupReport> {
@@ -42,6 +46,7 @@ impl Planner {
             scaling_up: members.has_upcoming(group),
             backoff: group.backed_off(self.outbox.now).map(|backoff| (backoff.failure.clone(), backoff.until)),
             unneeded,
+            spot_risk: group.spot_risk,
         });
         reports.collect()
     }

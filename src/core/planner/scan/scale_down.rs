@@ -54,7 +54,8 @@ impl Planner {
         };
         for (group, members) in self.groups.all.iter().zip(&census.groups) {
             // Cordoned nodes do not count as headroom, so others would be added in their place.
-            if self.settings.headroom.is_empty() && group.cloud.overrides.headroom.is_none() {
+            if self.settings.headroom.is_empty() && group.cloud.overrides.headroom.is_none() && !self.ahead.has_totals()
+            {
                 self.removals.consider_cancellation(group, members, cluster, is_spare, &mut self.outbox);
             }
         }

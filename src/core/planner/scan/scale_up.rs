@@ -32,6 +32,8 @@ impl Scan<'_> {
             headroom,
         };
         let mut result = scale_up(sandbox, context, input, self.rng, self.out);
+        self.ahead.reservations.on_totals(headroom);
+        self.ahead.signals.on_totals(headroom);
         // A dry run starts the cooldowns too, because the running autoscaler is expected to add the same nodes.
         result.orders.start_cooldowns(&mut self.groups.all, self.now);
         let leaving_pods = demand.leaving.iter().map(|(pod, _)| *pod);

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tideline_cloudprovider::{
-    Blocker, CapacityType, CloudError, FailedLaunches, GroupDetails, LifecycleAction, NodeGroup, Price, QueueMessage,
+    Blocker, CapacityType, CloudError, FailedLaunches, GroupDetails, Launch, LifecycleAction, NodeGroup, Price,
+    QueueMessage,
 };
 
 use super::Status;
@@ -21,6 +22,8 @@ pub enum Action {
     ReadLaunchFailure { group: Name },
     /// Set the group's desired size, in capacity units. `from` is the size that it is believed to have.
     SetDesired { group: Name, from: u32, desired: u32 },
+    /// Launch instances in one zone, which raises the group's desired size by as many.
+    Launch { group: Name, zone: Name, instances: u32 },
     /// Terminate one instance. With `decrement`, the group's desired size falls with it, so that it is not replaced.
     Terminate { group: Name, instance: Name, node: Option<Name>, decrement: bool },
     /// Take back what unfinished terminations have left on the group's instances.
@@ -55,6 +58,20 @@ pub enum Action {
     WriteStatus { kind: Kind, key: Key, status: Status },
     /// Read the pod that a workload would create.
     ReadTemplate { namespace: Name, workload: Scalable },
+    /// Ask Prometheus for the value of the `--signal` at this index.
+    ReadSignal { index: usize, query: String },
+    /// Ask the cloud how likely a Spot launch in the group is to succeed.
+    ReadPlacementScore { group: Name },
+}
+
+impl Action {
+    /// The group whose desired size or instances the action changes.
+    pub fn written_group(&self) -> Option<&Name> {
+        match self {
+            Self::SetDesired { group, .. } | Self::Launch { group, .. } | Self::Terminate { group, .. } => Some(group),
+            _ => None,
+        }
+    }
 }
 
 /// The result of an [`Action`]. The variants are in the same order as the actions that they answer.
@@ -68,6 +85,10 @@ pub enum Outcome {
     DesiredSet {
         group: Name,
         result: Result<(), CloudError>,
+    },
+    Launched {
+        group: Name,
+        result: Result<Launch, CloudError>,
     },
     Terminated {
         group: Name,
@@ -139,6 +160,22 @@ pub enum Outcome {
         workload: Scalable,
         result: Result<Option<Box<Pod>>, String>,
     },
+    /// The value is in cores, bytes or GPUs. An error is a clause that can follow "as".
+    SignalRead {
+        index: usize,
+        result: Result<f64, String>,
+    },
+    PlacementScoreRead {
+        group: Name,
+        result: Result<Option<u8>, CloudError>,
+    },
+}
+
+impl Outcome {
+    /// Whether it answers an action that has a [written group](Action::written_group).
+    pub fn is_of_a_group_write(&self) -> bool {
+        matches!(self, Self::DesiredSet { .. } | Self::Launched { .. } | Self::Terminated { .. })
+    }
 }
 
 /// The cloud's answer to a [`GroupRead`].

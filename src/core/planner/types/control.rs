@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ReservationEstimate;
 use crate::model::{Control, Name};
 
 /// The state of one entry of the ConfigMap of controls. The commands read these from the status ConfigMap.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ControlReport {
     /// The entry's key.
@@ -20,19 +21,23 @@ pub struct ControlReport {
     /// For a drain that is not over, how many pods have yet to leave the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pods_left: Option<u32>,
+    /// What a reservation adds and costs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<ReservationEstimate>,
 }
 
 /// How far a control has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ControlState {
-    /// A pause holds, or a drain is under way.
+    /// A pause or a reservation holds, or a drain is under way.
     InForce,
-    /// A drain waits for something that may not pass by itself, or the control names no managed group.
+    /// A drain waits for something that may not pass by itself, a reservation cannot get all its room, or the control
+    /// names no managed group.
     Blocked,
     /// A drained node is gone, or a retry has been made.
     Done,
-    /// A pause has reached its end.
+    /// A pause or a reservation has reached its end.
     Expired,
     /// The entry has `endedBy`. In a notice, it may also have been deleted or replaced.
     Withdrawn,

@@ -4,6 +4,7 @@
 //! [`Report`]. The caller answers each action with an [`Outcome`]. The other types are parts of those four.
 
 mod action;
+mod ahead;
 mod concern;
 mod control;
 mod cost_mode;
@@ -17,6 +18,7 @@ mod prices;
 mod removal;
 mod report;
 mod scale_up;
+mod spot_risk;
 mod status;
 mod unremovable;
 mod wording;
@@ -25,6 +27,7 @@ mod write_refusal;
 pub use action::{
     Action, GroupRead, GroupsReply, NodeEdit, Outcome, PatchError, PodRef, Reading, SurgeEdit, SurgeError,
 };
+pub use ahead::{ForecastReport, ReservationEstimate, SignalReport};
 pub use concern::{Concern, ConcernKind};
 pub use control::{ControlReport, ControlState, PublishedControls};
 pub use cost_mode::{Appraisal, ExitOrder, ExitPlace};
@@ -37,6 +40,7 @@ pub use prices::{OverlayFault, PriceSource, Spend, TypeOffer};
 pub use removal::{AbortReason, InterruptionKind, RemovalInfo, RemovalReason};
 pub use report::{Examined, GroupReport, Halt, NodeCounts, Phase, Report, ScaleDownReport, Utilization};
 pub use scale_up::{Failure, FailureKind, Gpu, Purpose, Resize};
+pub use spot_risk::{Avoidance, SpotRisk};
 pub use status::{Condition, Status};
 pub use unremovable::{BlockingPodReason, UnremovableReason};
 pub use write_refusal::WriteRefusal;

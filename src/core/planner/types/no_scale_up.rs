@@ -58,6 +58,8 @@ pub enum NoScaleUpReason {
     DeliveredNodesDidNotFit { tries: u32 },
     /// The pod needs a zone that the cloud will not launch in next.
     ZoneNotNext,
+    /// A launch in the zone that the pod needs has just failed.
+    ZoneIsShort(Name, Failure),
 }
 
 impl NoScaleUpReason {
@@ -81,6 +83,7 @@ impl NoScaleUpReason {
             Self::DeliveredNodesDidNotFit { .. } => {
                 "already launched node(s) for this pod that could not hold it".into()
             }
+            Self::ZoneIsShort(zone, _) => format!("in backoff in zone {zone} after failed scale-up"),
             Self::ZoneNotNext => "would launch in another zone than the pod needs".into(),
         }]
     }

@@ -8,7 +8,7 @@ use tideline_expanders::Remark;
 
 use super::{
     AbortReason, ControlState, Failure, Gpu, InterruptionKind, OverlayFault, PodRef, PriceSource, Purpose, RemovalInfo,
-    RemovalReason, Resize, UnremovableReason, Utilization, WriteRefusal,
+    RemovalReason, Resize, SignalReport, UnremovableReason, Utilization, WriteRefusal,
 };
 use crate::model::{Control, Key, Kind, Name};
 
@@ -92,6 +92,8 @@ pub enum Notice {
         group: Name,
         instances: Vec<Name>,
     },
+    /// A signal has failed, has been dropped, or works again.
+    SignalChanged(SignalReport),
     /// An instance that never registered as a node has been terminated.
     UnregisteredRemoved {
         group: Name,

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use tideline_cloudprovider::notation::format_duration;
 
 use super::{ControlState, InterruptionKind, Notice, RemovalInfo, RemovalReason, Resize};
-use crate::model::{CONTROLS_CONFIG_MAP, Request, Resource, keys};
+use crate::model::{CONTROLS_CONFIG_MAP, Control, Request, Resource, keys};
 use crate::text::{counted, some_of};
 
 impl Display for Notice {
@@ -130,12 +130,17 @@ impl Display for Notice {
                 write!(f, "keeping {} after all, as {why}", some_of(nodes.iter()))
             }
             Self::Interrupted { node, interruption } => match interruption {
+                InterruptionKind::Rebalance => write!(f, "AWS recommends a rebalance for Spot node {node}"),
                 InterruptionKind::Maintenance => write!(f, "AWS has scheduled node {node} for maintenance"),
                 InterruptionKind::Reclaimed => write!(f, "AWS is taking Spot node {node} back, so it is drained now"),
                 InterruptionKind::Terminating => write!(f, "AWS is terminating node {node}, so it is drained now"),
             },
             Self::NodeVacated { node } => write!(f, "drained node {node}, whose instance is left to AWS"),
             Self::QueueUnusable(error) => write!(f, "--interruption-queue does not work: {error}"),
+            Self::SignalChanged(report) => report.fmt(f),
+            Self::ControlBegan { control: Control { request: Request::Reserve(reservation), origin, .. }, .. } => {
+                write!(f, "{reservation}{origin} has been accepted")
+            }
             Self::ControlBegan { control, .. } => write!(f, "{control} has begun"),
             Self::ControlEnded { control, how, .. } => match (how, &control.request, &control.ended_by) {
                 (ControlState::Expired, ..) => write!(f, "{control} has expired"),

@@ -29,6 +29,8 @@ pub enum RemovalReason {
     Drifted,
     /// An annotation on the node asks for its replacement, or an operator has asked for its drain.
     Requested,
+    /// With `--spot-risk`, the cloud has recommended to replace the Spot instance.
+    Rebalance,
     /// The cloud has scheduled the instance for maintenance.
     Maintenance,
     /// The cloud is taking the instance away.
@@ -37,8 +39,15 @@ pub enum RemovalReason {
 
 impl RemovalReason {
     /// The reasons that a `--disruption-budget` can name. A consolidated node counts as underutilized.
-    pub const BUDGETED: [Self; 6] =
-        [Self::Empty, Self::Underutilized, Self::Unready, Self::Expired, Self::Drifted, Self::Requested];
+    pub const BUDGETED: [Self; 7] = [
+        Self::Empty,
+        Self::Underutilized,
+        Self::Unready,
+        Self::Expired,
+        Self::Drifted,
+        Self::Requested,
+        Self::Rebalance,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -49,6 +58,7 @@ impl RemovalReason {
             Self::Expired => "expired",
             Self::Drifted => "drifted",
             Self::Requested => "requested",
+            Self::Rebalance => "rebalance",
             Self::Maintenance => "maintenance",
             Self::Interrupted => "interrupted",
         }
@@ -153,6 +163,8 @@ impl fmt::Display for AbortReason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum InterruptionKind {
+    /// The Spot instance is at a raised risk, and may yet stay.
+    Rebalance,
     /// The instance is scheduled for maintenance, which leaves time to replace it first.
     Maintenance,
     /// The cloud is taking a Spot instance back.

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    Appraisal, Concern, ControlReport, DryRunDecisions, ExitOrder, Failure, NextNode, NoScaleUpInfo, RemovalReason,
-    Spend, UnremovableReason,
+    Appraisal, Concern, ControlReport, DryRunDecisions, ExitOrder, Failure, ForecastReport, NextNode, NoScaleUpInfo,
+    RemovalReason, SignalReport, Spend, SpotRisk, UnremovableReason,
 };
 use crate::model::{GroupNames, Name, Time};
 
@@ -26,6 +26,10 @@ pub struct Report {
     pub concerns: Vec<Concern>,
     /// What has become of each of the operator's controls, in the order of their keys.
     pub controls: Vec<ControlReport>,
+    /// The state of each `--signal`, in the order of the flags.
+    pub signals: Vec<SignalReport>,
+    /// This is present with `--forecast`.
+    pub forecast: Option<ForecastReport>,
     /// How many pods their scheduler has found no node for, before any filtering.
     pub unschedulable_pods: usize,
     /// How many pods of `--bypassed-scheduler-names` wait for their scheduler, before any filtering.
@@ -99,6 +103,8 @@ pub struct GroupReport {
     /// The failure that put the group in backoff, and when the backoff ends.
     pub backoff: Option<(Failure, Time)>,
     pub unneeded: usize,
+    /// This is present with `--spot-risk`, if the group has Spot instances.
+    pub spot_risk: Option<SpotRisk>,
 }
 
 /// Which nodes could be removed, and why each of the others stays.

@@ -18,8 +18,14 @@ pub enum Purpose {
     Request,
     /// `--enforce-node-group-min-size` finds the group below its minimum.
     Minimum,
+    /// An operator has reserved room.
+    Reservation,
+    /// A `--signal` asks for more than there is.
+    Signal,
     /// A CapacityBuffer asks for spare room.
     Buffer,
+    /// `--forecast` expects requests to rise.
+    Forecast,
     /// Less than `--headroom` is free.
     Headroom,
     /// The new nodes replace nodes that are recycled or consolidated.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tideline_cloudprovider::Blocker;
 
 use super::{NoScaleUpReason, RemovalReason, Utilization};
-use crate::model::{Control, Key, Kind, Name, Skip, Time};
+use crate::model::{Control, Key, Kind, Name, Signal, Skip, Time, Total};
 
 /// Why a node stays. `wording.rs` has the sentence that users read for each reason.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +66,10 @@ pub enum UnremovableReason {
     },
     /// Less than `--headroom` would be free without the node.
     Headroom,
+    /// Less than this reservation's total would be left without the node.
+    Reserved(Arc<Control>),
+    /// Less than this signal's total would be left without the node.
+    Signalled(Arc<Signal>, Total),
     /// The node is about to be replaced, for this reason.
     BeingReplaced(RemovalReason),
     /// The node's replacement is not ready yet.

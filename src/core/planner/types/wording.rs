@@ -28,6 +28,9 @@ impl Display for Purpose {
             Self::Request => "for a ProvisioningRequest",
             Self::Buffer => "for a CapacityBuffer",
             Self::Minimum => "to reach its minimum",
+            Self::Reservation => "for a reservation",
+            Self::Signal => "for a signal",
+            Self::Forecast => "for the forecast",
             Self::Headroom => "for headroom",
             Self::Replacement => "for a replacement",
         })
@@ -45,6 +48,7 @@ impl Display for RemovalReason {
             Self::Expired => "it is older than --max-node-age",
             Self::Drifted => "its launch template is no longer its group's",
             Self::Requested => "an operator asked for that",
+            Self::Rebalance => "AWS has recommended a rebalance for it",
             Self::Maintenance => "AWS has scheduled it for maintenance",
             Self::Interrupted => "AWS is taking it away",
         })
@@ -155,6 +159,8 @@ impl Display for UnremovableReason {
             Self::EvictionCap { evictions } => {
                 write!(f, "its {} would exceed --max-evictions-per-hour", counted(*evictions, "eviction"))
             }
+            Self::Reserved(control) => write!(f, "it is needed for {control}"),
+            Self::Signalled(signal, total) => write!(f, "it is needed for the {total} that {signal} asks for"),
             Self::Headroom => f.write_str("too little headroom would be left without it"),
             Self::BeingReplaced(reason) => write!(f, "it is about to be replaced, as {reason}"),
             Self::AwaitsReplacement => f.write_str("its replacement is not ready"),

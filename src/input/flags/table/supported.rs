@@ -6,13 +6,21 @@ use super::{Effect, Topic, flag};
 #[rustfmt::skip]
 pub const TOPICS: &[Topic] = &[
     Topic { title: "Controls", effect: Effect::Command, flags: &[
-        flag("group", Repeated("NAME"), "", "Pause or resume only this group, given by its full or its short name"),
+        flag("group", Repeated("NAME"), "", "Pause, resume or reserve only in this group, given by its full or short name"),
         flag("for", Text("DURATION"), "",
-            "End the pause by itself after this long, such as `30m` or `2d`. Otherwise it lasts until `resume`"),
+            "End the pause or the reservation after this long, such as `30m` or `2d`. A pause otherwise lasts until \
+             `resume`"),
         flag("reason", Text("TEXT"), "", "Why you ask for this. Events, `status`, `explain` and `history` show it"),
         flag("wait", Bool, "false", "Show the drain's progress and what blocks it, until the node is gone"),
-        flag("cancel", Bool, "false", "Take the drain back, and let pods land on the node again"),
+        flag("cancel", Bool, "false", "Take the drain or the reservation back"),
         flag("relearn", Bool, "false", "Also forget what Tideline has learned about the group's nodes"),
+        flag("replicas", Text("NUMBER"), "", "Make room for this many replicas in all, including those that exist"),
+        flag("cpu", Text("CORES"), "", "Have this much allocatable CPU in all"),
+        flag("memory", Text("QUANTITY"), "", "Have this much allocatable memory in all, such as `800Gi`"),
+        flag("gpu", Text("NUMBER"), "", "Have this many GPUs in all"),
+        flag("from", Text("TIME"), "",
+            "Have the room ready by this time, such as `2027-01-31T18:00+01:00`. Otherwise it is made at once"),
+        flag("until", Text("TIME"), "", "End the reservation at this time. A time without a zone is taken as UTC"),
         flag("timeout", Text("DURATION"), "",
             "How long to wait for the autoscaler. The default is 10s for its confirmation, and no limit for `--wait`"),
     ]},
@@ -26,7 +34,7 @@ pub const TOPICS: &[Topic] = &[
         flag("context", Text("NAME"), "",
             "The kubeconfig context that a command or a dry run uses, instead of the current one"),
         flag("pod-namespace", Text("NAME"), "",
-            "The namespace of the pod or workload to explain. For anything else, the same as `--namespace`").short('n'),
+            "The namespace of the pod or workload that is named. For anything else, the same as `--namespace`").short('n'),
         flag("all", Bool, "false", "Also show what the command folds or leaves out to fit the screen"),
         flag("since", Text("DURATION"), "",
             "List only the history of this last stretch of time, such as `90m` or `2d`"),
@@ -38,7 +46,9 @@ pub const TOPICS: &[Topic] = &[
         flag("by", Text("namespace|controller|group|label:KEY"), "namespace", "How to split the bill"),
         flag("kinds", Commas("KIND,..."), "",
             "Look only for these kinds of change: `flags`, `instanceType`, `graviton`, `spot`, `requests`, `blocker`"),
-        flag("prometheus-url", Text("URL"), "", "The Prometheus from which to read usage and the last week's demand"),
+    ]},
+    Topic { title: "Prometheus", effect: Effect::Command, flags: &[
+        flag("prometheus-url", Text("URL"), "", "The Prometheus from which to read signals, usage and the last week's demand"),
         flag("prometheus-token-file", Text("FILE"), "", "A file with the bearer token for Prometheus"),
         flag("prometheus-header", Repeated("NAME:VALUE"), "", "A header to send to Prometheus, such as `X-Scope-OrgID:prod`"),
         flag("prometheus-ca-file", Text("FILE"), "",
@@ -284,6 +294,18 @@ pub const TOPICS: &[Topic] = &[
              as much as running the pod for this long, or this amount. 0 takes evictions to be free"),
         flag("headroom", Repeated("PERCENT%[;KEY=VALUE...]"), "",
             "Keep this share of CPU and memory unrequested. Keys: `group`, `schedule`, `duration`, `timezone`"),
+    ]},
+    Topic { title: "Room ahead of the pods", effect: Effect::Setting, flags: &[
+        flag("signal", Repeated("RESOURCE=PROMQL[;group=NAME]"), "",
+            "Have at least as much `cpu`, `memory` or `gpu` as this query says, in cores, bytes or GPUs. It needs \
+             `--prometheus-url`"),
+        flag("forecast", Bool, "false",
+            "Learn the daily and weekly shape of the requests, and hold room for a rise one boot time ahead"),
+        flag("spot-risk", Bool, "false",
+            "Avoid Spot groups that have just been interrupted or have a low placement score, count interruptions in \
+             their price, and replace a node on a rebalance recommendation"),
+        flag("launch-in-zone", Bool, "false",
+            "In a group that spans zones, launch a node in the zone that its pods need, with `LaunchInstances`"),
     ]},
     Topic { title: "Disruption", effect: Effect::Setting, flags: &[
         flag("disruption-budget", Repeated("NODES[;KEY=VALUE...]"), "",

@@ -16,10 +16,10 @@ use super::fault_rates::FaultRates;
 use super::faulty_network::{FaultyNetwork, SURGE};
 use super::invariants::{Invariant, Violation, bounds};
 use super::random_cluster::{
-    BACKOFF_RESET_TIMEOUT, FAULT_PHASE, Features, GANG, ODD, RandomCluster, TEMPLATE, TOLERANT,
+    BACKOFF_RESET_TIMEOUT, FAULT_PHASE, Features, GANG, ODD, RandomCluster, SIGNAL, TEMPLATE, TOLERANT,
 };
-use super::settled;
 use super::tally::Tally;
+use super::{ahead, settled};
 use crate::START;
 use crate::cloud::Server;
 use crate::kube::Kubelet;
@@ -75,9 +75,16 @@ impl FaultRun {
         if cluster.features.any_cost_feature && (seed + 1).is_multiple_of(RUNS_PER_COST_MODE) {
             cluster.add_cost_mode(&random);
         }
+        // Two runs in seven, which leaves out the seeds that tests name.
+        if [4, 6].contains(&(seed % 7)) {
+            cluster.look_ahead(&random);
+        }
         let mut run = cluster.over(FaultyNetwork::new(provider, Random::new(!seed), logs));
         let RandomCluster { workloads, description, features, .. } = cluster;
         run.sim.network.checker.features = features;
+        if features.looks_ahead {
+            ahead::teach_the_forecast(&mut run.sim);
+        }
         let description = format!("{description}{:?}\n", run.sim.network.rates);
         Self {
             interference_percent: random.pick(&[0, 0, 15, 40]),
@@ -118,6 +125,9 @@ impl FaultRun {
             if features.has_operator && self.random.chance(70) {
                 self.change_controls();
             }
+            if features.looks_ahead && self.random.chance(50) {
+                ahead::ask_for_room(&mut self.run, &workload, &self.random);
+            }
             if features.has_cost_mode && workload != GANG && self.random.chance(15) {
                 let now = self.now();
                 self.run.restart(&workload).sim.network.note(now, "rollouts", &workload);
@@ -138,13 +148,19 @@ impl FaultRun {
         for request in &self.requests {
             self.run.delete(request);
         }
+        if self.features().looks_ahead {
+            self.run.change(Change::Signal(SIGNAL.into(), None));
+        }
         let checker = &mut self.run.sim.network.checker;
-        if checker.features.has_operator {
+        if checker.features.has_operator || checker.features.looks_ahead {
             checker.operator.take_everything_back();
             let config_map = checker.operator.config_map();
             self.run.apply(config_map);
         }
         self.revive_nodes();
+        if self.features().looks_ahead {
+            self.pass(ahead::ROOM_LINGERS)?;
+        }
         self.settle()?;
         // A group whose new nodes did not fit a pod three times, perhaps for an outage, is tried again after this long.
         if self.run.refusals().iter().any(|reason| matches!(reason, NoScaleUpReason::DeliveredNodesDidNotFit { .. })) {
@@ -173,6 +189,10 @@ impl FaultRun {
                 }
                 Notice::NodeRemoved { removal, .. } if !removal.reason.saves() => tally.count("nodes replaced"),
                 Notice::ScaledUp { purpose: Purpose::Headroom, .. } => tally.count("raises for headroom"),
+                Notice::ScaledUp { purpose: Purpose::Reservation, .. } => tally.count("raises for reservations"),
+                Notice::ScaledUp { purpose: Purpose::Signal, .. } => tally.count("raises for signals"),
+                Notice::ScaledUp { purpose: Purpose::Forecast, .. } => tally.count("raises for the forecast"),
+                Notice::Recycling { reason: RemovalReason::Rebalance, .. } => tally.count("rebalances begun"),
                 Notice::ScaledUp { purpose: Purpose::Request, .. } => tally.count("raises for requests"),
                 Notice::ScaledUp { purpose: Purpose::Buffer, .. } => tally.count("raises for buffers"),
                 Notice::ScaledUp { pods, .. } if pods.iter().any(|pod| pod.key.name.starts_with(GANG)) => {
@@ -378,7 +398,7 @@ impl FaultRun {
             self.pass(Duration::from_secs(30))?;
             let last_move = self.run.sim.network.checker.last_move.take();
             let is_retry = |action: &Action| match action {
-                Action::SetDesired { group, .. } => self.is_out_of_capacity(group),
+                Action::SetDesired { group, .. } | Action::Launch { group, .. } => self.is_out_of_capacity(group),
                 // Elsewhere than on AWS, each try leaves failed instances to delete.
                 Action::Terminate { group, node: None, .. } => self.is_out_of_capacity(group),
                 Action::EditNode { node, edit: NodeEdit::Cordon } => self.is_in_group_out_of_capacity(node),

@@ -153,7 +153,7 @@ impl FaultyNetwork {
 
     /// AWS takes no preconditions, so a change between a fresh read and our write cannot be defended against.
     fn is_unwinnable_race(&self, action: &Action, sent: Time, world: &World) -> bool {
-        let (Action::SetDesired { group, .. } | Action::Terminate { group, .. }) = action else { return false };
+        let Some(group) = action.written_group() else { return false };
         let ScalingGroup { spec, servers, .. } = &world.cloud.groups[group];
         let collides = match action {
             _ if spec.az_rebalance || spec.template.machines.iter().any(|machine| machine.weight > 1) => true,
@@ -302,7 +302,7 @@ impl FaultyNetwork {
     /// Decides what becomes of a call that times out: it is lost, it lands later, or only its reply is lost.
     fn time_out(&mut self, action: &Action, world: &mut World) {
         let now = world.now();
-        let is_cloud_write = matches!(action, Action::SetDesired { .. } | Action::Terminate { .. });
+        let is_cloud_write = action.written_group().is_some();
         match self.random.below(3) {
             0 => {
                 self.note(now, "calls lost", action);
@@ -312,7 +312,7 @@ impl FaultyNetwork {
                 self.note(now, "writes that land after their timeout", action);
                 leave_delete_mark(action, world);
                 self.late_writes.add(now + self.up_to(self.max_write_delay), (action.clone(), now));
-                if matches!(action, Action::SetDesired { .. }) {
+                if matches!(action, Action::SetDesired { .. } | Action::Launch { .. }) {
                     self.surge(world);
                 }
             }
@@ -338,7 +338,7 @@ impl Network for FaultyNetwork {
     }
 
     fn send(&mut self, action: &Action, now: Time) -> Duration {
-        if let Action::SetDesired { group, .. } | Action::Terminate { group, .. } = action {
+        if let Some(group) = action.written_group() {
             self.last_write.insert(group.clone(), now);
         }
         self.latency()
@@ -419,6 +419,7 @@ fn leave_delete_mark(action: &Action, world: &mut World) {
 fn kind_of_write(action: &Action) -> Option<&'static str> {
     match action {
         Action::SetDesired { .. } => Some("resizes"),
+        Action::Launch { .. } => Some("launches in a zone"),
         Action::Terminate { .. } => Some("terminations"),
         Action::Evict { .. } => Some("evictions"),
         Action::EditNode { edit: NodeEdit::Mark { .. }, .. } => Some("removals begun"),

@@ -100,7 +100,7 @@ impl InvariantChecker {
     /// Carries out a call, and keeps the first violation that it finds for [`Self::check`].
     pub fn perform(&mut self, action: Action, world: &mut World) -> Outcome {
         let disrupts = matches!(action, Action::Terminate { .. } | Action::Evict { .. });
-        let resizes = matches!(action, Action::SetDesired { .. });
+        let resizes = matches!(action, Action::SetDesired { .. } | Action::Launch { .. });
         let marks = matches!(action, Action::EditNode { edit: NodeEdit::Mark { .. } | NodeEdit::Cordon, .. });
         let steers = matches!(
             action,
@@ -133,6 +133,12 @@ impl InvariantChecker {
     }
 
     fn check_call(&mut self, action: &Action, world: &World) -> Result<(), Violation> {
+        // A launch is judged by the size that it would leave.
+        if let Action::Launch { group, instances, .. } = action {
+            let from = world.cloud.groups[group].spec.size;
+            return self
+                .check_call(&Action::SetDesired { group: group.clone(), from, desired: from + instances }, world);
+        }
         check_bounds(action, world)?;
         self.scale_ups.check(action, &self.features, world)?;
         check_ownership(action, world)?;

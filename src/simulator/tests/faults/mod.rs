@@ -8,6 +8,7 @@
 //! `TIDELINE_FAULT_SEEDS` sets how many runs there are, and `TIDELINE_FAULT_SEED` the first. A single run prints all
 //! that happened in it.
 
+mod ahead;
 mod disruption;
 mod fault_rates;
 mod fault_run;

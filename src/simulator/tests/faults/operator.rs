@@ -86,6 +86,11 @@ impl Operator {
         }
     }
 
+    /// Writes the one reservation, in place of any earlier one.
+    pub fn reserve(&mut self, text: String) {
+        self.entries.insert("reservation".into(), text);
+    }
+
     pub fn take_everything_back(&mut self) {
         self.entries.clear();
         self.pauses.clear();

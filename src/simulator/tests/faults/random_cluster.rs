@@ -30,6 +30,9 @@ pub const GANG: &str = "gang";
 pub const TEMPLATE: &str = "batch";
 /// A Deployment that always has one replica.
 const LONE: &str = "lone";
+/// The query of the signal.
+pub const SIGNAL: &str = "wanted";
+const ZONAL: &str = "zonal";
 const SPREAD: &str = "spread";
 const CLUSTER: &str = "shop";
 const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
@@ -79,6 +82,8 @@ pub struct Features {
     pub surges: bool,
     /// Whether `--cost-mode` is set. Such a run also has rollouts.
     pub has_cost_mode: bool,
+    /// Whether the run has reservations, a signal, the forecast, Spot risk and launches in a zone.
+    pub looks_ahead: bool,
 }
 
 impl RandomCluster {
@@ -138,6 +143,18 @@ impl RandomCluster {
         self.add_flags(&format!("--cost-mode={}", random.pick(&["gentle", "full"])));
         self.add(small(SPREAD, 6).requests("cpu: 300m").spread_over_zones(1));
         self.workloads.push(SPREAD.into());
+    }
+
+    /// Turns on all that has room before the pods arrive, and adds a workload that needs a certain zone.
+    pub fn look_ahead(&mut self, random: &Random) {
+        self.features.looks_ahead = true;
+        self.add_flags(&format!("--signal=cpu={SIGNAL} --forecast"));
+        if self.is_on_aws() {
+            self.add_flags("--spot-risk --launch-in-zone");
+            let selector = format!("nodeSelector: {{{}: {}}}", keys::ZONE, random.pick(&ZONES));
+            self.add(small(ZONAL, 0).spec(&selector));
+            self.workloads.push(ZONAL.into());
+        }
     }
 
     /// Picks an expander, and sets timers short enough for a run to meet them all.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tideline_core::model::{Name, Time};
 use tideline_core::planner::{Action, Notice};
 
+use super::ahead;
 use super::invariants::{Invariant, Violation};
 use super::random_cluster::{Features, ODD};
 use crate::START;
@@ -32,6 +33,10 @@ pub struct ScaleUpChecker {
     pub restarts: Vec<Time>,
     /// The pods of all ProvisioningRequests so far.
     pub requested_pods: usize,
+    /// The most replicas that a reservation has asked for.
+    pub reserved_pods: usize,
+    /// The highest total that a reservation or the signal has asked for.
+    pub wanted_cores: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,14 +113,16 @@ impl ScaleUpChecker {
         let heaviest = template.machines.iter().map(|machine| machine.weight).max().unwrap();
         let is_young = |launched: Time| launched > START && now < launched + group.spec.boot_time / 2;
         let coming = ((desired - group.filled()) / heaviest) as usize
-            + group.active().filter(|server| is_young(server.launched)).count();
+            + group.active().filter(|server| is_young(server.launched) && server.failure.is_none()).count();
 
         // Each watch lags by itself, so the planner can see pods that have gone beside a drain that began later.
         let peak = |count: fn(&Demand) -> usize| self.demand.iter().map(|(_, demand)| count(demand)).max().unwrap_or(0);
         let pods = peak(|demand| demand.pending_pods)
             + peak(|demand| demand.displaced_pods)
             + self.requested_pods
-            + features.buffer_pods;
+            + features.buffer_pods
+            + self.reserved_pods
+            + if features.looks_ahead { ahead::FORECAST_PODS } else { 0 };
         let millicores = self.demand.iter().map(|(_, demand)| demand.millicores).max().unwrap_or(0);
         let is_still_owed = |asked: Time| self.last_filled.get(name).is_none_or(|filled| *filled <= asked);
         let allowed = self.allowed.get(name).into_iter().flatten();
@@ -126,6 +133,7 @@ impl ScaleUpChecker {
         // A pod may need one node in each of the group's zones before one lands in the right one.
         let explained = tries * pods * template.zones.len()
             + nodes_to_even_out_zones(group, |launched| !is_young(launched))
+            + nodes_for_total(self.wanted_cores, group)
             + allowed.map(|(_, count)| count).sum::<usize>()
             + features.headroom.map_or(0, |percent| nodes_for_headroom(percent, millicores, group));
         Invariant::NoDuplicateScaleUp.violated_by((coming > explained).then_some((action, coming, explained)), world)
@@ -145,8 +153,16 @@ fn nodes_to_even_out_zones(group: &ScalingGroup, counts: impl Fn(Time) -> bool) 
 
 /// The most nodes of this group that the headroom for all pods could take, if there were none.
 fn nodes_for_headroom(percent: u32, requested: i64, group: &ScalingGroup) -> usize {
-    let machines = group.spec.template.machines.iter().map(|machine| machine.allocatable["cpu"]);
-    let smallest = machines.chain(group.spec.real.allocatable.get("cpu").copied()).min().unwrap();
+    let smallest = least_millicores(group);
     // Daemons take up to a quarter of each new node, and call for headroom themselves.
     2 + (2 * requested * i64::from(percent) / i64::from(100 - percent) / smallest) as usize
+}
+
+fn nodes_for_total(cores: usize, group: &ScalingGroup) -> usize {
+    (1000 * cores).div_ceil(least_millicores(group) as usize)
+}
+
+fn least_millicores(group: &ScalingGroup) -> i64 {
+    let machines = group.spec.template.machines.iter().map(|machine| machine.allocatable["cpu"]);
+    machines.chain(group.spec.real.allocatable.get("cpu").copied()).min().unwrap()
 }

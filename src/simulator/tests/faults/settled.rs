@@ -82,7 +82,10 @@ fn could_cancel_owed_capacity(group: &ScalingGroup, features: &Features, world: 
         kube.pending().any(|pod| !pod.name.starts_with(ODD)) || features.headroom.is_some() || features.buffer_pods > 0;
     let is_to_be_replaced = |server: &Server| {
         let node = kube.model.node_id(&server.node).and_then(|id| kube.model.slots()[id].node.as_deref());
-        server.instance.drifted || server.warned || node.is_some_and(|node| node.replacement_requested)
+        server.instance.drifted
+            || server.warned
+            || server.is_at_risk
+            || node.is_some_and(|node| node.replacement_requested)
     };
     let awaits_a_replacement = group.active().any(is_to_be_replaced);
     let cordons_hold = !kube.model.pods().any(|pod| pod.name.starts_with(TOLERANT));

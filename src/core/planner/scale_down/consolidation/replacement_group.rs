@@ -31,8 +31,9 @@ pub(super) struct Growth<'a> {
 impl<'p, 'a> ReplacementGroup<'p, 'a> {
     /// Returns `None` if the group has neither idle nor new nodes to provide.
     pub fn new(scan: &ScanState<'p, 'a>, group: usize, idle: Vec<PricedNode<'p, 'a>>) -> Option<Self> {
-        let growable = scan.replacements.growable_group(group).ok().cloned();
-        let node_price = scan.price_of_next_node(group);
+        let source = &scan.groups[group];
+        let growable = scan.replacements.growable_group(group).ok().filter(|_| !source.is_avoided()).cloned();
+        let node_price = scan.price_of_next_node(group).map(|price| source.with_spot_risk(price));
         let growth = growable.zip(node_price).map(|(growable, node_price)| Growth { growable, node_price });
         let free = match idle.first() {
             Some(node) => scan.sandbox.free(node.candidate.member.id).clone(),

@@ -209,13 +209,13 @@ impl<'s, 'p, 'a> Search<'s, 'p, 'a> {
         let sandbox = &mut *self.scan.sandbox;
         if without_room.is_empty()
             && saves_enough(self.settings, before, 0.0)
-            && self.limits.headroom.holds_without(&loads, &[])
+            && self.limits.headroom.check_without(&loads, &[]).is_ok()
             && schedule_in_both_orders(sandbox, &pods, &destinations).is_ok()
         {
             return Some(Solution { replacement: None });
         }
         let mut options = self.replacement_options(removed, &without_room, before);
-        options.retain(|option| self.limits.headroom.holds_without(&loads, &self.loads(*option)));
+        options.retain(|option| self.limits.headroom.check_without(&loads, &self.loads(*option)).is_ok());
         options.retain(|option| self.is_worth_its_evictions(removed, Some(*option)));
         let mut options = options.into_iter().take(MAX_SIMULATED_REPLACEMENTS);
         let replacement = options.find(|option| self.try_replacement(*option, &pods, &destinations))?;

@@ -1,0 +1,94 @@
+//! Reservations and signals, with the RBAC of Cluster Autoscaler's chart.
+
+use std::time::Duration;
+
+use tideline_lab::{Group, Prometheus, Samples, Workload};
+
+use crate::controls::User;
+use crate::inspecting::says;
+use crate::support::*;
+
+#[test]
+fn a_reservation_brings_its_nodes_serves_its_pods_and_goes_when_it_is_cancelled_or_ends() {
+    let world = world();
+    let nodes = world.add_group(Group::new("workers", "m5.xlarge").size(1));
+    world.deploy_on(&nodes[0], Workload::deployment("web", 1, "500m").one_to_a_node());
+    let (user, admin) = (User::on_call(&world), User(world.control_plane.admin_kubeconfig()));
+    let tideline = start(&world, &[]);
+    tideline.let_scan(2);
+    let has_nodes = |count| world.aws.desired("workers") == count;
+
+    // One for tomorrow is priced at once, and adds nothing yet.
+    let tomorrow = (jiff::Timestamp::now() + Duration::from_hours(24)).strftime("%FT%R");
+    let later = format!("reserve deployment/web --from {tomorrow} --for 2h --reason sale");
+    admin.expect("reserve deployment/wbe --replicas 3 --for 1h", 1, &["there is no Deployment \"wbe\""]);
+    admin.expect(&format!("{later} --replicas 500"), 1, &["cannot be met in full", "max node group size reached"]);
+    let priced = ["it adds 4 nodes, for $0.77 an hour and $1.60 in all", "This replaces", "taken as UTC"];
+    admin.expect(&format!("{later} --replicas 5"), 0, &priced);
+    assert_eq!(sizes_asked(&world, "workers"), [0; 0]);
+
+    // Each replica needs a node of its own, although all would fit on one.
+    user.expect("reserve deployment/web -n default --replicas 3 --for 1h", 0, &["it adds 2 nodes"]);
+    tideline.until("the room is ready", || tideline.metric("nodes_count", &[("state", "ready")]) == Some(3.0));
+    tideline.let_scan(6);
+    user.expect("status", 0, &["3 replicas of Deployment default/web", "its room is ready"]);
+    says(&invocation(&world, &[]), &["plan"], "Nothing to add or remove. Room held ahead:");
+    assert_eq!(tideline.metric("tideline_reservations", &[("state", "in_force")]), Some(2.0));
+    world.scale("web", 3);
+    tideline.until("the pods run", || world.running("web") == 3);
+    assert_eq!(sizes_asked(&world, "workers"), [3]);
+
+    world.scale("web", 1);
+    user.expect("reserve deployment/web --namespace default --cancel", 0, &["is cancelled"]);
+    tideline.until("its nodes go", || has_nodes(1));
+
+    user.expect("reserve --cpu 7 --group workers --for 30s", 0, &["7 CPUs in group workers", "it adds 1 node"]);
+    tideline.until("a node comes", || has_nodes(2));
+    expect_event(&world, "ControlEnded", "ConfigMap", "tideline-controls", "has expired");
+    tideline.until("it goes by itself", || has_nodes(1));
+    world.assert_no_harm();
+}
+
+#[test]
+#[ignore = "needs promtool and prometheus"]
+fn promtool_fills_a_prometheus_whose_signal_adds_nodes_and_is_held_when_it_fails() {
+    let world = world();
+    world.add_group(Group::new("workers", "m5.xlarge").size(1));
+    let mut samples = Samples::default();
+    let now = jiff::Timestamp::now().as_second();
+    for (queue, jobs) in [("video", 3.0), ("mail", 2.0)] {
+        samples.add("queued_jobs", &format!(r#"queue="{queue}""#), [(now - 60, jobs)]);
+    }
+    let prometheus = Prometheus::start(samples);
+    let url = format!("--prometheus-url={}", prometheus.url);
+    let authority = format!("--prometheus-ca-file={}", prometheus.authority.display());
+    let works = r#"--signal=cpu=2 * sum(last_over_time(queued_jobs{queue=~"video|mail"}[1h]));group=workers"#;
+    let faulty = [
+        ("--signal=cpu=sum(queued_jbos)", "its query has no result"),
+        ("--signal=cpu=last_over_time(queued_jobs[1h])", "its query gives 2 series"),
+        ("--signal=cpu=0/0", "its value is NaN"),
+        ("--signal=cpu=10000", "check its unit"),
+        ("--signal=memory=sum(", "parse error"),
+    ];
+    let flags = [&[&url, &authority, works][..], &faulty.map(|(flag, _)| flag)].concat();
+    says(
+        &invocation(&world, &[]),
+        &[&["plan", Group::DISCOVERY_FLAG], &flags[..]].concat(),
+        "workers 2 1 -> 3 +$0.384 for a signal",
+    );
+
+    let tideline = start(&world, &flags);
+    tideline.until("ten CPUs are ready", || tideline.metric("nodes_count", &[("state", "ready")]) == Some(3.0));
+    assert_eq!(tideline.metric("tideline_signal_total", &[("signal", "1"), ("node_group", "workers")]), Some(10.0));
+    for (_, warning) in faulty {
+        tideline.until(warning, || tideline.log().contains(warning));
+    }
+    User::on_call(&world).expect("status", 0, &["signal 1 (cpu in group workers) asks for 10 CPUs", "has no result"]);
+
+    drop(prometheus);
+    tideline.until("it is held", || tideline.log().contains("is held at 10 CPUs for now"));
+    tideline.let_scan(6);
+    assert_eq!(tideline.metric("tideline_signal_failing", &[("signal", "1")]), Some(1.0));
+    assert_eq!((sizes_asked(&world, "workers"), world.aws.desired("workers")), (vec![3], 3));
+    says(&invocation(&world, &[]), &["nodes", "--all"], "signal");
+}
