@@ -55,7 +55,8 @@ struct SavedState {
 
 impl SavedState {
     /// Drops a part of what is easiest to do without. Returns false if only the last writes to the groups, and what
-    /// has a limit of its own, are left. `has_nodes` says whether a group has nodes, from which its shape can be learned again.
+    /// has a limit of its own, are left. `has_nodes` says whether a group has nodes, from which its shape can be
+    /// learned again.
     fn shrink(&mut self, has_nodes: impl Fn(&Name) -> bool) -> bool {
         if self.hints.take().is_some() || self.scale_down.drop_progress() {
             return true;

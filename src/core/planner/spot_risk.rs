@@ -20,7 +20,8 @@ const AVOIDANCE_TIME: Duration = Duration::from_mins(10);
 const HALF_LIFE: Duration = Duration::from_hours(7 * 24);
 /// A group starts as if it had run for this many node-hours without an interruption, so that the first weighs little.
 const PRIOR_NODE_HOURS: f64 = 100.0;
-/// Without an `--eviction-price` in running time, an interruption is taken to cost as much as the node does in this time.
+/// Without an `--eviction-price` in running time, an interruption is taken to cost as much as the node does in this
+/// time.
 const DEFAULT_LOSS: Duration = Duration::from_hours(1);
 /// A longer gap between scans was an outage, in which interruptions went unseen.
 const MAX_COUNTED_GAP: Duration = Duration::from_mins(10);

@@ -92,7 +92,8 @@ impl ScalingGroup {
         false
     }
 
-    /// Launches the first type that the zone has, and returns the instance's id. Otherwise it returns the first failure.
+    /// Launches the first type that the zone has, and returns the instance's id. Otherwise it returns the first
+    /// failure.
     pub(super) fn launch_in(
         &mut self,
         zone: &str,

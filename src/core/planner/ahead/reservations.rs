@@ -11,7 +11,8 @@ use crate::planner::groups::{Group, Groups};
 use crate::planner::headroom::{Asker, Headroom};
 use crate::planner::types::{Outbox, Purpose, ReservationEstimate};
 
-/// Nodes are ordered two boot times before the start, so that a failed launch can be made up for, and at least this early.
+/// Nodes are ordered two boot times before the start, so that a failed launch can be made up for, and at least this
+/// early.
 const MIN_LEAD: Duration = Duration::from_mins(5);
 /// How often the estimate of a reservation that has not begun is made again.
 const ESTIMATE_INTERVAL: Duration = Duration::from_mins(5);

@@ -135,7 +135,8 @@ impl<'a> Orchestrator<'_, 'a> {
         let nodes = needed.min((growable.max - growable.target) / growable.shape.weight);
         let [cpu_millis, memory_bytes, gpus] =
             scope.shortfall().map(|lacking| (lacking * f64::from(nodes) / f64::from(needed)) as i64);
-        // The expanders know no GPUs. With a core standing for each, they choose by the price of a GPU, or the least waste.
+        // The expanders know no GPUs. With a core standing for each, they choose by the price of a GPU, or the least
+        // waste.
         let cpu_millis = cpu_millis + 1000 * gpus;
         Some(Estimate { nodes, pods: 1, requested: Size { cpu_millis, memory_bytes }, expected_work: None })
     }

@@ -1,7 +1,7 @@
 //! Holds room for the rise in requests that `--forecast` expects.
 //!
-//! The room is held by fake pods like the cluster's own replicas, in proportion to what those request. So it is on nodes
-//! that such pods can use, and gaps that are too small for a pod do not count as room.
+//! The room is held by fake pods like the cluster's own replicas, in proportion to what those request. So it is on
+//! nodes that such pods can use, and gaps that are too small for a pod do not count as room.
 
 mod series;
 
@@ -70,8 +70,8 @@ impl Forecast {
             created: *self.rising_since.get_or_insert(now),
             purpose: Purpose::Forecast,
         };
-        // Nodes are ordered only just before a slot. Other pods soon scatter over a new node, so ordering again whenever
-        // the fake pods no longer fit would add one node after another.
+        // Nodes are ordered only just before a slot. Other pods soon scatter over a new node, so ordering again
+        // whenever the fake pods no longer fit would add one node after another.
         let usable = if slot_of(now + lead) > slot_of(now) { UsableNodes::New } else { UsableNodes::Upcoming };
         sets.add(origin, &self.copies_for(rise), usable, Fit::AsManyAsPossible);
     }
