@@ -44,17 +44,7 @@ fn compare(weeks: Vec<Week>) {
     };
     let scenarios = [save_as(7), save_as(14)];
     let (plain, forecast) = (second_week(&scenarios, "--forecast=false"), second_week(&scenarios, "--forecast"));
-    let (mut cheaper, mut flat_waits) = (plain, plain.waits);
-    for percent in HEADROOMS.into_iter().filter(|_| forecast.cost > plain.cost) {
-        let flat = second_week(&scenarios, &format!("--headroom={percent}%"));
-        let share = ((forecast.cost - cheaper.cost) / (flat.cost - cheaper.cost)).clamp(0.0, 1.0);
-        flat_waits =
-            if flat.cost >= forecast.cost { cheaper.waits + share * (flat.waits - cheaper.waits) } else { flat.waits };
-        if flat.cost >= forecast.cost {
-            break;
-        }
-        cheaper = flat;
-    }
+    let flat_waits = waits_with_flat_headroom(&scenarios, plain, forecast.cost);
     let change = |waits: f64| format!("{:+.0}%", 100.0 * (waits / plain.waits - 1.0));
     println!(
         "| {} | {:.0} | {} | {:.1}% | {} |",
@@ -64,6 +54,23 @@ fn compare(weeks: Vec<Week>) {
         100.0 * (forecast.cost / plain.cost - 1.0),
         change(flat_waits)
     );
+}
+
+/// Interpolates between the two steps of headroom whose costs are on either side of `cost`. `plain` has no headroom.
+fn waits_with_flat_headroom(scenarios: &[Vec<PathBuf>; 2], plain: Figures, cost: f64) -> f64 {
+    if cost <= plain.cost {
+        return plain.waits;
+    }
+    let mut cheaper = plain;
+    for percent in HEADROOMS {
+        let flat = second_week(scenarios, &format!("--headroom={percent}%"));
+        if flat.cost >= cost {
+            let share = (cost - cheaper.cost) / (flat.cost - cheaper.cost);
+            return cheaper.waits + share * (flat.waits - cheaper.waits);
+        }
+        cheaper = flat;
+    }
+    cheaper.waits
 }
 
 /// A run repeats exactly, so the second week is what two weeks have more than the first.

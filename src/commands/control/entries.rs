@@ -87,9 +87,9 @@ impl Entries {
         &mut self,
         control: &Control,
         reports: &[ControlReport],
-        is_corrected: impl Fn(&Control) -> bool,
+        corrects: fn(&Control, &Control) -> bool,
     ) -> Result<Entry> {
-        match self.open(reports).into_iter().find(|earlier| is_corrected(&earlier.control)) {
+        match self.open(reports).into_iter().find(|earlier| corrects(control, &earlier.control)) {
             Some(earlier) => self.set(&earlier.key, Control { origin: earlier.control.origin, ..control.clone() }),
             None => self.add(control.clone()),
         }

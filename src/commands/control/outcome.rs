@@ -79,8 +79,10 @@ impl Standing {
 
     /// A reservation's estimate may come a scan after its first report.
     pub fn is_confirmed(&self) -> bool {
-        let needs_estimate = matches!(self.control.request, Request::Reserve(_)) && self.estimate.is_none();
-        self.state.is_some_and(|state| !(state == ControlState::InForce && needs_estimate))
+        match (self.state, &self.control.request) {
+            (Some(ControlState::InForce), Request::Reserve(_)) => self.estimate.is_some(),
+            (state, _) => state.is_some(),
+        }
     }
 
     /// What a drain that is not over is doing, or waits for.

@@ -25,16 +25,8 @@ pub async fn pause(
     let until = duration.map(|duration| Time::from_seconds((now() + duration).seconds() + 1));
     let controls =
         Vec::from_iter(covered.into_iter().map(|group| session.control(Request::Pause { scope, group, until })));
-    let before = session.store.entries.open(&session.reports);
-    session.edit(|entries, reports| controls.iter().map(|control| begin(entries, control, reports)).collect()).await?;
-
-    let mut outcome = session.confirm().await;
-    for earlier in before.iter().filter(|earlier| session.own().iter().any(|own| own.key == earlier.key)) {
-        outcome.advise(format!("This replaces {}.", earlier.control));
-    }
-    if outcome.has(ControlState::Expired) {
-        outcome.fail(Verdict::Failed, "its end has passed by the autoscaler's clock; check this machine's".into());
-    } else if outcome.has(ControlState::Blocked) {
+    let mut outcome = session.add_or_correct(&controls, corrects).await?;
+    if outcome.has(ControlState::Blocked) {
         outcome.fail(Verdict::Failed, "check the name of the group".into());
     }
     let flags = String::from_iter(groups.iter().map(|group| format!(" --group {}", quoted(group))));
@@ -48,10 +40,9 @@ pub async fn pause(
     Ok(outcome)
 }
 
-/// Adds a pause. If its author repeats a pause, that changes its end. Anybody else's pause holds beside it.
-fn begin(entries: &mut Entries, control: &Control, reports: &[ControlReport]) -> Result<Entry> {
-    let is_repeated = |earlier: &Control| subject(earlier) == subject(control) && control.is_by_the_author_of(earlier);
-    entries.add_or_correct(control, reports, is_repeated)
+/// If its author repeats a pause, that changes its end. Anybody else's pause holds beside it.
+fn corrects(control: &Control, earlier: &Control) -> bool {
+    subject(earlier) == subject(control) && control.is_by_the_author_of(earlier)
 }
 
 pub async fn resume(session: &mut Session<'_>, scope: PauseScope, typed_groups: &[String]) -> Result<Outcome> {
@@ -193,7 +184,7 @@ mod tests {
         ] {
             let mut entries = entries(&[("pause-scale-up", "{pause: scale-up, by: alice, reason: sale}")]);
             let text = format!("{{pause: scale-up, until: '2030-01-01T00:00:00Z', {origin}}}");
-            begin(&mut entries, &serde_saphyr::from_str(&text).unwrap(), &[]).unwrap();
+            entries.add_or_correct(&serde_saphyr::from_str(&text).unwrap(), &[], corrects).unwrap();
             assert_eq!(in_force(&entries), expected, "{origin}");
         }
     }

@@ -26,20 +26,12 @@ pub async fn reserve(session: &mut Session<'_>, reserved: &Reserved, period: Per
     ensure!(until > now(), "the reservation would end at {until}, which has passed; check the date and the zone");
     let cancel = session.suggest(&format!("reserve{} --cancel", as_arguments(&room)));
     let control = session.control(Request::Reserve(Reservation { room, from: period.from, until }));
-    let before = session.store.entries.open(&session.reports);
-    session.edit(|entries, reports| Ok(vec![begin(entries, &control, reports)?])).await?;
-
-    let mut outcome = session.confirm().await;
-    for earlier in before.iter().filter(|earlier| session.own().iter().any(|own| own.key == earlier.key)) {
-        outcome.advise(format!("This replaces {}.", earlier.control));
-    }
+    let mut outcome = session.add_or_correct(&[control], corrects).await?;
     if let Some(estimate) = outcome.controls[0].estimate.clone() {
         let verdict = if outcome.has(ControlState::Blocked) { "" } else { " The groups' maxima allow that." };
         outcome.advise(format!("As the cluster is now, {estimate}.{verdict}"));
     }
-    if outcome.has(ControlState::Expired) {
-        outcome.fail(Verdict::Failed, "its end has passed by the autoscaler's clock; check this machine's".into());
-    } else if outcome.has(ControlState::Blocked) {
+    if outcome.has(ControlState::Blocked) {
         outcome.fail(Verdict::Failed, "it stands, and gets as much room as the groups can give".into());
     }
     outcome.advise(format!("To end it sooner, run {cancel}."));
@@ -76,22 +68,18 @@ pub async fn cancel(session: &mut Session<'_>, reserved: &Reserved) -> Result<Ou
     Ok(outcome)
 }
 
-/// Adds a reservation. If the same user reserves the same thing for an overlapping time, that corrects the earlier one.
-fn begin(entries: &mut Entries, control: &Control, reports: &[ControlReport]) -> Result<Entry> {
+/// If its author reserves the same thing for an overlapping time, that corrects the earlier reservation.
+fn corrects(control: &Control, earlier: &Control) -> bool {
+    let Some((old, new)) = reservation(earlier).zip(reservation(control)) else { return false };
     let resources = |room: &Room| match room {
         Room::Totals { totals, .. } => Vec::from_iter(totals.iter().map(|total| total.resource)),
         Room::Replicas { .. } => Vec::new(),
     };
-    let begins_before_the_end = |one: &Reservation, other: &Reservation| one.from.is_none_or(|from| from < other.until);
-    let is_corrected = |earlier: &Control| {
-        let Some((old, new)) = reservation(earlier).zip(reservation(control)) else { return false };
-        control.is_by_the_author_of(earlier)
-            && old.room.has_the_subject_of(&new.room)
-            && resources(&old.room) == resources(&new.room)
-            && begins_before_the_end(old, new)
-            && begins_before_the_end(new, old)
-    };
-    entries.add_or_correct(control, reports, is_corrected)
+    let overlaps = old.from.is_none_or(|from| from < new.until) && new.from.is_none_or(|from| from < old.until);
+    control.is_by_the_author_of(earlier)
+        && old.room.has_the_subject_of(&new.room)
+        && resources(&old.room) == resources(&new.room)
+        && overlaps
 }
 
 fn reservation(control: &Control) -> Option<&Reservation> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tideline_cloudprovider::NodeMatching;
 use tideline_core::explain::span;
 use tideline_core::model::{CONTROLS_REPORT_KEY, Control, Origin, Request, Time};
-use tideline_core::planner::{ControlReport, PublishedControls};
+use tideline_core::planner::{ControlReport, ControlState, PublishedControls};
 use tideline_input::flags::{ControlCommand, Invocation};
 use tideline_output::print_notes;
 use tokio::time::{Instant, sleep};
@@ -132,6 +132,28 @@ impl<'a> Session<'a> {
         outcome
             .advise(format!("The change stays in {}, and takes effect once a Tideline reads it.", self.store.place()));
         outcome
+    }
+
+    /// Writes pauses or reservations, and waits for their confirmation. A control replaces the open entry that it
+    /// `corrects`, if there is one.
+    pub async fn add_or_correct(
+        &mut self,
+        controls: &[Control],
+        corrects: fn(&Control, &Control) -> bool,
+    ) -> Result<Outcome> {
+        let before = self.store.entries.open(&self.reports);
+        self.edit(|entries, reports| {
+            controls.iter().map(|control| entries.add_or_correct(control, reports, corrects)).collect()
+        })
+        .await?;
+        let mut outcome = self.confirm().await;
+        for earlier in before.iter().filter(|earlier| self.own.iter().any(|own| own.key == earlier.key)) {
+            outcome.advise(format!("This replaces {}.", earlier.control));
+        }
+        if outcome.has(ControlState::Expired) {
+            outcome.fail(Verdict::Failed, "its end has passed by the autoscaler's clock; check this machine's".into());
+        }
+        Ok(outcome)
     }
 
     /// Says why a controller has not confirmed an edit. `last_write` is that of the status before the edit.

@@ -1,16 +1,10 @@
 //! Reservations, signals, the forecast and Spot risk. A feature that is off has no series.
 
-use std::sync::atomic::AtomicU64;
-
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tideline_core::model::Request;
 use tideline_core::planner::{ControlState, Report};
 
-use super::{Labels, labels};
-
-type Values = Family<Labels, Gauge<f64, AtomicU64>>;
+use super::{FloatGauges, Labels, labels, register_gauges};
 
 const GAUGES: [(&str, &str); 9] = [
     ("reservations", "Reservations that are not over, by whether the groups can meet them"),
@@ -25,21 +19,17 @@ const GAUGES: [(&str, &str); 9] = [
 ];
 
 /// These metrics are Tideline's own, and carry its prefix. They are in the order of [`GAUGES`].
-pub(super) struct Ahead([Values; 9]);
+pub(super) struct Ahead([FloatGauges; 9]);
 
 impl Ahead {
     pub fn new(registry: &mut Registry) -> Self {
-        Self(GAUGES.map(|(name, help)| {
-            let family = Values::default();
-            registry.register(name, help, family.clone());
-            family
-        }))
+        Self(register_gauges(registry, GAUGES))
     }
 
     pub fn on_report(&self, report: &Report) {
-        self.0.iter().for_each(Values::clear);
+        self.0.iter().for_each(FloatGauges::clear);
         let [reservations, total, failing, score, trusted, rise, rate, placement_score, avoided] = &self.0;
-        let set = |family: &Values, labels: &Labels, value: Option<f64>| {
+        let set = |family: &FloatGauges, labels: &Labels, value: Option<f64>| {
             if let Some(value) = value {
                 family.get_or_create(labels).set(value);
             }

@@ -1,19 +1,14 @@
 //! What the nodes cost. Cluster Autoscaler has no such metrics, so these carry Tideline's own prefix.
 
-use std::sync::atomic::AtomicU64;
-
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tideline_cloudprovider::CapacityType;
 use tideline_core::explain::rounded;
 use tideline_core::planner::{InterruptionKind, Notice, Report};
 
 use super::spend::SpendCounters;
-use super::{Labels, labels};
-
-type Values = Family<Labels, Gauge<f64, AtomicU64>>;
+use super::{FloatGauges, Labels, labels, register_gauges};
 
 const GIB: f64 = (1u64 << 30) as f64;
 const GAUGES: [(&str, &str); 6] = [
@@ -29,7 +24,7 @@ const GAUGES: [(&str, &str); 6] = [
 pub(super) struct Cost {
     pub registry: Registry,
     pub spend: SpendCounters,
-    gauges: [Values; GAUGES.len()],
+    gauges: [FloatGauges; GAUGES.len()],
     interruptions: Family<Labels, Counter>,
 }
 
@@ -38,11 +33,7 @@ impl Cost {
         let mut registry = Registry::with_prefix("tideline");
         let interruptions = Family::default();
         registry.register("interruptions", "Nodes that AWS has said it will take away", interruptions.clone());
-        let gauges = GAUGES.map(|(name, help)| {
-            let family = Values::default();
-            registry.register(name, help, family.clone());
-            family
-        });
+        let gauges = register_gauges(&mut registry, GAUGES);
         Self { spend: SpendCounters::new(&mut registry), registry, gauges, interruptions }
     }
 
@@ -60,9 +51,9 @@ impl Cost {
     pub fn on_report(&mut self, report: &Report) {
         self.spend.on_report(report);
         let Some(spend) = &report.spend else { return };
-        self.gauges.iter().for_each(Values::clear);
+        self.gauges.iter().for_each(FloatGauges::clear);
         let [by_group, unrequested, per_core, per_gib, unpriced, age] = &self.gauges;
-        let set = |values: &Values, labels: Labels, value: f64| {
+        let set = |values: &FloatGauges, labels: Labels, value: f64| {
             if value.is_finite() {
                 values.get_or_create(&labels).set(rounded(value));
             }

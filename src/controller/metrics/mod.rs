@@ -13,12 +13,13 @@ mod spend;
 mod waits;
 mod writes;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets_range};
 use prometheus_client::registry::Registry;
 use tideline_core::model::{Cluster, Time};
@@ -43,9 +44,19 @@ const PREFIX: &str = "cluster_autoscaler";
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram>;
+type FloatGauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
+}
+
+/// Registers a family of gauges for each name and its help, and returns them in that order.
+fn register_gauges<const N: usize>(registry: &mut Registry, gauges: [(&str, &str); N]) -> [FloatGauges; N] {
+    gauges.map(|(name, help)| {
+        let family = FloatGauges::default();
+        registry.register(name, help, family.clone());
+        family
+    })
 }
 
 /// Every metric. The leader's loop updates them, and the HTTP server renders them.
