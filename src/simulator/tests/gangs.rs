@@ -76,6 +76,14 @@ fn a_task_that_must_run_is_not_crowded_out_by_members_that_could_wait() {
 }
 
 #[test]
+fn a_gang_that_needs_a_failing_group_gets_no_other_node_again_until_that_group_delivers() {
+    let setup = group("a", "max: 2").group("b", "max: 1, outages: [{until: 3h}]");
+    let mut run = gang_of(setup, 3, 3).after("170m");
+    assert_eq!((run.launched(), run.sizes()[0], run.pending()), (2, 0, 3));
+    assert_eq!((run.wait("1h").sizes(), run.launched(), run.pending()), (vec![2, 1], 5, 0));
+}
+
+#[test]
 fn two_gangs_do_not_split_what_only_one_can_use() {
     let second = gang_of(group("a", "max: 5"), 3, 3)
         .with(pod_group("tune", "minMember: 3"))

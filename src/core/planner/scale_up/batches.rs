@@ -9,10 +9,11 @@
 use rand_chacha::ChaCha8Rng;
 
 use super::orchestrator::Orchestrator;
-use super::{Hints, Placements};
-use crate::model::{Name, Node, NodeId, Pod, Resources, keys};
+use super::{Hints, PlacedPod, Placements};
+use crate::model::{HashSet, Name, Node, NodeId, Pod, Resources, keys};
 use crate::planner::context::ScanContext;
 use crate::planner::demand::{BatchResult, Pending, PodBatch, UsableNodes};
+use crate::planner::types::Purpose;
 use crate::scheduler::{Packer, Sandbox};
 
 /// A batch is tried in at most this many topology domains.
@@ -86,13 +87,14 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
         let checkpoint = self.orchestrator.checkpoint();
         if batch.minimum.pods > 0 {
             self.orchestrator.suspend_pacing();
-            let unpaced = self.attempt(pods, batch.usable_nodes, ready_nodes);
+            let mut unpaced = self.attempt(pods, batch.usable_nodes, ready_nodes);
             let is_met = batch.minimum.is_met_by(unpaced.placed_pods.iter().map(|placed| placed.pod));
             let awaits_a_trial = batch.usable_nodes == UsableNodes::New
                 && unpaced.pod_groups.iter().any(|pod_group| self.orchestrator.trials.is_awaited_by(pod_group));
             let no_scale_ups =
                 if is_met { Vec::new() } else { self.orchestrator.explain(self.sandbox, &unpaced.pod_groups) };
             if is_met && self.orchestrator.resume_pacing(&checkpoint, &unpaced.new_nodes) {
+                self.wait_for_doubtful_nodes(batch, &mut unpaced);
                 return self.commit(batch, unpaced);
             }
             let domain = self.domain_of(&unpaced);
@@ -114,6 +116,31 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
         }
         let paced = self.attempt(pods, batch.usable_nodes, ready_nodes);
         self.commit(batch, paced)
+    }
+
+    /// If a gang cannot start without nodes of a group that has already failed it, only those are ordered for now. The
+    /// others would stand idle after each further failure. They still count against the limits, so that the gang can
+    /// have them later.
+    fn wait_for_doubtful_nodes(&mut self, batch: &PodBatch, attempt: &mut Placements<'a>) {
+        if batch.purpose != Purpose::Pods {
+            return;
+        }
+        let Orchestrator { context, groups, .. } = *self.orchestrator;
+        for new_node in &attempt.new_nodes {
+            self.placements.note_if_doubtful(new_node.upcoming, groups, context);
+        }
+        let doubtful_nodes = &self.placements.doubtful_nodes;
+        let is_at_risk = |placed: &&PlacedPod| {
+            doubtful_nodes.get(&placed.node).is_some_and(|failed_at| placed.pod.created <= *failed_at)
+        };
+        let safe_pods = attempt.placed_pods.iter().filter(|placed| !is_at_risk(placed)).map(|placed| placed.pod);
+        if batch.minimum.is_met_by(Vec::from_iter(safe_pods).into_iter()) {
+            return;
+        }
+        let put_off =
+            attempt.new_nodes.extract_if(.., |new_node| !doubtful_nodes.contains_key(&new_node.upcoming.node));
+        let put_off = HashSet::from_iter(put_off.map(|new_node| new_node.upcoming.node));
+        attempt.placed_pods.retain(|placed| !put_off.contains(&placed.node));
     }
 
     /// The domain of the first pod that was placed and that those left over would have had to join.
