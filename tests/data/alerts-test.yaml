@@ -33,6 +33,32 @@ tests:
     promql_expr_test:
       - {expr: 'max_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
 
+  - name: a blocked reservation and a failing signal are reported, but not a short failure, nor what a dry run sees
+    interval: 1m
+    input_series:
+      - {series: 'tideline_leader{cluster="a", instance="1", dry_run="false"}', values: 1x20}
+      - {series: 'tideline_reservations{cluster="a", instance="1", state="blocked"}', values: 1x20}
+      - {series: 'tideline_signal_failing{cluster="a", instance="1", signal="1", resource="cpu"}', values: 0x17 1x3}
+      - {series: 'tideline_leader{cluster="b", instance="1", dry_run="false"}', values: 1x20}
+      - {series: 'tideline_reservations{cluster="b", instance="1", state="in_force"}', values: 2x20}
+      - {series: 'tideline_signal_failing{cluster="b", instance="1", signal="2", resource="gpu", node_group="gpus"}', values: 1x20}
+      - {series: 'tideline_leader{cluster="c", instance="dry", dry_run="true"}', values: 0x20}
+      - {series: 'tideline_reservations{cluster="c", instance="dry", state="blocked"}', values: 1x20}
+      - {series: 'tideline_signal_failing{cluster="c", instance="dry", signal="1", resource="cpu"}', values: 1x20}
+    alert_rule_test:
+      - alertname: TidelineReservationBlocked
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {cluster: a, severity: warning}
+            exp_annotations:
+              summary: A reservation cannot be met in full. Run `tideline status` to see which, and why.
+      - alertname: TidelineSignalFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {cluster: b, signal: "2", resource: gpu, node_group: gpus, severity: warning}
+            exp_annotations:
+              summary: Signal 2 holds no nodes, as it cannot be read. Run `tideline status` to see why.
+
   - name: a long pause is reported across a change of leader, but not one that has ended, nor what a dry run sees
     interval: 1m
     input_series:

@@ -105,11 +105,16 @@ fn events_and_the_status_json_give_the_reasons_and_the_monitoring_names_real_met
     assert_eq!(tideline.metric("tideline_leader", &[("dry_run", "false")]), Some(1.0));
     assert_eq!(tideline.metric("tideline_build_info", &[("version", env!("CARGO_PKG_VERSION"))]), Some(1.0));
 
-    // These exist only during troubles that this story lacks. A unit test holds them against the alerts.
+    // These exist only with troubles and features that this story lacks. Unit tests hold them against the queries.
     let rare = [
         "tideline_node_group_last_refused_write_timestamp_seconds",
         "tideline_node_group_owed_capacity_seconds",
         "tideline_paused",
+        "tideline_reservations",
+        "tideline_signal_failing",
+        "tideline_signal_total",
+        "tideline_forecast_score",
+        "tideline_spot_interruptions_per_node_hour",
     ];
     let metrics = tideline.get("/metrics").body;
     let queries = shipped_text("monitoring/alerts.yaml") + &shipped_text("monitoring/dashboard.json");

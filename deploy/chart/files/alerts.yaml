@@ -81,6 +81,26 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An entry of ConfigMap tideline-controls cannot be read. Run `tideline doctor` to see which, and why.
+      - alert: TidelineReservationBlocked
+        expr: |
+          max without (instance, pod, state) (
+            tideline_reservations{state="blocked"} > 0
+            and ignoring (state, dry_run) tideline_leader == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A reservation cannot be met in full. Run `tideline status` to see which, and why.
+      - alert: TidelineSignalFailing
+        expr: |
+          max without (instance, pod) (
+            tideline_signal_failing == 1
+            and ignoring (signal, resource, node_group, dry_run) tideline_leader == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Signal {{ $labels.signal }} holds no nodes, as it cannot be read. Run `tideline status` to see why.
       - alert: TidelineLoopStalled
         # A leader scores 1 if it has scanned in the last five minutes, and 2 if its last scan is older. Every replica
         # that was seen in the last day scores 0. An installation is well if its highest score is 1.

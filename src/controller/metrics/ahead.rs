@@ -61,3 +61,21 @@ impl Ahead {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_alerts_and_the_dashboard_read_these_gauges_by_their_names() {
+        let queries = [
+            include_str!("../../../deploy/chart/files/alerts.yaml"),
+            include_str!("../../../deploy/chart/files/dashboard.json"),
+        ];
+        let is_read = |name: &&str| queries.iter().any(|text| text.contains(&format!("tideline_{name}")));
+        assert_eq!(
+            Vec::from_iter(GAUGES.into_iter().map(|(name, _)| name).filter(is_read)),
+            ["reservations", "signal_total", "signal_failing", "forecast_score", "spot_interruptions_per_node_hour"]
+        );
+    }
+}
