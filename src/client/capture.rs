@@ -334,6 +334,9 @@ async fn read_groups(capture: &mut Capture, cloud: &dyn CloudProvider, settings:
     capture.cloud.details =
         capture.groups.iter().map(|group| (group.name.clone(), cloud.details(&group.name))).collect();
     read_activity(capture, cloud, settings).await;
+    if settings.planner.ahead.spot_risk {
+        try_a_placement_score(&capture.groups, cloud).await;
+    }
     if settings.planner.pricing.asks_the_cloud {
         read_prices(capture, cloud).await;
         read_capacity_types(capture, cloud).await;
@@ -358,6 +361,16 @@ async fn read_activity(capture: &mut Capture, cloud: &dyn CloudProvider, setting
         }
         if recycles && cloud.is_refreshing(&group.name).await == Ok(true) {
             capture.cloud.refreshing_groups.insert(group.name.clone());
+        }
+    }
+}
+
+/// Shows whether that call is allowed. The scores themselves are the controller's, from its saved state.
+async fn try_a_placement_score(groups: &[NodeGroup], cloud: &dyn CloudProvider) {
+    for group in groups.iter().filter(|group| group.spot.percent > 0) {
+        // For a group that has no score, the provider makes no call.
+        if cloud.placement_score(&group.name).await != Ok(None) {
+            return;
         }
     }
 }

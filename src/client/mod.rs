@@ -9,6 +9,7 @@ mod item_splitter;
 mod listing;
 #[cfg(feature = "clusterapi")]
 mod management;
+mod pod_templates;
 pub mod published;
 #[cfg(test)]
 mod tests;

@@ -58,7 +58,7 @@ fn answer_by_scanning(question: &Question, files: &[PathBuf], command_line: &Inv
         }
         Question::ExplainPod { name, namespace } => {
             let review = scan(None)?;
-            let pod = explain::pod(&review, &capture, wanted(name, namespace, command_line, &default_namespace))?;
+            let pod = explain::pod(&review, &capture, wanted(name, namespace, &default_namespace))?;
             explain::render(&pod, &capture, &review, &invocation)
         }
         Question::Nodes => {
@@ -67,7 +67,7 @@ fn answer_by_scanning(question: &Question, files: &[PathBuf], command_line: &Inv
         }
         Question::ExplainWorkload { kind, name, namespace } => {
             let review = scan(None)?;
-            let wanted = wanted(name, namespace, command_line, &default_namespace);
+            let wanted = wanted(name, namespace, &default_namespace);
             explain::render(&explain::workload(&review, &capture, *kind, wanted)?, &capture, &review, &invocation)
         }
         Question::ExplainGroup { name } => {
@@ -84,27 +84,17 @@ fn answer_by_scanning(question: &Question, files: &[PathBuf], command_line: &Inv
     }
 }
 
-/// The namespace of a pod or a workload is that of `-n`, or else that of `--namespace`.
-fn wanted<'a>(
-    name: &'a str,
-    namespace: &'a Option<String>,
-    command_line: &'a Invocation,
-    default_namespace: &'a str,
-) -> explain::Wanted<'a> {
-    let long_flag = command_line.is_given("namespace").then_some(command_line.settings.controller.namespace.as_str());
-    explain::Wanted { name, namespace: namespace.as_deref().or(long_flag), default_namespace }
+fn wanted<'a>(name: &'a str, namespace: &'a Option<String>, default_namespace: &'a str) -> explain::Wanted<'a> {
+    explain::Wanted { name, namespace: namespace.as_deref(), default_namespace }
 }
 
 /// Reads the input, and adds the warnings about the flags to its notes.
 fn read_input(question: &Question, files: &[PathBuf], command_line: &Invocation) -> Result<Input> {
-    // Users of kubectl write --namespace for a pod's namespace. It must not be taken for the autoscaler's then.
-    let namespace_is_the_pods = matches!(
-        question,
-        Question::ExplainPod { namespace: None, .. } | Question::ExplainWorkload { namespace: None, .. }
-    );
-    let flags = if namespace_is_the_pods { &command_line.without_flag("namespace")? } else { command_line };
-    let mut input =
-        if files.is_empty() { read_live(question, flags)? } else { Input::from_files(question, files, flags)? };
+    let mut input = if files.is_empty() {
+        read_live(question, command_line)?
+    } else {
+        Input::from_files(question, files, command_line)?
+    };
 
     let Input { capture, invocation, .. } = &mut input;
     capture.notes.extend(command_line.warnings.iter().cloned());

@@ -56,7 +56,12 @@ impl Published {
     /// there, which [`Self::absence`] tells.
     pub async fn find(invocation: &Invocation) -> Result<Self> {
         let (api, _) = Api::connect_for_a_command(invocation).await?;
-        locate::locate(&api, invocation).await
+        Self::find_through(&api, invocation).await
+    }
+
+    /// The same, with a connection that is open already.
+    pub async fn find_through(api: &Api, invocation: &Invocation) -> Result<Self> {
+        locate::locate(api, invocation).await
     }
 
     /// The provider that the controller has published, or else that of the command line.

@@ -14,7 +14,7 @@ mod store;
 mod targets;
 
 use anyhow::Result;
-use tideline_input::flags::{ControlCommand, ControlRequest, Invocation, Reserved};
+use tideline_input::flags::{ControlCommand, ControlRequest, Invocation};
 use tideline_output::{Printout, logging};
 
 use self::session::Session;
@@ -32,7 +32,6 @@ pub fn control(command: &ControlCommand, invocation: &Invocation) -> Result<Prin
 }
 
 async fn run(command: &ControlCommand, invocation: &Invocation) -> Result<Printout> {
-    let (command, invocation) = &with_the_workloads_namespace(command.clone(), invocation)?;
     let mut session = Session::open(command, invocation).await?;
     let outcome = match &command.request {
         ControlRequest::Pause { scope, groups, duration } => {
@@ -46,19 +45,4 @@ async fn run(command: &ControlCommand, invocation: &Invocation) -> Result<Printo
         ControlRequest::CancelReservations(reserved) => reserve::cancel(&mut session, reserved).await,
     }?;
     Ok(Printout { exit_code: outcome.exit_code(), ..render(&outcome, session.close().await, invocation.output)? })
-}
-
-/// Users of kubectl write `--namespace` for a workload's namespace. It is the autoscaler's only beside `-n`.
-fn with_the_workloads_namespace(
-    mut command: ControlCommand,
-    invocation: &Invocation,
-) -> Result<(ControlCommand, Invocation)> {
-    if let ControlRequest::Reserve(reserved, _) | ControlRequest::CancelReservations(reserved) = &mut command.request
-        && let Reserved::Replicas { namespace: namespace @ None, .. } = reserved
-        && invocation.is_given("namespace")
-    {
-        *namespace = Some(invocation.settings.controller.namespace.clone());
-        return Ok((command, invocation.without_flag("namespace")?));
-    }
-    Ok((command, invocation.clone()))
 }

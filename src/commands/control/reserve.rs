@@ -14,7 +14,7 @@ use crate::client::RequestClass;
 use crate::client::published::now;
 
 pub async fn reserve(session: &mut Session<'_>, reserved: &Reserved, period: Period) -> Result<Outcome> {
-    let mut room = room_of(session, reserved).await?;
+    let mut room = room_of(session, reserved);
     check_subject(session, &mut room).await?;
     let until = match period.end {
         PeriodEnd::At(until) => until,
@@ -24,7 +24,7 @@ pub async fn reserve(session: &mut Session<'_>, reserved: &Reserved, period: Per
         session.notes.push("a time without a zone is taken as UTC; add one, as in +01:00 or [Europe/Berlin]".into());
     }
     ensure!(until > now(), "the reservation would end at {until}, which has passed; check the date and the zone");
-    let cancel = session.suggest(&format!("reserve{} --cancel", as_arguments(&room)));
+    let cancel = session.suggest(&format!("reserve{} --cancel", room.subject_as_arguments(quoted)));
     let control = session.control(Request::Reserve(Reservation { room, from: period.from, until }));
     let mut outcome = session.add_or_correct(&[control], corrects).await?;
     if let Some(estimate) = outcome.controls[0].estimate.clone() {
@@ -40,7 +40,7 @@ pub async fn reserve(session: &mut Session<'_>, reserved: &Reserved, period: Per
 
 /// Ends every reservation of the workload, or of the totals of the same groups.
 pub async fn cancel(session: &mut Session<'_>, reserved: &Reserved) -> Result<Outcome> {
-    let mut room = room_of(session, reserved).await?;
+    let mut room = room_of(session, reserved);
     let names = session.published.group_names();
     let with_full_name = |room: &mut Room| {
         if let Room::Totals { group: Some(group), .. } = room {
@@ -86,20 +86,17 @@ fn reservation(control: &Control) -> Option<&Reservation> {
     if let Request::Reserve(reservation) = &control.request { Some(reservation) } else { None }
 }
 
-async fn room_of(session: &Session<'_>, reserved: &Reserved) -> Result<Room> {
-    Ok(match reserved {
+fn room_of(session: &Session<'_>, reserved: &Reserved) -> Room {
+    match reserved {
         Reserved::Totals { group, totals } => {
             Room::Totals { group: group.as_deref().map(Into::into), totals: totals.clone() }
         }
         Reserved::Replicas { kind, name, namespace, replicas } => Room::Replicas {
-            namespace: match namespace {
-                Some(namespace) => namespace.into(),
-                None => session.context_namespace().await?.into(),
-            },
+            namespace: namespace.as_ref().unwrap_or(&session.context_namespace).into(),
             workload: Scalable { kind: kind.to_string().into(), name: name.into() },
             replicas: *replicas,
         },
-    })
+    }
 }
 
 /// Refuses a mistyped name. A group gets the name that people know it by.
@@ -122,14 +119,4 @@ async fn check_subject(session: &mut Session<'_>, room: &mut Room) -> Result<()>
         }
     }
     Ok(())
-}
-
-/// The arguments of `reserve` that name the room's subject, each after a space.
-fn as_arguments(room: &Room) -> String {
-    match room {
-        Room::Replicas { namespace, workload, .. } => {
-            format!(" {}/{} -n {}", workload.kind.to_lowercase(), quoted(&workload.name), quoted(namespace))
-        }
-        Room::Totals { group, .. } => group.iter().map(|group| format!(" --group {}", quoted(group))).collect(),
-    }
 }

@@ -28,6 +28,8 @@ const RECENT: Duration = Duration::from_mins(5);
 pub struct Session<'a> {
     pub command: &'a ControlCommand,
     invocation: &'a Invocation,
+    /// The namespace of the kubeconfig's context.
+    pub context_namespace: String,
     pub published: Published,
     pub store: Store,
     /// What the controller last said of each entry.
@@ -41,25 +43,21 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub async fn open(command: &'a ControlCommand, invocation: &'a Invocation) -> Result<Self> {
-        let mut published = Published::find(invocation).await?;
-        let api = published.api.for_controls();
+        let (api, context_namespace) = Api::connect_for_a_command(invocation).await?;
+        let mut published = Published::find_through(&api, invocation).await?;
+        let api = api.for_controls();
         let mut notes = std::mem::take(&mut published.notes);
         let user = user_name(&api).await;
         let user = user.map_err(|error| notes.push(format!("the record will not say who asked: {error:#}"))).ok();
         let mut store = Store::new(api, &published.namespace);
         store.read().await?;
         let reports = read_reports(&published)?;
-        Ok(Self { command, invocation, published, store, reports, user, notes, own: Vec::new() })
+        Ok(Self { command, invocation, context_namespace, published, store, reports, user, notes, own: Vec::new() })
     }
 
     /// How the controller matches nodes to instances.
     pub fn matching(&self) -> NodeMatching {
         self.published.provider(self.invocation).capabilities().matching
-    }
-
-    /// The namespace of the kubeconfig's context.
-    pub async fn context_namespace(&self) -> Result<String> {
-        Ok(Api::connect_for_a_command(self.invocation).await?.1)
     }
 
     /// Makes a request the user's.

@@ -26,6 +26,10 @@ fn finding(ControlReport { entry, state, control, detail, .. }: &ControlReport) 
             let fix = "clear what blocks it, or take it back with `tideline drain node/NAME --cancel`";
             Status::Warning.finding(format!("{control} is blocked: {detail}"), fix)
         }
+        (ControlState::Blocked, Some(control)) if matches!(control.request, Request::Reserve(_)) => {
+            let fix = "let its groups grow, or reserve again with less or for another workload";
+            Status::Warning.finding(format!("{control} cannot be met in full: {detail}"), fix)
+        }
         (ControlState::Blocked, Some(control)) => {
             Status::Warning.finding(format!("{control} has no effect: {detail}"), mend)
         }

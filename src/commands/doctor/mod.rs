@@ -4,6 +4,7 @@ mod budgets;
 mod controls;
 pub mod finding;
 mod groups;
+mod signals;
 mod switch;
 mod templates;
 
@@ -68,6 +69,7 @@ impl Diagnosis {
             (scale_down_check, unless_no_groups(scale_down)),
             ("pdbs", budgets::check(capture, &review.cluster)),
             ("controls", controls::check(review)),
+            ("signals", signals::check(review)),
         ];
         let mut checks = Vec::new();
         for (check, mut findings) in all {

@@ -47,7 +47,7 @@ pub(super) async fn check(access: &Access, capture: &Capture, settings: &Setting
     AccessChecks {
         rbac: rbac(access, capture, settings).await,
         cloud: match settings.cloud.provider {
-            Provider::Aws if settings.cloud.names_groups() => iam(access),
+            Provider::Aws if settings.cloud.names_groups() => iam(access, settings),
             Provider::Aws => skipped("no group is named"),
             Provider::ClusterApi | Provider::ExternalGrpc => provider(access, capture, settings).await,
         },
@@ -228,7 +228,7 @@ async fn provider(access: &Access, capture: &Capture, settings: &Settings) -> Ve
 }
 
 /// Reports the calls to the cloud that were denied while the input was read.
-fn iam(access: &Access) -> Vec<Finding> {
+fn iam(access: &Access, settings: &Settings) -> Vec<Finding> {
     if let Some(error) = &access.cloud_error {
         let fix =
             "check the flags, AWS_REGION and the credentials, and that they have the policy in deploy/iam-policy.json";
@@ -244,6 +244,7 @@ fn iam(access: &Access) -> Vec<Finding> {
             "DescribeLaunchConfigurations" => ("autoscaling", "an empty group's next node cannot be predicted"),
             "DescribeLaunchTemplateVersions" => ("ec2", "an empty group's next node cannot be predicted"),
             "DescribeSpotPriceHistory" => ("ec2", "Spot prices are estimated"),
+            "GetSpotPlacementScores" => ("ec2", "--spot-risk uses no placement scores"),
             "GetProducts" => ("pricing", "built-in prices stand in"),
             "DescribeNodegroup" => {
                 ("eks", "a managed node group's upgrades go unseen, and its labels and taints are not known from zero")
@@ -252,6 +253,7 @@ fn iam(access: &Access) -> Vec<Finding> {
         };
         let policy = match call.as_str() {
             "DescribeInstanceRefreshes" | "DescribeSpotPriceHistory" | "GetProducts" => "iam-policy-cost.json",
+            "GetSpotPlacementScores" => "iam-policy-ahead.json",
             _ => "iam-policy.json",
         };
         Status::Warning.finding(
@@ -260,8 +262,8 @@ fn iam(access: &Access) -> Vec<Finding> {
         )
     });
     let mut findings = or_ok(denied.collect(), "these AWS credentials may make every read that Tideline needs");
-    let writes =
-        "autoscaling:SetDesiredCapacity and TerminateInstanceInAutoScalingGroup cannot be tried without effect";
-    findings.push(Status::Skipped.finding(writes, ""));
+    let launch = if settings.planner.ahead.launches_in_zone { ", LaunchInstances" } else { "" };
+    let writes = format!("autoscaling:SetDesiredCapacity{launch} and TerminateInstanceInAutoScalingGroup");
+    findings.push(Status::Skipped.finding(format!("{writes} cannot be tried without effect"), ""));
     findings
 }

@@ -7,11 +7,12 @@ mod management_access;
 mod pod_autoscalers;
 
 use anyhow::Result;
+use tideline_input::capture::{Capture, Review};
 use tideline_input::flags::{Invocation, Question, Subject};
 
 use super::input::Input;
-use crate::client;
 use crate::client::capture::{GroupSource, LiveCapture};
+use crate::client::{self, Api};
 
 /// Reads the cluster of the current kubeconfig, and its node groups.
 pub fn read(question: &Question, invocation: &Invocation) -> Result<Input> {
@@ -42,6 +43,9 @@ async fn read_async(question: &Question, invocation: &Invocation) -> Result<Inpu
         // Few who take a snapshot want advice from it, and the autoscaler's own role may not list these.
         capture.notes.extend(failures.into_iter().filter(|_| wants_advice));
     }
+    if !matches!(question, Question::Snapshot { .. } | Question::Finance(_)) && capture.has_reservations_or_buffers() {
+        read_pod_templates(&access.api, &mut capture, &invocation).await?;
+    }
     // What cannot be read is a finding for `doctor`, and an error for the other commands.
     let access_checks = if *question == Question::Doctor {
         Some(access::check(&access, &capture, &invocation.settings).await)
@@ -50,4 +54,13 @@ async fn read_async(question: &Question, invocation: &Invocation) -> Result<Inpu
         None
     };
     Ok(Input { capture, invocation, default_namespace: access.namespace, access_checks, scenario: None })
+}
+
+/// Only a scan can tell which of the workloads that room is held for have no pod to copy.
+async fn read_pod_templates(api: &Api, capture: &mut Capture, invocation: &Invocation) -> Result<()> {
+    for (namespace, workload) in Review::of(capture, &invocation.settings.planner, None)?.missing_pod_templates {
+        let template = api.pod_template(&namespace, &workload).await.map_err(|error| error.message);
+        capture.pod_templates.insert((namespace, workload), template);
+    }
+    Ok(())
 }

@@ -14,8 +14,8 @@ use serde_json::Value;
 use tideline_cloudprovider::{
     Capabilities, CloudError, CloudProvider, LaunchRequest, NodeGroup, NodeMetadata, ResizeRequest, TerminationRequest,
 };
-use tideline_core::decode::{Editable, apply_edit, apply_status, decode, decode_template};
-use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, Scalable, UNFINISHED_PODS, workload_path};
+use tideline_core::decode::{Editable, apply_edit, apply_status, decode};
+use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, UNFINISHED_PODS};
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status, SurgeEdit};
 
 use super::lease::LeaseGuard;
@@ -129,7 +129,7 @@ impl Actuator {
                 key,
             },
             Action::ReadTemplate { namespace, workload } => {
-                let result = self.read_template(&namespace, &workload).await.map_err(message);
+                let result = self.api.pod_template(&namespace, &workload).await.map_err(message);
                 Outcome::TemplateRead { namespace, workload, result }
             }
             Action::ReadSignal { index, query } => Outcome::SignalRead { index, result: self.read_signal(query).await },
@@ -165,14 +165,6 @@ impl Actuator {
         let path = self.api.served(kind).path_of(key);
         let edit = |object: &mut Value| apply_status(object, status, jiff::Timestamp::now().into());
         self.update(class, &path, "/status", edit).await
-    }
-
-    async fn read_template(&self, namespace: &str, workload: &Scalable) -> Result<Option<Box<Pod>>, ApiError> {
-        let Some(path) = workload_path(namespace, workload) else {
-            return Err(ApiError::local("only those of Kubernetes' own workloads are read"));
-        };
-        let Some(json) = self.get_if_exists(RequestClass::Background, &path).await? else { return Ok(None) };
-        decode_template(json.as_ref()).map(|pod| Some(Box::new(pod))).map_err(ApiError::other)
     }
 
     async fn write_to_cloud<T>(&self, call: impl Future<Output = Result<T, CloudError>>) -> Result<T, CloudError> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tideline_core::explain::{Explainer, NodeExplanation, Obstacle, PodExplanation};
 use tideline_core::model::{HashMap, Time};
-use tideline_core::planner::UnremovableReason;
+use tideline_core::planner::{PodOrHolder, UnremovableReason};
 use tideline_core::text::some_of;
 
 use super::EventType::Normal;
@@ -98,7 +98,7 @@ impl Recorder {
     /// Explains why nodes stay, except for routine reasons such as being in use or not being managed.
     fn explain_nodes(&mut self, explainer: Explainer) {
         let fact = |node, unremovable: &UnremovableReason| match unremovable {
-            UnremovableReason::Blocked(pod, _) | UnremovableReason::NoRoomFor(pod) => {
+            UnremovableReason::Blocked(pod, _) | UnremovableReason::NoRoomFor(PodOrHolder { key: pod, .. }) => {
                 (node, std::mem::discriminant(unremovable), Some(pod.clone()))
             }
             _ => (node, std::mem::discriminant(unremovable), None),

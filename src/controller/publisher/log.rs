@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash};
 
 use tideline_core::model::HashSet;
-use tideline_core::planner::{Halt, Notice, Report, UnremovableReason};
+use tideline_core::planner::{Halt, Notice, PodOrHolder, Report, UnremovableReason};
 use tideline_core::text::{counted, some_of};
 use tracing::{debug, info, warn};
 
@@ -120,7 +120,7 @@ impl DecisionLog {
         self.unneeded.log_new(unneeded, |node| info!(node, "node {node} is unneeded"));
         let held_by_a_pod = report.scale_down.kept.iter().filter_map(|(node, unremovable)| match unremovable {
             UnremovableReason::Blocked(pod, _)
-            | UnremovableReason::NoRoomFor(pod)
+            | UnremovableReason::NoRoomFor(PodOrHolder { key: pod, .. })
             | UnremovableReason::AwaitsCompletion(pod) => Some(((node, pod), (node.as_str(), unremovable))),
             _ => None,
         });

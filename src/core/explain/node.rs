@@ -7,10 +7,11 @@ use super::Explainer;
 use super::cost_mode::{ExitExplanation, MoveExplanation};
 use super::node_verdict::{self, SCALE_DOWN_IS_PAUSED, STAYS};
 use super::words::{amount, span};
-use crate::model::{Key, NodeId, PauseScope, Pod, keys};
+use crate::model::{Control, Key, NodeId, PauseScope, Pod, Request, keys};
 use crate::planner::settings::ConsolidationSettings;
 use crate::planner::{
-    BlockingPodReason, ControlReport, ControlState, Inquiry, PlannedRemoval, RemovalReason, UnremovableReason,
+    BlockingPodReason, ControlReport, ControlState, Inquiry, PlannedRemoval, PodOrHolder, Purpose, RemovalReason,
+    UnremovableReason,
 };
 use crate::text::{counted, operand};
 
@@ -154,7 +155,10 @@ impl Explainer<'_> {
         let delays_replacement = overdue.map(|(.., unremovable)| unremovable);
         reasons.extend(delays_replacement.and_then(describe));
         let others = findings.reasons.iter().filter(|unremovable| delays_replacement != Some(unremovable));
-        let mut others: Vec<_> = others.filter_map(describe).collect();
+        let mut others = Vec::from_iter(others);
+        // Fake pods may both fill the node and fit no other, which is one reason to its reader.
+        others.dedup_by(|one, other| one.holder().is_some() && one.holder() == other.holder());
+        let mut others: Vec<_> = others.into_iter().filter_map(describe).collect();
         others.sort_by_key(NodeObstacle::rank);
         reasons.extend(others);
 
@@ -195,6 +199,9 @@ impl Explainer<'_> {
     }
 
     fn describe_unremovable(self, reason: &UnremovableReason, id: NodeId, group: Option<&str>) -> NodeObstacle {
+        if let Some(holder) = reason.holder() {
+            return self.describe_held_room(reason, holder);
+        }
         let pod = |key: &Key| self.cluster.pods_on(id).find(|pod| pod.key() == *key);
         let drain_command = || {
             let name = self.cluster.slots()[id].node.as_ref().map_or("", |node| &node.name);
@@ -204,7 +211,9 @@ impl Explainer<'_> {
             UnremovableReason::Blocked(key, blocking) => {
                 return self.describe_blocking_pod(reason, blocking, pod(key)).about_pod(key);
             }
-            UnremovableReason::NoRoomFor(key) => return self.describe_no_room(reason, pod(key)).about_pod(key),
+            UnremovableReason::NoRoomFor(PodOrHolder { key, .. }) => {
+                return self.describe_no_room(reason, pod(key)).about_pod(key);
+            }
             UnremovableReason::AwaitsCompletion(key) => {
                 return obstacle(kind::POD, reason, "wait for it to finish").about_pod(key);
             }
@@ -289,9 +298,7 @@ impl Explainer<'_> {
                 (kind::LIMIT, "wait, or raise that flag")
             }
             UnremovableReason::Headroom => (kind::LIMIT, "lower --headroom, or the group's tideline.io/headroom tag"),
-            UnremovableReason::Reserved(_) => {
-                (kind::LIMIT, "wait for its end, or cancel it with `tideline reserve --cancel`")
-            }
+            UnremovableReason::Reserved(control) => return describe_reservation(control),
             UnremovableReason::Signalled(..) => (kind::LIMIT, "check the query of that --signal"),
             UnremovableReason::SavesTooLittle => (kind::LIMIT, "lower that flag"),
         };
@@ -306,6 +313,18 @@ impl Explainer<'_> {
             if requests.is_empty() { reason.to_string() } else { format!("{reason} ({})", requests.join(", ")) };
         let more = if self.planner.settings().consolidation.is_none() { "; or try --consolidate" } else { "" };
         obstacle(kind::ROOM, message, format!("lower its requests, or loosen its selectors, affinity or spread{more}"))
+    }
+
+    fn describe_held_room(self, reason: &UnremovableReason, holder: &PodOrHolder) -> NodeObstacle {
+        let entry = self.report.controls.iter().find(|report| report.entry == holder.key.name);
+        let fix = match (holder.purpose, entry.and_then(|entry| entry.control.as_ref())) {
+            (Purpose::Reservation, Some(control)) => return describe_reservation(control),
+            (Purpose::Buffer, _) => "make the buffer smaller, or delete it",
+            (Purpose::Request, _) => "wait for its pods or the end of its booking, or delete the request",
+            (Purpose::Forecast, _) => "wait for the rise, or turn that flag off",
+            _ => "wait for those pods",
+        };
+        obstacle(kind::ROOM, reason, fix)
     }
 
     fn describe_blocking_pod(
@@ -364,6 +383,15 @@ impl Explainer<'_> {
         };
         obstacle(kind::POD, reason, fix)
     }
+}
+
+fn describe_reservation(control: &Control) -> NodeObstacle {
+    let subject = match &control.request {
+        Request::Reserve(reservation) => reservation.room.subject_as_arguments(|name| operand(name).into()),
+        _ => String::new(),
+    };
+    let fix = format!("wait for its end, or run `tideline reserve{subject} --cancel`");
+    obstacle(kind::LIMIT, UnremovableReason::Reserved(control.clone().into()), fix)
 }
 
 /// Says how far a drain that an operator has asked for has come.

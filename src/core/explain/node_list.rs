@@ -7,7 +7,7 @@ use tideline_cloudprovider::CapacityType;
 use super::Explainer;
 use super::words::{age, rounded};
 use crate::model::{HashMap, Name, Node, NodeId, Readiness, Time, keys};
-use crate::planner::{BlockingPodReason, ControlState, RemovalReason, UnremovableReason};
+use crate::planner::{BlockingPodReason, ControlState, Purpose, RemovalReason, UnremovableReason};
 
 /// A node's place in the list. It is cheap, so that a page need build only the rows that it shows.
 #[derive(Clone, Copy)]
@@ -166,7 +166,7 @@ fn state_of(
         Some(UnremovableReason::Starting) => NodeState::Starting,
         _ if node.readiness != Readiness::Ready => NodeState::NotReady,
         Some(UnremovableReason::NotManaged) => NodeState::Unmanaged,
-        Some(UnremovableReason::Utilized { .. }) => NodeState::InUse,
+        Some(UnremovableReason::Utilized { held_for: None, .. }) => NodeState::InUse,
         Some(UnremovableReason::NotWorthwhileLongEnough { .. }) => NodeState::Unneeded,
         _ if is_unneeded => NodeState::Unneeded,
         Some(_) => NodeState::Held,
@@ -176,6 +176,13 @@ fn state_of(
 
 fn in_a_word(reason: &UnremovableReason) -> &'static str {
     use BlockingPodReason::{Budget, BudgetSetAside, SeveralBudgets};
+    if let Some(holder) = reason.holder() {
+        return match holder.purpose {
+            Purpose::Forecast => "forecast",
+            Purpose::Buffer => "buffer",
+            _ => "reserved",
+        };
+    }
     match reason {
         UnremovableReason::Utilized { .. } => "in use",
         UnremovableReason::NotManaged => "no group",

@@ -63,6 +63,9 @@ pub(super) fn outlook(summary: &str, reasons: &[NodeObstacle], drain: Option<&Co
 
 /// Says why a node stays without naming a pod or a figure of that node, so that it holds for several alike.
 pub(super) fn brief(reason: &UnremovableReason) -> String {
+    if let Some(holder) = reason.holder() {
+        return format!("it holds room {}", holder.purpose);
+    }
     match reason {
         UnremovableReason::Blocked(_, BlockingPodReason::Budget(budget)) => {
             format!("PodDisruptionBudget {budget} allows no eviction")

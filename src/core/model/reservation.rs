@@ -122,6 +122,17 @@ impl Room {
             _ => false,
         }
     }
+
+    /// The arguments of `tideline reserve` that name the subject, each after a space. `word` makes a name safe to paste
+    /// into a shell.
+    pub fn subject_as_arguments(&self, word: impl Fn(&str) -> String) -> String {
+        match self {
+            Self::Replicas { namespace, workload, .. } => {
+                format!(" {}/{} -n {}", workload.kind.to_lowercase(), word(&workload.name), word(namespace))
+            }
+            Self::Totals { group, .. } => group.iter().map(|group| format!(" --group {}", word(group))).collect(),
+        }
+    }
 }
 
 /// Such as `40 replicas of Deployment shop/web`.

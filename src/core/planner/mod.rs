@@ -177,7 +177,7 @@ impl Planner {
             Outcome::PricesRead { capacity_type, result } => self.pricing.on_read(capacity_type, result, out),
             Outcome::StatusWritten { kind, key, result } => self.statuses.on_written(kind, key, result, out),
             Outcome::TemplateRead { namespace, workload, result } => {
-                self.ahead.reservations.scalables.on_read(namespace.clone(), workload.clone(), result.clone(), out);
+                self.ahead.reservations.on_template(namespace.clone(), workload.clone(), result.clone(), out);
                 self.pod_injector.scalables().on_read(namespace, workload, result, out)
             }
             Outcome::SignalRead { index, result } => self.ahead.signals.on_read(index, result, out),

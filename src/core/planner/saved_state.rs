@@ -184,7 +184,7 @@ impl Planner {
         self.controls.restore(state.controls.unwrap_or_default());
         self.ahead.signals.restore(&state.signals.unwrap_or_default(), now);
         self.ahead.boot_time = self.ahead.forecast.restore(state.forecast.unwrap_or_default());
-        self.spot_risks = state.spot_risks.unwrap_or_default();
+        self.spot_risks = state.spot_risks.unwrap_or_default().restored(now);
 
         if self.settings.reads_interruptions {
             for warning in state.interruptions.values_mut() {

@@ -29,7 +29,7 @@ const SCORE_INTERVAL: Duration = Duration::from_hours(1);
 /// Scores run from 1 to 10. A group with this one or less is avoided.
 const LOW_SCORE: u8 = 3;
 
-/// The interruptions seen so far. All but the scores is part of the saved state.
+/// The interruptions seen so far, and the last scores. This is part of the saved state, from which commands take it too.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct SpotRisks {
@@ -38,7 +38,6 @@ pub(super) struct SpotRisks {
     rates: BTreeMap<Name, Rate>,
     /// The warnings that were received up to this time have been counted, and so have the node-hours.
     counted_until: Time,
-    #[serde(skip)]
     scores: BTreeMap<Name, Score>,
     #[serde(skip)]
     scores_are_denied: bool,
@@ -51,13 +50,20 @@ struct Rate {
     node_hours: f64,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Score {
     value: Option<u8>,
     next_read: Time,
 }
 
 impl SpotRisks {
+    /// Keeps the scores of a saved state that are still current. The others are read again at once.
+    pub fn restored(mut self, now: Time) -> Self {
+        self.scores.retain(|_, score| score.value.is_some() && (now..=now + SCORE_INTERVAL).contains(&score.next_read));
+        self
+    }
+
     /// Counts what has happened since the last scan, and gives each group with Spot instances its risk.
     pub fn update(
         &mut self,
@@ -69,6 +75,7 @@ impl SpotRisks {
         self.count_node_hours(groups, out.now);
         self.count_warnings(groups, warnings);
         self.counted_until = out.now;
+        self.scores.retain(|name, _| groups.position(name).is_ok());
         self.hits.retain(|_, zones| {
             zones.retain(|_, hit| out.now < *hit + AVOIDANCE_TIME && *hit <= out.now + AVOIDANCE_TIME);
             !zones.is_empty()

@@ -9,7 +9,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tideline_cloudprovider::{Blocker, GroupDetails, LaunchFailure, NodeGroup, Price};
 use tideline_core::decode::decode;
-use tideline_core::model::{Cluster, Key, Kind, Outage, Resource, Time};
+use tideline_core::model::{
+    Cluster, Control, ControlEntry, Key, Kind, Name, Object, Outage, Pod, Request, Resource, Scalable, Time,
+};
 use tideline_core::planner::settings::PlannerSettings;
 
 use super::autoscaler::Autoscaler;
@@ -31,6 +33,9 @@ pub struct Capture {
     /// What Prometheus has answered to the query of each signal. A signal without an answer has the running
     /// controller's last reading.
     pub signals: BTreeMap<String, Result<f64, String>>,
+    /// The pod templates of the workloads without pods that reservations and CapacityBuffers name, by namespace and
+    /// workload. They are read only from a live cluster.
+    pub pod_templates: BTreeMap<(Name, Scalable), PodTemplateRead>,
     /// The saved state of the Tideline that runs in the cluster.
     pub saved_state: Option<String>,
     pub scheduler: SchedulerConfig,
@@ -49,6 +54,9 @@ pub struct Capture {
     /// These tell the user what was assumed or left out.
     pub notes: Vec<String>,
 }
+
+/// The pod that a workload would create. It is `None` if there is no such workload.
+pub type PodTemplateRead = Result<Option<Box<Pod>>, String>;
 
 /// The cloud's answers to what the planner may ask, other than the groups themselves.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -104,6 +112,17 @@ impl Capture {
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &RawValue)> {
         let from_first = self.objects.range((kind, Key::default())..);
         from_first.take_while(move |((other, _), _)| *other == kind).map(|((_, key), json)| (key, &**json))
+    }
+
+    /// Whether a scan may ask for the pod template of a workload.
+    pub fn has_reservations_or_buffers(&self) -> bool {
+        let is_a_reservation =
+            |entry: &ControlEntry| matches!(entry, ControlEntry::Valid(Control { request: Request::Reserve(_), .. }));
+        let mut decoded =
+            self.all(Kind::Controls).filter_map(|(_, json)| decode(Kind::Controls, json.get().as_bytes()).ok()?.object);
+        self.has_any(Kind::CapacityBuffer)
+            || decoded
+                .any(|object| matches!(object, Object::Controls(entries) if entries.values().any(is_a_reservation)))
     }
 
     pub(super) fn has_any(&self, kind: Kind) -> bool {

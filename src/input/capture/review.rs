@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tideline_cloudprovider::{CapacityType, LaunchFailure};
 use tideline_core::explain::Explainer;
-use tideline_core::model::{Cluster, GroupNames, Name};
+use tideline_core::model::{Cluster, GroupNames, Name, Scalable};
 use tideline_core::planner::settings::PlannerSettings;
 use tideline_core::planner::{Action, GroupsReply, Notice, Outcome, Planner, Report};
 use tideline_core::text::some_of;
@@ -31,6 +31,8 @@ pub struct Review {
     pub notes_on_inputs: Vec<String>,
     /// What the controller would log on reading its saved state and during the scan, other than its decisions.
     pub notes: Vec<String>,
+    /// The workloads whose pod template the scan has asked for and the capture lacks, each with its namespace.
+    pub missing_pod_templates: Vec<(Name, Scalable)>,
 }
 
 impl Review {
@@ -59,18 +61,27 @@ impl Review {
             planner.scan_again();
             let mut plan = planner.poll(&cluster, capture.at, &mut |_| {});
             scans += 1;
+            let missing_pod_templates = missing_pod_templates(capture, &plan.actions);
             plan.actions.retain(|action| {
-                matches!(action, Action::ReadPrices { .. } | Action::ReadRefresh { .. }) && !requests.contains(action)
+                matches!(action, Action::ReadPrices { .. } | Action::ReadRefresh { .. } | Action::ReadTemplate { .. })
+                    && !requests.contains(action)
+                    && answer(capture, action.clone()).is_some()
             });
             if plan.actions.is_empty() || scans == MAX_SCANS {
                 let report = plan.report.context("the planner has not scanned")?;
                 notes.extend(as_notes(&plan.notices, &report.group_names));
+                notes.extend(missing_pod_templates.iter().map(|(namespace, Scalable { kind, name })| {
+                    format!(
+                        "the room that is held for {kind} {namespace}/{name} is left out, as that has no pod; run this \
+                         on the live cluster, where its template is read"
+                    )
+                }));
                 let set_aside = cluster
                     .set_aside()
                     .map(|(kind, key, _, excess)| format!("{kind:?} {key} is set aside, as {excess}"));
                 let notes_on_inputs =
                     as_notes(&group_notices, &report.group_names).into_iter().chain(set_aside).collect();
-                return Ok(Self { cluster, planner, report, notes_on_inputs, notes });
+                return Ok(Self { cluster, planner, report, notes_on_inputs, notes, missing_pod_templates });
             }
             requests.extend(plan.actions);
         }
@@ -79,6 +90,14 @@ impl Review {
     pub fn explainer(&self) -> Explainer<'_> {
         Explainer { cluster: &self.cluster, planner: &self.planner, report: &self.report }
     }
+}
+
+fn missing_pod_templates(capture: &Capture, actions: &[Action]) -> Vec<(Name, Scalable)> {
+    let asked_for = actions.iter().filter_map(|action| match action {
+        Action::ReadTemplate { namespace, workload } => Some((namespace.clone(), workload.clone())),
+        _ => None,
+    });
+    asked_for.filter(|workload| !capture.pod_templates.contains_key(workload)).collect()
 }
 
 /// Lets the planner read the groups, and find out which of them are failing to launch.
@@ -131,8 +150,8 @@ fn as_notes(notices: &[Notice], names: &GroupNames) -> Vec<String> {
     notes
 }
 
-/// Answers a request to read from the cloud or from Prometheus. Any other action gets no answer.
-fn answer(Capture { groups, cloud, signals, .. }: &Capture, action: Action) -> Option<Outcome> {
+/// Answers a request to read from the cloud, from Prometheus or a pod template. Any other action gets no answer.
+fn answer(Capture { groups, cloud, signals, pod_templates, .. }: &Capture, action: Action) -> Option<Outcome> {
     Some(match action {
         Action::ReadGroups(read) => {
             let asked = groups.iter().filter(|group| read.asks_for(&group.name));
@@ -157,6 +176,10 @@ fn answer(Capture { groups, cloud, signals, .. }: &Capture, action: Action) -> O
             Outcome::RefreshRead { result: Ok(cloud.refreshing_groups.contains(group.as_str())), group }
         }
         Action::ReadSignal { index, query } => Outcome::SignalRead { index, result: signals.get(&query)?.clone() },
+        Action::ReadTemplate { namespace, workload } => {
+            let result = pod_templates.get(&(namespace.clone(), workload.clone()))?.clone();
+            Outcome::TemplateRead { namespace, workload, result }
+        }
         _ => return None,
     })
 }

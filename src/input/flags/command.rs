@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use clap_complete::Shell;
 
-use super::control::{self, ControlCommand};
+use super::control::{self, ControlCommand, ControlRequest};
 use super::error::Error;
 use super::finance::{self, FinanceQuestion};
 use super::formats;
 use super::operands::{ObjectKind, WorkloadKind, kind_and_name, namespace_and_name};
 use super::program::Program;
+use super::reserve::Reserved;
 use super::subcommands::{SUBCOMMAND_FLAGS, Subcommand, WITH_PROMETHEUS, takes_flag};
 use super::values::Values;
 
@@ -73,6 +74,23 @@ pub enum Question {
     ExplainGroup {
         name: String,
     },
+}
+
+impl Command {
+    /// Whether the command is about a pod or a workload whose namespace is not given.
+    pub(super) fn lacks_its_objects_namespace(&self) -> bool {
+        use ControlRequest::{CancelReservations, Reserve};
+        match self {
+            Self::Inspect {
+                question: Question::ExplainPod { namespace, .. } | Question::ExplainWorkload { namespace, .. },
+                ..
+            } => namespace.is_none(),
+            Self::Control(ControlCommand { request: Reserve(reserved, _) | CancelReservations(reserved), .. }) => {
+                matches!(reserved, Reserved::Replicas { namespace: None, .. })
+            }
+            _ => false,
+        }
+    }
 }
 
 /// Builds the command from a subcommand, its positional arguments and the flags that belong to it.

@@ -93,7 +93,11 @@ pub fn parse_as(
     if program == Program::KubectlPlugin && arguments.is_empty() {
         return Err(Error::Answered(grammar::overview(program)));
     }
-    let invocation = Invocation::from_command_line(CommandLine { program, ..pflag::split(&arguments)? })?;
+    let mut invocation = Invocation::from_command_line(CommandLine { program, ..pflag::split(&arguments)? })?;
+    // Users of kubectl write `--namespace` for a pod's or a workload's. It is the autoscaler's if that one is given too.
+    if invocation.is_given("namespace") && invocation.command.lacks_its_objects_namespace() {
+        invocation = Invocation::from_command_line(renaming(&invocation.line, "namespace", "pod-namespace"))?;
+    }
     // This holds only for a real command line. Published flags never include the URL.
     if invocation.command == Command::Run && invocation.is_given("signal") && invocation.prometheus.is_none() {
         return Err(Error::Invalid("--signal needs --prometheus-url, which says where to read it".into()));
@@ -127,6 +131,14 @@ fn only_settings(arguments: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
 /// The name in a normalised `--name=value`. It is `None` for `--help` and `--version`, which have no value.
 fn flag_name(flag: &str) -> Option<&str> {
     flag.split_once('=').map(|(dashed_name, _)| &dashed_name[2..])
+}
+
+fn renaming(line: &CommandLine, old: &str, new: &str) -> CommandLine {
+    let renamed = |flag: &String| match flag.strip_prefix(&format!("--{old}=")) {
+        Some(value) => format!("--{new}={value}"),
+        None => flag.clone(),
+    };
+    CommandLine { flags: line.flags.iter().map(renamed).collect(), ..line.clone() }
 }
 
 fn has_effect(name: &str, effect: Effect) -> bool {
@@ -232,14 +244,7 @@ impl Invocation {
             && command::has_only_the_autoscalers_namespace(positionals.subcommand, &positionals.operands, &values)
         {
             // As in kubectl, `-n` is then short for `--namespace`.
-            let renamed = |flag: &String| match flag.strip_prefix("--pod-namespace=") {
-                Some(namespace) => format!("--namespace={namespace}"),
-                None => flag.clone(),
-            };
-            return Self::from_command_line(CommandLine {
-                flags: line.flags.iter().map(renamed).collect(),
-                ..line.clone()
-            });
+            return Self::from_command_line(renaming(&line, "pod-namespace", "namespace"));
         }
         let settings = settings::build(&mut values)?;
         let output = output_format(&values, positionals.subcommand)?;

@@ -183,7 +183,7 @@ const WITH_A_CLUSTER: &[&str] = &[
 ];
 const ABOUT_MONEY: &[&str] = &["cost", "advise"];
 /// The real autoscaler takes the flags of these too, if it has a signal.
-pub const WITH_PROMETHEUS: &[&str] = &["cost", "advise", "plan", "explain", "nodes", DRY_RUN];
+pub const WITH_PROMETHEUS: &[&str] = &["cost", "advise", "doctor", "plan", "explain", "nodes", DRY_RUN];
 
 /// The flags that only some subcommands take, each with the names of those subcommands.
 pub const SUBCOMMAND_FLAGS: [(&str, &[&str]); 28] = [

@@ -357,7 +357,15 @@ fn kubectls_flags_choose_the_cluster_and_the_autoscaler_of_each_command() {
         let controller = settings(&format!("{command} -n scaling --context prod")).controller;
         assert_eq!((controller.namespace.as_str(), controller.api.context.as_deref()), ("scaling", Some("prod")));
     }
-    assert_eq!(settings("explain pod/web -n shop").controller.namespace, "kube-system");
+    for (line, autoscalers) in [
+        ("explain pod/web -n shop", "kube-system"),
+        ("explain pod/web --namespace shop", "kube-system"),
+        ("explain pod/shop/web --namespace scaling", "scaling"),
+        ("reserve job/etl --cancel --namespace shop", "kube-system"),
+        ("reserve job/etl --cancel -n shop --namespace scaling", "scaling"),
+    ] {
+        assert_eq!(settings(line).controller.namespace, autoscalers, "{line}");
+    }
     for line in ["-n scaling", "--context prod", "--context prod --dry-run=false", "simulate a.yaml -n scaling"] {
         assert!(error_message(line).contains("belongs to a command"), "{line}");
     }

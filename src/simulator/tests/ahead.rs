@@ -45,6 +45,18 @@ fn a_reservation_has_its_workloads_constraints_even_without_a_pod_and_two_do_not
     let entries = [("r", &*replicas_of_web(3)), ("s", &*replicas_of_web(2))];
     let run = group("a", "").group("b", "labels: {pool: b}").with(web).with(controls(&entries)).after("90m");
     assert_eq!((run.sizes(), run.launched()), (vec![0, 3], 3));
+    let why = run.why_kept("b-1").to_string();
+    assert_eq!(why, "no other node has room for the replicas that are reserved in namespace default");
+}
+
+#[test]
+fn reservations_of_workloads_without_pods_that_begin_at_once_say_what_they_add() {
+    let entry =
+        |name| format!("{{reserve: deployment/{name}, namespace: default, replicas: 3, until: 2030-01-01T02:00:00Z}}");
+    let mut run = group("a", "size: 1").with(big("web", 1)).with(big("api", 0)).with(big("etl", 0)).after("1m");
+    run.apply(controls(&[("api", &entry("api")), ("etl", &entry("etl"))])).wait("10s");
+    let nodes = run.sim.report.controls.iter().map(|control| control.estimate.as_ref().unwrap().nodes);
+    assert_eq!((Vec::from_iter(nodes), run.sizes()), (vec![3, 3], vec![7]));
 }
 
 #[test]

@@ -29,6 +29,8 @@ fn its_room_is_added_ahead_used_at_once_refilled_and_let_go() {
             "Provisioning True FakePodsInjected"
         ]
     );
+    let reasons = ["a-1", "a-2", "a-3"].map(|node| run.why_kept(node).to_string());
+    assert_eq!(reasons.iter().filter(|why| *why == "it holds room for CapacityBuffer default/spare").count(), 2);
     assert_eq!(run.scale("web", 3).wait("1s").pending(), 0);
     assert_eq!([run.wait("5m").sizes(), run.delete("spare").wait("30m").sizes()], [[5], [3]]);
 }

@@ -5,6 +5,7 @@ use tideline_core::planner::{Action, NoScaleUpReason, Outcome};
 
 use super::fixture::*;
 use super::scripted::{Scripted, failure};
+use crate::network::Crash;
 
 fn in_zone(name: &str, zone: &str) -> Object {
     big(name, 1).spec(&format!("nodeSelector: {{topology.kubernetes.io/zone: {zone}}}"))
@@ -31,6 +32,14 @@ fn a_shortage_is_known_at_once_and_holds_up_only_its_own_zone() {
     assert!(matches!(run.refusals()[..], [NoScaleUpReason::ZoneIsShort(..)]), "{:?}", run.refusals());
     assert_eq!((run.sizes(), run.apply(big("web", 1)).wait("90s").pending()), (vec![0], 1));
     assert_eq!((run.wait("6m").pending(), run.launched()), (0, 2));
+}
+
+#[test]
+fn a_shortage_outlasts_a_restart() {
+    let mut run =
+        over_three_zones("azRebalance: false, outages: [{zones: [us-east-1c], until: 1h}]").over(Scripted::observing());
+    run.wait("1m").sim.crash(Crash { downtime: time("15s"), keeps_state: true });
+    assert_eq!((launches(run.wait("3m")), launches(run.wait("2m"))), (1, 2));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Cluster, Control, Key, Name, Request, Reservation, Room, Time, Uid, in_hours};
+use crate::model::{Cluster, Control, Key, Name, Pod, Request, Reservation, Room, Scalable, Time, Uid, in_hours};
 use crate::planner::controls::ReservationProgress;
 use crate::planner::demand::{BatchResult, FakePodSet, FakePodSets, Fit, Origin, Scalables, UsableNodes};
 use crate::planner::groups::{Group, Groups};
@@ -21,7 +21,7 @@ const ESTIMATE_INTERVAL: Duration = Duration::from_mins(5);
 #[derive(Clone, Default)]
 pub(in crate::planner) struct Reservations {
     open: BTreeMap<Name, Open>,
-    pub scalables: Scalables,
+    scalables: Scalables,
 }
 
 #[derive(Clone)]
@@ -174,10 +174,28 @@ impl Reservations {
         }
     }
 
-    /// The reservation whose estimate is the most overdue, if any is due.
+    /// Takes in a workload's template, with which the next scan can estimate its reservations.
+    pub fn on_template(
+        &mut self,
+        namespace: Name,
+        workload: Scalable,
+        result: Result<Option<Box<Pod>>, String>,
+        out: &mut Outbox,
+    ) {
+        let subject = Room::Replicas { namespace: namespace.clone(), workload: workload.clone(), replicas: 0 };
+        for open in self.open.values_mut().filter(|open| open.reservation.room.has_the_subject_of(&subject)) {
+            open.can_be_estimated = true;
+        }
+        self.scalables.on_read(namespace, workload, result, out);
+    }
+
+    /// Of the reservations that start later, the one whose estimate is the most overdue, if any is due.
     pub fn due_for_an_estimate(&self, now: Time) -> Option<Name> {
-        let is_due =
-            |open: &Open| open.can_be_estimated && (open.estimate.is_none() || open.awaits_a_new_estimate(now));
+        let is_due = |open: &Open| {
+            open.reservation.from.is_some_and(|from| now < from)
+                && open.can_be_estimated
+                && (open.estimate.is_none() || open.awaits_a_new_estimate(now))
+        };
         let due = self.open.iter().filter(|(_, open)| is_due(open));
         due.min_by_key(|(_, open)| open.estimate.as_ref().map(|(_, made)| *made)).map(|(key, _)| key.clone())
     }
@@ -191,18 +209,19 @@ impl Reservations {
 
     /// Takes the estimate from a copy that has scanned with the reservation on trial. `groups` are that copy's.
     pub fn estimate_from(&mut self, trial: &Self, key: &Name, groups: &[Group], now: Time) {
-        let Some((open, tried)) = self.open.get_mut(key).zip(trial.open.get(key)) else { return };
-        let Some(Outlook { raised_groups, shortfall, .. }) = &tried.outlook else { return };
-        let price = |index: &usize| groups[*index].price_of_next_node(groups[*index].target());
-        let cost_per_hour: Option<f64> = raised_groups.iter().map(price).sum();
-        let hours = in_hours(open.reservation.until - tried.begins.max(now));
-        let estimate = ReservationEstimate {
-            nodes: raised_groups.len(),
-            cost_per_hour,
-            cost: cost_per_hour.map(|per_hour| per_hour * hours),
-            shortfall: shortfall.clone(),
-        };
-        open.estimate = Some((estimate, now));
+        if let Some((open, estimate)) =
+            self.open.get_mut(key).zip(trial.open.get(key).and_then(|tried| tried.estimate_now(groups, now)))
+        {
+            open.estimate = Some((estimate, now));
+        }
+    }
+
+    /// A reservation that begins without an estimate takes that of the scan which first orders its nodes. Any later
+    /// scan would find that it adds none.
+    pub fn estimate_those_that_began(&mut self, groups: &[Group], now: Time) {
+        for open in self.open.values_mut().filter(|open| open.estimate.is_none()) {
+            open.estimate = open.estimate_now(groups, now).map(|estimate| (estimate, now));
+        }
     }
 
     pub fn progress(&self, key: &Name) -> ReservationProgress {
@@ -221,6 +240,20 @@ impl Reservations {
 }
 
 impl Open {
+    /// What the last scan has added for it.
+    fn estimate_now(&self, groups: &[Group], now: Time) -> Option<ReservationEstimate> {
+        let Outlook { raised_groups, shortfall, .. } = self.outlook.as_ref()?;
+        let price = |index: &usize| groups[*index].price_of_next_node(groups[*index].target());
+        let cost_per_hour: Option<f64> = raised_groups.iter().map(price).sum();
+        let hours = in_hours(self.reservation.until - self.begins.max(now));
+        Some(ReservationEstimate {
+            nodes: raised_groups.len(),
+            cost_per_hour,
+            cost: cost_per_hour.map(|per_hour| per_hour * hours),
+            shortfall: shortfall.clone(),
+        })
+    }
+
     fn awaits_a_new_estimate(&self, now: Time) -> bool {
         now < self.begins && self.estimate.as_ref().is_some_and(|(_, made)| now >= *made + ESTIMATE_INTERVAL)
     }

@@ -99,13 +99,7 @@ impl FakePodSets {
 
 impl Origin<'_> {
     fn fake_pod_from(&self, model: &Pod) -> Pod {
-        let prefix = match self.purpose {
-            Purpose::Request => "provisioning-request",
-            Purpose::Buffer => "capacity-buffer",
-            Purpose::Reservation => "reservation",
-            Purpose::Forecast => "forecast",
-            _ => "next-replica",
-        };
+        let prefix = self.purpose.fake_pod_prefix();
         let name = format!("{prefix}-{}", self.key.name).trim_end_matches('-').into();
         let own_suffix = format!("-{}", model.name);
         // A replica gets volumes of its own, wherever it lands.

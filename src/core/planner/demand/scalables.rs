@@ -69,6 +69,7 @@ impl Scalables {
     }
 
     /// Takes in the answer to an [`Action::ReadTemplate`]. If the read has failed, the last template stays in use.
+    /// An answer that was not asked for is kept until the next scan, as a command gives its answers before it scans.
     pub fn on_read(
         &mut self,
         namespace: Name,
@@ -77,7 +78,8 @@ impl Scalables {
         out: &mut Outbox,
     ) {
         let id = (namespace, workload);
-        let Some(read) = self.0.get_mut(&id) else { return };
+        let was_asked_for = self.0.contains_key(&id);
+        let read = self.0.entry(id.clone()).or_default();
         let (_, Scalable { kind, name }) = id;
         let before = read.template.take();
         let template = match (result, &before) {
@@ -85,7 +87,7 @@ impl Scalables {
             (Err(_), Some(Ok(known))) => Ok(known.clone()),
             (Err(error), _) => Err(format!("{kind} {name} has no pod, and its template cannot be read: {error}")),
         };
-        out.rescan |= before.as_ref() != Some(&template);
+        out.rescan |= was_asked_for && before.as_ref() != Some(&template);
         *read = TemplateRead { due: Some(out.now + READ_INTERVAL), template: Some(template) };
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use tideline_cloudprovider::{Capabilities, GroupDetails, NodeGroup};
 
+use super::zone_launches::ZoneLaunches;
 use super::{Backoff, Group, HeldSize, History, LastRefusal, Learned};
 use crate::model::{Name, Time};
 use crate::planner::settings::PlannerSettings;
@@ -52,6 +53,8 @@ pub(in crate::planner) struct SavedGroup {
     pub short_since: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_refusal: Option<LastRefusal>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "none_if_damaged")]
+    pub zone_launches: Option<ZoneLaunches>,
     /// Since when the cloud has not listed the group.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub missing_since: Option<Time>,
@@ -83,6 +86,9 @@ impl SavedGroup {
             let duration = backoff.duration().min(health.max_backoff.max(health.initial_backoff));
             backoff.failed_at = backoff.failed_at.min(now);
             backoff.until = backoff.failed_at + duration;
+        }
+        if let Some(zone_launches) = &mut self.zone_launches {
+            zone_launches.clamp_times(health, now);
         }
         let announced = self.last_refusal.as_mut().map(|last| &mut last.announced);
         let past_times = [self.last_raised.as_mut(), self.short_since.as_mut(), self.missing_since.as_mut(), announced];
@@ -122,6 +128,7 @@ impl Group {
             floor: saved.floor.filter(|floor| floor.size <= cloud.max),
             has_joined: saved.joined,
             last_refusal: saved.last_refusal,
+            zone_launches: saved.zone_launches.unwrap_or_default(),
             first_read: read.asked,
             ..Self::default()
         };
@@ -159,6 +166,7 @@ impl Group {
             ordered_instances: ordered_before_joining.map(|(id, _)| id).collect(),
             short_since: self.owed.since,
             last_refusal: self.last_refusal.clone().filter(|last| last.is_current(self.read_asked)),
+            zone_launches: self.zone_launches.still_in_force(self.read_asked),
             missing_since: None,
         }
     }

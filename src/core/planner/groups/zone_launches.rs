@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tideline_cloudprovider::notation::format_duration;
 use tideline_cloudprovider::{CloudError, CloudErrorKind, FailureCause, Launch};
 
@@ -20,12 +21,30 @@ const MAX_UNITS: usize = 100;
 /// After a refusal, such as for a missing permission, the group is only resized for this long.
 const REFUSAL_TIME: Duration = Duration::from_hours(1);
 
-/// What earlier launches of a group have shown.
-#[derive(Clone, Default)]
-pub(super) struct ZoneLaunches {
+/// What earlier launches of a group have shown. This is part of the saved state.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(in crate::planner) struct ZoneLaunches {
     /// The zones that are not asked for a while, each with its failure and the end of that time.
-    pub short_zones: BTreeMap<Name, (Failure, Time)>,
-    pub refused_until: Time,
+    short_zones: BTreeMap<Name, (Failure, Time)>,
+    refused_until: Time,
+}
+
+impl ZoneLaunches {
+    /// Returns `None` if none of it holds any more.
+    pub(super) fn still_in_force(&self, now: Time) -> Option<Self> {
+        let mut in_force = self.clone();
+        in_force.short_zones.retain(|_, (_, until)| now < *until);
+        (!in_force.short_zones.is_empty() || now < in_force.refused_until).then_some(in_force)
+    }
+
+    /// Limits each time to what a previous leader could have meant by it.
+    pub(super) fn clamp_times(&mut self, health: &HealthSettings, now: Time) {
+        self.refused_until = self.refused_until.min(now + REFUSAL_TIME);
+        for (_, until) in self.short_zones.values_mut() {
+            *until = (*until).min(now + health.initial_backoff);
+        }
+    }
 }
 
 impl Group {

@@ -10,7 +10,7 @@ use crate::planner::context::ScanContext;
 use crate::planner::groups::Group;
 use crate::planner::headroom::Load;
 use crate::planner::settings::ScaleDownSettings;
-use crate::planner::types::{UnremovableReason, Utilization};
+use crate::planner::types::{PodOrHolder, UnremovableReason, Utilization};
 use crate::scheduler::Sandbox;
 
 /// Somebody else's hard taint is taken to mean a removal in progress for this long.
@@ -34,6 +34,8 @@ pub(in crate::planner) struct Usage {
     pub threshold: f64,
     /// Whether the node runs nothing but DaemonSet pods and mirror pods.
     pub is_empty: bool,
+    /// What the fake pods hold room for, if they alone bring the node above its threshold.
+    held_for: Option<Box<PodOrHolder>>,
     /// A resource that the node should have and reports none of, so that `utilization` may be far too low.
     missing_resource: Option<Name>,
 }
@@ -69,9 +71,13 @@ impl<'c> Candidate<'c> {
     /// unless the threshold is negative.
     pub fn check_underutilized(&self) -> Result<(), UnremovableReason> {
         self.check_usage_is_known()?;
-        let Usage { ref utilization, threshold, is_empty, .. } = self.usage;
+        let Usage { ref utilization, threshold, is_empty, ref held_for, .. } = self.usage;
         if utilization.value > threshold && (!is_empty || threshold < 0.0) {
-            return Err(UnremovableReason::Utilized { utilization: utilization.clone(), threshold });
+            return Err(UnremovableReason::Utilized {
+                utilization: utilization.clone(),
+                threshold,
+                held_for: held_for.clone(),
+            });
         }
         Ok(())
     }
@@ -139,11 +145,19 @@ impl UsageCalculator<'_, '_> {
         }
         let is_empty = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
         let (utilization, threshold) = measure(node, slot, &requested, sandbox.device_usage(id), overrides, settings);
+        let fake_pods = || sandbox.added_pods(id).iter().copied().filter(|pod| pod.is_fake());
+        let is_underused_without_them = || {
+            let mut real = requested.clone();
+            fake_pods().for_each(|pod| real.subtract(&pod.needs.requests));
+            let (without, _) = measure(node, slot, &real, sandbox.device_usage(id), overrides, settings);
+            without.value <= threshold || real.pods <= slot.daemons.pods + slot.mirrors.pods
+        };
+        let held_for = fake_pods().next().filter(|_| is_underused_without_them()).map(|pod| Box::new(pod.into()));
 
         let requested_gpus = requested.gpus().map(|(name, _)| name.as_str());
         let missing_resource =
             ["cpu", "memory"].into_iter().chain(requested_gpus).find(|name| node.allocatable.get(name) <= 0);
-        Usage { utilization, threshold, is_empty, missing_resource: missing_resource.map(Name::new) }
+        Usage { utilization, threshold, is_empty, held_for, missing_resource: missing_resource.map(Name::new) }
     }
 }
 

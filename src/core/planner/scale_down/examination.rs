@@ -5,7 +5,7 @@ use super::limits::ScaleDownLimits;
 use super::relocation::packed::pods_without_room;
 use super::removal_simulator::RemovalSimulator;
 use crate::model::Cluster;
-use crate::planner::types::UnremovableReason;
+use crate::planner::types::{PodOrHolder, UnremovableReason};
 
 /// Returns the tests that a candidate fails, once the simulation has moved the pods of the unneeded nodes.
 pub(super) fn failed_tests<'a>(
@@ -24,9 +24,12 @@ pub(super) fn failed_tests<'a>(
     let pods = pods.filter(|pod| cluster.needs_rescheduling(pod)).collect();
     let without_room =
         pods_without_room(removal_simulator.sandbox, &mut removal_simulator.packer, candidate, pods, usize::MAX);
+    let mut without_room = Vec::from_iter(without_room.into_iter().map(PodOrHolder::from));
+    // The fake pods of one object make one reason.
+    without_room.dedup();
     tests
         .into_iter()
         .filter_map(Result::err)
-        .chain(without_room.iter().map(|pod| UnremovableReason::NoRoomFor(pod.key())))
+        .chain(without_room.into_iter().map(UnremovableReason::NoRoomFor))
         .collect()
 }

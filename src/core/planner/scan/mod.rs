@@ -79,6 +79,7 @@ impl Planner {
         }
         self.estimate_a_reservation(cluster);
         let ScanResult { census, mut report, decisions } = Scan::new(self, cluster, depth, on_phase).run();
+        self.ahead.reservations.estimate_those_that_began(&self.groups.all, self.outbox.now);
         if self.settings.dry_run {
             self.report_without_applying(decisions, cluster, &mut report.dry_run);
             self.forget_the_controllers_work();
@@ -92,7 +93,7 @@ impl Planner {
         report
     }
 
-    /// Finds out what one reservation would add, by a scan on a copy of the planner in which it has begun.
+    /// Finds out what one reservation that starts later would add, by a scan on a copy of the planner in which it has begun.
     fn estimate_a_reservation(&mut self, cluster: &Cluster) {
         let now = self.outbox.now;
         let Some(key) = self.ahead.reservations.due_for_an_estimate(now) else { return };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tideline_cloudprovider::Blocker;
 
-use super::{NoScaleUpReason, RemovalReason, Utilization};
+use super::{NoScaleUpReason, PodOrHolder, Purpose, RemovalReason, Utilization};
 use crate::model::{Control, Key, Kind, Name, Signal, Skip, Time, Total};
 
 /// Why a node stays. `wording.rs` has the sentence that users read for each reason.
@@ -38,13 +38,15 @@ pub enum UnremovableReason {
     Utilized {
         utilization: Utilization,
         threshold: f64,
+        /// What fake pods hold room for, if it would not be above without them.
+        held_for: Option<Box<PodOrHolder>>,
     },
     /// The node does not say how much it has of this resource, so its utilization cannot be known.
     NoAllocatable(Name),
     /// This pod cannot be evicted.
     Blocked(Key, BlockingPodReason),
-    /// This pod fits on no other node.
-    NoRoomFor(Key),
+    /// This pod, or a fake pod of this object, fits on no other node.
+    NoRoomFor(PodOrHolder),
     /// A `--scale-down-delay-after-*` has not passed.
     Cooldown,
     /// The cloud has not been readable for too long.
@@ -109,6 +111,17 @@ pub enum UnremovableReason {
     RecentlyUnremovable {
         until: Time,
     },
+}
+
+impl UnremovableReason {
+    /// What the node holds room for, if it stays for fake pods and not for real ones.
+    pub fn holder(&self) -> Option<&PodOrHolder> {
+        match self {
+            Self::Utilized { held_for, .. } => held_for.as_deref(),
+            Self::NoRoomFor(holder) if holder.purpose != Purpose::Pods => Some(holder),
+            _ => None,
+        }
+    }
 }
 
 /// Why a pod blocks the removal of its node. The reason's text is written to follow the pod's name.

@@ -137,7 +137,8 @@ impl Display for UnremovableReason {
             }
             Self::ResourceMinimum(resource) => write!(f, "the cluster would fall below its minimum of {resource}"),
             Self::ZonesWouldBeUneven => f.write_str("its group's zones would be uneven, and AZRebalance is active"),
-            Self::Utilized { utilization, threshold } => {
+            Self::Utilized { held_for: Some(holder), .. } => write!(f, "it holds room for {holder}"),
+            Self::Utilized { utilization, threshold, held_for: None } => {
                 let value = utilization.value * 100.0;
                 let threshold = threshold * 100.0;
                 write!(
@@ -147,7 +148,7 @@ impl Display for UnremovableReason {
                 )
             }
             Self::Blocked(pod, reason) => write!(f, "pod {pod} {reason}"),
-            Self::NoRoomFor(pod) => write!(f, "no other node has room for pod {pod}"),
+            Self::NoRoomFor(pod) => write!(f, "no other node has room for {pod}"),
             Self::Cooldown => f.write_str("a --scale-down-delay-after-* has not passed"),
             Self::CloudViewStale => f.write_str("the node groups cannot be read"),
             Self::NotUnneededLongEnough { until, .. } => write!(f, "it must remain unneeded until {until}"),

@@ -8,6 +8,7 @@ use super::group::Group;
 use super::live_group::{GROUP_NAME, LiveGroup};
 use super::moto::Moto;
 use super::proxy::Call;
+use super::query_reply;
 use crate::web::Reply;
 
 #[derive(Default)]
@@ -15,6 +16,8 @@ pub(super) struct Account {
     pub(super) groups: BTreeMap<String, LiveGroup>,
     /// The on-demand prices, by instance type.
     pub(super) prices: BTreeMap<String, f64>,
+    /// The Spot placement score of a request that has this instance type. Any other request scores 10.
+    pub(super) placement_scores: BTreeMap<String, u8>,
 }
 
 impl Account {
@@ -31,6 +34,7 @@ impl Account {
     pub(super) fn answer(&mut self, moto: &Moto, call: &Call, request: Request<Vec<u8>>) -> Result<Reply, String> {
         match call.action.as_str() {
             "autoscaling:SetDesiredCapacity" => self.set_desired_capacity(moto, call),
+            "autoscaling:LaunchInstances" => self.launch_instances(moto, call),
             "autoscaling:TerminateInstanceInAutoScalingGroup" => self.terminate(moto, call, request),
             "autoscaling:DescribeAutoScalingGroups" => Ok(self.correct_groups(moto.send(request))),
             "autoscaling:DescribeScalingActivities" => {
@@ -55,6 +59,21 @@ impl Account {
                 Ok(Reply { status: StatusCode::OK, body: group.resize(moto, desired) })
             }
             _ => Err(format!("New SetDesiredCapacity value {asked} is outside the group's bounds of {min} and {max}.")),
+        }
+    }
+
+    fn launch_instances(&mut self, moto: &Moto, call: &Call) -> Result<Reply, String> {
+        let group = self.named_in(call)?;
+        let (zone, asked) = (call.param("AvailabilityZones.member.1"), call.param("RequestedCapacity"));
+        if !group.spec.zones.iter().any(|own| own == zone) {
+            return Err(format!("The Availability Zone {zone:?} is not one of the group's."));
+        }
+        match asked.parse() {
+            Ok(count @ 1..) if group.desired + count <= group.spec.max => {
+                let body = query_reply("LaunchInstances", &group.launch_in(moto, zone, count));
+                Ok(Reply { status: StatusCode::OK, body })
+            }
+            _ => Err(format!("The requested capacity {asked} is outside the group's bounds.")),
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the opt-in features ask of AWS: prices, refreshes and upgrades, protection, lifecycle hooks, and a queue.
+//! What the opt-in features ask of AWS: prices, scores, refreshes, upgrades, protection, lifecycle hooks and a queue.
 
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::account::Account;
 use super::moto::texts;
 use super::proxy::Call;
-use super::{Aws, query_reply};
+use super::{Aws, REGION, query_reply};
 use crate::process::lock;
 use crate::web::Reply;
 
@@ -18,6 +18,10 @@ impl Aws {
 
     pub fn set_on_demand_price(&self, instance_type: &str, per_hour: f64) {
         lock(&self.proxy.account).prices.insert(instance_type.into(), per_hour);
+    }
+
+    pub fn set_placement_score(&self, instance_type: &str, score: u8) {
+        lock(&self.proxy.account).placement_scores.insert(instance_type.into(), score);
     }
 
     /// Gives the group's launch template a second version, which its present instances do not have.
@@ -91,6 +95,12 @@ impl Account {
                     json!({"product": {"attributes": attributes}, "terms": {"OnDemand": {"term": term}}}).to_string()
                 };
                 json!({"PriceList": Vec::from_iter(self.prices.iter().map(product))}).to_string()
+            }
+            ("ec2", action @ "GetSpotPlacementScores") => {
+                let types = (1..).map(|number| call.param(&format!("InstanceType.{number}")));
+                let score = types.take_while(|name| !name.is_empty()).find_map(|name| self.placement_scores.get(name));
+                let item = format!("<item><region>{REGION}</region><score>{}</score></item>", score.unwrap_or(&10));
+                format!("<{action}Response><spotPlacementScoreSet>{item}</spotPlacementScoreSet></{action}Response>")
             }
             (_, action @ "DescribeInstanceRefreshes") => {
                 let status =

@@ -27,6 +27,9 @@ pub struct Group {
     pub(crate) zones: Vec<String>,
     pub(crate) launch: Launch,
     pub(crate) spot: bool,
+    /// Further instance types of a mixed policy. None of them is ever launched.
+    pub(crate) other_types: Vec<String>,
+    pub(crate) rebalances_zones: bool,
     pub(crate) min: u32,
     pub(crate) max: u32,
     pub(crate) initial_size: u32,
@@ -52,6 +55,8 @@ impl Group {
             zones: vec![format!("{REGION}a")],
             launch: Launch::ManagedNodeGroup,
             spot: false,
+            other_types: Vec::new(),
+            rebalances_zones: true,
             min: 0,
             max: 10,
             initial_size: 0,
@@ -97,6 +102,15 @@ impl Group {
 
     pub fn spot(self) -> Self {
         Self { spot: true, launch: Launch::MixedPolicy, ..self }
+    }
+
+    pub fn with_other_types(self, types: &[&str]) -> Self {
+        Self { other_types: types.iter().map(|&name| name.into()).collect(), launch: Launch::MixedPolicy, ..self }
+    }
+
+    /// Suspends its AZRebalance process.
+    pub fn without_rebalancing(self) -> Self {
+        Self { rebalances_zones: false, ..self }
     }
 
     pub fn label(mut self, key: &str, value: &str) -> Self {

@@ -68,6 +68,26 @@ impl LiveGroup {
         reply
     }
 
+    /// Launches in one zone, and raises the desired size by as much. Returns the result of `LaunchInstances` as XML.
+    pub(super) fn launch_in(&mut self, moto: &Moto, zone: &str, count: u32) -> String {
+        if let Some(message) = self.shortages.get(zone) {
+            let error =
+                format!("<ErrorCode>InsufficientInstanceCapacity</ErrorCode><ErrorMessage>{message}</ErrorMessage>");
+            return format!("<Errors><member>{error}</member></Errors>");
+        }
+        let before = self.instances.clone();
+        self.desired += count;
+        let params = json!({GROUP_NAME: self.spec.name, "DesiredCapacity": before.len() as u32 + count});
+        moto.call("autoscaling", "SetDesiredCapacity", &params);
+        self.read_instances(moto);
+        let mut ids = String::new();
+        for instance in self.instances.iter().filter(|instance| !before.contains(instance)) {
+            self.zones.insert(instance.clone(), zone.into());
+            ids += &format!("<member>{instance}</member>");
+        }
+        format!("<Instances><member><InstanceIds>{ids}</InstanceIds></member></Instances>")
+    }
+
     /// `occupied` has the zone of each instance. A zone that has been tried comes last.
     fn next_zone(&self, occupied: &[String]) -> String {
         let rank = |zone: &&String| (self.tried.contains(*zone), occupied.iter().filter(|it| it == zone).count());

@@ -85,9 +85,10 @@ impl Moto {
                 params["LaunchConfigurationName"] = json!(name);
             }
             Launch::MixedPolicy => {
+                let types = std::iter::once(instance_type).chain(&group.other_types);
                 params["MixedInstancesPolicy"] = json!({"LaunchTemplate": {
                     "LaunchTemplateSpecification": template(OVERRIDDEN_TYPE),
-                    "Overrides": [{"InstanceType": instance_type}],
+                    "Overrides": Vec::from_iter(types.map(|name| json!({"InstanceType": name}))),
                 }});
                 if group.spot {
                     params["MixedInstancesPolicy"]["InstancesDistribution"] =
@@ -100,6 +101,10 @@ impl Moto {
             }
         }
         self.call("autoscaling", "CreateAutoScalingGroup", &params);
+        if !group.rebalances_zones {
+            let params = json!({"AutoScalingGroupName": name, "ScalingProcesses": ["AZRebalance"]});
+            self.call("autoscaling", "SuspendProcesses", &params);
+        }
     }
 
     fn create_node_group(&self, group: &Group) {

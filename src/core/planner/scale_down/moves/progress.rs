@@ -221,7 +221,7 @@ fn check_pods_fit(
         RankedNodes::over(scan.sandbox, supply.schedulable.iter().chain(&supply.due_for_replacement).copied());
     let destinations = ranked_nodes.destinations(scan.sandbox, &pods);
     let verdict = schedule_in_both_orders(scan.sandbox, &pods, &destinations)
-        .map_err(|pod| UnremovableReason::NoRoomFor(pod.key()));
+        .map_err(|pod| UnremovableReason::NoRoomFor(pod.into()));
     scan.sandbox.revert(start);
     if Safeguard::ReplacementFirst.holds() { verdict } else { Ok(()) }
 }

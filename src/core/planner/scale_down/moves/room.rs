@@ -41,8 +41,8 @@ impl RoomCheck {
             let query = scan.sandbox.query(pod);
             pod.deleted.is_none() && !*self.fits_a_new_node.entry(query).or_insert_with(|| fits_a_new_node(scan, query))
         });
-        match pods_without_room(scan.sandbox, &mut self.packer, candidate, pods, 1).first() {
-            Some(pod) => Err(scan.explain_no_growth(candidate.group, UnremovableReason::NoRoomFor(pod.key()))),
+        match pods_without_room(scan.sandbox, &mut self.packer, candidate, pods, 1).first().copied() {
+            Some(pod) => Err(scan.explain_no_growth(candidate.group, UnremovableReason::NoRoomFor(pod.into()))),
             None => Ok(()),
         }
     }

@@ -90,7 +90,7 @@ impl Attempt {
                 destination.is_none()
             });
             if stuck || unplaced.len() == before {
-                return Err(UnremovableReason::NoRoomFor(unplaced[0].key()));
+                return Err(UnremovableReason::NoRoomFor(unplaced[0].into()));
             }
         }
         Ok(())
