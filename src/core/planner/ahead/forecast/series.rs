@@ -20,6 +20,8 @@ const UNITS_IN_A_CORE: f64 = 10.0;
 const HALF_LIFE_SLOTS: f64 = 2.0 * SLOTS_IN_A_DAY as f64;
 /// A method must beat "no change" by this much. Less could be chance.
 const MIN_SCORE: f64 = 0.1;
+/// Half of all rises exceed the prediction, so this many mean errors are added to it.
+const MARGIN_IN_ERRORS: f64 = 1.5;
 
 /// This is part of the saved state.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -104,8 +106,7 @@ impl Series {
     /// already is not expected again.
     pub fn expected_rise(&self, requests: f64, horizon: Time) -> f64 {
         let Some((method, errors)) = self.best().filter(|_| self.is_trusted()) else { return 0.0 };
-        // Half of all rises exceed the prediction, so the usual error is added to it.
-        let margin = errors.own / errors.weight;
+        let margin = MARGIN_IN_ERRORS * errors.own / errors.weight;
         let rise_into = |slot: i64| {
             let rise = self.predicted_change(method, slot).filter(|rise| *rise > 0.0)? + margin;
             Some((self.peak(slot - 1)? + rise - requests).min(rise))
