@@ -43,7 +43,7 @@ async fn read_async(question: &Question, invocation: &Invocation) -> Result<Inpu
         // Few who take a snapshot want advice from it, and the autoscaler's own role may not list these.
         capture.notes.extend(failures.into_iter().filter(|_| wants_advice));
     }
-    if !matches!(question, Question::Snapshot { .. } | Question::Finance(_)) && capture.has_reservations_or_buffers() {
+    if !matches!(question, Question::Snapshot { .. }) && capture.has_reservations_or_buffers() {
         read_pod_templates(&access.api, &mut capture, &invocation).await?;
     }
     // What cannot be read is a finding for `doctor`, and an error for the other commands.
