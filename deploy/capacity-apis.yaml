@@ -15,9 +15,7 @@ rules:
   - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [get, list, watch]}
   - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [update]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
-  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   # --capacity-quotas-enabled
   - {apiGroups: [autoscaling.x-k8s.io], resources: [capacityquotas], verbs: [get, list, watch]}
   - {apiGroups: [autoscaling.x-k8s.io], resources: [capacityquotas/status], verbs: [update]}

@@ -10,22 +10,35 @@ use super::{Api, ApiError, RequestClass, read_body};
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
 impl Api {
-    /// Returns the pod that the workload would create, or `None` if there is no such workload.
+    /// Returns the pod that the workload would create, or `None` if there is no such workload. This needs only the
+    /// permission to list the kinds that Tideline watches.
     pub async fn pod_template(&self, namespace: &str, workload: &Scalable) -> Result<Option<Box<Pod>>, ApiError> {
         let Some(path) = workload_path(namespace, workload) else {
             return Err(ApiError::local("only those of Kubernetes' own workloads are read"));
         };
-        let template = match self.get_raw(RequestClass::Background, &path).await {
-            Ok(body) => decode_template(read_body(body).await?.as_ref()),
-            Err(error) if error.is(404) => return Ok(None),
-            // Cluster Autoscaler's role may read every other kind of workload, and the newest ReplicaSet has a copy.
-            Err(error) if error.is(403) && workload.kind == "Deployment" => {
-                let Some(json) = self.newest_replica_set(namespace, &workload.name).await? else { return Ok(None) };
-                decode_template(&json)
+        let json = if workload.kind == "Deployment" {
+            match self.get_raw(RequestClass::Background, &path).await {
+                Ok(body) => Some(read_body(body).await?.as_ref().to_vec()),
+                Err(error) if error.is(404) => None,
+                // Deployments are not watched, so the default role may not read them. A ReplicaSet has the template too.
+                Err(error) if error.is(403) => self.newest_replica_set(namespace, &workload.name).await?,
+                Err(error) => return Err(error),
             }
-            Err(error) => return Err(error),
+        } else {
+            self.find_by_listing(&path).await?
         };
-        template.map(|pod| Some(Box::new(pod))).map_err(ApiError::other)
+        json.map(|json| decode_template(&json).map(Box::new).map_err(ApiError::other)).transpose()
+    }
+
+    async fn find_by_listing(&self, path: &str) -> Result<Option<Vec<u8>>, ApiError> {
+        let (collection, name) = path.rsplit_once('/').unwrap_or_default();
+        let mut listing = self.list(collection, &format!("metadata.name={name}"));
+        while let Some(items) = listing.next().await? {
+            if let Some(json) = items.into_iter().next() {
+                return Ok(Some(json.to_vec()));
+            }
+        }
+        Ok(None)
     }
 
     async fn newest_replica_set(&self, namespace: &str, deployment: &str) -> Result<Option<Vec<u8>>, ApiError> {

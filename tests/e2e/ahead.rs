@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use tideline_lab::{Group, Kubelets, Prometheus, Samples, Workload, until};
 
 use crate::controls::User;
@@ -54,7 +55,7 @@ fn a_reservation_brings_its_nodes_serves_its_pods_and_goes_when_it_is_cancelled_
 }
 
 #[test]
-fn a_deployment_without_pods_gets_room_for_its_newest_template_after_a_rollback() {
+fn workloads_without_pods_get_room_for_their_templates_even_after_a_rollback() {
     let world = world();
     world.add_group(Group::new("workers", "m5.xlarge"));
     // The third revision takes up the first ReplicaSet again.
@@ -85,6 +86,14 @@ fn a_deployment_without_pods_gets_room_for_its_newest_template_after_a_rollback(
     let snapshot = snapshot.to_str().unwrap();
     assert!(run(&command, &["snapshot", snapshot]).status.success());
     says(&command, &["plan", "-f", snapshot], "held for Deployment default/nightly is left out");
+
+    let container = json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": "3"}}});
+    let spec = json!({"suspend": true, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}});
+    world.api().apply(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "etl"}, "spec": spec}));
+    let tomorrow = (jiff::Timestamp::now() + Duration::from_hours(24)).strftime("%FT%RZ");
+    user.expect(&format!("reserve job/etl --replicas 3 --from {tomorrow} --for 1h"), 0, &["it adds 3 nodes"]);
+    let requests = world.control_plane.requests();
+    assert!(requests.iter().all(|it| it.resource != "jobs" || it.verb != "get"), "Tideline's own role only lists Jobs");
 
     user.expect("reserve deployment/nihgtly --replicas 2 --for 1h", 1, &["there is no Deployment nihgtly"]);
     says(&command, &["doctor", Group::DISCOVERY_FLAG], "cannot be met in full: there is no Deployment nihgtly");

@@ -111,9 +111,7 @@ subjects:
 {{- end }}
 {{- if $sizesBuffers }}
 - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
-- {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
-- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
-- {apiGroups: [batch], resources: [jobs], verbs: [get]}
+- {apiGroups: [apps], resources: [deployments], verbs: [get]}
 {{- end }}
 {{- end }}
 
