@@ -215,6 +215,18 @@ impl Api {
         self.permit(class).await.send(Method::GET, path, Vec::new()).await
     }
 
+    /// Returns the object's JSON, or `None` if there is no such object.
+    pub async fn get_if_exists(
+        &self,
+        class: RequestClass,
+        path: &str,
+    ) -> Result<Option<impl AsRef<[u8]> + use<>>, ApiError> {
+        match self.get_raw(class, path).await {
+            Err(error) if error.is(404) => Ok(None),
+            body => read_body(body?).await.map(Some),
+        }
+    }
+
     pub async fn write<T: DeserializeOwned>(
         &self,
         class: RequestClass,

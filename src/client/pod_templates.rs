@@ -5,7 +5,7 @@ use serde::Deserialize;
 use tideline_core::decode::decode_template;
 use tideline_core::model::{Pod, Scalable, workload_path};
 
-use super::{Api, ApiError, RequestClass, read_body};
+use super::{Api, ApiError, RequestClass};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
@@ -17,12 +17,10 @@ impl Api {
             return Err(ApiError::local("only those of Kubernetes' own workloads are read"));
         };
         let json = if workload.kind == "Deployment" {
-            match self.get_raw(RequestClass::Background, &path).await {
-                Ok(body) => Some(read_body(body).await?.as_ref().to_vec()),
-                Err(error) if error.is(404) => None,
-                // Deployments are not watched, so the default role may not read them. A ReplicaSet has the template too.
+            match self.get_if_exists(RequestClass::Background, &path).await {
+                // The default role may not read Deployments, but a ReplicaSet has the template too.
                 Err(error) if error.is(403) => self.newest_replica_set(namespace, &workload.name).await?,
-                Err(error) => return Err(error),
+                read => read?.map(|json| json.as_ref().to_vec()),
             }
         } else {
             self.find_by_listing(&path).await?
@@ -52,7 +50,8 @@ impl Api {
     }
 }
 
-/// The ReplicaSet's revision, if it is the Deployment's. Its age would mislead, as a rollback takes up an old one again.
+/// Returns the ReplicaSet's revision, if it belongs to the Deployment. Its age would not show which is the newest, as a
+/// rollback reuses an old ReplicaSet.
 fn revision_in(replica_set: &[u8], deployment: &str) -> Option<u64> {
     #[derive(Deserialize)]
     struct WithMetadata {

@@ -56,7 +56,7 @@ async fn read_async(question: &Question, invocation: &Invocation) -> Result<Inpu
     Ok(Input { capture, invocation, default_namespace: access.namespace, access_checks, scenario: None })
 }
 
-/// Only a scan can tell which of the workloads that room is held for have no pod to copy.
+/// Reads the templates that reservations and buffers need. It scans first, to find which workloads have no pod to copy.
 async fn read_pod_templates(api: &Api, capture: &mut Capture, invocation: &Invocation) -> Result<()> {
     for (namespace, workload) in Review::of(capture, &invocation.settings.planner, None)?.missing_pod_templates {
         let template = api.pod_template(&namespace, &workload).await.map_err(|error| error.message);

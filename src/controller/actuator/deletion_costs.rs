@@ -27,7 +27,7 @@ impl Actuator {
         let path = Resource::of(Kind::Pod).path_of(&pod.key);
         let holds_lease = || self.lease_guard.holds();
         let permit = self.api.permit(RequestClass::Background).await.only_while(&holds_lease);
-        let Some(json) = self.get_if_exists(RequestClass::Background, &path).await? else { return Ok(()) };
+        let Some(json) = self.api.get_if_exists(RequestClass::Background, &path).await? else { return Ok(()) };
         let object = Editable::parse(json.as_ref(), &["spec", "status"]).map_err(ApiError::other)?.object;
         let is_the_same_pod = object["metadata"]["uid"] == pod.uid.to_string();
         let Some(annotations) = deletion_cost_annotations(&object, cost).filter(|_| is_the_same_pod) else {

@@ -19,7 +19,7 @@ use tideline_core::model::{Key, Kind, Name, Node, Object, Pod, UNFINISHED_PODS};
 use tideline_core::planner::{Action, GroupsReply, NodeEdit, Outcome, PodRef, Status, SurgeEdit};
 
 use super::lease::LeaseGuard;
-use crate::client::{Api, ApiError, Listing, RequestClass, read_body};
+use crate::client::{Api, ApiError, Listing, RequestClass};
 
 /// An update is retried after this many conflicts at most.
 const MAX_CONFLICTS: u32 = 8;
@@ -198,7 +198,7 @@ impl Actuator {
         loop {
             // Waiting between the read and the write would invite a conflict.
             let permit = self.api.permit(class).await.only_while(&holds_lease);
-            let Some(json) = self.get_if_exists(class, path).await? else { return Ok(()) };
+            let Some(json) = self.api.get_if_exists(class, path).await? else { return Ok(()) };
             let mut editable = Editable::parse(json.as_ref(), unparsed_fields).map_err(ApiError::other)?;
             if !edit(&mut editable.object) {
                 return Ok(());
@@ -212,24 +212,13 @@ impl Actuator {
         }
     }
 
-    async fn get_if_exists(
-        &self,
-        class: RequestClass,
-        path: &str,
-    ) -> Result<Option<impl AsRef<[u8]> + use<>>, ApiError> {
-        match self.api.get_raw(class, path).await {
-            Err(error) if error.is(404) => Ok(None),
-            body => read_body(body?).await.map(Some),
-        }
-    }
-
     /// Reads a node and its unfinished pods afresh. `pods_requested_at` is set even if the listing fails.
     async fn read_node(
         &self,
         name: &str,
         pods_requested_at: &mut Option<Instant>,
     ) -> Result<Option<(Box<Node>, Vec<Pod>)>, ApiError> {
-        let Some(json) = self.get_if_exists(RequestClass::Action, &format!("/api/v1/nodes/{name}")).await? else {
+        let Some(json) = self.api.get_if_exists(RequestClass::Action, &format!("/api/v1/nodes/{name}")).await? else {
             return Ok(None);
         };
         let Some(Object::Node(node)) = decode(Kind::Node, json.as_ref()).map_err(ApiError::other)?.object else {

@@ -156,7 +156,7 @@ impl Explainer<'_> {
         reasons.extend(delays_replacement.and_then(describe));
         let others = findings.reasons.iter().filter(|unremovable| delays_replacement != Some(unremovable));
         let mut others = Vec::from_iter(others);
-        // Fake pods may both fill the node and fit no other, which is one reason to its reader.
+        // The same fake pods may fill this node and also fit no other. That is shown as one reason.
         others.dedup_by(|one, other| one.holder().is_some() && one.holder() == other.holder());
         let mut others: Vec<_> = others.into_iter().filter_map(describe).collect();
         others.sort_by_key(NodeObstacle::rank);

@@ -29,7 +29,7 @@ const SCORE_INTERVAL: Duration = Duration::from_hours(1);
 /// Scores run from 1 to 10. A group with this one or less is avoided.
 const LOW_SCORE: u8 = 3;
 
-/// The interruptions seen so far, and the last scores. This is part of the saved state, from which commands take it too.
+/// The interruptions seen so far, and the last scores. This is part of the saved state, which commands read too.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct SpotRisks {

@@ -118,11 +118,11 @@ impl Capture {
     pub fn has_reservations_or_buffers(&self) -> bool {
         let is_a_reservation =
             |entry: &ControlEntry| matches!(entry, ControlEntry::Valid(Control { request: Request::Reserve(_), .. }));
-        let mut decoded =
-            self.all(Kind::Controls).filter_map(|(_, json)| decode(Kind::Controls, json.get().as_bytes()).ok()?.object);
-        self.has_any(Kind::CapacityBuffer)
-            || decoded
-                .any(|object| matches!(object, Object::Controls(entries) if entries.values().any(is_a_reservation)))
+        let has_a_reservation = |json: &RawValue| {
+            let object = decode(Kind::Controls, json.get().as_bytes()).ok().and_then(|decoded| decoded.object);
+            matches!(object, Some(Object::Controls(entries)) if entries.values().any(is_a_reservation))
+        };
+        self.has_any(Kind::CapacityBuffer) || self.all(Kind::Controls).any(|(_, json)| has_a_reservation(json))
     }
 
     pub(super) fn has_any(&self, kind: Kind) -> bool {

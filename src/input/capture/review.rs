@@ -150,7 +150,7 @@ fn as_notes(notices: &[Notice], names: &GroupNames) -> Vec<String> {
     notes
 }
 
-/// Answers a request to read from the cloud, from Prometheus or a pod template. Any other action gets no answer.
+/// Answers a request to read the cloud, a signal or a pod template. Any other action gets no answer.
 fn answer(Capture { groups, cloud, signals, pod_templates, .. }: &Capture, action: Action) -> Option<Outcome> {
     Some(match action {
         Action::ReadGroups(read) => {

@@ -94,7 +94,8 @@ pub fn parse_as(
         return Err(Error::Answered(grammar::overview(program)));
     }
     let mut invocation = Invocation::from_command_line(CommandLine { program, ..pflag::split(&arguments)? })?;
-    // Users of kubectl write `--namespace` for a pod's or a workload's. It is the autoscaler's if that one is given too.
+    // As in kubectl, `--namespace` names the namespace of the pod or workload. It names the autoscaler's only if `-n` or
+    // `NAMESPACE/NAME` has given the other.
     if invocation.is_given("namespace") && invocation.command.lacks_its_objects_namespace() {
         invocation = Invocation::from_command_line(renaming(&invocation.line, "namespace", "pod-namespace"))?;
     }

@@ -209,9 +209,8 @@ impl Reservations {
 
     /// Takes the estimate from a copy that has scanned with the reservation on trial. `groups` are that copy's.
     pub fn estimate_from(&mut self, trial: &Self, key: &Name, groups: &[Group], now: Time) {
-        if let Some((open, estimate)) =
-            self.open.get_mut(key).zip(trial.open.get(key).and_then(|tried| tried.estimate_now(groups, now)))
-        {
+        let Some((open, tried)) = self.open.get_mut(key).zip(trial.open.get(key)) else { return };
+        if let Some(estimate) = tried.estimate_now(groups, now) {
             open.estimate = Some((estimate, now));
         }
     }
@@ -240,7 +239,7 @@ impl Reservations {
 }
 
 impl Open {
-    /// What the last scan has added for it.
+    /// Counts and prices the nodes that the last scan has planned for the reservation.
     fn estimate_now(&self, groups: &[Group], now: Time) -> Option<ReservationEstimate> {
         let Outlook { raised_groups, shortfall, .. } = self.outlook.as_ref()?;
         let price = |index: &usize| groups[*index].price_of_next_node(groups[*index].target());

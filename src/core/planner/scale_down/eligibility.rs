@@ -143,14 +143,16 @@ impl UsageCalculator<'_, '_> {
             let gone = cluster.pods_on(id).filter(|pod| pod.is_long_terminating(now) && !pod.belongs_to_node());
             gone.filter(|pod| !cluster.is_expendable(pod)).for_each(|pod| requested.subtract(&pod.needs.requests));
         }
-        let is_empty = requested.pods <= slot.daemons.pods + slot.mirrors.pods;
+        let has_only_daemons_and_mirrors =
+            |requested: &Resources| requested.pods <= slot.daemons.pods + slot.mirrors.pods;
+        let is_empty = has_only_daemons_and_mirrors(&requested);
         let (utilization, threshold) = measure(node, slot, &requested, sandbox.device_usage(id), overrides, settings);
         let fake_pods = || sandbox.added_pods(id).iter().copied().filter(|pod| pod.is_fake());
         let is_underused_without_them = || {
             let mut real = requested.clone();
             fake_pods().for_each(|pod| real.subtract(&pod.needs.requests));
             let (without, _) = measure(node, slot, &real, sandbox.device_usage(id), overrides, settings);
-            without.value <= threshold || real.pods <= slot.daemons.pods + slot.mirrors.pods
+            without.value <= threshold || has_only_daemons_and_mirrors(&real)
         };
         let held_for = fake_pods().next().filter(|_| is_underused_without_them()).map(|pod| Box::new(pod.into()));
 

@@ -9,7 +9,7 @@
 use rand_chacha::ChaCha8Rng;
 
 use super::orchestrator::Orchestrator;
-use super::{Hints, PlacedPod, Placements};
+use super::{Hints, Placements};
 use crate::model::{HashSet, Name, Node, NodeId, Pod, Resources, keys};
 use crate::planner::context::ScanContext;
 use crate::planner::demand::{BatchResult, Pending, PodBatch, UsableNodes};
@@ -129,14 +129,12 @@ impl<'a> BatchPlacer<'_, '_, 'a> {
         for new_node in &attempt.new_nodes {
             self.placements.note_if_doubtful(new_node.upcoming, groups, context);
         }
-        let doubtful_nodes = &self.placements.doubtful_nodes;
-        let is_at_risk = |placed: &&PlacedPod| {
-            doubtful_nodes.get(&placed.node).is_some_and(|failed_at| placed.pod.created <= *failed_at)
-        };
-        let safe_pods = attempt.placed_pods.iter().filter(|placed| !is_at_risk(placed)).map(|placed| placed.pod);
-        if batch.minimum.is_met_by(Vec::from_iter(safe_pods).into_iter()) {
+        let safe = attempt.placed_pods.iter().filter(|placed| !self.placements.counts_on_a_failed_group(placed));
+        let safe_pods = Vec::from_iter(safe.map(|placed| placed.pod));
+        if batch.minimum.is_met_by(safe_pods.into_iter()) {
             return;
         }
+        let doubtful_nodes = &self.placements.doubtful_nodes;
         let put_off =
             attempt.new_nodes.extract_if(.., |new_node| !doubtful_nodes.contains_key(&new_node.upcoming.node));
         let put_off = HashSet::from_iter(put_off.map(|new_node| new_node.upcoming.node));

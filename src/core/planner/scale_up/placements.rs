@@ -285,15 +285,20 @@ impl<'a> Placements<'a> {
         }
     }
 
+    /// Whether the pod's node is to come from a group that has failed while the pod was waiting.
+    pub fn counts_on_a_failed_group(&self, placed: &PlacedPod) -> bool {
+        self.doubtful_nodes.get(&placed.node).is_some_and(|failed_at| placed.pod.created <= *failed_at)
+    }
+
     /// If pods with a zone spread count on a node of a group that has already failed them, no more nodes are added for
     /// them until that node has come. Nodes in the other zones would be of no use without it.
     pub fn hold_back_spreads(&mut self) {
         if self.doubtful_nodes.is_empty() {
             return;
         }
-        let is_at_risk = |PlacedPod { pod, node, .. }: &&PlacedPod| {
-            pod.needs.spread.iter().any(|spread| spread.term.topology_key != keys::HOSTNAME)
-                && self.doubtful_nodes.get(node).is_some_and(|failed_at| pod.created <= *failed_at)
+        let is_at_risk = |placed: &&PlacedPod| {
+            placed.pod.needs.spread.iter().any(|spread| spread.term.topology_key != keys::HOSTNAME)
+                && self.counts_on_a_failed_group(placed)
         };
         let held: HashSet<_> = self.placed_pods.iter().filter(is_at_risk).map(|placed| placed.query).collect();
         for pod_group in self.pod_groups.iter_mut().filter(|pod_group| held.contains(&pod_group.query)) {

@@ -93,7 +93,8 @@ impl Planner {
         report
     }
 
-    /// Finds out what one reservation that starts later would add, by a scan on a copy of the planner in which it has begun.
+    /// Finds out what one reservation that starts later would add, by a scan on a copy of the planner in which it
+    /// has begun.
     fn estimate_a_reservation(&mut self, cluster: &Cluster) {
         let now = self.outbox.now;
         let Some(key) = self.ahead.reservations.due_for_an_estimate(now) else { return };

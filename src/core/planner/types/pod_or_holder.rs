@@ -19,7 +19,7 @@ const PREFIXES: [(Purpose, &str); 5] = [
 pub struct PodOrHolder {
     /// This is [`Purpose::Pods`] for a real pod.
     pub purpose: Purpose,
-    /// The name of a reservation is the key of its entry. The forecast has no name.
+    /// For a reservation, the name is that of its entry in the ConfigMap of controls. For the forecast, it is empty.
     pub key: Key,
 }
 

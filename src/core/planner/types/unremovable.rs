@@ -38,7 +38,7 @@ pub enum UnremovableReason {
     Utilized {
         utilization: Utilization,
         threshold: f64,
-        /// What fake pods hold room for, if it would not be above without them.
+        /// What the node's fake pods hold room for, if it would be below the threshold without them.
         held_for: Option<Box<PodOrHolder>>,
     },
     /// The node does not say how much it has of this resource, so its utilization cannot be known.
